@@ -1,0 +1,127 @@
+"""From HTTP requests to the store, and back."""
+
+import base64
+import logging
+import secrets
+from dataclasses import dataclass
+
+import msgspec
+
+from sandbox.apiserver.discovery import discovery_documents
+from sandbox.apiserver.pod_logs import read_log
+from sandbox.apiserver.store import Key, Store, key_of
+from sandbox.client import ApiError
+from sandbox.kinds import KINDS, POD, Kind
+from sandbox.loopback import Reply, Request
+from sandbox.matching import expressions_match, parse_field_selector, parse_label_selector
+from sandbox.objects import Json, labels_of
+
+logger = logging.getLogger(__name__)
+
+KINDS_BY_PATH = {(kind.api_version, kind.plural): kind for kind in KINDS}
+# The official client sends a strategic patch for built-in kinds. It differs only in how lists are merged.
+PATCH_TYPES = ("application/merge-patch+json", "application/strategic-merge-patch+json")
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Kind
+    namespace: str
+    name: str
+    subresource: str
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+
+class Routes:
+    def __init__(self, store: Store, token: str) -> None:
+        self._store = store
+        self._authorization = f"Bearer {token}".encode()
+        self._documents = discovery_documents()
+
+    def answer(self, request: Request) -> Reply:
+        try:
+            if not secrets.compare_digest(request.headers.get("Authorization", "").encode(), self._authorization):
+                raise ApiError(401, "Unauthorized", "Unauthorized")
+            if request.method == "GET" and (document := self._documents.get("/" + "/".join(request.parts))):
+                return _json(200, document)
+            return self._dispatch(request, _target(request.parts))
+        except ApiError as error:
+            return _failure(error)
+        except (ValueError, TypeError, KeyError, AttributeError, msgspec.DecodeError) as error:
+            # There are no schemas here, so a body of the wrong shape shows only when it is read.
+            logger.debug("Malformed request", exc_info=True)
+            return _failure(ApiError(400, "BadRequest", f"the request is malformed: {error!r}"))
+
+    def _dispatch(self, request: Request, target: Target) -> Reply:
+        store, kind, key = self._store, target.kind, target.key
+        body: Json = msgspec.json.decode(request.body or b"{}", type=dict)
+        dry_run = "dryRun" in request.query
+        match request.method, bool(target.name), target.subresource:
+            case "GET", False, _ if not request.flag("watch"):
+                return _json(200, self._list(target, request.query))
+            case "GET", True, "" | "status":
+                return _json(200, store.get(kind, key))
+            case "GET", True, "log" if kind is POD:
+                return read_log(store, store.get(POD, key), request.query)
+            case "POST", False, _ if kind.namespaced == bool(target.namespace):
+                return _json(201, store.create(kind, target.namespace, body, dry_run=dry_run))
+            case "POST", True, "binding" if kind is POD:
+                store.bind(key, body)
+                return _json(201, {"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201})
+            case "PATCH" | "PUT", True, "" | "status":
+                merge, status = request.method == "PATCH", bool(target.subresource)
+                if merge and request.headers.get_content_type() not in PATCH_TYPES:
+                    raise ApiError(415, "UnsupportedMediaType", f"the sandbox accepts only {PATCH_TYPES[0]}")
+                return _json(200, store.update(kind, key, body, merge=merge, status=status, dry_run=dry_run))
+            case "DELETE", True, "":
+                return _json(200, store.delete(kind, key, request.query | body))
+        raise ApiError(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+
+    def _list(self, target: Target, query: dict[str, str]) -> Json:
+        kind = target.kind
+        expressions = parse_label_selector(query.get("labelSelector", ""))
+        fields_match = parse_field_selector(query.get("fieldSelector", ""))
+        with self._store.lock:
+            items, metadata = self._store.select(kind, target.namespace), {"resourceVersion": str(self._store.revision)}
+        if expressions or "fieldSelector" in query:
+            items = [item for item in items if expressions_match(expressions, labels_of(item)) and fields_match(item)]
+        if token := query.get("continue"):
+            last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[str, str])
+            items = [item for item in items if key_of(item) > last]
+        items.sort(key=key_of)
+        if 0 < (limit := int(query.get("limit", 0))) < len(items):
+            del items[limit:]
+            metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(key_of(items[-1]))).decode()
+        if not kind.group:  # a real server names the kind only on the items of custom resources
+            items = [{k: v for k, v in item.items() if k not in ("kind", "apiVersion")} for item in items]
+        return {"kind": f"{kind.name}List", "apiVersion": kind.api_version, "metadata": metadata, "items": items}
+
+
+def _target(parts: list[str]) -> Target:
+    match parts:
+        case ["api", api_version, *rest]:
+            pass
+        case ["apis", group, version, *rest]:
+            api_version = f"{group}/{version}"
+        case _:
+            api_version, rest = "", []
+    namespace = ""
+    if len(rest) > 2 and rest[0] == "namespaces" and rest[2] != "status":
+        namespace, rest = rest[1], rest[2:]
+    plural, name, subresource = (*rest, "", "", "")[:3]
+    kind = KINDS_BY_PATH.get((api_version, plural))
+    if kind is None or len(rest) > 3 or (namespace and not kind.namespaced):
+        raise ApiError(404, "NotFound", "the server could not find the requested resource")
+    return Target(kind, namespace, name, subresource)
+
+
+def _json(status: int, body: Json) -> Reply:
+    return Reply(status, msgspec.json.encode(body), "application/json")
+
+
+def _failure(error: ApiError) -> Reply:
+    details = {"status": "Failure", "message": error.message, "reason": error.reason, "code": error.status}
+    return _json(error.status, {"kind": "Status", "apiVersion": "v1", "metadata": {}, **details})

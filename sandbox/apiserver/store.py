@@ -1,0 +1,235 @@
+"""Objects in memory, with Kubernetes' rules for creating, changing and deleting them."""
+
+import secrets
+import threading
+import time
+import uuid
+from collections import defaultdict
+
+from sandbox.apiserver.admission import admit_change, admit_new
+from sandbox.client import ApiError
+from sandbox.kinds import EVENT, KINDS, NAMESPACE, NODE, POD, Kind
+from sandbox.objects import (
+    Json,
+    dig,
+    holds_resources,
+    is_terminating,
+    merge_patch,
+    name_of,
+    namespace_of,
+    timestamp,
+    uid_of,
+)
+
+Key = tuple[str, str]  # namespace and name
+
+FOREGROUND = "foregroundDeletion"
+EVENT_LIFETIME_SECONDS = 3600
+REMEMBERED_DELETIONS = 4096
+FIXED_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
+
+
+def key_of(item: Json) -> Key:
+    return namespace_of(item), name_of(item)
+
+
+def _owners(item: Json) -> list[Json]:
+    return item["metadata"].get("ownerReferences") or []
+
+
+class Store:
+    """A stored object is replaced, never changed in place, so callers may read one without the lock.
+
+    Every write passes through `_put` or `_remove`: that is where a watch would be fed.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.revision = 0
+        self._objects: dict[Kind, dict[Key, Json]] = {kind: {} for kind in KINDS}
+        self._dependents: dict[str, set[tuple[Kind, Key]]] = defaultdict(set)
+        self._deleted_uids: dict[str, None] = {}
+
+    def snapshot(self) -> Json:
+        with self.lock:
+            objects = {kind.plural: list(items.values()) for kind, items in self._objects.items()}
+            return {"revision": self.revision, "objects": objects}
+
+    def restore(self, snapshot: Json) -> None:
+        with self.lock:
+            self.revision = snapshot["revision"]
+            for kind in KINDS:
+                for item in snapshot["objects"].get(kind.plural, []):
+                    self._index(kind, item)
+
+    def find(self, kind: Kind, key: Key) -> Json | None:
+        return self._objects[kind].get(key)
+
+    def get(self, kind: Kind, key: Key) -> Json:
+        if (item := self.find(kind, key)) is None:
+            raise ApiError(404, "NotFound", f'{kind.qualified} "{key[1]}" not found')
+        return item
+
+    def select(self, kind: Kind, namespace: str = "") -> list[Json]:
+        with self.lock:
+            return [item for key, item in self._objects[kind].items() if not namespace or key[0] == namespace]
+
+    def create(self, kind: Kind, namespace: str, body: Json, *, dry_run: bool = False) -> Json:
+        metadata = {k: v for k, v in (body.get("metadata") or {}).items() if k not in FIXED_METADATA[1:]}
+        if namespace and dig(body, "metadata.namespace", namespace) != namespace:
+            raise ApiError(400, "BadRequest", "the namespace of the object does not match the namespace of the request")
+        if "name" not in metadata and "generateName" in metadata:
+            metadata["name"] = metadata["generateName"] + secrets.token_hex(3)[:5]
+        metadata |= {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}
+        item = {**body, "apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+        if kind.split_status and kind is not NODE:
+            item.pop("status", None)
+        with self.lock:
+            if namespace:
+                self.get(NAMESPACE, ("", namespace))
+                metadata["namespace"] = namespace
+            admit_new(kind, item, self.select)
+            if self.find(kind, key_of(item)):
+                raise ApiError(409, "AlreadyExists", f'{kind.qualified} "{name_of(item)}" already exists')
+            if dry_run:
+                return item
+            if kind is EVENT:
+                self._expire_events()
+            item = self._put(kind, item)
+            # A controller may create a dependent just after its owner went.
+            if _owners(item) and all(owner["uid"] in self._deleted_uids for owner in _owners(item)):
+                self._remove(kind, item)
+            return item
+
+    def update(self, kind: Kind, key: Key, body: Json, *, merge: bool, status: bool, dry_run: bool = False) -> Json:
+        with self.lock:
+            old = self.get(kind, key)
+            _check_preconditions(kind, old, body.get("metadata") or {})
+            wanted = merge_patch(old, body) if merge else body
+            main, status_source = (old, wanted) if status else (wanted, old if kind.split_status else wanted)
+            fixed = {field: old["metadata"].get(field) for field in (*FIXED_METADATA, "resourceVersion")}
+            item: Json = merge_patch(
+                main, {"apiVersion": kind.api_version, "kind": kind.name, "metadata": fixed, "status": None}
+            )
+            if "status" in status_source:
+                item["status"] = status_source["status"]
+            admit_change(kind, item)
+            if dry_run or item == old:
+                return item
+            item = self._put(kind, item)
+            self._remove_if_released(kind, item)
+            return item
+
+    def bind(self, key: Key, binding: Json) -> None:
+        with self.lock:
+            pod = self.get(POD, key)
+            _check_preconditions(POD, pod, binding.get("metadata") or {})
+            if node := dig(pod, "spec.nodeName"):
+                raise ApiError(409, "Conflict", f'pod {key[1]} is already assigned to node "{node}"')
+            scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp()}
+            change = {"spec": {"nodeName": binding["target"]["name"]}, "status": {"conditions": [scheduled]}}
+            self._put(POD, merge_patch(pod, change))
+
+    def delete(self, kind: Kind, key: Key, options: Json) -> Json:
+        with self.lock:
+            item = self.get(kind, key)
+            _check_preconditions(kind, item, options.get("preconditions") or {})
+            policy = options.get("propagationPolicy") or "Background"
+            if policy not in ("Background", "Foreground", "Orphan"):
+                raise ApiError(422, "Invalid", f'propagationPolicy: Unsupported value: "{policy}"')
+            if options.get("dryRun"):
+                return item
+            if policy == "Orphan":
+                self._orphan_dependents(item)
+            grace = _grace_seconds(kind, item, options.get("gracePeriodSeconds"))
+            if not is_terminating(item) or grace < item["metadata"]["deletionGracePeriodSeconds"]:
+                marks: Json = {"deletionTimestamp": timestamp(time.time() + grace), "deletionGracePeriodSeconds": grace}
+                if policy == "Foreground" and self._dependents.get(uid_of(item)):
+                    marks["finalizers"] = [*item["metadata"].get("finalizers", []), FOREGROUND]
+                item = self._put(kind, merge_patch(item, {"metadata": marks}))
+            if policy == "Foreground":
+                self._delete_dependents(item)
+            self._remove_if_released(kind, item)
+            return item
+
+    def _put(self, kind: Kind, item: Json) -> Json:
+        self.revision += 1
+        item = {**item, "metadata": {**item["metadata"], "resourceVersion": str(self.revision)}}
+        self._index(kind, item)
+        return item
+
+    def _index(self, kind: Kind, item: Json) -> None:
+        if old := self.find(kind, key_of(item)):
+            self._unlink(kind, old)
+        self._objects[kind][key_of(item)] = item
+        for owner in _owners(item):
+            self._dependents[owner["uid"]].add((kind, key_of(item)))
+
+    def _unlink(self, kind: Kind, item: Json) -> None:
+        for owner in _owners(item):
+            self._dependents[owner["uid"]].discard((kind, key_of(item)))
+            if not self._dependents[owner["uid"]]:
+                del self._dependents[owner["uid"]]
+
+    def _remove_if_released(self, kind: Kind, item: Json) -> None:
+        metadata = item["metadata"]
+        if is_terminating(item) and not metadata["deletionGracePeriodSeconds"] and not metadata.get("finalizers"):
+            self._remove(kind, item)
+
+    def _remove(self, kind: Kind, item: Json) -> None:
+        if self._objects[kind].pop(key_of(item), None) is None:
+            return
+        self.revision += 1
+        self._unlink(kind, item)
+        self._deleted_uids[uid_of(item)] = None
+        if len(self._deleted_uids) > REMEMBERED_DELETIONS:
+            del self._deleted_uids[next(iter(self._deleted_uids))]
+        self._delete_dependents(item)
+        for owner in _owners(item):
+            self._finish_foreground_deletion(owner, namespace_of(item))
+        if kind is NAMESPACE:
+            for inner in KINDS:
+                for content in self.select(inner, name_of(item)):
+                    self._remove(inner, content)
+
+    def _delete_dependents(self, owner: Json) -> None:
+        for kind, key in list(self._dependents.get(uid_of(owner), ())):
+            if (dependent := self.find(kind, key)) and not is_terminating(dependent):
+                self.delete(kind, key, {})
+
+    def _orphan_dependents(self, owner: Json) -> None:
+        for kind, key in list(self._dependents.get(uid_of(owner), ())):
+            dependent = self.get(kind, key)
+            others = [reference for reference in _owners(dependent) if reference["uid"] != uid_of(owner)]
+            self._put(kind, merge_patch(dependent, {"metadata": {"ownerReferences": others or None}}))
+
+    def _finish_foreground_deletion(self, reference: Json, namespace: str) -> None:
+        kind = next((kind for kind in KINDS if kind.name == reference.get("kind")), None)
+        if kind is None or reference["uid"] in self._dependents:
+            return
+        owner = self.find(kind, (namespace if kind.namespaced else "", reference["name"]))
+        if owner and FOREGROUND in (finalizers := owner["metadata"].get("finalizers", [])):
+            others = [finalizer for finalizer in finalizers if finalizer != FOREGROUND]
+            released = self._put(kind, merge_patch(owner, {"metadata": {"finalizers": others or None}}))
+            self._remove_if_released(kind, released)
+
+    def _expire_events(self) -> None:
+        cutoff = timestamp(time.time() - EVENT_LIFETIME_SECONDS)
+        events = self._objects[EVENT].values()  # oldest first
+        while (oldest := next(iter(events), None)) and oldest["metadata"]["creationTimestamp"] < cutoff:
+            self._remove(EVENT, oldest)
+
+
+def _grace_seconds(kind: Kind, item: Json, asked: int | str | None) -> int:
+    if kind is not POD or not holds_resources(item):
+        return 0
+    return max(0, int(item["spec"]["terminationGracePeriodSeconds"] if asked is None else asked))
+
+
+def _check_preconditions(kind: Kind, item: Json, expected: Json) -> None:
+    for field in ("uid", "resourceVersion"):
+        if expected.get(field) and expected[field] != item["metadata"][field]:
+            problem = f"the {field} in the precondition ({expected[field]}) does not match {item['metadata'][field]}"
+            raise ApiError(
+                409, "Conflict", f'Operation cannot be fulfilled on {kind.qualified} "{name_of(item)}": {problem}'
+            )

@@ -1,0 +1,88 @@
+"""The API server and the stand-ins, started and stopped together."""
+
+import secrets
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from sandbox.apiserver.persistence import StateFile
+from sandbox.apiserver.routes import Routes
+from sandbox.apiserver.store import Store
+from sandbox.client import Api
+from sandbox.files import write_kubeconfig
+from sandbox.kinds import NAMESPACE, QUEUE
+from sandbox.loopback import HOST, LoopbackServer
+from sandbox.objects import Json
+from sandbox.runtime import Runtime
+from sandbox.standins import StandIns
+
+BUILT_IN: list[Json] = [
+    {"kind": NAMESPACE.name, "metadata": {"name": "default"}},
+    {"kind": NAMESPACE.name, "metadata": {"name": "kube-system"}},
+    {"kind": QUEUE.name, "metadata": {"name": "default"}, "status": {"state": "Open"}},
+]
+
+
+class Sandbox:
+    """A whole simulated cluster on 127.0.0.1, for the length of a `with` block.
+
+    `items` are loaded unless `persist` finds a saved state in `folder`. `lively` adds other people's pods that come
+    and go, and lets containers take a moment to start and stop. Without `stand_ins`, nothing moves until
+    `box.stand_ins.step()` is called.
+    """
+
+    url: str
+    api: Api
+    stand_ins: StandIns
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        items: Iterable[Json] = (),
+        stand_ins: bool = True,
+        lively: bool = False,
+        persist: bool = False,
+        runtime: Runtime | None = None,
+        port: int = 0,
+    ) -> None:
+        self.folder = folder
+        self.kubeconfig = folder / "kubeconfig"
+        self._items = list(items)
+        self._threads = stand_ins
+        self._lively = lively
+        self._persist = persist
+        self._runtime = runtime
+        self._port = port
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self._start(cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _start(self, cleanup: ExitStack) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        store, token = Store(), secrets.token_urlsafe(32)
+        state = StateFile(self.folder / "state.json", store)
+        restored = self._persist and state.restore()
+
+        server = LoopbackServer(Routes(store, token).answer, port=self._port)
+        cleanup.callback(server.stop)
+        server.start()
+        self.url = f"http://{HOST}:{server.port}"
+        write_kubeconfig(self.kubeconfig, server=self.url, token=token)
+        self.api = Api(self.kubeconfig)
+        cleanup.callback(self.api.close)
+
+        if not restored:
+            self.api.load([*self._items, *BUILT_IN])
+        if self._persist:  # only now, so that a half-loaded cluster is never saved
+            cleanup.enter_context(state)
+        self.stand_ins = StandIns(self.kubeconfig, runtime=self._runtime, threads=self._threads, lively=self._lively)
+        cleanup.enter_context(self.stand_ins)

@@ -1,0 +1,39 @@
+"""Files that hold credentials."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import yaml
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace `path` in one step with a file that only its owner can read."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}-", delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)
+
+
+def write_kubeconfig(path: Path, *, server: str, token: str, authority: Path | None = None) -> None:
+    cluster = {"server": server} | ({"certificate-authority": str(authority)} if authority else {})
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "sandbox", "cluster": cluster}],
+        "users": [{"name": "sandbox", "user": {"token": token}}],
+        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+        "current-context": "sandbox",
+    }
+    write_private(path, yaml.safe_dump(config).encode())
+
+
+def write_certificate(folder: Path) -> tuple[Path, Path]:
+    """Make a self-signed certificate for 127.0.0.1 with `openssl`; return it and its key."""
+    certificate, key = folder / "loopback.crt", folder / "loopback.key"
+    options = "-x509 -nodes -days 7 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=sandbox"
+    command = ["openssl", "req", *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-out", str(certificate), "-keyout", str(key)], check=True, capture_output=True)
+    return certificate, key

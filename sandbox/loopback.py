@@ -1,0 +1,118 @@
+"""An HTTP/1.1 server on 127.0.0.1 that stops at once, kept-alive connections included."""
+
+import contextlib
+import logging
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.message import Message
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+logger = logging.getLogger(__name__)
+
+HOST = "127.0.0.1"
+MAX_BODY_BYTES = 3 * 2**20
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    parts: list[str]
+    query: dict[str, str]
+    headers: Message
+    body: bytes
+
+    def flag(self, name: str) -> bool:
+        return self.query.get(name, "").lower() in ("true", "1")
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    content_type: str = "text/plain"
+
+
+class LoopbackServer(ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, answer: Callable[[Request], Reply], *, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
+        super().__init__((HOST, port), _Handler)
+        self.answer = answer
+        self.port: int = self.server_address[1]
+        self._tls = tls
+        self._connections: set[socket.socket] = set()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._accept, name=f"sandbox-http-{self.port}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        if self._thread.is_alive():
+            socket.create_connection((HOST, self.port)).close()  # wakes the accepting thread, which never polls
+            self._thread.join()
+        self.server_close()
+        for connection in self._connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        while not self._stopping:
+            self.handle_request()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = self.socket.accept()
+        if self._tls:  # the handshake happens on the first read, in the connection's own thread
+            connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self._connections.add(connection)
+        return connection, address
+
+    def close_request(self, request: Any) -> None:
+        self._connections.discard(request)
+        super().close_request(request)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: LoopbackServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with contextlib.suppress(OSError):  # a client that hangs up is no news
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        logger.debug(format, *args)
+
+    def _serve(self) -> None:
+        length = self.headers.get("Content-Length", "0")
+        if not length.isdecimal() or "Transfer-Encoding" in self.headers:
+            self.send_error(411)
+            return
+        if int(length) > MAX_BODY_BYTES:
+            self.send_error(413)
+            return
+        url = urlsplit(self.path)
+        parts = [unquote(part) for part in url.path.split("/") if part]
+        request = Request(self.command, parts, dict(parse_qsl(url.query)), self.headers, self.rfile.read(int(length)))
+        try:
+            reply = self.server.answer(request)
+        except Exception:
+            logger.exception("%s %s failed", self.command, self.path)
+            reply = Reply(500, b"internal error in the sandbox")
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.content_type)
+        self.send_header("Content-Length", str(len(reply.body)))
+        self.end_headers()
+        self.wfile.write(reply.body)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve

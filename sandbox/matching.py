@@ -1,0 +1,73 @@
+"""Label and field selectors, in both their query-string and their structured form."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from sandbox.objects import Json, dig
+
+KEY = r"[\w./-]+"
+SET_TERM = re.compile(rf"({KEY})\s+(in|notin)\s*\((.*)\)")
+VALUE_TERM = re.compile(rf"({KEY})\s*(!=|==|=)\s*([^=]*)")
+EXISTS_TERM = re.compile(rf"(!?)\s*({KEY})")
+COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
+
+
+def parse_label_selector(text: str) -> list[Json]:
+    expressions: list[Json] = []
+    for term in filter(None, map(str.strip, COMMA_OUTSIDE_BRACKETS.split(text))):
+        if match := SET_TERM.fullmatch(term):
+            values = [value.strip() for value in match[3].split(",")]
+            expressions.append({"key": match[1], "operator": "In" if match[2] == "in" else "NotIn", "values": values})
+        elif match := VALUE_TERM.fullmatch(term):
+            expressions.append(
+                {"key": match[1], "operator": "NotIn" if match[2] == "!=" else "In", "values": [match[3]]}
+            )
+        elif match := EXISTS_TERM.fullmatch(term):
+            expressions.append({"key": match[2], "operator": "DoesNotExist" if match[1] else "Exists"})
+        else:
+            raise ValueError(f"unable to parse requirement: {term!r}")
+    return expressions
+
+
+def parse_field_selector(text: str) -> Callable[[Json], bool]:
+    terms = []
+    for term in filter(None, text.split(",")):
+        if not (match := VALUE_TERM.fullmatch(term)):
+            raise ValueError(f"invalid selector: {term!r}")
+        terms.append((match[1], match[2] != "!=", match[3]))
+    return lambda item: all((_field_text(item, path) == value) == equal for path, equal, value in terms)
+
+
+def _field_text(item: Json, path: str) -> str:
+    value = dig(item, path, "")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def expressions_match(expressions: Iterable[Json] | None, labels: dict[str, str]) -> bool:
+    return all(_holds(expression, labels.get(expression["key"])) for expression in expressions or ())
+
+
+def _holds(expression: Json, value: str | None) -> bool:
+    values = expression.get("values") or []
+    match expression["operator"]:
+        case "In":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case "Gt" if value and value.isdecimal():
+            return int(value) > int(values[0])
+        case "Lt" if value and value.isdecimal():
+            return int(value) < int(values[0])
+    return False
+
+
+def selector_matches(selector: Json | None, labels: dict[str, str]) -> bool:
+    """An absent selector matches nothing; an empty one matches everything."""
+    if selector is None:
+        return False
+    exact = selector.get("matchLabels") or {}
+    return exact.items() <= labels.items() and expressions_match(selector.get("matchExpressions"), labels)

@@ -1,0 +1,106 @@
+"""One container's life, and its entry in the pod's status."""
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sandbox.amounts import is_sidecar
+from sandbox.objects import Json, dig, parse_timestamp, timestamp
+from sandbox.runtime import LogLine, Outcome, Process
+
+ID_PREFIX = "sandbox://"
+
+
+@dataclass
+class Container:
+    spec: Json
+    is_init: bool
+    waiting: Json
+    process: Process | None = None
+    started_at: float = 0.0
+    ended_at: float = math.inf
+    outcome: Outcome | None = None
+    retry_at: float = 0.0
+    restarts: int = 0
+    last_state: Json | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.spec["name"])
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.is_init and is_sidecar(self.spec)
+
+    @property
+    def is_running(self) -> bool:
+        return self.process is not None and self.outcome is None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is not None and self.outcome.exit_code == 0
+
+    def has_news(self) -> bool:
+        return self.outcome is None and self.process is not None and self.process.outcome() is not None
+
+    def poll(self) -> None:
+        if self.process and not self.outcome and (outcome := self.process.outcome()):
+            self.end(outcome)
+
+    def end(self, outcome: Outcome) -> None:
+        self.outcome, self.ended_at = outcome, time.time()
+
+    def stop(self) -> None:
+        if self.process and not self.outcome:
+            self.process.stop()
+
+    def back_off(self) -> None:
+        """Wait before the restart that the pod's policy asks for."""
+        seconds = min(10 * 2**self.restarts, 300)
+        self.last_state = self._state()
+        self.waiting = {"reason": "CrashLoopBackOff", "message": f"back-off {seconds}s restarting failed container"}
+        self.process, self.outcome, self.ended_at = None, None, math.inf
+        self.retry_at = time.time() + seconds
+        self.restarts += 1
+
+    def output(self) -> Sequence[LogLine]:
+        return [line for line in self.process.output() if line.at <= self.ended_at] if self.process else []
+
+    def restore(self, status: Json) -> bool:
+        """Take over from an earlier kubelet; say whether it had started this container."""
+        self.restarts = status.get("restartCount", 0)
+        if not status.get("containerID", "").startswith(ID_PREFIX):
+            return False
+        self.started_at = float.fromhex(status["containerID"].removeprefix(ID_PREFIX))
+        if ended := dig(status, "state.terminated"):
+            self.outcome = Outcome(ended["exitCode"], ended.get("reason", ""), ended.get("message", ""))
+            self.ended_at = parse_timestamp(ended["finishedAt"]) + 0.999
+        return True
+
+    def status(self) -> Json:
+        image, started = self.spec["image"], self.is_running or self.outcome is not None
+        status = {
+            "name": self.name,
+            "image": image,
+            "imageID": f"{image}@sha256:{hashlib.sha256(image.encode()).hexdigest()}" if started else "",
+            "ready": self.succeeded if self.is_init and not self.is_sidecar else self.is_running,
+            "started": self.is_running,
+            "restartCount": self.restarts,
+            "state": self._state(),
+            "lastState": self.last_state or {},
+        }
+        # The id holds the exact start time, from which a restarted kubelet rebuilds the very same log.
+        return status | ({"containerID": ID_PREFIX + self.started_at.hex()} if started else {})
+
+    def _state(self) -> Json:
+        if self.outcome:
+            terminated = {
+                "exitCode": self.outcome.exit_code,
+                "reason": self.outcome.reason or ("Completed" if self.succeeded else "Error"),
+                "startedAt": timestamp(self.started_at),
+                "finishedAt": timestamp(self.ended_at),
+            }
+            return {"terminated": terminated | ({"message": self.outcome.message} if self.outcome.message else {})}
+        return {"running": {"startedAt": timestamp(self.started_at)}} if self.process else {"waiting": self.waiting}

@@ -1,0 +1,214 @@
+"""One kubelet for all nodes. It hands containers to a runtime and never runs anything itself."""
+
+import ssl
+import time
+from functools import partial
+
+from sandbox.client import Api
+from sandbox.kinds import NODE, POD
+from sandbox.loopback import HOST, LoopbackServer
+from sandbox.objects import (
+    LOADED_ANNOTATION,
+    Json,
+    annotations_of,
+    condition_of,
+    dig,
+    is_finished,
+    is_terminating,
+    name_of,
+    namespace_of,
+    node_of,
+    parse_timestamp,
+    uid_of,
+)
+from sandbox.runtime import Launch, Outcome, Runtime
+from sandbox.standins.base import StandIn
+from sandbox.standins.container_config import ConfigError, arguments, environment, mount_problem
+from sandbox.standins.containers import Container
+from sandbox.standins.log_server import answer_log_request
+from sandbox.standins.pod_run import PodRun
+
+MISSING_IMAGE = "no-such-image"
+KILLED = Outcome(137)
+
+
+class Kubelet(StandIn):
+    """`pause_seconds` is how long a pod takes to start and to stop. Even at 0, each takes a step of its own."""
+
+    component = "kubelet"
+
+    def __init__(
+        self, api: Api, runtime: Runtime, *, tls: ssl.SSLContext | None = None, pause_seconds: float = 0
+    ) -> None:
+        super().__init__(api)
+        self.runtime = runtime
+        self.pause_seconds = pause_seconds
+        self._tls = tls
+        self._runs: dict[tuple[str, str], PodRun] = {}
+        self._ready_nodes: set[str] = set()
+        self._log_server: LoopbackServer | None = None
+
+    def start(self) -> None:
+        answer = partial(answer_log_request, lambda namespace, name: self._runs.get((namespace, name)))
+        self._log_server = LoopbackServer(answer, tls=self._tls)
+        self._log_server.start()
+
+    def stop(self) -> None:
+        for run in list(self._runs.values()):
+            run.stop()
+        if self._log_server:
+            self._log_server.stop()
+
+    def is_due(self) -> bool:
+        runs = [run for run in self._runs.values() if node_of(run.pod) in self._ready_nodes]
+        return super().is_due() or any(container.has_news() for run in runs for container in run.containers)
+
+    def reconcile(self) -> None:
+        pods = self.api.list(f"{POD.path()}?fieldSelector=spec.nodeName!%3D")
+        present = set(map(uid_of, pods))
+        for key in [key for key, run in self._runs.items() if uid_of(run.pod) not in present]:
+            self._runs.pop(key).stop()
+        pods = list(filter(_is_tended, pods))
+        nodes = {name_of(node): node for node in self.api.list(NODE.path())} if pods else {}
+        self._ready_nodes = {
+            name for name, node in nodes.items() if condition_of(node, "Ready").get("status") == "True"
+        }
+        for name in self._ready_nodes.intersection(map(node_of, pods)):
+            with self.isolated(nodes[name]):
+                self._advertise(nodes[name])
+        for pod in pods:
+            if node_of(pod) in self._ready_nodes:
+                with self.isolated(pod):
+                    self._tend(pod)
+
+    def _advertise(self, node: Json) -> None:
+        """Tell the API server where to ask for this node's logs."""
+        if self._log_server is None:
+            return
+        status = {
+            "addresses": [{"type": "InternalIP", "address": HOST}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._log_server.port}},
+        }
+        if any(node["status"].get(field) != value for field, value in status.items()):
+            self.api.patch(f"{NODE.path_of(node)}/status", {"status": status})
+
+    def _tend(self, pod: Json) -> None:
+        if LOADED_ANNOTATION in annotations_of(pod):
+            self.remove(POD, pod, gracePeriodSeconds=0)
+            return
+        key = namespace_of(pod), name_of(pod)
+        if key not in self._runs:
+            self._runs[key] = self._adopt(pod)
+        run = self._runs[key]
+        run.pod = pod
+        if is_finished(pod):  # perhaps by a status that somebody else wrote
+            run.stop()
+            for container in run.containers:
+                container.poll()
+        else:
+            self._advance(run)
+            self._write_status(run)
+        if is_terminating(pod) and is_finished(run.pod):
+            self.remove(POD, pod, gracePeriodSeconds=0)
+
+    def _adopt(self, pod: Json) -> PodRun:
+        run = PodRun(pod)
+        reported = [*dig(pod, "status.initContainerStatuses", []), *dig(pod, "status.containerStatuses", [])]
+        statuses = {status["name"]: status for status in reported}
+        for container in run.containers:
+            if container.restore(statuses.get(container.name, {})):
+                self._launch(run, container, environment(self.api, pod, container.spec, lenient=True), resumed=True)
+        return run
+
+    def _advance(self, run: PodRun) -> None:
+        now = time.time()
+        if deadline := run.pod["spec"].get("activeDeadlineSeconds"):
+            run.past_deadline = self._reached(run.accepted_at + deadline)
+        if run.stopping_since is None and (is_terminating(run.pod) or run.past_deadline):
+            run.stopping_since = now
+            self.look_again_at(now + self.pause_seconds)
+            return
+        if run.stopping_since is not None:
+            self._wind_down(run, run.stopping_since)
+            return
+        for container in run.containers:
+            container.poll()
+            if run.wants_restart(container):
+                container.back_off()
+        if run.work_is_over():
+            run.stop()  # the sidecars
+        elif run.announced and self._reached(run.accepted_at + self.pause_seconds) and self._mount(run):
+            for container in run.startable():
+                if self._reached(container.retry_at):
+                    self._start(run, container)
+        run.announced = True
+
+    def _reached(self, moment: float) -> bool:
+        if time.time() < moment:
+            self.look_again_at(moment)
+            return False
+        return True
+
+    def _wind_down(self, run: PodRun, since: float) -> None:
+        if self._reached(since + self.pause_seconds):
+            run.stop()
+        grace_ends = dig(run.pod, "metadata.deletionTimestamp")
+        for container in run.containers:
+            container.poll()
+            if container.is_running and grace_ends and self._reached(parse_timestamp(grace_ends)):
+                container.stop()
+                container.end(KILLED)
+
+    def _mount(self, run: PodRun) -> bool:
+        if not run.mounted:
+            if problem := mount_problem(self.api, run.pod):
+                self.record(POD, run.pod, "FailedMount", problem, warning=True)
+            run.mounted = not problem
+        return run.mounted
+
+    def _start(self, run: PodRun, container: Container) -> None:
+        if MISSING_IMAGE in container.spec["image"]:
+            self._fail_to_pull(run, container)
+            return
+        try:
+            env = environment(self.api, run.pod, container.spec)
+        except ConfigError as error:
+            container.waiting = {"reason": "CreateContainerConfigError", "message": str(error)}
+            self.record(POD, run.pod, "Failed", f"Error: {error}", warning=True)
+            return
+        container.started_at = time.time()
+        self._launch(run, container, env, resumed=False)
+        self.record(POD, run.pod, "Started", f"Started container {container.name}")
+
+    def _launch(self, run: PodRun, container: Container, env: dict[str, str], *, resumed: bool) -> None:
+        argv, preparing = arguments(container.spec, env), container.is_init and not container.is_sidecar
+        launch = Launch(run.pod, container.spec, argv, env, container.started_at, is_init=preparing, resumed=resumed)
+        try:
+            container.process = self.runtime.start(launch)
+        except Exception as error:
+            if container.outcome is None:
+                container.end(Outcome(128, "StartError", str(error)))
+
+    def _fail_to_pull(self, run: PodRun, container: Container) -> None:
+        image = container.spec["image"]
+        cause = f'failed to pull and unpack image "{image}": failed to resolve reference "{image}": not found'
+        if container.waiting["reason"] in ("ErrImagePull", "ImagePullBackOff"):
+            message = f'Back-off pulling image "{image}"'
+            container.waiting = {"reason": "ImagePullBackOff", "message": f"{message}: ErrImagePull: {cause}"}
+            self.record(POD, run.pod, "BackOff", message)
+        else:
+            container.waiting = {"reason": "ErrImagePull", "message": cause}
+            container.retry_at = time.time() + self.pause_seconds
+            self.record(POD, run.pod, "Failed", f'Failed to pull image "{image}": {cause}', warning=True)
+
+    def _write_status(self, run: PodRun) -> None:
+        if (status := run.status()) != run.written:
+            unchanged = {"resourceVersion": run.pod["metadata"]["resourceVersion"]}
+            run.pod = self.api.patch(f"{POD.path_of(run.pod)}/status", {"metadata": unchanged, "status": status})
+            run.written = status
+
+
+def _is_tended(pod: Json) -> bool:
+    """A pod loaded from a dump stays as it was dumped, until somebody deletes it."""
+    loaded = annotations_of(pod).get(LOADED_ANNOTATION)
+    return loaded is None or (loaded != "terminating" and is_terminating(pod))

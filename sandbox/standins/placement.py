@@ -1,0 +1,151 @@
+"""Which nodes a pod may go to, and which of them it prefers."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sandbox.amounts import Amounts, allocatable, pod_demand
+from sandbox.matching import expressions_match, selector_matches
+from sandbox.objects import Json, dig, holds_resources, labels_of, name_of, namespace_of, node_of
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
+Domain = tuple[str, str | None]  # a topology key and a node's value for it
+
+
+@dataclass
+class Host:
+    node: Json
+    size: Amounts
+    used: Amounts = field(default_factory=Counter)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.node)
+
+    def domain(self, term: Json) -> Domain:
+        return term["topologyKey"], labels_of(self.node).get(term["topologyKey"])
+
+    def lacks(self, demand: Amounts) -> list[str]:
+        return [name for name, amount in demand.items() if amount and self.used[name] + amount > self.size[name]]
+
+
+class Floor:
+    """The nodes with what is on them, for trying placements."""
+
+    def __init__(self, nodes: list[Json], pods: list[Json]) -> None:
+        self.hosts = {name_of(node): Host(node, allocatable(node)) for node in nodes}
+        self._placed: list[tuple[Json, Host]] = []
+        for pod in pods:
+            if holds_resources(pod) and node_of(pod) in self.hosts:
+                self.place(pod, self.hosts[node_of(pod)])
+
+    def place(self, pod: Json, host: Host) -> None:
+        host.used.update(pod_demand(pod["spec"]))
+        self._placed.append((pod, host))
+
+    def undo(self, placements: int) -> None:
+        for _ in range(placements):
+            pod, host = self._placed.pop()
+            host.used.subtract(pod_demand(pod["spec"]))
+
+    def choose(self, pod: Json) -> Host | str:
+        """The best host, or why there is none."""
+        demand, company_objection = pod_demand(pod["spec"]), self._company_rules(pod)
+        fitting = []
+        objections: Counter[str] = Counter()
+        for host in self.hosts.values():
+            objection = node_objection(pod["spec"], host.node) or _shortage(host, demand) or company_objection(host)
+            if objection:
+                objections[objection] += 1
+            else:
+                fitting.append(host)
+        if not fitting:
+            tally = ", ".join(f"{count} {objection}" for objection, count in sorted(objections.items()))
+            return f"0/{len(self.hosts)} nodes are unavailable: {tally}."
+        # Like Volcano's default scoring, this spreads by CPU and takes no notice of devices.
+        return min(fitting, key=lambda h: (-_preference(pod["spec"], h.node), h.used["cpu"] / (h.size["cpu"] or 1)))
+
+    def _company_rules(self, pod: Json) -> Callable[[Host], str]:
+        avoided: set[Domain] = set()
+        own_aversions = _terms(pod, "podAntiAffinity")
+        for other, host in self._placed:
+            avoided.update(host.domain(term) for term in own_aversions if _selects(term, pod, other))
+            avoided.update(host.domain(term) for term in _terms(other, "podAntiAffinity") if _selects(term, other, pod))
+        avoided_keys = {key for key, value in avoided if value is not None}
+        sought = [
+            (term, {host.domain(term) for other, host in self._placed if _selects(term, pod, other)})
+            for term in _terms(pod, "podAffinity")
+        ]
+
+        def objection(host: Host) -> str:
+            labels = labels_of(host.node)
+            if any(key in labels and (key, labels[key]) in avoided for key in avoided_keys):
+                return "node(s) didn't match pod anti-affinity rules"
+            for term, domains in sought:
+                first_of_its_kind = not domains and _selects(term, pod, pod)
+                if term["topologyKey"] not in labels or not (first_of_its_kind or host.domain(term) in domains):
+                    return "node(s) didn't match pod affinity rules"
+            return ""
+
+        return objection
+
+
+def node_objection(spec: Json, node: Json) -> str:
+    """Why the pod could not go to this node even if it were empty."""
+    if dig(node, "spec.unschedulable") and not _tolerates(spec, CORDON):
+        return "node(s) were unschedulable"
+    terms = dig(spec, f"affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms")
+    selected = (spec.get("nodeSelector") or {}).items() <= labels_of(node).items()
+    if not selected or (terms is not None and not any(_node_matches(term, node) for term in terms)):
+        return "node(s) didn't match Pod's node affinity/selector"
+    for taint in dig(node, "spec.taints", []):
+        if taint["effect"] != "PreferNoSchedule" and not _tolerates(spec, taint):
+            return f"node(s) had untolerated taint {{{taint['key']}: {taint.get('value', '')}}}"
+    return ""
+
+
+def _shortage(host: Host, demand: Amounts) -> str:
+    lacking = host.lacks(demand)
+    if "pods" in lacking:
+        return "node(s) pod number exceeded"
+    return f"Insufficient {lacking[0]}" if lacking else ""
+
+
+def _tolerates(spec: Json, taint: Json) -> bool:
+    for toleration in spec.get("tolerations") or []:
+        if (toleration.get("effect") or taint["effect"]) != taint["effect"]:
+            continue
+        if toleration.get("operator") == "Exists":
+            if (toleration.get("key") or taint["key"]) == taint["key"]:
+                return True
+        elif (toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint.get("value", "")):
+            return True
+    return False
+
+
+def _node_matches(term: Json, node: Json) -> bool:
+    by_label, by_field = term.get("matchExpressions"), term.get("matchFields")
+    return (
+        bool(by_label or by_field)
+        and expressions_match(by_label, labels_of(node))
+        and expressions_match(by_field, {"metadata.name": name_of(node)})
+    )
+
+
+def _preference(spec: Json, node: Json) -> int:
+    wishes = dig(spec, f"affinity.nodeAffinity.{PREFERRED}", [])
+    return sum(wish["weight"] for wish in wishes if _node_matches(wish["preference"], node))
+
+
+def _terms(pod: Json, kind: str) -> list[Json]:
+    return dig(pod["spec"].get("affinity"), f"{kind}.{REQUIRED}") or []
+
+
+def _selects(term: Json, holder: Json, other: Json) -> bool:
+    in_scope = term.get("namespaceSelector") == {} or namespace_of(other) in (
+        term.get("namespaces") or [namespace_of(holder)]
+    )
+    return in_scope and selector_matches(term.get("labelSelector"), labels_of(other))

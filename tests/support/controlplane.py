@@ -1,0 +1,147 @@
+"""A real etcd, kube-apiserver and kube-controller-manager on 127.0.0.1, for the length of a `with` block."""
+
+import secrets
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+
+from urllib3.exceptions import HTTPError
+
+from sandbox import Api, ApiError, StandIns
+from sandbox.files import write_certificate, write_kubeconfig, write_private
+from sandbox.loopback import HOST
+from tests.support.crds import volcano_crds
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "openssl")
+# Not the node lifecycle controller: no kubelet sends heartbeats, so it would mark every node as lost.
+CONTROLLERS = ("garbagecollector", "namespace", "resourcequota", "pvc-protection")
+START_SECONDS = 90
+
+
+def missing_programs():
+    return [program for program in PROGRAMS if shutil.which(program) is None]
+
+
+class ControlPlane:
+    """Each program's output goes to `<folder>/<program>.log`. Volcano's webhooks are not installed."""
+
+    def __init__(self, folder):
+        self.folder = folder.resolve()
+        self.kubeconfig = self.folder / "kubeconfig"
+        self.api = None
+        self._processes = {}
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        for program in reversed(list(self._processes)):
+            self._kill(program)
+        if self.api:
+            self.api.close()
+        shutil.rmtree(self.folder / "etcd-data", ignore_errors=True)  # etcd sets aside over 100 MB
+
+    def stand_ins(self, **options):
+        return StandIns(self.kubeconfig, certificate=self._certificate, **options)
+
+    def stop_api_server(self):
+        self._kill("kube-apiserver")
+
+    def start_api_server(self):
+        certificate, key = self._certificate
+        self._spawn(
+            "kube-apiserver",
+            etcd_servers=self._etcd_url,
+            bind_address=HOST,
+            advertise_address=HOST,
+            secure_port=self._port,
+            tls_cert_file=certificate,
+            tls_private_key_file=key,
+            token_auth_file=self.folder / "tokens.csv",
+            authorization_mode="RBAC",
+            service_account_issuer=self.url,
+            service_account_key_file=certificate,
+            service_account_signing_key_file=key,
+            service_cluster_ip_range="10.200.0.0/20",
+            endpoint_reconciler_type="none",  # it refuses a loopback address
+            kubelet_preferred_address_types="InternalIP",
+            # Both wait for controllers that do not run here.
+            disable_admission_plugins="ServiceAccount,TaintNodesByCondition",
+        )
+        self._wait_for("/readyz")
+        self._wait_for("/api/v1/namespaces/default")
+
+    def _start(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._port, etcd_port, peer_port = _unused_ports(3)
+        self.url, self._etcd_url = f"https://{HOST}:{self._port}", f"http://{HOST}:{etcd_port}"
+        peer_url = f"http://{HOST}:{peer_port}"
+        self._spawn(
+            "etcd",
+            data_dir=self.folder / "etcd-data",
+            unsafe_no_fsync="true",
+            listen_client_urls=self._etcd_url,
+            advertise_client_urls=self._etcd_url,
+            listen_peer_urls=peer_url,
+            initial_advertise_peer_urls=peer_url,
+            initial_cluster=f"default={peer_url}",
+        )
+        self._certificate = write_certificate(self.folder)
+        token = secrets.token_urlsafe(32)
+        write_private(self.folder / "tokens.csv", f"{token},tester,tester,system:masters\n".encode())
+        write_kubeconfig(self.kubeconfig, server=self.url, token=token, authority=self._certificate[0])
+        self.api = Api(self.kubeconfig)
+        self.start_api_server()
+        self._install_crds()
+        # Started last, as the garbage collector looks for new kinds only every 30 seconds.
+        self._spawn(
+            "kube-controller-manager",
+            kubeconfig=self.kubeconfig,
+            controllers=",".join(CONTROLLERS),
+            leader_elect="false",
+            secure_port=0,
+            kube_api_qps=200,
+            kube_api_burst=400,
+        )
+
+    def _install_crds(self):
+        definitions = volcano_crds()
+        for definition in definitions:
+            self.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+        for spec in (definition["spec"] for definition in definitions):
+            self._wait_for(f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}")
+
+    def _spawn(self, program, **flags):
+        assert program not in self._processes, f"{program} is already running"
+        command = [program, *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())]
+        with (self.folder / f"{program}.log").open("ab") as log:
+            self._processes[program] = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+
+    def _kill(self, program):
+        process = self._processes.pop(program)
+        process.kill()
+        process.wait()
+
+    def _wait_for(self, path):
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(HTTPError, ApiError):
+                self.api.raw("GET", path)
+                return
+            for program, process in self._processes.items():
+                if process.poll() is not None:
+                    log = (self.folder / f"{program}.log").read_text(errors="replace")
+                    raise RuntimeError(f"{program} ended with code {process.returncode}:\n{log[-2000:]}")
+            time.sleep(0.1)
+        raise TimeoutError(f"{path} did not answer within {START_SECONDS} s; see the logs in {self.folder}")
+
+
+def _unused_ports(count):
+    with ExitStack() as held:  # all at once, so that they differ
+        return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
