@@ -11,7 +11,7 @@ from sandbox.apiserver.routes import Routes
 from sandbox.apiserver.store import Store
 from sandbox.client import Api
 from sandbox.files import write_kubeconfig
-from sandbox.kinds import NAMESPACE, QUEUE
+from sandbox.kinds import NAMESPACE, NODE, QUEUE
 from sandbox.loopback import HOST, LoopbackServer
 from sandbox.objects import Json
 from sandbox.runtime import Runtime
@@ -80,7 +80,10 @@ class Sandbox:
         self.api = Api(self.kubeconfig)
         cleanup.callback(self.api.close)
 
-        if not restored:
+        if restored:
+            for node in self.api.list(NODE.path()):  # the last kubelet's port may be another program's by now
+                self.api.patch(f"{NODE.path_of(node)}/status", {"status": {"daemonEndpoints": None}})
+        else:
             self.api.load([*self._items, *BUILT_IN])
         if self._persist:  # only now, so that a half-loaded cluster is never saved
             cleanup.enter_context(state)

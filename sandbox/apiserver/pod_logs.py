@@ -16,7 +16,7 @@ FORWARDED = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes
 def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
     container = _chosen_container(pod, query.get("container", ""))
     if not node_of(pod):
-        raise ApiError(400, "BadRequest", f"pod {name_of(pod)} does not have a host assigned")
+        return Reply(204, b"")  # a real server too answers with an empty log, not with an error
     node = store.get(NODE, ("", node_of(pod)))
     port = dig(node, "status.daemonEndpoints.kubeletEndpoint.Port")
     if not port or all(entry["address"] != HOST for entry in dig(node, "status.addresses", [])):
