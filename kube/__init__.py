@@ -1,0 +1,1 @@
+"""The only package that talks to Kubernetes. It knows nothing of Django."""

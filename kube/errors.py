@@ -1,0 +1,28 @@
+class KubeError(Exception):
+    """A call to the cluster failed. `status` is the HTTP status, or 0 when there was no answer."""
+
+    def __init__(self, message: str, *, status: int = 0) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+
+
+class Unavailable(KubeError):
+    """No usable answer. A write may or may not have happened; trying again later can work."""
+
+
+class NotFound(KubeError):
+    pass
+
+
+class Conflict(KubeError):
+    pass
+
+
+class Rejected(KubeError):
+    """The API server or a webhook understood the request and said no."""
+
+
+def error_for(status: int, message: str) -> KubeError:
+    kinds = {400: Rejected, 403: Rejected, 404: NotFound, 409: Conflict, 413: Rejected, 422: Rejected}
+    return kinds.get(status, Unavailable)(message, status=status)

@@ -1,0 +1,33 @@
+"""The kinds of object that Berth reads or writes, and where the API serves them."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+from kube import objects
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    group: str
+    plural: str
+    shape: type[T]
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"{self.group}{scope}/{self.plural}{item}"
+
+
+_CORE = "/api/v1"
+_SCHEDULING = "/apis/scheduling.volcano.sh/v1beta1"
+
+NODES = Kind(_CORE, "nodes", objects.Node)
+PODS = Kind(_CORE, "pods", objects.Pod)
+NAMESPACES = Kind(_CORE, "namespaces", objects.Named)
+EVENTS = Kind(_CORE, "events", objects.Event)
+JOBS = Kind("/apis/batch.volcano.sh/v1alpha1", "jobs", objects.VolcanoJob)
+POD_GROUPS = Kind(_SCHEDULING, "podgroups", objects.PodGroup)
+QUEUES = Kind(_SCHEDULING, "queues", objects.Queue)

@@ -1,0 +1,17 @@
+"""Labels on what Berth creates. Values are ids, never names, which may be any text."""
+
+INSTALLATION = "berth/installation"
+PROJECT = "berth/project-id"
+USER = "berth/user-id"
+JOB = "berth/job-id"
+ATTEMPT = "berth/attempt"
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def attempt_key(job_id: int | str, number: int | str) -> str:
+    return f"{job_id}-{number}"
+
+
+def attempt_key_of(labels: dict[str, str]) -> str:
+    return attempt_key(labels.get(JOB, ""), labels.get(ATTEMPT, ""))

@@ -1,0 +1,177 @@
+"""The few fields that Berth reads of each object. msgspec skips the rest without building it."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, field
+
+T = TypeVar("T")
+# Values stay untyped so that one unreadable quantity cannot fail the page that holds it.
+Quantities = dict[str, Any]
+
+
+class Slim(Struct, rename="camel", gc=False):
+    pass
+
+
+class PageMeta(Slim):
+    next_page: str | None = field(default=None, name="continue")
+
+
+class Page(Slim, Generic[T]):
+    items: list[T] | None = None
+    metadata: PageMeta = field(default_factory=PageMeta)
+
+
+class Meta(Slim):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class Named(Slim):
+    metadata: Meta
+
+
+class Condition(Slim):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Taint(Slim):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Slim):
+    unschedulable: bool = False
+    taints: list[Taint] | None = None
+
+
+class NodeInfo(Slim):
+    architecture: str = ""
+
+
+class NodeStatus(Slim):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+    conditions: list[Condition] | None = None
+    node_info: NodeInfo = field(default_factory=NodeInfo)
+
+
+class Node(Slim):
+    metadata: Meta
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class Resources(Slim):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Container(Slim):
+    name: str = ""
+    resources: Resources | None = None
+    restart_policy: str = ""
+
+
+class PodSpec(Slim):
+    node_name: str = ""
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Resources | None = None
+
+
+class StateDetail(Slim):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class ContainerState(Slim):
+    waiting: StateDetail | None = None
+    running: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Slim):
+    name: str = ""
+    state: ContainerState = field(default_factory=ContainerState)
+    resources: Resources | None = None
+
+
+class PodStatus(Slim):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: list[Condition] = []
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+
+
+class Pod(Slim):
+    metadata: Meta
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class JobState(Slim):
+    phase: str = ""
+
+
+class JobStatus(Slim):
+    state: JobState = field(default_factory=JobState)
+
+
+class VolcanoJob(Slim):
+    metadata: Meta
+    status: JobStatus = field(default_factory=JobStatus)
+
+
+class PodGroupSpec(Slim):
+    min_resources: Quantities | None = None
+
+
+class PodGroupStatus(Slim):
+    phase: str = ""
+    conditions: list[Condition] | None = None
+
+
+class PodGroup(Slim):
+    metadata: Meta
+    spec: PodGroupSpec = field(default_factory=PodGroupSpec)
+    status: PodGroupStatus = field(default_factory=PodGroupStatus)
+
+
+class QueueStatus(Slim):
+    state: str = ""
+
+
+class Queue(Slim):
+    metadata: Meta
+    status: QueueStatus = field(default_factory=QueueStatus)
+
+
+class Event(Slim):
+    reason: str = ""
+    message: str = ""
+    type: str = ""
+    last_timestamp: datetime | None = None
+
+
+class Status(Slim):
+    message: str = ""
