@@ -1,0 +1,58 @@
+"""Every size on offer, each with the verdict that a job of that size would get."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from planning import rules
+from planning.queue import Outlook
+from planning.reasons import Reason, Verdict
+from planning.request import JobKind, Request
+
+
+@dataclass(frozen=True)
+class RegularChoice:
+    devices: int
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class DistributedSize:
+    devices_per_node: int
+    max_nodes: int
+    max_nodes_that_fit: int
+    max_nodes_now: int
+
+
+@dataclass(frozen=True)
+class Choices:
+    regular: list[RegularChoice]
+    distributed: list[DistributedSize]
+    distributed_hidden: Reason | None
+
+    @property
+    def distributed_enabled(self) -> bool:
+        return self.distributed_hidden is None
+
+
+def choices_for(request: Request, outlook: Outlook) -> Choices:
+    """`request` names an open device type; its own size is ignored."""
+    assert request.limits is not None
+    pool, limit = outlook.after.snapshot.pools[request.device_type], request.limits.devices
+
+    def verdict(kind: JobKind, nodes: int, count: int) -> Verdict:
+        return outlook.decide(replace(request, kind=kind, nodes=nodes, devices_per_node=count)).verdict
+
+    def size(count: int, most: int) -> DistributedSize:
+        fit = _largest(most, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) != Verdict.REFUSED)
+        now = _largest(fit, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) == Verdict.STARTS_NOW)
+        return DistributedSize(count, most, fit, now)
+
+    regular = [RegularChoice(count, verdict(JobKind.REGULAR, 1, count)) for count in rules.regular_counts(pool, limit)]
+    sizes = [size(count, most) for count, most in rules.distributed_sizes(pool, limit).items()]
+    return Choices(regular, sizes, None if sizes else rules.why_distributed_is_hidden(pool, limit))
+
+
+def _largest(most: int, holds: Callable[[int], bool]) -> int:
+    """The largest of 1 to `most` for which it holds, or 0. What holds for n nodes holds for fewer."""
+    return bisect_left(range(1, most + 1), True, key=lambda nodes: not holds(nodes))

@@ -1,0 +1,133 @@
+"""A cluster as the planner sees it. CPU is in thousandths, memory in bytes, the rest in whole units."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+Amounts = Mapping[str, int]
+
+CPU, MEMORY, PODS = "cpu", "memory", "pods"
+
+
+class DeviceKind(StrEnum):
+    GPU = "gpu"
+    NPU = "npu"
+    CPU = "cpu"
+
+
+class Rule(StrEnum):
+    WHOLE_NODE = "whole-node"
+    FLEXIBLE = "flexible"
+
+
+class Closure(StrEnum):
+    """Why a node takes no jobs."""
+
+    UNREADABLE = "unreadable"
+    NOT_READY = "not_ready"
+    CORDONED = "cordoned"
+    TAINTED = "tainted"
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    name: str
+    capacity: Amounts
+    allocatable: Amounts
+    requested: Amounts = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+    unreadable: str = ""
+
+    def free(self, resource: str) -> int:
+        # A device that turns unhealthy leaves allocatable while its pod stays, so the difference can be negative.
+        return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
+
+    def blocking_taints(self, tolerated: frozenset[str]) -> list[Taint]:
+        return [taint for taint in self.taints if taint.effect != "PreferNoSchedule" and taint.key not in tolerated]
+
+    def closure(self, tolerated: frozenset[str]) -> Closure | None:
+        if self.unreadable:
+            return Closure.UNREADABLE
+        if not self.ready:
+            return Closure.NOT_READY
+        if self.cordoned:
+            return Closure.CORDONED
+        if self.taints and self.blocking_taints(tolerated):
+            return Closure.TAINTED
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The nodes of one device type in one cluster. `resource` is empty for a CPU-only type."""
+
+    name: str
+    kind: DeviceKind
+    resource: str
+    rule: Rule
+    nodes: tuple[Node, ...] = ()
+
+    @cached_property
+    def capacities(self) -> list[int]:
+        """Devices on each node, largest first."""
+        return sorted((node.capacity.get(self.resource, 0) for node in self.nodes), reverse=True)
+
+    @property
+    def largest(self) -> int:
+        return self.capacities[0] if self.nodes else 0
+
+    @cached_property
+    def tolerated(self) -> frozenset[str]:
+        return frozenset({self.resource} - {""})
+
+    @cached_property
+    def leanest_share(self) -> Amounts:
+        """The least CPU and memory that any node has for each of its devices."""
+        return {
+            resource: min(shares)
+            for resource in (CPU, MEMORY)
+            if (
+                shares := [
+                    node.allocatable[resource] // max(1, node.capacity.get(self.resource, 0))
+                    for node in self.nodes
+                    if node.allocatable.get(resource)
+                ]
+            )
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """Pools may share nodes. `waiting_*` is other people's work that Volcano has let in but not placed."""
+
+    nodes: tuple[Node, ...]
+    pools: Mapping[str, Pool]
+    waiting_groups: int = 0
+    waiting_requests: Amounts = field(default_factory=dict)
+    overcommit_factor: float = 1.2
+
+    @cached_property
+    def enqueue_room(self) -> Amounts:
+        """What Volcano's overcommit plugin still lets in, for each resource that waiting work asks for."""
+        allocatable: Counter[str] = Counter()
+        requested: Counter[str] = Counter()
+        for node in self.nodes if self.waiting_requests else ():
+            allocatable.update(node.allocatable)
+            requested.update(node.requested)
+        return {
+            resource: int(allocatable[resource] * self.overcommit_factor + 1e-6) - requested[resource] - waiting
+            for resource, waiting in self.waiting_requests.items()
+            if waiting
+        }

@@ -1,0 +1,45 @@
+"""Verdicts and their reasons. A reason is a code and numbers; its sentence is made in the reader's language."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Verdict(StrEnum):
+    STARTS_NOW = "starts_now"
+    WILL_QUEUE = "will_queue"
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+
+
+class Code(StrEnum):
+    DEVICE_TYPE_NOT_ALLOWED = "device_type_not_allowed"
+    OVER_QUOTA = "over_quota"
+    SIZE_NOT_OFFERED = "size_not_offered"
+    NEVER_FITS = "never_fits"
+
+    QUOTA_IN_USE = "quota_in_use"
+    DEVICES_BUSY = "devices_busy"
+    CPU_OR_MEMORY_BUSY = "cpu_or_memory_busy"
+    NODES_UNAVAILABLE = "nodes_unavailable"
+    JOBS_AHEAD = "jobs_ahead"
+
+    INVENTORY_STALE = "inventory_stale"
+
+    # Why the distributed kind is hidden.
+    QUOTA_TOO_SMALL = "quota_too_small"
+    NO_DEVICES = "no_devices"
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": str(self.code), "details": dict(self.details)}
+
+
+def reason(code: str, /, **details: Any) -> Reason:
+    return Reason(code, details)

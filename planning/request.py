@@ -1,0 +1,67 @@
+"""What a job asks for, and what that comes to on each node."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from planning.cluster import CPU, MEMORY, PODS, Amounts, Pool
+from planning.quota import MILLI, Charge, Limits, Owner
+
+MEBIBYTE = 2**20
+_DEFAULT_PER_DEVICE = {CPU: 4000, MEMORY: 32 * 2**30}
+_DEFAULT_WITHOUT_DEVICES = {CPU: 1000, MEMORY: 4 * 2**30}
+_DEFAULT_STEP = {CPU: 100, MEMORY: 64 * MEBIBYTE}
+
+
+class JobKind(StrEnum):
+    REGULAR = "regular"
+    DISTRIBUTED = "distributed"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`limits` is None where the device type is closed to the owner. `cpu` and `memory` are per node."""
+
+    owner: Owner
+    limits: Limits | None
+    device_type: str
+    kind: JobKind = JobKind.REGULAR
+    nodes: int = 1
+    devices_per_node: int = 0
+    cpu: int | None = None
+    memory: int | None = None
+
+    @property
+    def devices(self) -> int:
+        return self.nodes * self.devices_per_node
+
+
+def worker_needs(request: Request, pool: Pool) -> Amounts:
+    needs = {
+        CPU: request.cpu or _default_share(CPU, request, pool),
+        MEMORY: request.memory or _default_share(MEMORY, request, pool),
+        PODS: 1,
+    }
+    if request.devices_per_node and pool.resource:
+        needs[pool.resource] = request.devices_per_node
+    return needs
+
+
+def total_needs(request: Request, pool: Pool) -> Amounts:
+    return {resource: amount * request.nodes for resource, amount in worker_needs(request, pool).items()}
+
+
+def charge_of(request: Request, pool: Pool) -> Charge:
+    total = total_needs(request, pool)
+    return Charge(milli_devices=request.devices * MILLI, cpu=total[CPU], memory=total[MEMORY])
+
+
+def _default_share(resource: str, request: Request, pool: Pool) -> int:
+    """Modest enough to fit any empty node, and to let the project use all its devices within its own caps."""
+    candidates = [(_DEFAULT_PER_DEVICE if request.devices_per_node else _DEFAULT_WITHOUT_DEVICES)[resource]]
+    if resource in pool.leanest_share:
+        candidates.append(pool.leanest_share[resource] // 2)  # The other half is for daemons and neighbours.
+    if request.limits and (cap := request.limits.cpu if resource == CPU else request.limits.memory):
+        candidates.append(cap // max(1, request.limits.project_devices))
+    share = min(candidates)
+    rounded = share - share % _DEFAULT_STEP[resource] or max(1, share)
+    return rounded * max(1, request.devices_per_node)

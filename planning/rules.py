@@ -1,0 +1,64 @@
+"""The device counts that each rule offers. They follow the quota's limit, not what is left of it."""
+
+from planning.cluster import DeviceKind, Pool, Rule
+from planning.reasons import Code, Reason, reason
+from planning.request import JobKind, Request
+
+NPU_DISTRIBUTED_QUOTA = 16
+
+
+def regular_counts(pool: Pool, limit: int) -> list[int]:
+    most = min(limit, pool.largest)
+    return [0, *_powers_of_two(most)] if pool.kind == DeviceKind.NPU else list(range(most + 1))
+
+
+def distributed_sizes(pool: Pool, limit: int) -> dict[int, int]:
+    """For each count of devices on a node, the most nodes allowed. Empty where the kind is hidden."""
+    whole = pool.largest
+    if not whole or limit < _quota_that_opens_distributed(pool):
+        return {}
+    if pool.rule == Rule.WHOLE_NODE:
+        return {whole: limit // whole}
+    if pool.kind == DeviceKind.NPU:
+        return {whole: min(len(pool.nodes), limit // whole)}
+    return {
+        count: min(sum(capacity >= count for capacity in pool.capacities), limit // count)
+        for count in _powers_of_two(min(limit, whole))
+    }
+
+
+def why_distributed_is_hidden(pool: Pool, limit: int) -> Reason:
+    if not pool.largest:
+        return reason(Code.NO_DEVICES, kind=pool.kind)
+    return reason(Code.QUOTA_TOO_SMALL, kind=pool.kind, limit=limit, needed=_quota_that_opens_distributed(pool))
+
+
+def size_refusal(request: Request, pool: Pool, limit: int) -> Reason | None:
+    asked = {"kind": pool.kind, "nodes": request.nodes, "devicesPerNode": request.devices_per_node}
+    if request.kind == JobKind.REGULAR:
+        counts = regular_counts(pool, limit)
+        if request.nodes != 1:
+            return reason(Code.SIZE_NOT_OFFERED, cause="one_node", **asked)
+        if request.devices_per_node not in counts:
+            cause = "count" if pool.nodes else "no_nodes"
+            return reason(Code.SIZE_NOT_OFFERED, cause=cause, offered=counts, **asked)
+        return None
+    sizes = distributed_sizes(pool, limit)
+    if not sizes:
+        hidden = why_distributed_is_hidden(pool, limit)
+        return reason(Code.SIZE_NOT_OFFERED, cause=hidden.code, **{**asked, **hidden.details})
+    if request.devices_per_node not in sizes:
+        return reason(Code.SIZE_NOT_OFFERED, cause="count_per_node", offered=list(sizes), **asked)
+    if request.nodes > sizes[request.devices_per_node]:
+        return reason(Code.SIZE_NOT_OFFERED, cause="nodes", maxNodes=sizes[request.devices_per_node], **asked)
+    return None
+
+
+def _quota_that_opens_distributed(pool: Pool) -> int:
+    if pool.kind == DeviceKind.NPU:
+        return max(NPU_DISTRIBUTED_QUOTA, pool.largest) if pool.rule == Rule.WHOLE_NODE else pool.largest
+    return pool.largest + 1 if pool.rule == Rule.WHOLE_NODE else 1
+
+
+def _powers_of_two(most: int) -> list[int]:
+    return [1 << exponent for exponent in range(most.bit_length())]
