@@ -1,0 +1,78 @@
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from accounts.models import Role
+from accounts.selectors import memberships_of
+from accounts.tokens import token_create, token_revoke
+from berth.api.serializers import Body, Shape
+
+
+class MyProject(Shape):
+    name = serializers.CharField(source="project.name")
+    role = serializers.ChoiceField(Role.choices)
+
+
+class Me(Shape):
+    username = serializers.CharField(source="user.username")
+    email = serializers.CharField(source="user.email", allow_blank=True)
+    administrator = serializers.BooleanField(source="user.is_superuser")
+    projects = MyProject(many=True)
+
+
+class MeView(APIView):
+    @extend_schema(responses=Me)
+    def get(self, request: Request) -> Response:
+        """The signed-in user."""
+        user = caller(request)
+        return Response(Me({"user": user, "projects": memberships_of(user)}).data)
+
+
+class TokenBody(Body):
+    name = serializers.CharField(max_length=100, required=False, allow_blank=True)
+    days = serializers.IntegerField(required=False, help_text="How long it lasts. Omitted: the site's default.")
+
+
+class TokenSummary(Shape):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    prefix = serializers.CharField()
+    active = serializers.BooleanField()
+    createdAt = serializers.DateTimeField(source="created_at")
+    expiresAt = serializers.DateTimeField(source="expires_at")
+    revokedAt = serializers.DateTimeField(source="revoked_at", allow_null=True)
+
+
+class TokenList(Shape):
+    results = TokenSummary(many=True)
+
+
+class NewToken(TokenSummary):
+    token = serializers.CharField(help_text="The secret. It is not shown again.")
+
+
+class TokenListView(APIView):
+    @extend_schema(operation_id="tokens_list", responses=TokenList)
+    def get(self, request: Request) -> Response:
+        """The caller's API tokens."""
+        return Response(TokenList({"results": caller(request).tokens.all()}).data)
+
+    @extend_schema(request=TokenBody, responses={201: NewToken})
+    def post(self, request: Request) -> Response:
+        """Create an API token."""
+        body = TokenBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        token, secret = token_create(user=caller(request), **body.validated_data)
+        return Response({**TokenSummary(token).data, "token": secret}, status=201)
+
+
+class TokenDetailView(APIView):
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, id: int) -> Response:
+        """Revoke an API token."""
+        token_revoke(token=get_object_or_404(caller(request).tokens, pk=id))
+        return Response(status=204)

@@ -1,0 +1,27 @@
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+
+class Shape(serializers.Serializer[Any]):
+    """The shape of a reply."""
+
+
+class Body(serializers.Serializer[Any]):
+    """A request body. An unknown field is an error: ignoring a misspelt one would run another job than was meant."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        unknown = [key for key in data if key not in self.fields] if isinstance(data, Mapping) else []
+        if unknown:
+            errors = {str(key)[:80]: [unknown_key_message(str(key), self.fields)] for key in unknown[:20]}
+            raise serializers.ValidationError(errors, code="unknown")
+        return super().to_internal_value(data)
+
+
+def unknown_key_message(key: str, known: Iterable[str]) -> str:
+    if nearest := get_close_matches(key[:80], list(known), n=1):
+        return _("Unknown field. Did you mean %(name)s?") % {"name": nearest[0]}
+    return _("Unknown field.")

@@ -1,0 +1,14 @@
+"""The `berth-admin` command."""
+
+import os
+import sys
+
+from django.core.management import execute_from_command_line
+
+
+def main() -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "berth.settings")
+    if sys.argv[1:2] == ["demo"]:
+        # The demo's accounts must never end up in a real site's database.
+        os.environ.setdefault("BERTH_HOME", "~/.berth-demo")
+    execute_from_command_line(["berth-admin", *sys.argv[1:]])

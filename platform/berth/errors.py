@@ -1,0 +1,33 @@
+"""What services raise when they say no. The API, pages and commands each show these in their own way."""
+
+from typing import Any
+
+
+class BerthError(Exception):
+    status = 400
+
+    def __init__(self, code: str, message: str, **extra: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.extra = extra
+
+
+class InvalidField(BerthError):
+    """`field` has the API's spelling."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__("invalid", message)
+        self.field = field
+
+
+class Forbidden(BerthError):
+    status = 403
+
+
+class Conflict(BerthError):
+    status = 409
+
+
+class Unavailable(BerthError):
+    status = 503

@@ -1,0 +1,23 @@
+"""The folder that holds the SQLite file, the secret key and kept logs."""
+
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+
+def prepare_home(location: str) -> Path:
+    home = Path(location).expanduser().resolve()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home
+
+
+def stored_secret_key(home: Path) -> str:
+    path = home / "secret-key"
+    if not path.exists():
+        # Linking a finished file means that processes starting together all read the same, whole key.
+        with tempfile.NamedTemporaryFile("w", dir=home) as draft, suppress(FileExistsError):
+            draft.write(secrets.token_urlsafe(50))
+            draft.flush()
+            path.hardlink_to(draft.name)
+    return path.read_text().strip()

@@ -1,0 +1,26 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from berth.database import migrate_if_needed
+from berth.serving import address_of, listen, serve
+
+
+class Command(BaseCommand):
+    help = "Run the web server and the background work."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+        parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
+        parser.add_argument("--workers", type=int, default=2, help="web processes (default: %(default)s)")
+        parser.add_argument("--web-only", action="store_true", help="leave the background work to Celery")
+
+    def handle(self, *, host: str, port: int, workers: int, web_only: bool, **options: Any) -> None:
+        with listen(host, port) as listener:
+            migrate_if_needed()
+            serve(listener, workers=workers, background=not web_only, announce=lambda: self._say(address_of(listener)))
+
+    def _say(self, address: str) -> None:
+        self.stdout.write(f"Berth is at {address}")
+        self.stdout.flush()

@@ -1,0 +1,195 @@
+"""Everything that differs between sites comes from the environment; docs/settings.md lists it."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import django_stubs_ext
+import environ
+from csp.constants import NONE, SELF
+
+from berth.home import prepare_home, stored_secret_key
+
+django_stubs_ext.monkeypatch()  # Lets ModelAdmin and friends take type parameters at run time.
+env = environ.Env()
+
+BERTH_HOME = prepare_home(env.str("BERTH_HOME", "~/.berth"))
+BERTH_URL = env.str("BERTH_URL", "http://127.0.0.1:8000").rstrip("/")
+BERTH_TOKEN_DAYS = env.int("BERTH_TOKEN_DAYS", 90)
+REDIS_URL = env.str("REDIS_URL", "")
+
+# Background work, for each cluster: the function, and the seconds between runs when nothing wakes it.
+BERTH_DUTIES = {
+    "collect": ("resources.collector.collect", 5),
+    "admit": ("jobs.admission.admit", 5),
+    "track": ("jobs.tracker.track", 2),
+    "sweep": ("jobs.sweeper.sweep", 15),
+}
+
+SECRET_KEY = env.str("BERTH_SECRET_KEY", "") or stored_secret_key(BERTH_HOME)
+DEBUG = env.bool("BERTH_DEBUG", False)
+
+_address = urlsplit(BERTH_URL)
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", _address.hostname, *env.list("BERTH_ALLOWED_HOSTS", default=[])]
+CSRF_TRUSTED_ORIGINS = [f"{_address.scheme}://{_address.netloc}"]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.scheme == "https"
+
+INSTALLED_APPS = [
+    "web",
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "lucide",
+    "rest_framework",
+    "drf_spectacular",
+    "berth",
+    "accounts",
+    "resources",
+    "quotas",
+    "jobs",
+]
+
+MIDDLEWARE = [
+    "berth.health.HealthMiddleware",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+ROOT_URLCONF = "berth.urls"
+WSGI_APPLICATION = "berth.wsgi.application"
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+
+def _database() -> dict[str, Any]:
+    url = env.str("DATABASE_URL", "")
+    database = (
+        env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3", "NAME": BERTH_HOME / "berth.db"}
+    )
+    if "sqlite" in database["ENGINE"]:
+        # SQLite has no row locks. Taking the write lock as a transaction begins stands in for them.
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
+    else:
+        options = {"charset": "utf8mb4", "connect_timeout": 10, "init_command": "SET sql_mode='STRICT_ALL_TABLES'"}
+    return {
+        **database,
+        "OPTIONS": options | database.get("OPTIONS", {}),
+        "CONN_MAX_AGE": 60,
+        "CONN_HEALTH_CHECKS": True,
+    }
+
+
+DATABASES = {"default": _database()}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_REDIRECT_URL = "/"
+PASSWORD_RESET_TIMEOUT = 7 * 24 * 3600
+
+LANGUAGE_CODE = "en"
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LOCALE_PATHS = [Path(__file__).parent / "locale"]
+TIME_ZONE = "UTC"
+
+# Assets are served from the installed packages, so there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+CONTENT_SECURITY_POLICY = {
+    "EXCLUDE_URL_PREFIXES": ["/admin/"],  # The admin theme's scripts need eval.
+    "DIRECTIVES": {
+        "default-src": [SELF],
+        "img-src": [SELF, "data:"],
+        "object-src": [NONE],
+        "base-uri": [NONE],
+        "form-action": [SELF],
+        "frame-ancestors": [NONE],
+    },
+}
+
+UNFOLD = {"SITE_TITLE": "Berth", "SITE_HEADER": "Berth"}
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "accounts.authentication.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["berth.api.parsers.JSONParser"],
+    "DEFAULT_SCHEMA_CLASS": "berth.api.schema.ProblemAwareSchema",
+    "EXCEPTION_HANDLER": "berth.api.problems.handle_exception",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Berth",
+    "DESCRIPTION": "Submit GPU and NPU training jobs to Kubernetes with Volcano.",
+    "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_NAME_OVERRIDES": {
+        "DeviceKind": "resources.models.DEVICE_KINDS",
+        "JobKind": "jobs.models.JOB_KINDS",
+        "JobState": "jobs.states.State",
+    },
+}
+
+CELERY_BROKER_URL = REDIS_URL
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_TIME_LIMIT = 600
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # The schedule is fixed, so it needs no file.
+CELERY_BEAT_SCHEDULE = {
+    name: {"task": "resources.tasks.start_duty", "args": [name], "schedule": every, "options": {"expires": every * 2}}
+    for name, (_, every) in BERTH_DUTIES.items()
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": env.str("BERTH_LOG_LEVEL", "INFO")},
+    "loggers": {
+        "django": {"handlers": []},
+        "django.request": {"level": "ERROR"},
+        "celery": {"level": "WARNING"},
+        "urllib3": {"level": "ERROR"},
+    },
+}

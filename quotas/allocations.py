@@ -1,0 +1,41 @@
+"""Charging and releasing quota. Callers do both inside the job's own transaction."""
+
+from collections.abc import Iterable
+
+from django.db.models import Count, Q, Sum
+from django.utils import timezone
+
+from planning.quota import Charge, Owner, Usage
+from quotas.models import Allocation, ProjectCluster
+
+
+def projects_lock(project_ids: Iterable[int]) -> None:
+    """Take this after the cluster's lock. It keeps two clusters from spending one project's quota twice."""
+    links = ProjectCluster.objects.select_for_update().filter(project_id__in=project_ids)
+    list(links.order_by("project_id", "position").values_list("pk"))
+
+
+def allocation_open(*, cluster_id: int, owner: Owner, device_type_id: int, charge: Charge) -> Allocation:
+    return Allocation.objects.create(
+        cluster_id=cluster_id,
+        project_id=owner.project,
+        user_id=owner.user,
+        device_type_id=device_type_id,
+        milli_devices=charge.milli_devices,
+        cpu_millis=charge.cpu,
+        memory_bytes=charge.memory,
+    )
+
+
+def allocation_close(*, allocation_id: int) -> None:
+    Allocation.objects.filter(pk=allocation_id, closed_at=None).update(closed_at=timezone.now())
+
+
+def current_usage(*, leave_out: Q | None = None) -> Usage:
+    usage = Usage()
+    allocations = Allocation.objects.filter(closed_at=None).exclude(leave_out or Q())
+    groups = allocations.values_list("project_id", "user_id", "device_type__name")
+    totals = groups.annotate(Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"))
+    for project, user, device_type, *amounts in totals:
+        usage.add(Owner(project, user), device_type, Charge(*map(int, amounts)))
+    return usage

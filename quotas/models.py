@@ -1,0 +1,127 @@
+import hashlib
+import re
+
+from django.db import models
+from django.utils import timezone
+from django.utils.text import slugify
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import Membership, Project, User
+from resources.models import Cluster, DeviceType
+from resources.validators import DNS_LABEL, validate_dns_label, validate_object_name
+
+
+class ProjectCluster(models.Model):
+    """Where a project's jobs run. A project's links are also its lock."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="cluster_links", verbose_name=_("project"))
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="project_links", verbose_name=_("cluster"))
+    position = models.PositiveSmallIntegerField(default=0, editable=False)  # 0 is the project's home.
+    namespace = models.CharField(
+        _("namespace"),
+        max_length=63,
+        blank=True,
+        validators=[validate_dns_label],
+        help_text=_("An existing namespace. Empty: Berth creates one."),
+    )
+    queue = models.CharField(
+        _("Volcano Queue"),
+        max_length=63,
+        blank=True,
+        validators=[validate_object_name],
+        help_text=_("An existing Queue. Empty: Berth creates one."),
+    )
+
+    class Meta:
+        ordering = ["position"]
+        constraints = [
+            models.UniqueConstraint(fields=["project", "cluster"], name="one_link_to_a_cluster"),
+            models.UniqueConstraint(fields=["project", "position"], name="one_link_at_a_position"),
+        ]
+        verbose_name = _("cluster")
+        verbose_name_plural = _("clusters")
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.cluster}"
+
+    @property
+    def own_name(self) -> str:
+        """The name of the namespace and the Queue that Berth creates."""
+        name = f"berth-{self.project.name}"
+        if re.fullmatch(DNS_LABEL, name):
+            return name
+        # The digest keeps apart projects whose names differ only in what Kubernetes cannot spell.
+        readable = slugify(name.replace("_", "-").replace(".", "-"))[:54].rstrip("-")
+        return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+class ProjectQuota(models.Model):
+    """Opens a device type to a project."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="quotas", verbose_name=_("project"))
+    device_type = models.ForeignKey(
+        DeviceType, models.PROTECT, related_name="project_quotas", verbose_name=_("device type")
+    )
+    devices = models.PositiveIntegerField(_("project limit"))
+    member_devices = models.PositiveIntegerField(
+        _("default for members"), null=True, blank=True, help_text=_("Empty: the project's limit.")
+    )
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "device_type"], name="one_project_quota")]
+        verbose_name = _("project quota")
+        verbose_name_plural = _("project quotas")
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.device_type}"
+
+
+class MemberQuota(models.Model):
+    membership = models.ForeignKey(Membership, models.CASCADE, related_name="quotas", verbose_name=_("member"))
+    device_type = models.ForeignKey(
+        DeviceType, models.PROTECT, related_name="member_quotas", verbose_name=_("device type")
+    )
+    devices = models.PositiveIntegerField(_("limit"), help_text=_("The project's limit applies if it is lower."))
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["membership", "device_type"], name="one_member_quota")]
+        verbose_name = _("member quota")
+        verbose_name_plural = _("member quotas")
+
+    def __str__(self) -> str:
+        return f"{self.membership} / {self.device_type}"
+
+
+class ProjectCaps(models.Model):
+    """Limits over all device types, so that jobs without devices are no way round a quota. Null is no cap."""
+
+    project = models.OneToOneField(Project, models.CASCADE, related_name="caps", verbose_name=_("project"))
+    cpu_millis = models.PositiveBigIntegerField(_("CPU"), null=True, blank=True)
+    memory_bytes = models.PositiveBigIntegerField(_("memory"), null=True, blank=True)
+    running_jobs = models.PositiveIntegerField(_("running jobs"), null=True, blank=True)
+
+    class Meta:
+        verbose_name = _("project caps")
+        verbose_name_plural = _("project caps")
+
+    def __str__(self) -> str:
+        return str(self.project)
+
+
+class Allocation(models.Model):
+    """What one attempt of a job holds. Quota in use is the sum of the open ones; there is no counter to drift."""
+
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="allocations", verbose_name=_("cluster"))
+    project = models.ForeignKey(Project, models.PROTECT, related_name="allocations", verbose_name=_("project"))
+    user = models.ForeignKey(User, models.PROTECT, related_name="allocations", verbose_name=_("user"))
+    device_type = models.ForeignKey(
+        DeviceType, models.PROTECT, related_name="allocations", verbose_name=_("device type")
+    )
+    milli_devices = models.PositiveBigIntegerField()
+    cpu_millis = models.PositiveBigIntegerField()
+    memory_bytes = models.PositiveBigIntegerField()
+    opened_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.user} / {self.device_type}"

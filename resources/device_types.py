@@ -1,0 +1,102 @@
+"""Which nodes belong to which device type. Pools may overlap; a declared type takes its nodes from discovery."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import TypeVar
+
+from django.db import IntegrityError, transaction
+
+from resources.discovery import Identity, Offer, accelerator_offers, cpu_offer, has_devices, identity_of
+from resources.models import DeviceType, Node
+
+T = TypeVar("T")
+
+
+@dataclass
+class Members:
+    """A type's nodes, and what they say about it."""
+
+    nodes: list[Node] = field(default_factory=list)
+    offers: list[Offer] = field(default_factory=list)
+
+    @property
+    def architecture(self) -> str:
+        return _commonest(node.architecture for node in self.nodes) or ""
+
+    @property
+    def model(self) -> str:
+        return _commonest(offer.model for offer in self.offers) or ""
+
+    @property
+    def memory_mib(self) -> int | None:
+        return _commonest(offer.memory_mib for offer in self.offers)
+
+    @property
+    def sliced(self) -> bool:
+        return any(offer.sliced for offer in self.offers)
+
+
+def sort_nodes(nodes: Sequence[Node], types: Sequence[DeviceType]) -> tuple[dict[str, Members], list[Offer]]:
+    """Returns each type's members by its name, and one offer for each type that is yet to be created."""
+    offers = {node.name: {offer.resource: offer for offer in accelerator_offers(node)} for node in nodes}
+    declared = [each for each in types if each.declared]
+    declared_resources = {each.resource for each in declared if each.resource}
+    for node in nodes:
+        if not offers[node.name] and not any(has_devices(node, resource) for resource in declared_resources):
+            offers[node.name][""] = cpu_offer(node)
+
+    members = {each.name: _declared_members(each, nodes, offers) for each in declared}
+    taken = {(node.name, each.resource) for each in declared for node in members[each.name].nodes}
+    found: defaultdict[Identity, Members] = defaultdict(Members)
+    for node in nodes:
+        for offer in offers[node.name].values():
+            if (node.name, offer.resource) not in taken:
+                found[offer.identity].nodes.append(node)
+                found[offer.identity].offers.append(offer)
+    for each in types:
+        if not each.declared:
+            members[each.name] = found.pop(identity_of(each.resource, each.node_selector, each.architecture), Members())
+    return members, [group.offers[0] for group in found.values()]
+
+
+def device_types_discover(nodes: Sequence[Node]) -> None:
+    types = list(DeviceType.objects.all())
+    names = {each.name.casefold() for each in types}  # MySQL compares names without case.
+    for offer in sort_nodes(nodes, types)[1]:
+        by_architecture = [f"{offer.name}-{offer.architecture}"] if offer.architecture else []
+        candidates = chain([offer.name], by_architecture, (f"{offer.name}-{number}" for number in count(2)))
+        name = next(each for each in candidates if each.casefold() not in names)
+        names.add(name.casefold())
+        try:
+            with transaction.atomic():
+                DeviceType.objects.create(
+                    name=name,
+                    kind=offer.kind,
+                    resource=offer.resource,
+                    node_selector=dict(offer.selector),
+                    architecture=offer.architecture,
+                    declared=False,
+                )
+        except IntegrityError:
+            return  # Another cluster's collector was first. The next collection sees what it made.
+
+
+def _declared_members(declared: DeviceType, nodes: Sequence[Node], offers: dict[str, dict[str, Offer]]) -> Members:
+    resource = declared.resource
+    matching = [
+        node
+        for node in nodes
+        if declared.node_selector.items() <= node.labels.items()
+        and (has_devices(node, resource) if resource else "" in offers[node.name])
+        and declared.architecture in ("", node.architecture)
+    ]
+    # A selector that catches both must not sell slices as whole cards.
+    whole = [node for node in matching if not ((offer := offers[node.name].get(resource)) and offer.sliced)]
+    chosen = whole or matching
+    return Members(chosen, [offer for node in chosen if (offer := offers[node.name].get(resource))])
+
+
+def _commonest(values: Iterable[T]) -> T | None:
+    return next((value for value, _ in Counter(filter(None, values)).most_common(1)), None)

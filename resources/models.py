@@ -1,0 +1,169 @@
+import secrets
+from datetime import timedelta
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MinValueValidator
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import validate_name
+from planning.cluster import DeviceKind, Rule
+from resources.validators import validate_labels, validate_resource_name
+
+STALE_AFTER = timedelta(seconds=60)
+
+DEVICE_KINDS = [(DeviceKind.GPU.value, "GPU"), (DeviceKind.NPU.value, "NPU"), (DeviceKind.CPU.value, _("CPU only"))]
+RULES = [(Rule.WHOLE_NODE.value, _("Whole nodes")), (Rule.FLEXIBLE.value, _("Flexible"))]
+
+
+class Installation(models.Model):
+    """One row. Its key marks this database's objects in a cluster that other installations may share."""
+
+    key = models.CharField(max_length=16)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+def installation_key() -> str:
+    return Installation.objects.get_or_create(pk=1, defaults={"key": f"i{secrets.token_hex(4)}"})[0].key
+
+
+class Cluster(models.Model):
+    name = models.CharField(_("name"), max_length=63, unique=True, validators=[validate_name])
+    kubeconfig = models.CharField(
+        _("kubeconfig"),
+        max_length=1024,
+        blank=True,
+        help_text=_("A path on Berth's hosts. Empty: KUBECONFIG, then the pod's service account."),
+    )
+    placement_timeout_seconds = models.PositiveIntegerField(
+        _("placement timeout (seconds)"),
+        default=120,
+        validators=[MinValueValidator(1)],
+        help_text=_("A job that Volcano has not placed by then goes back to its place in the queue."),
+    )
+    start_timeout_seconds = models.PositiveIntegerField(
+        _("start timeout (seconds)"),
+        default=300,
+        validators=[MinValueValidator(1)],
+        help_text=_("A job fails once an error, such as a wrong image, has kept it from starting for this long."),
+    )
+    stop_timeout_seconds = models.PositiveIntegerField(
+        _("stop timeout (seconds)"),
+        default=600,
+        validators=[MinValueValidator(1)],
+        help_text=_("Quota comes back after this long even if pods are stuck terminating on a dead node."),
+    )
+    overcommit_factor = models.FloatField(
+        _("overcommit factor"),
+        default=1.2,
+        validators=[MinValueValidator(1)],
+        help_text=_("As in the overcommit plugin of Volcano's scheduler."),
+    )
+    simulated = models.BooleanField(_("simulated"), default=False, help_text=_("Every page then says so."))
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = _("cluster")
+        verbose_name_plural = _("clusters")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Inventory(models.Model):
+    """What the collector last saw of a cluster, beside its nodes.
+
+    This row is the cluster's lock. Locking the Cluster row would stall every insert that refers to it.
+    """
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="inventory")
+    version = models.CharField(max_length=16, blank=True)  # Changes whenever what is stored does.
+    collected_at = models.DateTimeField(null=True)  # When the last complete reading began.
+    error = models.TextField(blank=True)
+    waiting_groups = models.PositiveIntegerField(default=0)
+    waiting_requests = models.JSONField(default=dict)
+
+    def __str__(self) -> str:
+        return str(self.cluster)
+
+    @property
+    def stale(self) -> bool:
+        return self.collected_at is None or timezone.now() - self.collected_at > STALE_AFTER
+
+
+class Node(models.Model):
+    """Amounts are by resource name: CPU in thousandths, the rest in whole units."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", verbose_name=_("cluster"))
+    name = models.CharField(_("name"), max_length=253)
+    architecture = models.CharField(_("CPU architecture"), max_length=63, blank=True)
+    labels = models.JSONField(_("labels"), default=dict)
+    taints = models.JSONField(_("taints"), default=list)
+    ready = models.BooleanField(_("ready"), default=True)
+    cordoned = models.BooleanField(_("cordoned"), default=False)
+    capacity = models.JSONField(_("capacity"), default=dict)
+    allocatable = models.JSONField(_("allocatable"), default=dict)
+    requested = models.JSONField(_("requested by pods"), default=dict)
+    counted_attempts = models.JSONField(default=dict)
+    unreadable = models.TextField(_("unreadable"), blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node")]
+        verbose_name = _("node")
+        verbose_name_plural = _("nodes")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class DeviceType(models.Model):
+    name = models.CharField(_("name"), max_length=150, unique=True, validators=[validate_name])
+    kind = models.CharField(_("kind"), max_length=8, choices=DEVICE_KINDS, default=DeviceKind.GPU.value)
+    resource = models.CharField(
+        _("resource name"),
+        max_length=317,
+        blank=True,
+        validators=[validate_resource_name],
+        help_text=_("Such as nvidia.com/gpu. Empty for a CPU-only type."),
+    )
+    node_selector = models.JSONField(_("node selector"), default=dict, blank=True, validators=[validate_labels])
+    architecture = models.CharField(
+        _("CPU architecture"), max_length=63, blank=True, help_text=_("Empty: whatever its nodes have.")
+    )
+    rule = models.CharField(_("rule"), max_length=16, choices=RULES, default=Rule.WHOLE_NODE.value)
+    declared = models.BooleanField(
+        _("declared"), default=True, help_text=_("A declared type takes its nodes from the discovered ones.")
+    )
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = _("device type")
+        verbose_name_plural = _("device types")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        if self.node_selector in (None, "", []):  # A form sends these for an empty field.
+            self.node_selector = {}
+        if (self.kind == DeviceKind.CPU) == bool(self.resource):
+            raise ValidationError({"resource": _("A GPU or NPU type needs a resource name; a CPU-only type has none.")})
+
+
+class Duty(models.Model):
+    """One kind of background work on one cluster: whether it is wanted soon, and who is doing it."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="duties")
+    name = models.CharField(max_length=32)
+    wanted = models.BooleanField(default=False)
+    holder = models.CharField(max_length=32, blank=True)
+    leased_until = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_duty")]
+
+    def __str__(self) -> str:
+        return self.name

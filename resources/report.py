@@ -1,0 +1,109 @@
+"""The inventory as people read it: for each device type, what its nodes have and what is free."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.utils.translation import gettext as _
+
+from planning.cluster import CPU, MEMORY, PODS, Closure, Node, Pool
+from resources.models import Cluster, DeviceType
+from resources.snapshot import inventory_of, picture_of
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """The `free` figures are 0 on a node that takes no jobs."""
+
+    name: str
+    cluster: str
+    capacity: int
+    in_use: int
+    unhealthy: int
+    free: int
+    cpu_millis: int
+    free_cpu_millis: int
+    memory_bytes: int
+    free_memory_bytes: int
+    pod_slots: int
+    free_pod_slots: int
+    unavailable: dict[str, str] | None
+
+
+@dataclass
+class TypeReport:
+    device_type: DeviceType
+    nodes: list[NodeReport]
+    architecture: str = ""
+    model: str = ""
+    memory_mib: int | None = None
+    sliced: bool = False
+    collected_at: datetime | None = None
+    stale: bool = False
+
+    @property
+    def capacity(self) -> int:
+        return sum(node.capacity for node in self.nodes)
+
+    @property
+    def free(self) -> int:
+        return sum(node.free for node in self.nodes)
+
+
+def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[str, TypeReport]:
+    """A type in several clusters is summed over them, and is as old as its oldest part."""
+    by_cluster: dict[Cluster, dict[str, DeviceType]] = {}
+    for cluster, device_type in open_types:
+        by_cluster.setdefault(cluster, {})[device_type.name] = device_type
+    reports: dict[str, TypeReport] = {}
+    for cluster, types in by_cluster.items():
+        inventory = inventory_of(cluster)
+        picture = picture_of(inventory)
+        for name in types.keys() & picture.members.keys():
+            members, pool = picture.members[name], picture.snapshot.pools[name]
+            report = reports.setdefault(name, TypeReport(types[name], []))
+            report.nodes += [_node_report(node, pool, cluster) for node in pool.nodes]
+            report.architecture = report.architecture or types[name].architecture or members.architecture
+            report.model = report.model or members.model
+            report.memory_mib = report.memory_mib or members.memory_mib
+            report.sliced |= members.sliced
+            report.stale |= inventory.stale
+            report.collected_at = min(filter(None, (report.collected_at, inventory.collected_at)), default=None)
+    return dict(sorted(reports.items()))
+
+
+def _node_report(node: Node, pool: Pool, cluster: Cluster) -> NodeReport:
+    closure = node.closure(pool.tolerated)
+
+    def free(resource: str) -> int:
+        return 0 if closure else node.free(resource)
+
+    capacity = node.capacity.get(pool.resource, 0)
+    return NodeReport(
+        name=node.name,
+        cluster=cluster.name,
+        capacity=capacity,
+        in_use=node.requested.get(pool.resource, 0),
+        unhealthy=0 if node.unreadable else max(0, capacity - node.allocatable.get(pool.resource, 0)),
+        free=free(pool.resource),
+        cpu_millis=node.allocatable.get(CPU, 0),
+        free_cpu_millis=free(CPU),
+        memory_bytes=node.allocatable.get(MEMORY, 0),
+        free_memory_bytes=free(MEMORY),
+        pod_slots=node.allocatable.get(PODS, 0),
+        free_pod_slots=free(PODS),
+        unavailable={"code": closure, "message": _closure_message(closure, node, pool)} if closure else None,
+    )
+
+
+def _closure_message(closure: Closure, node: Node, pool: Pool) -> str:
+    match closure:
+        case Closure.UNREADABLE:
+            return _("Set aside, because an amount cannot be read: %(cause)s") % {"cause": node.unreadable}
+        case Closure.NOT_READY:
+            return _("The node is not ready.")
+        case Closure.CORDONED:
+            return _("An administrator has cordoned the node.")
+        case Closure.TAINTED:
+            keys = ", ".join(dict.fromkeys(taint.key for taint in node.blocking_taints(pool.tolerated)))
+            return _("The node is tainted: %(keys)s.") % {"keys": keys}
