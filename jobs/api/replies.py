@@ -1,0 +1,153 @@
+"""What the API answers."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from berth.api.serializers import Shape
+from jobs.forecasts import Offer, explain_forecast
+from jobs.models import JOB_KINDS, Attempt, Job
+from jobs.states import State
+from jobs.wording import explain
+from planning.reasons import Verdict
+from quotas.api import Quota
+from resources.models import RULES
+
+VERDICTS = [verdict.value for verdict in Verdict]
+
+
+class Reason(Shape):
+    code = serializers.CharField()
+    message = serializers.CharField()
+    details = serializers.DictField(help_text="The numbers behind it: CPU in thousandths, memory in bytes.")
+
+
+@extend_schema_field(Reason(many=True))
+class ReasonsField(serializers.Field[Any, Any, Any, Any]):
+    def to_representation(self, value: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return explain(value)
+
+
+class Alternative(Shape):
+    deviceType = serializers.CharField()
+    kind = serializers.ChoiceField(JOB_KINDS)
+    nodes = serializers.IntegerField()
+    devicesPerNode = serializers.IntegerField()
+
+
+class Forecast(Shape):
+    verdict = serializers.ChoiceField(VERDICTS)
+    reasons = Reason(many=True)
+    notes = Reason(many=True, help_text="Caveats that do not change the verdict.")
+    alternatives = Alternative(many=True, help_text="Laid over the body, each is a job that starts now.")
+    estimatedStart = serializers.DateTimeField(allow_null=True)
+    cpu = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
+    memory = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
+
+    def to_representation(self, instance: dict[str, Any]) -> dict[str, Any]:
+        return explain_forecast(instance)
+
+
+class RegularChoice(Shape):
+    devices = serializers.IntegerField()
+    verdict = serializers.ChoiceField(VERDICTS)
+
+
+class Regular(Shape):
+    choices = RegularChoice(source="choices.regular", many=True)
+
+
+class DistributedSize(Shape):
+    devicesPerNode = serializers.IntegerField(source="devices_per_node")
+    maxNodes = serializers.IntegerField(source="max_nodes")
+    maxNodesThatFit = serializers.IntegerField(source="max_nodes_that_fit")
+    maxNodesNow = serializers.IntegerField(source="max_nodes_now")
+
+
+class Distributed(Shape):
+    enabled = serializers.BooleanField(source="choices.distributed_enabled")
+    reason = serializers.SerializerMethodField()
+    sizes = DistributedSize(source="choices.distributed", many=True)
+
+    @extend_schema_field(Reason(allow_null=True))
+    def get_reason(self, offer: Offer) -> dict[str, Any] | None:
+        hidden = offer.choices.distributed_hidden
+        return explain([hidden.as_json()])[0] if hidden else None
+
+
+class Choices(Shape):
+    rule = serializers.ChoiceField(RULES, source="pool.rule")
+    quota = Quota()
+    regular = Regular(source="*")
+    distributed = Distributed(source="*")
+
+
+class Worker(Shape):
+    index = serializers.IntegerField()
+    pod = serializers.CharField()
+    node = serializers.CharField(allow_blank=True)
+    phase = serializers.CharField(help_text="The pod's phase, or Deleted.")
+    exitCode = serializers.IntegerField(allow_null=True)
+
+
+class NullIfEmpty(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "allow_null": True})
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+class JobAttempt(Shape):
+    number = serializers.IntegerField()
+    namespace = serializers.CharField()
+    volcanoJob = serializers.CharField(source="name")
+    plannedNodes = serializers.SerializerMethodField()
+    workers = Worker(many=True)
+    outcome = NullIfEmpty(help_text="The state that this attempt leaves the job in.")
+    reasons = ReasonsField()
+    exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
+    admittedAt = serializers.DateTimeField(source="admitted_at")
+    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
+    endedAt = serializers.DateTimeField(source="ended_at", allow_null=True)
+
+    def get_plannedNodes(self, attempt: Attempt) -> list[str]:
+        return list(dict.fromkeys(hold["node"] for hold in attempt.holds))
+
+
+class JobSummary(serializers.Serializer[Job]):
+    id = serializers.IntegerField()
+    state = serializers.ChoiceField(State.choices)
+    reasons = ReasonsField(help_text="Why it waits, or ended as it did.")
+    exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
+    user = serializers.CharField(source="user.username")
+    project = serializers.CharField(source="project.name")
+    cluster = serializers.CharField(source="cluster.name")
+    name = serializers.CharField()
+    deviceType = serializers.CharField(source="device_type.name")
+    kind = serializers.ChoiceField(JOB_KINDS)
+    nodes = serializers.IntegerField()
+    devicesPerNode = serializers.IntegerField(source="devices_per_node")
+    cpu = NullIfEmpty()
+    memory = NullIfEmpty()
+    image = serializers.CharField()
+    command = serializers.CharField()
+    env = serializers.DictField(child=serializers.CharField(allow_blank=True))
+    createdAt = serializers.DateTimeField(source="created_at")
+    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
+    finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+
+
+class JobDetail(JobSummary):
+    forecast = Forecast(help_text="As it was at submission.")
+    attempts = JobAttempt(many=True)
+
+
+class LogPage(Shape):
+    attempt = serializers.IntegerField(allow_null=True)
+    worker = serializers.IntegerField()
+    text = serializers.CharField(allow_blank=True)
+    offset = serializers.IntegerField()
+    nextOffset = serializers.IntegerField(source="next_offset")
+    complete = serializers.BooleanField(help_text="Nothing will ever follow nextOffset.")

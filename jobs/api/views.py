@@ -1,0 +1,97 @@
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.generics import GenericAPIView
+from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from jobs.api import bodies, replies
+from jobs.forecasts import ask
+from jobs.lifecycle import job_cancel
+from jobs.logs import log_page
+from jobs.models import Job
+from jobs.submission import job_submit
+
+
+def visible_job(request: Request, id: int) -> Job:
+    return get_object_or_404(Job.objects.visible_to(caller(request)), pk=id)
+
+
+class ChoicesView(APIView):
+    @extend_schema(parameters=[bodies.ChoicesQuery], responses=replies.Choices)
+    def get(self, request: Request) -> Response:
+        """The sizes on offer to the caller, each with its verdict."""
+        spec = bodies.ChoicesQuery(data=request.query_params).spec()
+        return Response(replies.Choices(ask(user=caller(request), spec=spec).offer()).data)
+
+
+class ForecastView(APIView):
+    @extend_schema(request=bodies.ForecastBody, responses=replies.Forecast)
+    def post(self, request: Request) -> Response:
+        """Whether this job would start now, and if not, why. Nothing is stored."""
+        spec = bodies.ForecastBody(data=request.data).spec()
+        return Response(replies.Forecast(ask(user=caller(request), spec=spec).forecast()).data)
+
+
+class NewestFirst(CursorPagination):
+    ordering = "-id"
+    page_size = 50
+    page_size_query_param = "limit"
+    max_page_size = 500
+
+
+class JobListView(GenericAPIView[Job]):
+    pagination_class = NewestFirst
+    queryset = Job.objects.none()  # For the schema; each request narrows its own.
+
+    @extend_schema(operation_id="jobs_list", parameters=[bodies.JobFilter], responses=replies.JobSummary(many=True))
+    def get(self, request: Request) -> Response:
+        """The jobs of the caller's projects, newest first."""
+        page = self.paginate_queryset(self._matching(request))
+        return self.get_paginated_response(replies.JobSummary(page, many=True).data)  # type: ignore[arg-type]
+
+    @extend_schema(
+        parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")],
+        request=bodies.JobBody,
+        responses={201: replies.JobDetail},
+    )
+    def post(self, request: Request) -> Response:
+        """Submit a job. One that would be refused gets 400 with the reason as its code."""
+        spec = bodies.JobBody(data=request.data).spec()
+        job = job_submit(user=caller(request), spec=spec, idempotency_key=request.headers.get("Idempotency-Key", ""))
+        return Response(replies.JobDetail(job).data, status=201, headers={"Location": f"{request.path}/{job.pk}"})
+
+    def _matching(self, request: Request) -> QuerySet[Job]:
+        query = bodies.JobFilter(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        columns = {"project": "project__name", "user": "user__username", "state": "state"}
+        wanted = {columns[name]: value for name, value in query.validated_data.items()}
+        return Job.objects.visible_to(caller(request)).filter(**wanted)
+
+
+class JobDetailView(APIView):
+    @extend_schema(responses=replies.JobDetail)
+    def get(self, request: Request, id: int) -> Response:
+        """One job, with its attempts."""
+        return Response(replies.JobDetail(visible_job(request, id)).data)
+
+
+class JobCancelView(APIView):
+    @extend_schema(request=None, responses=replies.JobDetail)
+    def post(self, request: Request, id: int) -> Response:
+        """Cancel a job. It is `stopping` until its pods are gone. A job that has ended stays as it is."""
+        job_cancel(job=visible_job(request, id), by=caller(request))
+        return Response(replies.JobDetail(visible_job(request, id)).data)
+
+
+class JobLogView(APIView):
+    @extend_schema(parameters=[bodies.LogQuery], responses=replies.LogPage)
+    def get(self, request: Request, id: int) -> Response:
+        """A page of one worker's log. To follow it, ask again from `nextOffset` until `complete`."""
+        job = visible_job(request, id)
+        query = bodies.LogQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        return Response(replies.LogPage(log_page(job=job, **query.validated_data)).data)

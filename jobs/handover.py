@@ -1,0 +1,98 @@
+"""Creates an admitted attempt's Volcano Job, and the namespace and Queue that it needs."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+from django.utils import timezone
+
+from jobs.codes import RunCode
+from jobs.lifecycle import attempt_report, attempt_stop
+from jobs.manifests import Manifest
+from jobs.models import Attempt
+from jobs.states import State
+from kube import kinds, labels
+from kube.client import Connection
+from kube.errors import Conflict, KubeError, NotFound, Rejected
+from kube.kinds import Kind
+from kube.objects import VolcanoJob
+from planning.reasons import Reason, reason
+from quotas.models import ProjectCluster
+
+T = TypeVar("T")
+
+# Volcano's webhook reads Queues from a cache, so it can refuse one that is open by now.
+_QUEUE_REFUSALS = ("unable to find job queue", "can only submit job to queue with state")
+
+
+class Handover:
+    """Lives for one pass of the tracker, and checks each namespace and Queue once in it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._obstacles: dict[tuple[str, str], Reason | None] = {}
+
+    def create(self, attempt: Attempt) -> None:
+        """Raises Unavailable if the cluster gives no clear answer; the next pass then looks for the object."""
+        place = attempt.namespace, attempt.manifest["spec"]["queue"]
+        if place not in self._obstacles:
+            self._obstacles[place] = self._prepare(attempt, *place)
+        obstacle = self._obstacles[place] or self._send(attempt)
+        if obstacle is None:
+            attempt_report(attempt=attempt, state=State.SCHEDULING)
+        elif obstacle.code == RunCode.REJECTED:
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
+        else:
+            attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle])
+
+    def _prepare(self, attempt: Attempt, namespace: str, queue: str) -> Reason | None:
+        own_name = ProjectCluster(project=attempt.job.project).own_name
+        marks = {key: attempt.manifest["metadata"]["labels"][key] for key in (labels.INSTALLATION, labels.PROJECT)}
+        metadata = {"name": own_name, "labels": marks}
+        new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
+        try:
+            if namespace == own_name:
+                self._ensure(kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+            if queue == own_name:
+                state = self._ensure(kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
+            else:
+                state = self._connection.get(kinds.QUEUES, queue).status.state
+        except (NotFound, Rejected) as error:
+            return reason(RunCode.CLUSTER_NOT_READY, cause=error.message)
+        return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
+
+    def _ensure(self, kind: Kind[T], body: Manifest) -> T:
+        name = body["metadata"]["name"]
+        with suppress(NotFound):
+            return self._connection.get(kind, name)
+        with suppress(Conflict):
+            return self._connection.create(kind, body)
+        return self._connection.get(kind, name)
+
+    def _send(self, attempt: Attempt) -> Reason | None:
+        uncreated = Attempt.objects.filter(pk=attempt.pk, uid="")
+        # Written first: whoever stops this attempt must know that an object may still turn up.
+        if not uncreated.filter(outcome="").update(create_sent_at=(sent_at := timezone.now())):
+            return None
+        try:
+            created = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
+        except Conflict:
+            return None  # The name is this attempt's alone. The next listing brings its UID.
+        except (NotFound, Rejected) as error:
+            uncreated.filter(create_sent_at=sent_at).update(create_sent_at=attempt.create_sent_at)
+            code = RunCode.REJECTED if _is_about_the_job(error) else RunCode.CLUSTER_NOT_READY
+            return reason(code, cause=error.message)
+        attempt_adopt(attempt=attempt, created=created)
+        return None
+
+
+def attempt_adopt(*, attempt: Attempt, created: VolcanoJob) -> None:
+    """From here on the object is never created again."""
+    attempt.uid, attempt.created_at = created.metadata.uid, timezone.now()
+    Attempt.objects.filter(pk=attempt.pk, uid="").update(uid=attempt.uid, created_at=attempt.created_at)
+
+
+def _is_about_the_job(error: KubeError) -> bool:
+    """A missing namespace or permission is the site's to mend, and no reason to fail someone's job."""
+    if isinstance(error, NotFound) or any(text in error.message for text in _QUEUE_REFUSALS):
+        return False
+    return error.status != 403 or "denied" in error.message

@@ -1,0 +1,108 @@
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import Project, User
+from jobs.states import FINAL, State
+from kube.labels import attempt_key
+from planning.request import JobKind
+from quotas.models import Allocation
+from resources.models import Cluster, DeviceType
+
+JOB_KINDS = [(JobKind.REGULAR.value, _("Regular")), (JobKind.DISTRIBUTED.value, _("Distributed"))]
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def visible_to(self, user: User) -> "JobQuerySet":
+        jobs = self.select_related("project", "user", "device_type", "cluster")
+        return jobs if user.is_superuser else jobs.filter(project__in=user.memberships.values("project"))
+
+
+class Job(models.Model):
+    """Only `jobs.lifecycle` changes its state. Reasons are stored as codes and numbers, not sentences."""
+
+    project = models.ForeignKey(Project, models.PROTECT, related_name="jobs", verbose_name=_("project"))
+    user = models.ForeignKey(User, models.PROTECT, related_name="jobs", verbose_name=_("user"))
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="jobs", verbose_name=_("cluster"))
+    device_type = models.ForeignKey(DeviceType, models.PROTECT, related_name="jobs", verbose_name=_("device type"))
+    name = models.CharField(_("name"), max_length=255)
+    kind = models.CharField(_("kind"), max_length=16, choices=JOB_KINDS)
+    nodes = models.PositiveIntegerField(_("nodes"))
+    devices_per_node = models.PositiveIntegerField(_("devices per node"))
+    cpu = models.CharField(_("CPU"), max_length=32, blank=True)  # As typed. Empty: worked out at admission.
+    memory = models.CharField(_("memory"), max_length=32, blank=True)
+    image = models.CharField(_("image"), max_length=512)
+    command = models.TextField(_("command"))
+    env = models.JSONField(_("environment variables"), default=dict, blank=True)
+
+    # A digest of the user and their Idempotency-Key. Null, not empty, so that the index lets many jobs have none.
+    idempotency_key = models.CharField(max_length=64, null=True, unique=True, editable=False)  # noqa: DJ001
+    forecast = models.JSONField(default=dict, editable=False)
+    state = models.CharField(_("state"), max_length=16, choices=State, default=State.QUEUED)
+    reasons = models.JSONField(default=list, editable=False)
+    exit_code = models.IntegerField(_("exit code"), null=True, blank=True)
+    not_before = models.DateTimeField(null=True, editable=False)
+    created_at = models.DateTimeField(_("submitted"), default=timezone.now)
+    started_at = models.DateTimeField(_("started"), null=True, blank=True)
+    finished_at = models.DateTimeField(_("finished"), null=True, blank=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "cluster"], name="jobs_by_state")]
+        verbose_name = _("job")
+        verbose_name_plural = _("jobs")
+
+    def __str__(self) -> str:
+        return f"{self.pk} {self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINAL
+
+    @property
+    def devices(self) -> int:
+        return self.nodes * self.devices_per_node
+
+
+class Attempt(models.Model):
+    """One admission of a job: one allocation, and at most one Volcano Job. It is open until `ended_at`."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
+    number = models.PositiveIntegerField(_("attempt"))
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts", verbose_name=_("cluster"))
+    allocation = models.OneToOneField(Allocation, models.PROTECT, related_name="attempt")
+    holds = models.JSONField()  # [{"node", "needs"}]: the plan, one entry for each pod
+    manifest = models.JSONField()  # Fixed at admission, so that creating it again sends the same object.
+    namespace = models.CharField(_("namespace"), max_length=63)
+    name = models.CharField(_("Volcano Job"), max_length=63)
+    uid = models.CharField(max_length=64, blank=True)
+    workers = models.JSONField(default=list)  # [{"index", "pod", "node", "phase", "exitCode"}]
+
+    # The state that the job takes once this attempt's pods are gone. Set when it begins to stop.
+    outcome = models.CharField(_("outcome"), max_length=16, choices=State, blank=True)
+    reasons = models.JSONField(default=list)
+    exit_code = models.IntegerField(_("exit code"), null=True)
+
+    admitted_at = models.DateTimeField(_("admitted"), default=timezone.now)
+    create_sent_at = models.DateTimeField(null=True)  # Set while a create may have reached the cluster.
+    created_at = models.DateTimeField(null=True)
+    bound_at = models.DateTimeField(null=True)
+    blocked_since = models.DateTimeField(null=True)  # Since when an error has kept a container from starting.
+    started_at = models.DateTimeField(_("started"), null=True)
+    stopping_since = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(_("ended"), null=True)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt")]
+        indexes = [models.Index(fields=["ended_at", "cluster"], name="open_attempts")]
+        verbose_name = _("attempt")
+        verbose_name_plural = _("attempts")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def key(self) -> str:
+        return attempt_key(self.job_id, self.number)

@@ -1,0 +1,46 @@
+import hashlib
+
+from django.db import IntegrityError, transaction
+
+from accounts.models import User
+from jobs.forecasts import Refused, ask, explain_forecast
+from jobs.models import Job
+from jobs.spec import JobSpec
+from planning.reasons import Reason, Verdict
+from resources.duties import wake
+from resources.models import DeviceType
+
+
+def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "") -> Job:
+    """Store the job as queued. A repeat with the same key returns the first job, whatever has changed since."""
+    digest = hashlib.sha256(f"{user.pk}:{idempotency_key}".encode()).hexdigest() if idempotency_key else None
+    if first := _submitted_with(digest):
+        return first
+
+    question = ask(user=user, spec=spec)
+    forecast = question.forecast()
+    if forecast["verdict"] == Verdict.REFUSED:
+        raise Refused(Reason(**forecast["reasons"][0]), forecast=explain_forecast(forecast))
+    device_type = DeviceType.objects.get(name=spec.device_type)
+    try:
+        with transaction.atomic():
+            job = Job.objects.create(
+                project=question.membership.project,
+                user=user,
+                cluster=question.cluster,
+                device_type=device_type,
+                idempotency_key=digest,
+                forecast=forecast,
+                reasons=forecast["reasons"],
+                **spec.columns(),
+            )
+            wake("admit", job.cluster_id)
+    except IntegrityError:
+        if first := _submitted_with(digest):
+            return first
+        raise
+    return job
+
+
+def _submitted_with(digest: str | None) -> Job | None:
+    return Job.objects.filter(idempotency_key=digest).first() if digest else None

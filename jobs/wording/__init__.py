@@ -1,0 +1,19 @@
+"""The sentence for each reason, made when it is read, in the reader's language."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from jobs.codes import RunCode
+from jobs.wording.planned import planning_sentence
+from jobs.wording.running import run_sentence
+from planning.reasons import Code, Reason
+
+
+def sentence(reason: Reason) -> str:
+    if reason.code in list(RunCode):
+        return run_sentence(RunCode(reason.code), reason.details)
+    return planning_sentence(Code(reason.code), reason.details)
+
+
+def explain(stored: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{**each, "message": sentence(Reason(**each))} for each in stored]

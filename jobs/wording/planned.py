@@ -1,0 +1,156 @@
+"""Sentences for the planner's reasons."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from jobs.wording.units import amount, devices, listing, nodes
+from planning.reasons import Code
+
+Details = Mapping[str, Any]
+
+
+def planning_sentence(code: Code, details: Details) -> str:
+    match code:
+        case Code.DEVICE_TYPE_NOT_ALLOWED:
+            return _("The device type %(deviceType)s is not open to you in this project.") % details
+        case Code.OVER_QUOTA:
+            return _over_quota(details)
+        case Code.SIZE_NOT_OFFERED:
+            return _size_not_offered(details)
+        case Code.NEVER_FITS:
+            return _never_fits(details)
+        case Code.QUOTA_IN_USE:
+            return _quota_in_use(details)
+        case Code.DEVICES_BUSY:
+            return _devices_busy(details)
+        case Code.CPU_OR_MEMORY_BUSY:
+            return _cpu_or_memory_busy(details)
+        case Code.NODES_UNAVAILABLE:
+            return _nodes_unavailable(details)
+        case Code.JOBS_AHEAD:
+            return _jobs_ahead(details)
+        case Code.INVENTORY_STALE:
+            return _("Berth has no recent word from the cluster. Jobs are accepted, and wait until it answers.")
+        case Code.QUOTA_TOO_SMALL:
+            return _("Distributed jobs need a quota of at least %(needed)s; yours is %(limit)s.") % {
+                "needed": devices(details["needed"], details["kind"]),
+                "limit": details["limit"],
+            }
+        case Code.NO_DEVICES:
+            return _("Distributed jobs need nodes with devices, and this type has none.")
+
+
+def _amounts(details: Details, *names: str) -> dict[str, str]:
+    return {name: amount(details["resource"], details[name], details["kind"]) for name in names}
+
+
+def _over_quota(details: Details) -> str:
+    numbers = _amounts(details, "asked", "limit")
+    if details["scope"] == "member":
+        return _("The job asks for %(asked)s, more than your quota of %(limit)s.") % numbers
+    return _("The job asks for %(asked)s, more than the project's limit of %(limit)s.") % numbers
+
+
+def _quota_in_use(details: Details) -> str:
+    numbers = _amounts(details, "asked", "limit", "used")
+    if details["resource"] == "jobs":
+        return _("The project has reached its limit of %(limit)s.") % numbers
+    if details["scope"] == "member":
+        return _("Your other jobs hold %(used)s of your quota of %(limit)s, and this one needs %(asked)s.") % numbers
+    return _("The project's jobs hold %(used)s of its limit of %(limit)s, and this one needs %(asked)s.") % numbers
+
+
+def _size_not_offered(details: Details) -> str:
+    offered = details.get("offered", [])
+    counts = f"0–{offered[-1]}" if len(offered) > 3 and offered[-1] == len(offered) - 1 else listing(offered)
+    asked = devices(details["devicesPerNode"], details["kind"])
+    match details["cause"]:
+        case "one_node":
+            return _("A regular job runs on one node. Make it a distributed job to use more.")
+        case "no_nodes":
+            return _("The cluster has no nodes of this type.")
+        case "count":
+            return _("A regular job cannot take %(asked)s. On offer: %(counts)s.") % {"asked": asked, "counts": counts}
+        case "count_per_node":
+            message = _("A distributed job cannot take %(asked)s on each node. On offer: %(counts)s.")
+            return message % {"asked": asked, "counts": counts}
+        case "nodes":
+            message = _("With %(asked)s on each node, a job can have at most %(most)s.")
+            return message % {"asked": asked, "most": nodes(details["maxNodes"])}
+    return planning_sentence(Code(details["cause"]), details)
+
+
+def _never_fits(details: Details) -> str:
+    counts = {"wanted": nodes(details["nodes"]), "found": details["found"]}
+    if details["resource"] == "nodes":
+        return _("The cluster has no nodes of this type.")
+    if details["resource"] == "together":
+        message = _("The job needs %(wanted)s with its devices, CPU and memory together; this type has %(found)s.")
+        return message % counts
+    numbers = _amounts(details, "asked", "largest")
+    if not details["found"]:
+        return _("No node of this type has %(asked)s. The largest has %(largest)s.") % numbers
+    return _("The job needs %(wanted)s with %(asked)s each, and this type has only %(found)s.") % (counts | numbers)
+
+
+def _devices_busy(details: Details) -> str:
+    numbers = {**details, "asked": devices(details["devicesPerNode"], details["kind"])}
+    if not details["found"]:
+        return _("No suitable node has %(asked)s free. The most on one is %(mostFree)s.") % numbers
+    message = ngettext(
+        "Only %(found)s of the %(nodes)s nodes needed has %(asked)s free.",
+        "Only %(found)s of the %(nodes)s nodes needed have %(asked)s free.",
+        details["found"],
+    )
+    return message % numbers
+
+
+def _cpu_or_memory_busy(details: Details) -> str:
+    numbers = {**_amounts(details, "asked", "mostFree"), "short": details["short"]}
+    if details["resource"] == "pods":
+        message = ngettext(
+            "%(short)s otherwise suitable node runs as many pods as it may.",
+            "%(short)s otherwise suitable nodes run as many pods as they may.",
+            details["short"],
+        )
+    else:
+        message = ngettext(
+            "The job needs %(asked)s on a node. %(short)s otherwise suitable node has %(mostFree)s free.",
+            "The job needs %(asked)s on a node. %(short)s otherwise suitable nodes have at most %(mostFree)s free.",
+            details["short"],
+        )
+    return message % numbers
+
+
+def _nodes_unavailable(details: Details) -> str:
+    phrases = {
+        "cordoned": _("%(count)s cordoned"),
+        "not_ready": _("%(count)s not ready"),
+        "tainted": _("%(count)s tainted"),
+        "unhealthy": _("%(count)s with unhealthy devices"),
+        "unreadable": _("%(count)s unreadable"),
+    }
+    causes = listing(phrases[cause] % {"count": count} for cause, count in details["causes"].items())
+    message = ngettext(
+        "%(count)s node that could run the job is unavailable: %(causes)s.",
+        "%(count)s nodes that could run the job are unavailable: %(causes)s.",
+        details["unavailable"],
+    )
+    return message % {"count": details["unavailable"], "causes": causes}
+
+
+def _jobs_ahead(details: Details) -> str:
+    count = details["jobs"]
+    if details["where"] == "berth":
+        return _("Jobs that were submitted earlier are about to take what is free.")
+    if details["where"] == "handover":
+        return _("Volcano has yet to place %(jobs)s admitted jobs. More follow as it catches up.") % details
+    message = ngettext(
+        "%(jobs)s job from outside Berth waits in Volcano, which lets no more in until it has room.",
+        "%(jobs)s jobs from outside Berth wait in Volcano, which lets no more in until they have room.",
+        count,
+    )
+    return message % details

@@ -1,0 +1,44 @@
+from collections.abc import Iterable
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext, pgettext
+
+
+def devices(count: float, kind: str) -> str:
+    plural_form = 1 if count == 1 else 2
+    if kind == "npu":
+        return ngettext("%(count)s NPU", "%(count)s NPUs", plural_form) % {"count": count}
+    if kind == "gpu":
+        return ngettext("%(count)s GPU", "%(count)s GPUs", plural_form) % {"count": count}
+    return ngettext("%(count)s device", "%(count)s devices", plural_form) % {"count": count}
+
+
+def nodes(count: int) -> str:
+    return ngettext("%(count)s node", "%(count)s nodes", count) % {"count": count}
+
+
+def amount(resource: str, value: float, kind: str = "") -> str:
+    """`value` is in the planner's units."""
+    match resource:
+        case "devices":
+            return devices(value, kind)
+        case "cpu":
+            return ngettext("%(count)s CPU", "%(count)s CPUs", 1 if value == 1000 else 2) % {
+                "count": _short(value / 1000, 3)
+            }
+        case "memory":
+            size = f"{_short(value / 2**30)} GiB" if value >= 2**30 else f"{_short(value / 2**20)} MiB"
+            return _("%(size)s of memory") % {"size": size}
+        case "pods":
+            return ngettext("%(count)s pod slot", "%(count)s pod slots", int(value)) % {"count": value}
+        case "jobs":
+            return ngettext("%(count)s running job", "%(count)s running jobs", int(value)) % {"count": value}
+    return f"{value} × {resource}"
+
+
+def listing(items: Iterable[object]) -> str:
+    return pgettext("between the items of a list", ", ").join(map(str, items))
+
+
+def _short(number: float, places: int = 2) -> str:
+    return f"{number:.{places}f}".rstrip("0").rstrip(".")
