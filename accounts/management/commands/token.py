@@ -1,0 +1,43 @@
+from argparse import ArgumentParser
+from difflib import get_close_matches
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+from django.db import transaction
+
+from accounts.models import Token, User
+from accounts.tokens import token_create
+from accounts.users import user_find
+from berth.database import migrate_if_needed
+from berth.errors import BerthError
+
+
+class Command(BaseCommand):
+    help = "Print a new API token for each user, one a line."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("usernames", nargs="+", metavar="USER")
+        parser.add_argument("--days", type=int, help="how long they last (default: BERTH_TOKEN_DAYS)")
+        parser.add_argument("--name", default="", help="what they are for")
+
+    def handle(self, *, usernames: list[str], days: int | None, name: str, **options: Any) -> None:
+        if len(name) > (longest := Token._meta.get_field("name").max_length or 0):
+            raise CommandError(f"A token's name has at most {longest} characters.")
+        migrate_if_needed()
+        found = [user_find(username) for username in usernames]
+        if obstacles := list(filter(None, map(_obstacle, usernames, found))):
+            raise CommandError("\n".join(obstacles))
+        try:
+            with transaction.atomic():
+                secrets = [token_create(user=user, name=name, days=days)[1] for user in found if user]
+        except BerthError as error:
+            raise CommandError(error.message) from None
+        self.stdout.write("\n".join(secrets))
+
+
+def _obstacle(username: str, user: User | None) -> str:
+    if user:
+        return "" if user.is_active else f"{username} is not active, so a token would not work."
+    nearest = get_close_matches(username, User.objects.values_list("username", flat=True), n=1)
+    advice = f"Did you mean {nearest[0]}?" if nearest else "`berth-admin invite` creates one."
+    return f"There is no user named {username}. {advice}"

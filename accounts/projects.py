@@ -1,0 +1,30 @@
+"""Writes to projects and memberships. Here and in the other service modules, `*_check` raises ValidationError."""
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+from django.utils.translation import gettext as _
+
+from accounts.models import Membership, Project
+
+
+def check_name_is_distinct(row: Model, field: str = "name") -> None:
+    """MySQL compares names without case. Holding SQLite to that lets a site move from one to the other."""
+    name = getattr(row, field)
+    others = type(row)._default_manager.exclude(pk=row.pk)
+    if name.isascii():  # SQLite folds no other letters.
+        others = others.filter(**{f"{field}__iexact": name})
+    for other in others.values_list(field, flat=True):
+        if other != name and other.casefold() == name.casefold():
+            message = _("%(name)s differs only in letter case from %(other)s, which exists.")
+            raise ValidationError({field: message % {"name": name, "other": other}})
+
+
+def project_save(*, project: Project) -> None:
+    check_name_is_distinct(project)
+    project.full_clean()
+    project.save()
+
+
+def membership_save(*, membership: Membership) -> None:
+    membership.full_clean()
+    membership.save()

@@ -1,0 +1,35 @@
+"""Nobody chooses a password for someone else: a new user gets a one-time link instead."""
+
+from django.conf import settings
+from django.contrib.auth.tokens import default_token_generator
+from django.urls import reverse
+from django.utils.http import urlsafe_base64_encode
+
+from accounts.models import User
+from accounts.projects import check_name_is_distinct
+
+
+def user_find(name: str) -> User | None:
+    name = User.normalize_username(name)
+    # Compared again, because MySQL would also match another letter case.
+    return next((user for user in User.objects.filter(username=name) if user.username == name), None)
+
+
+def user_save(*, user: User) -> None:
+    user.username = User.normalize_username(user.username)
+    user.is_staff = user.is_superuser
+    if not user.password:
+        user.set_unusable_password()
+    check_name_is_distinct(user, "username")
+    user.full_clean()
+    user.save()
+
+
+def password_link(user: User) -> str:
+    """Good until the password is set, the user signs in or PASSWORD_RESET_TIMEOUT has passed."""
+    parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": default_token_generator.make_token(user)}
+    return f"{settings.BERTH_URL}{reverse('set-password', kwargs=parts)}"
+
+
+def password_link_days() -> int:
+    return settings.PASSWORD_RESET_TIMEOUT // (24 * 3600)

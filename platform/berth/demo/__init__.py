@@ -1,0 +1,1 @@
+"""What `berth-admin demo` puts into an empty database."""

@@ -1,0 +1,51 @@
+"""The first start: the site, its passwords, and a few jobs so that the lists are not empty."""
+
+from importlib.resources import files
+
+from django.conf import settings
+from django.db import transaction
+
+from accounts.models import User
+from berth.demo.accounts import passwords_generate
+from berth.site.applying import site_apply
+from berth.site.reading import read_site
+from jobs.spec import JobSpec
+from jobs.submission import job_submit
+from planning.request import JobKind
+from resources.collector import collect
+from resources.models import Cluster
+
+CLUSTER = "sandbox"
+
+_ENDLESS = "python train.py; sleep infinity"
+# None uses the GTX or Ascend nodes, which stay at the numbers of the documentation's examples.
+_JOBS = (
+    # user, project, name, device type, nodes, devices on each, command
+    ("researcher", "vision", "ViT pre-training", "A100", 2, 8, _ENDLESS),
+    ("researcher", "vision", "ResNet baseline", "T4", 1, 2, "python train.py"),
+    ("researcher", "vision", "Detector, wrong path", "T4", 1, 1, "echo 'FileNotFoundError: /data/coco'; exit 1"),
+    ("lead", "vision", "Prepare the data set", "cpu-amd64", 1, 0, "echo 'Wrote 128 shards'"),
+    ("lead", "workshop", "Segmentation exercise", "T4", 1, 4, _ENDLESS),
+    ("lead", "workshop", "Exercise, second run", "T4", 1, 2, "python train.py"),  # Waits for quota.
+    ("student", "vision", "First fine-tuning", "T4", 1, 1, "python finetune.py"),
+)
+
+
+@transaction.atomic
+def demo_seed() -> None:
+    """One transaction, so that a start that is interrupted leaves the next to begin afresh."""
+    site_apply(root=read_site((files("berth.demo") / "site.yaml").read_bytes(), folder=settings.BERTH_HOME))
+    passwords_generate()
+    collect(Cluster.objects.get(name=CLUSTER))
+    for user, project, name, device_type, nodes, devices, command in _JOBS:
+        spec = JobSpec(
+            project=project,
+            name=name,
+            device_type=device_type,
+            kind=(JobKind.DISTRIBUTED if nodes > 1 else JobKind.REGULAR).value,
+            nodes=nodes,
+            devices_per_node=devices,
+            image="pytorch/pytorch",
+            command=command,
+        )
+        job_submit(user=User.objects.get(username=user), spec=spec)

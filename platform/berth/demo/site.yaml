@@ -1,0 +1,52 @@
+# The demo's site. It is applied once, from BERTH_HOME, to an empty database.
+clusters:
+  - name: sandbox
+    kubeconfig: sandbox/kubeconfig
+    simulated: true
+
+deviceTypes:
+  - name: huawei_npu_arm64
+    kind: npu
+    resource: npu.huawei.com/NPU
+    nodeSelector: {gpuType: huawei_npu_arm64}
+    rule: whole-node
+  - name: nvidia_gpu_amd64_GTX2080TI
+    kind: gpu
+    resource: nvidia.com/gpu
+    nodeSelector: {gpuType: nvidia_gpu_amd64_GTX2080TI}
+    rule: flexible
+  - name: A100
+    kind: gpu
+    resource: nvidia.com/gpu
+    nodeSelector: {nvidia.com/gpu.product: NVIDIA-A100-SXM4-80GB}
+    rule: whole-node
+  - name: T4
+    kind: gpu
+    resource: nvidia.com/gpu
+    nodeSelector: {nvidia.com/gpu.product: Tesla-T4}
+    rule: flexible
+
+users:
+  - {name: admin, administrator: true}
+
+projects:
+  - name: vision
+    description: Image and video models
+    cluster: sandbox
+    quotas: {huawei_npu_arm64: 16, nvidia_gpu_amd64_GTX2080TI: 16, A100: 64, T4: 16, cpu-amd64: 0}
+    defaultMemberQuotas: {A100: 32}
+    caps: {cpu: 1536, memory: 12Ti, runningJobs: 50}
+    members:
+      - {user: researcher}
+      - {user: student, quotas: {huawei_npu_arm64: 4, nvidia_gpu_amd64_GTX2080TI: 5, A100: 2, T4: 2}}
+      - {user: lead, role: manager}
+      - {user: admin}
+  - name: workshop
+    description: Small experiments and teaching
+    cluster: sandbox
+    quotas: {T4: 8, cpu-amd64: 0}
+    defaultMemberQuotas: {T4: 4}
+    caps: {cpu: 128, memory: 512Gi, runningJobs: 10}
+    members:
+      - {user: lead, role: manager}
+      - {user: admin}

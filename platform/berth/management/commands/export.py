@@ -1,0 +1,15 @@
+from typing import Any
+
+import yaml
+from django.core.management import BaseCommand
+
+from berth.database import migrate_if_needed
+from berth.site.sections import current_site
+
+
+class Command(BaseCommand):
+    help = "Print the clusters, device types, users and projects as a site file. It holds no passwords or tokens."
+
+    def handle(self, **options: Any) -> None:
+        migrate_if_needed()
+        self.stdout.write(yaml.safe_dump(current_site(), sort_keys=False, allow_unicode=True, width=120))

@@ -1,0 +1,112 @@
+"""The site file's format. A new column needs one `column(...)` line here, and nothing else."""
+
+from operator import attrgetter
+from typing import Any
+
+from accounts.models import Membership, Project, User
+from accounts.projects import membership_save
+from berth.site import project_rows as rows
+from berth.site.items import Item
+from berth.site.keys import Entries, Entry, Key, Record, column
+from berth.site.values import FilePaths, MapOf, Quantity, Text, Whole
+from quotas.models import ProjectCaps, ProjectCluster
+from quotas.services import limit_save, limits_changed
+from resources.models import Cluster, DeviceType
+from resources.validators import parse_cpu, parse_memory
+
+DEVICE_COUNTS = MapOf(Whole(most=1_000_000))
+
+CLUSTERS = Entries(
+    column("name", Cluster.name, required=True),
+    column("kubeconfig", Cluster.kubeconfig, FilePaths()),
+    column("placementTimeoutSeconds", Cluster.placement_timeout_seconds),
+    column("startTimeoutSeconds", Cluster.start_timeout_seconds),
+    column("stopTimeoutSeconds", Cluster.stop_timeout_seconds),
+    column("overcommitFactor", Cluster.overcommit_factor),
+    column("simulated", Cluster.simulated),
+)
+
+DEVICE_TYPES = Entries(
+    column("name", DeviceType.name, required=True),
+    column("kind", DeviceType.kind),
+    column("resource", DeviceType.resource),
+    column("nodeSelector", DeviceType.node_selector, MapOf(Text())),
+    column("architecture", DeviceType.architecture),
+    column("declared", DeviceType.declared),
+    column("rule", DeviceType.rule),
+)
+# An entry with none of these adjusts a type that exists, and leaves them as they are.
+DEFINING_KEYS = ("kind", "resource", "nodeSelector", "architecture", "declared")
+
+# Kept, so that applying an old file neither lets a former colleague back in nor locks out an administrator.
+USERS = Entries(
+    column("name", User.username, required=True),
+    column("email", User.email, kept=True),
+    column("administrator", User.is_superuser, kept=True),
+    column("active", User.is_active, kept=True),
+)
+
+CAPS = Record(
+    column("cpu", ProjectCaps.cpu_millis, Quantity("cpu", parse_cpu)),
+    column("memory", ProjectCaps.memory_bytes, Quantity("memory", parse_memory)),
+    column("runningJobs", ProjectCaps.running_jobs),
+)
+
+MEMBERS = Entries(
+    column("user", User.username, of=attrgetter("user"), required=True),
+    column("role", Membership.role),
+    Key("quotas", DEVICE_COUNTS, rows.quotas_of, rows.put_member_quotas),
+)
+
+
+def _put_caps(project: Project, entry: Entry | None, item: Item) -> None:
+    caps = rows.caps_of(project) or ProjectCaps(project=project)
+    CAPS.fill(caps, entry)
+    if entry or caps.pk:
+        limit_save(limit=caps)
+
+
+def _put_members(project: Project, entries: list[Entry], item: Item) -> None:
+    unnamed = {membership.user_id: membership for membership in project.memberships.all()}
+    for entry in entries:
+        with MEMBERS.record.reporting(entry.item):
+            user = rows.user_named(entry.values["user"])
+            membership = unnamed.pop(user.pk, None) or Membership(project=project, user=user)
+            MEMBERS.record.fill(membership, entry)
+            membership_save(membership=membership)
+            MEMBERS.record.put_rest(membership, entry)
+    for membership in unnamed.values():
+        membership.delete()
+    limits_changed(project)
+
+
+PROJECTS = Entries(
+    column("name", Project.name, required=True),
+    column("description", Project.description),
+    Key("cluster", Text(), rows.cluster_name_of, required=True),
+    column("namespace", ProjectCluster.namespace, of=rows.link_of),
+    column("queue", ProjectCluster.queue, of=rows.link_of),
+    Key("quotas", DEVICE_COUNTS, rows.quotas_of, rows.put_project_quotas),
+    Key("defaultMemberQuotas", DEVICE_COUNTS, rows.member_defaults_of, rows.put_member_defaults),
+    Key("caps", CAPS, rows.caps_of, _put_caps),
+    Key("members", MEMBERS, rows.members_of, _put_members, kept=True),
+)
+
+
+def _all_projects(_: Any) -> Any:
+    related = ("cluster_links__cluster", "quotas__device_type", "memberships__user", "memberships__quotas__device_type")
+    return Project.objects.select_related("caps").prefetch_related(*related)
+
+
+# `applying.py` stores these four in turn. A further section can bring its own `put`.
+SITE = Record(
+    Key("clusters", CLUSTERS, lambda _: Cluster.objects.all()),
+    Key("deviceTypes", DEVICE_TYPES, lambda _: DeviceType.objects.all()),
+    Key("users", USERS, lambda _: User.objects.order_by("username")),
+    Key("projects", PROJECTS, _all_projects),
+)
+
+
+def current_site() -> dict[str, Any]:
+    """Everything that is stored, as a site file has it."""
+    return SITE.show(None)

@@ -1,0 +1,44 @@
+"""An administrator's writes to clusters and device types."""
+
+import os
+from pathlib import Path
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+
+from accounts.projects import check_name_is_distinct
+from resources.duties import wake
+from resources.models import Cluster, DeviceType
+
+# What says which devices a type is. Discovery recognises its own types by these.
+DEFINING_FIELDS = ("resource", "node_selector", "architecture")
+
+
+def cluster_check(cluster: Cluster) -> None:
+    check_name_is_distinct(cluster)
+    paths = filter(None, cluster.kubeconfig.split(os.pathsep))
+    if not all(path.startswith("~/") or Path(path).is_absolute() for path in paths):
+        raise ValidationError({"kubeconfig": _("Give the whole path, beginning with / or ~/.")})
+
+
+def cluster_save(*, cluster: Cluster) -> None:
+    cluster_check(cluster)
+    cluster.full_clean()
+    cluster.save()
+    wake("collect", cluster.pk)
+
+
+def device_type_save(*, device_type: DeviceType) -> None:
+    check_name_is_distinct(device_type)
+    device_type.full_clean()
+    device_type.save()
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        wake("admit", cluster_id)
+
+
+def device_type_edit(*, device_type: DeviceType) -> None:
+    """A discovered type that is pointed at other devices becomes declared; it would otherwise have no nodes."""
+    definition = {name: getattr(device_type, name) for name in DEFINING_FIELDS}
+    if DeviceType.objects.filter(pk=device_type.pk).values(*DEFINING_FIELDS).first() != definition:
+        device_type.declared = True
+    device_type_save(device_type=device_type)
