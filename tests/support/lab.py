@@ -1,7 +1,7 @@
 """Berth in the test's own process, beside a cluster. Background work runs only when the test asks."""
 
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from django.conf import settings
 from django.utils.module_loading import import_string
@@ -13,7 +13,7 @@ from jobs.models import Job
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
 from resources.collector import collect
 from resources.models import Cluster, DeviceType
-from sandbox import PretendRuntime, Sandbox
+from sandbox import ApiError, PretendRuntime, Sandbox
 
 VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/jobs"
 QUEUES = "/apis/scheduling.volcano.sh/v1beta1/queues"
@@ -46,6 +46,21 @@ class Lab:
         runtime = SwitchableRuntime()
         with Sandbox(folder / "sandbox", stand_ins=False, runtime=runtime) as box:
             yield cls(box.kubeconfig, box.api, box.stand_ins, runtime)
+
+    @classmethod
+    @contextmanager
+    def on_control_plane(cls, plane):
+        runtime = SwitchableRuntime()
+        try:
+            with plane.stand_ins(runtime=runtime, threads=False) as stand_ins:
+                yield cls(plane.kubeconfig, plane.api, stand_ins, runtime)
+        finally:
+            for collection in (VOLCANO_JOBS, "/api/v1/pods"):
+                for item in plane.api.list(collection):
+                    with suppress(ApiError):
+                        plane.api.delete(path_of(item), {"gracePeriodSeconds": 0})
+            for item in plane.api.list("/api/v1/nodes"):
+                plane.api.delete(f"/api/v1/nodes/{item['metadata']['name']}")
 
     def add_project(self, name, **members):
         project = Project.objects.create(name=name)
