@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -102,9 +102,14 @@ def search(request, pool):
     return ("starts_now" if some_choice(fits_now) else "will_queue"), None
 
 
-@settings(thorough, max_examples=1500)
+@thorough
 @given(pools(), requests())
 def test_the_verdict_is_what_a_full_search_finds(pool, request):
+    for kind, nodes, count in product(JobKind, range(1, 6), (0, 1, 2, 3, 4, 7, 8, 16)):
+        check_verdict(replace(request, kind=kind, nodes=nodes, devices_per_node=count), pool)
+
+
+def check_verdict(request, pool):
     decision = decide(request, ledger(pool))
     refusal = decision.reasons[0].code if decision.verdict == "refused" else None
     assert (decision.verdict, refusal) == search(request, pool)
