@@ -81,6 +81,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "web.context.simulation",
             ]
         },
     }
@@ -139,7 +140,7 @@ CONTENT_SECURITY_POLICY = {
     },
 }
 
-UNFOLD = {"SITE_TITLE": "Berth", "SITE_HEADER": "Berth"}
+UNFOLD = {"SITE_TITLE": "Berth", "SITE_HEADER": "Berth", "SITE_SYMBOL": "anchor"}
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

@@ -1,0 +1,33 @@
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.cache import never_cache
+from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.middleware import HtmxDetails
+
+from accounts.models import User
+
+
+class PageRequest(HttpRequest):
+    """What a view under `signed_in` can rely on."""
+
+    user: User
+    htmx: HtmxDetails
+
+
+def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @never_cache  # A page and its live fragment share one address.
+    @wraps(view)
+    def guarded(request: PageRequest, **kwargs: Any) -> HttpResponse:
+        if request.user.is_authenticated:
+            return view(request, **kwargs)
+        if request.htmx:
+            # htmx would follow a plain redirect and put the sign-in page inside the present one.
+            return HttpResponseClientRedirect(redirect_to_login(request.htmx.current_url_abs_path or "/").url)
+        # Signing in ends with a GET, which an address that only takes POST would refuse.
+        return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+
+    return guarded

@@ -1,0 +1,47 @@
+"""The device types that are open to a member, as the form shows them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from planning.cluster import DeviceKind
+from quotas.selectors import ProjectStanding, QuotaStanding
+from resources.models import Cluster, DeviceType
+from resources.report import TypeReport, inventory_report
+
+
+@dataclass(frozen=True)
+class Card:
+    report: TypeReport
+    quota: QuotaStanding
+    ambiguous: bool  # Another card has the same model, so this one shows its type's name too.
+
+    @property
+    def name(self) -> str:
+        return self.quota.device_type
+
+    @property
+    def has_devices(self) -> bool:
+        return self.report.device_type.kind != DeviceKind.CPU
+
+    @property
+    def memory_bytes(self) -> int:
+        return (self.report.memory_mib or 0) * 2**20
+
+
+def cards_of(standing: ProjectStanding, cluster: Cluster) -> list[Card]:
+    """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""
+    quotas = {quota.device_type: quota for quota in standing.quotas}
+    types = DeviceType.objects.filter(name__in=quotas)
+    reports = inventory_report((cluster, each) for each in types)
+    models = Counter(report.model for report in reports.values() if report.model)
+    cards = []
+    for each in types:
+        report = reports.get(each.name) or TypeReport(each, [])
+        cards.append(Card(report, quotas[each.name], ambiguous=models[report.model] > 1))
+    return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
+
+
+def pick_card(cards: list[Card], name: str) -> Card:
+    named = (card for card in cards if card.name == name)
+    usable = (card for card in cards if card.quota.left and card.report.free)
+    return next(named, None) or next(usable, cards[0])

@@ -1,0 +1,81 @@
+// Follows one worker's log through the API.
+import { Terminal } from "./terminal.js";
+
+const POLL_MS = 1500;
+const TIMEOUT_MS = 30_000;
+const LARGE_PAGE_BYTES = 500_000; // After a page this large, more is probably waiting.
+
+const panel = document.getElementById("log");
+const output = document.getElementById("log-text");
+const status = document.getElementById("log-status");
+const follow = document.getElementById("log-follow");
+const workerPicker = document.getElementById("log-worker");
+
+let reading = new AbortController();
+let pickedWorker = null; // Until the user picks, the server does: the worker that failed, else the first.
+
+function start() {
+  reading.abort();
+  reading = new AbortController();
+  read(reading.signal, document.getElementById("log-attempt")?.value);
+}
+
+async function read(signal, attempt) {
+  const terminal = new Terminal(output);
+  let last = null;
+  while (!signal.aborted) {
+    const finished = "finished" in panel.dataset;
+    const offset = last?.nextOffset ?? 0;
+    const page = await fetchPage({ attempt, worker: pickedWorker, offset }, signal);
+    if (signal.aborted) return;
+    if (page) {
+      if (offset && (page.attempt !== last.attempt || page.worker !== last.worker)) return start();
+      last = page;
+      workerPicker.value = page.worker;
+      terminal.write(page.text);
+      scrollIfFollowing();
+      // A job that is not finished may yet have another attempt.
+      const done = page.complete && (finished || attempt);
+      say(terminal.empty ? (done ? "empty" : "waiting") : terminal.shortened && "shortened");
+      if (done) return;
+      if (page.nextOffset - offset > LARGE_PAGE_BYTES) continue;
+    } else {
+      say("failing");
+    }
+    do await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    while (document.hidden);
+  }
+}
+
+async function fetchPage(fields, signal) {
+  const query = new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+  try {
+    const options = { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) };
+    const reply = await fetch(`${panel.dataset.url}?${query}`, options);
+    if (reply.status === 401) location.reload(); // Leads to the sign-in page, and back here.
+    return reply.ok ? await reply.json() : null;
+  } catch {
+    return null;
+  }
+}
+
+function say(what) {
+  const words = what ? panel.dataset[what] : "";
+  if (status.textContent !== words) status.textContent = words;
+}
+
+function scrollIfFollowing() {
+  if (follow.checked) output.scrollTop = output.scrollHeight;
+}
+
+output.addEventListener("scroll", () => {
+  follow.checked = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
+});
+
+panel.addEventListener("change", ({ target }) => {
+  if (target === follow) return scrollIfFollowing();
+  if (target === workerPicker) pickedWorker = target.value;
+  start();
+});
+
+start();

@@ -1,0 +1,53 @@
+// Brings a live part of the page up to date by changing only what differs. Replacing it would take away the focus,
+// the selection, a half-made click and whatever was typed while the reply was on its way.
+
+export function morphChildren(parent, fresh) {
+  let cursor = parent.firstChild;
+  for (const wanted of [...fresh.childNodes]) {
+    const match = findMatch(cursor, wanted);
+    if (!match) {
+      parent.insertBefore(wanted, cursor);
+      continue;
+    }
+    removeUntil(cursor, match);
+    cursor = match.nextSibling;
+    morph(match, wanted);
+  }
+  removeUntil(cursor, null);
+}
+
+// A node with an id is looked for further on; any other matches only in its place.
+function findMatch(cursor, wanted) {
+  for (let node = cursor; node; node = wanted.id ? node.nextSibling : null) {
+    if (node.nodeName === wanted.nodeName && node.id === wanted.id) return node;
+  }
+  return null;
+}
+
+function removeUntil(node, end) {
+  while (node !== end) {
+    const next = node.nextSibling;
+    node.remove();
+    node = next;
+  }
+}
+
+function morph(node, wanted) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== wanted.nodeValue) node.nodeValue = wanted.nodeValue;
+    return;
+  }
+  if (node.hasAttribute("data-keep")) return;
+  for (const name of new Set([...node.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    if (belongsToUser(node, name) || value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  if (node.type === "radio") node.checked = wanted.hasAttribute("checked");
+  if (node.nodeName !== "TEXTAREA") morphChildren(node, wanted);
+}
+
+function belongsToUser(node, attribute) {
+  return attribute === "open" || (attribute === "value" && node.type === "text");
+}

@@ -1,0 +1,27 @@
+// What every page shares: local times, and polls that update it in place and own up when they fail.
+import { morphChildren } from "./morph.js";
+import { localiseTimes } from "./times.js";
+
+localiseTimes(document);
+
+htmx.defineExtension("morph", {
+  handleSwap(style, target, fragment) {
+    if (style !== "morph") return false;
+    localiseTimes(fragment);
+    morphChildren(target, fragment);
+    return true;
+  },
+});
+
+document.addEventListener("htmx:confirm", (event) => {
+  if (document.hidden && event.target.matches("[data-poll]")) event.preventDefault();
+});
+
+function showLive(live) {
+  document.getElementById("not-live").hidden = live;
+}
+
+for (const failure of ["htmx:sendError", "htmx:responseError", "htmx:timeout"]) {
+  document.addEventListener(failure, () => showLive(false));
+}
+document.addEventListener("htmx:afterSwap", () => showLive(true));

@@ -1,0 +1,89 @@
+"""How icons, states, verdicts, sizes and times look, wherever they appear."""
+
+from datetime import UTC, datetime
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from lucide.templatetags.lucide import lucide
+
+from jobs.models import Job
+from jobs.states import State
+from jobs.wording import explain, units
+from planning.reasons import Verdict
+
+register = template.Library()
+register.filter("explain", explain)
+
+_VERDICTS = {
+    Verdict.STARTS_NOW: ("circle-check", _("Starts now")),
+    Verdict.WILL_QUEUE: ("clock", _("Will queue")),
+    Verdict.REFUSED: ("ban", _("Cannot fit")),
+    Verdict.UNKNOWN: ("circle-question-mark", _("Not known")),
+}
+_STATE_ICONS = {
+    State.QUEUED: "clock",
+    State.SCHEDULING: "circle-dashed",
+    State.STARTING: "circle-dot-dashed",
+    State.RUNNING: "circle-play",
+    State.STOPPING: "circle-stop",
+    State.SUCCEEDED: "circle-check",
+    State.FAILED: "circle-x",
+    State.CANCELLED: "circle-minus",
+}
+
+
+@register.simple_tag
+def icon(name: str, size: int = 16) -> str:
+    return lucide(name, size=size, aria_hidden="true", **{"class": "icon"})
+
+
+@register.simple_tag
+def verdict_mark(verdict: str, size: int = 12) -> str:
+    name, words = _VERDICTS[Verdict(verdict)]
+    return format_html('<span class="mark">{}{}</span>', icon(name, size), words)
+
+
+@register.simple_tag
+def state_badge(value: str) -> str:
+    state = State(value)
+    return format_html('<span class="badge {}">{}{}</span>', state.value, icon(_STATE_ICONS[state], 14), state.label)
+
+
+@register.simple_tag
+def size_words(nodes: int, devices: int, kind: str) -> str:
+    if not devices:
+        return gettext("No devices")
+    each = units.devices(devices, kind)
+    return each if nodes == 1 else f"{units.nodes(nodes)} × {each}"
+
+
+@register.filter
+def memory_words(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB"
+
+
+@register.filter
+def moment(when: datetime | None) -> str:
+    """In UTC, until times.js puts it in the viewer's zone."""
+    if when is None:
+        return "–"
+    when = when.astimezone(UTC)
+    return format_html(
+        '<time datetime="{}">{}</time>', when.isoformat(timespec="seconds"), f"{when:%Y-%m-%d %H:%M} UTC"
+    )
+
+
+@register.filter
+def run_time(job: Job) -> str:
+    if job.started_at is None:
+        return "–"
+    minutes, seconds = divmod(max(0, int(((job.finished_at or timezone.now()) - job.started_at).total_seconds())), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+@register.filter
+def variable_lines(variables: dict[str, str]) -> str:
+    return "\n".join(f"{name}={value}" for name, value in variables.items())

@@ -1,0 +1,42 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_http_methods, require_POST
+
+from accounts.api import TokenBody
+from accounts.tokens import token_create, token_revoke
+from berth.api.problems import field_errors
+from berth.errors import InvalidField
+from web.access import PageRequest, signed_in
+
+
+@signed_in
+@require_http_methods(["GET", "HEAD", "POST"])
+def token_list(request: PageRequest) -> HttpResponse:
+    # No redirect after creating: the secret would have to be stored somewhere on the way.
+    outcome = _create(request) if request.method == "POST" else {}
+    context = {"tokens": request.user.tokens.all(), "default_days": settings.BERTH_TOKEN_DAYS, **outcome}
+    return render(request, "web/tokens.html", context)
+
+
+@signed_in
+@require_POST
+def revoke(request: PageRequest, id: int) -> HttpResponse:
+    token_revoke(token=get_object_or_404(request.user.tokens, pk=id))
+    messages.success(request, _("The token is revoked."))
+    return redirect("tokens")
+
+
+def _create(request: PageRequest) -> dict[str, Any]:
+    typed = {name: text for name in ("name", "days") if (text := request.POST.get(name))}
+    body = TokenBody(data=typed)
+    if not body.is_valid():
+        return {"typed": typed, "errors": {each["field"]: each["message"] for each in field_errors(body.errors)}}
+    try:
+        return {"secret": token_create(user=request.user, **body.validated_data)[1]}
+    except InvalidField as error:
+        return {"typed": typed, "errors": {error.field: error.message}}
