@@ -9,6 +9,8 @@ from resources.duties import wake
 
 Limit = ProjectQuota | MemberQuota | ProjectCaps
 
+MOST_DEVICES = 1_000_000
+
 
 def link_check(link: ProjectCluster) -> None:
     moves = ProjectCluster.objects.filter(pk=link.pk).exclude(cluster_id=link.cluster_id).exists()
@@ -24,8 +26,15 @@ def link_save(*, link: ProjectCluster) -> None:
     limits_changed(link.project)
 
 
+def limit_check(limit: Limit) -> None:
+    for name in ("devices", "member_devices"):
+        if (getattr(limit, name, None) or 0) > MOST_DEVICES:
+            raise ValidationError({name: _("A quota is at most %(most)s.") % {"most": MOST_DEVICES}})
+
+
 def limit_save(*, limit: Limit) -> None:
     limit.full_clean()
+    limit_check(limit)
     limit.save()
     limits_changed(_project_of(limit))
 

@@ -1,0 +1,177 @@
+"""Users and tokens. Projects and members are in `quotas.admin`, beside their limits."""
+
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin, messages
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminIntegerFieldWidget
+
+from accounts.models import Membership, Token, User
+from accounts.projects import check_name_is_distinct, membership_save
+from accounts.tokens import MAX_DAYS, token_create, token_revoke
+from accounts.users import password_link, password_link_days, user_save
+from berth.admin_base import BerthAdmin, RowInline, checked_form, is_administrator, link_to
+
+admin.site.unregister(Group)
+
+
+class AdministratorsOnly(BerthAdmin):
+    """Whoever can make a link or a token for any user can become any user."""
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return is_administrator(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_administrator(request)
+
+    has_add_permission = has_change_permission = has_delete_permission = has_view_permission
+
+
+class MembershipInline(RowInline):
+    model = Membership
+    fields = ["project", "role", "own_quotas"]
+    readonly_fields = ["own_quotas"]
+    verbose_name = _("project")
+    verbose_name_plural = _("projects")
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        if membership.pk is None:
+            return gettext("Save first")
+        limits = ", ".join(f"{quota.device_type}: {quota.devices}" for quota in membership.quotas.all())
+        return link_to(membership, limits or gettext("Set quotas"))
+
+    def save_row(self, row: Membership) -> None:
+        membership_save(membership=row)
+
+
+@admin.register(User)
+class UserAdmin(AdministratorsOnly):
+    form = checked_form(lambda user: check_name_is_distinct(user, "username"))
+    add_fieldsets = [(None, {"fields": ["username", "email", "is_superuser"]})]
+    fields = ["username", "email", "is_superuser", "is_active", "has_password", "last_login"]
+    readonly_fields = ["has_password", "last_login"]
+    inlines = [MembershipInline]
+    list_display = ["username", "email", "projects", "administrator", "is_active", "has_password", "last_login"]
+    list_filter = ["is_active", "memberships__project"]
+    search_fields = ["username", "email"]
+    ordering = ["username"]
+    actions = ["make_links"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).prefetch_related("memberships__project")
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        labels = {"is_superuser": _("Administrator")}
+        hints = {
+            "is_superuser": _("Can change everything here, and see and cancel every job."),
+            "is_active": _("Off: the user cannot sign in, and their tokens stop working."),
+        }
+        form = super().get_form(request, obj, change, labels=labels, help_texts=hints, **kwargs)
+        if obj == request.user:  # So that a site always keeps one administrator.
+            for name in hints.keys() & form.base_fields.keys():
+                form.base_fields[name].disabled = True
+                form.base_fields[name].help_text = _("Only another administrator can change this for you.")
+        return form
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_administrator(request) and obj != request.user
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        listed, counts, forbidden, protected = super().get_deleted_objects(objs, request)
+        return listed, counts, {gettext("your own account")} if request.user in objs else forbidden, protected
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        user_save(user=obj)
+
+    def response_add(self, request: HttpRequest, obj: User, post_url_continue: str | None = None) -> HttpResponse:
+        return self._show_links(request, [obj])
+
+    @admin.action(description=_("Make a link that sets a new password"), permissions=["change"])
+    def make_links(self, request: HttpRequest, users: QuerySet[User]) -> HttpResponse:
+        return self._show_links(request, list(users))
+
+    def _show_links(self, request: HttpRequest, users: list[User]) -> HttpResponse:
+        advice = gettext("Send each user their link. It sets a password once, within %(days)s days.")
+        return self.show_once(
+            request,
+            title=gettext("One-time links"),
+            advice=advice % {"days": password_link_days()},
+            secrets=[(user.username, password_link(user)) for user in users],
+        )
+
+    @admin.display(description=_("projects"))
+    def projects(self, user: User) -> str:
+        return ", ".join(sorted(membership.project.name for membership in user.memberships.all()))
+
+    @admin.display(description=_("administrator"), ordering="is_superuser")
+    def administrator(self, user: User) -> str:
+        return gettext("Yes") if user.is_superuser else ""
+
+    @admin.display(description=_("has a password"), boolean=True)
+    def has_password(self, user: User) -> bool:
+        return user.has_usable_password()
+
+
+class TokenForm(forms.ModelForm[Token]):
+    days = forms.IntegerField(
+        label=_("Lasts (days)"),
+        min_value=1,
+        max_value=MAX_DAYS,
+        initial=settings.BERTH_TOKEN_DAYS,
+        widget=UnfoldAdminIntegerFieldWidget,
+    )
+
+
+@admin.register(Token)
+class TokenAdmin(AdministratorsOnly):
+    form = TokenForm
+    add_fieldsets = [(None, {"fields": ["user", "name", "days"]})]
+    fields = ["prefix", "user", "name", "created_at", "expires_at", "revoked_at"]
+    autocomplete_fields = ["user"]
+    list_display = ["prefix", "user", "name", "works", "created_at", "expires_at", "revoked_at"]
+    list_select_related = ["user"]
+    search_fields = ["prefix", "name", "user__username"]
+    actions = ["revoke"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_form(self, request: HttpRequest, form: TokenForm, change: bool) -> Token:
+        """The service makes the row, so the form's own instance is never saved."""
+        token, secret = token_create(**form.cleaned_data)
+        vars(token)["secret"] = secret
+        return token
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        pass
+
+    def response_add(self, request: HttpRequest, obj: Token, post_url_continue: str | None = None) -> HttpResponse:
+        advice = gettext("Copy the token now. It is not shown again.")
+        secrets = [(obj.user.username, vars(obj)["secret"])]
+        return self.show_once(request, title=gettext("New API token"), advice=advice, secrets=secrets)
+
+    @admin.action(description=_("Revoke"), permissions=["view"])
+    def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
+        standing = list(tokens.filter(revoked_at=None))
+        for token in standing:
+            token_revoke(token=token)
+            self.log_change(request, token, "Revoked.")
+        done = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", len(standing))
+        messages.success(request, done % {"count": len(standing)})
+
+    @admin.display(description=_("works"), boolean=True)
+    def works(self, token: Token) -> bool:
+        return token.active and token.user.is_active

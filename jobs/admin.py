@@ -1,0 +1,116 @@
+"""Jobs are read-only here: their state changes only through `jobs.lifecycle`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.text import Truncator
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+from unfold.decorators import display
+
+from accounts.authentication import caller
+from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
+from berth.errors import BerthError
+from jobs.lifecycle import job_abandon_pods, job_cancel
+from jobs.models import Attempt, Job
+from jobs.states import State
+from jobs.wording import explain
+
+_COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
+
+
+def _sentences(row: Job | Attempt) -> str:
+    return as_lines(reason["message"] for reason in explain(row.reasons))
+
+
+class AttemptInline(ReadOnly, RowInline):
+    model = Attempt
+    fields = readonly_fields = ["number", "volcano_job", "planned_nodes", "admitted_at", "ended_at", "outcome", "why"]
+
+    @admin.display(description=_("Volcano Job"))
+    def volcano_job(self, attempt: Attempt) -> str:
+        return f"{attempt.namespace}/{attempt.name}"
+
+    @admin.display(description=_("planned nodes"))
+    def planned_nodes(self, attempt: Attempt) -> str:
+        return ", ".join(hold["node"] for hold in attempt.holds)
+
+    @admin.display(description=_("why"))
+    def why(self, attempt: Attempt) -> str:
+        return _sentences(attempt)
+
+
+@admin.register(Job)
+class JobAdmin(ReadOnly, BerthAdmin):
+    list_display = ["id", "short_name", "state_label", "user", "project", "size", "created_at", "why"]
+    list_display_links = ["id", "short_name"]
+    list_filter = ["state", "project", "device_type", "cluster"]
+    list_select_related = ["user", "project", "device_type"]
+    search_fields = ["=id", "name", "user__username"]
+    ordering = ["-id"]
+    fieldsets = [
+        (None, {"fields": ["name", "state", "why", "user", "project", "cluster"]}),
+        (_("Request"), {"fields": ["kind", "size", "cpu", "memory", "image", "command_text", "variable_names"]}),
+        (_("Run"), {"fields": ["created_at", "started_at", "finished_at", "exit_code"]}),
+    ]
+    inlines = [AttemptInline]
+    actions = ["cancel", "abandon_pods"]
+
+    def has_control_permission(self, request: HttpRequest) -> bool:
+        return is_administrator(request)
+
+    @admin.action(description=_("Cancel"), permissions=["control"])
+    def cancel(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
+        count = self._act(request, jobs.filter(finished_at=None), job_cancel, "Cancelled.")
+        done = ngettext("%(count)s job was told to stop.", "%(count)s jobs were told to stop.", count)
+        messages.success(request, done % {"count": count})
+
+    @admin.action(description=_("Give quota back now (for jobs stuck stopping)"), permissions=["control"])
+    def abandon_pods(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
+        if count := self._act(request, jobs, job_abandon_pods, "Gave its quota back."):
+            done = ngettext("%(count)s job gave its quota back.", "%(count)s jobs gave their quota back.", count)
+            messages.success(request, done % {"count": count})
+
+    def _act(self, request: HttpRequest, jobs: QuerySet[Job], service: Callable[..., None], note: str) -> int:
+        count = 0
+        for job in jobs:
+            try:
+                service(job=job, by=caller(request))
+            except BerthError as error:
+                messages.error(request, gettext("Job %(id)s: %(cause)s") % {"id": job.pk, "cause": error.message})
+            else:
+                self.log_change(request, job, note)
+                count += 1
+        return count
+
+    @admin.display(description=_("name"), ordering="name")
+    def short_name(self, job: Job) -> str:
+        return Truncator(job.name).chars(60)
+
+    @display(description=_("state"), ordering="state", label=_COLOURS)  # type: ignore[untyped-decorator]
+    def state_label(self, job: Job) -> tuple[str, Any]:
+        return job.state, job.get_state_display()
+
+    @admin.display(description=_("size"))
+    def size(self, job: Job) -> str:
+        if not job.devices_per_node:
+            return job.device_type.name
+        counts = [job.nodes, job.devices_per_node] if job.nodes > 1 else [job.devices_per_node]
+        return "\N{NO-BREAK SPACE}×\N{NO-BREAK SPACE}".join(map(str, [*counts, job.device_type]))
+
+    @admin.display(description=_("why"))
+    def why(self, job: Job) -> str:
+        return _sentences(job)
+
+    @admin.display(description=_("command"))
+    def command_text(self, job: Job) -> str:
+        return format_html('<pre class="font-mono" style="white-space: pre-wrap">{}</pre>', job.command)
+
+    @admin.display(description=_("environment variables"))
+    def variable_names(self, job: Job) -> str:
+        """Their values are often credentials."""
+        return ", ".join(job.env) or "-"

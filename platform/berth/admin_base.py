@@ -1,0 +1,131 @@
+"""What the apps' admin pages share."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+from django.utils.timesince import timesince
+from django.utils.translation import gettext as _
+from unfold.admin import ModelAdmin, TabularInline
+
+
+def is_administrator(request: HttpRequest) -> bool:
+    return bool(getattr(request.user, "is_superuser", False))
+
+
+def checked_form(check: Callable[[Any], None]) -> type[forms.ModelForm[Any]]:
+    """A form that shows a service's objection beside the field, before anything is saved."""
+
+    class CheckedForm(forms.ModelForm[Any]):
+        def _post_clean(self) -> None:
+            super()._post_clean()  # type: ignore[misc]  # Only now does the instance hold what was typed.
+            if not self.errors:
+                try:
+                    check(self.instance)
+                except ValidationError as error:
+                    for name, problems in error.message_dict.items():
+                        self.add_error(name if name in self.fields else None, " ".join(problems))
+
+    return CheckedForm
+
+
+class RowInline(TabularInline):  # type: ignore[misc]  # Unfold ships no types.
+    """Rows that are written through services."""
+
+    extra = 0
+    hide_title = True
+
+    def save_row(self, row: Any) -> None:
+        raise NotImplementedError
+
+    def delete_row(self, row: Any) -> None:
+        row.delete()
+
+    def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
+        formset = super().get_formset(request, obj, validate_min=True, validate_max=True, **kwargs)
+        return type(formset.__name__, (formset,), {"inline": self})
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
+
+
+class BerthAdmin(ModelAdmin):  # type: ignore[misc]
+    list_per_page = 50
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except ValidationError as error:  # A service saw what the form could not. The transaction is rolled back.
+            messages.error(request, _("Nothing was saved: %(cause)s") % {"cause": " ".join(error.messages)})
+            return HttpResponseRedirect(request.get_full_path())
+
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        changed = formset.save(commit=False)
+        for row in formset.deleted_objects:
+            formset.inline.delete_row(row)
+        for row in changed:
+            formset.inline.save_row(row)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Nodes and tokens cannot be deleted by themselves, but go with their cluster or user."""
+        listed, counts, forbidden, protected = super().get_deleted_objects(objs, request)
+        return listed, counts, set() if is_administrator(request) else forbidden, protected
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
+
+    def show_once(
+        self, request: HttpRequest, *, title: str, advice: str, secrets: Iterable[tuple[str, str]]
+    ) -> TemplateResponse:
+        """A page of its own, because a message would pass through a cookie."""
+        context = {"title": title, "advice": advice, "secrets": list(secrets), "opts": self.opts}
+        return TemplateResponse(request, "admin/shown_once.html", self.admin_site.each_context(request) | context)
+
+
+class ReadOnly:
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+def link_to(row: Model, text: str) -> SafeString:
+    address = reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
+    return format_html('<a href="{}" class="text-link">{}</a>', address, text)
+
+
+def as_lines(texts: Iterable[str]) -> SafeString | str:
+    return format_html_join("", "<div>{}</div>", ((text,) for text in texts)) or "-"
+
+
+def share(part: object, whole: object) -> str:
+    return _("%(part)s of %(whole)s") % {"part": part, "whole": whole}
+
+
+def age(moment: datetime) -> str:
+    seconds = max(0, int((timezone.now() - moment).total_seconds()))
+    if seconds < 120:
+        return _("%(seconds)s s ago") % {"seconds": seconds}
+    return _("%(time)s ago") % {"time": timesince(moment)}
+
+
+def _without_related_buttons(field: Any) -> Any:
+    """Beside a quota, a button that deletes the device type itself is a trap."""
+    for action in ("add", "change", "delete", "view"):
+        if field is not None and hasattr(field.widget, f"can_{action}_related"):
+            setattr(field.widget, f"can_{action}_related", False)
+    return field

@@ -1,0 +1,198 @@
+"""Projects and their members, with each limit beside what is in use against it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Count
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminTextInputWidget
+
+from accounts.admin import MembershipInline
+from accounts.models import Membership, Project
+from accounts.projects import check_name_is_distinct, membership_save, project_save
+from berth.admin_base import BerthAdmin, RowInline, as_lines, checked_form, share
+from kube.quantities import format_amount
+from planning.quota import as_devices
+from quotas.allocations import current_usage
+from quotas.limits import LimitBook
+from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
+from quotas.selectors import owner_of, quota_standing
+from quotas.services import Limit, limit_check, limit_delete, limit_save, limits_changed, link_check, link_save
+from resources.validators import parse_cpu, parse_memory
+
+
+class QuantityField(forms.Field):
+    """Typed as 64 or 512Gi, stored in the planner's units."""
+
+    def __init__(self, resource: str, parse: Callable[[str], int], *, label: Any, hint: Any) -> None:
+        super().__init__(
+            label=label, required=False, widget=UnfoldAdminTextInputWidget(attrs={"placeholder": _("No cap")})
+        )
+        self._resource, self._parse = resource, parse
+        self.help_text = hint
+
+    def to_python(self, value: Any) -> int | None:
+        text = str(value or "").strip()
+        return self._parse(text) if text else None
+
+    def prepare_value(self, value: Any) -> Any:
+        return format_amount(self._resource, value) if isinstance(value, int) else value
+
+
+class CapsForm(forms.ModelForm[ProjectCaps]):
+    cpu_millis = QuantityField("cpu", parse_cpu, label=_("CPU"), hint=_("A number of CPUs, such as 64."))
+    memory_bytes = QuantityField("memory", parse_memory, label=_("Memory"), hint=_("An amount such as 512Gi."))
+
+
+class LinkInline(RowInline):
+    model = ProjectCluster
+    form = checked_form(link_check)
+    fields = ["cluster", "namespace", "queue"]
+    min_num = max_num = 1
+    can_delete = False
+    verbose_name_plural = _("cluster")
+
+    def save_row(self, row: ProjectCluster) -> None:
+        link_save(link=row)
+
+
+class LimitInline(RowInline):
+    form = checked_form(limit_check)
+    readonly_fields = ["in_use"]
+
+    def save_row(self, row: Limit) -> None:
+        limit_save(limit=row)
+
+    def delete_row(self, row: Limit) -> None:
+        limit_delete(limit=row)
+
+
+class ProjectQuotaInline(LimitInline):
+    model = ProjectQuota
+    fields = ["device_type", "devices", "member_devices", "in_use"]
+    ordering = ["device_type__name"]
+
+    @admin.display(description=_("in use"))
+    def in_use(self, quota: ProjectQuota) -> float | str:
+        if quota.pk is None:
+            return "-"
+        return as_devices(current_usage().project_milli_devices(quota.project_id, quota.device_type.name))
+
+
+class CapsInline(LimitInline):
+    model = ProjectCaps
+    form = CapsForm
+    fields = ["cpu_millis", "memory_bytes", "running_jobs", "in_use"]
+    extra = 1
+    can_delete = False
+
+    @admin.display(description=_("in use"))
+    def in_use(self, caps: ProjectCaps) -> str:
+        usage = current_usage()
+        cpu, memory, jobs = (usage.project_total(caps.project_id, name) for name in ("cpu", "memory", "jobs"))
+        amounts = {"cpu": f"{cpu / 1000:g}", "memory": f"{memory / 2**30:.0f}", "jobs": jobs}
+        return gettext("CPU %(cpu)s, memory %(memory)s GiB, jobs %(jobs)s") % amounts
+
+
+class MemberInline(MembershipInline):
+    fields = ["user", "role", "own_quotas"]
+    autocomplete_fields = ["user"]
+    ordering = ["user__username"]
+    per_page = 50  # Django refuses a form of more than 1,000 fields.
+    verbose_name = _("member")
+    verbose_name_plural = _("members")
+
+
+@admin.register(Project)
+class ProjectAdmin(BerthAdmin):
+    form = checked_form(check_name_is_distinct)
+    inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline]
+    list_display = ["name", "description", "cluster", "members", "devices_in_use"]
+    search_fields = ["name", "description"]
+    ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        projects = super().get_queryset(request).annotate(member_count=Count("memberships"))
+        return projects.prefetch_related("cluster_links__cluster", "quotas__device_type")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        # The namespace, the Queue and users' scripts all go by the name.
+        return ["name"] if obj and obj.jobs.exists() else []
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ["name", *(name for name in super().get_fields(request, obj) if name != "name")]
+
+    def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
+        project_save(project=obj)
+        limits_changed(obj)  # Its members may have changed too.
+
+    @admin.display(description=_("cluster"))
+    def cluster(self, project: Project) -> str:
+        return ", ".join(link.cluster.name for link in project.cluster_links.all())
+
+    @admin.display(description=_("members"), ordering="member_count")
+    def members(self, project: Any) -> Any:
+        return project.member_count
+
+    @admin.display(description=_("devices in use"))
+    def devices_in_use(self, project: Project) -> str:
+        usage = current_usage()
+        limits = sorted((quota.device_type.name, quota.devices) for quota in project.quotas.all())
+        return as_lines(
+            f"{name}: {share(as_devices(usage.project_milli_devices(project.pk, name)), limit)}"
+            for name, limit in limits
+        )
+
+
+class MemberQuotaInline(LimitInline):
+    model = MemberQuota
+    fields = ["device_type", "devices", "in_use"]
+    ordering = ["device_type__name"]
+
+    @admin.display(description=_("in use"))
+    def in_use(self, quota: MemberQuota) -> float | str:
+        if quota.pk is None:
+            return "-"
+        if not quota.membership.project.quotas.filter(device_type=quota.device_type).exists():
+            return gettext("This type is closed to the project.")
+        return as_devices(current_usage().member_milli_devices(owner_of(quota.membership), quota.device_type.name))
+
+
+@admin.register(Membership)
+class MembershipAdmin(BerthAdmin):
+    add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
+    fields = ["project", "user", "role", "standing"]
+    autocomplete_fields = ["user"]
+    inlines = [MemberQuotaInline]
+    list_display = ["user", "project", "role", "own_quotas"]
+    list_filter = ["project", "role"]
+    search_fields = ["user__username", "project__name"]
+    ordering = ["project__name", "user__username"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ["project", "user", "standing"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
+        membership_save(membership=obj)
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        return as_lines(f"{quota.device_type}: {quota.devices}" for quota in membership.quotas.all())
+
+    @admin.display(description=_("in use, of the limit that applies"))
+    def standing(self, membership: Membership) -> str:
+        owner, usage = owner_of(membership), current_usage()
+        book = LimitBook([owner])
+        standings = [
+            quota_standing(owner, name, limits, usage)
+            for name in book.open_types(owner.project)
+            if (limits := book.limits(owner, name))
+        ]
+        return as_lines(f"{each.device_type}: {share(each.used, each.limit)}" for each in standings)

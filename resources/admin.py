@@ -1,0 +1,195 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminTextareaWidget
+
+from accounts.projects import check_name_is_distinct
+from berth.admin_base import BerthAdmin, ReadOnly, age, as_lines, checked_form, is_administrator, share
+from kube.quantities import format_amount
+from resources.models import Cluster, DeviceType, Node
+from resources.report import NodeReport, TypeReport, inventory_report
+from resources.services import cluster_check, cluster_save, device_type_edit
+from resources.snapshot import inventory_of
+
+
+def _reports() -> dict[str, TypeReport]:
+    types = list(DeviceType.objects.all())
+    return inventory_report((cluster, each) for cluster in Cluster.objects.all() for each in types)
+
+
+class ReportedAdmin(BerthAdmin):
+    """Works out the inventory once for a page, and hands each row its part as `row.report`."""
+
+    def parts(self, rows: list[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        page = super().get_changelist_instance(request)
+        self._attach(list(page.result_list))  # A QuerySet keeps the rows that it has fetched.
+        return page
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            self._attach([row])
+        return row
+
+    def _attach(self, rows: list[Any]) -> None:
+        for row, part in zip(rows, self.parts(rows), strict=True):
+            row.report = part
+
+
+@admin.register(Cluster)
+class ClusterAdmin(BerthAdmin):
+    form = checked_form(cluster_check)
+    list_display = ["name", "node_count", "last_read", "last_error", "simulated"]
+    ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
+        return Cluster.objects.annotate(nodes_total=Count("nodes"))
+
+    # Loading a kubeconfig can run a command, and the collector's errors quote its path.
+    def get_exclude(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [] if is_administrator(request) else ["kubeconfig"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return self._visible(request, ["node_count", "last_read", "last_error"] if obj else [])
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return self._visible(request, self.list_display)
+
+    def _visible(self, request: HttpRequest, names: Any) -> list[str]:
+        return [name for name in names if name != "last_error" or is_administrator(request)]
+
+    def save_model(self, request: HttpRequest, obj: Cluster, form: Any, change: bool) -> None:
+        cluster_save(cluster=obj)
+
+    @admin.display(description=_("nodes"), ordering="nodes_total")
+    def node_count(self, cluster: Any) -> Any:
+        return cluster.nodes_total
+
+    @admin.display(description=_("last read"))
+    def last_read(self, cluster: Cluster) -> str:
+        inventory = inventory_of(cluster)
+        if inventory.collected_at is None:
+            return gettext("Never")
+        when = age(inventory.collected_at)
+        return gettext("%(when)s: stale, so jobs wait") % {"when": when} if inventory.stale else when
+
+    @admin.display(description=_("last error"))
+    def last_error(self, cluster: Cluster) -> str:
+        return inventory_of(cluster).error or "-"
+
+
+@admin.register(DeviceType)
+class DeviceTypeAdmin(ReportedAdmin):
+    form = checked_form(check_name_is_distinct)
+    list_display = ["name", "kind", "rule", "origin", "model_name", "cpu_architecture", "node_count", "free"]
+    list_filter = ["kind", "rule", "declared"]
+    search_fields = ["name", "resource"]
+    exclude = ["declared"]
+
+    def parts(self, rows: list[DeviceType]) -> list[TypeReport]:
+        reports = _reports()
+        return [reports.get(row.name) or TypeReport(row, []) for row in rows]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ["origin", "model_name", "free", "node_names"] if obj else []
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        example = '{"nvidia.com/gpu.product": "Tesla-T4"}'
+        hints = {"node_selector": gettext("Node labels as JSON, such as %(example)s.") % {"example": example}}
+        widgets = {"node_selector": UnfoldAdminTextareaWidget(attrs={"rows": 3})}
+        return super().get_form(request, obj, change, help_texts=hints, widgets=widgets, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: DeviceType, form: Any, change: bool) -> None:
+        device_type_edit(device_type=obj)
+
+    @admin.display(description=_("origin"), ordering="declared")
+    def origin(self, device_type: DeviceType) -> str:
+        return gettext("Declared") if device_type.declared else gettext("Discovered")
+
+    @admin.display(description=_("model"))
+    def model_name(self, row: Any) -> str:
+        memory = f"{row.report.memory_mib / 1024:.0f}\N{NO-BREAK SPACE}GiB" if row.report.memory_mib else ""
+        return ", ".join(filter(None, (row.report.model, memory))) or "-"
+
+    @admin.display(description=_("CPU architecture"))
+    def cpu_architecture(self, row: Any) -> str:
+        return row.report.architecture or "-"
+
+    @admin.display(description=_("nodes"))
+    def node_count(self, row: Any) -> int:
+        return len(row.report.nodes)
+
+    @admin.display(description=_("nodes"))
+    def node_names(self, row: Any) -> str:
+        names = [node.name for node in row.report.nodes]
+        return ", ".join(names[:100]) + (f" … ({len(names)})" if names[100:] else "") or gettext("None matches.")
+
+    @admin.display(description=_("free devices"))
+    def free(self, row: Any) -> str:
+        return share(row.report.free, row.report.capacity) if row.resource else "-"
+
+
+@admin.register(Node)
+class NodeAdmin(ReadOnly, ReportedAdmin):
+    list_display = ["name", "cluster", "free_devices", "free_cpu", "free_memory", "unavailable"]
+    fields = [*list_display, "architecture", "label_lines", "taint_lines", "amounts"]
+    list_filter = ["cluster", "ready", "cordoned", "architecture"]
+    list_select_related = ["cluster"]
+    search_fields = ["name"]
+    ordering = ["cluster", "name"]
+
+    def parts(self, rows: list[Node]) -> list[dict[str, NodeReport]]:
+        """For each node, what every device type that it belongs to says of it."""
+        found: dict[tuple[str, str], dict[str, NodeReport]] = {(row.cluster.name, row.name): {} for row in rows}
+        for name, report in _reports().items():
+            for node in report.nodes:
+                found.get((node.cluster, node.name), {})[name] = node
+        return list(found.values())
+
+    @admin.display(description=_("free devices"))
+    def free_devices(self, row: Any) -> str:
+        return as_lines(_devices_line(name, node) for name, node in row.report.items() if node.capacity)
+
+    @admin.display(description=_("free CPUs"))
+    def free_cpu(self, row: Any) -> str:
+        node = next(iter(row.report.values()), None)
+        return share(f"{node.free_cpu_millis / 1000:g}", f"{node.cpu_millis / 1000:g}") if node else "-"
+
+    @admin.display(description=_("free memory"))
+    def free_memory(self, row: Any) -> str:
+        node = next(iter(row.report.values()), None)
+        return share(node.free_memory_bytes // 2**30, f"{node.memory_bytes // 2**30} GiB") if node else "-"
+
+    @admin.display(description=_("why unavailable"))
+    def unavailable(self, row: Any) -> str:
+        if not row.report:
+            return gettext("It belongs to no device type.")
+        return as_lines(dict.fromkeys(node.unavailable["message"] for node in row.report.values() if node.unavailable))
+
+    @admin.display(description=_("labels"))
+    def label_lines(self, node: Node) -> str:
+        return as_lines(f"{key}={value}" for key, value in sorted(node.labels.items()))
+
+    @admin.display(description=_("taints"))
+    def taint_lines(self, node: Node) -> str:
+        return as_lines("{key}={value}:{effect}".format_map(taint).replace("=:", ":") for taint in node.taints)
+
+    @admin.display(description=_("requested by pods"))
+    def amounts(self, node: Node) -> str:
+        return as_lines(
+            f"{name}: {share(format_amount(name, node.requested.get(name, 0)), format_amount(name, amount))}"
+            for name, amount in sorted(node.allocatable.items())
+        )
+
+
+def _devices_line(device_type: str, node: NodeReport) -> str:
+    line = f"{device_type}: {share(node.free, node.capacity)}"
+    if node.unhealthy:
+        return gettext("%(devices)s (%(count)s unhealthy)") % {"devices": line, "count": node.unhealthy}
+    return line
