@@ -134,9 +134,11 @@ def _read_key(key: Key, item: Item) -> Any:
     if value in (None, "") and key.required:
         item.error("This key is required.")
         return None
-    if value is not None and key.field:
+    if value not in (None, "") and key.field:
         try:
-            key.field.run_validators(value)
+            # Not run_validators, which rewords a JSON column's errors as "must be valid JSON".
+            for validate in key.field.validators:
+                validate(value)
         except ValidationError as error:
             item.error(" ".join(error.messages))
             return None

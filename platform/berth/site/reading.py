@@ -29,7 +29,7 @@ def read_site(content: bytes, *, folder: Path) -> Item:
     if len(content) > MAX_BYTES:
         raise SiteError(f"The file is larger than {MAX_BYTES // 2**20} MiB. Split it, and apply the parts in turn.")
     text = re.sub(r"\r+\n?", "\n", _decode(content)).lstrip("\ufeff")
-    is_json = text.lstrip().startswith("{")
+    is_json = text.lstrip().startswith(("{", "//", "/*"))
     if is_json:
         text = text.replace("\t", " ")
     try:
@@ -65,7 +65,7 @@ def _compose(text: str) -> Iterator[yaml.Node]:
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):  # Composing recurses, so the depth is measured first.
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH and event.start_mark:
             raise SiteError(f"line {event.start_mark.line + 1}: This is nested more than {MAX_DEPTH} deep.")
     return yaml.compose_all(text, yaml.SafeLoader)
 
@@ -74,7 +74,8 @@ def _json_problem(text: str) -> str:
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
-        return f"line {error.lineno}: This is not valid JSON: {error.msg} (column {error.colno})."
+        cause = "it allows no comments" if text[error.pos : error.pos + 1] in ("/", "#") else error.msg
+        return f"line {error.lineno}: This is not valid JSON: {cause} (column {error.colno})."
     except RecursionError:
         pass
     return ""
@@ -84,8 +85,15 @@ def _yaml_problem(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = error.problem_mark
     if mark and text[mark.index : mark.index + 1] == "\t":
         return f"line {mark.line + 1}: YAML does not allow a tab here. Use spaces."
+    if mark and (odd := re.search("(^|:|-) *([\u00a0\u3000])", _lines_up_to(text, mark.line), re.MULTILINE)):
+        return f"line {mark.line + 1} or the one before: Replace the character U+{ord(odd[2]):04X} with a plain space."
     context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return f"line {mark.line + 1 if mark else 1}: This is not valid YAML: {error.problem}{context}."
+
+
+def _lines_up_to(text: str, line: int) -> str:
+    """YAML often notices a mistake one line late."""
+    return "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
 
 
 def _is_null(node: yaml.Node) -> bool:

@@ -3,6 +3,8 @@
 from operator import attrgetter
 from typing import Any
 
+from django.db.models import Prefetch
+
 from accounts.models import Membership, Project, User
 from accounts.projects import membership_save
 from berth.site import project_rows as rows
@@ -10,11 +12,11 @@ from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
 from berth.site.values import FilePaths, MapOf, Quantity, Text, Whole
 from quotas.models import ProjectCaps, ProjectCluster
-from quotas.services import limit_save, limits_changed
+from quotas.services import MOST_DEVICES, limit_save, limits_changed
 from resources.models import Cluster, DeviceType
 from resources.validators import parse_cpu, parse_memory
 
-DEVICE_COUNTS = MapOf(Whole(most=1_000_000))
+DEVICE_COUNTS = MapOf(Whole(most=MOST_DEVICES))
 
 CLUSTERS = Entries(
     column("name", Cluster.name, required=True),
@@ -94,8 +96,10 @@ PROJECTS = Entries(
 
 
 def _all_projects(_: Any) -> Any:
-    related = ("cluster_links__cluster", "quotas__device_type", "memberships__user", "memberships__quotas__device_type")
-    return Project.objects.select_related("caps").prefetch_related(*related)
+    # Users are joined: Django prefetches a foreign key with one OR for each, and SQLite stops at 1,000.
+    members = Membership.objects.select_related("user").prefetch_related("quotas__device_type")
+    projects = Project.objects.select_related("caps")
+    return projects.prefetch_related("cluster_links__cluster", "quotas__device_type", Prefetch("memberships", members))
 
 
 # `applying.py` stores these four in turn. A further section can bring its own `put`.

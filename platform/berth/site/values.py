@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -44,19 +45,19 @@ class Whole(Kind):
 
     def read(self, item: Item) -> int:
         wanted = f"a whole number from 0 to {self._most}"
-        # 8.0 is how some programs write 8. 1.000 may be a thousand.
-        match = re.fullmatch(r"\+?(\d{1,18})(\.00?)?", _scalar(item, wanted))
-        if not match or int(match[1]) > self._most:
+        number = _number(item, wanted)
+        # 8.0 is how some programs write 8, but 1.000 may be a thousand.
+        if number > self._most or number % 1 or str(item.value).endswith(".000"):
             raise _expected(wanted, item)
-        return int(match[1])
+        return int(number)
 
 
 class Number(Kind):
     def read(self, item: Item) -> float:
-        wanted = "a number such as 1.2"
-        if not re.fullmatch(r"\+?\d{1,6}(\.\d{0,20})?", text := _scalar(item, wanted)):
+        wanted = "a number such as 1.2, up to 1000000"
+        if (number := _number(item, wanted)) > 1_000_000:
             raise _expected(wanted, item)
-        return float(text)
+        return float(number)
 
 
 class Flag(Kind):
@@ -148,6 +149,12 @@ def _scalar(item: Item, wanted: str) -> str:
     if re.search(r"[\x00-\x08\x0b-\x1f\x7f]", item.value):
         raise ValidationError("This text holds a control character.")
     return unicodedata.normalize("NFC", item.value.strip())
+
+
+def _number(item: Item, wanted: str) -> Decimal:
+    if not re.fullmatch(r"\+?\d{1,18}(\.\d{0,20})?([eE][+-]?\d{1,2})?", text := _scalar(item, wanted)):
+        raise _expected(wanted, item)
+    return Decimal(text)
 
 
 def _expected(wanted: str, item: Item) -> ValidationError:

@@ -1,5 +1,6 @@
 import sys
 from argparse import ArgumentParser
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ class Command(BaseCommand):
         parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
 
     def handle(self, *, file: str, dry_run: bool, **options: Any) -> None:
+        if isinstance(sys.stdout, TextIOWrapper):  # A name that the terminal cannot show must not cost the links.
+            sys.stdout.reconfigure(errors="backslashreplace")
         migrate_if_needed()
         try:
             outcome = site_apply(root=_read(file), dry_run=dry_run)

@@ -1,0 +1,42 @@
+import json
+from io import StringIO
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from berth.site.sections import current_site
+
+T4 = {"name": "T4", "kind": "gpu", "resource": "nvidia.com/gpu", "nodeSelector": {"gpuType": "T4"}}
+
+
+def vision(**keys):
+    """A site that declares T4 and says `keys` of the lab's project."""
+    return {"deviceTypes": [T4], "projects": [{"name": "vision", "cluster": "main", "quotas": {"T4": 8}, **keys}]}
+
+
+@pytest.fixture
+def apply(db, tmp_path):
+    """Applies a dict, text or bytes, and returns what the command printed."""
+
+    def run(site, *options):
+        text = json.dumps(site, indent=1) if isinstance(site, dict) else site
+        (tmp_path / "site").write_bytes(text if isinstance(text, bytes) else text.encode())
+        printed = StringIO()
+        call_command("apply", str(tmp_path / "site"), *options, stdout=printed, stderr=printed)
+        return printed.getvalue()
+
+    return run
+
+
+@pytest.fixture
+def refused(apply):
+    """Returns the problems of a file, having seen that it changed nothing."""
+
+    def run(site):
+        before = current_site()
+        with pytest.raises(CommandError) as caught:
+            apply(site)
+        assert current_site() == before
+        return [line.strip() for line in str(caught.value).splitlines()[1:]]
+
+    return run
