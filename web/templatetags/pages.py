@@ -12,6 +12,7 @@ from lucide.templatetags.lucide import lucide
 from jobs.models import Job
 from jobs.states import State
 from jobs.wording import explain, units
+from kube.quantities import parse_amount
 from planning.reasons import Verdict
 
 register = template.Library()
@@ -61,8 +62,16 @@ def size_words(nodes: int, devices: int, kind: str) -> str:
 
 
 @register.filter
-def memory_words(size: int) -> str:
-    return f"{size / 2**30:.3g} GiB"
+def cpu_words(quantity: str | None) -> str:
+    return f"{parse_amount('cpu', quantity) / 1000:g}" if quantity else ""
+
+
+@register.filter
+def memory_words(quantity: str | int | None) -> str:
+    if not quantity:
+        return ""
+    size = parse_amount("memory", str(quantity))
+    return f"{round(size / 2**30, 1):g} GiB" if size >= 2**30 else f"{round(size / 2**20, 1):g} MiB"
 
 
 @register.filter

@@ -3,6 +3,7 @@ const copy = document.getElementById("copy");
 
 if (secret) {
   history.replaceState(null, ""); // So that reloading does not post again and make another token.
+  secret.focus();
   secret.select();
   copy.addEventListener("click", async () => {
     secret.select();

@@ -1,0 +1,160 @@
+"""Against the demo, whose GTX nodes have 5 and 3 cards free, and whose Ascend nodes have 6 and 3 chips free."""
+
+import re
+import time
+from datetime import datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+def pick(page, name):
+    page.get_by_role("radio", name=name).check()
+    expect(page.locator("#refresh")).not_to_have_class("htmx-request")
+
+
+def pick_type(page, name):
+    pick(page, name)
+    expect(page.locator("#summary")).to_contain_text(name)
+
+
+def describe(page, name, command):
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Image").fill("pytorch/pytorch")
+    page.get_by_label("Command").fill(command)
+
+
+def submit(page, button="Submit job"):
+    page.get_by_role("button", name=button).click()
+    page.wait_for_url(re.compile(r"/jobs/\d+$"))
+
+
+def cancel(page):
+    page.get_by_role("button", name="Cancel job").click()
+    page.get_by_role("button", name="Yes, cancel it").click()
+    expect(page.locator("#state")).to_have_text("Cancelled")
+
+
+def test_from_a_size_that_would_queue_to_a_finished_job(page):
+    pick_type(page, "huawei_npu_arm64")
+    counts = page.locator("#devices label")
+    expect(counts).to_have_text(["0 Starts now", "1 Starts now", "2 Starts now", "4 Starts now", "8 Will queue"])
+    describe(page, MARKUP, f"echo '{MARKUP}'; sleep 10; echo finished")
+
+    pick(page, "8 Will queue")
+    expect(page.locator("#verdict")).to_contain_text("No suitable node has 8 NPUs free. The most on one is 6.")
+    expect(page.locator("#submit-job")).to_have_text("Submit and wait in the queue")
+    page.get_by_role("button", name="4 NPUs").click()
+    expect(page.get_by_role("radio", name="4 Starts now")).to_be_checked()
+    submit(page)
+
+    expect(page.locator("#state")).to_have_text("Running")
+    expect(page.get_by_role("cell", name="atlas02")).to_be_visible()
+    expect(page.locator("#state")).to_have_text("Succeeded")
+    expect(page.get_by_role("log")).to_have_text(f"{MARKUP} finished")
+    expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
+    submitted = page.locator("#about time").first
+    in_shanghai = datetime.fromisoformat(submitted.get_attribute("datetime")) + timedelta(hours=8)
+    expect(submitted).to_contain_text(f"{in_shanghai:%H:%M}")
+
+    page.get_by_role("link", name="Jobs", exact=True).click()
+    expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
+    expect(page.locator("main img, main b")).to_have_count(0)
+
+
+def test_each_workers_log_is_followed_until_the_job_is_cancelled(page):
+    pick_type(page, "GTX2080TI")
+    pick(page, "Distributed")
+    page.locator("#devicesPerNode-1 input").check()
+    expect(page.locator("#summary")).to_contain_text("2 nodes × 1 GPU")
+    describe(page, "pair", "echo on $HOSTNAME; sleep infinity")
+    submit(page)
+
+    expect(page.locator("#state")).to_have_text("Running")
+    expect(page.get_by_role("log")).to_have_text(re.compile(r"^on \S+-0\s*$"))
+    page.get_by_label("Worker", exact=True).select_option("1")
+    expect(page.get_by_role("log")).to_have_text(re.compile(r"^on \S+-1\s*$"))
+    cancel(page)
+    expect(page.locator("#reasons")).to_have_text("Cancelled by researcher.")
+
+
+def test_going_back_and_changing_the_form_makes_another_job(page):
+    pick_type(page, "GTX2080TI")
+    pick(page, "Regular")
+    pick(page, "8 Will queue")
+    describe(page, "first", "sleep 1")
+    submit(page, "Submit and wait in the queue")
+    first = page.url
+    page.go_back()
+    page.get_by_label("Name", exact=True).fill("second")
+    submit(page, "Submit and wait in the queue")
+    assert page.url != first
+    expect(page.locator("#reasons")).to_contain_text("No suitable node has 8 GPUs free.")
+    cancel(page)
+
+
+def test_a_slow_reply_overwrites_neither_a_newer_one_nor_what_is_typed(page):
+    pick_type(page, "GTX2080TI")
+    pick(page, "Regular")
+    held = []
+
+    def hold_back_seven(route):
+        if "devicesPerNode=7" in route.request.post_data:
+            held.append((route, route.fetch()))
+        else:
+            route.continue_()
+
+    page.route("**/preview", hold_back_seven)
+    page.get_by_role("radio", name="7 Will queue").check()
+    deadline = time.monotonic() + 30
+    while not held:
+        assert time.monotonic() < deadline, "the form did not ask again"
+        page.wait_for_timeout(20)
+    pick(page, "2 Starts now")
+    command = page.get_by_label("Command")
+    command.fill("python tra")
+    route, late_reply = held[0]
+    route.fulfill(response=late_reply)
+    with page.expect_response(lambda reply: reply.request.headers.get("hx-trigger") != "refresh"):  # The next poll.
+        pass
+    page.keyboard.type("in.py")
+
+    expect(command).to_have_value("python train.py")
+    expect(page.get_by_role("radio", name="2 Starts now")).to_be_checked()
+    expect(page.locator("#verdict")).to_contain_text("Starts now")
+
+
+def test_a_page_owns_up_when_it_is_not_live_and_when_its_user_is_signed_out(page, complaints):
+    page.route("**/preview", lambda route: route.fulfill(status=503))
+    pick(page, "T4")
+    expect(page.get_by_text("no longer live")).to_be_visible()
+    page.unroute("**/preview")
+    pick(page, "A100")
+    expect(page.get_by_text("no longer live")).to_be_hidden()
+    complaints[:] = [each for each in complaints if "503" not in each]
+
+    page.context.clear_cookies()
+    page.wait_for_url("**/sign-in?next=/")
+    expect(page.get_by_role("heading")).to_have_text(["Sign in"])
+
+
+def test_the_log_shows_what_a_terminal_would_and_keeps_only_its_end(page):
+    def shown(*pages):
+        script = """async (pages) => {
+            const { Terminal } = await import("/static/web/js/terminal.js");
+            const element = document.createElement("pre");
+            const terminal = new Terminal(element);
+            pages.forEach((text) => terminal.write(text));
+            return element.textContent;
+        }"""
+        return page.evaluate(script, list(pages))
+
+    assert shown("10%\r50%", "\r100%\r\n\x1b[3", "1mred\x1b[0m\n\x1b]0;title\x07end\r") == "100%\nred\nend"
+    long = shown("a line of the log\n" * 40_000, "last\n")
+    assert len(long) <= 400_000
+    assert long.startswith("a line of the log\n")
+    assert long.endswith("last\n")
