@@ -6,7 +6,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
-from accounts.models import Role
+from accounts.models import Role, Token
 from accounts.selectors import memberships_of
 from accounts.tokens import token_create, token_revoke
 from berth.api.serializers import Body, Shape
@@ -63,10 +63,11 @@ class TokenListView(APIView):
 
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request) -> Response:
-        """Create an API token."""
+        """Create an API token. It lasts no longer than the token that asks for it."""
         body = TokenBody(data=request.data)
         body.is_valid(raise_exception=True)
-        token, secret = token_create(user=caller(request), **body.validated_data)
+        parent = request.auth if isinstance(request.auth, Token) else None
+        token, secret = token_create(user=caller(request), signed_in_with=parent, **body.validated_data)
         return Response({**TokenSummary(token).data, "token": secret}, status=201)
 
 

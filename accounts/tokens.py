@@ -12,13 +12,17 @@ from berth.errors import InvalidField
 MAX_DAYS = 3650
 
 
-def token_create(*, user: User, name: str = "", days: int | None = None) -> tuple[Token, str]:
+def token_create(
+    *, user: User, name: str = "", days: int | None = None, signed_in_with: Token | None = None
+) -> tuple[Token, str]:
     """The secret is returned here and never again."""
     days = settings.BERTH_TOKEN_DAYS if days is None else days
     if not 1 <= days <= MAX_DAYS:
         raise InvalidField("days", _("A token lasts from 1 to %(most)s days.") % {"most": MAX_DAYS})
     secret = f"berth_{secrets.token_hex(24)}"
     expires_at = timezone.now() + timedelta(days=days)
+    if signed_in_with:  # Otherwise a stolen token could renew itself for ever.
+        expires_at = min(expires_at, signed_in_with.expires_at)
     token = Token.objects.create(
         user=user, name=name, digest=_digest(secret), prefix=secret[:12], expires_at=expires_at
     )

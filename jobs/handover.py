@@ -6,10 +6,8 @@ from typing import TypeVar
 from django.utils import timezone
 
 from jobs.codes import RunCode
-from jobs.lifecycle import attempt_report, attempt_stop
 from jobs.manifests import Manifest
 from jobs.models import Attempt
-from jobs.states import State
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import Conflict, KubeError, NotFound, Rejected
@@ -31,18 +29,22 @@ class Handover:
         self._connection = connection
         self._obstacles: dict[tuple[str, str], Reason | None] = {}
 
-    def create(self, attempt: Attempt) -> None:
-        """Raises Unavailable if the cluster gives no clear answer; the next pass then looks for the object."""
-        place = attempt.namespace, attempt.manifest["spec"]["queue"]
+    def create(self, attempt: Attempt) -> Reason | None:
+        """Returns what stands in the way. Raises Unavailable without an answer: the next pass looks for the object."""
+        place = place_of(attempt)
         if place not in self._obstacles:
             self._obstacles[place] = self._prepare(attempt, *place)
-        obstacle = self._obstacles[place] or self._send(attempt)
-        if obstacle is None:
-            attempt_report(attempt=attempt, state=State.SCHEDULING)
-        elif obstacle.code == RunCode.REJECTED:
-            attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
-        else:
-            attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle])
+        return self._obstacles[place] or self._send(attempt)
+
+    def rehearse(self, attempt: Attempt) -> Reason | None:
+        """What would stand in the way if it were created now."""
+        if obstacle := self._prepare(attempt, *place_of(attempt)):
+            return obstacle
+        try:
+            self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace, dry_run=True)
+        except KubeError as error:
+            return _obstacle_of(error)
+        return None
 
     def _prepare(self, attempt: Attempt, namespace: str, queue: str) -> Reason | None:
         own_name = ProjectCluster(project=attempt.job.project).own_name
@@ -75,12 +77,10 @@ class Handover:
             return None
         try:
             created = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
-        except Conflict:
-            return None  # The name is this attempt's alone. The next listing brings its UID.
-        except (NotFound, Rejected) as error:
-            uncreated.filter(create_sent_at=sent_at).update(create_sent_at=attempt.create_sent_at)
-            code = RunCode.REJECTED if _is_about_the_job(error) else RunCode.CLUSTER_NOT_READY
-            return reason(code, cause=error.message)
+        except KubeError as error:
+            if isinstance(error, NotFound | Rejected):  # Only these say for certain that nothing was created.
+                uncreated.filter(create_sent_at=sent_at).update(create_sent_at=attempt.create_sent_at)
+            return _obstacle_of(error)
         attempt_adopt(attempt=attempt, created=created)
         return None
 
@@ -91,8 +91,16 @@ def attempt_adopt(*, attempt: Attempt, created: VolcanoJob) -> None:
     Attempt.objects.filter(pk=attempt.pk, uid="").update(uid=attempt.uid, created_at=attempt.created_at)
 
 
-def _is_about_the_job(error: KubeError) -> bool:
-    """A missing namespace or permission is the site's to mend, and no reason to fail someone's job."""
-    if isinstance(error, NotFound) or any(text in error.message for text in _QUEUE_REFUSALS):
-        return False
-    return error.status != 403 or "denied" in error.message
+def place_of(attempt: Attempt) -> tuple[str, str]:
+    return attempt.namespace, attempt.manifest["spec"]["queue"]
+
+
+def _obstacle_of(error: KubeError) -> Reason | None:
+    if isinstance(error, Conflict):
+        return None  # The name is this attempt's alone. The next listing brings its UID.
+    if error.status in (0, 429):
+        raise error
+    # A missing namespace or permission, or a webhook that is down, is the site's to mend and fails no one's job.
+    refused = isinstance(error, Rejected) and (error.status != 403 or "denied" in error.message)
+    about_the_job = refused and not any(text in error.message for text in _QUEUE_REFUSALS)
+    return reason(RunCode.REJECTED if about_the_job else RunCode.CLUSTER_NOT_READY, cause=error.message)

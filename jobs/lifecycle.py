@@ -130,7 +130,11 @@ def _begin_stop(job: Job, attempt: Attempt, outcome: State, why: Reason | None, 
     since = attempt.stopping_since or timezone.now()
     _save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since)
     _save(job, state=State.STOPPING, reasons=reasons)
-    wake("track", job.cluster_id)
+    # Read after that write: from then on no create is begun, and one that was begun has left its mark.
+    if Attempt.objects.filter(pk=attempt.pk, uid="", create_sent_at=None).exists():
+        attempt_close(attempt=attempt)
+    else:
+        wake("track", job.cluster_id)
 
 
 @contextmanager

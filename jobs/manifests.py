@@ -24,6 +24,7 @@ _SHELL = 'exec "$(command -v bash || echo sh)" -c "$1"'
 def build_manifest(*, job: Job, number: int, placement: Placement, picture: Picture, binding: bool) -> Manifest:
     link = job.project.cluster_links.filter(cluster_id=job.cluster_id).first()
     assert link is not None
+    namespace, queue = link.place
     installation = installation_key()
     marks = {
         labels.INSTALLATION: installation,
@@ -42,13 +43,13 @@ def build_manifest(*, job: Job, number: int, placement: Placement, picture: Pict
         "kind": "Job",
         "metadata": {
             "name": f"job-{job.pk}-{number}-{installation}",
-            "namespace": link.namespace or link.own_name,
+            "namespace": namespace,
             "labels": marks,
             "annotations": {"berth/name": job.name, "berth/user": job.user.username},
         },
         "spec": {
             "schedulerName": "volcano",
-            "queue": link.queue or link.own_name,
+            "queue": queue,
             "minAvailable": job.nodes,
             # With one try allowed, "restart" stops the other workers, keeps the failed pod and ends as Failed.
             "maxRetry": 1,

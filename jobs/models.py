@@ -106,3 +106,18 @@ class Attempt(models.Model):
     @property
     def key(self) -> str:
         return attempt_key(self.job_id, self.number)
+
+
+class Obstacle(models.Model):
+    """The cluster takes none of a project's jobs, say for a closed Queue. They wait without holding nodes."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="obstacles")
+    met_by = models.ForeignKey(Attempt, models.CASCADE, related_name="+")
+    reason = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "cluster"], name="one_obstacle")]
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.cluster}"

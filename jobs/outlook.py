@@ -13,6 +13,7 @@ from jobs.states import State
 from planning.ledger import Hold, Ledger, holds_not_counted
 from planning.queue import Outlook, plan_pass
 from planning.quota import Owner
+from planning.reasons import Reason
 from planning.request import Request
 from quotas.allocations import current_usage
 from quotas.limits import LimitBook
@@ -46,7 +47,10 @@ def read_standing(cluster: Cluster) -> Standing:
         counted = picture.counted_pods.get(attempt.key, {})
         holds += holds_not_counted((Hold(**hold) for hold in attempt.holds), counted)
     unbound = sum(attempt.bound_at is None for attempt in attempts)
-    ledger = Ledger(picture.snapshot, usage=usage, holds=holds, unbound_jobs=unbound, stale=inventory.stale)
+    obstacles = {project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")}
+    ledger = Ledger(
+        picture.snapshot, usage=usage, holds=holds, unbound_jobs=unbound, stale=inventory.stale, obstacles=obstacles
+    )
     return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts))
 
 

@@ -1,8 +1,10 @@
 import hashlib
 
 from django.db import IntegrityError, transaction
+from django.utils.translation import gettext as _
 
 from accounts.models import User
+from berth.errors import Conflict
 from jobs.forecasts import Refused, ask, explain_forecast
 from jobs.models import Job
 from jobs.spec import JobSpec
@@ -11,7 +13,7 @@ from resources.duties import wake
 from resources.models import DeviceType
 
 
-def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "") -> Job:
+def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True) -> Job:
     """Store the job as queued. A repeat with the same key returns the first job, whatever has changed since."""
     digest = hashlib.sha256(f"{user.pk}:{idempotency_key}".encode()).hexdigest() if idempotency_key else None
     if first := _submitted_with(digest):
@@ -21,6 +23,10 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "") -> Job:
     forecast = question.forecast()
     if forecast["verdict"] == Verdict.REFUSED:
         raise Refused(Reason(**forecast["reasons"][0]), forecast=explain_forecast(forecast))
+    if forecast["verdict"] == Verdict.WILL_QUEUE and not may_queue:
+        if first := _submitted_with(digest):  # A twin of this request has just taken the room.
+            return first
+        raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
     device_type = DeviceType.objects.get(name=spec.device_type)
     try:
         with transaction.atomic():

@@ -1,8 +1,9 @@
-"""Deletes what carries this installation's label and still runs, though no open attempt stands behind it."""
+"""Slow housekeeping: deletes Berth's objects that no open attempt stands behind, and rechecks obstacles."""
 
 import logging
 
 from jobs.models import Attempt
+from jobs.obstacles import obstacles_recheck
 from jobs.sighting import look, remove
 from kube.client import connect
 from kube.errors import KubeError
@@ -21,5 +22,6 @@ def sweep(cluster: Cluster) -> None:
         for key, sighting in seen.items():
             if key not in still_open and not sighting.at_rest:
                 remove(connection, sighting)
+        obstacles_recheck(cluster, connection)
     except KubeError as error:
         logger.debug("Cannot sweep %s: %s", cluster, error)

@@ -1,21 +1,21 @@
 """Moves each open attempt one step on: creates its Volcano Job, follows it, and clears it away."""
 
 import logging
-from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from jobs.codes import RunCode
+from jobs.complaints import is_refusal, kubelets_complaint, volcanos_complaint
 from jobs.diagnosis import Diagnosis, diagnose, termination_of
 from jobs.handover import Handover, attempt_adopt
 from jobs.lifecycle import attempt_close, attempt_report, attempt_stop
 from jobs.manifests import pod_names
 from jobs.models import Attempt, Job
+from jobs.obstacles import obstacle_raise
 from jobs.sighting import Sighting, look, remove
 from jobs.states import FINAL, State
-from kube import kinds
 from kube.client import READ_SECONDS, Connection, connect
 from kube.errors import KubeError, Unavailable
 from kube.objects import Pod
@@ -24,9 +24,9 @@ from resources.duties import wake
 from resources.models import Cluster
 
 # The API server gives a create up after READ_SECONDS. Past this, one that went unanswered can no longer land.
-CREATE_SETTLES = timedelta(seconds=READ_SECONDS * 2)
-_EXPLAIN_AFTER = timedelta(seconds=10)
-_VOLCANO_STOPS_WITHIN = timedelta(seconds=20)
+CREATE_SETTLES_SECONDS = READ_SECONDS * 2
+_PATIENCE_SECONDS = 10  # What takes longer than this needs an explanation.
+_VOLCANO_STOPS_SECONDS = 20
 
 logger = logging.getLogger(__name__)
 
@@ -80,10 +80,14 @@ class _Tracker:
             self._clear_away(attempt, sighting)
 
     def _hand_over(self, attempt: Attempt) -> None:
-        self.handover.create(attempt)
-        obstacles = attempt.job.reasons
-        if not attempt.uid and obstacles and _older(attempt.admitted_at, self.cluster.placement_timeout_seconds):
-            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=Reason(**obstacles[0]))
+        obstacle = self.handover.create(attempt)
+        if obstacle and obstacle.code == RunCode.REJECTED:
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
+        elif obstacle and _older(attempt.admitted_at, _PATIENCE_SECONDS):
+            obstacle_raise(attempt=attempt, why=obstacle)
+            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=obstacle)
+        else:
+            attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle] if obstacle else [])
 
     def _follow(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
         found = diagnose(sighting.job, workers, was_bound=attempt.bound_at is not None)
@@ -91,68 +95,56 @@ class _Tracker:
             self._end(attempt, sighting, found)
         elif found.state == State.SCHEDULING:
             self._await_placement(attempt, sighting)
+        elif found.state == State.STARTING:
+            self._await_start(attempt, workers, found.why)
         else:
-            attempt_report(attempt=attempt, state=found.state, reasons=[found.why] if found.why else [])
-            self._watch_start_error(attempt, found.why)
+            attempt_report(attempt=attempt, state=found.state)
 
     def _end(self, attempt: Attempt, sighting: Sighting, found: Diagnosis) -> None:
         why = found.why
         if found.exit_code is not None:  # It may have run and ended between two looks.
             attempt_report(attempt=attempt, state=State.RUNNING)
         if why and why.code == RunCode.STOPPED_BY_VOLCANO:
-            why = reason(why.code, **why.details, cause=self._volcanos_reason(attempt, sighting))
+            why = reason(why.code, **why.details, cause=volcanos_complaint(self.connection, attempt, sighting.pods))
         attempt_stop(attempt=attempt, outcome=found.state, why=why, exit_code=found.exit_code)
 
     def _await_placement(self, attempt: Attempt, sighting: Sighting) -> None:
-        if _older(attempt.created_at, self.cluster.placement_timeout_seconds):
-            why = reason(RunCode.NOT_PLACED, cause=self._volcanos_reason(attempt, sighting))
-            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=why)
-        elif _older(attempt.created_at, _EXPLAIN_AFTER.total_seconds()) and not _has_cause(attempt.job):
-            why = reason(RunCode.WAITING_FOR_VOLCANO, cause=self._volcanos_reason(attempt, sighting))
+        overdue = _older(attempt.created_at, self.cluster.placement_timeout_seconds)
+        if not overdue and not _older(attempt.created_at, _PATIENCE_SECONDS):
+            return
+        cause = volcanos_complaint(self.connection, attempt, sighting.pods)
+        if is_refusal(cause):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.REJECTED, cause=cause))
+        elif overdue:
+            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.NOT_PLACED, cause=cause))
+        else:
+            why = reason(RunCode.WAITING_FOR_VOLCANO, cause=cause)
             attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[why])
 
-    def _watch_start_error(self, attempt: Attempt, error: Reason | None) -> None:
+    def _await_start(self, attempt: Attempt, workers: list[Pod | None], error: Reason | None) -> None:
+        if error is None and _older(attempt.bound_at, _PATIENCE_SECONDS):
+            error = kubelets_complaint(self.connection, attempt, workers)
+        attempt_report(attempt=attempt, state=State.STARTING, reasons=[error] if error else [])
+        # The clock is not reset when the error clears for a moment, as it does between two pulls of a wrong image.
         if error and not attempt.blocked_since:
             Attempt.objects.filter(pk=attempt.pk).update(blocked_since=timezone.now())
         elif error and _older(attempt.blocked_since, self.cluster.start_timeout_seconds):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=error)
 
     def _clear_away(self, attempt: Attempt, sighting: Sighting) -> None:
-        if not attempt.uid and attempt.create_sent_at and not _older(attempt.create_sent_at, CREATE_SETTLES.seconds):
+        if not attempt.uid and attempt.create_sent_at and not _older(attempt.create_sent_at, CREATE_SETTLES_SECONDS):
             return
         if sighting.at_rest:
             attempt_close(attempt=attempt)
-        elif _older(attempt.stopping_since, self.cluster.stop_timeout_seconds) and not sighting.job:
-            attempt_close(attempt=attempt, pods_stuck=True)
         elif not _volcano_is_stopping_it(attempt) and remove(self.connection, sighting):
             wake("track", self.cluster.pk)
-
-    def _volcanos_reason(self, attempt: Attempt, sighting: Sighting) -> str:
-        for pod in sighting.pods:
-            for condition in pod.status.conditions:
-                if (condition.type, condition.status) == ("PodScheduled", "False") and condition.message:
-                    return condition.message
-        # A job without pods has its reason only in events: the Job's own, else its PodGroup's.
-        with suppress(KubeError):
-            for name in (attempt.name, f"{attempt.name}-{attempt.uid}"):
-                about = f"involvedObject.name={name}"
-                events = self.connection.list(kinds.EVENTS, namespace=attempt.namespace, fields=about)
-                telling = [each for each in events if each.reason in _TELLING_EVENTS]
-                if telling:
-                    return telling[-1].message
-        return ""
-
-
-_TELLING_EVENTS = ("FailedCreate", "PVCError", "PluginError", "Unschedulable")
-
-
-def _has_cause(job: Job) -> bool:
-    return any(each["code"] == RunCode.WAITING_FOR_VOLCANO and each["details"]["cause"] for each in job.reasons)
+        elif _older(attempt.stopping_since, self.cluster.stop_timeout_seconds):
+            attempt_close(attempt=attempt, pods_stuck=True)
 
 
 def _volcano_is_stopping_it(attempt: Attempt) -> bool:
     """When the program itself ended, Volcano stops the rest and keeps the ended pods, and so their logs."""
-    return attempt.exit_code is not None and not _older(attempt.stopping_since, _VOLCANO_STOPS_WITHIN.seconds)
+    return attempt.exit_code is not None and not _older(attempt.stopping_since, _VOLCANO_STOPS_SECONDS)
 
 
 def _record_workers(attempt: Attempt, pods: list[Pod | None]) -> None:

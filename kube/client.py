@@ -42,8 +42,8 @@ class Connection:
                 return
             query["continue"] = page.metadata.next_page
 
-    def create(self, kind: Kind[T], body: Mapping[str, Any], *, namespace: str = "") -> T:
-        query = {"fieldValidation": "Strict", "timeout": f"{READ_SECONDS}s"}
+    def create(self, kind: Kind[T], body: Mapping[str, Any], *, namespace: str = "", dry_run: bool = False) -> T:
+        query = {"fieldValidation": "Strict", "timeout": f"{READ_SECONDS}s", "dryRun": "All" if dry_run else ""}
         return self._call(kind.shape, "POST", kind.path(namespace), query, body)
 
     def delete(self, kind: Kind[Any], name: str, *, uid: str, namespace: str = "") -> None:

@@ -1,6 +1,5 @@
 """A cluster as the planner sees it. CPU is in thousandths, memory in bytes, the rest in whole units."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -121,13 +120,18 @@ class Snapshot:
     @cached_property
     def enqueue_room(self) -> Amounts:
         """What Volcano's overcommit plugin still lets in, for each resource that waiting work asks for."""
-        allocatable: Counter[str] = Counter()
-        requested: Counter[str] = Counter()
-        for node in self.nodes if self.waiting_requests else ():
-            allocatable.update(node.allocatable)
-            requested.update(node.requested)
-        return {
-            resource: int(allocatable[resource] * self.overcommit_factor + 1e-6) - requested[resource] - waiting
-            for resource, waiting in self.waiting_requests.items()
-            if waiting
-        }
+        return self._room(self.overcommit_factor)
+
+    @cached_property
+    def uncontended_room(self) -> Amounts:
+        """Beyond this, demand exceeds the cluster, and Volcano divides it among its queues by weight."""
+        return self._room(1)
+
+    def _room(self, factor: float) -> Amounts:
+        room = {}
+        for resource, waiting in self.waiting_requests.items():
+            if waiting:
+                allocatable = sum(node.allocatable.get(resource, 0) for node in self.nodes)
+                requested = sum(node.requested.get(resource, 0) for node in self.nodes)
+                room[resource] = int(allocatable * factor + 1e-6) - requested - waiting
+        return room

@@ -26,7 +26,8 @@ def decide(request: Request, ledger: Ledger) -> Decision:
     gauges = list(ledger.usage.gauges(request.owner, pool.name, request.limits, charge))
     if broken := next((gauge for gauge in gauges if gauge.too_large), None):
         return _refused(_quota_reason(Code.OVER_QUOTA, broken, pool))
-    if ledger.stale:  # What follows rests on the nodes, which may have changed in any way.
+    # Any size that some cluster could offer is accepted, since the nodes may have changed in any way.
+    if ledger.stale and rules.could_be_offered(request, pool):
         return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
     refusal = rules.size_refusal(request, pool, request.limits.devices) or fit.why_it_never_fits(request, pool, ledger)
     if refusal:
@@ -34,6 +35,8 @@ def decide(request: Request, ledger: Ledger) -> Decision:
 
     reasons = [_quota_reason(Code.QUOTA_IN_USE, gauge, pool) for gauge in _full_gauges(gauges)]
     reasons += fit.why_it_must_wait(request, pool, ledger) or _why_volcano_would_wait(request, pool, ledger)
+    if request.owner.project in ledger.obstacles:
+        reasons.insert(0, ledger.obstacles[request.owner.project])
     if reasons:
         return Decision(Verdict.WILL_QUEUE, tuple(reasons))
     return Decision(Verdict.STARTS_NOW, placement=Placement(fit.place(request, pool, ledger), charge))
@@ -59,8 +62,6 @@ def _quota_reason(code: Code, gauge: Gauge, pool: Pool) -> Reason:
 def _why_volcano_would_wait(request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:
     if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:
         return [reason(Code.JOBS_AHEAD, where="handover", jobs=ledger.unbound_jobs)]
-    room = ledger.snapshot.enqueue_room
-    for resource, amount in total_needs(request, pool).items():
-        if resource in room and ledger.held_total[resource] + amount > room[resource]:
-            return [reason(Code.JOBS_AHEAD, where="volcano", jobs=ledger.snapshot.waiting_groups)]
+    if ledger.would_exceed(ledger.snapshot.enqueue_room, total_needs(request, pool)):
+        return [reason(Code.JOBS_AHEAD, where="volcano", jobs=ledger.snapshot.waiting_groups)]
     return []

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from planning.choices import choices_for
 from planning.cluster import CPU, MEMORY
 from planning.queue import Outlook
-from planning.reasons import Reason, Verdict
-from planning.request import JobKind, Request, worker_needs
+from planning.reasons import Code, Reason, Verdict, reason
+from planning.request import JobKind, Request, total_needs, worker_needs
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ def forecast(request: Request, outlook: Outlook) -> Forecast:
     needs = worker_needs(request, pool)
     smaller = None if decision.placement else _largest_smaller_size(request, outlook)
     alternatives = (smaller,) if smaller else ()
-    return Forecast(decision.verdict, decision.reasons, alternatives, cpu=needs[CPU], memory=needs[MEMORY])
+    ledger = outlook.after
+    contended = decision.placement and ledger.would_exceed(ledger.snapshot.uncontended_room, total_needs(request, pool))
+    notes = (reason(Code.QUEUES_CONTEND),) if contended else ()
+    return Forecast(decision.verdict, decision.reasons, alternatives, notes, cpu=needs[CPU], memory=needs[MEMORY])
 
 
 def _largest_smaller_size(request: Request, outlook: Outlook) -> Request | None:

@@ -1,12 +1,14 @@
 """The snapshot, less everything that is promised but that the snapshot does not show yet."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 from planning.cluster import Amounts, Node, Snapshot
 from planning.quota import Charge, Owner, Usage
+from planning.reasons import Reason
 
 MAX_UNBOUND_JOBS = 500
 
@@ -34,11 +36,13 @@ class Ledger:
         holds: Iterable[Hold] = (),
         unbound_jobs: int = 0,
         stale: bool = False,
+        obstacles: Mapping[int, Reason] | None = None,
     ) -> None:
         self.snapshot = snapshot
         self.usage = usage or Usage()
         self.unbound_jobs = unbound_jobs
         self.stale = stale
+        self.obstacles = obstacles or {}  # By project: why the cluster takes none of its jobs.
         # Answers that stay true until something more is taken; a long queue repeats few shapes.
         self.memo: dict[Hashable, Any] = {}
         self.held_total: Counter[str] = Counter()
@@ -46,9 +50,10 @@ class Ledger:
         self._hold(holds)
 
     def copy(self) -> "Ledger":
-        holds = [Hold(node, needs) for node, needs in self._held.items()]
-        usage = self.usage.copy()
-        return Ledger(self.snapshot, usage=usage, holds=holds, unbound_jobs=self.unbound_jobs, stale=self.stale)
+        twin = copy(self)
+        twin.usage, twin.memo, twin.held_total = self.usage.copy(), {}, self.held_total.copy()
+        twin._held = {node: needs.copy() for node, needs in self._held.items()}
+        return twin
 
     def free(self, node: Node, resource: str) -> int:
         held = self._held.get(node.name)
@@ -56,6 +61,10 @@ class Ledger:
 
     def has_room(self, node: Node, needs: Amounts) -> bool:
         return all(self.free(node, resource) >= amount for resource, amount in needs.items())
+
+    def would_exceed(self, room: Amounts, needs: Amounts) -> bool:
+        """`room` is for the cluster as a whole, and silent about resources that it does not limit."""
+        return any(self.held_total[name] + amount > room[name] for name, amount in needs.items() if name in room)
 
     def take(self, owner: Owner, device_type: str, placement: Placement) -> None:
         self._hold(placement.holds)

@@ -27,6 +27,9 @@ class Code(StrEnum):
 
     INVENTORY_STALE = "inventory_stale"
 
+    # Notes: caveats that do not change the verdict.
+    QUEUES_CONTEND = "queues_contend"
+
     # Why the distributed kind is hidden.
     QUOTA_TOO_SMALL = "quota_too_small"
     NO_DEVICES = "no_devices"

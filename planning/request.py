@@ -61,7 +61,8 @@ def _default_share(resource: str, request: Request, pool: Pool) -> int:
     if resource in pool.leanest_share:
         candidates.append(pool.leanest_share[resource] // 2)  # The other half is for daemons and neighbours.
     if request.limits and (cap := request.limits.cpu if resource == CPU else request.limits.memory):
-        candidates.append(cap // max(1, request.limits.project_devices))
+        usable_devices = min(request.limits.project_devices, sum(pool.capacities))
+        candidates.append(max(cap // max(1, usable_devices), min(cap, _DEFAULT_WITHOUT_DEVICES[resource])))
     share = min(candidates)
     rounded = share - share % _DEFAULT_STEP[resource] or max(1, share)
     return rounded * max(1, request.devices_per_node)

@@ -54,6 +54,14 @@ def size_refusal(request: Request, pool: Pool, limit: int) -> Reason | None:
     return None
 
 
+def could_be_offered(request: Request, pool: Pool) -> bool:
+    """Whether the rule would offer the size with other nodes."""
+    count = request.devices_per_node
+    if request.kind == JobKind.DISTRIBUTED:
+        return count > 0
+    return request.nodes == 1 and (pool.kind != DeviceKind.NPU or count.bit_count() <= 1)
+
+
 def _quota_that_opens_distributed(pool: Pool) -> int:
     if pool.kind == DeviceKind.NPU:
         return max(NPU_DISTRIBUTED_QUOTA, pool.largest) if pool.rule == Rule.WHOLE_NODE else pool.largest

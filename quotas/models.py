@@ -45,6 +45,11 @@ class ProjectCluster(models.Model):
         return f"{self.project} / {self.cluster}"
 
     @property
+    def place(self) -> tuple[str, str]:
+        """The namespace and the Queue in use."""
+        return self.namespace or self.own_name, self.queue or self.own_name
+
+    @property
     def own_name(self) -> str:
         """The name of the namespace and the Queue that Berth creates."""
         name = f"berth-{self.project.name}"

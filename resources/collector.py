@@ -8,7 +8,7 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from kube.census import Census, NodeReading, read_nodes, take_census
+from kube.census import Census, NodeReading, take_census
 from kube.client import connect
 from kube.errors import KubeError
 from resources.device_types import device_types_discover
@@ -35,11 +35,6 @@ def collect(cluster: Cluster) -> None:
     if inventory.error:
         logger.info("Cluster %s answers again", cluster)
     inventory_store(cluster=cluster, census=census, began=began)
-
-
-def discover(cluster: Cluster) -> None:
-    """Create the device types that the cluster's nodes offer, without storing an inventory. Raises KubeError."""
-    device_types_discover([Node(**vars(reading)) for reading in read_nodes(connect(cluster.kubeconfig))])
 
 
 def inventory_store(*, cluster: Cluster, census: Census, began: datetime) -> None:

@@ -15,7 +15,7 @@ _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 validate_dns_label = RegexValidator(rf"\A{DNS_LABEL}\Z", _("Use up to 63 lower-case letters, digits and hyphens."))
 validate_object_name = RegexValidator(rf"\A{_DOMAIN}\Z", _("Use lower-case letters, digits, hyphens and dots."))
 validate_resource_name = RegexValidator(rf"\A{_DOMAIN}/{_WORD}\Z", _("Write a resource name such as nvidia.com/gpu."))
-validate_label_key = RegexValidator(rf"\A({_DOMAIN}/)?{_WORD}\Z", _("%(value)s is not a label name."))
+validate_label_key = RegexValidator(rf"\A({_DOMAIN}/)?{_WORD}\Z", _("%(value)s is not a label name."), code="label")
 
 
 def validate_labels(labels: object) -> None:

@@ -1,13 +1,19 @@
+import re
+from contextlib import suppress
+
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.exceptions import NotFound
 from rest_framework.generics import GenericAPIView
-from rest_framework.pagination import CursorPagination
+from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.errors import InvalidField
 from jobs.api import bodies, replies
 from jobs.forecasts import ask
 from jobs.lifecycle import job_cancel
@@ -41,6 +47,13 @@ class NewestFirst(CursorPagination):
     page_size = 50
     page_size_query_param = "limit"
     max_page_size = 500
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        with suppress(NotFound):
+            cursor = super().decode_cursor(request)
+            if cursor is None or cursor.position is None or re.fullmatch("[0-9]{1,18}", str(cursor.position)):
+                return cursor
+        raise InvalidField("cursor", _("Use the address in `next` as it is."))
 
 
 class JobListView(GenericAPIView[Job]):

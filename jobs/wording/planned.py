@@ -34,6 +34,8 @@ def planning_sentence(code: Code, details: Details) -> str:
             return _jobs_ahead(details)
         case Code.INVENTORY_STALE:
             return _("Berth has no recent word from the cluster. Jobs are accepted, and wait until it answers.")
+        case Code.QUEUES_CONTEND:
+            return _("Jobs from outside Berth also wait in Volcano, which may keep a share of the cluster for them.")
         case Code.QUOTA_TOO_SMALL:
             return _("Distributed jobs need a quota of at least %(needed)s; yours is %(limit)s.") % {
                 "needed": devices(details["needed"], details["kind"]),

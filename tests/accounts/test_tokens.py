@@ -56,3 +56,8 @@ def test_no_credentials_is_401_with_a_challenge(db):
     reply = APIClient().get("/api/v1/jobs")
     assert (reply.status_code, reply["WWW-Authenticate"]) == (401, "Bearer")
     assert (reply["Content-Type"], reply.json()["code"]) == ("application/problem+json", "not_authenticated")
+
+
+def test_a_token_cannot_make_one_that_outlives_it(token):
+    reply = APIClient().post("/api/v1/tokens", {"days": 99}, headers={"Authorization": f"Bearer {token['token']}"})
+    assert reply.json()["expiresAt"] == token["expiresAt"]

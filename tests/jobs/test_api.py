@@ -158,3 +158,8 @@ def test_any_user_and_job_name_runs(lab, username):
 def test_the_schema_is_valid_and_has_no_warnings(lab, tmp_path):
     call_command("spectacular", "--validate", "--fail-on-warn", file=tmp_path / "schema.yaml")
     assert "/api/v1/forecast" in lab.get("/schema").json()["paths"]
+
+
+@pytest.mark.parametrize("cursor", ["cD1hYmM=", "cD0=", "a"])
+def test_a_mangled_cursor_names_itself(lab, cursor):
+    assert lab.get("/jobs", cursor=cursor).json()["errors"][0]["field"] == "cursor"

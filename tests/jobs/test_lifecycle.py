@@ -1,26 +1,18 @@
 """A job's way from the queue to its end, on the simulated cluster."""
 
-from datetime import timedelta
-
 import pytest
-import time_machine
-from django.utils import timezone
 
 from jobs.lifecycle import job_abandon_pods
 from jobs.models import Job
 from quotas.models import Allocation, ProjectCluster
 from sandbox import Scripted
 from tests.support.cluster_objects import node
-from tests.support.lab import QUEUES, codes, path_of
+from tests.support.lab import QUEUES, codes, later, path_of
 
 
 @pytest.fixture(autouse=True)
 def two_nodes(lab):
     lab.load(node("a"), node("b"), rule="flexible")
-
-
-def later(seconds):
-    return time_machine.travel(timezone.now() + timedelta(seconds=seconds))
 
 
 def quota_in_use():
@@ -162,3 +154,46 @@ def test_an_unplaced_job_is_withdrawn_and_its_next_attempt_lets_volcano_choose(l
     with later(lab.cluster.placement_timeout_seconds + 60):
         assert len(lab.run_until(job_id, "running")["attempts"]) == 2
     assert "nodeAffinity" not in lab.pods(job_id)[0]["spec"]["affinity"]
+
+
+def test_a_project_whose_queue_is_missing_waits_without_holding_nodes(lab):
+    ProjectCluster.objects.filter(project=lab.project).update(queue="typo")
+    lab.set_quota(8, project="speech")
+    stuck = [lab.submit(8) for _ in range(4)]
+    other = lab.submit(user="outsider", project="speech")
+    lab.step()
+    with later(11):
+        lab.run_until(other, "running")
+        assert (lab.states(*stuck), codes(lab.forecast(1))) == (["queued"] * 4, ["cluster_not_ready"])
+    with later(60):
+        lab.step(2)
+        assert (lab.states(*stuck), quota_in_use()) == (["queued"] * 4, 1)
+        lab.api.post(QUEUES, {"metadata": {"name": "typo"}, "spec": {}})
+        lab.run_until(stuck[0], "running")
+
+
+def test_cancelling_a_job_that_was_never_sent_needs_no_cluster(lab):
+    job_id = lab.submit()
+    lab.work("admit")
+    assert (lab.post(f"/jobs/{job_id}/cancel").json()["state"], quota_in_use()) == ("cancelled", 0)
+
+
+def test_a_pod_whose_sandbox_cannot_be_made_says_so_and_fails(lab):
+    job_id = lab.submit()
+    while not (pods := lab.pods(job_id)) or not pods[0]["spec"].get("nodeName"):
+        lab.work()
+        for stand_in in (lab.stand_ins.queues, lab.stand_ins.jobs, lab.stand_ins.scheduler):
+            stand_in.step()
+    event = {
+        "involvedObject": {"name": pods[0]["metadata"]["name"]},
+        "reason": "FailedCreatePodSandBox",
+        "message": "no network",
+    }
+    lab.api.post("/api/v1/namespaces/berth-vision/events", {"metadata": {"name": "sandbox"}, **event})
+    lab.work("track")
+    with later(11):
+        lab.work("track")
+        assert lab.job(job_id)["reasons"][0]["message"].endswith("cannot start. The cluster says: no network")
+    with later(12 + lab.cluster.start_timeout_seconds):
+        lab.work("track")
+    assert codes(lab.run_until(job_id, "failed")) == ["cannot_start"]

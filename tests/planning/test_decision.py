@@ -182,3 +182,22 @@ def test_the_alternative_is_the_largest_smaller_size_that_starts(asked, offered)
 )
 def test_a_hold_lasts_until_the_snapshot_counts_its_pod(counted, left):
     assert "".join(hold.node for hold in holds_not_counted([Hold("a", {}), Hold("b", {})], counted)) == left
+
+
+@pytest.mark.parametrize("asked", [request(3), request(1, 5, kind=JobKind.REGULAR), request(0, 2)])
+def test_a_size_that_no_cluster_would_offer_is_refused_even_when_stale(asked):
+    assert decide(asked, ledger(pool(node("a"), kind="npu"), stale=True)).reasons[0].code == "size_not_offered"
+
+
+def test_a_start_that_rests_on_volcanos_queue_shares_carries_a_note():
+    outlook = plan_pass(ledger(pool(node("a", free=0), node("b", free=4), node("c", free=6)), waiting={DEVICE: 8}), [])
+    assert [[note.code for note in forecast(request(count), outlook).notes] for count in (2, 4)] == [
+        [],
+        ["queues_contend"],
+    ]
+
+
+def test_a_generous_device_limit_does_not_shrink_the_defaults_to_nothing():
+    capped = Limits(1000, 1000, cpu=8000, memory=32 * GIB)
+    answer = forecast(request(1, limits=capped), plan_pass(ledger(IDLE), []))
+    assert (answer.cpu, answer.memory) == (1000, 4 * GIB)

@@ -2,8 +2,11 @@
 
 import time
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 
+import time_machine
 from django.conf import settings
+from django.utils import timezone
 from django.utils.module_loading import import_string
 from rest_framework.test import APIClient
 
@@ -155,6 +158,10 @@ class Lab:
         job_id = self.submit(devices, nodes, **fields)
         self.run_until(job_id, "running")
         return job_id
+
+
+def later(seconds):
+    return time_machine.travel(timezone.now() + timedelta(seconds=seconds))
 
 
 def job_body(devices=1, nodes=1, **fields):

@@ -1,14 +1,12 @@
 import hashlib
 
-from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.models import User
-from berth.errors import BerthError, Conflict, InvalidField
+from berth.errors import BerthError, InvalidField
 from jobs.models import Job
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
@@ -48,12 +46,8 @@ def preview(request: PageRequest) -> HttpResponse:
     return render(request, "web/form/live.html", form_page(request.user, draft))
 
 
-@transaction.atomic
 def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:
     # With the job in the key, a form that was gone back to and changed makes a new job.
     key = hashlib.sha256(f"{draft.key}:{spec!r}".encode()).hexdigest()
-    job = job_submit(user=user, spec=spec, idempotency_key=key)
-    # Judged afterwards, and rolled back: asked beforehand, a repeated post would find its own first job in the way.
-    if job.forecast["verdict"] == Verdict.WILL_QUEUE and draft.get("seenVerdict") != Verdict.WILL_QUEUE:
-        raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
-    return job
+    was_warned = draft.get("seenVerdict") == Verdict.WILL_QUEUE
+    return job_submit(user=user, spec=spec, idempotency_key=key, may_queue=was_warned)

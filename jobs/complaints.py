@@ -1,0 +1,52 @@
+"""Why the cluster is not getting on with an attempt. Much of that is told only in events."""
+
+from contextlib import suppress
+
+from jobs.codes import RunCode
+from jobs.models import Attempt
+from kube import kinds
+from kube.client import Connection
+from kube.errors import KubeError
+from kube.objects import Event, Pod
+from planning.reasons import Reason, reason
+
+_ABOUT_PLACEMENT = ("FailedCreate", "PVCError", "PluginError", "Unschedulable")
+_ABOUT_STARTING = {
+    "FailedMount": RunCode.VOLUME_UNAVAILABLE,
+    "FailedAttachVolume": RunCode.VOLUME_UNAVAILABLE,
+    "FailedCreatePodSandBox": RunCode.CANNOT_START,
+}
+_POD_REFUSALS = ("denied", "violates PodSecurity", "is invalid", "RuntimeClass")
+
+
+def volcanos_complaint(connection: Connection, attempt: Attempt, pods: list[Pod]) -> str:
+    for pod in pods:
+        for condition in pod.status.conditions:
+            if (condition.type, condition.status) == ("PodScheduled", "False") and condition.message:
+                return condition.message
+    for name in (attempt.name, f"{attempt.name}-{attempt.uid}"):  # The Job, then its PodGroup.
+        if events := [each for each in _events(connection, attempt, name) if each.reason in _ABOUT_PLACEMENT]:
+            return events[-1].message
+    return ""
+
+
+def is_refusal(complaint: str) -> bool:
+    """A webhook or a policy turned the pods down, which waiting will not mend."""
+    return any(text in complaint for text in _POD_REFUSALS)
+
+
+def kubelets_complaint(connection: Connection, attempt: Attempt, workers: list[Pod | None]) -> Reason | None:
+    """For a pod that stays in ContainerCreating. One that has gone on to pull its image has got past these."""
+    for index, pod in enumerate(workers):
+        if pod and pod.status.phase == "Pending":
+            events = _events(connection, attempt, pod.metadata.name)
+            past_it = any(each.reason in ("Pulling", "Pulled") for each in events)
+            if not past_it and (errors := [each for each in events if each.reason in _ABOUT_STARTING]):
+                return reason(_ABOUT_STARTING[errors[-1].reason], worker=index, cause=errors[-1].message)
+    return None
+
+
+def _events(connection: Connection, attempt: Attempt, about: str) -> list[Event]:
+    with suppress(KubeError):  # An explanation is never worth holding the job up for.
+        return list(connection.list(kinds.EVENTS, namespace=attempt.namespace, fields=f"involvedObject.name={about}"))
+    return []
