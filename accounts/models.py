@@ -1,14 +1,27 @@
 from django.contrib.auth.models import AbstractUser
-from django.core.validators import RegexValidator
+from django.core.validators import MaxValueValidator, RegexValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+
+MAX_UNIX_ID = 2**31 - 1
 
 validate_name = RegexValidator(r"\A\w[\w.-]*\Z", _("Use letters, digits, dots, hyphens and underscores."))
 
 
 class User(AbstractUser):
     """An administrator is a superuser."""
+
+    unix_user_id = models.PositiveIntegerField(
+        _("user id"),
+        null=True,
+        blank=True,
+        validators=[MaxValueValidator(MAX_UNIX_ID)],
+        help_text=_("Their jobs run with it, as shared file systems expect."),
+    )
+    unix_group_id = models.PositiveIntegerField(
+        _("group id"), null=True, blank=True, validators=[MaxValueValidator(MAX_UNIX_ID)]
+    )
 
 
 class Project(models.Model):
@@ -65,3 +78,19 @@ class Token(models.Model):
     @property
     def active(self) -> bool:
         return self.revoked_at is None and self.expires_at > timezone.now()
+
+
+class Secret(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="secrets", verbose_name=_("user"))
+    name = models.CharField(_("name"), max_length=100)
+    ciphertext = models.TextField(editable=False)
+    updated_at = models.DateTimeField(_("changed"), default=timezone.now)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["user", "name"], name="one_secret_of_a_name")]
+        verbose_name = _("secret")
+        verbose_name_plural = _("secrets")
+
+    def __str__(self) -> str:
+        return self.name

@@ -34,7 +34,7 @@ def _commit(cluster: Cluster, job_ids: list[int]) -> None:
     """The plan was made without locks, so each job is decided again under them."""
     Inventory.objects.select_for_update().get(cluster=cluster)
     projects_lock(set(Job.objects.filter(pk__in=job_ids).values_list("project_id", flat=True)))
-    rows = Job.objects.select_for_update().filter(pk__in=job_ids, state=State.QUEUED)
+    rows = Job.objects.select_for_update().filter(pk__in=job_ids, state=State.QUEUED, held=False)
     jobs = list(rows.prefetch_related("device_type").order_by("pk"))
     standing = read_standing(cluster)
     for job, request in zip(jobs, requests_of(jobs), strict=True):
@@ -51,4 +51,4 @@ def _record_reasons(waiting: Iterable[tuple[Job, Decision]]) -> None:
         if reasons != job.reasons:
             changed[json.dumps(reasons)].append(job.pk)
     for encoded, job_ids in changed.items():
-        Job.objects.filter(pk__in=job_ids, state=State.QUEUED).update(reasons=json.loads(encoded))
+        Job.objects.filter(pk__in=job_ids, state=State.QUEUED, held=False).update(reasons=json.loads(encoded))

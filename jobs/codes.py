@@ -2,7 +2,11 @@ from enum import StrEnum
 
 
 class RunCode(StrEnum):
-    """Why a job that Berth has admitted waits, or ended as it did. The planner's codes are in `planning.reasons`."""
+    """Why a job waits or ended as it did, where the planner is not the one to say. See also `planning.reasons`."""
+
+    HELD = "held"
+    NOT_GRANTED = "not_granted"
+    NO_OUTPUT_FOLDER = "no_output_folder"  # A note of the forecast.
 
     CLUSTER_UNREACHABLE = "cluster_unreachable"
     CLUSTER_NOT_READY = "cluster_not_ready"
@@ -12,6 +16,8 @@ class RunCode(StrEnum):
 
     IMAGE_UNAVAILABLE = "image_unavailable"
     VOLUME_UNAVAILABLE = "volume_unavailable"
+    CODE_UNAVAILABLE = "code_unavailable"
+    SECRET_UNAVAILABLE = "secret_unavailable"
     CANNOT_START = "cannot_start"
 
     WORKER_FAILED = "worker_failed"
@@ -21,5 +27,19 @@ class RunCode(StrEnum):
     DELETED_OUTSIDE = "deleted_outside"
     STOPPED_BY_VOLCANO = "stopped_by_volcano"
 
+    TIME_LIMIT = "time_limit"
     CANCELLED = "cancelled"
     PODS_STUCK = "pods_stuck"
+
+
+class EventCode(StrEnum):
+    """The steps of a timeline. Why an attempt stopped is told there by its RunCode."""
+
+    SUBMITTED = "submitted"
+    CORRECTED = "corrected"
+    RELEASED = "released"
+    ADMITTED = "admitted"
+    PLACED = "placed"
+    STARTED = "started"
+    REQUEUED = "requeued"
+    FINISHED = "finished"

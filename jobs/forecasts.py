@@ -1,12 +1,14 @@
 """What a user would get, before they submit. Nothing here is stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from accounts.models import Membership, User
 from accounts.selectors import membership_in
-from berth.errors import BerthError
+from berth.errors import BerthError, InvalidField
+from jobs.codes import RunCode
 from jobs.outlook import plan_queue
+from jobs.policy import Grants, PolicyBook
 from jobs.spec import JobSpec, request_of
 from jobs.wording import explain, sentence
 from kube.quantities import format_amount
@@ -41,6 +43,7 @@ class Question:
     cluster: Cluster
     request: Request
     outlook: Outlook
+    grants: Grants
 
     def offer(self) -> Offer:
         request = self.request
@@ -52,7 +55,10 @@ class Question:
 
     def forecast(self) -> dict[str, Any]:
         """In the form that is stored with a job; `explain_forecast` adds the sentences."""
-        return _as_json(forecast(self.request, self.outlook))
+        answer = forecast(self.request, self.outlook)
+        if self.grants.output_volume is None:
+            answer = replace(answer, notes=(*answer.notes, reason(RunCode.NO_OUTPUT_FOLDER)))
+        return {**_as_json(answer), "timeLimitSeconds": self.grants.time_limit_seconds}
 
 
 def ask(*, user: User, spec: JobSpec) -> Question:
@@ -60,8 +66,11 @@ def ask(*, user: User, spec: JobSpec) -> Question:
     cluster = home_of(membership.project).cluster
     owner = owner_of(membership)
     limits = LimitBook([owner]).limits(owner, spec.device_type)
+    policies = PolicyBook([owner])
+    if limits and (objection := policies.objection(spec, owner, spec.device_type)):
+        raise InvalidField(objection.details["field"], sentence(objection))
     request = request_of(spec, owner=owner, device_type=spec.device_type, limits=limits)
-    return Question(membership, cluster, request, plan_queue(cluster)[1])
+    return Question(membership, cluster, request, plan_queue(cluster)[1], policies.grants(spec, owner))
 
 
 def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from berth.errors import Conflict, Forbidden
 from jobs.codes import RunCode
 from jobs.manifests import build_manifest
 from jobs.models import Attempt, Job
+from jobs.policy import grants_of
 from jobs.states import ON_THE_WAY, State
 from planning.ledger import Placement
 from planning.quota import Owner
@@ -38,7 +39,9 @@ def job_admit(*, job: Job, placement: Placement, picture: Picture) -> Attempt:
     number = previous.number + 1 if previous else 1
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
     binding = not (previous and _has_reason(previous, RunCode.NOT_PLACED))
-    manifest = build_manifest(job=job, number=number, placement=placement, picture=picture, binding=binding)
+    manifest = build_manifest(
+        job=job, number=number, placement=placement, picture=picture, grants=grants_of(job), binding=binding
+    )
     allocation = allocation_open(
         cluster_id=job.cluster_id,
         owner=Owner(job.project_id, job.user_id),

@@ -5,6 +5,7 @@ from typing import Any
 
 from jobs.environment import device_guards
 from jobs.models import Job
+from jobs.policy import Grants
 from kube import labels
 from kube.quantities import format_amount
 from planning.cluster import PODS, Amounts, Node
@@ -15,13 +16,16 @@ from resources.snapshot import Picture
 Manifest = dict[str, Any]
 
 CONTAINER = "main"
+GIT_CONTAINER = "git"
 TASK = "worker"
 
 # Bash where the image has it, as people expect of a job script. The command is an argument, so nothing quotes it.
 _SHELL = 'exec "$(command -v bash || echo sh)" -c "$1"'
 
 
-def build_manifest(*, job: Job, number: int, placement: Placement, picture: Picture, binding: bool) -> Manifest:
+def build_manifest(
+    *, job: Job, number: int, placement: Placement, picture: Picture, grants: Grants, binding: bool
+) -> Manifest:
     link = job.project.cluster_links.filter(cluster_id=job.cluster_id).first()
     assert link is not None
     namespace, queue = link.place
@@ -33,7 +37,7 @@ def build_manifest(*, job: Job, number: int, placement: Placement, picture: Pict
         labels.PROJECT: str(job.project_id),
         labels.USER: str(job.user_id),
     }
-    pod = _pod_spec(job, placement.holds[0].needs)
+    pod = _pod_spec(job, placement.holds[-1].needs)
     pod["affinity"] = {"podAntiAffinity": _one_worker_to_a_host(marks)}
     if hosts := _planned_hosts(placement, job, picture) if binding else _hosts_of_the_type(job, picture):
         terms = {"nodeSelectorTerms": [{"matchExpressions": [hosts]}]}
@@ -64,6 +68,15 @@ def pod_names(manifest: Manifest) -> list[str]:
     """In the order of the workers' indexes."""
     name = manifest["metadata"]["name"]
     return [f"{name}-{task['name']}-{i}" for task in manifest["spec"]["tasks"] for i in range(task["replicas"])]
+
+
+def decisive_pod_names(manifest: Manifest) -> list[str]:
+    """The job has succeeded once these have. The rest, such as parameter servers, never end by themselves."""
+    return pod_names(manifest)
+
+
+def secret_name(attempt_name: str) -> str:
+    return f"{attempt_name}-secrets"
 
 
 def _pod_spec(job: Job, needs: Amounts) -> Manifest:

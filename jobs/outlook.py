@@ -8,11 +8,11 @@ from django.db.models import Q
 from django.utils import timezone
 
 from jobs.models import Attempt, Job
+from jobs.policy import PolicyBook
 from jobs.spec import request_of
 from jobs.states import State
 from planning.ledger import Hold, Ledger, holds_not_counted
 from planning.queue import Outlook, plan_pass
-from planning.quota import Owner
 from planning.reasons import Reason
 from planning.request import Request
 from quotas.allocations import current_usage
@@ -55,18 +55,25 @@ def read_standing(cluster: Cluster) -> Standing:
 
 
 def requests_of(jobs: Sequence[Job]) -> list[Request]:
-    owners = [Owner(job.project_id, job.user_id) for job in jobs]
-    book = LimitBook(set(owners))
-    return [
-        request_of(job, owner=owner, device_type=job.device_type.name, limits=book.limits(owner, job.device_type.name))
-        for job, owner in zip(jobs, owners, strict=True)
-    ]
+    owners = {job.owner for job in jobs}
+    limits, policies = LimitBook(owners), PolicyBook(owners)
+    return [_request(job, job.device_type.name, limits, policies) for job in jobs]
+
+
+def _request(job: Job, device_type: str, limits: LimitBook, policies: PolicyBook) -> Request:
+    return request_of(
+        job,
+        owner=job.owner,
+        device_type=device_type,
+        limits=limits.limits(job.owner, device_type),
+        objection=policies.objection(job, job.owner, device_type),
+    )
 
 
 def plan_queue(cluster: Cluster) -> tuple[list[Job], Outlook]:
     """The jobs that may be admitted, oldest first, and a pass over them."""
     due = Q(not_before=None) | Q(not_before__lte=timezone.now())
-    waiting = Job.objects.filter(due, cluster=cluster, state=State.QUEUED).select_related("device_type")
+    waiting = Job.objects.filter(due, cluster=cluster, state=State.QUEUED, held=False).select_related("device_type")
     queue = list(waiting.defer("command", "env", "forecast").order_by("pk"))
     standing = read_standing(cluster)
     queue = [job for job in queue if job.pk not in standing.admitted_jobs]

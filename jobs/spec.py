@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from jobs.models import Job
+from jobs.models import Framework, Job
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
-from planning.request import JobKind, Request
+from planning.reasons import Reason
+from planning.request import Constraints, JobKind, Request, Servers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +21,33 @@ class JobSpec:
     devices_per_node: int = 0
     cpu: str = ""
     memory: str = ""
+    shared_memory: str = ""
+
     name: str = ""
     image: str = ""
     command: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    framework: str = Framework.PLAIN.value
+    parameter_servers: int = 0
+    parameter_server_cpu: str = ""
+    parameter_server_memory: str = ""
+
+    git_repository: str = ""
+    git_revision: str = ""
+    git_secret: str = ""
+    working_directory: str = ""
+    volumes: list[str] | None = None
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+
+    node_selector: dict[str, str] = field(default_factory=dict)
+    avoid_nodes: list[str] = field(default_factory=list)
+    tolerations: list[str] = field(default_factory=list)
+    topology_key: str = ""
+
+    time_limit_seconds: int | None = None
+    retries: int = 0
 
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COLUMNS}
@@ -32,7 +56,9 @@ class JobSpec:
 _COLUMNS = [each.name for each in fields(JobSpec) if each.name not in ("project", "device_type")]
 
 
-def request_of(job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Limits | None) -> Request:
+def request_of(
+    job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Limits | None, objection: Reason | None = None
+) -> Request:
     return Request(
         owner=owner,
         limits=limits,
@@ -40,6 +66,22 @@ def request_of(job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Li
         kind=JobKind(job.kind),
         nodes=job.nodes,
         devices_per_node=job.devices_per_node,
-        cpu=parse_amount("cpu", job.cpu) if job.cpu else None,
-        memory=parse_amount("memory", job.memory) if job.memory else None,
+        cpu=_amount("cpu", job.cpu),
+        memory=_amount("memory", job.memory),
+        servers=Servers(
+            job.parameter_servers,
+            _amount("cpu", job.parameter_server_cpu),
+            _amount("memory", job.parameter_server_memory),
+        ),
+        constraints=Constraints(
+            labels=frozenset(job.node_selector.items()),
+            avoided=frozenset(job.avoid_nodes),
+            tolerated=frozenset(job.tolerations),
+            topology=job.topology_key,
+        ),
+        objection=objection,
     )
+
+
+def _amount(resource: str, text: str) -> int | None:
+    return parse_amount(resource, text) if text else None

@@ -154,6 +154,7 @@ def _record_workers(attempt: Attempt, pods: list[Pod | None]) -> None:
             ending = termination_of(pod)
             known[index] = {
                 "index": index,
+                "role": "ps" if pod.metadata.labels.get("volcano.sh/task-spec") == "ps" else "worker",
                 "pod": pod.metadata.name,
                 "node": pod.spec.node_name,
                 "phase": pod.status.phase,

@@ -53,6 +53,13 @@ class Node:
         # A device that turns unhealthy leaves allocatable while its pod stays, so the difference can be negative.
         return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
 
+    def size(self, resource: str) -> int:
+        """What it would offer if it were empty and healthy."""
+        return (self.allocatable if resource in (CPU, MEMORY, PODS) else self.capacity).get(resource, 0)
+
+    def could_hold(self, needs: Amounts) -> bool:
+        return all(self.size(resource) >= amount for resource, amount in needs.items())
+
     def blocking_taints(self, tolerated: frozenset[str]) -> list[Taint]:
         return [taint for taint in self.taints if taint.effect != "PreferNoSchedule" and taint.key not in tolerated]
 
@@ -77,6 +84,8 @@ class Pool:
     resource: str
     rule: Rule
     nodes: tuple[Node, ...] = ()
+    extra_resources: Amounts = field(default_factory=dict)  # for each worker with devices
+    tolerations: frozenset[str] = frozenset()
 
     @cached_property
     def capacities(self) -> list[int]:
@@ -89,7 +98,7 @@ class Pool:
 
     @cached_property
     def tolerated(self) -> frozenset[str]:
-        return frozenset({self.resource} - {""})
+        return self.tolerations | ({self.resource} - {""})
 
     @cached_property
     def leanest_share(self) -> Amounts:

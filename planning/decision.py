@@ -21,6 +21,8 @@ def decide(request: Request, ledger: Ledger) -> Decision:
     pool = ledger.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
         return _refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
+    if request.objection:
+        return _refused(request.objection)
 
     charge = charge_of(request, pool)
     gauges = list(ledger.usage.gauges(request.owner, pool.name, request.limits, charge))

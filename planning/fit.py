@@ -1,47 +1,64 @@
 """Whether a job's pods fit the nodes: ever, now, and if not now, what is in the way."""
 
-from collections import Counter
-from dataclasses import dataclass
-
-from planning.cluster import CPU, MEMORY, PODS, Amounts, Node, Pool
-from planning.ledger import Hold, Ledger
+from planning.cluster import Pool
+from planning.ledger import Hold, Ledger, Role
 from planning.reasons import Code, Reason, reason
-from planning.request import Request, worker_needs
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The nodes for one worker. Each of the first four lists is part of the one before it."""
-
-    large_enough: list[Node]
-    usable: list[Node]  # open, and with enough healthy devices
-    with_devices: list[Node]
-    with_room: list[Node]  # best fit first
-    unavailable: Counter[str]  # why the rest of `large_enough` is not usable
-    unavailable_but_idle: int
+from planning.request import Constraints, Request, server_needs, worker_needs
+from planning.survey import Survey, surveys
 
 
 def why_it_never_fits(request: Request, pool: Pool, ledger: Ledger) -> Reason | None:
-    found = len(_survey(request, pool, ledger).large_enough)
-    if found >= request.nodes:
+    places = surveys(request, pool, ledger)
+    if any(survey.if_empty.suffice(request) for survey in places):
         return None
+    found = max((len(survey.if_empty.workers) for survey in places), default=0)
     facts = {"kind": pool.kind, "nodes": request.nodes}
-    for resource, amount in _devices_first(worker_needs(request, pool), pool):
-        sizes = [_size(node, resource) for node in pool.nodes]
-        enough = sum(size >= amount for size in sizes)
-        if enough < request.nodes and pool.nodes:
+    if not pool.nodes:
+        return reason(Code.NEVER_FITS, resource="nodes", found=0, **facts)
+    if found >= request.nodes:
+        return reason(Code.NEVER_FITS, resource="servers", found=found, servers=request.servers.count, **facts)
+    needs = worker_needs(request, pool)
+    for resource in sorted(needs, key=lambda resource: resource != pool.resource):
+        sizes = [node.size(resource) for node in pool.nodes]
+        enough = sum(size >= needs[resource] for size in sizes)
+        if enough < request.nodes:
+            numbers = {"asked": needs[resource], "largest": max(sizes), "found": enough}
             named = "devices" if resource == pool.resource else resource
-            return reason(Code.NEVER_FITS, resource=named, asked=amount, largest=max(sizes), found=enough, **facts)
-    return reason(Code.NEVER_FITS, resource="together" if pool.nodes else "nodes", found=found, **facts)
+            return reason(Code.NEVER_FITS, resource=named, **numbers, **facts)
+    constrained = request.constraints != Constraints(tolerated=request.constraints.tolerated)
+    return reason(Code.NEVER_FITS, resource="placement" if constrained else "together", found=found, **facts)
 
 
 def why_it_must_wait(request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:
     """For a job that would fit empty nodes. No reasons means that it fits now."""
-    survey = _survey(request, pool, ledger)
-    wanted, ready = request.nodes, len(survey.with_room)
-    if ready >= wanted:
+    places = [survey for survey in surveys(request, pool, ledger) if survey.if_empty.suffice(request)]
+    if any(survey.now.suffice(request) for survey in places):
         return []
+    closest = max(places, key=lambda survey: (len(survey.now.workers), len(survey.with_devices), len(survey.usable)))
+    if len(closest.now.workers) >= request.nodes:
+        seated = len(closest.now.assign(request.nodes, request.servers.count)[1])
+        return [reason(Code.CPU_OR_MEMORY_BUSY, resource="servers", servers=request.servers.count, found=seated)]
+    return _why_workers_wait(closest, request, pool, ledger)
+
+
+def place(request: Request, pool: Pool, ledger: Ledger) -> tuple[Hold, ...]:
+    """For a job that fits now. Of several racks or zones, the one with least to spare."""
+    places = [survey for survey in surveys(request, pool, ledger) if survey.now.suffice(request)]
+    seats = min((survey.now for survey in places), key=lambda seats: len(seats.workers))
+    workers, servers = seats.assign(request.nodes, request.servers.count)
+    for_worker, for_server = worker_needs(request, pool), server_needs(request, pool)
+    # Servers first: where a node has one of each and the snapshot counts one pod, the larger hold is the one kept.
+    return (
+        *(Hold(node.name, for_server, Role.SERVER) for node in servers),
+        *(Hold(node.name, for_worker) for node in workers),
+    )
+
+
+def _why_workers_wait(survey: Survey, request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:
+    wanted, ready = request.nodes, len(survey.now.workers)
     facts = {"kind": pool.kind, "nodes": wanted, "devicesPerNode": request.devices_per_node}
+    if request.constraints.topology and wanted > 1:
+        facts["within"] = request.constraints.topology
     reasons = []
     if len(survey.with_devices) < min(wanted, len(survey.usable)):
         most = max(ledger.free(node, pool.resource) for node in survey.usable)
@@ -56,51 +73,3 @@ def why_it_must_wait(request: Request, pool: Pool, ledger: Ledger) -> list[Reaso
         causes = dict(sorted(survey.unavailable.items()))
         reasons.append(reason(Code.NODES_UNAVAILABLE, unavailable=sum(causes.values()), causes=causes, **facts))
     return reasons
-
-
-def place(request: Request, pool: Pool, ledger: Ledger) -> tuple[Hold, ...]:
-    """For a job that fits now: one worker on each of its nodes."""
-    needs = worker_needs(request, pool)
-    return tuple(Hold(node.name, needs) for node in _survey(request, pool, ledger).with_room[: request.nodes])
-
-
-def _survey(request: Request, pool: Pool, ledger: Ledger) -> Survey:
-    needs = worker_needs(request, pool)
-    key = (pool.name, *needs.items())
-    if key not in ledger.memo:
-        ledger.memo[key] = _walk_nodes(needs, pool, ledger)
-    survey: Survey = ledger.memo[key]
-    return survey
-
-
-def _walk_nodes(needs: Amounts, pool: Pool, ledger: Ledger) -> Survey:
-    devices = needs.get(pool.resource, 0)
-    large_enough = [node for node in pool.nodes if _could_hold(node, needs)]
-    usable = []
-    unavailable: Counter[str] = Counter()
-    idle = 0
-    for node in large_enough:
-        closure = node.closure(pool.tolerated)
-        if closure or node.allocatable.get(pool.resource, 0) < devices:
-            unavailable[str(closure or "unhealthy")] += 1
-            idle += node.capacity.get(pool.resource, 0) - node.requested.get(pool.resource, 0) >= devices
-        else:
-            usable.append(node)
-    with_devices = [node for node in usable if ledger.free(node, pool.resource) >= devices]
-    with_room = [node for node in with_devices if ledger.has_room(node, needs)]
-    # The fullest node that fits, so that whole nodes stay free for jobs that need them.
-    with_room.sort(key=lambda node: (ledger.free(node, pool.resource), ledger.free(node, CPU), node.name))
-    return Survey(large_enough, usable, with_devices, with_room, unavailable, idle)
-
-
-def _could_hold(node: Node, needs: Amounts) -> bool:
-    return all(_size(node, resource) >= amount for resource, amount in needs.items())
-
-
-def _size(node: Node, resource: str) -> int:
-    """What an empty, healthy node would offer."""
-    return (node.allocatable if resource in (CPU, MEMORY, PODS) else node.capacity).get(resource, 0)
-
-
-def _devices_first(needs: Amounts, pool: Pool) -> list[tuple[str, int]]:
-    return sorted(needs.items(), key=lambda item: item[0] != pool.resource)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from planning.cluster import Amounts, Node, Snapshot
@@ -13,12 +14,18 @@ from planning.reasons import Reason
 MAX_UNBOUND_JOBS = 500
 
 
+class Role(StrEnum):
+    WORKER = "worker"
+    SERVER = "ps"
+
+
 @dataclass(frozen=True, slots=True)
 class Hold:
     """Room for one pod on one node."""
 
     node: str
     needs: Amounts
+    role: str = Role.WORKER
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
 """What a job asks for, and what that comes to on each node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from planning.cluster import CPU, MEMORY, PODS, Amounts, Pool
+from planning.cluster import CPU, MEMORY, PODS, Amounts, Node, Pool
 from planning.quota import MILLI, Charge, Limits, Owner
+from planning.reasons import Reason
 
 MEBIBYTE = 2**20
 _DEFAULT_PER_DEVICE = {CPU: 4000, MEMORY: 32 * 2**30}
@@ -18,8 +19,31 @@ class JobKind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Servers:
+    """Parameter servers: pods without devices on nodes of the job's type, one to a node."""
+
+    count: int = 0
+    cpu: int | None = None
+    memory: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Constraints:
+    labels: frozenset[tuple[str, str]] = frozenset()
+    avoided: frozenset[str] = frozenset()
+    tolerated: frozenset[str] = frozenset()
+    topology: str = ""  # A label that all the job's nodes must share the value of.
+
+    def admit(self, node: Node) -> bool:
+        return node.name not in self.avoided and all(node.labels.get(key) == value for key, value in self.labels)
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
-    """`limits` is None where the device type is closed to the owner. `cpu` and `memory` are per node."""
+    """`limits` is None where the device type is closed to the owner. `cpu` and `memory` are per node.
+
+    `objection` is a reason from outside the planner why the job may not run, such as a volume that was withdrawn.
+    """
 
     owner: Owner
     limits: Limits | None
@@ -29,6 +53,9 @@ class Request:
     devices_per_node: int = 0
     cpu: int | None = None
     memory: int | None = None
+    servers: Servers = Servers()
+    constraints: Constraints = Constraints()
+    objection: Reason | None = None
 
     @property
     def devices(self) -> int:
@@ -42,12 +69,20 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
         PODS: 1,
     }
     if request.devices_per_node and pool.resource:
-        needs[pool.resource] = request.devices_per_node
+        needs |= {**pool.extra_resources, pool.resource: request.devices_per_node}
     return needs
 
 
+def server_needs(request: Request, pool: Pool) -> Amounts:
+    servers = request.servers
+    return worker_needs(replace(request, devices_per_node=0, cpu=servers.cpu, memory=servers.memory), pool)
+
+
 def total_needs(request: Request, pool: Pool) -> Amounts:
-    return {resource: amount * request.nodes for resource, amount in worker_needs(request, pool).items()}
+    total = {resource: amount * request.nodes for resource, amount in worker_needs(request, pool).items()}
+    for resource, amount in server_needs(request, pool).items() if request.servers.count else ():
+        total[resource] += amount * request.servers.count
+    return total
 
 
 def charge_of(request: Request, pool: Pool) -> Charge:

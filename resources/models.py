@@ -9,7 +9,14 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import validate_name
 from planning.cluster import DeviceKind, Rule
-from resources.validators import validate_labels, validate_resource_name
+from resources.validators import (
+    ListOf,
+    validate_extra_resources,
+    validate_label_key,
+    validate_labels,
+    validate_object_name,
+    validate_resource_name,
+)
 
 STALE_AFTER = timedelta(seconds=60)
 
@@ -134,6 +141,21 @@ class DeviceType(models.Model):
         _("CPU architecture"), max_length=63, blank=True, help_text=_("Empty: whatever its nodes have.")
     )
     rule = models.CharField(_("rule"), max_length=16, choices=RULES, default=Rule.WHOLE_NODE.value)
+    extra_resources = models.JSONField(
+        _("extra resources"),
+        default=dict,
+        blank=True,
+        validators=[validate_extra_resources],
+        help_text=_("What each worker with devices also gets, such as one rdma/hca."),
+    )
+    runtime_class = models.CharField(_("runtime class"), max_length=253, blank=True, validators=[validate_object_name])
+    tolerations = models.JSONField(
+        _("tolerated taints"),
+        default=list,
+        blank=True,
+        validators=[ListOf(validate_label_key)],
+        help_text=_("Keys of taints that every job of this type tolerates, beside the resource name."),
+    )
     declared = models.BooleanField(
         _("declared"), default=True, help_text=_("A declared type takes its nodes from the discovered ones.")
     )

@@ -48,6 +48,8 @@ def _draw(inventory: Inventory, types: list[DeviceType]) -> Picture:
             resource=each.resource,
             rule=planning.Rule(each.rule),
             nodes=tuple(nodes[row.name] for row in members[each.name].nodes),
+            extra_resources=each.extra_resources,
+            tolerations=frozenset(each.tolerations),
         )
         for each in types
     }

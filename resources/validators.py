@@ -1,9 +1,12 @@
 """Kubernetes' rules for names, so that a mistake shows where it is typed and not when a job is created."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
+from django.utils.deconstruct import deconstructible
 from django.utils.translation import gettext_lazy as _
 
 from kube.quantities import parse_amount
@@ -16,6 +19,27 @@ validate_dns_label = RegexValidator(rf"\A{DNS_LABEL}\Z", _("Use up to 63 lower-c
 validate_object_name = RegexValidator(rf"\A{_DOMAIN}\Z", _("Use lower-case letters, digits, hyphens and dots."))
 validate_resource_name = RegexValidator(rf"\A{_DOMAIN}/{_WORD}\Z", _("Write a resource name such as nvidia.com/gpu."))
 validate_label_key = RegexValidator(rf"\A({_DOMAIN}/)?{_WORD}\Z", _("%(value)s is not a label name."), code="label")
+
+
+@deconstructible
+@dataclass
+class ListOf:
+    """For a JSON column that holds a list of texts."""
+
+    validate_item: Callable[[str], None]
+
+    def __call__(self, items: object) -> None:
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ValidationError(_("Give a list of names."))
+        for item in items:
+            self.validate_item(item)
+
+
+def validate_extra_resources(counts: object) -> None:
+    if not isinstance(counts, dict) or not all(type(count) is int and 0 < count < 2**31 for count in counts.values()):
+        raise ValidationError(_("Give resource names, each with a whole number above zero."))
+    for name in counts:
+        validate_resource_name(name)
 
 
 def validate_labels(labels: object) -> None:

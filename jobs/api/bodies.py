@@ -1,59 +1,21 @@
 """What clients send. The browser form is checked by these too."""
 
-import re
 from typing import Any
 
-from django.core.exceptions import ValidationError as DjangoValidationError
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from berth.api.serializers import Body
-from jobs.environment import validate_variable_name
-from jobs.models import JOB_KINDS
+from jobs.api.fields import MAX_COUNT, AmountFields, Command, JobFields, Variables
+from jobs.models import Framework, Job
 from jobs.spec import JobSpec
 from jobs.states import State
+from jobs.validators import validate_image
 from planning.request import JobKind
-from resources.validators import parse_cpu, parse_memory
-
-MAX_COUNT = 1_000_000
-# Linux passes no single argument or variable longer than 128 KiB.
-MAX_COMMAND_BYTES = 100_000
-MAX_ENV_BYTES = 100_000
-
-_PATH_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
-_IMAGE = re.compile(
-    rf"(?:(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|localhost|[A-Za-z0-9-]+(?=:\d+/))(?::\d+)?/)?{_PATH_PART}(?:/{_PATH_PART})*"
-    r"(?::\w[\w.-]{0,127})?(?:@[a-z0-9]+:[0-9a-f]{32,})?",
-    re.ASCII,
-)
+from resources.validators import parse_memory
 
 
-def validate_image(image: str) -> None:
-    if not _IMAGE.fullmatch(image):
-        raise DjangoValidationError(_("Write an image name in lower case, such as pytorch/pytorch:latest."))
-
-
-class Amounts(Body):
-    cpu = serializers.CharField(
-        max_length=32, required=False, allow_blank=True, allow_null=True, help_text="On each node, such as 16 or 500m."
-    )
-    memory = serializers.CharField(
-        max_length=32, required=False, allow_blank=True, allow_null=True, help_text="On each node, such as 64Gi."
-    )
-
-    def validate_cpu(self, text: str | None) -> str:
-        return self._positive(text, parse_cpu(text or "1"))
-
-    def validate_memory(self, text: str | None) -> str:
-        return self._positive(text, parse_memory(text or "1Gi"))
-
-    def _positive(self, text: str | None, amount: int) -> str:
-        if not amount:
-            raise serializers.ValidationError(_("Ask for more than zero, or leave it out for a default."))
-        return text or ""
-
-
-class ChoicesQuery(Amounts):
+class ChoicesQuery(Body, AmountFields):
     project = serializers.CharField(max_length=63)
     deviceType = serializers.CharField(source="device_type", max_length=150)
 
@@ -63,44 +25,42 @@ class ChoicesQuery(Amounts):
         return JobSpec(**self.validated_data)
 
 
-class ForecastBody(ChoicesQuery):
-    kind = serializers.ChoiceField(JOB_KINDS, required=False, help_text="Omitted: distributed if nodes is above 1.")
-    nodes = serializers.IntegerField(min_value=1, max_value=MAX_COUNT, default=1)
-    devicesPerNode = serializers.IntegerField(source="devices_per_node", min_value=0, max_value=MAX_COUNT)
-    name = serializers.CharField(max_length=255, required=False, allow_blank=True)
-    image = serializers.CharField(max_length=512, required=False, allow_blank=True, validators=[validate_image])
-    command = serializers.CharField(required=False, allow_blank=True, trim_whitespace=False, help_text="Shell text.")
-    env = serializers.DictField(child=serializers.CharField(allow_blank=True, trim_whitespace=False), required=False)
-
-    def validate_command(self, command: str) -> str:
-        if self.fields["command"].required and not command.strip():
-            raise serializers.ValidationError(self.fields["command"].error_messages["blank"], code="blank")
-        if len(command.encode()) > MAX_COMMAND_BYTES:
-            raise serializers.ValidationError(_("The command is too long. Put it in a script and run that."))
-        return command.replace("\r\n", "\n")  # A shell would take the \r for part of the last word.
-
-    def validate_env(self, variables: dict[str, str]) -> dict[str, str]:
-        if sum(len(f"{name}={value}".encode()) for name, value in variables.items()) > MAX_ENV_BYTES:
-            raise serializers.ValidationError(_("The variables are too large. Put the data in a file."))
-        errors = {}
-        for name in variables:
-            try:
-                validate_variable_name(name)
-            except DjangoValidationError as error:
-                errors[name[:80]] = error.messages
-        if errors:
-            raise serializers.ValidationError(errors)
-        return variables
-
+class JobBody(ChoicesQuery, JobFields):
     def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
-        fields.setdefault("kind", (JobKind.DISTRIBUTED if fields["nodes"] > 1 else JobKind.REGULAR).value)
+        fields.setdefault("kind", (JobKind.DISTRIBUTED if fields.get("nodes", 1) > 1 else JobKind.REGULAR).value)
+        if errors := _contradictions(JobSpec(**fields)):
+            raise serializers.ValidationError(errors)
         return fields
 
 
-class JobBody(ForecastBody):
-    name = serializers.CharField(max_length=255)
-    image = serializers.CharField(max_length=512, validators=[validate_image])
-    command = serializers.CharField(trim_whitespace=False, help_text="Shell text.")
+class ForecastBody(JobBody):
+    name = serializers.CharField(max_length=255, required=False, allow_blank=True)
+    image = serializers.CharField(max_length=512, required=False, allow_blank=True, validators=[validate_image])
+    command = Command(required=False, allow_blank=True)
+
+
+class CorrectionBody(Body):
+    image = serializers.CharField(max_length=512, required=False, validators=[validate_image])
+    command = Command(required=False)
+    env = Variables(required=False, help_text="Replaces all the variables.")
+
+
+def body_of(job: Job) -> dict[str, Any]:
+    """What would submit the job again."""
+    return {"project": job.project.name, "deviceType": job.device_type.name, **JobFields(job).data}
+
+
+def _contradictions(spec: JobSpec) -> dict[str, str]:
+    errors = {}
+    if spec.parameter_servers and spec.framework != Framework.TENSORFLOW:
+        errors["parameterServers"] = _("Only TensorFlow jobs have parameter servers.")
+    if (spec.git_revision or spec.git_secret) and not spec.git_repository:
+        errors["gitRepository"] = _("Name the repository too.")
+    if spec.shared_memory and spec.memory and parse_memory(spec.shared_memory) > parse_memory(spec.memory):
+        errors["sharedMemory"] = _("Shared memory is part of the job's memory, so it cannot be larger.")
+    if twice := [name for name in spec.secrets if name in spec.env]:
+        errors["secrets"] = _("%(name)s is set twice.") % {"name": twice[0]}
+    return errors
 
 
 class JobFilter(serializers.Serializer[Any]):

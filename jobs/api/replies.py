@@ -6,8 +6,9 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from berth.api.serializers import Shape
+from jobs.api.fields import JobFields, OptionalText
 from jobs.forecasts import Offer, explain_forecast
-from jobs.models import JOB_KINDS, Attempt, Job
+from jobs.models import JOB_KINDS, Attempt, Event
 from jobs.states import State
 from jobs.wording import explain
 from planning.reasons import Verdict
@@ -44,6 +45,7 @@ class Forecast(Shape):
     estimatedStart = serializers.DateTimeField(allow_null=True)
     cpu = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     memory = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
+    timeLimitSeconds = serializers.IntegerField(allow_null=True, help_text="The project's default filled in.")
 
     def to_representation(self, instance: dict[str, Any]) -> dict[str, Any]:
         return explain_forecast(instance)
@@ -85,18 +87,11 @@ class Choices(Shape):
 
 class Worker(Shape):
     index = serializers.IntegerField()
+    role = serializers.CharField(help_text="worker, or ps for a parameter server.")
     pod = serializers.CharField()
     node = serializers.CharField(allow_blank=True)
     phase = serializers.CharField(help_text="The pod's phase, or Deleted.")
     exitCode = serializers.IntegerField(allow_null=True)
-
-
-class NullIfEmpty(serializers.CharField):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**{**options, "allow_null": True})
-
-    def to_representation(self, value: str) -> Any:
-        return value or None
 
 
 class JobAttempt(Shape):
@@ -105,9 +100,11 @@ class JobAttempt(Shape):
     volcanoJob = serializers.CharField(source="name")
     plannedNodes = serializers.SerializerMethodField()
     workers = Worker(many=True)
-    outcome = NullIfEmpty(help_text="The state that this attempt leaves the job in.")
+    outcome = OptionalText(required=True, help_text="The state that this attempt leaves the job in.")
     reasons = ReasonsField()
     exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
+    timeLimitSeconds = serializers.IntegerField(source="time_limit_seconds", allow_null=True)
+    outputFolder = OptionalText(source="output_folder", required=True)
     admittedAt = serializers.DateTimeField(source="admitted_at")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     endedAt = serializers.DateTimeField(source="ended_at", allow_null=True)
@@ -116,32 +113,45 @@ class JobAttempt(Shape):
         return list(dict.fromkeys(hold["node"] for hold in attempt.holds))
 
 
-class JobSummary(serializers.Serializer[Job]):
+class JobEvent(Reason):
+    at = serializers.DateTimeField()
+    attempt = serializers.IntegerField(allow_null=True)
+
+    def to_representation(self, event: Event) -> dict[str, Any]:
+        told = explain([{"code": event.code, "details": event.details}])[0]
+        return {"at": self.fields["at"].to_representation(event.at), "attempt": event.attempt, **told}
+
+
+class JobSummary(JobFields):
     id = serializers.IntegerField()
     state = serializers.ChoiceField(State.choices)
+    held = serializers.BooleanField(help_text="It is not admitted, nor tried again, until it is released.")
     reasons = ReasonsField(help_text="Why it waits, or ended as it did.")
     exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
     user = serializers.CharField(source="user.username")
     project = serializers.CharField(source="project.name")
     cluster = serializers.CharField(source="cluster.name")
-    name = serializers.CharField()
     deviceType = serializers.CharField(source="device_type.name")
-    kind = serializers.ChoiceField(JOB_KINDS)
-    nodes = serializers.IntegerField()
-    devicesPerNode = serializers.IntegerField(source="devices_per_node")
-    cpu = NullIfEmpty()
-    memory = NullIfEmpty()
-    image = serializers.CharField()
-    command = serializers.CharField()
-    env = serializers.DictField(child=serializers.CharField(allow_blank=True))
     createdAt = serializers.DateTimeField(source="created_at")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+
+    def get_fields(self) -> dict[str, Any]:
+        fields = super().get_fields()
+        for field in fields.values():
+            field.required = True  # What may be left out of a request is always in a reply.
+        return fields
 
 
 class JobDetail(JobSummary):
     forecast = Forecast(help_text="As it was at submission.")
     attempts = JobAttempt(many=True)
+    events = JobEvent(many=True, help_text="The timeline, oldest first.")
+
+
+class Manifest(Shape):
+    yaml = serializers.CharField()
+    exact = serializers.BooleanField(help_text="False before admission: the id and the planned hosts may differ.")
 
 
 class LogPage(Shape):

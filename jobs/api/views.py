@@ -64,7 +64,7 @@ class JobListView(GenericAPIView[Job]):
     def get(self, request: Request) -> Response:
         """The jobs of the caller's projects, newest first."""
         page = self.paginate_queryset(self._matching(request))
-        return self.get_paginated_response(replies.JobSummary(page, many=True).data)  # type: ignore[arg-type]
+        return self.get_paginated_response(replies.JobSummary(page, many=True).data)
 
     @extend_schema(
         parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")],

@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jobs.codes import RunCode
+from jobs.codes import EventCode, RunCode
 from jobs.wording.planned import planning_sentence
-from jobs.wording.running import run_sentence
+from jobs.wording.running import event_sentence, run_sentence
 from planning.reasons import Code, Reason
 
 
 def sentence(reason: Reason) -> str:
     if reason.code in list(RunCode):
         return run_sentence(RunCode(reason.code), reason.details)
+    if reason.code in list(EventCode):
+        return event_sentence(EventCode(reason.code), reason.details)
     return planning_sentence(Code(reason.code), reason.details)
 
 

@@ -92,6 +92,12 @@ def _never_fits(details: Details) -> str:
     if details["resource"] == "together":
         message = _("The job needs %(wanted)s with its devices, CPU and memory together; this type has %(found)s.")
         return message % counts
+    if details["resource"] == "placement":
+        message = _("The job needs %(wanted)s. Its node labels, avoided nodes and topology leave %(found)s that fit.")
+        return message % counts
+    if details["resource"] == "servers":
+        message = _("The nodes of this type cannot hold the parameter servers (%(servers)s, one to a node) as well.")
+        return message % details
     numbers = _amounts(details, "asked", "largest")
     if not details["found"]:
         return _("No node of this type has %(asked)s. The largest has %(largest)s.") % numbers
@@ -100,6 +106,9 @@ def _never_fits(details: Details) -> str:
 
 def _devices_busy(details: Details) -> str:
     numbers = {**details, "asked": devices(details["devicesPerNode"], details["kind"])}
+    if "within" in details and details["found"]:
+        message = _("No one %(within)s has %(nodes)s nodes with %(asked)s free. The best has %(found)s.")
+        return message % numbers
     if not details["found"]:
         return _("No suitable node has %(asked)s free. The most on one is %(mostFree)s.") % numbers
     message = ngettext(
@@ -111,6 +120,8 @@ def _devices_busy(details: Details) -> str:
 
 
 def _cpu_or_memory_busy(details: Details) -> str:
+    if details["resource"] == "servers":
+        return _("The workers fit, but there is room for only %(found)s of %(servers)s parameter servers.") % details
     numbers = {**_amounts(details, "asked", "mostFree"), "short": details["short"]}
     if details["resource"] == "pods":
         message = ngettext(

@@ -5,18 +5,66 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from jobs.codes import RunCode
+from jobs.codes import EventCode, RunCode
+from jobs.states import State
+from jobs.wording.units import duration, listing
 
 
 def run_sentence(code: RunCode, details: Mapping[str, Any]) -> str:
-    own = _template(code, details) % details
+    spelt_out = {"types": listing(details.get("runsOn", ())), "limit": duration(details.get("seconds", 0))}
+    own = _template(code, details) % {**details, **spelt_out}
     if cause := details.get("cause"):
         return _("%(sentence)s The cluster says: %(cause)s") % {"sentence": own, "cause": cause}
     return own
 
 
+def event_sentence(code: EventCode, details: Mapping[str, Any]) -> str:
+    match code:
+        case EventCode.SUBMITTED:
+            return _("Submitted by %(by)s.") % details
+        case EventCode.CORRECTED:
+            return _("Corrected by %(by)s: %(fields)s.") % {**details, "fields": listing(details["fields"])}
+        case EventCode.RELEASED:
+            return _("Released by %(by)s.") % details
+        case EventCode.ADMITTED:
+            return _("Admitted as attempt %(attempt)s and charged to quota.") % details
+        case EventCode.PLACED:
+            return _("Volcano placed every worker.")
+        case EventCode.STARTED:
+            return _("Every worker started.")
+        case EventCode.REQUEUED:
+            return _("Back in the queue, at its old place.")
+        case EventCode.FINISHED:
+            return _("Ended: %(state)s.") % {"state": State(details["state"]).label}
+
+
+def _not_granted(rule: str) -> str:
+    messages = {
+        "wrong_type": _("This image does not run on %(deviceType)s. The catalogue lists it for: %(types)s."),
+        "not_listed": _("This project may use only images from the catalogue."),
+        "volume": _("The project has no volume named %(name)s."),
+        "toleration": _("The project may not tolerate the taint %(name)s."),
+        "secret": _("The job's owner has no secret named %(name)s."),
+        "time_limit": _("The project's longest time limit is %(limit)s."),
+        "fixed_id": _("An administrator has fixed this id at %(id)s."),
+    }
+    return messages[rule]
+
+
 def _template(code: RunCode, details: Mapping[str, Any]) -> str:
     match code:
+        case RunCode.NOT_GRANTED:
+            return _not_granted(details["rule"])
+        case RunCode.HELD:
+            return _("Held by %(by)s until it is released.")
+        case RunCode.NO_OUTPUT_FOLDER:
+            return _("The job has no writable shared volume, so the files that it writes are lost when it ends.")
+        case RunCode.CODE_UNAVAILABLE:
+            return _("The code cannot be fetched from its git repository.")
+        case RunCode.SECRET_UNAVAILABLE:
+            return _("The secret %(name)s is gone or cannot be decrypted. Save it again.")
+        case RunCode.TIME_LIMIT:
+            return _("The job reached its time limit of %(limit)s.")
         case RunCode.CLUSTER_UNREACHABLE:
             return _("The cluster does not answer. The job goes on when it does.")
         case RunCode.CLUSTER_NOT_READY if "queue" in details:

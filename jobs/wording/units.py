@@ -36,6 +36,16 @@ def amount(resource: str, value: float, kind: str = "") -> str:
     return f"{value} × {resource}"
 
 
+def duration(seconds: int) -> str:
+    units = ((86400, _("%(count)s d")), (3600, _("%(count)s h")), (60, _("%(count)s min")), (1, _("%(count)s s")))
+    parts = []
+    for size, unit in units:
+        count, seconds = divmod(seconds, size)
+        if count:
+            parts.append(unit % {"count": count})
+    return " ".join(parts)
+
+
 def listing(items: Iterable[object]) -> str:
     return pgettext("between the items of a list", ", ").join(map(str, items))
 

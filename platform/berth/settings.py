@@ -27,6 +27,7 @@ BERTH_DUTIES = {
 }
 
 SECRET_KEY = env.str("BERTH_SECRET_KEY", "") or stored_secret_key(BERTH_HOME)
+SECRET_KEY_FALLBACKS = env.list("BERTH_OLD_SECRET_KEYS", default=[])
 DEBUG = env.bool("BERTH_DEBUG", False)
 
 _address = urlsplit(BERTH_URL)
@@ -163,6 +164,7 @@ SPECTACULAR_SETTINGS = {
     "COMPONENT_SPLIT_REQUEST": True,
     "ENUM_NAME_OVERRIDES": {
         "DeviceKind": "resources.models.DEVICE_KINDS",
+        "Framework": "jobs.models.Framework",
         "JobKind": "jobs.models.JOB_KINDS",
         "JobState": "jobs.states.State",
     },

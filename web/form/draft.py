@@ -56,7 +56,7 @@ class Draft:
         """Leaves out what has no bearing on the verdict, so that a half-typed image name does not hide it."""
         return self._check(ForecastBody, picked, [field for field in FIELDS.values() if field.shapes_forecast])
 
-    def _check(self, body_class: type[ForecastBody], picked: dict[str, Any], fields: Iterable[Field]) -> JobSpec | None:
+    def _check(self, body_class: type[JobBody], picked: dict[str, Any], fields: Iterable[Field]) -> JobSpec | None:
         data, errors = dict(picked), []
         for field in fields:
             try:

@@ -5,11 +5,21 @@ from django.utils.translation import gettext_lazy as _
 from accounts.models import Project, User
 from jobs.states import FINAL, State
 from kube.labels import attempt_key
+from planning.quota import Owner
 from planning.request import JobKind
 from quotas.models import Allocation
 from resources.models import Cluster, DeviceType
 
 JOB_KINDS = [(JobKind.REGULAR.value, _("Regular")), (JobKind.DISTRIBUTED.value, _("Distributed"))]
+
+
+class Framework(models.TextChoices):
+    PLAIN = "plain", _("Plain")
+    PYTORCH = "pytorch", "PyTorch"
+    MPI = "mpi", "MPI"
+    TENSORFLOW = "tensorflow", "TensorFlow"
+    TORCH_NPU = "torch-npu", _("PyTorch on Ascend")
+    MINDSPORE = "mindspore", "MindSpore"
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -34,11 +44,31 @@ class Job(models.Model):
     image = models.CharField(_("image"), max_length=512)
     command = models.TextField(_("command"))
     env = models.JSONField(_("environment variables"), default=dict, blank=True)
+    secrets = models.JSONField(_("secrets"), default=list, blank=True)  # Names only.
+    shared_memory = models.CharField(_("shared memory"), max_length=32, blank=True)
+    framework = models.CharField(_("framework"), max_length=16, choices=Framework, default=Framework.PLAIN)
+    parameter_servers = models.PositiveIntegerField(_("parameter servers"), default=0)
+    parameter_server_cpu = models.CharField(max_length=32, blank=True)
+    parameter_server_memory = models.CharField(max_length=32, blank=True)
+    git_repository = models.CharField(_("git repository"), max_length=512, blank=True)
+    git_revision = models.CharField(_("revision"), max_length=255, blank=True)
+    git_secret = models.CharField(max_length=100, blank=True)
+    working_directory = models.CharField(_("working directory"), max_length=1024, blank=True)
+    volumes = models.JSONField(_("volumes"), null=True, blank=True)  # Names. Null: all of the project's.
+    run_as_user = models.PositiveIntegerField(_("user id"), null=True, blank=True)
+    run_as_group = models.PositiveIntegerField(_("group id"), null=True, blank=True)
+    node_selector = models.JSONField(_("node selector"), default=dict, blank=True)
+    avoid_nodes = models.JSONField(_("nodes to avoid"), default=list, blank=True)
+    tolerations = models.JSONField(_("tolerations"), default=list, blank=True)
+    topology_key = models.CharField(_("topology label"), max_length=317, blank=True)
+    time_limit_seconds = models.PositiveIntegerField(_("time limit (seconds)"), null=True, blank=True)
+    retries = models.PositiveIntegerField(_("retries"), default=0)
 
     # A digest of the user and their Idempotency-Key. Null, not empty, so that the index lets many jobs have none.
     idempotency_key = models.CharField(max_length=64, null=True, unique=True, editable=False)  # noqa: DJ001
     forecast = models.JSONField(default=dict, editable=False)
     state = models.CharField(_("state"), max_length=16, choices=State, default=State.QUEUED)
+    held = models.BooleanField(_("held"), default=False)
     reasons = models.JSONField(default=list, editable=False)
     exit_code = models.IntegerField(_("exit code"), null=True, blank=True)
     not_before = models.DateTimeField(null=True, editable=False)
@@ -57,6 +87,10 @@ class Job(models.Model):
         return f"{self.pk} {self.name}"
 
     @property
+    def owner(self) -> Owner:
+        return Owner(self.project_id, self.user_id)
+
+    @property
     def finished(self) -> bool:
         return self.state in FINAL
 
@@ -72,12 +106,15 @@ class Attempt(models.Model):
     number = models.PositiveIntegerField(_("attempt"))
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts", verbose_name=_("cluster"))
     allocation = models.OneToOneField(Allocation, models.PROTECT, related_name="attempt")
-    holds = models.JSONField()  # [{"node", "needs"}]: the plan, one entry for each pod
+    holds = models.JSONField()  # [{"node", "needs", "role"}]: the plan, one entry for each pod
     manifest = models.JSONField()  # Fixed at admission, so that creating it again sends the same object.
     namespace = models.CharField(_("namespace"), max_length=63)
     name = models.CharField(_("Volcano Job"), max_length=63)
     uid = models.CharField(max_length=64, blank=True)
-    workers = models.JSONField(default=list)  # [{"index", "pod", "node", "phase", "exitCode"}]
+    secret_created = models.BooleanField(default=False)
+    time_limit_seconds = models.PositiveIntegerField(null=True)
+    output_folder = models.CharField(_("output folder"), max_length=300, blank=True)
+    workers = models.JSONField(default=list)  # [{"index", "role", "pod", "node", "phase", "exitCode"}]
 
     # The state that the job takes once this attempt's pods are gone. Set when it begins to stop.
     outcome = models.CharField(_("outcome"), max_length=16, choices=State, blank=True)
@@ -106,6 +143,22 @@ class Attempt(models.Model):
     @property
     def key(self) -> str:
         return attempt_key(self.job_id, self.number)
+
+
+class Event(models.Model):
+    """A line of a job's timeline, written in the transaction of what it tells."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="events")
+    at = models.DateTimeField(default=timezone.now)
+    attempt = models.PositiveIntegerField(null=True)
+    code = models.CharField(max_length=32)
+    details = models.JSONField(default=dict)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.code
 
 
 class Obstacle(models.Model):

@@ -1,0 +1,54 @@
+"""Users' secrets, encrypted at rest. Only the hand-over of a job to its cluster reads one back."""
+
+import base64
+import re
+from collections.abc import Collection
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_variables
+
+from accounts.models import Secret, User
+from berth.errors import InvalidField
+
+MAX_VALUE_BYTES = 16 * 1024
+MAX_SECRETS = 100
+
+
+@sensitive_variables("value")
+def secret_set(*, user: User, name: str, value: str) -> Secret:
+    """Creates or replaces. Jobs that have started keep the value they got."""
+    # Upper case only, since MySQL would take `token` and `TOKEN` for one name.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,99}", name):
+        raise InvalidField("name", _("Use capital letters, digits and underscores, such as WANDB_API_KEY."))
+    if not value or "\0" in value or len(value.encode()) > MAX_VALUE_BYTES:
+        raise InvalidField("value", _("A secret is text of up to 16 KiB."))
+    if user.secrets.exclude(name=name).count() >= MAX_SECRETS:
+        raise InvalidField("name", _("You can keep %(most)s secrets. Delete one first.") % {"most": MAX_SECRETS})
+    stored = {"ciphertext": _cipher().encrypt(value.encode()).decode(), "updated_at": timezone.now()}
+    return Secret.objects.update_or_create(user=user, name=name, defaults=stored)[0]
+
+
+def secret_delete(*, secret: Secret) -> None:
+    secret.delete()
+
+
+@sensitive_variables()
+def secrets_reveal(*, user_id: int, names: Collection[str]) -> dict[str, bytes]:
+    """Leaves out those that are gone, or that no present key opens."""
+    values = {}
+    for secret in Secret.objects.filter(user_id=user_id, name__in=names):
+        try:
+            values[secret.name] = _cipher().decrypt(secret.ciphertext)
+        except InvalidToken:
+            continue
+    return values
+
+
+def _cipher() -> MultiFernet:
+    keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
+    derived = [salted_hmac("berth.secrets", "fernet", secret=key, algorithm="sha256").digest() for key in keys]
+    return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in derived])

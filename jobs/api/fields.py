@@ -1,0 +1,155 @@
+"""A job's own fields, declared once for what is sent and what is answered."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.core.exceptions import ValidationError as DjangoValidationError
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+from accounts.models import MAX_UNIX_ID
+from jobs.environment import validate_variable_name
+from jobs.models import JOB_KINDS, Framework
+from jobs.validators import validate_image, validate_repository, validate_revision
+from resources.validators import parse_cpu, parse_memory, validate_label_key, validate_labels, validate_object_name
+
+MAX_COUNT = 1_000_000
+MAX_RETRIES = 100
+MAX_TIME_LIMIT_SECONDS = 366 * 24 * 3600
+# Linux passes no single argument or variable longer than 128 KiB.
+MAX_COMMAND_BYTES = 100_000
+MAX_ENV_BYTES = 100_000
+
+
+class OptionalText(serializers.CharField):
+    """Stored as empty where the API has null."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"required": False, "allow_blank": True, "allow_null": True, **options})
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        return super().run_validation(data) or ""
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+class Command(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"trim_whitespace": False, "help_text": "Shell text.", **options})
+
+    def to_internal_value(self, data: Any) -> str:
+        command = super().to_internal_value(data)
+        if not command.strip() and not self.allow_blank:
+            self.fail("blank")
+        if len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
+            raise serializers.ValidationError(_("The command is too long. Put it in a script and run that."))
+        return command.replace("\r\n", "\n")  # A shell would take the \r for part of the last word.
+
+
+class Variables(serializers.DictField):
+    child = serializers.CharField(allow_blank=True, trim_whitespace=False)
+
+    def to_internal_value(self, data: Any) -> dict[str, str]:
+        variables = super().to_internal_value(data)
+        if sum(len(f"{name}={value}".encode()) for name, value in variables.items()) > MAX_ENV_BYTES:
+            raise serializers.ValidationError(_("The variables are too large. Put the data in a file."))
+        errors = {}
+        for name in variables:
+            try:
+                validate_variable_name(name)
+            except DjangoValidationError as error:
+                errors[name[:80]] = error.messages
+        if errors:
+            raise serializers.ValidationError(errors)
+        return variables
+
+
+class Names(serializers.ListField):
+    def __init__(self, validator: Callable[[str], None], *, most: int = 100, **options: Any) -> None:
+        child = serializers.CharField(max_length=317, validators=[validator])
+        super().__init__(**{"child": child, "max_length": most, "required": False, **options})
+
+    def to_internal_value(self, data: Any) -> list[str]:
+        return list(dict.fromkeys(super().to_internal_value(data)))
+
+
+def _above_zero(parse: Callable[[str], int]) -> Callable[[str], None]:
+    def validate(text: str) -> None:
+        if not parse(text):
+            raise serializers.ValidationError(_("Ask for more than zero, or leave it out for a default."))
+
+    return validate
+
+
+def _cpu(help_text: str, **options: Any) -> OptionalText:
+    return OptionalText(max_length=32, validators=[_above_zero(parse_cpu)], help_text=help_text, **options)
+
+
+def _memory(help_text: str, **options: Any) -> OptionalText:
+    return OptionalText(max_length=32, validators=[_above_zero(parse_memory)], help_text=help_text, **options)
+
+
+def _number(least: int, most: int, **options: Any) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=least, max_value=most, required=False, **options)
+
+
+def _validate_selector(labels: dict[str, str]) -> None:
+    if len(labels) > 20:
+        raise serializers.ValidationError(_("Give at most 20 labels."))
+    validate_labels(labels)
+
+
+def _validate_printable(text: str) -> None:
+    if not text.isprintable():
+        raise serializers.ValidationError(_("Write it on one line."))
+
+
+class AmountFields(serializers.Serializer[Any]):
+    cpu = _cpu("On each node, such as 16 or 500m.")
+    memory = _memory("On each node, such as 64Gi.")
+
+
+class JobFields(AmountFields):
+    """All but the project and the device type. Each has its column's name as its source."""
+
+    kind = serializers.ChoiceField(JOB_KINDS, required=False, help_text="Omitted: distributed if nodes is above 1.")
+    nodes = _number(1, MAX_COUNT)
+    devicesPerNode = serializers.IntegerField(source="devices_per_node", min_value=0, max_value=MAX_COUNT)
+    sharedMemory = _memory("The size of /dev/shm, which counts as memory. Omitted: half.", source="shared_memory")
+
+    name = serializers.CharField(max_length=255)
+    image = serializers.CharField(max_length=512, validators=[validate_image])
+    command = Command()
+    env = Variables(required=False)
+    secrets = Names(validate_variable_name, help_text="The caller's secrets, each as a variable of its name.")
+    framework = serializers.ChoiceField(Framework.choices, required=False)
+    parameterServers = _number(0, 1000, source="parameter_servers", help_text="TensorFlow only.")
+    parameterServerCpu = _cpu("For each parameter server.", source="parameter_server_cpu")
+    parameterServerMemory = _memory("For each parameter server.", source="parameter_server_memory")
+
+    gitRepository = OptionalText(source="git_repository", max_length=512, validators=[validate_repository])
+    gitRevision = OptionalText(source="git_revision", max_length=255, validators=[validate_revision])
+    gitSecret = OptionalText(source="git_secret", max_length=100, help_text="A secret that holds a token or a key.")
+    workingDirectory = OptionalText(source="working_directory", max_length=1024, validators=[_validate_printable])
+    volumes = Names(validate_object_name, allow_null=True, help_text="Omitted or null: all of the project's.")
+    runAsUser = _number(0, MAX_UNIX_ID, source="run_as_user", allow_null=True)
+    runAsGroup = _number(0, MAX_UNIX_ID, source="run_as_group", allow_null=True)
+
+    nodeSelector = serializers.DictField(
+        source="node_selector",
+        child=serializers.CharField(allow_blank=True),
+        required=False,
+        validators=[_validate_selector],
+    )
+    avoidNodes = Names(validate_object_name, most=1000, source="avoid_nodes")
+    tolerations = Names(validate_label_key, help_text="Keys of taints, from those that the project was granted.")
+    topologyKey = OptionalText(
+        source="topology_key",
+        max_length=317,
+        validators=[validate_label_key],
+        help_text="A node label, such as a rack's or a zone's, that must be the same on all the job's nodes.",
+    )
+
+    timeLimitSeconds = _number(1, MAX_TIME_LIMIT_SECONDS, source="time_limit_seconds", allow_null=True)
+    retries = _number(0, MAX_RETRIES, help_text="Further attempts after a worker fails.")

@@ -1,0 +1,56 @@
+"""Checks of text that ends up in a pod spec or on git's command line."""
+
+import re
+from pathlib import PurePosixPath
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.utils.translation import gettext_lazy as _
+
+_PATH_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_REGISTRY = r"(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|localhost|[A-Za-z0-9-]+(?=:\d+/))(?::\d+)?/"
+_IMAGE = re.compile(
+    rf"(?:{_REGISTRY})?{_PATH_PART}(?:/{_PATH_PART})*(?::\w[\w.-]{{0,127}})?(?:@[a-z0-9]+:[0-9a-f]{{32,}})?", re.ASCII
+)
+_HOST = r"[A-Za-z0-9][A-Za-z0-9.-]*"
+_REPOSITORY = re.compile(
+    rf"(?:(?:https?|ssh|git)://(?:\w[\w.-]*@)?{_HOST}(?::\d+)?/|\w[\w.-]*@{_HOST}:)[\w~/%][\w~/%.+@-]*", re.ASCII
+)
+# Where Berth and Volcano mount things of their own.
+_RESERVED_MOUNTS = ("/berth", "/dev", "/etc/volcano", "/proc", "/sys")
+
+validate_capability = RegexValidator(r"\A[A-Z][A-Z_]+\Z", _("Write a capability such as IPC_LOCK."), code="capability")
+validate_revision = RegexValidator(r"\A\w[\w./+@-]*\Z", _("Write a branch, a tag or a commit."))
+
+
+def validate_image(image: str) -> None:
+    if not _IMAGE.fullmatch(image):
+        raise ValidationError(_("Write an image name in lower case, such as pytorch/pytorch:latest."))
+
+
+def validate_image_pattern(pattern: str) -> None:
+    # Ending at a boundary, `registry.example.com/*` cannot also cover `registry.example.com.other.org`.
+    if pattern.endswith("*") and "/" not in pattern and ":" not in pattern:
+        raise ValidationError(_("Put the * after a slash or a colon, as in nvcr.io/nvidia/* or ubuntu:*."))
+    validate_image(f"{pattern[:-1]}x" if pattern.endswith("*") else pattern)
+
+
+def validate_repository(address: str) -> None:
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", address):
+        raise ValidationError(_("Teammates can read this address. Keep the credentials in a secret and name that."))
+    if not _REPOSITORY.fullmatch(address):
+        raise ValidationError(_("Write an address such as https://host/team/code.git or git@host:team/code.git."))
+
+
+def validate_absolute_path(path: str) -> None:
+    if not path.startswith("/") or ".." in path.split("/") or not path.isprintable():
+        raise ValidationError(_("Write a path that begins with / and has no .. in it."))
+
+
+def validate_mount_path(path: str) -> None:
+    validate_absolute_path(path)
+    tidy = PurePosixPath("/" + path.lstrip("/"))
+    if str(tidy) != path or ":" in path:
+        raise ValidationError(_("Write the path plainly, such as /data."))
+    if path == "/" or any(tidy.is_relative_to(reserved) for reserved in _RESERVED_MOUNTS):
+        raise ValidationError(_("Berth or the system uses this path. Choose another, such as /data."))
