@@ -1,9 +1,24 @@
-"""The outside programs that some tests need, by the marker that those tests carry."""
+"""The outside programs and modules that some tests need, by the marker that those tests carry."""
 
 import os
 import shutil
+import subprocess
+from functools import cache
+from importlib.util import find_spec
 
 from tests.support import controlplane
+
+PROGRAMS = {
+    "mariadb": ("mariadbd", "mariadb-install-db"),
+    "mpi": ("sshd", "ssh", "mpirun"),
+    "redis": ("redis-server",),
+}
+MODULES = {"mariadb": ("MySQLdb",), "s3": ("storages", "boto3"), "torch": ("torch",)}
+
+
+def find(name):
+    """Debian keeps servers in /usr/sbin, which only root has on PATH."""
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin")
 
 
 def chromium():
@@ -11,9 +26,24 @@ def chromium():
     return next(filter(None, map(shutil.which, names)), None)
 
 
+@cache
+def compose():
+    """The command that starts Docker Compose: a program of its own, or Docker's plugin."""
+    if find("docker-compose"):
+        return ["docker-compose"]
+    if find("docker") and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
+        return ["docker", "compose"]
+    return None
+
+
 def missing_for(marker):
     if marker == "browser":
         return [] if chromium() else ["chromium"]
+    if marker == "compose":
+        return [] if compose() else ["docker-compose"]
     if marker == "controlplane":
         return controlplane.missing_programs()
-    return []
+    if marker == "drill":
+        return [name for part in ("controlplane", "mariadb", "redis") for name in missing_for(part)]
+    programs = [name for name in PROGRAMS.get(marker, ()) if not find(name)]
+    return programs + [f"the module {name}" for name in MODULES.get(marker, ()) if not find_spec(name)]
