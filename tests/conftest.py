@@ -1,10 +1,19 @@
 import os
 
 import pytest
+from django.conf import settings
 
 from tests.support import programs
 from tests.support.controlplane import ControlPlane
 from tests.support.lab import Lab
+from tests.support.servers import DATABASE_SERVERS, HOST, MariaDB, Redis
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db"):
+            item.add_marker("database")
 
 
 def pytest_runtest_setup(item):
@@ -14,6 +23,29 @@ def pytest_runtest_setup(item):
             if os.environ.get("CI"):
                 pytest.fail(why, pytrace=False)
             pytest.skip(why)
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings():
+    """pytest-django's hook. Each test process has a database to itself, so names need no suffix."""
+    if settings.TEST_DATABASE == "sqlite":
+        yield
+        return
+    with DATABASE_SERVERS[settings.TEST_DATABASE]() as server:
+        settings.DATABASES["default"].update(HOST=HOST, PORT=server.port, PASSWORD=server.password)
+        yield
+
+
+@pytest.fixture
+def mariadb_server():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server():
+    with Redis() as server:
+        yield server
 
 
 @pytest.fixture

@@ -9,11 +9,20 @@ atexit.register(shutil.rmtree, os.environ["BERTH_HOME"], ignore_errors=True)
 for name in ("DATABASE_URL", "REDIS_URL", "BERTH_URL", "KUBECONFIG", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
 
+TEST_DATABASE = os.environ.get("BERTH_TEST_DATABASE") or "sqlite"
+if TEST_DATABASE not in ("sqlite", "mariadb", "mysql"):
+    raise SystemExit(f"BERTH_TEST_DATABASE is {TEST_DATABASE!r}. Choose sqlite, mariadb or mysql.")
+if TEST_DATABASE != "sqlite":
+    # Leads nowhere until conftest.py has started a server.
+    os.environ["DATABASE_URL"] = f"mysql://berth@{os.environ['BERTH_HOME']}/no-server/berth"
+
 from berth.settings import *  # noqa: E402, F403
 from berth.settings import BERTH_HOME, DATABASES  # noqa: E402
 
-# A file, not memory: tests with threads need SQLite's real locking.
-DATABASES["default"]["TEST"] = {"NAME": str(BERTH_HOME / "test.db")}
-DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
+os.environ.pop("DATABASE_URL", None)  # Processes that tests start bring their own database.
+if TEST_DATABASE == "sqlite":
+    # A file, not memory: tests with threads need SQLite's real locking.
+    DATABASES["default"]["TEST"] = {"NAME": str(BERTH_HOME / "test.db")}
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 WHITENOISE_AUTOREFRESH = True  # Spares each test client an index of all static files.

@@ -1,0 +1,151 @@
+"""Throwaway database and Redis servers on 127.0.0.1, for the length of a `with` block. They need no root."""
+
+import getpass
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import redis
+
+from tests.support.programs import find
+
+HOST = "127.0.0.1"
+START_SECONDS = 120
+
+
+def unused_port():
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Server:
+    """Its port and data outlast `stop` and `start`."""
+
+    def __enter__(self):
+        # Not pytest's folder, whose path can be too long for a Unix socket.
+        self.folder = Path(tempfile.mkdtemp(prefix="berth-server-"))
+        self.port, self.password, self._process = unused_port(), secrets.token_hex(16), None
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._prepare()
+            self.start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        if self._process:
+            self.stop(kill=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def start(self):
+        log = self.folder / "server.log"
+        with log.open("ab") as sink:
+            self._process = subprocess.Popen(self._command(), stdout=sink, stderr=sink, cwd=self.folder)
+        deadline = time.monotonic() + START_SECONDS
+        while not self._answers():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text(errors='replace')[-2000:]}")
+            time.sleep(0.1)
+
+    def stop(self, *, kill=False):
+        if kill:
+            self._process.kill()
+        else:
+            self._process.terminate()
+        self._process.wait(START_SECONDS)
+
+    def _prepare(self):
+        pass
+
+
+class Redis(Server):
+    @property
+    def url(self):
+        return f"redis://:{self.password}@{HOST}:{self.port}/0"
+
+    def flush(self):
+        with redis.Redis.from_url(self.url) as client:
+            client.flushall()
+
+    def _command(self):
+        return [find("redis-server"), "--bind", HOST, "--port", str(self.port), "--requirepass", self.password]
+
+    def _answers(self):
+        with suppress(redis.ConnectionError), redis.Redis.from_url(self.url) as client:
+            return client.ping()
+        return False
+
+
+class MariaDB(Server):
+    """Holds an empty database `berth`, and a user `berth` who may create others."""
+
+    program = "mariadbd"
+
+    @property
+    def url(self):
+        return f"mysql://berth:{self.password}@{HOST}:{self.port}/berth"
+
+    def rows(self, query):
+        import MySQLdb  # Only with the mysql extra, which most tests do without.
+
+        address = {"host": HOST, "port": self.port, "user": "berth", "password": self.password, "database": "berth"}
+        with closing(MySQLdb.connect(**address, connect_timeout=5)) as connection:
+            cursor = connection.cursor()
+            cursor.execute(query)
+            return list(cursor.fetchall())
+
+    def _prepare(self):
+        (self.folder / "init.sql").write_text(
+            "CREATE DATABASE IF NOT EXISTS berth CHARACTER SET utf8mb4;\n"
+            f"CREATE USER IF NOT EXISTS berth@'{HOST}' IDENTIFIED BY '{self.password}';\n"
+            f"GRANT ALL ON *.* TO berth@'{HOST}';\n"
+        )
+        done = subprocess.run(self._installer(), capture_output=True, text=True, timeout=START_SECONDS)
+        if done.returncode:
+            raise RuntimeError(f"{self.program} could not make its data folder:\n{done.stdout}{done.stderr}")
+
+    def _basics(self):
+        return ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--user={getpass.getuser()}"]
+
+    def _installer(self):
+        return [find("mariadb-install-db"), *self._basics(), "--skip-test-db", "--skip-name-resolve"]
+
+    def _command(self):
+        return [
+            find(self.program),
+            *self._basics(),
+            f"--bind-address={HOST}",
+            f"--port={self.port}",
+            f"--socket={self.folder / 'socket'}",
+            f"--init-file={self.folder / 'init.sql'}",
+            "--skip-name-resolve",
+            "--character-set-server=utf8mb4",
+            "--innodb-flush-log-at-trx-commit=2",  # A commit survives kill -9, though not a power cut.
+        ]
+
+    def _answers(self):
+        import MySQLdb
+
+        with suppress(MySQLdb.OperationalError):
+            return bool(self.rows("SELECT 1"))
+        return False
+
+
+class MySQL(MariaDB):
+    program = "mysqld"
+
+    def _installer(self):
+        if not find("mysqld") or "MariaDB" in subprocess.check_output([find("mysqld"), "--version"], text=True):
+            raise RuntimeError("The first mysqld on PATH must be MySQL's; MariaDB installs one of that name too.")
+        return [find("mysqld"), *self._basics(), "--initialize-insecure"]
+
+    def _command(self):
+        return [*super()._command(), "--mysqlx=OFF", "--skip-log-bin"]  # The X plugin would listen on every address.
+
+
+DATABASE_SERVERS = {"mariadb": MariaDB, "mysql": MySQL}
