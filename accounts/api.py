@@ -7,6 +7,7 @@ from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from accounts.models import Role, Token
+from accounts.secrets import secret_delete, secret_set
 from accounts.selectors import memberships_of
 from accounts.tokens import token_create, token_revoke
 from berth.api.serializers import Body, Shape
@@ -76,4 +77,39 @@ class TokenDetailView(APIView):
     def delete(self, request: Request, id: int) -> Response:
         """Revoke an API token."""
         token_revoke(token=get_object_or_404(caller(request).tokens, pk=id))
+        return Response(status=204)
+
+
+class SecretBody(Body):
+    value = serializers.CharField(trim_whitespace=False, write_only=True)
+
+
+class SecretSummary(Shape):
+    name = serializers.CharField()
+    updatedAt = serializers.DateTimeField(source="updated_at")
+
+
+class SecretList(Shape):
+    results = SecretSummary(many=True)
+
+
+class SecretListView(APIView):
+    @extend_schema(operation_id="secrets_list", responses=SecretList)
+    def get(self, request: Request) -> Response:
+        """The names of the caller's secrets. No route returns a value."""
+        return Response(SecretList({"results": caller(request).secrets.all()}).data)
+
+
+class SecretDetailView(APIView):
+    @extend_schema(request=SecretBody, responses=SecretSummary)
+    def put(self, request: Request, name: str) -> Response:
+        """Create or replace a secret."""
+        body = SecretBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        return Response(SecretSummary(secret_set(user=caller(request), name=name, **body.validated_data)).data)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Delete a secret. Queued jobs that name it wait until it is back."""
+        secret_delete(secret=get_object_or_404(caller(request).secrets, name=name))
         return Response(status=204)

@@ -15,7 +15,7 @@ from unfold.decorators import display
 from accounts.authentication import caller
 from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
 from berth.errors import BerthError
-from jobs.lifecycle import job_abandon_pods, job_cancel
+from jobs.controls import job_abandon_pods, job_cancel
 from jobs.models import Attempt, Job
 from jobs.states import State
 from jobs.wording import explain

@@ -9,6 +9,7 @@ from django.db import transaction
 from jobs.lifecycle import job_admit
 from jobs.models import Job
 from jobs.outlook import plan_queue, read_standing, requests_of
+from jobs.policy import PolicyBook
 from jobs.states import State
 from planning.decision import Decision, decide
 from quotas.allocations import projects_lock
@@ -37,9 +38,10 @@ def _commit(cluster: Cluster, job_ids: list[int]) -> None:
     rows = Job.objects.select_for_update().filter(pk__in=job_ids, state=State.QUEUED, held=False)
     jobs = list(rows.prefetch_related("device_type").order_by("pk"))
     standing = read_standing(cluster)
-    for job, request in zip(jobs, requests_of(jobs), strict=True):
+    policies = PolicyBook({job.owner for job in jobs})
+    for job, request in zip(jobs, requests_of(jobs, policies), strict=True):
         if placement := decide(request, standing.ledger).placement:
-            job_admit(job=job, placement=placement, picture=standing.picture)
+            job_admit(job=job, placement=placement, picture=standing.picture, grants=policies.grants(job, job.owner))
             standing.ledger.take(request.owner, request.device_type, placement)
     wake("track", cluster.pk)
 

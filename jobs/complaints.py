@@ -1,5 +1,6 @@
 """Why the cluster is not getting on with an attempt. Much of that is told only in events."""
 
+import re
 from contextlib import suppress
 
 from jobs.codes import RunCode
@@ -30,9 +31,11 @@ def volcanos_complaint(connection: Connection, attempt: Attempt, pods: list[Pod]
     return ""
 
 
-def is_refusal(complaint: str) -> bool:
-    """A webhook or a policy turned the pods down, which waiting will not mend."""
-    return any(text in complaint for text in _POD_REFUSALS)
+def hopeless(complaint: str) -> Reason | None:
+    """A webhook or a policy turned the pods down, or their claim does not exist. Waiting will not mend it."""
+    if re.search(r'persistentvolumeclaim "[^"]+" not found', complaint):
+        return reason(RunCode.VOLUME_UNAVAILABLE, cause=complaint)
+    return reason(RunCode.REJECTED, cause=complaint) if any(text in complaint for text in _POD_REFUSALS) else None
 
 
 def kubelets_complaint(connection: Connection, attempt: Attempt, workers: list[Pod | None]) -> Reason | None:

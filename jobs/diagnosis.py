@@ -1,10 +1,11 @@
 """Reads an attempt's Volcano Job and pods. The pods decide: Volcano's phases lag, move back and give no reasons."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from jobs.codes import RunCode
+from jobs.manifests import GIT_CONTAINER
 from jobs.states import State
 from kube.objects import ContainerStatus, Pod, StateDetail, VolcanoJob
 from planning.reasons import Reason, reason
@@ -25,12 +26,15 @@ class Diagnosis:
     exit_code: int | None = None
 
 
-def diagnose(job: VolcanoJob | None, workers: Sequence[Pod | None], *, was_bound: bool) -> Diagnosis:
-    """`workers` has an entry for each expected pod, None where it does not exist."""
+def diagnose(
+    job: VolcanoJob | None, workers: Sequence[Pod | None], *, decisive: Collection[str], was_bound: bool
+) -> Diagnosis:
+    """`workers` has an entry for each expected pod, None where it does not exist. `decisive` names those that count."""
     pods = {index: pod for index, pod in enumerate(workers) if pod}
     phase = job.status.state.phase if job else ""
     all_there = len(pods) == len(workers)
-    if phase in ("Completing", "Completed") or (all_there and all(map(_succeeded, pods.values()))):
+    succeeded = {pod.metadata.name for pod in pods.values() if _succeeded(pod)}
+    if phase in ("Completing", "Completed") or succeeded.issuperset(decisive):
         return Diagnosis(State.SUCCEEDED, exit_code=0)
     if job is None or job.metadata.deletion_timestamp:
         return Diagnosis(State.FAILED, reason(RunCode.DELETED_OUTSIDE))
@@ -52,6 +56,12 @@ def termination_of(pod: Pod) -> StateDetail | None:
     """The first container that failed, else the last that ended."""
     ended = [status.state.terminated for status in _statuses(pod) if status.state.terminated]
     return next((each for each in ended if each.exit_code), ended[-1] if ended and pod.finished else None)
+
+
+def last_start(workers: Sequence[Pod | None]) -> datetime | None:
+    states = [status.state for pod in workers if pod for status in pod.status.container_statuses]
+    details = [state.running or state.terminated for state in states]
+    return max((detail.started_at for detail in details if detail and detail.started_at), default=None)
 
 
 def _succeeded(pod: Pod) -> bool:
@@ -93,13 +103,20 @@ def _failure(pods: dict[int, Pod]) -> Diagnosis | None:
         return None
     index, ending = min(failed, key=lambda each: each[1].finished_at or _NEVER)
     facts = {"worker": index, "node": pods[index].spec.node_name, "exitCode": ending.exit_code}
-    if ending.reason == "OOMKilled":
+    if _checkout_failed(pods[index]):
+        why = reason(RunCode.CODE_UNAVAILABLE, cause=ending.message.strip()[-500:], **facts)
+    elif ending.reason == "OOMKilled":
         why = reason(RunCode.OUT_OF_MEMORY, **facts)
     elif ending.reason in ("StartError", "ContainerCannotRun"):
         why = reason(RunCode.CANNOT_START, cause=ending.message, **facts)
     else:
         why = reason(RunCode.WORKER_FAILED, **facts)
     return Diagnosis(State.FAILED, why, ending.exit_code)
+
+
+def _checkout_failed(pod: Pod) -> bool:
+    endings = [status.state.terminated for status in pod.status.init_container_statuses if status.name == GIT_CONTAINER]
+    return any(ending and ending.exit_code for ending in endings)
 
 
 def _start_error(pods: dict[int, Pod]) -> Reason | None:

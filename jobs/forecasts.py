@@ -7,6 +7,7 @@ from accounts.models import Membership, User
 from accounts.selectors import membership_in
 from berth.errors import BerthError, InvalidField
 from jobs.codes import RunCode
+from jobs.models import Job
 from jobs.outlook import plan_queue
 from jobs.policy import Grants, PolicyBook
 from jobs.spec import JobSpec, request_of
@@ -20,7 +21,7 @@ from planning.reasons import Code, Reason, reason
 from planning.request import Request
 from quotas.limits import LimitBook
 from quotas.selectors import QuotaStanding, home_of, owner_of, quota_standing
-from resources.models import Cluster
+from resources.models import Cluster, DeviceType
 
 
 class Refused(BerthError):
@@ -44,6 +45,16 @@ class Question:
     request: Request
     outlook: Outlook
     grants: Grants
+
+    def job_from(self, spec: JobSpec) -> Job:
+        """Not yet stored."""
+        return Job(
+            project=self.membership.project,
+            user=self.membership.user,
+            cluster=self.cluster,
+            device_type=DeviceType.objects.get(name=spec.device_type),
+            **spec.columns(),
+        )
 
     def offer(self) -> Offer:
         request = self.request

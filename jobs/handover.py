@@ -1,12 +1,15 @@
-"""Creates an admitted attempt's Volcano Job, and the namespace and Queue that it needs."""
+"""Creates an admitted attempt's Volcano Job, and the namespace, Queue and Secret that it needs."""
 
+from base64 import b64encode
 from contextlib import suppress
 from typing import TypeVar
 
 from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
 
+from accounts.secrets import secrets_reveal
 from jobs.codes import RunCode
-from jobs.manifests import Manifest
+from jobs.manifests import Manifest, secret_name
 from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
@@ -34,7 +37,38 @@ class Handover:
         place = place_of(attempt)
         if place not in self._obstacles:
             self._obstacles[place] = self._prepare(attempt, *place)
-        return self._obstacles[place] or self._send(attempt)
+        return (
+            self._obstacles[place] or self._missing_claim(attempt) or self._send(attempt) or self.create_secret(attempt)
+        )
+
+    @sensitive_variables()
+    def create_secret(self, attempt: Attempt) -> Reason | None:
+        """After the Volcano Job and owned by it, so that it goes with it and Berth need not be able to read Secrets."""
+        job = attempt.job
+        names = {*job.secrets, job.git_secret} - {""}
+        if not names or not attempt.uid or attempt.secret_created:
+            return None
+        values = secrets_reveal(user_id=job.user_id, names=names)
+        if missing := names - values.keys():
+            return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+        owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
+        marks = attempt.manifest["metadata"]["labels"]
+        secret = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": secret_name(attempt.name), "labels": marks, "ownerReferences": [owner]},
+            "immutable": True,
+            "data": {name: b64encode(value).decode() for name, value in values.items()},
+        }
+        try:
+            with suppress(Conflict):
+                self._connection.create(kinds.SECRETS, secret, namespace=attempt.namespace)
+        except (NotFound, Rejected) as error:
+            # Only the status: a webhook's message may quote the object.
+            return reason(RunCode.REJECTED, cause=f"Secret {secret_name(attempt.name)}: HTTP {error.status}")
+        attempt.secret_created = True
+        Attempt.objects.filter(pk=attempt.pk).update(secret_created=True)
+        return None
 
     def rehearse(self, attempt: Attempt) -> Reason | None:
         """What would stand in the way if it were created now."""
@@ -61,6 +95,17 @@ class Handover:
         except (NotFound, Rejected) as error:
             return reason(RunCode.CLUSTER_NOT_READY, cause=error.message)
         return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
+
+    def _missing_claim(self, attempt: Attempt) -> Reason | None:
+        """Volcano would only leave the pods unplaced, time after time."""
+        for volume in attempt.manifest["spec"]["tasks"][0]["template"]["spec"].get("volumes", ()):
+            if claim := volume.get("persistentVolumeClaim"):
+                try:
+                    with suppress(Rejected):  # Berth may not be allowed to look.
+                        self._connection.get(kinds.CLAIMS, claim["claimName"], namespace=attempt.namespace)
+                except NotFound as error:
+                    return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
+        return None
 
     def _ensure(self, kind: Kind[T], body: Manifest) -> T:
         name = body["metadata"]["name"]

@@ -3,52 +3,39 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
-from django.utils.translation import gettext as _
 
-from accounts.models import User
-from accounts.selectors import manages
-from berth.errors import Conflict, Forbidden
-from jobs.codes import RunCode
+from jobs import retries
+from jobs.codes import EventCode, RunCode
 from jobs.manifests import build_manifest
-from jobs.models import Attempt, Job
-from jobs.policy import grants_of
+from jobs.models import Attempt, Event, Job
+from jobs.policy import Grants
 from jobs.states import ON_THE_WAY, State
 from planning.ledger import Placement
-from planning.quota import Owner
 from planning.reasons import Reason, reason
 from quotas.allocations import allocation_close, allocation_open
 from resources.duties import wake
 from resources.snapshot import Picture
 
-_FIRST_BACKOFF = timedelta(seconds=10)
-_LONGEST_BACKOFF = timedelta(minutes=10)
 
-
-def may_control(user: User, job: Job) -> bool:
-    return job.user_id == user.pk or manages(user, job.project)
-
-
-def job_admit(*, job: Job, placement: Placement, picture: Picture) -> Attempt:
+def job_admit(*, job: Job, placement: Placement, picture: Picture, grants: Grants) -> Attempt:
     """The caller holds the locks of the cluster, the project and the queued job."""
     previous = job.attempts.last()
     number = previous.number + 1 if previous else 1
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
-    binding = not (previous and _has_reason(previous, RunCode.NOT_PLACED))
+    binding = not (previous and previous.cause == RunCode.NOT_PLACED)
     manifest = build_manifest(
-        job=job, number=number, placement=placement, picture=picture, grants=grants_of(job), binding=binding
+        job=job, number=number, placement=placement, picture=picture, grants=grants, binding=binding
     )
     allocation = allocation_open(
-        cluster_id=job.cluster_id,
-        owner=Owner(job.project_id, job.user_id),
-        device_type_id=job.device_type_id,
-        charge=placement.charge,
+        cluster_id=job.cluster_id, owner=job.owner, device_type_id=job.device_type_id, charge=placement.charge
     )
-    _save(job, state=State.SCHEDULING, reasons=[], not_before=None)
+    save(job, state=State.SCHEDULING, reasons=[], not_before=None)
+    record(job, reason(EventCode.ADMITTED, attempt=number), attempt=number)
     return Attempt.objects.create(
         job=job,
         number=number,
@@ -58,102 +45,110 @@ def job_admit(*, job: Job, placement: Placement, picture: Picture) -> Attempt:
         manifest=manifest,
         namespace=manifest["metadata"]["namespace"],
         name=manifest["metadata"]["name"],
+        time_limit_seconds=grants.time_limit_seconds,
+        output_folder=grants.output_folder(job.pk) or "",
     )
 
 
-@transaction.atomic
-def job_cancel(*, job: Job, by: User) -> None:
-    """A job that has ended, or is ending anyway, is left as it is."""
-    if not may_control(by, job):
-        raise Forbidden("not_yours", _("Only the job's owner or a manager of its project can do this."))
-    job = Job.objects.select_for_update().get(pk=job.pk)
-    why = reason(RunCode.CANCELLED, by=by.username)
-    attempt = job.attempts.filter(ended_at=None).first()
-    if attempt is None:
-        if not job.finished:
-            _save(job, state=State.CANCELLED, reasons=[why.as_json()], finished_at=timezone.now())
-            wake("admit", job.cluster_id)
-    elif attempt.outcome in ("", State.QUEUED):
-        _begin_stop(job, attempt, State.CANCELLED, why, None)
+def job_finish(*, job: Job, state: str, reasons: list[dict[str, Any]], exit_code: int | None = None) -> None:
+    """The caller holds the job's lock, and it has no open attempt."""
+    save(job, state=state, reasons=reasons, exit_code=exit_code, held=False, finished_at=timezone.now())
+    record(job, reason(EventCode.FINISHED, state=state))
+    wake("admit", job.cluster_id)
 
 
-def job_abandon_pods(*, job: Job, by: User) -> None:
-    """Give back the quota of a job whose pods are stuck terminating, without waiting for the timeout."""
-    if not by.is_superuser:
-        raise Forbidden("administrators_only", _("Only an administrator can do this."))
-    attempt = job.attempts.filter(ended_at=None).exclude(outcome="").first()
-    if attempt is None:
-        raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))
-    attempt_close(attempt=attempt, pods_stuck=True)
-
-
-def attempt_report(*, attempt: Attempt, state: State, reasons: Sequence[Reason] = ()) -> None:
+def attempt_report(
+    *, attempt: Attempt, state: State, reasons: Sequence[Reason] = (), started_at: datetime | None = None
+) -> None:
     """Record progress. A job never moves back, though Volcano's phases do."""
     stored = [each.as_json() for each in reasons]
     if (attempt.job.state, attempt.job.reasons) == (state, stored):
         return
-    with _locked(attempt) as (job, attempt):
+    with _locked(attempt) as job:
         if attempt.outcome or ON_THE_WAY.index(state) < ON_THE_WAY.index(State(job.state)):
             return
         now = timezone.now()
+        # The node's own time for the start counts, within reason: Berth may have been away when it happened.
+        began = min(now, max(attempt.bound_at or attempt.admitted_at, started_at or now))
         if state != State.SCHEDULING and not attempt.bound_at:
-            _save(attempt, bound_at=now)
+            save(attempt, bound_at=now)
+            record(job, reason(EventCode.PLACED), attempt=attempt.number, at=began)
         if state == State.RUNNING and not attempt.started_at:
-            _save(attempt, started_at=now)
-        _save(job, state=state, reasons=stored, started_at=job.started_at or attempt.started_at)
+            save(attempt, started_at=began)
+            record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
+        save(job, state=state, reasons=stored, started_at=job.started_at or attempt.started_at)
 
 
-def attempt_stop(*, attempt: Attempt, outcome: State, why: Reason | None, exit_code: int | None = None) -> None:
+def attempt_stop(
+    *, attempt: Attempt, outcome: State, why: Reason | None, exit_code: int | None = None, overrule: bool = False
+) -> None:
     """The first reason to stop stands. An outcome of `queued` sends the job back to its place in the queue."""
-    with _locked(attempt) as (job, attempt):
-        if not attempt.outcome:
-            _begin_stop(job, attempt, outcome, why, exit_code)
+    with _locked(attempt) as job:
+        if attempt.ended_at or (attempt.outcome and not overrule):
+            return
+        if outcome == State.FAILED and why and retries.is_due(job, why):
+            outcome = State.QUEUED
+        reasons = [why.as_json()] if why else []
+        since = attempt.stopping_since or timezone.now()
+        save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since)
+        save(job, state=State.STOPPING, reasons=reasons)
+        if why:
+            record(job, why, attempt=attempt.number)
+        # Read after that write: from then on no create is begun, and one that was begun has left its mark.
+        if Attempt.objects.filter(pk=attempt.pk, uid="", create_sent_at=None).exists():
+            attempt_close(attempt=attempt)
+        else:
+            wake("track", job.cluster_id)
+
+
+def attempt_resume(*, attempt: Attempt) -> None:
+    """Take back a withdrawal that came too late. Going through with it would run the job a second time."""
+    with _locked(attempt) as job:
+        if attempt.being_withdrawn:
+            save(attempt, outcome="", reasons=[], stopping_since=None)
+            save(job, state=State.SCHEDULING, reasons=[])
 
 
 def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
     """The pods are gone: give the quota back and let the job take the attempt's outcome."""
-    with _locked(attempt) as (job, attempt):
+    with _locked(attempt) as job:
         if attempt.ended_at:
             return
-        now = timezone.now()
-        reasons = [*attempt.reasons, *([reason(RunCode.PODS_STUCK).as_json()] if pods_stuck else [])]
-        _save(attempt, ended_at=now, reasons=reasons)
+        reasons = attempt.reasons
+        if pods_stuck:
+            reasons = [*reasons, reason(RunCode.PODS_STUCK).as_json()]
+            record(job, reason(RunCode.PODS_STUCK), attempt=attempt.number)
+        save(attempt, ended_at=timezone.now(), reasons=reasons)
         allocation_close(allocation_id=attempt.allocation_id)
-        if attempt.outcome == State.QUEUED:
-            backoff = min(_FIRST_BACKOFF * 2 ** min(attempt.number - 1, 10), _LONGEST_BACKOFF)
-            _save(job, state=State.QUEUED, reasons=reasons, not_before=now + backoff)
-        else:
-            _save(job, state=attempt.outcome, reasons=reasons, exit_code=attempt.exit_code, finished_at=now)
         wake("collect", job.cluster_id)
-        wake("admit", job.cluster_id)
+        if attempt.outcome == State.QUEUED:
+            _requeue(job, attempt)
+        else:
+            job_finish(job=job, state=attempt.outcome, reasons=reasons, exit_code=attempt.exit_code)
 
 
-def _begin_stop(job: Job, attempt: Attempt, outcome: State, why: Reason | None, exit_code: int | None) -> None:
-    reasons = [why.as_json()] if why else []
-    since = attempt.stopping_since or timezone.now()
-    _save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since)
-    _save(job, state=State.STOPPING, reasons=reasons)
-    # Read after that write: from then on no create is begun, and one that was begun has left its mark.
-    if Attempt.objects.filter(pk=attempt.pk, uid="", create_sent_at=None).exists():
-        attempt_close(attempt=attempt)
-    else:
-        wake("track", job.cluster_id)
+def record(job: Job, what: Reason, **columns: Any) -> None:
+    Event.objects.create(job=job, code=what.code, details=dict(what.details), **columns)
 
 
-@contextmanager
-def _locked(attempt: Attempt) -> Iterator[tuple[Job, Attempt]]:
-    with transaction.atomic():
-        job = Job.objects.select_for_update().get(pk=attempt.job_id)
-        attempt.refresh_from_db()
-        attempt.job = job
-        yield job, attempt
-
-
-def _save(row: Job | Attempt, **changes: Any) -> None:
+def save(row: Job | Attempt, **changes: Any) -> None:
     for name, value in changes.items():
         setattr(row, name, value)
     row.save(update_fields=list(changes))
 
 
-def _has_reason(attempt: Attempt, code: RunCode) -> bool:
-    return any(each["code"] == code for each in attempt.reasons)
+def _requeue(job: Job, attempt: Attempt) -> None:
+    hold = job.events.filter(code=RunCode.HELD).last() if job.held else None
+    reasons = [Reason(hold.code, hold.details).as_json()] if hold else attempt.reasons
+    save(job, state=State.QUEUED, reasons=reasons, not_before=timezone.now() + retries.backoff(attempt))
+    record(job, reason(EventCode.REQUEUED), attempt=attempt.number)
+    wake("admit", job.cluster_id)
+
+
+@contextmanager
+def _locked(attempt: Attempt) -> Iterator[Job]:
+    with transaction.atomic():
+        job = Job.objects.select_for_update().get(pk=attempt.job_id)
+        attempt.refresh_from_db()
+        attempt.job = job
+        yield job

@@ -54,9 +54,9 @@ def read_standing(cluster: Cluster) -> Standing:
     return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts))
 
 
-def requests_of(jobs: Sequence[Job]) -> list[Request]:
+def requests_of(jobs: Sequence[Job], policies: PolicyBook | None = None) -> list[Request]:
     owners = {job.owner for job in jobs}
-    limits, policies = LimitBook(owners), PolicyBook(owners)
+    limits, policies = LimitBook(owners), policies or PolicyBook(owners)
     return [_request(job, job.device_type.name, limits, policies) for job in jobs]
 
 

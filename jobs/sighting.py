@@ -23,6 +23,12 @@ class Sighting:
         return [pod for pod in self.pods if not pod.finished]
 
     @property
+    def placed(self) -> bool:
+        """Its Volcano Job stands, and every pod that it has is on a node."""
+        standing = self.job is not None and not self.job.metadata.deletion_timestamp
+        return standing and bool(self.pods) and all(pod.spec.node_name for pod in self.pods)
+
+    @property
     def at_rest(self) -> bool:
         """Nothing holds a node, and nothing will make a new pod."""
         over = self.job is None or self.job.status.state.phase in ("Completed", "Failed", "Terminated")

@@ -5,12 +5,13 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import Conflict
+from jobs.codes import EventCode
 from jobs.forecasts import Refused, ask, explain_forecast
+from jobs.lifecycle import record
 from jobs.models import Job
 from jobs.spec import JobSpec
-from planning.reasons import Reason, Verdict
+from planning.reasons import Reason, Verdict, reason
 from resources.duties import wake
-from resources.models import DeviceType
 
 
 def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True) -> Job:
@@ -27,19 +28,12 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
         if first := _submitted_with(digest):  # A twin of this request has just taken the room.
             return first
         raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
-    device_type = DeviceType.objects.get(name=spec.device_type)
+    job = question.job_from(spec)
+    job.idempotency_key, job.forecast, job.reasons = digest, forecast, forecast["reasons"]
     try:
         with transaction.atomic():
-            job = Job.objects.create(
-                project=question.membership.project,
-                user=user,
-                cluster=question.cluster,
-                device_type=device_type,
-                idempotency_key=digest,
-                forecast=forecast,
-                reasons=forecast["reasons"],
-                **spec.columns(),
-            )
+            job.save()
+            record(job, reason(EventCode.SUBMITTED, by=user.username), at=job.created_at)
             wake("admit", job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest):

@@ -7,11 +7,11 @@ from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from jobs.codes import RunCode
-from jobs.complaints import is_refusal, kubelets_complaint, volcanos_complaint
-from jobs.diagnosis import Diagnosis, diagnose, termination_of
+from jobs.complaints import hopeless, kubelets_complaint, volcanos_complaint
+from jobs.diagnosis import Diagnosis, diagnose, last_start, termination_of
 from jobs.handover import Handover, attempt_adopt
-from jobs.lifecycle import attempt_close, attempt_report, attempt_stop
-from jobs.manifests import pod_names
+from jobs.lifecycle import attempt_close, attempt_report, attempt_resume, attempt_stop
+from jobs.manifests import decisive_pod_names, pod_names
 from jobs.models import Attempt, Job
 from jobs.obstacles import obstacle_raise
 from jobs.sighting import Sighting, look, remove
@@ -70,18 +70,20 @@ class _Tracker:
         by_name = {pod.metadata.name: pod for pod in sighting.pods}
         workers = [by_name.get(name) for name in pod_names(attempt.manifest)]
         _record_workers(attempt, workers)
+        if attempt.being_withdrawn and sighting.placed:
+            attempt_resume(attempt=attempt)
         if not attempt.outcome:
             if attempt.uid:
                 self._follow(attempt, sighting, workers)
             else:
                 self._hand_over(attempt)
                 return
-        if attempt.outcome:
+        if attempt.outcome and not attempt.ended_at:
             self._clear_away(attempt, sighting)
 
     def _hand_over(self, attempt: Attempt) -> None:
         obstacle = self.handover.create(attempt)
-        if obstacle and obstacle.code == RunCode.REJECTED:
+        if obstacle and obstacle.code != RunCode.CLUSTER_NOT_READY:
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
         elif obstacle and _older(attempt.admitted_at, _PATIENCE_SECONDS):
             obstacle_raise(attempt=attempt, why=obstacle)
@@ -90,20 +92,26 @@ class _Tracker:
             attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle] if obstacle else [])
 
     def _follow(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
-        found = diagnose(sighting.job, workers, was_bound=attempt.bound_at is not None)
+        found = diagnose(
+            sighting.job, workers, decisive=decisive_pod_names(attempt.manifest), was_bound=attempt.bound_at is not None
+        )
         if found.state in FINAL:
-            self._end(attempt, sighting, found)
+            self._end(attempt, sighting, found, last_start(workers))
+        elif obstacle := self.handover.create_secret(attempt):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
         elif found.state == State.SCHEDULING:
             self._await_placement(attempt, sighting)
         elif found.state == State.STARTING:
             self._await_start(attempt, workers, found.why)
         else:
-            attempt_report(attempt=attempt, state=found.state)
+            attempt_report(attempt=attempt, state=found.state, started_at=last_start(workers))
+            if (limit := attempt.time_limit_seconds) and _older(attempt.started_at, limit):
+                attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.TIME_LIMIT, seconds=limit))
 
-    def _end(self, attempt: Attempt, sighting: Sighting, found: Diagnosis) -> None:
+    def _end(self, attempt: Attempt, sighting: Sighting, found: Diagnosis, started_at: datetime | None) -> None:
         why = found.why
-        if found.exit_code is not None:  # It may have run and ended between two looks.
-            attempt_report(attempt=attempt, state=State.RUNNING)
+        if started_at and not attempt.started_at:  # It ran and ended between two looks.
+            attempt_report(attempt=attempt, state=State.RUNNING, started_at=started_at)
         if why and why.code == RunCode.STOPPED_BY_VOLCANO:
             why = reason(why.code, **why.details, cause=volcanos_complaint(self.connection, attempt, sighting.pods))
         attempt_stop(attempt=attempt, outcome=found.state, why=why, exit_code=found.exit_code)
@@ -113,8 +121,8 @@ class _Tracker:
         if not overdue and not _older(attempt.created_at, _PATIENCE_SECONDS):
             return
         cause = volcanos_complaint(self.connection, attempt, sighting.pods)
-        if is_refusal(cause):
-            attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.REJECTED, cause=cause))
+        if why := hopeless(cause):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=why)
         elif overdue:
             attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.NOT_PLACED, cause=cause))
         else:
@@ -136,15 +144,19 @@ class _Tracker:
             return
         if sighting.at_rest:
             attempt_close(attempt=attempt)
-        elif not _volcano_is_stopping_it(attempt) and remove(self.connection, sighting):
+        elif not _volcano_is_stopping_it(attempt, sighting) and remove(self.connection, sighting):
             wake("track", self.cluster.pk)
         elif _older(attempt.stopping_since, self.cluster.stop_timeout_seconds):
             attempt_close(attempt=attempt, pods_stuck=True)
 
 
-def _volcano_is_stopping_it(attempt: Attempt) -> bool:
-    """When the program itself ended, Volcano stops the rest and keeps the ended pods, and so their logs."""
-    return attempt.exit_code is not None and not _older(attempt.stopping_since, _VOLCANO_STOPS_SECONDS)
+def _volcano_is_stopping_it(attempt: Attempt, sighting: Sighting) -> bool:
+    """When the program itself ended, Volcano stops the rest and leaves the ended pods, whose logs are yet to be kept."""
+    if attempt.exit_code is None or sighting.job is None:
+        return False
+    all_told = all(pod.metadata.deletion_timestamp for pod in sighting.live_pods)
+    over = sighting.job.status.state.phase in ("Completed", "Failed")
+    return (over and all_told) or not _older(attempt.stopping_since, _VOLCANO_STOPS_SECONDS)
 
 
 def _record_workers(attempt: Attempt, pods: list[Pod | None]) -> None:

@@ -53,7 +53,13 @@ class Connection:
 
     @contextmanager
     def open(
-        self, method: str, path: str, query: Mapping[str, str] | None = None, body: Mapping[str, Any] | None = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Mapping[str, Any] | None = None,
+        *,
+        read_seconds: float | None = None,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         """Yield a successful reply, unread. Every failure, also while reading, becomes a KubeError."""
         try:
@@ -65,7 +71,8 @@ class Connection:
                 body=body,
                 auth_settings=["BearerToken"],
             )
-            reply = self._api.call_api(*request, _request_timeout=(CONNECT_SECONDS, READ_SECONDS)).response
+            timeouts = (CONNECT_SECONDS, read_seconds or READ_SECONDS)
+            reply = self._api.call_api(*request, _request_timeout=timeouts).response
             try:
                 if reply.status >= 300:
                     raise error_for(reply.status, _message_of(reply))

@@ -46,12 +46,18 @@ def place(request: Request, pool: Pool, ledger: Ledger) -> tuple[Hold, ...]:
     places = [survey for survey in surveys(request, pool, ledger) if survey.now.suffice(request)]
     seats = min((survey.now for survey in places), key=lambda seats: len(seats.workers))
     workers, servers = seats.assign(request.nodes, request.servers.count)
+    return _holds([node.name for node in workers], [node.name for node in servers], request, pool)
+
+
+def unplaced(request: Request, pool: Pool) -> tuple[Hold, ...]:
+    """The job's pods before any node is chosen."""
+    return _holds([""] * request.nodes, [""] * request.servers.count, request, pool)
+
+
+def _holds(workers: list[str], servers: list[str], request: Request, pool: Pool) -> tuple[Hold, ...]:
     for_worker, for_server = worker_needs(request, pool), server_needs(request, pool)
-    # Servers first: where a node has one of each and the snapshot counts one pod, the larger hold is the one kept.
-    return (
-        *(Hold(node.name, for_server, Role.SERVER) for node in servers),
-        *(Hold(node.name, for_worker) for node in workers),
-    )
+    # Servers first: where a node has one of each and the snapshot counts one pod, the worker's hold is the one kept.
+    return (*(Hold(name, for_server, Role.SERVER) for name in servers), *(Hold(name, for_worker) for name in workers))
 
 
 def _why_workers_wait(survey: Survey, request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:

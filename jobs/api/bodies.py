@@ -63,15 +63,13 @@ def _contradictions(spec: JobSpec) -> dict[str, str]:
     return errors
 
 
+class AttemptQuery(serializers.Serializer[Any]):
+    attempt = serializers.IntegerField(
+        source="attempt_number", min_value=1, max_value=MAX_COUNT, required=False, help_text="Omitted: the latest."
+    )
+
+
 class JobFilter(serializers.Serializer[Any]):
     project = serializers.CharField(max_length=63, required=False)
     user = serializers.CharField(max_length=150, required=False)
     state = serializers.ChoiceField(State.choices, required=False)
-
-
-class LogQuery(serializers.Serializer[Any]):
-    attempt = serializers.IntegerField(
-        source="attempt_number", min_value=1, max_value=MAX_COUNT, required=False, help_text="Omitted: the latest."
-    )
-    worker = serializers.IntegerField(min_value=0, required=False, help_text="Omitted: the one that failed, else 0.")
-    offset = serializers.IntegerField(min_value=0, max_value=2**62, required=False, help_text="The last nextOffset.")

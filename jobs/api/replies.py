@@ -152,12 +152,3 @@ class JobDetail(JobSummary):
 class Manifest(Shape):
     yaml = serializers.CharField()
     exact = serializers.BooleanField(help_text="False before admission: the id and the planned hosts may differ.")
-
-
-class LogPage(Shape):
-    attempt = serializers.IntegerField(allow_null=True)
-    worker = serializers.IntegerField()
-    text = serializers.CharField(allow_blank=True)
-    offset = serializers.IntegerField()
-    nextOffset = serializers.IntegerField(source="next_offset")
-    complete = serializers.BooleanField(help_text="Nothing will ever follow nextOffset.")

@@ -1,12 +1,19 @@
 from django.urls import path
 
-from jobs.api import views
+from jobs.api import logs, projects, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
     path("forecast", views.ForecastView.as_view()),
+    path("manifest", views.ManifestPreviewView.as_view()),
+    path("projects/<str:project>/options", projects.JobOptionsView.as_view()),
     path("jobs", views.JobListView.as_view()),
-    path("jobs/<int:id>", views.JobDetailView.as_view()),
+    path("jobs/<int:id>", views.JobDetailView.as_view(), name="api-job"),
     path("jobs/<int:id>/cancel", views.JobCancelView.as_view()),
-    path("jobs/<int:id>/logs", views.JobLogView.as_view()),
+    path("jobs/<int:id>/hold", views.JobHoldView.as_view()),
+    path("jobs/<int:id>/release", views.JobReleaseView.as_view()),
+    path("jobs/<int:id>/clone", views.JobCloneView.as_view()),
+    path("jobs/<int:id>/manifest", views.JobManifestView.as_view()),
+    path("jobs/<int:id>/logs", logs.JobLogView.as_view()),
+    path("jobs/<int:id>/logs/download", logs.JobLogDownloadView.as_view()),
 ]

@@ -1,8 +1,10 @@
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.exceptions import NotFound
@@ -15,11 +17,13 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from berth.errors import InvalidField
 from jobs.api import bodies, replies
+from jobs.controls import job_cancel, job_correct, job_hold, job_release
 from jobs.forecasts import ask
-from jobs.lifecycle import job_cancel
-from jobs.logs import log_page
 from jobs.models import Job
+from jobs.preview import manifest_of, manifest_preview
 from jobs.submission import job_submit
+
+IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")
 
 
 def visible_job(request: Request, id: int) -> Job:
@@ -66,16 +70,10 @@ class JobListView(GenericAPIView[Job]):
         page = self.paginate_queryset(self._matching(request))
         return self.get_paginated_response(replies.JobSummary(page, many=True).data)
 
-    @extend_schema(
-        parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")],
-        request=bodies.JobBody,
-        responses={201: replies.JobDetail},
-    )
+    @extend_schema(parameters=[IDEMPOTENCY_KEY], request=bodies.JobBody, responses={201: replies.JobDetail})
     def post(self, request: Request) -> Response:
         """Submit a job. One that would be refused gets 400 with the reason as its code."""
-        spec = bodies.JobBody(data=request.data).spec()
-        job = job_submit(user=caller(request), spec=spec, idempotency_key=request.headers.get("Idempotency-Key", ""))
-        return Response(replies.JobDetail(job).data, status=201, headers={"Location": f"{request.path}/{job.pk}"})
+        return _submit(request, request.data)
 
     def _matching(self, request: Request) -> QuerySet[Job]:
         query = bodies.JobFilter(data=request.query_params)
@@ -91,20 +89,75 @@ class JobDetailView(APIView):
         """One job, with its attempts."""
         return Response(replies.JobDetail(visible_job(request, id)).data)
 
+    @extend_schema(request=bodies.CorrectionBody, responses=replies.JobDetail)
+    def patch(self, request: Request, id: int) -> Response:
+        """Correct a queued job. It keeps its place."""
+        job = visible_job(request, id)
+        body = bodies.CorrectionBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        job_correct(job=job, by=caller(request), **body.validated_data)
+        return self.get(request, id)
+
 
 class JobCancelView(APIView):
     @extend_schema(request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Cancel a job. It is `stopping` until its pods are gone. A job that has ended stays as it is."""
-        job_cancel(job=visible_job(request, id), by=caller(request))
-        return Response(replies.JobDetail(visible_job(request, id)).data)
+        return _control(job_cancel, request, id)
 
 
-class JobLogView(APIView):
-    @extend_schema(parameters=[bodies.LogQuery], responses=replies.LogPage)
+class JobHoldView(APIView):
+    @extend_schema(request=None, responses=replies.JobDetail)
+    def post(self, request: Request, id: int) -> Response:
+        """Keep a job from being admitted. One that is already in the cluster goes on, but is not tried again."""
+        return _control(job_hold, request, id)
+
+
+class JobReleaseView(APIView):
+    @extend_schema(request=None, responses=replies.JobDetail)
+    def post(self, request: Request, id: int) -> Response:
+        """Let a held job go on from its old place in the queue."""
+        return _control(job_release, request, id)
+
+
+class JobCloneView(APIView):
+    @extend_schema(
+        parameters=[IDEMPOTENCY_KEY], request=bodies.JobBody(partial=True), responses={201: replies.JobDetail}
+    )
+    def post(self, request: Request, id: int) -> Response:
+        """Submit a copy as the caller's own job. Fields in the body replace the original's."""
+        original = bodies.body_of(visible_job(request, id))
+        if not isinstance(request.data, Mapping):
+            return _submit(request, request.data)
+        if "nodes" in request.data:
+            del original["kind"]  # It follows from the new size.
+        return _submit(request, {**original, **dict(request.data.items())})
+
+
+class ManifestPreviewView(APIView):
+    @extend_schema(request=bodies.JobBody, responses=replies.Manifest)
+    def post(self, request: Request) -> Response:
+        """The Volcano Job that this job would become. Nothing is stored."""
+        spec = bodies.JobBody(data=request.data).spec()
+        return Response(replies.Manifest(manifest_preview(user=caller(request), spec=spec)).data)
+
+
+class JobManifestView(APIView):
+    @extend_schema(parameters=[bodies.AttemptQuery], responses=replies.Manifest)
     def get(self, request: Request, id: int) -> Response:
-        """A page of one worker's log. To follow it, ask again from `nextOffset` until `complete`."""
+        """The job's Volcano Job, exactly as it was sent once the job is admitted."""
         job = visible_job(request, id)
-        query = bodies.LogQuery(data=request.query_params)
+        query = bodies.AttemptQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        return Response(replies.LogPage(log_page(job=job, **query.validated_data)).data)
+        return Response(replies.Manifest(manifest_of(job=job, **query.validated_data)).data)
+
+
+def _submit(request: Request, body: object) -> Response:
+    spec = bodies.JobBody(data=body).spec()
+    job = job_submit(user=caller(request), spec=spec, idempotency_key=request.headers.get("Idempotency-Key", ""))
+    return Response(replies.JobDetail(job).data, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
+
+
+def _control(action: Callable[..., None], request: Request, id: int) -> Response:
+    action(job=visible_job(request, id), by=caller(request))
+    return Response(replies.JobDetail(visible_job(request, id)).data)

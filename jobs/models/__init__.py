@@ -1,4 +1,5 @@
 from jobs.models.jobs import JOB_KINDS, Attempt, Event, Framework, Job, Obstacle
+from jobs.models.logs import Log, LogPiece
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 
 __all__ = [
@@ -8,6 +9,8 @@ __all__ = [
     "Framework",
     "Image",
     "Job",
+    "Log",
+    "LogPiece",
     "Obstacle",
     "ProjectPolicy",
     "Volume",

@@ -3,6 +3,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project, User
+from jobs.codes import RunCode
 from jobs.states import FINAL, State
 from kube.labels import attempt_key
 from planning.quota import Owner
@@ -139,6 +140,16 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def cause(self) -> str:
+        """The code of the reason for which it stopped, if there is one."""
+        return str(self.reasons[0]["code"]) if self.reasons else ""
+
+    @property
+    def being_withdrawn(self) -> bool:
+        """It is going back to the queue because it never got its nodes."""
+        return self.ended_at is None and self.cause in (RunCode.NOT_PLACED, RunCode.CLUSTER_NOT_READY)
 
     @property
     def key(self) -> str:

@@ -16,6 +16,7 @@ env = environ.Env()
 BERTH_HOME = prepare_home(env.str("BERTH_HOME", "~/.berth"))
 BERTH_URL = env.str("BERTH_URL", "http://127.0.0.1:8000").rstrip("/")
 BERTH_TOKEN_DAYS = env.int("BERTH_TOKEN_DAYS", 90)
+BERTH_GIT_IMAGE = env.str("BERTH_GIT_IMAGE", "alpine/git:v2.49.1")
 REDIS_URL = env.str("REDIS_URL", "")
 
 # Background work, for each cluster: the function, and the seconds between runs when nothing wakes it.
@@ -24,6 +25,29 @@ BERTH_DUTIES = {
     "admit": ("jobs.admission.admit", 5),
     "track": ("jobs.tracker.track", 2),
     "sweep": ("jobs.sweeper.sweep", 15),
+    "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
+    "pack_logs": ("jobs.logs.packing.pack_logs", 10),
+}
+
+BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
+BERTH_LOG_DAYS = env.int("BERTH_LOG_DAYS", 90)
+BERTH_LOG_FOLLOWERS = env.int("BERTH_LOG_FOLLOWERS", 200)
+
+
+def _log_storage() -> dict[str, Any]:
+    place = env.str("BERTH_LOG_STORAGE", "") or str(BERTH_HOME / "logs")
+    if not place.startswith("s3://"):
+        folder = {"location": Path(place).expanduser(), "file_permissions_mode": 0o600}
+        return {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": folder}
+    bucket, _, prefix = place.removeprefix("s3://").partition("/")
+    options = {"bucket_name": bucket, "location": prefix.strip("/")}
+    return {"BACKEND": "jobs.logs.s3.LogBucket", "OPTIONS": options}
+
+
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+    "logs": _log_storage(),
 }
 
 SECRET_KEY = env.str("BERTH_SECRET_KEY", "") or stored_secret_key(BERTH_HOME)
@@ -165,6 +189,7 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {
         "DeviceKind": "resources.models.DEVICE_KINDS",
         "Framework": "jobs.models.Framework",
+        "VolumeKind": "jobs.models.VolumeKind",
         "JobKind": "jobs.models.JOB_KINDS",
         "JobState": "jobs.states.State",
     },

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs.lifecycle import job_abandon_pods
+from jobs.controls import job_abandon_pods
 from jobs.models import Job
 from quotas.models import Allocation, ProjectCluster
 from sandbox import Scripted

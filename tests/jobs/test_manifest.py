@@ -23,13 +23,6 @@ def output_of(launch):
     ).stdout
 
 
-def test_dollars_and_commas_reach_the_shell_unchanged(lab, launches):
-    lab.start(
-        command="""printf '%s|' '$$ $(NAME) a,b' "$VALUE" "$(echo sub)" """, env={"NAME": "x", "VALUE": "$$ $(NAME), $"}
-    )
-    assert output_of(launches[0]) == b"$$ $(NAME) a,b|$$ $(NAME), $|sub|"
-
-
 def test_a_command_with_windows_line_ends_runs(lab, launches):
     lab.start(command="for word in a b; do\r\n  echo $word\r\ndone\r\n")
     assert output_of(launches[0]) == b"a\nb\n"

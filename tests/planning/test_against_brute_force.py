@@ -14,7 +14,7 @@ from planning.decision import decide
 from planning.forecast import forecast
 from planning.queue import plan_pass
 from planning.quota import Limits
-from planning.request import JobKind, Request, worker_needs
+from planning.request import Constraints, JobKind, Request, Servers, worker_needs
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger
 
 thorough = settings(max_examples=400, deadline=None, derandomize=True, database=None)
@@ -35,6 +35,7 @@ def nodes(draw, name):
         allocatable=size | {DEVICE: devices - draw(mostly(0, 1))},
         requested=requested,
         taints=draw(mostly((), (Taint("repair"),), (Taint(DEVICE),), (Taint("slow", effect="PreferNoSchedule"),))),
+        labels=draw(st.sampled_from([{"rack": "1"}, {"rack": "1"}, {"rack": "2"}, {}])),
         ready=draw(mostly(True, False)),
         cordoned=draw(mostly(False, True)),
     )
@@ -168,3 +169,44 @@ def test_every_alternative_starts(pool, request):
 def test_default_cpu_and_memory_fit_every_empty_node_that_has_the_devices(pool, request):
     needs = worker_needs(replace(request, cpu=None, memory=None), pool)
     assert all(fits_if_empty(node, needs) for node in pool.nodes if node.capacity[DEVICE] >= request.devices_per_node)
+
+
+constraints = st.builds(
+    Constraints,
+    labels=mostly(frozenset(), frozenset({("rack", "1")})),
+    avoided=mostly(frozenset(), frozenset({"n0"})),
+    topology=st.sampled_from(["", "rack"]),
+)
+
+
+@thorough
+@given(pools(), requests(), constraints, st.sampled_from([1, 8, 15]))
+def test_constraints_and_parameter_servers_against_a_full_search(pool, request, wishes, server_cpus):
+    pool = replace(pool, kind=DeviceKind.GPU, rule=Rule.FLEXIBLE)
+    server = Counter(cpu=server_cpus * 1000, memory=GIB, pods=1)
+    allowed = [node for node in pool.nodes if node.name not in wishes.avoided and wishes.labels <= node.labels.items()]
+
+    def works(job, workers, servers, fits):
+        load = {node: Counter() for node in (*workers, *servers)}
+        for node, needs in [*((each, needs_of(job)) for each in workers), *((each, server) for each in servers)]:
+            load[node].update(needs)
+        racks = {node.labels.get("rack") for node in load}
+        together = not wishes.topology or len(workers) + len(servers) == 1 or (len(racks) == 1 and None not in racks)
+        return together and all(fits(node, needs) for node, needs in load.items())
+
+    for nodes, servers in product(range(1, len(pool.nodes) + 1), range(3)):
+        size = {"kind": JobKind.DISTRIBUTED, "nodes": nodes, "devices_per_node": 1, "limits": Limits(64, 64)}
+        job = replace(request, **size, constraints=wishes, servers=Servers(servers, server["cpu"], GIB))
+        ways = list(product(combinations(allowed, nodes), combinations(allowed, servers)))
+        ever, now = (any(works(job, *way, fits) for way in ways) for fits in (fits_if_empty, fits_now))
+        decision = decide(job, ledger(pool))
+        assert decision.verdict == ("starts_now" if now else "will_queue" if ever else "refused")
+        assert all(sentence(reason).endswith(".") for reason in decision.reasons)
+        if now:
+            by_name = {node.name: node for node in allowed}
+            plan = [
+                [by_name[hold.node] for hold in decision.placement.holds if hold.role == role]
+                for role in ("worker", "ps")
+            ]
+            assert [len(set(hosts)) for hosts in plan] == [nodes, servers]
+            assert works(job, *plan, fits_now)

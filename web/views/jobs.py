@@ -5,7 +5,7 @@ from django.views.decorators.http import require_POST, require_safe
 from django_htmx.http import HTMX_STOP_POLLING
 
 from berth.errors import Forbidden
-from jobs.lifecycle import job_cancel, may_control
+from jobs.controls import job_cancel, may_control
 from jobs.models import Job
 from jobs.states import State
 from web.access import PageRequest, signed_in

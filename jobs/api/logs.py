@@ -1,0 +1,76 @@
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.renderers import BaseRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from berth.api.serializers import Shape
+from jobs.api.fields import MAX_COUNT
+from jobs.api.views import visible_job
+from jobs.logs.reading import log_download, log_page
+
+_MAX_OFFSET = 2**62
+
+
+class LogChoice(serializers.Serializer[Any]):
+    attempt = serializers.IntegerField(
+        source="attempt_number", min_value=1, max_value=MAX_COUNT, required=False, help_text="Omitted: the latest."
+    )
+    worker = serializers.IntegerField(min_value=0, required=False, help_text="Omitted: the one that failed, else 0.")
+
+
+class LogQuery(LogChoice):
+    offset = serializers.IntegerField(
+        min_value=0, max_value=_MAX_OFFSET, required=False, help_text="The last nextOffset."
+    )
+    tail = serializers.IntegerField(
+        min_value=0,
+        max_value=_MAX_OFFSET,
+        required=False,
+        help_text="Without an offset, start this many bytes before the end.",
+    )
+
+
+class LogPage(Shape):
+    attempt = serializers.IntegerField(allow_null=True)
+    worker = serializers.IntegerField()
+    text = serializers.CharField(allow_blank=True)
+    offset = serializers.IntegerField()
+    nextOffset = serializers.IntegerField(source="next_offset")
+    size = serializers.IntegerField(help_text="The offset of the log's end so far.")
+    complete = serializers.BooleanField(help_text="Nothing will ever follow nextOffset.")
+
+
+class JobLogView(APIView):
+    @extend_schema(parameters=[LogQuery], responses=LogPage)
+    def get(self, request: Request, id: int) -> Response:
+        """A page of one worker's log. To follow it, ask again from `nextOffset` until `complete`. 410 once expired."""
+        job = visible_job(request, id)
+        query = LogQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        return Response(LogPage(log_page(job=job, **query.validated_data)).data)
+
+
+class JobLogDownloadView(APIView):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
+        """No renderer makes this reply, so `Accept: text/plain` must not be turned away."""
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(parameters=[LogChoice], responses={(200, "text/plain"): OpenApiTypes.BINARY})
+    def get(self, request: Request, id: int) -> StreamingHttpResponse:
+        """One worker's log so far as a file, with the bytes as they were written. 410 once expired."""
+        job = visible_job(request, id)
+        query = LogChoice(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        download = log_download(job=job, **query.validated_data)
+        headers = {
+            "Content-Disposition": content_disposition_header(True, download.filename),
+            "X-Content-Type-Options": "nosniff",
+        }
+        return StreamingHttpResponse(download.blocks, content_type="text/plain; charset=utf-8", headers=headers)

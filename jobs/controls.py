@@ -1,0 +1,109 @@
+"""What people can do to a job after it is submitted."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from accounts.models import User
+from accounts.selectors import manages
+from berth.errors import Conflict, Forbidden, InvalidField
+from jobs.codes import EventCode, RunCode
+from jobs.lifecycle import attempt_close, attempt_stop, job_finish, record, save
+from jobs.models import Attempt, Job
+from jobs.policy import PolicyBook
+from jobs.states import State
+from jobs.wording import sentence
+from planning.reasons import reason
+from resources.duties import wake
+
+
+def may_control(user: User, job: Job) -> bool:
+    return job.user_id == user.pk or manages(user, job.project)
+
+
+@transaction.atomic
+def job_cancel(*, job: Job, by: User) -> None:
+    """A job that has ended, or is ending for good anyway, is left as it is."""
+    job, attempt = _take(job, by)
+    why = reason(RunCode.CANCELLED, by=by.username)
+    if attempt is None and not job.finished:
+        record(job, why)
+        job_finish(job=job, state=State.CANCELLED, reasons=[why.as_json()])
+    elif attempt and attempt.outcome in ("", State.QUEUED):
+        attempt_stop(attempt=attempt, outcome=State.CANCELLED, why=why, overrule=True)
+
+
+@transaction.atomic
+def job_hold(*, job: Job, by: User) -> None:
+    """It keeps its place. One that is already in the cluster goes on, but is not tried again."""
+    job, attempt = _take(job, by)
+    if job.finished:
+        raise Conflict("finished", _("This job has ended."))
+    if job.held and (by == job.user or _held_by(job) == by.username):
+        return
+    why = reason(RunCode.HELD, by=by.username)
+    save(job, held=True)
+    # Once a create has been sent, its pods may be running already, and stopping them would run the job twice.
+    if attempt and Attempt.objects.select_for_update().filter(pk=attempt.pk, outcome="", create_sent_at=None):
+        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=why)
+        return
+    record(job, why)
+    if attempt is None:
+        save(job, reasons=[why.as_json()])
+        wake("admit", job.cluster_id)
+
+
+@transaction.atomic
+def job_release(*, job: Job, by: User) -> None:
+    job, attempt = _take(job, by)
+    if not job.held:
+        return
+    if _held_by(job) != job.user.username and not manages(by, job.project):
+        raise Forbidden("held_by_manager", _("A manager held this job, so only a manager can release it."))
+    save(job, held=False, **({} if attempt else {"reasons": []}))
+    record(job, reason(EventCode.RELEASED, by=by.username))
+    wake("admit", job.cluster_id)
+
+
+@transaction.atomic
+def job_correct(*, job: Job, by: User, **changes: Any) -> None:
+    """Change a queued job's `image`, `command` or `env`. It keeps its place."""
+    if job.user_id != by.pk:  # It will run with its owner's secrets and folders.
+        raise Forbidden("not_yours", _("Only the job's owner can change what it runs."))
+    job, _attempt = _take(job, by)
+    if job.state != State.QUEUED:
+        raise Conflict("not_queued", _("Only a queued job can be corrected. Clone this one instead."))
+    changes = {name: value for name, value in changes.items() if getattr(job, name) != value}
+    if not changes:
+        return
+    save(job, **changes)
+    if twice := [name for name in job.secrets if name in job.env]:
+        raise InvalidField("env", _("%(name)s is set twice.") % {"name": twice[0]})
+    objection = PolicyBook([job.owner]).objection(job, job.owner, job.device_type.name)
+    if objection and objection.details["field"] in changes:
+        raise InvalidField(objection.details["field"], sentence(objection))
+    record(job, reason(EventCode.CORRECTED, by=by.username, fields=sorted(changes)))
+    wake("admit", job.cluster_id)
+
+
+def job_abandon_pods(*, job: Job, by: User) -> None:
+    """Give back the quota of a job whose pods are stuck terminating, without waiting for the timeout."""
+    if not by.is_superuser:
+        raise Forbidden("administrators_only", _("Only an administrator can do this."))
+    attempt = job.attempts.filter(ended_at=None).exclude(outcome="").first()
+    if attempt is None:
+        raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))
+    attempt_close(attempt=attempt, pods_stuck=True)
+
+
+def _held_by(job: Job) -> str:
+    return str(job.events.filter(code=RunCode.HELD).latest("pk").details["by"])
+
+
+def _take(job: Job, by: User) -> tuple[Job, Attempt | None]:
+    """The job under its lock, and its open attempt."""
+    if not may_control(by, job):
+        raise Forbidden("not_yours", _("Only the job's owner or a manager of its project can do this."))
+    job = Job.objects.select_for_update().get(pk=job.pk)
+    return job, job.attempts.filter(ended_at=None).first()

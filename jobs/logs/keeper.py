@@ -1,0 +1,154 @@
+"""The duty that copies logs out of the cluster: it has running containers followed, and reads the rest itself."""
+
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import connection as database
+from django.db.models import F, Q
+from django.utils import timezone
+
+from jobs.logs.following import followers
+from jobs.logs.records import Overtaken, has_room, log_end_container, log_finish, log_record_try, logs_open
+from jobs.logs.transfer import Transfer
+from jobs.manifests import CONTAINER, pod_names
+from jobs.models import Attempt, Log
+from kube import kinds, labels
+from kube.client import Connection, connect
+from kube.errors import KubeError
+from kube.objects import ContainerState, Pod
+from resources.models import Cluster, installation_key
+
+POLLS_AT_ONCE = 8
+POLLING_SECONDS = 4.0  # No poll begins later than this into a run, and none goes on for longer.
+# Tries are counted, not time, so that no log is given up for the hours that Berth itself was down.
+TRIES_IF_UNREACHABLE = 360  # A minute apart: six hours.
+TRIES_IF_DISOWNED = 5  # The kubelet answers that it has no such container, as after an eviction.
+_LONGEST_PAUSE_SECONDS = 60
+_RECENT = timedelta(minutes=5)
+
+logger = logging.getLogger(__name__)
+
+
+def keep_logs(cluster: Cluster) -> None:
+    now = timezone.now()
+    # The sweeper stands behind this for attempts that ended longer ago.
+    logs_open(Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - _RECENT), cluster=cluster))
+    unfinished = Log.objects.filter(attempt__cluster=cluster, expired=False, kept=False, finished_at=None)
+    # Logs and attempts are read before the cluster, so a pod of an ended attempt that is not listed is really gone.
+    waiting = unfinished.exclude(followed_until__gte=now).order_by(F("tried_at").asc(nulls_first=True), "pk")
+    logs = list(waiting.prefetch_related("attempt"))
+    if not logs:
+        return
+    try:
+        connection = connect(cluster.kubeconfig)
+        own = connection.list(kinds.PODS, labels=f"{labels.INSTALLATION}={installation_key()}")
+        pods = {(pod.metadata.namespace, pod.metadata.name): pod for pod in own}
+    except KubeError as error:
+        logger.debug("Cannot keep logs on %s: %s", cluster, error)
+        return
+    # Another thread would not see the rows of a transaction that is still open.
+    may_follow = 0 if database.in_atomic_block else settings.BERTH_LOG_FOLLOWERS
+    run = _Run(connection, may_follow - unfinished.filter(followed_until__gte=now).count())
+    names = {attempt: pod_names(attempt.manifest) for attempt in {log.attempt for log in logs}}
+    for log in logs:
+        with suppress(Overtaken):
+            run.consider(log, pods.get((log.attempt.namespace, names[log.attempt][log.worker])))
+    run.poll()
+
+
+class _Run:
+    def __init__(self, connection: Connection, free_followers: int) -> None:
+        self._connection = connection
+        self._free_followers = free_followers
+        self._urgent: deque[tuple[Transfer, Pod]] = deque()  # Their pods are about to go, or wait to be deleted.
+        self._routine: deque[tuple[Transfer, Pod]] = deque()
+
+    def consider(self, log: Log, pod: Pod | None) -> None:
+        if pod is None:
+            if log.attempt.ended_at:
+                ran = bool(log.bookmark.get("latest") or log.attempt.started_at)
+                log_finish(log, whole=log.drained or not ran)
+            return
+        state = _state_of(pod, log.container)
+        begun = state.running or state.terminated
+        if begun is None:
+            if pod.finished:
+                log_finish(log, whole=log.drained or not log.bookmark.get("latest"))
+            return
+        if _is_resting(log, timezone.now()) or not has_room(log):
+            return
+        transfer = Transfer(self._connection, log, pod=pod.metadata.name, started_at=begun.started_at)
+        # After a failure it is polled: a node that is out of inotify watches serves a log but cannot follow it.
+        if state.running and not pod.finished and not log.failures and self._free_followers > 0:
+            self._free_followers -= 1
+            followers.add(transfer)
+        elif not log.failures and (state.terminated or pod.metadata.deletion_timestamp):
+            self._urgent.append((transfer, pod))
+        else:
+            self._routine.append((transfer, pod))
+
+    def poll(self) -> None:
+        news, last_start = threading.Event(), time.monotonic() + POLLING_SECONDS
+        active: dict[Transfer, tuple[Pod, float]] = {}
+        try:
+            while True:
+                while (self._urgent or self._routine) and len(active) < POLLS_AT_ONCE and time.monotonic() < last_start:
+                    transfer, pod = (self._urgent or self._routine).popleft()
+                    active[transfer] = pod, time.monotonic() + POLLING_SECONDS
+                    transfer.start(follow=False, news=news)
+                if not active:
+                    return
+                news.wait(0.2)
+                news.clear()
+                for transfer, (pod, deadline) in list(active.items()):
+                    if self._is_over(transfer, pod, deadline):
+                        transfer.cancel()
+                        del active[transfer]
+        finally:
+            for transfer in active:
+                transfer.cancel()
+
+    def _is_over(self, transfer: Transfer, pod: Pod, deadline: float) -> bool:
+        with suppress(Overtaken):
+            if transfer.save():
+                self._conclude(transfer.log, pod, transfer.error)
+            elif time.monotonic() < deadline:
+                return False
+            elif transfer.made_progress:
+                log_record_try(transfer.log, failed=False)
+            else:
+                self._conclude(transfer.log, pod, TimeoutError("the node did not answer"))
+        return True
+
+    def _conclude(self, log: Log, pod: Pod, error: Exception | None) -> None:
+        """`pod` is from before the read, so a container that had ended by then has been read to its end."""
+        cloned = log.container != CONTAINER and _state_of(pod, log.container).terminated is not None
+        ended = pod.finished or cloned
+        disowned = ended and isinstance(error, KubeError) and error.status == 400
+        tries = TRIES_IF_DISOWNED if disowned else TRIES_IF_UNREACHABLE
+        if error and (ended or log.attempt.ended_at) and log.failures + 1 >= tries:
+            logger.warning("Gave up the log of %s: %s", pod.metadata.name, error)
+            log_end_container(log, whole=log.drained)
+        elif ended and not error:
+            log_end_container(log, whole=True)
+        else:
+            log_record_try(log, failed=error is not None)
+            return
+        if not log.finished_at:
+            self.consider(log, pod)
+
+
+def _state_of(pod: Pod, container: str) -> ContainerState:
+    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    return next((status.state for status in statuses if status.name == container), ContainerState())
+
+
+def _is_resting(log: Log, now: datetime) -> bool:
+    if log.failures < 2 or log.tried_at is None:
+        return False
+    return now - log.tried_at < timedelta(seconds=min(1 << log.failures, _LONGEST_PAUSE_SECONDS))

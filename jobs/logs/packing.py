@@ -1,0 +1,130 @@
+"""The duty that moves logs from the database into files, holds each job to the size cap, and deletes old logs.
+
+It is apart from the keeper so that a storage that hangs stops nobody from reading the cluster.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import transaction
+from django.db.models import F, Q
+from django.utils import timezone
+
+from jobs.logs import records
+from jobs.logs.files import file_delete, file_write, folder_delete
+from jobs.models import Log, LogPiece
+from resources.models import Cluster
+
+_RUN_SECONDS = 5
+_EXPIRY_BATCH = 200
+_FAILURES_TO_STOP = 3
+
+logger = logging.getLogger(__name__)
+
+
+def pack_logs(cluster: Cluster) -> None:
+    logs = Log.objects.filter(attempt__cluster=cluster, expired=False).prefetch_related("attempt")
+    ripe = logs.filter(Q(finished_at__isnull=False) | Q(size__gte=F("packed") + records.FILE_BYTES), kept=False)
+    _in_turns(_pack, ripe.order_by("pk"))
+    if settings.BERTH_LOG_DAYS:
+        old = logs.filter(kept=True, finished_at__lt=timezone.now() - timedelta(days=settings.BERTH_LOG_DAYS))
+        _in_turns(_expire, old[:_EXPIRY_BATCH])
+
+
+def _in_turns(step: Callable[[Log], bool], logs: Iterable[Log]) -> None:
+    """A step for each log, and another while it returns True, so that one flood of output starves no other log."""
+    turns, deadline, failures = deque(logs), time.monotonic() + _RUN_SECONDS, 0
+    while turns and time.monotonic() < deadline and failures < _FAILURES_TO_STOP:
+        log = turns.popleft()
+        try:
+            if step(log):
+                turns.append(log)
+        except DatabaseError:
+            raise
+        except Exception as error:  # Each storage has errors of its own.
+            logger.error("The log storage failed for job %s: %s", log.attempt.job_id, error)
+            failures += 1
+
+
+def _pack(log: Log) -> bool:
+    if _pack_one_file(log):
+        _hold_to_cap(log.attempt.job_id)
+        return True
+    if log.finished_at:
+        Log.objects.filter(pk=log.pk, packed=F("size")).update(kept=True)
+    return False
+
+
+def _pack_one_file(log: Log) -> bool:
+    """Returns whether it did. The file is written first, so a crash leaves at worst a file that nothing names."""
+    start = log.packed
+    pieces = list(log.pieces.filter(file="", end__gt=start, start__lt=start + records.FILE_BYTES))
+    if not pieces or pieces[0].start != start:
+        return False
+    end = pieces[-1].end
+    if end - start < records.FILE_BYTES and not log.finished_at:
+        return False
+    name = file_write(log, start, b"".join(piece.content for piece in pieces))
+    with transaction.atomic():
+        current = Log.objects.select_for_update().get(pk=log.pk)
+        # The last row may have grown since it was read.
+        unchanged = current.packed == start and log.pieces.filter(end=end).exists()
+        if unchanged:
+            LogPiece.objects.filter(pk__in=[piece.pk for piece in pieces]).delete()
+            LogPiece.objects.create(log=log, start=start, end=end, file=name)
+            Log.objects.filter(pk=log.pk).update(packed=end)
+    if unchanged:
+        log.packed = end
+    else:
+        file_delete(name)
+    return unchanged
+
+
+def _hold_to_cap(job_id: int) -> None:
+    """The longest log gives way first, so a quiet worker's share goes to the one that has something to say."""
+    while True:
+        logs = list(Log.objects.filter(attempt__job=job_id, expired=False))
+        if sum(map(_stored, logs)) <= settings.BERTH_LOG_JOB_BYTES:
+            return
+        if not any(_cut_one_file(log) for log in sorted(logs, key=_stored, reverse=True)):
+            return
+
+
+def _stored(log: Log) -> int:
+    return log.packed - (log.cut_to - log.cut_from)
+
+
+def _cut_one_file(log: Log) -> bool:
+    """Widen the gap in the middle on its longer side. A file's worth of the beginning and of the end always stays."""
+    if _stored(log) <= 2 * records.FILE_BYTES:
+        return False
+    spare = log.pieces.filter(start__gt=0, end__lte=log.packed - records.FILE_BYTES)
+    if not log.cut_to:
+        piece = spare.filter(end__gt=log.packed // 2).first() or spare.last()
+    else:
+        before, after = spare.filter(end=log.cut_from).first(), spare.filter(end__gt=log.cut_to).first()
+        piece = (before or after) if log.cut_from > log.packed - log.cut_to else (after or before)
+    if piece is None:
+        return False
+    gap = {"cut_from": min(piece.start, log.cut_from or piece.start), "cut_to": max(piece.end, log.cut_to)}
+    with transaction.atomic():
+        won = Log.objects.filter(pk=log.pk, cut_from=log.cut_from, cut_to=log.cut_to).update(**gap)
+        if won:
+            LogPiece.objects.filter(pk=piece.pk).delete()
+    if won:
+        file_delete(piece.file)
+    return True
+
+
+def _expire(log: Log) -> bool:
+    """Files first: a crash in between is then repaired by the next run."""
+    folder_delete(log)
+    with transaction.atomic():
+        Log.objects.filter(pk=log.pk).update(expired=True)
+        log.pieces.all().delete()
+    return False

@@ -1,0 +1,130 @@
+"""A kept log, by the page or whole. Only the database and the storage are read, never the cluster."""
+
+import codecs
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.utils.translation import gettext as _
+
+from berth.errors import BerthError, InvalidField, Unavailable
+from jobs.logs.files import file_read
+from jobs.manifests import pod_names
+from jobs.models import Attempt, Job, Log, LogPiece
+
+PAGE_BYTES = 1024 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+class LogExpired(BerthError):
+    status = 410
+
+    def __init__(self) -> None:
+        super().__init__("log_expired", _("This log has expired and was deleted."))
+
+
+@dataclass(frozen=True)
+class LogPage:
+    """Offsets count bytes. `complete` means that nothing will ever follow `next_offset`."""
+
+    attempt: int | None
+    worker: int
+    text: str
+    offset: int
+    next_offset: int
+    size: int
+    complete: bool
+
+
+@dataclass(frozen=True)
+class LogDownload:
+    filename: str
+    blocks: Iterator[bytes]
+
+
+def log_page(
+    *,
+    job: Job,
+    attempt_number: int | None = None,
+    worker: int | None = None,
+    offset: int | None = None,
+    tail: int | None = None,
+) -> LogPage:
+    """By default the latest attempt, and its worker that failed or else its first."""
+    attempt, worker, log = _choose(job, attempt_number, worker)
+    size = log.size if log else 0
+    start = offset if offset is not None else 0 if tail is None else max(0, size - tail)
+    if attempt is None or log is None:
+        number = attempt.number if attempt else None
+        return LogPage(number, worker, "", start, start, 0, complete=attempt is None and job.finished)
+
+    parts = list(_parts(log, start, min(size, start + PAGE_BYTES)))
+    content, end = b"".join(part for part, _end in parts), parts[-1][1] if parts else start
+    if offset is None and start:  # A tail may begin within a character.
+        stray = next((index for index, byte in enumerate(content[:3]) if byte & 0xC0 != 0x80), len(content[:3]))
+        content, start = content[stray:], start + stray
+    complete = log.finished_at is not None and attempt.ended_at is not None and end >= size
+    # A character that the page cuts in two is left for the next page.
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(content, final=complete)
+    return LogPage(attempt.number, worker, text, start, end - len(decoder.getstate()[0]), size, complete)
+
+
+def log_download(*, job: Job, attempt_number: int | None = None, worker: int | None = None) -> LogDownload:
+    """The bytes as written, up to the log's size at this moment."""
+    attempt, worker, log = _choose(job, attempt_number, worker)
+    filename = f"job-{job.pk}-attempt-{attempt.number if attempt else 1}-worker-{worker}.log"
+    parts = _parts(log, 0, log.size) if log else iter(())
+    first = next(parts, (b"", 0))[0]  # Read now, so that a storage that is down gives an error and not an empty file.
+
+    def blocks() -> Iterator[bytes]:
+        yield first
+        yield from (part for part, _end in parts)
+
+    return LogDownload(filename, blocks())
+
+
+def _choose(job: Job, number: int | None, worker: int | None) -> tuple[Attempt | None, int, Log | None]:
+    attempt = job.attempts.filter(number=number).first() if number else job.attempts.last()
+    if attempt is None:
+        if number:
+            raise InvalidField("attempt", _("The job has no such attempt."))
+        return None, worker or 0, None
+    if worker is None:
+        worker = next((each["details"]["worker"] for each in attempt.reasons if "worker" in each["details"]), 0)
+    if worker >= len(pod_names(attempt.manifest)):
+        raise InvalidField("worker", _("The job has no such worker."))
+    log = attempt.logs.filter(worker=worker).first()
+    if log and log.expired:
+        raise LogExpired
+    return attempt, worker, log
+
+
+def _parts(log: Log, offset: int, end: int) -> Iterator[tuple[bytes, int]]:
+    """Bytes, each with the offset that follows them. Pieces are looked up one by one, as they get packed and cut."""
+    while offset < end:
+        piece = log.pieces.filter(end__gt=offset).first()
+        if piece is None:
+            raise LogExpired
+        if piece.start > offset:
+            words = _("%(count)d bytes are left out here, as the job's logs grew past the size limit.")
+            yield f"\n[berth] {words % {'count': piece.start - offset}}\n".encode(), piece.start
+            offset = piece.start
+        elif (content := _content(piece)) is not None:
+            reached = min(end, piece.end)
+            yield content[offset - piece.start : reached - piece.start], reached
+            offset = reached
+
+
+def _content(piece: LogPiece) -> bytes | None:
+    """None if the piece has just been cut out."""
+    if not piece.file:
+        return bytes(piece.content)
+    try:
+        return file_read(piece.file)
+    except Exception as error:  # Each storage has errors of its own.
+        if not LogPiece.objects.filter(pk=piece.pk).exists():
+            return None
+        logger.error("Cannot read the log file %s: %s", piece.file, error)
+        raise Unavailable("logs_unavailable", _("The log storage did not answer. Try again shortly.")) from error

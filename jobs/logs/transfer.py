@@ -1,0 +1,140 @@
+"""One container's log on its way from the cluster to the database.
+
+A thread of its own reads it into a small buffer. Whoever owns the transfer saves that buffer, so hundreds of
+transfers need one database connection between them.
+"""
+
+import logging
+import threading
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from jobs.logs.records import gap_notice, has_room, log_append
+from jobs.models import Log
+from kube import kinds
+from kube.client import Connection
+from kube.errors import KubeError, NotFound
+from kube.logs import NANOSECONDS, Bookmark, LogStream, Sieve, Silent, open_log
+
+_BUFFER_BYTES = 256 * 1024
+_POLL_PATIENCE_SECONDS = 10
+_FOLLOW_PATIENCE_SECONDS = 120  # A quiet log and a dead connection look alike, so after this it connects again.
+_UNWATCHED = timedelta(seconds=60)
+
+logger = logging.getLogger(__name__)
+
+
+class Transfer:
+    """`news` is set when the buffer is full and when the reading has ended."""
+
+    def __init__(self, connection: Connection, log: Log, *, pod: str, started_at: datetime | None) -> None:
+        self.log = log
+        self.error: Exception | None = None
+        self.saw_pod_go = False  # The stream ended by itself while the pod was being deleted.
+        self.made_progress = False
+        self._connection = connection
+        self._namespace, self._pod, self._container = log.attempt.namespace, pod, log.container
+        self._expected_by = _first_line_expected_by(log, started_at)
+        self._gap_notice = gap_notice()
+        self._change = threading.Condition()
+        self._buffer = bytearray()
+        self._bookmark = Bookmark(**log.bookmark)  # Just after the buffer.
+        self._stream: LogStream | None = None
+        self._ended = self._cancelled = False
+
+    def start(self, *, follow: bool, news: threading.Event) -> None:
+        self._follow, self._news = follow, news
+        threading.Thread(target=self._run, name=f"log-{self._pod}", daemon=True).start()
+
+    def save(self) -> bool:
+        """Returns whether all is read and saved. Raises Overtaken. After a database error it can be called again."""
+        with self._change:
+            content, bookmark, ended = bytes(self._buffer), self._bookmark, self._ended
+        if content:
+            self.made_progress = True
+            if not has_room(self.log):
+                return False
+            log_append(self.log, content, bookmark)
+            with self._change:
+                del self._buffer[: len(content)]
+                self._change.notify()
+        return ended
+
+    def cancel(self) -> None:
+        with self._change:
+            self._cancelled = True
+            self._change.notify()
+            if self._stream:
+                self._stream.interrupt()
+
+    def _run(self) -> None:
+        try:
+            while not self._cancelled and not self._read():
+                pass
+            self.saw_pod_go = self._follow and not self._cancelled and self._pod_is_going()
+        except KubeError as error:
+            logger.debug("Cannot read the log of %s: %s", self._pod, error)
+            self.error = error
+        except Exception as error:
+            if not self._cancelled:
+                logger.exception("Cannot read the log of %s", self._pod)
+            self.error = error
+        with self._change:
+            self._ended = True
+        self._news.set()
+
+    def _read(self) -> bool:
+        """Returns False to be called again."""
+        sieve = Sieve(self._bookmark, gap_notice=self._gap_notice, expected_by=self._expected_by)
+        with open_log(
+            self._connection,
+            namespace=self._namespace,
+            pod=self._pod,
+            container=self._container,
+            after=self._bookmark,
+            follow=self._follow,
+            patience=_FOLLOW_PATIENCE_SECONDS if self._follow else _POLL_PATIENCE_SECONDS,
+        ) as stream:
+            with self._change:
+                self._stream = stream
+            try:
+                for block in () if self._cancelled else stream:
+                    if not self._put(sieve.feed(block), sieve.bookmark):
+                        return True
+            except Silent:
+                if self._follow:
+                    return False
+                raise
+            finally:
+                with self._change:  # The connection goes back to the pool, and must not be interrupted there.
+                    self._stream = None
+        sieve.close()
+        return True
+
+    def _put(self, content: bytes, bookmark: Bookmark) -> bool:
+        """Waits while the buffer is full. Returns whether to go on."""
+        with self._change:
+            self._buffer += content
+            self._bookmark = bookmark
+            while len(self._buffer) >= _BUFFER_BYTES and not self._cancelled:
+                self._news.set()
+                self._change.wait()
+            return not self._cancelled
+
+    def _pod_is_going(self) -> bool:
+        try:
+            pod = self._connection.get(kinds.PODS, self._pod, namespace=self._namespace)
+        except NotFound:
+            return True
+        return pod.metadata.deletion_timestamp is not None
+
+
+def _first_line_expected_by(log: Log, started_at: datetime | None) -> int | None:
+    """If nobody has looked for a while, a first line long after the container's start may not really be the first."""
+    if started_at is None:
+        return None
+    looked_at = log.tried_at if log.tried_at and not log.failures else started_at
+    if timezone.now() - looked_at < _UNWATCHED:
+        return None
+    return int((looked_at + _UNWATCHED).timestamp()) * NANOSECONDS

@@ -1,0 +1,35 @@
+"""What the parts of a manifest are called."""
+
+from typing import Any
+
+Manifest = dict[str, Any]
+
+CONTAINER = "main"
+GIT_CONTAINER = "git"
+ROLE_LABEL = "berth/role"
+
+ENDS_THE_JOB = {"event": "TaskCompleted", "action": "CompleteJob"}
+
+
+def pod_name(attempt_name: str, task_name: str, index: int) -> str:
+    return f"{attempt_name}-{task_name}-{index}"
+
+
+def pod_names(manifest: Manifest) -> list[str]:
+    """Workers in the order of their ranks, then parameter servers."""
+    return _pods_of(manifest, manifest["spec"]["tasks"])
+
+
+def decisive_pod_names(manifest: Manifest) -> list[str]:
+    """The job has succeeded once these have. The rest, such as parameter servers, never end by themselves."""
+    tasks = manifest["spec"]["tasks"]
+    return _pods_of(manifest, [task for task in tasks if ENDS_THE_JOB in task.get("policies", ())] or tasks)
+
+
+def secret_name(attempt_name: str) -> str:
+    return f"{attempt_name}-secrets"
+
+
+def _pods_of(manifest: Manifest, tasks: list[Manifest]) -> list[str]:
+    name = manifest["metadata"]["name"]
+    return [pod_name(name, task["name"], index) for task in tasks for index in range(task["replicas"])]

@@ -1,0 +1,81 @@
+"""One task's pod template, but for its labels and affinity."""
+
+from jobs.manifests.checkout import git_container
+from jobs.manifests.launchers import Gang, Launch, Task
+from jobs.manifests.names import CONTAINER, Manifest
+from jobs.manifests.shell import literal, shell_command
+from jobs.manifests.storage import Storage
+from jobs.manifests.variables import main_environment
+from jobs.models import Job
+from jobs.policy import Grants
+from kube.quantities import format_amount, parse_amount
+from planning.cluster import CPU, MEMORY, PODS, Amounts
+
+
+def pod_template(
+    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
+) -> Manifest:
+    policy, device_type, storage = grants.policy, job.device_type, Storage()
+    main: Manifest = {
+        "name": CONTAINER,
+        "image": job.image,
+        "command": shell_command("start", *launch.scripts, "run"),
+        "args": [literal(job.command)],
+        "env": main_environment(job, grants, gang=gang, launch=launch, task=task, number=number),
+        "resources": _resources({resource: amount for resource, amount in needs.items() if resource != PODS}),
+        "securityContext": {"allowPrivilegeEscalation": False},
+        "volumeMounts": _mounts(job, grants, needs, launch, storage),
+    }
+    if policy.capabilities:
+        main["securityContext"]["capabilities"] = {"add": list(policy.capabilities)}
+    init_containers = []
+    if job.git_repository:
+        # As much as the main container, which adds nothing to the pod's request and keeps its class Guaranteed.
+        resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
+        git, checkout = git_container(job, grants, storage, attempt_name=gang.name, resources=resources)
+        init_containers.append(git)
+        main["volumeMounts"].append(checkout)
+    # No fsGroup: the kubelet would change the owner of every file on a shared volume.
+    ids = {"runAsUser": grants.run_as_user, "runAsGroup": grants.run_as_group}
+    tolerated = filter(None, [device_type.resource, *device_type.tolerations, *job.tolerations])
+    optional = {
+        "runtimeClassName": device_type.runtime_class,
+        "imagePullSecrets": [{"name": name} for name in policy.image_pull_secrets],
+        "securityContext": {key: value for key, value in ids.items() if value is not None},
+        "initContainers": init_containers,
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": policy.grace_seconds,
+        "nodeSelector": dict(device_type.node_selector),
+        "tolerations": [{"key": key, "operator": "Exists"} for key in dict.fromkeys(tolerated)],
+        **{key: value for key, value in optional.items() if value},
+        "containers": [main],
+        "volumes": storage.volumes,
+    }
+    return {"metadata": {"annotations": storage.annotations} if storage.annotations else {}, "spec": spec}
+
+
+def _resources(needs: Amounts) -> Manifest:
+    """Volcano's queues count requests only; devices need an equal limit. CPU has one for quotas that demand it."""
+    amounts = {resource: format_amount(resource, amount) for resource, amount in needs.items()}
+    return {"requests": amounts, "limits": dict(amounts)}
+
+
+def _mounts(job: Job, grants: Grants, needs: Amounts, launch: Launch, storage: Storage) -> list[Manifest]:
+    asked = parse_amount(MEMORY, job.shared_memory) if job.shared_memory else needs[MEMORY] // 2
+    mounts = [storage.memory("shm", "/dev/shm", size=max(1, min(asked, needs[MEMORY])))]
+    mounts += [storage.granted(volume, job.user) for volume in grants.volumes]
+    if launch.scratch:
+        mounts.append(storage.memory("scratch", launch.scratch, size=2**22))
+    for file in launch.files:
+        # A mount inside a granted volume would leave a file in shared data, or fail where that is read-only.
+        paths = [path for path in file.paths if not any(_nested(path, each.mount_path) for each in grants.volumes)]
+        mounts += storage.text(file.name, file.text, paths)
+    return mounts
+
+
+def _nested(one: str, other: str) -> bool:
+    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")

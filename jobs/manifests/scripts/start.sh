@@ -1,0 +1,90 @@
+# shellcheck shell=sh
+# The first part of every main container's script; a launcher's part and run.sh follow. $1 is the user's command.
+# The script's own variables begin with _, so as not to overwrite the job's.
+
+# The job's PATH need not hold the tools used here.
+_job_path=$PATH
+PATH=$PATH:/usr/bin:/bin:/usr/sbin:/sbin
+_shell=$(command -v bash || echo /bin/sh)
+_main=
+
+say() { printf 'berth: %s\n' "$*" >&2; }
+
+fail() {
+  say "$@"
+  [ ! -w /dev/termination-log ] || printf '%s\n' "$*" >/dev/termination-log
+  exit 1
+}
+
+# Sets _parent, and fails for a process that has ended.
+inspect() {
+  { read -r _stat <"/proc/$1/stat"; } 2>/dev/null || return 1
+  # shellcheck disable=SC2086
+  set -- ${_stat##*) }
+  _parent=$2
+  [ "$1" != Z ]
+}
+
+# Sets _tree, parents first. A process group would miss those that start a session, as torchrun's workers do.
+find_descendants() {
+  _pairs='' _tree='' _generation=" $$ "
+  for _entry in /proc/[0-9]*; do
+    inspect "${_entry#/proc/}" && _pairs="$_pairs ${_entry#/proc/}:$_parent"
+  done
+  while [ "$_generation" != " " ]; do
+    _children=" "
+    for _pair in $_pairs; do
+      case $_generation in *" ${_pair#*:} "*) _children="$_children${_pair%:*} " ;; esac
+    done
+    _tree=$_tree$_children _generation=$_children
+  done
+}
+
+# The kubelet signals process 1 only, and kills the rest as soon as that has ended.
+stop() {
+  trap '' TERM INT
+  find_descendants
+  for _pid in $_tree; do kill -TERM "$_pid" 2>/dev/null; done
+  _code=0
+  [ -z "$_main" ] || wait "$_main" 2>/dev/null || _code=$?
+  for _pid in $_tree; do
+    while inspect "$_pid"; do sleep 0.2 2>/dev/null || sleep 1; done
+  done
+  # A command that saved its work and left has not finished it, so its pod must not count as succeeded.
+  [ "$_code" -ne 0 ] || _code=143
+  exit "$_code"
+}
+trap stop TERM INT
+
+# In the background, because a shell runs no trap while it waits for a command in the foreground.
+supervise() {
+  # That makes the command ignore SIGINT, which GNU env can undo.
+  if env --default-signal=INT,QUIT true 2>/dev/null; then set -- "$(command -v env)" --default-signal=INT,QUIT "$@"; fi
+  PATH=$_job_path "$@" &
+  _main=$!
+  wait "$_main"
+  exit
+}
+
+export BERTH_NODE_RANK=$((BERTH_FIRST_RANK + VC_TASK_INDEX))
+
+# These names come from Berth's list of what Volcano sets. The values are expanded, never parsed.
+for _name in ${BERTH_RESTORE-}; do
+  eval "export $_name=\"\$BERTH_OWN_$_name\""
+  unset "BERTH_OWN_$_name"
+done
+
+if [ -n "${BERTH_OUTPUT_DIR-}" ]; then
+  # Jobs of every user id share the parent, so it is as open as the volume itself.
+  mkdir -m "$(stat -c %a "${BERTH_OUTPUT_DIR%/*/*}" 2>/dev/null)" "${BERTH_OUTPUT_DIR%/*}" 2>/dev/null
+  mkdir -p "$BERTH_OUTPUT_DIR" || say "User id $(id -u) cannot create the output folder $BERTH_OUTPUT_DIR."
+fi
+
+case ${BERTH_WORKING_DIR-} in
+  /*) _folder=$BERTH_WORKING_DIR ;;
+  '') _folder=${BERTH_CODE_DIR-} ;;
+  *) _folder=${BERTH_CODE_DIR:-$PWD}/$BERTH_WORKING_DIR ;;
+esac
+if [ -n "$_folder" ]; then
+  cd "$_folder" 2>/dev/null || fail "The working directory $_folder does not exist, or user id $(id -u) may not enter it."
+fi

@@ -1,0 +1,33 @@
+"""How text gets into a container unchanged. A user's text is always an argument or a variable, never script."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+from jobs.manifests.names import Manifest
+
+
+def shell_command(*scripts: str) -> list[str]:
+    """A container's `command` that runs the named scripts as one. Its `args` become $1, $2 and so on."""
+    return ["/bin/sh", "-c", literal("".join(map(_script, scripts))), "berth"]
+
+
+def literal(text: str) -> str:
+    """Kubernetes expands $(NAME) and collapses $$. Doubled, every $ arrives as it was."""
+    return text.replace("$", "$$")
+
+
+def env_entries(variables: Mapping[str, str | Manifest]) -> list[Manifest]:
+    """Each value is text, or says where the kubelet finds it."""
+    return [
+        {"name": name, **({"value": literal(value)} if isinstance(value, str) else {"valueFrom": value})}
+        for name, value in variables.items()
+    ]
+
+
+@cache
+def _script(name: str) -> str:
+    """Without comments and empty lines, as every pod carries a copy."""
+    text = (files("jobs.manifests") / "scripts" / f"{name}.sh").read_text(encoding="utf-8")
+    return re.sub(r"(?m)^ *(# .*)?\n", "", text)

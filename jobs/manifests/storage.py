@@ -1,0 +1,60 @@
+"""A pod's volumes."""
+
+import re
+from collections.abc import Iterable
+
+from accounts.models import User
+from jobs.manifests.names import Manifest
+from jobs.models import Volume, VolumeKind
+from kube.quantities import format_amount
+from planning.cluster import MEMORY
+
+_LONGEST_FILE_NAME = 255
+
+
+class Storage:
+    """Each method adds a volume to the pod, and returns what a container needs to mount it."""
+
+    def __init__(self) -> None:
+        self.volumes: list[Manifest] = []
+        self.annotations: dict[str, str] = {}
+
+    def disk(self, name: str, path: str) -> Manifest:
+        return self._add(name, path, {"emptyDir": {}})
+
+    def memory(self, name: str, path: str, *, size: int) -> Manifest:
+        return self._add(name, path, {"emptyDir": {"medium": "Memory", "sizeLimit": format_amount(MEMORY, size)}})
+
+    def text(self, name: str, text: str, paths: Iterable[str]) -> list[Manifest]:
+        """A single file, which hides nothing else of the image. An annotation carries it, so it needs no ConfigMap."""
+        self.annotations[f"berth/{name}"] = text
+        item = {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['berth/{name}']"}}
+        self.volumes.append({"name": name, "downwardAPI": {"items": [item]}})
+        return [{"name": name, "mountPath": path, "subPath": name, "readOnly": True} for path in paths]
+
+    def granted(self, volume: Volume, user: User) -> Manifest:
+        mount = self._add(f"volume-{volume.name}", volume.mount_path, _source_of(volume))
+        if volume.read_only:
+            mount["readOnly"] = True
+        if volume.per_user:
+            mount["subPath"] = user_folder(user)
+        return mount
+
+    def _add(self, name: str, path: str, source: Manifest) -> Manifest:
+        self.volumes.append({"name": name, **source})
+        return {"name": name, "mountPath": path}
+
+
+def user_folder(user: User) -> str:
+    """The user's name where that is an ordinary file name. The other form has a ~, which the first never has."""
+    ordinary = re.fullmatch(r"\w[\w.@+-]*", user.username) and len(user.username.encode()) <= _LONGEST_FILE_NAME
+    return user.username if ordinary else f"user~{user.pk}"
+
+
+def _source_of(volume: Volume) -> Manifest:
+    if volume.kind == VolumeKind.CLAIM:
+        return {"persistentVolumeClaim": {"claimName": volume.claim, "readOnly": volume.read_only}}
+    if volume.kind == VolumeKind.NFS:
+        return {"nfs": {"server": volume.server, "path": volume.path, "readOnly": volume.read_only}}
+    # With a type, a node that lacks the folder says so instead of offering an empty one.
+    return {"hostPath": {"path": volume.path, "type": "Directory"}}

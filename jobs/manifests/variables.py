@@ -1,0 +1,47 @@
+"""The main container's environment."""
+
+from jobs.environment import device_guards
+from jobs.manifests.checkout import CHECKOUT
+from jobs.manifests.launchers import Gang, Launch, Task
+from jobs.manifests.names import Manifest, secret_name
+from jobs.manifests.shell import env_entries
+from jobs.models import Job
+from jobs.policy import Grants
+from planning.ledger import Role
+
+
+def main_environment(
+    job: Job, grants: Grants, *, gang: Gang, launch: Launch, task: Task, number: int
+) -> list[Manifest]:
+    """Each name once. The user's own value wins over the launcher's, and a secret over a plain variable."""
+    devices = job.devices_per_node if task.role == Role.WORKER else 0
+    own: dict[str, str | Manifest] = dict(job.env)
+    own |= {name: {"secretKeyRef": {"name": secret_name(gang.name), "key": name}} for name in job.secrets}
+    # Volcano appends its variables, which would win. The user's travel under other names until start.sh restores them.
+    contested = sorted(launch.injected & own.keys())
+    own = {f"BERTH_OWN_{name}" if name in contested else name: value for name, value in own.items()}
+    hosts = gang.hosts(launch.tasks)
+    facts = {
+        "BERTH_JOB_ID": job.pk,
+        "BERTH_ATTEMPT": number,
+        "BERTH_ROLE": task.role.value,
+        "BERTH_FIRST_RANK": task.first_rank,
+        "BERTH_NODE_COUNT": gang.nodes,
+        "BERTH_DEVICES_PER_NODE": devices,
+        "BERTH_PROCESS_COUNT": gang.processes,
+        "BERTH_HOSTS": ",".join(hosts),
+        "BERTH_LEADER_ADDRESS": hosts[0],
+        "BERTH_OUTPUT_DIR": grants.output_folder(job.pk),
+        "BERTH_CODE_DIR": CHECKOUT if job.git_repository else None,
+        "BERTH_WORKING_DIR": job.working_directory or None,
+        "BERTH_RESTORE": " ".join(contested) or None,
+    }
+    return env_entries(
+        {
+            **launch.variables,
+            **own,
+            **{name: str(value) for name, value in facts.items() if value is not None},
+            "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
+            **device_guards(job.device_type.resource if devices else ""),
+        }
+    )

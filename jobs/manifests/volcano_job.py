@@ -1,0 +1,61 @@
+"""The Volcano Job around the pod templates."""
+
+from jobs.manifests.affinity import affinity_of
+from jobs.manifests.launchers import Gang, Task, plan_launch
+from jobs.manifests.names import ENDS_THE_JOB, ROLE_LABEL, Manifest
+from jobs.manifests.pods import pod_template
+from jobs.models import Job
+from jobs.policy import Grants
+from kube import labels
+from planning.ledger import Placement
+from resources.models import installation_key
+from resources.snapshot import Picture
+
+
+def build_manifest(
+    job: Job, number: int, placement: Placement, picture: Picture, grants: Grants, binding: bool
+) -> Manifest:
+    """The job need not be saved. Unless the plan is `binding`, its holds need name no nodes."""
+    link = job.project.cluster_links.filter(cluster_id=job.cluster_id).first()
+    assert link is not None
+    namespace, queue = link.place
+    installation = installation_key()
+    marks = {
+        labels.INSTALLATION: installation,
+        labels.JOB: str(job.pk),
+        labels.ATTEMPT: str(number),
+        labels.PROJECT: str(job.project_id),
+        labels.USER: str(job.user_id),
+    }
+    gang = Gang(f"job-{job.pk}-{number}-{installation}", job.nodes, job.devices_per_node, job.parameter_servers)
+    launch = plan_launch(job.framework, gang)
+
+    def task_spec(task: Task) -> Manifest:
+        needs = next(hold.needs for hold in placement.holds if hold.role == task.role)
+        own_marks = {**marks, ROLE_LABEL: task.role.value}
+        template = pod_template(job, grants, needs, gang=gang, launch=launch, task=task, number=number)
+        template["metadata"]["labels"] = own_marks
+        template["spec"]["affinity"] = affinity_of(job, own_marks, placement, picture.snapshot, binding=binding)
+        policies = {"policies": [dict(ENDS_THE_JOB)]} if task.ends_the_job else {}
+        return {"name": task.name, "replicas": task.replicas, **policies, "template": template}
+
+    return {
+        "apiVersion": "batch.volcano.sh/v1alpha1",
+        "kind": "Job",
+        "metadata": {
+            "name": gang.name,
+            "namespace": namespace,
+            "labels": marks,
+            "annotations": {"berth/name": job.name, "berth/user": job.user.username},
+        },
+        "spec": {
+            "schedulerName": "volcano",
+            "queue": queue,
+            "minAvailable": gang.pods,
+            # With one try allowed, "restart" stops the other workers, keeps the failed pod and ends as Failed.
+            "maxRetry": 1,
+            "policies": [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob"}],
+            "plugins": launch.plugins,
+            "tasks": [task_spec(task) for task in launch.tasks],
+        },
+    }

@@ -1,0 +1,52 @@
+from django.db import models
+
+from jobs.models.jobs import Attempt
+
+
+class Log(models.Model):
+    """What one worker of one attempt wrote. Offsets count from its first byte and never move."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="logs")
+    worker = models.PositiveIntegerField()
+
+    # Where reading goes on. These change together, and only if `version` is still what the writer began from.
+    version = models.PositiveBigIntegerField(default=0)
+    size = models.PositiveBigIntegerField(default=0)
+    container = models.CharField(max_length=63)
+    bookmark = models.JSONField(default=dict)  # A kube.logs.Bookmark
+    drained = models.BooleanField(default=False)  # Followed to the very end of a pod that was being deleted.
+    finished_at = models.DateTimeField(null=True)
+
+    followed_until = models.DateTimeField(null=True)  # A lease, which only saves effort.
+    tried_at = models.DateTimeField(null=True)
+    failures = models.PositiveIntegerField(default=0)  # In a row, and only the cluster's.
+
+    packed = models.PositiveBigIntegerField(default=0)  # Up to here it is in the storage; the rest in the database.
+    kept = models.BooleanField(default=False)  # Finished, and all in the storage.
+    cut_from = models.PositiveBigIntegerField(default=0)  # The middle that the size cap has taken out.
+    cut_to = models.PositiveBigIntegerField(default=0)
+    expired = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["attempt", "worker"], name="one_log")]
+        indexes = [models.Index(fields=["expired", "kept", "finished_at"], name="logs_by_stage")]
+
+    def __str__(self) -> str:
+        return f"{self.attempt_id}/{self.worker}"
+
+
+class LogPiece(models.Model):
+    """Bytes `start` to `end` of a log: in a file of the storage or, until there are enough for one, in `content`."""
+
+    log = models.ForeignKey(Log, models.CASCADE, related_name="pieces")
+    start = models.PositiveBigIntegerField()
+    end = models.PositiveBigIntegerField()
+    file = models.CharField(max_length=200, blank=True)
+    content = models.BinaryField(default=b"")
+
+    class Meta:
+        ordering = ["end"]
+        constraints = [models.UniqueConstraint(fields=["log", "end"], name="one_log_piece")]
+
+    def __str__(self) -> str:
+        return f"{self.log_id} {self.start}-{self.end}"

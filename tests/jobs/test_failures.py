@@ -1,0 +1,187 @@
+"""Time limits, retries, and the plain reason for each way to fail."""
+
+import pytest
+
+from jobs.lifecycle import attempt_stop
+from jobs.models import Attempt, ProjectPolicy, Volume
+from jobs.retries import MOST_DISRUPTIONS
+from kube.client import Connection
+from kube.errors import error_for
+from planning.reasons import reason
+from sandbox import Scripted
+from tests.support.cluster_objects import node
+from tests.support.lab import codes, job_body, later, path_of
+
+
+@pytest.fixture(autouse=True)
+def two_nodes(lab):
+    lab.load(node("a"), node("b"), rule="flexible")
+
+
+def disrupt(lab, job_id, cause):
+    pod = lab.pods(job_id)[-1]
+    marked = {"type": "DisruptionTarget", "status": "True", "reason": cause, "message": "told by the cluster"}
+    lab.api.patch(f"{path_of(pod)}/status", {"status": {"conditions": [marked]}})
+    lab.api.delete(path_of(pod))
+
+
+def answer_creates_with(monkeypatch, status, message, *, landing=False):
+    real = Connection.create
+
+    def create(self, kind, body, **options):
+        if kind.plural != "jobs":
+            return real(self, kind, body, **options)
+        if landing:
+            real(self, kind, body, **options)
+        raise error_for(status, message)
+
+    monkeypatch.setattr(Connection, "create", create)
+
+
+def test_the_timeline_tells_a_jobs_life_in_order(lab):
+    events = lab.run_until(lab.submit(command="echo done"), "succeeded")["events"]
+    assert [event["code"] for event in events] == ["submitted", "admitted", "placed", "started", "finished"]
+    assert [event["at"] for event in events] == sorted(event["at"] for event in events)
+    assert events[-1]["message"] == "Ended: Succeeded."
+
+
+def test_a_time_limit_stops_the_job_with_the_projects_grace_period(lab):
+    ProjectPolicy.objects.create(project=lab.project, grace_seconds=90)
+    job_id = lab.start(timeLimitSeconds=3700, retries=3)
+    assert lab.pods(job_id)[0]["spec"]["terminationGracePeriodSeconds"] == 90
+    with later(3690):
+        lab.step()
+        assert lab.states(job_id) == ["running"]
+    with later(3701):
+        job = lab.run_until(job_id, "failed")
+    assert job["reasons"][0]["message"] == "The job reached its time limit of 1 h 1 min 40 s."
+
+
+def test_time_in_the_queue_does_not_count(lab):
+    job_id = lab.submit(timeLimitSeconds=60)
+    with later(3600):
+        lab.run_until(job_id, "running")
+        lab.step()
+        assert lab.states(job_id) == ["running"]
+
+
+@pytest.mark.parametrize(
+    ("default", "longest", "asked", "limit"), [(60, 600, None, 60), (None, 600, None, 600), (60, 600, 300, 300)]
+)
+def test_a_project_sets_a_default_and_a_maximum(lab, default, longest, asked, limit):
+    ProjectPolicy.objects.create(
+        project=lab.project, default_time_limit_seconds=default, max_time_limit_seconds=longest
+    )
+    job = lab.job(lab.start(timeLimitSeconds=asked))
+    assert job["forecast"]["timeLimitSeconds"] == job["attempts"][0]["timeLimitSeconds"] == limit
+    assert lab.post("/jobs", job_body(timeLimitSeconds=601)).json()["errors"][0]["field"] == "timeLimitSeconds"
+
+
+def test_each_retry_is_a_numbered_attempt_with_its_own_log(lab):
+    def fail(launch):
+        return Scripted(
+            launch, [(0, launch.pod["metadata"]["labels"]["berth/attempt"].encode())], seconds=0, exit_code=1
+        )
+
+    lab.runtime.start = fail
+    job_id = lab.submit(retries=1)
+    lab.run_until(job_id, "scheduling")
+    assert codes(lab.run_until(job_id, "queued")) == ["worker_failed"]
+    with later(11):
+        job = lab.run_until(job_id, "failed")
+    assert [(each["number"], each["outcome"], each["exitCode"]) for each in job["attempts"]] == [
+        (1, "queued", 1),
+        (2, "failed", 1),
+    ]
+    assert [lab.get(f"/jobs/{job_id}/logs", attempt=number).json()["text"] for number in (1, 2)] == ["1\n", "2\n"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"), [("EvictionByEvictionAPI", "evicted"), ("DeletionByTaintManager", "node_lost")]
+)
+def test_without_retries_a_disruption_ends_the_job_with_its_reason(lab, cause, code):
+    job_id = lab.start(1, 2)
+    disrupt(lab, job_id, cause)
+    job = lab.run_until(job_id, "failed")
+    assert (codes(job), job["reasons"][0]["details"]["worker"]) == ([code], 1)
+    assert job["reasons"][0]["message"].endswith("The cluster says: told by the cluster")
+
+
+def test_a_pod_that_the_kubelet_evicted_is_not_the_programs_failure(lab):
+    job_id = lab.start()
+    evicted = {"phase": "Failed", "reason": "Evicted", "message": "The node was low on ephemeral-storage."}
+    lab.api.patch(f"{path_of(lab.pods(job_id)[0])}/status", {"status": evicted})
+    assert codes(lab.run_until(job_id, "failed")) == ["evicted"]
+
+
+def test_disruptions_use_up_no_retry_but_do_not_go_on_for_ever(lab):
+    job_id = lab.submit(retries=1)
+    for number in range(MOST_DISRUPTIONS + 1):
+        with later(601 * number):
+            lab.run_until(job_id, "running")
+            disrupt(lab, job_id, "DeletionByTaintManager")
+            job = lab.run_until(job_id, "queued", "failed")
+    assert (job["state"], len(job["attempts"])) == ("failed", MOST_DISRUPTIONS + 1)
+
+
+def test_cancelling_between_attempts_ends_the_job(lab):
+    job_id = lab.start(retries=5)
+    disrupt(lab, job_id, "EvictionByEvictionAPI")
+    lab.work("track")
+    assert lab.states(job_id) == ["stopping"]
+    lab.post(f"/jobs/{job_id}/cancel")
+    assert len(lab.run_until(job_id, "cancelled")["attempts"]) == 1
+
+
+def test_a_missing_claim_fails_the_job_at_once(lab):
+    Volume.objects.create(project=lab.project, name="data", claim="datasets", mount_path="/data")
+    job = lab.run_until(lab.submit(), "failed")
+    assert (codes(job), lab.volcano_jobs()) == (["volume_unavailable"], {})
+    assert "datasets" in job["reasons"][0]["message"]
+
+
+def test_a_failed_checkout_is_told_apart_from_the_program(lab):
+    lab.runtime.start = lambda launch: Scripted(launch, seconds=0, exit_code=128 if launch.is_init else 0)
+    job_id = lab.submit(gitRepository="https://example.com/absent.git")
+    assert codes(lab.run_until(job_id, "failed")) == ["code_unavailable"]
+
+
+def test_a_webhooks_refusal_fails_the_job_in_its_own_words(lab, monkeypatch):
+    answer_creates_with(monkeypatch, 400, 'admission webhook "policy" denied the request: no latest tags')
+    job = lab.run_until(lab.submit(), "failed")
+    assert (codes(job), job["reasons"][0]["message"].endswith("no latest tags")) == (["rejected"], True)
+
+
+def test_a_webhook_that_is_down_fails_nobodys_job(lab, monkeypatch):
+    answer_creates_with(monkeypatch, 500, "failed calling webhook")
+    job_id = lab.submit()
+    lab.step(2)
+    assert "failed calling webhook" in lab.job(job_id)["reasons"][0]["message"]
+    with later(11):
+        lab.step()
+    with later(60):
+        assert codes(lab.run_until(job_id, "queued")) == ["cluster_not_ready"]
+    monkeypatch.undo()
+    with later(120):
+        lab.run_until(job_id, "running")
+
+
+def test_a_create_that_landed_despite_an_error_is_adopted_even_while_it_is_being_withdrawn(lab, monkeypatch):
+    lab.start()
+    answer_creates_with(monkeypatch, 504, "timed out", landing=True)
+    job_id = lab.submit(command="echo once")
+    lab.work("admit")
+    with later(11):
+        lab.work("track")
+        assert lab.states(job_id) == ["stopping"]
+        lab.stand_ins.settle()
+        assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
+
+
+def test_a_job_placed_just_as_it_is_withdrawn_runs_once(lab):
+    lab.start()
+    job_id = lab.submit(command="echo once")
+    lab.work("admit", "track")
+    attempt_stop(attempt=Attempt.objects.get(job=job_id), outcome="queued", why=reason("not_placed"))
+    lab.stand_ins.settle()
+    assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
