@@ -31,13 +31,17 @@ def address_of(listener: socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[], None]) -> None:
-    """Returns after SIGINT, SIGTERM or SIGHUP. If a part ends by itself, the rest are stopped and it raises."""
-    stop = threading.Event()
+def stop_signal() -> threading.Event:
+    """Set by SIGINT, SIGTERM or SIGHUP. Poll it: a handler that interrupts `wait` could deadlock on its lock."""
     signalled = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signalled.set())
+    return signalled
 
+
+def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[], None]) -> None:
+    """Returns after SIGINT, SIGTERM or SIGHUP. If a part ends by itself, the rest are stopped and it raises."""
+    stop, signalled = threading.Event(), stop_signal()
     with ExitStack() as stack:
         web = ["gunicorn", "--config=python:berth.gunicorn", f"--bind=fd://{listener.fileno()}", f"--workers={workers}"]
         parts = {"web server": stack.enter_context(_child(web, listener.fileno()))}

@@ -1,5 +1,6 @@
 import fcntl
 import os
+import time
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ from accounts.models import User
 from berth.database import migrate_if_needed
 from berth.demo.accounts import sign_in_table
 from berth.demo.seed import CLUSTER, demo_seed
-from berth.serving import address_of, listen, serve
+from berth.serving import address_of, listen, serve, stop_signal
 from resources.collector import collect
 from resources.models import Cluster
 from sandbox import Sandbox
@@ -29,21 +30,36 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
         parser.add_argument("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
+        parser.add_argument("--cluster-only", action="store_true", help="leave pages and background work to others")
 
-    def handle(self, *, host: str, port: int, **options: Any) -> None:
-        with suppress(KeyboardInterrupt), listen(host, port) as listener, _only_demo_in(settings.BERTH_HOME):
-            _refuse_a_real_site()
-            migrate_if_needed()
+    def handle(self, *, host: str, port: int, cluster_only: bool, **options: Any) -> None:
+        if cluster_only:
+            with suppress(KeyboardInterrupt), _demo_cluster():
+                stop = stop_signal()
+                self._announce(settings.BERTH_URL)
+                connection.close()
+                while not stop.is_set():
+                    time.sleep(0.1)
+            return
+        with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster():
             address = address_of(listener)
             os.environ.setdefault("BERTH_URL", address)  # For the links that the web server makes.
-            with Sandbox(settings.BERTH_HOME / "sandbox", items=demo_items(), lively=True, persist=True) as box:
-                _prepare(box.kubeconfig)
-                serve(listener, workers=2, announce=lambda: self._announce(address))
+            serve(listener, workers=2, announce=lambda: self._announce(address))
 
     def _announce(self, address: str) -> None:
         lines = [f"Berth is at {address}, on a simulated cluster. Sign in as one of:", "", *sign_in_table(), ""]
         self.stdout.write("\n".join([*lines, f"The data is kept in {settings.BERTH_HOME}. Ctrl-C stops everything."]))
         self.stdout.flush()
+
+
+@contextmanager
+def _demo_cluster() -> Iterator[None]:
+    with _only_demo_in(settings.BERTH_HOME):
+        _refuse_a_real_site()
+        migrate_if_needed()
+        with Sandbox(settings.BERTH_HOME / "sandbox", items=demo_items(), lively=True, persist=True) as box:
+            _prepare(box.kubeconfig)
+            yield
 
 
 @contextmanager

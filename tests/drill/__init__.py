@@ -1,0 +1,1 @@
+"""Breaks the production stack while jobs go through it, and judges the outcome. See docs/deploying.md."""

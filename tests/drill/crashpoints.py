@@ -1,0 +1,117 @@
+"""Makes a process of the stack kill itself between two steps, by wrapping the functions that take them.
+
+The drill arms a point by writing a file. The first process to get there renames the file, and dies.
+"""
+
+import os
+import pkgutil
+import signal
+import sys
+import threading
+from functools import partial, wraps
+from pathlib import Path
+from typing import NamedTuple
+
+from django.apps import AppConfig
+from django.conf import settings
+
+
+class Point(NamedTuple):
+    within: str
+    moment: str
+    step: str
+    plural: str = ""  # For a call to the cluster: only with this kind of object.
+
+
+SUBMIT, ADMIT, TRACK = "jobs.submission.job_submit", "jobs.admission.admit", "jobs.tracker.track"
+CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.attempt_close"
+CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
+WAKE = "resources.duties.wake"
+
+POINTS = {
+    "submit: checked": Point(SUBMIT, "after", "jobs.forecasts.ask"),
+    "submit: inserted, not committed": Point(SUBMIT, "before", WAKE),
+    "submit: committed, nobody woken": Point(SUBMIT, "before", "resources.duties.send_duty"),
+    "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
+    "admit: planned": Point(ADMIT, "after", "jobs.outlook.plan_queue"),
+    "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocation_open"),
+    "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.job_admit"),
+    "admit: committed": Point(ADMIT, "after", "jobs.admission._commit"),
+    "create: Queue checked": Point(TRACK, "after", "jobs.handover.Handover._prepare"),
+    "create: noted, not sent": Point(TRACK, "before", CREATE, "jobs"),
+    "create: created, UID not stored": Point(TRACK, "after", CREATE, "jobs"),
+    "create: UID stored": Point(TRACK, "after", "jobs.handover.attempt_adopt"),
+    "create: Secret not sent": Point(TRACK, "before", CREATE, "secrets"),
+    "create: Secret created, not noted": Point(TRACK, "after", CREATE, "secrets"),
+    "finish: end seen, not stored": Point(TRACK, "before", "jobs.lifecycle.attempt_stop"),
+    "finish: outcome stored": Point(TRACK, "after", "jobs.lifecycle.attempt_stop"),
+    "finish: delete not sent": Point(DELETE, "before", DELETE, "jobs"),
+    "finish: deleted": Point(DELETE, "after", DELETE, "jobs"),
+    "finish: pods gone, quota held": Point(TRACK, "before", CLOSE),
+    "finish: quota released, not committed": Point(CLOSE, "after", "quotas.allocations.allocation_close"),
+    "finish: closed": Point(TRACK, "after", CLOSE),
+    "cancel: stored, not committed": Point(CANCEL, "before", WAKE),
+    "cancel: done, not answered": Point(CANCEL, "after", CANCEL),
+}
+
+
+def trigger_of(home, name):
+    """The file holds `process`, or `service` to take the whole process group along."""
+    return Path(home) / f"crash at {name}"
+
+
+class CrashPoints(AppConfig):
+    name = "tests.drill"
+
+    def ready(self):
+        for step in {name for point in POINTS.values() for name in (point.within, point.step)}:
+            _wrap(step)
+
+
+class _Calls(threading.local):
+    def __init__(self):
+        self.open = []
+
+
+_calls = _Calls()
+
+
+def _wrap(step):
+    """Fails if the function has been renamed, so that a point cannot drop out unseen."""
+    owner, _, name = step.rpartition(".")
+    holder = pkgutil.resolve_name(owner)
+    original = getattr(holder, name)
+
+    @wraps(original)
+    def wrapped(*args, **kwargs):
+        pass_point = partial(_pass_point, step, args)
+        _calls.open.append(step)
+        try:
+            pass_point("before")
+            result = original(*args, **kwargs)
+            pass_point("after")
+            return result
+        finally:
+            _calls.open.pop()
+
+    setattr(holder, name, wrapped)
+    for module in list(sys.modules.values()):  # Those that have imported it by name.
+        if getattr(module, "__dict__", {}).get(name) is original:
+            setattr(module, name, wrapped)
+
+
+def _pass_point(step, args, moment):
+    for name, point in POINTS.items():
+        here = (point.step, point.moment) == (step, moment) and point.within in _calls.open
+        if here and (not point.plural or args[1].plural == point.plural):
+            _die_if_armed(trigger_of(settings.BERTH_HOME, name))
+
+
+def _die_if_armed(trigger):
+    try:
+        extent = trigger.rename(f"{trigger} (fired)").read_text()
+    except FileNotFoundError:
+        return
+    if extent == "service":
+        os.killpg(os.getpgrp(), signal.SIGKILL)
+    os.kill(os.getpid(), signal.SIGKILL)

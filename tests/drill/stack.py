@@ -1,0 +1,82 @@
+"""Everything that the drill runs, started and stopped together."""
+
+import json
+import threading
+from contextlib import ExitStack
+
+import yaml
+
+from sandbox.files import write_kubeconfig
+from tests.drill import workload
+from tests.drill.clients import Clients
+from tests.drill.proxy import FaultProxy
+from tests.drill.services import COMPOSE, Service, run, site_environment
+from tests.drill.witnesses import PodCounter, Recorder
+from tests.support.controlplane import ControlPlane
+from tests.support.servers import Redis
+
+_REPLICAS = {"web": 2, "worker": COMPOSE["worker"]["deploy"]["replicas"], "beat": 1}
+
+
+class Stack:
+    """Only Berth goes through the proxy. Each process writes its log into `folder`."""
+
+    def __init__(self, folder, database):
+        self.folder, self.home, self.database = folder, folder / "home", database
+        self.plans = {}
+
+    def __enter__(self):
+        with ExitStack() as cleanup:
+            self._start_cluster(cleanup)
+            self._start_berth(cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def service(self, role, name):
+        return Service(role, name, self._environment, self.folder)
+
+    def _start_cluster(self, cleanup):
+        self.plane = cleanup.enter_context(ControlPlane(self.folder / "cluster"))
+        self.plane.api.load(workload.nodes())
+        self.kubelet, self.pods = Recorder(self.plans), PodCounter(self.plane.api, self.plans)
+        cleanup.enter_context(self.plane.stand_ins(runtime=self.kubelet))
+        direct = yaml.safe_load(self.plane.kubeconfig.read_text())
+        authority = direct["clusters"][0]["cluster"]["certificate-authority"]
+        self.proxy = cleanup.enter_context(FaultProxy(self.plane.url, authority))
+        write_kubeconfig(self.folder / "kubeconfig", server=self.proxy.url, token=direct["users"][0]["user"]["token"])
+        _repeat(self.pods.look, cleanup)
+
+    def _start_berth(self, cleanup):
+        cleanup.enter_context(self.database)
+        self.redis = cleanup.enter_context(Redis())
+        self._environment = site_environment(self.home, self.database, self.redis, "tests.drill.settings")
+        run(COMPOSE["migrate"]["command"], self._environment)
+        run(["berth-admin", "apply", "-"], self._environment, json.dumps(workload.site(self.folder / "kubeconfig")))
+        tokens = run(["berth-admin", "token", *workload.USER_QUOTAS], self._environment).split()
+        self.services = [
+            cleanup.enter_context(self.service(role, f"{role}-{number + 1}"))
+            for role, count in _REPLICAS.items()
+            for number in range(count)
+        ]
+        for service in self.services:
+            service.await_health()
+            _repeat(service.revive, cleanup)
+        ports = [service.port for service in self.services if service.role == "web"]
+        self.clients = cleanup.enter_context(Clients(ports, dict(zip(workload.USER_QUOTAS, tokens, strict=True))))
+        self.clients.store_secrets()
+
+
+def _repeat(action, cleanup):
+    stopping = threading.Event()
+
+    def loop():
+        while not stopping.wait(0.5):
+            action()
+
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
+    cleanup.callback(thread.join)
+    cleanup.callback(stopping.set)

@@ -1,0 +1,91 @@
+"""The site, and a seeded mix of jobs whose right ending is known beforehand."""
+
+import math
+from dataclasses import dataclass
+
+from sandbox.scenery import GPU, make_node
+
+DEVICE_TYPE, SECRET = "T4", "DRILL_SECRET"
+# The members' quotas add up to more than their project's, and the projects' to more than the cluster has.
+PROJECTS = {"vision": {"researcher": 16, "lead": 12, "student": 2}, "speech": {"engineer": 16, "intern": 4}}
+PROJECT_QUOTAS = {"vision": 24, "speech": 18}
+USER_QUOTAS = {user: quota for members in PROJECTS.values() for user, quota in members.items()}
+PROJECT_OF = {user: project for project, members in PROJECTS.items() for user in members}
+QUOTAS = PROJECT_QUOTAS | USER_QUOTAS
+_SIZES = [(1, 1)] * 5 + [(1, 2)] * 3 + [(1, 4), (2, 1), (2, 2), (3, 2), (2, 4)]
+
+
+def nodes():
+    return [make_node(f"node-{number}", 4, labels={"gpuType": DEVICE_TYPE}) for number in range(10)]
+
+
+def site(kubeconfig):
+    selector = {"gpuType": DEVICE_TYPE}
+    return {
+        "clusters": [{"name": "drill", "kubeconfig": str(kubeconfig)}],
+        "deviceTypes": [{"name": DEVICE_TYPE, "resource": GPU, "nodeSelector": selector, "rule": "flexible"}],
+        "projects": [
+            {
+                "name": project,
+                "cluster": "drill",
+                "quotas": {DEVICE_TYPE: PROJECT_QUOTAS[project]},
+                "members": [{"user": user, "quotas": {DEVICE_TYPE: quota}} for user, quota in members.items()],
+            }
+            for project, members in PROJECTS.items()
+        ],
+    }
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    user: str
+    nodes: int = 1
+    devices: int = 1
+    seconds: float = 1
+    failures: int = 0  # Its program fails on this many runs, and then succeeds.
+    retries: int = 0
+    cancel_after: float | None = None
+    secret: bool = False
+
+    @property
+    def runs(self):
+        """How often its program must run, unless it is cancelled."""
+        return min(self.failures, self.retries) + 1
+
+    @property
+    def endings(self):
+        own = "failed" if self.failures > self.retries else "succeeded"
+        if self.cancel_after is None:
+            return {own}
+        return {"cancelled"} if self.seconds == math.inf else {"cancelled", own}
+
+    def body(self):
+        return {
+            "project": PROJECT_OF[self.user],
+            "name": self.name,
+            "deviceType": DEVICE_TYPE,
+            "nodes": self.nodes,
+            "devicesPerNode": self.devices,
+            "image": "busybox",
+            "command": "python train.py",
+            "env": {"DRILL_PLAN": self.name},
+            "secrets": [SECRET] if self.secret else [],
+            "retries": self.retries,
+        }
+
+
+def draw_plan(number, chance):
+    user = chance.choices(list(USER_QUOTAS), weights=list(USER_QUOTAS.values()))[0]
+    count, devices = chance.choice([size for size in _SIZES if math.prod(size) <= USER_QUOTAS[user]])
+    fates = [
+        (60, {}),
+        (10, {"failures": 1}),
+        (6, {"failures": 1, "retries": 1}),
+        (4, {"failures": 2, "retries": 1}),
+        (12, {"cancel_after": chance.uniform(0, 10), "seconds": math.inf}),
+        (8, {"cancel_after": chance.uniform(0, 6)}),  # The cancel races with the program's own end.
+    ]
+    fate = chance.choices([fate for _, fate in fates], weights=[weight for weight, _ in fates])[0]
+    usual = {"seconds": chance.uniform(0, 4), "secret": chance.random() < 0.3}
+    return Plan(f"job-{number}", user, count, devices, **usual | fate)

@@ -1,0 +1,83 @@
+"""What Docker Compose makes of the files. No container is started."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.drill.services import ROOT
+from tests.support import programs
+
+pytestmark = pytest.mark.compose
+REAL_CLUSTER = ("-f", "docker-compose.yml", "-f", "deploy/real-cluster.yml")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy, so that a developer's own .env is neither read nor changed."""
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    return tmp_path
+
+
+def config(checkout, *options, **variables):
+    clean = {name: value for name, value in os.environ.items() if not re.match("BERTH_|COMPOSE_", name)}
+    command = [*programs.compose(), *options, "config", "--format", "json"]
+    return subprocess.run(command, cwd=checkout, env=clean | variables, capture_output=True, text=True)
+
+
+def stack(checkout, *options, **variables):
+    subprocess.run([checkout / "deploy/write-env"], check=True)
+    done = config(checkout, *options, **variables)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def published(services):
+    return [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", ())]
+
+
+def mounts(service):
+    return {volume["target"]: volume["source"] for volume in service["volumes"]}
+
+
+def test_there_is_no_default_password(checkout):
+    refusal = config(checkout)
+    assert refusal.returncode != 0
+    assert "run deploy/write-env first" in refusal.stderr
+
+
+def test_passwords_are_generated_once_and_reach_both_ends(checkout):
+    services = stack(checkout)["services"]
+    database, redis = services["db"]["environment"]["MARIADB_PASSWORD"], services["redis"]["command"][-1]
+    assert len(database) == len(redis) == 48
+    assert database != redis
+    assert services["worker"]["environment"]["DATABASE_URL"] == f"mysql://berth:{database}@db:3306/berth"
+    assert services["worker"]["environment"]["REDIS_URL"] == f"redis://:{redis}@redis:6379/0"
+    assert (checkout / ".env").stat().st_mode & 0o777 == 0o600
+    assert stack(checkout)["services"] == services
+
+
+def test_the_demo_stack_shares_a_home_and_a_loopback(checkout):
+    services = stack(checkout)["services"]
+    assert published(services) == [("loopback", "127.0.0.1")]
+    for name in ("web", "worker", "beat", "sandbox"):
+        assert mounts(services[name]) == {"/var/lib/berth": "home"}
+        assert services[name]["depends_on"]["migrate"]["condition"] == "service_completed_successfully"
+    assert {services[name]["network_mode"] for name in ("web", "worker", "sandbox")} == {"service:loopback"}
+    assert {name for name in services if "healthcheck" in services[name]} == {"db", "redis", "web", "worker", "beat"}
+
+
+def test_a_real_cluster_gets_no_sandbox_and_none_of_the_demos_data(checkout):
+    real = stack(checkout, *REAL_CLUSTER, "--profile", "tools", BERTH_SITE=str(checkout))
+    services = real["services"]
+    assert set(services) == {"db", "redis", "migrate", "web", "worker", "beat", "apply"}
+    assert published(services) == [("web", "127.0.0.1")]
+    for name in ("web", "worker", "apply"):
+        assert mounts(services[name]) == {"/var/lib/berth": "home", "/etc/berth": str(checkout)}
+        assert "network_mode" not in services[name]
+    for name, volume in stack(checkout)["volumes"].items():
+        assert volume["name"] != real["volumes"][name]["name"]
