@@ -12,6 +12,8 @@ PROGRAMS = {
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
     "redis": ("redis-server",),
+    "s3": ("weed",),
+    "s3": ("weed",),
 }
 MODULES = {"mariadb": ("MySQLdb",), "s3": ("storages", "boto3"), "torch": ("torch",)}
 
