@@ -58,7 +58,16 @@ class MembershipInline(RowInline):
 class UserAdmin(AdministratorsOnly):
     form = checked_form(lambda user: check_name_is_distinct(user, "username"))
     add_fieldsets = [(None, {"fields": ["username", "email", "is_superuser"]})]
-    fields = ["username", "email", "is_superuser", "is_active", "has_password", "last_login"]
+    fields = [
+        "username",
+        "email",
+        "is_superuser",
+        "is_active",
+        "unix_user_id",
+        "unix_group_id",
+        "has_password",
+        "last_login",
+    ]
     readonly_fields = ["has_password", "last_login"]
     inlines = [MembershipInline]
     list_display = ["username", "email", "projects", "administrator", "is_active", "has_password", "last_login"]

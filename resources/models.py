@@ -11,6 +11,7 @@ from accounts.models import validate_name
 from planning.cluster import DeviceKind, Rule
 from resources.validators import (
     ListOf,
+    fill_empty_json,
     validate_extra_resources,
     validate_label_key,
     validate_labels,
@@ -169,8 +170,7 @@ class DeviceType(models.Model):
         return self.name
 
     def clean(self) -> None:
-        if self.node_selector in (None, "", []):  # A form sends these for an empty field.
-            self.node_selector = {}
+        fill_empty_json(self)
         if (self.kind == DeviceKind.CPU) == bool(self.resource):
             raise ValidationError({"resource": _("A GPU or NPU type needs a resource name; a CPU-only type has none.")})
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
+from django.db import models
 from django.utils.deconstruct import deconstructible
 from django.utils.translation import gettext_lazy as _
 
@@ -30,9 +31,16 @@ class ListOf:
 
     def __call__(self, items: object) -> None:
         if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-            raise ValidationError(_("Give a list of names."))
+            raise ValidationError(_('Give a list of names, such as ["first", "second"].'))
         for item in items:
             self.validate_item(item)
+
+
+def fill_empty_json(row: models.Model) -> None:
+    """A form gives None, or the wrong kind of nothing, for a JSON column that was left empty."""
+    for field in row._meta.fields:
+        if isinstance(field, models.JSONField) and getattr(row, field.name) in field.empty_values:
+            setattr(row, field.name, field.get_default())
 
 
 def validate_extra_resources(counts: object) -> None:

@@ -36,6 +36,10 @@ projects:
     quotas: {huawei_npu_arm64: 16, nvidia_gpu_amd64_GTX2080TI: 16, A100: 64, T4: 16, cpu-amd64: 0}
     defaultMemberQuotas: {A100: 32}
     caps: {cpu: 1536, memory: 12Ti, runningJobs: 50}
+    policy: {maxTimeLimitSeconds: 2592000}
+    volumes:
+      - {name: datasets, kind: nfs, server: nas.example.com, path: /datasets, mountPath: /data, readOnly: true}
+      - {name: work, kind: nfs, server: nas.example.com, path: /projects/vision, mountPath: /workspace, perUser: true}
     members:
       - {user: researcher}
       - {user: student, quotas: {huawei_npu_arm64: 4, nvidia_gpu_amd64_GTX2080TI: 5, A100: 2, T4: 2}}
@@ -50,3 +54,16 @@ projects:
     members:
       - {user: lead, role: manager}
       - {user: admin}
+
+images:
+  - reference: pytorch/pytorch
+    description: PyTorch with CUDA
+    deviceTypes: [A100, T4, nvidia_gpu_amd64_GTX2080TI, cpu-amd64]
+  - reference: tensorflow/tensorflow:latest-gpu
+    description: TensorFlow with CUDA
+    deviceTypes: [A100, T4, nvidia_gpu_amd64_GTX2080TI]
+  - reference: registry.example.com/ascend/torch-npu
+    description: PyTorch for Ascend, arm64
+    deviceTypes: [huawei_npu_arm64]
+  - reference: python:3.12
+    description: Plain Python, for any type

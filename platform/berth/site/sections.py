@@ -7,10 +7,12 @@ from django.db.models import Prefetch
 
 from accounts.models import Membership, Project, User
 from accounts.projects import membership_save
+from berth.site import grant_sections as grants
 from berth.site import project_rows as rows
 from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
 from berth.site.values import FilePaths, MapOf, Quantity, Text, Whole
+from jobs.models import Image
 from quotas.models import ProjectCaps, ProjectCluster
 from quotas.services import MOST_DEVICES, limit_save, limits_changed
 from resources.models import Cluster, DeviceType
@@ -36,6 +38,9 @@ DEVICE_TYPES = Entries(
     column("architecture", DeviceType.architecture),
     column("declared", DeviceType.declared),
     column("rule", DeviceType.rule),
+    column("extraResources", DeviceType.extra_resources, MapOf(Whole())),
+    column("runtimeClass", DeviceType.runtime_class),
+    column("tolerations", DeviceType.tolerations, grants.NAMES),
 )
 # An entry with none of these adjusts a type that exists, and leaves them as they are.
 DEFINING_KEYS = ("kind", "resource", "nodeSelector", "architecture", "declared")
@@ -46,6 +51,8 @@ USERS = Entries(
     column("email", User.email, kept=True),
     column("administrator", User.is_superuser, kept=True),
     column("active", User.is_active, kept=True),
+    column("uid", User.unix_user_id, kept=True),
+    column("gid", User.unix_group_id, kept=True),
 )
 
 CAPS = Record(
@@ -91,6 +98,8 @@ PROJECTS = Entries(
     Key("quotas", DEVICE_COUNTS, rows.quotas_of, rows.put_project_quotas),
     Key("defaultMemberQuotas", DEVICE_COUNTS, rows.member_defaults_of, rows.put_member_defaults),
     Key("caps", CAPS, rows.caps_of, _put_caps),
+    Key("policy", grants.POLICY, grants.policy_of, grants.put_policy),
+    Key("volumes", grants.VOLUMES, lambda project: project.volumes.all(), grants.put_volumes),
     Key("members", MEMBERS, rows.members_of, _put_members, kept=True),
 )
 
@@ -98,16 +107,19 @@ PROJECTS = Entries(
 def _all_projects(_: Any) -> Any:
     # Users are joined: Django prefetches a foreign key with one OR for each, and SQLite stops at 1,000.
     members = Membership.objects.select_related("user").prefetch_related("quotas__device_type")
-    projects = Project.objects.select_related("caps")
+    projects = Project.objects.select_related("caps", "policy").prefetch_related("volumes")
     return projects.prefetch_related("cluster_links__cluster", "quotas__device_type", Prefetch("memberships", members))
 
 
-# `applying.py` stores these four in turn. A further section can bring its own `put`.
+# `applying.py` stores the first four in turn, then those that bring their own `put`.
 SITE = Record(
     Key("clusters", CLUSTERS, lambda _: Cluster.objects.all()),
     Key("deviceTypes", DEVICE_TYPES, lambda _: DeviceType.objects.all()),
     Key("users", USERS, lambda _: User.objects.order_by("username")),
     Key("projects", PROJECTS, _all_projects),
+    Key(
+        "images", grants.IMAGES, lambda _: Image.objects.prefetch_related("device_types"), grants.put_images, kept=True
+    ),
 )
 
 

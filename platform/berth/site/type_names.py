@@ -63,6 +63,8 @@ def _mentions(site: Entry) -> Iterator[tuple[str, Item]]:
         yield entry.values["name"], entry.item.at("name")
     for entry in site.values.get("projects", []):
         yield from _counted_types(PROJECTS.record, entry)
+    for entry in site.values.get("images", []):
+        yield from ((name, entry.item.at("deviceTypes")) for name in entry.values.get("deviceTypes", ()))
 
 
 def _counted_types(record: Record, entry: Entry) -> Iterator[tuple[str, Item]]:

@@ -15,10 +15,11 @@ from unfold.decorators import display
 from accounts.authentication import caller
 from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
 from berth.errors import BerthError
-from jobs.controls import job_abandon_pods, job_cancel
+from jobs.controls import job_abandon_pods, job_cancel, job_hold, job_release
 from jobs.models import Attempt, Job
 from jobs.states import State
-from jobs.wording import explain
+from jobs.wording import explain, sentence
+from planning.reasons import Reason
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
 
@@ -55,10 +56,11 @@ class JobAdmin(ReadOnly, BerthAdmin):
     fieldsets = [
         (None, {"fields": ["name", "state", "why", "user", "project", "cluster"]}),
         (_("Request"), {"fields": ["kind", "size", "cpu", "memory", "image", "command_text", "variable_names"]}),
-        (_("Run"), {"fields": ["created_at", "started_at", "finished_at", "exit_code"]}),
+        (_("Needs"), {"fields": ["framework", "git_repository", "git_revision", "time_limit_seconds", "retries"]}),
+        (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
     ]
     inlines = [AttemptInline]
-    actions = ["cancel", "abandon_pods"]
+    actions = ["cancel", "hold", "release", "abandon_pods"]
 
     def has_control_permission(self, request: HttpRequest) -> bool:
         return is_administrator(request)
@@ -67,6 +69,19 @@ class JobAdmin(ReadOnly, BerthAdmin):
     def cancel(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
         count = self._act(request, jobs.filter(finished_at=None), job_cancel, "Cancelled.")
         done = ngettext("%(count)s job was told to stop.", "%(count)s jobs were told to stop.", count)
+        messages.success(request, done % {"count": count})
+
+    @admin.action(description=_("Hold"), permissions=["control"])
+    def hold(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
+        count = self._act(request, jobs.filter(finished_at=None), job_hold, "Held.")
+        messages.success(
+            request, ngettext("%(count)s job is held.", "%(count)s jobs are held.", count) % {"count": count}
+        )
+
+    @admin.action(description=_("Release"), permissions=["control"])
+    def release(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
+        count = self._act(request, jobs.filter(held=True), job_release, "Released.")
+        done = ngettext("%(count)s job was released.", "%(count)s jobs were released.", count)
         messages.success(request, done % {"count": count})
 
     @admin.action(description=_("Give quota back now (for jobs stuck stopping)"), permissions=["control"])
@@ -105,6 +120,13 @@ class JobAdmin(ReadOnly, BerthAdmin):
     @admin.display(description=_("why"))
     def why(self, job: Job) -> str:
         return _sentences(job)
+
+    @admin.display(description=_("Timeline"))
+    def timeline(self, job: Job) -> str:
+        events = job.events.all()
+        return as_lines(
+            f"{each.at:%Y-%m-%d %H:%M:%S %Z} {sentence(Reason(each.code, each.details))}" for each in events
+        )
 
     @admin.display(description=_("command"))
     def command_text(self, job: Job) -> str:

@@ -1,0 +1,3 @@
+from jobs.admin import grants, jobs
+
+__all__ = ["grants", "jobs"]

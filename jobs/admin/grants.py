@@ -1,0 +1,57 @@
+"""What jobs are granted. A volume can be a host's whole disk, so all of it is for administrators only."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from accounts.admin import AdministratorsOnly
+from jobs.grants import grant_delete, grant_save, image_save
+from jobs.models import Image, ProjectPolicy, Volume
+
+
+class GrantAdmin(AdministratorsOnly):
+    list_filter = ["project"]
+    list_select_related = ["project"]
+
+    def save_model(self, request: HttpRequest, obj: ProjectPolicy | Volume, form: Any, change: bool) -> None:
+        grant_save(grant=obj)
+
+
+@admin.register(ProjectPolicy)
+class PolicyAdmin(GrantAdmin):
+    list_display = ["project", "default_time_limit_seconds", "max_time_limit_seconds", "catalogue_only", "run_as_user"]
+    search_fields = ["project__name"]
+
+
+@admin.register(Volume)
+class VolumeAdmin(GrantAdmin):
+    list_display = ["name", "project", "kind", "source", "mount_path", "read_only", "per_user"]
+    search_fields = ["name", "project__name", "claim", "server"]
+
+    def delete_model(self, request: HttpRequest, obj: Volume) -> None:
+        grant_delete(grant=obj)
+
+    @admin.display(description=_("source"))
+    def source(self, volume: Volume) -> str:
+        return volume.claim or ":".join(filter(None, (volume.server, volume.path)))
+
+
+@admin.register(Image)
+class ImageAdmin(AdministratorsOnly):
+    list_display = ["reference", "description", "runs_on"]
+    list_filter = ["device_types"]
+    search_fields = ["reference", "description"]
+    autocomplete_fields = ["device_types"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).prefetch_related("device_types")
+
+    def save_model(self, request: HttpRequest, obj: Image, form: Any, change: bool) -> None:
+        image_save(image=obj, device_types=form.cleaned_data["device_types"])
+
+    @admin.display(description=_("runs on"))
+    def runs_on(self, image: Image) -> str:
+        return ", ".join(each.name for each in image.device_types.all()) or gettext("Every type")
