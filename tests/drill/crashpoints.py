@@ -26,7 +26,7 @@ class Point(NamedTuple):
 SUBMIT, ADMIT, TRACK = "jobs.submission.job_submit", "jobs.admission.admit", "jobs.tracker.track"
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
-WAKE = "resources.duties.wake"
+KEEP_LOGS, WAKE = "jobs.logs.keeper.keep_logs", "resources.duties.wake"
 
 POINTS = {
     "submit: checked": Point(SUBMIT, "after", "jobs.forecasts.ask"),
@@ -50,6 +50,7 @@ POINTS = {
     "finish: pods gone, quota held": Point(TRACK, "before", CLOSE),
     "finish: quota released, not committed": Point(CLOSE, "after", "quotas.allocations.allocation_close"),
     "finish: closed": Point(TRACK, "after", CLOSE),
+    "finish: log ended, not packed": Point(KEEP_LOGS, "after", "jobs.logs.records.log_finish"),
     "cancel: stored, not committed": Point(CANCEL, "before", WAKE),
     "cancel: done, not answered": Point(CANCEL, "after", CANCEL),
 }

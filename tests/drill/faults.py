@@ -10,7 +10,7 @@ from tests.drill.crashpoints import POINTS, trigger_of
 from tests.drill.proxy import refusal
 from tests.drill.services import wait_until
 
-_STRIKE_SECONDS = 25  # How long a trap waits. Longer than the lease that an earlier crash may have left behind.
+_STRIKE_SECONDS = 40  # How long a trap waits: through a timeout, and then through a dead worker's lease.
 _PAST_THE_TIMEOUT = READ_SECONDS + 1
 
 

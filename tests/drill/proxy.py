@@ -50,8 +50,21 @@ class FaultProxy:
     def _forward(self, request):
         path = f"/{'/'.join(map(quote, request.parts))}?{urlencode(request.query)}"
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
+        following = request.flag("follow")
+        options = {"timeout": None if following else 30, "preload_content": not following}
         try:
-            reply = self._upstream.urlopen(request.method, path, request.body or None, headers, timeout=30)
+            reply = self._upstream.urlopen(request.method, path, request.body or None, headers, **options)
         except urllib3.exceptions.HTTPError:
             return refusal(502)
-        return Reply(reply.status, reply.data, reply.headers.get("Content-Type", "text/plain"))
+        body = _relay(reply) if following else reply.data
+        return Reply(reply.status, body, reply.headers.get("Content-Type", "text/plain"))
+
+
+def _relay(reply):
+    try:
+        yield from reply.stream()
+    except urllib3.exceptions.HTTPError as error:
+        raise ConnectionResetError from error  # Hangs up, so that a broken log does not look like a finished one.
+    finally:
+        reply.close()
+        reply.release_conn()
