@@ -5,7 +5,7 @@ import logging
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
@@ -34,7 +34,7 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     status: int
-    body: bytes
+    body: bytes | Iterator[bytes]  # blocks are sent as they come
     content_type: str = "text/plain"
 
 
@@ -111,8 +111,18 @@ class _Handler(BaseHTTPRequestHandler):
             reply = Reply(500, b"internal error in the sandbox")
         self.send_response(reply.status)
         self.send_header("Content-Type", reply.content_type)
-        self.send_header("Content-Length", str(len(reply.body)))
+        if isinstance(reply.body, bytes):
+            self.send_header("Content-Length", str(len(reply.body)))
+            self.end_headers()
+            self.wfile.write(reply.body)
+        else:
+            self._stream(reply.body)
+
+    def _stream(self, blocks: Iterator[bytes]) -> None:
+        self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        self.wfile.write(reply.body)
+        for block in filter(None, blocks):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(block), block))
+        self.wfile.write(b"0\r\n\r\n")
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve

@@ -30,6 +30,7 @@ class Launch:
 class LogLine(NamedTuple):
     at: float
     text: bytes  # without the line end
+    partial: bool = False  # the line goes on in the next one, as a runtime splits lines of over 16 KiB
 
 
 class Outcome(NamedTuple):

@@ -1,7 +1,8 @@
 """`GET pods/NAME/log`, which an API server passes on to the kubelet of the pod's node."""
 
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from urllib.parse import urlencode
 
 from sandbox.apiserver.store import Store
@@ -10,7 +11,7 @@ from sandbox.kinds import NODE
 from sandbox.loopback import HOST, Reply
 from sandbox.objects import Json, dig, name_of, namespace_of, node_of
 
-FORWARDED = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "previous")
+FORWARDED = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "previous", "follow")
 
 
 def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
@@ -22,16 +23,23 @@ def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
     if not port or all(entry["address"] != HOST for entry in dig(node, "status.addresses", [])):
         raise ApiError(400, "BadRequest", f'container "{container}" in pod "{name_of(pod)}" is not available')
     options = urlencode({name: query[name] for name in FORWARDED if name in query})
-    try:
-        with closing(HTTPConnection(HOST, port, timeout=10)) as kubelet:
+    with ExitStack() as cleanup:
+        try:
+            kubelet = cleanup.enter_context(closing(HTTPConnection(HOST, port, timeout=10)))
             kubelet.request("GET", f"/containerLogs/{namespace_of(pod)}/{name_of(pod)}/{container}?{options}")
             reply = kubelet.getresponse()
-            content = reply.read()
-    except (OSError, HTTPException) as error:
-        raise ApiError(500, "InternalError", f"the kubelet of {node_of(pod)} does not answer: {error}") from error
-    if reply.status != 200:
-        raise ApiError(reply.status, reply.reason.replace(" ", ""), content.decode(errors="replace"))
-    return Reply(200, content)
+            if reply.status != 200:
+                raise ApiError(reply.status, reply.reason.replace(" ", ""), reply.read().decode(errors="replace"))
+        except (OSError, HTTPException) as error:
+            raise ApiError(500, "InternalError", f"the kubelet of {node_of(pod)} does not answer: {error}") from error
+        kubelet.sock.settimeout(None)  # a followed log may be quiet for long
+        return Reply(200, _pass_on(reply, cleanup.pop_all()))
+
+
+def _pass_on(reply: HTTPResponse, cleanup: ExitStack) -> Iterator[bytes]:
+    with cleanup, suppress(OSError, HTTPException):
+        while block := reply.read1(64 * 1024):
+            yield block
 
 
 def _chosen_container(pod: Json, asked: str) -> str:

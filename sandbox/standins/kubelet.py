@@ -59,6 +59,11 @@ class Kubelet(StandIn):
         if self._log_server:
             self._log_server.stop()
 
+    def rotate_logs(self) -> None:
+        """Begin a new log file for every container. Only a reader that already follows one gets its older lines."""
+        for run in list(self._runs.values()):
+            run.rotate_logs()
+
     def is_due(self) -> bool:
         runs = [run for run in self._runs.values() if node_of(run.pod) in self._ready_nodes]
         return super().is_due() or any(container.has_news() for run in runs for container in run.containers)

@@ -21,6 +21,10 @@ class PodRun:
         self.stopping_since: float | None = None
         self.past_deadline = False
         self.written: Json | None = None
+        self.rotated_lines: dict[str, int] = {}  # by container: how many are in files that are no longer served
+
+    def rotate_logs(self) -> None:
+        self.rotated_lines = {container.name: len(container.output()) for container in self.containers}
 
     def startable(self) -> list[Container]:
         """Init containers start one after another, then the others all at once."""
