@@ -41,6 +41,9 @@ class _Act:
         self.exit_code: int | None = None
         self._launch = launch
         self._env = dict(launch.env)
+        if "BERTH_FIRST_RANK" in self._env:  # the start-up script, which works this out, is not acted out
+            rank = int(self._env["BERTH_FIRST_RANK"]) + int(self._env.get("VC_TASK_INDEX", 0))
+            self._env["BERTH_NODE_RANK"] = str(rank)
         self._trained = launch.is_init  # preparation is never acted out as training
 
     def perform(self, statement: str) -> None:
@@ -87,7 +90,9 @@ class _Act:
         chance = random.Random(dig(pod, "metadata.ownerReferences", [{"uid": uid_of(pod)}])[0]["uid"])
         epochs, seconds = chance.randint(8, 12), chance.uniform(20, 40)
         self._say(NOTICE)
-        self._say(f"Rank {self._env.get('RANK', 0)} of {self._env.get('WORLD_SIZE', 1)} on {name_of(pod)}")
+        rank = self._env.get("BERTH_NODE_RANK") or self._env.get("RANK", "0")
+        size = self._env.get("BERTH_NODE_COUNT") or self._env.get("WORLD_SIZE", "1")
+        self._say(f"Rank {rank} of {size} on {name_of(pod)}")
         self._say("Loaded 50000 training and 10000 validation samples")
         loss = chance.uniform(2.2, 2.6)
         for epoch in range(1, epochs + 1):

@@ -11,6 +11,7 @@ esac
 [ "$(id -u)" -ne 0 ] || mkdir -p /run/sshd
 
 _dir=$BERTH_SSH_DIR
+_hosts=$(printf %s "$BERTH_HOSTS" | tr , " ")
 mkdir -p "$_dir/bin" || fail "Cannot write to $_dir."
 _job_path=$_dir/bin:$_job_path
 
@@ -42,7 +43,7 @@ LogLevel ERROR
 ForceCommand exec /bin/sh $_dir/session
 END
 cat >"$_dir/ssh_config" <<END
-Host *.${BERTH_LEADER_ADDRESS#*.}
+Host $_hosts
   Port $BERTH_SSH_PORT
   IdentityFile $_dir/key
   IdentitiesOnly yes
@@ -68,7 +69,7 @@ fi
 _server=$!
 
 _deadline=$(($(date +%s) + BERTH_WAIT_SECONDS))
-for _host in $(printf %s "$BERTH_HOSTS" | tr , ' '); do
+for _host in $_hosts; do
   _tries=0
   until _problem=$("$_dir/bin/ssh" -n "$_host" true 2>&1); do
     inspect "$_server" || fail "sshd has stopped on node 0."

@@ -1,0 +1,27 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.launchers.bench import Bench
+from tests.launchers.processes import LocalRuntime
+
+
+@pytest.fixture
+def bench(lab):
+    """Its pods run for real."""
+    # Not tmp_path, which other user ids cannot enter.
+    with tempfile.TemporaryDirectory(prefix="berth-") as folder:
+        Path(folder).chmod(0o755)
+        runtime = LocalRuntime(Path(folder))
+        try:
+            yield Bench(lab, runtime)
+        finally:
+            runtime.close()
+
+
+@pytest.fixture
+def as_root():
+    if os.getuid() != 0:
+        pytest.skip("only root can run a process as another user")

@@ -1,0 +1,100 @@
+"""The git container, against real repositories."""
+
+import getpass
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from jobs.manifests import GIT_CONTAINER
+from tests.launchers.git_server import commit, git, serving
+from tests.launchers.processes import free_port, key_pair
+from tests.support import programs
+
+TOKEN = "s3cr3t-$(token)"
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path) as server:
+        yield server
+
+
+def secret(value):
+    return {"git_secret": "GIT", "secret_values": {"GIT": value}}
+
+
+def add_submodule(folder, url, commit_id):
+    (folder / ".gitmodules").write_text(f'[submodule "lib"]\n  path = lib\n  url = {url}\n')
+    git(folder, "update-index", "--add", "--cacheinfo", f"160000,{commit_id},lib", ".gitmodules")
+    git(folder, "commit", "-m", "Add lib")
+
+
+def test_every_kind_of_revision(bench, server, tmp_path):
+    code = tmp_path / "code"
+    first = commit(code, "first")
+    commit(code, "tagged")
+    git(code, "tag", "-a", "v1", "-m", "v1")
+    git(code, "checkout", "-b", "topic/x")
+    commit(code, "topic")
+    git(code, "checkout", "trunk")
+    commit(code, "latest")
+    expected = {"": "latest\n", "topic/x": "topic\n", "v1": "tagged\n", first: "first\n", first[:8]: "first\n"}
+    where = {"git_repository": f"{server.url}/code", "working_directory": "src"}
+    runs = {revision: bench.start("cat version", git_revision=revision, **where) for revision in expected}
+    assert {revision: run.finish().log() for revision, run in runs.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "revision", "message"), [("code", "nope", "has no branch, tag or commit nope."), ("x", "", "Cannot read")]
+)
+def test_what_is_missing_is_named_and_the_command_does_not_run(bench, server, tmp_path, path, revision, message):
+    commit(tmp_path / "code", "first")
+    run = bench.run("true", git_repository=f"{server.url}/{path}", git_revision=revision)
+    assert (run.phase, run.process()) == ("Failed", None)
+    assert message in run.log(0, GIT_CONTAINER)
+
+
+@pytest.mark.parametrize(("value", "user"), [(f"{TOKEN}\n", "x-access-token"), (f"deploy:{TOKEN}", "deploy")])
+def test_a_token_opens_the_repository_and_its_submodules_and_is_left_nowhere(bench, server, tmp_path, value, user):
+    server.token = TOKEN
+    commit(tmp_path / "code", "code")
+    add_submodule(tmp_path / "code", "../lib", commit(tmp_path / "lib", "lib"))
+    run = bench.run("cat src/version lib/src/version; env", git_repository=f"{server.url}/code", **secret(value))
+    assert run.log().startswith("code\nlib\n"), run.log(0, GIT_CONTAINER)
+    assert server.logins == {f"{user}:{TOKEN}"}
+    assert [path for path in bench.runtime.folder.rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()] == []
+
+
+def test_a_token_is_not_sent_to_another_sites_submodule(bench, server, tmp_path):
+    server.token = TOKEN
+    with serving(tmp_path, token="another") as elsewhere:
+        commit(tmp_path / "code", "code")
+        add_submodule(tmp_path / "code", f"{elsewhere.url}/lib", commit(tmp_path / "lib", "lib"))
+        run = bench.run("true", git_repository=f"{server.url}/code", **secret(TOKEN))
+    assert (run.phase, elsewhere.logins) == ("Failed", set())
+    assert "Cannot check out the submodules" in run.log(0, GIT_CONTAINER)
+
+
+@pytest.mark.mpi
+def test_an_ssh_key_pasted_with_windows_line_ends(bench, tmp_path):
+    commit(tmp_path / "code", "by ssh")
+    (private, public), port, key = key_pair(), free_port(), tmp_path / "host_key"
+    key.touch(0o600)
+    key.write_text(key_pair()[0])
+    (tmp_path / "authorized").write_text(public)
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    options = [f"ListenAddress=127.0.0.1:{port}", f"AuthorizedKeysFile={tmp_path}/authorized", "StrictModes=no"]
+    options += ["PidFile=none", "AuthenticationMethods=publickey"]
+    command = [programs.find("sshd"), "-De", "-f", "/dev/null", "-h", key, *(f"-o{option}" for option in options)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as sshd:
+        try:
+            assert b"listening" in sshd.stderr.readline()
+            address = f"ssh://{getpass.getuser()}@127.0.0.1:{port}{tmp_path}/code"
+            run = bench.run("cat src/version", git_repository=address, **secret(private.replace("\n", "\r\n").strip()))
+        finally:
+            sshd.terminate()
+    assert run.log() == "by ssh\n", run.log(0, GIT_CONTAINER)
+    assert not any(b"PRIVATE" in path.read_bytes() for path in bench.runtime.folder.rglob("*") if path.is_file())
