@@ -31,6 +31,10 @@ class Silent(Unavailable):
     """The reply began, and then nothing came for the time allowed."""
 
 
+class Overlooked(Exception):
+    """A reply limited by `sinceTime` lacks the bookmark. Only the whole file shows whether it is really gone."""
+
+
 @dataclass(frozen=True)
 class Bookmark:
     """`passed` bytes on from the start of the first line with the `latest` timestamp so far, in nanoseconds.
@@ -42,6 +46,11 @@ class Bookmark:
     passed: int = 0
     earliest: int = 0  # Among those bytes; it differs from `latest` after the node's clock was set back.
     mid_line: bool = False
+
+    @property
+    def since(self) -> int | None:
+        """The second from which to ask for the log."""
+        return self.earliest // NANOSECONDS - _DISORDER_SECONDS if self.latest else None
 
 
 class LogStream:
@@ -62,13 +71,19 @@ class LogStream:
 
 @contextmanager
 def open_log(
-    connection: Connection, *, namespace: str, pod: str, container: str, after: Bookmark, follow: bool, patience: float
+    connection: Connection,
+    *,
+    namespace: str,
+    pod: str,
+    container: str,
+    since: int | None,
+    follow: bool,
+    patience: float,
 ) -> Iterator[LogStream]:
-    """Raw blocks that begin somewhat before the bookmark, for a `Sieve`. Raises Rejected before the container starts."""
+    """Raw blocks, for a `Sieve`. Raises Rejected before the container starts."""
     query = {"container": container, "timestamps": "true", "follow": "true" if follow else ""}
-    if after.latest:
-        since = datetime.fromtimestamp(after.earliest // NANOSECONDS - _DISORDER_SECONDS, UTC)
-        query["sinceTime"] = since.strftime("%Y-%m-%dT%H:%M:%SZ")
+    if since is not None:
+        query["sinceTime"] = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     with connection.open("GET", f"{kinds.PODS.path(namespace, pod)}/log", query, read_seconds=patience) as reply:
         yield LogStream(reply)
 
@@ -85,9 +100,10 @@ class Sieve:
     is stamped after `expected_by`.
     """
 
-    def __init__(self, after: Bookmark, *, gap_notice: bytes, expected_by: int | None = None) -> None:
+    def __init__(self, after: Bookmark, *, whole_file: bool, gap_notice: bytes, expected_by: int | None = None) -> None:
         self._latest, self._passed, self._earliest = after.latest, after.passed, after.earliest
         self._mid_line = after.mid_line
+        self._whole_file = whole_file
         self._gap_notice = gap_notice
         self._expected_by = expected_by
         self._seeking = bool(after.latest)
@@ -130,10 +146,14 @@ class Sieve:
         """Call at the reply's end. Raises if that was an error, or came in the middle of a timestamp."""
         if words := self._held or self._unstamped:
             raise Unavailable(f"the kubelet broke off: {words.decode(errors='replace').strip()}")
+        if self._seeking and not self._whole_file:
+            raise Overlooked
 
     def _begin_line(self, stamp: int, fresh: list[bytes]) -> None:
         self._unstamped = b""
         if stamp > self._latest:
+            if self._seeking and not self._whole_file:
+                raise Overlooked
             late = not self._latest and self._expected_by is not None and stamp > self._expected_by
             if self._seeking or late:
                 fresh.append(with_notice(self.bookmark, self._gap_notice)[0])

@@ -1,0 +1,77 @@
+"""Resuming a kubelet's log: what comes out must be the text, once, wherever reads were cut."""
+
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kube.errors import Unavailable
+from kube.logs import NANOSECONDS, Bookmark, Overlooked, Sieve
+
+EPOCH = 1_800_000_000 * NANOSECONDS
+TEXTS = st.sampled_from([b"a", b"\r\xff", b"x" * 50, b"2099-01-01T00:00:00.000000000Z forged"])
+# Steps of time in tenths of a second: often none, and sometimes backwards, as between stdout and stderr.
+RECORDS = st.lists(st.tuples(st.sampled_from([0, 0, 1, 30]), st.sampled_from([0, 0, 5]), TEXTS, st.booleans()))
+
+
+def served(records, since):
+    reply, begins_line = b"", True
+    for at, text in records:
+        if at >= since:
+            second = datetime.fromtimestamp(at // NANOSECONDS, UTC)
+            reply += f"{second:%Y-%m-%dT%H:%M:%S}.{at % NANOSECONDS:09}Z ".encode() * begins_line + text
+        begins_line = text.endswith(b"\n")
+    return reply
+
+
+def read(records, bookmark, since, limit=None, size=100):
+    reply = served(records, (since or 0) * NANOSECONDS)[:limit]
+    sieve = Sieve(bookmark, whole_file=since is None, gap_notice=b"GAP")
+    text = b"".join(sieve.feed(reply[at : at + size]) for at in range(0, len(reply), size))
+    if limit is None:
+        sieve.close()
+    return text, sieve.bookmark
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(RECORDS, st.data())
+def test_reads_cut_anywhere_add_up_to_the_text(steps, data):
+    records, clock = [], EPOCH
+    for step, lag, text, ends_line in steps:
+        clock += step * NANOSECONDS // 10
+        continues = records and not records[-1][1].endswith(b"\n")
+        records.append((clock - lag * NANOSECONDS // 10, b"-" * bool(continues) + text + b"\n" * ends_line))
+    written = sorted(data.draw(st.lists(st.integers(0, len(records)), max_size=6)))
+    kept, bookmark = b"", Bookmark()
+    for count in [*written, None]:
+        limit, size = None if count is None else data.draw(st.integers(0, 600)), data.draw(st.integers(1, 100))
+        try:
+            text, bookmark = read(records[:count], bookmark, bookmark.since, limit, size)
+        except Overlooked:
+            text, bookmark = read(records[:count], bookmark, None, limit, size)
+        kept += text
+    assert kept == b"".join(text for _, text in records)
+
+
+def test_a_bookmark_that_since_time_hides_is_not_taken_for_a_rotation():
+    records = [(EPOCH, b"a"), (EPOCH - 1, b"b\n"), (EPOCH + 2 * NANOSECONDS, b"c\n"), (EPOCH + 3 * NANOSECONDS, b"d\n")]
+    bookmark = read(records[:3], Bookmark(), None)[1]
+    with pytest.raises(Overlooked):
+        read(records, bookmark, bookmark.since)
+    assert read(records, bookmark, None)[0] == b"d\n"
+
+
+def test_a_timestamp_is_read_in_the_nodes_time_zone():
+    sieve = Sieve(Bookmark(), whole_file=True, gap_notice=b"GAP")
+    assert sieve.feed(b"2027-01-15T16:00:00.000000007+08:00 hello\n") == b"hello\n"
+    assert sieve.bookmark.latest == EPOCH + 7
+
+
+def test_the_kubelets_own_error_is_not_taken_for_output():
+    sieve = Sieve(Bookmark(), whole_file=True, gap_notice=b"GAP")
+    assert (
+        sieve.feed(served([(EPOCH, b"a\n")], 0) + b"failed to create fsnotify watcher: too many open files") == b"a\n"
+    )
+    with pytest.raises(Unavailable, match="fsnotify"):
+        sieve.close()
