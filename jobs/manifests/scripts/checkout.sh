@@ -13,14 +13,15 @@ trap 'rm -rf "$HOME"' EXIT
 trap 'exit 143' TERM
 export HOME GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL=https:http:ssh:git
 GIT_SSH_COMMAND="ssh -F /dev/null -o BatchMode=yes -o LogLevel=ERROR -o StrictHostKeyChecking=accept-new"
-export GIT_SSH_COMMAND="$GIT_SSH_COMMAND -o UserKnownHostsFile=$HOME/known_hosts -o IdentitiesOnly=yes -i $HOME/key"
-: >"$HOME/key"
-chmod 600 "$HOME/key"
+export GIT_SSH_COMMAND="$GIT_SSH_COMMAND -o UserKnownHostsFile=$HOME/known_hosts"
 
 secret=$(printf %s "${BERTH_GIT_SECRET-}" | tr -d '\r')
 case $secret in
   '') ;;
-  *"PRIVATE KEY-----"*) printf '%s\n' "$secret" >"$HOME/key" ;;
+  *"PRIVATE KEY-----"*)
+    (umask 077 && printf '%s\n' "$secret" >"$HOME/key")
+    GIT_SSH_COMMAND="$GIT_SSH_COMMAND -o IdentitiesOnly=yes -i $HOME/key"
+    ;;
   *)
     case $repository in
       http://* | https://*) ;;
