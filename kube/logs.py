@@ -31,10 +31,6 @@ class Silent(Unavailable):
     """The reply began, and then nothing came for the time allowed."""
 
 
-class Overlooked(Exception):
-    """A reply limited by `sinceTime` lacks the bookmark. Only the whole file shows whether it is really gone."""
-
-
 @dataclass(frozen=True)
 class Bookmark:
     """`passed` bytes on from the start of the first line with the `latest` timestamp so far, in nanoseconds.
@@ -44,7 +40,8 @@ class Bookmark:
 
     latest: int = 0
     passed: int = 0
-    earliest: int = 0  # Among those bytes; it differs from `latest` after the node's clock was set back.
+    # Of those lines and the one before. If `sinceTime` cut that one's end off, it would swallow the next timestamp.
+    earliest: int = 0
     mid_line: bool = False
 
     @property
@@ -100,10 +97,10 @@ class Sieve:
     is stamped after `expected_by`.
     """
 
-    def __init__(self, after: Bookmark, *, whole_file: bool, gap_notice: bytes, expected_by: int | None = None) -> None:
+    def __init__(self, after: Bookmark, *, gap_notice: bytes, expected_by: int | None = None) -> None:
         self._latest, self._passed, self._earliest = after.latest, after.passed, after.earliest
         self._mid_line = after.mid_line
-        self._whole_file = whole_file
+        self._previous = after.earliest  # The timestamp of the last line seen.
         self._gap_notice = gap_notice
         self._expected_by = expected_by
         self._seeking = bool(after.latest)
@@ -146,25 +143,22 @@ class Sieve:
         """Call at the reply's end. Raises if that was an error, or came in the middle of a timestamp."""
         if words := self._held or self._unstamped:
             raise Unavailable(f"the kubelet broke off: {words.decode(errors='replace').strip()}")
-        if self._seeking and not self._whole_file:
-            raise Overlooked
 
     def _begin_line(self, stamp: int, fresh: list[bytes]) -> None:
         self._unstamped = b""
         if stamp > self._latest:
-            if self._seeking and not self._whole_file:
-                raise Overlooked
             late = not self._latest and self._expected_by is not None and stamp > self._expected_by
             if self._seeking or late:
                 fresh.append(with_notice(self.bookmark, self._gap_notice)[0])
                 self._mid_line = False
-            self._latest = self._earliest = stamp
+            self._latest, self._earliest = stamp, self._previous or stamp
             self._passed = self._to_skip = 0
             self._seeking = False
         elif stamp == self._latest:
             self._seeking = False
         elif not self._seeking:
             self._earliest = min(self._earliest, stamp)
+        self._previous = stamp
 
 
 def _nanoseconds(second: bytes, fraction: bytes | None, zone: bytes) -> int:

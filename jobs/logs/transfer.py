@@ -15,7 +15,7 @@ from jobs.models import Log
 from kube import kinds
 from kube.client import Connection
 from kube.errors import KubeError, NotFound
-from kube.logs import NANOSECONDS, Bookmark, LogStream, Overlooked, Sieve, Silent, open_log
+from kube.logs import NANOSECONDS, Bookmark, LogStream, Sieve, Silent, open_log
 
 _BUFFER_BYTES = 256 * 1024
 _POLL_PATIENCE_SECONDS = 10
@@ -86,21 +86,13 @@ class Transfer:
 
     def _read(self) -> bool:
         """Returns False to be called again."""
-        try:
-            return self._read_since(self._bookmark.since)
-        except Overlooked:
-            return self._read_since(None)
-
-    def _read_since(self, since: int | None) -> bool:
-        sieve = Sieve(
-            self._bookmark, whole_file=since is None, gap_notice=self._gap_notice, expected_by=self._expected_by
-        )
+        sieve = Sieve(self._bookmark, gap_notice=self._gap_notice, expected_by=self._expected_by)
         with open_log(
             self._connection,
             namespace=self._namespace,
             pod=self._pod,
             container=self._container,
-            since=since,
+            since=self._bookmark.since,
             follow=self._follow,
             patience=_FOLLOW_PATIENCE_SECONDS if self._follow else _POLL_PATIENCE_SECONDS,
         ) as stream:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kube.errors import Unavailable
-from kube.logs import NANOSECONDS, Bookmark, Overlooked, Sieve
+from kube.logs import NANOSECONDS, Bookmark, Sieve
 
 EPOCH = 1_800_000_000 * NANOSECONDS
 TEXTS = st.sampled_from([b"a", b"\r\xff", b"x" * 50, b"2099-01-01T00:00:00.000000000Z forged"])
@@ -25,9 +25,9 @@ def served(records, since):
     return reply
 
 
-def read(records, bookmark, since, limit=None, size=100):
-    reply = served(records, (since or 0) * NANOSECONDS)[:limit]
-    sieve = Sieve(bookmark, whole_file=since is None, gap_notice=b"GAP")
+def read(records, bookmark, limit=None, size=100):
+    reply = served(records, (bookmark.since or 0) * NANOSECONDS)[:limit]
+    sieve = Sieve(bookmark, gap_notice=b"GAP")
     text = b"".join(sieve.feed(reply[at : at + size]) for at in range(0, len(reply), size))
     if limit is None:
         sieve.close()
@@ -46,30 +46,25 @@ def test_reads_cut_anywhere_add_up_to_the_text(steps, data):
     kept, bookmark = b"", Bookmark()
     for count in [*written, None]:
         limit, size = None if count is None else data.draw(st.integers(0, 600)), data.draw(st.integers(1, 100))
-        try:
-            text, bookmark = read(records[:count], bookmark, bookmark.since, limit, size)
-        except Overlooked:
-            text, bookmark = read(records[:count], bookmark, None, limit, size)
+        text, bookmark = read(records[:count], bookmark, limit, size)
         kept += text
     assert kept == b"".join(text for _, text in records)
 
 
-def test_a_bookmark_that_since_time_hides_is_not_taken_for_a_rotation():
+def test_since_time_does_not_cut_the_end_off_the_line_before_the_bookmark():
     records = [(EPOCH, b"a"), (EPOCH - 1, b"b\n"), (EPOCH + 2 * NANOSECONDS, b"c\n"), (EPOCH + 3 * NANOSECONDS, b"d\n")]
-    bookmark = read(records[:3], Bookmark(), None)[1]
-    with pytest.raises(Overlooked):
-        read(records, bookmark, bookmark.since)
-    assert read(records, bookmark, None)[0] == b"d\n"
+    bookmark = read(records[:3], Bookmark())[1]
+    assert read(records, bookmark)[0] == b"d\n"
 
 
 def test_a_timestamp_is_read_in_the_nodes_time_zone():
-    sieve = Sieve(Bookmark(), whole_file=True, gap_notice=b"GAP")
+    sieve = Sieve(Bookmark(), gap_notice=b"GAP")
     assert sieve.feed(b"2027-01-15T16:00:00.000000007+08:00 hello\n") == b"hello\n"
     assert sieve.bookmark.latest == EPOCH + 7
 
 
 def test_the_kubelets_own_error_is_not_taken_for_output():
-    sieve = Sieve(Bookmark(), whole_file=True, gap_notice=b"GAP")
+    sieve = Sieve(Bookmark(), gap_notice=b"GAP")
     assert (
         sieve.feed(served([(EPOCH, b"a\n")], 0) + b"failed to create fsnotify watcher: too many open files") == b"a\n"
     )
