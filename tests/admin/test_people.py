@@ -2,6 +2,7 @@ import re
 
 from django.contrib import admin
 from django.contrib.auth.models import Group
+from django.db import connection
 
 from accounts.models import Membership, Project, Token, User
 from accounts.tokens import token_find
@@ -24,7 +25,9 @@ def test_a_fresh_link_for_each_chosen_user(lab, console):
 
 
 def test_a_name_that_differs_only_in_case_is_refused(console):
-    assert "differs only in letter case from owner" in console.save(User, {"username": "OWNER"}).text
+    # To MySQL it is the same name, so there Django's own check comes first.
+    refusal = "already exists" if connection.vendor == "mysql" else "differs only in letter case from owner"
+    assert refusal in console.save(User, {"username": "OWNER"}).text
 
 
 def test_an_administrator_cannot_lock_themselves_out(lab, console):
