@@ -69,7 +69,7 @@ services:
   worker:
     <<: *berth
     network_mode: service:loopback
-    command: [celery, --app=berth, worker, --concurrency=4, --without-mingle, --without-gossip]
+    command: [celery, --app=berth, worker, --concurrency=8, --without-mingle, --without-gossip]
     deploy: {replicas: 2}
     healthcheck: *heartbeat
 
