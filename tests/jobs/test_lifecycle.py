@@ -1,5 +1,7 @@
 """A job's way from the queue to its end, on the simulated cluster."""
 
+from datetime import datetime
+
 import pytest
 
 from jobs.controls import job_abandon_pods
@@ -29,7 +31,8 @@ def test_a_job_runs_to_its_end_and_leaves_its_log(lab):
     assert lab.states(job_id) == ["queued"]
     job = lab.run_until(job_id, "succeeded")
     assert (job["exitCode"], job["reasons"], quota_in_use()) == (0, [], 0)
-    assert job["createdAt"] <= job["startedAt"] <= job["finishedAt"]
+    times = [datetime.fromisoformat(job[name]) for name in ("createdAt", "startedAt", "finishedAt")]
+    assert times == sorted(times)
     log = lab.get(f"/jobs/{job_id}/logs").json()
     assert (log["text"], log["complete"]) == ("hello\n世界\n", True)
 
