@@ -19,6 +19,7 @@ class RunCode(StrEnum):
     CODE_UNAVAILABLE = "code_unavailable"
     SECRET_UNAVAILABLE = "secret_unavailable"
     CANNOT_START = "cannot_start"
+    START_TOO_SLOW = "start_too_slow"
 
     WORKER_FAILED = "worker_failed"
     OUT_OF_MEMORY = "out_of_memory"

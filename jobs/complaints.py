@@ -17,7 +17,8 @@ _ABOUT_STARTING = {
     "FailedAttachVolume": RunCode.VOLUME_UNAVAILABLE,
     "FailedCreatePodSandBox": RunCode.CANNOT_START,
 }
-_POD_REFUSALS = ("denied", "violates PodSecurity", "is invalid", "RuntimeClass")
+_POD_REFUSALS = ("denied", "violates PodSecurity", "is invalid", "is forbidden")
+_PASSING = ("exceeded quota", "error looking up service account", "status unknown for quota")
 
 
 def volcanos_complaint(connection: Connection, attempt: Attempt, pods: list[Pod]) -> str:
@@ -35,7 +36,8 @@ def hopeless(complaint: str) -> Reason | None:
     """A webhook or a policy turned the pods down, or their claim does not exist. Waiting will not mend it."""
     if re.search(r'persistentvolumeclaim "[^"]+" not found', complaint):
         return reason(RunCode.VOLUME_UNAVAILABLE, cause=complaint)
-    return reason(RunCode.REJECTED, cause=complaint) if any(text in complaint for text in _POD_REFUSALS) else None
+    refused = any(text in complaint for text in _POD_REFUSALS) and not any(text in complaint for text in _PASSING)
+    return reason(RunCode.REJECTED, cause=complaint) if refused else None
 
 
 def kubelets_complaint(connection: Connection, attempt: Attempt, workers: list[Pod | None]) -> Reason | None:

@@ -30,8 +30,8 @@ def job_cancel(*, job: Job, by: User) -> None:
     if attempt is None and not job.finished:
         record(job, why)
         job_finish(job=job, state=State.CANCELLED, reasons=[why.as_json()])
-    elif attempt and attempt.outcome in ("", State.QUEUED):
-        attempt_stop(attempt=attempt, outcome=State.CANCELLED, why=why, overrule=True)
+    elif attempt:
+        attempt_stop(attempt=attempt, outcome=State.CANCELLED, why=why, overrule=lambda it: it.outcome == State.QUEUED)
 
 
 @transaction.atomic

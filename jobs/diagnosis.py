@@ -40,11 +40,13 @@ def diagnose(
         return Diagnosis(State.FAILED, reason(RunCode.DELETED_OUTSIDE))
     if failure := _disruption(pods) or _failure(pods):
         return failure
+    # Under Berth's policy only a failed or a deleted pod takes a Job to these two phases.
     gone = [index for index, pod in enumerate(workers) if pod is None or _being_removed(pod)]
-    if phase in _GIVEN_UP and not (was_bound and gone and phase in ("Failed", "Restarting")):
+    if gone and (phase in ("Failed", "Restarting") or (was_bound and phase not in _GIVEN_UP)):
+        # Once Volcano has gone on to delete the others, there is no telling which was first.
+        return Diagnosis(State.FAILED, reason(RunCode.EVICTED, **({"worker": gone[0]} if len(gone) == 1 else {})))
+    if phase in _GIVEN_UP:
         return Diagnosis(State.FAILED, reason(RunCode.STOPPED_BY_VOLCANO, phase=phase))
-    if was_bound and gone:
-        return Diagnosis(State.FAILED, reason(RunCode.EVICTED, worker=gone[0]))
     if not all_there or not all(pod.spec.node_name for pod in pods.values()):
         return Diagnosis(State.SCHEDULING)
     if any(pod.status.phase == "Pending" for pod in pods.values()):
@@ -102,6 +104,9 @@ def _failure(pods: dict[int, Pod]) -> Diagnosis | None:
     if not failed:
         return None
     index, ending = min(failed, key=lambda each: each[1].finished_at or _NEVER)
+    for other, pod in pods.items():
+        if (asked := pod.metadata.deletion_asked_at) and ending.finished_at and asked < ending.finished_at:
+            return Diagnosis(State.FAILED, reason(RunCode.EVICTED, worker=other))  # It only lost its peer.
     facts = {"worker": index, "node": pods[index].spec.node_name, "exitCode": ending.exit_code}
     if _checkout_failed(pods[index]):
         why = reason(RunCode.CODE_UNAVAILABLE, cause=ending.message.strip()[-500:], **facts)
@@ -110,7 +115,9 @@ def _failure(pods: dict[int, Pod]) -> Diagnosis | None:
     elif ending.reason in ("StartError", "ContainerCannotRun"):
         why = reason(RunCode.CANNOT_START, cause=ending.message, **facts)
     else:
-        why = reason(RunCode.WORKER_FAILED, **facts)
+        why = reason(
+            RunCode.WORKER_FAILED, **facts, **({"cause": ending.message[:500].strip()} if ending.message else {})
+        )
     return Diagnosis(State.FAILED, why, ending.exit_code)
 
 

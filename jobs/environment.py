@@ -10,6 +10,12 @@ _DEVICE_GRANTING = (
     r"(NVIDIA|AMD|ASCEND|CAMBRICON|HABANA|DCU|HYGON)_VISIBLE_DEVICES"
     r"|NVIDIA_(MIG_\w+|IMEX_CHANNELS)|ASCEND_RUNTIME_OPTIONS|CUDA_DISABLE_CONTROL"
 )
+# For each vendor's runtime, the value that gives no device.
+_GUARDS = (
+    ("nvidia.com", "NVIDIA_VISIBLE_DEVICES", "void"),
+    ("amd.com", "AMD_VISIBLE_DEVICES", "none"),
+    ("huawei.com", "ASCEND_VISIBLE_DEVICES", ""),
+)
 
 
 def validate_variable_name(name: str) -> None:
@@ -23,4 +29,4 @@ def validate_variable_name(name: str) -> None:
 
 def device_guards(resource: str) -> dict[str, str]:
     """An image that sets NVIDIA_VISIBLE_DEVICES=all sees every card unless its container is given some or this."""
-    return {} if resource.startswith("nvidia.com/") else {"NVIDIA_VISIBLE_DEVICES": "void"}
+    return {name: nothing for vendor, name, nothing in _GUARDS if not resource.partition("/")[0].endswith(vendor)}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from accounts.models import Membership, User
 from accounts.selectors import membership_in
 from berth.errors import BerthError, InvalidField
@@ -12,13 +14,13 @@ from jobs.outlook import plan_queue
 from jobs.policy import Grants, PolicyBook
 from jobs.spec import JobSpec, request_of
 from jobs.wording import explain, sentence
-from kube.quantities import format_amount
+from kube.quantities import format_amount, parse_amount
 from planning.choices import Choices, choices_for
-from planning.cluster import Pool
+from planning.cluster import MEMORY, Pool
 from planning.forecast import Forecast, forecast
 from planning.queue import Outlook
 from planning.reasons import Code, Reason, reason
-from planning.request import Request
+from planning.request import Request, worker_needs
 from quotas.limits import LimitBook
 from quotas.selectors import QuotaStanding, home_of, owner_of, quota_standing
 from resources.models import Cluster, DeviceType
@@ -81,7 +83,16 @@ def ask(*, user: User, spec: JobSpec) -> Question:
     if limits and (objection := policies.objection(spec, owner, spec.device_type)):
         raise InvalidField(objection.details["field"], sentence(objection))
     request = request_of(spec, owner=owner, device_type=spec.device_type, limits=limits)
-    return Question(membership, cluster, request, plan_queue(cluster)[1], policies.grants(spec, owner))
+    outlook = plan_queue(cluster)[1]
+    if limits and spec.shared_memory and (pool := outlook.after.snapshot.pools.get(spec.device_type)):
+        _check_shared_memory(spec.shared_memory, worker_needs(request, pool)[MEMORY])
+    return Question(membership, cluster, request, outlook, policies.grants(spec, owner))
+
+
+def _check_shared_memory(asked: str, memory: int) -> None:
+    if parse_amount(MEMORY, asked) > memory:
+        message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")
+        raise InvalidField("sharedMemory", message % {"memory": format_amount(MEMORY, memory)})
 
 
 def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:

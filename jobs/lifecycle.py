@@ -1,9 +1,10 @@
 """Every change of a job's state. Each takes the job's row lock and looks again, so any of them can be repeated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
+from itertools import takewhile
 from typing import Any
 
 from django.db import transaction
@@ -24,10 +25,11 @@ from resources.snapshot import Picture
 
 def job_admit(*, job: Job, placement: Placement, picture: Picture, grants: Grants) -> Attempt:
     """The caller holds the locks of the cluster, the project and the queued job."""
-    previous = job.attempts.last()
-    number = previous.number + 1 if previous else 1
+    earlier = list(job.attempts.only("job", "number", "reasons").order_by("-number"))
+    number = earlier[0].number + 1 if earlier else 1
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
-    binding = not (previous and previous.cause == RunCode.NOT_PLACED)
+    # It places pod by pod and can paint itself into a corner, so the two take turns.
+    binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
     manifest = build_manifest(
         job=job, number=number, placement=placement, picture=picture, grants=grants, binding=binding
     )
@@ -80,11 +82,19 @@ def attempt_report(
 
 
 def attempt_stop(
-    *, attempt: Attempt, outcome: State, why: Reason | None, exit_code: int | None = None, overrule: bool = False
+    *,
+    attempt: Attempt,
+    outcome: State,
+    why: Reason | None,
+    exit_code: int | None = None,
+    overrule: Callable[[Attempt], bool] = lambda attempt: False,
 ) -> None:
-    """The first reason to stop stands. An outcome of `queued` sends the job back to its place in the queue."""
+    """The first reason to stop stands, unless `overrule` says otherwise under the lock.
+
+    An outcome of `queued` sends the job back to its place in the queue.
+    """
     with _locked(attempt) as job:
-        if attempt.ended_at or (attempt.outcome and not overrule):
+        if attempt.ended_at or (attempt.outcome and not overrule(attempt)):
             return
         if outcome == State.FAILED and why and retries.is_due(job, why):
             outcome = State.QUEUED

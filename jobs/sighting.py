@@ -3,8 +3,10 @@
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
+from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import Conflict, NotFound
@@ -29,19 +31,26 @@ class Sighting:
         return standing and bool(self.pods) and all(pod.spec.node_name for pod in self.pods)
 
     @property
+    def due_to_be_gone(self) -> datetime | None:
+        """When the last grace period ends. None until what remains has been told to go."""
+        deadlines = [each.metadata.deletion_timestamp for each in (*self.live_pods, self.job) if each]
+        return max(filter(None, deadlines), default=None)
+
+    @property
     def at_rest(self) -> bool:
         """Nothing holds a node, and nothing will make a new pod."""
         over = self.job is None or self.job.status.state.phase in ("Completed", "Failed", "Terminated")
         return over and not self.live_pods
 
 
-def look(connection: Connection) -> defaultdict[str, Sighting]:
+def look(connection: Connection, *, only: Attempt | None = None) -> defaultdict[str, Sighting]:
     """By attempt key. Jobs are read before pods: a Job seen as gone cannot have made a pod that is missed."""
-    own = f"{labels.INSTALLATION}={installation_key()}"
+    own = f"{labels.INSTALLATION}={installation_key()}" + (f",{labels.JOB}={only.job_id}" if only else "")
+    namespace = only.namespace if only else ""
     seen: defaultdict[str, Sighting] = defaultdict(Sighting)
-    for job in connection.list(kinds.JOBS, labels=own):
+    for job in connection.list(kinds.JOBS, namespace=namespace, labels=own):
         seen[labels.attempt_key_of(job.metadata.labels)].job = job
-    for pod in connection.list(kinds.PODS, labels=own):
+    for pod in connection.list(kinds.PODS, namespace=namespace, labels=own):
         seen[labels.attempt_key_of(pod.metadata.labels)].pods.append(pod)
     return seen
 

@@ -21,12 +21,13 @@ from kube.errors import KubeError, Unavailable
 from kube.objects import Pod
 from planning.reasons import Reason, reason
 from resources.duties import wake
-from resources.models import Cluster
+from resources.models import Cluster, Node
 
 # The API server gives a create up after READ_SECONDS. Past this, one that went unanswered can no longer land.
 CREATE_SETTLES_SECONDS = READ_SECONDS * 2
 _PATIENCE_SECONDS = 10  # What takes longer than this needs an explanation.
 _VOLCANO_STOPS_SECONDS = 20
+_LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
 
 logger = logging.getLogger(__name__)
 
@@ -70,8 +71,6 @@ class _Tracker:
         by_name = {pod.metadata.name: pod for pod in sighting.pods}
         workers = [by_name.get(name) for name in pod_names(attempt.manifest)]
         _record_workers(attempt, workers)
-        if attempt.being_withdrawn and sighting.placed:
-            attempt_resume(attempt=attempt)
         if not attempt.outcome:
             if attempt.uid:
                 self._follow(attempt, sighting, workers)
@@ -79,7 +78,7 @@ class _Tracker:
                 self._hand_over(attempt)
                 return
         if attempt.outcome and not attempt.ended_at:
-            self._clear_away(attempt, sighting)
+            self._clear_away(attempt, sighting, workers)
 
     def _hand_over(self, attempt: Attempt) -> None:
         obstacle = self.handover.create(attempt)
@@ -138,16 +137,42 @@ class _Tracker:
             Attempt.objects.filter(pk=attempt.pk).update(blocked_since=timezone.now())
         elif error and _older(attempt.blocked_since, self.cluster.start_timeout_seconds):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=error)
+        elif _older(attempt.bound_at, longest := max(_LONGEST_START_SECONDS, self.cluster.start_timeout_seconds)):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.START_TOO_SLOW, seconds=longest))
 
-    def _clear_away(self, attempt: Attempt, sighting: Sighting) -> None:
+    def _clear_away(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
         if not attempt.uid and attempt.create_sent_at and not _older(attempt.create_sent_at, CREATE_SETTLES_SECONDS):
             return
+        if attempt.being_withdrawn and attempt.uid:
+            sighting = look(self.connection, only=attempt)[attempt.key]  # This pass's listing may be seconds old.
+            if sighting.placed:
+                attempt_resume(attempt=attempt)
+                wake("track", self.cluster.pk)
+                return
+        _reconsider(attempt, sighting, workers)
         if sighting.at_rest:
             attempt_close(attempt=attempt)
         elif not _volcano_is_stopping_it(attempt, sighting) and remove(self.connection, sighting):
             wake("track", self.cluster.pk)
-        elif _older(attempt.stopping_since, self.cluster.stop_timeout_seconds):
+        elif _older(sighting.due_to_be_gone, self.cluster.stop_timeout_seconds):
             attempt_close(attempt=attempt, pods_stuck=True)
+
+
+def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
+    """What comes to light while an attempt stops can change why it did."""
+    why, cause = None, attempt.cause
+    if attempt.being_withdrawn and last_start(sighting.pods):
+        why = reason(RunCode.EVICTED)  # It began as it was deleted. Only its retries may run it again.
+    elif cause == RunCode.WORKER_FAILED:
+        # A worker notices that its peer is gone long before Kubernetes notices that the node is.
+        live = {pod.spec.node_name: index for index, pod in enumerate(workers) if pod and not pod.finished}
+        if lost := Node.objects.filter(cluster_id=attempt.cluster_id, name__in=live, ready=False).first():
+            why = reason(RunCode.NODE_LOST, worker=live[lost.name], node=lost.name)
+    if why:
+        exit_code = attempt.exit_code
+        attempt_stop(
+            attempt=attempt, outcome=State.FAILED, why=why, exit_code=exit_code, overrule=lambda it: it.cause == cause
+        )
 
 
 def _volcano_is_stopping_it(attempt: Attempt, sighting: Sighting) -> bool:

@@ -1,6 +1,6 @@
 """The few fields that Berth reads of each object. msgspec skips the rest without building it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
@@ -29,7 +29,13 @@ class Meta(Slim):
     uid: str = ""
     labels: dict[str, str] = {}
     creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None  # When the grace period ends.
+    deletion_grace_period_seconds: int = 0
+
+    @property
+    def deletion_asked_at(self) -> datetime | None:
+        grace = timedelta(seconds=self.deletion_grace_period_seconds)
+        return self.deletion_timestamp - grace if self.deletion_timestamp else None
 
 
 class Named(Slim):

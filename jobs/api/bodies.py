@@ -12,7 +12,6 @@ from jobs.spec import JobSpec
 from jobs.states import State
 from jobs.validators import validate_image
 from planning.request import JobKind
-from resources.validators import parse_memory
 
 
 class ChoicesQuery(Body, AmountFields):
@@ -56,8 +55,6 @@ def _contradictions(spec: JobSpec) -> dict[str, str]:
         errors["parameterServers"] = _("Only TensorFlow jobs have parameter servers.")
     if (spec.git_revision or spec.git_secret) and not spec.git_repository:
         errors["gitRepository"] = _("Name the repository too.")
-    if spec.shared_memory and spec.memory and parse_memory(spec.shared_memory) > parse_memory(spec.memory):
-        errors["sharedMemory"] = _("Shared memory is part of the job's memory, so it cannot be larger.")
     if twice := [name for name in spec.secrets if name in spec.env]:
         errors["secrets"] = _("%(name)s is set twice.") % {"name": twice[0]}
     return errors

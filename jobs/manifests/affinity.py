@@ -25,11 +25,8 @@ def affinity_of(
     else:
         rules += _hosts_of_the_type(job, snapshot)
         if job.topology_key and len(placement.holds) > 1:
-            if domain := _planned_domain(job.topology_key, placement, snapshot):
-                rules.append(_rule(job.topology_key, "In", domain))
-            else:
-                rules.append({"key": job.topology_key, "operator": "Exists"})
-                affinity["podAffinity"] = _pods_alike(marks, _ATTEMPT_LABELS, within=job.topology_key)
+            rules.append({"key": job.topology_key, "operator": "Exists"})
+            affinity["podAffinity"] = _pods_alike(marks, _ATTEMPT_LABELS, within=job.topology_key)
     # A plan keeps clear of these already. Kubernetes takes one name to a rule.
     avoided = [] if binding else [_rule("metadata.name", "NotIn", [name]) for name in job.avoid_nodes]
     if term := {key: value for key, value in (("matchExpressions", rules), ("matchFields", avoided)) if value}:
@@ -39,12 +36,6 @@ def affinity_of(
 
 def _pods_alike(marks: Mapping[str, str], keys: Iterable[str], *, within: str) -> Manifest:
     return {_REQUIRED: [{"labelSelector": {"matchLabels": {key: marks[key] for key in keys}}, "topologyKey": within}]}
-
-
-def _planned_domain(key: str, placement: Placement, snapshot: Snapshot) -> set[str]:
-    """Left to pod affinity, the first pod could settle in a rack without room for the rest."""
-    planned = {hold.node for hold in placement.holds}
-    return {node.labels[key] for node in snapshot.nodes if node.name in planned and key in node.labels}
 
 
 def _hosts_of_the_type(job: Job, snapshot: Snapshot) -> Iterator[Manifest]:

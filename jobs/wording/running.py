@@ -83,10 +83,14 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("A volume that the job needs is missing or cannot be mounted.")
         case RunCode.CANNOT_START:
             return _("The container of worker %(worker)s cannot start.")
+        case RunCode.START_TOO_SLOW:
+            return _("The job had not started after %(limit)s. Fetching its image or its code seems to hang.")
         case RunCode.WORKER_FAILED:
             return _("Worker %(worker)s exited with code %(exitCode)s. Its log may say why.")
         case RunCode.OUT_OF_MEMORY:
             return _("Worker %(worker)s ran out of memory and was killed. Ask for more memory.")
+        case RunCode.EVICTED if "worker" not in details:
+            return _("A worker was evicted or deleted from the cluster.")
         case RunCode.EVICTED:
             return _("Worker %(worker)s was evicted or deleted from the cluster.")
         case RunCode.NODE_LOST:

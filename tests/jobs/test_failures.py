@@ -1,10 +1,15 @@
 """Time limits, retries, and the plain reason for each way to fail."""
 
-import pytest
+from datetime import datetime
 
+import pytest
+from django.utils import timezone
+
+from jobs.complaints import hopeless
 from jobs.lifecycle import attempt_stop
 from jobs.models import Attempt, ProjectPolicy, Volume
 from jobs.retries import MOST_DISRUPTIONS
+from jobs.sighting import look
 from kube.client import Connection
 from kube.errors import error_for
 from planning.reasons import reason
@@ -41,7 +46,8 @@ def answer_creates_with(monkeypatch, status, message, *, landing=False):
 def test_the_timeline_tells_a_jobs_life_in_order(lab):
     events = lab.run_until(lab.submit(command="echo done"), "succeeded")["events"]
     assert [event["code"] for event in events] == ["submitted", "admitted", "placed", "started", "finished"]
-    assert [event["at"] for event in events] == sorted(event["at"] for event in events)
+    times = [datetime.fromisoformat(event["at"]) for event in events]
+    assert times == sorted(times)
     assert events[-1]["message"] == "Ended: Succeeded."
 
 
@@ -185,3 +191,99 @@ def test_a_job_placed_just_as_it_is_withdrawn_runs_once(lab):
     attempt_stop(attempt=Attempt.objects.get(job=job_id), outcome="queued", why=reason("not_placed"))
     lab.stand_ins.settle()
     assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
+
+
+def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypatch):
+    lab.start()
+    job_id = lab.submit(command="echo once")
+    lab.work("admit", "track")
+
+    def list_then_place(*arguments, **options):
+        seen = look(*arguments, **options)
+        lab.stand_ins.settle()
+        return seen
+
+    monkeypatch.setattr("jobs.tracker.look", list_then_place)
+    with later(lab.cluster.placement_timeout_seconds + 1):
+        assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
+
+
+def end_container(lab, pod, **ending):
+    state = {"terminated": {"exitCode": 1, "finishedAt": timezone.now().strftime("%Y-%m-%dT%H:%M:%SZ"), **ending}}
+    status = {"phase": "Failed", "containerStatuses": [{"name": "main", "state": state}]}
+    lab.api.patch(f"{path_of(pod)}/status", {"status": status})
+
+
+def test_a_worker_that_fails_because_its_peers_node_died_uses_up_no_retry(lab):
+    job_id = lab.start(1, 2, retries=1)
+    survivor, lost = lab.pods(job_id)
+    end_container(lab, survivor)
+    lab.work("track")
+    assert codes(lab.job(job_id)) == ["worker_failed"]
+    dead = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    lab.api.patch(f"/api/v1/nodes/{lost['spec']['nodeName']}/status", dead)
+    lab.work("collect", "track")
+    job = lab.job(job_id)
+    assert (codes(job), job["attempts"][0]["outcome"]) == (["node_lost"], "queued")
+
+
+def test_a_worker_that_fails_because_its_peer_was_deleted_is_not_blamed(lab):
+    job_id = lab.start(1, 2)
+    survivor, deleted = lab.pods(job_id)
+    lab.api.delete(path_of(deleted))
+    with later(2):
+        end_container(lab, survivor)
+        lab.work("track")
+    assert lab.job(job_id)["reasons"][0]["message"] == "Worker 1 was evicted or deleted from the cluster."
+
+
+def test_an_eviction_that_berth_never_saw_coming_is_still_an_eviction(lab):
+    lab.start()
+    job_id = lab.submit(1, 2, retries=1)
+    lab.work("admit", "track")
+    lab.stand_ins.settle()
+    lab.api.delete(path_of(lab.pods(job_id)[1]))
+    lab.stand_ins.settle()
+    assert (
+        lab.run_until(job_id, "queued")["reasons"][0]["message"] == "A worker was evicted or deleted from the cluster."
+    )
+
+
+def test_the_start_up_scripts_last_words_are_in_the_reason(lab):
+    job_id = lab.start()
+    end_container(lab, lab.pods(job_id)[0], message="The working directory /x does not exist.\n")
+    lab.work("track")
+    assert lab.job(job_id)["reasons"][0]["message"].endswith("/x does not exist.")
+
+
+def test_quota_is_held_for_the_whole_of_a_long_grace_period(lab):
+    ProjectPolicy.objects.create(project=lab.project, grace_seconds=1800)
+    job_id = lab.start()
+    lab.post(f"/jobs/{job_id}/cancel")
+    lab.work("track")
+    with later(1800):
+        lab.work("track")
+        assert lab.states(job_id) == ["stopping"]
+
+
+def test_a_checkout_that_hangs_does_not_hold_the_devices_for_ever(lab):
+    lab.runtime.start = Scripted
+    job_id = lab.submit(gitRepository="https://example.com/slow.git")
+    lab.run_until(job_id, "starting")
+    with later(2 * 3600 + 1):
+        assert codes(lab.run_until(job_id, "failed")) == ["start_too_slow"]
+
+
+@pytest.mark.parametrize(
+    ("complaint", "code"),
+    [
+        ('pods "p" is forbidden: maximum cpu usage per Container is 2, but limit is 4', "rejected"),
+        ('pods "p" is forbidden: violates PodSecurity "baseline:latest"', "rejected"),
+        ('admission webhook "policy" denied the request', "rejected"),
+        ('persistentvolumeclaim "data" not found', "volume_unavailable"),
+        ('pods "p" is forbidden: exceeded quota: gpus', None),
+        ("0/2 nodes are unavailable: 2 Insufficient cpu", None),
+    ],
+)
+def test_only_complaints_that_cannot_pass_fail_a_job(complaint, code):
+    assert getattr(hopeless(complaint), "code", None) == code

@@ -131,7 +131,7 @@ def stuck_job(lab):
 
 
 def test_quota_of_a_pod_terminating_on_a_dead_node_returns_after_a_timeout(lab, stuck_job):
-    with later(lab.cluster.stop_timeout_seconds + 1):
+    with later(lab.cluster.stop_timeout_seconds + 31):
         lab.step()
     assert (lab.states(stuck_job), codes(lab.job(stuck_job))) == (["cancelled"], ["cancelled", "pods_stuck"])
     assert quota_in_use() == 0

@@ -58,3 +58,9 @@ def test_when_volcano_chooses_it_still_keeps_to_the_device_type(lab):
     assert terms["nodeSelectorTerms"][0]["matchExpressions"] == [
         {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["labelled"]}
     ]
+
+
+@pytest.mark.parametrize(("devices", "seen"), [(0, ""), (1, None)])
+def test_a_container_without_npus_sees_none(lab, launches, devices, seen):
+    lab.start(devices, deviceType="ascend")
+    assert (launches[0].env.get("ASCEND_VISIBLE_DEVICES"), launches[0].env["AMD_VISIBLE_DEVICES"]) == (seen, "none")

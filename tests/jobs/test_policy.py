@@ -65,6 +65,7 @@ def test_what_is_not_granted_or_makes_no_sense_names_its_field(lab, fields):
 
 def test_shared_memory_cannot_exceed_memory(lab):
     assert fields_at_fault(lab, memory="1Gi", sharedMemory="2Gi") == ["sharedMemory"]
+    assert fields_at_fault(lab, sharedMemory="64Gi") == ["sharedMemory"], "nor the default"
 
 
 def test_a_job_without_a_writable_volume_is_warned(lab):
