@@ -3,14 +3,23 @@ from django.urls import path
 from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
-from web.views import accounts, jobs, submit, tokens
+from jobs.controls import job_cancel, job_hold, job_release
+from web.views import accounts, controls, jobs, secrets, submit, tokens
 
 urlpatterns = [
     path("", submit.new_job, name="new-job"),
     path("preview", submit.preview, name="new-job-preview"),
+    path("preview/yaml", submit.preview_yaml, name="new-job-yaml"),
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/<int:id>", jobs.job_page, name="job"),
-    path("jobs/<int:id>/cancel", jobs.cancel, name="job-cancel"),
+    path("jobs/<int:id>/cancel", controls.control, {"action": job_cancel}, name="job-cancel"),
+    path("jobs/<int:id>/hold", controls.control, {"action": job_hold}, name="job-hold"),
+    path("jobs/<int:id>/release", controls.control, {"action": job_release}, name="job-release"),
+    path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
+    path("jobs/<int:id>/clone", submit.clone, name="job-clone"),
+    path("jobs/<int:id>/yaml", jobs.job_yaml, name="job-yaml"),
+    path("secrets", secrets.secret_list, name="secrets"),
+    path("secrets/<str:name>/delete", secrets.delete, name="secret-delete"),
     path("tokens", tokens.token_list, name="tokens"),
     path("tokens/<int:id>/revoke", tokens.revoke, name="token-revoke"),
     path("sign-in", accounts.SignInView.as_view(), name="sign-in"),

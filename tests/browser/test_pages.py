@@ -24,7 +24,7 @@ def pick_type(page, name):
 
 def describe(page, name, command):
     page.get_by_label("Name", exact=True).fill(name)
-    page.get_by_label("Image").fill("pytorch/pytorch")
+    page.get_by_label("Image", exact=True).fill("python:3.12")
     page.get_by_label("Command").fill(command)
 
 
@@ -80,6 +80,8 @@ def test_each_workers_log_is_followed_until_the_job_is_cancelled(page):
     expect(page.get_by_role("log")).to_have_text(re.compile(r"^on \S+-1\s*$"))
     cancel(page)
     expect(page.locator("#reasons")).to_have_text("Cancelled by researcher.")
+    page.reload()
+    expect(page.get_by_role("log")).to_have_text(re.compile(r"^on \S+-0\s*$"))
 
 
 def test_going_back_and_changing_the_form_makes_another_job(page):
@@ -158,3 +160,75 @@ def test_the_log_shows_what_a_terminal_would_and_keeps_only_its_end(page):
     assert len(long) <= 400_000
     assert long.startswith("a line of the log\n")
     assert long.endswith("last\n")
+
+
+def section(page, name):
+    return page.locator(f"#section-{name} summary")
+
+
+def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
+    page.get_by_role("link", name="Secrets", exact=True).click()
+    page.get_by_label("Name", exact=True).fill("HF_TOKEN")
+    page.get_by_label("Value").fill("hush")
+    page.get_by_role("button", name="Save secret").click()
+    expect(page.get_by_role("cell", name="HF_TOKEN", exact=True)).to_be_visible()
+
+    page.get_by_role("link", name="New job").click()
+    pick_type(page, "GTX2080TI")
+    pick(page, "Regular")
+    pick(page, "8 Will queue")
+    describe(page, "tuned", "echo mistaken")
+    section(page, "secrets").click()
+    page.get_by_role("checkbox", name="HF_TOKEN").check()
+    section(page, "storage").click()
+    page.get_by_role("checkbox", name="datasets").uncheck()
+    section(page, "limits").click()
+    limit = page.get_by_label("Time limit", exact=True)
+    # Closed before the reply can come, the section is opened by its error.
+    limit.evaluate("""box => {
+        box.value = "soon";
+        box.dispatchEvent(new Event("input", { bubbles: true }));
+        box.closest("details").open = false;
+    }""")
+    expect(page.get_by_text("Write a time such as")).to_be_visible()
+    limit.fill("90m")
+    expect(page.locator("#summary")).to_contain_text("1 h 30 min")
+    page.get_by_role("button", name="Preview YAML").click()
+    expect(page.get_by_role("dialog")).to_contain_text("secretKeyRef")
+    page.get_by_role("button", name="Close").click()
+    submit(page, "Submit and wait in the queue")
+
+    page.get_by_role("button", name="Hold").click()
+    expect(page.locator("#state")).to_have_text("Queued Held")
+    page.get_by_role("link", name="Correct").click()
+    page.get_by_label("Command").fill("echo corrected")
+    page.get_by_role("button", name="Save the correction").click()
+    page.get_by_role("button", name="Release").click()
+    expect(page.locator("#timeline li")).to_contain_text(["Submitted", "Held", "Corrected", "Released"])
+    cancel(page)
+
+    page.get_by_role("link", name="Clone").click()
+    expect(section(page, "storage")).to_contain_text("Volumes work")
+    expect(section(page, "secrets")).to_contain_text("HF_TOKEN")
+    pick(page, "1 Starts now")
+    submit(page)
+    expect(page.locator("#state")).to_have_text("Succeeded")
+    expect(page.get_by_role("log")).to_have_text("corrected")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert download.value.path().read_text() == "corrected\n"
+
+    def end_of_a_long_log(route):
+        assert "tail=" in route.request.url
+        place = {"offset": 9000, "nextOffset": 9016, "size": 9016}
+        route.fulfill(json={"attempt": 1, "worker": 0, "text": "t line\nlast one\n", "complete": True, **place})
+
+    page.route(re.compile(r"/logs\?"), end_of_a_long_log)
+    page.reload()
+    expect(page.get_by_role("log")).to_have_text("last one")
+    expect(page.locator("#log-status")).to_contain_text("only its end is shown")
+
+    page.route(re.compile(r"/logs\?"), lambda route: route.fulfill(status=410))
+    page.reload()
+    expect(page.locator("#log-status")).to_have_text("This log has expired and was deleted.")
+    complaints[:] = [each for each in complaints if "410" not in each]

@@ -1,5 +1,9 @@
-import pytest
+import re
 
+import pytest
+import yaml
+
+from jobs.models import Job, ProjectPolicy, Volume
 from web.views.jobs import PAGE_SIZE
 
 pytestmark = pytest.mark.usefixtures("two_nodes")
@@ -53,3 +57,54 @@ def test_polling_stops_when_the_job_has_ended(lab, visit):
     reply = visit().get(f"/jobs/{job}", headers=HTMX)
     assert reply.status_code == 286
     assert "Cancelled by owner." in reply.text
+
+
+def test_the_page_has_the_timeline_and_each_attempts_folder_limit_and_roles(lab, visit):
+    Volume.objects.create(project=lab.project, name="work", kind="nfs", server="nas", path="/x", mount_path="/work")
+    ProjectPolicy.objects.create(project=lab.project, default_time_limit_seconds=5400)
+    job = lab.start(framework="tensorflow", parameterServers=1)
+    reply = visit().get(f"/jobs/{job}")
+    told = [event["message"] for event in lab.job(job)["events"]]
+    assert re.findall(r"<li>(.*?) <time", reply.text) == told
+    for words in (f"/work/berth-jobs/{job}", "1 h 30 min", "<td>Parameter server</td>", "Worker 1 (parameter server)"):
+        assert words in reply.text
+
+
+def test_a_held_job_is_marked_and_only_a_manager_releases_a_managers_hold(lab, visit):
+    job = lab.submit(8)
+    assert 'id="hold"' not in visit("teammate").get(f"/jobs/{job}").text
+    assert 'id="release"' in visit("manager").post(f"/jobs/{job}/hold", follow=True).text
+    assert "Held</span>" in visit().get("/jobs").text
+    assert visit().post(f"/jobs/{job}/release").status_code == 403
+    assert 'id="hold"' in visit("manager").post(f"/jobs/{job}/release", follow=True).text
+    visit().post(f"/jobs/{job}/cancel")
+    assert "This job has ended." in visit().post(f"/jobs/{job}/hold", follow=True).text
+
+
+def test_its_owner_corrects_a_queued_job(lab, visit):
+    job = lab.submit(8, env={"OLD": "1"})
+    path, changes = f"/jobs/{job}/correct", {"image": "alpine", "command": "a\r\nb", "env": ""}
+    assert "OLD=1</textarea>" in visit().get(path).text
+    assert visit("manager").get(path).url == f"/jobs/{job}"
+    assert visit("manager").post(path, changes).status_code == 403
+    assert visit().post(path, {**changes, "image": "Not One"}).context["first_error"] == "image"
+    visit().post(path, changes)
+    assert Job.objects.values_list("image", "command", "env").get() == ("alpine", "a\nb", {})
+
+
+def test_a_correction_that_comes_too_late_keeps_what_was_typed(lab, visit):
+    reply = visit().post(f"/jobs/{lab.start()}/correct", {"image": "alpine", "command": "a long command"})
+    assert "Only a queued job can be corrected." in reply.text
+    assert "a long command</textarea>" in reply.text
+
+
+def test_the_yaml_is_shown_and_downloaded(lab, visit):
+    assert "would become" in visit().get(f"/jobs/{lab.submit(8)}/yaml").text
+    job = lab.start()
+    path = f"/jobs/{job}/yaml"
+    assert "exactly as it was sent" in visit().get(path).text
+    download = visit().get(f"{path}?attempt=1&download=1")
+    assert download["Content-Disposition"] == f'attachment; filename="job-{job}.yaml"'
+    assert yaml.safe_load(download.content) == Job.objects.get(pk=job).attempts.get().manifest
+    missing = [visit("outsider").get(path), visit().get(f"{path}?attempt=2"), visit().get(f"{path}?attempt=x")]
+    assert [reply.status_code for reply in missing] == [404] * 3

@@ -5,18 +5,23 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.http import QueryDict
 
 from berth.api.problems import field_errors
-from jobs.api.bodies import ForecastBody, JobBody
-from jobs.api.replies import JobSummary
+from berth.api.serializers import Body
+from jobs.api.bodies import CorrectionBody, ForecastBody, JobBody, body_of
 from jobs.models import Job
 from jobs.spec import JobSpec
 from web.form.fields import FIELDS, Field
+from web.form.notation import parse_names, show_names
 
 PICKED = ("project", "deviceType", "kind", "devicesPerNode", "nodes")
+CORRECTABLE = tuple(field for name, field in FIELDS.items() if name in CorrectionBody().fields)
 
 
 class Draft:
+    """Without a value for `volumes` it takes all of the project's; with an empty one, none."""
+
     def __init__(self, values: dict[str, str]) -> None:
         self.values = values
         self.errors: dict[str, list[str]] = {}
@@ -24,12 +29,28 @@ class Draft:
 
     @classmethod
     def following(cls, job: Job | None) -> "Draft":
-        """The next job is most often the last one with a small change."""
+        """The next job is most often an earlier one with a small change."""
         if job is None:
             return cls({})
-        last = JobSummary(job).data
-        typed = {name: field.show(last[name]) for name, field in FIELDS.items() if last.get(name) is not None}
-        return cls({name: str(last[name]) for name in PICKED} | typed)
+        body = body_of(job)
+        values = {name: str(body[name]) for name in PICKED}
+        values |= {name: field.show(body[name]) for name, field in FIELDS.items() if body[name] != field.default}
+        values["shown"] = size_mark(job.project.name, job.device_type.name, job.kind, job.devices_per_node)
+        values["volumesNamed"] = "" if job.volumes is None else "1"
+        return cls(values)
+
+    @classmethod
+    def posted(cls, form: QueryDict) -> "Draft":
+        values = {name: str(value) for name, value in form.dict().items()}
+        ticks = [name for name, field in FIELDS.items() if field.control == "checkboxes"]
+        values |= {name: show_names(form.getlist(name)) for name in ticks}
+        all_ticked = set(form.getlist("volumes")) == set(parse_names(form.get("volumesOffered", "")))
+        if form.get("volumesOf") != form.get("project"):  # The boxes were another project's.
+            values["volumesNamed"] = ""
+            del values["volumes"]
+        elif all_ticked and not form.get("volumesNamed"):
+            del values["volumes"]
+        return cls(values)
 
     def get(self, name: str) -> str:
         return self.values.get(name, "")
@@ -42,26 +63,54 @@ class Draft:
         nodes = self.get("typedNodes").strip() or self.get("nodes") or "1"
         return {name: self.get(name) for name in PICKED} | {"nodes": nodes}
 
+    def uses(self, field: Field) -> bool:
+        return field.framework in ("", self.get("framework"))
+
     def add_error(self, field: str, message: str) -> None:
         name, _, inner = field.partition(".")
+        if inner.isdecimal() and name in FIELDS and FIELDS[name].parse is parse_names:
+            inner = parse_names(self.get(name))[int(inner)][:80]  # The item says more than its position.
         message = f"{inner}: {message}" if inner else message
         if message not in self.errors.setdefault(name, []):
             self.errors[name].append(message)
 
     def job_spec(self) -> JobSpec | None:
         """None, with `errors` filled in, if anything is wrong."""
-        return self._check(JobBody, self.picked(), FIELDS.values())
+        checked = self._check(JobBody, self.picked(), self._filled())
+        return None if checked is None else JobSpec(**checked)
+
+    def correction(self) -> dict[str, Any] | None:
+        """None, with `errors` filled in, if anything is wrong."""
+        return self._check(CorrectionBody, {}, CORRECTABLE)
 
     def forecast_spec(self, picked: dict[str, Any]) -> JobSpec | None:
-        """Leaves out what has no bearing on the verdict, so that a half-typed image name does not hide it."""
-        return self._check(ForecastBody, picked, [field for field in FIELDS.values() if field.shapes_forecast])
+        """Made of the fields that are in order, so that a half-typed image name does not hide the verdict.
 
-    def _check(self, body_class: type[JobBody], picked: dict[str, Any], fields: Iterable[Field]) -> JobSpec | None:
+        Of the others, only those that shape the forecast get into `errors`. None if `picked` itself is at fault.
+        """
+        trial = Draft(self.values)
+        trial.errors = {name: list(messages) for name, messages in self.errors.items()}
+        while True:
+            faulty = set(trial.errors)
+            sound = [field for field in self._filled() if not faulty & {field.name, field.needs}]
+            checked = trial._check(ForecastBody, picked, sound)
+            if checked is not None or faulty == set(trial.errors):
+                break
+        self.errors |= {name: messages for name, messages in trial.errors.items() if shapes_forecast(name)}
+        return None if checked is None else JobSpec(**checked)
+
+    def _filled(self) -> list[Field]:
+        return [
+            field
+            for name, field in FIELDS.items()
+            if self.uses(field) and (self.get(name).strip() or (field.control == "checkboxes" and name in self.values))
+        ]
+
+    def _check(self, body_class: type[Body], picked: dict[str, Any], fields: Iterable[Field]) -> dict[str, Any] | None:
         data, errors = dict(picked), []
         for field in fields:
             try:
-                if text := self.get(field.name):
-                    data[field.name] = field.parse(text)
+                data[field.name] = field.parse(self.get(field.name))
             except ValidationError as error:
                 errors += [(field.name, message) for message in error.messages]
         body = body_class(data=data)
@@ -69,4 +118,13 @@ class Draft:
             errors += [(each["field"], each["message"]) for each in field_errors(body.errors)]
         for name, message in errors:
             self.add_error(name, message)
-        return None if errors else body.spec()
+        return None if errors else dict(body.validated_data)
+
+
+def shapes_forecast(name: str) -> bool:
+    return name == "nodes" or (name in FIELDS and FIELDS[name].shapes_forecast)
+
+
+def size_mark(project: str, device_type: str, kind: str, devices: int) -> str:
+    """Sent back with the form, it tells a size that the user has seen from one that is yet to be fitted."""
+    return f"{project} {device_type} {kind} {devices}"

@@ -1,13 +1,15 @@
-"""The typed fields of the form. To add one, give the API's body the field and list it in a section here."""
+"""The fields of the form. To add one, give the API's body the field and list it in a section here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
-from django.core.exceptions import ValidationError
-from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
+
+from jobs.models import Framework
+from web.form.notation import parse_duration, parse_names, parse_pairs, show_duration, show_names, show_pairs
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,15 @@ class Field:
     name: str  # As the API spells it. The forecast's entry of this name, if it has one, is the placeholder.
     label: StrOrPromise
     hint: StrOrPromise = ""
-    placeholder: str = ""
+    placeholder: StrOrPromise = ""
+    control: Literal["text", "select", "checkboxes"] = "text"
     rows: int = 1
     code: bool = True  # Set in a fixed-width font, and not spell-checked.
     half_width: bool = False
-    shapes_forecast: bool = False
+    shapes_forecast: bool = False  # A mistake in it shows at once, and withholds the verdict.
+    needs: str = ""  # The field without which this one means nothing.
+    framework: str = ""  # The only framework that has it.
+    default: Any = None  # What the API answers for a job that left it out. The form shows that as empty.
     parse: Callable[[str], Any] = str  # From what is typed to what the API takes; may raise ValidationError.
     show: Callable[[Any], str] = str  # And back.
 
@@ -29,60 +35,123 @@ class Section:
     name: str
     title: StrOrPromise
     fields: tuple[Field, ...]
-    folded: bool = True
 
 
-def parse_variables(text: str) -> dict[str, str]:
-    variables: dict[str, str] = {}
-    for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), start=1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        name, equals, value = line.partition("=")
-        name = name.strip()
-        if not (name and equals):
-            raise ValidationError(gettext("Write line %(number)s as NAME=value.") % {"number": number})
-        if name in variables:
-            raise ValidationError(gettext("%(name)s is set twice.") % {"name": name})
-        variables[name] = value
-    return variables
-
-
-def show_variables(variables: dict[str, str]) -> str:
-    # A value of several lines, which the API allows, would be read back as other variables.
-    return "\n".join(f"{name}={value}" for name, value in variables.items() if not {"\n", "\r"} & set(value))
-
+_half = partial(Field, half_width=True)
+_planned = partial(Field, half_width=True, shapes_forecast=True)
+_server = partial(_planned, framework=Framework.TENSORFLOW)
+_ticks = partial(Field, control="checkboxes", parse=parse_names, show=show_names)
+_pairs = partial(Field, parse=parse_pairs, show=show_pairs)
 
 SECTIONS = (
     Section(
         "work",
         _("What to run"),
-        folded=False,
-        fields=(
-            Field("name", _("Name"), code=False, half_width=True),
-            Field("image", _("Image"), placeholder="pytorch/pytorch:latest", half_width=True),
-            Field("command", _("Command"), _("Shell text, run on every node."), "python train.py", rows=3),
+        (
+            _half("name", _("Name"), code=False),
+            _half("image", _("Image"), placeholder="pytorch/pytorch:latest"),
+            Field("command", _("Command"), _("Shell text."), "python train.py", rows=3),
+        ),
+    ),
+    Section(
+        "framework",
+        _("Framework"),
+        (
+            Field("framework", _("Framework"), control="select", code=False, default=Framework.PLAIN),
+            _server(
+                "parameterServers",
+                _("Parameter servers"),
+                _("They run without devices, one to a node."),
+                "0",
+                half_width=False,
+                default=0,
+            ),
+            _server("parameterServerCpu", _("CPU per parameter server"), placeholder=_("Default")),
+            _server("parameterServerMemory", _("Memory per parameter server"), placeholder=_("Default")),
         ),
     ),
     Section(
         "amounts",
         _("CPU and memory"),
-        fields=(
-            Field("cpu", _("CPU"), _("On each node, such as 16 or 500m."), half_width=True, shapes_forecast=True),
-            Field("memory", _("Memory"), _("On each node, such as 64Gi."), half_width=True, shapes_forecast=True),
+        (
+            _planned("cpu", _("CPU"), _("On each node, such as 16 or 500m.")),
+            _planned("memory", _("Memory"), _("On each node, such as 64Gi.")),
+        ),
+    ),
+    Section(
+        "code",
+        _("Code"),
+        (
+            _half("gitRepository", _("Git repository"), _("Checked out on each node, over HTTPS or SSH.")),
+            _half("gitRevision", _("Revision"), _("A branch, a tag or a commit."), needs="gitRepository"),
+            _half(
+                "gitSecret",
+                _("Git secret"),
+                _("A token or an SSH key, for a private repository."),
+                control="select",
+                needs="gitRepository",
+            ),
+            _half("workingDirectory", _("Working directory"), _("By default the checkout, else the image's.")),
+        ),
+    ),
+    Section(
+        "storage",
+        _("Storage"),
+        (
+            _ticks("volumes", _("Volumes"), placeholder=_("This project has no volumes."), shapes_forecast=True),
+            _planned("sharedMemory", _("Shared memory"), _("The size of /dev/shm. By default half of the memory.")),
         ),
     ),
     Section(
         "environment",
         _("Environment"),
-        fields=(
-            Field(
+        (
+            _pairs(
                 "env",
                 _("Environment variables"),
                 _("One NAME=value on each line. Members of the project can read them."),
                 rows=4,
-                parse=parse_variables,
-                show=show_variables,
             ),
+        ),
+    ),
+    Section(
+        "secrets",
+        _("Secrets"),
+        (_ticks("secrets", _("Secrets to pass as variables"), placeholder=_("You have no secrets yet.")),),
+    ),
+    Section(
+        "placement",
+        _("Placement"),
+        (
+            _pairs("nodeSelector", _("Node labels"), _("One label=value on each line."), rows=2, shapes_forecast=True),
+            _planned(
+                "avoidNodes", _("Nodes to avoid"), _("Names, separated by commas."), parse=parse_names, show=show_names
+            ),
+            _planned("topologyKey", _("Topology label"), _("All the job's nodes share its value, such as one rack.")),
+            _ticks("tolerations", _("Tolerations"), shapes_forecast=True),
+        ),
+    ),
+    Section(
+        "limits",
+        _("Time limit and retries"),
+        (
+            _planned(
+                "timeLimitSeconds",
+                _("Time limit"),
+                _("For each attempt, such as 90m, 12h, 2d or 1:30:00."),
+                _("No limit"),
+                parse=parse_duration,
+                show=show_duration,
+            ),
+            _half("retries", _("Retries"), _("Further attempts after a failure."), "0", default=0),
+        ),
+    ),
+    Section(
+        "identity",
+        _("User and group"),
+        (
+            _half("runAsUser", _("User id"), _("A number. By default the image's.")),
+            _half("runAsGroup", _("Group id"), _("A number. By default the image's.")),
         ),
     ),
 )

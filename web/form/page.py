@@ -3,58 +3,90 @@
 from dataclasses import replace
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from accounts.models import User
-from berth.errors import BerthError
-from jobs.forecasts import ask, explain_forecast
+from berth.errors import BerthError, InvalidField
+from jobs.forecasts import Question, ask, explain_forecast
+from jobs.options import Options, options_of
 from jobs.spec import JobSpec
 from jobs.wording import sentence
 from planning.choices import Choices
 from planning.request import JobKind
 from quotas.selectors import home_of, standings_of
 from web.form.cards import cards_of, pick_card
-from web.form.draft import Draft
-from web.form.fields import FIELDS, SECTIONS
+from web.form.draft import Draft, shapes_forecast, size_mark
+from web.form.fields import FIELDS
+from web.form.inputs import parts_of
+from web.form.menus import menus_of
+from web.form.notation import show_names
 from web.form.sizes import Size, nearest_offered, resized, size_picker
 
 
 def form_page(user: User, draft: Draft) -> dict[str, Any]:
     standings = {each.membership.project.name: each for each in standings_of(user)}
     page: dict[str, Any] = {"draft": draft, "projects": list(standings)}
+    options, device_type, fixed = None, "", []
     if standings:
         usable = next((name for name, each in standings.items() if each.quotas), next(iter(standings)))
         project = page["project"] = draft.get("project") if draft.get("project") in standings else usable
+        options = options_of(standings[project].membership)
+        page["volumes_offered"] = show_names(volume.name for volume in options.volumes)
+        fixed = _fixed_ids(options)
+        for name in fixed:
+            draft.values.pop(name, None)
         try:
             if cards := cards_of(standings[project], home_of(standings[project].membership.project).cluster):
                 card = pick_card(cards, draft.get("deviceType"))
                 page |= {"cards": cards, "card": card}
-                page |= _sizes_and_verdict(user, draft, project, card.name)
+                device_type = card.name
+                page |= _sizes_and_verdict(user, draft, project, device_type)
         except BerthError as error:
             page["obstacle"] = error.message
+    distributed = "picker" in page and page["picker"].size.kind == JobKind.DISTRIBUTED
+    menus = menus_of(user, options, device_type)
+    drawn = [name for name in FIELDS if name not in fixed]
     return page | {
-        "sections": _sections(draft, page.get("forecast") or {}),
-        "first_error": next((name for name in FIELDS if name in draft.errors), ""),
+        "parts": parts_of(draft, menus, page.get("forecast") or {}, fixed=fixed, distributed=distributed),
+        "first_error": next((name for name in drawn if name in draft.errors), ""),
         "errors_without_field": [
-            message
-            for name, messages in draft.errors.items()
-            if name not in FIELDS and name != "nodes"
-            for message in messages
+            message for name, messages in draft.errors.items() if name not in (*drawn, "nodes") for message in messages
         ],
     }
 
 
+def _fixed_ids(options: Options) -> list[str]:
+    ids = {"runAsUser": options.run_as_user, "runAsGroup": options.run_as_group}
+    return [name for name, value in ids.items() if value is not None]
+
+
 def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str) -> dict[str, Any]:
-    # The size depends on the offer, so it is laid over the question afterwards.
-    picked = {"project": project, "deviceType": device_type, "devicesPerNode": 0, "nodes": draft.picked()["nodes"]}
-    spec = draft.forecast_spec(picked)
-    question = ask(user=user, spec=spec or JobSpec(project=project, device_type=device_type))
+    question, answerable = _question(user, draft, project, device_type)
     choices = question.offer().choices
     size = _size(draft, choices, project, device_type)
     return {
         "picker": size_picker(question, choices, size),
         "distributed_hidden": sentence(choices.distributed_hidden) if choices.distributed_hidden else "",
-        "forecast": explain_forecast(resized(question, size).forecast()) if spec else None,
-        "shown": _shown(project, device_type, size),
+        "forecast": explain_forecast(resized(question, size).forecast()) if answerable else None,
+        "shown": size_mark(project, device_type, size.kind, size.devices),
+        "output_folder": question.grants.output_folder(_("<job id>")),
     }
+
+
+def _question(user: User, draft: Draft, project: str, device_type: str) -> tuple[Question, bool]:
+    """Without the fields at fault, so that the counts stay on show; and whether its verdict holds for the form."""
+    # The size depends on the offer, so it is laid over the question afterwards.
+    picked = {"project": project, "deviceType": device_type, "devicesPerNode": 0, "nodes": draft.picked()["nodes"]}
+    objected = False
+    while spec := draft.forecast_spec(picked):
+        try:
+            return ask(user=user, spec=spec), not (objected or any(map(shapes_forecast, draft.errors)))
+        except InvalidField as error:
+            if error.field in draft.errors:  # Leaving it out did not help.
+                raise
+            draft.add_error(error.field, error.message)
+            objected = True
+    return ask(user=user, spec=JobSpec(project=project, device_type=device_type)), False
 
 
 def _size(draft: Draft, choices: Choices, project: str, device_type: str) -> Size:
@@ -64,31 +96,8 @@ def _size(draft: Draft, choices: Choices, project: str, device_type: str) -> Siz
         nodes = max(1, draft.count("nodes", 1)) if draft.get("nodes") else 2
         wanted = Size(JobKind.DISTRIBUTED, wanted.devices, nodes)
     shown = draft.get("shown")
-    if shown == _shown(project, device_type, wanted):
+    if shown == size_mark(project, device_type, wanted.kind, wanted.devices):
         return wanted
     if not wanted.devices and shown and not shown.startswith(f"{project} {device_type} "):
         wanted = replace(wanted, devices=1)  # Whoever leaves a CPU-only type wants a device.
     return nearest_offered(wanted, choices)
-
-
-def _shown(project: str, device_type: str, size: Size) -> str:
-    return f"{project} {device_type} {size.kind} {size.devices}"
-
-
-def _sections(draft: Draft, forecast: dict[str, Any]) -> list[dict[str, Any]]:
-    return [
-        {
-            "section": section,
-            "open": any(draft.get(field.name) or field.name in draft.errors for field in section.fields),
-            "inputs": [
-                {
-                    "field": field,
-                    "value": draft.get(field.name),
-                    "placeholder": forecast.get(field.name) or field.placeholder,
-                    "errors": draft.errors.get(field.name, []),
-                }
-                for field in section.fields
-            ],
-        }
-        for section in SECTIONS
-    ]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html
-from django.utils.translation import gettext
+from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 from lucide.templatetags.lucide import lucide
 
@@ -14,9 +14,13 @@ from jobs.states import State
 from jobs.wording import explain, units
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
+from web.form.notation import show_pairs
 
 register = template.Library()
 register.filter("explain", explain)
+register.filter("duration", units.duration)
+register.filter("listing", units.listing)
+register.filter("pair_lines", show_pairs)
 
 _VERDICTS = {
     Verdict.STARTS_NOW: ("circle-check", _("Starts now")),
@@ -33,6 +37,14 @@ _STATE_ICONS = {
     State.SUCCEEDED: "circle-check",
     State.FAILED: "circle-x",
     State.CANCELLED: "circle-minus",
+}
+_POD_PHASES = {
+    "Pending": pgettext_lazy("pod phase", "Pending"),
+    "Running": pgettext_lazy("pod phase", "Running"),
+    "Succeeded": pgettext_lazy("pod phase", "Succeeded"),
+    "Failed": pgettext_lazy("pod phase", "Failed"),
+    "Unknown": pgettext_lazy("pod phase", "Unknown"),
+    "Deleted": pgettext_lazy("pod phase", "Deleted"),
 }
 
 
@@ -51,6 +63,13 @@ def verdict_mark(verdict: str, size: int = 12) -> str:
 def state_badge(value: str) -> str:
     state = State(value)
     return format_html('<span class="badge {}">{}{}</span>', state.value, icon(_STATE_ICONS[state], 14), state.label)
+
+
+@register.simple_tag
+def held_badge(job: Job) -> str:
+    if not job.held or job.finished:
+        return ""
+    return format_html('<span class="badge">{}{}</span>', icon("circle-pause", 14), gettext("Held"))
 
 
 @register.simple_tag
@@ -94,5 +113,5 @@ def run_time(job: Job) -> str:
 
 
 @register.filter
-def variable_lines(variables: dict[str, str]) -> str:
-    return "\n".join(f"{name}={value}" for name, value in variables.items())
+def pod_phase(phase: str) -> str:
+    return str(_POD_PHASES.get(phase, phase))

@@ -1,13 +1,18 @@
 from django.core.paginator import Paginator
-from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_POST, require_safe
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.utils.http import content_disposition_header
+from django.views.decorators.http import require_safe
 from django_htmx.http import HTMX_STOP_POLLING
 
-from berth.errors import Forbidden
-from jobs.controls import job_cancel, may_control
+from accounts.models import User
+from berth.errors import InvalidField
+from jobs.api.bodies import AttemptQuery
+from jobs.controls import may_control
 from jobs.models import Job
+from jobs.preview import manifest_of
 from jobs.states import State
+from jobs.wording import explain
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 25
@@ -31,12 +36,21 @@ def job_list(request: PageRequest) -> HttpResponse:
 @signed_in
 @require_safe
 def job_page(request: PageRequest, id: int) -> HttpResponse:
-    job = _visible_job(request, id)
+    job = visible_job(request, id)
+    events = list(job.events.all())
+    told = explain({"code": event.code, "details": event.details} for event in events)
+    in_control = not job.finished and may_control(request.user, job)
     context = {
         "job": job,
+        "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],
         "attempts": list(job.attempts.defer("manifest", "holds").reverse()),
-        "workers": range(job.nodes),
-        "may_cancel": not job.finished and job.state != State.STOPPING and may_control(request.user, job),
+        "workers": range(job.nodes + job.parameter_servers),
+        "may_cancel": in_control and job.state != State.STOPPING,
+        # Once a job has its nodes, a hold only stops its retries.
+        "may_hold": in_control and not job.held and (job.state in (State.QUEUED, State.SCHEDULING) or job.retries),
+        "may_release": in_control and job.held,
+        "may_correct": may_correct(request.user, job),
+        "may_clone": request.user.memberships.filter(project=job.project).exists(),
     }
     if request.htmx:
         return render(request, "web/job/live.html", context, status=HTMX_STOP_POLLING if job.finished else 200)
@@ -44,14 +58,24 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
 
 
 @signed_in
-@require_POST
-def cancel(request: PageRequest, id: int) -> HttpResponse:
+@require_safe
+def job_yaml(request: PageRequest, id: int) -> HttpResponse:
+    job, query = visible_job(request, id), AttemptQuery(data=request.GET)
+    if not query.is_valid():
+        raise Http404
     try:
-        job_cancel(job=_visible_job(request, id), by=request.user)
-    except Forbidden as error:
-        return render(request, "403.html", {"exception": error.message}, status=error.status)
-    return redirect("job", id=id)
+        manifest = manifest_of(job=job, **query.validated_data)
+    except InvalidField:
+        raise Http404 from None
+    if "download" not in request.GET:
+        return render(request, "web/yaml.html", {"job": job, "manifest": manifest, **query.validated_data})
+    headers = {"Content-Disposition": content_disposition_header(True, f"job-{job.pk}.yaml")}
+    return HttpResponse(manifest.yaml, content_type="application/yaml; charset=utf-8", headers=headers)
 
 
-def _visible_job(request: PageRequest, id: int) -> Job:
+def visible_job(request: PageRequest, id: int) -> Job:
     return get_object_or_404(Job.objects.visible_to(request.user), pk=id)
+
+
+def may_correct(user: User, job: Job) -> bool:
+    return job.user_id == user.pk and job.state == State.QUEUED

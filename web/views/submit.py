@@ -3,17 +3,20 @@ import hashlib
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
 from jobs.models import Job
+from jobs.preview import manifest_preview
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
 from planning.reasons import Verdict
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
+from web.form.fields import FIELDS
 from web.form.page import form_page
+from web.views.jobs import visible_job
 
 
 @signed_in
@@ -23,16 +26,17 @@ def new_job(request: PageRequest) -> HttpResponse:
         draft = Draft.following(Job.objects.visible_to(request.user).filter(user=request.user).order_by("pk").last())
         return render(request, "web/new_job.html", form_page(request.user, draft))
 
-    draft, notice = Draft({**request.POST.dict(), "attempted": "1"}), ""
+    draft, refusal = Draft.posted(request.POST), None
+    draft.values["attempted"] = "1"
     if spec := draft.job_spec():
         try:
             return redirect("job", id=_submit(request.user, spec, draft).pk)
-        except InvalidField as error:
-            draft.add_error(error.field, error.message)
         except BerthError as error:
-            notice = error.message
-    context = {**form_page(request.user, draft), "not_submitted": True, "notice": notice}
-    return render(request, "web/new_job.html", context)
+            refusal = error
+    page = form_page(request.user, draft)  # It meets the same objections, and puts each at its field.
+    at_its_field = isinstance(refusal, InvalidField) and refusal.field in draft.errors
+    notice = refusal.message if refusal and not at_its_field else ""
+    return render(request, "web/new_job.html", {**page, "not_submitted": True, "notice": notice})
 
 
 # It changes nothing, and so can hand a fresh CSRF token to a form left open while its user signed in again.
@@ -40,10 +44,31 @@ def new_job(request: PageRequest) -> HttpResponse:
 @signed_in
 @require_POST
 def preview(request: PageRequest) -> HttpResponse:
-    draft = Draft(request.POST.dict())
+    draft = Draft.posted(request.POST)
     if draft.get("attempted"):
         draft.job_spec()  # Each error stays at its field until it is put right.
     return render(request, "web/form/live.html", form_page(request.user, draft))
+
+
+@signed_in
+@require_safe
+def clone(request: PageRequest, id: int) -> HttpResponse:
+    original = visible_job(request, id)
+    context = {**form_page(request.user, Draft.following(original)), "original": original}
+    return render(request, "web/new_job.html", context)
+
+
+@signed_in
+@require_POST
+def preview_yaml(request: PageRequest) -> HttpResponse:
+    draft = Draft.posted(request.POST)
+    if spec := draft.job_spec():
+        try:
+            return render(request, "web/form/yaml.html", {"manifest": manifest_preview(user=request.user, spec=spec)})
+        except BerthError as error:
+            draft.add_error(error.field if isinstance(error, InvalidField) else "", error.message)
+    problems = [(FIELDS.get(name), message) for name, messages in draft.errors.items() for message in messages]
+    return render(request, "web/form/yaml.html", {"problems": problems})
 
 
 def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:

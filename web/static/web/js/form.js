@@ -2,6 +2,7 @@
 const TYPING_PAUSE_MS = 250;
 
 const form = document.getElementById("job-form");
+const yamlText = document.getElementById("yaml-text");
 let typingTimer;
 // An alternative may have no buttons yet, so it rides on every request until a reply has brought them.
 let alternative = null;
@@ -18,7 +19,7 @@ function pick(fields) {
 }
 
 form.addEventListener("input", ({ target }) => {
-  if (target.matches("[type=radio], select")) return pick(null);
+  if (target.matches("[type=radio], [type=checkbox], select")) return pick(null);
   clearTimeout(typingTimer);
   typingTimer = setTimeout(refresh, TYPING_PAUSE_MS);
 });
@@ -34,10 +35,17 @@ form.addEventListener("htmx:configRequest", ({ detail }) => {
   for (const [name, value] of Object.entries(alternative ?? {})) detail.formData.set(name, value);
 });
 
-form.addEventListener("htmx:afterSwap", () => {
+form.addEventListener("htmx:afterSwap", ({ target }) => {
+  if (target === yamlText) return;
   // The button that was pressed is gone, and the focus with it.
   if (alternative && document.activeElement === document.body) document.getElementById("submit-job")?.focus();
   alternative = null;
+});
+
+document.getElementById("yaml").addEventListener("beforetoggle", ({ newState }) => {
+  if (newState !== "open") return;
+  yamlText.replaceChildren(); // What it holds is about the form as it was.
+  htmx.trigger(yamlText, "refresh");
 });
 
 // Going back restores the picks, but not the verdict that belongs to them.

@@ -3,13 +3,16 @@ import { Terminal } from "./terminal.js";
 
 const POLL_MS = 1500;
 const TIMEOUT_MS = 30_000;
-const LARGE_PAGE_BYTES = 500_000; // After a page this large, more is probably waiting.
+const TAIL_BYTES = 400_000; // About as much as the terminal keeps.
+const FAR_BEHIND_BYTES = 4_000_000;
+const EXPIRED = Symbol("expired");
 
 const panel = document.getElementById("log");
 const output = document.getElementById("log-text");
 const status = document.getElementById("log-status");
 const follow = document.getElementById("log-follow");
 const workerPicker = document.getElementById("log-worker");
+const download = document.getElementById("log-download");
 
 let reading = new AbortController();
 let pickedWorker = null; // Until the user picks, the server does: the worker that failed, else the first.
@@ -23,22 +26,32 @@ function start() {
 async function read(signal, attempt) {
   const terminal = new Terminal(output);
   let last = null;
+  let beginsLate = false;
+  download.hidden = true;
   while (!signal.aborted) {
     const finished = "finished" in panel.dataset;
     const offset = last?.nextOffset ?? 0;
-    const page = await fetchPage({ attempt, worker: pickedWorker, offset }, signal);
+    const page = await fetchPage({ attempt, worker: pickedWorker, offset, tail: TAIL_BYTES }, signal);
     if (signal.aborted) return;
+    if (page === EXPIRED) {
+      download.hidden = true;
+      return say("expired");
+    }
     if (page) {
       if (offset && (page.attempt !== last.attempt || page.worker !== last.worker)) return start();
+      if (page.size - page.nextOffset > FAR_BEHIND_BYTES) return start(); // As after hours in a hidden tab.
       last = page;
       workerPicker.value = page.worker;
-      terminal.write(page.text);
+      offerDownload(page);
+      const skipped = page.offset > offset;
+      beginsLate ||= skipped;
+      terminal.write(skipped ? withoutCutLine(page.text) : page.text);
       scrollIfFollowing();
       // A job that is not finished may yet have another attempt.
       const done = page.complete && (finished || attempt);
-      say(terminal.empty ? (done ? "empty" : "waiting") : terminal.shortened && "shortened");
+      say(terminal.empty ? (done ? "empty" : "waiting") : (beginsLate || terminal.shortened) && "shortened");
       if (done) return;
-      if (page.nextOffset - offset > LARGE_PAGE_BYTES) continue;
+      if (page.size - page.nextOffset > TAIL_BYTES) continue;
     } else {
       say("failing");
     }
@@ -53,10 +66,20 @@ async function fetchPage(fields, signal) {
     const options = { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) };
     const reply = await fetch(`${panel.dataset.url}?${query}`, options);
     if (reply.status === 401) location.reload(); // Leads to the sign-in page, and back here.
+    if (reply.status === 410) return EXPIRED;
     return reply.ok ? await reply.json() : null;
   } catch {
     return null;
   }
+}
+
+function withoutCutLine(text) {
+  return text.slice(text.indexOf("\n") + 1) || text;
+}
+
+function offerDownload({ attempt, worker, size }) {
+  download.hidden = !size;
+  download.href = `${panel.dataset.url}/download?${new URLSearchParams({ attempt, worker })}`;
 }
 
 function say(what) {

@@ -38,6 +38,10 @@ function morph(node, wanted) {
     return;
   }
   if (node.hasAttribute("data-keep")) return;
+  // A section opens when an error appears in it, and may then be closed again.
+  if (wanted.hasAttribute("data-faulty") && !node.hasAttribute("data-faulty")) node.open = true;
+  // Options are matched by position, so the one that the user picked may stand for something else afterwards.
+  const selected = node.nodeName === "SELECT" ? wanted.querySelector("[selected]")?.value : undefined;
   for (const name of new Set([...node.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
     if (belongsToUser(node, name) || value === node.getAttribute(name)) continue;
@@ -46,6 +50,7 @@ function morph(node, wanted) {
   }
   if (node.type === "radio") node.checked = wanted.hasAttribute("checked");
   if (node.nodeName !== "TEXTAREA") morphChildren(node, wanted);
+  if (selected !== undefined && node.value !== selected) node.value = selected;
 }
 
 function belongsToUser(node, attribute) {

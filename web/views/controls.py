@@ -1,0 +1,69 @@
+"""What the job page's buttons do."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_http_methods, require_POST
+
+from accounts.selectors import memberships_of
+from berth.errors import Conflict, Forbidden, InvalidField
+from jobs.controls import job_correct
+from jobs.models import Job
+from jobs.options import options_of
+from web.access import PageRequest, signed_in
+from web.form.draft import CORRECTABLE, Draft
+from web.form.inputs import input_of
+from web.form.menus import image_menu
+from web.views.jobs import may_correct, visible_job
+
+
+@signed_in
+@require_POST
+def control(request: PageRequest, id: int, action: Callable[..., None]) -> HttpResponse:
+    try:
+        action(job=visible_job(request, id), by=request.user)
+    except Forbidden as error:
+        return _forbidden(request, error)
+    except Conflict as error:
+        messages.warning(request, error.message)
+    return redirect("job", id=id)
+
+
+@signed_in
+@require_http_methods(["GET", "HEAD", "POST"])
+def correct(request: PageRequest, id: int) -> HttpResponse:
+    job = visible_job(request, id)
+    if request.method != "POST":
+        if not may_correct(request.user, job):
+            messages.warning(request, _("Only its owner can correct a job, and only while it is queued."))
+            return redirect("job", id=id)
+        return _correction_form(request, job, Draft.following(job))
+
+    draft, notice = Draft.posted(request.POST), ""
+    if changes := draft.correction():
+        try:
+            job_correct(job=job, by=request.user, **changes)
+            return redirect("job", id=id)
+        except Forbidden as error:
+            return _forbidden(request, error)
+        except InvalidField as error:
+            draft.add_error(error.field, error.message)
+        except Conflict as error:  # It was admitted meanwhile. What was typed stays, to be copied into a clone.
+            notice = error.message
+    return _correction_form(request, job, draft, not_submitted=True, notice=notice)
+
+
+def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
+    membership = memberships_of(request.user).filter(project=job.project).first()
+    menus = {"image": image_menu(options_of(membership), job.device_type.name)} if membership else {}
+    inputs = [input_of(field, draft, menus.get(field.name)) for field in CORRECTABLE]
+    first_error = next((each.field.name for each in inputs if each.errors), "")
+    return render(request, "web/correct.html", {"job": job, "inputs": inputs, "first_error": first_error, **outcome})
+
+
+def _forbidden(request: PageRequest, error: Forbidden) -> HttpResponse:
+    return render(request, "403.html", {"exception": error.message}, status=error.status)
