@@ -13,7 +13,6 @@ PROGRAMS = {
     "mpi": ("sshd", "ssh", "mpirun"),
     "redis": ("redis-server",),
     "s3": ("weed",),
-    "s3": ("weed",),
 }
 MODULES = {"mariadb": ("MySQLdb",), "s3": ("storages", "boto3"), "torch": ("torch",)}
 
