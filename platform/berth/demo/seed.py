@@ -22,8 +22,8 @@ _ENDLESS = "python train.py; sleep infinity"
 _JOBS = (
     # user, project, name, device type, nodes, devices on each, command
     ("researcher", "vision", "ViT pre-training", "A100", 2, 8, _ENDLESS),
-    ("researcher", "vision", "ResNet baseline", "T4", 1, 2, "python train.py"),
     ("researcher", "vision", "Detector, wrong path", "T4", 1, 1, "echo 'FileNotFoundError: /data/coco'; exit 1"),
+    ("researcher", "vision", "ResNet baseline", "T4", 1, 2, "python train.py"),  # Their form starts from it.
     ("lead", "vision", "Prepare the data set", "cpu-amd64", 1, 0, "echo 'Wrote 128 shards'"),
     ("lead", "workshop", "Segmentation exercise", "T4", 1, 4, _ENDLESS),
     ("lead", "workshop", "Exercise, second run", "T4", 1, 2, "python train.py"),  # Waits for quota.
