@@ -24,11 +24,12 @@ from kube.objects import ContainerState, Pod
 from resources.models import Cluster, installation_key
 
 POLLS_AT_ONCE = 8
-POLLING_SECONDS = 4.0  # No poll begins later than this into a run, and none goes on for longer.
+POLLING_SECONDS = 4.0  # No poll begins later than this into a run, and as a rule none takes longer.
 # Tries are counted, not time, so that no log is given up for the hours that Berth itself was down.
 TRIES_IF_UNREACHABLE = 360  # A minute apart: six hours.
 TRIES_IF_DISOWNED = 5  # The kubelet answers that it has no such container, as after an eviction.
 _LONGEST_PAUSE_SECONDS = 60
+_LONGEST_OVERTIME_SECONDS = 120
 _RECENT = timedelta(minutes=5)
 
 logger = logging.getLogger(__name__)
@@ -94,26 +95,28 @@ class _Run:
 
     def poll(self) -> None:
         news, last_start = threading.Event(), time.monotonic() + POLLING_SECONDS
-        active: dict[Transfer, tuple[Pod, float]] = {}
+        active: dict[Transfer, Pod] = {}
         try:
             while True:
                 while (self._urgent or self._routine) and len(active) < POLLS_AT_ONCE and time.monotonic() < last_start:
                     transfer, pod = (self._urgent or self._routine).popleft()
-                    active[transfer] = pod, time.monotonic() + POLLING_SECONDS
+                    active[transfer] = pod
                     transfer.start(follow=False, news=news)
                 if not active:
                     return
                 news.wait(0.2)
                 news.clear()
-                for transfer, (pod, deadline) in list(active.items()):
-                    if self._is_over(transfer, pod, deadline):
+                for transfer, pod in list(active.items()):
+                    if self._is_over(transfer, pod):
                         transfer.cancel()
                         del active[transfer]
         finally:
             for transfer in active:
                 transfer.cancel()
 
-    def _is_over(self, transfer: Transfer, pod: Pod, deadline: float) -> bool:
+    def _is_over(self, transfer: Transfer, pod: Pod) -> bool:
+        # Without overtime, a line that takes a whole poll to skip would never be read any further.
+        deadline = transfer.began + POLLING_SECONDS + min(3 * transfer.seconds_skipping, _LONGEST_OVERTIME_SECONDS)
         with suppress(Overtaken):
             if transfer.save():
                 self._conclude(transfer.log, pod, transfer.error)

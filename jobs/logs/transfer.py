@@ -6,6 +6,7 @@ transfers need one database connection between them.
 
 import logging
 import threading
+import time
 from datetime import datetime, timedelta
 
 from django.utils import timezone
@@ -33,6 +34,8 @@ class Transfer:
         self.error: Exception | None = None
         self.saw_pod_go = False  # The stream ended by itself while the pod was being deleted.
         self.made_progress = False
+        self.began = 0.0
+        self.seconds_skipping = 0.0  # Spent on what was kept before, as a line can only be asked for from its start.
         self._connection = connection
         self._namespace, self._pod, self._container = log.attempt.namespace, pod, log.container
         self._expected_by = _first_line_expected_by(log, started_at)
@@ -44,7 +47,7 @@ class Transfer:
         self._ended = self._cancelled = False
 
     def start(self, *, follow: bool, news: threading.Event) -> None:
-        self._follow, self._news = follow, news
+        self._follow, self._news, self.began = follow, news, time.monotonic()
         threading.Thread(target=self._run, name=f"log-{self._pod}", daemon=True).start()
 
     def save(self) -> bool:
@@ -115,6 +118,8 @@ class Transfer:
     def _put(self, content: bytes, bookmark: Bookmark) -> bool:
         """Waits while the buffer is full. Returns whether to go on."""
         with self._change:
+            if not (content or self._buffer or self.made_progress):
+                self.seconds_skipping = time.monotonic() - self.began
             self._buffer += content
             self._bookmark = bookmark
             while len(self._buffer) >= _BUFFER_BYTES and not self._cancelled:

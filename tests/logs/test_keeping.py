@@ -126,6 +126,24 @@ def test_a_silent_node_holds_up_neither_the_run_nor_other_logs(lab, monkeypatch)
     assert (download(lab, job_id, worker=0), download(lab, job_id, worker=1)) == (b"", b"seen\n")
 
 
+def test_a_line_that_takes_longer_than_a_poll_to_skip_is_read_on(lab, monkeypatch):
+    job_id, program = start(lab)
+    program.say(b"x" * 100, partial=True)
+    lab.work("keep_logs")
+    program.say(b"end")
+    serve = log_server._serve
+
+    def slowly(*arguments):
+        for byte in b"".join(serve(*arguments)):
+            time.sleep(0.01)
+            yield bytes([byte])
+
+    monkeypatch.setattr(log_server, "_serve", slowly)
+    monkeypatch.setattr(keeper, "POLLING_SECONDS", 0.7)
+    lab.work("keep_logs")
+    assert download(lab, job_id) == b"x" * 100 + b"end\n"
+
+
 def test_the_volcano_job_is_deleted_only_once_the_log_is_kept(lab):
     job_id, program = start(lab)
     program.say(b"result")

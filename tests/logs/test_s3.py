@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import shutil
 import socket
 import subprocess
 import time
@@ -16,7 +15,7 @@ from berth.settings import _log_storage
 from jobs.models import Log
 from tests.logs.rig import download, finish, page, start
 
-pytestmark = [pytest.mark.s3, pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on PATH")]
+pytestmark = pytest.mark.s3
 
 HOST = "127.0.0.1"
 

@@ -106,10 +106,11 @@ def test_an_old_log_expires(lab, settings, folder, days, passed, expired):
 
 
 @pytest.mark.parametrize("endless", [False, True], ids=["lines", "one endless line"])
-def test_a_large_log_is_never_held_in_memory(lab, settings, endless):
+def test_a_large_log_is_never_held_in_memory(lab, settings, monkeypatch, endless):
     """The peak includes the simulated cluster's, which holds one 16 KiB record however often it is written."""
     size = int(os.environ.get("BERTH_TEST_LOG_MIB", "24")) * 2**20
     settings.BERTH_LOG_JOB_BYTES = size
+    monkeypatch.setattr(records, "BACKLOG_BYTES", 2 * size)  # Here the packer does not run beside the keeper.
     job_id, program = start(lab)
     text, began = b"x" * (2**14 - (not endless)), time.time() - size / 2**20
     program.lines = [LogLine(began + number / 64, text, endless) for number in range(size // 2**14)]
