@@ -78,6 +78,7 @@ def attempt_report(
         if state == State.RUNNING and not attempt.started_at:
             save(attempt, started_at=began)
             record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
+            wake("keep_logs", job.cluster_id)
         save(job, state=state, reasons=stored, started_at=job.started_at or attempt.started_at)
 
 
