@@ -5,9 +5,7 @@ RUN python -m venv /opt/berth
 COPY requirements.txt /source/
 RUN /opt/berth/bin/pip install --no-cache-dir -r /source/requirements.txt
 COPY . /source
-# --build-arg EXTRAS=mysql,s3 adds what keeping logs in S3 needs.
-ARG EXTRAS=mysql
-RUN /opt/berth/bin/pip install --no-cache-dir -c /source/requirements.txt "/source[$EXTRAS]"
+RUN /opt/berth/bin/pip install --no-cache-dir -c /source/requirements.txt "/source[mysql,s3]"
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \

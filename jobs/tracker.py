@@ -176,7 +176,7 @@ def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None])
 
 
 def _volcano_is_stopping_it(attempt: Attempt, sighting: Sighting) -> bool:
-    """When the program itself ended, Volcano stops the rest and leaves the ended pods, whose logs are yet to be kept."""
+    """When the program itself ended, Volcano stops the rest and leaves the ended pods with their logs."""
     if attempt.exit_code is None or sighting.job is None:
         return False
     all_told = all(pod.metadata.deletion_timestamp for pod in sighting.live_pods)

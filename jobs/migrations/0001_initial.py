@@ -3,10 +3,11 @@
 import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
-import jobs.validators
-import resources.validators
 from django.conf import settings
 from django.db import migrations, models
+
+import jobs.validators
+import resources.validators
 
 
 class Migration(migrations.Migration):

@@ -2,8 +2,9 @@
 
 import django.core.validators
 import django.db.models.deletion
-import resources.validators
 from django.db import migrations, models
+
+import resources.validators
 
 
 class Migration(migrations.Migration):
