@@ -13,7 +13,7 @@ from jobs.manifests import Manifest, secret_name
 from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
-from kube.errors import Conflict, KubeError, NotFound, Rejected
+from kube.errors import AlreadyExists, Conflict, KubeError, NotFound, Rejected
 from kube.kinds import Kind
 from kube.objects import VolcanoJob
 from planning.reasons import Reason, reason
@@ -61,8 +61,10 @@ class Handover:
             "data": {name: b64encode(value).decode() for name, value in values.items()},
         }
         try:
-            with suppress(Conflict):
+            with suppress(AlreadyExists):
                 self._connection.create(kinds.SECRETS, secret, namespace=attempt.namespace)
+        except Conflict:
+            return None  # The next pass tries again; the kubelet waits for it.
         except (NotFound, Rejected) as error:
             # Only the status: a webhook's message may quote the object.
             return reason(RunCode.REJECTED, cause=f"Secret {secret_name(attempt.name)}: HTTP {error.status}")
@@ -142,7 +144,7 @@ def place_of(attempt: Attempt) -> tuple[str, str]:
 
 def _obstacle_of(error: KubeError) -> Reason | None:
     if isinstance(error, Conflict):
-        return None  # The name is this attempt's alone. The next listing brings its UID.
+        return None  # The name is this attempt's alone: the next pass finds the object, or sends it again.
     if error.status in (0, 429):
         raise error
     # A missing namespace or permission, or a webhook that is down, is the site's to mend and fails no one's job.

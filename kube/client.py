@@ -11,7 +11,7 @@ import msgspec
 import urllib3
 from kubernetes import client, config
 
-from kube.errors import Unavailable, error_for
+from kube.errors import KubeError, Unavailable, error_for
 from kube.kinds import Kind
 from kube.objects import Page, Status
 
@@ -75,7 +75,7 @@ class Connection:
             reply = self._api.call_api(*request, _request_timeout=timeouts).response
             try:
                 if reply.status >= 300:
-                    raise error_for(reply.status, _message_of(reply))
+                    raise _error_of(reply)
                 yield reply
             finally:
                 reply.close()
@@ -101,13 +101,13 @@ class Connection:
             raise Unavailable(f"unreadable answer to {method} {path}: {error}") from error
 
 
-def _message_of(reply: urllib3.BaseHTTPResponse) -> str:
+def _error_of(reply: urllib3.BaseHTTPResponse) -> KubeError:
     content = reply.read(64 * 1024)
     try:
-        message = msgspec.json.decode(content, type=Status).message
+        told = msgspec.json.decode(content, type=Status)
     except msgspec.DecodeError:
-        message = content[:300].decode(errors="replace")
-    return message or f"HTTP {reply.status}"
+        told = Status(message=content[:300].decode(errors="replace"))
+    return error_for(reply.status, told.message or f"HTTP {reply.status}", told.reason)
 
 
 def connect(kubeconfig: str = "") -> Connection:

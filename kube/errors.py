@@ -16,6 +16,10 @@ class NotFound(KubeError):
 
 
 class Conflict(KubeError):
+    """Not done. A create gets this too, when it races with another for a ResourceQuota."""
+
+
+class AlreadyExists(Conflict):
     pass
 
 
@@ -23,6 +27,8 @@ class Rejected(KubeError):
     """The API server or a webhook understood the request and said no."""
 
 
-def error_for(status: int, message: str) -> KubeError:
+def error_for(status: int, message: str, reason: str = "") -> KubeError:
+    if (status, reason) == (409, "AlreadyExists"):
+        return AlreadyExists(message, status=status)
     kinds = {400: Rejected, 403: Rejected, 404: NotFound, 409: Conflict, 413: Rejected, 422: Rejected}
     return kinds.get(status, Unavailable)(message, status=status)

@@ -181,3 +181,4 @@ class Event(Slim):
 
 class Status(Slim):
     message: str = ""
+    reason: str = ""

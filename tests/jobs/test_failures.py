@@ -30,11 +30,11 @@ def disrupt(lab, job_id, cause):
     lab.api.delete(path_of(pod))
 
 
-def answer_creates_with(monkeypatch, status, message, *, landing=False):
+def answer_creates_with(monkeypatch, status, message, *, landing=False, plural="jobs"):
     real = Connection.create
 
     def create(self, kind, body, **options):
-        if kind.plural != "jobs":
+        if kind.plural != plural:
             return real(self, kind, body, **options)
         if landing:
             real(self, kind, body, **options)
@@ -287,3 +287,14 @@ def test_a_checkout_that_hangs_does_not_hold_the_devices_for_ever(lab):
 )
 def test_only_complaints_that_cannot_pass_fail_a_job(complaint, code):
     assert getattr(hopeless(complaint), "code", None) == code
+
+
+@pytest.mark.parametrize(("status", "landing"), [(409, False), (500, False), (500, True)])
+def test_a_secret_whose_create_went_wrong_is_sent_until_it_exists(lab, monkeypatch, status, landing):
+    lab.client().put("/api/v1/secrets/TOKEN", {"value": "x"})
+    answer_creates_with(monkeypatch, status, "the object has been modified", landing=landing, plural="secrets")
+    job_id = lab.submit(secrets=["TOKEN"])
+    lab.step(3)
+    monkeypatch.undo()
+    lab.run_until(job_id, "running")
+    assert Attempt.objects.get().secret_created
