@@ -1,6 +1,5 @@
 """The device types that are open to a member, as the form shows them."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from planning.cluster import DeviceKind
@@ -13,7 +12,6 @@ from resources.report import TypeReport, inventory_report
 class Card:
     report: TypeReport
     quota: QuotaStanding
-    ambiguous: bool  # Another card has the same model, so this one shows its type's name too.
 
     @property
     def name(self) -> str:
@@ -33,11 +31,7 @@ def cards_of(standing: ProjectStanding, cluster: Cluster) -> list[Card]:
     quotas = {quota.device_type: quota for quota in standing.quotas}
     types = DeviceType.objects.filter(name__in=quotas)
     reports = inventory_report((cluster, each) for each in types)
-    models = Counter(report.model for report in reports.values() if report.model)
-    cards = []
-    for each in types:
-        report = reports.get(each.name) or TypeReport(each, [])
-        cards.append(Card(report, quotas[each.name], ambiguous=models[report.model] > 1))
+    cards = [Card(reports.get(each.name) or TypeReport(each, []), quotas[each.name]) for each in types]
     return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
 
 
