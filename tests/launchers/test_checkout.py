@@ -12,6 +12,8 @@ from tests.launchers.git_server import commit, git, serving
 from tests.launchers.processes import free_port, key_pair
 from tests.support import programs
 
+pytestmark = [pytest.mark.git, pytest.mark.linux]
+
 TOKEN = "s3cr3t-$(token)"
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.launchers.bench import CORE
 
+pytestmark = pytest.mark.linux
+
 
 def test_dollars_and_commas_reach_the_shell_unchanged(bench):
     command = """printf '%s|' '$$ $(NAME) a,b' "$VALUE" "$(echo sub)" "$#" """
@@ -52,7 +54,7 @@ def test_a_missing_working_directory_is_named_and_never_read_as_shell_text(bench
 
 
 def trainer(*, own_session=False):
-    return f"{sys.executable} -uc " + shlex.quote(f"""
+    return f"{shlex.quote(sys.executable)} -uc " + shlex.quote(f"""
 import os, signal, sys, time
 if {own_session}: os.setsid()
 signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.5), print("saved"), sys.exit(0)))

@@ -3,12 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
 from functools import cache
 from importlib.util import find_spec
 
 from tests.support import controlplane
 
 PROGRAMS = {
+    "git": ("git",),
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
     "redis": ("redis-server",),
@@ -44,6 +46,8 @@ def missing_for(marker):
         return [] if compose() else ["docker-compose"]
     if marker == "controlplane":
         return controlplane.missing_programs()
+    if marker == "linux":
+        return [] if sys.platform == "linux" else ["Linux"]
     if marker == "drill":
         return [name for part in ("controlplane", "mariadb", "redis") for name in missing_for(part)]
     programs = [name for name in PROGRAMS.get(marker, ()) if not find(name)]
