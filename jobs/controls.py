@@ -1,5 +1,6 @@
 """What people can do to a job after it is submitted."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.db import transaction
@@ -32,6 +33,17 @@ def job_cancel(*, job: Job, by: User) -> None:
         job_finish(job=job, state=State.CANCELLED, reasons=[why.as_json()])
     elif attempt:
         attempt_stop(attempt=attempt, outcome=State.CANCELLED, why=why, overrule=lambda it: it.outcome == State.QUEUED)
+
+
+def jobs_cancel(*, ids: Collection[int], by: User) -> list[Job]:
+    """None is cancelled unless the user may cancel them all. Returns them as they then are."""
+    jobs = Job.objects.visible_to(by).filter(pk__in=ids).order_by("pk")
+    if beyond := set(ids) - {job.pk for job in jobs if may_control(by, job)}:
+        message = _("Job %(id)s is not yours to cancel, so none was cancelled.")
+        raise Forbidden("not_yours", message % {"id": min(beyond)})
+    for job in jobs:
+        job_cancel(job=job, by=by)
+    return list(jobs.all())
 
 
 @transaction.atomic

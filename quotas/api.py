@@ -1,3 +1,4 @@
+from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -5,7 +6,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
-from berth.api.serializers import Shape
+from accounts.models import Project, Role
+from berth.api.serializers import Body, Shape
+from quotas.members import member_quotas_set, member_standings
 from quotas.selectors import standings_of
 
 
@@ -47,3 +50,48 @@ class QuotaListView(APIView):
     def get(self, request: Request) -> Response:
         """The caller's limits in each project, beside what is in use."""
         return Response(QuotaList({"results": standings_of(caller(request))}).data)
+
+
+class Member(Shape):
+    user = serializers.CharField(source="membership.user.username")
+    role = serializers.ChoiceField(Role.choices, source="membership.role")
+    quotas = Quota(many=True, help_text="The limits that apply.")
+    ownQuotas = serializers.DictField(source="own", child=serializers.IntegerField())
+
+
+class MemberList(Shape):
+    results = Member(many=True)
+
+
+class MemberQuotasBody(Body):
+    quotas = serializers.DictField(
+        child=serializers.IntegerField(min_value=0, allow_null=True),
+        help_text="By device type. Null: the project's default. Types that are not named stay as they are.",
+    )
+
+
+class MemberListView(APIView):
+    @extend_schema(operation_id="members_list", responses=MemberList)
+    def get(self, request: Request, project: str) -> Response:
+        """For managers: the project's members with their quotas."""
+        standings = member_standings(project=_own_project(request, project), by=caller(request))
+        return Response(MemberList({"results": standings}).data)
+
+
+class MemberDetailView(APIView):
+    @extend_schema(request=MemberQuotasBody, responses=Member)
+    def patch(self, request: Request, project: str, user: str) -> Response:
+        """For managers: set a member's quotas, within the project's."""
+        membership = get_object_or_404(_own_project(request, project).memberships, user__username=user)
+        body = MemberQuotasBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        member_quotas_set(membership=membership, by=caller(request), **body.validated_data)
+        standings = member_standings(project=membership.project, by=caller(request))
+        return Response(Member(next(each for each in standings if each.membership == membership)).data)
+
+
+def _own_project(request: Request, name: str) -> Project:
+    user = caller(request)
+    return get_object_or_404(
+        Project.objects.filter(**({} if user.is_superuser else {"memberships__user": user})), name=name
+    )

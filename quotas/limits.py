@@ -25,6 +25,9 @@ class LimitBook:
     def caps(self, project: int) -> ProjectCaps:
         return self._caps.get(project) or ProjectCaps()
 
+    def own_devices(self, owner: Owner, device_type: str) -> int | None:
+        return self._own.get((owner, device_type))
+
     def limits(self, owner: Owner, device_type: str) -> Limits | None:
         """None if the type is closed to the project, or the owner is no longer an active member."""
         quota = self._project_quotas.get((owner.project, device_type))

@@ -4,13 +4,14 @@ from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
 from jobs.controls import job_cancel, job_hold, job_release
-from web.views import accounts, controls, jobs, secrets, submit, tokens
+from web.views import accounts, controls, jobs, members, secrets, submit, tokens
 
 urlpatterns = [
     path("", submit.new_job, name="new-job"),
     path("preview", submit.preview, name="new-job-preview"),
     path("preview/yaml", submit.preview_yaml, name="new-job-yaml"),
     path("jobs", jobs.job_list, name="jobs"),
+    path("jobs/cancel", controls.cancel_selected, name="jobs-cancel"),
     path("jobs/<int:id>", jobs.job_page, name="job"),
     path("jobs/<int:id>/cancel", controls.control, {"action": job_cancel}, name="job-cancel"),
     path("jobs/<int:id>/hold", controls.control, {"action": job_hold}, name="job-hold"),
@@ -18,6 +19,7 @@ urlpatterns = [
     path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
     path("jobs/<int:id>/clone", submit.clone, name="job-clone"),
     path("jobs/<int:id>/yaml", jobs.job_yaml, name="job-yaml"),
+    path("quotas", members.member_quotas, name="member-quotas"),
     path("secrets", secrets.secret_list, name="secrets"),
     path("secrets/<str:name>/delete", secrets.delete, name="secret-delete"),
     path("tokens", tokens.token_list, name="tokens"),

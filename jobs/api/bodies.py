@@ -7,6 +7,7 @@ from rest_framework import serializers
 
 from berth.api.serializers import Body
 from jobs.api.fields import MAX_COUNT, AmountFields, Command, JobFields, Variables
+from jobs.listing import ORDERS
 from jobs.models import Framework, Job
 from jobs.spec import JobSpec
 from jobs.states import State
@@ -67,6 +68,16 @@ class AttemptQuery(serializers.Serializer[Any]):
 
 
 class JobFilter(serializers.Serializer[Any]):
+    search = serializers.CharField(
+        max_length=200, required=False, help_text="Words to find in the name, the image or the owner; or an id."
+    )
     project = serializers.CharField(max_length=63, required=False)
     user = serializers.CharField(max_length=150, required=False)
     state = serializers.ChoiceField(State.choices, required=False)
+    order = serializers.ChoiceField(ORDERS, required=False)
+
+
+class JobIds(Body):
+    ids = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=2**62), min_length=1, max_length=500
+    )

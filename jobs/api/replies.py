@@ -149,6 +149,10 @@ class JobDetail(JobSummary):
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
 
 
+class JobList(Shape):
+    results = JobSummary(many=True)
+
+
 class Manifest(Shape):
     yaml = serializers.CharField()
     exact = serializers.BooleanField(help_text="False before admission: the id and the planned hosts may differ.")

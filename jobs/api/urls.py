@@ -8,6 +8,7 @@ urlpatterns = [
     path("manifest", views.ManifestPreviewView.as_view()),
     path("projects/<str:project>/options", projects.JobOptionsView.as_view()),
     path("jobs", views.JobListView.as_view()),
+    path("jobs/cancel", views.JobsCancelView.as_view()),
     path("jobs/<int:id>", views.JobDetailView.as_view(), name="api-job"),
     path("jobs/<int:id>/cancel", views.JobCancelView.as_view()),
     path("jobs/<int:id>/hold", views.JobHoldView.as_view()),

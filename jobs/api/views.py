@@ -1,6 +1,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
@@ -17,8 +18,9 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from berth.errors import InvalidField
 from jobs.api import bodies, replies
-from jobs.controls import job_cancel, job_correct, job_hold, job_release
+from jobs.controls import job_cancel, job_correct, job_hold, job_release, jobs_cancel
 from jobs.forecasts import ask
+from jobs.listing import jobs_matching
 from jobs.models import Job
 from jobs.preview import manifest_of, manifest_preview
 from jobs.submission import job_submit
@@ -46,27 +48,35 @@ class ForecastView(APIView):
         return Response(replies.Forecast(ask(user=caller(request), spec=spec).forecast()).data)
 
 
-class NewestFirst(CursorPagination):
+class JobPages(CursorPagination):
     ordering = "-id"
     page_size = 50
     page_size_query_param = "limit"
     max_page_size = 500
 
+    def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
+        return tuple(queryset.query.order_by)
+
     def decode_cursor(self, request: Request) -> Cursor | None:
         with suppress(NotFound):
             cursor = super().decode_cursor(request)
-            if cursor is None or cursor.position is None or re.fullmatch("[0-9]{1,18}", str(cursor.position)):
+            if (
+                cursor is None
+                or cursor.position is None
+                or self.ordering[0] == "name"
+                or re.fullmatch("[0-9]{1,18}", str(cursor.position))
+            ):
                 return cursor
         raise InvalidField("cursor", _("Use the address in `next` as it is."))
 
 
 class JobListView(GenericAPIView[Job]):
-    pagination_class = NewestFirst
+    pagination_class = JobPages
     queryset = Job.objects.none()  # For the schema; each request narrows its own.
 
     @extend_schema(operation_id="jobs_list", parameters=[bodies.JobFilter], responses=replies.JobSummary(many=True))
     def get(self, request: Request) -> Response:
-        """The jobs of the caller's projects, newest first."""
+        """The jobs of the caller's projects, by default newest first."""
         page = self.paginate_queryset(self._matching(request))
         return self.get_paginated_response(replies.JobSummary(page, many=True).data)
 
@@ -78,9 +88,16 @@ class JobListView(GenericAPIView[Job]):
     def _matching(self, request: Request) -> QuerySet[Job]:
         query = bodies.JobFilter(data=request.query_params)
         query.is_valid(raise_exception=True)
-        columns = {"project": "project__name", "user": "user__username", "state": "state"}
-        wanted = {columns[name]: value for name, value in query.validated_data.items()}
-        return Job.objects.visible_to(caller(request)).filter(**wanted)
+        return jobs_matching(caller(request), **query.validated_data)
+
+
+class JobsCancelView(APIView):
+    @extend_schema(operation_id="jobs_cancel_many", request=bodies.JobIds, responses=replies.JobList)
+    def post(self, request: Request) -> Response:
+        """Cancel several jobs, or none if any is not the caller's to cancel."""
+        body = bodies.JobIds(data=request.data)
+        body.is_valid(raise_exception=True)
+        return Response(replies.JobList({"results": jobs_cancel(by=caller(request), **body.validated_data)}).data)
 
 
 class JobDetailView(APIView):

@@ -4,7 +4,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from accounts.api import MeView, SecretDetailView, SecretListView, TokenDetailView, TokenListView
 from berth.api.problems import not_found
-from quotas.api import QuotaListView
+from quotas.api import MemberDetailView, MemberListView, QuotaListView
 from quotas.selectors import open_device_types
 from resources.api import InventoryView
 
@@ -15,6 +15,8 @@ api: list[URLPattern | URLResolver] = [
     path("secrets", SecretListView.as_view()),
     path("secrets/<str:name>", SecretDetailView.as_view()),
     path("quotas", QuotaListView.as_view()),
+    path("projects/<str:project>/members", MemberListView.as_view()),
+    path("projects/<str:project>/members/<str:user>", MemberDetailView.as_view()),
     path("inventory", InventoryView.as_view(open_device_types=open_device_types)),
     path("", include("jobs.api.urls")),
     path("schema", SpectacularJSONAPIView.as_view()),

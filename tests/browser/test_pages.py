@@ -232,3 +232,23 @@ def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
     page.reload()
     expect(page.locator("#log-status")).to_have_text("This log has expired and was deleted.")
     complaints[:] = [each for each in complaints if "410" not in each]
+
+
+def test_a_selection_outlasts_the_lists_updates_and_is_cancelled_together(page):
+    for name in ("sweep one", "sweep two"):
+        page.goto("/")
+        pick_type(page, "cpu-amd64")
+        describe(page, name, "sleep 600")
+        submit(page)
+    page.goto("/jobs")
+    page.get_by_label("Search jobs").fill("sweep")
+    page.get_by_role("button", name="Show").click()
+    rows = page.locator("#job-table tbody tr")
+    expect(rows).to_have_count(2)
+    expect(page.get_by_role("button", name="Cancel selected")).to_be_disabled()
+    page.get_by_label("Select all").check()
+    for _ in range(2):  # By the second reply, the first has been applied.
+        page.wait_for_event("response", lambda response: "search=sweep" in response.url)
+    page.get_by_role("button", name="Cancel selected 2").click()
+    page.get_by_role("button", name="Yes, cancel them").click()
+    expect(rows.locator(".badge")).to_have_text(["Cancelled", "Cancelled"])

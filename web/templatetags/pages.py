@@ -9,11 +9,13 @@ from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 from lucide.templatetags.lucide import lucide
 
+from accounts.models import User
 from jobs.models import Job
 from jobs.states import State
 from jobs.wording import explain, units
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
+from quotas.members import managed_projects
 from web.form.notation import show_pairs
 
 register = template.Library()
@@ -115,3 +117,8 @@ def run_time(job: Job) -> str:
 @register.filter
 def pod_phase(phase: str) -> str:
     return str(_POD_PHASES.get(phase, phase))
+
+
+@register.filter
+def manages_a_project(user: User) -> bool:
+    return managed_projects(user).exists()

@@ -6,12 +6,15 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.selectors import memberships_of
-from berth.errors import Conflict, Forbidden, InvalidField
-from jobs.controls import job_correct
+from berth.errors import BerthError, Conflict, Forbidden, InvalidField
+from jobs.api.bodies import JobIds
+from jobs.controls import job_correct, jobs_cancel
 from jobs.models import Job
 from jobs.options import options_of
 from web.access import PageRequest, signed_in
@@ -67,3 +70,20 @@ def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: An
 
 def _forbidden(request: PageRequest, error: Forbidden) -> HttpResponse:
     return render(request, "403.html", {"exception": error.message}, status=error.status)
+
+
+@signed_in
+@require_POST
+def cancel_selected(request: PageRequest) -> HttpResponse:
+    body = JobIds(data={"ids": request.POST.getlist("ids")})
+    if not body.is_valid():
+        messages.warning(request, _("Select the jobs to cancel first."))
+    else:
+        try:
+            count = len(jobs_cancel(by=request.user, **body.validated_data))
+        except BerthError as error:
+            messages.warning(request, error.message)
+        else:
+            done = ngettext("%(count)s job was told to stop.", "%(count)s jobs were told to stop.", count)
+            messages.success(request, done % {"count": count})
+    return redirect(f"{reverse('jobs')}?{request.GET.urlencode()}")

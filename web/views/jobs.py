@@ -1,18 +1,21 @@
 from django.core.paginator import Paginator
+from django.db.models import Exists, OuterRef
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 from django_htmx.http import HTMX_STOP_POLLING
 
-from accounts.models import User
+from accounts.models import Project, User
 from berth.errors import InvalidField
-from jobs.api.bodies import AttemptQuery
+from jobs.api.bodies import AttemptQuery, JobFilter
 from jobs.controls import may_control
+from jobs.listing import ORDERS, jobs_matching
 from jobs.models import Job
 from jobs.preview import manifest_of
 from jobs.states import State
 from jobs.wording import explain
+from quotas.members import managed_projects
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 25
@@ -22,14 +25,23 @@ PAGE_SIZE = 25
 @require_safe
 def job_list(request: PageRequest) -> HttpResponse:
     everyones = request.GET.get("owner") == "all"
-    state = request.GET.get("state") if request.GET.get("state") in State.values else ""
-    jobs = Job.objects.visible_to(request.user).defer("command", "env", "forecast").order_by("-pk")
-    if not everyones:
-        jobs = jobs.filter(user=request.user)
-    if state:
-        jobs = jobs.filter(state=state)
-    page = Paginator(jobs, PAGE_SIZE).get_page(request.GET.get("page"))
-    context = {"page": page, "everyones": everyones, "state": state, "states": State.choices}
+    query = JobFilter(data=request.GET)
+    if not query.is_valid():  # A hand-made address shows the list without the parts that are wrong.
+        query = JobFilter(data={name: text for name, text in request.GET.items() if name not in query.errors})
+        query.is_valid(raise_exception=True)
+    wanted = {**query.validated_data, **({} if everyones else {"user": request.user.username})}
+    managed = Exists(managed_projects(request.user).filter(pk=OuterRef("project_id")))
+    jobs = jobs_matching(request.user, **wanted).defer("command", "env", "forecast").annotate(managed=managed)
+    context = {
+        "page": Paginator(jobs, PAGE_SIZE).get_page(request.GET.get("page")),
+        "everyones": everyones,
+        "wanted": wanted,
+        "states": State.choices,
+        "orders": ORDERS,
+        "projects": Project.objects.all()
+        if request.user.is_superuser
+        else Project.objects.filter(memberships__user=request.user),
+    }
     return render(request, "web/job/table.html" if request.htmx else "web/jobs.html", context)
 
 
