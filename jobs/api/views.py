@@ -57,6 +57,11 @@ class JobPages(CursorPagination):
     def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
         return tuple(queryset.query.order_by)
 
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """DRF's own says `nullable`, which OpenAPI 3.1 does not know."""
+        links = {name: {"type": ["string", "null"], "format": "uri"} for name in ("next", "previous")}
+        return {"type": "object", "required": [*links, "results"], "properties": {**links, "results": schema}}
+
     def decode_cursor(self, request: Request) -> Cursor | None:
         with suppress(NotFound):
             cursor = super().decode_cursor(request)

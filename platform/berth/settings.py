@@ -72,6 +72,8 @@ INSTALLED_APPS = [
     "lucide",
     "rest_framework",
     "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "corsheaders",
     "berth",
     "accounts",
     "resources",
@@ -81,6 +83,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "berth.health.HealthMiddleware",
+    "corsheaders.middleware.CorsMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -165,7 +168,32 @@ CONTENT_SECURITY_POLICY = {
     },
 }
 
-UNFOLD = {"SITE_TITLE": "Berth", "SITE_HEADER": "Berth", "SITE_SYMBOL": "anchor"}
+# Other sites' pages sign in with a token. Cookies never cross, so listing an origin gives it no one's session.
+CORS_ALLOWED_ORIGINS = env.list("BERTH_CORS_ORIGINS", default=[])
+CORS_URLS_REGEX = r"^/api/"
+CORS_ALLOW_HEADERS = ["accept", "authorization", "content-type", "idempotency-key"]
+CORS_EXPOSE_HEADERS = ["Content-Disposition", "Location"]
+
+UNFOLD = {
+    "SITE_TITLE": "Berth",
+    "SITE_HEADER": "Berth",
+    "SITE_SYMBOL": "anchor",
+    "COLORS": {
+        "primary": {
+            "50": "#eef3ff",
+            "100": "#dce6ff",
+            "200": "#bfd1fe",
+            "300": "#94b2fc",
+            "400": "#6690f7",
+            "500": "#3d6deb",
+            "600": "#2757d6",
+            "700": "#2046ad",
+            "800": "#1f3c8b",
+            "900": "#1e346e",
+            "950": "#162145",
+        }
+    },
+}
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
@@ -183,6 +211,10 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "Berth",
     "DESCRIPTION": "Submit GPU and NPU training jobs to Kubernetes with Volcano.",
     "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "/static/web/favicon.svg",
+    "SWAGGER_UI_SETTINGS": {"validatorUrl": None},
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,

@@ -1,12 +1,17 @@
+from csp.constants import SELF, UNSAFE_INLINE
+from csp.decorators import csp_update
 from django.contrib import admin
 from django.urls import URLPattern, URLResolver, include, path, re_path
-from drf_spectacular.views import SpectacularJSONAPIView
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from accounts.api import MeView, SecretDetailView, SecretListView, TokenDetailView, TokenListView
 from berth.api.problems import not_found
 from quotas.api import MemberDetailView, MemberListView, QuotaListView
 from quotas.selectors import open_device_types
 from resources.api import InventoryView
+
+# Swagger UI styles its elements inline. Its script comes as a file, so scripts stay restricted.
+_allow_inline_styles = csp_update({"style-src": [SELF, UNSAFE_INLINE]})
 
 api: list[URLPattern | URLResolver] = [
     path("me", MeView.as_view()),
@@ -19,7 +24,8 @@ api: list[URLPattern | URLResolver] = [
     path("projects/<str:project>/members/<str:user>", MemberDetailView.as_view()),
     path("inventory", InventoryView.as_view(open_device_types=open_device_types)),
     path("", include("jobs.api.urls")),
-    path("schema", SpectacularJSONAPIView.as_view()),
+    path("schema", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("docs", _allow_inline_styles(SpectacularSwaggerSplitView.as_view(url_name="schema"))),
     re_path("", not_found),
 ]
 

@@ -252,3 +252,8 @@ def test_a_selection_outlasts_the_lists_updates_and_is_cancelled_together(page):
     page.get_by_role("button", name="Cancel selected 2").click()
     page.get_by_role("button", name="Yes, cancel them").click()
     expect(rows.locator(".badge")).to_have_text(["Cancelled", "Cancelled"])
+
+
+def test_swagger_ui_works_without_any_other_host(page):
+    page.goto("/api/v1/docs")
+    expect(page.get_by_text("/api/v1/forecast", exact=True)).to_be_visible()
