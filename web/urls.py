@@ -1,15 +1,20 @@
 from django.contrib.auth.views import LogoutView
-from django.urls import path
+from django.urls import include, path
 from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
 from jobs.controls import job_cancel, job_hold, job_release
-from web.views import accounts, controls, jobs, members, secrets, submit, tokens
+from web.views import accounts, controls, home, jobs, members, secrets, submit, templates, tokens
 
 urlpatterns = [
-    path("", submit.new_job, name="new-job"),
-    path("preview", submit.preview, name="new-job-preview"),
-    path("preview/yaml", submit.preview_yaml, name="new-job-yaml"),
+    path("", home.home, name="home"),
+    path("new", submit.new_job, name="new-job"),
+    path("new/preview", submit.preview, name="new-job-preview"),
+    path("new/yaml", submit.preview_yaml, name="new-job-yaml"),
+    path("templates", templates.template_list, name="templates"),
+    path("templates/save", templates.save, name="template-save"),
+    path("templates/<int:id>", submit.from_template, name="template"),
+    path("templates/<int:id>/delete", templates.delete, name="template-delete"),
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/cancel", controls.cancel_selected, name="jobs-cancel"),
     path("jobs/<int:id>", jobs.job_page, name="job"),
@@ -19,6 +24,7 @@ urlpatterns = [
     path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
     path("jobs/<int:id>/clone", submit.clone, name="job-clone"),
     path("jobs/<int:id>/yaml", jobs.job_yaml, name="job-yaml"),
+    path("", include("web.cluster.urls")),
     path("quotas", members.member_quotas, name="member-quotas"),
     path("secrets", secrets.secret_list, name="secrets"),
     path("secrets/<str:name>/delete", secrets.delete, name="secret-delete"),

@@ -50,6 +50,10 @@ def body_of(job: Job) -> dict[str, Any]:
     return {"project": job.project.name, "deviceType": job.device_type.name, **JobFields(job).data}
 
 
+def body_of_spec(spec: JobSpec) -> dict[str, Any]:
+    return {"project": spec.project, "deviceType": spec.device_type, **JobFields(spec).data}
+
+
 def _contradictions(spec: JobSpec) -> dict[str, str]:
     errors = {}
     if spec.parameter_servers and spec.framework != Framework.TENSORFLOW:

@@ -100,7 +100,7 @@ def _validate_selector(labels: dict[str, str]) -> None:
     validate_labels(labels)
 
 
-def _validate_printable(text: str) -> None:
+def validate_printable(text: str) -> None:
     if not text.isprintable():
         raise serializers.ValidationError(_("Write it on one line."))
 
@@ -131,7 +131,7 @@ class JobFields(AmountFields):
     gitRepository = OptionalText(source="git_repository", max_length=512, validators=[validate_repository])
     gitRevision = OptionalText(source="git_revision", max_length=255, validators=[validate_revision])
     gitSecret = OptionalText(source="git_secret", max_length=100, help_text="A secret that holds a token or a key.")
-    workingDirectory = OptionalText(source="working_directory", max_length=1024, validators=[_validate_printable])
+    workingDirectory = OptionalText(source="working_directory", max_length=1024, validators=[validate_printable])
     volumes = Names(validate_object_name, allow_null=True, help_text="Omitted or null: all of the project's.")
     runAsUser = _number(0, MAX_UNIX_ID, source="run_as_user", allow_null=True)
     runAsGroup = _number(0, MAX_UNIX_ID, source="run_as_group", allow_null=True)

@@ -1,12 +1,15 @@
-from django.urls import path
+from django.urls import include, path
 
-from jobs.api import logs, projects, views
+from jobs.api import logs, projects, templates, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
     path("forecast", views.ForecastView.as_view()),
     path("manifest", views.ManifestPreviewView.as_view()),
     path("projects/<str:project>/options", projects.JobOptionsView.as_view()),
+    path("", include("jobs.cluster_map.urls")),
+    path("templates", templates.TemplateListView.as_view()),
+    path("templates/<int:id>", templates.TemplateDetailView.as_view()),
     path("jobs", views.JobListView.as_view()),
     path("jobs/cancel", views.JobsCancelView.as_view()),
     path("jobs/<int:id>", views.JobDetailView.as_view(), name="api-job"),

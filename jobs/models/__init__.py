@@ -1,6 +1,7 @@
 from jobs.models.jobs import JOB_KINDS, Attempt, Event, Framework, Job, Obstacle
 from jobs.models.logs import Log, LogPiece
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
+from jobs.models.templates import JobTemplate
 
 __all__ = [
     "JOB_KINDS",
@@ -9,6 +10,7 @@ __all__ = [
     "Framework",
     "Image",
     "Job",
+    "JobTemplate",
     "Log",
     "LogPiece",
     "Obstacle",

@@ -45,11 +45,11 @@ def page(demo, browser, complaints):
         page.on("request", lambda request: requested.append(request.url))
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
-        page.goto("/")
+        page.goto("/new")
         page.get_by_label("Username").fill("researcher")
         page.get_by_label("Password").fill(demo.passwords["researcher"])
         page.get_by_role("button", name="Sign in").click()
-        page.wait_for_url(f"{demo.address}/")
+        page.wait_for_url(f"{demo.address}/new")
         yield page
         assert [each for each in complaints if not each.startswith(ABORTED)] == []
     assert [url for url in requested if not url.startswith(f"{demo.address}/")] == []

@@ -7,36 +7,9 @@ from datetime import datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.steps import MARKUP, cancel, describe, pick, pick_type, section, submit
+
 pytestmark = pytest.mark.browser
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-
-
-def pick(page, name):
-    page.get_by_role("radio", name=name).check()
-    expect(page.locator("#refresh")).not_to_have_class("htmx-request")
-
-
-def pick_type(page, name):
-    pick(page, name)
-    expect(page.locator("#summary")).to_contain_text(name)
-
-
-def describe(page, name, command):
-    page.get_by_label("Name", exact=True).fill(name)
-    page.get_by_label("Image", exact=True).fill("python:3.12")
-    page.get_by_label("Command").fill(command)
-
-
-def submit(page, button="Submit job"):
-    page.get_by_role("button", name=button).click()
-    page.wait_for_url(re.compile(r"/jobs/\d+$"))
-
-
-def cancel(page):
-    page.get_by_role("button", name="Cancel job").click()
-    page.get_by_role("button", name="Yes, cancel it").click()
-    expect(page.locator("#state")).to_have_text("Cancelled")
 
 
 def test_from_a_size_that_would_queue_to_a_finished_job(page):
@@ -140,30 +113,8 @@ def test_a_page_owns_up_when_it_is_not_live_and_when_its_user_is_signed_out(page
     complaints[:] = [each for each in complaints if "503" not in each]
 
     page.context.clear_cookies()
-    page.wait_for_url("**/sign-in?next=/")
+    page.wait_for_url("**/sign-in?next=/new")
     expect(page.get_by_role("heading")).to_have_text(["Sign in"])
-
-
-def test_the_log_shows_what_a_terminal_would_and_keeps_only_its_end(page):
-    def shown(*pages):
-        script = """async (pages) => {
-            const { Terminal } = await import("/static/web/js/terminal.js");
-            const element = document.createElement("pre");
-            const terminal = new Terminal(element);
-            pages.forEach((text) => terminal.write(text));
-            return element.textContent;
-        }"""
-        return page.evaluate(script, list(pages))
-
-    assert shown("10%\r50%", "\r100%\r\n\x1b[3", "1mred\x1b[0m\n\x1b]0;title\x07end\r") == "100%\nred\nend"
-    long = shown("a line of the log\n" * 40_000, "last\n")
-    assert len(long) <= 400_000
-    assert long.startswith("a line of the log\n")
-    assert long.endswith("last\n")
-
-
-def section(page, name):
-    return page.locator(f"#section-{name} summary")
 
 
 def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
@@ -236,7 +187,7 @@ def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
 
 def test_a_selection_outlasts_the_lists_updates_and_is_cancelled_together(page):
     for name in ("sweep one", "sweep two"):
-        page.goto("/")
+        page.goto("/new")
         pick_type(page, "cpu-amd64")
         describe(page, name, "sleep 600")
         submit(page)
@@ -257,3 +208,32 @@ def test_a_selection_outlasts_the_lists_updates_and_is_cancelled_together(page):
 def test_swagger_ui_works_without_any_other_host(page):
     page.goto("/api/v1/docs")
     expect(page.get_by_text("/api/v1/forecast", exact=True)).to_be_visible()
+
+
+def test_a_shared_template_is_saved_replaced_and_used(page):
+    pick_type(page, "T4")
+    describe(page, "from a template", "echo first")
+    page.get_by_role("button", name="Save as template").click()
+    page.get_by_label("Name of the template").fill(MARKUP)
+    page.get_by_label("Share it with the project").check()
+    save = page.get_by_role("button", name="Save", exact=True)
+    save.click()
+    expect(page.get_by_text(f"The template {MARKUP} is saved.")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.get_by_label("Command").fill("echo second")
+    page.get_by_role("button", name="Save as template").click()
+    save.click()
+    page.get_by_label("Replace it").check()
+    save.click()
+    expect(page.get_by_text("is saved.")).to_be_visible()
+
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="A100", exact=True).click()
+    expect(page.locator("#summary")).to_contain_text("A100")
+    page.get_by_role("button", name="Templates").click()
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.locator("#summary")).to_contain_text("T4")
+    submit(page)
+    expect(page.get_by_role("log")).to_have_text("second")
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator("#my-jobs").get_by_role("link", name="from a template")).to_be_visible()

@@ -12,7 +12,7 @@ from accounts.tokens import token_create, token_find
 def test_a_poll_after_signing_out_sends_the_whole_page_to_sign_in(visit):
     client = visit()
     client.post("/sign-out")
-    reply = client.post("/preview", headers={"HX-Request": "true", "HX-Current-URL": "http://testserver/jobs"})
+    reply = client.post("/new/preview", headers={"HX-Request": "true", "HX-Current-URL": "http://testserver/jobs"})
     assert reply["HX-Redirect"] == "/sign-in?next=/jobs"
     assert client.get("/tokens").url == "/sign-in?next=/tokens"
 
@@ -28,7 +28,9 @@ def test_a_set_password_link_signs_in_and_works_once(lab, client):
     assert "ask an administrator for a new link" in client.get(link).text
 
 
-@pytest.mark.parametrize("path", ["/", "/jobs", "/tokens", "/sign-in", "/nowhere", "/admin/", "/admin/login/"])
+@pytest.mark.parametrize(
+    "path", ["/", "/new", "/templates", "/jobs", "/tokens", "/sign-in", "/nowhere", "/admin/", "/admin/login/"]
+)
 def test_every_page_says_when_the_cluster_is_simulated(lab, visit, client, path):
     visitor = client if path in ("/sign-in", "/admin/login/") else visit("admin")
     assert "This cluster is simulated" not in visitor.get(path).text
@@ -48,7 +50,7 @@ def test_the_language_can_be_switched(visit):
 
 
 def test_a_post_without_a_csrf_token_is_explained(visit):
-    reply = visit(enforce_csrf_checks=True).post("/")
+    reply = visit(enforce_csrf_checks=True).post("/new")
     assert reply.status_code == 403
     assert "The form has expired" in reply.text
 

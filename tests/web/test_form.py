@@ -27,14 +27,14 @@ def picked(reply):
 
 def test_it_offers_the_counts_of_the_quota_each_with_its_verdict(lab, two_nodes, visit):
     lab.set_quota(6, user="owner")
-    reply = visit().get("/")
+    reply = visit().get("/new")
     assert buttons(reply) == {0: NOW, 1: NOW, 2: NOW, 3: NOW, 4: NOW, 5: NOW, 6: QUEUE}
     assert "8 of 15 free" in reply.text
     assert "Quota: 6 of 6 left" in reply.text
 
 
 def test_a_distributed_size_moves_to_the_nearest_on_offer(two_nodes, visit):
-    reply = visit().post("/preview", form(kind="distributed", devicesPerNode=6))
+    reply = visit().post("/new/preview", form(kind="distributed", devicesPerNode=6))
     assert picked(reply) == {"deviceType": "T4", "kind": "distributed", "devicesPerNode": "4", "nodes": "2"}
     assert buttons(reply) == {1: NOW, 2: NOW, 4: QUEUE, 8: QUEUE}
     assert buttons(reply, "nodes") == {1: NOW, 2: QUEUE}
@@ -44,9 +44,9 @@ def test_a_distributed_size_moves_to_the_nearest_on_offer(two_nodes, visit):
 
 def test_a_size_that_loses_its_quota_is_refused_and_not_changed(lab, two_nodes, visit):
     client = visit()
-    shown = client.post("/preview", form(devicesPerNode=4)).context["shown"]
+    shown = client.post("/new/preview", form(devicesPerNode=4)).context["shown"]
     lab.set_quota(2, user="owner")
-    reply = client.post("/preview", form(devicesPerNode=4, shown=shown))
+    reply = client.post("/new/preview", form(devicesPerNode=4, shown=shown))
     assert picked(reply)["devicesPerNode"] == "4"
     assert buttons(reply) == {0: NOW, 1: NOW, 2: NOW, 4: NEVER}
     assert re.search(r'id="submit-job"[^>]* disabled', reply.text)
@@ -54,14 +54,14 @@ def test_a_size_that_loses_its_quota_is_refused_and_not_changed(lab, two_nodes, 
 
 def test_it_says_why_distributed_is_hidden(lab, visit):
     lab.load(node("a", 8), limit=8)
-    reply = visit().get("/")
+    reply = visit().get("/new")
     assert 'value="distributed"' not in reply.text
     assert "Distributed jobs need a quota of at least 9 GPUs; yours is 8." in reply.text
 
 
 def test_hundreds_of_nodes_get_few_buttons_and_a_box(lab, visit):
     lab.load(*(node(f"n{index}") for index in range(6)), pod("x", "n0", gpu=1), limit=2400)
-    reply = visit().post("/preview", form(kind="distributed", nodes=2, typedNodes=77))
+    reply = visit().post("/new/preview", form(kind="distributed", nodes=2, typedNodes=77))
     too_many = dict.fromkeys([8, 16, 32, 64, 77, 128, 256, 300], NEVER)
     assert buttons(reply, "nodes") == {1: NOW, 2: NOW, 4: NOW, 5: NOW, 6: QUEUE, **too_many}
     assert picked(reply)["nodes"] == "77"
@@ -69,8 +69,8 @@ def test_hundreds_of_nodes_get_few_buttons_and_a_box(lab, visit):
 
 
 def test_default_amounts_are_placeholders_and_a_bad_one_withholds_the_verdict(two_nodes, visit):
-    assert 'name="cpu" placeholder="8"' in visit().post("/preview", form(devicesPerNode=2, image="Half typed")).text
-    reply = visit().post("/preview", form(cpu="lots"))
+    assert 'name="cpu" placeholder="8"' in visit().post("/new/preview", form(devicesPerNode=2, image="Half typed")).text
+    reply = visit().post("/new/preview", form(cpu="lots"))
     assert list(reply.context["draft"].errors) == ["cpu"]
     assert "Correct the marked fields" in reply.text
 
@@ -79,24 +79,24 @@ def test_default_amounts_are_placeholders_and_a_bad_one_withholds_the_verdict(tw
 @pytest.mark.parametrize("nonsense", ["-1", "9" * 5000, "²\0"], ids=["negative", "huge", "unprintable"])
 def test_nonsense_gets_the_form_back_and_stores_nothing(two_nodes, visit, field, nonsense):
     fields = form(**{"kind": "distributed", field: nonsense})
-    assert visit().post("/preview", fields).status_code == 200
-    assert "The job was not submitted." in visit().post("/", fields).text
+    assert visit().post("/new/preview", fields).status_code == 200
+    assert "The job was not submitted." in visit().post("/new", fields).text
     assert not Job.objects.exists()
 
 
 def test_it_submits_and_remembers_the_job(two_nodes, visit):
-    reply = visit().post("/", form(devicesPerNode=2, command="a\r\nb", env="A=1=2\r\n\r\n# note\r\nB=", cpu="3"))
+    reply = visit().post("/new", form(devicesPerNode=2, command="a\r\nb", env="A=1=2\r\n\r\n# note\r\nB=", cpu="3"))
     job = Job.objects.get()
     assert reply.url == f"/jobs/{job.pk}"
     assert (job.devices, job.command, job.env, job.cpu) == (2, "a\nb", {"A": "1=2", "B": ""}, "3")
-    again = visit().get("/")
+    again = visit().get("/new")
     assert picked(again)["devicesPerNode"] == "2"
     assert "A=1=2\nB=</textarea>" in again.text
 
 
 @pytest.mark.parametrize("variables", ["no equals sign", "A=1\nA=2", "1 A=x"])
 def test_errors_stand_at_their_fields_and_lose_nothing(two_nodes, visit, variables):
-    reply = visit().post("/", form(name="", image="Not An Image", command="echo </textarea>", env=variables))
+    reply = visit().post("/new", form(name="", image="Not An Image", command="echo </textarea>", env=variables))
     assert re.findall(r'id="about-(\w+)">\s*<p class="error">', reply.text) == ["name", "image", "env"]
     assert 'value="Not An Image"' in reply.text
     assert "echo &lt;/textarea&gt;</textarea>" in reply.text
@@ -104,22 +104,22 @@ def test_errors_stand_at_their_fields_and_lose_nothing(two_nodes, visit, variabl
 
 
 def test_posted_twice_it_makes_one_job_and_changed_it_makes_another(two_nodes, visit):
-    first, second = (visit().post("/", form(devicesPerNode=5, seenVerdict=NOW)) for _ in range(2))
+    first, second = (visit().post("/new", form(devicesPerNode=5, seenVerdict=NOW)) for _ in range(2))
     assert first.url == second.url
-    assert visit().post("/", form(name="other")).url != first.url
+    assert visit().post("/new", form(name="other")).url != first.url
     assert Job.objects.count() == 2
 
 
 def test_a_job_joins_the_queue_only_if_its_user_was_told(two_nodes, visit):
-    reply = visit().post("/", form(devicesPerNode=6, seenVerdict=NOW))
+    reply = visit().post("/new", form(devicesPerNode=6, seenVerdict=NOW))
     assert "It would have to wait." in reply.text
     assert not Job.objects.exists()
-    visit().post("/", form(devicesPerNode=6, seenVerdict=QUEUE))
+    visit().post("/new", form(devicesPerNode=6, seenVerdict=QUEUE))
     assert Job.objects.get().devices == 6
 
 
 def test_a_refused_job_is_not_stored(two_nodes, visit):
-    assert "more than your quota of 16 GPUs" in visit().post("/", form(devicesPerNode=17)).text
+    assert "more than your quota of 16 GPUs" in visit().post("/new", form(devicesPerNode=17)).text
     assert not Job.objects.exists()
 
 
@@ -127,13 +127,13 @@ def test_a_refused_job_is_not_stored(two_nodes, visit):
     ("user", "words"), [("admin", "You are not in a project yet"), ("outsider", "No device type is open")]
 )
 def test_it_says_why_there_is_nothing_to_pick(two_nodes, visit, user, words):
-    reply = visit(user).get("/")
+    reply = visit(user).get("/new")
     assert words in reply.text
     assert "submit-job" not in reply.text
 
 
 def test_a_stale_inventory_promises_nothing(two_nodes, visit):
     Inventory.objects.update(collected_at=timezone.now() - timedelta(minutes=5))
-    reply = visit().post("/preview", form(kind="distributed"))
+    reply = visit().post("/new/preview", form(kind="distributed"))
     assert {*buttons(reply).values(), *buttons(reply, "nodes").values()} == {"unknown"}
     assert "the free counts may be out of date" in reply.text

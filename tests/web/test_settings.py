@@ -100,10 +100,10 @@ def test_the_form_has_every_field_of_the_api():
 def test_a_job_comes_back_through_the_form_unchanged(lab, granted, visit, fields, remembered):
     original = Job.objects.get(pk=lab.submit(1, 2, **fields))
     client = visit()
-    values = Filled(client.get("/" if remembered else f"/jobs/{original.pk}/clone")).values
-    refreshed = client.post("/preview", values)
+    values = Filled(client.get("/new" if remembered else f"/jobs/{original.pk}/clone")).values
+    refreshed = client.post("/new/preview", values)
     assert (errors(refreshed), opened(refreshed)) == ({}, [])
-    assert client.post("/", values).status_code == 302
+    assert client.post("/new", values).status_code == 302
     assert body_of(Job.objects.exclude(pk=original.pk).get()) == body_of(original)
 
 
@@ -118,7 +118,7 @@ def test_an_image_for_another_type_is_marked_and_the_counts_stay(lab, visit):
     lab.load(node("n", pool="ascend", resource=NPU))
     Image.objects.create(reference="arm/only").device_types.set(DeviceType.objects.filter(kind="npu"))
     Image.objects.create(reference="any/*")
-    reply = visit().post("/preview", form(image="arm/only", avoidNodes="a"))
+    reply = visit().post("/new/preview", form(image="arm/only", avoidNodes="a"))
     assert "does not run on T4" in errors(reply)["image"][0]
     assert (buttons(reply)[3], buttons(reply)[4], reply.context["forecast"]) == (NOW, QUEUE, None)
     assert re.findall(r'<option value="(\w+/\w*)"', reply.text) == ["any/"]
@@ -127,52 +127,52 @@ def test_an_image_for_another_type_is_marked_and_the_counts_stay(lab, visit):
 def test_a_catalogue_without_patterns_is_a_select(lab, visit):
     ProjectPolicy.objects.create(project=lab.project, catalogue_only=True)
     Image.objects.create(reference="busybox")
-    assert '<select id="input-image"' in visit().get("/").text
+    assert '<select id="input-image"' in visit().get("/new").text
     Image.objects.create(reference="team/*")
-    assert 'list="suggestions-image"' in visit().get("/").text
+    assert 'list="suggestions-image"' in visit().get("/new").text
 
 
 def test_placement_shapes_the_verdict_and_half_typed_code_does_not(visit):
-    reply = visit().post("/preview", form(avoidNodes="a, b", gitRepository="https:/", gitRevision="main"))
+    reply = visit().post("/new/preview", form(avoidNodes="a, b", gitRepository="https:/", gitRevision="main"))
     assert errors(reply) == {}
     assert reply.context["forecast"]["verdict"] in (QUEUE, NEVER)
 
 
 def test_an_error_opens_its_section_and_names_the_item(visit):
-    reply = visit().post("/preview", form(avoidNodes="a, Not_A_Node", retries="2"))
+    reply = visit().post("/new/preview", form(avoidNodes="a, Not_A_Node", retries="2"))
     assert opened(reply) == ["placement"]
     assert errors(reply)["avoidNodes"][0].startswith("Not_A_Node: ")
     assert 'Retries <span class="value">2</span>' in reply.text
 
 
 def test_parameter_servers_count_only_for_tensorflow(visit):
-    assert 'id="field-parameterServers" >' in visit().post("/preview", form(framework="tensorflow")).text
+    assert 'id="field-parameterServers" >' in visit().post("/new/preview", form(framework="tensorflow")).text
     fields = form(framework="pytorch", parameterServers="2")
-    assert 'id="field-parameterServers" hidden' in visit().post("/preview", fields).text
-    visit().post("/", fields)
+    assert 'id="field-parameterServers" hidden' in visit().post("/new/preview", fields).text
+    visit().post("/new", fields)
     assert (Job.objects.get().framework, Job.objects.get().parameter_servers) == ("pytorch", 0)
 
 
 def test_the_framework_is_unfolded_for_a_distributed_job(visit):
-    assert '<details id="section-framework"' in visit().get("/").text
-    assert '<fieldset id="section-framework"' in visit().post("/preview", form(kind="distributed")).text
+    assert '<details id="section-framework"' in visit().get("/new").text
+    assert '<fieldset id="section-framework"' in visit().post("/new/preview", form(kind="distributed")).text
 
 
 def test_it_says_where_output_goes_or_that_it_is_lost(granted, visit):
-    assert "/work/berth-jobs/&lt;job id&gt;" in visit().get("/").text
+    assert "/work/berth-jobs/&lt;job id&gt;" in visit().get("/new").text
     ticks = {"volumes": "data", "volumesOffered": "data, work"}
-    assert "are lost when it ends" in visit().post("/preview", form(volumesOf="vision", **ticks)).text
-    assert "are lost when it ends" not in visit().post("/preview", form(volumesOf="speech", **ticks)).text
+    assert "are lost when it ends" in visit().post("/new/preview", form(volumesOf="vision", **ticks)).text
+    assert "are lost when it ends" not in visit().post("/new/preview", form(volumesOf="speech", **ticks)).text
 
 
 def test_the_policy_sets_the_placeholder_and_takes_away_a_fixed_id(lab, visit):
     lab.submit(runAsUser=5)
     limits = {"default_time_limit_seconds": 5400, "max_time_limit_seconds": 7200}
     ProjectPolicy.objects.create(project=lab.project, run_as_user=1000, **limits)
-    reply = visit().get("/")
+    reply = visit().get("/new")
     assert 'name="timeLimitSeconds" placeholder="1h 30m"' in reply.text
     assert (errors(reply), {"runAsUser", "runAsGroup"} & set(Filled(reply).values)) == ({}, {"runAsGroup"})
-    assert "longest time limit is 2 h" in visit().post("/preview", form(timeLimitSeconds="1d")).text
+    assert "longest time limit is 2 h" in visit().post("/new/preview", form(timeLimitSeconds="1d")).text
 
 
 def test_times_are_read_as_people_type_them():
@@ -188,16 +188,16 @@ def test_nonsense_in_any_field_gets_the_form_back(visit):
     client = visit()
     for name in FIELDS:
         fields = form(**{"framework": "tensorflow", "volumesOf": "vision", name: "A:=²\0"})
-        assert client.post("/preview", fields).status_code == 200
-        assert name in errors(client.post("/", fields))
+        assert client.post("/new/preview", fields).status_code == 200
+        assert name in errors(client.post("/new", fields))
 
 
 def test_the_yaml_is_previewed_or_what_is_missing_is_named(visit):
-    reply = visit().post("/preview/yaml", form(command="echo '</pre>'"))
+    reply = visit().post("/new/yaml", form(command="echo '</pre>'"))
     manifest = yaml.safe_load(html.unescape(re.search(r"<pre[^>]*>(.*?)</pre>", reply.text, re.DOTALL)[1]))
     assert (manifest["kind"], "</pre>" in str(manifest)) == ("Job", True)
-    assert "<strong>Image</strong>" in visit().post("/preview/yaml", form(image="")).text
-    assert "more than your quota" in visit().post("/preview/yaml", form(devicesPerNode=17)).text
+    assert "<strong>Image</strong>" in visit().post("/new/yaml", form(image="")).text
+    assert "more than your quota" in visit().post("/new/yaml", form(devicesPerNode=17)).text
     assert not Job.objects.exists()
 
 

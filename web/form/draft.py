@@ -30,13 +30,16 @@ class Draft:
     @classmethod
     def following(cls, job: Job | None) -> "Draft":
         """The next job is most often an earlier one with a small change."""
-        if job is None:
-            return cls({})
-        body = body_of(job)
+        return cls({}) if job is None else cls.of_body(body_of(job))
+
+    @classmethod
+    def of_body(cls, body: dict[str, Any]) -> "Draft":
+        """A template lacks the fields that came after it was saved."""
         values = {name: str(body[name]) for name in PICKED}
-        values |= {name: field.show(body[name]) for name, field in FIELDS.items() if body[name] != field.default}
-        values["shown"] = size_mark(job.project.name, job.device_type.name, job.kind, job.devices_per_node)
-        values["volumesNamed"] = "" if job.volumes is None else "1"
+        given = {name: field for name, field in FIELDS.items() if body.get(name, field.default) != field.default}
+        values |= {name: field.show(body[name]) for name, field in given.items()}
+        values["shown"] = size_mark(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
+        values["volumesNamed"] = "" if body["volumes"] is None else "1"
         return cls(values)
 
     @classmethod
@@ -74,10 +77,13 @@ class Draft:
         if message not in self.errors.setdefault(name, []):
             self.errors[name].append(message)
 
-    def job_spec(self) -> JobSpec | None:
+    def job_spec(self, body_class: type[JobBody] = JobBody) -> JobSpec | None:
         """None, with `errors` filled in, if anything is wrong."""
-        checked = self._check(JobBody, self.picked(), self._filled())
+        checked = self._check(body_class, self.picked(), self._filled())
         return None if checked is None else JobSpec(**checked)
+
+    def problems(self) -> list[tuple[Field | None, str]]:
+        return [(FIELDS.get(name), message) for name, messages in self.errors.items() for message in messages]
 
     def correction(self) -> dict[str, Any] | None:
         """None, with `errors` filled in, if anything is wrong."""

@@ -9,4 +9,4 @@ class SignInView(LoginView):
 class SetPasswordView(PasswordResetConfirmView):
     template_name = "web/set_password.html"
     post_reset_login = True
-    success_url = reverse_lazy("new-job")
+    success_url = reverse_lazy("home")

@@ -1,20 +1,20 @@
 import hashlib
+from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
-from jobs.models import Job
+from jobs.models import Job, JobTemplate
 from jobs.preview import manifest_preview
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
 from planning.reasons import Verdict
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
-from web.form.fields import FIELDS
 from web.form.page import form_page
 from web.views.jobs import visible_job
 
@@ -24,7 +24,11 @@ from web.views.jobs import visible_job
 def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         draft = Draft.following(Job.objects.visible_to(request.user).filter(user=request.user).order_by("pk").last())
-        return render(request, "web/new_job.html", form_page(request.user, draft))
+        if request.GET.get("project", draft.get("project")) != draft.get("project"):
+            draft.values.pop("volumes", None)  # They were another project's.
+            draft.values.pop("volumesNamed", None)
+        draft.values |= {name: request.GET[name] for name in ("project", "deviceType") if name in request.GET}
+        return _whole_page(request, form_page(request.user, draft))
 
     draft, refusal = Draft.posted(request.POST), None
     draft.values["attempted"] = "1"
@@ -36,7 +40,7 @@ def new_job(request: PageRequest) -> HttpResponse:
     page = form_page(request.user, draft)  # It meets the same objections, and puts each at its field.
     at_its_field = isinstance(refusal, InvalidField) and refusal.field in draft.errors
     notice = refusal.message if refusal and not at_its_field else ""
-    return render(request, "web/new_job.html", {**page, "not_submitted": True, "notice": notice})
+    return _whole_page(request, {**page, "not_submitted": True, "notice": notice})
 
 
 # It changes nothing, and so can hand a fresh CSRF token to a form left open while its user signed in again.
@@ -54,8 +58,14 @@ def preview(request: PageRequest) -> HttpResponse:
 @require_safe
 def clone(request: PageRequest, id: int) -> HttpResponse:
     original = visible_job(request, id)
-    context = {**form_page(request.user, Draft.following(original)), "original": original}
-    return render(request, "web/new_job.html", context)
+    return _whole_page(request, {**form_page(request.user, Draft.following(original)), "original": original})
+
+
+@signed_in
+@require_safe
+def from_template(request: PageRequest, id: int) -> HttpResponse:
+    template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
+    return _whole_page(request, {**form_page(request.user, Draft.of_body(template.body)), "template": template})
 
 
 @signed_in
@@ -67,8 +77,12 @@ def preview_yaml(request: PageRequest) -> HttpResponse:
             return render(request, "web/form/yaml.html", {"manifest": manifest_preview(user=request.user, spec=spec)})
         except BerthError as error:
             draft.add_error(error.field if isinstance(error, InvalidField) else "", error.message)
-    problems = [(FIELDS.get(name), message) for name, messages in draft.errors.items() for message in messages]
-    return render(request, "web/form/yaml.html", {"problems": problems})
+    return render(request, "web/form/yaml.html", {"problems": draft.problems()})
+
+
+def _whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
+    templates = JobTemplate.objects.visible_to(request.user).defer("job")
+    return render(request, "web/new_job.html", {**context, "templates": templates})
 
 
 def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:

@@ -1,4 +1,5 @@
 // Follows one worker's log through the API.
+import { Finder } from "./finder.js";
 import { Terminal } from "./terminal.js";
 
 const POLL_MS = 1500;
@@ -13,6 +14,9 @@ const status = document.getElementById("log-status");
 const follow = document.getElementById("log-follow");
 const workerPicker = document.getElementById("log-worker");
 const download = document.getElementById("log-download");
+const search = document.getElementById("log-search");
+const found = document.getElementById("log-found");
+const finder = new Finder(output);
 
 let reading = new AbortController();
 let pickedWorker = null; // Until the user picks, the server does: the worker that failed, else the first.
@@ -46,6 +50,7 @@ async function read(signal, attempt) {
       const skipped = page.offset > offset;
       beginsLate ||= skipped;
       terminal.write(skipped ? withoutCutLine(page.text) : page.text);
+      if (page.text || !offset) find();
       scrollIfFollowing();
       // A job that is not finished may yet have another attempt.
       const done = page.complete && (finished || attempt);
@@ -91,11 +96,43 @@ function scrollIfFollowing() {
   if (follow.checked) output.scrollTop = output.scrollHeight;
 }
 
+function find() {
+  finder.find(search.value);
+  tellFound();
+}
+
+function step(by) {
+  if (finder.place.count) follow.checked = false;
+  finder.step(by);
+  tellFound();
+}
+
+function tellFound() {
+  const { number, count, more } = finder.place;
+  const words = count ? `${number || "–"} / ${count}${more ? "+" : ""}` : panel.dataset.notFound;
+  found.textContent = search.value ? words : "";
+}
+
+search.addEventListener("input", () => {
+  find();
+  if (!finder.place.number) step(1);
+});
+
+search.addEventListener("keydown", ({ key, shiftKey, isComposing }) => {
+  if (key === "Enter" && !isComposing) step(shiftKey ? -1 : 1);
+});
+
+for (const button of panel.querySelectorAll("[data-step]")) {
+  button.addEventListener("click", () => step(Number(button.dataset.step)));
+}
+
 output.addEventListener("scroll", () => {
+  if (finder.place.number && !follow.checked) return; // A match near the end is not a wish to follow.
   follow.checked = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
 });
 
 panel.addEventListener("change", ({ target }) => {
+  if (target === search) return;
   if (target === follow) return scrollIfFollowing();
   if (target === workerPicker) pickedWorker = target.value;
   start();

@@ -1,0 +1,74 @@
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from berth.api.serializers import Body, Shape
+from jobs.api.bodies import ForecastBody, body_of_spec
+from jobs.api.fields import validate_printable
+from jobs.models import JobTemplate
+from jobs.spec import JobSpec
+from jobs.templating import template_delete, template_save
+
+
+class TemplateNaming(Body):
+    name = serializers.CharField(max_length=100, validators=[validate_printable])
+    shared = serializers.BooleanField(default=False, help_text="With the members of the job's project.")
+    replace = serializers.BooleanField(default=False, help_text="Without it, a name that is taken gets 409.")
+
+
+class TemplateBody(TemplateNaming):
+    job = ForecastBody()
+
+
+@extend_schema_field(ForecastBody)
+class StoredJob(serializers.JSONField):
+    pass
+
+
+class Template(Shape):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    shared = serializers.BooleanField()
+    user = serializers.CharField(source="user.username", allow_null=True, help_text="Who saved it.")
+    updatedAt = serializers.DateTimeField(source="updated_at")
+    job = StoredJob(source="body", help_text="With a name, an image and a command, a body for `POST /jobs`.")
+
+
+class TemplateList(Shape):
+    results = Template(many=True)
+
+
+class TemplateListView(APIView):
+    @extend_schema(operation_id="templates_list", responses=TemplateList)
+    def get(self, request: Request) -> Response:
+        """The caller's own templates, and those shared in their projects."""
+        return Response(TemplateList({"results": JobTemplate.objects.visible_to(caller(request))}).data)
+
+    @extend_schema(request=TemplateBody, responses={201: Template})
+    def post(self, request: Request) -> Response:
+        """Save a template."""
+        body = TemplateBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        fields = {**body.validated_data, "job": body_of_spec(JobSpec(**body.validated_data["job"]))}
+        return Response(Template(template_save(user=caller(request), **fields)).data, status=201)
+
+
+class TemplateDetailView(APIView):
+    @extend_schema(responses=Template)
+    def get(self, request: Request, id: int) -> Response:
+        """One template."""
+        return Response(Template(_visible(request, id)).data)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, id: int) -> Response:
+        """Delete a template, as its author or a manager of its project."""
+        template_delete(template=_visible(request, id), by=caller(request))
+        return Response(status=204)
+
+
+def _visible(request: Request, id: int) -> JobTemplate:
+    return get_object_or_404(JobTemplate.objects.visible_to(caller(request)), pk=id)

@@ -1,0 +1,38 @@
+"""What a user does on the form and the job page."""
+
+import re
+
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+def pick(page, name):
+    page.get_by_role("radio", name=name).check()
+    expect(page.locator("#refresh")).not_to_have_class("htmx-request")
+
+
+def pick_type(page, name):
+    pick(page, name)
+    expect(page.locator("#summary")).to_contain_text(name)
+
+
+def describe(page, name, command):
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Image", exact=True).fill("python:3.12")
+    page.get_by_label("Command").fill(command)
+
+
+def submit(page, button="Submit job"):
+    page.get_by_role("button", name=button).click()
+    page.wait_for_url(re.compile(r"/jobs/\d+$"))
+
+
+def cancel(page):
+    page.get_by_role("button", name="Cancel job").click()
+    page.get_by_role("button", name="Yes, cancel it").click()
+    expect(page.locator("#state")).to_have_text("Cancelled")
+
+
+def section(page, name):
+    return page.locator(f"#section-{name} summary")

@@ -1,0 +1,69 @@
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from tests.browser.steps import describe, pick, pick_type, submit
+
+pytestmark = pytest.mark.browser
+
+PAGES = ("/", "/jobs", "/templates", "/secrets", "/tokens", "/cluster", "/sign-in")
+
+
+def serious_findings(page):
+    found = []
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        violations = Axe().run(page).response["violations"]
+        serious = [each for each in violations if each["impact"] in ("serious", "critical")]
+        found += [(page.url, scheme, each["id"], node["html"]) for each in serious for node in each["nodes"]]
+    return found
+
+
+def test_axe_finds_nothing_serious_on_any_page(page):
+    pick_type(page, "GTX2080TI")
+    pick(page, "8 Will queue")
+    page.locator("details").evaluate_all("all => all.forEach((each) => (each.open = true))")
+    page.get_by_label("Name", exact=True).clear()
+    page.locator("#submit-job").click()
+    expect(page.get_by_text("The job was not submitted.")).to_be_visible()
+    found = serious_findings(page)
+    page.get_by_role("button", name="Save as template").click()
+    page.get_by_label("Name of the template").fill("checked")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("is saved.")).to_be_visible()
+    found += serious_findings(page)
+    page.keyboard.press("Escape")
+
+    describe(page, "checked", "echo hello")
+    submit(page, "Submit and wait in the queue")
+    for path in (page.url, f"{page.url}/correct", f"{page.url}/yaml", *PAGES):
+        page.goto(path)
+        found += serious_findings(page)
+    assert found == []
+
+
+def test_axe_would_find_a_nameless_button(page):
+    page.locator("main").evaluate("main => main.append(document.createElement('button'))")
+    assert {rule for _, _, rule, _ in serious_findings(page)} == {"button-name"}
+
+
+def test_a_job_is_submitted_with_the_keyboard_alone(page):
+    def tab_to(selector):
+        for _ in range(80):
+            page.keyboard.press("Tab")
+            if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+                return
+        pytest.fail(f"Tab never reaches {selector}")
+
+    page.goto("/new?deviceType=T4")
+    tab_to("[name=devicesPerNode]")
+    before = page.locator("#summary").inner_text()
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#summary")).not_to_have_text(before, use_inner_text=True)
+    for name, text in {"name": "by keyboard", "image": "busybox", "command": "true"}.items():
+        tab_to(f"[name={name}]")
+        page.keyboard.press("Control+A")
+        page.keyboard.type(text)
+    tab_to("#submit-job")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("by keyboard")

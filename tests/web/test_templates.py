@@ -1,0 +1,36 @@
+import pytest
+
+from jobs.models import JobTemplate
+from tests.web.test_form import form
+
+pytestmark = pytest.mark.usefixtures("two_nodes")
+
+
+def test_what_is_saved_from_the_form_fills_it_in_again(visit):
+    fields = form(devicesPerNode=4, name="", env="A=b", timeLimitSeconds="90m", templateName="<b>base")
+    assert "The template &lt;b&gt;base is saved." in visit().post("/templates/save", fields).text
+    reply = visit().get(f"/templates/{JobTemplate.objects.get().pk}")
+    assert reply.context["picker"].size.devices == 4
+    assert {"name": "", "env": "A=b", "timeLimitSeconds": "1h 30m"}.items() <= reply.context["draft"].values.items()
+    assert visit("teammate").get(f"/templates/{JobTemplate.objects.get().pk}").status_code == 404
+
+
+def test_a_template_from_before_a_field_existed_still_opens(visit):
+    visit().post("/templates/save", form(templateName="old"))
+    template = JobTemplate.objects.get()
+    del template.job["retries"]
+    template.save()
+    assert visit().get(f"/templates/{template.pk}").context["forecast"]["verdict"] == "starts_now"
+
+
+def test_nothing_is_saved_without_a_name_or_with_a_mistake(visit):
+    assert "may not be blank" in visit().post("/templates/save", form()).text
+    assert "<strong>CPU</strong>" in visit().post("/templates/save", form(templateName="x", cpu="lots")).text
+    assert not JobTemplate.objects.exists()
+
+
+def test_a_teammate_cannot_delete_a_shared_template(visit):
+    visit().post("/templates/save", form(templateName="ours", templateShared="on"))
+    path = f"/templates/{JobTemplate.objects.get().pk}/delete"
+    assert "Only its author or a manager" in visit("teammate").post(path, follow=True).text
+    assert "No templates yet" in visit().post(path, follow=True).text
