@@ -1,4 +1,7 @@
-"""Users and tokens. Projects and members are in `quotas.admin`, beside their limits."""
+"""Users and tokens, for administrators only: whoever can make a link or a token for any user can become any user.
+
+Projects and members are in `quotas.admin`, beside their limits.
+"""
 
 from typing import Any
 
@@ -16,21 +19,9 @@ from accounts.models import Membership, Token, User
 from accounts.projects import check_name_is_distinct, membership_save
 from accounts.tokens import MAX_DAYS, token_create, token_revoke
 from accounts.users import password_link, password_link_days, user_save
-from berth.admin_base import BerthAdmin, RowInline, checked_form, is_administrator, link_to
+from berth.admin_base import AdministratorsOnly, RowInline, checked_form, is_administrator, link_to
 
 admin.site.unregister(Group)
-
-
-class AdministratorsOnly(BerthAdmin):
-    """Whoever can make a link or a token for any user can become any user."""
-
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return is_administrator(request)
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return is_administrator(request)
-
-    has_add_permission = has_change_permission = has_delete_permission = has_view_permission
 
 
 class MembershipInline(RowInline):
@@ -54,8 +45,9 @@ class MembershipInline(RowInline):
         membership_save(membership=row)
 
 
-@admin.register(User)
 class UserAdmin(AdministratorsOnly):
+    """`quotas.admin` registers it, with limits beside each of the user's projects."""
+
     form = checked_form(lambda user: check_name_is_distinct(user, "username"))
     add_fieldsets = [(None, {"fields": ["username", "email", "is_superuser"]})]
     fields = [

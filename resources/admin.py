@@ -5,10 +5,10 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminTextareaWidget
+from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextareaWidget
 
 from accounts.projects import check_name_is_distinct
-from berth.admin_base import BerthAdmin, ReadOnly, age, as_lines, checked_form, is_administrator, share
+from berth.admin_base import ReadOnly, ReportedAdmin, age, as_lines, checked_form, is_administrator, share
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
 from resources.report import NodeReport, TypeReport, inventory_report
@@ -21,32 +21,16 @@ def _reports() -> dict[str, TypeReport]:
     return inventory_report((cluster, each) for cluster in Cluster.objects.all() for each in types)
 
 
-class ReportedAdmin(BerthAdmin):
-    """Works out the inventory once for a page, and hands each row its part as `row.report`."""
-
-    def parts(self, rows: list[Any]) -> list[Any]:
-        raise NotImplementedError
-
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        page = super().get_changelist_instance(request)
-        self._attach(list(page.result_list))  # A QuerySet keeps the rows that it has fetched.
-        return page
-
-    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
-        if row := super().get_object(request, object_id, from_field):
-            self._attach([row])
-        return row
-
-    def _attach(self, rows: list[Any]) -> None:
-        for row, part in zip(rows, self.parts(rows), strict=True):
-            row.report = part
-
-
 @admin.register(Cluster)
-class ClusterAdmin(BerthAdmin):
+class ClusterAdmin(ReportedAdmin):
     form = checked_form(cluster_check)
-    list_display = ["name", "node_count", "last_read", "last_error", "simulated"]
+    list_display = ["name", "node_count", "free", "last_read", "last_error", "simulated"]
+    search_fields = ["name"]
     ordering = ["name"]
+
+    def parts(self, rows: list[Cluster]) -> list[dict[str, TypeReport]]:
+        types = list(DeviceType.objects.exclude(resource=""))
+        return [inventory_report((cluster, each) for each in types) for cluster in rows]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
         return Cluster.objects.annotate(nodes_total=Count("nodes"))
@@ -56,7 +40,7 @@ class ClusterAdmin(BerthAdmin):
         return [] if is_administrator(request) else ["kubeconfig"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self._visible(request, ["node_count", "last_read", "last_error"] if obj else [])
+        return self._visible(request, ["node_count", "free", "last_read", "last_error"] if obj else [])
 
     def get_list_display(self, request: HttpRequest) -> Any:
         return self._visible(request, self.list_display)
@@ -70,6 +54,10 @@ class ClusterAdmin(BerthAdmin):
     @admin.display(description=_("nodes"), ordering="nodes_total")
     def node_count(self, cluster: Any) -> Any:
         return cluster.nodes_total
+
+    @admin.display(description=_("free devices"))
+    def free(self, row: Any) -> str:
+        return as_lines(f"{name}: {share(each.free, each.capacity)}" for name, each in row.report.items() if each.nodes)
 
     @admin.display(description=_("last read"))
     def last_read(self, cluster: Cluster) -> str:
@@ -88,6 +76,7 @@ class ClusterAdmin(BerthAdmin):
 class DeviceTypeAdmin(ReportedAdmin):
     form = checked_form(check_name_is_distinct)
     list_display = ["name", "kind", "rule", "origin", "model_name", "cpu_architecture", "node_count", "free"]
+    list_editable = ["rule"]
     list_filter = ["kind", "rule", "declared"]
     search_fields = ["name", "resource"]
     exclude = ["declared"]
@@ -104,6 +93,10 @@ class DeviceTypeAdmin(ReportedAdmin):
         hints = {"node_selector": gettext("Node labels as JSON, such as %(example)s.") % {"example": example}}
         widgets = {"node_selector": UnfoldAdminTextareaWidget(attrs={"rows": 3})}
         return super().get_form(request, obj, change, help_texts=hints, widgets=widgets, **kwargs)
+
+    def get_changelist_formset(self, request: HttpRequest, **kwargs: Any) -> Any:
+        roomy = UnfoldAdminSelectWidget(attrs={"style": "min-width: 9.5rem"})
+        return super().get_changelist_formset(request, widgets={"rule": roomy}, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: DeviceType, form: Any, change: bool) -> None:
         device_type_edit(device_type=obj)

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from accounts.admin import AdministratorsOnly
+from berth.admin_base import AdministratorsOnly
 from jobs.grants import grant_delete, grant_save, image_save
 from jobs.models import Image, ProjectPolicy, Volume
 

@@ -6,17 +6,22 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.contrib.admin.utils import unquote
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
+from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
+
+from berth.audit.tracked import TRACKED, key_of
 
 
 def is_administrator(request: HttpRequest) -> bool:
@@ -69,6 +74,21 @@ class BerthAdmin(ModelAdmin):  # type: ignore[misc]
             messages.error(request, _("Nothing was saved: %(cause)s") % {"cause": " ".join(error.messages)})
             return HttpResponseRedirect(request.get_full_path())
 
+    def get_changelist_form(self, request: HttpRequest, **kwargs: Any) -> Any:
+        """A row edited in the list meets the same checks as on its own page."""
+        return super().get_changelist_form(request, form=self.form, **kwargs)
+
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
+        audited = self.opts.label_lower in TRACKED and is_administrator(request)
+        if audited and (row := self.get_object(request, unquote(object_id))):
+            return HttpResponseRedirect(history_address(key_of(row)))
+        return super().history_view(request, object_id, extra_context)
+
+    @transaction.atomic
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        for row in queryset:  # One by one, so that each goes through its service.
+            self.delete_model(request, row)
+
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
         changed = formset.save(commit=False)
         for row in formset.deleted_objects:
@@ -92,6 +112,39 @@ class BerthAdmin(ModelAdmin):  # type: ignore[misc]
         return TemplateResponse(request, "admin/shown_once.html", self.admin_site.each_context(request) | context)
 
 
+class ReportedAdmin(BerthAdmin):
+    """Works out what is in use once for a page, and hands each row its part as `row.report`."""
+
+    def parts(self, rows: list[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        page = super().get_changelist_instance(request)
+        self._attach(list(page.result_list))  # A QuerySet keeps the rows that it has fetched.
+        return page
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            self._attach([row])
+        return row
+
+    def _attach(self, rows: list[Any]) -> None:
+        for row, part in zip(rows, self.parts(rows), strict=True):
+            row.report = part
+
+
+class AdministratorsOnly(BerthAdmin):
+    """Model permissions do not open it."""
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return is_administrator(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_administrator(request)
+
+    has_add_permission = has_change_permission = has_delete_permission = has_view_permission
+
+
 class ReadOnly:
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -106,6 +159,10 @@ class ReadOnly:
 def link_to(row: Model, text: str) -> SafeString:
     address = reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
     return format_html('<a href="{}" class="text-link">{}</a>', address, text)
+
+
+def history_address(key: str) -> str:
+    return f"{reverse('admin:audit_entry_changelist')}?{urlencode({'history': key})}"
 
 
 def as_lines(texts: Iterable[str]) -> SafeString | str:

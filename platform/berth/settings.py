@@ -74,7 +74,9 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "corsheaders",
+    "auditlog",
     "berth",
+    "berth.audit",
     "accounts",
     "resources",
     "quotas",
@@ -92,6 +94,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "berth.audit.origin.OriginMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
@@ -174,6 +177,11 @@ CORS_URLS_REGEX = r"^/api/"
 CORS_ALLOW_HEADERS = ["accept", "authorization", "content-type", "idempotency-key"]
 CORS_EXPOSE_HEADERS = ["Content-Disposition", "Location"]
 
+# berth/audit/tracked.py lists what is recorded.
+AUDITLOG_LOGENTRY_MODEL = "audit.Entry"
+AUDITLOG_STORE_JSON_CHANGES = True
+AUDITLOG_USE_FK_STRING_REPRESENTATION = True
+
 UNFOLD = {
     "SITE_TITLE": "Berth",
     "SITE_HEADER": "Berth",
@@ -219,6 +227,8 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,
     "ENUM_NAME_OVERRIDES": {
+        "AuditAction": "berth.audit.models.ACTIONS",
+        "AuditSource": "berth.audit.origin.Source",
         "DeviceKind": "resources.models.DEVICE_KINDS",
         "Framework": "jobs.models.Framework",
         "VolumeKind": "jobs.models.VolumeKind",

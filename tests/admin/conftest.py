@@ -28,6 +28,14 @@ class Console:
         forms = [page["adminform"].form]
         for inline in page["inline_admin_formsets"]:
             forms += [inline.formset.management_form, *inline.formset.forms]
+        return self._send(path, forms, changes)
+
+    def edit_list(self, model, changes):
+        path = address(model, "changelist")
+        formset = self.client.get(path).context["cl"].formset
+        return self._send(path, [formset.management_form, *formset.forms], {"_save": "Save", **changes})
+
+    def _send(self, path, forms, changes):
         data = {field.html_name: field.value() for form in forms for field in form} | changes
         return self.client.post(path, {name: each for name, each in data.items() if each is not None}, follow=True)
 

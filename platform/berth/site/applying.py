@@ -9,6 +9,7 @@ from django.db import IntegrityError, transaction
 from accounts.models import Project, User
 from accounts.projects import project_save
 from accounts.users import user_find, user_save
+from berth.audit.origin import Source, changes_from
 from berth.site.difference import difference
 from berth.site.items import Item, SiteError, unknown_name_message
 from berth.site.keys import Entry
@@ -35,7 +36,7 @@ def site_apply(*, root: Item, dry_run: bool = False) -> Outcome:
     site = SITE.read_or_report(root) or Entry(root, {})
     survey = survey_if_needed(site)
     try:
-        with transaction.atomic():
+        with transaction.atomic(), changes_from(Source.SITE_FILE):
             before, old_users = current_site(), set(User.objects.values_list("pk", flat=True))
             # Also when errors are known already, so that one run finds the rest of them.
             _store(site, survey)

@@ -53,14 +53,19 @@ def put_policy(project: Project, entry: Entry | None, item: Item) -> None:
 
 
 def put_volumes(project: Project, entries: list[Entry] | None, item: Item) -> None:
-    # Stored afresh, so that two volumes can swap their mount paths. Jobs refer to them by name.
+    wanted = {entry.values["name"]: entry for entry in entries or () if "mountPath" in entry.values}  # Else reported.
+    claimed = {entry.values["mountPath"].casefold(): name for name, entry in wanted.items()}
+    kept = {}
     for volume in project.volumes.all():
-        grant_delete(grant=volume)
-    for entry in entries or ():
-        if "mountPath" in entry.values:  # Otherwise it has been reported.
-            VOLUMES.record.fill(volume := Volume(project=project), entry)
-            with VOLUMES.record.reporting(entry.item):
-                grant_save(grant=volume)
+        # One whose mount path goes to another is stored afresh, so that two can swap. Jobs refer to them by name.
+        if volume.name in wanted and claimed.get(volume.mount_path.casefold(), volume.name) == volume.name:
+            kept[volume.name] = volume
+        else:
+            grant_delete(grant=volume)
+    for name, entry in wanted.items():
+        VOLUMES.record.fill(volume := kept.get(name) or Volume(project=project), entry)
+        with VOLUMES.record.reporting(entry.item):
+            grant_save(grant=volume)
 
 
 def put_images(_site: None, entries: list[Entry], item: Item) -> None:

@@ -12,16 +12,15 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminTextInputWidget
 
 from accounts.admin import MembershipInline
-from accounts.models import Membership, Project
-from accounts.projects import check_name_is_distinct, membership_save, project_save
+from accounts.models import Project
+from accounts.projects import check_name_is_distinct, project_save
 from berth.admin_base import BerthAdmin, RowInline, as_lines, checked_form, share
 from kube.quantities import format_amount
 from planning.quota import as_devices
+from quotas.admin.limits import LimitInline, project_use
 from quotas.allocations import current_usage
-from quotas.limits import LimitBook
-from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
-from quotas.selectors import owner_of, quota_standing
-from quotas.services import Limit, limit_check, limit_delete, limit_save, limits_changed, link_check, link_save
+from quotas.models import ProjectCaps, ProjectCluster, ProjectQuota
+from quotas.services import limits_changed, link_check, link_save
 from resources.validators import parse_cpu, parse_memory
 
 
@@ -60,27 +59,14 @@ class LinkInline(RowInline):
         link_save(link=row)
 
 
-class LimitInline(RowInline):
-    form = checked_form(limit_check)
-    readonly_fields = ["in_use"]
-
-    def save_row(self, row: Limit) -> None:
-        limit_save(limit=row)
-
-    def delete_row(self, row: Limit) -> None:
-        limit_delete(limit=row)
-
-
 class ProjectQuotaInline(LimitInline):
     model = ProjectQuota
     fields = ["device_type", "devices", "member_devices", "in_use"]
     ordering = ["device_type__name"]
 
     @admin.display(description=_("in use"))
-    def in_use(self, quota: ProjectQuota) -> float | str:
-        if quota.pk is None:
-            return "-"
-        return as_devices(current_usage().project_milli_devices(quota.project_id, quota.device_type.name))
+    def in_use(self, quota: ProjectQuota) -> str:
+        return project_use([quota])[0] if quota.pk else "-"
 
 
 class CapsInline(LimitInline):
@@ -146,53 +132,3 @@ class ProjectAdmin(BerthAdmin):
             f"{name}: {share(as_devices(usage.project_milli_devices(project.pk, name)), limit)}"
             for name, limit in limits
         )
-
-
-class MemberQuotaInline(LimitInline):
-    model = MemberQuota
-    fields = ["device_type", "devices", "in_use"]
-    ordering = ["device_type__name"]
-
-    @admin.display(description=_("in use"))
-    def in_use(self, quota: MemberQuota) -> float | str:
-        if quota.pk is None:
-            return "-"
-        if not quota.membership.project.quotas.filter(device_type=quota.device_type).exists():
-            return gettext("This type is closed to the project.")
-        return as_devices(current_usage().member_milli_devices(owner_of(quota.membership), quota.device_type.name))
-
-
-@admin.register(Membership)
-class MembershipAdmin(BerthAdmin):
-    add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
-    fields = ["project", "user", "role", "standing"]
-    autocomplete_fields = ["user"]
-    inlines = [MemberQuotaInline]
-    list_display = ["user", "project", "role", "own_quotas"]
-    list_filter = ["project", "role"]
-    search_fields = ["user__username", "project__name"]
-    ordering = ["project__name", "user__username"]
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
-
-    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return ["project", "user", "standing"] if obj else []
-
-    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
-        membership_save(membership=obj)
-
-    @admin.display(description=_("own quotas"))
-    def own_quotas(self, membership: Membership) -> str:
-        return as_lines(f"{quota.device_type}: {quota.devices}" for quota in membership.quotas.all())
-
-    @admin.display(description=_("in use, of the limit that applies"))
-    def standing(self, membership: Membership) -> str:
-        owner, usage = owner_of(membership), current_usage()
-        book = LimitBook([owner])
-        standings = [
-            quota_standing(owner, name, limits, usage)
-            for name in book.open_types(owner.project)
-            if (limits := book.limits(owner, name))
-        ]
-        return as_lines(f"{each.device_type}: {share(each.used, each.limit)}" for each in standings)

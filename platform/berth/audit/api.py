@@ -1,0 +1,102 @@
+import re
+from contextlib import suppress
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.exceptions import NotFound
+from rest_framework.generics import GenericAPIView
+from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from berth.api.permissions import IsAdministrator
+from berth.api.serializers import Shape
+from berth.audit.models import ACTIONS, Entry
+from berth.audit.origin import Source
+from berth.audit.selectors import entries_matching
+from berth.audit.tracked import TRACKED
+from berth.errors import InvalidField
+
+
+@extend_schema_field({"type": ["string", "number", "boolean", "array", "object", "null"]})
+class StoredValue(serializers.ReadOnlyField):
+    """As it is stored; another row goes by its name."""
+
+
+class AuditChange(Shape):
+    field = serializers.CharField()
+    old = StoredValue()
+    new = StoredValue()
+
+
+class AuditEntry(Shape):
+    id = serializers.IntegerField()
+    at = serializers.DateTimeField(source="timestamp")
+    user = serializers.CharField(source="actor_name", allow_blank=True, help_text="Empty if nobody was signed in.")
+    source = serializers.ChoiceField(Source.choices)  # type: ignore[assignment]
+    action = serializers.ChoiceField(ACTIONS, source="action_name")
+    kind = serializers.CharField(help_text="Such as quotas.memberquota.")
+    objectId = serializers.IntegerField(source="object_id")
+    name = serializers.CharField(source="object_repr", help_text="What the object was called then.")
+    project = serializers.CharField(source="project_name", allow_blank=True)
+    changes = serializers.SerializerMethodField()
+
+    @extend_schema_field(AuditChange(many=True))
+    def get_changes(self, entry: Entry) -> Any:
+        changes = [
+            {"field": re.sub("_(.)", lambda match: match[1].upper(), name), "old": old, "new": new}
+            for name, (old, new) in sorted(entry.changes.items())
+        ]
+        return AuditChange(changes, many=True).data
+
+
+class AuditFilter(serializers.Serializer[Any]):
+    search = serializers.CharField(max_length=200, required=False, help_text="Words to find in names and values.")
+    user = serializers.CharField(source="actor_name", max_length=150, required=False, help_text="Who made the change.")
+    project = serializers.CharField(source="project_name", max_length=63, required=False)
+    source = serializers.ChoiceField(Source.choices, required=False)  # type: ignore[assignment]
+    action = serializers.ChoiceField(ACTIONS, required=False)
+    kind = serializers.ChoiceField(list(TRACKED), required=False)
+    history = serializers.RegexField(
+        r"^\w+\.\w+:\d+$",
+        max_length=100,
+        required=False,
+        help_text="KIND:OBJECTID. That object and what belongs to it.",
+    )
+    since = serializers.DateTimeField(required=False)
+    until = serializers.DateTimeField(required=False)
+
+
+class AuditPages(CursorPagination):
+    ordering = "-id"
+    page_size = 50
+    page_size_query_param = "limit"
+    max_page_size = 500
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """DRF's own says `nullable`, which OpenAPI 3.1 does not know."""
+        links = {name: {"type": ["string", "null"], "format": "uri"} for name in ("next", "previous")}
+        return {"type": "object", "required": [*links, "results"], "properties": {**links, "results": schema}}
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        with suppress(NotFound):
+            cursor = super().decode_cursor(request)
+            if cursor is None or cursor.position is None or re.fullmatch("[0-9]{1,18}", str(cursor.position)):
+                return cursor
+        raise InvalidField("cursor", _("Use the address in `next` as it is."))
+
+
+class AuditListView(GenericAPIView[Entry]):
+    permission_classes = [IsAdministrator]
+    pagination_class = AuditPages
+    queryset = Entry.objects.select_related("content_type")
+
+    @extend_schema(operation_id="audit_list", parameters=[AuditFilter], responses=AuditEntry(many=True))
+    def get(self, request: Request) -> Response:
+        """For administrators: who changed what, newest first."""
+        query = AuditFilter(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        page = self.paginate_queryset(entries_matching(self.get_queryset(), **query.validated_data))
+        return self.get_paginated_response(AuditEntry(page, many=True).data)

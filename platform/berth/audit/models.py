@@ -1,0 +1,75 @@
+from collections.abc import Iterable
+from typing import Any
+
+from auditlog.models import AbstractLogEntry, LogEntryManager
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from berth.audit.origin import Source, current_actor, current_source
+from berth.audit.tracked import key_of, with_owners
+
+ACTIONS = [("created", _("Created")), ("changed", _("Changed")), ("deleted", _("Deleted"))]  # In auditlog's order.
+BLANK: tuple[object, ...] = (None, "", [], {})
+
+
+class Recorder(LogEntryManager):  # type: ignore[misc]  # django-auditlog ships no types.
+    def log_create(self, instance: models.Model, force_log: bool = False, **entry: Any) -> Any:
+        changes = {name: pair for name, pair in entry.pop("changes").items() if any(each not in BLANK for each in pair)}
+        rows, actor = list(with_owners(instance)), current_actor()
+        return super().log_create(
+            instance,
+            force_log,
+            changes=changes,
+            # To search in: the databases differ in how they spell letters beyond ASCII inside JSON.
+            changes_text=" ".join(str(each) for pair in changes.values() for each in pair if each not in BLANK),
+            actor_id=actor.pk if actor else None,
+            actor_name=actor.get_username() if actor else "",
+            source=current_source(),
+            project_name=next((str(row) for row in rows if row._meta.label_lower == "accounts.project"), ""),
+            histories=f" {' '.join(map(key_of, rows))} ",
+            **entry,
+        )
+
+    def log_m2m_changes(
+        self, changed_queryset: Iterable[models.Model], instance: models.Model, operation: str, field_name: str
+    ) -> Any:
+        """As the whole list before and after, like any other field."""
+        changed, new = set(map(str, changed_queryset)), set(map(str, getattr(instance, field_name).all()))
+        old = new - changed if operation == "add" else new | changed
+        if old == new:
+            return None
+        return self.log_create(instance, action=Entry.Action.UPDATE, changes={field_name: (sorted(old), sorted(new))})
+
+
+class Entry(AbstractLogEntry):  # type: ignore[misc]
+    """Names are copied, so that an entry outlives the user, the project and the row that it tells of."""
+
+    actor_name: "models.CharField[str, str]" = models.CharField(_("user"), max_length=150, blank=True, db_index=True)
+    source: "models.CharField[str, str]" = models.CharField(_("source"), max_length=16, choices=Source)
+    project_name: "models.CharField[str, str]" = models.CharField(
+        _("project"), max_length=63, blank=True, db_index=True
+    )
+    # The keys of the rows whose History shows this entry, each between spaces.
+    histories: "models.TextField[str, str]" = models.TextField()
+
+    objects = Recorder()
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = _("audit entry")
+        verbose_name_plural = _("audit entries")
+
+    def __str__(self) -> str:
+        return str(self.object_repr)
+
+    @property
+    def kind(self) -> str:
+        return f"{self.content_type.app_label}.{self.content_type.model}"
+
+    @property
+    def object_key(self) -> str:
+        return f"{self.kind}:{self.object_pk}"
+
+    @property
+    def action_name(self) -> str:
+        return str(ACTIONS[self.action][0])

@@ -1,0 +1,57 @@
+"""Who is making changes right now, and by which way."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from django.db.models import TextChoices
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.translation import gettext_lazy as _
+
+
+class Source(TextChoices):
+    ADMIN = "admin", _("Admin pages")
+    PAGE = "page", _("Web page")
+    API = "api", "API"
+    IMPORT = "import", _("Quota import")
+    SITE_FILE = "site-file", _("Site file")
+    SERVER = "server", _("Discovery or a command")
+
+
+_request: ContextVar[HttpRequest | None] = ContextVar("audit_request", default=None)
+_source: ContextVar[Source] = ContextVar("audit_source", default=Source.SERVER)
+
+
+@contextmanager
+def changes_from(source: Source) -> Iterator[None]:
+    outer = _source.set(source)
+    try:
+        yield
+    finally:
+        _source.reset(outer)
+
+
+def current_source() -> Source:
+    return _source.get()
+
+
+def current_actor() -> Any:
+    user = getattr(_request.get(), "user", None)
+    return user if user and user.is_authenticated else None
+
+
+class OriginMiddleware:
+    """Keeps the request, not its user as django-auditlog's own does: a token is read only once the view runs."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        section = request.path_info.lstrip("/").partition("/")[0]
+        outer = _request.set(request)
+        try:
+            with changes_from({"admin": Source.ADMIN, "api": Source.API}.get(section, Source.PAGE)):
+                return self.get_response(request)
+        finally:
+            _request.reset(outer)

@@ -1,0 +1,39 @@
+"""What the trail covers. It sees `save()` and `delete()`, but not `QuerySet.update()` or `bulk_create()`."""
+
+from collections.abc import Iterator
+
+from django.apps import apps
+from django.db.models import CASCADE, Model
+
+# Each model, with the fields that are left out. Its other fields are recorded, also ones that it gains later.
+TRACKED: dict[str, tuple[str, ...]] = {
+    "accounts.user": ("password", "last_login", "date_joined", "is_staff", "groups", "user_permissions"),
+    "accounts.project": (),
+    "accounts.membership": (),
+    "resources.cluster": (),
+    "resources.devicetype": (),
+    "quotas.projectcluster": ("position",),
+    "quotas.projectquota": (),
+    "quotas.memberquota": (),
+    "quotas.projectcaps": (),
+    "jobs.projectpolicy": (),
+    "jobs.volume": (),
+    "jobs.image": (),
+}
+
+
+def tracked_models() -> dict[str, type[Model]]:
+    return {label: apps.get_model(label) for label in TRACKED}
+
+
+def key_of(row: Model) -> str:
+    return f"{row._meta.label_lower}:{row.pk}"
+
+
+def with_owners(row: Model) -> Iterator[Model]:
+    """The row, and those that it would be deleted with: a member's quota, the membership, its project and user."""
+    yield row
+    for field in row._meta.concrete_fields:
+        owned = getattr(field.remote_field, "on_delete", None) is CASCADE
+        if owned and (owner := getattr(row, field.name, None)):
+            yield from with_owners(owner)

@@ -1,0 +1,3 @@
+from quotas.admin import limits, members, projects
+
+__all__ = ["limits", "members", "projects"]

@@ -1,0 +1,88 @@
+"""Users and members, with each limit beside what is in use against it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from accounts.admin import MembershipInline, UserAdmin
+from accounts.models import Membership, User
+from accounts.projects import membership_save
+from berth.admin_base import ReportedAdmin, as_lines, share
+from quotas.admin.limits import LimitInline, member_use
+from quotas.allocations import current_usage
+from quotas.limits import LimitBook
+from quotas.models import MemberQuota
+from quotas.selectors import owner_of, quota_standing
+
+
+def _standings(memberships: Sequence[Membership]) -> list[str]:
+    owners = list(map(owner_of, memberships))
+    book, usage = LimitBook(owners), current_usage()
+    return [
+        as_lines(
+            f"{name}: {share(quota_standing(owner, name, limits, usage).used, limits.devices)}"
+            for name in book.open_types(owner.project)
+            if (limits := book.limits(owner, name))
+        )
+        for owner in owners
+    ]
+
+
+class UsersProjectInline(MembershipInline):
+    fields = [*MembershipInline.fields, "standing"]
+    readonly_fields = [*MembershipInline.readonly_fields, "standing"]
+
+    @admin.display(description=_("in use, of the limit that applies"))
+    def standing(self, membership: Membership) -> str:
+        return _standings([membership])[0] if membership.pk else "-"
+
+
+@admin.register(User)
+class UserWithLimitsAdmin(UserAdmin):
+    inlines = [UsersProjectInline]
+
+
+class MemberQuotaInline(LimitInline):
+    model = MemberQuota
+    fields = ["device_type", "devices", "in_use"]
+    ordering = ["device_type__name"]
+
+    @admin.display(description=_("in use"))
+    def in_use(self, quota: MemberQuota) -> str:
+        return member_use([quota])[0] if quota.pk else "-"
+
+
+@admin.register(Membership)
+class MembershipAdmin(ReportedAdmin):
+    add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
+    fields = ["project", "user", "role", "standing"]
+    autocomplete_fields = ["user"]
+    inlines = [MemberQuotaInline]
+    list_display = ["user", "project", "role", "own_quotas", "standing"]
+    list_editable = ["role"]
+    list_filter = ["project", "role"]
+    search_fields = ["user__username", "project__name"]
+    ordering = ["project__name", "user__username"]
+
+    def parts(self, rows: list[Membership]) -> list[str]:
+        return _standings(rows)
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ["project", "user", "standing"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
+        membership_save(membership=obj)
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        return as_lines(f"{quota.device_type}: {quota.devices}" for quota in membership.quotas.all())
+
+    @admin.display(description=_("in use, of the limit that applies"))
+    def standing(self, row: Any) -> Any:
+        return row.report

@@ -1,0 +1,1 @@
+"""Quotas as CSV and XLSX: file → `grids` → `rows` → `plan` → `importing`, and `exporting` the other way."""

@@ -1,0 +1,168 @@
+"""What a file's rows would change. Nothing is written here."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import astuple, dataclass, field
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+
+from accounts.models import Membership, Project, User
+from quotas.models import MemberQuota, ProjectQuota
+from quotas.services import limit_check
+from quotas.sheets.columns import DEVICE_TYPE, LIMIT, PROJECT, USER, VALUES, Column, Quota
+from quotas.sheets.names import Names
+from quotas.sheets.problems import BadFile, Fault, bad_file
+from quotas.sheets.rows import Rows
+from resources.models import DeviceType
+
+MOST_CHANGES = 2000  # Admission waits while they are stored.
+
+Key = tuple[str, str, str]  # The names of the project, the user if any, and the device type.
+
+
+@dataclass(frozen=True)
+class Difference:
+    column: str
+    old: int | str | None
+    new: int | str | None
+
+
+@dataclass
+class Change:
+    row: int
+    project: str
+    user: str
+    device_type: str
+    differences: list[Difference]
+    quota: Quota  # With the new values.
+    warning: str = ""
+
+    @property
+    def removes(self) -> bool:
+        return LIMIT.cell_of(self.quota) is None
+
+
+@dataclass
+class Plan:
+    changes: list[Change] = field(default_factory=list)
+    unchanged: int = 0
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two plans only if they make the same changes from the same old values."""
+        changes = [(c.project, c.user, c.device_type, list(map(astuple, c.differences))) for c in self.changes]
+        return hashlib.sha256(json.dumps(changes).encode()).hexdigest()
+
+
+def stored_quotas() -> dict[Key, Quota]:
+    of_projects = ProjectQuota.objects.select_related("project", "device_type")
+    of_members = MemberQuota.objects.select_related("membership__project", "membership__user", "device_type")
+    return {_key_of(quota): quota for quotas in (of_projects, of_members) for quota in quotas}
+
+
+def _key_of(quota: Quota) -> Key:
+    if isinstance(quota, ProjectQuota):
+        return quota.project.name, "", quota.device_type.name
+    return quota.membership.project.name, quota.membership.user.username, quota.device_type.name
+
+
+def plan_of(rows: Rows) -> Plan:
+    """Raises BadFile with everything that is wrong."""
+    planner = _Planner()
+    for number, cells in rows:
+        planner.add(number, cells)
+    return planner.finish()
+
+
+class _Planner:
+    def __init__(self) -> None:
+        self._projects = Names(Project.objects.all(), _("There is no project named %(name)s."))
+        self._users = Names(User.objects.all(), _("There is no user named %(name)s."))
+        self._types = Names(DeviceType.objects.all(), _("There is no device type named %(name)s."))
+        self._members = {(m.project_id, m.user_id): m for m in Membership.objects.select_related("project", "user")}
+        self._quotas = stored_quotas()
+        self._first_rows: dict[Key, int] = {}
+        self._faults: list[Fault] = []
+        self._plan = Plan()
+
+    def add(self, number: int, cells: dict[str, str]) -> None:
+        if (blank := self._blank_quota(number, cells)) is None:
+            return
+        key = _key_of(blank)
+        if (first := self._first_rows.setdefault(key, number)) != number:
+            self._faults.append(Fault(_("Row %(row)s already sets this quota.") % {"row": first}, number))
+            return
+        old = self._quotas.get(key, blank)
+        if (new := self._edited(old, number, cells)) is None:
+            return
+        values = (Difference(each.heading, each.cell_of(old), each.cell_of(new)) for each in VALUES)
+        if differences := [each for each in values if each.old != each.new]:
+            self._plan.changes.append(Change(number, *key, differences, new))
+            self._quotas[key] = new
+        else:
+            self._plan.unchanged += 1
+
+    def finish(self) -> Plan:
+        if self._faults:
+            raise BadFile(self._faults)
+        if len(self._plan.changes) > MOST_CHANGES:
+            raise bad_file(_("One import changes at most %(most)s quotas. Split the file.") % {"most": MOST_CHANGES})
+        for change in self._plan.changes:
+            change.warning = self._warning(change)
+        return self._plan
+
+    def _blank_quota(self, number: int, cells: dict[str, str]) -> Quota | None:
+        project = user = device_type = None
+        with self._reporting(number, PROJECT):
+            project = self._projects.find(cells[PROJECT.heading])
+        with self._reporting(number, USER):
+            user = self._users.find(cells[USER.heading]) if cells[USER.heading] else None
+        with self._reporting(number, DEVICE_TYPE):
+            device_type = self._types.find(cells[DEVICE_TYPE.heading])
+        if not project or not device_type or (cells[USER.heading] and not user):
+            return None
+        if user is None:
+            return ProjectQuota(project=project, device_type=device_type)
+        if membership := self._members.get((project.pk, user.pk)):
+            return MemberQuota(membership=membership, device_type=device_type)
+        message = _("%(user)s is not a member of %(project)s.") % {"user": user, "project": project}
+        self._faults.append(Fault(message, number, USER.heading))
+        return None
+
+    def _edited(self, old: Quota, number: int, cells: dict[str, str]) -> Quota | None:
+        quota, known_faults = copy(old), len(self._faults)
+        for value in (each for each in VALUES if each.heading in cells):
+            with self._reporting(number, value):
+                text = cells[value.heading]
+                if text and not value.applies_to(quota):
+                    raise ValidationError(_("Only a project's own row, which has no user, takes this."))
+                if not text and value is LIMIT and isinstance(quota, ProjectQuota):
+                    raise ValidationError(_("A project's row needs a limit. 0 allows no devices."))
+                if value.applies_to(quota):
+                    setattr(quota, value.field, value.parse(text) if text else None)
+        with self._reporting(number):
+            limit_check(quota)
+        return quota if len(self._faults) == known_faults else None
+
+    def _warning(self, change: Change) -> str:
+        """The admin pages allow both, so a file may too."""
+        if change.removes:
+            return _("The project's default applies again.")
+        ceiling = self._quotas.get((change.project, "", change.device_type))
+        if ceiling is None:
+            return _("This type is closed to the project.")
+        if max(change.quota.devices, getattr(change.quota, "member_devices", 0) or 0) > ceiling.devices:
+            return _("The project's limit is %(most)s.") % {"most": ceiling.devices}
+        return ""
+
+    @contextmanager
+    def _reporting(self, number: int, column: Column | None = None) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            column = column or next((each for each in VALUES if each.field in getattr(error, "error_dict", ())), None)
+            self._faults.append(Fault(" ".join(error.messages), number, column.heading if column else ""))
