@@ -92,11 +92,11 @@ def _node_report(node: Node, pool: Pool, cluster: Cluster) -> NodeReport:
         free_memory_bytes=free(MEMORY),
         pod_slots=node.allocatable.get(PODS, 0),
         free_pod_slots=free(PODS),
-        unavailable={"code": closure, "message": _closure_message(closure, node, pool)} if closure else None,
+        unavailable={"code": closure, "message": closure_message(closure, node, pool)} if closure else None,
     )
 
 
-def _closure_message(closure: Closure, node: Node, pool: Pool) -> str:
+def closure_message(closure: Closure, node: Node, pool: Pool) -> str:
     match closure:
         case Closure.UNREADABLE:
             return _("Set aside, because an amount cannot be read: %(cause)s") % {"cause": node.unreadable}

@@ -1,0 +1,1 @@
+"""Every node and its devices, as one user may see them."""

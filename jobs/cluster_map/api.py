@@ -1,0 +1,66 @@
+from collections.abc import Sequence
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from jobs.cluster_map import replies
+from jobs.cluster_map.queries import GroupsQuery, MapQuery, PagedQuery
+from jobs.cluster_map.sections import Selection
+from jobs.cluster_map.selectors import cluster_map, cluster_maps
+
+
+class OverviewView(APIView):
+    @extend_schema(operation_id="cluster_map_overview", parameters=[MapQuery], responses=replies.MapOverview)
+    def get(self, request: Request) -> Response:
+        """The caller's clusters, with the devices of each open type summed up by state."""
+        maps = cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
+        return Response(replies.MapOverview({"results": maps}).data)
+
+
+class GroupListView(APIView):
+    @extend_schema(operation_id="cluster_map_groups", parameters=[GroupsQuery], responses=replies.MapGroupPage)
+    def get(self, request: Request, cluster: str, type: str) -> Response:
+        """The nodes of one device type, summed up for each value of a label."""
+        query = GroupsQuery(data=request.query_params)
+        found = cluster_map(caller(request), cluster, query.selection())
+        section = found.section(type)
+        label = query.validated_data.get("label") or section.default_label
+        page = _page(request, query, section.groups(label) if label else [])
+        about = {"freshness": found.freshness, "label": label, "labels": section.labels}
+        return Response(replies.MapGroupPage(page | about).data)
+
+
+class NodeListView(APIView):
+    @extend_schema(operation_id="cluster_map_nodes", parameters=[PagedQuery], responses=replies.MapNodePage)
+    def get(self, request: Request, cluster: str, type: str) -> Response:
+        """The nodes of one device type, by name."""
+        query = PagedQuery(data=request.query_params)
+        found = cluster_map(caller(request), cluster, query.selection())
+        section = found.section(type)
+        page = _page(request, query, section.states)
+        page["results"] = [section.entry(state) for state in page["results"]]
+        return Response(replies.MapNodePage(page | {"freshness": found.freshness}).data)
+
+
+class NodeDetailView(APIView):
+    @extend_schema(operation_id="cluster_map_node", responses=replies.MapNodeDetail)
+    def get(self, request: Request, cluster: str, node: str) -> Response:
+        """One node, with the jobs of the caller's own projects. Everything else on it is only counted."""
+        return Response(replies.MapNodeDetail(cluster_map(caller(request), cluster, Selection()).node(node)).data)
+
+
+def _page(request: Request, query: PagedQuery, items: Sequence[Any]) -> dict[str, Any]:
+    """A page past the end is empty, not missing: the list may have shrunk since its link was made."""
+    number, limit = query.validated_data["page"], query.validated_data["limit"]
+    here = request.build_absolute_uri()
+    return {
+        "count": len(items),
+        "next": replace_query_param(here, "page", number + 1) if number * limit < len(items) else None,
+        "previous": replace_query_param(here, "page", number - 1) if number > 1 else None,
+        "results": items[(number - 1) * limit : number * limit],
+    }

@@ -1,0 +1,101 @@
+"""Puts each device of a node in exactly one state."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django.db import models
+from django.utils.translation import pgettext_lazy
+
+from jobs.cluster_map.occupancy import Claim, Occupancy
+from planning.cluster import CPU, MEMORY, Amounts, Closure, Node, Pool
+from planning.quota import Owner
+from planning.request import Request, worker_needs
+
+
+class DeviceState(models.TextChoices):
+    """In the order in which they are drawn."""
+
+    MINE = "mine", pgettext_lazy("devices", "Mine")
+    OTHERS = "others", pgettext_lazy("devices", "Other people's")
+    FREE = "free", pgettext_lazy("devices", "Free")
+    STRANDED = "stranded", pgettext_lazy("devices", "Stranded")
+    UNHEALTHY = "unhealthy", pgettext_lazy("devices", "Unhealthy")
+    UNAVAILABLE = "unavailable", pgettext_lazy("devices", "Unavailable")
+
+
+class Devices(NamedTuple):
+    """How many are in each DeviceState."""
+
+    mine: int = 0
+    others: int = 0
+    free: int = 0
+    stranded: int = 0
+    unhealthy: int = 0
+    unavailable: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+    @classmethod
+    def sum_of(cls, parts: Iterable["Devices"]) -> "Devices":
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class NodeState:
+    """A node as a member of one device type."""
+
+    node: Node
+    devices: Devices
+    closure: Closure | None
+    short_of: tuple[str, ...]  # The resources that strand its devices.
+    has_room: bool  # For the smallest job of the type, at the default share.
+    runs_mine: bool
+
+    def has(self, state: str) -> bool:
+        """Three states also apply to a node that has no device in them, such as a CPU-only one."""
+        match state:
+            case DeviceState.FREE:
+                return self.has_room
+            case DeviceState.MINE:
+                return self.runs_mine
+            case DeviceState.UNAVAILABLE:
+                return self.closure is not None
+        return bool(getattr(self.devices, state))
+
+
+def default_needs(pool: Pool) -> Amounts:
+    """What the planner gives a job of one device, or of none on a CPU-only type, before any project's caps."""
+    request = Request(Owner(0, 0), limits=None, device_type=pool.name, devices_per_node=1 if pool.resource else 0)
+    return worker_needs(request, pool)
+
+
+def node_state(node: Node, pool: Pool, needs: Amounts, occupancy: Occupancy, mine: Sequence[Claim]) -> NodeState:
+    resource, closure = pool.resource, node.closure(pool.tolerated)
+    if not resource:
+        has_room = not closure and all(occupancy.left(node, name) >= amount for name, amount in needs.items())
+        return NodeState(node, Devices(), closure, (), has_room, bool(mine))
+
+    capacity = node.capacity.get(resource, 0)
+    healthy = capacity if node.unreadable else min(capacity, node.allocatable.get(resource, 0))
+    taken = min(healthy, node.requested.get(resource, 0) + occupancy.held(node, resource))
+    own = min(taken, sum(claim.needs.get(resource, 0) for claim in mine))
+    idle = 0 if closure else healthy - taken
+    short = _shortages(node, idle, resource, needs, occupancy) if idle else {}
+    free = min(short.values(), default=idle)
+    devices = Devices(own, taken - own, free, idle - free, capacity - healthy, healthy - taken - idle)
+    return NodeState(node, devices, closure, tuple(short), free > 0, bool(mine))
+
+
+def _shortages(node: Node, idle: int, device: str, needs: Amounts, occupancy: Occupancy) -> dict[str, int]:
+    """For each resource that does not stretch to all the idle devices, how many it does stretch to."""
+    found = {}
+    for resource, amount in needs.items():
+        if resource != device and amount:
+            enough_for = occupancy.left(node, resource) // amount
+            # CPU and memory are needed for each device; a pod slot or an extra resource once for all of them.
+            if enough_for < (idle if resource in (CPU, MEMORY) else 1):
+                found[resource] = enough_for
+    return found

@@ -1,0 +1,155 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from berth.api.serializers import Shape
+from jobs.cluster_map.sections import Tally
+from jobs.states import State
+from resources.api import NodeClosure
+from resources.models import DEVICE_KINDS
+
+
+class MapFreshness(Shape):
+    collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True, help_text="Null: never read.")
+    ageSeconds = serializers.IntegerField(source="age_seconds", allow_null=True)
+    stale = serializers.BooleanField()
+    error = serializers.CharField(allow_null=True, help_text="Why the last reading failed. For administrators only.")
+
+
+class MapDevices(Shape):
+    """Each device is in exactly one state."""
+
+    total = serializers.IntegerField()
+    mine = serializers.IntegerField(help_text="Used by the caller's jobs, or held for them.")
+    others = serializers.IntegerField(help_text="Used by anyone else, teammates included, or held for them.")
+    free = serializers.IntegerField(help_text="Idle, with the default CPU and memory to go with them.")
+    stranded = serializers.IntegerField(help_text="Idle, but without them.")
+    unhealthy = serializers.IntegerField()
+    unavailable = serializers.IntegerField(help_text="Idle on a node that takes no jobs.")
+
+
+class MapClosureCount(Shape):
+    code = serializers.CharField(help_text="unreadable, not_ready, cordoned or tainted.")
+    nodes = serializers.IntegerField()
+
+
+class MapTally(Shape):
+    nodes = serializers.IntegerField(source="tally.nodes")
+    devices = MapDevices(source="tally.devices")
+    unavailableNodes = serializers.SerializerMethodField(method_name="closures")
+
+    @extend_schema_field(MapClosureCount(many=True))
+    def closures(self, summed: Any) -> list[dict[str, Any]]:
+        tally: Tally = summed.tally
+        return [{"code": closure.value, "nodes": nodes} for closure, nodes in tally.closures]
+
+
+class MapLabel(Shape):
+    key = serializers.CharField()
+    groups = serializers.IntegerField()
+
+
+class MapShare(Shape):
+    cpuMillis = serializers.IntegerField(source="cpu")
+    memoryBytes = serializers.IntegerField(source="memory")
+
+
+class MapDeviceType(MapTally):
+    name = serializers.CharField(source="pool.name")
+    kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
+    model = serializers.CharField(source="members.model", allow_blank=True)
+    deviceMemoryMib = serializers.IntegerField(source="members.memory_mib", allow_null=True)
+    sliced = serializers.BooleanField(source="members.sliced", help_text="The counts are slices of cards.")
+    defaultShare = MapShare(source="needs", help_text="What an idle device needs on its node to count as free.")
+    labels = MapLabel(many=True, help_text="The labels that divide these nodes, places first.")
+    defaultLabel = serializers.CharField(source="default_label", allow_blank=True, help_text="Empty: none is a place.")
+
+
+class MapCluster(Shape):
+    name = serializers.CharField()
+    freshness = MapFreshness()
+    hasNodes = serializers.BooleanField(source="has_nodes", help_text="Of any type, open to the caller or not.")
+    deviceTypes = MapDeviceType(source="sections", many=True)
+
+
+class MapOverview(Shape):
+    results = MapCluster(many=True)
+
+
+class MapPage(Shape):
+    freshness = MapFreshness()
+    count = serializers.IntegerField(help_text="On all pages.")
+    next = serializers.URLField(allow_null=True)
+    previous = serializers.URLField(allow_null=True)
+
+
+class MapGroup(MapTally):
+    value = serializers.CharField(source="term.value", allow_null=True, allow_blank=True, help_text="Null: no label.")
+    within = serializers.CharField(source="term", help_text="Add it as `within` to look inside the group.")
+
+
+class MapGroupPage(MapPage):
+    label = serializers.CharField(allow_blank=True, help_text="Empty: none was given and there is no default.")  # type: ignore[assignment]
+    labels = MapLabel(many=True)
+    results = MapGroup(many=True)
+
+
+class MapGauge(Shape):
+    total = serializers.IntegerField()
+    taken = serializers.IntegerField(help_text="Requested by pods, or held for admitted jobs.")
+    free = serializers.IntegerField(help_text="0 on a node that takes no jobs.")
+
+
+class MapShortage(Shape):
+    shortOf = serializers.ListField(
+        source="short_of", child=serializers.CharField(), help_text="cpu, memory, pods or an extra resource."
+    )
+    message = serializers.CharField()
+
+
+class MapNode(Shape):
+    name = serializers.CharField()
+    deviceType = serializers.CharField(source="device_type")
+    devices = MapDevices()
+    heldDevices = serializers.IntegerField(source="held", help_text="Of mine and others, those not yet bound to a pod.")
+    unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs of this type.")
+    stranded = MapShortage(allow_null=True, help_text="Why devices are stranded.")
+    cpuMillis = MapGauge(source="cpu")
+    memoryBytes = MapGauge(source="memory")
+    podSlots = MapGauge(source="pods")
+
+
+class MapNodePage(MapPage):
+    results = MapNode(many=True)
+
+
+class MapPlace(Shape):
+    key = serializers.CharField()
+    value = serializers.CharField(allow_blank=True)
+
+
+class MapJob(Shape):
+    """A job, and what it takes on this node."""
+
+    id = serializers.IntegerField(source="job.pk")
+    name = serializers.CharField(source="job.name")
+    project = serializers.CharField(source="job.project.name")
+    user = serializers.CharField(source="job.user.username")
+    state = serializers.ChoiceField(State.choices, source="job.state")
+    deviceType = serializers.CharField(source="job.device_type.name")
+    mine = serializers.BooleanField()
+    held = serializers.BooleanField(help_text="Room is held for it, but the inventory does not show its pod yet.")
+    devices = serializers.IntegerField()
+    cpuMillis = serializers.IntegerField(source="cpu")
+    memoryBytes = serializers.IntegerField(source="memory")
+
+
+class MapNodeDetail(Shape):
+    name = serializers.CharField()
+    cluster = serializers.CharField()
+    freshness = MapFreshness()
+    place = MapPlace(many=True, help_text="Its topology labels, widest first.")
+    deviceTypes = MapNode(source="entries", many=True, help_text="The node under each open type that it belongs to.")
+    jobs = MapJob(source="tenants", many=True, help_text="Of the caller's own projects only.")
+    otherPods = serializers.IntegerField(source="other_pods")

@@ -1,0 +1,140 @@
+"""The map's levels, read from the stored inventory in a fixed number of queries for each cluster."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Q
+from django.http import Http404
+from django.utils import timezone
+
+from accounts.models import User
+from jobs.cluster_map.occupancy import Claim, Occupancy
+from jobs.cluster_map.sections import NodeEntry, Section, Selection
+from jobs.cluster_map.topology import Term, place_of
+from jobs.models import Job
+from planning.cluster import CPU, MEMORY, PODS, Node
+from quotas.models import ProjectCluster
+from quotas.selectors import open_device_types
+from resources.models import Cluster
+
+
+@dataclass(frozen=True)
+class Freshness:
+    collected_at: datetime | None
+    age_seconds: int | None
+    stale: bool
+    error: str | None  # For administrators only: it can name hosts and paths.
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A job of one of the viewer's projects, and what it takes on one node."""
+
+    job: Job
+    mine: bool
+    held: bool
+    devices: int
+    cpu: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class NodeDetail:
+    name: str
+    cluster: str
+    freshness: Freshness
+    place: list[Term]
+    entries: list[NodeEntry]  # One for each open device type that the node belongs to.
+    tenants: list[Tenant]
+    other_pods: int
+
+
+class ClusterMap:
+    """One cluster as one user may see it."""
+
+    def __init__(self, user: User, cluster: Cluster, open_types: Iterable[str], selection: Selection) -> None:
+        self.name = cluster.name
+        self._user = user
+        self._occupancy = occupancy = Occupancy(cluster)
+        # By membership, for administrators too: the map names no other project's jobs.
+        self._ours = Q(job__project__in=user.memberships.values("project"))
+        mine = occupancy.claims(self._ours & Q(job__user=user))
+        names = sorted(occupancy.picture.types.keys() & open_types, key=str.casefold)
+        sections = [Section(occupancy, name, mine, selection) for name in names]
+        self._open = sorted(sections, key=lambda section: not section.pool.resource)  # CPU-only types last
+
+    @property
+    def freshness(self) -> Freshness:
+        inventory = self._occupancy.inventory
+        read = inventory.collected_at
+        age = max(0, int((timezone.now() - read).total_seconds())) if read else None
+        return Freshness(read, age, inventory.stale, (inventory.error or None) if self._user.is_superuser else None)
+
+    @property
+    def has_nodes(self) -> bool:
+        """Of any type, open or not."""
+        return bool(self._occupancy.picture.snapshot.nodes)
+
+    @property
+    def sections(self) -> list[Section]:
+        """The open types that have a node in the selection."""
+        return [section for section in self._open if section.states]
+
+    def section(self, device_type: str) -> Section:
+        for section in self._open:
+            if section.pool.name == device_type:
+                return section
+        raise Http404
+
+    def node(self, name: str) -> NodeDetail:
+        found = [(section, node) for section in self._open for node in section.pool.nodes if node.name == name]
+        if not found:
+            raise Http404
+        node = found[0][1]
+        claims = self._occupancy.claims(self._ours, touching=name).get(name, [])
+        return NodeDetail(
+            name=name,
+            cluster=self.name,
+            freshness=self.freshness,
+            place=place_of(node),
+            entries=[section.entry(section.state_of(node)) for section, node in found],
+            tenants=self._tenants(claims),
+            other_pods=max(0, self._pods_on(node) - len(claims)),
+        )
+
+    def _pods_on(self, node: Node) -> int:
+        return node.requested.get(PODS, 0) + self._occupancy.held(node, PODS)
+
+    def _tenants(self, claims: list[Claim]) -> list[Tenant]:
+        jobs = Job.objects.visible_to(self._user).filter(pk__in={claim.job_id for claim in claims})
+        tenants = []
+        for job in jobs.defer("command", "env", "forecast").order_by("pk"):
+            pods = [claim for claim in claims if claim.job_id == job.pk]
+            devices, cpu, memory = (
+                sum(pod.needs.get(resource, 0) for pod in pods) for resource in (job.device_type.resource, CPU, MEMORY)
+            )
+            held = all(pod.held for pod in pods)
+            tenants.append(Tenant(job, job.user_id == self._user.pk, held, devices, cpu, memory))
+        return tenants
+
+
+def cluster_maps(user: User, selection: Selection, *, name: str | None = None) -> list[ClusterMap]:
+    """The clusters where the user's projects run; for an administrator, all."""
+    clusters = Cluster.objects.all() if name is None else Cluster.objects.filter(name=name)
+    if not user.is_superuser:
+        links = ProjectCluster.objects.filter(project__memberships__user=user)
+        clusters = clusters.filter(pk__in=links.values("cluster"))
+    pairs = open_device_types(user)
+    return [
+        ClusterMap(user, cluster, {each.name for home, each in pairs if home == cluster}, selection)
+        for cluster in clusters
+    ]
+
+
+def cluster_map(user: User, name: str, selection: Selection) -> ClusterMap:
+    """The same answer whether the cluster is closed to the user or does not exist."""
+    found = cluster_maps(user, selection, name=name)
+    if not found:
+        raise Http404
+    return found[0]
