@@ -47,9 +47,9 @@ def make_node(
     }
 
 
-def make_pod(namespace: str, name: str, node: str, devices: int, *, resource: str = GPU) -> Json:
+def make_pod(namespace: str, name: str, node: str, devices: int, *, resource: str = GPU, cpu_each: int = 4) -> Json:
     """Somebody else's running pod."""
-    amounts = {resource: str(devices), "cpu": str(4 * devices), "memory": f"{16 * devices}Gi"}
+    amounts = {resource: str(devices), "cpu": str(cpu_each * devices), "memory": f"{16 * devices}Gi"}
     container = {"name": "main", "image": f"{namespace}/trainer", "resources": {"requests": amounts, "limits": amounts}}
     return {
         "kind": "Pod",
@@ -108,7 +108,8 @@ def _a100() -> list[Json]:
     nodes[NODE_WITH_A_BAD_CARD]["status"]["allocatable"][GPU] = "7"
     in_use = [(0, 8), (1, 4), (1, 2), (2, 4), (2, 4), (3, 1), (3, 2), (4, 4), (5, 1)]
     pods = [make_neighbour(n, str(n), SHARED_NODES[node], devices) for n, (node, devices) in enumerate(in_use)]
-    return [*nodes.values(), *pods, make_pod("genomics", "assembly", CORDONED_NODE, 2)]
+    greedy = make_pod("robotics", "physics-sim", NODE_WITH_A_BAD_CARD, 2, cpu_each=57)  # It strands two cards.
+    return [*nodes.values(), *pods, make_pod("genomics", "assembly", CORDONED_NODE, 2), greedy]
 
 
 def _t4() -> list[Json]:

@@ -1,0 +1,136 @@
+"""How the cluster map draws devices, and says the same in words."""
+
+from collections.abc import Iterable, Sequence
+
+from django import template
+from django.utils.formats import number_format
+from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext, gettext_noop, pgettext_lazy
+
+from jobs.cluster_map.devices import Devices, DeviceState
+from jobs.cluster_map.sections import Gauge
+from jobs.cluster_map.topology import Label, Term
+from jobs.wording import units
+from planning.cluster import Closure
+
+register = template.Library()
+
+MAX_CELLS = 32  # A node of more, such as time-slices, gets a bar.
+_THINNEST = 0.008  # Of a bar, so that one bad card among thousands still shows.
+
+_COUNTS = {
+    DeviceState.MINE: gettext_noop("%(count)s mine"),
+    DeviceState.OTHERS: gettext_noop("%(count)s other people's"),
+    DeviceState.FREE: gettext_noop("%(count)s free"),
+    DeviceState.STRANDED: gettext_noop("%(count)s stranded"),
+    DeviceState.UNHEALTHY: gettext_noop("%(count)s unhealthy"),
+    DeviceState.UNAVAILABLE: gettext_noop("%(count)s unavailable"),
+}
+_CLOSURES = {
+    Closure.UNREADABLE: (pgettext_lazy("node", "Unreadable"), gettext_noop("%(nodes)s unreadable")),
+    Closure.NOT_READY: (pgettext_lazy("node", "Not ready"), gettext_noop("%(nodes)s not ready")),
+    Closure.CORDONED: (pgettext_lazy("node", "Cordoned"), gettext_noop("%(nodes)s cordoned")),
+    Closure.TAINTED: (pgettext_lazy("node", "Tainted"), gettext_noop("%(nodes)s tainted")),
+}
+
+
+@register.simple_tag
+def device_cells(devices: Devices) -> str:
+    if devices.total > MAX_CELLS:
+        return device_bar(devices)
+    states = ((state.value,) for state, count in _present(devices) for _ in range(count))
+    return format_html('<span class="cells">{}</span>', format_html_join("", '<i class="cell {}"></i>', states))
+
+
+@register.simple_tag
+def device_bar(devices: Devices) -> str:
+    return _bar([(state.value, count) for state, count in _present(devices)])
+
+
+@register.simple_tag
+def gauge_bar(gauge: Gauge) -> str:
+    idle = gauge.total - gauge.taken - gauge.free
+    return _bar([part for part in (("taken", gauge.taken), ("free", gauge.free), ("unavailable", idle)) if part[1]])
+
+
+@register.simple_tag
+def device_counts(devices: Devices) -> str:
+    parts = ((state.value, _count_words(state, count)) for state, count in _present(devices))
+    items = format_html_join("", '<li><i class="cell {}"></i>{}</li>', parts)
+    return format_html('<ul class="counts">{}</ul>', items) if items else ""
+
+
+@register.filter
+def device_words(devices: Devices) -> str:
+    return units.listing(_count_words(state, count) for state, count in _present(devices))
+
+
+@register.filter
+def count_of(devices: Devices, state: str) -> str:
+    return _count_words(DeviceState(state), getattr(devices, state))
+
+
+@register.filter
+def closure_word(code: str) -> str:
+    return str(_CLOSURES[Closure(code)][0])
+
+
+@register.filter
+def closure_words(closures: Iterable[tuple[Closure, int]]) -> str:
+    return units.listing(gettext(_CLOSURES[code][1]) % {"nodes": units.nodes(count)} for code, count in closures)
+
+
+@register.filter
+def grouped(count: int) -> str:
+    return number_format(count, force_grouping=True)
+
+
+@register.filter
+def cpus(millis: int) -> str:
+    return f"{round(millis / 1000, 1):g}"
+
+
+@register.filter
+def gibibytes(size: int) -> str:
+    return f"{round(size / 2**30, 1):g}"
+
+
+@register.filter
+def mebibytes(count: int) -> int:
+    return int(count * 2**20)
+
+
+@register.filter
+def short_key(key: str, among: Sequence[Label] = ()) -> str:
+    """`zone` for topology.kubernetes.io/zone, unless another label on offer ends the same."""
+    short = key.rpartition("/")[2]
+    return key if any(each.key != key and each.key.rpartition("/")[2] == short for each in among) else short
+
+
+@register.filter
+def term_words(term: Term) -> str:
+    if term.value is None:
+        return gettext("Without %(label)s") % {"label": short_key(term.key)}
+    # A bare 7 or true says nothing without its key.
+    telling = any(letter.isalpha() for letter in term.value) and term.value not in ("true", "false")
+    return term.value if telling else f"{short_key(term.key)}={term.value}"
+
+
+def _present(devices: Devices) -> list[tuple[DeviceState, int]]:
+    return [(state, count) for state in DeviceState if (count := getattr(devices, state))]
+
+
+def _count_words(state: DeviceState, count: int) -> str:
+    return gettext(_COUNTS[state]) % {"count": grouped(count)}
+
+
+def _bar(parts: list[tuple[str, int]]) -> str:
+    """Sized by attributes: the Content-Security-Policy allows no inline style."""
+    total = sum(count for _, count in parts)
+    widths = [max(count / total, _THINNEST) for _, count in parts]
+    scale, start, boxes = 100 / (sum(widths) or 1), 0.0, []
+    for (state, _), width in zip(parts, widths, strict=True):
+        boxes.append((state, f"{start * scale:.2f}", f"{width * scale:.2f}"))
+        start += width
+    rects = format_html_join("", '<rect class="{}" x="{}%" width="{}%" height="100%"/>', boxes)
+    return format_html('<svg class="strip" aria-hidden="true">{}</svg>', rects)
