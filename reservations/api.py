@@ -1,0 +1,68 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import Http404
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework.permissions import SAFE_METHODS
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from berth.api.permissions import IsAdministrator
+from reservations import serializers
+from reservations.models import Reservation
+from reservations.selectors import in_full, reservations_seen_by
+from reservations.services import reservation_delete, reservation_save
+
+
+class WrittenByAdministrators(APIView):
+    def get_permissions(self) -> list[Any]:
+        return [*super().get_permissions(), *([] if self.request.method in SAFE_METHODS else [IsAdministrator()])]
+
+
+class ReservationListView(WrittenByAdministrators):
+    @extend_schema(operation_id="reservations_list", responses=serializers.ReservationList)
+    def get(self, request: Request) -> Response:
+        """Those that touch a device type open to the caller, the soonest first. Administrators also get past ones."""
+        return Response(serializers.ReservationList({"results": reservations_seen_by(caller(request))}).data)
+
+    @extend_schema(request=serializers.ReservationBody, responses={201: serializers.Reservation})
+    def post(self, request: Request) -> Response:
+        """For administrators: keep named nodes, or any `count` of a `deviceType`."""
+        return Response(_write(Reservation(), serializers.ReservationBody(data=request.data)), status=201)
+
+
+class ReservationDetailView(WrittenByAdministrators):
+    @extend_schema(responses=serializers.Reservation)
+    def get(self, request: Request, id: int) -> Response:
+        """One reservation."""
+        for seen in reservations_seen_by(caller(request)):
+            if seen.reservation.pk == id:
+                return Response(serializers.Reservation(seen).data)
+        raise Http404
+
+    @extend_schema(request=serializers.ReservationBody, responses=serializers.Reservation)
+    def patch(self, request: Request, id: int) -> Response:
+        """For administrators: change the fields that are given. Null clears one."""
+        body = serializers.ReservationBody(data=request.data, partial=True)
+        with transaction.atomic():
+            return Response(_write(get_object_or_404(Reservation.objects.select_for_update(), pk=id), body))
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, id: int) -> Response:
+        """For administrators: delete a reservation, which frees its nodes at once."""
+        reservation_delete(reservation=get_object_or_404(Reservation, pk=id))
+        return Response(status=204)
+
+
+def _write(reservation: Reservation, body: serializers.ReservationBody) -> Any:
+    for column, value in body.columns().items():
+        setattr(reservation, column, value)
+    try:
+        reservation_save(reservation=reservation)
+    except ValidationError as error:
+        raise body.objection(error) from None
+    return serializers.Reservation(in_full(reservation)).data

@@ -1,0 +1,92 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from accounts.models import Project
+from berth.api.serializers import Body, Shape
+from reservations.models import Purpose
+from reservations.selectors import Sighting
+from reservations.validators import WEEKDAYS
+from resources.models import Cluster, DeviceType
+
+_NO_RECURRENCE: dict[str, Any] = {"weekdays": [], "start_time": None, "end_time": None, "time_zone": ""}
+
+
+@extend_schema_field({"type": "string", "examples": ["20:00"]})
+class ClockTime(serializers.TimeField):
+    """The default formats would accept an offset from UTC and drop it."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"format": "%H:%M", "input_formats": ["%H:%M", "%H:%M:%S"], **options})
+
+
+class Recurrence(Body):
+    weekdays = serializers.ListField(
+        child=serializers.ChoiceField(WEEKDAYS), allow_empty=False, max_length=7, help_text="On which a window opens."
+    )
+    startTime = ClockTime(source="start_time")
+    endTime = ClockTime(source="end_time", help_text="On the next day, unless it is later than `startTime`.")
+    timeZone = serializers.CharField(source="time_zone", help_text="An IANA name, such as Asia/Shanghai.")
+
+
+class ReservationBody(Body):
+    name = serializers.CharField(max_length=100, help_text="Every user can see it.")
+    cluster = serializers.SlugRelatedField("name", queryset=Cluster.objects.all())
+    purpose = serializers.ChoiceField(Purpose.choices)
+    project = serializers.SlugRelatedField("name", queryset=Project.objects.all(), required=False, allow_null=True)
+    nodes = serializers.ListField(
+        child=serializers.CharField(max_length=253), max_length=10_000, required=False, allow_null=True
+    )
+    deviceType = serializers.SlugRelatedField(
+        "name", source="device_type", queryset=DeviceType.objects.all(), required=False, allow_null=True
+    )
+    count = serializers.IntegerField(min_value=1, required=False, allow_null=True, help_text="Of nodes.")
+    startsAt = serializers.DateTimeField(source="starts_at", required=False, help_text="Omitted: now.")
+    endsAt = serializers.DateTimeField(source="ends_at", required=False, allow_null=True)
+    recurrence = Recurrence(required=False, allow_null=True)
+
+    def validate_nodes(self, names: list[str] | None) -> list[str]:
+        return names or []
+
+    def columns(self) -> dict[str, Any]:
+        self.is_valid(raise_exception=True)
+        given = dict(self.validated_data)
+        recurrence = given.pop("recurrence", {})
+        return given | (_NO_RECURRENCE if recurrence is None else recurrence)
+
+    def objection(self, error: ValidationError) -> serializers.ValidationError:
+        """A service's error, with the columns spelt as the body's fields."""
+        spelling = {field.source: name for name, field in self.fields.items()}
+        spelling |= {field.source: f"recurrence.{name}" for name, field in Recurrence().fields.items()}
+        return serializers.ValidationError({spelling[column]: each for column, each in error.message_dict.items()})
+
+
+class ReservationWindow(Shape):
+    startsAt = serializers.DateTimeField(source="starts_at")
+    endsAt = serializers.DateTimeField(source="ends_at", allow_null=True)
+    open = serializers.BooleanField()
+
+
+class Reservation(Shape):
+    id = serializers.IntegerField(source="reservation.pk")
+    name = serializers.CharField(source="reservation.name")
+    cluster = serializers.CharField(source="reservation.cluster.name")
+    purpose = serializers.ChoiceField(Purpose.choices, source="reservation.purpose")
+    project = serializers.CharField(allow_null=True, help_text="Also null for a project that is not the caller's.")
+    nodes = serializers.ListField(child=serializers.CharField(), help_text="The named ones, of the caller's types.")
+    deviceType = serializers.CharField(source="reservation.device_type", allow_null=True)
+    count = serializers.IntegerField(source="reservation.count", allow_null=True)
+    startsAt = serializers.DateTimeField(source="reservation.starts_at")
+    endsAt = serializers.DateTimeField(source="reservation.ends_at", allow_null=True)
+    recurrence = serializers.SerializerMethodField()
+    window = ReservationWindow(allow_null=True, help_text="The present one, or else the next. Null once it is over.")
+
+    @extend_schema_field(Recurrence(allow_null=True))
+    def get_recurrence(self, seen: Sighting) -> Any:
+        return Recurrence(seen.reservation).data if seen.reservation.weekdays else None
+
+
+class ReservationList(Shape):
+    results = Reservation(many=True)
