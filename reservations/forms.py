@@ -23,7 +23,8 @@ class NodeNames(forms.Field):
 
 
 def _clock(**options: Any) -> forms.TimeField:
-    widget = widgets.UnfoldAdminSingleTimeWidget(attrs={"placeholder": "HH:MM"}, format="%H:%M")
+    """Not the admin's time widget, which would warn that the time is the server's."""
+    widget = forms.TimeInput(attrs={"type": "time", "class": " ".join(widgets.INPUT_CLASSES)}, format="%H:%M")
     return forms.TimeField(required=False, widget=widget, **options)
 
 
@@ -38,7 +39,8 @@ class ReservationForm(checked_form(reservation_check)):  # type: ignore[misc]
     )
     start_time = _clock(label=_("Opens at"))
     end_time = _clock(
-        label=_("Closes at"), help_text=_("On the next day, unless it is later. For whole days, make both 00:00.")
+        label=_("Closes at"),
+        help_text=_("On the next day if this is not after the opening time. For whole days, make both 00:00."),
     )
     time_zone = forms.ChoiceField(
         label=_("Time zone"),
