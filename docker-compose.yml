@@ -12,6 +12,8 @@ x-berth: &berth
     BERTH_HEARTBEAT_FILE: /tmp/heartbeat
     DATABASE_URL: mysql://berth:${BERTH_DB_PASSWORD:?run deploy/write-env first}@db:3306/berth
     REDIS_URL: redis://:${BERTH_REDIS_PASSWORD:?run deploy/write-env first}@redis:6379/0
+    EMAIL_URL: ${EMAIL_URL:-}
+    BERTH_EMAIL_FROM: ${BERTH_EMAIL_FROM:-}
   volumes:
     - home:/var/lib/berth # The secret key and kept logs
   depends_on:

@@ -28,7 +28,7 @@ def secret_set(*, user: User, name: str, value: str) -> Secret:
         raise InvalidField("value", _("A secret is text of up to 16 KiB."))
     if user.secrets.exclude(name=name).count() >= MAX_SECRETS:
         raise InvalidField("name", _("You can keep %(most)s secrets. Delete one first.") % {"most": MAX_SECRETS})
-    stored = {"ciphertext": _cipher().encrypt(value.encode()).decode(), "updated_at": timezone.now()}
+    stored = {"ciphertext": encrypt(value.encode()), "updated_at": timezone.now()}
     return Secret.objects.update_or_create(user=user, name=name, defaults=stored)[0]
 
 
@@ -41,11 +41,23 @@ def secrets_reveal(*, user_id: int, names: Collection[str]) -> dict[str, bytes]:
     """Leaves out those that are gone, or that no present key opens."""
     values = {}
     for secret in Secret.objects.filter(user_id=user_id, name__in=names):
-        try:
-            values[secret.name] = _cipher().decrypt(secret.ciphertext)
-        except InvalidToken:
-            continue
+        if (value := decrypt(secret.ciphertext)) is not None:
+            values[secret.name] = value
     return values
+
+
+@sensitive_variables()
+def encrypt(value: bytes) -> str:
+    return _cipher().encrypt(value).decode()
+
+
+@sensitive_variables()
+def decrypt(ciphertext: str) -> bytes | None:
+    """None if neither the site's key nor a former one opens it."""
+    try:
+        return _cipher().decrypt(ciphertext)
+    except InvalidToken:
+        return None
 
 
 def _cipher() -> MultiFernet:

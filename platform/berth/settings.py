@@ -27,6 +27,7 @@ BERTH_DUTIES = {
     "sweep": ("jobs.sweeper.sweep", 15),
     "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
     "pack_logs": ("jobs.logs.packing.pack_logs", 10),
+    "notify": ("jobs.news.notify", 5),
 }
 
 BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
@@ -49,6 +50,20 @@ STORAGES = {
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
     "logs": _log_storage(),
 }
+
+BERTH_NOTICE_DAYS = env.int("BERTH_NOTICE_DAYS", 30)
+BERTH_NOTICE_TIMEOUT = 15  # Seconds for a mail server or a webhook's receiver to answer.
+
+_email = env.email_url("EMAIL_URL") if env.str("EMAIL_URL", "") else {}
+BERTH_EMAIL_ON = bool(_email)
+EMAIL_BACKEND = _email.get("EMAIL_BACKEND", "django.core.mail.backends.dummy.EmailBackend")
+EMAIL_USE_TLS = _email.get("EMAIL_USE_TLS", False)
+EMAIL_USE_SSL = _email.get("EMAIL_USE_SSL", False)
+EMAIL_HOST = _email.get("EMAIL_HOST") or ""
+EMAIL_PORT = _email.get("EMAIL_PORT") or (465 if EMAIL_USE_SSL else 587 if EMAIL_USE_TLS else 25)
+EMAIL_HOST_USER = _email.get("EMAIL_HOST_USER") or ""
+EMAIL_HOST_PASSWORD = _email.get("EMAIL_HOST_PASSWORD") or ""
+DEFAULT_FROM_EMAIL = env.str("BERTH_EMAIL_FROM", "") or f"Berth <berth@{urlsplit(BERTH_URL).hostname}>"
 
 SECRET_KEY = env.str("BERTH_SECRET_KEY", "") or stored_secret_key(BERTH_HOME)
 SECRET_KEY_FALLBACKS = env.list("BERTH_OLD_SECRET_KEYS", default=[])
@@ -80,6 +95,8 @@ INSTALLED_APPS = [
     "accounts",
     "resources",
     "quotas",
+    "reservations",
+    "notices",
     "jobs",
 ]
 
@@ -234,6 +251,10 @@ SPECTACULAR_SETTINGS = {
         "VolumeKind": "jobs.models.VolumeKind",
         "JobKind": "jobs.models.JOB_KINDS",
         "JobState": "jobs.states.State",
+        "DeliveryEvent": "notices.codes.Event",
+        "DeliveryFault": "notices.codes.Fault",
+        "DeliveryState": "notices.codes.DeliveryState",
+        "NoticeEvent": "notices.codes.JOB_EVENTS",
     },
 }
 

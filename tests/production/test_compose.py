@@ -81,3 +81,10 @@ def test_a_real_cluster_gets_no_sandbox_and_none_of_the_demos_data(checkout):
         assert "network_mode" not in services[name]
     for name, volume in stack(checkout)["volumes"].items():
         assert volume["name"] != real["volumes"][name]["name"]
+
+
+def test_email_settings_reach_the_pages_and_the_workers(checkout):
+    given = {"EMAIL_URL": "smtp+tls://mail.example.com", "BERTH_EMAIL_FROM": "Berth <berth@example.com>"}
+    services = stack(checkout, **given)["services"]
+    for name in ("web", "worker"):
+        assert services[name]["environment"].items() >= given.items()

@@ -1,0 +1,113 @@
+import secrets
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import Project, User
+from notices.codes import JOB_EVENTS, DeliveryState, Event, Fault
+from notices.validators import validate_address, validate_events
+
+
+def every_event() -> list[str]:
+    return [event for event, _label in JOB_EVENTS]
+
+
+def new_message_id() -> str:
+    return f"msg_{secrets.token_hex(16)}"
+
+
+class Preferences(models.Model):
+    """Which emails a user wants. A user without a row has the defaults."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="+")
+    events = models.JSONField(default=every_event, blank=True)
+    language = models.CharField(max_length=16, default=settings.LANGUAGE_CODE)
+
+    def __str__(self) -> str:
+        return str(self.user)
+
+
+class Webhook(models.Model):
+    name = models.CharField(_("name"), max_length=100)
+    url = models.CharField(
+        _("address"),
+        max_length=1000,
+        validators=[validate_address],
+        help_text=_("Berth posts JSON to it, and follows no redirect."),
+    )
+    project = models.ForeignKey(
+        Project,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name=_("project"),
+        help_text=_("Empty: every project."),
+    )
+    events = models.JSONField(_("events"), default=every_event, validators=[validate_events])
+    enabled = models.BooleanField(_("enabled"), default=True)
+    ciphertext = models.TextField(editable=False)
+    former_ciphertext = models.TextField(blank=True, editable=False)
+    secret_made_at = models.DateTimeField(_("secret made"), default=timezone.now, editable=False)
+
+    class Meta:
+        ordering = ["name", "pk"]
+        verbose_name = _("webhook")
+        verbose_name_plural = _("webhooks")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Delivery(models.Model):
+    """The outbox: one message, either for a webhook or by email to a user."""
+
+    message_id = models.CharField(_("message id"), max_length=40, default=new_message_id)
+    # Names a message that racing transactions may both want to write. Null, so that many rows can have none.
+    once = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
+    webhook = models.ForeignKey(
+        Webhook, models.CASCADE, null=True, related_name="deliveries", verbose_name=_("webhook")
+    )
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="deliveries", verbose_name=_("user"))
+    event = models.CharField(_("event"), max_length=32, choices=Event)
+    job_id = models.BigIntegerField(_("job"), null=True)
+    subject = models.CharField(_("subject"), max_length=255, blank=True)
+    body = models.TextField(_("body"))
+
+    state = models.CharField(_("state"), max_length=16, choices=DeliveryState, default=DeliveryState.PENDING)
+    tries = models.PositiveIntegerField(_("tries"), default=0)
+    fault = models.CharField(max_length=32, choices=Fault, blank=True)
+    fault_detail = models.CharField(max_length=300, blank=True)
+    created_at = models.DateTimeField(_("created"), default=timezone.now, db_index=True)
+    due_at = models.DateTimeField(_("next try"), null=True, default=timezone.now, db_index=True)  # Null unless pending.
+    sent_at = models.DateTimeField(_("sent"), null=True)
+
+    class Meta:
+        verbose_name = _("delivery")
+        verbose_name_plural = _("deliveries")
+
+    def __str__(self) -> str:
+        return self.message_id
+
+    @property
+    def last_error(self) -> str:
+        if not self.fault:
+            return ""
+        parts: dict[str, Any] = {"fault": Fault(self.fault).label, "detail": self.fault_detail}
+        return gettext("%(fault)s: %(detail)s") % parts if self.fault_detail else str(parts["fault"])
+
+
+class ArrayEnding(models.Model):
+    """A job of this array has ended, so the array may have.
+
+    Only a reader after the commit can tell: two last jobs that end at once each see the other still running.
+    """
+
+    array_id = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return str(self.array_id)
