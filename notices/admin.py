@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
-from berth.admin_base import AdministratorsOnly, ReadOnly, as_lines
+from berth.admin_base import AdministratorsOnly, ReadOnly
 from notices.codes import JOB_EVENTS, DeliveryState
 from notices.deliveries import delivery_retry
 from notices.models import Delivery, Webhook, every_event
@@ -79,7 +79,7 @@ class WebhookAdmin(AdministratorsOnly):
 
     @admin.display(description=_("events"))
     def chosen_events(self, webhook: Webhook) -> str:
-        return as_lines(str(label) for event, label in JOB_EVENTS if event in webhook.events)
+        return gettext("Every event") if webhook.events == every_event() else ", ".join(webhook.events)
 
     @admin.display(description=_("last delivery"))
     def last_delivery(self, webhook: Webhook) -> str:

@@ -70,6 +70,9 @@ def test_an_administrator_adds_tests_and_rekeys_a_webhook(console):
         [receiver.secret] = SECRET.findall(console.act("renew_secrets", webhook).text)
         receiver.answers(500)
         assert "The test of chat failed. Not accepted: HTTP 500" in console.act("send_test", webhook).text
+    assert "job.failed" in console.text(Webhook, "changelist")
+    console.client.post(address(webhook, "delete"), {"post": "yes"})
+    assert (Webhook.objects.count(), Delivery.objects.count()) == (0, 0)
 
 
 def test_the_admin_refuses_a_bad_address(console):
