@@ -6,12 +6,18 @@ from collections.abc import Iterable
 
 from django.db import transaction
 
-from jobs.lifecycle import job_admit
-from jobs.models import Job
-from jobs.outlook import plan_queue, read_standing, requests_of
+from jobs.codes import RunCode
+from jobs.dependencies import dependencies_settle
+from jobs.lifecycle import attempt_stop, job_admit
+from jobs.models import Attempt, Job
+from jobs.outlook import plan_queue, requests_of
+from jobs.places import plan_publish
 from jobs.policy import PolicyBook
+from jobs.standing import read_standing
 from jobs.states import State
 from planning.decision import Decision, decide
+from planning.ledger import Placement
+from planning.reasons import reason
 from quotas.allocations import projects_lock
 from resources.duties import wake
 from resources.models import Cluster, Inventory
@@ -22,28 +28,38 @@ _BATCH = 50
 def admit(cluster: Cluster) -> None:
     if not Job.objects.filter(cluster=cluster, state=State.QUEUED).exists():
         return
-    queue, outlook = plan_queue(cluster)
-    decided = list(zip(queue, outlook.decisions, strict=True))
-    starting = [job.pk for job, decision in decided if decision.placement]
+    dependencies_settle(cluster)
+    queue, outlook, _ = plan_queue(cluster)
+    starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]
     for first in range(0, len(starting), _BATCH):
-        _commit(cluster, starting[first : first + _BATCH])
+        _commit(cluster, dict(starting[first : first + _BATCH]))
+    _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
+    decided = zip(queue, outlook.decisions, strict=True)
     _record_reasons((job, decision) for job, decision in decided if not decision.placement)
+    plan_publish(cluster=cluster, outlook=outlook)
 
 
 @transaction.atomic
-def _commit(cluster: Cluster, job_ids: list[int]) -> None:
-    """The plan was made without locks, so each job is decided again under them."""
+def _commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
+    """The plan was made without locks, so each job is decided again under them, on the nodes planned for it."""
     Inventory.objects.select_for_update().get(cluster=cluster)
-    projects_lock(set(Job.objects.filter(pk__in=job_ids).values_list("project_id", flat=True)))
-    rows = Job.objects.select_for_update().filter(pk__in=job_ids, state=State.QUEUED, held=False)
-    jobs = list(rows.prefetch_related("device_type").order_by("pk"))
+    projects_lock(set(Job.objects.filter(pk__in=plans).values_list("project_id", flat=True)))
+    rows = Job.objects.select_for_update().filter(pk__in=plans, state=State.QUEUED, held=False)
+    locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
+    jobs = [locked[pk] for pk in plans if pk in locked]
     standing = read_standing(cluster)
-    policies = PolicyBook({job.owner for job in jobs})
+    ledger, policies = standing.ledger, PolicyBook({job.owner for job in jobs})
     for job, request in zip(jobs, requests_of(jobs, policies), strict=True):
-        if placement := decide(request, standing.ledger).placement:
+        elsewhere = ledger.index.everyone & ~ledger.index.named(hold.node for hold in plans[job.pk].holds)
+        if placement := decide(request, ledger, barred=elsewhere).placement:
             job_admit(job=job, placement=placement, picture=standing.picture, grants=policies.grants(job, job.owner))
-            standing.ledger.take(request.owner, request.device_type, placement)
+            ledger.take(request, placement)
     wake("track", cluster.pk)
+
+
+def _preempt(job_ids: set[int]) -> None:
+    for attempt in Attempt.objects.filter(job__in=job_ids, ended_at=None, allocation__borrowed=True):
+        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
 
 
 def _record_reasons(waiting: Iterable[tuple[Job, Decision]]) -> None:

@@ -6,7 +6,12 @@ class RunCode(StrEnum):
 
     HELD = "held"
     NOT_GRANTED = "not_granted"
-    NO_OUTPUT_FOLDER = "no_output_folder"  # A note of the forecast.
+    NO_OUTPUT_FOLDER = "no_output_folder"  # A note of the forecast, as are the next three.
+    PRIORITY_UNUSED = "priority_unused"
+    MAY_BE_PREEMPTED = "may_be_preempted"
+    FIRST_OF_ARRAY = "first_of_array"
+    DEPENDENCIES_PENDING = "dependencies_pending"
+    DEPENDENCY_NEVER_MET = "dependency_never_met"
 
     CLUSTER_UNREACHABLE = "cluster_unreachable"
     CLUSTER_NOT_READY = "cluster_not_ready"
@@ -28,6 +33,7 @@ class RunCode(StrEnum):
     DELETED_OUTSIDE = "deleted_outside"
     STOPPED_BY_VOLCANO = "stopped_by_volcano"
 
+    PREEMPTED = "preempted"
     TIME_LIMIT = "time_limit"
     CANCELLED = "cancelled"
     PODS_STUCK = "pods_stuck"
@@ -39,6 +45,8 @@ class EventCode(StrEnum):
     SUBMITTED = "submitted"
     CORRECTED = "corrected"
     RELEASED = "released"
+    PRIORITY_SET = "priority_set"
+    DEPENDENCIES_MET = "dependencies_met"
     ADMITTED = "admitted"
     PLACED = "placed"
     STARTED = "started"

@@ -1,6 +1,7 @@
 """What people can do to a job after it is submitted."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from django.db import transaction
@@ -10,9 +11,10 @@ from accounts.models import User
 from accounts.selectors import manages
 from berth.errors import Conflict, Forbidden, InvalidField
 from jobs.codes import EventCode, RunCode
-from jobs.lifecycle import attempt_close, attempt_stop, job_finish, record, save
+from jobs.histories import work_key
+from jobs.lifecycle import attempt_close, attempt_stop, job_finish, queued_jobs_end, record, save
 from jobs.models import Attempt, Job
-from jobs.policy import PolicyBook
+from jobs.policy import PolicyBook, priority_objection
 from jobs.states import State
 from jobs.wording import sentence
 from planning.reasons import reason
@@ -35,15 +37,43 @@ def job_cancel(*, job: Job, by: User) -> None:
         attempt_stop(attempt=attempt, outcome=State.CANCELLED, why=why, overrule=lambda it: it.outcome == State.QUEUED)
 
 
-def jobs_cancel(*, ids: Collection[int], by: User) -> list[Job]:
+def jobs_cancel(*, ids: Collection[int], by: User, alone: bool = False) -> list[Job]:
     """None is cancelled unless the user may cancel them all. Returns them as they then are."""
     jobs = Job.objects.visible_to(by).filter(pk__in=ids).order_by("pk")
     if beyond := set(ids) - {job.pk for job in jobs if may_control(by, job)}:
         message = _("Job %(id)s is not yours to cancel, so none was cancelled.")
         raise Forbidden("not_yours", message % {"id": min(beyond)})
     for job in jobs:
-        job_cancel(job=job, by=by)
+        job_control(job_cancel, job=job, by=by, alone=alone)
     return list(jobs.all())
+
+
+def job_control(action: Callable[..., None], *, job: Job, by: User, alone: bool = False, **arguments: Any) -> None:
+    """Does `action` to the job. An array's first job stands for all its unfinished ones, unless `alone`."""
+    if alone or not job.leads_array:
+        action(job=job, by=by, **arguments)
+        return
+    _check_control(by, job)
+    members = Job.objects.filter(array=job, finished_at=None)
+    if action is job_cancel:  # The waiting ones first, or they would take the room of those that stop.
+        queued_jobs_end(jobs=members, why=reason(RunCode.CANCELLED, by=by.username))
+    for member in members.only("user", "project").order_by("-pk"):
+        with suppress(Conflict):  # It ended meanwhile.
+            action(job=member, by=by, **arguments)
+
+
+@transaction.atomic
+def job_prioritise(*, job: Job, by: User, priority: int) -> None:
+    job, _attempt = _take(job, by)
+    if job.finished:
+        raise Conflict("finished", _("This job has ended."))
+    policy = PolicyBook([job.owner]).policy(job.project_id)
+    if objection := priority_objection(priority, policy, as_manager=manages(by, job.project)):
+        raise InvalidField("priority", sentence(objection))
+    if priority != job.priority:
+        save(job, priority=priority)
+        record(job, reason(EventCode.PRIORITY_SET, by=by.username, priority=priority))
+        wake("admit", job.cluster_id)
 
 
 @transaction.atomic
@@ -90,6 +120,7 @@ def job_correct(*, job: Job, by: User, **changes: Any) -> None:
     if not changes:
         return
     save(job, **changes)
+    save(job, work_key=work_key(job.owner, job.image, job.command))
     if twice := [name for name in job.secrets if name in job.env]:
         raise InvalidField("env", _("%(name)s is set twice.") % {"name": twice[0]})
     objection = PolicyBook([job.owner]).objection(job, job.owner, job.device_type.name)
@@ -113,9 +144,13 @@ def _held_by(job: Job) -> str:
     return str(job.events.filter(code=RunCode.HELD).latest("pk").details["by"])
 
 
-def _take(job: Job, by: User) -> tuple[Job, Attempt | None]:
-    """The job under its lock, and its open attempt."""
+def _check_control(by: User, job: Job) -> None:
     if not may_control(by, job):
         raise Forbidden("not_yours", _("Only the job's owner or a manager of its project can do this."))
+
+
+def _take(job: Job, by: User) -> tuple[Job, Attempt | None]:
+    """The job under its lock, and its open attempt."""
+    _check_control(by, job)
     job = Job.objects.select_for_update().get(pk=job.pk)
     return job, job.attempts.filter(ended_at=None).first()

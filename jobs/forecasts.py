@@ -1,24 +1,32 @@
 """What a user would get, before they submit. Nothing here is stored."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from django.utils.translation import gettext as _
 
-from accounts.models import Membership, User
+from accounts.models import Membership, Role, User
 from accounts.selectors import membership_in
 from berth.errors import BerthError, InvalidField
+from jobs.array_indices import parse_indices
 from jobs.codes import RunCode
+from jobs.dependencies import dependencies_check
+from jobs.histories import HistoryBook, work_key
 from jobs.models import Job
 from jobs.outlook import plan_queue
-from jobs.policy import Grants, PolicyBook
+from jobs.places import moment_of
+from jobs.policy import Grants, PolicyBook, priority_objection
 from jobs.spec import JobSpec, request_of
+from jobs.substitutes import can_stand_in
 from jobs.wording import explain, sentence
 from kube.quantities import format_amount, parse_amount
 from planning.choices import Choices, choices_for
-from planning.cluster import MEMORY, Pool
+from planning.cluster import CPU, MEMORY, Pool
 from planning.forecast import Forecast, forecast
+from planning.ordering import Ordering
 from planning.queue import Outlook
+from planning.quota import Limits
 from planning.reasons import Code, Reason, reason
 from planning.request import Request, worker_needs
 from quotas.limits import LimitBook
@@ -47,6 +55,9 @@ class Question:
     request: Request
     outlook: Outlook
     grants: Grants
+    other_types: dict[str, Limits]  # Those that are open to the user and can run the image.
+    shared_memory: int
+    notes: tuple[Reason, ...]
 
     def job_from(self, spec: JobSpec) -> Job:
         """Not yet stored."""
@@ -55,6 +66,8 @@ class Question:
             user=self.membership.user,
             cluster=self.cluster,
             device_type=DeviceType.objects.get(name=spec.device_type),
+            awaiting=self.request.delay is not None,
+            work_key=work_key(self.request.owner, spec.image, spec.command),
             **spec.columns(),
         )
 
@@ -68,52 +81,96 @@ class Question:
 
     def forecast(self) -> dict[str, Any]:
         """In the form that is stored with a job; `explain_forecast` adds the sentences."""
-        answer = forecast(self.request, self.outlook)
-        if self.grants.output_volume is None:
-            answer = replace(answer, notes=(*answer.notes, reason(RunCode.NO_OUTPUT_FOLDER)))
-        return {**_as_json(answer), "timeLimitSeconds": self.grants.time_limit_seconds}
+        request = self.request
+        elsewhere = [replace(request, device_type=name, limits=limits) for name, limits in self.other_types.items()]
+        answer = forecast(request, self.outlook, elsewhere, self.holds_shared_memory)
+        answer = replace(answer, notes=(*answer.notes, *self.notes))
+        return {**_as_json(answer, request), "timeLimitSeconds": self.grants.time_limit_seconds}
+
+    def holds_shared_memory(self, request: Request) -> bool:
+        return self.shared_memory <= self.memory_of(request)
+
+    def memory_of(self, request: Request) -> int:
+        return worker_needs(request, self.outlook.before.snapshot.pools[request.device_type])[MEMORY]
 
 
 def ask(*, user: User, spec: JobSpec) -> Question:
     membership = membership_in(user, spec.project)
-    cluster = home_of(membership.project).cluster
-    owner = owner_of(membership)
-    limits = LimitBook([owner]).limits(owner, spec.device_type)
-    policies = PolicyBook([owner])
-    if limits and (objection := policies.objection(spec, owner, spec.device_type)):
+    cluster, owner = home_of(membership.project).cluster, owner_of(membership)
+    book, policies = LimitBook([owner]), PolicyBook([owner])
+    limits, grants = book.limits(owner, spec.device_type), policies.grants(spec, owner)
+    as_manager = user.is_superuser or membership.role == Role.MANAGER
+    objection = policies.objection(spec, owner, spec.device_type)
+    if limits and (objection := objection or priority_objection(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], sentence(objection))
-    request = request_of(spec, owner=owner, device_type=spec.device_type, limits=limits)
-    outlook = plan_queue(cluster)[1]
-    if limits and spec.shared_memory and (pool := outlook.after.snapshot.pools.get(spec.device_type)):
-        _check_shared_memory(spec.shared_memory, worker_needs(request, pool)[MEMORY])
-    return Question(membership, cluster, request, outlook, policies.grants(spec, owner))
-
-
-def _check_shared_memory(asked: str, memory: int) -> None:
-    if parse_amount(MEMORY, asked) > memory:
+    work = work_key(owner, spec.image, spec.command)
+    request = request_of(
+        spec,
+        owner=owner,
+        device_type=spec.device_type,
+        limits=limits,
+        delay=dependencies_check(user, spec.dependencies),
+        time_limit=grants.time_limit_seconds,
+        history=HistoryBook([(owner.project, work)], policies).of(work),
+        grace=grants.policy.grace_seconds,
+    )
+    planned = plan_queue(cluster)
+    entry = policies.catalogue.entry_for(spec.image) if spec.image else None
+    other_types = {
+        name: theirs
+        for name in book.open_types(owner.project)
+        if can_stand_in(name, spec.device_type, planned.picture, entry) and (theirs := book.limits(owner, name))
+    }
+    shared_memory = parse_amount(MEMORY, spec.shared_memory) if spec.shared_memory else 0
+    notes = tuple(_notes(spec, grants, cluster))
+    question = Question(membership, cluster, request, planned.outlook, grants, other_types, shared_memory, notes)
+    if limits and spec.device_type in planned.picture.types and not question.holds_shared_memory(request):
         message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")
-        raise InvalidField("sharedMemory", message % {"memory": format_amount(MEMORY, memory)})
+        raise InvalidField("sharedMemory", message % {"memory": format_amount(MEMORY, question.memory_of(request))})
+    return question
+
+
+def _notes(spec: JobSpec, grants: Grants, cluster: Cluster) -> Iterator[Reason]:
+    if grants.output_volume is None:
+        yield reason(RunCode.NO_OUTPUT_FOLDER)
+    if spec.priority and cluster.ordering != Ordering.PRIORITY:
+        yield reason(RunCode.PRIORITY_UNUSED)
+    if spec.preemptible:
+        yield reason(RunCode.MAY_BE_PREEMPTED, seconds=grants.policy.grace_seconds)
+    if spec.array_indices:
+        yield reason(RunCode.FIRST_OF_ARRAY, size=len(parse_indices(spec.array_indices)))
 
 
 def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:
-    return {**stored, "reasons": explain(stored["reasons"]), "notes": explain(stored["notes"])}
+    sentences = {name: explain(stored[name]) for name in ("reasons", "notes")}
+    return {**stored, **sentences, "estimateBasis": explain([stored["estimateBasis"]])[0]}
 
 
-def _as_json(answer: Forecast) -> dict[str, Any]:
+def _as_json(answer: Forecast, asked: Request) -> dict[str, Any]:
+    start = moment_of(answer.start.at)
     return {
         "verdict": str(answer.verdict),
         "reasons": [each.as_json() for each in answer.reasons],
         "notes": [each.as_json() for each in answer.notes],
-        "alternatives": [
-            {
-                "deviceType": each.device_type,
-                "kind": str(each.kind),
-                "nodes": each.nodes,
-                "devicesPerNode": each.devices_per_node,
-            }
-            for each in answer.alternatives
-        ],
-        "estimatedStart": None,
-        "cpu": format_amount("cpu", answer.cpu) if answer.cpu else None,
-        "memory": format_amount("memory", answer.memory) if answer.memory else None,
+        "alternatives": [_overlay(each, asked) for each in answer.alternatives],
+        "position": answer.start.position,
+        "estimatedStart": start and start.isoformat().replace("+00:00", "Z"),
+        "estimateBasis": reason(answer.start.basis).as_json(),
+        "cpu": format_amount(CPU, answer.cpu) if answer.cpu else None,
+        "memory": format_amount(MEMORY, answer.memory) if answer.memory else None,
     }
+
+
+def _overlay(alternative: Request, asked: Request) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "deviceType": alternative.device_type,
+        "kind": str(alternative.kind),
+        "nodes": alternative.nodes,
+        "devicesPerNode": alternative.devices_per_node,
+    }
+    for resource, amount, before in ((CPU, alternative.cpu, asked.cpu), (MEMORY, alternative.memory, asked.memory)):
+        if amount and amount != before:
+            fields[resource] = format_amount(resource, amount)
+    if alternative.time_limit != asked.time_limit:
+        fields["timeLimitSeconds"] = alternative.time_limit
+    return fields

@@ -1,6 +1,6 @@
 """Every change of a job's state. Each takes the job's row lock and looks again, so any of them can be repeated."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
@@ -8,12 +8,15 @@ from itertools import takewhile
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from jobs import retries
 from jobs.codes import EventCode, RunCode
+from jobs.histories import run_record
 from jobs.manifests import build_manifest
 from jobs.models import Attempt, Event, Job
+from jobs.news import announce_end, announce_start
 from jobs.policy import Grants
 from jobs.states import ON_THE_WAY, State
 from planning.ledger import Placement
@@ -34,7 +37,11 @@ def job_admit(*, job: Job, placement: Placement, picture: Picture, grants: Grant
         job=job, number=number, placement=placement, picture=picture, grants=grants, binding=binding
     )
     allocation = allocation_open(
-        cluster_id=job.cluster_id, owner=job.owner, device_type_id=job.device_type_id, charge=placement.charge
+        cluster_id=job.cluster_id,
+        owner=job.owner,
+        device_type_id=job.device_type_id,
+        charge=placement.charge,
+        borrowed=job.preemptible,
     )
     save(job, state=State.SCHEDULING, reasons=[], not_before=None)
     record(job, reason(EventCode.ADMITTED, attempt=number), attempt=number)
@@ -56,7 +63,22 @@ def job_finish(*, job: Job, state: str, reasons: list[dict[str, Any]], exit_code
     """The caller holds the job's lock, and it has no open attempt."""
     save(job, state=state, reasons=reasons, exit_code=exit_code, held=False, finished_at=timezone.now())
     record(job, reason(EventCode.FINISHED, state=state))
+    announce_end(job)
     wake("admit", job.cluster_id)
+
+
+@transaction.atomic
+def queued_jobs_end(*, jobs: QuerySet[Job], why: Reason) -> None:
+    """Cancels those of them that are queued, in a few queries however many they are."""
+    ids = list(jobs.select_for_update().filter(state=State.QUEUED).order_by("pk").values_list("pk", flat=True))
+    ended = Job.objects.filter(pk__in=ids)
+    ended.update(state=State.CANCELLED, reasons=[why.as_json()], held=False, finished_at=timezone.now())
+    record_for_each(ids, why)
+    record_for_each(ids, reason(EventCode.FINISHED, state=State.CANCELLED))
+    for job in ended.select_related("user", "project", "device_type", "cluster").defer("command", "env"):
+        announce_end(job)
+    for cluster_id in set(ended.values_list("cluster_id", flat=True)):
+        wake("admit", cluster_id)
 
 
 def attempt_report(
@@ -79,7 +101,10 @@ def attempt_report(
             save(attempt, started_at=began)
             record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
             wake("keep_logs", job.cluster_id)
+        first_start = attempt.started_at and not job.started_at
         save(job, state=state, reasons=stored, started_at=job.started_at or attempt.started_at)
+        if first_start:
+            announce_start(job)
 
 
 def attempt_stop(
@@ -131,6 +156,8 @@ def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
             record(job, reason(RunCode.PODS_STUCK), attempt=attempt.number)
         save(attempt, ended_at=timezone.now(), reasons=reasons)
         allocation_close(allocation_id=attempt.allocation_id)
+        if attempt.outcome == State.SUCCEEDED and attempt.started_at and attempt.stopping_since:
+            run_record(job=job, seconds=(attempt.stopping_since - attempt.started_at).total_seconds())
         wake("collect", job.cluster_id)
         if attempt.outcome == State.QUEUED:
             _requeue(job, attempt)
@@ -140,6 +167,11 @@ def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
 
 def record(job: Job, what: Reason, **columns: Any) -> None:
     Event.objects.create(job=job, code=what.code, details=dict(what.details), **columns)
+
+
+def record_for_each(job_ids: Iterable[int], what: Reason, **columns: Any) -> None:
+    events = [Event(job_id=pk, code=what.code, details=dict(what.details), **columns) for pk in job_ids]
+    Event.objects.bulk_create(events, batch_size=500)
 
 
 def save(row: Job | Attempt, **changes: Any) -> None:

@@ -40,9 +40,10 @@ class PolicyBook:
     def __init__(self, owners: Collection[Owner]) -> None:
         self._projects = {owner.project for owner in owners}
         self._users = {owner.user for owner in owners}
+        self._default_policy = ProjectPolicy()
 
     def policy(self, project: int) -> ProjectPolicy:
-        return self._policies.get(project) or ProjectPolicy()
+        return self._policies.get(project) or self._default_policy
 
     def volumes(self, project: int) -> list[Volume]:
         return [volume for volume in self._volumes if volume.project_id == project]
@@ -59,10 +60,12 @@ class PolicyBook:
             volumes=[each for each in self.volumes(owner.project) if job.volumes is None or each.name in job.volumes],
             run_as_user=_first(uid, job.run_as_user),
             run_as_group=_first(gid, job.run_as_group),
-            time_limit_seconds=(
-                job.time_limit_seconds or policy.default_time_limit_seconds or policy.max_time_limit_seconds
-            ),
+            time_limit_seconds=self.time_limit(job, owner.project),
         )
+
+    def time_limit(self, job: Job | JobSpec, project: int) -> int | None:
+        policy = self.policy(project)
+        return job.time_limit_seconds or policy.default_time_limit_seconds or policy.max_time_limit_seconds
 
     def objection(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Reason | None:
         """Its details name the API field at fault."""
@@ -86,6 +89,8 @@ class PolicyBook:
             for name in names:
                 if (owner.user, name) not in self._secrets:
                     yield _objection(field, "secret", name=name)
+        if job.preemptible and not policy.allow_preemptible:
+            yield _objection("preemptible", "preemptible")
         longest = policy.max_time_limit_seconds
         if longest and job.time_limit_seconds and job.time_limit_seconds > longest:
             yield _objection("timeLimitSeconds", "time_limit", seconds=longest)
@@ -117,6 +122,13 @@ class PolicyBook:
 
 def grants_of(job: Job) -> Grants:
     return PolicyBook([job.owner]).grants(job, job.owner)
+
+
+def priority_objection(priority: int, policy: ProjectPolicy, *, as_manager: bool) -> Reason | None:
+    """Checked only when it is set, since a manager may raise a member's job above the ceiling."""
+    if as_manager or policy.max_priority is None or priority <= policy.max_priority:
+        return None
+    return _objection("priority", "priority", most=policy.max_priority)
 
 
 def _objection(field: str, rule: str, **details: Any) -> Reason:

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import InvalidField
+from jobs.array_indices import parse_indices
 from jobs.forecasts import Refused, ask
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Job
@@ -15,7 +16,8 @@ from jobs.outlook import requests_of
 from jobs.policy import Grants, grants_of
 from jobs.spec import JobSpec
 from jobs.states import State
-from planning.fit import unplaced
+from planning.footprint import footprint_of
+from planning.index import index_of
 from planning.ledger import Placement
 from planning.reasons import Verdict
 from planning.request import Request, charge_of
@@ -36,6 +38,8 @@ def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
         raise Refused(decision.reasons[0])
     job = question.job_from(spec)
     job.pk = 0
+    if spec.array_indices:
+        job.array_id, job.array_index = 0, parse_indices(spec.array_indices)[0]
     return _foreseen(job, 1, question.request, question.grants, decision.placement)
 
 
@@ -52,7 +56,9 @@ def manifest_of(*, job: Job, attempt_number: int | None = None) -> ManifestText:
 def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement: Placement | None) -> ManifestText:
     picture = picture_of(inventory_of(job.cluster))
     pool = picture.snapshot.pools[request.device_type]
-    plan = placement or Placement(unplaced(request, pool), charge_of(request, pool))
+    footprint = footprint_of(request, pool, index_of(picture.snapshot))
+    unplaced = footprint.holds([""] * footprint.nodes, [""] * footprint.servers)
+    plan = placement or Placement(unplaced, charge_of(request, pool))
     manifest = build_manifest(
         job=job, number=number, placement=plan, picture=picture, grants=grants, binding=placement is not None
     )

@@ -6,7 +6,6 @@ from typing import Any
 from jobs.models import Framework, Job
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
-from planning.reasons import Reason
 from planning.request import Constraints, JobKind, Request, Servers
 
 
@@ -49,6 +48,12 @@ class JobSpec:
     time_limit_seconds: int | None = None
     retries: int = 0
 
+    priority: int = 0
+    preemptible: bool = False
+    dependencies: list[dict[str, Any]] = field(default_factory=list)
+    array_indices: str = ""
+    array_max_running: int | None = None
+
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COLUMNS}
 
@@ -56,9 +61,8 @@ class JobSpec:
 _COLUMNS = [each.name for each in fields(JobSpec) if each.name not in ("project", "device_type")]
 
 
-def request_of(
-    job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Limits | None, objection: Reason | None = None
-) -> Request:
+def request_of(job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Limits | None, **rest: Any) -> Request:
+    """`rest` is the fields of a Request that a job does not settle by itself."""
     return Request(
         owner=owner,
         limits=limits,
@@ -79,7 +83,10 @@ def request_of(
             tolerated=frozenset(job.tolerations),
             topology=job.topology_key,
         ),
-        objection=objection,
+        priority=job.priority,
+        preemptible=job.preemptible,
+        array_cap=job.array_max_running,
+        **rest,
     )
 
 

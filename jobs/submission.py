@@ -5,9 +5,10 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import Conflict
+from jobs.arrays import array_fill
 from jobs.codes import EventCode
 from jobs.forecasts import Refused, ask, explain_forecast
-from jobs.lifecycle import record
+from jobs.lifecycle import record_for_each
 from jobs.models import Job
 from jobs.spec import JobSpec
 from planning.reasons import Reason, Verdict, reason
@@ -33,7 +34,8 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
     try:
         with transaction.atomic():
             job.save()
-            record(job, reason(EventCode.SUBMITTED, by=user.username), at=job.created_at)
+            ids = array_fill(first=job) if job.array_indices else [job.pk]
+            record_for_each(ids, reason(EventCode.SUBMITTED, by=user.username), at=job.created_at)
             wake("admit", job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest):

@@ -37,8 +37,8 @@ class Choices:
 
 def choices_for(request: Request, outlook: Outlook) -> Choices:
     """`request` names an open device type; its own size is ignored."""
-    assert request.limits is not None
-    pool, limit = outlook.after.snapshot.pools[request.device_type], request.limits.devices
+    pool = outlook.after.snapshot.pools[request.device_type]
+    limit = rules.most_devices(request, pool)
 
     def verdict(kind: JobKind, nodes: int, count: int) -> Verdict:
         return outlook.decide(replace(request, kind=kind, nodes=nodes, devices_per_node=count)).verdict

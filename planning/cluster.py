@@ -57,9 +57,6 @@ class Node:
         """What it would offer if it were empty and healthy."""
         return (self.allocatable if resource in (CPU, MEMORY, PODS) else self.capacity).get(resource, 0)
 
-    def could_hold(self, needs: Amounts) -> bool:
-        return all(self.size(resource) >= amount for resource, amount in needs.items())
-
     def blocking_taints(self, tolerated: frozenset[str]) -> list[Taint]:
         return [taint for taint in self.taints if taint.effect != "PreferNoSchedule" and taint.key not in tolerated]
 
@@ -91,6 +88,10 @@ class Pool:
     def capacities(self) -> list[int]:
         """Devices on each node, largest first."""
         return sorted((node.capacity.get(self.resource, 0) for node in self.nodes), reverse=True)
+
+    @cached_property
+    def devices(self) -> int:
+        return sum(self.capacities)
 
     @property
     def largest(self) -> int:
@@ -125,6 +126,10 @@ class Snapshot:
     waiting_groups: int = 0
     waiting_requests: Amounts = field(default_factory=dict)
     overcommit_factor: float = 1.2
+
+    @cached_property
+    def totals(self) -> Amounts:
+        return {name: sum(node.allocatable.get(name, 0) for node in self.nodes) for name in (CPU, MEMORY)}
 
     @cached_property
     def enqueue_room(self) -> Amounts:

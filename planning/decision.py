@@ -1,69 +1,123 @@
-"""The one decision behind the form, the forecast, submission and admission."""
+"""Whether one job could start on a ledger, leaving aside the rest of the queue. `planning.board` adds that."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from planning import fit, rules
 from planning.cluster import Pool
-from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Placement
-from planning.quota import Gauge, as_devices
+from planning.columns import NodeSet
+from planning.footprint import Footprint, footprint_of
+from planning.index import NodeIndex
+from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Placement, Tenant
+from planning.packing import pack
+from planning.quota import Charge, Gauge, Usage, as_devices
 from planning.reasons import Code, Reason, Verdict, reason
-from planning.request import Request, charge_of, total_needs
+from planning.request import Request, charge_of
+
+_NOTHING_IN_USE = Usage()
 
 
-@dataclass(frozen=True)
-class Decision:
+@dataclass(frozen=True, slots=True, eq=False)
+class Demand:
+    """What a job that is not refused asks of nodes and of quota."""
+
+    footprint: Footprint
+    charge: Charge
+
+
+class Claim(NamedTuple):
+    """Room that a job gets once preemptible jobs, and those that are stopping anyway, have gone."""
+
+    placement: Placement
+    victims: tuple[Tenant, ...]
+
+
+class Decision(NamedTuple):
     verdict: Verdict
     reasons: tuple[Reason, ...] = ()
     placement: Placement | None = None
+    claim: Claim | None = None
 
 
-def decide(request: Request, ledger: Ledger) -> Decision:
+def decide(request: Request, ledger: Ledger, *, barred: NodeSet = 0) -> Decision:
+    demand = assess(request, ledger)
+    if isinstance(demand, Decision):
+        return demand
+    job = demand.footprint
+    reasons = (
+        *why_it_is_not_due(request, ledger),
+        *quota_reasons(full_gauges(request, demand, ledger.usage), job.pool),
+        *(fit.why_it_must_wait(job, ledger.room) or why_volcano_would_wait(job, ledger)),
+    )
+    if reasons or not (places := job.places(job.seats(ledger.room), barred)):
+        return Decision(Verdict.WILL_QUEUE, reasons)
+    return Decision(Verdict.STARTS_NOW, placement=Placement(pack(job, places, ledger.room), demand.charge))
+
+
+def assess(request: Request, ledger: Ledger) -> Demand | Decision:
+    """A decision, where it does not depend on what is in use."""
     pool = ledger.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
         return _refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
     if request.objection:
         return _refused(request.objection)
+    size = (request.kind, request.nodes, request.devices_per_node, request.cpu, request.memory, request.servers)
+    key = (pool, size, request.constraints, request.limits, request.preemptible, ledger.stale)
+    return ledger.index.remember(key, _assess, request, pool, ledger.index, ledger.stale)
 
+
+def why_it_is_not_due(request: Request, ledger: Ledger) -> tuple[Reason, ...]:
+    if request.delay:
+        return (request.delay,)
+    if request.owner.project in ledger.obstacles:
+        return (ledger.obstacles[request.owner.project],)
+    if request.array and request.array_cap and ledger.in_arrays[request.array] >= request.array_cap:
+        return (reason(Code.ARRAY_CAP, most=request.array_cap),)
+    return ()
+
+
+def full_gauges(request: Request, demand: Demand, usage: Usage) -> list[Gauge]:
+    if request.preemptible or request.limits is None:
+        return []
+    gauges = usage.gauges(request.owner, request.device_type, request.limits, demand.charge)
+    return [gauge for gauge in gauges if gauge.must_wait]
+
+
+def quota_reasons(full: list[Gauge], pool: Pool) -> list[Reason]:
+    # A member whose limit is the project's own has no separate quota to be told about.
+    same_limit = len(full) > 1 and full[0].resource == full[1].resource and full[0].limit == full[1].limit
+    return [_quota_reason(Code.QUOTA_IN_USE, gauge, pool) for gauge in full[same_limit:]]
+
+
+def why_volcano_would_wait(job: Footprint, ledger: Ledger) -> tuple[Reason, ...]:
+    if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:
+        return (reason(Code.JOBS_AHEAD, where="handover", jobs=ledger.unbound_jobs),)
+    if ledger.would_exceed(ledger.snapshot.enqueue_room, job.total):
+        return (reason(Code.JOBS_AHEAD, where="volcano", jobs=ledger.snapshot.waiting_groups),)
+    return ()
+
+
+def _assess(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> Demand | Decision:
+    assert request.limits is not None
     charge = charge_of(request, pool)
-    gauges = list(ledger.usage.gauges(request.owner, pool.name, request.limits, charge))
+    gauges = [] if request.preemptible else _NOTHING_IN_USE.gauges(request.owner, pool.name, request.limits, charge)
     if broken := next((gauge for gauge in gauges if gauge.too_large), None):
         return _refused(_quota_reason(Code.OVER_QUOTA, broken, pool))
     # Any size that some cluster could offer is accepted, since the nodes may have changed in any way.
-    if ledger.stale and rules.could_be_offered(request, pool):
+    if stale and rules.could_be_offered(request, pool):
         return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
-    refusal = rules.size_refusal(request, pool, request.limits.devices) or fit.why_it_never_fits(request, pool, ledger)
-    if refusal:
+    if refusal := rules.size_refusal(request, pool, rules.most_devices(request, pool)):
         return _refused(refusal)
-
-    reasons = [_quota_reason(Code.QUOTA_IN_USE, gauge, pool) for gauge in _full_gauges(gauges)]
-    reasons += fit.why_it_must_wait(request, pool, ledger) or _why_volcano_would_wait(request, pool, ledger)
-    if request.owner.project in ledger.obstacles:
-        reasons.insert(0, ledger.obstacles[request.owner.project])
-    if reasons:
-        return Decision(Verdict.WILL_QUEUE, tuple(reasons))
-    return Decision(Verdict.STARTS_NOW, placement=Placement(fit.place(request, pool, ledger), charge))
+    footprint = footprint_of(request, pool, index)
+    refusal = fit.why_it_never_fits(footprint)
+    return _refused(refusal) if refusal else Demand(footprint, charge)
 
 
 def _refused(why: Reason) -> Decision:
     return Decision(Verdict.REFUSED, (why,))
 
 
-def _full_gauges(gauges: list[Gauge]) -> list[Gauge]:
-    member, project, *caps = gauges
-    # A member whose limit is the project's own has no separate quota to be told about.
-    relevant = [project, *caps] if member.limit == project.limit else gauges
-    return [gauge for gauge in relevant if gauge.must_wait]
-
-
 def _quota_reason(code: Code, gauge: Gauge, pool: Pool) -> Reason:
-    numbers = {"limit": gauge.limit, "used": gauge.used, "asked": gauge.asked}
-    shown = {name: as_devices(value) if gauge.resource == "devices" else value for name, value in numbers.items()}
-    return reason(code, scope=gauge.scope, resource=gauge.resource, kind=pool.kind, **shown)
-
-
-def _why_volcano_would_wait(request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:
-    if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:
-        return [reason(Code.JOBS_AHEAD, where="handover", jobs=ledger.unbound_jobs)]
-    if ledger.would_exceed(ledger.snapshot.enqueue_room, total_needs(request, pool)):
-        return [reason(Code.JOBS_AHEAD, where="volcano", jobs=ledger.snapshot.waiting_groups)]
-    return []
+    scope, resource, *numbers = gauge
+    limit, used, asked = map(as_devices, numbers) if resource == "devices" else numbers
+    return reason(code, scope=scope, resource=resource, kind=pool.kind, limit=limit, used=used, asked=asked)

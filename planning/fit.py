@@ -1,81 +1,74 @@
-"""Whether a job's pods fit the nodes: ever, now, and if not now, what is in the way."""
+"""What keeps a job's pods off the nodes: for ever, or for now."""
 
-from planning.cluster import Pool
-from planning.ledger import Hold, Ledger, Role
+from planning.columns import NodeSet
+from planning.footprint import Footprint
 from planning.reasons import Code, Reason, reason
-from planning.request import Constraints, Request, server_needs, worker_needs
-from planning.survey import Survey, surveys
+from planning.room import Room
 
 
-def why_it_never_fits(request: Request, pool: Pool, ledger: Ledger) -> Reason | None:
-    places = surveys(request, pool, ledger)
-    if any(survey.if_empty.suffice(request) for survey in places):
+def why_it_never_fits(job: Footprint) -> Reason | None:
+    if job.domains:
         return None
-    found = max((len(survey.if_empty.workers) for survey in places), default=0)
-    facts = {"kind": pool.kind, "nodes": request.nodes}
+    pool, needs = job.pool, job.worker
+    found = max(((job.if_empty.workers & domain).bit_count() for domain in job.all_domains), default=0)
+    facts = {"kind": pool.kind, "nodes": job.nodes}
     if not pool.nodes:
         return reason(Code.NEVER_FITS, resource="nodes", found=0, **facts)
-    if found >= request.nodes:
-        return reason(Code.NEVER_FITS, resource="servers", found=found, servers=request.servers.count, **facts)
-    needs = worker_needs(request, pool)
+    if found >= job.nodes:
+        return reason(Code.NEVER_FITS, resource="servers", found=found, servers=job.servers, **facts)
+    in_pool = job.index.of_pool(pool)
     for resource in sorted(needs, key=lambda resource: resource != pool.resource):
-        sizes = [node.size(resource) for node in pool.nodes]
-        enough = sum(size >= needs[resource] for size in sizes)
-        if enough < request.nodes:
-            numbers = {"asked": needs[resource], "largest": max(sizes), "found": enough}
+        sizes = job.index.sizes(resource)
+        enough = (sizes.at_least(needs[resource]) & in_pool).bit_count()
+        if enough < job.nodes:
+            numbers = {"asked": needs[resource], "largest": sizes.of(sizes.highest(in_pool)), "found": enough}
             named = "devices" if resource == pool.resource else resource
             return reason(Code.NEVER_FITS, resource=named, **numbers, **facts)
-    constrained = request.constraints != Constraints(tolerated=request.constraints.tolerated)
+    constrained = job.constraints.labels or job.constraints.avoided or job.constraints.topology
     return reason(Code.NEVER_FITS, resource="placement" if constrained else "together", found=found, **facts)
 
 
-def why_it_must_wait(request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:
+def why_it_must_wait(job: Footprint, room: Room) -> tuple[Reason, ...]:
     """For a job that would fit empty nodes. No reasons means that it fits now."""
-    places = [survey for survey in surveys(request, pool, ledger) if survey.if_empty.suffice(request)]
-    if any(survey.now.suffice(request) for survey in places):
-        return []
-    closest = max(places, key=lambda survey: (len(survey.now.workers), len(survey.with_devices), len(survey.usable)))
-    if len(closest.now.workers) >= request.nodes:
-        seated = len(closest.now.assign(request.nodes, request.servers.count)[1])
-        return [reason(Code.CPU_OR_MEMORY_BUSY, resource="servers", servers=request.servers.count, found=seated)]
-    return _why_workers_wait(closest, request, pool, ledger)
+    key = ("why", job)
+    if key not in room.memo:
+        room.memo[key] = () if job.places(job.seats(room)) else tuple(_explain(job, room))
+    reasons: tuple[Reason, ...] = room.memo[key]
+    return reasons
 
 
-def place(request: Request, pool: Pool, ledger: Ledger) -> tuple[Hold, ...]:
-    """For a job that fits now. Of several racks or zones, the one with least to spare."""
-    places = [survey for survey in surveys(request, pool, ledger) if survey.now.suffice(request)]
-    seats = min((survey.now for survey in places), key=lambda seats: len(seats.workers))
-    workers, servers = seats.assign(request.nodes, request.servers.count)
-    return _holds([node.name for node in workers], [node.name for node in servers], request, pool)
+def _explain(job: Footprint, room: Room) -> list[Reason]:
+    seats = job.seats(room)
+    with_devices = job.usable & room.free(job.pool.resource).at_least(job.devices)
+
+    def nearness(domain: NodeSet) -> list[int]:
+        return [(nodes & domain).bit_count() for nodes in (seats.workers, with_devices, job.usable)]
+
+    closest = max(job.domains, key=nearness) if job.topology else job.domains[0]
+    seats = seats.within(closest)
+    if seats.workers.bit_count() >= job.nodes:
+        found = seats.left_for_servers(job.nodes)
+        return [reason(Code.CPU_OR_MEMORY_BUSY, resource="servers", servers=job.servers, found=found)]
+    return _why_workers_wait(job, room, closest, seats.workers.bit_count(), with_devices & closest)
 
 
-def unplaced(request: Request, pool: Pool) -> tuple[Hold, ...]:
-    """The job's pods before any node is chosen."""
-    return _holds([""] * request.nodes, [""] * request.servers.count, request, pool)
-
-
-def _holds(workers: list[str], servers: list[str], request: Request, pool: Pool) -> tuple[Hold, ...]:
-    for_worker, for_server = worker_needs(request, pool), server_needs(request, pool)
-    # Servers first: where a node has one of each and the snapshot counts one pod, the worker's hold is the one kept.
-    return (*(Hold(name, for_server, Role.SERVER) for name in servers), *(Hold(name, for_worker) for name in workers))
-
-
-def _why_workers_wait(survey: Survey, request: Request, pool: Pool, ledger: Ledger) -> list[Reason]:
-    wanted, ready = request.nodes, len(survey.now.workers)
-    facts = {"kind": pool.kind, "nodes": wanted, "devicesPerNode": request.devices_per_node}
-    if request.constraints.topology and wanted > 1:
-        facts["within"] = request.constraints.topology
+def _why_workers_wait(job: Footprint, room: Room, domain: NodeSet, ready: int, with_devices: NodeSet) -> list[Reason]:
+    wanted, usable, resource = job.nodes, job.usable & domain, job.pool.resource
+    facts = {"kind": job.pool.kind, "nodes": wanted, "devicesPerNode": job.devices}
+    if job.topology and wanted > 1:
+        facts["within"] = job.topology
     reasons = []
-    if len(survey.with_devices) < min(wanted, len(survey.usable)):
-        most = max(ledger.free(node, pool.resource) for node in survey.usable)
-        reasons.append(reason(Code.DEVICES_BUSY, found=len(survey.with_devices), mostFree=most, **facts))
-    if ready < min(wanted, len(survey.with_devices)):
-        for resource, amount in worker_needs(request, pool).items():
-            short = [free for node in survey.with_devices if (free := ledger.free(node, resource)) < amount]
-            if short:
-                numbers = {"resource": resource, "asked": amount, "short": len(short), "mostFree": max(short)}
-                reasons.append(reason(Code.CPU_OR_MEMORY_BUSY, **numbers, **facts))
-    if len(survey.usable) < wanted or ready + survey.unavailable_but_idle >= wanted:
-        causes = dict(sorted(survey.unavailable.items()))
+    if with_devices.bit_count() < min(wanted, usable.bit_count()):
+        most = room.free(resource).of(room.free(resource).highest(usable))
+        reasons.append(reason(Code.DEVICES_BUSY, found=with_devices.bit_count(), mostFree=most, **facts))
+    if ready < min(wanted, with_devices.bit_count()):
+        for name, amount in job.worker.items():
+            free = room.free(name)
+            if short := with_devices & ~free.at_least(amount):
+                numbers = {"asked": amount, "short": short.bit_count(), "mostFree": free.of(free.highest(short))}
+                reasons.append(reason(Code.CPU_OR_MEMORY_BUSY, resource=name, **numbers, **facts))
+    idle_but_unusable = job.if_empty.workers & domain & ~usable & job.index.idle(resource).at_least(job.devices)
+    if usable.bit_count() < wanted or ready + idle_but_unusable.bit_count() >= wanted:
+        causes = {why: (nodes & domain).bit_count() for why, nodes in job.unavailable.items() if nodes & domain}
         reasons.append(reason(Code.NODES_UNAVAILABLE, unavailable=sum(causes.values()), causes=causes, **facts))
     return reasons

@@ -1,31 +1,22 @@
-"""The snapshot, less everything that is promised but that the snapshot does not show yet."""
+"""The cluster at one moment: the snapshot, less what is promised but not in it yet, and when Berth's jobs end."""
 
+from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any
+from dataclasses import dataclass, replace
+from math import inf
+from operator import attrgetter
 
-from planning.cluster import Amounts, Node, Snapshot
+from planning.cluster import Amounts, Snapshot
+from planning.index import index_of
 from planning.quota import Charge, Owner, Usage
 from planning.reasons import Reason
+from planning.request import Request
+from planning.room import Hold, Room
+from planning.runtimes import UNKNOWN, Estimate, Evidence
 
 MAX_UNBOUND_JOBS = 500
-
-
-class Role(StrEnum):
-    WORKER = "worker"
-    SERVER = "ps"
-
-
-@dataclass(frozen=True, slots=True)
-class Hold:
-    """Room for one pod on one node."""
-
-    node: str
-    needs: Amounts
-    role: str = Role.WORKER
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,65 +25,125 @@ class Placement:
     charge: Charge
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Tenant:
+    """One of Berth's jobs that holds room or quota. One that has not started yet counts as starting now."""
+
+    id: int
+    owner: Owner
+    device_type: str
+    holds: tuple[Hold, ...]
+    charge: Charge | None  # None where nothing stands against quota.
+    since: float
+    limit: int | None = None
+    estimate: Estimate = UNKNOWN
+    preemptible: bool = False
+    grace: int = 0
+    gone_by: float | None = None  # Set once it has been told to stop.
+    array: int | None = None
+
+    @property
+    def latest_end(self) -> float:
+        return self.since + (self.limit or inf) if self.gone_by is None else self.gone_by
+
+    @property
+    def turn(self) -> tuple[float, float, int]:
+        """The order in which room is sure to come back. Estimates have no part in it, so it never changes."""
+        return -inf if self.preemptible else self.latest_end, self.since, self.id
+
+    def expected_end(self, now: float) -> tuple[float, Evidence]:
+        """A job that has outrun its estimate is known only by its time limit."""
+        if self.gone_by is None and now <= self.since + self.estimate.seconds < self.latest_end:
+            return self.since + self.estimate.seconds, self.estimate.evidence
+        end = max(now, self.latest_end)
+        return end, Evidence.TIME_LIMIT if end < inf else Evidence.NONE
+
+
+_TURN = attrgetter("turn")
+
+
 class Ledger:
+    """`usage` and `holds` already include the `tenants`, which say what comes back and when."""
+
     def __init__(
         self,
         snapshot: Snapshot,
         *,
+        now: float = 0,
         usage: Usage | None = None,
         holds: Iterable[Hold] = (),
+        tenants: Iterable[Tenant] = (),
         unbound_jobs: int = 0,
         stale: bool = False,
         obstacles: Mapping[int, Reason] | None = None,
     ) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self.index, self.now = snapshot, index_of(snapshot), now
         self.usage = usage or Usage()
+        self.room = Room(self.index)
+        self.tenants = sorted(tenants, key=_TURN)
+        self.in_arrays = Counter(tenant.array for tenant in self.tenants if tenant.array)
         self.unbound_jobs = unbound_jobs
         self.stale = stale
         self.obstacles = obstacles or {}  # By project: why the cluster takes none of its jobs.
-        # Answers that stay true until something more is taken; a long queue repeats few shapes.
-        self.memo: dict[Hashable, Any] = {}
         self.held_total: Counter[str] = Counter()
-        self._held: dict[str, Counter[str]] = {}
-        self._hold(holds)
+        self._hold(list(holds))
 
     def copy(self) -> "Ledger":
         twin = copy(self)
-        twin.usage, twin.memo, twin.held_total = self.usage.copy(), {}, self.held_total.copy()
-        twin._held = {node: needs.copy() for node, needs in self._held.items()}
+        twin.usage, twin.room, twin.tenants = self.usage.copy(), self.room.copy(), self.tenants.copy()
+        twin.in_arrays, twin.held_total = self.in_arrays.copy(), self.held_total.copy()
         return twin
-
-    def free(self, node: Node, resource: str) -> int:
-        held = self._held.get(node.name)
-        return max(0, node.free(resource) - held[resource]) if held else node.free(resource)
-
-    def has_room(self, node: Node, needs: Amounts) -> bool:
-        return all(self.free(node, resource) >= amount for resource, amount in needs.items())
 
     def would_exceed(self, room: Amounts, needs: Amounts) -> bool:
         """`room` is for the cluster as a whole, and silent about resources that it does not limit."""
-        return any(self.held_total[name] + amount > room[name] for name, amount in needs.items() if name in room)
+        return any(self.held_total[name] + needs[name] > left for name, left in room.items() if name in needs)
 
-    def take(self, owner: Owner, device_type: str, placement: Placement) -> None:
-        self._hold(placement.holds)
-        self.usage.add(owner, device_type, placement.charge)
+    def take(self, request: Request, placement: Placement) -> Tenant:
+        tenant = Tenant(
+            id=request.id,
+            owner=request.owner,
+            device_type=request.device_type,
+            holds=placement.holds,
+            charge=None if request.preemptible else placement.charge,
+            since=self.now,
+            limit=request.time_limit,
+            estimate=request.estimate,
+            preemptible=request.preemptible,
+            grace=request.grace,
+            array=request.array,
+        )
+        self._hold(tenant.holds)
+        if tenant.charge:
+            self.usage.add(tenant.owner, tenant.device_type, tenant.charge)
+        if tenant.array:
+            self.in_arrays[tenant.array] += 1
+        insort(self.tenants, tenant, key=_TURN)
         self.unbound_jobs += 1
-        self.memo.clear()
+        return tenant
 
-    def _hold(self, holds: Iterable[Hold]) -> None:
+    def stop(self, tenant: Tenant) -> Tenant:
+        """It keeps its room for its grace period. Returns what stands for it from now on."""
+        stopping = replace(tenant, gone_by=self.now + tenant.grace)
+        self._forget(tenant)
+        insort(self.tenants, stopping, key=_TURN)
+        return stopping
+
+    def release(self, tenant: Tenant) -> None:
+        self._forget(tenant)
+        self.room.release(tenant.holds)
+        if tenant.charge:
+            self.usage.remove(tenant.owner, tenant.device_type, tenant.charge)
+        if tenant.array:
+            self.in_arrays[tenant.array] -= 1
+
+    def advance(self, now: float) -> None:
+        """On to a moment by which Volcano has placed all that was admitted."""
+        self.now, self.unbound_jobs, self.held_total = now, 0, Counter()
+
+    def _forget(self, tenant: Tenant) -> None:
+        del self.tenants[self.tenants.index(tenant, bisect_left(self.tenants, tenant.turn, key=_TURN))]
+
+    def _hold(self, holds: list[Hold] | tuple[Hold, ...]) -> None:
+        self.room.take(holds)
         for hold in holds:
-            self._held.setdefault(hold.node, Counter()).update(hold.needs)
             self.held_total.update(hold.needs)
-
-
-def holds_not_counted(planned: Iterable[Hold], counted: Amounts) -> list[Hold]:
-    """The part of one job's plan whose pods the snapshot does not include. `counted` is its pods by node."""
-    unmatched = Counter(counted)
-    remaining = []
-    for hold in planned:
-        if unmatched[hold.node]:
-            unmatched[hold.node] -= 1
-        else:
-            remaining.append(hold)
-    # Where Volcano was free to choose, a pod counted on another node stands for one of the planned ones.
-    return remaining[: max(0, len(remaining) - unmatched.total())]

@@ -1,7 +1,6 @@
 """Limits, what is in use against them, and which of them a job would break."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,8 +12,7 @@ class Owner(NamedTuple):
     user: int
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(NamedTuple):
     """For one member and device type. The last three cap the project over all types; None is no cap."""
 
     member_devices: int
@@ -36,8 +34,7 @@ class Charge:
     jobs: int = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Gauge:
+class Gauge(NamedTuple):
     """One limit, what stands against it, and what a job would add."""
 
     scope: str  # "member" or "project"
@@ -65,12 +62,20 @@ class Usage:
         twin._used = self._used.copy()
         return twin
 
-    def add(self, owner: Owner, device_type: str, charge: Charge) -> None:
-        self._used["member", owner, device_type] += charge.milli_devices
-        self._used["project", owner.project, device_type] += charge.milli_devices
-        self._used["cpu", owner.project] += charge.cpu
-        self._used["memory", owner.project] += charge.memory
-        self._used["jobs", owner.project] += charge.jobs
+    def add(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> None:
+        used = self._used
+        used["member", owner, device_type] += charge.milli_devices * times
+        used["project", owner.project, device_type] += charge.milli_devices * times
+        for who in (owner, owner.project):
+            used["cpu", who] += charge.cpu * times
+            used["memory", who] += charge.memory * times
+        used["jobs", owner.project] += charge.jobs * times
+
+    def remove(self, owner: Owner, device_type: str, charge: Charge) -> None:
+        self.add(owner, device_type, charge, -1)
+
+    def member_total(self, owner: Owner, resource: str) -> int:
+        return self._used[resource, owner]
 
     def member_milli_devices(self, owner: Owner, device_type: str) -> int:
         return self._used["member", owner, device_type]
@@ -81,15 +86,18 @@ class Usage:
     def project_total(self, project: int, resource: str) -> int:
         return self._used[resource, project]
 
-    def gauges(self, owner: Owner, device_type: str, limits: Limits, charge: Charge) -> Iterator[Gauge]:
+    def gauges(self, owner: Owner, device_type: str, limits: Limits, charge: Charge) -> list[Gauge]:
         mine = self.member_milli_devices(owner, device_type)
         ours = self.project_milli_devices(owner.project, device_type)
-        yield Gauge("member", "devices", limits.devices * MILLI, mine, charge.milli_devices)
-        yield Gauge("project", "devices", limits.project_devices * MILLI, ours, charge.milli_devices)
+        gauges = [
+            Gauge("member", "devices", limits.devices * MILLI, mine, charge.milli_devices),
+            Gauge("project", "devices", limits.project_devices * MILLI, ours, charge.milli_devices),
+        ]
         caps = (("cpu", limits.cpu, charge.cpu), ("memory", limits.memory, charge.memory), ("jobs", limits.jobs, 1))
         for resource, cap, asked in caps:
             if cap is not None:
-                yield Gauge("project", resource, cap, self.project_total(owner.project, resource), asked)
+                gauges.append(Gauge("project", resource, cap, self.project_total(owner.project, resource), asked))
+        return gauges
 
 
 def as_devices(milli_devices: int) -> int | float:

@@ -24,6 +24,9 @@ class Code(StrEnum):
     CPU_OR_MEMORY_BUSY = "cpu_or_memory_busy"
     NODES_UNAVAILABLE = "nodes_unavailable"
     JOBS_AHEAD = "jobs_ahead"
+    NODES_RESERVED = "nodes_reserved"
+    PREEMPTING = "preempting"
+    ARRAY_CAP = "array_cap"
 
     INVENTORY_STALE = "inventory_stale"
 
@@ -35,7 +38,24 @@ class Code(StrEnum):
     NO_DEVICES = "no_devices"
 
 
-@dataclass(frozen=True)
+class Basis(StrEnum):
+    """What an estimated start rests on, or why there is none."""
+
+    ROOM_NOW = "room_now"
+    TIME_LIMITS = "time_limits"
+    PAST_RUNS = "past_runs"
+    PROJECT_DEFAULTS = "project_defaults"
+    RESERVATION_ENDS = "reservation_ends"
+    GRACE_PERIOD = "grace_period"
+
+    RUN_TIMES_UNKNOWN = "run_times_unknown"
+    BLOCKED_FROM_OUTSIDE = "blocked_from_outside"
+    AWAITS_NODES = "awaits_nodes"
+    TOO_FAR_BACK = "too_far_back"
+    NOT_IN_LINE = "not_in_line"
+
+
+@dataclass(frozen=True, slots=True)
 class Reason:
     code: str
     details: Mapping[str, Any] = field(default_factory=dict)

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NamedTuple
 
-from planning.cluster import CPU, MEMORY, PODS, Amounts, Node, Pool
+from planning.cluster import CPU, MEMORY, PODS, Amounts, Pool
 from planning.quota import MILLI, Charge, Limits, Owner
 from planning.reasons import Reason
+from planning.runtimes import Estimate, History
 
+NEWCOMER = 2**63  # The id of a job that is only asked about.
+NO_HISTORY = History()
 MEBIBYTE = 2**20
 _DEFAULT_PER_DEVICE = {CPU: 4000, MEMORY: 32 * 2**30}
 _DEFAULT_WITHOUT_DEVICES = {CPU: 1000, MEMORY: 4 * 2**30}
@@ -27,15 +31,14 @@ class Servers:
     memory: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Constraints:
+class Constraints(NamedTuple):
     labels: frozenset[tuple[str, str]] = frozenset()
     avoided: frozenset[str] = frozenset()
     tolerated: frozenset[str] = frozenset()
     topology: str = ""  # A label that all the job's nodes must share the value of.
 
-    def admit(self, node: Node) -> bool:
-        return node.name not in self.avoided and all(node.labels.get(key) == value for key, value in self.labels)
+
+ANYWHERE = Constraints()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +57,26 @@ class Request:
     cpu: int | None = None
     memory: int | None = None
     servers: Servers = Servers()
-    constraints: Constraints = Constraints()
+    constraints: Constraints = ANYWHERE
     objection: Reason | None = None
+
+    id: int = NEWCOMER  # Lower for a job that was submitted earlier.
+    waiting_since: float | None = None  # None: from now.
+    delay: Reason | None = None  # Why it may not start yet, whatever is free.
+    priority: int = 0
+    time_limit: int | None = None
+    history: History = NO_HISTORY
+    preemptible: bool = False
+    grace: int = 0
+    array: int | None = None
+    array_cap: int | None = None
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.history.estimate(self.device_type, self.devices, self.time_limit)
+
+    def ends_by(self, moment: float, *, starting: float) -> bool:
+        return self.time_limit is not None and starting + self.time_limit <= moment
 
     @property
     def devices(self) -> int:
@@ -90,13 +111,19 @@ def charge_of(request: Request, pool: Pool) -> Charge:
     return Charge(milli_devices=request.devices * MILLI, cpu=total[CPU], memory=total[MEMORY])
 
 
+def device_share(pool: Pool) -> Amounts:
+    """The CPU and memory that a job gets with one device by default. A free device without them is stranded."""
+    needs = worker_needs(Request(Owner(0, 0), None, pool.name, devices_per_node=1), pool)
+    return {CPU: needs[CPU], MEMORY: needs[MEMORY]}
+
+
 def _default_share(resource: str, request: Request, pool: Pool) -> int:
     """Modest enough to fit any empty node, and to let the project use all its devices within its own caps."""
     candidates = [(_DEFAULT_PER_DEVICE if request.devices_per_node else _DEFAULT_WITHOUT_DEVICES)[resource]]
     if resource in pool.leanest_share:
         candidates.append(pool.leanest_share[resource] // 2)  # The other half is for daemons and neighbours.
     if request.limits and (cap := request.limits.cpu if resource == CPU else request.limits.memory):
-        usable_devices = min(request.limits.project_devices, sum(pool.capacities))
+        usable_devices = min(request.limits.project_devices, pool.devices)
         candidates.append(max(cap // max(1, usable_devices), min(cap, _DEFAULT_WITHOUT_DEVICES[resource])))
     share = min(candidates)
     rounded = share - share % _DEFAULT_STEP[resource] or max(1, share)

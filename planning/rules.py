@@ -1,10 +1,19 @@
 """The device counts that each rule offers. They follow the quota's limit, not what is left of it."""
 
+from bisect import bisect_right
+from operator import neg
+
 from planning.cluster import DeviceKind, Pool, Rule
 from planning.reasons import Code, Reason, reason
 from planning.request import JobKind, Request
 
 NPU_DISTRIBUTED_QUOTA = 16
+
+
+def most_devices(request: Request, pool: Pool) -> int:
+    """The limit that the rules work from. A preemptible job borrows, so only the cluster limits it."""
+    assert request.limits is not None
+    return max(request.limits.devices, pool.devices) if request.preemptible else request.limits.devices
 
 
 def regular_counts(pool: Pool, limit: int) -> list[int]:
@@ -22,7 +31,7 @@ def distributed_sizes(pool: Pool, limit: int) -> dict[int, int]:
     if pool.kind == DeviceKind.NPU:
         return {whole: min(len(pool.nodes), limit // whole)}
     return {
-        count: min(sum(capacity >= count for capacity in pool.capacities), limit // count)
+        count: min(bisect_right(pool.capacities, -count, key=neg), limit // count)
         for count in _powers_of_two(min(limit, whole))
     }
 

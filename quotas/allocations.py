@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from planning.quota import Charge, Owner, Usage
 from quotas.models import Allocation, ProjectCluster
+from quotas.past_use import use_record
 
 
 def projects_lock(project_ids: Iterable[int]) -> None:
@@ -15,7 +16,9 @@ def projects_lock(project_ids: Iterable[int]) -> None:
     list(links.order_by("project_id", "position").values_list("pk"))
 
 
-def allocation_open(*, cluster_id: int, owner: Owner, device_type_id: int, charge: Charge) -> Allocation:
+def allocation_open(
+    *, cluster_id: int, owner: Owner, device_type_id: int, charge: Charge, borrowed: bool = False
+) -> Allocation:
     return Allocation.objects.create(
         cluster_id=cluster_id,
         project_id=owner.project,
@@ -24,16 +27,21 @@ def allocation_open(*, cluster_id: int, owner: Owner, device_type_id: int, charg
         milli_devices=charge.milli_devices,
         cpu_millis=charge.cpu,
         memory_bytes=charge.memory,
+        borrowed=borrowed,
     )
 
 
 def allocation_close(*, allocation_id: int) -> None:
-    Allocation.objects.filter(pk=allocation_id, closed_at=None).update(closed_at=timezone.now())
+    now = timezone.now()
+    if Allocation.objects.filter(pk=allocation_id, closed_at=None).update(closed_at=now):
+        allocation = Allocation.objects.select_related("cluster").get(pk=allocation_id)
+        if not allocation.borrowed:
+            use_record(allocation=allocation, closed_at=now)
 
 
 def current_usage(*, leave_out: Q | None = None) -> Usage:
     usage = Usage()
-    allocations = Allocation.objects.filter(closed_at=None).exclude(leave_out or Q())
+    allocations = Allocation.objects.filter(closed_at=None, borrowed=False).exclude(leave_out or Q())
     groups = allocations.values_list("project_id", "user_id", "device_type__name")
     totals = groups.annotate(Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"))
     for project, user, device_type, *amounts in totals:

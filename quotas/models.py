@@ -125,8 +125,30 @@ class Allocation(models.Model):
     milli_devices = models.PositiveBigIntegerField()
     cpu_millis = models.PositiveBigIntegerField()
     memory_bytes = models.PositiveBigIntegerField()
+    borrowed = models.BooleanField(default=False)  # By a preemptible job, so it does not count against quota.
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.user} / {self.device_type}"
+
+
+class DecayedUse(models.Model):
+    """The closed allocations of one member and device type, summed for fair share. It fades from `as_of` on."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    device_type = models.ForeignKey(DeviceType, models.CASCADE, related_name="+")
+    milli_devices = models.FloatField(default=0)
+    cpu_millis = models.FloatField(default=0)
+    memory_bytes = models.FloatField(default=0)
+    as_of = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "project", "user", "device_type"], name="one_decayed_use")
+        ]
 
     def __str__(self) -> str:
         return f"{self.project} / {self.user} / {self.device_type}"

@@ -24,7 +24,7 @@ def _reports() -> dict[str, TypeReport]:
 @admin.register(Cluster)
 class ClusterAdmin(ReportedAdmin):
     form = checked_form(cluster_check)
-    list_display = ["name", "node_count", "free", "last_read", "last_error", "simulated"]
+    list_display = ["name", "node_count", "free", "ordering_name", "last_read", "last_error", "simulated"]
     search_fields = ["name"]
     ordering = ["name"]
 
@@ -54,6 +54,10 @@ class ClusterAdmin(ReportedAdmin):
     @admin.display(description=_("nodes"), ordering="nodes_total")
     def node_count(self, cluster: Any) -> Any:
         return cluster.nodes_total
+
+    @admin.display(description=_("order of the queue"), ordering="ordering")
+    def ordering_name(self, cluster: Cluster) -> str:
+        return cluster.get_ordering_display()
 
     @admin.display(description=_("free devices"))
     def free(self, row: Any) -> str:

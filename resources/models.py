@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import validate_name
 from planning.cluster import DeviceKind, Rule
+from planning.ordering import Ordering
 from resources.validators import (
     ListOf,
     fill_empty_json,
@@ -23,6 +24,13 @@ STALE_AFTER = timedelta(seconds=60)
 
 DEVICE_KINDS = [(DeviceKind.GPU.value, "GPU"), (DeviceKind.NPU.value, "NPU"), (DeviceKind.CPU.value, _("CPU only"))]
 RULES = [(Rule.WHOLE_NODE.value, _("Whole nodes")), (Rule.FLEXIBLE.value, _("Flexible"))]
+ORDERINGS = [
+    (Ordering.FIFO.value, _("First come, first served")),
+    (Ordering.SJF.value, _("Shortest run first")),
+    (Ordering.HRN.value, _("Longest wait for its run time first")),
+    (Ordering.PRIORITY.value, _("Highest priority first")),
+    (Ordering.FAIR_SHARE.value, _("Fair share")),
+]
 
 
 class Installation(models.Model):
@@ -69,6 +77,20 @@ class Cluster(models.Model):
         default=1.2,
         validators=[MinValueValidator(1)],
         help_text=_("As in the overcommit plugin of Volcano's scheduler."),
+    )
+    ordering = models.CharField(_("order of the queue"), max_length=16, choices=ORDERINGS, default=Ordering.FIFO.value)
+    max_wait_seconds = models.PositiveIntegerField(
+        _("maximum wait (seconds)"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text=_("A job that has waited this long goes to the front, and nodes are kept for it."),
+    )
+    half_life_seconds = models.PositiveIntegerField(
+        _("fair-share half-life (seconds)"),
+        default=7 * 24 * 3600,
+        validators=[MinValueValidator(1)],
+        help_text=_("After this long, past use counts half as much."),
     )
     simulated = models.BooleanField(_("simulated"), default=False, help_text=_("Every page then says so."))
 

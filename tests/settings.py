@@ -6,7 +6,16 @@ import tempfile
 os.environ["BERTH_HOME"] = tempfile.mkdtemp(prefix="berth-tests-")
 atexit.register(shutil.rmtree, os.environ["BERTH_HOME"], ignore_errors=True)
 # A developer's own site must never be what the tests run against.
-for name in ("DATABASE_URL", "REDIS_URL", "BERTH_URL", "BERTH_LOG_STORAGE", "KUBECONFIG", "KUBERNETES_SERVICE_HOST"):
+for name in (
+    "DATABASE_URL",
+    "REDIS_URL",
+    "BERTH_URL",
+    "BERTH_LOG_STORAGE",
+    "EMAIL_URL",
+    "BERTH_EMAIL_FROM",
+    "KUBECONFIG",
+    "KUBERNETES_SERVICE_HOST",
+):
     os.environ.pop(name, None)
 
 TEST_DATABASE = os.environ.get("BERTH_TEST_DATABASE") or "sqlite"

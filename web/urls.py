@@ -4,7 +4,7 @@ from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
 from jobs.controls import job_cancel, job_hold, job_release
-from web.views import accounts, controls, home, jobs, members, secrets, submit, templates, tokens
+from web.views import accounts, controls, home, jobs, members, queue, secrets, submit, templates, tokens
 
 urlpatterns = [
     path("", home.home, name="home"),
@@ -21,10 +21,13 @@ urlpatterns = [
     path("jobs/<int:id>/cancel", controls.control, {"action": job_cancel}, name="job-cancel"),
     path("jobs/<int:id>/hold", controls.control, {"action": job_hold}, name="job-hold"),
     path("jobs/<int:id>/release", controls.control, {"action": job_release}, name="job-release"),
+    path("jobs/<int:id>/priority", controls.prioritise, name="job-priority"),
     path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
     path("jobs/<int:id>/clone", submit.clone, name="job-clone"),
     path("jobs/<int:id>/yaml", jobs.job_yaml, name="job-yaml"),
+    path("queue", queue.queue, name="queue"),
     path("", include("web.cluster.urls")),
+    path("", include("web.notices.urls")),
     path("quotas", members.member_quotas, name="member-quotas"),
     path("secrets", secrets.secret_list, name="secrets"),
     path("secrets/<str:name>/delete", secrets.delete, name="secret-delete"),

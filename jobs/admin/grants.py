@@ -22,7 +22,15 @@ class GrantAdmin(AdministratorsOnly):
 
 @admin.register(ProjectPolicy)
 class PolicyAdmin(GrantAdmin):
-    list_display = ["project", "default_time_limit_seconds", "max_time_limit_seconds", "catalogue_only", "run_as_user"]
+    list_display = [
+        "project",
+        "default_time_limit_seconds",
+        "max_time_limit_seconds",
+        "max_priority",
+        "weight",
+        "allow_preemptible",
+        "catalogue_only",
+    ]
     search_fields = ["project__name"]
 
 

@@ -17,6 +17,7 @@ from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_admin
 from berth.errors import BerthError
 from jobs.controls import job_abandon_pods, job_cancel, job_hold, job_release
 from jobs.models import Attempt, Job
+from jobs.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain, sentence
 from planning.reasons import Reason
@@ -49,7 +50,7 @@ class AttemptInline(ReadOnly, RowInline):
 class JobAdmin(ReadOnly, BerthAdmin):
     list_display = ["id", "short_name", "state_label", "user", "project", "size", "created_at", "why"]
     list_display_links = ["id", "short_name"]
-    list_filter = ["state", "project", "device_type", "cluster"]
+    list_filter = ["state", "preemptible", "project", "device_type", "cluster"]
     list_select_related = ["user", "project", "device_type"]
     search_fields = ["=id", "name", "user__username"]
     ordering = ["-id"]
@@ -57,6 +58,7 @@ class JobAdmin(ReadOnly, BerthAdmin):
         (None, {"fields": ["name", "state", "why", "user", "project", "cluster"]}),
         (_("Request"), {"fields": ["kind", "size", "cpu", "memory", "image", "command_text", "variable_names"]}),
         (_("Needs"), {"fields": ["framework", "git_repository", "git_revision", "time_limit_seconds", "retries"]}),
+        (_("In the queue"), {"fields": ["place", "priority", "preemptible", "dependencies", "array", "array_index"]}),
         (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
     ]
     inlines = [AttemptInline]
@@ -120,6 +122,14 @@ class JobAdmin(ReadOnly, BerthAdmin):
     @admin.display(description=_("why"))
     def why(self, job: Job) -> str:
         return _sentences(job)
+
+    @admin.display(description=_("place in the queue"))
+    def place(self, job: Job) -> str:
+        place = PlaceBook().of(job)
+        if place is None:
+            return "-"
+        start = place.start and f"{place.start:%Y-%m-%d %H:%M %Z}"
+        return as_lines(str(each) for each in (place.position, start, place.explained["message"]) if each)
 
     @admin.display(description=_("Timeline"))
     def timeline(self, job: Job) -> str:

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from berth.api.serializers import Body
-from jobs.api.fields import MAX_COUNT, AmountFields, Command, JobFields, Variables
+from jobs.api.fields import MAX_COUNT, MAX_PRIORITY, AmountFields, Command, JobFields, Variables
 from jobs.listing import ORDERS
 from jobs.models import Framework, Job
 from jobs.spec import JobSpec
@@ -51,7 +51,8 @@ def body_of(job: Job) -> dict[str, Any]:
 
 
 def body_of_spec(spec: JobSpec) -> dict[str, Any]:
-    return {"project": spec.project, "deviceType": spec.device_type, **JobFields(spec).data}
+    """For a template, which outlives the jobs that it would depend on."""
+    return {"project": spec.project, "deviceType": spec.device_type, **JobFields(spec).data, "dependencies": []}
 
 
 def _contradictions(spec: JobSpec) -> dict[str, str]:
@@ -60,6 +61,8 @@ def _contradictions(spec: JobSpec) -> dict[str, str]:
         errors["parameterServers"] = _("Only TensorFlow jobs have parameter servers.")
     if (spec.git_revision or spec.git_secret) and not spec.git_repository:
         errors["gitRepository"] = _("Name the repository too.")
+    if spec.array_max_running and not spec.array_indices:
+        errors["arrayIndices"] = _("Give the array's indices too.")
     if twice := [name for name in spec.secrets if name in spec.env]:
         errors["secrets"] = _("%(name)s is set twice.") % {"name": twice[0]}
     return errors
@@ -78,10 +81,24 @@ class JobFilter(serializers.Serializer[Any]):
     project = serializers.CharField(max_length=63, required=False)
     user = serializers.CharField(max_length=150, required=False)
     state = serializers.ChoiceField(State.choices, required=False)
+    array = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this array's jobs.")
+    foldArrays = serializers.BooleanField(
+        source="fold_arrays", required=False, help_text="List only the first job of each array that has a match."
+    )
     order = serializers.ChoiceField(ORDERS, required=False)
 
 
-class JobIds(Body):
+class Reach(serializers.Serializer[Any]):
+    alone = serializers.BooleanField(
+        default=False, help_text="An array's first job stands for the whole array, unless this is set."
+    )
+
+
+class PriorityBody(Body):
+    priority = serializers.IntegerField(min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY)
+
+
+class JobIds(Body, Reach):
     ids = serializers.ListField(
         child=serializers.IntegerField(min_value=1, max_value=2**62), min_length=1, max_length=500
     )

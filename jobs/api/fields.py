@@ -8,6 +8,9 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from accounts.models import MAX_UNIX_ID
+from berth.api.serializers import Body
+from jobs.array_indices import parse_indices
+from jobs.dependencies import After
 from jobs.environment import validate_variable_name
 from jobs.models import JOB_KINDS, Framework
 from jobs.validators import validate_image, validate_repository, validate_revision
@@ -15,6 +18,7 @@ from resources.validators import parse_cpu, parse_memory, validate_label_key, va
 
 MAX_COUNT = 1_000_000
 MAX_RETRIES = 100
+MAX_PRIORITY = 1_000_000
 MAX_TIME_LIMIT_SECONDS = 366 * 24 * 3600
 # Linux passes no single argument or variable longer than 128 KiB.
 MAX_COMMAND_BYTES = 100_000
@@ -105,6 +109,15 @@ def validate_printable(text: str) -> None:
         raise serializers.ValidationError(_("Write it on one line."))
 
 
+def _validate_indices(text: str) -> None:
+    parse_indices(text)
+
+
+class Dependency(Body):
+    job = serializers.IntegerField(min_value=1, max_value=2**62, help_text="An array's id stands for all its jobs.")
+    after = serializers.ChoiceField(After.choices, default=After.SUCCESS.value)
+
+
 class AmountFields(serializers.Serializer[Any]):
     cpu = _cpu("On each node, such as 16 or 500m.")
     memory = _memory("On each node, such as 64Gi.")
@@ -153,3 +166,14 @@ class JobFields(AmountFields):
 
     timeLimitSeconds = _number(1, MAX_TIME_LIMIT_SECONDS, source="time_limit_seconds", allow_null=True)
     retries = _number(0, MAX_RETRIES, help_text="Further attempts after a worker fails.")
+
+    priority = _number(-MAX_PRIORITY, MAX_PRIORITY, help_text="Higher goes first, where the cluster orders by it.")
+    preemptible = serializers.BooleanField(required=False, help_text="Borrow idle devices beyond the quotas.")
+    dependencies = serializers.ListField(child=Dependency(), max_length=100, required=False)
+    arrayIndices = OptionalText(
+        source="array_indices",
+        max_length=255,
+        validators=[_validate_indices],
+        help_text="Such as 0-9, 1,3,7 or 0-100:10. One job is made for each, with it in BERTH_ARRAY_INDEX.",
+    )
+    arrayMaxRunning = _number(1, MAX_COUNT, source="array_max_running", allow_null=True)

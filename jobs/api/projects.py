@@ -36,6 +36,8 @@ class JobOptions(Shape):
     defaultTimeLimitSeconds = serializers.IntegerField(source="policy.default_time_limit_seconds", allow_null=True)
     maxTimeLimitSeconds = serializers.IntegerField(source="policy.max_time_limit_seconds", allow_null=True)
     graceSeconds = serializers.IntegerField(source="policy.grace_seconds")
+    maxPriority = serializers.IntegerField(source="policy.max_priority", allow_null=True, help_text="For members.")
+    allowPreemptible = serializers.BooleanField(source="policy.allow_preemptible")
     runAsUser = serializers.IntegerField(source="run_as_user", allow_null=True, help_text="Null: a job may choose.")
     runAsGroup = serializers.IntegerField(source="run_as_group", allow_null=True, help_text="Null: a job may choose.")
 

@@ -1,5 +1,6 @@
 """What the API answers."""
 
+from datetime import datetime
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -7,8 +8,10 @@ from rest_framework import serializers
 
 from berth.api.serializers import Shape
 from jobs.api.fields import JobFields, OptionalText
+from jobs.arrays import ArraySummary, summaries_of
 from jobs.forecasts import Offer, explain_forecast
-from jobs.models import JOB_KINDS, Attempt, Event
+from jobs.models import JOB_KINDS, Attempt, Event, Job
+from jobs.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain
 from planning.reasons import Verdict
@@ -16,6 +19,8 @@ from quotas.api import Quota
 from resources.models import RULES
 
 VERDICTS = [verdict.value for verdict in Verdict]
+POSITION = "Among the jobs that wait for the same device type, from 1."
+BASIS = "What the estimate rests on, or why there is none."
 
 
 class Reason(Shape):
@@ -35,6 +40,9 @@ class Alternative(Shape):
     kind = serializers.ChoiceField(JOB_KINDS)
     nodes = serializers.IntegerField()
     devicesPerNode = serializers.IntegerField()
+    cpu = serializers.CharField(required=False)
+    memory = serializers.CharField(required=False)
+    timeLimitSeconds = serializers.IntegerField(required=False)
 
 
 class Forecast(Shape):
@@ -42,7 +50,9 @@ class Forecast(Shape):
     reasons = Reason(many=True)
     notes = Reason(many=True, help_text="Caveats that do not change the verdict.")
     alternatives = Alternative(many=True, help_text="Laid over the body, each is a job that starts now.")
+    position = serializers.IntegerField(allow_null=True, help_text=POSITION)
     estimatedStart = serializers.DateTimeField(allow_null=True)
+    estimateBasis = Reason(help_text=BASIS)
     cpu = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     memory = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     timeLimitSeconds = serializers.IntegerField(allow_null=True, help_text="The project's default filled in.")
@@ -122,6 +132,12 @@ class JobEvent(Reason):
         return {"at": self.fields["at"].to_representation(event.at), "attempt": event.attempt, **told}
 
 
+class JobArray(Shape):
+    id = serializers.IntegerField(help_text="That of its first job.")
+    size = serializers.IntegerField()
+    states = serializers.DictField(child=serializers.IntegerField(), help_text="How many of its jobs are in each.")
+
+
 class JobSummary(JobFields):
     id = serializers.IntegerField()
     state = serializers.ChoiceField(State.choices)
@@ -135,6 +151,36 @@ class JobSummary(JobFields):
     createdAt = serializers.DateTimeField(source="created_at")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+    position = serializers.SerializerMethodField(help_text=f"While it is queued. {POSITION}")
+    estimatedStart = serializers.SerializerMethodField()
+    estimateBasis = serializers.SerializerMethodField(help_text=BASIS)
+    array = serializers.SerializerMethodField()
+    arrayIndex = serializers.IntegerField(source="array_index", allow_null=True)
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._places, self._arrays = PlaceBook(), dict[int, ArraySummary]()
+
+    def get_position(self, job: Job) -> int | None:
+        place = self._places.of(job)
+        return place.position if place else None
+
+    def get_estimatedStart(self, job: Job) -> datetime | None:
+        place = self._places.of(job)
+        return place.start if place else None
+
+    @extend_schema_field(Reason(allow_null=True))
+    def get_estimateBasis(self, job: Job) -> dict[str, Any] | None:
+        place = self._places.of(job)
+        return place.explained if place else None
+
+    @extend_schema_field(JobArray(allow_null=True))
+    def get_array(self, job: Job) -> Any:
+        if job.array_id is None:
+            return None
+        if job.array_id not in self._arrays:
+            self._arrays |= summaries_of([job])
+        return JobArray(self._arrays[job.array_id]).data
 
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()

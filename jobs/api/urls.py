@@ -1,10 +1,11 @@
 from django.urls import include, path
 
-from jobs.api import logs, projects, templates, views
+from jobs.api import logs, projects, queue, templates, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
     path("forecast", views.ForecastView.as_view()),
+    path("queue", queue.QueueView.as_view()),
     path("manifest", views.ManifestPreviewView.as_view()),
     path("projects/<str:project>/options", projects.JobOptionsView.as_view()),
     path("", include("jobs.cluster_map.urls")),
@@ -16,6 +17,7 @@ urlpatterns = [
     path("jobs/<int:id>/cancel", views.JobCancelView.as_view()),
     path("jobs/<int:id>/hold", views.JobHoldView.as_view()),
     path("jobs/<int:id>/release", views.JobReleaseView.as_view()),
+    path("jobs/<int:id>/priority", views.JobPriorityView.as_view()),
     path("jobs/<int:id>/clone", views.JobCloneView.as_view()),
     path("jobs/<int:id>/manifest", views.JobManifestView.as_view()),
     path("jobs/<int:id>/logs", logs.JobLogView.as_view()),

@@ -18,7 +18,7 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from berth.errors import InvalidField
 from jobs.api import bodies, replies
-from jobs.controls import job_cancel, job_correct, job_hold, job_release, jobs_cancel
+from jobs.controls import job_cancel, job_control, job_correct, job_hold, job_prioritise, job_release, jobs_cancel
 from jobs.forecasts import ask
 from jobs.listing import jobs_matching
 from jobs.models import Job
@@ -122,24 +122,33 @@ class JobDetailView(APIView):
 
 
 class JobCancelView(APIView):
-    @extend_schema(request=None, responses=replies.JobDetail)
+    @extend_schema(parameters=[bodies.Reach], request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Cancel a job. It is `stopping` until its pods are gone. A job that has ended stays as it is."""
         return _control(job_cancel, request, id)
 
 
 class JobHoldView(APIView):
-    @extend_schema(request=None, responses=replies.JobDetail)
+    @extend_schema(parameters=[bodies.Reach], request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Keep a job from being admitted. One that is already in the cluster goes on, but is not tried again."""
         return _control(job_hold, request, id)
 
 
 class JobReleaseView(APIView):
-    @extend_schema(request=None, responses=replies.JobDetail)
+    @extend_schema(parameters=[bodies.Reach], request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Let a held job go on from its old place in the queue."""
         return _control(job_release, request, id)
+
+
+class JobPriorityView(APIView):
+    @extend_schema(parameters=[bodies.Reach], request=bodies.PriorityBody, responses=replies.JobDetail)
+    def post(self, request: Request, id: int) -> Response:
+        """Change a job's priority: its owner up to the project's ceiling, a manager beyond it."""
+        body = bodies.PriorityBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        return _control(job_prioritise, request, id, **body.validated_data)
 
 
 class JobCloneView(APIView):
@@ -180,6 +189,8 @@ def _submit(request: Request, body: object) -> Response:
     return Response(replies.JobDetail(job).data, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
 
 
-def _control(action: Callable[..., None], request: Request, id: int) -> Response:
-    action(job=visible_job(request, id), by=caller(request))
+def _control(action: Callable[..., None], request: Request, id: int, **arguments: Any) -> Response:
+    reach = bodies.Reach(data=request.query_params)
+    reach.is_valid(raise_exception=True)
+    job_control(action, job=visible_job(request, id), by=caller(request), **reach.validated_data, **arguments)
     return Response(replies.JobDetail(visible_job(request, id)).data)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from django.db.models import Q
 
 from jobs.models import Attempt
-from jobs.outlook import read_standing
+from jobs.standing import read_standing
 from planning.cluster import PODS, Amounts, Node
-from planning.ledger import Hold, Role, holds_not_counted
+from planning.room import Hold, Role, holds_not_counted
 from resources.models import Cluster
 from resources.snapshot import inventory_of
 
@@ -32,7 +32,7 @@ class Occupancy:
 
     def left(self, node: Node, resource: str) -> int:
         """What pods and admitted jobs leave, whether or not the node takes jobs."""
-        return self._ledger.free(node, resource)
+        return max(0, self._ledger.room.free(resource).values[self._ledger.index.position[node.name]])
 
     def held(self, node: Node, resource: str) -> int:
         return node.free(resource) - self.left(node, resource)

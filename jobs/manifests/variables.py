@@ -7,7 +7,7 @@ from jobs.manifests.names import Manifest, secret_name
 from jobs.manifests.shell import env_entries
 from jobs.models import Job
 from jobs.policy import Grants
-from planning.ledger import Role
+from planning.room import Role
 
 
 def main_environment(
@@ -24,6 +24,8 @@ def main_environment(
     facts = {
         "BERTH_JOB_ID": job.pk,
         "BERTH_ATTEMPT": number,
+        "BERTH_ARRAY_ID": job.array_id,
+        "BERTH_ARRAY_INDEX": job.array_index,
         "BERTH_ROLE": task.role.value,
         "BERTH_FIRST_RANK": task.first_rank,
         "BERTH_NODE_COUNT": gang.nodes,

@@ -64,7 +64,20 @@ class Job(models.Model):
     topology_key = models.CharField(_("topology label"), max_length=317, blank=True)
     time_limit_seconds = models.PositiveIntegerField(_("time limit (seconds)"), null=True, blank=True)
     retries = models.PositiveIntegerField(_("retries"), default=0)
+    priority = models.IntegerField(_("priority"), default=0)
+    preemptible = models.BooleanField(_("preemptible"), default=False)
+    dependencies = models.JSONField(_("dependencies"), default=list, blank=True)  # [{"job" or "array", "after"}]
+    array_indices = models.CharField(_("array indices"), max_length=255, blank=True)  # As typed.
+    array_max_running = models.PositiveIntegerField(_("most running at once"), null=True, blank=True)
 
+    # An array's first job stands for it, and so points to itself.
+    array = models.ForeignKey(
+        "self", models.PROTECT, null=True, editable=False, related_name="array_jobs", verbose_name=_("array")
+    )
+    array_index = models.PositiveIntegerField(_("array index"), null=True, editable=False)
+    awaiting = models.BooleanField(default=False, editable=False)  # Its dependencies are not all met yet.
+    waiting_since = models.DateTimeField(default=timezone.now, editable=False)
+    work_key = models.CharField(max_length=64, blank=True, editable=False)  # Finds its RunHistory.
     # A digest of the user and their Idempotency-Key. Null, not empty, so that the index lets many jobs have none.
     idempotency_key = models.CharField(max_length=64, null=True, unique=True, editable=False)  # noqa: DJ001
     forecast = models.JSONField(default=dict, editable=False)
@@ -94,6 +107,10 @@ class Job(models.Model):
     @property
     def finished(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def leads_array(self) -> bool:
+        return self.array_id is not None and self.array_id == self.pk
 
     @property
     def devices(self) -> int:

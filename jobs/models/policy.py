@@ -32,6 +32,25 @@ class ProjectPolicy(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(3600)],
         help_text=_("How long a job that is told to stop has to save its work."),
     )
+    default_run_seconds = models.PositiveIntegerField(
+        _("default run-time estimate (seconds)"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text=_("For jobs without a time limit, until the project has a history. It stops no job."),
+    )
+    max_priority = models.PositiveIntegerField(
+        _("highest priority for members"), null=True, blank=True, help_text=_("Managers may go above it. Empty: any.")
+    )
+    weight = models.PositiveIntegerField(
+        _("fair-share weight"),
+        default=1,
+        validators=[MinValueValidator(1)],
+        help_text=_("A project of weight 2 is due twice the share of one of weight 1."),
+    )
+    allow_preemptible = models.BooleanField(
+        _("allow preemptible jobs"), default=False, help_text=_("They borrow idle devices beyond the quotas.")
+    )
     catalogue_only = models.BooleanField(_("only images from the catalogue"), default=False)
     image_pull_secrets = models.JSONField(
         _("image pull secrets"),

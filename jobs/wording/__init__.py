@@ -6,7 +6,8 @@ from typing import Any
 from jobs.codes import EventCode, RunCode
 from jobs.wording.planned import planning_sentence
 from jobs.wording.running import event_sentence, run_sentence
-from planning.reasons import Code, Reason
+from jobs.wording.starts import basis_sentence
+from planning.reasons import Basis, Code, Reason
 
 
 def sentence(reason: Reason) -> str:
@@ -14,6 +15,8 @@ def sentence(reason: Reason) -> str:
         return run_sentence(RunCode(reason.code), reason.details)
     if reason.code in list(EventCode):
         return event_sentence(EventCode(reason.code), reason.details)
+    if reason.code in list(Basis):
+        return basis_sentence(Basis(reason.code))
     return planning_sentence(Code(reason.code), reason.details)
 
 

@@ -32,6 +32,14 @@ def planning_sentence(code: Code, details: Details) -> str:
             return _nodes_unavailable(details)
         case Code.JOBS_AHEAD:
             return _jobs_ahead(details)
+        case Code.NODES_RESERVED if details["open"]:
+            return _("The nodes that have room are reserved: %(name)s.") % details
+        case Code.NODES_RESERVED:
+            return _("The nodes that have room will be reserved before the job is sure to end: %(name)s.") % details
+        case Code.PREEMPTING:
+            return _preempting(details["jobs"])
+        case Code.ARRAY_CAP:
+            return _("Its array already runs as many jobs at once as it may: %(most)s.") % details
         case Code.INVENTORY_STALE:
             return _("Berth has no recent word from the cluster. Jobs are accepted, and wait until it answers.")
         case Code.QUEUES_CONTEND:
@@ -155,10 +163,25 @@ def _nodes_unavailable(details: Details) -> str:
     return message % {"count": details["unavailable"], "causes": causes}
 
 
+def _preempting(count: int) -> str:
+    if not count:
+        return _("Jobs that are stopping are about to make room for it.")
+    message = ngettext(
+        "It starts as soon as %(count)s preemptible job has been stopped to make room.",
+        "It starts as soon as %(count)s preemptible jobs have been stopped to make room.",
+        count,
+    )
+    return message % {"count": count}
+
+
 def _jobs_ahead(details: Details) -> str:
     count = details["jobs"]
     if details["where"] == "berth":
-        return _("Jobs that were submitted earlier are about to take what is free.")
+        return _("Jobs ahead of it in the queue are about to take what is free.")
+    if details["where"] == "kept":
+        return _("What is free is being kept for a job ahead of it in the queue.")
+    if details["where"] == "quota":
+        return _("The quota that is left is being kept for a job of the project that is ahead of it in the queue.")
     if details["where"] == "handover":
         return _("Volcano has yet to place %(jobs)s admitted jobs. More follow as it catches up.") % details
     message = ngettext(

@@ -11,7 +11,11 @@ from jobs.wording.units import duration, listing
 
 
 def run_sentence(code: RunCode, details: Mapping[str, Any]) -> str:
-    spelt_out = {"types": listing(details.get("runsOn", ())), "limit": duration(details.get("seconds", 0))}
+    spelt_out = {
+        "types": listing(details.get("runsOn", ())),
+        "limit": duration(details.get("seconds", 0)),
+        "ids": listing(f"#{job}" for job in details.get("jobs", ())),
+    }
     own = _template(code, details) % {**details, **spelt_out}
     if cause := details.get("cause"):
         return _("%(sentence)s The cluster says: %(cause)s") % {"sentence": own, "cause": cause}
@@ -26,8 +30,12 @@ def event_sentence(code: EventCode, details: Mapping[str, Any]) -> str:
             return _("Corrected by %(by)s: %(fields)s.") % {**details, "fields": listing(details["fields"])}
         case EventCode.RELEASED:
             return _("Released by %(by)s.") % details
+        case EventCode.PRIORITY_SET:
+            return _("Given priority %(priority)s by %(by)s.") % details
+        case EventCode.DEPENDENCIES_MET:
+            return _("Its dependencies are met.")
         case EventCode.ADMITTED:
-            return _("Admitted as attempt %(attempt)s and charged to quota.") % details
+            return _("Admitted as attempt %(attempt)s.") % details
         case EventCode.PLACED:
             return _("Volcano placed every worker.")
         case EventCode.STARTED:
@@ -46,6 +54,8 @@ def _not_granted(rule: str) -> str:
         "toleration": _("The project may not tolerate the taint %(name)s."),
         "secret": _("The job's owner has no secret named %(name)s."),
         "time_limit": _("The project's longest time limit is %(limit)s."),
+        "preemptible": _("This project does not allow preemptible jobs."),
+        "priority": _("Members can set a priority of up to %(most)s. A manager can go higher."),
         "fixed_id": _("An administrator has fixed this id at %(id)s."),
     }
     return messages[rule]
@@ -59,6 +69,20 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("Held by %(by)s until it is released.")
         case RunCode.NO_OUTPUT_FOLDER:
             return _("The job has no writable shared volume, so the files that it writes are lost when it ends.")
+        case RunCode.PRIORITY_UNUSED:
+            return _("This cluster does not order its queue by priority, so the priority has no effect.")
+        case RunCode.MAY_BE_PREEMPTED:
+            return _("It may be stopped at any time, with %(limit)s to save its work, and is then run again.")
+        case RunCode.FIRST_OF_ARRAY:
+            return _("This is about the first job of an array of %(size)s. The others follow as there is room.")
+        case RunCode.DEPENDENCIES_PENDING:
+            return _("It waits for the end of %(ids)s.")
+        case RunCode.DEPENDENCY_NEVER_MET if details["after"] == "success":
+            return _("It was to run after the success of #%(job)s, which did not succeed.")
+        case RunCode.DEPENDENCY_NEVER_MET:
+            return _("It was to run after a failure of #%(job)s, which succeeded.")
+        case RunCode.PREEMPTED:
+            return _("Stopped to give its devices to a job within quota. It runs again when there is room.")
         case RunCode.CODE_UNAVAILABLE:
             return _("The code cannot be fetched from its git repository.")
         case RunCode.SECRET_UNAVAILABLE:

@@ -250,6 +250,7 @@ SPECTACULAR_SETTINGS = {
         "Framework": "jobs.models.Framework",
         "VolumeKind": "jobs.models.VolumeKind",
         "JobKind": "jobs.models.JOB_KINDS",
+        "ReservationPurpose": "reservations.models.Purpose",
         "JobState": "jobs.states.State",
         "DeliveryEvent": "notices.codes.Event",
         "DeliveryFault": "notices.codes.Fault",

@@ -29,6 +29,8 @@ api: list[URLPattern | URLResolver] = [
     path("projects/<str:project>/members/<str:user>", MemberDetailView.as_view()),
     path("inventory", InventoryView.as_view(open_device_types=open_device_types)),
     path("", include("jobs.api.urls")),
+    path("", include("reservations.urls")),
+    path("", include("notices.urls")),
     path("schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("docs", _allow_inline_styles(SpectacularSwaggerSplitView.as_view(url_name="schema"))),
     re_path("", not_found),

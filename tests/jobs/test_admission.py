@@ -41,9 +41,10 @@ def test_a_job_is_counted_exactly_once_at_every_step(lab):
     assert (set(seen), most_that_starts(lab)) == ({5}, 5)
 
 
-def test_first_come_first_served_with_smaller_jobs_passing(lab):
+def test_first_come_first_served_with_short_jobs_passing(lab):
     lab.load(node("a"))
-    first, large, small, later = (lab.submit(devices) for devices in (4, 8, 3, 3))
+    first, large = lab.submit(4, timeLimitSeconds=600), lab.submit(8)
+    small, later = lab.submit(3, timeLimitSeconds=60), lab.submit(1)
     lab.run_until(small, "running")
     assert lab.states(first, large, later) == ["running", "queued", "queued"]
     assert (codes(lab.job(large)), sorted(lab.volcano_jobs())) == (["devices_busy"], [first, small])

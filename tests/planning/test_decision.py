@@ -6,10 +6,11 @@ from jobs.wording import sentence
 from planning.cluster import Taint
 from planning.decision import decide
 from planning.forecast import forecast
-from planning.ledger import MAX_UNBOUND_JOBS, Hold, holds_not_counted
+from planning.ledger import MAX_UNBOUND_JOBS
 from planning.queue import plan_pass
 from planning.quota import Charge, Limits, Usage
 from planning.request import JobKind
+from planning.room import Hold, holds_not_counted
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger, node, pool, request
 
 EXAMPLE = pool(node("a", 8, free=5), node("b", 7, free=3))
@@ -157,7 +158,7 @@ def test_the_fullest_node_that_fits_is_chosen():
     assert [hold.node for hold in decide(request(2), ledger(nodes)).placement.holds] == ["half"]
 
 
-def test_smaller_jobs_pass_one_that_cannot_start():
+def test_smaller_jobs_pass_one_that_other_peoples_pods_block():
     outlook = plan_pass(ledger(EXAMPLE), [request(8), request(5), request(5), request(3)])
     assert [bool(decision.placement) for decision in outlook.decisions] == [False, True, False, True]
 
@@ -173,7 +174,7 @@ def test_a_forecast_counts_the_jobs_ahead_of_it():
 def test_the_alternative_is_the_largest_smaller_size_that_starts(asked, offered):
     alternatives = forecast(asked, plan_pass(ledger(EXAMPLE), [])).alternatives
     sizes = [(JobKind(each.kind), each.nodes, each.devices_per_node) for each in alternatives]
-    assert sizes == ([offered] if offered else [])
+    assert sizes[:1] == ([offered] if offered else [])
 
 
 @pytest.mark.parametrize(

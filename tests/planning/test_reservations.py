@@ -107,7 +107,6 @@ def test_a_job_that_waits_for_reserved_nodes_holds_up_nobody():
     assert list(map(where, decisions)) == [None, "a", "b"]
 
 
-@pytest.mark.xfail(strict=True, reason="keep_regardless also keeps nodes that are reserved against the job")
 def test_an_overdue_job_does_not_keep_a_project_off_its_own_nodes():
     queue = [theirs(8, 2, waiting_since=0), request(8)]
     assert where(plan(cluster(now=DAY), queue, named("a"), max_wait=HOUR).decisions[1]) == "a"

@@ -45,7 +45,10 @@ EVERYTHING = {
     "topologyKey": "kubernetes.io/arch",
     "timeLimitSeconds": 93784,
     "retries": 3,
+    "priority": -2,
+    "preemptible": True,
 }
+NOT_REMEMBERED = ("dependencies", "arrayIndices", "arrayMaxRunning")
 
 
 class Filled(HTMLParser):
@@ -76,7 +79,7 @@ class Filled(HTMLParser):
 def granted(lab):
     for name, options in {"data": {"read_only": True}, "work": {"per_user": True}}.items():
         Volume.objects.create(project=lab.project, name=name, claim=name, mount_path=f"/{name}", **options)
-    ProjectPolicy.objects.create(project=lab.project, tolerations=["example.com/reserved"])
+    ProjectPolicy.objects.create(project=lab.project, tolerations=["example.com/reserved"], allow_preemptible=True)
     secret_set(user=lab.user(), name="TOKEN", value="hush")
 
 
@@ -90,7 +93,7 @@ def opened(reply):
 
 def test_the_form_has_every_field_of_the_api():
     assert {*FIELDS, *PICKED} == set(JobBody().fields)
-    assert {*EVERYTHING, "image"} == set(FIELDS)
+    assert {*EVERYTHING, *NOT_REMEMBERED, "image"} == set(FIELDS)
 
 
 @pytest.mark.parametrize("remembered", [True, False], ids=["remembered", "cloned"])

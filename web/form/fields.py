@@ -9,7 +9,16 @@ from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
 from jobs.models import Framework
-from web.form.notation import parse_duration, parse_names, parse_pairs, show_duration, show_names, show_pairs
+from web.form.notation import (
+    parse_dependencies,
+    parse_duration,
+    parse_names,
+    parse_pairs,
+    show_dependencies,
+    show_duration,
+    show_names,
+    show_pairs,
+)
 
 
 @dataclass(frozen=True)
@@ -144,6 +153,34 @@ SECTIONS = (
                 show=show_duration,
             ),
             _half("retries", _("Retries"), _("Further attempts after a failure."), "0", default=0),
+        ),
+    ),
+    Section(
+        "queue",
+        _("In the queue"),
+        (
+            _planned(
+                "priority", _("Priority"), _("Higher goes first, where the cluster orders by it."), "0", default=0
+            ),
+            _planned("preemptible", _("Quota"), control="select", code=False, default=False),
+            Field(
+                "dependencies",
+                _("Start after"),
+                _("Ids of jobs or arrays: 12 waits for its success, failure:13 for its failure, any:14 for its end."),
+                shapes_forecast=True,
+                parse=parse_dependencies,
+                show=show_dependencies,
+            ),
+        ),
+    ),
+    Section(
+        "array",
+        _("Array"),
+        (
+            _planned(
+                "arrayIndices", _("Indices"), _("Such as 0-9 or 1,3,7. Each job finds its own in BERTH_ARRAY_INDEX.")
+            ),
+            _half("arrayMaxRunning", _("Most running at once"), placeholder=_("No limit"), needs="arrayIndices"),
         ),
     ),
     Section(

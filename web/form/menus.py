@@ -19,6 +19,7 @@ _FRAMEWORK_HINTS = {
     Framework.TORCH_NPU: _("Run torchrun train.py with no flags, using the hccl backend."),
     Framework.MINDSPORE: _("Sets up MindSpore's dynamic cluster, with its scheduler on node 0."),
 }
+_BORROWING = _("It borrows idle devices beyond the quotas, and gives way to any job within quota.")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def menus_of(user: User, options: Options | None, device_type: str) -> dict[str,
     secrets = [Item(name, name) for name in user.secrets.values_list("name", flat=True)]
     return {
         "framework": Menu([Item(each.value, each.label, _FRAMEWORK_HINTS.get(each, "")) for each in Framework]),
+        "preemptible": Menu([Item("", gettext("Within quota")), Item("True", gettext("Preemptible"), _BORROWING)]),
         "secrets": Menu(secrets),
         "gitSecret": Menu([Item("", gettext("No secret")), *secrets]),
         "image": image_menu(options, device_type) if options else Menu([], closed=False),

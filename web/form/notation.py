@@ -4,11 +4,13 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DEPENDENCY = re.compile(r"(?:(success|failure|any):)?#?([0-9]{1,18})")
 _CLOCK = re.compile(r"(\d{1,9}):([0-5]\d):([0-5]\d)")
 _AMOUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*(d|h|min|m|s)\s*")
 
@@ -51,6 +53,18 @@ def parse_names(text: str) -> list[str]:
 
 def show_names(names: Iterable[str]) -> str:
     return ", ".join(names)
+
+
+def parse_dependencies(text: str) -> list[dict[str, Any]]:
+    """`12, failure:13, any:14`. A bare id means after its success."""
+    found = [_DEPENDENCY.fullmatch(each) for each in parse_names(text.lower().replace("：", ":"))]
+    if not all(found):
+        raise ValidationError(_("Write job ids such as 12, failure:13 or any:14."))
+    return [{"job": int(each[2]), "after": each[1] or "success"} for each in found if each]
+
+
+def show_dependencies(dependencies: list[dict[str, Any]]) -> str:
+    return show_names(f"{each['after']}:{each['job']}".removeprefix("success:") for each in dependencies)
 
 
 def parse_duration(text: str) -> int:

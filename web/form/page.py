@@ -32,7 +32,7 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
         project = page["project"] = draft.get("project") if draft.get("project") in standings else usable
         options = options_of(standings[project].membership)
         page["volumes_offered"] = show_names(volume.name for volume in options.volumes)
-        fixed = _fixed_ids(options)
+        fixed = _not_for_choosing(options)
         for name in fixed:
             draft.values.pop(name, None)
         try:
@@ -55,9 +55,10 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _fixed_ids(options: Options) -> list[str]:
+def _not_for_choosing(options: Options) -> list[str]:
     ids = {"runAsUser": options.run_as_user, "runAsGroup": options.run_as_group}
-    return [name for name, value in ids.items() if value is not None]
+    fixed = [name for name, value in ids.items() if value is not None]
+    return fixed if options.policy.allow_preemptible else [*fixed, "preemptible"]
 
 
 def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str) -> dict[str, Any]:

@@ -62,9 +62,10 @@ def verdict_mark(verdict: str, size: int = 12) -> str:
 
 
 @register.simple_tag
-def state_badge(value: str) -> str:
+def state_badge(value: str, count: int | None = None) -> str:
     state = State(value)
-    return format_html('<span class="badge {}">{}{}</span>', state.value, icon(_STATE_ICONS[state], 14), state.label)
+    words = state.label if count is None else f"{state.label} {count}"
+    return format_html('<span class="badge {}">{}{}</span>', state.value, icon(_STATE_ICONS[state], 14), words)
 
 
 @register.simple_tag
@@ -96,11 +97,11 @@ def memory_words(quantity: str | int | None) -> str:
 
 
 @register.filter
-def moment(when: datetime | None) -> str:
+def moment(when: datetime | str | None) -> str:
     """In UTC, until times.js puts it in the viewer's zone."""
     if when is None:
         return "–"
-    when = when.astimezone(UTC)
+    when = (datetime.fromisoformat(when) if isinstance(when, str) else when).astimezone(UTC)
     return format_html(
         '<time datetime="{}">{}</time>', when.isoformat(timespec="seconds"), f"{when:%Y-%m-%d %H:%M} UTC"
     )

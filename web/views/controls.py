@@ -12,9 +12,10 @@ from django.utils.translation import ngettext
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.selectors import memberships_of
+from berth.api.problems import field_errors
 from berth.errors import BerthError, Conflict, Forbidden, InvalidField
-from jobs.api.bodies import JobIds
-from jobs.controls import job_correct, jobs_cancel
+from jobs.api.bodies import JobIds, PriorityBody
+from jobs.controls import job_control, job_correct, job_prioritise, jobs_cancel
 from jobs.models import Job
 from jobs.options import options_of
 from web.access import PageRequest, signed_in
@@ -27,11 +28,28 @@ from web.views.jobs import may_correct, visible_job
 @signed_in
 @require_POST
 def control(request: PageRequest, id: int, action: Callable[..., None]) -> HttpResponse:
+    whole_array = "array" in request.POST
     try:
-        action(job=visible_job(request, id), by=request.user)
+        job_control(action, job=visible_job(request, id), by=request.user, alone=not whole_array)
     except Forbidden as error:
         return _forbidden(request, error)
     except Conflict as error:
+        messages.warning(request, error.message)
+    return redirect(f"{reverse('jobs')}?array={id}") if whole_array else redirect("job", id=id)
+
+
+@signed_in
+@require_POST
+def prioritise(request: PageRequest, id: int) -> HttpResponse:
+    job, body = visible_job(request, id), PriorityBody(data={"priority": request.POST.get("priority")})
+    if not body.is_valid():
+        messages.warning(request, next(field_errors(body.errors))["message"])
+        return redirect("job", id=id)
+    try:
+        job_prioritise(job=job, by=request.user, **body.validated_data)
+    except Forbidden as error:
+        return _forbidden(request, error)
+    except BerthError as error:
         messages.warning(request, error.message)
     return redirect("job", id=id)
 
@@ -75,7 +93,7 @@ def _forbidden(request: PageRequest, error: Forbidden) -> HttpResponse:
 @signed_in
 @require_POST
 def cancel_selected(request: PageRequest) -> HttpResponse:
-    body = JobIds(data={"ids": request.POST.getlist("ids")})
+    body = JobIds(data={"ids": request.POST.getlist("ids"), "alone": "array" in request.GET})
     if not body.is_valid():
         messages.warning(request, _("Select the jobs to cancel first."))
     else:

@@ -9,12 +9,15 @@ from django_htmx.http import HTMX_STOP_POLLING
 from accounts.models import Project, User
 from berth.errors import InvalidField
 from jobs.api.bodies import AttemptQuery, JobFilter
+from jobs.arrays import summaries_of
 from jobs.controls import may_control
 from jobs.listing import ORDERS, jobs_matching
 from jobs.models import Job
+from jobs.places import PlaceBook
 from jobs.preview import manifest_of
 from jobs.states import State
 from jobs.wording import explain
+from planning.ordering import Ordering
 from quotas.members import managed_projects
 from web.access import PageRequest, signed_in
 
@@ -29,11 +32,21 @@ def job_list(request: PageRequest) -> HttpResponse:
     if not query.is_valid():  # A hand-made address shows the list without the parts that are wrong.
         query = JobFilter(data={name: text for name, text in request.GET.items() if name not in query.errors})
         query.is_valid(raise_exception=True)
-    wanted = {**query.validated_data, **({} if everyones else {"user": request.user.username})}
+    wanted = {**query.validated_data, "fold_arrays": "array" not in query.validated_data}
+    first = visible_job(request, wanted["array"]) if "array" in wanted else None
+    if first:
+        wanted.setdefault("order", "oldest")
+    elif not everyones:
+        wanted["user"] = request.user.username
     managed = Exists(managed_projects(request.user).filter(pk=OuterRef("project_id")))
-    jobs = jobs_matching(request.user, **wanted).defer("command", "env", "forecast").annotate(managed=managed)
+    jobs = jobs_matching(request.user, **wanted).defer("command", "env").annotate(managed=managed)
+    page = Paginator(jobs, PAGE_SIZE).get_page(request.GET.get("page"))
     context = {
-        "page": Paginator(jobs, PAGE_SIZE).get_page(request.GET.get("page")),
+        "page": page,
+        "places": PlaceBook(),
+        "arrays": summaries_of([first] if first else page),
+        "first_of_array": first,
+        "may_control_array": first and may_control(request.user, first),
         "everyones": everyones,
         "wanted": wanted,
         "states": State.choices,
@@ -54,6 +67,8 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     in_control = not job.finished and may_control(request.user, job)
     context = {
         "job": job,
+        "place": PlaceBook().of(job),
+        "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],
         "attempts": list(job.attempts.defer("manifest", "holds").reverse()),
         "workers": range(job.nodes + job.parameter_servers),

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
@@ -24,6 +25,12 @@ from web.views.jobs import visible_job
 def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         draft = Draft.following(Job.objects.visible_to(request.user).filter(user=request.user).order_by("pk").last())
+        for name in (
+            "dependencies",
+            "arrayIndices",
+            "arrayMaxRunning",
+        ):  # Folded away, they would be repeated unawares.
+            draft.values.pop(name, None)
         if request.GET.get("project", draft.get("project")) != draft.get("project"):
             draft.values.pop("volumes", None)  # They were another project's.
             draft.values.pop("volumesNamed", None)
@@ -34,7 +41,8 @@ def new_job(request: PageRequest) -> HttpResponse:
     draft.values["attempted"] = "1"
     if spec := draft.job_spec():
         try:
-            return redirect("job", id=_submit(request.user, spec, draft).pk)
+            job = _submit(request.user, spec, draft)
+            return redirect(f"{reverse('jobs')}?array={job.pk}") if job.array_id else redirect("job", id=job.pk)
         except BerthError as error:
             refusal = error
     page = form_page(request.user, draft)  # It meets the same objections, and puts each at its field.

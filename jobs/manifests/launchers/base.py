@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from jobs.manifests.names import pod_name
-from planning.ledger import Role
+from planning.room import Role
 
 LOOPBACK = "127.0.0.1"
 # How long a node waits for another, which may still be pulling a large image.

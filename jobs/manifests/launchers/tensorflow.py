@@ -3,7 +3,7 @@
 import json
 
 from jobs.manifests.launchers.base import LOOPBACK, Gang, Launch, Task
-from planning.ledger import Role
+from planning.room import Role
 
 PORT = 2222
 

@@ -16,6 +16,8 @@ TRACKED: dict[str, tuple[str, ...]] = {
     "quotas.projectquota": (),
     "quotas.memberquota": (),
     "quotas.projectcaps": (),
+    "reservations.reservation": (),
+    "notices.webhook": ("ciphertext", "former_ciphertext"),
     "jobs.projectpolicy": (),
     "jobs.volume": (),
     "jobs.image": (),

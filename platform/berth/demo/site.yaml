@@ -3,6 +3,7 @@ clusters:
   - name: sandbox
     kubeconfig: sandbox/kubeconfig
     simulated: true
+    ordering: priority
 
 deviceTypes:
   - name: huawei_npu_arm64
@@ -36,7 +37,7 @@ projects:
     quotas: {huawei_npu_arm64: 16, nvidia_gpu_amd64_GTX2080TI: 16, A100: 64, T4: 16, cpu-amd64: 0}
     defaultMemberQuotas: {A100: 32}
     caps: {cpu: 1536, memory: 12Ti, runningJobs: 50}
-    policy: {maxTimeLimitSeconds: 2592000}
+    policy: {maxTimeLimitSeconds: 2592000, maxPriority: 10, allowPreemptible: true}
     volumes:
       - {name: datasets, kind: nfs, server: nas.example.com, path: /datasets, mountPath: /data, readOnly: true}
       - {name: work, kind: nfs, server: nas.example.com, path: /projects/vision, mountPath: /workspace, perUser: true}
@@ -50,6 +51,7 @@ projects:
     cluster: sandbox
     quotas: {T4: 8, cpu-amd64: 0}
     defaultMemberQuotas: {T4: 4}
+    policy: {defaultTimeLimitSeconds: 14400}
     caps: {cpu: 128, memory: 512Gi, runningJobs: 10}
     members:
       - {user: lead, role: manager}

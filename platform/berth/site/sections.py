@@ -27,6 +27,9 @@ CLUSTERS = Entries(
     column("startTimeoutSeconds", Cluster.start_timeout_seconds),
     column("stopTimeoutSeconds", Cluster.stop_timeout_seconds),
     column("overcommitFactor", Cluster.overcommit_factor),
+    column("ordering", Cluster.ordering),
+    column("maxWaitSeconds", Cluster.max_wait_seconds),
+    column("halfLifeSeconds", Cluster.half_life_seconds),
     column("simulated", Cluster.simulated),
 )
 

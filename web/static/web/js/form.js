@@ -27,7 +27,10 @@ form.addEventListener("input", ({ target }) => {
 form.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-alternative]");
   if (!button) return;
-  const { deviceType, kind, nodes, devicesPerNode } = button.dataset;
+  const { deviceType, kind, nodes, devicesPerNode, cpu, memory, timeLimitSeconds } = button.dataset;
+  for (const [name, value] of Object.entries({ cpu, memory, timeLimitSeconds })) {
+    if (value) form.elements[name].value = value;
+  }
   pick({ deviceType, kind, nodes, devicesPerNode });
 });
 

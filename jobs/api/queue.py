@@ -1,0 +1,76 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from berth.api.serializers import Shape
+from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
+from jobs.line import PAGE_SIZE, Line
+from resources.models import ORDERINGS
+
+
+class QueueQuery(serializers.Serializer[Any]):
+    deviceType = serializers.CharField(source="device_type", max_length=150, default="")
+    page = serializers.IntegerField(min_value=1, default=1)
+
+
+class QueuedJob(Shape):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    user = serializers.CharField(source="user.username")
+    project = serializers.CharField(source="project.name")
+    priority = serializers.IntegerField()
+    arrayIndex = serializers.IntegerField(source="array_index", allow_null=True)
+
+
+class QueueEntry(Shape):
+    cluster = serializers.CharField(source="cluster.name")
+    deviceType = serializers.CharField(source="place.device_type")
+    position = serializers.IntegerField(source="place.position", help_text=POSITION)
+    nodes = serializers.IntegerField()
+    devicesPerNode = serializers.IntegerField(source="devices_per_node")
+    preemptible = serializers.BooleanField()
+    waitingSince = serializers.DateTimeField(source="since")
+    estimatedStart = serializers.DateTimeField(source="place.start", allow_null=True)
+    estimateBasis = Reason(source="place.explained", help_text=BASIS)
+    nodesKept = serializers.BooleanField(source="place.kept", help_text="Nodes are being kept for it.")
+    job = QueuedJob(allow_null=True, help_text="Null for another project's.")
+    reasons = ReasonsField(help_text="Empty for another project's.")
+
+
+class QueueRules(Shape):
+    name = serializers.CharField()
+    ordering = serializers.ChoiceField(ORDERINGS)
+    maxWaitSeconds = serializers.IntegerField(source="max_wait_seconds", allow_null=True)
+
+
+class Queue(Shape):
+    clusters = QueueRules(many=True)
+    count = serializers.IntegerField()
+    next = serializers.URLField(allow_null=True)
+    results = QueueEntry(many=True)
+
+
+class QueueView(APIView):
+    @extend_schema(parameters=[QueueQuery], responses=Queue)
+    def get(self, request: Request) -> Response:
+        """The jobs that wait for the device types open to the caller, in the order that they are considered."""
+        query = QueueQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        line, number = (
+            Line(caller(request), device_type=query.validated_data["device_type"]),
+            query.validated_data["page"],
+        )
+        more = number * PAGE_SIZE < len(line)
+        reply = {
+            "clusters": line.clusters,
+            "count": len(line),
+            "next": replace_query_param(request.build_absolute_uri(), "page", number + 1) if more else None,
+            "results": line[(number - 1) * PAGE_SIZE : number * PAGE_SIZE],
+        }
+        return Response(Queue(reply).data)

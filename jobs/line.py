@@ -1,0 +1,68 @@
+"""The queue as one user may see it. Of another project's job, only its size and place are told."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from accounts.models import User
+from jobs.models import Job
+from jobs.places import Place, places_in
+from jobs.states import State
+from quotas.selectors import open_device_types
+from resources.models import Cluster
+
+PAGE_SIZE = 50
+
+
+@dataclass(frozen=True)
+class Waiting:
+    cluster: Cluster
+    place: Place
+    nodes: int
+    devices_per_node: int
+    device_kind: str
+    preemptible: bool
+    since: datetime
+    job: Job | None
+
+    @property
+    def reasons(self) -> list[dict[str, Any]]:
+        return self.job.reasons if self.job else []
+
+
+class Line:
+    """A sequence for Django's paginator, so that only the jobs of one page are read."""
+
+    def __init__(self, viewer: User, *, device_type: str = "") -> None:
+        self._viewer = viewer
+        open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
+        self.clusters = sorted({cluster for cluster, _ in open_types}, key=lambda cluster: cluster.name)
+        places = [(cluster, *each) for cluster in self.clusters for each in places_in(cluster.pk).items()]
+        visible = [
+            (cluster, job, place) for cluster, job, place in places if (cluster, place.device_type) in open_types
+        ]
+        self.device_types = sorted({place.device_type for _, _, place in visible} | {device_type} - {""})
+        self._places = [each for each in visible if device_type in ("", each[2].device_type)]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, part: slice) -> list[Waiting]:
+        places = self._places[part]
+        queued = Job.objects.filter(state=State.QUEUED, held=False).select_related("user", "project", "device_type")
+        jobs = queued.defer("command", "env", "forecast").in_bulk([job for _, job, _ in places])
+        ours = set(self._viewer.memberships.values_list("project_id", flat=True))
+        return [
+            Waiting(
+                cluster=cluster,
+                place=place,
+                nodes=job.nodes,
+                devices_per_node=job.devices_per_node,
+                device_kind=job.device_type.kind,
+                preemptible=job.preemptible,
+                since=job.waiting_since,
+                job=job if self._viewer.is_superuser or job.project_id in ours else None,
+            )
+            for cluster, pk, place in places
+            if (job := jobs.get(pk))  # It may have started since the last pass.
+        ]

@@ -1,0 +1,1 @@
+"""What `berth-admin replay` reads and prints. The virtual clock is `planning.replay`."""

@@ -1,0 +1,95 @@
+"""A trace as CSV or XLSX, in the columns of Alibaba's 2023 GPU trace, and the cluster of like nodes that it runs on."""
+
+from collections.abc import Iterator
+
+from django.core.exceptions import ValidationError
+
+from berth.errors import BerthError
+from planning.cluster import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
+from planning.quota import Limits, Owner
+from planning.replay import Run
+from planning.request import MEBIBYTE, JobKind, Request
+from quotas.sheets.grids import grids_of
+from quotas.sheets.numbers import parse_count
+
+REQUIRED = ("num_gpu", "cpu_milli", "memory_mib", "creation_time", "scheduled_time", "deletion_time")
+
+_TYPE, _RESOURCE = "GPU", "gpu"
+_NO_LIMITS = Limits(10**9, 10**9)
+_QOS_PRIORITIES = {"be": 0, "burstable": 1, "guaranteed": 2, "ls": 2}
+
+
+def like_nodes(*, nodes: int, devices: int, cpu: int, memory: int) -> Snapshot:
+    size = {_RESOURCE: devices, CPU: cpu, MEMORY: memory, PODS: 110}
+    members = tuple(Node(f"node-{number}", size, size) for number in range(nodes))
+    return Snapshot(members, {_TYPE: Pool(_TYPE, DeviceKind.GPU, _RESOURCE, Rule.FLEXIBLE, members)})
+
+
+def read_trace(content: bytes) -> tuple[list[Run], int]:
+    """The jobs that ran, and the number of rows left out because theirs never did."""
+    ids: dict[str, int] = {}
+    runs, never_ran = [], 0
+    for number, row in _rows(content):
+        devices, cpu, memory, arrives = (_number(row, name, number) for name in REQUIRED[:4])
+        if not row.get("scheduled_time"):
+            never_ran += 1
+            continue
+        began, ended = (_number(row, name, number) for name in REQUIRED[4:])
+        if ended < began:
+            raise _fault(number, "deletion_time is before scheduled_time.")
+        nodes = _number(row, "nodes", number, default=1) or 1
+        # Without users, each quality of service stands for a project of one member.
+        project = row.get("project") or row.get("qos", "")
+        names = (f"project {project}", f"user {row.get('user') or project}")
+        request = Request(
+            Owner(*(ids.setdefault(name, len(ids)) for name in names)),
+            _NO_LIMITS,
+            _TYPE,
+            JobKind.DISTRIBUTED if nodes > 1 else JobKind.REGULAR,
+            nodes,
+            devices,
+            cpu=max(1, cpu),
+            memory=max(1, memory) * MEBIBYTE,
+            id=number,
+            priority=_number(row, "priority", number, default=_QOS_PRIORITIES.get(row.get("qos", "").lower(), 0)),
+            time_limit=_number(row, "time_limit", number, default=0) or None,
+        )
+        succeeds = row.get("pod_phase", "").lower() != "failed"
+        runs.append(Run(request, arrives, max(1, ended - began), work=(cpu, memory), succeeds=succeeds))
+    return runs, never_ran
+
+
+def _rows(content: bytes) -> Iterator[tuple[int, dict[str, str]]]:
+    for grid in grids_of(content):
+        rows = iter(grid.rows.items())
+        number, heading = next((row for row in rows if set(REQUIRED) & set(map(str.lower, row[1]))), (0, []))
+        if not heading:
+            continue
+        names = [cell.lower() for cell in heading]
+        if grid.failure:
+            raise grid.failure
+        if missing := [name for name in REQUIRED if name not in names]:
+            raise _fault(number, f"The column {missing[0]} is missing.")
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise _fault(number, f"The column {twice[0]} is there twice.")
+        for number, cells in rows:
+            if any(cells[len(names) :]):
+                raise _fault(number, "It has more cells than the heading.")
+            yield number, dict(zip(names, cells, strict=False))
+        return
+    raise BerthError("invalid_file", f"No row names the columns. A trace needs: {', '.join(REQUIRED)}.")
+
+
+def _number(row: dict[str, str], name: str, line: int, *, default: int | None = None) -> int:
+    if not row.get(name):
+        if default is None:
+            raise _fault(line, f"{name} is empty.")
+        return default
+    try:
+        return parse_count(row[name])
+    except ValidationError as error:
+        raise _fault(line, f"{name}: {error.messages[0]}") from None
+
+
+def _fault(line: int, cause: str) -> BerthError:
+    return BerthError("invalid_file", f"Row {line}: {cause}")

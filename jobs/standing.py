@@ -1,0 +1,106 @@
+"""The cluster as it stands, for the planner: inventory, quota in use, and what each of Berth's jobs holds."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from jobs.histories import HistoryBook
+from jobs.models import Attempt
+from jobs.policy import PolicyBook
+from planning.ledger import Ledger, Tenant
+from planning.quota import Charge
+from planning.reasons import Reason
+from planning.room import Hold, split_holds
+from quotas.allocations import current_usage
+from resources.models import Cluster
+from resources.snapshot import Picture, inventory_of, picture_of
+
+# Allows for the clocks of the tracker's and the collector's hosts.
+_CLOCK_SLACK = timedelta(seconds=5)
+_COLUMNS = (
+    *("number", "bound_at", "holds", "started_at", "stopping_since", "ended_at", "exit_code", "time_limit_seconds"),
+    *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
+    *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
+    "allocation__device_type",
+)
+
+
+@dataclass(frozen=True)
+class Standing:
+    picture: Picture
+    ledger: Ledger
+    admitted_jobs: frozenset[int]
+
+
+def read_standing(cluster: Cluster) -> Standing:
+    """Needs no lock. Each read is at least as new as the one before, so a job that moves on is counted once."""
+    attempts = list(_attempts(cluster).filter(ended_at=None))
+    newest = max((attempt.allocation_id for attempt in attempts), default=0)
+    usage = current_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
+    inventory = inventory_of(cluster)
+    picture, read_at, now = picture_of(inventory), inventory.collected_at, timezone.now()
+
+    # Until the next reading, the pods of a job that has just ended would pass for a stranger's, which may never end.
+    ended = _attempts(cluster).filter(ended_at__gte=(read_at or now) - _CLOCK_SLACK)
+    still_open = {attempt.pk for attempt in attempts}
+    lingering = [each for each in ended if each.pk not in still_open and each.key in picture.counted_pods]
+    maker = _TenantMaker([*attempts, *lingering], picture, now)
+    holds: list[Hold] = []
+    tenants = []
+    for attempt in (*attempts, *lingering):
+        counted, awaited = split_holds(
+            (Hold(**hold) for hold in attempt.holds), picture.counted_pods.get(attempt.key, {})
+        )
+        # Where the inventory was read after the pods were bound, any that it lacks have ended.
+        if attempt.ended_at or (attempt.bound_at and read_at and attempt.bound_at + _CLOCK_SLACK < read_at):
+            awaited = []
+        holds += awaited
+        tenants.append(maker.tenant(attempt, (*counted, *awaited)))
+    ledger = Ledger(
+        picture.snapshot,
+        now=now.timestamp(),
+        usage=usage,
+        holds=holds,
+        tenants=tenants,
+        unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
+        stale=inventory.stale,
+        obstacles={project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")},
+    )
+    return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts))
+
+
+def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(cluster=cluster).select_related("job", "allocation").only(*_COLUMNS).order_by()
+
+
+class _TenantMaker:
+    def __init__(self, attempts: list[Attempt], picture: Picture, now: datetime) -> None:
+        self._now = now
+        self._type_names = {each.pk: name for name, each in picture.types.items()}
+        self._policies = PolicyBook({attempt.job.owner for attempt in attempts})
+        self._histories = HistoryBook(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
+
+    def tenant(self, attempt: Attempt, holds: tuple[Hold, ...]) -> Tenant:
+        job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
+        device_type = self._type_names[allocation.device_type_id]
+        charge = Charge(allocation.milli_devices, allocation.cpu_millis, allocation.memory_bytes)
+        grace = self._policies.policy(job.project_id).grace_seconds
+        gone_by = attempt.ended_at or attempt.stopping_since
+        if gone_by and not attempt.ended_at and attempt.exit_code is None:
+            gone_by += timedelta(seconds=grace)
+        return Tenant(
+            id=job.pk,
+            owner=job.owner,
+            device_type=device_type,
+            holds=holds,
+            charge=None if allocation.borrowed or attempt.ended_at else charge,
+            since=(attempt.started_at or self._now).timestamp(),
+            limit=limit,
+            estimate=self._histories.of(job.work_key).estimate(device_type, job.devices, limit),
+            preemptible=allocation.borrowed,
+            grace=grace,
+            gone_by=gone_by.timestamp() if gone_by else None,
+            array=None if attempt.ended_at else job.array_id,
+        )

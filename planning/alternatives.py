@@ -1,0 +1,88 @@
+"""Jobs like the one that was asked about, but which start now."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from math import inf
+
+from planning import rules
+from planning.choices import choices_for
+from planning.cluster import CPU, MEMORY
+from planning.queue import Outlook
+from planning.request import JobKind, Request, worker_needs
+
+MOST_ALTERNATIVES = 5
+
+_STEPS = {CPU: (1000, 100), MEMORY: (2**30, 64 * 2**20)}  # What amounts are rounded down to: large ones, small ones.
+_LEAST_TIME_LIMIT = 10
+_TIME_TO_DECIDE = 120
+
+
+def alternatives_to(
+    request: Request, outlook: Outlook, on_other_types: Iterable[Request], valid: Callable[[Request], bool]
+) -> tuple[Request, ...]:
+    """One of each kind, and then further device types. `valid` is for what the planner cannot judge."""
+
+    def first(candidates: Iterable[Request]) -> list[Request]:
+        return next(([each] for each in candidates if valid(each) and outlook.decide(each).placement), [])
+
+    elsewhere = [each for other in on_other_types for each in first(chain([other], _reshaped(other, outlook)))]
+    found = [
+        *first(_smaller(request, outlook)),
+        *first(_reshaped(request, outlook)),
+        *elsewhere[:1],
+        *first(_leaner(request, outlook)),
+        *first(_shorter(request, outlook)),
+        *elsewhere[1:],
+    ]
+    return tuple(found[:MOST_ALTERNATIVES])
+
+
+def _smaller(request: Request, outlook: Outlook) -> list[Request]:
+    """The largest first, and among equals the closest in shape. No devices at all is no alternative."""
+    choices = choices_for(request, outlook)
+    sizes = [replace(request, kind=JobKind.REGULAR, nodes=1, devices_per_node=each.devices) for each in choices.regular]
+    for size in choices.distributed if request.kind == JobKind.DISTRIBUTED else ():
+        nodes = min(size.max_nodes_now, (request.devices - 1) // size.devices_per_node)
+        sizes.append(replace(request, nodes=nodes, devices_per_node=size.devices_per_node))
+    return sorted(
+        (size for size in sizes if 0 < size.devices < request.devices),
+        key=lambda size: (-size.devices, size.kind != request.kind, abs(size.nodes - request.nodes)),
+    )
+
+
+def _reshaped(request: Request, outlook: Outlook) -> Iterator[Request]:
+    """As many devices in all, on as few nodes as will do."""
+    pool, total = outlook.before.snapshot.pools[request.device_type], request.devices
+    if total and request.kind != JobKind.REGULAR and request.nodes > 1:
+        yield replace(request, kind=JobKind.REGULAR, nodes=1, devices_per_node=total)
+    for count in sorted(rules.distributed_sizes(pool, rules.most_devices(request, pool)), reverse=True):
+        if count < total and total % count == 0 and count != request.devices_per_node:
+            yield replace(request, kind=JobKind.DISTRIBUTED, nodes=total // count, devices_per_node=count)
+
+
+def _leaner(request: Request, outlook: Outlook) -> Iterator[Request]:
+    """Less of one resource if that is enough, else of both, down to an eighth."""
+    needs = worker_needs(request, outlook.before.snapshot.pools[request.device_type])
+
+    def less(sixteenths: int, resources: tuple[str, ...]) -> Request:
+        amounts = {CPU: request.cpu, MEMORY: request.memory}
+        for resource in resources:
+            amount, (large, small) = needs[resource] * sixteenths // 16, _STEPS[resource]
+            amounts[resource] = amount - amount % (large if amount >= 2 * large else small) or max(1, amount)
+        return replace(request, cpu=amounts[CPU], memory=amounts[MEMORY])
+
+    for resources in ((CPU,), (MEMORY,), (CPU, MEMORY)):
+        if outlook.decide(less(2, resources)).placement:
+            yield from (less(sixteenths, resources) for sixteenths in range(15, 1, -1))
+
+
+def _shorter(request: Request, outlook: Outlook) -> Iterator[Request]:
+    """Time limits that end before kept or reserved nodes are needed, with some to spare for making up one's mind."""
+    now = outlook.before.now
+    moments = {keep.start for keep in outlook.board_for(request).keeps_for(request)}
+    for moment in sorted({*moments, *outlook.ground.calendar.next_starts(now)} - {inf}, reverse=True):
+        seconds = int(moment - now - min(_TIME_TO_DECIDE, (moment - now) / 10))
+        seconds -= seconds % (60 if seconds > 300 else 5)
+        if _LEAST_TIME_LIMIT <= seconds < (request.time_limit or inf):
+            yield replace(request, time_limit=seconds)

@@ -1,0 +1,143 @@
+"""The cluster part way through a pass: what the jobs so far have taken, claimed or had kept for them."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from planning import fit
+from planning.columns import NodeSet
+from planning.decision import (
+    Decision,
+    Demand,
+    assess,
+    full_gauges,
+    quota_reasons,
+    why_it_is_not_due,
+    why_volcano_would_wait,
+)
+from planning.keeping import Keep, keep_nodes, keep_quota, keep_regardless
+from planning.ledger import Ledger, Placement
+from planning.ordering import QueueRules
+from planning.packing import pack
+from planning.preemption import Reclaimer
+from planning.reasons import Code, Reason, Verdict, reason
+from planning.request import Request
+from planning.reservations import Calendar
+from planning.room import Room
+
+_ABOUT_NODES = {Code.DEVICES_BUSY, Code.CPU_OR_MEMORY_BUSY, Code.NODES_UNAVAILABLE, Code.NODES_RESERVED}
+
+
+class Ground:
+    """What every board of one pass, and of the passes foreseen after it, has in common."""
+
+    def __init__(self, ledger: Ledger, rules: QueueRules) -> None:
+        self.rules = rules
+        self.calendar = Calendar(rules.bookings, ledger)
+        self._ledger = ledger
+
+    @cached_property
+    def drained(self) -> Room:
+        """With none of Berth's jobs in it."""
+        room = self._ledger.room.copy()
+        room.release(hold for tenant in self._ledger.tenants for hold in tenant.holds)
+        return room
+
+
+class Board:
+    def __init__(self, ledger: Ledger, ground: Ground) -> None:
+        self.ledger, self._ground = ledger.copy(), ground
+        self.node_keeps: dict[str, Keep] = {}  # By device type, so that a wait for one type holds up no other.
+        self._quota_keeps: defaultdict[int, dict[str, Keep]] = defaultdict(dict)  # By project and device type.
+        borrowed = bool(ledger.tenants) and ledger.tenants[0].preemptible  # They sort first.
+        self._reclaimer = Reclaimer(ledger) if borrowed else None
+
+    def decide(self, request: Request) -> Decision:
+        ledger = self.ledger
+        demand = assess(request, ledger)
+        if isinstance(demand, Decision):
+            return demand
+        job = demand.footprint
+        own = (*why_it_is_not_due(request, ledger), *self._why_quota_waits(request, demand))
+        busy = fit.why_it_must_wait(job, ledger.room)
+        if busy and (own or self._reclaimer is None):
+            return Decision(Verdict.WILL_QUEUE, own + busy)
+
+        reserved, kept = self._ground.calendar.barred(request, ledger.now), self._kept_from(request, demand)
+        places = [] if busy else job.places(job.seats(ledger.room), reserved | kept)
+        gate = why_volcano_would_wait(job, ledger)
+        if places:
+            if own or gate:
+                return Decision(Verdict.WILL_QUEUE, own + gate)
+            ours = self._ground.calendar.kept_for(request.owner.project, ledger.now)
+            holds = pack(job, places, ledger.room, preferred=ours)
+            return Decision(Verdict.STARTS_NOW, placement=Placement(holds, demand.charge))
+
+        may_reclaim = not (own or gate or request.preemptible)
+        if may_reclaim and self._reclaimer and (claim := self._reclaimer.claim(demand, reserved | kept)):
+            return Decision(Verdict.WILL_QUEUE, (reason(Code.PREEMPTING, jobs=len(claim.victims)),), claim=claim)
+        return Decision(Verdict.WILL_QUEUE, own + (busy or (self._why_barred(request, demand, reserved),)))
+
+    def record(self, request: Request, decision: Decision) -> bool:
+        """Says whether that changes anything for the jobs behind it."""
+        placement = decision.claim.placement if decision.claim else decision.placement
+        if placement is None:
+            return decision.verdict == Verdict.WILL_QUEUE and self._keep_for(request, decision.reasons)
+        # A victim's room is not given back here: no other job may start on it before the victim has gone.
+        self.ledger.take(request, placement)
+        if self._reclaimer:
+            self._reclaimer.record(placement.holds, decision.claim.victims if decision.claim else ())
+        for keep in self.keeps_for(request):
+            if not keep.yields_to(request, self.ledger.now):
+                keep.pass_by(request, placement)
+        return True
+
+    def keeps_for(self, request: Request) -> list[Keep]:
+        """Those that could stand in its way."""
+        ours = self._quota_keeps[request.owner.project].values()
+        return [*self.node_keeps.values(), *(keep for keep in ours if keep.room is None)]
+
+    def _why_quota_waits(self, request: Request, demand: Demand) -> list[Reason]:
+        if full := full_gauges(request, demand, self.ledger.usage):
+            return quota_reasons(full, demand.footprint.pool)
+        for keep in self._quota_keeps[request.owner.project].values():
+            if not keep.yields_to(request, self.ledger.now) and full_gauges(request, demand, keep.usage):
+                return [reason(Code.JOBS_AHEAD, where="quota", jobs=1)]
+        return []
+
+    def _kept_from(self, request: Request, demand: Demand) -> NodeSet:
+        kept = 0
+        for keep in self.node_keeps.values():
+            if not keep.yields_to(request, self.ledger.now):
+                kept |= keep.barred(demand.footprint)
+        return kept
+
+    def _why_barred(self, request: Request, demand: Demand, reserved: NodeSet) -> Reason:
+        job = demand.footprint
+        seats = job.seats(self.ledger.room)
+        if job.places(seats, reserved):
+            return reason(Code.JOBS_AHEAD, where="kept", jobs=1)
+        return self._ground.calendar.why(request, self.ledger.now, seats.workers | seats.servers)
+
+    def _keep_for(self, request: Request, reasons: tuple[Reason, ...]) -> bool:
+        name, ours = request.device_type, self._quota_keeps[request.owner.project]
+        last = reasons[-1]
+        needs_nodes = last.code in _ABOUT_NODES or last.details.get("where") == "kept"
+        wants_nodes = needs_nodes and name not in self.node_keeps
+        wants_quota = not needs_nodes and name not in ours and reasons[0].code == Code.QUOTA_IN_USE
+        if not (wants_nodes or wants_quota) or request.preemptible or why_it_is_not_due(request, self.ledger):
+            return False
+        ledger, ground = self.ledger, self._ground
+        demand, overdue = assess(request, ledger), ground.rules.overdue(request, ledger.now)
+        assert isinstance(demand, Demand)
+        if wants_quota:
+            # One that waits for its owner's own quota blocks nobody. Teammates' jobs may not starve it, though.
+            if not overdue and full_gauges(request, demand, ledger.usage)[0].scope == "member":
+                return False
+            ours[name] = keep_quota(request, demand, ledger)
+            return True
+        keep = keep_nodes(request, demand, ledger, ground.calendar, ground.drained)
+        if keep is None and overdue:
+            keep = keep_regardless(request, demand, ledger, ground.calendar, ground.drained)
+        if keep:
+            self.node_keeps[name] = ours[f"{name} with nodes"] = keep
+        return keep is not None

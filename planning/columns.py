@@ -1,0 +1,89 @@
+"""One number for each node, stored so that a question about all nodes costs a few operations on integers.
+
+A set of nodes is an integer whose bit i stands for node i. A column keeps one such set for each binary digit of its
+numbers (a bit-sliced index), so comparing 5,000 numbers takes as many steps as the largest has digits.
+"""
+
+from collections.abc import Iterator
+
+NodeSet = int
+
+_MOST_TO_PATCH = 400  # Beyond this many changed numbers, slicing them all again is quicker.
+
+
+def members(nodes: NodeSet) -> Iterator[int]:
+    digits = f"{nodes:b}"[::-1]
+    position = digits.find("1")
+    while position >= 0:
+        yield position
+        position = digits.find("1", position + 1)
+
+
+class Column:
+    """A number may be negative, and then compares as 0."""
+
+    def __init__(self, values: list[int]) -> None:
+        self.values = values
+        self._everyone = (1 << len(values)) - 1
+        self._slices = _sliced(values)  # The lowest digit first.
+        self._sliced_as: dict[int, int] = {}  # For each changed node, the number that the slices still hold.
+        self._answers: dict[int, NodeSet] = {}
+
+    def copy(self) -> "Column":
+        twin = Column([])
+        twin.values, twin._everyone = self.values.copy(), self._everyone
+        twin._slices = self._current().copy()
+        return twin
+
+    def add(self, position: int, amount: int) -> None:
+        self._sliced_as.setdefault(position, self.values[position])
+        self.values[position] += amount
+
+    def at_least(self, amount: int) -> NodeSet:
+        slices = self._current()
+        if (found := self._answers.get(amount)) is None:
+            found, digits = 0 if amount >> len(slices) else self._everyone, amount
+            for ones in slices if 0 < amount < 1 << len(slices) else ():
+                found = found & ones if digits & 1 else found | ones
+                digits >>= 1
+            self._answers[amount] = found
+        return found
+
+    def highest(self, among: NodeSet) -> NodeSet:
+        for ones in reversed(self._current()):
+            among = among & ones or among
+        return among
+
+    def lowest(self, among: NodeSet) -> NodeSet:
+        for ones in reversed(self._current()):
+            among = among ^ (among & ones) or among
+        return among
+
+    def of(self, equals: NodeSet) -> int:
+        """The number that these nodes share."""
+        return max(0, self.values[equals.bit_length() - 1])
+
+    def _current(self) -> list[NodeSet]:
+        if len(self._sliced_as) > _MOST_TO_PATCH:
+            self._slices = _sliced(self.values)
+        elif not self._sliced_as:
+            return self._slices
+        else:
+            for position, old in self._sliced_as.items():
+                self._patch(1 << position, max(0, old) ^ max(0, self.values[position]))
+        self._sliced_as, self._answers = {}, {}
+        return self._slices
+
+    def _patch(self, node: NodeSet, flipped: int) -> None:
+        self._slices += [0] * (flipped.bit_length() - len(self._slices))
+        while flipped:
+            digit = flipped.bit_length() - 1
+            self._slices[digit] ^= node
+            flipped ^= 1 << digit
+
+
+def _sliced(values: list[int]) -> list[NodeSet]:
+    width = max(0, max(values, default=0)).bit_length()
+    form = f"0{width}b"
+    digits = "".join([format(max(0, value), form) for value in reversed(values)])
+    return [int(digits[place::width], 2) for place in reversed(range(width))]

@@ -1,0 +1,164 @@
+"""Room and quota kept for a waiting job, so that later ones cannot starve it.
+
+Which nodes are kept follows from time limits alone, with jobs that have none in the order that they started. That
+order never changes, so each pass leaves the job at least as near to its start as the one before.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from math import inf
+
+from planning.cluster import Amounts
+from planning.columns import NodeSet, members
+from planning.decision import Demand, full_gauges
+from planning.footprint import Footprint
+from planning.ledger import Ledger, Placement, Tenant
+from planning.packing import pack
+from planning.quota import Usage
+from planning.request import Request
+from planning.reservations import Calendar
+from planning.room import Hold, Room
+from planning.runtimes import Evidence
+
+
+@dataclass
+class Keep:
+    """`usage` and `room` are as they will be when the job starts, with it in them: what is left is spare."""
+
+    request: Request
+    start: float  # Expected; infinite where it is not known.
+    evidence: Evidence
+    usage: Usage
+    room: Room | None = None
+    nodes: NodeSet = 0
+
+    def yields_to(self, request: Request, now: float) -> bool:
+        return self.start < inf and request.ends_by(self.start, starting=now)
+
+    def barred(self, job: Footprint) -> NodeSet:
+        if self.room is None or not self.nodes & job.open:
+            return 0
+        spare = job.seats(self.room)
+        return self.nodes & ~(spare.both if job.servers else spare.workers)
+
+    def pass_by(self, request: Request, placement: Placement) -> None:
+        """For a job that will still be running then."""
+        if self.room:
+            self.room.take(placement.holds)
+        if not request.preemptible:
+            self.usage.add(request.owner, request.device_type, placement.charge)
+
+
+def keep_quota(request: Request, demand: Demand, ledger: Ledger) -> Keep:
+    usage, awaited = _quota_comes_back(request, demand, ledger)
+    usage.add(request.owner, request.device_type, demand.charge)
+    return Keep(request, *_expected(awaited, ledger.now), usage)
+
+
+def keep_nodes(request: Request, demand: Demand, ledger: Ledger, calendar: Calendar, drained: Room) -> Keep | None:
+    """None if the job would not fit even once all Berth's jobs have ended, as they have in `drained`."""
+    job, barred = demand.footprint, calendar.barred(request, ledger.now)
+    if not job.places(job.seats(drained), barred):
+        return None
+    usage, for_quota = _quota_comes_back(request, demand, ledger)
+    while job.places(job.seats(drained), barred):
+        room, for_room = _room_comes_back(job, ledger, barred)
+        last = max((each[-1].turn for each in (for_quota, for_room) if each), default=None)
+        gone = list(takewhile(lambda tenant: _by_then(tenant, last), ledger.tenants))  # noqa: B023
+        released = set(for_room)
+        room.release(hold for tenant in gone if tenant not in released for hold in tenant.holds)
+        # Nodes that are busy anyway are kept before idle ones.
+        holds = pack(job, job.places(job.seats(room), barred), room, preferred=~job.seats(ledger.room).workers)
+        names = {hold.node for hold in holds}
+        on_them = [tenant for tenant in gone if any(hold.node in names for hold in tenant.holds)]
+        start, evidence = _expected([*for_quota, *on_them], ledger.now)
+        nodes = ledger.index.named(names)
+        # By then the job may run into a reservation that it would miss now.
+        if start < inf and (reserved := calendar.barred(request, start) & ~barred) & nodes:
+            barred |= reserved
+            continue
+        for tenant in set(gone).difference(for_quota):
+            if tenant.charge and tenant.owner.project == request.owner.project:
+                usage.remove(tenant.owner, tenant.device_type, tenant.charge)
+        return _keep(request, demand, holds, Keep(request, start, evidence, usage, room, nodes))
+    return None
+
+
+def keep_regardless(request: Request, demand: Demand, ledger: Ledger, calendar: Calendar, drained: Room) -> Keep:
+    """For an overdue job that others' pods or unavailable nodes block: the nodes that are nearest to fitting it."""
+    job = demand.footprint
+    reserved = calendar.barred(request, ledger.now)
+    within_reach = job.usable & ~reserved
+    ready = job.seats(drained).workers & within_reach
+    devices = drained.free(job.pool.resource).values
+
+    def nearest(among: NodeSet, count: int, _needs: Amounts) -> list[int]:
+        tiers = (among & ready, among & within_reach & ~ready, among & ~within_reach)
+        return [each for tier in tiers for each in sorted(members(tier), key=lambda each: -devices[each])][:count]
+
+    places = job.places(job.if_empty)
+    seats = max(places, key=lambda seats: [(seats.workers & nodes).bit_count() for nodes in (ready, within_reach)])
+    holds = job.assign(seats, nearest)
+    # No moment can be named, so only what is spare even now counts as spare.
+    usage = _quota_comes_back(request, demand, ledger)[0]
+    nodes = ledger.index.named(hold.node for hold in holds) & ~reserved
+    return _keep(request, demand, holds, Keep(request, inf, Evidence.NONE, usage, ledger.room.copy(), nodes))
+
+
+def _keep(request: Request, demand: Demand, holds: tuple[Hold, ...], keep: Keep) -> Keep:
+    keep.pass_by(request, Placement(holds, demand.charge))
+    return keep
+
+
+def _by_then(tenant: Tenant, last: tuple[float, float, int] | None) -> bool:
+    return last is not None and (tenant.turn <= last or tenant.turn[0] == last[0] < inf)
+
+
+def _expected(awaited: list[Tenant], now: float) -> tuple[float, Evidence]:
+    ends = [
+        (now + tenant.grace, Evidence.TIME_LIMIT) if tenant.preemptible else tenant.expected_end(now)
+        for tenant in awaited
+    ]
+    # With none of this cluster's jobs to wait for, it waits for something that cannot be timed.
+    return (max(end for end, _ in ends), max(evidence for _, evidence in ends)) if ends else (inf, Evidence.NONE)
+
+
+def _quota_comes_back(request: Request, demand: Demand, ledger: Ledger) -> tuple[Usage, list[Tenant]]:
+    """The usage once the job's quota is free, and the jobs that end until then."""
+    usage, ended = ledger.usage.copy(), []
+    if full_gauges(request, demand, usage):
+        project = request.owner.project
+        for tenant in ledger.tenants:
+            if tenant.owner.project == project and tenant.charge:
+                usage.remove(tenant.owner, tenant.device_type, tenant.charge)
+                ended.append(tenant)
+                if not full_gauges(request, demand, usage):
+                    break
+    return usage, ended
+
+
+def _room_comes_back(job: Footprint, ledger: Ledger, barred: NodeSet) -> tuple[Room, list[Tenant]]:
+    """The room just when the job fits, and the jobs that end until then. Takes longer strides, then shorter ones."""
+    room, tenants = ledger.room.copy(), _on_nodes(ledger, job.open)
+    ended: list[Tenant] = []
+    ahead: list[Tenant] = []
+    stride, overshot = 1, False
+    if job.places(job.seats(room), barred):
+        return room, ended
+    while True:
+        ahead += islice(tenants, max(0, stride - len(ahead)))
+        step, trial = ahead[:stride], room.copy()
+        trial.release(hold for tenant in step for hold in tenant.holds)
+        if not job.places(job.seats(trial), barred) and step:
+            room, ended, ahead = trial, ended + step, ahead[stride:]
+            stride = max(1, stride // 2) if overshot else stride * 2
+        elif len(step) > 1:
+            stride, overshot = len(step) // 2, True
+        else:
+            return trial, ended + step
+
+
+def _on_nodes(ledger: Ledger, nodes: NodeSet) -> Iterator[Tenant]:
+    names = ledger.index.remember(("names", nodes), lambda: {ledger.index.nodes[each].name for each in members(nodes)})
+    return (tenant for tenant in ledger.tenants if any(hold.node in names for hold in tenant.holds))

@@ -1,0 +1,46 @@
+"""Which of the nodes that fit a job it gets."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from planning.cluster import CPU, Amounts
+from planning.columns import NodeSet, members
+from planning.footprint import Footprint, Seats
+from planning.request import device_share
+from planning.room import Hold, Room
+
+
+def pack(job: Footprint, places: list[Seats], room: Room, preferred: NodeSet = 0) -> tuple[Hold, ...]:
+    """Of several racks or zones, the one with least to spare."""
+
+    def pick(among: NodeSet, count: int, needs: Amounts) -> list[int]:
+        ranked = (
+            each for nodes in (among & preferred, among & ~preferred) for each in _ranked(job, nodes, needs, room)
+        )
+        return list(islice(ranked, count))
+
+    seats = min(places, key=lambda seats: (not seats.workers & preferred, seats.workers.bit_count()))
+    return job.assign(seats, pick)
+
+
+def _ranked(job: Footprint, among: NodeSet, needs: Amounts, room: Room) -> Iterator[int]:
+    """The fullest first, so that whole nodes stay free. Last, those whose other devices the pod would strand."""
+    devices = room.free(job.pool.resource)
+    share = job.index.remember(("share", job.pool), device_share, job.pool)
+    stranding = []
+    while among:
+        equally_full = devices.lowest(among)
+        among ^= equally_full
+        left = devices.of(equally_full) - needs.get(job.pool.resource, 0)
+        with_the_rest = {name: needs[name] + amount * left for name, amount in share.items()}
+        sparing = equally_full & room.fits(with_the_rest) if left else equally_full
+        stranding.append(equally_full ^ sparing)
+        while sparing:
+            tightest = room.free(CPU).lowest(sparing)
+            sparing ^= tightest
+            yield from members(tightest)
+    for nodes in stranding:
+        while nodes:
+            roomiest = room.free(CPU).highest(nodes)
+            nodes ^= roomiest
+            yield from members(roomiest)

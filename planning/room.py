@@ -1,0 +1,84 @@
+"""What is free on each node, as pods are planned onto it and off it."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from planning.cluster import Amounts
+from planning.columns import Column, NodeSet
+from planning.index import NodeIndex
+
+
+class Role(StrEnum):
+    WORKER = "worker"
+    SERVER = "ps"
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Room for one pod on one node."""
+
+    node: str
+    needs: Amounts
+    role: str = Role.WORKER
+
+
+class Room:
+    def __init__(self, index: NodeIndex) -> None:
+        self.index = index
+        # Answers that stay true until the next change; a long queue repeats few shapes.
+        self.memo: dict[Hashable, Any] = {}
+        self._columns: dict[str, Column] = {}
+
+    def copy(self) -> "Room":
+        twin = Room(self.index)
+        twin._columns = {resource: column.copy() for resource, column in self._columns.items()}
+        return twin
+
+    def free(self, resource: str) -> Column:
+        if resource not in self._columns:
+            self._columns[resource] = self.index.free(resource).copy()
+        return self._columns[resource]
+
+    def fits(self, needs: Amounts) -> NodeSet:
+        found = self.index.everyone
+        for resource, amount in needs.items():
+            found &= self.free(resource).at_least(amount)
+        return found
+
+    def take(self, holds: Iterable[Hold]) -> None:
+        self._change(holds, -1)
+
+    def release(self, holds: Iterable[Hold]) -> None:
+        self._change(holds, 1)
+
+    def _change(self, holds: Iterable[Hold], sign: int) -> None:
+        self.memo.clear()
+        for hold in holds:
+            if (position := self.index.position.get(hold.node)) is not None:  # Its node may have left.
+                for resource, amount in hold.needs.items():
+                    self.free(resource).add(position, sign * amount)
+
+
+def holds_not_counted(planned: Iterable[Hold], counted: Amounts) -> list[Hold]:
+    """The part of one job's plan whose pods the snapshot does not include. `counted` is its pods by node."""
+    return split_holds(planned, counted)[1]
+
+
+def split_holds(planned: Iterable[Hold], counted: Amounts) -> tuple[list[Hold], list[Hold]]:
+    """One job's pods that the snapshot includes, on the nodes where they really are, and the rest of its plan."""
+    unmatched = Counter(counted)
+    seen, remaining = [], []
+    for hold in planned:
+        if unmatched[hold.node]:
+            unmatched[hold.node] -= 1
+            seen.append(hold)
+        else:
+            remaining.append(hold)
+    # Where Volcano was free to choose, a pod counted on another node stands for one of the planned ones.
+    for node in list(unmatched.elements())[: len(remaining)]:
+        moved = remaining.pop()
+        seen.append(Hold(node, moved.needs, moved.role))
+    return seen, remaining

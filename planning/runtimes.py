@@ -1,0 +1,56 @@
+"""How long a job is expected to run. Times are seconds, and moments are seconds since 1970."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from math import inf
+from statistics import median
+from typing import NamedTuple
+
+SIMILAR_RUNS_KEPT = 10
+PROJECT_RUNS_KEPT = 20
+_LEAST_PROJECT_RUNS = 3
+
+
+class Evidence(IntEnum):
+    """What an estimate rests on, the firmest first."""
+
+    TIME_LIMIT = 0
+    SIMILAR_JOBS = 1
+    PROJECT_HISTORY = 2
+    PROJECT_DEFAULT = 3
+    NONE = 4
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    evidence: Evidence
+
+
+UNKNOWN = Estimate(inf, Evidence.NONE)
+
+
+class PastRun(NamedTuple):
+    device_type: str
+    devices: int
+    seconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """`similar` is the owner's latest successful runs of the same image and command, at any size."""
+
+    similar: tuple[PastRun, ...] = ()
+    of_project: Estimate = UNKNOWN
+
+    def estimate(self, device_type: str, devices: int, limit: int | None) -> Estimate:
+        alike = [run.seconds for run in self.similar if run.device_type == device_type and run.devices == devices]
+        if alike and (usual := max(1, median(alike))) < (limit or inf):
+            return Estimate(usual, Evidence.SIMILAR_JOBS)
+        return Estimate(limit, Evidence.TIME_LIMIT) if limit else self.of_project
+
+
+def project_estimate(runs: Sequence[PastRun], default: int | None) -> Estimate:
+    if len(runs) >= _LEAST_PROJECT_RUNS:
+        return Estimate(max(1, median(run.seconds for run in runs)), Evidence.PROJECT_HISTORY)
+    return Estimate(default, Evidence.PROJECT_DEFAULT) if default else UNKNOWN

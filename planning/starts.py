@@ -1,0 +1,166 @@
+"""When waiting jobs should start: the planner itself, run ahead on a virtual clock with no further arrivals."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import inf
+
+from planning.decision import Decision, Demand, assess
+from planning.ledger import MAX_UNBOUND_JOBS, Tenant
+from planning.queue import Outlook
+from planning.reasons import Basis, Code, Verdict
+from planning.request import Request
+from planning.runtimes import Evidence
+
+MOST_FORESEEN = 500
+# Counted in decisions, not seconds, so that the same cluster always gets the same answers.
+_EFFORT = 12_000
+_MOST_STEPS_FOR_ALL_TENANTS = 200
+
+_BASES = {
+    Evidence.TIME_LIMIT: Basis.TIME_LIMITS,
+    Evidence.SIMILAR_JOBS: Basis.PAST_RUNS,
+    Evidence.PROJECT_HISTORY: Basis.PAST_RUNS,
+    Evidence.PROJECT_DEFAULT: Basis.PROJECT_DEFAULTS,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """`position` counts the jobs that wait for the same device type, from 1."""
+
+    at: float | None
+    basis: Basis
+    position: int | None = None
+
+
+def starts_of(outlook: Outlook) -> dict[int, Start]:
+    """By job, in the order of the line."""
+    foreseen = _Future(outlook, outlook.in_order).run()
+    positions: Counter[str] = Counter()
+    starts = {}
+    for request, decision in outlook.in_order:
+        positions[request.device_type] += _waits(decision)
+        position = positions[request.device_type] if _waits(decision) else None
+        starts[request.id] = _start(request, decision, foreseen, outlook.before.now, position)
+    return starts
+
+
+def start_of(newcomer: Request, decision: Decision, outlook: Outlook) -> Start:
+    if newcomer.delay:
+        return Start(None, Basis.NOT_IN_LINE)
+    if not _waits(decision):
+        return _start(newcomer, decision, {}, outlook.before.now, None)
+    place = outlook.line.place_of(newcomer)
+    ahead = outlook.in_order[:place]
+    position = 1 + sum(_waits(made) and request.device_type == newcomer.device_type for request, made in ahead)
+    line = [*ahead, (replace(newcomer, waiting_since=outlook.before.now), decision), *outlook.in_order[place:]]
+    foreseen = _Future(outlook, line).run(until=newcomer.id)
+    return _start(newcomer, decision, foreseen, outlook.before.now, position)
+
+
+def _waits(decision: Decision) -> bool:
+    return decision.verdict == Verdict.WILL_QUEUE
+
+
+def _start(request: Request, decision: Decision, foreseen: dict[int, Start], now: float, position: int | None) -> Start:
+    if decision.placement:
+        return Start(now, Basis.ROOM_NOW)
+    if not _waits(decision):
+        return Start(None, Basis.NOT_IN_LINE)
+    start = foreseen.get(request.id)
+    return Start(start.at, start.basis, position) if start else Start(None, Basis.TOO_FAR_BACK, position)
+
+
+class _Future:
+    def __init__(self, outlook: Outlook, line: list[tuple[Request, Decision]]) -> None:
+        self._ground, self._ledger, self._began = outlook.ground, outlook.before.copy(), outlook.before.now
+        waiting = [request for request, decision in line if _waits(decision)][:MOST_FORESEEN]
+        self._waiting = sorted([*waiting, *(each for each, made in line if made.placement)], key=lambda it: it.id)
+        self._starts: dict[int, Start] = {}
+        self._ties = count()
+        self._ends = [self._end(tenant) for tenant in self._ledger.tenants]
+        heapify(self._ends)
+        self._stopped: set[Tenant] = set()
+        self._weakest: dict[str, Evidence] = {}  # By device type, among the jobs that have ended so far.
+        self._preempting: set[int] = set()
+
+    def run(self, until: int | None = None) -> dict[int, Start]:
+        if until is not None and all(request.id != until for request in self._waiting):
+            return {}
+        effort, first = _EFFORT, None
+        while self._waiting and until not in self._starts:
+            effort -= len(self._waiting) + 10 + len(self._ledger.index.nodes) // 5
+            outlook = Outlook(self._ledger, self._waiting, self._ground)
+            first = first or outlook
+            self._carry_out(outlook)
+            if effort <= 0 or not self._advance():
+                left = {each.id: self._why_never(each, made) for each, made in outlook.in_order if not made.placement}
+                if effort <= 0:  # Jobs might yet have ended that it never got to.
+                    left = {job: why for job, why in left.items() if why != Basis.RUN_TIMES_UNKNOWN}
+                unknown = {job: Start(None, why) for job, why in left.items()}
+                return unknown | dict(self._kept(first) if effort <= 0 else ()) | self._starts
+        return self._starts
+
+    def _carry_out(self, outlook: Outlook) -> None:
+        ledger = self._ledger
+        for request, decision in outlook.in_order:
+            if decision.placement:
+                self._starts[request.id] = Start(ledger.now, self._basis(request))
+                heappush(self._ends, self._end(ledger.take(request, decision.placement)))
+            elif decision.claim:
+                self._preempting.add(request.id)
+                for victim in decision.claim.victims:
+                    self._stopped.add(victim)
+                    heappush(self._ends, self._end(ledger.stop(victim)))
+        self._waiting = [request for request in self._waiting if request.id not in self._starts]
+
+    def _advance(self) -> bool:
+        """On a large cluster several jobs end in one step, which can only make an estimate later."""
+        ledger, ends = self._ledger, self._ends
+        if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:
+            ledger.advance(ledger.now)
+            return True
+        horizon = self._ground.calendar.next_end(ledger.now)
+        moment, at_once = min(horizon, ends[0][0] if ends else inf), len(ends) // _MOST_STEPS_FOR_ALL_TENANTS
+        while ends and ends[0][0] < inf and (ends[0][0] <= moment or (at_once > 0 and ends[0][0] <= horizon)):
+            end, _, tenant, evidence = heappop(ends)
+            moment, at_once = max(moment, end), at_once - 1
+            if tenant not in self._stopped:
+                ledger.release(tenant)
+                self._weakest[tenant.device_type] = max(evidence, self._weakest.get(tenant.device_type, evidence))
+        if moment < inf:
+            ledger.advance(moment)
+        return moment < inf
+
+    def _end(self, tenant: Tenant) -> tuple[float, int, Tenant, Evidence]:
+        end, evidence = tenant.expected_end(self._ledger.now)
+        return end, next(self._ties), tenant, evidence
+
+    def _basis(self, request: Request) -> Basis:
+        now = self._ledger.now
+        if now > self._began and self._ground.calendar.next_end(now - 1) == now:
+            return Basis.RESERVATION_ENDS
+        weakest = self._weakest.get(request.device_type, max(self._weakest.values(), default=None))
+        if request.id in self._preempting and not weakest:
+            return Basis.GRACE_PERIOD
+        return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
+
+    def _kept(self, outlook: Outlook) -> Iterator[tuple[int, Start]]:
+        for keep in outlook.board.node_keeps.values():
+            if keep.start < inf:
+                yield keep.request.id, Start(keep.start, _BASES[keep.evidence])
+
+    def _why_never(self, request: Request, last: Decision) -> Basis:
+        demand, ledger = assess(request, self._ledger), self._ledger
+        if request.owner.project in ledger.obstacles or not isinstance(demand, Demand):
+            return Basis.NOT_IN_LINE
+        job, barred = demand.footprint, self._ground.calendar.barred(request, ledger.now)
+        if not job.places(job.if_empty.within(job.usable | job.if_empty.servers & job.open), barred):
+            return Basis.AWAITS_NODES
+        in_volcano = any(each.code == Code.JOBS_AHEAD and each.details["where"] == "volcano" for each in last.reasons)
+        if in_volcano or not job.places(job.seats(self._ground.drained), barred):
+            return Basis.BLOCKED_FROM_OUTSIDE
+        return Basis.RUN_TIMES_UNKNOWN

@@ -1,0 +1,88 @@
+import pytest
+from django.core.exceptions import ValidationError
+
+from jobs.array_indices import parse_indices
+from jobs.models import Job
+from tests.support.cluster_objects import node
+from tests.support.lab import codes, job_body
+
+
+@pytest.fixture
+def one_node(lab):
+    lab.load(node("a"))
+
+
+def states(lab, array):
+    return lab.job(array)["array"]["states"]
+
+
+@pytest.mark.parametrize(
+    ("text", "indices"), [("0-3", [0, 1, 2, 3]), ("7, 1,1", [1, 7]), ("0-10:5，3", [0, 3, 5, 10]), ("4", [4])]
+)
+def test_indices(text, indices):
+    assert parse_indices(text) == indices
+
+
+@pytest.mark.parametrize("text", ["3-1", "a", "1-", "0-9:0", "-1", "0-9%2", ",", "0-999999999", "٣"])
+def test_indices_that_are_refused(text):
+    with pytest.raises(ValidationError):
+        parse_indices(text)
+
+
+def test_each_job_gets_its_index_and_no_more_run_than_the_cap(lab, one_node):
+    array = lab.start(arrayIndices="10-40:10", arrayMaxRunning=2)
+    lab.step(3)
+    assert states(lab, array) == {"queued": 2, "running": 2}
+    environments = [
+        job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["env"] for job in lab.volcano_jobs().values()
+    ]
+    assert sorted(it["value"] for env in environments for it in env if it["name"] == "BERTH_ARRAY_INDEX") == [
+        "10",
+        "20",
+    ]
+    third = lab.get("/jobs", array=array, order="oldest").json()["results"][2]
+    assert (third["arrayIndex"], codes(third)) == (30, ["array_cap"])
+
+    lab.start(6)  # The capped jobs keep nothing.
+    lab.post(f"/jobs/{array}/cancel?alone=true")
+    lab.run_until(third["id"], "running")
+    assert states(lab, array) == {"queued": 1, "running": 2, "cancelled": 1}
+
+
+def test_it_is_held_released_and_cancelled_as_one(lab, one_node):
+    array = lab.start(4, arrayIndices="0-4")
+    assert lab.post(f"/jobs/{array}/cancel", user="teammate").status_code == 403
+    lab.post(f"/jobs/{array}/hold")
+    assert Job.objects.filter(held=True).count() == 5
+    lab.post(f"/jobs/{array}/release")
+    assert not Job.objects.filter(held=True).exists()
+    lab.post("/jobs/cancel", {"ids": [array]})
+    lab.run_until(array, "cancelled")
+    lab.step(2)
+    assert (states(lab, array), Job.objects.filter(attempts__isnull=False).count()) == ({"cancelled": 5}, 2)
+
+
+def test_a_list_can_show_it_as_one_under_any_state_of_its_jobs(lab, one_node):
+    array, single = lab.start(8, arrayIndices="0-2"), lab.submit()
+
+    def listed(**query):
+        return [job["id"] for job in lab.get("/jobs", **query).json()["results"]]
+
+    assert (len(listed()), listed(foldArrays=True), listed(foldArrays=True, state="queued")) == (
+        4,
+        *[[single, array]] * 2,
+    )
+    assert listed(foldArrays=True, state="running") == [array]
+
+
+def test_a_large_one_is_stored_once_and_in_few_queries(lab, one_node, django_assert_max_num_queries):
+    body, key = job_body(arrayIndices="1-1000"), {"Idempotency-Key": "once"}
+    lab.client()
+    with django_assert_max_num_queries(110):  # SQLite takes some twenty rows in one.
+        first = lab.post("/jobs", body, **key).json()
+    assert (lab.post("/jobs", body, **key).json()["id"], Job.objects.count()) == (first["id"], 1000)
+    assert first["array"] == {"id": first["id"], "size": 1000, "states": {"queued": 1000}}
+
+
+def test_a_cap_needs_indices(lab, one_node):
+    assert lab.post("/jobs", job_body(arrayMaxRunning=2)).json()["errors"][0]["field"] == "arrayIndices"

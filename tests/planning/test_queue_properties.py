@@ -1,0 +1,201 @@
+"""Random histories run through the planner on a virtual clock, with every pass checked from outside."""
+
+from collections import Counter
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobs.wording import sentence
+from planning.cluster import Snapshot
+from planning.columns import Column, members
+from planning.forecast import forecast
+from planning.ordering import Ordering, QueueRules
+from planning.queue import plan_pass
+from planning.quota import Limits, Owner
+from planning.replay import Replay, Run
+from planning.request import Servers
+from planning.reservations import Booking
+from tests.planning.builders import DEVICE, GIB, node, pool, request
+
+thorough = settings(max_examples=80, deadline=None, derandomize=True, database=None)
+
+OWNERS = [Owner(1, 1), Owner(1, 2), Owner(2, 3)]
+TIGHT, AMPLE = Limits(16, 20, cpu=90_000, jobs=8), Limits(1000, 1000)
+NIGHT = Booking("night", ((100, 200), (400, 500)), project=2, nodes=frozenset({"n0"}))
+
+
+@st.composite
+def clusters(draw, *, strangers=True):
+    nodes = [
+        node(f"n{index}", free=draw(st.sampled_from([8, 8, 8, 7, 4])) if strangers else 8, cpu=32)
+        for index in range(draw(st.integers(1, 4)))
+    ]
+    return Snapshot(tuple(nodes), {"T": pool(*nodes)})
+
+
+@st.composite
+def jobs(draw, limits, *, exact=False):
+    seconds = draw(st.sampled_from([10, 30, 70, 150, 400]))
+    asked = request(
+        draw(st.sampled_from([1, 1, 2, 4, 8])),
+        draw(st.sampled_from([1, 1, 1, 2, 3])),
+        owner=draw(st.sampled_from(OWNERS)),
+        limits=limits,
+        cpu=draw(st.sampled_from([1, 2, 12, 24])) * 1000,
+        memory=GIB,
+        servers=Servers(draw(st.sampled_from([0] * 6 + [1])), 8000, GIB),
+        priority=draw(st.integers(0, 2)),
+        time_limit=seconds if exact else draw(st.sampled_from([None, seconds, seconds * 3])),
+        preemptible=not exact and draw(st.sampled_from([False] * 3 + [True])),
+        grace=5,
+    )
+    return Run(asked, draw(st.integers(0, 30)) * 10, seconds, work=seconds)
+
+
+def traces(limits, **options):
+    def numbered(runs):
+        in_order = sorted(runs, key=lambda run: run.arrives)
+        return [replace(run, request=replace(run.request, id=number)) for number, run in enumerate(in_order)]
+
+    return st.lists(jobs(limits, **options), min_size=8, max_size=25).map(numbered)
+
+
+any_rules = st.builds(
+    QueueRules, st.sampled_from(Ordering), st.sampled_from([None, 60]), bookings=st.sampled_from([(), (NIGHT,)])
+)
+
+
+@thorough
+@given(clusters(), traces(TIGHT), any_rules)
+def test_no_node_and_no_quota_is_ever_overcommitted(cluster, trace, rules):
+    def check(outlook):
+        held = [(each.owner, each.preemptible, each.holds) for each in outlook.before.tenants]
+        held += [(job.owner, job.preemptible, made.placement.holds) for job, made in outlook.in_order if made.placement]
+        for each in cluster.nodes:
+            used = sum(
+                (Counter(hold.needs) for *_, holds in held for hold in holds if hold.node == each.name), Counter()
+            )
+            assert all(amount <= each.free(resource) for resource, amount in used.items())
+        charged = [
+            (owner, sum((Counter(it.needs) for it in holds), Counter())) for owner, free, holds in held if not free
+        ]
+        for owner in OWNERS:
+            ours = [needs for whose, needs in charged if whose.project == owner.project]
+            assert sum(needs[DEVICE] for whose, needs in charged if whose == owner) <= TIGHT.member_devices
+            assert sum(needs[DEVICE] for needs in ours) <= TIGHT.project_devices
+            assert sum(needs["cpu"] for needs in ours) <= TIGHT.cpu
+            assert len(ours) <= TIGHT.jobs
+        for job, made in outlook.in_order:
+            assert made.placement or all(sentence(reason).endswith(".") for reason in made.reasons) is bool(
+                made.reasons
+            )
+            if made.claim:
+                assert not job.preemptible
+                assert all(victim.preemptible for victim in made.claim.victims)
+
+    Replay(cluster, rules, watch=check).run(trace)
+
+
+@thorough
+@given(clusters(strangers=False), traces(TIGHT), any_rules)
+def test_every_job_that_is_not_refused_starts_in_the_end(cluster, trace, rules):
+    Replay(cluster, rules).run(trace)
+    assert [run for run in trace if run.started is None and not run.refused] == []
+
+
+@settings(thorough, max_examples=40)
+@given(clusters(), traces(TIGHT), any_rules, jobs(TIGHT))
+def test_a_forecast_is_what_submitting_gives_and_every_alternative_starts(cluster, trace, rules, asked):
+    def submitted(job, outlook):
+        stored = replace(job, id=1000, waiting_since=outlook.before.now)
+        return plan_pass(outlook.before, [*outlook.queue, stored], outlook.ground.rules).decisions[-1]
+
+    def check(outlook):
+        answer, real = forecast(asked.request, outlook), submitted(asked.request, outlook)
+        assert answer.verdict == real.verdict
+        assert set(map(sentence, real.reasons)) <= set(map(sentence, answer.reasons))
+        assert len(answer.alternatives) <= 5
+        assert all(submitted(each, outlook).verdict == "starts_now" for each in answer.alternatives)
+
+    Replay(cluster, rules, watch=check).run(trace)
+
+
+@thorough
+@given(clusters(), traces(AMPLE, exact=True))
+def test_with_exact_limits_the_first_waiting_job_starts_no_later_than_it_was_told(cluster, trace):
+    for run in trace:
+        run.asks_when = True
+    Replay(cluster, QueueRules()).run(trace)
+    for run in trace:
+        if run.told.position == 1 and run.told.at is not None:
+            assert run.started <= run.told.at
+
+
+@thorough
+@given(clusters(), traces(AMPLE, exact=True))
+def test_with_exact_limits_the_last_job_starts_just_when_it_was_told(cluster, trace):
+    trace[-1].asks_when = True
+    Replay(cluster, QueueRules()).run(trace)
+    assert trace[-1].started == trace[-1].told.at
+
+
+streams = st.lists(st.tuples(st.sampled_from([1, 2]), st.integers(20, 100), st.sampled_from([None, 1, 2])), min_size=3)
+guards = st.one_of(st.just(QueueRules()), st.builds(QueueRules, st.sampled_from(Ordering), st.just(200)))
+
+
+def stream_around(large, pattern, limits=AMPLE, owner=OWNERS[1]):
+    """More small jobs than the cluster can take, for 1,500 s. The large one arrives among the first."""
+    trace = [large]
+    for number in range(150):
+        devices, seconds, factor = pattern[number % len(pattern)]
+        small = request(devices, owner=owner, limits=limits, cpu=1000, memory=GIB, priority=1)
+        small = replace(small, id=number * 2, time_limit=factor and seconds * factor)
+        trace.append(Run(small, number * 10, seconds, work=number % 2))
+    return trace
+
+
+@settings(thorough, max_examples=25)
+@given(clusters(strangers=False), streams, guards)
+def test_a_stream_of_small_jobs_cannot_starve_a_large_one(cluster, pattern, rules):
+    whole = request(8, len(cluster.nodes), kind="distributed", limits=AMPLE, cpu=1000, memory=GIB, id=7)
+    large = Run(whole, 35, 1000)
+    Replay(cluster, rules).run(stream_around(large, pattern))
+    # After its maximum wait, only for jobs that run, and for those let in that end by their limit before these might.
+    assert large.started <= 35 + (rules.max_wait or 0) + 300
+
+
+def test_without_a_maximum_wait_another_ordering_does_starve_it():
+    nodes = (node("a"),)
+    large = Run(request(8, limits=AMPLE, id=7), 35, 1000)
+    trace = stream_around(large, [(2, 100, 1)])
+    Replay(Snapshot(nodes, {"T": pool(*nodes)}), QueueRules(Ordering.PRIORITY)).run(trace)
+    assert large.started > 1500
+
+
+@settings(thorough, max_examples=15)
+@given(streams, st.booleans())
+def test_nor_can_it_starve_a_job_of_quota(pattern, own_stream):
+    nodes, limits = tuple(node(name) for name in "abcdef"), Limits(8, 8)
+    large = Run(request(8, owner=OWNERS[0], limits=limits, cpu=1000, memory=GIB, id=7), 35, 1000)
+    rules = QueueRules(max_wait=200 if own_stream else None)
+    trace = stream_around(large, pattern, limits, OWNERS[0] if own_stream else OWNERS[1])
+    Replay(Snapshot(nodes, {"T": pool(*nodes)}), rules).run(trace)
+    assert large.started <= 35 + (rules.max_wait or 0) + 300
+
+
+@thorough
+@given(st.lists(st.integers(-3, 2**40), min_size=1, max_size=30), st.data())
+def test_a_column_answers_as_its_numbers_would(values, data):
+    column = Column(list(values))
+    for _ in range(4):
+        counted = [max(0, value) for value in values]
+        amount = max(0, data.draw(st.sampled_from(values)) + data.draw(st.integers(-1, 1)))
+        assert list(members(column.at_least(amount))) == [at for at, value in enumerate(counted) if value >= amount]
+        among = data.draw(st.integers(1, 2 ** len(values) - 1))
+        chosen = [counted[at] for at in members(among)]
+        assert (column.of(column.lowest(among)), column.of(column.highest(among))) == (min(chosen), max(chosen))
+        at, change = data.draw(st.integers(0, len(values) - 1)), data.draw(st.integers(-(2**41), 2**41))
+        values[at] += change
+        column.add(at, change)
+        column = data.draw(st.sampled_from([column, column.copy()]))

@@ -1,0 +1,53 @@
+import pytest
+
+from jobs.models import Job, ProjectPolicy
+from tests.support.cluster_objects import node
+from tests.web.test_form import QUEUE, form
+
+
+@pytest.fixture
+def busy(lab):
+    lab.load(node("a"))
+    return lab.start(4, timeLimitSeconds=7200)
+
+
+def test_the_form_tells_the_place_the_start_and_a_limit_that_would_backfill(lab, busy, visit):
+    lab.submit(8, timeLimitSeconds=3600)
+    page = visit().post("/new/preview", form(devicesPerNode=1)).text
+    assert all(words in page for words in ("<dd>2</dd>", "in 3 h", "Based on the time limits", "A time limit of 1 h 5"))
+
+
+def test_the_queue_page_shows_order_and_reasons_but_no_strangers_names(lab, busy, visit):
+    assert "No job is waiting" in visit().get("/queue").text
+    lab.set_quota(8, project="speech")
+    lab.submit(8, user="outsider", project="speech", name="hush")
+    lab.submit(1, name="<b>mine")
+    lab.work("admit")
+    page = visit().get("/queue").text
+    parts = ("Another project", "Nodes kept", "&lt;b&gt;mine", "being kept for a job ahead")
+    assert sorted(parts, key=page.index) == list(parts)
+    assert "hush" not in page
+
+
+def test_an_array_with_dependencies_goes_through_the_form_and_is_not_remembered(lab, busy, visit):
+    fields = form(arrayIndices="1-3", arrayMaxRunning="2", dependencies=f"#{busy}, any:{busy}", seenVerdict=QUEUE)
+    reply = visit().post("/new", fields, follow=True)
+    first = Job.objects.get(array_index=1)
+    assert first.dependencies == [{"job": busy, "after": "success"}, {"job": busy, "after": "any"}]
+    assert (len(reply.context["page"]), "Array of 3" in reply.text) == (3, True)
+    assert [len(visit().get("/jobs").context["page"]), len(visit().get("/").context["jobs"])] == [2, 2]
+    assert not {"dependencies", "arrayIndices"} & set(visit().get("/new").context["draft"].values)
+    assert visit().get(f"/jobs/{first.pk}/clone").context["draft"].get("dependencies") == f"{busy}, any:{busy}"
+
+    visit().post(f"/jobs/{first.pk}/cancel")
+    assert Job.objects.filter(state="cancelled").count() == 1
+    visit().post(f"/jobs/{first.pk}/cancel", {"array": "whole"})
+    assert Job.objects.filter(state="cancelled").count() == 3
+
+
+def test_a_priority_is_changed_on_the_jobs_page_up_to_the_ceiling(lab, busy, visit):
+    lab.set_cluster(ordering="priority")
+    ProjectPolicy.objects.create(project=lab.project, max_priority=3)
+    path = f"/jobs/{lab.submit(8)}/priority"
+    for typed, words in (("high", "A valid integer"), ("4", "priority of up to 3"), ("3", "Given priority 3 by owner")):
+        assert words in visit().post(path, {"priority": typed}, follow=True).text
