@@ -43,7 +43,7 @@ class Command(BaseCommand):
             return
         with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster():
             address = address_of(listener)
-            os.environ.setdefault("BERTH_URL", address)  # For the links that the web server makes.
+            settings.BERTH_URL = os.environ.setdefault("BERTH_URL", address)  # For links, here and in the web server.
             serve(listener, workers=2, announce=lambda: self._announce(address))
 
     def _announce(self, address: str) -> None:
