@@ -60,6 +60,12 @@ class NameFilter(admin.AllValuesFieldListFilter):
         self.lookup_choices = self.lookup_choices.exclude(**{self.field_path: ""})
 
 
+class WhenFilter(admin.DateFieldListFilter):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.title = _("when")  # django-auditlog's name for the column is not translated.
+
+
 def _kind_name(label: str) -> str:
     if label == "quotas.projectcluster":  # Its own name is "cluster", which is clear only on its project's page.
         return str(_("Project's cluster"))
@@ -73,7 +79,7 @@ class EntryAdmin(ReadOnly, AdministratorsOnly):
     list_display = ["when", "who", "source", "action_label", "what", "values"]
     list_filter = [
         HistoryFilter,
-        "timestamp",
+        ("timestamp", WhenFilter),
         ActionFilter,
         "source",
         KindFilter,

@@ -4,11 +4,16 @@ from typing import Any
 from auditlog.models import AbstractLogEntry, LogEntryManager
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from berth.audit.origin import Source, current_actor, current_source
 from berth.audit.tracked import key_of, with_owners
 
-ACTIONS = [("created", _("Created")), ("changed", _("Changed")), ("deleted", _("Deleted"))]  # In auditlog's order.
+ACTIONS = [  # In auditlog's order.
+    ("created", pgettext_lazy("audit action", "Created")),
+    ("changed", pgettext_lazy("audit action", "Changed")),
+    ("deleted", pgettext_lazy("audit action", "Deleted")),
+]
 BLANK: tuple[object, ...] = (None, "", [], {})
 
 
