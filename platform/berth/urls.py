@@ -25,6 +25,7 @@ api: list[URLPattern | URLResolver] = [
     path("quotas/export", QuotaExportView.as_view()),
     path("quotas/import", QuotaImportView.as_view()),
     path("audit", AuditListView.as_view()),
+    path("", include("berth.administration.urls")),
     path("projects/<str:project>/members", MemberListView.as_view()),
     path("projects/<str:project>/members/<str:user>", MemberDetailView.as_view()),
     path("inventory", InventoryView.as_view(open_device_types=open_device_types)),

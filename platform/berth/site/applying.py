@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from django.db import IntegrityError, transaction
+from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
 from accounts.projects import project_save
 from accounts.users import user_find, user_save
 from berth.audit.origin import Source, changes_from
-from berth.site.difference import difference
-from berth.site.items import Item, SiteError, unknown_name_message
+from berth.site.difference import Change, difference
+from berth.site.items import Item, Remark, SiteError, unknown_name_message
 from berth.site.keys import Entry
 from berth.site.project_rows import link_of
 from berth.site.sections import CLUSTERS, DEFINING_KEYS, DEVICE_TYPES, PROJECTS, SITE, USERS, current_site
@@ -26,12 +27,12 @@ Named = TypeVar("Named", Cluster, DeviceType, Project)
 
 @dataclass(frozen=True)
 class Outcome:
-    changes: list[str]
-    warnings: list[str]
+    changes: list[Change]
+    warnings: list[Remark]
     new_users: list[User]
 
 
-def site_apply(*, root: Item, dry_run: bool = False) -> Outcome:
+def site_apply(*, root: Item, dry_run: bool = False, by: User | None = None) -> Outcome:
     """Raises SiteError with everything that is wrong, having changed nothing."""
     site = SITE.read_or_report(root) or Entry(root, {})
     survey = survey_if_needed(site)
@@ -40,13 +41,24 @@ def site_apply(*, root: Item, dry_run: bool = False) -> Outcome:
             before, old_users = current_site(), set(User.objects.values_list("pk", flat=True))
             # Also when errors are known already, so that one run finds the rest of them.
             _store(site, survey)
+            if by:
+                _check_stays_in(by, site)
             root.source.raise_errors()
             new_users = [user for user in User.objects.order_by("username") if user.pk not in old_users]
             outcome = Outcome(difference(before, current_site()), root.source.warnings, [] if dry_run else new_users)
             transaction.set_rollback(dry_run)
     except IntegrityError as error:
-        raise SiteError(f"Something else changed the database meanwhile; try again. ({error})") from None
+        message = _("Something else changed the database meanwhile; try again.")
+        raise SiteError(f"{message} ({error})") from None
     return outcome
+
+
+def _check_stays_in(user: User, site: Entry) -> None:
+    """As in the admin pages, so that a site always keeps one administrator."""
+    for entry in site.values.get("users", []):
+        for key in ("administrator", "active"):
+            if entry.values.get(key) is False and user_find(entry.values["name"]) == user:
+                entry.item.at(key).error(_("Only another administrator can change this for you."))
 
 
 def _store(site: Entry, survey: Survey) -> None:
@@ -101,7 +113,8 @@ def _store_project(entry: Entry, cluster_names: set[str]) -> None:
     PROJECTS.record.fill(project, entry)
     cluster = _stored_or_new(Cluster, entry.values.get("cluster", ""))
     if cluster.name not in cluster_names:
-        entry.item.at("cluster").error(unknown_name_message("cluster", cluster.name, cluster_names))
+        message = unknown_name_message(_("There is no cluster of this name."), cluster.name, cluster_names)
+        entry.item.at("cluster").error(message)
     with PROJECTS.record.reporting(entry.item):
         project_save(project=project)
         PROJECTS.record.put_rest(project, entry)

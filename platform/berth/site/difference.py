@@ -1,8 +1,9 @@
-"""What differs between two states of a site, as lines for a person."""
+"""What differs between two states of a site, for a program and as lines for a person."""
 
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from berth.site.keys import Entries, Record
@@ -13,46 +14,57 @@ Shown = dict[str, Any]
 _INDENT = "    "
 
 
-def difference(before: Shown, after: Shown) -> list[str]:
+@dataclass(frozen=True)
+class Change:
+    action: str
+    path: tuple[str, ...]  # Keys, and the names of entries.
+    line: str
+    old: Any = None
+    new: Any = None
+
+
+def difference(before: Shown, after: Shown) -> list[Change]:
     return list(_record_changes(SITE, before, after))
 
 
-def _record_changes(record: Record, before: Shown, after: Shown) -> Iterator[str]:
+def _record_changes(record: Record, before: Shown, after: Shown) -> Iterator[Change]:
     for key in record.keys:
         old, new = before.get(key.name), after.get(key.name)
         if isinstance(key.kind, Entries):
-            # deviceTypes → device type
-            noun = re.sub(r"(?=[A-Z])", " ", key.name).lower().removesuffix("s")
-            yield from _entry_changes(noun, key.kind, old or [], new or [])
+            yield from _entry_changes(key.name, key.kind, old or [], new or [])
         else:
-            yield from _value_changes(key.name, old, new, is_new=not before)
+            yield from _value_changes((key.name,), old, new, is_new=not before)
 
 
-def _entry_changes(noun: str, entries: Entries, before: list[Shown], after: list[Shown]) -> Iterator[str]:
+def _entry_changes(key: str, entries: Entries, before: list[Shown], after: list[Shown]) -> Iterator[Change]:
+    noun = re.sub(r"(?=[A-Z])", " ", key).lower().removesuffix("s")  # deviceTypes → device type
     gone = {each[entries.named_by]: each for each in before}
     details = Record(*entries.record.keys[1:])
     for entry in after:
         name = entry[entries.named_by]
         old = gone.pop(name, {})
         if old != entry:
-            yield f"{'changed' if old else 'created'} {noun} {name}"
-            yield from (_INDENT + line for line in _record_changes(details, old, entry))
-    yield from (f"removed {noun} {name}" for name in gone)
+            action = "changed" if old else "created"
+            yield Change(action, (key, name), f"{action} {noun} {name}")
+            for inner in _record_changes(details, old, entry):
+                yield replace(inner, path=(key, name, *inner.path), line=_INDENT + inner.line)
+    yield from (Change("deleted", (key, name), f"removed {noun} {name}") for name in gone)
 
 
-def _value_changes(path: str, old: Any, new: Any, *, is_new: bool) -> Iterator[str]:
+def _value_changes(path: tuple[str, ...], old: Any, new: Any, *, is_new: bool) -> Iterator[Change]:
+    place = ".".join(path)
     if isinstance(old, dict) or isinstance(new, dict):
         old, new = old or {}, new or {}
         for key in old | new:
-            yield from _value_changes(f"{path}.{key}", old.get(key), new.get(key), is_new=is_new)
+            yield from _value_changes((*path, key), old.get(key), new.get(key), is_new=is_new)
     elif old == new:
         return
     elif new is None:
-        yield f"{path}: removed (was {_spelt(old)})"
+        yield Change("deleted", path, f"{place}: removed (was {_spelt(old)})", old)
     elif not is_new:
-        yield f"{path}: {_spelt(old)} → {_spelt(new)}"
+        yield Change("created" if old is None else "changed", path, f"{place}: {_spelt(old)} → {_spelt(new)}", old, new)
     elif new is not False and new != "":
-        yield f"{path}: {_spelt(new)}"
+        yield Change("created", path, f"{place}: {_spelt(new)}", new=new)
 
 
 def _spelt(value: Any) -> str:

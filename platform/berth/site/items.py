@@ -5,26 +5,38 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
+from django.utils.translation import gettext as _
+
 _NAMES_LISTED = 30
 
 
+@dataclass(frozen=True)
+class Remark:
+    message: str
+    path: str = ""
+    line: int = 0  # None is known for a request's body.
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (f"line {self.line}" if self.line else "", self.path, self.message)))
+
+
 class SiteError(Exception):
-    def __init__(self, *problems: str) -> None:
-        super().__init__("\n".join(problems))
-        self.problems = problems
+    def __init__(self, *problems: Remark | str) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = [Remark(each) if isinstance(each, str) else each for each in problems]
 
 
 @dataclass
 class Source:
     """One file, and what was found wrong with it."""
 
-    folder: Path
-    errors: dict[str, tuple[int, str]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    folder: Path | None  # What relative paths start from. A request has none.
+    errors: dict[str, Remark] = field(default_factory=dict)
+    warnings: list[Remark] = field(default_factory=list)
 
     def raise_errors(self) -> None:
         if self.errors:
-            raise SiteError(*(text for _, text in sorted(self.errors.values(), key=lambda error: error[0])))
+            raise SiteError(*sorted(self.errors.values(), key=lambda error: error.line))
 
 
 @dataclass
@@ -44,13 +56,10 @@ class Item:
 
     def error(self, message: str) -> None:
         """Only the first at a place is kept: later ones are its consequences."""
-        self.source.errors.setdefault(self.path, (self.line, self._placed(message)))
+        self.source.errors.setdefault(self.path, Remark(message, self.path, self.line))
 
     def warn(self, message: str) -> None:
-        self.source.warnings.append(self._placed(message))
-
-    def _placed(self, message: str) -> str:
-        return f"line {self.line}: {self.path}: {message}" if self.path else f"line {self.line}: {message}"
+        self.source.warnings.append(Remark(message, self.path, self.line))
 
 
 def path_to(parent: str, key: str) -> str:
@@ -58,10 +67,10 @@ def path_to(parent: str, key: str) -> str:
     return f"{parent}.{shown}" if parent else shown
 
 
-def unknown_name_message(what: str, name: str, known: Collection[str]) -> str:
+def unknown_name_message(opening: str, name: str, known: Collection[str]) -> str:
     by_folded = {each.casefold(): each for each in known}
     folded = name.casefold()
     nearest = get_close_matches(folded, by_folded, n=1) or [each for each in by_folded if folded in each]
-    guess = f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
-    listed = ", ".join(sorted(known)[:_NAMES_LISTED]) + (" and more" if len(known) > _NAMES_LISTED else "")
-    return f"There is no {what} of this name.{guess} Known: {listed or 'none'}."
+    guess = [_("Did you mean %(name)s?") % {"name": by_folded[nearest[0]]}] if nearest else []
+    listed = ", ".join(sorted(known)[:_NAMES_LISTED]) + (" …" if len(known) > _NAMES_LISTED else "")
+    return " ".join([opening, *guess, _("Known: %(names)s.") % {"names": listed or _("none")}])

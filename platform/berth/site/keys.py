@@ -7,6 +7,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.utils.translation import gettext as _
 
 from berth.api.serializers import unknown_key_message
 from berth.site.items import Item
@@ -56,7 +57,7 @@ def column(
 
 def _kind_of(field: "models.Field[Any, Any]") -> Kind:
     if field.choices:
-        return Choice(*(str(value) for value, _ in field.flatchoices))
+        return Choice(*(str(value) for value, _label in field.flatchoices))
     kinds = ((models.BooleanField, Flag()), (models.IntegerField, Whole()), (models.FloatField, Number()))
     return next((kind for family, kind in kinds if isinstance(field, family)), Text())
 
@@ -79,6 +80,12 @@ class Record(Kind):
         stored = ((key, key.get(value)) for key in self.keys)
         shown = ((key, key.kind.show(each)) for key, each in stored if each is not None)
         return {key.name: each for key, each in shown if key.kept or each not in ("", {}, [])}
+
+    def schema(self) -> dict[str, Any]:
+        properties = {key.name: key.kind.schema() for key in self.keys}
+        required = [key.name for key in self.keys if key.required]
+        schema = {"type": "object", "properties": properties, "additionalProperties": False}
+        return {**schema, "required": required} if required else schema
 
     def fill(self, row: models.Model, entry: Entry | None, *, keep: Sequence[str] = ()) -> None:
         """Set the columns that belong to `row`'s model."""
@@ -124,15 +131,20 @@ class Entries(ListOf):
         for entry in super().read(item):
             name = entry.values.get(self.named_by)
             if name and (first := entries.setdefault(name.casefold(), entry)) is not entry:
-                other = first.values[self.named_by]
-                entry.item.at(self.named_by).error(f"{other} is already named on line {first.item.line}.")
+                entry.item.at(self.named_by).error(_named_already(first.values[self.named_by], first.item))
         return list(entries.values())
+
+
+def _named_already(name: str, first: Item) -> str:
+    if first.line:
+        return f"{name} is already named on line {first.line}."
+    return _("%(name)s is already named at %(path)s.") % {"name": name, "path": first.path}
 
 
 def _read_key(key: Key, item: Item) -> Any:
     value = None if item.value is None else key.kind.read_or_report(item)
     if value in (None, "") and key.required:
-        item.error("This key is required.")
+        item.error(_("This key is required."))
         return None
     if value not in (None, "") and key.field:
         try:
@@ -147,6 +159,8 @@ def _read_key(key: Key, item: Item) -> Any:
 
 def _unknown_key(name: str, known: list[str]) -> str:
     if ":" in name or "：" in name:
-        return "Unknown field. Between a key and its value, write a plain colon and a space."
+        return _("Unknown field. Between a key and its value, write a plain colon and a space.")
     message = unknown_key_message(name, known)
-    return message if message.endswith("?") else f"{message} Known here: {', '.join(known)}."
+    if message != _("Unknown field."):  # It has a guess.
+        return message
+    return _("Unknown field. Known here: %(names)s.") % {"names": ", ".join(known)}

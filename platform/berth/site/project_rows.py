@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from django.utils.translation import gettext as _
+
 from accounts.models import Membership, Project, User
 from accounts.users import user_find, user_save
 from berth.site.items import Item
@@ -47,7 +49,7 @@ def user_named(name: str) -> User:
 
 def put_project_quotas(project: Project, counts: Counts | None, item: Item) -> None:
     if not counts:
-        item.warn("No device type is open to this project, so it can run no jobs.")
+        item.warn(_("No device type is open to this project, so it can run no jobs."))
     _put_quotas(project, counts or {})
 
 
@@ -55,7 +57,8 @@ def put_member_quotas(membership: Membership, counts: Counts | None, item: Item)
     _put_quotas(membership, counts or {})
     if counts:
         for name in sorted(counts.keys() - quotas_of(membership.project).keys()):
-            item.at(name).warn(f"This has no effect: {name} is not in the project's quotas, so it is closed.")
+            message = _("This has no effect: %(name)s is not in the project's quotas, so it is closed.")
+            item.at(name).warn(message % {"name": name})
 
 
 def put_member_defaults(project: Project, counts: Counts | None, item: Item) -> None:
@@ -65,7 +68,7 @@ def put_member_defaults(project: Project, counts: Counts | None, item: Item) -> 
             quota.member_devices = default
             limit_save(limit=quota)
     for name in left:
-        item.at(name).error("Name this type in the project's quotas too; without that it is closed.")
+        item.at(name).error(_("Name this type in the project's quotas too; without that it is closed."))
 
 
 def _put_quotas(holder: Project | Membership, counts: Counts) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from django.utils.translation import gettext as _
+
 from berth.site.items import Item, unknown_name_message
 from berth.site.keys import Entry, Record
 from berth.site.sections import DEFINING_KEYS, DEVICE_COUNTS, PROJECTS
@@ -26,7 +28,7 @@ def declares(entry: Entry) -> bool:
 def survey_if_needed(site: Entry) -> Survey:
     """Reads the clusters and writes nothing, so it runs before the transaction."""
     survey, known = Survey(), _known_names(site)
-    if all(name in known for name, _ in _mentions(site)):
+    if all(name in known for name, _item in _mentions(site)):
         return survey
     kubeconfigs = dict(Cluster.objects.values_list("name", "kubeconfig"))
     for entry in site.values.get("clusters", []):
@@ -34,12 +36,14 @@ def survey_if_needed(site: Entry) -> Survey:
         if any(path.startswith(f"{entry.item.path}.") for path in entry.item.source.errors):
             # With `kubeconfig` misspelt, the default credentials would lead to a cluster that was not meant.
             del kubeconfigs[entry.values["name"]]
-            survey.failures.append(f"Cluster {entry.values['name']} was not read, as its entry has errors.")
+            message = _("Cluster %(name)s was not read, as its entry has errors.")
+            survey.failures.append(message % {"name": entry.values["name"]})
     for name, kubeconfig in kubeconfigs.items():
         try:
             survey.nodes.append([Node(**vars(reading)) for reading in read_nodes(connect(kubeconfig))])
         except KubeError as error:
-            survey.failures.append(f"Cluster {name} could not be read to discover more: {error.message}")
+            message = _("Cluster %(name)s could not be read to discover more: %(cause)s")
+            survey.failures.append(message % {"name": name, "cause": error.message})
     return survey
 
 
@@ -50,7 +54,8 @@ def resolve_type_names(site: Entry, survey: Survey) -> None:
     known = _known_names(site)
     for name, item in _mentions(site):
         if name not in known:
-            item.error(" ".join([unknown_name_message("device type", name, known), *survey.failures]))
+            message = unknown_name_message(_("There is no device type of this name."), name, known)
+            item.error(" ".join([message, *survey.failures]))
 
 
 def _known_names(site: Entry) -> set[str]:

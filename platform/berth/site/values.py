@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
 
 from berth.site.items import Item
 from berth.site.reading import UNDECODABLE
@@ -26,6 +27,10 @@ class Kind:
         """The stored value as the file has it."""
         return value
 
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of what `show` gives, for the OpenAPI document."""
+        return {"type": "string"}
+
     def read_or_report(self, item: Item) -> Any:
         try:
             return self.read(item)
@@ -36,7 +41,7 @@ class Kind:
 
 class Text(Kind):
     def read(self, item: Item) -> str:
-        return _scalar(item, "text")
+        return _scalar(item, _("text"))
 
 
 class Whole(Kind):
@@ -44,27 +49,36 @@ class Whole(Kind):
         self._most = most
 
     def read(self, item: Item) -> int:
-        wanted = f"a whole number from 0 to {self._most}"
+        wanted = _("a whole number from 0 to %(most)s") % {"most": self._most}
         number = _number(item, wanted)
         # 8.0 is how some programs write 8, but 1.000 may be a thousand.
         if number > self._most or number % 1 or str(item.value).endswith(".000"):
             raise _expected(wanted, item)
         return int(number)
 
+    def schema(self) -> dict[str, Any]:
+        return {"type": "integer", "minimum": 0, "maximum": self._most}
+
 
 class Number(Kind):
     def read(self, item: Item) -> float:
-        wanted = "a number such as 1.2, up to 1000000"
+        wanted = _("a number such as 1.2, up to 1000000")
         if (number := _number(item, wanted)) > 1_000_000:
             raise _expected(wanted, item)
         return float(number)
 
+    def schema(self) -> dict[str, Any]:
+        return {"type": "number", "minimum": 0}
+
 
 class Flag(Kind):
     def read(self, item: Item) -> bool:
-        if (flag := _FLAGS.get(_scalar(item, "true or false").lower())) is None:
-            raise _expected("true or false", item)
+        if (flag := _FLAGS.get(_scalar(item, _("true or false")).lower())) is None:
+            raise _expected(_("true or false"), item)
         return flag
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "boolean"}
 
 
 class Choice(Kind):
@@ -72,7 +86,7 @@ class Choice(Kind):
         self._choices = choices
 
     def read(self, item: Item) -> str:
-        wanted = f"one of {', '.join(self._choices)}"
+        wanted = _("one of %(choices)s") % {"choices": ", ".join(self._choices)}
         if (text := _scalar(item, wanted).lower()) not in self._choices:
             raise _expected(wanted, item)
         return text
@@ -80,31 +94,33 @@ class Choice(Kind):
     def show(self, value: Any) -> str:
         return str(value)
 
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "enum": list(self._choices)}
+
 
 class Quantity(Kind):
     def __init__(self, resource: str, parse: Callable[[str], int]) -> None:
         self._resource, self._parse = resource, parse
 
     def read(self, item: Item) -> int:
-        return self._parse(_scalar(item, "an amount"))
+        return self._parse(_scalar(item, _("an amount")))
 
     def show(self, value: int) -> int | str:
         text = format_amount(self._resource, value)
         return int(text) if text.isdecimal() else text
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["string", "number"], "description": "A Kubernetes quantity, such as 64 or 512Gi."}
 
 
 class FilePaths(Kind):
     """One path, or several joined as in KUBECONFIG. A relative one starts from the site file."""
 
     def read(self, item: Item) -> str:
-        paths = [
-            path if path.startswith(("/", "~/")) else os.path.normpath(item.source.folder / path)
-            for path in _scalar(item, "a path").split(os.pathsep)
-            if path
-        ]
+        paths = [_whole_path(path, item.source.folder) for path in _scalar(item, _("a path")).split(os.pathsep) if path]
         for path in paths:
             if not os.access(Path(path).expanduser(), os.R_OK):
-                item.warn(f"There is no readable file at {path} on this host.")
+                item.warn(_("There is no readable file at %(path)s on this host.") % {"path": path})
         return os.pathsep.join(paths)
 
 
@@ -121,6 +137,9 @@ class MapOf(Kind):
     def show(self, value: dict[str, Any]) -> dict[str, Any]:
         return {key: self._kind.show(each) for key, each in sorted(value.items())}
 
+    def schema(self) -> dict[str, Any]:
+        return {"type": "object", "additionalProperties": self._kind.schema()}
+
 
 class ListOf(Kind):
     def __init__(self, kind: Kind) -> None:
@@ -128,26 +147,37 @@ class ListOf(Kind):
 
     def read(self, item: Item) -> list[Any]:
         if not isinstance(item.value, list):
-            raise _expected("a list, with - before each entry", item)
+            raise _expected(_("a list, with - before each entry") if item.line else _("a list"), item)
         return [value for each in item.value if (value := self._kind.read_or_report(each)) is not None]
 
     def show(self, value: list[Any]) -> list[Any]:
         return [self._kind.show(each) for each in value]
 
+    def schema(self) -> dict[str, Any]:
+        return {"type": "array", "items": self._kind.schema()}
+
 
 def mapping_of(item: Item) -> dict[str, Item]:
     if not isinstance(item.value, dict):
-        raise _expected("keys with values, as in `key: value`", item)
+        raise _expected(_("keys with values, as in `key: value`"), item)
     return item.value
+
+
+def _whole_path(path: str, folder: Path | None) -> str:
+    if path.startswith(("/", "~/")):
+        return path
+    if folder is None:
+        raise ValidationError(_("Give the whole path, beginning with / or ~/."))
+    return os.path.normpath(folder / path)
 
 
 def _scalar(item: Item, wanted: str) -> str:
     if not isinstance(item.value, str):
         raise _expected(wanted, item)
     if UNDECODABLE in item.value:
-        raise ValidationError("This text is not UTF-8. Save the file as UTF-8.")
+        raise ValidationError(_("This text is not UTF-8. Save the file as UTF-8."))
     if re.search(r"[\x00-\x08\x0b-\x1f\x7f]", item.value):
-        raise ValidationError("This text holds a control character.")
+        raise ValidationError(_("This text holds a control character."))
     return unicodedata.normalize("NFC", item.value.strip())
 
 
@@ -158,5 +188,6 @@ def _number(item: Item, wanted: str) -> Decimal:
 
 
 def _expected(wanted: str, item: Item) -> ValidationError:
-    found = {list: "a list", dict: "keys with values", type(None): "nothing"}.get(type(item.value))
-    return ValidationError(f"Expected {wanted}, but found {found or repr(str(item.value)[:60])}.")
+    found = {list: _("a list"), dict: _("keys with values"), type(None): _("nothing")}.get(type(item.value))
+    message = _("Expected %(wanted)s, but found %(found)s.")
+    return ValidationError(message % {"wanted": wanted, "found": found or repr(str(item.value)[:60])})

@@ -29,7 +29,7 @@ class Command(BaseCommand):
         try:
             outcome = site_apply(root=_read(file), dry_run=dry_run)
         except SiteError as error:
-            lines = list(error.problems[:_PROBLEMS_SHOWN])
+            lines = list(map(str, error.problems[:_PROBLEMS_SHOWN]))
             if more := len(error.problems) - len(lines):
                 lines.append(f"... and {more} more.")
             source = "Standard input" if file == "-" else file
@@ -37,7 +37,7 @@ class Command(BaseCommand):
         self._report(outcome, dry_run)
 
     def _report(self, outcome: Outcome, dry_run: bool) -> None:
-        self.stdout.write("\n".join(outcome.changes) or "Nothing changed.")
+        self.stdout.write("\n".join(change.line for change in outcome.changes) or "Nothing changed.")
         for warning in outcome.warnings:
             self.stderr.write(f"Warning: {warning}", style_func=self.style.WARNING)
         if dry_run and outcome.changes:

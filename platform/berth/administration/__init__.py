@@ -1,0 +1,1 @@
+"""API routes for what the admin pages can do beyond the site file."""

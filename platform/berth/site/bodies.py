@@ -1,0 +1,26 @@
+"""A request's parsed JSON to items."""
+
+import json
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from berth.site.items import Item, Remark, SiteError, Source, path_to
+from berth.site.reading import MAX_DEPTH
+
+
+def site_of_body(body: Any) -> Item:
+    return _item(body, "", 0, Source(folder=None))
+
+
+def _item(value: Any, path: str, depth: int, source: Source) -> Item:
+    if depth > MAX_DEPTH:
+        raise SiteError(Remark(_("This is nested more than %(most)s deep.") % {"most": MAX_DEPTH}, path))
+    item = Item(None, path, 0, source)
+    if isinstance(value, dict):
+        item.value = {key: _item(each, path_to(path, key), depth + 1, source) for key, each in value.items()}
+    elif isinstance(value, list):
+        item.value = [_item(each, f"{path}[{index}]", depth + 1, source) for index, each in enumerate(value)]
+    elif value is not None:
+        item.value = value if isinstance(value, str) else json.dumps(value)
+    return item
