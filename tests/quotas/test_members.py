@@ -55,3 +55,10 @@ def test_the_page_saves_a_row_and_keeps_what_was_typed_after_an_error(lab):
     assert 'name="quotas.L4" value="7"' in refused
     assert client.post("/quotas", {"user": "owner", "quotas.T4": " 3", "quotas.L4": ""}).status_code == 302
     assert list(MemberQuota.objects.values_list("device_type__name", "devices")) == [("T4", 3)]
+
+
+def test_the_page_has_no_box_for_a_type_without_devices(lab):
+    lab.load(node("c", None, pool=None))
+    assert "cpu-amd64" in lab.get("/projects/vision/members", "manager").text
+    page = page_of(lab, "manager").get("/quotas").text
+    assert ('name="quotas.T4"' in page, "cpu-amd64" in page) == (True, False)

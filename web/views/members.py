@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
@@ -6,11 +8,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
-from accounts.models import Membership
+from accounts.models import Membership, Project
 from berth.api.problems import field_errors
 from berth.errors import InvalidField
 from quotas.api import MemberQuotasBody
 from quotas.members import MemberStanding, managed_projects, member_quotas_set, member_standings
+from resources.models import DeviceType
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 50
@@ -30,11 +33,21 @@ def member_quotas(request: PageRequest) -> HttpResponse:
         if not (errors := _save(request, edited)):
             messages.success(request, _("The quotas of %(name)s are saved.") % {"name": edited.user.username})
             return redirect(request.get_full_path())
-    standings = [each for each in member_standings(project=project, by=request.user) if each.quotas]
+    standings = _standings(request, project)
     page = Paginator(standings, PAGE_SIZE).get_page(request.GET.get("page"))
     rows = [_row(each, request, errors if each.membership == edited else None) for each in page]
     context = {"project": project, "projects": projects, "page": page, "rows": rows, "failed": bool(errors)}
     return render(request, "web/members.html", context)
+
+
+def _standings(request: PageRequest, project: Project) -> list[MemberStanding]:
+    """Without the CPU-only types, which have no devices to share out."""
+    counted = set(DeviceType.objects.exclude(resource="").values_list("name", flat=True))
+    return [
+        replace(each, quotas=quotas)
+        for each in member_standings(project=project, by=request.user)
+        if (quotas := [quota for quota in each.quotas if quota.device_type in counted])
+    ]
 
 
 def _save(request: PageRequest, membership: Membership) -> dict[str, str]:
