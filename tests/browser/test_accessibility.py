@@ -42,6 +42,36 @@ def test_axe_finds_nothing_serious_on_any_page(page):
     assert found == []
 
 
+def test_axe_finds_nothing_serious_on_the_lower_levels_of_the_map(page):
+    found = []
+    for path in (
+        "types/A100",
+        "types/A100?within=example.com/rack=rack-3",
+        "nodes/a100-08",
+        "nodes/a100-09",
+        "nodes/cpu-01",
+    ):
+        assert page.goto(f"/cluster/sandbox/{path}").ok
+        found += serious_findings(page)
+    assert found == []
+
+
+def test_axe_finds_nothing_serious_where_quotas_are_set(page, demo):
+    page.context.clear_cookies()
+    page.goto("/quotas")
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill(demo.passwords["admin"])
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_label("student: A100").fill("999")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The project's limit is 64.")).to_be_visible()
+    found = serious_findings(page)
+    for path in ("quotas/projectquota", "quotas/projectquota/import", "audit/entry"):
+        assert page.goto(f"/admin/{path}/").ok
+        found += serious_findings(page)
+    assert found == []
+
+
 def test_axe_would_find_a_nameless_button(page):
     page.locator("main").evaluate("main => main.append(document.createElement('button'))")
     assert {rule for _, _, rule, _ in serious_findings(page)} == {"button-name"}

@@ -30,7 +30,8 @@ def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo
     expect(page.get_by_text("1 quota was changed.")).to_be_visible()
 
     page.goto("/admin/quotas/memberquota/?q=student+A100")
-    expect(page.get_by_role("spinbutton")).to_have_value("6")
+    expect(page.get_by_role("spinbutton", name="vision / student, A100: limit")).to_have_value("6")
+    assert {each["name"]: each["value"] for each in page.context.cookies()}["berth_zone"] == "Asia/Shanghai"
     page.get_by_role("spinbutton").fill("7")
     page.get_by_role("button", name="Save").click()
     expect(page.locator("#result_list")).to_contain_text("0 of 7")

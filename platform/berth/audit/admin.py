@@ -3,6 +3,7 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseRedirect
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
@@ -101,7 +102,8 @@ class EntryAdmin(ReadOnly, AdministratorsOnly):
 
     @admin.display(description=_("when"), ordering="id")
     def when(self, entry: Entry) -> str:
-        return format_html('<span class="whitespace-nowrap">{}</span>', f"{entry.timestamp:%Y-%m-%d %H:%M:%S %Z}")
+        moment = timezone.localtime(entry.timestamp)
+        return format_html('<span class="whitespace-nowrap">{}</span>', f"{moment:%Y-%m-%d %H:%M:%S %Z}")
 
     @admin.display(description=_("who"), ordering="actor_name")
     def who(self, entry: Entry) -> str:

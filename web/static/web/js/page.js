@@ -1,6 +1,7 @@
 // What every page shares: local times, and polls that update it in place and own up when they fail.
 import { morphChildren } from "./morph.js";
 import { localiseTimes } from "./times.js";
+import "./zone.js";
 
 localiseTimes(document);
 
