@@ -3,6 +3,7 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseRedirect
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
@@ -60,6 +61,12 @@ class NameFilter(admin.AllValuesFieldListFilter):
         self.lookup_choices = self.lookup_choices.exclude(**{self.field_path: ""})
 
 
+class WhenFilter(admin.DateFieldListFilter):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.title = _("when")  # django-auditlog's name for the column is not translated.
+
+
 def _kind_name(label: str) -> str:
     if label == "quotas.projectcluster":  # Its own name is "cluster", which is clear only on its project's page.
         return str(_("Project's cluster"))
@@ -73,7 +80,7 @@ class EntryAdmin(ReadOnly, AdministratorsOnly):
     list_display = ["when", "who", "source", "action_label", "what", "values"]
     list_filter = [
         HistoryFilter,
-        "timestamp",
+        ("timestamp", WhenFilter),
         ActionFilter,
         "source",
         KindFilter,
@@ -95,7 +102,8 @@ class EntryAdmin(ReadOnly, AdministratorsOnly):
 
     @admin.display(description=_("when"), ordering="id")
     def when(self, entry: Entry) -> str:
-        return format_html('<span class="whitespace-nowrap">{}</span>', f"{entry.timestamp:%Y-%m-%d %H:%M:%S %Z}")
+        moment = timezone.localtime(entry.timestamp)
+        return format_html('<span class="whitespace-nowrap">{}</span>', f"{moment:%Y-%m-%d %H:%M:%S %Z}")
 
     @admin.display(description=_("who"), ordering="actor_name")
     def who(self, entry: Entry) -> str:
