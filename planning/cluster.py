@@ -28,6 +28,7 @@ class Closure(StrEnum):
     NOT_READY = "not_ready"
     CORDONED = "cordoned"
     TAINTED = "tainted"
+    RESERVED = "reserved"  # For others. A node does not know it; the cluster map does.
 
 
 @dataclass(frozen=True, slots=True)

@@ -104,6 +104,8 @@ def closure_message(closure: Closure, node: Node, pool: Pool) -> str:
             return _("The node is not ready.")
         case Closure.CORDONED:
             return _("An administrator has cordoned the node.")
+        case Closure.RESERVED:
+            return _("An administrator has reserved the node. The queue page lists the reservations.")
         case Closure.TAINTED:
             keys = ", ".join(dict.fromkeys(taint.key for taint in node.blocking_taints(pool.tolerated)))
             return _("The node is tainted: %(keys)s.") % {"keys": keys}

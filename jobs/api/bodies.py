@@ -94,6 +94,12 @@ class Reach(serializers.Serializer[Any]):
     )
 
 
+class Patience(serializers.Serializer[Any]):
+    mayQueue = serializers.BooleanField(
+        source="may_queue", default=True, help_text="False: a job that would have to wait gets 409 and is not stored."
+    )
+
+
 class PriorityBody(Body):
     priority = serializers.IntegerField(min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY)
 

@@ -85,7 +85,9 @@ class JobListView(GenericAPIView[Job]):
         page = self.paginate_queryset(self._matching(request))
         return self.get_paginated_response(replies.JobSummary(page, many=True).data)
 
-    @extend_schema(parameters=[IDEMPOTENCY_KEY], request=bodies.JobBody, responses={201: replies.JobDetail})
+    @extend_schema(
+        parameters=[IDEMPOTENCY_KEY, bodies.Patience], request=bodies.JobBody, responses={201: replies.JobDetail}
+    )
     def post(self, request: Request) -> Response:
         """Submit a job. One that would be refused gets 400 with the reason as its code."""
         return _submit(request, request.data)
@@ -153,7 +155,9 @@ class JobPriorityView(APIView):
 
 class JobCloneView(APIView):
     @extend_schema(
-        parameters=[IDEMPOTENCY_KEY], request=bodies.JobBody(partial=True), responses={201: replies.JobDetail}
+        parameters=[IDEMPOTENCY_KEY, bodies.Patience],
+        request=bodies.JobBody(partial=True),
+        responses={201: replies.JobDetail},
     )
     def post(self, request: Request, id: int) -> Response:
         """Submit a copy as the caller's own job. Fields in the body replace the original's."""
@@ -185,7 +189,9 @@ class JobManifestView(APIView):
 
 def _submit(request: Request, body: object) -> Response:
     spec = bodies.JobBody(data=body).spec()
-    job = job_submit(user=caller(request), spec=spec, idempotency_key=request.headers.get("Idempotency-Key", ""))
+    patience, key = bodies.Patience(data=request.query_params.dict()), request.headers.get("Idempotency-Key", "")
+    patience.is_valid(raise_exception=True)
+    job = job_submit(user=caller(request), spec=spec, idempotency_key=key, **patience.validated_data)
     return Response(replies.JobDetail(job).data, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
 
 

@@ -73,7 +73,7 @@ def default_needs(pool: Pool) -> Amounts:
 
 
 def node_state(node: Node, pool: Pool, needs: Amounts, occupancy: Occupancy, mine: Sequence[Claim]) -> NodeState:
-    resource, closure = pool.resource, node.closure(pool.tolerated)
+    resource, closure = pool.resource, occupancy.closure(node, pool)
     if not resource:
         has_room = not closure and all(occupancy.left(node, name) >= amount for name, amount in needs.items())
         return NodeState(node, Devices(), closure, (), has_room, bool(mine))

@@ -1,15 +1,16 @@
 """Who takes what on a cluster's nodes. The only part of the map that knows how admitted jobs are counted."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from django.db.models import Q
 
 from jobs.models import Attempt
 from jobs.standing import read_standing
-from planning.cluster import PODS, Amounts, Node
+from planning.cluster import PODS, Amounts, Closure, Node, Pool
 from planning.room import Hold, Role, holds_not_counted
+from reservations.bookings import reserved_nodes
 from resources.models import Cluster
 from resources.snapshot import inventory_of
 
@@ -24,11 +25,16 @@ class Claim:
 
 
 class Occupancy:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, projects: Collection[int]) -> None:
         self.inventory = inventory_of(cluster)  # First, so that the age never flatters the nodes.
         standing = read_standing(cluster)
         self.picture = standing.picture
         self._ledger = standing.ledger
+        self._reserved = reserved_nodes(cluster, standing.ledger, projects)
+
+    def closure(self, node: Node, pool: Pool) -> Closure | None:
+        """Why the node takes none of these projects' jobs."""
+        return node.closure(pool.tolerated) or (Closure.RESERVED if node.name in self._reserved else None)
 
     def left(self, node: Node, resource: str) -> int:
         """What pods and admitted jobs leave, whether or not the node takes jobs."""

@@ -56,7 +56,7 @@ class ClusterMap:
     def __init__(self, user: User, cluster: Cluster, open_types: Iterable[str], selection: Selection) -> None:
         self.name = cluster.name
         self._user = user
-        self._occupancy = occupancy = Occupancy(cluster)
+        self._occupancy = occupancy = Occupancy(cluster, set(user.memberships.values_list("project_id", flat=True)))
         # By membership, for administrators too: the map names no other project's jobs.
         self._ours = Q(job__project__in=user.memberships.values("project"))
         mine = occupancy.claims(self._ours & Q(job__user=user))

@@ -6,11 +6,6 @@ from berth.audit.models import Entry
 from berth.zones import COOKIE
 
 
-@pytest.fixture(autouse=True)
-def middleware(settings):
-    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "berth.zones.AdminZoneMiddleware"]
-
-
 @pytest.mark.parametrize(
     ("zone", "shown"),
     [("Asia/Shanghai", "20:00:00 CST"), *((bad, "12:00:00 UTC") for bad in ("", "Mars/Olympus", "Asia", "../UTC"))],

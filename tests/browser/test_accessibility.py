@@ -6,7 +6,7 @@ from tests.browser.steps import describe, pick, pick_type, submit
 
 pytestmark = pytest.mark.browser
 
-PAGES = ("/", "/jobs", "/templates", "/secrets", "/tokens", "/cluster", "/sign-in")
+PAGES = ("/", "/jobs", "/templates", "/notices", "/secrets", "/tokens", "/cluster", "/sign-in")
 
 
 def serious_findings(page):

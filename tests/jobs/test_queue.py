@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from jobs.models import Attempt, Image, Job, ProjectPolicy
+from reservations.models import Reservation
 from resources.models import DeviceType
 from tests.support.cluster_objects import NPU, node, pod
 from tests.support.lab import codes, job_body, later
@@ -189,3 +190,18 @@ def test_the_queue_tells_outsiders_only_sizes_and_places(lab):
     assert (theirs["job"], theirs["reasons"], theirs["devicesPerNode"], theirs["nodesKept"]) == (None, [], 8, True)
     assert (ours["job"]["name"], codes(ours)) == ("hush", ["devices_busy"])
     assert lab.get("/queue", deviceType="A100").json()["count"] == 0
+
+
+def test_a_caller_can_decline_to_queue(lab):
+    lab.load(node("a"))
+    replies = [lab.post("/jobs?mayQueue=false", job_body(8)) for _ in range(2)]
+    assert (replies[0].status_code, replies[1].json()["code"], Job.objects.count()) == (201, "would_queue", 1)
+
+
+def test_the_map_shows_reserved_nodes_as_unavailable_to_others(lab):
+    lab.load(node("a"))
+    lab.set_quota(8, project="speech")
+    Reservation.objects.create(name="ours", cluster=lab.cluster, project=lab.project, nodes=["a"])
+    seen = [lab.get("/cluster-map/main/nodes/a", user).json()["deviceTypes"][0] for user in ("owner", "outsider")]
+    assert [(each["devices"]["free"], each["devices"]["unavailable"]) for each in seen] == [(8, 0), (0, 8)]
+    assert seen[1]["unavailable"]["code"] == "reserved"

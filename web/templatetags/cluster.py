@@ -31,6 +31,7 @@ _CLOSURES = {
     Closure.NOT_READY: (pgettext_lazy("node", "Not ready"), gettext_noop("%(nodes)s not ready")),
     Closure.CORDONED: (pgettext_lazy("node", "Cordoned"), gettext_noop("%(nodes)s cordoned")),
     Closure.TAINTED: (pgettext_lazy("node", "Tainted"), gettext_noop("%(nodes)s tainted")),
+    Closure.RESERVED: (pgettext_lazy("node", "Reserved"), gettext_noop("%(nodes)s reserved")),
 }
 
 
