@@ -38,8 +38,24 @@ class Taint:
     effect: str = "NoSchedule"
 
 
+@dataclass(frozen=True, slots=True)
+class Card:
+    """A physical card that pods can share, or the sums over a node's. Cores are in percent, and memory in MiB."""
+
+    slots: int
+    cores: int
+    memory: int
+    used_slots: int = 0
+    used_cores: int = 0
+    used_memory: int = 0
+    healthy: bool = True
+    id: str = ""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
+    """`planning.parts` fills in the last three."""
+
     name: str
     capacity: Amounts
     allocatable: Amounts
@@ -49,6 +65,9 @@ class Node:
     ready: bool = True
     cordoned: bool = False
     unreadable: str = ""
+    cards: tuple[Card, ...] = ()
+    totals: Card | None = None  # Set where the cluster tells only these, so that the cards' own use is not known.
+    ring_size: int = 0  # Set where it is known which chips are free in each ring.
 
     def free(self, resource: str) -> int:
         # A device that turns unhealthy leaves allocatable while its pod stays, so the difference can be negative.
@@ -84,6 +103,8 @@ class Pool:
     nodes: tuple[Node, ...] = ()
     extra_resources: Amounts = field(default_factory=dict)  # for each worker with devices
     tolerations: frozenset[str] = frozenset()
+    card_memory: int = 0  # MiB on each card, for a type whose cards can be shared. Otherwise 0.
+    has_rings: bool = False  # Its chips lie in rings, whether or not its nodes tell which are free.
 
     @cached_property
     def capacities(self) -> list[int]:

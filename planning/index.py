@@ -41,6 +41,9 @@ class NodeIndex:
         """The nodes that take no jobs, by the reason."""
         return self.remember(("closure", tolerated), self._grouped, lambda node: node.closure(tolerated))
 
+    def by_ring_size(self) -> dict[str, NodeSet]:
+        return self.remember("rings", self._grouped, lambda node: str(node.ring_size) if node.ring_size else None)
+
     def could_hold(self, needs: Amounts) -> NodeSet:
         """If they were empty and healthy."""
         found = self.everyone

@@ -27,6 +27,7 @@ def allocation_open(
         milli_devices=charge.milli_devices,
         cpu_millis=charge.cpu,
         memory_bytes=charge.memory,
+        card_memory_mib=charge.card_memory,
         borrowed=borrowed,
     )
 
@@ -43,7 +44,7 @@ def current_usage(*, leave_out: Q | None = None) -> Usage:
     usage = Usage()
     allocations = Allocation.objects.filter(closed_at=None, borrowed=False).exclude(leave_out or Q())
     groups = allocations.values_list("project_id", "user_id", "device_type__name")
-    totals = groups.annotate(Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"))
+    totals = groups.annotate(Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"), Sum("card_memory_mib"))
     for project, user, device_type, *amounts in totals:
         usage.add(Owner(project, user), device_type, Charge(*map(int, amounts)))
     return usage

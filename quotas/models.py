@@ -125,6 +125,7 @@ class Allocation(models.Model):
     milli_devices = models.PositiveBigIntegerField()
     cpu_millis = models.PositiveBigIntegerField()
     memory_bytes = models.PositiveBigIntegerField()
+    card_memory_mib = models.PositiveBigIntegerField(default=0)
     borrowed = models.BooleanField(default=False)  # By a preemptible job, so it does not count against quota.
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, db_index=True)

@@ -28,6 +28,7 @@ urlpatterns = [
     path("queue", queue.queue, name="queue"),
     path("", include("web.cluster.urls")),
     path("", include("web.notices.urls")),
+    path("", include("web.usage.urls")),
     path("quotas", members.member_quotas, name="member-quotas"),
     path("secrets", secrets.secret_list, name="secrets"),
     path("secrets/<str:name>/delete", secrets.delete, name="secret-delete"),

@@ -98,6 +98,7 @@ INSTALLED_APPS = [
     "reservations",
     "notices",
     "jobs",
+    "usage",
 ]
 
 MIDDLEWARE = [

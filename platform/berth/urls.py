@@ -32,6 +32,8 @@ api: list[URLPattern | URLResolver] = [
     path("", include("jobs.api.urls")),
     path("", include("reservations.urls")),
     path("", include("notices.urls")),
+    path("", include("quotas.urls")),
+    path("", include("usage.urls")),
     path("schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("docs", _allow_inline_styles(SpectacularSwaggerSplitView.as_view(url_name="schema"))),
     re_path("", not_found),
