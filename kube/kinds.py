@@ -23,13 +23,18 @@ class Kind(Generic[T]):
 
 _CORE = "/api/v1"
 _SCHEDULING = "/apis/scheduling.volcano.sh/v1beta1"
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 NODES = Kind(_CORE, "nodes", objects.Node)
 PODS = Kind(_CORE, "pods", objects.Pod)
 NAMESPACES = Kind(_CORE, "namespaces", objects.Named)
 SECRETS = Kind(_CORE, "secrets", objects.Named)
+CONFIG_MAPS = Kind(_CORE, "configmaps", objects.Named)
+RESOURCE_QUOTAS = Kind(_CORE, "resourcequotas", objects.Named)
 CLAIMS = Kind(_CORE, "persistentvolumeclaims", objects.Named)
 EVENTS = Kind(_CORE, "events", objects.Event)
 JOBS = Kind("/apis/batch.volcano.sh/v1alpha1", "jobs", objects.VolcanoJob)
 POD_GROUPS = Kind(_SCHEDULING, "podgroups", objects.PodGroup)
 QUEUES = Kind(_SCHEDULING, "queues", objects.Queue)
+VALIDATING_ADMISSION_POLICIES = Kind(_ADMISSION, "validatingadmissionpolicies", objects.Named)
+VALIDATING_ADMISSION_POLICY_BINDINGS = Kind(_ADMISSION, "validatingadmissionpolicybindings", objects.Named)

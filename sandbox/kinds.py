@@ -46,6 +46,31 @@ RESOURCE_QUOTA = Kind("ResourceQuota", "resourcequotas")
 JOB = Kind("Job", "jobs", "batch.volcano.sh/v1alpha1")
 POD_GROUP = Kind("PodGroup", "podgroups", "scheduling.volcano.sh/v1beta1", split_status=False)
 QUEUE = Kind("Queue", "queues", "scheduling.volcano.sh/v1beta1", namespaced=False)
+# Stored only: nothing evaluates their expressions.
+_ADMISSION = "admissionregistration.k8s.io/v1"
+POLICY = Kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies", _ADMISSION, namespaced=False)
+POLICY_BINDING = Kind(
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    _ADMISSION,
+    namespaced=False,
+    split_status=False,
+)
 
 # Each kind comes after those that it may refer to, which is the order for loading them.
-KINDS = (NAMESPACE, NODE, QUEUE, SECRET, CONFIG_MAP, SERVICE, CLAIM, POD_GROUP, POD, RESOURCE_QUOTA, JOB, EVENT)
+KINDS = (
+    NAMESPACE,
+    NODE,
+    QUEUE,
+    SECRET,
+    CONFIG_MAP,
+    SERVICE,
+    CLAIM,
+    POD_GROUP,
+    POD,
+    RESOURCE_QUOTA,
+    JOB,
+    EVENT,
+    POLICY,
+    POLICY_BINDING,
+)
