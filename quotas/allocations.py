@@ -44,7 +44,9 @@ def current_usage(*, leave_out: Q | None = None) -> Usage:
     usage = Usage()
     allocations = Allocation.objects.filter(closed_at=None, borrowed=False).exclude(leave_out or Q())
     groups = allocations.values_list("project_id", "user_id", "device_type__name")
-    totals = groups.annotate(Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"), Sum("card_memory_mib"))
+    totals = groups.annotate(
+        Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"), Sum("card_memory_mib")
+    )
     for project, user, device_type, *amounts in totals:
         usage.add(Owner(project, user), device_type, Charge(*map(int, amounts)))
     return usage

@@ -2,7 +2,10 @@ from collections.abc import Collection
 
 from accounts.models import Membership
 from planning.quota import Limits, Owner
+from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectCaps, ProjectQuota
+
+_PARTS = ("devices", "cores", "memory_mib")
 
 
 class LimitBook:
@@ -16,8 +19,8 @@ class LimitBook:
         self._project_quotas = {(quota.project_id, quota.device_type.name): quota for quota in quotas}
         self._caps = {caps.project_id: caps for caps in ProjectCaps.objects.filter(project__in=projects)}
         own = MemberQuota.objects.filter(membership__project__in=projects, membership__user__in=users)
-        rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", "devices")
-        self._own = {(Owner(project, user), name): devices for project, user, name, devices in rows}
+        rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", *_PARTS)
+        self._own = {(Owner(project, user), name): Allowance(*parts) for project, user, name, *parts in rows}
 
     def open_types(self, project: int) -> list[str]:
         return sorted(name for owner, name in self._project_quotas if owner == project)
@@ -25,7 +28,7 @@ class LimitBook:
     def caps(self, project: int) -> ProjectCaps:
         return self._caps.get(project) or ProjectCaps()
 
-    def own_devices(self, owner: Owner, device_type: str) -> int | None:
+    def own(self, owner: Owner, device_type: str) -> Allowance | None:
         return self._own.get((owner, device_type))
 
     def limits(self, owner: Owner, device_type: str) -> Limits | None:
@@ -33,12 +36,17 @@ class LimitBook:
         quota = self._project_quotas.get((owner.project, device_type))
         if quota is None or owner not in self._members:
             return None
-        default = quota.devices if quota.member_devices is None else quota.member_devices
+        project = quota.allowance
+        member = self._own.get((owner, device_type), quota.member_default).within(project)
         caps = self.caps(owner.project)
         return Limits(
-            member_devices=self._own.get((owner, device_type), default),
+            member_devices=member.devices or 0,
             project_devices=quota.devices,
             cpu=caps.cpu_millis,
             memory=caps.memory_bytes,
             jobs=caps.running_jobs,
+            member_cores=member.cores,
+            member_card_memory=member.memory,
+            project_cores=project.cores,
+            project_card_memory=project.memory,
         )

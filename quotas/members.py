@@ -39,7 +39,7 @@ def member_standings(*, project: Project, by: User) -> list[MemberStanding]:
         owner = owner_of(member)
         limits = {name: each for name in book.open_types(project.pk) if (each := book.limits(owner, name))}
         quotas = [quota_standing(owner, name, each, usage) for name, each in limits.items()]
-        own = {name: devices for name in limits if (devices := book.own_devices(owner, name)) is not None}
+        own = {name: each.devices for name in limits if (each := book.own(owner, name))}
         standings.append(MemberStanding(member, quotas, own))
     return standings
 

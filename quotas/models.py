@@ -1,5 +1,6 @@
 import hashlib
 import re
+from typing import Any
 
 from django.db import models
 from django.utils import timezone
@@ -7,8 +8,12 @@ from django.utils.text import slugify
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Membership, Project, User
+from quotas.allowances import Allowance
 from resources.models import Cluster, DeviceType
 from resources.validators import DNS_LABEL, validate_dns_label, validate_object_name
+
+_CORES_HINT = _("For shared cards: percent of a card, summed over all cards.")
+_MEMORY_HINT = _("For shared cards: an amount such as 16Gi, summed over all cards.")
 
 
 class ProjectCluster(models.Model):
@@ -60,7 +65,26 @@ class ProjectCluster(models.Model):
         return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-class ProjectQuota(models.Model):
+class Shares(models.Model):
+    """The long form of a quota. `Allowance` says what an empty part means."""
+
+    cores = models.PositiveIntegerField(_("cores"), null=True, blank=True, help_text=_CORES_HINT)
+    memory_mib = models.PositiveBigIntegerField(_("card memory"), null=True, blank=True, help_text=_MEMORY_HINT)
+    devices: "models.PositiveIntegerField[Any, Any]"
+
+    class Meta:
+        abstract = True
+
+    @property
+    def allowance(self) -> Allowance:
+        return Allowance(self.devices, self.cores, self.memory_mib)
+
+    @allowance.setter
+    def allowance(self, allowance: Allowance) -> None:
+        self.devices, self.cores, self.memory_mib = allowance
+
+
+class ProjectQuota(Shares):
     """Opens a device type to a project."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="quotas", verbose_name=_("project"))
@@ -71,6 +95,10 @@ class ProjectQuota(models.Model):
     member_devices = models.PositiveIntegerField(
         _("default for members"), null=True, blank=True, help_text=_("Empty: the project's limit.")
     )
+    member_cores = models.PositiveIntegerField(_("default cores"), null=True, blank=True, help_text=_CORES_HINT)
+    member_memory_mib = models.PositiveBigIntegerField(
+        _("default card memory"), null=True, blank=True, help_text=_MEMORY_HINT
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "device_type"], name="one_project_quota")]
@@ -80,13 +108,23 @@ class ProjectQuota(models.Model):
     def __str__(self) -> str:
         return f"{self.project} / {self.device_type}"
 
+    @property
+    def member_default(self) -> Allowance:
+        return Allowance(self.member_devices, self.member_cores, self.member_memory_mib)
 
-class MemberQuota(models.Model):
+    @member_default.setter
+    def member_default(self, allowance: Allowance) -> None:
+        self.member_devices, self.member_cores, self.member_memory_mib = allowance
+
+
+class MemberQuota(Shares):
     membership = models.ForeignKey(Membership, models.CASCADE, related_name="quotas", verbose_name=_("member"))
     device_type = models.ForeignKey(
         DeviceType, models.PROTECT, related_name="member_quotas", verbose_name=_("device type")
     )
-    devices = models.PositiveIntegerField(_("limit"), help_text=_("The project's limit applies if it is lower."))
+    devices = models.PositiveIntegerField(
+        _("limit"), null=True, blank=True, help_text=_("The project's limit applies if it is lower.")
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["membership", "device_type"], name="one_member_quota")]
@@ -95,6 +133,48 @@ class MemberQuota(models.Model):
 
     def __str__(self) -> str:
         return f"{self.membership} / {self.device_type}"
+
+
+class QuotaRaise(Shares):
+    """Added to a project's quota, or to a member's, until it ends. Nothing has to run for it to lapse."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="raises", verbose_name=_("project"))
+    membership = models.ForeignKey(
+        Membership,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="raises",
+        verbose_name=_("member"),
+        help_text=_("Empty: the project's own limit is raised."),
+    )
+    device_type = models.ForeignKey(DeviceType, models.CASCADE, related_name="raises", verbose_name=_("device type"))
+    devices = models.PositiveIntegerField(_("more devices"), null=True, blank=True)
+    ends_at = models.DateTimeField(_("ends"), db_index=True)
+    reason = models.CharField(_("reason"), max_length=200, blank=True, help_text=_("Those whom it concerns see it."))
+
+    class Meta:
+        ordering = ["ends_at", "pk"]
+        verbose_name = _("raise")
+        verbose_name_plural = _("raises")
+
+    def __str__(self) -> str:
+        return f"{self.membership or self.project} / {self.device_type}"
+
+
+class MirrorFault(models.Model):
+    """Why one of a project's backstops is not as it should be. There is a row only while that is so."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="mirror_faults")
+    kind = models.CharField(max_length=40)
+    cause = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "project", "kind"], name="one_mirror_fault")]
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.kind}"
 
 
 class ProjectCaps(models.Model):

@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 from accounts.models import Membership, Project, User
 from accounts.selectors import memberships_of
 from berth.errors import InvalidField
-from planning.quota import MILLI, Limits, Owner, Usage, as_devices
+from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
 from quotas.allocations import current_usage
 from quotas.limits import LimitBook
 from quotas.models import ProjectCaps, ProjectCluster
@@ -13,15 +13,31 @@ from resources.models import Cluster, DeviceType
 
 
 @dataclass(frozen=True)
+class PartStanding:
+    """Of a shared type's cores, in percent of a card, or its memory, in MiB."""
+
+    limit: int
+    used: int
+    project_limit: int
+    project_used: int
+
+    @property
+    def left(self) -> int:
+        return max(0, min(self.limit - self.used, self.project_limit - self.project_used))
+
+
+@dataclass(frozen=True)
 class QuotaStanding:
-    """One member's limit for one device type, beside what is in use."""
+    """One member's limit for one device type, beside what is in use. Shares count as fractions of a card's cores."""
 
     device_type: str
-    limit: int
+    limit: float
     used: float
     left: float  # What the member could still start; teammates' jobs can make it less than limit - used.
-    project_limit: int
+    project_limit: float
     project_used: float
+    cores: PartStanding | None = None
+    memory: PartStanding | None = None
 
 
 @dataclass(frozen=True)
@@ -58,12 +74,27 @@ def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:
     ]
 
 
-def quota_standing(owner: Owner, device_type: str, limits: Limits, usage: Usage) -> QuotaStanding:
+def quota_standing(owner: Owner, device_type: str, limits: Limits, usage: Usage, card: int = 0) -> QuotaStanding:
+    """`card` is one card's memory, for a type whose cards can be shared."""
     mine = usage.member_milli_devices(owner, device_type)
     ours = usage.project_milli_devices(owner.project, device_type)
-    left = max(0, min(limits.devices * MILLI - mine, limits.project_devices * MILLI - ours))
+    limit, project_limit, cores, memory = limits.devices * MILLI, limits.project_devices * MILLI, None, None
+    if card:
+        member, project = limits.of_shares(card)
+        limit, project_limit = member.cores * PERCENT, project.cores * PERCENT
+        cores = PartStanding(member.cores, mine // PERCENT, project.cores, ours // PERCENT)
+        my_memory, our_memory = (usage.card_memory(who, device_type) for who in (owner, owner.project))
+        memory = PartStanding(member.memory, my_memory, project.memory, our_memory)
+    left = max(0, min(limit - mine, project_limit - ours))
     return QuotaStanding(
-        device_type, limits.devices, as_devices(mine), as_devices(left), limits.project_devices, as_devices(ours)
+        device_type=device_type,
+        limit=as_devices(limit),
+        used=as_devices(mine),
+        left=as_devices(left),
+        project_limit=as_devices(project_limit),
+        project_used=as_devices(ours),
+        cores=cores,
+        memory=memory,
     )
 
 
