@@ -1,0 +1,152 @@
+from datetime import timedelta
+
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from jobs.models import Attempt
+from resources.models import Cluster, DeviceType
+from usage.validators import validate_prometheus_address
+
+LONGEST_GAP = timedelta(minutes=10)  # What was seen longer ago than this says nothing about now.
+
+
+class Sampler(models.Model):
+    """How far sampling has come on a cluster. It is also the lock that keeps a minute from being counted twice."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    sampled_at = models.DateTimeField(null=True)
+    # No allocation that closed by `measured_until` lasted longer. It lets a report skip most of what came later.
+    longest_hold = models.DurationField(default=timedelta)
+    measured_until = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return str(self.cluster)
+
+
+class Rollup(models.Model):
+    """Sums over the samples of one device type in one span of time. Amounts are in devices."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    device_type = models.ForeignKey(DeviceType, models.CASCADE, related_name="+")
+    span_seconds = models.PositiveIntegerField()
+    starts_at = models.DateTimeField()
+    samples = models.PositiveIntegerField(default=0)
+    capacity = models.FloatField(default=0)
+    held = models.FloatField(default=0)
+    fragmented = models.FloatField(default=0)
+    stranded = models.FloatField(default=0)
+    queued_jobs = models.PositiveBigIntegerField(default=0)
+    admitted_jobs = models.PositiveIntegerField(default=0)
+    waited_seconds = models.FloatField(default=0)
+    longest_wait_seconds = models.FloatField(default=0)  # The one that is not a sum.
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "device_type", "span_seconds", "starts_at"], name="one_rollup")
+        ]
+        indexes = [models.Index(fields=["cluster", "span_seconds", "starts_at"], name="rollups_by_age")]
+
+    def __str__(self) -> str:
+        return f"{self.device_type} / {self.starts_at}"
+
+
+class IdleNode(models.Model):
+    """A node with devices that has had no work in any sample since `since`."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    name = models.CharField(max_length=253)
+    device_type = models.ForeignKey(DeviceType, models.CASCADE, related_name="+")
+    devices = models.PositiveIntegerField()
+    since = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_idle_node")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Fault(models.TextChoices):
+    UNREACHABLE = "unreachable", _("Prometheus cannot be reached")
+    TIMEOUT = "timeout", _("Prometheus took too long to answer")
+    REFUSED = "refused", _("Prometheus refused the query")
+    UNREADABLE = "unreadable", _("The answer is not one that Prometheus gives")
+    NO_METRICS = "no_metrics", _("Prometheus has no metrics from dcgm-exporter or npu-exporter")
+    NO_PODS = "no_pods", _("The exporters' metrics name none of the running jobs' pods")
+
+
+class Prometheus(models.Model):
+    cluster = models.OneToOneField(Cluster, models.CASCADE, related_name="+", verbose_name=_("cluster"))
+    url = models.CharField(
+        _("address"),
+        max_length=1000,
+        validators=[validate_prometheus_address],
+        help_text=_("A Prometheus that scrapes dcgm-exporter or npu-exporter, such as http://prometheus:9090."),
+    )
+    idle_percent = models.PositiveSmallIntegerField(
+        _("idle below (percent)"),
+        default=5,
+        validators=[MinValueValidator(1), MaxValueValidator(100)],
+        help_text=_("A card counts as idle while its use stays below this."),
+    )
+    idle_minutes = models.PositiveIntegerField(
+        _("idle for (minutes)"),
+        default=30,
+        validators=[MinValueValidator(1), MaxValueValidator(7 * 24 * 60)],
+        help_text=_("A job is flagged once one of its cards has been idle for this long."),
+    )
+    read_at = models.DateTimeField(_("last read"), null=True, editable=False)
+    fault = models.CharField(max_length=16, choices=Fault, blank=True, editable=False)
+    fault_detail = models.CharField(max_length=300, blank=True, editable=False)
+
+    class Meta:
+        ordering = ["cluster__name"]
+        verbose_name = _("Prometheus server")
+        verbose_name_plural = _("Prometheus servers")
+
+    def __str__(self) -> str:
+        return str(self.cluster)
+
+    @property
+    def last_error(self) -> str:
+        """For administrators: the detail may name hosts."""
+        if not self.fault:
+            return ""
+        parts = {"fault": Fault(self.fault).label, "detail": self.fault_detail}
+        return gettext("%(fault)s: %(detail)s") % parts if self.fault_detail else str(parts["fault"])
+
+
+class DeviceUse(models.Model):
+    """What the exporters told of one attempt's cards. Its size does not grow with the attempt's length."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
+    first_read_at = models.DateTimeField()
+    read_at = models.DateTimeField(db_index=True)
+    readings = models.PositiveIntegerField(default=0)
+    percent_sum = models.FloatField(default=0)
+    percent = models.FloatField(default=0)  # The rest describe the last reading, but for the peak and the curve.
+    cards = models.PositiveIntegerField(default=0)
+    peak_memory_mib = models.PositiveBigIntegerField(null=True)  # On any one card.
+    quiet_since = models.JSONField(default=dict)  # By card, the timestamp from which it has been below the threshold.
+    idle_cards = models.PositiveIntegerField(default=0)
+    idle_since = models.DateTimeField(null=True)
+    step_seconds = models.PositiveIntegerField(default=60)
+    curve = models.JSONField(default=list)  # [sum of percents, readings] for each step from `first_read_at`
+
+    def __str__(self) -> str:
+        return str(self.attempt_id)
+
+    @property
+    def mean_percent(self) -> float:
+        return self.percent_sum / max(1, self.readings)
+
+    @property
+    def current(self) -> bool:
+        return self.attempt.ended_at is None and timezone.now() - self.read_at <= LONGEST_GAP
+
+    @property
+    def flagged(self) -> bool:
+        return self.current and self.idle_cards > 0

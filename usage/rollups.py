@@ -1,0 +1,81 @@
+"""Each sample is added to one row of every tier, and each tier forgets at its own age. So storage is bounded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime, timedelta
+
+from django.db.models import Q
+
+from resources.models import Cluster
+from usage.models import Rollup
+
+
+@dataclass(frozen=True)
+class Tier:
+    span: timedelta
+    kept: timedelta
+
+    @property
+    def seconds(self) -> int:
+        return int(self.span.total_seconds())
+
+    def start_of(self, moment: datetime) -> datetime:
+        return datetime.fromtimestamp(moment.timestamp() // self.seconds * self.seconds, UTC)
+
+
+TIERS = (
+    Tier(timedelta(minutes=15), timedelta(days=8)),
+    Tier(timedelta(hours=1), timedelta(days=100)),
+    Tier(timedelta(days=1), timedelta(days=5 * 366)),
+)
+
+
+@dataclass
+class Sums:
+    """A Rollup's figures. Those of a single sample have `samples` 1."""
+
+    samples: int = 0
+    capacity: float = 0
+    held: float = 0
+    fragmented: float = 0
+    stranded: float = 0
+    queued_jobs: int = 0
+    admitted_jobs: int = 0
+    waited_seconds: float = 0
+    longest_wait_seconds: float = 0
+
+
+FIGURES = [field.name for field in fields(Sums)]
+
+
+def add_to(total: Sums | Rollup, part: Sums) -> None:
+    for name in FIGURES:
+        both = getattr(total, name), getattr(part, name)
+        setattr(total, name, max(both) if name == "longest_wait_seconds" else sum(both))
+
+
+def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) -> None:
+    """The caller holds the cluster's Sampler."""
+    current = Q(*(Q(span_seconds=tier.seconds, starts_at=tier.start_of(at)) for tier in TIERS), _connector=Q.OR)
+    stored = {(row.device_type_id, row.span_seconds): row for row in Rollup.objects.filter(current, cluster=cluster)}
+    new = []
+    for device_type_id, sums in by_type.items():
+        for tier in TIERS:
+            row = stored.get((device_type_id, tier.seconds))
+            if row is None:
+                row = Rollup(
+                    cluster=cluster,
+                    device_type_id=device_type_id,
+                    span_seconds=tier.seconds,
+                    starts_at=tier.start_of(at),
+                )
+                new.append(row)
+            add_to(row, sums)
+    Rollup.objects.bulk_update(stored.values(), FIGURES, batch_size=50)
+    Rollup.objects.bulk_create(new)
+
+
+def rollups_prune(*, cluster: Cluster, now: datetime) -> None:
+    for tier in TIERS:
+        oldest = tier.start_of(now - tier.kept)
+        Rollup.objects.filter(cluster=cluster, span_seconds=tier.seconds, starts_at__lt=oldest).delete()
