@@ -19,6 +19,7 @@ from resources.validators import (
     validate_object_name,
     validate_resource_name,
 )
+from sharing import NAMES, Dialect, dialect_of
 
 STALE_AFTER = timedelta(seconds=60)
 
@@ -138,6 +139,8 @@ class Node(models.Model):
     allocatable = models.JSONField(_("allocatable"), default=dict)
     requested = models.JSONField(_("requested by pods"), default=dict)
     counted_attempts = models.JSONField(default=dict)
+    cards = models.JSONField(_("shared cards"), default=dict)  # By dialect, as kube.cards reads them.
+    free_chips = models.JSONField(_("free Ascend chips"), null=True)  # Their ids, where the cluster tells them.
     unreadable = models.TextField(_("unreadable"), blank=True)
 
     class Meta:
@@ -179,6 +182,26 @@ class DeviceType(models.Model):
         validators=[ListOf(validate_label_key)],
         help_text=_("Keys of taints that every job of this type tolerates, beside the resource name."),
     )
+    sharing = models.CharField(
+        _("sharing"),
+        max_length=16,
+        blank=True,
+        choices=[(name, name) for name in NAMES],
+        help_text=_("The device plugin that shares its cards. Empty: whole devices."),
+    )
+    memory_factor = models.PositiveIntegerField(
+        _("memory factor"),
+        default=1,
+        validators=[MinValueValidator(1)],
+        help_text=_("The MiB in one unit of card memory, as set in that plugin."),
+    )
+    card_memory_mib = models.PositiveIntegerField(
+        _("memory of one card (MiB)"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text=_("For shared cards. Empty: what most of its nodes say."),
+    )
     declared = models.BooleanField(
         _("declared"), default=True, help_text=_("A declared type takes its nodes from the discovered ones.")
     )
@@ -195,6 +218,14 @@ class DeviceType(models.Model):
         fill_empty_json(self)
         if (self.kind == DeviceKind.CPU) == bool(self.resource):
             raise ValidationError({"resource": _("A GPU or NPU type needs a resource name; a CPU-only type has none.")})
+        if self.sharing and self.kind != DeviceKind.GPU:
+            raise ValidationError({"sharing": _("Only a GPU type can be shared.")})
+
+    @property
+    def dialect(self) -> Dialect | None:
+        if not self.sharing:
+            return None
+        return dialect_of(self.sharing, resource=self.resource, memory_factor=self.memory_factor)
 
 
 class Duty(models.Model):

@@ -1,0 +1,17 @@
+"""Volcano's own vGPU: amounts are of each card, and the scheduler offers no way to name a card."""
+
+from sharing.base import Dialect
+
+
+class VolcanoVgpu(Dialect):
+    name = "volcano-vgpu"
+    usual_resource = "volcano.sh/vgpu-number"
+    per_card = True
+
+    @property
+    def cores_resource(self) -> str:
+        return "volcano.sh/vgpu-cores"
+
+    @property
+    def memory_resource(self) -> str:
+        return "volcano.sh/vgpu-memory"
