@@ -49,9 +49,8 @@ def _commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     jobs = [locked[pk] for pk in plans if pk in locked]
     standing = read_standing(cluster)
     ledger, policies = standing.ledger, PolicyBook({job.owner for job in jobs})
-    for job, request in zip(jobs, requests_of(jobs, policies), strict=True):
-        elsewhere = ledger.index.everyone & ~ledger.index.named(hold.node for hold in plans[job.pk].holds)
-        if placement := decide(request, ledger, barred=elsewhere).placement:
+    for job, request in zip(jobs, requests_of(jobs, standing.picture, policies), strict=True):
+        if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
             job_admit(job=job, placement=placement, picture=standing.picture, grants=policies.grants(job, job.owner))
             ledger.take(request, placement)
     wake("track", cluster.pk)

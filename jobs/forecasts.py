@@ -17,6 +17,7 @@ from jobs.models import Job
 from jobs.outlook import plan_queue
 from jobs.places import moment_of
 from jobs.policy import Grants, PolicyBook, priority_objection
+from jobs.shares import Terms, terms_of
 from jobs.spec import JobSpec, request_of
 from jobs.substitutes import can_stand_in
 from jobs.wording import explain, sentence
@@ -55,9 +56,13 @@ class Question:
     request: Request
     outlook: Outlook
     grants: Grants
-    other_types: dict[str, Limits]  # Those that are open to the user and can run the image.
+    other_types: dict[str, tuple[Limits, Terms]]  # Those that are open to the user and can run the image.
     shared_memory: int
     notes: tuple[Reason, ...]
+
+    @property
+    def share(self) -> dict[str, Any] | None:
+        return Terms(self.request.share).stored
 
     def job_from(self, spec: JobSpec) -> Job:
         """Not yet stored."""
@@ -68,7 +73,7 @@ class Question:
             device_type=DeviceType.objects.get(name=spec.device_type),
             awaiting=self.request.delay is not None,
             work_key=work_key(self.request.owner, spec.image, spec.command),
-            **spec.columns(),
+            **replace(spec, share=self.share).columns(),
         )
 
     def offer(self) -> Offer:
@@ -82,10 +87,13 @@ class Question:
     def forecast(self) -> dict[str, Any]:
         """In the form that is stored with a job; `explain_forecast` adds the sentences."""
         request = self.request
-        elsewhere = [replace(request, device_type=name, limits=limits) for name, limits in self.other_types.items()]
+        elsewhere = [
+            replace(request, device_type=name, limits=limits, ceiling=terms.ceiling)
+            for name, (limits, terms) in self.other_types.items()
+        ]
         answer = forecast(request, self.outlook, elsewhere, self.holds_shared_memory)
         answer = replace(answer, notes=(*answer.notes, *self.notes))
-        return {**_as_json(answer, request), "timeLimitSeconds": self.grants.time_limit_seconds}
+        return {**_as_json(answer, request), "share": self.share, "timeLimitSeconds": self.grants.time_limit_seconds}
 
     def holds_shared_memory(self, request: Request) -> bool:
         return self.shared_memory <= self.memory_of(request)
@@ -103,23 +111,26 @@ def ask(*, user: User, spec: JobSpec) -> Question:
     objection = policies.objection(spec, owner, spec.device_type)
     if limits and (objection := objection or priority_objection(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], sentence(objection))
-    work = work_key(owner, spec.image, spec.command)
+    work, planned = work_key(owner, spec.image, spec.command), plan_queue(cluster)
+    terms = terms_of(spec.share, spec.device_type, planned.picture)
     request = request_of(
         spec,
         owner=owner,
         device_type=spec.device_type,
         limits=limits,
+        terms=terms,
         delay=dependencies_check(user, spec.dependencies),
         time_limit=grants.time_limit_seconds,
         history=HistoryBook([(owner.project, work)], policies).of(work),
         grace=grants.policy.grace_seconds,
     )
-    planned = plan_queue(cluster)
     entry = policies.catalogue.entry_for(spec.image) if spec.image else None
     other_types = {
-        name: theirs
+        name: (theirs, there)
         for name in book.open_types(owner.project)
         if can_stand_in(name, spec.device_type, planned.picture, entry) and (theirs := book.limits(owner, name))
+        if (there := terms_of(terms.stored or spec.share, name, planned.picture)).share == terms.share
+        and not there.refusal
     }
     shared_memory = parse_amount(MEMORY, spec.shared_memory) if spec.shared_memory else 0
     notes = tuple(_notes(spec, grants, cluster))

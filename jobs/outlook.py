@@ -10,6 +10,7 @@ from django.utils import timezone
 from jobs.histories import HistoryBook
 from jobs.models import Job, ProjectPolicy
 from jobs.policy import PolicyBook
+from jobs.shares import terms_of
 from jobs.spec import request_of
 from jobs.standing import read_standing
 from jobs.states import State
@@ -37,11 +38,11 @@ def plan_queue(cluster: Cluster) -> PlannedQueue:
     queue = list(waiting.select_related("device_type").defer("command", "env", "forecast").order_by("pk"))
     standing = read_standing(cluster)
     queue = [job for job in queue if job.pk not in standing.admitted_jobs]
-    outlook = plan_pass(standing.ledger, requests_of(queue), _rules(cluster, standing.ledger))
+    outlook = plan_pass(standing.ledger, requests_of(queue, standing.picture), _rules(cluster, standing.ledger))
     return PlannedQueue(queue, outlook, standing.picture)
 
 
-def requests_of(jobs: Sequence[Job], policies: PolicyBook | None = None) -> list[Request]:
+def requests_of(jobs: Sequence[Job], picture: Picture, policies: PolicyBook | None = None) -> list[Request]:
     owners = {job.owner for job in jobs}
     limits, policies = LimitBook(owners), policies or PolicyBook(owners)
     histories = HistoryBook(((job.project_id, job.work_key) for job in jobs), policies)
@@ -52,6 +53,7 @@ def requests_of(jobs: Sequence[Job], policies: PolicyBook | None = None) -> list
             device_type=job.device_type.name,
             limits=limits.limits(job.owner, job.device_type.name),
             objection=policies.objection(job, job.owner, job.device_type.name),
+            terms=terms_of(job.share, job.device_type.name, picture),
             id=job.pk,
             waiting_since=job.waiting_since.timestamp(),
             time_limit=policies.time_limit(job, job.project_id),

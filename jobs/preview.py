@@ -50,7 +50,8 @@ def manifest_of(*, job: Job, attempt_number: int | None = None) -> ManifestText:
         return ManifestText(_as_yaml(attempt.manifest), exact=True)
     if attempt_number:
         raise InvalidField("attempt", _("The job has no such attempt."))
-    return _foreseen(job, attempt.number + 1 if attempt else 1, requests_of([job])[0], grants_of(job), None)
+    request = requests_of([job], picture_of(inventory_of(job.cluster)))[0]
+    return _foreseen(job, attempt.number + 1 if attempt else 1, request, grants_of(job), None)
 
 
 def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement: Placement | None) -> ManifestText:

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from jobs.models import Framework, Job
+from jobs.shares import Terms
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
+from planning.reasons import Reason
 from planning.request import Constraints, JobKind, Request, Servers
 
 
@@ -18,6 +20,7 @@ class JobSpec:
     kind: str = JobKind.REGULAR.value
     nodes: int = 1
     devices_per_node: int = 0
+    share: dict[str, Any] | None = None
     cpu: str = ""
     memory: str = ""
     shared_memory: str = ""
@@ -61,7 +64,16 @@ class JobSpec:
 _COLUMNS = [each.name for each in fields(JobSpec) if each.name not in ("project", "device_type")]
 
 
-def request_of(job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Limits | None, **rest: Any) -> Request:
+def request_of(
+    job: Job | JobSpec,
+    *,
+    owner: Owner,
+    device_type: str,
+    limits: Limits | None,
+    terms: Terms,
+    objection: Reason | None = None,
+    **rest: Any,
+) -> Request:
     """`rest` is the fields of a Request that a job does not settle by itself."""
     return Request(
         owner=owner,
@@ -83,6 +95,9 @@ def request_of(job: Job | JobSpec, *, owner: Owner, device_type: str, limits: Li
             tolerated=frozenset(job.tolerations),
             topology=job.topology_key,
         ),
+        share=terms.share,
+        ceiling=terms.ceiling,
+        objection=objection or terms.refusal,
         priority=job.priority,
         preemptible=job.preemptible,
         array_cap=job.array_max_running,

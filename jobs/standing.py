@@ -1,6 +1,7 @@
 """The cluster as it stands, for the planner: inventory, quota in use, and what each of Berth's jobs holds."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from django.db.models import Q, QuerySet
@@ -9,7 +10,9 @@ from django.utils import timezone
 from jobs.histories import HistoryBook
 from jobs.models import Attempt
 from jobs.policy import PolicyBook
+from planning.index import index_of
 from planning.ledger import Ledger, Tenant
+from planning.parts import Whereabouts, is_own, on_cards
 from planning.quota import Charge
 from planning.reasons import Reason
 from planning.room import Hold, split_holds
@@ -23,7 +26,7 @@ _COLUMNS = (
     *("number", "bound_at", "holds", "started_at", "stopping_since", "ended_at", "exit_code", "time_limit_seconds"),
     *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
     *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
-    "allocation__device_type",
+    *("allocation__device_type", "allocation__card_memory_mib"),
 )
 
 
@@ -49,14 +52,16 @@ def read_standing(cluster: Cluster) -> Standing:
     maker = _TenantMaker([*attempts, *lingering], picture, now)
     holds: list[Hold] = []
     tenants = []
-    for attempt in (*attempts, *lingering):
+    whereabouts = Whereabouts(index_of(picture.snapshot))
+    for attempt in sorted((*attempts, *lingering), key=_size_of_a_part, reverse=True):
         counted, awaited = split_holds(
             (Hold(**hold) for hold in attempt.holds), picture.counted_pods.get(attempt.key, {})
         )
         # Where the inventory was read after the pods were bound, any that it lacks have ended.
         if attempt.ended_at or (attempt.bound_at and read_at and attempt.bound_at + _CLOCK_SLACK < read_at):
             awaited = []
-        holds += awaited
+        counted = [replace(hold, needs=whereabouts.locate(hold.node, hold.needs)) for hold in counted]
+        holds += [*awaited, *_unseen_on_cards(counted, picture)]
         tenants.append(maker.tenant(attempt, (*counted, *awaited)))
     ledger = Ledger(
         picture.snapshot,
@@ -69,6 +74,19 @@ def read_standing(cluster: Cluster) -> Standing:
         obstacles={project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")},
     )
     return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts))
+
+
+def _size_of_a_part(attempt: Attempt) -> int:
+    needs = attempt.holds[-1]["needs"]
+    return max((int(amount) for name, amount in needs.items() if is_own(name)), default=0)
+
+
+def _unseen_on_cards(counted: list[Hold], picture: Picture) -> Iterator[Hold]:
+    """Where the inventory has only a node's totals, the plan stays the only record of which cards are taken."""
+    index = index_of(picture.snapshot)
+    for hold in counted:
+        if (cards := on_cards(hold.needs)) and index.nodes[index.position[hold.node]].totals:
+            yield Hold(hold.node, cards)
 
 
 def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
@@ -85,7 +103,12 @@ class _TenantMaker:
     def tenant(self, attempt: Attempt, holds: tuple[Hold, ...]) -> Tenant:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
         device_type = self._type_names[allocation.device_type_id]
-        charge = Charge(allocation.milli_devices, allocation.cpu_millis, allocation.memory_bytes)
+        charge = Charge(
+            allocation.milli_devices,
+            allocation.cpu_millis,
+            allocation.memory_bytes,
+            card_memory=allocation.card_memory_mib,
+        )
         grace = self._policies.policy(job.project_id).grace_seconds
         gone_by = attempt.ended_at or attempt.stopping_since
         if gone_by and not attempt.ended_at and attempt.exit_code is None:

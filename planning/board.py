@@ -52,7 +52,7 @@ class Board:
         self._reclaimer = Reclaimer(ledger) if borrowed else None
 
     def decide(self, request: Request) -> Decision:
-        ledger = self.ledger
+        ledger, now = self.ledger, self.ledger.now
         demand = assess(request, ledger)
         if isinstance(demand, Decision):
             return demand
@@ -69,7 +69,8 @@ class Board:
             if own or gate:
                 return Decision(Verdict.WILL_QUEUE, own + gate)
             ours = self._ground.calendar.kept_for(request.owner.project, ledger.now)
-            holds = pack(job, places, ledger.room, preferred=ours)
+            later = [keep.room for keep in self.node_keeps.values() if keep.room and not keep.yields_to(request, now)]
+            holds = pack(job, places, ledger.room, preferred=ours, later=later)
             return Decision(Verdict.STARTS_NOW, placement=Placement(holds, demand.charge))
 
         may_reclaim = not (own or gate or request.preemptible)
@@ -108,7 +109,7 @@ class Board:
         kept = 0
         for keep in self.node_keeps.values():
             if not keep.yields_to(request, self.ledger.now):
-                kept |= keep.barred(demand.footprint)
+                kept |= keep.barred(demand.footprint, self.ledger.room)
         return kept
 
     def _why_barred(self, request: Request, demand: Demand, reserved: NodeSet) -> Reason:
@@ -131,7 +132,7 @@ class Board:
         assert isinstance(demand, Demand)
         if wants_quota:
             # One that waits for its owner's own quota blocks nobody. Teammates' jobs may not starve it, though.
-            if not overdue and full_gauges(request, demand, ledger.usage)[0].scope == "member":
+            if not overdue and any(gauge.scope == "member" for gauge in full_gauges(request, demand, ledger.usage)):
                 return False
             ours[name] = keep_quota(request, demand, ledger)
             return True

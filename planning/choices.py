@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from planning import rules
 from planning.queue import Outlook
-from planning.reasons import Reason, Verdict
+from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import JobKind, Request
 
 
@@ -49,6 +49,8 @@ def choices_for(request: Request, outlook: Outlook) -> Choices:
         return DistributedSize(count, most, fit, now)
 
     regular = [RegularChoice(count, verdict(JobKind.REGULAR, 1, count)) for count in rules.regular_counts(pool, limit)]
+    if request.ceiling.pods == 1:
+        return Choices(regular, [], reason(Code.NO_GANGS))
     sizes = [size(count, most) for count, most in rules.distributed_sizes(pool, limit).items()]
     return Choices(regular, sizes, None if sizes else rules.why_distributed_is_hidden(pool, limit))
 

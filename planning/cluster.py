@@ -115,6 +115,10 @@ class Pool:
     def devices(self) -> int:
         return sum(self.capacities)
 
+    @cached_property
+    def by_totals(self) -> bool:
+        return any(node.totals for node in self.nodes)
+
     @property
     def largest(self) -> int:
         return self.capacities[0] if self.nodes else 0

@@ -1,18 +1,19 @@
 """Whether one job could start on a ledger, leaving aside the rest of the queue. `planning.board` adds that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from planning import fit, rules
 from planning.cluster import Pool
-from planning.columns import NodeSet
 from planning.footprint import Footprint, footprint_of
 from planning.index import NodeIndex
 from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Placement, Tenant
 from planning.packing import pack
-from planning.quota import Charge, Gauge, Usage, as_devices
+from planning.quota import MILLI, Charge, Gauge, Usage, as_devices
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request, charge_of
+from planning.room import Hold
 
 _NOTHING_IN_USE = Usage()
 
@@ -39,7 +40,8 @@ class Decision(NamedTuple):
     claim: Claim | None = None
 
 
-def decide(request: Request, ledger: Ledger, *, barred: NodeSet = 0) -> Decision:
+def decide(request: Request, ledger: Ledger, *, planned: Sequence[Hold] = ()) -> Decision:
+    """With `planned`, only on its nodes."""
     demand = assess(request, ledger)
     if isinstance(demand, Decision):
         return demand
@@ -49,9 +51,11 @@ def decide(request: Request, ledger: Ledger, *, barred: NodeSet = 0) -> Decision
         *quota_reasons(full_gauges(request, demand, ledger.usage), job.pool),
         *(fit.why_it_must_wait(job, ledger.room) or why_volcano_would_wait(job, ledger)),
     )
+    barred = ledger.index.everyone & ~ledger.index.named(hold.node for hold in planned) if planned else 0
     if reasons or not (places := job.places(job.seats(ledger.room), barred)):
         return Decision(Verdict.WILL_QUEUE, reasons)
-    return Decision(Verdict.STARTS_NOW, placement=Placement(pack(job, places, ledger.room), demand.charge))
+    holds = pack(job, places, ledger.room, planned=planned)
+    return Decision(Verdict.STARTS_NOW, placement=Placement(holds, demand.charge))
 
 
 def assess(request: Request, ledger: Ledger) -> Demand | Decision:
@@ -62,7 +66,16 @@ def assess(request: Request, ledger: Ledger) -> Demand | Decision:
     if request.objection:
         return _refused(request.objection)
     size = (request.kind, request.nodes, request.devices_per_node, request.cpu, request.memory, request.servers)
-    key = (pool, size, request.constraints, request.limits, request.preemptible, ledger.stale)
+    key = (
+        pool,
+        size,
+        request.share,
+        request.ceiling,
+        request.constraints,
+        request.limits,
+        request.preemptible,
+        ledger.stale,
+    )
     return ledger.index.remember(key, _assess, request, pool, ledger.index, ledger.stale)
 
 
@@ -79,14 +92,16 @@ def why_it_is_not_due(request: Request, ledger: Ledger) -> tuple[Reason, ...]:
 def full_gauges(request: Request, demand: Demand, usage: Usage) -> list[Gauge]:
     if request.preemptible or request.limits is None:
         return []
-    gauges = usage.gauges(request.owner, request.device_type, request.limits, demand.charge)
+    gauges = usage.gauges(
+        request.owner, request.device_type, request.limits, demand.charge, demand.footprint.pool.card_memory
+    )
     return [gauge for gauge in gauges if gauge.must_wait]
 
 
 def quota_reasons(full: list[Gauge], pool: Pool) -> list[Reason]:
     # A member whose limit is the project's own has no separate quota to be told about.
-    same_limit = len(full) > 1 and full[0].resource == full[1].resource and full[0].limit == full[1].limit
-    return [_quota_reason(Code.QUOTA_IN_USE, gauge, pool) for gauge in full[same_limit:]]
+    last_of_each = {(gauge.resource, gauge.limit): gauge for gauge in full}
+    return [_quota_reason(Code.QUOTA_IN_USE, gauge, pool) for gauge in last_of_each.values()]
 
 
 def why_volcano_would_wait(job: Footprint, ledger: Ledger) -> tuple[Reason, ...]:
@@ -100,13 +115,18 @@ def why_volcano_would_wait(job: Footprint, ledger: Ledger) -> tuple[Reason, ...]
 def _assess(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> Demand | Decision:
     assert request.limits is not None
     charge = charge_of(request, pool)
-    gauges = [] if request.preemptible else _NOTHING_IN_USE.gauges(request.owner, pool.name, request.limits, charge)
-    if broken := next((gauge for gauge in gauges if gauge.too_large), None):
+    gauges = _NOTHING_IN_USE.gauges(request.owner, pool.name, request.limits, charge, pool.card_memory)
+    if pool.card_memory and request.share is None:  # One job's whole cards are limited by their number too.
+        gauges.insert(0, Gauge("member", "devices", request.limits.devices * MILLI, 0, charge.milli_devices))
+    if not request.preemptible and (broken := next((gauge for gauge in gauges if gauge.too_large), None)):
         return _refused(_quota_reason(Code.OVER_QUOTA, broken, pool))
     # Any size that some cluster could offer is accepted, since the nodes may have changed in any way.
     if stale and rules.could_be_offered(request, pool):
         return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
-    if refusal := rules.size_refusal(request, pool, rules.most_devices(request, pool)):
+    refusal = rules.beyond_ceiling(request, pool) or rules.size_refusal(
+        request, pool, rules.most_devices(request, pool)
+    )
+    if refusal:
         return _refused(refusal)
     footprint = footprint_of(request, pool, index)
     refusal = fit.why_it_never_fits(footprint)

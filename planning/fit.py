@@ -1,7 +1,8 @@
 """What keeps a job's pods off the nodes: for ever, or for now."""
 
-from planning.columns import NodeSet
+from planning.columns import NodeSet, members
 from planning.footprint import Footprint
+from planning.parts import is_own, memory_on_each_card
 from planning.reasons import Code, Reason, reason
 from planning.room import Room
 
@@ -9,7 +10,7 @@ from planning.room import Room
 def why_it_never_fits(job: Footprint) -> Reason | None:
     if job.domains:
         return None
-    pool, needs = job.pool, job.worker
+    pool, needs = job.pool, _nameable(job) | ({job.pool.resource: job.devices} if job.devices else {})
     found = max(((job.if_empty.workers & domain).bit_count() for domain in job.all_domains), default=0)
     facts = {"kind": pool.kind, "nodes": job.nodes}
     if not pool.nodes:
@@ -39,7 +40,11 @@ def why_it_must_wait(job: Footprint, room: Room) -> tuple[Reason, ...]:
 
 def _explain(job: Footprint, room: Room) -> list[Reason]:
     seats = job.seats(room)
-    with_devices = job.usable & room.free(job.pool.resource).at_least(job.devices)
+    with_devices = job.usable & room.fits(
+        {name: amount for name, amount in job.worker.items() if _for_devices(job, name)}
+    )
+    if job.parts:
+        with_devices &= job.parts.fit(room.free)
 
     def nearness(domain: NodeSet) -> list[int]:
         return [(nodes & domain).bit_count() for nodes in (seats.workers, with_devices, job.usable)]
@@ -59,10 +64,10 @@ def _why_workers_wait(job: Footprint, room: Room, domain: NodeSet, ready: int, w
         facts["within"] = job.topology
     reasons = []
     if with_devices.bit_count() < min(wanted, usable.bit_count()):
-        most = room.free(resource).of(room.free(resource).highest(usable))
-        reasons.append(reason(Code.DEVICES_BUSY, found=with_devices.bit_count(), mostFree=most, **facts))
+        found = with_devices.bit_count()
+        reasons.append(reason(Code.DEVICES_BUSY, found=found, **_what_is_free(job, room, usable, found), **facts))
     if ready < min(wanted, with_devices.bit_count()):
-        for name, amount in job.worker.items():
+        for name, amount in _nameable(job).items():
             free = room.free(name)
             if short := with_devices & ~free.at_least(amount):
                 numbers = {"asked": amount, "short": short.bit_count(), "mostFree": free.of(free.highest(short))}
@@ -72,3 +77,23 @@ def _why_workers_wait(job: Footprint, room: Room, domain: NodeSet, ready: int, w
         causes = {why: (nodes & domain).bit_count() for why, nodes in job.unavailable.items() if nodes & domain}
         reasons.append(reason(Code.NODES_UNAVAILABLE, unavailable=sum(causes.values()), causes=causes, **facts))
     return reasons
+
+
+def _what_is_free(job: Footprint, room: Room, usable: NodeSet, found: int) -> dict[str, int]:
+    free = room.free(job.pool.resource)
+    facts = {"mostFree": free.of(free.highest(usable))}
+    if job.share:
+        cards = map(room.free, memory_on_each_card(job.pool))
+        most = max(card.of(card.highest(usable)) for card in cards)
+        facts |= {"cores": job.share.cores, "cardMemory": job.share.memory, "mostCardMemory": most}
+    elif (by_count := free.at_least(job.devices) & usable).bit_count() > found:
+        facts["ring"] = max(job.index.nodes[position].ring_size for position in members(by_count))
+    return facts
+
+
+def _nameable(job: Footprint) -> dict[str, int]:
+    return {name: amount for name, amount in job.worker.items() if not is_own(name)}
+
+
+def _for_devices(job: Footprint, resource: str) -> bool:
+    return resource == job.pool.resource or is_own(resource)

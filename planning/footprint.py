@@ -1,17 +1,19 @@
 """One shape of job beside one snapshot: what its pods need, and which nodes could ever hold them."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from planning.cluster import Amounts, Pool
-from planning.columns import NodeSet
+from planning.columns import Column, NodeSet
 from planning.index import NodeIndex
-from planning.request import Request, server_needs, total_needs, worker_needs
+from planning.parts import parts_of
+from planning.request import Request, server_needs, share_of, total_needs, worker_needs
 from planning.room import Hold, Role, Room
 
 Picker = Callable[[NodeSet, int, Amounts], list[int]]  # Chooses so many of these nodes for pods with these needs.
+Free = Callable[[int, str], int]  # How much of a resource the node at a position has free.
 
 
 class Seats(NamedTuple):
@@ -44,13 +46,15 @@ class Footprint:
         self.server = server_needs(request, pool) if self.servers else {}
         self.together = dict(Counter(self.worker) + Counter(self.server))
         self.total = total_needs(request, pool)
-        self.devices = self.worker.get(pool.resource, 0)
+        self.devices = request.devices_per_node if pool.resource else 0
+        self.share = share_of(request, pool) if self.devices else None
+        self.parts = parts_of(pool, self.devices, self.share, index)
         self.topology = self.constraints.topology if self.nodes + self.servers > 1 else ""
 
         admitted = index.of_pool(pool) & ~index.named(self.constraints.avoided)
         for key, value in self.constraints.labels:
             admitted &= index.by_label(key).get(value, 0)
-        self.if_empty = self._seats(index.could_hold).within(admitted)
+        self.if_empty = self._seats(index.could_hold, index.sizes).within(admitted)
         # Each place where the whole job could go.
         self.all_domains = list(index.by_label(self.topology).values()) if self.topology else [index.everyone]
         self.domains = [domain for domain in self.all_domains if self.seated(self.if_empty.within(domain))]
@@ -68,7 +72,7 @@ class Footprint:
 
     def seats(self, room: Room) -> Seats:
         if self not in room.memo:
-            room.memo[self] = self._seats(room.fits).within(self.open)
+            room.memo[self] = self._seats(room.fits, room.free).within(self.open)
         seats: Seats = room.memo[self]
         return seats
 
@@ -92,18 +96,35 @@ class Footprint:
         nodes = self.index.nodes
         return self.holds([nodes[each].name for each in workers + costly], [nodes[each].name for each in servers])
 
+    def with_parts(self, holds: tuple[Hold, ...], free: Free, planned: Iterable[Hold] = ()) -> tuple[Hold, ...]:
+        """Each worker with its cards or rings chosen, as in `planned` where that still fits."""
+        if (parts := self.parts) is None:
+            return holds
+        before = {hold.node: hold.needs for hold in planned if hold.role == Role.WORKER}
+
+        def completed(hold: Hold) -> Hold:
+            position = self.index.position[hold.node]
+            chosen = parts.choose(position, partial(free, position), before.get(hold.node, ()))
+            # Only nodes that are kept regardless have no room. Then any parts that are large enough will do.
+            chosen = chosen or parts.choose(position, self.index.nodes[position].size) or {}
+            return Hold(hold.node, {**hold.needs, **chosen}, hold.role)
+
+        return tuple(completed(hold) if hold.role == Role.WORKER else hold for hold in holds)
+
     def holds(self, workers: list[str], servers: list[str]) -> tuple[Hold, ...]:
         # Servers first: where a node has one of each and the snapshot counts one pod, the worker's hold is kept.
         for_servers = [Hold(name, self.server, Role.SERVER) for name in servers]
         return (*for_servers, *(Hold(name, self.worker) for name in workers))
 
-    def _seats(self, fit: Callable[[Amounts], NodeSet]) -> Seats:
+    def _seats(self, fit: Callable[[Amounts], NodeSet], view: Callable[[str], Column]) -> Seats:
+        workers = fit(self.worker) & self.parts.fit(view) if self.parts else fit(self.worker)
         if not self.servers:
-            return Seats(fit(self.worker), 0, 0)
-        return Seats(fit(self.worker), fit(self.server), fit(self.together))
+            return Seats(workers, 0, 0)
+        return Seats(workers, fit(self.server), workers & fit(self.together))
 
 
 def footprint_of(request: Request, pool: Pool, index: NodeIndex) -> Footprint:
     servers = (request.servers.count, *server_needs(request, pool).items()) if request.servers.count else ()
-    key = (pool, request.nodes, request.constraints, tuple(worker_needs(request, pool).items()), servers)
+    cards = (request.devices_per_node, request.share)
+    key = (pool, request.nodes, cards, request.constraints, tuple(worker_needs(request, pool).items()), servers)
     return index.remember(key, Footprint, request, pool, index)

@@ -1,10 +1,12 @@
 """The answer to "what if I submit this?"."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from planning.alternatives import alternatives_to
-from planning.cluster import CPU, MEMORY
+from planning.cluster import CPU, MEMORY, Pool
+from planning.decision import Decision
+from planning.ledger import Ledger
 from planning.queue import Outlook
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request, total_needs, worker_needs
@@ -38,6 +40,20 @@ def forecast(
         return Forecast(decision.verdict, decision.reasons, start)
     needs = worker_needs(request, pool)
     alternatives = () if decision.placement else alternatives_to(request, outlook, on_other_types, valid)
-    contended = decision.placement and ledger.would_exceed(ledger.snapshot.uncontended_room, total_needs(request, pool))
-    notes = (reason(Code.QUEUES_CONTEND),) if contended else ()
+    notes = tuple(_notes(request, decision, pool, ledger))
     return Forecast(decision.verdict, decision.reasons, start, alternatives, notes, needs[CPU], needs[MEMORY])
+
+
+def _notes(request: Request, decision: Decision, pool: Pool, ledger: Ledger) -> Iterator[Reason]:
+    if decision.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
+        return
+    if pool.by_totals and request.devices_per_node:
+        yield reason(Code.NODE_TOTALS)
+    if decision.placement is None:
+        return
+    if ledger.would_exceed(ledger.snapshot.uncontended_room, total_needs(request, pool)):
+        yield reason(Code.QUEUES_CONTEND)
+    planned = [ledger.index.nodes[ledger.index.position[hold.node]] for hold in decision.placement.holds]
+    # One chip, or a whole node, fits whatever the rings.
+    if pool.has_rings and 1 < request.devices_per_node < pool.largest and not all(node.ring_size for node in planned):
+        yield reason(Code.CHIP_IDS_UNKNOWN)

@@ -36,11 +36,12 @@ class Keep:
     def yields_to(self, request: Request, now: float) -> bool:
         return self.start < inf and request.ends_by(self.start, starting=now)
 
-    def barred(self, job: Footprint) -> NodeSet:
+    def barred(self, job: Footprint, now: Room) -> NodeSet:
         if self.room is None or not self.nodes & job.open:
             return 0
         spare = job.seats(self.room)
-        return self.nodes & ~(spare.both if job.servers else spare.workers)
+        on_the_same_parts = job.parts.fit(now.free, self.room.free) if job.parts else self.nodes
+        return self.nodes & ~((spare.both if job.servers else spare.workers) & on_the_same_parts)
 
     def pass_by(self, request: Request, placement: Placement) -> None:
         """For a job that will still be running then."""
@@ -99,7 +100,7 @@ def keep_regardless(request: Request, demand: Demand, ledger: Ledger, calendar: 
 
     places = job.places(job.if_empty)
     seats = max(places, key=lambda seats: [(seats.workers & nodes).bit_count() for nodes in (ready, within_reach)])
-    holds = job.assign(seats, nearest)
+    holds = job.with_parts(job.assign(seats, nearest), lambda position, name: drained.free(name).values[position])
     # No moment can be named, so only what is spare even now counts as spare.
     usage = _quota_comes_back(request, demand, ledger)[0]
     nodes = ledger.index.named(hold.node for hold in holds) & ~reserved

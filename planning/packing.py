@@ -1,6 +1,6 @@
 """Which of the nodes that fit a job it gets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from planning.cluster import CPU, Amounts
@@ -10,8 +10,19 @@ from planning.request import device_share
 from planning.room import Hold, Room
 
 
-def pack(job: Footprint, places: list[Seats], room: Room, preferred: NodeSet = 0) -> tuple[Hold, ...]:
-    """Of several racks or zones, the one with least to spare."""
+def pack(
+    job: Footprint,
+    places: list[Seats],
+    room: Room,
+    preferred: NodeSet = 0,
+    *,
+    later: Sequence[Room] = (),
+    planned: Sequence[Hold] = (),
+) -> tuple[Hold, ...]:
+    """Of several racks or zones, the one with least to spare. Its cards or rings must be spare `later` too."""
+
+    def free(position: int, resource: str) -> int:
+        return min(each.free(resource).values[position] for each in (room, *later))
 
     def pick(among: NodeSet, count: int, needs: Amounts) -> list[int]:
         ranked = (
@@ -20,7 +31,7 @@ def pack(job: Footprint, places: list[Seats], room: Room, preferred: NodeSet = 0
         return list(islice(ranked, count))
 
     seats = min(places, key=lambda seats: (not seats.workers & preferred, seats.workers.bit_count()))
-    return job.assign(seats, pick)
+    return job.with_parts(job.assign(seats, pick), free, planned)
 
 
 def _ranked(job: Footprint, among: NodeSet, needs: Amounts, room: Room) -> Iterator[int]:

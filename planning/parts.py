@@ -4,6 +4,7 @@ Each part's amounts are resources of its node under names of the planner's own, 
 keeping and releasing them needs nothing further. Those names never reach the cluster.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -22,6 +23,10 @@ def is_own(resource: str) -> bool:
     return resource.startswith("#")
 
 
+def _of_a_part(resource: str) -> bool:
+    return resource.startswith((_CARD, _RING))
+
+
 def on_cards(needs: Amounts) -> Amounts:
     return {name: amount for name, amount in needs.items() if name.startswith(_CARD)}
 
@@ -29,6 +34,41 @@ def on_cards(needs: Amounts) -> Amounts:
 def cards_in(needs: Amounts) -> list[int]:
     """Their positions in the node's `cards`."""
     return sorted({int(name.partition("/")[0].removeprefix(_CARD)) for name in on_cards(needs)})
+
+
+def memory_on_each_card(pool: Pool) -> list[str]:
+    return [f"{_CARD}{number}/memory" for number in range(pool.largest)]
+
+
+class Whereabouts:
+    """The cluster may give a pod other parts than were planned. This finds parts whose use would account for it."""
+
+    def __init__(self, index: NodeIndex) -> None:
+        self._index = index
+        self._unexplained: dict[str, dict[str, int]] = {}
+
+    def locate(self, node_name: str, needs: Amounts) -> Amounts:
+        """Ask about the largest pods first."""
+        planned: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for name, amount in needs.items():
+            if _of_a_part(name):
+                planned[name.partition("/")[0]][name.partition("/")[2]] = amount
+        if not planned or node_name not in self._index.position:
+            return needs
+        node = self._index.nodes[self._index.position[node_name]]
+        if node.totals:
+            return needs
+        used = self._unexplained.setdefault(node_name, dict(node.requested))
+        parts = sorted({name.partition("/")[0] for name in used if _of_a_part(name)})
+        found = {name: amount for name, amount in needs.items() if not _of_a_part(name)}
+        for amounts in planned.values():
+            fitting = (it for it in parts if all(used.get(f"{it}/{name}", 0) >= amounts[name] for name in amounts))
+            if part := min(fitting, key=lambda it: it not in planned, default=None):
+                parts.remove(part)
+                for name, amount in amounts.items():
+                    used[f"{part}/{name}"] -= amount
+                    found[f"{part}/{name}"] = amount
+        return found
 
 
 def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | None = None) -> Node:
@@ -50,7 +90,11 @@ def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | 
         if not card.healthy:
             broken[f"{_CARD}{number}/slots"] = 0
     if totals:
-        size |= {SLOTS: totals.slots, CORES: totals.cores, CARD_MEMORY: totals.memory}
+        size |= {
+            SLOTS: totals.slots or sum(card.slots for card in cards),
+            CORES: totals.cores,
+            CARD_MEMORY: totals.memory,
+        }
         used |= {SLOTS: totals.used_slots, CORES: totals.used_cores, CARD_MEMORY: totals.used_memory}
         fullness = max(totals.used_cores / max(1, totals.cores), totals.used_memory / max(1, totals.memory))
         used[resource] = min(len(cards), ceil(fullness * len(cards)))
@@ -66,7 +110,9 @@ def with_rings(node: Node, ring_size: int, free_chips: Sequence[int]) -> Node:
 
 def _with(node: Node, size: Amounts, used: Amounts, broken: Amounts) -> Node:
     allocatable = {**node.allocatable, **size, **broken}
-    return replace(node, capacity={**node.capacity, **size}, allocatable=allocatable, requested={**node.requested, **used})
+    return replace(
+        node, capacity={**node.capacity, **size}, allocatable=allocatable, requested={**node.requested, **used}
+    )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Taking back devices that preemptible jobs have borrowed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,9 +11,17 @@ from planning.columns import NodeSet, members
 from planning.decision import Claim, Demand
 from planning.footprint import Footprint, Seats
 from planning.ledger import Ledger, Placement, Tenant
-from planning.room import Hold
+from planning.parts import Parts
+from planning.room import Hold, Role
 
 _MOST_TO_SEARCH = 10  # Every choice among this many jobs on a node is tried. Among more, the largest go first.
+
+
+class _Pod(NamedTuple):
+    """What must fit on one node."""
+
+    needs: tuple[tuple[str, int], ...]
+    parts: Parts | None
 
 
 class _Cost(NamedTuple):
@@ -64,8 +73,8 @@ class Reclaimer:
             if not count:
                 return []
             names = {self._index.nodes[position].name: position for position in members(among)}
-            shape = tuple(needs.items())
-            costs = {name: self._remembered(name, shape) for name in names}
+            pod = _Pod(tuple(needs.items()), job.parts if needs is job.worker else None)
+            costs = {name: self._remembered(name, pod) for name in names}
             chosen = []
             for _ in range(count):
                 name = min(costs, key=lambda name: costs[name][0])
@@ -74,49 +83,53 @@ class Reclaimer:
                 doomed.extend(victims)
                 # A job that is stopped for one node leaves its others too.
                 for other in {hold.node for victim in victims for hold in victim.holds} & costs.keys():
-                    costs[other] = self._victims_on(other, needs, doomed)
+                    costs[other] = self._victims_on(other, pod, doomed)
             return chosen
 
         holds = job.assign(seats, pick)
-        wanted: defaultdict[str, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
-        for hold in holds:
-            for resource, amount in hold.needs.items():
-                wanted[hold.node][resource] += amount
-        for name, needs in wanted.items():  # A worker and a parameter server may share a node.
-            doomed.extend(self._victims_on(name, needs, doomed)[1])
+        together: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for hold in holds:  # A worker and a parameter server may share a node.
+            together[hold.node].update(hold.needs)
+        workers = {hold.node for hold in holds if hold.role == Role.WORKER}
+        wanted = {
+            name: _Pod(tuple(it.items()), job.parts if name in workers else None) for name, it in together.items()
+        }
+        for name, pod in wanted.items():
+            doomed.extend(self._victims_on(name, pod, doomed)[1])
         for victim in sorted(doomed, key=lambda victim: victim.since):  # Later choices can make earlier ones needless.
             rest = [other for other in doomed if other is not victim]
-            if not any(self._lacking(hold.node, wanted.get(hold.node, {}), rest) for hold in victim.holds):
+            if all(self._fits(hold.node, wanted[hold.node], rest) for hold in victim.holds if hold.node in wanted):
                 doomed.remove(victim)
-        return holds, tuple(doomed)
+        return job.with_parts(holds, partial(self._free, doomed)), tuple(doomed)
 
-    def _remembered(self, name: str, shape: tuple[tuple[str, int], ...]) -> tuple[_Cost, tuple[Tenant, ...]]:
+    def _remembered(self, name: str, pod: _Pod) -> tuple[_Cost, tuple[Tenant, ...]]:
         known = self._cheapest[name]
-        if shape not in known:
-            known[shape] = self._victims_on(name, dict(shape), ())
-        return known[shape]
+        if pod not in known:
+            known[pod] = self._victims_on(name, pod, ())
+        return known[pod]
 
-    def _victims_on(self, name: str, needs: Amounts, doomed: Collection[Tenant]) -> tuple[_Cost, tuple[Tenant, ...]]:
+    def _victims_on(self, name: str, pod: _Pod, doomed: Collection[Tenant]) -> tuple[_Cost, tuple[Tenant, ...]]:
         gone = [tenant for tenant in self._borrowers[name] if tenant in doomed]
         others = [tenant for tenant in self._borrowers[name] if tenant not in gone]
         if len(others) > _MOST_TO_SEARCH:
-            lacking = self._lacking(name, needs, gone)
-            others.sort(key=lambda it: ([-_held(it, name, each) for each in reversed(lacking)], -it.since))
+            others.sort(key=lambda it: ([-_held(it, name, resource) for resource, _ in reversed(pod.needs)], -it.since))
         for count in range(len(others) + 1):
             ways = combinations(others, count) if len(others) <= _MOST_TO_SEARCH else [tuple(others[:count])]
-            if enough := [way for way in ways if not self._lacking(name, needs, (*gone, *way))]:
+            if enough := [way for way in ways if self._fits(name, pod, (*gone, *way))]:
                 best = min(enough, key=lambda way: (self._cost(way), [-tenant.id for tenant in way]))
                 return self._cost(best), best
         raise AssertionError("Only nodes with room once every borrower has gone are asked about.")
 
-    def _lacking(self, name: str, needs: Amounts, gone: Collection[Tenant]) -> list[str]:
-        return [
-            resource
-            for resource, amount in needs.items()
-            if self._soon.free(resource).values[self._index.position[name]]
-            + sum(_held(tenant, name, resource) for tenant in gone)
-            < amount
-        ]
+    def _fits(self, name: str, pod: _Pod, gone: Collection[Tenant]) -> bool:
+        position = self._index.position[name]
+        free = partial(self._free, gone, position)
+        if any(free(resource) < amount for resource, amount in pod.needs):
+            return False
+        return pod.parts is None or pod.parts.choose(position, free) is not None
+
+    def _free(self, gone: Collection[Tenant], position: int, resource: str) -> int:
+        name = self._index.nodes[position].name
+        return self._soon.free(resource).values[position] + sum(_held(tenant, name, resource) for tenant in gone)
 
     def _cost(self, victims: Collection[Tenant]) -> _Cost:
         return _Cost(len(victims), sum(self._now - victim.since for victim in victims))

@@ -32,10 +32,13 @@ class Code(StrEnum):
 
     # Notes: caveats that do not change the verdict.
     QUEUES_CONTEND = "queues_contend"
+    NODE_TOTALS = "node_totals"
+    CHIP_IDS_UNKNOWN = "chip_ids_unknown"
 
     # Why the distributed kind is hidden.
     QUOTA_TOO_SMALL = "quota_too_small"
     NO_DEVICES = "no_devices"
+    NO_GANGS = "no_gangs"
 
 
 class Basis(StrEnum):

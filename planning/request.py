@@ -5,7 +5,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from planning.cluster import CPU, MEMORY, PODS, Amounts, Pool
-from planning.quota import MILLI, Charge, Limits, Owner
+from planning.parts import CARD_MEMORY, CORES, SLOTS
+from planning.quota import MILLI, PERCENT, Charge, Limits, Owner, Share
 from planning.reasons import Reason
 from planning.runtimes import Estimate, History
 
@@ -38,7 +39,14 @@ class Constraints(NamedTuple):
     topology: str = ""  # A label that all the job's nodes must share the value of.
 
 
-ANYWHERE = Constraints()
+class Ceiling(NamedTuple):
+    """What the device plugin or its scheduler cannot go beyond."""
+
+    cards: int = 2**31
+    pods: int = 2**31
+
+
+ANYWHERE, NO_CEILING = Constraints(), Ceiling()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +64,8 @@ class Request:
     devices_per_node: int = 0
     cpu: int | None = None
     memory: int | None = None
+    share: Share | None = None  # Of each card. None: whole cards.
+    ceiling: Ceiling = NO_CEILING
     servers: Servers = Servers()
     constraints: Constraints = ANYWHERE
     objection: Reason | None = None
@@ -83,14 +93,25 @@ class Request:
         return self.nodes * self.devices_per_node
 
 
+def share_of(request: Request, pool: Pool) -> Share | None:
+    """Where cards can be shared, a whole one is a share too."""
+    return (request.share or Share(100, pool.card_memory)) if pool.card_memory else None
+
+
 def worker_needs(request: Request, pool: Pool) -> Amounts:
+    """Of the node as a whole. `planning.parts` has what it needs of single cards and rings."""
     needs = {
         CPU: request.cpu or _default_share(CPU, request, pool),
         MEMORY: request.memory or _default_share(MEMORY, request, pool),
         PODS: 1,
     }
-    if request.devices_per_node and pool.resource:
-        needs |= {**pool.extra_resources, pool.resource: request.devices_per_node}
+    count, share = request.devices_per_node, share_of(request, pool)
+    if count and pool.resource:
+        needs |= pool.extra_resources
+        if share is None:
+            needs[pool.resource] = count
+        elif pool.by_totals:
+            needs |= {SLOTS: count, CORES: count * share.cores, CARD_MEMORY: count * share.memory}
     return needs
 
 
@@ -108,6 +129,9 @@ def total_needs(request: Request, pool: Pool) -> Amounts:
 
 def charge_of(request: Request, pool: Pool) -> Charge:
     total = total_needs(request, pool)
+    if share := share_of(request, pool):
+        cards = request.devices
+        return Charge(cards * share.cores * PERCENT, total[CPU], total[MEMORY], card_memory=cards * share.memory)
     return Charge(milli_devices=request.devices * MILLI, cpu=total[CPU], memory=total[MEMORY])
 
 
@@ -126,5 +150,7 @@ def _default_share(resource: str, request: Request, pool: Pool) -> int:
         usable_devices = min(request.limits.project_devices, pool.devices)
         candidates.append(max(cap // max(1, usable_devices), min(cap, _DEFAULT_WITHOUT_DEVICES[resource])))
     share = min(candidates)
+    if request.share and request.devices_per_node:
+        share = max(share * request.share.cores // 100, min(share, _DEFAULT_WITHOUT_DEVICES[resource]))
     rounded = share - share % _DEFAULT_STEP[resource] or max(1, share)
     return rounded * max(1, request.devices_per_node)

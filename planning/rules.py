@@ -5,7 +5,7 @@ from operator import neg
 
 from planning.cluster import DeviceKind, Pool, Rule
 from planning.reasons import Code, Reason, reason
-from planning.request import JobKind, Request
+from planning.request import JobKind, Request, share_of
 
 NPU_DISTRIBUTED_QUOTA = 16
 
@@ -13,7 +13,21 @@ NPU_DISTRIBUTED_QUOTA = 16
 def most_devices(request: Request, pool: Pool) -> int:
     """The limit that the rules work from. A preemptible job borrows, so only the cluster limits it."""
     assert request.limits is not None
-    return max(request.limits.devices, pool.devices) if request.preemptible else request.limits.devices
+    most = request.limits.devices
+    if share := share_of(request, pool):
+        allowed = request.limits.of_shares(pool.card_memory)[0]
+        by_charge = min(allowed.cores // share.cores, allowed.memory // share.memory)
+        most = by_charge if request.share else min(most, by_charge)
+    return max(most, pool.devices) if request.preemptible else most
+
+
+def beyond_ceiling(request: Request, pool: Pool) -> Reason | None:
+    asked = {"kind": pool.kind, "nodes": request.nodes, "devicesPerNode": request.devices_per_node}
+    if request.devices_per_node > request.ceiling.cards:
+        return reason(Code.SIZE_NOT_OFFERED, cause="plugin", most=request.ceiling.cards, **asked)
+    if request.devices_per_node and request.nodes + request.servers.count > request.ceiling.pods:
+        return reason(Code.SIZE_NOT_OFFERED, cause=Code.NO_GANGS, **asked)
+    return None
 
 
 def regular_counts(pool: Pool, limit: int) -> list[int]:

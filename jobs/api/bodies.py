@@ -6,7 +6,16 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from berth.api.serializers import Body
-from jobs.api.fields import MAX_COUNT, MAX_PRIORITY, AmountFields, Command, JobFields, Variables
+from jobs.api.fields import (
+    MAX_COUNT,
+    MAX_PRIORITY,
+    AmountFields,
+    Command,
+    JobFields,
+    Variables,
+    share_cores,
+    share_memory,
+)
 from jobs.listing import ORDERS
 from jobs.models import Framework, Job
 from jobs.spec import JobSpec
@@ -15,7 +24,7 @@ from jobs.validators import validate_image
 from planning.request import JobKind
 
 
-class ChoicesQuery(Body, AmountFields):
+class _Asking(Body, AmountFields):
     project = serializers.CharField(max_length=63)
     deviceType = serializers.CharField(source="device_type", max_length=150)
 
@@ -25,7 +34,16 @@ class ChoicesQuery(Body, AmountFields):
         return JobSpec(**self.validated_data)
 
 
-class JobBody(ChoicesQuery, JobFields):
+class ChoicesQuery(_Asking):
+    shareCores = share_cores()
+    shareMemory = share_memory()
+
+    def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        parts = {"cores": fields.pop("shareCores", None), "memory": fields.pop("shareMemory", None)}
+        return {**fields, "share": {name: value for name, value in parts.items() if value is not None} or None}
+
+
+class JobBody(_Asking, JobFields):
     def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
         fields.setdefault("kind", (JobKind.DISTRIBUTED if fields.get("nodes", 1) > 1 else JobKind.REGULAR).value)
         if errors := _contradictions(JobSpec(**fields)):

@@ -1,5 +1,6 @@
 """A job's own fields, declared once for what is sent and what is answered."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -113,6 +114,30 @@ def _validate_indices(text: str) -> None:
     parse_indices(text)
 
 
+def _validate_card_memory(text: str) -> None:
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3})?%", text):
+        parse_memory(text)
+
+
+def share_cores() -> serializers.IntegerField:
+    return _number(0, MAX_COUNT, help_text="Percent of each card. Omitted: the same fraction as of its memory.")
+
+
+def share_memory() -> serializers.CharField:
+    about = "Of each card, such as 2Gi or 25%. Omitted: the same fraction as of its cores."
+    return serializers.CharField(max_length=32, required=False, validators=[_validate_card_memory], help_text=about)
+
+
+class ShareFields(Body):
+    cores = share_cores()
+    memory = share_memory()
+
+    def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if not fields:
+            raise serializers.ValidationError(_("Give the cores, the memory or both."))
+        return fields
+
+
 class Dependency(Body):
     job = serializers.IntegerField(min_value=1, max_value=2**62, help_text="An array's id stands for all its jobs.")
     after = serializers.ChoiceField(After.choices, default=After.SUCCESS.value)
@@ -129,6 +154,7 @@ class JobFields(AmountFields):
     kind = serializers.ChoiceField(JOB_KINDS, required=False, help_text="Omitted: distributed if nodes is above 1.")
     nodes = _number(1, MAX_COUNT)
     devicesPerNode = serializers.IntegerField(source="devices_per_node", min_value=0, max_value=MAX_COUNT)
+    share = ShareFields(required=False, allow_null=True, help_text="Omitted or null: whole cards.")
     sharedMemory = _memory("The size of /dev/shm, which counts as memory. Omitted: half.", source="shared_memory")
 
     name = serializers.CharField(max_length=255)

@@ -7,7 +7,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from berth.api.serializers import Shape
-from jobs.api.fields import JobFields, OptionalText
+from jobs.api.fields import JobFields, OptionalText, ShareFields
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.forecasts import Offer, explain_forecast
 from jobs.models import JOB_KINDS, Attempt, Event, Job
@@ -55,6 +55,7 @@ class Forecast(Shape):
     estimateBasis = Reason(help_text=BASIS)
     cpu = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     memory = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
+    share = ShareFields(allow_null=True, help_text="Of each card, as it is charged and sent.")
     timeLimitSeconds = serializers.IntegerField(allow_null=True, help_text="The project's default filled in.")
 
     def to_representation(self, instance: dict[str, Any]) -> dict[str, Any]:

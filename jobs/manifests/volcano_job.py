@@ -1,13 +1,17 @@
 """The Volcano Job around the pod templates."""
 
 from jobs.manifests.affinity import affinity_of
+from jobs.manifests.cards import card_ask
 from jobs.manifests.launchers import Gang, Task, plan_launch
 from jobs.manifests.names import ENDS_THE_JOB, ROLE_LABEL, Manifest
 from jobs.manifests.pods import pod_template
+from jobs.manifests.ranks import add_ascend
 from jobs.models import Job
 from jobs.policy import Grants
 from kube import labels
 from planning.ledger import Placement
+from planning.parts import is_own
+from planning.room import Role
 from resources.models import installation_key
 from resources.snapshot import Picture
 
@@ -31,15 +35,21 @@ def build_manifest(
     launch = plan_launch(job.framework, gang)
 
     def task_spec(task: Task) -> Manifest:
-        needs = next(hold.needs for hold in placement.holds if hold.role == task.role)
+        planned = next(hold.needs for hold in placement.holds if hold.role == task.role)
+        ask = card_ask(job, placement, picture, binding=binding) if task.role == Role.WORKER else None
+        needs = {name: amount for name, amount in planned.items() if not is_own(name)} | (ask.resources if ask else {})
         own_marks = {**marks, ROLE_LABEL: task.role.value}
         template = pod_template(job, grants, needs, gang=gang, launch=launch, task=task, number=number)
         template["metadata"]["labels"] = own_marks
+        if ask and ask.annotations:
+            template["metadata"].setdefault("annotations", {}).update(ask.annotations)
+        if ask and ask.scheduler:
+            template["spec"]["schedulerName"] = ask.scheduler
         template["spec"]["affinity"] = affinity_of(job, own_marks, placement, picture.snapshot, binding=binding)
         policies = {"policies": [dict(ENDS_THE_JOB)]} if task.ends_the_job else {}
         return {"name": task.name, "replicas": task.replicas, **policies, "template": template}
 
-    return {
+    manifest: Manifest = {
         "apiVersion": "batch.volcano.sh/v1alpha1",
         "kind": "Job",
         "metadata": {
@@ -59,3 +69,6 @@ def build_manifest(
             "tasks": [task_spec(task) for task in launch.tasks],
         },
     }
+    hosts, pool = {hold.node for hold in placement.holds}, picture.snapshot.pools.get(job.device_type.name)
+    add_ascend(manifest, job, [node for node in (pool.nodes if pool else ()) if node.name in hosts or not binding])
+    return manifest

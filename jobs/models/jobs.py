@@ -40,6 +40,7 @@ class Job(models.Model):
     kind = models.CharField(_("kind"), max_length=16, choices=JOB_KINDS)
     nodes = models.PositiveIntegerField(_("nodes"))
     devices_per_node = models.PositiveIntegerField(_("devices per node"))
+    share = models.JSONField(_("share of each card"), null=True, blank=True)  # {"cores", "memory"}. Null: whole cards.
     cpu = models.CharField(_("CPU"), max_length=32, blank=True)  # As typed. Empty: worked out at admission.
     memory = models.CharField(_("memory"), max_length=32, blank=True)
     image = models.CharField(_("image"), max_length=512)

@@ -43,7 +43,7 @@ def finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
             work=job.work_key,
             succeeds=job.state == State.SUCCEEDED,
         )
-        for job, request in zip(jobs, requests_of(jobs), strict=True)
+        for job, request in zip(jobs, requests_of(jobs, picture_of(inventory_of(cluster))), strict=True)
     ]
     return runs, finished.filter(started_at=None).count()
 

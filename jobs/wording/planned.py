@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from jobs.wording.units import amount, devices, listing, nodes
+from jobs.wording.units import amount, devices, listing, mebibytes, nodes
 from planning.reasons import Code
 
 Details = Mapping[str, Any]
@@ -44,6 +44,12 @@ def planning_sentence(code: Code, details: Details) -> str:
             return _("Berth has no recent word from the cluster. Jobs are accepted, and wait until it answers.")
         case Code.QUEUES_CONTEND:
             return _("Jobs from outside Berth also wait in Volcano, which may keep a share of the cluster for them.")
+        case Code.NODE_TOTALS:
+            return _("This type's plugin does not tell each card's use, so the forecast rests on node totals.")
+        case Code.CHIP_IDS_UNKNOWN:
+            return _("The cluster does not tell which chips are free, so the forecast counts them and ignores rings.")
+        case Code.NO_GANGS:
+            return _("This type's scheduler places pods one by one, so it cannot start several nodes together.")
         case Code.QUOTA_TOO_SMALL:
             return _("Distributed jobs need a quota of at least %(needed)s; yours is %(limit)s.") % {
                 "needed": devices(details["needed"], details["kind"]),
@@ -73,13 +79,30 @@ def _quota_in_use(details: Details) -> str:
     return _("The project's jobs hold %(used)s of its limit of %(limit)s, and this one needs %(asked)s.") % numbers
 
 
+def _share_not_offered(details: Details) -> str:
+    match details["fault"]:
+        case "not_shared":
+            return _("The cards of this type cannot be shared. Leave out the share.")
+        case "card_unknown":
+            return _("Berth knows no card of this type yet, so it cannot work out a share.")
+        case "cores":
+            return _("A share takes from %(least)s to 100 %% of each card's cores.") % details
+    return _("A share takes at least %(least)s of each card's memory.") % {"least": mebibytes(details["least"])}
+
+
 def _size_not_offered(details: Details) -> str:
+    if details["cause"] == "share":
+        return _share_not_offered(details)
     offered = details.get("offered", [])
     counts = f"0–{offered[-1]}" if len(offered) > 3 and offered[-1] == len(offered) - 1 else listing(offered)
     asked = devices(details["devicesPerNode"], details["kind"])
     match details["cause"]:
         case "one_node":
             return _("A regular job runs on one node. Make it a distributed job to use more.")
+        case "plugin":
+            return _("This type's plugin gives such a share of at most %(most)s on a node.") % {
+                "most": devices(details["most"], details["kind"])
+            }
         case "no_nodes":
             return _("The cluster has no nodes of this type.")
         case "count":
@@ -97,6 +120,9 @@ def _never_fits(details: Details) -> str:
     counts = {"wanted": nodes(details["nodes"]), "found": details["found"]}
     if details["resource"] == "nodes":
         return _("The cluster has no nodes of this type.")
+    if details["resource"] == "card":
+        sizes = {name: mebibytes(details[name]) for name in ("asked", "largest")}
+        return _("The share asks for %(asked)s of each card, and a card has %(largest)s.") % sizes
     if details["resource"] == "together":
         message = _("The job needs %(wanted)s with its devices, CPU and memory together; this type has %(found)s.")
         return message % counts
@@ -114,6 +140,11 @@ def _never_fits(details: Details) -> str:
 
 def _devices_busy(details: Details) -> str:
     numbers = {**details, "asked": devices(details["devicesPerNode"], details["kind"])}
+    if "cores" in details:
+        return _shares_busy(numbers)
+    if "ring" in details:
+        message = _("Enough chips are free, but %(asked)s must lie in one ring of %(ring)s, or evenly in several.")
+        return message % numbers
     if "within" in details and details["found"]:
         message = _("No one %(within)s has %(nodes)s nodes with %(asked)s free. The best has %(found)s.")
         return message % numbers
@@ -124,6 +155,17 @@ def _devices_busy(details: Details) -> str:
         "Only %(found)s of the %(nodes)s nodes needed have %(asked)s free.",
         details["found"],
     )
+    return message % numbers
+
+
+def _shares_busy(details: Details) -> str:
+    numbers = {**details, "memory": mebibytes(details["cardMemory"]), "most": mebibytes(details["mostCardMemory"])}
+    if details["found"]:
+        message = _("%(nodes)s nodes need %(asked)s with %(cores)s %% and %(memory)s free on each; only %(found)s fit.")
+    elif details["mostCardMemory"] < details["cardMemory"]:
+        message = _("No card has %(memory)s free. The most on one is %(most)s.")
+    else:
+        message = _("No suitable node has %(asked)s with %(cores)s %% of the cores and %(memory)s free on each.")
     return message % numbers
 
 

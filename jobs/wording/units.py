@@ -27,13 +27,20 @@ def amount(resource: str, value: float, kind: str = "") -> str:
                 "count": _short(value / 1000, 3)
             }
         case "memory":
-            size = f"{_short(value / 2**30)} GiB" if value >= 2**30 else f"{_short(value / 2**20)} MiB"
-            return _("%(size)s of memory") % {"size": size}
+            return _("%(size)s of memory") % {"size": mebibytes(value / 2**20)}
+        case "cores":
+            return _("%(count)s %% of a card's cores") % {"count": value}
+        case "card_memory":
+            return _("%(size)s of card memory") % {"size": mebibytes(value)}
         case "pods":
             return ngettext("%(count)s pod slot", "%(count)s pod slots", int(value)) % {"count": value}
         case "jobs":
             return ngettext("%(count)s running job", "%(count)s running jobs", int(value)) % {"count": value}
     return f"{value} × {resource}"
+
+
+def mebibytes(count: float) -> str:
+    return f"{_short(count / 1024)} GiB" if count >= 1024 else f"{_short(count)} MiB"
 
 
 def duration(seconds: int) -> str:

@@ -11,6 +11,7 @@ from planning.ordering import Ordering, QueueRules
 from planning.queue import plan_pass
 from planning.quota import Charge, Limits, Owner
 from planning.request import Constraints
+from planning.room import Hold
 from planning.runtimes import Estimate, Evidence, History, PastRun, project_estimate
 from planning.starts import MOST_FORESEEN, starts_of
 from tests.planning.builders import GIB, ME, TEAMMATE, ledger, node, pool, request
@@ -24,9 +25,8 @@ def running(nodes, *jobs):
     state = ledger(pool(*nodes))
     for number, (name, job, age) in enumerate(jobs):
         state.advance(NOW - age)
-        elsewhere = state.index.everyone & ~state.index.named(name)
         job = replace(job, id=-1 - number)
-        state.take(job, decide(job, state, barred=elsewhere).placement)
+        state.take(job, decide(job, state, planned=[Hold(each, {}) for each in name]).placement)
     state.advance(NOW)
     return state
 

@@ -92,8 +92,8 @@ def opened(reply):
 
 
 def test_the_form_has_every_field_of_the_api():
-    assert {*FIELDS, *PICKED} == set(JobBody().fields)
-    assert {*EVERYTHING, *NOT_REMEMBERED, "image"} == set(FIELDS)
+    assert {name.partition(".")[0] for name in (*FIELDS, *PICKED)} == set(JobBody().fields)
+    assert {*EVERYTHING, *NOT_REMEMBERED, "image", "share.cores", "share.memory"} == set(FIELDS)
 
 
 @pytest.mark.parametrize("remembered", [True, False], ids=["remembered", "cloned"])

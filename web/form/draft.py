@@ -34,10 +34,9 @@ class Draft:
 
     @classmethod
     def of_body(cls, body: dict[str, Any]) -> "Draft":
-        """A template lacks the fields that came after it was saved."""
         values = {name: str(body[name]) for name in PICKED}
-        given = {name: field for name, field in FIELDS.items() if body.get(name, field.default) != field.default}
-        values |= {name: field.show(body[name]) for name, field in given.items()}
+        given = [(field, field.value_in(body)) for field in FIELDS.values()]
+        values |= {field.name: field.show(value) for field, value in given if value != field.default}
         values["shown"] = size_mark(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
         values["volumesNamed"] = "" if body["volumes"] is None else "1"
         return cls(values)
@@ -70,7 +69,7 @@ class Draft:
         return field.framework in ("", self.get("framework"))
 
     def add_error(self, field: str, message: str) -> None:
-        name, _, inner = field.partition(".")
+        name, _, inner = (field, "", "") if field in FIELDS else field.partition(".")
         if inner.isdecimal() and name in FIELDS and FIELDS[name].parse is parse_names:
             inner = parse_names(self.get(name))[int(inner)][:80]  # The item says more than its position.
         message = f"{inner}: {message}" if inner else message
@@ -116,7 +115,7 @@ class Draft:
         data, errors = dict(picked), []
         for field in fields:
             try:
-                data[field.name] = field.parse(self.get(field.name))
+                field.put_in(data, field.parse(self.get(field.name)))
             except ValidationError as error:
                 errors += [(field.name, message) for message in error.messages]
         body = body_class(data=data)

@@ -1,6 +1,6 @@
 """The fields of the form. To add one, give the API's body the field and list it in a section here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from web.form.notation import (
     parse_duration,
     parse_names,
     parse_pairs,
+    parse_percent,
     show_dependencies,
     show_duration,
     show_names,
@@ -23,7 +24,7 @@ from web.form.notation import (
 
 @dataclass(frozen=True)
 class Field:
-    name: str  # As the API spells it. The forecast's entry of this name, if it has one, is the placeholder.
+    name: str  # As the API spells it, with a dot for a part. The forecast's entry, if any, is the placeholder.
     label: StrOrPromise
     hint: StrOrPromise = ""
     placeholder: StrOrPromise = ""
@@ -37,6 +38,15 @@ class Field:
     default: Any = None  # What the API answers for a job that left it out. The form shows that as empty.
     parse: Callable[[str], Any] = str  # From what is typed to what the API takes; may raise ValidationError.
     show: Callable[[Any], str] = str  # And back.
+
+    def value_in(self, body: Mapping[str, Any]) -> Any:
+        """In a job's body or a forecast. A template lacks the fields that came after it was saved."""
+        outer, _, inner = self.name.partition(".")
+        return (body.get(outer) or {}).get(inner) if inner else body.get(outer, self.default)
+
+    def put_in(self, body: dict[str, Any], value: Any) -> None:
+        outer, _, inner = self.name.partition(".")
+        body[outer] = {**body.get(outer, {}), inner: value} if inner else value
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,14 @@ _ticks = partial(Field, control="checkboxes", parse=parse_names, show=show_names
 _pairs = partial(Field, parse=parse_pairs, show=show_pairs)
 
 SECTIONS = (
+    Section(
+        "share",
+        _("Share of each card"),
+        (
+            _planned("share.cores", _("Cores (%)"), _("Leave both empty for whole cards."), parse=parse_percent),
+            _planned("share.memory", _("Card memory"), _("Such as 4Gi or 25%.")),
+        ),
+    ),
     Section(
         "work",
         _("What to run"),

@@ -65,7 +65,7 @@ def input_of(field: Field, draft: Draft, menu: Menu | None = None, foreseen: Any
         field=field,
         control=control,
         value=value,
-        placeholder=field.show(foreseen) if foreseen else field.placeholder,
+        placeholder=field.show(foreseen) if foreseen and foreseen != field.default else field.placeholder,
         items=items,
         chosen=chosen,
         errors=draft.errors.get(field.name, []),
@@ -76,10 +76,10 @@ def input_of(field: Field, draft: Draft, menu: Menu | None = None, foreseen: Any
 def parts_of(
     draft: Draft, menus: dict[str, Menu], forecast: dict[str, Any], *, fixed: Collection[str], distributed: bool
 ) -> list[Part]:
-    unfolded = ("work", "framework") if distributed else ("work",)
+    unfolded = ("share", "work", "framework") if distributed else ("share", "work")
     parts = []
     for section in SECTIONS:
         fields = [field for field in section.fields if field.name not in fixed]
-        if inputs := [input_of(field, draft, menus.get(field.name), forecast.get(field.name)) for field in fields]:
+        if inputs := [input_of(field, draft, menus.get(field.name), field.value_in(forecast)) for field in fields]:
             parts.append(Part(section, inputs, folded=section.name not in unfolded))
     return parts

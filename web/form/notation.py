@@ -67,6 +67,10 @@ def show_dependencies(dependencies: list[dict[str, Any]]) -> str:
     return show_names(f"{each['after']}:{each['job']}".removeprefix("success:") for each in dependencies)
 
 
+def parse_percent(text: str) -> str:
+    return text.strip().removesuffix("%")
+
+
 def parse_duration(text: str) -> int:
     """A bare number is refused: some would mean minutes by it, and others seconds."""
     text = text.strip().lower()

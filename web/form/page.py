@@ -22,6 +22,8 @@ from web.form.menus import menus_of
 from web.form.notation import show_names
 from web.form.sizes import Size, nearest_offered, resized, size_picker
 
+_SHARE = ("share.cores", "share.memory")
+
 
 def form_page(user: User, draft: Draft) -> dict[str, Any]:
     standings = {each.membership.project.name: each for each in standings_of(user)}
@@ -40,6 +42,9 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
                 card = pick_card(cards, draft.get("deviceType"))
                 page |= {"cards": cards, "card": card}
                 device_type = card.name
+                if not card.report.device_type.sharing:
+                    fixed += _SHARE
+                    draft.values = {name: value for name, value in draft.values.items() if name not in _SHARE}
                 page |= _sizes_and_verdict(user, draft, project, device_type)
         except BerthError as error:
             page["obstacle"] = error.message

@@ -1,6 +1,7 @@
 """How icons, states, verdicts, sizes and times look, wherever they appear."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from django import template
 from django.utils import timezone
@@ -94,6 +95,11 @@ def memory_words(quantity: str | int | None) -> str:
         return ""
     size = parse_amount("memory", str(quantity))
     return f"{round(size / 2**30, 1):g} GiB" if size >= 2**30 else f"{round(size / 2**20, 1):g} MiB"
+
+
+@register.filter
+def share_words(share: dict[str, Any]) -> str:
+    return f"{share['cores']} % · {memory_words(share['memory'])}"
 
 
 @register.filter

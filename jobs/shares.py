@@ -1,0 +1,93 @@
+"""A job's share of each card, held against the card and the plugin that shares it."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from math import ceil
+from typing import Any
+
+from kube.quantities import format_amount, parse_amount
+from planning.cluster import MEMORY
+from planning.quota import Share
+from planning.reasons import Code, Reason, reason
+from planning.request import MEBIBYTE, NO_CEILING, Ceiling
+from resources.models import DeviceType
+from resources.snapshot import Picture
+from sharing import Dialect, dialect_of
+
+Asked = dict[str, Any]  # {"cores": 20, "memory": "2Gi"}, either of which may be missing.
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The fields of a Request that follow from the share."""
+
+    share: Share | None = None
+    ceiling: Ceiling = NO_CEILING
+    refusal: Reason | None = None
+
+    @property
+    def stored(self) -> Asked | None:
+        """Absolute, so that it means the same whatever happens to the type later."""
+        if self.share is None:
+            return None
+        return {"cores": self.share.cores, "memory": format_amount(MEMORY, self.share.memory * MEBIBYTE)}
+
+
+def dialect_for(device_type: DeviceType) -> Dialect:
+    return dialect_of(device_type.sharing, resource=device_type.resource, memory_factor=device_type.memory_factor)
+
+
+def terms_of(asked: Asked | None, name: str, picture: Picture) -> Terms:
+    device_type = picture.types.get(name)
+    if device_type is None or not device_type.sharing:
+        return _refused("not_shared") if asked else Terms()
+    dialect, card = dialect_for(device_type), picture.snapshot.pools[name].card_memory
+    one, several = dialect.units(1), dialect.units(2)
+    ceiling = Ceiling(several.most_cards or NO_CEILING.cards, dialect.most_nodes or NO_CEILING.pods)
+    if not asked:
+        return Terms(ceiling=ceiling)
+    if not card:
+        return _refused("card_unknown")
+
+    # What is left out is the same fraction of the card as what is given.
+    cores, memory = (
+        asked.get("cores"),
+        _mebibytes(asked["memory"], card, one.memory_step) if asked.get("memory") else None,
+    )
+    if memory is not None and memory > card:
+        return Terms(
+            refusal=reason(Code.NEVER_FITS, resource="card", asked=ceil(memory), largest=card, nodes=1, found=0)
+        )
+    if cores is None:
+        cores = max(one.least_cores, ceil(100 * (memory or 0) / card))
+    if memory is None:
+        memory = Decimal(max(one.least_memory, _down(card * min(cores, 100) // 100, one.memory_step)))
+    if not one.least_cores <= cores <= 100:
+        return _refused("cores", least=one.least_cores)
+    if memory < one.least_memory:
+        return _refused("memory", least=one.least_memory)
+    share = Share(
+        min(100, _up(cores, one.cores_step)), min(_up(ceil(memory), one.memory_step), _down(card, one.memory_step))
+    )
+    too_small_for_several = share.cores < several.least_cores or share.memory < several.least_memory
+    return Terms(share, ceiling._replace(cards=1) if too_small_for_several else ceiling)
+
+
+def _mebibytes(text: str, card: int, step: int) -> Decimal:
+    """A percentage is rounded down, so that four quarters fit."""
+    if text.endswith("%"):
+        amount = Decimal(text[:-1]) * card / 100
+        return amount if amount > card else Decimal(_down(int(amount), step))
+    return Decimal(parse_amount(MEMORY, text)) / MEBIBYTE
+
+
+def _refused(fault: str, **details: int) -> Terms:
+    return Terms(refusal=reason(Code.SIZE_NOT_OFFERED, cause="share", fault=fault, **details))
+
+
+def _up(amount: int, step: int) -> int:
+    return -(-amount // step) * step
+
+
+def _down(amount: int, step: int) -> int:
+    return amount - amount % step
