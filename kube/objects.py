@@ -71,8 +71,22 @@ class NodeStatus(Slim):
     node_info: NodeInfo = field(default_factory=NodeInfo)
 
 
+class NodeAnnotations(Slim):
+    hami_register: str = field(default="", name="hami.io/node-nvidia-register")
+    old_hami_register: str = field(default="", name="4pd.io/node-nvidia-register")
+    volcano_register: str = field(default="", name="volcano.sh/node-vgpu-register")
+    # An empty list of free chips says that none is free.
+    free_npus: str | None = field(default=None, name="npu.huawei.com/NPU")
+    free_910s: str | None = field(default=None, name="huawei.com/Ascend910")
+    installed_chips: str = field(default="", name="baseDeviceInfos")
+
+
+class NodeMeta(Meta):
+    annotations: NodeAnnotations | None = None
+
+
 class Node(Slim):
-    metadata: Meta
+    metadata: NodeMeta
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
@@ -125,8 +139,26 @@ class PodStatus(Slim):
     init_container_statuses: list[ContainerStatus] = []
 
 
+class PodAnnotations(Slim):
+    hami_cards: str = field(default="", name="hami.io/vgpu-devices-allocated")
+    old_hami_cards: str = field(default="", name="4pd.io/vgpu-devices-allocated")
+    oldest_hami_cards: str = field(default="", name="4pd.io/vgpu-ids-new")
+    volcano_cards: str = field(default="", name="volcano.sh/vgpu-ids-new")
+    real_chips: str = field(default="", name="huawei.com/AscendReal")
+    chips_910: str = field(default="", name="huawei.com/Ascend910")
+    chips_npu: str = field(default="", name="npu.huawei.com/NPU")
+
+    @property
+    def any_hami_cards(self) -> str:
+        return self.hami_cards or self.old_hami_cards or self.oldest_hami_cards
+
+
+class PodMeta(Meta):
+    annotations: PodAnnotations | None = None
+
+
 class Pod(Slim):
-    metadata: Meta
+    metadata: PodMeta
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
@@ -170,6 +202,15 @@ class QueueStatus(Slim):
 class Queue(Slim):
     metadata: Meta
     status: QueueStatus = field(default_factory=QueueStatus)
+
+
+class DeviceInfoData(Slim):
+    device_info: str = field(default="", name="DeviceInfoCfg")
+
+
+class DeviceInfoMap(Slim):
+    metadata: Meta
+    data: DeviceInfoData | None = None
 
 
 class Event(Slim):

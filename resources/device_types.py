@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from django.db import IntegrityError, transaction
 
-from resources.discovery import Identity, Offer, accelerator_offers, cpu_offer, has_devices, identity_of
+from resources.cards import SharedCards, shared_cards
+from resources.discovery import NVIDIA_GPU, Identity, Offer, accelerator_offers, cpu_offer, has_devices, identity_of
 from resources.models import DeviceType, Node
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ class Members:
 
     nodes: list[Node] = field(default_factory=list)
     offers: list[Offer] = field(default_factory=list)
+    cards: dict[str, SharedCards] = field(default_factory=dict)  # By node, for a shared type.
+    card_memory: int = 0
 
     @property
     def architecture(self) -> str:
@@ -31,7 +34,7 @@ class Members:
 
     @property
     def memory_mib(self) -> int | None:
-        return _commonest(offer.memory_mib for offer in self.offers)
+        return self.card_memory or _commonest(offer.memory_mib for offer in self.offers)
 
     @property
     def sliced(self) -> bool:
@@ -42,13 +45,13 @@ def sort_nodes(nodes: Sequence[Node], types: Sequence[DeviceType]) -> tuple[dict
     """Returns each type's members by its name, and one offer for each type that is yet to be created."""
     offers = {node.name: {offer.resource: offer for offer in accelerator_offers(node)} for node in nodes}
     declared = [each for each in types if each.declared]
-    declared_resources = {each.resource for each in declared if each.resource}
+    declared_resources = {_advertised(each) for each in declared if each.resource}
     for node in nodes:
         if not offers[node.name] and not any(has_devices(node, resource) for resource in declared_resources):
             offers[node.name][""] = cpu_offer(node)
 
     members = {each.name: _declared_members(each, nodes, offers) for each in declared}
-    taken = {(node.name, each.resource) for each in declared for node in members[each.name].nodes}
+    taken = {(node.name, _advertised(each)) for each in declared for node in members[each.name].nodes}
     found: defaultdict[Identity, Members] = defaultdict(Members)
     for node in nodes:
         for offer in offers[node.name].values():
@@ -57,7 +60,9 @@ def sort_nodes(nodes: Sequence[Node], types: Sequence[DeviceType]) -> tuple[dict
                 found[offer.identity].offers.append(offer)
     for each in types:
         if not each.declared:
-            members[each.name] = found.pop(identity_of(each.resource, each.node_selector, each.architecture), Members())
+            identity = identity_of(each.resource, each.node_selector, each.architecture, each.sharing)
+            members[each.name] = found.pop(identity, Members())
+        _read_cards(each, members[each.name])
     return members, [group.offers[0] for group in found.values()]
 
 
@@ -77,20 +82,42 @@ def device_types_discover(nodes: Sequence[Node]) -> None:
                     resource=offer.resource,
                     node_selector=dict(offer.selector),
                     architecture=offer.architecture,
+                    sharing=offer.sharing,
+                    memory_factor=offer.memory_factor,
                     declared=False,
                 )
         except IntegrityError:
             return  # Another cluster's collector was first. The next collection sees what it made.
 
 
+def _advertised(device_type: DeviceType) -> str:
+    return dialect.advertised if (dialect := device_type.dialect) else device_type.resource
+
+
+def _read_cards(device_type: DeviceType, members: Members) -> None:
+    if dialect := device_type.dialect:
+        declared = device_type.card_memory_mib
+        members.cards = {node.name: shared_cards(node, dialect, declared) for node in members.nodes}
+        sizes = sorted(card.memory for shared in members.cards.values() for card in shared.cards)
+        members.card_memory = declared or _commonest(sizes) or 0
+
+
+def _shares_alike(declared: DeviceType, node: Node, offers: dict[str, Offer]) -> bool:
+    """Slots are never sold as cards, nor whole cards as shares."""
+    if dialect := declared.dialect:
+        return not dialect.per_card or node.sharing == dialect.name
+    return not any(offer.sharing and declared.resource in (offer.resource, NVIDIA_GPU) for offer in offers.values())
+
+
 def _declared_members(declared: DeviceType, nodes: Sequence[Node], offers: dict[str, dict[str, Offer]]) -> Members:
-    resource = declared.resource
+    resource = _advertised(declared)
     matching = [
         node
         for node in nodes
         if declared.node_selector.items() <= node.labels.items()
         and (has_devices(node, resource) if resource else "" in offers[node.name])
         and declared.architecture in ("", node.architecture)
+        and _shares_alike(declared, node, offers[node.name])
     ]
     # A selector that catches both must not sell slices as whole cards.
     whole = [node for node in matching if not ((offer := offers[node.name].get(resource)) and offer.sliced)]

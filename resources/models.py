@@ -1,3 +1,4 @@
+import re
 import secrets
 from datetime import timedelta
 
@@ -20,6 +21,7 @@ from resources.validators import (
     validate_resource_name,
 )
 from sharing import NAMES, Dialect, dialect_of
+from sharing.cgpu import Cgpu
 
 STALE_AFTER = timedelta(seconds=60)
 
@@ -139,8 +141,11 @@ class Node(models.Model):
     allocatable = models.JSONField(_("allocatable"), default=dict)
     requested = models.JSONField(_("requested by pods"), default=dict)
     counted_attempts = models.JSONField(default=dict)
-    cards = models.JSONField(_("shared cards"), default=dict)  # By dialect, as kube.cards reads them.
-    free_chips = models.JSONField(_("free Ascend chips"), null=True)  # Their ids, where the cluster tells them.
+    # These four are described in kube.census.
+    sharing = models.CharField(max_length=16, blank=True)
+    cards = models.JSONField(default=list)
+    unplaced_shares = models.JSONField(default=list)
+    free_chips = models.JSONField(null=True)
     unreadable = models.TextField(_("unreadable"), blank=True)
 
     class Meta:
@@ -220,6 +225,9 @@ class DeviceType(models.Model):
             raise ValidationError({"resource": _("A GPU or NPU type needs a resource name; a CPU-only type has none.")})
         if self.sharing and self.kind != DeviceKind.GPU:
             raise ValidationError({"sharing": _("Only a GPU type can be shared.")})
+        if self.sharing == Cgpu.name and not re.fullmatch(Cgpu.pattern, self.resource):
+            message = _("cGPU names its resources after the card, such as %(example)s.")
+            raise ValidationError({"resource": message % {"example": Cgpu.usual_resource}})
 
     @property
     def dialect(self) -> Dialect | None:

@@ -11,7 +11,7 @@ from resources.duties import wake
 from resources.models import Cluster, DeviceType
 
 # What says which devices a type is. Discovery recognises its own types by these.
-DEFINING_FIELDS = ("resource", "node_selector", "architecture")
+DEFINING_FIELDS = ("resource", "node_selector", "architecture", "sharing")
 
 
 def cluster_check(cluster: Cluster) -> None:

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from kube.ascend import ring_size
 from planning import cluster as planning
+from planning.parts import with_cards, with_rings
+from resources.cards import SharedCards
 from resources.device_types import Members, sort_nodes
 from resources.models import Cluster, DeviceType, Inventory, Node
 
@@ -41,6 +44,14 @@ def _draw(inventory: Inventory, types: list[DeviceType]) -> Picture:
     rows = list(Node.objects.filter(cluster_id=inventory.cluster_id).order_by("name"))
     nodes = {row.name: _planning_node(row) for row in rows}
     members = sort_nodes(rows, types)[0]
+    ringed = set()
+    for each in types:
+        for row in members[each.name].nodes:
+            if each.sharing:
+                nodes[row.name] = _with_cards(nodes[row.name], each.resource, members[each.name].cards[row.name])
+            elif size := ring_size(row.labels, each.resource, row.capacity.get(each.resource, 0)):
+                ringed.add(each.name)
+                nodes[row.name] = _with_rings(nodes[row.name], each.resource, size, row.free_chips)
     pools = {
         each.name: planning.Pool(
             name=each.name,
@@ -50,6 +61,8 @@ def _draw(inventory: Inventory, types: list[DeviceType]) -> Picture:
             nodes=tuple(nodes[row.name] for row in members[each.name].nodes),
             extra_resources=each.extra_resources,
             tolerations=frozenset(each.tolerations),
+            card_memory=members[each.name].card_memory,
+            has_rings=each.name in ringed,
         )
         for each in types
     }
@@ -65,6 +78,19 @@ def _draw(inventory: Inventory, types: list[DeviceType]) -> Picture:
         overcommit_factor=inventory.cluster.overcommit_factor,
     )
     return Picture(snapshot, {each.name: each for each in types}, members, dict(counted))
+
+
+def _with_cards(node: planning.Node, resource: str, shared: SharedCards) -> planning.Node:
+    if not shared.cards and not node.unreadable:
+        node = replace(node, unreadable="its resources and labels do not say how many cards it has")
+    return with_cards(node, resource, shared.cards, shared.totals)
+
+
+def _with_rings(node: planning.Node, resource: str, size: int, free_chips: list[int] | None) -> planning.Node:
+    if free_chips is None:
+        return node
+    rings = range(-(-node.capacity[resource] // size))
+    return with_rings(node, size, [sum(chip // size == ring for chip in free_chips) for ring in rings])
 
 
 def _planning_node(row: Node) -> planning.Node:

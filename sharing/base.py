@@ -19,7 +19,10 @@ class Units:
 
 @dataclass(frozen=True)
 class PodAsk:
-    """`resources` go in the container's limits, from which Kubernetes copies the requests."""
+    """For another `scheduler`, the template must have `resources` as limits only.
+
+    Volcano adds up a template's requests, and lets no pod be created if no node advertises one of them.
+    """
 
     resources: dict[str, int]
     annotations: dict[str, str] = field(default_factory=dict)
@@ -36,13 +39,14 @@ class Backstop:
 
 @dataclass(frozen=True)
 class Dialect(ABC):
-    """`resource` is the one by which a node is known to have such cards."""
+    """`resource` is the device type's. Where the plugin's names are fixed, it may be any."""
 
     resource: str
     memory_factor: int = 1
 
     name: ClassVar[str]
     usual_resource: ClassVar[str]
+    pattern: ClassVar[str] = ""  # Matches a resource that only this plugin advertises.
     per_card: ClassVar[bool] = False  # Whether the cluster tells each card's use.
     most_nodes: ClassVar[int | None] = None
     why_one_node: ClassVar[str] = ""
@@ -59,6 +63,21 @@ class Dialect(ABC):
     @property
     @abstractmethod
     def memory_resource(self) -> str: ...
+
+    @property
+    def percent_resource(self) -> str:
+        """Memory in percent, summed over the cards, which other people's pods may ask for instead."""
+        return ""
+
+    @property
+    def advertised(self) -> str:
+        """The resource by which a node is known to have such cards."""
+        return self.count_resource or self.cores_resource
+
+    @property
+    def annotation_unit(self) -> int:
+        """The MiB that one unit of memory stands for in the annotations."""
+        return self.memory_unit
 
     @property
     def resources(self) -> frozenset[str]:

@@ -8,6 +8,7 @@ from sharing.base import Dialect, Units
 class Cgpu(Dialect):
     name = "cgpu"
     usual_resource = "baidu.com/a10_24g_cgpu"
+    pattern = r"baidu\.com/.+_cgpu"
 
     @property
     def cores_resource(self) -> str:
@@ -16,6 +17,10 @@ class Cgpu(Dialect):
     @property
     def memory_resource(self) -> str:
         return f"{self.resource}_memory"
+
+    @property
+    def percent_resource(self) -> str:
+        return f"{self.resource}_memory_percent"
 
     @property
     def memory_unit(self) -> int:

@@ -11,6 +11,7 @@ CARDS = "vke.volcengine.com/container-multiple-gpu"
 class Mgpu(Dialect):
     name = "mgpu"
     usual_resource = "vke.volcengine.com/mgpu-core"
+    pattern = r"vke\.volcengine\.com/mgpu-core"
 
     @property
     def count_resource(self) -> str:

@@ -6,7 +6,12 @@ from sharing.base import Dialect
 class VolcanoVgpu(Dialect):
     name = "volcano-vgpu"
     usual_resource = "volcano.sh/vgpu-number"
+    pattern = r"volcano\.sh/vgpu-number"
     per_card = True
+
+    @property
+    def count_resource(self) -> str:
+        return self.usual_resource
 
     @property
     def cores_resource(self) -> str:
