@@ -11,6 +11,7 @@ from resources.models import Cluster, DeviceType
 from usage.validators import validate_prometheus_address
 
 LONGEST_GAP = timedelta(minutes=10)  # What was seen longer ago than this says nothing about now.
+MOST_IDLE_MINUTES = 7 * 24 * 60
 
 
 class Sampler(models.Model):
@@ -95,7 +96,7 @@ class Prometheus(models.Model):
     idle_minutes = models.PositiveIntegerField(
         _("idle for (minutes)"),
         default=30,
-        validators=[MinValueValidator(1), MaxValueValidator(7 * 24 * 60)],
+        validators=[MinValueValidator(1), MaxValueValidator(MOST_IDLE_MINUTES)],
         help_text=_("A job is flagged once one of its cards has been idle for this long."),
     )
     read_at = models.DateTimeField(_("last read"), null=True, editable=False)

@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from jobs.cluster_map.occupancy import Occupancy
 from resources.models import Cluster
+from usage.exporters.recording import device_use_prune, device_use_record
+from usage.holds import longest_hold_update
 from usage.idle_nodes import idle_nodes_update
 from usage.measuring import measure
 from usage.models import Sampler
@@ -18,9 +20,11 @@ COMMIT_LAG = timedelta(seconds=30)  # A row's time is set before its transaction
 def sample(cluster: Cluster) -> None:
     now = timezone.now()
     previous = Sampler.objects.get_or_create(cluster=cluster)[0].sampled_at
-    if previous and previous.timestamp() // 60 >= now.timestamp() // 60:
-        return
-    _sample_nodes(cluster, previous, now)
+    if previous is None or previous.timestamp() // 60 < now.timestamp() // 60:
+        _sample_nodes(cluster, previous, now)
+        longest_hold_update(cluster=cluster, now=now)
+        device_use_prune(now=now)
+    device_use_record(cluster=cluster, now=now)
 
 
 def _sample_nodes(cluster: Cluster, previous: datetime | None, now: datetime) -> None:

@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from web.usage import views
+
+urlpatterns = [path("usage", views.usage, name="usage")]

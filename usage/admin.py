@@ -1,0 +1,31 @@
+"""For administrators only: the address makes Berth call any host that it can reach."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from berth.admin_base import AdministratorsOnly
+from usage.exporters.servers import EDITABLE, prometheus_delete, prometheus_save
+from usage.models import Prometheus
+
+
+@admin.register(Prometheus)
+class PrometheusAdmin(AdministratorsOnly):
+    add_fieldsets = [(None, {"fields": EDITABLE})]
+    fields = [*EDITABLE, "read_at", "status"]
+    readonly_fields = ["read_at", "status"]
+    list_display = ["cluster", "url", "read_at", "status"]
+    list_select_related = ["cluster"]
+
+    def save_model(self, request: HttpRequest, obj: Prometheus, form: Any, change: bool) -> None:
+        prometheus_save(server=obj)
+
+    def delete_model(self, request: HttpRequest, obj: Prometheus) -> None:
+        prometheus_delete(server=obj)
+
+    @admin.display(description=_("state"))
+    def status(self, server: Prometheus) -> str:
+        return server.last_error or (gettext("Working") if server.read_at else gettext("Not read yet"))

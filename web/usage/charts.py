@@ -1,0 +1,122 @@
+"""The geometry of a chart. Its marks are drawn in a square of 100 that stretches; its text does not stretch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby, pairwise
+from math import ceil, floor, log10
+from zoneinfo import ZoneInfo
+
+from django.utils.dateformat import format as format_date
+from django.utils.translation import gettext as _
+from django.utils.translation import pgettext
+
+from usage.periods import Step
+
+_MOST_LABELS = 4
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    values: Sequence[float | None]  # None is a gap.
+    look: str = "main"  # A CSS class.
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`edges` has one more entry than each series. Columns are stacked; otherwise the series overlap."""
+
+    id: str
+    title: str
+    edges: Sequence[datetime]
+    zone: ZoneInfo
+    step: Step
+    series: Sequence[Series]
+    words: Callable[[float], str]
+    summary: str = ""
+    columns: bool = False
+    top: float | None = None
+    tops: Sequence[float] = ()  # Round heights, where multiples of ten are not.
+
+    def levels(self) -> list[tuple[int, str]]:
+        top = self._top()
+        return [(100 - part, self.words(top * part / 100)) for part in (0, 50, 100)]
+
+    def labels(self) -> list[tuple[str, str]]:
+        """Each stands where its step begins."""
+        numbers = range(len(self.edges) - 1)
+        by_day = self.step.usual_length >= Step.DAY.usual_length or (self.edges[-1] - self.edges[0]).days >= 2
+        if by_day:
+            days = groupby(numbers, lambda number: self.edges[number].astimezone(self.zone).date())
+            chosen = [next(same_day) for _day, same_day in days]
+        else:
+            chosen = list(numbers)
+        shown = [number for number in chosen[:: ceil(len(chosen) / _MOST_LABELS)] if self._x(number) < 86]
+        return [(f"{self._x(number):.2f}", self._when(number, short=True, day_only=by_day)) for number in shown]
+
+    def marks(self) -> list[tuple[str, str]]:
+        """The classes and the outline of each path."""
+        if self.columns:
+            return [(f"{each.look} solid", "".join(self._columns(place))) for place, each in enumerate(self.series)]
+        found = []
+        for each in self.series:
+            runs = list(self._runs(each))
+            found.append((f"{each.look} wash", "".join(f"M{left:.2f} 100{run}V100Z" for left, run in runs)))
+            found.append((f"{each.look} stroke", "".join(f"M{left:.2f} {run[1:]}" for left, run in runs)))
+        return found
+
+    def rows(self) -> list[dict[str, object]]:
+        """The steps that have a value, for the table and the tooltips."""
+        return [
+            {
+                "when": self._when(number),
+                "x": f"{self._x(number):.2f}",
+                "width": f"{self._x(number + 1) - self._x(number):.2f}",
+                "cells": [
+                    (each.name, "–" if value is None else self.words(value))
+                    for each, value in zip(self.series, values, strict=True)
+                ],
+            }
+            for number, values in enumerate(zip(*(each.values for each in self.series), strict=True))
+            if any(value is not None for value in values)
+        ]
+
+    def _top(self) -> float:
+        if self.top:
+            return self.top
+        steps = zip(*(each.values for each in self.series), strict=True)
+        highest = max((sum if self.columns else max)([value or 0 for value in step]) for step in steps) or 1
+        power = 10.0 ** floor(log10(highest))
+        return next(top for top in (*self.tops, *(power * each for each in (1, 2, 4, 6, 8, 10, 20))) if top >= highest)
+
+    def _x(self, number: int) -> float:
+        return 100 * ((self.edges[number] - self.edges[0]) / (self.edges[-1] - self.edges[0]))
+
+    def _columns(self, place: int) -> Iterator[str]:
+        scale = 100 / self._top()
+        for number, (left, right) in enumerate(pairwise(map(self._x, range(len(self.edges))))):
+            if value := self.series[place].values[number]:
+                base = 100 - scale * sum(each.values[number] or 0 for each in self.series[:place])
+                gap = (right - left) * 0.14
+                yield f"M{left + gap:.2f} {base:.2f}v{-value * scale:.2f}H{right - gap:.2f}V{base:.2f}Z"
+
+    def _runs(self, series: Series) -> Iterator[tuple[float, str]]:
+        """For each stretch without a gap, its left end and its outline: level over each step."""
+        scale = 100 / self._top()
+        for known, group in groupby(enumerate(series.values), lambda pair: pair[1] is not None):
+            if known:
+                run = list(group)
+                outline = (f"V{100 - (value or 0) * scale:.2f}H{self._x(number + 1):.2f}" for number, value in run)
+                yield self._x(run[0][0]), "".join(outline)
+
+    def _when(self, number: int, *, short: bool = False, day_only: bool = False) -> str:
+        moment = self.edges[number].astimezone(self.zone)
+        if self.step == Step.MONTH:
+            return format_date(moment, pgettext("date format", "M Y"))
+        day = format_date(moment, pgettext("date format", "M j"))
+        if short:
+            return day if day_only else f"{moment:%H:%M}"
+        if self.step == Step.WEEK:
+            return _("Week from %(day)s") % {"day": f"{moment:%Y-%m-%d}"}
+        return day if self.step == Step.DAY else f"{day}, {moment:%H:%M}"
