@@ -1,15 +1,23 @@
 """The demo cluster: its nodes, and the other people's pods that are on them at the start."""
 
+import json
+from collections.abc import Sequence
+
+from sandbox.cards import VolcanoVgpu
+from sandbox.chips import ALL_CHIPS, APULIS_NPU, ASCEND_910, chip_address, chip_annotations, format_chips
 from sandbox.objects import Json, timestamp
 
 GPU = "nvidia.com/gpu"
-NPU = "npu.huawei.com/NPU"
+NPU = APULIS_NPU
 NEIGHBOUR_LABEL = "sandbox.berth/neighbour"
 
 # Other people's pods come and go only here, which leaves a100-09 to a100-12 to Berth's users.
 SHARED_NODES = tuple(f"a100-{number:02}" for number in range(1, 7))
 CORDONED_NODE = "a100-07"
 NODE_WITH_A_BAD_CARD = "a100-08"
+SLOTS_PER_CARD = 10
+# A node may advertise at most 60000 units of card memory, and four A10s have 98304 MiB.
+A10_MEMORY_FACTOR = 2
 NEIGHBOURS = (
     ("speech", "asr-finetune"),
     ("robotics", "policy-rollout"),
@@ -19,7 +27,8 @@ NEIGHBOURS = (
 
 
 def demo_items() -> list[Json]:
-    return [*_ascend(), *_gtx(), *_a100(), *_t4(), make_node("cpu-01", cpu=64), make_node("cpu-02", cpu=64)]
+    cpu_only = [make_node("cpu-01", cpu=64), make_node("cpu-02", cpu=64)]
+    return [*_atlas(), *_ascend_910(), *_gtx(), *_a100(), *_t4(), *_shared_a10(), *cpu_only]
 
 
 def make_node(
@@ -67,14 +76,84 @@ def make_neighbour(team: int, suffix: str, node: str, devices: int) -> Json:
     return pod
 
 
-def _ascend() -> list[Json]:
-    labels = {"gpuType": "huawei_npu_arm64"}
+def make_vgpu_node(
+    name: str, cards: int, memory_mib: int, *, factor: int = 1, labels: dict[str, str] | None = None
+) -> Json:
+    """A node of A10s under Volcano's vGPU device plugin."""
+    number, memory, _, cores = VolcanoVgpu.resources
+    units, node = memory_mib // factor, make_node(name, cards * SLOTS_PER_CARD, resource=number, labels=labels)
+    for side in ("capacity", "allocatable"):
+        node["status"][side] |= {memory: str(cards * units), cores: str(cards * 100)}
+    records = (f"GPU-{name}-{card},{SLOTS_PER_CARD},{units},NVIDIA-NVIDIA A10,true,hami-core:" for card in range(cards))
+    node["metadata"]["annotations"] = {VolcanoVgpu.register: "".join(records)}
+    return node
+
+
+def make_vgpu_pod(namespace: str, name: str, node: str, cards: Sequence[int], *, cores: int, units: int) -> Json:
+    """Somebody else's running pod, with so many cores and units of memory on each of these cards."""
+    number, memory, _, cores_name = VolcanoVgpu.resources
+    pod = make_pod(namespace, name, node, len(cards), resource=number, cpu_each=2)
+    for amounts in pod["spec"]["containers"][0]["resources"].values():
+        amounts.update({memory: str(units), cores_name: str(cores)})
+    records = (f"GPU-{node}-{card},NVIDIA,{units},{cores}:" for card in cards)
+    pod["metadata"]["annotations"] = {VolcanoVgpu.assigned: "".join(records)}
+    return pod
+
+
+def make_ascend_node(name: str, chips: int = 8, *, labels: dict[str, str] | None = None) -> Json:
+    """A node that lists all its chips, as the current device plugin does."""
+    node = make_node(name, chips, resource=ASCEND_910, cpu=192, memory_gib=768, arch="arm64", labels=labels)
+    listed = {format_chips([chip]): {"IP": chip_address(name, chip)} for chip in range(chips)}
+    node["metadata"]["annotations"] = {ALL_CHIPS: json.dumps(listed)}
+    return node
+
+
+def make_ascend_pod(namespace: str, name: str, node: str, chips: Sequence[int], *, resource: str = ASCEND_910) -> Json:
+    """Somebody else's running pod on these chips."""
+    pod = make_pod(namespace, name, node, len(chips), resource=resource)
+    pod["metadata"]["annotations"] = chip_annotations(name, node, resource, chips)
+    return pod
+
+
+def _atlas() -> list[Json]:
+    """These list their free chips, as Apulis' device plugin does."""
+    labels, nodes = {"gpuType": "huawei_npu_arm64"}, []
+    for name, first_free in (("atlas01", 5), ("atlas02", 2)):
+        nodes.append(make_node(name, 8, resource=NPU, cpu=192, memory_gib=768, arch="arm64", labels=labels))
+        nodes[-1]["metadata"]["annotations"] = {NPU: format_chips(range(first_free, 8))}
     return [
-        make_node("atlas01", 8, resource=NPU, cpu=192, memory_gib=768, arch="arm64", labels=labels),
-        make_node("atlas02", 8, resource=NPU, cpu=192, memory_gib=768, arch="arm64", labels=labels),
-        make_pod("speech", "tts-train", "atlas01", 4, resource=NPU),
-        make_pod("speech", "tts-evaluate", "atlas01", 1, resource=NPU),
-        make_pod("search", "embedding-train", "atlas02", 2, resource=NPU),
+        *nodes,
+        make_ascend_pod("speech", "tts-train", "atlas01", [0, 1, 2, 3], resource=NPU),
+        make_ascend_pod("speech", "tts-evaluate", "atlas01", [4], resource=NPU),
+        make_ascend_pod("search", "embedding-train", "atlas02", [0, 1], resource=NPU),
+    ]
+
+
+def _ascend_910() -> list[Json]:
+    """Chips 2 to 5 are free on the first, and 3 and 4 on the second: half of them in each ring."""
+    labels = {"gpuType": "Ascend910", "accelerator-type": "module"}
+    in_use = [
+        ("ascend-01", [0, 1]),
+        ("ascend-01", [6, 7]),
+        ("ascend-02", [0, 1]),
+        ("ascend-02", [2]),
+        ("ascend-02", [5]),
+        ("ascend-02", [6, 7]),
+    ]
+    pods = [make_ascend_pod("speech", f"vocoder-sweep-{n}", node, chips) for n, (node, chips) in enumerate(in_use)]
+    return [make_ascend_node("ascend-01", labels=labels), make_ascend_node("ascend-02", labels=labels), *pods]
+
+
+def _shared_a10() -> list[Json]:
+    labels, gib = {"gpuType": "A10-shared"}, 1024 // A10_MEMORY_FACTOR
+    return [
+        *(make_vgpu_node(f"a10-{n:02}", 4, 24576, factor=A10_MEMORY_FACTOR, labels=labels) for n in (1, 2, 3)),
+        make_vgpu_pod("search", "rerank-serve", "a10-01", [0, 1], cores=50, units=18 * gib),
+        make_vgpu_pod("speech", "asr-serve", "a10-01", [2], cores=30, units=8 * gib),
+        make_vgpu_pod("genomics", "notebook", "a10-01", [2], cores=10, units=4 * gib),
+        make_vgpu_pod("robotics", "render", "a10-01", [3], cores=100, units=24 * gib),
+        make_vgpu_pod("robotics", "notebook", "a10-02", [3], cores=20, units=6 * gib),
+        make_vgpu_pod("search", "embed-serve", "a10-02", [1, 2], cores=25, units=12 * gib),
     ]
 
 

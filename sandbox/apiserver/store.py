@@ -128,6 +128,8 @@ class Store:
                 raise ApiError(409, "Conflict", f'pod {key[1]} is already assigned to node "{node}"')
             scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp()}
             change = {"spec": {"nodeName": binding["target"]["name"]}, "status": {"conditions": [scheduled]}}
+            if annotations := dig(binding, "metadata.annotations"):
+                change["metadata"] = {"annotations": annotations}
             self._put(POD, merge_patch(pod, change))
 
     def delete(self, kind: Kind, key: Key, options: Json) -> Json:

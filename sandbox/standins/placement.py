@@ -1,18 +1,20 @@
 """Which nodes a pod may go to, and which of them it prefers."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from sandbox.amounts import Amounts, allocatable, pod_demand
 from sandbox.matching import expressions_match, selector_matches
-from sandbox.objects import Json, dig, holds_resources, labels_of, name_of, namespace_of, node_of
+from sandbox.objects import Json, dig, holds_resources, labels_of, merge_patch, name_of, namespace_of, node_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 Domain = tuple[str, str | None]  # a topology key and a node's value for it
+# The annotations that tell a pod which of a host's devices it gets, or why it gets none.
+Allotter = Callable[[Json, "Host"], dict[str, str] | str]
 
 
 @dataclass
@@ -20,16 +22,28 @@ class Host:
     node: Json
     size: Amounts
     used: Amounts = field(default_factory=Counter)
+    pods: list[Json] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return name_of(self.node)
+
+    @property
+    def cpu_load(self) -> float:
+        return self.used["cpu"] / (self.size["cpu"] or 1)
 
     def domain(self, term: Json) -> Domain:
         return term["topologyKey"], labels_of(self.node).get(term["topologyKey"])
 
     def lacks(self, demand: Amounts) -> list[str]:
         return [name for name, amount in demand.items() if amount and self.used[name] + amount > self.size[name]]
+
+
+@dataclass(frozen=True)
+class Seat:
+    pod: Json
+    host: Host
+    annotations: dict[str, str]
 
 
 class Floor:
@@ -44,29 +58,35 @@ class Floor:
 
     def place(self, pod: Json, host: Host) -> None:
         host.used.update(pod_demand(pod["spec"]))
+        host.pods.append(pod)
         self._placed.append((pod, host))
 
     def undo(self, placements: int) -> None:
         for _ in range(placements):
             pod, host = self._placed.pop()
             host.used.subtract(pod_demand(pod["spec"]))
+            host.pods.pop()
 
-    def choose(self, pod: Json) -> Host | str:
-        """The best host, or why there is none."""
-        demand, company_objection = pod_demand(pod["spec"]), self._company_rules(pod)
+    def seat(self, pod: Json, allot: Allotter, *, uncounted: Collection[str] = ()) -> Seat | str:
+        """Place the pod on the best host, or say why there is none."""
+        demand = Counter({name: n for name, n in pod_demand(pod["spec"]).items() if name not in uncounted})
+        company_objection = self._company_rules(pod)
         fitting = []
         objections: Counter[str] = Counter()
         for host in self.hosts.values():
             objection = node_objection(pod["spec"], host.node) or _shortage(host, demand) or company_objection(host)
-            if objection:
-                objections[objection] += 1
+            answer = objection or allot(pod, host)
+            if isinstance(answer, str):
+                objections[answer] += 1
             else:
-                fitting.append(host)
+                fitting.append(Seat(pod, host, answer))
         if not fitting:
             tally = ", ".join(f"{count} {objection}" for objection, count in sorted(objections.items()))
             return f"0/{len(self.hosts)} nodes are unavailable: {tally}."
         # Like Volcano's default scoring, this spreads by CPU and takes no notice of devices.
-        return min(fitting, key=lambda h: (-_preference(pod["spec"], h.node), h.used["cpu"] / (h.size["cpu"] or 1)))
+        best = min(fitting, key=lambda seat: (-_preference(pod["spec"], seat.host.node), seat.host.cpu_load))
+        self.place(merge_patch(pod, {"metadata": {"annotations": best.annotations}}), best.host)
+        return best
 
     def _company_rules(self, pod: Json) -> Callable[[Host], str]:
         avoided: set[Domain] = set()

@@ -17,7 +17,9 @@ from sandbox.files import write_certificate
 from sandbox.kinds import NAMESPACE
 from sandbox.pretend import PretendRuntime
 from sandbox.runtime import Runtime
+from sandbox.standins.ascend import AscendDevicePlugin, AscendOperator
 from sandbox.standins.base import RETRY_SECONDS, StandIn
+from sandbox.standins.hami import HamiScheduler
 from sandbox.standins.jobs import GIVE_UP_SECONDS, JobController
 from sandbox.standins.kubelet import Kubelet
 from sandbox.standins.neighbours import Neighbours
@@ -32,11 +34,11 @@ STOP_SECONDS = 0.5
 
 
 class StandIns:
-    """Volcano's controllers and scheduler, and one kubelet for every node, for the length of a `with` block.
+    """Volcano, HAMi's scheduler, Huawei's components and every node's kubelet, for the length of a `with` block.
 
     With `threads=False` nothing moves until `step()`. Each part also has a `step()` of its own: `queues`, `jobs`,
-    `scheduler` and `kubelet`. Against an HTTPS server, logs are served over TLS with `certificate` (a certificate
-    and its key), or else with one made by `openssl`.
+    `scheduler`, `hami`, `ascend_plugin`, `ascend_operator` and `kubelet`. Against an HTTPS server, logs are served
+    over TLS with `certificate` (a certificate and its key), or else with one made by `openssl`.
     """
 
     def __init__(
@@ -53,9 +55,20 @@ class StandIns:
         self.queues = QueueController(self.api)
         self.jobs = JobController(self.api, give_up_seconds=give_up_seconds)
         self.scheduler = Scheduler(self.api)
+        self.hami = HamiScheduler(self.api, self.scheduler.binding_lock)
+        self.ascend_plugin = AscendDevicePlugin(self.api)
+        self.ascend_operator = AscendOperator(self.api)
         tls = _server_tls(certificate) if self.api.uses_tls else None
         self.kubelet = Kubelet(self.api, runtime or PretendRuntime(), tls=tls, pause_seconds=1.5 if lively else 0)
-        self._parts: list[StandIn] = [self.queues, self.jobs, self.scheduler, self.kubelet]
+        self._parts: list[StandIn] = [
+            self.queues,
+            self.jobs,
+            self.scheduler,
+            self.hami,
+            self.ascend_plugin,
+            self.ascend_operator,
+            self.kubelet,
+        ]
         if lively:
             self._parts.append(Neighbours(self.api, self.scheduler.binding_lock))
         self._wakers = {part: threading.Event() for part in self._parts}

@@ -1,9 +1,11 @@
-"""Volcano's scheduler in its default configuration: enqueue, then place each gang whole or not at all."""
+"""Volcano's scheduler, with deviceshare and Huawei's plugin: enqueue, then place each gang whole or not at all."""
 
 import threading
 from collections import Counter, defaultdict
 
 from sandbox.amounts import Amounts, format_amounts, parse_amounts, pod_demand
+from sandbox.cards import VOLCANO_VGPU
+from sandbox.chips import allot_chips, chips_wanted, device_reports
 from sandbox.client import Api
 from sandbox.kinds import CLAIM, NODE, POD, POD_GROUP, QUEUE
 from sandbox.objects import (
@@ -13,7 +15,6 @@ from sandbox.objects import (
     condition_of,
     dig,
     holds_resources,
-    is_finished,
     is_terminating,
     name_of,
     namespace_of,
@@ -23,12 +24,12 @@ from sandbox.objects import (
     timestamp,
     uid_of,
 )
-from sandbox.standins.base import StandIn
+from sandbox.standins.binder import Binder, is_unplaced
 from sandbox.standins.enqueue import EnqueueGate, queue_name
-from sandbox.standins.placement import Floor, Host
+from sandbox.standins.placement import Allotter, Floor, Host, Seat
 
 
-class Scheduler(StandIn):
+class Scheduler(Binder):
     component = "volcano"
 
     def __init__(self, api: Api) -> None:
@@ -44,7 +45,8 @@ class Scheduler(StandIn):
             pods = self.api.list(POD.path()) if groups else []
             members = defaultdict(list)
             for pod in pods:
-                if not is_terminating(pod):
+                # Another scheduler's pods count for their group once they are on a node.
+                if not is_terminating(pod) and (node_of(pod) or pod["spec"].get("schedulerName") == self.component):
                     members[namespace_of(pod), annotations_of(pod).get(GROUP_ANNOTATION)].append(pod)
             gangs = [(group, members[namespace_of(group), name_of(group)]) for group in groups]
             allocated: dict[str, Amounts] = defaultdict(Counter)
@@ -68,8 +70,9 @@ class Scheduler(StandIn):
         pods: list[Json],
         allocated: dict[str, Amounts],
     ) -> None:
-        any_waiting = any(phase_of(group) == "Pending" or any(map(_is_unplaced, gang)) for group, gang in gangs)
+        any_waiting = any(phase_of(group) == "Pending" or any(map(is_unplaced, gang)) for group, gang in gangs)
         floor = Floor(self.api.list(NODE.path()), pods) if any_waiting else Floor([], [])
+        allot = self._allotter([pod for _, gang in gangs for pod in gang if is_unplaced(pod)])
         gate = EnqueueGate(floor, allocated)
         for group, _ in gangs:
             if phase_of(group) == "Inqueue":
@@ -80,7 +83,7 @@ class Scheduler(StandIn):
                 continue
             with self.isolated(group):
                 if phase_of(group) != "Pending":
-                    self._allocate(group, gang, floor)
+                    self._allocate(group, gang, floor, allot)
                 elif objection := gate.objection(group, queue):
                     self.record(POD_GROUP, group, "Unschedulable", objection)
                 else:
@@ -88,22 +91,31 @@ class Scheduler(StandIn):
                     # No pods exist yet, so even a job that starts at once is first called unschedulable.
                     self._report_unschedulable(group, gang, "Inqueue", "")
 
-    def _allocate(self, group: Json, gang: list[Json], floor: Floor) -> None:
+    def _allotter(self, waiting: list[Json]) -> Allotter:
+        reports = device_reports(self.api) if any(map(chips_wanted, waiting)) else {}
+
+        def allot(pod: Json, host: Host) -> dict[str, str] | str:
+            if chips_wanted(pod):
+                return allot_chips(pod, host.node, host.pods, reports.get(host.name))
+            return VOLCANO_VGPU.allot(pod, host.node, host.pods)
+
+        return allot
+
+    def _allocate(self, group: Json, gang: list[Json], floor: Floor, allot: Allotter) -> None:
         needed = dig(group, "spec.minMember", 1)
         settled = sum(1 for pod in gang if node_of(pod) and phase_of(pod) != "Failed")
-        waiting = list(filter(_is_unplaced, gang))
-        plan: list[tuple[Json, Host]] = []
+        waiting = list(filter(is_unplaced, gang))
+        plan: list[Seat] = []
         objections: dict[str, str] = {}
         for pod in waiting if settled + len(waiting) >= needed else []:
-            choice = self._missing_claim(pod) or floor.choose(pod)
+            choice = self._missing_claim(pod) or floor.seat(pod, allot)
             if isinstance(choice, str):
                 objections[name_of(pod)] = choice
             else:
-                floor.place(pod, choice)
-                plan.append((pod, choice))
+                plan.append(choice)
         if settled + len(plan) >= needed:
-            for pod, host in plan:
-                self._bind(pod, host)
+            for seat in plan:
+                self.bind(seat)
             scheduled = {"type": "Scheduled", "status": "True", "reason": "tasks in gang are ready to be scheduled"}
             self._write_group(group, gang, "Running", scheduled)
             waiting = [pod for pod in waiting if name_of(pod) in objections]
@@ -112,7 +124,7 @@ class Scheduler(StandIn):
             phase = "Unknown" if any(phase_of(pod) == "Running" for pod in gang) else phase_of(group)
             self._report_unschedulable(group, gang, phase, next(iter(objections.values()), ""))
         for pod in waiting:
-            self._report_unplaced(pod, objections.get(name_of(pod), _not_ready(group, gang)))
+            self.report_unplaced(pod, objections.get(name_of(pod), _not_ready(group, gang)))
 
     def _missing_claim(self, pod: Json) -> str:
         for volume in pod["spec"].get("volumes") or []:
@@ -120,25 +132,6 @@ class Scheduler(StandIn):
             if claim and not self.api.find(CLAIM.path(namespace_of(pod), claim)):
                 return f'persistentvolumeclaim "{claim}" not found'
         return ""
-
-    def _bind(self, pod: Json, host: Host) -> None:
-        binding = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": name_of(pod), "uid": uid_of(pod)},
-            "target": {"kind": "Node", "name": host.name},
-        }
-        self.api.post(f"{POD.path_of(pod)}/binding", binding)
-        self.record(POD, pod, "Scheduled", f"Successfully assigned {namespace_of(pod)}/{name_of(pod)} to {host.name}")
-
-    def _report_unplaced(self, pod: Json, message: str) -> None:
-        if condition_of(pod, "PodScheduled").get("message") == message:
-            return
-        condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
-        status = {"conditions": [{**condition, "lastTransitionTime": timestamp()}]}
-        unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
-        self.api.patch(f"{POD.path_of(pod)}/status", {"metadata": unchanged, "status": status})
-        self.record(POD, pod, "FailedScheduling", message, warning=True)
 
     def _report_unschedulable(self, group: Json, gang: list[Json], phase: str, detail: str) -> None:
         missing = dig(group, "spec.minMember", 1) - sum(map(holds_resources, gang))
@@ -165,10 +158,6 @@ class Scheduler(StandIn):
         if +parse_amounts(old) != +allocated:
             change = patch_between(old, format_amounts(allocated))
             self.api.patch(f"{QUEUE.path_of(queue)}/status", {"status": {"allocated": change}})
-
-
-def _is_unplaced(pod: Json) -> bool:
-    return not node_of(pod) and not is_finished(pod)
 
 
 def _not_ready(group: Json, gang: list[Json]) -> str:

@@ -80,7 +80,7 @@ def test_it_runs_by_itself_until_told_to_stop(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert "http://127.0.0.1:" in process.stdout.readline()
-            assert len(Api(tmp_path / "kubeconfig").list("/api/v1/nodes")) == 22
+            assert len(Api(tmp_path / "kubeconfig").list("/api/v1/nodes")) == 27
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.wait(10) == 0

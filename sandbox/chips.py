@@ -1,0 +1,132 @@
+"""Ascend chips: where a cluster publishes their ids, and how Huawei's scheduler plugin picks them within rings."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sandbox.amounts import pod_demand
+from sandbox.client import Api
+from sandbox.kinds import CONFIG_MAP
+from sandbox.objects import Json, annotations_of, dig, name_of
+
+ASCEND_910 = "huawei.com/Ascend910"
+APULIS_NPU = "npu.huawei.com/NPU"
+ALL_CHIPS = "baseDeviceInfos"
+REAL_CHIPS = "huawei.com/AscendReal"
+CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
+RANK_INDEX = "hccl/rankIndex"
+REPORT_PREFIX, REPORT_KEY = "mindx-dl-deviceinfo-", "DeviceInfoCfg"
+
+Report = dict[str, str]  # the device plugin's lists of chips: free, unhealthy and so on
+
+
+@dataclass(frozen=True)
+class RingRule:
+    policy: str
+    server: str
+    ring: int
+    counts: tuple[int, ...]
+
+    def pick(self, free: set[int], count: int) -> list[int] | None:
+        """From the fullest rings that will do."""
+        needed = -(-count // self.ring)
+        each = count // needed
+        rings: dict[int, list[int]] = {}
+        for chip in sorted(free):
+            rings.setdefault(chip // self.ring, []).append(chip)
+        roomy = sorted((ring for ring in rings.values() if len(ring) >= each), key=len)
+        return sorted(chip for ring in roomy[:needed] for chip in ring[:each]) if len(roomy) >= needed else None
+
+
+RULES = (
+    RingRule("chip4-node8", "module", 4, (1, 2, 4, 8)),
+    RingRule("chip4-node4", "half", 4, (1, 2, 4)),
+    RingRule("chip8-node8", "module-910b-8", 8, tuple(range(1, 9))),
+    RingRule("chip8-node16", "module-910b-16", 8, (*range(1, 9), 10, 12, 14, 16)),
+)
+
+
+def chips_wanted(pod: Json) -> tuple[str, int] | None:
+    demand = pod_demand(pod["spec"])
+    return next(((name, demand[name] // 1000) for name in (ASCEND_910, APULIS_NPU) if demand[name]), None)
+
+
+def allot_chips(pod: Json, node: Json, others: list[Json], report: Report | None) -> dict[str, str] | str:
+    """The pod's annotations on this node, or why it does not fit. Where no ids are published, counts decide."""
+    wanted, published = chips_wanted(pod), _published(node, report or {})
+    if wanted is None or published is None:
+        return {}
+    (resource, count), rule = wanted, _rule_of(pod)
+    if count not in rule.counts:
+        return f"npu number {count} is invalid for {rule.policy}"
+    chips = rule.pick(published - chips_held(others), count)
+    if chips is None:
+        return "the npus on this node don't satisfy the schedulable topology"
+    annotations = chip_annotations(name_of(pod), name_of(node), resource, chips)
+    # The index within its task, which is why two tasks clash.
+    given = [
+        e.get("value", "") for c in pod["spec"]["containers"] for e in dig(c, "env", []) if e["name"] == "VC_TASK_INDEX"
+    ]
+    return annotations | ({RANK_INDEX: given[0]} if given and RANK_INDEX not in annotations_of(pod) else {})
+
+
+def chip_annotations(pod: str, node: str, resource: str, chips: Iterable[int]) -> dict[str, str]:
+    """What the scheduler and the device plugin write between them."""
+    devices = [{"device_id": str(chip), "device_ip": chip_address(node, chip)} for chip in chips]
+    configuration = {"pod_name": pod, "server_id": _address(node, 10), "devices": devices}
+    real = {REAL_CHIPS: format_chips(chips)} if resource == ASCEND_910 else {}
+    return {resource: format_chips(chips), **real, CONFIGURATION: json.dumps(configuration)}
+
+
+def chip_address(node: str, chip: int) -> str:
+    return _address(node, 100 + chip)
+
+
+def chips_held(pods: Iterable[Json]) -> set[int]:
+    marks = map(annotations_of, pods)
+    return parse_chips(",".join(m.get(REAL_CHIPS) or m.get(ASCEND_910) or m.get(APULIS_NPU, "") for m in marks))
+
+
+def parse_chips(text: str) -> set[int]:
+    return {int(number) for number in re.findall(r"Ascend910-(\d+)\b", text)}
+
+
+def format_chips(chips: Iterable[int]) -> str:
+    return ",".join(f"Ascend910-{chip}" for chip in sorted(chips))
+
+
+def device_reports(api: Api) -> dict[str, Report]:
+    """By node."""
+    reports = {}
+    for item in api.list(CONFIG_MAP.path("kube-system")):
+        if name_of(item).startswith(REPORT_PREFIX):
+            try:
+                report = dig(json.loads(dig(item, f"data.{REPORT_KEY}", "")), "DeviceInfo.DeviceList", {})
+            except ValueError:
+                continue
+            reports[name_of(item).removeprefix(REPORT_PREFIX)] = report
+    return reports
+
+
+def _published(node: Json, report: Report) -> set[int] | None:
+    """The chips that are free unless a pod's annotation names them."""
+    marks = annotations_of(node)
+    listed = marks.get(ALL_CHIPS, marks.get(APULIS_NPU, report.get(ASCEND_910)))
+    unusable = ",".join(report.get(f"{ASCEND_910}-{state}", "") for state in ("Unhealthy", "Recovering"))
+    return None if listed is None else parse_chips(listed) - parse_chips(unusable)
+
+
+def _rule_of(pod: Json) -> RingRule:
+    """The job names it, not the node: with no word from the job, the 910's holds even on a 910B."""
+    policy = annotations_of(pod).get("huawei.com/schedule_policy")
+    server = dig(pod, "spec.nodeSelector.accelerator-type")
+    named = [rule for rule in RULES if rule.policy == policy] + [rule for rule in RULES if rule.server == server]
+    return (*named, RULES[0])[0]
+
+
+def _address(node: str, network: int) -> str:
+    """Made up, and never dialled."""
+    high, low = divmod(zlib.crc32(node.encode()) % 2**16, 256)
+    return f"10.{network}.{high}.{low}"
