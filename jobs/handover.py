@@ -1,6 +1,7 @@
-"""Creates an admitted attempt's Volcano Job, and the namespace, Queue and Secret that it needs."""
+"""Creates an admitted attempt's Volcano Job, and the namespace, Queue, Secret and rank table that it needs."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from django.views.decorators.debug import sensitive_variables
 from accounts.secrets import secrets_reveal
 from jobs.codes import RunCode
 from jobs.manifests import Manifest, secret_name
+from jobs.manifests.ranks import empty_rank_table
 from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
@@ -37,39 +39,37 @@ class Handover:
         place = place_of(attempt)
         if place not in self._obstacles:
             self._obstacles[place] = self._prepare(attempt, *place)
-        return (
-            self._obstacles[place] or self._missing_claim(attempt) or self._send(attempt) or self.create_secret(attempt)
-        )
+        obstacle = self._obstacles[place] or self._missing_claim(attempt) or self._send(attempt)
+        return obstacle or self.create_dependents(attempt)
 
     @sensitive_variables()
-    def create_secret(self, attempt: Attempt) -> Reason | None:
-        """After the Volcano Job and owned by it, so that it goes with it and Berth need not be able to read Secrets."""
-        job = attempt.job
-        names = {*job.secrets, job.git_secret} - {""}
-        if not names or not attempt.uid or attempt.secret_created:
+    def create_dependents(self, attempt: Attempt) -> Reason | None:
+        """After the Volcano Job and owned by it, so that they go with it and Berth need not be able to read Secrets."""
+        if not attempt.uid or attempt.secret_created:
             return None
-        values = secrets_reveal(user_id=job.user_id, names=names)
-        if missing := names - values.keys():
-            return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+        job, dependents = attempt.job, []
+        if table := empty_rank_table(attempt.manifest):
+            dependents.append((kinds.CONFIG_MAPS, table))
+        if names := {*job.secrets, job.git_secret} - {""}:
+            values = secrets_reveal(user_id=job.user_id, names=names)
+            if missing := names - values.keys():
+                return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+            dependents.append((kinds.SECRETS, _secret_of(attempt, values)))
         owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
-        marks = attempt.manifest["metadata"]["labels"]
-        secret = {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": secret_name(attempt.name), "labels": marks, "ownerReferences": [owner]},
-            "immutable": True,
-            "data": {name: b64encode(value).decode() for name, value in values.items()},
-        }
-        try:
-            with suppress(AlreadyExists):
-                self._connection.create(kinds.SECRETS, secret, namespace=attempt.namespace)
-        except Conflict:
-            return None  # The next pass tries again; the kubelet waits for it.
-        except (NotFound, Rejected) as error:
-            # Only the status: a webhook's message may quote the object.
-            return reason(RunCode.REJECTED, cause=f"Secret {secret_name(attempt.name)}: HTTP {error.status}")
-        attempt.secret_created = True
-        Attempt.objects.filter(pk=attempt.pk).update(secret_created=True)
+        for kind, body in dependents:
+            body["metadata"]["ownerReferences"] = [owner]
+            try:
+                with suppress(AlreadyExists):  # Never replaced: the rank table may have been filled in since.
+                    self._connection.create(kind, body, namespace=attempt.namespace)
+            except Conflict:
+                return None  # The next pass tries again; the kubelet waits for it.
+            except (NotFound, Rejected) as error:
+                # Only the status: a webhook's message may quote the object.
+                cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
+                return reason(RunCode.REJECTED, cause=cause)
+        if dependents:
+            attempt.secret_created = True
+            Attempt.objects.filter(pk=attempt.pk).update(secret_created=True)
         return None
 
     def rehearse(self, attempt: Attempt) -> Reason | None:
@@ -140,6 +140,17 @@ def attempt_adopt(*, attempt: Attempt, created: VolcanoJob) -> None:
 
 def place_of(attempt: Attempt) -> tuple[str, str]:
     return attempt.namespace, attempt.manifest["spec"]["queue"]
+
+
+@sensitive_variables()
+def _secret_of(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name(attempt.name), "labels": attempt.manifest["metadata"]["labels"]},
+        "immutable": True,
+        "data": {name: b64encode(value).decode() for name, value in values.items()},
+    }
 
 
 def _obstacle_of(error: KubeError) -> Reason | None:

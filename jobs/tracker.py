@@ -96,7 +96,7 @@ class _Tracker:
         )
         if found.state in FINAL:
             self._end(attempt, sighting, found, last_start(workers))
-        elif obstacle := self.handover.create_secret(attempt):
+        elif obstacle := self.handover.create_dependents(attempt):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
         elif found.state == State.SCHEDULING:
             self._await_placement(attempt, sighting)

@@ -30,6 +30,11 @@ def secret_name(attempt_name: str) -> str:
     return f"{attempt_name}-secrets"
 
 
+def rank_table_name(attempt_name: str) -> str:
+    """Where Ascend Operator looks for it."""
+    return f"rings-config-{attempt_name}"
+
+
 def _pods_of(manifest: Manifest, tasks: list[Manifest]) -> list[str]:
     name = manifest["metadata"]["name"]
     return [pod_name(name, task["name"], index) for task in tasks for index in range(task["replicas"])]

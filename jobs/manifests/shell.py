@@ -13,6 +13,12 @@ def shell_command(*scripts: str) -> list[str]:
     return ["/bin/sh", "-c", literal("".join(map(_script, scripts))), "berth"]
 
 
+def with_script(command: list[str], script: str, *, after: str) -> list[str]:
+    """A `shell_command` with one more script."""
+    earlier = literal(_script(after))
+    return [word.replace(earlier, earlier + literal(_script(script)), 1) for word in command]
+
+
 def literal(text: str) -> str:
     """Kubernetes expands $(NAME) and collapses $$. Doubled, every $ arrives as it was."""
     return text.replace("$", "$$")
