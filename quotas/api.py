@@ -8,6 +8,7 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from accounts.models import Project, Role
 from berth.api.serializers import Body, Shape
+from quotas.fields import AllowanceField
 from quotas.members import member_quotas_set, member_standings
 from quotas.selectors import standings_of
 
@@ -17,13 +18,35 @@ class DevicesField(serializers.ReadOnlyField):
     """A whole number unless shares of cards are counted."""
 
 
+class Raise(Shape):
+    id = serializers.IntegerField()
+    user = serializers.CharField(
+        source="membership.user.username", allow_null=True, help_text="Null: the project's own limit is raised."
+    )
+    deviceType = serializers.CharField(source="device_type.name")
+    amount = AllowanceField(source="allowance")
+    endsAt = serializers.DateTimeField(source="ends_at")
+    reason = serializers.CharField(allow_blank=True)
+
+
+class QuotaPart(Shape):
+    limit = serializers.IntegerField()
+    used = serializers.IntegerField()
+    left = serializers.IntegerField()
+    projectLimit = serializers.IntegerField(source="project_limit")
+    projectUsed = serializers.IntegerField(source="project_used")
+
+
 class Quota(Shape):
     deviceType = serializers.CharField(source="device_type")
-    limit = serializers.IntegerField()
+    limit = DevicesField()
     used = DevicesField()
     left = DevicesField(help_text="What the caller could still start, teammates' jobs counted.")
-    projectLimit = serializers.IntegerField(source="project_limit")
+    projectLimit = DevicesField(source="project_limit")
     projectUsed = DevicesField(source="project_used")
+    cores = QuotaPart(allow_null=True, help_text="In percent of a card. Null unless the type is shared.")
+    memory = QuotaPart(allow_null=True, help_text="Of the cards, in MiB. Null unless the type is shared.")
+    raises = Raise(many=True, help_text="Those in force. The limits include them.")
 
 
 class Caps(Shape):
@@ -56,7 +79,7 @@ class Member(Shape):
     user = serializers.CharField(source="membership.user.username")
     role = serializers.ChoiceField(Role.choices, source="membership.role")
     quotas = Quota(many=True, help_text="The limits that apply.")
-    ownQuotas = serializers.DictField(source="own", child=serializers.IntegerField())
+    ownQuotas = serializers.DictField(source="own", child=AllowanceField())
 
 
 class MemberList(Shape):
@@ -65,7 +88,7 @@ class MemberList(Shape):
 
 class MemberQuotasBody(Body):
     quotas = serializers.DictField(
-        child=serializers.IntegerField(min_value=0, allow_null=True),
+        child=AllowanceField(allow_null=True),
         help_text="By device type. Null: the project's default. Types that are not named stay as they are.",
     )
 
@@ -74,7 +97,7 @@ class MemberListView(APIView):
     @extend_schema(operation_id="members_list", responses=MemberList)
     def get(self, request: Request, project: str) -> Response:
         """For managers: the project's members with their quotas."""
-        standings = member_standings(project=_own_project(request, project), by=caller(request))
+        standings = member_standings(project=own_project(request, project), by=caller(request))
         return Response(MemberList({"results": standings}).data)
 
 
@@ -82,7 +105,7 @@ class MemberDetailView(APIView):
     @extend_schema(request=MemberQuotasBody, responses=Member)
     def patch(self, request: Request, project: str, user: str) -> Response:
         """For managers: set a member's quotas, within the project's."""
-        membership = get_object_or_404(_own_project(request, project).memberships, user__username=user)
+        membership = get_object_or_404(own_project(request, project).memberships, user__username=user)
         body = MemberQuotasBody(data=request.data)
         body.is_valid(raise_exception=True)
         member_quotas_set(membership=membership, by=caller(request), **body.validated_data)
@@ -90,7 +113,7 @@ class MemberDetailView(APIView):
         return Response(Member(next(each for each in standings if each.membership == membership)).data)
 
 
-def _own_project(request: Request, name: str) -> Project:
+def own_project(request: Request, name: str) -> Project:
     user = caller(request)
     return get_object_or_404(
         Project.objects.filter(**({} if user.is_superuser else {"memberships__user": user})), name=name

@@ -1,18 +1,24 @@
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cache
+
+from django.utils import timezone
 
 from accounts.models import Membership
 from planning.quota import Limits, Owner
 from quotas.allowances import Allowance
-from quotas.models import MemberQuota, ProjectCaps, ProjectQuota
+from quotas.models import MemberQuota, ProjectCaps, ProjectQuota, QuotaRaise
+from resources.models import Cluster
+from resources.snapshot import inventory_of, picture_of
 
 _PARTS = ("devices", "cores", "memory_mib")
 
 
 class LimitBook:
-    """The limits of some owners, read in a fixed number of queries."""
+    """The limits of some owners, and of any further projects, read in a fixed number of queries."""
 
-    def __init__(self, owners: Collection[Owner]) -> None:
-        projects, users = {owner.project for owner in owners}, {owner.user for owner in owners}
+    def __init__(self, owners: Collection[Owner] = (), *, projects: Iterable[int] = ()) -> None:
+        projects, users = {*projects, *(owner.project for owner in owners)}, {owner.user for owner in owners}
         members = Membership.objects.filter(project__in=projects, user__in=users, user__is_active=True)
         self._members = {Owner(*row) for row in members.values_list("project_id", "user_id")}
         quotas = ProjectQuota.objects.filter(project__in=projects).select_related("device_type")
@@ -21,6 +27,12 @@ class LimitBook:
         own = MemberQuota.objects.filter(membership__project__in=projects, membership__user__in=users)
         rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", *_PARTS)
         self._own = {(Owner(project, user), name): Allowance(*parts) for project, user, name, *parts in rows}
+        self._raises: defaultdict[tuple[Owner | int, str], list[QuotaRaise]] = defaultdict(list)
+        in_force = QuotaRaise.objects.filter(project__in=projects, ends_at__gt=timezone.now())
+        for each in in_force.select_related("membership__user", "device_type"):
+            who = Owner(each.project_id, each.membership.user_id) if each.membership else each.project_id
+            self._raises[who, each.device_type.name].append(each)
+        self._card_sizes = cache(_card_sizes)
 
     def open_types(self, project: int) -> list[str]:
         return sorted(name for owner, name in self._project_quotas if owner == project)
@@ -31,22 +43,51 @@ class LimitBook:
     def own(self, owner: Owner, device_type: str) -> Allowance | None:
         return self._own.get((owner, device_type))
 
+    def raises(self, who: Owner | int, device_type: str) -> list[QuotaRaise]:
+        """Those in force, of a member or of a project."""
+        return self._raises.get((who, device_type), [])
+
+    def card(self, project: int, device_type: str) -> int:
+        """One card's memory in the project's cluster. 0 unless the type is open and its cards can be shared."""
+        quota = self._project_quotas.get((project, device_type))
+        return self._card_sizes(project).get(device_type, 0) if quota and quota.device_type.sharing else 0
+
+    def project_limits(self, project: int, device_type: str) -> Limits | None:
+        """As for a member who may use all that the project has. None if the type is closed to it."""
+        return self._limits(project, device_type, None)
+
     def limits(self, owner: Owner, device_type: str) -> Limits | None:
         """None if the type is closed to the project, or the owner is no longer an active member."""
-        quota = self._project_quotas.get((owner.project, device_type))
-        if quota is None or owner not in self._members:
+        return self._limits(owner.project, device_type, owner) if owner in self._members else None
+
+    def _limits(self, project: int, device_type: str, owner: Owner | None) -> Limits | None:
+        quota = self._project_quotas.get((project, device_type))
+        if quota is None:
             return None
-        project = quota.allowance
-        member = self._own.get((owner, device_type), quota.member_default).within(project)
-        caps = self.caps(owner.project)
+        ours = mine = self._raised(quota.allowance, project, quota)
+        if owner:
+            mine = self._raised(self._own.get((owner, device_type), quota.member_default).within(ours), owner, quota)
+        caps = self.caps(project)
         return Limits(
-            member_devices=member.devices or 0,
-            project_devices=quota.devices,
+            member_devices=mine.devices or 0,
+            project_devices=ours.devices or 0,
             cpu=caps.cpu_millis,
             memory=caps.memory_bytes,
             jobs=caps.running_jobs,
-            member_cores=member.cores,
-            member_card_memory=member.memory,
-            project_cores=project.cores,
-            project_card_memory=project.memory,
+            member_cores=mine.cores,
+            member_card_memory=mine.memory,
+            project_cores=ours.cores,
+            project_card_memory=ours.memory,
         )
+
+    def _raised(self, allowance: Allowance, who: Owner | int, quota: ProjectQuota) -> Allowance:
+        name = quota.device_type.name
+        for each in self.raises(who, name):
+            allowance = allowance.plus(each.allowance, self.card(quota.project_id, name))
+        return allowance
+
+
+def _card_sizes(project: int) -> dict[str, int]:
+    home = Cluster.objects.filter(project_links__project=project).order_by("project_links__position").first()
+    pools = picture_of(inventory_of(home)).snapshot.pools if home else {}
+    return {name: pool.card_memory for name, pool in pools.items()}

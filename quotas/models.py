@@ -2,6 +2,7 @@ import hashlib
 import re
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 from django.utils.text import slugify
@@ -133,6 +134,10 @@ class MemberQuota(Shares):
 
     def __str__(self) -> str:
         return f"{self.membership} / {self.device_type}"
+
+    def clean(self) -> None:
+        if self.allowance.is_empty:
+            raise ValidationError({"devices": _("Give devices, cores or memory.")})
 
 
 class QuotaRaise(Shares):

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.utils.translation import gettext as _
 
@@ -8,7 +8,7 @@ from berth.errors import InvalidField
 from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
 from quotas.allocations import current_usage
 from quotas.limits import LimitBook
-from quotas.models import ProjectCaps, ProjectCluster
+from quotas.models import ProjectCaps, ProjectCluster, QuotaRaise
 from resources.models import Cluster, DeviceType
 
 
@@ -38,6 +38,7 @@ class QuotaStanding:
     project_used: float
     cores: PartStanding | None = None
     memory: PartStanding | None = None
+    raises: tuple[QuotaRaise, ...] = ()  # In force, the project's and then the member's. The limits include them.
 
 
 @dataclass(frozen=True)
@@ -98,17 +99,32 @@ def quota_standing(owner: Owner, device_type: str, limits: Limits, usage: Usage,
     )
 
 
+def member_standing(book: LimitBook, owner: Owner, device_type: str, usage: Usage) -> QuotaStanding | None:
+    if (limits := book.limits(owner, device_type)) is None:
+        return None
+    standing = quota_standing(owner, device_type, limits, usage, book.card(owner.project, device_type))
+    return replace(standing, raises=(*book.raises(owner.project, device_type), *book.raises(owner, device_type)))
+
+
+def project_standing(book: LimitBook, project: int, device_type: str, usage: Usage) -> QuotaStanding | None:
+    """As for a member who runs nothing and may use all that the project has."""
+    if (limits := book.project_limits(project, device_type)) is None:
+        return None
+    standing = quota_standing(Owner(project, 0), device_type, limits, usage, book.card(project, device_type))
+    return replace(standing, raises=tuple(book.raises(project, device_type)))
+
+
+def open_standings(book: LimitBook, owner: Owner, usage: Usage) -> list[QuotaStanding]:
+    return [each for name in book.open_types(owner.project) if (each := member_standing(book, owner, name, usage))]
+
+
 def standings_of(user: User) -> list[ProjectStanding]:
     members = {owner_of(membership): membership for membership in memberships_of(user)}
     book, usage = LimitBook(members), current_usage()
     return [
         ProjectStanding(
             membership=membership,
-            quotas=[
-                quota_standing(owner, name, limits, usage)
-                for name in book.open_types(owner.project)
-                if (limits := book.limits(owner, name))
-            ],
+            quotas=open_standings(book, owner, usage),
             caps=book.caps(owner.project),
             cpu_millis_used=usage.project_total(owner.project, "cpu"),
             memory_bytes_used=usage.project_total(owner.project, "memory"),

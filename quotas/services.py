@@ -1,15 +1,18 @@
-"""Writes to limits. Each wakes admission, since a waiting job may now be free to start."""
+"""Writes to limits. Each wakes admission, since a waiting job may now be free to start, and the mirrors."""
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import Project
+from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from resources.duties import wake
+from resources.models import DeviceType
 
 Limit = ProjectQuota | MemberQuota | ProjectCaps
 
 MOST_DEVICES = 1_000_000
+MOST_CORES = MOST_DEVICES * 100
 
 
 def link_check(link: ProjectCluster) -> None:
@@ -26,10 +29,22 @@ def link_save(*, link: ProjectCluster) -> None:
     limits_changed(link.project)
 
 
+def allowance_check(allowance: Allowance, device_type: DeviceType, prefix: str = "") -> None:
+    """Errors name the model's fields, each after `prefix`."""
+    for name, amount, most in (("devices", allowance.devices, MOST_DEVICES), ("cores", allowance.cores, MOST_CORES)):
+        if (amount or 0) > most:
+            raise ValidationError({prefix + name: _("A quota is at most %(most)s.") % {"most": most}})
+    if allowance.is_long and not device_type.sharing:
+        message = _("%(name)s is not a shared type, so its quota is a number of devices.") % {"name": device_type}
+        raise ValidationError({prefix + ("memory_mib" if allowance.cores is None else "cores"): message})
+
+
 def limit_check(limit: Limit) -> None:
-    for name in ("devices", "member_devices"):
-        if (getattr(limit, name, None) or 0) > MOST_DEVICES:
-            raise ValidationError({name: _("A quota is at most %(most)s.") % {"most": MOST_DEVICES}})
+    if isinstance(limit, ProjectCaps):
+        return
+    allowance_check(limit.allowance, limit.device_type)
+    if isinstance(limit, ProjectQuota):
+        allowance_check(limit.member_default, limit.device_type, "member_")
 
 
 def limit_save(*, limit: Limit) -> None:
@@ -47,6 +62,7 @@ def limit_delete(*, limit: Limit) -> None:
 def limits_changed(project: Project) -> None:
     for cluster_id in ProjectCluster.objects.filter(project=project).values_list("cluster_id", flat=True):
         wake("admit", cluster_id)
+        wake("mirror", cluster_id)
 
 
 def _project_of(limit: Limit) -> Project:

@@ -1,3 +1,3 @@
-from quotas.admin import limits, members, projects
+from quotas.admin import limits, members, projects, raises
 
-__all__ = ["limits", "members", "projects"]
+__all__ = ["limits", "members", "projects", "raises"]

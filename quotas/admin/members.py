@@ -10,23 +10,21 @@ from django.utils.translation import gettext_lazy as _
 from accounts.admin import MembershipInline, UserAdmin
 from accounts.models import Membership, User
 from accounts.projects import membership_save
-from berth.admin_base import ReportedAdmin, as_lines, share
-from quotas.admin.limits import LimitInline, member_use
+from berth.admin_base import ReportedAdmin, as_lines
+from quotas.admin.limits import PARTS, LimitInline
+from quotas.admin.use import member_use, member_words
 from quotas.allocations import current_usage
 from quotas.limits import LimitBook
 from quotas.models import MemberQuota
-from quotas.selectors import owner_of, quota_standing
+from quotas.selectors import open_standings, owner_of
+from quotas.spelling import allowance_words
 
 
 def _standings(memberships: Sequence[Membership]) -> list[str]:
     owners = list(map(owner_of, memberships))
     book, usage = LimitBook(owners), current_usage()
     return [
-        as_lines(
-            f"{name}: {share(quota_standing(owner, name, limits, usage).used, limits.devices)}"
-            for name in book.open_types(owner.project)
-            if (limits := book.limits(owner, name))
-        )
+        as_lines(f"{each.device_type}: {member_words(each)}" for each in open_standings(book, owner, usage))
         for owner in owners
     ]
 
@@ -47,7 +45,7 @@ class UserWithLimitsAdmin(UserAdmin):
 
 class MemberQuotaInline(LimitInline):
     model = MemberQuota
-    fields = ["device_type", "devices", "in_use"]
+    fields = ["device_type", *PARTS, "in_use"]
     ordering = ["device_type__name"]
 
     @admin.display(description=_("in use"))
@@ -81,7 +79,7 @@ class MembershipAdmin(ReportedAdmin):
 
     @admin.display(description=_("own quotas"))
     def own_quotas(self, membership: Membership) -> str:
-        return as_lines(f"{quota.device_type}: {quota.devices}" for quota in membership.quotas.all())
+        return as_lines(f"{quota.device_type}: {allowance_words(quota.allowance)}" for quota in membership.quotas.all())
 
     @admin.display(description=_("in use, of the limit that applies"))
     def standing(self, row: Any) -> Any:

@@ -1,6 +1,7 @@
 """Projects and their members, with each limit beside what is in use against it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -9,42 +10,30 @@ from django.db.models import Count
 from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminTextInputWidget
 
 from accounts.admin import MembershipInline
 from accounts.models import Project
 from accounts.projects import check_name_is_distinct, project_save
-from berth.admin_base import BerthAdmin, RowInline, as_lines, checked_form, share
+from berth.admin_base import ReportedAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
-from planning.quota import as_devices
-from quotas.admin.limits import LimitInline, project_use
+from quotas.admin.fields import QuantityField
+from quotas.admin.limits import PROJECT_PARTS, LimitInline
+from quotas.admin.use import project_use, project_words
 from quotas.allocations import current_usage
+from quotas.limits import LimitBook
 from quotas.models import ProjectCaps, ProjectCluster, ProjectQuota
+from quotas.selectors import project_standing
 from quotas.services import limits_changed, link_check, link_save
 from resources.validators import parse_cpu, parse_memory
 
 
-class QuantityField(forms.Field):
-    """Typed as 64 or 512Gi, stored in the planner's units."""
-
-    def __init__(self, resource: str, parse: Callable[[str], int], *, label: Any, hint: Any) -> None:
-        super().__init__(
-            label=label, required=False, widget=UnfoldAdminTextInputWidget(attrs={"placeholder": _("No cap")})
-        )
-        self._resource, self._parse = resource, parse
-        self.help_text = hint
-
-    def to_python(self, value: Any) -> int | None:
-        text = str(value or "").strip()
-        return self._parse(text) if text else None
-
-    def prepare_value(self, value: Any) -> Any:
-        return format_amount(self._resource, value) if isinstance(value, int) else value
+def _cap(resource: str, parse: Callable[[str], int], label: Any, hint: Any) -> QuantityField:
+    return QuantityField(parse, partial(format_amount, resource), label=label, hint=hint, empty=_("No cap"))
 
 
 class CapsForm(forms.ModelForm[ProjectCaps]):
-    cpu_millis = QuantityField("cpu", parse_cpu, label=_("CPU"), hint=_("A number of CPUs, such as 64."))
-    memory_bytes = QuantityField("memory", parse_memory, label=_("Memory"), hint=_("An amount such as 512Gi."))
+    cpu_millis = _cap("cpu", parse_cpu, _("CPU"), _("A number of CPUs, such as 64."))
+    memory_bytes = _cap("memory", parse_memory, _("Memory"), _("An amount such as 512Gi."))
 
 
 class LinkInline(RowInline):
@@ -61,7 +50,7 @@ class LinkInline(RowInline):
 
 class ProjectQuotaInline(LimitInline):
     model = ProjectQuota
-    fields = ["device_type", "devices", "member_devices", "in_use"]
+    fields = ["device_type", *PROJECT_PARTS, "in_use"]
     ordering = ["device_type__name"]
 
     @admin.display(description=_("in use"))
@@ -94,16 +83,27 @@ class MemberInline(MembershipInline):
 
 
 @admin.register(Project)
-class ProjectAdmin(BerthAdmin):
+class ProjectAdmin(ReportedAdmin):
     form = checked_form(check_name_is_distinct)
     inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline]
     list_display = ["name", "description", "cluster", "members", "devices_in_use"]
     search_fields = ["name", "description"]
     ordering = ["name"]
 
+    def parts(self, rows: list[Project]) -> list[str]:
+        usage, book = current_usage(), LimitBook(projects=[project.pk for project in rows])
+        return [
+            as_lines(
+                f"{name}: {project_words(standing)}"
+                for name in book.open_types(project.pk)
+                if (standing := project_standing(book, project.pk, name, usage))
+            )
+            for project in rows
+        ]
+
     def get_queryset(self, request: HttpRequest) -> Any:
         projects = super().get_queryset(request).annotate(member_count=Count("memberships"))
-        return projects.prefetch_related("cluster_links__cluster", "quotas__device_type")
+        return projects.prefetch_related("cluster_links__cluster")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         # The namespace, the Queue and users' scripts all go by the name.
@@ -125,10 +125,5 @@ class ProjectAdmin(BerthAdmin):
         return project.member_count
 
     @admin.display(description=_("devices in use"))
-    def devices_in_use(self, project: Project) -> str:
-        usage = current_usage()
-        limits = sorted((quota.device_type.name, quota.devices) for quota in project.quotas.all())
-        return as_lines(
-            f"{name}: {share(as_devices(usage.project_milli_devices(project.pk, name)), limit)}"
-            for name, limit in limits
-        )
+    def devices_in_use(self, row: Any) -> Any:
+        return row.report

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from quotas.models import MemberQuota, ProjectQuota
-from quotas.sheets.numbers import parse_count
+from quotas.sheets.numbers import parse_count, parse_memory_cell
+from quotas.spelling import format_card_memory
 
 Quota = ProjectQuota | MemberQuota
 
@@ -41,9 +42,17 @@ USER = Column("user", ("username", "member", "用户", "用户名", "成员"))
 DEVICE_TYPE = Column("deviceType", ("type", "设备类型"))
 LIMIT = Value("limit", ("devices", "quota", "上限", "配额"), field="devices")
 
+_MEMORY: dict[str, Any] = {"parse": parse_memory_cell, "show": format_card_memory, "required": False}
+CORES = Value("cores", ("算力",), required=False, field="cores")
+MEMORY = Value("memory", ("card memory", "显存"), field="memory_mib", **_MEMORY)
+
 VALUES = (
     LIMIT,
     Value("memberDefault", ("default for members", "成员默认上限"), required=False, field="member_devices"),
+    CORES,
+    MEMORY,
+    Value("memberDefaultCores", ("default cores", "默认算力"), required=False, field="member_cores"),
+    Value("memberDefaultMemory", ("default card memory", "默认显存"), field="member_memory_mib", **_MEMORY),
 )
 COLUMNS = (PROJECT, USER, DEVICE_TYPE, *VALUES)
 

@@ -5,6 +5,8 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
+from quotas.spelling import parse_card_memory
+
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([ ',.])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _PLAIN = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|[.,]\d{1,30})([eE][+-]?\d{1,2})?")
@@ -27,3 +29,8 @@ def parse_count(text: str) -> int:
     if value != int(value):
         raise ValidationError(_("%(value)s is not a whole number.") % shown)
     return int(value)
+
+
+def parse_memory_cell(text: str) -> int:
+    """MiB from 16Gi, 16 GiB or 1,5 GiB."""
+    return parse_card_memory(re.sub(r"(?<=\d),(?=\d{1,2}(?!\d))", ".", unicodedata.normalize("NFKC", text)))

@@ -11,9 +11,13 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
+from planning.quota import Limits
+from quotas.allowances import Allowance
+from quotas.limits import LimitBook
+from quotas.members import limit_exceeded
 from quotas.models import MemberQuota, ProjectQuota
 from quotas.services import limit_check
-from quotas.sheets.columns import DEVICE_TYPE, LIMIT, PROJECT, USER, VALUES, Column, Quota
+from quotas.sheets.columns import CORES, DEVICE_TYPE, LIMIT, MEMORY, PROJECT, USER, VALUES, Column, Quota
 from quotas.sheets.names import Names
 from quotas.sheets.problems import BadFile, Fault, bad_file
 from quotas.sheets.rows import Rows
@@ -43,7 +47,7 @@ class Change:
 
     @property
     def removes(self) -> bool:
-        return LIMIT.cell_of(self.quota) is None
+        return self.quota.allowance.is_empty
 
 
 @dataclass
@@ -111,8 +115,9 @@ class _Planner:
             raise BadFile(self._faults)
         if len(self._plan.changes) > MOST_CHANGES:
             raise bad_file(_("One import changes at most %(most)s quotas. Split the file.") % {"most": MOST_CHANGES})
+        book = LimitBook(projects=Project.objects.values_list("pk", flat=True))
         for change in self._plan.changes:
-            change.warning = self._warning(change)
+            change.warning = self._warning(change, book)
         return self._plan
 
     def _blank_quota(self, number: int, cells: dict[str, str]) -> Quota | None:
@@ -140,24 +145,31 @@ class _Planner:
                 text = cells[value.heading]
                 if text and not value.applies_to(quota):
                     raise ValidationError(_("Only a project's own row, which has no user, takes this."))
-                if not text and value is LIMIT and isinstance(quota, ProjectQuota):
+                if value is LIMIT and isinstance(quota, ProjectQuota) and not (text or cells.get(CORES.heading)):
                     raise ValidationError(_("A project's row needs a limit. 0 allows no devices."))
                 if value.applies_to(quota):
                     setattr(quota, value.field, value.parse(text) if text else None)
+        if isinstance(quota, ProjectQuota):
+            quota.allowance = quota.allowance.with_devices()
+        elif not any(cells.get(each.heading) for each in (LIMIT, CORES, MEMORY)):
+            quota.allowance = Allowance()  # Also from a file without the long form's columns.
         with self._reporting(number):
             limit_check(quota)
         return quota if len(self._faults) == known_faults else None
 
-    def _warning(self, change: Change) -> str:
+    def _warning(self, change: Change, book: LimitBook) -> str:
         """The admin pages allow both, so a file may too."""
         if change.removes:
             return _("The project's default applies again.")
         ceiling = self._quotas.get((change.project, "", change.device_type))
-        if ceiling is None:
+        if not isinstance(ceiling, ProjectQuota):
             return _("This type is closed to the project.")
-        if max(change.quota.devices, getattr(change.quota, "member_devices", 0) or 0) > ceiling.devices:
-            return _("The project's limit is %(most)s.") % {"most": ceiling.devices}
-        return ""
+        quota = change.quota
+        if quota.cores is not None and [each.column for each in change.differences] == [LIMIT.heading]:
+            return _("The cores stay as they are, and jobs are held against those.")
+        limits = Limits(0, ceiling.devices, project_cores=ceiling.cores, project_card_memory=ceiling.memory_mib)
+        allowance = quota.member_default if isinstance(quota, ProjectQuota) else quota.allowance
+        return limit_exceeded(allowance, limits, book.card(ceiling.project_id, change.device_type))
 
     @contextmanager
     def _reporting(self, number: int, column: Column | None = None) -> Iterator[None]:

@@ -1,23 +1,44 @@
 from dataclasses import replace
+from datetime import timedelta
+from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
+from rest_framework import serializers
 
 from accounts.models import Membership, Project
 from berth.api.problems import field_errors
-from berth.errors import InvalidField
+from berth.errors import Forbidden, InvalidField
+from quotas.allowances import Allowance
 from quotas.api import MemberQuotasBody
 from quotas.members import MemberStanding, managed_projects, member_quotas_set, member_standings
+from quotas.raises import LONGEST, raise_delete, raises_seen
+from quotas.raises_api import RaiseBody, raise_of_body
+from quotas.spelling import format_card_memory
 from resources.models import DeviceType
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 50
-_PREFIX = "quotas."  # As the API names these fields in its errors.
+# A box is named after its part and its type, as in `cores.A100`.
+_PARTS = {"quotas": "devices", "cores": "cores", "memory": "memory"}
+
+Errors = dict[str, str]  # By the API's name of the field.
+
+
+class _RaiseForm(RaiseBody):
+    """Days, since a date would need the manager's time zone."""
+
+    endsAt = None  # type: ignore[assignment]
+    days = serializers.IntegerField(min_value=1, max_value=LONGEST.days)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        return {**attrs, "endsAt": timezone.now() + timedelta(days=attrs["days"])}
 
 
 @signed_in
@@ -29,14 +50,36 @@ def member_quotas(request: PageRequest) -> HttpResponse:
         raise PermissionDenied
     edited, errors = None, {}
     if request.method == "POST":
-        edited = get_object_or_404(project.memberships, user__username=request.POST.get("user", ""))
-        if not (errors := _save(request, edited)):
-            messages.success(request, _("The quotas of %(name)s are saved.") % {"name": edited.user.username})
+        try:
+            if "end" in request.POST:
+                _end_raise(request, project)
+            elif "raise" in request.POST:
+                errors = _add_raise(request, project)
+            else:
+                edited = get_object_or_404(project.memberships, user__username=request.POST.get("user", ""))
+                errors = _save(request, edited)
+        except InvalidField as error:
+            errors = {error.field: error.message}
+        except Forbidden as error:
+            raise PermissionDenied(error.message) from None
+        if not errors:
             return redirect(request.get_full_path())
     standings = _standings(request, project)
     page = Paginator(standings, PAGE_SIZE).get_page(request.GET.get("page"))
-    rows = [_row(each, request, errors if each.membership == edited else None) for each in page]
-    context = {"project": project, "projects": projects, "page": page, "rows": rows, "failed": bool(errors)}
+    quotas = standings[0].quotas if standings else []
+    context = {
+        "project": project,
+        "projects": projects,
+        "page": page,
+        "rows": [_row(each, request, errors if each.membership == edited else {}) for each in page],
+        "failed": bool(errors),
+        "raises": raises_seen(project=project, by=request.user),
+        "members": [each.membership.user.username for each in standings],
+        "types": [quota.device_type for quota in quotas],
+        "any_shared": any(quota.cores for quota in quotas),
+        "typed": {} if edited else request.POST,
+        "errors": {} if edited else {_box_of(field): message for field, message in errors.items()},
+    }
     return render(request, "web/members.html", context)
 
 
@@ -50,24 +93,59 @@ def _standings(request: PageRequest, project: Project) -> list[MemberStanding]:
     ]
 
 
-def _save(request: PageRequest, membership: Membership) -> dict[str, str]:
-    """Returns the errors by field."""
-    typed = {name: str(text).strip() or None for name, text in request.POST.items() if name.startswith(_PREFIX)}
-    body = MemberQuotasBody(data={"quotas": {name.removeprefix(_PREFIX): text for name, text in typed.items()}})
+def _save(request: PageRequest, membership: Membership) -> Errors:
+    typed: dict[str, dict[str, str]] = {}
+    for name, value in request.POST.items():
+        prefix, _dot, device_type = name.partition(".")
+        if prefix in _PARTS:
+            text = str(value).strip()
+            typed.setdefault(device_type, {}).update({_PARTS[prefix]: text} if text else {})
+    body = MemberQuotasBody(data={"quotas": {name: parts or None for name, parts in typed.items()}})
     if not body.is_valid():
-        return {each["field"]: each["message"] for each in field_errors(body.errors)}
-    try:
-        member_quotas_set(membership=membership, by=request.user, **body.validated_data)
-    except InvalidField as error:
-        return {error.field: error.message}
+        return _errors_of(body)
+    member_quotas_set(membership=membership, by=request.user, **body.validated_data)
+    messages.success(request, _("The quotas of %(name)s are saved.") % {"name": membership.user.username})
     return {}
 
 
-def _row(standing: MemberStanding, request: PageRequest, errors: dict[str, str] | None) -> dict[str, object]:
+def _add_raise(request: PageRequest, project: Project) -> Errors:
+    typed = {name: text for name, value in request.POST.items() if (text := str(value).strip())}
+    fields = {name: typed[name] for name in ("user", "deviceType", "days", "reason") if name in typed}
+    amount = {name: typed[name] for name in _PARTS.values() if name in typed}
+    body = _RaiseForm(data={**fields, "amount": amount or 0})
+    if not body.is_valid():
+        return _errors_of(body)
+    raise_of_body(project=project, fields=body.validated_data, by=request.user)
+    messages.success(request, _("The quota is raised."))
+    return {}
+
+
+def _end_raise(request: PageRequest, project: Project) -> None:
+    """One that has lapsed since the page was shown needs no ending."""
+    for each in raises_seen(project=project, by=request.user):
+        if str(each.pk) == request.POST["end"]:
+            raise_delete(quota_raise=each, by=request.user)
+    messages.success(request, _("The raise has ended."))
+
+
+def _errors_of(body: serializers.Serializer[Any]) -> Errors:
+    return {each["field"]: each["message"] for each in field_errors(body.errors)}
+
+
+def _box_of(field: str) -> str:
+    return "devices" if field == "amount" else field.removeprefix("amount.")
+
+
+def _row(standing: MemberStanding, request: PageRequest, errors: Errors) -> dict[str, object]:
     """The row that failed keeps what was typed into it."""
     cells = []
     for quota in standing.quotas:
-        name = _PREFIX + quota.device_type
-        value = request.POST.get(name, "") if errors else standing.own.get(quota.device_type, "")
-        cells.append({"name": name, "value": value, "quota": quota, "error": (errors or {}).get(name)})
+        name = quota.device_type
+        devices, cores, memory = standing.own.get(name, Allowance())
+        stored = (devices, cores, None if memory is None else format_card_memory(memory))
+        values = {part: "" if value is None else str(value) for part, value in zip(_PARTS, stored, strict=True)}
+        if errors:
+            values = {part: request.POST.get(f"{part}.{name}", "") for part in _PARTS}
+        fields = (f"quotas.{name}", *(f"quotas.{name}.{part}" for part in _PARTS.values()))
+        cells.append({"typed": values, "quota": quota, "error": next(filter(None, map(errors.get, fields)), None)})
     return {"membership": standing.membership, "cells": cells}

@@ -15,6 +15,7 @@ TRACKED: dict[str, tuple[str, ...]] = {
     "quotas.projectcluster": ("position",),
     "quotas.projectquota": (),
     "quotas.memberquota": (),
+    "quotas.quotaraise": (),
     "quotas.projectcaps": (),
     "reservations.reservation": (),
     "notices.webhook": ("ciphertext", "former_ciphertext"),

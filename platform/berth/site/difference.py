@@ -54,7 +54,8 @@ def _entry_changes(key: str, entries: Entries, before: list[Shown], after: list[
 def _value_changes(path: tuple[str, ...], old: Any, new: Any, *, is_new: bool) -> Iterator[Change]:
     place = ".".join(path)
     if isinstance(old, dict) or isinstance(new, dict):
-        old, new = old or {}, new or {}
+        # Only a quota is now a number and now keys.
+        old, new = ({"devices": each} if isinstance(each, int) else each or {} for each in (old, new))
         for key in old | new:
             yield from _value_changes((*path, key), old.get(key), new.get(key), is_new=is_new)
     elif old == new:

@@ -11,14 +11,15 @@ from berth.site import grant_sections as grants
 from berth.site import project_rows as rows
 from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
+from berth.site.quota_values import QuotaValue
 from berth.site.values import FilePaths, MapOf, Quantity, Text, Whole
 from jobs.models import Image
 from quotas.models import ProjectCaps, ProjectCluster
-from quotas.services import MOST_DEVICES, limit_save, limits_changed
+from quotas.services import limit_save, limits_changed
 from resources.models import Cluster, DeviceType
 from resources.validators import parse_cpu, parse_memory
 
-DEVICE_COUNTS = MapOf(Whole(most=MOST_DEVICES))
+QUOTAS = MapOf(QuotaValue())
 
 CLUSTERS = Entries(
     column("name", Cluster.name, required=True),
@@ -39,6 +40,9 @@ DEVICE_TYPES = Entries(
     column("resource", DeviceType.resource),
     column("nodeSelector", DeviceType.node_selector, MapOf(Text())),
     column("architecture", DeviceType.architecture),
+    column("sharing", DeviceType.sharing),
+    column("memoryFactor", DeviceType.memory_factor),
+    column("cardMemoryMib", DeviceType.card_memory_mib),
     column("declared", DeviceType.declared),
     column("rule", DeviceType.rule),
     column("extraResources", DeviceType.extra_resources, MapOf(Whole())),
@@ -46,7 +50,7 @@ DEVICE_TYPES = Entries(
     column("tolerations", DeviceType.tolerations, grants.NAMES),
 )
 # An entry with none of these adjusts a type that exists, and leaves them as they are.
-DEFINING_KEYS = ("kind", "resource", "nodeSelector", "architecture", "declared")
+DEFINING_KEYS = ("kind", "resource", "nodeSelector", "architecture", "sharing", "declared")
 
 # Kept, so that applying an old file neither lets a former colleague back in nor locks out an administrator.
 USERS = Entries(
@@ -67,7 +71,7 @@ CAPS = Record(
 MEMBERS = Entries(
     column("user", User.username, of=attrgetter("user"), required=True),
     column("role", Membership.role),
-    Key("quotas", DEVICE_COUNTS, rows.quotas_of, rows.put_member_quotas),
+    Key("quotas", QUOTAS, rows.quotas_of, rows.put_member_quotas),
 )
 
 
@@ -98,8 +102,8 @@ PROJECTS = Entries(
     Key("cluster", Text(), rows.cluster_name_of, required=True),
     column("namespace", ProjectCluster.namespace, of=rows.link_of),
     column("queue", ProjectCluster.queue, of=rows.link_of),
-    Key("quotas", DEVICE_COUNTS, rows.quotas_of, rows.put_project_quotas),
-    Key("defaultMemberQuotas", DEVICE_COUNTS, rows.member_defaults_of, rows.put_member_defaults),
+    Key("quotas", QUOTAS, rows.quotas_of, rows.put_project_quotas),
+    Key("defaultMemberQuotas", QUOTAS, rows.member_defaults_of, rows.put_member_defaults),
     Key("caps", CAPS, rows.caps_of, _put_caps),
     Key("policy", grants.POLICY, grants.policy_of, grants.put_policy),
     Key("volumes", grants.VOLUMES, lambda project: project.volumes.all(), grants.put_volumes),

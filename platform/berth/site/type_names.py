@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from berth.site.items import Item, unknown_name_message
 from berth.site.keys import Entry, Record
-from berth.site.sections import DEFINING_KEYS, DEVICE_COUNTS, PROJECTS
+from berth.site.sections import DEFINING_KEYS, PROJECTS, QUOTAS
 from kube.census import read_nodes
 from kube.client import connect
 from kube.errors import KubeError
@@ -75,7 +75,7 @@ def _mentions(site: Entry) -> Iterator[tuple[str, Item]]:
 def _counted_types(record: Record, entry: Entry) -> Iterator[tuple[str, Item]]:
     for key in record.keys:
         value = entry.values.get(key.name, ())
-        if key.kind is DEVICE_COUNTS:
+        if key.kind is QUOTAS:
             yield from ((name, entry.item.at(key.name).at(name)) for name in value)
         elif inner := getattr(key.kind, "record", None):
             for each in value:
