@@ -42,7 +42,7 @@ class QueueRules:
 
 
 class Line:
-    """Overdue jobs come first and preemptible ones last. Among equals, the one submitted earlier goes first."""
+    """Overdue jobs come first and preemptible ones last. Among equals, the one that joined earlier goes first."""
 
     def __init__(self, queue: Sequence[Request], ledger: Ledger, rules: QueueRules) -> None:
         self._rules, self._now = rules, ledger.now
@@ -59,9 +59,11 @@ class Line:
         return bisect_left(self._ranks, True, key=lambda other: other > rank)
 
     def _rank(self, request: Request) -> tuple[float, ...]:
+        # Not by id alone: a job joins when its dependencies are met, behind those that were told a time meanwhile.
+        joined = inf if request.waiting_since is None else request.waiting_since
         if self._rules.overdue(request, self._now):
-            return _OVERDUE, request.waiting_since or 0, request.id
-        return _BORROWING if request.preemptible else _ORDINARY, *self._merit(request), request.id
+            return _OVERDUE, joined, request.id
+        return _BORROWING if request.preemptible else _ORDINARY, *self._merit(request), joined, request.id
 
     def _merit(self, request: Request) -> tuple[float, ...]:
         match self._rules.ordering:

@@ -1,11 +1,12 @@
 """When waiting jobs should start: the planner itself, run ahead on a virtual clock with no further arrivals."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
+from operator import itemgetter
 
 from planning.decision import Decision, Demand, assess
 from planning.ledger import MAX_UNBOUND_JOBS, Tenant
@@ -18,6 +19,7 @@ MOST_FORESEEN = 500
 # Counted in decisions, not seconds, so that the same cluster always gets the same answers.
 _EFFORT = 12_000
 _MOST_STEPS_FOR_ALL_TENANTS = 200
+_FURTHEST = 100 * 365 * 24 * 3600  # Absurd estimates add up to moments that no calendar holds.
 
 _BASES = {
     Evidence.TIME_LIMIT: Basis.TIME_LIMITS,
@@ -56,7 +58,7 @@ def start_of(newcomer: Request, decision: Decision, outlook: Outlook) -> Start:
     place = outlook.line.place_of(newcomer)
     ahead = outlook.in_order[:place]
     position = 1 + sum(_waits(made) and request.device_type == newcomer.device_type for request, made in ahead)
-    line = [*ahead, (replace(newcomer, waiting_since=outlook.before.now), decision), *outlook.in_order[place:]]
+    line = [*ahead, (newcomer, decision), *outlook.in_order[place:]]
     foreseen = _Future(outlook, line).run(until=newcomer.id)
     return _start(newcomer, decision, foreseen, outlook.before.now, position)
 
@@ -71,14 +73,38 @@ def _start(request: Request, decision: Decision, foreseen: dict[int, Start], now
     if not _waits(decision):
         return Start(None, Basis.NOT_IN_LINE)
     start = foreseen.get(request.id)
-    return Start(start.at, start.basis, position) if start else Start(None, Basis.TOO_FAR_BACK, position)
+    if start is None or (start.at or now) > now + _FURTHEST:
+        return Start(None, Basis.TOO_FAR_BACK, position)
+    return Start(start.at, start.basis, position)
+
+
+def _foreseeable(waiting: list[Request]) -> tuple[list[Request], dict[int, deque[Request]]]:
+    """The jobs to plan for, and by array those behind its cap, each of which follows when one of the array starts.
+
+    Device types take turns, so that neither a long line for one type nor a large array hides everyone else.
+    """
+    in_array: Counter[int] = Counter()
+    of_type: Counter[str] = Counter()
+    behind_cap: defaultdict[int, deque[Request]] = defaultdict(deque)
+    turns = []
+    for request in waiting:
+        if request.array and request.array_cap:
+            in_array[request.array] += 1
+            if in_array[request.array] > request.array_cap:
+                behind_cap[request.array].append(request)
+                continue
+        of_type[request.device_type] += 1
+        turns.append((of_type[request.device_type], request))
+    return [request for _, request in sorted(turns, key=itemgetter(0))[:MOST_FORESEEN]], dict(behind_cap)
 
 
 class _Future:
     def __init__(self, outlook: Outlook, line: list[tuple[Request, Decision]]) -> None:
         self._ground, self._ledger, self._began = outlook.ground, outlook.before.copy(), outlook.before.now
-        waiting = [request for request, decision in line if _waits(decision)][:MOST_FORESEEN]
-        self._waiting = sorted([*waiting, *(each for each, made in line if made.placement)], key=lambda it: it.id)
+        waiting, self._behind_cap = _foreseeable([self._in_line(each) for each, made in line if _waits(made)])
+        starting = [self._in_line(each) for each, made in line if made.placement]
+        self._waiting = sorted([*waiting, *starting], key=lambda it: it.id)
+        self._starting_now = {each.id for each in starting}
         self._starts: dict[int, Start] = {}
         self._ties = count()
         self._ends = [self._end(tenant) for tenant in self._ledger.tenants]
@@ -100,9 +126,15 @@ class _Future:
                 left = {each.id: self._why_never(each, made) for each, made in outlook.in_order if not made.placement}
                 if effort <= 0:  # Jobs might yet have ended that it never got to.
                     left = {job: why for job, why in left.items() if why != Basis.RUN_TIMES_UNKNOWN}
+                of_array = {each.array: left[each.id] for each in self._waiting if each.id in left}
+                for array, behind in self._behind_cap.items():
+                    left |= {each.id: of_array[array] for each in behind if array in of_array}
                 unknown = {job: Start(None, why) for job, why in left.items()}
                 return unknown | dict(self._kept(first) if effort <= 0 else ()) | self._starts
         return self._starts
+
+    def _in_line(self, request: Request) -> Request:
+        return replace(request, waiting_since=self._began) if request.waiting_since is None else request
 
     def _carry_out(self, outlook: Outlook) -> None:
         ledger = self._ledger
@@ -110,6 +142,8 @@ class _Future:
             if decision.placement:
                 self._starts[request.id] = Start(ledger.now, self._basis(request))
                 heappush(self._ends, self._end(ledger.take(request, decision.placement)))
+                if request.id not in self._starting_now and (behind := self._behind_cap.get(request.array or 0)):
+                    self._waiting = [*self._waiting, behind.popleft()]
             elif decision.claim:
                 self._preempting.add(request.id)
                 for victim in decision.claim.victims:

@@ -76,3 +76,11 @@ def test_another_projects_job_cannot_be_named_or_told_from_one_that_does_not_exi
 @pytest.mark.parametrize("wrong", [[1], "1", [{"job": 1, "after": "ok"}], [{"id": 1}], [None], [{"job": 2**70}]])
 def test_a_malformed_one_is_an_error_at_its_field(lab, wrong):
     assert lab.post("/jobs", job_body(dependencies=wrong)).json()["errors"][0]["field"].startswith("dependencies")
+
+
+def test_it_joins_behind_a_job_that_was_told_its_start_meanwhile(lab):
+    first = lab.start(8, timeLimitSeconds=600)
+    dependent, told = lab.submit(8, **after(first, "any")), lab.submit(8, user="teammate")
+    lab.post(f"/jobs/{first}/cancel")
+    lab.run_until(told, "running")
+    assert lab.states(dependent) == ["queued"]
