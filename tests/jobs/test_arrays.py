@@ -86,3 +86,23 @@ def test_a_large_one_is_stored_once_and_in_few_queries(lab, one_node, django_ass
 
 def test_a_cap_needs_indices(lab, one_node):
     assert lab.post("/jobs", job_body(arrayMaxRunning=2)).json()["errors"][0]["field"] == "arrayIndices"
+
+
+@pytest.mark.parametrize(("action", "body"), [("hold", None), ("release", None), ("priority", {"priority": 3})])
+def test_a_large_array_is_controlled_in_a_few_queries(lab, one_node, django_assert_max_num_queries, action, body):
+    array = lab.submit(arrayIndices="1-100")
+    if action == "release":
+        lab.post(f"/jobs/{array}/hold")
+    with django_assert_max_num_queries(50):
+        lab.post(f"/jobs/{array}/{action}", body)
+    assert set(Job.objects.values_list("held", "priority")) == {(action == "hold", 3 if body else 0)}
+
+
+def test_an_owner_releases_none_of_an_array_if_a_manager_held_one(lab, one_node):
+    array = lab.submit(arrayIndices="1-3")
+    lab.post(f"/jobs/{array}/hold?alone=true", user="manager")
+    lab.post(f"/jobs/{array}/hold")
+    assert lab.post(f"/jobs/{array}/release").json()["code"] == "held_by_manager"
+    assert Job.objects.filter(held=True).count() == 3
+    assert lab.post(f"/jobs/{array}/release", user="manager").status_code == 200
+    assert not Job.objects.filter(held=True)
