@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
+
+from django.db.models import QuerySet
 
 from accounts.models import User
 from jobs.models import Job
@@ -10,6 +13,7 @@ from jobs.places import Place, places_in
 from jobs.states import State
 from quotas.selectors import open_device_types
 from resources.models import Cluster
+from resources.snapshot import inventory_of
 
 PAGE_SIZE = 50
 
@@ -30,6 +34,10 @@ class Waiting:
         return self.job.reasons if self.job else []
 
 
+def _in_line() -> QuerySet[Job]:
+    return Job.objects.filter(state=State.QUEUED, held=False).order_by()
+
+
 class Line:
     """A sequence for Django's paginator, so that only the jobs of one page are read."""
 
@@ -38,18 +46,27 @@ class Line:
         open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
         self.clusters = sorted({cluster for cluster, _ in open_types}, key=lambda cluster: cluster.name)
         places = [(cluster, *each) for cluster in self.clusters for each in places_in(cluster.pk).items()]
+        # The last pass may be old: none follows once the queue is empty.
+        queued = set(_in_line().filter(cluster__in=self.clusters).values_list("pk", flat=True))
         visible = [
-            (cluster, job, place) for cluster, job, place in places if (cluster, place.device_type) in open_types
+            (cluster, job, place)
+            for cluster, job, place in places
+            if job in queued and (cluster, place.device_type) in open_types
         ]
         self.device_types = sorted({place.device_type for _, _, place in visible} | {device_type} - {""})
         self._places = [each for each in visible if device_type in ("", each[2].device_type)]
+
+    @cached_property
+    def silent_clusters(self) -> list[Cluster]:
+        """Their jobs wait, but have no places."""
+        return [cluster for cluster in self.clusters if inventory_of(cluster).stale]
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, part: slice) -> list[Waiting]:
         places = self._places[part]
-        queued = Job.objects.filter(state=State.QUEUED, held=False).select_related("user", "project", "device_type")
+        queued = _in_line().select_related("user", "project", "device_type")
         jobs = queued.defer("command", "env", "forecast").in_bulk([job for _, job, _ in places])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
         return [
@@ -64,5 +81,5 @@ class Line:
                 job=job if self._viewer.is_superuser or job.project_id in ours else None,
             )
             for cluster, pk, place in places
-            if (job := jobs.get(pk))  # It may have started since the last pass.
+            if (job := jobs.get(pk))  # It may have started just now.
         ]

@@ -2,6 +2,7 @@ import pytest
 
 from jobs.models import Job, ProjectPolicy
 from tests.support.cluster_objects import node
+from tests.support.lab import later
 from tests.web.test_form import QUEUE, form
 
 
@@ -51,3 +52,20 @@ def test_a_priority_is_changed_on_the_jobs_page_up_to_the_ceiling(lab, busy, vis
     path = f"/jobs/{lab.submit(8)}/priority"
     for typed, words in (("high", "A valid integer"), ("4", "priority of up to 3"), ("3", "Given priority 3 by owner")):
         assert words in visit().post(path, {"priority": typed}, follow=True).text
+
+
+def test_the_last_job_to_leave_the_queue_is_not_counted(lab, busy):
+    job_id = lab.submit(8)
+    lab.work("admit")
+    lab.post(f"/jobs/{job_id}/cancel")
+    lab.work("admit")
+    assert lab.get("/queue").json()["count"] == 0
+
+
+def test_a_silent_cluster_does_not_pass_for_an_empty_queue(lab, busy, visit):
+    lab.submit(8)
+    with later(120):
+        lab.work("admit")
+        page = visit().get("/queue").text
+    assert "no recent word from the cluster" in page
+    assert "No job is waiting" not in page
