@@ -16,6 +16,7 @@ REQUIRED = ("num_gpu", "cpu_milli", "memory_mib", "creation_time", "scheduled_ti
 
 _TYPE, _RESOURCE = "GPU", "gpu"
 _NO_LIMITS = Limits(10**9, 10**9)
+_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 _QOS_PRIORITIES = {"be": 0, "burstable": 1, "guaranteed": 2, "ls": 2}
 
 
@@ -75,6 +76,8 @@ def _rows(content: bytes) -> Iterator[tuple[int, dict[str, str]]]:
         for number, cells in rows:
             if any(cells[len(names) :]):
                 raise _fault(number, "It has more cells than the heading.")
+            if cells and cells[0].lower() in _TOTALS and number == max(grid.rows):
+                raise _fault(number, "It looks like a row of totals. Delete it, or rename the job.")
             yield number, dict(zip(names, cells, strict=False))
         return
     raise BerthError("invalid_file", f"No row names the columns. A trace needs: {', '.join(REQUIRED)}.")

@@ -42,6 +42,7 @@ def test_a_trace_saved_by_a_spreadsheet_reads_the_same(tmp_path):
     [
         (HEADING + "a,1,1,two,BE,0,0,9\n", "Row 2: num_gpu: two is not a number"),
         (HEADING + "a,1,1,1,BE,0,9,3\n", "Row 2: deletion_time is before"),
+        (HEADING + ROWS + "Total,8,5,34,,40,35,218\n", "Row 7: It looks like a row of totals"),
         (HEADING + "a,1,1\n", "Row 2: num_gpu is empty"),
         (HEADING.replace("cpu_milli,", ""), "Row 1: The column cpu_milli is missing"),
         ("", "No row names the columns"),

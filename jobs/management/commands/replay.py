@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import BaseCommand, CommandError, no_translations
 from django.utils import timezone
 
 from berth.errors import BerthError
@@ -48,6 +48,7 @@ class Command(BaseCommand):
             "--forecasts", type=_between(0, 10**9), default=500, help="how many jobs ask when they start (default 500)"
         )
 
+    @no_translations
     def handle(self, *args: Any, **options: Any) -> None:
         rules, half_life = QueueRules(max_wait=options["max_wait"]), Replay.half_life
         if options["trace"]:
