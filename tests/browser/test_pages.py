@@ -118,6 +118,7 @@ def test_a_page_owns_up_when_it_is_not_live_and_when_its_user_is_signed_out(page
 
 
 def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
+    page.locator("#who").click()
     page.get_by_role("link", name="Secrets", exact=True).click()
     page.get_by_label("Name", exact=True).fill("HF_TOKEN")
     page.get_by_label("Value").fill("hush")

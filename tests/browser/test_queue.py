@@ -67,3 +67,14 @@ def test_one_click_takes_the_smaller_amount_of_cpu_that_starts_now(page):
     page.get_by_label("CPU", exact=True).fill(f"{max(node['cpuMillis'] for node in nodes)}m")
     page.get_by_role("button", name="CPUs on each node").click()
     expect(page.locator("#verdict")).to_contain_text("Starts now")
+
+
+def test_the_navigation_takes_one_row_on_a_phone_and_the_menu_signs_out(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    links = page.get_by_role("navigation", name="Main").get_by_role("link").all()
+    assert len({link.bounding_box()["y"] for link in links}) == 1
+    page.locator("#who").click()
+    expect(page.locator("#own a")).to_have_text(["Secrets", "Notices", "API tokens"])
+    assert serious_findings(page) == []
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading")).to_have_text(["Sign in"])
