@@ -47,7 +47,8 @@ class Sharing(ABC):
             return {}
         cards, segments = self.cards(node, others), []
         for ask in asks:
-            wanted, segment = ask.get("cards", 1) if ask else 0, []
+            wanted = ask.get("cards", 1) if ask else 0
+            segment: list[str] = []
             for card in self._candidates(cards, annotations_of(pod)):
                 memory, cores = self._amounts(ask, card)
                 if len(segment) < wanted and card.has_room(memory, cores):
