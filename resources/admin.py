@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
@@ -79,9 +80,9 @@ class ClusterAdmin(ReportedAdmin):
 @admin.register(DeviceType)
 class DeviceTypeAdmin(ReportedAdmin):
     form = checked_form(check_name_is_distinct)
-    list_display = ["name", "kind", "rule", "origin", "model_name", "cpu_architecture", "node_count", "free"]
+    list_display = ["name", "kind", "rule", "sharing", "origin", "model_name", "cpu_architecture", "node_count", "free"]
     list_editable = ["rule"]
-    list_filter = ["kind", "rule", "declared"]
+    list_filter = ["kind", "rule", "sharing", "declared"]
     search_fields = ["name", "resource"]
     exclude = ["declared"]
 
@@ -135,7 +136,7 @@ class DeviceTypeAdmin(ReportedAdmin):
 @admin.register(Node)
 class NodeAdmin(ReadOnly, ReportedAdmin):
     list_display = ["name", "cluster", "free_devices", "free_cpu", "free_memory", "unavailable"]
-    fields = [*list_display, "architecture", "label_lines", "taint_lines", "amounts"]
+    fields = [*list_display, "architecture", "parts_free", "label_lines", "taint_lines", "amounts"]
     list_filter = ["cluster", "ready", "cordoned", "architecture"]
     list_select_related = ["cluster"]
     search_fields = ["name"]
@@ -169,6 +170,10 @@ class NodeAdmin(ReadOnly, ReportedAdmin):
             return gettext("It belongs to no device type.")
         return as_lines(dict.fromkeys(node.unavailable["message"] for node in row.report.values() if node.unavailable))
 
+    @admin.display(description=_("free on cards and rings"))
+    def parts_free(self, row: Any) -> str:
+        return as_lines(dict.fromkeys(line for node in row.report.values() for line in _part_lines(node))) or "-"
+
     @admin.display(description=_("labels"))
     def label_lines(self, node: Node) -> str:
         return as_lines(f"{key}={value}" for key, value in sorted(node.labels.items()))
@@ -183,6 +188,16 @@ class NodeAdmin(ReadOnly, ReportedAdmin):
             f"{name}: {share(format_amount(name, node.requested.get(name, 0)), format_amount(name, amount))}"
             for name, amount in sorted(node.allocatable.items())
         )
+
+
+def _part_lines(node: NodeReport) -> Iterator[str]:
+    for card in node.cards:
+        yield f"{card.id}: {share(card.free_cores, card.cores)} %, {share(card.free_memory, card.memory)} MiB"
+    if not node.cards and (node.free_cores or node.free_card_memory):
+        yield f"{node.free_cores} %, {node.free_card_memory} MiB"
+    for number, ring in enumerate(node.rings):
+        name = gettext("Ring %(number)s") % {"number": number}
+        yield f"{name}: {share(ring.free, ring.chips)}"
 
 
 def _devices_line(device_type: str, node: NodeReport) -> str:

@@ -19,7 +19,36 @@ class NodeClosure(Shape):
     message = serializers.CharField()
 
 
-class NodeInventory(Shape):
+class CardAmounts(Shape):
+    """Cores are in percent of a card. Nothing is free on an unhealthy card, or on a node that takes no jobs."""
+
+    cores = serializers.IntegerField()
+    freeCores = serializers.IntegerField(source="free_cores")
+    memoryMib = serializers.IntegerField(source="memory")
+    freeMemoryMib = serializers.IntegerField(source="free_memory")
+    slots = serializers.IntegerField(help_text="How many shares there can be at once.")
+    freeSlots = serializers.IntegerField(source="free_slots")
+
+
+class CardInventory(CardAmounts):
+    id = serializers.CharField()
+    healthy = serializers.BooleanField()
+
+
+class RingInventory(Shape):
+    chips = serializers.IntegerField()
+    free = serializers.IntegerField()
+    freeIds = serializers.ListField(source="free_ids", child=serializers.IntegerField(), help_text="As last read.")
+
+
+class CardsFree(Shape):
+    # All are 0 unless the cards are shared.
+    freeCores = serializers.IntegerField(source="free_cores", help_text="Percent of a card, summed over the cards.")
+    freeCardMemoryMib = serializers.IntegerField(source="free_card_memory", help_text="Summed over the cards.")
+    largestFreeMemoryMib = serializers.IntegerField(source="largest_free_memory", help_text="On one card.")
+
+
+class NodeInventory(CardsFree):
     nodeName = serializers.CharField(source="name")
     cluster = serializers.CharField()
     capacity = serializers.IntegerField()
@@ -33,9 +62,11 @@ class NodeInventory(Shape):
     podSlots = serializers.IntegerField(source="pod_slots")
     freePodSlots = serializers.IntegerField(source="free_pod_slots")
     unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs.")
+    cards = CardInventory(many=True, help_text="Empty unless the type's dialect tells each card's use.")
+    rings = RingInventory(many=True, help_text="Empty unless the cluster tells which Ascend chips are free.")
 
 
-class TypeInventory(Shape):
+class TypeInventory(CardsFree):
     capacity = serializers.IntegerField()
     allocatable = serializers.IntegerField(source="free", help_text="Devices free right now.")
     deviceStr = serializers.CharField(source="device_type.resource", allow_blank=True)
@@ -45,6 +76,7 @@ class TypeInventory(Shape):
     model = serializers.CharField(allow_blank=True)
     deviceMemoryMib = serializers.IntegerField(source="memory_mib", allow_null=True)
     sliced = serializers.BooleanField(help_text="The counts are slices of cards, not whole ones.")
+    sharing = serializers.CharField(allow_blank=True, help_text="The dialect, such as hami. Empty: whole devices.")
     collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True)
     stale = serializers.BooleanField()
     detail = NodeInventory(source="nodes", many=True)

@@ -61,7 +61,7 @@ def _from_totals(node: Node, dialect: Dialect, declared_memory: int | None) -> S
     unit, names = dialect.memory_unit, (dialect.count_resource, dialect.cores_resource, dialect.memory_resource)
     slots, cores, memory = (node.capacity.get(name, 0) for name in names)
     labelled = node.labels.get("nvidia.com/gpu.count", "")
-    count = (int(labelled) if labelled.isdecimal() else 0) or cores // 100
+    count = len(node.cards) or (int(labelled) if labelled.isdecimal() else 0) or cores // 100
     if not count and declared_memory:
         count = round(memory * unit / declared_memory)
     if not 0 < count <= MAX_CARDS:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, count
 from typing import TypeVar
 
@@ -35,6 +36,10 @@ class Members:
     @property
     def memory_mib(self) -> int | None:
         return self.card_memory or _commonest(offer.memory_mib for offer in self.offers)
+
+    @cached_property
+    def free_chips(self) -> dict[str, list[int] | None]:
+        return {node.name: node.free_chips for node in self.nodes}
 
     @property
     def sliced(self) -> bool:

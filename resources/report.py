@@ -8,6 +8,15 @@ from django.utils.translation import gettext as _
 
 from planning.cluster import CPU, MEMORY, PODS, Closure, Node, Pool
 from resources.models import Cluster, DeviceType
+from resources.part_reports import (
+    CardReport,
+    RingReport,
+    card_reports,
+    card_sums,
+    largest_free_memory,
+    nothing,
+    ring_reports,
+)
 from resources.snapshot import inventory_of, picture_of
 
 
@@ -28,6 +37,11 @@ class NodeReport:
     pod_slots: int
     free_pod_slots: int
     unavailable: dict[str, str] | None
+    cards: list[CardReport]
+    free_cores: int
+    free_card_memory: int
+    largest_free_memory: int
+    rings: list[RingReport]
 
 
 @dataclass
@@ -49,6 +63,22 @@ class TypeReport:
     def free(self) -> int:
         return sum(node.free for node in self.nodes)
 
+    @property
+    def sharing(self) -> str:
+        return self.device_type.sharing
+
+    @property
+    def free_cores(self) -> int:
+        return sum(node.free_cores for node in self.nodes)
+
+    @property
+    def free_card_memory(self) -> int:
+        return sum(node.free_card_memory for node in self.nodes)
+
+    @property
+    def largest_free_memory(self) -> int:
+        return max((node.largest_free_memory for node in self.nodes), default=0)
+
 
 def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[str, TypeReport]:
     """A type in several clusters is summed over them, and is as old as its oldest part."""
@@ -62,7 +92,7 @@ def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[s
         for name in types.keys() & picture.members.keys():
             members, pool = picture.members[name], picture.snapshot.pools[name]
             report = reports.setdefault(name, TypeReport(types[name], []))
-            report.nodes += [_node_report(node, pool, cluster) for node in pool.nodes]
+            report.nodes += [_node_report(node, pool, cluster, members.free_chips[node.name]) for node in pool.nodes]
             report.architecture = report.architecture or types[name].architecture or members.architecture
             report.model = report.model or members.model
             report.memory_mib = report.memory_mib or members.memory_mib
@@ -72,12 +102,10 @@ def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[s
     return dict(sorted(reports.items()))
 
 
-def _node_report(node: Node, pool: Pool, cluster: Cluster) -> NodeReport:
+def _node_report(node: Node, pool: Pool, cluster: Cluster, free_chips: list[int] | None) -> NodeReport:
     closure = node.closure(pool.tolerated)
-
-    def free(resource: str) -> int:
-        return 0 if closure else node.free(resource)
-
+    free = nothing if closure else node.free
+    sums = card_sums(node, free)
     capacity = node.capacity.get(pool.resource, 0)
     return NodeReport(
         name=node.name,
@@ -93,6 +121,11 @@ def _node_report(node: Node, pool: Pool, cluster: Cluster) -> NodeReport:
         pod_slots=node.allocatable.get(PODS, 0),
         free_pod_slots=free(PODS),
         unavailable={"code": closure, "message": closure_message(closure, node, pool)} if closure else None,
+        cards=card_reports(node, free),
+        free_cores=sums.free_cores,
+        free_card_memory=sums.free_memory,
+        largest_free_memory=largest_free_memory(node, free),
+        rings=ring_reports(node, free, [] if closure else free_chips),
     )
 
 

@@ -7,10 +7,14 @@ from typing import NamedTuple
 from django.db import models
 from django.utils.translation import pgettext_lazy
 
+from jobs.cluster_map.cards import CardUse, card_use
 from jobs.cluster_map.occupancy import Claim, Occupancy
 from planning.cluster import CPU, MEMORY, Amounts, Closure, Node, Pool
+from planning.parts import is_own
 from planning.quota import Owner
 from planning.request import Request, worker_needs
+
+CARD_MEMORY = "card_memory"  # What strands an idle card that is smaller than its type's.
 
 
 class DeviceState(models.TextChoices):
@@ -25,7 +29,7 @@ class DeviceState(models.TextChoices):
 
 
 class Devices(NamedTuple):
-    """How many are in each DeviceState."""
+    """How many are in each DeviceState. The last two are among the first two: shared cards that can take more."""
 
     mine: int = 0
     others: int = 0
@@ -33,10 +37,16 @@ class Devices(NamedTuple):
     stranded: int = 0
     unhealthy: int = 0
     unavailable: int = 0
+    mine_with_room: int = 0
+    others_with_room: int = 0
 
     @property
     def total(self) -> int:
-        return sum(self)
+        return sum(self) - self.with_room
+
+    @property
+    def with_room(self) -> int:
+        return self.mine_with_room + self.others_with_room
 
     @classmethod
     def sum_of(cls, parts: Iterable["Devices"]) -> "Devices":
@@ -69,7 +79,7 @@ class NodeState:
 def default_needs(pool: Pool) -> Amounts:
     """What the planner gives a job of one device, or of none on a CPU-only type, before any project's caps."""
     request = Request(Owner(0, 0), limits=None, device_type=pool.name, devices_per_node=1 if pool.resource else 0)
-    return worker_needs(request, pool)
+    return {name: amount for name, amount in worker_needs(request, pool).items() if not is_own(name)}
 
 
 def node_state(node: Node, pool: Pool, needs: Amounts, occupancy: Occupancy, mine: Sequence[Claim]) -> NodeState:
@@ -80,13 +90,20 @@ def node_state(node: Node, pool: Pool, needs: Amounts, occupancy: Occupancy, min
 
     capacity = node.capacity.get(resource, 0)
     healthy = capacity if node.unreadable else min(capacity, node.allocatable.get(resource, 0))
-    taken = min(healthy, node.requested.get(resource, 0) + occupancy.held(node, resource))
-    own = min(taken, sum(claim.needs.get(resource, 0) for claim in mine))
+    if node.cards:
+        healthy, use = node.allocatable[resource], card_use(node, pool, occupancy, mine)
+    else:
+        taken = min(healthy, node.requested.get(resource, 0) + occupancy.held(node, resource))
+        use = CardUse(taken, min(taken, sum(claim.needs.get(resource, 0) for claim in mine)))
+    taken, own = use.taken, use.own
     idle = 0 if closure else healthy - taken
     short = _shortages(node, idle, resource, needs, occupancy) if idle else {}
+    if idle and use.too_small:
+        short[CARD_MEMORY] = idle - use.too_small
     free = min(short.values(), default=idle)
-    devices = Devices(own, taken - own, free, idle - free, capacity - healthy, healthy - taken - idle)
-    return NodeState(node, devices, closure, tuple(short), free > 0, bool(mine))
+    with_room = (0, 0) if closure else (use.own_with_room, use.others_with_room)
+    devices = Devices(own, taken - own, free, idle - free, capacity - healthy, healthy - taken - idle, *with_room)
+    return NodeState(node, devices, closure, tuple(short), free > 0 or any(with_room), bool(mine))
 
 
 def _shortages(node: Node, idle: int, device: str, needs: Amounts, occupancy: Occupancy) -> dict[str, int]:

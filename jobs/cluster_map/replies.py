@@ -6,7 +6,7 @@ from rest_framework import serializers
 from berth.api.serializers import Shape
 from jobs.cluster_map.sections import Tally
 from jobs.states import State
-from resources.api import NodeClosure
+from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS
 
 
@@ -34,9 +34,13 @@ class MapClosureCount(Shape):
     nodes = serializers.IntegerField()
 
 
+_WITH_ROOM = "Of mine and others, the shared cards that can take another share."
+
+
 class MapTally(Shape):
     nodes = serializers.IntegerField(source="tally.nodes")
     devices = MapDevices(source="tally.devices")
+    devicesWithRoom = serializers.IntegerField(source="tally.devices.with_room", help_text=_WITH_ROOM)
     unavailableNodes = serializers.SerializerMethodField(method_name="closures")
 
     @extend_schema_field(MapClosureCount(many=True))
@@ -61,6 +65,7 @@ class MapDeviceType(MapTally):
     model = serializers.CharField(source="members.model", allow_blank=True)
     deviceMemoryMib = serializers.IntegerField(source="members.memory_mib", allow_null=True)
     sliced = serializers.BooleanField(source="members.sliced", help_text="The counts are slices of cards.")
+    sharing = serializers.CharField(source="device_type.sharing", allow_blank=True, help_text="Empty: whole devices.")
     defaultShare = MapShare(source="needs", help_text="What an idle device needs on its node to count as free.")
     labels = MapLabel(many=True, help_text="The labels that divide these nodes, places first.")
     defaultLabel = serializers.CharField(source="default_label", allow_blank=True, help_text="Empty: none is a place.")
@@ -103,7 +108,9 @@ class MapGauge(Shape):
 
 class MapShortage(Shape):
     shortOf = serializers.ListField(
-        source="short_of", child=serializers.CharField(), help_text="cpu, memory, pods or an extra resource."
+        source="short_of",
+        child=serializers.CharField(),
+        help_text="cpu, memory, pods, card_memory or an extra resource.",
     )
     message = serializers.CharField()
 
@@ -112,12 +119,16 @@ class MapNode(Shape):
     name = serializers.CharField()
     deviceType = serializers.CharField(source="device_type")
     devices = MapDevices()
+    devicesWithRoom = serializers.IntegerField(source="devices.with_room", help_text=_WITH_ROOM)
     heldDevices = serializers.IntegerField(source="held", help_text="Of mine and others, those not yet bound to a pod.")
     unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs of this type.")
     stranded = MapShortage(allow_null=True, help_text="Why devices are stranded.")
     cpuMillis = MapGauge(source="cpu")
     memoryBytes = MapGauge(source="memory")
     podSlots = MapGauge(source="pods")
+    cards = CardInventory(many=True, help_text="Empty unless the type's dialect tells each card's use.")
+    cardSums = CardAmounts(source="card_sums", allow_null=True, help_text="Null unless the cards are shared.")
+    rings = RingInventory(many=True, help_text="Empty unless the cluster tells which Ascend chips are free.")
 
 
 class MapNodePage(MapPage):

@@ -3,13 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-from jobs.cluster_map.devices import Devices, NodeState, default_needs, node_state
+from jobs.cluster_map.cards import held_cards
+from jobs.cluster_map.devices import CARD_MEMORY, Devices, NodeState, default_needs, node_state
 from jobs.cluster_map.occupancy import Claim, Occupancy
 from jobs.cluster_map.topology import Label, Term, dividing_labels, layout_of, natural
 from jobs.cluster_map.wording import stranded_message
+from kube.ascend import ring_size
 from planning.cluster import CPU, MEMORY, PODS, Closure, Node
+from resources.part_reports import CardReport, RingReport, card_reports, card_sums, nothing, ring_reports
 from resources.report import closure_message
 
 
@@ -69,6 +72,10 @@ class NodeEntry:
     cpu: Gauge
     memory: Gauge
     pods: Gauge
+    cards: list[CardReport]
+    card_sums: CardReport | None
+    rings: list[RingReport]
+    rings_unknown: bool
 
 
 class Section:
@@ -123,18 +130,28 @@ class Section:
         stranded: dict[str, object] | None = None
         if state.short_of:
             left = {resource: self._occupancy.left(node, resource) for resource in state.short_of}
-            stranded = {"short_of": state.short_of, "message": stranded_message(left, self.needs)}
+            if CARD_MEMORY in left:
+                left[CARD_MEMORY] = min(card.memory for card in node.cards)
+            needs = {**self.needs, CARD_MEMORY: self.pool.card_memory}
+            stranded = {"short_of": state.short_of, "message": stranded_message(left, needs)}
+        free = nothing if closure else partial(self._occupancy.left, node)
+        resource = self.pool.resource
+        has_rings = bool(ring_size(node.labels, resource, node.capacity.get(resource, 0)))
         return NodeEntry(
             name=node.name,
             cluster=self.cluster,
             device_type=self.pool.name,
             devices=state.devices,
-            held=self._occupancy.held(node, self.pool.resource),
+            held=held_cards(node, self._occupancy) if node.cards else self._occupancy.held(node, resource),
             unavailable={"code": closure, "message": closure_message(closure, node, self.pool)} if closure else None,
             stranded=stranded,
             cpu=gauge(CPU),
             memory=gauge(MEMORY),
             pods=gauge(PODS),
+            cards=card_reports(node, free),
+            card_sums=card_sums(node, free) if node.cards else None,
+            rings=ring_reports(node, free, [] if closure else self.members.free_chips[node.name]),
+            rings_unknown=has_rings and not node.ring_size,
         )
 
     @cached_property

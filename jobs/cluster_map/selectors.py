@@ -14,6 +14,7 @@ from jobs.cluster_map.sections import NodeEntry, Section, Selection
 from jobs.cluster_map.topology import Term, place_of
 from jobs.models import Job
 from planning.cluster import CPU, MEMORY, PODS, Node
+from planning.parts import cards_in
 from quotas.models import ProjectCluster
 from quotas.selectors import open_device_types
 from resources.models import Cluster
@@ -114,6 +115,7 @@ class ClusterMap:
             devices, cpu, memory = (
                 sum(pod.needs.get(resource, 0) for pod in pods) for resource in (job.device_type.resource, CPU, MEMORY)
             )
+            devices += sum(len(cards_in(pod.needs)) for pod in pods)  # A share is not counted as the resource.
             held = all(pod.held for pod in pods)
             tenants.append(Tenant(job, job.user_id == self._user.pk, held, devices, cpu, memory))
         return tenants

@@ -1,5 +1,6 @@
 from django.utils.translation import gettext as _
 
+from jobs.cluster_map.devices import CARD_MEMORY
 from jobs.wording import units
 from planning.cluster import CPU, MEMORY, PODS, Amounts
 
@@ -13,6 +14,8 @@ def _shortage(resource: str, left: int, needed: int) -> str:
     amounts = {"left": units.amount(resource, left), "needed": units.amount(resource, needed)}
     if resource in (CPU, MEMORY):
         return _("The node has %(left)s left, and a job gets %(needed)s for each device by default.") % amounts
+    if resource == CARD_MEMORY:
+        return _("A card here has %(left)s and the type's have %(needed)s, so it takes only shares.") % amounts
     if resource == PODS:
         return _("The node has no pod slot left.")
     return _("The node has %(left)s left, and a job needs %(needed)s.") % amounts

@@ -39,7 +39,12 @@ _CLOSURES = {
 def device_cells(devices: Devices) -> str:
     if devices.total > MAX_CELLS:
         return device_bar(devices)
-    states = ((state.value,) for state, count in _present(devices) for _ in range(count))
+    roomy = {DeviceState.MINE: devices.mine_with_room, DeviceState.OTHERS: devices.others_with_room}
+    states = (
+        (f"{state.value} partly" if number >= count - roomy.get(state, 0) else state.value,)
+        for state, count in _present(devices)
+        for number in range(count)
+    )
     return format_html('<span class="cells">{}</span>', format_html_join("", '<i class="cell {}"></i>', states))
 
 
@@ -55,15 +60,27 @@ def gauge_bar(gauge: Gauge) -> str:
 
 
 @register.simple_tag
+def part_bar(total: int, free: int, *, closed: object = None, healthy: bool = True) -> str:
+    """Of a card or a ring."""
+    if closed or not healthy:
+        return _bar([("unavailable" if healthy else "unhealthy", 1)])
+    return gauge_bar(Gauge(total, total - free, free))
+
+
+@register.simple_tag
 def device_counts(devices: Devices) -> str:
-    parts = ((state.value, _count_words(state, count)) for state, count in _present(devices))
-    items = format_html_join("", '<li><i class="cell {}"></i>{}</li>', parts)
+    items = format_html_join("", '<li><i class="cell {}"></i>{}</li>', _counts(devices))
     return format_html('<ul class="counts">{}</ul>', items) if items else ""
 
 
 @register.filter
 def device_words(devices: Devices) -> str:
-    return units.listing(_count_words(state, count) for state, count in _present(devices))
+    return units.listing(words for _, words in _counts(devices))
+
+
+@register.filter
+def room_words(devices: Devices) -> str:
+    return gettext("%(count)s partly free") % {"count": grouped(devices.with_room)}
 
 
 @register.filter
@@ -119,6 +136,14 @@ def term_words(term: Term) -> str:
 
 def _present(devices: Devices) -> list[tuple[DeviceState, int]]:
     return [(state, count) for state in DeviceState if (count := getattr(devices, state))]
+
+
+def _counts(devices: Devices) -> list[tuple[str, str]]:
+    """The classes of a cell, and the words beside it."""
+    counts = [(state.value, _count_words(state, count)) for state, count in _present(devices)]
+    if devices.with_room:
+        counts.append(("others partly", room_words(devices)))
+    return counts
 
 
 def _count_words(state: DeviceState, count: int) -> str:
