@@ -13,6 +13,7 @@ PROGRAMS = {
     "git": ("git",),
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
+    "prometheus": ("prometheus",),
     "redis": ("redis-server",),
     "s3": ("weed",),
 }

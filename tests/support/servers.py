@@ -1,6 +1,7 @@
-"""Throwaway database and Redis servers on 127.0.0.1, for the length of a `with` block. They need no root."""
+"""Throwaway servers on 127.0.0.1, for the length of a `with` block. They need no root."""
 
 import getpass
+import json
 import secrets
 import shutil
 import socket
@@ -11,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import redis
+import urllib3
 
 from tests.support.programs import find
 
@@ -78,6 +80,32 @@ class Redis(Server):
     def _answers(self):
         with suppress(redis.ConnectionError), redis.Redis.from_url(self.url) as client:
             return client.ping()
+        return False
+
+
+class Prometheus(Server):
+    def __init__(self, scrape_configs):
+        self._config = {"global": {"scrape_interval": "200ms"}, "scrape_configs": scrape_configs}
+
+    @property
+    def url(self):
+        return f"http://{HOST}:{self.port}"
+
+    def _prepare(self):
+        (self.folder / "prometheus.yml").write_text(json.dumps(self._config))
+
+    def _command(self):
+        return [
+            find("prometheus"),
+            f"--config.file={self.folder / 'prometheus.yml'}",
+            f"--storage.tsdb.path={self.folder / 'data'}",
+            f"--web.listen-address={HOST}:{self.port}",
+            "--scrape.discovery-reload-interval=100ms",  # Otherwise the first scrape is five seconds away.
+        ]
+
+    def _answers(self):
+        with suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("GET", f"{self.url}/-/ready", retries=False, timeout=5).status == 200
         return False
 
 
