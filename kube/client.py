@@ -46,6 +46,10 @@ class Connection:
         query = {"fieldValidation": "Strict", "timeout": f"{READ_SECONDS}s", "dryRun": "All" if dry_run else ""}
         return self._call(kind.shape, "POST", kind.path(namespace), query, body)
 
+    def replace(self, kind: Kind[T], name: str, body: Mapping[str, Any], *, namespace: str = "") -> T:
+        """Raises Conflict if the object has changed since the `resourceVersion` in `body`."""
+        return self._call(kind.shape, "PUT", kind.path(namespace, name), {"timeout": f"{READ_SECONDS}s"}, body)
+
     def delete(self, kind: Kind[Any], name: str, *, uid: str, namespace: str = "") -> None:
         """The UID makes sure that it is the object the caller saw, not a later one of the same name."""
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}

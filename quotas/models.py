@@ -171,7 +171,8 @@ class MirrorFault(models.Model):
     """Why one of a project's backstops is not as it should be. There is a row only while that is so."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-    project = models.ForeignKey(Project, models.CASCADE, related_name="mirror_faults")
+    # Null: the fault is in taking away those that are no longer wanted.
+    project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+")
     kind = models.CharField(max_length=40)
     cause = models.TextField()
 

@@ -28,7 +28,12 @@ BERTH_DUTIES = {
     "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
     "pack_logs": ("jobs.logs.packing.pack_logs", 10),
     "notify": ("jobs.news.notify", 5),
+    "mirror": ("jobs.mirroring.mirror", 30),
+    "sample": ("usage.sampling.sample", 60),
 }
+
+BERTH_MIRRORS = env.bool("BERTH_MIRRORS", True)
+BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)
 
 BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
 BERTH_LOG_DAYS = env.int("BERTH_LOG_DAYS", 90)

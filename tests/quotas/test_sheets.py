@@ -15,6 +15,7 @@ from quotas.sheets.plan import stored_quotas
 from tests.quotas.files import HEADINGS
 from tests.support.cluster_objects import node
 
+LONG_HEADINGS = "cores,memory,memberDefaultCores,memberDefaultMemory"
 RISKY_NAMES = ["+1+1", "-2+3", "@SUM", "=1+1", "007", "1e5"]
 
 
@@ -147,7 +148,7 @@ def test_exported_text_is_never_a_formula(lab, risky_names):
 
 def test_the_headings_are_the_same_in_chinese(lab):
     reply = lab.client("admin").get("/api/v1/quotas/export", headers={"Accept-Language": "zh-CN", "Accept": "text/csv"})
-    assert reply.content.decode("utf-8-sig").splitlines()[0] == HEADINGS.strip()
+    assert reply.content.decode("utf-8-sig").splitlines()[0] == f"{HEADINGS.strip()},{LONG_HEADINGS}"
 
 
 def test_managers_may_neither_export_nor_import(lab):

@@ -1,0 +1,55 @@
+# kubectl apply -f deploy/rbac.yaml
+# What Berth's account may do in a cluster. docs/quotas.md says what happens without the optional parts.
+apiVersion: v1
+kind: Namespace
+metadata: {name: berth}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth, namespace: berth}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth}
+rules:
+  - {apiGroups: [""], resources: [nodes, events], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, create, delete]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth}
+subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
+---
+# Optional: the mirrors of the quotas.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-mirrors}
+rules:
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-mirrors}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-mirrors}
+subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
+---
+# Optional: which Ascend chips are free.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-chips, namespace: kube-system}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-chips, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-chips}
+subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
