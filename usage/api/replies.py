@@ -9,7 +9,7 @@ from usage.models import DeviceUse
 
 
 class Figure(serializers.FloatField):
-    def to_representation(self, value: Any) -> float:
+    def to_representation(self, value: Any) -> Any:
         return round(float(value), 6)
 
 

@@ -31,7 +31,7 @@ _MOST_LISTED = 20
 @signed_in
 @require_safe
 def usage(request: PageRequest) -> HttpResponse:
-    asked = {name: value for name in ReportQuery().fields if (value := request.GET.get(name))}
+    asked = {name: value for name in ReportQuery().get_fields() if (value := request.GET.get(name))}
     asked.setdefault("timeZone", viewer_zone(request).key)
     query, context = ReportQuery(data=asked), _filters(request.user, asked)
     if not query.is_valid():

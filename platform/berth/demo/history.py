@@ -48,15 +48,16 @@ def _seed(cluster: Cluster, now: datetime, dice: Random) -> None:
 
 
 def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], dice: Random) -> Iterator[Allocation]:
-    """Each member runs one job after another on each type, small enough for all of them to fit at once."""
+    """Each member runs one job after another on each type that is open to their project."""
     quotas = ProjectQuota.objects.filter(project__cluster_links__cluster=cluster).select_related("device_type")
     for quota in quotas.order_by("pk"):
         pool = occupancy.picture.snapshot.pools[quota.device_type.name]
         members = quota.project.memberships.filter(user__is_superuser=False).order_by("pk")
         for member in members if pool.nodes else ():
-            limits = [min(quota.devices, pool.devices) // len(members)]
-            limits += member.quotas.filter(device_type=quota.device_type).values_list("devices", flat=True)
-            sizes = [size for size in (1, 2, 4, 8, 16) if size <= min(limits)][-3:] or [0]
+            own = member.quotas.filter(device_type=quota.device_type).values_list("devices", flat=True)
+            limits = (pool.devices // len(members), quota.devices and quota.devices // len(members), *own)
+            most = min(limit for limit in limits if limit is not None)
+            sizes = [size for size in (1, 2, 4, 8, 16) if size <= most][-3:] or [1 if pool.resource else 0]
             start = edges[0] + timedelta(hours=dice.uniform(0, 12))
             while (end := start + timedelta(hours=dice.uniform(1, 20))) < edges[-1]:
                 devices, part = dice.choice(sizes), dice.choice((0.2, 0.25, 0.5)) if pool.card_memory else 1
