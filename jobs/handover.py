@@ -45,7 +45,7 @@ class Handover:
     @sensitive_variables()
     def create_dependents(self, attempt: Attempt) -> Reason | None:
         """After the Volcano Job and owned by it, so that they go with it and Berth need not be able to read Secrets."""
-        if not attempt.uid or attempt.secret_created:
+        if not attempt.uid or attempt.dependents_created:
             return None
         job, dependents = attempt.job, []
         if table := empty_rank_table(attempt.manifest):
@@ -68,8 +68,8 @@ class Handover:
                 cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
                 return reason(RunCode.REJECTED, cause=cause)
         if dependents:
-            attempt.secret_created = True
-            Attempt.objects.filter(pk=attempt.pk).update(secret_created=True)
+            attempt.dependents_created = True
+            Attempt.objects.filter(pk=attempt.pk).update(dependents_created=True)
         return None
 
     def rehearse(self, attempt: Attempt) -> Reason | None:

@@ -123,7 +123,9 @@ class Board:
         name, ours = request.device_type, self._quota_keeps[request.owner.project]
         last = reasons[-1]
         needs_nodes = last.code in _ABOUT_NODES or last.details.get("where") == "kept"
-        wants_nodes = needs_nodes and name not in self.node_keeps
+        # One that waits for quota too may wait very long, and must not use up the keep of one that does not.
+        slot = f"{name} after quota" if reasons[0].code == Code.QUOTA_IN_USE else name
+        wants_nodes = needs_nodes and slot not in self.node_keeps
         wants_quota = not needs_nodes and name not in ours and reasons[0].code == Code.QUOTA_IN_USE
         if not (wants_nodes or wants_quota) or request.preemptible or why_it_is_not_due(request, self.ledger):
             return False
@@ -140,5 +142,5 @@ class Board:
         if keep is None and overdue:
             keep = keep_regardless(request, demand, ledger, ground.calendar, ground.drained)
         if keep:
-            self.node_keeps[name] = ours[f"{name} with nodes"] = keep
+            self.node_keeps[slot] = ours[f"{slot} with nodes"] = keep
         return keep is not None

@@ -69,8 +69,10 @@ def keep_nodes(request: Request, demand: Demand, ledger: Ledger, calendar: Calen
         gone = list(takewhile(lambda tenant: _by_then(tenant, last), ledger.tenants))  # noqa: B023
         released = set(for_room)
         room.release(hold for tenant in gone if tenant not in released for hold in tenant.holds)
-        # Nodes that are busy anyway are kept before idle ones.
-        holds = pack(job, job.places(job.seats(room), barred), room, preferred=~job.seats(ledger.room).workers)
+        # Nodes that are busy anyway are kept before idle ones, best those that free its quota as well.
+        with_quota = ledger.index.named(hold.node for tenant in for_quota for hold in tenant.holds)
+        busy = job.seats(room).workers & with_quota or ~job.seats(ledger.room).workers
+        holds = pack(job, job.places(job.seats(room), barred), room, preferred=busy)
         names = {hold.node for hold in holds}
         on_them = [tenant for tenant in gone if any(hold.node in names for hold in tenant.holds)]
         start, evidence = _expected([*for_quota, *on_them], ledger.now)

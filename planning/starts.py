@@ -41,11 +41,11 @@ class Start:
 def starts_of(outlook: Outlook) -> dict[int, Start]:
     """By job, in the order of the line."""
     foreseen = _Future(outlook, outlook.in_order).run()
-    positions: Counter[str] = Counter()
+    ahead: Counter[str | int | None] = Counter()
     starts = {}
     for request, decision in outlook.in_order:
-        positions[request.device_type] += _waits(decision)
-        position = positions[request.device_type] if _waits(decision) else None
+        position = 1 + ahead[request.device_type] + ahead[request.array] if _waits(decision) else None
+        ahead[request.array if _at_its_cap(decision) else request.device_type] += _waits(decision)
         starts[request.id] = _start(request, decision, foreseen, outlook.before.now, position)
     return starts
 
@@ -57,7 +57,8 @@ def start_of(newcomer: Request, decision: Decision, outlook: Outlook) -> Start:
         return _start(newcomer, decision, {}, outlook.before.now, None)
     place = outlook.line.place_of(newcomer)
     ahead = outlook.in_order[:place]
-    position = 1 + sum(_waits(made) and request.device_type == newcomer.device_type for request, made in ahead)
+    rivals = (made for request, made in ahead if request.device_type == newcomer.device_type)
+    position = 1 + sum(_waits(made) and not _at_its_cap(made) for made in rivals)
     line = [*ahead, (newcomer, decision), *outlook.in_order[place:]]
     foreseen = _Future(outlook, line).run(until=newcomer.id)
     return _start(newcomer, decision, foreseen, outlook.before.now, position)
@@ -65,6 +66,11 @@ def start_of(newcomer: Request, decision: Decision, outlook: Outlook) -> Start:
 
 def _waits(decision: Decision) -> bool:
     return decision.verdict == Verdict.WILL_QUEUE
+
+
+def _at_its_cap(decision: Decision) -> bool:
+    """Then it stands before no job but those of its own array."""
+    return bool(decision.reasons) and decision.reasons[0].code == Code.ARRAY_CAP
 
 
 def _start(request: Request, decision: Decision, foreseen: dict[int, Start], now: float, position: int | None) -> Start:

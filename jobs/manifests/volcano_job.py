@@ -45,6 +45,9 @@ def build_manifest(
             template["metadata"].setdefault("annotations", {}).update(ask.annotations)
         if ask and ask.scheduler:
             template["spec"]["schedulerName"] = ask.scheduler
+            # No node advertises these, so Volcano would never enqueue a Job that requests them. Limits suffice.
+            for name in ask.resources.keys() - {job.device_type.resource}:
+                del template["spec"]["containers"][0]["resources"]["requests"][name]
         template["spec"]["affinity"] = affinity_of(job, own_marks, placement, picture.snapshot, binding=binding)
         policies = {"policies": [dict(ENDS_THE_JOB)]} if task.ends_the_job else {}
         return {"name": task.name, "replicas": task.replicas, **policies, "template": template}

@@ -130,7 +130,7 @@ class Attempt(models.Model):
     namespace = models.CharField(_("namespace"), max_length=63)
     name = models.CharField(_("Volcano Job"), max_length=63)
     uid = models.CharField(max_length=64, blank=True)
-    secret_created = models.BooleanField(default=False)
+    dependents_created = models.BooleanField(default=False)
     time_limit_seconds = models.PositiveIntegerField(null=True)
     output_folder = models.CharField(_("output folder"), max_length=300, blank=True)
     workers = models.JSONField(default=list)  # [{"index", "role", "pod", "node", "phase", "exitCode"}]

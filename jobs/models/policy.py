@@ -36,7 +36,7 @@ class ProjectPolicy(models.Model):
         _("default run-time estimate (seconds)"),
         null=True,
         blank=True,
-        validators=[MinValueValidator(1)],
+        validators=[MinValueValidator(1), MaxValueValidator(366 * 24 * 3600)],
         help_text=_("For jobs without a time limit, until the project has a history. It stops no job."),
     )
     max_priority = models.PositiveIntegerField(

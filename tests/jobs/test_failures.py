@@ -297,4 +297,4 @@ def test_a_secret_whose_create_went_wrong_is_sent_until_it_exists(lab, monkeypat
     lab.step(3)
     monkeypatch.undo()
     lab.run_until(job_id, "running")
-    assert Attempt.objects.get().secret_created
+    assert Attempt.objects.get().dependents_created

@@ -143,9 +143,10 @@ def test_choices_follow_the_share_and_the_long_form(lab):
 def test_a_share_goes_through_the_form_only_where_the_type_has_them(lab, client):
     lab.load(shared_node("a", "volcano-vgpu"), node("b"))
     client.force_login(lab.user())
-    typed = {**job_body(1), "share.cores": "20%", "share.memory": "25%"}
+    typed = {**job_body(1), "kind": "regular", "share.cores": "20%", "share.memory": "25%"}
     assert "Share of each card" not in client.post("/new/preview", typed).text
-    assert "20 % · 4 GiB" in client.post("/new", {**typed, "deviceType": VGPU}, follow=True).text
+    reply = client.post("/new", {**typed, "deviceType": VGPU}, follow=True)
+    assert (reply.context["job"].share["cores"], "20 % · 4 GiB" in reply.text) == (20, True)
     assert client.get("/new").context["draft"].get("share.memory") == "4Gi"
     assert (
         "share.memory"

@@ -241,3 +241,17 @@ def test_less_cpu_is_offered_with_the_memory_left_alone():
 def test_a_shorter_limit_that_would_backfill_leaves_time_to_decide():
     (offer,) = told(running(*HALF_FULL), request(1), request(8)).alternatives
     assert offer.time_limit == 540
+
+
+def test_a_job_that_waits_for_quota_too_leaves_the_next_its_own_kept_nodes():
+    mine, theirs = request(8, time_limit=10**6), request(4, owner=STRANGER, time_limit=600)
+    state = running([node("a"), node("b")], ("a", mine, 0), ("b", theirs, 0))
+    queue = (request(8, quota=8), request(8, owner=TEAMMATE), request(2, owner=STRANGER, time_limit=86_400))
+    outlook = plan_pass(state, numbered(*queue))
+    assert [each.placement for each in outlook.decisions] == [None] * 3
+    assert starts_of(outlook)[1].at == NOW + 600
+
+
+def test_jobs_at_an_arrays_cap_stand_before_nobody_else():
+    queue = numbered(*[request(8, array=7, array_cap=1)] * 3, request(8))
+    assert [start.position for start in starts_of(plan_pass(running([node("a")]), queue)).values()] == [None, 1, 2, 1]

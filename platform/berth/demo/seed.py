@@ -9,6 +9,7 @@ from django.db import transaction
 
 from accounts.models import Project, User
 from berth.demo.accounts import passwords_generate
+from berth.demo.history import usage_seed
 from berth.site.applying import site_apply
 from berth.site.reading import read_site
 from jobs.spec import JobSpec
@@ -34,6 +35,7 @@ _JOBS: tuple[tuple[str, str, str, str, int, int, str, dict[str, Any]], ...] = (
     ("lead", "workshop", "Exercise, second run", "T4", 1, 2, "python train.py", {}),  # Waits for quota.
     ("student", "vision", "First fine-tuning", "T4", 1, 1, "python finetune.py", {}),
     ("lead", "vision", "Learning-rate sweep", "A100", 1, 1, _ENDLESS, _SWEEP),
+    ("lead", "vision", "Notebook", "A10-shared", 1, 1, _ENDLESS, {"share": {"cores": 25, "memory": "6Gi"}}),
 )
 
 
@@ -58,6 +60,7 @@ def demo_seed() -> None:
             **further,
         )
         job_submit(user=User.objects.get(username=user), spec=spec)
+    usage_seed()
 
 
 def _reserve_weekends(cluster: Cluster) -> None:
