@@ -25,6 +25,7 @@ def card_use(node: Node, pool: Pool, occupancy: Occupancy, mine: Sequence[Claim]
     left = partial(occupancy.left, node)
     cards = {number: card for number, card in enumerate(planned_cards(node, left)) if card.healthy}
     used = {number for number, card in cards.items() if not card.untouched}
+    roomy = {number for number in used if cards[number].has_room}
     planned = {number for claim in mine for number in cards_in(claim.needs)}
     too_small = sum(card.memory < pool.card_memory for number, card in cards.items() if number not in used)
     if node.totals:
@@ -33,11 +34,10 @@ def card_use(node: Node, pool: Pool, occupancy: Occupancy, mine: Sequence[Claim]
         free = min(sums.free_cores / max(1, sums.cores), sums.free_memory / max(1, sums.memory)) * len(cards)
         taken = max(len(used), ceil(round(len(cards) - free, 6)))
         own, with_room = min(taken, len(planned)), int(sums.has_room and round(free, 6) > len(cards) - taken)
-        own_with_room = with_room if own == taken else 0
+        own_with_room = min(own, with_room) if own == taken or planned & roomy else 0
         return CardUse(taken, own, own_with_room, with_room - own_with_room, min(too_small, len(cards) - taken))
     # The scheduler may have chosen other cards than were planned.
     own_cards = set(sorted(used, key=lambda number: number not in planned)[: len(planned)])
-    roomy = {number for number in used if cards[number].has_room}
     return CardUse(len(used), len(own_cards), len(roomy & own_cards), len(roomy - own_cards), too_small)
 
 
