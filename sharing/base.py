@@ -19,7 +19,7 @@ class Units:
 
 @dataclass(frozen=True)
 class PodAsk:
-    """For another `scheduler`, the template must have `resources` as limits only.
+    """For another `scheduler`, the template must have the cores and memory as limits only.
 
     Volcano adds up a template's requests, and lets no pod be created if no node advertises one of them.
     """
