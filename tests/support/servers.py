@@ -100,7 +100,6 @@ class Prometheus(Server):
             f"--config.file={self.folder / 'prometheus.yml'}",
             f"--storage.tsdb.path={self.folder / 'data'}",
             f"--web.listen-address={HOST}:{self.port}",
-            "--scrape.discovery-reload-interval=100ms",  # Otherwise the first scrape is five seconds away.
         ]
 
     def _answers(self):
