@@ -14,7 +14,6 @@ from quotas.models import MemberQuota, ProjectQuota
 from quotas.services import Limit, limit_check, limit_delete, limit_save
 
 PARTS = ["devices", "cores", "memory_mib"]
-PROJECT_PARTS = [*PARTS, *(f"member_{name}" for name in PARTS)]
 
 
 class LimitInline(CardMemoryAsQuantity, RowInline):
@@ -55,7 +54,7 @@ class ProjectQuotaAdmin(LimitAdmin):
     holder = "project"
     list_display = ["project", "device_type", "in_use", *PARTS, "member_devices"]
     list_editable = [*PARTS, "member_devices"]
-    amounts = PROJECT_PARTS
+    amounts = [*PARTS, *(f"member_{name}" for name in PARTS)]
     list_filter = ["project", "device_type"]
     list_select_related = ["project", "device_type"]
     search_fields = ["project__name", "device_type__name"]

@@ -17,7 +17,7 @@ from accounts.projects import check_name_is_distinct, project_save
 from berth.admin_base import ReportedAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
-from quotas.admin.limits import PROJECT_PARTS, LimitInline
+from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.use import project_use, project_words
 from quotas.allocations import current_usage
 from quotas.limits import LimitBook
@@ -50,7 +50,7 @@ class LinkInline(RowInline):
 
 class ProjectQuotaInline(LimitInline):
     model = ProjectQuota
-    fields = ["device_type", *PROJECT_PARTS, "in_use"]
+    fields = ["device_type", *PARTS, "member_devices", "in_use"]
     ordering = ["device_type__name"]
 
     @admin.display(description=_("in use"))

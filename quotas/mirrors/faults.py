@@ -21,7 +21,9 @@ def faults_record(*, cluster_id: int, project_id: int | None, causes: Mapping[st
         if cause is None:
             MirrorFault.objects.filter(**whose, kind=kind).delete()
         else:
-            MirrorFault.objects.update_or_create(**whose, kind=kind, defaults={"cause": cause})
+            MirrorFault.objects.update_or_create(
+                {"cause": cause}, cluster_id=cluster_id, project_id=project_id, kind=kind
+            )
 
 
 def fault_sentences() -> Iterator[str]:

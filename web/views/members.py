@@ -147,5 +147,7 @@ def _row(standing: MemberStanding, request: PageRequest, errors: Errors) -> dict
         if errors:
             values = {part: request.POST.get(f"{part}.{name}", "") for part in _PARTS}
         fields = (f"quotas.{name}", *(f"quotas.{name}.{part}" for part in _PARTS.values()))
-        cells.append({"typed": values, "quota": quota, "error": next(filter(None, map(errors.get, fields)), None)})
+        error = next(filter(None, map(errors.get, fields)), None)
+        raises = [each for each in quota.raises if each.membership]
+        cells.append({"typed": values, "quota": quota, "error": error, "raises": raises})
     return {"membership": standing.membership, "cells": cells}
