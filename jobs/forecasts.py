@@ -81,7 +81,7 @@ class Question:
         pool = self.outlook.after.snapshot.pools.get(request.device_type)
         if request.limits is None or pool is None:
             raise Refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
-        quota = quota_standing(request.owner, pool.name, request.limits, self.outlook.after.usage)
+        quota = quota_standing(request.owner, pool.name, request.limits, self.outlook.after.usage, pool.card_memory)
         return Offer(pool, quota, choices_for(request, self.outlook))
 
     def forecast(self) -> dict[str, Any]:

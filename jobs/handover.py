@@ -12,6 +12,7 @@ from accounts.secrets import secrets_reveal
 from jobs.codes import RunCode
 from jobs.manifests import Manifest, secret_name
 from jobs.manifests.ranks import empty_rank_table
+from jobs.mirroring import mirrors_ensure
 from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
@@ -39,6 +40,7 @@ class Handover:
         place = place_of(attempt)
         if place not in self._obstacles:
             self._obstacles[place] = self._prepare(attempt, *place)
+            mirrors_ensure(self._connection, attempt)
         obstacle = self._obstacles[place] or self._missing_claim(attempt) or self._send(attempt)
         return obstacle or self.create_dependents(attempt)
 

@@ -10,9 +10,7 @@ from planning.cluster import MEMORY
 from planning.quota import Share
 from planning.reasons import Code, Reason, reason
 from planning.request import MEBIBYTE, NO_CEILING, Ceiling
-from resources.models import DeviceType
 from resources.snapshot import Picture
-from sharing import Dialect, dialect_of
 
 Asked = dict[str, Any]  # {"cores": 20, "memory": "2Gi"}, either of which may be missing.
 
@@ -33,15 +31,11 @@ class Terms:
         return {"cores": self.share.cores, "memory": format_amount(MEMORY, self.share.memory * MEBIBYTE)}
 
 
-def dialect_for(device_type: DeviceType) -> Dialect:
-    return dialect_of(device_type.sharing, resource=device_type.resource, memory_factor=device_type.memory_factor)
-
-
 def terms_of(asked: Asked | None, name: str, picture: Picture) -> Terms:
     device_type = picture.types.get(name)
-    if device_type is None or not device_type.sharing:
+    if (dialect := device_type.dialect if device_type else None) is None:
         return _refused("not_shared") if asked else Terms()
-    dialect, card = dialect_for(device_type), picture.snapshot.pools[name].card_memory
+    card = picture.snapshot.pools[name].card_memory
     one, several = dialect.units(1), dialect.units(2)
     ceiling = Ceiling(several.most_cards or NO_CEILING.cards, dialect.most_nodes or NO_CEILING.pods)
     if not asked:

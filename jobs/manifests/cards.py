@@ -1,7 +1,7 @@
 """What a worker asks of the plugin that shares its cards."""
 
 from jobs.models import Job
-from jobs.shares import dialect_for, terms_of
+from jobs.shares import terms_of
 from planning.index import index_of
 from planning.ledger import Placement
 from planning.parts import cards_in
@@ -13,7 +13,7 @@ from sharing import PodAsk
 def card_ask(job: Job, placement: Placement, picture: Picture, *, binding: bool) -> PodAsk | None:
     """None unless the job takes cards of a type that can be shared."""
     device_type = job.device_type
-    if not (device_type.sharing and job.devices_per_node):
+    if not job.devices_per_node or (dialect := device_type.dialect) is None:
         return None
     whole = Share(100, picture.snapshot.pools[device_type.name].card_memory)
     share = terms_of(job.share, device_type.name, picture).share or whole
@@ -23,4 +23,4 @@ def card_ask(job: Job, placement: Placement, picture: Picture, *, binding: bool)
         for hold in (placement.holds if binding else ())
         for number in cards_in(hold.needs)
     ]
-    return dialect_for(device_type).pod(job.devices_per_node, *share, list(filter(None, planned)))
+    return dialect.pod(job.devices_per_node, *share, list(filter(None, planned)))

@@ -33,11 +33,11 @@ def export_download(file_type: str) -> HttpResponse:
 
 def _as_csv(cells: Cells) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([_kept_as_text(cell) for cell in row] for row in cells)
+    csv.writer(text).writerows([kept_as_text(cell) for cell in row] for row in cells)
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel reads it in the system's code page.
 
 
-def _kept_as_text(cell: int | str | None) -> int | str | None:
+def kept_as_text(cell: int | str | None) -> int | str | None:
     return f"'{cell}" if isinstance(cell, str) and (_FORMULA.match(cell) or _NUMBER_OR_DATE.fullmatch(cell)) else cell
 
 

@@ -58,7 +58,7 @@ class Lab:
             with plane.stand_ins(runtime=runtime, threads=False) as stand_ins:
                 yield cls(plane.kubeconfig, plane.api, stand_ins, runtime)
         finally:
-            for collection in (VOLCANO_JOBS, "/api/v1/pods"):
+            for collection in (VOLCANO_JOBS, "/api/v1/pods", "/api/v1/resourcequotas"):
                 for item in plane.api.list(collection):
                     with suppress(ApiError):
                         plane.api.delete(path_of(item), {"gracePeriodSeconds": 0})
@@ -137,8 +137,8 @@ class Lab:
         collect(self.cluster)
 
     def work(self, *duties):
-        """Berth's background work alone, all of it by default; the cluster stands still."""
-        for name in duties or settings.BERTH_DUTIES:
+        """Berth's background work alone, by default all but the slow timers'; the cluster stands still."""
+        for name in duties or [name for name, (_, every) in settings.BERTH_DUTIES.items() if every < 30]:
             import_string(settings.BERTH_DUTIES[name][0])(self.cluster)
 
     def step(self, times=1):
@@ -174,6 +174,7 @@ def codes(reply):
 
 
 def path_of(item):
-    """The API path of a pod or a Volcano Job."""
-    group, plural = ("/apis/batch.volcano.sh/v1alpha1", "jobs") if "tasks" in item["spec"] else ("/api/v1", "pods")
+    """The API path of a pod, a ResourceQuota or a Volcano Job."""
+    core = "/api/v1", "pods" if "containers" in item["spec"] else "resourcequotas"
+    group, plural = ("/apis/batch.volcano.sh/v1alpha1", "jobs") if "tasks" in item["spec"] else core
     return f"{group}/namespaces/{item['metadata']['namespace']}/{plural}/{item['metadata']['name']}"

@@ -8,14 +8,14 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.http import content_disposition_header
 
-from quotas.sheets.exporting import _kept_as_text
+from quotas.sheets.exporting import kept_as_text
 
 
 def csv_download(name: str, columns: list[str], rows: Iterable[Mapping[str, Any]]) -> HttpResponse:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
-    writer.writerows([_kept_as_text(row[column]) for column in columns] for row in rows)
+    writer.writerows([kept_as_text(row[column]) for column in columns] for row in rows)
     return HttpResponse(
         text.getvalue().encode("utf-8-sig"),  # Without the mark, Excel reads it in the system's code page.
         content_type="text/csv",

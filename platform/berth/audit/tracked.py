@@ -19,6 +19,7 @@ TRACKED: dict[str, tuple[str, ...]] = {
     "quotas.projectcaps": (),
     "reservations.reservation": (),
     "notices.webhook": ("ciphertext", "former_ciphertext"),
+    "usage.prometheus": ("read_at", "fault", "fault_detail"),
     "jobs.projectpolicy": (),
     "jobs.volume": (),
     "jobs.image": (),
