@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -16,9 +18,20 @@ QUIET = [
 ABORTED = ("htmx:sendAbort", "htmx:afterRequest")
 
 
+@pytest.fixture(scope="session")
+def seeded(tmp_path_factory):
+    """A first start takes several times as long as a later one, so each module begins from a copy."""
+    folder = tmp_path_factory.mktemp("seeded")
+    with running_demo(folder):
+        pass
+    return folder / "home"
+
+
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with running_demo(tmp_path_factory.mktemp("demo")) as demo:
+def demo(seeded, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    shutil.copytree(seeded, folder / "home")
+    with running_demo(folder) as demo:
         yield demo
 
 

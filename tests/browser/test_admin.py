@@ -22,9 +22,11 @@ def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo
 
     page.get_by_role("link", name="Import").click()
     preview("2.5")
-    expect(page.get_by_role("alert")).to_contain_text("Row 8, limit: 2.5 is not a whole number.")
+    rows = exported.splitlines()
+    row = 2 + next(number for number, text in enumerate(rows) if text.startswith("vision,student,A100,"))
+    expect(page.get_by_role("alert")).to_contain_text(f"Row {row}, limit: 2.5 is not a whole number.")
     preview("6.0")
-    expect(page.get_by_role("status")).to_contain_text("Rows that change a quota: 1. Unchanged: 10.")
+    expect(page.get_by_role("status")).to_contain_text(f"Rows that change a quota: 1. Unchanged: {len(rows) - 2}.")
     expect(page.get_by_role("row").filter(has_text="student")).to_contain_text("limit: 2 → 6")
     page.get_by_role("button", name="Apply these changes").click()
     expect(page.get_by_text("1 quota was changed.")).to_be_visible()
@@ -32,7 +34,7 @@ def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo
     page.goto("/admin/quotas/memberquota/?q=student+A100")
     expect(page.get_by_role("spinbutton", name="vision / student, A100: limit")).to_have_value("6")
     assert {each["name"]: each["value"] for each in page.context.cookies()}["berth_zone"] == "Asia/Shanghai"
-    page.get_by_role("spinbutton").fill("7")
+    page.get_by_label("A100: limit").fill("7")
     page.get_by_role("button", name="Save").click()
     expect(page.locator("#result_list")).to_contain_text("0 of 7")
 

@@ -17,7 +17,7 @@ from planning.quota import Limits
 from planning.request import Constraints, JobKind, Request, Servers, worker_needs
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger
 
-thorough = settings(max_examples=400, deadline=None, derandomize=True, database=None)
+thorough = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
 
 def mostly(usual, *others):

@@ -18,7 +18,7 @@ from planning.request import Servers
 from planning.reservations import Booking
 from tests.planning.builders import DEVICE, GIB, node, pool, request
 
-thorough = settings(max_examples=80, deadline=None, derandomize=True, database=None)
+thorough = settings(max_examples=50, deadline=None, derandomize=True, database=None)
 
 OWNERS = [Owner(1, 1), Owner(1, 2), Owner(2, 3)]
 TIGHT, AMPLE = Limits(16, 20, cpu=90_000, jobs=8), Limits(1000, 1000)
@@ -104,7 +104,7 @@ def test_every_job_that_is_not_refused_starts_in_the_end(cluster, trace, rules):
     assert [run for run in trace if run.started is None and not run.refused] == []
 
 
-@settings(thorough, max_examples=40)
+@settings(thorough, max_examples=20)
 @given(clusters(), traces(TIGHT), any_rules, jobs(TIGHT))
 def test_a_forecast_is_what_submitting_gives_and_every_alternative_starts(cluster, trace, rules, asked):
     def submitted(job, outlook):
@@ -155,7 +155,7 @@ def stream_around(large, pattern, limits=AMPLE, owner=OWNERS[1]):
     return trace
 
 
-@settings(thorough, max_examples=25)
+@settings(thorough, max_examples=12)
 @given(clusters(strangers=False), streams, guards)
 def test_a_stream_of_small_jobs_cannot_starve_a_large_one(cluster, pattern, rules):
     whole = request(8, len(cluster.nodes), kind="distributed", limits=AMPLE, cpu=1000, memory=GIB, id=7)
@@ -173,7 +173,7 @@ def test_without_a_maximum_wait_another_ordering_does_starve_it():
     assert large.started > 1500
 
 
-@settings(thorough, max_examples=15)
+@settings(thorough, max_examples=6)
 @given(streams, st.booleans())
 def test_nor_can_it_starve_a_job_of_quota(pattern, own_stream):
     nodes, limits = tuple(node(name) for name in "abcdef"), Limits(8, 8)

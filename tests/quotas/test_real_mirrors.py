@@ -66,6 +66,7 @@ def test_pods_made_by_hand_are_kept_to_the_projects_amounts_and_types(site, sett
     ProjectQuota.objects.exclude(device_type__name="T4").delete()
     ProjectCaps.objects.create(project=lab.project, cpu_millis=64_000, memory_bytes=2**38)
     lab.start(1, project=lab.name)
+    lab.work("mirror")
     eventually(lambda: "exceeded quota" in refusal(lab, t4, gpu=4) and "gpuType=T4" in refusal(lab, gpu=1))
     assert [refusal(lab, t4, gpu=3), refusal(lab), refusal(lab, gpu=0)] == [""] * 3
     assert "gpuType=T4" in refusal(lab, {"gpuType": "L4"}, gpu=1)
@@ -87,6 +88,7 @@ def test_every_admitted_job_passes_both(site):
     lab.load(node("a"), node("b"), *(shared_node(name, name) for name in NAMES), limit=1)
     ProjectCaps.objects.create(project=lab.project, cpu_millis=64_000)
     lab.start(0, **project)
+    lab.work("mirror")
     eventually(lambda: "ValidatingAdmissionPolicy" in refusal(lab, gpu=1))
     lab.set_quota(4, project=lab.name)
     whole_quota = {"cores": 50, "memory": "8Gi"}
