@@ -8,6 +8,8 @@ from jobs.manifests.shell import env_entries
 from jobs.models import Job
 from jobs.policy import Grants
 from planning.room import Role
+from resources.discovery import NVIDIA_GPU
+from resources.models import DeviceType
 
 
 def main_environment(
@@ -44,6 +46,11 @@ def main_environment(
             **own,
             **{name: str(value) for name, value in facts.items() if value is not None},
             "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
-            **device_guards(job.device_type.resource if devices else ""),
+            **device_guards(_makers_resource(job.device_type) if devices else ""),
         }
     )
+
+
+def _makers_resource(device_type: DeviceType) -> str:
+    """Every dialect shares NVIDIA's cards, whatever it calls them. A guard would override the plugin's choice."""
+    return NVIDIA_GPU if device_type.sharing else device_type.resource
