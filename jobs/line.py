@@ -24,6 +24,7 @@ class Waiting:
     place: Place
     nodes: int
     devices_per_node: int
+    share: dict[str, Any] | None
     device_kind: str
     preemptible: bool
     since: datetime
@@ -75,6 +76,7 @@ class Line:
                 place=place,
                 nodes=job.nodes,
                 devices_per_node=job.devices_per_node,
+                share=job.share,
                 device_kind=job.device_type.kind,
                 preemptible=job.preemptible,
                 since=job.waiting_since,

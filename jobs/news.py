@@ -17,7 +17,7 @@ from jobs.codes import RunCode
 from jobs.models import Job
 from jobs.states import FINAL, State
 from jobs.wording import sentence
-from jobs.wording.units import duration
+from jobs.wording.units import duration, with_share
 from notices.codes import Event
 from notices.deliveries import deliveries_prune
 from notices.letters import About, array_letter, job_letter
@@ -126,7 +126,7 @@ def _own_words(why: Reason) -> str:
 
 def _email(job: Job, event: Event, preferences: Preferences) -> None:
     with _writing(job, preferences.language):
-        facts = {_("Size"): f"{job.nodes} × {job.devices_per_node} {job.device_type.name}"}
+        facts = {_("Size"): with_share(f"{job.nodes} × {job.devices_per_node} {job.device_type.name}", job.share)}
         if event == Event.STARTED:
             facts[_("Waited")] = _length(_waited(job))
         elif job.started_at and job.finished_at:

@@ -20,6 +20,7 @@ from jobs.models import Attempt, Job
 from jobs.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain, sentence
+from jobs.wording.units import with_share
 from planning.reasons import Reason
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
@@ -120,7 +121,8 @@ class JobAdmin(ReadOnly, BerthAdmin):
         if not job.devices_per_node:
             return job.device_type.name
         counts = [job.nodes, job.devices_per_node] if job.nodes > 1 else [job.devices_per_node]
-        return "\N{NO-BREAK SPACE}×\N{NO-BREAK SPACE}".join(map(str, [*counts, job.device_type]))
+        size = "\N{NO-BREAK SPACE}×\N{NO-BREAK SPACE}".join(map(str, [*counts, job.device_type]))
+        return with_share(size, job.share)
 
     @admin.display(description=_("why"))
     def why(self, job: Job) -> str:

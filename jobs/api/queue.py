@@ -9,6 +9,7 @@ from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.serializers import Shape
+from jobs.api.fields import ShareFields
 from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
 from jobs.line import PAGE_SIZE, Line
 from resources.models import ORDERINGS
@@ -34,6 +35,7 @@ class QueueEntry(Shape):
     position = serializers.IntegerField(source="place.position", help_text=POSITION)
     nodes = serializers.IntegerField()
     devicesPerNode = serializers.IntegerField(source="devices_per_node")
+    share = ShareFields(allow_null=True, help_text="Of each card. Null: whole cards.")
     preemptible = serializers.BooleanField()
     waitingSince = serializers.DateTimeField(source="since")
     estimatedStart = serializers.DateTimeField(source="place.start", allow_null=True)

@@ -1,7 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext, pgettext
+
+from kube.quantities import parse_amount
 
 
 def devices(count: float, kind: str) -> str:
@@ -41,6 +44,19 @@ def amount(resource: str, value: float, kind: str = "") -> str:
 
 def mebibytes(count: float) -> str:
     return f"{_short(count / 1024)} GiB" if count >= 1024 else f"{_short(count)} MiB"
+
+
+def share(asked: Mapping[str, Any]) -> str:
+    """A template's may lack a part, or have its memory as a percentage."""
+    parts = [f"{asked['cores']} %"] if "cores" in asked else []
+    if memory := asked.get("memory"):
+        size = memory if memory.endswith("%") else mebibytes(parse_amount("memory", memory) / 2**20)
+        parts.append(size if parts and size != memory else _("memory %(amount)s") % {"amount": size})
+    return " · ".join(parts)
+
+
+def with_share(size: str, asked: Mapping[str, Any] | None) -> str:
+    return f"{size} ({share(asked)})" if asked else size
 
 
 def duration(seconds: int) -> str:

@@ -25,6 +25,10 @@ class Card:
     def memory_bytes(self) -> int:
         return (self.report.memory_mib or 0) * 2**20
 
+    @property
+    def largest_share_bytes(self) -> int:
+        return self.report.largest_free_memory * 2**20
+
 
 def cards_of(standing: ProjectStanding, cluster: Cluster) -> list[Card]:
     """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""

@@ -68,10 +68,13 @@ def _not_for_choosing(options: Options) -> list[str]:
 
 def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str) -> dict[str, Any]:
     question, answerable = _question(user, draft, project, device_type)
-    choices = question.offer().choices
-    size = _size(draft, choices, project, device_type)
+    offer = question.offer()
+    choices = offer.choices
+    only_shares = bool(offer.pool.card_memory and offer.quota.limit) and not choices.regular[-1].devices
+    size = _size(draft, choices, project, device_type, only_shares=only_shares)
     return {
         "picker": size_picker(question, choices, size),
+        "needs_share": only_shares and question.share is None and bool(offer.pool.nodes),
         "distributed_hidden": sentence(choices.distributed_hidden) if choices.distributed_hidden else "",
         "forecast": explain_forecast(resized(question, size).forecast()) if answerable else None,
         "shown": size_mark(project, device_type, size.kind, size.devices),
@@ -95,7 +98,7 @@ def _question(user: User, draft: Draft, project: str, device_type: str) -> tuple
     return ask(user=user, spec=JobSpec(project=project, device_type=device_type)), False
 
 
-def _size(draft: Draft, choices: Choices, project: str, device_type: str) -> Size:
+def _size(draft: Draft, choices: Choices, project: str, device_type: str, *, only_shares: bool) -> Size:
     """The size moves to the nearest on offer when the user picks something else, never by itself."""
     wanted = Size(JobKind.REGULAR, draft.count("devicesPerNode", 1))
     if draft.get("kind") == JobKind.DISTRIBUTED:
@@ -106,4 +109,6 @@ def _size(draft: Draft, choices: Choices, project: str, device_type: str) -> Siz
         return wanted
     if not wanted.devices and shown and not shown.startswith(f"{project} {device_type} "):
         wanted = replace(wanted, devices=1)  # Whoever leaves a CPU-only type wants a device.
+    if only_shares and wanted.devices:
+        return Size(JobKind.REGULAR, 1)  # At 0, a share typed next would be of no card.
     return nearest_offered(wanted, choices)

@@ -23,6 +23,7 @@ register = template.Library()
 register.filter("explain", explain)
 register.filter("duration", units.duration)
 register.filter("listing", units.listing)
+register.filter("share_words", units.share)
 register.filter("pair_lines", show_pairs)
 
 _VERDICTS = {
@@ -77,10 +78,10 @@ def held_badge(job: Job) -> str:
 
 
 @register.simple_tag
-def size_words(nodes: int, devices: int, kind: str) -> str:
+def size_words(nodes: int, devices: int, kind: str, share: dict[str, Any] | None = None) -> str:
     if not devices:
         return gettext("No devices")
-    each = units.devices(devices, kind)
+    each = units.with_share(units.devices(devices, kind), share)
     return each if nodes == 1 else f"{units.nodes(nodes)} × {each}"
 
 
@@ -95,11 +96,6 @@ def memory_words(quantity: str | int | None) -> str:
         return ""
     size = parse_amount("memory", str(quantity))
     return f"{round(size / 2**30, 1):g} GiB" if size >= 2**30 else f"{round(size / 2**20, 1):g} MiB"
-
-
-@register.filter
-def share_words(share: dict[str, Any]) -> str:
-    return f"{share['cores']} % · {memory_words(share['memory'])}"
 
 
 @register.filter
