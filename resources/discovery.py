@@ -127,7 +127,8 @@ def _shared_offer(node: Node, dialect: Dialect) -> Offer:
     labelled = _memory_mib(node.labels, _NVIDIA.memory_labels) or 0
     # Volcano's register is in units of the factor, so a label in MiB gives that away.
     factor = max(1, round(labelled / size)) if isinstance(dialect, VolcanoVgpu) and size else 1
-    model = named.model or (node.cards[0]["model"] if node.cards else "")
+    # A register puts the maker before the card's own name, which may begin with it too.
+    model = named.model or (node.cards[0]["model"].replace("NVIDIA-NVIDIA", "NVIDIA") if node.cards else "")
     return replace(named, name=name, model=model, sharing=dialect.name, memory_factor=factor)
 
 

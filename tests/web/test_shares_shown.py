@@ -52,3 +52,12 @@ def test_a_template_shows_its_share_as_it_was_saved(lab, page):
 )
 def test_a_share_may_lack_a_part(share, words):
     assert units.share(share) == words
+
+
+def test_a_cards_maker_is_named_once(lab, client):
+    node = shared_node("a", "volcano-vgpu")
+    notes = node["metadata"]["annotations"]
+    notes |= {key: text.replace("Tesla T4", "NVIDIA A10") for key, text in notes.items()}
+    lab.load(node)
+    client.force_login(lab.user())
+    assert "<span>NVIDIA A10</span>" in client.get("/new").content.decode()
