@@ -108,6 +108,7 @@ def _data(job: Job) -> dict[str, Any]:
         "deviceType": job.device_type.name,
         "nodes": job.nodes,
         "devicesPerNode": job.devices_per_node,
+        "share": job.share,
         "arrayId": job.array_id,
         "arrayIndex": job.array_index,
         "state": job.state,

@@ -17,7 +17,8 @@ def can_stand_in(other: str, asked: str, picture: Picture, entry: Entry | None) 
 
 def _family(name: str, picture: Picture) -> tuple[str, list[str], bool]:
     device_type = picture.types[name]
-    maker = device_type.resource.partition("/")[0].split(".")[-2:]
+    resource = "nvidia.com/gpu" if device_type.sharing else device_type.resource  # Every dialect shares NVIDIA's cards.
+    maker = resource.partition("/")[0].split(".")[-2:]
     return device_type.kind, maker, picture.members[name].sliced
 
 

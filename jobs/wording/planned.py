@@ -142,9 +142,10 @@ def _devices_busy(details: Details) -> str:
     numbers = {**details, "asked": devices(details["devicesPerNode"], details["kind"])}
     if "cores" in details:
         return _shares_busy(numbers)
+    if details.get("ring", 0) >= details["devicesPerNode"] > 0:
+        return _("Enough chips are free, but %(asked)s must lie in one ring of %(ring)s.") % numbers
     if "ring" in details:
-        message = _("Enough chips are free, but %(asked)s must lie in one ring of %(ring)s, or evenly in several.")
-        return message % numbers
+        return _("Enough chips are free, but %(asked)s must lie evenly in rings of %(ring)s.") % numbers
     if "within" in details and details["found"]:
         message = _("No one %(within)s has %(nodes)s nodes with %(asked)s free. The best has %(found)s.")
         return message % numbers

@@ -159,3 +159,12 @@ def test_free_chips_2_to_5_start_two_but_not_four(lab):
     assert [codes(lab.forecast(count, deviceType="A")) for count in (2, 4)] == [[], ["devices_busy"]]
     for _ in range(2):
         lab.start(2, deviceType="A")
+
+
+def test_whole_cards_of_a_shared_type_are_an_alternative_but_whole_ones_are_none_for_a_share(lab):
+    lab.load(shared_node("a", "volcano-vgpu", cards=1), node("b", 1))
+    blocker = lab.submit(1)
+    assert [each["deviceType"] for each in lab.forecast(1)["alternatives"]] == [VGPU]
+    lab.post(f"/jobs/{blocker}/cancel")
+    lab.submit(1, deviceType=VGPU)
+    assert lab.forecast(1, **share(10, "1Gi"))["alternatives"] == []

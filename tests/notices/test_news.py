@@ -93,7 +93,7 @@ def test_the_payload_holds_nothing_of_what_the_job_runs(lab, hook):
     assert data.pop("finishedAt") == post.json["timestamp"] >= data.pop("createdAt")
     assert data == {
         **{"id": job, "name": "test", "url": f"http://127.0.0.1:8000/jobs/{job}", "project": "vision"},
-        **{"user": "owner", "cluster": "main", "deviceType": "T4", "nodes": 1, "devicesPerNode": 2},
+        **{"user": "owner", "cluster": "main", "deviceType": "T4", "nodes": 1, "devicesPerNode": 2, "share": None},
         **{"arrayId": None, "arrayIndex": None, "state": "failed", "exitCode": None, "startedAt": None},
         "reasons": [{"code": "rejected", "message": "The cluster refused the job."}],
     }

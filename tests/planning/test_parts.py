@@ -227,7 +227,7 @@ def test_chips_must_lie_in_one_ring(server, starting):
 
 def test_rings_are_named_as_the_reason_and_their_absence_in_a_note():
     assert why(request(4), ascend(ringed("a", 2, 2))) == [
-        "Enough chips are free, but 4 NPUs must lie in one ring of 4, or evenly in several."
+        "Enough chips are free, but 4 NPUs must lie in one ring of 4."
     ]
     notes = [
         forecast(request(4), plan_pass(ledger(ascend(server)), [])).notes for server in (node("a"), ringed("a", 4, 0))
