@@ -3,6 +3,7 @@
 Each pass gets a fresh snapshot, so it also pays for indexing the nodes. Times are of the CPU, the median of five.
 """
 
+import gc
 import random
 import sys
 import time
@@ -78,6 +79,7 @@ def long_queue(count: int, dice: random.Random) -> list[Request]:
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    gc.collect()  # Of what the last run left behind.
     began = time.process_time()
     result = work(*arguments)
     return time.process_time() - began, result
@@ -95,14 +97,17 @@ def main(nodes: int = 5000, jobs: int = 10_000) -> None:
     scan = 100 * median(timed(scan_every_node, fresh(), queue)[0] for _ in range(5))
     print(f"{jobs} queued jobs, {nodes} nodes, {len(fresh().tenants)} running jobs.")
     print(f"Only counting each node's free devices for each job takes {scan:.2f} s.\n")
-    print("| Ordering | Pass | Of that count | Jobs started | Start times | Jobs with one |\n|---|---|---|---|---|---|")
+    print("| Ordering | Pass | Of that count | Jobs started | Next pass | Start times |\n|---|---|---|---|---|---|")
     for ordering in Ordering:
-        passes = [timed(plan_pass, fresh(), queue, QueueRules(ordering)) for _ in range(5)]
-        seconds, outlook = median(took for took, _ in passes), passes[-1][1]
-        foreseeing, starts = timed(starts_of, outlook)
+        seconds = median(timed(plan_pass, fresh(), queue, QueueRules(ordering))[0] for _ in range(5))
+        outlook = plan_pass(fresh(), queue, QueueRules(ordering))
+        ledger, rest = outlook.after, [job for job, decision in outlook.in_order if not decision.placement]
+        ledger.advance(ledger.now)
+        following = median(timed(plan_pass, ledger, rest, QueueRules(ordering))[0] for _ in range(3))
+        foreseeing = timed(starts_of, plan_pass(ledger, rest, QueueRules(ordering)))[0]
         started = sum(bool(decision.placement) for decision in outlook.decisions)
-        known = sum(bool(start.position and start.at) for start in starts.values())
-        print(f"| {ordering} | {seconds:.2f} s | {seconds / scan:.2f} × | {started} | {foreseeing:.2f} s | {known} |")
+        times = f"{following:.2f} s | {foreseeing:.2f} s"
+        print(f"| {ordering} | {seconds:.2f} s | {seconds / scan:.2f} × | {started} | {times} |")
 
 
 if __name__ == "__main__":

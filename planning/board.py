@@ -15,7 +15,7 @@ from planning.decision import (
     why_volcano_would_wait,
 )
 from planning.keeping import Keep, keep_nodes, keep_quota, keep_regardless
-from planning.ledger import Ledger, Placement
+from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Placement
 from planning.ordering import QueueRules
 from planning.packing import pack
 from planning.preemption import Reclaimer
@@ -61,10 +61,12 @@ class Board:
         busy = fit.why_it_must_wait(job, ledger.room)
         if busy and (own or self._reclaimer is None):
             return Decision(Verdict.WILL_QUEUE, own + busy)
+        gate = why_volcano_would_wait(job, ledger)
+        if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:  # Nothing more starts on this pass, whatever is kept.
+            return Decision(Verdict.WILL_QUEUE, own + (busy or gate))
 
         reserved, kept = self._ground.calendar.barred(request, ledger.now), self._kept_from(request, demand)
         places = [] if busy else job.places(job.seats(ledger.room), reserved | kept)
-        gate = why_volcano_would_wait(job, ledger)
         if places:
             if own or gate:
                 return Decision(Verdict.WILL_QUEUE, own + gate)
@@ -108,7 +110,7 @@ class Board:
     def _kept_from(self, request: Request, demand: Demand) -> NodeSet:
         kept = 0
         for keep in self.node_keeps.values():
-            if not keep.yields_to(request, self.ledger.now):
+            if keep.nodes & demand.footprint.open and not keep.yields_to(request, self.ledger.now):
                 kept |= keep.barred(demand.footprint, self.ledger.room)
         return kept
 

@@ -4,7 +4,7 @@ A set of nodes is an integer whose bit i stands for node i. A column keeps one s
 numbers (a bit-sliced index), so comparing 5,000 numbers takes as many steps as the largest has digits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 NodeSet = int
 
@@ -35,9 +35,13 @@ class Column:
         twin._slices = self._current().copy()
         return twin
 
-    def add(self, position: int, amount: int) -> None:
-        self._sliced_as.setdefault(position, self.values[position])
-        self.values[position] += amount
+    def add(self, amounts: Iterable[tuple[int, int]]) -> None:
+        """Each with its node's position first."""
+        values, sliced_as = self.values, self._sliced_as
+        for position, amount in amounts:
+            if position not in sliced_as:
+                sliced_as[position] = values[position]
+            values[position] += amount
 
     def at_least(self, amount: int) -> NodeSet:
         slices = self._current()
@@ -84,6 +88,6 @@ class Column:
 
 def _sliced(values: list[int]) -> list[NodeSet]:
     width = max(0, max(values, default=0)).bit_length()
-    form = f"0{width}b"
-    digits = "".join([format(max(0, value), form) for value in reversed(values)])
+    spelt = {value: f"{max(0, value):0{width}b}" for value in set(values)}  # Many nodes have the same number.
+    digits = "".join(map(spelt.__getitem__, reversed(values)))
     return [int(digits[place::width], 2) for place in reversed(range(width))]

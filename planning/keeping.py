@@ -4,10 +4,12 @@ Which nodes are kept follows from time limits alone, with jobs that have none in
 order never changes, so each pass leaves the job at least as near to its start as the one before.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice
 from math import inf
+from operator import attrgetter
 
 from planning.cluster import Amounts
 from planning.columns import NodeSet, members
@@ -37,11 +39,13 @@ class Keep:
         return self.start < inf and request.ends_by(self.start, starting=now)
 
     def barred(self, job: Footprint, now: Room) -> NodeSet:
-        if self.room is None or not self.nodes & job.open:
+        if self.room is None:
             return 0
-        spare = job.seats(self.room)
-        on_the_same_parts = job.parts.fit(now.free, self.room.free) if job.parts else self.nodes
-        return self.nodes & ~((spare.both if job.servers else spare.workers) & on_the_same_parts)
+        if (key := ("barred", job)) not in self.room.memo:
+            spare = job.seats(self.room)
+            self.room.memo[key] = self.nodes & ~(spare.both if job.servers else spare.workers)
+        barred: NodeSet = self.room.memo[key]
+        return barred | self.nodes & ~job.parts.fit(now.free, self.room.free) if job.parts else barred
 
     def pass_by(self, request: Request, placement: Placement) -> None:
         """For a job that will still be running then."""
@@ -64,24 +68,20 @@ def keep_nodes(request: Request, demand: Demand, ledger: Ledger, calendar: Calen
         return None
     usage, for_quota = _quota_comes_back(request, demand, ledger)
     while job.places(job.seats(drained), barred):
-        room, for_room = _room_comes_back(job, ledger, barred)
-        last = max((each[-1].turn for each in (for_quota, for_room) if each), default=None)
-        gone = list(takewhile(lambda tenant: _by_then(tenant, last), ledger.tenants))  # noqa: B023
-        released = set(for_room)
-        room.release(hold for tenant in gone if tenant not in released for hold in tenant.holds)
+        room, gone = _room_comes_back(job, ledger, barred, for_quota)
         # Nodes that are busy anyway are kept before idle ones, best those that free its quota as well.
         with_quota = ledger.index.named(hold.node for tenant in for_quota for hold in tenant.holds)
         busy = job.seats(room).workers & with_quota or ~job.seats(ledger.room).workers
         holds = pack(job, job.places(job.seats(room), barred), room, preferred=busy)
         names = {hold.node for hold in holds}
-        on_them = [tenant for tenant in gone if any(hold.node in names for hold in tenant.holds)]
+        on_them = [tenant for tenant in gone if not names.isdisjoint([hold.node for hold in tenant.holds])]
         start, evidence = _expected([*for_quota, *on_them], ledger.now)
         nodes = ledger.index.named(names)
         # By then the job may run into a reservation that it would miss now.
         if start < inf and (reserved := calendar.barred(request, start) & ~barred) & nodes:
             barred |= reserved
             continue
-        for tenant in set(gone).difference(for_quota):
+        for tenant in set(_up_to([*for_quota[-1:], *gone[-1:]], ledger)).difference(for_quota):
             if tenant.charge and tenant.owner.project == request.owner.project:
                 usage.remove(tenant.owner, tenant.device_type, tenant.charge)
         return _keep(request, demand, holds, Keep(request, start, evidence, usage, room, nodes))
@@ -114,8 +114,13 @@ def _keep(request: Request, demand: Demand, holds: tuple[Hold, ...], keep: Keep)
     return keep
 
 
-def _by_then(tenant: Tenant, last: tuple[float, float, int] | None) -> bool:
-    return last is not None and (tenant.turn <= last or tenant.turn[0] == last[0] < inf)
+def _up_to(last: list[Tenant], ledger: Ledger) -> list[Tenant]:
+    """The jobs that are sure to have ended once all of these have."""
+    if not last:
+        return []
+    turn = max(tenant.turn for tenant in last)
+    with_ties = (turn[0], inf, 0) if turn[0] < inf else turn
+    return ledger.tenants[: bisect_right(ledger.tenants, with_ties, key=attrgetter("turn"))]
 
 
 def _expected(awaited: list[Tenant], now: float) -> tuple[float, Evidence]:
@@ -141,14 +146,33 @@ def _quota_comes_back(request: Request, demand: Demand, ledger: Ledger) -> tuple
     return usage, ended
 
 
-def _room_comes_back(job: Footprint, ledger: Ledger, barred: NodeSet) -> tuple[Room, list[Tenant]]:
-    """The room just when the job fits, and the jobs that end until then. Takes longer strides, then shorter ones."""
-    room, tenants = ledger.room.copy(), _on_nodes(ledger, job.open)
+def _room_comes_back(
+    job: Footprint, ledger: Ledger, barred: NodeSet, anyway: list[Tenant]
+) -> tuple[Room, list[Tenant]]:
+    """The room when the job first fits, not before `anyway` have ended, and the jobs on its nodes that end by then."""
+    index = ledger.index
+    names = index.remember(("names", job.open), lambda: {index.nodes[each].name for each in members(job.open)})
+
+    def on_its_nodes(tenants: Iterable[Tenant]) -> Iterator[Tenant]:
+        return (tenant for tenant in tenants if not names.isdisjoint([hold.node for hold in tenant.holds]))
+
+    early = _up_to(anyway[-1:], ledger)
+    room, ended = ledger.room.copy(), list(on_its_nodes(early))
+    room.release(hold for tenant in ended for hold in tenant.holds)
+    if job.places(job.seats(room), barred):
+        return room, ended
+    room, needed = _until_it_fits(job, room, barred, on_its_nodes(islice(ledger.tenants, len(early), None)))
+    ended += needed
+    together = list(on_its_nodes(_up_to(needed[-1:], ledger)))[len(ended) :]
+    room.release(hold for tenant in together for hold in tenant.holds)
+    return room, ended + together
+
+
+def _until_it_fits(job: Footprint, room: Room, barred: NodeSet, tenants: Iterator[Tenant]) -> tuple[Room, list[Tenant]]:
+    """Releases them in order, taking longer strides and then shorter ones."""
     ended: list[Tenant] = []
     ahead: list[Tenant] = []
     stride, overshot = 1, False
-    if job.places(job.seats(room), barred):
-        return room, ended
     while True:
         ahead += islice(tenants, max(0, stride - len(ahead)))
         step, trial = ahead[:stride], room.copy()
@@ -160,8 +184,3 @@ def _room_comes_back(job: Footprint, ledger: Ledger, barred: NodeSet) -> tuple[R
             stride, overshot = len(step) // 2, True
         else:
             return trial, ended + step
-
-
-def _on_nodes(ledger: Ledger, nodes: NodeSet) -> Iterator[Tenant]:
-    names = ledger.index.remember(("names", nodes), lambda: {ledger.index.nodes[each].name for each in members(nodes)})
-    return (tenant for tenant in ledger.tenants if any(hold.node in names for hold in tenant.holds))

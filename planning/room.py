@@ -1,6 +1,6 @@
 """What is free on each node, as pods are planned onto it and off it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -56,10 +56,14 @@ class Room:
 
     def _change(self, holds: Iterable[Hold], sign: int) -> None:
         self.memo.clear()
+        changes: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        position_of = self.index.position.get
         for hold in holds:
-            if (position := self.index.position.get(hold.node)) is not None:  # Its node may have left.
+            if (position := position_of(hold.node)) is not None:  # Its node may have left.
                 for resource, amount in hold.needs.items():
-                    self.free(resource).add(position, sign * amount)
+                    changes[resource].append((position, sign * amount))
+        for resource, amounts in changes.items():
+            self.free(resource).add(amounts)
 
 
 def holds_not_counted(planned: Iterable[Hold], counted: Amounts) -> list[Hold]:

@@ -124,7 +124,7 @@ class _Future:
             return {}
         effort, first = _EFFORT, None
         while self._waiting and until not in self._starts:
-            effort -= len(self._waiting) + 10 + len(self._ledger.index.nodes) // 5
+            effort -= len(self._waiting) + 10 + len(self._ledger.index.nodes) // 5 + len(self._ledger.tenants) // 10
             outlook = Outlook(self._ledger, self._waiting, self._ground)
             first = first or outlook
             self._carry_out(outlook)

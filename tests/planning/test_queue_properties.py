@@ -197,5 +197,5 @@ def test_a_column_answers_as_its_numbers_would(values, data):
         assert (column.of(column.lowest(among)), column.of(column.highest(among))) == (min(chosen), max(chosen))
         at, change = data.draw(st.integers(0, len(values) - 1)), data.draw(st.integers(-(2**41), 2**41))
         values[at] += change
-        column.add(at, change)
+        column.add([(at, change)])
         column = data.draw(st.sampled_from([column, column.copy()]))
