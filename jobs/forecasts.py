@@ -14,7 +14,7 @@ from jobs.codes import RunCode
 from jobs.dependencies import dependencies_check
 from jobs.histories import HistoryBook, work_key
 from jobs.models import Job
-from jobs.outlook import plan_queue
+from jobs.outlooks import outlook_of
 from jobs.places import moment_of
 from jobs.policy import Grants, PolicyBook, priority_objection
 from jobs.shares import Terms, terms_of
@@ -31,6 +31,7 @@ from planning.quota import Limits
 from planning.reasons import Code, Reason, reason
 from planning.request import Request, worker_needs
 from quotas.limits import LimitBook
+from quotas.models import ProjectCluster
 from quotas.selectors import QuotaStanding, home_of, owner_of, quota_standing
 from resources.models import Cluster, DeviceType
 
@@ -59,6 +60,7 @@ class Question:
     other_types: dict[str, tuple[Limits, Terms]]  # Those that are open to the user and can run the image.
     shared_memory: int
     notes: tuple[Reason, ...]
+    links: tuple[ProjectCluster, ...] = ()  # All the project's, its home first.
 
     @property
     def share(self) -> dict[str, Any] | None:
@@ -102,16 +104,18 @@ class Question:
         return worker_needs(request, self.outlook.before.snapshot.pools[request.device_type])[MEMORY]
 
 
-def ask(*, user: User, spec: JobSpec) -> Question:
+def ask(*, user: User, spec: JobSpec, cluster: Cluster | None = None) -> Question:
+    """By default in the project's home cluster."""
     membership = membership_in(user, spec.project)
-    cluster, owner = home_of(membership.project).cluster, owner_of(membership)
+    links = tuple(membership.project.cluster_links.select_related("cluster"))
+    cluster, owner = cluster or home_of(membership.project).cluster, owner_of(membership)
     book, policies = LimitBook([owner]), PolicyBook([owner])
     limits, grants = book.limits(owner, spec.device_type), policies.grants(spec, owner)
     as_manager = user.is_superuser or membership.role == Role.MANAGER
     objection = policies.objection(spec, owner, spec.device_type)
     if limits and (objection := objection or priority_objection(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], sentence(objection))
-    work, planned = work_key(owner, spec.image, spec.command), plan_queue(cluster)
+    work, planned = work_key(owner, spec.image, spec.command), outlook_of(cluster)
     terms = terms_of(spec.share, spec.device_type, planned.picture)
     request = request_of(
         spec,
@@ -134,7 +138,7 @@ def ask(*, user: User, spec: JobSpec) -> Question:
     }
     shared_memory = parse_amount(MEMORY, spec.shared_memory) if spec.shared_memory else 0
     notes = tuple(_notes(spec, grants, cluster))
-    question = Question(membership, cluster, request, planned.outlook, grants, other_types, shared_memory, notes)
+    question = Question(membership, cluster, request, planned.outlook, grants, other_types, shared_memory, notes, links)
     if limits and spec.device_type in planned.picture.types and not question.holds_shared_memory(request):
         message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")
         raise InvalidField("sharedMemory", message % {"memory": format_amount(MEMORY, question.memory_of(request))})

@@ -45,19 +45,20 @@ def inventory_store(*, cluster: Cluster, census: Census, began: datetime) -> Non
         if inventory.collected_at and began < inventory.collected_at <= timezone.now():
             return  # A collector that began later has finished first.
         waiting = (census.waiting_groups, census.waiting_requests)
-        changed = _write_changes(cluster, nodes) or waiting != (inventory.waiting_groups, inventory.waiting_requests)
+        changed = _write_changes(inventory, nodes) or waiting != (inventory.waiting_groups, inventory.waiting_requests)
         if changed or inventory.stale:
-            inventory.version = secrets.token_hex(8)
+            inventory.version, inventory.revision = secrets.token_hex(8), inventory.revision + 1
             wake("admit", cluster.pk)
         inventory.waiting_groups, inventory.waiting_requests = waiting
         inventory.collected_at, inventory.error = began, ""
         inventory.save()
 
 
-def _write_changes(cluster: Cluster, nodes: list[Node]) -> bool:
-    stored = {node.name: node for node in cluster.nodes.all()}
+def _write_changes(inventory: Inventory, nodes: list[Node]) -> bool:
+    stored = {node.name: node for node in Node.objects.filter(cluster_id=inventory.cluster_id)}
     joined, altered = [], []
     for node in nodes:
+        node.revision = inventory.revision + 1
         before = stored.pop(node.name, None)
         if before is None:
             joined.append(node)
@@ -66,5 +67,7 @@ def _write_changes(cluster: Cluster, nodes: list[Node]) -> bool:
             altered.append(node)
     Node.objects.filter(pk__in=[node.pk for node in stored.values()]).delete()
     Node.objects.bulk_create(joined, batch_size=_BATCH)
-    Node.objects.bulk_update(altered, _NODE_FIELDS, batch_size=_BATCH)
+    Node.objects.bulk_update(altered, [*_NODE_FIELDS, "revision"], batch_size=_BATCH)
+    if stored or joined:
+        inventory.layout = secrets.token_hex(8)
     return bool(stored or joined or altered)

@@ -114,7 +114,10 @@ class Inventory(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="inventory")
     version = models.CharField(max_length=16, blank=True)  # Changes whenever what is stored does.
-    collected_at = models.DateTimeField(null=True)  # When the last complete reading began.
+    revision = models.BigIntegerField(default=0)  # Counts those changes, so that a reader can fetch only newer nodes.
+    layout = models.CharField(max_length=16, blank=True)  # Changes when a node joins or leaves.
+    collected_at = models.DateTimeField(null=True)  # What is stored was still true then.
+    watched_until = models.DateTimeField(null=True)  # Kept in the future while watches follow the cluster.
     error = models.TextField(blank=True)
     waiting_groups = models.PositiveIntegerField(default=0)
     waiting_requests = models.JSONField(default=dict)
@@ -125,6 +128,10 @@ class Inventory(models.Model):
     @property
     def stale(self) -> bool:
         return self.collected_at is None or timezone.now() - self.collected_at > STALE_AFTER
+
+    @property
+    def watched(self) -> bool:
+        return self.watched_until is not None and timezone.now() < self.watched_until
 
 
 class Node(models.Model):
@@ -147,8 +154,10 @@ class Node(models.Model):
     unplaced_shares = models.JSONField(default=list)
     free_chips = models.JSONField(null=True)
     unreadable = models.TextField(_("unreadable"), blank=True)
+    revision = models.BigIntegerField(default=0, editable=False)  # The inventory's, when this row was last written.
 
     class Meta:
+        indexes = [models.Index(fields=["cluster", "revision"], name="nodes_by_revision")]
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node")]
         verbose_name = _("node")
         verbose_name_plural = _("nodes")
@@ -250,3 +259,23 @@ class Duty(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Stir(models.Model):
+    """The watches saw the Volcano Job or a pod of this attempt change. Whoever looks at it deletes the row."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    attempt_key = models.CharField(max_length=128)
+
+    def __str__(self) -> str:
+        return self.attempt_key
+
+
+class Stamp(models.Model):
+    """Changes after any write to the tables of its topic. See `resources.stamps`."""
+
+    topic = models.CharField(max_length=16, primary_key=True)
+    token = models.CharField(max_length=16)
+
+    def __str__(self) -> str:
+        return self.topic

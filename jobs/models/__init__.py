@@ -1,7 +1,7 @@
 from jobs.models.jobs import JOB_KINDS, Attempt, Event, Framework, Job, Obstacle
 from jobs.models.logs import Log, LogPiece
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
-from jobs.models.queue import QueuePlan, RunHistory
+from jobs.models.queue import Publication, QueuePlan, RunHistory
 from jobs.models.templates import JobTemplate
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "LogPiece",
     "Obstacle",
     "ProjectPolicy",
+    "Publication",
     "QueuePlan",
     "RunHistory",
     "Volume",

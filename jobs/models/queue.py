@@ -24,3 +24,20 @@ class QueuePlan(models.Model):
 
     def __str__(self) -> str:
         return str(self.cluster)
+
+
+class Publication(models.Model):
+    """What a pass leaves for the web processes to answer from. It can always be made again."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=16)
+    version = models.CharField(max_length=16)
+    content = models.BinaryField()
+
+    class Meta:
+        # With the version in an index, asking for it reads none of the content.
+        indexes = [models.Index(fields=["cluster", "kind", "version"], name="publication_versions")]
+        constraints = [models.UniqueConstraint(fields=["cluster", "kind"], name="one_publication")]
+
+    def __str__(self) -> str:
+        return f"{self.cluster} / {self.kind}"
