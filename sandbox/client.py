@@ -25,6 +25,10 @@ class ApiError(Exception):
         self.reason = reason
         self.message = message
 
+    def as_status(self) -> Json:
+        details = {"status": "Failure", "message": self.message, "reason": self.reason, "code": self.status}
+        return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **details}
+
 
 class Api:
     """Safe to share between threads. Network failures raise urllib3's errors."""

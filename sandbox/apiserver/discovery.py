@@ -24,7 +24,7 @@ def discovery_documents() -> dict[str, Json]:
                 "singularName": kind.name.lower(),
                 "kind": kind.name,
                 "namespaced": kind.namespaced,
-                "verbs": ["create", "delete", "get", "list", "patch", "update"],
+                "verbs": ["create", "delete", "get", "list", "patch", "update", "watch"],
             }
         )
         if kind.group:

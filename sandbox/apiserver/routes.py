@@ -3,6 +3,7 @@
 import base64
 import logging
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -10,11 +11,12 @@ import msgspec
 from sandbox.apiserver.discovery import discovery_documents
 from sandbox.apiserver.pod_logs import read_log
 from sandbox.apiserver.store import Key, Store, key_of
+from sandbox.apiserver.watches import watch
 from sandbox.client import ApiError
 from sandbox.kinds import KINDS, POD, Kind
 from sandbox.loopback import Reply, Request
 from sandbox.matching import expressions_match, parse_field_selector, parse_label_selector
-from sandbox.objects import Json, labels_of
+from sandbox.objects import Json, labels_of, namespace_of
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,9 @@ class Routes:
         body: Json = msgspec.json.decode(request.body or b"{}", type=dict)
         dry_run = "dryRun" in request.query
         match request.method, bool(target.name), target.subresource:
-            case "GET", False, _ if not request.flag("watch"):
+            case "GET", False, _ if request.flag("watch"):
+                return watch(store, kind, _selector(target, request.query), request)
+            case "GET", False, _:
                 return _json(200, self._list(target, request.query))
             case "GET", True, "" | "status":
                 return _json(200, store.get(kind, key))
@@ -82,12 +86,10 @@ class Routes:
 
     def _list(self, target: Target, query: dict[str, str]) -> Json:
         kind = target.kind
-        expressions = parse_label_selector(query.get("labelSelector", ""))
-        fields_match = parse_field_selector(query.get("fieldSelector", ""))
         with self._store.lock:
             items, metadata = self._store.select(kind, target.namespace), {"resourceVersion": str(self._store.revision)}
-        if expressions or "fieldSelector" in query:
-            items = [item for item in items if expressions_match(expressions, labels_of(item)) and fields_match(item)]
+        if "labelSelector" in query or "fieldSelector" in query:
+            items = list(filter(_selector(target, query), items))
         if token := query.get("continue"):
             last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[str, str])
             items = [item for item in items if key_of(item) > last]
@@ -98,6 +100,16 @@ class Routes:
         if not kind.group:  # a real server names the kind only on the items of custom resources
             items = [{k: v for k, v in item.items() if k not in ("kind", "apiVersion")} for item in items]
         return {"kind": f"{kind.name}List", "apiVersion": kind.api_version, "metadata": metadata, "items": items}
+
+
+def _selector(target: Target, query: dict[str, str]) -> Callable[[Json], bool]:
+    expressions = parse_label_selector(query.get("labelSelector", ""))
+    fields_match = parse_field_selector(query.get("fieldSelector", ""))
+    return lambda item: (
+        target.namespace in ("", namespace_of(item))
+        and expressions_match(expressions, labels_of(item))
+        and fields_match(item)
+    )
 
 
 def _target(parts: list[str]) -> Target:
@@ -123,5 +135,4 @@ def _json(status: int, body: Json) -> Reply:
 
 
 def _failure(error: ApiError) -> Reply:
-    details = {"status": "Failure", "message": error.message, "reason": error.reason, "code": error.status}
-    return _json(error.status, {"kind": "Status", "apiVersion": "v1", "metadata": {}, **details})
+    return _json(error.status, error.as_status())

@@ -7,6 +7,7 @@ import uuid
 from collections import defaultdict
 
 from sandbox.apiserver.admission import admit_change, admit_new
+from sandbox.apiserver.history import Change, History
 from sandbox.client import ApiError
 from sandbox.kinds import EVENT, KINDS, NAMESPACE, NODE, POD, Kind
 from sandbox.objects import (
@@ -26,6 +27,7 @@ Key = tuple[str, str]  # namespace and name
 FOREGROUND = "foregroundDeletion"
 EVENT_LIFETIME_SECONDS = 3600
 REMEMBERED_DELETIONS = 4096
+REMEMBERED_CHANGES = 1000  # Of each kind.
 FIXED_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 
 
@@ -40,12 +42,13 @@ def _owners(item: Json) -> list[Json]:
 class Store:
     """A stored object is replaced, never changed in place, so callers may read one without the lock.
 
-    Every write passes through `_put` or `_remove`: that is where a watch would be fed.
+    Every write passes through `_put` or `_remove`: that is where the watches are fed.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, remembered_changes: int = REMEMBERED_CHANGES) -> None:
         self.lock = threading.RLock()
         self.revision = 0
+        self._histories = {kind: History(self.lock, remembered_changes) for kind in KINDS}
         self._objects: dict[Kind, dict[Key, Json]] = {kind: {} for kind in KINDS}
         self._dependents: dict[str, set[tuple[Kind, Key]]] = defaultdict(set)
         self._deleted_uids: dict[str, None] = {}
@@ -59,6 +62,7 @@ class Store:
         with self.lock:
             self.revision = snapshot["revision"]
             for kind in KINDS:
+                self._histories[kind].forget(self.revision)
                 for item in snapshot["objects"].get(kind.plural, []):
                     self._index(kind, item)
 
@@ -73,6 +77,14 @@ class Store:
     def select(self, kind: Kind, namespace: str = "") -> list[Json]:
         with self.lock:
             return [item for key, item in self._objects[kind].items() if not namespace or key[0] == namespace]
+
+    def changes_after(self, kind: Kind, revision: int, *, wait: float) -> tuple[list[Change], int]:
+        """Waits up to so many seconds for one. Also returns the revision up to which they are complete."""
+        history = self._histories[kind]
+        with self.lock:
+            if revision > self.revision:  # A restart loses the last second.
+                raise ApiError(504, "Timeout", f"Too large resource version: {revision}, current: {self.revision}")
+            return history.grown.wait_for(lambda: history.after(revision), wait), self.revision
 
     def create(self, kind: Kind, namespace: str, body: Json, *, dry_run: bool = False) -> Json:
         metadata = {k: v for k, v in (body.get("metadata") or {}).items() if k not in FIXED_METADATA[1:]}
@@ -157,6 +169,7 @@ class Store:
     def _put(self, kind: Kind, item: Json) -> Json:
         self.revision += 1
         item = {**item, "metadata": {**item["metadata"], "resourceVersion": str(self.revision)}}
+        self._histories[kind].add(Change(self.revision, self.find(kind, key_of(item)), item))
         self._index(kind, item)
         return item
 
@@ -179,9 +192,10 @@ class Store:
             self._remove(kind, item)
 
     def _remove(self, kind: Kind, item: Json) -> None:
-        if self._objects[kind].pop(key_of(item), None) is None:
+        if (last := self._objects[kind].pop(key_of(item), None)) is None:
             return
         self.revision += 1
+        self._histories[kind].add(Change(self.revision, last, None))
         self._unlink(kind, item)
         self._deleted_uids[uid_of(item)] = None
         if len(self._deleted_uids) > REMEMBERED_DELETIONS:
