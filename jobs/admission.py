@@ -8,7 +8,7 @@ from django.db import transaction
 
 from jobs.codes import RunCode
 from jobs.dependencies import dependencies_settle
-from jobs.lifecycle import attempt_stop, job_admit
+from jobs.lifecycle import Admission, attempt_stop, jobs_admit
 from jobs.models import Attempt, Job
 from jobs.outlook import plan_queue, requests_of
 from jobs.places import plan_publish
@@ -49,10 +49,12 @@ def _commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     jobs = [locked[pk] for pk in plans if pk in locked]
     standing = read_standing(cluster)
     ledger, policies = standing.ledger, PolicyBook({job.owner for job in jobs})
+    admissions = []
     for job, request in zip(jobs, requests_of(jobs, standing.picture, policies), strict=True):
         if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
-            job_admit(job=job, placement=placement, picture=standing.picture, grants=policies.grants(job, job.owner))
+            admissions.append(Admission(job, placement, policies.grants(job, job.owner)))
             ledger.take(request, placement)
+    jobs_admit(admissions=admissions, picture=standing.picture)
     wake("track", cluster.pk)
 
 

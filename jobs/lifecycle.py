@@ -1,19 +1,22 @@
 """Every change of a job's state. Each takes the job's row lock and looks again, so any of them can be repeated."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from django.utils import timezone
 
+from berth.database import insert_with_ids
 from jobs import retries
 from jobs.codes import EventCode, RunCode
 from jobs.histories import run_record
+from jobs.logs.records import logs_open
 from jobs.manifests import build_manifest
 from jobs.models import Attempt, Event, Job
 from jobs.news import announce_end, announce_start
@@ -21,35 +24,55 @@ from jobs.policy import Grants
 from jobs.states import ON_THE_WAY, State
 from planning.ledger import Placement
 from planning.reasons import Reason, reason
-from quotas.allocations import allocation_close, allocation_open
+from quotas.allocations import allocation_close, allocation_for, allocations_open
 from resources.duties import wake
+from resources.models import installation_key
 from resources.snapshot import Picture
 
 
-def job_admit(*, job: Job, placement: Placement, picture: Picture, grants: Grants) -> Attempt:
-    """The caller holds the locks of the cluster, the project and the queued job."""
-    earlier = list(job.attempts.only("job", "number", "reasons").order_by("-number"))
+class Admission(NamedTuple):
+    job: Job
+    placement: Placement
+    grants: Grants
+
+
+def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
+    """In a few queries however many they are. The caller holds the locks of the cluster, the projects and the jobs."""
+    if not admissions:
+        return
+    jobs, installation = [each.job for each in admissions], installation_key()
+    prefetch_related_objects(jobs, "user", "device_type", "project__cluster_links")
+    earlier = defaultdict(list)
+    for attempt in Attempt.objects.filter(job__in=jobs).only("job", "number", "reasons").order_by("-number"):
+        earlier[attempt.job_id].append(attempt)
+    attempts = [_next_attempt(each, earlier[each.job.pk], picture, installation) for each in admissions]
+    allocations_open([attempt.allocation for attempt in attempts])
+    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state=State.SCHEDULING, reasons=[], not_before=None)
+    for number in {attempt.number for attempt in attempts}:
+        alike = [attempt.job_id for attempt in attempts if attempt.number == number]
+        record_for_each(alike, reason(EventCode.ADMITTED, attempt=number), attempt=number)
+    insert_with_ids(attempts)
+    logs_open(attempts)
+
+
+def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture, installation: str) -> Attempt:
+    job, placement, grants = admission
     number = earlier[0].number + 1 if earlier else 1
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
     # It places pod by pod and can paint itself into a corner, so the two take turns.
     binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
-    manifest = build_manifest(
-        job=job, number=number, placement=placement, picture=picture, grants=grants, binding=binding
-    )
-    allocation = allocation_open(
-        cluster_id=job.cluster_id,
-        owner=job.owner,
-        device_type_id=job.device_type_id,
-        charge=placement.charge,
-        borrowed=job.preemptible,
-    )
-    save(job, state=State.SCHEDULING, reasons=[], not_before=None)
-    record(job, reason(EventCode.ADMITTED, attempt=number), attempt=number)
-    return Attempt.objects.create(
+    manifest = build_manifest(job, number, placement, picture, grants, binding=binding, installation=installation)
+    return Attempt(
         job=job,
         number=number,
         cluster_id=job.cluster_id,
-        allocation=allocation,
+        allocation=allocation_for(
+            cluster_id=job.cluster_id,
+            owner=job.owner,
+            device_type_id=job.device_type_id,
+            charge=placement.charge,
+            borrowed=job.preemptible,
+        ),
         holds=[asdict(hold) for hold in placement.holds],
         manifest=manifest,
         namespace=manifest["metadata"]["namespace"],

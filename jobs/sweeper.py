@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def sweep(cluster: Cluster) -> None:
-    logs_open(Attempt.objects.filter(cluster=cluster))
+    logs_open(Attempt.objects.filter(cluster=cluster, logs=None)[:500])
     try:
         connection = connect(cluster.kubeconfig)
         # The cluster is read first: an attempt is stored before its object exists, so none is taken for an orphan.

@@ -1,10 +1,11 @@
 """Charging and releasing quota. Callers do both inside the job's own transaction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from django.db.models import Count, Q, Sum
 from django.utils import timezone
 
+from berth.database import insert_with_ids
 from planning.quota import Charge, Owner, Usage
 from quotas.models import Allocation, ProjectCluster
 from quotas.past_use import use_record
@@ -16,10 +17,11 @@ def projects_lock(project_ids: Iterable[int]) -> None:
     list(links.order_by("project_id", "position").values_list("pk"))
 
 
-def allocation_open(
+def allocation_for(
     *, cluster_id: int, owner: Owner, device_type_id: int, charge: Charge, borrowed: bool = False
 ) -> Allocation:
-    return Allocation.objects.create(
+    """Not stored until it is opened."""
+    return Allocation(
         cluster_id=cluster_id,
         project_id=owner.project,
         user_id=owner.user,
@@ -30,6 +32,10 @@ def allocation_open(
         card_memory_mib=charge.card_memory,
         borrowed=borrowed,
     )
+
+
+def allocations_open(allocations: Sequence[Allocation]) -> None:
+    insert_with_ids(allocations)
 
 
 def allocation_close(*, allocation_id: int) -> None:

@@ -9,14 +9,14 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import connection as database
-from django.db.models import F, Q
+from django.db.models import F
 from django.utils import timezone
 
 from jobs.logs.following import followers
-from jobs.logs.records import Overtaken, has_room, log_end_container, log_finish, log_record_try, logs_open
+from jobs.logs.records import Overtaken, has_room, log_end_container, log_finish, log_record_try
 from jobs.logs.transfer import Transfer
 from jobs.manifests import CONTAINER, pod_names
-from jobs.models import Attempt, Log
+from jobs.models import Log
 from kube import kinds, labels
 from kube.client import Connection, connect
 from kube.errors import KubeError
@@ -30,15 +30,12 @@ TRIES_IF_UNREACHABLE = 360  # A minute apart: six hours.
 TRIES_IF_DISOWNED = 5  # The kubelet answers that it has no such container, as after an eviction.
 _LONGEST_PAUSE_SECONDS = 60
 _LONGEST_OVERTIME_SECONDS = 120
-_RECENT = timedelta(minutes=5)
 
 logger = logging.getLogger(__name__)
 
 
 def keep_logs(cluster: Cluster) -> None:
     now = timezone.now()
-    # The sweeper stands behind this for attempts that ended longer ago.
-    logs_open(Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - _RECENT), cluster=cluster))
     unfinished = Log.objects.filter(attempt__cluster=cluster, expired=False, kept=False, finished_at=None)
     # Logs and attempts are read before the cluster, so a pod of an ended attempt that is not listed is really gone.
     waiting = unfinished.exclude(followed_until__gte=now).order_by(F("tried_at").asc(nulls_first=True), "pk")

@@ -1,10 +1,11 @@
 """Every write that adds to a log. Bytes and bookmark are committed together, so none is lost or doubled."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -23,14 +24,16 @@ class Overtaken(Exception):
     """Somebody else has written to the log since this writer read it."""
 
 
-def logs_open(attempts: QuerySet[Attempt]) -> None:
+def logs_open(attempts: Iterable[Attempt]) -> None:
     """Give each of these attempts an empty log for each worker, unless it has them."""
-    for attempt in attempts.filter(logs=None).only("manifest")[:_BATCH]:
-        firsts = [
+    logs = [
+        Log(attempt=attempt, worker=index, container=name)
+        for attempt in attempts
+        for index, name in enumerate(
             _first_container(task) for task in attempt.manifest["spec"]["tasks"] for _i in range(task["replicas"])
-        ]
-        logs = [Log(attempt=attempt, worker=index, container=name) for index, name in enumerate(firsts)]
-        Log.objects.bulk_create(logs, ignore_conflicts=True)
+        )
+    ]
+    Log.objects.bulk_create(logs, ignore_conflicts=True, batch_size=_BATCH)
 
 
 def has_room(log: Log) -> bool:

@@ -6,6 +6,7 @@ from jobs.manifests.names import ROLE_LABEL, Manifest
 from jobs.models import Job
 from kube import labels
 from planning.cluster import Node, Snapshot
+from planning.index import index_of
 from planning.ledger import Placement
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -21,7 +22,7 @@ def affinity_of(
     rules = [_rule(key, "In", [value]) for key, value in job.node_selector.items()]
     if binding:
         planned = {hold.node for hold in placement.holds if hold.role == marks[ROLE_LABEL]}
-        rules.append(_hosts("In", (node for node in snapshot.nodes if node.name in planned)))
+        rules.append(_hosts("In", nodes_named(planned, snapshot)))
     else:
         rules += _hosts_of_the_type(job, snapshot)
         if job.topology_key and len(placement.holds) > 1:
@@ -32,6 +33,11 @@ def affinity_of(
     if term := {key: value for key, value in (("matchExpressions", rules), ("matchFields", avoided)) if value}:
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": [term]}}
     return affinity
+
+
+def nodes_named(names: Iterable[str], snapshot: Snapshot) -> list[Node]:
+    index = index_of(snapshot)
+    return [index.nodes[index.position[name]] for name in names if name in index.position]
 
 
 def _pods_alike(marks: Mapping[str, str], keys: Iterable[str], *, within: str) -> Manifest:

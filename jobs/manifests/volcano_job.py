@@ -1,6 +1,6 @@
 """The Volcano Job around the pod templates."""
 
-from jobs.manifests.affinity import affinity_of
+from jobs.manifests.affinity import affinity_of, nodes_named
 from jobs.manifests.cards import card_ask
 from jobs.manifests.launchers import Gang, Task, plan_launch
 from jobs.manifests.names import ENDS_THE_JOB, ROLE_LABEL, Manifest
@@ -17,13 +17,11 @@ from resources.snapshot import Picture
 
 
 def build_manifest(
-    job: Job, number: int, placement: Placement, picture: Picture, grants: Grants, binding: bool
+    job: Job, number: int, placement: Placement, picture: Picture, grants: Grants, binding: bool, installation: str = ""
 ) -> Manifest:
     """The job need not be saved. Unless the plan is `binding`, its holds need name no nodes."""
-    link = job.project.cluster_links.filter(cluster_id=job.cluster_id).first()
-    assert link is not None
-    namespace, queue = link.place
-    installation = installation_key()
+    namespace, queue = next(link.place for link in job.project.cluster_links.all() if link.cluster_id == job.cluster_id)
+    installation = installation or installation_key()
     marks = {
         labels.INSTALLATION: installation,
         labels.JOB: str(job.pk),
@@ -72,6 +70,9 @@ def build_manifest(
             "tasks": [task_spec(task) for task in launch.tasks],
         },
     }
-    hosts, pool = {hold.node for hold in placement.holds}, picture.snapshot.pools.get(job.device_type.name)
-    add_ascend(manifest, job, [node for node in (pool.nodes if pool else ()) if node.name in hosts or not binding])
+    if binding:
+        nodes = nodes_named({hold.node for hold in placement.holds}, picture.snapshot)
+    else:
+        nodes = list(pool.nodes) if (pool := picture.snapshot.pools.get(job.device_type.name)) else []
+    add_ascend(manifest, job, nodes)
     return manifest
