@@ -14,6 +14,7 @@ from kubernetes import client, config
 from kube.errors import KubeError, Unavailable, error_for
 from kube.kinds import Kind
 from kube.objects import Page, Status
+from kube.proxies import direct_configuration, proxy_choose
 
 T = TypeVar("T")
 
@@ -127,7 +128,7 @@ def connect(kubeconfig: str = "") -> Connection:
 @lru_cache(maxsize=32)
 def _connection(paths: str, changed: tuple[int, ...], process: int) -> Connection:
     """`changed` and `process` only key the cache: sockets must not be shared across a fork."""
-    configuration = client.Configuration()
+    configuration = direct_configuration()
     try:
         if paths:
             config.load_kube_config(paths, client_configuration=configuration, persist_config=False)
@@ -136,6 +137,7 @@ def _connection(paths: str, changed: tuple[int, ...], process: int) -> Connectio
     except Exception as error:  # The loader lets YAML, type and file errors through as they are.
         source = f"the kubeconfig {paths}" if paths else "in-cluster credentials (no kubeconfig is named)"
         raise Unavailable(f"cannot load {source}: {type(error).__name__}: {_without_excerpt(error)}") from None
+    proxy_choose(configuration)
     return Connection(configuration)
 
 

@@ -56,10 +56,15 @@ def owner_of(membership: Membership) -> Owner:
 
 
 def home_of(project: Project) -> ProjectCluster:
-    link = project.cluster_links.select_related("cluster").first()
-    if link is None:
+    return links_of(project)[0]
+
+
+def links_of(project: Project) -> list[ProjectCluster]:
+    """Its home first."""
+    links = list(project.cluster_links.select_related("cluster"))
+    if not links:
         raise InvalidField("project", _("This project has no cluster yet. Ask an administrator to give it one."))
-    return link
+    return links
 
 
 def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:

@@ -16,8 +16,12 @@ MOST_CORES = MOST_DEVICES * 100
 
 
 def link_check(link: ProjectCluster) -> None:
-    moves = ProjectCluster.objects.filter(pk=link.pk).exclude(cluster_id=link.cluster_id).exists()
-    if moves and (unfinished := link.project.jobs.filter(finished_at=None).count()):
+    if ProjectCluster.objects.filter(pk=link.pk).exclude(cluster_id=link.cluster_id).exists():
+        unfinished_jobs_forbid_moving(link.project)
+
+
+def unfinished_jobs_forbid_moving(project: Project) -> None:
+    if unfinished := project.jobs.filter(finished_at=None).count():
         message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
         raise ValidationError({"cluster": message % {"count": unfinished}})
 

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from berth.admin_base import AdministratorsOnly
 from jobs.grants import grant_delete, grant_save, image_save
 from jobs.models import Image, ProjectPolicy, Volume
+from resources.models import Cluster
 
 
 class GrantAdmin(AdministratorsOnly):
@@ -34,8 +37,20 @@ class PolicyAdmin(GrantAdmin):
     search_fields = ["project__name"]
 
 
+class VolumeForm(forms.ModelForm[Volume]):
+    also_in = forms.TypedMultipleChoiceField(
+        label=_("Also in"),
+        coerce=int,
+        required=False,
+        choices=lambda: list(Cluster.objects.values_list("pk", "name")),
+        widget=UnfoldAdminCheckboxSelectMultipleWidget,
+        help_text=_("A volume is in its project's home cluster. Jobs that use it overflow only to those ticked here."),
+    )
+
+
 @admin.register(Volume)
 class VolumeAdmin(GrantAdmin):
+    form = VolumeForm
     list_display = ["name", "project", "kind", "source", "mount_path", "read_only", "per_user"]
     search_fields = ["name", "project__name", "claim", "server"]
 

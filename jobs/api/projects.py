@@ -10,16 +10,21 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from accounts.selectors import memberships_of
 from berth.api.serializers import Shape
-from jobs.models import VolumeKind
-from jobs.options import options_of
+from jobs import models
+from jobs.options import Options, options_of
 
 
 class Volume(Shape):
     name = serializers.CharField()
-    kind = serializers.ChoiceField(VolumeKind.choices)
+    kind = serializers.ChoiceField(models.VolumeKind.choices)
     mountPath = serializers.CharField(source="mount_path")
     readOnly = serializers.BooleanField(source="read_only")
     perUser = serializers.BooleanField(source="per_user")
+    clusters = serializers.SerializerMethodField(help_text="Those of the project's that have it.")
+
+    def get_clusters(self, volume: models.Volume) -> list[str]:
+        options: Options = self.context["options"]
+        return [cluster.name for cluster in options.clusters_with(volume)]
 
 
 class Image(Shape):
@@ -29,6 +34,7 @@ class Image(Shape):
 
 
 class JobOptions(Shape):
+    clusters = serializers.ListField(child=serializers.CharField(), help_text="Its home, then those it overflows to.")
     volumes = Volume(many=True)
     images = Image(many=True)
     catalogueOnly = serializers.BooleanField(source="policy.catalogue_only")
@@ -47,4 +53,5 @@ class JobOptionsView(APIView):
     def get(self, request: Request, project: str) -> Response:
         """The volumes, images, tolerations and time limits open to the caller's jobs in this project."""
         membership = get_object_or_404(memberships_of(caller(request)), project__name=project)
-        return Response(JobOptions(options_of(membership)).data)
+        options = options_of(membership)
+        return Response(JobOptions(options, context={"options": options}).data)

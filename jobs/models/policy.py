@@ -116,6 +116,8 @@ class Volume(models.Model):
     per_user = models.BooleanField(
         _("a folder for each user"), default=False, help_text=_("Each sees only the subfolder named after them.")
     )
+    # Ids of clusters beside the project's home. A column, not a relation, so that reading volumes stays one query.
+    also_in = models.JSONField(_("also in"), default=list, blank=True)
 
     class Meta:
         ordering = ["name"]
@@ -130,6 +132,7 @@ class Volume(models.Model):
         return self.name
 
     def clean(self) -> None:
+        fill_empty_json(self)
         needed = {"pvc": ["claim"], "nfs": ["server", "path"], "host-path": ["path"]}.get(self.kind, [])
         errors = {
             name: _("This kind of volume needs it.") if name in needed else _("This kind of volume does not take it.")

@@ -6,10 +6,12 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.core.exceptions import ValidationError
 from django.db.models import Count
 from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from unfold.forms import PaginationInlineFormSet
 
 from accounts.admin import MembershipInline
 from accounts.models import Project
@@ -21,9 +23,10 @@ from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.use import project_use, project_words
 from quotas.allocations import current_usage
 from quotas.limits import LimitBook
+from quotas.links import links_check, links_save
 from quotas.models import ProjectCaps, ProjectCluster, ProjectQuota
 from quotas.selectors import project_standing
-from quotas.services import limits_changed, link_check, link_save
+from quotas.services import limits_changed
 from resources.validators import parse_cpu, parse_memory
 
 
@@ -36,16 +39,26 @@ class CapsForm(forms.ModelForm[ProjectCaps]):
     memory_bytes = _cap("memory", parse_memory, _("Memory"), _("An amount such as 512Gi."))
 
 
+class LinkFormSet(PaginationInlineFormSet):  # type: ignore[misc]  # Unfold ships no types.
+    @property
+    def wanted(self) -> list[ProjectCluster]:
+        return [form.instance for form in self.forms if form.cleaned_data and form not in self.deleted_forms]
+
+    def clean(self) -> None:
+        super().clean()
+        if not any(self.errors):
+            try:
+                links_check(self.instance, [link.cluster for link in self.wanted])
+            except ValidationError as error:
+                raise ValidationError(error.messages) from None
+
+
 class LinkInline(RowInline):
     model = ProjectCluster
-    form = checked_form(link_check)
+    formset = LinkFormSet
     fields = ["cluster", "namespace", "queue"]
-    min_num = max_num = 1
-    can_delete = False
-    verbose_name_plural = _("cluster")
-
-    def save_row(self, row: ProjectCluster) -> None:
-        link_save(link=row)
+    min_num = 1
+    verbose_name_plural = _("clusters: first its home, then those that jobs overflow to")
 
 
 class ProjectQuotaInline(LimitInline):
@@ -115,6 +128,13 @@ class ProjectAdmin(ReportedAdmin):
     def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
         project_save(project=obj)
         limits_changed(obj)  # Its members may have changed too.
+
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        if not isinstance(formset, LinkFormSet):
+            super().save_formset(request, form, formset, change)
+            return
+        formset.save(commit=False)  # Only notes what changed. Rows can trade clusters, so they are stored together.
+        links_save(project=form.instance, wanted=formset.wanted)
 
     @admin.display(description=_("cluster"))
     def cluster(self, project: Project) -> str:

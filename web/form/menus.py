@@ -10,6 +10,7 @@ from django_stubs_ext import StrOrPromise
 from accounts.models import User
 from jobs.models import Framework, Volume
 from jobs.options import Options
+from jobs.wording.units import listing
 
 _FRAMEWORK_HINTS = {
     Framework.PLAIN: _("Every node runs the command, with its rank and the host list in variables."),
@@ -49,7 +50,7 @@ def menus_of(user: User, options: Options | None, device_type: str) -> dict[str,
         "secrets": Menu(secrets),
         "gitSecret": Menu([Item("", gettext("No secret")), *secrets]),
         "image": image_menu(options, device_type) if options else Menu([], closed=False),
-        "volumes": Menu([_volume(each) for each in options.volumes] if options else []),
+        "volumes": Menu([_volume(each, options) for each in options.volumes] if options else []),
         "tolerations": Menu([Item(key, key) for key in options.policy.tolerations] if options else []),
     }
 
@@ -64,10 +65,12 @@ def image_menu(options: Options, device_type: str) -> Menu:
     return Menu(items, closed=False)
 
 
-def _volume(volume: Volume) -> Item:
+def _volume(volume: Volume, options: Options) -> Item:
     traits = [volume.mount_path]
     if volume.read_only:
         traits.append(gettext("Read-only"))
     if volume.per_user:
         traits.append(gettext("Your own folder"))
+    if (having := options.clusters_with(volume)) != options.clusters:
+        traits.append(gettext("Only in %(clusters)s") % {"clusters": listing(each.name for each in having)})
     return Item(volume.name, volume.name, " · ".join(traits))

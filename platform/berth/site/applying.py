@@ -11,13 +11,12 @@ from accounts.models import Project, User
 from accounts.projects import project_save
 from accounts.users import user_find, user_save
 from berth.audit.origin import Source, changes_from
+from berth.site.cluster_rows import put_links
 from berth.site.difference import Change, difference
-from berth.site.items import Item, Remark, SiteError, unknown_name_message
+from berth.site.items import Item, Remark, SiteError
 from berth.site.keys import Entry
-from berth.site.project_rows import link_of
 from berth.site.sections import CLUSTERS, DEFINING_KEYS, DEVICE_TYPES, PROJECTS, SITE, USERS, current_site
 from berth.site.type_names import Survey, declares, resolve_type_names, survey_if_needed
-from quotas.services import link_save
 from resources.discovery import VENDORS
 from resources.models import Cluster, DeviceType
 from resources.services import cluster_save, device_type_save
@@ -73,9 +72,9 @@ def _store(site: Entry, survey: Survey) -> None:
             _store_device_type(entry)
     for entry in site.values.get("users", []):
         _store_user(entry)
-    cluster_names = {*Cluster.objects.values_list("name", flat=True), *(each.values["name"] for each in clusters)}
+    site.item.source.cluster_names = {each.values["name"] for each in clusters}
     for entry in site.values.get("projects", []):
-        _store_project(entry, cluster_names)
+        _store_project(entry)
     SITE.put_rest(None, site)
 
 
@@ -108,21 +107,13 @@ def _store_user(entry: Entry) -> None:
         USERS.record.put_rest(user, entry)
 
 
-def _store_project(entry: Entry, cluster_names: set[str]) -> None:
+def _store_project(entry: Entry) -> None:
     project = _stored_or_new(Project, entry.values["name"])
     PROJECTS.record.fill(project, entry)
-    cluster = _stored_or_new(Cluster, entry.values.get("cluster", ""))
-    if cluster.name not in cluster_names:
-        message = unknown_name_message(_("There is no cluster of this name."), cluster.name, cluster_names)
-        entry.item.at("cluster").error(message)
     with PROJECTS.record.reporting(entry.item):
         project_save(project=project)
         PROJECTS.record.put_rest(project, entry)
-        if cluster.pk:
-            link = link_of(project)
-            link.cluster = cluster
-            PROJECTS.record.fill(link, entry)
-            link_save(link=link)
+        put_links(project, entry)
 
 
 def _stored_or_new(model: type[Named], name: str) -> Named:

@@ -49,6 +49,10 @@ def _entry_changes(key: str, entries: Entries, before: list[Shown], after: list[
             for inner in _record_changes(details, old, entry):
                 yield replace(inner, path=(key, name, *inner.path), line=_INDENT + inner.line)
     yield from (Change("deleted", (key, name), f"removed {noun} {name}") for name in gone)
+    was, now = ([each[entries.named_by] for each in side] for side in (before, after))
+    # Told unless the lines above say it all: those that stay are as they were, and new ones follow them.
+    if entries.ordered and now[: len(was) - len(gone)] != [name for name in was if name not in gone]:
+        yield Change("changed", (key,), f"{key}: {', '.join(was)} → {', '.join(now)}", was, now)
 
 
 def _value_changes(path: tuple[str, ...], old: Any, new: Any, *, is_new: bool) -> Iterator[Change]:

@@ -1,6 +1,7 @@
 """The site file's keys for what jobs are granted: a project's policy and volumes, and the image catalogue."""
 
 from accounts.models import Project
+from berth.site.cluster_rows import cluster_ids_named, cluster_names_of
 from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
 from berth.site.values import ListOf, Text
@@ -35,6 +36,7 @@ VOLUMES = Entries(
     column("mountPath", Volume.mount_path, required=True),
     column("readOnly", Volume.read_only),
     column("perUser", Volume.per_user),
+    Key("alsoIn", NAMES, cluster_names_of),
 )
 
 IMAGES = Entries(
@@ -68,6 +70,7 @@ def put_volumes(project: Project, entries: list[Entry] | None, item: Item) -> No
             grant_delete(grant=volume)
     for name, entry in wanted.items():
         VOLUMES.record.fill(volume := kept.get(name) or Volume(project=project), entry)
+        volume.also_in = cluster_ids_named(entry.values.get("alsoIn", ()), entry.item.at("alsoIn"))
         with VOLUMES.record.reporting(entry.item):
             grant_save(grant=volume)
 

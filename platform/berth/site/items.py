@@ -33,6 +33,7 @@ class Source:
     folder: Path | None  # What relative paths start from. A request has none.
     errors: dict[str, Remark] = field(default_factory=dict)
     warnings: list[Remark] = field(default_factory=list)
+    cluster_names: set[str] = field(default_factory=set)  # Those that it declares.
 
     def raise_errors(self) -> None:
         if self.errors:

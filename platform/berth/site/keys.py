@@ -121,8 +121,9 @@ class Record(Kind):
 class Entries(ListOf):
     """A list of records, each named by its first key."""
 
-    def __init__(self, *keys: Key) -> None:
+    def __init__(self, *keys: Key, ordered: bool = False) -> None:
         self.record = Record(*keys)
+        self.ordered = ordered  # Their order means something.
         self.named_by = keys[0].name
         super().__init__(self.record)
 

@@ -9,6 +9,7 @@ from accounts.models import Membership, Project, User
 from accounts.projects import membership_save
 from berth.site import grant_sections as grants
 from berth.site import project_rows as rows
+from berth.site.cluster_rows import FURTHER_CLUSTERS, further_links_of
 from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
 from berth.site.quota_values import QuotaValue
@@ -102,6 +103,7 @@ PROJECTS = Entries(
     Key("cluster", Text(), rows.cluster_name_of, required=True),
     column("namespace", ProjectCluster.namespace, of=rows.link_of),
     column("queue", ProjectCluster.queue, of=rows.link_of),
+    Key("furtherClusters", FURTHER_CLUSTERS, further_links_of),
     Key("quotas", QUOTAS, rows.quotas_of, rows.put_project_quotas),
     Key("defaultMemberQuotas", QUOTAS, rows.member_defaults_of, rows.put_member_defaults),
     Key("caps", CAPS, rows.caps_of, _put_caps),

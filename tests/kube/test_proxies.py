@@ -1,0 +1,72 @@
+import socket
+
+import pytest
+import yaml
+
+from kube import kinds
+from kube.client import connect
+from kube.errors import Unavailable
+from sandbox.files import write_kubeconfig
+from tests.support.gateway import HIDDEN_NAME, Gateway
+
+real = pytest.mark.controlplane
+
+
+def reaches(kubeconfig):
+    return connect(str(kubeconfig)).get(kinds.NAMESPACES, "default").metadata.name == "default"
+
+
+def set_proxy(path, address):
+    config = yaml.safe_load(path.read_text())
+    config["clusters"][0]["cluster"]["proxy-url"] = address
+    path.write_text(yaml.safe_dump(config))
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+@real
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_the_kubeconfigs_proxy_holds_whatever_the_environment_says(
+    control_plane, tmp_path, monkeypatch, closed_port, scheme
+):
+    monkeypatch.setenv("https_proxy", closed_port)
+    monkeypatch.setenv("no_proxy", "*")
+    with Gateway(control_plane, scheme) as gateway:
+        assert reaches(gateway.kubeconfig(tmp_path / "config"))
+    assert gateway.asked == [HIDDEN_NAME]
+
+
+@real
+def test_a_proxys_password_is_sent_and_never_told(control_plane, tmp_path):
+    with Gateway(control_plane, credentials="berth:p@ss") as gateway:
+        assert reaches(gateway.kubeconfig(tmp_path / "right", "berth:p%40ss@"))
+        with pytest.raises(Unavailable, match="407") as failure:
+            reaches(gateway.kubeconfig(tmp_path / "wrong", "berth:hunter2@"))
+    assert "hunter2" not in failure.value.message
+
+
+@real
+def test_without_one_the_environments_proxy_serves_all_but_loopback(control_plane, tmp_path, monkeypatch):
+    with Gateway(control_plane) as gateway:
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{gateway.server_address[1]}")
+        monkeypatch.setenv("no_proxy", "elsewhere.invalid")
+        gateway.kubeconfig(tmp_path / "hidden")
+        set_proxy(tmp_path / "hidden", "")
+        (tmp_path / "near").write_text(control_plane.kubeconfig.read_text())
+        assert reaches(tmp_path / "near")
+        assert reaches(tmp_path / "hidden")
+    assert gateway.asked == [HIDDEN_NAME]
+
+
+@pytest.mark.parametrize("address", ["ftp://me:hunter2@127.0.0.1:1", "127.0.0.1:1", "http://", "http://127.0.0.1:x"])
+def test_an_unusable_proxy_url_is_an_error_and_no_reason_to_go_directly(tmp_path, closed_port, address):
+    write_kubeconfig(tmp_path / "config", server=closed_port, token="none")
+    set_proxy(tmp_path / "config", address)
+    with pytest.raises(Unavailable, match="proxy-url must be") as failure:
+        connect(str(tmp_path / "config"))
+    assert "hunter2" not in failure.value.message
