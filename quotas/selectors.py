@@ -67,6 +67,10 @@ def links_of(project: Project) -> list[ProjectCluster]:
     return links
 
 
+def clusters_of(project: Project) -> list[Cluster]:
+    return [link.cluster for link in links_of(project)]
+
+
 def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:
     """An administrator sees every type of every cluster."""
     if user.is_superuser:

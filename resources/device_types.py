@@ -25,15 +25,15 @@ class Members:
     cards: dict[str, SharedCards] = field(default_factory=dict)  # By node, for a shared type.
     card_memory: int = 0
 
-    @property
+    @cached_property
     def architecture(self) -> str:
         return _commonest(node.architecture for node in self.nodes) or ""
 
-    @property
+    @cached_property
     def model(self) -> str:
         return _commonest(offer.model for offer in self.offers) or ""
 
-    @property
+    @cached_property
     def memory_mib(self) -> int | None:
         return self.card_memory or _commonest(offer.memory_mib for offer in self.offers)
 
@@ -41,7 +41,7 @@ class Members:
     def free_chips(self) -> dict[str, list[int] | None]:
         return {node.name: node.free_chips for node in self.nodes}
 
-    @property
+    @cached_property
     def sliced(self) -> bool:
         return any(offer.sliced for offer in self.offers)
 

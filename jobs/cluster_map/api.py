@@ -12,6 +12,7 @@ from jobs.cluster_map import replies
 from jobs.cluster_map.queries import GroupsQuery, MapQuery, PagedQuery
 from jobs.cluster_map.sections import Selection
 from jobs.cluster_map.selectors import cluster_map, cluster_maps
+from jobs.cluster_map.whole_site import whole_site
 
 
 class OverviewView(APIView):
@@ -20,6 +21,22 @@ class OverviewView(APIView):
         """The caller's clusters, with the devices of each open type summed up by state."""
         maps = cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
         return Response(replies.MapOverview({"results": maps}).data)
+
+
+class SiteView(APIView):
+    @extend_schema(operation_id="cluster_map_site", parameters=[MapQuery], responses=replies.MapSite)
+    def get(self, request: Request) -> Response:
+        """Each open device type, summed up over all the caller's clusters."""
+        maps = cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
+        return Response(replies.MapSite(whole_site(maps)).data)
+
+
+class TypeListView(APIView):
+    @extend_schema(operation_id="cluster_map_types", parameters=[MapQuery], responses=replies.MapCluster)
+    def get(self, request: Request, cluster: str) -> Response:
+        """One cluster, with the devices of each open type summed up by state."""
+        found = cluster_map(caller(request), cluster, MapQuery(data=request.query_params).selection())
+        return Response(replies.MapCluster(found).data)
 
 
 class GroupListView(APIView):

@@ -1,18 +1,25 @@
 """Who takes what on a cluster's nodes. The only part of the map that knows how admitted jobs are counted."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
+from copy import copy
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from django.db.models import Q
+from django.db.models import Count, Max, Q
+from django.utils import timezone
 
 from jobs.models import Attempt
 from jobs.standing import read_standing
 from planning.cluster import PODS, Amounts, Closure, Node, Pool
 from planning.room import Hold, Role, holds_not_counted
 from reservations.bookings import reserved_nodes
-from resources.models import Cluster
-from resources.snapshot import inventory_of
+from resources.models import Cluster, Inventory
+from resources.snapshot import inventory_of, picture_of
+
+_MOST_FACTS = 200  # Viewers can ask for any labels.
+
+Fact = TypeVar("Fact")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +31,52 @@ class Claim:
     held: bool
 
 
+class _Reading:
+    """A cluster's standing, which is dear, and what has been worked out from it."""
+
+    def __init__(self, cluster: Cluster, inventory: Inventory, attempts: object) -> None:
+        standing = read_standing(cluster)
+        self.picture = standing.picture
+        self.ledger = standing.ledger.copy()  # Copying settles its columns, so that threads can share them.
+        self.facts: dict[Hashable, Any] = {}
+        self._attempts, self._read_at = attempts, inventory.collected_at
+
+    def holds_for(self, inventory: Inventory, attempts: object) -> bool:
+        # A hold can also lapse because a later reading still lacks its pod.
+        same_holds = attempts == self._attempts and (
+            inventory.collected_at == self._read_at or not self.ledger.held_total
+        )
+        return picture_of(inventory) is self.picture and same_holds
+
+
+_readings: dict[int, _Reading] = {}
+
+
+def _reading_of(cluster: Cluster, inventory: Inventory) -> _Reading:
+    attempts = Attempt.objects.filter(cluster=cluster, ended_at=None).aggregate(Count("pk"), Max("pk"))
+    known = _readings.get(cluster.pk)
+    if known is None or not known.holds_for(inventory, attempts):
+        known = _readings[cluster.pk] = _Reading(cluster, inventory, attempts)
+    return known
+
+
 class Occupancy:
     def __init__(self, cluster: Cluster, projects: Collection[int]) -> None:
         self.inventory = inventory_of(cluster)  # First, so that the age never flatters the nodes.
-        standing = read_standing(cluster)
-        self.picture = standing.picture
-        self._ledger = standing.ledger
-        self._reserved = reserved_nodes(cluster, standing.ledger, projects)
+        reading = _reading_of(cluster, self.inventory)
+        self.picture, self._facts = reading.picture, reading.facts
+        self._ledger = copy(reading.ledger)
+        self._ledger.now = timezone.now().timestamp()
+        self._reserved = frozenset(reserved_nodes(cluster, self._ledger, projects))
+
+    def remember(self, key: Hashable, work_out: Callable[[], Fact]) -> Fact:
+        """Until the cluster changes, for all viewers to whom the same nodes are reserved."""
+        fact: Fact | None = self._facts.get((self._reserved, key))
+        if fact is None:
+            if len(self._facts) > _MOST_FACTS:
+                self._facts.clear()
+            fact = self._facts[self._reserved, key] = work_out()
+        return fact
 
     def closure(self, node: Node, pool: Pool) -> Closure | None:
         """Why the node takes none of these projects' jobs."""
@@ -49,7 +95,7 @@ class Occupancy:
         if self.inventory.collected_at:  # Until the next reading, the pods of a job that just ended are still its own.
             current |= Q(ended_at__gte=self.inventory.collected_at)
         attempts = Attempt.objects.filter(whose, current, cluster_id=self.inventory.cluster_id).order_by()
-        nodes = {node.name: node for node in self.picture.snapshot.nodes}
+        index = self._ledger.index
         found = defaultdict(list)
         for attempt in attempts.only("job_id", "number", "holds", "workers", "ended_at"):
             counted = self.picture.counted_pods.get(attempt.key, {})
@@ -60,7 +106,7 @@ class Occupancy:
                 found[name].append(Claim(attempt.job_id, needs, held=False))
             for hold in () if attempt.ended_at else holds_not_counted(planned, counted):
                 # A pod that has ended is not counted either, but nothing is held for it.
-                if hold.node in nodes and self.held(nodes[hold.node], PODS):
+                if hold.node in index.position and self.held(index.nodes[index.position[hold.node]], PODS):
                     found[hold.node].append(Claim(attempt.job_id, hold.needs, held=True))
         return dict(found)
 

@@ -4,7 +4,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from berth.api.serializers import Shape
-from jobs.cluster_map.sections import Tally
+from jobs.cluster_map.tallies import Tally
 from jobs.states import State
 from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS
@@ -80,6 +80,19 @@ class MapCluster(Shape):
 
 class MapOverview(Shape):
     results = MapCluster(many=True)
+
+
+class MapSiteType(MapTally):
+    name = serializers.CharField(source="device_type.name")
+    kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
+    clusters = serializers.IntegerField(help_text="How many have such nodes.")
+    stale = serializers.BooleanField(help_text="One of them is silent, and counts as it was last seen.")
+
+
+class MapSite(Shape):
+    clusters = serializers.IntegerField()
+    staleClusters = serializers.IntegerField(source="stale_clusters")
+    deviceTypes = MapSiteType(source="types", many=True)
 
 
 class MapPage(Shape):

@@ -1,17 +1,18 @@
 """The nodes of one device type that a viewer asked for, summed up and grouped."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from jobs.cluster_map.cards import held_cards
 from jobs.cluster_map.devices import CARD_MEMORY, Devices, NodeState, default_needs, node_state
-from jobs.cluster_map.occupancy import Claim, Occupancy
+from jobs.cluster_map.occupancy import Claim, Fact, Occupancy
+from jobs.cluster_map.tallies import Group, Summed, Tally
 from jobs.cluster_map.topology import Label, Term, dividing_labels, layout_of, natural
 from jobs.cluster_map.wording import stranded_message
 from kube.ascend import ring_size
-from planning.cluster import CPU, MEMORY, PODS, Closure, Node
+from planning.cluster import CPU, MEMORY, PODS, Node
 from resources.part_reports import CardReport, RingReport, card_reports, card_sums, nothing, ring_reports
 from resources.report import closure_message
 
@@ -34,28 +35,6 @@ class Gauge:
     total: int
     taken: int
     free: int
-
-
-@dataclass(frozen=True)
-class Tally:
-    nodes: int
-    devices: Devices
-    closures: list[tuple[Closure, int]]
-
-    @classmethod
-    def of(cls, states: Sequence[NodeState]) -> "Tally":
-        closures = Counter(state.closure for state in states if state.closure)
-        return cls(len(states), Devices.sum_of(state.devices for state in states), closures.most_common())
-
-
-@dataclass(frozen=True)
-class Group:
-    term: Term
-    states: list[NodeState]
-
-    @cached_property
-    def tally(self) -> Tally:
-        return Tally.of(self.states)
 
 
 @dataclass(frozen=True)
@@ -89,21 +68,22 @@ class Section:
         self.needs = default_needs(self.pool)
         self._occupancy, self._mine, self._selection = occupancy, mine, selection
 
-    @cached_property
+    @property
     def states(self) -> list[NodeState]:
-        words, only = self._selection.search.lower().split(), self._selection.only
-        named = (node for node in self._nodes_within if all(word in node.name for word in words))
-        return [state for state in map(self.state_of, named) if not only or state.has(only)]
+        return self._selected.states
 
-    @cached_property
+    @property
     def tally(self) -> Tally:
-        return Tally.of(self.states)
+        return self._selected.tally
 
     @cached_property
     def labels(self) -> list[Label]:
         """Those on offer. A search or a filter does not change them."""
         labels = layout_of(self.pool).labels
-        return dividing_labels(self._nodes_within, (each.key for each in labels)) if self._selection.within else labels
+        if not self._selection.within:
+            return labels
+        keys = [each.key for each in labels]
+        return self._remember("labels", lambda: dividing_labels([each.node for each in self._within.states], keys))
 
     @property
     def default_label(self) -> str:
@@ -111,11 +91,13 @@ class Section:
 
     def groups(self, label: str) -> list[Group]:
         """The nodes without the label come last."""
-        by_value = defaultdict(list)
-        for state in self.states:
-            by_value[state.node.labels.get(label)].append(state)
-        values = sorted(by_value, key=lambda value: (value is None, natural(value or "")))
-        return [Group(Term(label, value), by_value[value]) for value in values]
+        if self._selection.filters:
+            parts = _summed_by(label, self.states)
+        else:
+            own = _split_by(label, self._own)
+            anyones = self._remember(("groups", label), lambda: _summed_by(label, self._within.states))
+            parts = {value: part.seen_with(own[value]) for value, part in anyones.items()}
+        return [Group(Term(label, value), part.states, part.tally) for value, part in parts.items()]
 
     def state_of(self, node: Node) -> NodeState:
         return node_state(node, self.pool, self.needs, self._occupancy, self._mine.get(node.name, ()))
@@ -155,8 +137,48 @@ class Section:
         )
 
     @cached_property
-    def _nodes_within(self) -> list[Node]:
-        nodes = layout_of(self.pool).nodes
-        for term in self._selection.within:
-            nodes = [node for node in nodes if node.labels.get(term.key) == term.value]
-        return nodes
+    def _selected(self) -> Summed:
+        seen = self._within.seen_with(self._own)
+        if not self._selection.filters:
+            return seen
+        words, only = self._selection.search.lower().split(), self._selection.only
+        named = (state for state in seen.states if all(word in state.node.name for word in words))
+        return Summed([state for state in named if not only or state.has(only)])
+
+    @cached_property
+    def _own(self) -> list[NodeState]:
+        """Of the nodes that run the viewer's jobs. Every other node looks the same to everyone."""
+        states, positions = self._within.states, self._within.positions
+        return [self.state_of(states[positions[name]].node) for name in self._mine if name in positions]
+
+    @cached_property
+    def _within(self) -> Summed:
+        """As someone who runs nothing sees them."""
+        occupancy, pool, terms = self._occupancy, self.pool, self._selection.within
+
+        def whole_type() -> list[NodeState]:
+            return [node_state(node, pool, self.needs, occupancy, ()) for node in layout_of(pool).nodes]
+
+        def narrowed() -> Summed:
+            states = occupancy.remember(pool.name, whole_type)
+            for term in terms:
+                states = [state for state in states if state.node.labels.get(term.key) == term.value]
+            return Summed(states)
+
+        return self._remember("states", narrowed)
+
+    def _remember(self, what: Hashable, work_out: Callable[[], Fact]) -> Fact:
+        return self._occupancy.remember((self.pool.name, tuple(self._selection.within), what), work_out)
+
+
+def _split_by(label: str, states: Sequence[NodeState]) -> defaultdict[str | None, list[NodeState]]:
+    by_value = defaultdict(list)
+    for state in states:
+        by_value[state.node.labels.get(label)].append(state)
+    return by_value
+
+
+def _summed_by(label: str, states: Sequence[NodeState]) -> dict[str | None, Summed]:
+    by_value = _split_by(label, states)
+    values = sorted(by_value, key=lambda value: (value is None, natural(value or "")))
+    return {value: Summed(by_value[value]) for value in values}

@@ -11,6 +11,7 @@ from jobs.cluster_map.devices import DeviceState
 from jobs.cluster_map.queries import MapQuery
 from jobs.cluster_map.sections import Selection
 from jobs.cluster_map.selectors import cluster_map, cluster_maps
+from jobs.cluster_map.whole_site import whole_site
 from web.access import PageRequest, signed_in
 from web.cluster.panels import MAX_NODES, address_of, closed_panel, open_panel, query_of
 
@@ -25,7 +26,8 @@ def overview(request: PageRequest) -> HttpResponse:
     small = sum(len(section.states) for each in maps for section in each.sections) <= MAX_NODES
     draw = partial(open_panel, label=request.GET.get("label")) if small else closed_panel
     clusters = [(each, [draw(section, selection) for section in each.sections]) for each in maps]
-    return _render(request, "overview", {"clusters": clusters, "selection": selection, "filters": _FILTERS})
+    context = {"site": whole_site(maps), "clusters": clusters, "selection": selection, "filters": _FILTERS}
+    return _render(request, "overview", context)
 
 
 @signed_in

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from planning.cluster import DeviceKind
 from quotas.selectors import ProjectStanding, QuotaStanding
-from resources.models import Cluster, DeviceType
-from resources.report import TypeReport, inventory_report
+from resources.models import Cluster
+from resources.totals import TypeTotals, inventory_totals
 
 
 @dataclass(frozen=True)
 class Card:
-    report: TypeReport
+    report: TypeTotals
     quota: QuotaStanding
 
     @property
@@ -30,12 +30,10 @@ class Card:
         return self.report.largest_free_memory * 2**20
 
 
-def cards_of(standing: ProjectStanding, cluster: Cluster) -> list[Card]:
+def cards_of(standing: ProjectStanding, *clusters: Cluster) -> list[Card]:
     """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""
     quotas = {quota.device_type: quota for quota in standing.quotas}
-    types = DeviceType.objects.filter(name__in=quotas)
-    reports = inventory_report((cluster, each) for each in types)
-    cards = [Card(reports.get(each.name) or TypeReport(each, []), quotas[each.name]) for each in types]
+    cards = [Card(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
     return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
 
 

@@ -13,7 +13,7 @@ from jobs.spec import JobSpec
 from jobs.wording import sentence
 from planning.choices import Choices
 from planning.request import JobKind
-from quotas.selectors import home_of, standings_of
+from quotas.selectors import clusters_of, standings_of
 from web.form.cards import cards_of, pick_card
 from web.form.draft import Draft, shapes_forecast, size_mark
 from web.form.fields import FIELDS
@@ -38,7 +38,7 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
         for name in fixed:
             draft.values.pop(name, None)
         try:
-            if cards := cards_of(standings[project], home_of(standings[project].membership.project).cluster):
+            if cards := cards_of(standings[project], *clusters_of(options.project)):
                 card = pick_card(cards, draft.get("deviceType"))
                 page |= {"cards": cards, "card": card}
                 device_type = card.name

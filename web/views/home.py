@@ -8,7 +8,7 @@ from jobs.arrays import summaries_of
 from jobs.listing import FIRST_OR_ALONE, any_in_states, jobs_matching
 from jobs.places import PlaceBook
 from jobs.states import FINAL, State
-from quotas.selectors import ProjectStanding, home_of, standings_of
+from quotas.selectors import ProjectStanding, clusters_of, standings_of
 from web.access import PageRequest, signed_in
 from web.form.cards import Card, cards_of
 
@@ -38,6 +38,6 @@ def home(request: PageRequest) -> HttpResponse:
 
 def _cards(standing: ProjectStanding) -> list[Card]:
     try:
-        return cards_of(standing, home_of(standing.membership.project).cluster)
+        return cards_of(standing, *clusters_of(standing.membership.project))
     except BerthError:  # The project has no cluster yet.
         return []
