@@ -11,6 +11,7 @@ from jobs.dependencies import dependencies_settle
 from jobs.lifecycle import Admission, attempt_stop, jobs_admit
 from jobs.models import Attempt, Job
 from jobs.outlook import plan_queue, requests_of
+from jobs.overflow.waking import overflow_wake
 from jobs.places import plan_publish
 from jobs.policy import PolicyBook
 from jobs.standing import read_standing
@@ -26,25 +27,30 @@ _BATCH = 50
 
 
 def admit(cluster: Cluster) -> None:
+    _pass(cluster)
+    overflow_wake(cluster)
+
+
+def _pass(cluster: Cluster) -> None:
     if not Job.objects.filter(cluster=cluster, state=State.QUEUED).exists():
         return
     dependencies_settle(cluster)
     queue, outlook, _ = plan_queue(cluster)
     starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]
     for first in range(0, len(starting), _BATCH):
-        _commit(cluster, dict(starting[first : first + _BATCH]))
+        plans_commit(cluster, dict(starting[first : first + _BATCH]))
     _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
     decided = zip(queue, outlook.decisions, strict=True)
-    _record_reasons((job, decision) for job, decision in decided if not decision.placement)
+    _record_reasons(cluster, ((job, decision) for job, decision in decided if not decision.placement))
     plan_publish(cluster=cluster, outlook=outlook)
 
 
 @transaction.atomic
-def _commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
+def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     """The plan was made without locks, so each job is decided again under them, on the nodes planned for it."""
     Inventory.objects.select_for_update().get(cluster=cluster)
     projects_lock(set(Job.objects.filter(pk__in=plans).values_list("project_id", flat=True)))
-    rows = Job.objects.select_for_update().filter(pk__in=plans, state=State.QUEUED, held=False)
+    rows = Job.objects.select_for_update().filter(pk__in=plans, cluster=cluster, state=State.QUEUED, held=False)
     locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
     jobs = [locked[pk] for pk in plans if pk in locked]
     standing = read_standing(cluster)
@@ -63,11 +69,13 @@ def _preempt(job_ids: set[int]) -> None:
         attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
 
 
-def _record_reasons(waiting: Iterable[tuple[Job, Decision]]) -> None:
+def _record_reasons(cluster: Cluster, waiting: Iterable[tuple[Job, Decision]]) -> None:
     changed = defaultdict(list)
     for job, decision in waiting:
         reasons = [each.as_json() for each in decision.reasons]
         if reasons != job.reasons:
             changed[json.dumps(reasons)].append(job.pk)
     for encoded, job_ids in changed.items():
-        Job.objects.filter(pk__in=job_ids, state=State.QUEUED, held=False).update(reasons=json.loads(encoded))
+        Job.objects.filter(pk__in=job_ids, cluster=cluster, state=State.QUEUED, held=False).update(
+            reasons=json.loads(encoded)
+        )

@@ -6,14 +6,18 @@ class RunCode(StrEnum):
 
     HELD = "held"
     NOT_GRANTED = "not_granted"
-    NO_OUTPUT_FOLDER = "no_output_folder"  # A note of the forecast, as are the next three.
+    NO_OUTPUT_FOLDER = "no_output_folder"  # A note of the forecast, as are the next six.
     PRIORITY_UNUSED = "priority_unused"
     MAY_BE_PREEMPTED = "may_be_preempted"
     FIRST_OF_ARRAY = "first_of_array"
+    GOES_ELSEWHERE = "goes_elsewhere"
+    MAY_OVERFLOW = "may_overflow"
+    VOLUMES_ELSEWHERE = "volumes_elsewhere"
     DEPENDENCIES_PENDING = "dependencies_pending"
     DEPENDENCY_NEVER_MET = "dependency_never_met"
 
     CLUSTER_UNREACHABLE = "cluster_unreachable"
+    CLUSTER_SILENT = "cluster_silent"
     CLUSTER_NOT_READY = "cluster_not_ready"
     WAITING_FOR_VOLCANO = "waiting_for_volcano"
     NOT_PLACED = "not_placed"
@@ -47,6 +51,8 @@ class EventCode(StrEnum):
     RELEASED = "released"
     PRIORITY_SET = "priority_set"
     DEPENDENCIES_MET = "dependencies_met"
+    OVERFLOWED = "overflowed"
+    RETURNED = "returned"
     ADMITTED = "admitted"
     PLACED = "placed"
     STARTED = "started"

@@ -25,6 +25,8 @@ from jobs.states import ON_THE_WAY, State
 from planning.ledger import Placement
 from planning.reasons import Reason, reason
 from quotas.allocations import allocation_close, allocation_for, allocations_open
+from quotas.models import ProjectCluster
+from quotas.selectors import home_of
 from resources.duties import wake
 from resources.models import installation_key
 from resources.snapshot import Picture
@@ -53,6 +55,9 @@ def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
         record_for_each(alike, reason(EventCode.ADMITTED, attempt=number), attempt=number)
     insert_with_ids(attempts)
     logs_open(attempts)
+    linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
+    for cluster_id in linked - {jobs[0].cluster_id}:  # They have less of the quota now.
+        wake("admit", cluster_id)
 
 
 def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture, installation: str) -> Attempt:
@@ -87,7 +92,7 @@ def job_finish(*, job: Job, state: str, reasons: list[dict[str, Any]], exit_code
     save(job, state=state, reasons=reasons, exit_code=exit_code, held=False, finished_at=timezone.now())
     record(job, reason(EventCode.FINISHED, state=state))
     announce_end(job)
-    wake("admit", job.cluster_id)
+    _wake_admission(job)
 
 
 @transaction.atomic
@@ -207,8 +212,17 @@ def _requeue(job: Job, attempt: Attempt) -> None:
     hold = job.events.filter(code=RunCode.HELD).last() if job.held else None
     reasons = [Reason(hold.code, hold.details).as_json()] if hold else attempt.reasons
     save(job, state=State.QUEUED, reasons=reasons, not_before=timezone.now() + retries.backoff(attempt))
+    if (home := home_of(job.project).cluster).pk != job.cluster_id:
+        save(job, cluster=home)
+        record(job, reason(EventCode.RETURNED, cluster=home.name), attempt=attempt.number)
     record(job, reason(EventCode.REQUEUED), attempt=attempt.number)
-    wake("admit", job.cluster_id)
+    _wake_admission(job)
+
+
+def _wake_admission(job: Job) -> None:
+    """In each of its project's clusters, since a job in any may be waiting for its quota or for its end."""
+    for cluster_id in ProjectCluster.objects.filter(project=job.project_id).values_list("cluster_id", flat=True):
+        wake("admit", cluster_id)
 
 
 @contextmanager

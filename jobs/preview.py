@@ -9,10 +9,11 @@ from django.utils.translation import gettext as _
 from accounts.models import User
 from berth.errors import InvalidField
 from jobs.array_indices import parse_indices
-from jobs.forecasts import Refused, ask
+from jobs.forecasts import Refused
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Job
 from jobs.outlook import requests_of
+from jobs.overflow.inquiry import inquire
 from jobs.policy import Grants, grants_of
 from jobs.spec import JobSpec
 from jobs.states import State
@@ -32,7 +33,7 @@ class ManifestText:
 
 def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
     """With 0 for the id that submission gives it."""
-    question = ask(user=user, spec=spec)
+    question = inquire(user=user, spec=spec).chosen
     decision = question.outlook.decide(question.request)
     if decision.verdict == Verdict.REFUSED:
         raise Refused(decision.reasons[0])

@@ -26,7 +26,7 @@ def is_due(job: Job, why: Reason) -> bool:
 
 
 def backoff(attempt: Attempt) -> timedelta:
-    if attempt.cause in (RunCode.HELD, RunCode.PREEMPTED):
+    if attempt.cause in (RunCode.HELD, RunCode.PREEMPTED, RunCode.CLUSTER_SILENT):
         return timedelta(0)
     doublings = min(attempt.number - 1, 10)
     return min(_FIRST_BACKOFF * (1 << doublings), _LONGEST_BACKOFF)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
 from jobs.histories import HistoryBook
@@ -73,7 +73,15 @@ def read_standing(cluster: Cluster) -> Standing:
         stale=inventory.stale,
         obstacles={project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")},
     )
+    ledger.in_arrays.update(arrays_elsewhere(cluster))
     return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts))
+
+
+def arrays_elsewhere(cluster: Cluster) -> dict[int, int]:
+    """How many jobs of each capped array other clusters run. The cap holds over them all."""
+    others = Cluster.objects.exclude(pk=cluster.pk)
+    running = Attempt.objects.filter(ended_at=None, cluster__in=others, job__array_max_running__isnull=False)
+    return dict(running.order_by().values_list("job__array").annotate(Count("pk")))
 
 
 def _size_of_a_part(attempt: Attempt) -> int:

@@ -7,9 +7,10 @@ from accounts.models import User
 from berth.errors import Conflict
 from jobs.arrays import array_fill
 from jobs.codes import EventCode
-from jobs.forecasts import Refused, ask, explain_forecast
+from jobs.forecasts import Refused, explain_forecast
 from jobs.lifecycle import record_for_each
 from jobs.models import Job
+from jobs.overflow.inquiry import inquire
 from jobs.spec import JobSpec
 from planning.reasons import Reason, Verdict, reason
 from resources.duties import wake
@@ -21,8 +22,8 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
     if first := _submitted_with(digest):
         return first
 
-    question = ask(user=user, spec=spec)
-    forecast = question.forecast()
+    inquiry = inquire(user=user, spec=spec)
+    question, forecast = inquiry.chosen, inquiry.forecast()
     if forecast["verdict"] == Verdict.REFUSED:
         raise Refused(Reason(**forecast["reasons"][0]), forecast=explain_forecast(forecast))
     if forecast["verdict"] == Verdict.WILL_QUEUE and not may_queue:
@@ -36,6 +37,8 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
             job.save()
             ids = array_fill(first=job) if job.array_indices else [job.pk]
             record_for_each(ids, reason(EventCode.SUBMITTED, by=user.username), at=job.created_at)
+            if inquiry.overflows:
+                record_for_each(ids, reason(EventCode.OVERFLOWED, cluster=question.cluster.name), at=job.created_at)
             wake("admit", job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest):

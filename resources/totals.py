@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import count, takewhile
+from weakref import WeakKeyDictionary
 
-from planning.cluster import PODS, Pool
+from planning.cluster import PODS, Pool, Snapshot
 from planning.columns import NodeSet, members
 from planning.index import NodeIndex, index_of
 from planning.request import device_share
@@ -52,6 +53,9 @@ class TypeTotals:
         )
 
 
+_known: WeakKeyDictionary[Snapshot, dict[str, TypeTotals]] = WeakKeyDictionary()
+
+
 def inventory_totals(clusters: Sequence[Cluster], names: Iterable[str]) -> dict[str, TypeTotals]:
     """Each type over all these clusters. A further cluster without its nodes does not make it stale."""
     pictures = [(picture_of(inventory), inventory.stale) for inventory in map(inventory_of, clusters)]
@@ -64,8 +68,10 @@ def inventory_totals(clusters: Sequence[Cluster], names: Iterable[str]) -> dict[
 
 
 def _totals(picture: Picture, name: str) -> TypeTotals:
-    index, pool = index_of(picture.snapshot), picture.snapshot.pools[name]
-    return index.remember(("totals", pool), _work_out, picture, pool, index)
+    known = _known.setdefault(picture.snapshot, {})
+    if name not in known:
+        known[name] = _work_out(picture, picture.snapshot.pools[name], index_of(picture.snapshot))
+    return known[name]
 
 
 def _work_out(picture: Picture, pool: Pool, index: NodeIndex) -> TypeTotals:

@@ -47,6 +47,9 @@ class Alternative(Shape):
 
 class Forecast(Shape):
     verdict = serializers.ChoiceField(VERDICTS)
+    cluster = serializers.CharField(
+        allow_null=True, help_text="Where the job goes. Null in some older jobs' forecasts."
+    )
     reasons = Reason(many=True)
     notes = Reason(many=True, help_text="Caveats that do not change the verdict.")
     alternatives = Alternative(many=True, help_text="Laid over the body, each is a job that starts now.")
@@ -59,7 +62,7 @@ class Forecast(Shape):
     timeLimitSeconds = serializers.IntegerField(allow_null=True, help_text="The project's default filled in.")
 
     def to_representation(self, instance: dict[str, Any]) -> dict[str, Any]:
-        return explain_forecast(instance)
+        return {"cluster": None, **explain_forecast(instance)}
 
 
 class RegularChoice(Shape):
@@ -107,6 +110,7 @@ class Worker(Shape):
 
 class JobAttempt(Shape):
     number = serializers.IntegerField()
+    cluster = serializers.SerializerMethodField()
     namespace = serializers.CharField()
     volcanoJob = serializers.CharField(source="name")
     plannedNodes = serializers.SerializerMethodField()
@@ -119,6 +123,9 @@ class JobAttempt(Shape):
     admittedAt = serializers.DateTimeField(source="admitted_at")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     endedAt = serializers.DateTimeField(source="ended_at", allow_null=True)
+
+    def get_cluster(self, attempt: Attempt) -> str:
+        return (attempt.job if attempt.cluster_id == attempt.job.cluster_id else attempt).cluster.name  # Saves a query.
 
     def get_plannedNodes(self, attempt: Attempt) -> list[str]:
         return list(dict.fromkeys(hold["node"] for hold in attempt.holds))

@@ -19,9 +19,9 @@ from accounts.authentication import caller
 from berth.errors import InvalidField
 from jobs.api import bodies, replies
 from jobs.controls import job_cancel, job_control, job_correct, job_hold, job_prioritise, job_release, jobs_cancel
-from jobs.forecasts import ask
 from jobs.listing import jobs_matching
 from jobs.models import Job
+from jobs.overflow.inquiry import inquire
 from jobs.preview import manifest_of, manifest_preview
 from jobs.submission import job_submit
 
@@ -37,7 +37,7 @@ class ChoicesView(APIView):
     def get(self, request: Request) -> Response:
         """The sizes on offer to the caller, each with its verdict."""
         spec = bodies.ChoicesQuery(data=request.query_params).spec()
-        return Response(replies.Choices(ask(user=caller(request), spec=spec).offer()).data)
+        return Response(replies.Choices(inquire(user=caller(request), spec=spec).offer()).data)
 
 
 class ForecastView(APIView):
@@ -45,7 +45,7 @@ class ForecastView(APIView):
     def post(self, request: Request) -> Response:
         """Whether this job would start now, and if not, why. Nothing is stored."""
         spec = bodies.ForecastBody(data=request.data).spec()
-        return Response(replies.Forecast(ask(user=caller(request), spec=spec).forecast()).data)
+        return Response(replies.Forecast(inquire(user=caller(request), spec=spec).forecast()).data)
 
 
 class JobPages(CursorPagination):

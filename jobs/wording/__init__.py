@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from jobs.codes import EventCode, RunCode
 from jobs.wording.planned import planning_sentence
 from jobs.wording.running import event_sentence, run_sentence
@@ -11,6 +13,9 @@ from planning.reasons import Basis, Code, Reason
 
 
 def sentence(reason: Reason) -> str:
+    if reason.code == RunCode.GOES_ELSEWHERE and (why := reason.details.get("why")):
+        told = {"sentence": run_sentence(RunCode.GOES_ELSEWHERE, reason.details), "cause": sentence(Reason(**why[-1]))}
+        return _("%(sentence)s At home: %(cause)s") % told
     if reason.code in list(RunCode):
         return run_sentence(RunCode(reason.code), reason.details)
     if reason.code in list(EventCode):

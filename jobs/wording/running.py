@@ -13,6 +13,7 @@ from jobs.wording.units import duration, listing
 def run_sentence(code: RunCode, details: Mapping[str, Any]) -> str:
     spelt_out = {
         "types": listing(details.get("runsOn", ())),
+        "names": listing(details.get("volumes", ())),
         "limit": duration(details.get("seconds", 0)),
         "ids": listing(f"#{job}" for job in details.get("jobs", ())),
     }
@@ -34,6 +35,10 @@ def event_sentence(code: EventCode, details: Mapping[str, Any]) -> str:
             return _("Given priority %(priority)s by %(by)s.") % details
         case EventCode.DEPENDENCIES_MET:
             return _("Its dependencies are met.")
+        case EventCode.OVERFLOWED:
+            return _("Sent to the cluster %(cluster)s, because its home could not start it.") % details
+        case EventCode.RETURNED:
+            return _("Sent back to its home cluster, %(cluster)s.") % details
         case EventCode.ADMITTED:
             return _("Admitted as attempt %(attempt)s.") % details
         case EventCode.PLACED:
@@ -75,6 +80,16 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("It may be stopped at any time, with %(limit)s to save its work, and is then run again.")
         case RunCode.FIRST_OF_ARRAY:
             return _("This is about the first job of an array of %(size)s. The others follow as there is room.")
+        case RunCode.GOES_ELSEWHERE if "deviceType" in details:
+            return _("It goes to the cluster %(cluster)s, because its home, %(home)s, has no %(deviceType)s nodes.")
+        case RunCode.GOES_ELSEWHERE:
+            return _("It goes to the cluster %(cluster)s, because its home, %(home)s, cannot start it.")
+        case RunCode.MAY_OVERFLOW:
+            return _("It starts sooner if another of the project's clusters has room first.")
+        case RunCode.VOLUMES_ELSEWHERE:
+            return _("It cannot go to the cluster %(cluster)s, which lacks these volumes: %(names)s.")
+        case RunCode.CLUSTER_SILENT:
+            return _("The cluster stopped answering before it got the job, so the job went back to the queue.")
         case RunCode.DEPENDENCIES_PENDING:
             return _("It waits for the end of %(ids)s.")
         case RunCode.DEPENDENCY_NEVER_MET if details["after"] == "success":

@@ -23,6 +23,7 @@ REDIS_URL = env.str("REDIS_URL", "")
 BERTH_DUTIES = {
     "collect": ("resources.collector.collect", 5),
     "admit": ("jobs.admission.admit", 5),
+    "overflow": ("jobs.overflow.waiting.overflow", 5),
     "track": ("jobs.tracker.track", 2),
     "sweep": ("jobs.sweeper.sweep", 15),
     "keep_logs": ("jobs.logs.keeper.keep_logs", 2),

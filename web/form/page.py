@@ -7,8 +7,9 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
-from jobs.forecasts import Question, ask, explain_forecast
+from jobs.forecasts import explain_forecast
 from jobs.options import Options, options_of
+from jobs.overflow.inquiry import Inquiry, inquire
 from jobs.spec import JobSpec
 from jobs.wording import sentence
 from planning.choices import Choices
@@ -67,35 +68,36 @@ def _not_for_choosing(options: Options) -> list[str]:
 
 
 def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str) -> dict[str, Any]:
-    question, answerable = _question(user, draft, project, device_type)
-    offer = question.offer()
+    inquiry, answerable = _inquiry(user, draft, project, device_type)
+    offer = inquiry.offer()
     choices = offer.choices
     only_shares = bool(offer.pool.card_memory and offer.quota.limit) and not choices.regular[-1].devices
     size = _size(draft, choices, project, device_type, only_shares=only_shares)
     return {
-        "picker": size_picker(question, choices, size),
-        "needs_share": only_shares and question.share is None and bool(offer.pool.nodes),
+        "picker": size_picker(inquiry, choices, size),
+        "needs_share": only_shares and inquiry.chosen.share is None and bool(offer.pool.nodes),
         "distributed_hidden": sentence(choices.distributed_hidden) if choices.distributed_hidden else "",
-        "forecast": explain_forecast(resized(question, size).forecast()) if answerable else None,
+        "forecast": explain_forecast(resized(inquiry, size).forecast()) if answerable else None,
+        "several_clusters": len(inquiry.home.links) > 1,
         "shown": size_mark(project, device_type, size.kind, size.devices),
-        "output_folder": question.grants.output_folder(_("<job id>")),
+        "output_folder": inquiry.home.grants.output_folder(_("<job id>")),
     }
 
 
-def _question(user: User, draft: Draft, project: str, device_type: str) -> tuple[Question, bool]:
+def _inquiry(user: User, draft: Draft, project: str, device_type: str) -> tuple[Inquiry, bool]:
     """Without the fields at fault, so that the counts stay on show; and whether its verdict holds for the form."""
-    # The size depends on the offer, so it is laid over the question afterwards.
+    # The size depends on the offer, so it is laid over the inquiry afterwards.
     picked = {"project": project, "deviceType": device_type, "devicesPerNode": 0, "nodes": draft.picked()["nodes"]}
     objected = False
     while spec := draft.forecast_spec(picked):
         try:
-            return ask(user=user, spec=spec), not (objected or any(map(shapes_forecast, draft.errors)))
+            return inquire(user=user, spec=spec), not (objected or any(map(shapes_forecast, draft.errors)))
         except InvalidField as error:
             if error.field in draft.errors:  # Leaving it out did not help.
                 raise
             draft.add_error(error.field, error.message)
             objected = True
-    return ask(user=user, spec=JobSpec(project=project, device_type=device_type)), False
+    return inquire(user=user, spec=JobSpec(project=project, device_type=device_type)), False
 
 
 def _size(draft: Draft, choices: Choices, project: str, device_type: str, *, only_shares: bool) -> Size:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from jobs.forecasts import Question
+from jobs.overflow.inquiry import Inquiry
 from planning.choices import Choices, DistributedSize
 from planning.reasons import Verdict
 from planning.request import JobKind
@@ -33,9 +33,8 @@ class SizePicker:
     node_limits: DistributedSize | None = None  # Set where there are too many node counts for a button each.
 
 
-def resized(question: Question, size: Size) -> Question:
-    request = replace(question.request, kind=size.kind, nodes=size.nodes, devices_per_node=size.devices)
-    return replace(question, request=request)
+def resized(inquiry: Inquiry, size: Size) -> Inquiry:
+    return inquiry.resized(size.kind, size.nodes, size.devices)
 
 
 def nearest_offered(wanted: Size, choices: Choices) -> Size:
@@ -46,12 +45,12 @@ def nearest_offered(wanted: Size, choices: Choices) -> Size:
     return Size(JobKind.REGULAR, _at_most(wanted.devices, (each.devices for each in choices.regular)))
 
 
-def size_picker(question: Question, choices: Choices, size: Size) -> SizePicker:
+def size_picker(inquiry: Inquiry, choices: Choices, size: Size) -> SizePicker:
     """Each button bears the verdict that a click on it leads to. What is picked keeps its button, offered or not."""
 
     def button(count: int, leads_to: Size, picked: int) -> Button:
-        request = resized(question, size if count == picked else leads_to).request
-        return Button(count, question.outlook.decide(request).verdict, count == picked)
+        shown = size if count == picked else leads_to
+        return Button(count, inquiry.verdict_for(shown.kind, shown.nodes, shown.devices), count == picked)
 
     if size.kind == JobKind.REGULAR:
         buttons = {each.devices: Button(each.devices, each.verdict, False) for each in choices.regular}

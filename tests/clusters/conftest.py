@@ -1,0 +1,20 @@
+from contextlib import ExitStack
+
+import pytest
+
+from sandbox import Sandbox
+from tests.clusters.further import Further
+
+
+@pytest.fixture
+def add_cluster(lab, tmp_path):
+    """A further sandbox for the project `vision`."""
+    with ExitStack() as boxes:
+
+        def add(name, *items, **link):
+            box = boxes.enter_context(Sandbox(tmp_path / name, stand_ins=False, runtime=lab.runtime))
+            further = Further(lab, name, box.kubeconfig, box.api, box.stand_ins, **link)
+            further.load(*items)
+            return further
+
+        yield add

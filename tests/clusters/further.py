@@ -1,0 +1,39 @@
+import time
+
+from quotas.models import ProjectCluster
+from resources.models import Cluster
+from tests.support.lab import Lab
+
+
+class Further(Lab):
+    """The same Berth and the same cast, beside another of the clusters of `vision`."""
+
+    def __init__(self, lab, name, kubeconfig, api, stand_ins, **link):
+        vars(self).update(vars(lab), api=api, stand_ins=stand_ins)
+        self.cluster = Cluster.objects.create(name=name, kubeconfig=str(kubeconfig))
+        position = lab.project.cluster_links.count()
+        ProjectCluster.objects.create(project=lab.project, cluster=self.cluster, position=position, **link)
+
+
+def run_until(labs, job_id, *states):
+    deadline = time.monotonic() + 30
+    while labs[0].states(job_id)[0] not in states:
+        assert time.monotonic() < deadline, f"not {states}: {labs[0].job(job_id)}"
+        for lab in labs:
+            lab.step()
+    return labs[0].job(job_id)
+
+
+def plan(*labs):
+    """A pass in each cluster, and then each offers the others what it could not start."""
+    for duty in ("admit", "overflow"):
+        for lab in labs:
+            lab.work(duty)
+
+
+def timeline(job):
+    return [event["code"] for event in job["events"]]
+
+
+def notes(forecast):
+    return {note["code"]: note["message"] for note in forecast["notes"]}
