@@ -2,10 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from planning import rules
-from planning.queue import Outlook
+from planning.prospect import Prospect
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import JobKind, Request
 
@@ -35,17 +35,17 @@ class Choices:
         return self.distributed_hidden is None
 
 
-def choices_for(request: Request, outlook: Outlook) -> Choices:
+def choices_for(request: Request, outlook: Prospect) -> Choices:
     """`request` names an open device type; its own size is ignored."""
-    pool = outlook.after.snapshot.pools[request.device_type]
+    pool = outlook.before.snapshot.pools[request.device_type]
     limit = rules.most_devices(request, pool)
 
     def verdict(kind: JobKind, nodes: int, count: int) -> Verdict:
-        return outlook.decide(replace(request, kind=kind, nodes=nodes, devices_per_node=count)).verdict
+        return outlook.verdict(request.but(kind=kind, nodes=nodes, devices_per_node=count))
 
     def size(count: int, most: int) -> DistributedSize:
-        fit = _largest(most, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) != Verdict.REFUSED)
-        now = _largest(fit, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) == Verdict.STARTS_NOW)
+        fit = largest(most, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) != Verdict.REFUSED)
+        now = largest(fit, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) == Verdict.STARTS_NOW)
         return DistributedSize(count, most, fit, now)
 
     regular = [RegularChoice(count, verdict(JobKind.REGULAR, 1, count)) for count in rules.regular_counts(pool, limit)]
@@ -55,6 +55,8 @@ def choices_for(request: Request, outlook: Outlook) -> Choices:
     return Choices(regular, sizes, None if sizes else rules.why_distributed_is_hidden(pool, limit))
 
 
-def _largest(most: int, holds: Callable[[int], bool]) -> int:
+def largest(most: int, holds: Callable[[int], bool]) -> int:
     """The largest of 1 to `most` for which it holds, or 0. What holds for n nodes holds for fewer."""
-    return bisect_left(range(1, most + 1), True, key=lambda nodes: not holds(nodes))
+    if most < 1 or holds(most):  # It is nearly always all or none.
+        return most
+    return 1 + bisect_left(range(2, most), True, key=lambda nodes: not holds(nodes)) if holds(1) else 0

@@ -1,6 +1,7 @@
 """A cluster as the planner sees it. CPU is in thousandths, memory in bytes, the rest in whole units."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -77,6 +78,12 @@ class Node:
         """What it would offer if it were empty and healthy."""
         return (self.allocatable if resource in (CPU, MEMORY, PODS) else self.capacity).get(resource, 0)
 
+    @property
+    def build(self) -> tuple[object, ...]:
+        """All but what pods take of it."""
+        state = (self.labels, self.taints, self.ready, self.cordoned, self.unreadable)
+        return self.capacity, self.allocatable, self.ring_size, self.totals is None, state
+
     def blocking_taints(self, tolerated: frozenset[str]) -> list[Taint]:
         return [taint for taint in self.taints if taint.effect != "PreferNoSchedule" and taint.key not in tolerated]
 
@@ -105,6 +112,12 @@ class Pool:
     tolerations: frozenset[str] = frozenset()
     card_memory: int = 0  # MiB on each card, for a type whose cards can be shared. Otherwise 0.
     has_rings: bool = False  # Its chips lie in rings, whether or not its nodes tell which are free.
+
+    def with_nodes(self, nodes: tuple[Node, ...]) -> "Pool":
+        """They may differ only in what pods take, as what has been worked out below is kept."""
+        twin = copy(self)
+        vars(twin)["nodes"] = nodes
+        return twin
 
     @cached_property
     def capacities(self) -> list[int]:

@@ -4,9 +4,10 @@ A set of nodes is an integer whose bit i stands for node i. A column keeps one s
 numbers (a bit-sliced index), so comparing 5,000 numbers takes as many steps as the largest has digits.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 NodeSet = int
+Frozen = list[bytes]  # A column, to be stored.
 
 _MOST_TO_PATCH = 400  # Beyond this many changed numbers, slicing them all again is quicker.
 
@@ -19,6 +20,14 @@ def members(nodes: NodeSet) -> Iterator[int]:
         position = digits.find("1", position + 1)
 
 
+def as_bytes(nodes: NodeSet) -> bytes:
+    return nodes.to_bytes((nodes.bit_length() + 7) // 8)
+
+
+def from_bytes(stored: bytes) -> NodeSet:
+    return int.from_bytes(stored)
+
+
 class Column:
     """A number may be negative, and then compares as 0."""
 
@@ -28,6 +37,23 @@ class Column:
         self._slices = _sliced(values)  # The lowest digit first.
         self._sliced_as: dict[int, int] = {}  # For each changed node, the number that the slices still hold.
         self._answers: dict[int, NodeSet] = {}
+
+    @classmethod
+    def thawed(cls, frozen: Frozen, everyone: NodeSet) -> "Column":
+        """Good for comparing only: it has no `values`."""
+        column = cls([])
+        column._everyone, column._slices = everyone, [from_bytes(each) for each in frozen]
+        return column
+
+    def frozen(self) -> Frozen:
+        return [as_bytes(each) for each in self._current()]
+
+    def with_numbers(self, numbers: Mapping[int, int]) -> "Column":
+        """A copy with other numbers at these positions, which threads may share."""
+        twin = self.copy()
+        twin.add((position, number - self.values[position]) for position, number in numbers.items())
+        twin._current()
+        return twin
 
     def copy(self) -> "Column":
         twin = Column([])

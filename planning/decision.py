@@ -67,7 +67,7 @@ def assess(request: Request, ledger: Ledger) -> Demand | Decision:
         return _refused(request.objection)
     size = (request.kind, request.nodes, request.devices_per_node, request.cpu, request.memory, request.servers)
     key = (
-        pool,
+        pool.name,
         size,
         request.share,
         request.ceiling,
@@ -92,9 +92,10 @@ def why_it_is_not_due(request: Request, ledger: Ledger) -> tuple[Reason, ...]:
 def full_gauges(request: Request, demand: Demand, usage: Usage) -> list[Gauge]:
     if request.preemptible or request.limits is None:
         return []
-    gauges = usage.gauges(
-        request.owner, request.device_type, request.limits, demand.charge, demand.footprint.pool.card_memory
-    )
+    card = demand.footprint.pool.card_memory
+    if not card and usage.has_ample_room(request.owner, request.device_type, request.limits, demand.charge):
+        return []
+    gauges = usage.gauges(request.owner, request.device_type, request.limits, demand.charge, card)
     return [gauge for gauge in gauges if gauge.must_wait]
 
 

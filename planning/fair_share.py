@@ -69,7 +69,10 @@ class FairShare:
             return 0, 0
         if request.id in self._merits:
             return self._merits[request.id]
-        project, member = request.owner.project, self._member_share(request.owner)
+        return self.merit_of_a_newcomer(request.owner)
+
+    def merit_of_a_newcomer(self, owner: Owner) -> tuple[float, float]:
+        project, member = owner.project, self._member_share(owner)
         in_line, shares = self._lines.get(project) or ([], [self._share(project)])
         return shares[bisect_right(in_line, member)] / self._weights.get(project, 1), member
 

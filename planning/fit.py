@@ -72,7 +72,7 @@ def _why_workers_wait(job: Footprint, room: Room, domain: NodeSet, ready: int, w
             if short := with_devices & ~free.at_least(amount):
                 numbers = {"asked": amount, "short": short.bit_count(), "mostFree": free.of(free.highest(short))}
                 reasons.append(reason(Code.CPU_OR_MEMORY_BUSY, resource=name, **numbers, **facts))
-    idle_but_unusable = job.if_empty.workers & domain & ~usable & job.index.idle(resource).at_least(job.devices)
+    idle_but_unusable = job.if_empty.workers & domain & ~usable & room.index.idle(resource).at_least(job.devices)
     if usable.bit_count() < wanted or ready + idle_but_unusable.bit_count() >= wanted:
         causes = {why: (nodes & domain).bit_count() for why, nodes in job.unavailable.items() if nodes & domain}
         reasons.append(reason(Code.NODES_UNAVAILABLE, unavailable=sum(causes.values()), causes=causes, **facts))

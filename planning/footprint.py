@@ -1,4 +1,4 @@
-"""One shape of job beside one snapshot: what its pods need, and which nodes could ever hold them."""
+"""One shape of job beside one snapshot's nodes: what its pods need, and which nodes could ever hold them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -126,5 +126,5 @@ class Footprint:
 def footprint_of(request: Request, pool: Pool, index: NodeIndex) -> Footprint:
     servers = (request.servers.count, *server_needs(request, pool).items()) if request.servers.count else ()
     cards = (request.devices_per_node, request.share)
-    key = (pool, request.nodes, cards, request.constraints, tuple(worker_needs(request, pool).items()), servers)
-    return index.remember(key, Footprint, request, pool, index)
+    key = (pool.name, request.nodes, cards, request.constraints, tuple(worker_needs(request, pool).items()), servers)
+    return index.remember(key, Footprint, request, pool, index.first)

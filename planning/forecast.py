@@ -7,6 +7,7 @@ from planning.alternatives import alternatives_to
 from planning.cluster import CPU, MEMORY, Pool
 from planning.decision import Decision
 from planning.ledger import Ledger
+from planning.published import PublishedOutlook
 from planning.queue import Outlook
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request, total_needs, worker_needs
@@ -28,18 +29,22 @@ class Forecast:
 
 def forecast(
     request: Request,
-    outlook: Outlook,
+    outlook: Outlook | PublishedOutlook,
     on_other_types: Iterable[Request] = (),
     valid: Callable[[Request], bool] = lambda request: True,
 ) -> Forecast:
     """`on_other_types` is the same job on each other device type that could run it."""
     decision, ledger = outlook.decide(request), outlook.after
-    start = start_of(request, decision, outlook)
+    start = (
+        start_of(request, decision, outlook) if isinstance(outlook, Outlook) else outlook.start_of(request, decision)
+    )
     pool = ledger.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
         return Forecast(decision.verdict, decision.reasons, start)
     needs = worker_needs(request, pool)
-    alternatives = () if decision.placement else alternatives_to(request, outlook, on_other_types, valid)
+    alternatives = (
+        () if decision.placement else alternatives_to(request, outlook, on_other_types, valid, decision.reasons)
+    )
     notes = tuple(_notes(request, decision, pool, ledger))
     return Forecast(decision.verdict, decision.reasons, start, alternatives, notes, needs[CPU], needs[MEMORY])
 

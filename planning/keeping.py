@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from itertools import islice
 from math import inf
 from operator import attrgetter
+from typing import NamedTuple
 
 from planning.cluster import Amounts
 from planning.columns import NodeSet, members
 from planning.decision import Demand, full_gauges
 from planning.footprint import Footprint
+from planning.index import NodeIndex
 from planning.ledger import Ledger, Placement, Tenant
 from planning.packing import pack
-from planning.quota import Usage
+from planning.quota import Tally, Usage
 from planning.request import Request
 from planning.reservations import Calendar
 from planning.room import Hold, Room
@@ -53,6 +55,27 @@ class Keep:
             self.room.take(placement.holds)
         if not request.preemptible:
             self.usage.add(request.owner, request.device_type, placement.charge)
+
+
+class KeepRecord(NamedTuple):
+    """A keep as it was made, in a form that can be stored and laid over a later snapshot."""
+
+    slot: str
+    start: float
+    evidence: Evidence
+    tally: Tally  # Only jobs of its own project are held against it.
+    free: dict[str, dict[str, int]] | None
+
+    @classmethod
+    def of(cls, slot: str, keep: Keep) -> "KeepRecord":
+        tally = keep.usage.of_project(keep.request.owner.project)
+        return cls(slot, keep.start, keep.evidence, tally, keep.room.amounts_on(keep.nodes) if keep.room else None)
+
+    def keep_for(self, request: Request, index: NodeIndex) -> Keep:
+        keep = Keep(request, self.start, self.evidence, Usage({request.owner.project: self.tally}))
+        if self.free is not None:
+            keep.room, keep.nodes = Room.with_amounts(index, self.free), index.named(self.free)
+        return keep
 
 
 def keep_quota(request: Request, demand: Demand, ledger: Ledger) -> Keep:

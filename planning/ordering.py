@@ -1,6 +1,6 @@
 """The order in which waiting jobs are considered."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,6 +15,8 @@ from planning.reservations import Booking
 UNKNOWN_RUN_SECONDS = 24 * 3600
 
 _OVERDUE, _ORDINARY, _BORROWING = range(3)
+
+Rank = tuple[float, ...]  # The lower goes first.
 
 
 class Ordering(StrEnum):
@@ -42,39 +44,44 @@ class QueueRules:
 
 
 class Line:
-    """Overdue jobs come first and preemptible ones last. Among equals, the one that joined earlier goes first."""
+    """`order` is positions in `queue`."""
 
     def __init__(self, queue: Sequence[Request], ledger: Ledger, rules: QueueRules) -> None:
         self._rules, self._now = rules, ledger.now
-        self._shares = None
-        if rules.ordering == Ordering.FAIR_SHARE:
-            self._shares = FairShare(queue, ledger, rules.past_use, rules.weights)
+        fair = rules.ordering == Ordering.FAIR_SHARE
+        self.shares = FairShare(queue, ledger, rules.past_use, rules.weights) if fair else None
         ranks = [self._rank(request) for request in queue]
-        self.order = sorted(range(len(queue)), key=ranks.__getitem__)  # Positions in `queue`.
-        self._ranks = [ranks[each] for each in self.order]
+        self.order = sorted(range(len(queue)), key=ranks.__getitem__)
+        self.ranks = [ranks[each] for each in self.order]
 
     def place_of(self, newcomer: Request) -> int:
         """How many would stand before it."""
-        rank = self._rank(newcomer)
-        return bisect_left(self._ranks, True, key=lambda other: other > rank)
+        return bisect_right(self.ranks, self._rank(newcomer))
 
-    def _rank(self, request: Request) -> tuple[float, ...]:
-        # Not by id alone: a job joins when its dependencies are met, behind those that were told a time meanwhile.
-        joined = inf if request.waiting_since is None else request.waiting_since
-        if self._rules.overdue(request, self._now):
-            return _OVERDUE, joined, request.id
-        return _BORROWING if request.preemptible else _ORDINARY, *self._merit(request), joined, request.id
+    def _rank(self, request: Request) -> Rank:
+        return rank_of(request, self._rules, self._now, self.shares.merit(request) if self.shares else ())
 
-    def _merit(self, request: Request) -> tuple[float, ...]:
-        match self._rules.ordering:
-            case Ordering.SJF:
-                return (_run_seconds(request),)
-            case Ordering.HRN:
-                waited = 0 if request.waiting_since is None else max(0, self._now - request.waiting_since)
-                return (-waited / _run_seconds(request),)
-            case Ordering.PRIORITY:
-                return (-request.priority,)
-        return self._shares.merit(request) if self._shares else ()
+
+def rank_of(request: Request, rules: QueueRules, now: float, share: tuple[float, ...]) -> Rank:
+    """Overdue jobs come first and preemptible ones last. Among equals, the one that joined earlier goes first.
+
+    `share` is its merit under fair share, and empty under any other ordering.
+    """
+    # Not by id alone: a job joins when its dependencies are met, behind those that were told a time meanwhile.
+    joined = inf if request.waiting_since is None else request.waiting_since
+    if rules.overdue(request, now):
+        return _OVERDUE, joined, request.id
+    merit = share or _merit(request, rules.ordering, now)
+    return _BORROWING if request.preemptible else _ORDINARY, *merit, joined, request.id
+
+
+def _merit(request: Request, ordering: Ordering, now: float) -> tuple[float, ...]:
+    if ordering == Ordering.SJF:
+        return (_run_seconds(request),)
+    if ordering == Ordering.HRN:
+        waited = 0 if request.waiting_since is None else max(0, now - request.waiting_since)
+        return (-waited / _run_seconds(request),)
+    return (-request.priority,) if ordering == Ordering.PRIORITY else ()
 
 
 def _run_seconds(request: Request) -> float:

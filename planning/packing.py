@@ -37,7 +37,7 @@ def pack(
 def _ranked(job: Footprint, among: NodeSet, needs: Amounts, room: Room) -> Iterator[int]:
     """The fullest first, so that whole nodes stay free. Last, those whose other devices the pod would strand."""
     devices = room.free(job.pool.resource)
-    share = job.index.remember(("share", job.pool), device_share, job.pool)
+    share = job.index.remember(("share", job.pool.name), device_share, job.pool)
     stranding = []
     while among:
         equally_full = devices.lowest(among)

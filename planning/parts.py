@@ -5,7 +5,7 @@ keeping and releasing them needs nothing further. Those names never reach the cl
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -13,6 +13,7 @@ from planning.cluster import Amounts, Card, Node, Pool
 from planning.columns import Column, NodeSet
 from planning.index import NodeIndex
 from planning.quota import Share
+from planning.room import Hold
 
 SLOTS, CORES, CARD_MEMORY = "#slots", "#cores", "#memory"  # A node's totals.
 
@@ -29,6 +30,13 @@ def _of_a_part(resource: str) -> bool:
 
 def on_cards(needs: Amounts) -> Amounts:
     return {name: amount for name, amount in needs.items() if name.startswith(_CARD)}
+
+
+def unseen_on_cards(counted: Iterable[Hold], index: NodeIndex) -> Iterator[Hold]:
+    """Where the inventory has only a node's totals, the plan stays the only record of which cards are taken."""
+    for hold in counted:
+        if (cards := on_cards(hold.needs)) and index.nodes[index.position[hold.node]].totals:
+            yield Hold(hold.node, cards)
 
 
 def cards_in(needs: Amounts) -> list[int]:

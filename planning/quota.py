@@ -1,6 +1,6 @@
 """Limits, what is in use against them, and which of them a job would break."""
 
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,43 +80,71 @@ class Gauge(NamedTuple):
         return self.asked > 0 and self.used + self.asked > self.limit
 
 
+Tally = dict[tuple[str, int, str], int]  # One project's use: by what is counted, by whom, and of which device type.
+_ALL = -1  # In place of a user: the whole project.
+_NOTHING: Tally = {}
+
+
 class Usage:
-    def __init__(self) -> None:
-        self._used: Counter[tuple[object, ...]] = Counter()
+    """Copies share each project's tally until one of them changes it."""
+
+    def __init__(self, tallies: Mapping[int, Tally] | None = None) -> None:
+        self.tallies = dict(tallies or {})
+        self._unshared: set[int] = set()
 
     def copy(self) -> "Usage":
-        twin = Usage()
-        twin._used = self._used.copy()
-        return twin
+        self._unshared = set()
+        return Usage(self.tallies)
+
+    def of_project(self, project: int) -> Tally:
+        """Later changes leave it as it is."""
+        self._unshared.discard(project)
+        return self.tallies.get(project, _NOTHING)
 
     def add(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> None:
-        used = self._used
-        used["member", owner, device_type] += charge.milli_devices * times
-        used["project", owner.project, device_type] += charge.milli_devices * times
-        for who in (owner, owner.project):
-            used["card_memory", who, device_type] += charge.card_memory * times
-            used["cpu", who] += charge.cpu * times
-            used["memory", who] += charge.memory * times
-        used["jobs", owner.project] += charge.jobs * times
+        if owner.project not in self._unshared:
+            self.tallies[owner.project] = dict(self.tallies.get(owner.project, _NOTHING))
+            self._unshared.add(owner.project)
+        tally = self.tallies[owner.project]
+        for who in (owner.user, _ALL):
+            for key, amount in (
+                (("devices", who, device_type), charge.milli_devices),
+                (("card_memory", who, device_type), charge.card_memory),
+                (("cpu", who, ""), charge.cpu),
+                (("memory", who, ""), charge.memory),
+                (("jobs", who, ""), charge.jobs if who == _ALL else 0),
+            ):
+                if amount:
+                    tally[key] = tally.get(key, 0) + amount * times
 
     def remove(self, owner: Owner, device_type: str, charge: Charge) -> None:
         self.add(owner, device_type, charge, -1)
 
     def card_memory(self, who: Owner | int, device_type: str) -> int:
         """Of a member, or of a project."""
-        return self._used["card_memory", who, device_type]
+        project, user = (who, _ALL) if isinstance(who, int) else who
+        return self.tallies.get(project, _NOTHING).get(("card_memory", user, device_type), 0)
 
     def member_total(self, owner: Owner, resource: str) -> int:
-        return self._used[resource, owner]
+        return self.tallies.get(owner.project, _NOTHING).get((resource, owner.user, ""), 0)
 
     def member_milli_devices(self, owner: Owner, device_type: str) -> int:
-        return self._used["member", owner, device_type]
+        return self.tallies.get(owner.project, _NOTHING).get(("devices", owner.user, device_type), 0)
 
     def project_milli_devices(self, project: int, device_type: str) -> int:
-        return self._used["project", project, device_type]
+        return self.tallies.get(project, _NOTHING).get(("devices", _ALL, device_type), 0)
 
     def project_total(self, project: int, resource: str) -> int:
-        return self._used[resource, project]
+        return self.tallies.get(project, _NOTHING).get((resource, _ALL, ""), 0)
+
+    def has_ample_room(self, owner: Owner, device_type: str, limits: Limits, charge: Charge) -> bool:
+        """A quick way past `gauges` for the commonest case: no caps, and room in both quotas. Not for shared cards."""
+        asked = charge.milli_devices
+        return (
+            limits.cpu is limits.memory is limits.jobs is None
+            and self.member_milli_devices(owner, device_type) + asked <= limits.member_devices * MILLI
+            and self.project_milli_devices(owner.project, device_type) + asked <= limits.project_devices * MILLI
+        )
 
     def gauges(self, owner: Owner, device_type: str, limits: Limits, charge: Charge, card: int = 0) -> list[Gauge]:
         """`card` is one card's memory, for a type whose cards can be shared."""

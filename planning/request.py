@@ -1,8 +1,8 @@
 """What a job asks for, and what that comes to on each node."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from planning.cluster import CPU, MEMORY, PODS, Amounts, Pool
 from planning.parts import CARD_MEMORY, CORES, SLOTS
@@ -49,7 +49,7 @@ class Ceiling(NamedTuple):
 ANYWHERE, NO_CEILING = Constraints(), Ceiling()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """`limits` is None where the device type is closed to the owner. `cpu` and `memory` are per node.
 
@@ -80,6 +80,12 @@ class Request:
     grace: int = 0
     array: int | None = None
     array_cap: int | None = None
+
+    def but(self, **changes: Any) -> "Request":
+        """As `dataclasses.replace`, at a tenth of its cost. One forecast tries dozens of sizes."""
+        twin = object.__new__(Request)
+        twin.__dict__.update(self.__dict__, **changes)
+        return twin
 
     @property
     def estimate(self) -> Estimate:
@@ -117,7 +123,7 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
 
 def server_needs(request: Request, pool: Pool) -> Amounts:
     servers = request.servers
-    return worker_needs(replace(request, devices_per_node=0, cpu=servers.cpu, memory=servers.memory), pool)
+    return worker_needs(request.but(devices_per_node=0, cpu=servers.cpu, memory=servers.memory), pool)
 
 
 def total_needs(request: Request, pool: Pool) -> Amounts:

@@ -1,13 +1,13 @@
 """What is free on each node, as pods are planned onto it and off it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from planning.cluster import Amounts
-from planning.columns import Column, NodeSet
+from planning.columns import Column, Frozen, NodeSet, members
 from planning.index import NodeIndex
 
 
@@ -31,6 +31,38 @@ class Room:
         # Answers that stay true until the next change; a long queue repeats few shapes.
         self.memo: dict[Hashable, Any] = {}
         self._columns: dict[str, Column] = {}
+
+    @classmethod
+    def thawed(cls, index: NodeIndex, frozen: Mapping[str, Frozen]) -> "Room":
+        """It tells where pods fit, but takes none. `index` must have the layout that it was frozen with."""
+        room = cls(index)
+        room._columns = {resource: Column.thawed(column, index.everyone) for resource, column in frozen.items()}
+        return room
+
+    @classmethod
+    def with_amounts(cls, index: NodeIndex, free: Mapping[str, Amounts]) -> "Room":
+        """As the index has it, but for these nodes."""
+        room = cls(index)
+        room.release(
+            Hold(name, {each: amount - index.free(each).values[position] for each, amount in amounts.items()})
+            for name, amounts in free.items()
+            if (position := index.position.get(name)) is not None
+        )
+        return room
+
+    @property
+    def resources(self) -> list[str]:
+        """Those that anything has asked about or changed."""
+        return list(self._columns)
+
+    def frozen(self, also: Iterable[str] = ()) -> dict[str, Frozen]:
+        return {resource: self.free(resource).frozen() for resource in {*self._columns, *also}}
+
+    def amounts_on(self, nodes: NodeSet) -> dict[str, dict[str, int]]:
+        return {
+            self.index.nodes[position].name: {name: column.values[position] for name, column in self._columns.items()}
+            for position in members(nodes)
+        }
 
     def copy(self) -> "Room":
         twin = Room(self.index)

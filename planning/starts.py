@@ -2,17 +2,19 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
 from operator import itemgetter
 
 from planning.decision import Decision, Demand, assess
-from planning.ledger import MAX_UNBOUND_JOBS, Tenant
+from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Tenant
 from planning.queue import Outlook
 from planning.reasons import Basis, Code, Verdict
 from planning.request import Request
+from planning.reservations import Calendar
+from planning.room import Room
 from planning.runtimes import Evidence
 
 MOST_FORESEEN = 500
@@ -40,32 +42,37 @@ class Start:
 
 def starts_of(outlook: Outlook) -> dict[int, Start]:
     """By job, in the order of the line."""
-    foreseen = _Future(outlook, outlook.in_order).run()
+    foreseen = Future(outlook, outlook.in_order).run()
     ahead: Counter[str | int | None] = Counter()
     starts = {}
     for request, decision in outlook.in_order:
-        position = 1 + ahead[request.device_type] + ahead[request.array] if _waits(decision) else None
-        ahead[request.array if _at_its_cap(decision) else request.device_type] += _waits(decision)
-        starts[request.id] = _start(request, decision, foreseen, outlook.before.now, position)
+        position = 1 + ahead[request.device_type] + ahead[request.array] if waits(decision) else None
+        ahead[request.array if _at_its_cap(decision) else request.device_type] += waits(decision)
+        starts[request.id] = told_start(decision, foreseen.get(request.id), outlook.before.now, position)
     return starts
 
 
 def start_of(newcomer: Request, decision: Decision, outlook: Outlook) -> Start:
     if newcomer.delay:
         return Start(None, Basis.NOT_IN_LINE)
-    if not _waits(decision):
-        return _start(newcomer, decision, {}, outlook.before.now, None)
+    if not waits(decision):
+        return told_start(decision, None, outlook.before.now, None)
     place = outlook.line.place_of(newcomer)
     ahead = outlook.in_order[:place]
     rivals = (made for request, made in ahead if request.device_type == newcomer.device_type)
-    position = 1 + sum(_waits(made) and not _at_its_cap(made) for made in rivals)
+    position = 1 + sum(map(stands_in_line, rivals))
     line = [*ahead, (newcomer, decision), *outlook.in_order[place:]]
-    foreseen = _Future(outlook, line).run(until=newcomer.id)
-    return _start(newcomer, decision, foreseen, outlook.before.now, position)
+    foreseen = Future(outlook, line).run(until=newcomer.id)
+    return told_start(decision, foreseen.get(newcomer.id), outlook.before.now, position)
 
 
-def _waits(decision: Decision) -> bool:
+def waits(decision: Decision) -> bool:
     return decision.verdict == Verdict.WILL_QUEUE
+
+
+def stands_in_line(decision: Decision) -> bool:
+    """Then it counts towards the position of those behind it."""
+    return waits(decision) and not _at_its_cap(decision)
 
 
 def _at_its_cap(decision: Decision) -> bool:
@@ -73,12 +80,11 @@ def _at_its_cap(decision: Decision) -> bool:
     return bool(decision.reasons) and decision.reasons[0].code == Code.ARRAY_CAP
 
 
-def _start(request: Request, decision: Decision, foreseen: dict[int, Start], now: float, position: int | None) -> Start:
+def told_start(decision: Decision, start: Start | None, now: float, position: int | None) -> Start:
     if decision.placement:
         return Start(now, Basis.ROOM_NOW)
-    if not _waits(decision):
+    if not waits(decision):
         return Start(None, Basis.NOT_IN_LINE)
-    start = foreseen.get(request.id)
     if start is None or (start.at or now) > now + _FURTHEST:
         return Start(None, Basis.TOO_FAR_BACK, position)
     return Start(start.at, start.basis, position)
@@ -104,10 +110,10 @@ def _foreseeable(waiting: list[Request]) -> tuple[list[Request], dict[int, deque
     return [request for _, request in sorted(turns, key=itemgetter(0))[:MOST_FORESEEN]], dict(behind_cap)
 
 
-class _Future:
+class Future:
     def __init__(self, outlook: Outlook, line: list[tuple[Request, Decision]]) -> None:
         self._ground, self._ledger, self._began = outlook.ground, outlook.before.copy(), outlook.before.now
-        waiting, self._behind_cap = _foreseeable([self._in_line(each) for each, made in line if _waits(made)])
+        waiting, self._behind_cap = _foreseeable([self._in_line(each) for each, made in line if waits(made)])
         starting = [self._in_line(each) for each, made in line if made.placement]
         self._waiting = sorted([*waiting, *starting], key=lambda it: it.id)
         self._starting_now = {each.id for each in starting}
@@ -118,6 +124,7 @@ class _Future:
         self._stopped: set[Tenant] = set()
         self._weakest: dict[str, Evidence] = {}  # By device type, among the jobs that have ended so far.
         self._preempting: set[int] = set()
+        self._gave_up = False
 
     def run(self, until: int | None = None) -> dict[int, Start]:
         if until is not None and all(request.id != until for request in self._waiting):
@@ -129,24 +136,26 @@ class _Future:
             first = first or outlook
             self._carry_out(outlook)
             if effort <= 0 or not self._advance():
+                self._gave_up = effort <= 0
                 left = {each.id: self._why_never(each, made) for each, made in outlook.in_order if not made.placement}
-                if effort <= 0:  # Jobs might yet have ended that it never got to.
+                if self._gave_up:  # Jobs might yet have ended that it never got to.
                     left = {job: why for job, why in left.items() if why != Basis.RUN_TIMES_UNKNOWN}
                 of_array = {each.array: left[each.id] for each in self._waiting if each.id in left}
                 for array, behind in self._behind_cap.items():
                     left |= {each.id: of_array[array] for each in behind if array in of_array}
                 unknown = {job: Start(None, why) for job, why in left.items()}
-                return unknown | dict(self._kept(first) if effort <= 0 else ()) | self._starts
+                return unknown | dict(self._kept(first) if self._gave_up else ()) | self._starts
         return self._starts
 
     def _in_line(self, request: Request) -> Request:
-        return replace(request, waiting_since=self._began) if request.waiting_since is None else request
+        return request.but(waiting_since=self._began) if request.waiting_since is None else request
 
     def _carry_out(self, outlook: Outlook) -> None:
         ledger = self._ledger
         for request, decision in outlook.in_order:
             if decision.placement:
-                self._starts[request.id] = Start(ledger.now, self._basis(request))
+                basis = self._basis(request.device_type, preempting=request.id in self._preempting)
+                self._starts[request.id] = Start(ledger.now, basis)
                 heappush(self._ends, self._end(ledger.take(request, decision.placement)))
                 if request.id not in self._starting_now and (behind := self._behind_cap.get(request.array or 0)):
                     self._waiting = [*self._waiting, behind.popleft()]
@@ -179,12 +188,12 @@ class _Future:
         end, evidence = tenant.expected_end(self._ledger.now)
         return end, next(self._ties), tenant, evidence
 
-    def _basis(self, request: Request) -> Basis:
+    def _basis(self, device_type: str, *, preempting: bool = False) -> Basis:
         now = self._ledger.now
         if now > self._began and self._ground.calendar.next_end(now - 1) == now:
             return Basis.RESERVATION_ENDS
-        weakest = self._weakest.get(request.device_type, max(self._weakest.values(), default=None))
-        if request.id in self._preempting and not weakest:
+        weakest = self._weakest.get(device_type, max(self._weakest.values(), default=None))
+        if preempting and not weakest:
             return Basis.GRACE_PERIOD
         return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
 
@@ -194,13 +203,18 @@ class _Future:
                 yield keep.request.id, Start(keep.start, _BASES[keep.evidence])
 
     def _why_never(self, request: Request, last: Decision) -> Basis:
-        demand, ledger = assess(request, self._ledger), self._ledger
-        if request.owner.project in ledger.obstacles or not isinstance(demand, Demand):
-            return Basis.NOT_IN_LINE
-        job, barred = demand.footprint, self._ground.calendar.barred(request, ledger.now)
-        if not job.places(job.if_empty.within(job.usable | job.if_empty.servers & job.open), barred):
-            return Basis.AWAITS_NODES
-        in_volcano = any(each.code == Code.JOBS_AHEAD and each.details["where"] == "volcano" for each in last.reasons)
-        if in_volcano or not job.places(job.seats(self._ground.drained), barred):
-            return Basis.BLOCKED_FROM_OUTSIDE
-        return Basis.RUN_TIMES_UNKNOWN
+        return why_never(request, last, self._ledger, self._ground.calendar, self._ground.drained)
+
+
+def why_never(request: Request, last: Decision, ledger: Ledger, calendar: Calendar, drained: Room) -> Basis:
+    """For a job that still waits when nothing more is due to end."""
+    demand = assess(request, ledger)
+    if request.owner.project in ledger.obstacles or not isinstance(demand, Demand):
+        return Basis.NOT_IN_LINE
+    job, barred = demand.footprint, calendar.barred(request, ledger.now)
+    if not job.places(job.if_empty.within(job.usable | job.if_empty.servers & job.open), barred):
+        return Basis.AWAITS_NODES
+    in_volcano = any(each.code == Code.JOBS_AHEAD and each.details["where"] == "volcano" for each in last.reasons)
+    if in_volcano or not job.places(job.seats(drained), barred):
+        return Basis.BLOCKED_FROM_OUTSIDE
+    return Basis.RUN_TIMES_UNKNOWN
