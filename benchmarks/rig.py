@@ -81,13 +81,13 @@ class Client:
     """As little HTTP as will do: a library's own time would be on both sides of a ratio, and flatter it."""
 
     def __init__(self, port: int, token: str = "") -> None:
-        self._port, self._token, self._used_at = port, token, 0.0
+        self._port, self.token, self._used_at = port, token, 0.0
         self._socket: socket.socket | None = None
 
     def send(self, method: str, path: str, body: Any = None) -> Reply:
         content = b"" if body is None else json.dumps(body).encode()
         head = (
-            f"{method} {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {self._token}\r\n"
+            f"{method} {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {self.token}\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
         )
         if self._socket is None or time.perf_counter() - self._used_at > 1:  # The server drops idle connections.

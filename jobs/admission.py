@@ -1,22 +1,21 @@
-"""Lets queued jobs through when their quota is free and they fit, and tells the others why they wait."""
+"""Lets queued jobs through when their quota is free and they fit."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable
-
+from django.conf import settings
 from django.db import transaction
 
 from jobs.codes import RunCode
 from jobs.dependencies import dependencies_settle
+from jobs.foreseeing import waiting_jobs_tell
 from jobs.lifecycle import Admission, attempt_stop, jobs_admit
+from jobs.marks import marks_of
 from jobs.models import Attempt, Job
-from jobs.outlook import plan_queue, requests_of
+from jobs.outlook import requests_of
 from jobs.overflow.waking import overflow_wake
-from jobs.places import plan_publish
+from jobs.passes import pass_publish, would_change_nothing
 from jobs.policy import PolicyBook
 from jobs.standing import read_standing
 from jobs.states import State
-from planning.decision import Decision, decide
+from planning.decision import decide
 from planning.ledger import Placement
 from planning.reasons import reason
 from quotas.allocations import projects_lock
@@ -32,17 +31,26 @@ def admit(cluster: Cluster) -> None:
 
 
 def _pass(cluster: Cluster) -> None:
-    if not Job.objects.filter(cluster=cluster, state=State.QUEUED).exists():
+    marks = marks_of(cluster)
+    if would_change_nothing(cluster, marks) or not (marks.bulletin or _has_work(cluster)):
         return
     dependencies_settle(cluster)
-    queue, outlook, _ = plan_queue(cluster)
+    made = pass_publish(cluster=cluster, marks=marks)
+    outlook = made.outlook
     starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]
     for first in range(0, len(starting), _BATCH):
         plans_commit(cluster, dict(starting[first : first + _BATCH]))
     _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
-    decided = zip(queue, outlook.decisions, strict=True)
-    _record_reasons(cluster, ((job, decision) for job, decision in decided if not decision.placement))
-    plan_publish(cluster=cluster, outlook=outlook)
+    if made.is_large:
+        wake("foresee", cluster.pk)
+    else:
+        waiting_jobs_tell(cluster=cluster, made=made)
+
+
+def _has_work(cluster: Cluster) -> bool:
+    """Jobs to admit, or so many running that the web processes need a bulletin."""
+    many = Attempt.objects.filter(cluster=cluster, ended_at=None).order_by()[settings.BERTH_FEW_JOBS :]
+    return Job.objects.filter(cluster=cluster, state=State.QUEUED).exists() or many.exists()
 
 
 @transaction.atomic
@@ -67,15 +75,3 @@ def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
 def _preempt(job_ids: set[int]) -> None:
     for attempt in Attempt.objects.filter(job__in=job_ids, ended_at=None, allocation__borrowed=True):
         attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
-
-
-def _record_reasons(cluster: Cluster, waiting: Iterable[tuple[Job, Decision]]) -> None:
-    changed = defaultdict(list)
-    for job, decision in waiting:
-        reasons = [each.as_json() for each in decision.reasons]
-        if reasons != job.reasons:
-            changed[json.dumps(reasons)].append(job.pk)
-    for encoded, job_ids in changed.items():
-        Job.objects.filter(pk__in=job_ids, cluster=cluster, state=State.QUEUED, held=False).update(
-            reasons=json.loads(encoded)
-        )

@@ -7,16 +7,17 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Role, User
-from accounts.selectors import membership_in
 from berth.errors import BerthError, InvalidField
 from jobs.array_indices import parse_indices
 from jobs.codes import RunCode
 from jobs.dependencies import dependencies_check
-from jobs.histories import HistoryBook, work_key
+from jobs.histories import work_key
+from jobs.marks import Marks, read_marks
 from jobs.models import Job
-from jobs.outlooks import outlook_of
+from jobs.outlooks import history_of, outlook_of
 from jobs.places import moment_of
-from jobs.policy import Grants, PolicyBook, priority_objection
+from jobs.policy import Grants, priority_objection
+from jobs.rosters import rosters_at
 from jobs.shares import Terms, terms_of
 from jobs.spec import JobSpec, request_of
 from jobs.substitutes import can_stand_in
@@ -26,11 +27,11 @@ from planning.choices import Choices, choices_for
 from planning.cluster import CPU, MEMORY, Pool
 from planning.forecast import Forecast, forecast
 from planning.ordering import Ordering
+from planning.published import PublishedOutlook
 from planning.queue import Outlook
 from planning.quota import Limits
 from planning.reasons import Code, Reason, reason
 from planning.request import Request, worker_needs
-from quotas.limits import LimitBook
 from quotas.models import ProjectCluster
 from quotas.selectors import QuotaStanding, home_of, owner_of, quota_standing
 from resources.models import Cluster, DeviceType
@@ -55,12 +56,14 @@ class Question:
     membership: Membership
     cluster: Cluster
     request: Request
-    outlook: Outlook
+    outlook: Outlook | PublishedOutlook
     grants: Grants
     other_types: dict[str, tuple[Limits, Terms]]  # Those that are open to the user and can run the image.
     shared_memory: int
     notes: tuple[Reason, ...]
     links: tuple[ProjectCluster, ...] = ()  # All the project's, its home first.
+    marks: dict[int, Marks] | None = None
+    device_type: DeviceType | None = None
 
     @property
     def share(self) -> dict[str, Any] | None:
@@ -72,7 +75,7 @@ class Question:
             project=self.membership.project,
             user=self.membership.user,
             cluster=self.cluster,
-            device_type=DeviceType.objects.get(name=spec.device_type),
+            device_type=self.device_type or DeviceType.objects.get(name=spec.device_type),
             awaiting=self.request.delay is not None,
             work_key=work_key(self.request.owner, spec.image, spec.command),
             **replace(spec, share=self.share).columns(),
@@ -80,43 +83,48 @@ class Question:
 
     def offer(self) -> Offer:
         request = self.request
-        pool = self.outlook.after.snapshot.pools.get(request.device_type)
+        pool = self.outlook.before.snapshot.pools.get(request.device_type)
         if request.limits is None or pool is None:
             raise Refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
-        quota = quota_standing(request.owner, pool.name, request.limits, self.outlook.after.usage, pool.card_memory)
-        return Offer(pool, quota, choices_for(request, self.outlook))
+        with self.outlook.lock:
+            quota = quota_standing(request.owner, pool.name, request.limits, self.outlook.after.usage, pool.card_memory)
+            return Offer(pool, quota, choices_for(request, self.outlook))
 
     def forecast(self) -> dict[str, Any]:
         """In the form that is stored with a job; `explain_forecast` adds the sentences."""
         request = self.request
         elsewhere = [
-            replace(request, device_type=name, limits=limits, ceiling=terms.ceiling)
+            request.but(device_type=name, limits=limits, ceiling=terms.ceiling)
             for name, (limits, terms) in self.other_types.items()
         ]
-        answer = forecast(request, self.outlook, elsewhere, self.holds_shared_memory)
+        with self.outlook.lock:
+            answer = forecast(request, self.outlook, elsewhere, self.holds_shared_memory)
         answer = replace(answer, notes=(*answer.notes, *self.notes))
         return {**_as_json(answer, request), "share": self.share, "timeLimitSeconds": self.grants.time_limit_seconds}
 
     def holds_shared_memory(self, request: Request) -> bool:
-        return self.shared_memory <= self.memory_of(request)
+        return not self.shared_memory or self.shared_memory <= self.memory_of(request)
 
     def memory_of(self, request: Request) -> int:
         return worker_needs(request, self.outlook.before.snapshot.pools[request.device_type])[MEMORY]
 
 
-def ask(*, user: User, spec: JobSpec, cluster: Cluster | None = None) -> Question:
-    """By default in the project's home cluster."""
-    membership = membership_in(user, spec.project)
-    links = tuple(membership.project.cluster_links.select_related("cluster"))
-    cluster, owner = cluster or home_of(membership.project).cluster, owner_of(membership)
-    book, policies = LimitBook([owner]), PolicyBook([owner])
+def ask(
+    *, user: User, spec: JobSpec, cluster: Cluster | None = None, marks: dict[int, Marks] | None = None
+) -> Question:
+    """By default in the project's home cluster. To ask a further one without a query, pass the first one's `marks`."""
+    marks = marks or read_marks()
+    roster, membership = rosters_at(next(iter(marks.values()), Marks())).of_member(user, spec.project)
+    cluster = cluster or (roster.links[0] if roster.links else home_of(membership.project)).cluster
+    owner, book, policies = owner_of(membership), roster.limits, roster.policies
     limits, grants = book.limits(owner, spec.device_type), policies.grants(spec, owner)
     as_manager = user.is_superuser or membership.role == Role.MANAGER
     objection = policies.objection(spec, owner, spec.device_type)
     if limits and (objection := objection or priority_objection(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], sentence(objection))
-    work, planned = work_key(owner, spec.image, spec.command), outlook_of(cluster)
-    terms = terms_of(spec.share, spec.device_type, planned.picture)
+    here = marks.get(cluster.pk, Marks())
+    outlook, picture = outlook_of(cluster, here)
+    terms = terms_of(spec.share, spec.device_type, picture)
     request = request_of(
         spec,
         owner=owner,
@@ -125,21 +133,30 @@ def ask(*, user: User, spec: JobSpec, cluster: Cluster | None = None) -> Questio
         terms=terms,
         delay=dependencies_check(user, spec.dependencies),
         time_limit=grants.time_limit_seconds,
-        history=HistoryBook([(owner.project, work)], policies).of(work),
+        history=history_of(cluster, here, owner.project, work_key(owner, spec.image, spec.command)),
         grace=grants.policy.grace_seconds,
     )
     entry = policies.catalogue.entry_for(spec.image) if spec.image else None
     other_types = {
         name: (theirs, there)
         for name in book.open_types(owner.project)
-        if can_stand_in(name, spec.device_type, planned.picture, entry) and (theirs := book.limits(owner, name))
-        if (there := terms_of(terms.stored or spec.share, name, planned.picture)).share == terms.share
-        and not there.refusal
+        if can_stand_in(name, spec.device_type, picture, entry) and (theirs := book.limits(owner, name))
+        if (there := terms_of(terms.stored or spec.share, name, picture)).share == terms.share and not there.refusal
     }
-    shared_memory = parse_amount(MEMORY, spec.shared_memory) if spec.shared_memory else 0
-    notes = tuple(_notes(spec, grants, cluster))
-    question = Question(membership, cluster, request, planned.outlook, grants, other_types, shared_memory, notes, links)
-    if limits and spec.device_type in planned.picture.types and not question.holds_shared_memory(request):
+    question = Question(
+        membership=membership,
+        cluster=cluster,
+        request=request,
+        outlook=outlook,
+        grants=grants,
+        other_types=other_types,
+        shared_memory=parse_amount(MEMORY, spec.shared_memory) if spec.shared_memory else 0,
+        notes=tuple(_notes(spec, grants, cluster)),
+        links=roster.links,
+        marks=marks,
+        device_type=picture.types.get(spec.device_type),
+    )
+    if limits and question.device_type and not question.holds_shared_memory(request):
         message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")
         raise InvalidField("sharedMemory", message % {"memory": format_amount(MEMORY, question.memory_of(request))})
     return question

@@ -1,6 +1,6 @@
 """Holds a job against what its project and its owner have been granted: at submission, and again at admission."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -37,8 +37,8 @@ class Grants:
 class PolicyBook:
     """For some owners, in a fixed number of queries. Each table is read when it is first needed."""
 
-    def __init__(self, owners: Collection[Owner]) -> None:
-        self._projects = {owner.project for owner in owners}
+    def __init__(self, owners: Collection[Owner], *, projects: Iterable[int] = ()) -> None:
+        self._projects = {*projects, *(owner.project for owner in owners)}
         self._users = {owner.user for owner in owners}
         self._default_policy = ProjectPolicy()
 
@@ -50,7 +50,7 @@ class PolicyBook:
 
     def fixed_ids(self, owner: Owner) -> tuple[int | None, int | None]:
         """The user and group id that an administrator has set; None where a job may choose."""
-        policy, (uid, gid) = self.policy(owner.project), self._unix_ids[owner.user]
+        policy, (uid, gid) = self.policy(owner.project), self._unix_ids.get(owner.user, (None, None))
         return _first(uid, policy.run_as_user), _first(gid, policy.run_as_group)
 
     def grants(self, job: Job | JobSpec, owner: Owner) -> Grants:

@@ -10,6 +10,7 @@ from jobs.codes import EventCode
 from jobs.forecasts import Refused, explain_forecast
 from jobs.lifecycle import record_for_each
 from jobs.models import Job
+from jobs.outlooks import outlook_add
 from jobs.overflow.inquiry import inquire
 from jobs.spec import JobSpec
 from planning.reasons import Reason, Verdict, reason
@@ -44,6 +45,7 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
         if first := _submitted_with(digest):
             return first
         raise
+    outlook_add(job=job, request=question.request)
     return job
 
 

@@ -32,7 +32,13 @@ class LimitBook:
         for each in in_force.select_related("membership__user", "device_type"):
             who = Owner(each.project_id, each.membership.user_id) if each.membership else each.project_id
             self._raises[who, each.device_type.name].append(each)
+        self._first_lapse = min((each.ends_at for raises in self._raises.values() for each in raises), default=None)
         self._card_sizes = cache(_card_sizes)
+
+    @property
+    def has_lapsed(self) -> bool:
+        """A raise that it counts has ended since it was read."""
+        return self._first_lapse is not None and self._first_lapse <= timezone.now()
 
     def open_types(self, project: int) -> list[str]:
         return sorted(name for owner, name in self._project_quotas if owner == project)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count
@@ -24,6 +25,13 @@ class Members:
     offers: list[Offer] = field(default_factory=list)
     cards: dict[str, SharedCards] = field(default_factory=dict)  # By node, for a shared type.
     card_memory: int = 0
+
+    def copy(self) -> "Members":
+        """To put in nodes that differ only in what pods take. What they say about the type is not worked out again."""
+        twin = copy(self)
+        twin.nodes, twin.cards = self.nodes.copy(), self.cards.copy()
+        vars(twin).pop("free_chips", None)
+        return twin
 
     @cached_property
     def architecture(self) -> str:

@@ -1,6 +1,6 @@
 import re
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator
@@ -127,7 +127,11 @@ class Inventory(models.Model):
 
     @property
     def stale(self) -> bool:
-        return self.collected_at is None or timezone.now() - self.collected_at > STALE_AFTER
+        return self.is_stale(self.collected_at)
+
+    @staticmethod
+    def is_stale(collected_at: datetime | None) -> bool:
+        return collected_at is None or timezone.now() - collected_at > STALE_AFTER
 
     @property
     def watched(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
-from berth.api.serializers import Body
+from berth.api.serializers import Body, ready
 from jobs.api.fields import (
     MAX_COUNT,
     MAX_PRIORITY,
@@ -32,6 +32,13 @@ class _Asking(Body, AmountFields):
         """Raises ValidationError."""
         self.is_valid(raise_exception=True)
         return JobSpec(**self.validated_data)
+
+    @classmethod
+    def spec_of(cls, data: Any) -> JobSpec:
+        """As `spec`, and quicker."""
+        if data is None:  # Only `is_valid` words this one as an error of the whole body.
+            return cls(data=data).spec()
+        return JobSpec(**ready(cls).run_validation(data))
 
 
 class ChoicesQuery(_Asking):

@@ -6,7 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from berth.api.serializers import Shape
+from berth.api.serializers import Shape, ready
 from jobs.api.fields import JobFields, OptionalText, ShareFields
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.forecasts import Offer, explain_forecast
@@ -169,6 +169,12 @@ class JobSummary(JobFields):
         super().__init__(*arguments, **options)
         self._places, self._arrays = PlaceBook(), dict[int, ArraySummary]()
 
+    @classmethod
+    def of(cls, job: Job) -> dict[str, Any]:
+        shape = ready(cls)
+        shape._places, shape._arrays = PlaceBook(), {}
+        return shape.to_representation(job)
+
     def get_position(self, job: Job) -> int | None:
         place = self._places.of(job)
         return place.position if place else None
@@ -188,7 +194,7 @@ class JobSummary(JobFields):
             return None
         if job.array_id not in self._arrays:
             self._arrays |= summaries_of([job])
-        return JobArray(self._arrays[job.array_id]).data
+        return ready(JobArray).to_representation(self._arrays[job.array_id])
 
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()

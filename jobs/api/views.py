@@ -16,6 +16,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.serializers import ready
 from berth.errors import InvalidField
 from jobs.api import bodies, replies
 from jobs.controls import job_cancel, job_control, job_correct, job_hold, job_prioritise, job_release, jobs_cancel
@@ -36,16 +37,16 @@ class ChoicesView(APIView):
     @extend_schema(parameters=[bodies.ChoicesQuery], responses=replies.Choices)
     def get(self, request: Request) -> Response:
         """The sizes on offer to the caller, each with its verdict."""
-        spec = bodies.ChoicesQuery(data=request.query_params).spec()
-        return Response(replies.Choices(inquire(user=caller(request), spec=spec).offer()).data)
+        spec = bodies.ChoicesQuery.spec_of(request.query_params)
+        return Response(ready(replies.Choices).to_representation(inquire(user=caller(request), spec=spec).offer()))
 
 
 class ForecastView(APIView):
     @extend_schema(request=bodies.ForecastBody, responses=replies.Forecast)
     def post(self, request: Request) -> Response:
         """Whether this job would start now, and if not, why. Nothing is stored."""
-        spec = bodies.ForecastBody(data=request.data).spec()
-        return Response(replies.Forecast(inquire(user=caller(request), spec=spec).forecast()).data)
+        spec = bodies.ForecastBody.spec_of(request.data)
+        return Response(ready(replies.Forecast).to_representation(inquire(user=caller(request), spec=spec).forecast()))
 
 
 class JobPages(CursorPagination):
@@ -111,7 +112,7 @@ class JobDetailView(APIView):
     @extend_schema(responses=replies.JobDetail)
     def get(self, request: Request, id: int) -> Response:
         """One job, with its attempts."""
-        return Response(replies.JobDetail(visible_job(request, id)).data)
+        return Response(replies.JobDetail.of(visible_job(request, id)))
 
     @extend_schema(request=bodies.CorrectionBody, responses=replies.JobDetail)
     def patch(self, request: Request, id: int) -> Response:
@@ -188,15 +189,15 @@ class JobManifestView(APIView):
 
 
 def _submit(request: Request, body: object) -> Response:
-    spec = bodies.JobBody(data=body).spec()
-    patience, key = bodies.Patience(data=request.query_params.dict()), request.headers.get("Idempotency-Key", "")
-    patience.is_valid(raise_exception=True)
-    job = job_submit(user=caller(request), spec=spec, idempotency_key=key, **patience.validated_data)
-    return Response(replies.JobDetail(job).data, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
+    spec = bodies.JobBody.spec_of(body)
+    patience = ready(bodies.Patience).run_validation(request.query_params.dict())
+    key = request.headers.get("Idempotency-Key", "")
+    job = job_submit(user=caller(request), spec=spec, idempotency_key=key, **patience)
+    return Response(replies.JobDetail.of(job), status=201, headers={"Location": reverse("api-job", args=[job.pk])})
 
 
 def _control(action: Callable[..., None], request: Request, id: int, **arguments: Any) -> Response:
     reach = bodies.Reach(data=request.query_params)
     reach.is_valid(raise_exception=True)
     job_control(action, job=visible_job(request, id), by=caller(request), **reach.validated_data, **arguments)
-    return Response(replies.JobDetail(visible_job(request, id)).data)
+    return Response(replies.JobDetail.of(visible_job(request, id)))

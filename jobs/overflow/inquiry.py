@@ -38,14 +38,14 @@ class Inquiry:
 
     def resized(self, kind: JobKind, nodes: int, devices_per_node: int) -> "Inquiry":
         def resize(question: Question) -> Question:
-            request = replace(question.request, kind=kind, nodes=nodes, devices_per_node=devices_per_node)
+            request = question.request.but(kind=kind, nodes=nodes, devices_per_node=devices_per_node)
             return replace(question, request=request)
 
         return Inquiry(resize(self.home), lambda: [resize(each) for each in self._further])
 
     def verdict_for(self, kind: JobKind, nodes: int, devices_per_node: int) -> Verdict:
         chosen = self.resized(kind, nodes, devices_per_node).chosen
-        return chosen.outlook.decide(chosen.request).verdict
+        return chosen.outlook.verdict(chosen.request)
 
     def offer(self) -> Offer:
         at_home = self.home.offer()
@@ -95,7 +95,7 @@ def inquire(*, user: User, spec: JobSpec) -> Inquiry:
         questions = []
         for cluster in route_of([link.cluster for link in home.links], home.grants.volumes)[1:]:
             with suppress(InvalidField):  # Its default memory there may be less than its shared memory.
-                questions.append(ask(user=user, spec=spec, cluster=cluster))
+                questions.append(ask(user=user, spec=spec, cluster=cluster, marks=home.marks))
         return questions
 
     return Inquiry(home, ask_further)

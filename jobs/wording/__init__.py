@@ -11,16 +11,18 @@ from jobs.wording.running import event_sentence, run_sentence
 from jobs.wording.starts import basis_sentence
 from planning.reasons import Basis, Code, Reason
 
+_RUN_CODES, _EVENT_CODES, _BASIS_CODES = frozenset(RunCode), frozenset(EventCode), frozenset(Basis)
+
 
 def sentence(reason: Reason) -> str:
     if reason.code == RunCode.GOES_ELSEWHERE and (why := reason.details.get("why")):
         told = {"sentence": run_sentence(RunCode.GOES_ELSEWHERE, reason.details), "cause": sentence(Reason(**why[-1]))}
         return _("%(sentence)s At home: %(cause)s") % told
-    if reason.code in list(RunCode):
+    if reason.code in _RUN_CODES:
         return run_sentence(RunCode(reason.code), reason.details)
-    if reason.code in list(EventCode):
+    if reason.code in _EVENT_CODES:
         return event_sentence(EventCode(reason.code), reason.details)
-    if reason.code in list(Basis):
+    if reason.code in _BASIS_CODES:
         return basis_sentence(Basis(reason.code))
     return planning_sentence(Code(reason.code), reason.details)
 

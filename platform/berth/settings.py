@@ -24,6 +24,7 @@ BERTH_DUTIES = {
     "collect": ("resources.collector.collect", 5),
     "admit": ("jobs.admission.admit", 5),
     "overflow": ("jobs.overflow.waiting.overflow", 5),
+    "foresee": ("jobs.foreseeing.foresee", 5),
     "track": ("jobs.tracker.track", 2),
     "sweep": ("jobs.sweeper.sweep", 15),
     "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
@@ -32,6 +33,9 @@ BERTH_DUTIES = {
     "mirror": ("jobs.mirroring.mirror", 30),
     "sample": ("usage.sampling.sample", 60),
 }
+
+# Up to this many open jobs in a cluster, a web process makes its own pass. Beyond, it answers from the published one.
+BERTH_FEW_JOBS = env.int("BERTH_FEW_JOBS", 50)
 
 BERTH_MIRRORS = env.bool("BERTH_MIRRORS", True)
 BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)

@@ -1,9 +1,14 @@
+import threading
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 from django.utils.translation import gettext as _
 from rest_framework import serializers
+
+S = TypeVar("S", bound=serializers.Serializer[Any])
+
+_of_this_thread = threading.local()
 
 
 class Shape(serializers.Serializer[Any]):
@@ -25,3 +30,14 @@ def unknown_key_message(key: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(key[:80], list(known), n=1):
         return _("Unknown field. Did you mean %(name)s?") % {"name": nearest[0]}
     return _("Unknown field.")
+
+
+def ready(shape: type[S]) -> S:
+    """This thread's one instance, for `run_validation` and `to_representation`.
+
+    A new one copies all its fields, which for a job takes longer than the rest of the request.
+    """
+    instances: dict[type[S], S] = vars(_of_this_thread)  # type: ignore[assignment]
+    if shape not in instances:
+        instances[shape] = shape()
+    return instances[shape]

@@ -1,0 +1,142 @@
+"""Fills the database as a busy site would be: many people, most free devices taken, and a long queue."""
+
+import random
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from accounts.models import Membership, Project, User
+from accounts.tokens import token_create
+from benchmarks.generated import Pods
+from benchmarks.generated_objects import GPU, GPUS_PER_NODE, MODELS, NAMESPACE, gpus_in_use, model_of, node_name
+from berth.database import insert_with_ids
+from jobs.models import Attempt, Job
+from jobs.states import State
+from kube import labels
+from planning.quota import MILLI, Charge
+from quotas.allocations import allocation_for
+from quotas.models import ProjectCluster, ProjectQuota
+from resources.models import Cluster, DeviceType, installation_key
+from sandbox.kinds import POD
+
+PROJECTS, PEOPLE = 50, 1000
+HOUR = 3600
+IMAGE = "registry.example.com/train:1"
+
+
+@transaction.atomic
+def people_add(cluster: Cluster) -> list[Membership]:
+    """Every project may use every type that has been discovered."""
+    DeviceType.objects.update(rule="flexible")
+    projects = [Project.objects.create(name=f"project-{number}") for number in range(PROJECTS)]
+    for project in projects:
+        ProjectCluster.objects.create(project=project, cluster=cluster)
+        for device_type in DeviceType.objects.all():
+            ProjectQuota.objects.create(project=project, device_type=device_type, devices=2000, member_devices=256)
+    User.objects.bulk_create(User(username=f"user-{number}") for number in range(PEOPLE))
+    users = enumerate(User.objects.order_by("pk"))
+    Membership.objects.bulk_create(Membership(project=projects[at % PROJECTS], user=user) for at, user in users)
+    return list(Membership.objects.select_related("project", "user").order_by("pk"))
+
+
+@transaction.atomic
+def tokens_for(members: list[Membership]) -> list[str]:
+    return [token_create(user=member.user)[1] for member in members]
+
+
+def sizes(dice: random.Random, models: Sequence[str] = MODELS) -> Iterator[dict[str, Any]]:
+    """Fields of a job's body, in about 500 shapes. A tenth are distributed."""
+    while True:
+        nodes, devices = (dice.choice((2, 4, 8, 16)), 8) if dice.random() < 0.1 else (1, dice.choice((1, 1, 2, 4, 8)))
+        yield {
+            "deviceType": dice.choice(models),
+            "nodes": nodes,
+            "devicesPerNode": devices,
+            "cpu": str(devices * dice.choice((2, 4, 8, 12))),
+            "memory": f"{devices * dice.choice((16, 32, 64, 96))}Gi",
+            "timeLimitSeconds": dice.randint(1, 72) * HOUR,
+        }
+
+
+@transaction.atomic
+def running_jobs_add(cluster: Cluster, pods: Pods, members: list[Membership], dice: random.Random) -> int:
+    """They take every free card, except half of those of the last model. Returns their number."""
+    plans = []
+    for index in range(cluster.nodes.count()):
+        free = 0 if model_of(index) == MODELS[-1] and dice.random() < 0.5 else GPUS_PER_NODE - gpus_in_use(index)
+        while free:
+            devices = dice.choice([size for size in (1, 1, 2, 4, 8) if size <= free])
+            size = {"deviceType": model_of(index), "nodes": 1, "devicesPerNode": devices, "cpu": f"{2 * devices}"}
+            plans.append((node_name(index), size | {"memory": "16Gi", "timeLimitSeconds": dice.randint(1, 72) * HOUR}))
+            free -= devices
+    jobs = _jobs(cluster, members, [size for _, size in plans], dice, state=State.RUNNING)
+    attempts = [_attempt(job, node) for job, (node, _) in zip(jobs, plans, strict=True)]
+    insert_with_ids([attempt.allocation for attempt in attempts])
+    insert_with_ids(attempts)
+    installation = installation_key()
+    for job, (node, _) in zip(jobs, plans, strict=True):
+        marks = {labels.INSTALLATION: installation, labels.JOB: f"{job.pk}", labels.ATTEMPT: "1"}
+        amounts = {GPU: f"{job.devices}", "cpu": job.cpu, "memory": job.memory}
+        container = {"name": "main", "image": job.image, "resources": {"limits": amounts}}
+        metadata = {"name": f"job-{job.pk}", "labels": marks}
+        pods.api.post(
+            POD.path(NAMESPACE), {"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}}
+        )
+    return len(jobs)
+
+
+@transaction.atomic
+def queued_jobs_add(cluster: Cluster, members: list[Membership], count: int, dice: random.Random) -> None:
+    """Of the models that are full."""
+    _jobs(cluster, members, list(islice(sizes(dice, MODELS[:-1]), count)), dice, state=State.QUEUED)
+
+
+def _jobs(
+    cluster: Cluster, members: list[Membership], wanted: list[dict[str, Any]], dice: random.Random, state: State
+) -> list[Job]:
+    types = {each.name: each for each in DeviceType.objects.all()}
+    jobs = [
+        Job(
+            project=member.project,
+            user=member.user,
+            cluster=cluster,
+            device_type=types[size["deviceType"]],
+            state=state,
+            name="training",
+            image=IMAGE,
+            command="python train.py",
+            kind="distributed" if size["nodes"] > 1 else "regular",
+            nodes=size["nodes"],
+            devices_per_node=size["devicesPerNode"],
+            cpu=size["cpu"],
+            memory=size["memory"],
+            time_limit_seconds=size["timeLimitSeconds"],
+            work_key=f"{member.pk}",
+        )
+        for member, size in zip(dice.choices(members, k=len(wanted)), wanted, strict=True)
+    ]
+    insert_with_ids(jobs)
+    return jobs
+
+
+def _attempt(job: Job, node: str) -> Attempt:
+    began = timezone.now() - timedelta(minutes=10)
+    needs = {"cpu": int(job.cpu) * 1000, "memory": 16 * 2**30, "pods": 1, GPU: job.devices}
+    charge = Charge(job.devices * MILLI, needs["cpu"], needs["memory"])
+    return Attempt(
+        job=job,
+        number=1,
+        cluster=job.cluster,
+        allocation=allocation_for(
+            cluster_id=job.cluster_id, owner=job.owner, device_type_id=job.device_type_id, charge=charge, borrowed=False
+        ),
+        holds=[{"node": node, "needs": needs, "role": "worker"}],
+        manifest={},
+        time_limit_seconds=job.time_limit_seconds,
+        bound_at=began,
+        started_at=began,
+    )
