@@ -71,8 +71,22 @@ services:
   worker:
     <<: *berth
     network_mode: service:loopback
-    command: [celery, --app=berth, worker, --concurrency=8, --without-mingle, --without-gossip]
+    command: [celery, --app=berth, worker, --queues=celery, --concurrency=8, --without-mingle, --without-gossip]
     deploy: {replicas: 2}
+    healthcheck: *heartbeat
+
+  # Watches every cluster, on threads. A second one would stand by.
+  collector:
+    <<: *berth
+    network_mode: service:loopback
+    command: [celery, --app=berth, worker, --queues=collector, --pool=threads, --concurrency=8, --prefetch-multiplier=16, --without-mingle, --without-gossip]
+    healthcheck: *heartbeat
+
+  # One process, so that each pass over a queue finds in memory what the last one read.
+  planner:
+    <<: *berth
+    network_mode: service:loopback
+    command: [celery, --app=berth, worker, --queues=planner, --pool=threads, --concurrency=32, --prefetch-multiplier=16, --without-mingle, --without-gossip]
     healthcheck: *heartbeat
 
   beat:

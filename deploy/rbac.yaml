@@ -12,13 +12,14 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth}
 rules:
-  - {apiGroups: [""], resources: [nodes, events], verbs: [list]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
-  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, create, delete]}
-  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -46,7 +47,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-chips, namespace: kube-system}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

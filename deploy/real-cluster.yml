@@ -28,3 +28,11 @@ services:
   worker:
     network_mode: !reset null
     volumes: *site
+
+  collector:
+    network_mode: !reset null
+    volumes: *site
+
+  planner:
+    network_mode: !reset null
+    volumes: *site

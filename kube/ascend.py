@@ -1,15 +1,12 @@
 """How an Ascend node's chips lie in rings, and which of them are free."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
 
-from kube import kinds
-from kube.client import Connection
-from kube.errors import NotFound, Rejected
 from kube.objects import DeviceInfoMap, NodeAnnotations, Pod
 
 T = TypeVar("T")
@@ -19,7 +16,6 @@ RESOURCES = ("huawei.com/Ascend910", "npu.huawei.com/NPU", "huawei.com/npu")
 
 _RING_SIZES = {"module": 4, "half": 4, "module-910b-8": 8, "module-910b-16": 8}
 _FAULTS = ("-Unhealthy", "-Recovering", "-NetworkUnhealthy")
-_DEVICE_INFO = kinds.Kind(kinds.CONFIG_MAPS.group, kinds.CONFIG_MAPS.plural, DeviceInfoMap)
 _DEVICE_INFO_PREFIX = "mindx-dl-deviceinfo-"
 # Ascend910-3, or a virtual NPU on that chip, such as Ascend910-2c-100-3.
 _CHIP = re.compile(r"[A-Za-z]\w*(?:-\w[\w.]*-\d+)?-(\d{1,2})(?:_\d+)?", re.ASCII)
@@ -102,18 +98,12 @@ class Chips:
         return None if self.listed_free is None else sorted(self.listed_free - taken)
 
 
-def read_device_infos(connection: Connection, nodes: Collection[str]) -> dict[str, str]:
-    """By node. Empty where Berth may not read them."""
-    found = {}
-    try:
-        for each in connection.list(_DEVICE_INFO, namespace="kube-system") if nodes else ():
-            name = each.metadata.name
-            node = name.removeprefix(_DEVICE_INFO_PREFIX)
-            if node != name and node in nodes and each.data and each.data.device_info:
-                found[node] = each.data.device_info
-    except (Rejected, NotFound):
-        return {}
-    return found
+def device_info_of(config_map: DeviceInfoMap) -> tuple[str, str] | None:
+    """The node that it is about, and its text."""
+    name, data = config_map.metadata.name, config_map.data
+    if name.startswith(_DEVICE_INFO_PREFIX) and data and data.device_info:
+        return name.removeprefix(_DEVICE_INFO_PREFIX), data.device_info
+    return None
 
 
 def _decoded(text: str, shape: type[T], source: str) -> T:

@@ -34,11 +34,17 @@ class Connection:
 
     def list(self, kind: Kind[T], *, namespace: str = "", labels: str = "", fields: str = "") -> Iterator[T]:
         """One page in memory at a time. An expired page token raises Unavailable: start again."""
-        query = {"limit": str(PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
+        for page in self.pages(kind, namespace=namespace, labels=labels, fields=fields):
+            yield from page.items or ()
+
+    def pages(
+        self, kind: Kind[T], *, namespace: str = "", labels: str = "", fields: str = "", size: int = 0
+    ) -> Iterator[Page[T]]:
+        query = {"limit": str(size or PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
         page_shape = Page[kind.shape]  # type: ignore[name-defined]
         while True:
             page = self._call(page_shape, "GET", kind.path(namespace), query)
-            yield from page.items or ()
+            yield page
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
@@ -112,17 +118,25 @@ def _error_of(reply: urllib3.BaseHTTPResponse) -> KubeError:
         told = msgspec.json.decode(content, type=Status)
     except msgspec.DecodeError:
         told = Status(message=content[:300].decode(errors="replace"))
-    return error_for(reply.status, told.message or f"HTTP {reply.status}", told.reason)
+    error = error_for(reply.status, told.message or f"HTTP {reply.status}", told.reason)
+    if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
+        error.retry_after = int(seconds)
+    return error
 
 
 def connect(kubeconfig: str = "") -> Connection:
     """Use the given file, else KUBECONFIG, else the pod's service account. A changed file is read again."""
+    return _connection(*credentials_version(kubeconfig), os.getpid())
+
+
+def credentials_version(kubeconfig: str) -> tuple[str, tuple[int, ...]]:
+    """The files that `connect` would read, and when each was last written."""
     paths = kubeconfig or os.environ.get("KUBECONFIG", "")
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
     changed = tuple(file.stat().st_mtime_ns for file in files if file.exists())
     if files and not changed:
         raise Unavailable(f"there is no kubeconfig at {paths}")
-    return _connection(paths, changed, os.getpid())
+    return paths, changed
 
 
 @lru_cache(maxsize=32)

@@ -5,6 +5,7 @@ class KubeError(Exception):
         super().__init__(message)
         self.message = message
         self.status = status
+        self.retry_after = 0  # The seconds that the server asked for.
 
 
 class Unavailable(KubeError):

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 T = TypeVar("T")
 # Values stay untyped so that one unreadable quantity cannot fail the page that holds it.
@@ -16,6 +16,7 @@ class Slim(Struct, rename="camel", gc=False):
 
 class PageMeta(Slim):
     next_page: str | None = field(default=None, name="continue")
+    resource_version: str = ""
 
 
 class Page(Slim, Generic[T]):
@@ -27,6 +28,7 @@ class Meta(Slim):
     name: str = ""
     namespace: str = ""
     uid: str = ""
+    resource_version: str = ""
     labels: dict[str, str] = {}
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None  # When the grace period ends.
@@ -85,7 +87,7 @@ class NodeMeta(Meta):
     annotations: NodeAnnotations | None = None
 
 
-class Node(Slim):
+class Node(Named):
     metadata: NodeMeta
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
@@ -157,7 +159,7 @@ class PodMeta(Meta):
     annotations: PodAnnotations | None = None
 
 
-class Pod(Slim):
+class Pod(Named):
     metadata: PodMeta
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
@@ -175,8 +177,7 @@ class JobStatus(Slim):
     state: JobState = field(default_factory=JobState)
 
 
-class VolcanoJob(Slim):
-    metadata: Meta
+class VolcanoJob(Named):
     status: JobStatus = field(default_factory=JobStatus)
 
 
@@ -189,8 +190,7 @@ class PodGroupStatus(Slim):
     conditions: list[Condition] | None = None
 
 
-class PodGroup(Slim):
-    metadata: Meta
+class PodGroup(Named):
     spec: PodGroupSpec = field(default_factory=PodGroupSpec)
     status: PodGroupStatus = field(default_factory=PodGroupStatus)
 
@@ -208,8 +208,7 @@ class DeviceInfoData(Slim):
     device_info: str = field(default="", name="DeviceInfoCfg")
 
 
-class DeviceInfoMap(Slim):
-    metadata: Meta
+class DeviceInfoMap(Named):
     data: DeviceInfoData | None = None
 
 
@@ -223,3 +222,13 @@ class Event(Slim):
 class Status(Slim):
     message: str = ""
     reason: str = ""
+    code: int = 0
+
+
+class WatchEvent(Slim):
+    type: str
+    object: Raw
+
+
+class Bookmark(Slim):
+    metadata: PageMeta

@@ -79,10 +79,12 @@ def sort_nodes(nodes: Sequence[Node], types: Sequence[DeviceType]) -> tuple[dict
     return members, [group.offers[0] for group in found.values()]
 
 
-def device_types_discover(nodes: Sequence[Node]) -> None:
+def device_types_discover(nodes: Sequence[Node]) -> bool:
+    """Returns whether any type was missing."""
     types = list(DeviceType.objects.all())
     names = {each.name.casefold() for each in types}  # MySQL compares names without case.
-    for offer in sort_nodes(nodes, types)[1]:
+    missing = sort_nodes(nodes, types)[1]
+    for offer in missing:
         by_architecture = [f"{offer.name}-{offer.architecture}"] if offer.architecture else []
         candidates = chain([offer.name], by_architecture, (f"{offer.name}-{number}" for number in count(2)))
         name = next(each for each in candidates if each.casefold() not in names)
@@ -100,7 +102,8 @@ def device_types_discover(nodes: Sequence[Node]) -> None:
                     declared=False,
                 )
         except IntegrityError:
-            return  # Another cluster's collector was first. The next collection sees what it made.
+            break  # Another cluster's collector was first. The next collection sees what it made.
+    return bool(missing)
 
 
 def _advertised(device_type: DeviceType) -> str:

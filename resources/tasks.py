@@ -1,6 +1,12 @@
+from typing import Any
+
+from celery import signals
+from django.conf import settings
+
 from berth.celery import app
 from resources.duties import duty_run, send_duty
 from resources.models import Cluster
+from resources.standing_duties import standing_duties_stop, standing_duty_start
 
 
 @app.task
@@ -12,4 +18,13 @@ def start_duty(name: str) -> None:
 
 @app.task
 def run_duty(name: str, cluster_id: int) -> None:
-    duty_run(name, cluster_id)
+    run = standing_duty_start if name in settings.BERTH_STANDING_DUTIES else duty_run
+    run(name, cluster_id)
+
+
+def _stop_standing_duties(**details: Any) -> None:
+    standing_duties_stop()
+
+
+signals.worker_shutdown.connect(_stop_standing_duties)  # With a pool of threads.
+signals.worker_process_shutdown.connect(_stop_standing_duties)  # With one of processes.

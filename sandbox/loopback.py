@@ -6,7 +6,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -36,6 +36,7 @@ class Reply:
     status: int
     body: bytes | Iterator[bytes]  # blocks are sent as they come
     content_type: str = "text/plain"
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 class LoopbackServer(ThreadingTCPServer):
@@ -110,7 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
             logger.exception("%s %s failed", self.command, self.path)
             reply = Reply(500, b"internal error in the sandbox")
         self.send_response(reply.status)
-        self.send_header("Content-Type", reply.content_type)
+        for name, value in {"Content-Type": reply.content_type, **reply.headers}.items():
+            self.send_header(name, value)
         if isinstance(reply.body, bytes):
             self.send_header("Content-Length", str(len(reply.body)))
             self.end_headers()

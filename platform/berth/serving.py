@@ -13,6 +13,7 @@ from socket import AF_INET, AF_INET6, create_server, socket
 from django.conf import settings
 from django.core.management import CommandError
 
+from resources import doorbell
 from resources.embedded import run_duties
 
 _STOP_SECONDS = 10
@@ -46,12 +47,13 @@ def serve(listener: socket, *, workers: int, background: bool = True, announce: 
         web = ["gunicorn", "--config=python:berth.gunicorn", f"--bind=fd://{listener.fileno()}", f"--workers={workers}"]
         parts = {"web server": stack.enter_context(_child(web, listener.fileno()))}
         if background and settings.REDIS_URL:
-            for role in (["worker", "--concurrency=8"], ["beat"]):
-                parts[f"Celery {role[0]}"] = stack.enter_context(_child(["celery", "--quiet", "--app=berth", *role]))
+            for name, role in _celery_roles().items():
+                parts[name] = stack.enter_context(_child(["celery", "--quiet", "--app=berth", *role]))
         elif background:
             duties = threading.Thread(target=run_duties, args=(stop,), daemon=True)
             duties.start()
             stack.callback(duties.join)
+            stack.callback(doorbell.ring)
             stack.callback(stop.set)
         announce()
         while not signalled.is_set():
@@ -59,6 +61,17 @@ def serve(listener: socket, *, workers: int, background: bool = True, announce: 
             for name, process in parts.items():
                 if process.poll() is not None and not signalled.is_set():
                     raise CommandError(f"The {name} ended with status {process.returncode}.")
+
+
+def _celery_roles() -> dict[str, list[str]]:
+    worker = ["worker", "--without-mingle", "--without-gossip"]
+    queues = ",".join(sorted(set(settings.BERTH_DUTY_QUEUES.values())))
+    threads = ["--pool=threads", "--concurrency=32", "--prefetch-multiplier=16"]
+    return {
+        "Celery worker": [*worker, "--queues=celery", "--concurrency=8"],
+        "collector and planner": [*worker, f"--queues={queues}", *threads, "--hostname=planner@%h"],
+        "Celery beat": ["beat"],
+    }
 
 
 @contextmanager

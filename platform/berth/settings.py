@@ -33,6 +33,10 @@ BERTH_DUTIES = {
     "mirror": ("jobs.mirroring.mirror", 30),
     "sample": ("usage.sampling.sample", 60),
 }
+# Work that goes on until it is stopped, and the seconds between tries to take it over.
+BERTH_STANDING_DUTIES = {"watch": ("resources.watcher.watch", 5)}
+# Celery queues for what keeps things in memory, each meant for one process with threads. The rest goes to `celery`.
+BERTH_DUTY_QUEUES = {"watch": "collector", "admit": "planner", "foresee": "planner", "overflow": "planner"}
 
 # Up to this many open jobs in a cluster, a web process makes its own pass. Beyond, it answers from the published one.
 BERTH_FEW_JOBS = env.int("BERTH_FEW_JOBS", 50)
@@ -275,13 +279,20 @@ CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
+# A worker that is given no --queues serves all of these.
+CELERY_TASK_QUEUES = {name: {"exchange": name, "routing_key": name} for name in ("celery", *BERTH_DUTY_QUEUES.values())}
 CELERY_TASK_TIME_LIMIT = 600
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # The schedule is fixed, so it needs no file.
 CELERY_BEAT_SCHEDULE = {
-    name: {"task": "resources.tasks.start_duty", "args": [name], "schedule": every, "options": {"expires": every * 2}}
-    for name, (_, every) in BERTH_DUTIES.items()
+    name: {
+        "task": "resources.tasks.start_duty",
+        "args": [name],
+        "schedule": every,
+        "options": {"expires": every * 2, "queue": BERTH_DUTY_QUEUES.get(name)},
+    }
+    for name, (_, every) in (BERTH_DUTIES | BERTH_STANDING_DUTIES).items()
 }
 
 LOGGING = {

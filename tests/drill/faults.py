@@ -132,7 +132,10 @@ _READS, _WRITES = ("GET",), ("POST", "DELETE", "PATCH")
 
 FAULTS = {
     **{f"kill -9 at {point}": Fault(point, partial(crash_at, point)) for point in POINTS},
-    **{f"kill -9 {role}": Fault(role, partial(kill, role)) for role in ("web", "worker", "beat")},
+    **{
+        f"kill -9 {role}": Fault(role, partial(kill, role))
+        for role in ("web", "worker", "collector", "planner", "beat")
+    },
     "two beats": Fault("beat", second_beat),
     "Redis flushed": Fault("redis", flush_redis),
     "Redis restarted": Fault("redis", partial(restart, "redis", kill=True)),

@@ -50,7 +50,7 @@ class FaultProxy:
     def _forward(self, request):
         path = f"/{'/'.join(map(quote, request.parts))}?{urlencode(request.query)}"
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
-        following = request.flag("follow")
+        following = request.flag("follow") or request.flag("watch")
         options = {"timeout": None if following else 30, "preload_content": not following}
         try:
             reply = self._upstream.urlopen(request.method, path, request.body or None, headers, **options)

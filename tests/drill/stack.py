@@ -15,7 +15,7 @@ from tests.drill.witnesses import PodCounter, Recorder
 from tests.support.controlplane import ControlPlane
 from tests.support.servers import Redis
 
-_REPLICAS = {"web": 2, "worker": COMPOSE["worker"]["deploy"]["replicas"], "beat": 1}
+_REPLICAS = {"web": 2, "worker": COMPOSE["worker"]["deploy"]["replicas"], "collector": 1, "planner": 1, "beat": 1}
 
 
 class Stack:

@@ -9,6 +9,7 @@ KINDS = [
     "kill -9 at create: created, UID not stored",
     "kill -9 at finish: quota released, not committed",
     "kill -9 beat",
+    "kill -9 collector",
     "Redis flushed",
     "database kill -9",
     "create times out but succeeded",

@@ -12,6 +12,7 @@ from tests.drill.services import ROOT
 from tests.support import programs
 
 pytestmark = pytest.mark.compose
+WORKERS = ("worker", "collector", "planner")
 REAL_CLUSTER = ("-f", "docker-compose.yml", "-f", "deploy/real-cluster.yml")
 
 
@@ -64,23 +65,29 @@ def test_passwords_are_generated_once_and_reach_both_ends(checkout):
 def test_the_demo_stack_shares_a_home_and_a_loopback(checkout):
     services = stack(checkout)["services"]
     assert published(services) == [("loopback", "127.0.0.1")]
-    for name in ("web", "worker", "beat", "sandbox"):
+    for name in ("web", *WORKERS, "beat", "sandbox"):
         assert mounts(services[name]) == {"/var/lib/berth": "home"}
         assert services[name]["depends_on"]["migrate"]["condition"] == "service_completed_successfully"
-    assert {services[name]["network_mode"] for name in ("web", "worker", "sandbox")} == {"service:loopback"}
-    assert {name for name in services if "healthcheck" in services[name]} == {"db", "redis", "web", "worker", "beat"}
+    assert {services[name]["network_mode"] for name in ("web", *WORKERS, "sandbox")} == {"service:loopback"}
+    assert {name for name in services if "healthcheck" in services[name]} == {"db", "redis", "web", *WORKERS, "beat"}
 
 
 def test_a_real_cluster_gets_no_sandbox_and_none_of_the_demos_data(checkout):
     real = stack(checkout, *REAL_CLUSTER, "--profile", "tools", BERTH_SITE=str(checkout))
     services = real["services"]
-    assert set(services) == {"db", "redis", "migrate", "web", "worker", "beat", "apply"}
+    assert set(services) == {"db", "redis", "migrate", "web", *WORKERS, "beat", "apply"}
     assert published(services) == [("web", "127.0.0.1")]
-    for name in ("web", "worker", "apply"):
+    for name in ("web", *WORKERS, "apply"):
         assert mounts(services[name]) == {"/var/lib/berth": "home", "/etc/berth": str(checkout)}
         assert "network_mode" not in services[name]
     for name, volume in stack(checkout)["volumes"].items():
         assert volume["name"] != real["volumes"][name]["name"]
+
+
+def test_every_queue_has_a_service_of_its_own(checkout, settings):
+    services = stack(checkout)["services"]
+    options = [word for name in WORKERS for word in services[name]["command"] if word.startswith("--queues=")]
+    assert sorted(options) == sorted(f"--queues={queue}" for queue in settings.CELERY_TASK_QUEUES)
 
 
 def test_email_settings_reach_the_pages_and_the_workers(checkout):

@@ -42,7 +42,11 @@ def assert_a_job_runs(web, environment):
 
     job = f"/jobs/{call('POST', '/jobs', job_body(deviceType='A100', command='echo 训练完成 🎉'))['id']}"
     assert wait_until(lambda: call("GET", job)["state"] == "succeeded", 90, pause=0.5), call("GET", job)
-    assert "训练完成 🎉" in call("GET", f"{job}/logs")["text"]
+    assert wait_until(lambda: "训练完成 🎉" in call("GET", f"{job}/logs")["text"], 60)  # Another duty copies it.
+
+
+def is_watched(database):
+    return database.rows("SELECT watched_until FROM resources_inventory")[0][0] is not None
 
 
 def assert_stops_cleanly(service):
@@ -59,14 +63,16 @@ def test_serve_runs_a_job_through_celery_and_stops_cleanly(start):
     assert_stops_cleanly(server)
 
 
-def test_the_services_of_the_compose_file_run_the_demo(start):
+def test_the_services_of_the_compose_file_run_the_demo(start, mariadb_server):
     sandbox = demo_cluster(start)
     assert re.search(r"^  researcher +\w{14}  ", sandbox.log.read_text(), re.MULTILINE)
-    web, worker, beat = services = [start(role) for role in ("web", "worker", "beat")]
-    assert not any(service.is_healthy() for service in (worker, beat))  # Python has not even started.
-    worker.await_health()
-    beat.await_health()
+    web, *others = services = [start(role) for role in ("web", "worker", "collector", "planner", "beat")]
+    assert not any(service.is_healthy() for service in others)  # Python has not even started.
+    for service in others:
+        service.await_health()
     assert_a_job_runs(web, start.environment)
+    assert wait_until(lambda: is_watched(mariadb_server), 30)
     for service in (*services, sandbox):
         assert_stops_cleanly(service)
+    assert not is_watched(mariadb_server)
     assert not web.is_healthy()

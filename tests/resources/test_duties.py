@@ -1,10 +1,16 @@
+import threading
 from datetime import timedelta
+from functools import partial
 
 import pytest
+import redis
 from django.utils import timezone
 
-from resources.duties import duty_run, wake
+from berth.celery import app
+from resources import doorbell, duties, embedded
+from resources.duties import duty_run, send_duty, wake
 from resources.models import Cluster, Duty
+from tests.drill.services import wait_until
 
 steps = []
 
@@ -46,3 +52,43 @@ def test_a_failed_run_lets_go_of_the_lease(cluster):
     with pytest.raises(ZeroDivisionError):
         duty_run("chore", cluster.pk)
     assert Duty.objects.get().leased_until is None
+
+
+def test_a_wake_up_reaches_the_embedded_runner_without_polling(cluster, settings, monkeypatch):
+    settings.BERTH_DUTIES, settings.BERTH_STANDING_DUTIES = {"chore": (f"{__name__}.take_step", 3600)}, {}
+    monkeypatch.setattr(embedded, "_LOOK_SECONDS", 3600)
+    first, second, stop = threading.Event(), threading.Event(), threading.Event()
+    steps.extend([first.set, second.set])
+    runner = threading.Thread(target=embedded.run_duties, args=(stop,), daemon=True)
+    runner.start()
+    try:
+        assert first.wait(30)
+        assert wait_until(Duty.objects.filter(holder="").exists, 30, pause=0.01)
+        wake("chore", cluster.pk)
+        assert second.wait(30)
+    finally:
+        stop.set()
+        doorbell.ring()
+        runner.join(30)
+    assert not runner.is_alive()
+
+
+@pytest.mark.redis
+def test_wake_ups_go_to_their_queues_also_after_redis_was_flushed_or_down(redis_server, monkeypatch, caplog):
+    monkeypatch.setattr(app, "connection_for_write", partial(app.connection_for_write, redis_server.url))
+    monkeypatch.setattr(duties, "_brokers", duties._Brokers())
+
+    def delivered():
+        for name in ("watch", "admit", "track"):
+            send_duty(name, 1)
+        with redis.Redis.from_url(redis_server.url) as client:
+            return [client.llen(queue) for queue in ("collector", "planner", "celery")]
+
+    assert delivered() == [1, 1, 1]
+    redis_server.flush()
+    assert delivered() == [1, 1, 1]
+    redis_server.stop(kill=True)
+    send_duty("admit", 1)
+    assert "Redis did not take a wake-up" in caplog.text
+    redis_server.start()
+    assert delivered() == [1, 1, 1]
