@@ -1,10 +1,13 @@
 """Creates an admitted attempt's Volcano Job, and the namespace, Queue, Secret and rank table that it needs."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import TypeVar
 
+from django.db.models import Case, Value, When
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
@@ -24,25 +27,46 @@ from quotas.models import ProjectCluster
 
 T = TypeVar("T")
 
+PATIENCE_SECONDS = 10  # What takes longer than this needs an explanation.
+_CREATES_AT_ONCE = 4
+_SENT_WITHIN = timedelta(seconds=5)  # Of being noted, or not at all: the tracker counts a create's time from the note.
 # Volcano's webhook reads Queues from a cache, so it can refuse one that is open by now.
 _QUEUE_REFUSALS = ("unable to find job queue", "can only submit job to queue with state")
 
 
 class Handover:
-    """Lives for one pass of the tracker, and checks each namespace and Queue once in it."""
+    """Lives for one batch of attempts, and checks each namespace and Queue once in it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._obstacles: dict[tuple[str, str], Reason | None] = {}
+        self._claims: dict[tuple[str, str], Reason | None] = {}
 
-    def create(self, attempt: Attempt) -> Reason | None:
-        """Returns what stands in the way. Raises Unavailable without an answer: the next pass looks for the object."""
+    def obstacle(self, attempt: Attempt) -> Reason | None:
+        """Makes its place ready, and returns what still stands in the way. Raises Unavailable without an answer."""
         place = place_of(attempt)
         if place not in self._obstacles:
-            self._obstacles[place] = self._prepare(attempt, *place)
+            obstacle = self._prepare(attempt, *place)
             mirrors_ensure(self._connection, attempt)
-        obstacle = self._obstacles[place] or self._missing_claim(attempt) or self._send(attempt)
-        return obstacle or self.create_dependents(attempt)
+            self._obstacles[place] = obstacle
+        return self._obstacles[place] or self._missing_claim(attempt)
+
+    def send(self, attempts: Sequence[Attempt]) -> dict[Attempt, Exception]:
+        """Creates their Volcano Jobs, a few at once, and adopts them. Returns the errors, for `obstacle_of`."""
+        if not attempts:
+            return {}
+        uncreated = Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts])
+        # Written first: whoever stops one of these attempts must know that an object may still turn up.
+        uncreated.filter(uid="", outcome="").update(create_sent_at=(sent_at := timezone.now()))
+        noted = uncreated.filter(uid="", create_sent_at=sent_at)
+        ours = set(noted.values_list("pk", flat=True))
+        sending = _Sending(self._connection, sent_at)
+        with ThreadPoolExecutor(_CREATES_AT_ONCE) as threads:
+            threads.map(sending.create, [attempt for attempt in attempts if attempt.pk in ours])
+        attempts_adopt(created=sending.created)
+        for attempt in sending.certainly_absent:
+            noted.filter(pk=attempt.pk).update(create_sent_at=attempt.create_sent_at)
+        return sending.errors
 
     @sensitive_variables()
     def create_dependents(self, attempt: Attempt) -> Reason | None:
@@ -81,7 +105,7 @@ class Handover:
         try:
             self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace, dry_run=True)
         except KubeError as error:
-            return _obstacle_of(error)
+            return obstacle_of(error)
         return None
 
     def _prepare(self, attempt: Attempt, namespace: str, queue: str) -> Reason | None:
@@ -104,11 +128,18 @@ class Handover:
         """Volcano would only leave the pods unplaced, time after time."""
         for volume in attempt.manifest["spec"]["tasks"][0]["template"]["spec"].get("volumes", ()):
             if claim := volume.get("persistentVolumeClaim"):
-                try:
-                    with suppress(Rejected):  # Berth may not be allowed to look.
-                        self._connection.get(kinds.CLAIMS, claim["claimName"], namespace=attempt.namespace)
-                except NotFound as error:
-                    return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
+                if (named := (attempt.namespace, claim["claimName"])) not in self._claims:
+                    self._claims[named] = self._check_claim(*named)
+                if self._claims[named]:
+                    return self._claims[named]
+        return None
+
+    def _check_claim(self, namespace: str, name: str) -> Reason | None:
+        try:
+            with suppress(Rejected):  # Berth may not be allowed to look.
+                self._connection.get(kinds.CLAIMS, name, namespace=namespace)
+        except NotFound as error:
+            return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
         return None
 
     def _ensure(self, kind: Kind[T], body: Manifest) -> T:
@@ -119,25 +150,46 @@ class Handover:
             return self._connection.create(kind, body)
         return self._connection.get(kind, name)
 
-    def _send(self, attempt: Attempt) -> Reason | None:
-        uncreated = Attempt.objects.filter(pk=attempt.pk, uid="")
-        # Written first: whoever stops this attempt must know that an object may still turn up.
-        if not uncreated.filter(outcome="").update(create_sent_at=(sent_at := timezone.now())):
-            return None
+
+class _Sending:
+    """Its threads do not touch the database."""
+
+    def __init__(self, connection: Connection, noted_at: datetime) -> None:
+        self._connection = connection
+        self._last_start = noted_at + _SENT_WITHIN
+        self._halted = False
+        self.created: dict[Attempt, VolcanoJob] = {}
+        self.errors: dict[Attempt, Exception] = {}
+        self.certainly_absent: list[Attempt] = []
+
+    def create(self, attempt: Attempt) -> None:
+        if self._halted or timezone.now() > self._last_start:
+            self.certainly_absent.append(attempt)
+            return
         try:
-            created = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
-        except KubeError as error:
+            self.created[attempt] = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
+        except Exception as error:
+            self.errors[attempt] = error
             if isinstance(error, NotFound | Rejected):  # Only these say for certain that nothing was created.
-                uncreated.filter(create_sent_at=sent_at).update(create_sent_at=attempt.create_sent_at)
-            return _obstacle_of(error)
-        attempt_adopt(attempt=attempt, created=created)
-        return None
+                self.certainly_absent.append(attempt)
+            elif isinstance(error, KubeError) and error.status in (0, 429):
+                self._halted = True
 
 
-def attempt_adopt(*, attempt: Attempt, created: VolcanoJob) -> None:
-    """From here on the object is never created again."""
-    attempt.uid, attempt.created_at = created.metadata.uid, timezone.now()
-    Attempt.objects.filter(pk=attempt.pk, uid="").update(uid=attempt.uid, created_at=attempt.created_at)
+def attempts_adopt(*, created: Mapping[Attempt, VolcanoJob]) -> None:
+    """From here on the objects are never created again."""
+    if not created:
+        return
+    now = timezone.now()
+    for attempt, job in created.items():
+        attempt.uid, attempt.created_at = job.metadata.uid, now
+    cluster = next(iter(created)).cluster
+    grace = min(PATIENCE_SECONDS, cluster.placement_timeout_seconds, cluster.start_timeout_seconds)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in created], uid="").update(
+        uid=Case(*(When(pk=attempt.pk, then=Value(attempt.uid)) for attempt in created)),
+        created_at=now,
+        look_from=Case(When(outcome="", then=Value(now + timedelta(seconds=grace))), default="look_from"),
+    )
 
 
 def place_of(attempt: Attempt) -> tuple[str, str]:
@@ -155,10 +207,11 @@ def _secret_of(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
     }
 
 
-def _obstacle_of(error: KubeError) -> Reason | None:
+def obstacle_of(error: Exception) -> Reason | None:
+    """For the error of a create. Raises it again unless it is an answer: the next pass looks for the object."""
     if isinstance(error, Conflict):
         return None  # The name is this attempt's alone: the next pass finds the object, or sends it again.
-    if error.status in (0, 429):
+    if not isinstance(error, KubeError) or error.status in (0, 429):
         raise error
     # A missing namespace or permission, or a webhook that is down, is the site's to mend and fails no one's job.
     refused = isinstance(error, Rejected) and (error.status != 403 or "denied" in error.message)

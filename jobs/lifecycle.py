@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from jobs.codes import EventCode, RunCode
 from jobs.histories import run_record
 from jobs.logs.records import logs_open
 from jobs.manifests import build_manifest
-from jobs.models import Attempt, Event, Job
+from jobs.models import Attempt, Event, Job, Leftover
 from jobs.news import announce_end, announce_start
 from jobs.policy import Grants
 from jobs.states import ON_THE_WAY, State
@@ -126,7 +126,8 @@ def attempt_report(
             save(attempt, bound_at=now)
             record(job, reason(EventCode.PLACED), attempt=attempt.number, at=began)
         if state == State.RUNNING and not attempt.started_at:
-            save(attempt, started_at=began)
+            limit = attempt.time_limit_seconds
+            save(attempt, started_at=began, look_from=began + timedelta(seconds=limit) if limit else None)
             record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
             wake("keep_logs", job.cluster_id)
         first_start = attempt.started_at and not job.started_at
@@ -154,7 +155,7 @@ def attempt_stop(
             outcome = State.QUEUED
         reasons = [why.as_json()] if why else []
         since = attempt.stopping_since or timezone.now()
-        save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since)
+        save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since, look_from=since)
         save(job, state=State.STOPPING, reasons=reasons)
         if why:
             record(job, why, attempt=attempt.number)
@@ -183,6 +184,7 @@ def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
             reasons = [*reasons, reason(RunCode.PODS_STUCK).as_json()]
             record(job, reason(RunCode.PODS_STUCK), attempt=attempt.number)
         save(attempt, ended_at=timezone.now(), reasons=reasons)
+        leftovers_note([attempt])
         allocation_close(allocation_id=attempt.allocation_id)
         if attempt.outcome == State.SUCCEEDED and attempt.started_at and attempt.stopping_since:
             run_record(job=job, seconds=(attempt.stopping_since - attempt.started_at).total_seconds())
@@ -191,6 +193,11 @@ def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
             _requeue(job, attempt)
         else:
             job_finish(job=job, state=attempt.outcome, reasons=reasons, exit_code=attempt.exit_code)
+
+
+def leftovers_note(attempts: Iterable[Attempt]) -> None:
+    rows = [Leftover(attempt_id=attempt.pk, cluster_id=attempt.cluster_id) for attempt in attempts]
+    Leftover.objects.bulk_create(rows, ignore_conflicts=True, batch_size=500)
 
 
 def record(job: Job, what: Reason, **columns: Any) -> None:

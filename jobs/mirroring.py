@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterator
 
 import msgspec
+from django.db.models import Exists, OuterRef
 
 from jobs.manifests import Manifest
-from jobs.models import Attempt, ProjectPolicy
+from jobs.models import Attempt, Job, ProjectPolicy
 from kube.client import Connection, connect
 from kube.errors import KubeError
 from kube.objects import Pod
@@ -36,8 +37,12 @@ class _Work:
     def may_borrow(self, link: ProjectCluster) -> bool:
         return ProjectPolicy.objects.filter(project_id=link.project_id, allow_preemptible=True).exists()
 
-    def admitted_pods(self, link: ProjectCluster) -> list[AdmittedPod]:
-        attempts = Attempt.objects.filter(cluster_id=link.cluster_id, job__project_id=link.project_id, ended_at=None)
+    def admitted_pods(self, link: ProjectCluster, *, unbound_only: bool = False) -> list[AdmittedPod]:
+        # Not a join, which SQLite could begin with all the jobs that the project ever had.
+        ours = Exists(Job.objects.filter(pk=OuterRef("job"), project_id=link.project_id))
+        attempts = Attempt.objects.filter(ours, cluster_id=link.cluster_id, ended_at=None).order_by()
+        if unbound_only:
+            attempts = attempts.filter(bound_at=None)
         return [pod for manifest in attempts.values_list("manifest", flat=True) for pod in _pods_of(manifest)]
 
 

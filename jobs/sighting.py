@@ -1,11 +1,13 @@
 """This installation's Volcano Jobs and pods, as the cluster has them now."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from jobs.batching import batches
 from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
@@ -13,6 +15,9 @@ from kube.errors import Conflict, NotFound
 from kube.kinds import Kind
 from kube.objects import Pod, VolcanoJob
 from resources.models import installation_key
+
+JOBS_TO_A_LOOK = 200  # Their ids go into an address, which proxies limit to 8 KiB.
+_MOST_NAMESPACES = 8
 
 
 @dataclass
@@ -30,6 +35,12 @@ class Sighting:
         standing = self.job is not None and not self.job.metadata.deletion_timestamp
         return standing and bool(self.pods) and all(pod.spec.node_name for pod in self.pods)
 
+    def runs_steadily(self, workers: int) -> bool:
+        """All these workers run, and nothing says that any is about to stop."""
+        phases = [pod.status.phase for pod in self.pods if not pod.metadata.deletion_timestamp]
+        running = self.job is not None and self.job.status.state.phase == "Running"
+        return running and self.placed and phases == ["Running"] * workers
+
     @property
     def due_to_be_gone(self) -> datetime | None:
         """When the last grace period ends. None until what remains has been told to go."""
@@ -43,16 +54,36 @@ class Sighting:
         return over and not self.live_pods
 
 
-def look(connection: Connection, *, only: Attempt | None = None) -> defaultdict[str, Sighting]:
+def look(connection: Connection, *, only: Collection[Attempt] | None = None) -> defaultdict[str, Sighting]:
     """By attempt key. Jobs are read before pods: a Job seen as gone cannot have made a pod that is missed."""
-    own = f"{labels.INSTALLATION}={installation_key()}" + (f",{labels.JOB}={only.job_id}" if only else "")
-    namespace = only.namespace if only else ""
     seen: defaultdict[str, Sighting] = defaultdict(Sighting)
-    for job in connection.list(kinds.JOBS, namespace=namespace, labels=own):
-        seen[labels.attempt_key_of(job.metadata.labels)].job = job
-    for pod in connection.list(kinds.PODS, namespace=namespace, labels=own):
-        seen[labels.attempt_key_of(pod.metadata.labels)].pods.append(pod)
+    for namespace, selector in _selections(only):
+        for job in connection.list(kinds.JOBS, namespace=namespace, labels=selector):
+            seen[labels.attempt_key_of(job.metadata.labels)].job = job
+        for pod in connection.list(kinds.PODS, namespace=namespace, labels=selector):
+            seen[labels.attempt_key_of(pod.metadata.labels)].pods.append(pod)
     return seen
+
+
+def pods_of(connection: Connection, attempts: Collection[Attempt]) -> Iterator[Pod]:
+    """With those of the same jobs' other attempts."""
+    for namespace, selector in _selections(attempts):
+        yield from connection.list(kinds.PODS, namespace=namespace, labels=selector)
+
+
+def _selections(attempts: Collection[Attempt] | None) -> Iterator[tuple[str, str]]:
+    """Namespaces and label selectors. The API server goes through a whole namespace, or all of them, for each."""
+    own = f"{labels.INSTALLATION}={installation_key()}"
+    if attempts is None:
+        yield "", own
+        return
+    scattered = len({attempt.namespace for attempt in attempts}) > _MOST_NAMESPACES
+    by_namespace = defaultdict(set)
+    for attempt in attempts:
+        by_namespace["" if scattered else attempt.namespace].add(str(attempt.job_id))
+    for namespace, ids in by_namespace.items():
+        for some in batches(sorted(ids), JOBS_TO_A_LOOK):
+            yield namespace, f"{own},{labels.JOB} in ({','.join(some)})"
 
 
 def remove(connection: Connection, sighting: Sighting) -> bool:

@@ -15,3 +15,4 @@ class State(models.TextChoices):
 
 ON_THE_WAY = (State.SCHEDULING, State.STARTING, State.RUNNING)  # In the order that a job passes them.
 FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+UNFINISHED = tuple(state for state in State if state not in FINAL)

@@ -1,38 +1,95 @@
-"""Slow housekeeping: deletes Berth's objects that no open attempt or unkept log needs, and rechecks obstacles."""
+"""Slow housekeeping: deletes Berth's objects that no open attempt or unkept log needs, and rechecks obstacles.
+
+While the cluster is watched, it looks only for what ended attempts have left. Now and then it lists everything, which
+also finds any change that the watches missed.
+"""
 
 import logging
+from collections.abc import Mapping
+from datetime import timedelta
 
+from django.utils import timezone
+
+from jobs.attention import attempts_named, is_watched
+from jobs.batching import batches
+from jobs.lifecycle import leftovers_note
 from jobs.logs.records import logs_open
-from jobs.models import Attempt, Log
+from jobs.models import Attempt, FullSweep, Leftover, Log
 from jobs.obstacles import obstacles_recheck
-from jobs.sighting import look, remove
-from kube.client import connect
+from jobs.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
+from kube.client import Connection, connect
 from kube.errors import KubeError
 from kube.labels import attempt_key
-from resources.models import Cluster
+from resources.models import Cluster, Stir
+from resources.stirs import EVERYTHING, stirs_clear, stirs_note
+
+FULL_SWEEP_EVERY = timedelta(minutes=5)
 
 logger = logging.getLogger(__name__)
 
 
 def sweep(cluster: Cluster) -> None:
-    logs_open(Attempt.objects.filter(cluster=cluster, logs=None)[:500])
+    now, watched = timezone.now(), is_watched(cluster)
+    relists = list(Stir.objects.filter(cluster=cluster, attempt_key=EVERYTHING).values_list("pk", flat=True))
+    recent = FullSweep.objects.filter(cluster=cluster, began_at__range=(now - FULL_SWEEP_EVERY, now))
+    leftovers = list(Leftover.objects.filter(cluster=cluster).values_list("pk", flat=True))
     try:
         connection = connect(cluster.kubeconfig)
-        # The cluster is read first: an attempt is stored before its object exists, so none is taken for an orphan.
-        seen = look(connection)
-        still_open = {attempt_key(*row) for row in Attempt.objects.filter(ended_at=None).values_list("job", "number")}
-        awaited = _with_logs_to_keep(cluster)
-        for key, sighting in seen.items():
-            # What still holds a node goes at once, and its log is followed while it stops.
-            if key not in still_open and not (sighting.at_rest and key in awaited):
-                remove(connection, sighting)
+        if watched and not relists and recent.exists():
+            _sweep_leftovers(connection, leftovers)
+        else:
+            _sweep_everything(connection, cluster, leftovers, watched=watched)
+            stirs_clear(ids=relists)
+            if watched:
+                FullSweep.objects.update_or_create({"began_at": now}, cluster=cluster)
         obstacles_recheck(cluster, connection)
     except KubeError as error:
         logger.debug("Cannot sweep %s: %s", cluster, error)
 
 
-def _with_logs_to_keep(cluster: Cluster) -> set[str]:
-    """Read in the order that an attempt passes these stages, so that none slips between the two."""
-    unopened = Attempt.objects.filter(cluster=cluster, logs=None).values_list("job", "number")
-    unkept = Log.objects.filter(attempt__cluster=cluster, expired=False, kept=False)
-    return {attempt_key(*row) for row in (*unopened, *unkept.values_list("attempt__job", "attempt__number"))}
+def _sweep_leftovers(connection: Connection, ids: list[int]) -> None:
+    for some in batches(ids, JOBS_TO_A_LOOK):
+        attempts = list(Attempt.objects.filter(pk__in=some).only("job", "number", "cluster", "namespace"))
+        seen = look(connection, only=attempts)
+        _forget([attempt.pk for attempt in attempts if attempt.key not in seen])
+        _clear(connection, {each.key: seen[each.key] for each in attempts if each.key in seen}, attempts)
+
+
+def _sweep_everything(connection: Connection, cluster: Cluster, leftovers: list[int], *, watched: bool) -> None:
+    # The cluster is read first: an attempt is stored before its object exists, so none is taken for an orphan.
+    seen = look(connection)
+    columns = ("job", "number", "cluster", "job__nodes", "job__parameter_servers")
+    still_open, unsteady = set(), []
+    for job, number, where, nodes, servers in Attempt.objects.filter(ended_at=None).order_by().values_list(*columns):
+        still_open.add(key := attempt_key(job, number))
+        if where == cluster.pk and not seen.get(key, Sighting()).runs_steadily(nodes + servers):
+            unsteady.append(key)
+    if watched:  # The tracker looks again, in its own order.
+        stirs_note(cluster_id=cluster.pk, attempt_keys=unsteady)
+    unwanted = {key: sighting for key, sighting in seen.items() if key not in still_open}
+    ended = [attempt for attempt in attempts_named(unwanted) if attempt.cluster_id == cluster.pk]
+    _forget(list(set(leftovers) - {attempt.pk for attempt in ended}))
+    leftovers_note(ended)
+    _clear(connection, unwanted, ended)
+
+
+def _clear(connection: Connection, unwanted: Mapping[str, Sighting], ended: list[Attempt]) -> None:
+    awaited = {key for some in batches(ended, 500) for key in _with_logs_to_keep(some)}
+    for key, sighting in unwanted.items():
+        # What still holds a node goes at once, and its log is followed while it stops.
+        if not (sighting.at_rest and key in awaited):
+            remove(connection, sighting)
+
+
+def _with_logs_to_keep(attempts: list[Attempt]) -> set[str]:
+    logs = list(Log.objects.filter(attempt__in=attempts).values_list("attempt", "kept", "expired"))
+    # Logs are opened at admission, but an earlier release opened them later.
+    unopened = {attempt.pk for attempt in attempts} - {pk for pk, _, _ in logs}
+    logs_open(Attempt.objects.filter(pk__in=unopened).only("manifest"))
+    awaited = unopened | {pk for pk, kept, expired in logs if not (kept or expired)}
+    return {attempt.key for attempt in attempts if attempt.pk in awaited}
+
+
+def _forget(leftovers: list[int]) -> None:
+    for some in batches(leftovers, 500):
+        Leftover.objects.filter(pk__in=some).delete()

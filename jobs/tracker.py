@@ -1,20 +1,28 @@
-"""Moves each open attempt one step on: creates its Volcano Job, follows it, and clears it away."""
+"""Moves each open attempt one step on: creates its Volcano Job, follows it, and clears it away.
+
+While the cluster is watched, a pass takes only the attempts that were stirred or for which a clock runs.
+"""
 
 import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
+from jobs.attention import attempts_due, attempts_named, is_watched
+from jobs.batching import batches
 from jobs.codes import RunCode
 from jobs.complaints import hopeless, kubelets_complaint, volcanos_complaint
 from jobs.diagnosis import Diagnosis, diagnose, last_start, termination_of
-from jobs.handover import Handover, attempt_adopt
-from jobs.lifecycle import attempt_close, attempt_report, attempt_resume, attempt_stop
+from jobs.handover import PATIENCE_SECONDS, Handover, attempts_adopt, obstacle_of
+from jobs.lifecycle import attempt_close, attempt_report, attempt_resume, attempt_stop, leftovers_note
 from jobs.manifests import decisive_pod_names, pod_names
 from jobs.models import Attempt, Job
 from jobs.obstacles import obstacle_raise
-from jobs.sighting import Sighting, look, remove
+from jobs.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
 from jobs.states import FINAL, State
 from kube.client import READ_SECONDS, Connection, connect
 from kube.errors import KubeError, Unavailable
@@ -22,10 +30,12 @@ from kube.objects import Pod
 from planning.reasons import Reason, reason
 from resources.duties import wake
 from resources.models import Cluster, Node
+from resources.stirs import EVERYTHING, stirs_clear, stirs_read
 
 # The API server gives a create up after READ_SECONDS. Past this, one that went unanswered can no longer land.
 CREATE_SETTLES_SECONDS = READ_SECONDS * 2
-_PATIENCE_SECONDS = 10  # What takes longer than this needs an explanation.
+_CREATE_EVERY_SECONDS = 0.2
+_CREATES_TO_A_WRITE = 50
 _VOLCANO_STOPS_SECONDS = 20
 _LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
 
@@ -33,62 +43,115 @@ logger = logging.getLogger(__name__)
 
 
 def track(cluster: Cluster) -> None:
-    # Attempts are read before the cluster, so an object whose UID is known and that is not listed is really gone.
-    attempts = list(Attempt.objects.filter(cluster=cluster, ended_at=None).select_related("job").order_by("pk"))
-    if not attempts:
-        return
-    try:
-        connection = connect(cluster.kubeconfig)
-        seen = look(connection)
-    except KubeError as error:
-        unsent = Job.objects.filter(cluster=cluster, state=State.SCHEDULING, reasons=[])
-        unsent.update(reasons=[reason(RunCode.CLUSTER_UNREACHABLE).as_json()])
-        logger.debug("Cannot follow jobs on %s: %s", cluster, error)
-        return
-    tracker = _Tracker(cluster, connection)
-    for attempt in attempts:
+    stirs = stirs_read(cluster_id=cluster.pk)
+    if EVERYTHING in stirs.values():
+        wake("sweep", cluster.pk)  # It lists everything, where that holds up no create, and stirs what has changed.
+    watched = is_watched(cluster)
+    stirred = list(attempts_named(set(stirs.values())))
+    leftovers_note(attempt for attempt in stirred if attempt.ended_at and attempt.cluster_id == cluster.pk)
+    due = attempts_due(cluster) if watched else Attempt.objects.filter(cluster=cluster, ended_at=None).order_by()
+    changed = [attempt.pk for attempt in stirred if not attempt.ended_at and attempt.cluster_id == cluster.pk]
+    ids = list(dict.fromkeys([*changed, *sorted(due.values_list("pk", flat=True))]))
+    unsettled: set[str] = set()
+    if ids:
         try:
-            tracker.advance(attempt, seen[attempt.key])
+            tracker = _Tracker(cluster, connect(cluster.kubeconfig))
+            tracker.run(ids, look_at_all=not watched)
+        except KubeError as error:
+            unsent = Job.objects.filter(cluster=cluster, state=State.SCHEDULING, reasons=[])
+            unsent.update(reasons=[reason(RunCode.CLUSTER_UNREACHABLE).as_json()])
+            logger.debug("Cannot follow jobs on %s: %s", cluster, error)
+            return
+        unsettled = tracker.unsettled
+    stirs_clear(ids=[pk for pk, key in stirs.items() if key != EVERYTHING and key not in unsettled])
+
+
+class _Tracker:
+    """One pass."""
+
+    def __init__(self, cluster: Cluster, connection: Connection) -> None:
+        self.cluster = cluster
+        self.connection = connection
+        self.unsettled: set[str] = set()  # The keys of attempts whose step failed.
+        self._handed_over: set[int] = set()
+        self._create_again_at = 0.0
+
+    def run(self, ids: list[int], *, look_at_all: bool) -> None:
+        self._create_new()
+        for some in batches(ids, len(ids) if look_at_all else JOBS_TO_A_LOOK):
+            # Attempts are read before the cluster, so an object whose UID is known and that is not listed is gone.
+            attempts = [each for each in self._load(set(some) - self._handed_over) if not each.ended_at]
+            if not attempts:
+                continue
+            seen = look(self.connection, only=None if look_at_all else attempts)
+            for attempt in attempts:
+                self._create_new()
+                with self._step_of(attempt):
+                    self._advance(attempt, seen[attempt.key])
+            missing = [each for each in attempts if not (each.uid or each.outcome or each.pk in self._handed_over)]
+            self._hand_over(missing)
+
+    def _load(self, ids: Iterable[int]) -> list[Attempt]:
+        attempts = Attempt.objects.select_related("job").defer("holds", "job__command", "job__env", "job__forecast")
+        found = [
+            attempt for some in batches(sorted(ids), 500) for attempt in attempts.filter(pk__in=some).order_by("pk")
+        ]
+        for attempt in found:
+            attempt.cluster = self.cluster
+        return found
+
+    @contextmanager
+    def _step_of(self, attempt: Attempt) -> Iterator[None]:
+        try:
+            yield
         except Unavailable as error:
             logger.warning("Job %s waits for the cluster: %s", attempt.job_id, error)
+            self.unsettled.add(attempt.key)
             if not error.status:
-                return  # Each further attempt would only wait out the same timeout.
+                raise  # Each further attempt would only wait out the same timeout.
         except DatabaseError:
             raise
         except Exception:
             logger.exception("Cannot follow job %s", attempt.job_id)
+            self.unsettled.add(attempt.key)
 
+    def _create_new(self) -> None:
+        """What was never sent needs no look first, and waits for none: this is called between the other steps."""
+        if time.monotonic() < self._create_again_at:
+            return
+        unsent = attempts_due(self.cluster).filter(create_sent_at=None, uid="", outcome="")
+        self._hand_over(self._load(set(unsent.values_list("pk", flat=True)) - self._handed_over))
+        self._create_again_at = time.monotonic() + _CREATE_EVERY_SECONDS
 
-class _Tracker:
-    def __init__(self, cluster: Cluster, connection: Connection) -> None:
-        self.cluster = cluster
-        self.connection = connection
-        self.handover = Handover(connection)
+    def _hand_over(self, attempts: list[Attempt]) -> None:
+        handover = Handover(self.connection)
+        self._handed_over.update(attempt.pk for attempt in attempts)
+        for some in batches(attempts, _CREATES_TO_A_WRITE):
+            ready = []
+            for attempt in some:
+                with self._step_of(attempt):
+                    if obstacle := handover.obstacle(attempt):
+                        _report_handover(attempt, obstacle)
+                    else:
+                        ready.append(attempt)
+            errors = handover.send(ready)
+            for attempt in ready:
+                with self._step_of(attempt):
+                    if attempt in errors:
+                        _report_handover(attempt, obstacle_of(errors[attempt]))
+                    elif attempt.uid:
+                        _report_handover(attempt, handover.create_dependents(attempt))
 
-    def advance(self, attempt: Attempt, sighting: Sighting) -> None:
+    def _advance(self, attempt: Attempt, sighting: Sighting) -> None:
         if sighting.job and not attempt.uid:
-            attempt_adopt(attempt=attempt, created=sighting.job)
+            attempts_adopt(created={attempt: sighting.job})
         by_name = {pod.metadata.name: pod for pod in sighting.pods}
         workers = [by_name.get(name) for name in pod_names(attempt.manifest)]
         _record_workers(attempt, workers)
-        if not attempt.outcome:
-            if attempt.uid:
-                self._follow(attempt, sighting, workers)
-            else:
-                self._hand_over(attempt)
-                return
+        if attempt.uid and not attempt.outcome:
+            self._follow(attempt, sighting, workers)
         if attempt.outcome and not attempt.ended_at:
             self._clear_away(attempt, sighting, workers)
-
-    def _hand_over(self, attempt: Attempt) -> None:
-        obstacle = self.handover.create(attempt)
-        if obstacle and obstacle.code != RunCode.CLUSTER_NOT_READY:
-            attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
-        elif obstacle and _older(attempt.admitted_at, _PATIENCE_SECONDS):
-            obstacle_raise(attempt=attempt, why=obstacle)
-            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=obstacle)
-        else:
-            attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle] if obstacle else [])
 
     def _follow(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
         found = diagnose(
@@ -96,7 +159,7 @@ class _Tracker:
         )
         if found.state in FINAL:
             self._end(attempt, sighting, found, last_start(workers))
-        elif obstacle := self.handover.create_dependents(attempt):
+        elif obstacle := Handover(self.connection).create_dependents(attempt):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
         elif found.state == State.SCHEDULING:
             self._await_placement(attempt, sighting)
@@ -117,7 +180,7 @@ class _Tracker:
 
     def _await_placement(self, attempt: Attempt, sighting: Sighting) -> None:
         overdue = _older(attempt.created_at, self.cluster.placement_timeout_seconds)
-        if not overdue and not _older(attempt.created_at, _PATIENCE_SECONDS):
+        if not overdue and not _older(attempt.created_at, PATIENCE_SECONDS):
             return
         cause = volcanos_complaint(self.connection, attempt, sighting.pods)
         if why := hopeless(cause):
@@ -129,7 +192,7 @@ class _Tracker:
             attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[why])
 
     def _await_start(self, attempt: Attempt, workers: list[Pod | None], error: Reason | None) -> None:
-        if error is None and _older(attempt.bound_at, _PATIENCE_SECONDS):
+        if error is None and _older(attempt.bound_at, PATIENCE_SECONDS):
             error = kubelets_complaint(self.connection, attempt, workers)
         attempt_report(attempt=attempt, state=State.STARTING, reasons=[error] if error else [])
         # The clock is not reset when the error clears for a moment, as it does between two pulls of a wrong image.
@@ -144,7 +207,7 @@ class _Tracker:
         if not attempt.uid and attempt.create_sent_at and not _older(attempt.create_sent_at, CREATE_SETTLES_SECONDS):
             return
         if attempt.being_withdrawn and attempt.uid:
-            sighting = look(self.connection, only=attempt)[attempt.key]  # This pass's listing may be seconds old.
+            sighting = look(self.connection, only=[attempt])[attempt.key]  # This pass's listing may be seconds old.
             if sighting.placed:
                 attempt_resume(attempt=attempt)
                 wake("track", self.cluster.pk)
@@ -156,6 +219,16 @@ class _Tracker:
             wake("track", self.cluster.pk)
         elif _older(sighting.due_to_be_gone, self.cluster.stop_timeout_seconds):
             attempt_close(attempt=attempt, pods_stuck=True)
+
+
+def _report_handover(attempt: Attempt, obstacle: Reason | None) -> None:
+    if obstacle and obstacle.code != RunCode.CLUSTER_NOT_READY:
+        attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
+    elif obstacle and _older(attempt.admitted_at, PATIENCE_SECONDS):
+        obstacle_raise(attempt=attempt, why=obstacle)
+        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=obstacle)
+    else:
+        attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle] if obstacle else [])
 
 
 def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:

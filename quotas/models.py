@@ -216,6 +216,9 @@ class Allocation(models.Model):
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, db_index=True)
 
+    class Meta:
+        indexes = [models.Index(fields=["project", "cluster"], name="allocations_by_place")]
+
     def __str__(self) -> str:
         return f"{self.project} / {self.user} / {self.device_type}"
 

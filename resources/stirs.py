@@ -1,6 +1,6 @@
 """How the collector tells the tracker which attempts need a look. A full look stands behind it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from resources.duties import wake
 from resources.models import Stir
@@ -19,3 +19,13 @@ def stirs_take(*, cluster_id: int) -> set[str]:
     if noted:
         Stir.objects.filter(pk__in=noted).delete()
     return set(noted.values())
+
+
+def stirs_read(*, cluster_id: int) -> dict[int, str]:
+    """By id. Read them before looking and clear them after, so that neither a change nor a crash in between is lost."""
+    return dict(Stir.objects.filter(cluster_id=cluster_id).order_by("pk").values_list("pk", "attempt_key")[:5000])
+
+
+def stirs_clear(*, ids: Collection[int]) -> None:
+    if ids:
+        Stir.objects.filter(pk__in=ids).delete()

@@ -15,6 +15,7 @@ from unfold.decorators import display
 from accounts.authentication import caller
 from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
 from berth.errors import BerthError
+from jobs.admin.changelist import JobChangeList
 from jobs.controls import job_abandon_pods, job_cancel, job_hold, job_release
 from jobs.models import Attempt, Job
 from jobs.places import PlaceBook
@@ -55,6 +56,7 @@ class JobAdmin(ReadOnly, BerthAdmin):
     list_select_related = ["user", "project", "device_type"]
     search_fields = ["=id", "name", "user__username"]
     ordering = ["-id"]
+    show_full_result_count = False
     fieldsets = [
         (None, {"fields": ["name", "state", "why", "user", "project", "cluster"]}),
         (
@@ -67,6 +69,9 @@ class JobAdmin(ReadOnly, BerthAdmin):
     ]
     inlines = [AttemptInline]
     actions = ["cancel", "hold", "release", "abandon_pods"]
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[JobChangeList]:
+        return JobChangeList
 
     def has_control_permission(self, request: HttpRequest) -> bool:
         return is_administrator(request)

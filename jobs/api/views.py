@@ -1,26 +1,20 @@
-import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
-from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
-from django.utils.translation import gettext as _
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.exceptions import NotFound
 from rest_framework.generics import GenericAPIView
-from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.serializers import ready
-from berth.errors import InvalidField
 from jobs.api import bodies, replies
+from jobs.api.pages import JobPages
 from jobs.controls import job_cancel, job_control, job_correct, job_hold, job_prioritise, job_release, jobs_cancel
-from jobs.listing import jobs_matching
+from jobs.listing import Listing
 from jobs.models import Job
 from jobs.overflow.inquiry import inquire
 from jobs.preview import manifest_of, manifest_preview
@@ -49,33 +43,6 @@ class ForecastView(APIView):
         return Response(ready(replies.Forecast).to_representation(inquire(user=caller(request), spec=spec).forecast()))
 
 
-class JobPages(CursorPagination):
-    ordering = "-id"
-    page_size = 50
-    page_size_query_param = "limit"
-    max_page_size = 500
-
-    def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
-        return tuple(queryset.query.order_by)
-
-    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """DRF's own says `nullable`, which OpenAPI 3.1 does not know."""
-        links = {name: {"type": ["string", "null"], "format": "uri"} for name in ("next", "previous")}
-        return {"type": "object", "required": [*links, "results"], "properties": {**links, "results": schema}}
-
-    def decode_cursor(self, request: Request) -> Cursor | None:
-        with suppress(NotFound):
-            cursor = super().decode_cursor(request)
-            if (
-                cursor is None
-                or cursor.position is None
-                or self.ordering[0] == "name"
-                or re.fullmatch("[0-9]{1,18}", str(cursor.position))
-            ):
-                return cursor
-        raise InvalidField("cursor", _("Use the address in `next` as it is."))
-
-
 class JobListView(GenericAPIView[Job]):
     pagination_class = JobPages
     queryset = Job.objects.none()  # For the schema; each request narrows its own.
@@ -83,8 +50,9 @@ class JobListView(GenericAPIView[Job]):
     @extend_schema(operation_id="jobs_list", parameters=[bodies.JobFilter], responses=replies.JobSummary(many=True))
     def get(self, request: Request) -> Response:
         """The jobs of the caller's projects, by default newest first."""
-        page = self.paginate_queryset(self._matching(request))
-        return self.get_paginated_response(replies.JobSummary(page, many=True).data)
+        query = bodies.JobFilter(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        return JobPages().reply(request, Listing(caller(request), **query.validated_data))
 
     @extend_schema(
         parameters=[IDEMPOTENCY_KEY, bodies.Patience], request=bodies.JobBody, responses={201: replies.JobDetail}
@@ -92,11 +60,6 @@ class JobListView(GenericAPIView[Job]):
     def post(self, request: Request) -> Response:
         """Submit a job. One that would be refused gets 400 with the reason as its code."""
         return _submit(request, request.data)
-
-    def _matching(self, request: Request) -> QuerySet[Job]:
-        query = bodies.JobFilter(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        return jobs_matching(caller(request), **query.validated_data)
 
 
 class JobsCancelView(APIView):

@@ -9,26 +9,31 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import connection as database
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from jobs.attention import attempts_due
+from jobs.logs import records
 from jobs.logs.following import followers
 from jobs.logs.records import Overtaken, has_room, log_end_container, log_finish, log_record_try
 from jobs.logs.transfer import Transfer
 from jobs.manifests import CONTAINER, pod_names
-from jobs.models import Log
-from kube import kinds, labels
+from jobs.models import Attempt, Leftover, Log
+from jobs.sighting import pods_of
 from kube.client import Connection, connect
 from kube.errors import KubeError
 from kube.objects import ContainerState, Pod
-from resources.models import Cluster, installation_key
+from resources.models import Cluster
 
+LOGS_TO_A_RUN = 100
 POLLS_AT_ONCE = 8
 POLLING_SECONDS = 4.0  # No poll begins later than this into a run, and as a rule none takes longer.
 # Tries are counted, not time, so that no log is given up for the hours that Berth itself was down.
 TRIES_IF_UNREACHABLE = 360  # A minute apart: six hours.
 TRIES_IF_DISOWNED = 5  # The kubelet answers that it has no such container, as after an eviction.
-_LONGEST_PAUSE_SECONDS = 60
+_LONGEST_PAUSE = timedelta(seconds=60)
+_FAILURES_TO_REST_LONGEST = 6
+_ENDING_LOGS_TO_A_RUN = 500
 _LONGEST_OVERTIME_SECONDS = 120
 
 logger = logging.getLogger(__name__)
@@ -36,27 +41,50 @@ logger = logging.getLogger(__name__)
 
 def keep_logs(cluster: Cluster) -> None:
     now = timezone.now()
-    unfinished = Log.objects.filter(attempt__cluster=cluster, expired=False, kept=False, finished_at=None)
+    unfinished = Log.objects.on(cluster).filter(finished_at=None)
     # Logs and attempts are read before the cluster, so a pod of an ended attempt that is not listed is really gone.
-    waiting = unfinished.exclude(followed_until__gte=now).order_by(F("tried_at").asc(nulls_first=True), "pk")
-    logs = list(waiting.prefetch_related("attempt"))
+    logs = _whose_turn(cluster, unfinished.exclude(followed_until__gte=now), now)
     if not logs:
         return
+    attempts = {log.attempt for log in logs}
     try:
         connection = connect(cluster.kubeconfig)
-        own = connection.list(kinds.PODS, labels=f"{labels.INSTALLATION}={installation_key()}")
-        pods = {(pod.metadata.namespace, pod.metadata.name): pod for pod in own}
+        pods = {(pod.metadata.namespace, pod.metadata.name): pod for pod in pods_of(connection, attempts)}
     except KubeError as error:
         logger.debug("Cannot keep logs on %s: %s", cluster, error)
         return
     # Another thread would not see the rows of a transaction that is still open.
     may_follow = 0 if database.in_atomic_block else settings.BERTH_LOG_FOLLOWERS
     run = _Run(connection, may_follow - unfinished.filter(followed_until__gte=now).count())
-    names = {attempt: pod_names(attempt.manifest) for attempt in {log.attempt for log in logs}}
+    names = {attempt: pod_names(attempt.manifest) for attempt in attempts}
     for log in logs:
         with suppress(Overtaken):
             run.consider(log, pods.get((log.attempt.namespace, names[log.attempt][log.worker])))
     run.poll()
+
+
+def _whose_turn(cluster: Cluster, waiting: QuerySet[Log], now: datetime) -> list[Log]:
+    """All, if they are few. Else some of each kind, those that were tried longest ago, so a run's cost is bounded."""
+    in_turn = waiting.order_by("tried_at", "pk").values_list("pk", flat=True)  # Both databases put nulls first.
+    ids = list(in_turn[: LOGS_TO_A_RUN + 1])
+    if len(ids) > LOGS_TO_A_RUN:
+        # What would only be passed over must not take the others' turns.
+        resting = Q(failures__gte=_FAILURES_TO_REST_LONGEST, tried_at__gt=now - _LONGEST_PAUSE)
+        in_turn = in_turn.exclude(resting)
+        with_room = in_turn.filter(size__lt=F("packed") + records.BACKLOG_BYTES)
+        own, due = Attempt.objects.filter(pk=OuterRef("attempt")), attempts_due(cluster)
+        ending = (
+            in_turn.filter(attempt__in=Leftover.objects.filter(cluster=cluster).values("attempt")),
+            with_room.filter(attempt__in=due.exclude(outcome="").values("pk")),
+        )
+        others = (
+            with_room.filter(attempt__in=due.filter(outcome="").exclude(bound_at=None).values("pk")),
+            with_room.filter(Exists(own.exclude(started_at=None, ended_at=None))),
+        )
+        ids = [pk for logs in ending for pk in logs[:_ENDING_LOGS_TO_A_RUN]]
+        ids += [pk for logs in others for pk in logs[:LOGS_TO_A_RUN]]
+    logs = Log.objects.prefetch_related("attempt").in_bulk(ids)
+    return [logs[pk] for pk in dict.fromkeys(ids) if not logs[pk].finished_at]
 
 
 class _Run:
@@ -151,4 +179,6 @@ def _state_of(pod: Pod, container: str) -> ContainerState:
 def _is_resting(log: Log, now: datetime) -> bool:
     if log.failures < 2 or log.tried_at is None:
         return False
-    return now - log.tried_at < timedelta(seconds=min(1 << log.failures, _LONGEST_PAUSE_SECONDS))
+    return now - log.tried_at < min(
+        timedelta(seconds=1 << min(log.failures, _FAILURES_TO_REST_LONGEST)), _LONGEST_PAUSE
+    )

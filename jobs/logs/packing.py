@@ -28,11 +28,13 @@ logger = logging.getLogger(__name__)
 
 
 def pack_logs(cluster: Cluster) -> None:
-    logs = Log.objects.filter(attempt__cluster=cluster, expired=False).prefetch_related("attempt")
-    ripe = logs.filter(Q(finished_at__isnull=False) | Q(size__gte=F("packed") + records.FILE_BYTES), kept=False)
-    _in_turns(_pack, ripe.order_by("pk"))
+    logs = Log.objects.on(cluster).prefetch_related("attempt")
+    ripe = logs.unexpired(kept=False).filter(
+        Q(finished_at__isnull=False) | Q(size__gte=F("packed") + records.FILE_BYTES)
+    )
+    _in_turns(_pack, sorted(ripe, key=lambda log: log.pk))
     if settings.BERTH_LOG_DAYS:
-        old = logs.filter(kept=True, finished_at__lt=timezone.now() - timedelta(days=settings.BERTH_LOG_DAYS))
+        old = logs.unexpired(kept=True).filter(finished_at__lt=timezone.now() - timedelta(days=settings.BERTH_LOG_DAYS))
         _in_turns(_expire, old[:_EXPIRY_BATCH])
 
 

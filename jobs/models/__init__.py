@@ -1,17 +1,21 @@
-from jobs.models.jobs import JOB_KINDS, Attempt, Event, Framework, Job, Obstacle
+from jobs.models.jobs import JOB_KINDS, ArrayRole, Attempt, Event, Framework, Job, Obstacle
 from jobs.models.logs import Log, LogPiece
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
+from jobs.models.sweeping import FullSweep, Leftover
 from jobs.models.templates import JobTemplate
 
 __all__ = [
     "JOB_KINDS",
+    "ArrayRole",
     "Attempt",
     "Event",
     "Framework",
+    "FullSweep",
     "Image",
     "Job",
     "JobTemplate",
+    "Leftover",
     "Log",
     "LogPiece",
     "Obstacle",

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -21,6 +23,30 @@ class Framework(models.TextChoices):
     TENSORFLOW = "tensorflow", "TensorFlow"
     TORCH_NPU = "torch-npu", _("PyTorch on Ascend")
     MINDSPORE = "mindspore", "MindSpore"
+
+
+class ArrayRole(models.IntegerChoices):
+    """What a job is to an array."""
+
+    ALONE = 0
+    FIRST = 1
+    LATER = 2
+
+
+class ArrayRoleField(models.PositiveSmallIntegerField[int, int]):
+    """Worked out as the row is written, also in bulk: MySQL computes no column from a row's own id."""
+
+    def pre_save(self, job: Any, add: bool) -> int:
+        if job.array_id is None:
+            job.array_role = ArrayRole.FIRST if job.array_indices else ArrayRole.ALONE
+        else:
+            job.array_role = ArrayRole.FIRST if job.leads_array else ArrayRole.LATER
+        return int(job.array_role)
+
+
+# A list is merged from short runs of these indexes (see `jobs.paging`): one for each scope, and order or filter.
+LIST_SCOPES = {"all": (), "project": ("project",), "user": ("project", "user")}
+LIST_KEYS = {"id": (), "state": ("state",), "name": ("name",), "size": ("total_devices",)}
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -76,6 +102,12 @@ class Job(models.Model):
         "self", models.PROTECT, null=True, editable=False, related_name="array_jobs", verbose_name=_("array")
     )
     array_index = models.PositiveIntegerField(_("array index"), null=True, editable=False)
+    array_role = ArrayRoleField(default=ArrayRole.ALONE.value, editable=False)
+    total_devices = models.GeneratedField(
+        expression=models.F("nodes") * models.F("devices_per_node"),
+        output_field=models.PositiveBigIntegerField(),
+        db_persist=True,
+    )
     awaiting = models.BooleanField(default=False, editable=False)  # Its dependencies are not all met yet.
     waiting_since = models.DateTimeField(default=timezone.now, editable=False)
     work_key = models.CharField(max_length=64, blank=True, editable=False)  # Finds its RunHistory.
@@ -94,7 +126,15 @@ class Job(models.Model):
     objects = JobQuerySet.as_manager()
 
     class Meta:
-        indexes = [models.Index(fields=["state", "cluster"], name="jobs_by_state")]
+        indexes = [
+            models.Index(fields=["state", "cluster"], name="jobs_by_state"),
+            models.Index(fields=["array", "state", "held"], name="jobs_of_array"),
+            *(
+                models.Index(fields=[*whose, "array_role", *columns], name=f"list_{scope}_by_{key}")
+                for scope, whose in LIST_SCOPES.items()
+                for key, columns in LIST_KEYS.items()
+            ),
+        ]
         verbose_name = _("job")
         verbose_name_plural = _("jobs")
 
@@ -148,11 +188,17 @@ class Attempt(models.Model):
     started_at = models.DateTimeField(_("started"), null=True)
     stopping_since = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(_("ended"), null=True)
+    # From then on the tracker looks at it in every pass, even if the watches see no change. Null: no clock runs.
+    look_from = models.DateTimeField(null=True, default=timezone.now)
 
     class Meta:
         ordering = ["number"]
         constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt")]
-        indexes = [models.Index(fields=["ended_at", "cluster"], name="open_attempts")]
+        indexes = [
+            models.Index(fields=["ended_at", "cluster"], name="open_attempts"),
+            models.Index(fields=["cluster", "ended_at", "look_from"], name="attempts_to_look_at"),
+            models.Index(fields=["cluster", "ended_at", "bound_at"], name="unbound_attempts"),
+        ]
         verbose_name = _("attempt")
         verbose_name_plural = _("attempts")
 

@@ -1,6 +1,17 @@
 from django.db import models
 
 from jobs.models.jobs import Attempt
+from resources.models import Cluster
+
+
+class LogQuerySet(models.QuerySet["Log"]):
+    def on(self, cluster: Cluster) -> "LogQuerySet":
+        """Not a join, which SQLite would begin with all the attempts that the cluster ever had."""
+        return self.filter(models.Exists(Attempt.objects.filter(pk=models.OuterRef("attempt"), cluster=cluster)))
+
+    def unexpired(self, *, kept: bool) -> "LogQuerySet":
+        """Django writes a plain False as `NOT kept`, for which SQLite uses no index."""
+        return self.filter(expired=models.Value(False), kept=models.Value(kept))
 
 
 class Log(models.Model):
@@ -27,9 +38,14 @@ class Log(models.Model):
     cut_to = models.PositiveBigIntegerField(default=0)
     expired = models.BooleanField(default=False)
 
+    objects = LogQuerySet.as_manager()
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["attempt", "worker"], name="one_log")]
-        indexes = [models.Index(fields=["expired", "kept", "finished_at"], name="logs_by_stage")]
+        indexes = [
+            models.Index(fields=["expired", "kept", "finished_at"], name="logs_by_stage"),
+            models.Index(fields=["finished_at", "tried_at"], name="logs_by_turn"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.attempt_id}/{self.worker}"

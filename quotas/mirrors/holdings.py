@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kube.objects import Pod
+from kube.quantities import parse_amount
 from kube.requests import effective_request
+from quotas.mirrors.objects import Raw
 from resources.models import DeviceType
 from sharing import Backstop
 
@@ -49,6 +51,37 @@ def stretched(
     return Backstop(
         {key: max(amount, queued[key]) for key, amount in ceiling.queue.items()},
         {key: max(amount, counted[key]) for key, amount in ceiling.resource_quota.items()},
+    )
+
+
+def counted_by_cluster(ceiling: Backstop, *, queue: Raw | None, quota: Raw | None) -> Backstop | None:
+    """What the two objects' statuses say is in use. None unless they tell it for every limit."""
+    # Kubernetes does not count the `limits.` keys, which only HAMi reads.
+    if not (queue and quota) or any(key.startswith("limits.") for key in ceiling.resource_quota):
+        return None
+    used = (quota.get("status") or {}).get("used") or {}
+    allocated = (queue.get("status") or {}).get("allocated") or {}
+    of_quota = {key: used.get(key) for key in ceiling.resource_quota}
+    # The ResourceQuota also counts pods that are not bound, so it is asked first. Volcano leaves out what is 0.
+    of_queue = {key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None) for key in ceiling.queue}
+    if None in (*of_queue.values(), *of_quota.values()):
+        return None
+    return Backstop(_amounts(of_queue), _amounts(of_quota))
+
+
+def _amounts(quantities: Mapping[str, object]) -> dict[str, int]:
+    return {key: parse_amount(key, str(text)) for key, text in quantities.items()}
+
+
+def has_room(ceiling: Backstop, counted: Backstop, unbound: Sequence[AdmittedPod]) -> bool:
+    """Errs towards no: an unbound pod that exists is counted twice."""
+    more: Counter[str] = Counter()
+    for pod in unbound:
+        more.update(pod.request)
+    return all(
+        amount + more[key.removeprefix("requests.")] <= limits[key]
+        for amounts, limits in ((counted.queue, ceiling.queue), (counted.resource_quota, ceiling.resource_quota))
+        for key, amount in amounts.items()
     )
 
 

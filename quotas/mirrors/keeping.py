@@ -1,6 +1,6 @@
 """Brings the mirrors in line with the limits, and takes away those that are no longer wanted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from kube.client import Connection
 from kube.errors import Conflict, KubeError, NotFound, Rejected
 from quotas.mirrors.ceilings import ceiling_of
 from quotas.mirrors.faults import NOT_OURS, faults_record
-from quotas.mirrors.holdings import AdmittedPod, stretched
+from quotas.mirrors.holdings import AdmittedPod, counted_by_cluster, has_room, stretched
 from quotas.mirrors.objects import BINDING, KINDS, POLICY, QUEUE, QUOTA, QUOTA_NAME, Mirrors, NotOurs, Raw
 from quotas.mirrors.policy import binding_spec, policy_name, policy_spec
 from quotas.models import Allocation, MirrorFault, ProjectCluster
@@ -32,7 +32,7 @@ class Work(Protocol):
 
     def may_borrow(self, link: ProjectCluster) -> bool: ...
 
-    def admitted_pods(self, link: ProjectCluster) -> Sequence[AdmittedPod]: ...
+    def admitted_pods(self, link: ProjectCluster, *, unbound_only: bool = False) -> Sequence[AdmittedPod]: ...
 
 
 def cluster_mirror(*, connection: Connection, cluster: Cluster, work: Work) -> None:
@@ -102,7 +102,7 @@ def _keep_limits(mirrors: Mirrors, link: ProjectCluster, wanted: set[str], work:
                 stored[kind] = mirrors.read(QUEUE, place) if kind == QUEUE else mirrors.read(QUOTA, QUOTA_NAME, place)
         if not stored:
             return causes
-        backstop, again = _backstop(mirrors, link, work), False
+        backstop, again = _backstop(mirrors, link, work, stored), False
         for kind, found in stored.items():
             with _noting(causes, kind):
                 try:
@@ -118,9 +118,13 @@ def _keep_limits(mirrors: Mirrors, link: ProjectCluster, wanted: set[str], work:
     return causes
 
 
-def _backstop(mirrors: Mirrors, link: ProjectCluster, work: Work) -> Backstop:
+def _backstop(mirrors: Mirrors, link: ProjectCluster, work: Work, stored: Mapping[str, Raw | None]) -> Backstop:
     picture = picture_of(inventory_of(link.cluster))
     ceiling = ceiling_of(link.project_id, picture, may_borrow=work.may_borrow(link))
+    # The cluster's own sums spare reading every pod, unless the project is at its limit.
+    counted = counted_by_cluster(ceiling, queue=stored.get(QUEUE), quota=stored.get(QUOTA))
+    if counted and has_room(ceiling, counted, work.admitted_pods(link, unbound_only=True)):
+        return ceiling
     if not (admitted := work.admitted_pods(link)):
         return ceiling
     live = []

@@ -26,6 +26,7 @@ class Point(NamedTuple):
 SUBMIT, ADMIT, TRACK = "jobs.submission.job_submit", "jobs.admission.admit", "jobs.tracker.track"
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
+SEND = "jobs.handover._Sending.create"  # On a thread of its own.
 KEEP_LOGS, WAKE = "jobs.logs.keeper.keep_logs", "resources.duties.wake"
 
 POINTS = {
@@ -38,9 +39,9 @@ POINTS = {
     "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.jobs_admit"),
     "admit: committed": Point(ADMIT, "after", "jobs.admission._commit"),
     "create: Queue checked": Point(TRACK, "after", "jobs.handover.Handover._prepare"),
-    "create: noted, not sent": Point(TRACK, "before", CREATE, "jobs"),
-    "create: created, UID not stored": Point(TRACK, "after", CREATE, "jobs"),
-    "create: UID stored": Point(TRACK, "after", "jobs.handover.attempt_adopt"),
+    "create: noted, not sent": Point(SEND, "before", CREATE, "jobs"),
+    "create: created, UID not stored": Point(SEND, "after", CREATE, "jobs"),
+    "create: UID stored": Point(TRACK, "after", "jobs.handover.attempts_adopt"),
     "create: Secret not sent": Point(TRACK, "before", CREATE, "secrets"),
     "create: Secret created, not noted": Point(TRACK, "after", CREATE, "secrets"),
     "finish: end seen, not stored": Point(TRACK, "before", "jobs.lifecycle.attempt_stop"),

@@ -27,7 +27,11 @@ def test_the_list_is_paged_with_few_queries(lab, visit, django_assert_max_num_qu
     with django_assert_max_num_queries(5):
         first = client.get("/jobs?state=queued", headers=HTMX)
     assert "<html" not in first.text
-    assert 'href="?state=queued&amp;page=2"' in first.text
+    assert f'href="?state=queued&amp;after={oldest + 1}"' in first.text
+    last = client.get(f"/jobs?after={oldest + 1}")
+    assert (listed(last), f'href="?before={oldest}"' in last.text) == ([oldest], True)
+    for address in (f"before={oldest}", f"before={oldest + 5}", f"after={oldest}", "after=x", "page=99999999"):
+        assert listed(client.get(f"/jobs?{address}")) == listed(first)
     assert listed(client.get("/jobs?page=2")) == [oldest]
 
 

@@ -1,29 +1,29 @@
-from django.db.models import Count
+from dataclasses import replace
+
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from berth.errors import BerthError
 from jobs.arrays import summaries_of
-from jobs.listing import FIRST_OR_ALONE, any_in_states, jobs_matching
+from jobs.listing import Listing
 from jobs.places import PlaceBook
-from jobs.states import FINAL, State
+from jobs.states import State
 from quotas.selectors import ProjectStanding, clusters_of, standings_of
 from web.access import PageRequest, signed_in
 from web.form.cards import Card, cards_of
 
 MOST_JOBS = 8
-_UNFINISHED = [state for state in State if state not in FINAL]
 
 
 @signed_in
 @require_safe
 def home(request: PageRequest) -> HttpResponse:
-    mine = jobs_matching(request.user, user=request.user.username).defer("command", "env")
-    folded, unfinished = mine.filter(FIRST_OR_ALONE), any_in_states(*_UNFINISHED)
-    jobs = list(folded.filter(unfinished)[:MOST_JOBS])
-    jobs += folded.exclude(unfinished)[: MOST_JOBS - len(jobs)]
-    counts = dict(mine.filter(state__in=_UNFINISHED).order_by().values_list("state").annotate(Count("pk")))
+    mine = Listing(request.user, user=request.user.username, fold_arrays=True)
+    jobs = replace(mine, unfinished=True).page(MOST_JOBS).jobs
+    if len(jobs) < MOST_JOBS:
+        jobs += [job for job in mine.page(MOST_JOBS).jobs if job not in jobs][: MOST_JOBS - len(jobs)]
+    counts = mine.count_by_state()
     projects = [(standing, _cards(standing)) for standing in standings_of(request.user)]
     context = {
         "jobs": jobs,

@@ -1,7 +1,8 @@
-from django.core.paginator import Paginator
-from django.db.models import Exists, OuterRef
-from django.http import Http404, HttpResponse
+import re
+
+from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
+from django.utils.functional import SimpleLazyObject
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 from django_htmx.http import HTMX_STOP_POLLING
@@ -11,7 +12,7 @@ from berth.errors import InvalidField
 from jobs.api.bodies import AttemptQuery, JobFilter
 from jobs.arrays import summaries_of
 from jobs.controls import may_control
-from jobs.listing import ORDERS, jobs_matching
+from jobs.listing import ORDERS, JobPage, Listing
 from jobs.models import Job
 from jobs.places import PlaceBook
 from jobs.preview import manifest_of
@@ -22,6 +23,7 @@ from quotas.members import managed_projects
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 25
+_LAST_NUMBERED_PAGE = 400
 
 
 @signed_in
@@ -38,13 +40,14 @@ def job_list(request: PageRequest) -> HttpResponse:
         wanted.setdefault("order", "oldest")
     elif not everyones:
         wanted["user"] = request.user.username
-    managed = Exists(managed_projects(request.user).filter(pk=OuterRef("project_id")))
-    jobs = jobs_matching(request.user, **wanted).defer("command", "env").annotate(managed=managed)
-    page = Paginator(jobs, PAGE_SIZE).get_page(request.GET.get("page"))
+    page = _page_of(Listing(request.user, **wanted), request.GET)
     context = {
-        "page": page,
+        "page": page.jobs,
+        "before": page.has_previous and page.jobs and page.jobs[0].pk,
+        "after": page.has_next and page.jobs and page.jobs[-1].pk,
+        "managed": SimpleLazyObject(lambda: set(managed_projects(request.user).values_list("pk", flat=True))),
         "places": PlaceBook(),
-        "arrays": summaries_of([first] if first else page),
+        "arrays": summaries_of([first] if first else page.jobs),
         "first_of_array": first,
         "may_control_array": first and may_control(request.user, first),
         "everyones": everyones,
@@ -56,6 +59,19 @@ def job_list(request: PageRequest) -> HttpResponse:
         else Project.objects.filter(memberships__user=request.user),
     }
     return render(request, "web/job/table.html" if request.htmx else "web/jobs.html", context)
+
+
+def _page_of(listing: Listing, query: QueryDict) -> JobPage:
+    """Links name the job that a page follows or precedes. One that leads nowhere shows the first page."""
+    asked = {
+        name: int(text)
+        for name in ("after", "before", "page")
+        if re.fullmatch("[1-9][0-9]{0,17}", text := query.get(name, ""))
+    }
+    skip = (min(asked.get("page", 1), _LAST_NUMBERED_PAGE) - 1) * PAGE_SIZE
+    page = listing.page(PAGE_SIZE, after=asked.get("after"), before=asked.get("before"), skip=skip)
+    back_at_the_start = "before" in asked and not page.has_previous
+    return listing.page(PAGE_SIZE) if asked and (back_at_the_start or not page.jobs) else page
 
 
 @signed_in

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
+from jobs.listing import Listing
 from jobs.models import Job, JobTemplate
 from jobs.preview import manifest_preview
 from jobs.spec import JobSpec
@@ -24,7 +25,7 @@ from web.views.jobs import visible_job
 @require_http_methods(["GET", "HEAD", "POST"])
 def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
-        draft = Draft.following(Job.objects.visible_to(request.user).filter(user=request.user).order_by("pk").last())
+        draft = Draft.following(next(iter(Listing(request.user, user=request.user.username).page(1).jobs), None))
         for name in (
             "dependencies",
             "arrayIndices",
