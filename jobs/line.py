@@ -16,6 +16,7 @@ from resources.models import Cluster
 from resources.snapshot import inventory_of
 
 PAGE_SIZE = 50
+_LONG_LINE = 200
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,13 @@ def _in_line() -> QuerySet[Job]:
     return Job.objects.filter(state=State.QUEUED, held=False).order_by()
 
 
+def _places_in_line(cluster: Cluster, device_types: set[str]) -> list[tuple[int, Place]]:
+    """The last pass may be old: none follows once the queue is empty. A long line is taken as that pass left it."""
+    places = [(job, place) for job, place in places_in(cluster.pk).items() if place.device_type in device_types]
+    queued = set(_in_line().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_LINE]) if places else set()
+    return places if len(queued) == _LONG_LINE else [(job, place) for job, place in places if job in queued]
+
+
 class Line:
     """A sequence for Django's paginator, so that only the jobs of one page are read."""
 
@@ -46,13 +54,10 @@ class Line:
         self._viewer = viewer
         open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
         self.clusters = sorted({cluster for cluster, _ in open_types}, key=lambda cluster: cluster.name)
-        places = [(cluster, *each) for cluster in self.clusters for each in places_in(cluster.pk).items()]
-        # The last pass may be old: none follows once the queue is empty.
-        queued = set(_in_line().filter(cluster__in=self.clusters).values_list("pk", flat=True))
         visible = [
             (cluster, job, place)
-            for cluster, job, place in places
-            if job in queued and (cluster, place.device_type) in open_types
+            for cluster in self.clusters
+            for job, place in _places_in_line(cluster, {name for where, name in open_types if where == cluster})
         ]
         self.device_types = sorted({place.device_type for _, _, place in visible} | {device_type} - {""})
         self._places = [each for each in visible if device_type in ("", each[2].device_type)]

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from django.conf import settings
-from django.db.models import Min, QuerySet
+from django.db.models import F, Min, QuerySet
 from django.utils import timezone
 
 from notices.codes import Fault
@@ -63,10 +63,11 @@ def send_due(outbox: QuerySet[Delivery]) -> None:
 
 
 def _next_for_each(outbox: QuerySet[Delivery], *, busy: Collection[int | None]) -> Iterator[Delivery]:
-    due = outbox.filter(due_at__lte=timezone.now())
-    waiting = due.values_list("webhook").annotate(since=Min("due_at")).order_by("since")
+    # Adding 0 keeps SQLite off the webhooks' index, where it would read every message that was ever sent.
+    due = outbox.filter(due_at__lte=timezone.now()).annotate(destination=F("webhook") + 0)
+    waiting = due.values_list("destination").annotate(since=Min("due_at")).order_by("since")
     for destination in [each for each, _since in waiting if each not in busy][: _AT_ONCE - len(busy)]:
-        yield from due.filter(webhook=destination).select_related("webhook", "user").order_by("due_at", "pk")[:1]
+        yield from due.filter(destination=destination).select_related("webhook", "user").order_by("due_at", "pk")[:1]
 
 
 def _transmit(delivery: Delivery) -> NotDelivered | None:

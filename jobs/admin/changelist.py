@@ -19,15 +19,18 @@ class _MoreThan(int):
 
 
 class JobChangeList(ChangeList):  # type: ignore[misc]  # Unfold ships no types.
+    page_num: int
+
     def get_results(self, request: HttpRequest) -> None:
         most = min(max(self.page_num, 1) + _PAGES_AHEAD, _LAST_PAGE) * self.list_per_page
-        ids, everything = self._first_ids(request, most + 1), self.queryset  # type: ignore[has-type]
-        first = Job.objects.filter(pk__in=ids[:most]).select_related(*self.list_select_related)
-        self.queryset = first.order_by(*everything.query.order_by)
-        super().get_results(request)
-        self.queryset = everything  # For an action on all that match.
-        if len(ids) > most:
-            self.result_count = _MoreThan(most)
+        ids = self._first_ids(request, most + 1)
+        self.paginator = self.model_admin.get_paginator(request, ids[:most], self.list_per_page)
+        shown = Job.objects.filter(pk__in=self.paginator.get_page(self.page_num).object_list)
+        self.result_list = shown.select_related(*self.list_select_related).order_by(*self.queryset.query.order_by)
+        self.result_count = _MoreThan(most) if len(ids) > most else len(ids)
+        self.full_result_count, self.show_full_result_count = None, False
+        self.show_admin_actions, self.can_show_all, self.multi_page = True, False, len(ids) > self.list_per_page
+        self.page_num = min(max(self.page_num, 1), self.paginator.num_pages)
 
     def _first_ids(self, request: HttpRequest, count: int) -> list[int]:
         asked = {name: value for name, value in self.params.items() if value}

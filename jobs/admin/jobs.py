@@ -56,7 +56,6 @@ class JobAdmin(ReadOnly, BerthAdmin):
     list_select_related = ["user", "project", "device_type"]
     search_fields = ["=id", "name", "user__username"]
     ordering = ["-id"]
-    show_full_result_count = False
     fieldsets = [
         (None, {"fields": ["name", "state", "why", "user", "project", "cluster"]}),
         (

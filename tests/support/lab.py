@@ -15,7 +15,7 @@ from accounts.tokens import token_create
 from jobs.models import Job
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
 from resources.collector import collect
-from resources.models import Cluster, DeviceType
+from resources.models import Cluster, DeviceType, Inventory
 from sandbox import ApiError, PretendRuntime, Sandbox
 
 VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/jobs"
@@ -158,6 +158,15 @@ class Lab:
         job_id = self.submit(devices, nodes, **fields)
         self.run_until(job_id, "running")
         return job_id
+
+
+@contextmanager
+def watched(lab):
+    """As if watches followed the cluster. They stir nothing."""
+    inventory = Inventory.objects.filter(cluster=lab.cluster)
+    inventory.update(watched_until=timezone.now() + timedelta(days=1))
+    yield
+    inventory.update(watched_until=None)
 
 
 def later(seconds):

@@ -1,0 +1,95 @@
+"""No list and no duty does more for there being more finished jobs."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import pytest
+from django.test import Client
+
+from accounts.models import User
+from benchmarks.history import FIRST_ID, History
+from benchmarks.job_list import cases
+from jobs import paging
+from jobs.listing import ORDERS, Listing
+from jobs.models import Job
+from resources.models import Cluster, DeviceType
+from tests.support.cluster_objects import node
+from tests.support.effort import effort_of
+from tests.support.lab import later, watched
+
+FEW, MANY = 1000, 12_000
+MOST_QUERIES = {"API": 6, "Page": 8, "Job page": 9, "Queue page": 12, "Admin list": 10}
+
+
+def grown(before, after, *, by):
+    """A scan of the history would add a step or more for each job."""
+    return {name: (before[name], now) for name, now in after.items() if now.steps > before[name].steps + by}
+
+
+def test_requests_take_a_few_queries_and_read_no_more_rows(lab):
+    lab.load(node("a"))
+    history = History(lab.cluster, DeviceType.objects.get(name="T4"), block=FEW)
+    clients = {name: Client() for name in ("owner", "newcomer", "admin")}
+    for name, client in clients.items():
+        client.force_login(lab.user(name))
+
+    def fetch(case):
+        assert clients[case.who].get(case.path).status_code == 200
+
+    def efforts(jobs):
+        return {name: effort_of(partial(fetch, case)) for name, case in cases(jobs).items() if case.bounded}
+
+    before = efforts(FEW)
+    history.grow(MANY)
+    after = efforts(MANY)
+    assert grown(before, after, by=3000) == {}
+    assert [name for name in after if after[name].queries > before[name].queries] == []
+    most = {kind: max(each.queries for name, each in after.items() if name.startswith(kind)) for kind in MOST_QUERIES}
+    assert {kind: count for kind, count in most.items() if count > MOST_QUERIES[kind]} == {}
+    assert "550+" in clients["admin"].get("/admin/jobs/job/").text
+
+
+def test_duties_read_no_more_rows(lab):
+    lab.load(node("a"))
+    lab.start()
+    history = History(lab.cluster, DeviceType.objects.get(name="T4"), block=50, with_attempts=True)
+    duties = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror", "sample")
+
+    def efforts(minutes):
+        found = {}
+        with later(60 * minutes):
+            lab.collect()
+            found |= {f"{name}, polled": effort_of(partial(lab.work, name)) for name in duties}
+            with watched(lab):
+                lab.work("sweep")
+                found |= {f"{name}, watched": effort_of(partial(lab.work, name)) for name in ("track", "sweep")}
+        return found
+
+    lab.work("sample")
+    before = efforts(2)
+    history.grow(3000)
+    assert grown(before, efforts(8), by=500) == {}
+
+
+@pytest.mark.django_db
+def test_pages_hold_what_a_plain_query_finds_forwards_and_backwards(monkeypatch):
+    monkeypatch.setattr(paging, "_MOST_IN_A_UNION", 7)
+    device_type = DeviceType.objects.create(name="T4", kind="gpu", resource="nvidia.com/gpu")
+    History(Cluster.objects.create(name="main"), device_type, block=50).grow(150)
+    Job.objects.filter(pk__in=[FIRST_ID + number for number in (3, 4, 12, 13, 15, 46, 50, 104, 120)]).update(
+        state="running"
+    )
+    admin, owner = User.objects.create_superuser("admin"), User.objects.get(username="owner")
+    scopes = [Listing(admin), Listing(owner), Listing(owner, user="teammate"), Listing(owner, search="e")]
+    keys = {"newest": lambda job: -job.pk, "name": lambda job: (job.name, job.pk)}
+    keys |= {"oldest": lambda job: job.pk, "size": lambda job: (-job.devices, -job.pk)}
+    for scope, state, folded, (order, _) in product(scopes, ("", "running", "failed"), (False, True), ORDERS):
+        listing = replace(scope, state=state, fold_arrays=folded, order=order)
+        expected = sorted(
+            listing.matching().select_related(None).only("name", "nodes", "devices_per_node"), key=keys[order]
+        )
+        assert len(expected) > 1, listing
+        middle = len(expected) // 2
+        assert listing.page(9, after=expected[middle - 1].pk).jobs == expected[middle:][:9], listing
+        assert listing.page(9, before=expected[middle].pk).jobs == expected[:middle][-9:], listing

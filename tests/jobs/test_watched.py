@@ -1,0 +1,138 @@
+"""While watches follow the cluster, Berth looks only at what they stir and at what is due."""
+
+import pytest
+import time_machine
+from django.db import connection
+from django.utils import timezone
+
+from jobs import tracker
+from jobs.logs import keeper
+from jobs.models import Attempt, Leftover, Log
+from jobs.sweeper import FULL_SWEEP_EVERY
+from kube.client import Connection
+from kube.errors import Unavailable
+from resources.stirs import EVERYTHING, stirs_note, stirs_read
+from tests.logs.rig import fail, start
+from tests.support.cluster_objects import node
+from tests.support.effort import effort_of
+from tests.support.lab import codes, later, watched
+
+
+@pytest.fixture
+def running(lab):
+    """A job's id and its program. From here on the cluster counts as watched, but only the test stirs."""
+    lab.load(node("a"), node("b", 64, cpu="720", memory="2560Gi"), limit=72)
+    started = start(lab, timeLimitSeconds=3600)
+    with watched(lab):
+        lab.work("sweep")
+        yield started
+
+
+def stir(lab, key):
+    stirs_note(cluster_id=lab.cluster.pk, attempt_keys=[key, "-", "9" * 30])
+
+
+def end(lab, program):
+    program.exit()
+    lab.stand_ins.settle()
+
+
+def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, running, monkeypatch):
+    job_id, program = running
+    end(lab, program)
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "open", fail)
+        lab.work("track", "sweep")
+    assert lab.states(job_id) == ["running"]
+    stir(lab, f"{job_id}-1")
+    lab.work("track", "sweep")
+    assert (lab.states(job_id), job_id in lab.volcano_jobs()) == (["succeeded"], True)
+    lab.work("keep_logs", "pack_logs", "sweep")
+    lab.stand_ins.settle()
+    lab.work("sweep")
+    assert (lab.volcano_jobs(), Leftover.objects.count(), stirs_read(cluster_id=lab.cluster.pk)) == ({}, 0, {})
+
+
+@pytest.mark.parametrize("relisted", [True, False])
+def test_a_missed_change_is_found_after_a_relist_or_in_time(lab, running, relisted):
+    job_id, program = running
+    end(lab, program)
+    if relisted:
+        stir(lab, EVERYTHING)
+    with later(0 if relisted else FULL_SWEEP_EVERY.total_seconds() + 1):
+        lab.work("track", "sweep", "track")
+    assert (lab.states(job_id), stirs_read(cluster_id=lab.cluster.pk)) == (["succeeded"], {})
+
+
+def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypatch):
+    def refuse(*arguments, **options):
+        raise Unavailable("busy", status=503)
+
+    job_id, program = running
+    end(lab, program)
+    stir(lab, f"{job_id}-1")
+    for step in ("look", "attempt_stop"):
+        with monkeypatch.context() as patch:
+            patch.setattr(tracker, step, refuse)
+            lab.work("track")
+        assert lab.states(job_id) == ["running"]
+    lab.work("track")
+    assert lab.states(job_id) == ["succeeded"]
+
+
+def test_clocks_run_without_any_stir(lab, running):
+    unplaced = lab.submit()
+    lab.work("admit", "track")
+    with later(lab.cluster.placement_timeout_seconds + 1):
+        lab.work("track")
+    assert codes(lab.job(unplaced)) == ["not_placed"]
+    with later(3601):
+        lab.work("track")
+    assert codes(lab.job(running[0])) == ["time_limit"]
+
+
+@pytest.mark.parametrize("ids_in_bulk", [True, False])
+def test_many_jobs_are_admitted_and_created_in_as_many_queries_as_few(lab, running, monkeypatch, ids_in_bulk):
+    def queries_for(jobs):
+        for _ in range(jobs):
+            lab.submit()
+        return effort_of(lambda: lab.work("admit", "track")).queries
+
+    monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", ids_in_bulk)  # MySQL cannot.
+    monkeypatch.setattr(tracker, "_CREATE_EVERY_SECONDS", 3600)
+    with time_machine.travel(timezone.now(), tick=False):
+        few, many = queries_for(2), queries_for(8)
+    assert many <= few + (0 if ids_in_bulk else 2 * 6)
+    assert dict(Attempt.objects.values_list("job", "uid")) == {
+        job_id: job["metadata"]["uid"] for job_id, job in lab.volcano_jobs().items()
+    }
+
+
+def test_a_create_is_not_begun_long_after_it_was_noted(lab, running, monkeypatch):
+    create, began = Connection.create, []
+
+    def slowly(self, kind, body, **options):
+        began.append(clock.shift(6))
+        return create(self, kind, body, **options)
+
+    first, second = lab.submit(), lab.submit()
+    lab.work("admit")
+    monkeypatch.setattr("jobs.handover._CREATES_AT_ONCE", 1)
+    monkeypatch.setattr(Connection, "create", slowly)
+    with later(0) as clock:
+        lab.work("track")
+    noted = dict(Attempt.objects.values_list("job", "create_sent_at"))
+    assert (len(began), noted[first] is None, noted[second] is None) == (1, False, True)
+
+
+def test_too_many_logs_for_one_run_take_turns_and_an_ended_one_goes_first(lab, monkeypatch):
+    lab.load(*(node(name) for name in "abcd"))
+    (_, *_programs), (job_id, program) = start(lab, 3), start(lab)
+    Log.objects.update(tried_at=None)
+    monkeypatch.setattr(keeper, "LOGS_TO_A_RUN", 1)
+    end(lab, program)
+    lab.work("track", "keep_logs")
+    assert Log.objects.get(attempt__job=job_id).finished_at
+    for tried in (1, 2, 3):
+        assert Log.objects.filter(finished_at=None).exclude(tried_at=None).count() == tried
+        lab.work("keep_logs")
