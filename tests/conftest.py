@@ -3,17 +3,33 @@ import os
 import pytest
 from django.conf import settings
 
-from tests.support import programs
+from tests.support import ordering, programs
 from tests.support.controlplane import ControlPlane
 from tests.support.lab import Lab
 from tests.support.servers import DATABASE_SERVERS, HOST, MariaDB, Redis
 
 
-@pytest.hookimpl(tryfirst=True)  # Before -m selects.
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow end-to-end tests")
+
+
+@pytest.hookimpl(wrapper=True)  # Marks before -m selects, and sorts after pytest-django has.
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db"):
             item.add_marker("database")
+        if group := ordering.group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    yield
+    items.sort(key=ordering.slow_first)
+    if ordering.wants_only_quick(config):
+        config.hook.pytest_deselected(items=[item for item in items if ordering.is_slow(item)])
+        items[:] = [item for item in items if not ordering.is_slow(item)]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if ordering.wants_only_quick(config):
+        terminalreporter.line("The slow end-to-end tests were left out. Add --all to run them too.")
 
 
 def pytest_runtest_setup(item):

@@ -1,4 +1,4 @@
-import shutil
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -18,25 +18,24 @@ QUIET = [
 ABORTED = ("htmx:sendAbort", "htmx:afterRequest")
 
 
-@pytest.fixture(scope="session")
-def seeded(tmp_path_factory):
-    """A first start takes several times as long as a later one, so each module begins from a copy."""
-    folder = tmp_path_factory.mktemp("seeded")
-    with running_demo(folder):
-        pass
-    return folder / "home"
+# Not for the whole session: it would take CPU from the tests that follow.
+@pytest.fixture(scope="package")
+def shared_demo(tmp_path_factory):
+    with running_demo(tmp_path_factory.mktemp("demo")) as demo:
+        token = demo.token("admin")
+        yield demo, partial(demo.end_jobs, token, but=demo.unfinished_jobs(token))
 
 
 @pytest.fixture(scope="module")
-def demo(seeded, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    shutil.copytree(seeded, folder / "home")
-    with running_demo(folder) as demo:
-        yield demo
+def demo(shared_demo):
+    """Modules share one demo. Each finds the jobs of earlier ones ended, and all else as they left it."""
+    demo, end_tests_jobs = shared_demo
+    end_tests_jobs()
+    return demo
 
 
 # Not for the whole session: while Playwright's event loop runs, Django refuses database calls in this thread.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:

@@ -1,5 +1,5 @@
 import pytest
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
 from tests.browser.steps import describe, pick, pick_type, submit
@@ -7,13 +7,19 @@ from tests.browser.steps import describe, pick, pick_type, submit
 pytestmark = pytest.mark.browser
 
 PAGES = ("/", "/jobs", "/templates", "/notices", "/secrets", "/tokens", "/cluster", "/sign-in")
+COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+RUN_AXE = "async (options) => (await axe.run({ ...options, resultTypes: ['violations'] })).violations"
 
 
 def serious_findings(page):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE_SCRIPT)
+    # The dark theme of Berth's own pages changes only colours. The admin's also shows and hides elements.
+    in_the_dark = {} if "/admin/" in page.url else {"runOnly": COLOUR_RULES}
     found = []
-    for scheme in ("light", "dark"):
+    for scheme, options in (("light", {}), ("dark", in_the_dark)):
         page.emulate_media(color_scheme=scheme)
-        violations = Axe().run(page).response["violations"]
+        violations = page.evaluate(RUN_AXE, options)
         serious = [each for each in violations if each["impact"] in ("serious", "critical")]
         found += [(page.url, scheme, each["id"], node["html"]) for each in serious for node in each["nodes"]]
     return found
@@ -72,9 +78,11 @@ def test_axe_finds_nothing_serious_where_quotas_are_set(page, demo):
     assert found == []
 
 
-def test_axe_would_find_a_nameless_button(page):
+def test_axe_would_find_a_nameless_button_and_text_that_only_the_dark_theme_hides(page):
     page.locator("main").evaluate("main => main.append(document.createElement('button'))")
-    assert {rule for _, _, rule, _ in serious_findings(page)} == {"button-name"}
+    page.get_by_role("heading", level=1).evaluate("heading => (heading.style.color = '#333')")
+    found = {(scheme, rule) for _, scheme, rule, _ in serious_findings(page)}
+    assert found == {("light", "button-name"), ("dark", "color-contrast")}
 
 
 def test_a_job_is_submitted_with_the_keyboard_alone(page):

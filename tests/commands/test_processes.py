@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+pytestmark = pytest.mark.processes
+
 PROGRAM = str(Path(sys.executable).with_name("berth-admin"))
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

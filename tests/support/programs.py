@@ -26,7 +26,9 @@ def find(name):
 
 
 def chromium():
-    names = (os.environ.get("BERTH_TEST_CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    """The headless shell first: it is the same engine, and builds no window for each test."""
+    first = os.environ.get("BERTH_TEST_CHROMIUM", "chromium-headless-shell")
+    names = (first, "chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None)
 
 
