@@ -2,12 +2,9 @@ import csv
 import io
 import re
 
-import openpyxl
 from django.http import HttpResponse
 from django.utils import timezone
 from django.utils.http import content_disposition_header
-from openpyxl.styles import Font
-from openpyxl.utils import get_column_letter
 
 from quotas.sheets.columns import COLUMNS, VALUES
 from quotas.sheets.plan import stored_quotas
@@ -42,6 +39,10 @@ def kept_as_text(cell: int | str | None) -> int | str | None:
 
 
 def _as_xlsx(cells: Cells) -> bytes:
+    import openpyxl  # Here, as it would slow the start of every process.
+    from openpyxl.styles import Font
+    from openpyxl.utils import get_column_letter
+
     workbook = openpyxl.Workbook()
     sheet = workbook.worksheets[0]
     sheet.title, sheet.freeze_panes = "quotas", "A2"

@@ -9,12 +9,14 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import openpyxl
 from django.utils.translation import gettext as _
 
 from quotas.sheets.problems import BadFile, bad_file
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
 
 MOST_BYTES = 2 * 2**20
 MOST_ROWS = 20_000
@@ -109,7 +111,9 @@ def _workbook_grids(content: bytes) -> list[Grid]:
         raise bad_file(_("This is not an XLSX workbook, or it is damaged. Save it again as XLSX or CSV.")) from error
 
 
-def _opened(content: bytes, computed: bool = False) -> closing[openpyxl.Workbook]:
+def _opened(content: bytes, computed: bool = False) -> closing["Workbook"]:
+    import openpyxl  # Here, as it would slow the start of every process.
+
     return closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed, keep_links=False))
 
 
