@@ -38,7 +38,7 @@ from sandbox.kinds import NAMESPACE, NODE, POD, QUEUE
 from sandbox.loopback import HOST, LoopbackServer, Reply, Request
 
 PODS_PER_NODE = 30
-_CHURNING_PODS = 200
+CHURNING_PODS = 200
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,7 @@ class Pods:
     api: Api
 
     def add_pod(self, name: str, on: str, *, gpus: int = 0) -> None:
-        pod = objects.pod(name, on, gpus=gpus)
-        pod["metadata"] = {key: pod["metadata"][key] for key in ("name", "labels", "annotations")}
-        self.api.post(POD.path(objects.NAMESPACE), pod)
+        self.api.post(POD.path(objects.NAMESPACE), objects.as_created(objects.pod(name, on, gpus=gpus)))
 
     def delete_pod(self, name: str) -> None:
         self.api.delete(POD.path(objects.NAMESPACE, name), {"gracePeriodSeconds": 0})
@@ -110,7 +108,7 @@ class _Server:
                 due = time.monotonic()
             due += 1 / rate
             time.sleep(max(0, due - time.monotonic()))
-            if len(present) > _CHURNING_PODS:
+            if len(present) > CHURNING_PODS:
                 self._store.delete(POD, (objects.NAMESPACE, present.popleft()), {"gracePeriodSeconds": 0})
             else:
                 present.append(f"churn-{number}")

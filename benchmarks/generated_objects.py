@@ -115,6 +115,12 @@ def standing_pod_size(index: int, slot: int) -> dict[str, int]:
     return {"cpu_millis": 50 * (1 + draw % 10), "memory_mib": 64 * (1 + draw // 10 % 30)}
 
 
+def as_created(item: Json) -> Json:
+    """Without what the API server adds."""
+    metadata = {key: value for key, value in item["metadata"].items() if key in ("name", "labels", "annotations")}
+    return {**item, "metadata": metadata}
+
+
 def _served(kind: str, metadata: Json, spec: Json, status: Json) -> Json:
     entry = {"operation": "Update", "apiVersion": "v1", "time": _THEN, "fieldsType": "FieldsV1"}
     managed = [

@@ -1,7 +1,6 @@
 """Keeps a cluster's inventory up to date from watches, for as long as it holds the lease."""
 
 import logging
-import random
 import threading
 import time
 from contextlib import suppress
@@ -80,7 +79,7 @@ class _Watcher:
     def _resync(self) -> None:
         """A second follower lists everything while the first carries on, so that no change has to wait for it."""
         if self._successor is None:
-            due = time.monotonic() > self._resync_at and is_recent(self._follower.complete_at())
+            due = time.monotonic() - self._listed_at > RESYNC_SECONDS and is_recent(self._follower.complete_at())
             if due or self._follower.rewound:
                 self._successor = self._start_follower()
         elif is_recent(self._successor.complete_at()) or self._successor.rewound:
@@ -89,7 +88,7 @@ class _Watcher:
             self._recorder.start_over()
 
     def _start_follower(self) -> Follower:
-        self._resync_at = time.monotonic() + RESYNC_SECONDS * random.uniform(0.9, 1.1)
+        self._listed_at = time.monotonic()
         name, installation = self._cluster.name, self._installation
         follower = Follower(self._connection, cluster=name, installation=installation, news=self._news)
         follower.start()
