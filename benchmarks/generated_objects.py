@@ -87,6 +87,7 @@ def pod(name: str, on: str, *, gpus: int = 0, cpu_millis: int = 100, memory_mib:
         ],
         "dnsPolicy": "ClusterFirst",
         "restartPolicy": "Always",
+        "serviceAccountName": "default",
         "schedulerName": "default-scheduler",
         "terminationGracePeriodSeconds": 30,
     }
