@@ -37,7 +37,7 @@ POINTS = {
     "admit: planned": Point(ADMIT, "after", "jobs.outlook.plan_queue"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
     "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.jobs_admit"),
-    "admit: committed": Point(ADMIT, "after", "jobs.admission._commit"),
+    "admit: committed": Point(ADMIT, "after", "jobs.admission.plans_commit"),
     "create: Queue checked": Point(TRACK, "after", "jobs.handover.Handover._prepare"),
     "create: noted, not sent": Point(SEND, "before", CREATE, "jobs"),
     "create: created, UID not stored": Point(SEND, "after", CREATE, "jobs"),

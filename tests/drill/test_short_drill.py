@@ -20,7 +20,7 @@ KINDS = [
 def test_no_job_is_lost_or_doubled_and_nothing_is_left_behind(tmp_path):
     from tests.drill.conductor import run_drill  # Needs MySQLdb.
 
-    report = run_drill(tmp_path, MariaDB(), jobs=40, faults=len(KINDS), seed=1, kinds=KINDS)
+    report = run_drill(tmp_path, MariaDB(), jobs=45, faults=len(KINDS), seed=1, kinds=KINDS)
     assert not any(report.breaches.values()), f"{report}\nThe logs are in {tmp_path}"
     assert report.fired.total() == len(KINDS), str(report)
     assert {row.state for row in report.evidence.jobs} == {"succeeded", "failed", "cancelled"}
