@@ -94,6 +94,7 @@ class LimitBook:
 
 
 def _card_sizes(project: int) -> dict[str, int]:
-    home = Cluster.objects.filter(project_links__project=project).order_by("project_links__position").first()
-    pools = picture_of(inventory_of(home)).snapshot.pools if home else {}
-    return {name: pool.card_memory for name, pool in pools.items()}
+    """Of each type, in the first of the project's clusters that has such cards."""
+    clusters = Cluster.objects.filter(project_links__project=project).order_by("-project_links__position")
+    pools = (pool for cluster in clusters for pool in picture_of(inventory_of(cluster)).snapshot.pools.values())
+    return {pool.name: pool.card_memory for pool in pools if pool.card_memory}

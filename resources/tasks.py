@@ -4,8 +4,9 @@ from celery import signals
 from django.conf import settings
 
 from berth.celery import app
-from resources.duties import duty_run, send_duty
+from resources.duties import send_duty
 from resources.models import Cluster
+from resources.silence import duty_run_sparingly
 from resources.standing_duties import standing_duties_stop, standing_duty_start
 
 
@@ -18,7 +19,7 @@ def start_duty(name: str) -> None:
 
 @app.task
 def run_duty(name: str, cluster_id: int) -> None:
-    run = standing_duty_start if name in settings.BERTH_STANDING_DUTIES else duty_run
+    run = standing_duty_start if name in settings.BERTH_STANDING_DUTIES else duty_run_sparingly
     run(name, cluster_id)
 
 

@@ -70,7 +70,7 @@ class _Round:
         self._outlook_of, self._requests_in = cache(outlook_of), cache(self._requests)
 
     def run(self) -> None:
-        moves = defaultdict(list)
+        moves: defaultdict[tuple[Cluster, bool], list[int]] = defaultdict(list)
         for group in self._groups:
             home, chosen = group.route[0], choose(self._decisions(group)) or group.route[0]
             if chosen == self._here or self._decide(group, self._here).placement:

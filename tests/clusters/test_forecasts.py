@@ -1,5 +1,7 @@
+import time_machine
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from jobs.models import Job, Volume
 from tests.clusters.further import notes, plan, timeline
@@ -79,17 +81,20 @@ def test_quota_that_a_job_in_line_at_home_is_about_to_take_is_offered_nowhere_el
     assert (told(waits := lab.forecast(4)), "quota_in_use" in codes(waits)) == (("will_queue", "main"), True)
 
 
-def test_further_clusters_cost_no_query_while_home_has_room(lab, add_cluster):
+def test_further_clusters_cost_no_query(lab, add_cluster):
     def queries():
-        for _ in range(2):
-            with CaptureQueriesContext(connection) as made:
-                lab.forecast(1)
+        with time_machine.travel(timezone.now(), tick=False):  # What a process keeps also lapses with time.
+            for _ in range(2):
+                with CaptureQueriesContext(connection) as made:
+                    lab.forecast(1)
         return len(made)
 
     lab.load(node("a"))
     alone = queries()
     add_cluster("east", node("b"))
     assert queries() == alone
+    lab.load(pod("p", "a", gpu=8))
+    assert (queries(), lab.forecast(1)["cluster"]) == (alone, "east")
 
 
 def test_a_forecast_that_was_stored_without_a_cluster_opens(lab):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kube.client import connect
+from kube.logs import open_log
 from tests.clusters.further import Further, plan, run_until, timeline
 from tests.support.cluster_objects import GPU, node
 from tests.support.controlplane import ControlPlane
@@ -33,6 +35,10 @@ def test_jobs_overflow_through_the_gateway_within_one_quota(real_lab, east):
     assert home.job(waiting)["reasons"][0]["code"] == "quota_in_use"
     mirror = east.api.list("/api/v1/namespaces/berth-vision/resourcequotas")[0]
     assert mirror["spec"]["hard"][f"requests.{GPU}"] == "12"
+
+    worker = {"namespace": "berth-vision", "pod": job["attempts"][0]["workers"][0]["pod"], "container": ""}
+    with open_log(connect(east.cluster.kubeconfig), **worker, since=None, follow=True, patience=20) as stream:
+        assert any("你好".encode() in block for block in stream)
 
     home.post(f"/jobs/{away}/cancel")
     run_until(both, away, "cancelled")
