@@ -72,7 +72,7 @@ class Listing:
         in_state = Q(state__in=self._states) if self._states else Q()
         if self.fold_arrays:
             jobs = jobs.exclude(array_role=ArrayRole.LATER)
-            in_state = in_state and in_state | Exists(Job.objects.filter(in_state, array=OuterRef("pk")))
+            in_state = in_state and in_state | Q(Exists(Job.objects.filter(in_state, array=OuterRef("pk"))))
         for word in self.search.split():
             found = Q(name__icontains=word) | Q(image__icontains=word) | Q(user__username__icontains=word)
             number = word.removeprefix("#")

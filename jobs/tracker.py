@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db import Error as DatabaseError
 from django.utils import timezone
@@ -36,6 +36,7 @@ from resources.stirs import EVERYTHING, stirs_clear, stirs_read
 CREATE_SETTLES_SECONDS = READ_SECONDS * 2
 _CREATE_EVERY_SECONDS = 0.2
 _CREATES_TO_A_WRITE = 50
+_ASK_AGAIN_AFTER = timedelta(seconds=5)
 _VOLCANO_STOPS_SECONDS = 20
 _LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
 
@@ -90,6 +91,15 @@ class _Tracker:
                     self._advance(attempt, seen[attempt.key])
             missing = [each for each in attempts if not (each.uid or each.outcome or each.pk in self._handed_over)]
             self._hand_over(missing)
+            if not look_at_all:
+                self._postpone(attempts)
+
+    def _postpone(self, attempts: list[Attempt]) -> None:
+        """Asking why hundreds of attempts wait takes seconds, so it is not done in every pass."""
+        now = timezone.now()
+        if overdue := [each.pk for each in attempts if each.uid and each.look_from and each.look_from <= now]:
+            waiting = Attempt.objects.filter(pk__in=overdue, outcome="", started_at=None)
+            waiting.update(look_from=now + _ASK_AGAIN_AFTER)
 
     def _load(self, ids: Iterable[int]) -> list[Attempt]:
         attempts = Attempt.objects.select_related("job").defer("holds", "job__command", "job__env", "job__forecast")

@@ -13,14 +13,6 @@ def stirs_note(*, cluster_id: int, attempt_keys: Iterable[str]) -> None:
         wake("track", cluster_id)
 
 
-def stirs_take(*, cluster_id: int) -> set[str]:
-    """Call it before looking, so that a change during the look is noted again."""
-    noted = dict(Stir.objects.filter(cluster_id=cluster_id).values_list("pk", "attempt_key")[:5000])
-    if noted:
-        Stir.objects.filter(pk__in=noted).delete()
-    return set(noted.values())
-
-
 def stirs_read(*, cluster_id: int) -> dict[int, str]:
     """By id. Read them before looking and clear them after, so that neither a change nor a crash in between is lost."""
     return dict(Stir.objects.filter(cluster_id=cluster_id).order_by("pk").values_list("pk", "attempt_key")[:5000])

@@ -188,7 +188,7 @@ class Attempt(models.Model):
     started_at = models.DateTimeField(_("started"), null=True)
     stopping_since = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(_("ended"), null=True)
-    # From then on the tracker looks at it in every pass, even if the watches see no change. Null: no clock runs.
+    # From then on the tracker looks at it even if the watches see no change. Null: no clock runs.
     look_from = models.DateTimeField(null=True, default=timezone.now)
 
     class Meta:

@@ -6,6 +6,7 @@ from django.db import connection
 from django.utils import timezone
 
 from jobs import tracker
+from jobs.attention import attempts_due
 from jobs.logs import keeper
 from jobs.models import Attempt, Leftover, Log
 from jobs.sweeper import FULL_SWEEP_EVERY
@@ -83,6 +84,10 @@ def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypat
 def test_clocks_run_without_any_stir(lab, running):
     unplaced = lab.submit()
     lab.work("admit", "track")
+    with later(11):
+        lab.work("track")
+        assert codes(lab.job(unplaced)) == ["waiting_for_volcano"]
+        assert not attempts_due(lab.cluster)
     with later(lab.cluster.placement_timeout_seconds + 1):
         lab.work("track")
     assert codes(lab.job(unplaced)) == ["not_placed"]

@@ -9,12 +9,13 @@ import yaml
 
 from accounts.models import Project
 from jobs.models import ProjectPolicy
+from kube.client import Connection
 from quotas.mirrors.faults import fault_sentences
 from quotas.models import ProjectCaps, ProjectQuota
 from sandbox import ApiError
 from sandbox.files import write_private
 from sharing import NAMES
-from tests.support.cluster_objects import NPU, container, node
+from tests.support.cluster_objects import GPU, NPU, container, node
 from tests.support.shared_nodes import shared_node
 
 pytestmark = pytest.mark.controlplane
@@ -109,3 +110,19 @@ def test_without_the_right_to_mirror_jobs_run_and_there_is_a_warning(site):
     site.load(node("a"))
     site.start(project=site.name)
     assert any("ResourceQuota of" in each and "forbidden" in each for each in fault_sentences())
+
+
+def test_pods_are_read_for_the_mirrors_only_when_the_clusters_own_sums_leave_no_room(site, monkeypatch):
+    lab, listed, real = site, [], Connection.list
+    lab.load(node("a"), limit=4)
+    lab.start(3, project=lab.name)
+    path = f"/api/v1/namespaces/berth-{lab.name}/resourcequotas/berth"
+    eventually(lambda: lab.api.get(path)["status"].get("used", {}).get(f"requests.{GPU}") == "3")
+    monkeypatch.setattr(
+        Connection, "list", lambda *given, **more: listed.append(given[1].plural) or real(*given, **more)
+    )
+    lab.work("mirror")
+    assert "pods" not in listed
+    lab.set_quota(2, project=lab.name)
+    lab.work("mirror")
+    assert ("pods" in listed, lab.api.get(path)["spec"]["hard"][f"requests.{GPU}"]) == (True, "3")

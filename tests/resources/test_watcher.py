@@ -15,7 +15,7 @@ from resources import collector, recorder, standing_duties, watcher
 from resources.models import Cluster, DeviceType, Duty, Inventory, Node, Stir, installation_key
 from resources.node_rows import NodeRows
 from resources.standing_duties import standing_duties_stop, standing_duty_start
-from resources.stirs import EVERYTHING, stirs_take
+from resources.stirs import EVERYTHING, stirs_clear, stirs_read
 from sandbox import Sandbox
 from sandbox.apiserver.routes import Routes
 from sandbox.apiserver.store import Store
@@ -120,12 +120,14 @@ def test_this_installations_jobs_and_pods_stir_the_tracker_bound_or_not(lab):
     job_id = lab.start()
     lab.api.load([marked(pod("ended", "a", phase="Failed"), 91)])
     start(lab)
-    assert stirs_take(cluster_id=lab.cluster.pk) == {EVERYTHING}
+    stirs = stirs_read(cluster_id=lab.cluster.pk)
+    assert set(stirs.values()) == {EVERYTHING}
+    stirs_clear(ids=stirs)
     lab.api.load([marked(pod("theirs", "a"), 92, "another"), marked(pod("unbound", "", phase="Pending"), 93)])
     lab.api.delete(f"{PODS}/ended")
     lab.api.patch(f"{path_of(lab.volcano_jobs()[job_id])}/status", {"status": {"state": {"phase": "Aborted"}}})
     await_proof()
-    assert stirs_take(cluster_id=lab.cluster.pk) == {"91-1", "93-1", f"{job_id}-1"}
+    assert set(stirs_read(cluster_id=lab.cluster.pk).values()) == {"91-1", "93-1", f"{job_id}-1"}
 
 
 def test_polling_rests_while_the_cluster_is_watched_and_takes_over_after(lab, monkeypatch):
