@@ -34,7 +34,7 @@ POINTS = {
     "submit: inserted, not committed": Point(SUBMIT, "before", WAKE),
     "submit: committed, nobody woken": Point(SUBMIT, "before", "resources.duties.send_duty"),
     "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
-    "admit: planned": Point(ADMIT, "after", "jobs.outlook.plan_queue"),
+    "admit: planned": Point(ADMIT, "after", "jobs.passes.pass_publish"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
     "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.jobs_admit"),
     "admit: committed": Point(ADMIT, "after", "jobs.admission.plans_commit"),
