@@ -94,7 +94,8 @@ def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
         began = time.process_time()
         time.sleep(_WINDOW_SECONDS)
         share, rate = (time.process_time() - began) / _WINDOW_SECONDS, writes.total() / _WINDOW_SECONDS
-        age = time.time() - (Inventory.objects.get().collected_at.timestamp())
+        collected_at = Inventory.objects.get().collected_at
+        age = time.time() - (collected_at.timestamp() if collected_at else 0)
         of_nodes = writes["resources_node"] / _WINDOW_SECONDS
         figures = (
             f"{share:.1%} of a core; {rate:.1f} writes a second, {of_nodes:.1f} to nodes; vouched for {age:.0f} s ago"

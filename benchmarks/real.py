@@ -60,7 +60,7 @@ def real_cluster(
             pod = objects.pod(f"pod-{index}-{slot}", objects.node_name(index), **objects.standing_pod_size(index, slot))
             plane.api.post(POD.path(objects.NAMESPACE), objects.as_created(pod))
 
-    with ControlPlane(folder / "control-plane") as plane:
+    with ControlPlane(folder / "control-plane") as plane:  # type: ignore[no-untyped-call]
         plane.api.post(NAMESPACE.path(), {"metadata": {"name": objects.NAMESPACE}})
         cluster = RealCluster(plane.kubeconfig, plane.api, len(rows) or nodes)
         with ThreadPoolExecutor(8) as pool:
