@@ -1,4 +1,4 @@
-"""Berth's own settings, with one more route. The jobs of that benchmark have no Volcano Jobs for the tracker to follow."""
+"""Berth's settings, with one more route. That benchmark's jobs have no Volcano Jobs for the tracker to follow."""
 
 from berth.settings import *  # noqa: F403
 from berth.settings import BERTH_DUTIES, CELERY_BEAT_SCHEDULE
