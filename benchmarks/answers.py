@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 
 from benchmarks.generated import GeneratedCluster, generated_cluster
 from benchmarks.rig import Client, Reply, command_line, percentile, served, site, verdict
+from benchmarks.slurm import measure_slurm
 
 _ASKERS, _CHURN_A_SECOND, _ARRAY = 200, 50, 1000
 _SPELLS, _IN_A_SPELL = 10, 100
@@ -118,11 +119,24 @@ def report_submissions(crowd: Crowd) -> None:
     print(f"| An array of {_ARRAY}, the slowest of three | {array:.2f} s | | | ≤ 1 s | {verdict(array <= 1)} |")
 
 
+def report_slurm(nodes: int, queued: int) -> None:
+    slurm = measure_slurm(nodes=nodes, jobs=queued)
+    for state, ours, ping in (
+        ("idle", slurm.idle_forecast, slurm.idle_ping),
+        ("queued", slurm.queued_forecast, slurm.queued_ping),
+    ):
+        print(
+            f"| Slurm's --test-only, {state} | {ours * 1000:.1f} ms | {ping * 1000:.1f} ms | {ours / ping:.2f} × | | |"
+        )
+    print(f"| Slurm's submissions, from four clients | {slurm.submissions_per_second:.0f} a second | | | | |")
+
+
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--queued", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=1500)
+    parser.add_argument("--slurm", action="store_true", help="then the same of slurmctld, with as many nodes and jobs")
     options, dice = parser.parse_args(), random.Random(1)
     with (
         site(options.database, settings="benchmarks.answers_settings") as folder,
@@ -137,6 +151,8 @@ def main() -> None:
             crowd = Crowd(port, people, sizes(dice), dice)
             report_answers(crowd, generated, options.rounds)
             report_submissions(crowd)
+    if options.slurm:
+        report_slurm(options.nodes, options.queued)
 
 
 if __name__ == "__main__":

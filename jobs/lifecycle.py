@@ -204,9 +204,9 @@ def record(job: Job, what: Reason, **columns: Any) -> None:
     Event.objects.create(job=job, code=what.code, details=dict(what.details), **columns)
 
 
-def record_for_each(job_ids: Iterable[int], what: Reason, **columns: Any) -> None:
+def record_for_each(job_ids: Iterable[int], what: Reason, **columns: Any) -> list[Event]:
     events = [Event(job_id=pk, code=what.code, details=dict(what.details), **columns) for pk in job_ids]
-    Event.objects.bulk_create(events, batch_size=500)
+    return Event.objects.bulk_create(events, batch_size=500)
 
 
 def save(row: Job | Attempt, **changes: Any) -> None:

@@ -46,7 +46,7 @@ class Pass(NamedTuple):
 
     @property
     def is_large(self) -> bool:
-        return len(self.jobs) + len(self.standing.admitted_jobs) > settings.BERTH_FEW_JOBS
+        return bool(len(self.jobs) + len(self.standing.admitted_jobs) > settings.BERTH_FEW_JOBS)
 
 
 class _Requests(NamedTuple):

@@ -75,8 +75,9 @@ def places_in(cluster_id: int) -> dict[int, Place]:
 class PlaceBook:
     """For the jobs of one page or reply."""
 
-    def __init__(self) -> None:
-        self._clusters: dict[int, dict[int, Place]] = {}
+    def __init__(self, *, before_any_pass: int | None = None) -> None:
+        """`before_any_pass` is a cluster none of whose passes has seen these jobs."""
+        self._clusters: dict[int, dict[int, Place]] = {before_any_pass: {}} if before_any_pass else {}
 
     def of(self, job: Job) -> Place | None:
         """None for a job that is not queued."""

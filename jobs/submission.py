@@ -1,4 +1,5 @@
 import hashlib
+from typing import NamedTuple
 
 from django.db import IntegrityError, transaction
 from django.utils.translation import gettext as _
@@ -9,7 +10,7 @@ from jobs.arrays import array_fill
 from jobs.codes import EventCode
 from jobs.forecasts import Refused, explain_forecast
 from jobs.lifecycle import record_for_each
-from jobs.models import Job
+from jobs.models import Event, Job
 from jobs.outlooks import outlook_add
 from jobs.overflow.inquiry import inquire
 from jobs.spec import JobSpec
@@ -17,11 +18,20 @@ from planning.reasons import Reason, Verdict, reason
 from resources.duties import wake
 
 
+class Receipt(NamedTuple):
+    job: Job
+    events: list[Event] | None = None  # All that has happened to it. None for a repeat.
+
+
 def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True) -> Job:
+    return job_hand_in(user=user, spec=spec, idempotency_key=idempotency_key, may_queue=may_queue).job
+
+
+def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True) -> Receipt:
     """Store the job as queued. A repeat with the same key returns the first job, whatever has changed since."""
     digest = hashlib.sha256(f"{user.pk}:{idempotency_key}".encode()).hexdigest() if idempotency_key else None
     if first := _submitted_with(digest):
-        return first
+        return Receipt(first)
 
     inquiry = inquire(user=user, spec=spec)
     question, forecast = inquiry.chosen, inquiry.forecast()
@@ -29,24 +39,25 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
         raise Refused(Reason(**forecast["reasons"][0]), forecast=explain_forecast(forecast))
     if forecast["verdict"] == Verdict.WILL_QUEUE and not may_queue:
         if first := _submitted_with(digest):  # A twin of this request has just taken the room.
-            return first
+            return Receipt(first)
         raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
     job = question.job_from(spec)
     job.idempotency_key, job.forecast, job.reasons = digest, forecast, forecast["reasons"]
+    told = [reason(EventCode.SUBMITTED, by=user.username)]
+    if inquiry.overflows:
+        told.append(reason(EventCode.OVERFLOWED, cluster=question.cluster.name))
     try:
         with transaction.atomic():
             job.save()
             ids = array_fill(first=job) if job.array_indices else [job.pk]
-            record_for_each(ids, reason(EventCode.SUBMITTED, by=user.username), at=job.created_at)
-            if inquiry.overflows:
-                record_for_each(ids, reason(EventCode.OVERFLOWED, cluster=question.cluster.name), at=job.created_at)
+            events = [event for what in told for event in record_for_each(ids, what, at=job.created_at)]
             wake("admit", job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest):
-            return first
+            return Receipt(first)
         raise
     outlook_add(job=job, request=question.request)
-    return job
+    return Receipt(job, [event for event in events if event.job_id == job.pk])
 
 
 def _submitted_with(digest: str | None) -> Job | None:

@@ -34,7 +34,7 @@ _TABLES = {  # Each also stands for the tables whose names begin with it.
     Topic.WORK: ("jobs_job", "jobs_obstacle", "quotas_allocation"),
 }
 _WRITE = re.compile(r"(?:INSERT(?: OR IGNORE| IGNORE)? INTO|UPDATE|DELETE(?: FROM)?) .(\w+)")
-_OF_NO_ACCOUNT = re.compile(r"INSERT INTO .jobs_job|UPDATE \S+ SET .(last_login|reasons). = %s WHERE")
+_OF_NO_ACCOUNT = re.compile(r"INSERT INTO .jobs_job|UPDATE \S+ SET .(last_login|reasons). = %s( WHERE|$)")
 
 _counter = count(1)
 _written_here = dict.fromkeys(Topic, 0)

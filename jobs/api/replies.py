@@ -170,9 +170,9 @@ class JobSummary(JobFields):
         self._places, self._arrays = PlaceBook(), dict[int, ArraySummary]()
 
     @classmethod
-    def of(cls, job: Job) -> dict[str, Any]:
+    def of(cls, job: Any, places: PlaceBook | None = None) -> dict[str, Any]:
         shape = ready(cls)
-        shape._places, shape._arrays = PlaceBook(), {}
+        shape._places, shape._arrays = places or PlaceBook(), {}
         return shape.to_representation(job)
 
     def get_position(self, job: Job) -> int | None:
@@ -207,6 +207,19 @@ class JobDetail(JobSummary):
     forecast = Forecast(help_text="As it was at submission.")
     attempts = JobAttempt(many=True)
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
+
+    @classmethod
+    def as_submitted(cls, job: Job, events: list[Event]) -> dict[str, Any]:
+        """Of a job that has only just been stored, there is nothing more to read."""
+        return cls.of(_Unadmitted(job, events), PlaceBook(before_any_pass=job.cluster_id))
+
+
+class _Unadmitted:
+    def __init__(self, job: Job, events: list[Event]) -> None:
+        self._job, self.events, self.attempts = job, events, ()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._job, name)
 
 
 class JobList(Shape):

@@ -18,7 +18,7 @@ from jobs.listing import Listing
 from jobs.models import Job
 from jobs.overflow.inquiry import inquire
 from jobs.preview import manifest_of, manifest_preview
-from jobs.submission import job_submit
+from jobs.submission import job_hand_in
 
 IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")
 
@@ -155,8 +155,9 @@ def _submit(request: Request, body: object) -> Response:
     spec = bodies.JobBody.spec_of(body)
     patience = ready(bodies.Patience).run_validation(request.query_params.dict())
     key = request.headers.get("Idempotency-Key", "")
-    job = job_submit(user=caller(request), spec=spec, idempotency_key=key, **patience)
-    return Response(replies.JobDetail.of(job), status=201, headers={"Location": reverse("api-job", args=[job.pk])})
+    job, events = job_hand_in(user=caller(request), spec=spec, idempotency_key=key, **patience)
+    told = replies.JobDetail.of(job) if events is None else replies.JobDetail.as_submitted(job, events)
+    return Response(told, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
 
 
 def _control(action: Callable[..., None], request: Request, id: int, **arguments: Any) -> Response:

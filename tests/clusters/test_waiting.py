@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from jobs.admission import plans_commit
 from jobs.grants import grant_save
-from jobs.models import Attempt, Job, Volume
+from jobs.models import Attempt, Job, Publication, Volume
 from jobs.outlook import plan_queue
 from jobs.overflow.moves import jobs_move
 from quotas.models import Allocation, ProjectCluster
@@ -191,3 +191,17 @@ def test_clusters_that_race_spend_the_quota_once_and_start_no_job_twice(lab, eas
     attempts = Attempt.objects.select_related("job")
     assert (len(attempts), len({each.job_id for each in attempts})) == (10, 10)
     assert all(each.cluster_id == each.job.cluster_id for each in attempts)
+
+
+def test_a_job_overflows_between_clusters_that_publish_their_passes(lab, east, settings):
+    settings.BERTH_FEW_JOBS = 0
+    east.load(node("c"))
+    first = lab.submit(8)
+    run_until(first, "running", lab, east)
+    second = lab.submit(8)
+    plan(lab, east)
+    assert Publication.objects.filter(kind="bulletin").count() == 2
+
+    vacate(east)
+    run_until(second, "running", lab, east)
+    assert whereabouts(first, second) == [("running", "east")] * 2
