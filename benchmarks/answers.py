@@ -11,7 +11,9 @@ from statistics import median
 from typing import Any
 from urllib.parse import urlencode
 
+from benchmarks.freshness import JOB, time_changes
 from benchmarks.generated import GeneratedCluster, generated_cluster
+from benchmarks.generated_objects import model_of
 from benchmarks.rig import Client, Reply, command_line, percentile, served, site, verdict
 from benchmarks.slurm import measure_slurm
 
@@ -107,6 +109,18 @@ def report_answers(crowd: Crowd, generated: GeneratedCluster, rounds: int) -> No
         compare(f"/{path}, the same against the median", percentile(quiet[path], 99), median(quiet["me"]), 5)
 
 
+def report_freshness(port: int, person: Person, generated: GeneratedCluster) -> None:
+    from benchmarks.busy_site import SPARE_NODE
+
+    job = JOB | {"project": person[1], "deviceType": model_of(SPARE_NODE)}
+    generated.churn(_CHURN_A_SECOND)
+    seconds = percentile(time_changes(Client(port, person[0]), generated, 40, job, SPARE_NODE)[0], 95)
+    generated.churn(0)
+    print(
+        f"| Pod change to changed forecast, 95th percentile | {seconds:.2f} s | | | ≤ 1 s | {verdict(seconds <= 1)} |"
+    )
+
+
 def report_submissions(crowd: Crowd) -> None:
     def spell(send: Callable[[], Reply]) -> float:
         return sum(send().seconds for _ in range(_IN_A_SPELL))
@@ -150,6 +164,7 @@ def main() -> None:
             await_calm()
             crowd = Crowd(port, people, sizes(dice), dice)
             report_answers(crowd, generated, options.rounds)
+            report_freshness(port, people[0], generated)
             report_submissions(crowd)
     if options.slurm:
         report_slurm(options.nodes, options.queued)

@@ -4,6 +4,6 @@ from berth.settings import *  # noqa: F403
 from berth.settings import BERTH_DUTIES, CELERY_BEAT_SCHEDULE
 
 ROOT_URLCONF = "benchmarks.answers_urls"
-for duty in ("track", "sweep", "keep_logs", "pack_logs"):
+for duty in ("track", "sweep", "keep_logs", "pack_logs", "mirror"):
     BERTH_DUTIES[duty] = ("builtins.id", 60)
     CELERY_BEAT_SCHEDULE.pop(duty)

@@ -24,6 +24,7 @@ from resources.models import Cluster, DeviceType, installation_key
 from sandbox.kinds import POD
 
 PROJECTS, PEOPLE = 50, 1000
+SPARE_NODE = len(MODELS) - 1  # The only one with all its cards free.
 HOUR = 3600
 IMAGE = "registry.example.com/train:1"
 
@@ -64,10 +65,10 @@ def sizes(dice: random.Random, models: Sequence[str] = MODELS) -> Iterator[dict[
 
 @transaction.atomic
 def running_jobs_add(cluster: Cluster, pods: Pods, members: list[Membership], dice: random.Random) -> int:
-    """They take every free card, except half of those of the last model. Returns their number."""
+    """They take every free card, except on every other node of the last model. Returns their number."""
     plans = []
     for index in range(cluster.nodes.count()):
-        free = 0 if model_of(index) == MODELS[-1] and dice.random() < 0.5 else GPUS_PER_NODE - gpus_in_use(index)
+        free = 0 if index % (2 * len(MODELS)) == SPARE_NODE else GPUS_PER_NODE - gpus_in_use(index)
         while free:
             devices = dice.choice([size for size in (1, 1, 2, 4, 8) if size <= free])
             size = {"deviceType": model_of(index), "nodes": 1, "devicesPerNode": devices, "cpu": f"{2 * devices}"}

@@ -131,7 +131,9 @@ def _apart(read: Callable[[Path], tuple[int, int, int]], kubeconfig: Path) -> Co
 
 def _cost(read: Callable[[Path], tuple[int, int, int]], kubeconfig: Path) -> Cost:
     # The client imports its models on first use, which is no part of either side's work.
-    client.CoreV1Api(config.new_client_from_config(str(kubeconfig))).list_pod_for_all_namespaces(limit=1)
+    core = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
+    core.list_pod_for_all_namespaces(limit=1)
+    core.list_node(limit=1)
     began = time.process_time()
     totals = read(kubeconfig)
     return Cost(time.process_time() - began, _peak(), totals)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from django.core.management import call_command
 
@@ -46,12 +47,12 @@ def main() -> None:
         cluster.churn(options.churn)
         with rig.served() as port:
             _await(_is_watched)
-            watched, lapses = _measure(rig.Client(port, token), cluster, options.changes)
+            watched, lapses = time_changes(rig.Client(port, token), cluster, options.changes)
         polled: list[float] = []
         if options.polled_changes:
             os.environ["DJANGO_SETTINGS_MODULE"] = "benchmarks.polling_settings"
             with rig.served() as port:
-                polled = _measure(rig.Client(port, token), cluster, options.polled_changes)[0]
+                polled = time_changes(rig.Client(port, token), cluster, options.polled_changes)[0]
 
     server = "a real API server" if options.real else "generated responses"
     print(f"{nodes:,} nodes, {nodes * pods_per_node:,} pods, {options.churn:g} other changes a second")
@@ -76,9 +77,11 @@ def _set_up_site(folder: Path, cluster: Pods) -> str:
     return token.getvalue().strip()
 
 
-def _measure(client: rig.Client, cluster: Pods, changes: int) -> tuple[list[float], int]:
+def time_changes(
+    client: rig.Client, cluster: Pods, changes: int, job: dict[str, Any] = JOB, node: int = 0
+) -> tuple[list[float], int]:
     def await_verdict(verdict: str) -> None:
-        _await(lambda: client.send("POST", "/api/v1/forecast", JOB).json["verdict"] == verdict)
+        _await(lambda: client.send("POST", "/api/v1/forecast", job).json["verdict"] == verdict)
 
     seconds, lapses, chance = [], 0, random.Random(1)
     await_verdict("starts_now")
@@ -88,7 +91,7 @@ def _measure(client: rig.Client, cluster: Pods, changes: int) -> tuple[list[floa
         if number % 2:
             cluster.delete_pod("blocker")
         else:
-            cluster.add_pod("blocker", node_name(0), gpus=GPUS_PER_NODE)
+            cluster.add_pod("blocker", node_name(node), gpus=GPUS_PER_NODE)
         await_verdict("starts_now" if number % 2 else "will_queue")
         seconds.append(time.perf_counter() - began)
         lapses += not _is_watched()

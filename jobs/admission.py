@@ -7,11 +7,11 @@ from jobs.codes import RunCode
 from jobs.dependencies import dependencies_settle
 from jobs.foreseeing import waiting_jobs_tell
 from jobs.lifecycle import Admission, attempt_stop, jobs_admit
-from jobs.marks import marks_of
+from jobs.marks import Marks, marks_of
 from jobs.models import Attempt, Job
 from jobs.outlook import requests_of
 from jobs.overflow.waking import overflow_wake
-from jobs.passes import pass_publish, would_change_nothing
+from jobs.passes import pass_can_wait, pass_publish
 from jobs.policy import PolicyBook
 from jobs.standing import read_standing
 from jobs.states import State
@@ -26,14 +26,15 @@ _BATCH = 50
 
 
 def admit(cluster: Cluster) -> None:
-    _pass(cluster)
+    marks = marks_of(cluster)
+    if pass_can_wait(cluster, marks):
+        return
+    if marks.bulletin or _has_work(cluster):
+        _pass(cluster, marks)
     overflow_wake(cluster)
 
 
-def _pass(cluster: Cluster) -> None:
-    marks = marks_of(cluster)
-    if would_change_nothing(cluster, marks) or not (marks.bulletin or _has_work(cluster)):
-        return
+def _pass(cluster: Cluster, marks: Marks) -> None:
     dependencies_settle(cluster)
     made = pass_publish(cluster=cluster, marks=marks)
     outlook = made.outlook

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass
 
+from django.db import connection
 from django.db.models import Count, Q
 
 from jobs.array_indices import parse_indices
 from jobs.lifecycle import save
-from jobs.models import Job
+from jobs.models import ArrayRole, Job
 from jobs.states import FINAL, State
+
+_COPIES_AT_ONCE = 400  # SQLite joins at most 500 selects.
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,24 @@ def array_fill(*, first: Job) -> list[int]:
     """Stores the other jobs of the array that this one begins. Returns the ids of them all."""
     lowest, *others = parse_indices(first.array_indices)
     save(first, array=first, array_index=lowest)
-
-    def sibling(index: int) -> Job:
-        job = copy(first)
-        job.pk, job.array_index, job.idempotency_key = None, index, None
-        return job
-
-    Job.objects.bulk_create(map(sibling, others), batch_size=100)
+    for start in range(0, len(others), _COPIES_AT_ONCE):
+        _copy(first, others[start : start + _COPIES_AT_ONCE])
     return list(first.array_jobs.values_list("pk", flat=True))
+
+
+def _copy(first: Job, indices: list[int]) -> None:
+    """The database copies the row. Sending its fifty columns for each job takes ten times as long."""
+    own = {"array_index": "indices.n", "array_role": str(ArrayRole.LATER.value), "idempotency_key": "NULL"}
+    stored = [each.column for each in Job._meta.concrete_fields if not (each.primary_key or each.generated)]
+    names = {column: connection.ops.quote_name(column) for column in stored if column}
+    values = ", ".join(own.get(column, name) for column, name in names.items())
+    numbers = " UNION ALL ".join(["SELECT %s AS n"] * len(indices))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO jobs_job ({', '.join(names.values())}) "
+            f"SELECT {values} FROM jobs_job, ({numbers}) AS indices WHERE id = %s ORDER BY indices.n",
+            [*indices, first.pk],
+        )
 
 
 def summaries_of(jobs: Iterable[Job]) -> dict[int, ArraySummary]:

@@ -1,4 +1,4 @@
-"""The background work's passes: published where the cluster is busy, and skipped while nothing changes."""
+"""The background work's passes: published where the cluster is busy, and spaced out while little changes."""
 
 import time
 from typing import NamedTuple
@@ -6,17 +6,20 @@ from typing import NamedTuple
 from jobs.marks import Marks
 from jobs.outlook import Pass, make_pass
 from jobs.publishing import bulletin_publish, publications_withdraw
+from planning.index import may_have_more_devices
 from resources.models import Cluster
+from resources.snapshot import inventory_of, picture_of
 
-# Time alone changes things too, as when a reservation opens. A quiet cluster spends a twentieth of a core on that.
-_REST_FOR_EACH_SECOND = 20
+# Rests, for each second that a pass takes. Time alone changes things too, as when a reservation opens.
+_REST_WHILE_QUIET, _REST_WHILE_PODS_CHURN = 20, 4
 _LONGEST_REST_SECONDS = 30
 
 
 class _Published(NamedTuple):
     made: Pass
     version: str
-    rests_until: float
+    at: float
+    seconds: float
 
 
 _latest: dict[int, _Published] = {}
@@ -27,8 +30,7 @@ def pass_publish(*, cluster: Cluster, marks: Marks) -> Pass:
     made = make_pass(Cluster.objects.get(pk=cluster.pk), marks)  # The caller's may be older than the marks.
     if made.is_large:
         version = bulletin_publish(cluster=cluster, made=made)
-        rest = min(_LONGEST_REST_SECONDS, (time.thread_time() - began) * _REST_FOR_EACH_SECOND)
-        _latest[cluster.pk] = _Published(made, version, time.time() + rest)
+        _latest[cluster.pk] = _Published(made, version, time.time(), time.thread_time() - began)
     else:
         _latest.pop(cluster.pk, None)
         if marks.bulletin or marks.foresight:
@@ -42,13 +44,19 @@ def latest_pass(cluster: Cluster, marks: Marks) -> Pass | None:
     return latest.made if latest and latest.version == marks.bulletin else None
 
 
-def would_change_nothing(cluster: Cluster, marks: Marks) -> bool:
+def pass_can_wait(cluster: Cluster, marks: Marks) -> bool:
     latest = _latest.get(cluster.pk)
     if latest is None or latest.version != marks.bulletin:
         return False
-    made, resting = latest.made, 0 < latest.rests_until - time.time() <= _LONGEST_REST_SECONDS
-    if not resting or any(decision.placement for decision in made.outlook.decisions):
+    made, quiet = latest.made, latest.made.marks.inventory == marks.inventory
+    rest = min(_LONGEST_REST_SECONDS, latest.seconds * (_REST_WHILE_QUIET if quiet else _REST_WHILE_PODS_CHURN))
+    if not 0 <= time.time() - latest.at < rest or (made.marks.of_jobs, made.marks.stale) != (
+        marks.of_jobs,
+        marks.stale,
+    ):
         return False
-    # With no job in line, readers lay the bulletin over a changed inventory by themselves.
-    settled = not made.jobs and not made.standing.promises
-    return made.marks.of_a_pass == marks.of_a_pass or (settled and made.marks.of_jobs == marks.of_jobs)
+    if made.outlook.after.unbound_jobs > made.outlook.before.unbound_jobs:  # What it would start may still be queued.
+        return False
+    return quiet or not may_have_more_devices(
+        made.standing.picture.snapshot, picture_of(inventory_of(cluster)).snapshot
+    )

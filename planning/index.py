@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from copy import copy
 from hashlib import sha256
+from operator import gt
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -136,6 +137,15 @@ def after_use(snapshot: Snapshot, changed: Sequence[Node], waiting_groups: int, 
     later = Snapshot(nodes, pools, waiting_groups, waiting_requests, snapshot.overcommit_factor)
     _indexes[later] = index.after_use(nodes, by_position)
     return later
+
+
+def may_have_more_devices(earlier: Snapshot, later: Snapshot) -> bool:
+    """False if the nodes are the same and none has more devices free."""
+    before, after = index_of(earlier), index_of(later)
+    if before.first is not after.first or earlier.waiting_requests != later.waiting_requests:
+        return True
+    resources = {pool.resource for pool in later.pools.values()} - {""}
+    return any(any(map(gt, after.free(each).values, before.free(each).values)) for each in resources)
 
 
 def _places(pool: Pool) -> dict[str, int]:

@@ -197,11 +197,11 @@ def test_a_job_overflows_between_clusters_that_publish_their_passes(lab, east, s
     settings.BERTH_FEW_JOBS = 0
     east.load(node("c"))
     first = lab.submit(8)
-    run_until(first, "running", lab, east)
+    run_until([lab, east], first, "running")
     second = lab.submit(8)
     plan(lab, east)
     assert Publication.objects.filter(kind="bulletin").count() == 2
 
     vacate(east)
-    run_until(second, "running", lab, east)
+    run_until([lab, east], second, "running")
     assert whereabouts(first, second) == [("running", "east")] * 2

@@ -99,13 +99,22 @@ def test_without_a_usable_publication_a_request_makes_its_own_pass(busy, monkeyp
         assert busy.get("/choices", project="vision", deviceType="T4").json()["quota"]["used"] == 0
 
 
-def test_passes_rest_while_nothing_changes_and_publications_go_with_the_jobs(busy, monkeypatch):
-    monkeypatch.setattr(passes, "_REST_FOR_EACH_SECOND", 10**6)
+def test_passes_rest_until_devices_come_free_and_publications_go_with_the_jobs(busy, monkeypatch):
+    def passes_again():
+        before = Publication.objects.get(kind="bulletin").version
+        busy.work("collect", "admit")
+        return Publication.objects.get(kind="bulletin").version != before
+
+    monkeypatch.setattr(passes, "_REST_WHILE_QUIET", 10**6)
+    monkeypatch.setattr(passes, "_REST_WHILE_PODS_CHURN", 10**6)
     waiting = busy.submit(8, 2)
-    busy.work("admit")
-    version = Publication.objects.get(kind="bulletin").version
-    busy.work("admit")
-    assert Publication.objects.get(kind="bulletin").version == version
+    busy.load(pod("stranger", "b", gpu=1))
+    assert passes_again()
+    assert not passes_again()
+    busy.load(pod("another", "b", cpu=1))
+    assert not passes_again()
+    busy.api.delete("/api/v1/namespaces/others/pods/stranger", {"gracePeriodSeconds": 0})
+    assert passes_again()
 
     busy.post(f"/jobs/{busy.running}/cancel")
     busy.run_until(waiting, "running")
