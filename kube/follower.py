@@ -1,9 +1,9 @@
 """Keeps the census of one cluster up to date with watches."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ from kube.tally import Shelf, Tally
 from kube.watch import Source, Watch
 
 T = TypeVar("T", bound=Named)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Follower:
         newest = 0
         while not self._stopping.is_set():
             began = time.time()
-            with suppress(KubeError):
+            try:
                 version = next(self._connection.pages(kinds.NODES, size=1)).metadata.resource_version
                 if version.isdecimal():
                     self.rewound |= int(version) < newest
@@ -103,4 +105,8 @@ class Follower:
                 if not self.rewound:
                     self._answered_at = began
                 self._news.set()
+            except KubeError:
+                pass  # The watches meet it too, and report it.
+            except Exception:
+                logger.exception("Cannot take the pulse of cluster %s", self._cluster)
             self._stopping.wait(watch.WATCH_SECONDS)

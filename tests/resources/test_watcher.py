@@ -10,6 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from kube import labels, watch
+from kube.client import Connection
 from kube.tally import Shelf
 from resources import collector, recorder, standing_duties, watcher
 from resources.models import Cluster, DeviceType, Duty, Inventory, Node, Stir, installation_key
@@ -171,6 +172,19 @@ def test_it_follows_a_new_kubeconfig_and_ends_with_its_cluster(transactional_db,
         soon(lambda: in_use() == {"a": 0})
         cluster.delete()
         soon(lambda: not standing_duties._running)
+
+
+def test_the_pulse_outlives_any_error(lab, monkeypatch):
+    pages, faults = Connection.pages, [OSError("the token cannot be read")]
+
+    def fail_once(self, kind, **options):
+        if options.get("size") == 1 and faults:
+            raise faults.pop()
+        return pages(self, kind, **options)
+
+    monkeypatch.setattr(Connection, "pages", fail_once)
+    start(lab)
+    assert not faults
 
 
 def test_a_resync_mends_what_was_missed(lab, monkeypatch):
