@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from jobs.histories import HistoryBook
@@ -67,10 +67,13 @@ def plan_queue(cluster: Cluster) -> PlannedQueue:
     return PlannedQueue(made.jobs, made.outlook, made.standing.picture)
 
 
-def make_pass(cluster: Cluster, marks: Marks) -> Pass:
+def jobs_in_line(cluster: Cluster) -> QuerySet[Job]:
     due = Q(not_before=None) | Q(not_before__lte=timezone.now())
-    waiting = Job.objects.filter(due, cluster=cluster, state=State.QUEUED, held=False, awaiting=False)
-    queue = _jobs_in_line.read(cluster.pk, waiting.defer(*_UNPLANNED))
+    return Job.objects.filter(due, cluster=cluster, state=State.QUEUED, held=False, awaiting=False)
+
+
+def make_pass(cluster: Cluster, marks: Marks) -> Pass:
+    queue = _jobs_in_line.read(cluster.pk, jobs_in_line(cluster).defer(*_UNPLANNED))
     standing = read_standing(cluster)
     queue = [job for job in queue if job.id not in standing.admitted_jobs]
     requests = _remembered_requests(cluster, queue, standing.picture, marks)

@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from jobs.marks import Marks
-from jobs.outlook import Pass, make_pass
+from jobs.outlook import Pass, jobs_in_line, make_pass
 from jobs.publishing import bulletin_publish, publications_withdraw
 from planning.index import may_have_more_devices
 from resources.models import Cluster
@@ -57,6 +57,6 @@ def pass_can_wait(cluster: Cluster, marks: Marks) -> bool:
         return False
     if made.outlook.after.unbound_jobs > made.outlook.before.unbound_jobs:  # What it would start may still be queued.
         return False
-    return quiet or not may_have_more_devices(
-        made.standing.picture.snapshot, picture_of(inventory_of(cluster)).snapshot
-    )
+    if quiet:  # No mark tells of a backoff that has ended, or of a job committed after one with a higher id.
+        return jobs_in_line(cluster).count() == len(made.jobs)
+    return not may_have_more_devices(made.standing.picture.snapshot, picture_of(inventory_of(cluster)).snapshot)

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from django.db.models import Q, TextField
+from django.db.models import TextField
 from django.db.models.functions import Cast
-from django.utils import timezone
 
 from jobs.models import Job
-from jobs.outlook import requests_of
+from jobs.outlook import jobs_in_line, requests_of
 from jobs.outlooks import outlook_of
 from jobs.overflow.choice import NEVER_HERE, as_guest, choose, is_about_the_cluster, route_of
 from jobs.overflow.hosting import Host
@@ -18,7 +17,6 @@ from jobs.overflow.moves import clusters_by_project, jobs_move, unsent_withdraw
 from jobs.overflow.waking import shared_links
 from jobs.places import places_in
 from jobs.policy import PolicyBook
-from jobs.states import State
 from kube.quantities import parse_amount
 from planning.cluster import MEMORY
 from planning.decision import Decision
@@ -130,11 +128,9 @@ class _Round:
 
 def _ids_of_alike_jobs(cluster: Cluster, projects: Collection[int]) -> dict[int, list[int]]:
     """By the first of each kind. JSON is compared as text, since decoding it would be most of the work."""
-    due = Q(not_before=None) | Q(not_before__lte=timezone.now())
-    waiting = Job.objects.filter(due, cluster=cluster, state=State.QUEUED, held=False, awaiting=False)
     texts = [Cast(name, TextField()) for name in _JSON_COLUMNS]
     alike = defaultdict(list)
-    for row in waiting.filter(project__in=projects).values_list("pk", *texts, *_COLUMNS):
+    for row in jobs_in_line(cluster).filter(project__in=projects).values_list("pk", *texts, *_COLUMNS):
         if row[1] != _NO_REASONS:  # No pass has turned it down yet.
             alike[row[1:]].append(row[0])
     return {min(ids): ids for ids in alike.values()}

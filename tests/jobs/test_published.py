@@ -133,3 +133,15 @@ def test_a_remembered_job_is_read_again_when_it_changes(busy):
 
     busy.run_until(second, "running")
     assert busy.states(first) == ["queued"]
+
+
+def test_a_job_that_is_committed_after_one_with_a_higher_id_ends_the_rest(busy, monkeypatch):
+    monkeypatch.setattr(passes, "_REST_WHILE_QUIET", 10**6)
+    early = busy.submit(1)
+    busy.submit(8, 2, timeLimitSeconds=600)
+    late = Job.objects.get(pk=early)
+    Job.objects.filter(pk=early).delete()
+    busy.work("admit")
+    late.save(force_insert=True)
+    busy.work("admit")
+    assert busy.states(early) == ["scheduling"]
