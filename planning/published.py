@@ -136,7 +136,7 @@ class PublishedOutlook(Prospect):
             if keep:
                 board.hold_for(keep.slot, keep.keep_for(request, self._index))
             elif placement:
-                # A later attempt counts twice once it is bound, until the pass that its admission has asked for.
+                # A later attempt counts twice once it is bound, until the pass that its binding asks for.
                 left = replace(placement, holds=self._still_held(placement.holds, request.id, 1))
                 board.take(
                     request, left, [each for each in self.before.tenants if each.id in victims] if victims else ()

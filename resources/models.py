@@ -152,7 +152,7 @@ class Node(models.Model):
     allocatable = models.JSONField(_("allocatable"), default=dict)
     requested = models.JSONField(_("requested by pods"), default=dict)
     counted_attempts = models.JSONField(default=dict)
-    # These four are described in kube.census.
+    # These four are described in kube.readings.
     sharing = models.CharField(max_length=16, blank=True)
     cards = models.JSONField(default=list)
     unplaced_shares = models.JSONField(default=list)
