@@ -40,10 +40,14 @@ class Admission(NamedTuple):
 
 def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     """In a few queries however many they are. The caller holds the locks of the cluster, the projects and the jobs."""
+    prefetch_related_objects([each.job for each in admissions], "user", "device_type", "project__cluster_links")
+    for stray in [each.job for each in admissions if not _may_run_here(each.job)]:
+        _send_home(stray)  # It was submitted just as its project left the cluster.
+        _wake_admission(stray)
+        admissions = [each for each in admissions if each.job is not stray]
     if not admissions:
         return
     jobs, installation = [each.job for each in admissions], installation_key()
-    prefetch_related_objects(jobs, "user", "device_type", "project__cluster_links")
     earlier = defaultdict(list)
     for attempt in Attempt.objects.filter(job__in=jobs).only("job", "number", "reasons").order_by("-number"):
         earlier[attempt.job_id].append(attempt)
@@ -58,6 +62,10 @@ def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
     for cluster_id in linked - {jobs[0].cluster_id}:  # They have less of the quota now.
         wake("admit", cluster_id)
+
+
+def _may_run_here(job: Job) -> bool:
+    return any(link.cluster_id == job.cluster_id for link in job.project.cluster_links.all())
 
 
 def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture, installation: str) -> Attempt:
@@ -219,11 +227,15 @@ def _requeue(job: Job, attempt: Attempt) -> None:
     hold = job.events.filter(code=RunCode.HELD).last() if job.held else None
     reasons = [Reason(hold.code, hold.details).as_json()] if hold else attempt.reasons
     save(job, state=State.QUEUED, reasons=reasons, not_before=timezone.now() + retries.backoff(attempt))
-    if (home := home_of(job.project).cluster).pk != job.cluster_id:
-        save(job, cluster=home)
-        record(job, reason(EventCode.RETURNED, cluster=home.name), attempt=attempt.number)
+    _send_home(job, attempt=attempt.number)
     record(job, reason(EventCode.REQUEUED), attempt=attempt.number)
     _wake_admission(job)
+
+
+def _send_home(job: Job, *, attempt: int | None = None) -> None:
+    if (home := home_of(job.project).cluster).pk != job.cluster_id:
+        save(job, cluster=home)
+        record(job, reason(EventCode.RETURNED, cluster=home.name), attempt=attempt)
 
 
 def _wake_admission(job: Job) -> None:

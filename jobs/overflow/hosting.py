@@ -13,6 +13,7 @@ from jobs.states import State
 from planning.ledger import Placement
 from planning.reasons import reason
 from planning.request import Request
+from resources.duties import wake
 from resources.models import Cluster, Inventory
 
 _BATCH = 50
@@ -49,3 +50,5 @@ class Host:
         if left := list(Job.objects.filter(pk__in=ids, state=State.QUEUED).values_list("pk", flat=True)):
             Job.objects.filter(pk__in=left).update(cluster=origin)
             Event.objects.filter(job__in=left, code=EventCode.OVERFLOWED, at=now).delete()
+        if len(left) < len(ids):
+            wake("admit", host.pk)  # Its published pass still shows their nodes as free.

@@ -205,3 +205,32 @@ def test_a_job_overflows_between_clusters_that_publish_their_passes(lab, east, s
     vacate(east)
     run_until([lab, east], second, "running")
     assert whereabouts(first, second) == [("running", "east")] * 2
+
+
+def test_a_host_publishes_again_so_that_its_guests_node_is_not_promised_twice(
+    lab, east, settings, django_capture_on_commit_callbacks
+):
+    settings.BERTH_FEW_JOBS = 0
+    east.load(node("small", 1))
+    lab.submit(1)
+    guest = lab.submit(8)
+    plan(lab, east)
+    vacate(east)
+    east.work("admit")
+    Duty.objects.update_or_create(cluster=east.cluster, name="admit", defaults={"wanted": False})
+    with django_capture_on_commit_callbacks(execute=True):
+        lab.work("overflow")
+    assert whereabouts(guest) == [("scheduling", "east")]
+    assert east.cluster.duties.get(name="admit").wanted
+    east.work("admit")
+    assert lab.forecast(8)["verdict"] == "will_queue"
+
+
+def test_a_job_stored_just_as_its_project_left_the_cluster_goes_home_and_holds_up_no_other(lab, east):
+    let_speech_use_only(east)
+    vacate(east)
+    stray, theirs = lab.submit(4), lab.submit(4, user="outsider", project="speech")
+    lab.project.cluster_links.filter(cluster=east.cluster).delete()
+    east.work("admit")
+    assert whereabouts(stray, theirs) == [("queued", "main"), ("scheduling", "east")]
+    assert timeline(lab.job(stray))[-1] == "returned"
