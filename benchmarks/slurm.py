@@ -50,7 +50,8 @@ def missing_programs() -> list[str]:
 def measure_slurm(*, nodes: int = 5000, jobs: int = 10_000, repeats: int = 21, clients: int = 4) -> SlurmFigures:
     if missing := missing_programs():
         raise RuntimeError(f"Install {', '.join(missing)} first: apt-get install slurmctld slurm-client munge iproute2")
-    isolated = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
+    # With process ids of its own too, Slurm's helpers end with it and can signal nothing else.
+    isolated = ["unshare", "--net", "--pid", "--fork", "--kill-child", *(["--map-root-user"] if os.getuid() else [])]
     # With 127.0.0.1 as its only address, the C library would resolve no IPv4 name for Slurm.
     isolated += ["sh", "-c", 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"', "--"]
     sizes = [f"--nodes={nodes}", f"--jobs={jobs}", f"--repeats={repeats}", f"--clients={clients}"]
