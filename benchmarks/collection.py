@@ -148,6 +148,7 @@ def _read_as_berth(kubeconfig: Path) -> tuple[int, int, int]:
 def _read_with_stock_models(kubeconfig: Path) -> tuple[int, int, int]:
     """Page by page as well, and with a simpler sum than Berth's."""
     core = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
+    core.api_client.set_default_header("Accept-Encoding", "gzip")  # As Berth does, so that both read the same bytes.
 
     def items(call: Callable[..., Any], **query: Any) -> Iterator[Any]:
         while True:

@@ -73,12 +73,15 @@ class Connection:
         read_seconds: float | None = None,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         """Yield a successful reply, unread. Every failure, also while reading, becomes a KubeError."""
+        headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
+        if query and "limit" in query:  # Inflating a listing costs less than decrypting it whole.
+            headers["Accept-Encoding"] = "gzip"
         try:
             request = self._api.param_serialize(
                 method,
                 path,
                 query_params=[(key, value) for key, value in (query or {}).items() if value],
-                header_params={"Accept": "application/json, */*", "Content-Type": "application/json"},
+                header_params=headers,
                 body=body,
                 auth_settings=["BearerToken"],
             )
