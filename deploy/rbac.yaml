@@ -18,7 +18,7 @@ rules:
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
-  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, create]}
 ---

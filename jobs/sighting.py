@@ -8,16 +8,18 @@ from datetime import datetime
 from typing import Any
 
 from jobs.batching import batches
+from jobs.manifests import pod_names
 from jobs.models import Attempt
 from kube import kinds, labels
 from kube.client import Connection
-from kube.errors import Conflict, NotFound
+from kube.errors import Conflict, NotFound, Rejected
 from kube.kinds import Kind
 from kube.objects import Pod, VolcanoJob
 from resources.models import installation_key
 
 JOBS_TO_A_LOOK = 200  # Their ids go into an address, which proxies limit to 8 KiB.
 _MOST_NAMESPACES = 8
+_MOST_BY_NAME = 24  # Jobs and pods. For more, one listing is cheaper.
 
 
 @dataclass
@@ -54,15 +56,37 @@ class Sighting:
         return over and not self.live_pods
 
 
-def look(connection: Connection, *, only: Collection[Attempt] | None = None) -> defaultdict[str, Sighting]:
-    """By attempt key. Jobs are read before pods: a Job seen as gone cannot have made a pod that is missed."""
+def look(
+    connection: Connection, *, only: Collection[Attempt] | None = None, by_name: bool = False
+) -> defaultdict[str, Sighting]:
+    """By attempt key. Jobs are read before pods: a Job seen as gone cannot have made a pod that is missed.
+
+    `by_name` is quicker for a few attempts whose Jobs should exist.
+    """
     seen: defaultdict[str, Sighting] = defaultdict(Sighting)
+    if only and by_name and sum(1 + len(pod_names(each.manifest)) for each in only) <= _MOST_BY_NAME:
+        seen.update((each.key, found) for each in only if (found := _look_by_name(connection, each)))
+        only = [each for each in only if each.key not in seen]
     for namespace, selector in _selections(only):
         for job in connection.list(kinds.JOBS, namespace=namespace, labels=selector):
             seen[labels.attempt_key_of(job.metadata.labels)].job = job
         for pod in connection.list(kinds.PODS, namespace=namespace, labels=selector):
             seen[labels.attempt_key_of(pod.metadata.labels)].pods.append(pod)
     return seen
+
+
+def _look_by_name(connection: Connection, attempt: Attempt) -> Sighting | None:
+    """Costs the same in a namespace of any size. Only a listing is trusted to say that the Job is gone."""
+    try:
+        job = connection.get(kinds.JOBS, attempt.name, namespace=attempt.namespace)
+    except (NotFound, Rejected):
+        return None
+    pods = []
+    for name in pod_names(attempt.manifest):
+        with suppress(NotFound):
+            pods.append(connection.get(kinds.PODS, name, namespace=attempt.namespace))
+    own = attempt.manifest["metadata"]["labels"].items()
+    return Sighting(job, pods) if all(own <= each.metadata.labels.items() for each in (job, *pods)) else None
 
 
 def pods_of(connection: Connection, attempts: Collection[Attempt]) -> Iterator[Pod]:

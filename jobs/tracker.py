@@ -84,7 +84,7 @@ class _Tracker:
             attempts = [each for each in self._load(set(some) - self._handed_over) if not each.ended_at]
             if not attempts:
                 continue
-            seen = look(self.connection, only=None if look_at_all else attempts)
+            seen = look(self.connection, only=None if look_at_all else attempts, by_name=True)
             for attempt in attempts:
                 self._create_new()
                 with self._step_of(attempt):

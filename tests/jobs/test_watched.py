@@ -11,7 +11,7 @@ from jobs.logs import keeper
 from jobs.models import Attempt, Leftover, Log
 from jobs.sweeper import FULL_SWEEP_EVERY
 from kube.client import Connection
-from kube.errors import Unavailable
+from kube.errors import NotFound, Unavailable
 from resources.stirs import EVERYTHING, stirs_note, stirs_read
 from tests.logs.rig import fail, start
 from tests.support.cluster_objects import node
@@ -52,6 +52,23 @@ def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, run
     lab.stand_ins.settle()
     lab.work("sweep")
     assert (lab.volcano_jobs(), Leftover.objects.count(), stirs_read(cluster_id=lab.cluster.pk)) == ({}, 0, {})
+
+
+def test_a_few_attempts_are_read_by_name_and_only_a_listing_says_that_one_is_gone(lab, running, monkeypatch):
+    def deny(*arguments, **options):
+        raise NotFound("a gateway's own page", status=404)
+
+    job_id, program = running
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "get", deny)
+        stir(lab, f"{job_id}-1")
+        lab.work("track")
+    assert lab.states(job_id) == ["running"]
+    end(lab, program)
+    monkeypatch.setattr(Connection, "pages", fail)
+    stir(lab, f"{job_id}-1")
+    lab.work("track")
+    assert lab.states(job_id) == ["succeeded"]
 
 
 @pytest.mark.parametrize("relisted", [True, False])
