@@ -56,7 +56,7 @@ def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state=State.SCHEDULING, reasons=[], not_before=None)
     for number in {attempt.number for attempt in attempts}:
         alike = [attempt.job_id for attempt in attempts if attempt.number == number]
-        record_for_each(alike, reason(EventCode.ADMITTED, attempt=number), attempt=number)
+        record_for_each(alike, reason(EventCode.ADMITTED, attempt=number), attempt=number, at=attempts[0].admitted_at)
     insert_with_ids(attempts)
     logs_open(attempts)
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
