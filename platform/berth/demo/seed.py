@@ -10,8 +10,8 @@ from django.db import transaction
 from accounts.models import Project, User
 from berth.demo.accounts import passwords_generate
 from berth.demo.history import usage_seed
+from berth.documents.reading import read_document
 from berth.site.applying import site_apply
-from berth.site.reading import read_site
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
 from planning.request import JobKind
@@ -42,7 +42,7 @@ _JOBS: tuple[tuple[str, str, str, str, int, int, str, dict[str, Any]], ...] = (
 @transaction.atomic
 def demo_seed() -> None:
     """One transaction, so that a start that is interrupted leaves the next to begin afresh."""
-    site_apply(root=read_site((files("berth.demo") / "site.yaml").read_bytes(), folder=settings.BERTH_HOME))
+    site_apply(root=read_document((files("berth.demo") / "site.yaml").read_bytes(), folder=settings.BERTH_HOME))
     passwords_generate()
     cluster = Cluster.objects.get(name=CLUSTER)
     collect(cluster)

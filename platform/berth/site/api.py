@@ -12,9 +12,9 @@ from accounts.authentication import caller
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
 from berth.audit.models import ACTIONS
+from berth.documents.items import DocumentError
 from berth.site.applying import site_apply
 from berth.site.bodies import site_of_body
-from berth.site.items import SiteError
 from berth.site.sections import SITE, current_site
 
 MOST_ERRORS = 100
@@ -79,7 +79,7 @@ class SiteView(APIView):
         dry_run = query.validated_data["dryRun"]
         try:
             outcome = site_apply(root=site_of_body(request.data), dry_run=dry_run, by=caller(request))
-        except SiteError as error:
+        except DocumentError as error:
             errors = {each.path: each.message for each in error.problems[:MOST_ERRORS]}
             raise serializers.ValidationError(errors) from None
         return Response(SiteOutcome({"applied": not dry_run, "outcome": outcome}).data)

@@ -11,9 +11,9 @@ from accounts.models import Project, User
 from accounts.projects import project_save
 from accounts.users import user_find, user_save
 from berth.audit.origin import Source, changes_from
+from berth.documents.items import DocumentError, Item, Remark
 from berth.site.cluster_rows import put_links
 from berth.site.difference import Change, difference
-from berth.site.items import Item, Remark, SiteError
 from berth.site.keys import Entry
 from berth.site.sections import CLUSTERS, DEFINING_KEYS, DEVICE_TYPES, PROJECTS, SITE, USERS, current_site
 from berth.site.type_names import Survey, declares, resolve_type_names, survey_if_needed
@@ -32,7 +32,7 @@ class Outcome:
 
 
 def site_apply(*, root: Item, dry_run: bool = False, by: User | None = None) -> Outcome:
-    """Raises SiteError with everything that is wrong, having changed nothing."""
+    """Raises DocumentError with everything that is wrong, having changed nothing."""
     site = SITE.read_or_report(root) or Entry(root, {})
     survey = survey_if_needed(site)
     try:
@@ -48,7 +48,7 @@ def site_apply(*, root: Item, dry_run: bool = False, by: User | None = None) -> 
             transaction.set_rollback(dry_run)
     except IntegrityError as error:
         message = _("Something else changed the database meanwhile; try again.")
-        raise SiteError(f"{message} ({error})") from None
+        raise DocumentError(f"{message} ({error})") from None
     return outcome
 
 

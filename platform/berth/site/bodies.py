@@ -5,8 +5,8 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from berth.site.items import Item, Remark, SiteError, Source, path_to
-from berth.site.reading import MAX_DEPTH
+from berth.documents.items import DocumentError, Item, Remark, Source, path_to
+from berth.documents.reading import MAX_DEPTH
 
 
 def site_of_body(body: Any) -> Item:
@@ -15,7 +15,7 @@ def site_of_body(body: Any) -> Item:
 
 def _item(value: Any, path: str, depth: int, source: Source) -> Item:
     if depth > MAX_DEPTH:
-        raise SiteError(Remark(_("This is nested more than %(most)s deep.") % {"most": MAX_DEPTH}, path))
+        raise DocumentError(Remark(_("This is nested more than %(most)s deep.") % {"most": MAX_DEPTH}, path))
     item = Item(None, path, 0, source)
     if isinstance(value, dict):
         item.value = {key: _item(each, path_to(path, key), depth + 1, source) for key, each in value.items()}

@@ -6,9 +6,9 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import Project
-from berth.site.items import Item, unknown_name_message
+from berth.documents.items import Item, unknown_name_message
+from berth.documents.values import Text
 from berth.site.keys import Entries, Entry, Key, column
-from berth.site.values import Text
 from jobs.models import Volume
 from quotas.links import links_save
 from quotas.models import ProjectCluster

@@ -1,10 +1,10 @@
 """The site file's keys for what jobs are granted: a project's policy and volumes, and the image catalogue."""
 
 from accounts.models import Project
+from berth.documents.items import Item
+from berth.documents.values import ListOf, Text
 from berth.site.cluster_rows import cluster_ids_named, cluster_names_of
-from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
-from berth.site.values import ListOf, Text
 from jobs.grants import grant_delete, grant_save, image_save
 from jobs.models import Image, ProjectPolicy, Volume
 from resources.models import DeviceType

@@ -10,8 +10,8 @@ from django.db import models
 from django.utils.translation import gettext as _
 
 from berth.api.serializers import unknown_key_message
-from berth.site.items import Item
-from berth.site.values import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
+from berth.documents.items import Item
+from berth.documents.values import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
 
 
 @dataclass

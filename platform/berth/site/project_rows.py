@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
 from accounts.users import user_find, user_save
-from berth.site.items import Item
+from berth.documents.items import Item
 from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from quotas.services import allowance_check, limit_delete, limit_save

@@ -3,8 +3,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from berth.site.items import Item
-from berth.site.values import Kind, Text, Whole, mapping_of
+from berth.documents.items import Item
+from berth.documents.values import Kind, Text, Whole, mapping_of
 from quotas.allowances import Allowance
 from quotas.fields import ALLOWANCE_SCHEMA
 from quotas.services import MOST_CORES, MOST_DEVICES

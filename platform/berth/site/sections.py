@@ -7,13 +7,13 @@ from django.db.models import Prefetch
 
 from accounts.models import Membership, Project, User
 from accounts.projects import membership_save
+from berth.documents.items import Item
+from berth.documents.values import FilePaths, MapOf, Quantity, Text, Whole
 from berth.site import grant_sections as grants
 from berth.site import project_rows as rows
 from berth.site.cluster_rows import FURTHER_CLUSTERS, further_links_of
-from berth.site.items import Item
 from berth.site.keys import Entries, Entry, Key, Record, column
 from berth.site.quota_values import QuotaValue
-from berth.site.values import FilePaths, MapOf, Quantity, Text, Whole
 from jobs.models import Image
 from quotas.models import ProjectCaps, ProjectCluster
 from quotas.services import limit_save, limits_changed

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from django.utils.translation import gettext as _
 
-from berth.site.items import Item, unknown_name_message
+from berth.documents.items import Item, unknown_name_message
 from berth.site.keys import Entry, Record
 from berth.site.sections import DEFINING_KEYS, PROJECTS, QUOTAS
 from kube.census import read_nodes

@@ -8,9 +8,9 @@ from django.core.management import BaseCommand, CommandError
 
 from accounts.users import password_link, password_link_days
 from berth.database import migrate_if_needed
+from berth.documents.items import DocumentError, Item
+from berth.documents.reading import SITE_FILE, read_document
 from berth.site.applying import Outcome, site_apply
-from berth.site.items import Item, SiteError
-from berth.site.reading import MAX_BYTES, read_site
 
 _PROBLEMS_SHOWN = 100
 
@@ -28,7 +28,7 @@ class Command(BaseCommand):
         migrate_if_needed()
         try:
             outcome = site_apply(root=_read(file), dry_run=dry_run)
-        except SiteError as error:
+        except DocumentError as error:
             lines = list(map(str, error.problems[:_PROBLEMS_SHOWN]))
             if more := len(error.problems) - len(lines):
                 lines.append(f"... and {more} more.")
@@ -51,9 +51,9 @@ class Command(BaseCommand):
 
 def _read(file: str) -> Item:
     if file == "-":
-        return read_site(sys.stdin.buffer.read(MAX_BYTES + 1), folder=Path.cwd())
+        return read_document(sys.stdin.buffer.read(SITE_FILE.bytes + 1), folder=Path.cwd())
     try:
         with Path(file).open("rb") as stream:
-            return read_site(stream.read(MAX_BYTES + 1), folder=Path(file).absolute().parent)
+            return read_document(stream.read(SITE_FILE.bytes + 1), folder=Path(file).absolute().parent)
     except OSError as error:
-        raise SiteError(f"It cannot be read: {error.strerror}.") from None
+        raise DocumentError(f"It cannot be read: {error.strerror}.") from None

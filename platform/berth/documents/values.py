@@ -11,8 +11,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from berth.site.items import Item
-from berth.site.reading import UNDECODABLE
+from berth.documents.decoding import UNDECODABLE
+from berth.documents.items import Item
 from kube.quantities import format_amount
 
 _FLAGS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
@@ -44,26 +44,34 @@ class Text(Kind):
         return _scalar(item, _("text"))
 
 
+class Verbatim(Kind):
+    """Text in which every space counts."""
+
+    def read(self, item: Item) -> str:
+        _scalar(item, _("text"))
+        return str(item.value)
+
+
 class Whole(Kind):
-    def __init__(self, most: int = 2**31 - 1) -> None:
-        self._most = most
+    def __init__(self, most: int = 2**31 - 1, *, least: int = 0) -> None:
+        self._least, self._most = least, most
 
     def read(self, item: Item) -> int:
-        wanted = _("a whole number from 0 to %(most)s") % {"most": self._most}
+        wanted = _("a whole number from %(least)s to %(most)s") % {"least": self._least, "most": self._most}
         number = _number(item, wanted)
         # 8.0 is how some programs write 8, but 1.000 may be a thousand.
-        if number > self._most or number % 1 or str(item.value).endswith(".000"):
+        if not self._least <= number <= self._most or number % 1 or str(item.value).endswith(".000"):
             raise _expected(wanted, item)
         return int(number)
 
     def schema(self) -> dict[str, Any]:
-        return {"type": "integer", "minimum": 0, "maximum": self._most}
+        return {"type": "integer", "minimum": self._least, "maximum": self._most}
 
 
 class Number(Kind):
     def read(self, item: Item) -> float:
         wanted = _("a number such as 1.2, up to 1000000")
-        if (number := _number(item, wanted)) > 1_000_000:
+        if not 0 <= (number := _number(item, wanted)) <= 1_000_000:
             raise _expected(wanted, item)
         return float(number)
 
@@ -114,7 +122,7 @@ class Quantity(Kind):
 
 
 class FilePaths(Kind):
-    """One path, or several joined as in KUBECONFIG. A relative one starts from the site file."""
+    """One path, or several joined as in KUBECONFIG. A relative one starts from the file that names it."""
 
     def read(self, item: Item) -> str:
         paths = [_whole_path(path, item.source.folder) for path in _scalar(item, _("a path")).split(os.pathsep) if path]
@@ -182,7 +190,7 @@ def _scalar(item: Item, wanted: str) -> str:
 
 
 def _number(item: Item, wanted: str) -> Decimal:
-    if not re.fullmatch(r"\+?\d{1,18}(\.\d{0,20})?([eE][+-]?\d{1,2})?", text := _scalar(item, wanted)):
+    if not re.fullmatch(r"[-+]?\d{1,18}(\.\d{0,20})?([eE][+-]?\d{1,2})?", text := _scalar(item, wanted)):
         raise _expected(wanted, item)
     return Decimal(text)
 

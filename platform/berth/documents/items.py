@@ -1,4 +1,4 @@
-"""A site file as a tree in which every value knows its place, so that a problem can name it."""
+"""A file as a tree in which every value knows its place, so that a problem can name it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -17,10 +17,11 @@ class Remark:
     line: int = 0  # None is known for a request's body.
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (f"line {self.line}" if self.line else "", self.path, self.message)))
+        line = _("line %(line)s") % {"line": self.line} if self.line else ""
+        return ": ".join(filter(None, (line, self.path, self.message)))
 
 
-class SiteError(Exception):
+class DocumentError(Exception):
     def __init__(self, *problems: Remark | str) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = [Remark(each) if isinstance(each, str) else each for each in problems]
@@ -37,7 +38,7 @@ class Source:
 
     def raise_errors(self) -> None:
         if self.errors:
-            raise SiteError(*sorted(self.errors.values(), key=lambda error: error.line))
+            raise DocumentError(*sorted(self.errors.values(), key=lambda error: error.line))
 
 
 @dataclass
