@@ -28,6 +28,7 @@ class JobSpec:
     name: str = ""
     image: str = ""
     command: str = ""
+    batch: dict[str, Any] | None = None
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     framework: str = Framework.PLAIN.value

@@ -24,6 +24,9 @@ class Launch:
 
     @property
     def script(self) -> str:
+        """The last word. Where `sh -c` is given arguments, the first of them: the rest are that text's own."""
+        if list(self.argv[1:2]) == ["-c"] and len(self.argv) > 4:
+            return self.argv[4]
         return self.argv[-1] if self.argv else ""
 
 

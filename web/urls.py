@@ -4,12 +4,13 @@ from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
 from jobs.controls import job_cancel, job_hold, job_release
-from web.views import accounts, controls, home, jobs, members, queue, secrets, submit, templates, tokens
+from web.views import accounts, controls, home, importing, jobs, members, queue, secrets, submit, templates, tokens
 
 urlpatterns = [
     path("", home.home, name="home"),
     path("new", submit.new_job, name="new-job"),
     path("new/preview", submit.preview, name="new-job-preview"),
+    path("new/import", importing.import_file, name="new-job-import"),
     path("new/yaml", submit.preview_yaml, name="new-job-yaml"),
     path("templates", templates.template_list, name="templates"),
     path("templates/save", templates.save, name="template-save"),

@@ -62,7 +62,10 @@ class JobAdmin(ReadOnly, BerthAdmin):
             _("Request"),
             {"fields": ["kind", "size", "share", "cpu", "memory", "image", "command_text", "variable_names"]},
         ),
-        (_("Needs"), {"fields": ["framework", "git_repository", "git_revision", "time_limit_seconds", "retries"]}),
+        (
+            _("Needs"),
+            {"fields": ["framework", "batch", "git_repository", "git_revision", "time_limit_seconds", "retries"]},
+        ),
         (_("In the queue"), {"fields": ["place", "priority", "preemptible", "dependencies", "array", "array_index"]}),
         (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
     ]

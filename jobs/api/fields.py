@@ -13,12 +13,13 @@ from berth.api.serializers import Body
 from jobs.array_indices import parse_indices
 from jobs.dependencies import After
 from jobs.environment import validate_variable_name
-from jobs.models import JOB_KINDS, Framework
+from jobs.models import JOB_KINDS, BatchSystem, Framework
 from jobs.validators import validate_image, validate_repository, validate_revision
 from resources.validators import parse_cpu, parse_memory, validate_label_key, validate_labels, validate_object_name
 
 MAX_COUNT = 1_000_000
 MAX_RETRIES = 100
+MAX_TASKS_PER_NODE = 4096
 MAX_PRIORITY = 1_000_000
 MAX_TIME_LIMIT_SECONDS = 366 * 24 * 3600
 # Linux passes no single argument or variable longer than 128 KiB.
@@ -138,6 +139,17 @@ class ShareFields(Body):
         return fields
 
 
+class BatchFields(Body):
+    system = serializers.ChoiceField(BatchSystem.choices, help_text="Whose variables the script is given.")
+    tasksPerNode = _number(1, MAX_TASKS_PER_NODE, help_text="As told in those variables and the node file. Omitted: 1.")
+    arguments = serializers.ListField(
+        child=serializers.CharField(allow_blank=True, trim_whitespace=False, max_length=4096),
+        max_length=100,
+        required=False,
+        help_text="The script's $1, $2 and so on.",
+    )
+
+
 class Dependency(Body):
     job = serializers.IntegerField(min_value=1, max_value=2**62, help_text="An array's id stands for all its jobs.")
     after = serializers.ChoiceField(After.choices, default=After.SUCCESS.value)
@@ -160,6 +172,7 @@ class JobFields(AmountFields):
     name = serializers.CharField(max_length=255)
     image = serializers.CharField(max_length=512, validators=[validate_image])
     command = Command()
+    batch = BatchFields(required=False, allow_null=True, help_text="The command is a batch script, with its own #!.")
     env = Variables(required=False)
     secrets = Names(validate_variable_name, help_text="The caller's secrets, each as a variable of its name.")
     framework = serializers.ChoiceField(Framework.choices, required=False)

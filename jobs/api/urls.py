@@ -1,12 +1,14 @@
 from django.urls import include, path
 
-from jobs.api import logs, projects, queue, templates, views
+from jobs.api import importing, logs, projects, queue, templates, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
     path("forecast", views.ForecastView.as_view()),
     path("queue", queue.QueueView.as_view()),
     path("manifest", views.ManifestPreviewView.as_view()),
+    path("scripts/parse", importing.ScriptParseView.as_view()),
+    path("job-files/parse", importing.JobFileParseView.as_view()),
     path("projects/<str:project>/options", projects.JobOptionsView.as_view()),
     path("", include("jobs.cluster_map.urls")),
     path("templates", templates.TemplateListView.as_view()),

@@ -1,5 +1,6 @@
 """One task's pod template, but for its labels and affinity."""
 
+from jobs.manifests.batch import closing_scripts
 from jobs.manifests.checkout import git_container
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import CONTAINER, Manifest
@@ -19,9 +20,9 @@ def pod_template(
     main: Manifest = {
         "name": CONTAINER,
         "image": job.image,
-        "command": shell_command("start", *launch.scripts, "run"),
-        "args": [literal(job.command)],
-        "env": main_environment(job, grants, gang=gang, launch=launch, task=task, number=number),
+        "command": shell_command("start", *launch.scripts, *closing_scripts(job)),
+        "args": [literal(word) for word in (job.command, *(job.batch or {}).get("arguments", ()))],
+        "env": main_environment(job, grants, needs, gang=gang, launch=launch, task=task, number=number),
         "resources": _resources({resource: amount for resource, amount in needs.items() if resource != PODS}),
         "securityContext": {"allowPrivilegeEscalation": False},
         "volumeMounts": _mounts(job, grants, needs, launch, storage),

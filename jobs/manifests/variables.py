@@ -1,19 +1,21 @@
 """The main container's environment."""
 
 from jobs.environment import device_guards
+from jobs.manifests.batch import batch_variables
 from jobs.manifests.checkout import CHECKOUT
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import Manifest, secret_name
 from jobs.manifests.shell import env_entries
 from jobs.models import Job
 from jobs.policy import Grants
+from planning.cluster import Amounts
 from planning.room import Role
 from resources.discovery import NVIDIA_GPU
 from resources.models import DeviceType
 
 
 def main_environment(
-    job: Job, grants: Grants, *, gang: Gang, launch: Launch, task: Task, number: int
+    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
 ) -> list[Manifest]:
     """Each name once. The user's own value wins over the launcher's, and a secret over a plain variable."""
     devices = job.devices_per_node if task.role == Role.WORKER else 0
@@ -43,6 +45,7 @@ def main_environment(
     return env_entries(
         {
             **launch.variables,
+            **batch_variables(job, needs),
             **own,
             **{name: str(value) for name, value in facts.items() if value is not None},
             "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},

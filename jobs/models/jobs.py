@@ -25,6 +25,11 @@ class Framework(models.TextChoices):
     MINDSPORE = "mindspore", "MindSpore"
 
 
+class BatchSystem(models.TextChoices):
+    SLURM = "slurm", "Slurm"
+    PBS = "pbs", "PBS"
+
+
 class ArrayRole(models.IntegerChoices):
     """What a job is to an array."""
 
@@ -71,6 +76,7 @@ class Job(models.Model):
     memory = models.CharField(_("memory"), max_length=32, blank=True)
     image = models.CharField(_("image"), max_length=512)
     command = models.TextField(_("command"))
+    batch = models.JSONField(_("batch script"), null=True, blank=True)  # As in the API. Null: shell text.
     env = models.JSONField(_("environment variables"), default=dict, blank=True)
     secrets = models.JSONField(_("secrets"), default=list, blank=True)  # Names only.
     shared_memory = models.CharField(_("shared memory"), max_length=32, blank=True)
@@ -148,6 +154,10 @@ class Job(models.Model):
     @property
     def finished(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def batch_system(self) -> BatchSystem | None:
+        return BatchSystem(self.batch["system"]) if self.batch else None
 
     @property
     def leads_array(self) -> bool:

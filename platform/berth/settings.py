@@ -262,6 +262,7 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {
         "AuditAction": "berth.audit.models.ACTIONS",
         "AuditSource": "berth.audit.origin.Source",
+        "BatchSystem": "jobs.models.BatchSystem",
         "DeviceKind": "resources.models.DEVICE_KINDS",
         "Framework": "jobs.models.Framework",
         "VolumeKind": "jobs.models.VolumeKind",

@@ -10,13 +10,13 @@ from django.core.exceptions import ValidationError
 
 from accounts.secrets import secret_set
 from jobs.api.bodies import JobBody, body_of
+from jobs.durations import parse_duration, show_duration
 from jobs.models import Image, Job, ProjectPolicy, Volume
 from resources.models import DeviceType
 from tests.support.cluster_objects import NPU, node
 from tests.web.test_form import NEVER, NOW, QUEUE, buttons, form
 from web.form.draft import PICKED
 from web.form.fields import FIELDS
-from web.form.notation import parse_duration, show_duration
 
 pytestmark = pytest.mark.usefixtures("two_nodes")
 

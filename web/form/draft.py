@@ -12,6 +12,7 @@ from berth.api.serializers import Body
 from jobs.api.bodies import CorrectionBody, ForecastBody, JobBody, body_of
 from jobs.models import Job
 from jobs.spec import JobSpec
+from planning.request import JobKind
 from web.form.fields import FIELDS, Field
 from web.form.notation import parse_names, show_names
 
@@ -40,6 +41,21 @@ class Draft:
         values["shown"] = size_mark(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
         values["volumesNamed"] = "" if body["volumes"] is None else "1"
         return cls(values)
+
+    def with_imported(self, job: dict[str, Any], *, keeping: Iterable[str]) -> "Draft":
+        """`job` has only some fields. Of the others, those in `keeping` stay as they are here."""
+        values = {name: self.values[name] for name in keeping if name in self.values}
+        size = {"nodes": job.get("nodes", 1), "devicesPerNode": job.get("devicesPerNode", 1)}
+        size["kind"] = JobKind.DISTRIBUTED if size["nodes"] > 1 else JobKind.REGULAR
+        values |= {name: str(value) for name, value in (size | job).items() if name in PICKED}
+        given = [(field, field.value_in(job)) for field in FIELDS.values()]
+        values |= {field.name: field.show(value) for field, value in given if value != field.default}
+        if "volumes" in job:
+            values["volumesNamed"] = "1"
+        elif values.get("project") != self.get("project"):  # They were another project's.
+            values.pop("volumes", None)
+            values.pop("volumesNamed", None)
+        return Draft(values)
 
     @classmethod
     def posted(cls, form: QueryDict) -> "Draft":

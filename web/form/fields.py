@@ -1,5 +1,6 @@
 """The fields of the form. To add one, give the API's body the field and list it in a section here."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,15 +9,15 @@ from typing import Any, Literal
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
+from jobs.durations import parse_duration, show_duration
 from jobs.models import Framework
 from web.form.notation import (
     parse_dependencies,
-    parse_duration,
     parse_names,
     parse_pairs,
     parse_percent,
+    parse_words,
     show_dependencies,
-    show_duration,
     show_names,
     show_pairs,
 )
@@ -95,6 +96,29 @@ SECTIONS = (
             ),
             _server("parameterServerCpu", _("CPU per parameter server"), placeholder=_("Default")),
             _server("parameterServerMemory", _("Memory per parameter server"), placeholder=_("Default")),
+        ),
+    ),
+    Section(
+        "batch",
+        _("Batch script"),
+        (
+            _half("batch.system", _("Run the command as"), control="select", code=False),
+            _half(
+                "batch.tasksPerNode",
+                _("Tasks per node"),
+                _("As told in the variables and the node file."),
+                "1",
+                needs="batch.system",
+            ),
+            Field(
+                "batch.arguments",
+                _("Arguments"),
+                _("For the script, quoted as in a shell."),
+                rows=2,
+                needs="batch.system",
+                parse=parse_words,
+                show=shlex.join,
+            ),
         ),
     ),
     Section(

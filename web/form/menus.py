@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
 from accounts.models import User
-from jobs.models import Framework, Volume
+from jobs.models import BatchSystem, Framework, Volume
 from jobs.options import Options
 from jobs.wording.units import listing
 
@@ -30,6 +30,12 @@ class Item:
     detail: StrOrPromise = ""
 
 
+_BATCH_SYSTEMS = (
+    Item(BatchSystem.SLURM, _("A Slurm script"), _("It runs under its own #! line, with the SLURM_ variables.")),
+    Item(BatchSystem.PBS, _("A PBS script"), _("It runs under its own #! line, with the PBS_ variables.")),
+)
+
+
 @dataclass(frozen=True)
 class Menu:
     items: list[Item]
@@ -46,6 +52,7 @@ def menus_of(user: User, options: Options | None, device_type: str) -> dict[str,
     secrets = [Item(name, name) for name in user.secrets.values_list("name", flat=True)]
     return {
         "framework": Menu([Item(each.value, each.label, _FRAMEWORK_HINTS.get(each, "")) for each in Framework]),
+        "batch.system": Menu([Item("", gettext("Shell text")), *_BATCH_SYSTEMS]),
         "preemptible": Menu([Item("", gettext("Within quota")), Item("True", gettext("Preemptible"), _BORROWING)]),
         "secrets": Menu(secrets),
         "gitSecret": Menu([Item("", gettext("No secret")), *secrets]),

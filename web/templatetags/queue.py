@@ -10,12 +10,12 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from jobs.arrays import ArraySummary
+from jobs.durations import show_duration
 from jobs.models import Job
 from jobs.places import Place, PlaceBook
 from jobs.wording import units
 from kube.quantities import parse_amount
 from web.form.cards import Card
-from web.form.notation import show_duration
 from web.templatetags.pages import icon, size_words, state_badge
 
 register = template.Library()

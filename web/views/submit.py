@@ -36,7 +36,7 @@ def new_job(request: PageRequest) -> HttpResponse:
             draft.values.pop("volumes", None)  # They were another project's.
             draft.values.pop("volumesNamed", None)
         draft.values |= {name: request.GET[name] for name in ("project", "deviceType") if name in request.GET}
-        return _whole_page(request, form_page(request.user, draft))
+        return whole_page(request, form_page(request.user, draft))
 
     draft, refusal = Draft.posted(request.POST), None
     draft.values["attempted"] = "1"
@@ -49,7 +49,7 @@ def new_job(request: PageRequest) -> HttpResponse:
     page = form_page(request.user, draft)  # It meets the same objections, and puts each at its field.
     at_its_field = isinstance(refusal, InvalidField) and refusal.field in draft.errors
     notice = refusal.message if refusal and not at_its_field else ""
-    return _whole_page(request, {**page, "not_submitted": True, "notice": notice})
+    return whole_page(request, {**page, "not_submitted": True, "notice": notice})
 
 
 # It changes nothing, and so can hand a fresh CSRF token to a form left open while its user signed in again.
@@ -67,14 +67,14 @@ def preview(request: PageRequest) -> HttpResponse:
 @require_safe
 def clone(request: PageRequest, id: int) -> HttpResponse:
     original = visible_job(request, id)
-    return _whole_page(request, {**form_page(request.user, Draft.following(original)), "original": original})
+    return whole_page(request, {**form_page(request.user, Draft.following(original)), "original": original})
 
 
 @signed_in
 @require_safe
 def from_template(request: PageRequest, id: int) -> HttpResponse:
     template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
-    return _whole_page(request, {**form_page(request.user, Draft.of_body(template.body)), "template": template})
+    return whole_page(request, {**form_page(request.user, Draft.of_body(template.body)), "template": template})
 
 
 @signed_in
@@ -89,7 +89,7 @@ def preview_yaml(request: PageRequest) -> HttpResponse:
     return render(request, "web/form/yaml.html", {"problems": draft.problems()})
 
 
-def _whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
+def whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
     templates = JobTemplate.objects.visible_to(request.user).defer("job")
     return render(request, "web/new_job.html", {**context, "templates": templates})
 

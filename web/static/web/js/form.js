@@ -51,6 +51,13 @@ document.getElementById("yaml").addEventListener("beforetoggle", ({ newState }) 
   htmx.trigger(yamlText, "refresh");
 });
 
+// What stands in the form goes along, so that an import loses none of it.
+const importing = document.getElementById("import");
+importing.addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of new FormData(form)) formData.append(name, value);
+});
+if ("faulty" in importing.dataset) importing.showPopover();
+
 // Going back restores the picks, but not the verdict that belongs to them.
 window.addEventListener("pageshow", ({ persisted }) => {
   if (persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") setTimeout(refresh);

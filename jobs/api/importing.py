@@ -1,0 +1,90 @@
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from berth.api.parsers import JSONParser
+from berth.api.problems import MEDIA_TYPE
+from berth.api.schema import Problem
+from berth.api.serializers import Body, Shape
+from jobs.api.bodies import JobBody
+from jobs.importing.job_file import JOB_FILE, job_file_read
+from jobs.importing.names import open_types_of
+from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
+
+
+class ScriptBody(Body):
+    script = serializers.CharField(required=False, trim_whitespace=False, help_text="A PBS or Slurm script.")
+    file = serializers.FileField(required=False, allow_empty_file=True, help_text="The same as it was saved.")
+
+    def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if len(fields) != 1:
+            raise serializers.ValidationError({"script": _("Give either the script's text or a file.")})
+        return fields
+
+
+class JobFileBody(Body):
+    file = serializers.FileField(allow_empty_file=True, help_text="A job's fields as YAML or JSON.")
+
+
+class FoundJob(JobBody):
+    def get_fields(self) -> dict[str, Any]:
+        fields = super().get_fields()
+        for field in fields.values():
+            field.required = False
+        return fields
+
+
+@extend_schema_field(FoundJob)
+class FoundFields(serializers.ReadOnlyField):
+    """Already in the API's spelling."""
+
+
+class LineFault(Shape):
+    line = serializers.IntegerField(allow_null=True, help_text="From 1. Null: about the file as a whole.")
+    message = serializers.CharField()
+
+
+class LineWarning(LineFault):
+    code = serializers.CharField()
+
+
+class ImportedJob(Shape):
+    job = FoundFields(help_text="Only the fields that the file gives. Add the rest, and submit it.")
+    warnings = LineWarning(many=True)
+
+
+class UnreadableFile(Problem):
+    faults = LineFault(many=True, required=False)
+
+
+_RESPONSES = {200: ImportedJob, (400, MEDIA_TYPE): UnreadableFile}
+
+
+class ScriptParseView(APIView):
+    parser_classes = [JSONParser, MultiPartParser]
+
+    @extend_schema(request=ScriptBody, responses=_RESPONSES)
+    def post(self, request: Request) -> Response:
+        """The job that a PBS or Slurm script describes. Nothing is stored."""
+        body = ScriptBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        content = body.validated_data.get("script") or body.validated_data["file"].read(MOST_SCRIPT_BYTES + 1)
+        return Response(ImportedJob(script_read(content, open_types_of(caller(request)))).data)
+
+
+class JobFileParseView(APIView):
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(request=JobFileBody, responses=_RESPONSES)
+    def post(self, request: Request) -> Response:
+        """The job that a YAML or JSON file describes. Nothing is stored."""
+        body = JobFileBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        return Response(ImportedJob(job_file_read(body.validated_data["file"].read(JOB_FILE.bytes + 1))).data)

@@ -1,0 +1,143 @@
+"""Gathers what a script's directives say: the job's fields, and a remark on everything else."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import Any
+
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+from berth.api.problems import field_errors
+from berth.api.serializers import ready
+from jobs.api.bodies import JobBody
+from jobs.importing.directives import Option
+from jobs.importing.names import OpenType, OpenTypes, types_meant
+from jobs.importing.outcome import Caveat, Concern, Fault, Unreadable
+from jobs.importing.units import is_placeholder, placeholder_advice, refusal
+from jobs.wording.units import listing
+
+
+class Findings:
+    def __init__(self, open_types: OpenTypes) -> None:
+        self.job: dict[str, Any] = {}
+        self.warnings: list[Caveat] = []
+        self.faults: list[Fault] = []
+        self.tasks_per_node = 1
+        self.shell: Option | None = None
+        self.lines: dict[str, int] = {}  # Where each field was set.
+        self._open_types = open_types
+        self._narrowed: list[OpenType] | None = None
+
+    def set(self, field: str, value: Any, option: Option) -> None:
+        """Raises Unreadable if the API would refuse the value."""
+        try:
+            self.job[field] = ready(JobBody).fields[field].run_validation(value)
+        except serializers.ValidationError as error:
+            raise refusal(option, next(field_errors(error.detail))["message"]) from None
+        self.lines[field] = option.line
+
+    def warn(self, option: Option, message: str, code: Concern = Concern.IGNORED) -> None:
+        self.warnings.append(Caveat(option.line, f"{option}: {message}", code))
+
+    def ignore(self, option: Option, advice: str = "") -> None:
+        self.warn(option, _("Ignored. %(advice)s") % {"advice": advice or _("Berth has nothing like it.")})
+
+    @contextmanager
+    def essential(self) -> Iterator[None]:
+        """A fault in here refuses the script. The rest is still read, so that all faults are told at once."""
+        try:
+            yield
+        except Unreadable as error:
+            self.faults += error.faults
+
+    @contextmanager
+    def dispensable(self) -> Iterator[None]:
+        """A fault in here is only a warning."""
+        try:
+            yield
+        except Unreadable as error:
+            self.warnings += [
+                Caveat(each.line, _("%(problem)s It is ignored.") % {"problem": each.message}, Concern.IGNORED)
+                for each in error.faults
+            ]
+
+    def keep_last(self, given: dict[str, Option], option: Option) -> None:
+        if (earlier := given.get(option.name)) and earlier.value != option.value:
+            self.ignore(earlier, _("Line %(line)s sets it again.") % {"line": option.line})
+        given[option.name] = option
+
+    def unknown(self, option: Option, known: Collection[str], sizing: Collection[str]) -> None:
+        """If it looks like a misspelling of one of `sizing`, the job would get the wrong size."""
+        nearest = get_close_matches(option.name[:80].lower(), known, n=1, cutoff=0.75)
+        guess = _("Berth does not know it. Did you mean %(name)s?") % {"name": nearest[0]} if nearest else ""
+        if nearest and nearest[0] in sizing:
+            self.faults.append(Fault(option.line, f"{option}: {guess}"))
+        else:
+            self.warn(option, guess or _("Berth does not know it, and ignores it."), Concern.UNKNOWN_DIRECTIVE)
+
+    def name_project(self, option: Option) -> None:
+        if project := self._project_called(option.value):
+            if self.job.setdefault("project", project) != project:
+                self.ignore(option, _("Another directive names the project %(name)s.") % {"name": self.job["project"]})
+        else:
+            message = _("You are in no project of this name. Yours: %(names)s.")
+            self.warn(option, message % {"names": listing(self._open_types) or _("none")}, Concern.UNKNOWN_PROJECT)
+
+    def name_model(self, option: Option, model: str) -> None:
+        """Call it after `name_project`, and before the weaker hints of a feature or a queue."""
+        if not self._narrow(model):
+            self._narrowed = []  # No weaker hint may then pick another model.
+            message = _("No device type open to you is called %(model)s. Choose one of: %(names)s.")
+            names = listing(each.name for each in self._all_types()) or _("none")
+            self.warn(option, message % {"model": model[:60], "names": names}, Concern.UNKNOWN_DEVICE_TYPE)
+
+    def name_feature(self, option: Option, feature: str) -> None:
+        if not self._narrow(feature):
+            self.ignore(option, _("It names none of your device types. To pick nodes by label, use nodeSelector."))
+
+    def name_queue(self, option: Option, queue: str) -> None:
+        project = self._project_called(queue)
+        if not (self._narrow(queue) or (project and self.job.setdefault("project", project) == project)):
+            self.ignore(option, _("In Berth, a job names a project and a device type, and this fits neither."))
+
+    def settle_device_type(self) -> None:
+        names = [each.name for each in self._narrowed or ()]
+        if len(names) == 1:
+            self.job["deviceType"] = names[0]
+        elif names:
+            message = _("The script fits several device types. Choose one of: %(names)s.") % {"names": listing(names)}
+            self.warnings.append(Caveat(None, message, Concern.UNKNOWN_DEVICE_TYPE))
+
+    def nodes_for(self, devices: int, option: Option) -> int:
+        """For a script that gives only the whole job's GPUs."""
+        sizes = {each.most_per_node for each in self._narrowed or self._all_types()} - {0}
+        if not sizes or devices <= max(sizes):
+            return 1
+        if len(sizes) > 1 or devices % max(sizes):
+            raise refusal(option, _("That is more than one node has. Give the number of nodes too."))
+        nodes = devices // max(sizes)
+        message = _("That is more than one node has, so the job gets %(nodes)s nodes of %(devices)s.")
+        self.warn(option, message % {"nodes": nodes, "devices": max(sizes)}, Concern.ADAPTED)
+        return nodes
+
+    def _project_called(self, name: str) -> str | None:
+        return next((each for each in self._open_types if each.casefold() == name.casefold()), None)
+
+    def _all_types(self) -> list[OpenType]:
+        projects = [self.job["project"]] if "project" in self.job else self._open_types
+        return list({each.name: each for project in projects for each in self._open_types[project]}.values())
+
+    def _narrow(self, word: str) -> bool:
+        if meant := types_meant(word, self._all_types() if self._narrowed is None else self._narrowed):
+            self._narrowed = meant
+        return bool(meant)
+
+
+def filled(option: Option) -> str:
+    """The option's value, unless it has been left as in a template."""
+    if not option.value:
+        raise refusal(option, _("It has no value."))
+    if is_placeholder(option.value):
+        raise refusal(option, placeholder_advice())
+    return option.value

@@ -1,0 +1,106 @@
+"""A job's body as a YAML or JSON file. The API's own fields say what each key may hold."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+from rest_framework import serializers
+
+from berth.api.problems import field_errors
+from berth.api.serializers import ready, unknown_key_message
+from berth.documents import values
+from berth.documents.items import DocumentError, Item, Remark
+from berth.documents.reading import Bounds, read_document
+from jobs.api.bodies import JobBody
+from jobs.api.fields import Variables
+from jobs.durations import parse_duration
+from jobs.importing.outcome import Fault, Imported, Unreadable
+
+JOB_FILE = Bounds(bytes=256 * 2**10, items=5000)
+
+AnyField = serializers.Field[Any, Any, Any, Any]
+
+
+def job_file_read(content: bytes) -> Imported:
+    try:
+        root = read_document(content, bounds=JOB_FILE)
+        job = _Record(ready(JobBody)).read_or_report(root)
+        root.source.raise_errors()
+    except DocumentError as error:
+        raise Unreadable(
+            Fault(each.line or None, str(Remark(each.message, each.path))) for each in error.problems
+        ) from None
+    return Imported(job, [])
+
+
+class _Record(values.Kind):
+    def __init__(self, body: serializers.Serializer[Any]) -> None:
+        self._fields = body.fields
+
+    def read(self, item: Item) -> dict[str, Any]:
+        found = {}
+        for key, each in values.mapping_of(item).items():
+            if key not in self._fields:
+                each.error(unknown_key_message(key, self._fields))
+            elif each.value is not None:
+                found[key] = _Checked(self._fields[key]).read_or_report(each)
+        return found
+
+
+class _Checked(values.Kind):
+    def __init__(self, field: AnyField) -> None:
+        self._field = field
+
+    def read(self, item: Item) -> Any:
+        faults_before = len(item.source.errors)
+        value = _kind_of(self._field).read(item)
+        if len(item.source.errors) == faults_before:
+            try:
+                return self._field.run_validation(value)
+            except serializers.ValidationError as error:
+                for each in field_errors(error.detail):
+                    _place_of(item, each["field"]).error(each["message"])
+        return None
+
+
+class _Seconds(values.Kind):
+    def read(self, item: Item) -> int:
+        text = values.Text().read(item)
+        return values.Whole().read(item) if text.replace(".", "").isdecimal() else parse_duration(text)
+
+
+class _VariableValue(values.Verbatim):
+    def read(self, item: Item) -> str:
+        if item.value is None:
+            raise ValidationError(_('There is no value. For an empty one, write "".'))
+        return super().read(item)
+
+
+def _kind_of(field: AnyField) -> values.Kind:
+    match field:
+        case serializers.Serializer():
+            return _Record(field)
+        case serializers.ListField():
+            return values.ListOf(_kind_of(field.child))
+        case Variables():
+            return values.MapOf(_VariableValue())
+        case serializers.DictField():
+            return values.MapOf(values.Text())
+        case serializers.BooleanField():
+            return values.Flag()
+        case serializers.IntegerField(field_name="timeLimitSeconds"):
+            return _Seconds()
+        case serializers.IntegerField(min_value=int(least), max_value=int(most)):
+            return values.Whole(most, least=least)
+        case serializers.ChoiceField():
+            return values.Choice(*field.choices)
+        case serializers.CharField(trim_whitespace=False):
+            return values.Verbatim()
+    return values.Text()
+
+
+def _place_of(item: Item, path: str) -> Item:
+    """`path` is a serializer's, such as `0.job`."""
+    for step in filter(None, path.split(".")):
+        item = item.value[int(step)] if isinstance(item.value, list) else item.at(step)
+    return item

@@ -1,0 +1,57 @@
+"""What comes of reading a file: a job's fields with warnings, or faults."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from berth.errors import BerthError
+
+MOST_LISTED = 100
+
+
+class Concern(StrEnum):
+    IGNORED = auto()  # A directive that Berth cannot honour.
+    ADAPTED = auto()  # One that it honours in another way.
+    UNKNOWN_DIRECTIVE = auto()
+    MISPLACED_DIRECTIVE = auto()
+    UNKNOWN_PROJECT = auto()
+    UNKNOWN_DEVICE_TYPE = auto()
+    NO_DEVICES = auto()
+    RUNS_ON_EACH_NODE = auto()
+    UNAVAILABLE_COMMAND = auto()
+    UNSET_VARIABLE = auto()
+    UNREADABLE_COMMENT = auto()
+    MORE = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    line: int | None  # None: of the file as a whole.
+    message: str
+
+    def __str__(self) -> str:
+        return _("Line %(line)s: %(message)s") % asdict(self) if self.line else self.message
+
+
+@dataclass(frozen=True)
+class Caveat(Fault):
+    code: Concern
+
+
+@dataclass(frozen=True)
+class Imported:
+    job: dict[str, Any]  # In the API's spelling, and only what the file says.
+    warnings: list[Caveat]
+
+
+class Unreadable(BerthError):
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = sorted(faults, key=lambda fault: fault.line or 0)[:MOST_LISTED]
+        super().__init__("invalid_file", " ".join(map(str, self.faults[:5])), faults=list(map(asdict, self.faults)))
+
+
+def unreadable(line: int | None, message: str) -> Unreadable:
+    return Unreadable([Fault(line, message)])

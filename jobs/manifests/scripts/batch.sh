@@ -1,0 +1,11 @@
+# shellcheck shell=sh
+# For a PBS or Slurm script: a folder of its own, and the node file. Its system's part and run_script.sh follow.
+_batch=$(mktemp -d 2>/dev/null || mktemp -d /dev/shm/batch.XXXXXX) || fail "There is no folder to keep the script in."
+for _host in $(printf %s "$BERTH_HOSTS" | tr , ' '); do
+  _task=0
+  while [ "$_task" -lt "$BERTH_TASKS_PER_NODE" ]; do
+    printf '%s\n' "$_host"
+    _task=$((_task + 1))
+  done
+done >"$_batch/nodes"
+_function=

@@ -1,0 +1,16 @@
+# shellcheck shell=sh disable=SC2154
+# In place of run.sh. The #! line is followed here, as Linux would, so that the folder need not allow execution.
+printf '%s\n' "$1" >"$_batch/script"
+shift
+_interpreter=$_shell _argument=
+IFS= read -r _line <"$_batch/script"
+case $_line in
+  '#!PBS '* | '#!SBATCH '*) ;; # A directive that is switched off.
+  '#!'*[![:space:]]*) read -r _interpreter _argument <<END
+${_line#??}
+END
+  ;;
+esac
+(PATH=$_job_path && command -v "$_interpreter" >/dev/null) ||
+  fail "The script's first line names $_interpreter, which this image does not have."
+supervise "$(command -v env)" ${_function:+"$_function"} "$_interpreter" ${_argument:+"$_argument"} "$_batch/script" "$@"

@@ -1,0 +1,75 @@
+"""Fills in the form from a batch script or a job file."""
+
+from pathlib import PurePath
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_http_methods
+
+from accounts.models import User
+from jobs.importing.job_file import job_file_read
+from jobs.importing.names import open_types_of
+from jobs.importing.outcome import Caveat, Concern, Imported, Unreadable, unreadable
+from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
+from web.access import PageRequest, signed_in
+from web.form.draft import Draft, size_mark
+from web.form.page import form_page
+from web.views.submit import whole_page
+
+_JOB_FILES = (".yaml", ".yml", ".json")
+_KEPT = ("project", "deviceType", "image")
+# A script has no words for these, so what stands in the form holds.
+_KEPT_WITH_A_SCRIPT = (
+    *(*_KEPT, "framework", "gitRepository", "gitRevision", "gitSecret", "volumes", "volumesNamed", "sharedMemory"),
+    *("secrets", "tolerations", "runAsUser", "runAsGroup"),
+)
+
+
+@signed_in
+@require_http_methods(["GET", "HEAD", "POST"])
+def import_file(request: PageRequest) -> HttpResponse:
+    if request.method != "POST":
+        return redirect("new-job")
+    before, pasted = Draft.posted(request.POST), request.POST.get("script", "")
+    try:
+        imported, keeping = _read(request, pasted)
+    except Unreadable as error:
+        return whole_page(request, {**form_page(request.user, before), "import_faults": error.faults, "pasted": pasted})
+    page = _page_with_exact_size(request.user, before.with_imported(imported.job, keeping=keeping))
+    warnings = [*_about_substitutes(imported.job, page), *imported.warnings]
+    return whole_page(request, {**page, "imported": True, "import_warnings": warnings})
+
+
+def _read(request: PageRequest, pasted: str) -> tuple[Imported, tuple[str, ...]]:
+    file = request.FILES.get("scriptFile")
+    if bool(file) == bool(pasted.strip()):
+        raise unreadable(None, _("Give either the script's text or a file."))
+    if file is None:
+        return script_read(pasted, open_types_of(request.user)), _KEPT_WITH_A_SCRIPT
+    name, content = PurePath(file.name or ""), file.read(MOST_SCRIPT_BYTES + 1)
+    is_job_file = name.suffix.lower() in _JOB_FILES
+    imported = job_file_read(content) if is_job_file else script_read(content, open_types_of(request.user))
+    imported.job.setdefault("name", name.stem)
+    return imported, _KEPT if is_job_file else _KEPT_WITH_A_SCRIPT
+
+
+def _page_with_exact_size(user: User, draft: Draft) -> dict[str, Any]:
+    """The form would move a size that it has not shown to the nearest on offer, and so run another job."""
+    page = form_page(user, Draft(dict(draft.values)))
+    if "card" in page:
+        draft.values["shown"] = size_mark(
+            page["project"], page["card"].name, draft.get("kind"), draft.count("devicesPerNode", 1)
+        )
+    return form_page(user, draft)
+
+
+def _about_substitutes(job: dict[str, Any], page: dict[str, Any]) -> list[Caveat]:
+    shown = {"project": page.get("project"), "deviceType": page["card"].name if "card" in page else None}
+    message = _("%(name)s is not open to you here, so the form shows another. Check it.")
+    return [
+        Caveat(None, message % {"name": job[field]}, code)
+        for field, code in (("project", Concern.UNKNOWN_PROJECT), ("deviceType", Concern.UNKNOWN_DEVICE_TYPE))
+        if job.get(field, shown[field]) != shown[field]
+    ]
