@@ -2,9 +2,9 @@
 
 import pytest
 
-SLOW = {"browser", "controlplane", "drill", "mariadb", "mpi", "processes", "prometheus", "s3", "torch"}
+SLOW = {"browser", "client", "controlplane", "drill", "mariadb", "mpi", "processes", "prometheus", "s3", "torch"}
 # Each group runs on one worker, so what it shares starts once. The longest comes first.
-GROUPS = ("browser", "controlplane")
+GROUPS = ("browser", "controlplane", "client")
 
 
 def markers_of(item):

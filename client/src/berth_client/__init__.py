@@ -1,0 +1,47 @@
+"""Submit and follow jobs on a Berth server.
+
+from berth_client import Client
+
+job = Client().submit(project="vision", device_type="A100", devices_per_node=2, name="first",
+                      image="pytorch/pytorch", command="python train.py")
+for text in job.logs(follow=True):
+    print(text, end="")
+"""
+
+from berth_client.client import Client
+from berth_client.errors import (
+    BerthError,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    NotSignedIn,
+    ServerError,
+    Unreachable,
+    WaitTimeout,
+)
+from berth_client.fields import JobFields
+from berth_client.jobs import Job
+from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Reason
+
+__all__ = [
+    "BerthError",
+    "Choices",
+    "Client",
+    "Conflict",
+    "DeviceType",
+    "Forbidden",
+    "Forecast",
+    "Imported",
+    "Invalid",
+    "Job",
+    "JobFields",
+    "Me",
+    "NotFound",
+    "NotSignedIn",
+    "Quota",
+    "Reason",
+    "ServerError",
+    "Unreachable",
+    "WaitTimeout",
+]

@@ -1,0 +1,3 @@
+from berth_client.cli import main
+
+main()

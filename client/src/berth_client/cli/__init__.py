@@ -1,0 +1,77 @@
+"""The `berth` command. rich and httpx are imported only once a command runs, which keeps `--help` quick."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from berth_client.cli import account, controls, following, free, listing, submit
+from berth_client.cli.failures import ExitCode, report
+from berth_client.errors import BerthError
+from berth_client.language import gettext as _
+
+app = typer.Typer(
+    name="berth",
+    help=_("Submit and follow GPU and NPU training jobs. Begin with `berth login`."),
+    epilog=_(
+        "Exit codes: 0 done, 2 wrong usage, 65 refused, 66 not found, 69 no answer, 70 failure in Berth, "
+        "75 not now, 77 not allowed, 124 timed out, 130 interrupted. wait and --follow pass on the job's own."
+    ),
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+)
+for command, about in (
+    (account.login, _("Check an API token, and keep it for later commands.")),
+    (account.logout, _("Forget the kept token.")),
+    (free.free, _("Show the free devices, and the sizes that start now.")),
+    (account.quota, _("Show your quotas, and how much of them is in use.")),
+    (submit.submit, _("Submit a command, a job file, or a PBS or Slurm script.")),
+    (listing.ls, _("List your jobs, newest first.")),
+    (listing.show, _("Show a job, with why it waits and when it should start.")),
+    (following.logs, _("Print a job's log.")),
+    (following.wait, _("Wait for jobs to end, and exit with their exit code.")),
+    (controls.cancel, _("Cancel jobs.")),
+    (controls.hold, _("Keep jobs from starting.")),
+    (controls.release, _("Let held jobs go on.")),
+):
+    app.command(help=about, short_help=about)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("berth-client"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help=_("Show the version."))] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A name that the terminal cannot show must not end the command.
+            stream.reconfigure(errors="replace")
+    arguments, words = sys.argv[1:], None
+    if arguments[:1] == ["submit"] and "--" in arguments:  # typer would not tell a file from the command's first word.
+        arguments, words = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    try:
+        app(arguments, prog_name="berth", obj=words, windows_expand_args=False)
+    except BerthError as error:
+        sys.exit(report(error))
+    except OSError as error:
+        sys.exit(report(BerthError("local_file", f"{error.filename or ''}: {error.strerror or error}".lstrip(": "))))
+    except Exception as error:
+        if os.environ.get("BERTH_DEBUG"):
+            raise
+        message = _("Something unforeseen went wrong: %(cause)s. Run it again with BERTH_DEBUG=1, and report that.")
+        report(BerthError("unforeseen", message % {"cause": repr(error)}))
+        sys.exit(ExitCode.FAILURE_IN_BERTH)

@@ -1,0 +1,85 @@
+"""Errors as sentences and exit codes."""
+
+from enum import IntEnum
+
+from berth_client import errors
+from berth_client.cli import terminal, wording
+from berth_client.language import gettext as _
+from berth_client.records import Forecast
+
+
+class ExitCode(IntEnum):
+    """From sysexits.h, `timeout` and the shell, and so seldom a job's own."""
+
+    JOB_DID_NOT_SUCCEED = 1
+    USAGE = 2
+    REFUSED = 65
+    NOT_FOUND = 66
+    NO_ANSWER = 69
+    FAILURE_IN_BERTH = 70
+    NOT_NOW = 75
+    NOT_ALLOWED = 77
+    TIMED_OUT = 124
+
+
+_EXIT_CODES = {
+    errors.Invalid: ExitCode.REFUSED,
+    errors.NotFound: ExitCode.NOT_FOUND,
+    errors.Unreachable: ExitCode.NO_ANSWER,
+    errors.ServerError: ExitCode.FAILURE_IN_BERTH,
+    errors.Conflict: ExitCode.NOT_NOW,
+    errors.NotSignedIn: ExitCode.NOT_ALLOWED,
+    errors.Forbidden: ExitCode.NOT_ALLOWED,
+    errors.WaitTimeout: ExitCode.TIMED_OUT,
+}
+_NEXT_STEPS = {
+    "invalid_token": _("Create a token on Berth's API tokens page, and run `berth login`."),
+    "not_found": _("`berth ls --all` lists the jobs that you can see."),
+    "would_queue": _("Add --dry-run to see why, and what would start now."),
+    "server_error": _("Try again, and tell an administrator if it goes on."),
+    **dict.fromkeys(
+        ("device_type_not_allowed", "over_quota", "size_not_offered", "never_fits"),
+        _("`berth free` and `berth quota` show what is open to you."),
+    ),
+}
+_OPTIONS = {
+    **{name: f"--{name}" for name in ("project", "name", "image", "nodes", "cpu", "memory", "framework", "env")},
+    **{name: f"--{name}" for name in ("priority", "retries", "preemptible", "kind", "worker", "attempt")},
+    "deviceType": "--type",
+    "devicesPerNode": "--devices",
+    "timeLimitSeconds": "--time",
+    "secrets": "--secret",
+    "volumes": "--volume",
+    "gitRepository": "--git",
+    "gitRevision": "--revision",
+    "gitSecret": "--git-secret",
+    "workingDirectory": "--workdir",
+    "dependencies": "--after",
+    "arrayIndices": "--array",
+    "arrayMaxRunning": "--array",
+}
+
+
+def usage(message: str) -> errors.BerthError:
+    return errors.BerthError("usage", message)
+
+
+def report(error: errors.BerthError) -> ExitCode:
+    for line in _lines(error):
+        terminal.say(line, label=_("Error:"), style="red")
+    if forecast := error.problem.get("forecast"):
+        terminal.say(*wording.alternatives(Forecast.of(forecast)))
+    if error.problem and error.code in _NEXT_STEPS:
+        terminal.say(_NEXT_STEPS[error.code])
+    return _EXIT_CODES.get(type(error), ExitCode.USAGE)
+
+
+def _lines(error: errors.BerthError) -> list[str]:
+    if faults := error.problem.get("faults"):
+        return [wording.at_line(each["line"], each["message"]) for each in faults]
+    lines = []
+    for each in error.problem.get("errors", ()):
+        field, _dot, part = each["field"].partition(".")
+        place = " ".join(filter(None, (_OPTIONS.get(field, field), "" if part.isdecimal() else part)))
+        lines.append(f"{place}: {each['message']}".removeprefix(": "))
+    return lines or [error.message]

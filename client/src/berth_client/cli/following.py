@@ -1,0 +1,111 @@
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from berth_client.cli import terminal, wording
+from berth_client.cli.failures import ExitCode
+from berth_client.cli.parameters import Alone, AsJson, JobId, JobIds, seconds_of
+from berth_client.cli.status import StatusLine
+from berth_client.client import Client
+from berth_client.errors import Unreachable
+from berth_client.jobs import Job
+from berth_client.language import gettext as _
+
+
+def logs(
+    id: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help=_("Go on until the job has ended."))] = False,
+    worker: Annotated[
+        int | None, typer.Option("--worker", "-w", metavar="N", min=0, help=_("By default the one that failed, or 0."))
+    ] = None,
+    attempt: Annotated[int | None, typer.Option(metavar="N", min=1, help=_("By default the latest."))] = None,
+    tail: Annotated[int | None, typer.Option(metavar="BYTES", min=0, help=_("Begin so far before the end."))] = None,
+) -> None:
+    job = Client().job(id)
+    with _job_goes_on(job):
+        printed = _print_log(job, follow=follow, worker=worker, attempt=attempt, tail=tail)
+    if follow and job.finished:
+        terminal.say(_ending(job))
+    elif not printed and tail is None:
+        terminal.say(" ".join([wording.summary(job, alone=True), _("Its log is empty so far.")]))
+
+
+def wait(
+    ids: JobIds,
+    timeout: Annotated[
+        int | None, typer.Option(metavar="TIME", parser=seconds_of, help=_("Give up after this long, such as 90m."))
+    ] = None,
+    alone: Alone = False,
+    as_json: AsJson = False,
+) -> None:
+    client, began = Client(), time.monotonic()
+    jobs = [client.job(id) for id in ids]
+    exit_codes = [
+        _await_end(job, None if timeout is None else began + timeout - time.monotonic(), alone=alone) for job in jobs
+    ]
+    if as_json:
+        terminal.show_json([job.raw for job in jobs])
+    raise typer.Exit(next(filter(None, exit_codes), 0))
+
+
+def follow_to_end(job: Job) -> int:
+    """Returns the job's exit code."""
+    if job.leads_array:
+        terminal.say(_("This is the log of the array's first job."))
+    with _job_goes_on(job):
+        _print_log(job, follow=True)
+    return _await_end(job, None, alone=False)
+
+
+def _print_log(
+    job: Job, *, follow: bool, worker: int | None = None, attempt: int | None = None, tail: int | None = None
+) -> bool:
+    """Returns whether it had any text."""
+    text = ""
+
+    def update(job: Job) -> None:
+        # A line of the log may be unfinished, and the status would be drawn over it.
+        if not text or (text.endswith("\n") and job.state == "queued"):
+            status.update(job)
+
+    with StatusLine(alone=True) as status:
+        for text in job.logs(follow=follow, worker=worker, attempt=attempt, tail=tail, on_update=update):
+            status.hide()
+            print(text, end="", flush=True)
+    if text and not text.endswith("\n") and sys.stdout.isatty():
+        print()
+    return bool(text)
+
+
+def _await_end(job: Job, timeout: float | None, *, alone: bool) -> int:
+    """Returns the exit code of the first job that did not succeed."""
+    with _job_goes_on(job), StatusLine(alone=alone) as status:
+        job.wait(timeout, alone=alone, on_update=status.update)
+    members = job.array_jobs() if job.leads_array and not alone else [job]
+    failed = next((each for each in members if each.state != "succeeded"), None)
+    terminal.say(_ending(failed) if failed else (wording.summary(job, alone=alone), "green"))
+    return (failed.exit_code or 0) % 256 or ExitCode.JOB_DID_NOT_SUCCEED if failed else 0
+
+
+def _ending(job: Job) -> terminal.Cell:
+    words = [wording.summary(job, alone=True), *(reason.message for reason in job.reasons)]
+    if job.state == "failed" and job.nodes > 1:
+        words.append(_("`berth logs %(id)s` shows the worker that failed.") % {"id": job.id})
+    return " ".join(words), wording.state(job)[1]
+
+
+@contextmanager
+def _job_goes_on(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, Unreachable):
+        if not job.finished:
+            message = _(
+                "Job %(id)s goes on. Follow it with `berth logs -f %(id)s`, or stop it with `berth cancel %(id)s`."
+            )
+            terminal.say("", message % {"id": job.id})
+        raise

@@ -1,0 +1,90 @@
+from itertools import groupby
+from typing import Annotated
+
+import typer
+
+from berth_client.cli import parameters, terminal
+from berth_client.cli.account import quotas_of
+from berth_client.client import Client
+from berth_client.language import gettext as _
+from berth_client.records import Choices, DeviceType
+
+_NODES_SHOWN = 8
+
+
+def free(
+    project: parameters.Project = None,
+    device_type: parameters.DeviceType = None,
+    every_node: Annotated[bool, typer.Option("--all", "-a", help=_("List every node on a line of its own."))] = False,
+    as_json: parameters.AsJson = False,
+) -> None:
+    client = Client()
+    inventory = client.inventory()
+    offers = [
+        (quota, inventory[quota.device_type], client.choices(quota.project, quota.device_type))
+        for quota in quotas_of(client, project, device_type)
+        if quota.device_type in inventory
+    ]
+    types = {each.name: each for _quota, each, _choices in offers}
+    if as_json:
+        sizes = [{"project": quota.project, "deviceType": each.name, **choices.raw} for quota, each, choices in offers]
+        return terminal.show_json({"inventory": {name: each.raw for name, each in types.items()}, "choices": sizes})
+    rows = [
+        (quota.project, each.name, f"{each.allocatable} / {each.capacity}", f"{quota.left:g}", _starting_now(choices))
+        for quota, each, choices in offers
+    ]
+    terminal.show_table([_("PROJECT"), _("TYPE"), _("FREE"), _("QUOTA LEFT"), _("STARTS NOW")], rows, folded=[4])
+    terminal.show("")
+    with_devices = [each for each in types.values() if each.capacity]
+    if every_node:
+        _show_nodes(with_devices)
+    else:
+        terminal.show_table(
+            [_("TYPE"), _("FREE BY NODE")], [(each.name, _freest(each)) for each in with_devices], folded=[1]
+        )
+    if any(each.stale for each in types.values()):
+        terminal.warn(_("Berth has no recent word from the cluster, so the free counts may be out of date."))
+    return None
+
+
+def _starting_now(choices: Choices) -> terminal.Cell:
+    """Such as `1-5; up to 3 nodes × 8`."""
+    counts = [each.devices for each in choices.regular if each.verdict == "starts_now"]
+    runs = [[count for _index, count in run] for _key, run in groupby(enumerate(filter(None, counts)), _gap)]
+    parts = [", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)]
+    parts += [
+        _("up to %(nodes)s nodes × %(devices)s") % {"nodes": each.max_nodes_now, "devices": each.devices_per_node}
+        for each in choices.distributed
+        if each.max_nodes_now > 1
+    ]
+    if any(parts):
+        return "; ".join(filter(None, parts)), "green"
+    return _("only without devices") if counts else _("nothing"), "yellow"
+
+
+def _gap(numbered: tuple[int, int]) -> int:
+    """The same for all of a run of consecutive counts."""
+    return numbered[1] - numbered[0]
+
+
+def _freest(device_type: DeviceType) -> str:
+    nodes = sorted((node for node in device_type.detail if node.allocatable), key=lambda node: -node.allocatable)
+    shown = [f"{node.node_name}:{node.allocatable}" for node in nodes[:_NODES_SHOWN]]
+    if more := len(nodes) - len(shown):
+        shown.append(_("and %(count)s more (--all)") % {"count": more})
+    return "  ".join(shown) or "-"
+
+
+def _show_nodes(types: list[DeviceType]) -> None:
+    rows = [
+        (
+            each.name,
+            node.cluster,
+            node.node_name,
+            f"{node.allocatable} / {node.capacity}",
+            node.unavailable.message if node.unavailable else "",
+        )
+        for each in types
+        for node in each.detail
+    ]
+    terminal.show_table([_("TYPE"), _("CLUSTER"), _("NODE"), _("FREE"), ""], rows, folded=[4])

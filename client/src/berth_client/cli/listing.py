@@ -1,0 +1,86 @@
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from berth_client.cli import parameters, terminal, wording
+from berth_client.client import Client
+from berth_client.jobs import Job
+from berth_client.language import gettext as _
+from berth_client.records import State
+
+_LONGEST_NAME = 40
+
+
+def ls(
+    everyone: Annotated[bool, typer.Option("--all", "-a", help=_("Your teammates' jobs too."))] = False,
+    project: parameters.Project = None,
+    state: Annotated[State | None, typer.Option("--state", "-s", help=_("Only jobs in this state."))] = None,
+    search: Annotated[str | None, typer.Option(metavar="TEXT", help=_("Words in the name, image or owner."))] = None,
+    array: Annotated[int | None, typer.Option(metavar="ID", min=1, help=_("The jobs of this array."))] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=0, help=_("At most so many. 0: all."))] = 20,
+    as_json: parameters.AsJson = False,
+) -> None:
+    client = Client()
+    user, folded = None if everyone or array else client.me().username, not (array or state or as_json)
+    page_size = min(limit + 1, 500) if limit else 500
+    found = client.jobs(
+        project=project, user=user, state=state, search=search, array=array, fold_arrays=folded, page_size=page_size
+    )
+    jobs = list(islice(found, limit or None))
+    if as_json:
+        terminal.show_json([job.raw for job in jobs])
+    elif jobs:
+        rows = [_row(job, folded=folded, with_user=not user) for job in jobs]
+        terminal.show_table(list(rows[0]), [list(row.values()) for row in rows], folded=[1])
+    else:
+        terminal.say(_("There are no such jobs. Start one with `berth submit`."))
+    if next(found, None):
+        terminal.say(_("There are more. List all with --limit 0."))
+
+
+def show(id: parameters.JobId, as_json: parameters.AsJson = False) -> None:
+    client = Client()
+    job = client.job(id)
+    if as_json:
+        return terminal.show_json(job.raw)
+    attempt, body = job.attempts[-1] if job.attempts else None, job.raw
+    facts: dict[str, terminal.Cell | None] = {
+        _("Job"): f"{job.id}  {job.name}",
+        _("State"): wording.state(job),
+        _("Why"): "\n".join(reason.message for reason in job.reasons),
+        _("Start"): "\n".join(wording.expectation(job)) if job.state == "queued" else None,
+        _("Exit code"): None if job.exit_code is None else str(job.exit_code),
+        _("Array"): f"{job.array.id}[{job.array_index}]  {wording.array_states(job)}" if job.array else None,
+        _("Owner"): f"{job.user}, {job.project}",
+        _("Size"): wording.size(job.nodes, job.devices_per_node, job.device_type),
+        _("Share of each card"): ", ".join(f"{part} {amount}" for part, amount in (body["share"] or {}).items()),
+        _("CPU per node"): body["cpu"],
+        _("Memory per node"): body["memory"],
+        _("Time limit"): wording.span(job.time_limit_seconds, parts=4) if job.time_limit_seconds else None,
+        _("Run time"): wording.run_time(job),
+        _("Nodes"): ", ".join(worker.node for worker in attempt.workers if worker.node) if attempt else None,
+        _("Output folder"): attempt.output_folder if attempt else None,
+        _("Image"): job.image,
+        _("Command"): job.command.strip(),
+        _("Timeline"): "\n".join(f"{wording.moment(event.at)}  {event.message}" for event in job.events),
+        _("Page"): f"{client.url}/jobs/{job.id}",
+    }
+    return terminal.show_table(["", ""], [((name, "bold"), fact) for name, fact in facts.items() if fact], folded=[1])
+
+
+def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]:
+    name = " ".join(job.name.split())
+    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    whole_array = job.array if folded else None
+    if job.array:
+        name += f" [{job.raw['arrayIndices'] if whole_array else job.array_index}]"
+    return {
+        _("ID"): str(job.id),
+        _("NAME"): name,
+        **({_("USER"): job.user} if with_user else {}),
+        _("STATE"): wording.array_states(job) if whole_array else wording.state(job),
+        _("SIZE"): wording.size(job.nodes, job.devices_per_node, job.device_type),
+        _("SUBMITTED"): wording.moment(job.created_at),
+        _("RUN TIME"): "" if whole_array else wording.run_time(job),
+    }

@@ -1,0 +1,171 @@
+import sys
+import uuid
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from berth_client.cli import parameters, terminal, wording
+from berth_client.cli.draft import complete, dependencies, draft, variables
+from berth_client.cli.failures import ExitCode, usage
+from berth_client.cli.following import follow_to_end
+from berth_client.client import Client
+from berth_client.errors import ServerError, Unreachable
+from berth_client.jobs import Job
+from berth_client.language import gettext as _
+from berth_client.records import Imported
+
+Text = str | None
+Texts = list[str] | None
+Number = int | None
+
+
+def _option(metavar: str, about: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=about, show_default=False, **settings)
+
+
+def submit(
+    context: typer.Context,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE] [-- COMMAND]",
+            help=_("A .yaml or .json job file, or a script; - is standard input. After a script, -- gives arguments."),
+        ),
+    ] = None,
+    project: parameters.Project = None,
+    device_type: parameters.DeviceType = None,
+    devices: Annotated[Number, _option("N", _("Devices on each node. 1 by default."), "--devices", "-d")] = None,
+    nodes: Annotated[Number, _option("N", _("1 by default."), "--nodes", "-N")] = None,
+    image: Annotated[
+        Text, _option("IMAGE", _("The container image. By default $BERTH_IMAGE."), "--image", "-i")
+    ] = None,
+    name: Annotated[Text, _option("TEXT", _("By default the file's name, or the command."), "--name")] = None,
+    cpu: Annotated[Text, _option("N", _("CPUs on each node."), "--cpu")] = None,
+    memory: Annotated[Text, _option("SIZE", _("On each node, such as 64Gi."), "--memory")] = None,
+    time: Annotated[
+        Number, _option("TIME", _("The time limit, such as 90m or 12h."), "--time", parser=parameters.seconds_of)
+    ] = None,
+    framework: Annotated[Text, _option("NAME", _("How the nodes meet, such as pytorch or mpi."), "--framework")] = None,
+    kind: Annotated[Literal["regular", "distributed"] | None, typer.Option(help=_("By default by --nodes."))] = None,
+    share_cores: Annotated[Number, _option("PERCENT", _("Of each shared card."), "--share-cores")] = None,
+    share_memory: Annotated[Text, _option("SIZE", _("Of each shared card."), "--share-memory")] = None,
+    env: Annotated[Texts, _option("NAME[=VALUE]", _("A variable; by default as in this shell."), "--env", "-e")] = None,
+    secret: Annotated[Texts, _option("NAME", _("One of your secrets, as a variable."), "--secret")] = None,
+    volume: Annotated[Texts, _option("NAME", _("A volume. By default all of the project's."), "--volume")] = None,
+    git: Annotated[Text, _option("URL", _("A repository to check out on each node."), "--git")] = None,
+    revision: Annotated[Text, _option("NAME", _("Its branch, tag or commit."), "--revision")] = None,
+    git_secret: Annotated[Text, _option("NAME", _("The secret with its token or key."), "--git-secret")] = None,
+    workdir: Annotated[Text, _option("PATH", _("The working directory in the container."), "--workdir")] = None,
+    retries: Annotated[Number, _option("N", _("Further attempts after a failure."), "--retries")] = None,
+    priority: Annotated[Number, _option("N", _("Higher goes first."), "--priority")] = None,
+    preemptible: Annotated[bool, typer.Option("--preemptible", help=_("Borrow idle devices beyond quota."))] = False,
+    after: Annotated[Texts, _option("ID", _("Wait for this job's success; or failure:ID, any:ID."), "--after")] = None,
+    array: Annotated[Text, _option("INDICES", _("Such as 0-9. With :2 a step; with %3 a cap."), "--array")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help=_("Only say whether it would start now."))] = False,
+    no_queue: Annotated[bool, typer.Option("--no-queue", help=_("Submit it only if it need not wait."))] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help=_("Print its log, and exit with its exit code."))
+    ] = False,
+    key: Annotated[Text, _option("TEXT", _("A repeat with this key gives the first job."), "--idempotency-key")] = None,
+    as_json: parameters.AsJson = False,
+) -> None:
+    if follow and (as_json or dry_run):
+        raise usage(_("--follow goes with neither --json nor --dry-run."))
+    if key is not None and not (key.strip() == key != "" and key.isascii() and key.isprintable()):
+        raise usage(_("--idempotency-key: Use plain letters, digits and punctuation."))
+    indices, _percent, most_running = (array or "").partition("%")
+    share = {part: value for part, value in (("cores", share_cores), ("memory", share_memory)) if value is not None}
+    options = {
+        "project": project,
+        "deviceType": device_type,
+        "devicesPerNode": devices,
+        "nodes": nodes,
+        "kind": kind,
+        "image": image,
+        "name": name,
+        "cpu": cpu,
+        "memory": memory,
+        "timeLimitSeconds": time,
+        "framework": framework,
+        "share": share or None,
+        "env": variables(env),
+        "secrets": secret or None,
+        "volumes": volume or None,
+        "gitRepository": git,
+        "gitRevision": revision,
+        "gitSecret": git_secret,
+        "workingDirectory": workdir,
+        "retries": retries,
+        "priority": priority,
+        "preemptible": preemptible or None,
+        "dependencies": dependencies(after),
+        "arrayIndices": indices or None,
+        "arrayMaxRunning": most_running or None,
+    }
+    client = Client()
+    imported = _read(client, file, has_command=bool(context.obj))
+    # An option has settled what these warn of.
+    settled = {"unknown_device_type": device_type, "unknown_project": project, "no_devices": devices}
+    warnings = [each for each in imported.warnings if settled.get(each.code) is None]
+    terminal.warn(*(wording.at_line(each.line, each.message) for each in warnings))
+    may_guess_type = all(each.code != "unknown_device_type" for each in warnings)
+    body = complete(client, draft(imported.job, options, context.obj), file=file, may_guess_type=may_guess_type)
+    if dry_run:
+        raise typer.Exit(_rehearse(client, body, imported, may_queue=not no_queue, as_json=as_json))
+    job = _hand_in(client, body, may_queue=not no_queue, key=key or uuid.uuid4().hex)
+    if follow:
+        raise typer.Exit(follow_to_end(job))
+    if as_json:
+        terminal.show_json(job.raw)
+    else:
+        print(job.id)
+
+
+def _read(client: Client, file: Path | None, *, has_command: bool) -> Imported:
+    if file is None:
+        return Imported.of({"job": {}})
+    if str(file) == "-":
+        return client.read_script(sys.stdin.buffer.read(2**20))
+    if not (file.exists() or has_command):
+        raise usage(_("There is no file %(file)s. To run a command, put -- before it.") % {"file": file})
+    return client.read_file(file)
+
+
+def _rehearse(client: Client, body: dict[str, Any], imported: Imported, *, may_queue: bool, as_json: bool) -> int:
+    forecast = client.forecast(body)
+    if as_json:
+        terminal.show_json({**forecast.raw, "job": body, "warnings": [each.raw for each in imported.warnings]})
+    else:
+        size = wording.size(body.get("nodes", 1), body["devicesPerNode"], body["deviceType"])
+        terminal.show(f"{body['name']}: {size}, {body['project']}", *wording.verdict(forecast))
+    if forecast.verdict == "refused":
+        return ExitCode.REFUSED
+    return ExitCode.NOT_NOW if forecast.verdict == "will_queue" and not may_queue else 0
+
+
+def _hand_in(client: Client, body: dict[str, Any], *, may_queue: bool, key: str) -> Job:
+    if "command" not in body:
+        raise usage(_("Give the command after --, as in: berth submit --image IMAGE -- python train.py"))
+    if "image" not in body:
+        raise usage(_("Give a container image with --image, or set BERTH_IMAGE."))
+    try:
+        job = client.submit(body, may_queue=may_queue, idempotency_key=key)
+    except (Unreachable, ServerError, KeyboardInterrupt):
+        message = _("The job may have been submitted. To be sure of exactly one, repeat with --idempotency-key %(key)s")
+        terminal.warn(message % {"key": key})
+        raise
+    told = {
+        "id": job.id,
+        "size": wording.size(job.nodes, job.devices_per_node, job.device_type),
+        "project": job.project,
+    }
+    if job.array:
+        terminal.say(
+            _("Submitted array %(id)s: %(count)s jobs of %(size)s in %(project)s.") % {**told, "count": job.array.size}
+        )
+    else:
+        terminal.say(_("Submitted job %(id)s: %(size)s in %(project)s.") % told)
+    if job.forecast and job.state == "queued":
+        terminal.say(*wording.verdict(job.forecast))
+    return job

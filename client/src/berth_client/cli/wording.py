@@ -1,0 +1,102 @@
+"""Jobs, sizes and times in words."""
+
+import shlex
+from datetime import UTC, datetime
+
+from berth_client.cli.terminal import Cell
+from berth_client.jobs import Job
+from berth_client.language import gettext as _
+from berth_client.records import Alternative, Forecast
+
+SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+_STATES = {
+    "queued": (_("queued"), "yellow"),
+    "scheduling": (_("scheduling"), "cyan"),
+    "starting": (_("starting"), "cyan"),
+    "running": (_("running"), "blue"),
+    "stopping": (_("stopping"), "dim"),
+    "succeeded": (_("succeeded"), "green"),
+    "failed": (_("failed"), "red"),
+    "cancelled": (_("cancelled"), "dim"),
+}
+_VERDICTS = {
+    "starts_now": (_("It starts now."), "green"),
+    "will_queue": (_("It will queue."), "yellow"),
+    "refused": (_("It would be refused."), "red"),
+    "unknown": (_("Berth cannot tell whether it starts now."), "yellow"),
+}
+
+
+def state(job: Job) -> tuple[str, str]:
+    return (_("held"), "magenta") if job.held and job.state == "queued" else _STATES.get(job.state, (job.state, ""))
+
+
+def array_states(job: Job) -> str:
+    counts = job.array.states.items() if job.array else ()
+    return ", ".join(f"{count} {_STATES.get(name, (name,))[0]}" for name, count in counts)
+
+
+def summary(job: Job, *, alone: bool) -> str:
+    if job.leads_array and not alone:
+        return _("Array %(id)s: %(states)s.") % {"id": job.id, "states": array_states(job)}
+    return _("Job %(id)s: %(state)s.") % {"id": job.id, "state": state(job)[0]}
+
+
+def size(nodes: int, devices: int, device_type: str) -> str:
+    return f"{nodes} × {devices} {device_type}" if nodes > 1 else f"{devices} {device_type}"
+
+
+def span(seconds: float, *, parts: int = 2) -> str:
+    found, left = list[str](), max(0, round(seconds))
+    for unit, length in SECONDS_IN.items():
+        count, left = divmod(left, length)
+        if count or found:
+            found.append(f"{count}{unit}" if count else "")
+    return "".join(found[:parts]) or "0s"
+
+
+def moment(when: datetime) -> str:
+    return when.astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def run_time(job: Job) -> str:
+    return span(((job.finished_at or datetime.now(UTC)) - job.started_at).total_seconds()) if job.started_at else ""
+
+
+def expectation(waiting: Job | Forecast) -> list[str]:
+    """Its place in the queue, and when it should start."""
+    lines = [_("It is number %(position)s in the queue.") % {"position": waiting.position}] if waiting.position else []
+    if start := waiting.estimated_start:
+        left = span((start - datetime.now(UTC)).total_seconds())
+        lines.append(_("It should start at %(time)s, in %(left)s.") % {"time": moment(start), "left": left})
+    return lines + ([waiting.estimate_basis.message] if waiting.estimate_basis else [])
+
+
+def verdict(forecast: Forecast) -> list[Cell]:
+    lines: list[Cell] = [_VERDICTS[forecast.verdict], *(f"  {reason.message}" for reason in forecast.reasons)]
+    if forecast.verdict == "will_queue":
+        lines += [f"  {line}" for line in expectation(forecast)]
+    return [*lines, *alternatives(forecast), *(_("Note: %(note)s") % {"note": each.message} for each in forecast.notes)]
+
+
+def alternatives(forecast: Forecast) -> list[str]:
+    options = [f"  {_as_options(each)}" for each in forecast.alternatives]
+    return [_("These would start now:"), *options] if options else []
+
+
+def at_line(line: int | None, message: str) -> str:
+    return _("line %(line)s: %(message)s") % {"line": line, "message": message} if line else message
+
+
+def _as_options(other: Alternative) -> str:
+    options = {
+        "--type": other.device_type,
+        "--kind": other.kind if other.kind == "distributed" and other.nodes == 1 else None,
+        "--nodes": other.nodes,
+        "--devices": other.devices_per_node,
+        "--cpu": other.cpu,
+        "--memory": other.memory,
+        "--time": other.time_limit_seconds and span(other.time_limit_seconds, parts=4),
+    }
+    return shlex.join(word for name, value in options.items() if value is not None for word in (name, str(value)))

@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from berth_client import Client
+from tests.support.demo import running_demo
+
+BERTH = str(Path(sys.executable).with_name("berth"))
+
+
+class Shell:
+    """A user's terminal, with a home of its own."""
+
+    def __init__(self, home, **variables):
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "LC_", "LANG"))}
+        self.home = home
+        self.environment = kept | {"XDG_CONFIG_HOME": str(home), "LANG": "C.UTF-8", "no_proxy": "*", **variables}
+
+    def run(self, *arguments, code=0, stdin="", **variables):
+        done = subprocess.run(
+            [BERTH, *map(str, arguments)],
+            env=self.environment | variables,
+            cwd=self.home,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+        return done
+
+    def start(self, *arguments, variables=(), **streams):
+        command = [BERTH, *map(str, arguments)]
+        return subprocess.Popen(command, env=self.environment | dict(variables), cwd=self.home, **streams)
+
+
+@pytest.fixture(scope="package")
+def site(tmp_path_factory):
+    with running_demo(tmp_path_factory.mktemp("demo")) as demo:
+        yield demo, demo.token("researcher")
+
+
+@pytest.fixture
+def sdk(site):
+    with Client(site[0].address, site[1]) as client:
+        yield client
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    return Shell(tmp_path)
+
+
+@pytest.fixture
+def shell(site, tmp_path):
+    return Shell(tmp_path, BERTH_URL=site[0].address, BERTH_TOKEN=site[1], BERTH_IMAGE="python:3.12")
