@@ -11,6 +11,8 @@ from web.form.fields import SECTIONS, Field, Section
 from web.form.menus import Item, Menu
 from web.form.notation import parse_names, show_names
 
+_MOST_ROWS = 20
+
 
 @dataclass(frozen=True)
 class Input:
@@ -22,6 +24,11 @@ class Input:
     chosen: list[str]
     errors: list[str]
     hidden: bool  # And not left out, so that it keeps what was typed.
+
+    @property
+    def rows(self) -> int:
+        """Enough to read a script in."""
+        return max(self.field.rows, min(self.value.count("\n") + 1, _MOST_ROWS))
 
     @property
     def chosen_item(self) -> Item | None:
