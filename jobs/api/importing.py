@@ -14,17 +14,25 @@ from berth.api.problems import MEDIA_TYPE
 from berth.api.schema import Problem
 from berth.api.serializers import Body, Shape
 from jobs.api.bodies import JobBody
+from jobs.api.fields import MAX_COUNT
 from jobs.importing.job_file import JOB_FILE, job_file_read
 from jobs.importing.names import open_types_of
 from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
+from jobs.models import Framework
+
+_OVERRIDE = "What you will submit it with, whatever the script says. It shapes the reading and the warnings."
 
 
 class ScriptBody(Body):
     script = serializers.CharField(required=False, trim_whitespace=False, help_text="A PBS or Slurm script.")
     file = serializers.FileField(required=False, allow_empty_file=True, help_text="The same as it was saved.")
+    project = serializers.CharField(required=False, max_length=63, help_text=_OVERRIDE)
+    deviceType = serializers.CharField(required=False, max_length=150, help_text=_OVERRIDE)
+    nodes = serializers.IntegerField(required=False, min_value=1, max_value=MAX_COUNT, help_text=_OVERRIDE)
+    framework = serializers.ChoiceField(Framework.choices, required=False, help_text=_OVERRIDE)
 
     def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if len(fields) != 1:
+        if ("script" in fields) == ("file" in fields):
             raise serializers.ValidationError({"script": _("Give either the script's text or a file.")})
         return fields
 
@@ -75,8 +83,9 @@ class ScriptParseView(APIView):
         """The job that a PBS or Slurm script describes. Nothing is stored."""
         body = ScriptBody(data=request.data)
         body.is_valid(raise_exception=True)
-        content = body.validated_data.get("script") or body.validated_data["file"].read(MOST_SCRIPT_BYTES + 1)
-        return Response(ImportedJob(script_read(content, open_types_of(caller(request)))).data)
+        fields = dict(body.validated_data)
+        content = fields.pop("script", None) or fields.pop("file").read(MOST_SCRIPT_BYTES + 1)
+        return Response(ImportedJob(script_read(content, open_types_of(caller(request)), **fields)).data)
 
 
 class JobFileParseView(APIView):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -9,6 +10,7 @@ from django.utils.translation import gettext_lazy
 
 from jobs.importing.outcome import Caveat, Concern
 from jobs.manifests.batch import VARIABLES
+from jobs.models import Framework
 
 _WHERE_A_COMMAND_BEGINS = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}[\"']?(?:\w+=\S{0,200}\s)?"
 _INSTEAD = {
@@ -28,7 +30,7 @@ _INSTEAD = {
         "The scheduler's commands do not exist in the job. Use the berth command from outside, or a dependency."
     ),
     r"pbsdsh|pbs_tmrsh|sbcast": gettext_lazy("Every node runs the script already. Keep only the command itself."),
-    r"srun(?=\s+(?:-|\$|\"\$|\\$))": gettext_lazy(
+    r"srun(?=\s+(?:-|\"?\$\{?\w*(?:ARG|OPT|FLAG)))": gettext_lazy(
         "srun takes no options here, and fails if given any. Write srun COMMAND, or just COMMAND."
     ),
 }
@@ -40,12 +42,15 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[Caveat]:
     if re.match(r"#!\s*/\S+\s+(-\w*l|--login)", lines[0]):
         message = _("A login shell may replace the image's PATH. Remove the option if a command is not found.")
         yield Caveat(1, message, Concern.ADAPTED)
+    if lines[0].startswith("#!/") and not re.search(r"[/ ](ba|da|k|z|t?c)?sh\b", lines[0]):
+        return  # Its lines are no shell commands.
     code = [(number, without_comment(line)) for number, line in enumerate(lines, start=1)]
     advice = [(_command(pattern), words) for pattern, words in {**_INSTEAD, **_about_launchers(job)}.items()]
     known = {*VARIABLES[job["batch"]["system"]], *job.get("env", ()), *_ASSIGNED.findall("\n".join(lines))}
-    for number, line in code:
+    for (number, line), (_next_number, next_line) in pairwise([*code, (0, "")]):
+        continued = f"{line[:-1]} {next_line[:40]}" if line.endswith("\\") else line
         for pattern, words in advice if line else ():
-            if found := pattern.search(line):
+            if (found := pattern.search(continued)) and found.start(1) < len(line):
                 yield Caveat(number, f"{found[1][:60]}: {words}", Concern.UNAVAILABLE_COMMAND)
         for name in _VARIABLE.findall(line):
             if name not in known:
@@ -69,7 +74,7 @@ def _about_launchers(job: dict[str, Any]) -> dict[str, str]:
     if (tasks := job["batch"].get("tasksPerNode", 1)) > 1:
         message = _("It starts one process on each node here, not %(count)s. For one on each GPU, use torchrun.")
         advice["srun"] = message % {"count": tasks}
-    if job["nodes"] > 1:
+    if job["nodes"] > 1 and job["framework"] != Framework.MPI:
         advice["mpirun|mpiexec|horovodrun|deepspeed"] = _(
             "Every node would launch it. Choose the framework mpi: then only the first runs the script, with SSH ready."
         )

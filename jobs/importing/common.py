@@ -80,4 +80,5 @@ def read_variables(findings: Findings, option: Option) -> None:
         if is_placeholder(value):
             findings.warn(part, _("The value is passed as it stands: directives expand nothing."), Concern.ADAPTED)
         with findings.dispensable():
-            findings.set("env", {**findings.job.get("env", {}), name: value}, part)
+            variable = findings.checked("env", {name: value}, part)
+            findings.job.setdefault("env", {}).update(variable)

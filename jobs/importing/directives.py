@@ -16,6 +16,7 @@ MOST_WORDS = 2000
 # sbatch takes an indented directive for a comment.
 _MARKS = {BatchSystem.SLURM: re.compile(r"#SBATCH(?![A-Za-z])"), BatchSystem.PBS: re.compile(r"\s*#PBS(?![A-Za-z_])")}
 _LOOKALIKE = re.compile(r"\s*[#\uff03]!?([A-Za-z]{2,8}|\$)\s+-")
+_UP_TO_A_REMARK = re.compile(r"""(?:--container-image[= ][^\s'"]+|'[^']*'|"[^"]*"|\\.|[^#])*+""")
 _OTHER_SCHEDULERS = ("BSUB", "MSUB", "PJM", "DSUB", "COBALT", "OAR", "$")
 _ODD_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"
 
@@ -52,8 +53,9 @@ def header_of(lines: list[str]) -> Header:
             message = _("This directive is ignored, as it comes after the first command, in line %(line)s. Move it up.")
             header.warnings.append(Caveat(number, message % {"line": first_command}, Concern.MISPLACED_DIRECTIVE))
         elif system:
-            header.directives.append(Directive(system, number, _words(_MARKS[system].sub("", line, count=1), number)))
-            if (words := words + len(header.directives[-1].words)) > MOST_WORDS:
+            text = _without_remark(_MARKS[system].sub("", line, count=1), number, header)
+            header.directives.append(Directive(system, number, _words(text, number)))
+            if (words := words + len(header.directives[-1].words) + text.count(",")) > MOST_WORDS:
                 raise unreadable(number, _("The directives have more than %(most)s words.") % {"most": MOST_WORDS})
         elif lookalike := _LOOKALIKE.match(line):
             header.warnings.extend(_about_lookalike(lookalike[1].upper(), number))
@@ -71,9 +73,25 @@ def _continued(lines: list[str]) -> Iterator[tuple[int, str]]:
         yield number, line
 
 
+def remark_start(directive: str) -> int:
+    """Any # outside quotes begins a remark, except the one in an image's name as pyxis spells it."""
+    found = _UP_TO_A_REMARK.match(directive)
+    return found.end() if found else 0
+
+
+def _without_remark(text: str, line: int, header: Header) -> str:
+    kept, remark = text[: remark_start(text)], text[remark_start(text) :]
+    if remark and kept and not kept[-1].isspace():
+        message = _("The # in the middle of a word begins a remark. Put a space before it, or the value in quotes.")
+        if re.search(r"\s-|=", remark):  # Options would be lost.
+            raise unreadable(line, message)
+        header.warnings.append(Caveat(line, message, Concern.ADAPTED))
+    return kept
+
+
 def _words(text: str, line: int) -> list[str]:
     try:
-        words = shlex.split(re.sub("[\u00a0\u3000]", " ", text), comments=True)
+        words = shlex.split(re.sub("[\u00a0\u3000]", " ", text))
     except ValueError:
         raise unreadable(line, _("A quote is not closed, or the line ends in a backslash.")) from None
     if odd := next((word for word in words if word and word[0] in _ODD_DASHES), None):

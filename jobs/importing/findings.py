@@ -30,12 +30,14 @@ class Findings:
         self._narrowed: list[OpenType] | None = None
 
     def set(self, field: str, value: Any, option: Option) -> None:
+        self.job[field], self.lines[field] = self.checked(field, value, option), option.line
+
+    def checked(self, field: str, value: Any, option: Option) -> Any:
         """Raises Unreadable if the API would refuse the value."""
         try:
-            self.job[field] = ready(JobBody).fields[field].run_validation(value)
+            return ready(JobBody).fields[field].run_validation(value)
         except serializers.ValidationError as error:
             raise refusal(option, next(field_errors(error.detail))["message"]) from None
-        self.lines[field] = option.line
 
     def warn(self, option: Option, message: str, code: Concern = Concern.IGNORED) -> None:
         self.warnings.append(Caveat(option.line, f"{option}: {message}", code))
@@ -69,7 +71,10 @@ class Findings:
 
     def unknown(self, option: Option, known: Collection[str], sizing: Collection[str]) -> None:
         """If it looks like a misspelling of one of `sizing`, the job would get the wrong size."""
-        nearest = get_close_matches(option.name[:80].lower(), known, n=1, cutoff=0.75)
+        typed = option.name[:80].lower()
+        # With another first letter, it is more likely a site's own word, as gpumem is beside pmem.
+        alike = [name for name in known if name != option.name and name.lstrip("-")[:1] == typed.lstrip("-")[:1]]
+        nearest = get_close_matches(typed, alike, n=1, cutoff=0.75)
         guess = _("Berth does not know it. Did you mean %(name)s?") % {"name": nearest[0]} if nearest else ""
         if nearest and nearest[0] in sizing:
             self.faults.append(Fault(option.line, f"{option}: {guess}"))

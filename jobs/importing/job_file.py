@@ -17,6 +17,8 @@ from jobs.durations import parse_duration
 from jobs.importing.outcome import Fault, Imported, Unreadable
 
 JOB_FILE = Bounds(bytes=256 * 2**10, items=5000)
+# What the command's options and other schedulers call them. No likeness of spelling would find these.
+_OTHER_NAMES = dict.fromkeys(("gpus", "devices"), "devicesPerNode") | dict.fromkeys(("time", "walltime"), "timeLimit")
 
 AnyField = serializers.Field[Any, Any, Any, Any]
 
@@ -41,7 +43,7 @@ class _Record(values.Kind):
         found = {}
         for key, each in values.mapping_of(item).items():
             if key not in self._fields:
-                each.error(unknown_key_message(key, self._fields))
+                each.error(unknown_key_message(_OTHER_NAMES.get(key, key), self._fields))
             elif each.value is not None:
                 found[key] = _Checked(self._fields[key]).read_or_report(each)
         return found

@@ -1,8 +1,9 @@
 """Which of the user's projects and device types a script's names could mean."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from accounts.models import User
 from quotas.selectors import standings_of
@@ -35,6 +36,15 @@ def open_types_of(user: User) -> OpenTypes:
     return found
 
 
+def narrowed(open_types: OpenTypes, fields: Mapping[str, Any]) -> OpenTypes:
+    """To the project and the device type in `fields`, where it has them."""
+    return {
+        project: [each for each in types if fields.get("deviceType", each.name) == each.name]
+        for project, types in open_types.items()
+        if fields.get("project", project) == project
+    }
+
+
 def types_meant(word: str, among: Iterable[OpenType]) -> list[OpenType]:
     """`a100` and `gpu-a100` mean NVIDIA-A100-SXM4-80GB. `a10` does not, and `gpu` means none."""
     types = list(among)
@@ -47,4 +57,4 @@ def types_meant(word: str, among: Iterable[OpenType]) -> list[OpenType]:
 def _model_words(text: str) -> set[str]:
     """Those with a digit. A family's name is split off, since people write both rtx3090 and RTX-3090."""
     words = re.findall(r"[a-z]{3,}(?=[0-9])|[a-z0-9]+", text[:400].lower())
-    return {word for word in words if len(word) > 1 and not word.isalpha()}
+    return {word for word in words if len(word) > 1 and not word.isalpha()} - {"amd64", "arm64", "x86", "64"}

@@ -12,7 +12,7 @@ from jobs.importing.directives import Directive, Option
 from jobs.importing.findings import Findings, filled
 from jobs.importing.outcome import unreadable
 from jobs.importing.pbs_size import MODEL_RESOURCES, SIZE_RESOURCES, read_chunks, read_size
-from jobs.importing.units import count_of, pbs_seconds
+from jobs.importing.units import count_of, pbs_seconds, refusal
 
 _FLAGS = "fGhInVXxz"
 _WITH_VALUE = "AabCcDdeFJjKkLlMmNoPpqRrSTtuvWw"
@@ -90,6 +90,7 @@ def _resources(findings: Findings, option: Option) -> Iterator[Option]:
     for text in filter(None, map(str.strip, option.value.split(","))):
         name, _equals, value = text.partition("=")
         resource = Option(name.lower(), value, option.line)
+        _refuse_moabs_gpus(resource, text)
         if resource.name in _RESOURCES:
             yield resource
         else:
@@ -99,10 +100,16 @@ def _resources(findings: Findings, option: Option) -> Iterator[Option]:
 def _attributes(findings: Findings, option: Option) -> Iterator[Option]:
     for text in re.split(r",(?=\w+=)", option.value):
         name, _equals, value = text.partition("=")
+        _refuse_moabs_gpus(Option(option.name, text, option.line), text)
         if name in ("depend", "max_run_subjobs"):
             yield Option(name, value, option.line)
         else:
             findings.ignore(Option(option.name, text, option.line))
+
+
+def _refuse_moabs_gpus(option: Option, text: str) -> None:
+    if re.search(r"gres[=:]gpu", text, re.IGNORECASE):
+        raise refusal(option, _("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
 
 
 def _read_type_and_size(findings: Findings, given: dict[str, Option]) -> None:

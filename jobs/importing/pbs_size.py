@@ -19,7 +19,7 @@ _COUNTED = {
     "mem": "memory",
     "mpiprocs": "tasks",
 }
-SIZE_RESOURCES = ("select", "nodes", "place", "ppn", "pmem", *_COUNTED)
+SIZE_RESOURCES = ("select", "nodes", "nodect", "place", "ppn", "pmem", *_COUNTED)
 
 
 @dataclass
@@ -36,12 +36,14 @@ def read_chunks(findings: Findings, given: dict[str, Option]) -> Chunks:
     if "select" in given and "nodes" in given:
         raise contradiction(given["nodes"], given["select"])
     if (option := given.get("select") or given.get("nodes")) is None:
-        return Chunks()
+        return Chunks(Asked(count_of(given["nodect"]), given["nodect"]) if "nodect" in given else None)
     kinds = [_chunks(findings, option, text) for text in option.value.split("+")]
     amounts = [({what: asked.amount for what, asked in kind.each.items()}, kind.models) for kind in kinds]
     if any(each != amounts[0] for each in amounts):
         raise refusal(option, _("A job's nodes are all alike. Give one kind of chunk."))
     count = Asked(sum(kind.count.amount for kind in kinds if kind.count), option)
+    if "nodect" in given:
+        agreed([count, Asked(count_of(given["nodect"]), given["nodect"])])
     return Chunks(count, kinds[0].each, kinds[0].models, [each for kind in kinds for each in kind.features])
 
 
@@ -79,22 +81,26 @@ def _chunks(findings: Findings, option: Option, text: str) -> Chunks:
     for part in parts:
         name, equals, value = part.partition("=")
         inner = Option(name.lower(), value, option.line)
-        if inner.name in _COUNTED:
+        if not equals:
+            chunks.features.append(Option(name, "", option.line))
+        elif inner.name in ("walltime", "pmem", "place"):
+            raise refusal(inner, _("It is for the whole job. Put a comma before it, not a colon."))
+        elif inner.name in _COUNTED:
             _note(chunks.each, _COUNTED[inner.name], _amount(inner))
         elif inner.name == "ppn":
             _note_cores(chunks.each, inner)
         elif inner.name in MODEL_RESOURCES:
             chunks.models.append(inner)
-        elif not equals:
-            chunks.features.append(Option(name, "", option.line))
         else:
-            findings.unknown(inner, (*SIZE_RESOURCES, *MODEL_RESOURCES, "vmem", "ompthreads"), SIZE_RESOURCES)
+            findings.unknown(inner, (*SIZE_RESOURCES, *MODEL_RESOURCES), SIZE_RESOURCES)
     return chunks
 
 
 def _amount(option: Option) -> Asked:
     what = _COUNTED[option.name]
-    return Asked(bytes_of(option, bare=1) if what == "memory" else count_of(option, least=what != "devices"), option)
+    return Asked(
+        bytes_of(option, bare=1) if what == "memory" else count_of(option, least=int(what != "devices")), option
+    )
 
 
 def _note(amounts: dict[str, Asked], what: str, asked: Asked) -> None:

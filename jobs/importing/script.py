@@ -8,13 +8,13 @@ from django.utils.translation import gettext as _
 from berth.documents.decoding import UNDECODABLE, text_of
 from jobs.api.fields import MAX_COMMAND_BYTES
 from jobs.importing.body import body_warnings, without_comment
-from jobs.importing.directives import Header, header_of
+from jobs.importing.directives import Header, header_of, remark_start
 from jobs.importing.findings import Findings
-from jobs.importing.names import OpenTypes
+from jobs.importing.names import OpenTypes, narrowed
 from jobs.importing.outcome import MOST_LISTED, Caveat, Concern, Fault, Imported, Unreadable, unreadable
 from jobs.importing.pbs import read_pbs
 from jobs.importing.slurm import read_slurm
-from jobs.models import BatchSystem
+from jobs.models import BatchSystem, Framework
 from planning.request import JobKind
 
 MOST_SCRIPT_BYTES = 4 * MAX_COMMAND_BYTES + 4  # The longest command in the widest encoding.
@@ -23,14 +23,15 @@ _READERS = {BatchSystem.SLURM: read_slurm, BatchSystem.PBS: read_pbs}
 _SIZE = {"nodes": 1, "devicesPerNode": 0}
 
 
-def script_read(content: bytes | str, open_types: OpenTypes) -> Imported:
+def script_read(content: bytes | str, open_types: OpenTypes, **overrides: Any) -> Imported:
+    """`overrides` are fields that the user gives beside the script. They shape its reading and its warnings."""
     text = text_of(content[: MOST_SCRIPT_BYTES + 1])
     if len(content) > MOST_SCRIPT_BYTES or len(text.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise unreadable(None, _("The script is over 100 kB. Keep the long part in a file, and run that."))
     lines = text.split("\n")
     warnings = _about_encoding(lines)
     header = header_of(lines)
-    system, findings = _read_directives(header, text, open_types)
+    system, findings = _read_directives(header, text, narrowed(open_types, overrides))
     if not any(map(without_comment, lines)):
         findings.warnings.append(Caveat(None, _("The script has no commands."), Concern.IGNORED))
     job = _SIZE | findings.job
@@ -38,7 +39,8 @@ def script_read(content: bytes | str, open_types: OpenTypes) -> Imported:
     job["command"] = _with_shebang(findings, text)
     tasks = {"tasksPerNode": findings.tasks_per_node} if findings.tasks_per_node > 1 else {}
     job["batch"] = {"system": system.value, **tasks}
-    warnings += [*header.warnings, *findings.warnings, *_about_size(job, findings), *body_warnings(lines, job)]
+    to_run = {"framework": Framework.PLAIN} | job | overrides
+    warnings += [*header.warnings, *findings.warnings, *_about_size(to_run, findings), *body_warnings(lines, to_run)]
     return Imported(job, _in_order(warnings))
 
 
@@ -49,7 +51,8 @@ def _about_encoding(lines: list[str]) -> list[Caveat]:
     for number, line in enumerate(lines, start=1):
         if "\0" in line or re.search("[\ud800-\udfff]", line):
             raise unreadable(number, _("This is no text file."))
-        if UNDECODABLE in without_comment(re.sub(r"^\s*#(SBATCH|PBS|!)", "", line)):
+        directive, is_directive = re.subn(r"^\s*#(SBATCH|PBS|!)", "", line)
+        if UNDECODABLE in (directive[: remark_start(directive)] if is_directive else without_comment(line)):
             faults.append(Fault(number, _("This text is not UTF-8. Save the file as UTF-8.")))
         elif UNDECODABLE in line:
             message = _("The comments from here on are not UTF-8, so they look garbled in Berth. That does no harm.")
@@ -98,12 +101,13 @@ def _about_size(job: dict[str, Any], findings: Findings) -> list[Caveat]:
     warnings = []
     if "devicesPerNode" not in findings.job:
         warnings.append(Caveat(None, _("The script asks for no GPUs."), Concern.NO_DEVICES))
-    if job["nodes"] > 1:
+    if job["nodes"] > 1 and job["framework"] != Framework.MPI:
         message = _(
             "The whole script runs on each of the %(nodes)s nodes, not only on the first. "
             "Do what must happen once only where $BERTH_NODE_RANK is 0."
         )
-        warnings.append(Caveat(findings.lines["nodes"], message % {"nodes": job["nodes"]}, Concern.RUNS_ON_EACH_NODE))
+        line = findings.lines.get("nodes")
+        warnings.append(Caveat(line, message % {"nodes": job["nodes"]}, Concern.RUNS_ON_EACH_NODE))
     return warnings
 
 

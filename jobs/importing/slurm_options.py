@@ -54,7 +54,7 @@ def options_of(findings: Findings, directive: Directive) -> Iterator[Option]:
         if not re.match("-[^-]|--.", word):
             _stray(findings, Option(word, "", directive.line), last)
             continue
-        if word.startswith("--"):
+        if word.startswith("--") or f"-{word.partition('=')[0]}" in KNOWN:  # The latter has lost a hyphen.
             typed, attached, value = word.partition("=")
             name = _completed(typed)
         else:
@@ -68,7 +68,7 @@ def options_of(findings: Findings, directive: Directive) -> Iterator[Option]:
         if name in KNOWN:
             yield last
         else:
-            findings.unknown(last if word.startswith("--") else Option(word, "", directive.line), KNOWN, SIZING)
+            findings.unknown(last, KNOWN, SIZING)
 
 
 def _completed(typed: str) -> str:

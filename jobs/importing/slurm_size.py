@@ -1,5 +1,6 @@
 """Slurm counts by job, node, task, CPU and GPU. Berth counts by node."""
 
+import re
 from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
@@ -12,6 +13,7 @@ from jobs.importing.size import Asked, agreed, contradiction, devices_on_each, s
 from jobs.importing.units import MIB, bytes_of, count_of, hosts_of, refusal
 
 _DEVICE_GRES = ("gpu", "npu", "dcu")
+_DEVICE_LOOKALIKE = re.compile(r"[gpu]{2,4}[s0-9]*|mps|shard")  # Misspelt, or parts of a card.
 _GPU_OPTIONS = ("--gpus-per-node", "--gpus", "--gpus-per-task")
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 _NOT_BY_NODE = ("--gpus-per-socket", "--ntasks-per-gpu", "--ntasks-per-socket", "--tres-per-task")
@@ -40,8 +42,11 @@ def read_size(findings: Findings, given: dict[str, Option], gpus: Gpus) -> None:
     if unsupported := next((given[name] for name in _NOT_BY_NODE if name in given), None):
         raise refusal(unsupported, _("Berth sizes a job by node. Use --gpus-per-node and --ntasks-per-node."))
     all_tasks, most_tasks = _count(given, "--ntasks"), _count(given, "--ntasks-per-node")
-    if gpus.in_all and gpus.per_task and gpus.per_task.amount and not (all_tasks or most_tasks):
-        all_tasks = Asked(max(1, gpus.in_all.amount // gpus.per_task.amount), gpus.in_all.option)
+    if gpus.per_task and gpus.per_task.amount and not all_tasks:  # The GPUs then tell how many tasks there are.
+        if gpus.in_all:
+            all_tasks = Asked(max(1, gpus.in_all.amount // gpus.per_task.amount), gpus.in_all.option)
+        elif gpus.per_node and not most_tasks:
+            most_tasks = Asked(max(1, gpus.per_node.amount // gpus.per_task.amount), gpus.per_node.option)
     nodes = _nodes(given) or _nodes_implied(findings, gpus, all_tasks, most_tasks)
     count = nodes.amount if nodes else 1
     tasks = _tasks_on_each(findings, count, all_tasks, most_tasks)
@@ -66,7 +71,7 @@ def _gres(findings: Findings, option: Option) -> Asked | None:
         name, _colon, rest = each.partition(":")
         if name.lower() in _DEVICE_GRES:
             found.append(_gpus(findings, option, rest or "1"))
-        elif name.isidentifier() and not name.lower().startswith(("gp", "mps", "shard")):
+        elif name.isidentifier() and not _DEVICE_LOOKALIKE.fullmatch(name.lower()):
             if name != "none":
                 findings.ignore(Option(option.name, each, option.line))
         else:
@@ -81,7 +86,7 @@ def _gpus(findings: Findings, option: Option, text: str | None = None) -> Asked:
     if "," in option.value and text is None:
         raise refusal(option, _("A job has devices of one type."))
     model, _colon, count = (option.value if text is None else text).rpartition(":")
-    if text and not model and count[:1].isalpha() and any(map(str.isdecimal, count)):
+    if text and not model and count[:1].isalpha():
         model, count = count, "1"
     asked = Asked(count_of(option, count, least=0), option)
     if model and model != "gpu":
@@ -137,6 +142,7 @@ def _cpus(given: dict[str, Option], tasks: Asked | None, devices: Asked | None) 
         per_task and Asked(per_task.amount * (tasks.amount if tasks else 1), per_task.option),
         per_gpu and _for_each_gpu(per_gpu, devices),
         _count(given, "--mincpus"),
+        Asked(1, given["--mem-per-cpu"]) if "--mem-per-cpu" in given else None,
     ]
     return max(filter(None, lower_bounds), key=lambda asked: asked.amount, default=None)
 

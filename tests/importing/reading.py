@@ -20,8 +20,8 @@ def script(mark, directives, body="python train.py"):
     return "\n".join(["#!/bin/bash", *(f"#{mark} {each.strip()}" for each in directives.split(";;")), body, ""])
 
 
-def read(content):
-    return script_read(content, OPEN)
+def read(content, **overrides):
+    return script_read(content, OPEN, **overrides)
 
 
 def size_of(job):

@@ -69,6 +69,7 @@ def test_a_script_for_both_systems_must_agree_with_itself():
         ("#BSUB -n 4\nls", "another scheduler"),
         pytest.param("#" * 100_001, "over 100 kB", id="large"),
         pytest.param("#SBATCH -v\n" * 2001, "more than 2000 words", id="many directives"),
+        pytest.param("#PBS -v " + "A=1," * 2001, "more than 2000 words", id="a long list"),
         ("#SBATCH -x n[1-999999999] -N 1-2", "fixed number"),
     ],
 )
@@ -93,6 +94,7 @@ def test_all_faults_are_told_at_once():
         ("singularity exec x.sif python a.py", "already runs in a container"),
         ("A=$(scontrol show hostnames | head -1)", "$BERTH_LEADER_ADDRESS"),
         ("srun -n 4 python a.py", "no options"),
+        ("srun \\\n  --label python a.py", "no options"),
         ("srun python a.py", "one process on each node here, not 4"),
         ("mpirun python a.py", "framework mpi"),
         ("sbatch next.sh", "berth command"),
@@ -107,6 +109,19 @@ def test_lines_that_count_on_the_old_cluster_are_told_what_to_write(line, words)
 def test_ordinary_lines_get_no_warning():
     body = '# module load x\nsrun python -m module --ml "$SLURM_JOB_ID"  # sbatch\nSLURM_X=1; echo $SLURM_X\nmpirun a'
     assert read(script("SBATCH", "--gres=gpu:1", body)).warnings == []
+
+
+def test_a_script_in_another_language_is_not_read_as_shell_text():
+    assert read("#!/usr/bin/env python3\n#SBATCH --gpus=1\nmodule = 3").warnings == []
+
+
+def test_what_the_user_gives_beside_the_script_shapes_its_reading():
+    def codes(directives, **overrides):
+        return [each.code for each in read(script("SBATCH", directives, "mpirun a"), **overrides).warnings]
+
+    assert codes("--gpus=1", nodes=2) == ["runs_on_each_node", "unavailable_command"]
+    assert codes("-N 2 --gpus=2", nodes=1) == codes("-N 2 --gpus=2", framework="mpi") == []
+    assert read(script("SBATCH", "--gpus=8"), deviceType="A10").job["nodes"] == 2
 
 
 def test_several_nodes_each_run_the_body_and_the_import_says_so():

@@ -1,5 +1,6 @@
 """Fills in the form from a batch script or a job file."""
 
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -46,11 +47,12 @@ def _read(request: PageRequest, pasted: str) -> tuple[Imported, tuple[str, ...]]
     file = request.FILES.get("scriptFile")
     if bool(file) == bool(pasted.strip()):
         raise unreadable(None, _("Give either the script's text or a file."))
+    read = partial(script_read, open_types=open_types_of(request.user), framework=request.POST.get("framework"))
     if file is None:
-        return script_read(pasted, open_types_of(request.user)), _KEPT_WITH_A_SCRIPT
+        return read(pasted), _KEPT_WITH_A_SCRIPT
     name, content = PurePath(file.name or ""), file.read(MOST_SCRIPT_BYTES + 1)
     is_job_file = name.suffix.lower() in _JOB_FILES
-    imported = job_file_read(content) if is_job_file else script_read(content, open_types_of(request.user))
+    imported = job_file_read(content) if is_job_file else read(content)
     imported.job.setdefault("name", name.stem)
     return imported, _KEPT if is_job_file else _KEPT_WITH_A_SCRIPT
 

@@ -10,6 +10,7 @@ from berth_client.jobs import Job, jobs_listed
 from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, State
 
 _JOB_FILES = (".yaml", ".yml", ".json")
+_OVERRIDES = ("project", "deviceType", "nodes", "framework")
 _MOST_BYTES_SENT = 2**19  # More than the server reads, so that it still says what its limit is.
 
 
@@ -55,16 +56,19 @@ class Client:
         choices.raw = answer
         return choices
 
-    def read_script(self, script: str | bytes) -> Imported:
-        """The job that a PBS or Slurm script describes."""
+    def read_script(self, script: str | bytes, overrides: Mapping[str, Any] | None = None) -> Imported:
+        """The job that a PBS or Slurm script describes. `overrides` are the fields that you will set."""
         content = script.encode() if isinstance(script, str) else script
-        return self._parse("scripts/parse", content)
+        told = {name: value for name, value in job_body(overrides, {}).items() if name in _OVERRIDES and value}
+        return self._parse("scripts/parse", content, told)
 
-    def read_file(self, path: str | os.PathLike[str]) -> Imported:
+    def read_file(self, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Imported:
         """A job file if its name ends in .yaml, .yml or .json. Otherwise a script."""
         with Path(path).open("rb") as stream:
             content = stream.read(_MOST_BYTES_SENT)
-        return self._parse("job-files/parse" if Path(path).suffix.lower() in _JOB_FILES else "scripts/parse", content)
+        if Path(path).suffix.lower() in _JOB_FILES:
+            return self._parse("job-files/parse", content, {})
+        return self.read_script(content, overrides)
 
     def forecast(self, base: Mapping[str, Any] | None = None, /, **fields: Unpack[JobFields]) -> Forecast:
         """Whether the job would start now. Nothing is stored."""
@@ -103,6 +107,6 @@ class Client:
         filters = {"project": project, "user": user, "state": state, "search": search, "array": array}
         return jobs_listed(self._transport, {**filters, "foldArrays": fold_arrays, "order": order, "limit": page_size})
 
-    def _parse(self, path: str, content: bytes) -> Imported:
+    def _parse(self, path: str, content: bytes, fields: Mapping[str, Any]) -> Imported:
         """The server gets the bytes, so that it reads them as it does for the form."""
-        return Imported.of(self._send("POST", path, files={"file": ("file", content[:_MOST_BYTES_SENT])}))
+        return Imported.of(self._send("POST", path, data=fields, files={"file": ("file", content[:_MOST_BYTES_SENT])}))

@@ -102,7 +102,7 @@ def _ending(job: Job) -> terminal.Cell:
 def _job_goes_on(job: Job) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, Unreachable):
+    except (KeyboardInterrupt, BrokenPipeError, Unreachable):
         if not job.finished:
             message = _(
                 "Job %(id)s goes on. Follow it with `berth logs -f %(id)s`, or stop it with `berth cancel %(id)s`."

@@ -104,7 +104,7 @@ def submit(
         "arrayMaxRunning": most_running or None,
     }
     client = Client()
-    imported = _read(client, file, has_command=bool(context.obj))
+    imported = _read(client, file, options, has_command=bool(context.obj))
     # An option has settled what these warn of.
     settled = {"unknown_device_type": device_type, "unknown_project": project, "no_devices": devices}
     warnings = [each for each in imported.warnings if settled.get(each.code) is None]
@@ -122,14 +122,14 @@ def submit(
         print(job.id)
 
 
-def _read(client: Client, file: Path | None, *, has_command: bool) -> Imported:
+def _read(client: Client, file: Path | None, options: dict[str, Any], *, has_command: bool) -> Imported:
     if file is None:
         return Imported.of({"job": {}})
     if str(file) == "-":
-        return client.read_script(sys.stdin.buffer.read(2**20))
+        return client.read_script(sys.stdin.buffer.read(2**20), options)
     if not (file.exists() or has_command):
         raise usage(_("There is no file %(file)s. To run a command, put -- before it.") % {"file": file})
-    return client.read_file(file)
+    return client.read_file(file, options)
 
 
 def _rehearse(client: Client, body: dict[str, Any], imported: Imported, *, may_queue: bool, as_json: bool) -> int:
