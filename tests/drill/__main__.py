@@ -34,6 +34,8 @@ def main():
     print(report)
     if report.fired.total() < options.faults:
         sys.exit("Fewer faults fired than were asked for.")
+    if idle := [name for name, count in report.missed.items() if count > 1 and not report.fired[name]]:
+        sys.exit(f"These never struck. Does the code still pass their points? {', '.join(idle)}")
     sys.exit(any(report.breaches.values()))
 
 

@@ -23,7 +23,7 @@ class Point(NamedTuple):
     plural: str = ""  # For a call to the cluster: only with this kind of object.
 
 
-SUBMIT, ADMIT, TRACK = "jobs.submission.job_submit", "jobs.admission.admit", "jobs.tracker.track"
+SUBMIT, ADMIT, TRACK = "jobs.submission.job_hand_in", "jobs.admission.admit", "jobs.tracker.track"
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
 SEND = "jobs.handover._Sending.create"  # On a thread of its own.
