@@ -20,7 +20,7 @@ def pick_type(page, name):
 def describe(page, name, command):
     page.get_by_label("Name", exact=True).fill(name)
     page.get_by_label("Image", exact=True).fill("python:3.12")
-    page.get_by_label("Command").fill(command)
+    page.get_by_label("Command", exact=True).fill(command)
 
 
 def submit(page, button="Submit job"):

@@ -90,7 +90,7 @@ def test_a_slow_reply_overwrites_neither_a_newer_one_nor_what_is_typed(page):
         assert time.monotonic() < deadline, "the form did not ask again"
         page.wait_for_timeout(20)
     pick(page, "2 Starts now")
-    command = page.get_by_label("Command")
+    command = page.get_by_label("Command", exact=True)
     command.fill("python tra")
     route, late_reply = held[0]
     route.fulfill(response=late_reply)
@@ -153,7 +153,7 @@ def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
     page.get_by_role("button", name="Hold").click()
     expect(page.locator("#state")).to_have_text("Queued Held")
     page.get_by_role("link", name="Correct").click()
-    page.get_by_label("Command").fill("echo corrected")
+    page.get_by_label("Command", exact=True).fill("echo corrected")
     page.get_by_role("button", name="Save the correction").click()
     page.get_by_role("button", name="Release").click()
     expect(page.locator("#timeline li")).to_contain_text(["Submitted", "Held", "Corrected", "Released"])
@@ -221,7 +221,7 @@ def test_a_shared_template_is_saved_replaced_and_used(page):
     save.click()
     expect(page.get_by_text(f"The template {MARKUP} is saved.")).to_be_visible()
     page.keyboard.press("Escape")
-    page.get_by_label("Command").fill("echo second")
+    page.get_by_label("Command", exact=True).fill("echo second")
     page.get_by_role("button", name="Save as template").click()
     save.click()
     page.get_by_label("Replace it").check()
