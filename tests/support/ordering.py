@@ -2,7 +2,19 @@
 
 import pytest
 
-SLOW = {"browser", "client", "controlplane", "drill", "mariadb", "mpi", "processes", "prometheus", "s3", "torch"}
+SLOW = {
+    "browser",
+    "client",
+    "controlplane",
+    "drill",
+    "ldap",
+    "mariadb",
+    "mpi",
+    "processes",
+    "prometheus",
+    "s3",
+    "torch",
+}
 # Each group runs on one worker, so what it shares starts once. The longest comes first.
 GROUPS = ("browser", "controlplane", "client")
 

@@ -11,13 +11,15 @@ from tests.support import controlplane
 
 PROGRAMS = {
     "git": ("git",),
+    "helm": ("helm",),
+    "ldap": ("slapd", "slapadd"),
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
     "prometheus": ("prometheus",),
     "redis": ("redis-server",),
     "s3": ("weed",),
 }
-MODULES = {"mariadb": ("MySQLdb",), "s3": ("storages", "boto3"), "torch": ("torch",)}
+MODULES = {"ldap": ("django_auth_ldap",), "mariadb": ("MySQLdb",), "s3": ("storages", "boto3"), "torch": ("torch",)}
 
 
 def find(name):

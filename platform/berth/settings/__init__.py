@@ -1,0 +1,72 @@
+"""Everything that differs between sites comes from the environment; docs/settings.md lists it."""
+
+import django_stubs_ext
+
+from berth.settings.api import *
+from berth.settings.environment import *
+from berth.settings.monitoring import *
+from berth.settings.notices import *
+from berth.settings.pages import *
+from berth.settings.security import *
+from berth.settings.sign_in import *
+from berth.settings.storage import *
+from berth.settings.work import *
+
+django_stubs_ext.monkeypatch()  # Lets ModelAdmin and friends take type parameters at run time.
+
+INSTALLED_APPS = [
+    "web",
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "lucide",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "corsheaders",
+    "auditlog",
+    "berth",
+    "berth.audit",
+    "accounts",
+    "resources",
+    "quotas",
+    "reservations",
+    "notices",
+    "jobs",
+    "usage",
+    *SIGN_IN_APPS,
+    *MONITORING_APPS,
+]
+
+MIDDLEWARE = [
+    *MONITORING_MIDDLEWARE,
+    "corsheaders.middleware.CorsMiddleware",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
+    "berth.zones.AdminZoneMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    *LIMIT_MIDDLEWARE,
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "berth.audit.origin.OriginMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    *SIGN_IN_MIDDLEWARE,
+]
+
+ROOT_URLCONF = "berth.urls"
+WSGI_APPLICATION = "berth.wsgi.application"
+
+# berth/audit/tracked.py lists what is recorded.
+AUDITLOG_LOGENTRY_MODEL = "audit.Entry"
+AUDITLOG_STORE_JSON_CHANGES = True
+AUDITLOG_USE_FK_STRING_REPRESENTATION = True

@@ -1,0 +1,41 @@
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "accounts.authentication.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["berth.api.parsers.JSONParser"],
+    "DEFAULT_SCHEMA_CLASS": "berth.api.schema.ProblemAwareSchema",
+    "EXCEPTION_HANDLER": "berth.api.problems.handle_exception",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Berth",
+    "DESCRIPTION": "Submit GPU and NPU training jobs to Kubernetes with Volcano.",
+    "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "/static/web/favicon.svg",
+    "SWAGGER_UI_SETTINGS": {"validatorUrl": None},
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_NAME_OVERRIDES": {
+        "AuditAction": "berth.audit.models.ACTIONS",
+        "AuditSource": "berth.audit.origin.Source",
+        "BatchSystem": "jobs.models.BatchSystem",
+        "DeviceKind": "resources.models.DEVICE_KINDS",
+        "Framework": "jobs.models.Framework",
+        "VolumeKind": "jobs.models.VolumeKind",
+        "JobKind": "jobs.models.JOB_KINDS",
+        "ReservationPurpose": "reservations.models.Purpose",
+        "JobState": "jobs.states.State",
+        "DeliveryEvent": "notices.codes.Event",
+        "DeliveryFault": "notices.codes.Fault",
+        "DeliveryState": "notices.codes.DeliveryState",
+        "NoticeEvent": "notices.codes.JOB_EVENTS",
+    },
+}
+
+LIMIT_MIDDLEWARE: list[str] = []

@@ -1,0 +1,50 @@
+"""The database, and where jobs' logs are kept."""
+
+from pathlib import Path
+from typing import Any
+
+from berth.settings.environment import BERTH_HOME, env
+
+BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
+BERTH_LOG_DAYS = env.int("BERTH_LOG_DAYS", 90)
+BERTH_LOG_FOLLOWERS = env.int("BERTH_LOG_FOLLOWERS", 200)
+
+
+def _log_storage() -> dict[str, Any]:
+    place = env.str("BERTH_LOG_STORAGE", "") or str(BERTH_HOME / "logs")
+    if not place.startswith("s3://"):
+        folder = {"location": Path(place).expanduser(), "file_permissions_mode": 0o600}
+        return {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": folder}
+    bucket, _, prefix = place.removeprefix("s3://").partition("/")
+    options = {"bucket_name": bucket, "location": prefix.strip("/")}
+    return {"BACKEND": "jobs.logs.s3.LogBucket", "OPTIONS": options}
+
+
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+    "logs": _log_storage(),
+}
+
+
+def _database() -> dict[str, Any]:
+    url = env.str("DATABASE_URL", "")
+    database = (
+        env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3", "NAME": BERTH_HOME / "berth.db"}
+    )
+    if "sqlite" in database["ENGINE"]:
+        # SQLite has no row locks. Taking the write lock as a transaction begins stands in for them.
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
+    else:
+        options = {"charset": "utf8mb4", "connect_timeout": 10, "init_command": "SET sql_mode='STRICT_ALL_TABLES'"}
+    return {
+        **database,
+        "OPTIONS": options | database.get("OPTIONS", {}),
+        "CONN_MAX_AGE": 60,
+        "CONN_HEALTH_CHECKS": True,
+    }
+
+
+DATABASES = {"default": _database()}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

@@ -1,0 +1,49 @@
+"""The background work, and how it treats jobs and clusters."""
+
+from berth.settings.environment import REDIS_URL, env
+
+# Background work, for each cluster: the function, and the seconds between runs when nothing wakes it.
+BERTH_DUTIES = {
+    "collect": ("resources.collector.collect", 5),
+    "admit": ("jobs.admission.admit", 5),
+    "overflow": ("jobs.overflow.waiting.overflow", 5),
+    "foresee": ("jobs.foreseeing.foresee", 5),
+    "track": ("jobs.tracker.track", 2),
+    "sweep": ("jobs.sweeper.sweep", 15),
+    "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
+    "pack_logs": ("jobs.logs.packing.pack_logs", 10),
+    "notify": ("jobs.news.notify", 5),
+    "mirror": ("jobs.mirroring.mirror", 30),
+    "sample": ("usage.sampling.sample", 60),
+}
+# Work that goes on until it is stopped, and the seconds between tries to take it over.
+BERTH_STANDING_DUTIES = {"watch": ("resources.watcher.watch", 5)}
+# Celery queues for what keeps things in memory, each meant for one process with threads. The rest goes to `celery`.
+BERTH_DUTY_QUEUES = {"watch": "collector", "admit": "planner", "foresee": "planner", "overflow": "planner"}
+
+# Up to this many open jobs in a cluster, a web process makes its own pass. Beyond, it answers from the published one.
+BERTH_FEW_JOBS = env.int("BERTH_FEW_JOBS", 50)
+
+BERTH_MIRRORS = env.bool("BERTH_MIRRORS", True)
+BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)
+BERTH_GIT_IMAGE = env.str("BERTH_GIT_IMAGE", "alpine/git:v2.49.1")
+
+CELERY_BROKER_URL = REDIS_URL
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+# A worker that is given no --queues serves all of these.
+CELERY_TASK_QUEUES = {name: {"exchange": name, "routing_key": name} for name in ("celery", *BERTH_DUTY_QUEUES.values())}
+CELERY_TASK_TIME_LIMIT = 600
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # The schedule is fixed, so it needs no file.
+CELERY_BEAT_SCHEDULE = {
+    name: {
+        "task": "resources.tasks.start_duty",
+        "args": [name],
+        "schedule": every,
+        "options": {"expires": every * 2, "queue": BERTH_DUTY_QUEUES.get(name)},
+    }
+    for name, (_, every) in (BERTH_DUTIES | BERTH_STANDING_DUTIES).items()
+}
