@@ -9,6 +9,9 @@ SECRET_KEY = env.str("BERTH_SECRET_KEY", "") or stored_secret_key(BERTH_HOME)
 SECRET_KEY_FALLBACKS = env.list("BERTH_OLD_SECRET_KEYS", default=[])
 DEBUG = env.bool("BERTH_DEBUG", False)
 
+# How many proxies in front of Berth append to X-Forwarded-For. With none, that header is not believed.
+BERTH_PROXY_COUNT = env.int("BERTH_PROXY_COUNT", 0)
+
 _address = urlsplit(BERTH_URL)
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", _address.hostname, *env.list("BERTH_ALLOWED_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [f"{_address.scheme}://{_address.netloc}"]
