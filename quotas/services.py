@@ -15,22 +15,10 @@ MOST_DEVICES = 1_000_000
 MOST_CORES = MOST_DEVICES * 100
 
 
-def link_check(link: ProjectCluster) -> None:
-    if ProjectCluster.objects.filter(pk=link.pk).exclude(cluster_id=link.cluster_id).exists():
-        unfinished_jobs_forbid_moving(link.project)
-
-
 def unfinished_jobs_forbid_moving(project: Project) -> None:
     if unfinished := project.jobs.filter(finished_at=None).count():
         message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
         raise ValidationError({"cluster": message % {"count": unfinished}})
-
-
-def link_save(*, link: ProjectCluster) -> None:
-    link.full_clean()
-    link_check(link)
-    link.save()
-    limits_changed(link.project)
 
 
 def allowance_check(allowance: Allowance, device_type: DeviceType, prefix: str = "") -> None:
