@@ -174,7 +174,7 @@ def _notes(spec: JobSpec, grants: Grants, cluster: Cluster) -> Iterator[Reason]:
 
 
 def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:
-    sentences = {name: explain(stored[name]) for name in ("reasons", "notes")}
+    sentences = {name: explain(stored[name], to_owner=True) for name in ("reasons", "notes")}
     return {**stored, **sentences, "estimateBasis": explain([stored["estimateBasis"]])[0]}
 
 

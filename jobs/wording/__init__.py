@@ -27,5 +27,7 @@ def sentence(reason: Reason) -> str:
     return planning_sentence(Code(reason.code), reason.details)
 
 
-def explain(stored: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{**each, "message": sentence(Reason(**each))} for each in stored]
+def explain(stored: Iterable[dict[str, Any]], *, to_owner: bool = False) -> list[dict[str, Any]]:
+    """A stored job's reasons are read by teammates too, so they do not say "your"."""
+    audience = {} if to_owner else {"toAnyone": True}
+    return [{**each, "message": sentence(Reason(each["code"], each["details"] | audience))} for each in stored]

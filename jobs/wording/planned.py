@@ -65,6 +65,8 @@ def _amounts(details: Details, *names: str) -> dict[str, str]:
 
 def _over_quota(details: Details) -> str:
     numbers = _amounts(details, "asked", "limit")
+    if details["scope"] == "member" and details.get("toAnyone"):
+        return _("The job asks for %(asked)s, more than its owner's quota of %(limit)s.") % numbers
     if details["scope"] == "member":
         return _("The job asks for %(asked)s, more than your quota of %(limit)s.") % numbers
     return _("The job asks for %(asked)s, more than the project's limit of %(limit)s.") % numbers
@@ -74,6 +76,8 @@ def _quota_in_use(details: Details) -> str:
     numbers = _amounts(details, "asked", "limit", "used")
     if details["resource"] == "jobs":
         return _("The project has reached its limit of %(limit)s.") % numbers
+    if details["scope"] == "member" and details.get("toAnyone"):
+        return _("Its owner's other jobs hold %(used)s of a quota of %(limit)s, and it needs %(asked)s.") % numbers
     if details["scope"] == "member":
         return _("Your other jobs hold %(used)s of your quota of %(limit)s, and this one needs %(asked)s.") % numbers
     return _("The project's jobs hold %(used)s of its limit of %(limit)s, and this one needs %(asked)s.") % numbers

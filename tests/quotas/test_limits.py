@@ -69,7 +69,8 @@ def test_lowering_a_limit_stops_nothing_and_a_queued_job_says_it_cannot_run(lab)
     lab.set_quota(4)
     lab.step(2)
     assert lab.states(running, queued) == ["running", "queued"]
-    assert lab.job(queued)["reasons"][0]["message"] == "The job asks for 8 GPUs, more than your quota of 4 GPUs."
+    told = lab.job(queued)["reasons"][0]["message"]
+    assert told == "The job asks for 8 GPUs, more than its owner's quota of 4 GPUs."
     lab.set_quota(16)
     lab.run_until(queued, "running")
 
