@@ -10,6 +10,7 @@ for name in (
     "DATABASE_URL",
     "REDIS_URL",
     "BERTH_URL",
+    "BERTH_PRODUCTION",
     "BERTH_LOG_STORAGE",
     "EMAIL_URL",
     "BERTH_EMAIL_FROM",

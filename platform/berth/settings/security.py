@@ -3,9 +3,18 @@ from urllib.parse import urlsplit
 from csp.constants import NONE, SELF
 
 from berth.home import stored_secret_key
-from berth.settings.environment import BERTH_HOME, BERTH_URL, env
+from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, BERTH_URL, env, refuse_to_start
 
-SECRET_KEY = env.str("BERTH_SECRET_KEY", "") or stored_secret_key(BERTH_HOME)
+
+def _secret_key() -> str:
+    key = env.str("BERTH_SECRET_KEY", "")
+    # Django's own measure of a weak key.
+    if BERTH_PRODUCTION and (len(key) < 50 or len(set(key)) < 5 or key.startswith("django-insecure-")):
+        refuse_to_start("set BERTH_SECRET_KEY to 50 or more random characters, as from `openssl rand -hex 32`.")
+    return key or stored_secret_key(BERTH_HOME)
+
+
+SECRET_KEY = _secret_key()
 SECRET_KEY_FALLBACKS = env.list("BERTH_OLD_SECRET_KEYS", default=[])
 DEBUG = env.bool("BERTH_DEBUG", False)
 
@@ -16,6 +25,19 @@ _address = urlsplit(BERTH_URL)
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", _address.hostname, *env.list("BERTH_ALLOWED_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [f"{_address.scheme}://{_address.netloc}"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.scheme == "https"
+# Berth speaks no TLS itself, so an https address means a proxy. Whoever forges this header exposes only themselves.
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _address.scheme == "https" else None
+
+if BERTH_PRODUCTION:
+    if DEBUG:
+        refuse_to_start("unset BERTH_DEBUG, whose pages show settings and code to anyone.")
+    if _address.scheme != "https" or not _address.hostname:
+        refuse_to_start("set BERTH_URL to the https:// address of the TLS proxy in front of it.")
+    SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = _address.netloc
+    # Browsers' preload lists take a domain only from a year upwards, so that step stays the site's own.
+    SECURE_HSTS_SECONDS = env.int("BERTH_HSTS_SECONDS", 180 * 24 * 3600)
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 CONTENT_SECURITY_POLICY = {
     "EXCLUDE_URL_PREFIXES": ["/admin/"],  # The admin theme's scripts need eval.

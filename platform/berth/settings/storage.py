@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from berth.settings.environment import BERTH_HOME, env
+from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, env, refuse_to_start
 
 BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
 BERTH_LOG_DAYS = env.int("BERTH_LOG_DAYS", 90)
@@ -11,7 +11,10 @@ BERTH_LOG_FOLLOWERS = env.int("BERTH_LOG_FOLLOWERS", 200)
 
 
 def _log_storage() -> dict[str, Any]:
-    place = env.str("BERTH_LOG_STORAGE", "") or str(BERTH_HOME / "logs")
+    place = env.str("BERTH_LOG_STORAGE", "")
+    if BERTH_PRODUCTION and not place.startswith(("/", "s3://")):
+        refuse_to_start("set BERTH_LOG_STORAGE to s3://BUCKET/PREFIX, or to /a/folder that all its processes share.")
+    place = place or str(BERTH_HOME / "logs")
     if not place.startswith("s3://"):
         folder = {"location": Path(place).expanduser(), "file_permissions_mode": 0o600}
         return {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": folder}

@@ -21,8 +21,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", metavar="FILE", help="YAML or JSON; - is standard input")
         parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
+        parser.add_argument("--no-links", action="store_true", help="for output that is logged: print no sign-up links")
 
-    def handle(self, *, file: str, dry_run: bool, **options: Any) -> None:
+    def handle(self, *, file: str, dry_run: bool, no_links: bool, **options: Any) -> None:
         if isinstance(sys.stdout, TextIOWrapper):  # A name that the terminal cannot show must not cost the links.
             sys.stdout.reconfigure(errors="backslashreplace")
         migrate_if_needed()
@@ -35,6 +36,8 @@ class Command(BaseCommand):
             source = "Standard input" if file == "-" else file
             raise CommandError("\n  ".join([f"{source} was not applied, and nothing changed.", *lines])) from None
         self._report(outcome, dry_run)
+        if not no_links:
+            self._invite(outcome)
 
     def _report(self, outcome: Outcome, dry_run: bool) -> None:
         self.stdout.write("\n".join(change.line for change in outcome.changes) or "Nothing changed.")
@@ -42,6 +45,8 @@ class Command(BaseCommand):
             self.stderr.write(f"Warning: {warning}", style_func=self.style.WARNING)
         if dry_run and outcome.changes:
             self.stdout.write("\nThis was a dry run: nothing was stored.")
+
+    def _invite(self, outcome: Outcome) -> None:
         if invited := [user for user in outcome.new_users if user.is_active]:
             days = password_link_days()
             self.stdout.write(f"\nSend each new user their link. It sets a password once, within {days} days.")

@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from berth.database import migrate_if_needed
+from berth.production import require_shared_state
 from berth.serving import address_of, listen, serve
 
 
@@ -19,6 +20,7 @@ class Command(BaseCommand):
     def handle(self, *, host: str, port: int, workers: int, web_only: bool, **options: Any) -> None:
         with listen(host, port) as listener:
             migrate_if_needed()
+            require_shared_state()
             serve(listener, workers=workers, background=not web_only, announce=lambda: self._say(address_of(listener)))
 
     def _say(self, address: str) -> None:

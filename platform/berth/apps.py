@@ -1,0 +1,11 @@
+from celery.signals import worker_init
+from django.apps import AppConfig
+
+
+class BerthConfig(AppConfig):
+    name = "berth"
+
+    def ready(self) -> None:
+        from berth.production import require_shared_state  # It needs the models.
+
+        worker_init.connect(require_shared_state)
