@@ -16,7 +16,8 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
 from accounts.models import Membership, Token, User
-from accounts.projects import check_name_is_distinct, membership_save
+from accounts.projects import check_name_is_distinct, membership_delete, membership_save
+from accounts.sign_in.admin import IdentityInline
 from accounts.tokens import MAX_DAYS, token_create, token_revoke
 from accounts.users import password_link, password_link_days, user_save
 from berth.admin_base import AdministratorsOnly, RowInline, checked_form, is_administrator, link_to
@@ -26,7 +27,7 @@ admin.site.unregister(Group)
 
 class MembershipInline(RowInline):
     model = Membership
-    fields = ["project", "role", "own_quotas"]
+    fields = ["project", "role", "from_groups", "own_quotas"]
     readonly_fields = ["own_quotas"]
     verbose_name = _("project")
     verbose_name_plural = _("projects")
@@ -43,6 +44,9 @@ class MembershipInline(RowInline):
 
     def save_row(self, row: Membership) -> None:
         membership_save(membership=row)
+
+    def delete_row(self, row: Membership) -> None:
+        membership_delete(membership=row)
 
 
 class UserAdmin(AdministratorsOnly):
@@ -61,7 +65,7 @@ class UserAdmin(AdministratorsOnly):
         "last_login",
     ]
     readonly_fields = ["has_password", "last_login"]
-    inlines = [MembershipInline]
+    inlines = [MembershipInline, IdentityInline]
     list_display = ["username", "email", "projects", "administrator", "is_active", "has_password", "last_login"]
     list_filter = ["is_active", "memberships__project"]
     search_fields = ["username", "email"]
@@ -75,7 +79,7 @@ class UserAdmin(AdministratorsOnly):
         labels = {"is_superuser": _("Administrator")}
         hints = {
             "is_superuser": _("Can change everything here, and see and cancel every job."),
-            "is_active": _("Off: the user cannot sign in, and their tokens stop working."),
+            "is_active": _("Off: the user is signed out, their tokens are revoked and their queued jobs cancelled."),
         }
         form = super().get_form(request, obj, change, labels=labels, help_texts=hints, **kwargs)
         if obj == request.user:  # So that a site always keeps one administrator.

@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+
+from axes.models import AccessAttempt
 from django.contrib.auth.models import AbstractUser
 from django.core.validators import MaxValueValidator, RegexValidator
 from django.db import models
@@ -5,8 +8,12 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 MAX_UNIX_ID = 2**31 - 1
+DIRECTORY_ISSUER = "ldap"
 
 validate_name = RegexValidator(r"\A\w[\w.-]*\Z", _("Use letters, digits, dots, hyphens and underscores."))
+validate_issuer = RegexValidator(
+    rf"\A({DIRECTORY_ISSUER}|https?://\S+)\Z", _("Give the OIDC provider's issuer address, or ldap.")
+)
 
 
 class User(AbstractUser):
@@ -22,6 +29,45 @@ class User(AbstractUser):
     unix_group_id = models.PositiveIntegerField(
         _("group id"), null=True, blank=True, validators=[MaxValueValidator(MAX_UNIX_ID)]
     )
+    session_epoch = models.PositiveIntegerField(db_default=0, default=0, editable=False)  # Raised to end all sessions.
+
+    def get_session_auth_hash(self) -> str:
+        return self._with_epoch(super().get_session_auth_hash())
+
+    def get_session_auth_fallback_hash(self) -> Iterator[str]:
+        return map(self._with_epoch, super().get_session_auth_fallback_hash())
+
+    def _with_epoch(self, digest: str) -> str:
+        return f"{digest}{self.session_epoch or ''}"
+
+
+class Identity(models.Model):
+    """Who a user is to an OIDC provider or to the directory."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="identities", verbose_name=_("user"))
+    issuer = models.CharField(_("issuer"), max_length=255, validators=[validate_issuer])
+    subject = models.CharField(_("subject identifier"), max_length=255)
+    # Of issuer and subject, which MySQL would compare without case or accents.
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    groups = models.JSONField(null=True, blank=True, editable=False)  # At the last sign-in. Null: there was none.
+
+    class Meta:
+        ordering = ["issuer"]
+        constraints = [models.UniqueConstraint(fields=["user", "issuer"], name="one_identity_at_an_issuer")]
+        verbose_name = _("OIDC or LDAP identity")
+        verbose_name_plural = _("OIDC and LDAP identities")
+
+    def __str__(self) -> str:
+        return f"{self.user} / {self.issuer}"
+
+
+class FailedSignIn(AccessAttempt):  # type: ignore[misc]  # django-axes ships no types.
+    """Axes' own rows, under a name that administrators understand."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("failed sign-in")
+        verbose_name_plural = _("failed sign-ins")
 
 
 class Project(models.Model):
@@ -46,6 +92,12 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships", verbose_name=_("project"))
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships", verbose_name=_("user"))
     role = models.CharField(_("role"), max_length=16, choices=Role, default=Role.MEMBER)
+    from_groups = models.BooleanField(
+        _("from groups"),
+        db_default=False,
+        default=False,
+        help_text=_("On: their OIDC or LDAP groups decide the role, and whether they stay."),
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_membership")]
@@ -54,6 +106,23 @@ class Membership(models.Model):
 
     def __str__(self) -> str:
         return f"{self.project} / {self.user}"
+
+
+class GroupRule(models.Model):
+    """Whoever signs in with this group becomes a member of the project."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="group_rules", verbose_name=_("project"))
+    name = models.CharField(_("name"), max_length=255, help_text=_("Exactly as the provider spells it."))
+    role = models.CharField(_("role"), max_length=16, choices=Role, default=Role.MEMBER)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_rule_for_a_group")]
+        verbose_name = _("OIDC or LDAP group")
+        verbose_name_plural = _("OIDC and LDAP groups")
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.name}"
 
 
 class Token(models.Model):

@@ -4,6 +4,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
+from accounts.access import access_lost
 from accounts.models import Membership, Project
 
 
@@ -27,4 +28,14 @@ def project_save(*, project: Project) -> None:
 
 def membership_save(*, membership: Membership) -> None:
     membership.full_clean()
+    stored = Membership.objects.filter(pk=membership.pk).values_list("project", "user").first()
     membership.save()
+    if stored and stored != (membership.project_id, membership.user_id):  # The admin's inlines can change either.
+        access_lost(user_id=stored[1])
+
+
+def membership_delete(*, membership: Membership) -> None:
+    user_id = Membership.objects.filter(pk=membership.pk).values_list("user", flat=True).first()  # As above.
+    membership.delete()
+    if user_id:
+        access_lost(user_id=user_id)

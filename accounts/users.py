@@ -2,9 +2,11 @@
 
 from django.conf import settings
 from django.contrib.auth.tokens import default_token_generator
+from django.db import transaction
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
+from accounts.access import access_end
 from accounts.models import User
 from accounts.projects import check_name_is_distinct
 
@@ -15,6 +17,7 @@ def user_find(name: str) -> User | None:
     return next((user for user in User.objects.filter(username=name) if user.username == name), None)
 
 
+@transaction.atomic
 def user_save(*, user: User) -> None:
     user.username = User.normalize_username(user.username)
     user.is_staff = user.is_superuser
@@ -22,7 +25,10 @@ def user_save(*, user: User) -> None:
         user.set_unusable_password()
     check_name_is_distinct(user, "username")
     user.full_clean()
+    deactivated = not user.is_active and User.objects.filter(pk=user.pk, is_active=True).exists()
     user.save()
+    if deactivated:
+        access_end(user=user)
 
 
 def password_link(user: User) -> str:

@@ -9,7 +9,8 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.admin import MembershipInline, UserAdmin
 from accounts.models import Membership, User
-from accounts.projects import membership_save
+from accounts.projects import membership_delete, membership_save
+from accounts.sign_in.admin import IdentityInline
 from berth.admin_base import ReportedAdmin, as_lines
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.use import member_use, member_words
@@ -40,7 +41,7 @@ class UsersProjectInline(MembershipInline):
 
 @admin.register(User)
 class UserWithLimitsAdmin(UserAdmin):
-    inlines = [UsersProjectInline]
+    inlines = [UsersProjectInline, IdentityInline]
 
 
 class MemberQuotaInline(LimitInline):
@@ -56,10 +57,10 @@ class MemberQuotaInline(LimitInline):
 @admin.register(Membership)
 class MembershipAdmin(ReportedAdmin):
     add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
-    fields = ["project", "user", "role", "standing"]
+    fields = ["project", "user", "role", "from_groups", "standing"]
     autocomplete_fields = ["user"]
     inlines = [MemberQuotaInline]
-    list_display = ["user", "project", "role", "own_quotas", "standing"]
+    list_display = ["user", "project", "role", "from_groups", "own_quotas", "standing"]
     list_editable = ["role"]
     list_filter = ["project", "role"]
     search_fields = ["user__username", "project__name"]
@@ -76,6 +77,9 @@ class MembershipAdmin(ReportedAdmin):
 
     def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
         membership_save(membership=obj)
+
+    def delete_model(self, request: HttpRequest, obj: Membership) -> None:
+        membership_delete(membership=obj)
 
     @admin.display(description=_("own quotas"))
     def own_quotas(self, membership: Membership) -> str:

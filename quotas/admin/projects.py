@@ -16,6 +16,8 @@ from unfold.forms import PaginationInlineFormSet
 from accounts.admin import MembershipInline
 from accounts.models import Project
 from accounts.projects import check_name_is_distinct, project_save
+from accounts.sign_in.admin import GroupRuleInline
+from accounts.sign_in.groups import members_follow_rules
 from berth.admin_base import ReportedAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
@@ -87,7 +89,7 @@ class CapsInline(LimitInline):
 
 
 class MemberInline(MembershipInline):
-    fields = ["user", "role", "own_quotas"]
+    fields = ["user", "role", "from_groups", "own_quotas"]
     autocomplete_fields = ["user"]
     ordering = ["user__username"]
     per_page = 50  # Django refuses a form of more than 1,000 fields.
@@ -98,7 +100,7 @@ class MemberInline(MembershipInline):
 @admin.register(Project)
 class ProjectAdmin(ReportedAdmin):
     form = checked_form(check_name_is_distinct)
-    inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline]
+    inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline, GroupRuleInline]
     list_display = ["name", "description", "cluster", "members", "devices_in_use"]
     search_fields = ["name", "description"]
     ordering = ["name"]
@@ -128,6 +130,10 @@ class ProjectAdmin(ReportedAdmin):
     def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
         project_save(project=obj)
         limits_changed(obj)  # Its members may have changed too.
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        members_follow_rules(project=form.instance)
 
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
         if not isinstance(formset, LinkFormSet):

@@ -88,7 +88,7 @@ def test_sign_ins_credentials_and_background_work_leave_nothing(lab, console, tr
     user = lab.user()
     user.set_password("a long phrase")
     user.save()
-    assert Client().login(username="owner", password="a long phrase")
+    assert Client().post("/sign-in", {"username": "owner", "password": "a long phrase"}).status_code == 302
     assert lab.client().put("/api/v1/secrets/KEY", {"value": "private"}).status_code == 200
     lab.start()
     console.save(lab.cluster, {})

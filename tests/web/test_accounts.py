@@ -28,11 +28,9 @@ def test_a_set_password_link_signs_in_and_works_once(lab, client):
     assert "ask an administrator for a new link" in client.get(link).text
 
 
-@pytest.mark.parametrize(
-    "path", ["/", "/new", "/templates", "/jobs", "/tokens", "/sign-in", "/nowhere", "/admin/", "/admin/login/"]
-)
+@pytest.mark.parametrize("path", ["/", "/new", "/templates", "/jobs", "/tokens", "/sign-in", "/nowhere", "/admin/"])
 def test_every_page_says_when_the_cluster_is_simulated(lab, visit, client, path):
-    visitor = client if path in ("/sign-in", "/admin/login/") else visit("admin")
+    visitor = client if path == "/sign-in" else visit("admin")
     assert "This cluster is simulated" not in visitor.get(path).text
     lab.set_cluster(simulated=True)
     assert visitor.get(path).text.count("This cluster is simulated") == 1

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from berth.administration import entries, jobs, users
+from berth.administration import entries, jobs, lockouts, users
 from berth.site.api import SiteView
 
 urlpatterns = [
@@ -9,5 +9,7 @@ urlpatterns = [
     path("users/<str:user>/password-link", users.PasswordLinkView.as_view()),
     path("users/<str:user>/tokens", users.UserTokenListView.as_view()),
     path("users/<str:user>/tokens/<int:id>", users.UserTokenDetailView.as_view()),
+    path("lockouts", lockouts.LockoutListView.as_view()),
+    path("lockouts/<str:user>", lockouts.LockoutView.as_view()),
     path("jobs/<int:id>/abandon-pods", jobs.AbandonPodsView.as_view()),
 ]

@@ -16,6 +16,7 @@ class Source(TextChoices):
     API = "api", "API"
     IMPORT = "import", _("Quota import")
     SITE_FILE = "site-file", _("Site file")
+    SIGN_IN = "sign-in", _("OIDC or LDAP sign-in")
     SERVER = "server", _("Discovery or a command")
 
 

@@ -7,7 +7,17 @@ from django.db.models import CASCADE, Model
 
 # Each model, with the fields that are left out. Its other fields are recorded, also ones that it gains later.
 TRACKED: dict[str, tuple[str, ...]] = {
-    "accounts.user": ("password", "last_login", "date_joined", "is_staff", "groups", "user_permissions"),
+    "accounts.user": (
+        "password",
+        "session_epoch",
+        "last_login",
+        "date_joined",
+        "is_staff",
+        "groups",
+        "user_permissions",
+    ),
+    "accounts.identity": ("digest", "groups"),
+    "accounts.grouprule": (),
     "accounts.project": (),
     "accounts.membership": (),
     "resources.cluster": (),

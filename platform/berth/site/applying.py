@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
 from accounts.projects import project_save
+from accounts.sign_in.groups import members_follow_rules
 from accounts.users import user_find, user_save
 from berth.audit.origin import Source, changes_from
 from berth.documents.items import DocumentError, Item, Remark
@@ -114,6 +115,7 @@ def _store_project(entry: Entry) -> None:
         project_save(project=project)
         PROJECTS.record.put_rest(project, entry)
         put_links(project, entry)
+        members_follow_rules(project=project)
 
 
 def _stored_or_new(model: type[Named], name: str) -> Named:

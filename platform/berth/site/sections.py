@@ -6,11 +6,12 @@ from typing import Any
 from django.db.models import Prefetch
 
 from accounts.models import Membership, Project, User
-from accounts.projects import membership_save
+from accounts.projects import membership_delete, membership_save
 from berth.documents.items import Item
-from berth.documents.values import FilePaths, MapOf, Quantity, Text, Whole
+from berth.documents.values import FilePaths, Flag, MapOf, Quantity, Text, Whole
 from berth.site import grant_sections as grants
 from berth.site import project_rows as rows
+from berth.site import sign_in_sections as sign_in
 from berth.site.cluster_rows import FURTHER_CLUSTERS, further_links_of
 from berth.site.keys import Entries, Entry, Key, Record, column
 from berth.site.quota_values import QuotaValue
@@ -61,6 +62,7 @@ USERS = Entries(
     column("active", User.is_active, kept=True),
     column("uid", User.unix_user_id, kept=True),
     column("gid", User.unix_group_id, kept=True),
+    Key("identities", sign_in.IDENTITIES, lambda user: user.identities.all(), sign_in.put_identities, kept=True),
 )
 
 CAPS = Record(
@@ -72,6 +74,7 @@ CAPS = Record(
 MEMBERS = Entries(
     column("user", User.username, of=attrgetter("user"), required=True),
     column("role", Membership.role),
+    Key("fromGroups", Flag(), lambda member: member.from_groups or None, field=Membership.from_groups.field),
     Key("quotas", QUOTAS, rows.quotas_of, rows.put_member_quotas),
 )
 
@@ -93,7 +96,8 @@ def _put_members(project: Project, entries: list[Entry], item: Item) -> None:
             membership_save(membership=membership)
             MEMBERS.record.put_rest(membership, entry)
     for membership in unnamed.values():
-        membership.delete()
+        if not membership.from_groups:  # The file cannot know who has signed in since it was written.
+            membership_delete(membership=membership)
     limits_changed(project)
 
 
@@ -109,6 +113,7 @@ PROJECTS = Entries(
     Key("caps", CAPS, rows.caps_of, _put_caps),
     Key("policy", grants.POLICY, grants.policy_of, grants.put_policy),
     Key("volumes", grants.VOLUMES, lambda project: project.volumes.all(), grants.put_volumes),
+    Key("groups", sign_in.GROUPS, lambda project: project.group_rules.all(), sign_in.put_groups, kept=True),
     Key("members", MEMBERS, rows.members_of, _put_members, kept=True),
 )
 
@@ -116,7 +121,7 @@ PROJECTS = Entries(
 def _all_projects(_: Any) -> Any:
     # Users are joined: Django prefetches a foreign key with one OR for each, and SQLite stops at 1,000.
     members = Membership.objects.select_related("user").prefetch_related("quotas__device_type")
-    projects = Project.objects.select_related("caps", "policy").prefetch_related("volumes")
+    projects = Project.objects.select_related("caps", "policy").prefetch_related("volumes", "group_rules")
     return projects.prefetch_related("cluster_links__cluster", "quotas__device_type", Prefetch("memberships", members))
 
 
@@ -124,7 +129,7 @@ def _all_projects(_: Any) -> Any:
 SITE = Record(
     Key("clusters", CLUSTERS, lambda _: Cluster.objects.all()),
     Key("deviceTypes", DEVICE_TYPES, lambda _: DeviceType.objects.all()),
-    Key("users", USERS, lambda _: User.objects.order_by("username")),
+    Key("users", USERS, lambda _: User.objects.order_by("username").prefetch_related("identities")),
     Key("projects", PROJECTS, _all_projects),
     Key(
         "images", grants.IMAGES, lambda _: Image.objects.prefetch_related("device_types"), grants.put_images, kept=True

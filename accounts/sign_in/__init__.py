@@ -1,0 +1,1 @@
+"""The ways in beside a plain password, and what slows down guessing."""

@@ -1,0 +1,91 @@
+"""LDAP. django-auth-ldap finds the entry, checks the password and reads the groups. Needs the extra `ldap`."""
+
+import logging
+from typing import Any, NoReturn
+from uuid import UUID
+
+import ldap
+from django.conf import settings
+from django.contrib.auth.backends import ModelBackend
+from django.dispatch import receiver
+from django_auth_ldap.backend import LDAPBackend, ldap_error
+from django_auth_ldap.config import LDAPSearch, NestedMemberDNGroupType, PosixGroupType
+
+from accounts.models import DIRECTORY_ISSUER, User
+from accounts.sign_in.identities import Person, identity_sign_in
+from accounts.sign_in.refusals import ProviderFailed
+
+logger = logging.getLogger(__name__)
+
+
+class DirectoryBackend(LDAPBackend):  # type: ignore[misc]  # The library ships no types.
+    # The library's would keep a deactivated user signed in.
+    get_user, user_can_authenticate = ModelBackend.get_user, ModelBackend.user_can_authenticate
+
+    @property
+    def default_settings(self) -> dict[str, Any]:
+        name, member = settings.BERTH_LDAP_NAME_ATTRIBUTE, settings.BERTH_LDAP_MEMBER_ATTRIBUTE
+        wanted = f"(&({name}=%(user)s){settings.BERTH_LDAP_USER_FILTER.replace('%', '%%')})"
+        attributes = [name, settings.BERTH_LDAP_ID_ATTRIBUTE, "mail", "uid", "gidNumber"]
+        return {
+            "SERVER_URI": settings.BERTH_LDAP_URL,
+            "START_TLS": settings.BERTH_LDAP_START_TLS,
+            "CONNECTION_OPTIONS": _connection_options(),
+            "BIND_DN": settings.BERTH_LDAP_BIND_DN,
+            "BIND_PASSWORD": settings.BERTH_LDAP_BIND_PASSWORD,
+            "USER_SEARCH": LDAPSearch(settings.BERTH_LDAP_USER_BASE, ldap.SCOPE_SUBTREE, wanted, attributes),
+            "GROUP_SEARCH": LDAPSearch(settings.BERTH_LDAP_GROUP_BASE, ldap.SCOPE_SUBTREE, attrlist=["cn"]),
+            "GROUP_TYPE": PosixGroupType() if member.lower() == "memberuid" else NestedMemberDNGroupType(member),
+            "ALWAYS_UPDATE_USER": False,
+        }
+
+    def authenticate_ldap_user(self, ldap_user: Any, password: str) -> Any:
+        try:
+            return super().authenticate_ldap_user(ldap_user, password)
+        except ValueError as error:  # From setting the options.
+            _fail(f"{error}. Can BERTH_LDAP_CA_FILE be read?")
+
+    def get_or_build_user(self, username: str, ldap_user: Any) -> tuple[User, bool]:
+        """Called once the password is right. The library's own would take any account of that name."""
+        person = Person(
+            issuer=DIRECTORY_ISSUER,
+            subject=_subject_of(ldap_user),
+            name=ldap_user.attrs.get(settings.BERTH_LDAP_NAME_ATTRIBUTE, [username])[0],
+            email=ldap_user.attrs.get("mail", [""])[0],
+            groups=frozenset(filter(None, ldap_user.group_names if settings.BERTH_LDAP_GROUP_BASE else ())),
+        )
+        return identity_sign_in(person=person), False
+
+
+def _connection_options() -> dict[int, Any]:
+    trusted = {ldap.OPT_X_TLS_CACERTFILE: settings.BERTH_LDAP_CA_FILE or ldap.get_option(ldap.OPT_X_TLS_CACERTFILE)}
+    return {
+        ldap.OPT_NETWORK_TIMEOUT: settings.BERTH_PROVIDER_TIMEOUT,
+        ldap.OPT_TIMEOUT: settings.BERTH_PROVIDER_TIMEOUT,
+        ldap.OPT_REFERRALS: 0,
+        **{option: path for option, path in trusted.items() if path},
+        ldap.OPT_X_TLS_REQUIRE_CERT: ldap.OPT_X_TLS_DEMAND,
+        ldap.OPT_X_TLS_NEWCTX: 0,  # Last: it puts the other TLS options into effect.
+    }
+
+
+def _subject_of(ldap_user: Any) -> str:
+    attribute = settings.BERTH_LDAP_ID_ATTRIBUTE
+    value = ldap_user.attrs.get(attribute, [""])[0]
+    if not value:
+        _fail(f"{ldap_user.dn} has no {attribute} that Berth may read. See BERTH_LDAP_ID_ATTRIBUTE.")
+    raw = value.encode() if isinstance(value, str) else value  # The library decodes whatever happens to be UTF-8.
+    if attribute.lower() == "objectguid" and len(raw) == 16:
+        return str(UUID(bytes_le=raw))
+    return value if isinstance(value, str) else str(raw.hex())
+
+
+@receiver(ldap_error, sender=DirectoryBackend)
+def _report(exception: Exception, **details: Any) -> None:
+    """Otherwise the library lets it pass for a wrong password."""
+    _fail(repr(exception))
+
+
+def _fail(cause: str) -> NoReturn:
+    logger.error("Sign-in through %s failed: %s", settings.BERTH_LDAP_URL, cause)
+    raise ProviderFailed from None

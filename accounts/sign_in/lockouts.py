@@ -1,0 +1,53 @@
+"""django-axes counts wrong passwords, in one row for each name, address and browser."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from axes.handlers.proxy import AxesProxyHandler
+from django.conf import settings
+from django.contrib.auth.signals import user_login_failed
+from django.db.models import Max, Sum
+from django.http import HttpRequest
+from django.utils import timezone
+
+from accounts.models import FailedSignIn, User
+
+
+@dataclass(frozen=True)
+class Lockout:
+    name: str
+    address: str | None
+    until: datetime
+
+
+def name_tried(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
+    return _folded((credentials or {}).get("username") or "")
+
+
+def is_locked_out(request: HttpRequest, name: str) -> bool:
+    return bool(AxesProxyHandler.is_locked(request, {"username": name}))
+
+
+def failure_count(*, request: HttpRequest, name: str) -> None:
+    """For a wrong password that `authenticate` has not reported."""
+    user_login_failed.send(sender=__name__, credentials={"username": name}, request=request)
+
+
+def lockouts() -> list[Lockout]:
+    recent = FailedSignIn.objects.filter(attempt_time__gte=timezone.now() - settings.AXES_COOLOFF_TIME)
+    sums = recent.values("username", "ip_address").annotate(count=Sum("failures_since_start"), last=Max("attempt_time"))
+    return [
+        Lockout(each["username"], each["ip_address"], each["last"] + settings.AXES_COOLOFF_TIME)
+        for each in sums.filter(count__gte=settings.AXES_FAILURE_LIMIT).order_by("username", "ip_address")
+    ]
+
+
+def lockout_lift(*, name: str) -> bool:
+    """At every address. False if no failure was on record."""
+    return bool(FailedSignIn.objects.filter(username=_folded(name)).delete()[0])
+
+
+def _folded(name: str) -> str:
+    """MySQL and directories take these spellings for one name, so each must not get tries of its own."""
+    return " ".join(User.normalize_username(name).casefold().split())
