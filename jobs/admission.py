@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import transaction
 
 from jobs.codes import RunCode
+from jobs.departures import departures_settle
 from jobs.dependencies import dependencies_settle
 from jobs.foreseeing import waiting_jobs_tell
 from jobs.lifecycle import Admission, attempt_stop, jobs_admit
@@ -35,6 +36,7 @@ def admit(cluster: Cluster) -> None:
 
 
 def _pass(cluster: Cluster, marks: Marks) -> None:
+    departures_settle(cluster)
     dependencies_settle(cluster)
     made = pass_publish(cluster=cluster, marks=marks)
     outlook = made.outlook

@@ -40,6 +40,8 @@ class RunCode(StrEnum):
     PREEMPTED = "preempted"
     TIME_LIMIT = "time_limit"
     CANCELLED = "cancelled"
+    OWNER_DEACTIVATED = "owner_deactivated"
+    OWNER_LEFT_PROJECT = "owner_left_project"
     PODS_STUCK = "pods_stuck"
 
 

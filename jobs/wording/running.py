@@ -140,5 +140,9 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("Volcano stopped the job (%(phase)s).")
         case RunCode.CANCELLED:
             return _("Cancelled by %(by)s.")
+        case RunCode.OWNER_DEACTIVATED:
+            return _("Cancelled, because its owner's account was switched off.")
+        case RunCode.OWNER_LEFT_PROJECT:
+            return _("Cancelled, because its owner is no longer a member of the project.")
         case RunCode.PODS_STUCK:
             return _("Its pods did not stop, as happens on a dead node. The quota was given back all the same.")

@@ -79,7 +79,7 @@ def test_the_queued_job_of_a_removed_member_is_not_admitted(lab):
     job_id = lab.submit()
     Membership.objects.filter(user__username="owner").delete()
     lab.step()
-    assert (lab.states(job_id), codes(lab.job(job_id))) == (["queued"], ["device_type_not_allowed"])
+    assert (lab.states(job_id), codes(lab.job(job_id))) == (["cancelled"], ["owner_left_project"])
 
 
 def test_a_job_stays_charged_to_its_type_when_the_nodes_label_changes(lab):
