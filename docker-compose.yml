@@ -7,15 +7,15 @@ x-berth: &berth
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  env_file: [{path: .env, required: false}] # Any of docs/settings.md
   environment:
     BERTH_URL: ${BERTH_URL:-http://127.0.0.1:${BERTH_PORT:-8000}}
     BERTH_HEARTBEAT_FILE: /tmp/heartbeat
     DATABASE_URL: mysql://berth:${BERTH_DB_PASSWORD:?run deploy/write-env first}@db:3306/berth
     REDIS_URL: redis://:${BERTH_REDIS_PASSWORD:?run deploy/write-env first}@redis:6379/0
-    EMAIL_URL: ${EMAIL_URL:-}
-    BERTH_EMAIL_FROM: ${BERTH_EMAIL_FROM:-}
+    BERTH_SECRET_KEY: ${BERTH_SECRET_KEY:?run deploy/write-env first}
   volumes:
-    - home:/var/lib/berth # The secret key and kept logs
+    - home:/var/lib/berth # Kept logs
   depends_on:
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}

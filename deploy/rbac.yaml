@@ -1,5 +1,5 @@
 # kubectl apply -f deploy/rbac.yaml
-# What Berth's account may do in a cluster. docs/quotas.md says what happens without the optional parts.
+# Berth's rights in a cluster where its chart is not installed. docs/deploying.md says what each role is for.
 apiVersion: v1
 kind: Namespace
 metadata: {name: berth}
@@ -53,4 +53,18 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: berth-chips, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-chips}
+subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
+---
+# Optional: what only `berth-admin doctor` reads.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-doctor}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [volcano-scheduler-configmap], verbs: [get]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-doctor}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-doctor}
 subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]

@@ -54,7 +54,7 @@ def test_there_is_no_default_password(checkout):
 def test_passwords_are_generated_once_and_reach_both_ends(checkout):
     services = stack(checkout)["services"]
     database, redis = services["db"]["environment"]["MARIADB_PASSWORD"], services["redis"]["command"][-1]
-    assert len(database) == len(redis) == 48
+    assert len(database) == len(redis) == 64
     assert database != redis
     assert services["worker"]["environment"]["DATABASE_URL"] == f"mysql://berth:{database}@db:3306/berth"
     assert services["worker"]["environment"]["REDIS_URL"] == f"redis://:{redis}@redis:6379/0"
@@ -73,13 +73,17 @@ def test_the_demo_stack_shares_a_home_and_a_loopback(checkout):
 
 
 def test_a_real_cluster_gets_no_sandbox_and_none_of_the_demos_data(checkout):
-    real = stack(checkout, *REAL_CLUSTER, "--profile", "tools", BERTH_SITE=str(checkout))
+    real = stack(checkout, *REAL_CLUSTER, "--profile", "tools", BERTH_SITE=str(checkout), BERTH_URL="https://b.test")
     services = real["services"]
     assert set(services) == {"db", "redis", "migrate", "web", *WORKERS, "beat", "apply"}
     assert published(services) == [("web", "127.0.0.1")]
     for name in ("web", *WORKERS, "apply"):
         assert mounts(services[name]) == {"/var/lib/berth": "home", "/etc/berth": str(checkout)}
         assert "network_mode" not in services[name]
+    for name in services.keys() - {"db", "redis"}:
+        given = services[name]["environment"]
+        assert (given["BERTH_PRODUCTION"], len(given["BERTH_SECRET_KEY"])) == ("1", 64)
+        assert given["BERTH_LOG_STORAGE"].startswith("/var/lib/berth/")
     for name, volume in stack(checkout)["volumes"].items():
         assert volume["name"] != real["volumes"][name]["name"]
 
@@ -90,8 +94,9 @@ def test_every_queue_has_a_service_of_its_own(checkout, settings):
     assert sorted(options) == sorted(f"--queues={queue}" for queue in settings.CELERY_TASK_QUEUES)
 
 
-def test_email_settings_reach_the_pages_and_the_workers(checkout):
+def test_settings_in_the_env_file_reach_the_pages_and_the_workers(checkout):
     given = {"EMAIL_URL": "smtp+tls://mail.example.com", "BERTH_EMAIL_FROM": "Berth <berth@example.com>"}
-    services = stack(checkout, **given)["services"]
+    (checkout / ".env").write_text("".join(f"{name}={value}\n" for name, value in given.items()))
+    services = stack(checkout)["services"]
     for name in ("web", "worker"):
         assert services[name]["environment"].items() >= given.items()

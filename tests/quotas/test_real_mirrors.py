@@ -1,11 +1,9 @@
-"""The ResourceQuota and the policy where they are enforced, with Berth holding only the rights in deploy/."""
+"""The ResourceQuota and the policy where they are enforced, with Berth holding only the chart's rights."""
 
 import secrets
 import time
-from pathlib import Path
 
 import pytest
-import yaml
 
 from accounts.models import Project
 from jobs.models import ProjectPolicy
@@ -13,33 +11,22 @@ from kube.client import Connection
 from quotas.mirrors.faults import fault_sentences
 from quotas.models import ProjectCaps, ProjectQuota
 from sandbox import ApiError
-from sandbox.files import write_private
 from sharing import NAMES
+from tests.support.chart import without_role
 from tests.support.cluster_objects import GPU, NPU, container, node
 from tests.support.shared_nodes import shared_node
 
 pytestmark = pytest.mark.controlplane
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
-RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
 @pytest.fixture
-def site(real_lab, control_plane, tmp_path, settings):
+def site(real_lab, settings):
     """Its project has a name of its own, as namespaces outlive a test."""
     lab, settings.BERTH_DEVICE_POLICY = real_lab, True
     lab.name = f"p{secrets.token_hex(4)}"
     Project.objects.filter(name="vision").update(name=lab.name)
-    for file in ("rbac.yaml", "rbac-device-policy.yaml"):
-        for item in yaml.safe_load_all((DEPLOY / file).read_text()):
-            scope = f"/namespaces/{namespace}" if (namespace := item["metadata"].get("namespace")) else ""
-            lab.api.ensure(f"{'/api/v1' if item['apiVersion'] == 'v1' else RBAC}{scope}/{item['kind'].lower()}s", item)
-    token = lab.api.post("/api/v1/namespaces/berth/serviceaccounts/berth/token", {"spec": {}})["status"]["token"]
-    config = yaml.safe_load(control_plane.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": token}
-    write_private(tmp_path / "kubeconfig", yaml.safe_dump(config).encode())
-    lab.set_cluster(kubeconfig=str(tmp_path / "kubeconfig"))
     return lab
 
 
@@ -106,9 +93,9 @@ def test_every_admitted_job_passes_both(site):
 
 
 def test_without_the_right_to_mirror_jobs_run_and_there_is_a_warning(site):
-    site.api.delete(f"{RBAC}/clusterrolebindings/berth-mirrors")
     site.load(node("a"))
-    site.start(project=site.name)
+    with without_role(site.api, "berth-mirrors"):
+        site.start(project=site.name)
     assert any("ResourceQuota of" in each and "forbidden" in each for each in fault_sentences())
 
 

@@ -23,7 +23,8 @@ from sandbox.apiserver.store import Store
 from sandbox.files import write_kubeconfig, write_private
 from sandbox.loopback import HOST, LoopbackServer, Reply
 from tests.drill.proxy import FaultProxy, refusal
-from tests.drill.services import ROOT, wait_until
+from tests.drill.services import wait_until
+from tests.support import chart
 from tests.support.cluster_objects import GPU, NPU, node, pod
 from tests.support.lab import codes, later, path_of
 from tests.support.shared_nodes import ascend_node, chip_list
@@ -228,13 +229,8 @@ def test_a_cluster_that_is_restored_from_a_backup_is_listed_again(transactional_
 
 @pytest.fixture
 def proxy(real_lab, control_plane, tmp_path):
-    """Berth goes through it to the real API server, with only the rights of deploy/rbac.yaml."""
-    api = real_lab.api
-    for item in yaml.safe_load_all((ROOT / "deploy/rbac.yaml").read_text()):
-        root = "/api/v1" if item["apiVersion"] == "v1" else f"/apis/{item['apiVersion']}"
-        scope = f"/namespaces/{namespace}" if (namespace := item["metadata"].get("namespace")) else ""
-        api.ensure(f"{root}{scope}/{item['kind'].lower()}s", item)
-    token = api.post("/api/v1/namespaces/berth/serviceaccounts/berth/token", {"spec": {}})["status"]["token"]
+    """Berth goes through it to the real API server, with only the chart's rights."""
+    token = yaml.safe_load(chart.account_in(control_plane).read_text())["users"][0]["user"]["token"]
     authority = yaml.safe_load(control_plane.kubeconfig.read_text())["clusters"][0]["cluster"]["certificate-authority"]
     with FaultProxy(control_plane.url, authority) as proxy:
         write_kubeconfig(tmp_path / "kubeconfig", server=proxy.url, token=token)

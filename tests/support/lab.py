@@ -17,6 +17,7 @@ from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
 from resources.collector import collect
 from resources.models import Cluster, DeviceType, Inventory
 from sandbox import ApiError, PretendRuntime, Sandbox
+from tests.support import chart
 
 VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/jobs"
 QUEUES = "/apis/scheduling.volcano.sh/v1beta1/queues"
@@ -53,10 +54,11 @@ class Lab:
     @classmethod
     @contextmanager
     def on_control_plane(cls, plane):
+        """Berth has the chart's service account. `api` and the stand-ins may do anything."""
         runtime = SwitchableRuntime()
         try:
             with plane.stand_ins(runtime=runtime, threads=False) as stand_ins:
-                yield cls(plane.kubeconfig, plane.api, stand_ins, runtime)
+                yield cls(chart.account_in(plane), plane.api, stand_ins, runtime)
         finally:
             for collection in (VOLCANO_JOBS, "/api/v1/pods", "/api/v1/resourcequotas"):
                 for item in plane.api.list(collection):

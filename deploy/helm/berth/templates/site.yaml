@@ -1,0 +1,19 @@
+{{- if .Values.site -}}
+# A Secret, since a site file names people.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "berth.name" . }}-site
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+data:
+  site.yaml: {{ .Values.site | b64enc }}
+---
+{{ include "berth.hook" (dict
+  "root" .
+  "component" "apply"
+  "command" "berth-admin apply --no-links /etc/berth-site/site.yaml"
+  "when" "post"
+  "site" true
+) }}
+{{- end }}
