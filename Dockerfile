@@ -9,7 +9,7 @@ RUN /opt/berth/bin/pip install --no-cache-dir -c /source/requirements.txt "/sour
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libldap-2.5-0 libldap-common libmariadb3 \
+    && apt-get install -y --no-install-recommends libldap-2.5-0 libldap-common libmariadb3 mariadb-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/berth berth \
     && install -d -m 0700 -o berth -g berth /var/lib/berth

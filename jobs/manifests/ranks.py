@@ -21,7 +21,7 @@ _POLICIES = {
 }
 
 _FAMILY = "ring-controller.atlas"
-_NO_TABLE_LABEL = ("berth/rank-table", "off")
+NO_TABLE_LABEL = ("berth/rank-table", "off")
 _VARIABLE = "RANK_TABLE_FILE"
 _FILE = "hccl.json"
 _USUAL_FOLDER, _SPARE_FOLDER, _COPY_FOLDER = "/user/serverid/devindex/config", "/berth/rings", "/berth/ranks"
@@ -38,7 +38,7 @@ def add_ascend(manifest: Manifest, job: Job, nodes: Sequence[Node]) -> None:
     nodes = [node for node in nodes if node.capacity.get(resource, 0) >= job.devices_per_node]
     _name_the_ring_rule(manifest, workers, nodes, resource)
     own_table = _VARIABLE in job.env or _VARIABLE in job.secrets
-    if job.nodes > 1 and not own_table and not any(_NO_TABLE_LABEL in node.labels.items() for node in nodes):
+    if job.nodes > 1 and not own_table and not any(NO_TABLE_LABEL in node.labels.items() for node in nodes):
         family = "ascend-910b" if nodes and all(map(_is_910b, nodes)) else "ascend-910"
         for holder in (manifest, *templates):
             _note(holder, "labels", _FAMILY, family)

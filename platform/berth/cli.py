@@ -10,5 +10,6 @@ def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "berth.settings")
     if sys.argv[1:2] == ["demo"]:
         # The demo's accounts must never end up in a real site's database.
-        os.environ.setdefault("BERTH_HOME", "~/.berth-demo")
+        from_dump = any(word.startswith("--cluster-dump") for word in sys.argv)
+        os.environ.setdefault("BERTH_HOME", "~/.berth-demo-dump" if from_dump else "~/.berth-demo")
     execute_from_command_line(["berth-admin", *sys.argv[1:]])

@@ -6,10 +6,14 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Model
 
 
+def migrations_pending() -> int:
+    executor = MigrationExecutor(connection)
+    return len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
 def migrate_if_needed() -> None:
     """Quietly, so that commands whose output is data can call it too."""
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    if migrations_pending():
         call_command("migrate", verbosity=0, interactive=False)
 
 

@@ -47,7 +47,7 @@ def _container_problems(container: Json, volumes: set[str]) -> list[str]:
     except ValueError as error:
         return [*problems, f"resources: Invalid value: {error}"]
     for name, amount in requests.items():
-        if "/" in name and limits.get(name) != amount:
+        if "/" in name and "kubernetes.io/" not in name and limits.get(name) != amount:
             problems.append(f"resources.requests: Invalid value: must be equal to {name} limit")
         elif amount > limits.get(name, amount):
             problems.append(f"resources.requests: Invalid value: must be less than or equal to {name} limit")

@@ -14,7 +14,7 @@ from sandbox.files import write_certificate, write_kubeconfig, write_private
 from sandbox.loopback import HOST
 from tests.support.crds import volcano_crds
 
-PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "openssl", "helm")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "openssl", "helm", "kubectl")
 # Not the node lifecycle controller: no kubelet sends heartbeats, so it would mark every node as lost.
 CONTROLLERS = ("garbagecollector", "namespace", "resourcequota", "pvc-protection")
 START_SECONDS = 90

@@ -1,24 +1,27 @@
 import fcntl
 import os
+import sys
 import time
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
-from django.db import connection
+from django.db import connection, transaction
 
 from accounts.models import User
 from berth.database import migrate_if_needed
 from berth.demo.accounts import sign_in_table
+from berth.demo.dump_site import dump_seed
+from berth.demo.dumps import KUBECTL, Dump, DumpError, KeptDump, read_dump
 from berth.demo.seed import CLUSTER, demo_seed
 from berth.serving import address_of, listen, serve, stop_signal
 from resources.collector import collect
 from resources.models import Cluster
-from sandbox import Sandbox
+from sandbox import ApiError, Sandbox
 from sandbox.scenery import demo_items
 
 _ELSEWHERE = "Give the demo a folder of its own with BERTH_HOME, and no DATABASE_URL."
@@ -31,20 +34,38 @@ class Command(BaseCommand):
         parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
         parser.add_argument("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
         parser.add_argument("--cluster-only", action="store_true", help="leave pages and background work to others")
+        parser.add_argument(
+            "--cluster-dump", metavar="FILE", help=f"simulate the cluster in this output of `{KUBECTL}`"
+        )
 
-    def handle(self, *, host: str, port: int, cluster_only: bool, **options: Any) -> None:
+    def handle(self, *, host: str, port: int, cluster_only: bool, cluster_dump: str | None, **options: Any) -> None:
+        if settings.BERTH_PRODUCTION:
+            raise CommandError("The demo does not run in production. Unset BERTH_PRODUCTION.")
+        dump = None if cluster_dump is None else self._read(cluster_dump)
         if cluster_only:
-            with suppress(KeyboardInterrupt), _demo_cluster():
+            with suppress(KeyboardInterrupt), _demo_cluster(dump):
                 stop = stop_signal()
                 self._announce(settings.BERTH_URL)
                 connection.close()
                 while not stop.is_set():
                     time.sleep(0.1)
             return
-        with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster():
+        with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster(dump):
             address = address_of(listener)
             settings.BERTH_URL = os.environ.setdefault("BERTH_URL", address)  # For links, here and in the web server.
             serve(listener, workers=2, announce=lambda: self._announce(address))
+
+    def _read(self, file: str) -> Dump:
+        try:
+            dump = read_dump(sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes())
+        except OSError as error:
+            raise CommandError(f"{file} cannot be read: {error.strerror}.") from None
+        except DumpError as error:
+            raise CommandError(f"{file} {error} Make it with: {KUBECTL} > FILE") from None
+        self.stdout.write(f"Nodes in the dump: {len(dump.nodes)}. Pods that hold room on them: {len(dump.pods)}.")
+        if not dump.pods:
+            self.stderr.write(f"Warning: every device will look free. `{KUBECTL}` includes the pods.")
+        return dump
 
     def _announce(self, address: str) -> None:
         lines = [f"Berth is at {address}, on a simulated cluster. Sign in as one of:", "", *sign_in_table(), ""]
@@ -53,13 +74,46 @@ class Command(BaseCommand):
 
 
 @contextmanager
-def _demo_cluster() -> Iterator[None]:
-    with _only_demo_in(settings.BERTH_HOME):
+def _demo_cluster(dump: Dump | None) -> Iterator[None]:
+    home = settings.BERTH_HOME
+    with _only_demo_in(home):
         _refuse_a_real_site()
         migrate_if_needed()
-        with Sandbox(settings.BERTH_HOME / "sandbox", items=demo_items(), lively=True, persist=True) as box:
-            _prepare(box.kubeconfig)
+        kept = KeptDump(home / "cluster-dump.json")
+        if dump and Cluster.objects.exists() and not kept.exists():
+            raise CommandError(f"{home} holds the demo of the made-up cluster. Set another BERTH_HOME for the dump.")
+        dump = dump or kept.read()
+        with _dumped_cluster(dump, kept) if dump else _made_up_cluster():
             yield
+
+
+@contextmanager
+def _made_up_cluster() -> Iterator[None]:
+    with Sandbox(settings.BERTH_HOME / "sandbox", items=demo_items(), lively=True, persist=True) as box:
+        if Cluster.objects.exists():
+            _resume(box.kubeconfig)
+        else:
+            demo_seed()
+        yield
+
+
+@contextmanager
+def _dumped_cluster(dump: Dump, kept: KeptDump) -> Iterator[None]:
+    folder, is_new = settings.BERTH_HOME / "sandbox", dump != kept.read() or not Cluster.objects.exists()
+    if is_new:
+        (folder / "state.json").unlink(missing_ok=True)
+    with ExitStack() as stack:
+        try:
+            box = stack.enter_context(Sandbox(folder, items=[*dump.nodes, *dump.pods], persist=True))
+        except ApiError as error:
+            raise CommandError(f"The dump holds what no cluster would: {error.message}") from None
+        if is_new:
+            with transaction.atomic():
+                dump_seed()
+                kept.write(dump)
+        else:
+            _resume(box.kubeconfig)
+        yield
 
 
 @contextmanager
@@ -83,10 +137,7 @@ def _refuse_a_real_site() -> None:
         raise CommandError(f"This database has users that are not the demo's. {_ELSEWHERE}")
 
 
-def _prepare(kubeconfig: Path) -> None:
-    if not Cluster.objects.exists():
-        demo_seed()
-        return
+def _resume(kubeconfig: Path) -> None:
     Cluster.objects.filter(name=CLUSTER).update(kubeconfig=str(kubeconfig))  # The folder may have been moved.
     for cluster in Cluster.objects.filter(kubeconfig=str(kubeconfig)):
         collect(cluster)

@@ -1,0 +1,107 @@
+"""Reads kubectl's picture of a cluster, and keeps of it only what decides where a job fits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from berth.documents.decoding import text_of
+from kube.objects import Node, Pod
+
+Raw = dict[str, Any]
+
+KUBECTL = "kubectl get nodes,pods -A -o json"
+_SHAPES: dict[str, type[Node | Pod]] = {"Node": Node, "Pod": Pod}
+# Berth reads these of its own pods. Of other people's they say nothing about room, and may quote anything.
+_PRIVATE_IN_PODS = frozenset({"labels", "message", "state", "conditions"})
+# They change from one dump of a cluster to the next, and the sandbox sets its own.
+_SERVER_SET = frozenset({"uid", "resourceVersion", "creationTimestamp"})
+
+
+class DumpError(Exception):
+    """Its text follows the file's name."""
+
+
+@dataclass(frozen=True)
+class Dump:
+    nodes: list[Raw]
+    pods: list[Raw]
+
+
+@dataclass(frozen=True)
+class KeptDump:
+    """The dump that a demo's folder was last started with."""
+
+    path: Path
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def read(self) -> Dump | None:
+        return msgspec.json.decode(self.path.read_bytes(), type=Dump) if self.exists() else None
+
+    def write(self, dump: Dump) -> None:
+        draft = self.path.with_suffix(".draft")
+        draft.write_bytes(msgspec.json.encode(dump))
+        draft.replace(self.path)
+
+
+def read_dump(content: bytes) -> Dump:
+    nodes, pods = [], []
+    for number, item in enumerate(_items(text_of(content)), 1):
+        known = _known_fields(item, number)
+        if isinstance(known, Node):
+            nodes.append({"kind": "Node", **_only(item, msgspec.to_builtins(known), _SERVER_SET)})
+        elif known and known.spec.node_name and not known.finished:
+            pods.append(_pod(item, known))
+    if not nodes:
+        raise DumpError("holds no nodes.")
+    names = {node["metadata"]["name"] for node in nodes}
+    return Dump(nodes, [pod for pod in pods if pod["spec"]["nodeName"] in names])
+
+
+def _items(text: str) -> list[Any]:
+    if not (text := text.strip()):
+        raise DumpError("is empty.")
+    if not text.startswith("{"):
+        raise DumpError(f"is not kubectl's JSON: it begins with {text.splitlines()[0][:40]!r}.")
+    try:
+        document = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise DumpError(f"is damaged: {error}.") from None
+    if not isinstance(items := document.get("items"), list):
+        raise DumpError("is not a list of objects: it has no `items`.")
+    return items
+
+
+def _known_fields(item: Any, number: int) -> Node | Pod | None:
+    if not isinstance(item, dict) or not isinstance(kind := item.get("kind"), str):
+        raise DumpError(f"does not say what kind of object item {number} is.")
+    if kind not in _SHAPES:
+        return None
+    try:
+        known = msgspec.convert(item, _SHAPES[kind])
+    except msgspec.ValidationError as error:
+        raise DumpError(f"has a {kind} that cannot be read, item {number}: {error}.") from None
+    if not known.metadata.name:
+        raise DumpError(f"has a {kind} without a name, item {number}.")
+    return known
+
+
+def _pod(item: Raw, known: Pod) -> Raw:
+    pod: Raw = _only(item, msgspec.to_builtins(known), _SERVER_SET | _PRIVATE_IN_PODS)
+    for container in (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())):
+        container["image"] = "not-kept"
+    # With a status, the sandbox's kubelet leaves it as it is.
+    return {**pod, "kind": "Pod", "status": {**pod.get("status", {}), "phase": known.status.phase}}
+
+
+def _only(given: Any, known: Any, without: frozenset[str]) -> Any:
+    """What is in both. So a field that Berth does not read, such as a container's environment, is never kept."""
+    if isinstance(given, dict) and isinstance(known, dict):
+        keys = (key for key in given if key in known and key not in without)
+        return {key: _only(given[key], known[key], without) for key in keys}
+    if isinstance(given, list) and isinstance(known, list):
+        return [_only(*pair, without) for pair in zip(given, known, strict=True)]
+    return given

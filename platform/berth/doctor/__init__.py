@@ -1,0 +1,1 @@
+"""The checks of `berth-admin doctor`. They change nothing."""

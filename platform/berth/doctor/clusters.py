@@ -1,0 +1,88 @@
+"""One cluster, from reaching it to the places where its projects run."""
+
+from collections.abc import Iterator
+
+from berth.doctor.findings import Finding, Level, failed, ok, warning
+from berth.doctor.needs import Needs, names
+from berth.doctor.rights import CHIPS, check_role, check_usual_rights
+from berth.doctor.scheduling import check_crds, check_operators, check_volcano
+from kube import kinds
+from kube.client import Connection, connect
+from kube.errors import KubeError, NotFound, Rejected
+from kube.inspection import has_runtime_class, server_version, write_refusal
+from quotas.models import ProjectCluster
+from resources.models import Cluster, Inventory
+
+
+def check_cluster(cluster: Cluster) -> Iterator[Finding]:
+    try:
+        yield from _check_reachable(cluster, connect(cluster.kubeconfig))
+    except KubeError as error:
+        credentials = cluster.kubeconfig or "KUBECONFIG, or the pod's service account"
+        if error.status in (401, 403):
+            yield failed(f"It turns Berth away: {error.message}", f"Renew the credentials in {credentials}.")
+        else:
+            yield failed(f"It cannot be reached: {error.message}", f"Check {credentials}, and the way to the server.")
+
+
+def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Finding]:
+    if cluster.simulated:
+        next(connection.pages(kinds.NODES, size=1))
+        yield ok("It answers. It is simulated, so rights and plugins are not checked")
+        yield _check_inventory(cluster)
+        return
+    yield ok(f"Kubernetes {server_version(connection)} answers")
+    basics = [*check_crds(connection), *check_usual_rights(connection)]
+    yield from basics
+    if any(finding.level is Level.FAILED for finding in basics):
+        return  # The rest would only fail for the same reason.
+    needs = Needs.of(cluster, connection)
+    if needs.with_rings:
+        yield check_role(connection, CHIPS)
+    yield from check_volcano(connection, cluster, needs)
+    yield from check_operators(connection, needs)
+    yield from _check_device_types(connection, needs)
+    for link in ProjectCluster.objects.filter(cluster=cluster).select_related("project"):
+        yield from _check_place(connection, link)
+    yield _check_inventory(cluster)
+
+
+def _check_device_types(connection: Connection, needs: Needs) -> Iterator[Finding]:
+    if absent := [each for each, nodes in needs.nodes.items() if not nodes]:
+        fix = "If it should have some, check the device plugin, and the type's resource and nodeSelector."
+        yield warning(f"It has no node of {names(absent)}", fix)
+    for name in sorted({each.runtime_class for each in needs.types} - {""}):
+        try:
+            if not has_runtime_class(connection, name):
+                users = names([each for each in needs.types if each.runtime_class == name])
+                yield failed(f"There is no RuntimeClass {name}", f"Create it, or change the runtimeClass of {users}.")
+        except Rejected:
+            yield warning(f"The RuntimeClass {name} was not checked", "Give Berth the role berth-doctor.")
+
+
+def _check_place(connection: Connection, link: ProjectCluster) -> Iterator[Finding]:
+    """Those that Berth creates come with the project's first job."""
+    namespace, queue = link.place
+    if namespace != link.own_name and (refusal := write_refusal(connection, namespace)):
+        fix = "Create it and list it in the chart's rbac.namespaces, or leave the project's namespace empty."
+        yield failed(f"Project {link.project} cannot use the namespace {namespace}: {refusal}", fix)
+    if queue != link.own_name:
+        try:
+            state = connection.get(kinds.QUEUES, queue).status.state or "not open yet"
+        except NotFound:
+            state = "missing"
+        if state != "Open":
+            fix = "Create or open it, or leave the project's queue empty."
+            yield failed(f"The Queue {queue} of project {link.project} is {state}", fix)
+
+
+def _check_inventory(cluster: Cluster) -> Finding:
+    inventory = Inventory.objects.filter(cluster=cluster).first() or Inventory()
+    if not inventory.stale:
+        return ok("The background work has read it in the last minute")
+    if inventory.error:
+        fix = "Give the workers the credentials and the network that this process has."
+        return warning(f"The background work cannot read it: {inventory.error}", fix)
+    return warning(
+        "No background work has read it in the last minute", "Start `berth-admin serve`, or beat and the workers."
+    )

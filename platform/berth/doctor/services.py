@@ -1,0 +1,81 @@
+"""What Berth itself runs on."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.core.files.base import ContentFile
+from django.db import DatabaseError, connection
+from kombu import Connection
+
+from accounts.models import User
+from berth.database import migrations_pending
+from berth.doctor.findings import Finding, failed, ok, warning
+from berth.production import NotShared, log_storage, log_storage_check, secret_key_check, unusable_storage
+from resources.models import Installation
+
+_PROBE = b"Written by berth-admin doctor, and safe to delete.\n"
+
+
+def check_database() -> Iterator[Finding]:
+    try:
+        pending = migrations_pending()
+    except DatabaseError as error:
+        fix = "Check that its server is up, and the host, user, password and database in DATABASE_URL."
+        yield failed(f"The database does not answer: {error}", fix)
+        return
+    yield ok(f"{connection.display_name} {'.'.join(map(str, connection.get_database_version()))} answers")
+    if pending:
+        yield failed(f"The database lacks {pending} of the migrations", "Run `berth-admin migrate`.")
+
+
+def check_redis() -> Iterator[Finding]:
+    if not settings.REDIS_URL:
+        yield ok("No REDIS_URL: `berth-admin serve` does the background work itself")
+        return
+    try:
+        # Through Celery's own library, which reads the address as the workers will.
+        with Connection(settings.REDIS_URL, transport_options=settings.CELERY_BROKER_TRANSPORT_OPTIONS) as broker:
+            broker.connect()
+    except Exception as error:  # Each transport has errors of its own.
+        yield failed(f"Redis does not answer: {error}", "Check that it is up, and the host and password in REDIS_URL.")
+    else:
+        yield ok("Redis answers")
+
+
+def check_log_storage() -> Iterator[Finding]:
+    try:
+        storage = log_storage()
+        name = storage.save("berth-doctor", ContentFile(_PROBE))
+        with storage.open(name) as file:
+            file.read()
+        storage.delete(name)
+    except Exception as error:
+        unusable = unusable_storage(error)
+        yield failed(unusable.problem, unusable.fix)
+    else:
+        yield ok("The log storage can be written, read and cleared")
+
+
+def check_site() -> Iterator[Finding]:
+    """Needs the database."""
+    if settings.BERTH_PRODUCTION:
+        yield from _check_production()
+    if not User.objects.filter(is_superuser=True, is_active=True).exists():
+        yield warning("There is no administrator", "Run `berth-admin invite admin --admin`.")
+
+
+def _check_production() -> Iterator[Finding]:
+    installation = Installation.objects.first() or Installation()
+    for what, proof, check in (
+        ("secret key", installation.signed_key, secret_key_check),
+        ("log storage", installation.log_marker, log_storage_check),
+    ):
+        try:
+            check(installation)
+        except NotShared as error:
+            yield failed(error.problem, error.fix)
+        else:
+            yield ok(f"The {what} is the one that all processes share" if proof else f"No process has a {what} yet")
+    if not settings.BERTH_PROXY_COUNT:
+        text = "BERTH_PROXY_COUNT is 0, so everyone seems to come from the proxy's address"
+        yield warning(text, "Set it to the number of proxies in front of Berth.")
