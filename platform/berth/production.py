@@ -29,7 +29,7 @@ def require_shared_state(**signal_details: Any) -> None:
     if not settings.BERTH_PRODUCTION:
         return
     try:
-        shared_state_join()
+        _join()
     except NotShared as error:
         refuse_to_start(str(error))
     except DatabaseError as error:
@@ -38,19 +38,17 @@ def require_shared_state(**signal_details: Any) -> None:
         connection.close()  # A worker forks next.
 
 
-def shared_state_join(*, adopt_key: bool = False, adopt_logs: bool = False) -> None:
-    """What is adopted replaces the proof that the database holds."""
-    installation_key()
-    with transaction.atomic():
-        installation = Installation.objects.select_for_update().get()
-        if not adopt_key:
-            secret_key_check(installation)
-        installation.signed_key = _signer().sign(installation.key)  # After a change of key, by the new one.
-        if adopt_logs or not installation.log_marker:
-            installation.log_marker = _marker_write()
-        elif not adopt_key:  # Both may be lost, and are adopted one by one.
-            log_storage_check(installation)
-        installation.save()
+def secret_key_adopt() -> None:
+    key = installation_key()
+    Installation.objects.filter(key=key).update(signed_key=_signer().sign(key))
+
+
+def log_storage_adopt() -> None:
+    try:
+        marker = log_storage().save(f"berth-marker-{secrets.token_hex(8)}", ContentFile(_MARKER_TEXT))
+    except Exception as error:
+        raise unusable_storage(error) from None
+    Installation.objects.filter(key=installation_key()).update(log_marker=marker)
 
 
 def secret_key_check(installation: Installation) -> None:
@@ -89,11 +87,15 @@ def unusable_storage(error: Exception) -> NotShared:
     )
 
 
-def _marker_write() -> str:
-    try:
-        return log_storage().save(f"berth-marker-{secrets.token_hex(8)}", ContentFile(_MARKER_TEXT))
-    except Exception as error:
-        raise unusable_storage(error) from None
+def _join() -> None:
+    key = installation_key()
+    with transaction.atomic():
+        installation = Installation.objects.select_for_update().get(key=key)
+        secret_key_check(installation)
+        log_storage_check(installation)
+        secret_key_adopt()  # If an old key passed, the new one takes over.
+        if not installation.log_marker:
+            log_storage_adopt()
 
 
 def _signer() -> signing.Signer:

@@ -4,11 +4,11 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from berth.database import migrate_if_needed
-from berth.production import NotShared, shared_state_join
+from berth.production import NotShared, log_storage_adopt, secret_key_adopt
 
-_CONSEQUENCES = {
-    "secret-key": "Users' and webhooks' secrets that were saved under a lost key must be entered again.",
-    "log-storage": "Logs that were not copied here cannot be read.",
+_ADOPTIONS = {
+    "secret-key": (secret_key_adopt, "Users' and webhooks' secrets saved under a lost key must be entered again."),
+    "log-storage": (log_storage_adopt, "Logs that were not copied here cannot be read."),
 }
 
 
@@ -16,12 +16,13 @@ class Command(BaseCommand):
     help = "After losing the secret key or the log storage, make this process's the one that production requires."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("what", choices=list(_CONSEQUENCES))
+        parser.add_argument("what", choices=list(_ADOPTIONS))
 
     def handle(self, *, what: str, **options: Any) -> None:
         migrate_if_needed()
+        adopt, consequence = _ADOPTIONS[what]
         try:
-            shared_state_join(adopt_key=what == "secret-key", adopt_logs=what == "log-storage")
+            adopt()
         except NotShared as error:
             raise CommandError(str(error)) from None
-        self.stdout.write(f"Every process now needs this {what.replace('-', ' ')}. {_CONSEQUENCES[what]}")
+        self.stdout.write(f"Every process now needs this {what.replace('-', ' ')}. {consequence}")
