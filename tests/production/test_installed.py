@@ -133,6 +133,7 @@ def test_djangos_deployment_checks_find_nothing(site):
 @pytest.mark.parametrize("words", [("berth", "serve", "--port=0"), ("celery", "--app=berth", "worker")], ids=str)
 def test_a_process_with_logs_of_its_own_does_not_start(site, tmp_path, words):
     environment = site.environment | {"BERTH_LOG_STORAGE": str(tmp_path), "REDIS_URL": "memory://"}
+    environment["PYTHONWARNINGS"] = "ignore"  # Celery has one for root.
     assert "BERTH_LOG_STORAGE lacks" in refusal([sys.executable, "-P", "-m", *words], environment)
 
 

@@ -47,7 +47,7 @@ class Command(BaseCommand):
             self.stdout.write("\nThis was a dry run: nothing was stored.")
 
     def _invite(self, outcome: Outcome) -> None:
-        if invited := [user for user in outcome.new_users if user.is_active]:
+        if invited := [user for user in outcome.new_users if user.is_active and not user.identities.exists()]:
             days = password_link_days()
             self.stdout.write(f"\nSend each new user their link. It sets a password once, within {days} days.")
             for user in invited:
