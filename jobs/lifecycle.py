@@ -16,12 +16,14 @@ from berth.database import insert_with_ids
 from jobs import retries
 from jobs.codes import EventCode, RunCode
 from jobs.histories import run_record
+from jobs.journal import states_log
 from jobs.logs.records import logs_open
 from jobs.manifests import build_manifest
 from jobs.models import Attempt, Event, Job, Leftover
 from jobs.news import announce_end, announce_start
 from jobs.policy import Grants
 from jobs.states import ON_THE_WAY, State
+from jobs.tallies import admissions_count, endings_count, placement_count
 from planning.ledger import Placement
 from planning.reasons import Reason, reason
 from quotas.allocations import allocation_close, allocation_for, allocations_open
@@ -57,8 +59,10 @@ def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     for number in {attempt.number for attempt in attempts}:
         alike = [attempt.job_id for attempt in attempts if attempt.number == number]
         record_for_each(alike, reason(EventCode.ADMITTED, attempt=number), attempt=number, at=attempts[0].admitted_at)
+        states_log(alike, State.SCHEDULING, attempt=number)
     insert_with_ids(attempts)
     logs_open(attempts)
+    admissions_count(attempts)
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
     for cluster_id in linked - {jobs[0].cluster_id}:  # They have less of the quota now.
         wake("admit", cluster_id)
@@ -95,9 +99,21 @@ def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture
     )
 
 
+def attempt_take_over(*, attempt: Attempt) -> None:
+    """Stores an attempt whose Volcano Job exists already, as after a restore. Its job is queued."""
+    job = attempt.job
+    allocations_open([attempt.allocation])
+    attempt.save()
+    logs_open([attempt])
+    settled = {"cluster": attempt.cluster, "held": False, "awaiting": False, "not_before": None}
+    _move(job, State.SCHEDULING, [], attempt=attempt.number, **settled)
+    record(job, reason(EventCode.ADMITTED, attempt=attempt.number), attempt=attempt.number, at=attempt.admitted_at)
+
+
 def job_finish(*, job: Job, state: str, reasons: list[dict[str, Any]], exit_code: int | None = None) -> None:
     """The caller holds the job's lock, and it has no open attempt."""
-    save(job, state=state, reasons=reasons, exit_code=exit_code, held=False, finished_at=timezone.now())
+    _move(job, state, reasons, exit_code=exit_code, held=False, finished_at=timezone.now())
+    endings_count([job])
     record(job, reason(EventCode.FINISHED, state=state))
     announce_end(job)
     _wake_admission(job)
@@ -111,7 +127,10 @@ def queued_jobs_end(*, jobs: QuerySet[Job], why: Reason) -> None:
     ended.update(state=State.CANCELLED, reasons=[why.as_json()], held=False, finished_at=timezone.now())
     record_for_each(ids, why)
     record_for_each(ids, reason(EventCode.FINISHED, state=State.CANCELLED))
-    for job in ended.select_related("user", "project", "device_type", "cluster").defer("command", "env"):
+    states_log(ids, State.CANCELLED, reasons=[why.as_json()])
+    rows = list(ended.select_related("user", "project", "device_type", "cluster").defer("command", "env"))
+    endings_count(rows)
+    for job in rows:
         announce_end(job)
     for cluster_id in set(ended.values_list("cluster_id", flat=True)):
         wake("admit", cluster_id)
@@ -133,13 +152,14 @@ def attempt_report(
         if state != State.SCHEDULING and not attempt.bound_at:
             save(attempt, bound_at=now)
             record(job, reason(EventCode.PLACED), attempt=attempt.number, at=began)
+            placement_count(attempt)
         if state == State.RUNNING and not attempt.started_at:
             limit = attempt.time_limit_seconds
             save(attempt, started_at=began, look_from=began + timedelta(seconds=limit) if limit else None)
             record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
             wake("keep_logs", job.cluster_id)
         first_start = attempt.started_at and not job.started_at
-        save(job, state=state, reasons=stored, started_at=job.started_at or attempt.started_at)
+        _move(job, state, stored, attempt=attempt.number, started_at=job.started_at or attempt.started_at)
         if first_start:
             announce_start(job)
 
@@ -164,7 +184,7 @@ def attempt_stop(
         reasons = [why.as_json()] if why else []
         since = attempt.stopping_since or timezone.now()
         save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since, look_from=since)
-        save(job, state=State.STOPPING, reasons=reasons)
+        _move(job, State.STOPPING, reasons, attempt=attempt.number)
         if why:
             record(job, why, attempt=attempt.number)
         # Read after that write: from then on no create is begun, and one that was begun has left its mark.
@@ -179,7 +199,7 @@ def attempt_resume(*, attempt: Attempt) -> None:
     with _locked(attempt) as job:
         if attempt.being_withdrawn:
             save(attempt, outcome="", reasons=[], stopping_since=None)
-            save(job, state=State.SCHEDULING, reasons=[])
+            _move(job, State.SCHEDULING, [], attempt=attempt.number)
 
 
 def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
@@ -192,6 +212,8 @@ def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
             reasons = [*reasons, reason(RunCode.PODS_STUCK).as_json()]
             record(job, reason(RunCode.PODS_STUCK), attempt=attempt.number)
         save(attempt, ended_at=timezone.now(), reasons=reasons)
+        if not attempt.bound_at:
+            placement_count(attempt)
         leftovers_note([attempt])
         allocation_close(allocation_id=attempt.allocation_id)
         if attempt.outcome == State.SUCCEEDED and attempt.started_at and attempt.stopping_since:
@@ -214,6 +236,8 @@ def record(job: Job, what: Reason, **columns: Any) -> None:
 
 def record_for_each(job_ids: Iterable[int], what: Reason, **columns: Any) -> list[Event]:
     events = [Event(job_id=pk, code=what.code, details=dict(what.details), **columns) for pk in job_ids]
+    if what.code == EventCode.SUBMITTED:
+        states_log((event.job_id for event in events), State.QUEUED)
     return Event.objects.bulk_create(events, batch_size=500)
 
 
@@ -223,10 +247,16 @@ def save(row: Job | Attempt, **changes: Any) -> None:
     row.save(update_fields=list(changes))
 
 
+def _move(job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **changes: Any) -> None:
+    if state != job.state:
+        states_log([job.pk], state, reasons=reasons, attempt=attempt)
+    save(job, state=state, reasons=reasons, **changes)
+
+
 def _requeue(job: Job, attempt: Attempt) -> None:
     hold = job.events.filter(code=RunCode.HELD).last() if job.held else None
     reasons = [Reason(hold.code, hold.details).as_json()] if hold else attempt.reasons
-    save(job, state=State.QUEUED, reasons=reasons, not_before=timezone.now() + retries.backoff(attempt))
+    _move(job, State.QUEUED, reasons, attempt=attempt.number, not_before=timezone.now() + retries.backoff(attempt))
     _send_home(job, attempt=attempt.number)
     record(job, reason(EventCode.REQUEUED), attempt=attempt.number)
     _wake_admission(job)

@@ -152,7 +152,7 @@ def _writing(job: Job, language: str) -> Iterator[None]:
     except (OperationalError, InterfaceError):  # The whole transaction is lost, not just this part.
         raise
     except Exception:
-        logger.exception("A notice about job %s could not be written", job.pk)
+        logger.exception("A notice about job %s could not be written", job.pk, extra={"job_id": job.pk})
 
 
 def _reader(job: Job) -> Preferences | None:

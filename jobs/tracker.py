@@ -112,17 +112,18 @@ class _Tracker:
 
     @contextmanager
     def _step_of(self, attempt: Attempt) -> Iterator[None]:
+        about = {"job_id": attempt.job_id, "attempt": attempt.number}
         try:
             yield
         except Unavailable as error:
-            logger.warning("Job %s waits for the cluster: %s", attempt.job_id, error)
+            logger.warning("Job %s waits for the cluster: %s", attempt.job_id, error, extra=about)
             self.unsettled.add(attempt.key)
             if not error.status:
                 raise  # Each further attempt would only wait out the same timeout.
         except DatabaseError:
             raise
         except Exception:
-            logger.exception("Cannot follow job %s", attempt.job_id)
+            logger.exception("Cannot follow job %s", attempt.job_id, extra=about)
             self.unsettled.add(attempt.key)
 
     def _create_new(self) -> None:

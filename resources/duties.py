@@ -21,6 +21,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 from kombu import Connection as Broker
 from kombu.exceptions import OperationalError as BrokerError
+from structlog.contextvars import bound_contextvars
 
 from berth.celery import app
 from resources import doorbell
@@ -56,6 +57,16 @@ def wake(name: str, cluster_id: int) -> None:
     transaction.on_commit(ask, robust=True)
 
 
+def duties_are_running() -> bool:
+    """Anywhere. A fresh backup has leases too, so this waits to see whether any moves."""
+    now, leases = timezone.now(), Duty.objects.order_by("pk").values_list("leased_until", "completed_at")
+    before = list(leases)
+    if not any(moment and moment > now - LEASE for moments in before for moment in moments):
+        return False
+    time.sleep(LEASE.total_seconds() / 2)
+    return list(leases.all()) != before
+
+
 def period_of(name: str) -> float:
     return (settings.BERTH_DUTIES | settings.BERTH_STANDING_DUTIES)[name][1]
 
@@ -80,7 +91,7 @@ def duty_run(name: str, cluster_id: int) -> None:
     work = import_string(settings.BERTH_DUTIES[name][0])
     turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
     if lease := Lease.take(name, cluster):
-        with lease:
+        with lease, bound_contextvars(duty=name, cluster=cluster.name):
             work(cluster)
             while not lease.let_go_unless_wanted() and time.monotonic() < turn_ends:
                 work(cluster)
@@ -125,8 +136,10 @@ class Lease:
         return held
 
     def let_go_unless_wanted(self) -> bool:
-        """Letting go only if not wanted closes the gap in which a wake-up would find the lease taken."""
-        if self._held.filter(wanted=False).update(holder="", leased_until=None) or not self._held.update(wanted=False):
+        """After a run. Letting go only if not wanted closes the gap in which a wake-up would find the lease taken."""
+        now = timezone.now()
+        let_go = self._held.filter(wanted=False).update(holder="", leased_until=None, completed_at=now)
+        if let_go or not self._held.update(wanted=False, completed_at=now):
             self._left.set()
         return self._left.is_set()
 

@@ -260,6 +260,7 @@ class Duty(models.Model):
     wanted = models.BooleanField(default=False)
     holder = models.CharField(max_length=32, blank=True)
     leased_until = models.DateTimeField(null=True)
+    completed_at = models.DateTimeField(null=True)  # When a run last ended without an error.
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_duty")]

@@ -160,7 +160,7 @@ class _Run:
         disowned = ended and isinstance(error, KubeError) and error.status == 400
         tries = TRIES_IF_DISOWNED if disowned else TRIES_IF_UNREACHABLE
         if error and (ended or log.attempt.ended_at) and log.failures + 1 >= tries:
-            logger.warning("Gave up the log of %s: %s", pod.metadata.name, error)
+            logger.warning("Gave up the log of %s: %s", pod.metadata.name, error, extra={"job_id": log.attempt.job_id})
             log_end_container(log, whole=log.drained)
         elif ended and not error:
             log_end_container(log, whole=True)

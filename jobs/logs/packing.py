@@ -49,7 +49,7 @@ def _in_turns(step: Callable[[Log], bool], logs: Iterable[Log]) -> None:
         except DatabaseError:
             raise
         except Exception as error:  # Each storage has errors of its own.
-            logger.error("The log storage failed for job %s: %s", log.attempt.job_id, error)
+            logger.error("The log storage failed: %s", error, extra={"job_id": log.attempt.job_id})
             failures += 1
 
 

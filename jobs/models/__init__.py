@@ -3,6 +3,7 @@ from jobs.models.logs import Log, LogPiece
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
 from jobs.models.sweeping import FullSweep, Leftover
+from jobs.models.tallies import Tally
 from jobs.models.templates import JobTemplate
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Publication",
     "QueuePlan",
     "RunHistory",
+    "Tally",
     "Volume",
     "VolumeKind",
 ]

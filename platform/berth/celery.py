@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -17,5 +18,11 @@ def _show_life(**details: Any) -> None:
         Path(path).touch()
 
 
+def _keep_djangos_logging(**details: Any) -> None:
+    """Without a receiver, Celery sets a level of its own, and the lines about jobs are lost."""
+    logging.captureWarnings(True)
+
+
+signals.setup_logging.connect(_keep_djangos_logging)
 signals.heartbeat_sent.connect(_show_life)  # A worker that is connected to Redis.
 signals.after_task_publish.connect(_show_life)  # Beat, when Redis has taken a task.

@@ -1,0 +1,1 @@
+"""What an operator sees of Berth itself: its log and its metrics."""

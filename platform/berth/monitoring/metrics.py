@@ -1,0 +1,107 @@
+"""The whole site's figures, read from the database, so that every web process gives the same ones.
+
+Labels hold only the names of clusters and device types, and words from fixed lists.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import accumulate
+
+from django.conf import settings
+from django.db.models import Count, Min
+from django.utils import timezone
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from jobs.models import Job, Tally
+from jobs.states import FINAL, UNFINISHED, State
+from jobs.tallies import WAIT_BUCKETS, ForecastOutcome, Topic
+from resources.models import Cluster, DeviceType, Duty, Inventory
+
+
+class SiteCollector(Collector):
+    """For one scrape. It reads open jobs and running totals, never finished jobs."""
+
+    def __init__(self) -> None:
+        self._now = timezone.now()
+        self._clusters = dict(Cluster.objects.values_list("pk", "name"))
+
+    def collect(self) -> Iterable[Metric]:
+        return [*self._inventories(), *self._open_jobs(), *self._totals(), self._duties()]
+
+    def _age(self, moment: datetime | None) -> float:
+        return max(0, (self._now - moment).total_seconds()) if moment else math.inf
+
+    def _inventories(self) -> Iterator[Metric]:
+        age = _gauge("inventory_age_seconds", "Since the stored nodes and pods were last known to be true.")
+        watched = _gauge("inventory_watched", "1 while watches follow the cluster, 0 while it is polled or silent.")
+        inventories = Inventory.objects.only("collected_at", "watched_until").in_bulk()
+        for pk, cluster in self._clusters.items():
+            inventory = inventories.get(pk, Inventory())
+            age.add_metric([cluster], self._age(inventory.collected_at))
+            watched.add_metric([cluster], inventory.watched)
+        yield from (age, watched)
+
+    def _open_jobs(self) -> Iterator[Metric]:
+        jobs = _gauge("open_jobs", "Jobs that have not ended.", "state")
+        depth = _gauge("queue_depth", "Queued jobs that are neither held nor waiting for others.", "device_type")
+        oldest = _gauge("queue_oldest_wait_seconds", "How long the oldest of those has waited.", "device_type")
+        groups = Job.objects.filter(state__in=UNFINISHED).values_list(
+            "state", "cluster", "device_type", "held", "awaiting"
+        )
+        by_state: Counter[tuple[int, str]] = Counter()
+        lines = {}
+        for state, pk, type_id, held, awaiting, count, since in groups.annotate(Count("pk"), Min("waiting_since")):
+            by_state[pk, state] += count
+            if state == State.QUEUED and not (held or awaiting):
+                lines[pk, type_id] = count, since
+        device_types = list(DeviceType.objects.values_list("pk", "name"))
+        for pk, cluster in self._clusters.items():
+            for state in UNFINISHED:
+                jobs.add_metric([cluster, state.value], by_state[pk, state])
+            for type_id, device_type in device_types:
+                count, since = lines.get((pk, type_id), (0, self._now))
+                depth.add_metric([cluster, device_type], count)
+                oldest.add_metric([cluster, device_type], self._age(since))
+        yield from (jobs, depth, oldest)
+
+    def _totals(self) -> Iterator[Metric]:
+        admissions = _counter("admissions", "Attempts let through to the cluster.")
+        endings = _counter("jobs_finished", "Jobs that ended.", "state")
+        forecasts = _counter("starts_now_forecasts", "What became of jobs that were told they start now.", "outcome")
+        unknown = _gauge("unknown_volcano_jobs", "Berth's Volcano Jobs that the database lacks, as after a restore.")
+        waits = HistogramMetricFamily(
+            "berth_wait_seconds", "From joining the line to the first admission.", labels=["cluster"]
+        )
+        tallies = list(Tally.objects.all())
+        counts = Counter({(each.cluster_id, each.topic, each.label): each.count for each in tallies})
+        for pk, cluster in self._clusters.items():
+            admissions.add_metric([cluster], counts[pk, Topic.ADMISSIONS, ""])
+            unknown.add_metric([cluster], counts[pk, Topic.UNKNOWN, ""])
+            for state in FINAL:
+                endings.add_metric([cluster, state.value], counts[pk, Topic.ENDINGS, state])
+            for outcome in ForecastOutcome:
+                forecasts.add_metric([cluster, outcome.value], counts[pk, Topic.FORECASTS, outcome])
+            within = accumulate(counts[pk, Topic.WAITS, bound] for bound in WAIT_BUCKETS)
+            seconds = sum(each.seconds for each in tallies if (each.cluster_id, each.topic) == (pk, Topic.WAITS))
+            waits.add_metric([cluster], list(zip(WAIT_BUCKETS, within, strict=True)), seconds)
+        yield from (admissions, endings, forecasts, unknown, waits)
+
+    def _duties(self) -> Metric:
+        age = _gauge("duty_age_seconds", "Since this background duty last ran to its end.", "duty")
+        ran = {(pk, name): at for pk, name, at in Duty.objects.values_list("cluster", "name", "completed_at")}
+        for pk, cluster in self._clusters.items():
+            for name in settings.BERTH_DUTIES:
+                age.add_metric([cluster, name], self._age(ran.get((pk, name))))
+        return age
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"berth_{name}", meaning, labels=["cluster", *labels])
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"berth_{name}", meaning, labels=["cluster", *labels])
