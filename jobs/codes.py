@@ -43,6 +43,7 @@ class RunCode(StrEnum):
     OWNER_DEACTIVATED = "owner_deactivated"
     OWNER_LEFT_PROJECT = "owner_left_project"
     PODS_STUCK = "pods_stuck"
+    OUTCOME_LOST = "outcome_lost"
 
 
 class EventCode(StrEnum):

@@ -2,6 +2,8 @@
 
 While the cluster is watched, it looks only for what ended attempts have left. Now and then it lists everything, which
 also finds any change that the watches missed.
+
+It never deletes what the database has no attempt for. That is somebody's work from after the backup that was restored.
 """
 
 import logging
@@ -17,6 +19,7 @@ from jobs.logs.records import logs_open
 from jobs.models import Attempt, FullSweep, Leftover, Log
 from jobs.obstacles import obstacles_recheck
 from jobs.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
+from jobs.tallies import unknown_note
 from kube.client import Connection, connect
 from kube.errors import KubeError
 from kube.labels import attempt_key
@@ -67,10 +70,18 @@ def _sweep_everything(connection: Connection, cluster: Cluster, leftovers: list[
     if watched:  # The tracker looks again, in its own order.
         stirs_note(cluster_id=cluster.pk, attempt_keys=unsteady)
     unwanted = {key: sighting for key, sighting in seen.items() if key not in still_open}
-    ended = [attempt for attempt in attempts_named(unwanted) if attempt.cluster_id == cluster.pk]
+    known = list(attempts_named(unwanted))
+    _report_unknown(cluster, [unwanted.pop(key) for key in unwanted.keys() - {attempt.key for attempt in known}])
+    ended = [attempt for attempt in known if attempt.cluster_id == cluster.pk]
     _forget(list(set(leftovers) - {attempt.pk for attempt in ended}))
     leftovers_note(ended)
     _clear(connection, unwanted, ended)
+
+
+def _report_unknown(cluster: Cluster, unknown: list[Sighting]) -> None:
+    names = sorted(each.job.metadata.name for each in unknown if each.job)
+    if unknown_note(cluster_id=cluster.pk, count=len(names)) and names:
+        logger.warning("The database lacks %d of Berth's Volcano Jobs, such as %s. They stay", len(names), names[0])
 
 
 def _clear(connection: Connection, unwanted: Mapping[str, Sighting], ended: list[Attempt]) -> None:

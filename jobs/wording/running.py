@@ -70,6 +70,11 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
     match code:
         case RunCode.NOT_GRANTED:
             return _not_granted(details["rule"])
+        case RunCode.HELD if details.get("afterRestore"):
+            return _(
+                "Held because Berth was restored from a backup, and the job may have run since. "
+                "Check its output, then release or cancel it."
+            )
         case RunCode.HELD:
             return _("Held by %(by)s until it is released.")
         case RunCode.NO_OUTPUT_FOLDER:
@@ -144,5 +149,7 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("Cancelled, because its owner's account was switched off.")
         case RunCode.OWNER_LEFT_PROJECT:
             return _("Cancelled, because its owner is no longer a member of the project.")
+        case RunCode.OUTCOME_LOST:
+            return _("Berth was restored from a backup, so how this run ended is not known. Check its output.")
         case RunCode.PODS_STUCK:
             return _("Its pods did not stop, as happens on a dead node. The quota was given back all the same.")

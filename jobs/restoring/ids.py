@@ -1,0 +1,28 @@
+"""Ids that were given out after the backup must not be given out again: objects and folders are named by them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from django.core.files.storage import storages
+from django.db import connection
+from django.db.models import Max, Model
+
+
+def ids_skip(model: type[Model], *, seen: Iterable[str], count: int) -> int:
+    """Leaves out `count` ids after the highest that is stored or `seen`. Returns the next. On MySQL it commits."""
+    stored = model._default_manager.aggregate(highest=Max("pk"))["highest"] or 0
+    last = max([stored, *(int(text) for text in seen if text.isdecimal() and len(text) < 16)]) + count
+    table = model._meta.db_table
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+            cursor.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (%s, %s)", [table, last])
+        else:
+            cursor.execute(f"ALTER TABLE {connection.ops.quote_name(table)} AUTO_INCREMENT = {last + 1}")
+    return int(last) + 1
+
+
+def job_ids_with_logs() -> list[str]:
+    with suppress(FileNotFoundError):
+        return storages["logs"].listdir("")[0]
+    return []

@@ -1,0 +1,155 @@
+"""It only reads the clusters, and can be repeated. In doubt a job is held: running it twice may not be safe."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from django.db import transaction
+
+from accounts.models import User
+from jobs.attention import attempts_named
+from jobs.batching import batches
+from jobs.codes import RunCode
+from jobs.lifecycle import attempt_close, attempt_stop, record_for_each
+from jobs.manifests import Manifest
+from jobs.models import Attempt, FullSweep, Job
+from jobs.restoring.adoption import job_adopt, read_whole
+from jobs.restoring.ids import ids_skip, job_ids_with_logs
+from jobs.sighting import Sighting, look
+from jobs.states import UNFINISHED, State
+from kube import labels
+from kube.client import connect
+from kube.errors import KubeError
+from planning.reasons import reason
+from resources.models import Cluster
+
+IDS_TO_SKIP = 100_000
+
+
+@dataclass
+class Reconciliation:
+    """The lists of numbers are job ids."""
+
+    followed: list[int] = field(default_factory=list)
+    adopted: list[int] = field(default_factory=list)
+    lost: list[int] = field(default_factory=list)
+    held: list[int] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # Volcano Jobs, as cluster, namespace and name
+    unread: dict[str, str] = field(default_factory=dict)  # Clusters, and their errors
+    next_id: int = 0
+
+
+class _Stray(NamedTuple):
+    """A Volcano Job of which the database has no attempt."""
+
+    cluster: Cluster
+    sighting: Sighting
+    whole: Manifest
+
+    def number_in(self, label: str) -> int:
+        text = self.whole["metadata"]["labels"].get(label, "")
+        return int(text) if text.isdecimal() and len(text) < 16 else 0
+
+    def is_of(self, job: Job) -> bool:
+        return (self.number_in(labels.PROJECT), self.number_in(labels.USER)) == job.owner
+
+
+def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP) -> Reconciliation:
+    """Nothing else of Berth may be running."""
+    outcome = Reconciliation()
+    seen: dict[int, dict[str, Sighting]] = {}
+    strays: list[_Stray] = []
+    for cluster in Cluster.objects.all():
+        try:
+            found = dict(look(connect(cluster.kubeconfig)))
+            known = {attempt.key for attempt in attempts_named(found)}
+            unknown = [each for key, each in found.items() if each.job and key not in known]
+            strays += [_Stray(cluster, each, read_whole(cluster, each)) for each in unknown]
+            seen[cluster.pk] = found
+        except KubeError as error:
+            outcome.unread[cluster.name] = error.message
+    marks = [each.job.metadata.labels for found in seen.values() for each in found.values() if each.job]
+    job_ids = [*(each.get(labels.JOB, "") for each in marks), *job_ids_with_logs()]
+    outcome.next_id = ids_skip(Job, seen=job_ids, count=ids_to_skip)
+    ids_skip(User, seen=(each.get(labels.USER, "") for each in marks), count=ids_to_skip)
+    with transaction.atomic():
+        going_on = _adopt(strays, outcome)
+        going_on |= _settle_attempts(seen, outcome)
+        _hold_all_but(going_on, outcome)
+        FullSweep.objects.all().delete()
+    outcome.unknown = sorted(_names_of_unknown(strays))
+    return outcome
+
+
+def _adopt(strays: list[_Stray], outcome: Reconciliation) -> set[int]:
+    """Each unfinished job's latest. Returns the jobs that have nothing to be tried again for."""
+    by_job = defaultdict(list)
+    for stray in strays:
+        by_job[stray.number_in(labels.JOB)].append(stray)
+    going_on = set()
+    for some in batches(sorted(by_job), 500):
+        for job in Job.objects.filter(pk__in=some, state__in=UNFINISHED).order_by("pk"):
+            last = job.attempts.last()
+            later = [each for each in by_job[job.pk] if each.number_in(labels.ATTEMPT) > (last.number if last else 0)]
+            # Two of Berth's clusters may lead to the same one.
+            later.sort(key=lambda each: (-each.number_in(labels.ATTEMPT), each.cluster.pk != job.cluster_id))
+            if (stray := next((each for each in later if each.is_of(job)), None)) is None:
+                continue
+            if last and not last.ended_at:
+                _end_unseen(last, State.QUEUED)
+                job.refresh_from_db()
+            if job_adopt(job=job, cluster=stray.cluster, sighting=stray.sighting, found=stray.whole):
+                outcome.adopted.append(job.pk)
+                going_on.add(job.pk)
+    return going_on
+
+
+def _settle_attempts(seen: dict[int, dict[str, Sighting]], outcome: Reconciliation) -> set[int]:
+    """Returns the jobs that need no hold, as they run now or cannot be tried again."""
+    going_on, adopted = set(), set(outcome.adopted)
+    for attempt in Attempt.objects.filter(ended_at=None, cluster__in=seen).select_related("job").order_by("job"):
+        if sighting := seen[attempt.cluster_id].get(attempt.key):
+            if attempt.job_id not in adopted:
+                outcome.followed.append(attempt.job_id)
+            may_have_been_retried = attempt.outcome == State.QUEUED or (sighting.at_rest and attempt.job.retries)
+            if not may_have_been_retried:
+                going_on.add(attempt.job_id)
+        elif attempt.outcome:
+            attempt_close(attempt=attempt)
+        elif attempt.uid:
+            _end_unseen(attempt, State.FAILED)
+            outcome.lost.append(attempt.job_id)
+        else:  # It may have been created and run since, or never.
+            _end_unseen(attempt, State.QUEUED)
+    return going_on
+
+
+def _end_unseen(attempt: Attempt, then: State) -> None:
+    why = reason(RunCode.OUTCOME_LOST)
+    attempt_stop(attempt=attempt, outcome=then, why=why, overrule=lambda it: it.outcome != then)
+    attempt_close(attempt=attempt)
+
+
+def _hold_all_but(going_on: set[int], outcome: Reconciliation) -> None:
+    """In their owners' names, so that they can release them."""
+    by_owner = defaultdict(list)
+    for pk, owner in Job.objects.filter(state__in=UNFINISHED, held=False).values_list("pk", "user__username"):
+        if pk not in going_on:
+            by_owner[owner].append(pk)
+    for owner, ids in by_owner.items():
+        why = reason(RunCode.HELD, by=owner, afterRestore=True)
+        for some in batches(ids, 500):
+            Job.objects.filter(pk__in=some).update(held=True)
+            Job.objects.filter(pk__in=some, state=State.QUEUED).update(reasons=[why.as_json()])
+        record_for_each(ids, why)
+    outcome.held = sorted(pk for ids in by_owner.values() for pk in ids)
+
+
+def _names_of_unknown(strays: list[_Stray]) -> Iterator[str]:
+    adopted = set(Attempt.objects.filter(ended_at=None).values_list("uid", flat=True))
+    for stray in strays:
+        if (about := stray.whole["metadata"])["uid"] not in adopted:
+            owner = about.get("annotations", {}).get("berth/user", "?")
+            status = "ended" if stray.sighting.at_rest else "not ended"
+            yield f"{stray.cluster.name}: {about['namespace']}/{about['name']}, of {owner}, {status}"

@@ -1,0 +1,102 @@
+"""With the database's own tools, on whichever database the suite has."""
+
+from collections import Counter, defaultdict
+
+import pytest
+
+from accounts.models import User
+from accounts.secrets import secret_set, secrets_reveal
+from jobs.models import Job, Tally
+from quotas.models import Allocation
+from tests.backups.conftest import admin, lose_the_database
+from tests.logs.rig import Program, download
+from tests.support.cluster_objects import node
+from tests.support.lab import codes, later
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+class Runs(defaultdict):
+    """Each job's programs, in the order in which they were started."""
+
+    def __init__(self, lab):
+        super().__init__(list)
+        lab.runtime.start = self._start
+
+    def _start(self, launch):
+        self[int(launch.pod["metadata"]["labels"]["berth/job-id"])].append(program := Program())
+        return program
+
+
+def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp_path):
+    lab.load(node("a"), node("b"), node("c"), rule="flexible")
+    runs = Runs(lab)
+    secret_set(user=lab.user(), name="KEY", value="值")
+    finished = lab.start(name="训练 🎉")
+    runs[finished][0].say(b"kept \xff")
+    runs[finished][0].exit()
+    lab.run_until(finished, "succeeded")
+    steady, swept, just_ended, retried = lab.start(), lab.start(), lab.start(), lab.start(retries=1)
+    runs[steady][0].say(b"before")
+    lab.step()
+    unsent = lab.submit()
+    lab.work("admit")
+    since_started, since_run = lab.submit(2, 2, secrets=["KEY"]), lab.submit()
+    dependent = lab.submit(dependencies=[{"job": steady, "after": "success"}])
+    lab.client("admin")
+    admin("backup", tmp_path / "backup")
+
+    lab.run_until(since_run, "running")
+    newer, newest = lab.start(4), lab.start()
+    newcomer = User.objects.create(username="newcomer").pk
+    for job_id in (swept, since_run, unsent, newest):
+        runs[job_id][0].exit()
+    runs[retried][0].exit(1)
+    lab.run_until(retried, "queued")
+    with later(15):
+        lab.run_until(retried, "running")
+        lab.step(2)
+    runs[steady][0].say(b"after")
+    runs[just_ended][0].exit()
+    lab.stand_ins.settle()
+    in_cluster = {job_id: job["metadata"]["uid"] for job_id, job in lab.volcano_jobs().items()}
+    assert in_cluster.keys() == {steady, just_ended, retried, since_started, newer}
+    starts = Counter({job_id: len(programs) for job_id, programs in runs.items()})
+
+    lose_the_database()
+    home = move_house("second")
+    report = admin("restore", tmp_path / "backup", "--skip-ids=10").splitlines()
+    settings.SECRET_KEY = (home / "secret-key").read_text()
+    assert report[1:] == [
+        f"Still in their clusters (2): {steady} {just_ended}",
+        f"Started since the backup, and taken over (2): {retried} {since_started}",
+        f"Ended since, and marked as failed because the outcome is lost (1): {swept}",
+        f"Held, because they may have run since (3): {unsent} {since_run} {dependent}",
+        "Volcano Jobs that the backup lacks, left as they are (1)",
+        f"  main: berth-vision/{lab.volcano_jobs()[newer]['metadata']['name']}, of owner, not ended",
+        f"The next job gets the id {newer + 11}.",
+    ]
+    assert "taken over (0)" in admin("reconcile", "--skip-ids=10")
+
+    with later(30):
+        lab.step(3)
+        assert lab.states(steady, retried, since_started, just_ended) == [*["running"] * 3, "succeeded"]
+        assert (lab.states(swept), codes(lab.job(swept))) == (["failed"], ["outcome_lost"])
+        assert lab.states(unsent, since_run, dependent) == ["queued"] * 3
+        assert "restored from a backup" in lab.job(since_run)["reasons"][0]["message"]
+        del in_cluster[just_ended]
+        assert {job_id: job["metadata"]["uid"] for job_id, job in lab.volcano_jobs().items()} == in_cluster
+        assert {job_id: len(programs) for job_id, programs in runs.items()} == starts
+        assert sorted(each.milli_devices for each in Allocation.objects.filter(closed_at=None)) == [1000, 1000, 4000]
+        assert Tally.objects.get(topic="unknown").count == 1
+
+        assert (Job.objects.get(pk=finished).name, download(lab, finished)) == ("训练 🎉", b"kept \xff\n")
+        assert secrets_reveal(user_id=lab.user().pk, names=["KEY"]) == {"KEY": "值".encode()}
+        assert User.objects.create(username="another").pk > newcomer
+        assert lab.start() > newest
+        assert lab.post(f"/jobs/{dependent}/release").status_code == 200
+        for program in (*runs[steady], *runs[since_started]):
+            program.exit()
+        lab.run_until(dependent, "running")
+        assert lab.states(steady, since_started) == ["succeeded"] * 2
+        assert download(lab, steady) == b"before\nafter\n"
