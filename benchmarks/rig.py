@@ -37,6 +37,8 @@ def site(database: str, *, settings: str = "berth.settings") -> Iterator[Path]:
         for name in ("DATABASE_URL", "REDIS_URL", "KUBECONFIG", "EMAIL_URL", "BERTH_LOG_STORAGE"):
             os.environ.pop(name, None)
         os.environ.update(BERTH_HOME=str(folder / "home"), DJANGO_SETTINGS_MODULE=settings, BERTH_LOG_LEVEL="WARNING")
+        # Out of reach, not off, so that their cost is measured.
+        os.environ.update(BERTH_REQUESTS_PER_MINUTE="1000000", BERTH_QUEUED_JOBS_PER_USER="1000000")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         if database == "mariadb":
             os.environ["DATABASE_URL"] = stack.enter_context(MariaDB()).url

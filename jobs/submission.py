@@ -6,10 +6,13 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import Conflict
+from jobs.array_indices import parse_indices
 from jobs.arrays import array_fill
+from jobs.backlog import backlog_check
 from jobs.codes import EventCode
 from jobs.forecasts import Refused, explain_forecast
 from jobs.lifecycle import record_for_each
+from jobs.marks import read_marks
 from jobs.models import Event, Job
 from jobs.outlooks import outlook_add
 from jobs.overflow.inquiry import inquire
@@ -41,6 +44,9 @@ def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_que
         if first := _submitted_with(digest):  # A twin of this request has just taken the room.
             return Receipt(first)
         raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
+    size = len(parse_indices(spec.array_indices)) if spec.array_indices else 1
+    last_job = max(each.last_job for each in (question.marks or read_marks()).values())
+    backlog_check(user=user, adding=size, last_job=last_job)
     job = question.job_from(spec)
     job.idempotency_key, job.forecast, job.reasons = digest, forecast, forecast["reasons"]
     told = [reason(EventCode.SUBMITTED, by=user.username)]

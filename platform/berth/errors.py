@@ -29,5 +29,17 @@ class Conflict(BerthError):
     status = 409
 
 
+class LengthRequired(BerthError):
+    status = 411
+
+
+class TooLarge(BerthError):
+    status = 413
+
+
+class TooManyRequests(BerthError):
+    status = 429
+
+
 class Unavailable(BerthError):
     status = 503

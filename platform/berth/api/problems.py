@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig
+from django.conf import settings
+from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
 from django.db import InterfaceError, OperationalError
 from django.http import Http404, HttpRequest, JsonResponse
 from django.utils.translation import gettext as _
@@ -13,7 +14,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.settings import api_settings
 
-from berth.errors import BerthError, InvalidField
+from berth.errors import BerthError, InvalidField, TooLarge
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -36,8 +37,8 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse:
             return problem(error.status, error.code, error.message, **error.extra)
         case Http404():
             return not_found(context["request"])
-        case RequestDataTooBig():
-            return problem(413, "too_large", _("The request is too large."))
+        case TooManyFieldsSent() | TooManyFilesSent():
+            return handle_exception(too_many_fields(), context)
         case exceptions.APIException():
             reply = problem(error.status_code, str(error.get_codes()), str(error.detail))
             if challenge := getattr(error, "auth_header", None):
@@ -53,6 +54,11 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse:
 @csrf_exempt
 def not_found(request: HttpRequest) -> JsonResponse:
     return problem(404, "not_found", _("There is nothing here, or it is not yours to see."))
+
+
+def too_many_fields() -> TooLarge:
+    most = {"fields": settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES}
+    return TooLarge("too_large", _("A request may have %(fields)s fields and %(files)s files at most.") % most)
 
 
 def field_errors(detail: Any, field: str = "") -> Iterator[dict[str, str]]:

@@ -1,3 +1,5 @@
+from berth.settings.environment import env
+
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "accounts.authentication.BearerAuthentication",
@@ -38,4 +40,10 @@ SPECTACULAR_SETTINGS = {
     },
 }
 
-LIMIT_MIDDLEWARE: list[str] = []
+# docs/limits.md states these.
+LIMIT_MIDDLEWARE = ["berth.limits.rate.RateLimitMiddleware", "berth.limits.size.SizeLimitMiddleware"]
+BERTH_REQUESTS_PER_MINUTE = max(0, env.int("BERTH_REQUESTS_PER_MINUTE", 12_000))
+BERTH_QUEUED_JOBS_PER_USER = max(0, env.int("BERTH_QUEUED_JOBS_PER_USER", 20_000))
+DATA_UPLOAD_MAX_MEMORY_SIZE = 5 * 2**19
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # A project's admin page sends several for each member.
+DATA_UPLOAD_MAX_NUMBER_FILES = 10

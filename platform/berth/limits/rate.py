@@ -1,0 +1,90 @@
+"""Each web process counts for itself, so a request costs no query and no round trip."""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import MiddlewareNotUsed
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.translation import gettext as _
+
+from berth.errors import TooManyRequests
+from berth.limits.refusals import refusal
+
+_MOST_REMEMBERED = 50_000
+
+
+class RateLimitMiddleware:
+    """A user's tokens and sessions share one allowance.
+
+    It runs before authentication, so it learns whose a credential is from the first request that passes with it.
+    Until then the client's address pays, or made-up tokens would each bring an allowance of their own.
+    """
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
+        if not settings.BERTH_REQUESTS_PER_MINUTE:
+            raise MiddlewareNotUsed
+        self.get_response = get_response
+        self._lock = threading.Lock()
+        self._owners: OrderedDict[int, int] = OrderedDict()
+        self._buckets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()  # What was left, and when.
+
+    def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        credential = _credential_of(request)
+        owner = self._owners.get(credential) if credential else None
+        if seconds := self._take(owner or _address_of(request)):
+            return _too_many(request, seconds)
+        response = self.get_response(request)
+        if credential and response.status_code < 500:
+            self._learn(credential, request)
+        return response
+
+    def _take(self, caller: Hashable) -> int:
+        """Returns 0, or the seconds until the caller may ask again."""
+        most: int = settings.BERTH_REQUESTS_PER_MINUTE
+        with self._lock:
+            now = time.monotonic()
+            left, at = self._buckets.get(caller, (most, now))
+            left = min(most, left + (now - at) * most / 60)
+            _remember(self._buckets, caller, (left - 1 if left >= 1 else left, now))
+        return 0 if left >= 1 else math.ceil((1 - left) * 60 / most)
+
+    def _learn(self, credential: int, request: HttpRequest) -> None:
+        owner = request.user.pk if hasattr(request, "user") else None
+        with self._lock:
+            if owner:
+                _remember(self._owners, credential, owner)
+            else:  # Once revoked, it must not use up its former owner's allowance.
+                self._owners.pop(credential, None)
+
+
+def _remember(memory: OrderedDict[Any, Any], key: Hashable, value: object) -> None:
+    memory[key] = value
+    memory.move_to_end(key)
+    if len(memory) > _MOST_REMEMBERED:
+        memory.popitem(last=False)
+
+
+def _credential_of(request: HttpRequest) -> int | None:
+    """Hashed, so that no secret stays in memory."""
+    shown = request.META.get("HTTP_AUTHORIZATION"), request.COOKIES.get(settings.SESSION_COOKIE_NAME)
+    return hash(shown) if any(shown) else None
+
+
+def _address_of(request: HttpRequest) -> str:
+    """Each proxy appends the address that it saw. What stands before theirs is the client's own claim."""
+    forwarded = [each.strip() for each in request.META.get("HTTP_X_FORWARDED_FOR", "").split(",") if each]
+    hops = [*forwarded, request.META.get("REMOTE_ADDR", "")]
+    return str(hops[max(0, len(hops) - 1 - settings.BERTH_PROXY_COUNT)])[:64]
+
+
+def _too_many(request: HttpRequest, seconds: int) -> HttpResponseBase:
+    message = _("Too many requests. The limit is %(most)s a minute. Try again in %(seconds)s s.")
+    figures = {"most": settings.BERTH_REQUESTS_PER_MINUTE, "seconds": seconds}
+    response = refusal(request, TooManyRequests("too_many_requests", message % figures))
+    response["Retry-After"] = str(seconds)
+    return response
