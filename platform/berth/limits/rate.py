@@ -12,6 +12,7 @@ from django.core.exceptions import MiddlewareNotUsed
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext as _
 
+from accounts.sign_in.addresses import client_network
 from berth.errors import TooManyRequests
 from berth.limits.refusals import refusal
 
@@ -36,7 +37,7 @@ class RateLimitMiddleware:
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
         credential = _credential_of(request)
         owner = self._owners.get(credential) if credential else None
-        if seconds := self._take(owner or _address_of(request)):
+        if seconds := self._take(owner or client_network(request)):
             return _too_many(request, seconds)
         response = self.get_response(request)
         if credential and response.status_code < 500:
@@ -73,13 +74,6 @@ def _credential_of(request: HttpRequest) -> int | None:
     """Hashed, so that no secret stays in memory."""
     shown = request.META.get("HTTP_AUTHORIZATION"), request.COOKIES.get(settings.SESSION_COOKIE_NAME)
     return hash(shown) if any(shown) else None
-
-
-def _address_of(request: HttpRequest) -> str:
-    """Each proxy appends the address that it saw. What stands before theirs is the client's own claim."""
-    forwarded = [each.strip() for each in request.META.get("HTTP_X_FORWARDED_FOR", "").split(",") if each]
-    hops = [*forwarded, request.META.get("REMOTE_ADDR", "")]
-    return str(hops[max(0, len(hops) - 1 - settings.BERTH_PROXY_COUNT)])[:64]
 
 
 def _too_many(request: HttpRequest, seconds: int) -> HttpResponseBase:
