@@ -11,6 +11,7 @@ from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
+from accounts.models import FailedSignIn
 from accounts.secrets import secret_set
 from accounts.tokens import token_create
 from jobs.models import Image, Job, ProjectPolicy, Volume
@@ -44,6 +45,7 @@ class Site:
         lab.post(f"/jobs/{self.stopping_job}/cancel")
         self.queued_job = lab.submit(8, name=PRIVATE)
         secret_set(user=lab.user(), name="KEY", value="value")
+        FailedSignIn.objects.create(username="owner", ip_address="192.0.2.1", failures_since_start=1)
         ProjectPolicy.objects.create(project=lab.project)
         Volume.objects.create(project=lab.project, name="data", claim="data", mount_path="/data")
         Image.objects.create(reference="busybox")

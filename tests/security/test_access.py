@@ -125,7 +125,7 @@ def test_a_route_that_is_added_is_noticed():
 def test_each_caller_can_do_what_the_table_says_and_no_more(site, monkeypatch):
     monkeypatch.setattr(
         "django.test.client.store_rendered_templates", lambda *_, **__: None
-    )  # It copies every context.
+    )  # It is slow.
     walker, wrong = Walker(site), []
     for route, listed in read_table().items():
         address = walker.address(route)

@@ -63,10 +63,10 @@ def test_whatever_a_member_can_ask_for_passes(lab):
 def test_only_a_grant_takes_a_pod_beyond_it(lab):
     lab.load(node("a"))
     grant(lab, "fast", kind="host-path", path="/mnt/nvme")
-    with pytest.raises(ApiError, match='violates PodSecurity "baseline.*hostPath volumes'):
+    with pytest.raises(ApiError, match=r'violates PodSecurity "baseline.*hostPath volumes'):
         create_pods(lab)
     create_pods(lab, volumes=[])
 
     ProjectPolicy.objects.create(project=lab.project, capabilities=["IPC_LOCK"])
-    with pytest.raises(ApiError, match='violates PodSecurity "baseline.*IPC_LOCK'):
+    with pytest.raises(ApiError, match=r'violates PodSecurity "baseline.*IPC_LOCK'):
         create_pods(lab, volumes=[])
