@@ -94,8 +94,8 @@ def _count_waited(jobs: Iterable[Job]) -> None:
 
 def _add(cluster_id: int, topic: Topic, label: str = "", *, count: int = 1, seconds: float = 0) -> None:
     def write() -> None:
-        which = {"cluster_id": cluster_id, "topic": topic, "label": label}
-        while not Tally.objects.filter(**which).update(count=F("count") + count, seconds=F("seconds") + seconds):
-            Tally.objects.get_or_create(**which)
+        tally = Tally.objects.filter(cluster_id=cluster_id, topic=topic, label=label)
+        while not tally.update(count=F("count") + count, seconds=F("seconds") + seconds):
+            Tally.objects.get_or_create(cluster_id=cluster_id, topic=topic, label=label)
 
     transaction.on_commit(write, robust=True)

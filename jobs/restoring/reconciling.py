@@ -94,12 +94,12 @@ def _adopt(strays: list[_Stray], outcome: Reconciliation) -> set[int]:
             later = [each for each in by_job[job.pk] if each.number_in(labels.ATTEMPT) > (last.number if last else 0)]
             # Two of Berth's clusters may lead to the same one.
             later.sort(key=lambda each: (-each.number_in(labels.ATTEMPT), each.cluster.pk != job.cluster_id))
-            if (stray := next((each for each in later if each.is_of(job)), None)) is None:
+            if (latest := next((each for each in later if each.is_of(job)), None)) is None:
                 continue
             if last and not last.ended_at:
                 _end_unseen(last, State.QUEUED)
                 job.refresh_from_db()
-            if job_adopt(job=job, cluster=stray.cluster, sighting=stray.sighting, found=stray.whole):
+            if job_adopt(job=job, cluster=latest.cluster, sighting=latest.sighting, found=latest.whole):
                 outcome.adopted.append(job.pk)
                 going_on.add(job.pk)
     return going_on

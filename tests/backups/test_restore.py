@@ -100,3 +100,16 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp
         lab.run_until(dependent, "running")
         assert lab.states(steady, since_started) == ["succeeded"] * 2
         assert download(lab, steady) == b"before\nafter\n"
+
+
+def test_a_retry_that_may_have_run_since_waits_to_be_released(lab):
+    lab.load(node("a"))
+    runs = Runs(lab)
+    failing = lab.start(retries=1)
+    runs[failing][0].exit(1)
+    lab.stand_ins.settle()
+    admin("reconcile", "--skip-ids=0")
+    lab.run_until(failing, "queued")
+    with later(60):
+        lab.step(2)
+        assert (codes(lab.job(failing)), len(runs[failing])) == (["held"], 1)

@@ -49,12 +49,11 @@ class SiteCollector(Collector):
         jobs = _gauge("open_jobs", "Jobs that have not ended.", "state")
         depth = _gauge("queue_depth", "Queued jobs that are neither held nor waiting for others.", "device_type")
         oldest = _gauge("queue_oldest_wait_seconds", "How long the oldest of those has waited.", "device_type")
-        groups = Job.objects.filter(state__in=UNFINISHED).values_list(
-            "state", "cluster", "device_type", "held", "awaiting"
-        )
+        kinds = Job.objects.values_list("state", "cluster", "device_type", "held", "awaiting")
+        rows = kinds.filter(state__in=UNFINISHED).annotate(Count("pk"), Min("waiting_since"))
         by_state: Counter[tuple[int, str]] = Counter()
         lines = {}
-        for state, pk, type_id, held, awaiting, count, since in groups.annotate(Count("pk"), Min("waiting_since")):
+        for state, pk, type_id, held, awaiting, count, since in rows:
             by_state[pk, state] += count
             if state == State.QUEUED and not (held or awaiting):
                 lines[pk, type_id] = count, since

@@ -15,7 +15,7 @@ _PATTERNS = [
     for clue, pattern in (
         ("berth_", r"(berth_)[0-9a-f]{48}"),
         ("whsec_", r"(whsec_)[\w+/=]+"),
-        ("eyj", r"()\beyJ[\w-]+\.[\w-]+\.[\w-]*"),  # ID tokens and service accounts' tokens
+        ("eyj", r"()(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*"),  # ID tokens and service accounts' tokens
         ("bearer", r"(\bBearer )[\w.~+/=-]{8,}"),
         ("basic", r"(\bBasic )[\w+/=]{16,}"),
         ("set-password/", r"(set-password/)[^\s'\"<]+"),
