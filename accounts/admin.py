@@ -99,6 +99,8 @@ class UserAdmin(AdministratorsOnly):
         user_save(user=obj)
 
     def response_add(self, request: HttpRequest, obj: User, post_url_continue: str | None = None) -> HttpResponse:
+        if obj.identities.exists():  # They need no password.
+            return super().response_add(request, obj, post_url_continue)  # type: ignore[no-any-return]
         return self._show_links(request, [obj])
 
     @admin.action(description=_("Make a link that sets a new password"), permissions=["change"])

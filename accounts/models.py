@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from axes.models import AccessAttempt
 from django.contrib.auth.models import AbstractUser
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, RegexValidator
 from django.db import models
 from django.utils import timezone
@@ -106,6 +107,10 @@ class Membership(models.Model):
 
     def __str__(self) -> str:
         return f"{self.project} / {self.user}"
+
+    def clean(self) -> None:
+        if self.from_groups and not Identity.objects.filter(user=self.user_id).exists():
+            raise ValidationError(_("Only someone with an OIDC or LDAP identity can be a member from groups."))
 
 
 class GroupRule(models.Model):

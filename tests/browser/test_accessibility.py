@@ -6,7 +6,7 @@ from tests.browser.steps import describe, pick, pick_type, submit
 
 pytestmark = pytest.mark.browser
 
-PAGES = ("/", "/jobs", "/templates", "/notices", "/secrets", "/tokens", "/cluster", "/sign-in")
+PAGES = ("/", "/jobs", "/templates", "/notices", "/secrets", "/tokens", "/cluster", "/password", "/sign-in")
 COLOUR_RULES = ["color-contrast", "link-in-text-block"]  # The dark theme changes nothing but colours.
 RUN_AXE = "async (options) => (await axe.run({ ...options, resultTypes: ['violations'] })).violations"
 

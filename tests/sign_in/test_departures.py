@@ -5,8 +5,6 @@ from accounts.models import GroupRule, Identity, Membership, Project, User
 from accounts.sign_in.identities import Person, identity_save, identity_sign_in
 from accounts.users import password_link
 from jobs.models import Job
-from jobs.wording import sentence
-from planning.reasons import Reason
 from tests.admin.conftest import address
 from tests.sign_in.conftest import who
 from tests.site.conftest import vision
@@ -95,7 +93,7 @@ def test_a_running_job_goes_on_and_the_timeline_tells_why_a_queued_one_ended(
         apply(site)
     lab.step()
     assert lab.states(running, queued) == ["running", "cancelled"]
-    assert told in sentence(Reason(*Job.objects.get(pk=queued).events.values_list("code", "details")[1]))
+    assert any(told in event["message"] for event in lab.job(queued)["events"])
 
 
 def test_jobs_in_other_projects_stay(lab, console, apply, committed):

@@ -1,6 +1,6 @@
 import pytest
 
-from accounts.models import GroupRule, Membership
+from accounts.models import GroupRule, Membership, User
 from accounts.sign_in.identities import Person, identity_sign_in
 from berth.site.sections import current_site
 from tests.site.conftest import vision
@@ -75,8 +75,22 @@ def test_unlinking_takes_away_what_the_groups_gave(apply):
     arrive("mei", "vision")
     apply({"users": [{"name": "mei", "email": "mei@example.org"}]})
     assert role_of("mei") == "member"
-    apply({"users": [{"name": "mei", "identities": []}]})
+    assert "removed identity ldap" in apply({"users": [{"name": "mei", "identities": []}]})
     assert role_of("mei") is None
+
+
+def test_a_user_without_an_identity_cannot_be_left_to_groups(lab, console, refused):
+    [told] = refused(vision(members=[{"user": "teammate", "fromGroups": True}]))
+    assert "Only someone with an OIDC or LDAP identity" in told
+    assert "Only someone with" in console.save(lab.project, {"memberships-2-from_groups": "on"}).text
+    assert role_of("teammate") == "member"
+
+
+def test_a_user_who_is_added_with_an_identity_gets_no_password_link(console):
+    link = {"identities-TOTAL_FORMS": 1, "identities-0-issuer": "ldap", "identities-0-subject": "mei"}
+    assert "/set-password/" not in console.save(User, {"username": "wang", **link}).text
+    arrive("mei", "vision")
+    assert role_of("wang") == "member"
 
 
 @pytest.mark.parametrize(

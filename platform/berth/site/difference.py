@@ -37,7 +37,8 @@ def _record_changes(record: Record, before: Shown, after: Shown) -> Iterator[Cha
 
 
 def _entry_changes(key: str, entries: Entries, before: list[Shown], after: list[Shown]) -> Iterator[Change]:
-    noun = re.sub(r"(?=[A-Z])", " ", key).lower().removesuffix("s")  # deviceTypes → device type
+    noun = re.sub(r"(?=[A-Z])", " ", key).lower()  # deviceTypes → device types
+    noun = re.sub("ies$", "y", noun).removesuffix("s")
     gone = {each[entries.named_by]: each for each in before}
     details = Record(*entries.record.keys[1:])
     for entry in after:
