@@ -62,7 +62,7 @@ class Identity(models.Model):
         return f"{self.user} / {self.issuer}"
 
 
-class FailedSignIn(AccessAttempt):  # type: ignore[misc]  # django-axes ships no types.
+class FailedSignIn(AccessAttempt):
     """Axes' own rows, under a name that administrators understand."""
 
     class Meta:

@@ -4,7 +4,6 @@ from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
 from jobs.controls import job_cancel, job_hold, job_release
-from web.access import signed_in
 from web.views import (
     accounts,
     controls,
@@ -52,7 +51,7 @@ urlpatterns = [
     path("sign-in", accounts.SignInView.as_view(), name="sign-in"),
     path("sign-in/oidc", oidc.DepartureView.as_view(), name="oidc"),
     path("sign-in/oidc/callback", oidc.CallbackView.as_view(), name="oidc-callback"),
-    path("password", signed_in(accounts.PasswordChangeView.as_view()), name="password"),
+    path("password", accounts.PasswordChangeView.as_view(), name="password"),
     path("sign-out", LogoutView.as_view(), name="sign-out"),
     path("set-password/<uidb64>/<token>", accounts.SetPasswordView.as_view(), name="set-password"),
     path("language", set_language, name="set_language"),

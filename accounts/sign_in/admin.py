@@ -70,11 +70,11 @@ class FailedSignInAdmin(ReadOnly, AdministratorsOnly, ReportedAdmin):
 
     def parts(self, rows: list[FailedSignIn]) -> list[Any]:
         ends = {(each.name, each.address): each.until for each in lockouts()}
-        return [ends.get((row.username, row.ip_address)) for row in rows]
+        return [ends.get((row.username or "", row.ip_address)) for row in rows]
 
     @admin.action(description=_("Lift the lock-out"), permissions=["view"])
     def lift(self, request: HttpRequest, rows: QuerySet[FailedSignIn]) -> None:
-        names = sorted({row.username for row in rows})
+        names = sorted({row.username or "" for row in rows})
         for name in names:
             lockout_lift(name=name)
         messages.success(request, gettext("These can try again now: %(names)s.") % {"names": ", ".join(names)})

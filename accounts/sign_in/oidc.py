@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def callback_address() -> str:
     """From BERTH_URL, since the provider accepts only the address that was registered."""
-    return settings.BERTH_URL + reverse(settings.OIDC_AUTHENTICATION_CALLBACK_URL)
+    return f"{settings.BERTH_URL}{reverse(settings.OIDC_AUTHENTICATION_CALLBACK_URL)}"
 
 
 def discover() -> dict[str, Any]:
