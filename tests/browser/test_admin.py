@@ -9,7 +9,7 @@ def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo
     page.goto("/admin/quotas/projectquota/")
     page.get_by_label("Username").fill("admin")
     page.get_by_label("Password").fill(demo.passwords["admin"])
-    page.get_by_role("button", name="Log in").click()
+    page.get_by_role("button", name="Sign in").click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
     exported = download.value.path().read_text(encoding="utf-8-sig")
