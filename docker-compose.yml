@@ -71,7 +71,7 @@ services:
   worker:
     <<: *berth
     network_mode: service:loopback
-    command: [celery, --app=berth, worker, --queues=celery, --concurrency=8, --without-mingle, --without-gossip]
+    command: [celery, --quiet, --app=berth, worker, --queues=celery, --concurrency=8, --without-mingle, --without-gossip]
     deploy: {replicas: 2}
     healthcheck: *heartbeat
 
@@ -79,19 +79,19 @@ services:
   collector:
     <<: *berth
     network_mode: service:loopback
-    command: [celery, --app=berth, worker, --queues=collector, --pool=threads, --concurrency=8, --prefetch-multiplier=16, --without-mingle, --without-gossip]
+    command: [celery, --quiet, --app=berth, worker, --queues=collector, --pool=threads, --concurrency=8, --prefetch-multiplier=16, --without-mingle, --without-gossip]
     healthcheck: *heartbeat
 
   # One process, so that each pass over a queue finds in memory what the last one read.
   planner:
     <<: *berth
     network_mode: service:loopback
-    command: [celery, --app=berth, worker, --queues=planner, --pool=threads, --concurrency=32, --prefetch-multiplier=16, --without-mingle, --without-gossip]
+    command: [celery, --quiet, --app=berth, worker, --queues=planner, --pool=threads, --concurrency=32, --prefetch-multiplier=16, --without-mingle, --without-gossip]
     healthcheck: *heartbeat
 
   beat:
     <<: *berth
-    command: [celery, --app=berth, beat]
+    command: [celery, --quiet, --app=berth, beat]
     healthcheck: *heartbeat
 
   # Fills an empty database with the demo's site, and prints the accounts and their generated passwords.

@@ -2,9 +2,11 @@
 
 import base64
 import re
+from io import StringIO
 
 import pytest
 import yaml
+from django.core.management import call_command
 
 from sandbox import Api, ApiError
 from tests.drill.services import COMPOSE, wait_until
@@ -74,6 +76,14 @@ def test_every_pod_is_in_production_and_gets_only_what_it_needs(objects):
     assert base64.b64decode(site["data"]["site.yaml"]).decode() == SITE
 
 
+def test_in_maintenance_only_an_idle_pod_runs():
+    objects = rendered(maintenance=True, site=SITE)
+    running = [
+        item["metadata"]["name"] for item in objects if item["kind"] == "Deployment" and item["spec"]["replicas"]
+    ]
+    assert (running, "apply" in pods(objects)) == (["berth-maintenance"], False)
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
@@ -126,3 +136,10 @@ def test_the_account_reads_no_secret_and_writes_only_in_its_projects_namespaces(
     assert "may not write to other," in refusal("POST", "/api/v1/namespaces", "other")
     assert refusal("POST", "/api/v1/namespaces", "berth-other") == ""
     assert "cannot list" in refusal("GET", "/api/v1/namespaces/berth/secrets")
+
+
+def test_the_job_that_applies_the_site_logs_no_password_link(objects, db, tmp_path):
+    (tmp_path / "site.yaml").write_text(SITE)
+    _, *words, _ = pods(objects)["apply"]["containers"][0]["command"]
+    call_command(*words, str(tmp_path / "site.yaml"), stdout=(log := StringIO()))
+    assert ("created user 研究员" in log.getvalue(), "http" in log.getvalue()) == (True, False)

@@ -120,8 +120,9 @@ def test_paging_links_lead_back_through_the_proxy(site):
 
 
 def test_plain_http_answers_only_probes(site):
-    for probe in ("/healthz",):
-        assert site.browser.get(site.plain + probe, headers={"Host": "pod"}, allow_redirects=False).status_code == 200
+    headers = {"Host": "pod", "Authorization": f"Bearer {site.token}"}
+    for probe in ("/healthz", "/readyz", "/metrics"):
+        assert site.browser.get(site.plain + probe, headers=headers, allow_redirects=False).status_code == 200
     moved = site.browser.get(f"{site.plain}/jobs?state=queued", allow_redirects=False)
     assert (moved.status_code, moved.headers["Location"]) == (301, f"{site.url}/jobs?state=queued")
 

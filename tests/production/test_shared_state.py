@@ -68,3 +68,8 @@ def test_outside_production_nothing_is_required(use_logs, settings):
     settings.BERTH_PRODUCTION, settings.SECRET_KEY = False, "new"
     use_logs("second")
     assert refusal() == ""
+
+
+def test_the_demos_accounts_never_reach_production(use_logs):
+    with pytest.raises(CommandError, match="does not run in production"):
+        call_command("demo", port=0)

@@ -24,6 +24,9 @@ logs:
 # A site file, as from --set-file site=site.yaml. Each install and upgrade applies it, over edits in the admin pages.
 site: ""
 
+# Stops Berth, and runs one idle pod for commands such as `berth-admin restore`. Jobs in the cluster go on.
+maintenance: false
+
 # More for every pod, such as kubeconfigs of further clusters or a private certificate authority.
 extraVolumes: []
 extraVolumeMounts: []
@@ -63,8 +66,8 @@ planner:
   resources: {requests: {cpu: 250m, memory: 512Mi}}
 beat:
   resources: {requests: {cpu: 50m, memory: 192Mi}}
-# The Jobs that migrate the database and apply the site file.
-hooks:
+# The pods that migrate, apply the site file, or idle in maintenance.
+commands:
   resources: {requests: {cpu: 100m, memory: 256Mi}}
 
 podAnnotations: {}

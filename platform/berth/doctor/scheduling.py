@@ -15,7 +15,7 @@ from resources.models import Cluster
 from sharing.hami import Hami
 from sharing.volcano_vgpu import VolcanoVgpu
 
-_INSTALL_VOLCANO = "Install Volcano, or see why its pods do not start: https://volcano.sh/en/docs/installation/"
+_INSTALL_VOLCANO = "Install Volcano, or see why its pods do not start. Its usual namespace is volcano-system."
 _NO_TABLES = "or label the nodes berth/rank-table=off"
 _USUAL_OVERCOMMIT = 1.2
 

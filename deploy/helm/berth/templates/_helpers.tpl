@@ -180,5 +180,5 @@ metadata:
 spec:
   backoffLimit: 1
   ttlSecondsAfterFinished: 86400
-  template: {{- include "berth.pod" (set (set . "once" true) "resources" .root.Values.hooks.resources) | nindent 4 }}
+  template: {{- include "berth.pod" (set (set . "once" true) "resources" .root.Values.commands.resources) | nindent 4 }}
 {{- end }}

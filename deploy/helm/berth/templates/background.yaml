@@ -9,12 +9,12 @@ livenessProbe:
   periodSeconds: 60
   failureThreshold: 10
 {{- end }}
-{{- $worker := "celery --app=berth worker --queues=%s --without-mingle --without-gossip" }}
+{{- $worker := "celery --quiet --app=berth worker --queues=%s --without-mingle --without-gossip" }}
 {{- range $component, $command := dict
   "worker" (printf $worker "celery --concurrency=8")
   "collector" (printf $worker "collector --pool=threads --concurrency=8 --prefetch-multiplier=16")
   "planner" (printf $worker "planner --pool=threads --concurrency=32 --prefetch-multiplier=16")
-  "beat" "celery --app=berth beat"
+  "beat" "celery --quiet --app=berth beat"
 }}
 {{- $own := get $.Values $component }}
 ---
@@ -22,7 +22,7 @@ livenessProbe:
   "root" $
   "component" $component
   "command" $command
-  "replicas" (dig "replicas" 1 $own)
+  "replicas" ($.Values.maintenance | ternary 0 (dig "replicas" 1 $own))
   "resources" $own.resources
   "alone" (eq $component "beat")
   "container" (include "berth.heartbeat" $)

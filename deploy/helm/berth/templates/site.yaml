@@ -1,4 +1,4 @@
-{{- if .Values.site -}}
+{{- if and .Values.site (not .Values.maintenance) -}}
 # A Secret, since a site file names people.
 apiVersion: v1
 kind: Secret

@@ -21,7 +21,7 @@ lifecycle:
   "root" .
   "component" "web"
   "command" (printf "berth-admin serve --web-only --host=0.0.0.0 --port=8000 --workers=%d" (int .Values.web.processes))
-  "replicas" .Values.web.replicas
+  "replicas" (.Values.maintenance | ternary 0 .Values.web.replicas)
   "resources" .Values.web.resources
   "container" (include "berth.webContainer" .)
 ) }}

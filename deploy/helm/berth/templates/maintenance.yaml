@@ -1,0 +1,9 @@
+{{- if .Values.maintenance }}
+{{ include "berth.deployment" (dict
+  "root" .
+  "component" "maintenance"
+  "command" "sleep infinity"
+  "replicas" 1
+  "resources" .Values.commands.resources
+) }}
+{{- end }}
