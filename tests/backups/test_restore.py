@@ -113,3 +113,20 @@ def test_a_retry_that_may_have_run_since_waits_to_be_released(lab):
     with later(60):
         lab.step(2)
         assert (codes(lab.job(failing)), len(runs[failing])) == (["held"], 1)
+
+
+@pytest.mark.controlplane
+def test_a_job_is_taken_over_from_a_real_api_server(real_lab, move_house, tmp_path):
+    lab = real_lab
+    lab.load(node("a"), node("b"))
+    runs, job_id = Runs(lab), lab.submit(8, 2)
+    lab.client("admin")
+    admin("backup", tmp_path / "backup")
+    lab.run_until(job_id, "running")
+    lose_the_database()
+    assert f"taken over (1): {job_id}" in admin("restore", tmp_path / "backup", "--skip-ids=0")
+    lab.run_until(job_id, "running")
+    for program in runs[job_id]:
+        program.exit()
+    lab.run_until(job_id, "succeeded")
+    assert len(runs[job_id]) == 2
