@@ -1,17 +1,23 @@
-"""Every route that Django knows, spelt as in the table."""
+"""Every route that Berth answers, spelt as in the table."""
 
 import re
 
 from django.urls import URLResolver, get_resolver
 
+from berth.health import HealthMiddleware
+
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
-def all_routes(patterns=None, prefix="/"):
-    for each in get_resolver().url_patterns if patterns is None else patterns:
+def all_routes():
+    return {*routes_in(get_resolver().url_patterns), *HealthMiddleware(None)._answers}
+
+
+def routes_in(patterns, prefix="/"):
+    for each in patterns:
         route = prefix + _spelt(str(each.pattern))
         if isinstance(each, URLResolver):
-            yield from all_routes(each.url_patterns, route)
+            yield from routes_in(each.url_patterns, route)
         else:
             yield route
 

@@ -14,7 +14,7 @@ from django.urls import include, path
 from django.utils.http import urlsafe_base64_encode
 
 from berth import urls
-from tests.security.routes import METHODS, all_routes
+from tests.security.routes import METHODS, all_routes, routes_in
 from tests.security.site import PRIVATE, undone
 
 CALLERS = {
@@ -86,7 +86,7 @@ class Walker:
 
     def outcome(self, caller, method, route, address):
         given = self.site.valid_input(method, route)
-        in_api = route.startswith("/api/")
+        in_api = route.startswith(("/api/", "/metrics"))
         client = (self.programs if in_api else self.browsers)[caller]
         options = {"content_type": "application/json"} if in_api and method != "GET" and "file" not in given else {}
         if "file" in given and CALLERS[caller]:
@@ -114,18 +114,16 @@ def _name_of(reply):
 
 
 def test_every_route_is_in_the_table():
-    assert set(all_routes()) == set(read_table())
+    assert all_routes() == set(read_table())
 
 
 def test_a_route_that_is_added_is_noticed():
     added = [*urls.urlpatterns, path("more/", include([path("<int:id>", print)]))]
-    assert set(all_routes(added)) - set(read_table()) == {"/more/{id}"}
+    assert set(routes_in(added)) - set(read_table()) == {"/more/{id}"}
 
 
 def test_each_caller_can_do_what_the_table_says_and_no_more(site, monkeypatch):
-    monkeypatch.setattr(
-        "django.test.client.store_rendered_templates", lambda *_, **__: None
-    )  # It is slow.
+    monkeypatch.setattr("django.test.client.store_rendered_templates", lambda *_, **__: None)  # It is slow.
     walker, wrong = Walker(site), []
     for route, listed in read_table().items():
         address = walker.address(route)

@@ -22,6 +22,7 @@ from tests.security.site import undone
 pytestmark = pytest.mark.processes
 
 EXAMPLES = int(os.environ.get("BERTH_TEST_EXAMPLES", "1"))
+AT_LENGTH = "BERTH_TEST_EXAMPLES" in os.environ
 SEED = int(os.environ.get("BERTH_TEST_SEED", "1"))
 CHECKS = [
     not_a_server_error,
@@ -60,32 +61,42 @@ def variants(case, site):
         yield case
 
 
-def faults_of(operation, site, headers, statuses):
-    faults = {}
+def cases_of(operation):
+    modes, cases = list(GenerationMode), []
 
     @hypothesis.seed(SEED)
     @hypothesis.settings(
-        max_examples=EXAMPLES,
-        deadline=None,
-        database=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
+        max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
     )
-    @hypothesis.given(strategies.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode]))
-    def send(generated):
-        for case in variants(generated, site):
-            for user, own in headers.items():
-                with undone():
-                    reply = case.call(headers=own)
-                statuses[reply.status_code] += 1
-                try:
-                    case.validate_response(reply, checks=CHECKS)
-                except FailureGroup as group:
-                    for each in group.exceptions:
-                        sent = f"{case.path_parameters} {case.query} {case.body!r}"[:600]
-                        faults.setdefault(each.title, f"{operation.label} as {user}: {each.message[:600]}\n{sent}")
+    @hypothesis.given(strategies.one_of([operation.as_strategy(generation_mode=mode) for mode in modes]))
+    def draw(case):
+        cases.append(case)
 
-    send()
+    draw()
+    if AT_LENGTH:  # Each bound, type and missing field in turn.
+        schema = operation.schema
+        bounds = schema.iter_coverage_cases(
+            operation, generation_modes=modes, generation_config=schema.config.generation
+        )
+        cases += [case for case in bounds if case.method.lower() == operation.method.lower()]
+    return cases
+
+
+def faults_of(operation, site, headers, statuses):
+    faults, sent = {}, set()
+    for case in (each for generated in cases_of(operation) for each in variants(generated, site)):
+        if (request := f"{case.path_parameters} {case.query} {case.body!r} {case.headers}") in sent:
+            continue
+        sent.add(request)
+        for user, own in headers.items():
+            with undone():
+                reply = case.call(headers=own)
+            statuses[reply.status_code] += 1
+            try:
+                case.validate_response(reply, checks=CHECKS)
+            except FailureGroup as group:
+                for each in group.exceptions:
+                    faults.setdefault(each.title, f"{operation.label} as {user}: {each.message:.600}\n{request:.600}")
     print(operation.label, dict(statuses), *faults.values(), sep="\n  ", flush=True)  # A long run shows them with -s.
     return list(faults.values())
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.http import HttpResponse
 from django.test import Client
 from rest_framework.test import APIClient
 
@@ -103,8 +104,9 @@ def secret_of(lab, user="owner"):
     return token_create(user=lab.user(user))[1]
 
 
-def test_a_burst_of_2000_passes_however_quick(clock, client):
-    assert {client.get("/favicon.ico").status_code for _ in range(2000)} == {302}
+def test_a_burst_of_2000_passes_however_quick(clock, rf):
+    process, request = rate.RateLimitMiddleware(lambda request: HttpResponse()), rf.get("/api/v1/me")
+    assert {process(request).status_code for _ in range(2000)} == {200}
 
 
 def test_beyond_the_rate_a_caller_is_told_when_to_return_and_others_go_on(lab, ask, clock, django_assert_num_queries):
