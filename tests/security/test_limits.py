@@ -54,9 +54,11 @@ def test_an_upload_counts_too(browser, path):
     assert (reply.status_code, "The limit is 2.5 MiB." in reply.text) == (413, True)
 
 
-def test_a_form_is_refused_with_a_page(db, client):
-    reply = client.post("/sign-in", "username=" + "x" * MOST_BYTES, "application/x-www-form-urlencoded")
-    assert (reply.status_code, "<h1>Over a limit</h1>" in reply.text) == (413, True)
+@pytest.mark.parametrize("language", ["en", "zh-hans"])
+def test_a_form_is_refused_with_a_page_in_the_callers_language(client, language):
+    form = "username=" + "x" * MOST_BYTES
+    reply = client.post("/sign-in", form, "application/x-www-form-urlencoded", headers={"Accept-Language": language})
+    assert (reply.status_code, f'<html lang="{language}">' in reply.text, "2.5 MiB" in reply.text) == (413, True, True)
 
 
 @pytest.mark.parametrize("path", ["/api/v1/scripts/parse", "/new/import"])
@@ -182,11 +184,12 @@ def test_a_user_may_queue_only_so_many_jobs(lab, queue, settings):
     lab.submit()
 
 
-def test_jobs_that_have_started_do_not_count(lab, queue, settings):
+def test_jobs_that_have_started_do_not_count_and_the_form_says_why_it_refuses(lab, queue, settings, client):
     settings.BERTH_QUEUED_JOBS_PER_USER = 1
     lab.start()
     lab.submit()
-    assert refused(lab.post("/jobs", job_body())) == (409, "too_many_queued")
+    client.force_login(lab.user())
+    assert "would pass the limit of 1." in client.post("/new", job_body(kind="regular", key="k")).text
 
 
 def test_the_largest_array_passes(lab, queue):
