@@ -15,7 +15,7 @@ PROGRAMS = {
     "ldap": ("slapd", "slapadd"),
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
-    "prometheus": ("prometheus",),
+    "prometheus": ("prometheus", "promtool"),
     "redis": ("redis-server",),
     "s3": ("weed",),
 }

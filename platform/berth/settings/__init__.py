@@ -39,12 +39,12 @@ INSTALLED_APPS = [
     "notices",
     "jobs",
     "usage",
-    *SIGN_IN_APPS,
-    *MONITORING_APPS,
+    "axes",
 ]
 
 MIDDLEWARE = [
-    *MONITORING_MIDDLEWARE,
+    "berth.health.HealthMiddleware",
+    "berth.monitoring.requests.RequestIdMiddleware",
     "corsheaders.middleware.CorsMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -53,14 +53,15 @@ MIDDLEWARE = [
     "django.middleware.locale.LocaleMiddleware",
     "berth.zones.AdminZoneMiddleware",
     "django.middleware.common.CommonMiddleware",
-    *LIMIT_MIDDLEWARE,
+    "berth.limits.rate.RateLimitMiddleware",
+    "berth.limits.size.SizeLimitMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "berth.audit.origin.OriginMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    *SIGN_IN_MIDDLEWARE,
+    "axes.middleware.AxesMiddleware",
 ]
 
 ROOT_URLCONF = "berth.urls"

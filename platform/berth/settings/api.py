@@ -41,7 +41,6 @@ SPECTACULAR_SETTINGS = {
 }
 
 # docs/limits.md states these.
-LIMIT_MIDDLEWARE = ["berth.limits.rate.RateLimitMiddleware", "berth.limits.size.SizeLimitMiddleware"]
 BERTH_REQUESTS_PER_MINUTE = max(0, env.int("BERTH_REQUESTS_PER_MINUTE", 12_000))
 BERTH_QUEUED_JOBS_PER_USER = max(0, env.int("BERTH_QUEUED_JOBS_PER_USER", 20_000))
 DATA_UPLOAD_MAX_MEMORY_SIZE = 5 * 2**19

@@ -29,6 +29,3 @@ LOGGING = {
         **{name: {"level": "WARNING"} for name in _TALKATIVE},
     },
 }
-
-MONITORING_APPS: list[str] = []
-MONITORING_MIDDLEWARE = ["berth.health.HealthMiddleware", "berth.monitoring.requests.RequestIdMiddleware"]

@@ -23,9 +23,6 @@ BERTH_TOKEN_DAYS = env.int("BERTH_TOKEN_DAYS", 90)
 # Called with a user's id once they may have lost a project. `accounts` cannot import the apps above it.
 BERTH_AFTER_ACCESS_LOST = ["jobs.departures.user_jobs_cancel"]
 
-SIGN_IN_APPS = ["axes"]
-SIGN_IN_MIDDLEWARE = ["axes.middleware.AxesMiddleware"]
-
 
 def _positive(name: str, default: int) -> int:
     text = env.str(name, "") or str(default)
