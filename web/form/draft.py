@@ -85,7 +85,8 @@ class Draft:
         return field.framework in ("", self.get("framework"))
 
     def add_error(self, field: str, message: str) -> None:
-        name, _, inner = (field, "", "") if field in FIELDS else field.partition(".")
+        name = next((name for name in FIELDS if f"{field}.".startswith(f"{name}.")), field.partition(".")[0])
+        inner = field.removeprefix(name).removeprefix(".")
         if inner.isdecimal() and name in FIELDS and FIELDS[name].parse is parse_names:
             inner = parse_names(self.get(name))[int(inner)][:80]  # The item says more than its position.
         message = f"{inner}: {message}" if inner else message
