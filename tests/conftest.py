@@ -2,6 +2,7 @@ import os
 
 import pytest
 from django.conf import settings
+from django.utils import translation
 
 from tests.support import ordering, programs
 from tests.support.controlplane import ControlPlane
@@ -50,6 +51,12 @@ def django_db_modify_db_settings():
     with DATABASE_SERVERS[settings.TEST_DATABASE]() as server:
         settings.DATABASES["default"].update(HOST=HOST, PORT=server.port, PASSWORD=server.password)
         yield
+
+
+@pytest.fixture(autouse=True)
+def in_english():
+    """A request leaves its language active in the thread."""
+    translation.deactivate()
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +35,12 @@ class Shell:
 
     def start(self, *arguments, variables=(), **streams):
         command = [BERTH, *map(str, arguments)]
-        return subprocess.Popen(command, env=self.environment | dict(variables), cwd=self.home, **streams)
+        # A suite that runs in the background ignores SIGINT, and the command would inherit that.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return subprocess.Popen(command, env=self.environment | dict(variables), cwd=self.home, **streams)
+        finally:
+            signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="package")

@@ -3,10 +3,12 @@
 import json
 import os
 import pty
+import select
 import signal
 import socket
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -51,7 +53,7 @@ def test_a_jobs_whole_life(shell):
         shell.run("release", second)
         assert following.communicate(timeout=120)[0] == "a  b\n"
     assert json.loads(shell.run("wait", second, "--json").stdout)[0]["state"] == "succeeded"
-    assert "cancelled" in shell.run("wait", second, first, code=143).stderr
+    assert "cancelled" in shell.run("wait", second, first, code=1).stderr
 
 
 def test_a_script_is_followed_to_its_exit_code(shell):
@@ -159,22 +161,32 @@ def test_lost_answers_never_submit_twice(site, shell, sdk):
     assert [each.id for each in sdk.jobs(search="unanswered")] == [job]
 
 
+def read_until(terminal, text, times=1):
+    screen, deadline = b"", time.monotonic() + 30
+    while screen.count(text) < times:
+        assert select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0], screen
+        assert time.monotonic() < deadline, screen
+        screen += os.read(terminal, 4096)
+    return screen
+
+
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
 def test_on_a_terminal_the_status_is_redrawn_and_an_interrupt_spares_the_job(shell, sdk, no_color, coloured):
     job = sdk.submit(project="vision", device_type="T4", devices_per_node=0, name="n", image="i", command="sleep inf")
     near, far = pty.openpty()
     variables = {"TERM": "xterm", "NO_COLOR": no_color}
     with shell.start("wait", job.id, variables=variables, stdout=far, stderr=far) as waiting:
-        screen = b""
-        while screen.count(b"\x1b[2K") < 2:  # Erases the line.
-            screen += os.read(near, 4096)
-        waiting.send_signal(signal.SIGINT)
-        while b"berth cancel" not in screen:
-            screen += os.read(near, 4096)
+        try:
+            read_until(near, b"\x1b[2K", times=2)  # Erases the line.
+            waiting.send_signal(signal.SIGINT)
+            read_until(near, b"berth cancel")
+            waiting.wait(30)
+        finally:
+            waiting.kill()
     assert (waiting.returncode, job.refresh().finished) == (130, False)
     job.cancel()
     shell.start("show", 999_999, variables=variables, stdout=far, stderr=far).wait()
-    assert (b"\x1b[31m" in os.read(near, 4096)) == coloured
+    assert (b"\x1b[31m" in read_until(near, b"ls --all")) == coloured
     for end in (near, far):
         os.close(end)
 

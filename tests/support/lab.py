@@ -64,6 +64,8 @@ class Lab:
                 for item in plane.api.list(collection):
                     with suppress(ApiError):
                         plane.api.delete(path_of(item), {"gracePeriodSeconds": 0})
+            for item in plane.api.list(f"{QUEUES}?labelSelector=berth/installation"):  # With that test's limits.
+                plane.api.delete(f"{QUEUES}/{item['metadata']['name']}")
             for item in plane.api.list("/api/v1/nodes"):
                 plane.api.delete(f"/api/v1/nodes/{item['metadata']['name']}")
 

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.usefixtures("two_nodes")
 EVERYTHING = {
     "name": "<b>all</b>",
     "command": "\necho a\n  echo b\n",
+    "batch": {"system": "pbs", "tasksPerNode": 2, "arguments": ["a b", "", "it's"]},
     "cpu": "2",
     "memory": "4Gi",
     "sharedMemory": "1Gi",
@@ -57,7 +58,7 @@ class Filled(HTMLParser):
     def __init__(self, reply):
         super().__init__()
         self.values, self._open = {}, None
-        self.feed(reply.text.partition('id="job-form"')[2])
+        self.feed(reply.text.partition('id="job-form"')[2].partition("</form>")[0])
 
     def handle_starttag(self, tag, attributes):
         own = dict(attributes)
@@ -93,7 +94,8 @@ def opened(reply):
 
 def test_the_form_has_every_field_of_the_api():
     assert {name.partition(".")[0] for name in (*FIELDS, *PICKED)} == set(JobBody().fields)
-    assert {*EVERYTHING, *NOT_REMEMBERED, "image", "share.cores", "share.memory"} == set(FIELDS)
+    parts = {"share.cores", "share.memory", *(f"batch.{part}" for part in EVERYTHING["batch"])}
+    assert {*EVERYTHING, *NOT_REMEMBERED, "image", *parts} - {"batch"} == set(FIELDS)
 
 
 @pytest.mark.parametrize("remembered", [True, False], ids=["remembered", "cloned"])
