@@ -103,9 +103,16 @@ class Job(models.Model):
     array_indices = models.CharField(_("array indices"), max_length=255, blank=True)  # As typed.
     array_max_running = models.PositiveIntegerField(_("most running at once"), null=True, blank=True)
 
-    # An array's first job stands for it, and so points to itself.
+    # An array's first job stands for it, and so points to itself. With a constraint, InnoDB would lock that job
+    # whenever another's state changes, as the state is in the same index.
     array = models.ForeignKey(
-        "self", models.PROTECT, null=True, editable=False, related_name="array_jobs", verbose_name=_("array")
+        "self",
+        models.PROTECT,
+        null=True,
+        editable=False,
+        db_constraint=False,
+        related_name="array_jobs",
+        verbose_name=_("array"),
     )
     array_index = models.PositiveIntegerField(_("array index"), null=True, editable=False)
     array_role = ArrayRoleField(default=ArrayRole.ALONE.value, editable=False)
