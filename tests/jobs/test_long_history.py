@@ -5,6 +5,7 @@ from functools import partial
 from itertools import product
 
 import pytest
+from django.db import connection
 from django.test import Client
 
 from accounts.models import User
@@ -27,6 +28,7 @@ def grown(before, after, *, by):
     return {name: (before[name], now) for name, now in after.items() if now.steps > before[name].steps + by}
 
 
+@pytest.mark.django_db(transaction=True)
 def test_requests_take_a_few_queries_and_read_no_more_rows(lab):
     lab.load(node("a"))
     history = History(lab.cluster, DeviceType.objects.get(name="T4"), block=FEW)
@@ -38,6 +40,8 @@ def test_requests_take_a_few_queries_and_read_no_more_rows(lab):
         assert clients[case.who].get(case.path).status_code == 200
 
     def efforts(jobs):
+        if connection.vendor == "mysql":  # It does this by itself, but when it pleases, and plans by the result.
+            connection.cursor().execute("ANALYZE TABLE jobs_job")
         return {name: effort_of(partial(fetch, case)) for name, case in cases(jobs).items() if case.bounded}
 
     before = efforts(FEW)

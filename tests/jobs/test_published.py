@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from jobs import outlooks, passes
+from jobs import backlog, outlooks, passes
 from jobs.models import Job, Publication
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later
@@ -29,8 +29,13 @@ def queries_of(request):
     return [query["sql"] for query in queries if "SAVEPOINT" not in query["sql"]]
 
 
-def test_requests_make_the_same_few_queries_however_long_the_queue(busy):
+def test_requests_make_the_same_few_queries_however_long_the_queue(busy, settings, monkeypatch):
+    # Queued jobs are counted once many ids have been given out, and on MariaDB earlier tests' ids stay given out.
+    settings.BERTH_QUEUED_JOBS_PER_USER = 10**12
+    monkeypatch.setattr(backlog, "_census", backlog._Census(0, {}))
+
     def counts():
+        busy.submit()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.
         busy.work()
         busy.forecast(1)
         asking = (lambda: busy.forecast(8, 2), lambda: busy.get("/choices", project="vision", deviceType="T4"))
