@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db"):
             item.add_marker("database")
+        if "control_plane" in item.fixturenames:
+            item.add_marker("controlplane")
         if group := ordering.group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
     yield
