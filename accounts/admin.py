@@ -75,6 +75,10 @@ class UserAdmin(AdministratorsOnly):
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).prefetch_related("memberships__project")
 
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        # Their folders on volumes go by the name, so whoever took it next would get their files.
+        return [*self.readonly_fields, *(["username"] if obj and obj.jobs.exists() else [])]
+
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         labels = {"is_superuser": _("Administrator")}
         hints = {

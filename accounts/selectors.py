@@ -2,7 +2,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, Role, User
-from berth.errors import InvalidField
+from berth.errors import Forbidden, InvalidField
 
 
 def memberships_of(user: User) -> QuerySet[Membership]:
@@ -19,3 +19,18 @@ def membership_in(user: User, project_name: str) -> Membership:
 
 def manages(user: User, project: Project) -> bool:
     return user.is_superuser or user.memberships.filter(project=project, role=Role.MANAGER).exists()
+
+
+def visible_projects(user: User) -> QuerySet[Project]:
+    return Project.objects.all() if user.is_superuser else Project.objects.filter(memberships__user=user)
+
+
+def managed_projects(user: User) -> QuerySet[Project]:
+    if user.is_superuser:
+        return Project.objects.all()
+    return Project.objects.filter(memberships__user=user, memberships__role=Role.MANAGER)
+
+
+def require_manager(user: User, project: Project) -> None:
+    if not manages(user, project):
+        raise Forbidden("managers_only", _("Only a manager of the project can do this."))

@@ -80,8 +80,8 @@ def _set_site_up(kubeconfig: str, *, devices: int) -> str:
     from accounts.models import Membership, Project, User
     from accounts.tokens import token_create
     from quotas.models import ProjectCluster, ProjectQuota
-    from resources.collector import collect
     from resources.models import Cluster, DeviceType
+    from resources.poller import collect
 
     cluster = Cluster.objects.create(name="main", kubeconfig=kubeconfig, placement_timeout_seconds=3600)
     collect(cluster)
@@ -98,7 +98,7 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     from jobs.models import Attempt, Job
     from jobs.spec import JobSpec
     from jobs.submission import job_submit
-    from resources.duties import wake
+    from resources.duties.waking import wake
 
     spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **_BODY)
     with transaction.atomic():

@@ -75,8 +75,8 @@ def main() -> None:
 
 def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
     from resources import watcher
+    from resources.duties.standing import standing_duties_stop, standing_duty_start
     from resources.models import Cluster, Inventory, Stir
-    from resources.standing_duties import standing_duties_stop, standing_duty_start
 
     writes: Counter[str] = Counter()
 

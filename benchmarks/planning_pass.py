@@ -13,14 +13,14 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from planning.cluster import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 from planning.ledger import Ledger, Tenant
 from planning.ordering import Ordering, QueueRules
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.quota import MILLI, Charge, Limits, Owner, Usage
 from planning.request import JobKind, Request
 from planning.room import Hold
 from planning.runtimes import Estimate, Evidence
+from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 from planning.starts import starts_of
 
 GPU, GIB, HOUR = "nvidia.com/gpu", 2**30, 3600

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from django.db import connection
 from django.db.models import Count, Q
 
+from berth.batching import batches
 from jobs.array_indices import parse_indices
-from jobs.lifecycle import save
 from jobs.models import ArrayRole, Job
 from jobs.states import FINAL, State
+from jobs.timeline import save
 
 _COPIES_AT_ONCE = 400  # SQLite joins at most 500 selects.
 
@@ -34,8 +35,8 @@ def array_fill(*, first: Job) -> list[int]:
     """Stores the other jobs of the array that this one begins. Returns the ids of them all."""
     lowest, *others = parse_indices(first.array_indices)
     save(first, array=first, array_index=lowest)
-    for start in range(0, len(others), _COPIES_AT_ONCE):
-        _copy(first, others[start : start + _COPIES_AT_ONCE])
+    for indices in batches(others, _COPIES_AT_ONCE):
+        _copy(first, indices)
     return list(first.array_jobs.values_list("pk", flat=True))
 
 

@@ -6,15 +6,17 @@ class RunCode(StrEnum):
 
     HELD = "held"
     NOT_GRANTED = "not_granted"
-    NO_OUTPUT_FOLDER = "no_output_folder"  # A note of the forecast, as are the next six.
+    DEPENDENCIES_PENDING = "dependencies_pending"
+    DEPENDENCY_NEVER_MET = "dependency_never_met"
+
+    # Notes of a forecast.
+    NO_OUTPUT_FOLDER = "no_output_folder"
     PRIORITY_UNUSED = "priority_unused"
     MAY_BE_PREEMPTED = "may_be_preempted"
     FIRST_OF_ARRAY = "first_of_array"
     GOES_ELSEWHERE = "goes_elsewhere"
     MAY_OVERFLOW = "may_overflow"
     VOLUMES_ELSEWHERE = "volumes_elsewhere"
-    DEPENDENCIES_PENDING = "dependencies_pending"
-    DEPENDENCY_NEVER_MET = "dependency_never_met"
 
     CLUSTER_UNREACHABLE = "cluster_unreachable"
     CLUSTER_SILENT = "cluster_silent"

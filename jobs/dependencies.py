@@ -13,9 +13,10 @@ from django.utils.translation import gettext_lazy
 from accounts.models import User
 from berth.errors import InvalidField
 from jobs.codes import EventCode, RunCode
-from jobs.lifecycle import queued_jobs_end, record_for_each
-from jobs.models import Job
+from jobs.lifecycle import queued_jobs_end
+from jobs.models import Job, JobQuerySet
 from jobs.states import FINAL, State
+from jobs.timeline import record_for_each
 from planning.reasons import Reason, reason
 from resources.models import Cluster
 
@@ -58,8 +59,8 @@ def dependencies_settle(cluster: Cluster) -> None:
 
 
 @transaction.atomic
-def _put_in_line(jobs: models.QuerySet[Job]) -> None:
-    ids = list(jobs.select_for_update().order_by("pk").values_list("pk", flat=True))
+def _put_in_line(jobs: JobQuerySet) -> None:
+    ids = jobs.locked_ids()
     Job.objects.filter(pk__in=ids).update(awaiting=False, waiting_since=timezone.now())
     Job.objects.filter(pk__in=ids, held=False).update(reasons=[])
     record_for_each(ids, reason(EventCode.DEPENDENCIES_MET))

@@ -1,4 +1,4 @@
-"""Every change of a job's state. Each takes the job's row lock and looks again, so any of them can be repeated."""
+"""Every change of a job's state. Each is made under the job's row lock, after a second look, so it can be repeated."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,29 +9,30 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import QuerySet, prefetch_related_objects
+from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from berth.database import insert_with_ids
 from jobs import retries
+from jobs.announcements import announce_end, announce_start
 from jobs.codes import EventCode, RunCode
-from jobs.histories import run_record
-from jobs.journal import states_log
 from jobs.logs.records import logs_open
-from jobs.manifests import build_manifest
-from jobs.models import Attempt, Event, Job, Leftover
-from jobs.news import announce_end, announce_start
-from jobs.policy import Grants
+from jobs.manifests import Manifest, build_manifest
+from jobs.models import Attempt, Job, JobQuerySet, Leftover
+from jobs.policy.book import Grants
+from jobs.queueing.histories import run_record
+from jobs.state_log import states_log
 from jobs.states import ON_THE_WAY, State
 from jobs.tallies import admissions_count, endings_count, placement_count
+from jobs.timeline import record, record_for_each, save
 from planning.ledger import Placement
 from planning.reasons import Reason, reason
 from quotas.allocations import allocation_close, allocation_for, allocations_open
 from quotas.models import ProjectCluster
 from quotas.selectors import home_of
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import installation_key
-from resources.snapshot import Picture
+from resources.picture import Picture
 
 
 class Admission(NamedTuple):
@@ -79,18 +80,23 @@ def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture
     # It places pod by pod and can paint itself into a corner, so the two take turns.
     binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
     manifest = build_manifest(job, number, placement, picture, grants, binding=binding, installation=installation)
+    return attempt_for(job, number, job.cluster_id, manifest, placement, grants)
+
+
+def attempt_for(job: Job, number: int, cluster_id: int, manifest: Manifest, plan: Placement, grants: Grants) -> Attempt:
+    """With its allocation. Neither is stored yet."""
     return Attempt(
         job=job,
         number=number,
-        cluster_id=job.cluster_id,
+        cluster_id=cluster_id,
         allocation=allocation_for(
-            cluster_id=job.cluster_id,
+            cluster_id=cluster_id,
             owner=job.owner,
             device_type_id=job.device_type_id,
-            charge=placement.charge,
+            charge=plan.charge,
             borrowed=job.preemptible,
         ),
-        holds=[asdict(hold) for hold in placement.holds],
+        holds=[asdict(hold) for hold in plan.holds],
         manifest=manifest,
         namespace=manifest["metadata"]["namespace"],
         name=manifest["metadata"]["name"],
@@ -100,7 +106,7 @@ def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture
 
 
 def attempt_take_over(*, attempt: Attempt) -> None:
-    """Stores an attempt whose Volcano Job exists already, as after a restore. Its job is queued."""
+    """Stores an attempt whose Volcano Job exists already, as after a restore. Its job is queued, and Berth stopped."""
     job = attempt.job
     allocations_open([attempt.allocation])
     attempt.save()
@@ -120,9 +126,9 @@ def job_finish(*, job: Job, state: str, reasons: list[dict[str, Any]], exit_code
 
 
 @transaction.atomic
-def queued_jobs_end(*, jobs: QuerySet[Job], why: Reason) -> None:
+def queued_jobs_end(*, jobs: JobQuerySet, why: Reason) -> None:
     """Cancels those of them that are queued, in a few queries however many they are."""
-    ids = list(jobs.select_for_update().filter(state=State.QUEUED).order_by("pk").values_list("pk", flat=True))
+    ids = jobs.filter(state=State.QUEUED).locked_ids()
     ended = Job.objects.filter(pk__in=ids)
     ended.update(state=State.CANCELLED, reasons=[why.as_json()], held=False, finished_at=timezone.now())
     record_for_each(ids, why)
@@ -228,23 +234,6 @@ def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
 def leftovers_note(attempts: Iterable[Attempt]) -> None:
     rows = [Leftover(attempt_id=attempt.pk, cluster_id=attempt.cluster_id) for attempt in attempts]
     Leftover.objects.bulk_create(rows, ignore_conflicts=True, batch_size=500)
-
-
-def record(job: Job, what: Reason, **columns: Any) -> None:
-    Event.objects.create(job=job, code=what.code, details=dict(what.details), **columns)
-
-
-def record_for_each(job_ids: Iterable[int], what: Reason, **columns: Any) -> list[Event]:
-    events = [Event(job_id=pk, code=what.code, details=dict(what.details), **columns) for pk in job_ids]
-    if what.code == EventCode.SUBMITTED:
-        states_log((event.job_id for event in events), State.QUEUED)
-    return Event.objects.bulk_create(events, batch_size=500)
-
-
-def save(row: Job | Attempt, **changes: Any) -> None:
-    for name, value in changes.items():
-        setattr(row, name, value)
-    row.save(update_fields=list(changes))
 
 
 def _move(job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **changes: Any) -> None:

@@ -7,11 +7,12 @@ import msgspec
 from django.db.models import Exists, OuterRef
 
 from jobs.manifests import Manifest
+from jobs.manifests.names import pod_name
 from jobs.models import Attempt, Job, ProjectPolicy
 from kube.client import Connection, connect
 from kube.errors import KubeError
 from kube.objects import Pod
-from kube.requests import effective_request
+from kube.pod_requests import effective_request
 from quotas.mirrors import AdmittedPod, cluster_mirror, project_mirror
 from quotas.models import ProjectCluster
 from resources.models import Cluster
@@ -51,4 +52,4 @@ def _pods_of(manifest: Manifest) -> Iterator[AdmittedPod]:
     for task in manifest["spec"]["tasks"]:
         request = effective_request(msgspec.convert({"metadata": {}, "spec": task["template"]["spec"]}, Pod))
         for index in range(task["replicas"]):
-            yield AdmittedPod(about["namespace"], queue, f"{about['name']}-{task['name']}-{index}", request)
+            yield AdmittedPod(about["namespace"], queue, pod_name(about["name"], task["name"], index), request)

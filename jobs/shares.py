@@ -6,11 +6,11 @@ from math import ceil
 from typing import Any
 
 from kube.quantities import format_amount, parse_amount
-from planning.cluster import MEMORY
 from planning.quota import Share
 from planning.reasons import Code, Reason, reason
 from planning.request import MEBIBYTE, NO_CEILING, Ceiling
-from resources.snapshot import Picture
+from planning.snapshot import MEMORY
+from resources.picture import Picture
 
 Asked = dict[str, Any]  # {"cores": 20, "memory": "2Gi"}, either of which may be missing.
 

@@ -8,17 +8,19 @@ from accounts.models import User
 from berth.errors import Conflict
 from jobs.array_indices import parse_indices
 from jobs.arrays import array_fill
-from jobs.backlog import backlog_check
 from jobs.codes import EventCode
-from jobs.forecasts import Refused, explain_forecast
-from jobs.lifecycle import record_for_each
-from jobs.marks import read_marks
+from jobs.forecasting.inquiry import inquire
+from jobs.forecasting.outlook_cache import outlook_add
+from jobs.forecasting.questions import Refused, explain_forecast
 from jobs.models import Event, Job
-from jobs.outlooks import outlook_add
-from jobs.overflow.inquiry import inquire
+from jobs.queued_limit import queued_limit_check
+from jobs.queueing.marks import read_marks
 from jobs.spec import JobSpec
+from jobs.state_log import states_log
+from jobs.states import State
+from jobs.timeline import record_for_each
 from planning.reasons import Reason, Verdict, reason
-from resources.duties import wake
+from resources.duties.waking import wake
 
 
 class Receipt(NamedTuple):
@@ -46,7 +48,7 @@ def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_que
         raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
     size = len(parse_indices(spec.array_indices)) if spec.array_indices else 1
     last_job = max(each.last_job for each in (question.marks or read_marks()).values())
-    backlog_check(user=user, adding=size, last_job=last_job)
+    queued_limit_check(user=user, adding=size, last_job=last_job)
     job = question.job_from(spec)
     job.idempotency_key, job.forecast, job.reasons = digest, forecast, forecast["reasons"]
     told = [reason(EventCode.SUBMITTED, by=user.username)]
@@ -57,6 +59,7 @@ def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_que
             job.save()
             ids = array_fill(first=job) if job.array_indices else [job.pk]
             events = [event for what in told for event in record_for_each(ids, what, at=job.created_at)]
+            states_log(ids, State.QUEUED)
             wake("admit", job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest):

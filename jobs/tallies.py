@@ -70,7 +70,7 @@ def endings_count(jobs: Sequence[Job]) -> None:
 
 
 def unknown_note(*, cluster_id: int, count: int) -> bool:
-    """Returns whether that is news."""
+    """Stores the number of Volcano Jobs that the database lacks. Returns whether it changed."""
     tally = Tally.objects.get_or_create(cluster_id=cluster_id, topic=Topic.UNKNOWN, label="")[0]
     return tally.count != count and bool(Tally.objects.filter(pk=tally.pk).update(count=count))
 

@@ -16,6 +16,11 @@ _HOST = r"[A-Za-z0-9][A-Za-z0-9.-]*"
 _REPOSITORY = re.compile(
     rf"(?:(?:https?|ssh|git)://(?:\w[\w.-]*@)?{_HOST}(?::\d+)?/|\w[\w.-]*@{_HOST}:)[\w~/%][\w~/%.+@-]*", re.ASCII
 )
+# Container runtimes hand out the devices that these name, whatever the pod asked for.
+_DEVICE_GRANTING = (
+    r"(NVIDIA|AMD|ASCEND|CAMBRICON|HABANA|DCU|HYGON)_VISIBLE_DEVICES"
+    r"|NVIDIA_(MIG_\w+|IMEX_CHANNELS)|ASCEND_RUNTIME_OPTIONS|CUDA_DISABLE_CONTROL"
+)
 # Where Berth and Volcano mount things of their own.
 _RESERVED_MOUNTS = ("/berth", "/dev", "/etc/volcano", "/proc", "/sys")
 
@@ -30,7 +35,7 @@ def validate_image(image: str) -> None:
 
 def validate_image_pattern(pattern: str) -> None:
     # Ending at a boundary, `registry.example.com/*` cannot also cover `registry.example.com.other.org`.
-    if pattern.endswith("*") and "/" not in pattern and ":" not in pattern:
+    if pattern.endswith("*") and not pattern.endswith("/*") and ":" not in pattern.rpartition("/")[2]:
         raise ValidationError(_("Put the * after a slash or a colon, as in nvcr.io/nvidia/* or ubuntu:*."))
     validate_image(f"{pattern[:-1]}x" if pattern.endswith("*") else pattern)
 
@@ -54,3 +59,12 @@ def validate_mount_path(path: str) -> None:
         raise ValidationError(_("Write the path plainly, such as /data."))
     if path == "/" or any(tidy.is_relative_to(reserved) for reserved in _RESERVED_MOUNTS):
         raise ValidationError(_("Berth or the system uses this path. Choose another, such as /data."))
+
+
+def validate_variable_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
+        raise ValidationError(_("A name has letters, digits and underscores, and does not begin with a digit."))
+    if re.fullmatch(_DEVICE_GRANTING, name):
+        raise ValidationError(_("This variable decides which devices a job sees, so only Berth may set it."))
+    if name.startswith("BERTH_"):
+        raise ValidationError(_("Names that begin with BERTH_ are set by Berth."))

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from kube import kinds
 from kube.client import Connection
 from kube.errors import NotFound, Rejected
+from kube.live_census import LiveCensus
 from kube.readings import NodeReading, read_node
-from kube.tally import Tally
-
-__all__ = ["DEVICE_INFO_NAMESPACE", "HOLDS_A_NODE", "Census", "NodeReading", "read_nodes", "take_census"]
 
 HOLDS_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 DEVICE_INFO_NAMESPACE = "kube-system"
@@ -24,7 +22,7 @@ class Census:
 
 def take_census(connection: Connection, *, installation: str) -> Census:
     """Raises KubeError unless everything was read: part of a cluster would look emptier than it is."""
-    tally = Tally(installation)
+    tally = LiveCensus(installation)
     tally.nodes.fill(connection.list(kinds.NODES))
     if tally.has_seen_rings:
         with suppress(Rejected, NotFound):  # Berth need not have the right to read them.

@@ -136,7 +136,10 @@ def credentials_version(kubeconfig: str) -> tuple[str, tuple[int, ...]]:
     """The files that `connect` would read, and when each was last written."""
     paths = kubeconfig or os.environ.get("KUBECONFIG", "")
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
-    changed = tuple(file.stat().st_mtime_ns for file in files if file.exists())
+    try:
+        changed = tuple(file.stat().st_mtime_ns for file in files if file.exists())
+    except OSError as error:
+        raise Unavailable(f"cannot read the kubeconfig {paths}: {error.strerror}") from None
     if files and not changed:
         raise Unavailable(f"there is no kubeconfig at {paths}")
     return paths, changed

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from kube import kinds, labels, watch
 from kube.census import DEVICE_INFO_NAMESPACE, HOLDS_A_NODE
-from kube.claims import own_attempt_key
 from kube.client import Connection
 from kube.errors import KubeError
+from kube.live_census import LiveCensus, Shelf
 from kube.objects import Named
+from kube.pod_records import own_attempt_key
 from kube.readings import NodeReading
-from kube.tally import Shelf, Tally
 from kube.watch import Source, Watch
 
 T = TypeVar("T", bound=Named)
@@ -39,7 +39,7 @@ class Follower:
     def __init__(self, connection: Connection, *, cluster: str, installation: str, news: threading.Event) -> None:
         self.rewound = False  # The cluster was restored from a backup. Only a new follower can be right.
         self._connection, self._cluster, self._installation, self._news = connection, cluster, installation, news
-        self._tally, self._lock, self._stopping = Tally(installation), threading.Lock(), threading.Event()
+        self._tally, self._lock, self._stopping = LiveCensus(installation), threading.Lock(), threading.Event()
         self._attempt_keys: set[str] = set()
         self._relisted, self._answered_at = False, 0.0
         self._watches: dict[kinds.Kind[Any], Watch[Any]] = {}

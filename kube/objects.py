@@ -216,7 +216,6 @@ class Event(Slim):
     reason: str = ""
     message: str = ""
     type: str = ""
-    last_timestamp: datetime | None = None
 
 
 class Status(Slim):

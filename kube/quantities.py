@@ -2,9 +2,12 @@
 
 import math
 import re
+from collections import Counter
 from functools import lru_cache
 
 from kubernetes.utils import parse_quantity
+
+from kube.objects import Quantities
 
 LARGEST = 2**63 - 1
 # Decimal would also read "NaN", "1_000" and " 1", which Kubernetes does not.
@@ -31,3 +34,7 @@ def format_amount(resource: str, amount: int) -> str:
             if amount % size == 0:
                 return f"{amount // size}{unit}"
     return str(amount)
+
+
+def amounts(quantities: Quantities) -> Counter[str]:
+    return Counter({resource: parse_amount(resource, str(text)) for resource, text in quantities.items()})

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from kube.ascend import Chips
 from kube.cards import CardReading, count_on_cards, dialect_on, read_cards
-from kube.claims import Claim
 from kube.objects import Node, NodeAnnotations, Quantities
+from kube.pod_records import PodRecord
 from kube.quantities import parse_amount
 
 
@@ -47,7 +47,7 @@ class Machine:
                 chips.read_node(node.metadata.annotations or NodeAnnotations())
         return cls(reading, chips)
 
-    def reading(self, claims: Iterable[Claim], device_info: str) -> NodeReading:
+    def reading(self, claims: Iterable[PodRecord], device_info: str) -> NodeReading:
         cards = [card.copy() for card in self.empty.cards]
         node = replace(self.empty, requested={}, counted_attempts={}, cards=cards, unplaced_shares=[])
         chips = self.chips and replace(self.chips, held=set(), faulty=set())
@@ -100,7 +100,7 @@ def _readable(quantities: Quantities, reading: NodeReading) -> dict[str, int]:
     return found
 
 
-def _count(node: NodeReading, chips: Chips | None, claim: Claim) -> None:
+def _count(node: NodeReading, chips: Chips | None, claim: PodRecord) -> None:
     if claim.unreadable:
         node.unreadable = claim.unreadable
         return

@@ -1,4 +1,4 @@
-"""Every change to a delivery. Each is conditional on what was read, so senders can race."""
+"""Every change to a delivery. Senders can race: claims and failures depend on what was read, and a success wins."""
 
 import logging
 import random

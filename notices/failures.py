@@ -1,3 +1,4 @@
+from berth.outbound import quotable
 from notices.codes import Fault
 
 PAUSE_SECONDS = 30
@@ -9,5 +10,4 @@ class NotDelivered(Exception):
     def __init__(self, fault: Fault, detail: object = "", *, final: bool = False, pause: float = 0) -> None:
         super().__init__(fault, detail)
         self.fault, self.final, self.pause = fault, final, pause
-        # Another server's words, which may hold anything.
-        self.detail = "".join(each if each.isprintable() else " " for each in str(detail)[:300])
+        self.detail = quotable(detail)

@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from accounts.models import User
 from notices.codes import Event
-from notices.letters import Letter
+from notices.emails import Letter
 from notices.models import Delivery, Preferences, Webhook
 from notices.preferences import preferences_of
 

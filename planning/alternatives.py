@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from math import inf
 
-from planning import rules
 from planning.choices import largest
-from planning.cluster import CPU, MEMORY
 from planning.prospect import Prospect
 from planning.reasons import Code, Reason, Verdict
 from planning.request import JobKind, Request, worker_needs
+from planning.sizes import distributed_sizes, most_devices, regular_counts
+from planning.snapshot import CPU, MEMORY
 
 MOST_ALTERNATIVES = 5
 
@@ -54,17 +54,17 @@ def _starts(request: Request, outlook: Prospect) -> bool:
 def _smaller(request: Request, outlook: Prospect) -> list[Request]:
     """The largest first, and among equals the closest in shape. No devices at all is no alternative."""
     pool = outlook.before.snapshot.pools[request.device_type]
-    limit = rules.most_devices(request, pool)
+    limit = most_devices(request, pool)
 
     def widest(count: int, most: int) -> Request:
         most = min(most, (request.devices - 1) // count)
         nodes = largest(most, lambda nodes: _starts(request.but(nodes=nodes, devices_per_node=count), outlook))
         return request.but(nodes=max(0, nodes), devices_per_node=count)
 
-    counts = [count for count in rules.regular_counts(pool, limit) if 0 < count < request.devices]
+    counts = [count for count in regular_counts(pool, limit) if 0 < count < request.devices]
     sizes = [request.but(kind=JobKind.REGULAR, nodes=1, devices_per_node=count) for count in counts]
     if request.kind == JobKind.DISTRIBUTED and request.ceiling.pods > 1:
-        sizes += [widest(count, most) for count, most in rules.distributed_sizes(pool, limit).items()]
+        sizes += [widest(count, most) for count, most in distributed_sizes(pool, limit).items()]
     return sorted(
         (size for size in sizes if size.devices),
         key=lambda size: (-size.devices, size.kind != request.kind, abs(size.nodes - request.nodes)),
@@ -76,7 +76,7 @@ def _reshaped(request: Request, outlook: Prospect) -> Iterator[Request]:
     pool, total = outlook.before.snapshot.pools[request.device_type], request.devices
     if total and request.kind != JobKind.REGULAR and request.nodes > 1:
         yield request.but(kind=JobKind.REGULAR, nodes=1, devices_per_node=total)
-    for count in sorted(rules.distributed_sizes(pool, rules.most_devices(request, pool)), reverse=True):
+    for count in sorted(distributed_sizes(pool, most_devices(request, pool)), reverse=True):
         if count < total and total % count == 0 and count != request.devices_per_node:
             yield request.but(kind=JobKind.DISTRIBUTED, nodes=total // count, devices_per_node=count)
 

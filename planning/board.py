@@ -52,10 +52,7 @@ class Ground:
 
     @cached_property
     def drained(self) -> Room:
-        """With none of Berth's jobs in it."""
-        room = self._ledger.room.copy()
-        room.release(hold for tenant in self._ledger.tenants for hold in tenant.holds)
-        return room
+        return self._ledger.drained()
 
 
 class Board:
@@ -64,8 +61,7 @@ class Board:
         self.node_keeps: dict[str, Keep] = {}  # By device type, so that a wait for one type holds up no other.
         self._quota_keeps: defaultdict[int, dict[str, Keep]] = defaultdict(dict)  # By project and device type.
         self.keeps_made: dict[int, KeepRecord] = {}  # By job.
-        borrowed = bool(ledger.tenants) and ledger.tenants[0].preemptible  # They sort first.
-        self._reclaimer = Reclaimer(ledger) if borrowed else None
+        self._reclaimer = Reclaimer(ledger) if ledger.has_borrowers else None
 
     def decide(self, request: Request) -> Decision:
         ledger, now = self.ledger, self.ledger.now

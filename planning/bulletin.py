@@ -10,7 +10,7 @@ from planning.columns import Frozen, members
 from planning.keeping import KeepRecord
 from planning.ledger import Placement, Tenant
 from planning.ordering import Ordering, Rank
-from planning.queue import Outlook
+from planning.outlook import Outlook
 from planning.quota import Owner, Tally
 from planning.reasons import Reason
 from planning.request import Request
@@ -68,7 +68,7 @@ def bulletin_of(
             in_line[request.device_type].append(rank)
         if waits(decision) and is_about_nodes(decision.reasons[0]):
             awaited.add(request.device_type)
-    borrowed = bool(ledger.tenants) and ledger.tenants[0].preemptible
+    tenants = ledger.tenants if ledger.has_borrowers else []
     return Bulletin(
         ordering=rules.ordering,
         max_wait=rules.max_wait,
@@ -79,7 +79,7 @@ def bulletin_of(
         tallies=ledger.usage.tallies,
         holds=list(holds),
         promises=list(promises),
-        yielding=[each for each in ledger.tenants if each.preemptible or each.gone_by is not None] if borrowed else [],
+        yielding=[each for each in tenants if each.preemptible or each.gone_by is not None],
         unbound_jobs=ledger.unbound_jobs,
         obstacles=dict(ledger.obstacles),
         moves=[_move(outlook, place) for place in outlook.moves],

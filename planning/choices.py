@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from planning import rules
 from planning.prospect import Prospect
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import JobKind, Request
+from planning.sizes import distributed_sizes, most_devices, regular_counts, why_distributed_is_hidden
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Choices:
 def choices_for(request: Request, outlook: Prospect) -> Choices:
     """`request` names an open device type; its own size is ignored."""
     pool = outlook.before.snapshot.pools[request.device_type]
-    limit = rules.most_devices(request, pool)
+    limit = most_devices(request, pool)
 
     def verdict(kind: JobKind, nodes: int, count: int) -> Verdict:
         return outlook.verdict(request.but(kind=kind, nodes=nodes, devices_per_node=count))
@@ -48,11 +48,11 @@ def choices_for(request: Request, outlook: Prospect) -> Choices:
         now = largest(fit, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) == Verdict.STARTS_NOW)
         return DistributedSize(count, most, fit, now)
 
-    regular = [RegularChoice(count, verdict(JobKind.REGULAR, 1, count)) for count in rules.regular_counts(pool, limit)]
+    regular = [RegularChoice(count, verdict(JobKind.REGULAR, 1, count)) for count in regular_counts(pool, limit)]
     if request.ceiling.pods == 1:
         return Choices(regular, [], reason(Code.NO_GANGS))
-    sizes = [size(count, most) for count, most in rules.distributed_sizes(pool, limit).items()]
-    return Choices(regular, sizes, None if sizes else rules.why_distributed_is_hidden(pool, limit))
+    sizes = [size(count, most) for count, most in distributed_sizes(pool, limit).items()]
+    return Choices(regular, sizes, None if sizes else why_distributed_is_hidden(pool, limit))
 
 
 def largest(most: int, holds: Callable[[int], bool]) -> int:

@@ -5,11 +5,17 @@ numbers (a bit-sliced index), so comparing 5,000 numbers takes as many steps as 
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from operator import or_
 
 NodeSet = int
 Frozen = list[bytes]  # A column, to be stored.
 
 _MOST_TO_PATCH = 400  # Beyond this many changed numbers, slicing them all again is quicker.
+
+
+def union(sets: Iterable[NodeSet]) -> NodeSet:
+    return reduce(or_, sets, 0)
 
 
 def members(nodes: NodeSet) -> Iterator[int]:

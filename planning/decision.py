@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from planning import fit, rules
-from planning.cluster import Pool
+from planning import fit
 from planning.footprint import Footprint, footprint_of
 from planning.index import NodeIndex
 from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Placement, Tenant
@@ -14,6 +13,8 @@ from planning.quota import MILLI, Charge, Gauge, Usage, as_devices
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request, charge_of
 from planning.room import Hold
+from planning.sizes import beyond_ceiling, could_be_offered, most_devices, size_refusal
+from planning.snapshot import Pool
 
 _NOTHING_IN_USE = Usage()
 
@@ -122,11 +123,9 @@ def _assess(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> Dema
     if not request.preemptible and (broken := next((gauge for gauge in gauges if gauge.too_large), None)):
         return _refused(_quota_reason(Code.OVER_QUOTA, broken, pool))
     # Any size that some cluster could offer is accepted, since the nodes may have changed in any way.
-    if stale and rules.could_be_offered(request, pool):
+    if stale and could_be_offered(request, pool):
         return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
-    refusal = rules.beyond_ceiling(request, pool) or rules.size_refusal(
-        request, pool, rules.most_devices(request, pool)
-    )
+    refusal = beyond_ceiling(request, pool) or size_refusal(request, pool, most_devices(request, pool))
     if refusal:
         return _refused(refusal)
     footprint = footprint_of(request, pool, index)

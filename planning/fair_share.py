@@ -7,11 +7,11 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
-from planning.cluster import CPU, MEMORY
 from planning.decision import Demand, assess
 from planning.ledger import Ledger
 from planning.quota import MILLI, Charge, Owner
 from planning.request import Request
+from planning.snapshot import CPU, MEMORY
 
 
 class Use(NamedTuple):

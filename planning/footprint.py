@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from planning.cluster import Amounts, Pool
 from planning.columns import Column, NodeSet
 from planning.index import NodeIndex
 from planning.parts import parts_of
 from planning.request import Request, server_needs, share_of, total_needs, worker_needs
 from planning.room import Hold, Role, Room
+from planning.snapshot import Amounts, Pool
 
 Picker = Callable[[NodeSet, int, Amounts], list[int]]  # Chooses so many of these nodes for pods with these needs.
 Free = Callable[[int, str], int]  # How much of a resource the node at a position has free.

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from planning.alternatives import alternatives_to
-from planning.cluster import CPU, MEMORY, Pool
 from planning.decision import Decision
 from planning.ledger import Ledger
-from planning.published import PublishedOutlook
-from planning.queue import Outlook
+from planning.outlook import Outlook
+from planning.published_outlook import PublishedOutlook
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request, total_needs, worker_needs
+from planning.snapshot import CPU, MEMORY, Pool
 from planning.starts import Start, start_of
 
 

@@ -13,12 +13,14 @@ from planning.board import Board
 from planning.columns import Frozen, NodeSet, as_bytes, from_bytes
 from planning.decision import Decision, Demand, full_gauges
 from planning.index import NodeIndex
-from planning.queue import Outlook
+from planning.outlook import Outlook
+from planning.parts import is_own
 from planning.quota import Tally, Usage
 from planning.reasons import Basis
 from planning.request import Request
 from planning.reservations import Calendar
 from planning.room import Room
+from planning.snapshot import CPU, MEMORY, PODS, Snapshot
 from planning.starts import Future, Start, stands_in_line, waits
 
 _SPACING = 1.15  # Each still is taken after this many times the steps of the one before.
@@ -44,6 +46,7 @@ class Film(NamedTuple):
 @dataclass(frozen=True)
 class Foresight:
     layout: str
+    unplanned: dict[str, Frozen]  # As in the snapshot. The other rooms have only the resources that the pass touched.
     drained: dict[str, Frozen]
     alone: Film  # For a job that would be the first to wait for its device type.
     behind: Film | None  # For one behind others, if any wait.
@@ -53,7 +56,15 @@ def foresight_of(outlook: Outlook) -> Foresight:
     starting = [(request, made) for request, made in outlook.in_order if made.placement]
     behind = _Camera(outlook, outlook.in_order).film() if any(map(waits, outlook.decisions)) else None
     alone = _Camera(outlook, starting).film()
-    return Foresight(outlook.before.index.layout, outlook.ground.drained.frozen(), alone, behind)
+    index = outlook.before.index
+    unplanned = Room(index).frozen(also=index.remember("asked for", _asked_for, outlook.before.snapshot))
+    return Foresight(index.layout, unplanned, outlook.ground.drained.frozen(), alone, behind)
+
+
+def _asked_for(snapshot: Snapshot) -> set[str]:
+    """Every resource that a job could need."""
+    of_pools = {name for pool in snapshot.pools.values() for name in (pool.resource, *pool.extra_resources) if name}
+    return {CPU, MEMORY, PODS, *of_pools, *(name for node in snapshot.nodes for name in node.capacity if is_own(name))}
 
 
 class _Camera(Future):
@@ -106,10 +117,10 @@ class _Camera(Future):
 
 
 class Viewer:
-    """One film, beside an index with the layout that it was made for."""
+    """One film, beside the room that it began with."""
 
-    def __init__(self, film: Film, index: NodeIndex) -> None:
-        self.film, self._index = film, index
+    def __init__(self, film: Film, unplanned: Room) -> None:
+        self.film, self._unplanned = film, unplanned
         self._usage: defaultdict[int, list[Usage]] = defaultdict(list)
 
     def first_start(self, request: Request, demand: Demand, calendar: Calendar, now: float) -> Start | None:
@@ -130,7 +141,10 @@ class Viewer:
     @cached_property
     def _scenes(self) -> list[tuple[Room, list[tuple[NodeSet, float]]]]:
         return [
-            (Room.thawed(self._index, still.room), [(from_bytes(nodes), start) for nodes, start in still.kept])
+            (
+                Room.thawed(self._unplanned.index, still.room, self._unplanned),
+                [(from_bytes(nodes), start) for nodes, start in still.kept],
+            )
             for still in self.film.stills
         ]
 
@@ -140,3 +154,13 @@ class Viewer:
             before = known[-1].of_project(project) if known else {}
             known.append(Usage({project: before | still.tallies.get(project, {})}))
         return known[number]
+
+
+class ForesightViewer:
+    """A foresight, ready to be asked."""
+
+    def __init__(self, foresight: Foresight, index: NodeIndex) -> None:
+        unplanned = Room.thawed(index, foresight.unplanned)
+        self.layout, self.drained = foresight.layout, Room.thawed(index, foresight.drained, unplanned)
+        self.alone = Viewer(foresight.alone, unplanned)
+        self.behind = Viewer(foresight.behind, unplanned) if foresight.behind else self.alone

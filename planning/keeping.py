@@ -12,7 +12,6 @@ from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
-from planning.cluster import Amounts
 from planning.columns import NodeSet, members
 from planning.decision import Demand, full_gauges
 from planning.footprint import Footprint
@@ -24,6 +23,7 @@ from planning.request import Request
 from planning.reservations import Calendar
 from planning.room import Hold, Room
 from planning.runtimes import Evidence
+from planning.snapshot import Amounts
 
 
 @dataclass

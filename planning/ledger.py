@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from math import inf
 from operator import attrgetter
 
-from planning.cluster import Amounts, Snapshot
 from planning.index import index_of
 from planning.quota import Charge, Owner, Usage
 from planning.reasons import Reason
 from planning.request import Request
 from planning.room import Hold, Room
 from planning.runtimes import UNKNOWN, Estimate, Evidence
+from planning.snapshot import Amounts, Snapshot
 
 MAX_UNBOUND_JOBS = 500
 
@@ -93,6 +93,16 @@ class Ledger:
         twin.usage, twin.room, twin.tenants = self.usage.copy(), self.room.copy(), self.tenants.copy()
         twin.in_arrays, twin.held_total = self.in_arrays.copy(), self.held_total.copy()
         return twin
+
+    @property
+    def has_borrowers(self) -> bool:
+        return bool(self.tenants) and self.tenants[0].preemptible  # They sort first.
+
+    def drained(self) -> Room:
+        """With none of Berth's jobs in it."""
+        room = self.room.copy()
+        room.release(hold for tenant in self.tenants for hold in tenant.holds)
+        return room
 
     def would_exceed(self, room: Amounts, needs: Amounts) -> bool:
         """`room` is for the cluster as a whole, and silent about resources that it does not limit."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from planning.cluster import CPU, Amounts
 from planning.columns import NodeSet, members
 from planning.footprint import Footprint, Seats
 from planning.request import device_share
 from planning.room import Hold, Room
+from planning.snapshot import CPU, Amounts
 
 
 def pack(

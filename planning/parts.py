@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from planning.cluster import Amounts, Card, Node, Pool
 from planning.columns import Column, NodeSet
 from planning.index import NodeIndex
 from planning.quota import Share
 from planning.room import Hold
+from planning.snapshot import Amounts, Card, Node, Pool
 
 SLOTS, CORES, CARD_MEMORY = "#slots", "#cores", "#memory"  # A node's totals.
 
@@ -22,6 +22,14 @@ _CARD, _RING = "#card", "#ring"
 
 def is_own(resource: str) -> bool:
     return resource.startswith("#")
+
+
+def card_resource(number: int, name: str) -> str:
+    return f"{_CARD}{number}/{name}"
+
+
+def ring_resources(node: Node) -> list[str]:
+    return [name for name in node.capacity if name.startswith(_RING)]
 
 
 def _of_a_part(resource: str) -> bool:
@@ -45,7 +53,7 @@ def cards_in(needs: Amounts) -> list[int]:
 
 
 def memory_on_each_card(pool: Pool) -> list[str]:
-    return [f"{_CARD}{number}/memory" for number in range(pool.largest)]
+    return [card_resource(number, "memory") for number in range(pool.largest)]
 
 
 class Whereabouts:
@@ -85,7 +93,7 @@ def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | 
     With `totals`, the cards are given empty. Berth's own jobs are still packed onto them, one by one.
     """
     size, used = {resource: len(cards)}, {resource: sum(card.healthy and card.used_slots > 0 for card in cards)}
-    broken = {resource: sum(card.healthy for card in cards)}
+    allocatable = {resource: sum(card.healthy for card in cards)}
     for number, card in enumerate(cards):
         amounts = {
             "slots": (card.slots, card.used_slots),
@@ -94,9 +102,9 @@ def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | 
             "unused": (1, card.used_slots),
         }
         for name, (whole, taken) in amounts.items():
-            size[f"{_CARD}{number}/{name}"], used[f"{_CARD}{number}/{name}"] = whole, taken
+            size[card_resource(number, name)], used[card_resource(number, name)] = whole, taken
         if not card.healthy:
-            broken[f"{_CARD}{number}/slots"] = 0
+            allocatable[card_resource(number, "slots")] = 0
     if totals:
         size |= {
             SLOTS: totals.slots or sum(card.slots for card in cards),
@@ -106,7 +114,7 @@ def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | 
         used |= {SLOTS: totals.used_slots, CORES: totals.used_cores, CARD_MEMORY: totals.used_memory}
         fullness = max(totals.used_cores / max(1, totals.cores), totals.used_memory / max(1, totals.memory))
         used[resource] = min(len(cards), ceil(fullness * len(cards)))
-    return replace(_with(node, size, used, broken), cards=tuple(cards), totals=totals)
+    return replace(_with(node, size, used, allocatable), cards=tuple(cards), totals=totals)
 
 
 def with_rings(node: Node, ring_size: int, free_chips: Sequence[int]) -> Node:
@@ -116,8 +124,9 @@ def with_rings(node: Node, ring_size: int, free_chips: Sequence[int]) -> Node:
     return replace(_with(node, size, used, {}), ring_size=ring_size)
 
 
-def _with(node: Node, size: Amounts, used: Amounts, broken: Amounts) -> Node:
-    allocatable = {**node.allocatable, **size, **broken}
+def _with(node: Node, size: Amounts, used: Amounts, allocatable: Amounts) -> Node:
+    """`allocatable` names what is less than its size."""
+    allocatable = {**node.allocatable, **size, **allocatable}
     return replace(
         node, capacity={**node.capacity, **size}, allocatable=allocatable, requested={**node.requested, **used}
     )

@@ -6,13 +6,13 @@ from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
-from planning.cluster import Amounts
 from planning.columns import NodeSet, members
 from planning.decision import Claim, Demand
 from planning.footprint import Footprint, Seats
 from planning.ledger import Ledger, Placement, Tenant
 from planning.parts import Parts
 from planning.room import Hold, Role
+from planning.snapshot import Amounts
 
 _MOST_TO_SEARCH = 10  # Every choice among this many jobs on a node is tried. Among more, the largest go first.
 

@@ -7,15 +7,15 @@ from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
 
-from planning.cluster import Snapshot
 from planning.fair_share import PastUse, Use, use_so_far
 from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Tenant
 from planning.ordering import Ordering, QueueRules
-from planning.queue import Outlook, plan_pass
+from planning.outlook import Outlook, plan_pass
 from planning.quota import Owner
 from planning.reasons import Verdict
 from planning.request import Request
 from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, project_estimate
+from planning.snapshot import Snapshot
 from planning.starts import Start, start_of
 
 

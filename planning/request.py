@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from planning.cluster import CPU, MEMORY, PODS, Amounts, Pool
 from planning.parts import CARD_MEMORY, CORES, SLOTS
 from planning.quota import MILLI, PERCENT, Charge, Limits, Owner, Share
 from planning.reasons import Reason
 from planning.runtimes import Estimate, History
+from planning.snapshot import CPU, MEMORY, PODS, Amounts, Pool
 
 NEWCOMER = 2**63  # The id of a job that is only asked about.
 NO_HISTORY = History()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from operator import itemgetter
 
-from planning.columns import NodeSet, members
+from planning.columns import NodeSet, members, union
 from planning.ledger import Ledger
 from planning.reasons import Code, Reason, reason
 from planning.request import Request
@@ -58,19 +58,16 @@ class Calendar:
         current = [booking for booking in bookings if booking.window_after(ledger.now)]
         self.entries = [(booking, ledger.index.named(booking.nodes)) for booking in current if not booking.count]
         if counted := [booking for booking in current if booking.count]:
-            drained = ledger.room.copy()
-            drained.release(hold for tenant in ledger.tenants for hold in tenant.holds)
+            drained = ledger.drained()
             for booking in counted:
                 rivals = [nodes for other, nodes in self.entries if overlap(booking.windows, other.windows)]
-                self.entries.append((booking, _choose(booking, ledger, drained, _union(rivals))))
+                self.entries.append((booking, _choose(booking, ledger, drained, union(rivals))))
 
     def barred(self, request: Request, moment: float) -> NodeSet:
-        return _union(nodes for booking, nodes in self.entries if booking.bars(request, moment)) if self.entries else 0
+        return union(nodes for booking, nodes in self.entries if booking.bars(request, moment)) if self.entries else 0
 
     def kept_for(self, project: int, moment: float) -> NodeSet:
-        return _union(
-            nodes for booking, nodes in self.entries if booking.project == project and booking.is_open(moment)
-        )
+        return union(nodes for booking, nodes in self.entries if booking.project == project and booking.is_open(moment))
 
     def why(self, request: Request, moment: float, wanted: NodeSet) -> Reason:
         """Of several in the job's way, names the one that opens first."""
@@ -128,10 +125,3 @@ def _choose(booking: Booking, ledger: Ledger, drained: Room, taken: NodeSet) -> 
 
     chosen = sorted(members(ledger.index.of_pool(pool) & ~taken), key=rank)[: booking.count]
     return sum(1 << position for position in chosen)
-
-
-def _union(sets: Iterable[NodeSet]) -> NodeSet:
-    union = 0
-    for nodes in sets:
-        union |= nodes
-    return union

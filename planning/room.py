@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from planning.cluster import Amounts
 from planning.columns import Column, Frozen, NodeSet, members
 from planning.index import NodeIndex
+from planning.snapshot import Amounts
 
 
 class Role(StrEnum):
@@ -33,10 +33,14 @@ class Room:
         self._columns: dict[str, Column] = {}
 
     @classmethod
-    def thawed(cls, index: NodeIndex, frozen: Mapping[str, Frozen]) -> "Room":
-        """It tells where pods fit, but takes none. `index` must have the layout that it was frozen with."""
+    def thawed(cls, index: NodeIndex, frozen: Mapping[str, Frozen], otherwise: "Room | None" = None) -> "Room":
+        """It tells where pods fit, but takes none. `index` must have the layout that it was frozen with.
+
+        What was not frozen is as in `otherwise`, or else as `index` has it, however old that is.
+        """
         room = cls(index)
-        room._columns = {resource: Column.thawed(column, index.everyone) for resource, column in frozen.items()}
+        room._columns = dict(otherwise._columns) if otherwise else {}
+        room._columns |= {resource: Column.thawed(column, index.everyone) for resource, column in frozen.items()}
         return room
 
     @classmethod

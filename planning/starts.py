@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from planning.decision import Decision, Demand, assess
 from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Tenant
-from planning.queue import Outlook
+from planning.outlook import Outlook
 from planning.reasons import Basis, Code, Verdict
 from planning.request import Request
 from planning.reservations import Calendar
@@ -193,7 +193,7 @@ class Future:
         if now > self._began and self._ground.calendar.next_end(now - 1) == now:
             return Basis.RESERVATION_ENDS
         weakest = self._weakest.get(device_type, max(self._weakest.values(), default=None))
-        if preempting and not weakest:
+        if preempting and weakest in (None, Evidence.TIME_LIMIT):
             return Basis.GRACE_PERIOD
         return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Project
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
-from quotas.services import limits_changed, unfinished_jobs_forbid_moving
-from resources.duties import wake
+from quotas.services import limits_changed
+from resources.duties.waking import wake
 from resources.models import Cluster
 
 
@@ -22,11 +23,16 @@ def links_check(project: Project, clusters: Sequence[Cluster]) -> None:
         raise ValidationError({"further_clusters": _("%(name)s is listed twice.") % {"name": twice[0]}})
     stored = [link.cluster for link in ProjectCluster.objects.filter(project=project.pk).select_related("cluster")]
     if stored and stored[0] != clusters[0]:
-        unfinished_jobs_forbid_moving(project)
+        _unfinished_jobs_forbid_moving(project)
     for cluster in stored[1:]:
         if cluster not in clusters and (unfinished := project.jobs.filter(cluster=cluster, finished_at=None).count()):
             message = _("The project has unfinished jobs in %(name)s (%(count)s). Wait for them or cancel them.")
             raise ValidationError({"further_clusters": message % {"name": cluster, "count": unfinished}})
+    left = [cluster for cluster in stored if cluster not in clusters]
+    if left and (kept := project.reservations.filter(cluster__in=left).exclude(ends_at__lte=timezone.now()).first()):
+        message = _("The reservation %(name)s keeps nodes of %(cluster)s for the project. End it first.")
+        field = "cluster" if kept.cluster == stored[0] else "further_clusters"
+        raise ValidationError({field: message % {"name": kept.name, "cluster": kept.cluster}})
 
 
 @transaction.atomic
@@ -49,3 +55,9 @@ def links_save(*, project: Project, wanted: Sequence[ProjectCluster]) -> None:
         link.full_clean()
         link.save()
     limits_changed(project)
+
+
+def _unfinished_jobs_forbid_moving(project: Project) -> None:
+    if unfinished := project.jobs.filter(finished_at=None).count():
+        message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
+        raise ValidationError({"cluster": message % {"count": unfinished}})

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
-from accounts.models import Membership, Project, Role, User
-from accounts.selectors import manages
-from berth.errors import Forbidden, InvalidField
+from accounts.models import Membership, Project, User
+from accounts.selectors import require_manager
+from berth.errors import InvalidField
 from planning.quota import Limits
 from quotas.allocations import current_usage, projects_lock
 from quotas.allowances import Allowance
-from quotas.limits import LimitBook
+from quotas.limit_book import LimitBook
 from quotas.models import MemberQuota
 from quotas.selectors import QuotaStanding, open_standings, owner_of
 from quotas.services import limit_check, limit_delete, limit_save
@@ -26,12 +25,6 @@ class MemberStanding:
     membership: Membership
     quotas: list[QuotaStanding]  # Empty for a user who is shut out.
     own: dict[str, Allowance]  # By device type, where they have a quota of their own.
-
-
-def managed_projects(user: User) -> QuerySet[Project]:
-    if user.is_superuser:
-        return Project.objects.all()
-    return Project.objects.filter(memberships__user=user, memberships__role=Role.MANAGER)
 
 
 def member_standings(*, project: Project, by: User) -> list[MemberStanding]:
@@ -88,8 +81,3 @@ def limit_exceeded(allowance: Allowance, limits: Limits, card: int) -> str:
     else:
         return ""
     return _("The project's limit is %(most)s.") % {"most": most}
-
-
-def require_manager(user: User, project: Project) -> None:
-    if not manages(user, project):
-        raise Forbidden("managers_only", _("Only a manager of the project can do this."))

@@ -9,12 +9,11 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
-from accounts.selectors import manages
+from accounts.selectors import manages, require_manager
 from berth.errors import Forbidden
 from planning.quota import Owner
 from quotas.allocations import projects_lock
-from quotas.limits import LimitBook
-from quotas.members import require_manager
+from quotas.limit_book import LimitBook
 from quotas.models import QuotaRaise
 from quotas.services import allowance_check, limits_changed
 from quotas.spelling import card_memory_words

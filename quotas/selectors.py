@@ -7,7 +7,7 @@ from accounts.selectors import memberships_of
 from berth.errors import InvalidField
 from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
 from quotas.allocations import current_usage
-from quotas.limits import LimitBook
+from quotas.limit_book import LimitBook
 from quotas.models import ProjectCaps, ProjectCluster, QuotaRaise
 from resources.models import Cluster, DeviceType
 

@@ -6,19 +6,13 @@ from django.utils.translation import gettext as _
 from accounts.models import Project
 from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import DeviceType
 
 Limit = ProjectQuota | MemberQuota | ProjectCaps
 
 MOST_DEVICES = 1_000_000
 MOST_CORES = MOST_DEVICES * 100
-
-
-def unfinished_jobs_forbid_moving(project: Project) -> None:
-    if unfinished := project.jobs.filter(finished_at=None).count():
-        message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
-        raise ValidationError({"cluster": message % {"count": unfinished}})
 
 
 def allowance_check(allowance: Allowance, device_type: DeviceType, prefix: str = "") -> None:

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 
 from kube.quantities import format_amount
 from quotas.allowances import Allowance
-from resources.validators import parse_memory
+from resources.amounts import parse_memory
 
 MIB = 2**20
 

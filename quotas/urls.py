@@ -1,8 +1,15 @@
 from django.urls import path
 
-from quotas.raises_api import RaiseDetailView, RaiseListView
+from quotas.api.raises import RaiseDetailView, RaiseListView
+from quotas.api.sheets import QuotaExportView, QuotaImportView
+from quotas.api.standings import MemberDetailView, MemberListView, QuotaListView
 
 urlpatterns = [
+    path("quotas", QuotaListView.as_view()),
+    path("quotas/export", QuotaExportView.as_view()),
+    path("quotas/import", QuotaImportView.as_view()),
+    path("projects/<str:project>/members", MemberListView.as_view()),
+    path("projects/<str:project>/members/<str:user>", MemberDetailView.as_view()),
     path("projects/<str:project>/raises", RaiseListView.as_view()),
     path("projects/<str:project>/raises/<int:id>", RaiseDetailView.as_view()),
 ]

@@ -1,8 +1,9 @@
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -15,7 +16,7 @@ from reservations.services import reservation_delete, reservation_save
 from reservations.wording import node_words, purpose_words, recurrence_words
 
 _NODES = _("Name them, or give a device type and a number: Berth then chooses those that come free first.")
-_PERIOD = _("In UTC. Without an end, it lasts until you delete it. Running jobs are never stopped for it.")
+_PERIOD = _("In your browser's time zone. Without an end, it lasts until you delete it. Running jobs are not stopped.")
 _WEEKLY = _("Leave this empty to keep the nodes for the whole period.")
 
 
@@ -62,10 +63,10 @@ class ReservationAdmin(AdministratorsOnly):
             return gettext("It is over")
         if not window.open:
             words = gettext("Opens in %(wait)s, at %(time)s")
-            return words % {"wait": timeuntil(window.starts_at), "time": _in_utc(window.starts_at)}
+            return words % {"wait": timeuntil(window.starts_at), "time": _local(window.starts_at)}
         if window.ends_at is None:
             return gettext("Open now, with no end")
-        return gettext("Open now, until %(time)s") % {"time": _in_utc(window.ends_at)}
+        return gettext("Open now, until %(time)s") % {"time": _local(window.ends_at)}
 
     @admin.display(description=_("at present"))
     def stored_standing(self, row: Reservation) -> str:
@@ -73,5 +74,5 @@ class ReservationAdmin(AdministratorsOnly):
         return self.standing(Reservation.objects.get(pk=row.pk))
 
 
-def _in_utc(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+def _local(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"

@@ -10,7 +10,7 @@ from accounts.projects import check_name_is_distinct
 from planning.reservations import overlap
 from reservations.models import Purpose, Reservation
 from reservations.wording import some_of
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 
 Objections = Iterator[tuple[str, str]]
 

@@ -8,8 +8,9 @@ from django.utils.translation import gettext_lazy as _
 from unfold import widgets
 
 from berth.admin_base import checked_form
+from berth.zones import time_zones
 from reservations.checks import reservation_check
-from reservations.validators import WEEKDAYS, time_zones
+from reservations.validators import WEEKDAYS
 
 
 class NodeNames(forms.Field):

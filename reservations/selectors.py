@@ -10,7 +10,7 @@ from django.utils import timezone
 from accounts.models import Project, User
 from reservations.models import Reservation
 from resources.models import Cluster
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,21 @@
 """An administrator's writes to reservations."""
 
+from django.db import transaction
+
 from reservations.checks import reservation_check
 from reservations.models import Reservation
 from reservations.validators import WEEKDAYS
-from resources.duties import wake
+from resources.duties.waking import wake
+from resources.models import Inventory
 
 
+@transaction.atomic
 def reservation_save(*, reservation: Reservation) -> None:
     reservation.full_clean()
     reservation.nodes = sorted(set(reservation.nodes))
     reservation.weekdays = [day for day in WEEKDAYS if day in reservation.weekdays]
+    # Or two that are saved at once could both take the same nodes.
+    Inventory.objects.select_for_update().get_or_create(cluster=reservation.cluster)
     reservation_check(reservation)
     moved_from = set(Reservation.objects.filter(pk=reservation.pk).values_list("cluster_id", flat=True))
     reservation.save()

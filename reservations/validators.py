@@ -1,6 +1,4 @@
 from datetime import UTC, datetime, time
-from functools import cache
-from zoneinfo import available_timezones
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
@@ -8,16 +6,6 @@ from django.utils.translation import gettext as _
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 _EARLIEST, _LATEST = datetime(2000, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
-
-
-@cache
-def time_zones() -> list[str]:
-    return sorted(available_timezones() - {"localtime", "Factory"})  # These two differ from host to host.
-
-
-def validate_time_zone(name: str) -> None:
-    if name not in time_zones():
-        raise ValidationError(_("Give an IANA time zone, such as Asia/Shanghai or Europe/Berlin."))
 
 
 def validate_weekday(name: str) -> None:

@@ -12,9 +12,9 @@ from accounts.projects import check_name_is_distinct
 from berth.admin_base import ReadOnly, ReportedAdmin, age, as_lines, checked_form, is_administrator, share
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
+from resources.picture import inventory_of
 from resources.report import NodeReport, TypeReport, inventory_report
 from resources.services import cluster_check, cluster_save, device_type_edit
-from resources.snapshot import inventory_of
 
 
 def _reports() -> dict[str, TypeReport]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from planning.cluster import Card
+from planning.snapshot import Card
 from resources.models import Node
 from sharing import Dialect
 from sharing.annotations import MAX_CARDS

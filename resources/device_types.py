@@ -11,8 +11,8 @@ from typing import TypeVar
 from django.db import IntegrityError, transaction
 
 from resources.cards import SharedCards, shared_cards
-from resources.discovery import NVIDIA_GPU, Identity, Offer, accelerator_offers, cpu_offer, has_devices, identity_of
 from resources.models import DeviceType, Node
+from resources.offers import NVIDIA_GPU, Identity, Offer, accelerator_offers, cpu_offer, has_devices, identity_of
 
 T = TypeVar("T")
 
@@ -143,3 +143,8 @@ def _declared_members(declared: DeviceType, nodes: Sequence[Node], offers: dict[
 
 def _commonest(values: Iterable[T]) -> T | None:
     return next((value for value, _ in Counter(filter(None, values)).most_common(1)), None)
+
+
+def makers_resource(device_type: DeviceType) -> str:
+    """Every dialect shares NVIDIA's cards, whatever it calls them."""
+    return NVIDIA_GPU if device_type.sharing else device_type.resource

@@ -9,8 +9,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import validate_name
-from planning.cluster import DeviceKind, Rule
 from planning.ordering import Ordering
+from planning.snapshot import DeviceKind, Rule
 from resources.validators import (
     ListOf,
     fill_empty_json,

@@ -3,12 +3,12 @@
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import fields
-from itertools import islice
 
 from django.db import connection
 
+from berth.batching import batches
 from kube.readings import NodeReading
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import Inventory, Node
 
 _FIELDS = [field.name for field in fields(NodeReading)]
@@ -53,8 +53,7 @@ class NodeRows:
 
 
 def _delete(inventory: Inventory, names: list[str]) -> None:
-    rest = iter(names)
-    while batch := list(islice(rest, _BATCH)):
+    for batch in batches(names, _BATCH):
         Node.objects.filter(cluster_id=inventory.cluster_id, name__in=batch).delete()
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from planning.cluster import Node
-from planning.parts import CARD_MEMORY, CORES, SLOTS
+from planning.parts import CARD_MEMORY, CORES, SLOTS, card_resource, ring_resources
+from planning.snapshot import Node
 
 Left = Callable[[str], int]
 
@@ -57,7 +57,7 @@ def planned_cards(node: Node, left: Left) -> list[CardReport]:
             card.slots,
             card.cores,
             card.memory,
-            *(left(f"#card{number}/{name}") if card.healthy else 0 for name in ("slots", "cores", "memory")),
+            *(left(card_resource(number, name)) if card.healthy else 0 for name in ("slots", "cores", "memory")),
         )
         for number, card in enumerate(node.cards)
     ]
@@ -83,8 +83,7 @@ def largest_free_memory(node: Node, left: Left) -> int:
 def ring_reports(node: Node, left: Left, free_ids: Sequence[int] | None) -> list[RingReport]:
     """Empty where the cluster does not tell which chips are free."""
     size = node.ring_size
-    names = [name for name in node.capacity if name.startswith("#ring")]
     return [
         RingReport(size, left(name), [chip for chip in free_ids or () if chip // size == number])
-        for number, name in enumerate(names)
+        for number, name in enumerate(ring_resources(node))
     ]

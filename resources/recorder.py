@@ -10,7 +10,7 @@ from django.utils import timezone
 from kube.follower import Changes
 from kube.readings import NodeReading
 from resources.device_types import device_types_discover
-from resources.duties import Lease
+from resources.duties.leases import Lease
 from resources.models import Cluster, DeviceType, Inventory, Node
 from resources.node_rows import NodeRows
 from resources.stirs import EVERYTHING, stirs_note

@@ -1,12 +1,13 @@
 """The inventory as people read it: for each device type, what its nodes have and what is free."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from django.utils.translation import gettext as _
 
-from planning.cluster import CPU, MEMORY, PODS, Closure, Node, Pool
+from planning.snapshot import CPU, MEMORY, PODS, Closure, Node, Pool
 from resources.models import Cluster, DeviceType
 from resources.part_reports import (
     CardReport,
@@ -17,7 +18,7 @@ from resources.part_reports import (
     nothing,
     ring_reports,
 )
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,12 @@ class TypeReport:
 
 
 def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[str, TypeReport]:
-    """A type in several clusters is summed over them, and is as old as its oldest part."""
+    """A type in several clusters is summed over them, and is as old as the oldest that has any of its nodes."""
     by_cluster: dict[Cluster, dict[str, DeviceType]] = {}
     for cluster, device_type in open_types:
         by_cluster.setdefault(cluster, {})[device_type.name] = device_type
     reports: dict[str, TypeReport] = {}
+    readings = defaultdict(list)
     for cluster, types in by_cluster.items():
         inventory = inventory_of(cluster)
         picture = picture_of(inventory)
@@ -97,8 +99,13 @@ def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[s
             report.model = report.model or members.model
             report.memory_mib = report.memory_mib or members.memory_mib
             report.sliced |= members.sliced
-            report.stale |= inventory.stale
-            report.collected_at = min(filter(None, (report.collected_at, inventory.collected_at)), default=None)
+            readings[name].append((inventory, bool(pool.nodes)))
+    for name, report in reports.items():
+        read = [each for each, has_nodes in readings[name] if has_nodes] or [
+            each for each, _has_nodes in readings[name]
+        ]
+        report.stale = any(each.stale for each in read)
+        report.collected_at = min(filter(None, (each.collected_at for each in read)), default=None)
     return dict(sorted(reports.items()))
 
 

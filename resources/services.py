@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.projects import check_name_is_distinct
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
 
 # What says which devices a type is. Discovery recognises its own types by these.

@@ -1,8 +1,8 @@
-"""How the collector tells the tracker which attempts need a look. A full look stands behind it."""
+"""How the collector tells the tracker which attempts need a look. A periodic full listing catches what it misses."""
 
 from collections.abc import Collection, Iterable
 
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import Stir
 
 EVERYTHING = "*"  # The watches began anew, and may have missed something.

@@ -4,10 +4,10 @@ from celery import signals
 from django.conf import settings
 
 from berth.celery import app
-from resources.duties import send_duty
+from resources.duties.standing import standing_duties_stop, standing_duty_start
+from resources.duties.unreachable import duty_run_sparingly
+from resources.duties.waking import send_duty
 from resources.models import Cluster
-from resources.silence import duty_run_sparingly
-from resources.standing_duties import standing_duties_stop, standing_duty_start
 
 
 @app.task

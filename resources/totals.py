@@ -6,13 +6,13 @@ from functools import reduce
 from itertools import count, takewhile
 from weakref import WeakKeyDictionary
 
-from planning.cluster import PODS, Pool, Snapshot
 from planning.columns import NodeSet, members
 from planning.index import NodeIndex, index_of
 from planning.request import device_share
+from planning.snapshot import PODS, Pool, Snapshot
 from resources.models import Cluster, DeviceType
 from resources.part_reports import card_sums, largest_free_memory
-from resources.snapshot import Picture, inventory_of, picture_of
+from resources.picture import Picture, inventory_of, picture_of
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from django.db import models
 from django.utils.deconstruct import deconstructible
 from django.utils.translation import gettext_lazy as _
 
-from kube.quantities import parse_amount
-
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _DOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -57,20 +55,3 @@ def validate_labels(labels: object) -> None:
         validate_label_key(key)
         if not isinstance(value, str) or not re.fullmatch(f"({_WORD})?", value):
             raise ValidationError(_("The value of %(key)s is not a label value; it must be text."), params={"key": key})
-
-
-def parse_cpu(text: str) -> int:
-    try:
-        return parse_amount("cpu", text)
-    except ValueError:
-        raise ValidationError(_("Write a number of CPUs, such as 8, 1.5 or 500m.")) from None
-
-
-def parse_memory(text: str) -> int:
-    try:
-        amount = parse_amount("memory", text)
-    except ValueError:
-        raise ValidationError(_("Write an amount of memory, such as 64Gi or 512Mi.")) from None
-    if 0 < amount < 10**6:
-        raise ValidationError(_("That is less than a megabyte. Add a unit, as in 64Gi or 512Mi."))
-    return amount

@@ -11,7 +11,7 @@ from django.db import connection
 from kube.client import connect, credentials_version
 from kube.errors import KubeError
 from kube.follower import Follower
-from resources.duties import Lease
+from resources.duties.leases import Lease
 from resources.models import Cluster, installation_key
 from resources.recorder import Recorder, is_recent
 

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from sandbox.amounts import pod_demand
@@ -72,7 +72,7 @@ def allot_chips(pod: Json, node: Json, others: list[Json], report: Report | None
     return annotations | ({RANK_INDEX: given[0]} if given and RANK_INDEX not in annotations_of(pod) else {})
 
 
-def chip_annotations(pod: str, node: str, resource: str, chips: Iterable[int]) -> dict[str, str]:
+def chip_annotations(pod: str, node: str, resource: str, chips: Collection[int]) -> dict[str, str]:
     """What the scheduler and the device plugin write between them."""
     devices = [{"device_id": str(chip), "device_ip": chip_address(node, chip)} for chip in chips]
     configuration = {"pod_name": pod, "server_id": _address(node, 10), "devices": devices}
@@ -93,7 +93,7 @@ def parse_chips(text: str) -> set[int]:
     return {int(number) for number in re.findall(r"Ascend910-(\d+)\b", text)}
 
 
-def format_chips(chips: Iterable[int]) -> str:
+def format_chips(chips: Collection[int]) -> str:
     return ",".join(f"Ascend910-{chip}" for chip in sorted(chips))
 
 

@@ -10,24 +10,11 @@ import msgspec
 import urllib3
 import yaml
 
+from sandbox.errors import ApiError
 from sandbox.kinds import JOB, KINDS, NAMESPACE, NODE, POD, QUEUE, Kind
 from sandbox.objects import LOADED_ANNOTATION, Json, is_terminating, merge_patch, namespace_of
 
 SERVER_SET_METADATA = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
-
-
-class ApiError(Exception):
-    """A refusal. `status` is the HTTP status; `reason` and `message` are those of the Status object."""
-
-    def __init__(self, status: int, reason: str = "", message: str = "") -> None:
-        super().__init__(f"{status} {reason}: {message}")
-        self.status = status
-        self.reason = reason
-        self.message = message
-
-    def as_status(self) -> Json:
-        details = {"status": "Failure", "message": self.message, "reason": self.reason, "code": self.status}
-        return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **details}
 
 
 class Api:

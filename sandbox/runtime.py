@@ -17,10 +17,8 @@ class Launch:
     container: Json
     argv: list[str]
     env: dict[str, str]
-    started_at: float
+    started_at: float  # In the past, if an earlier kubelet started it.
     is_init: bool = False
-    # An earlier kubelet started this container at `started_at`, and it may have ended since.
-    resumed: bool = False
 
     @property
     def script(self) -> str:

@@ -49,7 +49,6 @@ class Dialect(ABC):
     pattern: ClassVar[str] = ""  # Matches a resource that only this plugin advertises.
     per_card: ClassVar[bool] = False  # Whether the cluster tells each card's use.
     most_nodes: ClassVar[int | None] = None
-    why_one_node: ClassVar[str] = ""
 
     @property
     def count_resource(self) -> str:

@@ -14,7 +14,6 @@ class Hami(Dialect):
     per_card = True
     # Its scheduler binds pods one by one, so half of a job could hold cards while it waits for the rest.
     most_nodes = 1
-    why_one_node = "no_gang_scheduling"
 
     @property
     def cores_resource(self) -> str:

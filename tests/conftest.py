@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,7 +12,7 @@ from tests.support.servers import DATABASE_SERVERS, HOST, MariaDB, Redis
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the slow end-to-end tests")
+    parser.addoption("--all", action="store_true", help="also run the slow tests")
 
 
 @pytest.hookimpl(wrapper=True)  # Marks before -m selects, and sorts after pytest-django has.
@@ -30,9 +31,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not ordering.is_slow(item)]
 
 
+def pytest_collection_finish():
+    """Going through Django's and the tests' own objects again and again would take a tenth of the run."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if ordering.wants_only_quick(config):
-        terminalreporter.line("The slow end-to-end tests were left out. Add --all to run them too.")
+        terminalreporter.line("The slow tests were left out. Add --all to run them too.")
 
 
 def pytest_runtest_setup(item):

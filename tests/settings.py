@@ -33,6 +33,6 @@ os.environ.pop("DATABASE_URL", None)  # Processes that tests start bring their o
 if TEST_DATABASE == "sqlite":
     # A file, not memory: tests with threads need SQLite's real locking.
     DATABASES["default"]["TEST"] = {"NAME": str(BERTH_HOME / "test.db")}
-    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF; PRAGMA temp_store=MEMORY"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 WHITENOISE_AUTOREFRESH = True  # Spares each test client an index of all static files.

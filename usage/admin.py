@@ -8,8 +8,8 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from berth.admin_base import AdministratorsOnly
-from usage.exporters.servers import EDITABLE, prometheus_delete, prometheus_save
 from usage.models import Prometheus
+from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save
 
 
 @admin.register(Prometheus)

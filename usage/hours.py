@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from usage.holds import allocations_during
+from usage.allocations import allocations_during
 from usage.periods import Period, Step, split
 from usage.scope import DIMENSIONS, Scope
 

@@ -8,17 +8,20 @@ from django.utils import timezone
 
 from jobs.cluster_map.occupancy import Occupancy
 from jobs.models import Attempt
-from planning.cluster import Closure
+from planning.snapshot import Closure
 from resources.models import Cluster
 from usage.models import LONGEST_GAP, IdleNode, Sampler
+from usage.scope import Scope
 
 DEFAULT_HOURS = 2
 
 
-def idle_nodes(*, hours: float) -> QuerySet[IdleNode]:
+def idle_nodes(scope: Scope, *, hours: float) -> QuerySet[IdleNode]:
     now = timezone.now()
     watched = Sampler.objects.filter(sampled_at__gte=now - LONGEST_GAP).values("cluster")
     found = IdleNode.objects.filter(cluster__in=watched, since__lte=now - timedelta(hours=hours))
+    named = {"cluster__name": scope.cluster, "device_type__name": scope.device_type}
+    found = found.filter(**{column: name for column, name in named.items() if name})
     return found.select_related("cluster", "device_type").order_by("since", "name")
 
 

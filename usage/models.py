@@ -128,7 +128,7 @@ class DeviceUse(models.Model):
     read_at = models.DateTimeField(db_index=True)
     readings = models.PositiveIntegerField(default=0)
     percent_sum = models.FloatField(default=0)
-    percent = models.FloatField(default=0)  # The rest describe the last reading, but for the peak and the curve.
+    percent = models.FloatField(default=0)  # Like `cards` and the idle fields, of the last reading.
     cards = models.PositiveIntegerField(default=0)
     peak_memory_mib = models.PositiveBigIntegerField(null=True)  # On any one card.
     quiet_since = models.JSONField(default=dict)  # By card, the timestamp from which it has been below the threshold.

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import or_
 
 from django.db.models import Q
 
@@ -56,7 +58,7 @@ def add_to(total: Sums | Rollup, part: Sums) -> None:
 
 def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) -> None:
     """The caller holds the cluster's Sampler."""
-    current = Q(*(Q(span_seconds=tier.seconds, starts_at=tier.start_of(at)) for tier in TIERS), _connector=Q.OR)
+    current = reduce(or_, (Q(span_seconds=tier.seconds, starts_at=tier.start_of(at)) for tier in TIERS))
     stored = {(row.device_type_id, row.span_seconds): row for row in Rollup.objects.filter(current, cluster=cluster)}
     new = []
     for device_type_id, sums in by_type.items():

@@ -7,11 +7,11 @@ from django.utils import timezone
 
 from jobs.cluster_map.occupancy import Occupancy
 from resources.models import Cluster
-from usage.exporters.recording import device_use_prune, device_use_record
-from usage.holds import longest_hold_update
+from usage.allocations import longest_hold_update
 from usage.idle_nodes import idle_nodes_update
 from usage.measuring import measure
 from usage.models import Sampler
+from usage.prometheus.recording import device_use_prune, device_use_record
 from usage.rollups import rollups_add, rollups_prune
 
 COMMIT_LAG = timedelta(seconds=30)  # A row's time is set before its transaction commits.

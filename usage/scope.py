@@ -6,8 +6,8 @@ from typing import TypeVar
 from django.db.models import F, Model, Q, QuerySet
 
 from accounts.models import Project, User
+from accounts.selectors import managed_projects
 from jobs.models import Job
-from quotas.members import managed_projects
 from resources.models import Cluster, DeviceType
 
 Row = TypeVar("Row", bound=Model)

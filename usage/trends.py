@@ -94,9 +94,7 @@ class Trends:
             starts_at__lt=period.end - half,
         ).values_list("cluster", "device_type", "starts_at", *FIGURES)
         self._steps: list[defaultdict[tuple[str, str], Sums]] = [defaultdict(Sums) for _ in self.edges[1:]]
-        for cluster, device_type, start, *figures in rollups.values_list(
-            "cluster", "device_type", "starts_at", *FIGURES
-        ):
+        for cluster, device_type, start, *figures in rollups:
             if name := names.get((cluster, device_type)):
                 add_to(self._steps[bisect_right(self.edges, start + half) - 1][name], Sums(*figures))
 

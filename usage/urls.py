@@ -1,13 +1,13 @@
 from django.urls import path
 
-from usage import queries
-from usage.api import replies, reports, servers
+from usage import parameters
+from usage.api import prometheus, replies, reports
 
 _REPORTS = (
-    ("hours", reports.HoursView, queries.HoursQuery, replies.UsageHoursRow),
-    ("trends", reports.TrendsView, queries.PeriodQuery, replies.UsageTrendRow),
-    ("idle-jobs", reports.IdleJobsView, queries.OwnerQuery, replies.IdleJobRow),
-    ("idle-nodes", reports.IdleNodesView, queries.IdleNodesQuery, replies.IdleNodeRow),
+    ("hours", reports.HoursView, parameters.HoursQuery, replies.UsageHoursRow),
+    ("trends", reports.TrendsView, parameters.PeriodQuery, replies.UsageTrendRow),
+    ("idle-jobs", reports.IdleJobsView, parameters.OwnerQuery, replies.IdleJobRow),
+    ("idle-nodes", reports.IdleNodesView, parameters.IdleNodesQuery, replies.IdleNodeRow),
 )
 
 urlpatterns = [
@@ -16,7 +16,7 @@ urlpatterns = [
         path(f"usage/{name}.csv", reports.as_csv(view, name, query, row).as_view(), name=f"usage-{name}-csv")
         for name, view, query, row in _REPORTS
     ),
-    path("usage/prometheus", servers.PrometheusListView.as_view()),
-    path("usage/prometheus/<str:cluster>", servers.PrometheusDetailView.as_view()),
+    path("usage/prometheus", prometheus.PrometheusListView.as_view()),
+    path("usage/prometheus/<str:cluster>", prometheus.PrometheusDetailView.as_view()),
     path("jobs/<int:id>/device-use", reports.JobDeviceUseView.as_view()),
 ]

@@ -36,7 +36,8 @@ def identity_sign_in(*, person: Person) -> User:
         user = User.objects.select_for_update().get(pk=identity.user_id)
         if not user.is_active:
             raise SignInRefused("inactive", _("Your account is switched off. Ask an administrator."))
-        if not user.email and _is_email(person.email):
+        # Only the first time: later, an empty address means that they want no email.
+        if identity.groups is None and not user.email and _is_email(person.email):
             user.email = person.email
             user.save(update_fields=["email"])
         Identity.objects.filter(pk=identity.pk).update(groups=sorted(person.groups))

@@ -5,7 +5,7 @@ from unfold.views import ChangeList
 
 from accounts.authentication import caller
 from accounts.models import Project
-from jobs.listing import Listing
+from jobs.lists.finding import Listing
 from jobs.models import Job
 
 _PAGES_AHEAD = 10

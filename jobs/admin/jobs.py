@@ -18,7 +18,7 @@ from berth.errors import BerthError
 from jobs.admin.changelist import JobChangeList
 from jobs.controls import job_abandon_pods, job_cancel, job_hold, job_release
 from jobs.models import Attempt, Job
-from jobs.places import PlaceBook
+from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain, sentence
 from jobs.wording.units import with_share

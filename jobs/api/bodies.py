@@ -16,7 +16,7 @@ from jobs.api.fields import (
     share_cores,
     share_memory,
 )
-from jobs.listing import ORDERS
+from jobs.lists.finding import ORDERS
 from jobs.models import Framework, Job
 from jobs.spec import JobSpec
 from jobs.states import State
@@ -28,16 +28,11 @@ class _Asking(Body, AmountFields):
     project = serializers.CharField(max_length=63)
     deviceType = serializers.CharField(source="device_type", max_length=150)
 
-    def spec(self) -> JobSpec:
-        """Raises ValidationError."""
-        self.is_valid(raise_exception=True)
-        return JobSpec(**self.validated_data)
-
     @classmethod
     def spec_of(cls, data: Any) -> JobSpec:
-        """As `spec`, and quicker."""
+        """Raises ValidationError."""
         if data is None:  # Only `is_valid` words this one as an error of the whole body.
-            return cls(data=data).spec()
+            cls(data=data).is_valid(raise_exception=True)
         return JobSpec(**ready(cls).run_validation(data))
 
 
@@ -71,8 +66,11 @@ class CorrectionBody(Body):
 
 
 def body_of(job: Job) -> dict[str, Any]:
-    """What would submit the job again."""
-    return {"project": job.project.name, "deviceType": job.device_type.name, **JobFields(job).data}
+    """What would submit the job again. An array's first job stands for the array, and any other for itself."""
+    body = {"project": job.project.name, "deviceType": job.device_type.name, **JobFields(job).data}
+    if job.array_id and not job.leads_array:
+        body |= {"arrayIndices": str(job.array_index), "arrayMaxRunning": None}
+    return body
 
 
 def body_of_spec(spec: JobSpec) -> dict[str, Any]:

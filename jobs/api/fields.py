@@ -12,10 +12,10 @@ from accounts.models import MAX_UNIX_ID
 from berth.api.serializers import Body
 from jobs.array_indices import parse_indices
 from jobs.dependencies import After
-from jobs.environment import validate_variable_name
 from jobs.models import JOB_KINDS, BatchSystem, Framework
-from jobs.validators import validate_image, validate_repository, validate_revision
-from resources.validators import parse_cpu, parse_memory, validate_label_key, validate_labels, validate_object_name
+from jobs.validators import validate_image, validate_repository, validate_revision, validate_variable_name
+from resources.amounts import parse_cpu, parse_memory
+from resources.validators import validate_label_key, validate_labels, validate_object_name
 
 MAX_COUNT = 1_000_000
 MAX_RETRIES = 100

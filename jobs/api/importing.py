@@ -16,7 +16,7 @@ from berth.api.serializers import Body, Shape
 from jobs.api.bodies import JobBody
 from jobs.api.fields import MAX_COUNT
 from jobs.importing.job_file import JOB_FILE, job_file_read
-from jobs.importing.names import open_types_of
+from jobs.importing.open_types import open_types_of
 from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
 from jobs.models import Framework
 

@@ -1,27 +1,22 @@
-from typing import Any
-
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from berth.api.downloads import DownloadView
 from berth.api.serializers import Shape
-from jobs.api.fields import MAX_COUNT
+from jobs.api.bodies import AttemptQuery
 from jobs.api.views import visible_job
 from jobs.logs.reading import log_download, log_page
 
 _MAX_OFFSET = 2**62
 
 
-class LogChoice(serializers.Serializer[Any]):
-    attempt = serializers.IntegerField(
-        source="attempt_number", min_value=1, max_value=MAX_COUNT, required=False, help_text="Omitted: the latest."
-    )
+class LogChoice(AttemptQuery):
     worker = serializers.IntegerField(min_value=0, required=False, help_text="Omitted: the one that failed, else 0.")
 
 
@@ -57,11 +52,7 @@ class JobLogView(APIView):
         return Response(LogPage(log_page(job=job, **query.validated_data)).data)
 
 
-class JobLogDownloadView(APIView):
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        """No renderer makes this reply, so `Accept: text/plain` must not be turned away."""
-        return super().perform_content_negotiation(request, force=True)
-
+class JobLogDownloadView(DownloadView):
     @extend_schema(parameters=[LogChoice], responses={(200, "text/plain"): OpenApiTypes.BINARY})
     def get(self, request: Request, id: int) -> StreamingHttpResponse:
         """One worker's log so far as a file, with the bytes as they were written. 410 once expired."""

@@ -11,7 +11,7 @@ from accounts.authentication import caller
 from berth.api.serializers import Shape
 from jobs.api.fields import ShareFields
 from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
-from jobs.line import PAGE_SIZE, Line
+from jobs.lists.queue import PAGE_SIZE, Line
 from resources.models import ORDERINGS
 
 

@@ -9,13 +9,13 @@ from rest_framework import serializers
 from berth.api.serializers import Shape, ready
 from jobs.api.fields import JobFields, OptionalText, ShareFields
 from jobs.arrays import ArraySummary, summaries_of
-from jobs.forecasts import Offer, explain_forecast
+from jobs.forecasting.questions import Offer, explain_forecast
 from jobs.models import JOB_KINDS, Attempt, Event, Job
-from jobs.places import PlaceBook
+from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain
 from planning.reasons import Verdict
-from quotas.api import Quota
+from quotas.api.standings import Quota
 from resources.models import RULES
 
 VERDICTS = [verdict.value for verdict in Verdict]
@@ -47,9 +47,7 @@ class Alternative(Shape):
 
 class Forecast(Shape):
     verdict = serializers.ChoiceField(VERDICTS)
-    cluster = serializers.CharField(
-        allow_null=True, help_text="Where the job goes. Null in some older jobs' forecasts."
-    )
+    cluster = serializers.CharField(help_text="Where the job goes.")
     reasons = Reason(many=True)
     notes = Reason(many=True, help_text="Caveats that do not change the verdict.")
     alternatives = Alternative(many=True, help_text="Laid over the body, each is a job that starts now.")
@@ -62,7 +60,7 @@ class Forecast(Shape):
     timeLimitSeconds = serializers.IntegerField(allow_null=True, help_text="The project's default filled in.")
 
     def to_representation(self, instance: dict[str, Any]) -> dict[str, Any]:
-        return {"cluster": None, **explain_forecast(instance)}
+        return explain_forecast(instance)
 
 
 class RegularChoice(Shape):

@@ -9,9 +9,9 @@ from accounts.authentication import caller
 from berth.api.serializers import Body, Shape
 from jobs.api.bodies import ForecastBody, body_of_spec
 from jobs.api.fields import validate_printable
+from jobs.job_templates import template_delete, template_save
 from jobs.models import JobTemplate
 from jobs.spec import JobSpec
-from jobs.templating import template_delete, template_save
 
 
 class TemplateNaming(Body):

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from jobs.api import importing, logs, projects, queue, templates, views
+from jobs.api import importing, logs, options, queue, templates, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
@@ -9,7 +9,7 @@ urlpatterns = [
     path("manifest", views.ManifestPreviewView.as_view()),
     path("scripts/parse", importing.ScriptParseView.as_view()),
     path("job-files/parse", importing.JobFileParseView.as_view()),
-    path("projects/<str:project>/options", projects.JobOptionsView.as_view()),
+    path("projects/<str:project>/options", options.JobOptionsView.as_view()),
     path("", include("jobs.cluster_map.urls")),
     path("templates", templates.TemplateListView.as_view()),
     path("templates/<int:id>", templates.TemplateDetailView.as_view()),

@@ -12,12 +12,13 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from berth.api.serializers import ready
 from jobs.api import bodies, replies
-from jobs.api.pages import JobPages
-from jobs.controls import job_cancel, job_control, job_correct, job_hold, job_prioritise, job_release, jobs_cancel
-from jobs.listing import Listing
+from jobs.api.pagination import JobPages
+from jobs.bulk_controls import job_control, jobs_cancel
+from jobs.controls import job_cancel, job_correct, job_hold, job_prioritise, job_release
+from jobs.forecasting.inquiry import inquire
+from jobs.forecasting.preview import manifest_of, manifest_preview
+from jobs.lists.finding import Listing
 from jobs.models import Job
-from jobs.overflow.inquiry import inquire
-from jobs.preview import manifest_of, manifest_preview
 from jobs.submission import job_hand_in
 
 IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")
@@ -77,14 +78,13 @@ class JobDetailView(APIView):
         """One job, with its attempts."""
         return Response(replies.JobDetail.of(visible_job(request, id)))
 
-    @extend_schema(request=bodies.CorrectionBody, responses=replies.JobDetail)
+    @extend_schema(parameters=[bodies.Reach], request=bodies.CorrectionBody, responses=replies.JobDetail)
     def patch(self, request: Request, id: int) -> Response:
         """Correct a queued job. It keeps its place."""
-        job = visible_job(request, id)
+        visible_job(request, id)  # 404 comes before 400.
         body = bodies.CorrectionBody(data=request.data)
         body.is_valid(raise_exception=True)
-        job_correct(job=job, by=caller(request), **body.validated_data)
-        return self.get(request, id)
+        return _control(job_correct, request, id, **body.validated_data)
 
 
 class JobCancelView(APIView):
@@ -137,7 +137,7 @@ class ManifestPreviewView(APIView):
     @extend_schema(request=bodies.JobBody, responses=replies.Manifest)
     def post(self, request: Request) -> Response:
         """The Volcano Job that this job would become. Nothing is stored."""
-        spec = bodies.JobBody(data=request.data).spec()
+        spec = bodies.JobBody.spec_of(request.data)
         return Response(replies.Manifest(manifest_preview(user=caller(request), spec=spec)).data)
 
 

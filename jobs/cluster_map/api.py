@@ -9,7 +9,7 @@ from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from jobs.cluster_map import replies
-from jobs.cluster_map.queries import GroupsQuery, MapQuery, PagedQuery
+from jobs.cluster_map.parameters import GroupsQuery, MapQuery, PagedQuery
 from jobs.cluster_map.sections import Selection
 from jobs.cluster_map.selectors import cluster_map, cluster_maps
 from jobs.cluster_map.whole_site import whole_site

@@ -6,8 +6,8 @@ from math import ceil
 from typing import NamedTuple
 
 from jobs.cluster_map.occupancy import Claim, Occupancy
-from planning.cluster import Node, Pool
 from planning.parts import SLOTS, cards_in
+from planning.snapshot import Node, Pool
 from resources.part_reports import card_sums, planned_cards
 
 

@@ -9,10 +9,10 @@ from django.utils.translation import pgettext_lazy
 
 from jobs.cluster_map.cards import CardUse, card_use
 from jobs.cluster_map.occupancy import Claim, Occupancy
-from planning.cluster import CPU, MEMORY, Amounts, Closure, Node, Pool
 from planning.parts import is_own
 from planning.quota import Owner
 from planning.request import Request, worker_needs
+from planning.snapshot import CPU, MEMORY, Amounts, Closure, Node, Pool
 
 CARD_MEMORY = "card_memory"  # What strands an idle card that is smaller than its type's.
 

@@ -10,12 +10,12 @@ from django.db.models import Count, Max, Q
 from django.utils import timezone
 
 from jobs.models import Attempt
-from jobs.standing import read_standing
-from planning.cluster import PODS, Amounts, Closure, Node, Pool
+from jobs.queueing.standing import read_standing
 from planning.room import Hold, Role, holds_not_counted
+from planning.snapshot import PODS, Amounts, Closure, Node, Pool
 from reservations.bookings import reserved_nodes
 from resources.models import Cluster, Inventory
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 
 _MOST_FACTS = 200  # Viewers can ask for any labels.
 
@@ -32,7 +32,7 @@ class Claim:
 
 
 class _Reading:
-    """A cluster's standing, which is dear, and what has been worked out from it."""
+    """A cluster's standing, which is expensive to read, and what has been worked out from it."""
 
     def __init__(self, cluster: Cluster, inventory: Inventory, attempts: object) -> None:
         standing = read_standing(cluster)

@@ -4,8 +4,9 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from berth.api.serializers import Shape
-from jobs.cluster_map.tallies import Tally
+from jobs.cluster_map.sums import NodeSums
 from jobs.states import State
+from planning.snapshot import Closure
 from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS
 
@@ -30,7 +31,7 @@ class MapDevices(Shape):
 
 
 class MapClosureCount(Shape):
-    code = serializers.CharField(help_text="unreadable, not_ready, cordoned or tainted.")
+    code = serializers.CharField(help_text=f"One of: {', '.join(Closure)}.")
     nodes = serializers.IntegerField()
 
 
@@ -45,7 +46,7 @@ class MapTally(Shape):
 
     @extend_schema_field(MapClosureCount(many=True))
     def closures(self, summed: Any) -> list[dict[str, Any]]:
-        tally: Tally = summed.tally
+        tally: NodeSums = summed.tally
         return [{"code": closure.value, "nodes": nodes} for closure, nodes in tally.closures]
 
 

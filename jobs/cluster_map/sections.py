@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from jobs.cluster_map.cards import held_cards
 from jobs.cluster_map.devices import CARD_MEMORY, Devices, NodeState, default_needs, node_state
 from jobs.cluster_map.occupancy import Claim, Fact, Occupancy
-from jobs.cluster_map.tallies import Group, Summed, Tally
+from jobs.cluster_map.sums import Group, NodeSums, Summed
 from jobs.cluster_map.topology import Label, Term, dividing_labels, layout_of, natural
 from jobs.cluster_map.wording import stranded_message
 from kube.ascend import ring_size
-from planning.cluster import CPU, MEMORY, PODS, Node
+from planning.snapshot import CPU, MEMORY, PODS, Node
 from resources.part_reports import CardReport, RingReport, card_reports, card_sums, nothing, ring_reports
 from resources.report import closure_message
 
@@ -73,7 +73,7 @@ class Section:
         return self._selected.states
 
     @property
-    def tally(self) -> Tally:
+    def tally(self) -> NodeSums:
         return self._selected.tally
 
     @cached_property

@@ -13,8 +13,8 @@ from jobs.cluster_map.occupancy import Claim, Occupancy
 from jobs.cluster_map.sections import NodeEntry, Section, Selection
 from jobs.cluster_map.topology import Term, place_of
 from jobs.models import Job
-from planning.cluster import CPU, MEMORY, PODS, Node
 from planning.parts import cards_in
+from planning.snapshot import CPU, MEMORY, PODS, Node
 from quotas.models import ProjectCluster
 from quotas.selectors import open_device_types
 from resources.models import Cluster
@@ -29,7 +29,7 @@ class Freshness:
 
 
 @dataclass(frozen=True)
-class Tenant:
+class NodeJob:
     """A job of one of the viewer's projects, and what it takes on one node."""
 
     job: Job
@@ -47,7 +47,7 @@ class NodeDetail:
     freshness: Freshness
     place: list[Term]
     entries: list[NodeEntry]  # One for each open device type that the node belongs to.
-    tenants: list[Tenant]
+    tenants: list[NodeJob]
     other_pods: int
 
 
@@ -107,17 +107,17 @@ class ClusterMap:
     def _pods_on(self, node: Node) -> int:
         return node.requested.get(PODS, 0) + self._occupancy.held(node, PODS)
 
-    def _tenants(self, claims: list[Claim]) -> list[Tenant]:
+    def _tenants(self, claims: list[Claim]) -> list[NodeJob]:
         jobs = Job.objects.visible_to(self._user).filter(pk__in={claim.job_id for claim in claims})
         tenants = []
-        for job in jobs.defer("command", "env", "forecast").order_by("pk"):
+        for job in jobs.slim().order_by("pk"):
             pods = [claim for claim in claims if claim.job_id == job.pk]
             devices, cpu, memory = (
                 sum(pod.needs.get(resource, 0) for pod in pods) for resource in (job.device_type.resource, CPU, MEMORY)
             )
             devices += sum(len(cards_in(pod.needs)) for pod in pods)  # A share is not counted as the resource.
             held = all(pod.held for pod in pods)
-            tenants.append(Tenant(job, job.user_id == self._user.pk, held, devices, cpu, memory))
+            tenants.append(NodeJob(job, job.user_id == self._user.pk, held, devices, cpu, memory))
         return tenants
 
 

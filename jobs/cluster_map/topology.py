@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from weakref import WeakKeyDictionary
 
-from planning.cluster import Node, Pool
+from planning.snapshot import Node, Pool
 
 MAX_LABELS = 8
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from jobs.cluster_map.sections import Section
 from jobs.cluster_map.selectors import ClusterMap
-from jobs.cluster_map.tallies import Tally
+from jobs.cluster_map.sums import NodeSums
 from resources.models import DeviceType
 
 
 @dataclass(frozen=True)
 class SiteType:
     device_type: DeviceType
-    tally: Tally
+    tally: NodeSums
     clusters: int
     stale: bool
 
@@ -34,7 +34,7 @@ def whole_site(maps: Sequence[ClusterMap]) -> WholeSite:
     types = [
         SiteType(
             device_type=device_type,
-            tally=Tally.sum_of([part.tally for part in parts]),
+            tally=NodeSums.sum_of([part.tally for part in parts]),
             clusters=len(parts),
             stale=any(part.cluster in stale for part in parts),
         )

@@ -2,7 +2,7 @@ from django.utils.translation import gettext as _
 
 from jobs.cluster_map.devices import CARD_MEMORY
 from jobs.wording import units
-from planning.cluster import CPU, MEMORY, PODS, Amounts
+from planning.snapshot import CPU, MEMORY, PODS, Amounts
 
 
 def stranded_message(left: Amounts, needs: Amounts) -> str:

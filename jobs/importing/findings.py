@@ -12,7 +12,7 @@ from berth.api.problems import field_errors
 from berth.api.serializers import ready
 from jobs.api.bodies import JobBody
 from jobs.importing.directives import Option
-from jobs.importing.names import OpenType, OpenTypes, types_meant
+from jobs.importing.open_types import OpenType, OpenTypes, types_meant
 from jobs.importing.outcome import Caveat, Concern, Fault, Unreadable
 from jobs.importing.units import is_placeholder, placeholder_advice, refusal
 from jobs.wording.units import listing

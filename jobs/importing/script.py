@@ -10,7 +10,7 @@ from jobs.api.fields import MAX_COMMAND_BYTES
 from jobs.importing.body import body_warnings, without_comment
 from jobs.importing.directives import Header, header_of, remark_start
 from jobs.importing.findings import Findings
-from jobs.importing.names import OpenTypes, narrowed
+from jobs.importing.open_types import OpenTypes, narrowed
 from jobs.importing.outcome import MOST_LISTED, Caveat, Concern, Fault, Imported, Unreadable, unreadable
 from jobs.importing.pbs import read_pbs
 from jobs.importing.slurm import read_slurm

@@ -12,14 +12,14 @@ from django.db import connection as database
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from jobs.attention import attempts_due
 from jobs.logs import records
 from jobs.logs.following import followers
 from jobs.logs.records import Overtaken, has_room, log_end_container, log_finish, log_record_try
 from jobs.logs.transfer import Transfer
 from jobs.manifests import CONTAINER, pod_names
 from jobs.models import Attempt, Leftover, Log
-from jobs.sighting import pods_of
+from jobs.tracking.due import attempts_due
+from jobs.tracking.sighting import pods_of
 from kube.client import Connection, connect
 from kube.errors import KubeError
 from kube.objects import ContainerState, Pod

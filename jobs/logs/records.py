@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from jobs.manifests import CONTAINER, GIT_CONTAINER, Manifest
 from jobs.models import Attempt, Log, LogPiece
 from kube.logs import Bookmark, with_notice
-from resources.duties import wake
+from resources.duties.waking import wake
 
 FILE_BYTES = 1024 * 1024
 BACKLOG_BYTES = 32 * FILE_BYTES  # How much of a log the database takes while the storage does not.

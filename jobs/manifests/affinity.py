@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from jobs.manifests.names import ROLE_LABEL, Manifest
 from jobs.models import Job
 from kube import labels
-from planning.cluster import Node, Snapshot
 from planning.index import index_of
 from planning.ledger import Placement
+from planning.snapshot import Node, Snapshot
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _ATTEMPT_LABELS = (labels.INSTALLATION, labels.JOB, labels.ATTEMPT)

@@ -2,7 +2,7 @@
 
 from jobs.array_indices import parse_indices
 from jobs.models import BatchSystem, Job
-from planning.cluster import CPU, MEMORY, Amounts
+from planning.snapshot import CPU, MEMORY, Amounts
 
 # Each variable, with the fact that it holds. None: the system's script in ./scripts sets it.
 VARIABLES: dict[str, dict[str, str | None]] = {

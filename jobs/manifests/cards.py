@@ -6,7 +6,7 @@ from planning.index import index_of
 from planning.ledger import Placement
 from planning.parts import cards_in
 from planning.quota import Share
-from resources.snapshot import Picture
+from resources.picture import Picture
 from sharing import PodAsk
 
 

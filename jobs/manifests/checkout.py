@@ -2,12 +2,12 @@
 
 from django.conf import settings
 
-from jobs.environment import device_guards
+from jobs.manifests.guards import device_guards
 from jobs.manifests.names import GIT_CONTAINER, Manifest, secret_name
 from jobs.manifests.shell import env_entries, literal, shell_command
 from jobs.manifests.storage import Storage
 from jobs.models import Job
-from jobs.policy import Grants
+from jobs.policy.book import Grants
 
 _VOLUME = "/berth/git"
 # Below the mount, which belongs to root: git refuses to work in somebody else's folder.

@@ -8,9 +8,9 @@ from jobs.manifests.shell import literal, shell_command
 from jobs.manifests.storage import Storage
 from jobs.manifests.variables import main_environment
 from jobs.models import Job
-from jobs.policy import Grants
+from jobs.policy.book import Grants
 from kube.quantities import format_amount, parse_amount
-from planning.cluster import CPU, MEMORY, PODS, Amounts
+from planning.snapshot import CPU, MEMORY, PODS, Amounts
 
 
 def pod_template(

@@ -7,7 +7,7 @@ from accounts.models import User
 from jobs.manifests.names import Manifest
 from jobs.models import Volume, VolumeKind
 from kube.quantities import format_amount
-from planning.cluster import MEMORY
+from planning.snapshot import MEMORY
 
 _LONGEST_FILE_NAME = 255
 

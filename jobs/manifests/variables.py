@@ -1,17 +1,16 @@
 """The main container's environment."""
 
-from jobs.environment import device_guards
 from jobs.manifests.batch import batch_variables
 from jobs.manifests.checkout import CHECKOUT
+from jobs.manifests.guards import device_guards
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import Manifest, secret_name
 from jobs.manifests.shell import env_entries
 from jobs.models import Job
-from jobs.policy import Grants
-from planning.cluster import Amounts
+from jobs.policy.book import Grants
 from planning.room import Role
-from resources.discovery import NVIDIA_GPU
-from resources.models import DeviceType
+from planning.snapshot import Amounts
+from resources.device_types import makers_resource
 
 
 def main_environment(
@@ -49,11 +48,6 @@ def main_environment(
             **own,
             **{name: str(value) for name, value in facts.items() if value is not None},
             "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
-            **device_guards(_makers_resource(job.device_type) if devices else ""),
+            **device_guards(makers_resource(job.device_type) if devices else ""),
         }
     )
-
-
-def _makers_resource(device_type: DeviceType) -> str:
-    """Every dialect shares NVIDIA's cards, whatever it calls them. A guard would override the plugin's choice."""
-    return NVIDIA_GPU if device_type.sharing else device_type.resource

@@ -1,19 +1,19 @@
 """The Volcano Job around the pod templates."""
 
 from jobs.manifests.affinity import affinity_of, nodes_named
+from jobs.manifests.ascend import add_ascend
 from jobs.manifests.cards import card_ask
 from jobs.manifests.launchers import Gang, Task, plan_launch
 from jobs.manifests.names import ENDS_THE_JOB, ROLE_LABEL, Manifest
 from jobs.manifests.pods import pod_template
-from jobs.manifests.ranks import add_ascend
 from jobs.models import Job
-from jobs.policy import Grants
+from jobs.policy.book import Grants
 from kube import labels
 from planning.ledger import Placement
 from planning.parts import is_own
 from planning.room import Role
 from resources.models import installation_key
-from resources.snapshot import Picture
+from resources.picture import Picture
 
 
 def build_manifest(

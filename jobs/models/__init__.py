@@ -1,4 +1,4 @@
-from jobs.models.jobs import JOB_KINDS, ArrayRole, Attempt, BatchSystem, Event, Framework, Job, Obstacle
+from jobs.models.jobs import JOB_KINDS, ArrayRole, Attempt, BatchSystem, Event, Framework, Job, JobQuerySet, Obstacle
 from jobs.models.logs import Log, LogPiece
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
@@ -16,6 +16,7 @@ __all__ = [
     "FullSweep",
     "Image",
     "Job",
+    "JobQuerySet",
     "JobTemplate",
     "Leftover",
     "Log",

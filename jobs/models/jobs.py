@@ -49,7 +49,7 @@ class ArrayRoleField(models.PositiveSmallIntegerField[int, int]):
         return int(job.array_role)
 
 
-# A list is merged from short runs of these indexes (see `jobs.paging`): one for each scope, and order or filter.
+# `jobs.lists.index_runs` merges a list from short runs of these: one for each scope, and order or filter.
 LIST_SCOPES = {"all": (), "project": ("project",), "user": ("project", "user")}
 LIST_KEYS = {"id": (), "state": ("state",), "name": ("name",), "size": ("total_devices",)}
 
@@ -58,6 +58,14 @@ class JobQuerySet(models.QuerySet["Job"]):
     def visible_to(self, user: User) -> "JobQuerySet":
         jobs = self.select_related("project", "user", "device_type", "cluster")
         return jobs if user.is_superuser else jobs.filter(project__in=user.memberships.values("project"))
+
+    def slim(self) -> "JobQuerySet":
+        """Without the columns that can be large."""
+        return self.defer("command", "env", "forecast")
+
+    def locked_ids(self) -> list[int]:
+        """Locked in the order of their ids, so that two callers cannot deadlock."""
+        return list(self.select_for_update().order_by("pk").values_list("pk", flat=True))
 
 
 class Job(models.Model):
@@ -201,7 +209,7 @@ class Attempt(models.Model):
     create_sent_at = models.DateTimeField(null=True)  # Set while a create may have reached the cluster.
     created_at = models.DateTimeField(null=True)
     bound_at = models.DateTimeField(null=True)
-    blocked_since = models.DateTimeField(null=True)  # Since when an error has kept a container from starting.
+    blocked_since = models.DateTimeField(null=True)  # Since when an error has held up its creation, or its start.
     started_at = models.DateTimeField(_("started"), null=True)
     stopping_since = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(_("ended"), null=True)

@@ -3,27 +3,29 @@
 from django.db import transaction
 from django.utils import timezone
 
-from jobs.admission import plans_commit
+from berth.batching import batches
 from jobs.codes import EventCode
-from jobs.lifecycle import record_for_each
 from jobs.models import Event, Job
-from jobs.outlook import plan_queue
 from jobs.overflow.moves import movable
+from jobs.queueing.admission import plans_commit
+from jobs.queueing.marks import marks_of
+from jobs.queueing.passes import make_pass
 from jobs.states import State
+from jobs.timeline import record_for_each
 from planning.ledger import Placement
 from planning.reasons import reason
 from planning.request import Request
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import Cluster, Inventory
 
 _BATCH = 50
 
 
 class Host:
-    """A pass over the cluster's own queue, after which guests take their turn. Making one is dear."""
+    """A pass over the cluster's own queue, after which guests take their turn. Making one is expensive."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._board = cluster, plan_queue(cluster).outlook.board
+        self._cluster, self._board = cluster, make_pass(cluster, marks_of(cluster)).outlook.board
         self._plans: dict[int, Placement] = {}
 
     def take(self, request: Request) -> bool:
@@ -34,9 +36,8 @@ class Host:
         return decision.placement is not None
 
     def commit(self, *, origin: Cluster) -> None:
-        plans = list(self._plans.items())
-        for first in range(0, len(plans), _BATCH):
-            self._commit(dict(plans[first : first + _BATCH]), origin)
+        for plans in batches(self._plans.items(), _BATCH):
+            self._commit(dict(plans), origin)
 
     @transaction.atomic
     def _commit(self, plans: dict[int, Placement], origin: Cluster) -> None:

@@ -8,15 +8,16 @@ from django.utils import timezone
 
 from accounts.models import Project
 from jobs.codes import EventCode, RunCode
-from jobs.lifecycle import attempt_stop, record_for_each
+from jobs.lifecycle import attempt_stop
 from jobs.models import Attempt, Job
 from jobs.overflow.choice import route_of
-from jobs.policy import PolicyBook
+from jobs.policy.book import PolicyBook
 from jobs.states import State
+from jobs.timeline import record_for_each
 from planning.reasons import reason
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import Cluster
 
 
@@ -26,7 +27,7 @@ def movable(ids: Iterable[int], *, origin: Cluster, to: Cluster) -> list[Job]:
     projects = set(jobs.values_list("project_id", flat=True))
     projects_lock(projects)
     queued = jobs.select_for_update().filter(state=State.QUEUED, cluster=origin)
-    locked = list(queued.defer("command", "env", "forecast").order_by("pk"))
+    locked = list(queued.slim().order_by("pk"))
     clusters = clusters_by_project(ProjectCluster.objects.filter(project__in=projects))
     policies = PolicyBook({job.owner for job in locked})
     return [job for job in locked if to in route_of(clusters[job.project_id], policies.grants(job, job.owner).volumes)]
@@ -55,7 +56,7 @@ def strays_return(*, project: Project) -> None:
     """Sends home the jobs that wait in a cluster that no longer has all their volumes."""
     clusters = [link.cluster for link in ProjectCluster.objects.filter(project=project).select_related("cluster")]
     for cluster in clusters[1:]:
-        jobs = list(project.jobs.filter(state=State.QUEUED, cluster=cluster).defer("command", "env", "forecast"))
+        jobs = list(project.jobs.filter(state=State.QUEUED, cluster=cluster).slim())
         policies = PolicyBook({job.owner for job in jobs})
         if ids := [
             job.pk for job in jobs if cluster not in route_of(clusters, policies.grants(job, job.owner).volumes)

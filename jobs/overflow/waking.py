@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 
 from quotas.models import ProjectCluster
-from resources.duties import wake
+from resources.duties.waking import wake
 from resources.models import Cluster
 
 

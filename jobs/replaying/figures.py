@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import ceil
 from statistics import fmean, median
 
-from planning.cluster import Snapshot
 from planning.replay import Run
+from planning.snapshot import Snapshot
 
 HEADINGS = ("Ordering", "Mean wait", "95th percentile", "Longest", "Utilisation", "Estimated", "Median error")
 

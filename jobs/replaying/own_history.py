@@ -6,12 +6,12 @@ from datetime import datetime
 from django.db.models import Prefetch
 
 from jobs.models import Attempt, Job, ProjectPolicy
-from jobs.outlook import requests_of
+from jobs.queueing.requests import requests_of
 from jobs.states import State
-from planning.cluster import Snapshot
 from planning.replay import Run
+from planning.snapshot import Snapshot
 from resources.models import Cluster
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 
 
 def emptied(cluster: Cluster) -> Snapshot:
@@ -34,7 +34,7 @@ def finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
     finished = Job.objects.filter(cluster=cluster, created_at__gte=since, finished_at__isnull=False)
     attempts = Prefetch("attempts", Attempt.objects.only("job", "started_at", "stopping_since"))
     ran = finished.exclude(started_at=None).select_related("device_type").prefetch_related(attempts)
-    jobs = list(ran.defer("command", "env", "forecast").order_by("pk"))
+    jobs = list(ran.slim().order_by("pk"))
     runs = [
         Run(
             replace(request, objection=None),

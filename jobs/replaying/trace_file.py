@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from django.core.exceptions import ValidationError
 
 from berth.errors import BerthError
-from planning.cluster import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 from planning.quota import Limits, Owner
 from planning.replay import Run
 from planning.request import MEBIBYTE, JobKind, Request
+from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 from quotas.sheets.grids import grids_of
 from quotas.sheets.numbers import parse_count
 

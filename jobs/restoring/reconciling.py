@@ -8,16 +8,17 @@ from typing import NamedTuple
 from django.db import transaction
 
 from accounts.models import User
-from jobs.attention import attempts_named
-from jobs.batching import batches
+from berth.batching import batches
 from jobs.codes import RunCode
-from jobs.lifecycle import attempt_close, attempt_stop, record_for_each
+from jobs.lifecycle import attempt_close, attempt_stop
 from jobs.manifests import Manifest
 from jobs.models import Attempt, FullSweep, Job
 from jobs.restoring.adoption import job_adopt, read_whole
 from jobs.restoring.ids import ids_skip, job_ids_with_logs
-from jobs.sighting import Sighting, look
 from jobs.states import UNFINISHED, State
+from jobs.timeline import record_for_each
+from jobs.tracking.due import attempts_named
+from jobs.tracking.sighting import Sighting, look
 from kube import labels
 from kube.client import connect
 from kube.errors import KubeError

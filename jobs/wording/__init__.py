@@ -6,8 +6,9 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from jobs.codes import EventCode, RunCode
+from jobs.wording.events import event_sentence
 from jobs.wording.planned import planning_sentence
-from jobs.wording.running import event_sentence, run_sentence
+from jobs.wording.running import run_sentence
 from jobs.wording.starts import basis_sentence
 from planning.reasons import Basis, Code, Reason
 

@@ -8,9 +8,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from berth.api.pagination import NewestFirst
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
-from berth.audit.api import AuditPages
 from notices.codes import DeliveryState, Event, Fault
 from notices.deliveries import delivery_retry
 from notices.models import Delivery
@@ -50,7 +50,7 @@ class DeliveryFilter(serializers.Serializer[Any]):
 
 class DeliveryListView(GenericAPIView[Delivery]):
     permission_classes = [IsAdministrator]
-    pagination_class = AuditPages
+    pagination_class = NewestFirst
     queryset = Delivery.objects.select_related("user").defer("body")
 
     @extend_schema(operation_id="deliveries_list", parameters=[DeliveryFilter], responses=NoticeDelivery(many=True))

@@ -5,6 +5,7 @@ import urllib3
 from django.conf import settings
 from urllib3 import exceptions
 
+from berth.outbound import is_timeout
 from notices.codes import Event, Fault
 from notices.failures import PAUSE_SECONDS, NotDelivered
 from notices.models import Delivery, Webhook
@@ -24,12 +25,9 @@ def post(delivery: Delivery, webhook: Webhook) -> None:
         with urllib3.PoolManager(retries=False, timeout=settings.BERTH_NOTICE_TIMEOUT) as pool:
             reply = pool.request("POST", webhook.url, body=body, headers=headers, redirect=False, preload_content=False)
             reply.close()  # Unread: it could be endless, or a page that is not for Berth's users to see.
-    except exceptions.NewConnectionError as error:  # Before its base class, which is a timeout.
-        raise NotDelivered(Fault.UNREACHABLE, error.__cause__ or error, pause=PAUSE_SECONDS) from None
-    except exceptions.TimeoutError:
-        raise NotDelivered(Fault.TIMEOUT, pause=PAUSE_SECONDS) from None
     except exceptions.HTTPError as error:
-        raise NotDelivered(Fault.UNREACHABLE, error, pause=PAUSE_SECONDS) from None
+        fault, detail = (Fault.TIMEOUT, "") if is_timeout(error) else (Fault.UNREACHABLE, error)
+        raise NotDelivered(fault, detail, pause=PAUSE_SECONDS) from None
     if not 200 <= reply.status < 300:
         raise _refusal(reply)
 

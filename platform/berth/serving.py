@@ -13,8 +13,8 @@ from socket import AF_INET, AF_INET6, create_server, socket
 from django.conf import settings
 from django.core.management import CommandError
 
-from resources import doorbell
-from resources.embedded import run_duties
+from resources.duties import doorbell
+from resources.duties.threads import run_duties
 
 _STOP_SECONDS = 10
 

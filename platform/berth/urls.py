@@ -7,9 +7,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 from accounts.api import MeView, SecretDetailView, SecretListView, TokenDetailView, TokenListView
 from berth.api.problems import not_found
 from berth.audit.api import AuditListView
-from quotas.api import MemberDetailView, MemberListView, QuotaListView
 from quotas.selectors import open_device_types
-from quotas.sheets.api import QuotaExportView, QuotaImportView
 from resources.api import InventoryView
 
 # Swagger UI styles its elements inline. Its script comes as a file, so scripts stay restricted.
@@ -21,13 +19,8 @@ api: list[URLPattern | URLResolver] = [
     path("tokens/<int:id>", TokenDetailView.as_view()),
     path("secrets", SecretListView.as_view()),
     path("secrets/<str:name>", SecretDetailView.as_view()),
-    path("quotas", QuotaListView.as_view()),
-    path("quotas/export", QuotaExportView.as_view()),
-    path("quotas/import", QuotaImportView.as_view()),
     path("audit", AuditListView.as_view()),
     path("", include("berth.administration.urls")),
-    path("projects/<str:project>/members", MemberListView.as_view()),
-    path("projects/<str:project>/members/<str:user>", MemberDetailView.as_view()),
     path("inventory", InventoryView.as_view(open_device_types=open_device_types)),
     path("", include("jobs.api.urls")),
     path("", include("reservations.urls")),

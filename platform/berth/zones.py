@@ -1,8 +1,11 @@
 from collections.abc import Callable
-from zoneinfo import ZoneInfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponseBase
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 COOKIE = "berth_zone"  # Set by zone.js.
 
@@ -14,12 +17,20 @@ class AdminZoneMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        with timezone.override(_zone_of(request) if request.path_info.startswith("/admin/") else None):
+        with timezone.override(viewer_zone(request) if request.path_info.startswith("/admin/") else None):
             return self.get_response(request)
 
 
-def _zone_of(request: HttpRequest) -> ZoneInfo | None:
-    try:
-        return ZoneInfo(request.COOKIES[COOKIE][:64])
-    except (KeyError, ValueError, OSError):  # An unknown zone is a KeyError too.
-        return None
+@cache
+def time_zones() -> list[str]:
+    return sorted(available_timezones() - {"localtime", "Factory"})  # These two differ from host to host.
+
+
+def validate_time_zone(name: str) -> None:
+    if name not in time_zones():
+        raise ValidationError(_("Give an IANA time zone, such as Asia/Shanghai or Europe/Berlin."))
+
+
+def viewer_zone(request: HttpRequest) -> ZoneInfo:
+    name = request.COOKIES.get(COOKIE, "")
+    return ZoneInfo(name if name in time_zones() else "UTC")

@@ -15,7 +15,7 @@ from berth.admin_base import ReportedAdmin, as_lines
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.use import member_use, member_words
 from quotas.allocations import current_usage
-from quotas.limits import LimitBook
+from quotas.limit_book import LimitBook
 from quotas.models import MemberQuota
 from quotas.selectors import open_standings, owner_of
 from quotas.spelling import allowance_words

@@ -24,12 +24,12 @@ from quotas.admin.fields import QuantityField
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.use import project_use, project_words
 from quotas.allocations import current_usage
-from quotas.limits import LimitBook
+from quotas.limit_book import LimitBook
 from quotas.links import links_check, links_save
 from quotas.models import ProjectCaps, ProjectCluster, ProjectQuota
 from quotas.selectors import project_standing
 from quotas.services import limits_changed
-from resources.validators import parse_cpu, parse_memory
+from resources.amounts import parse_cpu, parse_memory
 
 
 def _cap(resource: str, parse: Callable[[str], int], label: Any, hint: Any) -> QuantityField:
@@ -92,7 +92,7 @@ class MemberInline(MembershipInline):
     fields = ["user", "role", "from_groups", "own_quotas"]
     autocomplete_fields = ["user"]
     ordering = ["user__username"]
-    per_page = 50  # Django refuses a form of more than 1,000 fields.
+    per_page = 50  # Keeps the form under DATA_UPLOAD_MAX_NUMBER_FIELDS.
     verbose_name = _("member")
     verbose_name_plural = _("members")
 

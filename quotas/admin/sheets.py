@@ -17,10 +17,10 @@ from unfold.widgets import UnfoldAdminFileFieldWidget
 from berth.admin_base import BerthAdmin, as_lines, is_administrator
 from berth.errors import Conflict
 from quotas.sheets.exporting import export_download
+from quotas.sheets.faults import BadFile, bad_file
 from quotas.sheets.grids import MOST_BYTES
 from quotas.sheets.importing import quotas_import
 from quotas.sheets.plan import Change, plan_of
-from quotas.sheets.problems import BadFile, bad_file
 from quotas.sheets.rows import Table, table_read
 
 _SALT = "quota import"

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from berth.admin_base import as_lines, share
 from planning.quota import Owner
 from quotas.allocations import current_usage
-from quotas.limits import LimitBook
+from quotas.limit_book import LimitBook
 from quotas.models import MemberQuota, ProjectQuota
 from quotas.selectors import QuotaStanding, member_standing, owner_of, project_standing
 from quotas.spelling import card_memory_words
@@ -55,7 +55,7 @@ def _noted(words: str, standing: QuotaStanding) -> str:
 
 
 def _warned(words: str, quota: ProjectQuota | MemberQuota) -> str:
-    """The type was shared when the quota was set."""
+    """Adds a warning if the quota has cores or memory, but its type is no longer shared."""
     is_long = quota.allowance.is_long or (isinstance(quota, ProjectQuota) and quota.member_default.is_long)
     if is_long and not quota.device_type.sharing:
         return as_lines([words, _("Cores and memory have no effect: this type is no longer shared.")])

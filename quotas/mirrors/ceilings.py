@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from planning.cluster import CPU, MEMORY, Pool
 from planning.quota import Limits
-from quotas.limits import LimitBook
+from planning.snapshot import CPU, MEMORY, Pool
+from quotas.limit_book import LimitBook
 from resources.models import DeviceType
-from resources.snapshot import Picture
+from resources.picture import Picture
 from sharing import Backstop
 
 _CLOSED = Limits(0, 0)

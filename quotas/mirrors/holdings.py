@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kube.objects import Pod
+from kube.pod_requests import effective_request
 from kube.quantities import parse_amount
-from kube.requests import effective_request
 from quotas.mirrors.objects import Raw
 from resources.models import DeviceType
 from sharing import Backstop

@@ -1,4 +1,4 @@
-"""The file's columns. A new field of the quotas needs one line in `VALUES`, and nothing else."""
+"""The file's columns. A new field of the quotas needs a line in `VALUES`, and one in `plan` if members have it."""
 
 import unicodedata
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.utils.translation import gettext as _
 
-from quotas.sheets.problems import BadFile, bad_file
+from quotas.sheets.faults import BadFile, bad_file
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -47,13 +47,9 @@ class Grid:
             raise bad_file(_("The file has more than %(most)s rows. Split it.") % {"most": MOST_ROWS})
 
 
-def check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise bad_file(_("The file is larger than %(most)s MiB. Split it.") % {"most": MOST_BYTES // 2**20})
-
-
 def grids_of(content: bytes) -> list[Grid]:
-    check_size(len(content))
+    if len(content) > MOST_BYTES:
+        raise bad_file(_("The file is larger than %(most)s MiB. Split it.") % {"most": MOST_BYTES // 2**20})
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _workbook_grids(content)
     if content.startswith(b"\xd0\xcf\x11\xe0"):

@@ -7,8 +7,8 @@ from berth.audit.origin import Source, changes_from
 from berth.errors import Conflict
 from quotas.allocations import projects_lock
 from quotas.services import limit_delete, limit_save
+from quotas.sheets.faults import bad_file
 from quotas.sheets.plan import Change, Plan, plan_of
-from quotas.sheets.problems import bad_file
 from quotas.sheets.rows import Rows
 
 

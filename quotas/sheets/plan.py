@@ -13,13 +13,13 @@ from django.utils.translation import gettext as _
 from accounts.models import Membership, Project, User
 from planning.quota import Limits
 from quotas.allowances import Allowance
-from quotas.limits import LimitBook
+from quotas.limit_book import LimitBook
 from quotas.members import limit_exceeded
 from quotas.models import MemberQuota, ProjectQuota
 from quotas.services import limit_check
 from quotas.sheets.columns import CORES, DEVICE_TYPE, LIMIT, MEMORY, PROJECT, USER, VALUES, Column, Quota
+from quotas.sheets.faults import BadFile, Fault, bad_file
 from quotas.sheets.names import Names
-from quotas.sheets.problems import BadFile, Fault, bad_file
 from quotas.sheets.rows import Rows
 from resources.models import DeviceType
 
@@ -158,7 +158,7 @@ class _Planner:
         return quota if len(self._faults) == known_faults else None
 
     def _warning(self, change: Change, book: LimitBook) -> str:
-        """The admin pages allow both, so a file may too."""
+        """Warnings, not errors: the admin pages allow these too."""
         if change.removes:
             return _("The project's default applies again.")
         ceiling = self._quotas.get((change.project, "", change.device_type))

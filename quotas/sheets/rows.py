@@ -6,8 +6,8 @@ from itertools import islice
 from django.utils.translation import gettext as _
 
 from quotas.sheets.columns import COLUMNS, Column, column_headed
+from quotas.sheets.faults import BadFile, Fault, bad_file
 from quotas.sheets.grids import Grid, grids_of
-from quotas.sheets.problems import BadFile, Fault, bad_file
 
 _MOST_TITLE_ROWS = 50
 _REQUIRED = [column for column in COLUMNS if column.required]

@@ -7,7 +7,7 @@ from collections import Counter
 from sandbox.amounts import Amounts, format_quantity, parse_amounts, pod_demand
 from sandbox.apiserver.validation import Lister, metadata_problems, pod_spec_problems
 from sandbox.apiserver.webhook import admit_job, admit_queue
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.kinds import CLAIM, JOB, NAMESPACE, NODE, POD, QUEUE, RESOURCE_QUOTA, SECRET, Kind
 from sandbox.objects import Json, dig, is_finished, name_of, namespace_of
 

@@ -5,7 +5,7 @@ from collections import deque
 from itertools import takewhile
 from typing import NamedTuple
 
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.objects import Json
 
 

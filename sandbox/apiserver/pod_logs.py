@@ -6,7 +6,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from urllib.parse import urlencode
 
 from sandbox.apiserver.store import Store
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.kinds import NODE
 from sandbox.loopback import HOST, Reply
 from sandbox.objects import Json, dig, name_of, namespace_of, node_of

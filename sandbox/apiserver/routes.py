@@ -12,7 +12,7 @@ from sandbox.apiserver.discovery import discovery_documents
 from sandbox.apiserver.pod_logs import read_log
 from sandbox.apiserver.store import Key, Store, key_of
 from sandbox.apiserver.watches import watch
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.kinds import KINDS, POD, Kind
 from sandbox.loopback import Reply, Request
 from sandbox.matching import expressions_match, parse_field_selector, parse_label_selector

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from sandbox.apiserver.admission import admit_change, admit_new
 from sandbox.apiserver.history import Change, History
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.kinds import EVENT, KINDS, NAMESPACE, NODE, POD, Kind
 from sandbox.objects import (
     Json,

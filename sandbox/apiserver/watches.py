@@ -7,7 +7,7 @@ import msgspec
 
 from sandbox.apiserver.history import Change
 from sandbox.apiserver.store import Store
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.kinds import Kind
 from sandbox.loopback import Reply, Request
 from sandbox.objects import Json

@@ -1,7 +1,7 @@
 """Volcano's admission webhooks for jobs and queues."""
 
 from sandbox.apiserver.validation import DNS_LABEL, Lister, pod_spec_problems
-from sandbox.client import ApiError
+from sandbox.errors import ApiError
 from sandbox.job_spec import policy_events, with_defaults
 from sandbox.kinds import QUEUE
 from sandbox.objects import Json, dig, name_of

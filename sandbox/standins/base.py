@@ -10,7 +10,8 @@ from contextlib import contextmanager
 
 from urllib3.exceptions import HTTPError
 
-from sandbox.client import Api, ApiError
+from sandbox.client import Api
+from sandbox.errors import ApiError
 from sandbox.kinds import EVENT, Kind
 from sandbox.objects import Json, name_of, namespace_of, timestamp, uid_of
 

@@ -4,7 +4,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from sandbox.client import Api, ApiError
+from sandbox.client import Api
+from sandbox.errors import ApiError
 from sandbox.job_spec import with_defaults
 from sandbox.kinds import CLAIM, JOB, POD, POD_GROUP, QUEUE
 from sandbox.objects import (
@@ -57,9 +58,9 @@ class Memory:
 class JobController(StandIn):
     component = "vc-controller-manager"
 
-    def __init__(self, api: Api, *, give_up_seconds: float = GIVE_UP_SECONDS) -> None:
+    def __init__(self, api: Api) -> None:
         super().__init__(api)
-        self.give_up_seconds = give_up_seconds
+        self.give_up_seconds = GIVE_UP_SECONDS
         self._memories: dict[str, Memory] = {}
 
     def reconcile(self) -> None:

@@ -122,7 +122,7 @@ class Kubelet(StandIn):
         statuses = {status["name"]: status for status in reported}
         for container in run.containers:
             if container.restore(statuses.get(container.name, {})):
-                self._launch(run, container, environment(self.api, pod, container.spec, lenient=True), resumed=True)
+                self._launch(run, container, environment(self.api, pod, container.spec, lenient=True))
         return run
 
     def _advance(self, run: PodRun) -> None:
@@ -182,12 +182,12 @@ class Kubelet(StandIn):
             self.record(POD, run.pod, "Failed", f"Error: {error}", warning=True)
             return
         container.started_at = time.time()
-        self._launch(run, container, env, resumed=False)
+        self._launch(run, container, env)
         self.record(POD, run.pod, "Started", f"Started container {container.name}")
 
-    def _launch(self, run: PodRun, container: Container, env: dict[str, str], *, resumed: bool) -> None:
+    def _launch(self, run: PodRun, container: Container, env: dict[str, str]) -> None:
         argv, preparing = arguments(container.spec, env), container.is_init and not container.is_sidecar
-        launch = Launch(run.pod, container.spec, argv, env, container.started_at, is_init=preparing, resumed=resumed)
+        launch = Launch(run.pod, container.spec, argv, env, container.started_at, is_init=preparing)
         try:
             container.process = self.runtime.start(launch)
         except Exception as error:

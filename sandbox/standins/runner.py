@@ -12,7 +12,8 @@ from typing import Self
 
 from urllib3.exceptions import HTTPError
 
-from sandbox.client import Api, ApiError
+from sandbox.client import Api
+from sandbox.errors import ApiError
 from sandbox.files import write_certificate
 from sandbox.kinds import NAMESPACE
 from sandbox.pretend import PretendRuntime
@@ -20,7 +21,7 @@ from sandbox.runtime import Runtime
 from sandbox.standins.ascend import AscendDevicePlugin, AscendOperator
 from sandbox.standins.base import RETRY_SECONDS, StandIn
 from sandbox.standins.hami import HamiScheduler
-from sandbox.standins.jobs import GIVE_UP_SECONDS, JobController
+from sandbox.standins.jobs import JobController
 from sandbox.standins.kubelet import Kubelet
 from sandbox.standins.neighbours import Neighbours
 from sandbox.standins.queues import QueueController
@@ -49,11 +50,10 @@ class StandIns:
         threads: bool = True,
         lively: bool = False,
         certificate: tuple[Path, Path] | None = None,
-        give_up_seconds: float = GIVE_UP_SECONDS,
     ) -> None:
         self.api = Api(kubeconfig)
         self.queues = QueueController(self.api)
-        self.jobs = JobController(self.api, give_up_seconds=give_up_seconds)
+        self.jobs = JobController(self.api)
         self.scheduler = Scheduler(self.api)
         self.hami = HamiScheduler(self.api, self.scheduler.binding_lock)
         self.ascend_plugin = AscendDevicePlugin(self.api)

@@ -1,3 +1,4 @@
+import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Permission
 
@@ -10,6 +11,7 @@ from tests.admin.conftest import address
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.slow
 def test_every_page_opens_and_keeps_text_as_text(lab, console):
     lab.start(name=MARKUP, command=f"echo '{MARKUP}'; sleep 86400", env={"KEY": "private-value"})
     lab.project.description = MARKUP

@@ -58,6 +58,7 @@ def test_what_is_in_use_stays(lab, call):
     paths = ["clusters/main", "deviceTypes/T4", "users/owner", "projects/vision", "users/admin"]
     replies = [call("delete", f"/site/{path}") for path in paths]
     replies.append(call("patch", "/site/projects/vision", {"name": "sight"}))
+    replies.append(call("patch", "/site/users/owner", {"name": "other"}))
     assert (set(map(refusal, replies)), current_site()) == ({(409, "in_use")}, before)
 
 
@@ -101,3 +102,10 @@ def test_a_stopping_job_gives_its_quota_back(lab, call):
     call("post", f"/jobs/{job}/cancel")
     assert call("post", f"/jobs/{job}/abandon-pods").json()["state"] == "cancelled"
     assert lab.get("/quotas").json()["results"][0]["quotas"][0]["used"] == 0
+
+
+def test_the_admin_keeps_the_name_of_a_user_who_has_had_jobs(lab, call, client):
+    lab.submit()
+    client.force_login(lab.user("admin"))
+    pages = [client.get(f"/admin/accounts/user/{lab.user(name).pk}/change/").text for name in ("owner", "teammate")]
+    assert ['name="username"' in page for page in pages] == [False, True]

@@ -28,6 +28,7 @@ class Runs(defaultdict):
         return program
 
 
+@pytest.mark.slow
 def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp_path):
     lab.load(node("a"), node("b"), node("c"), rule="flexible")
     runs = Runs(lab)

@@ -4,8 +4,9 @@ from random import Random
 
 from django.utils import timezone
 
-from kube.census import Census, NodeReading
-from resources.collector import inventory_store
+from kube.census import Census
+from kube.readings import NodeReading
+from resources.poller import inventory_store
 from tests.support.cluster_objects import GPU
 
 ZONE, RACK = "topology.kubernetes.io/zone", "example.com/rack"

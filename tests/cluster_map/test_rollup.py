@@ -1,6 +1,8 @@
 import sys
 from collections import Counter
 
+import pytest
+
 from quotas.models import ProjectCluster
 from resources.models import Cluster, Inventory
 from tests.cluster_map.fleet import RACK, ZONE, store_fleet
@@ -58,6 +60,7 @@ def test_an_admitted_job_shows_before_the_inventory_changes(lab):
     assert mine() == 0
 
 
+@pytest.mark.slow
 def test_upper_levels_and_the_device_cards_do_no_work_for_each_node(lab, visit):
     def calls():
         made = Counter()

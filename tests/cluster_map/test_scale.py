@@ -1,12 +1,15 @@
 import re
 from html import unescape
 
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from tests.cluster_map.fleet import RACK, store_fleet
 from tests.support.cluster_objects import node
 from web.cluster.panels import MAX_GROUPS, MAX_NODES
+
+pytestmark = pytest.mark.slow
 
 TYPE = "/cluster/main/types/T4"
 

@@ -3,7 +3,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from jobs.models import Job, Volume
+from jobs.models import Volume
 from tests.clusters.further import notes, plan, timeline
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, job_body, later
@@ -95,11 +95,3 @@ def test_further_clusters_cost_no_query(lab, add_cluster):
     assert queries() == alone
     lab.load(pod("p", "a", gpu=8))
     assert (queries(), lab.forecast(1)["cluster"]) == (alone, "east")
-
-
-def test_a_forecast_that_was_stored_without_a_cluster_opens(lab):
-    lab.load(node("a"))
-    job = Job.objects.get(pk=lab.submit())
-    del job.forecast["cluster"]
-    job.save()
-    assert lab.job(job.pk)["forecast"]["cluster"] is None

@@ -4,11 +4,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from jobs.admission import plans_commit
-from jobs.grants import grant_save
 from jobs.models import Attempt, Job, Publication, Volume
-from jobs.outlook import plan_queue
 from jobs.overflow.moves import jobs_move
+from jobs.policy.services import grant_save
+from jobs.queueing.admission import plans_commit
+from jobs.queueing.marks import marks_of
+from jobs.queueing.passes import make_pass
 from quotas.models import Allocation, ProjectCluster
 from resources.models import Duty
 from tests.clusters.further import plan, run_until, timeline
@@ -152,7 +153,7 @@ def test_a_job_that_waits_where_its_volume_no_longer_is_goes_home(lab, east):
 def test_a_plan_is_void_once_its_job_has_moved(lab, east):
     vacate(lab)
     job_id = lab.submit()
-    (decision,) = plan_queue(lab.cluster).outlook.decisions
+    (decision,) = make_pass(lab.cluster, marks_of(lab.cluster)).outlook.decisions
     jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_home=False)
     plans_commit(lab.cluster, {job_id: decision.placement})
     assert whereabouts(job_id) == [("queued", "east")]
@@ -173,6 +174,7 @@ def test_a_long_queue_that_cannot_overflow_costs_no_more_queries_and_no_write(la
 
 
 @pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
 def test_clusters_that_race_spend_the_quota_once_and_start_no_job_twice(lab, east):
     lab.set_quota(10)
     for _ in range(14):

@@ -107,6 +107,7 @@ def test_an_empty_site_is_told_what_to_do_next(db):
 
 
 @pytest.mark.redis
+@pytest.mark.slow
 def test_redis_and_the_log_storage(lab, settings, redis_server, tmp_path):
     lab.set_cluster(simulated=True)
     settings.REDIS_URL = redis_server.url

@@ -55,6 +55,7 @@ def test_a_bad_trace_names_its_row_and_cause(tmp_path, content, cause):
         replay(trace)
 
 
+@pytest.mark.slow
 def test_a_clusters_own_history_is_replayed_on_its_nodes(lab):
     lab.load(node("a"))
     jobs = [lab.submit(8, command="sleep 1") for _ in range(2)]

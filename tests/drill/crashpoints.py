@@ -23,25 +23,25 @@ class Point(NamedTuple):
     plural: str = ""  # For a call to the cluster: only with this kind of object.
 
 
-SUBMIT, ADMIT, TRACK = "jobs.submission.job_hand_in", "jobs.admission.admit", "jobs.tracker.track"
+SUBMIT, ADMIT, TRACK = "jobs.submission.job_hand_in", "jobs.queueing.admission.admit", "jobs.tracking.tracker.track"
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
-SEND = "jobs.handover._Sending.create"  # On a thread of its own.
-KEEP_LOGS, WAKE = "jobs.logs.keeper.keep_logs", "resources.duties.wake"
+SEND = "jobs.tracking.handover._Sending.create"  # On a thread of its own.
+KEEP_LOGS, WAKE = "jobs.logs.keeper.keep_logs", "resources.duties.waking.wake"
 
 POINTS = {
-    "submit: checked": Point(SUBMIT, "after", "jobs.forecasts.ask"),
+    "submit: checked": Point(SUBMIT, "after", "jobs.forecasting.questions.ask"),
     "submit: inserted, not committed": Point(SUBMIT, "before", WAKE),
-    "submit: committed, nobody woken": Point(SUBMIT, "before", "resources.duties.send_duty"),
+    "submit: committed, nobody woken": Point(SUBMIT, "before", "resources.duties.waking.send_duty"),
     "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
-    "admit: planned": Point(ADMIT, "after", "jobs.passes.pass_publish"),
+    "admit: planned": Point(ADMIT, "after", "jobs.queueing.pacing.pass_publish"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
     "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.jobs_admit"),
-    "admit: committed": Point(ADMIT, "after", "jobs.admission.plans_commit"),
-    "create: Queue checked": Point(TRACK, "after", "jobs.handover.Handover._prepare"),
+    "admit: committed": Point(ADMIT, "after", "jobs.queueing.admission.plans_commit"),
+    "create: Queue checked": Point(TRACK, "after", "jobs.tracking.handover.Handover._prepare"),
     "create: noted, not sent": Point(SEND, "before", CREATE, "jobs"),
     "create: created, UID not stored": Point(SEND, "after", CREATE, "jobs"),
-    "create: UID stored": Point(TRACK, "after", "jobs.handover.attempts_adopt"),
+    "create: UID stored": Point(TRACK, "after", "jobs.tracking.handover.attempts_adopt"),
     "create: Secret not sent": Point(TRACK, "before", CREATE, "secrets"),
     "create: Secret created, not noted": Point(TRACK, "after", CREATE, "secrets"),
     "finish: end seen, not stored": Point(TRACK, "before", "jobs.lifecycle.attempt_stop"),

@@ -1,6 +1,6 @@
 import pytest
 
-from jobs.importing.names import OpenType
+from jobs.importing.open_types import OpenType
 from jobs.importing.outcome import Unreadable
 from jobs.importing.script import script_read
 

@@ -106,3 +106,42 @@ def test_an_owner_releases_none_of_an_array_if_a_manager_held_one(lab, one_node)
     assert Job.objects.filter(held=True).count() == 3
     assert lab.post(f"/jobs/{array}/release", user="manager").status_code == 200
     assert not Job.objects.filter(held=True)
+
+
+def commands(array):
+    return list(Job.objects.filter(array=array).order_by("pk").values_list("command", flat=True))
+
+
+def test_a_correction_reaches_every_queued_job_of_the_array(lab, one_node):
+    array = lab.start(8, arrayIndices="0-3", command="typo; sleep 86400")
+    correct = lab.client().patch
+    assert correct(f"/api/v1/jobs/{array + 1}", {"command": "its own"}).status_code == 200
+    assert correct(f"/api/v1/jobs/{array}?alone=true", {"command": "mended"}).json()["code"] == "not_queued"
+    assert lab.client("manager").patch(f"/api/v1/jobs/{array}", {"command": "mended"}).status_code == 403
+    assert commands(array)[1:] == ["its own", "typo; sleep 86400", "typo; sleep 86400"]
+
+    assert correct(f"/api/v1/jobs/{array}", {"command": "mended"}).status_code == 200
+
+    assert commands(array) == ["typo; sleep 86400", "mended", "mended", "mended"]
+    assert len(set(Job.objects.filter(command="mended").values_list("work_key"))) == 1
+    assert lab.job(array + 3)["events"][-1]["code"] == "corrected"
+
+
+@pytest.mark.parametrize(("box", "expected"), [({"array": "on"}, ["new"] * 3), ({}, ["old", "new", "old"])])
+def test_the_page_corrects_the_array_or_one_job(lab, one_node, client, box, expected):
+    array = lab.submit(arrayIndices="0-2", command="old")
+    client.force_login(lab.user())
+    assert 'name="array" checked' in client.get(f"/jobs/{array + 1}/correct").text
+    client.post(f"/jobs/{array + 1}/correct", {"image": "busybox", "command": "new", **box})
+    assert commands(array) == expected
+
+
+def test_a_clone_of_a_later_job_has_only_its_index(lab, one_node):
+    array = lab.submit(arrayIndices="10-12", arrayMaxRunning=2)
+    assert [lab.post(f"/jobs/{job}/clone", {}).json()["arrayIndices"] for job in (array, array + 1)] == ["10-12", "11"]
+
+
+def test_the_list_says_how_many_jobs_it_cancelled(lab, one_node, client):
+    array = lab.submit(arrayIndices="0-4")
+    client.force_login(lab.user())
+    assert "5 jobs were told to stop" in client.post("/jobs/cancel", {"ids": [array]}, follow=True).text

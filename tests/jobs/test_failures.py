@@ -5,11 +5,11 @@ from datetime import datetime
 import pytest
 from django.utils import timezone
 
-from jobs.complaints import hopeless
 from jobs.lifecycle import attempt_stop
 from jobs.models import Attempt, ProjectPolicy, Volume
 from jobs.retries import MOST_DISRUPTIONS
-from jobs.sighting import look
+from jobs.tracking.complaints import hopeless
+from jobs.tracking.sighting import look
 from kube.client import Connection
 from kube.errors import error_for
 from planning.reasons import reason
@@ -120,6 +120,7 @@ def test_a_pod_that_the_kubelet_evicted_is_not_the_programs_failure(lab):
     assert codes(lab.run_until(job_id, "failed")) == ["evicted"]
 
 
+@pytest.mark.slow
 def test_disruptions_use_up_no_retry_but_do_not_go_on_for_ever(lab):
     job_id = lab.submit(retries=1)
     for number in range(MOST_DISRUPTIONS + 1):
@@ -177,6 +178,7 @@ def test_a_create_that_landed_despite_an_error_is_adopted_even_while_it_is_being
     answer_creates_with(monkeypatch, 504, "timed out", landing=True)
     job_id = lab.submit(command="echo once")
     lab.work("admit")
+    Attempt.objects.filter(job=job_id).update(blocked_since=timezone.now())
     with later(11):
         lab.work("track")
         assert lab.states(job_id) == ["stopping"]
@@ -203,7 +205,7 @@ def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypat
         lab.stand_ins.settle()
         return seen
 
-    monkeypatch.setattr("jobs.tracker.look", list_then_place)
+    monkeypatch.setattr("jobs.tracking.tracker.look", list_then_place)
     with later(lab.cluster.placement_timeout_seconds + 1):
         assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
 
@@ -225,6 +227,23 @@ def test_a_worker_that_fails_because_its_peers_node_died_uses_up_no_retry(lab):
     lab.work("collect", "track")
     job = lab.job(job_id)
     assert (codes(job), job["attempts"][0]["outcome"]) == (["node_lost"], "queued")
+
+
+def test_a_job_that_is_cancelled_before_the_nodes_death_shows_does_not_run_again(lab):
+    job_id = lab.start(1, 2, retries=1)
+    end_container(lab, lab.pods(job_id)[0])
+    lab.run_until(job_id, "queued")
+    with later(600):
+        lab.run_until(job_id, "running")
+        survivor, lost = (pod for pod in lab.pods(job_id) if pod["metadata"]["labels"]["berth/attempt"] == "2")
+        end_container(lab, survivor)
+        lab.work("track")
+        assert lab.job(job_id)["attempts"][1]["outcome"] == "failed"
+        lab.post(f"/jobs/{job_id}/cancel")
+        dead = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+        lab.api.patch(f"/api/v1/nodes/{lost['spec']['nodeName']}/status", dead)
+        lab.work("collect", "track")
+    assert lab.job(job_id)["attempts"][1]["outcome"] == "cancelled"
 
 
 def test_a_worker_that_fails_because_its_peer_was_deleted_is_not_blamed(lab):

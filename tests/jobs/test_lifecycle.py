@@ -200,3 +200,12 @@ def test_a_pod_whose_sandbox_cannot_be_made_says_so_and_fails(lab):
     with later(12 + lab.cluster.start_timeout_seconds):
         lab.work("track")
     assert codes(lab.run_until(job_id, "failed")) == ["cannot_start"]
+
+
+def test_a_tracker_that_is_behind_still_waits_for_a_new_queue_to_open(lab):
+    job_id = lab.submit()
+    lab.work("admit")
+    with later(30):
+        lab.work("track")
+        assert (lab.states(job_id), codes(lab.job(job_id))) == (["scheduling"], ["cluster_not_ready"])
+        assert len(lab.run_until(job_id, "running")["attempts"]) == 1

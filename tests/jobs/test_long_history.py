@@ -11,13 +11,15 @@ from django.test import Client
 from accounts.models import User
 from benchmarks.history import FIRST_ID, History
 from benchmarks.job_list import cases
-from jobs import paging
-from jobs.listing import ORDERS, Listing
+from jobs.lists import index_runs
+from jobs.lists.finding import ORDERS, Listing
 from jobs.models import Job
 from resources.models import Cluster, DeviceType
 from tests.support.cluster_objects import node
 from tests.support.effort import effort_of
 from tests.support.lab import later, watched
+
+pytestmark = pytest.mark.slow
 
 FEW, MANY = 1000, 12_000
 MOST_QUERIES = {"API": 6, "Page": 8, "Job page": 9, "Queue page": 12, "Admin list": 10}
@@ -78,7 +80,7 @@ def test_duties_read_no_more_rows(lab):
 
 @pytest.mark.django_db
 def test_pages_hold_what_a_plain_query_finds_forwards_and_backwards(monkeypatch):
-    monkeypatch.setattr(paging, "_MOST_IN_A_UNION", 7)
+    monkeypatch.setattr(index_runs, "_MOST_IN_A_UNION", 7)
     device_type = DeviceType.objects.create(name="T4", kind="gpu", resource="nvidia.com/gpu")
     History(Cluster.objects.create(name="main"), device_type, block=50).grow(150)
     Job.objects.filter(pk__in=[FIRST_ID + number for number in (3, 4, 12, 13, 15, 46, 50, 104, 120)]).update(

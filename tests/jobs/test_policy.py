@@ -5,9 +5,11 @@ import logging
 
 import pytest
 import yaml
+from django.core.exceptions import ValidationError
 
 from accounts.models import Secret, User
 from jobs.models import Attempt, Image, Job, ProjectPolicy, Volume
+from jobs.validators import validate_image_pattern
 from resources.models import DeviceType
 from sandbox import Scripted
 from tests.support.cluster_objects import NPU, node
@@ -176,3 +178,11 @@ def test_the_yaml_before_submission_is_what_is_then_sent(lab):
         return spelt.replace(f'job-id": "{number}"', "").replace(f'JOB_ID", "value": "{number}"', "")
 
     assert without_id(before["yaml"], 0) == without_id(after["yaml"], job_id)
+
+
+def test_a_pattern_cannot_spill_into_a_neighbours_name():
+    for pattern in ("nvcr.io/nvidia/*", "ubuntu:*", "ubuntu:24.*", "hub:5000/team/app:v1*"):
+        validate_image_pattern(pattern)
+    for pattern in ("nvcr.io/nvidia*", "hub:5000/team*", "nvcr.io*"):
+        with pytest.raises(ValidationError, match="after a slash"):
+            validate_image_pattern(pattern)

@@ -6,10 +6,14 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from jobs import backlog, outlooks, passes
+from jobs import queued_limit
+from jobs.forecasting import outlook_cache
 from jobs.models import Job, Publication
+from jobs.queueing import pacing
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -19,7 +23,7 @@ def busy(lab, settings, monkeypatch):
     lab.load(node("a"), node("b"), rule="flexible")
     lab.running = lab.start(8, timeLimitSeconds=3600, nodeSelector={"kubernetes.io/hostname": "a"})
     lab.work()
-    monkeypatch.setattr(outlooks, "make_pass", lambda *_: pytest.fail("A request made a pass."))
+    monkeypatch.setattr(outlook_cache, "make_pass", lambda *_: pytest.fail("A request made a pass."))
     return lab
 
 
@@ -32,7 +36,7 @@ def queries_of(request):
 def test_requests_make_the_same_few_queries_however_long_the_queue(busy, settings, monkeypatch):
     # Queued jobs are counted once many ids have been given out, and on MariaDB earlier tests' ids stay given out.
     settings.BERTH_QUEUED_JOBS_PER_USER = 10**12
-    monkeypatch.setattr(backlog, "_census", backlog._Census(0, {}))
+    monkeypatch.setattr(queued_limit, "_census", queued_limit._Census(0, {}))
 
     def counts():
         busy.submit()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.
@@ -57,7 +61,7 @@ def test_a_pod_shows_before_the_next_pass(busy):
 def test_two_people_are_not_promised_one_node(busy, elsewhere):
     busy.submit(8)
     if elsewhere:
-        outlooks._desks.clear()
+        outlook_cache._caches.clear()
     assert codes(busy.forecast(8, user="teammate")) == ["jobs_ahead", "devices_busy"]
     busy.work("admit")
     assert busy.forecast(8, user="teammate")["verdict"] == "will_queue"
@@ -110,8 +114,8 @@ def test_passes_rest_until_devices_come_free_and_publications_go_with_the_jobs(b
         busy.work("collect", "admit")
         return Publication.objects.get(kind="bulletin").version != before
 
-    monkeypatch.setattr(passes, "_REST_WHILE_QUIET", 10**6)
-    monkeypatch.setattr(passes, "_REST_WHILE_PODS_CHURN", 10**6)
+    monkeypatch.setattr(pacing, "_REST_WHILE_QUIET", 10**6)
+    monkeypatch.setattr(pacing, "_REST_WHILE_PODS_CHURN", 10**6)
     waiting = busy.submit(8, 2)
     busy.load(pod("stranger", "b", gpu=1))
     assert passes_again()
@@ -141,7 +145,7 @@ def test_a_remembered_job_is_read_again_when_it_changes(busy):
 
 
 def test_a_job_that_is_committed_after_one_with_a_higher_id_ends_the_rest(busy, monkeypatch):
-    monkeypatch.setattr(passes, "_REST_WHILE_QUIET", 10**6)
+    monkeypatch.setattr(pacing, "_REST_WHILE_QUIET", 10**6)
     early = busy.submit(1)
     busy.submit(8, 2, timeLimitSeconds=600)
     late = Job.objects.get(pk=early)

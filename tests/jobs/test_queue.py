@@ -137,6 +137,19 @@ def test_a_preemptible_job_borrows_beyond_quota_and_gives_way(lab):
     assert len(lab.run_until(younger, "running")["attempts"]) == 2
 
 
+def test_a_borrower_that_had_just_finished_is_not_run_again(lab):
+    lab.load(node("a"), limit=2)
+    ProjectPolicy.objects.create(project=lab.project, allow_preemptible=True)
+    borrower = lab.start(8, preemptible=True, command="sleep 20")
+    lab.submit(2)
+    with later(21):
+        lab.stand_ins.settle()
+        lab.work("admit")
+        assert codes(lab.job(borrower)) == ["preempted"]
+        job = lab.run_until(borrower, "succeeded", "queued")
+    assert (job["state"], job["exitCode"], job["reasons"]) == ("succeeded", 0, [])
+
+
 def test_a_closed_type_stays_closed_to_borrowers(lab):
     lab.load(node("a"))
     ProjectPolicy.objects.create(project=lab.user("outsider").memberships.get().project, allow_preemptible=True)

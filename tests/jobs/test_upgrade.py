@@ -7,12 +7,13 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from berth.database import migrate_if_needed
-from jobs.attention import attempts_due
 from jobs.models import ArrayRole, Attempt, Job
+from jobs.tracking.due import attempts_due
 from tests.support.cluster_objects import node
 
 
 @pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
 def test_jobs_and_open_attempts_get_the_new_columns_and_go_on(lab):
     lab.load(node("a"))
     limited, unlimited, stopping = lab.start(timeLimitSeconds=3600), lab.start(), lab.start()

@@ -5,11 +5,11 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from jobs import tracker
-from jobs.attention import attempts_due
 from jobs.logs import keeper
 from jobs.models import Attempt, Leftover, Log
-from jobs.sweeper import FULL_SWEEP_EVERY
+from jobs.tracking import tracker
+from jobs.tracking.due import attempts_due
+from jobs.tracking.sweeper import FULL_SWEEP_EVERY
 from kube.client import Connection
 from kube.errors import NotFound, Unavailable
 from resources.stirs import EVERYTHING, stirs_note, stirs_read
@@ -139,7 +139,7 @@ def test_a_create_is_not_begun_long_after_it_was_noted(lab, running, monkeypatch
 
     first, second = lab.submit(), lab.submit()
     lab.work("admit")
-    monkeypatch.setattr("jobs.handover._CREATES_AT_ONCE", 1)
+    monkeypatch.setattr("jobs.tracking.handover._CREATES_AT_ONCE", 1)
     monkeypatch.setattr(Connection, "create", slowly)
     with later(0) as clock:
         lab.work("track")

@@ -55,3 +55,8 @@ def test_a_broken_kubeconfig_is_not_quoted(tmp_path):
     with pytest.raises(Unavailable, match="cannot load the kubeconfig") as failure:
         client.connect(str(tmp_path / "config"))
     assert "hunter2" not in failure.value.message
+
+
+def test_a_kubeconfig_that_cannot_be_looked_for_is_an_outage_and_no_crash(tmp_path):
+    with pytest.raises(Unavailable, match="cannot read the kubeconfig"):
+        client.connect(str(tmp_path / ("x" * 300)))

@@ -109,6 +109,7 @@ def test_a_watch_that_is_closed_early_proves_nothing(play, monkeypatch):
     assert not play(listing("1"), stream()).watch_proved
 
 
+@pytest.mark.slow
 def test_a_watch_that_is_still_catching_up_when_it_ends_proves_nothing(play, monkeypatch):
     monkeypatch.setattr(watch, "WATCH_SECONDS", 1)
     assert not play(listing("1"), stream(1, event("ADDED", "2"))).watch_proved

@@ -5,12 +5,12 @@ import time
 
 from jobs.manifests import CONTAINER, build_manifest, pod_names, secret_name
 from jobs.models import Job, Volume
-from jobs.policy import grants_of
+from jobs.policy.book import grants_of
 from planning.ledger import Placement
 from planning.quota import Charge
 from planning.room import Hold, Role
 from resources.models import DeviceType
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 from tests.support.cluster_objects import GPU, node
 from tests.support.lab import QUEUES, path_of
 

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
-from jobs.manifests import ranks
+from jobs.manifests import ascend
 from sandbox.chips import CONFIGURATION, format_chips
 from tests.launchers.ascend import load_ascend, table_of
 from tests.launchers.bench import Run
+
+pytestmark = pytest.mark.slow
 
 WAITING = "berth: Waiting for Ascend Operator to complete the HCCL rank table"
 REPORT = """echo "$RANK_SIZE $ASCEND_VISIBLE_DEVICES $HCCL_CONNECT_TIMEOUT"
@@ -46,7 +48,7 @@ def test_the_command_starts_with_a_table_in_the_order_of_its_nodes(bench, framew
 
 
 def test_the_wait_ends_and_says_what_to_do(bench, monkeypatch):
-    monkeypatch.setattr(ranks, "WAIT_SECONDS", 2)
+    monkeypatch.setattr(ascend, "WAIT_SECONDS", 2)
     load_ascend(bench.lab)
     bench.lab.runtime.start = start_with_an_empty_table(bench.runtime)
     job_id = bench.lab.submit(8, 2, deviceType="NPU", command="echo began")

@@ -12,7 +12,7 @@ from tests.logs.rig import download, finish, page, start, until
 from tests.support.cluster_objects import node
 from tests.support.lab import later
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

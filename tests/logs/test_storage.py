@@ -106,6 +106,7 @@ def test_an_old_log_expires(lab, settings, folder, days, passed, expired):
 
 
 @pytest.mark.parametrize("endless", [False, True], ids=["lines", "one endless line"])
+@pytest.mark.slow
 def test_a_large_log_is_never_held_in_memory(lab, settings, monkeypatch, endless):
     """The peak includes the simulated cluster's, which holds one 16 KiB record however often it is written."""
     size = int(os.environ.get("BERTH_TEST_LOG_MIB", "24")) * 2**20

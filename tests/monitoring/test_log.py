@@ -13,7 +13,7 @@ from berth.monitoring.formatting import formatter
 from berth.monitoring.redaction import known_secrets, redact
 from jobs.controls import job_cancel
 from jobs.models import Job
-from resources.duties import duty_run
+from resources.duties.leases import duty_run
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body
 

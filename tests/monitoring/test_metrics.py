@@ -11,7 +11,7 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobs.models import Job
-from resources.duties import duty_run
+from resources.duties.leases import duty_run
 from tests.drill.services import ROOT, wait_until
 from tests.support.cluster_objects import node, pod
 from tests.support.effort import effort_of
@@ -85,7 +85,7 @@ def test_each_job_that_was_told_it_starts_now_is_judged_once(lab):
 
 
 def test_a_duty_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
-    monkeypatch.setattr("jobs.tracker.track", lambda cluster: 1 / 0)
+    monkeypatch.setattr("jobs.tracking.tracker.track", lambda cluster: 1 / 0)
     duty_run("admit", lab.cluster.pk)
     with pytest.raises(ZeroDivisionError):
         duty_run("track", lab.cluster.pk)

@@ -5,9 +5,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from accounts.models import User
+from jobs.announcements import announce_start
 from jobs.lifecycle import job_finish
 from jobs.models import Job
-from jobs.news import announce_start
 from tests.notices.receivers import HOST, MailServer, Receiver
 from tests.support.cluster_objects import node
 

@@ -5,9 +5,9 @@ from django.db import transaction
 from django.utils import translation
 
 from accounts.models import Membership, User
+from jobs.announcements import announce_end
 from jobs.codes import RunCode
 from jobs.models import Job
-from jobs.news import announce_end
 from jobs.wording import sentence
 from notices.models import Delivery
 from planning.reasons import reason

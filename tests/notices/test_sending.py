@@ -12,6 +12,8 @@ from tests.notices.conftest import deliveries, end, patch
 from tests.notices.receivers import HOST, PATIENCE, closed_port
 from tests.support.lab import later
 
+pytestmark = pytest.mark.slow
+
 DAY = 24 * 3600
 
 

@@ -1,7 +1,7 @@
-from planning.cluster import DeviceKind, Node, Pool, Rule, Snapshot
 from planning.ledger import Ledger
 from planning.quota import Limits, Owner
 from planning.request import JobKind, Request
+from planning.snapshot import DeviceKind, Node, Pool, Rule, Snapshot
 
 DEVICE = "example.com/device"
 ME, TEAMMATE = Owner(project=1, user=1), Owner(project=1, user=2)

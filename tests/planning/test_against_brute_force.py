@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from jobs.wording import sentence
 from planning.choices import choices_for
-from planning.cluster import DeviceKind, Node, Pool, Rule, Taint
 from planning.decision import decide
 from planning.forecast import forecast
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.quota import Limits
 from planning.request import Constraints, JobKind, Request, Servers, worker_needs
+from planning.snapshot import DeviceKind, Node, Pool, Rule, Taint
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger
 
 thorough = settings(max_examples=150, deadline=None, derandomize=True, database=None)

@@ -3,14 +3,14 @@
 import pytest
 
 from jobs.wording import sentence
-from planning.cluster import Taint
 from planning.decision import decide
 from planning.forecast import forecast
 from planning.ledger import MAX_UNBOUND_JOBS
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.quota import Charge, Limits, Usage
 from planning.request import JobKind
 from planning.room import Hold, holds_not_counted
+from planning.snapshot import Taint
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger, node, pool, request
 
 EXAMPLE = pool(node("a", 8, free=5), node("b", 7, free=3))

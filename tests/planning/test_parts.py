@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from jobs.wording import sentence
 from planning.choices import choices_for
-from planning.cluster import Card, Snapshot
 from planning.decision import decide
 from planning.forecast import forecast
 from planning.index import index_of
 from planning.ordering import Ordering, QueueRules
+from planning.outlook import plan_pass
 from planning.parts import Whereabouts, cards_in, with_cards, with_rings
-from planning.queue import plan_pass
 from planning.quota import Limits, Share
 from planning.replay import Replay, Run
 from planning.request import Ceiling
+from planning.snapshot import Card, Snapshot
 from tests.planning.builders import DEVICE, ME, TEAMMATE, ledger, node, pool, request
 
 CARD = 16_000

@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from planning.bulletin import Bulletin, Promise, bulletin_of
 from planning.choices import choices_for
 from planning.forecast import forecast
-from planning.foresight import Foresight, foresight_of
-from planning.index import after_use
-from planning.ledger import Tenant
+from planning.foresight import Foresight, ForesightViewer, foresight_of
+from planning.index import index_of
+from planning.ledger import Ledger, Tenant
 from planning.ordering import QueueRules
-from planning.published import Ahead, PublishedOutlook
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
+from planning.patching import patched
+from planning.published_outlook import PublishedOutlook
 from planning.quota import Charge, Usage
 from planning.replay import Replay
 from planning.room import Hold
@@ -30,7 +31,7 @@ def published(outlook, *, foreseen=False, **beyond_the_snapshot):
     bulletin = stored(bulletin_of(outlook, owners=OWNERS, **beyond_the_snapshot), Bulletin)
     reprint = PublishedOutlook(bulletin, outlook.before.snapshot, lambda *_: {}, now=outlook.before.now)
     if foreseen:
-        reprint.ahead = Ahead(stored(foresight_of(outlook), Foresight), outlook.before.index)
+        reprint.ahead = ForesightViewer(stored(foresight_of(outlook), Foresight), outlook.before.index)
     return reprint
 
 
@@ -40,7 +41,7 @@ def of_a_replay(outlook, **options):
 
 
 def later(reprint, *nodes, counted=None):
-    snapshot = after_use(reprint.before.snapshot, nodes, 0, {})
+    snapshot = patched(reprint.before.snapshot, nodes, 0, {})
     return PublishedOutlook(
         reprint.bulletin, snapshot, lambda *key: (counted or {}).get(key, {}), now=0, earlier=reprint
     )
@@ -85,6 +86,19 @@ def test_the_time_is_when_both_room_and_quota_come_back(devices, quota, at):
     start = forecast(request(devices, quota=quota), published(outlook, foreseen=True)).start
 
     assert (start.at, start.basis, start.position) == (at, "time_limits", 1)
+
+
+def test_what_no_job_of_berths_uses_is_foreseen_as_the_pass_saw_it_and_not_as_the_process_first_did():
+    first = ledger(pool(node("a"))).snapshot
+    taken_by_others = patched(first, [node("a", free=0)], 0, {})
+    without_devices = Tenant(-1, ME, "T", (Hold("a", {"cpu": 1000}),), Charge(0, 0, 0), 0, 100)
+    outlook = plan_pass(Ledger(taken_by_others, tenants=[without_devices]), [])
+    reprint = published(outlook)
+    reprint.ahead = ForesightViewer(stored(foresight_of(outlook), Foresight), index_of(first))
+
+    start = forecast(request(8), reprint).start
+
+    assert (start.at, start.basis) == (None, "blocked_from_outside")
 
 
 def test_a_later_snapshot_takes_room_away_and_gives_it_back_without_a_pass():

@@ -8,7 +8,7 @@ from planning.decision import decide
 from planning.fair_share import PastUse, Use
 from planning.forecast import forecast
 from planning.ordering import Ordering, QueueRules
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.quota import Charge, Limits, Owner
 from planning.request import Constraints
 from planning.room import Hold

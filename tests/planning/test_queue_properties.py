@@ -7,15 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.wording import sentence
-from planning.cluster import Snapshot
 from planning.columns import Column, members
 from planning.forecast import forecast
 from planning.ordering import Ordering, QueueRules
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.quota import Limits, Owner
 from planning.replay import Replay, Run
 from planning.request import Servers
 from planning.reservations import Booking
+from planning.snapshot import Snapshot
 from tests.planning.builders import DEVICE, GIB, node, pool, request
 
 thorough = settings(max_examples=50, deadline=None, derandomize=True, database=None)

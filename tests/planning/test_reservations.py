@@ -7,7 +7,7 @@ import pytest
 from planning.columns import members
 from planning.forecast import forecast
 from planning.ordering import QueueRules
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.quota import Owner
 from planning.reasons import Basis, Code, Verdict
 from planning.reservations import WEEK, Booking, Calendar, overlap
@@ -179,6 +179,7 @@ def test_reservations_share_nodes_only_if_they_never_meet():
 
 @pytest.mark.parametrize("project", [ME.project, None])
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.slow
 def test_any_n_drains_under_a_stream_of_jobs_and_stays_clear(seed, project):
     dice, books, booking = random.Random(seed), cluster("abcdef"), any_of(2, project=project)
     ends = {}

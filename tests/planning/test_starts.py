@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from planning.cluster import Snapshot
 from planning.ledger import Ledger
-from planning.queue import plan_pass
+from planning.outlook import plan_pass
 from planning.runtimes import History, project_estimate
+from planning.snapshot import Snapshot
 from planning.starts import MOST_FORESEEN, starts_of
 from tests.planning.builders import node, pool, request
 from tests.planning.test_queue import NOW, numbered, running, told

@@ -110,6 +110,13 @@ def test_a_manager_sets_parts_within_the_projects(lab):
     assert MemberQuota.objects.get().allowance == Allowance(None, 0, 3072)
 
 
+def test_a_managers_page_keeps_a_members_cores_while_the_type_has_no_nodes(lab):
+    put(lab, LONG, member={"cores": 30})
+    lab.api.delete("/api/v1/nodes/a")
+    lab.collect()
+    assert f'name="cores.{S}" value="30"' in signed_in(lab, "admin").get("/quotas?project=vision").text
+
+
 def test_the_admin_edits_parts_and_warns_once_the_type_is_no_longer_shared(lab):
     console, quotas = Console(signed_in(lab, "admin")), ProjectQuota.objects.select_related("device_type")
     console.save(quotas.get(device_type__name=S), {"cores": 250, "memory_mib": "24Gi"})

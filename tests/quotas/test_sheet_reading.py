@@ -1,8 +1,8 @@
 import pytest
 from django.core.exceptions import ValidationError
 
+from quotas.sheets.faults import BadFile
 from quotas.sheets.numbers import parse_count
-from quotas.sheets.problems import BadFile
 from quotas.sheets.rows import table_read
 from tests.quotas.files import HEADINGS, archive, workbook
 

@@ -41,6 +41,12 @@ def test_one_is_added_changed_and_deleted(site, console):
     assert not Reservation.objects.exists()
 
 
+def test_times_are_read_and_shown_in_the_browsers_zone(site, console):
+    console.client.cookies["berth_zone"] = "Asia/Shanghai"
+    assert "until 2027-01-06 09:00 CST" in add(site, console, ends_at_0="2027-01-06", ends_at_1="09:00").text
+    assert Reservation.objects.get().ends_at.isoformat() == "2027-01-06T01:00:00+00:00"
+
+
 @pytest.mark.parametrize(
     ("changes", "fields"),
     [

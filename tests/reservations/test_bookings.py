@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from planning.ledger import Ledger
 from reservations.bookings import bookings_of, reserved_nodes
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 from tests.reservations.conftest import NIGHTS, in_hours, reserve
 
 

@@ -1,5 +1,9 @@
+import pytest
+
 from tests.reservations.conftest import change, in_hours, reserve
 from tests.support.lab import codes, later
+
+pytestmark = pytest.mark.slow
 
 SPEECH = {"user": "outsider", "project": "speech"}
 

@@ -50,6 +50,7 @@ def by_the_minute(schedule, since, until):
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize(("zone", "day"), CHANGES)
+@pytest.mark.slow
 def test_windows_agree_with_a_clock_read_every_minute(zone, day, seed):
     dice = random.Random(f"{zone}{day}{seed}")
     clocks = [time(dice.choice([0, 1, 2, 2, 3, 8, 20, 23]), dice.choice([0, 15, 30, 45])) for _ in range(3)]

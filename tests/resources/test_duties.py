@@ -7,8 +7,9 @@ import redis
 from django.utils import timezone
 
 from berth.celery import app
-from resources import doorbell, duties, embedded
-from resources.duties import duty_run, send_duty, wake
+from resources.duties import doorbell, threads, waking
+from resources.duties.leases import duty_run
+from resources.duties.waking import send_duty, wake
 from resources.models import Cluster, Duty
 from tests.drill.services import wait_until
 
@@ -38,6 +39,13 @@ def test_a_wake_up_during_a_run_is_not_lost(cluster):
     assert (steps, Duty.objects.get().wanted) == ([], False)
 
 
+def test_nor_is_one_that_comes_as_a_long_turn_ends(cluster, monkeypatch):
+    monkeypatch.setattr("resources.duties.leases._LONGEST_TURN_SECONDS", 0)
+    steps.append(lambda: wake("chore", cluster.pk))
+    duty_run("chore", cluster.pk)
+    assert Duty.objects.values_list("wanted", "leased_until").get() == (True, None)
+
+
 def test_the_lease_of_a_dead_runner_runs_out(cluster):
     Duty.objects.create(
         cluster=cluster, name="chore", holder="dead", leased_until=timezone.now() - timedelta(seconds=1)
@@ -56,10 +64,10 @@ def test_a_failed_run_lets_go_of_the_lease(cluster):
 
 def test_a_wake_up_reaches_the_embedded_runner_without_polling(cluster, settings, monkeypatch):
     settings.BERTH_DUTIES, settings.BERTH_STANDING_DUTIES = {"chore": (f"{__name__}.take_step", 3600)}, {}
-    monkeypatch.setattr(embedded, "_LOOK_SECONDS", 3600)
+    monkeypatch.setattr(threads, "_LOOK_SECONDS", 3600)
     first, second, stop = threading.Event(), threading.Event(), threading.Event()
     steps.extend([first.set, second.set])
-    runner = threading.Thread(target=embedded.run_duties, args=(stop,), daemon=True)
+    runner = threading.Thread(target=threads.run_duties, args=(stop,), daemon=True)
     runner.start()
     try:
         assert first.wait(30)
@@ -76,7 +84,7 @@ def test_a_wake_up_reaches_the_embedded_runner_without_polling(cluster, settings
 @pytest.mark.redis
 def test_wake_ups_go_to_their_queues_also_after_redis_was_flushed_or_down(redis_server, monkeypatch, caplog):
     monkeypatch.setattr(app, "connection_for_write", partial(app.connection_for_write, redis_server.url))
-    monkeypatch.setattr(duties, "_brokers", duties._Brokers())
+    monkeypatch.setattr(waking, "_brokers", waking._Brokers())
 
     def delivered():
         for name in ("watch", "admit", "track"):

@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from kube.census import take_census
 from kube.client import connect
-from resources.collector import inventory_store
 from resources.models import DeviceType, Inventory, Node
+from resources.poller import inventory_store
 from tests.support.cluster_objects import GPU, container, node, pod
 from tests.support.lab import codes
 

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.test import Client
 
 from resources.models import DeviceType, Node
-from resources.snapshot import inventory_of, picture_of
+from resources.picture import inventory_of, picture_of
 from sharing import NAMES
 from tests.support.cluster_objects import GPU, node, pod
 from tests.support.lab import codes

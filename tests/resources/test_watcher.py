@@ -11,11 +11,12 @@ from django.utils import timezone
 
 from kube import labels, watch
 from kube.client import Connection
-from kube.tally import Shelf
-from resources import collector, recorder, standing_duties, watcher
+from kube.live_census import Shelf
+from resources import poller, recorder, watcher
+from resources.duties import standing
+from resources.duties.standing import standing_duties_stop, standing_duty_start
 from resources.models import Cluster, DeviceType, Duty, Inventory, Node, Stir, installation_key
 from resources.node_rows import NodeRows
-from resources.standing_duties import standing_duties_stop, standing_duty_start
 from resources.stirs import EVERYTHING, stirs_clear, stirs_read
 from sandbox import Sandbox
 from sandbox.apiserver.routes import Routes
@@ -28,6 +29,8 @@ from tests.support import chart
 from tests.support.cluster_objects import GPU, NPU, node, pod
 from tests.support.lab import codes, later, path_of
 from tests.support.shared_nodes import ascend_node, chip_list
+
+pytestmark = pytest.mark.slow
 
 PODS = "/api/v1/namespaces/others/pods"
 AT_ONCE = {"gracePeriodSeconds": 0}
@@ -135,7 +138,7 @@ def test_this_installations_jobs_and_pods_stir_the_tracker_bound_or_not(lab):
 def test_polling_rests_while_the_cluster_is_watched_and_takes_over_after(lab, monkeypatch):
     start(lab)
     with monkeypatch.context() as patch:
-        patch.setattr(collector, "take_census", pytest.fail)
+        patch.setattr(poller, "take_census", pytest.fail)
         lab.collect()
     standing_duties_stop()
     assert (inventory().watched, Duty.objects.get(name="watch").leased_until) == (False, None)
@@ -147,11 +150,11 @@ def test_a_collector_that_lost_its_lease_writes_nothing_and_another_takes_over(l
     lab.api.load([node("a")])
     start(lab)
     standing_duty_start("watch", lab.cluster.pk)
-    assert len(standing_duties._running) == 1
+    assert len(standing._running) == 1
 
     Duty.objects.filter(name="watch").update(holder="another")
     lab.api.load([pod("p", "a", gpu=3)])
-    soon(lambda: not standing_duties._running)
+    soon(lambda: not standing._running)
     assert (in_use(), inventory().watched) == ({"a": 0}, True)  # Not even that it has stopped.
 
     Duty.objects.filter(name="watch").update(leased_until=timezone.now() - timedelta(seconds=1))
@@ -172,7 +175,7 @@ def test_it_follows_a_new_kubeconfig_and_ends_with_its_cluster(transactional_db,
         write_private(two.kubeconfig, one.kubeconfig.read_bytes())
         soon(lambda: in_use() == {"a": 0})
         cluster.delete()
-        soon(lambda: not standing_duties._running)
+        soon(lambda: not standing._running)
 
 
 def test_the_pulse_outlives_any_error(lab, monkeypatch):

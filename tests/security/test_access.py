@@ -5,6 +5,7 @@ from collections import defaultdict
 from copy import deepcopy
 from pathlib import Path
 
+import pytest
 from django.apps import apps
 from django.contrib import messages
 from django.contrib.auth.tokens import default_token_generator
@@ -122,6 +123,7 @@ def test_a_route_that_is_added_is_noticed():
     assert set(routes_in(added)) - set(read_table()) == {"/more/{id}"}
 
 
+@pytest.mark.slow
 def test_each_caller_can_do_what_the_table_says_and_no_more(site, monkeypatch):
     monkeypatch.setattr("django.test.client.store_rendered_templates", lambda *_, **__: None)  # It is slow.
     walker, wrong = Walker(site), []

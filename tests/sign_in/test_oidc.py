@@ -67,6 +67,13 @@ def test_the_subject_decides_and_not_the_name_or_email(provider, client):
     assert who(client) == "li"
 
 
+def test_an_address_that_was_cleared_stays_empty(provider, client):
+    sign_in(Client())
+    User.objects.filter(username="mei").update(email="")
+    sign_in(client)
+    assert (who(client), User.objects.get(username="mei").email) == ("mei", "")
+
+
 def test_the_same_subject_at_another_issuer_is_someone_else(provider, configure, client):
     sign_in(Client())
     with Provider(provider.redirect_uri) as other:

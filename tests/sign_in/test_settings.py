@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-from django.core.exceptions import ImproperlyConfigured
 
 
 @pytest.mark.parametrize(
@@ -16,13 +15,13 @@ from django.core.exceptions import ImproperlyConfigured
     ],
 )
 def test_a_wrong_setting_stops_the_start_and_says_what_to_do(configure, variables, advice):
-    with pytest.raises(ImproperlyConfigured, match=advice):
+    with pytest.raises(SystemExit, match=advice):
         configure(**variables)
 
 
 def test_ldap_without_its_extra_stops_the_start(configure, monkeypatch):
     monkeypatch.setitem(sys.modules, "django_auth_ldap", None)
-    with pytest.raises(ImproperlyConfigured, match="without its extra `ldap`"):
+    with pytest.raises(SystemExit, match="without its extra `ldap`"):
         configure(BERTH_LDAP_URL="ldaps://example.org", BERTH_LDAP_USER_BASE="dc=example,dc=org")
 
 

@@ -205,6 +205,7 @@ def test_an_export_changes_nothing_here_and_reproduces_the_site_elsewhere(lab, a
     assert not DeviceType.objects.get(name="A100").declared
 
 
+@pytest.mark.slow
 def test_more_than_a_thousand_members_can_be_exported(lab):
     User.objects.bulk_create(User(username=f"u{number}") for number in range(1100))
     added = User.objects.filter(username__startswith="u")

@@ -14,8 +14,8 @@ from accounts.models import Membership, Project, Role, User
 from accounts.tokens import token_create
 from jobs.models import Job
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
-from resources.collector import collect
 from resources.models import Cluster, DeviceType, Inventory
+from resources.poller import collect
 from sandbox import ApiError, PretendRuntime, Sandbox
 from tests.support import chart
 

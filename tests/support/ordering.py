@@ -7,12 +7,14 @@ SLOW = {
     "client",
     "controlplane",
     "drill",
+    "hypothesis",
     "ldap",
     "mariadb",
     "mpi",
     "processes",
     "prometheus",
     "s3",
+    "slow",
     "torch",
 }
 # Each group runs on one worker, so what it shares starts once. The longest comes first.

@@ -12,10 +12,10 @@ from jobs.models import Attempt, Job
 from tests.support import servers
 from tests.support.lab import later
 from tests.usage.steps import browser_of, csv_rows, results, sample_at
-from usage.exporters import client
-from usage.exporters.metrics import Reading
-from usage.exporters.recording import MOST_POINTS, reading_add
 from usage.models import DeviceUse, Prometheus, Rollup
+from usage.prometheus import client
+from usage.prometheus.metrics import Reading
+from usage.prometheus.recording import MOST_POINTS, reading_add
 
 
 def watch(lab, url, **fields):

@@ -26,6 +26,14 @@ def idle(lab, minutes, hours=0):
         return [row["node"] for row in results(lab, "idle-nodes", "admin", hours=hours)]
 
 
+def test_idle_nodes_follow_the_filters_on_the_page_and_in_its_file(lab, client):
+    lab.load(node("n3", pool="A100"))
+    sample_at(lab, 0)
+    assert [row["node"] for row in results(lab, "idle-nodes", "admin", hours=0, deviceType="A100")] == ["n3"]
+    client.force_login(lab.user("admin"))
+    assert "idle-nodes.csv?deviceType=A100" in client.get("/usage?deviceType=A100").text
+
+
 def test_a_sample_tells_held_from_fragmented_and_stranded(lab):
     lab.load(node("n3"), node("n4", cordoned=True), pod("half", "n1", gpu=4), pod("greedy", "n2", gpu=2, cpu=71))
     sample_at(lab, 0)

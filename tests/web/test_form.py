@@ -77,6 +77,7 @@ def test_default_amounts_are_placeholders_and_a_bad_one_withholds_the_verdict(tw
 
 @pytest.mark.parametrize("field", ["project", "deviceType", "kind", "devicesPerNode", "nodes", "typedNodes", "memory"])
 @pytest.mark.parametrize("nonsense", ["-1", "9" * 5000, "²\0"], ids=["negative", "huge", "unprintable"])
+@pytest.mark.slow
 def test_nonsense_gets_the_form_back_and_stores_nothing(two_nodes, visit, field, nonsense):
     fields = form(**{"kind": "distributed", field: nonsense})
     assert visit().post("/new/preview", fields).status_code == 200

@@ -189,6 +189,7 @@ def test_times_are_read_as_people_type_them():
             parse_duration(unclear)
 
 
+@pytest.mark.slow
 def test_nonsense_in_any_field_gets_the_form_back(visit):
     client = visit()
     for name in FIELDS:

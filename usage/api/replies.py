@@ -4,8 +4,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from berth.api.serializers import Shape
-from usage.exporters.selectors import curve_of
 from usage.models import DeviceUse
+from usage.prometheus.selectors import curve_of
 
 
 class Figure(serializers.FloatField):

@@ -11,17 +11,17 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.downloads import DownloadView, csv_of, download
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
 from berth.errors import Forbidden
 from jobs.models import Job
 from usage.api import replies
-from usage.api.downloads import csv_download
-from usage.exporters.selectors import idle_jobs, troubles, uses_of
 from usage.hours import device_hours, total_of
 from usage.idle_nodes import idle_nodes
+from usage.parameters import HoursQuery, IdleNodesQuery, OwnerQuery, PeriodQuery
 from usage.periods import Period, Step
-from usage.queries import HoursQuery, IdleNodesQuery, OwnerQuery, PeriodQuery
+from usage.prometheus.selectors import idle_jobs, troubles, uses_of
 from usage.scope import may_see_use
 from usage.trends import Trends
 
@@ -53,8 +53,9 @@ class IdleNodesView(APIView):
     @extend_schema(operation_id="usage_idle_nodes", parameters=[IdleNodesQuery], responses=replies.IdleNodeList)
     def get(self, request: Request) -> Response:
         """For administrators: nodes whose devices have had no work, longest first."""
-        hours = _checked(IdleNodesQuery, request).validated_data["hours"]
-        return Response(replies.IdleNodeList({"results": idle_nodes(hours=hours)}).data)
+        query = _checked(IdleNodesQuery, request)
+        nodes = idle_nodes(query.scope(caller(request)), hours=query.validated_data["hours"])
+        return Response(replies.IdleNodeList({"results": nodes}).data)
 
 
 class IdleJobsView(APIView):
@@ -80,12 +81,8 @@ class JobDeviceUseView(APIView):
 def as_csv(report: Any, name: str, query: type[Body], row: type[Shape]) -> type[APIView]:
     """The view of the same report's rows as a file."""
 
-    class CsvView(APIView):
+    class CsvView(DownloadView):
         permission_classes = report.permission_classes
-
-        def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-            """No renderer makes this reply, so `Accept: text/csv` must not be turned away."""
-            return super().perform_content_negotiation(request, force=True)
 
         @extend_schema(
             operation_id=f"usage_{name.replace('-', '_')}_csv",
@@ -94,7 +91,9 @@ def as_csv(report: Any, name: str, query: type[Body], row: type[Shape]) -> type[
             responses={(200, "text/csv"): OpenApiTypes.BINARY},
         )
         def get(self, request: Request) -> HttpResponse:
-            return csv_download(f"usage-{name}", list(row().fields), report().get(request).data["results"])
+            columns, results = list(row().fields), report().get(request).data["results"]
+            rows = ([each[column] for column in columns] for each in results)
+            return download(f"usage-{name}.csv", csv_of([columns, *rows]), "text/csv")
 
     return CsvView
 

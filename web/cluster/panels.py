@@ -8,7 +8,7 @@ from django.utils.http import urlencode
 
 from jobs.cluster_map.devices import NodeState
 from jobs.cluster_map.sections import NodeEntry, Section, Selection
-from jobs.cluster_map.tallies import Group
+from jobs.cluster_map.sums import Group
 from jobs.cluster_map.topology import Term
 
 MAX_NODES = 120

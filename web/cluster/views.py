@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from jobs.cluster_map.devices import DeviceState
-from jobs.cluster_map.queries import MapQuery
+from jobs.cluster_map.parameters import MapQuery
 from jobs.cluster_map.sections import Selection
 from jobs.cluster_map.selectors import cluster_map, cluster_maps
 from jobs.cluster_map.whole_site import whole_site

@@ -36,8 +36,7 @@ class Draft:
     @classmethod
     def of_body(cls, body: dict[str, Any]) -> "Draft":
         values = {name: str(body[name]) for name in PICKED}
-        given = [(field, field.value_in(body)) for field in FIELDS.values()]
-        values |= {field.name: field.show(value) for field, value in given if value != field.default}
+        values |= _shown_values(body)
         values["shown"] = size_mark(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
         values["volumesNamed"] = "" if body["volumes"] is None else "1"
         return cls(values)
@@ -48,14 +47,17 @@ class Draft:
         size = {"nodes": job.get("nodes", 1), "devicesPerNode": job.get("devicesPerNode", 1)}
         size["kind"] = JobKind.DISTRIBUTED if size["nodes"] > 1 else JobKind.REGULAR
         values |= {name: str(value) for name, value in (size | job).items() if name in PICKED}
-        given = [(field, field.value_in(job)) for field in FIELDS.values()]
-        values |= {field.name: field.show(value) for field, value in given if value != field.default}
+        draft = Draft(values | _shown_values(job))
         if "volumes" in job:
-            values["volumesNamed"] = "1"
-        elif values.get("project") != self.get("project"):  # They were another project's.
-            values.pop("volumes", None)
-            values.pop("volumesNamed", None)
-        return Draft(values)
+            draft.values["volumesNamed"] = "1"
+        elif draft.get("project") != self.get("project"):
+            draft.forget_volumes()
+        return draft
+
+    def forget_volumes(self) -> None:
+        """They were another project's."""
+        self.values.pop("volumes", None)
+        self.values.pop("volumesNamed", None)
 
     @classmethod
     def posted(cls, form: QueryDict) -> "Draft":
@@ -150,3 +152,8 @@ def shapes_forecast(name: str) -> bool:
 def size_mark(project: str, device_type: str, kind: str, devices: int) -> str:
     """Sent back with the form, it tells a size that the user has seen from one that is yet to be fitted."""
     return f"{project} {device_type} {kind} {devices}"
+
+
+def _shown_values(body: dict[str, Any]) -> dict[str, str]:
+    given = [(field, field.value_in(body)) for field in FIELDS.values()]
+    return {field.name: field.show(value) for field, value in given if value != field.default}

@@ -9,7 +9,7 @@ from django_stubs_ext import StrOrPromise
 
 from accounts.models import User
 from jobs.models import BatchSystem, Framework, Volume
-from jobs.options import Options
+from jobs.policy.options import Options
 from jobs.wording.units import listing
 
 _FRAMEWORK_HINTS = {

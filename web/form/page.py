@@ -7,15 +7,15 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
-from jobs.forecasts import explain_forecast
-from jobs.options import Options, options_of
-from jobs.overflow.inquiry import Inquiry, inquire
+from jobs.forecasting.inquiry import Inquiry, inquire
+from jobs.forecasting.questions import explain_forecast
+from jobs.policy.options import Options, options_of
 from jobs.spec import JobSpec
 from jobs.wording import sentence
 from planning.choices import Choices
 from planning.request import JobKind
 from quotas.selectors import clusters_of, standings_of
-from web.form.cards import cards_of, pick_card
+from web.device_types import cards_of, pick_card
 from web.form.draft import Draft, shapes_forecast, size_mark
 from web.form.fields import FIELDS
 from web.form.inputs import parts_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from jobs.overflow.inquiry import Inquiry
+from jobs.forecasting.inquiry import Inquiry
 from planning.choices import Choices, DistributedSize
 from planning.reasons import Verdict
 from planning.request import JobKind

@@ -11,7 +11,7 @@ from jobs.cluster_map.devices import Devices, DeviceState
 from jobs.cluster_map.sections import Gauge
 from jobs.cluster_map.topology import Label, Term
 from jobs.wording import units
-from planning.cluster import Closure
+from planning.snapshot import Closure
 
 register = template.Library()
 

@@ -11,12 +11,12 @@ from django.utils.translation import gettext_lazy as _
 from lucide.templatetags.lucide import lucide
 
 from accounts.models import User
+from accounts.selectors import managed_projects
 from jobs.models import Job
 from jobs.states import State
 from jobs.wording import explain, units
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
-from quotas.members import managed_projects
 from web.form.notation import show_pairs
 
 register = template.Library()

@@ -12,10 +12,10 @@ from django.utils.translation import gettext as _
 from jobs.arrays import ArraySummary
 from jobs.durations import show_duration
 from jobs.models import Job
-from jobs.places import Place, PlaceBook
+from jobs.queueing.places import Place, PlaceBook
 from jobs.wording import units
 from kube.quantities import parse_amount
-from web.form.cards import Card
+from web.device_types import TypeOffer
 from web.templatetags.pages import icon, size_words, state_badge
 
 register = template.Library()
@@ -47,7 +47,7 @@ def typed_duration(seconds: int | str) -> str:
 
 
 @register.simple_tag
-def alternative_words(alternative: dict[str, Any], card: Card) -> str:
+def alternative_words(alternative: dict[str, Any], card: TypeOffer) -> str:
     """What differs from the job that was asked about."""
     if "timeLimitSeconds" in alternative:
         return _("A time limit of %(limit)s") % {"limit": units.duration(alternative["timeLimitSeconds"])}

@@ -10,8 +10,7 @@ register = template.Library()
 
 @register.inclusion_tag("web/reservations.html", takes_context=True)
 def reservation_panel(context: template.Context) -> dict[str, Any]:
-    user = context["user"]
-    current = [seen for seen in reservations_seen_by(user) if seen.window] if user.is_authenticated else []
+    current = [seen for seen in reservations_seen_by(context["user"]) if seen.window]
     rows = [
         {
             "reservation": seen.reservation,

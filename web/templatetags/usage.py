@@ -4,12 +4,12 @@ from typing import Any
 
 from django import template
 
+from berth.zones import viewer_zone
 from jobs.models import Job
-from usage.exporters.selectors import troubles, uses_of
+from usage.prometheus.selectors import troubles, uses_of
 from usage.scope import may_see_use
 from web.usage import words
 from web.usage.panels import device_use_chart
-from web.usage.zones import viewer_zone
 
 register = template.Library()
 register.filter("amount", words.amount)

@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 from django.utils.translation import gettext as _
 
-from usage.exporters.selectors import curve_of
 from usage.hours import Held, HoursRow
 from usage.models import DeviceUse
 from usage.periods import Period, Step
+from usage.prometheus.selectors import curve_of
 from usage.trends import Trends
 from web.usage import words
 from web.usage.charts import Chart, Series

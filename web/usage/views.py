@@ -11,18 +11,17 @@ from django.utils.translation import ngettext
 from django.views.decorators.http import require_safe
 
 from accounts.models import User
-from quotas.members import managed_projects
+from accounts.selectors import managed_projects
+from berth.zones import time_zones, viewer_zone
 from quotas.selectors import open_device_types
-from reservations.validators import time_zones
-from usage.exporters.selectors import idle_jobs, troubles
 from usage.hours import device_hours, total_of
 from usage.idle_nodes import DEFAULT_HOURS, idle_nodes
+from usage.parameters import DEFAULT_DAYS, ReportQuery
 from usage.periods import DAY, Period, Step
-from usage.queries import DEFAULT_DAYS, ReportQuery
+from usage.prometheus.selectors import idle_jobs, troubles
 from usage.trends import Trends
 from web.access import PageRequest, signed_in
 from web.usage.panels import hours_chart, rankings, trend_charts
-from web.usage.zones import viewer_zone
 
 _MOST_COLUMNS = 100
 _MOST_LISTED = 20
@@ -57,14 +56,11 @@ def usage(request: PageRequest) -> HttpResponse:
             "hours": _download("hours", asked | {"step": Step.DAY if short else step}),
             "trends": _download("trends", asked, "project", "user"),
             "jobs": _download("idle-jobs", asked, "since", "until", "timeZone"),
+            "nodes": _download("idle-nodes", asked, "project", "user", "since", "until", "timeZone"),
         },
     }
     if request.user.is_superuser:
-        nodes = [
-            node
-            for node in idle_nodes(hours=DEFAULT_HOURS)
-            if scope.device_type in ("", node.device_type.name) and scope.cluster in ("", node.cluster.name)
-        ]
+        nodes = list(idle_nodes(scope, hours=DEFAULT_HOURS))
         context |= {
             "idle_nodes": nodes[:_MOST_LISTED],
             "more_idle_nodes": len(nodes[_MOST_LISTED:]),

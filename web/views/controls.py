@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -15,9 +17,10 @@ from accounts.selectors import memberships_of
 from berth.api.problems import field_errors
 from berth.errors import BerthError, Conflict, Forbidden, InvalidField
 from jobs.api.bodies import JobIds, PriorityBody
-from jobs.controls import job_control, job_correct, job_prioritise, jobs_cancel
+from jobs.bulk_controls import job_control, jobs_cancel
+from jobs.controls import job_correct, job_prioritise
 from jobs.models import Job
-from jobs.options import options_of
+from jobs.policy.options import options_of
 from web.access import PageRequest, signed_in
 from web.form.draft import CORRECTABLE, Draft
 from web.form.inputs import input_of
@@ -32,7 +35,7 @@ def control(request: PageRequest, id: int, action: Callable[..., None]) -> HttpR
     try:
         job_control(action, job=visible_job(request, id), by=request.user, alone=not whole_array)
     except Forbidden as error:
-        return _forbidden(request, error)
+        raise PermissionDenied(error.message) from None
     except Conflict as error:
         messages.warning(request, error.message)
     return redirect(f"{reverse('jobs')}?array={id}") if whole_array else redirect("job", id=id)
@@ -48,7 +51,7 @@ def prioritise(request: PageRequest, id: int) -> HttpResponse:
     try:
         job_prioritise(job=job, by=request.user, **body.validated_data)
     except Forbidden as error:
-        return _forbidden(request, error)
+        raise PermissionDenied(error.message) from None
     except BerthError as error:
         messages.warning(request, error.message)
     return redirect("job", id=id)
@@ -67,10 +70,11 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
     draft, notice = Draft.posted(request.POST), ""
     if changes := draft.correction():
         try:
-            job_correct(job=job, by=request.user, **changes)
+            first = job.array if "array" in request.POST else None
+            job_control(job_correct, job=first or job, by=request.user, alone=not first, **changes)
             return redirect("job", id=id)
         except Forbidden as error:
-            return _forbidden(request, error)
+            raise PermissionDenied(error.message) from None
         except InvalidField as error:
             draft.add_error(error.field, error.message)
         except Conflict as error:  # It was admitted meanwhile. What was typed stays, to be copied into a clone.
@@ -83,11 +87,9 @@ def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: An
     menus = {"image": image_menu(options_of(membership), job.device_type.name)} if membership else {}
     inputs = [input_of(field, draft, menus.get(field.name)) for field in CORRECTABLE]
     first_error = next((each.field.name for each in inputs if each.errors), "")
-    return render(request, "web/correct.html", {"job": job, "inputs": inputs, "first_error": first_error, **outcome})
-
-
-def _forbidden(request: PageRequest, error: Forbidden) -> HttpResponse:
-    return render(request, "403.html", {"exception": error.message}, status=error.status)
+    whole_array = request.method != "POST" or "array" in request.POST
+    context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
+    return render(request, "web/correct.html", context | outcome)
 
 
 @signed_in
@@ -97,8 +99,10 @@ def cancel_selected(request: PageRequest) -> HttpResponse:
     if not body.is_valid():
         messages.warning(request, _("Select the jobs to cancel first."))
     else:
+        ids, alone = body.validated_data["ids"], body.validated_data["alone"]
+        count = Job.objects.filter(Q(pk__in=ids) | Q(array__in=[] if alone else ids), finished_at=None).count()
         try:
-            count = len(jobs_cancel(by=request.user, **body.validated_data))
+            jobs_cancel(ids=ids, by=request.user, alone=alone)
         except BerthError as error:
             messages.warning(request, error.message)
         else:

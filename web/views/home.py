@@ -6,12 +6,12 @@ from django.views.decorators.http import require_safe
 
 from berth.errors import BerthError
 from jobs.arrays import summaries_of
-from jobs.listing import Listing
-from jobs.places import PlaceBook
+from jobs.lists.finding import Listing
+from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from quotas.selectors import ProjectStanding, clusters_of, standings_of
 from web.access import PageRequest, signed_in
-from web.form.cards import Card, cards_of
+from web.device_types import TypeOffer, cards_of
 
 MOST_JOBS = 8
 
@@ -36,7 +36,7 @@ def home(request: PageRequest) -> HttpResponse:
     return render(request, "web/home/live.html" if request.htmx else "web/home.html", context)
 
 
-def _cards(standing: ProjectStanding) -> list[Card]:
+def _cards(standing: ProjectStanding) -> list[TypeOffer]:
     try:
         return cards_of(standing, *clusters_of(standing.membership.project))
     except BerthError:  # The project has no cluster yet.

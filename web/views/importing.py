@@ -11,7 +11,7 @@ from django.views.decorators.http import require_http_methods
 
 from accounts.models import User
 from jobs.importing.job_file import job_file_read
-from jobs.importing.names import open_types_of
+from jobs.importing.open_types import open_types_of
 from jobs.importing.outcome import Caveat, Concern, Imported, Unreadable, unreadable
 from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
 from web.access import PageRequest, signed_in

@@ -3,23 +3,23 @@ import re
 from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
 from django.utils.functional import SimpleLazyObject
-from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 from django_htmx.http import HTMX_STOP_POLLING
 
-from accounts.models import Project, User
+from accounts.models import User
+from accounts.selectors import managed_projects, visible_projects
+from berth.api.downloads import download
 from berth.errors import InvalidField
 from jobs.api.bodies import AttemptQuery, JobFilter
 from jobs.arrays import summaries_of
 from jobs.controls import may_control
-from jobs.listing import ORDERS, JobPage, Listing
+from jobs.forecasting.preview import manifest_of
+from jobs.lists.finding import ORDERS, JobPage, Listing
 from jobs.models import Job
-from jobs.places import PlaceBook
-from jobs.preview import manifest_of
+from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain
 from planning.ordering import Ordering
-from quotas.members import managed_projects
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 25
@@ -54,9 +54,7 @@ def job_list(request: PageRequest) -> HttpResponse:
         "wanted": wanted,
         "states": State.choices,
         "orders": ORDERS,
-        "projects": Project.objects.all()
-        if request.user.is_superuser
-        else Project.objects.filter(memberships__user=request.user),
+        "projects": visible_projects(request.user),
     }
     return render(request, "web/job/table.html" if request.htmx else "web/jobs.html", context)
 
@@ -112,8 +110,7 @@ def job_yaml(request: PageRequest, id: int) -> HttpResponse:
         raise Http404 from None
     if "download" not in request.GET:
         return render(request, "web/yaml.html", {"job": job, "manifest": manifest, **query.validated_data})
-    headers = {"Content-Disposition": content_disposition_header(True, f"job-{job.pk}.yaml")}
-    return HttpResponse(manifest.yaml, content_type="application/yaml; charset=utf-8", headers=headers)
+    return download(f"job-{job.pk}.yaml", manifest.yaml, "application/yaml; charset=utf-8")
 
 
 def visible_job(request: PageRequest, id: int) -> Job:

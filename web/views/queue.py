@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from jobs.line import PAGE_SIZE, Line, Waiting
+from jobs.lists.queue import PAGE_SIZE, Line, Waiting
 from web.access import PageRequest, signed_in
 
 

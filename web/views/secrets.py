@@ -7,7 +7,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.api import SecretBody
 from accounts.secrets import secret_delete, secret_set
-from berth.api.problems import field_errors
+from berth.api.problems import errors_by_field
 from berth.errors import InvalidField
 from web.access import PageRequest, signed_in
 
@@ -40,7 +40,7 @@ def _save(request: PageRequest, name: str) -> dict[str, str]:
     # Browsers send every line end as \r\n, which would spoil an SSH key.
     body = SecretBody(data={"value": request.POST.get("value", "").replace("\r\n", "\n")})
     if not body.is_valid():
-        return {each["field"]: each["message"] for each in field_errors(body.errors)}
+        return errors_by_field(body.errors)
     try:
         secret_set(user=request.user, name=name, **body.validated_data)
     except InvalidField as error:

@@ -9,9 +9,9 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
-from jobs.listing import Listing
+from jobs.forecasting.preview import manifest_preview
+from jobs.lists.finding import Listing
 from jobs.models import Job, JobTemplate
-from jobs.preview import manifest_preview
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
 from planning.reasons import Verdict
@@ -20,21 +20,19 @@ from web.form.draft import Draft
 from web.form.page import form_page
 from web.views.jobs import visible_job
 
+# Their sections are folded, so the user would repeat them unawares.
+_NOT_CARRIED_OVER = ("dependencies", "arrayIndices", "arrayMaxRunning")
+
 
 @signed_in
 @require_http_methods(["GET", "HEAD", "POST"])
 def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         draft = Draft.following(next(iter(Listing(request.user, user=request.user.username).page(1).jobs), None))
-        for name in (
-            "dependencies",
-            "arrayIndices",
-            "arrayMaxRunning",
-        ):  # Folded away, they would be repeated unawares.
+        for name in _NOT_CARRIED_OVER:
             draft.values.pop(name, None)
         if request.GET.get("project", draft.get("project")) != draft.get("project"):
-            draft.values.pop("volumes", None)  # They were another project's.
-            draft.values.pop("volumesNamed", None)
+            draft.forget_volumes()
         draft.values |= {name: request.GET[name] for name in ("project", "deviceType") if name in request.GET}
         return whole_page(request, form_page(request.user, draft))
 

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.api import TokenBody
 from accounts.tokens import token_create, token_revoke
-from berth.api.problems import field_errors
+from berth.api.problems import errors_by_field
 from berth.errors import InvalidField
 from web.access import PageRequest, signed_in
 
@@ -35,7 +35,7 @@ def _create(request: PageRequest) -> dict[str, Any]:
     typed = {name: text for name in ("name", "days") if (text := request.POST.get(name))}
     body = TokenBody(data=typed)
     if not body.is_valid():
-        return {"typed": typed, "errors": {each["field"]: each["message"] for each in field_errors(body.errors)}}
+        return {"typed": typed, "errors": errors_by_field(body.errors)}
     try:
         return {"secret": token_create(user=request.user, **body.validated_data)[1]}
     except InvalidField as error:

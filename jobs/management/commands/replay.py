@@ -16,8 +16,8 @@ from jobs.replaying.figures import HEADINGS, figures_of
 from jobs.replaying.trace_file import like_nodes, read_trace
 from planning.ordering import Ordering, QueueRules
 from planning.replay import Replay, Run
+from resources.amounts import parse_cpu, parse_memory
 from resources.models import Cluster
-from resources.validators import parse_cpu, parse_memory
 
 
 class Command(BaseCommand):

@@ -51,7 +51,7 @@ class EntryView(APIView):
 
     @extend_schema(operation_id="site_entry_rename", request=NewName, responses={204: None})
     def patch(self, request: Request, section: str, name: str) -> Response:
-        """For administrators: rename a cluster, device type, user or project. A project that has had jobs cannot be."""
+        """For administrators: rename a cluster, device type, user or project. The last two only before any job."""
         body = NewName(data=request.data)
         body.is_valid(raise_exception=True)
         try:
@@ -59,6 +59,8 @@ class EntryView(APIView):
                 row = _locked(section, name)
                 if isinstance(row, Project) and row.jobs.exists():  # Its namespace and its Queue go by the name.
                     raise Conflict("in_use", _("A project that has had jobs keeps its name."))
+                if isinstance(row, User) and row.jobs.exists():  # So do their folders on volumes.
+                    raise Conflict("in_use", _("A user who has had jobs keeps their name."))
                 setattr(row, SECTIONS[section].named_by, body.validated_data["name"])
                 SECTIONS[section].save(row)
         except ValidationError as error:

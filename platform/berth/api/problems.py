@@ -61,6 +61,10 @@ def too_many_fields() -> TooLarge:
     return TooLarge("too_large", _("A request may have %(fields)s fields and %(files)s files at most.") % most)
 
 
+def errors_by_field(detail: Any) -> dict[str, str]:
+    return {each["field"]: each["message"] for each in field_errors(detail)}
+
+
 def field_errors(detail: Any, field: str = "") -> Iterator[dict[str, str]]:
     """Flatten a serializer's nested errors; `env.PATH` names a key within a field."""
     if isinstance(detail, dict):

@@ -1,23 +1,19 @@
 import re
-from contextlib import suppress
 from typing import Any
 
-from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
-from rest_framework.exceptions import NotFound
 from rest_framework.generics import GenericAPIView
-from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from berth.api.pagination import NewestFirst
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
 from berth.audit.models import ACTIONS, Entry
 from berth.audit.origin import Source
 from berth.audit.selectors import entries_matching
 from berth.audit.tracked import TRACKED
-from berth.errors import InvalidField
 
 
 @extend_schema_field({"type": ["string", "number", "boolean", "array", "object", "null"]})
@@ -69,28 +65,9 @@ class AuditFilter(serializers.Serializer[Any]):
     until = serializers.DateTimeField(required=False)
 
 
-class AuditPages(CursorPagination):
-    ordering = "-id"
-    page_size = 50
-    page_size_query_param = "limit"
-    max_page_size = 500
-
-    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """DRF's own says `nullable`, which OpenAPI 3.1 does not know."""
-        links = {name: {"type": ["string", "null"], "format": "uri"} for name in ("next", "previous")}
-        return {"type": "object", "required": [*links, "results"], "properties": {**links, "results": schema}}
-
-    def decode_cursor(self, request: Request) -> Cursor | None:
-        with suppress(NotFound):
-            cursor = super().decode_cursor(request)
-            if cursor is None or cursor.position is None or re.fullmatch("[0-9]{1,18}", str(cursor.position)):
-                return cursor
-        raise InvalidField("cursor", _("Use the address in `next` as it is."))
-
-
 class AuditListView(GenericAPIView[Entry]):
     permission_classes = [IsAdministrator]
-    pagination_class = AuditPages
+    pagination_class = NewestFirst
     queryset = Entry.objects.select_related("content_type")
 
     @extend_schema(operation_id="audit_list", parameters=[AuditFilter], responses=AuditEntry(many=True))

@@ -9,8 +9,8 @@ from berth.demo.accounts import passwords_generate
 from berth.demo.seed import CLUSTER
 from berth.documents.reading import read_document
 from berth.site.applying import site_apply
-from resources.collector import collect
 from resources.models import Cluster, DeviceType
+from resources.poller import collect
 from resources.totals import inventory_totals
 
 

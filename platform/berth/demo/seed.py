@@ -17,8 +17,8 @@ from jobs.submission import job_submit
 from planning.request import JobKind
 from reservations.models import Reservation
 from reservations.services import reservation_save
-from resources.collector import collect
 from resources.models import Cluster
+from resources.poller import collect
 
 CLUSTER = "sandbox"
 

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from jobs.manifests.ranks import NO_TABLE_LABEL
+from jobs.manifests.ascend import NO_TABLE_LABEL
 from kube import ascend
 from kube.census import read_nodes
 from kube.client import Connection

@@ -16,4 +16,4 @@ BERTH_PRODUCTION = env.bool("BERTH_PRODUCTION", False)
 
 def refuse_to_start(why: str) -> NoReturn:
     """Django, Celery and gunicorn would each bury any other exception in a traceback."""
-    raise SystemExit(f"Berth will not start in production: {why}")
+    raise SystemExit(f"Berth will not start{' in production' if BERTH_PRODUCTION else ''}: {why}")

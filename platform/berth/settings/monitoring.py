@@ -1,14 +1,12 @@
-from django.core.exceptions import ImproperlyConfigured
-
-from berth.settings.environment import env
+from berth.settings.environment import env, refuse_to_start
 
 BERTH_METRICS_TOKEN = env.str("BERTH_METRICS_TOKEN", "").strip()
 if 0 < len(BERTH_METRICS_TOKEN) < 16:
-    raise ImproperlyConfigured("BERTH_METRICS_TOKEN needs 16 characters or more. Make one with: openssl rand -hex 24")
+    refuse_to_start("BERTH_METRICS_TOKEN needs 16 characters or more. Make one with: openssl rand -hex 24")
 
 _format = env.str("BERTH_LOG_FORMAT", "") or "plain"
 if _format not in ("plain", "json"):
-    raise ImproperlyConfigured(f"BERTH_LOG_FORMAT is {_format!r}. Choose plain or json.")
+    refuse_to_start(f"BERTH_LOG_FORMAT is {_format!r}. Choose plain or json.")
 
 # Below WARNING these quote headers, bodies and credentials.
 _TALKATIVE = ("boto3", "botocore", "s3transfer", "kubernetes", "oauthlib", "requests_oauthlib", "celery", "kombu")

@@ -5,9 +5,7 @@ from datetime import timedelta
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from django.core.exceptions import ImproperlyConfigured
-
-from berth.settings.environment import env
+from berth.settings.environment import env, refuse_to_start
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
@@ -27,7 +25,7 @@ BERTH_AFTER_ACCESS_LOST = ["jobs.departures.user_jobs_cancel"]
 def _positive(name: str, default: int) -> int:
     text = env.str(name, "") or str(default)
     if not (text.isdecimal() and 1 <= int(text) <= 100_000):
-        raise ImproperlyConfigured(f"{name} is {text!r}. Give a whole number from 1 to 100000.")
+        refuse_to_start(f"{name} is {text!r}. Give a whole number from 1 to 100000.")
     return int(text)
 
 
@@ -65,9 +63,9 @@ if BERTH_OIDC_ISSUER:
     _issuer = urlsplit(BERTH_OIDC_ISSUER)
     _is_local = _issuer.scheme == "http" and _issuer.hostname in ("127.0.0.1", "localhost", "::1")
     if not (_is_local or BERTH_OIDC_ISSUER.startswith("https://")):
-        raise ImproperlyConfigured("BERTH_OIDC_ISSUER must begin with https://.")
+        refuse_to_start("BERTH_OIDC_ISSUER must begin with https://.")
     if not OIDC_RP_CLIENT_ID:
-        raise ImproperlyConfigured("BERTH_OIDC_ISSUER is set, so set BERTH_OIDC_CLIENT_ID too.")
+        refuse_to_start("BERTH_OIDC_ISSUER is set, so set BERTH_OIDC_CLIENT_ID too.")
     AUTHENTICATION_BACKENDS.append("accounts.sign_in.oidc.OIDCBackend")
 
 BERTH_LDAP_URL = env.str("BERTH_LDAP_URL", "")
@@ -84,14 +82,14 @@ BERTH_LDAP_MEMBER_ATTRIBUTE = env.str("BERTH_LDAP_MEMBER_ATTRIBUTE", "") or "mem
 
 if BERTH_LDAP_URL:
     if not find_spec("django_auth_ldap"):
-        raise ImproperlyConfigured(
+        refuse_to_start(
             "BERTH_LDAP_URL is set, but Berth was installed without its extra `ldap`. Install it with that extra, as in"
             " `./run setup ldap`. On Debian, building it needs gcc, libldap-dev and libsasl2-dev."
         )
     if not BERTH_LDAP_URL.startswith(("ldap://", "ldaps://")):
-        raise ImproperlyConfigured("BERTH_LDAP_URL must begin with ldap:// or ldaps://.")
+        refuse_to_start("BERTH_LDAP_URL must begin with ldap:// or ldaps://.")
     if not BERTH_LDAP_USER_BASE:
-        raise ImproperlyConfigured("BERTH_LDAP_URL is set, so set BERTH_LDAP_USER_BASE too.")
+        refuse_to_start("BERTH_LDAP_URL is set, so set BERTH_LDAP_USER_BASE too.")
     if not (BERTH_LDAP_USER_FILTER.startswith("(") and BERTH_LDAP_USER_FILTER.endswith(")")):
-        raise ImproperlyConfigured("Put BERTH_LDAP_USER_FILTER in brackets, as in (objectClass=person).")
+        refuse_to_start("Put BERTH_LDAP_USER_FILTER in brackets, as in (objectClass=person).")
     AUTHENTICATION_BACKENDS.append("accounts.sign_in.directory.DirectoryBackend")

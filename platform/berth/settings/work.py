@@ -4,18 +4,20 @@ from berth.settings.environment import REDIS_URL, env
 
 # Background work, for each cluster: the function, and the seconds between runs when nothing wakes it.
 BERTH_DUTIES = {
-    "collect": ("resources.collector.collect", 5),
-    "admit": ("jobs.admission.admit", 5),
-    "overflow": ("jobs.overflow.waiting.overflow", 5),
-    "foresee": ("jobs.foreseeing.foresee", 5),
-    "track": ("jobs.tracker.track", 2),
-    "sweep": ("jobs.sweeper.sweep", 15),
+    "collect": ("resources.poller.collect", 5),
+    "admit": ("jobs.queueing.admission.admit", 5),
+    "overflow": ("jobs.overflow.duty.overflow", 5),
+    "foresee": ("jobs.queueing.start_estimates.foresee", 5),
+    "track": ("jobs.tracking.tracker.track", 2),
+    "sweep": ("jobs.tracking.sweeper.sweep", 15),
     "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
     "pack_logs": ("jobs.logs.packing.pack_logs", 10),
-    "notify": ("jobs.news.notify", 5),
+    "notify": ("jobs.announcements.notify", 5),
     "mirror": ("jobs.mirroring.mirror", 30),
     "sample": ("usage.sampling.sample", 60),
 }
+# Those that call the cluster. While it is silent they take turns, as each would wait out the same timeouts.
+BERTH_CALLING_DUTIES = ("collect", "track", "sweep", "keep_logs", "mirror")
 # Work that goes on until it is stopped, and the seconds between tries to take it over.
 BERTH_STANDING_DUTIES = {"watch": ("resources.watcher.watch", 5)}
 # Celery queues for what keeps things in memory, each meant for one process with threads. The rest goes to `celery`.

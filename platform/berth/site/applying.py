@@ -18,8 +18,8 @@ from berth.site.difference import Change, difference
 from berth.site.keys import Entry
 from berth.site.sections import CLUSTERS, DEFINING_KEYS, DEVICE_TYPES, PROJECTS, SITE, USERS, current_site
 from berth.site.type_names import Survey, declares, resolve_type_names, survey_if_needed
-from resources.discovery import VENDORS
 from resources.models import Cluster, DeviceType
+from resources.offers import VENDORS
 from resources.services import cluster_save, device_type_save
 
 Named = TypeVar("Named", Cluster, DeviceType, Project)

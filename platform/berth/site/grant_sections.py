@@ -5,8 +5,8 @@ from berth.documents.items import Item
 from berth.documents.values import ListOf, Text
 from berth.site.cluster_rows import cluster_ids_named, cluster_names_of
 from berth.site.keys import Entries, Entry, Key, Record, column
-from jobs.grants import grant_delete, grant_save, image_save
 from jobs.models import Image, ProjectPolicy, Volume
+from jobs.policy.services import grant_delete, grant_save, image_save
 from resources.models import DeviceType
 
 NAMES = ListOf(Text())

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from berth.documents.items import Item
 from berth.documents.values import Kind, Text, Whole, mapping_of
 from quotas.allowances import Allowance
-from quotas.fields import ALLOWANCE_SCHEMA
+from quotas.api.fields import ALLOWANCE_SCHEMA
 from quotas.services import MOST_CORES, MOST_DEVICES
 from quotas.spelling import Written, parse_card_memory, written
 

@@ -18,8 +18,8 @@ from berth.site.quota_values import QuotaValue
 from jobs.models import Image
 from quotas.models import ProjectCaps, ProjectCluster
 from quotas.services import limit_save, limits_changed
+from resources.amounts import parse_cpu, parse_memory
 from resources.models import Cluster, DeviceType
-from resources.validators import parse_cpu, parse_memory
 
 QUOTAS = MapOf(QuotaValue())
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from berth_client.cli import account, controls, following, free, listing, submit
+from berth_client.cli import account, controls, following, free, listing, quota, submit
 from berth_client.cli.failures import ExitCode, report
 from berth_client.errors import BerthError
 from berth_client.language import gettext as _
@@ -17,7 +17,7 @@ app = typer.Typer(
     help=_("Submit and follow GPU and NPU training jobs. Begin with `berth login`."),
     epilog=_(
         "Exit codes: 0 done, 2 wrong usage, 65 refused, 66 not found, 69 no answer, 70 failure in Berth, "
-        "75 not now, 77 not allowed, 124 timed out, 130 interrupted. wait and --follow pass on the job's own."
+        "75 not now, 77 not allowed, 124 timed out, 130 interrupted. wait and submit --follow pass on the job's own."
     ),
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -28,7 +28,7 @@ for command, about in (
     (account.login, _("Check an API token, and keep it for later commands.")),
     (account.logout, _("Forget the kept token.")),
     (free.free, _("Show the free devices, and the sizes that start now.")),
-    (account.quota, _("Show your quotas, and how much of them is in use.")),
+    (quota.quota, _("Show your quotas, and how much of them is in use.")),
     (submit.submit, _("Submit a command, a job file, or a PBS or Slurm script.")),
     (listing.ls, _("List your jobs, newest first.")),
     (listing.show, _("Show a job, with why it waits and when it should start.")),

@@ -24,7 +24,7 @@ def release(ids: JobIds, alone: Alone = False, as_json: AsJson = False) -> None:
 
 
 def _to_each(action: Callable[..., Job], ids: list[int], alone: bool, as_json: bool) -> None:
-    """One job that cannot be changed does not spare the rest."""
+    """Goes on after a job that cannot be changed."""
     client, changed, exit_code = Client(), [], 0
     for id in ids:
         try:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from berth_client.cli.account import quotas_of
 from berth_client.cli.failures import usage
+from berth_client.cli.quota import quotas_of
 from berth_client.client import Client
 from berth_client.fields import job_body, shell_text
 from berth_client.language import gettext as _

@@ -9,7 +9,7 @@ import typer
 from berth_client.cli import terminal, wording
 from berth_client.cli.failures import ExitCode
 from berth_client.cli.parameters import Alone, AsJson, JobId, JobIds, seconds_of
-from berth_client.cli.status import StatusLine
+from berth_client.cli.status_line import StatusLine
 from berth_client.client import Client
 from berth_client.errors import Unreachable
 from berth_client.jobs import Job

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from berth_client.cli import parameters, terminal
-from berth_client.cli.account import quotas_of
+from berth_client.cli.quota import quotas_of
 from berth_client.client import Client
 from berth_client.language import gettext as _
 from berth_client.records import Choices, DeviceType

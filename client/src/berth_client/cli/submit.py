@@ -30,7 +30,7 @@ def submit(
         Path | None,
         typer.Argument(
             metavar="[FILE] [-- COMMAND]",
-            help=_("A .yaml or .json job file, or a script; - is standard input. After a script, -- gives arguments."),
+            help=_("A .yaml or .json job file, a script, or - for a piped script. After a script, -- gives arguments."),
         ),
     ] = None,
     project: parameters.Project = None,

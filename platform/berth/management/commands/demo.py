@@ -19,8 +19,8 @@ from berth.demo.dump_site import dump_seed
 from berth.demo.dumps import KUBECTL, Dump, DumpError, KeptDump, read_dump
 from berth.demo.seed import CLUSTER, demo_seed
 from berth.serving import address_of, listen, serve, stop_signal
-from resources.collector import collect
 from resources.models import Cluster
+from resources.poller import collect
 from sandbox import ApiError, Sandbox
 from sandbox.scenery import demo_items
 

@@ -5,7 +5,7 @@ from django.core.management import BaseCommand, CommandError
 
 from berth.database import migrate_if_needed
 from jobs.restoring.reconciling import IDS_TO_SKIP, site_reconcile
-from resources.duties import duties_are_running
+from resources.duties.leases import duties_are_running
 
 _IDS_SHOWN = 50
 _MOST_TO_SKIP = 10**9

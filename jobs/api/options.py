@@ -1,0 +1,57 @@
+"""What a project's jobs may use."""
+
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller
+from accounts.selectors import memberships_of
+from berth.api.serializers import Shape
+from jobs import models
+from jobs.policy.options import Options, options_of
+
+
+class Volume(Shape):
+    name = serializers.CharField()
+    kind = serializers.ChoiceField(models.VolumeKind.choices)
+    mountPath = serializers.CharField(source="mount_path")
+    readOnly = serializers.BooleanField(source="read_only")
+    perUser = serializers.BooleanField(source="per_user")
+    clusters = serializers.SerializerMethodField(help_text="Those of the project's that have it.")
+
+    def get_clusters(self, volume: models.Volume) -> list[str]:
+        options: Options = self.context["options"]
+        return [cluster.name for cluster in options.clusters_with(volume)]
+
+
+class Image(Shape):
+    reference = serializers.CharField(help_text="Ending in *, it covers every image that begins so.")
+    description = serializers.CharField(allow_blank=True)
+    deviceTypes = serializers.ListField(source="device_types", child=serializers.CharField(), help_text="Empty: all.")
+
+
+class JobOptions(Shape):
+    clusters = serializers.ListField(child=serializers.CharField(), help_text="Its home, then those it overflows to.")
+    volumes = Volume(many=True)
+    images = Image(many=True)
+    catalogueOnly = serializers.BooleanField(source="policy.catalogue_only")
+    tolerations = serializers.ListField(source="policy.tolerations", child=serializers.CharField())
+    defaultTimeLimitSeconds = serializers.IntegerField(source="policy.default_time_limit_seconds", allow_null=True)
+    maxTimeLimitSeconds = serializers.IntegerField(source="policy.max_time_limit_seconds", allow_null=True)
+    graceSeconds = serializers.IntegerField(source="policy.grace_seconds")
+    maxPriority = serializers.IntegerField(source="policy.max_priority", allow_null=True, help_text="For members.")
+    allowPreemptible = serializers.BooleanField(source="policy.allow_preemptible")
+    runAsUser = serializers.IntegerField(source="run_as_user", allow_null=True, help_text="Null: a job may choose.")
+    runAsGroup = serializers.IntegerField(source="run_as_group", allow_null=True, help_text="Null: a job may choose.")
+
+
+class JobOptionsView(APIView):
+    @extend_schema(responses=JobOptions)
+    def get(self, request: Request, project: str) -> Response:
+        """The volumes, images, tolerations and time limits open to the caller's jobs in this project."""
+        membership = get_object_or_404(memberships_of(caller(request)), project__name=project)
+        options = options_of(membership)
+        return Response(JobOptions(options, context={"options": options}).data)

@@ -1,0 +1,1 @@
+"""Answers about a job before it is submitted."""

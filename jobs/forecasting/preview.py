@@ -1,0 +1,88 @@
+"""A job's Volcano Job as YAML: as it was sent, or as it would be."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+from django.utils.translation import gettext as _
+
+from accounts.models import User
+from berth.errors import InvalidField
+from jobs.array_indices import parse_indices
+from jobs.forecasting.inquiry import inquire
+from jobs.forecasting.questions import Refused
+from jobs.manifests import Manifest, build_manifest
+from jobs.models import Job
+from jobs.policy.book import Grants, grants_of
+from jobs.queueing.requests import requests_of
+from jobs.spec import JobSpec
+from jobs.states import State
+from planning.footprint import footprint_of
+from planning.index import index_of
+from planning.ledger import Placement
+from planning.reasons import Verdict
+from planning.request import Request, charge_of
+from resources.picture import inventory_of, picture_of
+
+
+@dataclass(frozen=True)
+class ManifestText:
+    yaml: str
+    exact: bool
+
+
+def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
+    """With 0 for the id that submission gives it."""
+    question = inquire(user=user, spec=spec).chosen
+    decision = question.outlook.decide(question.request)
+    if decision.verdict == Verdict.REFUSED:
+        raise Refused(decision.reasons[0])
+    job = question.job_from(spec)
+    job.pk = 0
+    if spec.array_indices:
+        job.array_id, job.array_index = 0, parse_indices(spec.array_indices)[0]
+    return _foreseen(job, 1, question.request, question.grants, decision.placement)
+
+
+def manifest_of(*, job: Job, attempt_number: int | None = None) -> ManifestText:
+    """By default the latest attempt's or, for a job that waits, what its next would be."""
+    attempt = job.attempts.filter(number=attempt_number).first() if attempt_number else job.attempts.last()
+    if attempt and (attempt_number or job.state != State.QUEUED):
+        return ManifestText(_as_yaml(attempt.manifest), exact=True)
+    if attempt_number:
+        raise InvalidField("attempt", _("The job has no such attempt."))
+    if not job.project.cluster_links.filter(cluster=job.cluster).exists():
+        raise InvalidField("attempt", _("The job never started, and its project has left the cluster since."))
+    request = requests_of([job], picture_of(inventory_of(job.cluster)))[0]
+    return _foreseen(job, attempt.number + 1 if attempt else 1, request, grants_of(job), None)
+
+
+def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement: Placement | None) -> ManifestText:
+    picture = picture_of(inventory_of(job.cluster))
+    pool = picture.snapshot.pools[request.device_type]
+    footprint = footprint_of(request, pool, index_of(picture.snapshot))
+    unplaced = footprint.holds([""] * footprint.nodes, [""] * footprint.servers)
+    plan = placement or Placement(unplaced, charge_of(request, pool))
+    manifest = build_manifest(
+        job=job, number=number, placement=plan, picture=picture, grants=grants, binding=placement is not None
+    )
+    return ManifestText(_as_yaml(manifest), exact=False)
+
+
+class _Readable(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    # Kubernetes' YAML reader takes y, n and 1e3 for a boolean or a number, though PyYAML would leave them bare.
+    ambiguous = text.lower() in ("y", "n") or text.lstrip("+-.")[:1].isdigit()
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else '"' if ambiguous else None)
+
+
+_Readable.add_representer(str, _represent_text)
+_Readable.add_multi_representer(str, lambda dumper, member: _represent_text(dumper, str(member)))
+
+
+def _as_yaml(manifest: Manifest) -> str:
+    return yaml.dump(manifest, Dumper=_Readable, sort_keys=False, allow_unicode=True, width=1000)

@@ -1,0 +1,49 @@
+"""Saving and deleting job templates."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts.models import Project, User
+from accounts.selectors import manages, membership_in
+from berth.errors import Conflict, Forbidden, InvalidField
+from jobs.models import JobTemplate
+
+MOST_TEMPLATES = 200
+
+
+@transaction.atomic
+def template_save(
+    *, user: User, name: str, job: dict[str, Any], shared: bool = False, replace: bool = False
+) -> JobTemplate:
+    """A name stands once among a project's shared templates, and once among a member's own in that project."""
+    project = membership_in(user, job["project"]).project
+    Project.objects.select_for_update().get(pk=project.pk)  # MySQL has no partial index to keep the names apart.
+    peers = project.templates.filter(shared=True) if shared else project.templates.filter(shared=False, user=user)
+    template = peers.filter(name__iexact=name).first()
+    if template is None:
+        if user.templates.count() >= MOST_TEMPLATES:
+            most = {"most": MOST_TEMPLATES}
+            raise InvalidField("name", _("You can keep %(most)s templates. Delete one first.") % most)
+        template = JobTemplate(project=project, user=user, shared=shared)
+    else:
+        _check_change(user, template)
+        if not replace:
+            raise Conflict("template_exists", _("There is a template named %(name)s already.") % {"name": name})
+    template.name, template.user, template.updated_at = name, user, timezone.now()
+    template.job = {key: value for key, value in job.items() if key != "project"}
+    template.save()
+    return template
+
+
+def template_delete(*, template: JobTemplate, by: User) -> None:
+    _check_change(by, template)
+    template.delete()
+
+
+def _check_change(user: User, template: JobTemplate) -> None:
+    if not (template.user_id == user.pk or manages(user, template.project)):
+        message = _("Only its author or a manager of the project can change the template %(name)s.")
+        raise Forbidden("not_yours", message % {"name": template.name})

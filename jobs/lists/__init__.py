@@ -1,0 +1,1 @@
+"""The job list and the queue, a page at a time."""

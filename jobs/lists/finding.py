@@ -1,0 +1,117 @@
+"""Finding jobs, for the list page and the API alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import User
+from accounts.selectors import visible_projects
+from jobs.lists.index_runs import Order, Runs, Scope
+from jobs.models import ArrayRole, Job
+from jobs.states import UNFINISHED
+
+ORDERS = [
+    ("newest", _("Newest first")),
+    ("oldest", _("Oldest first")),
+    ("name", _("By name")),
+    ("size", _("Largest first")),
+]
+_ORDERS = {
+    "newest": Order("id", descending=True),
+    "oldest": Order("id", descending=False),
+    "name": Order("name", descending=False),
+    "size": Order("size", descending=True),
+}
+
+
+@dataclass(frozen=True)
+class JobPage:
+    jobs: list[Job]
+    has_previous: bool
+    has_next: bool
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Each word of `search` must be in the name, the image or the owner's name, or be the job's id.
+
+    With `fold_arrays`, an array's first job stands for it, and is listed if any of its jobs is in the state.
+    """
+
+    viewer: User
+    search: str = ""
+    project: str = ""
+    user: str = ""
+    state: str = ""
+    unfinished: bool = False
+    array: int | None = None
+    fold_arrays: bool = False
+    order: str = "newest"
+
+    def page(self, size: int, *, after: int | None = None, before: int | None = None, skip: int = 0) -> JobPage:
+        """`after` and `before` are the ids of jobs. Only `skip` makes a late page cost more than the first."""
+        order = _ORDERS[self.order].reversed() if before else _ORDERS[self.order]
+        start = self._place_of(before or after, order)
+        if before and not start:
+            return self.page(size)
+        found = list(self._first(skip + size + 1, order, start)[skip:])
+        jobs, more = found[:size], len(found) > size
+        if before:
+            return JobPage(jobs[::-1], has_previous=more, has_next=True)
+        return JobPage(jobs, has_previous=bool(start or skip), has_next=more)
+
+    def ids(self, count: int) -> list[int]:
+        return list(self._first(count, _ORDERS[self.order], None).values_list("pk", flat=True))
+
+    def matching(self) -> QuerySet[Job]:
+        """All of them, in no order. Taking a few of these can read every job."""
+        exact = {"project__name": self.project, "user__username": self.user, "array": self.array}
+        jobs = Job.objects.visible_to(self.viewer).filter(**{name: value for name, value in exact.items() if value})
+        in_state = Q(state__in=self._states) if self._states else Q()
+        if self.fold_arrays:
+            jobs = jobs.exclude(array_role=ArrayRole.LATER)
+            in_state = in_state and in_state | Q(Exists(Job.objects.filter(in_state, array=OuterRef("pk"))))
+        for word in self.search.split():
+            found = Q(name__icontains=word) | Q(image__icontains=word) | Q(user__username__icontains=word)
+            number = word.removeprefix("#")
+            jobs = jobs.filter(found | Q(pk=int(number)) if number.isdecimal() and len(number) < 19 else found)
+        return jobs.filter(in_state)
+
+    def count_by_state(self) -> dict[str, int]:
+        """Of the unfinished ones, with arrays unfolded."""
+        return Runs(self._scopes, states=UNFINISHED).count_by_state()
+
+    @property
+    def _states(self) -> Sequence[str]:
+        return [self.state] if self.state else UNFINISHED if self.unfinished else ()
+
+    def _place_of(self, job_id: int | None, order: Order) -> tuple[int | str, int] | None:
+        if job_id is None or order.key == "id":
+            return None if job_id is None else (job_id, job_id)
+        return Job.objects.visible_to(self.viewer).filter(pk=job_id).values_list(order.column, "pk").first()
+
+    def _first(self, count: int, order: Order, start: tuple[int | str, int] | None) -> QuerySet[Job]:
+        if self.search or self.array:
+            jobs = self.matching().filter(order.beyond(start)) if start else self.matching()
+        else:
+            runs = Runs(self._scopes, states=self._states, folded=self.fold_arrays)
+            jobs = Job.objects.filter(pk__in=runs.first(count, order, start))
+        return jobs.select_related("project", "user", "device_type", "cluster").order_by(*order.columns)[:count]
+
+    @cached_property
+    def _scopes(self) -> list[Scope]:
+        if self.viewer.is_superuser and not (self.project or self.user):
+            return [Scope()]
+        projects = visible_projects(self.viewer).order_by()
+        if self.project:
+            projects = projects.filter(name=self.project)
+        if not self.user:
+            return [Scope(project) for project in projects.values_list("pk", flat=True)]
+        owner = self.viewer if self.user == self.viewer.username else User.objects.filter(username=self.user).first()
+        if owner is None:
+            return []
+        projects = projects.filter(Exists(Job.objects.filter(project=OuterRef("pk"), user=owner)))
+        return [Scope(project, owner.pk) for project in projects.values_list("pk", flat=True)]

@@ -1,0 +1,1 @@
+"""What administrators grant to projects, and whether a job keeps within it."""

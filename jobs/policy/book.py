@@ -1,0 +1,139 @@
+"""Holds a job against what its project and its owner have been granted: at submission, and again at admission."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from accounts.models import Secret, User
+from jobs.codes import RunCode
+from jobs.models import Job, ProjectPolicy, Volume, VolumeKind
+from jobs.policy.catalogue import Catalogue
+from jobs.spec import JobSpec
+from planning.quota import Owner
+from planning.reasons import Reason, reason
+
+
+@dataclass(frozen=True)
+class Grants:
+    """What one job runs with, the project's defaults filled in."""
+
+    policy: ProjectPolicy
+    volumes: list[Volume]
+    run_as_user: int | None
+    run_as_group: int | None
+    time_limit_seconds: int | None
+
+    @property
+    def output_volume(self) -> Volume | None:
+        """The user's own folder before a shared one. A host path will not do: it differs from node to node."""
+        lasting = [each for each in self.volumes if not each.read_only and each.kind != VolumeKind.HOST_PATH]
+        return max(lasting, key=lambda volume: volume.per_user, default=None)
+
+    def output_folder(self, job_id: int | str) -> str | None:
+        return f"{self.output_volume.mount_path}/berth-jobs/{job_id}" if self.output_volume else None
+
+
+class PolicyBook:
+    """For some owners, in a fixed number of queries. Each table is read when it is first needed."""
+
+    def __init__(self, owners: Collection[Owner], *, projects: Iterable[int] = ()) -> None:
+        self._projects = {*projects, *(owner.project for owner in owners)}
+        self._users = {owner.user for owner in owners}
+        self._default_policy = ProjectPolicy()
+
+    def policy(self, project: int) -> ProjectPolicy:
+        return self._policies.get(project) or self._default_policy
+
+    def volumes(self, project: int) -> list[Volume]:
+        return [volume for volume in self._volumes if volume.project_id == project]
+
+    def fixed_ids(self, owner: Owner) -> tuple[int | None, int | None]:
+        """The user and group id that an administrator has set; None where a job may choose."""
+        policy, (uid, gid) = self.policy(owner.project), self._unix_ids.get(owner.user, (None, None))
+        return _first(uid, policy.run_as_user), _first(gid, policy.run_as_group)
+
+    def grants(self, job: Job | JobSpec, owner: Owner) -> Grants:
+        policy, (uid, gid) = self.policy(owner.project), self.fixed_ids(owner)
+        return Grants(
+            policy=policy,
+            volumes=[each for each in self.volumes(owner.project) if job.volumes is None or each.name in job.volumes],
+            run_as_user=_first(uid, job.run_as_user),
+            run_as_group=_first(gid, job.run_as_group),
+            time_limit_seconds=self.time_limit(job, owner.project),
+        )
+
+    def time_limit(self, job: Job | JobSpec, project: int) -> int | None:
+        policy = self.policy(project)
+        return job.time_limit_seconds or policy.default_time_limit_seconds or policy.max_time_limit_seconds
+
+    def objection(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Reason | None:
+        """Its details name the API field at fault."""
+        return next(self._objections(job, owner, device_type), None)
+
+    def _objections(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Iterator[Reason]:
+        policy = self.policy(owner.project)
+        if job.image:
+            entry = self.catalogue.entry_for(job.image)
+            if entry and not entry.runs_on(device_type):
+                yield _objection("image", "wrong_type", deviceType=device_type, runsOn=list(entry.device_types))
+            if entry is None and policy.catalogue_only:
+                yield _objection("image", "not_listed")
+        for name in job.volumes or ():
+            if name not in [volume.name for volume in self.volumes(owner.project)]:
+                yield _objection("volumes", "volume", name=name)
+        for key in job.tolerations:
+            if key not in policy.tolerations:
+                yield _objection("tolerations", "toleration", name=key)
+        for field, names in (("secrets", job.secrets), ("gitSecret", filter(None, [job.git_secret]))):
+            for name in names:
+                if (owner.user, name) not in self._secrets:
+                    yield _objection(field, "secret", name=name)
+        if job.preemptible and not policy.allow_preemptible:
+            yield _objection("preemptible", "preemptible")
+        longest = policy.max_time_limit_seconds
+        if longest and job.time_limit_seconds and job.time_limit_seconds > longest:
+            yield _objection("timeLimitSeconds", "time_limit", seconds=longest)
+        for index, (field, asked) in enumerate((("runAsUser", job.run_as_user), ("runAsGroup", job.run_as_group))):
+            if asked is not None and (fixed := self.fixed_ids(owner)[index]) not in (None, asked):
+                yield _objection(field, "fixed_id", id=fixed)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue()
+
+    @cached_property
+    def _policies(self) -> dict[int, ProjectPolicy]:
+        return {policy.project_id: policy for policy in ProjectPolicy.objects.filter(project__in=self._projects)}
+
+    @cached_property
+    def _volumes(self) -> list[Volume]:
+        return list(Volume.objects.filter(project__in=self._projects))
+
+    @cached_property
+    def _secrets(self) -> set[tuple[int, str]]:
+        return set(Secret.objects.filter(user__in=self._users).values_list("user_id", "name"))
+
+    @cached_property
+    def _unix_ids(self) -> dict[int, tuple[int | None, int | None]]:
+        rows = User.objects.filter(pk__in=self._users).values_list("pk", "unix_user_id", "unix_group_id")
+        return {pk: (uid, gid) for pk, uid, gid in rows}
+
+
+def grants_of(job: Job) -> Grants:
+    return PolicyBook([job.owner]).grants(job, job.owner)
+
+
+def priority_objection(priority: int, policy: ProjectPolicy, *, as_manager: bool) -> Reason | None:
+    """Checked only when it is set, since a manager may raise a member's job above the ceiling."""
+    if as_manager or policy.max_priority is None or priority <= policy.max_priority:
+        return None
+    return _objection("priority", "priority", most=policy.max_priority)
+
+
+def _objection(field: str, rule: str, **details: Any) -> Reason:
+    return reason(RunCode.NOT_GRANTED, field=field, rule=rule, **details)
+
+
+def _first(*choices: int | None) -> int | None:
+    return next((choice for choice in choices if choice is not None), None)

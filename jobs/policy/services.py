@@ -1,0 +1,33 @@
+"""Administrators' writes to what jobs are granted. Each wakes admission: a waiting job may be allowed again."""
+
+from collections.abc import Iterable
+
+from django.db import transaction
+
+from jobs.models import Image, ProjectPolicy, Volume
+from jobs.overflow.moves import strays_return
+from quotas.services import limits_changed
+from resources.duties.waking import wake
+from resources.models import Cluster, DeviceType
+
+
+def grant_save(*, grant: ProjectPolicy | Volume) -> None:
+    grant.full_clean()
+    grant.save()
+    strays_return(project=grant.project)
+    limits_changed(grant.project)
+
+
+def grant_delete(*, grant: Volume) -> None:
+    """Running jobs keep it."""
+    grant.delete()
+    limits_changed(grant.project)
+
+
+@transaction.atomic
+def image_save(*, image: Image, device_types: Iterable[DeviceType]) -> None:
+    image.full_clean()
+    image.save()
+    image.device_types.set(device_types)
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        wake("admit", cluster_id)

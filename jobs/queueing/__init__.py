@@ -1,0 +1,1 @@
+"""The background passes over the queue: what they read, admit and publish."""

@@ -1,0 +1,81 @@
+"""Lets queued jobs through when their quota is free and they fit."""
+
+from django.conf import settings
+from django.db import transaction
+
+from berth.batching import batches
+from jobs.codes import RunCode
+from jobs.departures import departures_settle
+from jobs.dependencies import dependencies_settle
+from jobs.lifecycle import Admission, attempt_stop, jobs_admit
+from jobs.models import Attempt, Job
+from jobs.overflow.waking import overflow_wake
+from jobs.policy.book import PolicyBook
+from jobs.queueing.marks import Marks, marks_of
+from jobs.queueing.pacing import pass_can_wait, pass_publish
+from jobs.queueing.requests import requests_of
+from jobs.queueing.standing import read_standing
+from jobs.queueing.start_estimates import waiting_jobs_tell
+from jobs.states import State
+from planning.decision import decide
+from planning.ledger import Placement
+from planning.reasons import reason
+from quotas.allocations import projects_lock
+from resources.duties.waking import wake
+from resources.models import Cluster, Inventory
+
+_BATCH = 50
+
+
+def admit(cluster: Cluster) -> None:
+    marks = marks_of(cluster)
+    if pass_can_wait(cluster, marks):
+        return
+    if marks.bulletin or _has_work(cluster):
+        _pass(cluster, marks)
+    overflow_wake(cluster)
+
+
+def _pass(cluster: Cluster, marks: Marks) -> None:
+    departures_settle(cluster)
+    dependencies_settle(cluster)
+    made = pass_publish(cluster=cluster, marks=marks)
+    outlook = made.outlook
+    starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]
+    for plans in batches(starting, _BATCH):
+        plans_commit(cluster, dict(plans))
+    _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
+    if made.is_large:
+        wake("foresee", cluster.pk)
+    else:
+        waiting_jobs_tell(cluster=cluster, made=made)
+
+
+def _has_work(cluster: Cluster) -> bool:
+    """Jobs to admit, or so many running that the web processes need a bulletin."""
+    many = Attempt.objects.filter(cluster=cluster, ended_at=None).order_by()[settings.BERTH_FEW_JOBS :]
+    return Job.objects.filter(cluster=cluster, state=State.QUEUED).exists() or many.exists()
+
+
+@transaction.atomic
+def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
+    """The plan was made without locks, so each job is decided again under them, on the nodes planned for it."""
+    Inventory.objects.select_for_update().get(cluster=cluster)
+    projects_lock(set(Job.objects.filter(pk__in=plans).values_list("project_id", flat=True)))
+    rows = Job.objects.select_for_update().filter(pk__in=plans, cluster=cluster, state=State.QUEUED, held=False)
+    locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
+    jobs = [locked[pk] for pk in plans if pk in locked]
+    standing = read_standing(cluster)
+    ledger, policies = standing.ledger, PolicyBook({job.owner for job in jobs})
+    admissions = []
+    for job, request in zip(jobs, requests_of(jobs, standing.picture, policies), strict=True):
+        if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
+            admissions.append(Admission(job, placement, policies.grants(job, job.owner)))
+            ledger.take(request, placement)
+    jobs_admit(admissions=admissions, picture=standing.picture)
+    wake("track", cluster.pk)
+
+
+def _preempt(job_ids: set[int]) -> None:
+    for attempt in Attempt.objects.filter(job__in=job_ids, ended_at=None, allocation__borrowed=True):
+        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))

@@ -1,0 +1,173 @@
+"""The cluster as it stands, for the planner: inventory, quota in use, and what each of Berth's jobs holds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import Count, Q, QuerySet
+from django.utils import timezone
+
+from jobs.models import Attempt
+from jobs.policy.book import PolicyBook
+from jobs.queueing.histories import HistoryBook
+from jobs.queueing.row_cache import RowCache
+from planning.bulletin import Promise
+from planning.index import index_of
+from planning.ledger import Ledger, Tenant
+from planning.parts import Whereabouts, is_own, unseen_on_cards
+from planning.quota import Charge
+from planning.reasons import Reason
+from planning.room import Hold, split_holds
+from planning.snapshot import Amounts
+from quotas.allocations import current_usage
+from resources.models import Cluster, DeviceType
+from resources.picture import Picture, inventory_of, picture_of
+
+# Allows for the clocks of the tracker's and the collector's hosts.
+_CLOCK_SLACK = timedelta(seconds=5)
+_COLUMNS = (
+    *("number", "bound_at", "holds", "started_at", "stopping_since", "ended_at", "exit_code", "time_limit_seconds"),
+    *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
+    *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
+    *("allocation__device_type", "allocation__card_memory_mib"),
+)
+_LONGEST_KEPT = timedelta(seconds=60)  # New run times reach the estimates of running jobs this late.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`holds` and `promises` together are what the ledger holds beyond its snapshot."""
+
+    picture: Picture
+    ledger: Ledger
+    admitted_jobs: frozenset[int]
+    holds: Sequence[Hold] = ()
+    promises: Sequence[Promise] = ()
+
+
+class _Settled(NamedTuple):
+    """Tenants that stay the same for as long as their attempt and their pods do. Most are such."""
+
+    since: datetime
+    types: Mapping[str, DeviceType]
+    by_attempt: dict[int, tuple[Attempt, str, Amounts, Tenant]]
+
+
+_open_attempts = RowCache[Attempt]("admitted_at", "bound_at", "started_at", "stopping_since", "exit_code")
+_settled: dict[int, _Settled] = {}
+
+
+def read_standing(cluster: Cluster) -> Standing:
+    """Needs no lock. Each read is at least as new as the one before, so a job that moves on is counted once."""
+    attempts = _open_attempts.read(cluster.pk, _attempts(cluster).filter(ended_at=None))
+    newest = max((attempt.allocation_id for attempt in attempts), default=0)
+    usage = current_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
+    inventory = inventory_of(cluster)
+    picture, read_at, now = picture_of(inventory), inventory.collected_at, timezone.now()
+
+    # Until the next reading, the pods of a job that has just ended would pass for a stranger's, which may never end.
+    ended = _attempts(cluster).filter(ended_at__gte=(read_at or now) - _CLOCK_SLACK)
+    still_open = {attempt.id for attempt in attempts}
+    lingering = [each for each in ended if each.pk not in still_open and each.key in picture.counted_pods]
+    settled, others = _sort_out(cluster, attempts, picture, now)
+    tenants = [known[-1] for known in settled.by_attempt.values()]
+    maker, index = _TenantMaker([*others, *lingering], picture, now), index_of(picture.snapshot)
+    unseen: list[Hold] = []
+    promised: list[Hold] = []
+    promises, whereabouts = [], Whereabouts(index)
+    for attempt in sorted((*others, *lingering), key=_size_of_a_part, reverse=True):
+        planned, pods = tuple(Hold(**hold) for hold in attempt.holds), picture.counted_pods.get(attempt.key, {})
+        counted, awaited = split_holds(planned, pods)
+        # Where the inventory was read after the pods were bound, any that it lacks have ended.
+        if attempt.ended_at or (attempt.bound_at and read_at and attempt.bound_at + _CLOCK_SLACK < read_at):
+            awaited = []
+        counted = [replace(hold, needs=whereabouts.locate(hold.node, hold.needs)) for hold in counted]
+        (promised if awaited else unseen).extend([*awaited, *unseen_on_cards(counted, index)])
+        tenants.append(tenant := maker.tenant(attempt, (*counted, *awaited)))
+        if awaited:
+            promises.append(Promise(attempt.job_id, attempt.number, planned))
+        elif attempt.started_at and not attempt.ended_at and not _size_of_a_part(attempt):
+            settled.by_attempt[attempt.pk] = attempt, attempt.key, pods, tenant
+    _settled[cluster.pk] = settled
+    ledger = Ledger(
+        picture.snapshot,
+        now=now.timestamp(),
+        usage=usage,
+        holds=[*unseen, *promised],
+        tenants=tenants,
+        unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
+        stale=inventory.stale,
+        obstacles={project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")},
+    )
+    ledger.in_arrays.update(arrays_elsewhere(cluster))
+    return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
+
+
+def _sort_out(
+    cluster: Cluster, attempts: list[Attempt], picture: Picture, now: datetime
+) -> tuple[_Settled, list[Attempt]]:
+    """Those whose tenants are known already, and the others."""
+    before = _settled.get(cluster.pk)
+    if before is None or abs(now - before.since) > _LONGEST_KEPT or before.types is not picture.types:
+        return _Settled(now, picture.types, {}), attempts
+    same, others = {}, []
+    for attempt in attempts:
+        known = before.by_attempt.get(attempt.id)
+        if known and known[0] is attempt and known[2] == picture.counted_pods.get(known[1], {}):
+            same[attempt.id] = known
+        else:
+            others.append(attempt)
+    return before._replace(by_attempt=same), others
+
+
+def arrays_elsewhere(cluster: Cluster) -> dict[int, int]:
+    """How many jobs of each capped array other clusters run. The cap holds over them all."""
+    others = Cluster.objects.exclude(pk=cluster.pk)
+    running = Attempt.objects.filter(ended_at=None, cluster__in=others, job__array_max_running__isnull=False)
+    return dict(running.order_by().values_list("job__array").annotate(Count("pk")))
+
+
+def _size_of_a_part(attempt: Attempt) -> int:
+    needs = attempt.holds[-1]["needs"]
+    return max((int(amount) for name, amount in needs.items() if is_own(name)), default=0)
+
+
+def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(cluster=cluster).select_related("job", "allocation").only(*_COLUMNS).order_by()
+
+
+class _TenantMaker:
+    def __init__(self, attempts: list[Attempt], picture: Picture, now: datetime) -> None:
+        self._now = now
+        self._type_names = picture.type_names
+        self._policies = PolicyBook({attempt.job.owner for attempt in attempts})
+        self._histories = HistoryBook(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
+
+    def tenant(self, attempt: Attempt, holds: tuple[Hold, ...]) -> Tenant:
+        job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
+        device_type = self._type_names[allocation.device_type_id]
+        charge = Charge(
+            allocation.milli_devices,
+            allocation.cpu_millis,
+            allocation.memory_bytes,
+            card_memory=allocation.card_memory_mib,
+        )
+        grace = self._policies.policy(job.project_id).grace_seconds
+        gone_by = attempt.ended_at or attempt.stopping_since
+        if gone_by and not attempt.ended_at and attempt.exit_code is None:
+            gone_by += timedelta(seconds=grace)
+        return Tenant(
+            id=job.pk,
+            owner=job.owner,
+            device_type=device_type,
+            holds=holds,
+            charge=None if allocation.borrowed or attempt.ended_at else charge,
+            since=(attempt.started_at or self._now).timestamp(),
+            limit=limit,
+            estimate=self._histories.of(job.work_key).estimate(device_type, job.devices, limit),
+            preemptible=allocation.borrowed,
+            grace=grace,
+            gone_by=gone_by.timestamp() if gone_by else None,
+            array=None if attempt.ended_at else job.array_id,
+        )

@@ -1,0 +1,220 @@
+"""Creates an admitted attempt's Volcano Job, and the namespace, Queue, Secret and rank table that it needs."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from django.db.models import Case, Value, When
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+
+from accounts.secrets import secrets_reveal
+from jobs.codes import RunCode
+from jobs.manifests import Manifest, secret_name
+from jobs.manifests.ascend import empty_rank_table
+from jobs.mirroring import mirrors_ensure
+from jobs.models import Attempt
+from kube import kinds, labels
+from kube.client import Connection
+from kube.errors import AlreadyExists, Conflict, KubeError, NotFound, Rejected
+from kube.kinds import Kind
+from kube.objects import VolcanoJob
+from planning.reasons import Reason, reason
+from quotas.models import ProjectCluster
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 10  # What takes longer than this needs an explanation.
+_CREATES_AT_ONCE = 4
+_SENT_WITHIN = timedelta(seconds=5)  # Of being noted, or not at all: the tracker counts a create's time from the note.
+# Volcano's webhook reads Queues from a cache, so it can refuse one that is open by now.
+_QUEUE_REFUSALS = ("unable to find job queue", "can only submit job to queue with state")
+
+
+class Handover:
+    """Lives for one batch of attempts, and checks each namespace and Queue once in it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._obstacles: dict[tuple[str, str], Reason | None] = {}
+        self._claims: dict[tuple[str, str], Reason | None] = {}
+
+    def obstacle(self, attempt: Attempt) -> Reason | None:
+        """Makes its place ready, and returns what still stands in the way. Raises Unavailable without an answer."""
+        place = namespace_and_queue(attempt)
+        if place not in self._obstacles:
+            obstacle = self._prepare(attempt, *place)
+            mirrors_ensure(self._connection, attempt)
+            self._obstacles[place] = obstacle
+        return self._obstacles[place] or self._missing_claim(attempt)
+
+    def send(self, attempts: Sequence[Attempt]) -> dict[Attempt, Exception]:
+        """Creates their Volcano Jobs, a few at once, and adopts them. Returns the errors, for `obstacle_of`."""
+        if not attempts:
+            return {}
+        uncreated = Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts])
+        # Written first: whoever stops one of these attempts must know that an object may still turn up.
+        uncreated.filter(uid="", outcome="").update(create_sent_at=(sent_at := timezone.now()))
+        noted = uncreated.filter(uid="", create_sent_at=sent_at)
+        ours = set(noted.values_list("pk", flat=True))
+        sending = _Sending(self._connection, sent_at)
+        with ThreadPoolExecutor(_CREATES_AT_ONCE) as threads:
+            threads.map(sending.create, [attempt for attempt in attempts if attempt.pk in ours])
+        attempts_adopt(created=sending.created)
+        for attempt in sending.certainly_absent:
+            noted.filter(pk=attempt.pk).update(create_sent_at=attempt.create_sent_at)
+        return sending.errors
+
+    @sensitive_variables()
+    def create_dependents(self, attempt: Attempt) -> Reason | None:
+        """After the Volcano Job and owned by it, so that they go with it and Berth need not be able to read Secrets."""
+        if not attempt.uid or attempt.dependents_created:
+            return None
+        job, dependents = attempt.job, []
+        if table := empty_rank_table(attempt.manifest):
+            dependents.append((kinds.CONFIG_MAPS, table))
+        if names := {*job.secrets, job.git_secret} - {""}:
+            values = secrets_reveal(user_id=job.user_id, names=names)
+            if missing := names - values.keys():
+                return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+            dependents.append((kinds.SECRETS, _secret_of(attempt, values)))
+        owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
+        for kind, body in dependents:
+            body["metadata"]["ownerReferences"] = [owner]
+            try:
+                with suppress(AlreadyExists):  # Never replaced: the rank table may have been filled in since.
+                    self._connection.create(kind, body, namespace=attempt.namespace)
+            except Conflict:
+                return None  # The next pass tries again; the kubelet waits for it.
+            except (NotFound, Rejected) as error:
+                # Only the status: a webhook's message may quote the object.
+                cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
+                return reason(RunCode.REJECTED, cause=cause)
+        if dependents:
+            attempt.dependents_created = True
+            Attempt.objects.filter(pk=attempt.pk).update(dependents_created=True)
+        return None
+
+    def rehearse(self, attempt: Attempt) -> Reason | None:
+        """What would stand in the way if it were created now."""
+        if obstacle := self._prepare(attempt, *namespace_and_queue(attempt)):
+            return obstacle
+        try:
+            self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace, dry_run=True)
+        except KubeError as error:
+            return obstacle_of(error)
+        return None
+
+    def _prepare(self, attempt: Attempt, namespace: str, queue: str) -> Reason | None:
+        own_name = ProjectCluster(project=attempt.job.project).own_name
+        marks = {key: attempt.manifest["metadata"]["labels"][key] for key in (labels.INSTALLATION, labels.PROJECT)}
+        metadata = {"name": own_name, "labels": marks}
+        new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
+        try:
+            if namespace == own_name:
+                self._ensure(kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+            if queue == own_name:
+                state = self._ensure(kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
+            else:
+                state = self._connection.get(kinds.QUEUES, queue).status.state
+        except (NotFound, Rejected) as error:
+            return reason(RunCode.CLUSTER_NOT_READY, cause=error.message)
+        return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
+
+    def _missing_claim(self, attempt: Attempt) -> Reason | None:
+        """Volcano would only leave the pods unplaced, time after time."""
+        for volume in attempt.manifest["spec"]["tasks"][0]["template"]["spec"].get("volumes", ()):
+            if claim := volume.get("persistentVolumeClaim"):
+                if (named := (attempt.namespace, claim["claimName"])) not in self._claims:
+                    self._claims[named] = self._check_claim(*named)
+                if self._claims[named]:
+                    return self._claims[named]
+        return None
+
+    def _check_claim(self, namespace: str, name: str) -> Reason | None:
+        try:
+            with suppress(Rejected):  # Berth may not be allowed to look.
+                self._connection.get(kinds.CLAIMS, name, namespace=namespace)
+        except NotFound as error:
+            return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
+        return None
+
+    def _ensure(self, kind: Kind[T], body: Manifest) -> T:
+        name = body["metadata"]["name"]
+        with suppress(NotFound):
+            return self._connection.get(kind, name)
+        with suppress(Conflict):
+            return self._connection.create(kind, body)
+        return self._connection.get(kind, name)
+
+
+class _Sending:
+    """Its threads do not touch the database."""
+
+    def __init__(self, connection: Connection, noted_at: datetime) -> None:
+        self._connection = connection
+        self._last_start = noted_at + _SENT_WITHIN
+        self._halted = False
+        self.created: dict[Attempt, VolcanoJob] = {}
+        self.errors: dict[Attempt, Exception] = {}
+        self.certainly_absent: list[Attempt] = []
+
+    def create(self, attempt: Attempt) -> None:
+        if self._halted or timezone.now() > self._last_start:
+            self.certainly_absent.append(attempt)
+            return
+        try:
+            self.created[attempt] = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
+        except Exception as error:
+            self.errors[attempt] = error
+            if isinstance(error, NotFound | Rejected):  # Only these say for certain that nothing was created.
+                self.certainly_absent.append(attempt)
+            elif isinstance(error, KubeError) and error.status in (0, 429):
+                self._halted = True
+
+
+def attempts_adopt(*, created: Mapping[Attempt, VolcanoJob]) -> None:
+    """From here on the objects are never created again."""
+    if not created:
+        return
+    now = timezone.now()
+    for attempt, job in created.items():
+        attempt.uid, attempt.created_at, attempt.blocked_since = job.metadata.uid, now, None
+    cluster = next(iter(created)).cluster
+    grace = min(PATIENCE_SECONDS, cluster.placement_timeout_seconds, cluster.start_timeout_seconds)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in created], uid="").update(
+        uid=Case(*(When(pk=attempt.pk, then=Value(attempt.uid)) for attempt in created)),
+        created_at=now,
+        blocked_since=None,
+        look_from=Case(When(outcome="", then=Value(now + timedelta(seconds=grace))), default="look_from"),
+    )
+
+
+def namespace_and_queue(attempt: Attempt) -> tuple[str, str]:
+    return attempt.namespace, attempt.manifest["spec"]["queue"]
+
+
+@sensitive_variables()
+def _secret_of(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name(attempt.name), "labels": attempt.manifest["metadata"]["labels"]},
+        "immutable": True,
+        "data": {name: b64encode(value).decode() for name, value in values.items()},
+    }
+
+
+def obstacle_of(error: Exception) -> Reason | None:
+    """For the error of a create. Raises it again unless it is an answer: the next pass looks for the object."""
+    if isinstance(error, Conflict):
+        return None  # The name is this attempt's alone: the next pass finds the object, or sends it again.
+    if not isinstance(error, KubeError) or error.status in (0, 429):
+        raise error
+    # A missing namespace or permission, or a webhook that is down, is the site's to mend and fails no one's job.
+    refused = isinstance(error, Rejected) and (error.status != 403 or "denied" in error.message)
+    about_the_job = refused and not any(text in error.message for text in _QUEUE_REFUSALS)
+    return reason(RunCode.REJECTED if about_the_job else RunCode.CLUSTER_NOT_READY, cause=error.message)

@@ -1,0 +1,279 @@
+"""Moves each open attempt one step on: creates its Volcano Job, follows it, and clears it away.
+
+While the cluster is watched, a pass takes only the attempts that were stirred or for which a clock runs.
+"""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from django.db import Error as DatabaseError
+from django.utils import timezone
+
+from berth.batching import batches
+from jobs.codes import RunCode
+from jobs.lifecycle import attempt_close, attempt_report, attempt_resume, attempt_stop, leftovers_note
+from jobs.manifests import decisive_pod_names, pod_names
+from jobs.models import Attempt, Job
+from jobs.states import FINAL, State
+from jobs.timeline import save
+from jobs.tracking.complaints import hopeless, kubelets_complaint, volcanos_complaint
+from jobs.tracking.diagnosis import Diagnosis, diagnose, last_start
+from jobs.tracking.due import attempts_due, attempts_named, is_watched
+from jobs.tracking.handover import PATIENCE_SECONDS, Handover, attempts_adopt, obstacle_of
+from jobs.tracking.obstacles import obstacle_raise
+from jobs.tracking.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
+from jobs.tracking.workers import workers_record
+from kube.client import READ_SECONDS, Connection, connect
+from kube.errors import KubeError, Unavailable
+from kube.objects import Pod
+from planning.reasons import Reason, reason
+from resources.duties.waking import wake
+from resources.models import Cluster, Node
+from resources.stirs import EVERYTHING, stirs_clear, stirs_read
+
+# The API server gives a create up after READ_SECONDS. Past this, one that went unanswered can no longer land.
+CREATE_SETTLES_SECONDS = READ_SECONDS * 2
+_CREATE_EVERY_SECONDS = 0.2
+_CREATES_TO_A_WRITE = 50
+_ASK_AGAIN_AFTER = timedelta(seconds=5)
+_VOLCANO_STOPS_SECONDS = 20
+_LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
+
+logger = logging.getLogger(__name__)
+
+
+def track(cluster: Cluster) -> None:
+    stirs = stirs_read(cluster_id=cluster.pk)
+    if EVERYTHING in stirs.values():
+        wake("sweep", cluster.pk)  # It lists everything, where that holds up no create, and stirs what has changed.
+    watched = is_watched(cluster)
+    stirred = list(attempts_named(set(stirs.values())))
+    leftovers_note(attempt for attempt in stirred if attempt.ended_at and attempt.cluster_id == cluster.pk)
+    due = attempts_due(cluster) if watched else Attempt.objects.filter(cluster=cluster, ended_at=None).order_by()
+    changed = [attempt.pk for attempt in stirred if not attempt.ended_at and attempt.cluster_id == cluster.pk]
+    ids = list(dict.fromkeys([*changed, *sorted(due.values_list("pk", flat=True))]))
+    unsettled: set[str] = set()
+    if ids:
+        try:
+            tracker = _Tracker(cluster, connect(cluster.kubeconfig))
+            tracker.run(ids, look_at_all=not watched)
+        except KubeError as error:
+            unexplained = Job.objects.filter(cluster=cluster, state=State.SCHEDULING, reasons=[])
+            unexplained.update(reasons=[reason(RunCode.CLUSTER_UNREACHABLE).as_json()])
+            logger.debug("Cannot follow jobs on %s: %s", cluster, error)
+            return
+        unsettled = tracker.unsettled
+    stirs_clear(ids=[pk for pk, key in stirs.items() if key != EVERYTHING and key not in unsettled])
+
+
+class _Tracker:
+    """One pass."""
+
+    def __init__(self, cluster: Cluster, connection: Connection) -> None:
+        self.cluster = cluster
+        self.connection = connection
+        self.unsettled: set[str] = set()  # The keys of attempts whose step failed.
+        self._handed_over: set[int] = set()
+        self._create_again_at = 0.0
+
+    def run(self, ids: list[int], *, look_at_all: bool) -> None:
+        self._create_new()
+        for some in batches(ids, len(ids) if look_at_all else JOBS_TO_A_LOOK):
+            # Attempts are read before the cluster, so an object whose UID is known and that is not listed is gone.
+            attempts = [each for each in self._load(set(some) - self._handed_over) if not each.ended_at]
+            if not attempts:
+                continue
+            seen = look(self.connection, only=None if look_at_all else attempts, by_name=True)
+            for attempt in attempts:
+                self._create_new()
+                with self._step_of(attempt):
+                    self._advance(attempt, seen[attempt.key])
+            missing = [each for each in attempts if not (each.uid or each.outcome or each.pk in self._handed_over)]
+            self._hand_over(missing)
+            if not look_at_all:
+                self._postpone(attempts)
+
+    def _postpone(self, attempts: list[Attempt]) -> None:
+        """Asking why hundreds of attempts wait takes seconds, so it is not done in every pass."""
+        now = timezone.now()
+        if overdue := [each.pk for each in attempts if each.uid and each.look_from and each.look_from <= now]:
+            waiting = Attempt.objects.filter(pk__in=overdue, outcome="", started_at=None)
+            waiting.update(look_from=now + _ASK_AGAIN_AFTER)
+
+    def _load(self, ids: Iterable[int]) -> list[Attempt]:
+        attempts = Attempt.objects.select_related("job").defer("holds", "job__command", "job__env", "job__forecast")
+        found = [
+            attempt for some in batches(sorted(ids), 500) for attempt in attempts.filter(pk__in=some).order_by("pk")
+        ]
+        for attempt in found:
+            attempt.cluster = self.cluster
+        return found
+
+    @contextmanager
+    def _step_of(self, attempt: Attempt) -> Iterator[None]:
+        about = {"job_id": attempt.job_id, "attempt": attempt.number}
+        try:
+            yield
+        except Unavailable as error:
+            logger.warning("Job %s waits for the cluster: %s", attempt.job_id, error, extra=about)
+            self.unsettled.add(attempt.key)
+            if not error.status:
+                raise  # Each further attempt would only wait out the same timeout.
+        except DatabaseError:
+            raise
+        except Exception:
+            logger.exception("Cannot follow job %s", attempt.job_id, extra=about)
+            self.unsettled.add(attempt.key)
+
+    def _create_new(self) -> None:
+        """What was never sent needs no look first, and waits for none: this is called between the other steps."""
+        if time.monotonic() < self._create_again_at:
+            return
+        unsent = attempts_due(self.cluster).filter(create_sent_at=None, uid="", outcome="")
+        self._hand_over(self._load(set(unsent.values_list("pk", flat=True)) - self._handed_over))
+        self._create_again_at = time.monotonic() + _CREATE_EVERY_SECONDS
+
+    def _hand_over(self, attempts: list[Attempt]) -> None:
+        handover = Handover(self.connection)
+        self._handed_over.update(attempt.pk for attempt in attempts)
+        for some in batches(attempts, _CREATES_TO_A_WRITE):
+            ready = []
+            for attempt in some:
+                with self._step_of(attempt):
+                    if obstacle := handover.obstacle(attempt):
+                        _report_handover(attempt, obstacle)
+                    else:
+                        ready.append(attempt)
+            errors = handover.send(ready)
+            for attempt in ready:
+                with self._step_of(attempt):
+                    if attempt in errors:
+                        _report_handover(attempt, obstacle_of(errors[attempt]))
+                    elif attempt.uid:
+                        _report_handover(attempt, handover.create_dependents(attempt))
+
+    def _advance(self, attempt: Attempt, sighting: Sighting) -> None:
+        if sighting.job and not attempt.uid:
+            attempts_adopt(created={attempt: sighting.job})
+        by_name = {pod.metadata.name: pod for pod in sighting.pods}
+        workers = [by_name.get(name) for name in pod_names(attempt.manifest)]
+        workers_record(attempt, workers)
+        if attempt.uid and not attempt.outcome:
+            self._follow(attempt, sighting, workers)
+        if attempt.outcome and not attempt.ended_at:
+            self._clear_away(attempt, sighting, workers)
+
+    def _follow(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
+        found = diagnose(
+            sighting.job, workers, decisive=decisive_pod_names(attempt.manifest), was_bound=attempt.bound_at is not None
+        )
+        if found.state in FINAL:
+            self._end(attempt, sighting, found, last_start(workers))
+        elif obstacle := Handover(self.connection).create_dependents(attempt):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
+        elif found.state == State.SCHEDULING:
+            self._await_placement(attempt, sighting)
+        elif found.state == State.STARTING:
+            self._await_start(attempt, workers, found.why)
+        else:
+            attempt_report(attempt=attempt, state=found.state, started_at=last_start(workers))
+            if (limit := attempt.time_limit_seconds) and _older(attempt.started_at, limit):
+                attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.TIME_LIMIT, seconds=limit))
+
+    def _end(self, attempt: Attempt, sighting: Sighting, found: Diagnosis, started_at: datetime | None) -> None:
+        why = found.why
+        if started_at and not attempt.started_at:  # It ran and ended between two looks.
+            attempt_report(attempt=attempt, state=State.RUNNING, started_at=started_at)
+        if why and why.code == RunCode.STOPPED_BY_VOLCANO:
+            why = reason(why.code, **why.details, cause=volcanos_complaint(self.connection, attempt, sighting.pods))
+        attempt_stop(attempt=attempt, outcome=found.state, why=why, exit_code=found.exit_code)
+
+    def _await_placement(self, attempt: Attempt, sighting: Sighting) -> None:
+        overdue = _older(attempt.created_at, self.cluster.placement_timeout_seconds)
+        if not overdue and not _older(attempt.created_at, PATIENCE_SECONDS):
+            return
+        cause = volcanos_complaint(self.connection, attempt, sighting.pods)
+        if why := hopeless(cause):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=why)
+        elif overdue:
+            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.NOT_PLACED, cause=cause))
+        else:
+            why = reason(RunCode.WAITING_FOR_VOLCANO, cause=cause)
+            attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[why])
+
+    def _await_start(self, attempt: Attempt, workers: list[Pod | None], error: Reason | None) -> None:
+        if error is None and _older(attempt.bound_at, PATIENCE_SECONDS):
+            error = kubelets_complaint(self.connection, attempt, workers)
+        attempt_report(attempt=attempt, state=State.STARTING, reasons=[error] if error else [])
+        # The clock is not reset when the error clears for a moment, as it does between two pulls of a wrong image.
+        if error and not attempt.blocked_since:
+            save(attempt, blocked_since=timezone.now())
+        elif error and _older(attempt.blocked_since, self.cluster.start_timeout_seconds):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=error)
+        elif _older(attempt.bound_at, longest := max(_LONGEST_START_SECONDS, self.cluster.start_timeout_seconds)):
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.START_TOO_SLOW, seconds=longest))
+
+    def _clear_away(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
+        if not attempt.uid and attempt.create_sent_at and not _older(attempt.create_sent_at, CREATE_SETTLES_SECONDS):
+            return
+        if attempt.being_withdrawn and attempt.uid:
+            sighting = look(self.connection, only=[attempt])[attempt.key]  # This pass's listing may be seconds old.
+            if sighting.placed:
+                attempt_resume(attempt=attempt)
+                wake("track", self.cluster.pk)
+                return
+        _reconsider(attempt, sighting, workers)
+        if sighting.at_rest:
+            attempt_close(attempt=attempt)
+        elif not _volcano_is_stopping_it(attempt, sighting) and remove(self.connection, sighting):
+            wake("track", self.cluster.pk)
+        elif _older(sighting.due_to_be_gone, self.cluster.stop_timeout_seconds):
+            attempt_close(attempt=attempt, pods_stuck=True)
+
+
+def _report_handover(attempt: Attempt, obstacle: Reason | None) -> None:
+    if obstacle and obstacle.code != RunCode.CLUSTER_NOT_READY:
+        attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
+    elif obstacle and _older(attempt.blocked_since, PATIENCE_SECONDS):
+        obstacle_raise(attempt=attempt, why=obstacle)
+        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=obstacle)
+    else:
+        # Counted from the first try: a tracker that is behind must not give up on a Queue that it has just created.
+        if obstacle and not attempt.blocked_since:
+            save(attempt, blocked_since=timezone.now())
+        attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle] if obstacle else [])
+
+
+def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
+    """What comes to light while an attempt stops can change why it did."""
+    cause = attempt.cause
+    outcome, why, exit_code = State.FAILED, None, attempt.exit_code
+    if cause == RunCode.PREEMPTED and sighting.completed:
+        outcome, exit_code = State.SUCCEEDED, 0  # It had done its work before it was asked to make way.
+    elif attempt.being_withdrawn and last_start(sighting.pods):
+        why = reason(RunCode.EVICTED)  # It began as it was deleted. Only its retries may run it again.
+    elif cause == RunCode.WORKER_FAILED:
+        # A worker notices that its peer is gone long before Kubernetes notices that the node is.
+        live = {pod.spec.node_name: index for index, pod in enumerate(workers) if pod and not pod.finished}
+        if lost := Node.objects.filter(cluster_id=attempt.cluster_id, name__in=live, ready=False).first():
+            why = reason(RunCode.NODE_LOST, worker=live[lost.name], node=lost.name)
+    if why or outcome == State.SUCCEEDED:
+        attempt_stop(
+            attempt=attempt, outcome=outcome, why=why, exit_code=exit_code, overrule=lambda it: it.cause == cause
+        )
+
+
+def _volcano_is_stopping_it(attempt: Attempt, sighting: Sighting) -> bool:
+    """When the program itself ended, Volcano stops the rest and leaves the ended pods with their logs."""
+    if attempt.exit_code is None or sighting.job is None:
+        return False
+    all_told = all(pod.metadata.deletion_timestamp for pod in sighting.live_pods)
+    over = sighting.job.status.state.phase in ("Completed", "Failed")
+    return (over and all_told) or not _older(attempt.stopping_since, _VOLCANO_STOPS_SECONDS)
+
+
+def _older(moment: datetime | None, seconds: float) -> bool:
+    return moment is not None and (timezone.now() - moment).total_seconds() > seconds

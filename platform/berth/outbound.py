@@ -1,0 +1,29 @@
+"""What Berth's calls to webhooks and to Prometheus have in common."""
+
+from contextlib import suppress
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+from urllib3 import exceptions
+from urllib3.util import Url, parse_url
+
+
+def parse_address(text: str) -> Url:
+    """Django's own validator refuses a host without a dot, such as a service beside Berth."""
+    with suppress(exceptions.LocationParseError):
+        url = parse_url(text)
+        if url.scheme in ("http", "https") and url.host and text.isprintable() and " " not in text:
+            return url
+    raise ValidationError(_("Give an address that begins with https:// or http://."))
+
+
+def is_timeout(error: exceptions.HTTPError) -> bool:
+    """To urllib3, a refused connection is a kind of timeout."""
+    return isinstance(error, exceptions.TimeoutError) and not isinstance(error, exceptions.NewConnectionError)
+
+
+def quotable(detail: object) -> str:
+    """Another server's words may hold anything."""
+    if isinstance(detail, exceptions.NewConnectionError):
+        detail = detail.__cause__ or detail
+    return "".join(each if each.isprintable() else " " for each in str(detail)[:300])

@@ -1,0 +1,120 @@
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from berth.api.downloads import DownloadView
+from berth.api.permissions import IsAdministrator
+from berth.api.problems import MEDIA_TYPE
+from berth.api.schema import Problem
+from berth.api.serializers import Body, Shape
+from berth.errors import InvalidField
+from quotas.sheets.exporting import MEDIA_TYPES, export_download
+from quotas.sheets.grids import MOST_BYTES
+from quotas.sheets.importing import quotas_import
+from quotas.sheets.plan import plan_of
+from quotas.sheets.rows import table_read
+
+
+class QuotaExportQuery(Body):
+    type = serializers.ChoiceField(list(MEDIA_TYPES), default="csv")
+
+
+class QuotaExportView(DownloadView):
+    permission_classes = [IsAdministrator]
+
+    @extend_schema(
+        operation_id="quotas_export",
+        parameters=[QuotaExportQuery],
+        responses={(200, media_type): OpenApiTypes.BINARY for media_type in MEDIA_TYPES.values()},
+    )
+    def get(self, request: Request) -> HttpResponse:
+        """For administrators: every project's and member's quotas as a file."""
+        query = QuotaExportQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        return export_download(query.validated_data["type"])
+
+
+class QuotaImportBody(Body):
+    file = serializers.FileField(allow_empty_file=True, help_text="CSV or XLSX, laid out like the export.")
+    dryRun = serializers.BooleanField(default=False, help_text="Only say what would change.")
+    fingerprint = serializers.CharField(
+        required=False, help_text="From a dry run. If the changes would now be others, none is made: 409."
+    )
+
+
+@extend_schema_field({"type": ["integer", "string", "null"]})
+class CellField(serializers.ReadOnlyField):
+    """As the export would have it. Null: not set."""
+
+
+class QuotaDifference(Shape):
+    column = serializers.CharField()
+    old = CellField()
+    new = CellField()
+
+
+class QuotaChange(Shape):
+    row = serializers.IntegerField()
+    project = serializers.CharField()
+    user = serializers.CharField(allow_blank=True, help_text="Empty for the project's own quota.")
+    deviceType = serializers.CharField(source="device_type")
+    differences = QuotaDifference(many=True)
+    warning = serializers.CharField(allow_blank=True)
+
+
+class QuotaImport(Shape):
+    applied = serializers.BooleanField()
+    changes = QuotaChange(many=True, source="plan.changes")
+    unchanged = serializers.IntegerField(source="plan.unchanged")
+    ignoredColumns = serializers.ListField(child=serializers.CharField(), source="table.ignored_columns")
+    fingerprint = serializers.CharField(source="plan.fingerprint")
+
+
+class FileFault(Shape):
+    row = serializers.IntegerField(allow_null=True, help_text="As a spreadsheet numbers it. Null: the whole file.")
+    column = serializers.CharField(allow_blank=True)
+    message = serializers.CharField()
+
+
+class FileProblem(Problem):
+    faults = FileFault(many=True, required=False, help_text="With the code invalid_file.")
+
+
+class QuotaImportView(APIView):
+    permission_classes = [IsAdministrator]
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(
+        operation_id="quotas_import",
+        request=QuotaImportBody,
+        responses={200: QuotaImport, (400, MEDIA_TYPE): FileProblem},
+    )
+    def post(self, request: Request) -> Response:
+        """For administrators: set the quotas that a file names, all or none."""
+        fields = _fields_of(request)
+        table = table_read(fields["file"].read(MOST_BYTES + 1))
+        if fields["dryRun"]:
+            plan = plan_of(table.rows)
+        else:
+            plan = quotas_import(rows=table.rows, fingerprint=fields.get("fingerprint"))
+        return Response(QuotaImport({"applied": not fields["dryRun"], "plan": plan, "table": table}).data)
+
+
+def _fields_of(request: Request) -> Any:
+    if int(request.META.get("CONTENT_LENGTH") or 0) > 2 * MOST_BYTES:  # Before Django spools it to disk.
+        raise RequestDataTooBig
+    if name := next(iter(request.query_params), None):  # An ignored ?dryRun=true would import for real.
+        raise InvalidField(name[:80], _("Send this as a field of the form, not in the address."))
+    # As a plain dict: from a form, DRF would take an empty fingerprint for none.
+    body = QuotaImportBody(data=dict(request.data.items()))
+    body.is_valid(raise_exception=True)
+    return body.validated_data

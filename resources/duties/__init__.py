@@ -1,0 +1,1 @@
+"""Runs the background work, by Celery or on threads."""

@@ -1,0 +1,43 @@
+"""What stays true when a further cluster falls silent, or a project leaves one."""
+
+from datetime import timedelta
+
+import pytest
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from quotas.links import links_save
+from quotas.models import ProjectCluster
+from reservations.models import Reservation
+from resources.models import Inventory
+from tests.support.cluster_objects import node
+
+
+def test_a_silent_cluster_makes_only_its_own_types_stale(lab, add_cluster):
+    lab.load(node("a"))
+    east = add_cluster("east", node("b", pool="A100"))
+    Inventory.objects.filter(cluster=east.cluster).update(collected_at=timezone.now() - timedelta(hours=1))
+    types = lab.get("/inventory", "admin").json()
+    assert (types["T4"]["stale"], types["A100"]["stale"]) == (False, True)
+
+
+def test_a_job_that_never_started_has_no_manifest_once_its_project_has_moved(lab, add_cluster):
+    lab.load(node("a"))
+    job_id = lab.submit()
+    lab.post(f"/jobs/{job_id}/cancel")
+    links_save(project=lab.project, wanted=[ProjectCluster(cluster=add_cluster("east", node("b")).cluster)])
+    reply = lab.get(f"/jobs/{job_id}/manifest")
+    assert (reply.status_code, "left the cluster" in reply.json()["errors"][0]["message"]) == (400, True)
+
+
+def test_a_project_cannot_leave_nodes_behind_that_are_kept_for_it(lab, add_cluster):
+    east = add_cluster("east", node("b"))
+    kept = Reservation.objects.create(
+        name="sprint", cluster=east.cluster, purpose="project", project=lab.project, nodes=["b"]
+    )
+    with pytest.raises(ValidationError, match="sprint"):
+        links_save(project=lab.project, wanted=[ProjectCluster(cluster=lab.cluster)])
+    kept.ends_at = timezone.now()
+    kept.save()
+    links_save(project=lab.project, wanted=[ProjectCluster(cluster=lab.cluster)])
+    assert lab.project.cluster_links.get().cluster == lab.cluster

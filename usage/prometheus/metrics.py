@@ -1,0 +1,67 @@
+"""The exporters' metric and label names, and which job's card each series is."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from usage.models import Fault
+from usage.prometheus.client import NotRead, query
+
+# Each with its factor. For one card, the first that exists is taken.
+_PERCENT = {
+    "DCGM_FI_DEV_GPU_UTIL": 1,
+    "DCGM_FI_DEV_GPU_UTIL_RATIO": 100,
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 100,  # MIG slices have only the profiling metrics.
+    "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": 100,
+    "container_npu_utilization": 1,
+    "npu_chip_info_utilization": 1,
+}
+_MEMORY_MIB = {
+    "DCGM_FI_DEV_FB_USED": 1,
+    "DCGM_FI_DEV_FB_USED_BYTES": 2**-20,
+    "container_npu_used_memory": 1,
+    "npu_chip_info_hbm_used_memory": 1,
+}
+# Where a scrape gives the exporter's own pod as `pod`, Prometheus moves the job's to `exported_pod`.
+_POD = ("exported_pod", "exported_pod_name", "pod_name", "pod")
+_NAMESPACE = ("exported_namespace", "exported_pod_namespace", "pod_namespace", "namespace")
+_CARD = ("gpu", "GPU_I_ID", "id")
+_MOST_MEMORY_MIB = 2**24  # Drivers report a failed reading as -1, or as a huge number.
+
+Pods = Mapping[tuple[str, str], int]  # By namespace and name, the attempt's id.
+
+
+@dataclass
+class Reading:
+    percents: dict[str, float] = field(default_factory=dict)  # By card.
+    memory_mib: int | None = None  # On the fullest card.
+
+
+def read_cards(address: str, pods: Pods) -> dict[int, Reading]:
+    """By attempt's id."""
+    in_use = query(address, _expression("avg_over_time", _PERCENT))
+    if not in_use:
+        raise NotRead(Fault.NO_METRICS)
+    found: defaultdict[int, Reading] = defaultdict(Reading)
+    for labels, percent in in_use:
+        if 0 <= percent <= 100.5 and (owner := _owner(labels, pods)):  # NaN fails this too.
+            attempt, pod = owner
+            card, percents = "/".join((pod, *(labels.get(name, "")[:40] for name in _CARD))), found[attempt].percents
+            percents[card] = min(100, max(percent, percents.get(card, 0)))  # Two scrapes may tell of one card.
+    for labels, size in query(address, _expression("max_over_time", _MEMORY_MIB)) if found else ():
+        if 0 <= size <= _MOST_MEMORY_MIB and (owner := _owner(labels, pods)) and (reading := found.get(owner[0])):
+            reading.memory_mib = max(round(size), reading.memory_mib or 0)
+    return dict(found)
+
+
+def _expression(over_time: str, metrics: Mapping[str, float]) -> str:
+    labels = ",".join((*_POD, *_NAMESPACE, *_CARD))
+    return " or ".join(f"max by({labels})({over_time}({name}[2m]))*{factor}" for name, factor in metrics.items())
+
+
+def _owner(labels: Mapping[str, str], pods: Pods) -> tuple[int, str] | None:
+    for pod in filter(None, map(labels.get, _POD)):
+        for namespace in filter(None, map(labels.get, _NAMESPACE)):
+            if attempt := pods.get((namespace, pod)):
+                return attempt, pod
+    return None

@@ -1,0 +1,43 @@
+"""The device types that are open to a member, as the form shows them."""
+
+from dataclasses import dataclass
+
+from planning.snapshot import DeviceKind
+from quotas.selectors import ProjectStanding, QuotaStanding
+from resources.models import Cluster
+from resources.totals import TypeTotals, inventory_totals
+
+
+@dataclass(frozen=True)
+class TypeOffer:
+    report: TypeTotals
+    quota: QuotaStanding
+
+    @property
+    def name(self) -> str:
+        return self.quota.device_type
+
+    @property
+    def has_devices(self) -> bool:
+        return self.report.device_type.kind != DeviceKind.CPU
+
+    @property
+    def memory_bytes(self) -> int:
+        return (self.report.memory_mib or 0) * 2**20
+
+    @property
+    def largest_share_bytes(self) -> int:
+        return self.report.largest_free_memory * 2**20
+
+
+def cards_of(standing: ProjectStanding, *clusters: Cluster) -> list[TypeOffer]:
+    """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""
+    quotas = {quota.device_type: quota for quota in standing.quotas}
+    cards = [TypeOffer(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
+    return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
+
+
+def pick_card(cards: list[TypeOffer], name: str) -> TypeOffer:
+    named = (card for card in cards if card.name == name)
+    usable = (card for card in cards if card.quota.left and card.report.free)
+    return next(named, None) or next(usable, cards[0])

@@ -1,0 +1,63 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST, require_safe
+
+from accounts.selectors import managed_projects
+from berth.api.problems import field_errors
+from berth.errors import BerthError, Conflict, Forbidden
+from jobs.api.bodies import ForecastBody, body_of_spec
+from jobs.api.templates import TemplateNaming
+from jobs.job_templates import template_delete, template_save
+from jobs.models import JobTemplate
+from web.access import PageRequest, signed_in
+from web.form.draft import Draft
+
+
+@signed_in
+@require_safe
+def template_list(request: PageRequest) -> HttpResponse:
+    context = {
+        "templates": JobTemplate.objects.visible_to(request.user),
+        "managed": set(managed_projects(request.user).values_list("pk", flat=True)),
+    }
+    return render(request, "web/templates.html", context)
+
+
+@signed_in
+@require_POST
+def save(request: PageRequest) -> HttpResponse:
+    """Answers the form's dialog, so that the form itself stays as it is."""
+    draft = Draft.posted(request.POST)
+    naming = TemplateNaming(
+        data={
+            "name": draft.get("templateName"),
+            "shared": bool(draft.get("templateShared")),
+            "replace": bool(draft.get("templateReplace")),
+        }
+    )
+    outcome: dict[str, object]
+    if not naming.is_valid():
+        outcome = {"error": next(field_errors(naming.errors))["message"]}
+    elif spec := draft.job_spec(ForecastBody):
+        try:
+            outcome = {"saved": template_save(user=request.user, job=body_of_spec(spec), **naming.validated_data)}
+        except BerthError as error:
+            outcome = {"error": error.message, "name_is_taken": isinstance(error, Conflict)}
+    else:
+        outcome = {"problems": draft.problems()}
+    return render(request, "web/form/template_outcome.html", outcome)
+
+
+@signed_in
+@require_POST
+def delete(request: PageRequest, id: int) -> HttpResponse:
+    template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
+    try:
+        template_delete(template=template, by=request.user)
+    except Forbidden as error:
+        messages.warning(request, error.message)
+    else:
+        messages.success(request, _("The template %(name)s is deleted.") % {"name": template.name})
+    return redirect("templates")

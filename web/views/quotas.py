@@ -1,0 +1,150 @@
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_http_methods
+from rest_framework import serializers
+
+from accounts.models import Membership, Project
+from accounts.selectors import managed_projects
+from berth.api.problems import errors_by_field
+from berth.errors import Forbidden, InvalidField
+from quotas.allowances import Allowance
+from quotas.api.raises import RaiseBody, raise_of_body
+from quotas.api.standings import MemberQuotasBody
+from quotas.members import MemberStanding, member_quotas_set, member_standings
+from quotas.raises import LONGEST, raise_delete, raises_seen
+from quotas.spelling import format_card_memory
+from resources.models import DeviceType
+from web.access import PageRequest, signed_in
+
+PAGE_SIZE = 50
+# A box is named after its part and its type, as in `cores.A100`.
+_PARTS = {"quotas": "devices", "cores": "cores", "memory": "memory"}
+
+Errors = dict[str, str]  # By the API's name of the field.
+
+
+class _RaiseForm(RaiseBody):
+    """Days, since a date would need the manager's time zone."""
+
+    endsAt = None  # type: ignore[assignment]
+    days = serializers.IntegerField(min_value=1, max_value=LONGEST.days)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        return {**attrs, "endsAt": timezone.now() + timedelta(days=attrs["days"])}
+
+
+@signed_in
+@require_http_methods(["GET", "HEAD", "POST"])
+def member_quotas(request: PageRequest) -> HttpResponse:
+    projects = managed_projects(request.user)
+    project = get_object_or_404(projects, name=request.GET["project"]) if "project" in request.GET else projects.first()
+    if project is None:
+        raise PermissionDenied
+    edited, errors = None, {}
+    if request.method == "POST":
+        try:
+            if "end" in request.POST:
+                _end_raise(request, project)
+            elif "raise" in request.POST:
+                errors = _add_raise(request, project)
+            else:
+                edited = get_object_or_404(project.memberships, user__username=request.POST.get("user", ""))
+                errors = _save(request, edited)
+        except InvalidField as error:
+            errors = {error.field: error.message}
+        except Forbidden as error:
+            raise PermissionDenied(error.message) from None
+        if not errors:
+            return redirect(request.get_full_path())
+    standings = _standings(request, project)
+    page = Paginator(standings, PAGE_SIZE).get_page(request.GET.get("page"))
+    quotas = standings[0].quotas if standings else []
+    context = {
+        "project": project,
+        "projects": projects,
+        "page": page,
+        "rows": [_row(each, request, errors if each.membership == edited else {}) for each in page],
+        "failed": bool(errors),
+        "raises": raises_seen(project=project, by=request.user),
+        "members": [each.membership.user.username for each in standings],
+        "types": [quota.device_type for quota in quotas],
+        "any_shared": any(quota.cores for quota in quotas),
+        "typed": {} if edited else request.POST,
+        "errors": {} if edited else {_box_of(field): message for field, message in errors.items()},
+    }
+    return render(request, "web/quotas.html", context)
+
+
+def _standings(request: PageRequest, project: Project) -> list[MemberStanding]:
+    """Without the CPU-only types, which have no devices to share out."""
+    counted = set(DeviceType.objects.exclude(resource="").values_list("name", flat=True))
+    return [
+        replace(each, quotas=quotas)
+        for each in member_standings(project=project, by=request.user)
+        if (quotas := [quota for quota in each.quotas if quota.device_type in counted])
+    ]
+
+
+def _save(request: PageRequest, membership: Membership) -> Errors:
+    typed: dict[str, dict[str, str]] = {}
+    for name, value in request.POST.items():
+        prefix, _dot, device_type = name.partition(".")
+        if prefix in _PARTS:
+            text = str(value).strip()
+            typed.setdefault(device_type, {}).update({_PARTS[prefix]: text} if text else {})
+    body = MemberQuotasBody(data={"quotas": {name: parts or None for name, parts in typed.items()}})
+    if not body.is_valid():
+        return errors_by_field(body.errors)
+    member_quotas_set(membership=membership, by=request.user, **body.validated_data)
+    messages.success(request, _("The quotas of %(name)s are saved.") % {"name": membership.user.username})
+    return {}
+
+
+def _add_raise(request: PageRequest, project: Project) -> Errors:
+    typed = {name: text for name, value in request.POST.items() if (text := str(value).strip())}
+    fields = {name: typed[name] for name in ("user", "deviceType", "days", "reason") if name in typed}
+    amount = {name: typed[name] for name in _PARTS.values() if name in typed}
+    body = _RaiseForm(data={**fields, "amount": amount or 0})
+    if not body.is_valid():
+        return errors_by_field(body.errors)
+    raise_of_body(project=project, fields=body.validated_data, by=request.user)
+    messages.success(request, _("The quota is raised."))
+    return {}
+
+
+def _end_raise(request: PageRequest, project: Project) -> None:
+    """One that has lapsed since the page was shown needs no ending."""
+    for each in raises_seen(project=project, by=request.user):
+        if str(each.pk) == request.POST["end"]:
+            raise_delete(quota_raise=each, by=request.user)
+    messages.success(request, _("The raise has ended."))
+
+
+def _box_of(field: str) -> str:
+    return "devices" if field == "amount" else field.removeprefix("amount.")
+
+
+def _row(standing: MemberStanding, request: PageRequest, errors: Errors) -> dict[str, object]:
+    """The row that failed keeps what was typed into it."""
+    cells = []
+    for quota in standing.quotas:
+        name = quota.device_type
+        devices, cores, memory = standing.own.get(name, Allowance())
+        stored = (devices, cores, None if memory is None else format_card_memory(memory))
+        values = {part: "" if value is None else str(value) for part, value in zip(_PARTS, stored, strict=True)}
+        if errors:
+            values = {part: request.POST.get(f"{part}.{name}", "") for part in _PARTS}
+        fields = (f"quotas.{name}", *(f"quotas.{name}.{part}" for part in _PARTS.values()))
+        error = next(filter(None, map(errors.get, fields)), None)
+        raises = [each for each in quota.raises if each.membership]
+        cells.append({"typed": values, "quota": quota, "error": error, "raises": raises})
+    return {"membership": standing.membership, "cells": cells}
