@@ -22,6 +22,6 @@ urlpatterns = [
     path("jobs/<int:id>/priority", views.JobPriorityView.as_view()),
     path("jobs/<int:id>/clone", views.JobCloneView.as_view()),
     path("jobs/<int:id>/manifest", views.JobManifestView.as_view()),
-    path("jobs/<int:id>/logs", logs.JobLogView.as_view()),
+    path("jobs/<int:id>/logs", logs.JobLogView.as_view(), name="api-job-logs"),
     path("jobs/<int:id>/logs/download", logs.JobLogDownloadView.as_view()),
 ]
