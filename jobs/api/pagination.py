@@ -1,28 +1,18 @@
 """The API's job list, by the page."""
 
-import re
-from contextlib import suppress
-from typing import Any
-
-from django.utils.translation import gettext as _
-from rest_framework.exceptions import NotFound
-from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.pagination import Cursor
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.errors import InvalidField
+from berth.api.pagination import IdCursor
 from jobs.api.replies import JobSummary
 from jobs.arrays import summaries_of
 from jobs.lists.finding import Listing
 from jobs.models import Job
 
 
-class JobPages(CursorPagination):
+class JobPages(IdCursor):
     """DRF's cursor, holding a job's id in every order. DRF's own paging would count its way through a tie."""
-
-    page_size = 50
-    page_size_query_param = "limit"
-    max_page_size = 500
 
     def reply(self, request: Request, listing: Listing) -> Response:
         self.base_url = request.build_absolute_uri()
@@ -35,19 +25,11 @@ class JobPages(CursorPagination):
         row = _Row(page.jobs)
         return Response({**links, "results": [row.to_representation(job) for job in page.jobs]})
 
-    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """DRF's own says `nullable`, which OpenAPI 3.1 does not know."""
-        links = {name: {"type": ["string", "null"], "format": "uri"} for name in ("next", "previous")}
-        return {"type": "object", "required": [*links, "results"], "properties": {**links, "results": schema}}
-
     def _start(self, request: Request) -> dict[str, int]:
-        with suppress(NotFound):
-            cursor = self.decode_cursor(request)
-            if cursor is None or cursor.position is None:
-                return {}
-            if re.fullmatch("[0-9]{1,18}", str(cursor.position)):
-                return {"before" if cursor.reverse else "after": int(cursor.position)}
-        raise InvalidField("cursor", _("Use the address in `next` as it is."))
+        cursor = self.decode_cursor(request)
+        if cursor is None or cursor.position is None:
+            return {}
+        return {"before" if cursor.reverse else "after": int(cursor.position)}
 
     def _link(self, job: Job, *, reverse: bool) -> str:
         return self.encode_cursor(Cursor(offset=0, reverse=reverse, position=job.pk))

@@ -1,23 +1,20 @@
-from typing import Any
-
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.pagination import NumberedPage, PageQuery, numbered_page
 from berth.api.serializers import Shape
 from jobs.api.fields import ShareFields
 from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
-from jobs.lists.queue import PAGE_SIZE, Line
+from jobs.lists.queue import Line
 from resources.models import ORDERINGS
 
 
-class QueueQuery(serializers.Serializer[Any]):
+class QueueQuery(PageQuery):
     deviceType = serializers.CharField(source="device_type", max_length=150, default="")
-    page = serializers.IntegerField(min_value=1, default=1)
 
 
 class QueuedJob(Shape):
@@ -51,10 +48,8 @@ class QueueRules(Shape):
     maxWaitSeconds = serializers.IntegerField(source="max_wait_seconds", allow_null=True)
 
 
-class Queue(Shape):
+class Queue(NumberedPage):
     clusters = QueueRules(many=True)
-    count = serializers.IntegerField()
-    next = serializers.URLField(allow_null=True)
     results = QueueEntry(many=True)
 
 
@@ -64,15 +59,5 @@ class QueueView(APIView):
         """The jobs that wait for the device types open to the caller, in the order that they are considered."""
         query = QueueQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        line, number = (
-            Line(caller(request), device_type=query.validated_data["device_type"]),
-            query.validated_data["page"],
-        )
-        more = number * PAGE_SIZE < len(line)
-        reply = {
-            "clusters": line.clusters,
-            "count": len(line),
-            "next": replace_query_param(request.build_absolute_uri(), "page", number + 1) if more else None,
-            "results": line[(number - 1) * PAGE_SIZE : number * PAGE_SIZE],
-        }
-        return Response(Queue(reply).data)
+        line = Line(caller(request), device_type=query.validated_data["device_type"])
+        return Response(Queue(numbered_page(request, query.validated_data, line) | {"clusters": line.clusters}).data)

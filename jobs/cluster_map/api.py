@@ -1,13 +1,10 @@
-from collections.abc import Sequence
-from typing import Any
-
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.pagination import numbered_page
 from jobs.cluster_map import replies
 from jobs.cluster_map.parameters import GroupsQuery, MapQuery, PagedQuery
 from jobs.cluster_map.sections import Selection
@@ -47,7 +44,7 @@ class GroupListView(APIView):
         found = cluster_map(caller(request), cluster, query.selection())
         section = found.section(type)
         label = query.validated_data.get("label") or section.default_label
-        page = _page(request, query, section.groups(label) if label else [])
+        page = numbered_page(request, query.validated_data, section.groups(label) if label else [])
         about = {"freshness": found.freshness, "label": label, "labels": section.labels}
         return Response(replies.MapGroupPage(page | about).data)
 
@@ -59,7 +56,7 @@ class NodeListView(APIView):
         query = PagedQuery(data=request.query_params)
         found = cluster_map(caller(request), cluster, query.selection())
         section = found.section(type)
-        page = _page(request, query, section.states)
+        page = numbered_page(request, query.validated_data, section.states)
         page["results"] = [section.entry(state) for state in page["results"]]
         return Response(replies.MapNodePage(page | {"freshness": found.freshness}).data)
 
@@ -69,15 +66,3 @@ class NodeDetailView(APIView):
     def get(self, request: Request, cluster: str, node: str) -> Response:
         """One node, with the jobs of the caller's own projects. Everything else on it is only counted."""
         return Response(replies.MapNodeDetail(cluster_map(caller(request), cluster, Selection()).node(node)).data)
-
-
-def _page(request: Request, query: PagedQuery, items: Sequence[Any]) -> dict[str, Any]:
-    """A page past the end is empty, not missing: the list may have shrunk since its link was made."""
-    number, limit = query.validated_data["page"], query.validated_data["limit"]
-    here = request.build_absolute_uri()
-    return {
-        "count": len(items),
-        "next": replace_query_param(here, "page", number + 1) if number * limit < len(items) else None,
-        "previous": replace_query_param(here, "page", number - 1) if number > 1 else None,
-        "results": items[(number - 1) * limit : number * limit],
-    }

@@ -5,6 +5,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
+from berth.api.pagination import PageQuery
 from jobs.cluster_map.devices import DeviceState
 from jobs.cluster_map.sections import Selection
 from jobs.cluster_map.topology import Term
@@ -34,9 +35,8 @@ class MapQuery(serializers.Serializer[Any]):
         return Selection(wanted.get("within", ()), wanted.get("search", ""), wanted.get("only", ""))
 
 
-class PagedQuery(MapQuery):
-    page = serializers.IntegerField(min_value=1, max_value=1_000_000, default=1)
-    limit = serializers.IntegerField(min_value=1, max_value=500, default=100)
+class PagedQuery(MapQuery, PageQuery):
+    pass
 
 
 class GroupsQuery(PagedQuery):

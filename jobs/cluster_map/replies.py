@@ -3,6 +3,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from berth.api.pagination import NumberedPage
 from berth.api.serializers import Shape
 from jobs.cluster_map.sums import NodeSums
 from jobs.states import State
@@ -96,11 +97,8 @@ class MapSite(Shape):
     deviceTypes = MapSiteType(source="types", many=True)
 
 
-class MapPage(Shape):
+class MapPage(NumberedPage):
     freshness = MapFreshness()
-    count = serializers.IntegerField(help_text="On all pages.")
-    next = serializers.URLField(allow_null=True)
-    previous = serializers.URLField(allow_null=True)
 
 
 class MapGroup(MapTally):

@@ -13,7 +13,6 @@ from quotas.selectors import open_device_types
 from resources.models import Cluster
 from resources.picture import inventory_of
 
-PAGE_SIZE = 50
 _LONG_LINE = 200
 
 

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from berth.api.pagination import NewestFirst
+from berth.api.pagination import IdCursor
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
 from notices.codes import DeliveryState, Event, Fault
@@ -50,7 +50,7 @@ class DeliveryFilter(serializers.Serializer[Any]):
 
 class DeliveryListView(GenericAPIView[Delivery]):
     permission_classes = [IsAdministrator]
-    pagination_class = NewestFirst
+    pagination_class = IdCursor
     queryset = Delivery.objects.select_related("user").defer("body")
 
     @extend_schema(operation_id="deliveries_list", parameters=[DeliveryFilter], responses=NoticeDelivery(many=True))

@@ -205,6 +205,18 @@ def test_the_queue_tells_outsiders_only_sizes_and_places(lab):
     assert lab.get("/queue", deviceType="A100").json()["count"] == 0
 
 
+def test_the_queue_comes_by_the_page(lab):
+    lab.load(node("a"))
+    lab.start(8)
+    waiting = [lab.submit(8) for _ in range(3)]
+    lab.work("admit")
+    first, last, beyond = (lab.get("/queue", limit=2, page=page).json() for page in (1, 2, 3))
+    assert [entry["job"]["id"] for entry in first["results"] + last["results"]] == waiting
+    assert (first["count"], first["previous"], last["next"], beyond["results"]) == (3, None, None, [])
+    assert first["next"].endswith("/queue?limit=2&page=2")
+    assert last["previous"].endswith("/queue?limit=2&page=1")
+
+
 def test_a_caller_can_decline_to_queue(lab):
     lab.load(node("a"))
     replies = [lab.post("/jobs?mayQueue=false", job_body(8)) for _ in range(2)]

@@ -3,8 +3,10 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from jobs.lists.queue import PAGE_SIZE, Line, Waiting
+from jobs.lists.queue import Line, Waiting
 from web.access import PageRequest, signed_in
+
+PAGE_SIZE = 50
 
 
 @signed_in

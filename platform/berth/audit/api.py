@@ -7,7 +7,7 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.pagination import NewestFirst
+from berth.api.pagination import IdCursor
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
 from berth.audit.models import ACTIONS, Entry
@@ -67,7 +67,7 @@ class AuditFilter(serializers.Serializer[Any]):
 
 class AuditListView(GenericAPIView[Entry]):
     permission_classes = [IsAdministrator]
-    pagination_class = NewestFirst
+    pagination_class = IdCursor
     queryset = Entry.objects.select_related("content_type")
 
     @extend_schema(operation_id="audit_list", parameters=[AuditFilter], responses=AuditEntry(many=True))
