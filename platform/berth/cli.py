@@ -12,4 +12,5 @@ def main() -> None:
         # The demo's accounts must never end up in a real site's database.
         from_dump = any(word.startswith("--cluster-dump") for word in sys.argv)
         os.environ.setdefault("BERTH_HOME", "~/.berth-demo-dump" if from_dump else "~/.berth-demo")
+        os.environ.setdefault("BERTH_LOG_LEVEL", "WARNING")  # Or its jobs would scroll the passwords out of sight.
     execute_from_command_line(["berth-admin", *sys.argv[1:]])

@@ -67,10 +67,11 @@ def run_time(job: Job) -> str:
 def expectation(waiting: Job | Forecast) -> list[str]:
     """Its place in the queue, and when it should start."""
     lines = [_("It is number %(position)s in the queue.") % {"position": waiting.position}] if waiting.position else []
-    if start := waiting.estimated_start:
+    basis = waiting.estimate_basis
+    if (start := waiting.estimated_start) and not (basis and basis.code == "room_now"):
         left = span((start - datetime.now(UTC)).total_seconds())
         lines.append(_("It should start at %(time)s, in %(left)s.") % {"time": moment(start), "left": left})
-    return lines + ([waiting.estimate_basis.message] if waiting.estimate_basis else [])
+    return lines + ([basis.message] if basis else [])
 
 
 def verdict(forecast: Forecast) -> list[Cell]:
