@@ -1,4 +1,4 @@
-"""What follows when someone is shut out. It lasts: letting them back in revives no session, token or job."""
+"""What follows when someone is shut out. It lasts: letting them back in revives no session, token, link or job."""
 
 from functools import partial
 

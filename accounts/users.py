@@ -1,7 +1,9 @@
 """Nobody chooses a password for someone else: a new user gets a one-time link instead."""
 
+from typing import Any
+
 from django.conf import settings
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.db import transaction
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
@@ -9,6 +11,15 @@ from django.utils.http import urlsafe_base64_encode
 from accounts.access import access_end
 from accounts.models import User
 from accounts.projects import check_name_is_distinct
+
+
+class _LinkTokens(PasswordResetTokenGenerator):
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
+        """With the epoch, or letting someone back in would revive their links."""
+        return f"{super()._make_hash_value(user, timestamp)}/{user.session_epoch}"
+
+
+link_tokens = _LinkTokens()
 
 
 def user_find(name: str) -> User | None:
@@ -32,8 +43,8 @@ def user_save(*, user: User) -> None:
 
 
 def password_link(user: User) -> str:
-    """Good until the password is set, the user signs in or PASSWORD_RESET_TIMEOUT has passed."""
-    parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": default_token_generator.make_token(user)}
+    """Good until the password is set, the user signs in or is shut out, or PASSWORD_RESET_TIMEOUT has passed."""
+    parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": link_tokens.make_token(user)}
     return f"{settings.BERTH_URL}{reverse('set-password', kwargs=parts)}"
 
 

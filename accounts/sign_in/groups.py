@@ -19,9 +19,9 @@ def roles_for(groups: Collection[str]) -> dict[int, str]:
 
 @transaction.atomic
 def memberships_follow_groups(*, user: User, join: bool = True) -> None:
-    """Goes by the groups of their last sign-in. Those may be old by now, so only a sign-in may `join` a project."""
+    """Goes by the groups of each identity's last sign-in. Those may be old, so only a sign-in may `join` a project."""
     known = list(user.identities.values_list("groups", flat=True))
-    if not join and None in known:
+    if not join and known and all(groups is None for groups in known):
         return
     roles = roles_for({name for groups in known for name in groups or ()})
     for membership in user.memberships.all():

@@ -5,19 +5,23 @@ Only issuer and subject count. People can often choose their name or email there
 
 import hashlib
 import json
+import logging
 from dataclasses import dataclass
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import IntegrityError, transaction
 from django.utils.translation import gettext as _
 
 from accounts.access import sessions_end
-from accounts.models import Identity, User
+from accounts.models import DIRECTORY_ISSUER, Identity, User
 from accounts.sign_in.groups import memberships_follow_groups, roles_for
 from accounts.sign_in.refusals import NotLinked, SignInRefused
 from accounts.users import user_save
 from berth.audit.origin import Source, changes_from
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ def identity_sign_in(*, person: Person) -> User:
         if identity.groups is None and not user.email and _is_email(person.email):
             user.email = person.email
             user.save(update_fields=["email"])
-        Identity.objects.filter(pk=identity.pk).update(groups=sorted(person.groups))
+        _keep_groups(identity, person.groups)
         memberships_follow_groups(user=user)
     return user
 
@@ -70,6 +74,17 @@ def identity_delete(*, identity: Identity) -> None:
     identity.delete()
     sessions_end(user=identity.user)
     memberships_follow_groups(user=identity.user, join=False)
+
+
+def _keep_groups(identity: Identity, groups: frozenset[str]) -> None:
+    if identity.groups and not groups:
+        logger.warning(
+            "User %s now has no groups at %s. Check the settings for groups.", identity.user_id, identity.issuer
+        )
+    Identity.objects.filter(pk=identity.pk).update(groups=sorted(groups))
+    # No sign-in will ever correct what a provider that is switched off once said.
+    in_use = {identity.issuer, settings.BERTH_OIDC_ISSUER, DIRECTORY_ISSUER if settings.BERTH_LDAP_URL else ""}
+    Identity.objects.filter(user=identity.user_id).exclude(issuer__in=in_use).update(groups=[])
 
 
 def _enrol(person: Person) -> Identity:

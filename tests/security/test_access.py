@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from django.apps import apps
 from django.contrib import messages
-from django.contrib.auth.tokens import default_token_generator
 from django.contrib.contenttypes.models import ContentType
 from django.test import Client
 from django.urls import include, path
 from django.utils.http import urlsafe_base64_encode
 
+from accounts.users import link_tokens
 from berth import urls
 from tests.security.routes import METHODS, all_routes, routes_in
 from tests.security.site import PRIVATE, undone
@@ -82,7 +82,7 @@ class Walker:
             values["id"] = self.site.stopping_job
         if "uidb64" in values:
             values["uidb64"] = urlsafe_base64_encode(str(lab.user().pk).encode())
-            values["token"] = default_token_generator.make_token(lab.user())
+            values["token"] = link_tokens.make_token(lab.user())
         return route.format(**values | {"app_label": "jobs"}) + QUERIES.get(route, "")
 
     def outcome(self, caller, method, route, address):

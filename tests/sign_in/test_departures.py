@@ -113,12 +113,14 @@ def test_the_next_pass_cancels_what_was_missed(lab, console):
     assert not Job.objects.get().attempts.exists()
 
 
-def test_letting_someone_back_in_revives_no_session_or_token(lab, apply):
+def test_letting_someone_back_in_revives_no_session_token_or_link(lab, apply):
     browser, link = Client(), password_link(lab.user("owner"))
     assert Client().get(link, follow=True).context["validlink"]
     apply(OFF)
     assert not Client().get(link, follow=True).context["validlink"]
     apply({"users": [{"name": "owner", "active": True}]})
+    assert not Client().get(link, follow=True).context["validlink"]
+    assert Client().get(password_link(lab.user("owner")), follow=True).context["validlink"]
     browser.force_login(lab.user())
     assert (who(browser), lab.get("/me").status_code) == ("owner", 200)
     apply(OFF)

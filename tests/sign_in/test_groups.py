@@ -5,6 +5,7 @@ from accounts.sign_in.identities import Person, identity_sign_in
 from berth.site.sections import current_site
 from tests.site.conftest import vision
 
+ISSUER = "https://id.example.org"
 RULES = [{"name": "vision"}, {"name": "leads", "role": "manager"}]
 OWNER = {"name": "owner", "identities": [{"issuer": "ldap", "subject": "owner"}]}
 
@@ -61,6 +62,35 @@ def test_a_changed_rule_applies_at_once_but_adds_nobody_by_old_groups(apply):
     assert (role_of("mei"), role_of("li")) == ("manager", None)
     apply(vision(groups=RULES))
     assert (role_of("mei"), role_of("li")) == ("member", None)
+
+
+def link_to_oidc(apply, name):
+    identities = [{"issuer": issuer, "subject": name} for issuer in ("ldap", ISSUER)]
+    apply({"users": [{"name": name, "identities": identities}]})
+
+
+@pytest.mark.parametrize(("directory", "role"), [("ldaps://example.org", "manager"), ("", "member")])
+def test_the_groups_of_another_provider_count_only_while_it_is_on(apply, settings, directory, role):
+    arrive("mei", "leads")
+    link_to_oidc(apply, "mei")
+    settings.BERTH_LDAP_URL = directory
+    identity_sign_in(person=Person(ISSUER, "mei", "mei", "", frozenset({"vision"})))
+    assert role_of("mei") == role
+
+
+def test_a_link_that_was_never_used_does_not_delay_a_changed_rule(apply):
+    arrive("mei", "leads")
+    link_to_oidc(apply, "mei")
+    apply(vision(groups=[]))
+    assert role_of("mei") is None
+
+
+def test_losing_every_group_is_logged(caplog):
+    arrive("owner")
+    arrive("mei", "vision")
+    assert "no groups" not in caplog.text
+    arrive("mei")
+    assert "now has no groups at ldap" in caplog.text
 
 
 def test_rules_can_be_edited_in_the_admin(lab, console):

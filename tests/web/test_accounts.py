@@ -1,12 +1,12 @@
 import re
 
 import pytest
-from django.contrib.auth.tokens import default_token_generator
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
 from accounts.tokens import token_create, token_find
+from accounts.users import link_tokens
 
 
 def test_a_poll_after_signing_out_sends_the_whole_page_to_sign_in(visit):
@@ -19,7 +19,7 @@ def test_a_poll_after_signing_out_sends_the_whole_page_to_sign_in(visit):
 
 def test_a_set_password_link_signs_in_and_works_once(lab, client):
     user = lab.user()
-    code = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": default_token_generator.make_token(user)}
+    code = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": link_tokens.make_token(user)}
     link = reverse("set-password", kwargs=code)
     password = "a long enough phrase"
     reply = client.post(client.get(link).url, {"new_password1": password, "new_password2": password}, follow=True)

@@ -15,6 +15,7 @@ from accounts.models import User
 from accounts.sign_in.forms import PasswordChangeForm, SignInForm
 from accounts.sign_in.lockouts import lockout_lift
 from accounts.sign_in.refusals import SignInRefused
+from accounts.users import link_tokens
 
 _LOCAL = "django.contrib.auth.backends.ModelBackend"
 
@@ -41,6 +42,7 @@ class SignInView(views.LoginView):
 
 class SetPasswordView(views.PasswordResetConfirmView):
     template_name = "web/set_password.html"
+    token_generator = link_tokens
     post_reset_login = True
     post_reset_login_backend = _LOCAL
     success_url = reverse_lazy("home")

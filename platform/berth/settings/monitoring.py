@@ -1,6 +1,6 @@
-from berth.settings.environment import env, refuse_to_start
+from berth.settings.environment import env, refuse_to_start, secret
 
-BERTH_METRICS_TOKEN = env.str("BERTH_METRICS_TOKEN", "").strip()
+BERTH_METRICS_TOKEN = secret("BERTH_METRICS_TOKEN").strip()
 if 0 < len(BERTH_METRICS_TOKEN) < 16:
     refuse_to_start("BERTH_METRICS_TOKEN needs 16 characters or more. Make one with: openssl rand -hex 24")
 

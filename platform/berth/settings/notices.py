@@ -1,11 +1,11 @@
 from urllib.parse import urlsplit
 
-from berth.settings.environment import BERTH_URL, env
+from berth.settings.environment import BERTH_URL, env, server_url
 
 BERTH_NOTICE_DAYS = env.int("BERTH_NOTICE_DAYS", 30)
 BERTH_NOTICE_TIMEOUT = 15  # Seconds for a mail server or a webhook's receiver to answer.
 
-_email = env.email_url("EMAIL_URL") if env.str("EMAIL_URL", "") else {}
+_email = env.email_url("EMAIL_URL") if server_url("EMAIL_URL") else {}
 BERTH_EMAIL_ON = bool(_email)
 EMAIL_BACKEND = _email.get("EMAIL_BACKEND", "django.core.mail.backends.dummy.EmailBackend")
 EMAIL_USE_TLS = _email.get("EMAIL_USE_TLS", False)

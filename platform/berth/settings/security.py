@@ -3,11 +3,11 @@ from urllib.parse import urlsplit
 from csp.constants import NONE, SELF
 
 from berth.home import stored_secret_key
-from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, BERTH_URL, env, refuse_to_start
+from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, BERTH_URL, env, refuse_to_start, secret
 
 
 def _secret_key() -> str:
-    key = env.str("BERTH_SECRET_KEY", "")
+    key = secret("BERTH_SECRET_KEY")
     # Django's own measure of a weak key.
     if BERTH_PRODUCTION and (len(key) < 50 or len(set(key)) < 5 or key.startswith("django-insecure-")):
         refuse_to_start("set BERTH_SECRET_KEY to 50 or more random characters, as from `openssl rand -hex 32`.")
@@ -15,7 +15,7 @@ def _secret_key() -> str:
 
 
 SECRET_KEY = _secret_key()
-SECRET_KEY_FALLBACKS = env.list("BERTH_OLD_SECRET_KEYS", default=[])
+SECRET_KEY_FALLBACKS = [key for key in secret("BERTH_OLD_SECRET_KEYS").split(",") if key]
 DEBUG = env.bool("BERTH_DEBUG", False)
 
 # How many proxies in front of Berth append to X-Forwarded-For. With none, that header is not believed.

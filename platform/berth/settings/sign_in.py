@@ -1,11 +1,10 @@
 """Passwords, OIDC and LDAP. docs/sign-in.md explains them."""
 
-import os
 from datetime import timedelta
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from berth.settings.environment import env, refuse_to_start
+from berth.settings.environment import env, refuse_to_start, secret
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
@@ -52,8 +51,7 @@ BERTH_OIDC_NAME = env.str("BERTH_OIDC_NAME", "")
 BERTH_OIDC_USERNAME_CLAIM = env.str("BERTH_OIDC_USERNAME_CLAIM", "") or "preferred_username"
 BERTH_OIDC_GROUPS_CLAIM = env.str("BERTH_OIDC_GROUPS_CLAIM", "") or "groups"
 OIDC_RP_CLIENT_ID = env.str("BERTH_OIDC_CLIENT_ID", "")
-# Not through `env`, which takes a value that begins with $ for the name of another variable.
-OIDC_RP_CLIENT_SECRET = os.environ.get("BERTH_OIDC_CLIENT_SECRET", "")
+OIDC_RP_CLIENT_SECRET = secret("BERTH_OIDC_CLIENT_SECRET")
 OIDC_RP_SCOPES = " ".join(dict.fromkeys(["openid", *(env.str("BERTH_OIDC_SCOPES", "") or "profile email").split()]))
 OIDC_USE_PKCE = True
 OIDC_TIMEOUT = BERTH_PROVIDER_TIMEOUT
@@ -72,7 +70,7 @@ BERTH_LDAP_URL = env.str("BERTH_LDAP_URL", "")
 BERTH_LDAP_START_TLS = BERTH_LDAP_URL.startswith("ldap://") and not env.bool("BERTH_LDAP_UNENCRYPTED", False)
 BERTH_LDAP_CA_FILE = env.str("BERTH_LDAP_CA_FILE", "")
 BERTH_LDAP_BIND_DN = env.str("BERTH_LDAP_BIND_DN", "")
-BERTH_LDAP_BIND_PASSWORD = os.environ.get("BERTH_LDAP_BIND_PASSWORD", "")
+BERTH_LDAP_BIND_PASSWORD = secret("BERTH_LDAP_BIND_PASSWORD")
 BERTH_LDAP_USER_BASE = env.str("BERTH_LDAP_USER_BASE", "")
 BERTH_LDAP_USER_FILTER = env.str("BERTH_LDAP_USER_FILTER", "") or "(objectClass=*)"
 BERTH_LDAP_NAME_ATTRIBUTE = env.str("BERTH_LDAP_NAME_ATTRIBUTE", "") or "uid"

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, env, refuse_to_start
+from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, env, refuse_to_start, server_url
 
 BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
 BERTH_LOG_DAYS = env.int("BERTH_LOG_DAYS", 90)
@@ -31,7 +31,7 @@ STORAGES = {
 
 
 def _database() -> dict[str, Any]:
-    url = env.str("DATABASE_URL", "")
+    url = server_url("DATABASE_URL")
     database = (
         env.db_url_config(url) if url else {"ENGINE": "django.db.backends.sqlite3", "NAME": BERTH_HOME / "berth.db"}
     )
