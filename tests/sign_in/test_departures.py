@@ -113,8 +113,8 @@ def test_the_next_pass_cancels_what_was_missed(lab, console):
     assert not Job.objects.get().attempts.exists()
 
 
-def test_letting_someone_back_in_revives_no_session_token_or_link(lab, apply):
-    browser, link = Client(), password_link(lab.user("owner"))
+def test_letting_someone_back_in_revives_no_session_token_or_link(lab, owner, apply):
+    browser, link = Client(), password_link(owner)
     assert Client().get(link, follow=True).context["validlink"]
     apply(OFF)
     assert not Client().get(link, follow=True).context["validlink"]
