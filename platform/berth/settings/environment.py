@@ -27,7 +27,7 @@ def secret(name: str) -> str:
 
 def server_url(name: str) -> str:
     """Libraries take part of an unescaped password for the port or the path, and quote it in their errors."""
-    url = env.str(name, "")
+    url: str = env.str(name, "")
     try:
         parts = urlsplit(url)
         if parts.port == 0 or (parts.netloc and "@" in parts.path + parts.query + parts.fragment):
