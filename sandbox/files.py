@@ -30,10 +30,11 @@ def write_kubeconfig(path: Path, *, server: str, token: str, authority: Path | N
     write_private(path, yaml.safe_dump(config).encode())
 
 
-def write_certificate(folder: Path) -> tuple[Path, Path]:
-    """Make a self-signed certificate for 127.0.0.1 with `openssl`; return it and its key."""
+def write_certificate(folder: Path, *addresses: str) -> tuple[Path, Path]:
+    """Make a self-signed certificate for 127.0.0.1 and these addresses with `openssl`; return it and its key."""
     certificate, key = folder / "loopback.crt", folder / "loopback.key"
     options = "-x509 -nodes -days 7 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=sandbox"
-    command = ["openssl", "req", *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    names = ",".join(f"IP:{address}" for address in ("127.0.0.1", *addresses))
+    command = ["openssl", "req", *options.split(), "-addext", f"subjectAltName={names}"]
     subprocess.run([*command, "-out", str(certificate), "-keyout", str(key)], check=True, capture_output=True)
     return certificate, key

@@ -46,7 +46,7 @@ def pytest_runtest_setup(item):
     for marker in item.iter_markers():
         if missing := programs.missing_for(marker.name):
             why = f"needs {', '.join(missing)}, which docs/development.md says how to install"
-            if os.environ.get("CI"):
+            if os.environ.get("CI") and programs.ROOT not in missing:
                 pytest.fail(why, pytrace=False)
             pytest.skip(why)
 

@@ -4,6 +4,9 @@ import base64
 import json
 from collections.abc import Callable
 
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
 from sandbox.kinds import CONFIG_MAP, SECRET, SERVICE, Kind
 from sandbox.objects import Json, labels_of, name_of, namespace_of
 from sandbox.standins.job_objects import INDEX_LABEL, JOB_LABEL, TASK_LABEL, append, owned_by, pod_name
@@ -24,7 +27,7 @@ def plugin_objects(job: Json) -> list[tuple[Kind, Json]]:
         objects.append((CONFIG_MAP, owned_by(job, CONFIG_MAP, f"{name}-svc", data=_host_files(job))))
         objects.append((SERVICE, owned_by(job, SERVICE, name, spec=service)))
     if "ssh" in plugins:
-        files = dict.fromkeys(SSH_FILES, "simulated: not a key\n") | {"config": _ssh_config(job)}
+        files = _ssh_keys() | {"config": _ssh_config(job)}
         data = {file: base64.b64encode(text.encode()).decode() for file, text in files.items()}
         objects.append((SECRET, owned_by(job, SECRET, f"{name}-ssh", data=data)))
     return objects
@@ -54,6 +57,14 @@ def _host_files(job: Json) -> dict[str, str]:
         files[f"VC_{key.upper()}_HOSTS"] = ",".join(hosts)
         files[f"VC_{key.upper()}_NUM"] = str(len(hosts))
     return files
+
+
+def _ssh_keys() -> dict[str, str]:
+    """A real RSA pair in Volcano's formats, since the stand-ins also serve real nodes."""
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()).decode()
+    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode() + "\n"
+    return {"id_rsa": private, "id_rsa.pub": public, "authorized_keys": public}
 
 
 def _ssh_config(job: Json) -> str:

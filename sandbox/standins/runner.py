@@ -39,7 +39,8 @@ class StandIns:
 
     With `threads=False` nothing moves until `step()`. Each part also has a `step()` of its own: `queues`, `jobs`,
     `scheduler`, `hami`, `ascend_plugin`, `ascend_operator` and `kubelet`. Against an HTTPS server, logs are served
-    over TLS with `certificate` (a certificate and its key), or else with one made by `openssl`.
+    over TLS with `certificate` (a certificate and its key), or else with one made by `openssl`. `real_kubelets` leaves the
+    pods to a cluster's own nodes.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class StandIns:
         threads: bool = True,
         lively: bool = False,
         certificate: tuple[Path, Path] | None = None,
+        real_kubelets: bool = False,
     ) -> None:
         self.api = Api(kubeconfig)
         self.queues = QueueController(self.api)
@@ -67,8 +69,9 @@ class StandIns:
             self.hami,
             self.ascend_plugin,
             self.ascend_operator,
-            self.kubelet,
         ]
+        if not real_kubelets:
+            self._parts.append(self.kubelet)
         if lively:
             self._parts.append(Neighbours(self.api, self.scheduler.binding_lock))
         self._wakers = {part: threading.Event() for part in self._parts}
@@ -77,9 +80,11 @@ class StandIns:
         self._threaded = threads
 
     def __enter__(self) -> Self:
-        self.kubelet.start()
+        if self.kubelet in self._parts:
+            self.kubelet.start()
+            if self._threaded:
+                self._attempt(self.kubelet)  # after a restart, logs are readable again as soon as this returns
         if self._threaded:
-            self._attempt(self.kubelet)  # after a restart, logs are readable again as soon as this returns
             self._spawn("changes", self._announce_changes)
             for part in self._parts:
                 self._spawn(part.component, partial(self._run, part))

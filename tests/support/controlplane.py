@@ -25,9 +25,13 @@ def missing_programs():
 
 
 class ControlPlane:
-    """Each program's output goes to `<folder>/<program>.log`. Volcano's webhooks are not installed."""
+    """Each program's output goes to `<folder>/<program>.log`. Volcano's webhooks are not installed.
 
-    def __init__(self, folder):
+    `also_at` is a second address to answer on. It is only for a network namespace of the tests' own.
+    """
+
+    def __init__(self, folder, *, controllers=CONTROLLERS, also_at=None):
+        self._controllers, self._also_at = controllers, also_at
         self.folder = folder.resolve()
         self.kubeconfig = self.folder / "kubeconfig"
         self.api = None
@@ -42,23 +46,23 @@ class ControlPlane:
 
     def __exit__(self, *_):
         for program in reversed(list(self._processes)):
-            self._kill(program)
+            self.kill(program)
         if self.api:
             self.api.close()
         shutil.rmtree(self.folder / "etcd-data", ignore_errors=True)  # etcd sets aside over 100 MB
 
     def stand_ins(self, **options):
-        return StandIns(self.kubeconfig, certificate=self._certificate, **options)
+        return StandIns(self.kubeconfig, certificate=self.certificate, **options)
 
     def stop_api_server(self):
-        self._kill("kube-apiserver")
+        self.kill("kube-apiserver")
 
     def start_api_server(self):
-        certificate, key = self._certificate
-        self._spawn(
+        certificate, key = self.certificate
+        self.spawn(
             "kube-apiserver",
             etcd_servers=self._etcd_url,
-            bind_address=HOST,
+            bind_address="0.0.0.0" if self._also_at else HOST,
             advertise_address=HOST,
             secure_port=self._port,
             tls_cert_file=certificate,
@@ -82,7 +86,7 @@ class ControlPlane:
         self._port, etcd_port, peer_port = _unused_ports(3)
         self.url, self._etcd_url = f"https://{HOST}:{self._port}", f"http://{HOST}:{etcd_port}"
         peer_url = f"http://{HOST}:{peer_port}"
-        self._spawn(
+        self.spawn(
             "etcd",
             data_dir=self.folder / "etcd-data",
             unsafe_no_fsync="true",
@@ -92,18 +96,18 @@ class ControlPlane:
             initial_advertise_peer_urls=peer_url,
             initial_cluster=f"default={peer_url}",
         )
-        self._certificate = write_certificate(self.folder)
+        self.certificate = write_certificate(self.folder, *filter(None, [self._also_at]))
         token = secrets.token_urlsafe(32)
         write_private(self.folder / "tokens.csv", f"{token},tester,tester,system:masters\n".encode())
-        write_kubeconfig(self.kubeconfig, server=self.url, token=token, authority=self._certificate[0])
+        write_kubeconfig(self.kubeconfig, server=self.url, token=token, authority=self.certificate[0])
         self.api = Api(self.kubeconfig)
         self.start_api_server()
         self._install_crds()
         # Started last, as the garbage collector looks for new kinds only every 30 seconds.
-        self._spawn(
+        self.spawn(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig,
-            controllers=",".join(CONTROLLERS),
+            controllers=",".join(self._controllers),
             leader_elect="false",
             secure_port=0,
             kube_api_qps=200,
@@ -117,29 +121,35 @@ class ControlPlane:
         for spec in (definition["spec"] for definition in definitions):
             self._wait_for(f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}")
 
-    def _spawn(self, program, **flags):
-        assert program not in self._processes, f"{program} is already running"
-        command = [program, *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())]
-        with (self.folder / f"{program}.log").open("ab") as log:
-            self._processes[program] = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+    def spawn(self, name, *command, **flags):
+        """Starts a process that ends with the control plane. Without a command, `name` is the program."""
+        assert name not in self._processes, f"{name} is already running"
+        command = [*(command or [name]), *(f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items())]
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self._processes[name] = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+        return self._processes[name]
 
-    def _kill(self, program):
-        process = self._processes.pop(program)
+    def kill(self, name):
+        process = self._processes.pop(name)
         process.kill()
         process.wait()
 
     def _wait_for(self, path):
+        self.wait_until(lambda: self.api.raw("GET", path), f"an answer from {path}")
+
+    def wait_until(self, check, what):
+        """Errors of the API count as not yet. It fails at once if one of the processes has ended."""
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             with suppress(HTTPError, ApiError):
-                self.api.raw("GET", path)
-                return
+                if found := check():
+                    return found
             for program, process in self._processes.items():
                 if process.poll() is not None:
                     log = (self.folder / f"{program}.log").read_text(errors="replace")
                     raise RuntimeError(f"{program} ended with code {process.returncode}:\n{log[-2000:]}")
             time.sleep(0.1)
-        raise TimeoutError(f"{path} did not answer within {START_SECONDS} s; see the logs in {self.folder}")
+        raise TimeoutError(f"Waited {START_SECONDS} s for {what}; see the logs in {self.folder}")
 
 
 def _unused_ports(count):

@@ -1,17 +1,28 @@
-"""Volcano's three kinds as custom resources without schemas: enough for a real API server to store them."""
+"""Volcano's kinds as custom resources without schemas: enough for a real API server to store them."""
 
 import os
 from pathlib import Path
 
 import yaml
 
-from sandbox.kinds import JOB, POD_GROUP, QUEUE
+from sandbox.kinds import JOB, POD_GROUP, QUEUE, Kind
+
+# Berth uses none of these, but Volcano's own programs do not start without them.
+_OTHER_KINDS = (
+    Kind("Command", "commands", "bus.volcano.sh/v1alpha1"),
+    Kind("Numatopology", "numatopologies", "nodeinfo.volcano.sh/v1alpha1", namespaced=False),
+)
 
 
 def volcano_crds():
-    """Volcano's own definitions if BERTH_TEST_CRDS names a folder that holds them, else the small ones."""
+    """Volcano's own definitions where the folder BERTH_TEST_CRDS holds them, else the small ones."""
+    small = [_definition(kind) for kind in (JOB, POD_GROUP, QUEUE, *_OTHER_KINDS)]
+    return list({each["metadata"]["name"]: each for each in (*small, *_own_definitions())}.values())
+
+
+def _own_definitions():
     if not (folder := os.environ.get("BERTH_TEST_CRDS")):
-        return [_definition(kind) for kind in (JOB, POD_GROUP, QUEUE)]
+        return []
     files = sorted(Path(folder).glob("*.yaml"))
     if not files:
         raise FileNotFoundError(f"BERTH_TEST_CRDS is {folder}, which holds no .yaml files")

@@ -11,6 +11,7 @@ SLOW = {
     "ldap",
     "mariadb",
     "mpi",
+    "nodes",
     "processes",
     "prometheus",
     "s3",
@@ -18,7 +19,7 @@ SLOW = {
     "torch",
 }
 # Each group runs on one worker, so what it shares starts once. The longest comes first.
-GROUPS = ("browser", "controlplane", "client")
+GROUPS = ("nodes", "browser", "controlplane", "client")
 
 
 def markers_of(item):

@@ -6,15 +6,18 @@ import subprocess
 import sys
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 from tests.support import controlplane
 
+ROOT = "root on Linux"  # No script can install this, so its lack skips a test in CI too.
 PROGRAMS = {
     "git": ("git",),
     "helm": ("helm",),
     "ldap": ("slapd", "slapadd"),
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
+    "nodes": ("kubelet", "containerd", "ctr", "crun", "coredns", "busybox", "ip", "unshare"),
     "prometheus": ("prometheus", "promtool"),
     "redis": ("redis-server",),
     "s3": ("weed",),
@@ -44,6 +47,15 @@ def compose():
     return None
 
 
+@cache
+def _missing_for_nodes():
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return [ROOT]
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        return ["the right to make namespaces"]
+    return [] if Path("/usr/lib/cni/bridge").exists() else ["the CNI plugins"]
+
+
 def missing_for(marker):
     if marker == "browser":
         return [] if chromium() else ["chromium"]
@@ -56,4 +68,6 @@ def missing_for(marker):
     if marker == "drill":
         return [name for part in ("controlplane", "mariadb", "redis") for name in missing_for(part)]
     programs = [name for name in PROGRAMS.get(marker, ()) if not find(name)]
+    if marker == "nodes":
+        return [*_missing_for_nodes(), *missing_for("controlplane"), *programs]
     return programs + [f"the module {name}" for name in MODULES.get(marker, ()) if not find_spec(name)]

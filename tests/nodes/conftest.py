@@ -1,0 +1,16 @@
+import pytest
+
+from tests.nodes.site import running_site
+
+
+@pytest.fixture(scope="package")
+def shared_site(tmp_path_factory):
+    with running_site(tmp_path_factory.mktemp("nodes"), "a", "b") as site:
+        yield site
+
+
+@pytest.fixture
+def site(shared_site):
+    """Two nodes, a and b. The jobs that a test leaves are cancelled."""
+    yield shared_site
+    shared_site.cancel_all()

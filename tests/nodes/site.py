@@ -1,0 +1,175 @@
+"""`berth-admin serve` with default settings and the chart's rights, on a cluster of real nodes."""
+
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from berth_client import Client, Unreachable
+from tests.support import chart
+from tests.support.nodes import BUSYBOX, real_cluster
+from tests.support.servers import HOST, unused_port
+from tests.support.shell import Shell
+from tests.support.volcano import volcano
+
+ADMIN = Path(sys.executable).with_name("berth-admin")
+NAMESPACE = "berth-vision"
+CORE = f"/api/v1/namespaces/{NAMESPACE}"
+USERS = ("ada", "bo")
+# The project's volumes, each mounted at /NAME, and whether it has a folder for each user.
+VOLUMES = {"home": True, "data": False}
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # A line for each poll would bury a failure's own output.
+
+
+@contextmanager
+def running_site(folder, *nodes):
+    # Not in pytest's folder, which other user ids cannot enter.
+    with tempfile.TemporaryDirectory(prefix="berth-volumes-") as volumes, real_cluster(folder) as cluster:
+        cluster.add_nodes(*nodes)
+        with volcano(cluster.plane):
+            site = Site(cluster, Path(volumes))
+            try:
+                yield site
+            finally:
+                site.close()
+
+
+class Site:
+    """`ada` and `bo` are members of the project `vision`, whose namespace enforces Pod Security `baseline`."""
+
+    def __init__(self, cluster, volumes):
+        self.cluster, self.api, self.registry, self.volumes = cluster, cluster.api, cluster.registry, volumes
+        self.folder, port = cluster.plane.folder, unused_port()
+        self.url = f"http://{HOST}:{port}"
+        self.environment = {name: value for name, value in os.environ.items() if not re.match("BERTH_|DJANGO_", name)}
+        self.environment |= {"BERTH_HOME": str(self.folder / "berth"), "BERTH_HELPER_IMAGE": BUSYBOX}
+        self._create_namespace_and_volumes()
+        self.admin("migrate")
+        self.admin("apply", self._write_site_file())
+        self.tokens = dict(zip(USERS, self.admin("token", *USERS).split(), strict=True))
+        self.clients = {user: Client(self.url, token) for user, token in self.tokens.items()}
+        with (self.folder / "berth.log").open("w") as log:
+            command = [ADMIN, "serve", f"--port={port}"]
+            self._server = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
+        cluster.plane.wait_until(self._has_inventory, "Berth's first inventory")
+
+    def close(self):
+        for client in self.clients.values():
+            client.close()
+        self._server.terminate()
+        self._server.wait(60)
+
+    def admin(self, *arguments, check=True, **variables):
+        done = subprocess.run([ADMIN, *arguments], env=self.environment | variables, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done.stdout
+
+    def shell(self, home, user="ada"):
+        return Shell(home, BERTH_URL=self.url, BERTH_TOKEN=self.tokens[user])
+
+    def submit(self, command, *, user="ada", on=None, **fields):
+        """With one GPU and little CPU, as every node has only this machine's. It has no volumes unless told."""
+        usual = {
+            "name": "test",
+            "image": BUSYBOX,
+            "devices_per_node": 1,
+            "cpu": "100m",
+            "memory": "256Mi",
+            "volumes": [],
+        }
+        usual |= {"node_selector": {"kubernetes.io/hostname": on}} if on else {}
+        return self.clients[user].submit(project="vision", device_type="T4", command=command, **usual | fields)
+
+    def pods(self, job):
+        return self.api.list(f"{CORE}/pods?labelSelector=berth/job-id%3D{job.id}")
+
+    def free_devices(self):
+        nodes = self.clients["ada"].inventory()["T4"].raw["detail"]
+        return {node["nodeName"]: node["allocatable"] for node in nodes}
+
+    def cancel_all(self):
+        jobs = [job for user, client in self.clients.items() for job in client.jobs(user=user) if not job.finished]
+        for job in [job.cancel() for job in jobs]:
+            ended(job)
+
+    def _has_inventory(self):
+        with suppress(Unreachable):
+            return self.free_devices() == dict.fromkeys(self.cluster.nodes, 4)
+
+    def _create_namespace_and_volumes(self):
+        labels = {"pod-security.kubernetes.io/enforce": "baseline"}
+        self.api.post("/api/v1/namespaces", {"metadata": {"name": NAMESPACE, "labels": labels}})
+        for name in VOLUMES:
+            (self.volumes / name).mkdir(mode=0o755)
+            both = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+            volume = {**both, "capacity": {"storage": "1Gi"}, "hostPath": {"path": str(self.volumes / name)}}
+            claim = {**both, "volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
+            self.api.post("/api/v1/persistentvolumes", {"metadata": {"name": name}, "spec": volume})
+            self.api.post(f"{CORE}/persistentvolumeclaims", {"metadata": {"name": name}, "spec": claim})
+
+    def _write_site_file(self):
+        device_type = {"name": "T4", "kind": "gpu", "resource": "nvidia.com/gpu", "nodeSelector": {"gpuType": "T4"}}
+        volumes = [
+            {"name": name, "claim": name, "mountPath": f"/{name}", "perUser": own} for name, own in VOLUMES.items()
+        ]
+        project = {"name": "vision", "cluster": "main", "quotas": {"T4": 64}, "volumes": volumes}
+        content = {
+            "clusters": [{"name": "main", "kubeconfig": str(chart.account_in(self.cluster.plane))}],
+            "deviceTypes": [{**device_type, "rule": "flexible"}],
+            "projects": [{**project, "members": [{"user": user} for user in USERS]}],
+        }
+        (self.folder / "site.json").write_text(json.dumps(content))
+        return self.folder / "site.json"
+
+
+def until(job, condition, seconds=120):
+    """Reads the job again until the condition holds for it."""
+    deadline = time.monotonic() + seconds
+    while not condition(job.refresh()):
+        assert not job.finished, story(job)
+        assert time.monotonic() < deadline, story(job)
+        time.sleep(0.25)
+    return job
+
+
+def ended(job, seconds=120):
+    return until(job, lambda job: job.finished, seconds)
+
+
+def running(job):
+    return until(job, lambda job: job.state == "running")
+
+
+def output(job, worker=0, **options):
+    """The whole log of a job that succeeds."""
+    assert ended(job).state == "succeeded", story(job)
+    return whole_log(job, worker, **options)
+
+
+def whole_log(job, worker=0, attempt=None):
+    return "".join(job.logs(follow=True, worker=worker, attempt=attempt or len(job.attempts)))
+
+
+def log(job, worker=0, attempt=None):
+    return "".join(job.logs(worker=worker, attempt=attempt)) if job.attempts else ""
+
+
+def codes(job):
+    return [reason.code for reason in job.reasons]
+
+
+def nodes_of(job):
+    """For each attempt, its workers' nodes."""
+    return [[worker.node for worker in attempt.workers] for attempt in job.attempts]
+
+
+def story(job):
+    lines = [f"{event.at:%T} {event.message}" for event in job.events] + [reason.message for reason in job.reasons]
+    return "\n".join([f"Job {job.id} is {job.state}.", *lines, *(log(job, worker) for worker in range(job.nodes))])

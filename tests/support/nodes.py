@@ -1,0 +1,221 @@
+"""Real Kubernetes nodes on one machine: kubelet, containerd, crun, CNI and CoreDNS, running real containers.
+
+It needs root, and changes nothing of the machine. The cluster lives in a network namespace from which no outside
+address can be reached. Each node has its own network, mount and process namespaces, and sees the cgroups and
+/proc/sys (but for its own network) read-only. So no CPU or memory limit is enforced, and no container is OOM-killed.
+GPUs are a number in the node's status.
+"""
+
+import ctypes
+import json
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support import controlplane
+from tests.support.registry import HOST_NAME, Registry
+
+HUB = "10.77.0.1"  # The tests' own address. Node i is 10.77.0.(10 + i), and its pods are in 10.78.i.0/24.
+BUSYBOX = f"{HOST_NAME}/busybox:1"
+CONTROLLERS = (
+    *controlplane.CONTROLLERS,
+    *("serviceaccount", "endpointslice", "podgc", "persistentvolume-binder"),
+    *("nodelifecycle", "taint-eviction-controller"),
+)
+_REGISTRY_PORT = 5000
+_CLONE_NEWNET = 0x40000000
+_OWN_NETWORK = Path("/proc/thread-self/ns/net")
+
+# With cgroups off, `kill --all` finds no process. Ending the container's first one ends the rest.
+_RUNTIME = """#!/bin/sh
+for word; do shift; [ "$word" = --all ] || set -- "$@" "$word"; done
+exec crun --cgroup-manager=disabled "$@"
+"""
+
+_BOOT = """set -e
+hostname {name}
+mount -t sysfs -o ro sysfs {home}/sys
+mount --rbind /sys/fs/cgroup {home}/sys/fs/cgroup
+mount --rbind {home}/sys /sys
+for group in $(awk '$3 ~ /^cgroup/ {{print $2}}' /proc/mounts); do mount -o remount,bind,ro $group; done
+! mountpoint -q /sys/fs/cgroup/unified || umount /sys/fs/cgroup/unified  # crun refuses both versions at once
+mount --bind /proc/sys/net /proc/sys/net
+mount --rbind /proc/sys /proc/sys
+mount -o remount,bind,ro /proc/sys
+# The kubelet insists on these values. It reads them from files of its own, and the kernel's stay as they are.
+for pair in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1; do
+    echo ${{pair#*=}} >{home}/value-${{pair#*=}}
+    mount --bind {home}/value-${{pair#*=}} /proc/sys/${{pair%=*}}
+done
+mount -t tmpfs tmpfs /run
+mount --bind {home}/log /var/log
+mount --bind {home}/lib /var/lib
+mount --make-rshared /
+until ip link show eth0 >/dev/null 2>&1; do sleep 0.1; done
+ip link set lo up
+ip link set eth0 up
+ip addr add {address}/24 dev eth0
+ip route add default via {hub}
+echo 1 >/proc/sys/net/ipv4/ip_forward
+containerd --config {home}/containerd.toml >>{home}/containerd.log 2>&1 &
+until ctr version >/dev/null 2>&1; do sleep 0.2; done
+kubelet --config {home}/kubelet.json --kubeconfig {kubeconfig} --node-ip {address} --node-labels gpuType=T4 &
+wait $!
+"""
+
+_CONTAINERD = """version = 2
+disabled_plugins = ["io.containerd.monitor.v1.cgroups", "io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{registry}/pause:1"
+disable_cgroup = true
+disable_apparmor = true
+restrict_oom_score_adj = true
+cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{home}/cni" }}
+registry.mirrors."{registry}".endpoint = ["http://{hub}:{port}"]
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{ BinaryName = "{home}/runtime" }}
+"""
+
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "failSwapOn": False,
+    "failCgroupV1": False,
+    "oomScoreAdj": 0,
+    "evictionHard": {"memory.available": "1Mi"},
+    "imageGCHighThresholdPercent": 100,
+    "makeIPTablesUtilChains": False,
+    "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+    "clusterDNS": [HUB],
+    "clusterDomain": "cluster.local",
+    "resolvConf": "",
+}
+
+
+@contextmanager
+def own_network():
+    """Moves this thread into an empty network namespace, and with it the threads and processes that it starts."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with _OWN_NETWORK.open() as before:
+        if libc.unshare(_CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+        try:
+            yield
+        finally:
+            if libc.setns(before.fileno(), _CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "cannot return to the machine's network")
+
+
+@contextmanager
+def real_cluster(folder):
+    """A control plane with DNS, and as yet no nodes and no scheduler."""
+    with own_network():
+        if found := [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
+            raise RuntimeError(f"This is not a network namespace of the tests' own: it has {found}.")
+        _sh("ip link set lo up; ip link add hub address 02:00:00:00:01:00 type bridge")
+        _sh(f"ip addr add {HUB}/24 dev hub; ip link set hub up")
+        _sh("echo 1 >/proc/sys/net/ipv4/ip_forward")
+        try:
+            with (
+                Registry((HUB, _REGISTRY_PORT), folder / "registry") as registry,
+                controlplane.ControlPlane(folder, controllers=CONTROLLERS, also_at=HUB) as plane,
+            ):
+                yield Cluster(plane, registry)
+        finally:  # The nodes' images take gigabytes. Their logs stay.
+            for disk in folder.glob("*/lib"):
+                shutil.rmtree(disk, ignore_errors=True)
+
+
+class Cluster:
+    def __init__(self, plane, registry):
+        self.plane, self.api, self.registry, self.nodes = plane, plane.api, registry, {}
+        self.kubeconfig = plane.folder / "node.kubeconfig"
+        self.kubeconfig.write_text(plane.kubeconfig.read_text().replace("127.0.0.1", HUB))
+        registry.add("pause", Cmd=["sh", "-c", "trap exit TERM; sleep infinity & wait"])
+        registry.add("busybox")
+        self.start_dns()
+
+    def start_dns(self):
+        corefile = self.plane.folder / "Corefile"
+        corefile.write_text(f".:53 {{\n kubernetes cluster.local {{\n  kubeconfig {self.plane.kubeconfig}\n }}\n}}\n")
+        self.plane.spawn("coredns", conf=corefile)
+
+    def add_nodes(self, *names):
+        """Each has 4 GPUs of the type T4."""
+        for name in names:
+            self.nodes[name] = Node(self, name, len(self.nodes) + 1)
+            self.nodes[name].install()
+            self.nodes[name].power_on()
+        for name in names:
+            self.nodes[name].wait_until_ready()
+
+
+@dataclass
+class Node:
+    cluster: Cluster
+    name: str
+    number: int
+
+    @property
+    def home(self):
+        return self.cluster.plane.folder / self.name
+
+    @property
+    def address(self):
+        return f"10.77.0.{10 + self.number}"
+
+    def install(self):
+        for part in ("sys", "log", "lib", "cni"):
+            (self.home / part).mkdir(parents=True)
+        (self.home / "runtime").write_text(_RUNTIME)
+        (self.home / "runtime").chmod(0o755)
+        settings = _CONTAINERD.format(home=self.home, registry=HOST_NAME, hub=HUB, port=_REGISTRY_PORT)
+        (self.home / "containerd.toml").write_text(settings)
+        (self.home / "kubelet.json").write_text(json.dumps(_KUBELET))
+        addresses = {"type": "host-local", "subnet": f"10.78.{self.number}.0/24"}
+        bridge = {"type": "bridge", "isDefaultGateway": True, "ipam": addresses}
+        network = {"cniVersion": "0.4.0", "name": "lab", "plugins": [bridge]}
+        (self.home / "cni/lab.conflist").write_text(json.dumps(network))
+
+    def power_on(self):
+        cluster, address, number = self.cluster, self.address, self.number
+        boot = _BOOT.format(name=self.name, home=self.home, address=address, hub=HUB, kubeconfig=cluster.kubeconfig)
+        namespaces = ("--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc")
+        pid = cluster.plane.spawn(self.name, "unshare", *namespaces, "sh", "-c", boot).pid
+        its_network = Path(f"/proc/{pid}/ns/net")
+        cluster.plane.wait_until(lambda: its_network.readlink() != _OWN_NETWORK.readlink(), "a node's namespace")
+        _sh(f"ip link add node{number} type veth peer name eth0 address 02:00:00:00:00:{number:02} netns {pid}")
+        _sh(f"ip link set node{number} master hub up; ip route replace 10.78.{number}.0/24 via {address}")
+
+    def wait_until_ready(self):
+        def is_ready():
+            conditions = self.cluster.api.get(f"/api/v1/nodes/{self.name}")["status"]["conditions"]
+            return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+        self.cluster.plane.wait_until(is_ready, f"the node {self.name}")
+        devices = {side: {"nvidia.com/gpu": "4"} for side in ("capacity", "allocatable")}
+        self.cluster.api.patch(f"/api/v1/nodes/{self.name}/status", {"status": devices})
+
+    def power_off(self):
+        """Its processes all end at once, and its disk stays."""
+        _sh(f"ip link del node{self.number}")
+        self.cluster.plane.kill(self.name)
+
+    def disconnect(self):
+        """Its containers go on running."""
+        _sh(f"ip link set node{self.number} nomaster")
+
+    def reconnect(self):
+        _sh(f"ip link set node{self.number} master hub")
+
+
+def _sh(script):
+    subprocess.run(["sh", "-ec", script], check=True)
