@@ -1,4 +1,4 @@
-"""Users' secrets, encrypted at rest. Only the hand-over of a job to its cluster reads one back."""
+"""Users' secrets, encrypted at rest. A value leaves Berth only when a job is handed to its cluster."""
 
 import base64
 import re
@@ -16,6 +16,7 @@ from berth.errors import InvalidField
 
 MAX_VALUE_BYTES = 16 * 1024
 MAX_SECRETS = 100
+MAX_JOB_BYTES = 2**20  # What one Kubernetes Secret holds.
 
 
 @sensitive_variables("value")
@@ -44,6 +45,14 @@ def secrets_reveal(*, user_id: int, names: Collection[str]) -> dict[str, bytes]:
         if (value := decrypt(secret.ciphertext)) is not None:
             values[secret.name] = value
     return values
+
+
+@sensitive_variables()
+def secrets_are_too_large(*, user_id: int, names: Collection[str]) -> bool:
+    """Whether these together are more than one job can be given."""
+    if len(names) * MAX_VALUE_BYTES <= MAX_JOB_BYTES:
+        return False
+    return sum(map(len, secrets_reveal(user_id=user_id, names=names).values())) > MAX_JOB_BYTES
 
 
 @sensitive_variables()

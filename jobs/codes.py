@@ -25,6 +25,9 @@ class RunCode(StrEnum):
     NOT_PLACED = "not_placed"
     REJECTED = "rejected"
 
+    WAITING_FOR_WORKERS = "waiting_for_workers"
+    WORKERS_UNREACHABLE = "workers_unreachable"
+    NODE_REFUSED = "node_refused"
     IMAGE_UNAVAILABLE = "image_unavailable"
     VOLUME_UNAVAILABLE = "volume_unavailable"
     CODE_UNAVAILABLE = "code_unavailable"
@@ -34,7 +37,9 @@ class RunCode(StrEnum):
 
     WORKER_FAILED = "worker_failed"
     OUT_OF_MEMORY = "out_of_memory"
+    OUT_OF_DISK = "out_of_disk"
     EVICTED = "evicted"
+    NODE_SILENT = "node_silent"
     NODE_LOST = "node_lost"
     DELETED_OUTSIDE = "deleted_outside"
     STOPPED_BY_VOLCANO = "stopped_by_volcano"
@@ -61,5 +66,6 @@ class EventCode(StrEnum):
     ADMITTED = "admitted"
     PLACED = "placed"
     STARTED = "started"
+    NODE_ANSWERS = "node_answers"
     REQUEUED = "requeued"
     FINISHED = "finished"

@@ -107,7 +107,8 @@ def job_abandon_pods(*, job: Job, by: User) -> None:
     attempt = job.attempts.filter(ended_at=None).exclude(outcome="").first()
     if attempt is None:
         raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))
-    attempt_close(attempt=attempt, pods_stuck=True)
+    stuck = [worker["index"] for worker in attempt.workers if worker["phase"] not in ("Succeeded", "Failed")]
+    attempt_close(attempt=attempt, stuck_workers=stuck)
 
 
 def _may_run_again(attempt: Attempt) -> bool:

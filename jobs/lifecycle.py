@@ -1,7 +1,7 @@
 """Every change of a job's state. Each is made under the job's row lock, after a second look, so it can be repeated."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from berth.database import insert_with_ids
 from jobs import retries
 from jobs.announcements import announce_end, announce_start
 from jobs.codes import EventCode, RunCode
-from jobs.logs.records import logs_open
+from jobs.logs.records import logs_give_up, logs_open, logs_reconnect
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Attempt, Job, JobQuerySet, Leftover
 from jobs.policy.book import Grants
@@ -79,7 +79,9 @@ def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
     # It places pod by pod and can paint itself into a corner, so the two take turns.
     binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
-    manifest = build_manifest(job, number, placement, picture, grants, binding=binding, installation=installation)
+    # Only a job whose folders root was to prepare is tried again after a refusal: see `retries.is_due`.
+    with_folders = all(attempt.cause != RunCode.REJECTED for attempt in earlier)
+    manifest = build_manifest(job, number, placement, picture, grants, binding, installation, with_folders)
     return attempt_for(job, number, job.cluster_id, manifest, placement, grants)
 
 
@@ -164,10 +166,20 @@ def attempt_report(
             save(attempt, started_at=began, look_from=began + timedelta(seconds=limit) if limit else None)
             record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
             wake("keep_logs", job.cluster_id)
+        _record_silence(job, attempt, reasons)
         first_start = attempt.started_at and not job.started_at
         _move(job, state, stored, attempt=attempt.number, started_at=job.started_at or attempt.started_at)
         if first_start:
             announce_start(job)
+
+
+def _record_silence(job: Job, attempt: Attempt, reasons: Sequence[Reason]) -> None:
+    was_silent = any(each["code"] == RunCode.NODE_SILENT for each in job.reasons)
+    silence = next((each for each in reasons if each.code == RunCode.NODE_SILENT), None)
+    if was_silent != bool(silence):
+        record(job, silence or reason(EventCode.NODE_ANSWERS), attempt=attempt.number)
+    if was_silent and not silence:
+        logs_reconnect(attempt)
 
 
 def attempt_stop(
@@ -185,7 +197,7 @@ def attempt_stop(
     with _locked(attempt) as job:
         if attempt.ended_at or (attempt.outcome and not overrule(attempt)):
             return
-        if outcome == State.FAILED and why and retries.is_due(job, why):
+        if outcome == State.FAILED and why and retries.is_due(attempt, why.code):
             outcome = State.QUEUED
         reasons = [why.as_json()] if why else []
         since = attempt.stopping_since or timezone.now()
@@ -208,13 +220,14 @@ def attempt_resume(*, attempt: Attempt) -> None:
             _move(job, State.SCHEDULING, [], attempt=attempt.number)
 
 
-def attempt_close(*, attempt: Attempt, pods_stuck: bool = False) -> None:
-    """The pods are gone: give the quota back and let the job take the attempt's outcome."""
+def attempt_close(*, attempt: Attempt, stuck_workers: Collection[int] | None = None) -> None:
+    """The pods are gone, or have been given up: give the quota back and let the job take the attempt's outcome."""
     with _locked(attempt) as job:
         if attempt.ended_at:
             return
         reasons = attempt.reasons
-        if pods_stuck:
+        if stuck_workers is not None:
+            logs_give_up(attempt, stuck_workers)
             reasons = [*reasons, reason(RunCode.PODS_STUCK).as_json()]
             record(job, reason(RunCode.PODS_STUCK), attempt=attempt.number)
         save(attempt, ended_at=timezone.now(), reasons=reasons)
@@ -245,7 +258,8 @@ def _move(job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int |
 def _requeue(job: Job, attempt: Attempt) -> None:
     hold = job.events.filter(code=RunCode.HELD).last() if job.held else None
     reasons = [Reason(hold.code, hold.details).as_json()] if hold else attempt.reasons
-    _move(job, State.QUEUED, reasons, attempt=attempt.number, not_before=timezone.now() + retries.backoff(attempt))
+    retry = {"not_before": timezone.now() + retries.backoff(attempt), "failed_nodes": retries.failed_nodes(attempt)}
+    _move(job, State.QUEUED, reasons, attempt=attempt.number, **retry)
     _send_home(job, attempt=attempt.number)
     record(job, reason(EventCode.REQUEUED), attempt=attempt.number)
     _wake_admission(job)

@@ -1,32 +1,63 @@
-"""Whether, and how soon, a job is tried again."""
+"""Whether, how soon and where a job is tried again."""
 
+import time
+from collections.abc import Collection
 from datetime import timedelta
 
 from jobs.codes import RunCode
+from jobs.manifests.preparation import prepares_as_root
 from jobs.models import Attempt, Job
-from planning.reasons import Reason
 
-_OWN_FAULT = (RunCode.WORKER_FAILED, RunCode.OUT_OF_MEMORY, RunCode.CODE_UNAVAILABLE)
-_CLUSTERS_FAULT = (RunCode.EVICTED, RunCode.NODE_LOST)
-# A job can bring evictions on itself, say by filling its node's disk.
+_FAILURES = (RunCode.WORKER_FAILED, RunCode.OUT_OF_MEMORY, RunCode.OUT_OF_DISK, RunCode.CODE_UNAVAILABLE)
+_DISRUPTIONS = (RunCode.EVICTED, RunCode.NODE_LOST)
+_NOT_PLACED = (RunCode.NOT_PLACED, RunCode.CLUSTER_NOT_READY)
+_REFUSALS = (RunCode.NODE_REFUSED,)
+# A job can bring either on itself, say by crashing its node or by asking for more than a device plugin allows.
 MOST_DISRUPTIONS = 20
+MOST_REFUSALS = 5
 
 _FIRST_BACKOFF = timedelta(seconds=10)
 _LONGEST_BACKOFF = timedelta(minutes=10)
+_AVOID_REFUSING_NODE_SECONDS = 600
 
 
-def is_due(job: Job, why: Reason) -> bool:
-    """A job that asked for no retries is never run twice, whatever ended it: it may not be safe to."""
-    if not job.retries:
-        return False
-    for causes, allowed in ((_OWN_FAULT, job.retries), (_CLUSTERS_FAULT, MOST_DISRUPTIONS)):
-        if why.code in causes:
-            return sum(attempt.cause in causes for attempt in job.attempts.only("job", "reasons")) < allowed
-    return False
+def is_due(attempt: Attempt, cause: str) -> bool:
+    """Whether an attempt that ends for this cause is followed by another.
+
+    The command of a job that asked for no retries is never run twice, whatever ended it: it may not be safe to.
+    """
+    job = attempt.job
+    if cause == RunCode.REJECTED:  # The cluster may forbid root. The next attempt does without Berth's root container.
+        return prepares_as_root(attempt.manifest)
+    if cause in _REFUSALS:
+        return _count(job, _REFUSALS) < MOST_REFUSALS
+    if job.retries and cause in _DISRUPTIONS:
+        return _count(job, _DISRUPTIONS) < MOST_DISRUPTIONS
+    return bool(job.retries) and cause in _FAILURES and _count(job, _FAILURES) < job.retries
+
+
+def has_retries_left(attempt: Attempt) -> bool:
+    """Whether the job would run again at once if this attempt were given up."""
+    return not attempt.job.held and is_due(attempt, RunCode.WORKER_FAILED) and is_due(attempt, RunCode.NODE_LOST)
 
 
 def backoff(attempt: Attempt) -> timedelta:
-    if attempt.cause in (RunCode.HELD, RunCode.PREEMPTED, RunCode.CLUSTER_SILENT):
-        return timedelta(0)
-    doublings = min(attempt.number - 1, 10)
-    return min(_FIRST_BACKOFF * (1 << doublings), _LONGEST_BACKOFF)
+    """The pause after an attempt that has ended. It doubles with each earlier ending of the same kind."""
+    for causes in (_FAILURES, _NOT_PLACED, _REFUSALS):
+        if attempt.cause in causes:
+            doublings = min(_count(attempt.job, causes) - 1, 10)
+            return min(_FIRST_BACKOFF * (1 << doublings), _LONGEST_BACKOFF)
+    # An eviction often begins a drain, which the inventory should show before the job is placed again.
+    return _FIRST_BACKOFF if attempt.cause == RunCode.EVICTED else timedelta(0)
+
+
+def failed_nodes(attempt: Attempt) -> dict[str, float]:
+    """The job's `failed_nodes`, with the node on which this attempt ended."""
+    known: dict[str, float] = attempt.job.failed_nodes
+    node = attempt.reasons[0]["details"].get("node") if attempt.reasons else None
+    until = time.time() + _AVOID_REFUSING_NODE_SECONDS if attempt.cause in _REFUSALS else 0
+    return {**known, node: until} if node else known
+
+
+def _count(job: Job, causes: Collection[str]) -> int:
+    return sum(attempt.cause in causes for attempt in job.attempts.only("job", "reasons"))

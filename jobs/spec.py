@@ -9,6 +9,7 @@ from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
 from planning.reasons import Reason
 from planning.request import Constraints, JobKind, Request, Servers
+from planning.snapshot import DISK
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class JobSpec:
     cpu: str = ""
     memory: str = ""
     shared_memory: str = ""
+    disk: str = ""
 
     name: str = ""
     image: str = ""
@@ -85,6 +87,7 @@ def request_of(
         devices_per_node=job.devices_per_node,
         cpu=_amount("cpu", job.cpu),
         memory=_amount("memory", job.memory),
+        disk=_amount(DISK, job.disk),
         servers=Servers(
             job.parameter_servers,
             _amount("cpu", job.parameter_server_cpu),

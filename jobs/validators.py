@@ -29,6 +29,8 @@ validate_revision = RegexValidator(r"\A\w[\w./+@-]*\Z", _("Write a branch, a tag
 
 
 def validate_image(image: str) -> None:
+    if scheme := re.match(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://", image):
+        raise ValidationError(_("An image name is not a URL. Remove %(scheme)s from it.") % {"scheme": scheme[0]})
     if not _IMAGE.fullmatch(image):
         raise ValidationError(_("Write an image name in lower case, such as pytorch/pytorch:latest."))
 

@@ -57,9 +57,11 @@ class Connection:
         """Raises Conflict if the object has changed since the `resourceVersion` in `body`."""
         return self._call(kind.shape, "PUT", kind.path(namespace, name), {"timeout": f"{READ_SECONDS}s"}, body)
 
-    def delete(self, kind: Kind[Any], name: str, *, uid: str, namespace: str = "") -> None:
+    def delete(self, kind: Kind[Any], name: str, *, uid: str, namespace: str = "", grace_seconds: int = 0) -> None:
         """The UID makes sure that it is the object the caller saw, not a later one of the same name."""
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        options: dict[str, Any] = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        if grace_seconds:  # In place of the pod's own.
+            options["gracePeriodSeconds"] = grace_seconds
         self._call(msgspec.Raw, "DELETE", kind.path(namespace, name), body=options)
 
     @contextmanager

@@ -129,6 +129,7 @@ class ContainerState(Slim):
 class ContainerStatus(Slim):
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
+    started: bool | None = None  # False until its startup probe has passed.
     resources: Resources | None = None
 
 

@@ -29,7 +29,7 @@ def format_amount(resource: str, amount: int) -> str:
     """A short spelling that `parse_amount` reads back exactly."""
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if resource == "memory" and amount:
+    if resource in ("memory", "ephemeral-storage") and amount:
         for unit, size in (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("G", 10**9), ("M", 10**6), ("Ki", 2**10)):
             if amount % size == 0:
                 return f"{amount // size}{unit}"

@@ -30,6 +30,7 @@ class NodeReading:
     unplaced_shares: list[list[int]] = field(default_factory=list)
     free_chips: list[int] | None = None  # Ascend's ids, where they lie in rings and the cluster tells them.
     unreadable: str = ""
+    silent: bool = False  # Its kubelet has stopped reporting. One that reports a fault is only not ready.
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def read_node(node: Node) -> NodeReading:
         labels=node.metadata.labels,
         taints=[{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in node.spec.taints or ()],
         ready=all(each.status == "True" for each in node.status.conditions or () if each.type == "Ready"),
+        silent=any((each.type, each.status) == ("Ready", "Unknown") for each in node.status.conditions or ()),
         cordoned=node.spec.unschedulable,
     )
     reading.capacity = _readable(node.status.capacity, reading)

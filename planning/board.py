@@ -72,7 +72,8 @@ class Board:
             return self._wait(request, demand)
         ours = self._ground.calendar.kept_for(request.owner.project, now)
         later = [keep.room for keep in self.node_keeps.values() if keep.room and not keep.yields_to(request, now)]
-        holds = pack(demand.footprint, places, ledger.room, preferred=ours, later=later)
+        failed_on = ledger.index.named(request.failed_on)
+        holds = pack(demand.footprint, places, ledger.room, preferred=ours, later=later, last_resort=failed_on)
         return Decision(Verdict.STARTS_NOW, placement=Placement(holds, demand.charge))
 
     def verdict(self, request: Request) -> Verdict:

@@ -1,7 +1,7 @@
 """One shape of job beside one snapshot's nodes: what its pods need, and which nodes could ever hold them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -128,3 +128,10 @@ def footprint_of(request: Request, pool: Pool, index: NodeIndex) -> Footprint:
     cards = (request.devices_per_node, request.share)
     key = (pool.name, request.nodes, cards, request.constraints, tuple(worker_needs(request, pool).items()), servers)
     return index.remember(key, Footprint, request, pool, index.first)
+
+
+def avoiding(names: Set[str], request: Request, pool: Pool, index: NodeIndex) -> Request:
+    """The request with these nodes ruled out, unless the other usable nodes could not hold it even when empty."""
+    narrower = request.but(constraints=request.constraints._replace(avoided=request.constraints.avoided | names))
+    job = footprint_of(narrower, pool, index)
+    return narrower if job.places(job.if_empty.within(job.usable)) else request

@@ -18,6 +18,7 @@ def pack(
     *,
     later: Sequence[Room] = (),
     planned: Sequence[Hold] = (),
+    last_resort: NodeSet = 0,
 ) -> tuple[Hold, ...]:
     """Of several racks or zones, the one with least to spare. Its cards or rings must be spare `later` too."""
 
@@ -25,12 +26,15 @@ def pack(
         return min(each.free(resource).values[position] for each in (room, *later))
 
     def pick(among: NodeSet, count: int, needs: Amounts) -> list[int]:
-        ranked = (
-            each for nodes in (among & preferred, among & ~preferred) for each in _ranked(job, nodes, needs, room)
-        )
-        return list(islice(ranked, count))
+        others = among & ~last_resort
+        tiers = (others & preferred, others & ~preferred, among & last_resort)
+        return list(islice((each for nodes in tiers if nodes for each in _ranked(job, nodes, needs, room)), count))
 
-    seats = min(places, key=lambda seats: (not seats.workers & preferred, seats.workers.bit_count()))
+    def rank(seats: Seats) -> tuple[int, bool, int]:
+        last_resorts_needed = max(0, job.nodes - (seats.workers & ~last_resort).bit_count())
+        return last_resorts_needed, not seats.workers & preferred, seats.workers.bit_count()
+
+    seats = min(places, key=rank)
     return job.with_parts(job.assign(seats, pick), free, planned)
 
 

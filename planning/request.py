@@ -8,7 +8,7 @@ from planning.parts import CARD_MEMORY, CORES, SLOTS
 from planning.quota import MILLI, PERCENT, Charge, Limits, Owner, Share
 from planning.reasons import Reason
 from planning.runtimes import Estimate, History
-from planning.snapshot import CPU, MEMORY, PODS, Amounts, Pool
+from planning.snapshot import CPU, DISK, MEMORY, PODS, Amounts, Pool
 
 NEWCOMER = 2**63  # The id of a job that is only asked about.
 NO_HISTORY = History()
@@ -51,7 +51,7 @@ ANYWHERE, NO_CEILING = Constraints(), Ceiling()
 
 @dataclass(frozen=True)
 class Request:
-    """`limits` is None where the device type is closed to the owner. `cpu` and `memory` are per node.
+    """`limits` is None where the device type is closed to the owner. `cpu`, `memory` and `disk` are per node.
 
     `objection` is a reason from outside the planner why the job may not run, such as a volume that was withdrawn.
     """
@@ -64,10 +64,12 @@ class Request:
     devices_per_node: int = 0
     cpu: int | None = None
     memory: int | None = None
+    disk: int | None = None
     share: Share | None = None  # Of each card. None: whole cards.
     ceiling: Ceiling = NO_CEILING
     servers: Servers = Servers()
     constraints: Constraints = ANYWHERE
+    failed_on: frozenset[str] = frozenset()  # Nodes that it gets only when no others are free.
     objection: Reason | None = None
 
     id: int = NEWCOMER  # Lower for a job that was submitted earlier.
@@ -111,6 +113,8 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
         MEMORY: request.memory or _default_share(MEMORY, request, pool),
         PODS: 1,
     }
+    if request.disk:
+        needs[DISK] = request.disk
     count, share = request.devices_per_node, share_of(request, pool)
     if count and pool.resource:
         needs |= pool.extra_resources
@@ -123,7 +127,7 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
 
 def server_needs(request: Request, pool: Pool) -> Amounts:
     servers = request.servers
-    return worker_needs(request.but(devices_per_node=0, cpu=servers.cpu, memory=servers.memory), pool)
+    return worker_needs(request.but(devices_per_node=0, cpu=servers.cpu, memory=servers.memory, disk=None), pool)
 
 
 def total_needs(request: Request, pool: Pool) -> Amounts:

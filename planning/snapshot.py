@@ -1,4 +1,4 @@
-"""A cluster as the planner sees it. CPU is in thousandths, memory in bytes, the rest in whole units."""
+"""A cluster as the planner sees it. CPU is in thousandths, memory and disk in bytes, the rest in whole units."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -8,7 +8,7 @@ from functools import cached_property
 
 Amounts = Mapping[str, int]
 
-CPU, MEMORY, PODS = "cpu", "memory", "pods"
+CPU, MEMORY, DISK, PODS = "cpu", "memory", "ephemeral-storage", "pods"
 
 
 class DeviceKind(StrEnum):
@@ -76,7 +76,7 @@ class Node:
 
     def size(self, resource: str) -> int:
         """What it would offer if it were empty and healthy."""
-        return (self.allocatable if resource in (CPU, MEMORY, PODS) else self.capacity).get(resource, 0)
+        return (self.allocatable if resource in (CPU, MEMORY, DISK, PODS) else self.capacity).get(resource, 0)
 
     @property
     def build(self) -> tuple[object, ...]:

@@ -150,6 +150,7 @@ class Node(models.Model):
     labels = models.JSONField(_("labels"), default=dict)
     taints = models.JSONField(_("taints"), default=list)
     ready = models.BooleanField(_("ready"), default=True)
+    silent = models.BooleanField(default=False, editable=False)  # Its kubelet has stopped reporting.
     cordoned = models.BooleanField(_("cordoned"), default=False)
     capacity = models.JSONField(_("capacity"), default=dict)
     allocatable = models.JSONField(_("allocatable"), default=dict)
@@ -164,7 +165,10 @@ class Node(models.Model):
     revision = models.BigIntegerField(default=0, editable=False)  # The inventory's, when this row was last written.
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "revision"], name="nodes_by_revision")]
+        indexes = [
+            models.Index(fields=["cluster", "revision"], name="nodes_by_revision"),
+            models.Index(fields=["cluster", "silent"], name="silent_nodes"),
+        ]
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node")]
         verbose_name = _("node")
         verbose_name_plural = _("nodes")

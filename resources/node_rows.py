@@ -10,6 +10,7 @@ from berth.batching import batches
 from kube.readings import NodeReading
 from resources.duties.waking import wake
 from resources.models import Inventory, Node
+from resources.stirs import stirs_note
 
 _FIELDS = [field.name for field in fields(NodeReading)]
 _BATCH = 200
@@ -46,6 +47,10 @@ class NodeRows:
             _delete(inventory, left)
             _upsert(inventory, changed)
             wake("admit", inventory.cluster_id)
+            # The pods on a node that falls silent, or comes back, need not change at all.
+            turned = [each for each in changed if each.silent != self._stored.get(each.name, each).silent]
+            keys = {key for each in turned for key in each.counted_attempts}
+            stirs_note(cluster_id=inventory.cluster_id, attempt_keys=keys)
         for name in left:
             del self._stored[name]
         self._stored.update((name, nodes[name]) for name in touched if name in nodes)

@@ -9,6 +9,7 @@ from sandbox.objects import Json, timestamp
 
 GPU = "nvidia.com/gpu"
 NPU = APULIS_NPU
+DISK = "ephemeral-storage"
 NEIGHBOUR_LABEL = "sandbox.berth/neighbour"
 
 # Other people's pods come and go only here, which leaves a100-09 to a100-12 to Berth's users.
@@ -41,7 +42,7 @@ def make_node(
     arch: str = "amd64",
     labels: dict[str, str] | None = None,
 ) -> Json:
-    """A Ready node. As on a real one, a little CPU and memory is kept back for the system."""
+    """A Ready node. As on a real one, some CPU, memory and disk is kept back for the system."""
     counts = {"pods": "110"} | ({resource: str(devices)} if devices else {})
     standard = {"kubernetes.io/hostname": name, "kubernetes.io/arch": arch, "kubernetes.io/os": "linux"}
     return {
@@ -49,8 +50,8 @@ def make_node(
         "metadata": {"name": name, "labels": standard | (labels or {})},
         "spec": {},
         "status": {
-            "capacity": {"cpu": str(cpu), "memory": f"{memory_gib}Gi", **counts},
-            "allocatable": {"cpu": f"{cpu * 1000 - 500}m", "memory": f"{memory_gib - 4}Gi", **counts},
+            "capacity": {"cpu": str(cpu), "memory": f"{memory_gib}Gi", DISK: "1000Gi", **counts},
+            "allocatable": {"cpu": f"{cpu * 1000 - 500}m", "memory": f"{memory_gib - 4}Gi", DISK: "900Gi", **counts},
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
         },
     }

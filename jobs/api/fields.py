@@ -14,7 +14,7 @@ from jobs.array_indices import parse_indices
 from jobs.dependencies import After
 from jobs.models import JOB_KINDS, BatchSystem, Framework
 from jobs.validators import validate_image, validate_repository, validate_revision, validate_variable_name
-from resources.amounts import parse_cpu, parse_memory
+from resources.amounts import parse_cpu, parse_disk, parse_memory
 from resources.validators import validate_label_key, validate_labels, validate_object_name
 
 MAX_COUNT = 1_000_000
@@ -168,6 +168,11 @@ class JobFields(AmountFields):
     devicesPerNode = serializers.IntegerField(source="devices_per_node", min_value=0, max_value=MAX_COUNT)
     share = ShareFields(required=False, allow_null=True, help_text="Omitted or null: whole cards.")
     sharedMemory = _memory("The size of /dev/shm, which counts as memory. Omitted: half.", source="shared_memory")
+    disk = OptionalText(
+        max_length=32,
+        validators=[_above_zero(parse_disk)],
+        help_text="Local scratch space on each node, such as 200Gi. It is set aside, and is also a limit.",
+    )
 
     name = serializers.CharField(max_length=255)
     image = serializers.CharField(max_length=512, validators=[validate_image])

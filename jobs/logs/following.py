@@ -74,8 +74,13 @@ class Followers:
 
     def _renew(self) -> None:
         with self._lock:
-            now, ids = timezone.now(), [transfer.log.pk for transfer in self._transfers]
-        Log.objects.filter(pk__in=ids).update(followed_until=now + LEASE, tried_at=now)
+            now, transfers = timezone.now(), list(self._transfers)
+        logs = Log.objects.filter(pk__in=[transfer.log.pk for transfer in transfers])
+        logs.update(followed_until=now + LEASE, tried_at=now)
+        versions = dict(logs.values_list("pk", "version"))
+        for transfer in transfers:
+            if versions.get(transfer.log.pk) != transfer.log.version:  # A silent one would never notice by itself.
+                transfer.cancel()
 
     def _save(self, transfer: Transfer) -> None:
         try:

@@ -16,7 +16,7 @@ from jobs.logs import records
 from jobs.logs.following import followers
 from jobs.logs.records import Overtaken, has_room, log_end_container, log_finish, log_record_try
 from jobs.logs.transfer import Transfer
-from jobs.manifests import CONTAINER, pod_names
+from jobs.manifests import pod_names
 from jobs.models import Attempt, Leftover, Log
 from jobs.tracking.due import attempts_due
 from jobs.tracking.sighting import pods_of
@@ -155,8 +155,7 @@ class _Run:
 
     def _conclude(self, log: Log, pod: Pod, error: Exception | None) -> None:
         """`pod` is from before the read, so a container that had ended by then has been read to its end."""
-        cloned = log.container != CONTAINER and _state_of(pod, log.container).terminated is not None
-        ended = pod.finished or cloned
+        ended = pod.finished or _state_of(pod, log.container).terminated is not None
         disowned = ended and isinstance(error, KubeError) and error.status == 400
         tries = TRIES_IF_DISOWNED if disowned else TRIES_IF_UNREACHABLE
         if error and (ended or log.attempt.ended_at) and log.failures + 1 >= tries:

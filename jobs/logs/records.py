@@ -1,6 +1,6 @@
 """Every write that adds to a log. Bytes and bookmark are committed together, so none is lost or doubled."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -71,6 +71,18 @@ def log_end_container(log: Log, *, whole: bool) -> None:
 def log_finish(log: Log, *, whole: bool) -> None:
     _write(log, _ending(log, whole)[0], finished_at=timezone.now())
     wake("pack_logs", log.attempt.cluster_id)
+
+
+def logs_give_up(attempt: Attempt, workers: Collection[int]) -> None:
+    """Ends the logs of pods that are stuck on a dead node, so that nobody who follows one waits for it."""
+    with transaction.atomic():
+        for log in attempt.logs.select_for_update().filter(worker__in=workers, finished_at=None):
+            log_finish(log, whole=log.drained)
+
+
+def logs_reconnect(attempt: Attempt) -> None:
+    """Has them read afresh. A connection to a node that was away can stay silent for minutes."""
+    attempt.logs.filter(finished_at=None).update(version=F("version") + 1, failures=0)
 
 
 def gap_notice() -> bytes:

@@ -10,6 +10,7 @@ from planning.ledger import Placement
 from planning.snapshot import Node, Snapshot
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _ATTEMPT_LABELS = (labels.INSTALLATION, labels.JOB, labels.ATTEMPT)
 
 
@@ -17,7 +18,7 @@ def affinity_of(
     job: Job, marks: Mapping[str, str], placement: Placement, snapshot: Snapshot, *, binding: bool
 ) -> Manifest:
     """For the pods that carry the labels `marks`."""
-    affinity = {"podAntiAffinity": _pods_alike(marks, (*_ATTEMPT_LABELS, ROLE_LABEL), within=labels.HOSTNAME)}
+    affinity: Manifest = {"podAntiAffinity": _pods_alike(marks, (*_ATTEMPT_LABELS, ROLE_LABEL), within=labels.HOSTNAME)}
     # Merged into nodeSelector, one of these could replace the device type's. Here they must hold as well.
     rules = [_rule(key, "In", [value]) for key, value in job.node_selector.items()]
     if binding:
@@ -32,6 +33,9 @@ def affinity_of(
     avoided = [] if binding else [_rule("metadata.name", "NotIn", [name]) for name in job.avoid_nodes]
     if term := {key: value for key, value in (("matchExpressions", rules), ("matchFields", avoided)) if value}:
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": [term]}}
+    if job.failed_nodes and not binding:
+        elsewhere = {"matchFields": [_rule("metadata.name", "NotIn", [name]) for name in job.failed_nodes]}
+        affinity.setdefault("nodeAffinity", {})[_PREFERRED] = [{"weight": 100, "preference": elsewhere}]
     return affinity
 
 

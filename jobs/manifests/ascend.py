@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from jobs.manifests.launchers.base import WAIT_SECONDS
 from jobs.manifests.names import ROLE_LABEL, Manifest, rank_table_name
 from jobs.manifests.shell import env_entries, with_script
 from jobs.models import Job
 from kube.ascend import ACCELERATOR_TYPE, CHIP_NAME, RESOURCES, ring_size
 from planning.room import Role
 from planning.snapshot import Node
+
+WAIT_SECONDS = 1800  # For Ascend Operator to complete the rank table.
 
 _POLICY = "huawei.com/schedule_policy"
 # A job has one rule for all its nodes. Of two that differ, the earlier one suits both kinds of server.
@@ -96,7 +97,7 @@ def _add_rank_table(manifest: Manifest, job: Job, workers: list[Manifest]) -> No
         _VARIABLE: f"{_COPY_FOLDER}/{_FILE}",
         "RANK_SIZE": str(job.nodes * job.devices_per_node),
         "HCCL_WHITELIST_DISABLE": "1",
-        # With a table the nodes do not meet beforehand, and one may still be pulling its image.
+        # The kubelets deliver the table at different times, so one node may start well after another.
         "HCCL_CONNECT_TIMEOUT": str(WAIT_SECONDS),
         "ASCEND_VISIBLE_DEVICES": {"fieldRef": {"fieldPath": f"metadata.annotations['{job.device_type.resource}']"}},
         "BERTH_RANK_TABLE_SOURCE": f"{folder}/{_FILE}",
@@ -121,7 +122,7 @@ def _add_rank_table(manifest: Manifest, job: Job, workers: list[Manifest]) -> No
         ]
         taken = {entry["name"] for entry in main["env"]}
         main["env"] += env_entries({name: value for name, value in variables.items() if name not in taken})
-        main["command"] = with_script(main["command"], "ranks", after="start")
+        main["command"] = with_script(main["command"], "ranks", after="peers")
 
 
 def _note(holder: Manifest, field: str, key: str, value: str) -> None:

@@ -6,6 +6,10 @@ Manifest = dict[str, Any]
 
 CONTAINER = "main"
 GIT_CONTAINER = "git"
+HELPER_CONTAINER = "prepare"
+USER_ID_CONTAINER = "user-id"
+HOME_MOUNT = "/berth/home"
+TOOLS_MOUNT = "/berth/tools"
 ROLE_LABEL = "berth/role"
 
 ENDS_THE_JOB = {"event": "TaskCompleted", "action": "CompleteJob"}

@@ -3,7 +3,8 @@
 from jobs.manifests.batch import closing_scripts
 from jobs.manifests.checkout import git_container
 from jobs.manifests.launchers import Gang, Launch, Task
-from jobs.manifests.names import CONTAINER, Manifest
+from jobs.manifests.names import CONTAINER, HOME_MOUNT, TOOLS_MOUNT, Manifest
+from jobs.manifests.preparation import preparing_containers
 from jobs.manifests.shell import literal, shell_command
 from jobs.manifests.storage import Storage
 from jobs.manifests.variables import main_environment
@@ -12,27 +13,50 @@ from jobs.policy.book import Grants
 from kube.quantities import format_amount, parse_amount
 from planning.snapshot import CPU, MEMORY, PODS, Amounts
 
+_ANNOTATIONS = {
+    # Cluster Autoscaler and Karpenter would otherwise take the node away to save money.
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "kubectl.kubernetes.io/default-container": CONTAINER,
+}
+# By this Berth knows when the wait for the peers is over. It never fails, as Berth itself limits that wait.
+_PEERS_PROBE = {
+    "exec": {"command": [f"{TOOLS_MOUNT}/busybox", "test", "-e", f"{TOOLS_MOUNT}/started"]},
+    "periodSeconds": 1,
+    "timeoutSeconds": 10,
+    "failureThreshold": 2**30,
+}
+
 
 def pod_template(
-    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
+    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int, with_folders: bool
 ) -> Manifest:
     policy, device_type, storage = grants.policy, job.device_type, Storage()
+    opening = ("start", "peers") if gang.pods > 1 else ("start",)
     main: Manifest = {
         "name": CONTAINER,
         "image": job.image,
-        "command": shell_command("start", *launch.scripts, *closing_scripts(job)),
+        "command": shell_command(*opening, *launch.scripts, *closing_scripts(job)),
         "args": [literal(word) for word in (job.command, *(job.batch or {}).get("arguments", ()))],
         "env": main_environment(job, grants, needs, gang=gang, launch=launch, task=task, number=number),
         "resources": _resources({resource: amount for resource, amount in needs.items() if resource != PODS}),
         "securityContext": {"allowPrivilegeEscalation": False},
         "volumeMounts": _mounts(job, grants, needs, launch, storage),
     }
-    if policy.capabilities:
-        main["securityContext"]["capabilities"] = {"add": list(policy.capabilities)}
-    init_containers = []
+    if capabilities := [*policy.capabilities, *(() if grants.run_as_user else launch.capabilities)]:
+        main["securityContext"]["capabilities"] = {"add": list(dict.fromkeys(capabilities))}
+    home, tools = storage.disk("home", HOME_MOUNT), None
+    main["volumeMounts"].append(home)
+    if gang.pods > 1:
+        tools = storage.memory("tools", TOOLS_MOUNT, size=2**24)  # A node's disk may be mounted noexec.
+        main["volumeMounts"] += [tools, {"name": tools["name"], "mountPath": "/etc/hosts", "subPath": "hosts"}]
+        main["startupProbe"] = _PEERS_PROBE
+    # As much as the main container, which adds nothing to the pod's request and keeps its class Guaranteed.
+    resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
+    init_containers = preparing_containers(
+        job, grants, home=home, tools=tools, with_folders=with_folders, resources=resources
+    )
     if job.git_repository:
-        # As much as the main container, which adds nothing to the pod's request and keeps its class Guaranteed.
-        resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
         git, checkout = git_container(job, grants, storage, attempt_name=gang.name, resources=resources)
         init_containers.append(git)
         main["volumeMounts"].append(checkout)
@@ -56,7 +80,7 @@ def pod_template(
         "containers": [main],
         "volumes": storage.volumes,
     }
-    return {"metadata": {"annotations": storage.annotations} if storage.annotations else {}, "spec": spec}
+    return {"metadata": {"annotations": _ANNOTATIONS | storage.annotations}, "spec": spec}
 
 
 def _resources(needs: Amounts) -> Manifest:

@@ -33,7 +33,7 @@ class Storage:
         return [{"name": name, "mountPath": path, "subPath": name, "readOnly": True} for path in paths]
 
     def granted(self, volume: Volume, user: User) -> Manifest:
-        mount = self._add(f"volume-{volume.name}", volume.mount_path, _source_of(volume))
+        mount = self._add(volume_name(volume), volume.mount_path, _source_of(volume))
         if volume.read_only:
             mount["readOnly"] = True
         if volume.per_user:
@@ -43,6 +43,10 @@ class Storage:
     def _add(self, name: str, path: str, source: Manifest) -> Manifest:
         self.volumes.append({"name": name, **source})
         return {"name": name, "mountPath": path}
+
+
+def volume_name(volume: Volume) -> str:
+    return f"volume-{volume.name}"
 
 
 def user_folder(user: User) -> str:

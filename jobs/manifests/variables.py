@@ -4,13 +4,16 @@ from jobs.manifests.batch import batch_variables
 from jobs.manifests.checkout import CHECKOUT
 from jobs.manifests.guards import device_guards
 from jobs.manifests.launchers import Gang, Launch, Task
-from jobs.manifests.names import Manifest, secret_name
+from jobs.manifests.names import HOME_MOUNT, TOOLS_MOUNT, Manifest, secret_name
 from jobs.manifests.shell import env_entries
-from jobs.models import Job
+from jobs.manifests.storage import user_folder
+from jobs.models import Framework, Job
 from jobs.policy.book import Grants
 from planning.room import Role
-from planning.snapshot import Amounts
+from planning.snapshot import CPU, Amounts
 from resources.device_types import makers_resource
+
+_PEER_PORT = 24799
 
 
 def main_environment(
@@ -34,13 +37,19 @@ def main_environment(
         "BERTH_NODE_COUNT": gang.nodes,
         "BERTH_DEVICES_PER_NODE": devices,
         "BERTH_PROCESS_COUNT": gang.processes,
+        "BERTH_CPUS_PER_PROCESS": max(1, needs[CPU] // 1000 // _processes(job, launch, devices)),
         "BERTH_HOSTS": ",".join(hosts),
+        "BERTH_SERVER_HOSTS": ",".join(gang.hosts(launch.tasks, Role.SERVER)) or None,
         "BERTH_LEADER_ADDRESS": hosts[0],
         "BERTH_OUTPUT_DIR": grants.output_folder(job.pk),
         "BERTH_CODE_DIR": CHECKOUT if job.git_repository else None,
         "BERTH_WORKING_DIR": job.working_directory or None,
         "BERTH_RESTORE": " ".join(contested) or None,
+        "BERTH_USER": user_folder(job.user),
+        "BERTH_SPARE_HOME": None if "HOME" in own else f"{HOME_MOUNT}/user",
     }
+    if gang.pods > 1:
+        facts |= {"BERTH_TOOLS": TOOLS_MOUNT, "BERTH_PEER_PORT": _PEER_PORT}
     return env_entries(
         {
             **launch.variables,
@@ -51,3 +60,12 @@ def main_environment(
             **device_guards(makers_resource(job.device_type) if devices else ""),
         }
     )
+
+
+def _processes(job: Job, launch: Launch, devices: int) -> int:
+    """How many processes share a pod's CPUs."""
+    if (chosen := job.env.get("PET_NPROC_PER_NODE", "")).isdecimal() and len(chosen) < 10:
+        return max(1, int(chosen))
+    if job.batch and (job.batch.get("tasksPerNode", 1) > 1 or job.framework == Framework.PLAIN):
+        return int(job.batch.get("tasksPerNode", 1))
+    return 1 if launch.one_process else max(1, devices)

@@ -17,9 +17,19 @@ from resources.picture import Picture
 
 
 def build_manifest(
-    job: Job, number: int, placement: Placement, picture: Picture, grants: Grants, binding: bool, installation: str = ""
+    job: Job,
+    number: int,
+    placement: Placement,
+    picture: Picture,
+    grants: Grants,
+    binding: bool,
+    installation: str = "",
+    with_folders: bool = True,
 ) -> Manifest:
-    """The job need not be saved. Unless the plan is `binding`, its holds need name no nodes."""
+    """The job need not be saved. Unless the plan is `binding`, its holds need name no nodes.
+
+    `with_folders` has the user's folders prepared, which takes a container that runs as root.
+    """
     namespace, queue = next(link.place for link in job.project.cluster_links.all() if link.cluster_id == job.cluster_id)
     installation = installation or installation_key()
     marks = {
@@ -37,10 +47,12 @@ def build_manifest(
         ask = card_ask(job, placement, picture, binding=binding) if task.role == Role.WORKER else None
         needs = {name: amount for name, amount in planned.items() if not is_own(name)} | (ask.resources if ask else {})
         own_marks = {**marks, ROLE_LABEL: task.role.value}
-        template = pod_template(job, grants, needs, gang=gang, launch=launch, task=task, number=number)
+        template = pod_template(
+            job, grants, needs, gang=gang, launch=launch, task=task, number=number, with_folders=with_folders
+        )
         template["metadata"]["labels"] = own_marks
         if ask and ask.annotations:
-            template["metadata"].setdefault("annotations", {}).update(ask.annotations)
+            template["metadata"]["annotations"].update(ask.annotations)
         if ask and ask.scheduler:
             template["spec"]["schedulerName"] = ask.scheduler
             # No node advertises these, so Volcano would never enqueue a Job that requests them. Limits suffice.

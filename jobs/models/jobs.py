@@ -88,6 +88,7 @@ class Job(models.Model):
     env = models.JSONField(_("environment variables"), default=dict, blank=True)
     secrets = models.JSONField(_("secrets"), default=list, blank=True)  # Names only.
     shared_memory = models.CharField(_("shared memory"), max_length=32, blank=True)
+    disk = models.CharField(_("disk"), max_length=32, blank=True)
     framework = models.CharField(_("framework"), max_length=16, choices=Framework, default=Framework.PLAIN)
     parameter_servers = models.PositiveIntegerField(_("parameter servers"), default=0)
     parameter_server_cpu = models.CharField(max_length=32, blank=True)
@@ -139,6 +140,8 @@ class Job(models.Model):
     held = models.BooleanField(_("held"), default=False)
     reasons = models.JSONField(default=list, editable=False)
     exit_code = models.IntegerField(_("exit code"), null=True, blank=True)
+    # Nodes on which an attempt failed. Each has the Unix time until which the job stays off it; 0 only puts it last.
+    failed_nodes = models.JSONField(default=dict, editable=False)
     not_before = models.DateTimeField(null=True, editable=False)
     created_at = models.DateTimeField(_("submitted"), default=timezone.now)
     started_at = models.DateTimeField(_("started"), null=True, blank=True)
@@ -211,6 +214,7 @@ class Attempt(models.Model):
     bound_at = models.DateTimeField(null=True)
     blocked_since = models.DateTimeField(null=True)  # Since when an error has held up its creation, or its start.
     started_at = models.DateTimeField(_("started"), null=True)
+    silent_since = models.DateTimeField(null=True)  # Since when a node of its own has not answered, while most do.
     stopping_since = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(_("ended"), null=True)
     # From then on the tracker looks at it even if the watches see no change. Null: no clock runs.

@@ -30,9 +30,9 @@ from resources.picture import inventory_of
 _COLUMNS = (
     *("project", "user", "device_type", "kind", "nodes", "devices_per_node", "cpu", "memory", "shared_memory"),
     *("parameter_servers", "parameter_server_cpu", "parameter_server_memory", "topology_key", "time_limit_seconds"),
-    *("preemptible", "array"),
+    *("disk", "preemptible", "array"),
 )
-_JSON_COLUMNS = ("reasons", "share", "volumes", "node_selector", "avoid_nodes", "tolerations")
+_JSON_COLUMNS = ("reasons", "share", "volumes", "node_selector", "avoid_nodes", "failed_nodes", "tolerations")
 _NO_REASONS = "[]"
 
 

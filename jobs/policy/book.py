@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import Secret, User
+from accounts.secrets import secrets_are_too_large
 from jobs.codes import RunCode
 from jobs.models import Job, ProjectPolicy, Volume, VolumeKind
 from jobs.policy.catalogue import Catalogue
 from jobs.spec import JobSpec
 from planning.quota import Owner
 from planning.reasons import Reason, reason
+
+OUTPUT_FOLDERS = "berth-jobs"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Grants:
         return max(lasting, key=lambda volume: volume.per_user, default=None)
 
     def output_folder(self, job_id: int | str) -> str | None:
-        return f"{self.output_volume.mount_path}/berth-jobs/{job_id}" if self.output_volume else None
+        return f"{self.output_volume.mount_path}/{OUTPUT_FOLDERS}/{job_id}" if self.output_volume else None
 
 
 class PolicyBook:
@@ -89,6 +92,8 @@ class PolicyBook:
             for name in names:
                 if (owner.user, name) not in self._secrets:
                     yield _objection(field, "secret", name=name)
+        if secrets_are_too_large(user_id=owner.user, names={*job.secrets, job.git_secret} - {""}):
+            yield _objection("secrets", "secrets_size")
         if job.preemptible and not policy.allow_preemptible:
             yield _objection("preemptible", "preemptible")
         longest = policy.max_time_limit_seconds

@@ -46,7 +46,7 @@ class _Requests(NamedTuple):
 _LONGEST_KEPT_SECONDS = 60  # New run times reach the estimates of waiting jobs this late.
 _UNPLANNED = ("name", "command", "env", "forecast", "reasons", "dependencies", "idempotency_key", "created_at")
 
-_jobs_in_line = RowCache[Job]("waiting_since", "priority", "work_key")
+_jobs_in_line = RowCache[Job]("waiting_since", "priority", "work_key", "not_before")
 _requests: dict[int, _Requests] = {}
 
 

@@ -1,5 +1,6 @@
 """Stored jobs as the planner's requests."""
 
+import time
 from collections.abc import Sequence
 
 from jobs.models import Job
@@ -7,6 +8,8 @@ from jobs.policy.book import PolicyBook
 from jobs.queueing.histories import HistoryBook
 from jobs.shares import terms_of
 from jobs.spec import request_of
+from planning.footprint import avoiding
+from planning.index import index_of
 from planning.request import Request
 from planning.runtimes import History
 from quotas.limit_book import LimitBook
@@ -24,7 +27,7 @@ def requests_of(jobs: Sequence[Job], picture: Picture, policies: PolicyBook | No
 
 def request_in_line(job: Job, picture: Picture, limits: LimitBook, policies: PolicyBook, history: History) -> Request:
     owner, device_type = job.owner, picture.type_names.get(job.device_type_id) or job.device_type.name
-    return request_of(
+    request = request_of(
         job,
         owner=owner,
         device_type=device_type,
@@ -37,4 +40,9 @@ def request_in_line(job: Job, picture: Picture, limits: LimitBook, policies: Pol
         history=history,
         grace=policies.policy(job.project_id).grace_seconds,
         array=job.array_id,
+        failed_on=frozenset(job.failed_nodes),
     )
+    refusing = {name for name, until in job.failed_nodes.items() if until > time.time()}
+    if refusing and (pool := picture.snapshot.pools.get(device_type)):
+        return avoiding(refusing, request, pool, index_of(picture.snapshot))
+    return request

@@ -9,7 +9,7 @@ from jobs.manifests import Manifest, pod_names
 from jobs.models import Job
 from jobs.policy.book import grants_of
 from jobs.queueing.requests import requests_of
-from jobs.tracking.diagnosis import last_start
+from jobs.tracking.containers import start_of
 from jobs.tracking.sighting import Sighting
 from kube import kinds, labels
 from kube.client import connect
@@ -44,7 +44,7 @@ def job_adopt(*, job: Job, cluster: Cluster, sighting: Sighting, found: Manifest
     holds = footprint_of(request, pool, index_of(picture.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
     number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, charge_of(request, pool))
     attempt = attempt_for(job, number, cluster.pk, manifest, plan, grants_of(job))
-    attempt.uid, attempt.dependents_created = about.uid, last_start(sighting.pods) is not None
+    attempt.uid, attempt.dependents_created = about.uid, any(map(start_of, sighting.pods))
     attempt.admitted_at = attempt.create_sent_at = attempt.created_at = about.creation_timestamp or timezone.now()
     attempt_take_over(attempt=attempt)
     return True

@@ -11,6 +11,7 @@ from django.db.models import Case, Value, When
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
+from accounts.models import Project
 from accounts.secrets import secrets_reveal
 from jobs.codes import RunCode
 from jobs.manifests import Manifest, secret_name
@@ -109,20 +110,8 @@ class Handover:
         return None
 
     def _prepare(self, attempt: Attempt, namespace: str, queue: str) -> Reason | None:
-        own_name = ProjectCluster(project=attempt.job.project).own_name
-        marks = {key: attempt.manifest["metadata"]["labels"][key] for key in (labels.INSTALLATION, labels.PROJECT)}
-        metadata = {"name": own_name, "labels": marks}
-        new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
-        try:
-            if namespace == own_name:
-                self._ensure(kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-            if queue == own_name:
-                state = self._ensure(kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
-            else:
-                state = self._connection.get(kinds.QUEUES, queue).status.state
-        except (NotFound, Rejected) as error:
-            return reason(RunCode.CLUSTER_NOT_READY, cause=error.message)
-        return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
+        installation = attempt.manifest["metadata"]["labels"][labels.INSTALLATION]
+        return place_prepare(self._connection, attempt.job.project, namespace, queue, installation)
 
     def _missing_claim(self, attempt: Attempt) -> Reason | None:
         """Volcano would only leave the pods unplaced, time after time."""
@@ -142,13 +131,33 @@ class Handover:
             return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
         return None
 
-    def _ensure(self, kind: Kind[T], body: Manifest) -> T:
-        name = body["metadata"]["name"]
-        with suppress(NotFound):
-            return self._connection.get(kind, name)
-        with suppress(Conflict):
-            return self._connection.create(kind, body)
-        return self._connection.get(kind, name)
+
+def place_prepare(
+    connection: Connection, project: Project, namespace: str, queue: str, installation: str
+) -> Reason | None:
+    """Creates the namespace and the Queue where they are Berth's own. Returns what keeps a job from using them."""
+    own_name = ProjectCluster(project=project).own_name
+    metadata = {"name": own_name, "labels": {labels.INSTALLATION: installation, labels.PROJECT: str(project.pk)}}
+    new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
+    try:
+        if namespace == own_name:
+            _ensure(connection, kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        if queue == own_name:
+            state = _ensure(connection, kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
+        else:
+            state = connection.get(kinds.QUEUES, queue).status.state
+    except (NotFound, Rejected) as error:
+        return reason(RunCode.CLUSTER_NOT_READY, cause=error.message)
+    return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
+
+
+def _ensure(connection: Connection, kind: Kind[T], body: Manifest) -> T:
+    name = body["metadata"]["name"]
+    with suppress(NotFound):
+        return connection.get(kind, name)
+    with suppress(Conflict):
+        return connection.create(kind, body)
+    return connection.get(kind, name)
 
 
 class _Sending:

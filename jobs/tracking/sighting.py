@@ -1,7 +1,7 @@
 """This installation's Volcano Jobs and pods, as the cluster has them now."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,15 +10,17 @@ from typing import Any
 from berth.batching import batches
 from jobs.manifests import pod_names
 from jobs.models import Attempt
+from jobs.tracking.containers import only_sidecars_run
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import Conflict, NotFound, Rejected
 from kube.kinds import Kind
-from kube.objects import Pod, VolcanoJob
+from kube.objects import Named, Pod, VolcanoJob
 from resources.models import installation_key
 
 JOBS_TO_A_LOOK = 200  # Their ids go into an address, which proxies limit to 8 KiB.
 _MOST_NAMESPACES = 8
+_SIDECAR_GRACE_SECONDS = 5
 _MOST_BY_NAME = 24  # Jobs and pods. For more, one listing is cheaper.
 
 
@@ -47,7 +49,8 @@ class Sighting:
 
     def runs_steadily(self, workers: int) -> bool:
         """All these workers run, and nothing says that any is about to stop."""
-        phases = [pod.status.phase for pod in self.pods if not pod.metadata.deletion_timestamp]
+        staying = [pod for pod in self.pods if not (pod.metadata.deletion_timestamp or only_sidecars_run(pod))]
+        phases = [pod.status.phase for pod in staying]
         running = self.job is not None and self.job.status.state.phase == "Running"
         return running and self.placed and phases == ["Running"] * workers
 
@@ -120,10 +123,17 @@ def _selections(attempts: Collection[Attempt] | None) -> Iterator[tuple[str, str
 
 def remove(connection: Connection, sighting: Sighting) -> bool:
     """Delete the Volcano Job or, where someone has orphaned them, its pods. Returns whether it asked for anything."""
-    targets = [sighting.job] if sighting.job else sighting.pods
-    kind: Kind[Any] = kinds.JOBS if sighting.job else kinds.PODS
+    # The grace period is for the command to save its work. A sidecar that ignores SIGTERM would use all of it up.
+    ended = [pod for pod in sighting.pods if only_sidecars_run(pod)]
+    _delete(connection, kinds.PODS, ended, grace_seconds=_SIDECAR_GRACE_SECONDS)
+    if sighting.job:
+        return _delete(connection, kinds.JOBS, [sighting.job])
+    return _delete(connection, kinds.PODS, sighting.pods)
+
+
+def _delete(connection: Connection, kind: Kind[Any], targets: Iterable[Named], *, grace_seconds: int = 0) -> bool:
     pending = [target.metadata for target in targets if not target.metadata.deletion_timestamp]
     for meta in pending:
         with suppress(NotFound, Conflict):
-            connection.delete(kind, meta.name, namespace=meta.namespace, uid=meta.uid)
+            connection.delete(kind, meta.name, namespace=meta.namespace, uid=meta.uid, grace_seconds=grace_seconds)
     return bool(pending)

@@ -19,12 +19,14 @@ from jobs.manifests import decisive_pod_names, pod_names
 from jobs.models import Attempt, Job
 from jobs.states import FINAL, State
 from jobs.timeline import save
-from jobs.tracking.complaints import hopeless, kubelets_complaint, volcanos_complaint
-from jobs.tracking.diagnosis import Diagnosis, diagnose, last_start
+from jobs.tracking.complaints import awaited_workers, hopeless, kubelets_complaint, volcanos_complaint
+from jobs.tracking.containers import has_ended, last_start, start_of
+from jobs.tracking.diagnosis import Diagnosis, diagnose, was_killed_for_memory
 from jobs.tracking.due import attempts_due, attempts_named, is_watched
 from jobs.tracking.handover import PATIENCE_SECONDS, Handover, attempts_adopt, obstacle_of
 from jobs.tracking.obstacles import obstacle_raise
 from jobs.tracking.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
+from jobs.tracking.silent_nodes import WAIT_SECONDS, SilentNodes
 from jobs.tracking.workers import workers_record
 from kube.client import READ_SECONDS, Connection, connect
 from kube.errors import KubeError, Unavailable
@@ -39,7 +41,8 @@ CREATE_SETTLES_SECONDS = READ_SECONDS * 2
 _CREATE_EVERY_SECONDS = 0.2
 _CREATES_TO_A_WRITE = 50
 _ASK_AGAIN_AFTER = timedelta(seconds=5)
-_VOLCANO_STOPS_SECONDS = 20
+_LAST_LINES_SECONDS = 20
+_DNS_CACHE_SECONDS = 45  # A DNS server may repeat "no such name" for 30 s after the name has come.
 _LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
 
 logger = logging.getLogger(__name__)
@@ -76,6 +79,7 @@ class _Tracker:
         self.cluster = cluster
         self.connection = connection
         self.unsettled: set[str] = set()  # The keys of attempts whose step failed.
+        self._silent = SilentNodes(cluster)
         self._handed_over: set[int] = set()
         self._create_again_at = 0.0
 
@@ -161,6 +165,7 @@ class _Tracker:
         by_name = {pod.metadata.name: pod for pod in sighting.pods}
         workers = [by_name.get(name) for name in pod_names(attempt.manifest)]
         workers_record(attempt, workers)
+        self._silent.update_clock(attempt, workers)
         if attempt.uid and not attempt.outcome:
             self._follow(attempt, sighting, workers)
         if attempt.outcome and not attempt.ended_at:
@@ -168,7 +173,11 @@ class _Tracker:
 
     def _follow(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
         found = diagnose(
-            sighting.job, workers, decisive=decisive_pod_names(attempt.manifest), was_bound=attempt.bound_at is not None
+            sighting.job,
+            workers,
+            decisive=decisive_pod_names(attempt.manifest),
+            was_bound=attempt.bound_at is not None,
+            has_run=attempt.started_at is not None,
         )
         if found.state in FINAL:
             self._end(attempt, sighting, found, last_start(workers))
@@ -176,12 +185,27 @@ class _Tracker:
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
         elif found.state == State.SCHEDULING:
             self._await_placement(attempt, sighting)
-        elif found.state == State.STARTING:
-            self._await_start(attempt, workers, found.why)
+        elif (silence := self._silent.notice(attempt, workers)) and _is_given_up(attempt, silence):
+            lost = reason(RunCode.NODE_LOST, worker=silence.details["worker"], node=silence.details["node"])
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=lost)
+        elif found.state == State.RUNNING or attempt.started_at:  # A kubelet that restarts runs its probes again.
+            self._follow_run(attempt, workers, silence)
+        elif silence:
+            attempt_report(attempt=attempt, state=State.STARTING, reasons=[silence])
         else:
-            attempt_report(attempt=attempt, state=found.state, started_at=last_start(workers))
-            if (limit := attempt.time_limit_seconds) and _older(attempt.started_at, limit):
-                attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.TIME_LIMIT, seconds=limit))
+            self._await_start(attempt, workers, found.why)
+
+    def _follow_run(self, attempt: Attempt, workers: list[Pod | None], silence: Reason | None) -> None:
+        reasons = [silence] if silence else []
+        attempt_report(attempt=attempt, state=State.RUNNING, reasons=reasons, started_at=last_start(workers))
+        now, limit = timezone.now(), attempt.time_limit_seconds
+        deadline = attempt.started_at + timedelta(seconds=limit) if limit and attempt.started_at else None
+        if deadline and deadline < now:
+            attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.TIME_LIMIT, seconds=limit))
+            return
+        look_from = min(filter(None, (deadline, now + _ASK_AGAIN_AFTER if silence else None)), default=None)
+        if look_from != attempt.look_from:
+            Attempt.objects.filter(pk=attempt.pk, outcome="").update(look_from=look_from)
 
     def _end(self, attempt: Attempt, sighting: Sighting, found: Diagnosis, started_at: datetime | None) -> None:
         why = found.why
@@ -205,15 +229,19 @@ class _Tracker:
             attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[why])
 
     def _await_start(self, attempt: Attempt, workers: list[Pod | None], error: Reason | None) -> None:
-        if error is None and _older(attempt.bound_at, PATIENCE_SECONDS):
+        all_up_since, timeout = last_start(workers), self.cluster.start_timeout_seconds
+        if _older(all_up_since, _DNS_CACHE_SECONDS):
+            error = reason(RunCode.WORKERS_UNREACHABLE)
+        elif error is None and _older(attempt.bound_at, PATIENCE_SECONDS):
             error = kubelets_complaint(self.connection, attempt, workers)
-        attempt_report(attempt=attempt, state=State.STARTING, reasons=[error] if error else [])
+        why = error or awaited_workers(workers)
+        attempt_report(attempt=attempt, state=State.STARTING, reasons=[why] if why else [])
         # The clock is not reset when the error clears for a moment, as it does between two pulls of a wrong image.
         if error and not attempt.blocked_since:
             save(attempt, blocked_since=timezone.now())
-        elif error and _older(attempt.blocked_since, self.cluster.start_timeout_seconds):
+        elif error and _older(attempt.blocked_since, timeout) and (not all_up_since or _older(all_up_since, timeout)):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=error)
-        elif _older(attempt.bound_at, longest := max(_LONGEST_START_SECONDS, self.cluster.start_timeout_seconds)):
+        elif _older(attempt.bound_at, longest := max(_LONGEST_START_SECONDS, timeout)):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.START_TOO_SLOW, seconds=longest))
 
     def _clear_away(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
@@ -228,10 +256,25 @@ class _Tracker:
         _reconsider(attempt, sighting, workers)
         if sighting.at_rest:
             attempt_close(attempt=attempt)
-        elif not _volcano_is_stopping_it(attempt, sighting) and remove(self.connection, sighting):
+        elif not _ended_pods_must_stay(attempt, sighting, workers) and remove(self.connection, sighting):
             wake("track", self.cluster.pk)
-        elif _older(sighting.due_to_be_gone, self.cluster.stop_timeout_seconds):
-            attempt_close(attempt=attempt, pods_stuck=True)
+        elif _older(sighting.due_to_be_gone, self.cluster.stop_timeout_seconds) or self._may_go_on(attempt, workers):
+            attempt_close(attempt=attempt, stuck_workers=list(_live(workers)))
+
+    def _may_go_on(self, attempt: Attempt, workers: list[Pod | None]) -> bool:
+        """A retry does not wait for pods on silent nodes. Being deleted, they stop if their node comes back."""
+        if attempt.outcome != State.QUEUED or attempt.being_withdrawn or not _older(attempt.silent_since, WAIT_SECONDS):
+            return False
+        silent = self._silent.under(workers)
+        return all(index in silent and pod.metadata.deletion_timestamp for index, pod in _live(workers).items())
+
+
+def _is_given_up(attempt: Attempt, silence: Reason) -> bool:
+    return silence.details["then"] == "retry" and _older(attempt.silent_since, WAIT_SECONDS)
+
+
+def _live(workers: list[Pod | None]) -> dict[int, Pod]:
+    return {index: pod for index, pod in enumerate(workers) if pod and not pod.finished}
 
 
 def _report_handover(attempt: Attempt, obstacle: Reason | None) -> None:
@@ -251,13 +294,13 @@ def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None])
     """What comes to light while an attempt stops can change why it did."""
     cause = attempt.cause
     outcome, why, exit_code = State.FAILED, None, attempt.exit_code
-    if cause == RunCode.PREEMPTED and sighting.completed:
+    if cause == RunCode.PREEMPTED and sighting.completed and not any(map(was_killed_for_memory, sighting.pods)):
         outcome, exit_code = State.SUCCEEDED, 0  # It had done its work before it was asked to make way.
-    elif attempt.being_withdrawn and last_start(sighting.pods):
+    elif attempt.being_withdrawn and any(map(start_of, sighting.pods)):
         why = reason(RunCode.EVICTED)  # It began as it was deleted. Only its retries may run it again.
     elif cause == RunCode.WORKER_FAILED:
         # A worker notices that its peer is gone long before Kubernetes notices that the node is.
-        live = {pod.spec.node_name: index for index, pod in enumerate(workers) if pod and not pod.finished}
+        live = {pod.spec.node_name: index for index, pod in _live(workers).items()}
         if lost := Node.objects.filter(cluster_id=attempt.cluster_id, name__in=live, ready=False).first():
             why = reason(RunCode.NODE_LOST, worker=live[lost.name], node=lost.name)
     if why or outcome == State.SUCCEEDED:
@@ -266,13 +309,21 @@ def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None])
         )
 
 
-def _volcano_is_stopping_it(attempt: Attempt, sighting: Sighting) -> bool:
-    """When the program itself ended, Volcano stops the rest and leaves the ended pods with their logs."""
-    if attempt.exit_code is None or sighting.job is None:
+def _ended_pods_must_stay(attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> bool:
+    """Deleting the Volcano Job would take the logs of the workers that have ended with it.
+
+    As a rule Volcano stops the others and leaves those. Behind a sidecar it sees no end, so Berth deletes the Job as
+    soon as those logs are read.
+    """
+    if sighting.job is None or attempt.exit_code is None:
         return False
     all_told = all(pod.metadata.deletion_timestamp for pod in sighting.live_pods)
-    over = sighting.job.status.state.phase in ("Completed", "Failed")
-    return (over and all_told) or not _older(attempt.stopping_since, _VOLCANO_STOPS_SECONDS)
+    if sighting.job.status.state.phase in ("Completed", "Failed") and all_told:
+        return True
+    if _older(attempt.stopping_since, _LAST_LINES_SECONDS):
+        return False
+    ended = [index for index, pod in enumerate(workers) if pod and has_ended(pod)]
+    return attempt.logs.filter(worker__in=ended, finished_at=None).exists()
 
 
 def _older(moment: datetime | None, seconds: float) -> bool:

@@ -1,7 +1,7 @@
 """What is kept of an attempt's pods, for when they are gone."""
 
 from jobs.models import Attempt
-from jobs.tracking.diagnosis import termination_of
+from jobs.tracking.containers import phase_of, termination_of
 from kube.objects import Pod
 
 
@@ -15,7 +15,7 @@ def workers_record(attempt: Attempt, pods: list[Pod | None]) -> None:
                 "role": "ps" if pod.metadata.labels.get("volcano.sh/task-spec") == "ps" else "worker",
                 "pod": pod.metadata.name,
                 "node": pod.spec.node_name,
-                "phase": pod.status.phase,
+                "phase": phase_of(pod),
                 "exitCode": ending.exit_code if ending else None,
             }
         elif index in known and known[index]["phase"] not in ("Succeeded", "Failed"):

@@ -32,6 +32,8 @@ def event_sentence(code: EventCode, details: Mapping[str, Any]) -> str:
             return _("Volcano placed every worker.")
         case EventCode.STARTED:
             return _("Every worker started.")
+        case EventCode.NODE_ANSWERS:
+            return _("The job's nodes all answer again.")
         case EventCode.REQUEUED:
             return _("Back in the queue, at its old place.")
         case EventCode.FINISHED:

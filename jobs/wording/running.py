@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from jobs.codes import RunCode
 from jobs.wording.units import duration, listing
@@ -14,6 +15,7 @@ def run_sentence(code: RunCode, details: Mapping[str, Any]) -> str:
         "types": listing(details.get("runsOn", ())),
         "names": listing(details.get("volumes", ())),
         "limit": duration(details.get("seconds", 0)),
+        "awaited": listing(_("%(worker)s on %(node)s") % each for each in details.get("workers", ())),
         "ids": listing(f"#{job}" for job in details.get("jobs", ())),
     }
     own = _template(code, details) % {**details, **spelt_out}
@@ -29,12 +31,31 @@ def _not_granted(rule: str) -> str:
         "volume": _("The project has no volume named %(name)s."),
         "toleration": _("The project may not tolerate the taint %(name)s."),
         "secret": _("The job's owner has no secret named %(name)s."),
+        "secrets_size": _("Together these secrets are larger than 1 MiB, which is the most that a job can be given."),
         "time_limit": _("The project's longest time limit is %(limit)s."),
         "preemptible": _("This project does not allow preemptible jobs."),
         "priority": _("Members can set a priority of up to %(most)s. A manager can go higher."),
         "fixed_id": _("An administrator has fixed this id at %(id)s."),
     }
     return messages[rule]
+
+
+def _node_silent(then: str) -> str:
+    messages = {
+        "retry": _(
+            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+            "Unless it is back within %(limit)s, the job is tried again elsewhere."
+        ),
+        "wait": _(
+            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+            "It may only be cut off, so the job is left to run until Kubernetes gives the node up."
+        ),
+        "outage": _(
+            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+            "So have more than half of the cluster's nodes, and meanwhile Berth leaves the job as it is."
+        ),
+    }
+    return messages[then]
 
 
 def _template(code: RunCode, details: Mapping[str, Any]) -> str:
@@ -92,6 +113,25 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("Volcano did not place the job in time, so it went back to its place in the queue.")
         case RunCode.REJECTED:
             return _("The cluster refused the job.")
+        case RunCode.WAITING_FOR_WORKERS if not details["count"]:
+            return _("Every worker is up. The command starts once they can reach each other by name.")
+        case RunCode.WAITING_FOR_WORKERS if details["count"] > len(details["workers"]):
+            return _("The command starts once every worker is up. It waits for %(count)s workers, such as %(awaited)s.")
+        case RunCode.WAITING_FOR_WORKERS:
+            return ngettext(
+                "The command starts once every worker is up. It waits for worker %(awaited)s.",
+                "The command starts once every worker is up. It waits for workers %(awaited)s.",
+                details["count"],
+            )
+        case RunCode.WORKERS_UNREACHABLE:
+            return _(
+                "Every worker is up, but they cannot reach each other by name, so the command has not started. "
+                "An administrator should check the cluster's DNS and network policies."
+            )
+        case RunCode.NODE_REFUSED:
+            return _("The node %(node)s refused worker %(worker)s, so the command did not run.")
+        case RunCode.IMAGE_UNAVAILABLE if "setting" in details:
+            return _("An image of Berth's own cannot be pulled. An administrator should check %(setting)s.")
         case RunCode.IMAGE_UNAVAILABLE:
             return _("The image cannot be pulled. Check its name and tag.")
         case RunCode.VOLUME_UNAVAILABLE:
@@ -102,12 +142,27 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("The job had not started after %(limit)s. Fetching its image or its code seems to hang.")
         case RunCode.WORKER_FAILED:
             return _("Worker %(worker)s exited with code %(exitCode)s. Its log may say why.")
+        case RunCode.OUT_OF_DISK if "size" in details:
+            return _("Worker %(worker)s was evicted for using more than its %(size)s of local disk. Ask for more disk.")
+        case RunCode.OUT_OF_DISK:
+            return _(
+                "Worker %(worker)s was evicted for using %(used)s of local disk when its node ran short. "
+                "Ask for that much disk, or write to a volume."
+            )
+        case RunCode.OUT_OF_MEMORY if details.get("shared"):
+            return _("Worker %(worker)s was evicted for using more than its %(size)s of shared memory. Ask for more.")
+        case RunCode.OUT_OF_MEMORY if "size" in details:
+            return _("Worker %(worker)s was evicted for using more than its %(size)s of memory. Ask for more memory.")
+        case RunCode.OUT_OF_MEMORY if details.get("exitCode") == 0:
+            return _("A process of worker %(worker)s ran out of memory and was killed. Ask for more memory.")
         case RunCode.OUT_OF_MEMORY:
             return _("Worker %(worker)s ran out of memory and was killed. Ask for more memory.")
         case RunCode.EVICTED if "worker" not in details:
             return _("A worker was evicted or deleted from the cluster.")
         case RunCode.EVICTED:
             return _("Worker %(worker)s was evicted or deleted from the cluster.")
+        case RunCode.NODE_SILENT:
+            return _node_silent(details["then"])
         case RunCode.NODE_LOST:
             return _("The node %(node)s, which ran worker %(worker)s, was lost.")
         case RunCode.DELETED_OUTSIDE:

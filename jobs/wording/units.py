@@ -31,6 +31,8 @@ def amount(resource: str, value: float, kind: str = "") -> str:
             }
         case "memory":
             return _("%(size)s of memory") % {"size": mebibytes(value / 2**20)}
+        case "ephemeral-storage":
+            return _("%(size)s of disk") % {"size": mebibytes(value / 2**20)}
         case "cores":
             return _("%(count)s %% of a card's cores") % {"count": value}
         case "card_memory":

@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sandbox.amounts import is_sidecar
 from sandbox.objects import Json, dig, parse_timestamp, timestamp
@@ -25,6 +25,10 @@ class Container:
     retry_at: float = 0.0
     restarts: int = 0
     last_state: Json | None = None
+    passed_probe: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.passed_probe = "startupProbe" not in self.spec
 
     @property
     def name(self) -> str:
@@ -74,6 +78,7 @@ class Container:
         if not status.get("containerID", "").startswith(ID_PREFIX):
             return False
         self.started_at = float.fromhex(status["containerID"].removeprefix(ID_PREFIX))
+        self.passed_probe |= bool(status.get("started"))
         if ended := dig(status, "state.terminated"):
             self.outcome = Outcome(ended["exitCode"], ended.get("reason", ""), ended.get("message", ""))
             self.ended_at = parse_timestamp(ended["finishedAt"]) + 0.999
@@ -86,7 +91,7 @@ class Container:
             "image": image,
             "imageID": f"{image}@sha256:{hashlib.sha256(image.encode()).hexdigest()}" if started else "",
             "ready": self.succeeded if self.is_init and not self.is_sidecar else self.is_running,
-            "started": self.is_running,
+            "started": self.is_running and self.passed_probe,
             "restartCount": self.restarts,
             "state": self._state(),
             "lastState": self.last_state or {},

@@ -2,8 +2,10 @@
 
 import ssl
 import time
+from collections import Counter
 from functools import partial
 
+from sandbox.amounts import allocatable, format_quantity, pod_demand
 from sandbox.client import Api
 from sandbox.kinds import NODE, POD
 from sandbox.loopback import HOST, LoopbackServer
@@ -46,6 +48,7 @@ class Kubelet(StandIn):
         self._tls = tls
         self._runs: dict[tuple[str, str], PodRun] = {}
         self._ready_nodes: set[str] = set()
+        self._bound: list[Json] = []  # All pods on nodes, as this step found them.
         self._log_server: LoopbackServer | None = None
 
     def start(self) -> None:
@@ -73,7 +76,8 @@ class Kubelet(StandIn):
         present = set(map(uid_of, pods))
         for key in [key for key, run in self._runs.items() if uid_of(run.pod) not in present]:
             self._runs.pop(key).stop()
-        pods = list(filter(_is_tended, pods))
+        self._bound, pods = pods, list(filter(_is_tended, pods))
+        self._stop_what_others_have_ended()
         nodes = {name_of(node): node for node in self.api.list(NODE.path())} if pods else {}
         self._ready_nodes = {
             name for name, node in nodes.items() if condition_of(node, "Ready").get("status") == "True"
@@ -84,7 +88,19 @@ class Kubelet(StandIn):
         for pod in pods:
             if node_of(pod) in self._ready_nodes:
                 with self.isolated(pod):
-                    self._tend(pod)
+                    self._tend(pod, nodes[node_of(pod)])
+
+    def _stop_what_others_have_ended(self) -> None:
+        """A test may write a pod's status itself. A container that it calls terminated must end its log."""
+        for pod in self._bound:
+            if not _is_tended(pod) and (run := self._runs.get((namespace_of(pod), name_of(pod)))):
+                ended = {
+                    each["name"] for each in dig(pod, "status.containerStatuses", []) if dig(each, "state.terminated")
+                }
+                for container in run.containers:
+                    if container.name in ended or is_finished(pod):
+                        container.stop()
+                    container.poll()
 
     def _advertise(self, node: Json) -> None:
         """Tell the API server where to ask for this node's logs."""
@@ -97,12 +113,15 @@ class Kubelet(StandIn):
         if any(node["status"].get(field) != value for field, value in status.items()):
             self.api.patch(f"{NODE.path_of(node)}/status", {"status": status})
 
-    def _tend(self, pod: Json) -> None:
+    def _tend(self, pod: Json, node: Json) -> None:
         if LOADED_ANNOTATION in annotations_of(pod):
             self.remove(POD, pod, gracePeriodSeconds=0)
             return
         key = namespace_of(pod), name_of(pod)
         if key not in self._runs:
+            if refusal := self._refusal(pod, node):
+                self.api.patch(f"{POD.path_of(pod)}/status", {"status": refusal})
+                return
             self._runs[key] = self._adopt(pod)
         run = self._runs[key]
         run.pod = pod
@@ -112,9 +131,36 @@ class Kubelet(StandIn):
                 container.poll()
         else:
             self._advance(run)
+            self._probe(run)
             self._write_status(run)
         if is_terminating(pod) and is_finished(run.pod):
             self.remove(POD, pod, gracePeriodSeconds=0)
+
+    def _refusal(self, pod: Json, node: Json) -> Json | None:
+        """The status of a new pod for which the node has no room. It has no container statuses."""
+        if dig(pod, "status.startTime") or is_finished(pod):
+            return None
+        size, demand, used = allocatable(node), pod_demand(pod["spec"]), Counter[str]()
+        for other in self._bound:
+            accepted = (namespace_of(other), name_of(other)) in self._runs or LOADED_ANNOTATION in annotations_of(other)
+            if accepted and node_of(other) == name_of(node) and not is_finished(other):
+                used.update(pod_demand(other["spec"]))
+        # Like the kubelet, it passes over resources that the node does not advertise.
+        for name in sorted(demand.keys() & size.keys()):
+            if demand[name] and used[name] + demand[name] > size[name]:
+                asked, taken, most = (format_quantity(each[name]) for each in (demand, used, size))
+                lack = f"Node didn't have enough resource: {name}, requested: {asked}, used: {taken}, capacity: {most}"
+                return {"phase": "Failed", "reason": f"OutOf{name}", "message": f"Pod was rejected: {lack}"}
+        return None
+
+    def _probe(self, run: PodRun) -> None:
+        """A startup probe is taken to be Berth's, which passes once every pod of the job has been started."""
+        if probing := [container for container in run.main if container.is_running and not container.passed_probe]:
+            owners = dig(run.pod, "metadata.ownerReferences")
+            peers = [pod for pod in self._bound if owners and dig(pod, "metadata.ownerReferences") == owners]
+            runs = [self._runs.get((namespace_of(pod), name_of(pod))) for pod in peers]
+            for container in probing:
+                container.passed_probe = all(each and each.phase() != "Pending" for each in runs)
 
     def _adopt(self, pod: Json) -> PodRun:
         run = PodRun(pod)

@@ -39,8 +39,8 @@ class StandIns:
 
     With `threads=False` nothing moves until `step()`. Each part also has a `step()` of its own: `queues`, `jobs`,
     `scheduler`, `hami`, `ascend_plugin`, `ascend_operator` and `kubelet`. Against an HTTPS server, logs are served
-    over TLS with `certificate` (a certificate and its key), or else with one made by `openssl`. `real_kubelets` leaves the
-    pods to a cluster's own nodes.
+    over TLS with `certificate` (a certificate and its key), or else with one made by `openssl`.
+    `real_kubelets` leaves the pods to a cluster's own nodes.
     """
 
     def __init__(

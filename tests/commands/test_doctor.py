@@ -7,7 +7,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from berth.doctor import rights
+from berth.doctor import clusters, helper_image, rights
 from kube import kinds
 from kube.inspection import Right
 from quotas.models import ProjectCluster
@@ -16,7 +16,7 @@ from sandbox.scenery import make_ascend_node
 from tests.drill.services import wait_until
 from tests.support.chart import DEPLOY, without_role
 from tests.support.cluster_objects import node
-from tests.support.lab import later
+from tests.support.lab import VOLCANO_JOBS, later
 from tests.support.servers import HOST, unused_port
 from tests.support.shared_nodes import shared_node
 
@@ -63,8 +63,9 @@ def configure(lab, *plugins, actions="enqueue, allocate, backfill"):
 
 
 @pytest.fixture
-def site(real_lab):
-    """Volcano's pods, labelled and configured as its installer does."""
+def site(real_lab, monkeypatch):
+    """Volcano's pods, labelled and configured as its installer does. The helper image is left to tests/nodes."""
+    monkeypatch.setattr(clusters, "check_helper_image", lambda *_: [])
     container = {
         "args": ["--logtostderr", "--scheduler-conf=/volcano.scheduler/volcano-scheduler.conf"],
         "volumeMounts": [{"name": "config", "mountPath": "/volcano.scheduler"}],
@@ -200,3 +201,12 @@ def test_what_the_site_names_must_be_there_and_open_to_berth(site):
     assert_each(
         complaints(), "no RuntimeClass nvidia", "may not write to default", "absent of project speech is missing"
     )
+
+
+@pytest.mark.controlplane
+def test_a_helper_image_that_no_node_gets_to_run_is_only_a_warning(site, monkeypatch):
+    site.start()  # The Queue is open from here on.
+    monkeypatch.setattr(clusters, "check_helper_image", helper_image.check_helper_image)
+    monkeypatch.setattr(helper_image, "WAIT_SECONDS", 1)
+    assert_each(complaints("warning"), "was not checked on amd64: its pod has not run after 1 s")
+    assert len(site.api.list(VOLCANO_JOBS)) == 1, "doctor has deleted its own"

@@ -12,6 +12,7 @@ from sandbox import ApiError, Scripted
 from sandbox.objects import is_finished
 from sandbox.scenery import GPU
 from tests.drill.workload import PROJECT_OF
+from tests.support.lab import prepares_pod
 
 _COLLECTIONS = (
     "/apis/batch.volcano.sh/v1alpha1/jobs",
@@ -40,6 +41,8 @@ class Recorder:
         self.plans, self.starts = plans, []
 
     def start(self, launch):
+        if prepares_pod(launch):
+            return Scripted(launch, seconds=0)
         plan, metadata = self.plans[launch.env["DRILL_PLAN"]], launch.pod["metadata"]
         attempt = int(metadata["labels"]["berth/attempt"])
         earlier_runs = {start.attempt for start in self.starts if start.plan == plan.name} - {attempt}

@@ -301,6 +301,7 @@ def test_a_checkout_that_hangs_does_not_hold_the_devices_for_ever(lab):
         ('admission webhook "policy" denied the request', "rejected"),
         ('persistentvolumeclaim "data" not found', "volume_unavailable"),
         ('pods "p" is forbidden: exceeded quota: gpus', None),
+        ('admission webhook "vgpu.hami.io" denied the request: exceeding resource quota', None),
         ("0/2 nodes are unavailable: 2 Insufficient cpu", None),
     ],
 )

@@ -8,6 +8,7 @@ import yaml
 from django.core.exceptions import ValidationError
 
 from accounts.models import Secret, User
+from accounts.secrets import secret_set
 from jobs.models import Attempt, Image, Job, ProjectPolicy, Volume
 from jobs.validators import validate_image_pattern
 from resources.models import DeviceType
@@ -186,3 +187,19 @@ def test_a_pattern_cannot_spill_into_a_neighbours_name():
     for pattern in ("nvcr.io/nvidia*", "hub:5000/team*", "nvcr.io*"):
         with pytest.raises(ValidationError, match="after a slash"):
             validate_image_pattern(pattern)
+
+
+@pytest.mark.parametrize("scheme", ["https://", "docker://"])
+def test_an_image_written_as_a_url_is_told_what_to_remove(lab, scheme):
+    (error,) = lab.post("/jobs", job_body(image=f"{scheme}registry.example.com/lab/train:1")).json()["errors"]
+    assert (error["field"], error["message"]) == ("image", f"An image name is not a URL. Remove {scheme} from it.")
+
+
+def test_secrets_beyond_what_one_kubernetes_secret_holds_are_refused_at_submission(lab):
+    names = [f"PART_{number}" for number in range(64)]
+    for name in names:
+        secret_set(user=lab.user(), name=name, value="x" * 16 * 1024)
+    secret_set(user=lab.user(), name="TOKEN", value="x")
+    assert lab.forecast(1, secrets=names)["verdict"] == "starts_now"
+    assert fields_at_fault(lab, secrets=[*names, "TOKEN"]) == ["secrets"]
+    assert fields_at_fault(lab, secrets=names, gitRepository="https://example.com/x", gitSecret="TOKEN") == ["secrets"]

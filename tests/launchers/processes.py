@@ -1,7 +1,8 @@
 """A runtime for the sandbox's kubelet whose containers are real local processes.
 
-It changes only what a container's namespaces would: host names become loopback addresses, ports free ones, and mount
-paths temporary folders. The "image" is this machine.
+It changes only what a container's namespaces would: host names become loopback addresses, and mount paths
+temporary folders. The "image" is this machine. What needs the helper image is left out, and is tested on real
+nodes: the containers that prepare a pod, and the wait for its peers.
 """
 
 import os
@@ -16,10 +17,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from jobs.manifests.shell import shell_command
 from sandbox.runtime import LogLine, Outcome
 
 IMAGE_PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
-PORTS = ("23456", "2222")
+PEERS = shell_command("peers")[2].replace("$$", "$")
 
 
 class LocalProcess:
@@ -68,7 +70,6 @@ class LocalRuntime:
         self.image = {}  # paths of this machine, and what the image has in their place
         self.image_env = {}
         self._addresses = {}
-        self._ports = {port: str(free_port()) for port in PORTS}
 
     def start(self, launch):
         pod, name = launch.pod, launch.pod["metadata"]["name"]
@@ -81,7 +82,7 @@ class LocalRuntime:
             env["BERTH_POD_IP"] = self._address(name)
         ids = pod["spec"].get("securityContext") or {}
         identity = {"user": ids["runAsUser"], "group": ids.get("runAsGroup", 0), "extra_groups": []} if ids else {}
-        argv = [self._localise(word, paths) for word in launch.argv]
+        argv = [self._localise(word.replace(PEERS, ""), paths) for word in launch.argv]
         process = LocalProcess(argv, home / f"{launch.container['name']}.log", env=env, cwd=home, **identity)
         self.processes[name, launch.container["name"]] = process
         return process
@@ -99,7 +100,6 @@ class LocalRuntime:
 
     def _localise(self, text, paths):
         text = re.sub(r"(job-[\w-]+)\.job-[\w-]+", lambda host: self._address(host[1]), text)
-        text = self._ports.get(text, text)
         if not paths:
             return text
         pattern = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
@@ -110,24 +110,11 @@ class LocalRuntime:
         volume = next(volume for volume in pod["spec"]["volumes"] if volume["name"] == name)
         if name.startswith("volume-"):
             return _open_folder(self.shared(name.removeprefix("volume-")) / mount.get("subPath", ""))
-        if "secret" in volume:
-            return self._ssh_keys(volume["secret"]["defaultMode"])
         folder = _open_folder(self.folder / pod["metadata"]["name"] / name)
         for item in volume.get("downwardAPI", {}).get("items", ()):
             text = pod["metadata"]["annotations"][item["fieldRef"]["fieldPath"].split("'")[1]]
             (folder / item["path"]).write_text(self._localise(text, {}))
         return folder / mount.get("subPath", "")
-
-    def _ssh_keys(self, mode):
-        """The sandbox's ssh plugin makes no real keys. These are of the kind that Volcano's makes."""
-        folder = self.folder / "keys"
-        if not folder.exists():
-            folder.mkdir()
-            private, public = key_pair()
-            for name, text in (("id_rsa", private), ("id_rsa.pub", public), ("authorized_keys", public)):
-                (folder / name).write_text(text)
-                (folder / name).chmod(mode)
-        return folder
 
 
 def key_pair():

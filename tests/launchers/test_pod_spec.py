@@ -1,6 +1,7 @@
 """What a job and its grants come to in the pod spec."""
 
 import pytest
+from django.conf import settings
 
 from accounts.models import User
 from jobs.manifests.storage import user_folder
@@ -83,8 +84,40 @@ def test_volumes_of_each_kind(bench):
         {"name": "volume-fast", "mountPath": "/fast", "readOnly": True},
         {"name": "volume-home", "mountPath": "/home", "subPath": "owner"},
         {"name": "volume-sets", "mountPath": "/sets", "readOnly": True},
-        *spec["initContainers"][0]["volumeMounts"],
+        {"name": "home", "mountPath": "/berth/home"},
+        *spec["initContainers"][-1]["volumeMounts"],
     ]
+
+
+def test_only_the_helper_image_sees_a_whole_volume_and_only_where_there_is_work_for_it(bench):
+    def mounted(**fields):
+        preparing = spec_of(bench.manifest(**fields)).get("initContainers", ())
+        return [(each["image"], [mount["name"] for mount in each["volumeMounts"]]) for each in preparing]
+
+    helper = settings.BERTH_HELPER_IMAGE
+    bench.grant("sets", per_user=True, read_only=True)
+    assert (mounted(run_as_user=7), mounted(nodes=2)) == ([], [(helper, ["tools"])])
+    bench.grant("own", per_user=True)
+    assert (mounted(run_as_user=0), mounted(run_as_user=7)) == ([], [(helper, ["volume-own"])])
+    assert mounted() == [("busybox", ["home"]), (helper, ["volume-own", "home"])]
+
+
+def test_autoscalers_are_asked_to_leave_the_node(bench):
+    notes = bench.manifest()["spec"]["tasks"][0]["template"]["metadata"]["annotations"]
+    assert notes["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+    assert notes["karpenter.sh/do-not-disrupt"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("uid", "nodes", "added"), [(None, 2, ["SYS_CHROOT"]), (0, 2, ["SYS_CHROOT"]), (7, 2, None), (0, 1, None)]
+)
+def test_roots_sshd_may_chroot(bench, uid, nodes, added):
+    main = spec_of(bench.manifest(framework="mpi", nodes=nodes, run_as_user=uid))["containers"][0]
+    assert main["securityContext"].get("capabilities", {}).get("add") == added
+
+
+def test_when_volcano_chooses_it_prefers_nodes_on_which_the_job_has_not_failed(bench):
+    assert hosts_of(bench, binding=False, failed_nodes={"a": 0, "b": 0}) == ["c"]
 
 
 def test_each_user_has_one_folder_of_their_own():

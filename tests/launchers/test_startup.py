@@ -27,6 +27,21 @@ def test_a_path_without_the_systems_tools_is_left_as_it_is(bench):
     assert bench.run('[ -d "$BERTH_OUTPUT_DIR" ] && echo "$PATH"', env={"PATH": "/nowhere"}).log() == "/nowhere\n"
 
 
+@pytest.mark.parametrize(
+    ("fields", "threads"),
+    [
+        ({"devices": 4, "framework": "pytorch"}, 3),
+        ({"devices": 4, "framework": "pytorch", "env": {"PET_NPROC_PER_NODE": "2"}}, 6),
+        ({"devices": 4, "framework": "tensorflow"}, 12),
+        ({"devices": 0}, 12),
+        ({"devices": 2, "batch": {"system": "slurm", "tasksPerNode": 4}}, 3),
+        ({"devices": 2, "batch": {"system": "slurm"}}, 12),
+    ],
+)
+def test_each_process_gets_as_many_threads_as_it_has_cpus(bench, fields, threads):
+    assert bench.run("echo $OMP_NUM_THREADS", extra={"cpu": 12500}, **fields).log() == f"{threads}\n"
+
+
 def test_secrets_arrive_as_variables_and_are_not_in_the_manifest(bench):
     run = bench.run('echo "$KEY"', secrets=["KEY"], secret_values={"KEY": "hush $(HOSTNAME)"})
     assert run.log() == "hush $(HOSTNAME)\n"

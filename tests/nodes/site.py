@@ -11,7 +11,10 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import urllib3
+
 from berth_client import Client, Unreachable
+from tests.nodes.webhook import pod_webhook
 from tests.support import chart
 from tests.support.nodes import BUSYBOX, real_cluster
 from tests.support.servers import HOST, unused_port
@@ -33,7 +36,7 @@ def running_site(folder, *nodes):
     # Not in pytest's folder, which other user ids cannot enter.
     with tempfile.TemporaryDirectory(prefix="berth-volumes-") as volumes, real_cluster(folder) as cluster:
         cluster.add_nodes(*nodes)
-        with volcano(cluster.plane):
+        with volcano(cluster.plane), pod_webhook(cluster.plane):
             site = Site(cluster, Path(volumes))
             try:
                 yield site
@@ -74,7 +77,7 @@ class Site:
     def shell(self, home, user="ada"):
         return Shell(home, BERTH_URL=self.url, BERTH_TOKEN=self.tokens[user])
 
-    def submit(self, command, *, user="ada", on=None, **fields):
+    def submit(self, command, *, user="ada", on=None, webhook=None, **fields):
         """With one GPU and little CPU, as every node has only this machine's. It has no volumes unless told."""
         usual = {
             "name": "test",
@@ -85,7 +88,15 @@ class Site:
             "volumes": [],
         }
         usual |= {"node_selector": {"kubernetes.io/hostname": on}} if on else {}
+        usual |= {"env": {"WEBHOOK": webhook}} if webhook else {}
         return self.clients[user].submit(project="vision", device_type="T4", command=command, **usual | fields)
+
+    def set_secret(self, name, value, user="ada"):
+        headers = {"Authorization": f"Bearer {self.tokens[user]}"}
+        assert (
+            urllib3.request("PUT", f"{self.url}/api/v1/secrets/{name}", json={"value": value}, headers=headers).status
+            < 300
+        )
 
     def pods(self, job):
         return self.api.list(f"{CORE}/pods?labelSelector=berth/job-id%3D{job.id}")

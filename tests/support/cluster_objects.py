@@ -4,8 +4,14 @@ GPU, NPU = "nvidia.com/gpu", "npu.huawei.com/NPU"
 
 
 def node(name, devices=8, *, pool="T4", resource=GPU, cpu="72", memory="256Gi", pods="110", labels=None, **changes):
-    """`changes` are healthy, ready, cordoned and taints."""
-    size = {"cpu": cpu, "memory": memory, "pods": pods, **({resource: str(devices)} if devices is not None else {})}
+    """`changes` are disk, healthy, ready, cordoned and taints."""
+    size = {
+        "cpu": cpu,
+        "memory": memory,
+        "pods": pods,
+        "ephemeral-storage": changes.get("disk", "100Gi"),
+        **({resource: str(devices)} if devices is not None else {}),
+    }
     healthy = {resource: str(changes["healthy"])} if "healthy" in changes else {}
     named = {"kubernetes.io/hostname": name, "kubernetes.io/arch": "amd64", **({"gpuType": pool} if pool else {})}
     return {

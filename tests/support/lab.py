@@ -12,11 +12,12 @@ from rest_framework.test import APIClient
 
 from accounts.models import Membership, Project, Role, User
 from accounts.tokens import token_create
+from jobs.manifests.names import HELPER_CONTAINER, USER_ID_CONTAINER
 from jobs.models import Job
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
 from resources.models import Cluster, DeviceType, Inventory
 from resources.poller import collect
-from sandbox import ApiError, PretendRuntime, Sandbox
+from sandbox import ApiError, PretendRuntime, Sandbox, Scripted
 from tests.support import chart
 
 VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/jobs"
@@ -24,10 +25,22 @@ QUEUES = "/apis/scheduling.volcano.sh/v1beta1/queues"
 
 
 class SwitchableRuntime:
-    """Pretends, until a test sets `start` to something else."""
+    """Pretends, until a test sets `start` to something else. Containers that prepare a pod always succeed at once."""
 
     def __init__(self):
         self.start = PretendRuntime().start
+
+    @property
+    def start(self):
+        return lambda launch: Scripted(launch, seconds=0) if prepares_pod(launch) else self._start(launch)
+
+    @start.setter
+    def start(self, start):
+        self._start = start
+
+
+def prepares_pod(launch):
+    return launch.container["name"] in (HELPER_CONTAINER, USER_ID_CONTAINER)
 
 
 class Lab:

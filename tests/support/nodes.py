@@ -141,11 +141,9 @@ class Cluster:
         self.kubeconfig.write_text(plane.kubeconfig.read_text().replace("127.0.0.1", HUB))
         registry.add("pause", Cmd=["sh", "-c", "trap exit TERM; sleep infinity & wait"])
         registry.add("busybox")
-        self.start_dns()
-
-    def start_dns(self):
         corefile = self.plane.folder / "Corefile"
-        corefile.write_text(f".:53 {{\n kubernetes cluster.local {{\n  kubeconfig {self.plane.kubeconfig}\n }}\n}}\n")
+        zones = "cluster.local in-addr.arpa ip6.arpa"
+        corefile.write_text(f".:53 {{\n kubernetes {zones} {{\n  kubeconfig {self.plane.kubeconfig}\n }}\n}}\n")
         self.plane.spawn("coredns", conf=corefile)
 
     def add_nodes(self, *names):

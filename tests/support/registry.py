@@ -10,6 +10,7 @@ import subprocess
 import tarfile
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -46,12 +47,12 @@ class Registry(ThreadingHTTPServer):
     def add(self, name, *, programs=(), trees=(), files=None, applets=None, skip=None, **config):
         """Makes an image of BusyBox, some programs and whole folders, with their libraries. Returns its reference.
 
-        `files` maps further paths to their text, and `applets` limits BusyBox's commands. Paths that match the pattern
-        `skip` are left out of the trees. `config` is the image's own, such as User="1000".
+        `files` maps further paths to their text, and `applets` limits BusyBox's commands. Paths in a tree that match
+        the pattern `skip` are left out. `config` is the image's own, such as User="1000".
         """
         draft = self.folder / "draft"
         with tarfile.open(draft, "w", dereference=True, copybufsize=2**20) as tar:
-            _fill(tar, [find(program) for program in programs], trees, _USERS | (files or {}), applets, skip)
+            _fill(tar, [find(str(program)) for program in programs], trees, _USERS | (files or {}), applets, skip)
         layer = self._store(draft, "layer.v1.tar")
         settings = {
             "architecture": _ARCHITECTURES[os.uname().machine],
@@ -107,7 +108,7 @@ class _Pull(BaseHTTPRequestHandler):
 
 def _fill(tar, programs, trees, files, applets, skip):
     _add(tar, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
-    _add(tar, "root", type=tarfile.DIRTYPE, mode=0o700)
+    _add(tar, "root", type=tarfile.DIRTYPE, mode=0o755)
     for path, text in files.items():
         _add(tar, path, text, mode=0o755 if text.startswith("#!") else 0o644)
     busybox = shutil.which("busybox")
@@ -120,13 +121,17 @@ def _fill(tar, programs, trees, files, applets, skip):
         if f"/{path}" != target:
             _add(tar, path, type=tarfile.SYMTYPE, linkname=target)
 
-    def wanted(path):
-        return not (skip and re.search(skip, str(path)))
+    def wanted(tree, path):
+        return not (skip and re.search(skip, os.path.relpath(path, tree)))
 
-    modules = [path for tree in trees for path in Path(tree).rglob("*.so") if wanted(path)]
+    def readable(tree, entry):
+        entry.mode |= 0o555 if entry.mode & 0o100 else 0o444  # For every user id.
+        return entry if wanted(tree, f"/{entry.name}") else None
+
+    modules = [path for tree in trees for path in Path(tree).rglob("*.so") if wanted(tree, path)]
     libraries = {path for path in _libraries([*programs, *modules]) if not path.startswith(tuple(map(str, trees)))}
     for path in map(str, [*programs, *libraries, *trees]):
-        tar.add(path, path.lstrip("/"), filter=lambda entry: entry if wanted(entry.name) else None)
+        tar.add(path, path.lstrip("/"), filter=partial(readable, path))
 
 
 def _libraries(binaries):

@@ -27,6 +27,7 @@ EVERYTHING = {
     "cpu": "2",
     "memory": "4Gi",
     "sharedMemory": "1Gi",
+    "disk": "30Gi",
     "env": {"PLAIN": ' "a"=b ', "LINES": "a\r\nB=c\n", "EMPTY": ""},
     "secrets": ["TOKEN"],
     "framework": "tensorflow",

@@ -151,6 +151,7 @@ SECTIONS = (
         (
             _ticks("volumes", _("Volumes"), placeholder=_("This project has no volumes."), shapes_forecast=True),
             _planned("sharedMemory", _("Shared memory"), _("The size of /dev/shm. By default half of the memory.")),
+            _planned("disk", _("Disk"), _("Local scratch space on each node, such as 200Gi. It is also a limit.")),
         ),
     ),
     Section(

@@ -24,7 +24,7 @@ _KEPT = ("project", "deviceType", "image")
 # A script has no words for these, so what stands in the form holds.
 _KEPT_WITH_A_SCRIPT = (
     *(*_KEPT, "framework", "gitRepository", "gitRevision", "gitSecret", "volumes", "volumesNamed", "sharedMemory"),
-    *("secrets", "tolerations", "runAsUser", "runAsGroup"),
+    *("disk", "secrets", "tolerations", "runAsUser", "runAsGroup"),
 )
 
 

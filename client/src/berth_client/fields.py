@@ -36,6 +36,7 @@ class JobFields(TypedDict, total=False):
     cpu: str | float
     memory: str
     shared_memory: str
+    disk: str
     framework: str
     parameter_servers: int
     parameter_server_cpu: str

@@ -7,8 +7,6 @@ from jobs.manifests.names import pod_name
 from planning.room import Role
 
 LOOPBACK = "127.0.0.1"
-# How long a node waits for another, which may still be pulling a large image.
-WAIT_SECONDS = 1800
 
 _SET_BY_PLUGIN = {
     "env": ("VC_TASK_INDEX", "VK_TASK_INDEX"),
@@ -54,12 +52,11 @@ class Gang:
         followers = [Task("worker", self.nodes - 1, first_rank=1)] if self.nodes > 1 else []
         return [Task(leader, 1, ends_the_job=ends_the_job), *followers]
 
-    def hosts(self, tasks: Iterable[Task]) -> list[str]:
-        """The workers' addresses in the order of their ranks, as Volcano's svc plugin names them."""
-        if self.pods == 1:
-            return [LOOPBACK]
-        workers = [task for task in tasks if task.role == Role.WORKER]
-        return [f"{pod_name(self.name, task.name, i)}.{self.name}" for task in workers for i in range(task.replicas)]
+    def hosts(self, tasks: Iterable[Task], role: Role = Role.WORKER) -> list[str]:
+        """The addresses of a role's pods in the order of their ranks, as Volcano's svc plugin names them."""
+        tasks = [task for task in tasks if task.role == role]
+        names = [f"{pod_name(self.name, task.name, i)}.{self.name}" for task in tasks for i in range(task.replicas)]
+        return [LOOPBACK] * len(names) if self.pods == 1 else names
 
     def plugins(self, **for_several_pods: list[str]) -> dict[str, list[str]]:
         """A pod on its own does without a Service, and so does not wait for the cluster's DNS."""
@@ -83,6 +80,8 @@ class Launch:
     scripts: tuple[str, ...] = ()  # of ../scripts, run before the command for what is only known on the node
     files: tuple[TextFile, ...] = ()
     scratch: str = ""  # where the scripts need a small folder that never reaches a disk
+    capabilities: tuple[str, ...] = ()  # that the scripts need when they run as root
+    one_process: bool = False  # on each node, however many devices it has
 
     @property
     def injected(self) -> set[str]:

@@ -1,14 +1,10 @@
 """MindSpore's dynamic cluster, with its scheduler on node 0."""
 
-from jobs.manifests.launchers.base import WAIT_SECONDS, Gang, Launch
+from jobs.manifests.launchers.base import Gang, Launch
 
 PORT = 8118
 
 
 def plan(gang: Gang) -> Launch:
-    variables = {
-        "MS_WORKER_NUM": str(gang.processes),
-        "MS_SCHED_PORT": str(PORT),
-        "BERTH_WAIT_SECONDS": str(WAIT_SECONDS),
-    }
+    variables = {"MS_WORKER_NUM": str(gang.processes), "MS_SCHED_PORT": str(PORT)}
     return Launch(gang.workers(), gang.plugins(), variables, scripts=("mindspore",))

@@ -1,6 +1,6 @@
 """Node 0 runs the command, which starts the ranks on all nodes through ssh."""
 
-from jobs.manifests.launchers.base import WAIT_SECONDS, Gang, Launch, TextFile
+from jobs.manifests.launchers.base import Gang, Launch, TextFile
 
 SSH_PORT = 2222  # Not 22, which only root may listen on.
 HOSTFILE = "/berth/hostfile"
@@ -8,6 +8,7 @@ DEEPSPEED_HOSTFILE = "/job/hostfile"
 # Anywhere but in /root/.ssh, Volcano's ssh plugin makes the keys readable for every user id.
 KEYS = "/berth/keys"
 SCRATCH = "/berth/ssh"
+_SSH_WAIT_SECONDS = 300
 
 _VARIABLES = {
     "BERTH_HOSTFILE": HOSTFILE,
@@ -36,7 +37,9 @@ def plan(gang: Gang) -> Launch:
         "BERTH_SSH_PORT": str(SSH_PORT),
         "BERTH_SSH_KEYS": KEYS,
         "BERTH_SSH_DIR": SCRATCH,
-        "BERTH_WAIT_SECONDS": str(WAIT_SECONDS),
+        "BERTH_WAIT_SECONDS": str(_SSH_WAIT_SECONDS),
     }
     hostfile = TextFile("hostfile", hosts, [HOSTFILE, DEEPSPEED_HOSTFILE])
-    return Launch(tasks, plugins, _VARIABLES | for_ssh, scripts=("mpi",), files=(hostfile,), scratch=SCRATCH)
+    # Root's sshd confines each connection with chroot, which CRI-O does not allow by default.
+    needs = ("SYS_CHROOT",)
+    return Launch(tasks, plugins, _VARIABLES | for_ssh, ("mpi",), (hostfile,), scratch=SCRATCH, capabilities=needs)

@@ -7,8 +7,12 @@ _user=$(id -un 2>/dev/null) ||
 case $(getent passwd "$_user" 2>/dev/null) in
   */nologin | */false) fail "The image gives the user $_user no login shell, which ssh needs." ;;
 esac
-# Run as root, sshd needs this empty folder.
-[ "$(id -u)" -ne 0 ] || mkdir -p /run/sshd
+if [ "$(id -u)" -eq 0 ]; then
+  # Without the right to confine it to this empty folder, root's sshd drops every connection.
+  mkdir -p /run/sshd
+  "$_busybox" chroot / "$_busybox" true 2>/dev/null ||
+    fail "As root, sshd needs the capability SYS_CHROOT, which this cluster took away. Run the job as another user."
+fi
 
 _dir=$BERTH_SSH_DIR
 _hosts=$(printf %s "$BERTH_HOSTS" | tr , " ")
@@ -70,13 +74,10 @@ _server=$!
 
 _deadline=$(($(date +%s) + BERTH_WAIT_SECONDS))
 for _host in $_hosts; do
-  _tries=0
   until _problem=$("$_dir/bin/ssh" -n "$_host" true 2>&1); do
     inspect "$_server" || fail "sshd has stopped on node 0."
     case $_problem in *"Permission denied ("*) fail "$_host does not let $_user in. Is the account locked? $_problem" ;; esac
     [ "$(date +%s)" -lt "$_deadline" ] || fail "$_host did not answer in time: $_problem"
-    _tries=$((_tries + 1))
-    [ $((_tries % 60)) -ne 5 ] || say "Waiting for $_host: $_problem"
-    sleep 1
+    "$_busybox" usleep 200000
   done
 done

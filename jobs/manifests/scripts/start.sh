@@ -74,6 +74,20 @@ for _name in ${BERTH_RESTORE-}; do
   unset "BERTH_OWN_$_name"
 done
 
+# Set here and not in the pod, so that the image's values win too.
+export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}" OMP_NUM_THREADS="${OMP_NUM_THREADS-$BERTH_CPUS_PER_PROCESS}"
+
+# A user id that the image lacks has no name and no home.
+[ -n "${USER-}" ] || USER=$(id -un 2>/dev/null) || USER=$BERTH_USER
+export USER LOGNAME="${LOGNAME:-$USER}"
+if [ -n "${BERTH_SPARE_HOME-}" ] && [ ! -w "${HOME-}" ] && mkdir -p "$BERTH_SPARE_HOME"; then
+  # What the image keeps in the home that it names, such as packages or models, is linked into the new one.
+  if [ "${HOME:-/}" != / ] && [ "$(stat -c %d "$HOME" 2>/dev/null)" = "$(stat -c %d / 2>/dev/null)" ]; then
+    cp -Rs "$HOME/." "$BERTH_SPARE_HOME" 2>/dev/null
+  fi
+  export HOME="$BERTH_SPARE_HOME"
+fi
+
 if [ -n "${BERTH_OUTPUT_DIR-}" ]; then
   # Jobs of every user id share the parent, so it is as open as the volume itself.
   mkdir -m "$(stat -c %a "${BERTH_OUTPUT_DIR%/*/*}" 2>/dev/null)" "${BERTH_OUTPUT_DIR%/*}" 2>/dev/null

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from berth.doctor.findings import Finding, Level, failed, ok, warning
+from berth.doctor.helper_image import check_helper_image
 from berth.doctor.needs import Needs, names
 from berth.doctor.rights import CHIPS, check_role, check_usual_rights
 from berth.doctor.scheduling import check_crds, check_operators, check_volcano
@@ -42,8 +43,12 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     yield from check_volcano(connection, cluster, needs)
     yield from check_operators(connection, needs)
     yield from _check_device_types(connection, needs)
-    for link in ProjectCluster.objects.filter(cluster=cluster).select_related("project"):
-        yield from _check_place(connection, link)
+    usable = []
+    for link in ProjectCluster.objects.filter(cluster=cluster).select_related("project").order_by("pk"):
+        yield from (faults := list(_check_place(connection, link)))
+        usable += [] if faults else [link]
+    if usable:
+        yield from check_helper_image(connection, usable[0], needs)
     yield _check_inventory(cluster)
 
 

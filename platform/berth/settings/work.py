@@ -28,6 +28,8 @@ BERTH_FEW_JOBS = env.int("BERTH_FEW_JOBS", 50)
 
 BERTH_MIRRORS = env.bool("BERTH_MIRRORS", True)
 BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)
+# Docker Hub's plain tags are linked against glibc, and would not run when copied into a job's image.
+BERTH_HELPER_IMAGE = env.str("BERTH_HELPER_IMAGE", "busybox:1.37.0-musl")
 BERTH_GIT_IMAGE = env.str("BERTH_GIT_IMAGE", "alpine/git:v2.49.1")
 
 CELERY_BROKER_URL = REDIS_URL

@@ -69,8 +69,10 @@ def _print_log(
 
     def update(job: Job) -> None:
         # A line of the log may be unfinished, and the status would be drawn over it.
-        if not text or (text.endswith("\n") and job.state == "queued"):
+        if not text or (text.endswith("\n") and (job.state == "queued" or job.reasons)):
             status.update(job)
+        else:
+            status.hide()
 
     with StatusLine(alone=True) as status:
         for text in job.logs(follow=follow, worker=worker, attempt=attempt, tail=tail, on_update=update):

@@ -43,6 +43,7 @@ def submit(
     name: Annotated[Text, _option("TEXT", _("By default the file's name, or the command."), "--name")] = None,
     cpu: Annotated[Text, _option("N", _("CPUs on each node."), "--cpu")] = None,
     memory: Annotated[Text, _option("SIZE", _("On each node, such as 64Gi."), "--memory")] = None,
+    disk: Annotated[Text, _option("SIZE", _("Local scratch space on each node, such as 200Gi."), "--disk")] = None,
     time: Annotated[
         Number, _option("TIME", _("The time limit, such as 90m or 12h."), "--time", parser=parameters.seconds_of)
     ] = None,
@@ -86,6 +87,7 @@ def submit(
         "name": name,
         "cpu": cpu,
         "memory": memory,
+        "disk": disk,
         "timeLimitSeconds": time,
         "framework": framework,
         "share": share or None,

@@ -1,0 +1,10 @@
+# shellcheck shell=sh
+# Run by `berth-admin doctor` in the helper image: it must have all that tools.sh, folders.sh and peers.sh use.
+busybox=$(which busybox) || { echo "It has no busybox."; exit 1; }
+if "$busybox" grep -q '\.so' /proc/self/maps; then
+  echo "Its BusyBox is not linked statically."
+  exit 1
+fi
+for applet in cat chmod chown chroot cp httpd ls mkdir mv nsenter stat test timeout tr true usleep wget; do
+  "$busybox" --list | "$busybox" grep -qx "$applet" || { echo "Its BusyBox lacks $applet."; exit 1; }
+done

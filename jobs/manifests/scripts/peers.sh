@@ -1,0 +1,49 @@
+# shellcheck shell=sh
+# For a job of several pods: waits until all are up. It prints nothing, as the job's reasons say whom it waits for.
+# Each pod serves its IP address over HTTP. Node 0 collects them by name, and the others fetch that list from node 0.
+# Every pod adds the list to its /etc/hosts, so that no DNS server's cached "no such name" can fail the command.
+_busybox=$BERTH_TOOLS/busybox
+_served=$BERTH_TOOLS/served
+"$_busybox" mkdir "$_served" ||
+  fail "The BusyBox of Berth's helper image does not run in this image. An administrator must name a static one."
+printf '%s\n' "$BERTH_POD_IP" >"$_served/address"
+"$_busybox" httpd -f -c /dev/null -p "$BERTH_PEER_PORT" -h "$_served" &
+_httpd=$!
+
+# Prints file $2 of pod $1, giving up after $3 seconds.
+fetch() {
+  "$_busybox" timeout "$3" "$_busybox" wget -q -Y off -O - "http://$1:$BERTH_PEER_PORT/$2" 2>/dev/null
+}
+
+# Sets _reply. It asks often at first, and then spares the DNS server.
+await() {
+  _tries=0
+  until _reply=$(fetch "$1" "$2" 15); do
+    inspect "$_httpd" || fail "Cannot listen on port $BERTH_PEER_PORT, where the job's workers wait for each other."
+    _tries=$((_tries + 1))
+    "$_busybox" usleep $((_tries < 100 ? 100000 : 1000000))
+  done
+}
+
+if [ "$BERTH_ROLE $BERTH_NODE_RANK" = "worker 0" ]; then
+  _peers=$(printf %s "$BERTH_HOSTS,${BERTH_SERVER_HOSTS-}" | "$_busybox" tr , ' ')
+  for _peer in $_peers; do
+    await "$_peer" address
+    printf '%s %s\n' "$_reply" "$_peer"
+  done >"$_served/draft"
+  "$_busybox" cat "$_served/draft" >>"$BERTH_TOOLS/hosts"
+  "$_busybox" mv "$_served/draft" "$_served/hosts"
+  # A pod stops serving once it has the list. Until then this one must stay, however short its command is.
+  for _peer in ${_peers#* }; do
+    while fetch "$_peer" address 1 >/dev/null; do "$_busybox" usleep 50000; done
+  done
+  _leader_ip=$BERTH_POD_IP
+else
+  await "$BERTH_LEADER_ADDRESS" hosts
+  printf '%s\n' "$_reply" >>"$BERTH_TOOLS/hosts"
+  kill "$_httpd"
+  wait "$_httpd" 2>/dev/null
+  _leader_ip=${_reply%% *}
+fi
+# The container's startup probe looks for this file.
+: >"$BERTH_TOOLS/started"
