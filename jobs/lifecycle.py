@@ -79,9 +79,8 @@ def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
     # It places pod by pod and can paint itself into a corner, so the two take turns.
     binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
-    # Only a job whose folders root was to prepare is tried again after a refusal: see `retries.is_due`.
-    with_folders = all(attempt.cause != RunCode.REJECTED for attempt in earlier)
-    manifest = build_manifest(job, number, placement, picture, grants, binding, installation, with_folders)
+    elevated = all(attempt.cause != RunCode.REJECTED for attempt in earlier)
+    manifest = build_manifest(job, number, placement, picture, grants, binding, installation, elevated)
     return attempt_for(job, number, job.cluster_id, manifest, placement, grants)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from jobs.codes import RunCode
-from jobs.manifests.preparation import prepares_as_root
+from jobs.manifests.pods import is_elevated
 from jobs.models import Attempt, Job
 
 _FAILURES = (RunCode.WORKER_FAILED, RunCode.OUT_OF_MEMORY, RunCode.OUT_OF_DISK, RunCode.CODE_UNAVAILABLE)
@@ -27,8 +27,8 @@ def is_due(attempt: Attempt, cause: str) -> bool:
     The command of a job that asked for no retries is never run twice, whatever ended it: it may not be safe to.
     """
     job = attempt.job
-    if cause == RunCode.REJECTED:  # The cluster may forbid root. The next attempt does without Berth's root container.
-        return prepares_as_root(attempt.manifest)
+    if cause == RunCode.REJECTED:  # A policy may forbid what Berth added to the pod. One more attempt does without.
+        return is_elevated(attempt.manifest) and not _count(job, [RunCode.REJECTED])
     if cause in _REFUSALS:
         return _count(job, _REFUSALS) < MOST_REFUSALS
     if job.retries and cause in _DISRUPTIONS:

@@ -158,6 +158,11 @@ class Dependency(Body):
 class AmountFields(serializers.Serializer[Any]):
     cpu = _cpu("On each node, such as 16 or 500m.")
     memory = _memory("On each node, such as 64Gi.")
+    disk = OptionalText(
+        max_length=32,
+        validators=[_above_zero(parse_disk)],
+        help_text="Local scratch space on each node, such as 200Gi. It is set aside, and is also a limit.",
+    )
 
 
 class JobFields(AmountFields):
@@ -168,11 +173,6 @@ class JobFields(AmountFields):
     devicesPerNode = serializers.IntegerField(source="devices_per_node", min_value=0, max_value=MAX_COUNT)
     share = ShareFields(required=False, allow_null=True, help_text="Omitted or null: whole cards.")
     sharedMemory = _memory("The size of /dev/shm, which counts as memory. Omitted: half.", source="shared_memory")
-    disk = OptionalText(
-        max_length=32,
-        validators=[_above_zero(parse_disk)],
-        help_text="Local scratch space on each node, such as 200Gi. It is set aside, and is also a limit.",
-    )
 
     name = serializers.CharField(max_length=255)
     image = serializers.CharField(max_length=512, validators=[validate_image])

@@ -29,7 +29,7 @@ _PEERS_PROBE = {
 
 
 def pod_template(
-    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int, with_folders: bool
+    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int, elevated: bool
 ) -> Manifest:
     policy, device_type, storage = grants.policy, job.device_type, Storage()
     opening = ("start", "peers") if gang.pods > 1 else ("start",)
@@ -43,7 +43,7 @@ def pod_template(
         "securityContext": {"allowPrivilegeEscalation": False},
         "volumeMounts": _mounts(job, grants, needs, launch, storage),
     }
-    if capabilities := [*policy.capabilities, *(() if grants.run_as_user else launch.capabilities)]:
+    if capabilities := [*policy.capabilities, *(launch.capabilities if elevated and not grants.run_as_user else ())]:
         main["securityContext"]["capabilities"] = {"add": list(dict.fromkeys(capabilities))}
     home, tools = storage.disk("home", HOME_MOUNT), None
     main["volumeMounts"].append(home)
@@ -54,7 +54,7 @@ def pod_template(
     # As much as the main container, which adds nothing to the pod's request and keeps its class Guaranteed.
     resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
     init_containers = preparing_containers(
-        job, grants, home=home, tools=tools, with_folders=with_folders, resources=resources
+        job, grants, home=home, tools=tools, with_folders=elevated, resources=resources
     )
     if job.git_repository:
         git, checkout = git_container(job, grants, storage, attempt_name=gang.name, resources=resources)
@@ -81,6 +81,16 @@ def pod_template(
         "volumes": storage.volumes,
     }
     return {"metadata": {"annotations": _ANNOTATIONS | storage.annotations}, "spec": spec}
+
+
+def is_elevated(manifest: Manifest) -> bool:
+    """Whether its pods may have something that they would lack if they were not built as `elevated`."""
+    spec = manifest["spec"]["tasks"][0]["template"]["spec"]
+    containers = (*spec.get("initContainers", ()), *spec["containers"])
+    added = {
+        name for each in containers for name in each.get("securityContext", {}).get("capabilities", {}).get("add", ())
+    }
+    return not added.isdisjoint({"CHOWN", "SYS_CHROOT"})
 
 
 def _resources(needs: Amounts) -> Manifest:

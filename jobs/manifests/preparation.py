@@ -15,7 +15,7 @@ _ID_FILE = f"{HOME_MOUNT}/.id"
 _ROOT = {
     "runAsUser": 0,
     "runAsNonRoot": False,
-    "capabilities": {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID"]},
+    "capabilities": {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FSETID", "SETGID", "SETUID"]},
 }
 
 
@@ -59,11 +59,6 @@ def preparing_containers(
     user_id["volumeMounts"].append(home)
     helper["volumeMounts"].append({**home, "readOnly": True})
     return [user_id, helper]
-
-
-def prepares_as_root(manifest: Manifest) -> bool:
-    containers = manifest["spec"]["tasks"][0]["template"]["spec"].get("initContainers", ())
-    return any(each.get("securityContext", {}).get("runAsUser") == 0 for each in containers)
 
 
 def _folders(job: Job, grants: Grants) -> list[tuple[str, str]]:

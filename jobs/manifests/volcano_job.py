@@ -24,11 +24,12 @@ def build_manifest(
     grants: Grants,
     binding: bool,
     installation: str = "",
-    with_folders: bool = True,
+    elevated: bool = True,
 ) -> Manifest:
     """The job need not be saved. Unless the plan is `binding`, its holds need name no nodes.
 
-    `with_folders` has the user's folders prepared, which takes a container that runs as root.
+    `elevated` allows what Pod Security `baseline` does but a stricter policy may not: a container that prepares folders
+    as root, and the capabilities that a launcher needs.
     """
     namespace, queue = next(link.place for link in job.project.cluster_links.all() if link.cluster_id == job.cluster_id)
     installation = installation or installation_key()
@@ -48,7 +49,7 @@ def build_manifest(
         needs = {name: amount for name, amount in planned.items() if not is_own(name)} | (ask.resources if ask else {})
         own_marks = {**marks, ROLE_LABEL: task.role.value}
         template = pod_template(
-            job, grants, needs, gang=gang, launch=launch, task=task, number=number, with_folders=with_folders
+            job, grants, needs, gang=gang, launch=launch, task=task, number=number, elevated=elevated
         )
         template["metadata"]["labels"] = own_marks
         if ask and ask.annotations:

@@ -20,7 +20,8 @@ def has_ended(pod: Pod) -> bool:
 
 def only_sidecars_run(pod: Pod) -> bool:
     """Without a sidecar, the pod's phase follows in a moment, and with it the kubelet's reason if it has one."""
-    others_run = any(not status.state.terminated for status in pod.status.container_statuses)
+    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    others_run = any(not status.state.terminated for status in statuses)
     return not pod.finished and _main(pod).state.terminated is not None and others_run
 
 
@@ -47,8 +48,12 @@ def waits_for_peers(pod: Pod) -> bool:
     return main.state.running is not None and main.started is False
 
 
-def runs_command(pod: Pod) -> bool:
-    return _main(pod).state.running is not None and not waits_for_peers(pod)
+def began_command(pod: Pod) -> bool:
+    """It is past the wait for its peers, or has ended by itself. One that was stopped may never have got that far."""
+    state = _main(pod).state
+    if state.running:
+        return not waits_for_peers(pod)
+    return start_of(pod) is not None and not pod.metadata.deletion_timestamp
 
 
 def start_of(pod: Pod) -> datetime | None:

@@ -8,10 +8,10 @@ from jobs.codes import RunCode
 from jobs.manifests.names import GIT_CONTAINER, HELPER_CONTAINER
 from jobs.states import State
 from jobs.tracking.containers import (
+    began_command,
     failed_init_container,
     is_up,
     phase_of,
-    runs_command,
     start_of,
     termination_of,
     waits_for_peers,
@@ -40,7 +40,12 @@ class Diagnosis:
 
 
 def diagnose(
-    job: VolcanoJob | None, workers: Sequence[Pod | None], *, decisive: Collection[str], was_bound: bool, has_run: bool
+    job: VolcanoJob | None,
+    workers: Sequence[Pod | None],
+    *,
+    decisive: Collection[str],
+    was_bound: bool,
+    may_have_run: bool,
 ) -> Diagnosis:
     """`workers` has an entry for each expected pod, None where it does not exist. `decisive` names those that count."""
     pods = {index: pod for index, pod in enumerate(workers) if pod}
@@ -52,19 +57,28 @@ def diagnose(
         return Diagnosis(State.SUCCEEDED, exit_code=0)
     if job is None or job.metadata.deletion_timestamp:
         return Diagnosis(State.FAILED, reason(RunCode.DELETED_OUTSIDE))
-    if failure := _disruption(pods, has_run=has_run) or _failure(pods):
+    if failure := _disruption(pods, may_have_run=may_have_run) or _failure(pods):
         return failure
     # Under Berth's policy only a failed or a deleted pod takes a Job to these two phases.
     gone = [index for index, pod in enumerate(workers) if pod is None or _being_removed(pod)]
     if gone and (phase in ("Failed", "Restarting") or (was_bound and phase not in _GIVEN_UP)):
         # Once Volcano has gone on to delete the others, there is no telling which was first.
-        return Diagnosis(State.FAILED, reason(RunCode.EVICTED, **({"worker": gone[0]} if len(gone) == 1 else {})))
+        facts: dict[str, object] = {"worker": gone[0]} if len(gone) == 1 else {}
+        if with_failed_sidecar := [
+            pod.metadata.name for pod in pods.values() if _succeeded(pod) and pod.status.phase == "Failed"
+        ]:
+            facts["cause"] = f"Volcano stopped the job because a sidecar of the pod {with_failed_sidecar[0]} failed."
+        return Diagnosis(State.FAILED, reason(RunCode.EVICTED, **facts))
     if phase in _GIVEN_UP:
         return Diagnosis(State.FAILED, reason(RunCode.STOPPED_BY_VOLCANO, phase=phase))
     if not all_there or not all(pod.spec.node_name for pod in pods.values()):
         return Diagnosis(State.SCHEDULING)
     if any(not is_up(pod) or waits_for_peers(pod) for pod in pods.values()):
-        return Diagnosis(State.STARTING, start_error(pods))
+        error = start_error(pods)
+        # A webhook has demanded runAsNonRoot of the container that prepares folders.
+        if error and "runAsUser breaks non-root policy" in error.details["cause"]:
+            return Diagnosis(State.FAILED, reason(RunCode.REJECTED, cause=error.details["cause"]))
+        return Diagnosis(State.STARTING, error)
     return Diagnosis(State.RUNNING)
 
 
@@ -98,7 +112,7 @@ def _disrupted_by(pod: Pod) -> tuple[str, str] | None:
     return None
 
 
-def _disruption(pods: dict[int, Pod], *, has_run: bool) -> Diagnosis | None:
+def _disruption(pods: dict[int, Pod], *, may_have_run: bool) -> Diagnosis | None:
     for index, pod in pods.items():
         if not (disruption := _disrupted_by(pod)):
             continue
@@ -108,7 +122,7 @@ def _disruption(pods: dict[int, Pod], *, has_run: bool) -> Diagnosis | None:
             return Diagnosis(State.FAILED, why)
         # The kubelet gives a reason of its own when it turns a pod away. It can do so to a running pod after a restart.
         by_the_kubelet = pod.status.reason and cause not in _NOT_A_REFUSAL
-        if by_the_kubelet and not (has_run or start_of(pod) or any(map(runs_command, pods.values()))):
+        if by_the_kubelet and not (may_have_run or start_of(pod) or any(map(began_command, pods.values()))):
             code = RunCode.NODE_REFUSED
         else:
             code = RunCode.NODE_LOST if cause in _NODE_LOSS else RunCode.EVICTED

@@ -123,12 +123,11 @@ def _selections(attempts: Collection[Attempt] | None) -> Iterator[tuple[str, str
 
 def remove(connection: Connection, sighting: Sighting) -> bool:
     """Delete the Volcano Job or, where someone has orphaned them, its pods. Returns whether it asked for anything."""
+    asked = _delete(connection, kinds.JOBS, [sighting.job] if sighting.job else [])
     # The grace period is for the command to save its work. A sidecar that ignores SIGTERM would use all of it up.
     ended = [pod for pod in sighting.pods if only_sidecars_run(pod)]
     _delete(connection, kinds.PODS, ended, grace_seconds=_SIDECAR_GRACE_SECONDS)
-    if sighting.job:
-        return _delete(connection, kinds.JOBS, [sighting.job])
-    return _delete(connection, kinds.PODS, sighting.pods)
+    return asked if sighting.job else _delete(connection, kinds.PODS, sighting.pods)
 
 
 def _delete(connection: Connection, kind: Kind[Any], targets: Iterable[Named], *, grace_seconds: int = 0) -> bool:

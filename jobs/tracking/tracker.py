@@ -20,7 +20,7 @@ from jobs.models import Attempt, Job
 from jobs.states import FINAL, State
 from jobs.timeline import save
 from jobs.tracking.complaints import awaited_workers, hopeless, kubelets_complaint, volcanos_complaint
-from jobs.tracking.containers import has_ended, last_start, start_of
+from jobs.tracking.containers import began_command, has_ended, last_start, start_of
 from jobs.tracking.diagnosis import Diagnosis, diagnose, was_killed_for_memory
 from jobs.tracking.due import attempts_due, attempts_named, is_watched
 from jobs.tracking.handover import PATIENCE_SECONDS, Handover, attempts_adopt, obstacle_of
@@ -41,7 +41,9 @@ CREATE_SETTLES_SECONDS = READ_SECONDS * 2
 _CREATE_EVERY_SECONDS = 0.2
 _CREATES_TO_A_WRITE = 50
 _ASK_AGAIN_AFTER = timedelta(seconds=5)
-_LAST_LINES_SECONDS = 20
+# A kubelet refuses a new pod at once. Later it is one that has restarted, and the pod may have run unseen before that.
+_REFUSED_WITHIN_SECONDS = 120
+_UNREADABLE_LOG_SECONDS = 20
 _DNS_CACHE_SECONDS = 45  # A DNS server may repeat "no such name" for 30 s after the name has come.
 _LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
 
@@ -177,10 +179,12 @@ class _Tracker:
             workers,
             decisive=decisive_pod_names(attempt.manifest),
             was_bound=attempt.bound_at is not None,
-            has_run=attempt.started_at is not None,
+            may_have_run=bool(attempt.started_at)
+            or _older(attempt.bound_at or attempt.created_at, _REFUSED_WITHIN_SECONDS),
         )
         if found.state in FINAL:
-            self._end(attempt, sighting, found, last_start(workers))
+            began = any(pod and began_command(pod) for pod in workers)
+            self._end(attempt, sighting, found, last_start(workers) if began else None)
         elif obstacle := Handover(self.connection).create_dependents(attempt):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
         elif found.state == State.SCHEDULING:
@@ -313,17 +317,18 @@ def _ended_pods_must_stay(attempt: Attempt, sighting: Sighting, workers: list[Po
     """Deleting the Volcano Job would take the logs of the workers that have ended with it.
 
     As a rule Volcano stops the others and leaves those. Behind a sidecar it sees no end, so Berth deletes the Job as
-    soon as those logs are read.
+    soon as those logs are read. It waits for the stop timeout at most, and only briefly for a log that gives errors.
     """
     if sighting.job is None or attempt.exit_code is None:
         return False
     all_told = all(pod.metadata.deletion_timestamp for pod in sighting.live_pods)
     if sighting.job.status.state.phase in ("Completed", "Failed") and all_told:
         return True
-    if _older(attempt.stopping_since, _LAST_LINES_SECONDS):
+    if _older(attempt.stopping_since, attempt.cluster.stop_timeout_seconds):
         return False
     ended = [index for index, pod in enumerate(workers) if pod and has_ended(pod)]
-    return attempt.logs.filter(worker__in=ended, finished_at=None).exists()
+    unread = attempt.logs.filter(worker__in=ended, finished_at=None)
+    return (unread.filter(failures=0) if _older(attempt.stopping_since, _UNREADABLE_LOG_SECONDS) else unread).exists()
 
 
 def _older(moment: datetime | None, seconds: float) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from planning.quota import Limits
-from planning.snapshot import CPU, MEMORY, Pool
+from planning.snapshot import CPU, DISK, MEMORY, Pool
 from quotas.limit_book import LimitBook
 from resources.models import DeviceType
 from resources.picture import Picture
@@ -14,7 +14,7 @@ _CLOSED = Limits(0, 0)
 
 
 def ceiling_of(project: int, picture: Picture, *, may_borrow: bool) -> Backstop:
-    """A key that is absent has no limit. A resource that only closed types have gets 0."""
+    """A resource that only closed types have gets 0."""
     book, parts, unlimited = LimitBook(projects=[project]), [], set()
     for name, device_type in picture.types.items():
         limits, pool = book.project_limits(project, name), picture.snapshot.pools[name]
@@ -29,7 +29,15 @@ def ceiling_of(project: int, picture: Picture, *, may_borrow: bool) -> Backstop:
     caps = book.caps(project)
     if not may_borrow:
         queue |= {name: cap for name, cap in ((CPU, caps.cpu_millis), (MEMORY, caps.memory_bytes)) if cap}
+    if queue:
+        queue |= _whole_cluster(picture, {DISK, *unlimited})
     return Backstop(queue, _summed([part.resource_quota for part in parts], _quota_keys(unlimited)))
+
+
+def _whole_cluster(picture: Picture, resources: set[str]) -> dict[str, int]:
+    """For what has no limit. Before 1.8.2, Volcano gives a Queue none of a resource that its capability leaves out."""
+    nodes = [node for node in picture.snapshot.nodes if node.ready]
+    return {name: total for name in resources if (total := sum(node.allocatable.get(name, 0) for node in nodes))}
 
 
 def _of_type(device_type: DeviceType, pool: Pool, limits: Limits, *, may_borrow: bool) -> Backstop:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cluster_objects import node, pod
-from tests.support.lab import codes, job_body
+from tests.support.lab import QUEUES, codes, job_body
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,13 @@ def test_other_peoples_pods_count(lab, settings, few_jobs):
     assert codes(lab.forecast(1, disk="200Gi")) == ["cpu_or_memory_busy"]
 
 
+def test_the_projects_queue_does_not_forbid_it(lab):
+    lab.start()
+    lab.work("mirror")
+    capability = lab.api.get(f"{QUEUES}/berth-vision")["spec"]["capability"]
+    assert capability == {"nvidia.com/gpu": "64", "ephemeral-storage": "600Gi"}
+
+
 def test_more_than_any_node_has_is_refused(lab):
     reply = lab.post("/jobs", job_body(disk="1Ti")).json()
     assert (reply["code"], reply["detail"]) == (
@@ -48,3 +55,8 @@ def test_more_than_any_node_has_is_refused(lab):
 @pytest.mark.parametrize("disk", ["lots", "200", "0", "-1Gi", "200GB"])
 def test_a_size_that_cannot_be_meant_is_an_error_of_the_field(lab, disk):
     assert [error["field"] for error in lab.post("/jobs", job_body(disk=disk)).json()["errors"]] == ["disk"]
+
+
+def test_the_choices_count_it(lab):
+    sizes = lab.get("/choices", project="vision", deviceType="T4", disk="200Gi").json()["distributed"]["sizes"]
+    assert {size["maxNodesThatFit"] for size in sizes} == {1}

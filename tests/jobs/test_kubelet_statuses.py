@@ -2,10 +2,12 @@
 
 import pytest
 
+from jobs.models import ProjectPolicy
 from jobs.retries import MOST_REFUSALS
 from jobs.tracking.evictions import own_eviction
 from sandbox import Scripted
-from sandbox.objects import LOADED_ANNOTATION
+from sandbox.objects import LOADED_ANNOTATION, timestamp
+from tests.jobs.test_failures import answer_creates_with
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later, path_of
 
@@ -103,6 +105,73 @@ def test_a_running_pod_that_a_restarted_kubelet_refuses_is_not_run_twice(lab):
     assert lab.states(job_id) == ["failed"]
 
 
+def placed_unseen(lab, nodes):
+    lab.start()  # The Queue is open from here on.
+    job_id = lab.submit(1, nodes)
+    lab.work("admit", "track")
+    lab.stand_ins.settle()
+    return job_id
+
+
+def test_a_pod_that_is_refused_long_after_it_was_placed_may_have_run_while_berth_was_down(lab):
+    job_id = placed_unseen(lab, 1)
+    write_status(lab, job_id, REFUSED)
+    with later(600):
+        assert codes(lab.run_until(job_id, "failed", "queued")) == ["evicted"]
+
+
+def test_a_refusal_after_another_worker_has_done_its_work_runs_nothing_twice(lab):
+    job_id, done = placed_unseen(lab, 2), main(0, "Completed")
+    done["state"]["terminated"]["startedAt"] = timestamp()
+    write_status(lab, job_id, {"phase": "Succeeded", "containerStatuses": [done]})
+    write_status(lab, job_id, REFUSED, worker=1)
+    assert codes(lab.run_until(job_id, "failed", "queued")) == ["evicted"]
+
+
+def test_a_job_that_loses_a_worker_during_the_wait_has_not_started(lab):
+    job_id = placed_unseen(lab, 2)
+    waiting = lab.pods(job_id)[0]["status"]["containerStatuses"][0] | {"started": False}
+    write_status(lab, job_id, {"containerStatuses": [waiting]})
+    lab.work("track")
+    lab.api.delete(path_of(lab.pods(job_id)[1]), {"gracePeriodSeconds": 0})
+    lab.work("track")
+    assert (codes(lab.job(job_id)), lab.job(job_id)["startedAt"]) == (["evicted"], None)
+
+
+def test_a_native_sidecar_does_not_keep_the_job_running(lab):
+    job_id = lab.start()
+    write_status(lab, job_id, {"containerStatuses": [main(0)], "initContainerStatuses": [PROXY]})
+    assert lab.run_until(job_id, "succeeded")["exitCode"] == 0
+
+
+def test_behind_a_sidecar_the_pod_stays_for_a_log_that_is_read_late(lab):
+    job_id = lab.submit(command="echo last words; sleep infinity")
+    while lab.states(job_id) != ["running"]:
+        lab.work("admit", "track")
+        lab.stand_ins.settle()
+    write_status(lab, job_id, {"containerStatuses": [main(0), PROXY]})
+    lab.work("track")
+    with later(300):
+        lab.work("track")
+        lab.stand_ins.settle()
+        lab.run_until(job_id, "succeeded")
+    assert lab.get(f"/jobs/{job_id}/logs").json()["text"] == "last words\n"
+
+
+def test_a_stop_for_another_workers_sidecar_names_it(lab):
+    job_id = lab.start(1, 2)
+    write_status(lab, job_id, {"phase": "Failed", "containerStatuses": [{**main(1), "name": "proxy"}, main(0)]})
+    assert "a sidecar of the pod job-" in lab.run_until(job_id, "failed")["reasons"][0]["message"]
+
+
+@pytest.mark.parametrize("granted", [[], ["SYS_CHROOT"]])
+def test_a_rejected_mpi_job_is_tried_once_more_without_the_capability_that_berth_added(lab, monkeypatch, granted):
+    ProjectPolicy.objects.create(project=lab.project, capabilities=granted)
+    answer_creates_with(monkeypatch, 400, 'admission webhook "policy" denied the request')
+    lab.run_until(lab.submit(1, 2, framework="mpi"), "failed")
+    assert ["SYS_CHROOT']" in str(each.manifest) for each in lab.cluster.attempts.all()] == [True, bool(granted)]
+
+
 def test_an_eviction_for_the_pods_own_disk_use_takes_a_retry(lab):
     message = "Pod ephemeral local storage usage exceeds the total limit of containers 8Gi."
     job_id = lab.submit(retries=1)
@@ -185,10 +254,7 @@ def test_a_helper_image_that_cannot_be_pulled_is_not_blamed_on_the_jobs_own(lab,
 
 
 def test_workers_that_cannot_reach_each_other_do_not_hold_their_devices_for_ever(lab):
-    lab.start()  # The Queue is open from here on.
-    job_id = lab.submit(1, 2)
-    lab.work("admit", "track")
-    lab.stand_ins.settle()
+    job_id = placed_unseen(lab, 2)
     waiting = lab.pods(job_id)[0]["status"]["containerStatuses"][0] | {"started": False}
     write_status(lab, job_id, {"containerStatuses": [waiting]})
     told = []

@@ -14,3 +14,4 @@ def site(shared_site):
     """Two nodes, a and b. The jobs that a test leaves are cancelled."""
     yield shared_site
     shared_site.cancel_all()
+    shared_site.refresh_nodes()

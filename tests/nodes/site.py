@@ -110,6 +110,11 @@ class Site:
         for job in [job.cancel() for job in jobs]:
             ended(job)
 
+    def refresh_nodes(self):
+        """After a pod with more cards than its node has, an older Volcano skips that node until it changes."""
+        for name in self.cluster.nodes:
+            self.api.patch(f"/api/v1/nodes/{name}", {"metadata": {"annotations": {"lab.test/seen": str(time.time())}}})
+
     def _has_inventory(self):
         with suppress(Unreachable):
             return self.free_devices() == dict.fromkeys(self.cluster.nodes, 4)

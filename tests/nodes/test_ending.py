@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.nodes.site import codes, ended, nodes_of, output, running, whole_log
+from tests.nodes.site import codes, ended, nodes_of, output, running, until, whole_log
 
 pytestmark = pytest.mark.nodes
 
@@ -42,5 +42,8 @@ def test_a_worker_that_outgrows_its_disk_has_failed(site):
 
 
 def test_a_worker_that_fails_before_its_peer_is_up_ends_the_wait(site):
-    job = ended(site.submit("true", nodes=2, working_directory="/nowhere"))
+    with site.registry.stalled_for(site.cluster.nodes["b"]):
+        job = site.submit("true", nodes=2, image=site.registry.add("late", User="0"), working_directory="/nowhere")
+        until(job, lambda job: codes(job)[:1] == ["worker_failed"])
+    assert (ended(job).state, job.started_at) == ("failed", None)
     assert "The working directory /nowhere does not exist" in job.reasons[0].message

@@ -75,6 +75,21 @@ def test_where_root_is_squashed_the_user_makes_the_folders_or_does_without(site,
 
 def test_where_root_is_forbidden_the_job_runs_without_that_help(site, volumes):
     (volumes / "data").chmod(0o777)
-    job = ended(site.submit(WRITE, volumes=["data"], run_as_user=1000, webhook="no root"))
-    assert (job.state, len(job.attempts)) == ("succeeded", 2)
-    assert (volumes / f"data/berth-jobs/{job.id}/result").exists()
+    for job in [
+        site.submit(WRITE, volumes=["data"], run_as_user=1000, webhook=way) for way in ("no root", "all non-root")
+    ]:
+        assert (ended(job).state, len(job.attempts)) == ("succeeded", 2)
+        assert (volumes / f"data/berth-jobs/{job.id}/result").exists()
+
+
+def test_a_group_share_keeps_its_group_and_a_home_on_a_volume_is_made(site, volumes):
+    for name, mode in (("data", 0o3775), ("home", 0o2755)):
+        os.chown(volumes / name, 0, 700)
+        (volumes / name).chmod(mode)
+    image = site.registry.add("home-on-volume", Env=["HOME=/home/app"])
+    shared = site.submit(WRITE, volumes=["data"], run_as_user=1000)
+    own = site.submit("touch ~/notes", volumes=["home"], run_as_user=1000, image=image)
+    assert (output(shared), output(own)) == ("", "")
+    results = (volumes / f"data/berth-jobs/{shared.id}/result", volumes / "home/ada/app/notes")
+    assert [result.stat().st_gid for result in results] == [700, 700]
+    assert (volumes / "data/berth-jobs").stat().st_mode & 0o7777 == 0o3775

@@ -45,7 +45,7 @@ def test_jobs_with_retries_move_and_jobs_without_wait(tmp_path):
             assert "".join(job.logs(follow=True, attempt=1)).startswith("attempt 1\n[berth] Lines may be missing")
             assert (output(job), nodes_of(job)[1][0][:5]) == ("attempt 2\ndone\n", "spare")
             restarted = [event.at for event in job.events if event.code == "started"][-1]
-            print(f"Job {job.id} ran again {restarted.timestamp() - lost_at:.0f} s after its node was lost.")
+            assert restarted.timestamp() - lost_at < 180
         assert [job.refresh().state for job in (waits_on_dark, waits_on_cut)] == ["running"] * 2
         alive = data / f"alive-{moves_from_cut.id}"
         assert alive.stat().st_mtime > restarted.timestamp() - 30, "the first attempt goes on while its node is cut off"

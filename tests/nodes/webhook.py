@@ -13,7 +13,7 @@ from tests.support.volcano import register_webhook
 
 # As process 1 it ignores SIGTERM.
 PROXY = {"name": "proxy", "image": BUSYBOX, "command": ["sh", "-c", "echo proxy; exec sleep 1d"]}
-FAILS_WHEN_STOPPED = ["sh", "-c", "trap 'exit 9' TERM; sleep 1d & wait"]
+FAILS_WHEN_STOPPED = ["sh", "-c", "trap 'sleep 3; exit 9' TERM; sleep 1d & wait"]
 CRI_O = ["CHOWN", "DAC_OVERRIDE", "FSETID", "FOWNER", "SETGID", "SETUID", "SETPCAP", "NET_BIND_SERVICE", "KILL"]
 
 
@@ -37,6 +37,9 @@ def mutate(spec, wish):
             as_root[0]["securityContext"]["capabilities"]["add"] = ["SETUID", "SETGID"]
         case "no root" if as_root:
             return "containers must not run as root"
+        case "all non-root":
+            for each in (*preparing, main):
+                each["securityContext"]["runAsNonRoot"] = True
         case "too many cards on a" if '"values": ["a"]' in json.dumps(spec["affinity"]):  # Past the scheduler.
             spec["nodeName"] = "a"
             for amounts in main["resources"].values():

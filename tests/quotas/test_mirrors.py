@@ -86,7 +86,7 @@ def test_an_extra_resource_is_not_limited(lab):
     lab.load(node("c", pool="910", resource=NPU))
     DeviceType.objects.filter(name="T4").update(extra_resources={NPU: 1})
     lab.start(0)
-    assert mirrored(lab) == both(4)
+    assert mirrored(lab) == ({GPU: "4", NPU: "8"}, {KEY: "4"}), "the Queue gets all that the cluster has"
 
 
 def test_a_pod_made_by_hand_takes_no_room_from_an_admitted_job(lab):

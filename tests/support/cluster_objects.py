@@ -9,7 +9,7 @@ def node(name, devices=8, *, pool="T4", resource=GPU, cpu="72", memory="256Gi", 
         "cpu": cpu,
         "memory": memory,
         "pods": pods,
-        "ephemeral-storage": changes.get("disk", "100Gi"),
+        **({"ephemeral-storage": changes["disk"]} if "disk" in changes else {}),
         **({resource: str(devices)} if devices is not None else {}),
     }
     healthy = {resource: str(changes["healthy"])} if "healthy" in changes else {}

@@ -11,14 +11,16 @@ steps='
   while [ -n "$rest" ]; do
     name=${rest%%/*} rest=${rest#*/} parent=$PWD depth=$((depth + 1))
     # As open as the volume itself, like a folder that the kubelet makes. Only a job folder is not.
-    mode=$(stat -c %a "$volume")
-    [ -n "$rest" ] || [ "$depth" -eq 1 ] || mode=755
-    [ ! -L "./$name" ] || exit
-    mkdir -m "$mode" "./$name"
-    cd -P "./$name" && [ "$PWD" = "$parent/$name" ] || exit
+    mode=0$(stat -c %a "$volume")
+    [ -n "$rest" ] || [ "$depth" -eq 1 ] || mode=0755
+    # Not mkdir -m, whose second step would follow a link.
+    umask "$(printf %o $((0777 & ~mode)))"
+    mkdir "./$name" || mode=0
+    [ ! -L "./$name" ] && cd -P "./$name" && [ "$PWD" = "$parent/$name" ] || exit
+    [ $((mode & 01000)) -eq 0 ] || chmod +t .
     [ "$depth $name" != "1 $BERTH_SHARED_FOLDER" ] || [ -z "$rest" ] || continue
     if [ -n "$owner" ] && [ "$(stat -c %u .)" = 0 ] && content=$(ls -A) && [ -z "$content" ]; then
-      chown "$owner" .
+      if [ -g . ]; then chown "${owner%:*}" .; else chown "$owner" .; fi
     fi
   done
   [ -w . ]

@@ -5,6 +5,6 @@ if "$busybox" grep -q '\.so' /proc/self/maps; then
   echo "Its BusyBox is not linked statically."
   exit 1
 fi
-for applet in cat chmod chown chroot cp httpd ls mkdir mv nsenter stat test timeout tr true usleep wget; do
+for applet in cat chmod chown chroot cp httpd ls mkdir mv nsenter printf stat test timeout tr true usleep wget; do
   "$busybox" --list | "$busybox" grep -qx "$applet" || { echo "Its BusyBox lacks $applet."; exit 1; }
 done

@@ -35,7 +35,10 @@ if [ "$BERTH_ROLE $BERTH_NODE_RANK" = "worker 0" ]; then
   "$_busybox" mv "$_served/draft" "$_served/hosts"
   # A pod stops serving once it has the list. Until then this one must stay, however short its command is.
   for _peer in ${_peers#* }; do
-    while fetch "$_peer" address 1 >/dev/null; do "$_busybox" usleep 50000; done
+    _misses=0
+    while [ "$_misses" -lt 3 ]; do
+      if fetch "$_peer" address 1 >/dev/null; then _misses=0 && "$_busybox" usleep 50000; else _misses=$((_misses + 1)); fi
+    done
   done
   _leader_ip=$BERTH_POD_IP
 else

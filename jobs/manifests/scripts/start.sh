@@ -80,7 +80,8 @@ export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}" OMP_NUM_THREADS="${OMP_NUM_THREA
 # A user id that the image lacks has no name and no home.
 [ -n "${USER-}" ] || USER=$(id -un 2>/dev/null) || USER=$BERTH_USER
 export USER LOGNAME="${LOGNAME:-$USER}"
-if [ -n "${BERTH_SPARE_HOME-}" ] && [ ! -w "${HOME-}" ] && mkdir -p "$BERTH_SPARE_HOME"; then
+has_home() { [ -w "${HOME-}" ] || { mkdir -p "${HOME-}" 2>/dev/null && [ -w "$HOME" ]; }; }
+if [ -n "${BERTH_SPARE_HOME-}" ] && ! has_home && mkdir -p "$BERTH_SPARE_HOME"; then
   # What the image keeps in the home that it names, such as packages or models, is linked into the new one.
   if [ "${HOME:-/}" != / ] && [ "$(stat -c %d "$HOME" 2>/dev/null)" = "$(stat -c %d / 2>/dev/null)" ]; then
     cp -Rs "$HOME/." "$BERTH_SPARE_HOME" 2>/dev/null
