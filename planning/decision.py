@@ -55,7 +55,7 @@ def decide(request: Request, ledger: Ledger, *, planned: Sequence[Hold] = ()) ->
     barred = ledger.index.everyone & ~ledger.index.named(hold.node for hold in planned) if planned else 0
     if reasons or not (places := job.places(job.seats(ledger.room), barred)):
         return Decision(Verdict.WILL_QUEUE, reasons)
-    holds = pack(job, places, ledger.room, planned=planned, last_resort=ledger.index.named(request.failed_on))
+    holds = pack(job, places, ledger.room, planned=planned)
     return Decision(Verdict.STARTS_NOW, placement=Placement(holds, demand.charge))
 
 

@@ -60,7 +60,7 @@ class JobAdmin(ReadOnly, BerthAdmin):
         (None, {"fields": ["name", "state", "why", "user", "project", "cluster"]}),
         (
             _("Request"),
-            {"fields": ["kind", "size", "share", "cpu", "memory", "image", "command_text", "variable_names"]},
+            {"fields": ["kind", "size", "share", "cpu", "memory", "disk", "image", "command_text", "variable_names"]},
         ),
         (
             _("Needs"),
