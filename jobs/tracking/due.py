@@ -1,6 +1,7 @@
 """Which attempts need a look while the collector's watches follow a cluster."""
 
 from collections.abc import Collection, Iterator
+from datetime import datetime
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -26,3 +27,7 @@ def attempts_named(keys: Collection[str]) -> Iterator[Attempt]:
     for some in batches(job_ids, 500):
         attempts = Attempt.objects.filter(job__in=some).only("job", "number", "cluster", "ended_at").order_by()
         yield from (attempt for attempt in attempts if attempt.key in keys)
+
+
+def is_older(moment: datetime | None, seconds: float) -> bool:
+    return moment is not None and (timezone.now() - moment).total_seconds() > seconds

@@ -14,36 +14,34 @@ from django.utils import timezone
 
 from berth.batching import batches
 from jobs.codes import RunCode
-from jobs.lifecycle import attempt_close, attempt_report, attempt_resume, attempt_stop, leftovers_note
+from jobs.lifecycle import attempt_report, attempt_stop, leftovers_note
 from jobs.manifests import decisive_pod_names, pod_names
 from jobs.models import Attempt, Job
 from jobs.states import FINAL, State
 from jobs.timeline import save
+from jobs.tracking.cleanup import clean_up
 from jobs.tracking.complaints import awaited_workers, hopeless, kubelets_complaint, volcanos_complaint
-from jobs.tracking.containers import began_command, has_ended, last_start, start_of
-from jobs.tracking.diagnosis import Diagnosis, diagnose, was_killed_for_memory
-from jobs.tracking.due import attempts_due, attempts_named, is_watched
+from jobs.tracking.containers import began_command, last_start
+from jobs.tracking.diagnosis import Diagnosis, diagnose
+from jobs.tracking.due import attempts_due, attempts_named, is_older, is_watched
 from jobs.tracking.handover import PATIENCE_SECONDS, Handover, attempts_adopt, obstacle_of
 from jobs.tracking.obstacles import obstacle_raise
-from jobs.tracking.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
+from jobs.tracking.sighting import JOBS_TO_A_LOOK, Sighting, look
 from jobs.tracking.silent_nodes import WAIT_SECONDS, SilentNodes
 from jobs.tracking.workers import workers_record
-from kube.client import READ_SECONDS, Connection, connect
+from kube.client import Connection, connect
 from kube.errors import KubeError, Unavailable
 from kube.objects import Pod
 from planning.reasons import Reason, reason
 from resources.duties.waking import wake
-from resources.models import Cluster, Node
+from resources.models import Cluster
 from resources.stirs import EVERYTHING, stirs_clear, stirs_read
 
-# The API server gives a create up after READ_SECONDS. Past this, one that went unanswered can no longer land.
-CREATE_SETTLES_SECONDS = READ_SECONDS * 2
 _CREATE_EVERY_SECONDS = 0.2
 _CREATES_TO_A_WRITE = 50
 _ASK_AGAIN_AFTER = timedelta(seconds=5)
 # A kubelet refuses a new pod at once. Later it is one that has restarted, and the pod may have run unseen before that.
 _REFUSED_WITHIN_SECONDS = 120
-_UNREADABLE_LOG_SECONDS = 20
 _DNS_CACHE_SECONDS = 45  # A DNS server may repeat "no such name" for 30 s after the name has come.
 _LONGEST_START_SECONDS = 2 * 3600  # Without any error. Images of tens of gigabytes do take an hour.
 
@@ -171,16 +169,16 @@ class _Tracker:
         if attempt.uid and not attempt.outcome:
             self._follow(attempt, sighting, workers)
         if attempt.outcome and not attempt.ended_at:
-            self._clear_away(attempt, sighting, workers)
+            clean_up(self.connection, attempt, sighting, workers, self._silent)
 
     def _follow(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
+        is_new = not is_older(attempt.bound_at or attempt.created_at, _REFUSED_WITHIN_SECONDS)
         found = diagnose(
             sighting.job,
             workers,
             decisive=decisive_pod_names(attempt.manifest),
             was_bound=attempt.bound_at is not None,
-            may_have_run=bool(attempt.started_at)
-            or _older(attempt.bound_at or attempt.created_at, _REFUSED_WITHIN_SECONDS),
+            may_have_run=attempt.started_at is not None or not is_new,
         )
         if found.state in FINAL:
             began = any(pod and began_command(pod) for pod in workers)
@@ -220,8 +218,8 @@ class _Tracker:
         attempt_stop(attempt=attempt, outcome=found.state, why=why, exit_code=found.exit_code)
 
     def _await_placement(self, attempt: Attempt, sighting: Sighting) -> None:
-        overdue = _older(attempt.created_at, self.cluster.placement_timeout_seconds)
-        if not overdue and not _older(attempt.created_at, PATIENCE_SECONDS):
+        overdue = is_older(attempt.created_at, self.cluster.placement_timeout_seconds)
+        if not overdue and not is_older(attempt.created_at, PATIENCE_SECONDS):
             return
         cause = volcanos_complaint(self.connection, attempt, sighting.pods)
         if why := hopeless(cause):
@@ -234,57 +232,30 @@ class _Tracker:
 
     def _await_start(self, attempt: Attempt, workers: list[Pod | None], error: Reason | None) -> None:
         all_up_since, timeout = last_start(workers), self.cluster.start_timeout_seconds
-        if _older(all_up_since, _DNS_CACHE_SECONDS):
+        if is_older(all_up_since, _DNS_CACHE_SECONDS):
             error = reason(RunCode.WORKERS_UNREACHABLE)
-        elif error is None and _older(attempt.bound_at, PATIENCE_SECONDS):
+        elif error is None and is_older(attempt.bound_at, PATIENCE_SECONDS):
             error = kubelets_complaint(self.connection, attempt, workers)
         why = error or awaited_workers(workers)
         attempt_report(attempt=attempt, state=State.STARTING, reasons=[why] if why else [])
+        names_had_time = not all_up_since or is_older(all_up_since, timeout)
         # The clock is not reset when the error clears for a moment, as it does between two pulls of a wrong image.
         if error and not attempt.blocked_since:
             save(attempt, blocked_since=timezone.now())
-        elif error and _older(attempt.blocked_since, timeout) and (not all_up_since or _older(all_up_since, timeout)):
+        elif error and is_older(attempt.blocked_since, timeout) and names_had_time:
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=error)
-        elif _older(attempt.bound_at, longest := max(_LONGEST_START_SECONDS, timeout)):
+        elif is_older(attempt.bound_at, longest := max(_LONGEST_START_SECONDS, timeout)):
             attempt_stop(attempt=attempt, outcome=State.FAILED, why=reason(RunCode.START_TOO_SLOW, seconds=longest))
-
-    def _clear_away(self, attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
-        if not attempt.uid and attempt.create_sent_at and not _older(attempt.create_sent_at, CREATE_SETTLES_SECONDS):
-            return
-        if attempt.being_withdrawn and attempt.uid:
-            sighting = look(self.connection, only=[attempt])[attempt.key]  # This pass's listing may be seconds old.
-            if sighting.placed:
-                attempt_resume(attempt=attempt)
-                wake("track", self.cluster.pk)
-                return
-        _reconsider(attempt, sighting, workers)
-        if sighting.at_rest:
-            attempt_close(attempt=attempt)
-        elif not _ended_pods_must_stay(attempt, sighting, workers) and remove(self.connection, sighting):
-            wake("track", self.cluster.pk)
-        elif _older(sighting.due_to_be_gone, self.cluster.stop_timeout_seconds) or self._may_go_on(attempt, workers):
-            attempt_close(attempt=attempt, stuck_workers=list(_live(workers)))
-
-    def _may_go_on(self, attempt: Attempt, workers: list[Pod | None]) -> bool:
-        """A retry does not wait for pods on silent nodes. Being deleted, they stop if their node comes back."""
-        if attempt.outcome != State.QUEUED or attempt.being_withdrawn or not _older(attempt.silent_since, WAIT_SECONDS):
-            return False
-        silent = self._silent.under(workers)
-        return all(index in silent and pod.metadata.deletion_timestamp for index, pod in _live(workers).items())
 
 
 def _is_given_up(attempt: Attempt, silence: Reason) -> bool:
-    return silence.details["then"] == "retry" and _older(attempt.silent_since, WAIT_SECONDS)
-
-
-def _live(workers: list[Pod | None]) -> dict[int, Pod]:
-    return {index: pod for index, pod in enumerate(workers) if pod and not pod.finished}
+    return silence.details["then"] == "retry" and is_older(attempt.silent_since, WAIT_SECONDS)
 
 
 def _report_handover(attempt: Attempt, obstacle: Reason | None) -> None:
     if obstacle and obstacle.code != RunCode.CLUSTER_NOT_READY:
         attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
-    elif obstacle and _older(attempt.blocked_since, PATIENCE_SECONDS):
+    elif obstacle and is_older(attempt.blocked_since, PATIENCE_SECONDS):
         obstacle_raise(attempt=attempt, why=obstacle)
         attempt_stop(attempt=attempt, outcome=State.QUEUED, why=obstacle)
     else:
@@ -292,44 +263,3 @@ def _report_handover(attempt: Attempt, obstacle: Reason | None) -> None:
         if obstacle and not attempt.blocked_since:
             save(attempt, blocked_since=timezone.now())
         attempt_report(attempt=attempt, state=State.SCHEDULING, reasons=[obstacle] if obstacle else [])
-
-
-def _reconsider(attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> None:
-    """What comes to light while an attempt stops can change why it did."""
-    cause = attempt.cause
-    outcome, why, exit_code = State.FAILED, None, attempt.exit_code
-    if cause == RunCode.PREEMPTED and sighting.completed and not any(map(was_killed_for_memory, sighting.pods)):
-        outcome, exit_code = State.SUCCEEDED, 0  # It had done its work before it was asked to make way.
-    elif attempt.being_withdrawn and any(map(start_of, sighting.pods)):
-        why = reason(RunCode.EVICTED)  # It began as it was deleted. Only its retries may run it again.
-    elif cause == RunCode.WORKER_FAILED:
-        # A worker notices that its peer is gone long before Kubernetes notices that the node is.
-        live = {pod.spec.node_name: index for index, pod in _live(workers).items()}
-        if lost := Node.objects.filter(cluster_id=attempt.cluster_id, name__in=live, ready=False).first():
-            why = reason(RunCode.NODE_LOST, worker=live[lost.name], node=lost.name)
-    if why or outcome == State.SUCCEEDED:
-        attempt_stop(
-            attempt=attempt, outcome=outcome, why=why, exit_code=exit_code, overrule=lambda it: it.cause == cause
-        )
-
-
-def _ended_pods_must_stay(attempt: Attempt, sighting: Sighting, workers: list[Pod | None]) -> bool:
-    """Deleting the Volcano Job would take the logs of the workers that have ended with it.
-
-    As a rule Volcano stops the others and leaves those. Behind a sidecar it sees no end, so Berth deletes the Job as
-    soon as those logs are read. It waits for the stop timeout at most, and only briefly for a log that gives errors.
-    """
-    if sighting.job is None or attempt.exit_code is None:
-        return False
-    all_told = all(pod.metadata.deletion_timestamp for pod in sighting.live_pods)
-    if sighting.job.status.state.phase in ("Completed", "Failed") and all_told:
-        return True
-    if _older(attempt.stopping_since, attempt.cluster.stop_timeout_seconds):
-        return False
-    ended = [index for index, pod in enumerate(workers) if pod and has_ended(pod)]
-    unread = attempt.logs.filter(worker__in=ended, finished_at=None)
-    return (unread.filter(failures=0) if _older(attempt.stopping_since, _UNREADABLE_LOG_SECONDS) else unread).exists()
-
-
-def _older(moment: datetime | None, seconds: float) -> bool:
-    return moment is not None and (timezone.now() - moment).total_seconds() > seconds
