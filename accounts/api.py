@@ -11,6 +11,7 @@ from accounts.secrets import secret_delete, secret_set
 from accounts.selectors import memberships_of
 from accounts.tokens import token_create, token_revoke
 from berth.api.serializers import Body, Shape
+from berth.repeats.api import idempotent
 
 
 class MyProject(Shape):
@@ -62,6 +63,7 @@ class TokenListView(APIView):
         """The caller's API tokens."""
         return Response(TokenList({"results": caller(request).tokens.all()}).data)
 
+    @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request) -> Response:
         """Create an API token. It lasts no longer than the token that asks for it."""

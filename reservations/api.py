@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.permissions import IsAdministrator
+from berth.repeats.api import idempotent
 from reservations import serializers
 from reservations.models import Reservation
 from reservations.selectors import in_full, reservations_seen_by
@@ -29,6 +30,7 @@ class ReservationListView(WrittenByAdministrators):
         """Those that touch a device type open to the caller, the soonest first. Administrators also get past ones."""
         return Response(serializers.ReservationList({"results": reservations_seen_by(caller(request))}).data)
 
+    @idempotent
     @extend_schema(request=serializers.ReservationBody, responses={201: serializers.Reservation})
     def post(self, request: Request) -> Response:
         """For administrators: keep named nodes, or any `count` of a `deviceType`."""

@@ -9,6 +9,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from accounts.models import User
+from berth.repeats.forms import acts_once
 
 
 class PageRequest(HttpRequest):
@@ -23,7 +24,7 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     @wraps(view)
     def guarded(request: PageRequest, **kwargs: Any) -> HttpResponse:
         if request.user.is_authenticated:
-            return view(request, **kwargs)
+            return acts_once(view)(request, **kwargs)
         if request.htmx:
             # htmx would follow a plain redirect and put the sign-in page inside the present one.
             return HttpResponseClientRedirect(redirect_to_login(request.htmx.current_url_abs_path or "/").url)

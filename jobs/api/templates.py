@@ -7,6 +7,7 @@ from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.serializers import Body, Shape
+from berth.repeats.api import idempotent
 from jobs.api.bodies import ForecastBody, body_of_spec
 from jobs.api.fields import validate_printable
 from jobs.job_templates import template_delete, template_save
@@ -48,6 +49,7 @@ class TemplateListView(APIView):
         """The caller's own templates, and those shared in their projects."""
         return Response(TemplateList({"results": JobTemplate.objects.visible_to(caller(request))}).data)
 
+    @idempotent
     @extend_schema(request=TemplateBody, responses={201: Template})
     def post(self, request: Request) -> Response:
         """Save a template."""

@@ -11,6 +11,7 @@ from rest_framework.views import APIView
 from berth.api.pagination import IdCursor
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
+from berth.repeats.api import idempotent
 from notices.codes import DeliveryState, Event, Fault
 from notices.deliveries import delivery_retry
 from notices.models import Delivery
@@ -65,6 +66,7 @@ class DeliveryListView(GenericAPIView[Delivery]):
 class DeliveryRetryView(APIView):
     permission_classes = [IsAdministrator]
 
+    @idempotent
     @extend_schema(request=None, responses={202: NoticeDelivery})
     def post(self, request: Request, id: int) -> Response:
         """For administrators: send it again within seconds, under the same message id."""

@@ -9,6 +9,7 @@ from rest_framework.views import APIView
 from accounts.models import Project
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
+from berth.repeats.api import idempotent
 from notices.api.deliveries import NoticeDelivery
 from notices.codes import JOB_EVENTS
 from notices.models import Webhook
@@ -64,6 +65,7 @@ class WebhookListView(AdministratorsView):
         """For administrators: every webhook."""
         return Response(WebhookList({"results": Webhook.objects.select_related("project")}).data)
 
+    @idempotent
     @extend_schema(request=WebhookBody, responses={201: WebhookWithSecret})
     def post(self, request: Request) -> Response:
         """For administrators: add a webhook."""
@@ -99,6 +101,7 @@ class WebhookDetailView(AdministratorsView):
 
 
 class WebhookSecretView(AdministratorsView):
+    @idempotent
     @extend_schema(request=None, responses=WebhookWithSecret)
     def post(self, request: Request, id: int) -> Response:
         """For administrators: make a new secret. The one before it signs too for 24 hours."""
@@ -108,6 +111,7 @@ class WebhookSecretView(AdministratorsView):
 
 
 class WebhookTestView(AdministratorsView):
+    @idempotent
     @extend_schema(request=None, responses=NoticeDelivery)
     def post(self, request: Request, id: int) -> Response:
         """For administrators: send a test now. The reply says how it went."""

@@ -14,6 +14,7 @@ from django.http import HttpRequest, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.decorators import method_decorator
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
@@ -22,6 +23,7 @@ from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
 
 from berth.audit.tracked import TRACKED, key_of
+from berth.repeats.forms import acts_once, shown_once
 
 
 def is_administrator(request: HttpRequest) -> bool:
@@ -67,6 +69,15 @@ class RowInline(TabularInline):  # type: ignore[misc]  # Unfold ships no types.
 class BerthAdmin(ModelAdmin):  # type: ignore[misc]
     list_per_page = 50
 
+    @method_decorator(acts_once)
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return super().changelist_view(request, *args, **kwargs)
+
+    @method_decorator(acts_once)
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return super().delete_view(request, *args, **kwargs)
+
+    @method_decorator(acts_once)
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().changeform_view(request, *args, **kwargs)
@@ -109,7 +120,8 @@ class BerthAdmin(ModelAdmin):  # type: ignore[misc]
     ) -> TemplateResponse:
         """A page of its own, because a message would pass through a cookie."""
         context = {"title": title, "advice": advice, "secrets": list(secrets), "opts": self.opts}
-        return TemplateResponse(request, "admin/shown_once.html", self.admin_site.each_context(request) | context)
+        context |= self.admin_site.each_context(request)
+        return shown_once(TemplateResponse(request, "admin/shown_once.html", context))
 
 
 class ReportedAdmin(BerthAdmin):

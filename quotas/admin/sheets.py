@@ -8,6 +8,7 @@ from django.core import signing
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import reverse
+from django.utils.decorators import method_decorator
 from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
@@ -16,6 +17,7 @@ from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from berth.admin_base import BerthAdmin, as_lines, is_administrator
 from berth.errors import Conflict
+from berth.repeats.forms import acts_once
 from quotas.sheets.exporting import export_download
 from quotas.sheets.faults import BadFile, bad_file
 from quotas.sheets.grids import MOST_BYTES
@@ -74,6 +76,7 @@ class SheetsAdmin(BerthAdmin):
             previewed=signing.dumps([table.rows, plan.fingerprint], salt=_SALT, compress=True),
         )
 
+    @method_decorator(acts_once)
     def _confirm(self, request: HttpRequest) -> HttpResponse:
         try:
             rows, fingerprint = signing.loads(request.POST["previewed"], salt=_SALT, max_age=_PREVIEW_SECONDS)

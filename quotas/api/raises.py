@@ -14,6 +14,7 @@ from accounts.models import Project, User
 from accounts.selectors import require_manager
 from berth.api.serializers import Body, Shape
 from berth.errors import InvalidField
+from berth.repeats.api import idempotent
 from quotas.api.fields import AllowanceField
 from quotas.api.standings import Raise, own_project
 from quotas.models import QuotaRaise
@@ -71,6 +72,7 @@ class RaiseListView(APIView):
         raises = raises_seen(project=own_project(request, project), by=caller(request))
         return Response(RaiseList({"results": raises}).data)
 
+    @idempotent
     @extend_schema(operation_id="raises_create", request=RaiseBody, responses={201: Raise})
     def post(self, request: Request, project: str) -> Response:
         """For managers: add to a member's quota until a given time. Administrators can also add to the project's."""

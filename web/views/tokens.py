@@ -11,16 +11,18 @@ from accounts.api import TokenBody
 from accounts.tokens import token_create, token_revoke
 from berth.api.problems import errors_by_field
 from berth.errors import InvalidField
+from berth.repeats.forms import shown_once
 from web.access import PageRequest, signed_in
 
 
 @signed_in
 @require_http_methods(["GET", "HEAD", "POST"])
 def token_list(request: PageRequest) -> HttpResponse:
-    # No redirect after creating: the secret would have to be stored somewhere on the way.
+    # No redirect after creating: the next request would have to be able to read the secret.
     outcome = _create(request) if request.method == "POST" else {}
     context = {"tokens": request.user.tokens.all(), "default_days": settings.BERTH_TOKEN_DAYS, **outcome}
-    return render(request, "web/tokens.html", context)
+    page = render(request, "web/tokens.html", context)
+    return shown_once(page) if "secret" in outcome else page
 
 
 @signed_in

@@ -14,6 +14,7 @@ from accounts.users import password_link, password_link_days, user_find
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
 from berth.errors import Conflict
+from berth.repeats.api import idempotent
 
 
 class PasswordLink(Shape):
@@ -24,6 +25,7 @@ class PasswordLink(Shape):
 class PasswordLinkView(APIView):
     permission_classes = [IsAdministrator]
 
+    @idempotent
     @extend_schema(request=None, responses=PasswordLink)
     def post(self, request: Request, user: str) -> Response:
         """For administrators: a one-time link that invites a new user, or resets a password."""
@@ -39,6 +41,7 @@ class UserTokenListView(APIView):
         """For administrators: a user's API tokens."""
         return Response(TokenList({"results": _user(user).tokens.all()}).data)
 
+    @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request, user: str) -> Response:
         """For administrators: issue a user an API token. It lasts no longer than the token that asks for it."""

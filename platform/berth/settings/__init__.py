@@ -32,6 +32,7 @@ INSTALLED_APPS = [
     "auditlog",
     "berth",
     "berth.audit",
+    "berth.repeats",
     "accounts",
     "resources",
     "quotas",
