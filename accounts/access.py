@@ -7,14 +7,26 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 from django.utils.module_loading import import_string
+from django.utils.translation import gettext as _
 
 from accounts.models import User
+from berth.errors import Conflict
+
+
+def require_active(user: User) -> None:
+    if not user.is_active:
+        raise Conflict("inactive", _("%(name)s is not active, so this would not let them in.") % {"name": user})
 
 
 def access_end(*, user: User) -> None:
     sessions_end(user=user)
-    user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
+    tokens_revoke_all(user=user)
     access_lost(user_id=user.pk)
+
+
+def tokens_revoke_all(*, user: User) -> int:
+    """Call it after writing to the user's row in the same transaction: `token_create` waits for that row."""
+    return user.tokens.active().update(revoked_at=timezone.now())
 
 
 def sessions_end(*, user: User) -> None:

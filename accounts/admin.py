@@ -11,16 +11,19 @@ from django.contrib import admin, messages
 from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.formats import localize
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
 from accounts.models import Membership, Token, User
 from accounts.projects import check_name_is_distinct, membership_delete, membership_save
-from accounts.sign_in.admin import IdentityInline
-from accounts.tokens import MAX_DAYS, token_create, token_revoke
-from accounts.users import password_link, password_link_days, user_save
+from accounts.sign_in.admin import IdentityInline, MissingGroupsFilter
+from accounts.tokens import MAX_DAYS, token_check_owner, token_create, token_revoke
+from accounts.users import password_link_days, password_links, user_save
 from berth.admin_base import AdministratorsOnly, RowInline, checked_form, is_administrator, link_to
+from berth.errors import Conflict
 
 admin.site.unregister(Group)
 
@@ -61,13 +64,14 @@ class UserAdmin(AdministratorsOnly):
         "is_active",
         "unix_user_id",
         "unix_group_id",
+        "folder_suffix",
         "has_password",
         "last_login",
     ]
     readonly_fields = ["has_password", "last_login"]
     inlines = [MembershipInline, IdentityInline]
     list_display = ["username", "email", "projects", "administrator", "is_active", "has_password", "last_login"]
-    list_filter = ["is_active", "memberships__project"]
+    list_filter = ["is_active", "memberships__project", MissingGroupsFilter]
     search_fields = ["username", "email"]
     ordering = ["username"]
     actions = ["make_links"]
@@ -108,16 +112,21 @@ class UserAdmin(AdministratorsOnly):
         return self._show_links(request, [obj])
 
     @admin.action(description=_("Make a link that sets a new password"), permissions=["change"])
-    def make_links(self, request: HttpRequest, users: QuerySet[User]) -> HttpResponse:
-        return self._show_links(request, list(users))
+    def make_links(self, request: HttpRequest, users: QuerySet[User]) -> HttpResponse | None:
+        if names := [user.username for user in users if not user.is_active]:
+            refusal = gettext("These users are not active, so they get no link: %(names)s.")
+            messages.warning(request, refusal % {"names": ", ".join(names)})
+        active = [user for user in users if user.is_active]
+        return self._show_links(request, active) if active else None
 
     def _show_links(self, request: HttpRequest, users: list[User]) -> HttpResponse:
         advice = gettext("Send each user their link. It sets a password once, within %(days)s days.")
+        advice += " " + gettext("Their earlier links no longer work.")
         return self.show_once(
             request,
             title=gettext("One-time links"),
             advice=advice % {"days": password_link_days()},
-            secrets=[(user.username, password_link(user)) for user in users],
+            secrets=zip((user.username for user in users), password_links(users), strict=True),
         )
 
     @admin.display(description=_("projects"))
@@ -142,17 +151,28 @@ class TokenForm(forms.ModelForm[Token]):
         widget=UnfoldAdminIntegerFieldWidget,
     )
 
+    def clean_user(self) -> User:
+        user: User = self.cleaned_data["user"]
+        try:
+            token_check_owner(user)
+        except Conflict as refusal:
+            raise forms.ValidationError(refusal.message) from None
+        return user
+
 
 @admin.register(Token)
 class TokenAdmin(AdministratorsOnly):
     form = TokenForm
     add_fieldsets = [(None, {"fields": ["user", "name", "days"]})]
-    fields = ["prefix", "user", "name", "created_at", "expires_at", "revoked_at"]
+    fields = ["prefix", "user", "name", "state", "created_at", "expires_at", "pauses_at", "revoked_at"]
     autocomplete_fields = ["user"]
-    list_display = ["prefix", "user", "name", "works", "created_at", "expires_at", "revoked_at"]
+    list_display = ["prefix", "user", "name", "state", "created_at", "expires_at", "pauses_at", "revoked_at"]
     list_select_related = ["user"]
     search_fields = ["prefix", "name", "user__username"]
     actions = ["revoke"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).with_confirmation()
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -162,7 +182,10 @@ class TokenAdmin(AdministratorsOnly):
 
     def save_form(self, request: HttpRequest, form: TokenForm, change: bool) -> Token:
         """The service makes the row, so the form's own instance is never saved."""
-        token, secret = token_create(**form.cleaned_data)
+        try:
+            token, secret = token_create(**form.cleaned_data)
+        except Conflict as refusal:  # The user has changed since the form was checked.
+            raise forms.ValidationError(refusal.message) from None
         vars(token)["secret"] = secret
         return token
 
@@ -183,6 +206,14 @@ class TokenAdmin(AdministratorsOnly):
         done = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", len(standing))
         messages.success(request, done % {"count": len(standing)})
 
-    @admin.display(description=_("works"), boolean=True)
-    def works(self, token: Token) -> bool:
-        return token.active and token.user.is_active
+    @admin.display(description=_("state"))
+    def state(self, token: Token) -> str:
+        if token.revoked_at or not token.user.is_active:
+            return gettext("Revoked")
+        if not token.active:
+            return gettext("Expired")
+        return gettext("Paused") if token.paused else gettext("Works")
+
+    @admin.display(description=_("pauses without a sign-in"))
+    def pauses_at(self, token: Token) -> str:
+        return localize(timezone.localtime(token.pauses_at)) if token.pauses_at else "-"

@@ -43,7 +43,13 @@ class TokenSummary(Shape):
     id = serializers.IntegerField()
     name = serializers.CharField()
     prefix = serializers.CharField()
-    active = serializers.BooleanField()
+    active = serializers.BooleanField(help_text="Neither revoked nor expired.")
+    paused = serializers.BooleanField(help_text="It is refused until its user signs in again.")
+    pausesAt = serializers.DateTimeField(
+        source="pauses_at",
+        allow_null=True,
+        help_text="When it pauses unless its user signs in. Null if it is not active, or they use no OIDC or LDAP.",
+    )
     createdAt = serializers.DateTimeField(source="created_at")
     expiresAt = serializers.DateTimeField(source="expires_at")
     revokedAt = serializers.DateTimeField(source="revoked_at", allow_null=True)
@@ -61,7 +67,7 @@ class TokenListView(APIView):
     @extend_schema(operation_id="tokens_list", responses=TokenList)
     def get(self, request: Request) -> Response:
         """The caller's API tokens."""
-        return Response(TokenList({"results": caller(request).tokens.all()}).data)
+        return Response(TokenList({"results": caller(request).tokens.with_confirmation()}).data)
 
     @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})

@@ -1,6 +1,9 @@
 from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cached_property
 
 from axes.models import AccessAttempt
+from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, RegexValidator
@@ -10,11 +13,19 @@ from django.utils.translation import gettext_lazy as _
 
 MAX_UNIX_ID = 2**31 - 1
 DIRECTORY_ISSUER = "ldap"
+FOLDER_SUFFIX_LENGTH = 12
 
 validate_name = RegexValidator(r"\A\w[\w.-]*\Z", _("Use letters, digits, dots, hyphens and underscores."))
 validate_issuer = RegexValidator(
     rf"\A({DIRECTORY_ISSUER}|https?://\S+)\Z", _("Give the OIDC provider's issuer address, or ldap.")
 )
+validate_folder_suffix = RegexValidator(
+    rf"\A[0-9a-f]{{{FOLDER_SUFFIX_LENGTH}}}\Z", _("Give 12 of the characters 0-9 and a-f, or nothing.")
+)
+
+
+def grace_end(confirmed_at: datetime) -> datetime:
+    return confirmed_at + timedelta(days=settings.BERTH_PROVIDER_GRACE_DAYS)
 
 
 class User(AbstractUser):
@@ -31,6 +42,20 @@ class User(AbstractUser):
         _("group id"), null=True, blank=True, validators=[MaxValueValidator(MAX_UNIX_ID)]
     )
     session_epoch = models.PositiveIntegerField(db_default=0, default=0, editable=False)  # Raised to end all sessions.
+    # Password links are signed with it. Each new link replaces it, which ends the earlier ones.
+    link_nonce = models.CharField(max_length=254, db_default="", default="", blank=True, editable=False)
+    folder_suffix = models.CharField(
+        _("folder suffix"),
+        max_length=FOLDER_SUFFIX_LENGTH,
+        db_default="",
+        default="",
+        blank=True,
+        validators=[validate_folder_suffix],
+        help_text=_(
+            "Their folder on per-user volumes is NAME~SUFFIX. Empty: it is NAME, with whatever is already in it. "
+            "A change moves no files."
+        ),
+    )
 
     def get_session_auth_hash(self) -> str:
         return self._with_epoch(super().get_session_auth_hash())
@@ -50,7 +75,11 @@ class Identity(models.Model):
     subject = models.CharField(_("subject identifier"), max_length=255)
     # Of issuer and subject, which MySQL would compare without case or accents.
     digest = models.CharField(max_length=64, unique=True, editable=False)
-    groups = models.JSONField(null=True, blank=True, editable=False)  # At the last sign-in. Null: there was none.
+    groups = models.JSONField(null=True, blank=True, editable=False)  # As the provider last sent them. Null: never.
+    # The last sign-in came without the groups, and memberships depend on them.
+    groups_missing = models.BooleanField(_("groups missing"), db_default=False, default=False, editable=False)
+    # The last sign-in at which no groups were missing. Before the first, the time of linking.
+    confirmed_at = models.DateTimeField(_("last confirmed"), default=timezone.now, editable=False)
 
     class Meta:
         ordering = ["issuer"]
@@ -130,6 +159,16 @@ class GroupRule(models.Model):
         return f"{self.project} / {self.name}"
 
 
+class TokenQuerySet(models.QuerySet["Token"]):
+    def with_confirmation(self) -> "TokenQuerySet":
+        """Fills `Token.confirmed_at` in the same query."""
+        identities = Identity.objects.filter(user=models.OuterRef("user")).order_by("-confirmed_at")
+        return self.annotate(confirmed_at=models.Subquery(identities.values("confirmed_at")[:1]))
+
+    def active(self) -> "TokenQuerySet":
+        return self.filter(revoked_at=None, expires_at__gt=timezone.now())
+
+
 class Token(models.Model):
     """Only the digest is kept. The secret is long and random, so a fast hash is enough."""
 
@@ -141,6 +180,8 @@ class Token(models.Model):
     expires_at = models.DateTimeField(_("expires"))
     revoked_at = models.DateTimeField(_("revoked"), null=True, editable=False)
 
+    objects = TokenQuerySet.as_manager()
+
     class Meta:
         ordering = ["-id"]
         verbose_name = _("API token")
@@ -151,7 +192,27 @@ class Token(models.Model):
 
     @property
     def active(self) -> bool:
+        """Neither revoked nor expired. It may be paused."""
         return self.revoked_at is None and self.expires_at > timezone.now()
+
+    @cached_property
+    def confirmed_at(self) -> datetime | None:
+        """The latest of its user's identities. None for a user who has no identity."""
+        identities = Identity.objects.filter(user=self.user_id).order_by("-confirmed_at")
+        return identities.values_list("confirmed_at", flat=True).first()
+
+    @property
+    def pauses_at(self) -> datetime | None:
+        """No provider tells Berth that someone has left, so their tokens work only while they keep signing in."""
+        return grace_end(self.confirmed_at) if self.confirmed_at and self.active else None
+
+    @property
+    def paused(self) -> bool:
+        return self.pauses_at is not None and self.pauses_at <= timezone.now()
+
+    @property
+    def works(self) -> bool:
+        return self.active and not self.paused and self.user.is_active
 
 
 class Secret(models.Model):

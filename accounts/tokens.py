@@ -3,15 +3,30 @@ import secrets
 from datetime import timedelta
 
 from django.conf import settings
+from django.db import transaction
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from accounts.access import require_active
 from accounts.models import Token, User
-from berth.errors import InvalidField
+from berth.errors import Conflict, InvalidField
 
 MAX_DAYS = 3650
 
+# Built once, since every request to the API needs it.
+_WITH_OWNER = Token.objects.with_confirmation().select_related("user")
 
+
+def token_check_owner(user: User) -> None:
+    """Raises Conflict if a new token of theirs would not work."""
+    require_active(user)
+    if Token(user=user, expires_at=timezone.now() + timedelta(days=1)).paused:
+        message = _("%(name)s must sign in again first. Their tokens are paused after %(days)s days without a sign-in.")
+        raise Conflict("token_paused", message % {"name": user, "days": settings.BERTH_PROVIDER_GRACE_DAYS})
+
+
+@transaction.atomic
 def token_create(
     *, user: User, name: str = "", days: int | None = None, signed_in_with: Token | None = None
 ) -> tuple[Token, str]:
@@ -19,6 +34,11 @@ def token_create(
     days = settings.BERTH_TOKEN_DAYS if days is None else days
     if not 1 <= days <= MAX_DAYS:
         raise InvalidField("days", _("A token lasts from 1 to %(most)s days.") % {"most": MAX_DAYS})
+    # Locked and read again, or a request that began before a password change would leave a token that outlives it.
+    stored = User.objects.select_for_update().get(pk=user.pk)
+    token_check_owner(stored)
+    if (stored.password, stored.session_epoch) != (user.password, user.session_epoch):
+        raise Conflict("signed_out", _("%(name)s has just been signed out, so no token was made.") % {"name": user})
     secret = f"berth_{secrets.token_hex(24)}"
     expires_at = timezone.now() + timedelta(days=days)
     if signed_in_with:  # Otherwise a stolen token could renew itself for ever.
@@ -34,8 +54,26 @@ def token_revoke(*, token: Token) -> None:
 
 
 def token_find(secret: str) -> Token | None:
-    token = Token.objects.select_related("user").filter(digest=_digest(secret)).first()
-    return token if token and token.active and token.user.is_active else None
+    """Only one that works."""
+    token = _stored(secret)
+    return token if token and token.works else None
+
+
+def token_pause_notice(secret: str) -> str | None:
+    """What to tell the sender of a token that would work if it were not paused."""
+    token = _stored(secret)
+    if not (token and token.paused and token.user.is_active):
+        return None
+    message = _(
+        "This token is paused after %(days)s days without a sign-in. "
+        "Sign in as %(name)s at %(url)s, and the same token works again."
+    )
+    url = f"{settings.BERTH_URL}{reverse(settings.LOGIN_URL)}"
+    return message % {"days": settings.BERTH_PROVIDER_GRACE_DAYS, "name": token.user, "url": url}
+
+
+def _stored(secret: str) -> Token | None:
+    return _WITH_OWNER.filter(digest=_digest(secret)).first()
 
 
 def _digest(secret: str) -> str:

@@ -11,9 +11,9 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.cache import never_cache
 
-from accounts.models import FailedSignIn, GroupRule, Identity
+from accounts.models import FailedSignIn, GroupRule, Identity, User
 from accounts.sign_in.groups import group_rule_save
-from accounts.sign_in.identities import identity_check, identity_delete, identity_save
+from accounts.sign_in.identities import identities_without_groups, identity_check, identity_delete, identity_save
 from accounts.sign_in.lockouts import lockout_lift, lockouts
 from berth.admin_base import AdministratorsOnly, ReadOnly, ReportedAdmin, RowInline, checked_form
 
@@ -38,18 +38,31 @@ vars(admin.site).update(login=_to_sign_in, password_change=_to_password_change)
 class IdentityInline(RowInline):
     model = Identity
     form = checked_form(identity_check)
-    fields = ["issuer", "subject", "last_groups"]
-    readonly_fields = ["last_groups"]
+    fields = ["issuer", "subject", "last_groups", "confirmed_at"]
+    readonly_fields = ["last_groups", "confirmed_at"]
 
     @admin.display(description=_("groups at the last sign-in"))
     def last_groups(self, identity: Identity) -> str:
-        return ", ".join(identity.groups or ()) or "-"
+        names = ", ".join(identity.groups or ()) or "-"
+        return gettext("Not sent. Before: %(names)s") % {"names": names} if identity.groups_missing else names
 
     def save_row(self, row: Identity) -> None:
         identity_save(identity=row)
 
     def delete_row(self, row: Identity) -> None:
         identity_delete(identity=row)
+
+
+class MissingGroupsFilter(admin.SimpleListFilter):
+    title = _("OIDC and LDAP groups")
+    parameter_name = "sign_in"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        found = identities_without_groups().exists()
+        return [("groups-missing", gettext("Not sent at the last sign-in"))] if found else []
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[User]) -> QuerySet[User]:
+        return queryset.filter(pk__in=identities_without_groups().values("user")) if self.value() else queryset
 
 
 class GroupRuleInline(RowInline):

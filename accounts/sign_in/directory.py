@@ -10,8 +10,9 @@ from django.contrib.auth.backends import ModelBackend
 from django.dispatch import receiver
 from django_auth_ldap.backend import LDAPBackend, ldap_error
 from django_auth_ldap.config import LDAPSearch, NestedMemberDNGroupType, PosixGroupType
+from ldap.filter import escape_filter_chars
 
-from accounts.models import DIRECTORY_ISSUER, User
+from accounts.models import DIRECTORY_ISSUER, GroupRule, User
 from accounts.sign_in.identities import Person, identity_sign_in
 from accounts.sign_in.refusals import ProviderFailed
 
@@ -35,7 +36,7 @@ class DirectoryBackend(LDAPBackend):  # type: ignore[misc]  # The library ships 
             "BIND_PASSWORD": settings.BERTH_LDAP_BIND_PASSWORD,
             "USER_SEARCH": LDAPSearch(settings.BERTH_LDAP_USER_BASE, ldap.SCOPE_SUBTREE, wanted, attributes),
             "GROUP_SEARCH": LDAPSearch(settings.BERTH_LDAP_GROUP_BASE, ldap.SCOPE_SUBTREE, attrlist=["cn"]),
-            "GROUP_TYPE": PosixGroupType() if member.lower() == "memberuid" else NestedMemberDNGroupType(member),
+            "GROUP_TYPE": PosixGroupType() if _has_posix_groups() else NestedMemberDNGroupType(member),
             "ALWAYS_UPDATE_USER": False,
         }
 
@@ -52,7 +53,7 @@ class DirectoryBackend(LDAPBackend):  # type: ignore[misc]  # The library ships 
             subject=_subject_of(ldap_user),
             name=ldap_user.attrs.get(settings.BERTH_LDAP_NAME_ATTRIBUTE, [username])[0],
             email=ldap_user.attrs.get("mail", [""])[0],
-            groups=frozenset(filter(None, ldap_user.group_names if settings.BERTH_LDAP_GROUP_BASE else ())),
+            groups=_groups_of(ldap_user),
         )
         return identity_sign_in(person=person), False
 
@@ -67,6 +68,32 @@ def _connection_options() -> dict[int, Any]:
         ldap.OPT_X_TLS_REQUIRE_CERT: ldap.OPT_X_TLS_DEMAND,
         ldap.OPT_X_TLS_NEWCTX: 0,  # Last: it puts the other TLS options into effect.
     }
+
+
+def _has_posix_groups() -> bool:
+    return bool(settings.BERTH_LDAP_MEMBER_ATTRIBUTE.lower() == "memberuid")
+
+
+def _groups_of(ldap_user: Any) -> frozenset[str] | None:
+    """A search with the wrong base, attribute or rights also finds nothing, so an empty result needs a second look."""
+    if not settings.BERTH_LDAP_GROUP_BASE or (_has_posix_groups() and "uid" not in ldap_user.attrs):
+        return None
+    names = frozenset(filter(None, ldap_user.group_names))
+    return names if names or _shows_a_projects_group(ldap_user.connection) else None
+
+
+def _shows_a_projects_group(connection: Any) -> bool:
+    """Whether Berth can find the members of any group that belongs to a project."""
+    names = set(GroupRule.objects.values_list("name", flat=True))
+    if not names:
+        return False
+    any_name = "".join(f"(cn={escape_filter_chars(name)})" for name in names)
+    wanted = f"(&({settings.BERTH_LDAP_MEMBER_ATTRIBUTE}=*)(|{any_name}))"
+    try:
+        found = connection.search_s(settings.BERTH_LDAP_GROUP_BASE, ldap.SCOPE_SUBTREE, wanted, ["cn"])
+    except ldap.SIZELIMIT_EXCEEDED:
+        return True
+    return any(dn and attributes for dn, attributes in found)  # A referral has no dn.
 
 
 def _subject_of(ldap_user: Any) -> str:

@@ -2,11 +2,14 @@ from typing import Any
 
 from django.contrib.auth import forms
 from django.core.exceptions import ValidationError
+from django.forms import BooleanField
 from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
 from accounts.sign_in.lockouts import failure_count, is_locked_out
 from accounts.sign_in.refusals import SignInRefused
+from accounts.users import password_set
 
 
 class SignInForm(forms.AuthenticationForm):
@@ -21,7 +24,26 @@ class SignInForm(forms.AuthenticationForm):
             raise
 
 
-class PasswordChangeForm(forms.PasswordChangeForm):
+class SetPasswordForm(forms.SetPasswordForm):
+    keep_tokens = BooleanField(
+        label=_("Keep my API tokens"),
+        help_text=_("Otherwise they are revoked. Keep them only if nobody else can have known your password."),
+        required=False,
+    )
+    tokens_revoked = 0
+
+    def __init__(self, user: User, **kwargs: Any) -> None:
+        super().__init__(user, **kwargs)
+        if not (user and user.tokens.active().exists()):  # Django also builds it for a link that names no user.
+            del self.fields["keep_tokens"]
+
+    def save(self, commit: bool = True) -> User:
+        password, keep = self.cleaned_data["new_password1"], self.cleaned_data.get("keep_tokens", False)
+        self.tokens_revoked = password_set(user=self.user, password=password, keep_tokens=keep)
+        return self.user
+
+
+class PasswordChangeForm(SetPasswordForm, forms.PasswordChangeForm):
     """Throttled like the sign-in, or an unattended browser would be a way to guess the password."""
 
     def __init__(self, request: HttpRequest, **kwargs: Any) -> None:

@@ -17,6 +17,13 @@ def roles_for(groups: Collection[str]) -> dict[int, str]:
     return roles
 
 
+def memberships_need_more_than(groups: Collection[str], user: User) -> bool:
+    """Whether the user would lose a project or a role if these were all their groups."""
+    roles = roles_for(groups)
+    memberships = user.memberships.filter(from_groups=True)
+    return any(roles.get(each.project_id) not in (each.role, Role.MANAGER) for each in memberships)
+
+
 @transaction.atomic
 def memberships_follow_groups(*, user: User, join: bool = True) -> None:
     """Goes by the groups of each identity's last sign-in. Those may be old, so only a sign-in may `join` a project."""

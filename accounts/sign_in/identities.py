@@ -12,11 +12,13 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.access import sessions_end
-from accounts.models import DIRECTORY_ISSUER, Identity, User
-from accounts.sign_in.groups import memberships_follow_groups, roles_for
+from accounts.access import sessions_end, tokens_revoke_all
+from accounts.models import DIRECTORY_ISSUER, FOLDER_SUFFIX_LENGTH, Identity, User, grace_end
+from accounts.sign_in.groups import memberships_follow_groups, memberships_need_more_than, roles_for
 from accounts.sign_in.refusals import NotLinked, SignInRefused
 from accounts.users import user_save
 from berth.audit.origin import Source, changes_from
@@ -30,7 +32,7 @@ class Person:
     subject: str
     name: str
     email: str
-    groups: frozenset[str]
+    groups: frozenset[str] | None  # None: the provider did not say.
 
 
 def identity_sign_in(*, person: Person) -> User:
@@ -44,9 +46,31 @@ def identity_sign_in(*, person: Person) -> User:
         if identity.groups is None and not user.email and _is_email(person.email):
             user.email = person.email
             user.save(update_fields=["email"])
-        _keep_groups(identity, person.groups)
-        memberships_follow_groups(user=user)
+        if person.groups is not None or not memberships_need_more_than(_groups_elsewhere(identity), user):
+            _confirm(identity, person.groups or frozenset())
+            memberships_follow_groups(user=user)
+            return user
+        Identity.objects.filter(pk=identity.pk).update(groups_missing=True)
+    # A wrong setting looks like the loss of the last group, so nothing is deleted, and access lasts only for a time.
+    logger.warning("%s sent no groups for %s, who keeps their projects. Check the settings.", identity.issuer, user)
+    if grace_end(identity.confirmed_at) <= timezone.now():
+        message = _(
+            "Your organisation's sign-in service no longer tells Berth your groups, and your projects depend on them. "
+            "Ask an administrator."
+        )
+        raise SignInRefused("groups_missing", message)
     return user
+
+
+def identities_confirm(*, user: User) -> None:
+    """After a sign-in with the password that Berth keeps, which is a way in that depends on no provider."""
+    user.identities.update(confirmed_at=timezone.now())
+
+
+def identities_without_groups() -> QuerySet[Identity]:
+    """Those whose last sign-in lacked the groups, and whose user still has a membership from groups."""
+    missing = Identity.objects.filter(groups_missing=True, user__is_active=True, user__memberships__from_groups=True)
+    return missing.select_related("user").distinct()
 
 
 def identity_check(identity: Identity) -> None:
@@ -61,38 +85,53 @@ def identity_save(*, identity: Identity) -> None:
     digest = _digest(identity.issuer, identity.subject)
     relinked = identity.pk is not None and identity.digest != digest
     if relinked:
-        identity.groups = None
+        identity.groups, identity.groups_missing, identity.confirmed_at = None, False, timezone.now()
     identity.digest = digest
     identity.full_clean()
     identity.save()
     if relinked:
-        sessions_end(user=identity.user)
+        _sign_out(identity.user)
 
 
 @transaction.atomic
 def identity_delete(*, identity: Identity) -> None:
     identity.delete()
-    sessions_end(user=identity.user)
+    _sign_out(identity.user)
     memberships_follow_groups(user=identity.user, join=False)
 
 
-def _keep_groups(identity: Identity, groups: frozenset[str]) -> None:
+def _sign_out(user: User) -> None:
+    """Whoever signed in through a link that is now gone may also have made tokens."""
+    sessions_end(user=user)
+    tokens_revoke_all(user=user)
+
+
+def _confirm(identity: Identity, groups: frozenset[str]) -> None:
     if identity.groups and not groups:
         logger.warning(
             "User %s now has no groups at %s. Check the settings for groups.", identity.user_id, identity.issuer
         )
-    Identity.objects.filter(pk=identity.pk).update(groups=sorted(groups))
+    identities = Identity.objects.filter(user=identity.user_id)
+    identities.filter(pk=identity.pk).update(groups=sorted(groups), groups_missing=False, confirmed_at=timezone.now())
     # No sign-in will ever correct what a provider that is switched off once said.
-    in_use = {identity.issuer, settings.BERTH_OIDC_ISSUER, DIRECTORY_ISSUER if settings.BERTH_LDAP_URL else ""}
-    Identity.objects.filter(user=identity.user_id).exclude(issuer__in=in_use).update(groups=[])
+    identities.exclude(issuer__in=[identity.issuer, *_issuers_in_use()]).update(groups=[], groups_missing=False)
+
+
+def _groups_elsewhere(identity: Identity) -> set[str]:
+    others = Identity.objects.filter(user=identity.user_id, issuer__in=_issuers_in_use()).exclude(pk=identity.pk)
+    return {name for groups in others.values_list("groups", flat=True) for name in groups or ()}
+
+
+def _issuers_in_use() -> list[str]:
+    return [settings.BERTH_OIDC_ISSUER, DIRECTORY_ISSUER if settings.BERTH_LDAP_URL else ""]
 
 
 def _enrol(person: Person) -> Identity:
     """Only for someone whom a group rule expects: a provider may vouch for a whole university, or for anyone."""
-    if not roles_for(person.groups):
+    if not roles_for(person.groups or ()):
         message = _("You have no account here, and none of your groups belongs to a project.")
         raise NotLinked(message, person.issuer, person.subject)
-    user = User(username=person.name)
+    user = User(username=person.name, folder_suffix=_folder_suffix(person))
     try:
         with transaction.atomic():
             user_save(user=user)
@@ -101,6 +140,12 @@ def _enrol(person: Person) -> Identity:
         message = _("Berth cannot make you an account, because the name “%(name)s” is taken or not allowed.")
         raise NotLinked(message % {"name": person.name[:150]}, person.issuer, person.subject) from None
     return identity
+
+
+def _folder_suffix(person: Person) -> str:
+    """Someone who can choose their name could otherwise choose that of a folder which is already on a volume."""
+    trusted = settings.BERTH_LDAP_TRUST_NAMES if person.issuer == DIRECTORY_ISSUER else settings.BERTH_OIDC_TRUST_NAMES
+    return "" if trusted else _digest(person.issuer, person.subject)[:FOLDER_SUFFIX_LENGTH]
 
 
 def _digest(issuer: str, subject: str) -> str:

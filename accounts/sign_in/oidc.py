@@ -96,26 +96,33 @@ class OIDCBackend(OIDCAuthenticationBackend):  # type: ignore[misc]  # The libra
         more = self.get_userinfo(access_token, id_token, payload) if self.OIDC_OP_USER_ENDPOINT else payload
         if more["sub"] != payload["sub"]:
             raise ValueError("The user info is about someone else than the ID token.")
-        return _person_of(payload | more)
+        return _person_of(payload | {name: value for name, value in more.items() if value is not None})
 
 
 def _person_of(claims: Claims) -> Person:
     if not 0 < len(claims["sub"]) <= 255:
         raise ValueError("The subject is empty or longer than 255 characters.")
-    claim = settings.BERTH_OIDC_GROUPS_CLAIM
-    if claim not in claims and claim in claims.get("_claim_names", ()):  # Not to be taken for having no groups.
-        raise ValueError(f"The claim {claim} is only referred to, as happens when it is too long. Send fewer groups.")
-    groups = claims.get(claim) or []
-    groups = [groups] if isinstance(groups, str) else groups
-    if not (isinstance(groups, list) and all(isinstance(each, str) for each in groups)):
-        raise ValueError(f"The claim {claim} is not a list of names.")
     return Person(
         issuer=settings.BERTH_OIDC_ISSUER,
         subject=claims["sub"],
         name=str(claims.get(settings.BERTH_OIDC_USERNAME_CLAIM) or ""),
         email="" if claims.get("email_verified") in (False, "false") else str(claims.get("email") or ""),
-        groups=frozenset(groups),
+        groups=_groups_of(claims),
     )
+
+
+def _groups_of(claims: Claims) -> frozenset[str] | None:
+    claim = settings.BERTH_OIDC_GROUPS_CLAIM
+    groups = claims.get(claim)
+    if groups is None:
+        # Entra ID has two ways to say that there are too many to send.
+        if claim in claims.get("_claim_names", ()):
+            raise ValueError(f"The claim {claim} is only referred to, as happens when it is long. Send fewer groups.")
+        return frozenset() if settings.BERTH_OIDC_OMITS_EMPTY_GROUPS and not claims.get("hasgroups") else None
+    groups = [groups] if isinstance(groups, str) else groups
+    if not (isinstance(groups, list) and all(isinstance(each, str) for each in groups)):
+        raise ValueError(f"The claim {claim} is not a list of names.")
+    return frozenset(filter(None, groups))
 
 
 @contextmanager

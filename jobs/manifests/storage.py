@@ -50,9 +50,24 @@ def volume_name(volume: Volume) -> str:
 
 
 def user_folder(user: User) -> str:
+    """An ordinary name never has a ~, so nobody can be named like the folder of a user who has a suffix."""
+    if not user.folder_suffix:
+        return unix_name(user)
+    folder = f"{user.username}~{user.folder_suffix}"
+    return folder if _is_ordinary(user.username) and _fits(folder) else f"user~{user.pk}~{user.folder_suffix}"
+
+
+def unix_name(user: User) -> str:
     """The user's name where that is an ordinary file name. The other form has a ~, which the first never has."""
-    ordinary = re.fullmatch(r"\w[\w.@+-]*", user.username) and len(user.username.encode()) <= _LONGEST_FILE_NAME
-    return user.username if ordinary else f"user~{user.pk}"
+    return user.username if _is_ordinary(user.username) and _fits(user.username) else f"user~{user.pk}"
+
+
+def _is_ordinary(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.@+-]*", name))
+
+
+def _fits(name: str) -> bool:
+    return len(name.encode()) <= _LONGEST_FILE_NAME
 
 
 def _source_of(volume: Volume) -> Manifest:

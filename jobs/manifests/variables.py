@@ -6,7 +6,7 @@ from jobs.manifests.guards import device_guards
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import HOME_MOUNT, TOOLS_MOUNT, Manifest, secret_name
 from jobs.manifests.shell import env_entries
-from jobs.manifests.storage import user_folder
+from jobs.manifests.storage import unix_name
 from jobs.models import Framework, Job
 from jobs.policy.book import Grants
 from planning.room import Role
@@ -45,7 +45,7 @@ def main_environment(
         "BERTH_CODE_DIR": CHECKOUT if job.git_repository else None,
         "BERTH_WORKING_DIR": job.working_directory or None,
         "BERTH_RESTORE": " ".join(contested) or None,
-        "BERTH_USER": user_folder(job.user),
+        "BERTH_USER": unix_name(job.user),
         "BERTH_SPARE_HOME": None if "HOME" in own else f"{HOME_MOUNT}/user",
     }
     if gang.pods > 1:

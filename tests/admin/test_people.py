@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.db import connection
@@ -9,6 +10,9 @@ from accounts.tokens import token_find
 from quotas.models import ProjectCaps
 from resources.models import Cluster, DeviceType, Duty
 from tests.admin.conftest import address
+from tests.jobs.test_admission import at_once
+from tests.support.lab import later
+from tests.support.tabs import Tab
 
 
 def test_a_new_user_gets_a_link_and_no_password(console):
@@ -98,3 +102,17 @@ def test_a_project_with_unfinished_jobs_cannot_move(lab, console):
     page = console.save(lab.project, {"cluster_links-0-cluster": Cluster.objects.create(name="other").pk})
     assert "cannot move while it has unfinished jobs" in page.text
     assert lab.project.cluster_links.get().cluster == lab.cluster
+
+
+@pytest.mark.parametrize("page", ["add", "changelist"])
+def test_a_double_click_or_a_reload_leaves_the_link_that_is_shown_working(transactional_db, lab, client, page):
+    tab = Tab(lab.user("admin"), address(User, page))
+    if page == "add":
+        data = tab.form("username") | {"username": "mei"}
+    else:
+        data = tab.form("action") | {"action": "make_links", "index": 0, "_selected_action": lab.user().pk}
+    replies = [*at_once(lambda: tab.post(data), lambda: tab.post(data)), tab.post(data)]
+    [link] = {re.search(r'value="(http[^"]+)"', reply.text)[1] for reply in replies}
+    with later(120):
+        assert "/set-password/" not in tab.post(data).text
+        assert client.get(link, follow=True).context["validlink"]

@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 
 from accounts.models import FailedSignIn, GroupRule, Identity, User
-from tests.sign_in.conftest import PASSWORD, roles, sign_in_with, who
+from tests.sign_in.conftest import DAY, PASSWORD, new_token, roles, sign_in_with, who, with_token
 from tests.support.directory import GROUPS, PEOPLE, ROOT, Directory
 from tests.support.lab import later
 
@@ -126,6 +126,48 @@ def test_a_wrong_setting_is_logged_and_takes_no_project_away(directory, configur
     assert sign_in_with(Client(), "mei").status_code == 503
     assert cause in caplog.text
     assert roles(client) == {"vision": "member"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"BERTH_LDAP_GROUP_BASE": ""},
+        {"BERTH_LDAP_GROUP_BASE": PEOPLE},
+        {"BERTH_LDAP_MEMBER_ATTRIBUTE": "uniqueMember"},
+        {"BERTH_LDAP_MEMBER_ATTRIBUTE": "memberUid"},
+    ],
+)
+def test_a_search_that_cannot_find_groups_takes_no_project_away(directory, configure, client, caplog, variables):
+    group(directory, "vision", person(directory, "mei"))
+    sign_in_with(Client(), "mei")
+    configure(**variables)
+    sign_in_with(client, "mei")
+    assert roles(client) == {"vision": "member"}
+    assert "did not tell Berth your groups" in client.get("/jobs").text
+
+
+def test_leaving_the_last_group_ends_the_membership(directory, client):
+    mei, li = person(directory, "mei"), person(directory, "li")
+    vision = group(directory, "vision", mei, li)
+    sign_in_with(Client(), "mei")
+    directory.connect().delete_s(vision)
+    group(directory, "vision", li)
+    sign_in_with(client, "mei")
+    assert roles(client) == {}
+
+
+def test_the_tokens_of_someone_who_is_gone_from_the_directory_pause(directory, client):
+    mei, li = person(directory, "mei"), person(directory, "li")
+    group(directory, "vision", mei, li)
+    secrets = {}
+    for name in ("mei", "li"):
+        sign_in_with(client, name)
+        secrets[name] = new_token(client)
+    directory.connect().delete_s(mei)
+    with later(31 * DAY):
+        for name in secrets:
+            sign_in_with(Client(), name)
+        assert [with_token(secret).status_code for secret in secrets.values()] == [401, 200]
 
 
 def test_while_the_directory_is_down_local_passwords_work_and_are_throttled(directory, owner, client):

@@ -1,39 +1,14 @@
 import time
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-import requests
 from django.test import Client
 
-from accounts.models import GroupRule, Identity, User
+from accounts.models import Identity, User
 from accounts.users import user_save
 from berth.audit.models import Entry
-from tests.sign_in.conftest import roles, sign_in_with, who
+from tests.sign_in.conftest import answer_for, roles, sign_in, sign_in_with, who
 from tests.support.lab import later
 from tests.support.oidc_provider import CLIENT_ID, Provider, key_named
-
-
-@pytest.fixture
-def provider(lab, configure, settings):
-    GroupRule.objects.create(project=lab.project, name="vision")
-    with Provider(f"{settings.BERTH_URL}/sign-in/oidc/callback") as provider:
-        provider.person = {"sub": "id-1", "preferred_username": "mei", "email": "mei@example.org", "groups": ["vision"]}
-        configure(
-            BERTH_OIDC_ISSUER=provider.issuer,
-            BERTH_OIDC_CLIENT_ID=CLIENT_ID,
-            BERTH_OIDC_CLIENT_SECRET=provider.client_secret,
-        )
-        yield provider
-
-
-def answer_for(client, **query):
-    """What the provider sends the browser back with."""
-    reply = requests.get(client.get("/sign-in/oidc", query).url, allow_redirects=False)
-    return dict(parse_qsl(urlsplit(reply.headers["Location"]).query))
-
-
-def sign_in(client, **query):
-    return client.get("/sign-in/oidc/callback", answer_for(client, **query))
 
 
 def test_the_first_sign_in_makes_an_account_with_the_projects_of_its_groups(provider, client):

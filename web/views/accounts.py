@@ -9,10 +9,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse_lazy
 from django.utils import timezone
+from django.utils.formats import date_format
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
-from accounts.models import User
-from accounts.sign_in.forms import PasswordChangeForm, SignInForm
+from accounts.models import User, grace_end
+from accounts.sign_in.forms import PasswordChangeForm, SetPasswordForm, SignInForm
+from accounts.sign_in.identities import identities_confirm, identities_without_groups
 from accounts.sign_in.lockouts import lockout_lift
 from accounts.sign_in.refusals import SignInRefused
 from accounts.users import link_tokens
@@ -35,13 +38,16 @@ class SignInView(views.LoginView):
 
     def form_valid(self, form: Any) -> HttpResponse:
         reply = super().form_valid(form)
-        if form.get_user().backend != _LOCAL:
-            shorten_session(self.request)
+        if (user := form.get_user()).backend == _LOCAL:
+            identities_confirm(user=user)
+        else:
+            after_provider_sign_in(self.request, user)
         return reply
 
 
 class SetPasswordView(views.PasswordResetConfirmView):
     template_name = "web/set_password.html"
+    form_class = SetPasswordForm
     token_generator = link_tokens
     post_reset_login = True
     post_reset_login_backend = _LOCAL
@@ -53,7 +59,10 @@ class SetPasswordView(views.PasswordResetConfirmView):
 
     def form_valid(self, form: Any) -> HttpResponse:
         lockout_lift(name=form.user.username)
-        return super().form_valid(form)
+        reply = super().form_valid(form)
+        identities_confirm(user=form.user)
+        _tell_of_revoked_tokens(self.request, form.tokens_revoked)
+        return reply
 
 
 class PasswordChangeView(views.PasswordChangeView):
@@ -68,7 +77,9 @@ class PasswordChangeView(views.PasswordChangeView):
 
     def form_valid(self, form: Any) -> HttpResponse:
         messages.success(self.request, _("Your password is changed, and you are signed out everywhere else."))
-        return super().form_valid(form)
+        reply = super().form_valid(form)
+        _tell_of_revoked_tokens(self.request, form.tokens_revoked)
+        return reply
 
 
 def locked_out(request: HttpRequest, response: HttpResponse, credentials: Any) -> HttpResponse:
@@ -84,8 +95,21 @@ def refused(request: HttpRequest, refusal: SignInRefused, next_address: str) -> 
     return render(request, SignInView.template_name, context, status=refusal.status)
 
 
-def shorten_session(request: HttpRequest) -> None:
+def after_provider_sign_in(request: HttpRequest, user: User) -> None:
     request.session.set_expiry(timezone.now() + timedelta(hours=settings.BERTH_PROVIDER_SESSION_HOURS))
+    if identity := identities_without_groups().filter(user=user).first():
+        warning = _(
+            "Your organisation's sign-in service did not tell Berth your groups. You keep your projects for now, "
+            "but this way of signing in stops working on %(date)s unless that is mended. Tell an administrator."
+        )
+        end = timezone.localtime(grace_end(identity.confirmed_at))
+        messages.warning(request, warning % {"date": date_format(end)})
+
+
+def _tell_of_revoked_tokens(request: HttpRequest, count: int) -> None:
+    if count:
+        told = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", count)
+        messages.success(request, told % {"count": count})
 
 
 def _ways_in() -> dict[str, Any]:

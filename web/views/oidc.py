@@ -12,7 +12,7 @@ from mozilla_django_oidc.views import OIDCAuthenticationCallbackView, OIDCAuthen
 
 from accounts.sign_in.oidc import callback_address, discover
 from accounts.sign_in.refusals import SignInRefused
-from web.views.accounts import refused, shorten_session
+from web.views.accounts import after_provider_sign_in, refused
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class CallbackView(OIDCAuthenticationCallbackView):  # type: ignore[misc]
 
     def login_success(self) -> Any:
         reply = super().login_success()
-        shorten_session(self.request)
+        after_provider_sign_in(self.request, self.user)
         return reply
 
 

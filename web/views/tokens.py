@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 from accounts.api import TokenBody
 from accounts.tokens import token_create, token_revoke
 from berth.api.problems import errors_by_field
-from berth.errors import InvalidField
+from berth.errors import Conflict, InvalidField
 from berth.repeats.forms import shown_once
 from web.access import PageRequest, signed_in
 
@@ -20,8 +20,14 @@ from web.access import PageRequest, signed_in
 def token_list(request: PageRequest) -> HttpResponse:
     # No redirect after creating: the next request would have to be able to read the secret.
     outcome = _create(request) if request.method == "POST" else {}
-    context = {"tokens": request.user.tokens.all(), "default_days": settings.BERTH_TOKEN_DAYS, **outcome}
-    page = render(request, "web/tokens.html", context)
+    tokens = request.user.tokens.with_confirmation()
+    context = {
+        "tokens": tokens,
+        "pausing": next((token for token in tokens if token.pauses_at), None),  # All pause at the same time.
+        "default_days": settings.BERTH_TOKEN_DAYS,
+        "grace_days": settings.BERTH_PROVIDER_GRACE_DAYS,
+    }
+    page = render(request, "web/tokens.html", context | outcome)
     return shown_once(page) if "secret" in outcome else page
 
 
@@ -42,3 +48,6 @@ def _create(request: PageRequest) -> dict[str, Any]:
         return {"secret": token_create(user=request.user, **body.validated_data)[1]}
     except InvalidField as error:
         return {"typed": typed, "errors": {error.field: error.message}}
+    except Conflict as error:
+        messages.warning(request, error.message)
+        return {"typed": typed}

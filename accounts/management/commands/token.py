@@ -25,8 +25,8 @@ class Command(BaseCommand):
             raise CommandError(f"A token's name has at most {longest} characters.")
         migrate_if_needed()
         found = [user_find(username) for username in usernames]
-        if obstacles := list(filter(None, map(_obstacle, usernames, found))):
-            raise CommandError("\n".join(obstacles))
+        if unknown := [username for username, user in zip(usernames, found, strict=True) if user is None]:
+            raise CommandError("\n".join(map(_not_found, unknown)))
         try:
             with transaction.atomic():
                 secrets = [token_create(user=user, name=name, days=days)[1] for user in found if user]
@@ -35,9 +35,7 @@ class Command(BaseCommand):
         self.stdout.write("\n".join(secrets))
 
 
-def _obstacle(username: str, user: User | None) -> str:
-    if user:
-        return "" if user.is_active else f"{username} is not active, so a token would not work."
+def _not_found(username: str) -> str:
     nearest = get_close_matches(username, User.objects.values_list("username", flat=True), n=1)
     advice = f"Did you mean {nearest[0]}?" if nearest else "`berth-admin invite` creates one."
     return f"There is no user named {username}. {advice}"

@@ -1,6 +1,5 @@
 from django.http import Http404
 from django.shortcuts import get_object_or_404
-from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -13,7 +12,6 @@ from accounts.tokens import token_create, token_revoke
 from accounts.users import password_link, password_link_days, user_find
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
-from berth.errors import Conflict
 from berth.repeats.api import idempotent
 
 
@@ -28,8 +26,8 @@ class PasswordLinkView(APIView):
     @idempotent
     @extend_schema(request=None, responses=PasswordLink)
     def post(self, request: Request, user: str) -> Response:
-        """For administrators: a one-time link that invites a new user, or resets a password."""
-        link = password_link(_active_user(user))
+        """For administrators: a one-time link that invites a new user, or resets a password. It ends earlier links."""
+        link = password_link(_user(user))
         return Response(PasswordLink({"link": link, "days": password_link_days()}).data)
 
 
@@ -39,13 +37,13 @@ class UserTokenListView(APIView):
     @extend_schema(operation_id="users_tokens_list", responses=TokenList)
     def get(self, request: Request, user: str) -> Response:
         """For administrators: a user's API tokens."""
-        return Response(TokenList({"results": _user(user).tokens.all()}).data)
+        return Response(TokenList({"results": _user(user).tokens.with_confirmation()}).data)
 
     @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request, user: str) -> Response:
         """For administrators: issue a user an API token. It lasts no longer than the token that asks for it."""
-        owner, body = _active_user(user), TokenBody(data=request.data)
+        owner, body = _user(user), TokenBody(data=request.data)
         body.is_valid(raise_exception=True)
         parent = request.auth if isinstance(request.auth, Token) else None
         token, secret = token_create(user=owner, signed_in_with=parent, **body.validated_data)
@@ -66,9 +64,3 @@ def _user(name: str) -> User:
     if user := user_find(name):
         return user
     raise Http404
-
-
-def _active_user(name: str) -> User:
-    if not (user := _user(name)).is_active:
-        raise Conflict("inactive", _("%(name)s is not active, so this would not let them in.") % {"name": name})
-    return user

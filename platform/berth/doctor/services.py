@@ -8,6 +8,7 @@ from django.db import DatabaseError, connection
 from kombu import Connection
 
 from accounts.models import User
+from accounts.sign_in.identities import identities_without_groups
 from berth.database import migrations_pending
 from berth.doctor.findings import Finding, failed, ok, warning
 from berth.production import NotShared, log_storage, log_storage_check, secret_key_check, unusable_storage
@@ -62,6 +63,11 @@ def check_site() -> Iterator[Finding]:
         yield from _check_production()
     if not User.objects.filter(is_superuser=True, is_active=True).exists():
         yield warning("There is no administrator", "Run `berth-admin invite admin --admin`.")
+    if names := sorted({identity.user.username for identity in identities_without_groups()}):
+        yield warning(
+            f"Users whose last sign-in came without their groups ({len(names)}): {', '.join(names[:10])}",
+            "Check the settings for groups. If these users have no groups left, remove them from their projects.",
+        )
 
 
 def _check_production() -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
 from prometheus_client.exposition import choose_encoder
 
-from accounts.tokens import token_find
+from accounts.tokens import token_find, token_pause_notice
 from berth.monitoring.metrics import SiteCollector
 
 logger = logging.getLogger(__name__)
@@ -27,12 +27,14 @@ def scrape(request: HttpRequest) -> HttpResponse:
 
 def _refusal(request: HttpRequest) -> HttpResponse | None:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    advice = "Send BERTH_METRICS_TOKEN, or an administrator's token, as a Bearer token."
     if scheme.lower() == "bearer" and (secret := secret.strip()):
         if constant_time_compare(secret, settings.BERTH_METRICS_TOKEN):
             return None
         if token := token_find(secret):
             return None if token.user.is_superuser else _plain(403, "Only administrators can read the metrics.")
-    response = _plain(401, "Send BERTH_METRICS_TOKEN, or an administrator's token, as a Bearer token.")
+        advice = token_pause_notice(secret) or advice
+    response = _plain(401, advice)
     response["WWW-Authenticate"] = "Bearer"
     return response
 

@@ -18,6 +18,7 @@ INSTALLED_APPS = [
     "web",
     "unfold",
     "django.contrib.admin",
+    "berth",  # Before Django's auth, whose command `changepassword` it replaces.
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -30,7 +31,6 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "corsheaders",
     "auditlog",
-    "berth",
     "berth.audit",
     "berth.repeats",
     "accounts",

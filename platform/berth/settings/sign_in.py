@@ -45,11 +45,15 @@ AXES_VERBOSE = False
 BERTH_PROVIDER_TIMEOUT = 10  # Seconds for the OIDC provider or the directory to answer.
 # Groups are read only at sign-in, so these sessions are short.
 BERTH_PROVIDER_SESSION_HOURS = _positive("BERTH_PROVIDER_SESSION_HOURS", 12)
+# How long tokens work after the last sign-in, and memberships after the provider last sent the groups.
+BERTH_PROVIDER_GRACE_DAYS = _positive("BERTH_PROVIDER_GRACE_DAYS", 30)
 
 BERTH_OIDC_ISSUER = env.str("BERTH_OIDC_ISSUER", "")
 BERTH_OIDC_NAME = env.str("BERTH_OIDC_NAME", "")
 BERTH_OIDC_USERNAME_CLAIM = env.str("BERTH_OIDC_USERNAME_CLAIM", "") or "preferred_username"
 BERTH_OIDC_GROUPS_CLAIM = env.str("BERTH_OIDC_GROUPS_CLAIM", "") or "groups"
+BERTH_OIDC_OMITS_EMPTY_GROUPS = env.bool("BERTH_OIDC_OMITS_EMPTY_GROUPS", False)
+BERTH_OIDC_TRUST_NAMES = env.bool("BERTH_OIDC_TRUST_NAMES", False)
 OIDC_RP_CLIENT_ID = env.str("BERTH_OIDC_CLIENT_ID", "")
 OIDC_RP_CLIENT_SECRET = secret("BERTH_OIDC_CLIENT_SECRET")
 OIDC_RP_SCOPES = " ".join(dict.fromkeys(["openid", *(env.str("BERTH_OIDC_SCOPES", "") or "profile email").split()]))
@@ -74,6 +78,7 @@ BERTH_LDAP_BIND_PASSWORD = secret("BERTH_LDAP_BIND_PASSWORD")
 BERTH_LDAP_USER_BASE = env.str("BERTH_LDAP_USER_BASE", "")
 BERTH_LDAP_USER_FILTER = env.str("BERTH_LDAP_USER_FILTER", "") or "(objectClass=*)"
 BERTH_LDAP_NAME_ATTRIBUTE = env.str("BERTH_LDAP_NAME_ATTRIBUTE", "") or "uid"
+BERTH_LDAP_TRUST_NAMES = env.bool("BERTH_LDAP_TRUST_NAMES", False)
 BERTH_LDAP_ID_ATTRIBUTE = env.str("BERTH_LDAP_ID_ATTRIBUTE", "") or "entryUUID"
 BERTH_LDAP_GROUP_BASE = env.str("BERTH_LDAP_GROUP_BASE", "")
 BERTH_LDAP_MEMBER_ATTRIBUTE = env.str("BERTH_LDAP_MEMBER_ATTRIBUTE", "") or "member"

@@ -62,6 +62,7 @@ USERS = Entries(
     column("active", User.is_active, kept=True),
     column("uid", User.unix_user_id, kept=True),
     column("gid", User.unix_group_id, kept=True),
+    Key("folderSuffix", Text(), lambda user: user.folder_suffix or None, field=User.folder_suffix.field, kept=True),
     Key("identities", sign_in.IDENTITIES, lambda user: user.identities.all(), sign_in.put_identities, kept=True),
 )
 
