@@ -16,7 +16,7 @@ from berth.errors import InvalidField
 
 MAX_VALUE_BYTES = 16 * 1024
 MAX_SECRETS = 100
-MAX_JOB_BYTES = 2**20  # What one Kubernetes Secret holds.
+MAX_JOB_BYTES = 900 * 1024  # A Kubernetes Secret holds 1 MiB, and takes the job's private variables too.
 
 
 @sensitive_variables("value")

@@ -16,6 +16,7 @@ from jobs.controls import (
     check_correction,
     check_priority,
     check_release,
+    fields_differing,
     job_cancel,
     job_correct,
     job_hold,
@@ -25,6 +26,7 @@ from jobs.controls import (
 )
 from jobs.lifecycle import queued_jobs_end
 from jobs.models import Event, Job, JobQuerySet
+from jobs.private_variables import as_stored
 from jobs.queueing.histories import work_key
 from jobs.states import State
 from jobs.timeline import record_for_each
@@ -110,11 +112,11 @@ def _array_correct(members: JobQuerySet, *, by: User, first: Job, **changes: Any
     job_correct(job=queued.first() or first, by=by, **changes)
     alike = defaultdict(list)
     for job in queued.only("image", "command", "env"):
-        if fields := tuple(sorted(name for name, value in changes.items() if getattr(job, name) != value)):
+        if fields := tuple(fields_differing(job, changes)):
             key = work_key(first.owner, changes.get("image", job.image), changes.get("command", job.command))
             alike[fields, key].append(job.pk)
     for (fields, key), ids in alike.items():
-        Job.objects.filter(pk__in=ids).update(**changes, work_key=key)
+        Job.objects.filter(pk__in=ids).update(**as_stored(changes), work_key=key)
         record_for_each(ids, reason(EventCode.CORRECTED, by=by.username, fields=list(fields)))
     wake("admit", first.cluster_id)
 

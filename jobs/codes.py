@@ -17,6 +17,7 @@ class RunCode(StrEnum):
     GOES_ELSEWHERE = "goes_elsewhere"
     MAY_OVERFLOW = "may_overflow"
     VOLUMES_ELSEWHERE = "volumes_elsewhere"
+    VARIABLES_LEFT_OUT = "variables_left_out"
 
     CLUSTER_UNREACHABLE = "cluster_unreachable"
     CLUSTER_SILENT = "cluster_silent"

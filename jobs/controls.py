@@ -12,6 +12,7 @@ from jobs.codes import EventCode, RunCode
 from jobs.lifecycle import attempt_close, attempt_stop, job_finish
 from jobs.models import Attempt, Job
 from jobs.policy.book import PolicyBook, priority_objection
+from jobs.private_variables import as_stored, variables_shown
 from jobs.queueing.histories import work_key
 from jobs.states import State
 from jobs.timeline import record, save
@@ -86,10 +87,10 @@ def job_correct(*, job: Job, by: User, **changes: Any) -> None:
     job, _attempt = _take(job, by)
     if job.state != State.QUEUED:
         raise Conflict("not_queued", _("Only a queued job can be corrected. Clone this one instead."))
-    changes = {name: value for name, value in changes.items() if getattr(job, name) != value}
+    changes = {name: changes[name] for name in fields_differing(job, changes)}
     if not changes:
         return
-    save(job, **changes)
+    save(job, **as_stored(changes))
     save(job, work_key=work_key(job.owner, job.image, job.command))
     if twice := [name for name in job.secrets if name in job.env]:
         raise InvalidField("env", _("%(name)s is set twice.") % {"name": twice[0]})
@@ -98,6 +99,11 @@ def job_correct(*, job: Job, by: User, **changes: Any) -> None:
         raise InvalidField(objection.details["field"], sentence(objection))
     record(job, reason(EventCode.CORRECTED, by=by.username, fields=sorted(changes)))
     wake("admit", job.cluster_id)
+
+
+def fields_differing(job: Job, changes: dict[str, Any]) -> list[str]:
+    now = {"image": job.image, "command": job.command, "env": variables_shown(job.env, to_owner=True)}
+    return sorted(name for name, value in changes.items() if now[name] != value)
 
 
 def job_abandon_pods(*, job: Job, by: User) -> None:

@@ -10,6 +10,7 @@ from accounts.models import Project, User
 from accounts.selectors import manages, membership_in
 from berth.errors import Conflict, Forbidden, InvalidField
 from jobs.models import JobTemplate
+from jobs.private_variables import as_stored
 
 MOST_TEMPLATES = 200
 
@@ -33,7 +34,7 @@ def template_save(
         if not replace:
             raise Conflict("template_exists", _("There is a template named %(name)s already.") % {"name": name})
     template.name, template.user, template.updated_at = name, user, timezone.now()
-    template.job = {key: value for key, value in job.items() if key != "project"}
+    template.job = as_stored({key: value for key, value in job.items() if key != "project"})
     template.save()
     return template
 

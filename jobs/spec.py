@@ -1,9 +1,12 @@
 """What a user says about a job, once it has been checked."""
 
+import hmac
+import json
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from jobs.models import Framework, Job
+from jobs.private_variables import as_stored
 from jobs.shares import Terms
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
@@ -61,7 +64,13 @@ class JobSpec:
     array_max_running: int | None = None
 
     def columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _COLUMNS}
+        return as_stored({name: getattr(self, name) for name in _COLUMNS})
+
+    def digest(self, key: str) -> str:
+        """Equal for the same job, also after an upgrade that adds a field. Without `key`, no guess can be tested."""
+        blank = vars(JobSpec(project="", device_type=""))
+        given = {name: value for name, value in vars(self).items() if value != blank[name]}
+        return hmac.new(key.encode(), json.dumps(given, sort_keys=True).encode(), "sha256").hexdigest()
 
 
 _COLUMNS = [each.name for each in fields(JobSpec) if each.name not in ("project", "device_type")]

@@ -1,11 +1,12 @@
 import hashlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.db import IntegrityError, transaction
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import Conflict
+from berth.errors import Conflict, Unprocessable
 from jobs.array_indices import parse_indices
 from jobs.arrays import array_fill
 from jobs.codes import EventCode
@@ -32,10 +33,13 @@ def job_submit(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queu
     return job_hand_in(user=user, spec=spec, idempotency_key=idempotency_key, may_queue=may_queue).job
 
 
-def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True) -> Receipt:
-    """Store the job as queued. A repeat with the same key returns the first job, whatever has changed since."""
+def job_hand_in(
+    *, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True, notes: Iterable[Reason] = ()
+) -> Receipt:
+    """Store the job as queued. The same job with the same key returns the first one, whatever has changed since."""
     digest = hashlib.sha256(f"{user.pk}:{idempotency_key}".encode()).hexdigest() if idempotency_key else None
-    if first := _submitted_with(digest):
+    body_digest = spec.digest(idempotency_key) if idempotency_key else None
+    if first := _submitted_with(digest, body_digest):
         return Receipt(first)
 
     inquiry = inquire(user=user, spec=spec)
@@ -43,14 +47,16 @@ def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_que
     if forecast["verdict"] == Verdict.REFUSED:
         raise Refused(Reason(**forecast["reasons"][0]), forecast=explain_forecast(forecast))
     if forecast["verdict"] == Verdict.WILL_QUEUE and not may_queue:
-        if first := _submitted_with(digest):  # A twin of this request has just taken the room.
+        if first := _submitted_with(digest, body_digest):  # A twin of this request has just taken the room.
             return Receipt(first)
         raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
     size = len(parse_indices(spec.array_indices)) if spec.array_indices else 1
     last_job = max(each.last_job for each in (question.marks or read_marks()).values())
     queued_limit_check(user=user, adding=size, last_job=last_job)
     job = question.job_from(spec)
-    job.idempotency_key, job.forecast, job.reasons = digest, forecast, forecast["reasons"]
+    forecast["notes"] = [*forecast["notes"], *(note.as_json() for note in notes)]
+    job.forecast, job.reasons = forecast, forecast["reasons"]
+    job.idempotency_key, job.body_digest = digest, body_digest
     told = [reason(EventCode.SUBMITTED, by=user.username)]
     if inquiry.overflows:
         told.append(reason(EventCode.OVERFLOWED, cluster=question.cluster.name))
@@ -62,12 +68,16 @@ def job_hand_in(*, user: User, spec: JobSpec, idempotency_key: str = "", may_que
             states_log(ids, State.QUEUED)
             wake("admit", job.cluster_id)
     except IntegrityError:
-        if first := _submitted_with(digest):
+        if first := _submitted_with(digest, body_digest):
             return Receipt(first)
         raise
     outlook_add(job=job, request=question.request)
     return Receipt(job, [event for event in events if event.job_id == job.pk])
 
 
-def _submitted_with(digest: str | None) -> Job | None:
-    return Job.objects.filter(idempotency_key=digest).first() if digest else None
+def _submitted_with(digest: str | None, body_digest: str | None) -> Job | None:
+    first = Job.objects.filter(idempotency_key=digest).first() if digest else None
+    if first and first.body_digest not in (None, body_digest):
+        message = _("This idempotency key was used for job %(id)s, which differs from this one. Use a new key.")
+        raise Unprocessable("idempotency_key_reused", message % {"id": first.pk}, job=first.pk)
+    return first

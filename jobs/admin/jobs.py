@@ -1,5 +1,6 @@
 """Jobs are read-only here: their state changes only through `jobs.lifecycle`."""
 
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,9 @@ from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_admin
 from berth.errors import BerthError
 from jobs.admin.changelist import JobChangeList
 from jobs.controls import job_abandon_pods, job_cancel, job_hold, job_release
+from jobs.credentials import hide_credentials
 from jobs.models import Attempt, Job
+from jobs.private_variables import arguments_hidden
 from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain, sentence
@@ -64,7 +67,7 @@ class JobAdmin(ReadOnly, BerthAdmin):
         ),
         (
             _("Needs"),
-            {"fields": ["framework", "batch", "git_repository", "git_revision", "time_limit_seconds", "retries"]},
+            {"fields": ["framework", "script", "git_repository", "git_revision", "time_limit_seconds", "retries"]},
         ),
         (_("In the queue"), {"fields": ["place", "priority", "preemptible", "dependencies", "array", "array_index"]}),
         (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
@@ -152,7 +155,14 @@ class JobAdmin(ReadOnly, BerthAdmin):
 
     @admin.display(description=_("command"))
     def command_text(self, job: Job) -> str:
-        return format_html('<pre class="font-mono" style="white-space: pre-wrap">{}</pre>', job.command)
+        return format_html(
+            '<pre class="font-mono" style="white-space: pre-wrap">{}</pre>', hide_credentials(job.command)
+        )
+
+    @admin.display(description=_("batch script"))
+    def script(self, job: Job) -> str:
+        system, arguments = job.batch_system, arguments_hidden((job.batch or {}).get("arguments", []))
+        return f"{system.label} {shlex.join(arguments)}" if system else "-"
 
     @admin.display(description=_("environment variables"))
     def variable_names(self, job: Job) -> str:

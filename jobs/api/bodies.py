@@ -5,6 +5,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
+from accounts.models import User
 from berth.api.serializers import Body, ready
 from jobs.api.fields import (
     MAX_COUNT,
@@ -18,6 +19,7 @@ from jobs.api.fields import (
 )
 from jobs.lists.finding import ORDERS
 from jobs.models import Framework, Job
+from jobs.private_variables import Copy, fields_copied
 from jobs.spec import JobSpec
 from jobs.states import State
 from jobs.validators import validate_image
@@ -65,12 +67,12 @@ class CorrectionBody(Body):
     env = Variables(required=False, help_text="Replaces all the variables.")
 
 
-def body_of(job: Job) -> dict[str, Any]:
+def body_of(job: Job, *, by: User) -> Copy:
     """What would submit the job again. An array's first job stands for the array, and any other for itself."""
     body = {"project": job.project.name, "deviceType": job.device_type.name, **JobFields(job).data}
     if job.array_id and not job.leads_array:
         body |= {"arrayIndices": str(job.array_index), "arrayMaxRunning": None}
-    return body
+    return fields_copied(body, by_owner=by.pk == job.user_id)
 
 
 def body_of_spec(spec: JobSpec) -> dict[str, Any]:

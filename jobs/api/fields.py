@@ -11,6 +11,7 @@ from rest_framework import serializers
 from accounts.models import MAX_UNIX_ID
 from berth.api.serializers import Body
 from jobs.array_indices import parse_indices
+from jobs.credentials import HIDDEN
 from jobs.dependencies import After
 from jobs.models import JOB_KINDS, BatchSystem, Framework
 from jobs.validators import validate_image, validate_repository, validate_revision, validate_variable_name
@@ -40,6 +41,13 @@ class OptionalText(serializers.CharField):
         return value or None
 
 
+def _validate_not_hidden(text: str) -> None:
+    """A copy of someone else's job must not run with the placeholder."""
+    if HIDDEN in text:
+        message = _("%(hidden)s stands for someone else's token or password. Put your own in its place.")
+        raise DjangoValidationError(message % {"hidden": HIDDEN})
+
+
 class Command(serializers.CharField):
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"trim_whitespace": False, "help_text": "Shell text.", **options})
@@ -50,6 +58,7 @@ class Command(serializers.CharField):
             self.fail("blank")
         if len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
             raise serializers.ValidationError(_("The command is too long. Put it in a script and run that."))
+        _validate_not_hidden(command)
         return command.replace("\r\n", "\n")  # A shell would take the \r for part of the last word.
 
 
@@ -61,14 +70,18 @@ class Variables(serializers.DictField):
         if sum(len(f"{name}={value}".encode()) for name, value in variables.items()) > MAX_ENV_BYTES:
             raise serializers.ValidationError(_("The variables are too large. Put the data in a file."))
         errors = {}
-        for name in variables:
+        for name, value in variables.items():
             try:
                 validate_variable_name(name)
+                _validate_not_hidden(value)
             except DjangoValidationError as error:
                 errors[name[:80]] = error.messages
         if errors:
             raise serializers.ValidationError(errors)
         return variables
+
+    def to_representation(self, value: dict[str, Any]) -> dict[str, Any]:
+        return value  # `jobs.private_variables` turns the stored form into what a reader gets.
 
 
 class Names(serializers.ListField):
@@ -143,7 +156,9 @@ class BatchFields(Body):
     system = serializers.ChoiceField(BatchSystem.choices, help_text="Whose variables the script is given.")
     tasksPerNode = _number(1, MAX_TASKS_PER_NODE, help_text="As told in those variables and the node file. Omitted: 1.")
     arguments = serializers.ListField(
-        child=serializers.CharField(allow_blank=True, trim_whitespace=False, max_length=4096),
+        child=serializers.CharField(
+            allow_blank=True, trim_whitespace=False, max_length=4096, validators=[_validate_not_hidden]
+        ),
         max_length=100,
         required=False,
         help_text="The script's $1, $2 and so on.",
@@ -178,7 +193,7 @@ class JobFields(AmountFields):
     image = serializers.CharField(max_length=512, validators=[validate_image])
     command = Command()
     batch = BatchFields(required=False, allow_null=True, help_text="The command is a batch script, with its own #!.")
-    env = Variables(required=False)
+    env = Variables(required=False, help_text="One that looks like a credential is hidden from all but its owner.")
     secrets = Names(validate_variable_name, help_text="The caller's secrets, each as a variable of its name.")
     framework = serializers.ChoiceField(Framework.choices, required=False)
     parameterServers = _number(0, 1000, source="parameter_servers", help_text="TensorFlow only.")

@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from accounts.authentication import caller
 from berth.api.downloads import DownloadView
 from berth.api.serializers import Shape
 from jobs.api.bodies import AttemptQuery
@@ -49,17 +50,17 @@ class JobLogView(APIView):
         job = visible_job(request, id)
         query = LogQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        return Response(LogPage(log_page(job=job, **query.validated_data)).data)
+        return Response(LogPage(log_page(job=job, reader=caller(request), **query.validated_data)).data)
 
 
 class JobLogDownloadView(DownloadView):
     @extend_schema(parameters=[LogChoice], responses={(200, "text/plain"): OpenApiTypes.BINARY})
     def get(self, request: Request, id: int) -> StreamingHttpResponse:
-        """One worker's log so far as a file, with the bytes as they were written. 410 once expired."""
+        """One worker's log so far as a file, with the bytes as they were written but for secrets. 410 once expired."""
         job = visible_job(request, id)
         query = LogChoice(data=request.query_params)
         query.is_valid(raise_exception=True)
-        download = log_download(job=job, **query.validated_data)
+        download = log_download(job=job, reader=caller(request), **query.validated_data)
         headers = {
             "Content-Disposition": content_disposition_header(True, download.filename),
             "X-Content-Type-Options": "nosniff",

@@ -4,9 +4,9 @@ from rest_framework.pagination import Cursor
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from accounts.authentication import caller
 from berth.api.pagination import IdCursor
 from jobs.api.replies import JobSummary
-from jobs.arrays import summaries_of
 from jobs.lists.finding import Listing
 from jobs.models import Job
 
@@ -22,8 +22,7 @@ class JobPages(IdCursor):
             "next": self._link(page.jobs[-1], reverse=False) if page.jobs and page.has_next else None,
             "previous": self._link(page.jobs[0], reverse=True) if page.jobs and page.has_previous else None,
         }
-        row = _Row(page.jobs)
-        return Response({**links, "results": [row.to_representation(job) for job in page.jobs]})
+        return Response({**links, "results": JobSummary.of_each(page.jobs, reader=caller(request))})
 
     def _start(self, request: Request) -> dict[str, int]:
         cursor = self.decode_cursor(request)
@@ -33,11 +32,3 @@ class JobPages(IdCursor):
 
     def _link(self, job: Job, *, reverse: bool) -> str:
         return self.encode_cursor(Cursor(offset=0, reverse=reverse, position=job.pk))
-
-
-class _Row(JobSummary):
-    """Sums up all of a page's arrays in one query."""
-
-    def __init__(self, jobs: list[Job]) -> None:
-        super().__init__()
-        self._arrays = summaries_of(jobs)

@@ -1,16 +1,19 @@
 """What the API answers."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from accounts.models import User
 from berth.api.serializers import Shape, ready
 from jobs.api.fields import JobFields, OptionalText, ShareFields
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.forecasting.questions import Offer, explain_forecast
 from jobs.models import JOB_KINDS, Attempt, Event, Job
+from jobs.private_variables import fields_shown, private_ciphertexts
 from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain
@@ -162,16 +165,27 @@ class JobSummary(JobFields):
     estimateBasis = serializers.SerializerMethodField(help_text=BASIS)
     array = serializers.SerializerMethodField()
     arrayIndex = serializers.IntegerField(source="array_index", allow_null=True)
+    privateVariables = serializers.SerializerMethodField(help_text="Those of `env` that only the job's owner can read.")
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._places, self._arrays = PlaceBook(), dict[int, ArraySummary]()
+    _reader: User
+    _places: PlaceBook
+    _arrays: dict[int, ArraySummary]
 
     @classmethod
-    def of(cls, job: Any, places: PlaceBook | None = None) -> dict[str, Any]:
+    def of(cls, job: Any, *, reader: User, places: PlaceBook | None = None) -> dict[str, Any]:
+        return cls.of_each([job], reader=reader, places=places)[0]
+
+    @classmethod
+    def of_each(cls, jobs: Sequence[Job], *, reader: User, places: PlaceBook | None = None) -> list[dict[str, Any]]:
         shape = ready(cls)
-        shape._places, shape._arrays = places or PlaceBook(), {}
-        return shape.to_representation(job)
+        shape._reader, shape._places, shape._arrays = reader, places or PlaceBook(), summaries_of(jobs)
+        return [shape.to_representation(job) for job in jobs]
+
+    def to_representation(self, job: Job) -> dict[str, Any]:
+        return fields_shown(super().to_representation(job), to_owner=job.user_id == self._reader.pk)
+
+    def get_privateVariables(self, job: Job) -> list[str]:
+        return list(private_ciphertexts(job.env))
 
     def get_position(self, job: Job) -> int | None:
         place = self._places.of(job)
@@ -190,8 +204,6 @@ class JobSummary(JobFields):
     def get_array(self, job: Job) -> Any:
         if job.array_id is None:
             return None
-        if job.array_id not in self._arrays:
-            self._arrays |= summaries_of([job])
         return ready(JobArray).to_representation(self._arrays[job.array_id])
 
     def get_fields(self) -> dict[str, Any]:
@@ -209,7 +221,7 @@ class JobDetail(JobSummary):
     @classmethod
     def as_submitted(cls, job: Job, events: list[Event]) -> dict[str, Any]:
         """Of a job that has only just been stored, there is nothing more to read."""
-        return cls.of(_Unadmitted(job, events), PlaceBook(before_any_pass=job.cluster_id))
+        return cls.of(_Unadmitted(job, events), reader=job.user, places=PlaceBook(before_any_pass=job.cluster_id))
 
 
 class _Unadmitted:

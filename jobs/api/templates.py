@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
@@ -36,7 +38,14 @@ class Template(Shape):
     shared = serializers.BooleanField()
     user = serializers.CharField(source="user.username", allow_null=True, help_text="Who saved it.")
     updatedAt = serializers.DateTimeField(source="updated_at")
-    job = StoredJob(source="body", help_text="With a name, an image and a command, a body for `POST /jobs`.")
+    job = StoredJob(help_text="With a name, an image and a command, a body for `POST /jobs`.")
+    leftOut = serializers.ListField(
+        source="job", child=serializers.CharField(), help_text="Its author's private variables, which `job` lacks."
+    )
+
+    def to_representation(self, template: JobTemplate) -> dict[str, Any]:
+        copy = template.copy_for(self.context["reader"])
+        return {**super().to_representation(template), "job": copy.body, "leftOut": copy.left_out}
 
 
 class TemplateList(Shape):
@@ -47,7 +56,10 @@ class TemplateListView(APIView):
     @extend_schema(operation_id="templates_list", responses=TemplateList)
     def get(self, request: Request) -> Response:
         """The caller's own templates, and those shared in their projects."""
-        return Response(TemplateList({"results": JobTemplate.objects.visible_to(caller(request))}).data)
+        reader = caller(request)
+        return Response(
+            TemplateList({"results": JobTemplate.objects.visible_to(reader)}, context={"reader": reader}).data
+        )
 
     @idempotent
     @extend_schema(request=TemplateBody, responses={201: Template})
@@ -56,14 +68,15 @@ class TemplateListView(APIView):
         body = TemplateBody(data=request.data)
         body.is_valid(raise_exception=True)
         fields = {**body.validated_data, "job": body_of_spec(JobSpec(**body.validated_data["job"]))}
-        return Response(Template(template_save(user=caller(request), **fields)).data, status=201)
+        template = template_save(user=caller(request), **fields)
+        return Response(Template(template, context={"reader": caller(request)}).data, status=201)
 
 
 class TemplateDetailView(APIView):
     @extend_schema(responses=Template)
     def get(self, request: Request, id: int) -> Response:
         """One template."""
-        return Response(Template(_visible(request, id)).data)
+        return Response(Template(_visible(request, id), context={"reader": caller(request)}).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from django.shortcuts import get_object_or_404
@@ -20,8 +20,11 @@ from jobs.forecasting.preview import manifest_of, manifest_preview
 from jobs.lists.finding import Listing
 from jobs.models import Job
 from jobs.submission import job_hand_in
+from planning.reasons import Reason
 
-IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the first job.")
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="A repeat returns the first job. With another body: 422."
+)
 
 
 def visible_job(request: Request, id: int) -> Job:
@@ -69,14 +72,15 @@ class JobsCancelView(APIView):
         """Cancel several jobs, or none if any is not the caller's to cancel."""
         body = bodies.JobIds(data=request.data)
         body.is_valid(raise_exception=True)
-        return Response(replies.JobList({"results": jobs_cancel(by=caller(request), **body.validated_data)}).data)
+        jobs = jobs_cancel(by=caller(request), **body.validated_data)
+        return Response({"results": replies.JobSummary.of_each(jobs, reader=caller(request))})
 
 
 class JobDetailView(APIView):
     @extend_schema(responses=replies.JobDetail)
     def get(self, request: Request, id: int) -> Response:
         """One job, with its attempts."""
-        return Response(replies.JobDetail.of(visible_job(request, id)))
+        return Response(replies.JobDetail.of(visible_job(request, id), reader=caller(request)))
 
     @extend_schema(parameters=[bodies.Reach], request=bodies.CorrectionBody, responses=replies.JobDetail)
     def patch(self, request: Request, id: int) -> Response:
@@ -124,13 +128,17 @@ class JobCloneView(APIView):
         responses={201: replies.JobDetail},
     )
     def post(self, request: Request, id: int) -> Response:
-        """Submit a copy as the caller's own job. Fields in the body replace the original's."""
-        original = bodies.body_of(visible_job(request, id))
+        """Submit a copy as the caller's own job. Fields in the body replace the original's.
+
+        Someone else's private variables are left out, and the forecast's `notes` name them.
+        """
+        original = bodies.body_of(visible_job(request, id), by=caller(request))
         if not isinstance(request.data, Mapping):
             return _submit(request, request.data)
         if "nodes" in request.data:
-            del original["kind"]  # It follows from the new size.
-        return _submit(request, {**original, **dict(request.data.items())})
+            del original.body["kind"]  # It follows from the new size.
+        notes = [] if "env" in request.data else original.notes
+        return _submit(request, {**original.body, **dict(request.data.items())}, notes)
 
 
 class ManifestPreviewView(APIView):
@@ -148,15 +156,15 @@ class JobManifestView(APIView):
         job = visible_job(request, id)
         query = bodies.AttemptQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        return Response(replies.Manifest(manifest_of(job=job, **query.validated_data)).data)
+        return Response(replies.Manifest(manifest_of(job=job, reader=caller(request), **query.validated_data)).data)
 
 
-def _submit(request: Request, body: object) -> Response:
+def _submit(request: Request, body: object, notes: Iterable[Reason] = ()) -> Response:
     spec = bodies.JobBody.spec_of(body)
     patience = ready(bodies.Patience).run_validation(request.query_params.dict())
     key = request.headers.get("Idempotency-Key", "")
-    job, events = job_hand_in(user=caller(request), spec=spec, idempotency_key=key, **patience)
-    told = replies.JobDetail.of(job) if events is None else replies.JobDetail.as_submitted(job, events)
+    job, events = job_hand_in(user=caller(request), spec=spec, idempotency_key=key, notes=notes, **patience)
+    told = replies.JobDetail.of(job, reader=job.user) if events is None else replies.JobDetail.as_submitted(job, events)
     return Response(told, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
 
 
@@ -164,4 +172,4 @@ def _control(action: Callable[..., None], request: Request, id: int, **arguments
     reach = bodies.Reach(data=request.query_params)
     reach.is_valid(raise_exception=True)
     job_control(action, job=visible_job(request, id), by=caller(request), **reach.validated_data, **arguments)
-    return Response(replies.JobDetail.of(visible_job(request, id)))
+    return Response(replies.JobDetail.of(visible_job(request, id), reader=caller(request)))

@@ -9,11 +9,13 @@ from django.utils.translation import gettext as _
 from accounts.models import User
 from berth.errors import InvalidField
 from jobs.array_indices import parse_indices
+from jobs.credentials import HIDDEN, hide_credentials, is_credential
 from jobs.forecasting.inquiry import inquire
 from jobs.forecasting.questions import Refused
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Job
 from jobs.policy.book import Grants, grants_of
+from jobs.private_variables import arguments_hidden
 from jobs.queueing.requests import requests_of
 from jobs.spec import JobSpec
 from jobs.states import State
@@ -41,32 +43,53 @@ def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
     job.pk = 0
     if spec.array_indices:
         job.array_id, job.array_index = 0, parse_indices(spec.array_indices)[0]
-    return _foreseen(job, 1, question.request, question.grants, decision.placement)
+    manifest = _foreseen(job, 1, question.request, question.grants, decision.placement)
+    return ManifestText(_as_yaml(manifest), exact=False)
 
 
-def manifest_of(*, job: Job, attempt_number: int | None = None) -> ManifestText:
+def manifest_of(*, job: Job, reader: User, attempt_number: int | None = None) -> ManifestText:
     """By default the latest attempt's or, for a job that waits, what its next would be."""
+    manifest, exact = _sent_or_foreseen(job, attempt_number)
+    return ManifestText(_as_yaml(manifest if reader.pk == job.user_id else _without_credentials(manifest)), exact)
+
+
+def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, bool]:
     attempt = job.attempts.filter(number=attempt_number).first() if attempt_number else job.attempts.last()
     if attempt and (attempt_number or job.state != State.QUEUED):
-        return ManifestText(_as_yaml(attempt.manifest), exact=True)
+        return attempt.manifest, True
     if attempt_number:
         raise InvalidField("attempt", _("The job has no such attempt."))
     if not job.project.cluster_links.filter(cluster=job.cluster).exists():
         raise InvalidField("attempt", _("The job never started, and its project has left the cluster since."))
     request = requests_of([job], picture_of(inventory_of(job.cluster)))[0]
-    return _foreseen(job, attempt.number + 1 if attempt else 1, request, grants_of(job), None)
+    return _foreseen(job, attempt.number + 1 if attempt else 1, request, grants_of(job), None), False
 
 
-def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement: Placement | None) -> ManifestText:
+def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement: Placement | None) -> Manifest:
     picture = picture_of(inventory_of(job.cluster))
     pool = picture.snapshot.pools[request.device_type]
     footprint = footprint_of(request, pool, index_of(picture.snapshot))
     unplaced = footprint.holds([""] * footprint.nodes, [""] * footprint.servers)
     plan = placement or Placement(unplaced, charge_of(request, pool))
-    manifest = build_manifest(
+    return build_manifest(
         job=job, number=number, placement=plan, picture=picture, grants=grants, binding=placement is not None
     )
-    return ManifestText(_as_yaml(manifest), exact=False)
+
+
+def _without_credentials(part: Any) -> Any:
+    """The command may hold some. So may the variables of a Volcano Job that a restore found in the cluster."""
+    match part:
+        case {"name": str(name), "value": str(value)} if is_credential(name, value):
+            return {**part, "value": HIDDEN}
+        case {"berth/name": str(name)}:
+            return {**part, "berth/name": hide_credentials(name)}
+        case dict():
+            return {
+                key: (arguments_hidden if key == "args" else _without_credentials)(value) for key, value in part.items()
+            }
+        case list():
+            return [_without_credentials(each) for each in part]
+    return part
 
 
 class _Readable(yaml.SafeDumper):

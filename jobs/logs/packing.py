@@ -129,4 +129,6 @@ def _expire(log: Log) -> bool:
     with transaction.atomic():
         Log.objects.filter(pk=log.pk).update(expired=True)
         log.pieces.all().delete()
+        if not log.attempt.logs.filter(expired=False).exists():
+            log.attempt.masked_values.all().delete()
     return False

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
 
+from accounts.models import User
 from berth.errors import BerthError, InvalidField, Unavailable
 from jobs.logs.files import file_read
+from jobs.logs.masking import Mask, mask_of
 from jobs.manifests import pod_names
 from jobs.models import Attempt, Job, Log, LogPiece
 
@@ -46,6 +48,7 @@ class LogDownload:
 def log_page(
     *,
     job: Job,
+    reader: User,
     attempt_number: int | None = None,
     worker: int | None = None,
     offset: int | None = None,
@@ -59,8 +62,10 @@ def log_page(
         number = attempt.number if attempt else None
         return LogPage(number, worker, "", start, start, 0, complete=attempt is None and job.finished)
 
-    parts = list(_parts(log, start, min(size, start + PAGE_BYTES)))
+    parts = list(_masked_parts(log, start, min(size, start + PAGE_BYTES), mask_of(attempt, reader=reader)))
     content, end = b"".join(part for part, _end in parts), parts[-1][1] if parts else start
+    if end < size <= start + PAGE_BYTES and not log.finished_at:
+        size = end  # The rest is held back, and a client that saw it coming would ask again without a pause.
     if offset is None and start:  # A tail may begin within a character.
         stray = next((index for index, byte in enumerate(content[:3]) if byte & 0xC0 != 0x80), len(content[:3]))
         content, start = content[stray:], start + stray
@@ -71,11 +76,13 @@ def log_page(
     return LogPage(attempt.number, worker, text, start, end - len(decoder.getstate()[0]), size, complete)
 
 
-def log_download(*, job: Job, attempt_number: int | None = None, worker: int | None = None) -> LogDownload:
-    """The bytes as written, up to the log's size at this moment."""
+def log_download(
+    *, job: Job, reader: User, attempt_number: int | None = None, worker: int | None = None
+) -> LogDownload:
+    """The bytes as written but for secrets, up to the log's size at this moment."""
     attempt, worker, log = _choose(job, attempt_number, worker)
     filename = f"job-{job.pk}-attempt-{attempt.number if attempt else 1}-worker-{worker}.log"
-    parts = _parts(log, 0, log.size) if log else iter(())
+    parts = _masked_parts(log, 0, log.size, mask_of(attempt, reader=reader)) if attempt and log else iter(())
     first = next(parts, (b"", 0))[0]  # Read now, so that a storage that is down gives an error and not an empty file.
 
     def blocks() -> Iterator[bytes]:
@@ -101,15 +108,46 @@ def _choose(job: Job, number: int | None, worker: int | None) -> tuple[Attempt |
     return attempt, worker, log
 
 
-def _parts(log: Log, offset: int, end: int) -> Iterator[tuple[bytes, int]]:
-    """Bytes, each with the offset that follows them. Pieces are looked up one by one, as they get packed and cut."""
+def _masked_parts(log: Log, start: int, end: int, mask: Mask) -> Iterator[tuple[bytes, int]]:
+    """Bytes, each with the offset that follows them. What may be the first half of a secret waits for the second."""
+    # `window` holds the stored bytes before `reached`: those not yet given out, and a margin before them.
+    window, reached = b"", max(0, start - mask.margin)
+    stop, after_gap = min(log.size, end + mask.margin), reached == log.cut_to > 0
+
+    def give(until: int, *, cut_after: bool = False) -> Iterator[tuple[bytes, int]]:
+        nonlocal start
+        if (until := min(until, end)) > start:
+            masked, first = mask.apply(window, cut_before=after_gap, cut_after=cut_after), reached - len(window)
+            yield masked[start - first : until - first], until
+            start = until
+
+    for content, following in _parts(log, reached, stop):
+        if content is None:
+            yield from give(reached, cut_after=True)
+            if start < min(end, following):
+                words = _("%(count)d bytes are left out here, as the job's logs grew past the size limit.")
+                yield f"\n[berth] {words % {'count': following - start}}\n".encode(), following
+                start = following
+            window, reached, after_gap = b"", following, True
+            continue
+        if len(window) > 2 * mask.margin:
+            window, after_gap = window[len(window) - 2 * mask.margin :], False
+        window, reached = window + content, following
+        yield from give(reached - mask.margin)
+    if log.finished_at:
+        yield from give(reached, cut_after=reached == log.size)
+    else:
+        yield from give(reached - mask.unfinished(window))
+
+
+def _parts(log: Log, offset: int, end: int) -> Iterator[tuple[bytes | None, int]]:
+    """The stored bytes, and None for a gap. Pieces are looked up one by one, as they get packed and cut."""
     while offset < end:
         piece = log.pieces.filter(end__gt=offset).first()
         if piece is None:
             raise LogExpired
         if piece.start > offset:
-            words = _("%(count)d bytes are left out here, as the job's logs grew past the size limit.")
-            yield f"\n[berth] {words % {'count': piece.start - offset}}\n".encode(), piece.start
+            yield None, piece.start
             offset = piece.start
         elif (content := _content(piece)) is not None:
             reached = min(end, piece.end)

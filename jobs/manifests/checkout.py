@@ -3,8 +3,8 @@
 from django.conf import settings
 
 from jobs.manifests.guards import device_guards
-from jobs.manifests.names import GIT_CONTAINER, Manifest, secret_name
-from jobs.manifests.shell import env_entries, literal, shell_command
+from jobs.manifests.names import GIT_CONTAINER, Manifest
+from jobs.manifests.shell import env_entries, from_secret, literal, own_variables, shell_command
 from jobs.manifests.storage import Storage
 from jobs.models import Job
 from jobs.policy.book import Grants
@@ -19,12 +19,12 @@ def git_container(
     job: Job, grants: Grants, storage: Storage, *, attempt_name: str, resources: Manifest
 ) -> tuple[Manifest, Manifest]:
     """The container, and the mount through which another one sees the checkout."""
-    variables: dict[str, str | Manifest] = {
-        name: value for name, value in job.env.items() if name.lower() in _PROXY_VARIABLES
+    variables = {
+        name: value for name, value in own_variables(job, attempt_name).items() if name.lower() in _PROXY_VARIABLES
     }
     variables |= {"BERTH_CODE_DIR": CHECKOUT, **device_guards("")}
     if job.git_secret:
-        variables["BERTH_GIT_SECRET"] = {"secretKeyRef": {"name": secret_name(attempt_name), "key": job.git_secret}}
+        variables["BERTH_GIT_SECRET"] = from_secret(attempt_name, job.git_secret)
     checkout = storage.disk("code", _VOLUME)
     mounts = [dict(checkout)]
     if uid := grants.run_as_user:

@@ -34,6 +34,11 @@ def secret_name(attempt_name: str) -> str:
     return f"{attempt_name}-secrets"
 
 
+def variable_key(name: str) -> str:
+    """A private variable's key in that Secret. A git secret may have the variable's own name."""
+    return f"env.{name}"
+
+
 def rank_table_name(attempt_name: str) -> str:
     """Where Ascend Operator looks for it."""
     return f"rings-config-{attempt_name}"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
-from jobs.manifests.names import Manifest
+from jobs.manifests.names import Manifest, secret_name, variable_key
+from jobs.models import Job
 
 
 def shell_command(*scripts: str) -> list[str]:
@@ -22,6 +23,25 @@ def with_script(command: list[str], script: str, *, after: str) -> list[str]:
 def literal(text: str) -> str:
     """Kubernetes expands $(NAME) and collapses $$. Doubled, every $ arrives as it was."""
     return text.replace("$", "$$")
+
+
+def main_arguments(manifest: Manifest) -> list[str]:
+    """The user's command, then a batch script's arguments, as they were typed."""
+    container = manifest["spec"]["tasks"][0]["template"]["spec"]["containers"][0]
+    return [word.replace("$$", "$") for word in container.get("args", ())]
+
+
+def from_secret(attempt_name: str, key: str) -> Manifest:
+    return {"secretKeyRef": {"name": secret_name(attempt_name), "key": key}}
+
+
+def own_variables(job: Job, attempt_name: str) -> dict[str, str | Manifest]:
+    """The user's variables and secrets, for `env_entries`."""
+    variables = {
+        name: value if isinstance(value, str) else from_secret(attempt_name, variable_key(name))
+        for name, value in job.env.items()
+    }
+    return variables | {name: from_secret(attempt_name, name) for name in job.secrets}
 
 
 def env_entries(variables: Mapping[str, str | Manifest]) -> list[Manifest]:

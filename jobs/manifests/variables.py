@@ -4,8 +4,8 @@ from jobs.manifests.batch import batch_variables
 from jobs.manifests.checkout import CHECKOUT
 from jobs.manifests.guards import device_guards
 from jobs.manifests.launchers import Gang, Launch, Task
-from jobs.manifests.names import HOME_MOUNT, TOOLS_MOUNT, Manifest, secret_name
-from jobs.manifests.shell import env_entries
+from jobs.manifests.names import HOME_MOUNT, TOOLS_MOUNT, Manifest
+from jobs.manifests.shell import env_entries, own_variables
 from jobs.manifests.storage import unix_name
 from jobs.models import Framework, Job
 from jobs.policy.book import Grants
@@ -21,8 +21,7 @@ def main_environment(
 ) -> list[Manifest]:
     """Each name once. The user's own value wins over the launcher's, and a secret over a plain variable."""
     devices = job.devices_per_node if task.role == Role.WORKER else 0
-    own: dict[str, str | Manifest] = dict(job.env)
-    own |= {name: {"secretKeyRef": {"name": secret_name(gang.name), "key": name}} for name in job.secrets}
+    own = own_variables(job, gang.name)
     # Volcano appends its variables, which would win. The user's travel under other names until start.sh restores them.
     contested = sorted(launch.injected & own.keys())
     own = {f"BERTH_OWN_{name}" if name in contested else name: value for name, value in own.items()}
@@ -64,7 +63,7 @@ def main_environment(
 
 def _processes(job: Job, launch: Launch, devices: int) -> int:
     """How many processes share a pod's CPUs."""
-    if (chosen := job.env.get("PET_NPROC_PER_NODE", "")).isdecimal() and len(chosen) < 10:
+    if (chosen := str(job.env.get("PET_NPROC_PER_NODE"))).isdecimal() and len(chosen) < 10:
         return max(1, int(chosen))
     if job.batch and (job.batch.get("tasksPerNode", 1) > 1 or job.framework == Framework.PLAIN):
         return int(job.batch.get("tasksPerNode", 1))

@@ -1,5 +1,5 @@
 from jobs.models.jobs import JOB_KINDS, ArrayRole, Attempt, BatchSystem, Event, Framework, Job, JobQuerySet, Obstacle
-from jobs.models.logs import Log, LogPiece
+from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
 from jobs.models.sweeping import FullSweep, Leftover
@@ -21,6 +21,7 @@ __all__ = [
     "Leftover",
     "Log",
     "LogPiece",
+    "MaskedValue",
     "Obstacle",
     "ProjectPolicy",
     "Publication",

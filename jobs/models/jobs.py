@@ -85,7 +85,7 @@ class Job(models.Model):
     image = models.CharField(_("image"), max_length=512)
     command = models.TextField(_("command"))
     batch = models.JSONField(_("batch script"), null=True, blank=True)  # As in the API. Null: shell text.
-    env = models.JSONField(_("environment variables"), default=dict, blank=True)
+    env = models.JSONField(_("environment variables"), default=dict, blank=True)  # See jobs.private_variables.
     secrets = models.JSONField(_("secrets"), default=list, blank=True)  # Names only.
     shared_memory = models.CharField(_("shared memory"), max_length=32, blank=True)
     disk = models.CharField(_("disk"), max_length=32, blank=True)
@@ -135,6 +135,7 @@ class Job(models.Model):
     work_key = models.CharField(max_length=64, blank=True, editable=False)  # Finds its RunHistory.
     # A digest of the user and their Idempotency-Key. Null, not empty, so that the index lets many jobs have none.
     idempotency_key = models.CharField(max_length=64, null=True, unique=True, editable=False)  # noqa: DJ001
+    body_digest = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001  # Of what came with it.
     forecast = models.JSONField(default=dict, editable=False)
     state = models.CharField(_("state"), max_length=16, choices=State, default=State.QUEUED)
     held = models.BooleanField(_("held"), default=False)
@@ -176,6 +177,10 @@ class Job(models.Model):
     @property
     def batch_system(self) -> BatchSystem | None:
         return BatchSystem(self.batch["system"]) if self.batch else None
+
+    @property
+    def secret_names(self) -> set[str]:
+        return {*self.secrets, self.git_secret} - {""}
 
     @property
     def leads_array(self) -> bool:

@@ -66,3 +66,13 @@ class LogPiece(models.Model):
 
     def __str__(self) -> str:
         return f"{self.log_id} {self.start}-{self.end}"
+
+
+class MaskedValue(models.Model):
+    """A secret or a private variable as an attempt was given it. It is deleted when the attempt's logs have expired."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="masked_values")
+    ciphertext = models.TextField()
+
+    def __str__(self) -> str:
+        return str(self.pk)

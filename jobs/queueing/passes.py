@@ -44,7 +44,17 @@ class _Requests(NamedTuple):
 
 
 _LONGEST_KEPT_SECONDS = 60  # New run times reach the estimates of waiting jobs this late.
-_UNPLANNED = ("name", "command", "env", "forecast", "reasons", "dependencies", "idempotency_key", "created_at")
+_UNPLANNED = (
+    "name",
+    "command",
+    "env",
+    "forecast",
+    "reasons",
+    "dependencies",
+    "idempotency_key",
+    "body_digest",
+    "created_at",
+)
 
 _jobs_in_line = RowCache[Job]("waiting_since", "priority", "work_key", "not_before")
 _requests: dict[int, _Requests] = {}

@@ -14,10 +14,13 @@ from django.views.decorators.debug import sensitive_variables
 from accounts.models import Project
 from accounts.secrets import secrets_reveal
 from jobs.codes import RunCode
+from jobs.logs.masking import masked_values_record
 from jobs.manifests import Manifest, secret_name
 from jobs.manifests.ascend import empty_rank_table
+from jobs.manifests.names import variable_key
 from jobs.mirroring import mirrors_ensure
 from jobs.models import Attempt
+from jobs.private_variables import private_ciphertexts, private_values
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import AlreadyExists, Conflict, KubeError, NotFound, Rejected
@@ -77,10 +80,15 @@ class Handover:
         job, dependents = attempt.job, []
         if table := empty_rank_table(attempt.manifest):
             dependents.append((kinds.CONFIG_MAPS, table))
-        if names := {*job.secrets, job.git_secret} - {""}:
-            values = secrets_reveal(user_id=job.user_id, names=names)
-            if missing := names - values.keys():
+        private = private_values(job.env)
+        if missing := private_ciphertexts(job.env).keys() - private.keys():
+            return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing), variable=True)
+        if private or job.secret_names:
+            values = secrets_reveal(user_id=job.user_id, names=job.secret_names)
+            if missing := job.secret_names - values.keys():
                 return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+            values |= {variable_key(name): value for name, value in private.items()}
+            masked_values_record(attempt, values.values())
             dependents.append((kinds.SECRETS, _secret_of(attempt, values)))
         owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
         for kind, body in dependents:

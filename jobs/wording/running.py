@@ -14,6 +14,7 @@ def run_sentence(code: RunCode, details: Mapping[str, Any]) -> str:
     spelt_out = {
         "types": listing(details.get("runsOn", ())),
         "names": listing(details.get("volumes", ())),
+        "variables": listing(details.get("variables", ())),
         "limit": duration(details.get("seconds", 0)),
         "awaited": listing(_("%(worker)s on %(node)s") % each for each in details.get("workers", ())),
         "ids": listing(f"#{job}" for job in details.get("jobs", ())),
@@ -31,7 +32,7 @@ def _not_granted(rule: str) -> str:
         "volume": _("The project has no volume named %(name)s."),
         "toleration": _("The project may not tolerate the taint %(name)s."),
         "secret": _("The job's owner has no secret named %(name)s."),
-        "secrets_size": _("Together these secrets are larger than 1 MiB, which is the most that a job can be given."),
+        "secrets_size": _("Together these secrets are larger than 900 KiB, which is the most that a job can be given."),
         "time_limit": _("The project's longest time limit is %(limit)s."),
         "preemptible": _("This project does not allow preemptible jobs."),
         "priority": _("Members can set a priority of up to %(most)s. A manager can go higher."),
@@ -85,6 +86,8 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("It starts sooner if another of the project's clusters has room first.")
         case RunCode.VOLUMES_ELSEWHERE:
             return _("It cannot go to the cluster %(cluster)s, which lacks these volumes: %(names)s.")
+        case RunCode.VARIABLES_LEFT_OUT:
+            return _("These variables are private to their owner, and are left out: %(variables)s. Set your own.")
         case RunCode.CLUSTER_SILENT:
             return _("The cluster stopped answering before it got the job, so the job went back to the queue.")
         case RunCode.DEPENDENCIES_PENDING:
@@ -97,6 +100,8 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("Stopped to give its devices to a job within quota. It runs again when there is room.")
         case RunCode.CODE_UNAVAILABLE:
             return _("The code cannot be fetched from its git repository.")
+        case RunCode.SECRET_UNAVAILABLE if details.get("variable"):
+            return _("The variable %(name)s cannot be decrypted. Submit the job again with its value.")
         case RunCode.SECRET_UNAVAILABLE:
             return _("The secret %(name)s is gone or cannot be decrypted. Save it again.")
         case RunCode.TIME_LIMIT:

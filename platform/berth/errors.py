@@ -37,6 +37,10 @@ class TooLarge(BerthError):
     status = 413
 
 
+class Unprocessable(BerthError):
+    status = 422
+
+
 class TooManyRequests(BerthError):
     status = 429
 

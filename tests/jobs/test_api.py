@@ -124,6 +124,19 @@ def test_an_idempotency_key_gives_one_job_for_each_user(lab):
     assert other != first
 
 
+def test_an_idempotency_key_with_another_job_is_refused_even_after_a_correction(lab):
+    key = {"Idempotency-Key": "once"}
+    first = lab.post("/jobs", job_body(env={"A": "1", "HF_TOKEN": "one"}), **key).json()["id"]
+    lab.client().patch(f"/api/v1/jobs/{first}", {"command": "true"})
+
+    same = job_body(env={"HF_TOKEN": "one", "A": "1"}, retries=0)
+    assert lab.post("/jobs?mayQueue=false", same, **key).json()["id"] == first
+    for path, body in (("/jobs", {**same, "env": {"A": "1", "HF_TOKEN": "two"}}), (f"/jobs/{first}/clone", {})):
+        reply = lab.post(path, body, **key)
+        assert (reply.status_code, reply.json()["code"], reply.json()["job"]) == (422, "idempotency_key_reused", first)
+    assert Job.objects.count() == 1
+
+
 @pytest.mark.parametrize(
     ("user", "read", "cancel"),
     [("owner", 200, 200), ("teammate", 200, 403), ("manager", 200, 200), ("outsider", 404, 404), ("admin", 200, 200)],

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
+from django.utils.translation import gettext as _
 
 from berth.api.problems import field_errors
 from berth.api.serializers import Body
@@ -17,6 +18,7 @@ from web.form.fields import FIELDS, Field
 from web.form.notation import parse_names, show_names
 
 PICKED = ("project", "deviceType", "kind", "devicesPerNode", "nodes")
+_LONGEST_TEXT = 500_000  # No field holds that much, so it is refused before it is parsed.
 CORRECTABLE = tuple(field for name, field in FIELDS.items() if name in CorrectionBody().fields)
 
 
@@ -30,8 +32,8 @@ class Draft:
 
     @classmethod
     def following(cls, job: Job | None) -> "Draft":
-        """The next job is most often an earlier one with a small change."""
-        return cls({}) if job is None else cls.of_body(body_of(job))
+        """From a job of the user's own. The next job is most often an earlier one with a small change."""
+        return cls({}) if job is None else cls.of_body(body_of(job, by=job.user).body)
 
     @classmethod
     def of_body(cls, body: dict[str, Any]) -> "Draft":
@@ -134,6 +136,8 @@ class Draft:
         data, errors = dict(picked), []
         for field in fields:
             try:
+                if len(self.get(field.name)) > _LONGEST_TEXT:
+                    raise ValidationError(_("This is too long."))
                 field.put_in(data, field.parse(self.get(field.name)))
             except ValidationError as error:
                 errors += [(field.name, message) for message in error.messages]

@@ -161,7 +161,7 @@ SECTIONS = (
             _pairs(
                 "env",
                 _("Environment variables"),
-                _("One NAME=value on each line. Members of the project can read them."),
+                _("One NAME=value on each line. Members of the project can read them, except tokens and passwords."),
                 rows=4,
             ),
         ),

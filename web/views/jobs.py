@@ -16,6 +16,7 @@ from jobs.controls import may_control
 from jobs.forecasting.preview import manifest_of
 from jobs.lists.finding import ORDERS, JobPage, Listing
 from jobs.models import Job
+from jobs.private_variables import fields_shown
 from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain
@@ -81,6 +82,8 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     in_control = not job.finished and may_control(request.user, job)
     context = {
         "job": job,
+        # Hidden from the owner too, who may be showing this page to someone.
+        "shown": fields_shown({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
         "place": PlaceBook().of(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],
@@ -105,7 +108,7 @@ def job_yaml(request: PageRequest, id: int) -> HttpResponse:
     if not query.is_valid():
         raise Http404
     try:
-        manifest = manifest_of(job=job, **query.validated_data)
+        manifest = manifest_of(job=job, reader=request.user, **query.validated_data)
     except InvalidField:
         raise Http404 from None
     if "download" not in request.GET:

@@ -9,11 +9,14 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField
+from jobs.api.bodies import body_of
 from jobs.forecasting.preview import manifest_preview
 from jobs.lists.finding import Listing
 from jobs.models import Job, JobTemplate
+from jobs.private_variables import Copy
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
+from jobs.wording import sentence
 from planning.reasons import Verdict
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
@@ -65,14 +68,19 @@ def preview(request: PageRequest) -> HttpResponse:
 @require_safe
 def clone(request: PageRequest, id: int) -> HttpResponse:
     original = visible_job(request, id)
-    return whole_page(request, {**form_page(request.user, Draft.following(original)), "original": original})
+    return _filled_in(request, body_of(original, by=request.user), original=original)
 
 
 @signed_in
 @require_safe
 def from_template(request: PageRequest, id: int) -> HttpResponse:
     template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
-    return whole_page(request, {**form_page(request.user, Draft.of_body(template.body)), "template": template})
+    return _filled_in(request, template.copy_for(request.user), template=template)
+
+
+def _filled_in(request: PageRequest, copy: Copy, **source: Job | JobTemplate) -> HttpResponse:
+    page = form_page(request.user, Draft.of_body(copy.body))
+    return whole_page(request, {**page, **source, "left_out": [sentence(note) for note in copy.notes]})
 
 
 @signed_in

@@ -17,4 +17,4 @@ class AbandonPodsView(APIView):
     def post(self, request: Request, id: int) -> Response:
         """For administrators: give back the quota of a job that is stuck stopping. Its pods may still exist."""
         job_abandon_pods(job=visible_job(request, id), by=caller(request))
-        return Response(JobDetail(visible_job(request, id)).data)
+        return Response(JobDetail.of(visible_job(request, id), reader=caller(request)))

@@ -1,0 +1,82 @@
+"""Replaces a job's secrets with asterisks as its log is read. Offsets stay, and the stored log is not changed."""
+
+from collections.abc import Iterable, Iterator
+
+from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_variables
+
+from accounts.models import Secret, User
+from accounts.secrets import decrypt, encrypt
+from berth.errors import Forbidden
+from jobs.credentials import SHORTEST_SEARCHED, credentials_in
+from jobs.manifests.shell import main_arguments
+from jobs.models import Attempt, MaskedValue
+from jobs.private_variables import private_ciphertexts
+
+_MOST_PARTS = 1000  # Each is one more search through the log.
+_SHORTEST_FRAGMENT = 4  # Of a value that the end of a log, or a gap in it, has cut.
+
+
+class Mask:
+    @sensitive_variables()
+    def __init__(self, values: Iterable[str]) -> None:
+        whole = list(dict.fromkeys(values))
+        # A program may print a key line by line, or only the password from an address.
+        parts = [part.strip() for value in whole for part in (value, *credentials_in(value), *value.splitlines())]
+        texts = [*whole, *[part for part in dict.fromkeys(parts) if len(part) >= SHORTEST_SEARCHED][:_MOST_PARTS]]
+        self._values = {text.encode() for text in texts if len(text) >= SHORTEST_SEARCHED}
+        self.margin = max(map(len, self._values), default=0)  # So much around a byte decides whether it is masked.
+
+    def apply(self, content: bytes, *, cut_before: bool = False, cut_after: bool = False) -> bytes:
+        if not self._values:
+            return content
+        masked = bytearray(content)
+        for value in self._values:
+            at = content.find(value)
+            while at >= 0:
+                masked[at : at + len(value)] = b"*" * len(value)
+                at = content.find(value, at + 1)
+        if cut_after and (count := self.unfinished(content)) >= _SHORTEST_FRAGMENT:
+            masked[-count:] = b"*" * count
+        if cut_before:
+            backwards = content[: self.margin][::-1]
+            if (count := max(_overlap(backwards, value[::-1]) for value in self._values)) >= _SHORTEST_FRAGMENT:
+                masked[:count] = b"*" * count
+        return bytes(masked)
+
+    def unfinished(self, content: bytes) -> int:
+        """How many of the last bytes may be the beginning of a value."""
+        return max((_overlap(content, value) for value in self._values), default=0)
+
+
+def _overlap(content: bytes, value: bytes) -> int:
+    """The length of the longest end of `content` with which `value` begins, short of the whole value."""
+    at = content.find(value[:1], max(0, len(content) - len(value) + 1))
+    while at >= 0 and not value.startswith(content[at:]):
+        at = content.find(value[:1], at + 1)
+    return len(content) - at if at >= 0 else 0
+
+
+@sensitive_variables()
+def masked_values_record(attempt: Attempt, values: Iterable[bytes]) -> None:
+    """Before they go to the cluster, so that they stay masked when their owner has changed or deleted them."""
+    new = set(values).difference(decrypt(each.ciphertext) for each in attempt.masked_values.all())
+    MaskedValue.objects.bulk_create(MaskedValue(attempt=attempt, ciphertext=encrypt(value)) for value in new)
+
+
+@sensitive_variables()
+def mask_of(attempt: Attempt, *, reader: User) -> Mask:
+    # An attempt that was found in the cluster after a restore has no record.
+    ciphertexts = list(attempt.masked_values.values_list("ciphertext", flat=True)) or _present_ciphertexts(attempt)
+    values = [decrypt(ciphertext) for ciphertext in ciphertexts]
+    if None in values and reader.pk != attempt.job.user_id:
+        message = _("Only the job's owner can read this log: the key that is needed to mask its secrets is lost.")
+        raise Forbidden("log_private", message)
+    written_out = credentials_in(" ".join(main_arguments(attempt.manifest)))
+    return Mask([*(value.decode() for value in values if value), *written_out])
+
+
+def _present_ciphertexts(attempt: Attempt) -> Iterator[str]:
+    job = attempt.job
+    yield from private_ciphertexts(job.env).values()
+    yield from Secret.objects.filter(user=job.user_id, name__in=job.secret_names).values_list("ciphertext", flat=True)
