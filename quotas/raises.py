@@ -37,7 +37,8 @@ def raise_check(quota_raise: QuotaRaise) -> None:
         raise ValidationError({"device_type": _("This type has no devices.")})
     if not any(quota_raise.allowance):
         raise ValidationError({"devices": _("Say how much to add.")})
-    allowance_check(quota_raise.allowance, quota_raise.device_type)
+    # Unlike a limit, a raise can be of 0 cards and some cores.
+    allowance_check(quota_raise.allowance._replace(devices=quota_raise.devices or None), quota_raise.device_type)
     if quota_raise.ends_at <= timezone.now():
         raise ValidationError({"ends_at": _("The end must be in the future.")})
     if quota_raise.ends_at - timezone.now() > LONGEST:

@@ -23,6 +23,10 @@ def allowance_check(allowance: Allowance, device_type: DeviceType, prefix: str =
     if allowance.is_long and not device_type.sharing:
         message = _("%(name)s is not a shared type, so its quota is a number of devices.") % {"name": device_type}
         raise ValidationError({prefix + ("memory_mib" if allowance.cores is None else "cores"): message})
+    # Shares are held against cores and memory alone, so the 0 would not stop them.
+    if allowance.devices == 0 and (allowance.memory if allowance.cores is None else allowance.cores):
+        message = _("0 cards cannot go with cores or memory. To allow nothing, clear those. Otherwise allow a card.")
+        raise ValidationError({prefix + "devices": message})
 
 
 def limit_check(limit: Limit) -> None:

@@ -1,6 +1,6 @@
 """What the apps' admin pages share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -23,6 +23,7 @@ from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
 
 from berth.audit.tracked import TRACKED, key_of
+from berth.edits.model_forms import ROW_ID, MergingForm, MergingFormSet
 from berth.repeats.forms import acts_once, shown_once
 
 
@@ -46,7 +47,26 @@ def checked_form(check: Callable[[Any], None]) -> type[forms.ModelForm[Any]]:
     return CheckedForm
 
 
-class RowInline(TabularInline):  # type: ignore[misc]  # Unfold ships no types.
+class _Merging:
+    """For an admin or an inline: its forms undo no change that their author has not seen."""
+
+    model: Any
+    form: Any
+    editable_keys: Collection[str] = ()  # The foreign keys that identify a row and may be changed all the same.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.form = type(self.form.__name__, (MergingForm, self.form), {"editable_keys": self.editable_keys})
+
+    def lock(self, ids: Collection[int]) -> None:
+        """Called before these rows are read for a form that was sent."""
+        list(self.model._default_manager.select_for_update().filter(pk__in=ids).order_by("pk").values_list("pk"))
+
+    def _merging(self, formset: Any, **attributes: Any) -> Any:
+        return type(formset.__name__, (MergingFormSet, formset), {"lock": self.lock, **attributes})
+
+
+class RowInline(_Merging, TabularInline):  # type: ignore[misc]  # Unfold ships no types.
     """Rows that are written through services."""
 
     extra = 0
@@ -60,27 +80,44 @@ class RowInline(TabularInline):  # type: ignore[misc]  # Unfold ships no types.
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         formset = super().get_formset(request, obj, validate_min=True, validate_max=True, **kwargs)
-        return type(formset.__name__, (formset,), {"inline": self})
+        return self._merging(formset, inline=self)
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
 
 
-class BerthAdmin(ModelAdmin):  # type: ignore[misc]
+class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
     list_per_page = 50
+    change_form_before_template = "admin/shown_values.html"
+    change_list_template = "admin/editable_list.html"
 
     @method_decorator(acts_once)
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        return super().changelist_view(request, *args, **kwargs)
+        if "_save" not in request.POST:
+            return super().changelist_view(request, *args, **kwargs)
+        with transaction.atomic():
+            response = super().changelist_view(request, *args, **kwargs)
+        # Django pairs the forms with the list's rows by position, and the list may have changed since it was opened.
+        if (page := getattr(response, "context_data", {}).get("cl")) and page.formset:
+            page.result_list = page.formset.get_queryset()
+            self.prepare_rows(page.result_list)
+        return response
+
+    def prepare_rows(self, rows: list[Any]) -> None:
+        """Adds to the rows what their columns need."""
 
     @method_decorator(acts_once)
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         return super().delete_view(request, *args, **kwargs)
 
     @method_decorator(acts_once)
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+    def changeform_view(self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
+        if request.method != "POST":
+            return super().changeform_view(request, object_id, *args, **kwargs)
         try:
-            return super().changeform_view(request, *args, **kwargs)
+            with transaction.atomic():
+                self.lock([int(object_id)] if object_id and ROW_ID.fullmatch(object_id) else [])
+                return super().changeform_view(request, object_id, *args, **kwargs)
         except ValidationError as error:  # A service saw what the form could not. The transaction is rolled back.
             messages.error(request, _("Nothing was saved: %(cause)s") % {"cause": " ".join(error.messages)})
             return HttpResponseRedirect(request.get_full_path())
@@ -88,6 +125,9 @@ class BerthAdmin(ModelAdmin):  # type: ignore[misc]
     def get_changelist_form(self, request: HttpRequest, **kwargs: Any) -> Any:
         """A row edited in the list meets the same checks as on its own page."""
         return super().get_changelist_form(request, form=self.form, **kwargs)
+
+    def get_changelist_formset(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return self._merging(super().get_changelist_formset(request, **kwargs))
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         audited = self.opts.label_lower in TRACKED and is_administrator(request)
@@ -132,15 +172,15 @@ class ReportedAdmin(BerthAdmin):
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         page = super().get_changelist_instance(request)
-        self._attach(list(page.result_list))  # A QuerySet keeps the rows that it has fetched.
+        self.prepare_rows(list(page.result_list))  # A QuerySet keeps the rows that it has fetched.
         return page
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
         if row := super().get_object(request, object_id, from_field):
-            self._attach([row])
+            self.prepare_rows([row])
         return row
 
-    def _attach(self, rows: list[Any]) -> None:
+    def prepare_rows(self, rows: list[Any]) -> None:
         for row, part in zip(rows, self.parts(rows), strict=True):
             row.report = part
 

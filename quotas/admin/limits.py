@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from berth.admin_base import ReportedAdmin, RowInline, checked_form
 from quotas.admin.fields import CardMemoryAsQuantity
+from quotas.admin.locking import LocksProjects
 from quotas.admin.sheets import SheetsAdmin
 from quotas.admin.use import member_use, project_use
 from quotas.models import MemberQuota, ProjectQuota
@@ -27,7 +28,7 @@ class LimitInline(CardMemoryAsQuantity, RowInline):
         limit_delete(limit=row)
 
 
-class LimitAdmin(CardMemoryAsQuantity, SheetsAdmin, ReportedAdmin):
+class LimitAdmin(CardMemoryAsQuantity, LocksProjects, SheetsAdmin, ReportedAdmin):
     form = checked_form(limit_check)
     holder: str
     amounts: list[str]
@@ -67,6 +68,7 @@ class ProjectQuotaAdmin(LimitAdmin):
 @admin.register(MemberQuota)
 class MemberQuotaAdmin(LimitAdmin):
     holder = "membership"
+    project_path = "membership__project"
     autocomplete_fields = ["membership"]
     list_display = ["membership", "device_type", "in_use", *PARTS]
     list_editable = amounts = PARTS

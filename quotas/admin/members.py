@@ -13,6 +13,7 @@ from accounts.projects import membership_delete, membership_save
 from accounts.sign_in.admin import IdentityInline
 from berth.admin_base import ReportedAdmin, as_lines
 from quotas.admin.limits import PARTS, LimitInline
+from quotas.admin.locking import LocksProjects
 from quotas.admin.use import member_use, member_words
 from quotas.allocations import current_usage
 from quotas.limit_book import LimitBook
@@ -55,7 +56,7 @@ class MemberQuotaInline(LimitInline):
 
 
 @admin.register(Membership)
-class MembershipAdmin(ReportedAdmin):
+class MembershipAdmin(LocksProjects, ReportedAdmin):
     add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
     fields = ["project", "user", "role", "from_groups", "standing"]
     autocomplete_fields = ["user"]

@@ -22,6 +22,7 @@ from berth.admin_base import ReportedAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
 from quotas.admin.limits import PARTS, LimitInline
+from quotas.admin.locking import LocksProjects
 from quotas.admin.use import project_use, project_words
 from quotas.allocations import current_usage
 from quotas.limit_book import LimitBook
@@ -59,6 +60,7 @@ class LinkInline(RowInline):
     model = ProjectCluster
     formset = LinkFormSet
     fields = ["cluster", "namespace", "queue"]
+    editable_keys = ["cluster"]  # This is how a project moves, or reorders its clusters.
     min_num = 1
     verbose_name_plural = _("clusters: first its home, then those that jobs overflow to")
 
@@ -98,7 +100,8 @@ class MemberInline(MembershipInline):
 
 
 @admin.register(Project)
-class ProjectAdmin(ReportedAdmin):
+class ProjectAdmin(LocksProjects, ReportedAdmin):
+    project_path = "pk"
     form = checked_form(check_name_is_distinct)
     inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline, GroupRuleInline]
     list_display = ["name", "description", "cluster", "members", "devices_in_use"]

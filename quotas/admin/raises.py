@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from accounts.models import User
 from berth.admin_base import AdministratorsOnly, checked_form
 from quotas.admin.fields import CardMemoryAsQuantity
+from quotas.admin.locking import LocksProjects
 from quotas.models import QuotaRaise
 from quotas.raises import raise_check, raise_delete, raise_save
 from quotas.spelling import allowance_words
@@ -16,7 +17,7 @@ _WHAT = ["project", "membership", "device_type"]
 
 
 @admin.register(QuotaRaise)
-class QuotaRaiseAdmin(CardMemoryAsQuantity, AdministratorsOnly):
+class QuotaRaiseAdmin(CardMemoryAsQuantity, LocksProjects, AdministratorsOnly):
     """Only the end and the reason can be changed. For another amount, add a raise."""
 
     form = checked_form(raise_check)

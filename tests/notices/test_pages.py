@@ -4,8 +4,9 @@ import pytest
 
 from notices.models import Delivery, Webhook
 from tests.admin.conftest import Console, address
-from tests.notices.conftest import end
+from tests.notices.conftest import end, patch
 from tests.notices.receivers import Receiver
+from tests.support.tabs import Tab
 
 SECRET = re.compile(r"whsec_[\w+/=]+")
 
@@ -101,3 +102,16 @@ def test_staff_status_does_not_open_the_admin(lab, owner, model):
     user.is_staff = True
     user.save()
     assert owner.get(address(model, "changelist")).status_code == 403
+
+
+def test_an_open_page_undoes_no_later_change(lab):
+    page = Tab(lab.user(), "/notices")
+    patch(lab, "/notices", email="new@example.com", events=["job.failed"])
+    page.send({"language": "zh-hans"}, "email")
+    stored = lab.get("/notices").json()
+    assert (stored["email"], stored["events"], stored["language"]) == ("new@example.com", ["job.failed"], "zh-hans")
+    patch(lab, "/notices", email="newer@example.com")
+    assert "changed to “newer@example.com”" in page.send({"email": "mine@example.com"})
+    assert lab.user().email == "newer@example.com"
+    page.send({}, "email")
+    assert lab.user().email == "mine@example.com"

@@ -1,6 +1,11 @@
+from datetime import timedelta
+from importlib import import_module
+
 import pytest
+from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
+from django.utils import timezone
 
 from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectQuota
@@ -124,6 +129,46 @@ def test_the_admin_edits_parts_and_warns_once_the_type_is_no_longer_shared(lab):
     assert "not a shared type" in console.save(quotas.get(device_type__name="T4"), {"member_cores": 5}).text
     DeviceType.objects.update(sharing="")
     assert "no longer shared" in console.text(lab.project)
+
+
+def test_no_cards_beside_cores_or_memory_is_refused_everywhere(lab):
+    words, before = "0 cards cannot go with cores or memory", standing(lab)
+    for zero in ({"devices": 0, "cores": 50}, {"devices": 0, "memory": "4Gi"}):
+        for reply in (
+            put(lab, zero),
+            put(lab, 4, member=zero),
+            put(lab, 4, default=zero),
+            lab.client("manager").patch("/api/v1/projects/vision/members/owner", {"quotas": {S: zero}}),
+        ):
+            assert words in reply.json()["detail"]
+    row = {"user": "owner", f"quotas.{S}": "0", f"cores.{S}": "50"}
+    assert words in signed_in(lab, "manager").post("/quotas", row).text
+    quota = ProjectQuota.objects.get(device_type__name=S)
+    assert words in Console(signed_in(lab, "admin")).save(quota, {"devices": 0, "cores": 50}).text
+    assert words in send(lab, f"project,user,deviceType,limit,cores\nvision,owner,{S},0,50")["faults"][0]["message"]
+    assert standing(lab) == before
+    assert put(lab, 4, member={"devices": 0, "cores": 0}).status_code == 200
+    assert standing(lab)["cores"]["limit"] == 0
+    body = {"user": "owner", "deviceType": S, "amount": {"devices": 0, "cores": 50}}
+    lab.post("/projects/vision/raises", body | {"endsAt": timezone.now() + timedelta(days=1)}, "admin")
+    assert standing(lab)["cores"]["limit"] == 50
+
+
+@pytest.mark.parametrize(
+    ("project", "default", "own"),
+    [((0, 150, None), (0, 50, None), None), ((0, None, 8192), (), None), ((4,), (0, None, 4096), (0, None, 2048))],
+)
+def test_an_upgrade_keeps_what_such_quotas_allowed(lab, project, default, own):
+    quota = ProjectQuota.objects.get(device_type__name=S)
+    quota.allowance, quota.member_default = Allowance(*project), Allowance(*default)
+    quota.save()
+    if own:
+        MemberQuota.objects.create(membership=lab.user().memberships.get(), device_type=quota.device_type)
+        MemberQuota.objects.update(devices=own[0], cores=own[1], memory_mib=own[2])
+    before = standing(lab)
+    import_module("quotas.migrations.0003_no_zero_beside_shares").replace_zeros(apps, None)
+    assert standing(lab) == before
+    assert lab.client("admin").put("/api/v1/site", lab.get("/site", "admin").json()).json()["changes"] == []
 
 
 def test_sheets_carry_the_long_form(lab):

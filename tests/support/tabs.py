@@ -47,6 +47,8 @@ class Tab(HTMLParser):
         elif tag == "option" and self._open is not None:
             if "selected" in attributes or not (self._open or self._multiple):
                 self._open[:] = [*(self._open if self._multiple else []), attributes.get("value", "")]
+        elif tag == "button" and attributes.get("name") == "_save":  # The admin's Save button is the one pressed.
+            self.forms.setdefault(attributes.get("form", self._form), {})["_save"] = [""]
         elif tag in ("input", "select", "textarea") and "name" in attributes and "disabled" not in attributes:
             values = self.forms.setdefault(attributes.get("form", self._form), {}).setdefault(attributes["name"], [])
             if tag != "input":

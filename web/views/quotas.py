@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
+from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -15,13 +16,15 @@ from rest_framework import serializers
 from accounts.models import Membership, Project
 from accounts.selectors import managed_projects
 from berth.api.problems import errors_by_field
+from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
 from berth.errors import Forbidden, InvalidField
+from quotas.allocations import projects_lock
 from quotas.allowances import Allowance
 from quotas.api.raises import RaiseBody, raise_of_body
 from quotas.api.standings import MemberQuotasBody
 from quotas.members import MemberStanding, member_quotas_set, member_standings
 from quotas.raises import LONGEST, raise_delete, raises_seen
-from quotas.spelling import format_card_memory
+from quotas.spelling import allowance_words, format_card_memory
 from resources.models import DeviceType
 from web.access import PageRequest, signed_in
 
@@ -30,6 +33,7 @@ PAGE_SIZE = 50
 _PARTS = {"quotas": "devices", "cores": "cores", "memory": "memory"}
 
 Errors = dict[str, str]  # By the API's name of the field.
+Boxes = dict[str, str]  # The texts of one member's quota of one type, by the keys of `_PARTS`.
 
 
 class _RaiseForm(RaiseBody):
@@ -49,7 +53,7 @@ def member_quotas(request: PageRequest) -> HttpResponse:
     project = get_object_or_404(projects, name=request.GET["project"]) if "project" in request.GET else projects.first()
     if project is None:
         raise PermissionDenied
-    edited, errors = None, {}
+    edited, typed, errors = None, dict[str, Boxes](), Errors()
     if request.method == "POST":
         try:
             if "end" in request.POST:
@@ -58,7 +62,7 @@ def member_quotas(request: PageRequest) -> HttpResponse:
                 errors = _add_raise(request, project)
             else:
                 edited = get_object_or_404(project.memberships, user__username=request.POST.get("user", ""))
-                errors = _save(request, edited)
+                typed, errors = _save(request, edited)
         except InvalidField as error:
             errors = {error.field: error.message}
         except Forbidden as error:
@@ -72,7 +76,7 @@ def member_quotas(request: PageRequest) -> HttpResponse:
         "project": project,
         "projects": projects,
         "page": page,
-        "rows": [_row(each, request, errors if each.membership == edited else {}) for each in page],
+        "rows": [_row(each, typed, errors) if each.membership == edited else _row(each, {}, {}) for each in page],
         "failed": bool(errors),
         "raises": raises_seen(project=project, by=request.user),
         "members": [each.membership.user.username for each in standings],
@@ -94,19 +98,28 @@ def _standings(request: PageRequest, project: Project) -> list[MemberStanding]:
     ]
 
 
-def _save(request: PageRequest, membership: Membership) -> Errors:
-    typed: dict[str, dict[str, str]] = {}
-    for name, value in request.POST.items():
-        prefix, _dot, device_type = name.partition(".")
-        if prefix in _PARTS:
-            text = str(value).strip()
-            typed.setdefault(device_type, {}).update({_PARTS[prefix]: text} if text else {})
-    body = MemberQuotasBody(data={"quotas": {name: parts or None for name, parts in typed.items()}})
-    if not body.is_valid():
-        return errors_by_field(body.errors)
-    member_quotas_set(membership=membership, by=request.user, **body.validated_data)
+@transaction.atomic
+def _save(request: PageRequest, membership: Membership) -> tuple[dict[str, Boxes], Errors]:
+    """Stores the quotas that the manager edited, and returns them with their errors."""
+    projects_lock([membership.project_id])
+    names = [name for prefix, _dot, name in (key.partition(".") for key in request.POST) if prefix in _PARTS]
+    sent = {name: {part: request.POST.get(f"{part}.{name}", "").strip() for part in _PARTS} for name in names}
+    own = {quota.device_type.name: quota.allowance for quota in membership.quotas.select_related("device_type")}
+    stored = {name: own.get(name, Allowance()) for name in sent}
+    found = compare(shown=request.POST.get(SHOWN), sent=sent, stored={name: _boxes(stored[name]) for name in sent})
+    typed = {name: sent[name] for name in found.edited}
+    parts = {name: {_PARTS[part]: text for part, text in boxes.items() if text} for name, boxes in typed.items()}
+    body = MemberQuotasBody(data={"quotas": {name: each or None for name, each in parts.items()}})
+    errors = {} if body.is_valid() else errors_by_field(body.errors)
+    errors |= {f"quotas.{name}": conflict_message(allowance_words(stored[name])) for name in found.conflicts}
+    if errors:
+        return typed, errors
+    try:
+        member_quotas_set(membership=membership, by=request.user, **body.validated_data)
+    except InvalidField as error:
+        return typed, {error.field: error.message}
     messages.success(request, _("The quotas of %(name)s are saved.") % {"name": membership.user.username})
-    return {}
+    return typed, {}
 
 
 def _add_raise(request: PageRequest, project: Project) -> Errors:
@@ -133,18 +146,20 @@ def _box_of(field: str) -> str:
     return "devices" if field == "amount" else field.removeprefix("amount.")
 
 
-def _row(standing: MemberStanding, request: PageRequest, errors: Errors) -> dict[str, object]:
+def _boxes(allowance: Allowance) -> Boxes:
+    devices, cores, memory = allowance
+    values = (devices, cores, None if memory is None else format_card_memory(memory))
+    return {part: "" if value is None else str(value) for part, value in zip(_PARTS, values, strict=True)}
+
+
+def _row(standing: MemberStanding, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
     """The row that failed keeps what was typed into it."""
+    stored = {each.device_type: _boxes(standing.own.get(each.device_type, Allowance())) for each in standing.quotas}
     cells = []
     for quota in standing.quotas:
         name = quota.device_type
-        devices, cores, memory = standing.own.get(name, Allowance())
-        stored = (devices, cores, None if memory is None else format_card_memory(memory))
-        values = {part: "" if value is None else str(value) for part, value in zip(_PARTS, stored, strict=True)}
-        if errors:
-            values = {part: request.POST.get(f"{part}.{name}", "") for part in _PARTS}
         fields = (f"quotas.{name}", *(f"quotas.{name}.{part}" for part in _PARTS.values()))
         error = next(filter(None, map(errors.get, fields)), None)
         raises = [each for each in quota.raises if each.membership]
-        cells.append({"typed": values, "quota": quota, "error": error, "raises": raises})
-    return {"membership": standing.membership, "cells": cells}
+        cells.append({"typed": typed.get(name, stored[name]), "quota": quota, "error": error, "raises": raises})
+    return {"membership": standing.membership, "cells": cells, "shown": digests_of(stored)}

@@ -1,0 +1,1 @@
+"""Keeps a form that was opened earlier from undoing what has changed since."""
