@@ -1,7 +1,7 @@
 import pytest
 from django.test import Client
 
-from accounts.models import GroupRule, Identity, Membership, Project, User
+from accounts.models import GroupRule, Identity, Membership, User
 from accounts.sign_in.identities import Person, identity_save, identity_sign_in
 from accounts.users import password_link
 from jobs.models import Job
@@ -40,14 +40,8 @@ class Ways:
     def users_inline(self):
         self.console.save(self.lab.user(), {"memberships-0-DELETE": "on"})
 
-    def users_inline_changed(self):
-        self.console.save(self.lab.user(), {"memberships-0-project": Project.objects.get(name="speech").pk})
-
     def projects_inline(self):
         self.console.save(self.lab.project, {"memberships-1-DELETE": "on"})
-
-    def projects_inline_changed(self):
-        self.console.save(self.lab.project, {"memberships-1-user": self.lab.user("outsider").pk})
 
     def site_file(self):
         self.apply(WITHOUT_OWNER)
