@@ -2,6 +2,8 @@
 
 from typing import Any
 
+MOST_ERRORS = 100  # In one answer, about one body or file.
+
 
 class BerthError(Exception):
     status = 400

@@ -20,6 +20,14 @@ def test_following_goes_through_every_attempt(sdk):
     assert "".join(job.logs(attempt=1, tail=5)) == "kept\n"
 
 
+def test_secrets_are_set_listed_and_deleted(sdk):
+    assert sdk.set_secret("FROM_SDK", "a value") in sdk.secrets()
+    sdk.delete_secret("FROM_SDK")
+    assert "FROM_SDK" not in [secret.name for secret in sdk.secrets()]
+    with pytest.raises(Invalid, match="capital letters"):
+        sdk.set_secret("a?b#c", "a value")
+
+
 def test_jobs_are_fetched_by_the_page(sdk):
     in_one_page = [job.id for job in islice(sdk.jobs(order="oldest"), 7)]
     assert len(in_one_page) == 7

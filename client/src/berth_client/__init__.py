@@ -22,7 +22,7 @@ from berth_client.errors import (
 )
 from berth_client.fields import JobFields
 from berth_client.jobs import Job
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Reason
+from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Reason, Secret
 
 __all__ = [
     "BerthError",
@@ -41,6 +41,7 @@ __all__ = [
     "NotSignedIn",
     "Quota",
     "Reason",
+    "Secret",
     "ServerError",
     "Unreachable",
     "WaitTimeout",

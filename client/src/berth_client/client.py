@@ -3,11 +3,12 @@ import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
+from urllib.parse import quote
 
 from berth_client.credentials import find_credentials
 from berth_client.fields import JobFields, job_body
 from berth_client.jobs import Job, jobs_listed
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, State
+from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Secret, State
 
 _JOB_FILES = (".yaml", ".yml", ".json")
 _OVERRIDES = ("project", "deviceType", "nodes", "framework")
@@ -83,7 +84,7 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Unpack[JobFields],
     ) -> Job:
-        """`fields` are laid over `base`. A second call with the same `idempotency_key` returns the first job."""
+        """`fields` are laid over `base`. The same job with the same `idempotency_key` gives the first one."""
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
         answer = self._send("POST", "jobs", {"mayQueue": may_queue}, json=job_body(base, fields), headers=headers)
         return Job.of(answer, _transport=self._transport)
@@ -106,6 +107,17 @@ class Client:
         """The jobs of the caller's projects. Each page is fetched when it is reached."""
         filters = {"project": project, "user": user, "state": state, "search": search, "array": array}
         return jobs_listed(self._transport, {**filters, "foldArrays": fold_arrays, "order": order, "limit": page_size})
+
+    def secrets(self) -> list[Secret]:
+        """The caller's. Berth never returns a value."""
+        return [Secret.of(each) for each in self._send("GET", "secrets")["results"]]
+
+    def set_secret(self, name: str, value: str) -> Secret:
+        """Creates or replaces it. A job gets it as a variable with `secrets=[name]`."""
+        return Secret.of(self._send("PUT", f"secrets/{quote(name, safe='')}", json={"value": value}))
+
+    def delete_secret(self, name: str) -> None:
+        self._send("DELETE", f"secrets/{quote(name, safe='')}")
 
     def _parse(self, path: str, content: bytes, fields: Mapping[str, Any]) -> Imported:
         """The server gets the bytes, so that it reads them as it does for the form."""

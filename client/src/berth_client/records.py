@@ -70,6 +70,12 @@ class Quota(Record):
 
 
 @dataclass(kw_only=True)
+class Secret(Record):
+    name: str
+    updated_at: datetime
+
+
+@dataclass(kw_only=True)
 class Reason(Record):
     code: str
     message: str

@@ -52,6 +52,8 @@ class Transport:
             raise self._unreachable(error) from error
 
     def _answer_in(self, reply: httpx.Response) -> Any:
+        if reply.status_code == httpx.codes.NO_CONTENT:
+            return None
         try:
             answer = reply.json()
         except ValueError:

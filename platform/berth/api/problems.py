@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 
 from django.conf import settings
@@ -14,7 +15,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.settings import api_settings
 
-from berth.errors import BerthError, InvalidField, TooLarge
+from berth.errors import MOST_ERRORS, BerthError, InvalidField, TooLarge
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -65,17 +66,21 @@ def errors_by_field(detail: Any) -> dict[str, str]:
     return {each["field"]: each["message"] for each in field_errors(detail)}
 
 
-def field_errors(detail: Any, field: str = "") -> Iterator[dict[str, str]]:
-    """Flatten a serializer's nested errors; `env.PATH` names a key within a field."""
+def field_errors(detail: Any) -> Iterator[dict[str, str]]:
+    """The first of a serializer's nested errors, flattened; `env.PATH` names a key within a field."""
+    return islice(_flattened(detail, ""), MOST_ERRORS)
+
+
+def _flattened(detail: Any, field: str) -> Iterator[dict[str, str]]:
     if isinstance(detail, dict):
         for key, inner in detail.items():
-            own = "" if key == api_settings.NON_FIELD_ERRORS_KEY else str(key)
-            yield from field_errors(inner, ".".join(filter(None, (field, own))))
+            own = "" if key == api_settings.NON_FIELD_ERRORS_KEY else str(key)[:255]
+            yield from _flattened(inner, ".".join(filter(None, (field, own))))
     elif isinstance(detail, list):
         for inner in detail:
-            yield from field_errors(inner, field)
+            yield from _flattened(inner, field)
     else:
-        yield {"field": field, "code": detail.code, "message": str(detail)}
+        yield {"field": field, "code": detail.code, "message": str(detail)[:1000]}
 
 
 def _invalid(errors: list[dict[str, str]]) -> JsonResponse:

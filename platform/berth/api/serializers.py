@@ -8,6 +8,7 @@ from rest_framework import serializers
 
 S = TypeVar("S", bound=serializers.Serializer[Any])
 
+_MOST_ENTRIES = 10_000
 _of_this_thread = threading.local()
 
 
@@ -23,7 +24,17 @@ class Body(serializers.Serializer[Any]):
         if unknown:
             errors = {str(key)[:80]: [unknown_key_message(str(key), self.fields)] for key in unknown[:20]}
             raise serializers.ValidationError(errors, code="unknown")
+        for key, value in data.items() if isinstance(data, Mapping) else ():
+            _check_size(self.fields[key], value)
         return super().to_internal_value(data)
+
+
+def _check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> None:
+    """DRF checks every entry before it counts them."""
+    most = (field.max_length if isinstance(field, serializers.ListField) else None) or _MOST_ENTRIES
+    if isinstance(value, list | dict) and len(value) > most:
+        message = _("Give at most %(most)s entries.") % {"most": most}
+        raise serializers.ValidationError({str(field.field_name): [message]}, code="max_length")
 
 
 def unknown_key_message(key: str, known: Iterable[str]) -> str:

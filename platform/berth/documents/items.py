@@ -7,6 +7,8 @@ from pathlib import Path
 
 from django.utils.translation import gettext as _
 
+from berth.errors import MOST_ERRORS
+
 _NAMES_LISTED = 30
 
 
@@ -59,6 +61,9 @@ class Item:
     def error(self, message: str) -> None:
         """Only the first at a place is kept: later ones are its consequences."""
         self.source.errors.setdefault(self.path, Remark(message, self.path, self.line))
+        if len(self.source.errors) >= MOST_ERRORS:
+            self.source.errors[self.path] = Remark(_("There are more faults than are listed here."))
+            self.source.raise_errors()
 
     def warn(self, message: str) -> None:
         self.source.warnings.append(Remark(message, self.path, self.line))
@@ -71,7 +76,7 @@ def path_to(parent: str, key: str) -> str:
 
 def unknown_name_message(opening: str, name: str, known: Collection[str]) -> str:
     by_folded = {each.casefold(): each for each in known}
-    folded = name.casefold()
+    folded = name[:255].casefold()
     nearest = get_close_matches(folded, by_folded, n=1) or [each for each in by_folded if folded in each]
     guess = [_("Did you mean %(name)s?") % {"name": by_folded[nearest[0]]}] if nearest else []
     listed = ", ".join(sorted(known)[:_NAMES_LISTED]) + (" …" if len(known) > _NAMES_LISTED else "")

@@ -13,6 +13,7 @@ from berth.documents.decoding import text_of
 from berth.documents.items import DocumentError, Item, Remark, Source, path_to
 
 MAX_DEPTH = 20
+_GROWTH_BY_ALIASES = 4  # With them written out, a file may have so many times the most bytes.
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -111,7 +112,7 @@ def _joined(node: yaml.ScalarNode) -> str:
 class _Builder:
     def __init__(self, source: Source, bounds: Bounds) -> None:
         self._source, self._bounds = source, bounds
-        self._count = 0
+        self._count = self._characters = 0
 
     def build(self, node: yaml.Node, path: str, line: int, depth: int) -> Item:
         self._count += 1
@@ -129,8 +130,14 @@ class _Builder:
         elif isinstance(node, yaml.MappingNode):
             item.value = self._mapping(node, item, depth + 1)
         elif isinstance(node, yaml.ScalarNode) and not _is_null(node):
-            item.value = _joined(node)
+            item.value = self._text(node, line)
         return item
+
+    def _text(self, node: yaml.ScalarNode, line: int) -> str:
+        self._characters += len(node.value)
+        if self._characters > _GROWTH_BY_ALIASES * self._bounds.bytes:
+            raise _too_much(line)
+        return _joined(node)
 
     def _mapping(self, node: yaml.MappingNode, parent: Item, depth: int) -> dict[str, Item]:
         own: dict[str, Item] = {}
@@ -147,7 +154,7 @@ class _Builder:
                     else:
                         parent.error(_("Only keys with values can be merged with <<."))
             else:
-                key = _joined(key_node)
+                key = self._text(key_node, line)
                 item = self.build(value_node, path_to(parent.path, key), line, depth)
                 if own.setdefault(key, item) is not item:
                     item.error(_("This key is also on line %(line)s.") % {"line": own[key].line})

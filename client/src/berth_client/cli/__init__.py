@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from berth_client.cli import account, controls, following, free, listing, quota, submit
+from berth_client.cli import account, controls, following, free, listing, quota, secrets, submit
 from berth_client.cli.failures import ExitCode, report
 from berth_client.errors import BerthError
 from berth_client.language import gettext as _
@@ -39,6 +39,7 @@ for command, about in (
     (controls.release, _("Let held jobs go on.")),
 ):
     app.command(help=about, short_help=about)(command)
+app.add_typer(secrets.app, name="secret", help=_("Keep tokens and keys for your jobs."))
 
 
 def _print_version(wanted: bool) -> None:

@@ -168,6 +168,8 @@ def _hand_in(client: Client, body: dict[str, Any], *, may_queue: bool, key: str)
         )
     else:
         terminal.say(_("Submitted job %(id)s: %(size)s in %(project)s.") % told)
+    if private := job.raw.get("privateVariables"):
+        terminal.say(_("Encrypted, and hidden from your teammates: %(names)s.") % {"names": ", ".join(private)})
     if job.forecast and job.state == "queued":
         terminal.say(*wording.verdict(job.forecast))
     return job
