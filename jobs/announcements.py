@@ -1,14 +1,14 @@
 """What is said about a job by email and webhook. The `notices` app keeps and sends it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
 from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import Count, QuerySet
+from django.db.models import Count, QuerySet, prefetch_related_objects
 from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
@@ -22,7 +22,7 @@ from notices.codes import Event
 from notices.deliveries import deliveries_prune
 from notices.emails import About, array_letter, job_letter
 from notices.models import ArrayEnding, Delivery, Preferences
-from notices.outbox import email_enqueue, listening_webhooks, reader, webhooks_enqueue
+from notices.outbox import deliveries_enqueue, email_for, enabled_webhooks, posts_for, readers
 from notices.sender import send_due
 from planning.reasons import Reason, Verdict
 from resources.duties.waking import wake
@@ -40,29 +40,32 @@ def announce_start(job: Job) -> None:
     """The caller holds the job's lock, and has saved its first start."""
     if job.forecast.get("verdict") == Verdict.STARTS_NOW and _waited(job) <= LONG_WAIT:
         return
-    _tell_webhooks(job, Event.STARTED)
+    _enqueue(_posts({job: Event.STARTED}), [job])
     preferences = _reader(job)
     if not preferences or Event.STARTED not in preferences.events:
         return
     if job.array_id is None:
-        _email(job, Event.STARTED, preferences)
+        _enqueue(_email(job, Event.STARTED, preferences), [job])
     elif not _members(job.array_id).exclude(pk=job.pk).exclude(started_at=None).exists():
         with _writing(job, preferences.language):
             facts = {_("Jobs"): _members(job.array_id).count(), _("Waited"): _length(_waited(job))}
             _email_array(job.array_id, Event.STARTED, preferences, facts, once=f"array-{job.array_id}-start")
 
 
-def announce_end(job: Job) -> None:
-    """The caller holds the job's lock, and has saved its final state."""
-    event = _ENDINGS[State(job.state)]
-    _tell_webhooks(job, event)
-    if _cancelled_by_owner(job) or not (preferences := _reader(job)):
-        return
-    if job.array_id is not None:
-        ArrayEnding.objects.create(array_id=job.array_id)
-        wake("notify", job.cluster_id)
-    elif event in preferences.events:
-        _email(job, event, preferences)
+def announce_end(*jobs: Job) -> None:
+    """In a few queries however many they are. The caller holds their locks, and has saved their final states."""
+    events = {job: _ENDINGS[State(job.state)] for job in jobs}
+    deliveries, listening = _posts(events), readers(owners={job.owner for job in jobs})
+    of_readers = [job for job in jobs if job.owner in listening]
+    prefetch_related_objects(of_readers, "user")
+    untold = [job for job in of_readers if not _cancelled_by_owner(job)]
+    emailed = [job for job in untold if job.array_id is None and events[job] in listening[job.owner].events]
+    prefetch_related_objects(emailed, "project", "device_type")
+    deliveries += [email for job in emailed for email in _email(job, events[job], listening[job.owner])]
+    _enqueue(deliveries, jobs)
+    if arrays := {job.array_id for job in untold if job.array_id}:
+        ArrayEnding.objects.bulk_create(ArrayEnding(array_id=each) for each in arrays)
+        wake("notify", jobs[0].cluster_id)
 
 
 def notify(cluster: Cluster) -> None:
@@ -90,11 +93,18 @@ def _announce_array_end(array_id: int) -> None:
             _email_array(array_id, events[0], preferences, facts, once=f"array-{array_id}-end")
 
 
-def _tell_webhooks(job: Job, event: Event) -> None:
-    if webhooks := listening_webhooks(project_id=job.project_id, event=event):
-        with _writing(job, settings.LANGUAGE_CODE):
-            at = job.finished_at or job.started_at or timezone.now()
-            webhooks_enqueue(webhooks=webhooks, event=event, at=at, data=_data(job))
+def _posts(events: Mapping[Job, Event]) -> list[Delivery]:
+    """What the webhooks are to be told. It is not stored yet."""
+    if not (enabled := enabled_webhooks(project_ids={job.project_id for job in events})):
+        return []
+    prefetch_related_objects(list(events), "user", "project", "device_type", "cluster")
+    posts = []
+    for job, event in events.items():
+        if webhooks := [each for each in enabled if each.project_id in (None, job.project_id) and event in each.events]:
+            with _writing(job, settings.LANGUAGE_CODE):
+                at = job.finished_at or job.started_at or timezone.now()
+                posts += posts_for(webhooks=webhooks, event=event, at=at, data=_data(job))
+    return posts
 
 
 def _data(job: Job) -> dict[str, Any]:
@@ -125,7 +135,8 @@ def _own_words(why: Reason) -> str:
     return sentence(Reason(why.code, {**why.details, "cause": ""}))
 
 
-def _email(job: Job, event: Event, preferences: Preferences) -> None:
+def _email(job: Job, event: Event, preferences: Preferences) -> list[Delivery]:
+    """Empty if it cannot be worded. It is not stored yet."""
     with _writing(job, preferences.language):
         facts = {_("Size"): with_share(f"{job.nodes} × {job.devices_per_node} {job.device_type.name}", job.share)}
         if event == Event.STARTED:
@@ -134,21 +145,29 @@ def _email(job: Job, event: Event, preferences: Preferences) -> None:
             facts[_("From start to end")] = _length(job.finished_at - job.started_at)
         sentences = [sentence(Reason(**each)) for each in job.reasons]
         letter = job_letter(_about(job), event, facts=facts, sentences=sentences)
-        email_enqueue(user=preferences.user, event=event, job_id=job.pk, letter=letter)
+        return [email_for(user=preferences.user, event=event, job_id=job.pk, letter=letter)]
+    return []
 
 
 def _email_array(array_id: int, event: Event, preferences: Preferences, facts: dict[str, Any], *, once: str) -> None:
-    letter = array_letter(_about(Job.objects.get(pk=array_id)), event, facts=facts)
-    email_enqueue(user=preferences.user, event=event, job_id=array_id, letter=letter, once=once)
+    first = Job.objects.get(pk=array_id)
+    letter = array_letter(_about(first), event, facts=facts)
+    _enqueue([email_for(user=preferences.user, event=event, job_id=array_id, letter=letter, once=once)], [first])
+
+
+def _enqueue(deliveries: Sequence[Delivery], jobs: Sequence[Job]) -> None:
+    if deliveries:
+        with _writing(jobs[0], settings.LANGUAGE_CODE), transaction.atomic():
+            deliveries_enqueue(deliveries)
+            wake("notify", jobs[0].cluster_id)  # Each cluster's run serves the whole outbox.
 
 
 @contextmanager
 def _writing(job: Job, language: str) -> Iterator[None]:
     """A notice that cannot be written must not keep a job from ending."""
     try:
-        with transaction.atomic(), translation.override(language):
+        with translation.override(language):
             yield
-            wake("notify", job.cluster_id)
     except (OperationalError, InterfaceError):  # The whole transaction is lost, not just this part.
         raise
     except Exception:
@@ -156,7 +175,7 @@ def _writing(job: Job, language: str) -> Iterator[None]:
 
 
 def _reader(job: Job) -> Preferences | None:
-    return reader(user_id=job.user_id, project_id=job.project_id)
+    return readers(owners=[job.owner]).get(job.owner)
 
 
 def _members(array_id: int) -> QuerySet[Job]:

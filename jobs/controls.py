@@ -1,23 +1,36 @@
-"""What people can do to a job after it is submitted."""
+"""What people can do to jobs after they are submitted.
 
+Each `selection_` function takes a few queries however many jobs it is given, and passes over those that have ended.
+"""
+
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from accounts.selectors import manages
+from accounts.selectors import managed_projects, manages
+from berth.batching import batches
 from berth.errors import Conflict, Forbidden, InvalidField
 from jobs.codes import EventCode, RunCode
-from jobs.lifecycle import attempt_close, attempt_stop, job_finish
+from jobs.lifecycle import (
+    JOBS_PER_TRANSACTION,
+    attempts_close,
+    attempts_stop,
+    jobs_lock,
+    latest_holds,
+    locked_jobs_cancel,
+)
 from jobs.models import Attempt, Job
 from jobs.policy.book import PolicyBook, priority_objection
 from jobs.private_variables import as_stored, variables_shown
 from jobs.queueing.histories import work_key
-from jobs.states import State
-from jobs.timeline import record, save
+from jobs.states import UNFINISHED, State
+from jobs.timeline import record, record_for_each, save, save_all
 from jobs.wording import sentence
-from planning.reasons import reason
+from planning.reasons import Reason, reason
 from resources.duties.waking import wake
 
 
@@ -25,66 +38,119 @@ def may_control(user: User, job: Job) -> bool:
     return job.user_id == user.pk or manages(user, job.project)
 
 
-@transaction.atomic
 def job_cancel(*, job: Job, by: User) -> None:
     """A job that has ended, or is ending for good anyway, is left as it is."""
-    job, attempt = _take(job, by)
-    why = reason(RunCode.CANCELLED, by=by.username)
-    if attempt is None and not job.finished:
-        record(job, why)
-        job_finish(job=job, state=State.CANCELLED, reasons=[why.as_json()])
-    elif attempt:
-        attempt_stop(attempt=attempt, outcome=State.CANCELLED, why=why, overrule=_may_run_again)
+    selection_cancel(Job.objects.filter(pk=job.pk), by=by)
 
 
-@transaction.atomic
 def job_prioritise(*, job: Job, by: User, priority: int) -> None:
-    job, _attempt = _take(job, by)
-    if job.finished:
-        raise Conflict("finished", _("This job has ended."))
-    check_priority(by, job, priority)
-    if priority != job.priority:
-        save(job, priority=priority)
-        record(job, reason(EventCode.PRIORITY_SET, by=by.username, priority=priority))
-        wake("admit", job.cluster_id)
+    _require_unfinished(selection_prioritise(Job.objects.filter(pk=job.pk), by=by, priority=priority))
 
 
-@transaction.atomic
 def job_hold(*, job: Job, by: User) -> None:
-    """It keeps its place. One that is already in the cluster goes on, but is not tried again."""
-    job, attempt = _take(job, by)
-    if job.finished:
-        raise Conflict("finished", _("This job has ended."))
-    if job.held and (by == job.user or _held_by(job) == by.username):
-        return
-    why = reason(RunCode.HELD, by=by.username)
-    save(job, held=True)
+    _require_unfinished(selection_hold(Job.objects.filter(pk=job.pk), by=by))
+
+
+def job_release(*, job: Job, by: User) -> None:
+    selection_release(Job.objects.filter(pk=job.pk), by=by)
+
+
+def job_abandon_pods(*, job: Job, by: User) -> None:
+    if not selection_abandon_pods(Job.objects.filter(pk=job.pk), by=by):
+        raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))
+
+
+def selection_cancel(jobs: QuerySet[Job], *, by: User, states: Collection[str] = UNFINISHED) -> list[Job]:
+    """Cancels those that are in one of `states` at that moment. Returns the jobs that were told to stop."""
+    why, told = reason(RunCode.CANCELLED, by=by.username), []
+    for ids in _in_turns(jobs, by):
+        with transaction.atomic():
+            locked = [job for job in jobs_lock(ids) if job.state in states]
+            attempts = [each for each in _open_attempts(locked) if not each.outcome or _may_run_again(each)]
+            queued = [job for job in locked if job.state == State.QUEUED]
+            locked_jobs_cancel(reasons=dict.fromkeys(queued, why))
+            attempts_stop(attempts=attempts, outcome=State.CANCELLED, why=why)
+        told += [*queued, *(each.job for each in attempts)]
+    return told
+
+
+def selection_hold(jobs: QuerySet[Job], *, by: User) -> list[Job]:
+    """Each keeps its place. One that is already in the cluster goes on, but is not tried again.
+
+    A manager's hold replaces the owner's. Returns the jobs that are held now.
+    """
+    why, held = reason(RunCode.HELD, by=by.username), []
+    for ids in _in_turns(jobs, by):
+        with transaction.atomic():
+            locked = _lock_unfinished(ids)
+            holds = latest_holds(locked)
+            _hold([job for job in locked if not job.held or (job.user_id != by.pk and holds[job.pk] != why)], why)
+        held += locked
+    return held
+
+
+def _hold(jobs: list[Job], why: Reason) -> None:
+    save_all([(job, {"held": True}) for job in jobs])
+    queued = [job for job in jobs if job.state == State.QUEUED]
+    save_all([(job, {"reasons": [why.as_json()]}) for job in queued])
     # Once a create has been sent, its pods may be running already, and stopping them would run the job twice.
-    if attempt and Attempt.objects.select_for_update().filter(pk=attempt.pk, outcome="", create_sent_at=None):
-        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=why)
-        return
-    record(job, why)
-    if attempt is None:
-        save(job, reasons=[why.as_json()])
-        wake("admit", job.cluster_id)
+    unsent = [each for each in _open_attempts(jobs, lock=True) if not (each.outcome or each.create_sent_at)]
+    attempts_stop(attempts=unsent, outcome=State.QUEUED, why=why)
+    record_for_each(sorted({job.pk for job in jobs} - {each.job_id for each in unsent}), why)
+    _wake_admission(queued)
 
 
 @transaction.atomic
-def job_release(*, job: Job, by: User) -> None:
-    job, attempt = _take(job, by)
-    if not job.held:
-        return
-    check_release(by, job, {_held_by(job)})
-    save(job, held=False, **({} if attempt else {"reasons": []}))
-    record(job, reason(EventCode.RELEASED, by=by.username))
-    wake("admit", job.cluster_id)
+def selection_release(jobs: QuerySet[Job], *, by: User) -> list[Job]:
+    """All or none, and at once, so that an array starts in the order of its indices. Returns those that were held."""
+    held = [job for job in jobs_lock(_controlled_ids(jobs, by)) if job.held]
+    holds = latest_holds(held)
+    own = [job for job in held if job.user_id == by.pk]  # The others are in projects that `by` manages.
+    if {job.project_id for job in own if holds[job.pk].details["by"] != by.username} - _managed_by(by):
+        raise Forbidden("held_by_manager", _("A manager held this job, so only a manager can release it."))
+    save_all([(job, {"held": False}) for job in held])
+    save_all([(job, {"reasons": []}) for job in held if job.state == State.QUEUED])
+    record_for_each([job.pk for job in held], reason(EventCode.RELEASED, by=by.username))
+    _wake_admission(held)
+    return held
+
+
+@transaction.atomic
+def selection_prioritise(jobs: QuerySet[Job], *, by: User, priority: int) -> list[Job]:
+    """Returns the jobs that have this priority now."""
+    locked = _lock_unfinished(_controlled_ids(jobs, by))
+    policies, managed = PolicyBook({job.owner for job in locked}), _managed_by(by)
+    for project in {job.project_id for job in locked}:
+        if objection := priority_objection(priority, policies.policy(project), as_manager=project in managed):
+            raise InvalidField("priority", sentence(objection))
+    changed = [job for job in locked if job.priority != priority]
+    save_all([(job, {"priority": priority}) for job in changed])
+    record_for_each([job.pk for job in changed], reason(EventCode.PRIORITY_SET, by=by.username, priority=priority))
+    _wake_admission(changed)
+    return locked
+
+
+def selection_abandon_pods(jobs: QuerySet[Job], *, by: User) -> list[Job]:
+    """Gives back the quota of jobs whose pods are stuck terminating, without waiting for the timeout.
+
+    Returns the jobs that were stopping.
+    """
+    if not by.is_superuser:
+        raise Forbidden("administrators_only", _("Only an administrator can do this."))
+    abandoned = []
+    for ids in _in_turns(jobs, by):
+        with transaction.atomic():
+            stopping = [each for each in _open_attempts(jobs_lock(ids)) if each.outcome]
+            attempts_close(attempts=stopping, stuck_workers={each: _live_workers(each) for each in stopping})
+        abandoned += [each.job for each in stopping]
+    return abandoned
 
 
 @transaction.atomic
 def job_correct(*, job: Job, by: User, **changes: Any) -> None:
     """Change a queued job's `image`, `command` or `env`. It keeps its place."""
     check_correction(by, job)
-    job, _attempt = _take(job, by)
+    job = Job.objects.select_for_update().get(pk=job.pk)
     if job.state != State.QUEUED:
         raise Conflict("not_queued", _("Only a queued job can be corrected. Clone this one instead."))
     changes = {name: changes[name] for name in fields_differing(job, changes)}
@@ -106,15 +172,8 @@ def fields_differing(job: Job, changes: dict[str, Any]) -> list[str]:
     return sorted(name for name, value in changes.items() if now[name] != value)
 
 
-def job_abandon_pods(*, job: Job, by: User) -> None:
-    """Give back the quota of a job whose pods are stuck terminating, without waiting for the timeout."""
-    if not by.is_superuser:
-        raise Forbidden("administrators_only", _("Only an administrator can do this."))
-    attempt = job.attempts.filter(ended_at=None).exclude(outcome="").first()
-    if attempt is None:
-        raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))
-    stuck = [worker["index"] for worker in attempt.workers if worker["phase"] not in ("Succeeded", "Failed")]
-    attempt_close(attempt=attempt, stuck_workers=stuck)
+def _live_workers(attempt: Attempt) -> list[int]:
+    return [worker["index"] for worker in attempt.workers if worker["phase"] not in ("Succeeded", "Failed")]
 
 
 def _may_run_again(attempt: Attempt) -> bool:
@@ -122,33 +181,56 @@ def _may_run_again(attempt: Attempt) -> bool:
     return attempt.outcome == State.QUEUED or bool(attempt.job.retries and attempt.cause == RunCode.WORKER_FAILED)
 
 
-def _held_by(job: Job) -> str:
-    return str(job.events.filter(code=RunCode.HELD).latest("pk").details["by"])
-
-
-def check_release(by: User, job: Job, holders: set[str]) -> None:
-    if holders - {job.user.username} and not manages(by, job.project):
-        raise Forbidden("held_by_manager", _("A manager held this job, so only a manager can release it."))
-
-
-def check_priority(by: User, job: Job, priority: int) -> None:
-    policy = PolicyBook([job.owner]).policy(job.project_id)
-    if objection := priority_objection(priority, policy, as_manager=manages(by, job.project)):
-        raise InvalidField("priority", sentence(objection))
-
-
 def check_correction(by: User, job: Job) -> None:
     if job.user_id != by.pk:  # It will run with its owner's secrets and folders.
         raise Forbidden("not_yours", _("Only the job's owner can change what it runs."))
 
 
-def check_control(by: User, job: Job) -> None:
-    if not may_control(by, job):
+def check_control(by: User, jobs: QuerySet[Job]) -> None:
+    if first_beyond_control(by, jobs):
         raise Forbidden("not_yours", _("Only the job's owner or a manager of its project can do this."))
 
 
-def _take(job: Job, by: User) -> tuple[Job, Attempt | None]:
-    """The job under its lock, and its open attempt."""
-    check_control(by, job)
-    job = Job.objects.select_for_update().get(pk=job.pk)
-    return job, job.attempts.filter(ended_at=None).first()
+def first_beyond_control(by: User, jobs: QuerySet[Job]) -> int | None:
+    """The lowest id of those that the user neither owns nor manages."""
+    beyond = jobs.exclude(user=by).exclude(project__in=managed_projects(by))
+    return None if by.is_superuser else beyond.order_by("pk").values_list("pk", flat=True).first()
+
+
+def _controlled_ids(jobs: QuerySet[Job], by: User) -> list[int]:
+    """Of the unfinished ones. Queued jobs come first, or they would take the room of those that are stopped."""
+    check_control(by, jobs)
+    rows = jobs.filter(finished_at=None).order_by().values_list("pk", "state")
+    return [pk for pk, _state in sorted(rows, key=lambda row: (row[1] != State.QUEUED, row[0]))]
+
+
+def _in_turns(jobs: QuerySet[Job], by: User) -> Iterator[list[int]]:
+    return batches(_controlled_ids(jobs, by), JOBS_PER_TRANSACTION)
+
+
+def _lock_unfinished(ids: Collection[int]) -> list[Job]:
+    return [job for job in jobs_lock(ids) if not job.finished]
+
+
+def _require_unfinished(found: list[Job]) -> None:
+    if not found:
+        raise Conflict("finished", _("This job has ended."))
+
+
+def _open_attempts(jobs: list[Job], *, lock: bool = False) -> list[Attempt]:
+    """Of jobs that are locked. Each attempt gets the caller's instance of its job."""
+    admitted = {job.pk: job for job in jobs if job.state != State.QUEUED}
+    rows = Attempt.objects.filter(job__in=admitted, ended_at=None).defer("manifest", "holds").order_by("pk")
+    attempts = list(rows.select_for_update() if lock else rows)
+    for each in attempts:
+        each.job = admitted[each.job_id]
+    return attempts
+
+
+def _managed_by(user: User) -> set[int]:
+    return set(managed_projects(user).values_list("pk", flat=True))
+
+
+def _wake_admission(jobs: list[Job]) -> None:
+    for cluster_id in {job.cluster_id for job in jobs}:
+        wake("admit", cluster_id)

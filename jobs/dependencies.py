@@ -1,6 +1,6 @@
 """Jobs that wait for others to end. The id of an array stands for all its jobs."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -11,9 +11,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from accounts.models import User
+from berth.batching import batches
 from berth.errors import InvalidField
 from jobs.codes import EventCode, RunCode
-from jobs.lifecycle import queued_jobs_end
+from jobs.lifecycle import JOBS_PER_TRANSACTION, queued_jobs_end_each
 from jobs.models import Job, JobQuerySet
 from jobs.states import FINAL, State
 from jobs.timeline import record_for_each
@@ -21,6 +22,7 @@ from planning.reasons import Reason, reason
 from resources.models import Cluster
 
 Dependencies = list[dict[str, Any]]
+States = dict[int, Counter[str]]  # By the id of a job or an array, how many of its jobs are in each state.
 
 
 class After(models.TextChoices):
@@ -40,22 +42,29 @@ def dependencies_check(user: User, dependencies: Dependencies) -> Reason | None:
 
 
 def dependencies_settle(cluster: Cluster) -> None:
-    """Puts in line the jobs whose dependencies are met, and ends those whose never will be."""
+    """Puts in line the jobs whose dependencies are met, and ends those whose never will be.
+
+    A job names only earlier ones, so one walk in the order of the ids reaches the end of every chain.
+    """
     awaiting = Job.objects.filter(cluster=cluster, state=State.QUEUED, awaiting=True)
-    rows = list(awaiting.values_list("pk", "dependencies", "reasons", "held"))
-    states = _states_of({each["job"] for _, dependencies, *_ in rows for each in dependencies})
-    groups: dict[str, tuple[Reason | None, list[int]]] = {}
-    for pk, dependencies, reasons, held in rows:
+    rows = sorted(awaiting.values_list("pk", "array", "dependencies", "reasons", "held"))
+    states = _states_of({each["job"] for _, _, dependencies, *_ in rows for each in dependencies})
+    met, never_met, reworded = [], {}, []
+    for pk, array, dependencies, reasons, held in rows:
         why = _why_not_met(dependencies, states)
-        if why is None or why.code == RunCode.DEPENDENCY_NEVER_MET or not (held or reasons == [why.as_json()]):
-            groups.setdefault(repr(why), (why, []))[1].append(pk)
-    for why, ids in groups.values():
         if why is None:
-            _put_in_line(awaiting.filter(pk__in=ids))
+            met.append(pk)
         elif why.code == RunCode.DEPENDENCY_NEVER_MET:
-            queued_jobs_end(jobs=awaiting.filter(pk__in=ids), why=why)
-        else:
-            awaiting.filter(pk__in=ids, held=False).update(reasons=[why.as_json()])
+            never_met[pk] = why
+            for named in {pk, array or pk} & states.keys():
+                states[named] = states[named] - Counter([State.QUEUED]) + Counter([State.CANCELLED])
+        elif not held and reasons != [why.as_json()]:
+            reworded.append(Job(pk=pk, reasons=[why.as_json()]))
+    queued_jobs_end_each(reasons=never_met)
+    for ids in batches(met, JOBS_PER_TRANSACTION):
+        _put_in_line(awaiting.filter(pk__in=ids))
+    for jobs in batches(reworded, JOBS_PER_TRANSACTION):
+        awaiting.filter(held=False).bulk_update(jobs, ["reasons"])
 
 
 @transaction.atomic
@@ -66,19 +75,19 @@ def _put_in_line(jobs: JobQuerySet) -> None:
     record_for_each(ids, reason(EventCode.DEPENDENCIES_MET))
 
 
-def _states_of(ids: Collection[int]) -> dict[int, set[str]]:
-    states = defaultdict(set)
+def _states_of(ids: Collection[int]) -> States:
+    states: States = {pk: Counter() for pk in ids}
     for pk, array, state in Job.objects.filter(Q(pk__in=ids) | Q(array__in=ids)).values_list("pk", "array", "state"):
-        states[pk].add(state)
-        states[array or pk].add(state)
+        for named in {pk, array or pk} & states.keys():
+            states[named][state] += 1
     return states
 
 
-def _why_not_met(dependencies: Iterable[dict[str, Any]], states: dict[int, set[str]]) -> Reason | None:
+def _why_not_met(dependencies: Iterable[dict[str, Any]], states: States) -> Reason | None:
     """A job that was cancelled has not succeeded, and so counts as a failure."""
     pending = []
     for each in dependencies:
-        found = states[each["job"]]
+        found = set(states[each["job"]])
         over, failed = found <= set(FINAL), bool(found & {State.FAILED, State.CANCELLED})
         if (each["after"] == After.SUCCESS and failed) or (each["after"] == After.FAILURE and over and not failed):
             return reason(RunCode.DEPENDENCY_NEVER_MET, **each)

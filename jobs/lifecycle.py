@@ -1,7 +1,7 @@
 """Every change of a job's state. Each is made under the job's row lock, after a second look, so it can be repeated."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime, timedelta
@@ -12,27 +12,29 @@ from django.db import transaction
 from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
+from berth.batching import batches
 from berth.database import insert_with_ids
 from jobs import retries
 from jobs.announcements import announce_end, announce_start
 from jobs.codes import EventCode, RunCode
 from jobs.logs.records import logs_give_up, logs_open, logs_reconnect
 from jobs.manifests import Manifest, build_manifest
-from jobs.models import Attempt, Job, JobQuerySet, Leftover
+from jobs.models import Attempt, Event, Job, JobQuerySet, Leftover
 from jobs.policy.book import Grants
 from jobs.queueing.histories import run_record
 from jobs.state_log import states_log
 from jobs.states import ON_THE_WAY, State
 from jobs.tallies import admissions_count, endings_count, placement_count
-from jobs.timeline import record, record_for_each, save
+from jobs.timeline import Change, event_of, record, record_all, record_for_each, save, save_all
 from planning.ledger import Placement
 from planning.reasons import Reason, reason
-from quotas.allocations import allocation_close, allocation_for, allocations_open
+from quotas.allocations import allocation_for, allocations_close, allocations_open
 from quotas.models import ProjectCluster
-from quotas.selectors import home_of
 from resources.duties.waking import wake
 from resources.models import installation_key
 from resources.picture import Picture
+
+JOBS_PER_TRANSACTION = 1000  # More are ended in turns, so that other writers get the lock in between.
 
 
 class Admission(NamedTuple):
@@ -41,13 +43,19 @@ class Admission(NamedTuple):
     grants: Grants
 
 
+class Ending(NamedTuple):
+    job: Job
+    state: str
+    reasons: list[dict[str, Any]]
+    exit_code: int | None = None
+
+
 def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     """In a few queries however many they are. The caller holds the locks of the cluster, the projects and the jobs."""
     prefetch_related_objects([each.job for each in admissions], "user", "device_type", "project__cluster_links")
-    for stray in [each.job for each in admissions if not _may_run_here(each.job)]:
-        _send_home(stray)  # It was submitted just as its project left the cluster.
-        _wake_admission(stray)
-        admissions = [each for each in admissions if each.job is not stray]
+    if strays := [each.job for each in admissions if not _may_run_here(each.job)]:
+        _send_home(dict.fromkeys(strays))  # They were submitted just as their project left the cluster.
+        admissions = [each for each in admissions if each.job not in strays]
     if not admissions:
         return
     jobs, installation = [each.job for each in admissions], installation_key()
@@ -117,30 +125,39 @@ def attempt_take_over(*, attempt: Attempt) -> None:
     record(job, reason(EventCode.ADMITTED, attempt=attempt.number), attempt=attempt.number, at=attempt.admitted_at)
 
 
-def job_finish(*, job: Job, state: str, reasons: list[dict[str, Any]], exit_code: int | None = None) -> None:
-    """The caller holds the job's lock, and it has no open attempt."""
-    _move(job, state, reasons, exit_code=exit_code, held=False, finished_at=timezone.now())
-    endings_count([job])
-    record(job, reason(EventCode.FINISHED, state=state))
-    announce_end(job)
-    _wake_admission(job)
+def jobs_lock(ids: Collection[int]) -> list[Job]:
+    """Locked in the order of their ids, so that two callers cannot deadlock."""
+    return list(Job.objects.select_for_update().filter(pk__in=ids).defer("command", "env").order_by("pk"))
 
 
-@transaction.atomic
+def jobs_finish(*, endings: Sequence[Ending]) -> None:
+    """In a few queries however many they are. The caller holds the jobs' locks, and none has an open attempt."""
+    if not endings:
+        return
+    jobs, ended = [each.job for each in endings], {"held": False, "finished_at": timezone.now()}
+    save_all([_moved(each.job, each.state, each.reasons, exit_code=each.exit_code, **ended) for each in endings])
+    endings_count(jobs)
+    record_all(event_of(job.pk, reason(EventCode.FINISHED, state=job.state)) for job in jobs)
+    announce_end(*jobs)
+    _wake_admission(jobs)
+
+
 def queued_jobs_end(*, jobs: JobQuerySet, why: Reason) -> None:
     """Cancels those of them that are queued, in a few queries however many they are."""
-    ids = jobs.filter(state=State.QUEUED).locked_ids()
-    ended = Job.objects.filter(pk__in=ids)
-    ended.update(state=State.CANCELLED, reasons=[why.as_json()], held=False, finished_at=timezone.now())
-    record_for_each(ids, why)
-    record_for_each(ids, reason(EventCode.FINISHED, state=State.CANCELLED))
-    states_log(ids, State.CANCELLED, reasons=[why.as_json()])
-    rows = list(ended.select_related("user", "project", "device_type", "cluster").defer("command", "env"))
-    endings_count(rows)
-    for job in rows:
-        announce_end(job)
-    for cluster_id in set(ended.values_list("cluster_id", flat=True)):
-        wake("admit", cluster_id)
+    queued_jobs_end_each(reasons=dict.fromkeys(jobs.filter(state=State.QUEUED).values_list("pk", flat=True), why))
+
+
+def queued_jobs_end_each(*, reasons: Mapping[int, Reason]) -> None:
+    """Cancels those of the jobs with these ids that are still queued, each for its own reason."""
+    for ids in batches(sorted(reasons), JOBS_PER_TRANSACTION):
+        with transaction.atomic():
+            locked_jobs_cancel(reasons={job: reasons[job.pk] for job in jobs_lock(ids) if job.state == State.QUEUED})
+
+
+def locked_jobs_cancel(*, reasons: Mapping[Job, Reason]) -> None:
+    """They are queued, and the caller holds their locks."""
+    record_all(event_of(job.pk, why) for job, why in reasons.items())
+    jobs_finish(endings=[Ending(job, State.CANCELLED, [why.as_json()]) for job, why in reasons.items()])
 
 
 def attempt_report(
@@ -193,22 +210,31 @@ def attempt_stop(
 
     An outcome of `queued` sends the job back to its place in the queue.
     """
-    with _locked(attempt) as job:
+    with _locked(attempt):
         if attempt.ended_at or (attempt.outcome and not overrule(attempt)):
             return
         if outcome == State.FAILED and why and retries.is_due(attempt, why.code):
             outcome = State.QUEUED
-        reasons = [why.as_json()] if why else []
-        since = attempt.stopping_since or timezone.now()
-        save(attempt, outcome=outcome, reasons=reasons, exit_code=exit_code, stopping_since=since, look_from=since)
-        _move(job, State.STOPPING, reasons, attempt=attempt.number)
-        if why:
-            record(job, why, attempt=attempt.number)
-        # Read after that write: from then on no create is begun, and one that was begun has left its mark.
-        if Attempt.objects.filter(pk=attempt.pk, uid="", create_sent_at=None).exists():
-            attempt_close(attempt=attempt)
-        else:
-            wake("track", job.cluster_id)
+        attempts_stop(attempts=[attempt], outcome=outcome, why=why, exit_code=exit_code)
+
+
+def attempts_stop(
+    *, attempts: Sequence[Attempt], outcome: State, why: Reason | None, exit_code: int | None = None
+) -> None:
+    """In a few queries however many they are. They are open, and were read under their jobs' locks."""
+    now, reasons = timezone.now(), [why.as_json()] if why else []
+    stopping = {"outcome": outcome, "reasons": reasons, "exit_code": exit_code}
+    since = {each: each.stopping_since or now for each in attempts}
+    save_all([(each, {**stopping, "stopping_since": at, "look_from": at}) for each, at in since.items()])
+    save_all([_moved(each.job, State.STOPPING, reasons, attempt=each.number) for each in attempts])
+    if why:
+        record_all(event_of(each.job_id, why, attempt=each.number) for each in attempts)
+    # Read after that write: from then on no create is begun, and one that was begun has left its mark.
+    stopped = Attempt.objects.filter(pk__in=[each.pk for each in attempts])
+    unsent = set(stopped.filter(uid="", create_sent_at=None).values_list("pk", flat=True))
+    attempts_close(attempts=[each for each in attempts if each.pk in unsent], stuck_workers={})
+    for cluster_id in {each.job.cluster_id for each in attempts if each.pk not in unsent}:
+        wake("track", cluster_id)
 
 
 def attempt_resume(*, attempt: Attempt) -> None:
@@ -221,26 +247,32 @@ def attempt_resume(*, attempt: Attempt) -> None:
 
 def attempt_close(*, attempt: Attempt, stuck_workers: Collection[int] | None = None) -> None:
     """The pods are gone, or have been given up: give the quota back and let the job take the attempt's outcome."""
-    with _locked(attempt) as job:
-        if attempt.ended_at:
-            return
-        reasons = attempt.reasons
-        if stuck_workers is not None:
-            logs_give_up(attempt, stuck_workers)
-            reasons = [*reasons, reason(RunCode.PODS_STUCK).as_json()]
-            record(job, reason(RunCode.PODS_STUCK), attempt=attempt.number)
-        save(attempt, ended_at=timezone.now(), reasons=reasons)
-        if not attempt.bound_at:
-            placement_count(attempt)
-        leftovers_note([attempt])
-        allocation_close(allocation_id=attempt.allocation_id)
-        if attempt.outcome == State.SUCCEEDED and attempt.started_at and attempt.stopping_since:
-            run_record(job=job, seconds=(attempt.stopping_since - attempt.started_at).total_seconds())
-        wake("collect", job.cluster_id)
-        if attempt.outcome == State.QUEUED:
-            _requeue(job, attempt)
-        else:
-            job_finish(job=job, state=attempt.outcome, reasons=reasons, exit_code=attempt.exit_code)
+    with _locked(attempt):
+        if not attempt.ended_at:
+            attempts_close(attempts=[attempt], stuck_workers={} if stuck_workers is None else {attempt: stuck_workers})
+
+
+def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attempt, Collection[int]]) -> None:
+    """`attempt_close` for many. They are open, and were read under their jobs' locks."""
+    if not attempts:
+        return
+    now, stuck = timezone.now(), reason(RunCode.PODS_STUCK)
+    logs_give_up(stuck_workers)
+    record_all(event_of(each.job_id, stuck, attempt=each.number) for each in stuck_workers)
+    reasons = {each: [*each.reasons, stuck.as_json()] if each in stuck_workers else each.reasons for each in attempts}
+    save_all([(each, {"ended_at": now, "reasons": reasons[each]}) for each in attempts])
+    leftovers_note(attempts)
+    allocations_close(allocation_ids=[each.allocation_id for each in attempts])
+    for each in attempts:
+        if not each.bound_at:
+            placement_count(each)
+        if each.outcome == State.SUCCEEDED and each.started_at and each.stopping_since:
+            run_record(job=each.job, seconds=(each.stopping_since - each.started_at).total_seconds())
+    for cluster_id in {each.job.cluster_id for each in attempts}:
+        wake("collect", cluster_id)
+    _requeue([each for each in attempts if each.outcome == State.QUEUED])
+    final = [each for each in attempts if each.outcome != State.QUEUED]
+    jobs_finish(endings=[Ending(each.job, each.outcome, each.reasons, each.exit_code) for each in final])
 
 
 def leftovers_note(attempts: Iterable[Attempt]) -> None:
@@ -248,31 +280,55 @@ def leftovers_note(attempts: Iterable[Attempt]) -> None:
     Leftover.objects.bulk_create(rows, ignore_conflicts=True, batch_size=500)
 
 
-def _move(job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **changes: Any) -> None:
+def _move(job: Job, state: str, reasons: list[dict[str, Any]], **changes: Any) -> None:
+    save_all([_moved(job, state, reasons, **changes)])
+
+
+def _moved(
+    job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **changes: Any
+) -> Change:
+    """Logs the new state, and returns the change for the caller to save."""
     if state != job.state:
         states_log([job.pk], state, reasons=reasons, attempt=attempt)
-    save(job, state=state, reasons=reasons, **changes)
+    return job, {"state": state, "reasons": reasons, **changes}
 
 
-def _requeue(job: Job, attempt: Attempt) -> None:
-    hold = job.events.filter(code=RunCode.HELD).last() if job.held else None
-    reasons = [Reason(hold.code, hold.details).as_json()] if hold else attempt.reasons
-    retry = {"not_before": timezone.now() + retries.backoff(attempt), "failed_nodes": retries.failed_nodes(attempt)}
-    _move(job, State.QUEUED, reasons, attempt=attempt.number, **retry)
-    _send_home(job, attempt=attempt.number)
-    record(job, reason(EventCode.REQUEUED), attempt=attempt.number)
-    _wake_admission(job)
+def _requeue(attempts: Sequence[Attempt]) -> None:
+    if not attempts:
+        return
+    now, holds, changes = timezone.now(), latest_holds(each.job for each in attempts), []
+    for each in attempts:
+        reasons = [holds[each.job_id].as_json()] if each.job_id in holds else each.reasons
+        retry = {"not_before": now + retries.backoff(each), "failed_nodes": retries.failed_nodes(each)}
+        changes.append(_moved(each.job, State.QUEUED, reasons, attempt=each.number, **retry))
+    save_all(changes)
+    _send_home({each.job: each.number for each in attempts})
+    record_all(event_of(each.job_id, reason(EventCode.REQUEUED), attempt=each.number) for each in attempts)
 
 
-def _send_home(job: Job, *, attempt: int | None = None) -> None:
-    if (home := home_of(job.project).cluster).pk != job.cluster_id:
-        save(job, cluster=home)
-        record(job, reason(EventCode.RETURNED, cluster=home.name), attempt=attempt)
+def latest_holds(jobs: Iterable[Job]) -> dict[int, Reason]:
+    """By id, for those of these jobs that are held. Each reason names who held the job."""
+    events = Event.objects.filter(job__in=[job.pk for job in jobs if job.held], code=RunCode.HELD).order_by("pk")
+    return {job: Reason(RunCode.HELD, details) for job, details in events.values_list("job", "details")}
 
 
-def _wake_admission(job: Job) -> None:
-    """In each of its project's clusters, since a job in any may be waiting for its quota or for its end."""
-    for cluster_id in ProjectCluster.objects.filter(project=job.project_id).values_list("cluster_id", flat=True):
+def _send_home(attempt_numbers: Mapping[Job, int | None]) -> None:
+    """Queues each of these jobs in its project's first cluster."""
+    links = ProjectCluster.objects.filter(project__in={job.project_id for job in attempt_numbers})
+    homes = {link.project_id: link.cluster for link in links.select_related("cluster").order_by("-position")}
+    away = {job: home for job in attempt_numbers if (home := homes.get(job.project_id)) and home.pk != job.cluster_id}
+    save_all([(job, {"cluster": home}) for job, home in away.items()])
+    record_all(
+        event_of(job.pk, reason(EventCode.RETURNED, cluster=home.name), attempt=attempt_numbers[job])
+        for job, home in away.items()
+    )
+    _wake_admission(attempt_numbers)
+
+
+def _wake_admission(jobs: Iterable[Job]) -> None:
+    """In each of their projects' clusters, since a job in any may be waiting for their quota or for their end."""
+    links = ProjectCluster.objects.filter(project__in={job.project_id for job in jobs})
+    for cluster_id in set(links.values_list("cluster_id", flat=True)):
         wake("admit", cluster_id)
 
 

@@ -1,7 +1,7 @@
 """Who listens, and the rows written for them. They commit or roll back with the caller's transaction."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -9,36 +9,41 @@ from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db.models import Q
 
-from accounts.models import User
+from accounts.models import Membership, User
 from notices.codes import Event
 from notices.emails import Letter
 from notices.models import Delivery, Preferences, Webhook
-from notices.preferences import preferences_of
 
 
-def listening_webhooks(*, project_id: int, event: Event) -> list[Webhook]:
-    webhooks = Webhook.objects.filter(Q(project=None) | Q(project=project_id), enabled=True).only("events")
-    return [webhook for webhook in webhooks if event in webhook.events]
+def enabled_webhooks(*, project_ids: Collection[int]) -> list[Webhook]:
+    """Those of these projects, and those for every project."""
+    webhooks = Webhook.objects.filter(Q(project=None) | Q(project__in=project_ids), enabled=True)
+    return list(webhooks.only("events", "project"))
 
 
-def reader(*, user_id: int, project_id: int) -> Preferences | None:
-    """The user's preferences, if email can reach them and they may still see the project's jobs."""
+def readers(*, owners: Collection[tuple[int, int]]) -> dict[tuple[int, int], Preferences]:
+    """By project and user, the preferences of those whom email can reach and who may still see the project's jobs."""
     if not settings.BERTH_EMAIL_ON:
-        return None
-    may_see = Q(is_superuser=True) | Q(memberships__project=project_id)
-    user = User.objects.filter(may_see, pk=user_id, is_active=True).exclude(email="").first()
-    return preferences_of(user) if user else None
+        return {}
+    users = User.objects.filter(pk__in={user for _, user in owners}, is_active=True).exclude(email="").in_bulk()
+    members = set(Membership.objects.filter(user__in=users).values_list("project", "user"))
+    stored = {each.user_id: each for each in Preferences.objects.filter(user__in=users).select_related("user")}
+    reached = [each for each in owners if each[1] in users and (each in members or users[each[1]].is_superuser)]
+    return {(project, user): stored.get(user) or Preferences(user=users[user]) for project, user in reached}
 
 
-def webhooks_enqueue(*, webhooks: Iterable[Webhook], event: Event, at: datetime, data: dict[str, Any]) -> None:
+def posts_for(*, webhooks: Iterable[Webhook], event: Event, at: datetime, data: dict[str, Any]) -> list[Delivery]:
     body = payload(event, at, data)
-    Delivery.objects.bulk_create(Delivery(webhook=each, event=event, job_id=data["id"], body=body) for each in webhooks)
+    return [Delivery(webhook=each, event=event, job_id=data["id"], body=body) for each in webhooks]
 
 
-def email_enqueue(*, user: User, event: Event, job_id: int, letter: Letter, once: str | None = None) -> None:
+def email_for(*, user: User, event: Event, job_id: int, letter: Letter, once: str | None = None) -> Delivery:
+    return Delivery(user=user, event=event, job_id=job_id, subject=letter.subject, body=letter.body, once=once)
+
+
+def deliveries_enqueue(deliveries: Collection[Delivery]) -> None:
     """Of several with the same `once`, only the first is kept."""
-    row = Delivery(user=user, event=event, job_id=job_id, subject=letter.subject, body=letter.body, once=once)
-    Delivery.objects.bulk_create([row], ignore_conflicts=once is not None)
+    Delivery.objects.bulk_create(deliveries, ignore_conflicts=any(each.once for each in deliveries), batch_size=500)
 
 
 def payload(event: Event, at: datetime, data: dict[str, Any]) -> str:

@@ -1,6 +1,8 @@
 """Charging and releasing quota. Callers do both inside the job's own transaction."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from django.db.models import Count, Q, Sum
 from django.utils import timezone
@@ -38,12 +40,14 @@ def allocations_open(allocations: Sequence[Allocation]) -> None:
     insert_with_ids(allocations)
 
 
-def allocation_close(*, allocation_id: int) -> None:
-    now = timezone.now()
-    if Allocation.objects.filter(pk=allocation_id, closed_at=None).update(closed_at=now):
-        allocation = Allocation.objects.select_related("cluster").get(pk=allocation_id)
-        if not allocation.borrowed:
-            use_record(allocation=allocation, closed_at=now)
+def allocations_close(*, allocation_ids: Iterable[int]) -> None:
+    """The caller holds their jobs' locks."""
+    now, closing = timezone.now(), Allocation.objects.filter(pk__in=allocation_ids, closed_at=None)
+    whose = ("cluster_id", "project_id", "user_id", "device_type_id")
+    charged = list(closing.filter(borrowed=False).select_related("cluster").order_by(*whose))
+    closing.update(closed_at=now)
+    for _, alike in groupby(charged, attrgetter(*whose)):
+        use_record(allocations=list(alike), closed_at=now)
 
 
 def current_usage(*, leave_out: Q | None = None) -> Usage:

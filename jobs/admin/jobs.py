@@ -1,10 +1,10 @@
 """Jobs are read-only here: their state changes only through `jobs.lifecycle`."""
 
 import shlex
-from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, LogEntry
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
@@ -15,9 +15,8 @@ from unfold.decorators import display
 
 from accounts.authentication import caller
 from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
-from berth.errors import BerthError
 from jobs.admin.changelist import JobChangeList
-from jobs.controls import job_abandon_pods, job_cancel, job_hold, job_release
+from jobs.controls import selection_abandon_pods, selection_cancel, selection_hold, selection_release
 from jobs.credentials import hide_credentials
 from jobs.models import Attempt, Job
 from jobs.private_variables import arguments_hidden
@@ -83,40 +82,36 @@ class JobAdmin(ReadOnly, BerthAdmin):
 
     @admin.action(description=_("Cancel"), permissions=["control"])
     def cancel(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        count = self._act(request, jobs.filter(finished_at=None), job_cancel, "Cancelled.")
+        count = self._log(request, selection_cancel(jobs, by=caller(request)), "Cancelled.")
         done = ngettext("%(count)s job was told to stop.", "%(count)s jobs were told to stop.", count)
         messages.success(request, done % {"count": count})
 
     @admin.action(description=_("Hold"), permissions=["control"])
     def hold(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        count = self._act(request, jobs.filter(finished_at=None), job_hold, "Held.")
+        count = self._log(request, selection_hold(jobs, by=caller(request)), "Held.")
         messages.success(
             request, ngettext("%(count)s job is held.", "%(count)s jobs are held.", count) % {"count": count}
         )
 
     @admin.action(description=_("Release"), permissions=["control"])
     def release(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        count = self._act(request, jobs.filter(held=True), job_release, "Released.")
+        count = self._log(request, selection_release(jobs, by=caller(request)), "Released.")
         done = ngettext("%(count)s job was released.", "%(count)s jobs were released.", count)
         messages.success(request, done % {"count": count})
 
     @admin.action(description=_("Give quota back now (for jobs stuck stopping)"), permissions=["control"])
     def abandon_pods(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        if count := self._act(request, jobs, job_abandon_pods, "Gave its quota back."):
+        if other := jobs.exclude(state=State.STOPPING).first():
+            cause = gettext("This job is not stopping. Cancel it first.")
+            messages.error(request, gettext("Job %(id)s: %(cause)s") % {"id": other.pk, "cause": cause})
+        if count := self._log(request, selection_abandon_pods(jobs, by=caller(request)), "Gave its quota back."):
             done = ngettext("%(count)s job gave its quota back.", "%(count)s jobs gave their quota back.", count)
             messages.success(request, done % {"count": count})
 
-    def _act(self, request: HttpRequest, jobs: QuerySet[Job], service: Callable[..., None], note: str) -> int:
-        count = 0
-        for job in jobs:
-            try:
-                service(job=job, by=caller(request))
-            except BerthError as error:
-                messages.error(request, gettext("Job %(id)s: %(cause)s") % {"id": job.pk, "cause": error.message})
-            else:
-                self.log_change(request, job, note)
-                count += 1
-        return count
+    def _log(self, request: HttpRequest, jobs: list[Job], note: str) -> int:
+        """Adds the note to their histories, and returns how many they are."""
+        LogEntry.objects.log_actions(caller(request).pk, jobs, CHANGE, note)  # type: ignore[arg-type]
+        return len(jobs)
 
     @admin.display(description=_("name"), ordering="name")
     def short_name(self, job: Job) -> str:

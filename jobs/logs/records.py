@@ -1,6 +1,6 @@
 """Every write that adds to a log. Bytes and bookmark are committed together, so none is lost or doubled."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -73,11 +73,24 @@ def log_finish(log: Log, *, whole: bool) -> None:
     wake("pack_logs", log.attempt.cluster_id)
 
 
-def logs_give_up(attempt: Attempt, workers: Collection[int]) -> None:
-    """Ends the logs of pods that are stuck on a dead node, so that nobody who follows one waits for it."""
-    with transaction.atomic():
-        for log in attempt.logs.select_for_update().filter(worker__in=workers, finished_at=None):
-            log_finish(log, whole=log.drained)
+def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:
+    """Ends the logs of pods that are stuck on a dead node, so that nobody who follows one waits for it.
+
+    The caller is in a transaction. It takes a few queries however many they are.
+    """
+    stuck = {(attempt.pk, index) for attempt, indices in workers.items() for index in indices}
+    unfinished = Log.objects.select_for_update().filter(attempt__in=list(workers), finished_at=None)
+    logs = [log for log in unfinished.order_by("pk") if (log.attempt_id, log.worker) in stuck]
+    endings = {log: content for log in logs if (content := _ending(log, log.drained)[0])}
+    LogPiece.objects.bulk_create(
+        (LogPiece(log=log, start=log.size, end=log.size + len(text), content=text) for log, text in endings.items()),
+        batch_size=_BATCH,
+    )
+    for added in {len(endings.get(log, b"")) for log in logs}:
+        alike = Log.objects.filter(pk__in=[log.pk for log in logs if len(endings.get(log, b"")) == added])
+        alike.update(finished_at=timezone.now(), version=F("version") + 1, size=F("size") + added)
+    for cluster_id in {attempt.cluster_id for attempt in workers}:
+        wake("pack_logs", cluster_id)
 
 
 def logs_reconnect(attempt: Attempt) -> None:

@@ -49,7 +49,7 @@ POINTS = {
     "finish: delete not sent": Point(DELETE, "before", DELETE, "jobs"),
     "finish: deleted": Point(DELETE, "after", DELETE, "jobs"),
     "finish: pods gone, quota held": Point(TRACK, "before", CLOSE),
-    "finish: quota released, not committed": Point(CLOSE, "after", "quotas.allocations.allocation_close"),
+    "finish: quota released, not committed": Point(CLOSE, "after", "quotas.allocations.allocations_close"),
     "finish: closed": Point(TRACK, "after", CLOSE),
     "finish: log ended, not packed": Point(KEEP_LOGS, "after", "jobs.logs.records.log_finish"),
     "cancel: stored, not committed": Point(CANCEL, "before", WAKE),

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from accounts.models import User
 from jobs.announcements import announce_start
-from jobs.lifecycle import job_finish
+from jobs.lifecycle import Ending, jobs_finish
 from jobs.models import Job
 from tests.notices.receivers import HOST, MailServer, Receiver
 from tests.support.cluster_objects import node
@@ -54,7 +54,7 @@ def hook(listen):
 @transaction.atomic
 def end(job_id, state="succeeded", *reasons):
     job = Job.objects.select_for_update().get(pk=job_id)
-    job_finish(job=job, state=state, reasons=[each.as_json() for each in reasons])
+    jobs_finish(endings=[Ending(job, state, [each.as_json() for each in reasons])])
     return job_id
 
 
