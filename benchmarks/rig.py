@@ -51,13 +51,20 @@ def site(database: str, *, settings: str = "berth.settings") -> Iterator[Path]:
 @contextmanager
 def served(*options: str) -> Iterator[int]:
     """Runs `berth-admin serve`, and yields its port."""
+    with server_process(*options) as (port, _pid):
+        yield port
+
+
+@contextmanager
+def server_process(*options: str) -> Iterator[tuple[int, int]]:
+    """The same, with its process id."""
     port = unused_port()
     command = [sys.executable, "-m", "berth", "serve", f"--port={port}", *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
             while process.poll() is None and not _answers(port):
                 time.sleep(0.1)
-            yield port
+            yield port, process.pid
         finally:
             process.terminate()
 

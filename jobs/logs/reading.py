@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.errors import BerthError, InvalidField, Unavailable
+from berth.spooling import in_blocks
 from jobs.logs.files import file_read
 from jobs.logs.masking import Mask, mask_of
 from jobs.manifests import pod_names
@@ -82,7 +83,9 @@ def log_download(
     """The bytes as written but for secrets, up to the log's size at this moment."""
     attempt, worker, log = _choose(job, attempt_number, worker)
     filename = f"job-{job.pk}-attempt-{attempt.number if attempt else 1}-worker-{worker}.log"
-    parts = _masked_parts(log, 0, log.size, mask_of(attempt, reader=reader)) if attempt and log else iter(())
+    parts = (
+        _masked_parts(log, 0, log.size, mask_of(attempt, reader=reader), small=True) if attempt and log else iter(())
+    )
     first = next(parts, (b"", 0))[0]  # Read now, so that a storage that is down gives an error and not an empty file.
 
     def blocks() -> Iterator[bytes]:
@@ -108,7 +111,7 @@ def _choose(job: Job, number: int | None, worker: int | None) -> tuple[Attempt |
     return attempt, worker, log
 
 
-def _masked_parts(log: Log, start: int, end: int, mask: Mask) -> Iterator[tuple[bytes, int]]:
+def _masked_parts(log: Log, start: int, end: int, mask: Mask, *, small: bool = False) -> Iterator[tuple[bytes, int]]:
     """Bytes, each with the offset that follows them. What may be the first half of a secret waits for the second."""
     # `window` holds the stored bytes before `reached`: those not yet given out, and a margin before them.
     window, reached = b"", max(0, start - mask.margin)
@@ -121,7 +124,7 @@ def _masked_parts(log: Log, start: int, end: int, mask: Mask) -> Iterator[tuple[
             yield masked[start - first : until - first], until
             start = until
 
-    for content, following in _parts(log, reached, stop):
+    for content, following in _parts(log, reached, stop, small=small):
         if content is None:
             yield from give(reached, cut_after=True)
             if start < min(end, following):
@@ -140,8 +143,11 @@ def _masked_parts(log: Log, start: int, end: int, mask: Mask) -> Iterator[tuple[
         yield from give(reached - mask.unfinished(window))
 
 
-def _parts(log: Log, offset: int, end: int) -> Iterator[tuple[bytes | None, int]]:
-    """The stored bytes, and None for a gap. Pieces are looked up one by one, as they get packed and cut."""
+def _parts(log: Log, offset: int, end: int, *, small: bool) -> Iterator[tuple[bytes | None, int]]:
+    """The stored bytes, and None for a gap. Pieces are looked up one by one, as they get packed and cut.
+
+    `small` is for a download, which may be paused for minutes: it then holds a small block, and not a whole piece.
+    """
     while offset < end:
         piece = log.pieces.filter(end__gt=offset).first()
         if piece is None:
@@ -150,8 +156,11 @@ def _parts(log: Log, offset: int, end: int) -> Iterator[tuple[bytes | None, int]
             yield None, piece.start
             offset = piece.start
         elif (content := _content(piece)) is not None:
-            reached = min(end, piece.end)
-            yield content[offset - piece.start : reached - piece.start], reached
+            content, reached = content[offset - piece.start : end - piece.start], min(end, piece.end)
+            blocks = in_blocks(content) if small else [content]
+            del content, piece
+            for block in blocks:
+                yield block, (offset := offset + len(block))
             offset = reached
 
 

@@ -6,11 +6,12 @@ import threading
 import time
 from typing import Any
 
-wsgi_app = "berth.wsgi:application"
-worker_class = "gthread"
-threads = 8
+wsgi_app = "berth.asgi:application"  # Gunicorn has one setting for both kinds of application.
+worker_class = "berth.server.worker.Worker"
+asgi_disconnect_grace_period = 0  # A download stops being read as soon as its client leaves.
+http_parser = "python"  # The one that the worker is written for, even if another is installed.
 preload_app = True
-graceful_timeout = 5
+graceful_timeout = 6
 loglevel = "warning"
 control_socket_disable = True
 

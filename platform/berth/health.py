@@ -26,9 +26,11 @@ class HealthMiddleware:
             return self.get_response(request)
         response = answer(request)
         add_never_cache_headers(response)
+        response["Content-Length"] = len(response.content)
         return response
 
     def _alive(self, request: HttpRequest) -> HttpResponse:
+        """Runs on the server's event loop, so it must wait for nothing."""
         return JsonResponse({"status": "ok"})
 
     def _ready(self, request: HttpRequest) -> HttpResponse:

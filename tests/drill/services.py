@@ -65,6 +65,10 @@ class Service:
             self._kill()
             self._process = None
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def kill(self):
         """Returns whether it was alive."""
         with self._lock:

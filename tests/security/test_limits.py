@@ -1,6 +1,5 @@
 """The limits of docs/limits.md on size, rate and queued jobs."""
 
-import io
 from types import SimpleNamespace
 
 import pytest
@@ -67,10 +66,9 @@ def test_too_many_fields_or_files_are_refused_with_the_reason(browser, path):
     assert [(each.status_code, "10000 fields and 10 files" in each.text) for each in replies] == [(413, True)] * 2
 
 
-@pytest.mark.parametrize(("body", "status"), [(b'{"days": 1}', 411), (b"", 201)])
-def test_a_body_in_chunks_is_refused_rather_than_taken_for_an_empty_one(lab, body, status):
-    chunked = {"HTTP_TRANSFER_ENCODING": "chunked", "wsgi.input": io.BytesIO(body)}
-    assert lab.client().generic("POST", "/api/v1/tokens", **chunked).status_code == status
+def test_a_body_in_chunks_is_refused_rather_than_taken_for_an_empty_one(lab):
+    reply = lab.client().generic("POST", "/api/v1/tokens", HTTP_TRANSFER_ENCODING="chunked")
+    assert refused(reply) == (411, "length_required")
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ def _check_body(request: HttpRequest) -> None:
         if float(length) > most:  # int() refuses a very long number.
             message = _("The request is too large. The limit is %(size)s MiB.")
             raise TooLarge("too_large", message % {"size": f"{most / 2**20:g}"})
-    elif "HTTP_TRANSFER_ENCODING" in request.META and request.META["wsgi.input"].read(1):
-        # Django takes such a body for an empty one, so what it asks for would be dropped without a word.
+    elif "HTTP_TRANSFER_ENCODING" in request.META:
+        # The server has not read it, so it would pass for an empty body. One that is empty was given the length 0.
         raise LengthRequired("length_required", _("Send the body with a Content-Length header, not in chunks."))
 
 

@@ -46,3 +46,15 @@ BERTH_QUEUED_JOBS_PER_USER = max(0, env.int("BERTH_QUEUED_JOBS_PER_USER", 20_000
 DATA_UPLOAD_MAX_MEMORY_SIZE = 5 * 2**19
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # A project's admin page sends several for each member.
 DATA_UPLOAD_MAX_NUMBER_FILES = 10
+
+# What each web process allows its clients.
+BERTH_REQUEST_THREADS = 8
+BERTH_DOWNLOAD_THREADS = 2
+BERTH_CONNECTIONS = 4000
+
+BERTH_HEADER_BYTES = 64 * 1024  # All the headers of a request.
+BERTH_ARRIVING_BYTES = 512 * 2**20  # All the bodies that are still being received.
+
+BERTH_HEADER_SECONDS = 30
+BERTH_BODY_SECONDS = 300
+BERTH_SEND_SECONDS = 300  # For a client to read the next block of a reply.

@@ -1,0 +1,1 @@
+"""The web server: `worker` holds the connections, and `handler` runs Django for them."""

@@ -1,0 +1,171 @@
+"""The ASGI application. The event loop waits for clients, and a fixed set of threads runs Django.
+
+Django's own handler is not used as it stands. It starts a thread and opens a database connection for each request,
+keeps both until the client has read the reply, and reads a synchronous stream into memory before it sends any of it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, aclosing, suppress
+from contextvars import Context
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar, cast
+
+from django.conf import settings
+from django.core import signals
+from django.core.handlers.asgi import ASGIHandler
+from django.db import close_old_connections
+from django.http import FileResponse, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from whitenoise.middleware import WhiteNoiseFileResponse
+
+from berth.server.bodies import BodyReader, Incomplete, Receive, discard_body
+from berth.spooling import BLOCK_BYTES, in_blocks
+
+Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+Result = TypeVar("Result")
+
+_CLOSE = (b"Connection", b"close")
+
+
+@dataclass
+class _Reply:
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    first: bytes = b""
+    rest: Iterator[bytes] | AsyncIterator[bytes] | None = None
+
+
+class _Steps:
+    """Runs the synchronous steps of one request, one after another, each on whichever thread is free.
+
+    They share their context variables, such as the language, but not a database connection.
+    """
+
+    def __init__(self) -> None:
+        self.cleanup = ExitStack()
+        self._context = Context()
+        self._last: Future[Any] | None = None
+
+    def run(self, pool: ThreadPoolExecutor, step: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
+        self._last = pool.submit(self._context.run, step, *arguments)
+        return asyncio.wrap_future(self._last)
+
+    def close(self, pool: ThreadPoolExecutor) -> None:
+        """A thread cannot be interrupted. If the client left during a step, the clean-up follows that step."""
+
+        def clean_up(_last: Future[Any]) -> None:
+            with suppress(RuntimeError):  # The process is exiting.
+                pool.submit(self._context.run, self.cleanup.close)
+
+        if self._last:
+            self._last.add_done_callback(clean_up)
+
+
+class Handler(ASGIHandler):
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)  # So the middleware and the view run in a single step.
+        self._bodies = BodyReader()
+        # Each thread keeps a database connection. Downloads have their own threads, so that they delay no request.
+        self._views = ThreadPoolExecutor(settings.BERTH_REQUEST_THREADS, "request")
+        self._downloads = ThreadPoolExecutor(settings.BERTH_DOWNLOAD_THREADS, "download")
+
+    async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+            return
+        try:
+            body, is_whole = await self._bodies.read(scope, receive)
+        except Incomplete:
+            headers = [(b"Content-Type", b"text/plain"), _CLOSE]
+            await self._send(_Reply(408, headers, b"The request's body did not arrive in time."), _Steps(), send)
+            return
+        steps, reply = _Steps(), None
+        steps.cleanup.enter_context(body)
+        try:
+            if scope["path"] == "/healthz":  # It waits for nothing, so it need not wait for a thread either.
+                reply = Context().run(self._answer, scope, body, steps.cleanup)
+            else:
+                reply = await steps.run(self._views, self._answer, scope, body, steps.cleanup)
+            if not is_whole:
+                reply.headers.append(_CLOSE)
+            await self._send(reply, steps, send)
+        finally:
+            if reply is None or reply.rest is not None:
+                steps.close(self._downloads)
+        if not is_whole:
+            await discard_body(receive)
+
+    def _answer(self, scope: dict[str, Any], body: IO[bytes], cleanup: ExitStack) -> _Reply:
+        """Runs the middleware and the view. A short reply is then complete, and is cleaned up at once."""
+        signals.request_started.send(sender=type(self), scope=scope)
+        if not scope["path"].startswith("/"):  # HTTP lets a client send the whole URL.
+            scope["path"] = "/" + "".join(scope["path"].split("/", 3)[3:])
+        request, refusal = self.create_request(scope, body)
+        response = self.get_response(request) if request else cast(HttpResponse, refusal)
+        status, headers = response.status_code, _headers_of(response)
+        if isinstance(response, StreamingHttpResponse):
+            cleanup.callback(response.close)
+            if isinstance(response, FileResponse):
+                response.block_size = BLOCK_BYTES
+            parts = response.streaming_content
+        else:
+            parts = in_blocks(cast(HttpResponse, response).content)
+            response.close()
+        if scope["method"] == "HEAD":
+            parts = iter(())
+        if isinstance(parts, AsyncIterator):
+            return _Reply(status, headers, rest=parts)
+        first, more = _next_block(parts)
+        if not more:
+            cleanup.close()
+            return _Reply(status, headers, first)
+        is_local_file = not response.streaming or isinstance(response, WhiteNoiseFileResponse)
+        return _Reply(status, headers, first, _read_on_the_loop(parts) if is_local_file else parts)
+
+    async def _send(self, reply: _Reply, steps: _Steps, send: Send) -> None:
+        """`send` returns once the client has made room, so a stream is read only as fast as the client reads."""
+        await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+        await send(_part(reply.first, more=reply.rest is not None))
+        reply.first = b""  # Frees it, as the rest may take long.
+        if isinstance(reply.rest, AsyncIterator):
+            async with aclosing(cast(Any, reply.rest)) as parts:
+                async for part in parts:
+                    await send(_part(part, more=True))
+            await send(_part(b"", more=False))
+        elif reply.rest is not None:
+            more = True
+            while more:
+                block, more = await steps.run(self._downloads, _later_block, reply.rest)
+                await send(_part(block, more=more))
+
+
+def _headers_of(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
+    cookies = [("Set-Cookie", cookie.OutputString()) for cookie in response.cookies.values()]
+    return [(name.encode("ascii"), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
+
+
+def _next_block(parts: Iterator[bytes]) -> tuple[bytes, bool]:
+    """Joins small parts, as each step costs a change of thread. Also returns whether more may follow."""
+    taken, size = [], 0
+    for part in parts:
+        taken.append(part)
+        if (size := size + len(part)) >= BLOCK_BYTES:
+            return b"".join(taken), True
+    return b"".join(taken), False
+
+
+async def _read_on_the_loop(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Reading a block of a local file takes less time than handing that work to a thread."""
+    for part in parts:
+        yield part
+        await asyncio.sleep(0)  # Lets other connections have their turn.
+
+
+def _later_block(parts: Iterator[bytes]) -> tuple[bytes, bool]:
+    close_old_connections()  # As at the start of a request: the database may have dropped this thread's connection.
+    return _next_block(parts)
+
+
+def _part(body: bytes, *, more: bool) -> dict[str, Any]:
+    return {"type": "http.response.body", "body": body, "more_body": more}

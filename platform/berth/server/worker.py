@@ -1,0 +1,139 @@
+"""Gunicorn's ASGI worker, with the limits that it lacks: on stalled clients, on headers and on open connections."""
+
+import asyncio
+import os
+import resource
+import socket
+import struct
+from contextlib import suppress
+from typing import Any, Literal
+
+from django.conf import settings
+from gunicorn.asgi.parser import LimitRequestHeaders
+from gunicorn.asgi.protocol import ASGIProtocol
+from gunicorn.workers.gasgi import ASGIWorker
+
+from berth.spooling import BLOCK_BYTES
+
+_SPARE_FILES = 256  # For the database, Redis, the log storage, and connections that were only just accepted.
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_TOO_MANY_HEADER_BYTES = "Request headers are too large"
+
+Wait = Literal["headers", "body", "room to send"]
+
+
+class Worker(ASGIWorker):  # type: ignore[misc]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.connections: set[Connection] = set()
+        # What connections wait for from their clients, the longest wait first, each with its timer.
+        self.waits: dict[tuple[Connection, Wait], asyncio.TimerHandle | None] = {}
+
+    async def _serve(self) -> None:
+        self.most_connections = _most_connections()
+        for listener in self.sockets:
+            self.servers.append(await self.loop.create_server(lambda: Connection(self), sock=listener.sock))
+            listener.listen(self.cfg.backlog)  # asyncio has cut it to 100.
+        while self.alive and self.ppid == os.getppid():
+            self.notify()
+            await asyncio.sleep(0.25)
+        await self._shutdown()
+
+    async def _shutdown(self) -> None:
+        """Requests get a few seconds to finish. Gunicorn would kill this process at `graceful_timeout`."""
+        for server in self.servers:
+            server.close()
+        deadline = self.loop.time() + self.cfg.graceful_timeout - 1
+        while self.connections and not self._quick_shutdown and self.loop.time() < deadline:
+            await asyncio.sleep(0.05)
+        for connection in list(self.connections):
+            connection.drop()
+
+
+class Connection(ASGIProtocol):  # type: ignore[misc]
+    worker: Worker
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        super().connection_made(transport)
+        self._header_bytes = 0
+        # Any byte that the client has no room for pauses the writer, and so starts the timer.
+        transport.set_write_buffer_limits(high=0)
+        # Or the kernel would take megabytes for each paused download, and run short of memory for all sockets.
+        self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * BLOCK_BYTES)
+        self.worker.connections.add(self)
+        self._start_wait("headers", settings.BERTH_HEADER_SECONDS)  # Those of later requests get `keepalive`.
+        if len(self.worker.connections) > self.worker.most_connections:
+            longest_stalled, _ = next(iter(self.worker.waits))
+            longest_stalled.drop()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._forget()
+        super().connection_lost(error)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            super().data_received(data)
+        except ValueError:  # From int(), for a Content-Length of thousands of digits.
+            self._refuse(400, "Invalid request")
+        if self._current_request is None and not self._closed:  # The headers have not ended.
+            self._header_bytes += len(data)
+            if self._header_bytes > settings.BERTH_HEADER_BYTES:
+                self._refuse(431, _TOO_MANY_HEADER_BYTES)
+
+    def _on_headers_complete(self) -> Any:
+        if sum(len(name) + len(value) for name, value in self._callback_parser.headers) > settings.BERTH_HEADER_BYTES:
+            raise LimitRequestHeaders(_TOO_MANY_HEADER_BYTES)
+        self._header_bytes = 0
+        self._end_wait("headers")
+        self._start_wait("body", None)  # Whoever reads the body sets its time limit.
+        return super()._on_headers_complete()
+
+    def _on_message_complete(self) -> None:
+        self._end_wait("body")
+        super()._on_message_complete()
+
+    def pause_writing(self) -> None:
+        self._start_wait("room to send", settings.BERTH_SEND_SECONDS)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._end_wait("room to send")
+        super().resume_writing()
+
+    def drop(self) -> None:
+        """With a reset, so that no client takes a cut reply for a whole one."""
+        self._forget()
+        self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        self.transport.abort()
+
+    def _refuse(self, status: int, reason: str) -> None:
+        self._send_error_response(status, reason)
+        self._close_transport()
+
+    def _start_wait(self, wait: Wait, seconds: float | None) -> None:
+        self._end_wait(wait)
+        self.worker.waits[self, wait] = None if seconds is None else self.worker.loop.call_later(seconds, self.drop)
+
+    def _end_wait(self, wait: Wait) -> None:
+        if timer := self.worker.waits.pop((self, wait), None):
+            timer.cancel()
+
+    def _forget(self) -> None:
+        self.worker.connections.discard(self)
+        for wait in ("headers", "body", "room to send"):
+            self._end_wait(wait)
+
+    def _set_option(self, level: int, name: int, value: int | bytes) -> None:
+        with suppress(OSError):  # The client may have left already.
+            self.transport.get_extra_info("socket").setsockopt(level, name, value)
+
+
+def _most_connections() -> int:
+    """Raises the limit on open files, which is often 1,024. Each connection may need a file besides its socket."""
+    wanted = 2 * settings.BERTH_CONNECTIONS + _SPARE_FILES
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= allowed < wanted:  # No limit is -1.
+        allowed = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, ceiling))
+        return max(allowed - _SPARE_FILES, allowed // 2) // 2
+    return int(settings.BERTH_CONNECTIONS)
