@@ -6,10 +6,11 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
-from accounts.models import Role, Token
+from accounts.models import Role, Secret, Token
 from accounts.secrets import secret_delete, secret_set
 from accounts.selectors import memberships_of
 from accounts.tokens import token_create, token_revoke
+from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
 from berth.repeats.api import idempotent
 
@@ -80,11 +81,21 @@ class TokenListView(APIView):
         return Response({**TokenSummary(token).data, "token": secret}, status=201)
 
 
-class TokenDetailView(APIView):
+class TokenDetailView(ConditionalView):
+    tagged_fields = ["digest", "name", "expires_at", "revoked_at"]
+
+    def find(self, request: Request, id: int) -> Token:
+        return get_object_or_404(caller(request).tokens.with_confirmation(), pk=id)
+
+    @extend_schema(responses=TokenSummary)
+    def get(self, request: Request, id: int) -> Response:
+        """One of the caller's API tokens."""
+        return Response(TokenSummary(self.row).data)
+
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """Revoke an API token."""
-        token_revoke(token=get_object_or_404(caller(request).tokens, pk=id))
+        token_revoke(token=self.row)
         return Response(status=204)
 
 
@@ -108,7 +119,15 @@ class SecretListView(APIView):
         return Response(SecretList({"results": caller(request).secrets.all()}).data)
 
 
-class SecretDetailView(APIView):
+class SecretDetailView(ConditionalView):
+    def find(self, request: Request, name: str) -> Secret:
+        return get_object_or_404(caller(request).secrets, name=name)
+
+    @extend_schema(responses=SecretSummary)
+    def get(self, request: Request, name: str) -> Response:
+        """When a secret was last set, but not its value."""
+        return Response(SecretSummary(self.row).data)
+
     @extend_schema(request=SecretBody, responses=SecretSummary)
     def put(self, request: Request, name: str) -> Response:
         """Create or replace a secret."""
@@ -119,5 +138,5 @@ class SecretDetailView(APIView):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Delete a secret. Queued jobs that name it wait until it is back."""
-        secret_delete(secret=get_object_or_404(caller(request).secrets, name=name))
+        secret_delete(secret=self.row)
         return Response(status=204)

@@ -19,7 +19,6 @@ def preferences_set(
     *, user: User, email: str | None = None, events: Collection[str] | None = None, language: str | None = None
 ) -> Preferences:
     """What is left out stays. The address is the account's own."""
-    User.objects.select_for_update().get(pk=user.pk)  # The lock under which a page or If-Match compares.
     if email is not None and email != user.email:
         user.email = email
         user.save(update_fields=["email"])

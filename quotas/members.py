@@ -27,9 +27,10 @@ class MemberStanding:
     own: dict[str, Allowance]  # By device type, where they have a quota of their own.
 
 
-def member_standings(*, project: Project, by: User) -> list[MemberStanding]:
+def member_standings(*, project: Project, by: User, only: Membership | None = None) -> list[MemberStanding]:
     require_manager(by, project)
     members = project.memberships.select_related("user").order_by("user__username")
+    members = members.filter(pk=only.pk) if only else members
     book, usage = LimitBook([owner_of(member) for member in members]), current_usage()
     standings = []
     for member in members:

@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db import transaction
 from django.http import Http404
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -11,6 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.repeats.api import idempotent
 from reservations import serializers
@@ -37,7 +37,11 @@ class ReservationListView(WrittenByAdministrators):
         return Response(_write(Reservation(), serializers.ReservationBody(data=request.data)), status=201)
 
 
-class ReservationDetailView(WrittenByAdministrators):
+class ReservationDetailView(WrittenByAdministrators, ConditionalView):
+    def find(self, request: Request, id: int) -> Reservation:
+        """Only administrators write, and `get` itself hides what the caller may not see."""
+        return get_object_or_404(Reservation, pk=id)
+
     @extend_schema(responses=serializers.Reservation)
     def get(self, request: Request, id: int) -> Response:
         """One reservation."""
@@ -49,14 +53,12 @@ class ReservationDetailView(WrittenByAdministrators):
     @extend_schema(request=serializers.ReservationBody, responses=serializers.Reservation)
     def patch(self, request: Request, id: int) -> Response:
         """For administrators: change the fields that are given. Null clears one."""
-        body = serializers.ReservationBody(data=request.data, partial=True)
-        with transaction.atomic():
-            return Response(_write(get_object_or_404(Reservation.objects.select_for_update(), pk=id), body))
+        return Response(_write(self.row, serializers.ReservationBody(data=request.data, partial=True)))
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """For administrators: delete a reservation, which frees its nodes at once."""
-        reservation_delete(reservation=get_object_or_404(Reservation, pk=id))
+        reservation_delete(reservation=self.row)
         return Response(status=204)
 
 

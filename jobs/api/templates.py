@@ -8,6 +8,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
 from berth.repeats.api import idempotent
 from jobs.api.bodies import ForecastBody, body_of_spec
@@ -72,18 +73,17 @@ class TemplateListView(APIView):
         return Response(Template(template, context={"reader": caller(request)}).data, status=201)
 
 
-class TemplateDetailView(APIView):
+class TemplateDetailView(ConditionalView):
+    def find(self, request: Request, id: int) -> JobTemplate:
+        return get_object_or_404(JobTemplate.objects.visible_to(caller(request)), pk=id)
+
     @extend_schema(responses=Template)
     def get(self, request: Request, id: int) -> Response:
         """One template."""
-        return Response(Template(_visible(request, id), context={"reader": caller(request)}).data)
+        return Response(Template(self.row, context={"reader": caller(request)}).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """Delete a template, as its author or a manager of its project."""
-        template_delete(template=_visible(request, id), by=caller(request))
+        template_delete(template=self.row, by=caller(request))
         return Response(status=204)
-
-
-def _visible(request: Request, id: int) -> JobTemplate:
-    return get_object_or_404(JobTemplate.objects.visible_to(caller(request)), pk=id)

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from berth.api.conditional import ConditionalView
 from berth.api.serializers import ready
 from jobs.api import bodies, replies
 from jobs.api.pagination import JobPages
@@ -76,43 +77,49 @@ class JobsCancelView(APIView):
         return Response({"results": replies.JobSummary.of_each(jobs, reader=caller(request))})
 
 
-class JobDetailView(APIView):
+class JobView(ConditionalView):
+    tagged_fields = ["image", "command", "env", "priority", "held"]
+
+    def find(self, request: Request, id: int) -> Job:
+        return visible_job(request, id)
+
+
+class JobDetailView(JobView):
     @extend_schema(responses=replies.JobDetail)
     def get(self, request: Request, id: int) -> Response:
         """One job, with its attempts."""
-        return Response(replies.JobDetail.of(visible_job(request, id), reader=caller(request)))
+        return Response(replies.JobDetail.of(self.row, reader=caller(request)))
 
     @extend_schema(parameters=[bodies.Reach], request=bodies.CorrectionBody, responses=replies.JobDetail)
     def patch(self, request: Request, id: int) -> Response:
         """Correct a queued job. It keeps its place."""
-        visible_job(request, id)  # 404 comes before 400.
         body = bodies.CorrectionBody(data=request.data)
         body.is_valid(raise_exception=True)
         return _control(job_correct, request, id, **body.validated_data)
 
 
-class JobCancelView(APIView):
+class JobCancelView(JobView):
     @extend_schema(parameters=[bodies.Reach], request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Cancel a job. It is `stopping` until its pods are gone. A job that has ended stays as it is."""
         return _control(job_cancel, request, id)
 
 
-class JobHoldView(APIView):
+class JobHoldView(JobView):
     @extend_schema(parameters=[bodies.Reach], request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Keep a job from being admitted. One that is already in the cluster goes on, but is not tried again."""
         return _control(job_hold, request, id)
 
 
-class JobReleaseView(APIView):
+class JobReleaseView(JobView):
     @extend_schema(parameters=[bodies.Reach], request=None, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Let a held job go on from its old place in the queue."""
         return _control(job_release, request, id)
 
 
-class JobPriorityView(APIView):
+class JobPriorityView(JobView):
     @extend_schema(parameters=[bodies.Reach], request=bodies.PriorityBody, responses=replies.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Change a job's priority: its owner up to the project's ceiling, a manager beyond it."""

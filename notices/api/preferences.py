@@ -3,9 +3,10 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
+from accounts.models import User
+from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
 from notices.codes import JOB_EVENTS
 from notices.models import Preferences
@@ -28,7 +29,13 @@ class NoticeSettings(Shape):
         return settings.BERTH_EMAIL_ON
 
 
-class NoticeSettingsView(APIView):
+class NoticeSettingsView(ConditionalView):
+    def find(self, request: Request) -> User:
+        return caller(request)
+
+    def state(self) -> object:
+        return NoticeSettings(preferences_of(self.row)).data
+
     @extend_schema(responses=NoticeSettings)
     def get(self, request: Request) -> Response:
         """Which emails the caller gets about their jobs."""

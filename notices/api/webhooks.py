@@ -7,6 +7,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.models import Project
+from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
 from berth.repeats.api import idempotent
@@ -76,17 +77,19 @@ class WebhookListView(AdministratorsView):
         return Response({**WebhookSummary(webhook).data, "secret": secret}, status=201)
 
 
-class WebhookDetailView(AdministratorsView):
+class WebhookDetailView(AdministratorsView, ConditionalView):
+    def find(self, request: Request, id: int) -> Webhook:
+        return get_object_or_404(Webhook, pk=id)
+
     @extend_schema(responses=WebhookSummary)
     def get(self, request: Request, id: int) -> Response:
         """For administrators: one webhook."""
-        return Response(WebhookSummary(get_object_or_404(Webhook, pk=id)).data)
+        return Response(WebhookSummary(self.row).data)
 
     @extend_schema(request=WebhookBody, responses=WebhookSummary)
     def patch(self, request: Request, id: int) -> Response:
         """For administrators: change a webhook. Pending messages go to its new address."""
-        webhook = get_object_or_404(Webhook, pk=id)
-        body = WebhookBody(data=request.data, partial=True)
+        webhook, body = self.row, WebhookBody(data=request.data, partial=True)
         body.is_valid(raise_exception=True)
         for name, value in body.validated_data.items():
             setattr(webhook, name, value)
@@ -96,7 +99,7 @@ class WebhookDetailView(AdministratorsView):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """For administrators: delete a webhook and its deliveries."""
-        webhook_delete(webhook=get_object_or_404(Webhook, pk=id))
+        webhook_delete(webhook=self.row)
         return Response(status=204)
 
 

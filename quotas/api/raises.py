@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 from accounts.authentication import caller
 from accounts.models import Project, User
 from accounts.selectors import require_manager
+from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
 from berth.errors import InvalidField
 from berth.repeats.api import idempotent
@@ -82,10 +83,17 @@ class RaiseListView(APIView):
         return Response(Raise(new).data, status=201)
 
 
-class RaiseDetailView(APIView):
+class RaiseDetailView(ConditionalView):
+    def find(self, request: Request, project: str, id: int) -> QuotaRaise:
+        return get_object_or_404(raises_seen(project=own_project(request, project), by=caller(request)), pk=id)
+
+    @extend_schema(operation_id="raises_retrieve", responses=Raise)
+    def get(self, request: Request, project: str, id: int) -> Response:
+        """One raise in force."""
+        return Response(Raise(self.row).data)
+
     @extend_schema(operation_id="raises_destroy", responses={204: None})
     def delete(self, request: Request, project: str, id: int) -> Response:
         """End a raise now. No running job is stopped."""
-        raises = raises_seen(project=own_project(request, project), by=caller(request))
-        raise_delete(quota_raise=get_object_or_404(raises, pk=id), by=caller(request))
+        raise_delete(quota_raise=self.row, by=caller(request))
         return Response(status=204)

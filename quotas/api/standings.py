@@ -6,9 +6,11 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import caller
-from accounts.models import Project, Role
-from accounts.selectors import visible_projects
+from accounts.models import Membership, Project, Role
+from accounts.selectors import require_manager, visible_projects
+from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
+from quotas.allocations import projects_lock
 from quotas.api.fields import AllowanceField
 from quotas.members import member_quotas_set, member_standings
 from quotas.selectors import standings_of
@@ -102,16 +104,36 @@ class MemberListView(APIView):
         return Response(MemberList({"results": standings}).data)
 
 
-class MemberDetailView(APIView):
+class MemberDetailView(ConditionalView):
+    def find(self, request: Request, project: str, user: str) -> Membership:
+        found = own_project(request, project)
+        require_manager(caller(request), found)
+        return get_object_or_404(found.memberships, user__username=user)
+
+    def lock(self) -> None:
+        projects_lock([self.row.project_id])
+        super().lock()
+
+    def state(self) -> object:
+        quotas = self.row.quotas.order_by("device_type")
+        return [self.row.pk, self.row.role, [(quota.device_type_id, quota.allowance) for quota in quotas]]
+
+    @extend_schema(operation_id="members_retrieve", responses=Member)
+    def get(self, request: Request, project: str, user: str) -> Response:
+        """For managers: one member with their quotas."""
+        return self._reply()
+
     @extend_schema(request=MemberQuotasBody, responses=Member)
     def patch(self, request: Request, project: str, user: str) -> Response:
         """For managers: set a member's quotas, within the project's."""
-        membership = get_object_or_404(own_project(request, project).memberships, user__username=user)
         body = MemberQuotasBody(data=request.data)
         body.is_valid(raise_exception=True)
-        member_quotas_set(membership=membership, by=caller(request), **body.validated_data)
-        standings = member_standings(project=membership.project, by=caller(request))
-        return Response(Member(next(each for each in standings if each.membership == membership)).data)
+        member_quotas_set(membership=self.row, by=caller(request), **body.validated_data)
+        return self._reply()
+
+    def _reply(self) -> Response:
+        [standing] = member_standings(project=self.row.project, by=caller(self.request), only=self.row)
+        return Response(Member(standing).data)
 
 
 def own_project(request: Request, name: str) -> Project:

@@ -5,11 +5,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
 from resources.models import Cluster
 from usage.models import MOST_IDLE_MINUTES, Prometheus
-from usage.prometheus.servers import prometheus_delete, prometheus_save
+from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save
 from usage.validators import validate_prometheus_address
 
 
@@ -49,8 +50,17 @@ class PrometheusListView(APIView):
         return Response(PrometheusList({"results": Prometheus.objects.select_related("cluster")}).data)
 
 
-class PrometheusDetailView(APIView):
+class PrometheusDetailView(ConditionalView):
     permission_classes = [IsAdministrator]
+    tagged_fields = EDITABLE
+
+    def find(self, request: Request, cluster: str) -> Prometheus:
+        return get_object_or_404(Prometheus, cluster__name=cluster)
+
+    @extend_schema(operation_id="usage_prometheus_retrieve", responses=PrometheusSummary)
+    def get(self, request: Request, cluster: str) -> Response:
+        """For administrators: one cluster's Prometheus."""
+        return Response(PrometheusSummary(self.row).data)
 
     @extend_schema(operation_id="usage_prometheus_set", request=PrometheusBody, responses=PrometheusSummary)
     def put(self, request: Request, cluster: str) -> Response:
@@ -67,5 +77,5 @@ class PrometheusDetailView(APIView):
     @extend_schema(operation_id="usage_prometheus_delete", responses={204: None})
     def delete(self, request: Request, cluster: str) -> Response:
         """For administrators: stop reading a cluster's Prometheus. What was read stays."""
-        prometheus_delete(server=get_object_or_404(Prometheus, cluster__name=cluster))
+        prometheus_delete(server=self.row)
         return Response(status=204)

@@ -4,7 +4,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from accounts.sign_in.lockouts import lockout_lift, lockouts
+from accounts.models import FailedSignIn
+from accounts.sign_in.lockouts import lockout_lift, lockouts, name_tried
+from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
 
@@ -28,8 +30,22 @@ class LockoutListView(APIView):
         return Response(LockoutList({"results": lockouts()}).data)
 
 
-class LockoutView(APIView):
+class LockoutView(ConditionalView):
     permission_classes = [IsAdministrator]
+
+    def find(self, request: Request, user: str) -> str:
+        return name_tried(request, {"username": user})
+
+    def lock(self) -> None:
+        list(FailedSignIn.objects.select_for_update().filter(username=self.row))
+
+    def state(self) -> object:
+        return LockoutList({"results": [each for each in lockouts() if each.name == self.row]}).data
+
+    @extend_schema(operation_id="lockouts_retrieve", responses=LockoutList)
+    def get(self, request: Request, user: str) -> Response:
+        """For administrators: from where one name cannot sign in."""
+        return Response(self.state())
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, user: str) -> Response:

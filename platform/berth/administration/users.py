@@ -6,10 +6,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from accounts.api import NewToken, TokenBody, TokenList, TokenSummary
+from accounts.api import NewToken, TokenBody, TokenDetailView, TokenList, TokenSummary
 from accounts.models import Token, User
 from accounts.tokens import token_create, token_revoke
 from accounts.users import password_link, password_link_days, user_find
+from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
 from berth.repeats.api import idempotent
@@ -50,13 +51,22 @@ class UserTokenListView(APIView):
         return Response({**TokenSummary(token).data, "token": secret}, status=201)
 
 
-class UserTokenDetailView(APIView):
+class UserTokenDetailView(ConditionalView):
     permission_classes = [IsAdministrator]
+    tagged_fields = TokenDetailView.tagged_fields
+
+    def find(self, request: Request, user: str, id: int) -> Token:
+        return get_object_or_404(_user(user).tokens.with_confirmation(), pk=id)
+
+    @extend_schema(responses=TokenSummary)
+    def get(self, request: Request, user: str, id: int) -> Response:
+        """For administrators: one of a user's API tokens."""
+        return Response(TokenSummary(self.row).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, user: str, id: int) -> Response:
         """For administrators: revoke a user's API token."""
-        token_revoke(token=get_object_or_404(_user(user).tokens, pk=id))
+        token_revoke(token=self.row)
         return Response(status=204)
 
 

@@ -2,8 +2,10 @@ from typing import Any
 
 from drf_spectacular.extensions import OpenApiSerializerExtension
 from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers
 
+from berth.api.conditional import ConditionalView
 from berth.api.problems import MEDIA_TYPE
 from berth.api.serializers import Shape
 
@@ -23,11 +25,23 @@ class Problem(Shape):
     errors = FieldError(many=True, required=False)  # type: ignore[assignment]
 
 
+_IF_MATCH = OpenApiParameter("If-Match", str, "header", description="Act only if this is still the ETag.")
+_ETAG = OpenApiParameter("ETag", str, "header", description="Send it as If-Match with a change.", response=[200])
+
+
 class ProblemAwareSchema(AutoSchema):
+    def get_override_parameters(self) -> list[Any]:
+        if not isinstance(self.view, ConditionalView):
+            return []
+        return [_ETAG] if self.method == "GET" else [_ETAG, _IF_MATCH]
+
     def _get_response_bodies(self, direction: Any = "response") -> dict[str, Any]:
         reference = self.resolve_serializer(Problem, "response").ref
         failure = {"description": "The request failed.", "content": {MEDIA_TYPE: {"schema": reference}}}
-        return {**super()._get_response_bodies(direction), "4XX": failure, "5XX": failure}
+        bodies = super()._get_response_bodies(direction)
+        if _IF_MATCH in self.get_override_parameters():
+            bodies["412"] = failure | {"description": "It has changed since the ETag in If-Match was read."}
+        return {**bodies, "4XX": failure, "5XX": failure}
 
 
 class _Mapping(Shape):

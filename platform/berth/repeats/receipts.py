@@ -23,7 +23,7 @@ from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
-from berth.errors import BerthError, Conflict
+from berth.errors import Conflict, Unprocessable
 from berth.repeats.models import Receipt
 
 T = TypeVar("T")
@@ -31,10 +31,6 @@ T = TypeVar("T")
 WAIT_SECONDS = 30
 _POLL_SECONDS = 0.1
 _PRUNED_AT_ONCE = 100
-
-
-class KeyReused(BerthError):
-    status = 422
 
 
 @sensitive_variables()
@@ -76,7 +72,7 @@ def _claim(key: str, content: str) -> tuple[Receipt, bool]:
     while True:
         receipt, created = Receipt.objects.get_or_create(key=key, defaults={"content": content})
         if receipt.content != content:
-            raise KeyReused("idempotency_key_reused", _("This Idempotency-Key was used for a different request."))
+            raise Unprocessable("idempotency_key_reused", _("This Idempotency-Key was used for a different request."))
         if created or receipt.reply:
             return receipt, created
         if time.monotonic() >= deadline:

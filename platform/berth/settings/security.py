@@ -54,5 +54,5 @@ CONTENT_SECURITY_POLICY = {
 # Other sites' pages sign in with a token. Cookies never cross, so listing an origin gives it no one's session.
 CORS_ALLOWED_ORIGINS = env.list("BERTH_CORS_ORIGINS", default=[])
 CORS_URLS_REGEX = r"^/api/"
-CORS_ALLOW_HEADERS = ["accept", "authorization", "content-type", "idempotency-key", "x-request-id"]
-CORS_EXPOSE_HEADERS = ["Content-Disposition", "Location", "Retry-After", "X-Request-ID"]
+CORS_ALLOW_HEADERS = ["accept", "authorization", "content-type", "idempotency-key", "if-match", "x-request-id"]
+CORS_EXPOSE_HEADERS = ["Content-Disposition", "ETag", "Location", "Retry-After", "X-Request-ID"]
