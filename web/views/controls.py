@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -15,10 +16,11 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.selectors import memberships_of
 from berth.api.problems import field_errors
+from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
 from berth.errors import BerthError, Conflict, Forbidden, InvalidField
 from jobs.api.bodies import JobIds, PriorityBody
 from jobs.bulk_controls import job_control, jobs_cancel
-from jobs.controls import job_correct, job_prioritise
+from jobs.controls import check_control, check_correction, job_correct, job_prioritise
 from jobs.models import Job
 from jobs.policy.options import options_of
 from web.access import PageRequest, signed_in
@@ -49,12 +51,23 @@ def prioritise(request: PageRequest, id: int) -> HttpResponse:
         messages.warning(request, next(field_errors(body.errors))["message"])
         return redirect("job", id=id)
     try:
-        job_prioritise(job=job, by=request.user, **body.validated_data)
+        _prioritise(request, job, body.validated_data["priority"])
     except Forbidden as error:
         raise PermissionDenied(error.message) from None
     except BerthError as error:
         messages.warning(request, error.message)
     return redirect("job", id=id)
+
+
+@transaction.atomic
+def _prioritise(request: PageRequest, job: Job, priority: int) -> None:
+    """The rest of the page is live, but the box goes on showing what it showed when the page was opened."""
+    check_control(request.user, job)
+    job.refresh_from_db(from_queryset=Job.objects.select_for_update())
+    if request.POST.get("shownPriority", str(job.priority)) != str(job.priority) and priority != job.priority:
+        message = _("The priority was changed to %(stored)s after you opened the page, so %(sent)s was not saved.")
+        raise Conflict("changed_meanwhile", message % {"stored": job.priority, "sent": priority})
+    job_prioritise(job=job, by=request.user, priority=priority)
 
 
 @signed_in
@@ -68,18 +81,40 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
         return _correction_form(request, job, Draft.following(job))
 
     draft, notice = Draft.posted(request.POST), ""
-    if changes := draft.correction():
-        try:
-            first = job.array if "array" in request.POST else None
-            job_control(job_correct, job=first or job, by=request.user, alone=not first, **changes)
-            return redirect("job", id=id)
-        except Forbidden as error:
-            raise PermissionDenied(error.message) from None
-        except InvalidField as error:
-            draft.add_error(error.field, error.message)
-        except Conflict as error:  # It was admitted meanwhile. What was typed stays, to be copied into a clone.
-            notice = error.message
-    return _correction_form(request, job, draft, not_submitted=True, notice=notice)
+    try:
+        _save_correction(request, job, draft)
+    except Forbidden as error:
+        raise PermissionDenied(error.message) from None
+    except InvalidField as error:
+        draft.add_error(error.field, error.message)
+    except Conflict as error:  # It was admitted meanwhile. What was typed stays, to be copied into a clone.
+        notice = error.message
+    if draft.errors or notice:
+        return _correction_form(request, visible_job(request, id), draft, not_submitted=True, notice=notice)
+    return redirect("job", id=id)
+
+
+@transaction.atomic
+def _save_correction(request: PageRequest, job: Job, draft: Draft) -> None:
+    """Writes only the fields that were edited, also to an array's other jobs. Faults go into `draft.errors`."""
+    check_correction(request.user, job)
+    first = job.array if "array" in request.POST else None
+    locked = Job.objects.select_for_update().filter(pk__in=[job.pk, (first or job).pk]).order_by("pk")
+    stored = _correctable(Draft.following({each.pk: each for each in locked}[job.pk]))
+    found = compare(shown=request.POST.get(SHOWN), sent=_correctable(draft), stored=stored)
+    draft.values |= {name: text for name, text in stored.items() if name not in found.edited}
+    for name in found.conflicts:
+        draft.add_error(name, conflict_message(stored[name]))
+    if (values := draft.correction()) is None or found.conflicts:
+        return
+    if changes := {name: values[name] for name in found.edited if name in values}:
+        job_control(job_correct, job=first or job, by=request.user, alone=not first, **changes)
+    else:
+        messages.info(request, _("You edited no field, so nothing was changed."))
+
+
+def _correctable(draft: Draft) -> dict[str, str]:
+    return {field.name: draft.get(field.name) for field in CORRECTABLE}
 
 
 def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
@@ -89,6 +124,7 @@ def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: An
     first_error = next((each.field.name for each in inputs if each.errors), "")
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
+    context["shown"] = digests_of(_correctable(Draft.following(job)))
     return render(request, "web/correct.html", context | outcome)
 
 

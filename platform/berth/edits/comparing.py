@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from django.core.exceptions import BadRequest
+from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 SHOWN = "shown"  # The hidden field in which a form carries `digests_of` the values that it showed.
@@ -38,7 +39,7 @@ def compare(*, shown: str | None, sent: Mapping[str, object], stored: Mapping[st
 
 def conflict_message(stored: str) -> str:
     message = _("This was changed to “%(value)s” after you opened the page. Save again to replace it with yours.")
-    return message % {"value": stored or _("(empty)")}
+    return message % {"value": Truncator(stored).chars(500) or _("(empty)")}
 
 
 def _parse(shown: str) -> dict[str, object]:
