@@ -28,6 +28,19 @@ metadata: {name: berth}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth}
 subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
 ---
+# Optional: the heartbeat, by which Berth notices that its database was restored or copied.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-heartbeat}
+rules:
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], resourceNames: [berth-site-heartbeat], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-heartbeat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-heartbeat}
+subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
+---
 # Optional: the mirrors of the quotas.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

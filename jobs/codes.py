@@ -19,6 +19,7 @@ class RunCode(StrEnum):
     VOLUMES_ELSEWHERE = "volumes_elsewhere"
     VARIABLES_LEFT_OUT = "variables_left_out"
 
+    SITE_PAUSED = "site_paused"
     CLUSTER_UNREACHABLE = "cluster_unreachable"
     CLUSTER_SILENT = "cluster_silent"
     CLUSTER_NOT_READY = "cluster_not_ready"

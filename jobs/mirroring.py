@@ -9,12 +9,13 @@ from django.db.models import Exists, OuterRef
 from jobs.manifests import Manifest
 from jobs.manifests.names import pod_name
 from jobs.models import Attempt, Job, ProjectPolicy
-from kube.client import Connection, connect
+from kube.client import Connection
 from kube.errors import KubeError
 from kube.objects import Pod
 from kube.pod_requests import effective_request
 from quotas.mirrors import AdmittedPod, cluster_mirror, project_mirror
 from quotas.models import ProjectCluster
+from resources.duties.pause import connect_to_change
 from resources.models import Cluster
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def mirror(cluster: Cluster) -> None:
     try:
-        cluster_mirror(connection=connect(cluster.kubeconfig), cluster=cluster, work=_Work())
+        cluster_mirror(connection=connect_to_change(cluster), cluster=cluster, work=_Work())
     except KubeError as error:
         logger.debug("Cannot mirror the quotas to %s: %s", cluster, error)
 

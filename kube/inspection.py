@@ -26,6 +26,7 @@ class Right(NamedTuple):
     group: str
     resource: str
     namespace: str = ""  # Empty: in all of them.
+    name: str = ""  # Empty: every object.
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,10 @@ class Installation(models.Model):
     # By these two, berth.production knows whether a process has the same secret key and log storage as the others.
     signed_key = models.CharField(max_length=128, blank=True)
     log_marker = models.CharField(max_length=64, blank=True)
+    # By these three, resources.duties.pause knows a database that was restored or copied.
+    paused = models.BooleanField(default=False)
+    database_address = models.TextField(blank=True)
+    database_server = models.TextField(blank=True)
 
     def __str__(self) -> str:
         return self.key
@@ -271,6 +275,21 @@ class Duty(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Heartbeat(models.Model):
+    """The token that this database last wrote to a cluster. See `jobs.restoring.heartbeat`."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    number = models.BigIntegerField(default=0)
+    token = models.CharField(max_length=32, blank=True)
+    next_token = models.CharField(max_length=32, blank=True)  # Stored before it is sent, so a crash loses no token.
+    tried_at = models.DateTimeField(null=True)  # When a comparison last found no difference, or got no answer.
+    confirmed_at = models.DateTimeField(null=True)  # When one last found no difference.
+    error = models.TextField(blank=True)  # Why the last token could not be written.
+
+    def __str__(self) -> str:
+        return str(self.number)
 
 
 class Stir(models.Model):

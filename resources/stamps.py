@@ -27,7 +27,7 @@ class Topic(StrEnum):
 _TABLES = {  # Each also stands for the tables whose names begin with it.
     Topic.SITE: (
         *("accounts_user", "accounts_project", "accounts_membership", "accounts_secret"),
-        *("resources_cluster", "resources_devicetype", "reservations_reservation"),
+        *("resources_installation", "resources_cluster", "resources_devicetype", "reservations_reservation"),
         *("quotas_project", "quotas_memberquota", "quotas_quotaraise"),
         *("jobs_projectpolicy", "jobs_volume", "jobs_image"),
     ),

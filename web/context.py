@@ -3,9 +3,14 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 
+from resources.duties.pause import pause_cause
 from resources.models import Cluster
 
 
 def simulation(request: HttpRequest) -> dict[str, Any]:
     # Lazy, so that the fragments that pages poll for do not pay for the query.
     return {"cluster_is_simulated": SimpleLazyObject(lambda: Cluster.objects.filter(simulated=True).exists())}
+
+
+def pause(request: HttpRequest) -> dict[str, Any]:
+    return {"site_is_paused": SimpleLazyObject(lambda: pause_cause() is not None)}

@@ -9,6 +9,12 @@ groups:
         annotations:
           summary: No Berth server answers, or the database is down. Look at /readyz.
 
+      - alert: BerthPaused
+        expr: max(berth_paused) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Berth's database was restored, copied or moved, so no job starts. Run berth-admin doctor.
+
       - alert: BerthInventoryStale
         expr: max by (cluster) (berth_inventory_age_seconds) > 60
         for: 3m
@@ -24,7 +30,7 @@ groups:
           summary: Berth polls {{ $labels.cluster }}. Its collector is down, or lacks the right to watch.
 
       - alert: BerthDutyStalled
-        expr: max by (cluster, duty) (berth_duty_age_seconds) > 300
+        expr: max by (cluster, duty) (berth_duty_age_seconds) > 300 unless on (cluster) berth_paused == 1
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
+from accounts.models import Project
+from jobs.codes import RunCode
 from jobs.models import Attempt
 from jobs.policy.book import PolicyBook
 from jobs.queueing.histories import HistoryBook
@@ -17,10 +19,11 @@ from planning.index import index_of
 from planning.ledger import Ledger, Tenant
 from planning.parts import Whereabouts, is_own, unseen_on_cards
 from planning.quota import Charge
-from planning.reasons import Reason
+from planning.reasons import Reason, reason
 from planning.room import Hold, split_holds
 from planning.snapshot import Amounts
 from quotas.allocations import current_usage
+from resources.duties.pause import pause_cause
 from resources.models import Cluster, DeviceType
 from resources.picture import Picture, inventory_of, picture_of
 
@@ -98,10 +101,16 @@ def read_standing(cluster: Cluster) -> Standing:
         tenants=tenants,
         unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
         stale=inventory.stale,
-        obstacles={project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")},
+        obstacles=_obstacles(cluster),
     )
     ledger.in_arrays.update(arrays_elsewhere(cluster))
     return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
+
+
+def _obstacles(cluster: Cluster) -> dict[int, Reason]:
+    if pause_cause():
+        return dict.fromkeys(Project.objects.values_list("pk", flat=True), reason(RunCode.SITE_PAUSED))
+    return {project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")}
 
 
 def _sort_out(

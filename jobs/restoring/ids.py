@@ -7,6 +7,8 @@ from django.core.files.storage import storages
 from django.db import connection
 from django.db.models import Max, Model
 
+IDS_TO_SKIP = 100_000
+
 
 def ids_skip(model: type[Model], *, seen: Iterable[str], count: int) -> int:
     """Leaves out `count` ids after the highest that is stored or `seen`. Returns the next. On MySQL it commits."""

@@ -1,7 +1,6 @@
 """It only reads the clusters, and can be repeated. In doubt a job is held: running it twice may not be safe."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,8 +13,11 @@ from jobs.lifecycle import attempt_close, attempt_stop
 from jobs.manifests import Manifest
 from jobs.models import Attempt, FullSweep, Job
 from jobs.restoring.adoption import job_adopt, read_whole
-from jobs.restoring.ids import ids_skip, job_ids_with_logs
+from jobs.restoring.credentials import credentials_revoke
+from jobs.restoring.heartbeat import heartbeat_take_over
+from jobs.restoring.ids import IDS_TO_SKIP, ids_skip, job_ids_with_logs
 from jobs.states import UNFINISHED, State
+from jobs.tallies import unknown_note
 from jobs.timeline import record_for_each
 from jobs.tracking.due import attempts_named
 from jobs.tracking.sighting import Sighting, look
@@ -23,9 +25,8 @@ from kube import labels
 from kube.client import connect
 from kube.errors import KubeError
 from planning.reasons import reason
+from resources.duties.pause import pause_begin, pause_end
 from resources.models import Cluster
-
-IDS_TO_SKIP = 100_000
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Reconciliation:
     held: list[int] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # Volcano Jobs, as cluster, namespace and name
     unread: dict[str, str] = field(default_factory=dict)  # Clusters, and their errors
+    in_use: list[str] = field(default_factory=list)  # Clusters on which another Berth is running
     next_id: int = 0
 
 
@@ -57,12 +59,17 @@ class _Stray(NamedTuple):
 
 
 def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP) -> Reconciliation:
-    """Nothing else of Berth may be running."""
+    """Berth must be stopped or paused. It stays paused if a cluster is `unread` or `in_use`."""
+    with transaction.atomic():
+        pause_begin()
+        credentials_revoke()
     outcome = Reconciliation()
     seen: dict[int, dict[str, Sighting]] = {}
     strays: list[_Stray] = []
     for cluster in Cluster.objects.all():
         try:
+            if not heartbeat_take_over(cluster):
+                outcome.in_use.append(cluster.name)
             found = dict(look(connect(cluster.kubeconfig)))
             known = {attempt.key for attempt in attempts_named(found)}
             unknown = [each for key, each in found.items() if each.job and key not in known]
@@ -79,7 +86,13 @@ def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP) -> Reconciliation:
         going_on |= _settle_attempts(seen, outcome)
         _hold_all_but(going_on, outcome)
         FullSweep.objects.all().delete()
-    outcome.unknown = sorted(_names_of_unknown(strays))
+        adopted = set(Attempt.objects.filter(ended_at=None).values_list("uid", flat=True))
+        strays = [stray for stray in strays if stray.whole["metadata"]["uid"] not in adopted]
+        for cluster_id in seen:
+            unknown_note(cluster_id=cluster_id, count=sum(stray.cluster.pk == cluster_id for stray in strays))
+        if not (outcome.unread or outcome.in_use):
+            pause_end()
+    outcome.unknown = sorted(map(_describe, strays))
     return outcome
 
 
@@ -147,10 +160,8 @@ def _hold_all_but(going_on: set[int], outcome: Reconciliation) -> None:
     outcome.held = sorted(pk for ids in by_owner.values() for pk in ids)
 
 
-def _names_of_unknown(strays: list[_Stray]) -> Iterator[str]:
-    adopted = set(Attempt.objects.filter(ended_at=None).values_list("uid", flat=True))
-    for stray in strays:
-        if (about := stray.whole["metadata"])["uid"] not in adopted:
-            owner = about.get("annotations", {}).get("berth/user", "?")
-            status = "ended" if stray.sighting.at_rest else "not ended"
-            yield f"{stray.cluster.name}: {about['namespace']}/{about['name']}, of {owner}, {status}"
+def _describe(stray: _Stray) -> str:
+    about = stray.whole["metadata"]
+    owner = about.get("annotations", {}).get("berth/user", "?")
+    status = "ended" if stray.sighting.at_rest else "not ended"
+    return f"{stray.cluster.name}: {about['namespace']}/{about['name']}, of {owner}, {status}"

@@ -19,9 +19,10 @@ from jobs.tallies import unknown_note
 from jobs.tracking.due import attempts_named, is_watched
 from jobs.tracking.obstacles import obstacles_recheck
 from jobs.tracking.sighting import JOBS_TO_A_LOOK, Sighting, look, remove
-from kube.client import Connection, connect
+from kube.client import Connection
 from kube.errors import KubeError
 from kube.labels import attempt_key
+from resources.duties.pause import connect_to_change
 from resources.models import Cluster, Stir
 from resources.stirs import EVERYTHING, stirs_clear, stirs_note
 
@@ -36,7 +37,7 @@ def sweep(cluster: Cluster) -> None:
     recent = FullSweep.objects.filter(cluster=cluster, began_at__range=(now - FULL_SWEEP_EVERY, now))
     leftovers = list(Leftover.objects.filter(cluster=cluster).values_list("pk", flat=True))
     try:
-        connection = connect(cluster.kubeconfig)
+        connection = connect_to_change(cluster)
         if watched and not relists and recent.exists():
             _sweep_leftovers(connection, leftovers)
         else:

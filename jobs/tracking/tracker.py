@@ -29,10 +29,11 @@ from jobs.tracking.obstacles import obstacle_raise
 from jobs.tracking.sighting import JOBS_TO_A_LOOK, Sighting, look
 from jobs.tracking.silent_nodes import WAIT_SECONDS, SilentNodes
 from jobs.tracking.workers import workers_record
-from kube.client import Connection, connect
+from kube.client import Connection
 from kube.errors import KubeError, Unavailable
 from kube.objects import Pod
 from planning.reasons import Reason, reason
+from resources.duties.pause import connect_to_change
 from resources.duties.waking import wake
 from resources.models import Cluster
 from resources.stirs import EVERYTHING, stirs_clear, stirs_read
@@ -61,7 +62,7 @@ def track(cluster: Cluster) -> None:
     unsettled: set[str] = set()
     if ids:
         try:
-            tracker = _Tracker(cluster, connect(cluster.kubeconfig))
+            tracker = _Tracker(cluster, connect_to_change(cluster))
             tracker.run(ids, look_at_all=not watched)
         except KubeError as error:
             unexplained = Job.objects.filter(cluster=cluster, state=State.SCHEDULING, reasons=[])

@@ -106,6 +106,8 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("The secret %(name)s is gone or cannot be decrypted. Save it again.")
         case RunCode.TIME_LIMIT:
             return _("The job reached its time limit of %(limit)s.")
+        case RunCode.SITE_PAUSED:
+            return _("Berth is paused until an administrator reconciles its database, which was restored or copied.")
         case RunCode.CLUSTER_UNREACHABLE:
             return _("The cluster does not answer. The job goes on when it does.")
         case RunCode.CLUSTER_NOT_READY if "queue" in details:

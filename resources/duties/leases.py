@@ -19,6 +19,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 from structlog.contextvars import bound_contextvars
 
+from resources.duties.pause import duty_may_run
 from resources.duties.waking import wake
 from resources.models import Cluster, Duty
 
@@ -45,11 +46,15 @@ def duty_run(name: str, cluster_id: int) -> None:
     turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
     if lease := Lease.take(name, cluster):
         with lease, bound_contextvars(duty=name, cluster=cluster.name):
-            work(cluster)
-            while (wanted := not lease.let_go_unless_wanted()) and time.monotonic() < turn_ends:
+            while True:
+                if not duty_may_run(name, cluster):
+                    return
                 work(cluster)
-        if wanted:
-            wake(name, cluster_id)
+                if lease.let_go_unless_wanted():
+                    return
+                if time.monotonic() >= turn_ends:
+                    break
+        wake(name, cluster_id)
 
 
 class Lease:

@@ -3,9 +3,13 @@
 from collections import Counter, defaultdict
 
 import pytest
+from django.conf import settings
+from django.test import Client
 
+from accounts.access import access_end
 from accounts.models import User
 from accounts.secrets import secret_set, secrets_reveal
+from accounts.users import password_link
 from jobs.models import Job, Tally
 from quotas.models import Allocation
 from tests.backups.conftest import admin, lose_the_database
@@ -76,9 +80,11 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp
         "Volcano Jobs that the backup lacks, left as they are (1)",
         f"  main: berth-vision/{lab.volcano_jobs()[newer]['metadata']['name']}, of owner, not ended",
         f"The next job gets the id {newer + 11}.",
+        "All API tokens, sessions and password links have been ended.",
     ]
     assert "taken over (0)" in admin("reconcile", "--skip-ids=10")
 
+    lab.forget_tokens()
     with later(30):
         lab.step(3)
         assert lab.states(steady, retried, since_started, just_ended) == [*["running"] * 3, "succeeded"]
@@ -110,10 +116,31 @@ def test_a_retry_that_may_have_run_since_waits_to_be_released(lab):
     runs[failing][0].exit(1)
     lab.stand_ins.settle()
     admin("reconcile", "--skip-ids=0")
+    lab.forget_tokens()
     lab.run_until(failing, "queued")
     with later(60):
         lab.step(2)
         assert (codes(lab.job(failing)), len(runs[failing])) == (["held"], 1)
+
+
+def test_what_was_ended_after_the_backup_stays_ended(lab, move_house, tmp_path):
+    owner, browser = lab.user(), Client()
+    browser.force_login(owner)
+    cookie, link = browser.cookies[settings.SESSION_COOKIE_NAME].value, password_link(lab.user("teammate"))
+
+    def what_works():
+        browser.cookies[settings.SESSION_COOKIE_NAME] = cookie
+        signed_in = browser.get("/api/v1/me").status_code == 200
+        return lab.get("/me").status_code == 200, signed_in, "new_password1" in Client().get(link, follow=True).text
+
+    assert what_works() == (True, True, True)
+    admin("backup", tmp_path / "backup")
+    for user in (owner, lab.user("teammate")):
+        access_end(user=user)
+    assert what_works() == (False, False, False)
+    lose_the_database()
+    admin("restore", tmp_path / "backup")
+    assert what_works() == (False, False, False)
 
 
 @pytest.mark.controlplane
@@ -126,6 +153,7 @@ def test_a_job_is_taken_over_from_a_real_api_server(real_lab, move_house, tmp_pa
     lab.run_until(job_id, "running")
     lose_the_database()
     assert f"taken over (1): {job_id}" in admin("restore", tmp_path / "backup", "--skip-ids=0")
+    lab.forget_tokens()
     lab.run_until(job_id, "running")
     for program in runs[job_id]:
         program.exit()

@@ -85,7 +85,13 @@ def test_it_asks_for_the_rights_that_deploy_grants():
     items = [item for file in DEPLOY.glob("rbac*.yaml") for item in yaml.safe_load_all(file.read_text())]
     granted = {
         item["metadata"]["name"]: {
-            Right(verb, *rule["apiGroups"], resource, item["metadata"].get("namespace", ""))
+            Right(
+                verb,
+                *rule["apiGroups"],
+                resource,
+                item["metadata"].get("namespace", ""),
+                *rule.get("resourceNames", ()),
+            )
             for rule in item["rules"]
             for resource in rule["resources"]
             for verb in rule["verbs"]
@@ -95,6 +101,7 @@ def test_it_asks_for_the_rights_that_deploy_grants():
     }
     roles = {
         "": rights.JOBS,
+        "-heartbeat": rights.HEARTBEAT,
         "-mirrors": rights.MIRRORS,
         "-chips": rights.CHIPS,
         "-device-policy": rights.DEVICE_POLICY,

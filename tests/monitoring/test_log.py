@@ -13,6 +13,7 @@ from berth.monitoring.formatting import formatter
 from berth.monitoring.redaction import known_secrets, redact
 from jobs.controls import job_cancel
 from jobs.models import Job
+from jobs.restoring.heartbeat import heartbeat_send
 from resources.duties.leases import duty_run
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body
@@ -43,6 +44,7 @@ def lines(log, name):
 def test_each_change_of_state_has_one_line_with_its_request_or_duty(lab, log):
     lab.load(node("a"))
     job_id = lab.post("/jobs", job_body(), **{"X-Request-ID": "from-the-proxy"}).json()["id"]
+    heartbeat_send(lab.cluster)
     duty_run("admit", lab.cluster.pk)
     lab.run_until(job_id, "running")
     with transaction.atomic():

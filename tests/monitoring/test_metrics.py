@@ -11,6 +11,7 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobs.models import Job
+from jobs.restoring.heartbeat import heartbeat_send
 from resources.duties.leases import duty_run
 from tests.drill.services import ROOT, wait_until
 from tests.support.cluster_objects import node, pod
@@ -86,6 +87,7 @@ def test_each_job_that_was_told_it_starts_now_is_judged_once(lab):
 
 def test_a_duty_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
     monkeypatch.setattr("jobs.tracking.tracker.track", lambda cluster: 1 / 0)
+    heartbeat_send(lab.cluster)
     duty_run("admit", lab.cluster.pk)
     with pytest.raises(ZeroDivisionError):
         duty_run("track", lab.cluster.pk)

@@ -55,7 +55,11 @@ def test_it_passes_lint():
 def test_its_rights_are_those_of_the_plain_files(objects):
     files = [DEPLOY / "rbac.yaml", DEPLOY / "rbac-device-policy.yaml"]
     assert rights(objects) == rights(item for file in files for item in yaml.safe_load_all(file.read_text()))
-    assert {name for _, _, name in rights(rendered(rbac={"mirrors": False}))} == {"berth", "berth-doctor"}
+    assert {name for _, _, name in rights(rendered(rbac={"mirrors": False}))} == {
+        "berth",
+        "berth-doctor",
+        "berth-heartbeat",
+    }
 
 
 def test_its_commands_are_those_that_the_drill_runs(objects):

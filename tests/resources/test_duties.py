@@ -7,6 +7,7 @@ import redis
 from django.utils import timezone
 
 from berth.celery import app
+from jobs.restoring.heartbeat import heartbeat_send
 from resources.duties import doorbell, threads, waking
 from resources.duties.leases import duty_run
 from resources.duties.waking import send_duty, wake
@@ -24,7 +25,9 @@ def take_step(cluster):
 def cluster(transactional_db, settings):
     settings.BERTH_DUTIES = {"chore": (f"{__name__}.take_step", 5)}
     steps.clear()
-    return Cluster.objects.create(name="main")
+    cluster = Cluster.objects.create(name="main")
+    heartbeat_send(cluster)
+    return cluster
 
 
 def test_a_second_runner_leaves_the_work_to_the_first(cluster):

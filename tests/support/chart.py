@@ -48,17 +48,18 @@ def account_in(plane):
 
 
 @contextmanager
-def without_role(api, name):
-    """Takes one of the chart's ClusterRoles from its account for a while."""
+def without_role(api, name, *, but_kept=False):
+    """Takes one of the chart's ClusterRoles from its account for a while. `but_kept`: another role has its rights."""
     path = f"{_RBAC}/clusterrolebindings/{name}"
     subjects, rule = api.get(path)["subjects"], api.get(f"{_RBAC}/clusterroles/{name}")["rules"][-1]
     right = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][-1]}
+    right["name"] = rule.get("resourceNames", [""])[0]
 
     def bind(wanted):
         api.patch(path, {"subjects": wanted})
         review, deadline = {"spec": {"user": ACCOUNT, "resourceAttributes": right}}, time.monotonic() + 30
         while api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"] != bool(
-            wanted
+            wanted or but_kept
         ):
             assert time.monotonic() < deadline, "the API server's cache of rights did not follow"
             time.sleep(0.05)

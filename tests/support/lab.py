@@ -121,6 +121,10 @@ class Lab:
             self._tokens[user] = token_create(user=self.user(user))[1]
         return APIClient(headers={"Authorization": f"Bearer {self._tokens[user]}"})
 
+    def forget_tokens(self):
+        """Clients get new ones."""
+        self._tokens.clear()
+
     def get(self, path, user="owner", **query):
         return self.client(user).get(f"/api/v1{path}", query)
 

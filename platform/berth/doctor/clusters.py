@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from berth.doctor.findings import Finding, Level, failed, ok, warning
 from berth.doctor.helper_image import check_helper_image
 from berth.doctor.needs import Needs, names
-from berth.doctor.rights import CHIPS, check_role, check_usual_rights
+from berth.doctor.rights import CHIPS, HEARTBEAT, check_role, check_usual_rights
 from berth.doctor.scheduling import check_crds, check_operators, check_volcano
+from berth.doctor.services import RECONCILE
+from jobs.restoring.heartbeat import is_behind
 from kube import kinds
 from kube.client import Connection, connect
 from kube.errors import KubeError, NotFound, Rejected
 from kube.inspection import has_runtime_class, server_version, write_refusal
 from quotas.models import ProjectCluster
-from resources.models import Cluster, Inventory
+from resources.duties.pause import pause_cause
+from resources.models import Cluster, Heartbeat, Inventory
 
 
 def check_cluster(cluster: Cluster) -> Iterator[Finding]:
@@ -30,6 +33,7 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     if cluster.simulated:
         next(connection.pages(kinds.NODES, size=1))
         yield ok("It answers. It is simulated, so rights and plugins are not checked")
+        yield from _check_heartbeat(cluster)
         yield _check_inventory(cluster)
         return
     yield ok(f"Kubernetes {server_version(connection)} answers")
@@ -47,7 +51,9 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     for link in ProjectCluster.objects.filter(cluster=cluster).select_related("project").order_by("pk"):
         yield from (faults := list(_check_place(connection, link)))
         usable += [] if faults else [link]
-    if usable:
+    yield from (heartbeat := list(_check_heartbeat(cluster)))
+    may_run_a_job = not pause_cause() and all(finding.level is not Level.FAILED for finding in heartbeat)
+    if usable and may_run_a_job:
         yield from check_helper_image(connection, usable[0], needs)
     yield _check_inventory(cluster)
 
@@ -79,6 +85,13 @@ def _check_place(connection: Connection, link: ProjectCluster) -> Iterator[Findi
         if state != "Open":
             fix = "Create or open it, or leave the project's queue empty."
             yield failed(f"The Queue {queue} of project {link.project} is {state}", fix)
+
+
+def _check_heartbeat(cluster: Cluster) -> Iterator[Finding]:
+    if is_behind(cluster):
+        yield failed("It has moved on without this database, so Berth does not run on it", RECONCILE)
+    elif error := Heartbeat.objects.filter(cluster=cluster).values_list("error", flat=True).first():
+        yield warning(f"Berth cannot write its heartbeat, and may not notice a restore: {error}", HEARTBEAT.fix)
 
 
 def _check_inventory(cluster: Cluster) -> Finding:

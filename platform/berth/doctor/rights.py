@@ -9,6 +9,7 @@ from django.conf import settings
 from berth.doctor.findings import Finding, Level, ok
 from kube.census import DEVICE_INFO_NAMESPACE
 from kube.client import Connection
+from kube.heartbeats import QUEUE_NAME
 from kube.inspection import Right, is_allowed
 
 
@@ -42,6 +43,12 @@ JOBS = Role(
     Level.FAILED,
     "Use the chart's service account, or the one from `kubectl apply -f deploy/rbac.yaml`.",
 )
+HEARTBEAT = Role(
+    [Right("update", _SCHEDULING, "queues", name=QUEUE_NAME)],
+    "notice that its database was restored",
+    Level.WARNING,
+    "Upgrade the chart, or apply deploy/rbac.yaml.",
+)
 MIRRORS = Role(
     [*_rights(_WRITE, "resourcequotas"), *_rights("list update", "queues", _SCHEDULING)],
     "mirror quotas",
@@ -64,6 +71,7 @@ CHIPS = Role(
 
 def check_usual_rights(connection: Connection) -> Iterator[Finding]:
     yield check_role(connection, JOBS)
+    yield check_role(connection, HEARTBEAT)
     if settings.BERTH_MIRRORS:
         yield check_role(connection, MIRRORS)
     if settings.BERTH_DEVICE_POLICY:

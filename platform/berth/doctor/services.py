@@ -12,9 +12,11 @@ from accounts.sign_in.identities import identities_without_groups
 from berth.database import migrations_pending
 from berth.doctor.findings import Finding, failed, ok, warning
 from berth.production import NotShared, log_storage, log_storage_check, secret_key_check, unusable_storage
+from resources.duties.pause import Pause, pause_cause
 from resources.models import Installation
 
 _PROBE = b"Written by berth-admin doctor, and safe to delete.\n"
+RECONCILE = "To make a restored or copied database the real site's, stop any other and run `berth-admin reconcile`."
 
 
 def check_database() -> Iterator[Finding]:
@@ -59,6 +61,13 @@ def check_log_storage() -> Iterator[Finding]:
 
 def check_site() -> Iterator[Finding]:
     """Needs the database."""
+    if (cause := pause_cause()) == Pause.MOVED:
+        fix = f"If it was only moved, run `berth-admin reconcile --exact`. {RECONCILE}"
+        yield failed(
+            f"Berth is paused: its database was last used at {Installation.objects.get().database_address}", fix
+        )
+    elif cause:
+        yield failed("Berth is paused: its database was restored or copied, and is not reconciled", RECONCILE)
     if settings.BERTH_PRODUCTION:
         yield from _check_production()
     if not User.objects.filter(is_superuser=True, is_active=True).exists():

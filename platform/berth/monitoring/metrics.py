@@ -19,6 +19,7 @@ from prometheus_client.registry import Collector
 from jobs.models import Job, Tally
 from jobs.states import FINAL, UNFINISHED, State
 from jobs.tallies import WAIT_BUCKETS, ForecastOutcome, Topic
+from resources.duties.pause import pause_cause
 from resources.models import Cluster, DeviceType, Duty, Inventory
 
 
@@ -30,7 +31,7 @@ class SiteCollector(Collector):
         self._clusters = dict(Cluster.objects.values_list("pk", "name"))
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._inventories(), *self._open_jobs(), *self._totals(), self._duties()]
+        return [*self._inventories(), *self._open_jobs(), *self._totals(), self._duties(), self._pause()]
 
     def _age(self, moment: datetime | None) -> float:
         return max(0, (self._now - moment).total_seconds()) if moment else math.inf
@@ -88,6 +89,13 @@ class SiteCollector(Collector):
             seconds = sum(each.seconds for each in tallies if (each.cluster_id, each.topic) == (pk, Topic.WAITS))
             waits.add_metric([cluster], list(zip(WAIT_BUCKETS, within, strict=True)), seconds)
         yield from (admissions, endings, forecasts, unknown, waits)
+
+    def _pause(self) -> Metric:
+        paused = _gauge("paused", "1 while Berth waits for its restored or copied database to be reconciled.")
+        is_paused = pause_cause() is not None
+        for cluster in self._clusters.values():
+            paused.add_metric([cluster], is_paused)
+        return paused
 
     def _duties(self) -> Metric:
         age = _gauge("duty_age_seconds", "Since this background duty last ran to its end.", "duty")

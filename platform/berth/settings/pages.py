@@ -10,6 +10,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "web.context.simulation",
+                "web.context.pause",
             ]
         },
     }

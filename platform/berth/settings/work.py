@@ -19,7 +19,12 @@ BERTH_DUTIES = {
 # Those that call the cluster. While it is silent they take turns, as each would wait out the same timeouts.
 BERTH_CALLING_DUTIES = ("collect", "track", "sweep", "keep_logs", "mirror")
 # Work that goes on until it is stopped, and the seconds between tries to take it over.
-BERTH_STANDING_DUTIES = {"watch": ("resources.watcher.watch", 5)}
+BERTH_STANDING_DUTIES = {
+    "heartbeat": ("jobs.restoring.heartbeat.keep_beating", 2),
+    "watch": ("resources.watcher.watch", 5),
+}
+# Those that go on for a restored or copied database. They change nothing outside it, and tell jobs why they wait.
+BERTH_DUTIES_WHILE_PAUSED = ("collect", "admit", "foresee")
 # Celery queues for what keeps things in memory, each meant for one process with threads. The rest goes to `celery`.
 BERTH_DUTY_QUEUES = {"watch": "collector", "admit": "planner", "foresee": "planner", "overflow": "planner"}
 

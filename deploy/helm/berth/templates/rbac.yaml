@@ -38,6 +38,9 @@ rules:
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, create]}
+{{ include "berth.role" (dict "root" . "suffix" "-heartbeat") }}
+rules:
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], resourceNames: [berth-site-heartbeat], verbs: [update]}
 {{ include "berth.role" (dict "root" . "suffix" "-doctor") }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.rbac.schedulerConfigMap | quote }}], verbs: [get]}

@@ -19,6 +19,7 @@ from berth.demo.dump_site import dump_seed
 from berth.demo.dumps import KUBECTL, Dump, DumpError, KeptDump, read_dump
 from berth.demo.seed import CLUSTER, demo_seed
 from berth.serving import address_of, listen, serve, stop_signal
+from resources.duties.pause import pause_end
 from resources.models import Cluster
 from resources.poller import collect
 from sandbox import ApiError, Sandbox
@@ -139,5 +140,6 @@ def _refuse_a_real_site() -> None:
 
 def _resume(kubeconfig: Path) -> None:
     Cluster.objects.filter(name=CLUSTER).update(kubeconfig=str(kubeconfig))  # The folder may have been moved.
+    pause_end()  # A copy of the folder has its own copy of the cluster.
     for cluster in Cluster.objects.filter(kubeconfig=str(kubeconfig)):
         collect(cluster)

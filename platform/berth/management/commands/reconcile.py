@@ -4,15 +4,18 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from berth.database import migrate_if_needed
-from jobs.restoring.reconciling import IDS_TO_SKIP, site_reconcile
+from jobs.restoring.ids import IDS_TO_SKIP
+from jobs.restoring.reconciling import site_reconcile
 from resources.duties.leases import duties_are_running
+from resources.duties.pause import pause_cause, pause_end
 
 _IDS_SHOWN = 50
 _MOST_TO_SKIP = 10**9
 
 
 class Command(BaseCommand):
-    help = "Bring a restored database into line with the clusters, before Berth starts. It changes no cluster."
+    help = "Bring a restored database into line with the clusters, and end its pause. It changes no cluster."
+    may_be_a_rehearsal = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
@@ -22,10 +25,17 @@ class Command(BaseCommand):
             metavar="N",
             help="more than the jobs that were submitted since the backup (default: %(default)s)",
         )
+        parser.add_argument(
+            "--exact", action="store_true", help="the database was only moved and lacks nothing, so reconcile nothing"
+        )
 
     def handle(self, **options: Any) -> None:
         migrate_if_needed()
-        if duties_are_running():
+        if options["exact"]:
+            pause_end()
+            self.stdout.write("Berth will use this database as it is, and pause if a cluster has moved on without it.")
+            return
+        if not pause_cause() and duties_are_running():
             raise CommandError("Berth is running on this database. Stop it, then run: berth-admin reconcile")
         outcome = site_reconcile(ids_to_skip=options["skip_ids"])
         for title, ids in (
@@ -40,10 +50,19 @@ class Command(BaseCommand):
         for name in outcome.unknown:
             self.stdout.write(f"  {name}")
         self.stdout.write(f"The next job gets the id {outcome.next_id}.")
+        self.stdout.write("All API tokens, sessions and password links have been ended.")
         if outcome.unread:
             lines = [f"Cannot read the cluster {name}: {error}" for name, error in outcome.unread.items()]
-            advice = "Its jobs are held. Before starting Berth, mend that and run: berth-admin reconcile"
+            advice = "Its jobs are held, and Berth stays paused. Mend that and run: berth-admin reconcile"
             raise CommandError("\n".join([*lines, advice]))
+        if outcome.in_use:
+            notice = (
+                f"Another Berth is running on {', '.join(outcome.in_use)}, so this one stays paused. "
+                "To replace it, stop it and run: berth-admin reconcile"
+            )
+            if not self.may_be_a_rehearsal:
+                raise CommandError(notice)
+            self.stdout.write(notice)
 
 
 def _count(text: str) -> int:

@@ -10,14 +10,12 @@ from berth.management.commands import reconcile
 
 class Command(reconcile.Command):
     help = "Load a backup into an empty database, and reconcile it with the clusters. Stop Berth first."
+    may_be_a_rehearsal = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
         parser.add_argument("folder", metavar="FOLDER", type=Path)
         parser.add_argument("--without-key", action="store_true", help="go on although the secret key is lost")
-        parser.add_argument(
-            "--exact", action="store_true", help="Berth has not run since the backup, so reconcile nothing"
-        )
 
     def handle(self, **options: Any) -> None:
         try:
@@ -25,5 +23,4 @@ class Command(reconcile.Command):
         except OSError as error:
             raise CommandError(f"The backup was not restored: {error}") from None
         self.stdout.write(f"Restored the backup of {contents.taken_at:%Y-%m-%d %H:%M:%S} UTC.")
-        if not options["exact"]:
-            super().handle(**options)
+        super().handle(**options)

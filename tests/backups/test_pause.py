@@ -1,0 +1,200 @@
+"""What the heartbeat makes of crashes, races, missing rights and a database that went back in time."""
+
+import json
+import threading
+from contextlib import suppress
+
+import pytest
+from django.conf import settings
+from django.db import connection
+from django.test import Client
+
+from accounts.models import Token
+from berth.backups.databases import database_load, database_save
+from jobs.restoring import heartbeat
+from jobs.restoring.heartbeat import heartbeat_send
+from kube.errors import Unavailable
+from kube.heartbeats import QUEUE_NAME, StoredBeat
+from resources.duties.leases import duty_run
+from resources.duties.pause import Pause, pause_cause
+from resources.models import Heartbeat, Installation
+from tests.backups.conftest import admin
+from tests.commands.test_doctor import doctor
+from tests.support.chart import without_role
+from tests.support.cluster_objects import node
+from tests.support.lab import QUEUES, codes, later
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+QUEUE = f"{QUEUES}/{QUEUE_NAME}"
+
+
+@pytest.fixture(autouse=True)
+def quick_beats(monkeypatch):
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
+
+
+def work(lab):
+    """As the server does, unlike `lab.work`."""
+    heartbeat_send(lab.cluster, first=True)
+    for name in settings.BERTH_DUTIES:
+        duty_run(name, lab.cluster.pk)
+    lab.stand_ins.settle()
+
+
+def number(lab):
+    (beat,) = lab.api.get(QUEUE)["metadata"]["annotations"].values()
+    return json.loads(beat)["number"]
+
+
+def test_a_database_that_went_back_is_paused_visibly_until_it_is_reconciled(lab, tmp_path):
+    lab.load(node("a"))
+    lab.set_cluster(simulated=True)
+    work(lab)
+    ran = lab.submit()
+    database_save(tmp_path / "snapshot")
+    lab.run_until(ran, "running")
+    lab.post(f"/jobs/{ran}/cancel")
+    lab.run_until(ran, "cancelled")
+    newer = lab.start()
+    work(lab)
+
+    database_load(tmp_path / "snapshot")
+    objects = lab.volcano_jobs(), lab.api.list(QUEUES)
+    for _ in range(2):
+        work(lab)
+    assert (lab.volcano_jobs(), lab.api.list(QUEUES)) == objects
+    assert lab.get("/me").status_code == 401
+    lab.forget_tokens()
+    assert codes(lab.job(ran)) == codes(lab.forecast(1)) == ["site_paused"]
+    assert (lab.forecast(1)["estimatedStart"], lab.submit() > newer) == (None, True)
+    assert "starts_now" not in lab.get("/choices", project="vision", deviceType="T4").content.decode()
+    assert 'berth_paused{cluster="main"} 1.0' in lab.client("admin").get("/metrics").content.decode()
+    assert "Berth is paused" in doctor()[1]
+    (browser := Client()).force_login(lab.user("admin"))
+    assert all("Berth is paused" in browser.get(page, follow=True).text for page in ("/", "/admin/"))
+
+    admin("reconcile")
+    lab.forget_tokens()
+    fresh = lab.submit()
+    for _ in range(2):
+        work(lab)
+    assert (lab.volcano_jobs().keys(), codes(lab.job(ran))) == ({newer, fresh}, ["held"])
+    assert "Berth is paused" not in doctor()[1]
+
+
+def test_a_paused_site_runs_only_the_duties_that_stay_in_its_database(lab, monkeypatch):
+    ran = []
+    monkeypatch.setattr("resources.duties.leases.import_string", lambda path: lambda _: ran.append(path))
+    heartbeat_send(lab.cluster)
+    Installation.objects.update(database_address="elsewhere", database_server="elsewhere")
+    work(lab)
+    assert [path.rpartition(".")[2] for path in ran] == ["collect", "admit", "foresee"]
+    assert (pause_cause(), number(lab)) == (Pause.MOVED, 1)
+    lab.client()
+    admin("reconcile", "--exact")
+    work(lab)
+    assert (len(ran), lab.get("/me").status_code) == (3 + len(settings.BERTH_DUTIES), 200)
+
+
+def test_a_cluster_that_comes_back_is_compared_before_it_is_changed(lab):
+    lab.load(node("a"))
+    work(lab)
+    kubeconfig, job_id = lab.cluster.kubeconfig, lab.submit()
+    lab.work("admit")
+    with later(100):
+        lab.set_cluster(kubeconfig="/nonexistent")
+        heartbeat_send(lab.cluster)
+        lab.set_cluster(kubeconfig=kubeconfig)
+        duty_run("track", lab.cluster.pk)
+        assert (codes(lab.job(job_id)), len(lab.api.list(QUEUES))) == (["cluster_unreachable"], 2)
+        work(lab)
+        work(lab)
+        assert job_id in lab.volcano_jobs()
+
+
+@pytest.mark.parametrize("error", [SystemExit(), Unavailable("no answer")])
+@pytest.mark.parametrize("arrives", ["never", "at once", "late"])
+def test_a_write_that_is_cut_short_pauses_nothing(lab, monkeypatch, error, arrives):
+    heartbeat_send(lab.cluster)
+    replace, late = StoredBeat.replace, []
+
+    def cut_short(stored, beat):
+        if arrives == "at once":
+            replace(stored, beat)
+        elif arrives == "late":
+            late.append((stored, beat))
+        raise error
+
+    def overtaken(stored, beat):
+        if late:
+            replace(*late.pop())
+        replace(stored, beat)
+
+    for step in (cut_short, overtaken, replace):
+        monkeypatch.setattr(StoredBeat, "replace", step)
+        with suppress(SystemExit):
+            heartbeat_send(lab.cluster, first=True)
+    own = Heartbeat.objects.get()
+    assert (pause_cause(), own.error, own.number) == (None, "", number(lab))
+
+
+def test_workers_that_race_pause_nothing(lab):
+    def beat():
+        for _ in range(15):
+            heartbeat_send(lab.cluster)
+        connection.close()
+
+    threads = [threading.Thread(target=beat) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    heartbeat_send(lab.cluster)
+    assert (pause_cause(), Heartbeat.objects.get().number) == (None, number(lab))
+    assert number(lab) > 1
+
+
+def test_a_cluster_that_was_restored_or_lost_the_queue_pauses_nothing(lab):
+    heartbeat_send(lab.cluster)
+    earlier = lab.api.get(QUEUE)["metadata"]["annotations"]
+    heartbeat_send(lab.cluster)
+    lab.api.patch(QUEUE, {"metadata": {"annotations": earlier}})
+    heartbeat_send(lab.cluster)
+    lab.api.delete(QUEUE)
+    heartbeat_send(lab.cluster)
+    assert (pause_cause(), number(lab)) == (None, 4)
+
+
+def test_a_copy_from_before_the_first_heartbeat_is_known_by_the_jobs_that_it_lacks(lab, tmp_path):
+    lab.load(node("a"))
+    lab.start()
+    database_save(tmp_path / "snapshot")
+    lab.start()
+    assert not heartbeat.is_behind(lab.cluster)
+    database_load(tmp_path / "snapshot")
+    work(lab)
+    assert (pause_cause(), lab.api.find(QUEUE)) == (Pause.BEHIND, None)
+    admin("reconcile")
+    work(lab)
+    assert (pause_cause(), number(lab)) == (None, 1)
+
+
+@pytest.mark.controlplane
+def test_either_role_is_enough_and_without_both_jobs_still_run(real_lab):
+    lab = real_lab
+    lab.load(node("a"))
+
+    def error():
+        for _ in range(2):
+            heartbeat_send(lab.cluster)
+        return Heartbeat.objects.get().error
+
+    with without_role(lab.api, "berth-heartbeat", but_kept=True):  # The rights of the release before.
+        assert error() == ""
+    with without_role(lab.api, "berth-mirrors"):
+        assert error() == ""
+        with without_role(lab.api, "berth-heartbeat"):
+            assert "forbidden" in error()
+            lab.start()
+    assert (error(), pause_cause(), Token.objects.exclude(revoked_at=None).count()) == ("", None, 0)
