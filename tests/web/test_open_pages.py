@@ -34,6 +34,7 @@ def test_a_conflicting_correction_is_refused_once(lab, job):
 
 
 def test_a_priority_that_changed_is_not_overwritten(lab, job):
+    lab.set_cluster(ordering="priority")
     lab.work("admit")
     page = Tab(lab.user("manager"), f"/jobs/{job}")
     lab.post(f"/jobs/{job}/priority", {"priority": 5}, "admin")

@@ -20,7 +20,7 @@ from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
 from berth.errors import BerthError, Conflict, Forbidden, InvalidField
 from jobs.api.bodies import JobIds, PriorityBody
 from jobs.bulk_controls import job_control, jobs_cancel
-from jobs.controls import check_control, check_correction, job_correct, job_prioritise
+from jobs.controls import check_correction, job_correct, job_prioritise
 from jobs.models import Job
 from jobs.policy.options import options_of
 from web.access import PageRequest, signed_in
@@ -62,7 +62,6 @@ def prioritise(request: PageRequest, id: int) -> HttpResponse:
 @transaction.atomic
 def _prioritise(request: PageRequest, job: Job, priority: int) -> None:
     """The rest of the page is live, but the box goes on showing what it showed when the page was opened."""
-    check_control(request.user, job)
     job.refresh_from_db(from_queryset=Job.objects.select_for_update())
     if request.POST.get("shownPriority", str(job.priority)) != str(job.priority) and priority != job.priority:
         message = _("The priority was changed to %(stored)s after you opened the page, so %(sent)s was not saved.")
