@@ -163,7 +163,8 @@ class TokenQuerySet(models.QuerySet["Token"]):
     def with_confirmation(self) -> "TokenQuerySet":
         """Fills `Token.confirmed_at` in the same query."""
         identities = Identity.objects.filter(user=models.OuterRef("user")).order_by("-confirmed_at")
-        return self.annotate(confirmed_at=models.Subquery(identities.values("confirmed_at")[:1]))
+        latest = {"confirmed_at": models.Subquery(identities.values("confirmed_at")[:1])}
+        return self.annotate(**latest)  # As a keyword, mypy would take it for a second definition.
 
     def active(self) -> "TokenQuerySet":
         return self.filter(revoked_at=None, expires_at__gt=timezone.now())

@@ -24,7 +24,7 @@ class SignInForm(forms.AuthenticationForm):
             raise
 
 
-class SetPasswordForm(forms.SetPasswordForm):
+class SetPasswordForm(forms.SetPasswordForm[User]):
     keep_tokens = BooleanField(
         label=_("Keep my API tokens"),
         help_text=_("Otherwise they are revoked. Keep them only if nobody else can have known your password."),
