@@ -1,33 +1,37 @@
 """Raw calls through the official client: its sign-in and TLS, without the cost of its models."""
 
+import math
 import os
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import urllib3
 from kubernetes import client, config
 
+from kube.credentials import credentials_load, credentials_version
 from kube.errors import KubeError, Unavailable, error_for
 from kube.kinds import Kind
 from kube.objects import Page, Status
-from kube.proxies import direct_configuration, proxy_choose
 
 T = TypeVar("T")
 
 PAGE_SIZE = 500
 CONNECT_SECONDS = 5
 READ_SECONDS = 20
+RELOAD_SECONDS = 1.0  # At least this long between two runs of a plugin whose credentials are refused.
 
 
 class Connection:
-    def __init__(self, configuration: client.Configuration) -> None:
-        # Callers repeat on their own schedule. One retry of a read covers a kept-alive socket that was closed.
-        configuration.retries = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
-        self._api = client.ApiClient(configuration)
+    """It loads its credentials again when their files change, and when the API server refuses them."""
+
+    def __init__(self, paths: str) -> None:
+        self._paths, self._lock, self._refused_at = paths, threading.Lock(), -math.inf
+        self._load()
 
     def get(self, kind: Kind[T], name: str, *, namespace: str = "") -> T:
         return self._call(kind.shape, "GET", kind.path(namespace, name))
@@ -78,17 +82,32 @@ class Connection:
         headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
         if query and "limit" in query:  # Inflating a listing costs less than decrypting it whole.
             headers["Accept-Encoding"] = "gzip"
-        try:
-            request = self._api.param_serialize(
-                method,
-                path,
-                query_params=[(key, value) for key, value in (query or {}).items() if value],
-                header_params=headers,
-                body=body,
-                auth_settings=["BearerToken"],
-            )
+        parameters = [(key, value) for key, value in (query or {}).items() if value]
+
+        def send(api: client.ApiClient) -> urllib3.BaseHTTPResponse:
+            try:
+                request = api.param_serialize(
+                    method,
+                    path,
+                    query_params=parameters,
+                    header_params=headers,
+                    body=body,
+                    auth_settings=["BearerToken"],
+                )
+            except OSError as error:  # This is where the client renews a token that has expired.
+                raise Unavailable(f"cannot renew the credentials: {error}") from error
             timeouts = (CONNECT_SECONDS, read_seconds or READ_SECONDS)
-            reply = self._api.call_api(*request, _request_timeout=timeouts).response
+            return cast(urllib3.BaseHTTPResponse, api.call_api(*request, _request_timeout=timeouts).response)
+
+        try:
+            reply = send(api := self._current())
+            if reply.status == 401:  # Nothing was done, so a write can be repeated too.
+                refusal = _error_of(reply)
+                reply.close()
+                reply.release_conn()
+                if (renewed := self._current(refused=api)) is api:
+                    raise refusal
+                reply = send(renewed)
             try:
                 if reply.status >= 300:
                     raise _error_of(reply)
@@ -100,6 +119,24 @@ class Connection:
             raise Unavailable(str(error.reason)) from error
         except (urllib3.exceptions.HTTPError, client.ApiException, config.ConfigException) as error:
             raise Unavailable(str(error)) from error
+
+    def _current(self, *, refused: client.ApiClient | None = None) -> client.ApiClient:
+        with self._lock:
+            if refused is self._api and time.monotonic() - self._refused_at >= RELOAD_SECONDS:
+                try:
+                    self._load()
+                finally:
+                    self._refused_at = time.monotonic()
+            elif self._credentials.have_changed():
+                self._load()
+            return self._api
+
+    def _load(self) -> None:
+        self._credentials = credentials_load(self._paths)
+        configuration = self._credentials.configuration
+        # Callers repeat on their own schedule. One retry of a read covers a kept-alive socket that was closed.
+        configuration.retries = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
+        self._api = client.ApiClient(configuration)
 
     def _call(
         self,
@@ -134,35 +171,7 @@ def connect(kubeconfig: str = "") -> Connection:
     return _connection(*credentials_version(kubeconfig), os.getpid())
 
 
-def credentials_version(kubeconfig: str) -> tuple[str, tuple[int, ...]]:
-    """The files that `connect` would read, and when each was last written."""
-    paths = kubeconfig or os.environ.get("KUBECONFIG", "")
-    files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
-    try:
-        changed = tuple(file.stat().st_mtime_ns for file in files if file.exists())
-    except OSError as error:
-        raise Unavailable(f"cannot read the kubeconfig {paths}: {error.strerror}") from None
-    if files and not changed:
-        raise Unavailable(f"there is no kubeconfig at {paths}")
-    return paths, changed
-
-
 @lru_cache(maxsize=32)
 def _connection(paths: str, changed: tuple[int, ...], process: int) -> Connection:
     """`changed` and `process` only key the cache: sockets must not be shared across a fork."""
-    configuration = direct_configuration()
-    try:
-        if paths:
-            config.load_kube_config(paths, client_configuration=configuration, persist_config=False)
-        else:
-            config.load_incluster_config(client_configuration=configuration)
-    except Exception as error:  # The loader lets YAML, type and file errors through as they are.
-        source = f"the kubeconfig {paths}" if paths else "in-cluster credentials (no kubeconfig is named)"
-        raise Unavailable(f"cannot load {source}: {type(error).__name__}: {_without_excerpt(error)}") from None
-    proxy_choose(configuration)
-    return Connection(configuration)
-
-
-def _without_excerpt(error: Exception) -> str:
-    """A YAML error goes on to quote the file, which holds credentials."""
-    return str(error).partition("\n")[0]
+    return Connection(paths)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from kube.client import connect, credentials_version
+from kube.client import connect
+from kube.credentials import credentials_version
 from kube.errors import KubeError
 from kube.follower import Follower
 from resources.duties.leases import Lease
