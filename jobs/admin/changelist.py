@@ -43,4 +43,6 @@ class JobChangeList(ChangeList):  # type: ignore[misc]  # Unfold ships no types.
         project = Project.objects.filter(pk=asked[_PROJECT]).first() if _PROJECT in asked else None
         if _PROJECT in asked and project is None:
             return []
-        return Listing(caller(request), project=project.name if project else "", state=asked.get(_STATE, "")).ids(count)
+        return Listing(caller(request), project=project.name if project else "", states=[asked.get(_STATE, "")]).ids(
+            count
+        )

@@ -105,7 +105,9 @@ class JobFilter(serializers.Serializer[Any]):
     )
     project = serializers.CharField(max_length=63, required=False)
     user = serializers.CharField(max_length=150, required=False)
-    state = serializers.ChoiceField(State.choices, required=False)
+    state = serializers.MultipleChoiceField(
+        source="states", choices=State.choices, required=False, allow_blank=True, help_text="Repeat it for several."
+    )
     array = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this array's jobs.")
     foldArrays = serializers.BooleanField(
         source="fold_arrays", required=False, help_text="List only the first job of each array that has a match."

@@ -1,6 +1,6 @@
 """Finding jobs, for the list page and the API alike."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from accounts.models import User
 from accounts.selectors import visible_projects
 from jobs.lists.index_runs import Order, Runs, Scope
 from jobs.models import ArrayRole, Job
-from jobs.states import UNFINISHED
+from jobs.states import UNFINISHED, State
 
 ORDERS = [
     ("newest", _("Newest first")),
@@ -38,15 +38,15 @@ class JobPage:
 class Listing:
     """Each word of `search` must be in the name, the image or the owner's name, or be the job's id.
 
-    With `fold_arrays`, an array's first job stands for it, and is listed if any of its jobs is in the state.
+    With `fold_arrays`, an array's first job stands for it, and is listed if any of its jobs is in one of `states`.
+    Another job of an array is then listed only if the search names its id.
     """
 
     viewer: User
     search: str = ""
     project: str = ""
     user: str = ""
-    state: str = ""
-    unfinished: bool = False
+    states: Collection[str] = ()  # Empty: any state.
     array: int | None = None
     fold_arrays: bool = False
     order: str = "newest"
@@ -66,18 +66,23 @@ class Listing:
     def ids(self, count: int) -> list[int]:
         return list(self._first(count, _ORDERS[self.order], None).values_list("pk", flat=True))
 
+    def among(self, ids: Collection[int]) -> list[Job]:
+        """Those of these jobs that the list holds, in its order."""
+        return list(self.matching().filter(pk__in=ids).order_by(*_ORDERS[self.order].columns))
+
     def matching(self) -> QuerySet[Job]:
         """All of them, in no order. Taking a few of these can read every job."""
         exact = {"project__name": self.project, "user__username": self.user, "array": self.array}
         jobs = Job.objects.visible_to(self.viewer).filter(**{name: value for name, value in exact.items() if value})
         in_state = Q(state__in=self._states) if self._states else Q()
+        words = {word: _ids_named_by(word) for word in self.search.split()}
         if self.fold_arrays:
-            jobs = jobs.exclude(array_role=ArrayRole.LATER)
+            named = [pk for ids in words.values() for pk in ids]
+            jobs = jobs.filter(~Q(array_role=ArrayRole.LATER) | Q(pk__in=named))
             in_state = in_state and in_state | Q(Exists(Job.objects.filter(in_state, array=OuterRef("pk"))))
-        for word in self.search.split():
+        for word, ids in words.items():
             found = Q(name__icontains=word) | Q(image__icontains=word) | Q(user__username__icontains=word)
-            number = word.removeprefix("#")
-            jobs = jobs.filter(found | Q(pk=int(number)) if number.isdecimal() and len(number) < 19 else found)
+            jobs = jobs.filter(found | Q(pk__in=ids))
         return jobs.filter(in_state)
 
     def count_by_state(self) -> dict[str, int]:
@@ -86,7 +91,7 @@ class Listing:
 
     @property
     def _states(self) -> Sequence[str]:
-        return [self.state] if self.state else UNFINISHED if self.unfinished else ()
+        return [state for state in State if state in self.states]
 
     def _place_of(self, job_id: int | None, order: Order) -> tuple[int | str, int] | None:
         if job_id is None or order.key == "id":
@@ -115,3 +120,8 @@ class Listing:
             return []
         projects = projects.filter(Exists(Job.objects.filter(project=OuterRef("pk"), user=owner)))
         return [Scope(project, owner.pk) for project in projects.values_list("pk", flat=True)]
+
+
+def _ids_named_by(word: str) -> list[int]:
+    number = word.removeprefix("#")
+    return [int(number)] if number.isdecimal() and len(number) < 19 else []

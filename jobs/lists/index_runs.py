@@ -104,10 +104,12 @@ class Runs:
             return
         in_state, finished = _among(self.states), any(state in FINAL for state in self.states)
         # Unfinished jobs are few enough to sort. Finished ones are not, so they are read in order and sifted.
-        key = order.key if finished and order.key != "id" else "state"
-        yield from (
-            scope.run(key, role, in_state, *bounds) for role in ([ArrayRole.ALONE] if self.folded else ArrayRole)
-        )
+        sifted = order.key if order.key != "id" else "state"
+        groups = [(sifted, [state]) for state in self.states if state in FINAL]
+        if unfinished := [state for state in self.states if state not in FINAL]:
+            groups.append(("state", unfinished))
+        for (key, states), role in product(groups, [ArrayRole.ALONE] if self.folded else ArrayRole):
+            yield scope.run(key, role, _among(states), *bounds)
         if self.folded and finished:
             members = f"jobs_job member {_using('jobs_of_array')} WHERE member.array_id = job.id AND {in_state.text}"
             # With LIMIT, MariaDB cannot make a join of it that begins with the members.

@@ -76,6 +76,33 @@ def test_an_array_is_waited_for_as_a_whole(shell):
     assert "1 succeeded, 1 failed" in shell.run("ls").stdout
 
 
+def test_an_arrays_id_stands_for_all_its_jobs_until_the_last_has_ended(shell, sdk):
+    job = {"project": "vision", "device_type": "T4", "devices_per_node": 1, "image": "python:3.12", "name": "sweep"}
+    array = sdk.submit(job, command="sleep $BERTH_ARRAY_INDEX", array_indices="0,600,601", array_max_running=1)
+    first, second, third = array.array_jobs()
+    assert first.wait(60).state == "succeeded"
+    while second.refresh().state != "running":
+        time.sleep(0.2)
+
+    whole = sdk.job(array.id)
+    assert (whole.state, whole.finished, whole.exit_code, whole.finished_at) == ("running", False, None, None)
+    assert shell.run("show", array.id).stdout.splitlines()[1].split() == ["State", "running"]
+    assert json.loads(shell.run("show", array.id, "--json").stdout)["state"] == "running"
+    assert json.loads(shell.run("show", array.id, "--json", "--alone").stdout)["state"] == "succeeded"
+    assert "1 queued, 1 running, 1 succeeded" in shell.run("logs", "-f", array.id).stderr
+    listed = json.loads(shell.run("ls", "--array", array.id, "-s", "queued", "-s", "running", "--json").stdout)
+    assert [each["id"] for each in listed] == [third.id, second.id]
+
+    first.cancel()  # As one of the array's jobs, it stands only for itself.
+    assert third.refresh().state == "queued"
+    assert (whole.cancel().wait(60).state, whole.exit_code) == ("cancelled", None)
+    assert whole.finished_at == second.refresh().finished_at
+
+
+def test_an_option_that_takes_one_value_is_refused_twice(shell):
+    assert "--project takes one value" in shell.run("ls", "-p", "vision", "--project", "speech", code=2).stderr
+
+
 def test_a_dry_run_stores_nothing_and_its_alternatives_start_now(shell, sdk):
     newest = next(sdk.jobs()).id
     (shell.home / "job.yaml").write_text("deviceType: nvidia_gpu_amd64_GTX2080TI\ndevicesPerNode: 8\ncommand: ls\n")

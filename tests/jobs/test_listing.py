@@ -39,6 +39,24 @@ def test_a_job_is_found_by_its_id(lab, ids):
     assert walk(lab, f"search=%23{ids[1]}") == [ids[1]]
 
 
+def test_a_job_in_an_array_is_found_by_its_id(lab, ids, client):
+    array = lab.submit(arrayIndices="0-3")
+    assert walk(lab, f"foldArrays=true&search=%23{array + 2}") == [array + 2]
+    client.force_login(lab.user())
+    page = client.get("/jobs", {"search": f"#{array + 2}"}).text
+    assert (f'href="/jobs/{array + 2}">test [2]' in page, "Array of" in page) == (True, False)
+    assert "Array of 4" in client.get("/jobs", {"search": f"#{array}"}).text
+
+
+def test_a_repeated_state_lists_the_jobs_in_any_of_them(lab, ids, client):
+    lab.post(f"/jobs/{ids[0]}/cancel")
+    lab.run_until(ids[1], "running")
+    assert walk(lab, "state=queued&state=cancelled") == [ids[2], ids[0]]
+    assert walk(lab, "state=") == ids[::-1]
+    client.force_login(lab.user())
+    assert [job.pk for job in client.get("/jobs?state=running&state=cancelled&order=x").context["page"]] == ids[1::-1]
+
+
 def test_several_jobs_are_cancelled_together_or_not_at_all(lab, ids):
     assert (lab.post("/jobs/cancel", {"ids": ids}).status_code, lab.states(*ids)) == (403, ["queued"] * 3)
     results = lab.post("/jobs/cancel", {"ids": ids}, "manager").json()["results"]

@@ -90,8 +90,9 @@ def test_pages_hold_what_a_plain_query_finds_forwards_and_backwards(monkeypatch)
     scopes = [Listing(admin), Listing(owner), Listing(owner, user="teammate"), Listing(owner, search="e")]
     keys = {"newest": lambda job: -job.pk, "name": lambda job: (job.name, job.pk)}
     keys |= {"oldest": lambda job: job.pk, "size": lambda job: (-job.devices, -job.pk)}
-    for scope, state, folded, (order, _) in product(scopes, ("", "running", "failed"), (False, True), ORDERS):
-        listing = replace(scope, state=state, fold_arrays=folded, order=order)
+    filters = ([], ["running"], ["failed"], ["running", "failed", "succeeded"])
+    for scope, states, folded, (order, _) in product(scopes, filters, (False, True), ORDERS):
+        listing = replace(scope, states=states, fold_arrays=folded, order=order)
         expected = sorted(
             listing.matching().select_related(None).only("name", "nodes", "devices_per_node"), key=keys[order]
         )

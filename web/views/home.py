@@ -8,7 +8,7 @@ from berth.errors import BerthError
 from jobs.arrays import summaries_of
 from jobs.lists.finding import Listing
 from jobs.queueing.places import PlaceBook
-from jobs.states import State
+from jobs.states import UNFINISHED, State
 from quotas.selectors import ProjectStanding, clusters_of, standings_of
 from web.access import PageRequest, signed_in
 from web.device_types import TypeOffer, cards_of
@@ -20,7 +20,7 @@ MOST_JOBS = 8
 @require_safe
 def home(request: PageRequest) -> HttpResponse:
     mine = Listing(request.user, user=request.user.username, fold_arrays=True)
-    jobs = replace(mine, unfinished=True).page(MOST_JOBS).jobs
+    jobs = replace(mine, states=UNFINISHED).page(MOST_JOBS).jobs
     if len(jobs) < MOST_JOBS:
         jobs += [job for job in mine.page(MOST_JOBS).jobs if job not in jobs][: MOST_JOBS - len(jobs)]
     counts = mine.count_by_state()

@@ -1,4 +1,6 @@
+import json
 import re
+from typing import Any
 
 from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
@@ -11,20 +13,21 @@ from accounts.selectors import managed_projects, visible_projects
 from berth.api.downloads import download
 from berth.errors import InvalidField
 from jobs.api.bodies import AttemptQuery, JobFilter
-from jobs.arrays import summaries_of
+from jobs.arrays import ArraySummary, summaries_of
 from jobs.controls import may_control
 from jobs.forecasting.preview import manifest_of
 from jobs.lists.finding import ORDERS, JobPage, Listing
 from jobs.models import Job
 from jobs.private_variables import fields_shown
 from jobs.queueing.places import PlaceBook
-from jobs.states import State
+from jobs.states import UNFINISHED, State
 from jobs.wording import explain
 from planning.ordering import Ordering
 from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 25
 _LAST_NUMBERED_PAGE = 400
+_MOST_TICKED = 500
 
 
 @signed_in
@@ -33,7 +36,10 @@ def job_list(request: PageRequest) -> HttpResponse:
     everyones = request.GET.get("owner") == "all"
     query = JobFilter(data=request.GET)
     if not query.is_valid():  # A hand-made address shows the list without the parts that are wrong.
-        query = JobFilter(data={name: text for name, text in request.GET.items() if name not in query.errors})
+        sound = request.GET.copy()
+        for name in query.errors:
+            sound.pop(name, None)
+        query = JobFilter(data=sound)
         query.is_valid(raise_exception=True)
     wanted = {**query.validated_data, "fold_arrays": "array" not in query.validated_data}
     first = visible_job(request, wanted["array"]) if "array" in wanted else None
@@ -41,23 +47,48 @@ def job_list(request: PageRequest) -> HttpResponse:
         wanted.setdefault("order", "oldest")
     elif not everyones:
         wanted["user"] = request.user.username
-    page = _page_of(Listing(request.user, **wanted), request.GET)
+    wanted["states"] = shown_states(request.GET)
+    listing = Listing(request.user, **wanted)
+    page = _page_of(listing, request.GET)
+    jobs = _with_ticked(page.jobs, listing, request.headers.get("Berth-Ticked", ""))
+    arrays = summaries_of([first] if first else [job for job in jobs if job.leads_array])
     context = {
-        "page": page.jobs,
+        "page": jobs,
+        "rows": [_row(job, None if first else arrays.get(job.pk), wanted["states"]) for job in jobs],
         "before": page.has_previous and page.jobs and page.jobs[0].pk,
         "after": page.has_next and page.jobs and page.jobs[-1].pk,
         "managed": SimpleLazyObject(lambda: set(managed_projects(request.user).values_list("pk", flat=True))),
         "places": PlaceBook(),
-        "arrays": summaries_of([first] if first else page.jobs),
+        "arrays": arrays,
         "first_of_array": first,
         "may_control_array": first and may_control(request.user, first),
         "everyones": everyones,
         "wanted": wanted,
         "states": State.choices,
+        "unfinished_states": UNFINISHED,
         "orders": ORDERS,
         "projects": visible_projects(request.user),
     }
     return render(request, "web/job/table.html" if request.htmx else "web/jobs.html", context)
+
+
+def shown_states(query: QueryDict) -> list[State]:
+    """The list's filter. Empty: any state."""
+    return [state for state in State if state in query.getlist("state")]
+
+
+def _with_ticked(jobs: list[Job], listing: Listing, ticked: str) -> list[Job]:
+    """A ticked row stays in sight when newer jobs push it off the page, as long as the filter holds for it."""
+    on_page = {job.pk for job in jobs}
+    pushed_off = set(map(int, re.findall("[0-9]{1,18}", ticked)[:_MOST_TICKED])) - on_page
+    return listing.among(on_page | pushed_off) if pushed_off else jobs
+
+
+def _row(job: Job, array: ArraySummary | None, shown: list[State]) -> dict[str, Any]:
+    """`covered` is JSON: how many jobs in each state a tick on this row would cancel. Empty if there are none."""
+    counts = array.states if array else {State(job.state): 1}
+    covered = {state: count for state, count in counts.items() if state in UNFINISHED and (state in shown or not shown)}
+    return {"job": job, "array": array, "covered": json.dumps(covered) if covered else ""}
 
 
 def _page_of(listing: Listing, query: QueryDict) -> JobPage:

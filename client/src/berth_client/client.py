@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from berth_client.credentials import find_credentials
 from berth_client.fields import JobFields, job_body
-from berth_client.jobs import Job, jobs_listed
+from berth_client.jobs import Job, job_of, jobs_listed
 from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Secret, State
 
 _JOB_FILES = (".yaml", ".yml", ".json")
@@ -87,17 +87,17 @@ class Client:
         """`fields` are laid over `base`. The same job with the same `idempotency_key` gives the first one."""
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
         answer = self._send("POST", "jobs", {"mayQueue": may_queue}, json=job_body(base, fields), headers=headers)
-        return Job.of(answer, _transport=self._transport)
+        return job_of(self._transport, answer)
 
     def job(self, id: int) -> Job:
-        return Job.of(self._send("GET", f"jobs/{id:d}"), _transport=self._transport)
+        return job_of(self._transport, self._send("GET", f"jobs/{id:d}"))
 
     def jobs(
         self,
         *,
         project: str | None = None,
         user: str | None = None,
-        state: State | None = None,
+        state: State | list[State] | None = None,
         search: str | None = None,
         array: int | None = None,
         fold_arrays: bool = False,

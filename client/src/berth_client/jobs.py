@@ -13,6 +13,8 @@ from berth_client.language import gettext as _
 from berth_client.records import Attempt, Event, Forecast, JobArray, Reason, Record, State
 
 FINAL = ("succeeded", "failed", "cancelled")
+# An array is in the first of these that any of its jobs is in.
+_ARRAY_STATES = ("running", "starting", "scheduling", "queued", "stopping", "failed", "cancelled", "succeeded")
 
 _OUTAGE_SECONDS = 600  # How long waiting and following outlast a server that does not answer.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 2
@@ -28,10 +30,14 @@ class Sender(Protocol):
 class Job(Record):
     """As it was last read. One from a list has no forecast, attempts or events until it is refreshed.
 
-    An array's first job stands for the whole array in `wait`, `cancel`, `hold` and `release`, unless `alone` is set.
+    An array's id stands for the whole array: `state`, `finished`, `exit_code`, `reasons` and `finished_at` are the
+    array's, and `wait`, `cancel`, `hold` and `release` act on all its jobs. From `alone()`, `array_jobs()` or a list
+    that does not fold arrays, the first job stands only for itself.
     """
 
     _transport: Sender = field(repr=False, compare=False)
+    _answer: Mapping[str, Any] = field(repr=False, compare=False)  # About this one job, as the API gave it.
+    _alone: bool = field(repr=False, compare=False)
     id: int
     name: str
     state: State
@@ -67,35 +73,40 @@ class Job(Record):
     def leads_array(self) -> bool:
         return self.array is not None and self.array.id == self.id
 
+    def alone(self) -> "Job":
+        """The same job, standing only for itself even if it is an array's first."""
+        return job_of(self._transport, self._answer, alone=True)
+
     def refresh(self) -> Self:
         return self._become("GET")
 
-    def cancel(self, *, alone: bool = False) -> Self:
-        return self._become("POST", "/cancel", {"alone": alone})
+    def cancel(self, *, alone: bool | None = None) -> Self:
+        return self._become("POST", "/cancel", alone=alone)
 
-    def hold(self, *, alone: bool = False) -> Self:
-        return self._become("POST", "/hold", {"alone": alone})
+    def hold(self, *, alone: bool | None = None) -> Self:
+        return self._become("POST", "/hold", alone=alone)
 
-    def release(self, *, alone: bool = False) -> Self:
-        return self._become("POST", "/release", {"alone": alone})
+    def release(self, *, alone: bool | None = None) -> Self:
+        return self._become("POST", "/release", alone=alone)
 
     def array_jobs(self) -> Iterator["Job"]:
         """All the jobs of its array in order, or only itself."""
-        if self.array is None:
-            return iter([self])
-        return jobs_listed(self._transport, {"array": self.array.id, "order": "oldest", "limit": 500})
+        return iter([self]) if self.array is None else _jobs_of_array(self._transport, self.array.id)
 
     def wait(
-        self, timeout: float | None = None, *, alone: bool = False, on_update: Callable[[Self], None] | None = None
+        self,
+        timeout: float | None = None,
+        *,
+        alone: bool | None = None,
+        on_update: Callable[[Self], None] | None = None,
     ) -> Self:
         """Until it has ended, however that is. Raises WaitTimeout after `timeout` seconds."""
         deadline, pauses = time.monotonic() + (math.inf if timeout is None else timeout), _pauses()
         while True:
-            self._become("GET", patience=min(_OUTAGE_SECONDS, deadline - time.monotonic()))
+            self._become("GET", alone=alone, patience=min(_OUTAGE_SECONDS, deadline - time.monotonic()))
             if on_update:
                 on_update(self)
-            states = self.array.states if self.array and self.leads_array and not alone else [self.state]
-            if all(state in FINAL for state in states):
+            if self.finished:
                 return self
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout("timeout", _("Job %(id)s has not ended yet. It goes on.") % {"id": self.id})
@@ -114,7 +125,7 @@ class Job(Record):
 
         By default of the latest attempt, and of the worker that failed or else the first. With `follow` it waits for
         more until the job has ended, and goes on into later attempts unless `attempt` names one. `on_update` is
-        called while there is nothing new.
+        called while there is nothing new. Of an array it is the first job's log, which ends with that job.
         """
         query, pauses = {"worker": worker, "attempt": attempt, "tail": tail}, _pauses()
         while True:
@@ -134,23 +145,48 @@ class Job(Record):
                     on_update(self)
             if page["complete"] and (page["attempt"] or 0) < len(self.attempts):
                 query = {"worker": worker, "attempt": (page["attempt"] or 0) + 1}
-            elif page["complete"] and self.finished:
+            elif page["complete"] and self._answer["state"] in FINAL:
                 return
             else:
                 time.sleep(next(pauses))
 
-    def _become(
-        self, method: str, action: str = "", query: Mapping[str, Any] | None = None, patience: float = 0
-    ) -> Self:
+    def _become(self, method: str, action: str = "", *, alone: bool | None = None, patience: float = 0) -> Self:
+        """`alone` holds for this request and its answer only."""
+        alone = self._alone if alone is None else alone
+        query = {"alone": alone} if action else None
         answer = self._transport.send(method, f"jobs/{self.id}{action}", query, patience=patience)
-        vars(self).update(vars(self.of(answer, _transport=self._transport)))
+        vars(self).update(vars(job_of(self._transport, answer, alone=alone)), _alone=self._alone)
         return self
+
+
+def job_of(transport: Sender, answer: Mapping[str, Any], *, alone: bool = False, brief: bool = False) -> Job:
+    """With `brief`, it sends no request to learn how and when an array ended."""
+    array, fields = answer.get("array"), answer
+    if array and array["id"] == answer["id"] and not alone:
+        state = next(each for each in _ARRAY_STATES if each in array["states"])
+        reasons = answer["reasons"] if state == answer["state"] else []
+        exit_code = 0 if state == "succeeded" else None
+        fields = {**answer, "state": state, "reasons": reasons, "exitCode": exit_code, "finishedAt": None}
+        if state in FINAL and not brief:
+            fields |= _end_of_array(list(_jobs_of_array(transport, array["id"])))
+    return Job.of(fields, _transport=transport, _answer=answer, _alone=alone)
+
+
+def _end_of_array(jobs: list[Job]) -> dict[str, Any]:
+    """It ends with its last job. Its exit code and reasons are those of the first that did not succeed."""
+    decisive = next((job for job in jobs if job.state != "succeeded"), jobs[0]).raw
+    last = max(jobs, key=lambda job: job.finished_at or job.created_at).raw
+    return {"exitCode": decisive["exitCode"], "reasons": decisive["reasons"], "finishedAt": last["finishedAt"]}
+
+
+def _jobs_of_array(transport: Sender, id: int) -> Iterator[Job]:
+    return jobs_listed(transport, {"array": id, "order": "oldest", "limit": 500})
 
 
 def jobs_listed(transport: Sender, query: Mapping[str, Any]) -> Iterator[Job]:
     while True:
         page = transport.send("GET", "jobs", query)
-        yield from (Job.of(each, _transport=transport) for each in page["results"])
+        yield from (job_of(transport, each, alone=not query.get("foldArrays"), brief=True) for each in page["results"])
         if not page["next"]:
             return
         # Only the cursor: behind a proxy, the rest of that address may not be the one that the token is for.

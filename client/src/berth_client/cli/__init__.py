@@ -9,6 +9,7 @@ import typer
 
 from berth_client.cli import account, controls, following, free, listing, quota, secrets, submit
 from berth_client.cli.failures import ExitCode, report
+from berth_client.cli.parameters import Command
 from berth_client.errors import BerthError
 from berth_client.language import gettext as _
 
@@ -38,7 +39,7 @@ for command, about in (
     (controls.hold, _("Keep jobs from starting.")),
     (controls.release, _("Let held jobs go on.")),
 ):
-    app.command(help=about, short_help=about)(command)
+    app.command(cls=Command, help=about, short_help=about)(command)
 app.add_typer(secrets.app, name="secret", help=_("Keep tokens and keys for your jobs."))
 
 

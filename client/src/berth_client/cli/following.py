@@ -25,11 +25,11 @@ def logs(
     attempt: Annotated[int | None, typer.Option(metavar="N", min=1, help=_("By default the latest."))] = None,
     tail: Annotated[int | None, typer.Option(metavar="BYTES", min=0, help=_("Begin so far before the end."))] = None,
 ) -> None:
-    job = Client().job(id)
+    job = _job_with_the_log(Client().job(id))
     with _job_goes_on(job):
         printed = _print_log(job, follow=follow, worker=worker, attempt=attempt, tail=tail)
     if follow and job.finished:
-        terminal.say(_ending(job))
+        terminal.say(wording.summary(job, alone=False) if job.leads_array else _ending(job))
     elif not printed and tail is None:
         terminal.say(" ".join([wording.summary(job, alone=True), _("Its log is empty so far.")]))
 
@@ -54,11 +54,16 @@ def wait(
 
 def follow_to_end(job: Job) -> int:
     """Returns the job's exit code."""
+    first = _job_with_the_log(job)
+    with _job_goes_on(first):
+        _print_log(first, follow=True)
+    return _await_end(job, None, alone=False)
+
+
+def _job_with_the_log(job: Job) -> Job:
     if job.leads_array:
         terminal.say(_("This is the log of the array's first job."))
-    with _job_goes_on(job):
-        _print_log(job, follow=True)
-    return _await_end(job, None, alone=False)
+    return job.alone()
 
 
 def _print_log(
@@ -87,10 +92,13 @@ def _await_end(job: Job, timeout: float | None, *, alone: bool) -> int:
     """Returns the exit code of the first job that did not succeed."""
     with _job_goes_on(job), StatusLine(alone=alone) as status:
         job.wait(timeout, alone=alone, on_update=status.update)
-    members = job.array_jobs() if job.leads_array and not alone else [job]
-    failed = next((each for each in members if each.state != "succeeded"), None)
-    terminal.say(_ending(failed) if failed else (wording.summary(job, alone=alone), "green"))
-    return (failed.exit_code or 0) % 256 or ExitCode.JOB_DID_NOT_SUCCEED if failed else 0
+    if job.leads_array and not alone:
+        terminal.say((wording.summary(job, alone=False), wording.state(job)[1]))
+        if job.state != "succeeded":
+            terminal.say(_ending(next(each for each in job.array_jobs() if each.state != "succeeded")))
+    else:
+        terminal.say(_ending(job))
+    return 0 if job.state == "succeeded" else (job.exit_code or 0) % 256 or ExitCode.JOB_DID_NOT_SUCCEED
 
 
 def _ending(job: Job) -> terminal.Cell:

@@ -1,5 +1,6 @@
+from enum import StrEnum
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 import typer
 
@@ -10,18 +11,24 @@ from berth_client.language import gettext as _
 from berth_client.records import State
 
 _LONGEST_NAME = 40
+_StateName = StrEnum("_StateName", get_args(State))  # type: ignore[misc]  # typer takes no list of literals.
 
 
 def ls(
     everyone: Annotated[bool, typer.Option("--all", "-a", help=_("Your teammates' jobs too."))] = False,
     project: parameters.Project = None,
-    state: Annotated[State | None, typer.Option("--state", "-s", help=_("Only jobs in this state."))] = None,
-    search: Annotated[str | None, typer.Option(metavar="TEXT", help=_("Words in the name, image or owner."))] = None,
+    states: Annotated[
+        list[_StateName] | None,
+        typer.Option("--state", "-s", help=_("Only jobs in this state. Repeat it for several.")),
+    ] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help=_("Words in the name, image or owner; or an id."))
+    ] = None,
     array: Annotated[int | None, typer.Option(metavar="ID", min=1, help=_("The jobs of this array."))] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=0, help=_("At most so many. 0: all."))] = 20,
     as_json: parameters.AsJson = False,
 ) -> None:
-    client = Client()
+    client, state = Client(), [cast(State, each.value) for each in states or ()]
     user, folded = None if everyone or array else client.me().username, not (array or state or as_json)
     page_size = min(limit + 1, 500) if limit else 500
     found = client.jobs(
@@ -39,32 +46,36 @@ def ls(
         terminal.say(_("There are more. List all with --limit 0."))
 
 
-def show(id: parameters.JobId, as_json: parameters.AsJson = False) -> None:
+def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: parameters.AsJson = False) -> None:
     client = Client()
-    job = client.job(id)
+    job = client.job(id).alone() if alone else client.job(id)
     if as_json:
         return terminal.show_json(job.raw)
-    attempt, body = job.attempts[-1] if job.attempts else None, job.raw
+    whole_array = job.leads_array and not alone
+    attempt, body = job.attempts[-1] if job.attempts and not whole_array else None, job.raw
+    events = [] if whole_array else job.events
+    indices = body["arrayIndices"] if whole_array else job.array_index
     facts: dict[str, terminal.Cell | None] = {
         _("Job"): f"{job.id}  {job.name}",
         _("State"): wording.state(job),
         _("Why"): "\n".join(reason.message for reason in job.reasons),
-        _("Start"): "\n".join(wording.expectation(job)) if job.state == "queued" else None,
+        _("Start"): "\n".join(wording.expectation(job)) if job.state == "queued" and not whole_array else None,
         _("Exit code"): None if job.exit_code is None else str(job.exit_code),
-        _("Array"): f"{job.array.id}[{job.array_index}]  {wording.array_states(job)}" if job.array else None,
+        _("Array"): f"{job.array.id}[{indices}]  {wording.array_states(job)}" if job.array else None,
         _("Owner"): f"{job.user}, {job.project}",
         _("Size"): wording.size(job.nodes, job.devices_per_node, job.device_type),
         _("Share of each card"): ", ".join(f"{part} {amount}" for part, amount in (body["share"] or {}).items()),
         _("CPU per node"): body["cpu"],
         _("Memory per node"): body["memory"],
         _("Time limit"): wording.span(job.time_limit_seconds, parts=4) if job.time_limit_seconds else None,
-        _("Run time"): wording.run_time(job),
+        _("Run time"): None if whole_array else wording.run_time(job),
         _("Nodes"): ", ".join(worker.node for worker in attempt.workers if worker.node) if attempt else None,
         _("Output folder"): attempt.output_folder if attempt else None,
         _("Image"): job.image,
         _("Command"): job.command.strip(),
-        _("Timeline"): "\n".join(f"{wording.moment(event.at)}  {event.message}" for event in job.events),
-        _("Page"): f"{client.url}/jobs/{job.id}",
+        _("Timeline"): "\n".join(f"{wording.moment(event.at)}  {event.message}" for event in events),
+        _("Page"): f"{client.url}/jobs?array={job.id}" if whole_array else f"{client.url}/jobs/{job.id}",
+        _("First job"): f"berth show {job.id} --alone" if whole_array else None,
     }
     return terminal.show_table(["", ""], [((name, "bold"), fact) for name, fact in facts.items() if fact], folded=[1])
 
@@ -72,7 +83,7 @@ def show(id: parameters.JobId, as_json: parameters.AsJson = False) -> None:
 def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]:
     name = " ".join(job.name.split())
     name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
-    whole_array = job.array if folded else None
+    whole_array = job.array if folded and job.leads_array else None
     if job.array:
         name += f" [{job.raw['arrayIndices'] if whole_array else job.array_index}]"
     return {

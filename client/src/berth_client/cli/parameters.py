@@ -1,16 +1,29 @@
 """Options that several commands have, with what the shell offers for them."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from berth_client.cli.wording import SECONDS_IN
 from berth_client.client import Client
 from berth_client.errors import BerthError
 from berth_client.language import gettext as _
+
+
+class Command(TyperCommand):
+    """Refuses an option that takes one value and is given twice. typer would keep the last without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter([] if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2])
+        for option, times in given.items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                ctx.fail(_("%(option)s takes one value. Give it once.") % {"option": option.opts[0]})
+        return super().parse_args(ctx, args)
 
 
 def _completion(fetch: Callable[[Client], Iterable[str]]) -> Callable[[str], list[str]]:

@@ -1,17 +1,37 @@
-// The job list's selection. Rows come and go as it updates, so the count is taken afresh each time.
+// The job list's selection. Rows come and go as it updates, so the counts are taken afresh each time.
+const poll = document.getElementById("poll");
 const boxes = () => [...document.querySelectorAll('input[name="ids"]')];
+const ticked = () => boxes().filter((box) => box.checked);
+const tickedIds = () => ticked().map((box) => box.value).join();
 
+// An array's row covers several jobs: those in the states that the filter shows.
 function showSelection() {
-  const count = boxes().filter((box) => box.checked).length;
-  document.getElementById("cancel-selected").disabled = count === 0;
-  for (const place of document.querySelectorAll("[data-selected]")) place.textContent = count;
+  const covered = ticked().map((box) => JSON.parse(box.dataset.covered));
+  let total = 0;
+  for (const place of document.querySelectorAll("#cancel-counts [data-state]")) {
+    const count = covered.reduce((sum, counts) => sum + (counts[place.dataset.state] ?? 0), 0);
+    place.hidden = count === 0;
+    place.querySelector("strong").textContent = count;
+    total += count;
+  }
+  document.getElementById("cancel-selected").disabled = total === 0;
+  for (const place of document.querySelectorAll("[data-selected]")) place.textContent = total;
   const all = document.getElementById("select-all");
-  if (all) all.checked = count > 0 && count === boxes().length;
+  if (all) all.checked = total > 0 && covered.length === boxes().length;
 }
 
 document.addEventListener("change", (event) => {
   if (event.target.id === "select-all") for (const box of boxes()) box.checked = event.target.checked;
   showSelection();
+});
+
+// The reply keeps the ticked rows, even those that newer jobs have pushed off the page.
+poll.addEventListener("htmx:configRequest", ({ detail }) => {
+  detail.headers["Berth-Ticked"] = tickedIds();
+});
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  // A reply to a request from before the last tick may lack that row.
+  if (detail.requestConfig.headers["Berth-Ticked"] !== tickedIds()) detail.shouldSwap = false;
 });
 document.addEventListener("htmx:afterSwap", showSelection);
 showSelection();
