@@ -24,7 +24,8 @@ class SignInForm(forms.AuthenticationForm):
             raise
 
 
-class SetPasswordForm(forms.SetPasswordForm[User]):
+class SetPasswordForm(forms.SetPasswordForm):  # type: ignore[type-arg]  # It is generic only in the stubs.
+    user: User
     keep_tokens = BooleanField(
         label=_("Keep my API tokens"),
         help_text=_("Otherwise they are revoked. Keep them only if nobody else can have known your password."),
