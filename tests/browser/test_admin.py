@@ -4,12 +4,17 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.browser
 
 
-def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo, tmp_path):
+def sign_in_as_administrator(page, demo, path):
     page.context.clear_cookies()
-    page.goto("/admin/quotas/projectquota/")
+    page.goto(path)
     page.get_by_label("Username").fill("admin")
     page.get_by_label("Password").fill(demo.passwords["admin"])
     page.get_by_role("button", name="Sign in").click()
+    page.wait_for_url(f"{demo.address}{path}")
+
+
+def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo, tmp_path):
+    sign_in_as_administrator(page, demo, "/admin/quotas/projectquota/")
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
     exported = download.value.path().read_text(encoding="utf-8-sig")
@@ -45,3 +50,34 @@ def test_quotas_are_exported_edited_imported_and_found_in_the_history(page, demo
     expect(entries.filter(has_text="Limit: 6 → 7")).to_contain_text("Admin pages")
     expect(entries.filter(has_text="Limit: 2 → 6")).to_contain_text("Quota import")
     expect(entries.last).to_contain_text("Site file")
+
+
+def test_a_double_click_acts_once_and_an_old_tab_undoes_nothing(page, demo):
+    sign_in_as_administrator(page, demo, "/quotas?project=workshop")
+    page.get_by_label("More devices").fill("1")
+    page.get_by_label("Days until it ends").fill("1")
+    page.get_by_label("Reason").fill("Clicked twice")
+    page.locator("#raise-user").select_option("")
+    held = []  # Berth gets the first click, but the page stays, as on a slow network.
+    page.route("**/quotas?*", lambda route: held.append(route.fetch(max_redirects=0)) or route.fulfill(status=204))
+    page.get_by_role("button", name="Raise the quota").click()
+    while not held:
+        page.wait_for_timeout(50)
+    page.unroute_all(behavior="wait")
+    page.get_by_role("button", name="Raise the quota").click()
+    expect(page.get_by_text("This form was already sent")).to_be_visible()
+    expect(page.get_by_text("Clicked twice")).to_have_count(1)
+    page.get_by_role("row").filter(has_text="Clicked twice").get_by_role("button", name="End now").click()
+
+    page.goto("/admin/accounts/project/")
+    page.locator("#result_list").get_by_role("link", name="workshop").click()
+    expect(page.locator("[name=memberships-0-user]")).to_be_disabled()
+    other = page.context.new_page()
+    other.goto(page.url)
+    for tab, text in ((other, "Theirs"), (page, "Mine")):
+        tab.get_by_label("Description").fill(text)
+        tab.get_by_role("button", name="Save", exact=True).click()
+        expect(other.get_by_text("was changed successfully")).to_be_visible()
+    expect(page.get_by_text("This was changed to “Theirs”")).to_be_visible()
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_role("row").filter(has_text="workshop")).to_contain_text("Mine")
