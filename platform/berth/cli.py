@@ -2,11 +2,15 @@
 
 import os
 import sys
+from importlib.metadata import version
 
 from django.core.management import execute_from_command_line
 
 
 def main() -> None:
+    if sys.argv[1:] == ["version"] or "--version" in sys.argv[1:]:  # Django would print its own for each of these.
+        print(version("berth"))
+        return
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "berth.settings")
     if sys.argv[1:2] == ["demo"]:
         # The demo's accounts must never end up in a real site's database.

@@ -1,4 +1,4 @@
-"""The folder that holds the SQLite file, the secret key and kept logs."""
+"""The folder that holds the SQLite file, the secret key, kept logs and the address that was last served."""
 
 import secrets
 import tempfile
@@ -21,3 +21,18 @@ def stored_secret_key(home: Path) -> str:
             draft.flush()
             path.hardlink_to(draft.name)
     return path.read_text().strip()
+
+
+def served_address(home: Path) -> str:
+    """Empty if nothing has been served from this folder."""
+    try:
+        return (home / "address").read_text().strip()
+    except OSError:
+        return ""
+
+
+def served_address_store(home: Path, address: str) -> None:
+    with suppress(OSError):  # With a database and Redis elsewhere, the folder may be read-only.
+        with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as draft:
+            draft.write(f"{address}\n")
+        Path(draft.name).replace(home / "address")  # No command reads half of it.

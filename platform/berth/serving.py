@@ -13,6 +13,7 @@ from socket import AF_INET, AF_INET6, create_server, socket
 from django.conf import settings
 from django.core.management import CommandError
 
+from berth.home import served_address_store
 from resources.duties import doorbell
 from resources.duties.threads import run_duties
 
@@ -28,7 +29,9 @@ def listen(host: str, port: int) -> socket:
 
 
 def address_of(listener: socket) -> str:
+    """A listener on every address is given as loopback: no browser can be sent to 0.0.0.0."""
     host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
@@ -43,6 +46,7 @@ def stop_signal() -> threading.Event:
 def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[], None]) -> None:
     """Returns after SIGINT, SIGTERM or SIGHUP. If a part ends by itself, the rest are stopped and it raises."""
     stop, signalled = threading.Event(), stop_signal()
+    _link_to(address_of(listener))
     with ExitStack() as stack:
         web = ["gunicorn", "--config=python:berth.gunicorn", f"--bind=fd://{listener.fileno()}", f"--workers={workers}"]
         parts = {"web server": stack.enter_context(_child(web, listener.fileno()))}
@@ -61,6 +65,13 @@ def serve(listener: socket, *, workers: int, background: bool = True, announce: 
             for name, process in parts.items():
                 if process.poll() is not None and not signalled.is_set():
                     raise CommandError(f"The {name} ended with status {process.returncode}.")
+
+
+def _link_to(address: str) -> None:
+    """Unless BERTH_URL is set, links lead there: those of this process, of its children and of later commands."""
+    if not settings.BERTH_PRODUCTION:
+        settings.BERTH_URL = os.environ["BERTH_URL"] = (os.environ.get("BERTH_URL") or address).rstrip("/")
+        served_address_store(settings.BERTH_HOME, settings.BERTH_URL)
 
 
 def _celery_roles() -> dict[str, list[str]]:

@@ -9,11 +9,15 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+
+from tests.drill.services import Service
+from tests.support.servers import HOST
 
 pytestmark = pytest.mark.processes
 
@@ -66,6 +70,22 @@ def test_apply_needs_no_migrate_and_token_prints_only_tokens(tmp_path, monkeypat
     assert not (tmp_path / "sandbox").exists()
 
 
+@pytest.mark.parametrize("arguments", [["--version"], ["version"], ["serve", "--version"]], ids=" ".join)
+def test_the_version_is_berths(tmp_path, arguments):
+    assert admin(tmp_path, *arguments).stdout == f"{version('berth')}\n"
+
+
+def test_links_lead_to_the_port_that_is_served(tmp_path):
+    with Service("web", "web", environment(tmp_path), tmp_path, [PROGRAM, "serve", "--port=8000"]) as web:
+        web.await_health()
+        address = f"http://{HOST}:{web.port}"
+        assert f"{address}/set-password/" in admin(tmp_path, "invite", "root", "--admin").stdout
+        headers = {"Authorization": f"Bearer {admin(tmp_path, 'token', 'root').stdout.strip()}"}
+        request = urllib.request.Request(f"{address}/api/v1/users/root/password-link", b"", headers)
+        with DIRECT.open(request, timeout=60) as reply:
+            assert f"{address}/set-password/" in reply.read().decode()
+
+
 def test_the_demo_starts_stops_and_keeps_its_data(tmp_path):
     with demo(tmp_path) as (address, passwords):
         assert list(passwords) == ["researcher", "student", "lead", "admin"]
@@ -85,6 +105,7 @@ def test_the_demo_starts_stops_and_keeps_its_data(tmp_path):
         assert not choices["distributed"]["enabled"]
         jobs = [job["id"] for job in get(address, "/jobs", token)["results"]]
         assert jobs
+        assert admin(tmp_path, "invite", "newcomer").stdout.count(f"{address}/") == 1
         assert "already running" in admin(tmp_path, "demo", "--port", "0").stderr
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(address).port))

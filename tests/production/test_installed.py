@@ -42,7 +42,6 @@ def production(folder, **changes):
         "BERTH_PRODUCTION": "1",
         "BERTH_SECRET_KEY": secrets.token_hex(32),
         "BERTH_URL": "https://berth.example.com",
-        "BERTH_PROXY_COUNT": "1",
         "BERTH_LOG_STORAGE": str(folder / "logs"),
         **changes,
     }
@@ -112,6 +111,20 @@ def test_signing_in_through_the_proxy(site):
     site.browser.cookies.clear()
 
 
+def test_wrong_passwords_from_one_address_lock_out_nobody_elsewhere(site):
+    def sign_in(address, password):
+        token = "t" * 32
+        headers = {"X-Forwarded-Proto": "https", "X-Forwarded-For": address, "Origin": site.url}
+        fields = {"username": "admin", "password": password, "csrfmiddlewaretoken": token}
+        options = {"headers": headers, "cookies": {"csrftoken": token}, "allow_redirects": False}
+        with requests.Session() as proxy:
+            proxy.trust_env = False
+            return proxy.post(f"{site.plain}/sign-in", fields, **options).status_code
+
+    assert [sign_in("192.0.2.1", "wrong") for _ in range(5)][-1] == sign_in("192.0.2.1", site.password) == 429
+    assert sign_in("192.0.2.2", site.password) == 302
+
+
 def test_paging_links_lead_back_through_the_proxy(site):
     headers = {"Authorization": f"Bearer {site.token}"}
     following = site.browser.get(f"{site.url}/api/v1/audit?limit=1", headers=headers).json()["next"]
@@ -146,6 +159,8 @@ def test_a_process_with_logs_of_its_own_does_not_start(site, tmp_path, words):
         ("BERTH_LOG_STORAGE", ""),
         ("BERTH_URL", "http://berth.example.com"),
         ("BERTH_DEBUG", "1"),
+        ("BERTH_PROXY_COUNT", "0"),
+        ("BERTH_PROXY_COUNT", "-1"),
     ],
 )
 def test_an_unsafe_setting_is_one_line(tmp_path, name, value):

@@ -35,3 +35,12 @@ def test_a_secret_may_begin_with_a_dollar_sign(monkeypatch):
         monkeypatch.setenv(name, key)
     read = runpy.run_path(security.__file__) | runpy.run_path(monitoring.__file__)
     assert (read["SECRET_KEY"], read["SECRET_KEY_FALLBACKS"], read["BERTH_METRICS_TOKEN"]) == (key, [key], key)
+
+
+@pytest.mark.parametrize(
+    ("url", "given", "count"), [("https://b.test", "", 1), ("https://b.test", "2", 2), ("http://b.test", "", 0)]
+)
+def test_an_https_address_means_that_there_is_a_proxy(monkeypatch, url, given, count):
+    monkeypatch.setattr(environment, "BERTH_URL", url)
+    monkeypatch.setenv("BERTH_PROXY_COUNT", given)
+    assert runpy.run_path(security.__file__)["BERTH_PROXY_COUNT"] == count

@@ -37,7 +37,7 @@ def fill(exported_quotas=1000):
     )
     owner = {"project": project, "user": user, "device_type": device_type, "cluster": cluster}
     job = Job.objects.create(**owner, kind="regular", nodes=1, devices_per_node=1, state="succeeded", finished_at=now)
-    container = {"args": ["python train.py --password=a-value-to-mask"]}  # Masking costs a download memory.
+    container = {"args": ["python train.py --password=Zx81kQp0Lm3v9TwE"]}  # Masking costs a download memory.
     task = {"name": "worker", "replicas": 1, "template": {"spec": {"containers": [container]}}}
     attempt = Attempt.objects.create(
         job=job,

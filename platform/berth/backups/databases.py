@@ -66,6 +66,9 @@ def _run_client(
     program = programs[0 if getattr(connection, "mysql_is_mariadb", False) else 1]
     if shutil.which(program) is None:
         raise CommandError(f"{program} is not on PATH. Install the database's client programs.")
+    if (mode := connection.settings_dict["OPTIONS"].get("ssl_mode", "")).startswith("VERIFY"):
+        # Django passes on only the certificates. `loose` lets each maker's program ignore the other's option.
+        options = ("--loose-ssl-verify-server-cert", f"--loose-ssl-mode={mode}", *options)
     (_, *arguments), environment = connection.client.settings_to_cmd_args_env(connection.settings_dict, options)
     done = subprocess.run(
         [program, *arguments],

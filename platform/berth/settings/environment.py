@@ -6,13 +6,16 @@ from urllib.parse import urlsplit
 
 import environ
 
-from berth.home import prepare_home
+from berth.home import prepare_home, served_address
+from berth.settings.certificates import verified_redis_url
 
 env = environ.Env()
 
 BERTH_HOME = prepare_home(env.str("BERTH_HOME", "~/.berth"))
-BERTH_URL = env.str("BERTH_URL", "http://127.0.0.1:8000").rstrip("/")
 BERTH_PRODUCTION = env.bool("BERTH_PRODUCTION", False)
+# A command that runs beside `serve` makes links to where that listens. Production has to be told its address.
+_served = "" if BERTH_PRODUCTION else served_address(BERTH_HOME)
+BERTH_URL = (env.str("BERTH_URL", "") or _served or "http://127.0.0.1:8000").rstrip("/")
 
 
 def refuse_to_start(why: str) -> NoReturn:
@@ -37,4 +40,4 @@ def server_url(name: str) -> str:
     return url
 
 
-REDIS_URL = server_url("REDIS_URL")
+REDIS_URL = verified_redis_url(server_url("REDIS_URL"))

@@ -18,9 +18,6 @@ SECRET_KEY = _secret_key()
 SECRET_KEY_FALLBACKS = [key for key in secret("BERTH_OLD_SECRET_KEYS").split(",") if key]
 DEBUG = env.bool("BERTH_DEBUG", False)
 
-# How many proxies in front of Berth append to X-Forwarded-For. With none, that header is not believed.
-BERTH_PROXY_COUNT = env.int("BERTH_PROXY_COUNT", 0)
-
 _address = urlsplit(BERTH_URL)
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", _address.hostname, *env.list("BERTH_ALLOWED_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [f"{_address.scheme}://{_address.netloc}"]
@@ -28,11 +25,22 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.scheme == "https"
 # Berth speaks no TLS itself, so an https address means a proxy. Whoever forges this header exposes only themselves.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _address.scheme == "https" else None
 
+# How many proxies in front of Berth append to X-Forwarded-For. With none, that header is not believed.
+_proxies = env.str("BERTH_PROXY_COUNT", "").strip() or ("1" if _address.scheme == "https" else "0")
+if not _proxies.isdecimal():
+    refuse_to_start(f"BERTH_PROXY_COUNT is {_proxies!r}. Give the number of proxies in front of Berth.")
+BERTH_PROXY_COUNT = int(_proxies)
+
 if BERTH_PRODUCTION:
     if DEBUG:
         refuse_to_start("unset BERTH_DEBUG, whose pages show settings and code to anyone.")
     if _address.scheme != "https" or not _address.hostname:
         refuse_to_start("set BERTH_URL to the https:// address of the TLS proxy in front of it.")
+    if not BERTH_PROXY_COUNT:
+        refuse_to_start(
+            "BERTH_PROXY_COUNT is 0, so everyone would share the TLS proxy's address, and anyone could lock anyone out."
+            " Set it to the number of proxies that append to X-Forwarded-For."
+        )
     SECURE_SSL_REDIRECT = True
     SECURE_SSL_HOST = _address.netloc
     # Browsers' preload lists take a domain only from a year upwards, so that step stays the site's own.

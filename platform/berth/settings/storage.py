@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from berth.settings.certificates import verified_database_options
 from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, env, refuse_to_start, server_url
 
 BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
@@ -41,6 +42,7 @@ def _database() -> dict[str, Any]:
         options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
     else:
         options = {"charset": "utf8mb4", "connect_timeout": 10, "init_command": "SET sql_mode='STRICT_ALL_TABLES'"}
+        database["OPTIONS"] = verified_database_options(database.get("OPTIONS", {}))
     return {
         **database,
         "OPTIONS": options | database.get("OPTIONS", {}),
