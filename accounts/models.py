@@ -14,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 MAX_UNIX_ID = 2**31 - 1
 DIRECTORY_ISSUER = "ldap"
 FOLDER_SUFFIX_LENGTH = 12
+NEEDS_IDENTITY = _("Only someone with an OIDC or LDAP identity can be a member from groups.")
 
 validate_name = RegexValidator(r"\A\w[\w.-]*\Z", _("Use letters, digits, dots, hyphens and underscores."))
 validate_issuer = RegexValidator(
@@ -139,7 +140,7 @@ class Membership(models.Model):
 
     def clean(self) -> None:
         if self.from_groups and not Identity.objects.filter(user=self.user_id).exists():
-            raise ValidationError(_("Only someone with an OIDC or LDAP identity can be a member from groups."))
+            raise ValidationError(NEEDS_IDENTITY)
 
 
 class GroupRule(models.Model):

@@ -1,11 +1,14 @@
 """Writes to projects and memberships. Here and in the other service modules, `*_check` raises ValidationError."""
 
+from collections.abc import Sequence
+
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from accounts.access import access_lost
 from accounts.models import Membership, Project
+from berth.audit.bulk import delete_with_dependents
 
 
 def check_name_is_distinct(row: Model, field: str = "name") -> None:
@@ -16,8 +19,11 @@ def check_name_is_distinct(row: Model, field: str = "name") -> None:
         others = others.filter(**{f"{field}__iexact": name})
     for other in others.values_list(field, flat=True):
         if other != name and other.casefold() == name.casefold():
-            message = _("%(name)s differs only in letter case from %(other)s, which exists.")
-            raise ValidationError({field: message % {"name": name, "other": other}})
+            raise ValidationError({field: name_clash(name, other)})
+
+
+def name_clash(name: str, other: str) -> str:
+    return _("%(name)s differs only in letter case from %(other)s, which exists.") % {"name": name, "other": other}
 
 
 def project_save(*, project: Project) -> None:
@@ -31,11 +37,17 @@ def membership_save(*, membership: Membership) -> None:
     stored = Membership.objects.filter(pk=membership.pk).values_list("project", "user").first()
     membership.save()
     if stored and stored != (membership.project_id, membership.user_id):  # The admin's inlines can change either.
-        access_lost(user_id=stored[1])
+        access_lost(user_ids=[stored[1]])
 
 
 def membership_delete(*, membership: Membership) -> None:
     user_id = Membership.objects.filter(pk=membership.pk).values_list("user", flat=True).first()  # As above.
     membership.delete()
     if user_id:
-        access_lost(user_id=user_id)
+        access_lost(user_ids=[user_id])
+
+
+def memberships_delete(*, memberships: Sequence[Membership]) -> None:
+    """In a few queries. Load their projects and users first."""
+    delete_with_dependents(memberships)
+    access_lost(user_ids=[each.user_id for each in memberships])

@@ -35,14 +35,20 @@ def user_find(name: str) -> User | None:
     return next((user for user in User.objects.filter(username=name) if user.username == name), None)
 
 
-@transaction.atomic
-def user_save(*, user: User) -> None:
+def user_prepare(user: User) -> None:
+    """Sets the fields that follow from the others. Call it before any write of a user."""
     user.username = User.normalize_username(user.username)
     user.is_staff = user.is_superuser
-    written = {field.name for field in User._meta.fields if not field.primary_key} - _CREDENTIALS
     if not user.password:
         user.set_unusable_password()
+
+
+@transaction.atomic
+def user_save(*, user: User) -> None:
+    written = {field.name for field in User._meta.fields if not field.primary_key} - _CREDENTIALS
+    if not user.password:
         written.add("password")
+    user_prepare(user)
     check_name_is_distinct(user, "username")
     user.full_clean()
     deactivated = not user.is_active and User.objects.filter(pk=user.pk, is_active=True).exists()

@@ -1,5 +1,7 @@
 """Cancels the queued jobs of those who were deactivated or have left the project. Jobs in the cluster go on."""
 
+from collections.abc import Collection
+
 from django.db.models import Exists, OuterRef
 
 from accounts.models import Membership
@@ -11,8 +13,8 @@ from planning.reasons import reason
 from resources.models import Cluster
 
 
-def user_jobs_cancel(*, user_id: int) -> None:
-    _cancel_ownerless(Job.objects.filter(user=user_id))
+def user_jobs_cancel(*, user_ids: Collection[int]) -> None:
+    _cancel_ownerless(Job.objects.filter(user__in=user_ids))
 
 
 def departures_settle(cluster: Cluster) -> None:
@@ -23,6 +25,7 @@ def departures_settle(cluster: Cluster) -> None:
 def _cancel_ownerless(jobs: JobQuerySet) -> None:
     queued = jobs.filter(state=State.QUEUED)
     member = Membership.objects.filter(project=OuterRef("project"), user=OuterRef("user"), user__is_active=True)
-    for project, user, active in set(queued.filter(~Exists(member)).values_list("project", "user", "user__is_active")):
-        why = reason(RunCode.OWNER_LEFT_PROJECT if active else RunCode.OWNER_DEACTIVATED)
-        queued_jobs_end(jobs=queued.filter(project=project, user=user), why=why)
+    ownerless = list(queued.filter(~Exists(member)).values_list("pk", "user__is_active"))
+    for code, is_active in ((RunCode.OWNER_LEFT_PROJECT, True), (RunCode.OWNER_DEACTIVATED, False)):
+        if ids := [pk for pk, active in ownerless if active == is_active]:
+            queued_jobs_end(jobs=Job.objects.filter(pk__in=ids), why=reason(code))

@@ -21,6 +21,8 @@ def links_check(project: Project, clusters: Sequence[Cluster]) -> None:
         raise ValidationError({"cluster": _("A project needs a cluster.")})
     if twice := [each for place, each in enumerate(clusters) if each in clusters[:place]]:
         raise ValidationError({"further_clusters": _("%(name)s is listed twice.") % {"name": twice[0]}})
+    if project.pk is None:
+        return
     stored = [link.cluster for link in ProjectCluster.objects.filter(project=project.pk).select_related("cluster")]
     if stored and stored[0] != clusters[0]:
         _unfinished_jobs_forbid_moving(project)

@@ -49,8 +49,8 @@ def limit_delete(*, limit: Limit) -> None:
     limits_changed(_project_of(limit))
 
 
-def limits_changed(project: Project) -> None:
-    for cluster_id in ProjectCluster.objects.filter(project=project).values_list("cluster_id", flat=True):
+def limits_changed(*projects: Project) -> None:
+    for cluster_id in set(ProjectCluster.objects.filter(project__in=projects).values_list("cluster_id", flat=True)):
         wake("admit", cluster_id)
         wake("mirror", cluster_id)
 

@@ -79,28 +79,37 @@ def sort_nodes(nodes: Sequence[Node], types: Sequence[DeviceType]) -> tuple[dict
     return members, [group.offers[0] for group in found.values()]
 
 
-def device_types_discover(nodes: Sequence[Node]) -> bool:
-    """Returns whether any type was missing."""
-    types = list(DeviceType.objects.all())
+def device_types_missing(nodes: Sequence[Node], types: Sequence[DeviceType]) -> list[DeviceType]:
+    """The types, not yet stored, of the devices that none of `types` covers."""
     names = {each.name.casefold() for each in types}  # MySQL compares names without case.
-    missing = sort_nodes(nodes, types)[1]
-    for offer in missing:
+    missing = []
+    for offer in sort_nodes(nodes, types)[1]:
         by_architecture = [f"{offer.name}-{offer.architecture}"] if offer.architecture else []
         candidates = chain([offer.name], by_architecture, (f"{offer.name}-{number}" for number in count(2)))
         name = next(each for each in candidates if each.casefold() not in names)
         names.add(name.casefold())
+        missing.append(
+            DeviceType(
+                name=name,
+                kind=offer.kind,
+                resource=offer.resource,
+                node_selector=dict(offer.selector),
+                architecture=offer.architecture,
+                sharing=offer.sharing,
+                memory_factor=offer.memory_factor,
+                declared=False,
+            )
+        )
+    return missing
+
+
+def device_types_discover(nodes: Sequence[Node]) -> bool:
+    """Returns whether any type was missing."""
+    missing = device_types_missing(nodes, list(DeviceType.objects.all()))
+    for device_type in missing:
         try:
             with transaction.atomic():
-                DeviceType.objects.create(
-                    name=name,
-                    kind=offer.kind,
-                    resource=offer.resource,
-                    node_selector=dict(offer.selector),
-                    architecture=offer.architecture,
-                    sharing=offer.sharing,
-                    memory_factor=offer.memory_factor,
-                    declared=False,
-                )
+                device_type.save()
         except IntegrityError:
             break  # Another cluster's collector was first. The next collection sees what it made.
     return bool(missing)

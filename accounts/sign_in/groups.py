@@ -1,19 +1,42 @@
 """Memberships that follow a provider's groups. One that an administrator made is never touched."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from copy import copy
+from typing import TypeVar
 
 from django.db import transaction
 
-from accounts.models import GroupRule, Membership, Project, Role, User
-from accounts.projects import membership_delete, membership_save
+from accounts.models import GroupRule, Identity, Membership, Project, Role, User
+from accounts.projects import membership_delete, membership_save, memberships_delete
+from berth.audit.bulk import BulkWrite
+
+K = TypeVar("K")
 
 
 def roles_for(groups: Collection[str]) -> dict[int, str]:
     """The highest role in each project."""
-    roles: dict[int, str] = {}
-    for rule in GroupRule.objects.all():  # Compared here, because MySQL would also match another letter case.
-        if rule.name in groups and roles.get(rule.project_id) != Role.MANAGER:
-            roles[rule.project_id] = rule.role
+    return _highest_roles(_rules(), groups)
+
+
+def roles_without_sign_in(
+    rules: Iterable[tuple[K, str, str]], known: Collection[list[str] | None]
+) -> dict[K, str] | None:
+    """From rules (project, group, role) and the groups of a user's identities. None if no sign-in has told any yet."""
+    if known and all(groups is None for groups in known):
+        return None
+    return _highest_roles(rules, {name for groups in known for name in groups or ()})
+
+
+def _rules() -> list[tuple[int, str, str]]:
+    return list(GroupRule.objects.values_list("project", "name", "role"))
+
+
+def _highest_roles(rules: Iterable[tuple[K, str, str]], groups: Collection[str]) -> dict[K, str]:
+    roles: dict[K, str] = {}
+    for project, group, role in rules:  # Compared here, because MySQL would also match another letter case.
+        if group in groups and roles.get(project) != Role.MANAGER:
+            roles[project] = role
     return roles
 
 
@@ -27,10 +50,9 @@ def memberships_need_more_than(groups: Collection[str], user: User) -> bool:
 @transaction.atomic
 def memberships_follow_groups(*, user: User, join: bool = True) -> None:
     """Goes by the groups of each identity's last sign-in. Those may be old, so only a sign-in may `join` a project."""
-    known = list(user.identities.values_list("groups", flat=True))
-    if not join and known and all(groups is None for groups in known):
+    roles = roles_without_sign_in(_rules(), list(user.identities.values_list("groups", flat=True)))
+    if roles is None:
         return
-    roles = roles_for({name for groups in known for name in groups or ()})
     for membership in user.memberships.all():
         role = roles.pop(membership.project_id, None)
         if not membership.from_groups:
@@ -45,10 +67,26 @@ def memberships_follow_groups(*, user: User, join: bool = True) -> None:
             membership_save(membership=Membership(project_id=project_id, user=user, role=role, from_groups=True))
 
 
+@transaction.atomic
 def members_follow_rules(*, project: Project) -> None:
     """Call it once all changes to the project's rules are stored, or replacing a rule would remove its members."""
-    for user in User.objects.filter(memberships__project=project, memberships__from_groups=True):
-        memberships_follow_groups(user=user, join=False)
+    members = project.memberships.filter(from_groups=True).select_related("user")
+    known = defaultdict(list)
+    for user_id, groups in Identity.objects.filter(user__in=members.values("user")).values_list("user", "groups"):
+        known[user_id].append(groups)
+    rules, bulk, leaving = list(project.group_rules.values_list("project", "name", "role")), BulkWrite(), []
+    for member in members:
+        roles = roles_without_sign_in(rules, known[member.user_id])
+        if roles is None or roles.get(project.pk) == member.role:
+            continue
+        if project.pk in roles:
+            edited = copy(member)
+            edited.role = roles[project.pk]
+            bulk.update(member, edited)
+        else:
+            leaving.append(member)
+    bulk.write()
+    memberships_delete(memberships=leaving)
 
 
 def group_rule_save(*, rule: GroupRule) -> None:

@@ -16,7 +16,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.access import sessions_end, tokens_revoke_all
+from accounts.access import user_sign_out
 from accounts.models import DIRECTORY_ISSUER, FOLDER_SUFFIX_LENGTH, Identity, User, grace_end
 from accounts.sign_in.groups import memberships_follow_groups, memberships_need_more_than, roles_for
 from accounts.sign_in.refusals import NotLinked, SignInRefused
@@ -76,34 +76,38 @@ def identities_without_groups() -> QuerySet[Identity]:
 def identity_check(identity: Identity) -> None:
     same = Identity.objects.filter(digest=_digest(identity.issuer, identity.subject)).exclude(pk=identity.pk)
     if other := same.select_related("user").first():
-        raise ValidationError({"subject": _("This is already linked to %(name)s.") % {"name": other.user}})
+        raise ValidationError({"subject": already_linked(other.user.username)})
 
 
-@transaction.atomic
-def identity_save(*, identity: Identity) -> None:
-    identity_check(identity)
+def already_linked(username: str) -> str:
+    return _("This is already linked to %(name)s.") % {"name": username}
+
+
+def identity_prepare(identity: Identity) -> bool:
+    """Call it before any write of an identity. Returns whether it now stands for someone else at the provider."""
     digest = _digest(identity.issuer, identity.subject)
     relinked = identity.pk is not None and identity.digest != digest
     if relinked:
         identity.groups, identity.groups_missing, identity.confirmed_at = None, False, timezone.now()
     identity.digest = digest
+    return relinked
+
+
+@transaction.atomic
+def identity_save(*, identity: Identity) -> None:
+    identity_check(identity)
+    relinked = identity_prepare(identity)
     identity.full_clean()
     identity.save()
     if relinked:
-        _sign_out(identity.user)
+        user_sign_out(user=identity.user)
 
 
 @transaction.atomic
 def identity_delete(*, identity: Identity) -> None:
     identity.delete()
-    _sign_out(identity.user)
+    user_sign_out(user=identity.user)
     memberships_follow_groups(user=identity.user, join=False)
-
-
-def _sign_out(user: User) -> None:
-    """Whoever signed in through a link that is now gone may also have made tokens."""
-    sessions_end(user=user)
-    tokens_revoke_all(user=user)
 
 
 def _confirm(identity: Identity, groups: frozenset[str]) -> None:

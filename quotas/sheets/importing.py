@@ -1,42 +1,39 @@
-from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.utils.translation import gettext as _
 
-from accounts.models import Project
+from berth.audit.bulk import BulkWrite, write_with_retries
 from berth.audit.origin import Source, changes_from
 from berth.errors import Conflict
 from quotas.allocations import projects_lock
-from quotas.services import limit_delete, limit_save
-from quotas.sheets.faults import bad_file
-from quotas.sheets.plan import Change, Plan, plan_of
+from quotas.models import MemberQuota
+from quotas.services import limits_changed
+from quotas.sheets.plan import Plan, plan_of
 from quotas.sheets.rows import Rows
 
 
-@transaction.atomic
 def quotas_import(*, rows: Rows, fingerprint: str | None = None) -> Plan:
     """All or nothing. Given a preview's fingerprint, it makes exactly those changes or none."""
-    projects_lock(list(Project.objects.values_list("pk", flat=True)))
+    with changes_from(Source.IMPORT):
+        return write_with_retries(lambda: _attempt(rows, fingerprint))
+
+
+def _attempt(rows: Rows, fingerprint: str | None) -> Plan:
     plan = plan_of(rows)
     if fingerprint not in (None, plan.fingerprint):
-        raise _changed_meanwhile()
-    with changes_from(Source.IMPORT):
-        for change in plan.changes:
-            _store(change)
-    return plan
-
-
-def _store(change: Change) -> None:
-    try:
+        raise Conflict("changed_meanwhile", _("Quotas have changed since the preview, so nothing was imported."))
+    bulk, projects = BulkWrite(), {}
+    for change in plan.changes:
+        quota = change.quota
+        project = quota.membership.project if isinstance(quota, MemberQuota) else quota.project
+        projects[project.pk] = project
         if change.removes:
-            change.quota.refresh_from_db()  # The audit trail tells what it held.
-            limit_delete(limit=change.quota)
+            bulk.delete(change.old)
+        elif quota.pk:
+            bulk.update(change.old, quota)
         else:
-            limit_save(limit=change.quota)
-    except ValidationError as error:
-        raise bad_file(" ".join(error.messages), change.row) from None
-    except (IntegrityError, ObjectDoesNotExist):  # The admin pages do not take the lock.
-        raise _changed_meanwhile() from None
-
-
-def _changed_meanwhile() -> Conflict:
-    return Conflict("changed_meanwhile", _("Quotas have changed since the preview, so nothing was imported."))
+            bulk.create(quota)
+    with transaction.atomic():
+        projects_lock(projects)
+        bulk.write()
+        limits_changed(*projects.values())
+    return plan

@@ -42,6 +42,7 @@ class Change:
     user: str
     device_type: str
     differences: list[Difference]
+    old: Quota
     quota: Quota  # With the new values.
     warning: str = ""
 
@@ -105,7 +106,7 @@ class _Planner:
             return
         values = (Difference(each.heading, each.cell_of(old), each.cell_of(new)) for each in VALUES)
         if differences := [each for each in values if each.old != each.new]:
-            self._plan.changes.append(Change(number, *key, differences, new))
+            self._plan.changes.append(Change(number, *key, differences, old, new))
             self._quotas[key] = new
         else:
             self._plan.unchanged += 1
@@ -155,6 +156,8 @@ class _Planner:
             quota.allowance = Allowance()  # Also from a file without the long form's columns.
         with self._reporting(number):
             limit_check(quota)
+            if len(self._faults) == known_faults:
+                quota.clean_fields(exclude=["project", "membership", "device_type"])
         return quota if len(self._faults) == known_faults else None
 
     def _warning(self, change: Change, book: LimitBook) -> str:

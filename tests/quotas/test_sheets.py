@@ -4,14 +4,12 @@ import io
 import jsonschema
 import openpyxl
 import pytest
-from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import SimpleUploadedFile
 from drf_spectacular.generators import SchemaGenerator
 
 from berth.audit.models import Entry
 from quotas.models import ProjectQuota
-from quotas.services import limit_save
-from quotas.sheets.plan import stored_quotas
+from quotas.sheets.plan import plan_of, stored_quotas
 from tests.quotas.files import HEADINGS
 from tests.support.cluster_objects import node
 
@@ -106,15 +104,20 @@ def test_a_bad_row_is_named_and_nothing_is_imported(lab, row, column, cause):
     assert cause in fault["message"]
 
 
-def test_a_late_refusal_takes_back_the_rows_before_it(lab, monkeypatch):
-    def refuse_l4(*, limit):
-        if limit.device_type.name == "L4":
-            raise ValidationError("No.")
-        limit_save(limit=limit)
+@pytest.mark.parametrize("user", ["owner", "teammate"], ids=["changed", "created"])
+def test_an_edit_between_planning_and_writing_is_noticed(lab, monkeypatch, user):
+    rows = f"vision,,T4,4,\nvision,{user},T4,3,"
+    fingerprint = send(lab, rows, dryRun=True).json()["fingerprint"]
 
-    monkeypatch.setattr("quotas.sheets.importing.limit_save", refuse_l4)
-    assert send(lab, "vision,,T4,1,\nvision,,L4,1,").json()["detail"] == "Row 3: No."
-    assert (limits()["vision//T4"], Entry.objects.filter(source="import").count()) == (8, 0)
+    def plan_then_edit(rows):
+        plan = plan_of(rows)
+        lab.set_quota(1, user=user)
+        return plan
+
+    monkeypatch.setattr("quotas.sheets.importing.plan_of", plan_then_edit)
+    assert send(lab, rows, fingerprint=fingerprint).json()["code"] == "changed_meanwhile"
+    assert (limits()["vision//T4"], limits()[f"vision/{user}/T4"]) == (8, 1)
+    assert send(lab, rows.replace("3,", "1,")).json()["applied"]
 
 
 def test_too_much_is_refused_briefly(lab, monkeypatch):

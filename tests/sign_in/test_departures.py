@@ -11,6 +11,7 @@ from tests.site.conftest import vision
 from tests.support.lab import codes, job_body
 
 OFF = {"users": [{"name": "owner", "active": False}]}
+WITH_OWNER = {"projects": vision(members=[{"user": "owner"}])["projects"]}
 WITHOUT_OWNER = {"projects": vision(members=[{"user": "teammate"}, {"user": "manager"}])["projects"]}
 
 
@@ -44,10 +45,11 @@ class Ways:
         self.console.save(self.lab.project, {"memberships-1-DELETE": "on"})
 
     def site_file(self):
+        self.apply(WITH_OWNER)
         self.apply(WITHOUT_OWNER)
 
     def site_api(self):
-        self.lab.client("admin").put("/api/v1/site", WITHOUT_OWNER)
+        self.lab.client("admin").put("/api/v1/site?overwrite=true", WITHOUT_OWNER)
 
     def groups(self):
         GroupRule.objects.create(project=self.lab.project, name="vision")
@@ -81,10 +83,10 @@ def test_a_running_job_goes_on_and_the_timeline_tells_why_a_queued_one_ended(
 ):
     running, queued = lab.start(8), lab.submit(8)
     with committed():
-        apply(site, "--dry-run")
+        apply(site, "--dry-run", "--overwrite")
     assert (lab.states(queued), lab.get("/me").status_code) == (["queued"], 200)
     with committed():
-        apply(site)
+        apply(site, "--overwrite")
     lab.step()
     assert lab.states(running, queued) == ["running", "cancelled"]
     assert any(told in event["message"] for event in lab.job(queued)["events"])

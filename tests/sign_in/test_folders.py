@@ -62,7 +62,7 @@ def test_an_export_keeps_the_folder_and_an_administrator_can_hand_over_the_named
     sign_in(Client())
     folder, exported = folder_of("mei"), current_site()
     User.objects.get(username="mei").delete()
-    apply(exported)
+    apply(exported, "--overwrite")
     apply({"users": [{"name": "mei", "uid": 7}]})
     assert folder_of("mei") == folder
     assert "Give 12 of" in console.save(User.objects.get(username="mei"), {"folder_suffix": "/../owner"}).text

@@ -38,6 +38,7 @@ def test_a_membership_that_an_administrator_made_is_not_touched(groups):
 def test_a_list_of_members_leaves_those_from_groups_alone_unless_it_names_them(apply):
     arrive("mei", "vision")
     arrive("li", "vision")
+    apply(vision(members=[{"user": "owner"}]))
     apply(vision(members=[{"user": "li", "role": "manager"}]))
     arrive("li")
     assert list(map(role_of, ["mei", "li", "owner"])) == ["member", "manager", None]
@@ -48,7 +49,7 @@ def test_an_export_applies_without_a_change_and_restores_members_from_groups(app
     exported = current_site()
     assert apply(exported).startswith("Nothing changed.")
     Membership.objects.get(user__username="mei").user.delete()
-    apply(exported)
+    apply(exported, "--overwrite")
     assert current_site() == exported
     arrive("mei")
     assert role_of("mei") is None

@@ -4,7 +4,12 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
+from accounts.models import Project, User
+from berth.audit.models import Entry
+from berth.site.models import LastApplied
 from berth.site.sections import current_site
+from jobs.models import Image
+from resources.models import Cluster, DeviceType
 
 T4 = {"name": "T4", "kind": "gpu", "resource": "nvidia.com/gpu", "nodeSelector": {"gpuType": "T4"}}
 
@@ -12,6 +17,11 @@ T4 = {"name": "T4", "kind": "gpu", "resource": "nvidia.com/gpu", "nodeSelector":
 def vision(**keys):
     """A site that declares T4 and says `keys` of the lab's project."""
     return {"deviceTypes": [T4], "projects": [{"name": "vision", "cluster": "main", "quotas": {"T4": 8}, **keys}]}
+
+
+def empty_the_database():
+    for model in (Image, Project, User, DeviceType, Cluster, LastApplied, Entry):
+        model.objects.all().delete()
 
 
 @pytest.fixture
@@ -32,10 +42,10 @@ def apply(db, tmp_path):
 def refused(apply):
     """Returns the problems of a file, having seen that it changed nothing."""
 
-    def run(site):
+    def run(site, *options):
         before = current_site()
         with pytest.raises(CommandError) as caught:
-            apply(site)
+            apply(site, *options)
         assert current_site() == before
         return [line.strip() for line in str(caught.value).splitlines()[1:]]
 

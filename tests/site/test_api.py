@@ -47,7 +47,7 @@ def test_what_is_read_matches_its_schema_and_can_be_sent_back_unchanged(lab, put
 
 
 def test_a_dry_run_lists_the_changes_that_the_real_one_makes(put):
-    put(vision(caps={"cpu": 8}))
+    put(vision(caps={"cpu": 8}, members=[{"user": "owner"}, {"user": "teammate"}]))
     wanted, before = vision(quotas={"T4": 16}, members=[{"user": "owner"}, {"user": "new"}]), current_site()
     dry = put(wanted, "?dryRun=true").json()
     assert (dry["applied"], current_site()) == (False, before)

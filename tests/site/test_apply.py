@@ -8,7 +8,7 @@ from accounts.models import Membership, Project, User
 from berth.site import type_names
 from berth.site.sections import current_site
 from resources.models import Cluster, DeviceType, Duty
-from tests.site.conftest import T4, vision
+from tests.site.conftest import T4, empty_the_database, vision
 from tests.support.cluster_objects import NPU, node
 
 
@@ -40,7 +40,7 @@ def test_a_second_run_changes_nothing(lab, apply):
 
 
 def test_the_difference_shows_what_is_created_changed_and_removed(lab, apply):
-    apply(vision(caps={"cpu": 64}))
+    apply(vision(caps={"cpu": 64}, members=[{"user": "owner"}, {"user": "teammate"}]))
     site = vision(quotas={"T4": 16}, members=[{"user": "owner", "role": "manager"}, {"user": "outsider"}])
     assert apply(site).splitlines() == [
         "changed project vision",
@@ -50,10 +50,9 @@ def test_the_difference_shows_what_is_created_changed_and_removed(lab, apply):
         "        role: member",
         "    changed member owner",
         "        role: member → manager",
-        "    removed member manager",
         "    removed member teammate",
     ]
-    assert members() == ["outsider", "owner"]
+    assert members() == ["manager", "outsider", "owner"]
     assert User.objects.filter(username="teammate").exists()
 
 
@@ -198,8 +197,7 @@ def test_an_export_changes_nothing_here_and_reproduces_the_site_elsewhere(lab, a
     apply(vision(quotas={"A100": 8, "cpu-amd64": 0}, defaultMemberQuotas={"A100": 0}, members=people, **keys))
     exported = export()
     assert apply(exported).startswith("Nothing changed.")
-    for model in (Project, User, DeviceType, Cluster):
-        model.objects.all().delete()
+    empty_the_database()
     apply(exported)
     assert export() == exported
     assert not DeviceType.objects.get(name="A100").declared

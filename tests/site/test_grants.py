@@ -3,10 +3,9 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from accounts.models import Project, User
 from jobs.models import Image, ProjectPolicy, Volume
-from resources.models import Cluster, DeviceType
-from tests.site.conftest import T4, vision
+from resources.models import DeviceType
+from tests.site.conftest import T4, empty_the_database, vision
 from tests.support.cluster_objects import node
 
 HOME = {"name": "home", "kind": "nfs", "server": "nas", "path": "/home", "mountPath": "/home/me", "perUser": True}
@@ -48,8 +47,7 @@ def test_grants_apply_twice_and_survive_an_export(lab, apply):
     apply(everything())
     assert apply(everything()).startswith("Nothing changed.")
     exported = export()
-    for model in (Image, Project, User, DeviceType, Cluster):
-        model.objects.all().delete()
+    empty_the_database()
     apply(exported)
     assert (export(), ProjectPolicy.objects.get().capabilities) == (exported, ["IPC_LOCK"])
 

@@ -21,8 +21,10 @@ logs:
   claim: ""  # An existing PersistentVolumeClaim, ReadWriteMany.
   s3: ""  # s3://BUCKET/PREFIX, with the AWS_ variables in the Secret.
 
-# A site file, as from --set-file site=site.yaml. Each install and upgrade applies it, over edits in the admin pages.
+# A site file, as from --set-file site=site.yaml. Each install and upgrade applies what has changed in it.
 site: ""
+# An upgrade fails if the file changes a value that someone has edited too. With this, the file wins.
+siteForce: false
 
 # Stops Berth, and runs one idle pod for commands such as `berth-admin restore`. Jobs in the cluster go on.
 maintenance: false

@@ -1,7 +1,7 @@
 from django.apps import AppConfig
 from django.utils.translation import gettext_lazy as _
 
-from berth.audit.tracked import TRACKED, tracked_models
+from berth.audit.tracked import TRACKED, tracked_fields, tracked_models
 
 
 class AuditConfig(AppConfig):
@@ -12,9 +12,8 @@ class AuditConfig(AppConfig):
         from auditlog.registry import auditlog
 
         for label, model in tracked_models().items():
-            left_out = {"id", *TRACKED[label]}
             auditlog.register(
                 model,
-                include_fields=[field.name for field in model._meta.concrete_fields if field.name not in left_out],
-                m2m_fields={field.name for field in model._meta.many_to_many} - left_out,
+                include_fields=[field.name for field in tracked_fields(model)],
+                m2m_fields={field.name for field in model._meta.many_to_many} - set(TRACKED[label]),
             )

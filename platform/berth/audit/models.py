@@ -6,7 +6,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from berth.audit.origin import Source, current_actor, current_source
+from berth.audit.origin import Source, current_actor, current_site_file, current_source
 from berth.audit.tracked import key_of, with_owners
 
 ACTIONS = [  # In auditlog's order.
@@ -17,23 +17,31 @@ ACTIONS = [  # In auditlog's order.
 BLANK: tuple[object, ...] = (None, "", [], {})
 
 
+def entry_columns(rows: list[models.Model], changes: dict[str, Any]) -> dict[str, Any]:
+    """What an entry holds beside django-auditlog's own columns. `rows` are the changed row and its owners."""
+    changes = {name: pair for name, pair in changes.items() if any(each not in BLANK for each in pair)}
+    actor, file = current_actor(), current_site_file()
+    return {
+        "changes": changes,
+        # To search in: the databases differ in how they spell letters beyond ASCII inside JSON.
+        "changes_text": " ".join(str(each) for pair in changes.values() for each in pair if each not in BLANK),
+        "actor_id": actor.pk if actor else None,
+        "actor_name": actor.get_username() if actor else "",
+        "source": current_source(),
+        "additional_data": None if file is None else {"file": file},
+        "project_name": next((str(row) for row in rows if row._meta.label_lower == "accounts.project"), ""),
+        "histories": histories_of(rows),
+    }
+
+
+def histories_of(rows: list[models.Model]) -> str:
+    return f" {' '.join(map(key_of, rows))} "
+
+
 class Recorder(LogEntryManager):  # type: ignore[misc]  # django-auditlog ships no types.
     def log_create(self, instance: models.Model, force_log: bool = False, **entry: Any) -> Any:
-        changes = {name: pair for name, pair in entry.pop("changes").items() if any(each not in BLANK for each in pair)}
-        rows, actor = list(with_owners(instance)), current_actor()
-        return super().log_create(
-            instance,
-            force_log,
-            changes=changes,
-            # To search in: the databases differ in how they spell letters beyond ASCII inside JSON.
-            changes_text=" ".join(str(each) for pair in changes.values() for each in pair if each not in BLANK),
-            actor_id=actor.pk if actor else None,
-            actor_name=actor.get_username() if actor else "",
-            source=current_source(),
-            project_name=next((str(row) for row in rows if row._meta.label_lower == "accounts.project"), ""),
-            histories=f" {' '.join(map(key_of, rows))} ",
-            **entry,
-        )
+        entry |= entry_columns(list(with_owners(instance)), entry["changes"])
+        return super().log_create(instance, force_log, **entry)
 
     def log_m2m_changes(
         self, changed_queryset: Iterable[models.Model], instance: models.Model, operation: str, field_name: str

@@ -22,15 +22,22 @@ class Source(TextChoices):
 
 _request: ContextVar[HttpRequest | None] = ContextVar("audit_request", default=None)
 _source: ContextVar[Source] = ContextVar("audit_source", default=Source.SERVER)
+_site_file: ContextVar[str | None] = ContextVar("audit_site_file", default=None)
 
 
 @contextmanager
-def changes_from(source: Source) -> Iterator[None]:
-    outer = _source.set(source)
+def changes_from(source: Source, *, site_file: str | None = None) -> Iterator[None]:
+    """`site_file` is the name under which a site file is being applied."""
+    outer_source, outer_file = _source.set(source), _site_file.set(site_file)
     try:
         yield
     finally:
-        _source.reset(outer)
+        _source.reset(outer_source)
+        _site_file.reset(outer_file)
+
+
+def current_site_file() -> str | None:
+    return _site_file.get()
 
 
 def current_source() -> Source:

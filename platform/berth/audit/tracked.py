@@ -1,9 +1,10 @@
-"""What the trail covers. It sees `save()` and `delete()`, but not `QuerySet.update()` or `bulk_create()`."""
+"""What the trail covers. It sees `save()`, `delete()` and `BulkWrite`, but not `update()` or `bulk_create()`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from django.apps import apps
-from django.db.models import CASCADE, Model
+from django.db.models import CASCADE, Field, Model
 
 # Each model, with the fields that are left out. Its other fields are recorded, also ones that it gains later.
 TRACKED: dict[str, tuple[str, ...]] = {
@@ -39,6 +40,11 @@ TRACKED: dict[str, tuple[str, ...]] = {
 
 def tracked_models() -> dict[str, type[Model]]:
     return {label: apps.get_model(label) for label in TRACKED}
+
+
+def tracked_fields(model: type[Model]) -> "list[Field[Any, Any]]":
+    left_out = TRACKED[model._meta.label_lower]
+    return [field for field in model._meta.concrete_fields if not field.primary_key and field.name not in left_out]
 
 
 def key_of(row: Model) -> str:

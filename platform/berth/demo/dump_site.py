@@ -9,13 +9,14 @@ from berth.demo.accounts import passwords_generate
 from berth.demo.seed import CLUSTER
 from berth.documents.reading import read_document
 from berth.site.applying import site_apply
+from berth.site.merging import Strategy
 from resources.models import Cluster, DeviceType
 from resources.poller import collect
 from resources.totals import inventory_totals
 
 
 def dump_seed() -> None:
-    """After a newer dump, the quotas follow it and the passwords stay."""
+    """After a newer dump, the quotas follow it, except those that were edited. The passwords stay."""
     is_first = not Cluster.objects.exists()
     _apply(clusters=[{"name": CLUSTER, "kubeconfig": "sandbox/kubeconfig", "simulated": True}])
     cluster = Cluster.objects.get(name=CLUSTER)
@@ -39,4 +40,5 @@ def dump_seed() -> None:
 
 
 def _apply(**sections: Any) -> None:
-    site_apply(root=read_document(json.dumps(sections).encode(), folder=settings.BERTH_HOME))
+    root = read_document(json.dumps(sections).encode(), folder=settings.BERTH_HOME)
+    site_apply(root=root, strategy=Strategy.KEEP)

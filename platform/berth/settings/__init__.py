@@ -32,6 +32,7 @@ INSTALLED_APPS = [
     "corsheaders",
     "auditlog",
     "berth.audit",
+    "berth.site",
     "berth.repeats",
     "accounts",
     "resources",

@@ -1,9 +1,8 @@
 """What the tables in `sections.py` are made of. One key serves reading, writing, the difference and the export."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -12,6 +11,8 @@ from django.utils.translation import gettext as _
 from berth.api.serializers import unknown_key_message
 from berth.documents.items import Item
 from berth.documents.values import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
+from berth.site.tables import NAMED_BY, Index, Name, Table, Values
+from berth.site.wanted import Wanted
 
 
 @dataclass
@@ -22,37 +23,87 @@ class Entry:
     values: dict[str, Any]
 
 
+class Place(NamedTuple):
+    """Where in a site a record's values are. Its keys may be columns of several tables, whose rows share the name."""
+
+    index: Index
+    name: Name
+
+    def values(self, table: Table) -> Values:
+        return self.index.site.rows[table].get(self.name, {})
+
+    def under(self, table: Table) -> "list[Place]":
+        return [Place(self.index, name) for name in self.index.under(table, self.name)]
+
+
 @dataclass(frozen=True)
 class Key:
     name: str
     kind: Kind
-    get: Callable[[Any], Any]  # The stored value, from the section's row.
-    # For a value with rows of its own: stores it, given the saved row, the value (None if omitted) and its place.
-    put: Callable[[Any, Any, Item], None] | None = None
+    get: Callable[[Any], Any]  # The stored value, from the record's Place.
+    # Notes what the file wants, given the record's name, the value (None if omitted) and its place in the file.
+    put: Callable[[Wanted, Name, Any, Item], None] | None = None
     field: "models.Field[Any, Any] | None" = None  # For a value that is a column.
     required: bool = False
-    kept: bool = False  # Omitting it leaves what is stored, where other keys go back to their default.
+    kept: bool = False  # Removing it from the file leaves what is stored, where other keys go back to their default.
 
 
-def column(
-    name: str,
-    attribute: Any,
-    kind: Kind | None = None,
-    *,
-    of: Callable[[Any], models.Model] = lambda row: row,
-    required: bool = False,
-    kept: bool = False,
-) -> Key:
-    """A key for a model's column, given as `Model.column`. Its default and checks are the column's.
-
-    `of` leads from the section's row to the one that has the column.
-    """
+def column(name: str, attribute: Any, kind: Kind | None = None, *, required: bool = False, kept: bool = False) -> Key:
+    """A key for a model's column, given as `Model.column`. Its default and checks are the column's."""
     field = attribute.field
+    is_name = field.name in NAMED_BY[field.model]
 
-    def get(row: Any) -> Any:
-        return getattr(of(row), field.name)
+    def get(place: Place) -> Any:
+        return place.name[-1] if is_name else place.values(field.model).get(field.name)
 
-    return Key(name, kind or _kind_of(field), get, field=field, required=required, kept=kept)
+    def put(wanted: Wanted, row_name: Name, value: Any, item: Item) -> None:
+        if not is_name:
+            wanted.row(field.model, row_name, item).set(field.name, value, item, kept=kept)
+
+    return Key(name, kind or _kind_of(field), get, put, field=field, required=required, kept=kept)
+
+
+def references(name: str, table: Table, attribute: str) -> Key:
+    """A key for the names of other rows, in no particular order."""
+
+    def put(wanted: Wanted, row_name: Name, names: list[str] | None, item: Item) -> None:
+        wanted.row(table, row_name, item).set(attribute, None if names is None else sorted(set(names)), item)
+
+    return Key(name, ListOf(Text()), lambda place: place.values(table)[attribute], put)
+
+
+def section(name: str, table: Table, record: "Record") -> Key:
+    """A key for the one row of `table` that a project may have."""
+
+    def put(wanted: Wanted, project: Name, entry: Entry | None, item: Item) -> None:
+        wanted.row(table, project, item)
+        record.put(wanted, project, entry or Entry(item, {}))
+
+    return Key(name, record, lambda place: place if place.values(table) else None, put)
+
+
+def rows(name: str, table: Table, entries: "Entries", *, kept: bool = False, pruned: bool = True) -> Key:
+    """A key for a list of rows. If it is `pruned`, an entry that is removed from the file is deleted."""
+
+    def put(wanted: Wanted, owner: Name, given: list[Entry] | None, item: Item) -> None:
+        if pruned and (given is not None or not kept):
+            wanted.lists[table, owner] = item
+        for entry in given or ():
+            row_name = (*owner, entry.values[entries.named_by])
+            wanted.row(table, row_name, entry.item).places[NAMED_BY[table][-1]] = entry.item.at(entries.named_by)
+            entries.record.put(wanted, row_name, entry)
+
+    return Key(name, entries, lambda place: place.under(table), put, kept=kept)
+
+
+class Normalized(Text):
+    """Text as its model stores it, so that the file and the database can be compared."""
+
+    def __init__(self, normalize: Callable[[str], str]) -> None:
+        self._normalize = normalize
+
+    def read(self, item: Item) -> str:
+        return self._normalize(super().read(item))
 
 
 def _kind_of(field: "models.Field[Any, Any]") -> Kind:
@@ -63,7 +114,7 @@ def _kind_of(field: "models.Field[Any, Any]") -> Kind:
 
 
 class Record(Kind):
-    """Fixed keys. Read as an Entry, and shown from a row."""
+    """Fixed keys. Read as an Entry, and shown from a Place."""
 
     def __init__(self, *keys: Key) -> None:
         self.keys = keys
@@ -87,35 +138,10 @@ class Record(Kind):
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return {**schema, "required": required} if required else schema
 
-    def fill(self, row: models.Model, entry: Entry | None, *, keep: Sequence[str] = ()) -> None:
-        """Set the columns that belong to `row`'s model."""
-        given = entry.values if entry else {}
+    def put(self, wanted: Wanted, name: Name, entry: Entry) -> None:
         for key in self.keys:
-            if key.field is None or not isinstance(row, key.field.model):
-                continue
-            if key.name in given:
-                setattr(row, key.field.name, given[key.name])
-            elif not (key.kept or key.name in keep):
-                setattr(row, key.field.name, key.field.get_default())
-
-    def put_rest(self, row: models.Model | None, entry: Entry) -> None:
-        """Store the keys that have rows of their own."""
-        for key in self.keys:
-            if key.put and (key.name in entry.values or not key.kept):
-                with self.reporting(entry.item.at(key.name)):
-                    key.put(row, entry.values.get(key.name), entry.item.at(key.name))
-
-    @contextmanager
-    def reporting(self, item: Item) -> Iterator[None]:
-        """Report a service's refusal at the key that it is about."""
-        try:
-            yield
-        except ValidationError as error:
-            names = {key.field.name if key.field else key.name: key.name for key in self.keys}
-            for about, messages in (
-                error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
-            ).items():
-                (item.at(names[about]) if about in names else item).error(" ".join(messages))
+            if key.put:
+                key.put(wanted, name, entry.values.get(key.name), entry.item.at(key.name))
 
 
 class Entries(ListOf):

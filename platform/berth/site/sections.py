@@ -1,27 +1,27 @@
 """The site file's format. A new column needs one `column(...)` line here, and nothing else."""
 
-from operator import attrgetter
+import re
+from dataclasses import replace
 from typing import Any
 
-from django.db.models import Prefetch
-
-from accounts.models import Membership, Project, User
-from accounts.projects import membership_delete, membership_save
+from accounts.models import GroupRule, Identity, Membership, Project, User
 from berth.documents.items import Item
 from berth.documents.values import FilePaths, Flag, MapOf, Quantity, Text, Whole
 from berth.site import grant_sections as grants
-from berth.site import project_rows as rows
-from berth.site import sign_in_sections as sign_in
-from berth.site.cluster_rows import FURTHER_CLUSTERS, further_links_of
-from berth.site.keys import Entries, Entry, Key, Record, column
+from berth.site import project_rows as quotas
+from berth.site.cluster_rows import FURTHER_CLUSTERS
+from berth.site.keys import Entries, Entry, Key, Normalized, Place, Record, column, rows, section
 from berth.site.quota_values import QuotaValue
-from jobs.models import Image
+from berth.site.tables import Index, Name, Site, Stored, defaults_of
+from berth.site.wanted import Wanted, WantedRow
+from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import ProjectCaps, ProjectCluster
-from quotas.services import limit_save, limits_changed
 from resources.amounts import parse_cpu, parse_memory
 from resources.models import Cluster, DeviceType
+from resources.offers import VENDORS
 
 QUOTAS = MapOf(QuotaValue())
+USER_NAME = Normalized(User.normalize_username)
 
 CLUSTERS = Entries(
     column("name", Cluster.name, required=True),
@@ -54,16 +54,26 @@ DEVICE_TYPES = Entries(
 # An entry with none of these adjusts a type that exists, and leaves them as they are.
 DEFINING_KEYS = ("kind", "resource", "nodeSelector", "architecture", "sharing", "declared")
 
-# Kept, so that applying an old file neither lets a former colleague back in nor locks out an administrator.
+IDENTITIES = Entries(
+    column("issuer", Identity.issuer, required=True),
+    column("subject", Identity.subject, required=True),
+)
+
+
+def _folder_suffix_of(user: Place) -> str | None:
+    return user.values(User)["folder_suffix"] or None
+
+
+# Kept, so that removing a key neither lets a former colleague back in nor locks out an administrator.
 USERS = Entries(
-    column("name", User.username, required=True),
-    column("email", User.email, kept=True),
+    column("name", User.username, USER_NAME, required=True),
+    column("email", User.email, Normalized(User.objects.normalize_email), kept=True),
     column("administrator", User.is_superuser, kept=True),
     column("active", User.is_active, kept=True),
     column("uid", User.unix_user_id, kept=True),
     column("gid", User.unix_group_id, kept=True),
-    Key("folderSuffix", Text(), lambda user: user.folder_suffix or None, field=User.folder_suffix.field, kept=True),
-    Key("identities", sign_in.IDENTITIES, lambda user: user.identities.all(), sign_in.put_identities, kept=True),
+    replace(column("folderSuffix", User.folder_suffix, kept=True), get=_folder_suffix_of),
+    rows("identities", Identity, IDENTITIES, kept=True),
 )
 
 CAPS = Record(
@@ -72,72 +82,75 @@ CAPS = Record(
     column("runningJobs", ProjectCaps.running_jobs),
 )
 
+
+def _put_member_user(wanted: Wanted, member: Name, name: str, item: Item) -> None:
+    wanted.row(User, (name,), item)
+
+
+def _put_from_groups(wanted: Wanted, member: Name, from_groups: bool | None, item: Item) -> None:
+    """Listing a member from groups without this key makes them an ordinary member."""
+    wanted.row(Membership, member, item).set("from_groups", bool(from_groups), item)
+
+
 MEMBERS = Entries(
-    column("user", User.username, of=attrgetter("user"), required=True),
+    replace(column("user", User.username, USER_NAME, required=True), put=_put_member_user),
     column("role", Membership.role),
-    Key("fromGroups", Flag(), lambda member: member.from_groups or None, field=Membership.from_groups.field),
-    Key("quotas", QUOTAS, rows.quotas_of, rows.put_member_quotas),
+    Key("fromGroups", Flag(), lambda member: member.values(Membership)["from_groups"] or None, _put_from_groups),
+    Key("quotas", QUOTAS, quotas.member_quotas_of, quotas.put_member_quotas),
 )
 
-
-def _put_caps(project: Project, entry: Entry | None, item: Item) -> None:
-    caps = rows.caps_of(project) or ProjectCaps(project=project)
-    CAPS.fill(caps, entry)
-    if entry or caps.pk:
-        limit_save(limit=caps)
-
-
-def _put_members(project: Project, entries: list[Entry], item: Item) -> None:
-    unnamed = {membership.user_id: membership for membership in project.memberships.all()}
-    for entry in entries:
-        with MEMBERS.record.reporting(entry.item):
-            user = rows.user_named(entry.values["user"])
-            membership = unnamed.pop(user.pk, None) or Membership(project=project, user=user)
-            MEMBERS.record.fill(membership, entry)
-            membership_save(membership=membership)
-            MEMBERS.record.put_rest(membership, entry)
-    for membership in unnamed.values():
-        if not membership.from_groups:  # The file cannot know who has signed in since it was written.
-            membership_delete(membership=membership)
-    limits_changed(project)
-
+GROUPS = Entries(column("name", GroupRule.name, required=True), column("role", GroupRule.role))
 
 PROJECTS = Entries(
     column("name", Project.name, required=True),
     column("description", Project.description),
-    Key("cluster", Text(), rows.cluster_name_of, required=True),
-    column("namespace", ProjectCluster.namespace, of=rows.link_of),
-    column("queue", ProjectCluster.queue, of=rows.link_of),
-    Key("furtherClusters", FURTHER_CLUSTERS, further_links_of),
-    Key("quotas", QUOTAS, rows.quotas_of, rows.put_project_quotas),
-    Key("defaultMemberQuotas", QUOTAS, rows.member_defaults_of, rows.put_member_defaults),
-    Key("caps", CAPS, rows.caps_of, _put_caps),
-    Key("policy", grants.POLICY, grants.policy_of, grants.put_policy),
-    Key("volumes", grants.VOLUMES, lambda project: project.volumes.all(), grants.put_volumes),
-    Key("groups", sign_in.GROUPS, lambda project: project.group_rules.all(), sign_in.put_groups, kept=True),
-    Key("members", MEMBERS, rows.members_of, _put_members, kept=True),
+    column("cluster", ProjectCluster.cluster, required=True),
+    column("namespace", ProjectCluster.namespace),
+    column("queue", ProjectCluster.queue),
+    FURTHER_CLUSTERS,
+    Key("quotas", QUOTAS, quotas.project_quotas_of, quotas.put_project_quotas),
+    Key("defaultMemberQuotas", QUOTAS, quotas.member_defaults_of, quotas.put_member_defaults),
+    section("caps", ProjectCaps, CAPS),
+    section("policy", ProjectPolicy, grants.POLICY),
+    rows("volumes", Volume, grants.VOLUMES),
+    rows("groups", GroupRule, GROUPS, kept=True),
+    rows("members", Membership, MEMBERS, kept=True),
 )
 
-
-def _all_projects(_: Any) -> Any:
-    # Users are joined: Django prefetches a foreign key with one OR for each, and SQLite stops at 1,000.
-    members = Membership.objects.select_related("user").prefetch_related("quotas__device_type")
-    projects = Project.objects.select_related("caps", "policy").prefetch_related("volumes", "group_rules")
-    return projects.prefetch_related("cluster_links__cluster", "quotas__device_type", Prefetch("memberships", members))
-
-
-# `applying.py` stores the first four in turn, then those that bring their own `put`.
 SITE = Record(
-    Key("clusters", CLUSTERS, lambda _: Cluster.objects.all()),
-    Key("deviceTypes", DEVICE_TYPES, lambda _: DeviceType.objects.all()),
-    Key("users", USERS, lambda _: User.objects.order_by("username").prefetch_related("identities")),
-    Key("projects", PROJECTS, _all_projects),
-    Key(
-        "images", grants.IMAGES, lambda _: Image.objects.prefetch_related("device_types"), grants.put_images, kept=True
-    ),
+    rows("clusters", Cluster, CLUSTERS, pruned=False),
+    rows("deviceTypes", DeviceType, DEVICE_TYPES, pruned=False),
+    rows("users", User, USERS, pruned=False),
+    rows("projects", Project, PROJECTS, pruned=False),
+    rows("images", Image, grants.IMAGES, kept=True),
 )
+
+
+def wanted_by(root: Item) -> Wanted:
+    """Errors are noted in `root.source`, and the values that have them are left out."""
+    wanted = Wanted()
+    SITE.put(wanted, (), SITE.read_or_report(root) or Entry(root, {}))
+    for row in wanted.rows[DeviceType].values():
+        _settle_definition(row)
+    return wanted
+
+
+def _settle_definition(row: WantedRow) -> None:
+    """An entry gives all of a type's definition, or none of it."""
+    keys = {key.field.name: key.name for key in DEVICE_TYPES.record.keys if key.field and key.name in DEFINING_KEYS}
+    row.omitted -= keys.keys()
+    row.must_exist = all(row.item.at(name).value is None for name in keys.values())
+    if not row.must_exist:
+        defaults = {name: defaults_of(DeviceType)[name] for name in keys}
+        vendors = (each for each in VENDORS if re.fullmatch(each.whole, row.given.get("resource", "")))
+        defaults["kind"] = next((vendor.kind.value for vendor in vendors), defaults["kind"])
+        row.given = defaults | row.given
+
+
+def document_of(site: Site) -> dict[str, Any]:
+    return SITE.show(Place(Index(site), ()))
 
 
 def current_site() -> dict[str, Any]:
     """Everything that is stored, as a site file has it."""
-    return SITE.show(None)
+    return document_of(Stored())

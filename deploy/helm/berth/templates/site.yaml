@@ -12,7 +12,7 @@ data:
 {{ include "berth.hook" (dict
   "root" .
   "component" "apply"
-  "command" "berth-admin apply --no-links /etc/berth-site/site.yaml"
+  "command" (printf "berth-admin apply --no-links --name=chart %s/etc/berth-site/site.yaml" (ternary "--force " "" .Values.siteForce))
   "when" "post"
   "site" true
 ) }}

@@ -1,3 +1,4 @@
+import re
 import sys
 from argparse import ArgumentParser
 from io import TextIOWrapper
@@ -5,37 +6,56 @@ from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
+from django.db import connection
 
 from accounts.users import password_link, password_link_days
-from berth.database import migrate_if_needed
-from berth.documents.items import DocumentError, Item
+from berth.database import migrate_if_needed, migrations_pending
+from berth.documents.items import DocumentError, Item, Remark
 from berth.documents.reading import SITE_FILE, read_document
-from berth.site.applying import Outcome, site_apply
+from berth.errors import Conflict
+from berth.site.applying import Outcome, SiteConflict, site_apply
+from berth.site.merging import Strategy
+from berth.site.records import FILE_NAME
 
-_PROBLEMS_SHOWN = 100
+_REMARKS_SHOWN = 100
+_CONFLICTS = "It conflicts with these edits. Put their values into the file, or undo them with --force."
+_KEPT = "These edits differ from the file, and stay. --overwrite undoes them."
 
 
 class Command(BaseCommand):
-    help = "Create or update the clusters, device types, users and projects that a site file names."
+    help = "Store what a site file has changed since it was last applied. Edits made elsewhere stay."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", metavar="FILE", help="YAML or JSON; - is standard input")
         parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
+        parser.add_argument("--check", action="store_true", help="as --dry-run, and exit with 1 if there is one")
+        parser.add_argument("--force", action="store_true", help="where an edit conflicts with the file, undo the edit")
+        parser.add_argument("--overwrite", action="store_true", help="undo every edit to the entries in the file")
+        parser.add_argument("--name", default="", help="for several files that name the same entry: one for each")
         parser.add_argument("--no-links", action="store_true", help="for output that is logged: print no sign-up links")
 
-    def handle(self, *, file: str, dry_run: bool, no_links: bool, **options: Any) -> None:
+    def handle(self, *, file: str, check: bool, name: str, no_links: bool, **options: Any) -> None:
         if isinstance(sys.stdout, TextIOWrapper):  # A name that the terminal cannot show must not cost the links.
             sys.stdout.reconfigure(errors="backslashreplace")
+        if name and not re.fullmatch(FILE_NAME, name):
+            raise CommandError("--name takes up to 63 lower-case letters, digits, dots, hyphens and underscores.")
+        dry_run, source = check or options["dry_run"], "Standard input" if file == "-" else file
+        if dry_run and connection.introspection.table_names() and migrations_pending():
+            raise CommandError("A dry run does not migrate the database. Run `berth-admin migrate` first.")
         migrate_if_needed()
+        strategy = Strategy.chosen(force=options["force"], overwrite=options["overwrite"])
+        opening = f"{source} was not applied, and nothing changed."
         try:
-            outcome = site_apply(root=_read(file), dry_run=dry_run)
+            outcome = site_apply(root=_read(file), dry_run=dry_run, strategy=strategy, name=name)
+        except SiteConflict as error:
+            raise CommandError(_listed(f"{opening} {_CONFLICTS}", error.problems)) from None
         except DocumentError as error:
-            lines = list(map(str, error.problems[:_PROBLEMS_SHOWN]))
-            if more := len(error.problems) - len(lines):
-                lines.append(f"... and {more} more.")
-            source = "Standard input" if file == "-" else file
-            raise CommandError("\n  ".join([f"{source} was not applied, and nothing changed.", *lines])) from None
+            raise CommandError(_listed(opening, error.problems)) from None
+        except Conflict as error:
+            raise CommandError(f"{opening} {error.message}") from None
         self._report(outcome, dry_run)
+        if check and outcome.changes:
+            raise CommandError(f"{source} would change the site.")
         if not no_links:
             self._invite(outcome)
 
@@ -43,6 +63,8 @@ class Command(BaseCommand):
         self.stdout.write("\n".join(change.line for change in outcome.changes) or "Nothing changed.")
         for warning in outcome.warnings:
             self.stderr.write(f"Warning: {warning}", style_func=self.style.WARNING)
+        if outcome.kept:
+            self.stderr.write(_listed(_KEPT, outcome.kept), style_func=self.style.WARNING)
         if dry_run and outcome.changes:
             self.stdout.write("\nThis was a dry run: nothing was stored.")
 
@@ -52,6 +74,13 @@ class Command(BaseCommand):
             self.stdout.write(f"\nSend each new user their link. It sets a password once, within {days} days.")
             for user in invited:
                 self.stdout.write(f"  {user.username}  {password_link(user)}")
+
+
+def _listed(opening: str, remarks: list[Remark]) -> str:
+    lines = list(map(str, remarks[:_REMARKS_SHOWN]))
+    if more := len(remarks) - len(lines):
+        lines.append(f"... and {more} more.")
+    return "\n  ".join([opening, *lines])
 
 
 def _read(file: str) -> Item:

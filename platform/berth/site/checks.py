@@ -1,0 +1,139 @@
+"""Checks the merged site, as the services check one row. It asks the database nothing for each member."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+
+from accounts.models import NEEDS_IDENTITY, GroupRule, Identity, Membership, Project, User
+from accounts.projects import name_clash
+from accounts.sign_in.identities import already_linked
+from berth.documents.items import unknown_name_message
+from berth.site.project_rows import allowance_of
+from berth.site.tables import NAMED_BY, Index, Name, Site, Stored, Table, owner_tables
+from berth.site.type_names import Survey
+from berth.site.wanted import Wanted, WantedRow
+from jobs.models import Image, Volume
+from quotas.links import links_check
+from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
+from quotas.services import allowance_check
+from resources.models import Cluster, DeviceType
+
+
+@contextmanager
+def reporting(row: WantedRow) -> Iterator[None]:
+    """Report a refusal at the key that it is about."""
+    try:
+        yield
+    except ValidationError as error:
+        for about, messages in (error.message_dict if hasattr(error, "error_dict") else {"": error.messages}).items():
+            row.place_of(about).error(" ".join(messages))
+
+
+class Checks:
+    """Only what the file changes is checked, so that an edit made elsewhere cannot make an unchanged file wrong."""
+
+    def __init__(self, stored: Stored, site: Site, wanted: Wanted, survey: Survey, types: set[str]) -> None:
+        """`types` are the names of the device types that are stored, declared or discovered."""
+        self._stored, self._site, self._wanted, self._survey, self._types = stored, site, wanted, survey, types
+
+    def run(self) -> None:
+        self._check_references()
+        for table in (Cluster, DeviceType, User, Project, GroupRule, Image):
+            self._check_letter_case(table)
+        self._check_identities()
+        self._check_mount_paths()
+        self._check_quotas()
+
+    def check_row(self, name: Name, row: Any) -> None:
+        """The model's own checks, less those that query."""
+        wanted = self._wanted.rows[type(row)].get(name)
+        if wanted and (not wanted.must_exist or name[-1] in self._types):
+            with reporting(wanted):
+                row.clean_fields(exclude=list(owner_tables(type(row))))
+                if not isinstance(row, Membership):  # See `_check_identities`.
+                    row.clean()
+
+    def check_links(self, name: Name, project: Project, links: list[ProjectCluster]) -> None:
+        with reporting(self._wanted.rows[ProjectCluster][name]):
+            links_check(project, [link.cluster for link in links])
+
+    def _changed(self, table: Table) -> Iterator[tuple[Name, WantedRow]]:
+        for name, row in self._wanted.rows[table].items():
+            if name in self._site.rows[table] and self._site.rows[table][name] != self._stored.rows[table].get(name):
+                yield name, row
+
+    def _check_references(self) -> None:
+        for table in (DeviceType, ProjectQuota, MemberQuota):
+            for name, row in self._changed(table):
+                self._check_type(name[-1], row, "name")
+        for name, row in self._changed(Image):
+            for each in self._site.rows[Image][name]["device_types"]:
+                self._check_type(each, row, "device_types")
+        for name, row in self._changed(Volume):
+            for each in self._site.rows[Volume][name]["also_in"]:
+                self._check_cluster(each, row, "also_in")
+        for name, row in self._changed(ProjectCluster):
+            values = self._site.rows[ProjectCluster][name]
+            self._check_cluster(values["cluster"] or "", row, "cluster")
+            for link in values["further_clusters"]:
+                self._check_cluster(link["cluster"], row, f"further_clusters.{link['cluster']}")
+
+    def _check_type(self, name: str, row: WantedRow, column: str) -> None:
+        if name not in self._types:
+            message = unknown_name_message(_("There is no device type of this name."), name, self._types)
+            row.place_of(column).error(" ".join([message, *self._survey.failures]))
+
+    def _check_cluster(self, name: str, row: WantedRow, column: str) -> None:
+        if (name,) not in self._site.rows[Cluster]:
+            known = [each for (each,) in self._site.rows[Cluster]]
+            row.place_of(column).error(unknown_name_message(_("There is no cluster of this name."), name, known))
+
+    def _check_letter_case(self, table: Table) -> None:
+        first: dict[Name, Name] = {}
+        for name in self._site.rows[table]:  # Those that are stored come first.
+            other = first.setdefault((*name[:-1], name[-1].casefold()), name)
+            if other != name and name not in self._stored.rows[table] and (row := self._wanted.rows[table].get(name)):
+                row.place_of(NAMED_BY[table][-1]).error(name_clash(name[-1], other[-1]))
+
+    def _check_identities(self) -> None:
+        changed, identities = dict(self._changed(Identity)), self._site.rows[Identity]
+        users: dict[tuple[str, str], str] = {}
+        for user, issuer in sorted(identities, key=changed.__contains__):
+            other = users.setdefault((issuer, identities[user, issuer]["subject"]), user)
+            if other != user and (user, issuer) in changed:
+                changed[user, issuer].place_of("subject").error(already_linked(other))
+        index = Index(self._site)
+        for name, row in self._changed(Membership):
+            if self._site.rows[Membership][name]["from_groups"] and not index.under(Identity, name[1:]):
+                row.item.error(str(NEEDS_IDENTITY))
+
+    def _check_mount_paths(self) -> None:
+        changed, volumes = dict(self._changed(Volume)), self._site.rows[Volume]
+        names: dict[tuple[str, str], str] = {}
+        for project, name in sorted(volumes, key=changed.__contains__):
+            other = names.setdefault((project, volumes[project, name]["mount_path"].casefold()), name)
+            if other != name and (project, name) in changed:
+                message = _("The volume %(name)s is mounted there already.") % {"name": other}
+                changed[project, name].place_of("mount_path").error(message)
+
+    def _check_quotas(self) -> None:
+        site, changed_types = self._site, dict(self._changed(DeviceType))
+        types = {name: DeviceType(name=name[0], **values) for name, values in site.rows[DeviceType].items()}
+        for table, prefix in ((ProjectQuota, ""), (ProjectQuota, "member_"), (MemberQuota, "")):
+            changed = dict(self._changed(table))
+            for name, row in self._wanted.rows[table].items():
+                if name in site.rows[table] and name[-1] in self._types:
+                    if name in changed or name[-1:] in changed_types:
+                        with reporting(row):
+                            allowance_check(allowance_of(site.rows[table][name], prefix), types[name[-1:]], prefix)
+                    if table is MemberQuota and (name[0], name[-1]) not in site.rows[ProjectQuota]:
+                        message = _("This has no effect: %(name)s is not in the project's quotas, so it is closed.")
+                        row.item.warn(message % {"name": name[-1]})
+        open_projects = {name[:1] for name in site.rows[ProjectQuota]}
+        for name in self._wanted.rows[Project]:
+            if name in site.rows[Project] and name not in open_projects:
+                item = self._wanted.lists[ProjectQuota, name]
+                item.warn(_("No device type is open to this project, so it can run no jobs."))

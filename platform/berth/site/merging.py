@@ -1,0 +1,173 @@
+"""The three-way merge of a site file, its last-applied record and the database. It writes nothing.
+
+For each value: if only the file changed it since it was last applied, the file's is taken. If only someone else did,
+theirs stays. If both did, to different values, that is a conflict.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any
+
+from accounts.models import Identity, Membership
+from berth.documents.items import Item
+from berth.site.edits import Edit
+from berth.site.history import History
+from berth.site.records import Record
+from berth.site.tables import NAMED_BY, Index, Name, RowId, Site, Stored, Table, Values, defaults_of, owners_of
+from berth.site.wanted import Wanted, WantedRow
+from quotas.models import MemberQuota, ProjectCluster
+
+
+class Strategy(Enum):
+    REFUSE = auto()  # A conflict stops everything.
+    KEEP = auto()  # In a conflict, the edit stays.
+    FORCE = auto()  # In a conflict, the file wins.
+    OVERWRITE = auto()  # The file wins over every edit to the entries that it names.
+
+    @classmethod
+    def chosen(cls, *, force: bool, overwrite: bool) -> "Strategy":
+        return cls.OVERWRITE if overwrite else cls.FORCE if force else cls.REFUSE
+
+
+class Merge:
+    def __init__(
+        self, *, stored: Stored, start: Site, wanted: Wanted, record: Record, history: History, strategy: Strategy
+    ) -> None:
+        """`start` is what is stored, with the device types that were just discovered."""
+        self._stored, self._wanted, self._record, self._history = stored, wanted, record, history
+        self._strategy, self._index = strategy, Index(stored)
+        self.site = start.copy()
+        self.conflicts: list[Edit] = []
+        self.kept: list[Edit] = []  # Edits that differ from the file and stay.
+        self._created: set[RowId] = set()
+        self._left_deleted: set[RowId] = set()
+        self._needed = self._missing_rows_that_the_file_changed()
+        for table in NAMED_BY:
+            for name, row in wanted.rows[table].items():
+                if name in self.site.rows[table]:
+                    self._update(name, row)
+                else:
+                    self._create(name, row)
+        for (table, owner), item in wanted.lists.items():
+            for name in self._index.under(table, owner):
+                if name not in wanted.rows[table]:
+                    self._prune(table, name, item)
+
+    def _update(self, name: Name, row: WantedRow) -> None:
+        table, stored = row.table, self.site.rows[row.table][name]
+        values = row.values
+        is_taken_from_groups = table is Membership and stored["from_groups"] and not values["from_groups"]
+        if is_taken_from_groups and name not in self._record.rows[table]:
+            row.given.setdefault("role", values["role"])  # The groups no longer decide it.
+        taken = {}
+        for column, value in values.items():
+            if value == stored[column]:
+                continue
+            base = self._base_of(name, row, column) if name in self._stored.rows[table] else stored[column]
+            if (
+                base == stored[column]
+                or self._strategy is Strategy.OVERWRITE
+                or self._file_wins(table, name, row.place_of(column), is_conflict=base != value, column=column)
+            ):
+                taken[column] = value
+        if taken:
+            self.site.rows[table][name] = stored | taken
+
+    def _base_of(self, name: Name, row: WantedRow, column: str) -> Any:
+        """What the file last said. Where it said nothing, that is the default."""
+        recorded = self._record.rows[row.table].get(name)
+        if recorded is not None and column in recorded:
+            return recorded[column]
+        # The file has listed these before, and not this one. A sign-in's members and identities are nobody's choice.
+        is_added = recorded is None and (row.table, name[:-1]) in self._record.lists
+        if is_added and row.table not in (Membership, Identity):
+            return defaults_of(row.table)[column]
+        if column in row.given:
+            return self._history.base_of(row.table, name, column)
+        if recorded is None and self._history.set_before_records(row.table, name, column):
+            return self._stored.rows[row.table][name][column]
+        return defaults_of(row.table)[column]
+
+    def _create(self, name: Name, row: WantedRow) -> None:
+        table, owners = row.table, {owner for _field, owner in owners_of(row.table, name)}
+        if row.is_empty_section:
+            return
+        if not owners.isdisjoint(self._left_deleted):
+            self._left_deleted.add((table, name))
+        elif (
+            self._strategy is Strategy.OVERWRITE
+            or not owners.isdisjoint(self._created)
+            or not self._was_removed(table, name)
+            or self._file_wins(table, name, row.item, is_conflict=(table, name) in self._needed)
+        ):
+            self._created.add((table, name))
+            self.site.rows[table][name] = defaults_of(table) | row.given
+        else:
+            self._left_deleted.add((table, name))
+
+    def _was_removed(self, table: Table, name: Name) -> bool:
+        """Whether someone else deleted or renamed a row that the file names."""
+        if name in self._record.rows[table]:
+            return not self._history.deleted_by_caller(table, name)
+        if (table, name[:-1]) in self._record.lists:
+            return False  # It is new in the file.
+        return self._history.removed_by_others(table, name) and not self._history.deleted_by_caller(table, name)
+
+    def _missing_rows_that_the_file_changed(self) -> set[RowId]:
+        """With their owners: a new quota needs its member, and that member's user and project."""
+        needed: set[RowId] = set()
+        for table in reversed(NAMED_BY):
+            for name, row in self._wanted.rows[table].items():
+                if name not in self.site.rows[table] and ((table, name) in needed or self._file_changed(name, row)):
+                    needed |= {(table, name), *(owner for _field, owner in owners_of(table, name))}
+        return needed
+
+    def _file_changed(self, name: Name, row: WantedRow) -> bool:
+        table, base = row.table, self._record.rows[row.table].get(name)
+        if row.is_empty_section or (base is None and table is ProjectCluster):
+            return False
+        if base is None and (table, name[:-1]) not in self._record.lists:
+            base = self._history.own_values(table, name)
+        return base is None or any(
+            value != base.get(column, defaults_of(table)[column]) for column, value in row.values.items()
+        )
+
+    def _prune(self, table: Table, name: Name, item: Item) -> None:
+        """A stored row that the file's list leaves out."""
+        if table is Membership and self._stored.rows[table][name]["from_groups"]:
+            return  # The file cannot know who has signed in since it was written.
+        parts = [(MemberQuota, each) for each in self._index.under(MemberQuota, name)] if table is Membership else []
+        if self._strategy is Strategy.OVERWRITE or self._may_prune(table, name, parts, item):
+            for each_table, each_name in ((table, name), *parts):
+                del self.site.rows[each_table][each_name]
+
+    def _may_prune(self, table: Table, name: Name, parts: Sequence[RowId], item: Item) -> bool:
+        if table is Identity and (table, name[:-1]) not in self._record.lists:
+            # Whoever first lists a user's identities means that no other lets them in.
+            is_chosen = self._history.base_of(table, name, "subject") != self._stored.rows[table][name]["subject"]
+            return not is_chosen or self._file_wins(table, name, item, is_conflict=True)
+        if self._last_applied(table, name) is None:
+            return self._file_wins(table, name, item, is_conflict=False)
+        edited = (each for each in ((table, name), *parts) if self._is_edited(*each))
+        outcomes = [self._file_wins(*each, item, is_conflict=True) for each in edited]
+        return all(outcomes)
+
+    def _last_applied(self, table: Table, name: Name) -> Values | None:
+        """None for a row that the file did not list."""
+        if name in self._record.rows[table] or (table, name[:-1]) in self._record.lists:
+            return self._record.rows[table].get(name)
+        return self._history.own_values(table, name) if self._history.created_before_records(table, name) else None
+
+    def _is_edited(self, table: Table, name: Name) -> bool:
+        base = self._last_applied(table, name)
+        return base is None or self._stored.rows[table][name] != defaults_of(table) | base
+
+    def _file_wins(self, table: Table, name: Name, item: Item, *, is_conflict: bool, column: str = "") -> bool:
+        """Notes an edit that differs from the file, and says whether to undo it."""
+        if is_conflict and self._strategy is Strategy.FORCE:
+            return True
+        event = self._history.last(table, name, column)
+        if is_conflict or (event and not event.is_automatic):
+            edits = self.conflicts if is_conflict and self._strategy is Strategy.REFUSE else self.kept
+            edits.append(Edit(item, table, name, event, [column] if column else []))
+        return False

@@ -1,0 +1,242 @@
+"""Many members: the number of queries, the write lock, and others who write at the same time."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Barrier
+
+import pytest
+from django.db import connection, connections, transaction
+from django.test.utils import CaptureQueriesContext
+
+from accounts.models import Membership, Project, User
+from accounts.sign_in.groups import members_follow_rules
+from berth.audit.models import Entry
+from berth.site import applying
+from berth.site.applying import SiteConflict, site_apply
+from berth.site.bodies import site_of_body
+from berth.site.storing import Changes
+from quotas.models import MemberQuota, ProjectQuota
+from quotas.services import limit_save
+from quotas.sheets.importing import quotas_import
+from resources.models import DeviceType
+from tests.site.conftest import T4, vision
+from tests.site.test_apply import limit
+from tests.support.cluster_objects import node
+
+
+def crowd(count, version=0, prefix="u"):
+    names = [f"{prefix}{number}" for number in range(count)]
+    role = "manager" if version else "member"
+    members = [{"user": name, "role": role, "quotas": {"T4": at % 7 + version}} for at, name in enumerate(names)]
+    users = [{"name": name, "uid": 1000 + at + version} for at, name in enumerate(names)]
+    return {**vision(members=members), "users": users}
+
+
+def store(document, **options):
+    return site_apply(root=site_of_body(document), **options)
+
+
+def elsewhere(work):
+    """On a connection of its own, as another client."""
+    try:
+        return work()
+    finally:
+        connections.close_all()
+
+
+@contextmanager
+def cpu_in_transactions():
+    """Yields a list that gets the CPU time of each write transaction, which on SQLite is how long it holds the lock."""
+    spans, set_autocommit = [], connection.set_autocommit
+
+    def timed(autocommit, **options):
+        spans.append(time.thread_time() - spans.pop() if autocommit else time.thread_time())
+        set_autocommit(autocommit, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(connections["default"], "set_autocommit", timed)
+        yield spans
+
+
+@pytest.fixture(autouse=True)
+def one_node(lab):
+    lab.load(node("n1"))
+
+
+@pytest.fixture
+def queries_of(django_capture_on_commit_callbacks):
+    def count(work):
+        with CaptureQueriesContext(connection) as queries, django_capture_on_commit_callbacks(execute=True):
+            work()
+        return len(queries)
+
+    return count
+
+
+def test_the_queries_do_not_grow_with_the_rows(queries_of):
+    def steps(count, prefix):
+        first, second = crowd(count, 0, prefix), crowd(count, 1, prefix)
+        first["projects"] += [{"name": f"{prefix}{at}", "cluster": "main", "quotas": {"T4": 1}} for at in range(count)]
+        first["images"] = [{"reference": f"{prefix}{at}", "deviceTypes": ["T4"]} for at in range(count)]
+        for user in second["users"]:
+            user |= {"active": False, "identities": [{"issuer": "ldap", "subject": user["name"]}]}
+        documents = first, first, second, crowd(0) | {"images": []}
+        return [queries_of(lambda each=each: store(each)) for each in documents]
+
+    steps(1, "a")
+    assert steps(3, "b") == steps(40, "c")
+
+
+def test_an_import_takes_as_many_queries_for_many_rows(queries_of):
+    store(crowd(40))
+
+    def steps(count):
+        cells = [{"project": "vision", "user": f"u{at}", "deviceType": "T4"} for at in range(count)]
+        sheets = ([(at, each | {"limit": text}) for at, each in enumerate(cells)] for text in ("8", "", "7"))
+        return [queries_of(lambda rows=rows: quotas_import(rows=rows)) for rows in sheets]
+
+    assert steps(2) == steps(40)
+
+
+def test_a_changed_group_rule_takes_as_many_queries_for_many_members(lab, queries_of):
+    def leave(count, prefix):
+        store(crowd(count, 0, prefix))
+        Membership.objects.filter(user__username__startswith=prefix).update(from_groups=True)
+        return queries_of(lambda: members_follow_rules(project=lab.project))
+
+    leave(1, "a")
+    assert leave(2, "b") == leave(40, "c")
+    assert (lab.project.memberships.count(), MemberQuota.objects.count()) == (3, 0)
+
+
+def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):
+    def trail():
+        entries = Entry.objects.filter(object_repr__contains="u0")
+        for each in entries:
+            assert f" {each.object_key} " in each.histories
+        told = [
+            (each.kind, each.action, each.object_repr, each.project_name, each.changes, each.histories.count(":"))
+            for each in entries
+        ]
+        entries.delete()
+        return sorted(told, key=lambda each: each[:3])
+
+    for document in (crowd(1), crowd(1, 1), crowd(0)):
+        store(document)
+    in_bulk = trail()
+    User.objects.get(username="u0").delete()
+    trail()
+    member = Membership.objects.create(project=lab.project, user=User.objects.create(username="u0", unix_user_id=1000))
+    quota = MemberQuota.objects.create(membership=member, device_type=DeviceType.objects.get(), devices=0)
+    member.user.unix_user_id, member.role, quota.devices = 1001, "manager", 1
+    for row in (member.user, member, quota):
+        row.save()
+    member.delete()
+    assert (len(in_bulk), in_bulk) == (8, trail())
+
+
+def test_those_who_leave_or_are_shut_out_lose_their_queued_jobs_and_tokens(lab, django_capture_on_commit_callbacks):
+    store(vision(members=[{"user": "owner"}, {"user": "teammate"}]))
+    jobs = [lab.submit(user=name) for name in ("owner", "teammate")]
+    with django_capture_on_commit_callbacks(execute=True):
+        store(vision(members=[{"user": "owner"}]) | {"users": [{"name": "owner", "active": False}]})
+    assert [lab.get(f"/jobs/{each}", "manager").json()["state"] for each in jobs] == ["cancelled"] * 2
+    assert (lab.user().session_epoch, lab.user().tokens.active().count()) == (1, 0)
+
+
+def test_a_new_cluster_and_a_volume_in_it_can_come_in_one_file(lab):
+    volume = {"name": "data", "claim": "data", "mountPath": "/data", "alsoIn": ["east"]}
+    store(vision(furtherClusters=[{"cluster": "east"}], volumes=[volume]) | {"clusters": [{"name": "east"}]})
+    assert lab.get("/projects/vision/options").json()["volumes"][0]["clusters"] == ["main", "east"]
+
+
+@pytest.mark.django_db(transaction=True)
+class TestWithASecondClient:
+    @pytest.fixture
+    def pool(self):
+        with ThreadPoolExecutor(2) as threads:
+            yield threads
+
+    @pytest.fixture
+    def after_planning(self, pool, monkeypatch):
+        """Lets another client commit between the first plan and its write."""
+
+        def arrange(work):
+            stage, pending = Changes.stage, [work]
+
+            def stage_then_work(changes):
+                stage(changes)
+                if pending:
+                    pool.submit(elsewhere, pending.pop()).result()
+
+            monkeypatch.setattr(Changes, "stage", stage_then_work)
+
+        return arrange
+
+    @pytest.mark.parametrize(
+        ("before", "after"),
+        [({"T4": 5}, {"T4": 8}), ({}, {"T4": 8}), ({"T4": 5}, {}), ({}, None)],
+        ids=["changed", "created", "deleted", "member removed"],
+    )
+    def test_an_edit_between_planning_and_writing_is_a_conflict(self, lab, after_planning, before, after):
+        store(vision(members=[{"user": "owner", "quotas": before}]))
+        after_planning(lambda: lab.set_quota(2, user="owner"))
+        with pytest.raises(SiteConflict):
+            store(vision(description="New", members=[] if after is None else [{"user": "owner", "quotas": after}]))
+        assert (limit(lab, "owner"), Project.objects.get(name="vision").description) == (2, "")
+
+    def test_an_edit_of_another_column_in_that_moment_stays(self, after_planning):
+        def edit():
+            quota = ProjectQuota.objects.get()
+            quota.member_devices = 2
+            limit_save(limit=quota)
+
+        store(vision())
+        after_planning(edit)
+        store(vision(quotas={"T4": 16}))
+        assert ProjectQuota.objects.values_list("devices", "member_devices").get() == (16, 2)
+
+    @pytest.mark.parametrize("has_record", [False, True])
+    def test_two_applies_at_once_take_effect_one_after_the_other(self, pool, monkeypatch, has_record):
+        if has_record:
+            store({"deviceTypes": [T4]})
+        difference, planned = applying.difference, Barrier(2)
+        waits = [planned.wait, planned.wait]
+
+        def meet(*sides):
+            if waits:
+                waits.pop()(30)
+            return difference(*sides)
+
+        monkeypatch.setattr(applying, "difference", meet)
+        for each in [pool.submit(elsewhere, lambda name=name: store(crowd(3, 0, name))) for name in "xy"]:
+            each.result()
+        listed = Membership.objects.filter(quotas__isnull=False).values_list("user__username", flat=True)
+        assert sorted(listed) in (["x0", "x1", "x2"], ["y0", "y1", "y2"])
+
+    def test_a_dry_run_and_an_unchanged_file_need_no_write_lock(self, lab, pool):
+        store(crowd(3))
+        with transaction.atomic():
+            list(lab.project.cluster_links.select_for_update())
+            assert pool.submit(elsewhere, lambda: store(crowd(3, 1), dry_run=True)).result(20).changes
+            assert not pool.submit(elsewhere, lambda: store(crowd(3))).result(20).changes
+
+    @pytest.mark.slow
+    def test_jobs_are_submitted_while_2000_members_are_applied(self, lab, pool):
+        def run():
+            figures = []
+            for document in (crowd(2000), crowd(2000), crowd(2000, 1), crowd(0)):
+                with CaptureQueriesContext(connection) as queries, cpu_in_transactions() as spans:
+                    store(document)
+                figures.append((len(queries), sum(spans)))
+            return figures
+
+        applies, submitted = pool.submit(elsewhere, run), 0
+        while not applies.done():
+            submitted += bool(lab.submit())
+            time.sleep(0.1)
+        print(applies.result(), submitted)
+        assert submitted > 4
+        assert all(queries < 150 and locked < 1 for queries, locked in applies.result())
+        assert Entry.objects.filter(source="site-file", object_repr__regex=r"u[0-9]+").count() == 8 * 2000
