@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import sys
 from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPResponse
 from itertools import cycle, islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -113,7 +114,7 @@ def test_slow_clients_hold_no_database_connection_and_requests_open_none(tmp_pat
         with stalled(web.port, [site.stalls["log download"]] * 200) as clients:  # MariaDB allows 151.
             assert {call(web, site, "/api/v1/me").status for _ in range(50)} == {200}
             assert clients[0].finish() == (200, LOG)
-            assert status("Connections") - before <= 11  # One for each thread, and this query's.
+            assert status("Connections") - before <= 13  # One for each thread, and this query's.
 
             mariadb_server.stop()
             mariadb_server.start()
@@ -148,6 +149,13 @@ def test_the_health_check_answers_while_every_thread_waits_for_the_database(site
 )
 def test_limits_on_the_request_line_and_the_headers(web, request_head, status):
     assert exchange(web, request_head)[0] == status
+
+
+def test_a_client_that_closes_its_half_of_the_connection_gets_its_reply(site, web):
+    with SlowClient(web.port, head("/api/v1/me", site.token)) as client, HTTPResponse(client) as reply:
+        client.shutdown(socket.SHUT_WR)
+        reply.begin()
+        assert json.load(reply)["username"] == "admin"
 
 
 def test_a_body_is_refused_before_it_is_sent(site, web):

@@ -91,6 +91,3 @@ def _check_production() -> Iterator[Finding]:
             yield failed(error.problem, error.fix)
         else:
             yield ok(f"The {what} is the one that all processes share" if proof else f"No process has a {what} yet")
-    if not settings.BERTH_PROXY_COUNT:
-        text = "BERTH_PROXY_COUNT is 0, so everyone seems to come from the proxy's address"
-        yield warning(text, "Set it to the number of proxies in front of Berth.")

@@ -80,6 +80,14 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
             if self._header_bytes > settings.BERTH_HEADER_BYTES:
                 self._refuse(431, _TOO_MANY_HEADER_BYTES)
 
+    def eof_received(self) -> bool:
+        """A client that has sent a whole request may close its half of the connection and still read the reply."""
+        return bool(self._callback_parser.is_complete and not self._websocket)
+
+    def _arm_keepalive_timer(self) -> None:
+        self._start_wait("headers", None)
+        super()._arm_keepalive_timer()
+
     def _on_headers_complete(self) -> Any:
         if sum(len(name) + len(value) for name, value in self._callback_parser.headers) > settings.BERTH_HEADER_BYTES:
             raise LimitRequestHeaders(_TOO_MANY_HEADER_BYTES)
@@ -87,6 +95,10 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
         self._end_wait("headers")
         self._start_wait("body", None)  # Whoever reads the body sets its time limit.
         return super()._on_headers_complete()
+
+    def _on_body(self, chunk: bytes) -> None:
+        self._start_wait("body", None)
+        super()._on_body(chunk)
 
     def _on_message_complete(self) -> None:
         self._end_wait("body")
@@ -111,6 +123,7 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
         self._close_transport()
 
     def _start_wait(self, wait: Wait, seconds: float | None) -> None:
+        """Without `seconds`, the wait only makes this connection one that can be dropped to make room."""
         self._end_wait(wait)
         self.worker.waits[self, wait] = None if seconds is None else self.worker.loop.call_later(seconds, self.drop)
 

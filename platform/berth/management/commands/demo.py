@@ -1,5 +1,4 @@
 import fcntl
-import os
 import sys
 import time
 from argparse import ArgumentParser
@@ -52,9 +51,7 @@ class Command(BaseCommand):
                     time.sleep(0.1)
             return
         with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster(dump):
-            address = address_of(listener)
-            settings.BERTH_URL = os.environ.setdefault("BERTH_URL", address)  # For links, here and in the web server.
-            serve(listener, workers=2, announce=lambda: self._announce(address))
+            serve(listener, workers=2, announce=lambda: self._announce(address_of(listener)))
 
     def _read(self, file: str) -> Dump:
         try:
