@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, suppress
-from contextvars import Context
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar, cast
 
@@ -17,6 +16,7 @@ from django.core import signals
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
 from django.http import FileResponse, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.utils import translation
 from whitenoise.middleware import WhiteNoiseFileResponse
 
 from berth.server.bodies import BodyReader, Incomplete, Receive, discard_body
@@ -34,21 +34,18 @@ class _Reply:
     headers: list[tuple[bytes, bytes]]
     first: bytes = b""
     rest: Iterator[bytes] | AsyncIterator[bytes] | None = None
+    language: str | None = None  # Of the request, for whichever thread goes on with `rest`.
 
 
 class _Steps:
-    """Runs the synchronous steps of one request, one after another, each on whichever thread is free.
-
-    They share their context variables, such as the language, but not a database connection.
-    """
+    """Runs the synchronous steps of one request, one after another, each on whichever thread is free."""
 
     def __init__(self) -> None:
         self.cleanup = ExitStack()
-        self._context = Context()
         self._last: Future[Any] | None = None
 
     def run(self, pool: ThreadPoolExecutor, step: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
-        self._last = pool.submit(self._context.run, step, *arguments)
+        self._last = pool.submit(step, *arguments)
         return asyncio.wrap_future(self._last)
 
     def close(self, pool: ThreadPoolExecutor) -> None:
@@ -56,7 +53,7 @@ class _Steps:
 
         def clean_up(_last: Future[Any]) -> None:
             with suppress(RuntimeError):  # The process is exiting.
-                pool.submit(self._context.run, self.cleanup.close)
+                pool.submit(self.cleanup.close)
 
         if self._last:
             self._last.add_done_callback(clean_up)
@@ -84,7 +81,7 @@ class Handler(ASGIHandler):
         steps.cleanup.enter_context(body)
         try:
             if scope["path"] == "/healthz":  # It waits for nothing, so it need not wait for a thread either.
-                reply = Context().run(self._answer, scope, body, steps.cleanup)
+                reply = self._answer(scope, body, steps.cleanup)
             else:
                 reply = await steps.run(self._views, self._answer, scope, body, steps.cleanup)
             if not is_whole:
@@ -120,8 +117,9 @@ class Handler(ASGIHandler):
         if not more:
             cleanup.close()
             return _Reply(status, headers, first)
-        is_local_file = not response.streaming or isinstance(response, WhiteNoiseFileResponse)
-        return _Reply(status, headers, first, _read_on_the_loop(parts) if is_local_file else parts)
+        if not response.streaming or isinstance(response, WhiteNoiseFileResponse):
+            return _Reply(status, headers, first, _read_on_the_loop(parts))
+        return _Reply(status, headers, first, parts, translation.get_language())
 
     async def _send(self, reply: _Reply, steps: _Steps, send: Send) -> None:
         """`send` returns once the client has made room, so a stream is read only as fast as the client reads."""
@@ -136,7 +134,7 @@ class Handler(ASGIHandler):
         elif reply.rest is not None:
             more = True
             while more:
-                block, more = await steps.run(self._downloads, _later_block, reply.rest)
+                block, more = await steps.run(self._downloads, _later_block, reply.rest, reply.language)
                 await send(_part(block, more=more))
 
 
@@ -162,9 +160,10 @@ async def _read_on_the_loop(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)  # Lets other connections have their turn.
 
 
-def _later_block(parts: Iterator[bytes]) -> tuple[bytes, bool]:
+def _later_block(parts: Iterator[bytes], language: str | None) -> tuple[bytes, bool]:
     close_old_connections()  # As at the start of a request: the database may have dropped this thread's connection.
-    return _next_block(parts)
+    with translation.override(language):
+        return _next_block(parts)
 
 
 def _part(body: bytes, *, more: bool) -> dict[str, Any]:
