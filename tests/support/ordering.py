@@ -11,6 +11,7 @@ SLOW = {
     "ldap",
     "mariadb",
     "mpi",
+    "mysql",
     "nodes",
     "processes",
     "prometheus",

@@ -17,17 +17,29 @@ PROGRAMS = {
     "ldap": ("slapd", "slapadd"),
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "mpi": ("sshd", "ssh", "mpirun"),
+    "mysql": ("mariadb", "mariadb-dump"),
     "nodes": ("kubelet", "containerd", "ctr", "crun", "coredns", "busybox", "ip", "unshare"),
     "prometheus": ("prometheus", "promtool"),
     "redis": ("redis-server",),
     "s3": ("weed",),
 }
-MODULES = {"ldap": ("django_auth_ldap",), "mariadb": ("MySQLdb",), "s3": ("storages", "boto3"), "torch": ("torch",)}
+MODULES = {
+    "ldap": ("django_auth_ldap",),
+    "mariadb": ("MySQLdb",),
+    "mysql": ("MySQLdb",),
+    "s3": ("storages", "boto3"),
+    "torch": ("torch",),
+}
 
 
 def find(name):
     """Debian keeps servers in /usr/sbin, which only root has on PATH."""
     return shutil.which(name) or shutil.which(name, path="/usr/sbin")
+
+
+def mysql_programs():
+    """The folder is kept off PATH, where MariaDB has programs of the same names."""
+    return Path(os.environ.get("BERTH_TEST_MYSQL") or Path(__file__).parents[2] / ".ci/tools/mysql/bin")
 
 
 def chromium():
@@ -68,6 +80,8 @@ def missing_for(marker):
     if marker == "drill":
         return [name for part in ("controlplane", "mariadb", "redis") for name in missing_for(part)]
     programs = [name for name in PROGRAMS.get(marker, ()) if not find(name)]
+    if marker == "mysql":
+        programs += [f"MySQL's {name}" for name in ("mysqld", "mysqldump") if not (mysql_programs() / name).exists()]
     if marker == "nodes":
         return [*_missing_for_nodes(), *missing_for("controlplane"), *programs]
     return programs + [f"the module {name}" for name in MODULES.get(marker, ()) if not find_spec(name)]

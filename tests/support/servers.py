@@ -14,7 +14,7 @@ from pathlib import Path
 import redis
 import urllib3
 
-from tests.support.programs import find
+from tests.support.programs import find, missing_for, mysql_programs
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -121,7 +121,7 @@ class MariaDB(Server):
         import MySQLdb  # Only with the mysql extra, which most tests do without.
 
         address = {"host": HOST, "port": self.port, "user": "berth", "password": self.password, "database": "berth"}
-        with closing(MySQLdb.connect(**address, connect_timeout=5)) as connection:
+        with closing(MySQLdb.connect(**address, connect_timeout=5, autocommit=True, charset="utf8mb4")) as connection:
             cursor = connection.cursor()
             cursor.execute(query)
             return list(cursor.fetchall())
@@ -136,6 +136,9 @@ class MariaDB(Server):
         if done.returncode:
             raise RuntimeError(f"{self.program} could not make its data folder:\n{done.stdout}{done.stderr}")
 
+    def _program(self):
+        return find(self.program)
+
     def _basics(self):
         return ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--user={getpass.getuser()}"]
 
@@ -144,7 +147,7 @@ class MariaDB(Server):
 
     def _command(self):
         return [
-            find(self.program),
+            self._program(),
             *self._basics(),
             f"--bind-address={HOST}",
             f"--port={self.port}",
@@ -167,9 +170,12 @@ class MySQL(MariaDB):
     program = "mysqld"
 
     def _installer(self):
-        if not find("mysqld") or "MariaDB" in subprocess.check_output([find("mysqld"), "--version"], text=True):
-            raise RuntimeError("The first mysqld on PATH must be MySQL's; MariaDB installs one of that name too.")
-        return [find("mysqld"), *self._basics(), "--initialize-insecure"]
+        if missing_for("mysql"):
+            raise RuntimeError("Name the folder of MySQL's own programs in BERTH_TEST_MYSQL.")
+        return [self._program(), *self._basics(), "--initialize-insecure"]
+
+    def _program(self):
+        return str(mysql_programs() / self.program)
 
     def _command(self):
         return [*super()._command(), "--mysqlx=OFF", "--skip-log-bin"]  # The X plugin would listen on every address.

@@ -4,14 +4,16 @@ import os
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from django.core.management import CommandError
 from django.db import connection
 
 from accounts.models import User
+from berth.backups.mysql_dumps import loadable_by_mysql
 from resources.models import Cluster
 
 
@@ -27,8 +29,12 @@ def database_save(path: Path) -> None:
             connection.connection.backup(copy)
             copy.execute("PRAGMA journal_mode=DELETE")  # One file, which read-only storage can serve.
         return
-    with path.open("wb") as sink:
-        _run_client(("mariadb-dump", "mysqldump"), "--single-transaction", "--hex-blob", "--no-tablespaces", sink=sink)
+    options = ["--single-transaction", "--hex-blob", "--no-tablespaces"]
+    if not _is_mariadb():  # Otherwise MySQL's program adds the server's replication state, and loading that fails.
+        options.append("--loose-set-gtid-purged=OFF")
+    with path.open("wb") as sink, _client("mariadb-dump", "mysqldump", *options, stdout=subprocess.PIPE) as dump:
+        assert dump.stdout
+        sink.writelines(_for_this_server(dump.stdout))
 
 
 def database_load(path: Path) -> None:
@@ -40,8 +46,10 @@ def database_load(path: Path) -> None:
         return
     _drop_tables()
     try:
-        with path.open("rb") as source:
-            _run_client(("mariadb", "mysql"), source=source)
+        with path.open("rb") as source, _client("mariadb", "mysql", stdin=subprocess.PIPE) as client:
+            assert client.stdin
+            with suppress(BrokenPipeError), client.stdin:  # It ends at its first error, and says why.
+                client.stdin.writelines(_for_this_server(source))
     except BaseException:
         _drop_tables()
         raise
@@ -59,23 +67,31 @@ def _drop_tables() -> None:
             cursor.execute(f"DROP TABLE {connection.ops.quote_name(table)}")
 
 
-def _run_client(
-    programs: tuple[str, str], *options: str, source: IO[bytes] | None = None, sink: IO[bytes] | None = None
-) -> None:
-    """`programs` are MariaDB's and MySQL's. The password goes through the environment, where `ps` does not show it."""
-    program = programs[0 if getattr(connection, "mysql_is_mariadb", False) else 1]
-    if shutil.which(program) is None:
-        raise CommandError(f"{program} is not on PATH. Install the database's client programs.")
+def _is_mariadb() -> bool:
+    return bool(getattr(connection, "mysql_is_mariadb", False))
+
+
+def _for_this_server(dump: Iterable[bytes]) -> Iterable[bytes]:
+    return dump if _is_mariadb() else loadable_by_mysql(dump)
+
+
+@contextmanager
+def _client(
+    mariadbs: str, mysqls: str, *options: str, stdin: int = subprocess.DEVNULL, stdout: int = subprocess.DEVNULL
+) -> Iterator[subprocess.Popen[bytes]]:
+    """MariaDB's programs serve MySQL too. The password goes through the environment, where `ps` does not show it."""
+    programs = [mariadbs] if _is_mariadb() else [mysqls, mariadbs]
+    if (program := next(filter(shutil.which, programs), None)) is None:
+        raise CommandError(f"{programs[0]} is not on PATH. Install the database's client programs.")
     if (mode := connection.settings_dict["OPTIONS"].get("ssl_mode", "")).startswith("VERIFY"):
         # Django passes on only the certificates. `loose` lets each maker's program ignore the other's option.
         options = ("--loose-ssl-verify-server-cert", f"--loose-ssl-mode={mode}", *options)
-    (_, *arguments), environment = connection.client.settings_to_cmd_args_env(connection.settings_dict, options)
-    done = subprocess.run(
-        [program, *arguments],
-        env={**os.environ, **(environment or {})},
-        stdin=source or subprocess.DEVNULL,
-        stdout=sink or subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-    )
-    if done.returncode:
-        raise CommandError(f"{program} failed: {done.stderr.decode(errors='replace').strip()[-500:]}")
+    (_, *arguments), variables = connection.client.settings_to_cmd_args_env(connection.settings_dict, options)
+    command, environment = [program, *arguments], {**os.environ, **(variables or {})}
+    with tempfile.TemporaryFile() as errors:
+        with subprocess.Popen(command, env=environment, stdin=stdin, stdout=stdout, stderr=errors) as process:
+            yield process
+            process.wait()
+        if process.returncode:
+            errors.seek(0)
+            raise CommandError(f"{program} failed: {errors.read().decode(errors='replace').strip()[-500:]}")
