@@ -9,6 +9,9 @@ from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, env, refuse
 BERTH_LOG_JOB_BYTES = env.int("BERTH_LOG_JOB_MIB", 1024) * 2**20
 BERTH_LOG_DAYS = env.int("BERTH_LOG_DAYS", 90)
 BERTH_LOG_FOLLOWERS = env.int("BERTH_LOG_FOLLOWERS", 200)
+BERTH_LOG_S3_ADDRESSING = env.str("BERTH_LOG_S3_ADDRESSING", "")
+if BERTH_LOG_S3_ADDRESSING not in ("", "virtual", "path"):
+    refuse_to_start("BERTH_LOG_S3_ADDRESSING must be virtual or path, or be left unset.")
 
 
 def _log_storage() -> dict[str, Any]:
