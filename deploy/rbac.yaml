@@ -8,6 +8,39 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: berth, namespace: berth}
 ---
+# RBAC cannot name namespaces that do not exist yet, and whoever starts a pod in kube-system owns the cluster.
+# So this policy keeps Berth's writes to namespaces and Queues named berth-*. It needs Kubernetes 1.30.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-confinement}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", batch.volcano.sh, scheduling.volcano.sh]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [namespaces, pods, secrets, configmaps, resourcequotas, jobs, queues]
+  matchConditions:
+    - name: by-berth
+      expression: request.userInfo.username == "system:serviceaccount:berth:berth"
+  variables:
+    - name: namespaces
+      expression: '[]'  # Existing namespaces that the site file names, such as '["team-a", "team-b"]'.
+    - name: place
+      expression: 'request.resource.resource in ["namespaces", "queues"] ? object.metadata.name : request.namespace'
+  validations:
+    - expression: variables.place.startsWith("berth-") || variables.place in variables.namespaces
+      reason: Forbidden
+      messageExpression: '"Berth may not write to " + variables.place + ", which is not among the namespaces in rbac.yaml"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-confinement}
+spec:
+  policyName: berth-confinement
+  validationActions: [Deny]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth}

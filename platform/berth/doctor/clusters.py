@@ -41,6 +41,9 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     yield from basics
     if any(finding.level is Level.FAILED for finding in basics):
         return  # The rest would only fail for the same reason.
+    if not write_refusal(connection, "kube-system"):
+        fix = "Use the account of the chart with rbac.confine, or of deploy/rbac.yaml. Both need Kubernetes 1.30."
+        yield warning("Berth's account may write to kube-system, so whoever gets it owns the cluster", fix)
     needs = Needs.of(cluster, connection)
     if needs.with_rings:
         yield check_role(connection, CHIPS)
@@ -75,7 +78,7 @@ def _check_place(connection: Connection, link: ProjectCluster) -> Iterator[Findi
     """Those that Berth creates come with the project's first job."""
     namespace, queue = link.place
     if namespace != link.own_name and (refusal := write_refusal(connection, namespace)):
-        fix = "Create it and list it in the chart's rbac.namespaces, or leave the project's namespace empty."
+        fix = "Create it and list it in rbac.namespaces or deploy/rbac.yaml, or leave the project's namespace empty."
         yield failed(f"Project {link.project} cannot use the namespace {namespace}: {refusal}", fix)
     if queue != link.own_name:
         try:
