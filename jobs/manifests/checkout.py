@@ -13,6 +13,11 @@ _VOLUME = "/berth/git"
 # Below the mount, which belongs to root: git refuses to work in somebody else's folder.
 CHECKOUT = f"{_VOLUME}/code"
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+# The public keys that these services publish.
+_KNOWN_HOSTS = (
+    "github.com,[ssh.github.com]:443 ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl\n"
+    "gitlab.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAfuCHKVTjquxvt6CM6tdG4SLp1Btn/nOeHHE5UOzRdf\n"
+)
 
 
 def git_container(
@@ -23,6 +28,7 @@ def git_container(
         name: value for name, value in own_variables(job, attempt_name).items() if name.lower() in _PROXY_VARIABLES
     }
     variables |= {"BERTH_CODE_DIR": CHECKOUT, **device_guards("")}
+    variables["BERTH_GIT_KNOWN_HOSTS"] = _KNOWN_HOSTS + settings.BERTH_GIT_KNOWN_HOSTS
     if job.git_secret:
         variables["BERTH_GIT_SECRET"] = from_secret(attempt_name, job.git_secret)
     checkout = storage.disk("code", _VOLUME)

@@ -4,6 +4,7 @@ import getpass
 import os
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -79,12 +80,18 @@ def test_a_token_is_not_sent_to_another_sites_submodule(bench, server, tmp_path)
     assert "Cannot check out the submodules" in run.log(0, GIT_CONTAINER)
 
 
-@pytest.mark.mpi
-def test_an_ssh_key_pasted_with_windows_line_ends(bench, tmp_path):
+class SshSite(NamedTuple):
+    address: str
+    key: str
+    known_host: str
+
+
+@pytest.fixture
+def ssh(tmp_path):
     commit(tmp_path / "code", "by ssh")
-    (private, public), port, key = key_pair(), free_port(), tmp_path / "host_key"
-    key.touch(0o600)
-    key.write_text(key_pair()[0])
+    (private, public), (host_private, host_public), port = key_pair(), key_pair(), free_port()
+    (key := tmp_path / "host_key").touch(0o600)
+    key.write_text(host_private)
     (tmp_path / "authorized").write_text(public)
     if os.getuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
@@ -95,8 +102,30 @@ def test_an_ssh_key_pasted_with_windows_line_ends(bench, tmp_path):
         try:
             assert b"listening" in sshd.stderr.readline()
             address = f"ssh://{getpass.getuser()}@127.0.0.1:{port}{tmp_path}/code"
-            run = bench.run("cat src/version", git_repository=address, **secret(private.replace("\n", "\r\n").strip()))
+            yield SshSite(address, private, f"[127.0.0.1]:{port} {host_public}")
         finally:
             sshd.terminate()
+
+
+@pytest.mark.mpi
+def test_an_ssh_key_and_its_known_host_pasted_with_windows_line_ends(bench, ssh):
+    pasted = f"{ssh.key}# as ssh-keyscan prints it\n{ssh.known_host}".replace("\n", "\r\n").strip()
+    run = bench.run("cat src/version", git_repository=ssh.address, **secret(pasted))
     assert run.log() == "by ssh\n", run.log(0, GIT_CONTAINER)
     assert not any(b"PRIVATE" in path.read_bytes() for path in bench.runtime.folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.mpi
+def test_code_comes_only_from_an_ssh_server_whose_key_is_known(bench, ssh, server, settings, tmp_path):
+    def run(address=ssh.address):
+        return bench.run("cat src/version", git_repository=address, **secret(ssh.key))
+
+    commit(tmp_path / "outer", "outer")
+    add_submodule(tmp_path / "outer", ssh.address, git(tmp_path / "code", "rev-parse", "HEAD"))
+    unknown, as_submodule = run(), run(f"{server.url}/outer")
+    settings.BERTH_GIT_KNOWN_HOSTS = f"{ssh.known_host.split()[0]} {key_pair()[1]}"
+    for refused in (unknown, as_submodule, run()):
+        assert (refused.phase, refused.process()) == ("Failed", None)
+        assert "host key is unknown or has changed" in refused.log(0, GIT_CONTAINER)
+    settings.BERTH_GIT_KNOWN_HOSTS = ssh.known_host
+    assert run().log() == "by ssh\n"

@@ -36,6 +36,7 @@ BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)
 # Docker Hub's plain tags are linked against glibc, and would not run when copied into a job's image.
 BERTH_HELPER_IMAGE = env.str("BERTH_HELPER_IMAGE", "busybox:1.37.0-musl")
 BERTH_GIT_IMAGE = env.str("BERTH_GIT_IMAGE", "alpine/git:v2.49.1")
+BERTH_GIT_KNOWN_HOSTS = env.str("BERTH_GIT_KNOWN_HOSTS", "", multiline=True)
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}
