@@ -67,7 +67,6 @@ MIDDLEWARE = [
 ]
 
 ROOT_URLCONF = "berth.urls"
-WSGI_APPLICATION = "berth.wsgi.application"
 
 # berth/audit/tracked.py lists what is recorded.
 AUDITLOG_LOGENTRY_MODEL = "audit.Entry"
