@@ -9,6 +9,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test import Client
+from django.test.utils import CaptureQueriesContext
 
 from accounts import api
 from accounts.models import Token, User
@@ -141,3 +142,13 @@ def test_a_deactivated_user_gets_no_link_or_token_by_any_way(lab, console):
     for others, links in (([], 0), ([lab.user("teammate")], 1)):
         page = console.act("make_links", lab.user(), *others).text
         assert ("they get no link: owner" in page, page.count("/set-password/")) == (True, links)
+
+
+def test_the_links_of_a_site_files_new_users_take_no_query_each(lab, apply):
+    counts = []
+    for prefix, count in (("warm", 1), ("a", 2), ("b", 12)):
+        with CaptureQueriesContext(connection) as queries:
+            printed = apply({"users": [{"name": f"{prefix}{number}"} for number in range(count)]})
+        counts.append(len(queries))
+    links = re.findall(r"http\S+", printed)
+    assert (counts[1], len(links), works(links[0]), works(links[-1])) == (counts[2], 12, True, True)

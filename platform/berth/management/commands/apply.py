@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db import connection
 
-from accounts.users import password_link, password_link_days
+from accounts.users import password_link_days, password_links
 from berth.database import migrate_if_needed, migrations_pending
 from berth.documents.items import DocumentError, Item, Remark
 from berth.documents.reading import SITE_FILE, read_document
@@ -69,11 +69,11 @@ class Command(BaseCommand):
             self.stdout.write("\nThis was a dry run: nothing was stored.")
 
     def _invite(self, outcome: Outcome) -> None:
-        if invited := [user for user in outcome.new_users if user.is_active and not user.identities.exists()]:
+        if invited := outcome.new_users:
             days = password_link_days()
             self.stdout.write(f"\nSend each new user their link. It sets a password once, within {days} days.")
-            for user in invited:
-                self.stdout.write(f"  {user.username}  {password_link(user)}")
+            for user, link in zip(invited, password_links(invited), strict=True):
+                self.stdout.write(f"  {user.username}  {link}")
 
 
 def _listed(opening: str, remarks: list[Remark]) -> str:
