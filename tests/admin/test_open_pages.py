@@ -86,7 +86,7 @@ def test_no_page_writes_back_a_field_that_was_left_alone(lab, tab):
         row = model.objects.order_by("pk").first()
         page = tab(row)
         model.objects.filter(pk=row.pk).update(**values)
-        assert SAVED in page.send({}, "shown"), model
+        assert SAVED in page.send({}, "_save"), model
         row.refresh_from_db()
         assert {name: getattr(row, name) for name in values} == values
 
@@ -190,7 +190,7 @@ def test_a_saved_row_cannot_be_given_to_another_owner(lab, tab):
         (prometheus, "", prometheus, "cluster"),
     ]:
         page, before = tab(page_of), getattr(row, key)
-        assert prefix + key not in page.form("shown")
-        page.send({prefix + key: other[key].pk}, "shown")
+        assert prefix + key not in page.form("_save")
+        page.send({prefix + key: other[key].pk}, "_save")
         row.refresh_from_db()
         assert getattr(row, key) == before
