@@ -35,16 +35,14 @@ def project_save(*, project: Project) -> None:
 def membership_save(*, membership: Membership) -> None:
     membership.full_clean()
     stored = Membership.objects.filter(pk=membership.pk).values_list("project", "user").first()
+    if stored and stored != (membership.project_id, membership.user_id):  # Its quotas and raises would go with it.
+        raise ValidationError(_("A membership keeps its user and project. Remove it and add another."))
     membership.save()
-    if stored and stored != (membership.project_id, membership.user_id):  # The admin's inlines can change either.
-        access_lost(user_ids=[stored[1]])
 
 
 def membership_delete(*, membership: Membership) -> None:
-    user_id = Membership.objects.filter(pk=membership.pk).values_list("user", flat=True).first()  # As above.
     membership.delete()
-    if user_id:
-        access_lost(user_ids=[user_id])
+    access_lost(user_ids=[membership.user_id])
 
 
 def memberships_delete(*, memberships: Sequence[Membership]) -> None:

@@ -15,8 +15,10 @@ def replace_zeros(apps: Any, schema_editor: Any) -> None:
                 # A project's omitted memory follows from its devices, so it was none.
                 kept = {memory: mib or 0} if is_projects_own else {}
                 quotas.filter(pk=pk).update(**{devices: ceil(percent / 100)}, **kept)
+            elif percent is None and mib and is_projects_own:
+                quotas.filter(pk=pk).update(cores=0)
             elif percent is None and mib:
-                quotas.filter(pk=pk).update(**({cores: 0} if is_projects_own else {devices: None}))
+                quotas.filter(pk=pk).update(**{devices: None})
 
 
 class Migration(migrations.Migration):

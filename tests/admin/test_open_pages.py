@@ -4,9 +4,11 @@ from datetime import timedelta
 
 import pytest
 from django.contrib import admin
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from accounts.models import GroupRule, Membership, Project, User
+from accounts.projects import membership_save
 from berth.audit.models import Entry
 from jobs.models import Image, ProjectPolicy, Volume
 from notices.models import Webhook
@@ -166,6 +168,13 @@ def test_a_lists_last_row_was_deleted(lab, tab):
     page = tab(ProjectQuota)
     ProjectQuota.objects.all().delete()
     assert "cannot be saved: Project limit: 3." in page.send({"form-0-devices": 3})
+
+
+def test_the_service_does_not_move_a_membership_either(lab):
+    member = lab.user().memberships.get()
+    member.user = lab.user("outsider")
+    with pytest.raises(ValidationError, match="keeps its user and project"):
+        membership_save(membership=member)
 
 
 def test_a_saved_row_cannot_be_given_to_another_owner(lab, tab):

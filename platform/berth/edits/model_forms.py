@@ -116,7 +116,7 @@ class MergingFormSet(forms.BaseModelFormSet[Any, Any]):
         """Rewrites the data to hold the forms with these prefixes. None stands for a row that the page lacked."""
         data, fields = _mutable(self.data), dict[str, dict[str, list[str]]]()
         for key in list(data):
-            if match := re.fullmatch(rf"({re.escape(self.prefix)}-\d+)-(.+)", key):
+            if match := re.fullmatch(rf"({re.escape(str(self.prefix))}-\d+)-(.+)", key):
                 fields.setdefault(match[1], {})[match[2]] = data.getlist(key)
                 del data[key]
         for number, prefix in enumerate(prefixes):
@@ -147,8 +147,8 @@ def _identifying_keys(row: Model) -> set[str]:
 def _inputs(widget: Any, value: Any) -> Inputs:
     widget = getattr(widget, "widget", widget)  # The admin wraps the widgets of foreign keys.
     if isinstance(widget, forms.MultiWidget):
-        parts = value if isinstance(value, list | tuple) else widget.decompress(value)
-        named = zip(widget.widgets_names, widget.widgets, parts, strict=True)
+        parts: Any = value if isinstance(value, list | tuple) else widget.decompress(value)
+        named = zip(widget.widgets_names, widget.widgets, parts, strict=True)  # type: ignore[attr-defined]
         return {suffix: _inputs(inner, part)[""] for suffix, inner, part in named}
     if isinstance(widget, forms.CheckboxInput):
         return {"": ["on"] if value else []}

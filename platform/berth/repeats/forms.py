@@ -37,7 +37,7 @@ def acts_once(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
             return run_once(
                 key=[request.user.pk, request.get_full_path(), dict(request.POST.lists())],
                 content=None,
-                action=partial(view, request, *args, **kwargs),
+                action=lambda: view(request, *args, **kwargs),
                 record=partial(_record, request),
                 replay=partial(_replay, request),
             )
