@@ -21,6 +21,7 @@ DEBUG = env.bool("BERTH_DEBUG", False)
 _address = urlsplit(BERTH_URL)
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", _address.hostname, *env.list("BERTH_ALLOWED_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [f"{_address.scheme}://{_address.netloc}"]
+SESSION_ENGINE = "accounts.sessions"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.scheme == "https"
 # Berth speaks no TLS itself, so an https address means a proxy. Whoever forges this header exposes only themselves.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _address.scheme == "https" else None
