@@ -13,6 +13,7 @@ from jobs.manifests.shell import main_arguments
 from jobs.models import Attempt, MaskedValue
 from jobs.private_variables import private_ciphertexts
 
+_TO_ASTERISKS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
 _MOST_PARTS = 1000  # Each is one more search through the log.
 _SHORTEST_FRAGMENT = 4  # Of a value that the end of a log, or a gap in it, has cut.
 
@@ -34,14 +35,14 @@ class Mask:
         for value in self._values:
             at = content.find(value)
             while at >= 0:
-                masked[at : at + len(value)] = b"*" * len(value)
+                masked[at : at + len(value)] = value.translate(_TO_ASTERISKS)
                 at = content.find(value, at + 1)
         if cut_after and (count := self.unfinished(content)) >= _SHORTEST_FRAGMENT:
-            masked[-count:] = b"*" * count
+            masked[-count:] = content[-count:].translate(_TO_ASTERISKS)
         if cut_before:
             backwards = content[: self.margin][::-1]
             if (count := max(_overlap(backwards, value[::-1]) for value in self._values)) >= _SHORTEST_FRAGMENT:
-                masked[:count] = b"*" * count
+                masked[:count] = content[:count].translate(_TO_ASTERISKS)
         return bytes(masked)
 
     def unfinished(self, content: bytes) -> int:

@@ -11,8 +11,6 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import urllib3
-
 from berth_client import Client, Unreachable
 from tests.nodes.webhook import pod_webhook
 from tests.support import chart
@@ -90,13 +88,6 @@ class Site:
         usual |= {"node_selector": {"kubernetes.io/hostname": on}} if on else {}
         usual |= {"env": {"WEBHOOK": webhook}} if webhook else {}
         return self.clients[user].submit(project="vision", device_type="T4", command=command, **usual | fields)
-
-    def set_secret(self, name, value, user="ada"):
-        headers = {"Authorization": f"Bearer {self.tokens[user]}"}
-        assert (
-            urllib3.request("PUT", f"{self.url}/api/v1/secrets/{name}", json={"value": value}, headers=headers).status
-            < 300
-        )
 
     def pods(self, job):
         return self.api.list(f"{CORE}/pods?labelSelector=berth/job-id%3D{job.id}")

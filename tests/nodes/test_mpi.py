@@ -21,7 +21,7 @@ def image(shared_site):
 
 
 def test_plain_mpirun_fills_every_slot_with_the_jobs_variables_and_folder(site, image):
-    site.set_secret("KEY", "hush")
+    site.clients["ada"].set_secret("KEY", "hush")
     given = {"image": image, "framework": "mpi", "devices_per_node": 2, "working_directory": "/tmp", "secrets": ["KEY"]}
     value = "a 'b' $(c)"
     jobs = {
