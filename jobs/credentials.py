@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 HIDDEN = "[hidden credential]"
 SHORTEST_SEARCHED = 8  # Replacing a shorter value wherever it occurs would give it away, and spoil the text.
@@ -65,6 +66,7 @@ def credentials_in(text: str) -> Iterator[str]:
     return (text[start:end] for start, end in _spans(text))
 
 
+@lru_cache(maxsize=32)  # The jobs of an array have the same command.
 def hide_credentials(text: str) -> str:
     parts, shown_from = [], 0
     for start, end in sorted(_spans(text)):
