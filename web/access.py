@@ -3,13 +3,14 @@ from functools import wraps
 from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.views.decorators.cache import never_cache
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from accounts.models import User
 from berth.repeats.forms import acts_once
+from web.kept_forms import Origin, form_keep, origin_of
 
 
 class PageRequest(HttpRequest):
@@ -23,6 +24,8 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     @never_cache  # A page and its live fragment share one address.
     @wraps(view)
     def guarded(request: PageRequest, **kwargs: Any) -> HttpResponse:
+        if (origin := origin_of(request)) and origin.user_id != request.user.pk:
+            return _keep_for_its_author(request, origin)
         if request.user.is_authenticated:
             return acts_once(view)(request, **kwargs)
         if request.htmx:
@@ -32,3 +35,11 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
 
     return guarded
+
+
+def _keep_for_its_author(request: PageRequest, origin: Origin) -> HttpResponse:
+    """Their session has ended since the form was opened, and someone else may have signed in."""
+    address = origin.path if request.user.is_authenticated else redirect_to_login(origin.path).url
+    response = HttpResponseClientRedirect(address) if request.htmx else HttpResponseRedirect(address)
+    form_keep(origin=origin, form=request.POST, response=response)
+    return response

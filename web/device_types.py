@@ -37,7 +37,8 @@ def cards_of(standing: ProjectStanding, *clusters: Cluster) -> list[TypeOffer]:
     return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
 
 
-def pick_card(cards: list[TypeOffer], name: str) -> TypeOffer:
-    named = (card for card in cards if card.name == name)
-    usable = (card for card in cards if card.quota.left and card.report.free)
-    return next(named, None) or next(usable, cards[0])
+def pick_card(cards: list[TypeOffer], name: str) -> TypeOffer | None:
+    """The one of that name. Without a name, the first on which a job could start, else the first of all."""
+    if name:
+        return next((card for card in cards if card.name == name), None)
+    return next((card for card in cards if card.quota.left and card.report.free), next(iter(cards), None))

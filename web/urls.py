@@ -1,7 +1,6 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 from django.views.generic import RedirectView
-from django.views.i18n import set_language
 
 from jobs.controls import job_cancel, job_hold, job_release
 from web.views import (
@@ -11,6 +10,7 @@ from web.views import (
     importing,
     job_templates,
     jobs,
+    language,
     oidc,
     queue,
     quotas,
@@ -54,6 +54,6 @@ urlpatterns = [
     path("password", accounts.PasswordChangeView.as_view(), name="password"),
     path("sign-out", LogoutView.as_view(), name="sign-out"),
     path("set-password/<uidb64>/<token>", accounts.SetPasswordView.as_view(), name="set-password"),
-    path("language", set_language, name="set_language"),
+    path("language", language.switch, name="set_language"),
     path("favicon.ico", RedirectView.as_view(url="/static/web/favicon.svg")),
 ]

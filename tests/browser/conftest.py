@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.browser.steps import sign_in
 from tests.support.demo import running_demo
 from tests.support.programs import chromium
 
@@ -58,10 +59,7 @@ def page(demo, browser, complaints):
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
         page.goto("/new")
-        page.get_by_label("Username").fill("researcher")
-        page.get_by_label("Password").fill(demo.passwords["researcher"])
-        page.get_by_role("button", name="Sign in").click()
-        page.wait_for_url(f"{demo.address}/new")
+        sign_in(page, demo, "researcher")
         yield page
         assert [each for each in complaints if not each.startswith(ABORTED)] == []
     assert [url for url in requested if not url.startswith(f"{demo.address}/")] == []

@@ -7,6 +7,14 @@ from playwright.sync_api import expect
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
+def sign_in(page, demo, user):
+    """From the sign-in page that the form leads to, and back."""
+    page.get_by_label("Username").fill(user)
+    page.get_by_label("Password").fill(demo.passwords[user])
+    page.get_by_role("button", name="Sign in").click()
+    page.wait_for_url(f"{demo.address}/new")
+
+
 def pick(page, name):
     page.get_by_role("radio", name=name).check()
     expect(page.locator("#refresh")).not_to_have_class("htmx-request")

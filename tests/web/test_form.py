@@ -4,8 +4,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from jobs.models import Job
-from resources.models import Inventory
+from jobs.models import Job, JobTemplate
+from quotas.models import ProjectQuota
+from resources.models import DeviceType, Inventory
 from tests.support.cluster_objects import node, pod
 
 NOW, QUEUE, NEVER = "starts_now", "will_queue", "refused"
@@ -131,6 +132,45 @@ def test_it_says_why_there_is_nothing_to_pick(two_nodes, visit, user, words):
     reply = visit(user).get("/new")
     assert words in reply.text
     assert "submit-job" not in reply.text
+
+
+def test_the_last_jobs_amounts_and_script_are_not_carried_over_and_the_form_says_so(lab, two_nodes, visit):
+    job = lab.submit(cpu="3", memory="5Gi", env={"A": "b"}, command="#!/bin/sh\nls", batch={"system": "slurm"})
+    reply = visit().get("/new")
+    assert not {"cpu", "memory", "command", "batch.system"} & set(reply.context["draft"].values)
+    assert reply.context["draft"].get("env") == "A=b"
+    assert "without: Command, Run the command as, CPU, Memory." in reply.text
+
+    clone = visit().get(f"/jobs/{job}/clone")
+    assert (clone.context["draft"].get("cpu"), clone.context["draft"].get("batch.system")) == ("3", "slurm")
+    assert re.findall(r'<details id="section-(\w+)" open', clone.text) == ["batch", "amounts"]
+
+
+def test_a_closed_device_type_is_not_replaced_by_another(lab, two_nodes, visit):
+    job = lab.submit(4)
+    visit().post("/templates/save", form(devicesPerNode=4, templateName="old"))
+    ProjectQuota.objects.all().delete()
+    lab.set_quota(8, device_type=DeviceType.objects.create(name="910B", kind="npu", resource="huawei.com/npu").name)
+    template = JobTemplate.objects.get().pk
+    replies = [visit().get(path) for path in ("/new", f"/jobs/{job}/clone", f"/templates/{template}")]
+    for reply in (*replies, visit().post("/new/preview", form(devicesPerNode=4))):
+        assert picked(reply) == {}
+        assert "T4 is not open to you in this project." in reply.text
+        assert 'name="deviceType" value="910B"' in reply.text
+        assert 'name="devicesPerNode" value="4"' in reply.text
+        assert re.search(r'id="submit-job"[^>]* disabled', reply.text)
+
+
+def test_a_project_that_the_user_has_left_is_not_replaced_by_another(two_nodes, visit):
+    reply = visit().post("/new/preview", form(project="speech"))
+    assert "You are not a member of a project named speech." in reply.text
+    assert ('<option value="speech" selected>' in reply.text, "submit-job" in reply.text) == (True, False)
+
+
+def test_a_clone_says_what_can_no_longer_be_chosen(lab, two_nodes, visit):
+    job = lab.submit()
+    Job.objects.update(share={"cores": 20})
+    assert "Left out, since you cannot choose them here: Cores (%)." in visit().get(f"/jobs/{job}/clone").text
 
 
 def test_a_stale_inventory_promises_nothing(two_nodes, visit):

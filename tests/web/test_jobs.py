@@ -54,6 +54,18 @@ def test_who_may_cancel(lab, visit, user, may):
     assert lab.states(job) == ["cancelled" if may else "queued"]
 
 
+def test_cancelling_under_a_filter_spares_the_jobs_that_it_does_not_show(lab, visit):
+    array, started_meanwhile = lab.start(4, arrayIndices="0-2"), lab.start()
+    reply = visit().post("/jobs/cancel?state=queued", {"ids": [array, started_meanwhile]}, follow=True)
+    assert "2 jobs were told to stop." in reply.text
+    assert lab.states(array, array + 1, array + 2, started_meanwhile) == [
+        "running",
+        "cancelled",
+        "cancelled",
+        "running",
+    ]
+
+
 def test_polling_stops_when_the_job_has_ended(lab, visit):
     job = lab.submit(8)
     assert visit().get(f"/jobs/{job}", headers=HTMX).status_code == 200

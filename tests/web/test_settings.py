@@ -104,18 +104,22 @@ def test_the_form_has_every_field_of_the_api():
     "fields", [EVERYTHING, {}, {"volumes": []}, {"volumes": ["data", "work"]}], ids=["all", "few", "none", "named"]
 )
 def test_a_job_comes_back_through_the_form_unchanged(lab, granted, visit, fields, remembered):
+    if remembered:
+        fields = {
+            name: value for name, value in fields.items() if name not in ("cpu", "memory", "sharedMemory", "batch")
+        }
     original = Job.objects.get(pk=lab.submit(1, 2, **fields))
     client = visit()
     values = Filled(client.get("/new" if remembered else f"/jobs/{original.pk}/clone")).values
     refreshed = client.post("/new/preview", values)
-    assert (errors(refreshed), opened(refreshed)) == ({}, [])
+    assert (errors(refreshed), opened(refreshed)) == ({}, ["batch", "amounts"] if "cpu" in fields else [])
     assert client.post("/new", values).status_code == 302
-    assert body_of(Job.objects.exclude(pk=original.pk).get()) == body_of(original)
+    assert body_of(Job.objects.exclude(pk=original.pk).get(), by=lab.user()) == body_of(original, by=lab.user())
 
 
 def test_a_teammates_clone_names_the_secrets_that_they_lack(lab, granted, visit):
     reply = visit("teammate").get(f"/jobs/{lab.submit(**EVERYTHING)}/clone")
-    assert (set(errors(reply)), opened(reply)) == ({"secrets", "gitSecret"}, ["code", "secrets"])
+    assert (set(errors(reply)), opened(reply)) == ({"secrets", "gitSecret"}, ["batch", "amounts", "code", "secrets"])
     assert Filled(reply).values["secrets"] == ["TOKEN"]
     assert visit("outsider").get(f"/jobs/{Job.objects.get().pk}/clone").status_code == 404
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from jobs.models import JobTemplate
@@ -27,6 +29,18 @@ def test_nothing_is_saved_without_a_name_or_with_a_mistake(visit):
     assert "may not be blank" in visit().post("/templates/save", form()).text
     assert "<strong>CPU</strong>" in visit().post("/templates/save", form(templateName="x", cpu="lots")).text
     assert not JobTemplate.objects.exists()
+
+
+def test_replace_it_holds_only_for_the_template_that_it_was_offered_for(visit):
+    def save(name, **fields):
+        return visit().post("/templates/save", form(templateName=name, **fields)).text
+
+    save("A")
+    save("B")
+    ticked = re.search(r'name="templateReplace"(?: value="(.*?)")?', save("A"))[1] or "on"
+    assert "There is a template named B already." in save("B", command="new", templateReplace=ticked)
+    assert "is saved" in save("A", command="new", templateReplace=ticked)
+    assert {each.name: each.job["command"] for each in JobTemplate.objects.all()} == {"A": "new", "B": "sleep 1"}
 
 
 def test_a_teammate_cannot_delete_a_shared_template(visit):

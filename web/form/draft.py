@@ -56,6 +56,14 @@ class Draft:
             draft.forget_volumes()
         return draft
 
+    def keep_notes(self, name: str, notes: Iterable[object]) -> None:
+        """One on each line of a hidden field, so that they outlast a failed submit."""
+        self.values[name] = "\n".join(" ".join(str(note).splitlines()) for note in notes)
+
+    def drop(self, names: Iterable[str]) -> list[str]:
+        """Empties these fields, and returns the labels of those that had a value."""
+        return [str(FIELDS[name].label) for name in names if self.values.pop(name, "").strip()]
+
     def forget_volumes(self) -> None:
         """They were another project's."""
         self.values.pop("volumes", None)

@@ -55,6 +55,11 @@ class Part:
     def faulty(self) -> bool:
         return any(each.errors for each in self.inputs)
 
+    @property
+    def begins_open(self) -> bool:
+        """Amounts and script mode do not follow a new size or command, so they are in sight where they are set."""
+        return self.faulty or (self.section.name in ("amounts", "batch") and any(each.value for each in self.inputs))
+
 
 def input_of(field: Field, draft: Draft, menu: Menu | None = None, foreseen: Any = None) -> Input:
     value, control = draft.get(field.name), field.control

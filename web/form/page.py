@@ -27,33 +27,33 @@ _SHARE = ("share.cores", "share.memory")
 
 
 def form_page(user: User, draft: Draft) -> dict[str, Any]:
+    """A project or a device type that is not open is never replaced by another: the user has to pick one."""
     standings = {each.membership.project.name: each for each in standings_of(user)}
-    page: dict[str, Any] = {"draft": draft, "projects": list(standings)}
+    page: dict[str, Any] = {"draft": draft, "projects": list(standings), "shown": draft.get("shown")}
     options, device_type, fixed = None, "", []
-    if standings:
-        usable = next((name for name, each in standings.items() if each.quotas), next(iter(standings)))
-        project = page["project"] = draft.get("project") if draft.get("project") in standings else usable
+    usable = next((name for name, each in standings.items() if each.quotas), next(iter(standings), ""))
+    project = page["project"] = draft.get("project") or usable
+    if project in standings:
         options = options_of(standings[project].membership)
         page["volumes_offered"] = show_names(volume.name for volume in options.volumes)
         fixed = _not_for_choosing(options)
-        for name in fixed:
-            draft.values.pop(name, None)
+        page["not_offered"] = draft.drop(fixed)
         try:
-            if cards := cards_of(standings[project], *clusters_of(options.project)):
-                card = pick_card(cards, draft.get("deviceType"))
-                page |= {"cards": cards, "card": card}
-                device_type = card.name
+            page["cards"] = cards_of(standings[project], *clusters_of(options.project))
+            if card := pick_card(page["cards"], draft.get("deviceType")):
+                page["card"], device_type = card, card.name
                 if not card.report.device_type.sharing:
                     fixed += _SHARE
-                    draft.values = {name: value for name, value in draft.values.items() if name not in _SHARE}
+                    page["not_offered"] += draft.drop(_SHARE)
                 page |= _sizes_and_verdict(user, draft, project, device_type)
         except BerthError as error:
-            page["obstacle"] = error.message
+            page |= {"obstacle": error.message, "cards": []}
     distributed = "picker" in page and page["picker"].size.kind == JobKind.DISTRIBUTED
     menus = menus_of(user, options, device_type)
     drawn = [name for name in FIELDS if name not in fixed]
     return page | {
         "parts": parts_of(draft, menus, page.get("forecast") or {}, fixed=fixed, distributed=distributed),
+        "faulty_fields": [FIELDS[name] for name in drawn if name in draft.errors],
         "first_error": next((name for name in drawn if name in draft.errors), ""),
         "errors_without_field": [
             message for name, messages in draft.errors.items() if name not in (*drawn, "nodes") for message in messages

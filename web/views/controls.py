@@ -1,13 +1,13 @@
 """What the job page's buttons do."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import Q
-from django.http import HttpResponse
+from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext as _
@@ -19,15 +19,17 @@ from berth.api.problems import field_errors
 from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
 from berth.errors import BerthError, Conflict, Forbidden, InvalidField
 from jobs.api.bodies import JobIds, PriorityBody
-from jobs.bulk_controls import job_control, jobs_cancel
+from jobs.bulk_controls import job_control, listed_jobs_cancel
 from jobs.controls import check_correction, job_correct, job_prioritise
 from jobs.models import Job
 from jobs.policy.options import options_of
+from jobs.states import UNFINISHED
 from web.access import PageRequest, signed_in
 from web.form.draft import CORRECTABLE, Draft
 from web.form.inputs import input_of
 from web.form.menus import image_menu
-from web.views.jobs import may_correct, visible_job
+from web.kept_forms import form_restore, origin_signed
+from web.views.jobs import may_correct, shown_states, visible_job
 
 
 @signed_in
@@ -77,7 +79,8 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
         if not may_correct(request.user, job):
             messages.warning(request, _("Only its owner can correct a job, and only while it is queued."))
             return redirect("job", id=id)
-        return _correction_form(request, job, Draft.following(job))
+        restored = form_restore(request, partial(_correction_as_it_was_left, request, job))
+        return restored or _correction_form(request, job, Draft.following(job))
 
     draft, notice = Draft.posted(request.POST), ""
     try:
@@ -116,6 +119,10 @@ def _correctable(draft: Draft) -> dict[str, str]:
     return {field.name: draft.get(field.name) for field in CORRECTABLE}
 
 
+def _correction_as_it_was_left(request: PageRequest, job: Job, form: QueryDict) -> HttpResponse:
+    return _correction_form(request, job, Draft.posted(form), shown=form.get(SHOWN, ""), whole_array="array" in form)
+
+
 def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
     membership = memberships_of(request.user).filter(project=job.project).first()
     menus = {"image": image_menu(options_of(membership), job.device_type.name)} if membership else {}
@@ -124,20 +131,21 @@ def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: An
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
     context["shown"] = digests_of(_correctable(Draft.following(job)))
+    context["origin"] = origin_signed(user=request.user, path=request.path)
     return render(request, "web/correct.html", context | outcome)
 
 
 @signed_in
 @require_POST
 def cancel_selected(request: PageRequest) -> HttpResponse:
+    """Only the jobs that the list's filter shows: of an array under Queued, not those that run."""
     body = JobIds(data={"ids": request.POST.getlist("ids"), "alone": "array" in request.GET})
     if not body.is_valid():
         messages.warning(request, _("Select the jobs to cancel first."))
     else:
-        ids, alone = body.validated_data["ids"], body.validated_data["alone"]
-        count = Job.objects.filter(Q(pk__in=ids) | Q(array__in=[] if alone else ids), finished_at=None).count()
+        states = shown_states(request.GET) or UNFINISHED
         try:
-            jobs_cancel(ids=ids, by=request.user, alone=alone)
+            count = len(listed_jobs_cancel(by=request.user, states=states, **body.validated_data))
         except BerthError as error:
             messages.warning(request, error.message)
         else:

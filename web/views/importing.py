@@ -12,7 +12,7 @@ from django.views.decorators.http import require_http_methods
 from accounts.models import User
 from jobs.importing.job_file import job_file_read
 from jobs.importing.open_types import open_types_of
-from jobs.importing.outcome import Caveat, Concern, Imported, Unreadable, unreadable
+from jobs.importing.outcome import Imported, Unreadable, unreadable
 from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft, size_mark
@@ -38,9 +38,10 @@ def import_file(request: PageRequest) -> HttpResponse:
         imported, keeping = _read(request, pasted)
     except Unreadable as error:
         return whole_page(request, {**form_page(request.user, before), "import_faults": error.faults, "pasted": pasted})
-    page = _page_with_exact_size(request.user, before.with_imported(imported.job, keeping=keeping))
-    warnings = [*_about_substitutes(imported.job, page), *imported.warnings]
-    return whole_page(request, {**page, "imported": True, "import_warnings": warnings})
+    draft = before.with_imported(imported.job, keeping=keeping)
+    draft.values["imported"] = "1"
+    draft.keep_notes("importWarnings", imported.warnings)
+    return whole_page(request, _page_with_exact_size(request.user, draft))
 
 
 def _read(request: PageRequest, pasted: str) -> tuple[Imported, tuple[str, ...]]:
@@ -65,13 +66,3 @@ def _page_with_exact_size(user: User, draft: Draft) -> dict[str, Any]:
             page["project"], page["card"].name, draft.get("kind"), draft.count("devicesPerNode", 1)
         )
     return form_page(user, draft)
-
-
-def _about_substitutes(job: dict[str, Any], page: dict[str, Any]) -> list[Caveat]:
-    shown = {"project": page.get("project"), "deviceType": page["card"].name if "card" in page else None}
-    message = _("%(name)s is not open to you here, so the form shows another. Check it.")
-    return [
-        Caveat(None, message % {"name": job[field]}, code)
-        for field, code in (("project", Concern.UNKNOWN_PROJECT), ("deviceType", Concern.UNKNOWN_DEVICE_TYPE))
-        if job.get(field, shown[field]) != shown[field]
-    ]

@@ -30,13 +30,10 @@ def template_list(request: PageRequest) -> HttpResponse:
 def save(request: PageRequest) -> HttpResponse:
     """Answers the form's dialog, so that the form itself stays as it is."""
     draft = Draft.posted(request.POST)
-    naming = TemplateNaming(
-        data={
-            "name": draft.get("templateName"),
-            "shared": bool(draft.get("templateShared")),
-            "replace": bool(draft.get("templateReplace")),
-        }
-    )
+    name, shared = draft.get("templateName"), bool(draft.get("templateShared"))
+    # "Replace it" holds only for the template that it was offered for.
+    target = f"{draft.get('project')} {shared} {name}"
+    naming = TemplateNaming(data={"name": name, "shared": shared, "replace": draft.get("templateReplace") == target})
     outcome: dict[str, object]
     if not naming.is_valid():
         outcome = {"error": next(field_errors(naming.errors))["message"]}
@@ -44,7 +41,7 @@ def save(request: PageRequest) -> HttpResponse:
         try:
             outcome = {"saved": template_save(user=request.user, job=body_of_spec(spec), **naming.validated_data)}
         except BerthError as error:
-            outcome = {"error": error.message, "name_is_taken": isinstance(error, Conflict)}
+            outcome = {"error": error.message, "replaceable": target if isinstance(error, Conflict) else ""}
     else:
         outcome = {"problems": draft.problems()}
     return render(request, "web/form/template_outcome.html", outcome)

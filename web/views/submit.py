@@ -1,7 +1,8 @@
 import hashlib
+from functools import partial
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.csrf import csrf_exempt
@@ -21,23 +22,19 @@ from planning.reasons import Verdict
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
 from web.form.page import form_page
+from web.kept_forms import form_restore, origin_signed
 from web.views.jobs import visible_job
 
-# Their sections are folded, so the user would repeat them unawares.
-_NOT_CARRIED_OVER = ("dependencies", "arrayIndices", "arrayMaxRunning")
+# The user would repeat these unawares, or with a size or a command that they were not meant for.
+_NOT_CARRIED_OVER = ("cpu", "memory", "sharedMemory", "dependencies", "arrayIndices", "arrayMaxRunning")
+_OF_A_SCRIPT = ("command", "batch.system", "batch.tasksPerNode", "batch.arguments")
 
 
 @signed_in
 @require_http_methods(["GET", "HEAD", "POST"])
 def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
-        draft = Draft.following(next(iter(Listing(request.user, user=request.user.username).page(1).jobs), None))
-        for name in _NOT_CARRIED_OVER:
-            draft.values.pop(name, None)
-        if request.GET.get("project", draft.get("project")) != draft.get("project"):
-            draft.forget_volumes()
-        draft.values |= {name: request.GET[name] for name in ("project", "deviceType") if name in request.GET}
-        return whole_page(request, form_page(request.user, draft))
+        return form_restore(request, partial(_as_it_was_left, request)) or _after_the_last_job(request)
 
     draft, refusal = Draft.posted(request.POST), None
     draft.values["attempted"] = "1"
@@ -53,15 +50,34 @@ def new_job(request: PageRequest) -> HttpResponse:
     return whole_page(request, {**page, "not_submitted": True, "notice": notice})
 
 
+def _after_the_last_job(request: PageRequest) -> HttpResponse:
+    last = next(iter(Listing(request.user, user=request.user.username, fold_arrays=True).page(1).jobs), None)
+    draft = Draft.following(last)
+    names = (*_OF_A_SCRIPT, *_NOT_CARRIED_OVER) if draft.get("batch.system") else _NOT_CARRIED_OVER
+    not_carried_over = draft.drop(names)
+    if request.GET.get("project", draft.get("project")) != draft.get("project"):
+        draft.forget_volumes()
+    draft.values |= {name: request.GET[name] for name in ("project", "deviceType") if name in request.GET}
+    return whole_page(request, {**form_page(request.user, draft), "last": last, "not_carried_over": not_carried_over})
+
+
+def _as_it_was_left(request: PageRequest, form: QueryDict) -> HttpResponse:
+    return whole_page(request, {**form_page(request.user, _rechecked(form)), "pasted": form.get("script", "")})
+
+
+def _rechecked(form: QueryDict) -> Draft:
+    draft = Draft.posted(form)
+    if draft.get("attempted"):
+        draft.job_spec()  # Each error stays at its field until it is put right.
+    return draft
+
+
 # It changes nothing, and so can hand a fresh CSRF token to a form left open while its user signed in again.
 @csrf_exempt
 @signed_in
 @require_POST
 def preview(request: PageRequest) -> HttpResponse:
-    draft = Draft.posted(request.POST)
-    if draft.get("attempted"):
-        draft.job_spec()  # Each error stays at its field until it is put right.
-    return render(request, "web/form/live.html", form_page(request.user, draft))
+    return render(request, "web/form/live.html", form_page(request.user, _rechecked(request.POST)))
 
 
 @signed_in
@@ -79,8 +95,9 @@ def from_template(request: PageRequest, id: int) -> HttpResponse:
 
 
 def _filled_in(request: PageRequest, copy: Copy, **source: Job | JobTemplate) -> HttpResponse:
-    page = form_page(request.user, Draft.of_body(copy.body))
-    return whole_page(request, {**page, **source, "left_out": [sentence(note) for note in copy.notes]})
+    draft = Draft.of_body(copy.body)
+    draft.keep_notes("leftOut", map(sentence, copy.notes))
+    return whole_page(request, {**form_page(request.user, draft), **source})
 
 
 @signed_in
@@ -97,7 +114,8 @@ def preview_yaml(request: PageRequest) -> HttpResponse:
 
 def whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
     templates = JobTemplate.objects.visible_to(request.user).defer("job")
-    return render(request, "web/new_job.html", {**context, "templates": templates})
+    origin = origin_signed(user=request.user, path=reverse("new-job"))
+    return render(request, "web/new_job.html", {**context, "templates": templates, "origin": origin})
 
 
 def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:

@@ -4,7 +4,7 @@ const TYPING_PAUSE_MS = 250;
 const form = document.getElementById("job-form");
 const yamlText = document.getElementById("yaml-text");
 let typingTimer;
-// An alternative may have no buttons yet, so it rides on every request until a reply has brought them.
+// An alternative may have no buttons yet, so it is sent with the form, Submit included, until a reply has brought them.
 let alternative = null;
 
 function refresh() {
@@ -15,17 +15,41 @@ function refresh() {
 function pick(fields) {
   alternative = fields;
   if (form.elements.typedNodes) form.elements.typedNodes.value = "";
+  // The verdict on show is about another size. Submitted now, this one must not wait without a warning of its own.
+  if (form.elements.seenVerdict) form.elements.seenVerdict.value = "";
+  for (const radio of form.querySelectorAll("[type=radio]")) {
+    if (radio.value === fields?.[radio.name]) radio.checked = true;
+  }
   refresh();
 }
 
+// Opens the field's section, and puts the field with its error in the middle of the window.
+function reveal(field) {
+  const section = field.closest("details");
+  if (section) section.open = true;
+  field.querySelector("input, select, textarea")?.focus({ preventScroll: true });
+  field.scrollIntoView({ block: "center" });
+}
+
+const faultyFields = () => [...form.querySelectorAll(".field:has(.error), #node-count:has(.error)")];
+let knownFaults = faultyFields();
+if ("notSubmitted" in form.dataset && knownFaults.length) reveal(knownFaults[0]);
+
 form.addEventListener("input", ({ target }) => {
-  if (target.matches("[type=radio], [type=checkbox], select")) return pick(null);
+  if (target.matches("[type=radio], #project")) return pick(null);
+  if (target.matches("[type=checkbox], select")) return refresh();
+  if (target.name === "typedNodes") alternative = null;
   clearTimeout(typingTimer);
   typingTimer = setTimeout(refresh, TYPING_PAUSE_MS);
 });
 
-form.addEventListener("click", ({ target }) => {
-  const button = target.closest("[data-alternative]");
+form.addEventListener("click", (event) => {
+  const link = event.target.closest("#faults a");
+  if (link) {
+    event.preventDefault();
+    return reveal(document.getElementById(link.hash.slice(1)));
+  }
+  const button = event.target.closest("[data-alternative]");
   if (!button) return;
   const { deviceType, kind, nodes, devicesPerNode, cpu, memory, timeLimitSeconds } = button.dataset;
   for (const [name, value] of Object.entries({ cpu, memory, timeLimitSeconds })) {
@@ -34,15 +58,33 @@ form.addEventListener("click", ({ target }) => {
   pick({ deviceType, kind, nodes, devicesPerNode });
 });
 
-form.addEventListener("htmx:configRequest", ({ detail }) => {
-  for (const [name, value] of Object.entries(alternative ?? {})) detail.formData.set(name, value);
-});
+function addAlternative(formData) {
+  for (const [name, value] of Object.entries(alternative ?? {})) formData.set(name, value);
+}
+
+form.addEventListener("formdata", ({ formData }) => addAlternative(formData));
+document.addEventListener("htmx:configRequest", ({ detail }) => addAlternative(detail.formData));
 
 form.addEventListener("htmx:afterSwap", ({ target }) => {
   if (target === yamlText) return;
   // The button that was pressed is gone, and the focus with it.
   if (alternative && document.activeElement === document.body) document.getElementById("submit-job")?.focus();
   alternative = null;
+  // A new error can be far from the pick that caused it. The page does not move under someone who is typing.
+  const fresh = faultyFields().find((field) => !knownFaults.includes(field));
+  knownFaults = faultyFields();
+  if (fresh?.closest("details")) fresh.closest("details").open = true;
+  if (!document.activeElement.matches("[type=text], textarea")) fresh?.scrollIntoView({ block: "nearest" });
+});
+
+// What the dialog says is about the last answer, and holds only until something changes.
+const saving = document.getElementById("save-template");
+const outcome = document.getElementById("template-outcome");
+saving.addEventListener("beforetoggle", () => outcome.replaceChildren());
+saving.addEventListener("htmx:beforeRequest", () => outcome.replaceChildren());
+saving.addEventListener("input", ({ target }) => outcome.contains(target) || outcome.replaceChildren());
+saving.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (!detail.successful) outcome.replaceChildren(document.getElementById("template-unconfirmed").content.cloneNode(true));
 });
 
 document.getElementById("yaml").addEventListener("beforetoggle", ({ newState }) => {

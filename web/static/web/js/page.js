@@ -18,6 +18,12 @@ document.addEventListener("htmx:confirm", (event) => {
   if (document.hidden && event.target.matches("[data-poll]")) event.preventDefault();
 });
 
+// A filled form goes along with a language switch, and the server shows it again.
+const filled = document.querySelector("[name=formOrigin]")?.form;
+document.querySelector("[name=language]")?.form.addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of filled ? new FormData(filled) : []) formData.append(name, value);
+});
+
 function showLive(live) {
   document.getElementById("not-live").hidden = live;
 }
