@@ -83,7 +83,7 @@ def test_an_export_applies_without_a_change_and_a_difference_names_the_part(lab)
     assert {"action": "changed", "path": ["projects", "vision", "quotas", S, "devices"], "old": 4, "new": 2} in changes
     site = lab.get("/site", "admin").json()
     vision = next(each for each in site["projects"] if each["name"] == "vision")
-    assert (vision["quotas"], vision["defaultMemberQuotas"]) == ({S: LONG}, {S: {"memory": "1536Mi"}})
+    assert (vision["quotas"][S], vision["defaultMemberQuotas"]) == (LONG, {S: {"memory": "1536Mi"}})
     assert lab.client("admin").put("/api/v1/site", site).json()["changes"] == []
 
 

@@ -34,7 +34,7 @@ def acts_once(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         if not request.POST.get("csrfmiddlewaretoken") or request.FILES or "HX-Request" in request.headers:
             return view(request, *args, **kwargs)
         try:
-            return run_once(
+            response: HttpResponse = run_once(
                 key=[request.user.pk, request.get_full_path(), dict(request.POST.lists())],
                 content=None,
                 action=lambda: view(request, *args, **kwargs),
@@ -47,6 +47,7 @@ def acts_once(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
             messages.warning(request, error.message)
             page = request.headers.get("Referer", "")
             return HttpResponseRedirect(page if url_has_allowed_host_and_scheme(page, request.get_host()) else "/")
+        return response
 
     return guarded
 
