@@ -21,6 +21,8 @@ from tests.support.lab import VOLCANO_JOBS, job_body
 
 pytestmark = pytest.mark.processes
 
+HOLDS_THE_LEASE = "SELECT 1 FROM resources_duty WHERE name = 'heartbeat' AND holder != ''"
+
 
 class Server:
     def __init__(self, address):
@@ -49,6 +51,11 @@ def serving(home, *, end=signal.SIGINT):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def sql(home, statement):
+    with closing(sqlite3.connect(home / "berth.db", timeout=30, isolation_level=None)) as database:
+        return database.execute(statement).fetchall()
 
 
 def copy_database(source, target):
@@ -83,6 +90,14 @@ def test_copies_and_snapshots_are_paused_and_the_real_site_never_is(tmp_path):
         assert len(box.api.list(VOLCANO_JOBS)) == 1
 
         with serving(real, end=signal.SIGKILL) as server:
+            clone = shutil.copytree(snapshot, tmp_path / "clone")
+            assert wait_until(lambda: sql(real, HOLDS_THE_LEASE), 60)
+            copy_database(real, clone)
+            sql(
+                clone, "UPDATE resources_installation SET database_address = ''"
+            )  # As at the same path on another host.
+            with serving(clone) as twin:
+                assert wait_until(twin.is_paused, 60)
             assert admin(real, "backup", str(tmp_path / "backup")).returncode == 0
             restored = admin(rehearsal, "restore", str(tmp_path / "backup"))
             assert (restored.returncode, "Another Berth is running on main" in restored.stdout) == (0, True)
