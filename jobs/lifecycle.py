@@ -34,7 +34,7 @@ from resources.duties.waking import wake
 from resources.models import installation_key
 from resources.picture import Picture
 
-JOBS_PER_TRANSACTION = 1000  # More are ended in turns, so that other writers get the lock in between.
+JOBS_PER_TRANSACTION = 500  # More are ended in turns, so that other writers get the lock in between.
 
 
 class Admission(NamedTuple):

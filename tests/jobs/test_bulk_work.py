@@ -11,6 +11,7 @@ from jobs.dependencies import dependencies_settle
 from jobs.models import Attempt, Event, Job, Log
 from notices.models import Delivery, Webhook
 from quotas.models import Allocation
+from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import node
 from tests.support.lab import codes
 
@@ -118,7 +119,7 @@ def test_cancelling_many_arrays_by_their_ids(lab, queries_of):
 
 def test_an_array_of_a_thousand_is_cancelled_in_a_few_dozen_queries(lab, queries_of):
     array = lab.submit(arrayIndices="1-1000")
-    assert queries_of(lambda: lab.post(f"/jobs/{array}/cancel")) < 70
+    assert queries_of(lambda: lab.post(f"/jobs/{array}/cancel")) < 90
     assert lab.job(array)["array"]["states"] == {"cancelled": 1000}
     assert Delivery.objects.count() == 1000
 
@@ -154,3 +155,17 @@ def test_many_jobs_learn_at_once_what_they_still_wait_for(lab, queries_of):
     lab.post(f"/jobs/{done}/cancel")
     assert queries_of(lambda: dependencies_settle(lab.cluster)) < 8
     assert lab.job(waiting[-1])["reasons"][0]["details"] == {"jobs": [others[-1]]}
+
+
+@pytest.mark.django_db(transaction=True)
+def test_cancels_that_race_with_each_other_and_with_admission_end_each_job_once(lab):
+    ids = separate_jobs(lab, MANY)
+    lab.client(), lab.client("manager")
+    *replies, _ = at_once(
+        lambda: lab.post("/jobs/cancel", {"ids": ids}),
+        lambda: lab.post("/jobs/cancel", {"ids": ids[::-1]}, "manager"),
+        lambda: lab.work("admit"),
+    )
+    assert ([reply.status_code for reply in replies], states(ids)) == ([200, 200], {"cancelled"})
+    assert sorted(Event.objects.filter(code="finished").values_list("job", flat=True)) == ids
+    assert not Allocation.objects.filter(closed_at=None)

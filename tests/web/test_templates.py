@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from accounts.secrets import secret_set
 from jobs.models import JobTemplate
 from tests.web.test_form import form
 
@@ -41,6 +42,19 @@ def test_replace_it_holds_only_for_the_template_that_it_was_offered_for(visit):
     assert "There is a template named B already." in save("B", command="new", templateReplace=ticked)
     assert "is saved" in save("A", command="new", templateReplace=ticked)
     assert {each.name: each.job["command"] for each in JobTemplate.objects.all()} == {"A": "new", "B": "sleep 1"}
+
+
+def test_what_someone_else_wrote_gets_none_of_the_users_secrets_unasked(lab, visit):
+    for user in ("owner", "teammate"):
+        secret_set(user=lab.user(user), name="HF_TOKEN", value="hush")
+    fields = {"gitRepository": "https://example.com/a.git", "gitSecret": "HF_TOKEN"}
+    visit().post("/templates/save", form(templateName="ours", templateShared="on", secrets="HF_TOKEN", **fields))
+    job = lab.submit(secrets=["HF_TOKEN"], **fields)
+    for path in (f"/templates/{JobTemplate.objects.get().pk}", f"/jobs/{job}/clone"):
+        own, theirs = visit().get(path), visit("teammate").get(path)
+        assert [own.context["draft"].get(name) for name in ("secrets", "gitSecret")] == ["HF_TOKEN"] * 2
+        assert [theirs.context["draft"].get(name) for name in ("secrets", "gitSecret")] == [""] * 2
+        assert "It asks for your secrets HF_TOKEN. owner wrote it" in theirs.text
 
 
 def test_a_teammate_cannot_delete_a_shared_template(visit):

@@ -64,6 +64,15 @@ class Draft:
         """Empties these fields, and returns the labels of those that had a value."""
         return [str(FIELDS[name].label) for name in names if self.values.pop(name, "").strip()]
 
+    def drop_secrets(self, names: Iterable[str]) -> list[str]:
+        """Deselects these secrets, and returns those that were selected."""
+        unwanted, dropped = set(names), set()
+        for field in ("secrets", "gitSecret"):
+            selected = parse_names(self.get(field))
+            self.values[field] = show_names(name for name in selected if name not in unwanted)
+            dropped |= unwanted.intersection(selected)
+        return sorted(dropped)
+
     def forget_volumes(self) -> None:
         """They were another project's."""
         self.values.pop("volumes", None)

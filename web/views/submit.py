@@ -5,6 +5,7 @@ from typing import Any
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
@@ -18,6 +19,7 @@ from jobs.private_variables import Copy
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
 from jobs.wording import sentence
+from jobs.wording.units import listing
 from planning.reasons import Verdict
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
@@ -84,19 +86,23 @@ def preview(request: PageRequest) -> HttpResponse:
 @require_safe
 def clone(request: PageRequest, id: int) -> HttpResponse:
     original = visible_job(request, id)
-    return _filled_in(request, body_of(original, by=request.user), original=original)
+    return _filled_in(request, body_of(original, by=request.user), original.user, original=original)
 
 
 @signed_in
 @require_safe
 def from_template(request: PageRequest, id: int) -> HttpResponse:
     template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
-    return _filled_in(request, template.copy_for(request.user), template=template)
+    return _filled_in(request, template.copy_for(request.user), template.user, template=template)
 
 
-def _filled_in(request: PageRequest, copy: Copy, **source: Job | JobTemplate) -> HttpResponse:
+def _filled_in(request: PageRequest, copy: Copy, author: User, **source: Job | JobTemplate) -> HttpResponse:
     draft = Draft.of_body(copy.body)
-    draft.keep_notes("leftOut", map(sentence, copy.notes))
+    notes = [sentence(note) for note in copy.notes]
+    if author != request.user and (asked := draft.drop_secrets(request.user.secrets.values_list("name", flat=True))):
+        message = _("It asks for your secrets %(names)s. %(author)s wrote it, so read it before you select them.")
+        notes.append(message % {"names": listing(asked), "author": author.username})
+    draft.keep_notes("leftOut", notes)
     return whole_page(request, {**form_page(request.user, draft), **source})
 
 
