@@ -73,7 +73,8 @@ def token_pause_notice(secret: str) -> str | None:
 
 
 def _stored(secret: str) -> Token | None:
-    return _WITH_OWNER.filter(digest=_digest(secret)).first()
+    """The digest is unique. `first()` would add a sort, which every API request would pay to build."""
+    return next(iter(_WITH_OWNER.filter(digest=_digest(secret)).order_by()), None)
 
 
 def _digest(secret: str) -> str:

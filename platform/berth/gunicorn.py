@@ -9,7 +9,8 @@ from typing import Any
 wsgi_app = "berth.asgi:application"  # Gunicorn has one setting for both kinds of application.
 worker_class = "berth.server.worker.Worker"
 asgi_disconnect_grace_period = 0  # A download stops being read as soon as its client leaves.
-http_parser = "python"  # The one that the worker is written for, even if another is installed.
+asgi_loop = "asyncio"
+http_parser = "python"  # The worker is written for this loop and this parser, even if others are installed.
 preload_app = True
 graceful_timeout = 6
 loglevel = "warning"
