@@ -9,7 +9,7 @@ from django.db import transaction
 
 from accounts.models import GroupRule, Identity, Membership, Project, Role, User
 from accounts.projects import membership_delete, membership_save, memberships_delete
-from berth.audit.bulk import BulkWrite
+from berth.audit.bulk import BulkWrite, write_with_retries
 
 K = TypeVar("K")
 
@@ -67,9 +67,13 @@ def memberships_follow_groups(*, user: User, join: bool = True) -> None:
             membership_save(membership=Membership(project_id=project_id, user=user, role=role, from_groups=True))
 
 
-@transaction.atomic
 def members_follow_rules(*, project: Project) -> None:
     """Call it once all changes to the project's rules are stored, or replacing a rule would remove its members."""
+    write_with_retries(lambda: _follow_rules(project))
+
+
+@transaction.atomic
+def _follow_rules(project: Project) -> None:
     members = project.memberships.filter(from_groups=True).select_related("user")
     known = defaultdict(list)
     for user_id, groups in Identity.objects.filter(user__in=members.values("user")).values_list("user", "groups"):

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.admin import MembershipInline, UserAdmin
 from accounts.models import Membership, User
-from accounts.projects import membership_delete, membership_save
+from accounts.projects import membership_delete, membership_save, memberships_delete
 from accounts.sign_in.admin import IdentityInline
 from berth.admin_base import ReportedAdmin, as_lines
 from quotas.admin.limits import PARTS, LimitInline
@@ -81,6 +81,9 @@ class MembershipAdmin(LocksProjects, ReportedAdmin):
 
     def delete_model(self, request: HttpRequest, obj: Membership) -> None:
         membership_delete(membership=obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        memberships_delete(memberships=list(queryset))
 
     @admin.display(description=_("own quotas"))
     def own_quotas(self, membership: Membership) -> str:

@@ -19,6 +19,7 @@ from accounts.projects import check_name_is_distinct, project_save
 from accounts.sign_in.admin import GroupRuleInline
 from accounts.sign_in.groups import members_follow_rules
 from berth.admin_base import ReportedAdmin, RowInline, as_lines, checked_form
+from berth.audit.bulk import delete_with_dependents
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
 from quotas.admin.limits import PARTS, LimitInline
@@ -133,6 +134,9 @@ class ProjectAdmin(LocksProjects, ReportedAdmin):
     def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
         project_save(project=obj)
         limits_changed(obj)  # Its members may have changed too.
+
+    def delete_model(self, request: HttpRequest, obj: Project) -> None:
+        delete_with_dependents([obj])
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)

@@ -90,6 +90,8 @@ def test_a_folder_keeps_its_dump_until_it_is_given_a_newer_one(home):
     first = start(make_node("a", 8))
     assert start() == first == (["a"], 8, first[2])
     assert start(make_node("b", 4)) == (["b"], 4, first[2])
+    ProjectQuota.objects.update(devices=3)
+    assert start(make_node("c", 2)) == (["c"], 3, first[2])  # An edited quota stays.
 
 
 def test_the_made_up_clusters_folder_is_not_overwritten(home):

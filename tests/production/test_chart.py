@@ -6,8 +6,9 @@ from io import StringIO
 
 import pytest
 import yaml
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 
+from resources.models import Cluster
 from sandbox import Api, ApiError
 from tests.drill.services import COMPOSE, wait_until
 from tests.support.chart import DEPLOY, EVERY_RIGHT, account_in, helm, rendered
@@ -147,3 +148,18 @@ def test_the_job_that_applies_the_site_logs_no_password_link(objects, db, tmp_pa
     _, *words, _ = pods(objects)["apply"]["containers"][0]["command"]
     call_command(*words, str(tmp_path / "site.yaml"), stdout=(log := StringIO()))
     assert ("created user 研究员" in log.getvalue(), "http" in log.getvalue()) == (True, False)
+
+
+def test_an_upgrade_keeps_edits_and_fails_on_a_conflict_unless_forced(db, tmp_path):
+    def upgrade(seconds, **values):
+        (tmp_path / "site.yaml").write_text(f"clusters: [{{name: main, maxWaitSeconds: {seconds}}}]")
+        _, *words, _ = pods(rendered(**EVERYTHING, **values))["apply"]["containers"][0]["command"]
+        call_command(*words, str(tmp_path / "site.yaml"), stdout=StringIO(), stderr=StringIO())
+        return Cluster.objects.get().max_wait_seconds
+
+    upgrade(10)
+    Cluster.objects.update(max_wait_seconds=20)
+    assert upgrade(10) == 20
+    with pytest.raises(CommandError, match="conflicts with these edits"):
+        upgrade(30)
+    assert upgrade(30, siteForce=True) == 30

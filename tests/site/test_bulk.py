@@ -110,6 +110,16 @@ def test_a_changed_group_rule_takes_as_many_queries_for_many_members(lab, querie
     assert (lab.project.memberships.count(), MemberQuota.objects.count()) == (3, 0)
 
 
+def test_deleting_a_project_takes_as_many_queries_for_many_members(lab, queries_of):
+    def delete(count):
+        store({"projects": [crowd(count)["projects"][0] | {"name": f"p{count}"}]})
+        return queries_of(lambda: lab.client("admin").delete(f"/api/v1/site/projects/p{count}"))
+
+    delete(1)
+    assert delete(2) == delete(40)
+    assert Entry.objects.filter(project_name="p40", action=Entry.Action.DELETE, actor_name="admin").count() == 83
+
+
 def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):
     def trail():
         entries = Entry.objects.filter(object_repr__contains="u0")

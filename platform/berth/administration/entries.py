@@ -21,6 +21,7 @@ from accounts.users import user_save
 from berth.api.conditional import ConditionalView, tagged
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body
+from berth.audit.bulk import delete_with_dependents
 from berth.errors import Conflict, InvalidField
 from berth.site.sections import current_site
 from quotas.allocations import projects_lock
@@ -103,7 +104,7 @@ class EntryView(ConditionalView):
         try:
             if row == caller(request):
                 raise Conflict("in_use", _("Only another administrator can delete your account."))
-            row.delete()
+            delete_with_dependents([row])
         except (ProtectedError, RestrictedError) as error:
             kinds = sorted({str(each._meta.verbose_name_plural) for each in error.args[1]})
             message = _("%(name)s cannot be deleted, because these refer to it: %(kinds)s.")

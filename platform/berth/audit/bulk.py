@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from auditlog.context import disable_auditlog
 from auditlog.diff import model_instance_diff
 from django.contrib.contenttypes.models import ContentType
-from django.db import IntegrityError, OperationalError, connection, transaction
+from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connection, connections, transaction
 from django.db.models import CASCADE, Field, ForeignKey, Max, Model, UniqueConstraint
 from django.utils.translation import gettext as _
 
@@ -162,7 +162,8 @@ def _compared(model: type[Model]) -> list[str]:
 
 
 def _columns(row: Model, fields: "Sequence[Field[Any, Any]]") -> Columns:
-    return {field.attname: field.get_db_prep_save(getattr(row, field.attname), connection) for field in fields}
+    database = connections[DEFAULT_DB_ALIAS]  # `connection` would look it up again at each use.
+    return {field.attname: field.get_db_prep_save(getattr(row, field.attname), database) for field in fields}
 
 
 def _lock_and_compare(model: type[Model], expected: dict[int, tuple[Any, ...]]) -> None:
