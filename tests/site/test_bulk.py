@@ -196,6 +196,12 @@ class TestWithASecondClient:
             store(vision(description="New", members=[] if after is None else [{"user": "owner", "quotas": after}]))
         assert (limit(lab, "owner"), Project.objects.get(name="vision").description) == (2, "")
 
+    def test_a_quota_for_a_member_who_is_removed_in_that_moment_is_a_conflict(self, after_planning):
+        store(vision(members=[{"user": "owner"}]))
+        after_planning(Membership.objects.filter(user__username="owner").delete)
+        with pytest.raises(SiteConflict, match="deleted the member vision / owner"):
+            store(vision(members=[{"user": "owner", "quotas": {"T4": 1}}]))
+
     def test_an_edit_of_another_column_in_that_moment_stays(self, after_planning):
         def edit():
             quota = ProjectQuota.objects.get()
@@ -246,7 +252,6 @@ class TestWithASecondClient:
         while not applies.done():
             submitted += bool(lab.submit())
             time.sleep(0.1)
-        print(applies.result(), submitted)
         assert submitted > 4
-        assert all(queries < 150 and locked < 1 for queries, locked in applies.result())
+        assert all(queries < 150 and locked < 1 for queries, locked in applies.result()), applies.result()
         assert Entry.objects.filter(source="site-file", object_repr__regex=r"u[0-9]+").count() == 8 * 2000

@@ -75,17 +75,14 @@ class BulkWrite:
         self._record(Entry.Action.DELETE, row, None, {})
 
     def write(self) -> None:
-        """Call it once, in a transaction. New rows get their ids. Raises RowsChanged."""
+        """Call it once, in a transaction. New rows get their ids. Raises RowsChanged or IntegrityError."""
         for model, expected in self._expected.items():
             _lock_and_compare(model, expected)
-        try:
-            _delete(self._deleted)
-            for model, writes in self._updated.items():
-                _update(model, writes)
-            for model, writes in self._created.items():
-                _create(model, writes)
-        except IntegrityError as error:
-            raise RowsChanged(error) from error
+        _delete(self._deleted)
+        for model, writes in self._updated.items():
+            _update(model, writes)
+        for model, writes in self._created.items():
+            _create(model, writes)
         for rows, columns in self._entries:
             columns.update(zip(_ENTRY_IDS, (str(rows[0].pk), rows[0].pk, histories_of(rows)), strict=True))
         _insert(Entry, [columns for _rows, columns in self._entries])
@@ -110,12 +107,15 @@ def write_with_retries(attempt: Callable[[], T]) -> T:
     for _attempt in range(_MOST_ATTEMPTS - 1):
         try:
             return attempt()
-        except RowsChanged:
+        except (RowsChanged, IntegrityError):  # Someone has created the same row, or deleted one that it refers to.
             continue
         except OperationalError as error:
             if error.args[0] != _MYSQL_DEADLOCK or connection.in_atomic_block:
                 raise
-    return attempt()
+    try:
+        return attempt()
+    except IntegrityError as error:
+        raise RowsChanged(error) from error
 
 
 def delete_with_dependents(rows: Sequence[Model]) -> None:

@@ -6,8 +6,6 @@ It holds the values of the format's keys and none of the file's text. No key tak
 import json
 from dataclasses import dataclass
 
-from django.db import IntegrityError
-
 from accounts.models import Membership
 from berth.audit.bulk import RowsChanged
 from berth.site.models import LastApplied
@@ -71,10 +69,7 @@ class Record(Site):
         """Call it first in the transaction: another apply of this name waits for it, and then plans again."""
         name, revision = self._stored.name, self._stored.revision
         if not revision:
-            try:
-                LastApplied.objects.create(name=name, revision=1, content=content or "")
-            except IntegrityError:
-                raise RowsChanged from None
+            LastApplied.objects.create(name=name, revision=1, content=content or "")
             return
         changes = {"revision": revision + 1} | ({} if content is None else {"content": content})
         if not LastApplied.objects.filter(name=name, revision=revision).update(**changes):
