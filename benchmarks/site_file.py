@@ -51,8 +51,9 @@ def main() -> None:
             "Import of every quota": lambda: _import(count),
             "The project deleted": _delete_project,
         }
-        print(f"| {count:,} members, {options.database} | CPU | Queries | Lock held | Slowest submission | Failed |")
-        print("|---|---|---|---|---|---|")
+        print(f"{count:,} members, {options.database}\n")
+        print("| | CPU | Queries | Lock held | CPU in that time | Slowest submission | Failed |")
+        print("|---|---|---|---|---|---|---|")
         with rig.served() as port:
             for name, step in steps.items():
                 print(f"| {name} | {_measure(step, port, token.getvalue().strip())} |")
@@ -104,7 +105,8 @@ def _measure(step: Callable[[], None], port: int, token: str) -> str:
     replies = ours.recv()
     submitter.join()
     slowest, failed = max(each.seconds for each in replies), sum(each.status != 201 for each in replies)
-    return f"{cpu:.1f} s | {len(queries)} | {max(held, default=0):.2f} s | {slowest:.2f} s | {failed} of {len(replies)}"
+    lock = "{:.2f} s | {:.2f} s".format(*max(held, default=(0, 0)))
+    return f"{cpu:.1f} s | {len(queries)} | {lock} | {slowest:.2f} s | {failed} of {len(replies)}"
 
 
 def _submit_until_told(port: int, token: str, pipe: Connection) -> None:
@@ -117,14 +119,16 @@ def _submit_until_told(port: int, token: str, pipe: Connection) -> None:
 
 
 @contextmanager
-def _transaction_times() -> Iterator[list[float]]:
-    """Django turns autocommit off as a transaction begins, and on once it has ended."""
-    connection, times = connections["default"], []
+def _transaction_times() -> Iterator[list[tuple[float, float]]]:
+    """Wall and CPU seconds. Django turns autocommit off as a transaction begins, and on once it has ended."""
+    connection = connections["default"]
+    times: list[tuple[float, float]] = []
     set_autocommit = connection.set_autocommit
 
     def timed(autocommit: bool, **options: Any) -> None:
         set_autocommit(autocommit, **options)
-        times.append(time.perf_counter() - times.pop() if autocommit else time.perf_counter())
+        wall, cpu = times.pop() if autocommit else (0, 0)
+        times.append((time.perf_counter() - wall, time.thread_time() - cpu))
 
     with patch.object(connection, "set_autocommit", timed):
         yield times

@@ -14,7 +14,7 @@ from auditlog.context import disable_auditlog
 from auditlog.diff import model_instance_diff
 from django.contrib.contenttypes.models import ContentType
 from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connection, connections, transaction
-from django.db.models import CASCADE, Field, ForeignKey, Max, Model, UniqueConstraint
+from django.db.models import CASCADE, Field, Max, Model, UniqueConstraint
 from django.utils.translation import gettext as _
 
 from berth.audit.models import Entry, entry_columns, histories_of
@@ -144,7 +144,7 @@ def _dependents_of(rows: Sequence[Model]) -> Iterator[Model]:
 
 def _relations(model: type[Model]) -> Iterator[str]:
     for field in _fields(model):
-        if isinstance(field, ForeignKey):
+        if isinstance(field.related_model, type):
             yield field.name
             yield from (f"{field.name}__{further}" for further in _relations(field.related_model))
 

@@ -49,10 +49,11 @@ class Checks:
 
     def check_row(self, name: Name, row: Any) -> None:
         """The model's own checks, less those that query."""
-        wanted = self._wanted.rows[type(row)].get(name)
+        table: Table = type(row)
+        wanted = self._wanted.rows[table].get(name)
         if wanted and (not wanted.must_exist or name[-1] in self._types):
             with reporting(wanted):
-                row.clean_fields(exclude=list(owner_tables(type(row))))
+                row.clean_fields(exclude=list(owner_tables(table)))
                 if not isinstance(row, Membership):  # See `_check_identities`.
                     row.clean()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -23,7 +23,8 @@ class Entry:
     values: dict[str, Any]
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Place:
     """Where in a site a record's values are. Its keys may be columns of several tables, whose rows share the name."""
 
     index: Index

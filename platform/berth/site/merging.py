@@ -136,7 +136,8 @@ class Merge:
         """A stored row that the file's list leaves out."""
         if table is Membership and self._stored.rows[table][name]["from_groups"]:
             return  # The file cannot know who has signed in since it was written.
-        parts = [(MemberQuota, each) for each in self._index.under(MemberQuota, name)] if table is Membership else []
+        quotas = self._index.under(MemberQuota, name) if table is Membership else []
+        parts: list[RowId] = [(MemberQuota, each) for each in quotas]
         if self._strategy is Strategy.OVERWRITE or self._may_prune(table, name, parts, item):
             for each_table, each_name in ((table, name), *parts):
                 del self.site.rows[each_table][each_name]

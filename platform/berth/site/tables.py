@@ -106,8 +106,8 @@ class Stored(Site):
             values["also_in"] = self.cluster_names(values["also_in"])
         self.image_types = list(Image.device_types.through.objects.select_related("devicetype"))
         for link in self.image_types:
-            if values := self.rows[Image].get(self.names[Image].get(link.image_id, ())):
-                values["device_types"] = sorted([*values["device_types"], link.devicetype.name])
+            if image := self.rows[Image].get(self.names[Image].get(link.image_id, ())):
+                image["device_types"] = sorted([*image["device_types"], link.devicetype.name])
 
     def cluster_names(self, ids: list[int]) -> list[str]:
         return sorted(self.names[Cluster][pk][0] for pk in ids if pk in self.names[Cluster])
