@@ -88,9 +88,9 @@ def test_a_thousand_slow_clients_stop_nobody_hold_little_memory_and_can_go_on(si
         with SlowClient(web.port, *request) as client:
             client.finish()
     memory, files = memory_of(web.pid), open_files(web)
-    # An export is slow to make, so there are few. Stalled headers come last, as they are dropped after 30 s.
-    kinds = [*["export"] * 20, *islice(cycle(["log download", "static file", "followed log", "body"]), 800)]
-    kinds += ["headers"] * 180
+    # An export is slow to make, so there are few. Bodies and headers come last, as they may stall for only 30 s.
+    kinds = [*["export"] * 20, *islice(cycle(["log download", "static file", "followed log"]), 600)]
+    kinds += ["body"] * 200 + ["headers"] * 180
     with stalled(web.port, [site.stalls[kind] for kind in kinds]) as clients:
         assert [call(web, site, path).status for path in ("/healthz", "/readyz", "/api/v1/me")] == [200] * 3
         assert call(web, site, f"/api/v1/jobs/{site.job}/logs/download").data == LOG
