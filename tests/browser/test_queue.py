@@ -47,7 +47,7 @@ def test_an_array_is_shown_and_cancelled_as_one(page):
     page.get_by_label("Most running at once").fill("2")
     expect(page.locator("#verdict")).to_contain_text("an array of 3")
     page.get_by_role("button", name="Submit job").click()
-    expect(page.locator("#array .badge")).to_have_text(["Queued 1", "Running 2"])
+    expect(page.locator("#array > .badges .badge")).to_have_text(["Queued 1", "Running 2"])
     assert serious_findings(page) == []
     page.get_by_role("link", name="grid [6]").click()
     expect(page.get_by_role("log")).to_have_text("index 6")
@@ -56,7 +56,7 @@ def test_an_array_is_shown_and_cancelled_as_one(page):
     page.get_by_role("link", name="grid", exact=True).click()
     page.get_by_role("button", name="Cancel all").click()
     page.locator("#cancel-array").get_by_role("button", name="Yes, cancel them").click()
-    expect(page.locator("#array .badge")).to_have_text(["Cancelled 3"])
+    expect(page.locator("#array > .badges .badge")).to_have_text(["Cancelled 3"])
 
 
 def test_one_click_takes_the_smaller_amount_of_cpu_that_starts_now(page):
