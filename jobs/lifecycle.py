@@ -134,8 +134,10 @@ def jobs_finish(*, endings: Sequence[Ending]) -> None:
     """In a few queries however many they are. The caller holds the jobs' locks, and none has an open attempt."""
     if not endings:
         return
-    jobs, ended = [each.job for each in endings], {"held": False, "finished_at": timezone.now()}
-    save_all([_moved(each.job, each.state, each.reasons, exit_code=each.exit_code, **ended) for each in endings])
+    jobs, now = [each.job for each in endings], timezone.now()
+    save_all(
+        [_moved(job, state, why, exit_code=code, held=False, finished_at=now) for job, state, why, code in endings]
+    )
     endings_count(jobs)
     record_all(event_of(job.pk, reason(EventCode.FINISHED, state=job.state)) for job in jobs)
     announce_end(*jobs)

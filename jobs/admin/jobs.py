@@ -110,7 +110,7 @@ class JobAdmin(ReadOnly, BerthAdmin):
 
     def _log(self, request: HttpRequest, jobs: list[Job], note: str) -> int:
         """Adds the note to their histories, and returns how many they are."""
-        LogEntry.objects.log_actions(caller(request).pk, jobs, CHANGE, note)  # type: ignore[arg-type]
+        LogEntry.objects.log_actions(caller(request).pk, jobs, CHANGE, note)
         return len(jobs)
 
     @admin.display(description=_("name"), ordering="name")

@@ -54,7 +54,7 @@ def test_what_someone_else_wrote_gets_none_of_the_users_secrets_unasked(lab, vis
         own, theirs = visit().get(path), visit("teammate").get(path)
         assert [own.context["draft"].get(name) for name in ("secrets", "gitSecret")] == ["HF_TOKEN"] * 2
         assert [theirs.context["draft"].get(name) for name in ("secrets", "gitSecret")] == [""] * 2
-        assert "It asks for your secrets HF_TOKEN. owner wrote it" in theirs.text
+        assert "It asks for your secrets HF_TOKEN. Someone else wrote it" in theirs.text
 
 
 def test_a_teammate_cannot_delete_a_shared_template(visit):

@@ -96,12 +96,12 @@ def from_template(request: PageRequest, id: int) -> HttpResponse:
     return _filled_in(request, template.copy_for(request.user), template.user, template=template)
 
 
-def _filled_in(request: PageRequest, copy: Copy, author: User, **source: Job | JobTemplate) -> HttpResponse:
+def _filled_in(request: PageRequest, copy: Copy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
     draft = Draft.of_body(copy.body)
     notes = [sentence(note) for note in copy.notes]
     if author != request.user and (asked := draft.drop_secrets(request.user.secrets.values_list("name", flat=True))):
-        message = _("It asks for your secrets %(names)s. %(author)s wrote it, so read it before you select them.")
-        notes.append(message % {"names": listing(asked), "author": author.username})
+        message = _("It asks for your secrets %(names)s. Someone else wrote it, so read it before you select them.")
+        notes.append(message % {"names": listing(asked)})
     draft.keep_notes("leftOut", notes)
     return whole_page(request, {**form_page(request.user, draft), **source})
 
