@@ -23,7 +23,7 @@ services:
   migrate: *production
   beat: *production
 
-  # Run by hand, since applying the file overwrites edits made in the admin pages.
+  # Run by hand whenever site.yaml changes.
   apply:
     <<: *production
     extends: {file: docker-compose.yml, service: migrate}
