@@ -3,7 +3,6 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from accounts.models import Role, Secret, Token
@@ -12,6 +11,7 @@ from accounts.selectors import memberships_of
 from accounts.tokens import token_create, token_revoke
 from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from berth.repeats.api import idempotent
 
 

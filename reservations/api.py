@@ -7,11 +7,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
+from berth.api.views import APIView
 from berth.repeats.api import idempotent
 from reservations import serializers
 from reservations.models import Reservation

@@ -4,12 +4,12 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from accounts.models import User
 from berth.api.schema import mapping_of
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from resources.models import DEVICE_KINDS, RULES, Cluster, DeviceType
 from resources.report import inventory_report
 

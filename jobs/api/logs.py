@@ -5,11 +5,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.downloads import DownloadView
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from jobs.api.bodies import AttemptQuery
 from jobs.api.views import visible_job
 from jobs.logs.reading import log_download, log_page

@@ -5,11 +5,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from accounts.selectors import memberships_of
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from jobs import models
 from jobs.policy.options import Options, options_of
 

@@ -2,11 +2,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.pagination import NumberedPage, PageQuery, numbered_page
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from jobs.api.fields import ShareFields
 from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
 from jobs.lists.queue import Line

@@ -5,11 +5,11 @@ from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from berth.repeats.api import idempotent
 from jobs.api.bodies import ForecastBody, body_of_spec
 from jobs.api.fields import validate_printable

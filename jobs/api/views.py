@@ -7,11 +7,11 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.conditional import ConditionalView
 from berth.api.serializers import ready
+from berth.api.views import APIView
 from jobs.api import bodies, replies
 from jobs.api.pagination import JobPages
 from jobs.bulk_controls import job_control, jobs_cancel
@@ -48,7 +48,7 @@ class ForecastView(APIView):
         return Response(ready(replies.Forecast).to_representation(inquire(user=caller(request), spec=spec).forecast()))
 
 
-class JobListView(GenericAPIView[Job]):
+class JobListView(APIView, GenericAPIView[Job]):
     pagination_class = JobPages
     queryset = Job.objects.none()  # For the schema; each request narrows its own.
 

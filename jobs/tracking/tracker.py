@@ -109,7 +109,7 @@ class _Tracker:
             waiting.update(look_from=now + _ASK_AGAIN_AFTER)
 
     def _load(self, ids: Iterable[int]) -> list[Attempt]:
-        attempts = Attempt.objects.select_related("job").defer("holds", "job__command", "job__env", "job__forecast")
+        attempts = Attempt.objects.select_related("job").defer("holds", "job__command", "job__forecast")
         found = [
             attempt for some in batches(sorted(ids), 500) for attempt in attempts.filter(pk__in=some).order_by("pk")
         ]

@@ -6,11 +6,11 @@ from rest_framework import serializers
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from berth.api.pagination import IdCursor
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from berth.repeats.api import idempotent
 from notices.codes import DeliveryState, Event, Fault
 from notices.deliveries import delivery_retry
@@ -49,7 +49,7 @@ class DeliveryFilter(serializers.Serializer[Any]):
     state = serializers.ChoiceField(DeliveryState.choices, required=False)
 
 
-class DeliveryListView(GenericAPIView[Delivery]):
+class DeliveryListView(APIView, GenericAPIView[Delivery]):
     permission_classes = [IsAdministrator]
     pagination_class = IdCursor
     queryset = Delivery.objects.select_related("user").defer("body")

@@ -4,12 +4,12 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.models import Project
 from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from berth.repeats.api import idempotent
 from notices.api.deliveries import NoticeDelivery
 from notices.codes import JOB_EVENTS

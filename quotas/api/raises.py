@@ -7,13 +7,13 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from accounts.models import Project, User
 from accounts.selectors import require_manager
 from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from berth.errors import InvalidField
 from berth.repeats.api import idempotent
 from quotas.api.fields import AllowanceField

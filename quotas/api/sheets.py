@@ -2,21 +2,19 @@ from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpResponse
-from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from berth.api.downloads import DownloadView
 from berth.api.permissions import IsAdministrator
 from berth.api.problems import MEDIA_TYPE
 from berth.api.schema import Problem
 from berth.api.serializers import Body, Shape
-from berth.errors import InvalidField
+from berth.api.views import APIView
 from quotas.sheets.exporting import MEDIA_TYPES, export_download
 from quotas.sheets.grids import MOST_BYTES
 from quotas.sheets.importing import quotas_import
@@ -112,8 +110,6 @@ class QuotaImportView(APIView):
 def _fields_of(request: Request) -> Any:
     if int(request.META.get("CONTENT_LENGTH") or 0) > 2 * MOST_BYTES:  # Before Django spools it to disk.
         raise RequestDataTooBig
-    if name := next(iter(request.query_params), None):  # An ignored ?dryRun=true would import for real.
-        raise InvalidField(name[:80], _("Send this as a field of the form, not in the address."))
     # As a plain dict: from a form, DRF would take an empty fingerprint for none.
     body = QuotaImportBody(data=dict(request.data.items()))
     body.is_valid(raise_exception=True)

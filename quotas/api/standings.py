@@ -3,13 +3,13 @@ from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from accounts.models import Membership, Project, Role
 from accounts.selectors import require_manager, visible_projects
 from berth.api.conditional import ConditionalView
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from quotas.allocations import projects_lock
 from quotas.api.fields import AllowanceField
 from quotas.members import member_quotas_set, member_standings

@@ -3,11 +3,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from resources.models import Cluster
 from usage.models import MOST_IDLE_MINUTES, Prometheus
 from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save

@@ -8,12 +8,12 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.downloads import DownloadView, csv_of, download
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body, Shape
+from berth.api.views import APIView
 from berth.errors import Forbidden
 from jobs.models import Job
 from usage.api import replies

@@ -1,10 +1,10 @@
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.authentication import caller
 from berth.api.permissions import IsAdministrator
+from berth.api.views import APIView
 from jobs.api.replies import JobDetail
 from jobs.api.views import visible_job
 from jobs.controls import job_abandon_pods

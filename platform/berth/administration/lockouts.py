@@ -2,13 +2,13 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.models import FailedSignIn
 from accounts.sign_in.lockouts import lockout_lift, lockouts, name_tried
 from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 
 
 class Lockout(Shape):

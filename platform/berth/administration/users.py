@@ -4,7 +4,6 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from accounts.api import NewToken, TokenBody, TokenDetailView, TokenList, TokenSummary
 from accounts.models import Token, User
@@ -13,6 +12,7 @@ from accounts.users import password_link, password_link_days, user_find
 from berth.api.conditional import ConditionalView
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from berth.repeats.api import idempotent
 
 

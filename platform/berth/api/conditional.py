@@ -12,8 +12,8 @@ from django.utils.http import parse_etags
 from django.utils.translation import gettext as _
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from berth.api.views import APIView
 from berth.errors import BerthError
 
 

@@ -31,6 +31,11 @@ class IdCursor(CursorPagination):
         links = {name: {"type": ["string", "null"], "format": "uri"} for name in ("next", "previous")}
         return {"type": "object", "required": [*links, "results"], "properties": {**links, "results": schema}}
 
+    def get_page_size(self, request: Request) -> int | None:
+        if not re.fullmatch("0*[1-9][0-9]{0,17}", request.query_params.get("limit") or "1"):  # DRF would ignore it.
+            raise InvalidField("limit", _("Write a whole number above 0."))
+        return super().get_page_size(request)
+
     def decode_cursor(self, request: Request) -> Cursor | None:
         with suppress(NotFound):
             cursor = super().decode_cursor(request)

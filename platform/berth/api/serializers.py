@@ -1,5 +1,5 @@
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from rest_framework import serializers
 S = TypeVar("S", bound=serializers.Serializer[Any])
 
 _MOST_ENTRIES = 10_000
+_NAMES_LISTED = 15
 _of_this_thread = threading.local()
 
 
@@ -20,13 +21,17 @@ class Body(serializers.Serializer[Any]):
     """A request body. An unknown field is an error: ignoring a misspelt one would run another job than was meant."""
 
     def to_internal_value(self, data: Any) -> Any:
-        unknown = [key for key in data if key not in self.fields] if isinstance(data, Mapping) else []
-        if unknown:
-            errors = {str(key)[:80]: [unknown_key_message(str(key), self.fields)] for key in unknown[:20]}
-            raise serializers.ValidationError(errors, code="unknown")
-        for key, value in data.items() if isinstance(data, Mapping) else ():
-            _check_size(self.fields[key], value)
+        if isinstance(data, Mapping):
+            refuse_unknown(data, self.fields)
+            for key, value in data.items():
+                _check_size(self.fields[key], value)
         return super().to_internal_value(data)
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [str(key) for key in keys if key not in known]:
+        errors = {key[:80]: [unknown_key_message(key, known)] for key in unknown[:20]}
+        raise serializers.ValidationError(errors, code="unknown")
 
 
 def _check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> None:
@@ -37,9 +42,11 @@ def _check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> Non
         raise serializers.ValidationError({str(field.field_name): [message]}, code="max_length")
 
 
-def unknown_key_message(key: str, known: Iterable[str]) -> str:
-    if nearest := get_close_matches(key[:80], list(known), n=1):
+def unknown_key_message(key: str, known: Collection[str]) -> str:
+    if nearest := get_close_matches(key[:80], list(known), n=1, cutoff=0.7):
         return _("Unknown field. Did you mean %(name)s?") % {"name": nearest[0]}
+    if 0 < len(known) <= _NAMES_LISTED:
+        return _("Unknown field. Known: %(names)s.") % {"names": ", ".join(sorted(known))}
     return _("Unknown field.")
 
 

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from berth.api.pagination import IdCursor
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Shape
+from berth.api.views import APIView
 from berth.audit.models import ACTIONS, Entry
 from berth.audit.origin import Source
 from berth.audit.selectors import entries_matching
@@ -65,7 +66,7 @@ class AuditFilter(serializers.Serializer[Any]):
     until = serializers.DateTimeField(required=False)
 
 
-class AuditListView(GenericAPIView[Entry]):
+class AuditListView(APIView, GenericAPIView[Entry]):
     permission_classes = [IsAdministrator]
     pagination_class = IdCursor
     queryset = Entry.objects.select_related("content_type")

@@ -7,8 +7,8 @@ from typing import Any
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from berth.api.views import APIView
 from berth.repeats.receipts import run_once
 
 _HEADER = OpenApiParameter(
