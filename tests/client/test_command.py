@@ -101,6 +101,7 @@ def test_an_arrays_id_stands_for_all_its_jobs_until_the_last_has_ended(shell, sd
 
 def test_an_option_that_takes_one_value_is_refused_twice(shell):
     assert "--project takes one value" in shell.run("ls", "-p", "vision", "--project", "speech", code=2).stderr
+    assert shell.run(*SMALL, "--name", "default", "--name", "mine", "--dry-run").stdout.startswith("mine:")
 
 
 def test_a_dry_run_stores_nothing_and_its_alternatives_start_now(shell, sdk):

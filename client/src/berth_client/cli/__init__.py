@@ -39,7 +39,8 @@ for command, about in (
     (controls.hold, _("Keep jobs from starting.")),
     (controls.release, _("Let held jobs go on.")),
 ):
-    app.command(cls=Command, help=about, short_help=about)(command)
+    # As with sbatch, a script may put its defaults first and override them after.
+    app.command(cls=None if command is submit.submit else Command, help=about, short_help=about)(command)
 app.add_typer(secrets.app, name="secret", help=_("Keep tokens and keys for your jobs."))
 
 
