@@ -10,6 +10,7 @@ from django.conf import settings
 from django.core import signing
 from django.core.files.base import ContentFile
 from django.core.files.storage import Storage, storages
+from django.core.management import CommandError
 from django.db import DatabaseError, connection, transaction
 
 from berth.settings.environment import refuse_to_start
@@ -18,7 +19,7 @@ from resources.models import Installation, installation_key
 _MARKER_TEXT = b"Berth knows its log storage by this file. Keep it with the logs.\n"
 
 
-class NotShared(Exception):
+class NotShared(CommandError):
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(f"{problem} {fix}")
         self.problem, self.fix = problem, fix
@@ -41,6 +42,12 @@ def require_shared_state(**signal_details: Any) -> None:
 def secret_key_adopt() -> None:
     key = installation_key()
     Installation.objects.filter(key=key).update(signed_key=_signer().sign(key))
+
+
+def secret_key_forget() -> None:
+    """The key is lost. A migration that encrypts would refuse any other."""
+    if Installation._meta.db_table in connection.introspection.table_names():
+        Installation.objects.update(signed_key="")
 
 
 def log_storage_adopt() -> None:

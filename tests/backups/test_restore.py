@@ -69,9 +69,8 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp
     starts = Counter({job_id: len(programs) for job_id, programs in runs.items()})
 
     lose_the_database()
-    home = move_house("second")
+    move_house("second")
     report = admin("restore", tmp_path / "backup", "--skip-ids=10").splitlines()
-    settings.SECRET_KEY = (home / "secret-key").read_text()
     assert report[1:] == [
         f"Still in their clusters (2): {steady} {just_ended}",
         f"Started since the backup, and taken over (2): {retried} {since_started}",

@@ -18,6 +18,8 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from berth.backups.databases import copy_name, database_load, database_save, is_unused
+from berth.home import stored_secret_key
+from berth.production import secret_key_forget
 
 _CONTENTS, _KEY, _LOGS = "backup.json", "secret-key", "logs"
 
@@ -68,9 +70,12 @@ def backup_load(folder: Path, *, without_key: bool) -> Contents:
         own = settings.BERTH_HOME / _KEY
         shutil.copy2(own, own.with_name(f"{_KEY}.before-{timezone.now():%Y%m%d-%H%M%S}"))
         own.write_bytes(key)
+        settings.SECRET_KEY = stored_secret_key(settings.BERTH_HOME)  # The migrations that follow may encrypt.
     if contents.has_logs and (logs := _log_folder()):
         _copy_missing(folder / _LOGS, logs)
     database_load(folder / contents.database)
+    if not (key_fits or key_comes_back):
+        secret_key_forget()
     return contents
 
 

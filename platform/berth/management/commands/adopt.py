@@ -1,10 +1,10 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import BaseCommand
 
 from berth.database import migrate_if_needed
-from berth.production import NotShared, log_storage_adopt, secret_key_adopt
+from berth.production import log_storage_adopt, secret_key_adopt, secret_key_forget
 
 _ADOPTIONS = {
     "secret-key": (secret_key_adopt, "Users' and webhooks' secrets saved under a lost key must be entered again."),
@@ -19,10 +19,9 @@ class Command(BaseCommand):
         parser.add_argument("what", choices=list(_ADOPTIONS))
 
     def handle(self, *, what: str, **options: Any) -> None:
+        if what == "secret-key":
+            secret_key_forget()
         migrate_if_needed()
         adopt, consequence = _ADOPTIONS[what]
-        try:
-            adopt()
-        except NotShared as error:
-            raise CommandError(str(error)) from None
+        adopt()
         self.stdout.write(f"Every process now needs this {what.replace('-', ' ')}. {consequence}")

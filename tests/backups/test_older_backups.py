@@ -1,0 +1,49 @@
+"""A backup from before private variables is encrypted as it is restored, and only ever under the site's own key."""
+
+import pytest
+from django.core.management import CommandError
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from berth.database import migrate_if_needed
+from berth.production import secret_key_adopt
+from jobs.models import Job
+from jobs.private_variables import private_values
+from tests.backups.conftest import admin, lose_the_database
+from tests.support.cluster_objects import node
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def older_database(lab, move_house):
+    lab.load(node("a"))
+    lab.submit(env={"HF_TOKEN": "the token"})
+    secret_key_adopt()
+    MigrationExecutor(connection).migrate([("jobs", "0009_masked_values_and_body_digest")])
+    assert Job.objects.get().env == {"HF_TOKEN": "the token"}
+
+
+def opens():
+    return private_values(Job.objects.get().env) == {"HF_TOKEN": b"the token"}
+
+
+@pytest.mark.parametrize("key_is_lost", [False, True])
+def test_it_opens_after_a_restore_elsewhere(older_database, move_house, settings, tmp_path, monkeypatch, key_is_lost):
+    if key_is_lost:
+        monkeypatch.setenv("BERTH_SECRET_KEY", settings.SECRET_KEY)
+    admin("backup", tmp_path / "backup")
+    lose_the_database()
+    home = move_house("second")
+    admin("restore", tmp_path / "backup", "--exact", *["--without-key"] * key_is_lost)
+
+    settings.SECRET_KEY = (home / "secret-key").read_text()  # As the next process reads it.
+    assert opens()
+
+
+def test_under_another_key_the_migration_waits_for_that_key_to_be_adopted(older_database, move_house):
+    move_house("second")
+    with pytest.raises(CommandError, match="adopt secret-key"):
+        migrate_if_needed()
+    admin("adopt", "secret-key")
+    assert opens()
