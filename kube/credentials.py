@@ -1,6 +1,7 @@
 """Loads a cluster's address and credentials, and tells when the files that they came from have changed."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,11 @@ from typing import NamedTuple
 from kubernetes import client, config
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
+from kube import time_limit
 from kube.errors import Unavailable
 from kube.proxies import direct_configuration, proxy_choose
+
+PLUGIN_SECONDS = 20
 
 
 class Credentials(NamedTuple):
@@ -56,6 +60,9 @@ def _load_kubeconfig(paths: str, configuration: client.Configuration) -> dict[Pa
     entry = merged["users"].get_with_name(name, safe=True) if name else None
     user = entry.safe_get("user") or {} if entry else {}
     versions = _versions([Path(entry.path).parent / user["tokenFile"]] if entry and "tokenFile" in user else [])
+    if "command" in (plugin := user.get("exec") or {}):  # The loader would wait for it for ever.
+        command = [plugin["command"], *(plugin.get("args") or ())]
+        plugin.update(command=sys.executable, args=["-I", time_limit.__file__, str(PLUGIN_SECONDS), *command])
     loader.load_and_set(configuration)
     if configuration.api_key:
         loader.token = loader.token.strip()  # A file's last newline would make the header invalid.

@@ -2,12 +2,13 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
-from kube import client, kinds, watch
+from kube import client, credentials, kinds, watch
 from kube.errors import Unavailable
 from sandbox import Sandbox
 from sandbox.files import write_certificate
@@ -26,8 +27,7 @@ class Site:
         (self.folder / "config").write_text(json.dumps(self.config))
         return client.connect(str(self.folder / "config"))
 
-    def with_plugin(self):
-        script = "echo >>runs; cat answer"
+    def with_plugin(self, script="echo >>runs; cat answer"):
         plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}
         return self.connect(exec=plugin)
 
@@ -59,6 +59,15 @@ def test_a_plugin_that_failed_is_run_again(site):
         site.with_plugin()
     site.plugin_gives(site.token)
     assert client.connect(str(site.folder / "config")).get(kinds.NODES, "a")
+
+
+def test_a_plugin_that_hangs_is_ended_with_its_children(site, monkeypatch, caplog):
+    monkeypatch.setattr(credentials, "PLUGIN_SECONDS", 0.2, raising=False)
+    began = time.monotonic()
+    with pytest.raises(Unavailable, match="exec plugin gave no credentials"):
+        site.with_plugin("sleep 30; true")
+    assert time.monotonic() - began < 20
+    assert "sh did not finish within 0.2 s" in caplog.text
 
 
 def test_a_refused_token_is_replaced_within_the_call_but_not_for_every_call(site, monkeypatch):
