@@ -64,3 +64,15 @@ def test_a_large_reply_is_sent_even_if_no_temporary_file_can_be_made(monkeypatch
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     content = bytes(range(256)) * 1000
     assert b"".join(parts_sent(lambda request: HttpResponse(content))) == content
+
+
+@pytest.mark.parametrize("value", [b"a/b; x*=nope'en'%41", b"a/b; x*=1; x*0=2", b"a/b; charset*=utf-8''%00"])
+def test_a_malformed_content_type_is_a_bad_request(value):
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    scope = {"type": "http", "method": "GET", "path": "/healthz", "headers": [(b"content-type", value)]}
+    asyncio.run(Handler()(scope, None, send))
+    assert sent[0]["status"] == 400

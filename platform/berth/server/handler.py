@@ -15,7 +15,7 @@ from django.conf import settings
 from django.core import signals
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
-from django.http import FileResponse, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import FileResponse, HttpResponse, HttpResponseBadRequest, HttpResponseBase, StreamingHttpResponse
 from django.utils import translation
 from whitenoise.middleware import WhiteNoiseFileResponse
 
@@ -98,7 +98,10 @@ class Handler(ASGIHandler):
         signals.request_started.send(sender=type(self), scope=scope)
         if not scope["path"].startswith("/"):  # HTTP lets a client send the whole URL.
             scope["path"] = "/" + "".join(scope["path"].split("/", 3)[3:])
-        request, refusal = self.create_request(scope, body)
+        try:
+            request, refusal = self.create_request(scope, body)
+        except (ValueError, TypeError):  # Django lets them through from a malformed parameter of Content-Type.
+            request, refusal = None, HttpResponseBadRequest("Invalid Content-Type", content_type="text/plain")
         response = self.get_response(request) if request else cast(HttpResponse, refusal)
         status, headers = response.status_code, _headers_of(response)
         if isinstance(response, StreamingHttpResponse):
