@@ -212,7 +212,7 @@ class TokenAdmin(AdministratorsOnly):
             return gettext("Revoked")
         if not token.active:
             return gettext("Expired")
-        return gettext("Paused") if token.paused else gettext("Works")
+        return gettext("Paused") if token.paused or token.suspended else gettext("Works")
 
     @admin.display(description=_("pauses without a sign-in"))
     def pauses_at(self, token: Token) -> str:

@@ -181,6 +181,8 @@ class Token(models.Model):
     created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
     expires_at = models.DateTimeField(_("expires"))
     revoked_at = models.DateTimeField(_("revoked"), null=True, editable=False)
+    # Set when the database turns out to be out of date, and so may lack the token's revocation.
+    suspended = models.BooleanField(default=False, db_default=False, editable=False)
 
     objects = TokenQuerySet.as_manager()
 
@@ -214,7 +216,7 @@ class Token(models.Model):
 
     @property
     def works(self) -> bool:
-        return self.active and not self.paused and self.user.is_active
+        return self.active and not self.paused and not self.suspended and self.user.is_active
 
 
 class Secret(models.Model):

@@ -62,7 +62,11 @@ def token_find(secret: str) -> Token | None:
 def token_pause_notice(secret: str) -> str | None:
     """What to tell the sender of a token that would work if it were not paused."""
     token = _stored(secret)
-    if not (token and token.paused and token.user.is_active):
+    if not (token and token.active and token.user.is_active):
+        return None
+    if token.suspended:
+        return _("This token is paused, because Berth's database was restored or copied. Ask an administrator.")
+    if not token.paused:
         return None
     message = _(
         "This token is paused after %(days)s days without a sign-in. "

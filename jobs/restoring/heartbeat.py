@@ -19,7 +19,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from jobs.models import Job, Tally
-from jobs.restoring.credentials import credentials_revoke
+from jobs.restoring.credentials import credentials_suspend
 from jobs.restoring.ids import IDS_TO_SKIP, ids_skip
 from jobs.tallies import Topic
 from jobs.tracking.due import attempts_named
@@ -145,15 +145,16 @@ def _has_new_unknown_jobs(cluster: Cluster) -> bool:
     except (NotFound, Rejected):  # Volcano or the right to list is missing, which the tracker reports.
         return False
     unknown = keys - {attempt.key for attempt in attempts_named(keys)}
-    accepted = Tally.objects.filter(cluster=cluster, topic=Topic.UNKNOWN).values_list("count", flat=True).first()
-    return len(unknown) > (accepted or 0)
+    reported = dict(Tally.objects.filter(topic=Topic.UNKNOWN).values_list("cluster", "count"))
+    # One that was just added has not been swept yet, and may lead to the same Kubernetes cluster as another.
+    return len(unknown) > reported.get(cluster.pk, max(reported.values(), default=0))
 
 
 def _pause(cluster: Cluster) -> None:
     with transaction.atomic():
         if not pause_begin():
             return
-        credentials_revoke()
+        credentials_suspend()
     ids_skip(Job, seen=(), count=IDS_TO_SKIP)  # Jobs are still accepted, and must not get the ids of lost ones.
     logger.error("Berth is paused: cluster %s has moved on without this database. Run doctor", cluster)
     for cluster_id in Cluster.objects.values_list("pk", flat=True):

@@ -13,7 +13,7 @@ from jobs.lifecycle import attempt_close, attempt_stop
 from jobs.manifests import Manifest
 from jobs.models import Attempt, FullSweep, Job
 from jobs.restoring.adoption import job_adopt, read_whole
-from jobs.restoring.credentials import credentials_revoke
+from jobs.restoring.credentials import credentials_suspend, tokens_resume, tokens_revoke_all
 from jobs.restoring.heartbeat import heartbeat_take_over
 from jobs.restoring.ids import IDS_TO_SKIP, ids_skip, job_ids_with_logs
 from jobs.states import UNFINISHED, State
@@ -58,11 +58,13 @@ class _Stray(NamedTuple):
         return (self.number_in(labels.PROJECT), self.number_in(labels.USER)) == job.owner
 
 
-def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP) -> Reconciliation:
+def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP, keep_tokens: bool = False) -> Reconciliation:
     """Berth must be stopped or paused. It stays paused if a cluster is `unread` or `in_use`."""
     with transaction.atomic():
         pause_begin()
-        credentials_revoke()
+        credentials_suspend()
+        if not keep_tokens:
+            tokens_revoke_all()
     outcome = Reconciliation()
     seen: dict[int, dict[str, Sighting]] = {}
     strays: list[_Stray] = []
@@ -91,9 +93,15 @@ def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP) -> Reconciliation:
         for cluster_id in seen:
             unknown_note(cluster_id=cluster_id, count=sum(stray.cluster.pk == cluster_id for stray in strays))
         if not (outcome.unread or outcome.in_use):
-            pause_end()
+            site_resume()
     outcome.unknown = sorted(map(_describe, strays))
     return outcome
+
+
+@transaction.atomic
+def site_resume() -> None:
+    pause_end()
+    tokens_resume()
 
 
 def _adopt(strays: list[_Stray], outcome: Reconciliation) -> set[int]:

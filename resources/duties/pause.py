@@ -53,6 +53,8 @@ def database_place_store() -> None:
 
 
 def duty_may_run(name: str, cluster: Cluster) -> bool:
+    if name == "collect":  # It only reads the cluster, and is what reports one that does not answer.
+        return True
     if pause_cause():
         return name in settings.BERTH_DUTIES_WHILE_PAUSED
     return is_current(Heartbeat.objects.filter(cluster=cluster).values_list("tried_at", flat=True).first())
@@ -74,8 +76,8 @@ def is_current(moment: datetime | None) -> bool:
 def _database_address() -> str:
     database = connection.settings_dict
     if connection.vendor == "sqlite":
-        file = Path(database["NAME"]).resolve()
-        return f"{file}, inode {file.stat().st_ino}"  # A copy has another inode, also at the same path.
+        # Not the inode: it can change when a container restarts, or its volume is mounted again.
+        return str(Path(database["NAME"]).resolve())
     return f"{database['HOST']}:{database['PORT'] or 3306}/{database['NAME']}"
 
 

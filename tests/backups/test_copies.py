@@ -93,9 +93,8 @@ def test_copies_and_snapshots_are_paused_and_the_real_site_never_is(tmp_path):
             clone = shutil.copytree(snapshot, tmp_path / "clone")
             assert wait_until(lambda: sql(real, HOLDS_THE_LEASE), 60)
             copy_database(real, clone)
-            sql(
-                clone, "UPDATE resources_installation SET database_address = ''"
-            )  # As at the same path on another host.
+            # As at the same path on another host.
+            sql(clone, "UPDATE resources_installation SET database_address = ''")
             with serving(clone) as twin:
                 assert wait_until(twin.is_paused, 60)
             assert admin(real, "backup", str(tmp_path / "backup")).returncode == 0

@@ -1,6 +1,7 @@
 """What the heartbeat makes of crashes, races, missing rights and a database that went back in time."""
 
 import json
+import shutil
 import threading
 from contextlib import suppress
 
@@ -10,14 +11,16 @@ from django.db import connection
 from django.test import Client
 
 from accounts.models import Token
+from accounts.tokens import token_revoke
 from berth.backups.databases import database_load, database_save
 from jobs.restoring import heartbeat
 from jobs.restoring.heartbeat import heartbeat_send
+from jobs.tallies import unknown_note
 from kube.errors import Unavailable
 from kube.heartbeats import QUEUE_NAME, StoredBeat
 from resources.duties.leases import duty_run
 from resources.duties.pause import Pause, pause_cause
-from resources.models import Heartbeat, Installation
+from resources.models import Cluster, Heartbeat, Installation, Inventory
 from tests.backups.conftest import admin
 from tests.commands.test_doctor import doctor
 from tests.support.chart import without_role
@@ -81,6 +84,52 @@ def test_a_database_that_went_back_is_paused_visibly_until_it_is_reconciled(lab,
         work(lab)
     assert (lab.volcano_jobs().keys(), codes(lab.job(ran))) == ({newer, fresh}, ["held"])
     assert "Berth is paused" not in doctor()[1]
+
+
+@pytest.mark.parametrize(("options", "afterwards"), [([], 401), (["--keep-tokens"], 200)])
+def test_tokens_are_refused_in_a_pause_and_only_reconciling_ends_them(lab, options, afterwards):
+    heartbeat_send(lab.cluster)
+    lab.client(), lab.client("admin")
+    before = Heartbeat.objects.get()
+    heartbeat_send(lab.cluster)
+    before.save()  # As after a failover that lost the last commits.
+    heartbeat_send(lab.cluster)
+    assert (lab.get("/me").status_code, lab.get("/me").json()["code"]) == (401, "token_paused")
+    token_revoke(token=Token.objects.get(user=lab.user("admin")))
+    admin("reconcile", *options)
+    heartbeat_send(lab.cluster)
+    assert (pause_cause(), lab.get("/me").status_code) == (None, afterwards)
+    assert not Token.objects.get(user=lab.user("admin")).works
+
+
+def test_a_new_inode_at_the_same_path_is_no_move(lab, monkeypatch, tmp_path):
+    if connection.vendor != "sqlite":
+        pytest.skip("It is about SQLite's file.")
+    connection.ensure_connection()
+    (file := tmp_path / "berth.db").touch()
+    with monkeypatch.context() as patch:
+        patch.setitem(connection.settings_dict, "NAME", file)
+        heartbeat_send(lab.cluster)
+        shutil.copy(file, tmp_path / "other").replace(file)
+        assert pause_cause() is None
+    assert pause_cause() == Pause.MOVED
+
+
+def test_a_silent_cluster_is_reported_before_the_first_heartbeat(lab):
+    lab.set_cluster(kubeconfig="/nonexistent")
+    duty_run("collect", lab.cluster.pk)
+    assert "no kubeconfig" in Inventory.objects.get().error
+
+
+def test_a_second_way_to_a_cluster_with_jobs_that_an_earlier_restore_left_pauses_nothing(lab, tmp_path):
+    lab.load(node("a"))
+    heartbeat_send(lab.cluster)
+    database_save(tmp_path / "snapshot")
+    lab.start()
+    database_load(tmp_path / "snapshot")
+    unknown_note(cluster_id=lab.cluster.pk, count=1)
+    heartbeat_send(Cluster.objects.create(name="second", kubeconfig=lab.cluster.kubeconfig), first=True)
+    assert pause_cause() is None
 
 
 def test_a_paused_site_runs_only_the_duties_that_stay_in_its_database(lab, monkeypatch):

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
+from jobs.restoring.heartbeat import heartbeat_send
 from resources.models import Inventory
 from resources.tasks import run_duty
 from sandbox.files import write_kubeconfig
@@ -25,6 +26,8 @@ def test_a_cluster_that_never_answers_takes_one_worker_and_delays_no_other(lab, 
     lab.submit(8)
     east.work("admit")
     at_home = lab.submit(1)
+    for cluster in (lab.cluster, east.cluster):
+        heartbeat_send(cluster)
     with ThreadPoolExecutor(2) as workers, socket.create_server(("127.0.0.1", 0)) as silent:
         write_kubeconfig(tmp_path / "silent", server=f"http://127.0.0.1:{silent.getsockname()[1]}", token="none")
         east.set_cluster(kubeconfig=str(tmp_path / "silent"))

@@ -67,7 +67,8 @@ def check_site() -> Iterator[Finding]:
             f"Berth is paused: its database was last used at {Installation.objects.get().database_address}", fix
         )
     elif cause:
-        yield failed("Berth is paused: its database was restored or copied, and is not reconciled", RECONCILE)
+        fix = f"{RECONCILE} That ends all API tokens, unless you add --keep-tokens."
+        yield failed("Berth is paused: its database was restored or copied, and is not reconciled", fix)
     if settings.BERTH_PRODUCTION:
         yield from _check_production()
     if not User.objects.filter(is_superuser=True, is_active=True).exists():

@@ -23,8 +23,8 @@ BERTH_STANDING_DUTIES = {
     "heartbeat": ("jobs.restoring.heartbeat.keep_beating", 2),
     "watch": ("resources.watcher.watch", 5),
 }
-# Those that go on for a restored or copied database. They change nothing outside it, and tell jobs why they wait.
-BERTH_DUTIES_WHILE_PAUSED = ("collect", "admit", "foresee")
+# Those that go on for a restored or copied database, besides `collect`. They only tell jobs why they wait.
+BERTH_DUTIES_WHILE_PAUSED = ("admit", "foresee")
 # Celery queues for what keeps things in memory, each meant for one process with threads. The rest goes to `celery`.
 BERTH_DUTY_QUEUES = {"watch": "collector", "admit": "planner", "foresee": "planner", "overflow": "planner"}
 

@@ -5,9 +5,9 @@ from django.core.management import BaseCommand, CommandError
 
 from berth.database import migrate_if_needed
 from jobs.restoring.ids import IDS_TO_SKIP
-from jobs.restoring.reconciling import site_reconcile
+from jobs.restoring.reconciling import site_reconcile, site_resume
 from resources.duties.leases import duties_are_running
-from resources.duties.pause import pause_cause, pause_end
+from resources.duties.pause import pause_cause
 
 _IDS_SHOWN = 50
 _MOST_TO_SKIP = 10**9
@@ -28,16 +28,20 @@ class Command(BaseCommand):
         parser.add_argument(
             "--exact", action="store_true", help="the database was only moved and lacks nothing, so reconcile nothing"
         )
+        parser.add_argument(
+            "--keep-tokens", action="store_true", help="no API token was revoked in the time that the database lacks"
+        )
 
     def handle(self, **options: Any) -> None:
         migrate_if_needed()
         if options["exact"]:
-            pause_end()
+            site_resume()
             self.stdout.write("Berth will use this database as it is, and pause if a cluster has moved on without it.")
             return
+        again = "berth-admin reconcile" + (" --keep-tokens" if options["keep_tokens"] else "")
         if not pause_cause() and duties_are_running():
-            raise CommandError("Berth is running on this database. Stop it, then run: berth-admin reconcile")
-        outcome = site_reconcile(ids_to_skip=options["skip_ids"])
+            raise CommandError(f"Berth is running on this database. Stop it, then run: {again}")
+        outcome = site_reconcile(ids_to_skip=options["skip_ids"], keep_tokens=options["keep_tokens"])
         for title, ids in (
             ("Still in their clusters", outcome.followed),
             ("Started since the backup, and taken over", outcome.adopted),
@@ -50,15 +54,16 @@ class Command(BaseCommand):
         for name in outcome.unknown:
             self.stdout.write(f"  {name}")
         self.stdout.write(f"The next job gets the id {outcome.next_id}.")
-        self.stdout.write("All API tokens, sessions and password links have been ended.")
+        tokens = "" if options["keep_tokens"] else "API tokens, "
+        self.stdout.write(f"All {tokens}sessions and password links have been ended.")
         if outcome.unread:
             lines = [f"Cannot read the cluster {name}: {error}" for name, error in outcome.unread.items()]
-            advice = "Its jobs are held, and Berth stays paused. Mend that and run: berth-admin reconcile"
+            advice = f"Its jobs are held, and Berth stays paused. Mend that and run: {again}"
             raise CommandError("\n".join([*lines, advice]))
         if outcome.in_use:
             notice = (
                 f"Another Berth is running on {', '.join(outcome.in_use)}, so this one stays paused. "
-                "To replace it, stop it and run: berth-admin reconcile"
+                f"To replace it, stop it and run: {again}"
             )
             if not self.may_be_a_rehearsal:
                 raise CommandError(notice)
