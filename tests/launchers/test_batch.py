@@ -21,6 +21,12 @@ def test_without_a_first_line_it_runs_under_bash(bench):
     assert bench.run("#PBS -N x\n[[ -n $BASH_VERSION ]] && echo $#", batch=PBS).log() == "0\n"
 
 
+@pytest.mark.parametrize("batch", [SLURM, PBS])
+def test_tmpdir_is_an_empty_folder_if_the_image_names_none(bench, batch):
+    run = bench.run('ls -A "$TMPDIR" && touch "$TMPDIR/mine" && echo "${TMPDIR##*/}"', batch=batch, env={"TMPDIR": ""})
+    assert run.log() == "tmp\n"
+
+
 def test_a_missing_interpreter_is_named(bench):
     run = bench.run("#!/bin/no-such-shell $(echo x)\nls", batch=PBS)
     assert run.phase == "Failed"

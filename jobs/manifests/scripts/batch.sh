@@ -1,6 +1,8 @@
 # shellcheck shell=sh
 # For a PBS or Slurm script: a folder of its own, and the node file. Its system's part and run_script.sh follow.
 _batch=$(mktemp -d 2>/dev/null || mktemp -d /dev/shm/batch.XXXXXX) || fail "There is no folder to keep the script in."
+# Scripts end with `rm -rf $TMPDIR/*`, which would reach the volumes if it were unset.
+[ -n "${TMPDIR-}" ] || { mkdir "$_batch/tmp" && export TMPDIR="$_batch/tmp"; } || fail "There is no folder for TMPDIR."
 for _host in $(printf %s "$BERTH_HOSTS" | tr , ' '); do
   _task=0
   while [ "$_task" -lt "$BERTH_TASKS_PER_NODE" ]; do
