@@ -1,13 +1,14 @@
 """Recognises tokens, keys and passwords: by a variable's name, or by the form that their issuers give them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 HIDDEN = "[hidden credential]"
 SHORTEST_SEARCHED = 8  # Replacing a shorter value wherever it occurs would give it away, and spoil the text.
 
-_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|PASSCODE)S?\d*$|_PWD$|^(?!PASS$)(?:\w*_)?PASS$|^SSHPASS$")
+_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|PASSCODE)S?\d*(_|$)|_PWD$|^SSHPASS$")
+_PERHAPS_PASSWORD = re.compile(r"_(PASS|PW)$")  # Not with a short value, as in NUM_PASS=3.
 _TOKEN = re.compile(
     r"(TOKEN|SECRET|CREDENTIAL)\d*(_|$)"
     r"|(API|ACCESS|ACCOUNT|APP|AUTH|CLIENT|DEPLOY|ENCRYPTION|LICENSE|MASTER|PRIVATE|SECRET|SIGNING|SSH)_?KEYS?\d*(_|$)"
@@ -16,12 +17,17 @@ _TOKEN = re.compile(
 # These also have everyday meanings, as in SORT_KEY=loss, so the value must look random too.
 _PERHAPS_TOKEN = re.compile(r"(^|_)(KEYS?|TOKENS|AUTH|PAT|JWT|SAS|AK|SK|BEARER|SIGNATURE|PASS|PW)\d*(_|$)")
 _NOT_THE_SECRET = re.compile(
-    r"_(FILE|PATH|DIR|NAME|IDS?|URL|URI|ENDPOINT|TYPE|COLUMN|FIELD|LIMIT|COUNT|BUDGET|LENGTH|LEN|SIZE|MODE)$"
+    r"_(FILE|PATH|DIR|NAME|IDS?|URL|URI|ENDPOINT|TYPE|COLUMN|FIELD|LIMIT|COUNT|BUDGET|LENGTH|LEN|SIZE|MODE|STDIN)$"
     r"|(^|_)(BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|START|END|IMAGE|SPECIAL|PLACEHOLDER|INITIALIZER)_TOKEN$"
 )
 _SWITCH = re.compile(r"(?i)|[01]|true|false|yes|no|on|off|none|null")
 _AMOUNT_OR_PATH = re.compile(r"[\d.,_e+-]{1,12}[kKMB]?|(~|\.{1,2})?/[\w./-]{0,30}\.\w{1,5}|<.*>|\[\w+\]")
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.+/=:~-]*[A-Za-z0-9]{16}[\w.+/=:~-]*|[A-Z0-9]{20}", re.ASCII)
+_ABOUT_TOKENS = re.compile(r"(^|_)TOKEN_[A-Z]")  # With a plain word as its value, as in TOKEN_POOLING=mean.
+_PLAIN_WORD = re.compile(r"[a-z]{1,15}([_-][a-z]{1,15})?")
+_RANDOM = re.compile(
+    r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[\w.+/=:~-]++|[A-Z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){4}[0-9a-f]{8}",
+    re.ASCII,
+)
 
 # In each, the one group that matched is the credential.
 _KNOWN_FORMS = re.compile(
@@ -37,23 +43,39 @@ _KNOWN_FORMS = re.compile(
       | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+              # JSON Web Tokens
     )
   | (-----BEGIN\ [A-Z\ ]{0,20}PRIVATE\ KEY-----(?s:.*?)(?:-----END\ [A-Z\ ]{0,20}PRIVATE\ KEY-----|\Z))
-  | ://[^\s/:@]{0,200}:([^\s/@$`{'"][^\s/@]{0,500})@   # A password in an address
+  | ://[^\s/:@]{0,200}:([^\s/@$`{'"][^\s/]{0,500})@    # A password in an address
+  | \bcurl\ (?:\S{1,200}+\ ){0,8}?(?:-u|--user)\ ['"]?[\w.@-]{0,80}+:([^\s$`{'"][^\s'"]{3,500}+)
   | ://([0-9a-f]{32,64})@
   | (?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks|/open-apis/bot/v2/hook)/([\w/-]{16,}+)
   | [?&](?i:sig|key|(?:x-amz-|x-goog-)?signature)=([\w%.+/=-]{16,}+)
   | \b(?:Bearer|Basic)\ (?=[A-Za-z]{0,60}\d)([\w.~+/=-]{16,}+)
-  | \bwandb\ login\ (?:--[\w-]++\ )?((?:local-)?[0-9a-f]{40})
+  | \bwandb\ login\ (?:--[\w-]++(?:[\ =]http\S{1,200}+)?\ ){0,5}((?:local-)?[0-9a-f]{40})
+  | \bswanlab\ login\ -k\ (\w{16,}+)
     """,
     re.VERBOSE | re.ASCII,
 )
-# NAME=value, "name": "value" and --name value, where the value is written out rather than computed.
-_ASSIGNMENT = re.compile(
+# What comes before a value: --name, setenv NAME, NAME=, "name":, ["NAME"] = or ${NAME:-
+_NAME = re.compile(
     r"""
-    (?<![\w-])(?:--(?P<option>[\w-]{2,80}+)\ ++|(?P<name>[\w-]{2,80}+)(?:\ ?=\ ?|["']:\ ?|:\ ))
-    (?=["']?(?P<value>[\w+][\w.+/=@!#%^*~:-]{7,999}+)(?![(\[{$]))
+    (?<![\w-])(?:
+        (?P<option>--[\w-]{2,80}+)(?:\ |\\\n)++
+      | (?:setenv|set)\ (?P<setting>\w{2,80}+)\ ++
+      | (?P<name>[\w-]{2,80}+)(?:(?:["']\])?\ ?=\ ?|["']:\ ?|:[\ -])
+    )
     """,
     re.VERBOSE | re.ASCII,
 )
+# A value that is written out rather than computed. The one group that matched is the value.
+_VALUE = re.compile(
+    r"""
+    '([\w+@!#%^*&?][^'\n]{3,999}+)'
+  | "([\w+@!#%^*&?][^"$`{\n]{3,999}+)"
+  | ["']?(/[A-Za-z0-9+/]{39})(?![\w+/.-])  # One AWS key in 64 begins like a path.
+  | ["']?([\w+][\w.+/=@!#%^*~:-]{3,999}+)(?![(\[{$])
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_REST_OF_QUOTED_OPTION = re.compile(r"([^'\n]{4,999}+)'")  # A shell's quotes go around all of '--password=a&b'.
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -68,8 +90,20 @@ def credentials_in(text: str) -> Iterator[str]:
 
 @lru_cache(maxsize=32)  # The jobs of an array have the same command.
 def hide_credentials(text: str) -> str:
+    return _with_placeholders(text, _spans(text))
+
+
+def hide_credentials_in_name(name: str, command: str) -> str:
+    """A job is often named after the start of its command, and may end with too little of a credential to recognise."""
+    spans = list(_spans(name))
+    if (at := command.find(name)) >= 0:
+        spans += [(start - at, end - at) for start, end in _spans(command) if at < start < at + len(name)]
+    return _with_placeholders(name, spans)[:255]
+
+
+def _with_placeholders(text: str, spans: Iterable[tuple[int, int]]) -> str:
     parts, shown_from = [], 0
-    for start, end in sorted(_spans(text)):
+    for start, end in sorted(spans):
         if start >= shown_from:
             parts += [text[shown_from:start], HIDDEN]
         shown_from = max(shown_from, end)
@@ -79,20 +113,49 @@ def hide_credentials(text: str) -> str:
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     for match in _KNOWN_FORMS.finditer(text):
         yield match.span(match.lastindex or 0)
-    for match in _ASSIGNMENT.finditer(text):
-        name, value = match["option"] or match["name"], match["value"]
-        # Code is full of `token=next_token`, so a word without a digit counts only as an option's or a variable's.
-        is_literal = any(map(str.isdigit, value)) or (("." not in value) and (name.isupper() or match["option"]))
-        if is_literal and _is_named_as_one(name, value):
-            yield match.span("value")
+    searched_to = 0
+    for match in _NAME.finditer(text):
+        name = match["option"] or match["setting"] or match["name"]
+        if match.start() < searched_to or not _may_name_one(name):
+            continue
+        is_quoted = name.startswith("--") and text.endswith("'", 0, match.start()) and match[0].endswith("=")
+        if value := (_REST_OF_QUOTED_OPTION if is_quoted else _VALUE).match(text, match.end()):
+            group = value.lastindex or 0
+            written = value[group]
+            if _is_literal(name, written, in_quotes=written != value[0]) and _is_named_as_one(name, written):
+                searched_to = value.end()
+                yield value.span(group)
+
+
+def _is_literal(name: str, value: str, *, in_quotes: bool) -> bool:
+    """Code is full of `token=next_token`, so a word without a digit counts only as an option's or a variable's."""
+    is_password = bool(_PASSWORD.search(_in_capitals(name)))
+    if len(value) < SHORTEST_SEARCHED and not is_password:
+        return False
+    if re.search(r"\d", value) or (is_password and in_quotes):
+        return True
+    return "." not in value and (name.isupper() or name.startswith("--"))
+
+
+def _in_capitals(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-+", "_", name).upper().lstrip("_")
+
+
+@lru_cache(maxsize=1024)
+def _may_name_one(name: str) -> bool:
+    name = _in_capitals(name)
+    kinds = (_PASSWORD, _TOKEN, _PERHAPS_TOKEN)
+    return any(kind.search(name) for kind in kinds) and not _NOT_THE_SECRET.search(name)
 
 
 def _is_named_as_one(name: str, value: str) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-+", "_", name).upper().lstrip("_")
-    if _SWITCH.fullmatch(value) or _NOT_THE_SECRET.search(name):
+    if not _may_name_one(name) or _SWITCH.fullmatch(value):
         return False
+    name = _in_capitals(name)
     if _PASSWORD.search(name):
-        return not (name.endswith("_PASS") and len(value) < 4)  # NUM_PASS=3
+        return True
+    if _PERHAPS_PASSWORD.search(name):
+        return len(value) >= 4
     if _TOKEN.search(name):
-        return not _AMOUNT_OR_PATH.fullmatch(value)
-    return bool(_PERHAPS_TOKEN.search(name) and len(value) <= 1000 and _RANDOM.fullmatch(value))
+        return not (_AMOUNT_OR_PATH.fullmatch(value) or (_ABOUT_TOKENS.search(name) and _PLAIN_WORD.fullmatch(value)))
+    return len(value) <= 1000 and bool(_RANDOM.fullmatch(value.strip()))

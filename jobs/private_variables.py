@@ -10,10 +10,12 @@ from django.views.decorators.debug import sensitive_variables
 
 from accounts.secrets import decrypt, encrypt
 from jobs.codes import RunCode
-from jobs.credentials import HIDDEN, hide_credentials, is_credential
+from jobs.credentials import HIDDEN, hide_credentials, hide_credentials_in_name, is_credential
 from planning.reasons import Reason, reason
 
 StoredVariables = Mapping[str, Any]
+
+MOST_PRIVATE = 100  # Of one job. Each is decrypted whenever its owner lists the job.
 
 
 class Copy(NamedTuple):
@@ -34,12 +36,12 @@ def variables_encrypt(variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 def as_stored(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Any of a job's fields. A job is often named after its command, and its name is shown to everyone as it is."""
+    """Any of a job's fields. Its name is shown to everyone as it is stored."""
     stored = dict(fields)
     if "env" in fields:
         stored["env"] = variables_encrypt(fields["env"])
     if "name" in fields:
-        stored["name"] = hide_credentials(fields["name"])[:255]
+        stored["name"] = hide_credentials_in_name(fields["name"], fields["command"])
     return stored
 
 
@@ -82,7 +84,7 @@ def arguments_hidden(arguments: list[str]) -> list[str]:
     """An option such as --token says what the next argument is."""
     return [
         HIDDEN
-        if before.startswith("--") and hide_credentials(f"{before} {word}").endswith(f" {HIDDEN}")
+        if before.startswith("--") and hide_credentials(f"{before} '{word}'").endswith(f" '{HIDDEN}'")
         else hide_credentials(word)
         for before, word in zip(["", *arguments], arguments, strict=False)
     ]

@@ -11,9 +11,10 @@ from rest_framework import serializers
 from accounts.models import MAX_UNIX_ID
 from berth.api.serializers import Body
 from jobs.array_indices import parse_indices
-from jobs.credentials import HIDDEN
+from jobs.credentials import HIDDEN, is_credential
 from jobs.dependencies import After
 from jobs.models import JOB_KINDS, BatchSystem, Framework
+from jobs.private_variables import MOST_PRIVATE
 from jobs.validators import validate_image, validate_repository, validate_revision, validate_variable_name
 from resources.amounts import parse_cpu, parse_disk, parse_memory
 from resources.validators import validate_label_key, validate_labels, validate_object_name
@@ -69,6 +70,9 @@ class Variables(serializers.DictField):
         variables = super().to_internal_value(data)
         if sum(len(f"{name}={value}".encode()) for name, value in variables.items()) > MAX_ENV_BYTES:
             raise serializers.ValidationError(_("The variables are too large. Put the data in a file."))
+        if sum(is_credential(name, value) for name, value in variables.items()) > MOST_PRIVATE:
+            message = _("A job can have %(most)s variables that look like credentials. Put them in a file.")
+            raise serializers.ValidationError(message % {"most": MOST_PRIVATE})
         errors = {}
         for name, value in variables.items():
             try:

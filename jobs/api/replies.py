@@ -235,11 +235,6 @@ class _Unadmitted:
 class JobList(Shape):
     results = JobSummary(many=True)
 
-    def to_representation(self, instance: dict[str, list[Job]]) -> dict[str, Any]:
-        row = JobSummary()
-        row._arrays = summaries_of(instance["results"])  # In one query, not one for each array.
-        return {"results": [row.to_representation(job) for job in instance["results"]]}
-
 
 class Manifest(Shape):
     yaml = serializers.CharField()

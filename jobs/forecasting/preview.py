@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from accounts.models import User
 from berth.errors import InvalidField
 from jobs.array_indices import parse_indices
-from jobs.credentials import HIDDEN, hide_credentials, is_credential
+from jobs.credentials import HIDDEN, is_credential
 from jobs.forecasting.inquiry import inquire
 from jobs.forecasting.questions import Refused
 from jobs.manifests import Manifest, build_manifest
@@ -50,7 +50,9 @@ def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
 def manifest_of(*, job: Job, reader: User, attempt_number: int | None = None) -> ManifestText:
     """By default the latest attempt's or, for a job that waits, what its next would be."""
     manifest, exact = _sent_or_foreseen(job, attempt_number)
-    return ManifestText(_as_yaml(manifest if reader.pk == job.user_id else _without_credentials(manifest)), exact)
+    if reader.pk != job.user_id:
+        manifest = _without_credentials(manifest, job.name)
+    return ManifestText(_as_yaml(manifest), exact)
 
 
 def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, bool]:
@@ -76,19 +78,20 @@ def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement
     )
 
 
-def _without_credentials(part: Any) -> Any:
+def _without_credentials(part: Any, job_name: str) -> Any:
     """The command may hold some. So may the variables of a Volcano Job that a restore found in the cluster."""
     match part:
         case {"name": str(name), "value": str(value)} if is_credential(name, value):
             return {**part, "value": HIDDEN}
-        case {"berth/name": str(name)}:
-            return {**part, "berth/name": hide_credentials(name)}
+        case {"berth/name": str()}:
+            return {**part, "berth/name": job_name}
         case dict():
             return {
-                key: (arguments_hidden if key == "args" else _without_credentials)(value) for key, value in part.items()
+                key: arguments_hidden(value) if key == "args" else _without_credentials(value, job_name)
+                for key, value in part.items()
             }
         case list():
-            return [_without_credentials(each) for each in part]
+            return [_without_credentials(each, job_name) for each in part]
     return part
 
 

@@ -1,5 +1,6 @@
 """Replaces a job's secrets with asterisks as its log is read. Offsets stay, and the stored log is not changed."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 from django.utils.translation import gettext as _
@@ -12,6 +13,7 @@ from jobs.credentials import SHORTEST_SEARCHED, credentials_in
 from jobs.manifests.shell import main_arguments
 from jobs.models import Attempt, MaskedValue
 from jobs.private_variables import private_ciphertexts
+from planning.reasons import Reason
 
 _TO_ASTERISKS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
 _MOST_PARTS = 1000  # Each is one more search through the log.
@@ -33,10 +35,8 @@ class Mask:
             return content
         masked = bytearray(content)
         for value in self._values:
-            at = content.find(value)
-            while at >= 0:
-                masked[at : at + len(value)] = value.translate(_TO_ASTERISKS)
-                at = content.find(value, at + 1)
+            for start, end in _occurrences(content, value):
+                masked[start:end] = content[start:end].translate(_TO_ASTERISKS)
         if cut_after and (count := self.unfinished(content)) >= _SHORTEST_FRAGMENT:
             masked[-count:] = content[-count:].translate(_TO_ASTERISKS)
         if cut_before:
@@ -48,6 +48,17 @@ class Mask:
     def unfinished(self, content: bytes) -> int:
         """How many of the last bytes may be the beginning of a value."""
         return max((_overlap(content, value) for value in self._values), default=0)
+
+
+def _occurrences(content: bytes, value: bytes) -> Iterator[tuple[int, int]]:
+    """Enough of them to cover all. A value of zeros occurs at every byte of a long row of zeros."""
+    at, backwards = content.find(value), value[::-1]
+    while at >= 0:
+        yield at, at + len(value)
+        # On to the last one that overlaps this one. `rfind` would do, but its worst case is quadratic.
+        near = content[at + 1 : at + 2 * len(value)]
+        from_end = near[::-1].find(backwards)
+        at = at + 1 + len(near) - from_end - len(value) if from_end >= 0 else content.find(value, at + len(value))
 
 
 def _overlap(content: bytes, value: bytes) -> int:
@@ -67,14 +78,29 @@ def masked_values_record(attempt: Attempt, values: Iterable[bytes]) -> None:
 
 @sensitive_variables()
 def mask_of(attempt: Attempt, *, reader: User) -> Mask:
-    # An attempt that was found in the cluster after a restore has no record.
-    ciphertexts = list(attempt.masked_values.values_list("ciphertext", flat=True)) or _present_ciphertexts(attempt)
-    values = [decrypt(ciphertext) for ciphertext in ciphertexts]
+    values = _values_of(attempt)
     if None in values and reader.pk != attempt.job.user_id:
         message = _("Only the job's owner can read this log: the key that is needed to mask its secrets is lost.")
         raise Forbidden("log_private", message)
-    written_out = credentials_in(" ".join(main_arguments(attempt.manifest)))
-    return Mask([*(value.decode() for value in values if value), *written_out])
+    return Mask(filter(None, values))
+
+
+def with_cause_masked(attempt: Attempt, why: Reason) -> Reason:
+    """Its `cause` may be the end of a container's output, or a refusal that quotes the command."""
+    if not (cause := why.details.get("cause")):
+        return why
+    masked = Mask(filter(None, _values_of(attempt))).apply(cause.encode(), cut_before=True, cut_after=True)
+    return Reason(why.code, {**why.details, "cause": masked.decode(errors="replace")})
+
+
+@sensitive_variables()
+def _values_of(attempt: Attempt) -> list[str | None]:
+    """None for each that no present key opens."""
+    # An attempt that was found in the cluster after a restore has no record.
+    ciphertexts = list(attempt.masked_values.values_list("ciphertext", flat=True)) or _present_ciphertexts(attempt)
+    values = [None if value is None else value.decode() for value in map(decrypt, ciphertexts)]
+    command, *arguments = main_arguments(attempt.manifest) or [""]
+    return [*values, *credentials_in(f"{command}\n{shlex.join(arguments)}")]
 
 
 def _present_ciphertexts(attempt: Attempt) -> Iterator[str]:

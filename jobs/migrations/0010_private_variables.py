@@ -7,7 +7,7 @@ from django.db import migrations
 
 from accounts.secrets import encrypt
 from berth.production import secret_key_check
-from jobs.credentials import hide_credentials, is_credential
+from jobs.credentials import hide_credentials_in_name, is_credential
 from jobs.private_variables import private_ciphertexts, variables_encrypt, variables_shown
 
 _ROWS_AT_ONCE = 1000
@@ -59,12 +59,13 @@ def encrypt_credentials(apps: Any, schema_editor: Any) -> None:
         masked.bulk_create([masked.model(attempt=attempt, ciphertext=each) for each in ciphertexts if each])
         if taken:
             attempts.filter(pk=attempt.pk).update(manifest=attempt.manifest)
-    for job in _rows(jobs.only("name", "env")):
-        name, env = hide_credentials(job.name)[:255], _encrypted(job.env)
+    for job in _rows(jobs.only("name", "command", "env")):
+        name, env = hide_credentials_in_name(job.name, job.command), _encrypted(job.env)
         if (name, env) != (job.name, job.env):
             jobs.filter(pk=job.pk).update(name=name, env=env)
     for template in _rows(templates.all()):
-        changes = {"name": hide_credentials(template.job["name"])[:255], "env": _encrypted(template.job["env"])}
+        name = hide_credentials_in_name(template.job["name"], template.job["command"])
+        changes = {"name": name, "env": _encrypted(template.job["env"])}
         templates.filter(pk=template.pk).update(job=template.job | changes)
 
 

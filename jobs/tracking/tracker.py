@@ -15,6 +15,7 @@ from django.utils import timezone
 from berth.batching import batches
 from jobs.codes import RunCode
 from jobs.lifecycle import attempt_report, attempt_stop, leftovers_note
+from jobs.logs.masking import with_cause_masked
 from jobs.manifests import decisive_pod_names, pod_names
 from jobs.models import Attempt, Job
 from jobs.states import FINAL, State
@@ -216,6 +217,7 @@ class _Tracker:
             attempt_report(attempt=attempt, state=State.RUNNING, started_at=started_at)
         if why and why.code == RunCode.STOPPED_BY_VOLCANO:
             why = reason(why.code, **why.details, cause=volcanos_complaint(self.connection, attempt, sighting.pods))
+        why = with_cause_masked(attempt, why) if why else None
         attempt_stop(attempt=attempt, outcome=found.state, why=why, exit_code=found.exit_code)
 
     def _await_placement(self, attempt: Attempt, sighting: Sighting) -> None:
@@ -255,7 +257,7 @@ def _is_given_up(attempt: Attempt, silence: Reason) -> bool:
 
 def _report_handover(attempt: Attempt, obstacle: Reason | None) -> None:
     if obstacle and obstacle.code != RunCode.CLUSTER_NOT_READY:
-        attempt_stop(attempt=attempt, outcome=State.FAILED, why=obstacle)
+        attempt_stop(attempt=attempt, outcome=State.FAILED, why=with_cause_masked(attempt, obstacle))
     elif obstacle and is_older(attempt.blocked_since, PATIENCE_SECONDS):
         obstacle_raise(attempt=attempt, why=obstacle)
         attempt_stop(attempt=attempt, outcome=State.QUEUED, why=obstacle)

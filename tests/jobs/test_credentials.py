@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from jobs.credentials import HIDDEN, hide_credentials, is_credential
@@ -14,6 +16,9 @@ KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXktdjEAAAAA\n-----END O
         *(f"{name}=hunter" for name in ("PGPASSWORD", "MYSQL_PWD", "DB_PASS", "OPENAI_API_KEY", "COMET_APIKEY")),
         "AWS_SECRET_ACCESS_KEY=/k3/abc+def",
         "DB_PASSWORD=123456",
+        "DB_PASSWORD_PROD=hunter",
+        "PINECONE_KEY=0f3a9c1e-7b5d-2468-ace0-13579bdf0246",
+        f"WANDB_KEY={HEX}\n",
         "API_TOKEN=12345678901234567890",
         f"WANDB_KEY={HEX}",
         f"OBS_SK={RANDOM}",
@@ -43,6 +48,7 @@ def test_these_are_credentials(variable):
         *("SORT_KEY=eval_accuracy", "NUM_PASS=3", "FORWARD_PASS=2", "PWD=/data", "AUTHOR=ada", "KEYWORDS=cats"),
         *("GOOGLE_APPLICATION_CREDENTIALS=/data/account.json", "SECRET_NAME=wandb", "NUM_KEY_VALUE_HEADS=8"),
         f"COMMIT={HEX}",
+        "TOKEN_POOLING=attention",
         "MODEL=sk-learn-baseline-with-a-long-name",
         "HTTPS_PROXY=http://proxy.example.com:3128",
         "REPOSITORY=ssh://git@example.com:22/team/code.git",
@@ -63,6 +69,17 @@ def test_these_are_not(variable):
         ("python -c 'login(token=\"{}\")'", RANDOM),
         ("git clone https://ada:{}@example.com/code.git", "hunter"),
         ("curl -H 'Authorization: Bearer {}' example.com", RANDOM),
+        ("export DB_PASSWORD={}", "hunter2"),
+        ("export DB_PASSWORD='{}'", "P@ss&word$123"),
+        ('connect(password="{}")', "correct horse battery"),
+        ("python train.py '--password={}'", "Tr0ub4dor&3"),
+        ("python train.py --api-key \\\n  {}", RANDOM),
+        ("os.environ['WANDB_API_KEY'] = '{}'", HEX),
+        ("export WANDB_API_KEY=${{WANDB_API_KEY:-{}}}", HEX),
+        ("setenv WANDB_API_KEY {}", HEX),
+        ("export AWS_SECRET_ACCESS_KEY={}", f"/{HEX[1:]}"),
+        ("curl -sL example.com -u ada:{}", "hunter"),
+        ("git clone https://ada:{}@example.com/code.git", "p@ssword"),
         ("cat > key <<END\n{}\nEND", KEY),
     ],
 )
@@ -79,7 +96,18 @@ def test_only_the_credential_in_a_command_is_hidden(command, credential):
         "python -c 'f(token=os.environ[\"T\"], api_key=args.api_key, pad_token=tokenizer2.eos_token)'",
         "python -c 'token = next_token; secret=generate1(3)'",
         f"git checkout {HEX}",
+        "python train.py --token-pooling attention && rsync -u host:checkpoints .",
+        'read -p "Password: " PASSWORD && docker login --password-stdin registry2',
     ],
 )
 def test_a_command_without_one_stays_as_it_is(command):
     assert hide_credentials(command) == command
+
+
+@pytest.mark.parametrize("text", ["aa=" * 21_000, "TOKEN=" * 10_000, f"A_KEY={'a1' * 490}@ " * 60], ids=len)
+def test_the_longest_command_is_searched_quickly(text):
+    """A list has up to 500 of them."""
+    began = time.process_time()
+    for number in range(20):
+        hide_credentials(f"{number} {text}")
+    assert time.process_time() - began < 2

@@ -11,6 +11,7 @@ from django.test import Client
 from berth.database import migrate_if_needed
 from jobs.models import Attempt, Job, JobTemplate
 from sandbox import Scripted
+from sandbox.runtime import Outcome
 from tests.logs import rig
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, job_body
@@ -81,6 +82,26 @@ def test_no_one_else_reads_it(lab, fields, user):
     lab.run_until(job_id, "running")
     assert TOKEN[3:] not in everything_about(lab, job_id, user)
     assert TOKEN[3:] not in lab.post("/jobs/cancel", {"ids": [job_id]}, "manager").text
+
+
+def test_a_name_that_is_cut_from_the_command_keeps_no_part_of_it(lab):
+    command = "git clone https://ada:correct-horse-battery@example.com/code.git"
+    job_id = lab.submit(name=command[:40], command=command)
+    assert lab.job(job_id)["name"] == "git clone https://ada:[hidden credential]"
+    assert "horse" not in everything_about(lab, job_id, "teammate")
+
+
+def test_a_failures_cause_is_masked_like_the_log(lab):
+    job_id, program = rig.start(lab, env=ENV)
+    program.ending = Outcome(1, message=f"401 for {TOKEN}")
+    job = lab.run_until(job_id, "failed")
+    assert job["reasons"][0]["details"]["cause"] == f"401 for {'*' * len(TOKEN)}"
+    assert TOKEN not in everything_about(lab, job_id, "teammate")
+
+
+def test_a_job_has_at_most_a_hundred(lab):
+    reply = lab.post("/jobs", job_body(env={f"TOKEN_{number}": TOKEN for number in range(101)}))
+    assert [error["field"] for error in reply.json()["errors"]] == ["env"]
 
 
 def test_a_teammate_reads_the_other_variables(lab):

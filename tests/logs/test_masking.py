@@ -1,5 +1,6 @@
 """A job's secrets never show in its log, wherever pages, files and gaps cut it."""
 
+import time
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings as tries
 from hypothesis import strategies as st
 
 from jobs.logs import reading
+from jobs.logs.masking import Mask
 from jobs.models import Log, LogPiece, MaskedValue
 from tests.logs.rig import download, finish, page, start
 from tests.support.lab import later
@@ -120,3 +122,11 @@ def test_under_a_lost_key_only_the_owner_reads_the_log(lab, running, settings):
     settings.SECRET_KEY = "another key"
     assert page(lab, job_id, user="teammate")["code"] == "log_private"
     assert page(lab, job_id)["text"] == f"{SECRET}\n"
+
+
+@pytest.mark.parametrize("value", ["0" * 16_000, "01" + "0" * 16_000], ids=["repeats", "nearly repeats"])
+def test_a_value_that_overlaps_itself_is_masked_quickly(value):
+    content, began = (value + "0" * 16_000).encode() * 30, time.process_time()
+    masked = Mask([value]).apply(content)
+    assert time.process_time() - began < 1
+    assert masked.count(b"0") == (16_000 * 30 if "1" in value else 0)
