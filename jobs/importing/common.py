@@ -46,7 +46,7 @@ def read_array(findings: Findings, option: Option) -> None:
 def read_dependencies(findings: Findings, option: Option) -> None:
     if "?" in filled(option):
         raise refusal(option, _("A job can wait for all of several jobs, but not for any one of them."))
-    found = list(findings.job.get("dependencies", ()))
+    found: list[dict[str, object]] = []
     for condition in option.value.split(","):
         kind, *ids = condition.split(":") if not condition[:1].isdecimal() else ("afterany", condition)
         part = Option(option.name, condition, option.line)
@@ -62,7 +62,7 @@ def read_dependencies(findings: Findings, option: Option) -> None:
         else:
             found += [{"job": int(number[1]), "after": after.value} for number in numbers if number]
     if found:
-        findings.set("dependencies", found, option)
+        findings.set("dependencies", [*findings.job.get("dependencies", ()), *found], option)
 
 
 def read_variables(findings: Findings, option: Option) -> None:

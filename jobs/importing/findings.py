@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from berth.api.problems import field_errors
-from berth.api.serializers import ready
+from berth.api.serializers import check_size, ready
 from jobs.api.bodies import JobBody
 from jobs.importing.directives import Option
 from jobs.importing.open_types import OpenType, OpenTypes, types_meant
@@ -34,8 +34,10 @@ class Findings:
 
     def checked(self, field: str, value: Any, option: Option) -> Any:
         """Raises Unreadable if the API would refuse the value."""
+        checker = ready(JobBody).fields[field]
         try:
-            return ready(JobBody).fields[field].run_validation(value)
+            check_size(checker, value)
+            return checker.run_validation(value)
         except serializers.ValidationError as error:
             raise refusal(option, next(field_errors(error.detail))["message"]) from None
 

@@ -25,3 +25,7 @@ def test_a_value_on_the_command_line_is_refused_and_not_repeated(shell, words):
     told = shell.run("secret", "set", *words, code=2).stderr
     assert "pipe it in" in told
     assert "the-value" not in told
+
+
+def test_a_wrong_name_is_not_blamed_on_an_option(shell):
+    assert shell.run("secret", "set", "token", stdin="value", code=65).stderr.startswith("Error: Use capital letters")

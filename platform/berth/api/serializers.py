@@ -24,7 +24,7 @@ class Body(serializers.Serializer[Any]):
         if isinstance(data, Mapping):
             refuse_unknown(data, self.fields)
             for key, value in data.items():
-                _check_size(self.fields[key], value)
+                check_size(self.fields[key], value)
         return super().to_internal_value(data)
 
 
@@ -34,7 +34,7 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
         raise serializers.ValidationError(errors, code="unknown")
 
 
-def _check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> None:
+def check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> None:
     """DRF checks every entry before it counts them."""
     most = (field.max_length if isinstance(field, serializers.ListField) else None) or _MOST_ENTRIES
     if isinstance(value, list | dict) and len(value) > most:

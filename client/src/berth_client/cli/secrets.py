@@ -7,7 +7,7 @@ from berth_client.cli import terminal, wording
 from berth_client.cli.failures import usage
 from berth_client.cli.parameters import AsJson
 from berth_client.client import Client
-from berth_client.errors import NotFound
+from berth_client.errors import Invalid, NotFound
 from berth_client.language import gettext as _
 
 _MOST_BYTES_READ = 2**17  # More than the server takes, so that it still says what its limit is.
@@ -24,7 +24,11 @@ def set_secret(context: typer.Context, name: Name) -> None:
         raise usage(_("Others can read a command line. Give only the name, and type the value or pipe it in."))
     client = Client()
     value = typer.prompt(_("Value"), hide_input=True, err=True) if sys.stdin.isatty() else _piped(name)
-    client.set_secret(name, value)
+    try:
+        client.set_secret(name, value)
+    except Invalid as error:  # Its field `name` would be reported as the option --name, which this command lacks.
+        told = " ".join(each["message"] for each in error.problem.get("errors", ()))
+        raise Invalid(error.code, told or error.message) from None
     terminal.say(_("Saved. Give it to a job with --secret %(name)s.") % {"name": name})
 
 
