@@ -17,42 +17,18 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
-from accounts.models import Membership, Token, User
-from accounts.projects import check_name_is_distinct, membership_delete, membership_save
-from accounts.sign_in.admin import IdentityInline, MissingGroupsFilter
+from accounts.models import Token, User
+from accounts.projects import check_name_is_distinct
+from accounts.sign_in.admin import MissingGroupsFilter
 from accounts.tokens import MAX_DAYS, token_check_owner, token_create, token_revoke
 from accounts.users import password_link_days, password_links, user_save
-from berth.admin_base import AdministratorsOnly, RowInline, checked_form, is_administrator, link_to
+from berth.admin_base import AdministratorsOnly, DeletesInBulk, checked_form, is_administrator
 from berth.errors import Conflict
 
 admin.site.unregister(Group)
 
 
-class MembershipInline(RowInline):
-    model = Membership
-    fields = ["project", "role", "from_groups", "own_quotas"]
-    readonly_fields = ["own_quotas"]
-    verbose_name = _("project")
-    verbose_name_plural = _("projects")
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
-
-    @admin.display(description=_("own quotas"))
-    def own_quotas(self, membership: Membership) -> str:
-        if membership.pk is None:
-            return gettext("Save first")
-        limits = ", ".join(f"{quota.device_type}: {quota.devices}" for quota in membership.quotas.all())
-        return link_to(membership, limits or gettext("Set quotas"))
-
-    def save_row(self, row: Membership) -> None:
-        membership_save(membership=row)
-
-    def delete_row(self, row: Membership) -> None:
-        membership_delete(membership=row)
-
-
-class UserAdmin(AdministratorsOnly):
+class UserAdmin(DeletesInBulk, AdministratorsOnly):
     """`quotas.admin` registers it, with limits beside each of the user's projects."""
 
     form = checked_form(lambda user: check_name_is_distinct(user, "username"))
@@ -69,7 +45,6 @@ class UserAdmin(AdministratorsOnly):
         "last_login",
     ]
     readonly_fields = ["has_password", "last_login"]
-    inlines = [MembershipInline, IdentityInline]
     list_display = ["username", "email", "projects", "administrator", "is_active", "has_password", "last_login"]
     list_filter = ["is_active", "memberships__project", MissingGroupsFilter]
     search_fields = ["username", "email"]

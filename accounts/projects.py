@@ -23,7 +23,11 @@ def check_name_is_distinct(row: Model, field: str = "name") -> None:
 
 
 def name_clash(name: str, other: str) -> str:
-    return _("%(name)s differs only in letter case from %(other)s, which exists.") % {"name": name, "other": other}
+    if name.casefold() == other.casefold():
+        message = _("%(name)s differs only in letter case from %(other)s, which exists.")
+    else:
+        message = _("The database cannot tell %(name)s from %(other)s. Choose another name.")
+    return message % {"name": name, "other": other}
 
 
 def project_save(*, project: Project) -> None:

@@ -83,13 +83,10 @@ def _import(members: int) -> None:
 
 
 def _delete_project() -> None:
-    from django.db import transaction
-
     from accounts.models import Project
     from berth.audit.bulk import delete_with_dependents
 
-    with transaction.atomic():  # As the API and the admin pages do.
-        delete_with_dependents([Project.objects.get(name="class")])
+    delete_with_dependents([Project.objects.get(name="class")])
 
 
 def _measure(step: Callable[[], None], port: int, token: str) -> str:

@@ -1,9 +1,12 @@
 """Writes to limits. Each wakes admission, since a waiting job may now be free to start, and the mirrors."""
 
+from collections.abc import Sequence
+
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import Project
+from berth.audit.bulk import delete_with_dependents
 from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from resources.duties.waking import wake
@@ -47,6 +50,12 @@ def limit_save(*, limit: Limit) -> None:
 def limit_delete(*, limit: Limit) -> None:
     limit.delete()
     limits_changed(_project_of(limit))
+
+
+def limits_delete(*, limits: Sequence[Limit]) -> None:
+    """Of one kind, in a few queries. Load the rows that they refer to first."""
+    delete_with_dependents(limits)
+    limits_changed(*set(map(_project_of, limits)))
 
 
 def limits_changed(*projects: Project) -> None:

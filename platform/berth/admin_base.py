@@ -6,9 +6,9 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.contrib.admin.utils import unquote
+from django.contrib.admin.utils import NestedObjects, unquote
 from django.core.exceptions import ValidationError
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, transaction
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponseRedirect
 from django.template.response import TemplateResponse
@@ -18,10 +18,12 @@ from django.utils.decorators import method_decorator
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
+from django.utils.text import capfirst
 from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
 
+from berth.audit.bulk import delete_with_dependents, with_related_rows, write_with_retries
 from berth.audit.tracked import TRACKED, key_of
 from berth.edits.model_forms import ROW_ID, MergingForm, MergingFormSet
 from berth.repeats.forms import acts_once, shown_once
@@ -84,6 +86,13 @@ class RowInline(_Merging, TabularInline):  # type: ignore[misc]  # Unfold ships 
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
+
+
+class _Dependents(NestedObjects):
+    """Finds what a deletion takes with it. Django's own then makes several queries to name each row."""
+
+    def related_objects(self, *args: Any) -> Any:
+        return with_related_rows(super().related_objects(*args))
 
 
 class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
@@ -149,8 +158,16 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Nodes and tokens cannot be deleted by themselves, but go with their cluster or user."""
-        listed, counts, forbidden, protected = super().get_deleted_objects(objs, request)
-        return listed, counts, set() if is_administrator(request) else forbidden, protected
+        if not is_administrator(request):
+            return super().get_deleted_objects(objs, request)
+        found = _Dependents(using=DEFAULT_DB_ALIAS, origin=objs)
+        found.collect(objs)
+        counts = {model._meta.verbose_name_plural: len(rows) for model, rows in found.model_objs.items()}
+        return found.nested(self._described), counts, set(), [self._described(row) for row in found.protected]
+
+    def _described(self, row: Model) -> str:
+        name = link_to(row, str(row)) if self.admin_site.is_registered(type(row)) else row
+        return format_html("{}: {}", capfirst(row._meta.verbose_name), name)
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
@@ -162,6 +179,21 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
         context = {"title": title, "advice": advice, "secrets": list(secrets), "opts": self.opts}
         context |= self.admin_site.each_context(request)
         return shown_once(TemplateResponse(request, "admin/shown_once.html", context))
+
+
+class DeletesInBulk(BerthAdmin):
+    """For audited rows that need no service to delete them, and that can take thousands of others with them."""
+
+    @method_decorator(acts_once)
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
+        """Without Django's transaction, which would hold SQLite's write lock while all those rows are read."""
+        return self._delete_view(request, object_id, extra_context)
+
+    def delete_model(self, request: HttpRequest, obj: Model) -> None:
+        self.delete_queryset(request, self.model._default_manager.filter(pk=obj.pk))
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        write_with_retries(lambda: delete_with_dependents(list(queryset.all())))
 
 
 class ReportedAdmin(BerthAdmin):

@@ -1,9 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
-from django.db.models import Model
+from django.db.models import Field, Model
+
+from berth.batching import batches
 
 
 def migrations_pending() -> int:
@@ -15,6 +18,27 @@ def migrate_if_needed() -> None:
     """Quietly, so that commands whose output is data can call it too."""
     if migrations_pending():
         call_command("migrate", verbosity=0, interactive=False)
+
+
+def comparison_keys(field: "Field[Any, Any]", texts: Collection[str]) -> dict[str, str | bytes]:
+    """Texts that a unique column takes for the same get the same key. Letter case is ignored on every database.
+
+    Most of MySQL's collations also ignore accents, each in its own way, so the server is asked.
+    """
+    if connection.vendor != "mysql" or all(text.isascii() for text in texts):
+        return {text: text.casefold() for text in texts}
+    keys: dict[str, str | bytes] = {}
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT character_set_name, collation_name FROM information_schema.columns"
+            " WHERE table_schema = DATABASE() AND table_name = %s AND column_name = %s",
+            [field.model._meta.db_table, field.column],
+        )
+        weight = "WEIGHT_STRING(CONVERT(%s USING {}) COLLATE {})".format(*cursor.fetchone())
+        for batch in batches(texts, 500):
+            cursor.execute(f"SELECT {', '.join([weight] * len(batch))}", [text.casefold() for text in batch])
+            keys.update(zip(batch, cursor.fetchone(), strict=True))
+    return keys
 
 
 def insert_with_ids(rows: Sequence[Model]) -> None:

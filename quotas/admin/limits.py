@@ -7,12 +7,13 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from berth.admin_base import ReportedAdmin, RowInline, checked_form
+from berth.audit.bulk import with_related_rows
 from quotas.admin.fields import CardMemoryAsQuantity
 from quotas.admin.locking import LocksProjects
 from quotas.admin.sheets import SheetsAdmin
 from quotas.admin.use import member_use, project_use
 from quotas.models import MemberQuota, ProjectQuota
-from quotas.services import Limit, limit_check, limit_delete, limit_save
+from quotas.services import Limit, limit_check, limit_delete, limit_save, limits_delete
 
 PARTS = ["devices", "cores", "memory_mib"]
 
@@ -44,6 +45,9 @@ class LimitAdmin(CardMemoryAsQuantity, LocksProjects, SheetsAdmin, ReportedAdmin
 
     def delete_model(self, request: HttpRequest, obj: Limit) -> None:
         limit_delete(limit=obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        limits_delete(limits=list(with_related_rows(queryset)))
 
     @admin.display(description=_("in use"))
     def in_use(self, row: Any) -> Any:

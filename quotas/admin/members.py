@@ -5,13 +5,14 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from accounts.admin import MembershipInline, UserAdmin
+from accounts.admin import UserAdmin
 from accounts.models import Membership, User
 from accounts.projects import membership_delete, membership_save, memberships_delete
 from accounts.sign_in.admin import IdentityInline
-from berth.admin_base import ReportedAdmin, as_lines
+from berth.admin_base import ReportedAdmin, RowInline, as_lines, link_to
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.locking import LocksProjects
 from quotas.admin.use import member_use, member_words
@@ -29,6 +30,33 @@ def _standings(memberships: Sequence[Membership]) -> list[str]:
         as_lines(f"{each.device_type}: {member_words(each)}" for each in open_standings(book, owner, usage))
         for owner in owners
     ]
+
+
+def _own_quotas(membership: Membership) -> list[str]:
+    return [f"{quota.device_type}: {allowance_words(quota.allowance)}" for quota in membership.quotas.all()]
+
+
+class MembershipInline(RowInline):
+    model = Membership
+    fields = ["project", "role", "from_groups", "own_quotas"]
+    readonly_fields = ["own_quotas"]
+    verbose_name = _("project")
+    verbose_name_plural = _("projects")
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        if membership.pk is None:
+            return gettext("Save first")
+        return link_to(membership, "; ".join(_own_quotas(membership)) or gettext("Set quotas"))
+
+    def save_row(self, row: Membership) -> None:
+        membership_save(membership=row)
+
+    def delete_row(self, row: Membership) -> None:
+        membership_delete(membership=row)
 
 
 class UsersProjectInline(MembershipInline):
@@ -87,7 +115,7 @@ class MembershipAdmin(LocksProjects, ReportedAdmin):
 
     @admin.display(description=_("own quotas"))
     def own_quotas(self, membership: Membership) -> str:
-        return as_lines(f"{quota.device_type}: {allowance_words(quota.allowance)}" for quota in membership.quotas.all())
+        return as_lines(_own_quotas(membership))
 
     @admin.display(description=_("in use, of the limit that applies"))
     def standing(self, row: Any) -> Any:

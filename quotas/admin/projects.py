@@ -13,17 +13,16 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.forms import PaginationInlineFormSet
 
-from accounts.admin import MembershipInline
 from accounts.models import Project
 from accounts.projects import check_name_is_distinct, project_save
 from accounts.sign_in.admin import GroupRuleInline
 from accounts.sign_in.groups import members_follow_rules
-from berth.admin_base import ReportedAdmin, RowInline, as_lines, checked_form
-from berth.audit.bulk import delete_with_dependents
+from berth.admin_base import DeletesInBulk, ReportedAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.locking import LocksProjects
+from quotas.admin.members import MembershipInline
 from quotas.admin.use import project_use, project_words
 from quotas.allocations import current_usage
 from quotas.limit_book import LimitBook
@@ -101,7 +100,7 @@ class MemberInline(MembershipInline):
 
 
 @admin.register(Project)
-class ProjectAdmin(LocksProjects, ReportedAdmin):
+class ProjectAdmin(LocksProjects, DeletesInBulk, ReportedAdmin):
     project_path = "pk"
     form = checked_form(check_name_is_distinct)
     inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline, GroupRuleInline]
@@ -134,9 +133,6 @@ class ProjectAdmin(LocksProjects, ReportedAdmin):
     def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
         project_save(project=obj)
         limits_changed(obj)  # Its members may have changed too.
-
-    def delete_model(self, request: HttpRequest, obj: Project) -> None:
-        delete_with_dependents([obj])
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)

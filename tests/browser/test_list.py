@@ -29,6 +29,7 @@ def test_under_a_filter_only_the_jobs_that_it_shows_are_counted_and_cancelled(pa
     page.keyboard.press("Enter")  # It must not skip the question.
     page.get_by_role("button", name="Cancel selected 3").click()
     expect(page.locator("#cancel-counts > :visible")).to_have_text(["Queued 3"])
+    expect(page.locator("#cancel-many")).not_to_contain_text("workers are stopped")
     page.get_by_role("button", name="Yes, cancel them").click()
 
     expect(page.get_by_text("3 jobs were told to stop.")).to_be_visible()

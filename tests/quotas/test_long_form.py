@@ -131,6 +131,11 @@ def test_the_admin_edits_parts_and_warns_once_the_type_is_no_longer_shared(lab):
     assert "no longer shared" in console.text(lab.project)
 
 
+def test_a_members_row_in_the_admin_gives_every_part_of_their_quota(lab):
+    put(lab, 4, member={"cores": 50, "memory": "4Gi"})
+    assert f"{S}: cores 50 %, memory 4 GiB" in Console(signed_in(lab, "admin")).text(lab.project)
+
+
 def test_no_cards_beside_cores_or_memory_is_refused_everywhere(lab):
     words, before = "0 cards cannot go with cores or memory", standing(lab)
     for zero in ({"devices": 0, "cores": 50}, {"devices": 0, "memory": "4Gi"}):

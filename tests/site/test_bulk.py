@@ -11,6 +11,7 @@ from django.test.utils import CaptureQueriesContext
 
 from accounts.models import Membership, Project, User
 from accounts.sign_in.groups import members_follow_rules
+from berth.audit import bulk
 from berth.audit.models import Entry
 from berth.site import applying
 from berth.site.applying import SiteConflict, site_apply
@@ -23,6 +24,7 @@ from resources.models import DeviceType
 from tests.site.conftest import T4, vision
 from tests.site.test_apply import limit
 from tests.support.cluster_objects import node
+from tests.support.tabs import Tab
 
 
 def crowd(count, version=0, prefix="u"):
@@ -118,6 +120,70 @@ def test_deleting_a_project_takes_as_many_queries_for_many_members(lab, queries_
     delete(1)
     assert delete(2) == delete(40)
     assert Entry.objects.filter(project_name="p40", action=Entry.Action.DELETE, actor_name="admin").count() == 83
+
+
+def admin_deletion(path, rows):
+    """Returns what confirms "Delete selected" for these rows."""
+    tab = Tab(User.objects.get(username="admin"), path)
+    selected = {"action": "delete_selected", "_selected_action": [row.pk for row in rows], "post": "yes"}
+    return lambda: tab.post({"csrfmiddlewaretoken": tab.value("csrfmiddlewaretoken"), **selected}, follow=False)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (User, "username"),
+        (Membership, "user__username"),
+        (MemberQuota, "membership__user__username"),
+        (Project, "name"),
+    ],
+)
+def test_deleting_in_the_admin_takes_as_many_queries_for_many_members(queries_of, model, name):
+    def delete(count, prefix):
+        store({"projects": [crowd(count, 0, prefix)["projects"][0] | {"name": prefix}]})
+        rows = model.objects.filter(**{f"{name}__startswith": prefix})
+        queries = queries_of(admin_deletion(f"/admin/{model._meta.app_label}/{model._meta.model_name}/", rows))
+        assert not rows.all().exists()
+        return queries
+
+    delete(1, "x")
+    assert delete(2, "y") == delete(30, "z")
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("through", ["admin", "api"])
+def test_a_project_is_read_for_deletion_without_a_lock_and_again_if_a_member_joins(lab, monkeypatch, through):
+    store({"projects": [crowd(2)["projects"][0] | {"name": "class"}]})
+    project, dependents_of, locked = Project.objects.get(name="class"), bulk._dependents_of, []
+
+    def read_while_one_joins(rows):
+        yield from dependents_of(rows)
+        if list(rows) == [project]:
+            locked.append(connection.in_atomic_block)
+            Membership.objects.get_or_create(project=project, user=User.objects.get(username="admin"))
+
+    monkeypatch.setattr(bulk, "_dependents_of", read_while_one_joins)
+    if through == "api":
+        lab.client("admin").delete("/api/v1/site/projects/class")
+    else:
+        Tab(User.objects.get(username="admin"), f"/admin/accounts/project/{project.pk}/delete/").send({"post": "yes"})
+
+    assert locked == [False, False]
+    assert not Project.objects.filter(name="class").exists()
+    assert Entry.objects.filter(object_repr="class / admin", action=Entry.Action.DELETE).exists()
+
+
+def test_names_that_differ_only_in_accents_are_stored_or_refused_at_their_line(apply, refused):
+    volumes = [{"name": f"v{at}", "claim": "c", "mountPath": path} for at, path in enumerate(["/cafe", "/café"])]
+    site = vision(members=[{"user": name} for name in ("jose", "josé", "张三", "李四")], volumes=volumes)
+    if connection.vendor == "sqlite":
+        assert "josé" in apply(site)
+        return
+    problems = [each.rpartition(": ")[2] for each in refused(site, "--dry-run")]
+    assert problems == [
+        "The database cannot tell josé from jose. Choose another name.",
+        "The volume v0 is mounted there already.",
+    ]
 
 
 def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -21,7 +22,7 @@ from accounts.users import user_save
 from berth.api.conditional import ConditionalView, tagged
 from berth.api.permissions import IsAdministrator
 from berth.api.serializers import Body
-from berth.audit.bulk import delete_with_dependents
+from berth.audit.bulk import deletion_of, write_with_retries
 from berth.errors import Conflict, InvalidField
 from berth.site.sections import current_site
 from quotas.allocations import projects_lock
@@ -69,6 +70,16 @@ class EntryView(ConditionalView):
         response = handler(request, **kwargs)
         return tagged(response, response.data)
 
+    def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
+        under_lock = partial(super().write, handler, request, **kwargs)
+
+        def delete() -> Response:
+            self.row = self.find(request, **kwargs)
+            self._deletion = deletion_of([self.row])  # For a large project it takes a second, so before the lock.
+            return under_lock()
+
+        return write_with_retries(delete) if request.method == "DELETE" else under_lock()
+
     def state(self) -> object:
         for entry in current_site().get(self.kwargs["section"], ()):
             if entry["name"] == self.kwargs["name"]:
@@ -104,7 +115,7 @@ class EntryView(ConditionalView):
         try:
             if row == caller(request):
                 raise Conflict("in_use", _("Only another administrator can delete your account."))
-            delete_with_dependents([row])
+            self._deletion.write()
         except (ProtectedError, RestrictedError) as error:
             kinds = sorted({str(each._meta.verbose_name_plural) for each in error.args[1]})
             message = _("%(name)s cannot be deleted, because these refer to it: %(kinds)s.")

@@ -14,7 +14,7 @@ from auditlog.context import disable_auditlog
 from auditlog.diff import model_instance_diff
 from django.contrib.contenttypes.models import ContentType
 from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connection, connections, transaction
-from django.db.models import CASCADE, Field, Max, Model, UniqueConstraint
+from django.db.models import CASCADE, Field, Max, Model, QuerySet, UniqueConstraint
 from django.utils.translation import gettext as _
 
 from berth.audit.models import Entry, entry_columns, histories_of
@@ -120,11 +120,22 @@ def write_with_retries(attempt: Callable[[], T]) -> T:
 
 def delete_with_dependents(rows: Sequence[Model]) -> None:
     """As `delete()` on each of these rows of one model. Raises ProtectedError or RowsChanged."""
+    deletion = deletion_of(rows)
+    with transaction.atomic():
+        deletion.write()
+
+
+def deletion_of(rows: Sequence[Model]) -> BulkWrite:
+    """The slow part of `delete_with_dependents`. It only reads, so call it before a transaction begins."""
     bulk = BulkWrite()
     for row in dict.fromkeys([*_dependents_of(rows), *rows]):
         bulk.delete(row)
-    with transaction.atomic():
-        bulk.write()
+    return bulk
+
+
+def with_related_rows(rows: QuerySet[Any]) -> QuerySet[Any]:
+    """Audited rows are named after those that they refer to, which would otherwise cost a query each."""
+    return rows.select_related(*_relations(rows.model)) if rows.model._meta.label_lower in TRACKED else rows
 
 
 def _dependents_of(rows: Sequence[Model]) -> Iterator[Model]:
@@ -132,7 +143,7 @@ def _dependents_of(rows: Sequence[Model]) -> Iterator[Model]:
     for model in tracked_models().values() if rows else ():
         for field in _fields(model):
             if field.related_model is type(rows[0]) and getattr(field.remote_field, "on_delete", None) is CASCADE:
-                loaded = model._base_manager.select_related(*_relations(model))
+                loaded = with_related_rows(model._base_manager.all())
                 found = [
                     row
                     for ids in batches((each.pk for each in rows), _MOST_PARAMETERS)

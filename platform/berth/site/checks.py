@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from accounts.models import NEEDS_IDENTITY, GroupRule, Identity, Membership, Project, User
 from accounts.projects import name_clash
 from accounts.sign_in.identities import already_linked
+from berth.database import comparison_keys
 from berth.documents.items import unknown_name_message
 from berth.site.project_rows import allowance_of
 from berth.site.tables import NAMED_BY, Index, Name, Site, Stored, Table, owner_tables
@@ -42,7 +43,7 @@ class Checks:
     def run(self) -> None:
         self._check_references()
         for table in (Cluster, DeviceType, User, Project, GroupRule, Image):
-            self._check_letter_case(table)
+            self._check_names_are_distinct(table)
         self._check_identities()
         self._check_mount_paths()
         self._check_quotas()
@@ -92,12 +93,14 @@ class Checks:
             known = [each for (each,) in self._site.rows[Cluster]]
             row.place_of(column).error(unknown_name_message(_("There is no cluster of this name."), name, known))
 
-    def _check_letter_case(self, table: Table) -> None:
-        first: dict[Name, Name] = {}
+    def _check_names_are_distinct(self, table: Table) -> None:
+        column: Any = table._meta.get_field(NAMED_BY[table][-1])
+        keys = comparison_keys(column, {name[-1] for name in self._site.rows[table]})
+        first: dict[object, Name] = {}
         for name in self._site.rows[table]:  # Those that are stored come first.
-            other = first.setdefault((*name[:-1], name[-1].casefold()), name)
+            other = first.setdefault((*name[:-1], keys[name[-1]]), name)
             if other != name and name not in self._stored.rows[table] and (row := self._wanted.rows[table].get(name)):
-                row.place_of(NAMED_BY[table][-1]).error(name_clash(name[-1], other[-1]))
+                row.place_of(column.name).error(name_clash(name[-1], other[-1]))
 
     def _check_identities(self) -> None:
         changed, identities = dict(self._changed(Identity)), self._site.rows[Identity]
@@ -113,9 +116,10 @@ class Checks:
 
     def _check_mount_paths(self) -> None:
         changed, volumes = dict(self._changed(Volume)), self._site.rows[Volume]
-        names: dict[tuple[str, str], str] = {}
+        keys = comparison_keys(Volume.mount_path.field, {values["mount_path"] for values in volumes.values()})
+        names: dict[object, str] = {}
         for project, name in sorted(volumes, key=changed.__contains__):
-            other = names.setdefault((project, volumes[project, name]["mount_path"].casefold()), name)
+            other = names.setdefault((project, keys[volumes[project, name]["mount_path"]]), name)
             if other != name and (project, name) in changed:
                 message = _("The volume %(name)s is mounted there already.") % {"name": other}
                 changed[project, name].place_of("mount_path").error(message)
