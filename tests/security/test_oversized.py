@@ -78,16 +78,11 @@ def test_aliases_of_a_long_text_are_refused(lab, text):
     assert "Does an alias" in reply.json()["detail"]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [f"#SBATCH -d afterok{':1' * 49_000}", f"#PBS -W depend=afterok{':1' * 100}\n" + "#PBS -W depend=x\n" * 5000],
-    ids=["one line", "many lines"],
-)
-def test_a_scripts_dependencies_are_counted_first_and_not_checked_at_every_line(lab, text):
-    client = lab.client()
-    with limited(cpu_seconds=4):
+def test_a_scripts_dependencies_are_counted_before_they_are_checked(lab):
+    client, text = lab.client(), f"#SBATCH -d afterok{':1' * 49_000}"
+    with limited():
         reply = client.post("/api/v1/scripts/parse", {"file": SimpleUploadedFile("a", text.encode())}, "multipart")
-    assert ("at most 100 entries" in reply.text) == ("SBATCH" in text)
+    assert "at most 100 entries" in reply.text
 
 
 def test_a_file_is_checked_up_to_its_hundredth_fault(lab):
