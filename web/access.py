@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.views import csrf
 from django.views.decorators.cache import never_cache
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
@@ -35,6 +36,12 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
 
     return guarded
+
+
+def csrf_failure(request: PageRequest, reason: str = "") -> HttpResponse:
+    """Signing in from another tab replaces the CSRF token. A filled form then comes back with the new one, unsent."""
+    origin = origin_of(request)
+    return _keep_for_its_author(request, origin) if origin else csrf.csrf_failure(request, reason)
 
 
 def _keep_for_its_author(request: PageRequest, origin: Origin) -> HttpResponse:

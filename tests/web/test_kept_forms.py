@@ -50,6 +50,14 @@ def test_whoever_signs_in_next_neither_sees_nor_submits_it(lab, visit, path):
     assert TYPED in client.get("/new").text
 
 
+@pytest.mark.parametrize("page", ["/new", "/jobs/{}/correct"])
+def test_it_comes_back_unsent_after_a_sign_in_from_another_tab(lab, visit, page):
+    client, path = visit(enforce_csrf_checks=True), page.format(lab.submit(8))
+    fields = filled(client, path, csrfmiddlewaretoken="a" * 64)  # That sign-in has replaced the token.
+    reply = client.post(path, fields, follow=True)
+    assert (reply.redirect_chain, TYPED in reply.text, Job.objects.get().env) == ([(path, 302)], True, {})
+
+
 def test_nothing_is_kept_without_a_true_origin_or_for_a_deactivated_user(visit):
     client = visit()
     fields = filled(client)

@@ -15,6 +15,7 @@ TEMPLATES = [
         },
     }
 ]
+CSRF_FAILURE_VIEW = "web.access.csrf_failure"
 
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
