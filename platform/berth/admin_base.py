@@ -160,7 +160,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
         """Nodes and tokens cannot be deleted by themselves, but go with their cluster or user."""
         if not is_administrator(request):
             return super().get_deleted_objects(objs, request)
-        found = _Dependents(using=DEFAULT_DB_ALIAS, origin=objs)
+        found: Any = _Dependents(using=DEFAULT_DB_ALIAS, origin=objs)
         found.collect(objs)
         counts = {model._meta.verbose_name_plural: len(rows) for model, rows in found.model_objs.items()}
         return found.nested(self._described), counts, set(), [self._described(row) for row in found.protected]
