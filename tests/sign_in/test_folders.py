@@ -31,7 +31,8 @@ def test_a_name_from_the_provider_does_not_open_the_folder_of_that_name(lab, pro
 @pytest.mark.parametrize("name", ["owner", "Owner", "owner."])
 @pytest.mark.parametrize("method", ["patch", "delete"])
 def test_nor_that_of_a_renamed_or_deleted_user(lab, provider, method, name):
-    assert getattr(lab.client("admin"), method)("/api/v1/site/users/owner", {"name": "former"}).status_code == 204
+    body = {"name": "former"} if method == "patch" else None
+    assert getattr(lab.client("admin"), method)("/api/v1/site/users/owner", body).status_code == 204
     provider.person["preferred_username"] = name
     sign_in(Client())
     # Some file servers ignore letter case and a final dot.
