@@ -16,7 +16,6 @@ from berth.errors import InvalidField
 
 MAX_VALUE_BYTES = 16 * 1024
 MAX_SECRETS = 100
-MAX_JOB_BYTES = 900 * 1024  # A Kubernetes Secret holds 1 MiB, and takes the job's private variables too.
 
 
 @sensitive_variables("value")
@@ -48,11 +47,8 @@ def secrets_reveal(*, user_id: int, names: Collection[str]) -> dict[str, bytes]:
 
 
 @sensitive_variables()
-def secrets_are_too_large(*, user_id: int, names: Collection[str]) -> bool:
-    """Whether these together are more than one job can be given."""
-    if len(names) * MAX_VALUE_BYTES <= MAX_JOB_BYTES:
-        return False
-    return sum(map(len, secrets_reveal(user_id=user_id, names=names).values())) > MAX_JOB_BYTES
+def secrets_bytes(user_id: int, names: Collection[str]) -> int:
+    return sum(map(len, secrets_reveal(user_id=user_id, names=names).values()))
 
 
 @sensitive_variables()

@@ -62,6 +62,13 @@ def variables_shown(stored: StoredVariables, *, to_owner: bool) -> dict[str, str
     return {name: value if isinstance(value, str) else opened.get(name, HIDDEN) for name, value in stored.items()}
 
 
+@sensitive_variables()
+def private_bytes(variables: StoredVariables) -> int:
+    """Of variables that are stored, or yet to be."""
+    plain = variables_shown(variables, to_owner=True)
+    return sum(len(value.encode()) for name, value in plain.items() if is_credential(name, value))
+
+
 def fields_shown(fields: dict[str, Any], *, to_owner: bool) -> dict[str, Any]:
     """A stored job's or template's fields, in the API's spelling, as one reader gets them."""
     shown = {**fields, "env": variables_shown(fields["env"], to_owner=to_owner)}

@@ -6,15 +6,19 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import Secret, User
-from accounts.secrets import secrets_are_too_large
+from accounts.secrets import secrets_bytes
 from jobs.codes import RunCode
 from jobs.models import Job, ProjectPolicy, Volume, VolumeKind
 from jobs.policy.catalogue import Catalogue
+from jobs.private_variables import private_bytes
 from jobs.spec import JobSpec
 from planning.quota import Owner
 from planning.reasons import Reason, reason
 
 OUTPUT_FOLDERS = "berth-jobs"
+
+_SECRET_BYTES = 2**20  # What one Kubernetes Secret holds.
+_SECRETS_THAT_ALWAYS_FIT = 50  # At 16 KiB each, beside 100,000 bytes of variables.
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,15 @@ class PolicyBook:
         for key in job.tolerations:
             if key not in policy.tolerations:
                 yield _objection("tolerations", "toleration", name=key)
-        for field, names in (("secrets", job.secrets), ("gitSecret", filter(None, [job.git_secret]))):
-            for name in names:
+        for field, given in (("secrets", job.secrets), ("gitSecret", filter(None, [job.git_secret]))):
+            for name in given:
                 if (owner.user, name) not in self._secrets:
                     yield _objection(field, "secret", name=name)
-        if secrets_are_too_large(user_id=owner.user, names={*job.secrets, job.git_secret} - {""}):
+        names = {*job.secrets, job.git_secret} - {""}
+        if (
+            len(names) > _SECRETS_THAT_ALWAYS_FIT
+            and secrets_bytes(owner.user, names) + private_bytes(job.env) > _SECRET_BYTES
+        ):
             yield _objection("secrets", "secrets_size")
         if job.preemptible and not policy.allow_preemptible:
             yield _objection("preemptible", "preemptible")

@@ -32,7 +32,7 @@ def _not_granted(rule: str) -> str:
         "volume": _("The project has no volume named %(name)s."),
         "toleration": _("The project may not tolerate the taint %(name)s."),
         "secret": _("The job's owner has no secret named %(name)s."),
-        "secrets_size": _("Together these secrets are larger than 900 KiB, which is the most that a job can be given."),
+        "secrets_size": _("Together these secrets are larger than 1 MiB, which is the most that a job can be given."),
         "time_limit": _("The project's longest time limit is %(limit)s."),
         "preemptible": _("This project does not allow preemptible jobs."),
         "priority": _("Members can set a priority of up to %(most)s. A manager can go higher."),

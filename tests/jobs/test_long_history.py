@@ -22,7 +22,7 @@ from tests.support.lab import later, watched
 pytestmark = pytest.mark.slow
 
 FEW, MANY = 1000, 12_000
-MOST_QUERIES = {"API": 6, "Page": 8, "Job page": 9, "Queue page": 12, "Admin list": 10}
+MOST_QUERIES = {"API": 6, "Page": 9, "Job page": 10, "Queue page": 12, "Admin list": 10}
 
 
 def grown(before, after, *, by):

@@ -202,4 +202,5 @@ def test_secrets_beyond_what_one_kubernetes_secret_holds_are_refused_at_submissi
     secret_set(user=lab.user(), name="TOKEN", value="x")
     assert lab.forecast(1, secrets=names)["verdict"] == "starts_now"
     assert fields_at_fault(lab, secrets=[*names, "TOKEN"]) == ["secrets"]
+    assert fields_at_fault(lab, secrets=names, env={"HF_TOKEN": "private"}) == ["secrets"]
     assert fields_at_fault(lab, secrets=names, gitRepository="https://example.com/x", gitSecret="TOKEN") == ["secrets"]

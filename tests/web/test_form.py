@@ -43,6 +43,12 @@ def test_a_distributed_size_moves_to_the_nearest_on_offer(two_nodes, visit):
     assert "Submit and wait in the queue" in reply.text
 
 
+def test_a_distributed_job_is_not_submitted_before_its_nodes_were_shown(two_nodes, visit):
+    reply = visit().post("/new", form(kind="distributed", devicesPerNode=2))
+    assert "Check the number of nodes" in reply.text
+    assert (picked(reply)["nodes"], Job.objects.count()) == ("2", 0)
+
+
 def test_a_size_that_loses_its_quota_is_refused_and_not_changed(lab, two_nodes, visit):
     client = visit()
     shown = client.post("/new/preview", form(devicesPerNode=4)).context["shown"]

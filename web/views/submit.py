@@ -21,6 +21,7 @@ from jobs.submission import job_submit
 from jobs.wording import sentence
 from jobs.wording.units import listing
 from planning.reasons import Verdict
+from planning.request import JobKind
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
 from web.form.page import form_page
@@ -40,7 +41,10 @@ def new_job(request: PageRequest) -> HttpResponse:
 
     draft, refusal = Draft.posted(request.POST), None
     draft.values["attempted"] = "1"
-    if spec := draft.job_spec():
+    if draft.get("kind") == JobKind.DISTRIBUTED and not (draft.get("nodes") or draft.get("typedNodes").strip()):
+        # It was sent before the page had shown any number of nodes.
+        refusal = BerthError("size_not_seen", _("Check the number of nodes, and submit again."))
+    elif spec := draft.job_spec():
         try:
             job = _submit(request.user, spec, draft)
             return redirect(f"{reverse('jobs')}?array={job.pk}") if job.array_id else redirect("job", id=job.pk)
