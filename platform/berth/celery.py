@@ -1,5 +1,6 @@
 import logging
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,15 @@ def _keep_djangos_logging(**details: Any) -> None:
     logging.captureWarnings(True)
 
 
+def _shorten_wait_at_exit(**details: Any) -> None:
+    """A pool process waits 30 s for its last result to be read before it exits.
+
+    Celery never reads the result of a task that it handed out just as it was told to stop. No task of Berth's has one.
+    """
+    vars(import_module("billiard.pool"))["GUARANTEE_MESSAGE_CONSUMPTION_RETRY_LIMIT"] = 10  # Tenths of a second.
+
+
+signals.worker_init.connect(_shorten_wait_at_exit)
 signals.setup_logging.connect(_keep_djangos_logging)
 signals.heartbeat_sent.connect(_show_life)  # A worker that is connected to Redis.
 signals.after_task_publish.connect(_show_life)  # Beat, when Redis has taken a task.
