@@ -11,7 +11,7 @@ from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
 from accounts.models import Token, User
-from berth.errors import Conflict
+from core.errors import Conflict
 
 
 def require_active(user: User) -> None:

@@ -22,8 +22,8 @@ from accounts.projects import check_name_is_distinct
 from accounts.sign_in.admin import MissingGroupsFilter
 from accounts.tokens import MAX_DAYS, token_check_owner, token_create, token_revoke
 from accounts.users import password_link_days, password_links, user_save
-from berth.admin_base import AdministratorsOnly, DeletesInBulk, checked_form, is_administrator
-from berth.errors import Conflict
+from core.admin import AdministratorsOnly, DeletesInBulk, checked_form, is_administrator
+from core.errors import Conflict
 
 admin.site.unregister(Group)
 

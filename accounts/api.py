@@ -9,10 +9,10 @@ from accounts.models import Role, Secret, Token
 from accounts.secrets import secret_delete, secret_set
 from accounts.selectors import memberships_of
 from accounts.tokens import token_create, token_revoke
-from berth.api.conditional import ConditionalView
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
-from berth.repeats.api import idempotent
+from core.api.conditional import ConditionalView
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
+from core.repeats.api import idempotent
 
 
 class MyProject(Shape):

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from accounts.access import access_lost
 from accounts.models import Membership, Project
-from berth.audit.bulk import delete_with_dependents
+from core.audit.bulk import delete_with_dependents
 
 
 def check_name_is_distinct(row: Model, field: str = "name") -> None:

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
 from accounts.models import Secret, User
-from berth.errors import InvalidField
+from core.errors import InvalidField
 
 MAX_VALUE_BYTES = 16 * 1024
 MAX_SECRETS = 100

@@ -2,7 +2,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, Role, User
-from berth.errors import Forbidden, InvalidField
+from core.errors import Forbidden, InvalidField
 
 
 def memberships_of(user: User) -> QuerySet[Membership]:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from accounts.access import require_active
 from accounts.models import Token, User
-from berth.errors import Conflict, InvalidField
+from core.errors import Conflict, InvalidField
 
 MAX_DAYS = 3650
 

@@ -13,7 +13,7 @@ from accounts.models import Membership, Project, User
 from accounts.tokens import token_create
 from benchmarks.generated import Pods
 from benchmarks.generated_objects import GPU, GPUS_PER_NODE, MODELS, NAMESPACE, gpus_in_use, model_of, node_name
-from berth.database import insert_with_ids
+from core.database import insert_with_ids
 from jobs.models import Attempt, Job
 from jobs.states import State
 from kube import labels

@@ -84,7 +84,7 @@ def _import(members: int) -> None:
 
 def _delete_project() -> None:
     from accounts.models import Project
-    from berth.audit.bulk import delete_with_dependents
+    from core.audit.bulk import delete_with_dependents
 
     delete_with_dependents([Project.objects.get(name="class")])
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from django.db import connection
 from django.db.models import Count, Q
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.array_indices import parse_indices
 from jobs.models import ArrayRole, Job
 from jobs.states import FINAL, State
@@ -35,7 +35,7 @@ def array_fill(*, first: Job) -> list[int]:
     """Stores the other jobs of the array that this one begins. Returns the ids of them all."""
     lowest, *others = parse_indices(first.array_indices)
     save(first, array=first, array_index=lowest)
-    for indices in batches(others, _COPIES_AT_ONCE):
+    for indices in chunked(others, _COPIES_AT_ONCE):
         _copy(first, indices)
     return list(first.array_jobs.values_list("pk", flat=True))
 

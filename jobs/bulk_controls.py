@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import Forbidden
+from core.errors import Forbidden
 from jobs.codes import EventCode
 from jobs.controls import (
     check_correction,

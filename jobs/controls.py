@@ -9,11 +9,11 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
+from more_itertools import chunked
 
 from accounts.models import User
 from accounts.selectors import managed_projects, manages
-from berth.batching import batches
-from berth.errors import Conflict, Forbidden, InvalidField
+from core.errors import Conflict, Forbidden, InvalidField
 from jobs.codes import EventCode, RunCode
 from jobs.lifecycle import (
     JOBS_PER_TRANSACTION,
@@ -205,7 +205,7 @@ def _controlled_ids(jobs: QuerySet[Job], by: User) -> list[int]:
 
 
 def _in_turns(jobs: QuerySet[Job], by: User) -> Iterator[list[int]]:
-    return batches(_controlled_ids(jobs, by), JOBS_PER_TRANSACTION)
+    return chunked(_controlled_ids(jobs, by), JOBS_PER_TRANSACTION)
 
 
 def _lock_unfinished(ids: Collection[int]) -> list[Job]:

@@ -9,10 +9,10 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
+from more_itertools import chunked
 
 from accounts.models import User
-from berth.batching import batches
-from berth.errors import InvalidField
+from core.errors import InvalidField
 from jobs.codes import EventCode, RunCode
 from jobs.lifecycle import JOBS_PER_TRANSACTION, queued_jobs_end_each
 from jobs.models import Job, JobQuerySet
@@ -61,9 +61,9 @@ def dependencies_settle(cluster: Cluster) -> None:
         elif not held and reasons != [why.as_json()]:
             reworded.append(Job(pk=pk, reasons=[why.as_json()]))
     queued_jobs_end_each(reasons=never_met)
-    for ids in batches(met, JOBS_PER_TRANSACTION):
+    for ids in chunked(met, JOBS_PER_TRANSACTION):
         _put_in_line(awaiting.filter(pk__in=ids))
-    for jobs in batches(reworded, JOBS_PER_TRANSACTION):
+    for jobs in chunked(reworded, JOBS_PER_TRANSACTION):
         awaiting.filter(held=False).bulk_update(jobs, ["reasons"])
 
 

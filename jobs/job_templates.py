@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
 from accounts.selectors import manages, membership_in
-from berth.errors import Conflict, Forbidden, InvalidField
+from core.errors import Conflict, Forbidden, InvalidField
 from jobs.models import JobTemplate
 from jobs.private_variables import as_stored
 

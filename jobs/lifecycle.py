@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from django.db import transaction
 from django.db.models import prefetch_related_objects
 from django.utils import timezone
+from more_itertools import chunked
 
-from berth.batching import batches
-from berth.database import insert_with_ids
+from core.database import insert_with_ids
 from jobs import retries
 from jobs.announcements import announce_end, announce_start
 from jobs.codes import EventCode, RunCode
@@ -151,7 +151,7 @@ def queued_jobs_end(*, jobs: JobQuerySet, why: Reason) -> None:
 
 def queued_jobs_end_each(*, reasons: Mapping[int, Reason]) -> None:
     """Cancels those of the jobs with these ids that are still queued, each for its own reason."""
-    for ids in batches(sorted(reasons), JOBS_PER_TRANSACTION):
+    for ids in chunked(sorted(reasons), JOBS_PER_TRANSACTION):
         with transaction.atomic():
             locked_jobs_cancel(reasons={job: reasons[job.pk] for job in jobs_lock(ids) if job.state == State.QUEUED})
 

@@ -7,7 +7,7 @@ from django.db.models import Count
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import Conflict
+from core.errors import Conflict
 from jobs.models import Job
 from jobs.states import State
 

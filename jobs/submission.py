@@ -6,7 +6,7 @@ from django.db import IntegrityError, transaction
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import Conflict, Unprocessable
+from core.errors import Conflict, Unprocessable
 from jobs.array_indices import parse_indices
 from jobs.arrays import array_fill
 from jobs.codes import EventCode

@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
-from berth.admin_base import AdministratorsOnly, ReadOnly
+from core.admin import AdministratorsOnly, ReadOnly
 from notices.codes import JOB_EVENTS, DeliveryState
 from notices.deliveries import delivery_retry
 from notices.models import Delivery, Webhook, every_event

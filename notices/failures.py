@@ -1,4 +1,4 @@
-from berth.outbound import quotable
+from core.outbound import quotable
 from notices.codes import Fault
 
 PAUSE_SECONDS = 30

@@ -1,7 +1,7 @@
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from berth.outbound import parse_address
+from core.outbound import parse_address
 from notices.codes import JOB_EVENTS
 
 

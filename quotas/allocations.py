@@ -7,7 +7,7 @@ from operator import attrgetter
 from django.db.models import Count, Q, Sum
 from django.utils import timezone
 
-from berth.database import insert_with_ids
+from core.database import insert_with_ids
 from planning.quota import Charge, Owner, Usage
 from quotas.models import Allocation, ProjectCluster
 from quotas.past_use import use_record

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
 from accounts.selectors import require_manager
-from berth.errors import InvalidField
+from core.errors import InvalidField
 from planning.quota import Limits
 from quotas.allocations import current_usage, projects_lock
 from quotas.allowances import Allowance

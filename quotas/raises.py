@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
 from accounts.selectors import manages, require_manager
-from berth.errors import Forbidden
+from core.errors import Forbidden
 from planning.quota import Owner
 from quotas.allocations import projects_lock
 from quotas.limit_book import LimitBook

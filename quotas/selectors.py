@@ -4,7 +4,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
 from accounts.selectors import memberships_of
-from berth.errors import InvalidField
+from core.errors import InvalidField
 from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
 from quotas.allocations import current_usage
 from quotas.limit_book import LimitBook

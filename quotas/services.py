@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import Project
-from berth.audit.bulk import delete_with_dependents
+from core.audit.bulk import delete_with_dependents
 from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from resources.duties.waking import wake

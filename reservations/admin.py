@@ -8,7 +8,7 @@ from django.utils.timesince import timeuntil
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from berth.admin_base import AdministratorsOnly
+from core.admin import AdministratorsOnly
 from reservations.forms import ReservationForm
 from reservations.models import Reservation
 from reservations.selectors import opening_of

@@ -7,8 +7,8 @@ from django.utils.dates import WEEKDAYS as WEEKDAY_NAMES
 from django.utils.translation import gettext_lazy as _
 from unfold import widgets
 
-from berth.admin_base import checked_form
-from berth.zones import time_zones
+from core.admin import checked_form
+from core.zones import time_zones
 from reservations.checks import reservation_check
 from reservations.validators import WEEKDAYS
 

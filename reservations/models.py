@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project
-from berth.zones import validate_time_zone
+from core.zones import validate_time_zone
 from reservations.validators import WEEKDAYS, validate_one_line, validate_weekday, validate_whole_minute, validate_year
 from reservations.windows import Schedule, Weekly
 from resources.models import Cluster, DeviceType

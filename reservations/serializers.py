@@ -5,7 +5,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import Project
-from berth.api.serializers import Body, Shape
+from core.api.serializers import Body, Shape
 from reservations.models import Purpose
 from reservations.selectors import Sighting
 from reservations.validators import WEEKDAYS

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextareaWidget
 
 from accounts.projects import check_name_is_distinct
-from berth.admin_base import ReadOnly, ReportedAdmin, age, as_lines, checked_form, is_administrator, share
+from core.admin import ReadOnly, ReportedAdmin, age, as_lines, checked_form, is_administrator, share
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
 from resources.picture import inventory_of

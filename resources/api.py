@@ -7,9 +7,9 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from accounts.models import User
-from berth.api.schema import mapping_of
-from berth.api.serializers import Shape
-from berth.api.views import APIView
+from core.api.schema import mapping_of
+from core.api.serializers import Shape
+from core.api.views import APIView
 from resources.models import DEVICE_KINDS, RULES, Cluster, DeviceType
 from resources.report import inventory_report
 

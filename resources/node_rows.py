@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields
 
 from django.db import connection
+from more_itertools import chunked
 
-from berth.batching import batches
 from kube.readings import NodeReading
 from resources.duties.waking import wake
 from resources.models import Inventory, Node
@@ -58,7 +58,7 @@ class NodeRows:
 
 
 def _delete(inventory: Inventory, names: list[str]) -> None:
-    for batch in batches(names, _BATCH):
+    for batch in chunked(names, _BATCH):
         Node.objects.filter(cluster_id=inventory.cluster_id, name__in=batch).delete()
 
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from berth.admin_base import AdministratorsOnly
+from core.admin import AdministratorsOnly
 from usage.models import Prometheus
 from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save
 

@@ -12,8 +12,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import User
-from berth.api.serializers import Body
-from berth.zones import validate_time_zone
+from core.api.serializers import Body
+from core.zones import validate_time_zone
 from usage.idle_nodes import DEFAULT_HOURS
 from usage.periods import DAY, Period, Step, midnight
 from usage.scope import Scope

@@ -10,7 +10,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from accounts.models import User
-from berth.repeats.forms import acts_once
+from core.repeats.forms import acts_once
 from web.kept_forms import Origin, form_keep, origin_of
 
 

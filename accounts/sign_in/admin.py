@@ -15,7 +15,7 @@ from accounts.models import FailedSignIn, GroupRule, Identity, User
 from accounts.sign_in.groups import group_rule_save
 from accounts.sign_in.identities import identities_without_groups, identity_check, identity_delete, identity_save
 from accounts.sign_in.lockouts import lockout_lift, lockouts
-from berth.admin_base import AdministratorsOnly, ReadOnly, ReportedAdmin, RowInline, checked_form
+from core.admin import AdministratorsOnly, ReadOnly, ReportedAdmin, RowInline, checked_form
 
 
 @never_cache

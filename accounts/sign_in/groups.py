@@ -9,7 +9,7 @@ from django.db import transaction
 
 from accounts.models import GroupRule, Identity, Membership, Project, Role, User
 from accounts.projects import membership_delete, membership_save, memberships_delete
-from berth.audit.bulk import BulkWrite, write_with_retries
+from core.audit.bulk import BulkWrite, write_with_retries
 
 K = TypeVar("K")
 

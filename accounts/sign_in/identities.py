@@ -21,7 +21,7 @@ from accounts.models import DIRECTORY_ISSUER, FOLDER_SUFFIX_LENGTH, Identity, Us
 from accounts.sign_in.groups import memberships_follow_groups, memberships_need_more_than, roles_for
 from accounts.sign_in.refusals import NotLinked, SignInRefused
 from accounts.users import user_save
-from berth.audit.origin import Source, changes_from
+from core.audit.origin import Source, changes_from
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 from django.utils.translation import gettext as _
 
-from berth.errors import BerthError
+from core.errors import BerthError
 
 
 class SignInRefused(BerthError):

@@ -9,7 +9,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
-from berth.admin_base import AdministratorsOnly
+from core.admin import AdministratorsOnly
 from jobs.models import Image, ProjectPolicy, Volume
 from jobs.policy.services import grant_delete, grant_save, image_save
 from resources.models import Cluster

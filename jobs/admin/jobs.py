@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 
 from accounts.authentication import caller
-from berth.admin_base import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
+from core.admin import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
 from jobs.admin.changelist import JobChangeList
 from jobs.controls import selection_abandon_pods, selection_cancel, selection_hold, selection_release
 from jobs.credentials import hide_credentials

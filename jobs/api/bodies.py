@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from accounts.models import User
-from berth.api.serializers import Body, ready
+from core.api.serializers import Body, ready
 from jobs.api.fields import (
     MAX_COUNT,
     MAX_PRIORITY,

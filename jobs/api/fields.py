@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from accounts.models import MAX_UNIX_ID
-from berth.api.serializers import Body
+from core.api.serializers import Body
 from jobs.array_indices import parse_indices
 from jobs.credentials import HIDDEN, is_credential
 from jobs.dependencies import After

@@ -8,11 +8,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.parsers import JSONParser
-from berth.api.problems import MEDIA_TYPE
-from berth.api.schema import Problem
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
+from core.api.parsers import JSONParser
+from core.api.problems import MEDIA_TYPE
+from core.api.schema import Problem
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
 from jobs.api.bodies import JobBody
 from jobs.api.fields import MAX_COUNT
 from jobs.importing.job_file import JOB_FILE, job_file_read

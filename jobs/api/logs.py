@@ -7,9 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.downloads import DownloadView
-from berth.api.serializers import Shape
-from berth.api.views import APIView
+from core.api.downloads import DownloadView
+from core.api.serializers import Shape
+from core.api.views import APIView
 from jobs.api.bodies import AttemptQuery
 from jobs.api.views import visible_job
 from jobs.logs.reading import log_download, log_page

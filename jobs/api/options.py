@@ -8,8 +8,8 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from accounts.selectors import memberships_of
-from berth.api.serializers import Shape
-from berth.api.views import APIView
+from core.api.serializers import Shape
+from core.api.views import APIView
 from jobs import models
 from jobs.policy.options import Options, options_of
 

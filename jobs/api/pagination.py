@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.pagination import IdCursor
+from core.api.pagination import IdCursor
 from jobs.api.replies import JobSummary
 from jobs.lists.finding import Listing
 from jobs.models import Job

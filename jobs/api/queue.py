@@ -4,9 +4,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.pagination import NumberedPage, PageQuery, numbered_page
-from berth.api.serializers import Shape
-from berth.api.views import APIView
+from core.api.pagination import NumberedPage, PageQuery, numbered_page
+from core.api.serializers import Shape
+from core.api.views import APIView
 from jobs.api.fields import ShareFields
 from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
 from jobs.lists.queue import Line

@@ -8,7 +8,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import User
-from berth.api.serializers import Shape, ready
+from core.api.serializers import Shape, ready
 from jobs.api.fields import JobFields, OptionalText, ShareFields
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.forecasting.questions import Offer, explain_forecast

@@ -7,10 +7,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.conditional import ConditionalView
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
-from berth.repeats.api import idempotent
+from core.api.conditional import ConditionalView
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
+from core.repeats.api import idempotent
 from jobs.api.bodies import ForecastBody, body_of_spec
 from jobs.api.fields import validate_printable
 from jobs.job_templates import template_delete, template_save

@@ -9,9 +9,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.conditional import ConditionalView
-from berth.api.serializers import ready
-from berth.api.views import APIView
+from core.api.conditional import ConditionalView
+from core.api.serializers import ready
+from core.api.views import APIView
 from jobs.api import bodies, replies
 from jobs.api.pagination import JobPages
 from jobs.bulk_controls import job_control, jobs_cancel

@@ -3,8 +3,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.pagination import numbered_page
-from berth.api.views import APIView
+from core.api.pagination import numbered_page
+from core.api.views import APIView
 from jobs.cluster_map import replies
 from jobs.cluster_map.parameters import GroupsQuery, MapQuery, PagedQuery
 from jobs.cluster_map.sections import Selection

@@ -5,7 +5,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
-from berth.api.pagination import PageQuery
+from core.api.pagination import PageQuery
 from jobs.cluster_map.devices import DeviceState
 from jobs.cluster_map.sections import Selection
 from jobs.cluster_map.topology import Term

@@ -3,8 +3,8 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from berth.api.pagination import NumberedPage
-from berth.api.serializers import Shape
+from core.api.pagination import NumberedPage
+from core.api.serializers import Shape
 from jobs.cluster_map.sums import NodeSums
 from jobs.states import State
 from planning.snapshot import Closure

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import User
-from berth.errors import InvalidField
+from core.errors import InvalidField
 from jobs.codes import RunCode
 from jobs.forecasting.offers import merged
 from jobs.forecasting.questions import Offer, Question, ask

@@ -7,7 +7,7 @@ import yaml
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import InvalidField
+from core.errors import InvalidField
 from jobs.array_indices import parse_indices
 from jobs.credentials import HIDDEN, is_credential
 from jobs.forecasting.inquiry import inquire

@@ -7,7 +7,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Role, User
-from berth.errors import BerthError, InvalidField
+from core.errors import BerthError, InvalidField
 from jobs.array_indices import parse_indices
 from jobs.codes import RunCode
 from jobs.dependencies import dependencies_check

@@ -8,8 +8,8 @@ from typing import Any
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
-from berth.api.problems import field_errors
-from berth.api.serializers import check_size, ready
+from core.api.problems import field_errors
+from core.api.serializers import check_size, ready
 from jobs.api.bodies import JobBody
 from jobs.importing.directives import Option
 from jobs.importing.open_types import OpenType, OpenTypes, types_meant

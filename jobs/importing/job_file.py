@@ -6,11 +6,11 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
-from berth.api.problems import field_errors
-from berth.api.serializers import ready, unknown_key_message
 from berth.documents import values
 from berth.documents.items import DocumentError, Item, Remark
 from berth.documents.reading import Bounds, read_document
+from core.api.problems import field_errors
+from core.api.serializers import ready, unknown_key_message
 from jobs.api.bodies import JobBody
 from jobs.api.fields import Variables
 from jobs.durations import parse_duration

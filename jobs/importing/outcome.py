@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from berth.errors import BerthError
+from core.errors import BerthError
 
 MOST_LISTED = 100
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from django.db import connection
 from django.db.models import Q
 from django.db.models.expressions import RawSQL
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.models import ArrayRole
 from jobs.models.jobs import LIST_KEYS
 from jobs.states import FINAL
@@ -83,7 +83,7 @@ class Runs:
         if not parts:
             return []
         while len(parts) > 1:
-            parts = [_merged(some, order, count) for some in batches(parts, _MOST_IN_A_UNION)]
+            parts = [_merged(some, order, count) for some in chunked(parts, _MOST_IN_A_UNION)]
         return RawSQL(f"SELECT id FROM ({parts[0].text}) page", parts[0].values)
 
     def count_by_state(self) -> dict[str, int]:
@@ -91,7 +91,7 @@ class Runs:
         runs = (scope.run("state", role, _among(self.states)) for scope, role in product(self.scopes, ArrayRole))
         parts = [Sql(f"SELECT state, COUNT(*) FROM {run.text} GROUP BY state", run.values) for run in runs]
         with connection.cursor() as cursor:
-            for some in batches(parts, _MOST_IN_A_UNION):
+            for some in chunked(parts, _MOST_IN_A_UNION):
                 cursor.execute(*_joined(" UNION ALL ", some))  # type: ignore[arg-type]
                 for state, count in cursor.fetchall():
                     counts[state] += count

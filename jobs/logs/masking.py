@@ -8,7 +8,7 @@ from django.views.decorators.debug import sensitive_variables
 
 from accounts.models import Secret, User
 from accounts.secrets import decrypt, encrypt
-from berth.errors import Forbidden
+from core.errors import Forbidden
 from jobs.credentials import SHORTEST_SEARCHED, credentials_in
 from jobs.manifests.shell import main_arguments
 from jobs.models import Attempt, MaskedValue

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import BerthError, InvalidField, Unavailable
-from berth.spooling import in_blocks
+from core.errors import BerthError, InvalidField, Unavailable
+from core.spooling import in_blocks
 from jobs.logs.files import file_read
 from jobs.logs.masking import Mask, mask_of
 from jobs.manifests import pod_names

@@ -2,8 +2,8 @@
 
 from django.db import transaction
 from django.utils import timezone
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.codes import EventCode
 from jobs.models import Event, Job
 from jobs.overflow.moves import movable
@@ -36,7 +36,7 @@ class Host:
         return decision.placement is not None
 
     def commit(self, *, origin: Cluster) -> None:
-        for plans in batches(self._plans.items(), _BATCH):
+        for plans in chunked(self._plans.items(), _BATCH):
             self._commit(dict(plans), origin)
 
     @transaction.atomic

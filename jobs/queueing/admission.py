@@ -2,8 +2,8 @@
 
 from django.conf import settings
 from django.db import transaction
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.codes import RunCode
 from jobs.departures import departures_settle
 from jobs.dependencies import dependencies_settle
@@ -42,7 +42,7 @@ def _pass(cluster: Cluster, marks: Marks) -> None:
     made = pass_publish(cluster=cluster, marks=marks)
     outlook = made.outlook
     starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]
-    for plans in batches(starting, _BATCH):
+    for plans in chunked(starting, _BATCH):
         plans_commit(cluster, dict(plans))
     _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
     if made.is_large:

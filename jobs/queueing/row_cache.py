@@ -5,8 +5,7 @@ from typing import Any, Generic, TypeVar
 from django.conf import settings
 from django.db.models import CharField, Model, QuerySet
 from django.db.models.functions import Cast
-
-from berth.batching import batches
+from more_itertools import chunked
 
 M = TypeVar("M", bound=Model)
 
@@ -30,7 +29,7 @@ class RowCache(Generic[M]):
             return list(rows.order_by("pk")) if signs else []
         wanted = (sign[0] for sign in signs if sign not in known)
         fetched: dict[int, M] = {}
-        for keys in batches(wanted, _AT_ONCE):
+        for keys in chunked(wanted, _AT_ONCE):
             fetched |= {row.pk: row for row in rows.filter(pk__in=keys)}
         found = {sign: row for sign in signs if (row := known.get(sign) or fetched.get(sign[0]))}
         self._rows[shelf] = found

@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from django.utils import timezone
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.models import Job
 from jobs.queueing.marks import marks_of
 from jobs.queueing.pacing import latest_pass
@@ -60,5 +60,5 @@ def _record_reasons(cluster: Cluster, made: Pass) -> None:
         if not decision.placement and reasons != told.get(job.pk, reasons):
             changed[json.dumps(reasons)].append(job.pk)
     for encoded, job_ids in changed.items():
-        for some in batches(job_ids, _AT_ONCE):
+        for some in chunked(job_ids, _AT_ONCE):
             waiting.filter(pk__in=some).update(reasons=json.loads(encoded))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.core.exceptions import ValidationError
 
-from berth.errors import BerthError
+from core.errors import BerthError
 from planning.quota import Limits, Owner
 from planning.replay import Run
 from planning.request import MEBIBYTE, JobKind, Request

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from django.db import transaction
+from more_itertools import chunked
 
 from accounts.models import User
-from berth.batching import batches
 from jobs.codes import RunCode
 from jobs.lifecycle import attempt_close, attempt_stop
 from jobs.manifests import Manifest
@@ -110,7 +110,7 @@ def _adopt(strays: list[_Stray], outcome: Reconciliation) -> set[int]:
     for stray in strays:
         by_job[stray.number_in(labels.JOB)].append(stray)
     going_on = set()
-    for some in batches(sorted(by_job), 500):
+    for some in chunked(sorted(by_job), 500):
         for job in Job.objects.filter(pk__in=some, state__in=UNFINISHED).order_by("pk"):
             last = job.attempts.last()
             later = [each for each in by_job[job.pk] if each.number_in(labels.ATTEMPT) > (last.number if last else 0)]
@@ -161,7 +161,7 @@ def _hold_all_but(going_on: set[int], outcome: Reconciliation) -> None:
             by_owner[owner].append(pk)
     for owner, ids in by_owner.items():
         why = reason(RunCode.HELD, by=owner, afterRestore=True)
-        for some in batches(ids, 500):
+        for some in chunked(ids, 500):
             Job.objects.filter(pk__in=some).update(held=True)
             Job.objects.filter(pk__in=some, state=State.QUEUED).update(reasons=[why.as_json()])
         record_for_each(ids, why)

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 from django.utils import timezone
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.models import Attempt
 from resources.models import Cluster, Inventory
 
@@ -24,7 +24,7 @@ def attempts_due(cluster: Cluster) -> QuerySet[Attempt]:
 def attempts_named(keys: Collection[str]) -> Iterator[Attempt]:
     """Open or ended, on any cluster, and with few of their columns. A key comes from labels, so it can be any text."""
     job_ids = {int(text) for key in keys if (text := key.partition("-")[0]).isdecimal() and len(text) < 19}
-    for some in batches(job_ids, 500):
+    for some in chunked(job_ids, 500):
         attempts = Attempt.objects.filter(job__in=some).only("job", "number", "cluster", "ended_at").order_by()
         yield from (attempt for attempt in attempts if attempt.key in keys)
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from berth.batching import batches
+from more_itertools import chunked
+
 from jobs.manifests import pod_names
 from jobs.models import Attempt
 from jobs.tracking.containers import only_sidecars_run
@@ -117,7 +118,7 @@ def _selections(attempts: Collection[Attempt] | None) -> Iterator[tuple[str, str
     for attempt in attempts:
         by_namespace["" if scattered else attempt.namespace].add(str(attempt.job_id))
     for namespace, ids in by_namespace.items():
-        for some in batches(sorted(ids), JOBS_TO_A_LOOK):
+        for some in chunked(sorted(ids), JOBS_TO_A_LOOK):
             yield namespace, f"{own},{labels.JOB} in ({','.join(some)})"
 
 

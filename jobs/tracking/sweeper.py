@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from django.utils import timezone
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.lifecycle import leftovers_note
 from jobs.models import Attempt, FullSweep, Leftover, Log
 from jobs.tallies import unknown_note
@@ -51,7 +51,7 @@ def sweep(cluster: Cluster) -> None:
 
 
 def _sweep_leftovers(connection: Connection, ids: list[int]) -> None:
-    for some in batches(ids, JOBS_TO_A_LOOK):
+    for some in chunked(ids, JOBS_TO_A_LOOK):
         attempts = list(Attempt.objects.filter(pk__in=some).only("job", "number", "cluster", "namespace"))
         seen = look(connection, only=attempts)
         _forget([attempt.pk for attempt in attempts if attempt.key not in seen])
@@ -85,7 +85,7 @@ def _report_unknown(cluster: Cluster, unknown: list[Sighting]) -> None:
 
 
 def _clear(connection: Connection, unwanted: Mapping[str, Sighting], ended: list[Attempt]) -> None:
-    awaited = {key for some in batches(ended, 500) for key in _with_logs_to_keep(some)}
+    awaited = {key for some in chunked(ended, 500) for key in _with_logs_to_keep(some)}
     for key, sighting in unwanted.items():
         # What still holds a node goes at once, and its log is followed while it stops.
         if not (sighting.at_rest and key in awaited):
@@ -98,5 +98,5 @@ def _with_logs_to_keep(attempts: list[Attempt]) -> set[str]:
 
 
 def _forget(leftovers: list[int]) -> None:
-    for some in batches(leftovers, 500):
+    for some in chunked(leftovers, 500):
         Leftover.objects.filter(pk__in=some).delete()

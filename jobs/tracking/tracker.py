@@ -11,8 +11,8 @@ from datetime import datetime, timedelta
 
 from django.db import Error as DatabaseError
 from django.utils import timezone
+from more_itertools import chunked
 
-from berth.batching import batches
 from jobs.codes import RunCode
 from jobs.lifecycle import attempt_report, attempt_stop, leftovers_note
 from jobs.logs.masking import with_cause_masked
@@ -87,7 +87,7 @@ class _Tracker:
 
     def run(self, ids: list[int], *, look_at_all: bool) -> None:
         self._create_new()
-        for some in batches(ids, len(ids) if look_at_all else JOBS_TO_A_LOOK):
+        for some in chunked(ids, len(ids) if look_at_all else JOBS_TO_A_LOOK):
             # Attempts are read before the cluster, so an object whose UID is known and that is not listed is gone.
             attempts = [each for each in self._load(set(some) - self._handed_over) if not each.ended_at]
             if not attempts:
@@ -112,7 +112,7 @@ class _Tracker:
     def _load(self, ids: Iterable[int]) -> list[Attempt]:
         attempts = Attempt.objects.select_related("job").defer("holds", "job__command", "job__forecast")
         found = [
-            attempt for some in batches(sorted(ids), 500) for attempt in attempts.filter(pk__in=some).order_by("pk")
+            attempt for some in chunked(sorted(ids), 500) for attempt in attempts.filter(pk__in=some).order_by("pk")
         ]
         for attempt in found:
             attempt.cluster = self.cluster
@@ -145,7 +145,7 @@ class _Tracker:
     def _hand_over(self, attempts: list[Attempt]) -> None:
         handover = Handover(self.connection)
         self._handed_over.update(attempt.pk for attempt in attempts)
-        for some in batches(attempts, _CREATES_TO_A_WRITE):
+        for some in chunked(attempts, _CREATES_TO_A_WRITE):
             ready = []
             for attempt in some:
                 with self._step_of(attempt):

@@ -7,11 +7,11 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.pagination import IdCursor
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Shape
-from berth.api.views import APIView
-from berth.repeats.api import idempotent
+from core.api.pagination import IdCursor
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Shape
+from core.api.views import APIView
+from core.repeats.api import idempotent
 from notices.codes import DeliveryState, Event, Fault
 from notices.deliveries import delivery_retry
 from notices.models import Delivery

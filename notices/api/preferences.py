@@ -6,8 +6,8 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from accounts.models import User
-from berth.api.conditional import ConditionalView
-from berth.api.serializers import Body, Shape
+from core.api.conditional import ConditionalView
+from core.api.serializers import Body, Shape
 from notices.codes import JOB_EVENTS
 from notices.models import Preferences
 from notices.preferences import preferences_of, preferences_set

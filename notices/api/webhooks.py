@@ -6,11 +6,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.models import Project
-from berth.api.conditional import ConditionalView
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
-from berth.repeats.api import idempotent
+from core.api.conditional import ConditionalView
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
+from core.repeats.api import idempotent
 from notices.api.deliveries import NoticeDelivery
 from notices.codes import JOB_EVENTS
 from notices.models import Webhook

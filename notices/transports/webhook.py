@@ -5,7 +5,7 @@ import urllib3
 from django.conf import settings
 from urllib3 import exceptions
 
-from berth.outbound import is_timeout
+from core.outbound import is_timeout
 from notices.codes import Event, Fault
 from notices.failures import PAUSE_SECONDS, NotDelivered
 from notices.models import Delivery, Webhook

@@ -106,4 +106,4 @@ def _join() -> None:
 
 
 def _signer() -> signing.Signer:
-    return signing.Signer(salt=__name__)
+    return signing.Signer(salt="berth.production")  # Signatures in existing databases depend on this salt.

@@ -5,8 +5,8 @@ from django.urls import URLPattern, URLResolver, include, path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from accounts.api import MeView, SecretDetailView, SecretListView, TokenDetailView, TokenListView
-from berth.api.problems import not_found
-from berth.audit.api import AuditListView
+from core.api.problems import not_found
+from core.audit.api import AuditListView
 from quotas.selectors import open_device_types
 from resources.api import InventoryView
 

@@ -6,8 +6,8 @@ from django.contrib import admin
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from berth.admin_base import ReportedAdmin, RowInline, checked_form
-from berth.audit.bulk import with_related_rows
+from core.admin import ReportedAdmin, RowInline, checked_form
+from core.audit.bulk import with_related_rows
 from quotas.admin.fields import CardMemoryAsQuantity
 from quotas.admin.locking import LocksProjects
 from quotas.admin.sheets import SheetsAdmin

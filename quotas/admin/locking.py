@@ -1,6 +1,6 @@
 from collections.abc import Collection
 
-from berth.admin_base import BerthAdmin
+from core.admin import BerthAdmin
 from quotas.allocations import projects_lock
 
 

@@ -12,7 +12,7 @@ from accounts.admin import UserAdmin
 from accounts.models import Membership, User
 from accounts.projects import membership_delete, membership_save, memberships_delete
 from accounts.sign_in.admin import IdentityInline
-from berth.admin_base import ReportedAdmin, RowInline, as_lines, link_to
+from core.admin import ReportedAdmin, RowInline, as_lines, link_to
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.locking import LocksProjects
 from quotas.admin.use import member_use, member_words

@@ -17,7 +17,7 @@ from accounts.models import Project
 from accounts.projects import check_name_is_distinct, project_save
 from accounts.sign_in.admin import GroupRuleInline
 from accounts.sign_in.groups import members_follow_rules
-from berth.admin_base import DeletesInBulk, ReportedAdmin, RowInline, as_lines, checked_form
+from core.admin import DeletesInBulk, ReportedAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
 from quotas.admin.limits import PARTS, LimitInline

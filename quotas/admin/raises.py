@@ -6,7 +6,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
-from berth.admin_base import AdministratorsOnly, checked_form
+from core.admin import AdministratorsOnly, checked_form
 from quotas.admin.fields import CardMemoryAsQuantity
 from quotas.admin.locking import LocksProjects
 from quotas.models import QuotaRaise

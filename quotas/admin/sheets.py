@@ -15,9 +15,9 @@ from django.utils.translation import gettext_lazy as _
 from unfold.decorators import action
 from unfold.widgets import UnfoldAdminFileFieldWidget
 
-from berth.admin_base import BerthAdmin, as_lines, is_administrator
-from berth.errors import Conflict
-from berth.repeats.forms import acts_once
+from core.admin import BerthAdmin, as_lines, is_administrator
+from core.errors import Conflict
+from core.repeats.forms import acts_once
 from quotas.sheets.exporting import export_download
 from quotas.sheets.faults import BadFile, bad_file
 from quotas.sheets.grids import MOST_BYTES

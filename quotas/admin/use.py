@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.utils.translation import gettext as _
 
-from berth.admin_base import as_lines, share
+from core.admin import as_lines, share
 from planning.quota import Owner
 from quotas.allocations import current_usage
 from quotas.limit_book import LimitBook

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from berth.api.serializers import Body
+from core.api.serializers import Body
 from quotas.allowances import Allowance
 from quotas.services import MOST_CORES, MOST_DEVICES
 from quotas.spelling import Written, parse_card_memory, written

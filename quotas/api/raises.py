@@ -11,11 +11,11 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Project, User
 from accounts.selectors import require_manager
-from berth.api.conditional import ConditionalView
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
-from berth.errors import InvalidField
-from berth.repeats.api import idempotent
+from core.api.conditional import ConditionalView
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
+from core.errors import InvalidField
+from core.repeats.api import idempotent
 from quotas.api.fields import AllowanceField
 from quotas.api.standings import Raise, own_project
 from quotas.models import QuotaRaise

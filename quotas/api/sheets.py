@@ -9,12 +9,12 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.downloads import DownloadView
-from berth.api.permissions import IsAdministrator
-from berth.api.problems import MEDIA_TYPE
-from berth.api.schema import Problem
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
+from core.api.downloads import DownloadView
+from core.api.permissions import IsAdministrator
+from core.api.problems import MEDIA_TYPE
+from core.api.schema import Problem
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
 from quotas.sheets.exporting import MEDIA_TYPES, export_download
 from quotas.sheets.grids import MOST_BYTES
 from quotas.sheets.importing import quotas_import

@@ -7,9 +7,9 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Membership, Project, Role
 from accounts.selectors import require_manager, visible_projects
-from berth.api.conditional import ConditionalView
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
+from core.api.conditional import ConditionalView
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
 from quotas.allocations import projects_lock
 from quotas.api.fields import AllowanceField
 from quotas.members import member_quotas_set, member_standings

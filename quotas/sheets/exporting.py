@@ -3,7 +3,7 @@ import io
 from django.http import HttpResponse
 from django.utils import timezone
 
-from berth.api.downloads import FORMULA, csv_of, download
+from core.api.downloads import FORMULA, csv_of, download
 from quotas.sheets.columns import COLUMNS, VALUES
 from quotas.sheets.plan import stored_quotas
 

@@ -3,7 +3,7 @@ from dataclasses import asdict, dataclass
 
 from django.utils.translation import gettext as _
 
-from berth.errors import BerthError
+from core.errors import BerthError
 
 _MOST_SHOWN = 100
 

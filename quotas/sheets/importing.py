@@ -1,9 +1,9 @@
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from berth.audit.bulk import BulkWrite, write_with_retries
-from berth.audit.origin import Source, changes_from
-from berth.errors import Conflict
+from core.audit.bulk import BulkWrite, write_with_retries
+from core.audit.origin import Source, changes_from
+from core.errors import Conflict
 from quotas.allocations import projects_lock
 from quotas.models import MemberQuota
 from quotas.services import limits_changed

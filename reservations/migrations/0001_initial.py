@@ -5,7 +5,7 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
-import berth.zones
+import core.zones
 import reservations.validators
 import resources.validators
 
@@ -106,7 +106,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         max_length=64,
-                        validators=[berth.zones.validate_time_zone],
+                        validators=[core.zones.validate_time_zone],
                         verbose_name="time zone",
                     ),
                 ),

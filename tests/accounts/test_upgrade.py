@@ -11,7 +11,7 @@ from django.utils import timezone
 from accounts.models import Identity, User
 from accounts.tokens import token_create, token_find
 from accounts.users import link_tokens
-from berth.database import migrate_if_needed
+from core.database import migrate_if_needed
 from jobs.manifests.storage import user_folder
 from tests.support.lab import later
 

@@ -4,7 +4,7 @@ from django.contrib.auth.models import Permission
 from django.test import Client
 
 from accounts.models import Membership, Project, User
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from jobs.models import Image, Volume
 from quotas.models import MemberQuota, ProjectQuota
 from resources.models import DeviceType

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from accounts.models import GroupRule, Membership, Project, User
 from accounts.projects import membership_save
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from jobs.models import Image, ProjectPolicy, Volume
 from notices.models import Webhook
 from notices.webhooks import webhook_save

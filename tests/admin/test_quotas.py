@@ -3,7 +3,7 @@ from django.contrib.auth.models import Permission
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from accounts.models import Membership, User
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from quotas.models import MemberQuota, ProjectQuota
 from resources.models import Cluster, DeviceType
 from tests.admin.conftest import address

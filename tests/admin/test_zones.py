@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from berth.audit.models import Entry
-from berth.zones import COOKIE
+from core.audit.models import Entry
+from core.zones import COOKIE
 
 
 @pytest.mark.parametrize(

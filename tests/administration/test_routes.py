@@ -4,8 +4,8 @@ import pytest
 from rest_framework.test import APIClient
 
 from accounts.models import Token, User
-from berth.audit.models import Entry
 from berth.site.sections import current_site
+from core.audit.models import Entry
 from resources.models import Cluster, DeviceType
 from tests.support.cluster_objects import node
 

@@ -5,8 +5,8 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from berth.database import migrate_if_needed
 from berth.production import secret_key_adopt
+from core.database import migrate_if_needed
 from jobs.models import Job
 from jobs.private_variables import private_values
 from tests.backups.conftest import admin, lose_the_database

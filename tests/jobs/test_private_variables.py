@@ -8,7 +8,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.test import Client
 
-from berth.database import migrate_if_needed
+from core.database import migrate_if_needed
 from jobs.models import Attempt, Job, JobTemplate
 from sandbox import Scripted
 from sandbox.runtime import Outcome

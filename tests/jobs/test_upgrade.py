@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from berth.database import migrate_if_needed
+from core.database import migrate_if_needed
 from jobs.models import ArrayRole, Attempt, Job
 from jobs.tracking.due import attempts_due
 from tests.support.cluster_objects import node

@@ -9,7 +9,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.utils import translation
 
 from berth.server.handler import Handler
-from berth.spooling import BLOCK_BYTES
+from core.spooling import BLOCK_BYTES
 
 
 def parts_sent(view, *, leave_after=None):

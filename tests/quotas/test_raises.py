@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from quotas.models import QuotaRaise
 from resources.models import DeviceType
 from tests.admin.conftest import Console

@@ -7,7 +7,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from drf_spectacular.generators import SchemaGenerator
 
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from quotas.models import ProjectQuota
 from quotas.sheets.plan import plan_of, stored_quotas
 from tests.quotas.files import HEADINGS

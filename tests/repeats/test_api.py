@@ -4,7 +4,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from accounts.models import Token
-from berth.repeats.models import Receipt
+from core.repeats.models import Receipt
 from quotas.models import QuotaRaise
 from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import node

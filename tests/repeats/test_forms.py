@@ -86,6 +86,6 @@ def test_a_form_whose_first_request_died_is_not_carried_out_again(quotas, monkey
     monkeypatch.setattr("web.views.quotas.redirect", die)
     with pytest.raises(SystemExit):
         quotas.post(data)
-    monkeypatch.setattr("berth.repeats.receipts.WAIT_SECONDS", 0)
+    monkeypatch.setattr("core.repeats.receipts.WAIT_SECONDS", 0)
     assert "Check whether it took effect." in quotas.post(data).text
     assert QuotaRaise.objects.count() == 1

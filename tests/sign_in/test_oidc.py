@@ -5,7 +5,7 @@ from django.test import Client
 
 from accounts.models import Identity, User
 from accounts.users import user_save
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from tests.sign_in.conftest import answer_for, roles, sign_in, sign_in_with, who
 from tests.support.lab import later
 from tests.support.oidc_provider import CLIENT_ID, Provider, key_named

@@ -5,9 +5,9 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from accounts.models import Project, User
-from berth.audit.models import Entry
 from berth.site.models import LastApplied
 from berth.site.sections import current_site
+from core.audit.models import Entry
 from jobs.models import Image
 from resources.models import Cluster, DeviceType
 

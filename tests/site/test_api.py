@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 
 from accounts.models import User
-from berth.audit.models import Entry
 from berth.site.sections import SITE, current_site
+from core.audit.models import Entry
 from tests.site.conftest import vision
 from tests.site.test_grants import everything
 

@@ -1,4 +1,4 @@
-from berth.audit.models import Entry
+from core.audit.models import Entry
 from jobs.models import Volume
 from tests.site.conftest import vision
 from tests.site.test_grants import DATA, HOME, everything

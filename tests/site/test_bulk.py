@@ -11,12 +11,12 @@ from django.test.utils import CaptureQueriesContext
 
 from accounts.models import Membership, Project, User
 from accounts.sign_in.groups import members_follow_rules
-from berth.audit import bulk
-from berth.audit.models import Entry
 from berth.site import applying
 from berth.site.applying import SiteConflict, site_apply
 from berth.site.bodies import site_of_body
 from berth.site.storing import Changes
+from core.audit import bulk
+from core.audit.models import Entry
 from quotas.models import MemberQuota, ProjectQuota
 from quotas.services import limit_save
 from quotas.sheets.importing import quotas_import

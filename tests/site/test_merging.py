@@ -7,9 +7,9 @@ import yaml
 from django.core.management import CommandError
 
 from accounts.models import Membership, Project, User
-from berth.audit.models import Entry
 from berth.site.models import LastApplied
 from berth.site.sections import current_site
+from core.audit.models import Entry
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import ProjectCaps, ProjectQuota
 from resources.models import Cluster, DeviceType

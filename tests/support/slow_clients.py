@@ -129,7 +129,7 @@ def memory_of(pid):
 if __name__ == "__main__":
     import django
 
-    from berth.database import migrate_if_needed
+    from core.database import migrate_if_needed
 
     django.setup()
     migrate_if_needed()

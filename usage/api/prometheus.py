@@ -4,10 +4,10 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.conditional import ConditionalView
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
+from core.api.conditional import ConditionalView
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
 from resources.models import Cluster
 from usage.models import MOST_IDLE_MINUTES, Prometheus
 from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save

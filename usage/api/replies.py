@@ -3,7 +3,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from berth.api.serializers import Shape
+from core.api.serializers import Shape
 from usage.models import DeviceUse
 from usage.prometheus.selectors import curve_of
 

@@ -10,11 +10,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.downloads import DownloadView, csv_of, download
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Body, Shape
-from berth.api.views import APIView
-from berth.errors import Forbidden
+from core.api.downloads import DownloadView, csv_of, download
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Body, Shape
+from core.api.views import APIView
+from core.errors import Forbidden
 from jobs.models import Job
 from usage.api import replies
 from usage.hours import device_hours, total_of

@@ -7,7 +7,7 @@ import msgspec
 import urllib3
 from urllib3 import exceptions
 
-from berth.outbound import is_timeout, quotable
+from core.outbound import is_timeout, quotable
 from usage.models import Fault
 
 TIMEOUT_SECONDS = 10.0

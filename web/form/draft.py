@@ -8,8 +8,8 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from berth.api.problems import field_errors
-from berth.api.serializers import Body
+from core.api.problems import field_errors
+from core.api.serializers import Body
 from jobs.api.bodies import CorrectionBody, ForecastBody, JobBody, body_of
 from jobs.models import Job
 from jobs.spec import JobSpec

@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.errors import BerthError, InvalidField
+from core.errors import BerthError, InvalidField
 from jobs.forecasting.inquiry import Inquiry, inquire
 from jobs.forecasting.questions import explain_forecast
 from jobs.policy.options import Options, options_of

@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
 from accounts.models import User
-from berth.api.problems import field_errors
-from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
+from core.api.problems import field_errors
+from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
 from notices.api.preferences import NoticeSettings, NoticeSettingsBody
 from notices.codes import JOB_EVENTS
 from notices.preferences import preferences_of, preferences_set

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import template
 
-from berth.zones import viewer_zone
+from core.zones import viewer_zone
 from jobs.models import Job
 from usage.prometheus.selectors import troubles, uses_of
 from usage.scope import may_see_use

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 
 from accounts.models import User
 from accounts.selectors import managed_projects
-from berth.zones import time_zones, viewer_zone
+from core.zones import time_zones, viewer_zone
 from quotas.selectors import open_device_types
 from usage.hours import device_hours, total_of
 from usage.idle_nodes import DEFAULT_HOURS, idle_nodes

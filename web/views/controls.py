@@ -15,9 +15,9 @@ from django.utils.translation import ngettext
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.selectors import memberships_of
-from berth.api.problems import field_errors
-from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
-from berth.errors import BerthError, Conflict, Forbidden, InvalidField
+from core.api.problems import field_errors
+from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
+from core.errors import BerthError, Conflict, Forbidden, InvalidField
 from jobs.api.bodies import JobIds, PriorityBody
 from jobs.bulk_controls import job_control, listed_jobs_cancel
 from jobs.controls import check_correction, job_correct, job_prioritise

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from berth.errors import BerthError
+from core.errors import BerthError
 from jobs.arrays import summaries_of
 from jobs.lists.finding import Listing
 from jobs.queueing.places import PlaceBook

@@ -5,8 +5,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST, require_safe
 
 from accounts.selectors import managed_projects
-from berth.api.problems import field_errors
-from berth.errors import BerthError, Conflict, Forbidden
+from core.api.problems import field_errors
+from core.errors import BerthError, Conflict, Forbidden
 from jobs.api.bodies import ForecastBody, body_of_spec
 from jobs.api.templates import TemplateNaming
 from jobs.job_templates import template_delete, template_save

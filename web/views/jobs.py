@@ -10,8 +10,8 @@ from django_htmx.http import HTMX_STOP_POLLING
 
 from accounts.models import User
 from accounts.selectors import managed_projects, visible_projects
-from berth.api.downloads import download
-from berth.errors import InvalidField
+from core.api.downloads import download
+from core.errors import InvalidField
 from jobs.api.bodies import AttemptQuery, JobFilter
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.controls import may_control

@@ -15,9 +15,9 @@ from rest_framework import serializers
 
 from accounts.models import Membership, Project
 from accounts.selectors import managed_projects
-from berth.api.problems import errors_by_field
-from berth.edits.comparing import SHOWN, compare, conflict_message, digests_of
-from berth.errors import Forbidden, InvalidField
+from core.api.problems import errors_by_field
+from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
+from core.errors import Forbidden, InvalidField
 from quotas.allocations import projects_lock
 from quotas.allowances import Allowance
 from quotas.api.raises import RaiseBody, raise_of_body

@@ -7,8 +7,8 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.api import SecretBody
 from accounts.secrets import secret_delete, secret_set
-from berth.api.problems import errors_by_field
-from berth.errors import InvalidField
+from core.api.problems import errors_by_field
+from core.errors import InvalidField
 from web.access import PageRequest, signed_in
 
 

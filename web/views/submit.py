@@ -10,7 +10,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from accounts.models import User
-from berth.errors import BerthError, InvalidField
+from core.errors import BerthError, InvalidField
 from jobs.api.bodies import body_of
 from jobs.forecasting.preview import manifest_preview
 from jobs.lists.finding import Listing

@@ -9,9 +9,9 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.api import TokenBody
 from accounts.tokens import token_create, token_revoke
-from berth.api.problems import errors_by_field
-from berth.errors import Conflict, InvalidField
-from berth.repeats.forms import shown_once
+from core.api.problems import errors_by_field
+from core.errors import Conflict, InvalidField
+from core.repeats.forms import shown_once
 from web.access import PageRequest, signed_in
 
 

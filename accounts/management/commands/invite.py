@@ -7,8 +7,8 @@ from django.db import transaction
 
 from accounts.models import User
 from accounts.users import password_link, password_link_days, user_find, user_save
-from berth.database import migrate_if_needed
-from berth.errors import BerthError
+from core.database import migrate_if_needed
+from core.errors import BerthError
 
 
 class Command(BaseCommand):

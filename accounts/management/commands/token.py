@@ -8,8 +8,8 @@ from django.db import transaction
 from accounts.models import Token, User
 from accounts.tokens import token_create
 from accounts.users import user_find
-from berth.database import migrate_if_needed
-from berth.errors import BerthError
+from core.database import migrate_if_needed
+from core.errors import BerthError
 
 
 class Command(BaseCommand):

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from accounts.sign_in.lockouts import lockout_lift
-from berth.database import migrate_if_needed
+from core.database import migrate_if_needed
 
 
 class Command(BaseCommand):

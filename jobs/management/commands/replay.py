@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError, no_translations
 from django.utils import timezone
 
-from berth.errors import BerthError
+from core.errors import BerthError
 from jobs.replaying import own_history
 from jobs.replaying.figures import HEADINGS, figures_of
 from jobs.replaying.trace_file import like_nodes, read_trace

@@ -19,12 +19,12 @@ from accounts.authentication import caller
 from accounts.models import Project, User
 from accounts.projects import project_save
 from accounts.users import user_save
-from berth.api.conditional import ConditionalView, tagged
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Body
-from berth.audit.bulk import deletion_of, write_with_retries
-from berth.errors import Conflict, InvalidField
 from berth.site.sections import current_site
+from core.api.conditional import ConditionalView, tagged
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Body
+from core.audit.bulk import deletion_of, write_with_retries
+from core.errors import Conflict, InvalidField
 from quotas.allocations import projects_lock
 from resources.models import Cluster, DeviceType
 from resources.services import cluster_save, device_type_save

@@ -3,8 +3,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.permissions import IsAdministrator
-from berth.api.views import APIView
+from core.api.permissions import IsAdministrator
+from core.api.views import APIView
 from jobs.api.replies import JobDetail
 from jobs.api.views import visible_job
 from jobs.controls import job_abandon_pods

@@ -5,10 +5,10 @@ from rest_framework.response import Response
 
 from accounts.models import FailedSignIn
 from accounts.sign_in.lockouts import lockout_lift, lockouts, name_tried
-from berth.api.conditional import ConditionalView
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Shape
-from berth.api.views import APIView
+from core.api.conditional import ConditionalView
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Shape
+from core.api.views import APIView
 
 
 class Lockout(Shape):

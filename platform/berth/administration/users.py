@@ -9,11 +9,11 @@ from accounts.api import NewToken, TokenBody, TokenDetailView, TokenList, TokenS
 from accounts.models import Token, User
 from accounts.tokens import token_create, token_revoke
 from accounts.users import password_link, password_link_days, user_find
-from berth.api.conditional import ConditionalView
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Shape
-from berth.api.views import APIView
-from berth.repeats.api import idempotent
+from core.api.conditional import ConditionalView
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Shape
+from core.api.views import APIView
+from core.repeats.api import idempotent
 
 
 class PasswordLink(Shape):

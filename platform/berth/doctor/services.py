@@ -9,9 +9,9 @@ from kombu import Connection
 
 from accounts.models import User
 from accounts.sign_in.identities import identities_without_groups
-from berth.database import migrations_pending
 from berth.doctor.findings import Finding, failed, ok, warning
 from berth.production import NotShared, log_storage, log_storage_check, secret_key_check, unusable_storage
+from core.database import migrations_pending
 from resources.duties.pause import Pause, pause_cause
 from resources.models import Installation
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from django.utils.translation import gettext as _
 
-from berth.errors import MOST_ERRORS
+from core.errors import MOST_ERRORS
 
 _NAMES_LISTED = 30
 

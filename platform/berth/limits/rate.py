@@ -13,8 +13,8 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext as _
 
 from accounts.sign_in.addresses import client_network
-from berth.errors import TooManyRequests
 from berth.limits.refusals import refusal
+from core.errors import TooManyRequests
 
 _MOST_REMEMBERED = 50_000
 

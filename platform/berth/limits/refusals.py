@@ -1,8 +1,8 @@
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
-from berth.api.problems import problem
-from berth.errors import BerthError
+from core.api.problems import problem
+from core.errors import BerthError
 
 
 def refusal(request: HttpRequest, error: BerthError) -> HttpResponse:

@@ -5,9 +5,9 @@ from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext as _
 
-from berth.api.problems import too_many_fields
-from berth.errors import BerthError, LengthRequired, TooLarge
 from berth.limits.refusals import refusal
+from core.api.problems import too_many_fields
+from core.errors import BerthError, LengthRequired, TooLarge
 
 
 class SizeLimitMiddleware:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from django.conf import settings
 
-from berth.spooling import BLOCK_BYTES
+from core.spooling import BLOCK_BYTES
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 

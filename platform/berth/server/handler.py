@@ -20,7 +20,7 @@ from django.utils import translation
 from whitenoise.middleware import WhiteNoiseFileResponse
 
 from berth.server.bodies import BodyReader, Incomplete, Receive, discard_body
-from berth.spooling import BLOCK_BYTES, in_blocks
+from core.spooling import BLOCK_BYTES, in_blocks
 
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 Result = TypeVar("Result")

@@ -13,7 +13,7 @@ from gunicorn.asgi.parser import LimitRequestHeaders
 from gunicorn.asgi.protocol import ASGIProtocol
 from gunicorn.workers.gasgi import ASGIWorker
 
-from berth.spooling import BLOCK_BYTES
+from core.spooling import BLOCK_BYTES
 
 _SPARE_FILES = 256  # For the database, Redis, the log storage, and connections that were only just accepted.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)

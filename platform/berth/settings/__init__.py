@@ -31,9 +31,9 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "corsheaders",
     "auditlog",
-    "berth.audit",
+    "core.audit",
     "berth.site",
-    "berth.repeats",
+    "core.repeats",
     "accounts",
     "resources",
     "quotas",
@@ -53,13 +53,13 @@ MIDDLEWARE = [
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
-    "berth.zones.AdminZoneMiddleware",
+    "core.zones.AdminZoneMiddleware",
     "django.middleware.common.CommonMiddleware",
     "berth.limits.rate.RateLimitMiddleware",
     "berth.limits.size.SizeLimitMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "berth.audit.origin.OriginMiddleware",
+    "core.audit.origin.OriginMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
@@ -68,7 +68,7 @@ MIDDLEWARE = [
 
 ROOT_URLCONF = "berth.urls"
 
-# berth/audit/tracked.py lists what is recorded.
+# core/audit/tracked.py lists what is recorded.
 AUDITLOG_LOGENTRY_MODEL = "audit.Entry"
 AUDITLOG_STORE_JSON_CHANGES = True
 AUDITLOG_USE_FK_STRING_REPRESENTATION = True

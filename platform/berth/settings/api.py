@@ -7,9 +7,9 @@ REST_FRAMEWORK = {
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_PARSER_CLASSES": ["berth.api.parsers.JSONParser"],
-    "DEFAULT_SCHEMA_CLASS": "berth.api.schema.ProblemAwareSchema",
-    "EXCEPTION_HANDLER": "berth.api.problems.handle_exception",
+    "DEFAULT_PARSER_CLASSES": ["core.api.parsers.JSONParser"],
+    "DEFAULT_SCHEMA_CLASS": "core.api.schema.ProblemAwareSchema",
+    "EXCEPTION_HANDLER": "core.api.problems.handle_exception",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
 }
 SPECTACULAR_SETTINGS = {
@@ -24,8 +24,8 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,
     "ENUM_NAME_OVERRIDES": {
-        "AuditAction": "berth.audit.models.ACTIONS",
-        "AuditSource": "berth.audit.origin.Source",
+        "AuditAction": "core.audit.models.ACTIONS",
+        "AuditSource": "core.audit.origin.Source",
         "BatchSystem": "jobs.models.BatchSystem",
         "DeviceKind": "resources.models.DEVICE_KINDS",
         "Framework": "jobs.models.Framework",

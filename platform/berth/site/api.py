@@ -10,19 +10,19 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from berth.api.conditional import ConditionalView, PreconditionFailed, require_match, tagged
-from berth.api.permissions import IsAdministrator
-from berth.api.problems import MEDIA_TYPE
-from berth.api.schema import Problem
-from berth.api.serializers import Body, Shape
-from berth.audit.models import ACTIONS
 from berth.documents.items import DocumentError
-from berth.errors import Conflict
 from berth.site.applying import SiteConflict, site_apply
 from berth.site.bodies import site_of_body
 from berth.site.merging import Strategy
 from berth.site.records import FILE_NAME
 from berth.site.sections import SITE, current_site
+from core.api.conditional import ConditionalView, PreconditionFailed, require_match, tagged
+from core.api.permissions import IsAdministrator
+from core.api.problems import MEDIA_TYPE
+from core.api.schema import Problem
+from core.api.serializers import Body, Shape
+from core.audit.models import ACTIONS
+from core.errors import Conflict
 
 MOST_ERRORS = 100
 

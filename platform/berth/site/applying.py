@@ -7,8 +7,6 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from berth.audit.bulk import write_with_retries
-from berth.audit.origin import Source, changes_from
 from berth.documents.items import DocumentError, Item, Remark
 from berth.site.checks import Checks
 from berth.site.difference import Change, Shown, difference
@@ -22,6 +20,8 @@ from berth.site.storing import Changes
 from berth.site.tables import Stored
 from berth.site.type_names import Survey, survey_if_needed, with_discovered_types
 from berth.site.wanted import Wanted
+from core.audit.bulk import write_with_retries
+from core.audit.origin import Source, changes_from
 from resources.models import DeviceType
 
 

@@ -10,12 +10,12 @@ from django.utils.translation import gettext as _
 from accounts.models import NEEDS_IDENTITY, GroupRule, Identity, Membership, Project, User
 from accounts.projects import name_clash
 from accounts.sign_in.identities import already_linked
-from berth.database import comparison_keys
 from berth.documents.items import unknown_name_message
 from berth.site.project_rows import allowance_of
 from berth.site.tables import NAMED_BY, Index, Name, Site, Stored, Table, owner_tables
 from berth.site.type_names import Survey
 from berth.site.wanted import Wanted, WantedRow
+from core.database import comparison_keys
 from jobs.models import Image, Volume
 from quotas.links import links_check
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota

@@ -7,12 +7,12 @@ from django.contrib.contenttypes.models import ContentType
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from berth.audit.models import Entry
-from berth.audit.origin import Source
-from berth.audit.wording import change_lines
 from berth.documents.items import Item, Remark
 from berth.site.history import Event, label_of
 from berth.site.tables import Name, Table
+from core.audit.models import Entry
+from core.audit.origin import Source
+from core.audit.wording import change_lines
 
 
 @dataclass

@@ -8,10 +8,10 @@ from typing import Any
 
 from django.contrib.contenttypes.models import ContentType
 
-from berth.audit.models import Entry
-from berth.audit.origin import Source
 from berth.site.records import Applier
 from berth.site.tables import NAMED_BY, Name, Stored, Table, Values, defaults_of, owner_tables
+from core.audit.models import Entry
+from core.audit.origin import Source
 from jobs.models import Volume
 from quotas.models import ProjectCluster
 

@@ -8,11 +8,11 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext as _
 
-from berth.api.serializers import unknown_key_message
 from berth.documents.items import Item
 from berth.documents.values import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
 from berth.site.tables import NAMED_BY, Index, Name, Table, Values
 from berth.site.wanted import Wanted
+from core.api.serializers import unknown_key_message
 
 
 @dataclass

@@ -7,10 +7,10 @@ import json
 from dataclasses import dataclass
 
 from accounts.models import Membership
-from berth.audit.bulk import RowsChanged
 from berth.site.models import LastApplied
 from berth.site.tables import NAMED_BY, RowId, Site
 from berth.site.wanted import Wanted
+from core.audit.bulk import RowsChanged
 from quotas.models import MemberQuota
 
 FILE_NAME = r"[a-z0-9._-]{1,63}"  # No capitals, which MySQL would not tell apart.

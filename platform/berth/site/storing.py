@@ -11,9 +11,9 @@ from accounts.access import access_lost, users_sign_out
 from accounts.models import Identity, Membership, Project, User
 from accounts.sign_in.identities import identity_prepare
 from accounts.users import user_prepare
-from berth.audit.bulk import BulkWrite, RowsChanged
 from berth.site.checks import Checks
 from berth.site.tables import NAMED_BY, Name, Site, Stored, Table, Values, links_by_project, owners_of
+from core.audit.bulk import BulkWrite, RowsChanged
 from jobs.models import Image, Volume
 from jobs.overflow.moves import strays_return
 from quotas.allocations import projects_lock

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Model
 
 from accounts.models import GroupRule, Identity, Membership, Project, User
-from berth.audit.tracked import tracked_fields
+from core.audit.tracked import tracked_fields
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from resources.models import Cluster, DeviceType

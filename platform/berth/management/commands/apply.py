@@ -9,13 +9,13 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connection
 
 from accounts.users import password_link_days, password_links
-from berth.database import migrate_if_needed, migrations_pending
 from berth.documents.items import DocumentError, Item, Remark
 from berth.documents.reading import SITE_FILE, read_document
-from berth.errors import Conflict
 from berth.site.applying import Outcome, SiteConflict, site_apply
 from berth.site.merging import Strategy
 from berth.site.records import FILE_NAME
+from core.database import migrate_if_needed, migrations_pending
+from core.errors import Conflict
 
 _REMARKS_SHOWN = 100
 _CONFLICTS = "It conflicts with these edits. Put their values into the file, or undo them with --force."

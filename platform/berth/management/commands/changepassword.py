@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 
 from accounts.users import password_set, user_find
-from berth.database import migrate_if_needed
+from core.database import migrate_if_needed
 
 
 class Command(BaseCommand):

@@ -12,12 +12,12 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connection, transaction
 
 from accounts.models import User
-from berth.database import migrate_if_needed
 from berth.demo.accounts import sign_in_table
 from berth.demo.dump_site import dump_seed
 from berth.demo.dumps import KUBECTL, Dump, DumpError, KeptDump, read_dump
 from berth.demo.seed import CLUSTER, demo_seed
 from berth.serving import address_of, listen, serve, stop_signal
+from core.database import migrate_if_needed
 from resources.duties.pause import pause_end
 from resources.models import Cluster
 from resources.poller import collect

@@ -5,8 +5,8 @@ from typing import Any
 import yaml
 from django.core.management import BaseCommand
 
-from berth.database import migrate_if_needed
 from berth.site.sections import current_site
+from core.database import migrate_if_needed
 
 
 class Command(BaseCommand):

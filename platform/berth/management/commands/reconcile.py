@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from berth.database import migrate_if_needed
+from core.database import migrate_if_needed
 from jobs.restoring.ids import IDS_TO_SKIP
 from jobs.restoring.reconciling import site_reconcile, site_resume
 from resources.duties.leases import duties_are_running

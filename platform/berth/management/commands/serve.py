@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from berth.database import migrate_if_needed
 from berth.production import require_shared_state
 from berth.serving import address_of, listen, serve
+from core.database import migrate_if_needed
 
 
 class Command(BaseCommand):

@@ -5,8 +5,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Field, Model
-
-from berth.batching import batches
+from more_itertools import chunked
 
 
 def migrations_pending() -> int:
@@ -35,7 +34,7 @@ def comparison_keys(field: "Field[Any, Any]", texts: Collection[str]) -> dict[st
             [field.model._meta.db_table, field.column],
         )
         weight = "WEIGHT_STRING(CONVERT(%s USING {}) COLLATE {})".format(*cursor.fetchone())
-        for batch in batches(texts, 500):
+        for batch in chunked(texts, 500):
             cursor.execute(f"SELECT {', '.join([weight] * len(batch))}", [text.casefold() for text in batch])
             keys.update(zip(batch, cursor.fetchone(), strict=True))
     return keys

@@ -16,11 +16,11 @@ from django.contrib.contenttypes.models import ContentType
 from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connection, connections, transaction
 from django.db.models import CASCADE, Field, Max, Model, QuerySet, UniqueConstraint
 from django.utils.translation import gettext as _
+from more_itertools import chunked
 
-from berth.audit.models import Entry, entry_columns, histories_of
-from berth.audit.tracked import TRACKED, tracked_fields, tracked_models, with_owners
-from berth.batching import batches
-from berth.errors import Conflict
+from core.audit.models import Entry, entry_columns, histories_of
+from core.audit.tracked import TRACKED, tracked_fields, tracked_models, with_owners
+from core.errors import Conflict
 
 T = TypeVar("T")
 
@@ -146,7 +146,7 @@ def _dependents_of(rows: Sequence[Model]) -> Iterator[Model]:
                 loaded = with_related_rows(model._base_manager.all())
                 found = [
                     row
-                    for ids in batches((each.pk for each in rows), _MOST_PARAMETERS)
+                    for ids in chunked((each.pk for each in rows), _MOST_PARAMETERS)
                     for row in loaded.filter(**{f"{field.name}__in": ids})
                 ]
                 yield from _dependents_of(found)
@@ -178,7 +178,7 @@ def _columns(row: Model, fields: "Sequence[Field[Any, Any]]") -> Columns:
 
 
 def _lock_and_compare(model: type[Model], expected: dict[int, tuple[Any, ...]]) -> None:
-    for ids in batches(sorted(expected), _MOST_PARAMETERS):
+    for ids in chunked(sorted(expected), _MOST_PARAMETERS):
         rows = model._base_manager.select_for_update().filter(pk__in=ids).order_by("pk")
         if list(rows.values_list("pk", *_compared(model))) != [(pk, *expected[pk]) for pk in ids]:
             raise RowsChanged
@@ -187,7 +187,7 @@ def _lock_and_compare(model: type[Model], expected: dict[int, tuple[Any, ...]]) 
 def _delete(deleted: dict[type[Model], list[int]]) -> None:
     with disable_auditlog():
         for model, all_ids in deleted.items():
-            for ids in batches(all_ids, _MOST_PARAMETERS):
+            for ids in chunked(all_ids, _MOST_PARAMETERS):
                 counts = model._base_manager.filter(pk__in=ids).delete()[1]
                 if any(label.lower() in TRACKED for label in counts.keys() - {model._meta.label}):
                     raise RowsChanged
@@ -199,7 +199,7 @@ def _update(model: type[Model], writes: list[_Write]) -> None:
     table, key = quote(model._meta.db_table), quote(model._meta.pk.column)
     for field in _fields(model):
         values = ((each.row.pk, each.columns[field.attname]) for each in writes if field.attname in each.columns)
-        for pairs in batches(values, _MOST_PARAMETERS // 3):
+        for pairs in chunked(values, _MOST_PARAMETERS // 3):
             cases, ids = " WHEN %s THEN %s" * len(pairs), ", ".join(["%s"] * len(pairs))
             statement = f"UPDATE {table} SET {quote(field.column)} = CASE {key}{cases} END WHERE {key} IN ({ids})"
             with connection.cursor() as cursor:

@@ -7,14 +7,14 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.pagination import IdCursor
-from berth.api.permissions import IsAdministrator
-from berth.api.serializers import Shape
-from berth.api.views import APIView
-from berth.audit.models import ACTIONS, Entry
-from berth.audit.origin import Source
-from berth.audit.selectors import entries_matching
-from berth.audit.tracked import TRACKED
+from core.api.pagination import IdCursor
+from core.api.permissions import IsAdministrator
+from core.api.serializers import Shape
+from core.api.views import APIView
+from core.audit.models import ACTIONS, Entry
+from core.audit.origin import Source
+from core.audit.selectors import entries_matching
+from core.audit.tracked import TRACKED
 
 
 @extend_schema_field({"type": ["string", "number", "boolean", "array", "object", "null"]})

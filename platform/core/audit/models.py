@@ -6,8 +6,8 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from berth.audit.origin import Source, current_actor, current_site_file, current_source
-from berth.audit.tracked import key_of, with_owners
+from core.audit.origin import Source, current_actor, current_site_file, current_source
+from core.audit.tracked import key_of, with_owners
 
 ACTIONS = [  # In auditlog's order.
     ("created", pgettext_lazy("audit action", "Created")),

@@ -5,9 +5,9 @@ from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers
 
-from berth.api.conditional import ConditionalView
-from berth.api.problems import MEDIA_TYPE
-from berth.api.serializers import Shape
+from core.api.conditional import ConditionalView
+from core.api.problems import MEDIA_TYPE
+from core.api.serializers import Shape
 
 
 class FieldError(Shape):

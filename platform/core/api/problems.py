@@ -15,7 +15,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.settings import api_settings
 
-from berth.errors import MOST_ERRORS, BerthError, InvalidField, TooLarge
+from core.errors import MOST_ERRORS, BerthError, InvalidField, TooLarge
 
 MEDIA_TYPE = "application/problem+json"
 

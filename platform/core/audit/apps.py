@@ -1,11 +1,11 @@
 from django.apps import AppConfig
 from django.utils.translation import gettext_lazy as _
 
-from berth.audit.tracked import TRACKED, tracked_fields, tracked_models
+from core.audit.tracked import TRACKED, tracked_fields, tracked_models
 
 
 class AuditConfig(AppConfig):
-    name = "berth.audit"
+    name = "core.audit"
     verbose_name = _("Audit trail")
 
     def ready(self) -> None:

@@ -12,8 +12,8 @@ from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
 
-from berth.api.serializers import Shape
-from berth.errors import InvalidField
+from core.api.serializers import Shape
+from core.errors import InvalidField
 
 _LARGEST_PAGE = 500
 

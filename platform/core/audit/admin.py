@@ -9,11 +9,11 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 
-from berth.admin_base import AdministratorsOnly, ReadOnly, as_lines, history_address
-from berth.audit.models import ACTIONS, Entry
-from berth.audit.selectors import entries_matching
-from berth.audit.tracked import tracked_models
-from berth.audit.wording import change_lines
+from core.admin import AdministratorsOnly, ReadOnly, as_lines, history_address
+from core.audit.models import ACTIONS, Entry
+from core.audit.selectors import entries_matching
+from core.audit.tracked import tracked_models
+from core.audit.wording import change_lines
 
 admin.site.unregister(Entry)  # django-auditlog's own page: unthemed, and it fails without MySQL's time zone tables.
 

@@ -4,8 +4,8 @@ from typing import Any
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Q, QuerySet
 
-from berth.audit.models import ACTIONS, Entry
-from berth.audit.tracked import tracked_models
+from core.audit.models import ACTIONS, Entry
+from core.audit.tracked import tracked_models
 
 
 def entries_matching(

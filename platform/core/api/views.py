@@ -8,8 +8,8 @@ from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers, views
 from rest_framework.request import Request
 
-from berth.api.serializers import refuse_unknown
-from berth.errors import InvalidField
+from core.api.serializers import refuse_unknown
+from core.errors import InvalidField
 
 
 class _Input(NamedTuple):

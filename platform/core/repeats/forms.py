@@ -16,8 +16,8 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
-from berth.errors import Conflict
-from berth.repeats.receipts import run_once
+from core.errors import Conflict
+from core.repeats.receipts import run_once
 
 R = TypeVar("R", bound=HttpResponse)
 

@@ -23,8 +23,8 @@ from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
-from berth.errors import Conflict, Unprocessable
-from berth.repeats.models import Receipt
+from core.errors import Conflict, Unprocessable
+from core.repeats.models import Receipt
 
 T = TypeVar("T")
 
@@ -90,4 +90,4 @@ def _prune() -> None:
 
 
 def _digest(purpose: str, value: object) -> bytes:
-    return salted_hmac(f"berth.repeats.{purpose}", json.dumps(value, sort_keys=True), algorithm="sha256").digest()
+    return salted_hmac(f"core.repeats.{purpose}", json.dumps(value, sort_keys=True), algorithm="sha256").digest()

@@ -7,7 +7,7 @@ from typing import Any
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from berth.audit.models import BLANK, Entry
+from core.audit.models import BLANK, Entry
 from kube.quantities import format_amount
 
 _UNITS = {"cpu_millis": "cpu", "memory_bytes": "memory"}

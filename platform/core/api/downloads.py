@@ -8,7 +8,7 @@ from django.utils.http import content_disposition_header
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
-from berth.api.views import APIView
+from core.api.views import APIView
 
 FORMULA = re.compile(r"\s|[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Also the full-width signs.
 _NUMBER_OR_DATE = re.compile(r"(?![1-9]\d{0,10}$)\d[\d.eE+-]*")  # A user 007 would come back from Excel as 7.

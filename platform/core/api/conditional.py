@@ -13,8 +13,8 @@ from django.utils.translation import gettext as _
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.views import APIView
-from berth.errors import BerthError
+from core.api.views import APIView
+from core.errors import BerthError
 
 
 class PreconditionFailed(BerthError):

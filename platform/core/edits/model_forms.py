@@ -10,7 +10,7 @@ from django.db.models import Model
 from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
-from berth.edits.comparing import SHOWN, Comparison, compare, conflict_message, digests_of
+from core.edits.comparing import SHOWN, Comparison, compare, conflict_message, digests_of
 
 ROW_ID = re.compile("[0-9]{1,18}")
 

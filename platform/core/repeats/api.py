@@ -8,8 +8,8 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from berth.api.views import APIView
-from berth.repeats.receipts import run_once
+from core.api.views import APIView
+from core.repeats.receipts import run_once
 
 _HEADER = OpenApiParameter(
     "Idempotency-Key", str, "header", description="A repeat gets the first reply. With another request it gets 422."

@@ -23,10 +23,10 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
 
-from berth.audit.bulk import delete_with_dependents, with_related_rows, write_with_retries
-from berth.audit.tracked import TRACKED, key_of
-from berth.edits.model_forms import ROW_ID, MergingForm, MergingFormSet
-from berth.repeats.forms import acts_once, shown_once
+from core.audit.bulk import delete_with_dependents, with_related_rows, write_with_retries
+from core.audit.tracked import TRACKED, key_of
+from core.edits.model_forms import ROW_ID, MergingForm, MergingFormSet
+from core.repeats.forms import acts_once, shown_once
 
 
 def is_administrator(request: HttpRequest) -> bool:

@@ -1,0 +1,1 @@
+"""What every app builds on. Nothing here imports an app or the `berth` package."""
