@@ -75,11 +75,11 @@ def _apply(folder: Path, site: dict[str, Any], *options: str) -> Callable[[], No
 
 
 def _import(members: int) -> None:
-    from quotas.sheets.importing import quotas_import
-    from quotas.sheets.rows import table_read
+    from quotas.import_export.columns import read_quota_table
+    from quotas.import_export.importing import quotas_import
 
     lines = ["project,user,deviceType,limit", *(f"class,user{number},T4,3" for number in range(members))]
-    quotas_import(rows=table_read("\n".join(lines).encode()).rows)
+    quotas_import(rows=read_quota_table("\n".join(lines).encode()).rows)
 
 
 def _delete_project() -> None:

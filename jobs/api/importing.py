@@ -15,9 +15,9 @@ from core.api.serializers import Body, Shape
 from core.api.views import APIView
 from jobs.api.bodies import JobBody
 from jobs.api.fields import MAX_COUNT
-from jobs.importing.job_file import JOB_FILE, job_file_read
-from jobs.importing.open_types import open_types_of
-from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
+from jobs.importing.device_types import load_open_types
+from jobs.importing.job_file import JOB_FILE_LIMITS, parse_job_file
+from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from jobs.models import Framework
 
 _OVERRIDE = "What you will submit it with, whatever the script says. It shapes the reading and the warnings."
@@ -84,8 +84,8 @@ class ScriptParseView(APIView):
         body = ScriptBody(data=request.data)
         body.is_valid(raise_exception=True)
         fields = dict(body.validated_data)
-        content = fields.pop("script", None) or fields.pop("file").read(MOST_SCRIPT_BYTES + 1)
-        return Response(ImportedJob(script_read(content, open_types_of(caller(request)), **fields)).data)
+        content = fields.pop("script", None) or fields.pop("file").read(MAX_SCRIPT_BYTES + 1)
+        return Response(ImportedJob(parse_script(content, load_open_types(caller(request)), **fields)).data)
 
 
 class JobFileParseView(APIView):
@@ -96,4 +96,4 @@ class JobFileParseView(APIView):
         """The job that a YAML or JSON file describes. Nothing is stored."""
         body = JobFileBody(data=request.data)
         body.is_valid(raise_exception=True)
-        return Response(ImportedJob(job_file_read(body.validated_data["file"].read(JOB_FILE.bytes + 1))).data)
+        return Response(ImportedJob(parse_job_file(body.validated_data["file"].read(JOB_FILE_LIMITS.bytes + 1))).data)

@@ -8,7 +8,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from jobs.importing.outcome import Caveat, Concern
+from jobs.importing.results import ParseWarning, WarningCode
 from jobs.manifests.batch import VARIABLES
 from jobs.models import Framework
 
@@ -38,10 +38,10 @@ _VARIABLE = re.compile(r"\$\{?((?:SLURMD?|PBS)_\w+)")
 _ASSIGNED = re.compile(r"\b((?:SLURMD?|PBS)_\w+)=")
 
 
-def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[Caveat]:
+def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarning]:
     if re.match(r"#!\s*/\S+\s+(-\w*l|--login)", lines[0]):
         message = _("A login shell may replace the image's PATH. Remove the option if a command is not found.")
-        yield Caveat(1, message, Concern.ADAPTED)
+        yield ParseWarning(1, message, WarningCode.ADAPTED)
     if lines[0].startswith("#!/") and not re.search(r"[/ ](ba|da|k|z|t?c)?sh\b", lines[0]):
         return  # Its lines are no shell commands.
     code = [(number, without_comment(line)) for number, line in enumerate(lines, start=1)]
@@ -51,12 +51,12 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[Caveat]:
         continued = f"{line[:-1]} {next_line[:40]}" if line.endswith("\\") else line
         for pattern, words in advice if line else ():
             if (found := pattern.search(continued)) and found.start(1) < len(line):
-                yield Caveat(number, f"{found[1][:60]}: {words}", Concern.UNAVAILABLE_COMMAND)
+                yield ParseWarning(number, f"{found[1][:60]}: {words}", WarningCode.UNAVAILABLE_COMMAND)
         for name in _VARIABLE.findall(line):
             if name not in known:
                 known.add(name)
                 message = _("Berth does not set %(name)s. Give it a value in the script.") % {"name": name[:80]}
-                yield Caveat(number, message, Concern.UNSET_VARIABLE)
+                yield ParseWarning(number, message, WarningCode.UNSET_VARIABLE)
 
 
 def without_comment(line: str) -> str:

@@ -1,15 +1,17 @@
 """Directives that PBS and Slurm spell alike."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from jobs.api.fields import MAX_TASKS_PER_NODE
 from jobs.dependencies import After
-from jobs.importing.directives import Option
-from jobs.importing.findings import Findings, filled
-from jobs.importing.outcome import Concern
-from jobs.importing.units import count_of, is_placeholder, refusal
+from jobs.importing.builder import JobBuilder, required_value
+from jobs.importing.directives import Option, format_memory, is_placeholder, option_error, parse_count
+from jobs.importing.results import ParseError, WarningCode
 
 ABOUT_LOGS = gettext_lazy("Berth keeps the output and the errors together, as the job's log.")
 ABOUT_MAIL = gettext_lazy("Choose your mail on Berth's Notices page.")
@@ -23,29 +25,29 @@ _JOB_ID = re.compile(r"([0-9]{1,18})(\[\])?([.@][\w.@-]+)?")
 _ASSIGNMENT = re.compile(r"""(?:[^,'"]|'[^']*'|"[^"]*"|['"])+""")
 
 
-def read_time(findings: Findings, option: Option, seconds: int) -> None:
+def read_time(builder: JobBuilder, option: Option, seconds: int) -> None:
     if seconds:
-        findings.set("timeLimitSeconds", seconds, option)
+        builder.set("timeLimitSeconds", seconds, option)
     else:
-        findings.warn(option, _("The job gets its project's default time limit, if there is one."), Concern.ADAPTED)
+        builder.warn(option, _("The job gets its project's default time limit, if there is one."), WarningCode.ADAPTED)
 
 
-def read_priority(findings: Findings, option: Option, *, sign: int = 1) -> None:
+def read_priority(builder: JobBuilder, option: Option, *, sign: int = 1) -> None:
     if not re.fullmatch(r"[-+]?[0-9]{1,10}", option.value):
-        raise refusal(option, _("Write a whole number."))
-    findings.set("priority", findings.job.get("priority", 0) + sign * int(option.value), option)
+        raise option_error(option, _("Write a whole number."))
+    builder.set("priority", builder.job.get("priority", 0) + sign * int(option.value), option)
 
 
-def read_array(findings: Findings, option: Option) -> None:
-    indices, capped, most = filled(option).partition("%")
-    findings.set("arrayIndices", indices.removeprefix("[").removesuffix("]") or "none", option)
-    if capped and count_of(option, most, least=0):
-        findings.set("arrayMaxRunning", count_of(option, most), option)
+def read_array(builder: JobBuilder, option: Option) -> None:
+    indices, capped, most = required_value(option).partition("%")
+    builder.set("arrayIndices", indices.removeprefix("[").removesuffix("]") or "none", option)
+    if capped and parse_count(option, most, least=0):
+        builder.set("arrayMaxRunning", parse_count(option, most), option)
 
 
-def read_dependencies(findings: Findings, option: Option) -> None:
-    if "?" in filled(option):
-        raise refusal(option, _("A job can wait for all of several jobs, but not for any one of them."))
+def read_dependencies(builder: JobBuilder, option: Option) -> None:
+    if "?" in required_value(option):
+        raise option_error(option, _("A job can wait for all of several jobs, but not for any one of them."))
     found: list[dict[str, object]] = []
     for condition in option.value.split(","):
         kind, *ids = condition.split(":") if not condition[:1].isdecimal() else ("afterany", condition)
@@ -53,32 +55,91 @@ def read_dependencies(findings: Findings, option: Option) -> None:
         after = _AFTER.get(kind.lower().removesuffix("array"))
         if kind.lower() == "aftercorr":
             after = After.SUCCESS
-            findings.warn(part, _("Each job waits until the whole of that array has succeeded."), Concern.ADAPTED)
+            builder.warn(part, _("Each job waits until the whole of that array has succeeded."), WarningCode.ADAPTED)
         numbers = [_JOB_ID.fullmatch(each) for each in ids]
         if after is None:
-            findings.ignore(part, _("A job can wait for afterok, afternotok or afterany."))
+            builder.ignore(part, _("A job can wait for afterok, afternotok or afterany."))
         elif not numbers or not all(numbers):
-            findings.ignore(part, _("Give the ids of Berth's jobs or arrays, as in afterok:12:13."))
+            builder.ignore(part, _("Give the ids of Berth's jobs or arrays, as in afterok:12:13."))
         else:
             found += [{"job": int(number[1]), "after": after.value} for number in numbers if number]
     if found:
-        findings.set("dependencies", [*findings.job.get("dependencies", ()), *found], option)
+        builder.set("dependencies", [*builder.job.get("dependencies", ()), *found], option)
 
 
-def read_variables(findings: Findings, option: Option) -> None:
+def read_variables(builder: JobBuilder, option: Option) -> None:
     for each in _ASSIGNMENT.findall(option.value):
         name, equals, value = each.lstrip().partition("=")
         part = Option(option.name, each, option.line)
         if not equals:
             if name.upper() not in ("NONE", "NIL"):
-                findings.ignore(part, str(ABOUT_SHELL_VARIABLES))
+                builder.ignore(part, str(ABOUT_SHELL_VARIABLES))
             continue
         if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
             value = value[1:-1]
-        if findings.job.get("env", {}).get(name, value) != value:
-            findings.warn(part, _("It replaces an earlier value."), Concern.ADAPTED)
+        if builder.job.get("env", {}).get(name, value) != value:
+            builder.warn(part, _("It replaces an earlier value."), WarningCode.ADAPTED)
         if is_placeholder(value):
-            findings.warn(part, _("The value is passed as it stands: directives expand nothing."), Concern.ADAPTED)
-        with findings.dispensable():
-            variable = findings.checked("env", {name: value}, part)
-            findings.job.setdefault("env", {}).update(variable)
+            builder.warn(part, _("The value is passed as it stands: directives expand nothing."), WarningCode.ADAPTED)
+        with builder.dispensable():
+            variable = builder.checked("env", {name: value}, part)
+            builder.job.setdefault("env", {}).update(variable)
+
+
+# A job's size, once either system's directives have been worked out for one node.
+
+
+@dataclass(frozen=True)
+class Amount:
+    amount: int
+    option: Option
+
+
+def set_size(
+    builder: JobBuilder,
+    *,
+    nodes: Amount | None,
+    devices: Amount | None,
+    cpus: Amount | None,
+    memory: Amount | None,
+    tasks: Amount | None,
+) -> None:
+    """All but `nodes` are for each node. Memory is in bytes."""
+    if nodes:
+        builder.set("nodes", nodes.amount, nodes.option)
+    if devices:
+        builder.set("devicesPerNode", devices.amount, devices.option)
+    if cpus:
+        builder.set("cpu", str(cpus.amount), cpus.option)
+    if memory and memory.amount:
+        builder.set("memory", format_memory(memory.amount), memory.option)
+    elif memory:
+        builder.ignore(memory.option, _("The job gets Berth's default memory, not all of a node's. Give an amount."))
+    if tasks and tasks.amount > MAX_TASKS_PER_NODE:
+        raise option_error(tasks.option, _("A node takes at most %(most)s tasks.") % {"most": MAX_TASKS_PER_NODE})
+    builder.tasks_per_node = tasks.amount if tasks else 1
+
+
+def require_agreement(candidates: Iterable[Amount | None]) -> Amount | None:
+    """The one amount that several directives give."""
+    given = [each for each in candidates if each]
+    if other := next((each for each in given if each.amount != given[0].amount), None):
+        raise contradiction(other.option, given[0].option)
+    return given[0] if given else None
+
+
+def contradiction(option: Option, other: Option) -> ParseError:
+    message = _("It contradicts %(other)s in line %(line)s. Keep one of them.")
+    return option_error(option, message % {"other": other, "line": other.line})
+
+
+def devices_per_node(total: Amount, nodes: int) -> Amount:
+    if total.amount % nodes:
+        message = _("Every node of a job has as many GPUs, and %(total)s do not divide among %(nodes)s nodes.")
+        raise option_error(total.option, message % {"total": total.amount, "nodes": nodes})
+    return Amount(total.amount // nodes, total.option)
+
+
+def divide_rounding_up(total: Amount, nodes: int) -> Amount:
+    """Rounded up."""
+    return Amount(-(-total.amount // nodes), total.option)

@@ -6,42 +6,41 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
-from berth.documents import values
-from berth.documents.items import DocumentError, Item, Remark
-from berth.documents.reading import Bounds, read_document
 from core.api.problems import field_errors
 from core.api.serializers import ready, unknown_key_message
+from core.parsing import fields
+from core.parsing.documents import DocumentError, Item, Problem, SizeLimits, read_document
 from jobs.api.bodies import JobBody
 from jobs.api.fields import Variables
 from jobs.durations import parse_duration
-from jobs.importing.outcome import Fault, Imported, Unreadable
+from jobs.importing.results import LineProblem, ParseError, ParseResult
 
-JOB_FILE = Bounds(bytes=256 * 2**10, items=5000)
+JOB_FILE_LIMITS = SizeLimits(bytes=256 * 2**10, items=5000)
 # What the command's options and other schedulers call them. No likeness of spelling would find these.
 _OTHER_NAMES = dict.fromkeys(("gpus", "devices"), "devicesPerNode") | dict.fromkeys(("time", "walltime"), "timeLimit")
 
 AnyField = serializers.Field[Any, Any, Any, Any]
 
 
-def job_file_read(content: bytes) -> Imported:
+def parse_job_file(content: bytes) -> ParseResult:
     try:
-        root = read_document(content, bounds=JOB_FILE)
+        root = read_document(content, bounds=JOB_FILE_LIMITS)
         job = _Record(ready(JobBody)).read_or_report(root)
         root.source.raise_errors()
     except DocumentError as error:
-        raise Unreadable(
-            Fault(each.line or None, str(Remark(each.message, each.path))) for each in error.problems
+        raise ParseError(
+            LineProblem(each.line or None, str(Problem(each.message, each.path))) for each in error.problems
         ) from None
-    return Imported(job, [])
+    return ParseResult(job, [])
 
 
-class _Record(values.Kind):
+class _Record(fields.Kind):
     def __init__(self, body: serializers.Serializer[Any]) -> None:
         self._fields = body.fields
 
     def read(self, item: Item) -> dict[str, Any]:
         found = {}
-        for key, each in values.mapping_of(item).items():
+        for key, each in fields.mapping_of(item).items():
             if key not in self._fields:
                 each.error(unknown_key_message(_OTHER_NAMES.get(key, key), self._fields))
             elif each.value is not None:
@@ -49,7 +48,7 @@ class _Record(values.Kind):
         return found
 
 
-class _Checked(values.Kind):
+class _Checked(fields.Kind):
     def __init__(self, field: AnyField) -> None:
         self._field = field
 
@@ -65,40 +64,40 @@ class _Checked(values.Kind):
         return None
 
 
-class _Seconds(values.Kind):
+class _Seconds(fields.Kind):
     def read(self, item: Item) -> int:
-        text = values.Text().read(item)
-        return values.Whole().read(item) if text.replace(".", "").isdecimal() else parse_duration(text)
+        text = fields.Text().read(item)
+        return fields.Whole().read(item) if text.replace(".", "").isdecimal() else parse_duration(text)
 
 
-class _VariableValue(values.Verbatim):
+class _VariableValue(fields.Verbatim):
     def read(self, item: Item) -> str:
         if item.value is None:
             raise ValidationError(_('There is no value. For an empty one, write "".'))
         return super().read(item)
 
 
-def _kind_of(field: AnyField) -> values.Kind:
+def _kind_of(field: AnyField) -> fields.Kind:
     match field:
         case serializers.Serializer():
             return _Record(field)
         case serializers.ListField():
-            return values.ListOf(_kind_of(field.child))
+            return fields.ListOf(_kind_of(field.child))
         case Variables():
-            return values.MapOf(_VariableValue())
+            return fields.MapOf(_VariableValue())
         case serializers.DictField():
-            return values.MapOf(values.Text())
+            return fields.MapOf(fields.Text())
         case serializers.BooleanField():
-            return values.Flag()
+            return fields.Flag()
         case serializers.IntegerField(field_name="timeLimitSeconds"):
             return _Seconds()
         case serializers.IntegerField(min_value=int(least), max_value=int(most)):
-            return values.Whole(most, least=least)
+            return fields.Whole(most, least=least)
         case serializers.ChoiceField():
-            return values.Choice(*field.choices)
+            return fields.Choice(*field.choices)
         case serializers.CharField(trim_whitespace=False):
-            return values.Verbatim()
-    return values.Text()
+            return fields.Verbatim()
+    return fields.Text()
 
 
 def _place_of(item: Item, path: str) -> Item:

@@ -1,18 +1,154 @@
-"""What each #PBS option means for the job, in PBS Pro and in Torque."""
+"""PBS Pro's chunks, Torque's nodes, and the amounts that either gives for the whole job."""
 
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from jobs.importing import common
-from jobs.importing.directives import Directive, Option
-from jobs.importing.findings import Findings, filled
-from jobs.importing.outcome import unreadable
-from jobs.importing.pbs_size import MODEL_RESOURCES, SIZE_RESOURCES, read_chunks, read_size
-from jobs.importing.units import count_of, pbs_seconds, refusal
+from jobs.importing.builder import JobBuilder, required_value
+from jobs.importing.common import (
+    ABOUT_WHOLE_NODES,
+    Amount,
+    contradiction,
+    devices_per_node,
+    divide_rounding_up,
+    require_agreement,
+    set_size,
+)
+from jobs.importing.directives import (
+    Directive,
+    Option,
+    is_placeholder,
+    option_error,
+    parse_bytes,
+    parse_count,
+    parse_pbs_time,
+)
+from jobs.importing.results import WarningCode, parse_error
+
+MODEL_RESOURCES = ("gpu_model", "gpu_type", "gputype", "gpu_name", "accelerator_model")
+# What each resource counts. Within a chunk it is for that chunk, and outside for the whole job.
+_COUNTED = {
+    **dict.fromkeys(("ngpus", "gpus", "gpu", "naccelerators", "npus", "nnpus"), "devices"),
+    **dict.fromkeys(("ncpus", "procs"), "cpus"),
+    "mem": "memory",
+    "mpiprocs": "tasks",
+}
+SIZE_RESOURCES = ("select", "nodes", "nodect", "place", "ppn", "pmem", *_COUNTED)
+
+
+@dataclass
+class Chunks:
+    """Chunks that are all alike."""
+
+    count: Amount | None = None
+    each: dict[str, Amount] = field(default_factory=dict)
+    models: list[Option] = field(default_factory=list)
+    features: list[Option] = field(default_factory=list)
+
+
+def read_chunks(builder: JobBuilder, given: dict[str, Option]) -> Chunks:
+    if "select" in given and "nodes" in given:
+        raise contradiction(given["nodes"], given["select"])
+    if (option := given.get("select") or given.get("nodes")) is None:
+        return Chunks(Amount(parse_count(given["nodect"]), given["nodect"]) if "nodect" in given else None)
+    kinds = [_chunks(builder, option, text) for text in option.value.split("+")]
+    amounts = [({what: asked.amount for what, asked in kind.each.items()}, kind.models) for kind in kinds]
+    if any(each != amounts[0] for each in amounts):
+        raise option_error(option, _("A job's nodes are all alike. Give one kind of chunk."))
+    count = Amount(sum(kind.count.amount for kind in kinds if kind.count), option)
+    if "nodect" in given:
+        require_agreement([count, Amount(parse_count(given["nodect"]), given["nodect"])])
+    return Chunks(count, kinds[0].each, kinds[0].models, [each for kind in kinds for each in kind.features])
+
+
+def read_size(builder: JobBuilder, given: dict[str, Option], chunks: Chunks) -> None:
+    nodes, each = chunks.count, dict(chunks.each)
+    if _is_packed(builder, given, chunks) and nodes:
+        each = {what: Amount(asked.amount * nodes.amount, asked.option) for what, asked in each.items()}
+        nodes = Amount(1, nodes.option)
+    totals: dict[str, Amount] = {}
+    for name in (name for name in given if name in _COUNTED):
+        _note(totals, _COUNTED[name], _amount(given[name]))
+    if not nodes and (total := totals.get("devices")):
+        nodes = Amount(builder.nodes_for(total.amount, total.option), total.option)
+    count = nodes.amount if nodes else 1
+    for what, total in totals.items():
+        _note(each, what, devices_per_node(total, count) if what == "devices" else divide_rounding_up(total, count))
+    if option := given.get("ppn"):
+        _note_cores(each, option)
+    if option := given.get("pmem"):
+        if "memory" in each:
+            builder.ignore(option, _("The job's memory is taken from mem."))
+        else:
+            processes = each.get("tasks") or each.get("cpus")
+            each["memory"] = Amount(parse_bytes(option, bare=1) * (processes.amount if processes else 1), option)
+    set_size(builder, nodes=nodes, **{what: each.get(what) for what in ("devices", "cpus", "memory", "tasks")})
+
+
+def _chunks(builder: JobBuilder, option: Option, text: str) -> Chunks:
+    parts = text.split(":")
+    if is_placeholder(text) or not all(parts):
+        raise option_error(option, _("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
+    # Without a count there is one chunk. Torque may then name a host.
+    counted = not parts[0][0].isalpha() or (option.name == "select" and "=" not in parts[0])
+    chunks = Chunks(Amount(parse_count(option, parts.pop(0)) if counted else 1, option))
+    for part in parts:
+        name, equals, value = part.partition("=")
+        inner = Option(name.lower(), value, option.line)
+        if not equals:
+            chunks.features.append(Option(name, "", option.line))
+        elif inner.name in ("walltime", "pmem", "place"):
+            raise option_error(inner, _("It is for the whole job. Put a comma before it, not a colon."))
+        elif inner.name in _COUNTED:
+            _note(chunks.each, _COUNTED[inner.name], _amount(inner))
+        elif inner.name == "ppn":
+            _note_cores(chunks.each, inner)
+        elif inner.name in MODEL_RESOURCES:
+            chunks.models.append(inner)
+        else:
+            builder.unknown(inner, (*SIZE_RESOURCES, *MODEL_RESOURCES), SIZE_RESOURCES)
+    return chunks
+
+
+def _amount(option: Option) -> Amount:
+    what = _COUNTED[option.name]
+    return Amount(
+        parse_bytes(option, bare=1) if what == "memory" else parse_count(option, least=int(what != "devices")), option
+    )
+
+
+def _note(amounts: dict[str, Amount], what: str, asked: Amount) -> None:
+    amounts[what] = require_agreement([amounts.get(what), asked]) or asked
+
+
+def _note_cores(amounts: dict[str, Amount], option: Option) -> None:
+    """Torque's node file has a line for each core."""
+    for what in ("cpus", "tasks"):
+        _note(amounts, what, Amount(parse_count(option), option))
+
+
+def _is_packed(builder: JobBuilder, given: dict[str, Option], chunks: Chunks) -> bool:
+    place = given.get("place")
+    words = place.value.lower().split(":") if place else []
+    for word in words:
+        if place and word not in ("pack", "scatter", "vscatter", "free", "shared"):
+            if not word.startswith(("excl", "group=")):
+                raise option_error(place, _("Write place=scatter or place=pack."))
+            builder.ignore(Option("place", word, place.line), str(ABOUT_WHOLE_NODES) if "excl" in word else "")
+    several = chunks.count and chunks.count.amount > 1
+    if several and "select" in given and not {"pack", "scatter", "vscatter"} & set(words):
+        message = _("Each chunk gets a node of its own. To put them all on one, add -l place=pack.")
+        builder.warn(given["select"], message, WarningCode.ADAPTED)
+    return "pack" in words
+
+
+# What each #PBS option means for the job, in PBS Pro and in Torque.
+
 
 _FLAGS = "fGhInVXxz"
 _WITH_VALUE = "AabCcDdeFJjKkLlMmNoPpqRrSTtuvWw"
@@ -31,31 +167,31 @@ _ADVICE = {
 _READ_APART = frozenset((*_SIZING, *MODEL_RESOURCES, "feature", "-A", "-P", "-q", "-J", "-t", "max_run_subjobs"))
 
 
-def read_pbs(findings: Findings, directives: Iterable[Directive]) -> None:
+def read_pbs(builder: JobBuilder, directives: Iterable[Directive]) -> None:
     given: dict[str, Option] = {}
     for directive in directives:
-        with findings.essential():
-            for option in _options_of(findings, directive):
+        with builder.essential():
+            for option in _options_of(builder, directive):
                 if option.name in ("-v", "depend"):  # These add up.
-                    with findings.dispensable():
-                        (common.read_variables if option.name == "-v" else common.read_dependencies)(findings, option)
+                    with builder.dispensable():
+                        (common.read_variables if option.name == "-v" else common.read_dependencies)(builder, option)
                 else:
-                    findings.keep_last(given, option)
+                    builder.keep_last(given, option)
     for name in sorted(given.keys() & {"-A", "-P"}):
-        findings.name_project(given[name])
-    with findings.essential():
-        _read_type_and_size(findings, given)
+        builder.name_project(given[name])
+    with builder.essential():
+        _read_type_and_size(builder, given)
     if walltime := given.get("walltime"):
-        with findings.essential():
-            common.read_time(findings, walltime, pbs_seconds(walltime))
-    with findings.essential():
-        _read_array(findings, given)
+        with builder.essential():
+            common.read_time(builder, walltime, parse_pbs_time(walltime))
+    with builder.essential():
+        _read_array(builder, given)
     for option in (each for name, each in given.items() if name not in _READ_APART):
-        with findings.dispensable():
-            _read_other(findings, option)
+        with builder.dispensable():
+            _read_other(builder, option)
 
 
-def _options_of(findings: Findings, directive: Directive) -> Iterator[Option]:
+def _options_of(builder: JobBuilder, directive: Directive) -> Iterator[Option]:
     """Each resource of -l and each attribute of -W is an option of its own."""
     words, last, line = deque(directive.words), "-l", directive.line
     while words:
@@ -63,8 +199,8 @@ def _options_of(findings: Findings, directive: Directive) -> Iterator[Option]:
         if not re.match("-[A-Za-z]", word) or word[1] not in _FLAGS + _WITH_VALUE:
             advice = _("This is no option. Put a value with spaces in quotes, and a remark after #.")
             if last in ("-l", "-J", "-t") or "=" in word:
-                raise unreadable(line, f"{word[:60]}: {advice}")
-            findings.ignore(Option(word, "", line), advice)
+                raise parse_error(line, f"{word[:60]}: {advice}")
+            builder.ignore(Option(word, "", line), advice)
             continue
         last, value = word[:2], word[2:]
         if word[1] in _FLAGS and value:
@@ -75,18 +211,18 @@ def _options_of(findings: Findings, directive: Directive) -> Iterator[Option]:
         while last in ("-l", "-v") and value.endswith(",") and words and not words[0].startswith("-"):
             value += words.popleft()
         if last == "-l":
-            yield from _resources(findings, Option(last, value, line))
+            yield from _resources(builder, Option(last, value, line))
         elif last == "-W":
-            yield from _attributes(findings, Option(last, value, line))
+            yield from _attributes(builder, Option(last, value, line))
         elif last == "-L":
-            raise unreadable(line, _("Berth does not read -L. Write -l nodes=2:ppn=8:gpus=4."))
+            raise parse_error(line, _("Berth does not read -L. Write -l nodes=2:ppn=8:gpus=4."))
         else:
             yield Option(last, value, line)
 
 
-def _resources(findings: Findings, option: Option) -> Iterator[Option]:
+def _resources(builder: JobBuilder, option: Option) -> Iterator[Option]:
     if not option.value.strip(","):
-        findings.ignore(option, _("It has no value."))
+        builder.ignore(option, _("It has no value."))
     for text in filter(None, map(str.strip, option.value.split(","))):
         name, _equals, value = text.partition("=")
         resource = Option(name.lower(), value, option.line)
@@ -94,58 +230,58 @@ def _resources(findings: Findings, option: Option) -> Iterator[Option]:
         if resource.name in _RESOURCES:
             yield resource
         else:
-            findings.unknown(resource, _RESOURCES, _SIZING)
+            builder.unknown(resource, _RESOURCES, _SIZING)
 
 
-def _attributes(findings: Findings, option: Option) -> Iterator[Option]:
+def _attributes(builder: JobBuilder, option: Option) -> Iterator[Option]:
     for text in re.split(r",(?=\w+=)", option.value):
         name, _equals, value = text.partition("=")
         _refuse_moabs_gpus(Option(option.name, text, option.line), text)
         if name in ("depend", "max_run_subjobs"):
             yield Option(name, value, option.line)
         else:
-            findings.ignore(Option(option.name, text, option.line))
+            builder.ignore(Option(option.name, text, option.line))
 
 
 def _refuse_moabs_gpus(option: Option, text: str) -> None:
     if re.search(r"gres[=:]gpu", text, re.IGNORECASE):
-        raise refusal(option, _("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
+        raise option_error(option, _("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
 
 
-def _read_type_and_size(findings: Findings, given: dict[str, Option]) -> None:
-    chunks = read_chunks(findings, given)
+def _read_type_and_size(builder: JobBuilder, given: dict[str, Option]) -> None:
+    chunks = read_chunks(builder, given)
     for option in (*chunks.models, *(given[name] for name in MODEL_RESOURCES if name in given)):
-        findings.name_model(option, option.value)
+        builder.name_model(option, option.value)
     for option in (*chunks.features, *filter(None, [given.get("feature")])):
-        findings.name_feature(option, option.value or option.name)
+        builder.name_feature(option, option.value or option.name)
     if queue := given.get("-q"):
-        findings.name_queue(queue, queue.value.partition("@")[0])
-    read_size(findings, given, chunks)
+        builder.name_queue(queue, queue.value.partition("@")[0])
+    read_size(builder, given, chunks)
 
 
-def _read_array(findings: Findings, given: dict[str, Option]) -> None:
+def _read_array(builder: JobBuilder, given: dict[str, Option]) -> None:
     array, cap = given.get("-J") or given.get("-t"), given.get("max_run_subjobs")
     if "-J" in given and "-t" in given:
-        findings.ignore(given["-t"], _("Line %(line)s sets it again.") % {"line": given["-J"].line})
+        builder.ignore(given["-t"], _("Line %(line)s sets it again.") % {"line": given["-J"].line})
     if array:
-        common.read_array(findings, array)
+        common.read_array(builder, array)
     if cap and array:
-        findings.set("arrayMaxRunning", count_of(cap), cap)
+        builder.set("arrayMaxRunning", parse_count(cap), cap)
     elif cap:
-        findings.ignore(cap, _("The job is no array."))
+        builder.ignore(cap, _("The job is no array."))
 
 
-def _read_other(findings: Findings, option: Option) -> None:
+def _read_other(builder: JobBuilder, option: Option) -> None:
     match option.name:
         case "-N":
-            findings.set("name", filled(option), option)
+            builder.set("name", required_value(option), option)
         case "-d" | "-w":
-            findings.set("workingDirectory", filled(option), option)
+            builder.set("workingDirectory", required_value(option), option)
         case "-p":
-            common.read_priority(findings, option)
+            common.read_priority(builder, option)
         case "-S":
-            findings.shell = Option(option.name, filled(option).partition("@")[0], option.line)
+            builder.shell = Option(option.name, required_value(option).partition("@")[0], option.line)
         case "-r" if option.value == "n":
-            findings.set("retries", 0, option)
+            builder.set("retries", 0, option)
         case _:
-            findings.ignore(option, str(_ADVICE.get(option.name, "")))
+            builder.ignore(option, str(_ADVICE.get(option.name, "")))

@@ -9,8 +9,7 @@ from planning.quota import Limits, Owner
 from planning.replay import Run
 from planning.request import MEBIBYTE, JobKind, Request
 from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
-from quotas.sheets.grids import grids_of
-from quotas.sheets.numbers import parse_count
+from quotas.import_export.tables import parse_count, read_tables
 
 REQUIRED = ("num_gpu", "cpu_milli", "memory_mib", "creation_time", "scheduled_time", "deletion_time")
 
@@ -61,7 +60,7 @@ def read_trace(content: bytes) -> tuple[list[Run], int]:
 
 
 def _rows(content: bytes) -> Iterator[tuple[int, dict[str, str]]]:
-    for grid in grids_of(content):
+    for grid in read_tables(content):
         rows = iter(grid.rows.items())
         number, heading = next((row for row in rows if set(REQUIRED) & set(map(str.lower, row[1]))), (0, []))
         if not heading:

@@ -20,7 +20,7 @@ api: list[URLPattern | URLResolver] = [
     path("secrets", SecretListView.as_view()),
     path("secrets/<str:name>", SecretDetailView.as_view()),
     path("audit", AuditListView.as_view()),
-    path("", include("berth.administration.urls")),
+    path("", include("berth.site.api.urls")),
     path("inventory", InventoryView.as_view(open_device_types=open_device_types)),
     path("", include("jobs.api.urls")),
     path("", include("reservations.urls")),

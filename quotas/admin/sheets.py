@@ -18,12 +18,10 @@ from unfold.widgets import UnfoldAdminFileFieldWidget
 from core.admin import BerthAdmin, as_lines, is_administrator
 from core.errors import Conflict
 from core.repeats.forms import acts_once
-from quotas.sheets.exporting import export_download
-from quotas.sheets.faults import BadFile, bad_file
-from quotas.sheets.grids import MOST_BYTES
-from quotas.sheets.importing import quotas_import
-from quotas.sheets.plan import Change, plan_of
-from quotas.sheets.rows import Table, table_read
+from quotas.import_export.columns import QuotaTable, read_quota_table
+from quotas.import_export.exporting import export_download
+from quotas.import_export.importing import Change, plan_import, quotas_import
+from quotas.import_export.tables import MAX_FILE_BYTES, TableError, table_error
 
 _SALT = "quota import"
 _PREVIEW_SECONDS = 24 * 3600
@@ -58,13 +56,13 @@ class SheetsAdmin(BerthAdmin):
             if "previewed" in request.POST:
                 return self._confirm(request)
             if form.is_valid():
-                return self._preview(request, table_read(form.cleaned_data["file"].read(MOST_BYTES + 1)))
-        except BadFile as error:
-            return self._page(request, "upload", form=UploadForm(), faults=error.faults)
+                return self._preview(request, read_quota_table(form.cleaned_data["file"].read(MAX_FILE_BYTES + 1)))
+        except TableError as error:
+            return self._page(request, "upload", form=UploadForm(), faults=error.problems)
         return self._page(request, "upload", form=form)
 
-    def _preview(self, request: HttpRequest, table: Table) -> HttpResponse:
-        plan = plan_of(table.rows)
+    def _preview(self, request: HttpRequest, table: QuotaTable) -> HttpResponse:
+        plan = plan_import(table.rows)
         headers = [_("row"), _("project"), _("user"), _("device type"), _("change"), _("note")]
         return self._page(
             request,
@@ -82,10 +80,10 @@ class SheetsAdmin(BerthAdmin):
             rows, fingerprint = signing.loads(request.POST["previewed"], salt=_SALT, max_age=_PREVIEW_SECONDS)
             count = len(quotas_import(rows=rows, fingerprint=fingerprint).changes)
         except signing.BadSignature:
-            raise bad_file(gettext("This preview has expired. Choose the file again.")) from None
+            raise table_error(gettext("This preview has expired. Choose the file again.")) from None
         except Conflict as error:
             messages.warning(request, error.message)
-            return self._preview(request, Table(rows, []))
+            return self._preview(request, QuotaTable(rows, []))
         done = ngettext("%(count)s quota was changed.", "%(count)s quotas were changed.", count)
         messages.success(request, done % {"count": count})
         return HttpResponseRedirect(reverse(f"admin:quotas_{self.opts.model_name}_changelist"))

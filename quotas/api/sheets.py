@@ -15,11 +15,10 @@ from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
 from core.api.serializers import Body, Shape
 from core.api.views import APIView
-from quotas.sheets.exporting import MEDIA_TYPES, export_download
-from quotas.sheets.grids import MOST_BYTES
-from quotas.sheets.importing import quotas_import
-from quotas.sheets.plan import plan_of
-from quotas.sheets.rows import table_read
+from quotas.import_export.columns import read_quota_table
+from quotas.import_export.exporting import MEDIA_TYPES, export_download
+from quotas.import_export.importing import plan_import, quotas_import
+from quotas.import_export.tables import MAX_FILE_BYTES
 
 
 class QuotaExportQuery(Body):
@@ -99,16 +98,16 @@ class QuotaImportView(APIView):
     def post(self, request: Request) -> Response:
         """For administrators: set the quotas that a file names, all or none."""
         fields = _fields_of(request)
-        table = table_read(fields["file"].read(MOST_BYTES + 1))
+        table = read_quota_table(fields["file"].read(MAX_FILE_BYTES + 1))
         if fields["dryRun"]:
-            plan = plan_of(table.rows)
+            plan = plan_import(table.rows)
         else:
             plan = quotas_import(rows=table.rows, fingerprint=fields.get("fingerprint"))
         return Response(QuotaImport({"applied": not fields["dryRun"], "plan": plan, "table": table}).data)
 
 
 def _fields_of(request: Request) -> Any:
-    if int(request.META.get("CONTENT_LENGTH") or 0) > 2 * MOST_BYTES:  # Before Django spools it to disk.
+    if int(request.META.get("CONTENT_LENGTH") or 0) > 2 * MAX_FILE_BYTES:  # Before Django spools it to disk.
         raise RequestDataTooBig
     # As a plain dict: from a form, DRF would take an empty fingerprint for none.
     body = QuotaImportBody(data=dict(request.data.items()))

@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from jobs.importing.job_file import JOB_FILE, job_file_read
-from jobs.importing.outcome import Unreadable
+from jobs.importing.job_file import JOB_FILE_LIMITS, parse_job_file
+from jobs.importing.results import ParseError
 
 TEXT = """\
 # 训练
@@ -41,11 +41,11 @@ JOB = yaml.safe_load(TEXT) | {"dependencies": [{"job": 3, "after": "success"}]}
     ],
 )
 def test_it_means_the_same(content):
-    assert job_file_read(content).job == JOB
+    assert parse_job_file(content).job == JOB
 
 
 def test_text_stays_text():
-    job = job_file_read(b"name: no\ncpu: 16\nenv: {A: no, B: 12:00:00, C: 007, D: 1.10, on: 2026-01-01}").job
+    job = parse_job_file(b"name: no\ncpu: 16\nenv: {A: no, B: 12:00:00, C: 007, D: 1.10, on: 2026-01-01}").job
     assert job == {
         **{"name": "no", "cpu": "16"},
         "env": {"A": "no", "B": "12:00:00", "C": "007", "D": "1.10", "on": "2026-01-01"},
@@ -76,10 +76,10 @@ def _laughs():
         pytest.param(_laughs(), "holds too much", id="aliases of aliases"),
         pytest.param("secrets: [" + "a," * 100_000 + "]", "holds too much", id="many values"),
         pytest.param("[" * 5000, "nested more than 20", id="deep"),
-        pytest.param("#" * (JOB_FILE.bytes + 1), "larger than 256 KiB", id="large"),
+        pytest.param("#" * (JOB_FILE_LIMITS.bytes + 1), "larger than 256 KiB", id="large"),
     ],
 )
 def test_it_is_refused_with_the_line_and_the_cause(text, expected):
-    with pytest.raises(Unreadable) as caught:
-        job_file_read(text.encode())
+    with pytest.raises(ParseError) as caught:
+        parse_job_file(text.encode())
     assert expected in caught.value.message

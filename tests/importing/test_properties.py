@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.api.bodies import JobBody
-from jobs.importing.job_file import job_file_read
-from jobs.importing.outcome import Unreadable
-from jobs.importing.slurm_options import KNOWN
+from jobs.importing.job_file import parse_job_file
+from jobs.importing.results import ParseError
+from jobs.importing.slurm import KNOWN_OPTIONS
 from kube.quantities import parse_amount
-from tests.importing.reading import read, script
+from tests.importing.helpers import read, script
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 small = st.integers(1, 8)
@@ -26,7 +26,7 @@ RESOURCES = st.sampled_from(
 )
 CHUNKS = st.lists(st.one_of(VALUES, st.tuples(RESOURCES, VALUES).map("=".join)), min_size=1, max_size=3).map(":".join)
 DIRECTIVES = {
-    "SBATCH": st.tuples(st.sampled_from(sorted(KNOWN)), st.sampled_from("= "), VALUES).map("".join),
+    "SBATCH": st.tuples(st.sampled_from(sorted(KNOWN_OPTIONS)), st.sampled_from("= "), VALUES).map("".join),
     "PBS": st.one_of(
         st.tuples(RESOURCES, CHUNKS).map(lambda pair: "-l {}={}".format(*pair)),
         st.tuples(st.sampled_from("ANqJtpvWSjVrdL"), VALUES).map(lambda pair: "-{} {}".format(*pair)),
@@ -68,8 +68,8 @@ def test_any_directives_give_a_job_that_the_api_takes_or_name_a_line(data, mark)
     text = script(mark, " ;; ".join(data.draw(st.lists(DIRECTIVES[mark], min_size=1, max_size=4))))
     try:
         job, faults = read(text).job, []
-    except Unreadable as error:
-        job, faults = None, error.faults
+    except ParseError as error:
+        job, faults = None, error.problems
     assert all(fault.line for fault in faults)
     if job:
         body = JobBody(data={"project": "p", "deviceType": "t", "name": "n", "image": "i"} | job)
@@ -77,10 +77,10 @@ def test_any_directives_give_a_job_that_the_api_takes_or_name_a_line(data, mark)
 
 
 @seeded
-@given(st.sampled_from(sorted(KNOWN)), st.sampled_from(["3", "x", "gpu:3", "A=b"]))
+@given(st.sampled_from(sorted(KNOWN_OPTIONS)), st.sampled_from(["3", "x", "gpu:3", "A=b"]))
 def test_no_option_is_dropped_silently(name, value):
     before = read(script("SBATCH", "--verbose"))
-    with suppress(Unreadable):
+    with suppress(ParseError):
         after = read(script("SBATCH", f"--verbose ;; {name}={value}"))
         changed = after.job | {"command": ""} != before.job | {"command": ""}
         assert changed or any(each.line == 3 for each in after.warnings)
@@ -91,10 +91,10 @@ def test_no_option_is_dropped_silently(name, value):
     st.one_of(st.binary(max_size=60), st.text("#SBATCHP -:=[]{}&*!|>'\"\\\n\r\t\0envam1", max_size=40).map(str.encode))
 )
 def test_any_bytes_are_read_or_refused_with_a_message(content):
-    for reader in (read, job_file_read):
+    for reader in (read, parse_job_file):
         try:
             outcome = reader(content).job
-        except Unreadable as error:
+        except ParseError as error:
             outcome = error.message
         assert isinstance(outcome, dict | str)
         assert outcome != ""
@@ -110,4 +110,4 @@ def test_any_bytes_are_read_or_refused_with_a_message(content):
 )
 def test_a_job_files_variables_come_back_as_they_were_written(env):
     for text in (json.dumps({"env": env}), yaml.safe_dump({"env": env}, allow_unicode=True)):
-        assert job_file_read(text.encode()).job == {"env": env}
+        assert parse_job_file(text.encode()).job == {"env": env}

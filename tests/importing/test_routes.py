@@ -5,7 +5,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 from jobs.models import Job
-from tests.importing.reading import script
+from tests.importing.helpers import script
 from tests.support.cluster_objects import node
 
 SCRIPT = script("SBATCH", "-J first -A vision ;; --gres=gpu:t4:3 ;; -t 90 ;; -o <b>.log")

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.importing.reading import faults_of, read, script, size_of, warned
+from tests.importing.helpers import faults_of, read, script, size_of, warned
 
 slurm = partial(script, "SBATCH")
 

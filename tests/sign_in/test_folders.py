@@ -7,7 +7,7 @@ from django.test import Client
 
 from accounts.models import User
 from accounts.sign_in.identities import Person, identity_sign_in
-from berth.site.sections import current_site
+from berth.site.schema import site_export
 from jobs.manifests.storage import user_folder
 from tests.jobs.test_policy import grant_nfs
 from tests.sign_in.conftest import sign_in
@@ -61,7 +61,7 @@ def test_a_name_that_an_administrator_gave_or_trusts_is_the_folder(provider, app
 
 def test_an_export_keeps_the_folder_and_an_administrator_can_hand_over_the_named_one(provider, apply, console):
     sign_in(Client())
-    folder, exported = folder_of("mei"), current_site()
+    folder, exported = folder_of("mei"), site_export()
     User.objects.get(username="mei").delete()
     apply(exported, "--overwrite")
     apply({"users": [{"name": "mei", "uid": 7}]})

@@ -2,7 +2,7 @@ import pytest
 
 from accounts.models import GroupRule, Membership, User
 from accounts.sign_in.identities import Person, identity_sign_in
-from berth.site.sections import current_site
+from berth.site.schema import site_export
 from tests.site.conftest import vision
 
 ISSUER = "https://id.example.org"
@@ -46,11 +46,11 @@ def test_a_list_of_members_leaves_those_from_groups_alone_unless_it_names_them(a
 
 def test_an_export_applies_without_a_change_and_restores_members_from_groups(apply):
     arrive("mei", "leads")
-    exported = current_site()
+    exported = site_export()
     assert apply(exported).startswith("Nothing changed.")
     Membership.objects.get(user__username="mei").user.delete()
     apply(exported, "--overwrite")
-    assert current_site() == exported
+    assert site_export() == exported
     arrive("mei")
     assert role_of("mei") is None
 

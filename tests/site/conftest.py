@@ -6,7 +6,7 @@ from django.core.management import CommandError, call_command
 
 from accounts.models import Project, User
 from berth.site.models import LastApplied
-from berth.site.sections import current_site
+from berth.site.schema import site_export
 from core.audit.models import Entry
 from jobs.models import Image
 from resources.models import Cluster, DeviceType
@@ -43,10 +43,10 @@ def refused(apply):
     """Returns the problems of a file, having seen that it changed nothing."""
 
     def run(site, *options):
-        before = current_site()
+        before = site_export()
         with pytest.raises(CommandError) as caught:
             apply(site, *options)
-        assert current_site() == before
+        assert site_export() == before
         return [line.strip() for line in str(caught.value).splitlines()[1:]]
 
     return run

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 from accounts.models import User
-from berth.site.sections import SITE, current_site
+from berth.site.schema import SITE, site_export
 from core.audit.models import Entry
 from tests.site.conftest import vision
 from tests.site.test_grants import everything
@@ -25,9 +25,9 @@ def errors(put):
     """Returns the messages by path, having seen that nothing changed."""
 
     def send(*arguments, **headers):
-        before = current_site()
+        before = site_export()
         reply = put(*arguments, **headers)
-        assert (reply.status_code, reply.json()["code"], current_site()) == (400, "invalid", before)
+        assert (reply.status_code, reply.json()["code"], site_export()) == (400, "invalid", before)
         return {each["field"]: each["message"] for each in reply.json()["errors"]}
 
     return send
@@ -48,9 +48,9 @@ def test_what_is_read_matches_its_schema_and_can_be_sent_back_unchanged(lab, put
 
 def test_a_dry_run_lists_the_changes_that_the_real_one_makes(put):
     put(vision(caps={"cpu": 8}, members=[{"user": "owner"}, {"user": "teammate"}]))
-    wanted, before = vision(quotas={"T4": 16}, members=[{"user": "owner"}, {"user": "new"}]), current_site()
+    wanted, before = vision(quotas={"T4": 16}, members=[{"user": "owner"}, {"user": "new"}]), site_export()
     dry = put(wanted, "?dryRun=true").json()
-    assert (dry["applied"], current_site()) == (False, before)
+    assert (dry["applied"], site_export()) == (False, before)
     for change in (
         {"action": "created", "path": ["users", "new"], "old": None, "new": None},
         {"action": "changed", "path": ["projects", "vision", "quotas", "T4"], "old": 8, "new": 16},

@@ -5,8 +5,8 @@ from django.core.management import call_command
 from django.db import connection
 
 from accounts.models import Membership, Project, User
-from berth.site import type_names
-from berth.site.sections import current_site
+from berth.site import discovery
+from berth.site.schema import site_export
 from resources.models import Cluster, DeviceType, Duty
 from tests.site.conftest import T4, empty_the_database, vision
 from tests.support.cluster_objects import NPU, node
@@ -58,9 +58,9 @@ def test_the_difference_shows_what_is_created_changed_and_removed(lab, apply):
 
 def test_a_dry_run_prints_the_same_and_leaves_nothing(lab, apply):
     lab.api.load([node("n1", pool="A100")])
-    site, before = vision(quotas={"A100": 8}, members=[{"user": "new"}]), current_site()
+    site, before = vision(quotas={"A100": 8}, members=[{"user": "new"}]), site_export()
     changes, rest = apply(site, "--dry-run").split("\n\n")
-    assert current_site() == before
+    assert site_export() == before
     assert "set-password" not in rest
     assert apply(site).startswith(changes + "\n\n")
 
@@ -84,9 +84,9 @@ def test_a_discovered_type_can_be_named_and_adjusted_before_any_collection(lab, 
 
 def test_the_cluster_is_read_outside_the_transaction_and_only_when_needed(lab, apply, monkeypatch):
     lab.api.load([node("n1", pool="A100")])
-    depths, outside, read_nodes = [], len(connection.atomic_blocks), type_names.read_nodes
+    depths, outside, read_nodes = [], len(connection.atomic_blocks), discovery.read_nodes
     monkeypatch.setattr(
-        type_names, "read_nodes", lambda to: depths.append(len(connection.atomic_blocks)) or read_nodes(to)
+        discovery, "read_nodes", lambda to: depths.append(len(connection.atomic_blocks)) or read_nodes(to)
     )
     for quotas in ({"T4": 1}, {"A100": 1}, {"A100": 2}):
         apply(vision(quotas=quotas))

@@ -11,15 +11,15 @@ from django.test.utils import CaptureQueriesContext
 
 from accounts.models import Membership, Project, User
 from accounts.sign_in.groups import members_follow_rules
-from berth.site import applying
-from berth.site.applying import SiteConflict, site_apply
-from berth.site.bodies import site_of_body
-from berth.site.storing import Changes
+from berth.site import services
+from berth.site.services import SiteConflict, site_apply
+from berth.site.writing import SiteWriter
 from core.audit import bulk
 from core.audit.models import Entry
+from core.parsing.documents import document_from_json
+from quotas.import_export.importing import quotas_import
 from quotas.models import MemberQuota, ProjectQuota
 from quotas.services import limit_save
-from quotas.sheets.importing import quotas_import
 from resources.models import DeviceType
 from tests.site.conftest import T4, vision
 from tests.site.test_apply import limit
@@ -36,7 +36,7 @@ def crowd(count, version=0, prefix="u"):
 
 
 def store(document, **options):
-    return site_apply(root=site_of_body(document), **options)
+    return site_apply(root=document_from_json(document), **options)
 
 
 def elsewhere(work):
@@ -239,14 +239,14 @@ class TestWithASecondClient:
         """Lets another client commit between the first plan and its write."""
 
         def arrange(work):
-            stage, pending = Changes.stage, [work]
+            stage, pending = SiteWriter.stage, [work]
 
             def stage_then_work(changes):
                 stage(changes)
                 if pending:
                     pool.submit(elsewhere, pending.pop()).result()
 
-            monkeypatch.setattr(Changes, "stage", stage_then_work)
+            monkeypatch.setattr(SiteWriter, "stage", stage_then_work)
 
         return arrange
 
@@ -283,7 +283,7 @@ class TestWithASecondClient:
     def test_two_applies_at_once_take_effect_one_after_the_other(self, pool, monkeypatch, has_record):
         if has_record:
             store({"deviceTypes": [T4]})
-        difference, planned = applying.difference, Barrier(2)
+        difference, planned = services.diff_sites, Barrier(2)
         waits = [planned.wait, planned.wait]
 
         def meet(*sides):
@@ -291,7 +291,7 @@ class TestWithASecondClient:
                 waits.pop()(30)
             return difference(*sides)
 
-        monkeypatch.setattr(applying, "difference", meet)
+        monkeypatch.setattr(services, "diff_sites", meet)
         for each in [pool.submit(elsewhere, lambda name=name: store(crowd(3, 0, name))) for name in "xy"]:
             each.result()
         listed = Membership.objects.filter(quotas__isnull=False).values_list("user__username", flat=True)

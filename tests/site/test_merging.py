@@ -8,7 +8,7 @@ from django.core.management import CommandError
 
 from accounts.models import Membership, Project, User
 from berth.site.models import LastApplied
-from berth.site.sections import current_site
+from berth.site.schema import site_export
 from core.audit.models import Entry
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import ProjectCaps, ProjectQuota
@@ -156,10 +156,10 @@ def test_edits_of_every_kind_stay(lab, apply, applied):
     Image.objects.get(reference="busybox").delete()
     Image.objects.get().device_types.clear()
     Image.objects.create(reference="alpine")
-    edited = current_site()
+    edited = site_export()
     for _ in range(2):
         assert apply(document).startswith("Nothing changed.")
-        assert current_site() == edited
+        assert site_export() == edited
 
 
 def test_removing_a_member_takes_their_quotas_and_raises_unless_they_were_edited(lab, apply, refused, manager_sets):
@@ -193,9 +193,9 @@ def test_a_user_who_was_deleted_or_renamed_is_not_made_again(lab, apply, applied
     applied(document(1))
     client, path = lab.client("admin"), "/api/v1/site/users/new"
     assert (client.delete(path) if action == "deleted" else client.patch(path, {"name": "newer"})).status_code == 204
-    before = current_site()
+    before = site_export()
     assert "users[0]: admin (API)" in apply(document(1))
-    assert current_site() == before
+    assert site_export() == before
     [problem] = refused(document(2))
     assert ("deleted the user new" if action == "deleted" else "Username: new → newer") in problem
     apply(document(2), "--force")
@@ -264,12 +264,12 @@ def test_check_fails_only_if_applying_would_change_something(apply, manager_sets
     apply(site(5))
     manager_sets(2)
     assert apply(site(5), "--check").startswith("Nothing changed.")
-    before = current_site(), LastApplied.objects.get().content
+    before = site_export(), LastApplied.objects.get().content
     for arguments in ((site(5, quota=8), "--check"), (site(5), "--check", "--overwrite")):
         with pytest.raises(CommandError, match="would change the site") as caught:
             apply(*arguments)
         assert caught.value.returncode == 1
-    assert (current_site(), LastApplied.objects.get().content) == before
+    assert (site_export(), LastApplied.objects.get().content) == before
 
 
 def test_a_dry_run_does_not_migrate(apply, monkeypatch):

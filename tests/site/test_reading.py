@@ -7,7 +7,7 @@ import yaml
 from django.core.management import CommandError, call_command
 
 from accounts.models import Project, User
-from berth.documents.reading import SITE_FILE
+from core.parsing.documents import SITE_FILE_LIMITS
 from resources.models import DeviceType
 
 SITE = """\
@@ -86,7 +86,7 @@ def _laughs():
         ("users: &self [*self]", "holds too much"),
         pytest.param(_laughs(), "holds too much", id="aliases of aliases"),
         pytest.param("[" * 5000, "nested more than", id="deep"),
-        pytest.param("#" * (SITE_FILE.bytes + 1), "larger than 2048 KiB", id="large"),
+        pytest.param("#" * (SITE_FILE_LIMITS.bytes + 1), "larger than 2048 KiB", id="large"),
     ],
 )
 def test_it_is_refused_with_the_cause(refused, content, expected):

@@ -10,10 +10,10 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
 from accounts.models import User
-from jobs.importing.job_file import job_file_read
-from jobs.importing.open_types import open_types_of
-from jobs.importing.outcome import Imported, Unreadable, unreadable
-from jobs.importing.script import MOST_SCRIPT_BYTES, script_read
+from jobs.importing.device_types import load_open_types
+from jobs.importing.job_file import parse_job_file
+from jobs.importing.results import ParseError, ParseResult, parse_error
+from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft, size_mark
 from web.form.page import form_page
@@ -36,24 +36,26 @@ def import_file(request: PageRequest) -> HttpResponse:
     before, pasted = Draft.posted(request.POST), request.POST.get("script", "")
     try:
         imported, keeping = _read(request, pasted)
-    except Unreadable as error:
-        return whole_page(request, {**form_page(request.user, before), "import_faults": error.faults, "pasted": pasted})
+    except ParseError as error:
+        return whole_page(
+            request, {**form_page(request.user, before), "import_faults": error.problems, "pasted": pasted}
+        )
     draft = before.with_imported(imported.job, keeping=keeping)
     draft.values["imported"] = "1"
     draft.keep_notes("importWarnings", imported.warnings)
     return whole_page(request, _page_with_exact_size(request.user, draft))
 
 
-def _read(request: PageRequest, pasted: str) -> tuple[Imported, tuple[str, ...]]:
+def _read(request: PageRequest, pasted: str) -> tuple[ParseResult, tuple[str, ...]]:
     file = request.FILES.get("scriptFile")
     if bool(file) == bool(pasted.strip()):
-        raise unreadable(None, _("Give either the script's text or a file."))
-    read = partial(script_read, open_types=open_types_of(request.user), framework=request.POST.get("framework"))
+        raise parse_error(None, _("Give either the script's text or a file."))
+    read = partial(parse_script, open_types=load_open_types(request.user), framework=request.POST.get("framework"))
     if file is None:
         return read(pasted), _KEPT_WITH_A_SCRIPT
-    name, content = PurePath(file.name or ""), file.read(MOST_SCRIPT_BYTES + 1)
+    name, content = PurePath(file.name or ""), file.read(MAX_SCRIPT_BYTES + 1)
     is_job_file = name.suffix.lower() in _JOB_FILES
-    imported = job_file_read(content) if is_job_file else read(content)
+    imported = parse_job_file(content) if is_job_file else read(content)
     imported.job.setdefault("name", name.stem)
     return imported, _KEPT if is_job_file else _KEPT_WITH_A_SCRIPT
 

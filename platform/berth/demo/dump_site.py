@@ -7,9 +7,9 @@ from django.conf import settings
 
 from berth.demo.accounts import passwords_generate
 from berth.demo.seed import CLUSTER
-from berth.documents.reading import read_document
-from berth.site.applying import site_apply
 from berth.site.merging import Strategy
+from berth.site.services import site_apply
+from core.parsing.documents import read_document
 from resources.models import Cluster, DeviceType
 from resources.poller import collect
 from resources.totals import inventory_totals

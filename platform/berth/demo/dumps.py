@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from berth.documents.decoding import text_of
+from core.parsing.text import decode_text
 from kube.objects import Node, Pod
 
 Raw = dict[str, Any]
@@ -49,7 +49,7 @@ class KeptDump:
 
 def read_dump(content: bytes) -> Dump:
     nodes, pods = [], []
-    for number, item in enumerate(_items(text_of(content)), 1):
+    for number, item in enumerate(_items(decode_text(content)), 1):
         known = _known_fields(item, number)
         if isinstance(known, Node):
             nodes.append({"kind": "Node", **_only(item, msgspec.to_builtins(known), _SERVER_SET)})

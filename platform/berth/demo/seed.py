@@ -10,8 +10,8 @@ from django.db import transaction
 from accounts.models import Project, User
 from berth.demo.accounts import passwords_generate
 from berth.demo.history import usage_seed
-from berth.documents.reading import read_document
-from berth.site.applying import site_apply
+from berth.site.services import site_apply
+from core.parsing.documents import read_document
 from jobs.spec import JobSpec
 from jobs.submission import job_submit
 from planning.request import JobKind

@@ -10,12 +10,11 @@ from django.utils.translation import gettext as _
 from accounts.models import NEEDS_IDENTITY, GroupRule, Identity, Membership, Project, User
 from accounts.projects import name_clash
 from accounts.sign_in.identities import already_linked
-from berth.documents.items import unknown_name_message
+from berth.site.discovery import NodeListing
 from berth.site.project_rows import allowance_of
-from berth.site.tables import NAMED_BY, Index, Name, Site, Stored, Table, owner_tables
-from berth.site.type_names import Survey
-from berth.site.wanted import Wanted, WantedRow
+from berth.site.tables import NAMED_BY, DesiredRow, DesiredSite, ListIndex, Name, Site, StoredSite, Table, owner_tables
 from core.database import comparison_keys
+from core.parsing.documents import unknown_name_message
 from jobs.models import Image, Volume
 from quotas.links import links_check
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
@@ -24,7 +23,7 @@ from resources.models import Cluster, DeviceType
 
 
 @contextmanager
-def reporting(row: WantedRow) -> Iterator[None]:
+def reporting(row: DesiredRow) -> Iterator[None]:
     """Report a refusal at the key that it is about."""
     try:
         yield
@@ -36,7 +35,9 @@ def reporting(row: WantedRow) -> Iterator[None]:
 class Checks:
     """Only what the file changes is checked, so that an edit made elsewhere cannot make an unchanged file wrong."""
 
-    def __init__(self, stored: Stored, site: Site, wanted: Wanted, survey: Survey, types: set[str]) -> None:
+    def __init__(
+        self, stored: StoredSite, site: Site, wanted: DesiredSite, survey: NodeListing, types: set[str]
+    ) -> None:
         """`types` are the names of the device types that are stored, declared or discovered."""
         self._stored, self._site, self._wanted, self._survey, self._types = stored, site, wanted, survey, types
 
@@ -62,7 +63,7 @@ class Checks:
         with reporting(self._wanted.rows[ProjectCluster][name]):
             links_check(project, [link.cluster for link in links])
 
-    def _changed(self, table: Table) -> Iterator[tuple[Name, WantedRow]]:
+    def _changed(self, table: Table) -> Iterator[tuple[Name, DesiredRow]]:
         for name, row in self._wanted.rows[table].items():
             if name in self._site.rows[table] and self._site.rows[table][name] != self._stored.rows[table].get(name):
                 yield name, row
@@ -83,12 +84,12 @@ class Checks:
             for link in values["further_clusters"]:
                 self._check_cluster(link["cluster"], row, f"further_clusters.{link['cluster']}")
 
-    def _check_type(self, name: str, row: WantedRow, column: str) -> None:
+    def _check_type(self, name: str, row: DesiredRow, column: str) -> None:
         if name not in self._types:
             message = unknown_name_message(_("There is no device type of this name."), name, self._types)
             row.place_of(column).error(" ".join([message, *self._survey.failures]))
 
-    def _check_cluster(self, name: str, row: WantedRow, column: str) -> None:
+    def _check_cluster(self, name: str, row: DesiredRow, column: str) -> None:
         if (name,) not in self._site.rows[Cluster]:
             known = [each for (each,) in self._site.rows[Cluster]]
             row.place_of(column).error(unknown_name_message(_("There is no cluster of this name."), name, known))
@@ -109,7 +110,7 @@ class Checks:
             other = users.setdefault((issuer, identities[user, issuer]["subject"]), user)
             if other != user and (user, issuer) in changed:
                 changed[user, issuer].place_of("subject").error(already_linked(other))
-        index = Index(self._site)
+        index = ListIndex(self._site)
         for name, row in self._changed(Membership):
             if self._site.rows[Membership][name]["from_groups"] and not index.under(Identity, name[1:]):
                 row.item.error(str(NEEDS_IDENTITY))

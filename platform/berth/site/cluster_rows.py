@@ -2,11 +2,10 @@
 
 from operator import itemgetter
 
-from berth.documents.items import Item
-from berth.documents.values import Text
 from berth.site.keys import Entries, Entry, Key
-from berth.site.tables import Name
-from berth.site.wanted import Wanted
+from berth.site.tables import DesiredSite, Name
+from core.parsing.documents import Item
+from core.parsing.fields import Text
 from quotas.models import ProjectCluster
 
 # One value, not a row for each entry: two edits of an ordered list cannot be merged.
@@ -18,7 +17,7 @@ _FURTHER_CLUSTERS = Entries(
 )
 
 
-def _put_further_clusters(wanted: Wanted, project: Name, entries: list[Entry] | None, item: Item) -> None:
+def _put_further_clusters(wanted: DesiredSite, project: Name, entries: list[Entry] | None, item: Item) -> None:
     row, keys = wanted.row(ProjectCluster, project, item), _FURTHER_CLUSTERS.record.keys
     links = [{key.name: entry.values.get(key.name, "") for key in keys} for entry in entries or ()]
     row.set("further_clusters", None if entries is None else links, item)

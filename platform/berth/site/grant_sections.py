@@ -1,7 +1,7 @@
 """The site file's keys for what jobs are granted: a project's policy and volumes, and the image catalogue."""
 
-from berth.documents.values import ListOf, Text
 from berth.site.keys import Entries, Record, column, references
+from core.parsing.fields import ListOf, Text
 from jobs.models import Image, ProjectPolicy, Volume
 
 NAMES = ListOf(Text())

@@ -1,17 +1,22 @@
 """What the audit trail knows of a site's rows: who changed them, and what a file set before it had a record."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import starmap
 from typing import Any
 
 from django.contrib.contenttypes.models import ContentType
+from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from berth.site.records import Applier
-from berth.site.tables import NAMED_BY, Name, Stored, Table, Values, defaults_of, owner_tables
+from berth.site.last_applied import Applier
+from berth.site.tables import NAMED_BY, Name, StoredSite, Table, Values, column_defaults, owner_tables
 from core.audit.models import Entry
 from core.audit.origin import Source
+from core.audit.wording import change_lines
+from core.parsing.documents import Item, Problem
 from jobs.models import Volume
 from quotas.models import ProjectCluster
 
@@ -57,14 +62,14 @@ class Event:
 
     def label(self, table: Table) -> str:
         if table is Volume:
-            return label_of((self.project_name, self.object_repr))
+            return audit_label((self.project_name, self.object_repr))
         return self.project_name if table is ProjectCluster else self.object_repr
 
 
 class History:
     """A table's entries are read in one query, when they are first needed."""
 
-    def __init__(self, stored: Stored, applier: Applier) -> None:
+    def __init__(self, stored: StoredSite, applier: Applier) -> None:
         self._stored, self._applier = stored, applier
         self._tables: dict[Table, dict[int | str, list[Event]]] = {}
 
@@ -87,7 +92,7 @@ class History:
     def base_of(self, table: Table, name: Name, column: str) -> Any:
         """For a column that the file gives and the record lacks. It is the stored value if nobody else chose that."""
         stored, last = self._stored.rows[table][name][column], self.last(table, name, column)
-        if last is None or last.is_automatic or (last.creates and stored == defaults_of(table)[column]):
+        if last is None or last.is_automatic or (last.creates and stored == column_defaults(table)[column]):
             return stored
         if table is ProjectCluster:  # Its entries are about single clusters, so they do not tell the row's values.
             return stored if self._is_own(last) else UNKNOWN
@@ -97,8 +102,8 @@ class History:
         """What the applier last wrote to the row. None if it wrote nothing."""
         values: Values | None = None
         for each in filter(self._is_own, self._events(table, name)):
-            earlier = defaults_of(table) if each.creates else values or {}
-            written = {column: new for column, (_old, new) in each.changes.items() if column in defaults_of(table)}
+            earlier = column_defaults(table) if each.creates else values or {}
+            written = {column: new for column, (_old, new) in each.changes.items() if column in column_defaults(table)}
             if written.get("also_in"):
                 written["also_in"] = self._stored.cluster_names(written["also_in"])
             values = None if each.deletes else earlier | written
@@ -116,7 +121,7 @@ class History:
         first = next(iter(self._events(table, name)), None)
         if first is None or not first.creates or not self._is_own_before_records(first):
             return False
-        return first.label(table) == label_of(name)
+        return first.label(table) == audit_label(name)
 
     def _is_own(self, event: Event) -> bool:
         return event.file == self._applier.name or self._is_own_before_records(event)
@@ -130,10 +135,10 @@ class History:
         if table not in self._tables:
             self._tables[table] = _read(table)
         row = self._stored.models[table].get(name)
-        return self._tables[table].get(row.pk if row else label_of(name), [])
+        return self._tables[table].get(row.pk if row else audit_label(name), [])
 
 
-def label_of(name: Name) -> str:
+def audit_label(name: Name) -> str:
     """As the audit trail names a row."""
     return " / ".join(name)
 
@@ -149,3 +154,42 @@ def _read(table: Table) -> dict[int | str, list[Event]]:
             old, new = event.changes[NAMED_BY[table][-1]]
             events[label.removesuffix(new) + old].append(event)
     return events
+
+
+# An edit that a site file did not make, as a sentence: who changed what, when and where.
+
+
+@dataclass
+class Edit:
+    item: Item  # The place in the file that says otherwise.
+    table: Table
+    name: Name
+    event: Event | None  # None if the audit trail does not have it.
+    columns: Collection[str] = ()  # Empty: the whole row.
+
+    @property
+    def remark(self) -> Problem:
+        return Problem(self._sentence(), self.item.path, self.item.line)
+
+    def _sentence(self) -> str:
+        event, kind = self.event, self.table._meta.verbose_name
+        if event is None:
+            message = _("The %(kind)s %(name)s was changed, and the audit trail does not say by whom.")
+            return message % {"kind": kind, "name": audit_label(self.name)}
+        source = str(Source(event.source).label)
+        if event.file and (file := event.file.partition("file:")[2]):
+            source = f"{source} {file}"
+        changes = {column: pair for column, pair in event.changes.items() if column in self.columns} or event.changes
+        entry = Entry(action=event.action, changes=changes, content_type=ContentType.objects.get_for_model(self.table))
+        parts = {
+            "kind": kind,
+            "name": event.object_repr,
+            "who": f"{event.actor_name} ({source})" if event.actor_name else source,
+            "when": f"{timezone.localtime(event.timestamp):%Y-%m-%d %H:%M %Z}",
+            "values": "; ".join(change_lines(entry)),
+        }
+        if event.deletes:
+            return _("%(who)s deleted the %(kind)s %(name)s on %(when)s.") % parts
+        if event.creates and not self.columns:
+            return _("%(who)s added the %(kind)s %(name)s on %(when)s.") % parts
+        return _("%(who)s changed the %(kind)s %(name)s on %(when)s. %(values)s") % parts

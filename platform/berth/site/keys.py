@@ -8,11 +8,10 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext as _
 
-from berth.documents.items import Item
-from berth.documents.values import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
-from berth.site.tables import NAMED_BY, Index, Name, Table, Values
-from berth.site.wanted import Wanted
+from berth.site.tables import NAMED_BY, DesiredSite, ListIndex, Name, Table, Values
 from core.api.serializers import unknown_key_message
+from core.parsing.documents import Item
+from core.parsing.fields import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Entry:
 class Place:
     """Where in a site a record's values are. Its keys may be columns of several tables, whose rows share the name."""
 
-    index: Index
+    index: ListIndex
     name: Name
 
     def values(self, table: Table) -> Values:
@@ -43,7 +42,7 @@ class Key:
     kind: Kind
     get: Callable[[Any], Any]  # The stored value, from the record's Place.
     # Notes what the file wants, given the record's name, the value (None if omitted) and its place in the file.
-    put: Callable[[Wanted, Name, Any, Item], None] | None = None
+    put: Callable[[DesiredSite, Name, Any, Item], None] | None = None
     field: "models.Field[Any, Any] | None" = None  # For a value that is a column.
     required: bool = False
     kept: bool = False  # Removing it from the file leaves what is stored, where other keys go back to their default.
@@ -57,7 +56,7 @@ def column(name: str, attribute: Any, kind: Kind | None = None, *, required: boo
     def get(place: Place) -> Any:
         return place.name[-1] if is_name else place.values(field.model).get(field.name)
 
-    def put(wanted: Wanted, row_name: Name, value: Any, item: Item) -> None:
+    def put(wanted: DesiredSite, row_name: Name, value: Any, item: Item) -> None:
         if not is_name:
             wanted.row(field.model, row_name, item).set(field.name, value, item, kept=kept)
 
@@ -67,7 +66,7 @@ def column(name: str, attribute: Any, kind: Kind | None = None, *, required: boo
 def references(name: str, table: Table, attribute: str) -> Key:
     """A key for the names of other rows, in no particular order."""
 
-    def put(wanted: Wanted, row_name: Name, names: list[str] | None, item: Item) -> None:
+    def put(wanted: DesiredSite, row_name: Name, names: list[str] | None, item: Item) -> None:
         wanted.row(table, row_name, item).set(attribute, None if names is None else sorted(set(names)), item)
 
     return Key(name, ListOf(Text()), lambda place: place.values(table)[attribute], put)
@@ -76,7 +75,7 @@ def references(name: str, table: Table, attribute: str) -> Key:
 def section(name: str, table: Table, record: "Record") -> Key:
     """A key for the one row of `table` that a project may have."""
 
-    def put(wanted: Wanted, project: Name, entry: Entry | None, item: Item) -> None:
+    def put(wanted: DesiredSite, project: Name, entry: Entry | None, item: Item) -> None:
         wanted.row(table, project, item)
         record.put(wanted, project, entry or Entry(item, {}))
 
@@ -86,7 +85,7 @@ def section(name: str, table: Table, record: "Record") -> Key:
 def rows(name: str, table: Table, entries: "Entries", *, kept: bool = False, pruned: bool = True) -> Key:
     """A key for a list of rows. If it is `pruned`, an entry that is removed from the file is deleted."""
 
-    def put(wanted: Wanted, owner: Name, given: list[Entry] | None, item: Item) -> None:
+    def put(wanted: DesiredSite, owner: Name, given: list[Entry] | None, item: Item) -> None:
         if pruned and (given is not None or not kept):
             wanted.lists[table, owner] = item
         for entry in given or ():
@@ -139,7 +138,7 @@ class Record(Kind):
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return {**schema, "required": required} if required else schema
 
-    def put(self, wanted: Wanted, name: Name, entry: Entry) -> None:
+    def put(self, wanted: DesiredSite, name: Name, entry: Entry) -> None:
         for key in self.keys:
             if key.put:
                 key.put(wanted, name, entry.values.get(key.name), entry.item.at(key.name))

@@ -8,13 +8,25 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
-from accounts.models import Identity, Membership
-from berth.documents.items import Item
-from berth.site.edits import Edit
-from berth.site.history import History
-from berth.site.records import Record
-from berth.site.tables import NAMED_BY, Index, Name, RowId, Site, Stored, Table, Values, defaults_of, owners_of
-from berth.site.wanted import Wanted, WantedRow
+from accounts.models import GroupRule, Identity, Membership
+from accounts.sign_in.groups import roles_without_sign_in
+from berth.site.history import Edit, History
+from berth.site.last_applied import AppliedRecord
+from berth.site.tables import (
+    NAMED_BY,
+    DesiredRow,
+    DesiredSite,
+    ListIndex,
+    Name,
+    RowId,
+    Site,
+    StoredSite,
+    Table,
+    Values,
+    column_defaults,
+    find_owners,
+)
+from core.parsing.documents import Item
 from quotas.models import MemberQuota, ProjectCluster
 
 
@@ -31,11 +43,18 @@ class Strategy(Enum):
 
 class Merge:
     def __init__(
-        self, *, stored: Stored, start: Site, wanted: Wanted, record: Record, history: History, strategy: Strategy
+        self,
+        *,
+        stored: StoredSite,
+        start: Site,
+        wanted: DesiredSite,
+        record: AppliedRecord,
+        history: History,
+        strategy: Strategy,
     ) -> None:
         """`start` is what is stored, with the device types that were just discovered."""
         self._stored, self._wanted, self._record, self._history = stored, wanted, record, history
-        self._strategy, self._index = strategy, Index(stored)
+        self._strategy, self._index = strategy, ListIndex(stored)
         self.site = start.copy()
         self.conflicts: list[Edit] = []
         self.kept: list[Edit] = []  # Edits that differ from the file and stay.
@@ -53,7 +72,7 @@ class Merge:
                 if name not in wanted.rows[table]:
                     self._prune(table, name, item)
 
-    def _update(self, name: Name, row: WantedRow) -> None:
+    def _update(self, name: Name, row: DesiredRow) -> None:
         table, stored = row.table, self.site.rows[row.table][name]
         values = row.values
         is_taken_from_groups = table is Membership and stored["from_groups"] and not values["from_groups"]
@@ -73,7 +92,7 @@ class Merge:
         if taken:
             self.site.rows[table][name] = stored | taken
 
-    def _base_of(self, name: Name, row: WantedRow, column: str) -> Any:
+    def _base_of(self, name: Name, row: DesiredRow, column: str) -> Any:
         """What the file last said. Where it said nothing, that is the default."""
         recorded = self._record.rows[row.table].get(name)
         if recorded is not None and column in recorded:
@@ -81,15 +100,15 @@ class Merge:
         # The file has listed these before, and not this one. A sign-in's members and identities are nobody's choice.
         is_added = recorded is None and (row.table, name[:-1]) in self._record.lists
         if is_added and row.table not in (Membership, Identity):
-            return defaults_of(row.table)[column]
+            return column_defaults(row.table)[column]
         if column in row.given:
             return self._history.base_of(row.table, name, column)
         if recorded is None and self._history.set_before_records(row.table, name, column):
             return self._stored.rows[row.table][name][column]
-        return defaults_of(row.table)[column]
+        return column_defaults(row.table)[column]
 
-    def _create(self, name: Name, row: WantedRow) -> None:
-        table, owners = row.table, {owner for _field, owner in owners_of(row.table, name)}
+    def _create(self, name: Name, row: DesiredRow) -> None:
+        table, owners = row.table, {owner for _field, owner in find_owners(row.table, name)}
         if row.is_empty_section:
             return
         if not owners.isdisjoint(self._left_deleted):
@@ -101,7 +120,7 @@ class Merge:
             or self._file_wins(table, name, row.item, is_conflict=(table, name) in self._needed)
         ):
             self._created.add((table, name))
-            self.site.rows[table][name] = defaults_of(table) | row.given
+            self.site.rows[table][name] = column_defaults(table) | row.given
         else:
             self._left_deleted.add((table, name))
 
@@ -119,17 +138,17 @@ class Merge:
         for table in reversed(NAMED_BY):
             for name, row in self._wanted.rows[table].items():
                 if name not in self.site.rows[table] and ((table, name) in needed or self._file_changed(name, row)):
-                    needed |= {(table, name), *(owner for _field, owner in owners_of(table, name))}
+                    needed |= {(table, name), *(owner for _field, owner in find_owners(table, name))}
         return needed
 
-    def _file_changed(self, name: Name, row: WantedRow) -> bool:
+    def _file_changed(self, name: Name, row: DesiredRow) -> bool:
         table, base = row.table, self._record.rows[row.table].get(name)
         if row.is_empty_section or (base is None and table is ProjectCluster):
             return False
         if base is None and (table, name[:-1]) not in self._record.lists:
             base = self._history.own_values(table, name)
         return base is None or any(
-            value != base.get(column, defaults_of(table)[column]) for column, value in row.values.items()
+            value != base.get(column, column_defaults(table)[column]) for column, value in row.values.items()
         )
 
     def _prune(self, table: Table, name: Name, item: Item) -> None:
@@ -161,7 +180,7 @@ class Merge:
 
     def _is_edited(self, table: Table, name: Name) -> bool:
         base = self._last_applied(table, name)
-        return base is None or self._stored.rows[table][name] != defaults_of(table) | base
+        return base is None or self._stored.rows[table][name] != column_defaults(table) | base
 
     def _file_wins(self, table: Table, name: Name, item: Item, *, is_conflict: bool, column: str = "") -> bool:
         """Notes an edit that differs from the file, and says whether to undo it."""
@@ -172,3 +191,37 @@ class Merge:
             edits = self.conflicts if is_conflict and self._strategy is Strategy.REFUSE else self.kept
             edits.append(Edit(item, table, name, event, [column] if column else []))
         return False
+
+
+# What follows for members from groups when a site file changes a project's groups or unlinks an identity.
+
+
+def follow_groups(stored: StoredSite, site: Site) -> None:
+    """Edits `site`, as `members_follow_rules` does the database."""
+
+    def differing(table: Table) -> set[Name]:
+        before, after = stored.rows[table], site.rows[table]
+        return {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+
+    projects, members = {name[0] for name in differing(GroupRule)}, differing(Membership)
+    unlinked = {name[0] for name in stored.rows[Identity].keys() - site.rows[Identity].keys()}
+    rules = [(project, group, values["role"]) for (project, group), values in site.rows[GroupRule].items()]
+    index = ListIndex(site.copy())
+    for (project, user), values in index.site.rows[Membership].items():
+        if not values["from_groups"] or not (project in projects or user in unlinked or (project, user) in members):
+            continue
+        groups = [
+            stored.models[Identity][name].groups
+            if stored.rows[Identity].get(name) == site.rows[Identity][name]
+            else None
+            for name in index.under(Identity, (user,))
+        ]
+        roles = roles_without_sign_in(rules, groups)
+        if roles is None or (not groups and user not in unlinked):  # Without an identity, the entry is an error.
+            continue
+        if project in roles:
+            site.rows[Membership][project, user] = values | {"role": roles[project]}
+            continue
+        del site.rows[Membership][project, user]
+        for quota in index.under(MemberQuota, (project, user)):
+            del site.rows[MemberQuota][quota]

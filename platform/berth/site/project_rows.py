@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from django.utils.translation import gettext as _
 
-from berth.documents.items import Item
 from berth.site.keys import Place
-from berth.site.tables import Name, Table, Values
-from berth.site.wanted import Wanted, WantedRow
+from berth.site.tables import DesiredRow, DesiredSite, Name, Table, Values
+from core.parsing.documents import Item
 from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectQuota
 
@@ -32,7 +31,7 @@ def member_quotas_of(member: Place) -> Quotas:
     return _quotas_of(member, MemberQuota)
 
 
-def put_project_quotas(wanted: Wanted, project: Name, quotas: Quotas | None, item: Item) -> None:
+def put_project_quotas(wanted: DesiredSite, project: Name, quotas: Quotas | None, item: Item) -> None:
     wanted.lists[ProjectQuota, project] = item
     for name, allowance in (quotas or {}).items():
         row = wanted.row(ProjectQuota, (*project, name), item.at(name))
@@ -42,7 +41,7 @@ def put_project_quotas(wanted: Wanted, project: Name, quotas: Quotas | None, ite
             row.item.error(_("A project's quota needs devices or cores too."))
 
 
-def put_member_defaults(wanted: Wanted, project: Name, quotas: Quotas | None, item: Item) -> None:
+def put_member_defaults(wanted: DesiredSite, project: Name, quotas: Quotas | None, item: Item) -> None:
     for name, allowance in (quotas or {}).items():
         if row := wanted.rows[ProjectQuota].get((*project, name)):
             _put_allowance(row, allowance, item.at(name), "member_")
@@ -50,7 +49,7 @@ def put_member_defaults(wanted: Wanted, project: Name, quotas: Quotas | None, it
             item.at(name).error(_("Name this type in the project's quotas too; without that it is closed."))
 
 
-def put_member_quotas(wanted: Wanted, member: Name, quotas: Quotas | None, item: Item) -> None:
+def put_member_quotas(wanted: DesiredSite, member: Name, quotas: Quotas | None, item: Item) -> None:
     wanted.lists[MemberQuota, member] = item
     for name, allowance in (quotas or {}).items():
         _put_allowance(wanted.row(MemberQuota, (*member, name), item.at(name)), allowance, item.at(name))
@@ -61,6 +60,6 @@ def _quotas_of(owner: Place, table: Table, prefix: str = "") -> Quotas:
     return {name: allowance for name, allowance in quotas.items() if not allowance.is_empty}
 
 
-def _put_allowance(row: WantedRow, allowance: Allowance, item: Item, prefix: str = "") -> None:
+def _put_allowance(row: DesiredRow, allowance: Allowance, item: Item, prefix: str = "") -> None:
     for part, amount in zip(_PARTS, allowance, strict=True):
         row.set(prefix + part, amount, item)

@@ -3,8 +3,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from berth.documents.items import Item
-from berth.documents.values import Kind, Text, Whole, mapping_of
+from core.parsing.documents import Item
+from core.parsing.fields import Kind, Text, Whole, mapping_of
 from quotas.allowances import Allowance
 from quotas.api.fields import ALLOWANCE_SCHEMA
 from quotas.services import MOST_CORES, MOST_DEVICES

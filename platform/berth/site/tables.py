@@ -10,6 +10,7 @@ from django.db.models import Model
 
 from accounts.models import GroupRule, Identity, Membership, Project, User
 from core.audit.tracked import tracked_fields
+from core.parsing.documents import Item
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from resources.models import Cluster, DeviceType
@@ -40,7 +41,7 @@ _LISTS: dict[Table, Values] = {ProjectCluster: {"further_clusters": []}, Image: 
 
 
 @cache
-def defaults_of(table: Table) -> Values:
+def column_defaults(table: Table) -> Values:
     fields = (each for each in tracked_fields(table) if each.name not in NAMED_BY[table])
     return {each.name: each.get_default() for each in fields} | _LISTS.get(table, {})
 
@@ -52,7 +53,7 @@ def owner_tables(table: Table) -> dict[str, Any]:
     return {name: target for name, target in targets.items() if target}
 
 
-def owners_of(table: Table, name: Name) -> Iterator[tuple[str, RowId]]:
+def find_owners(table: Table, name: Name) -> Iterator[tuple[str, RowId]]:
     """The rows that the name refers to, each with its field."""
     start = 0
     for attribute, owner in owner_tables(table).items():
@@ -71,7 +72,7 @@ class Site:
 
 
 @dataclass
-class Index:
+class ListIndex:
     """Finds the rows in a list, such as a project's members, as they were at the first call."""
 
     site: Site
@@ -88,7 +89,7 @@ class Index:
         return lists
 
 
-class Stored(Site):
+class StoredSite(Site):
     """The database's site, read with one query a table and no lock."""
 
     def __init__(self) -> None:
@@ -125,7 +126,9 @@ class Stored(Site):
             else:
                 return  # Its owner was created after that table was read.
         self.models[table][name], self.names[table][row.pk] = row, name
-        self.rows[table][name] = {column: vars(row).get(column, empty) for column, empty in defaults_of(table).items()}
+        self.rows[table][name] = {
+            column: vars(row).get(column, empty) for column, empty in column_defaults(table).items()
+        }
 
 
 def links_by_project(**filters: Any) -> dict[int, Values]:
@@ -134,3 +137,48 @@ def links_by_project(**filters: Any) -> dict[int, Values]:
     for project_id, cluster, namespace, queue in rows:
         links[project_id].append({"cluster": cluster, "namespace": namespace, "queue": queue})
     return {project_id: {**home, "further_clusters": further} for project_id, (home, *further) in links.items()}
+
+
+# What a site file says, row by row, with the place in the file of each value.
+
+
+@dataclass
+class DesiredRow:
+    table: Table
+    item: Item
+    given: Values = field(default_factory=dict)
+    omitted: set[str] = field(default_factory=set)  # The columns for which the file means their default.
+    places: dict[str, Item] = field(default_factory=dict)
+    must_exist: bool = False  # The file adjusts it, and does not say enough to create it.
+
+    def set(self, column: str, value: Any, item: Item, *, kept: bool = False) -> None:
+        """None is an omitted value. If that is `kept`, the file says nothing about the column."""
+        self.places[column] = item
+        if value is not None:
+            self.given[column] = value
+        elif not kept:
+            self.omitted.add(column)
+
+    @property
+    def values(self) -> Values:
+        defaults = column_defaults(self.table)
+        return {column: empty for column, empty in defaults.items() if column in self.omitted} | self.given
+
+    @property
+    def is_empty_section(self) -> bool:
+        """Caps or a policy without a value need no row."""
+        return self.table in (ProjectCaps, ProjectPolicy) and not self.given
+
+    def place_of(self, column: str) -> Item:
+        return self.places.get(column, self.item)
+
+
+class DesiredSite:
+    def __init__(self) -> None:
+        self.rows: defaultdict[Table, dict[Name, DesiredRow]] = defaultdict(dict)
+        self.lists: dict[RowId, Item] = {}  # By table and owner. The file means to remove what it leaves out of these.
+
+    def row(self, table: Table, name: Name, item: Item) -> DesiredRow:
+        if name not in self.rows[table]:
+            self.rows[table][name] = DesiredRow(table, item)
+        return self.rows[table][name]

@@ -9,13 +9,12 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connection
 
 from accounts.users import password_link_days, password_links
-from berth.documents.items import DocumentError, Item, Remark
-from berth.documents.reading import SITE_FILE, read_document
-from berth.site.applying import Outcome, SiteConflict, site_apply
+from berth.site.last_applied import FILE_NAME_PATTERN
 from berth.site.merging import Strategy
-from berth.site.records import FILE_NAME
+from berth.site.services import ApplyResult, SiteConflict, site_apply
 from core.database import migrate_if_needed, migrations_pending
 from core.errors import Conflict
+from core.parsing.documents import SITE_FILE_LIMITS, DocumentError, Item, Problem, read_document
 
 _REMARKS_SHOWN = 100
 _CONFLICTS = "It conflicts with these edits. Put their values into the file, or undo them with --force."
@@ -37,7 +36,7 @@ class Command(BaseCommand):
     def handle(self, *, file: str, check: bool, name: str, no_links: bool, **options: Any) -> None:
         if isinstance(sys.stdout, TextIOWrapper):  # A name that the terminal cannot show must not cost the links.
             sys.stdout.reconfigure(errors="backslashreplace")
-        if name and not re.fullmatch(FILE_NAME, name):
+        if name and not re.fullmatch(FILE_NAME_PATTERN, name):
             raise CommandError("--name takes up to 63 lower-case letters, digits, dots, hyphens and underscores.")
         dry_run, source = check or options["dry_run"], "Standard input" if file == "-" else file
         if dry_run and connection.introspection.table_names() and migrations_pending():
@@ -59,7 +58,7 @@ class Command(BaseCommand):
         if not no_links:
             self._invite(outcome)
 
-    def _report(self, outcome: Outcome, dry_run: bool) -> None:
+    def _report(self, outcome: ApplyResult, dry_run: bool) -> None:
         self.stdout.write("\n".join(change.line for change in outcome.changes) or "Nothing changed.")
         for warning in outcome.warnings:
             self.stderr.write(f"Warning: {warning}", style_func=self.style.WARNING)
@@ -68,7 +67,7 @@ class Command(BaseCommand):
         if dry_run and outcome.changes:
             self.stdout.write("\nThis was a dry run: nothing was stored.")
 
-    def _invite(self, outcome: Outcome) -> None:
+    def _invite(self, outcome: ApplyResult) -> None:
         if invited := outcome.new_users:
             days = password_link_days()
             self.stdout.write(f"\nSend each new user their link. It sets a password once, within {days} days.")
@@ -76,7 +75,7 @@ class Command(BaseCommand):
                 self.stdout.write(f"  {user.username}  {link}")
 
 
-def _listed(opening: str, remarks: list[Remark]) -> str:
+def _listed(opening: str, remarks: list[Problem]) -> str:
     lines = list(map(str, remarks[:_REMARKS_SHOWN]))
     if more := len(remarks) - len(lines):
         lines.append(f"... and {more} more.")
@@ -85,9 +84,9 @@ def _listed(opening: str, remarks: list[Remark]) -> str:
 
 def _read(file: str) -> Item:
     if file == "-":
-        return read_document(sys.stdin.buffer.read(SITE_FILE.bytes + 1), folder=Path.cwd())
+        return read_document(sys.stdin.buffer.read(SITE_FILE_LIMITS.bytes + 1), folder=Path.cwd())
     try:
         with Path(file).open("rb") as stream:
-            return read_document(stream.read(SITE_FILE.bytes + 1), folder=Path(file).absolute().parent)
+            return read_document(stream.read(SITE_FILE_LIMITS.bytes + 1), folder=Path(file).absolute().parent)
     except OSError as error:
         raise DocumentError(f"It cannot be read: {error.strerror}.") from None

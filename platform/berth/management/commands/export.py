@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 from django.core.management import BaseCommand
 
-from berth.site.sections import current_site
+from berth.site.schema import site_export
 from core.database import migrate_if_needed
 
 
@@ -16,4 +16,4 @@ class Command(BaseCommand):
         if isinstance(sys.stdout, TextIOWrapper):  # Whatever the locale, it must be a file that `apply` can read.
             sys.stdout.reconfigure(encoding="utf-8")
         migrate_if_needed()
-        self.stdout.write(yaml.safe_dump(current_site(), sort_keys=False, allow_unicode=True, width=120))
+        self.stdout.write(yaml.safe_dump(site_export(), sort_keys=False, allow_unicode=True, width=120))

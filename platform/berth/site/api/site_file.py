@@ -1,0 +1,248 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model, ProtectedError, RestrictedError
+from django.http import Http404
+from django.utils.translation import gettext as _
+from drf_spectacular.extensions import OpenApiSerializerExtension
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.authentication import caller
+from accounts.models import Project, User
+from accounts.projects import project_save
+from accounts.users import user_save
+from berth.site.last_applied import FILE_NAME_PATTERN
+from berth.site.merging import Strategy
+from berth.site.schema import SITE, site_export
+from berth.site.services import SiteConflict, site_apply
+from core.api.conditional import ConditionalView, PreconditionFailed, require_match, tagged
+from core.api.permissions import IsAdministrator
+from core.api.problems import MEDIA_TYPE
+from core.api.schema import Problem
+from core.api.serializers import Body, Shape
+from core.audit.bulk import deletion_of, write_with_retries
+from core.audit.models import ACTIONS
+from core.errors import Conflict, InvalidField
+from core.parsing.documents import DocumentError, document_from_json
+from quotas.allocations import projects_lock
+from resources.models import Cluster, DeviceType
+from resources.services import cluster_save, device_type_save
+
+MOST_ERRORS = 100
+
+
+class Site(Shape):
+    """The site file, as JSON."""
+
+
+class _SiteExtension(OpenApiSerializerExtension):
+    """The format's own tables describe it, so a new key needs nothing here."""
+
+    target_class = Site
+
+    def map_serializer(self, auto_schema: AutoSchema, direction: Any) -> dict[str, Any]:
+        return SITE.schema()
+
+
+class SiteQuery(Body):
+    dryRun = serializers.BooleanField(default=False, help_text="Only say what would change.")
+    force = serializers.BooleanField(default=False, help_text="Where an edit conflicts with the body, undo the edit.")
+    overwrite = serializers.BooleanField(default=False, help_text="Undo every edit to the entries in the body.")
+    name = serializers.RegexField(
+        rf"^{FILE_NAME_PATTERN}$",
+        required=False,
+        help_text="Merge from the last document of this name. Without it, from the caller's last document.",
+    )
+
+
+@extend_schema_field({"type": ["string", "number", "boolean", "array", "null"]})
+class SiteValue(serializers.ReadOnlyField):
+    """Null if it is not set, and for a whole entry."""
+
+
+class SiteChange(Shape):
+    action = serializers.ChoiceField(ACTIONS)
+    path = serializers.ListField(
+        child=serializers.CharField(), help_text="Keys and entries' names, such as projects, vision, quotas, A100."
+    )
+    old = SiteValue()
+    new = SiteValue()
+
+
+class SiteWarning(Shape):
+    field = serializers.CharField(source="path", help_text="Such as projects[0].quotas.")
+    message = serializers.CharField()
+
+
+class SiteOutcome(Shape):
+    applied = serializers.BooleanField()
+    changes = SiteChange(many=True, source="outcome.changes")
+    warnings = SiteWarning(many=True, source="outcome.warnings")
+    kept = SiteWarning(many=True, source="outcome.kept", help_text="Edits that differ from the body, and stay.")
+
+
+class SiteProblem(Problem):
+    conflicts = SiteWarning(many=True, required=False, help_text="With the code site_conflict: who changed what.")
+
+
+class SiteView(ConditionalView):
+    permission_classes = [IsAdministrator]
+
+    def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
+        response = handler(request, **kwargs)
+        return tagged(response, response.data)
+
+    def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
+        """Without a transaction: `site_apply` plans without a lock, and checks `If-Match` each time that it plans."""
+        response = handler(request, **kwargs)
+        return tagged(response, site_export())
+
+    @extend_schema(responses=Site)
+    def get(self, request: Request) -> Response:
+        """For administrators: every cluster, device type, user, project and image. No passwords or tokens."""
+        return Response(site_export())
+
+    @extend_schema(parameters=[SiteQuery], request=Site, responses={200: SiteOutcome, (409, MEDIA_TYPE): SiteProblem})
+    def put(self, request: Request) -> Response:
+        """For administrators: store what the body has changed since it was last sent, all or none."""
+        # As a plain dict: DRF would take a bare ?dryRun for none, and apply the body.
+        query = SiteQuery(data=request.query_params.dict())
+        query.is_valid(raise_exception=True)
+        options = query.validated_data
+        # A caller whose ETag matches has seen every edit, so the body can say what becomes of them.
+        has_read = request.headers.get("If-Match", "*").strip() != "*"
+        try:
+            outcome = site_apply(
+                root=document_from_json(request.data),
+                dry_run=options["dryRun"],
+                strategy=Strategy.chosen(force=options["force"], overwrite=options["overwrite"] or has_read),
+                name=options.get("name", ""),
+                by=caller(request),
+                precondition=lambda site: _require_unchanged(request, site),
+            )
+        except SiteConflict as error:
+            opening = _("This conflicts with edits made elsewhere. Send their values, or undo them with force=true.")
+            message = " ".join([opening, *map(str, error.problems[:5])])
+            conflicts = SiteWarning(error.problems[:MOST_ERRORS], many=True).data
+            raise Conflict("site_conflict", message, conflicts=conflicts) from None
+        except DocumentError as error:
+            errors = {each.path: each.message for each in error.problems[:MOST_ERRORS]}
+            raise serializers.ValidationError(errors) from None
+        return Response(SiteOutcome({"applied": not options["dryRun"], "outcome": outcome}).data)
+
+
+def _require_unchanged(request: Request, site: dict[str, Any]) -> None:
+    """`If-Match` has the ETag of the whole site or, for a body with a single entry, of that entry."""
+    try:
+        require_match(request, lambda: site)
+    except PreconditionFailed:
+        match list(request.data.items()) if isinstance(request.data, dict) else None:
+            case [(section, [{"name": name}])]:
+                entry = next((each for each in site.get(section, ()) if each.get("name") == name), None)
+                require_match(request, lambda: entry)
+            case _:
+                raise
+
+
+# Renaming and deleting, which a site file cannot say.
+
+
+@dataclass(frozen=True)
+class Section:
+    model: type[Model]
+    save: Callable[[Any], None]
+    named_by: str = "name"
+
+
+SECTIONS = {
+    "clusters": Section(Cluster, lambda row: cluster_save(cluster=row)),
+    "deviceTypes": Section(DeviceType, lambda row: device_type_save(device_type=row)),
+    "users": Section(User, lambda row: user_save(user=row), "username"),
+    "projects": Section(Project, lambda row: project_save(project=row)),
+}
+
+
+class NewName(Body):
+    name = serializers.CharField()
+
+
+@extend_schema(parameters=[OpenApiParameter("section", str, "path", enum=list(SECTIONS))])
+class EntryView(ConditionalView):
+    permission_classes = [IsAdministrator]
+
+    def find(self, request: Request, section: str, name: str) -> Model:
+        if found := SECTIONS.get(section):
+            for row in found.model._default_manager.filter(**{found.named_by: name}):
+                if getattr(row, found.named_by) == name:  # MySQL would also match another letter case.
+                    return row
+        raise Http404
+
+    def lock(self) -> None:
+        if isinstance(self.row, Project):
+            projects_lock([self.row.pk])
+        super().lock()
+        self.find(self.request, **self.kwargs)  # It may have been renamed while this waited.
+
+    def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
+        response = handler(request, **kwargs)
+        return tagged(response, response.data)
+
+    def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
+        under_lock = partial(super().write, handler, request, **kwargs)
+
+        def delete() -> Response:
+            self.row = self.find(request, **kwargs)
+            self._deletion = deletion_of([self.row])  # For a large project it takes a second, so before the lock.
+            return under_lock()
+
+        return write_with_retries(delete) if request.method == "DELETE" else under_lock()
+
+    def state(self) -> object:
+        for entry in site_export().get(self.kwargs["section"], ()):
+            if entry["name"] == self.kwargs["name"]:
+                return entry
+        raise Http404
+
+    @extend_schema(operation_id="site_entry_retrieve", responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request, section: str, name: str) -> Response:
+        """For administrators: one entry of `GET /site`."""
+        return Response(self.state())
+
+    @extend_schema(operation_id="site_entry_rename", request=NewName, responses={204: None})
+    def patch(self, request: Request, section: str, name: str) -> Response:
+        """For administrators: rename a cluster, device type, user or project. The last two only before any job."""
+        body = NewName(data=request.data)
+        body.is_valid(raise_exception=True)
+        row = self.row
+        try:
+            if isinstance(row, Project) and row.jobs.exists():  # Its namespace and its Queue go by the name.
+                raise Conflict("in_use", _("A project that has had jobs keeps its name."))
+            if isinstance(row, User) and row.jobs.exists():  # So do their folders on volumes.
+                raise Conflict("in_use", _("A user who has had jobs keeps their name."))
+            setattr(row, SECTIONS[section].named_by, body.validated_data["name"])
+            SECTIONS[section].save(row)
+        except ValidationError as error:
+            raise InvalidField("name", " ".join(dict.fromkeys(error.messages))) from None
+        return Response(status=204)
+
+    @extend_schema(operation_id="site_entry_destroy", responses={204: None})
+    def delete(self, request: Request, section: str, name: str) -> Response:
+        """For administrators: delete a cluster, device type, user or project, with what belongs to it."""
+        row = self.row
+        try:
+            if row == caller(request):
+                raise Conflict("in_use", _("Only another administrator can delete your account."))
+            self._deletion.write()
+        except (ProtectedError, RestrictedError) as error:
+            kinds = sorted({str(each._meta.verbose_name_plural) for each in error.args[1]})
+            message = _("%(name)s cannot be deleted, because these refer to it: %(kinds)s.")
+            raise Conflict("in_use", message % {"name": name, "kinds": ", ".join(kinds)}) from None
+        return Response(status=204)

@@ -1,0 +1,199 @@
+"""Turns the merged site into one bulk write, and does what the services would do after each of its rows."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from accounts.access import access_lost, users_sign_out
+from accounts.models import Identity, Membership, Project, User
+from accounts.sign_in.identities import identity_prepare
+from accounts.users import user_prepare
+from berth.site.checks import Checks
+from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, links_by_project
+from core.audit.bulk import BulkWrite, RowsChanged
+from jobs.models import Image, Volume
+from jobs.overflow.moves import strays_return
+from quotas.allocations import projects_lock
+from quotas.links import links_save
+from quotas.models import ProjectCluster, QuotaRaise
+from resources.duties.waking import wake
+from resources.models import Cluster, DeviceType
+
+_ImageType = Image.device_types.through
+_OF_PROJECTS = [table for table, fields in NAMED_BY.items() if fields[0] in ("project", "membership")]
+_REFERENCES = ("also_in", "device_types")  # Names in a site's values, and ids in the database.
+# What is unique beside a row's name.
+_UNIQUE: dict[Table, Callable[[Name, Values], tuple[str, str]]] = {
+    Volume: lambda name, values: (name[0], (values["mount_path"] or "").casefold()),
+    Identity: lambda name, values: (name[1], values["subject"]),
+}
+
+
+class SiteWriter:
+    """Building it writes nothing. `stage` then does all that can be done before the lock is taken."""
+
+    def __init__(self, stored: StoredSite, site: Site) -> None:
+        self._stored, self._site, self._bulk = stored, site, BulkWrite()
+        self._models = {table: dict(rows) for table, rows in stored.models.items()}  # As they will be.
+        self.saved: defaultdict[Table, dict[Name, Any]] = defaultdict(dict)
+        self._deleted: defaultdict[Table, dict[Name, Any]] = defaultdict(dict)
+        self._links: dict[Name, list[ProjectCluster]] = {}
+        self._volumes_in_new_clusters: list[Name] = []  # They hold the clusters' ids, so they are written last.
+        for table in NAMED_BY:
+            before, after = stored.rows[table], site.rows[table]
+            changed = {name: values for name, values in after.items() if values != before.get(name)}
+            if table is ProjectCluster:
+                self._links = {name: self._links_of(name, values) for name, values in changed.items()}
+                continue
+            for name in (before.keys() - after.keys()) | self._replaced(table, changed):
+                self._deleted[table][name] = self._models[table].pop(name)
+            for name, values in changed.items():
+                self._models[table][name] = self.saved[table][name] = self._edited(table, name, values)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any((*self.saved.values(), *self._deleted.values(), self._links))
+
+    def check(self, checks: Checks) -> None:
+        for rows in self.saved.values():
+            for name, row in rows.items():
+                checks.check_row(name, row)
+        for name, links in self._links.items():
+            if links:
+                checks.check_links(name, self._models[Project][name], links)
+
+    def stage(self) -> None:
+        """Call it only if the checks found nothing."""
+        if members := {row.pk for row in self._deleted[Membership].values()}:
+            raises = QuotaRaise.objects.exclude(membership=None)
+            for each in raises.select_related("project", "device_type", "membership__project", "membership__user"):
+                if each.membership_id in members:
+                    self._bulk.delete(each)
+        for table in reversed(NAMED_BY):
+            for row in self._deleted[table].values():
+                self._bulk.delete(row)
+        for table in NAMED_BY:
+            for name, row in self.saved[table].items():
+                if table is Image:
+                    self._stage_image(name, row)
+                elif table is not Volume:
+                    self._stage(self._bulk, name, row)
+                elif all((each,) in self._stored.rows[Cluster] for each in self._site.rows[Volume][name]["also_in"]):
+                    self._stage_volume(self._bulk, name, row)
+                else:
+                    self._volumes_in_new_clusters.append(name)
+        for name in [name for name in self._links if name not in self._stored.rows[Project]]:
+            for link in self._links.pop(name):
+                self._bulk.create(link)
+
+    def write(self) -> None:
+        """Call it in a transaction. Raises RowsChanged."""
+        names = [
+            *(name for rows in (self.saved, self._deleted) for table in _OF_PROJECTS for name in rows[table]),
+            *self._links,
+        ]
+        projects = self._stored.models[Project]
+        projects_lock({projects[name[:1]].pk for name in names if name[:1] in projects})
+        self._bulk.write()
+        later = BulkWrite()
+        for name in self._volumes_in_new_clusters:
+            self._stage_volume(later, name, self.saved[Volume][name])
+        later.write()
+        self._write_links()
+        self._end_access()
+        for name in {name[:1] for name in self.saved[Volume]}:
+            if self._site.rows[ProjectCluster].get(name, {}).get("further_clusters"):
+                strays_return(project=self._models[Project][name])
+        for name, cluster in self._models[Cluster].items():
+            for duty in ("admit", "mirror", *(["collect"] if name in self.saved[Cluster] else [])):
+                wake(duty, cluster.pk)
+
+    def users_to_invite(self) -> list[User]:
+        """The new users who need a password: they are active and have no identity."""
+        known = {name[:1] for name in self._site.rows[Identity]} | self._stored.rows[User].keys()
+        return [user for name, user in sorted(self.saved[User].items()) if name not in known and user.is_active]
+
+    def _replaced(self, table: Table, changed: dict[Name, Values]) -> set[Name]:
+        """A row whose unique value goes to another is deleted and created again, so that two can swap."""
+        unique = _UNIQUE.get(table)
+        if unique is None:
+            return set()
+        claimed = {unique(name, values): name for name, values in changed.items()}
+        stored = self._stored.rows[table]
+        return {name for name in changed if name in stored and claimed.get(unique(name, stored[name]), name) != name}
+
+    def _edited(self, table: Table, name: Name, values: Values) -> Any:
+        if name in self._models[table]:
+            row = copy(self._models[table][name])
+        else:
+            row, owners = table(), dict(find_owners(table, name))
+            for attribute in NAMED_BY[table]:
+                owner = owners.get(attribute)  # One that is missing is reported by the checks.
+                setattr(row, attribute, self._models[owner[0]].get(owner[1]) if owner else name[-1])
+        vars(row).update({column: value for column, value in values.items() if column not in _REFERENCES})
+        if isinstance(row, User):
+            user_prepare(row)
+        if isinstance(row, Identity):
+            identity_prepare(row)
+        return row
+
+    def _links_of(self, name: Name, values: Values) -> list[ProjectCluster]:
+        """Empty if a cluster is unknown, which the checks report."""
+        places, clusters = [values, *values["further_clusters"]], self._models[Cluster]
+        if not all((each["cluster"],) in clusters for each in places):
+            return []
+        return [
+            ProjectCluster(
+                project=self._models[Project][name],
+                cluster=clusters[each["cluster"],],
+                position=position,
+                namespace=each["namespace"],
+                queue=each["queue"],
+            )
+            for position, each in enumerate(places)
+        ]
+
+    def _stage(self, bulk: BulkWrite, name: Name, row: Any, **lists: tuple[list[str], list[str]]) -> None:
+        if row.pk:
+            bulk.update(self._stored.models[type(row)][name], row, **lists)
+        else:
+            bulk.create(row, **lists)
+
+    def _stage_volume(self, bulk: BulkWrite, name: Name, volume: Volume) -> None:
+        volume.also_in = sorted(self._models[Cluster][each,].pk for each in self._site.rows[Volume][name]["also_in"])
+        self._stage(bulk, name, volume)
+
+    def _stage_image(self, name: Name, image: Image) -> None:
+        before = self._stored.rows[Image].get(name, {}).get("device_types", [])
+        after = self._site.rows[Image][name]["device_types"]
+        self._stage(self._bulk, name, image, device_types=(before, after))
+        for link in self._stored.image_types:
+            if link.image_id == image.pk and link.devicetype.name not in after:
+                self._bulk.delete(link)
+        for each in set(after) - set(before):
+            self._bulk.create(_ImageType(image=image, devicetype=self._models[DeviceType][each,]))
+
+    def _write_links(self) -> None:
+        """Through the service, which looks for unfinished jobs again under the project's lock."""
+        projects = {name: self._models[Project][name] for name in self._links}
+        now = links_by_project(project__in=list(projects.values()))
+        for name, project in projects.items():
+            if now.get(project.pk) != self._stored.rows[ProjectCluster].get(name):
+                raise RowsChanged
+            try:
+                links_save(project=project, wanted=self._links[name])
+            except ValidationError as error:
+                raise RowsChanged from error
+
+    def _end_access(self) -> None:
+        stored = self._stored.models
+        were_active = (
+            row for name, row in self.saved[User].items() if name in stored[User] and stored[User][name].is_active
+        )
+        deactivated = {user.pk for user in were_active if not user.is_active}
+        relinked = (row for name, row in self.saved[Identity].items() if name in stored[Identity])
+        users_sign_out(user_ids=deactivated | {each.user_id for each in (*relinked, *self._deleted[Identity].values())})
+        access_lost(user_ids=deactivated | {each.user_id for each in self._deleted[Membership].values()})

@@ -1,0 +1,134 @@
+"""Scripts as people write and save them."""
+
+import pytest
+
+from tests.importing.helpers import faults_of, read, script, warned
+
+CLEAN = script("SBATCH", "--gres=gpu:2 ;; -J 训练")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(CLEAN.replace("\n", "\r\n"), id="CRLF"),
+        pytest.param(CLEAN.replace("\n", "\r").encode(), id="CR"),
+        pytest.param(CLEAN.encode("utf-8-sig"), id="byte-order mark"),
+        pytest.param(f"\ufeff{CLEAN}", id="byte-order mark in text"),
+        pytest.param(CLEAN.encode("utf-16"), id="UTF-16"),
+        pytest.param(CLEAN.encode("utf-16-le"), id="UTF-16 without a mark"),
+        pytest.param(f"\n{CLEAN}", id="pasted after an empty line"),
+    ],
+)
+def test_it_means_the_same(content):
+    assert read(content) == read(CLEAN)
+
+
+def test_the_script_is_the_command():
+    assert read(CLEAN).job == {
+        **{"name": "训练", "kind": "regular", "nodes": 1, "devicesPerNode": 2},
+        **{"command": CLEAN, "batch": {"system": "slurm"}},
+    }
+
+
+def test_gbk_does_no_harm_in_comments_and_is_refused_elsewhere():
+    imported = read(script("SBATCH", "--gres=gpu:2 # 两张卡", "# 训练\npython train.py  # 开始").encode("gbk"))
+    assert (imported.job["devicesPerNode"], warned(imported)) == (2, [(2, "unreadable_comment")])
+    assert faults_of(script("SBATCH", "-J 训练", 'echo "# 开始"').encode("gbk")) == [
+        f"Line {line}: This text is not UTF-8. Save the file as UTF-8." for line in (2, 3)
+    ]
+
+
+def test_comments_and_blanks_do_not_end_the_header_and_a_command_does():
+    imported = read("#!/bin/sh\n\n# a remark\n#SBATCH -N 2\nset -e\n#SBATCH -N 4\n")
+    assert (imported.job["nodes"], warned(imported)) == (2, [(6, "misplaced_directive")])
+
+
+@pytest.mark.parametrize("line", ["##SBATCH -N 2", "# SBATCH -N 2", "##PBS -l nodes=2", "# PBS -l nodes=2"])
+def test_a_directive_that_is_switched_off_is_passed_over(line):
+    imported = read(f"{line}\nls")
+    assert (imported.job["nodes"], warned(imported)) == (1, [])
+
+
+@pytest.mark.parametrize("line", ["  #SBATCH -N 2", "#sbatch -N 2", "#SBTACH -N 2", "#!PBS -l nodes=2"])
+def test_what_only_looks_like_a_directive_is_pointed_out(line):
+    imported = read(f"{line}\nls")
+    assert (imported.job["nodes"], warned(imported)) == (1, [(1, "misplaced_directive")])
+
+
+def test_a_script_for_both_systems_must_agree_with_itself():
+    imported = read("#PBS -l ngpus=2\n#SBATCH --gres=gpu:2\nls")
+    assert (imported.job["batch"], warned(imported)) == ({"system": "pbs"}, [(2, "ignored")])
+    assert "Line 2: The #PBS and #SBATCH" in faults_of("#PBS -l ngpus=2\n#SBATCH --gres=gpu:4\nls")[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (" \n", "empty"),
+        (b"#!/bin/sh\n\x7fELF\0", "Line 2: This is no text file"),
+        ("#BSUB -n 4\nls", "another scheduler"),
+        pytest.param("#" * 100_001, "over 100 kB", id="large"),
+        pytest.param("#SBATCH -v\n" * 2001, "more than 2000 words", id="many directives"),
+        pytest.param("#PBS -v " + "A=1," * 2001, "more than 2000 words", id="a long list"),
+        ("#SBATCH -x n[1-999999999] -N 1-2", "fixed number"),
+    ],
+)
+def test_it_is_refused_with_the_cause(content, words):
+    assert words in faults_of(content)[0]
+
+
+def test_all_faults_are_told_at_once():
+    assert [fault[:6] for fault in faults_of(script("SBATCH", "-t x ;; -N y ;; -a z"))] == [
+        "Line 2",
+        "Line 3",
+        "Line 4",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("module load cuda/12.1", "choose an image"),
+        ("cd x && ml purge", "choose an image"),
+        ("conda activate torch", "must be in the image"),
+        ("singularity exec x.sif python a.py", "already runs in a container"),
+        ("A=$(scontrol show hostnames | head -1)", "$BERTH_LEADER_ADDRESS"),
+        ("srun -n 4 python a.py", "no options"),
+        ("srun \\\n  --label python a.py", "no options"),
+        ("srun python a.py", "one process on each node here, not 4"),
+        ("mpirun python a.py", "framework mpi"),
+        ("sbatch next.sh", "berth command"),
+        ("cp a ${SLURM_TMPDIR}/", "does not set SLURM_TMPDIR"),
+    ],
+)
+def test_lines_that_count_on_the_old_cluster_are_told_what_to_write(line, words):
+    warnings = read(script("SBATCH", "-N 2 --ntasks-per-node=4", line)).warnings
+    assert [each.line for each in warnings if words in each.message] == [3]
+
+
+def test_ordinary_lines_get_no_warning():
+    body = '# module load x\nsrun python -m module --ml "$SLURM_JOB_ID"  # sbatch\nSLURM_X=1; echo $SLURM_X\nmpirun a'
+    assert read(script("SBATCH", "--gres=gpu:1", body)).warnings == []
+
+
+def test_a_script_in_another_language_is_not_read_as_shell_text():
+    assert read("#!/usr/bin/env python3\n#SBATCH --gpus=1\nmodule = 3").warnings == []
+
+
+def test_what_the_user_gives_beside_the_script_shapes_its_reading():
+    def codes(directives, **overrides):
+        return [each.code for each in read(script("SBATCH", directives, "mpirun a"), **overrides).warnings]
+
+    assert codes("--gpus=1", nodes=2) == ["runs_on_each_node", "unavailable_command"]
+    assert codes("-N 2 --gpus=2", nodes=1) == codes("-N 2 --gpus=2", framework="mpi") == []
+    assert read(script("SBATCH", "--gpus=8"), deviceType="A10").job["nodes"] == 2
+
+
+def test_several_nodes_each_run_the_body_and_the_import_says_so():
+    (warning,) = read(script("PBS", "-N x ;; -l nodes=2:gpus=8")).warnings
+    assert (warning.line, warning.code) == (3, "runs_on_each_node")
+
+
+def test_warnings_beyond_a_hundred_are_counted():
+    warnings = read(script("SBATCH", "--gres=gpu:1", "module load x\n" * 150)).warnings
+    assert (len(warnings), warnings[-1].message) == (101, "Further warnings from here on: 50.")
