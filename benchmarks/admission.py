@@ -20,7 +20,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from benchmarks import generated_objects, rig
+from benchmarks import generated_objects, harness
 from kube import kinds, labels
 from kube.client import Connection, connect
 from sandbox import Api
@@ -36,11 +36,11 @@ _QUIET_DUTIES = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror")
 class Bench:
     api: Api
     connection: Connection
-    client: rig.Client
+    client: harness.Client
 
 
 def main() -> None:
-    parser = rig.command_line(__doc__)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--nodes", type=int, default=500, help="of 8 GPUs each; more are added if the jobs need them")
     parser.add_argument("--jobs", type=int, default=500, help="in a round, at most 500")
     parser.add_argument("--rounds", type=int, default=3)
@@ -48,13 +48,13 @@ def main() -> None:
     options = parser.parse_args()
     in_all = options.jobs * options.rounds + options.singles
     nodes = max(options.nodes, in_all // 8 + 1)
-    with rig.site(options.database) as folder, ControlPlane(folder / "plane") as plane:
+    with harness.site(options.database) as folder, ControlPlane(folder / "plane") as plane:
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda index: plane.api.load([generated_objects.node(index, model="T4")]), range(nodes)))
         token = _set_site_up(str(plane.kubeconfig), devices=nodes * 8)
         _open_queue(plane.api, "berth-vision")
-        with rig.served() as port:
-            bench = Bench(plane.api, connect(str(plane.kubeconfig)), rig.Client(port, token))
+        with harness.served() as port:
+            bench = Bench(plane.api, connect(str(plane.kubeconfig)), harness.Client(port, token))
             _time_one(bench)  # A project's first job also brings its namespace and its ResourceQuota.
             _run_all(bench)
             rounds = [_round(bench, options.jobs) for _ in range(options.rounds)]
@@ -67,10 +67,10 @@ def main() -> None:
     for number, (bare, berth) in enumerate(rounds):
         name, ratio = f"{options.jobs} jobs, {number * options.jobs + 1:,} running", bare / berth
         rates = f"{options.jobs / bare:.0f} a second | {options.jobs / berth:.0f} a second"
-        print(f"| {name} | {rates} | {ratio:.2f} | {rig.verdict(ratio >= 0.5)} |")
+        print(f"| {name} | {rates} | {ratio:.2f} | {harness.verdict(ratio >= 0.5)} |")
     print("\n| From the POST to the Volcano Job | Median | Longest | Within 1 s |\n|---|---|---|---|")
     times = f"{statistics.median(waits) * 1000:.0f} ms | {max(waits) * 1000:.0f} ms"
-    print(f"| {len(waits)} jobs, one at a time | {times} | {rig.verdict(max(waits) <= 1)} |")
+    print(f"| {len(waits)} jobs, one at a time | {times} | {harness.verdict(max(waits) <= 1)} |")
     print(f"\n| Duty, with {in_all:,} jobs running quietly | A run | Every |\n|---|---|---|")
     for name, seconds in quiet.items():
         print(f"| `{name}` | {seconds * 1000:.0f} ms | {settings.BERTH_DUTIES[name][1]} s |")

@@ -11,10 +11,10 @@ from statistics import median
 from typing import Any
 from urllib.parse import urlencode
 
+from benchmarks.clusters import GeneratedCluster, generated_cluster
 from benchmarks.freshness import JOB, time_changes
-from benchmarks.generated import GeneratedCluster, generated_cluster
-from benchmarks.generated_objects import model_of
-from benchmarks.rig import Client, Reply, command_line, percentile, served, site, verdict
+from benchmarks.generated_objects import node_model
+from benchmarks.harness import Client, Reply, command_line, percentile, served, site, verdict
 from benchmarks.slurm import measure_slurm
 
 _ASKERS, _CHURN_A_SECOND, _ARRAY = 200, 50, 1000
@@ -112,7 +112,7 @@ def report_answers(crowd: Crowd, generated: GeneratedCluster, rounds: int) -> No
 def report_freshness(port: int, person: Person, generated: GeneratedCluster) -> None:
     from benchmarks.busy_site import SPARE_NODE
 
-    job = JOB | {"project": person[1], "deviceType": model_of(SPARE_NODE)}
+    job = JOB | {"project": person[1], "deviceType": node_model(SPARE_NODE)}
     generated.churn(_CHURN_A_SECOND)
     seconds = percentile(time_changes(Client(port, person[0]), generated, 40, job, SPARE_NODE)[0], 95)
     generated.churn(0)

@@ -13,14 +13,14 @@ from django.conf import settings
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from benchmarks import rig
+from benchmarks import harness
 
 TARGET_SECONDS = 1
 
 
 def main() -> None:
-    options = rig.command_line(__doc__).parse_args()
-    with rig.site(options.database) as folder:
+    options = harness.command_line(__doc__).parse_args()
+    with harness.site(options.database) as folder:
         from tests.support.cluster_objects import node
         from tests.support.lab import Lab
 
@@ -96,7 +96,7 @@ def _measured(name: str) -> Iterator[None]:
     ):
         yield
     wall, cpu = max(lengths)
-    print(f"| {name} | {len(queries)} | {wall:.2f} s | {cpu:.2f} s | {rig.verdict(wall < TARGET_SECONDS)} |")
+    print(f"| {name} | {len(queries)} | {wall:.2f} s | {cpu:.2f} s | {harness.verdict(wall < TARGET_SECONDS)} |")
 
 
 if __name__ == "__main__":

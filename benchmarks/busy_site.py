@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from accounts.models import Membership, Project, User
 from accounts.tokens import token_create
-from benchmarks.generated import Pods
-from benchmarks.generated_objects import GPU, GPUS_PER_NODE, MODELS, NAMESPACE, gpus_in_use, model_of, node_name
+from benchmarks.clusters import Pods
+from benchmarks.generated_objects import GPU, GPUS_PER_NODE, MODELS, NAMESPACE, gpus_in_use, node_model, node_name
 from core.database import insert_with_ids
 from jobs.models import Attempt, Job
 from jobs.states import State
@@ -71,7 +71,7 @@ def running_jobs_add(cluster: Cluster, pods: Pods, members: list[Membership], di
         free = 0 if index % (2 * len(MODELS)) == SPARE_NODE else GPUS_PER_NODE - gpus_in_use(index)
         while free:
             devices = dice.choice([size for size in (1, 1, 2, 4, 8) if size <= free])
-            size = {"deviceType": model_of(index), "nodes": 1, "devicesPerNode": devices, "cpu": f"{2 * devices}"}
+            size = {"deviceType": node_model(index), "nodes": 1, "devicesPerNode": devices, "cpu": f"{2 * devices}"}
             plans.append((node_name(index), size | {"memory": "16Gi", "timeLimitSeconds": dice.randint(1, 72) * HOUR}))
             free -= devices
     jobs = _jobs(cluster, members, [size for _, size in plans], dice, state=State.RUNNING)

@@ -15,10 +15,9 @@ from django.db.backends.signals import connection_created
 from kubernetes import client, config
 from kubernetes.utils import parse_quantity
 
-from benchmarks import rig
-from benchmarks.generated import PODS_PER_NODE, GeneratedCluster, generated_cluster
+from benchmarks import harness
+from benchmarks.clusters import PODS_PER_NODE, GeneratedCluster, RealCluster, generated_cluster, real_cluster
 from benchmarks.generated_objects import GPU
-from benchmarks.real import RealCluster, real_cluster
 from kube.census import HOLDS_A_NODE, take_census
 from kube.client import PAGE_SIZE, connect
 
@@ -34,18 +33,20 @@ class Cost:
 
 
 def main() -> None:
-    parser = rig.command_line(__doc__)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods-per-node", type=int, help=f"default: {PODS_PER_NODE}, or 2 on a real API server")
     about = "the stock models take minutes at full size, so on generated responses both sides read only this many"
     parser.add_argument("--compared-nodes", type=int, default=500, help=about)
     parser.add_argument("--real", action="store_true", help="on a real API server, not on generated responses")
-    parser.add_argument("--node-list", type=Path, help="as --real, with nodes from this CSV file; see benchmarks.real")
+    parser.add_argument(
+        "--node-list", type=Path, help="as --real, with nodes from this CSV file; see benchmarks.clusters"
+    )
     options = parser.parse_args()
     real = options.real or options.node_list
     pods_per_node = options.pods_per_node or (2 if real else PODS_PER_NODE)
 
-    with rig.site(options.database) as folder, ExitStack() as stack:
+    with harness.site(options.database) as folder, ExitStack() as stack:
         cluster: RealCluster | GeneratedCluster
         size = {"nodes": options.nodes, "pods_per_node": pods_per_node}
         if real:
@@ -64,7 +65,7 @@ def main() -> None:
         print(f"{'A real API server' if real else 'Generated responses'}, {options.database}\n")
         print("| Decode to totals | Stock models | Berth | Ratio | Target | |\n|---|---|---|---|---|---|")
         sides = f"{stock.cpu_seconds:.2f} s | {ours.cpu_seconds:.2f} s | {ratio:.1f} ×"
-        print(f"| CPU, {_size(ours)} | {sides} | {TARGET_RATIO} × | {rig.verdict(ratio >= TARGET_RATIO)} |")
+        print(f"| CPU, {_size(ours)} | {sides} | {TARGET_RATIO} × | {harness.verdict(ratio >= TARGET_RATIO)} |")
         print(f"| Peak memory, the same | {stock.megabytes:.0f} MB | {ours.megabytes:.0f} MB | | | |")
         print(f"| CPU, {_size(whole)} | | {whole.cpu_seconds:.2f} s | | | |")
         print(f"| Peak memory, the same | | {whole.megabytes:.0f} MB | | {_memory_verdict(whole.megabytes)} |")
@@ -177,7 +178,7 @@ def _size(cost: Cost) -> str:
 
 
 def _memory_verdict(megabytes: float) -> str:
-    return f"{TARGET_MEGABYTES} MB | {rig.verdict(megabytes < TARGET_MEGABYTES)}"
+    return f"{TARGET_MEGABYTES} MB | {harness.verdict(megabytes < TARGET_MEGABYTES)}"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.rig import verdict
+from benchmarks.harness import verdict
 
 _ROUNDS, _MOST = 31, 3
 

@@ -15,18 +15,17 @@ from typing import Any
 
 from django.core.management import call_command
 
-from benchmarks import rig
-from benchmarks.generated import PODS_PER_NODE, GeneratedCluster, Pods, generated_cluster
-from benchmarks.generated_objects import GPUS_PER_NODE, model_of, node_name
-from benchmarks.real import RealCluster, real_cluster
+from benchmarks import harness
+from benchmarks.clusters import PODS_PER_NODE, GeneratedCluster, Pods, RealCluster, generated_cluster, real_cluster
+from benchmarks.generated_objects import GPUS_PER_NODE, node_model, node_name
 
-JOB = {"project": "vision", "deviceType": model_of(0), "devicesPerNode": GPUS_PER_NODE, "cpu": "8", "memory": "16Gi"}
+JOB = {"project": "vision", "deviceType": node_model(0), "devicesPerNode": GPUS_PER_NODE, "cpu": "8", "memory": "16Gi"}
 TARGET_SECONDS = 1.0
 _ASK_EVERY_SECONDS, _PATIENCE_SECONDS = 0.01, 300
 
 
 def main() -> None:
-    parser = rig.command_line(__doc__)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--real", action="store_true", help="on a real API server, not on generated responses")
     parser.add_argument("--nodes", type=int, help="default: 5000, or 500 with --real")
     parser.add_argument("--pods-per-node", type=int, help=f"default: {PODS_PER_NODE}, or 4 with --real")
@@ -37,7 +36,7 @@ def main() -> None:
     nodes = options.nodes or (500 if options.real else 5000)
     pods_per_node = options.pods_per_node or (4 if options.real else PODS_PER_NODE)
 
-    with rig.site(options.database) as folder, ExitStack() as stack:
+    with harness.site(options.database) as folder, ExitStack() as stack:
         cluster: RealCluster | GeneratedCluster
         if options.real:
             cluster = stack.enter_context(real_cluster(folder, nodes=nodes, pods_per_node=pods_per_node))
@@ -45,14 +44,14 @@ def main() -> None:
             cluster = stack.enter_context(generated_cluster(folder, nodes=nodes, pods_per_node=pods_per_node))
         token = _set_up_site(folder, cluster)
         cluster.churn(options.churn)
-        with rig.served() as port:
+        with harness.served() as port:
             _await(_is_watched)
-            watched, lapses = time_changes(rig.Client(port, token), cluster, options.changes)
+            watched, lapses = time_changes(harness.Client(port, token), cluster, options.changes)
         polled: list[float] = []
         if options.polled_changes:
             os.environ["DJANGO_SETTINGS_MODULE"] = "benchmarks.polling_settings"
-            with rig.served() as port:
-                polled = time_changes(rig.Client(port, token), cluster, options.polled_changes)[0]
+            with harness.served() as port:
+                polled = time_changes(harness.Client(port, token), cluster, options.polled_changes)[0]
 
     server = "a real API server" if options.real else "generated responses"
     print(f"{nodes:,} nodes, {nodes * pods_per_node:,} pods, {options.churn:g} other changes a second")
@@ -62,9 +61,9 @@ def main() -> None:
     )
     print("|---|---|---|---|---|---|")
     for name, percent in (("Median", 50), ("95th percentile", 95), ("Slowest", 100)):
-        ours, theirs = rig.percentile(watched, percent), rig.percentile(polled, percent) if polled else 0
+        ours, theirs = harness.percentile(watched, percent), harness.percentile(polled, percent) if polled else 0
         other = f"{theirs:.2f} s | {theirs / ours:.0f} ×" if polled else " | "
-        target = f"{TARGET_SECONDS:g} s | {rig.verdict(ours <= TARGET_SECONDS)}" if percent == 95 else " | "
+        target = f"{TARGET_SECONDS:g} s | {harness.verdict(ours <= TARGET_SECONDS)}" if percent == 95 else " | "
         print(f"| {name} | {ours:.3f} s | {other} | {target} |")
 
 
@@ -78,7 +77,7 @@ def _set_up_site(folder: Path, cluster: Pods) -> str:
 
 
 def time_changes(
-    client: rig.Client, cluster: Pods, changes: int, job: dict[str, Any] = JOB, node: int = 0
+    client: harness.Client, cluster: Pods, changes: int, job: dict[str, Any] = JOB, node: int = 0
 ) -> tuple[list[float], int]:
     def await_verdict(verdict: str) -> None:
         _await(lambda: client.send("POST", "/api/v1/forecast", job).json["verdict"] == verdict)

@@ -16,7 +16,7 @@ def node_name(index: int) -> str:
     return f"node-{index:05}"
 
 
-def model_of(index: int) -> str:
+def node_model(index: int) -> str:
     """Also the name of the node's device type."""
     return MODELS[index % len(MODELS)]
 
@@ -27,7 +27,7 @@ def gpus_in_use(index: int) -> int:
 
 
 def node(index: int, *, model: str = "", gpus: int = GPUS_PER_NODE, cpus: int = 128) -> Json:
-    name, model = node_name(index), model or model_of(index)
+    name, model = node_name(index), model or node_model(index)
     size = {"cpu": str(cpus), "memory": "1056462132Ki", "pods": "110", "ephemeral-storage": "3750Gi", GPU: str(gpus)}
     labels = {
         "gpuType": model,
@@ -108,7 +108,7 @@ def pod(name: str, on: str, *, gpus: int = 0, cpu_millis: int = 100, memory_mib:
     return _served("Pod", {"name": name, "namespace": NAMESPACE, "labels": labels, "annotations": notes}, spec, status)
 
 
-def standing_pod_size(index: int, slot: int) -> dict[str, int]:
+def static_pod_size(index: int, slot: int) -> dict[str, int]:
     """Arguments for `pod`. A node's first pod has its cards; the rest vary, so that few nodes are alike."""
     if slot == 0 and (gpus := gpus_in_use(index)):
         return {"gpus": gpus, "cpu_millis": gpus * 8000, "memory_mib": gpus * 65536}

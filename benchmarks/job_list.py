@@ -14,7 +14,7 @@ from urllib.parse import quote
 from django.db import connection
 from django.test import Client
 
-from benchmarks import rig
+from benchmarks import harness
 from tests.support.servers import HOST
 
 FEW = 1000
@@ -63,11 +63,11 @@ def cases(jobs: int) -> dict[str, Case]:
 
 
 def main() -> None:
-    parser = rig.command_line(__doc__)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000, help="finished jobs on the larger side")
     parser.add_argument("--repeats", type=int, default=11, help="of each request, of which the median counts")
     options = parser.parse_args()
-    with rig.site(options.database):
+    with harness.site(options.database):
         from accounts.models import User
         from benchmarks.history import History
         from resources.models import Cluster, DeviceType
@@ -83,7 +83,7 @@ def main() -> None:
         print("|---|---|---|---|---|")
         for name, case in cases(FEW).items():
             ratio = many[name] / few[name]
-            outcome = rig.verdict(ratio <= TARGET) + ("" if case.bounded else " (grows)")
+            outcome = harness.verdict(ratio <= TARGET) + ("" if case.bounded else " (grows)")
             print(f"| {name} | {few[name] * 1000:.1f} ms | {many[name] * 1000:.1f} ms | {ratio:.2f} | {outcome} |")
 
 

@@ -20,21 +20,21 @@ from django.core.management import call_command
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
-from benchmarks import rig
+from benchmarks import harness
 from sandbox import Sandbox
-from sandbox.scenery import make_node
+from sandbox.demo_data import make_node
 
 _T4 = {"name": "T4", "resource": "nvidia.com/gpu"}
 _JOB = {"project": "own", "name": "bench", "deviceType": "T4", "devicesPerNode": 1, "image": "x", "command": "true"}
 
 
 def main() -> None:
-    parser = rig.command_line(__doc__)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--members", type=int, default=2000)
     options = parser.parse_args()
     with (
-        rig.site(options.database) as folder,
-        Sandbox(folder / "box", items=[make_node("a", 8)], stand_ins=False) as box,
+        harness.site(options.database) as folder,
+        Sandbox(folder / "box", items=[make_node("a", 8)], threads=False) as box,
     ):
         own = {"name": "own", "cluster": "main", "quotas": {"T4": 8}, "members": [{"user": "asker"}]}
         clusters = [{"name": "main", "kubeconfig": str(box.kubeconfig)}]
@@ -54,7 +54,7 @@ def main() -> None:
         print(f"{count:,} members, {options.database}\n")
         print("| | CPU | Queries | Lock held | CPU in that time | Slowest submission | Failed |")
         print("|---|---|---|---|---|---|---|")
-        with rig.served() as port:
+        with harness.served() as port:
             for name, step in steps.items():
                 print(f"| {name} | {_measure(step, port, token.getvalue().strip())} |")
 
@@ -107,7 +107,7 @@ def _measure(step: Callable[[], None], port: int, token: str) -> str:
 
 
 def _submit_until_told(port: int, token: str, pipe: Connection) -> None:
-    client, replies = rig.Client(port, token), []
+    client, replies = harness.Client(port, token), []
     client.send("POST", "/api/v1/jobs", _JOB)
     pipe.send(None)
     while not replies or not pipe.poll(0.1):

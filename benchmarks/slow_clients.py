@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 from statistics import median
 
-from benchmarks.rig import Client, command_line, percentile, server_process, site, verdict
-from tests.support.slow_clients import SlowClient, fill, memory_of, stalled, stalls
+from benchmarks.harness import Client, command_line, percentile, server_process, site, verdict
+from tests.support.slow_clients import SlowClient, fill, measure_memory, stalled, stalls
 
 _PATHS = ("/healthz", "/api/v1/me", "/api/v1/jobs")
 _SECONDS = 8  # For each state of the clients. All must be over in the 30 s after which stalled headers are dropped.
@@ -65,7 +65,7 @@ def main() -> None:
             print("| Clients | Request | Median | Without them | Ratio | Of the 95th percentiles | ≤ 2 × |")
             print("|---|---|---|---|---|---|---|")
             compare("None yet", crowded, idle)
-            memory = memory_of(pid)
+            memory = measure_memory(pid)
             with stalled(port, requests) as clients:
                 compare("Stalled", crowded, idle)
                 compare("Trickling", crowded, idle, trickle(clients))
@@ -73,7 +73,7 @@ def main() -> None:
                 for client in clients:
                     poller.register(client, select.POLLHUP)
                 print(f"\nStill connected: {len(clients) - len(poller.poll(0))} of {len(clients)}.", end=" ")
-                print(f"They take {(memory_of(pid) - memory) / 1e6:.0f} MB of the server's memory.")
+                print(f"They take {(measure_memory(pid) - memory) / 1e6:.0f} MB of the server's memory.")
 
 
 if __name__ == "__main__":

@@ -2,21 +2,20 @@
 
 from sandbox.client import Api
 from sandbox.cluster import Sandbox
-from sandbox.errors import ApiError
-from sandbox.pretend import PretendRuntime
-from sandbox.runtime import Launch, LogLine, Outcome, Process, Runtime, Scripted
-from sandbox.standins import StandIns
+from sandbox.controllers import FakeControllers
+from sandbox.objects import ApiError
+from sandbox.runtime import FakeRuntime, Launch, LogLine, Outcome, Process, Runtime, Scripted
 
 __all__ = [
     "Api",
     "ApiError",
+    "FakeControllers",
+    "FakeRuntime",
     "Launch",
     "LogLine",
     "Outcome",
-    "PretendRuntime",
     "Process",
     "Runtime",
     "Sandbox",
     "Scripted",
-    "StandIns",
 ]

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from sandbox import Sandbox
-from sandbox.scenery import demo_items
+from sandbox.demo_data import demo_items
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 

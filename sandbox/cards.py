@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from sandbox.amounts import parse_amounts
-from sandbox.objects import Json, annotations_of, dig, name_of
+from sandbox.objects import Json, dig, get_annotations, get_name
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Sharing(ABC):
         for ask in asks:
             wanted = ask.get("cards", 1) if ask else 0
             segment: list[str] = []
-            for card in self._candidates(cards, annotations_of(pod)):
+            for card in self._candidates(cards, get_annotations(pod)):
                 memory, cores = self._amounts(ask, card)
                 if len(segment) < wanted and card.has_room(memory, cores):
                     card.take(memory, cores)
@@ -57,14 +57,14 @@ class Sharing(ABC):
             if len(segment) < wanted:
                 return "not enough gpu fitted on this node"
             segments.append("".join(segment))
-        return self._annotations(segments, name_of(node))
+        return self._annotations(segments, get_name(node))
 
     def cards(self, node: Json, pods: list[Json]) -> list[Card]:
         """With what `pods` hold of them. A node whose annotations cannot be read has none."""
         try:
-            cards = {card.id: card for card in self._registered(annotations_of(node).get(self.register, ""))}
+            cards = {card.id: card for card in self._registered(get_annotations(node).get(self.register, ""))}
             for pod in pods:
-                for card_id, _, memory, cores in _records(annotations_of(pod).get(self.assigned, "")):
+                for card_id, _, memory, cores in _records(get_annotations(pod).get(self.assigned, "")):
                     if card := cards.get(card_id.partition("[")[0]):
                         card.take(int(memory), int(cores))
         except (ValueError, LookupError, TypeError):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sandbox.amounts import pod_demand
 from sandbox.client import Api
 from sandbox.kinds import CONFIG_MAP
-from sandbox.objects import Json, annotations_of, dig, name_of
+from sandbox.objects import Json, dig, get_annotations, get_name
 
 ASCEND_910 = "huawei.com/Ascend910"
 APULIS_NPU = "npu.huawei.com/NPU"
@@ -64,12 +64,12 @@ def allot_chips(pod: Json, node: Json, others: list[Json], report: Report | None
     chips = rule.pick(published - chips_held(others), count)
     if chips is None:
         return "the npus on this node don't satisfy the schedulable topology"
-    annotations = chip_annotations(name_of(pod), name_of(node), resource, chips)
+    annotations = chip_annotations(get_name(pod), get_name(node), resource, chips)
     # The index within its task, which is why two tasks clash.
     given = [
         e.get("value", "") for c in pod["spec"]["containers"] for e in dig(c, "env", []) if e["name"] == "VC_TASK_INDEX"
     ]
-    return annotations | ({RANK_INDEX: given[0]} if given and RANK_INDEX not in annotations_of(pod) else {})
+    return annotations | ({RANK_INDEX: given[0]} if given and RANK_INDEX not in get_annotations(pod) else {})
 
 
 def chip_annotations(pod: str, node: str, resource: str, chips: Collection[int]) -> dict[str, str]:
@@ -85,7 +85,7 @@ def chip_address(node: str, chip: int) -> str:
 
 
 def chips_held(pods: Iterable[Json]) -> set[int]:
-    marks = map(annotations_of, pods)
+    marks = map(get_annotations, pods)
     return parse_chips(",".join(m.get(REAL_CHIPS) or m.get(ASCEND_910) or m.get(APULIS_NPU, "") for m in marks))
 
 
@@ -101,18 +101,18 @@ def device_reports(api: Api) -> dict[str, Report]:
     """By node."""
     reports = {}
     for item in api.list(CONFIG_MAP.path("kube-system")):
-        if name_of(item).startswith(REPORT_PREFIX):
+        if get_name(item).startswith(REPORT_PREFIX):
             try:
                 report = dig(json.loads(dig(item, f"data.{REPORT_KEY}", "")), "DeviceInfo.DeviceList", {})
             except ValueError:
                 continue
-            reports[name_of(item).removeprefix(REPORT_PREFIX)] = report
+            reports[get_name(item).removeprefix(REPORT_PREFIX)] = report
     return reports
 
 
 def _published(node: Json, report: Report) -> set[int] | None:
     """The chips that are free unless a pod's annotation names them."""
-    marks = annotations_of(node)
+    marks = get_annotations(node)
     listed = marks.get(ALL_CHIPS, marks.get(APULIS_NPU, report.get(ASCEND_910)))
     unusable = ",".join(report.get(f"{ASCEND_910}-{state}", "") for state in ("Unhealthy", "Recovering"))
     return None if listed is None else parse_chips(listed) - parse_chips(unusable)
@@ -120,7 +120,7 @@ def _published(node: Json, report: Report) -> set[int] | None:
 
 def _rule_of(pod: Json) -> RingRule:
     """The job names it, not the node: with no word from the job, the 910's holds even on a 910B."""
-    policy = annotations_of(pod).get("huawei.com/schedule_policy")
+    policy = get_annotations(pod).get("huawei.com/schedule_policy")
     server = dig(pod, "spec.nodeSelector.accelerator-type")
     named = [rule for rule in RULES if rule.policy == policy] + [rule for rule in RULES if rule.server == server]
     return (*named, RULES[0])[0]

@@ -10,9 +10,8 @@ import msgspec
 import urllib3
 import yaml
 
-from sandbox.errors import ApiError
 from sandbox.kinds import JOB, KINDS, NAMESPACE, NODE, POD, QUEUE, Kind
-from sandbox.objects import LOADED_ANNOTATION, Json, is_terminating, merge_patch, namespace_of
+from sandbox.objects import LOADED_ANNOTATION, ApiError, Json, get_namespace, is_terminating, merge_patch
 
 SERVER_SET_METADATA = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 
@@ -90,7 +89,7 @@ class Api:
         namespaces = {"default"}
         for item in ordered:
             kind = kinds[item["kind"]]
-            namespace = (namespace_of(item) or "default") if kind.namespaced else ""
+            namespace = (get_namespace(item) or "default") if kind.namespaced else ""
             if namespace and namespace not in namespaces:
                 self.ensure(NAMESPACE.path(), {"metadata": {"name": namespace}})
                 namespaces.add(namespace)

@@ -6,16 +6,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from sandbox.apiserver.persistence import StateFile
 from sandbox.apiserver.routes import Routes
-from sandbox.apiserver.store import Store
+from sandbox.apiserver.store import StateFile, Store
 from sandbox.client import Api
-from sandbox.files import write_kubeconfig
+from sandbox.controllers import FakeControllers
+from sandbox.credentials import write_kubeconfig
 from sandbox.kinds import NAMESPACE, NODE, QUEUE
 from sandbox.loopback import HOST, LoopbackServer
 from sandbox.objects import Json
 from sandbox.runtime import Runtime
-from sandbox.standins import StandIns
 
 BUILT_IN: list[Json] = [
     {"kind": NAMESPACE.name, "metadata": {"name": "default"}},
@@ -28,20 +27,20 @@ class Sandbox:
     """A whole simulated cluster on 127.0.0.1, for the length of a `with` block.
 
     `items` are loaded unless `persist` finds a saved state in `folder`. `lively` adds other people's pods that come
-    and go, and lets containers take a moment to start and stop. Without `stand_ins`, nothing moves until
-    `box.stand_ins.step()` is called.
+    and go, and lets containers take a moment to start and stop. Without `threads`, nothing moves until
+    `box.controllers.step()` is called.
     """
 
     url: str
     api: Api
-    stand_ins: StandIns
+    controllers: FakeControllers
 
     def __init__(
         self,
         folder: Path,
         *,
         items: Iterable[Json] = (),
-        stand_ins: bool = True,
+        threads: bool = True,
         lively: bool = False,
         persist: bool = False,
         runtime: Runtime | None = None,
@@ -50,7 +49,7 @@ class Sandbox:
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
         self._items = list(items)
-        self._threads = stand_ins
+        self._threads = threads
         self._lively = lively
         self._persist = persist
         self._runtime = runtime
@@ -87,5 +86,7 @@ class Sandbox:
             self.api.load([*self._items, *BUILT_IN])
         if self._persist:  # only now, so that a half-loaded cluster is never saved
             cleanup.enter_context(state)
-        self.stand_ins = StandIns(self.kubeconfig, runtime=self._runtime, threads=self._threads, lively=self._lively)
-        cleanup.enter_context(self.stand_ins)
+        self.controllers = FakeControllers(
+            self.kubeconfig, runtime=self._runtime, threads=self._threads, lively=self._lively
+        )
+        cleanup.enter_context(self.controllers)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sandbox.objects import Json, name_of, namespace_of
+from sandbox.objects import Json, get_name, get_namespace
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Kind:
         return f"{self.root}{scope}/{self.plural}" + (f"/{name}" if name else "")
 
     def path_of(self, item: Json) -> str:
-        return self.path(namespace_of(item), name_of(item))
+        return self.path(get_namespace(item), get_name(item))
 
 
 NAMESPACE = Kind("Namespace", "namespaces", namespaced=False)

@@ -19,36 +19,36 @@ def dig(item: Any, path: str, default: Any = None) -> Any:
     return item
 
 
-def name_of(item: Json) -> str:
+def get_name(item: Json) -> str:
     return str(item["metadata"]["name"])
 
 
-def namespace_of(item: Json) -> str:
+def get_namespace(item: Json) -> str:
     return str(item["metadata"].get("namespace", ""))
 
 
-def uid_of(item: Json) -> str:
+def get_uid(item: Json) -> str:
     return str(item["metadata"]["uid"])
 
 
-def labels_of(item: Json) -> dict[str, str]:
+def get_labels(item: Json) -> dict[str, str]:
     return dig(item, "metadata.labels") or {}
 
 
-def annotations_of(item: Json) -> dict[str, str]:
+def get_annotations(item: Json) -> dict[str, str]:
     return dig(item, "metadata.annotations") or {}
 
 
-def node_of(pod: Json) -> str:
+def get_node_name(pod: Json) -> str:
     return str(pod["spec"].get("nodeName", ""))
 
 
-def phase_of(item: Json) -> str:
+def get_phase(item: Json) -> str:
     return str(dig(item, "status.phase", "Pending"))
 
 
 def is_finished(pod: Json) -> bool:
-    return phase_of(pod) in ("Succeeded", "Failed")
+    return get_phase(pod) in ("Succeeded", "Failed")
 
 
 def is_terminating(item: Json) -> bool:
@@ -56,10 +56,10 @@ def is_terminating(item: Json) -> bool:
 
 
 def holds_resources(pod: Json) -> bool:
-    return bool(node_of(pod)) and not is_finished(pod)
+    return bool(get_node_name(pod)) and not is_finished(pod)
 
 
-def condition_of(item: Json, kind: str) -> Json:
+def get_condition(item: Json, kind: str) -> Json:
     return next((c for c in dig(item, "status.conditions", []) if c["type"] == kind), {})
 
 
@@ -95,3 +95,54 @@ def patch_between(old: Json, new: Json) -> Json:
         elif old.get(key) != value:
             patch[key] = value
     return patch
+
+
+class ApiError(Exception):
+    """A refusal. `status` is the HTTP status; `reason` and `message` are those of the Status object."""
+
+    def __init__(self, status: int, reason: str = "", message: str = "") -> None:
+        super().__init__(f"{status} {reason}: {message}")
+        self.status = status
+        self.reason = reason
+        self.message = message
+
+    def as_status(self) -> Json:
+        details = {"status": "Failure", "message": self.message, "reason": self.reason, "code": self.status}
+        return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **details}
+
+
+# How Volcano reads a Job's spec. The controller needs the defaults too, as a test cluster has no webhook.
+
+
+DEFAULT_MAX_RETRY = 3
+
+
+def with_defaults(spec: Json) -> Json:
+    tasks = [
+        {
+            "name": f"default{position}",
+            "replicas": 0,
+            "minAvailable": task.get("replicas", 0),
+            **task,
+            "maxRetry": task.get("maxRetry") or DEFAULT_MAX_RETRY,
+        }
+        for position, task in enumerate(spec.get("tasks") or [])
+    ]
+    plugins = {name: arguments or [] for name, arguments in (spec.get("plugins") or {}).items()}
+    if plugins.keys() & {"pytorch", "tensorflow", "mpi", "ray"}:
+        plugins.setdefault("svc", [])
+    if "mpi" in plugins:
+        plugins.setdefault("ssh", [])
+    return {
+        **spec,
+        "queue": spec.get("queue") or "default",
+        "schedulerName": spec.get("schedulerName") or "volcano",
+        "maxRetry": spec.get("maxRetry") or DEFAULT_MAX_RETRY,
+        "minAvailable": spec.get("minAvailable") or sum(task["minAvailable"] for task in tasks),
+        "tasks": tasks,
+        "plugins": plugins,
+    }
+
+
+def policy_events(policy: Json) -> list[str]:
+    return [*(policy.get("events") or []), *([policy["event"]] if policy.get("event") else [])]

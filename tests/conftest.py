@@ -5,7 +5,7 @@ import pytest
 from django.conf import settings
 from django.utils import translation
 
-from tests.support import ordering, programs
+from tests.support import programs
 from tests.support.controlplane import ControlPlane
 from tests.support.lab import Lab
 from tests.support.servers import DATABASE_SERVERS, HOST, MariaDB, Redis
@@ -22,13 +22,13 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("database")
         if "control_plane" in item.fixturenames:
             item.add_marker("controlplane")
-        if group := ordering.group_of(item):
+        if group := get_group(item):
             item.add_marker(pytest.mark.xdist_group(group))
     yield
-    items.sort(key=ordering.slow_first)
-    if ordering.wants_only_quick(config):
-        config.hook.pytest_deselected(items=[item for item in items if ordering.is_slow(item)])
-        items[:] = [item for item in items if not ordering.is_slow(item)]
+    items.sort(key=slow_first)
+    if wants_only_quick(config):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
 
 
 def pytest_collection_finish():
@@ -38,7 +38,7 @@ def pytest_collection_finish():
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if ordering.wants_only_quick(config):
+    if wants_only_quick(config):
         terminalreporter.line("The slow tests were left out. Add --all to run them too.")
 
 
@@ -98,3 +98,50 @@ def real_lab(db, control_plane):
     """The same, with a real API server that tests share. It is emptied after each."""
     with Lab.on_control_plane(control_plane) as lab:
         yield lab
+
+
+# Which tests are slow, and how they are dealt to the workers.
+
+
+SLOW = {
+    "browser",
+    "client",
+    "controlplane",
+    "drill",
+    "hypothesis",
+    "ldap",
+    "mariadb",
+    "mpi",
+    "mysql",
+    "nodes",
+    "processes",
+    "prometheus",
+    "s3",
+    "slow",
+    "torch",
+}
+# Each group runs on one worker, so what it shares starts once. The longest comes first.
+GROUPS = ("nodes", "browser", "controlplane", "client")
+
+
+def get_markers(item):
+    return {marker.name for marker in item.iter_markers()}
+
+
+def is_slow(item):
+    return bool(SLOW & get_markers(item))
+
+
+def get_group(item):
+    return next((name for name in GROUPS if name in get_markers(item)), None)
+
+
+def slow_first(item):
+    """Quick tests come last, so that the workers end together."""
+    group = get_group(item)
+    return GROUPS.index(group) if group else len(GROUPS) + (not is_slow(item))
+
+
+def wants_only_quick(config):
+    chose = config.option.markexpr or config.option.keyword or config.args_source is pytest.Config.ArgsSource.ARGS
+    return not (chose or config.option.all)

@@ -1,15 +1,63 @@
-"""The defaults and checks that kube-apiserver applies to an object before storing it."""
+"""The mistakes in names, labels and pod specs that a real API server would refuse."""
 
 import base64
 import re
 from collections import Counter
+from collections.abc import Callable
 
 from sandbox.amounts import Amounts, format_quantity, parse_amounts, pod_demand
-from sandbox.apiserver.validation import Lister, metadata_problems, pod_spec_problems
-from sandbox.apiserver.webhook import admit_job, admit_queue
-from sandbox.errors import ApiError
-from sandbox.kinds import CLAIM, JOB, NAMESPACE, NODE, POD, QUEUE, RESOURCE_QUOTA, SECRET, Kind
-from sandbox.objects import Json, dig, is_finished, name_of, namespace_of
+from sandbox.kinds import CLAIM, JOB, NAMESPACE, NODE, POD, QUEUE, RESOURCE_QUOTA, SECRET, SERVICE, Kind
+from sandbox.objects import ApiError, Json, dig, get_name, get_namespace, is_finished, policy_events, with_defaults
+
+Lister = Callable[[Kind, str], list[Json]]  # the stored objects of a kind in a namespace
+
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+DNS_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+
+
+def metadata_problems(kind: Kind, metadata: Json) -> list[str]:
+    problems = []
+    name = metadata.get("name", "")
+    if not {NAMESPACE: DNS_LABEL, SERVICE: SERVICE_NAME}.get(kind, DNS_SUBDOMAIN).fullmatch(name):
+        problems.append(f'metadata.name: Invalid value: "{name}": must be a lowercase DNS name')
+    for value in (metadata.get("labels") or {}).values():
+        if not LABEL_VALUE.fullmatch(value):
+            problems.append(f'metadata.labels: Invalid value: "{value}": must be at most 63 of A-Z a-z 0-9 - _ .')
+    if not all(owner.get("uid") and owner.get("name") for owner in metadata.get("ownerReferences") or []):
+        problems.append("metadata.ownerReferences: Required value: name and uid")
+    return problems
+
+
+def pod_spec_problems(spec: Json) -> list[str]:
+    problems = [] if spec.get("containers") else ["spec.containers: Required value"]
+    volumes = {volume["name"] for volume in spec.get("volumes") or []}
+    for field in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(field) or []):
+            problems += [f"spec.{field}[{index}].{problem}" for problem in _container_problems(container, volumes)]
+    return problems
+
+
+def _container_problems(container: Json, volumes: set[str]) -> list[str]:
+    problems = [f"{field}: Required value" for field in ("name", "image") if not container.get(field)]
+    for mount in container.get("volumeMounts") or []:
+        if mount["name"] not in volumes:
+            problems.append(f'volumeMounts.name: Not found: "{mount["name"]}"')
+    try:
+        requests, limits = (parse_amounts(dig(container, f"resources.{side}")) for side in ("requests", "limits"))
+    except ValueError as error:
+        return [*problems, f"resources: Invalid value: {error}"]
+    for name, amount in requests.items():
+        if "/" in name and "kubernetes.io/" not in name and limits.get(name) != amount:
+            problems.append(f"resources.requests: Invalid value: must be equal to {name} limit")
+        elif amount > limits.get(name, amount):
+            problems.append(f"resources.requests: Invalid value: must be less than or equal to {name} limit")
+    return problems
+
+
+# The defaults and checks that kube-apiserver applies to an object before storing it.
+
 
 COMPUTE_QUOTA = re.compile(r"(?:(requests|limits)\.)?(cpu|memory)")
 
@@ -66,19 +114,19 @@ def _containers(pod: Json) -> list[Json]:
 
 
 def _enforce_quotas(pod: Json, select: Lister) -> None:
-    forbidden = f'pods "{name_of(pod)}" is forbidden'
-    for quota in select(RESOURCE_QUOTA, namespace_of(pod)):
+    forbidden = f'pods "{get_name(pod)}" is forbidden'
+    for quota in select(RESOURCE_QUOTA, get_namespace(pod)):
         hard = parse_amounts(dig(quota, "spec.hard"))
         for name in hard:
             if match := COMPUTE_QUOTA.fullmatch(name):
                 path = f"resources.{match[1] or 'requests'}.{match[2]}"
                 if any(dig(container, path) is None for container in _containers(pod)):
                     raise ApiError(
-                        403, "Forbidden", f"{forbidden}: failed quota: {name_of(quota)}: must specify {name}"
+                        403, "Forbidden", f"{forbidden}: failed quota: {get_name(quota)}: must specify {name}"
                     )
         wanted = _quota_charge(pod)
-        others = [other for other in select(POD, namespace_of(pod)) if not is_finished(other)]
-        if any(name_of(other) == name_of(pod) for other in others):
+        others = [other for other in select(POD, get_namespace(pod)) if not is_finished(other)]
+        if any(get_name(other) == get_name(pod) for other in others):
             return  # answered as AlreadyExists
         used: Amounts = sum(map(_quota_charge, others), Counter())
         if over := [name for name in hard if wanted[name] and used[name] + wanted[name] > hard[name]]:
@@ -86,7 +134,7 @@ def _enforce_quotas(pod: Json, select: Lister) -> None:
                 f"{title}: " + ",".join(f"{name}={format_quantity(amounts[name])}" for name in over)
                 for title, amounts in (("requested", wanted), ("used", used), ("limited", hard))
             )
-            raise ApiError(403, "Forbidden", f"{forbidden}: exceeded quota: {name_of(quota)}, {figures}")
+            raise ApiError(403, "Forbidden", f"{forbidden}: exceeded quota: {get_name(quota)}, {figures}")
 
 
 def _quota_charge(pod: Json) -> Amounts:
@@ -97,3 +145,75 @@ def _quota_charge(pod: Json) -> Amounts:
         charge.update({name: requests[name], f"limits.{name}": limits[name]})
     charge.update({"pods": 1000, "count/pods": 1000})
     return charge
+
+
+# Volcano's admission webhooks for jobs and queues.
+
+
+KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"}
+
+
+def admit_queue(queue: Json) -> None:
+    queue["spec"] = {"weight": 1, "reclaimable": True, **(queue.get("spec") or {})}
+
+
+def admit_job(job: Json, select: Lister) -> None:
+    spec = job["spec"] = with_defaults(job.get("spec") or {})
+    problems = _task_problems(get_name(job), spec) + _queue_problems(spec["queue"], select(QUEUE, ""))
+    problems += [f"unable to find job plugin: {name}" for name in spec.get("plugins", {}) if name not in KNOWN_PLUGINS]
+    for holder in (spec, *spec["tasks"]):
+        problems += _policy_problems(holder.get("policies") or [])
+    if problems:
+        raise ApiError(
+            400, "", f'admission webhook "validatejob.volcano.sh" denied the request: {"; ".join(problems)};'
+        )
+
+
+def _task_problems(job_name: str, spec: Json) -> list[str]:
+    tasks = spec["tasks"]
+    if not tasks:
+        return ["No task specified in job spec"]
+    problems = []
+    names = [task["name"] for task in tasks]
+    for position, task in enumerate(tasks):
+        if task["name"] in names[:position]:
+            problems.append(f"duplicated task name {task['name']}")
+        if not DNS_LABEL.fullmatch(task["name"]):
+            problems.append(f"task name {task['name']} must be a lowercase RFC 1123 label")
+        if len(pod_name := f"{job_name}-{task['name']}-{position}") > 63:
+            problems.append(f"create pod with name {pod_name} validate failed: must be no more than 63 characters")
+        if task["minAvailable"] > task["replicas"]:
+            problems.append(f"'minAvailable' is greater than 'replicas' in task: {task['name']}")
+        problems += [f"spec.task[{position}].template.{p}" for p in pod_spec_problems(dig(task, "template.spec", {}))]
+    if spec["minAvailable"] > sum(task["replicas"] for task in tasks):
+        problems.append("job 'minAvailable' should not be greater than total replicas in tasks")
+    if "mpi" in spec["plugins"] and "master" not in names and not any("master=" in a for a in spec["plugins"]["mpi"]):
+        problems.append("The specified mpi master task was not found")
+    return problems
+
+
+def _queue_problems(name: str, queues: list[Json]) -> list[str]:
+    queue = next((queue for queue in queues if get_name(queue) == name), None)
+    if queue is None:
+        return [f'unable to find job queue: queue.scheduling.volcano.sh "{name}" not found']
+    if (state := dig(queue, "status.state", "")) != "Open":
+        return [f"can only submit job to queue with state `Open`, queue `{name}` status is `{state}`"]
+    if name == "root" or any(dig(other, "spec.parent") == name for other in queues):
+        return [f"can only submit job to leaf queue, queue `{name}` has child queues"]
+    return []
+
+
+def _policy_problems(policies: list[Json]) -> list[str]:
+    problems = []
+    seen: list[str] = []
+    for policy in policies:
+        events = policy_events(policy)
+        if bool(events) == ("exitCode" in policy):
+            problems.append("a policy must have either events or an exitCode")
+        if policy.get("exitCode") == 0:
+            problems.append("0 is not a valid error code")
+        problems += [f"duplicate event {event} across different policy" for event in events if event in seen]
+        seen += events
+    if "*" in seen and len(seen) > 1:
+        problems.append("if there's * here, no other policy should be here")
+    return problems

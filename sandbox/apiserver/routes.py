@@ -3,20 +3,20 @@
 import base64
 import logging
 import secrets
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from urllib.parse import urlencode
 
 import msgspec
 
-from sandbox.apiserver.discovery import discovery_documents
-from sandbox.apiserver.pod_logs import read_log
-from sandbox.apiserver.store import Key, Store, key_of
-from sandbox.apiserver.watches import watch
-from sandbox.errors import ApiError
-from sandbox.kinds import KINDS, POD, Kind
-from sandbox.loopback import Reply, Request
-from sandbox.matching import expressions_match, parse_field_selector, parse_label_selector
-from sandbox.objects import Json, labels_of, namespace_of
+from sandbox.apiserver.store import Change, Key, Store, get_key
+from sandbox.kinds import KINDS, NODE, POD, Kind
+from sandbox.loopback import HOST, Reply, Request
+from sandbox.objects import ApiError, Json, dig, get_labels, get_name, get_namespace, get_node_name
+from sandbox.selectors import expressions_match, parse_field_selector, parse_label_selector
 
 logger = logging.getLogger(__name__)
 
@@ -92,11 +92,11 @@ class Routes:
             items = list(filter(_selector(target, query), items))
         if token := query.get("continue"):
             last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[str, str])
-            items = [item for item in items if key_of(item) > last]
-        items.sort(key=key_of)
+            items = [item for item in items if get_key(item) > last]
+        items.sort(key=get_key)
         if 0 < (limit := int(query.get("limit", 0))) < len(items):
             del items[limit:]
-            metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(key_of(items[-1]))).decode()
+            metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(get_key(items[-1]))).decode()
         if not kind.group:  # a real server names the kind only on the items of custom resources
             items = [{k: v for k, v in item.items() if k not in ("kind", "apiVersion")} for item in items]
         return {"kind": f"{kind.name}List", "apiVersion": kind.api_version, "metadata": metadata, "items": items}
@@ -106,8 +106,8 @@ def _selector(target: Target, query: dict[str, str]) -> Callable[[Json], bool]:
     expressions = parse_label_selector(query.get("labelSelector", ""))
     fields_match = parse_field_selector(query.get("fieldSelector", ""))
     return lambda item: (
-        target.namespace in ("", namespace_of(item))
-        and expressions_match(expressions, labels_of(item))
+        target.namespace in ("", get_namespace(item))
+        and expressions_match(expressions, get_labels(item))
         and fields_match(item)
     )
 
@@ -136,3 +136,129 @@ def _json(status: int, body: Json) -> Reply:
 
 def _failure(error: ApiError) -> Reply:
     return _json(error.status, error.as_status())
+
+
+# `GET ...?watch=true`: one event on each line, until the time is up.
+
+
+MAX_WATCH_SECONDS = 1800
+BOOKMARK_SECONDS = 60
+
+
+def watch(store: Store, kind: Kind, wanted: Callable[[Json], bool], request: Request) -> Reply:
+    ends = time.monotonic() + int(request.query.get("timeoutSeconds", MAX_WATCH_SECONDS))
+    revision, present = int(request.query.get("resourceVersion", 0)), []
+    if not revision:
+        with store.lock:
+            revision, present = store.revision, store.select(kind)
+
+    def events(seen: int) -> Iterator[bytes]:
+        yield b"".join(_line("ADDED", item) for item in present if wanted(item))
+        while (now := time.monotonic()) < ends:
+            pause = min(ends, now + BOOKMARK_SECONDS)
+            while (left := pause - time.monotonic()) > 0:
+                try:
+                    changes, seen = store.changes_after(kind, seen, wait=left)
+                except ApiError as error:
+                    yield _line("ERROR", error.as_status())
+                    return
+                yield b"".join(_event(change, wanted) for change in changes)
+            if request.flag("allowWatchBookmarks"):
+                mark = {"kind": kind.name, "apiVersion": kind.api_version, "metadata": {"resourceVersion": str(seen)}}
+                yield _line("BOOKMARK", mark)
+
+    return Reply(200, events(revision), "application/json")
+
+
+def _event(change: Change, wanted: Callable[[Json], bool]) -> bytes:
+    """To a watch with a selector, an object is added when it begins to match, and deleted when it ceases to."""
+    old = change.old if change.old and wanted(change.old) else None
+    if change.new and wanted(change.new):
+        return _line("MODIFIED" if old else "ADDED", change.new)
+    if old:
+        return _line("DELETED", {**old, "metadata": {**old["metadata"], "resourceVersion": str(change.revision)}})
+    return b""
+
+
+def _line(event_type: str, item: Json) -> bytes:
+    return msgspec.json.encode({"type": event_type, "object": item}) + b"\n"
+
+
+# `GET pods/NAME/log`, which an API server passes on to the kubelet of the pod's node.
+
+
+FORWARDED = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "previous", "follow")
+
+
+def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
+    container = _chosen_container(pod, query.get("container", ""))
+    if not get_node_name(pod):
+        return Reply(204, b"")  # a real server too answers with an empty log, not with an error
+    node = store.get(NODE, ("", get_node_name(pod)))
+    port = dig(node, "status.daemonEndpoints.kubeletEndpoint.Port")
+    if not port or all(entry["address"] != HOST for entry in dig(node, "status.addresses", [])):
+        raise ApiError(400, "BadRequest", f'container "{container}" in pod "{get_name(pod)}" is not available')
+    options = urlencode({name: query[name] for name in FORWARDED if name in query})
+    with ExitStack() as cleanup:
+        try:
+            kubelet = cleanup.enter_context(closing(HTTPConnection(HOST, port, timeout=10)))
+            kubelet.request("GET", f"/containerLogs/{get_namespace(pod)}/{get_name(pod)}/{container}?{options}")
+            reply = kubelet.getresponse()
+            if reply.status != 200:
+                raise ApiError(reply.status, reply.reason.replace(" ", ""), reply.read().decode(errors="replace"))
+        except (OSError, HTTPException) as error:
+            raise ApiError(
+                500, "InternalError", f"the kubelet of {get_node_name(pod)} does not answer: {error}"
+            ) from error
+        kubelet.sock.settimeout(None)  # a followed log may be quiet for long
+        return Reply(200, _pass_on(reply, cleanup.pop_all()))
+
+
+def _pass_on(reply: HTTPResponse, cleanup: ExitStack) -> Iterator[bytes]:
+    with cleanup, suppress(OSError, HTTPException):
+        while block := reply.read1(64 * 1024):
+            yield block
+
+
+def _chosen_container(pod: Json, asked: str) -> str:
+    names: list[str] = [container["name"] for container in pod["spec"]["containers"]]
+    if not asked and len(names) > 1:
+        message = f"a container name must be specified for pod {get_name(pod)}, choose one of: [{' '.join(names)}]"
+        raise ApiError(400, "BadRequest", message)
+    if asked and asked not in names + [container["name"] for container in dig(pod, "spec.initContainers", [])]:
+        raise ApiError(400, "BadRequest", f"container {asked} is not valid for pod {get_name(pod)}")
+    return asked or names[0]
+
+
+# The fixed documents that tell a client what the server offers.
+
+
+VERSION = {
+    "major": "1",
+    "minor": "35",
+    "gitVersion": "v1.35.0-sandbox",
+    "platform": "linux/amd64",
+    **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler"), ""),
+}
+
+
+def discovery_documents() -> dict[str, Json]:
+    """By path."""
+    documents: dict[str, Json] = {"/version": VERSION, "/api": {"kind": "APIVersions", "versions": ["v1"]}}
+    groups = {}
+    for kind in KINDS:
+        listing = {"kind": "APIResourceList", "groupVersion": kind.api_version, "resources": []}
+        documents.setdefault(kind.root, listing)["resources"].append(
+            {
+                "name": kind.plural,
+                "singularName": kind.name.lower(),
+                "kind": kind.name,
+                "namespaced": kind.namespaced,
+                "verbs": ["create", "delete", "get", "list", "patch", "update", "watch"],
+            }
+        )
+        if kind.group:
+            version = {"groupVersion": kind.api_version, "version": kind.api_version.rpartition("/")[2]}
+            groups[kind.group] = {"name": kind.group, "versions": [version], "preferredVersion": version}
+    documents["/apis"] = {"kind": "APIGroupList", "groups": list(groups.values())}
+    return documents

@@ -1,38 +1,79 @@
-"""Objects in memory, with Kubernetes' rules for creating, changing and deleting them."""
+"""The latest changes to one kind of object, from which watches are served."""
 
+import logging
 import secrets
 import threading
 import time
 import uuid
-from collections import defaultdict
+from collections import defaultdict, deque
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from sandbox.apiserver.admission import admit_change, admit_new
-from sandbox.apiserver.history import Change, History
-from sandbox.errors import ApiError
+from sandbox.credentials import write_private
 from sandbox.kinds import EVENT, KINDS, NAMESPACE, NODE, POD, Kind
 from sandbox.objects import (
+    ApiError,
     Json,
     dig,
+    get_name,
+    get_namespace,
+    get_uid,
     holds_resources,
     is_terminating,
     merge_patch,
-    name_of,
-    namespace_of,
     timestamp,
-    uid_of,
 )
+
+
+class Change(NamedTuple):
+    revision: int
+    old: Json | None
+    new: Json | None
+
+
+class History:
+    """Hold the store's lock for every call."""
+
+    def __init__(self, lock: threading.RLock, length: int) -> None:
+        self.grown = threading.Condition(lock)
+        self._changes: deque[Change] = deque()
+        self._length = length
+        self._complete_after = 0
+
+    def add(self, change: Change) -> None:
+        self._changes.append(change)
+        if len(self._changes) > self._length:
+            self._complete_after = self._changes.popleft().revision
+        self.grown.notify_all()
+
+    def forget(self, revision: int) -> None:
+        self._changes.clear()
+        self._complete_after = revision
+
+    def after(self, revision: int) -> list[Change]:
+        if revision < self._complete_after:
+            raise ApiError(410, "Expired", f"too old resource version: {revision} ({self._complete_after})")
+        return list(takewhile(lambda change: change.revision > revision, reversed(self._changes)))[::-1]
+
+
+# Objects in memory, with Kubernetes' rules for creating, changing and deleting them.
+
 
 Key = tuple[str, str]  # namespace and name
 
 FOREGROUND = "foregroundDeletion"
 EVENT_LIFETIME_SECONDS = 3600
-REMEMBERED_DELETIONS = 4096
-REMEMBERED_CHANGES = 1000  # Of each kind.
+MAX_DELETED_UIDS = 4096
+MAX_CHANGES = 1000  # Of each kind.
 FIXED_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 
 
-def key_of(item: Json) -> Key:
-    return namespace_of(item), name_of(item)
+def get_key(item: Json) -> Key:
+    return get_namespace(item), get_name(item)
 
 
 def _owners(item: Json) -> list[Json]:
@@ -45,7 +86,7 @@ class Store:
     Every write passes through `_put` or `_remove`: that is where the watches are fed.
     """
 
-    def __init__(self, *, remembered_changes: int = REMEMBERED_CHANGES) -> None:
+    def __init__(self, *, remembered_changes: int = MAX_CHANGES) -> None:
         self.lock = threading.RLock()
         self.revision = 0
         self._histories = {kind: History(self.lock, remembered_changes) for kind in KINDS}
@@ -101,8 +142,8 @@ class Store:
                 self.get(NAMESPACE, ("", namespace))
                 metadata["namespace"] = namespace
             admit_new(kind, item, self.select)
-            if self.find(kind, key_of(item)):
-                raise ApiError(409, "AlreadyExists", f'{kind.qualified} "{name_of(item)}" already exists')
+            if self.find(kind, get_key(item)):
+                raise ApiError(409, "AlreadyExists", f'{kind.qualified} "{get_name(item)}" already exists')
             if dry_run:
                 return item
             if kind is EVENT:
@@ -158,7 +199,7 @@ class Store:
             grace = _grace_seconds(kind, item, options.get("gracePeriodSeconds"))
             if not is_terminating(item) or grace < item["metadata"]["deletionGracePeriodSeconds"]:
                 marks: Json = {"deletionTimestamp": timestamp(time.time() + grace), "deletionGracePeriodSeconds": grace}
-                if policy == "Foreground" and self._dependents.get(uid_of(item)):
+                if policy == "Foreground" and self._dependents.get(get_uid(item)):
                     marks["finalizers"] = [*item["metadata"].get("finalizers", []), FOREGROUND]
                 item = self._put(kind, merge_patch(item, {"metadata": marks}))
             if policy == "Foreground":
@@ -169,20 +210,20 @@ class Store:
     def _put(self, kind: Kind, item: Json) -> Json:
         self.revision += 1
         item = {**item, "metadata": {**item["metadata"], "resourceVersion": str(self.revision)}}
-        self._histories[kind].add(Change(self.revision, self.find(kind, key_of(item)), item))
+        self._histories[kind].add(Change(self.revision, self.find(kind, get_key(item)), item))
         self._index(kind, item)
         return item
 
     def _index(self, kind: Kind, item: Json) -> None:
-        if old := self.find(kind, key_of(item)):
+        if old := self.find(kind, get_key(item)):
             self._unlink(kind, old)
-        self._objects[kind][key_of(item)] = item
+        self._objects[kind][get_key(item)] = item
         for owner in _owners(item):
-            self._dependents[owner["uid"]].add((kind, key_of(item)))
+            self._dependents[owner["uid"]].add((kind, get_key(item)))
 
     def _unlink(self, kind: Kind, item: Json) -> None:
         for owner in _owners(item):
-            self._dependents[owner["uid"]].discard((kind, key_of(item)))
+            self._dependents[owner["uid"]].discard((kind, get_key(item)))
             if not self._dependents[owner["uid"]]:
                 del self._dependents[owner["uid"]]
 
@@ -192,31 +233,31 @@ class Store:
             self._remove(kind, item)
 
     def _remove(self, kind: Kind, item: Json) -> None:
-        if (last := self._objects[kind].pop(key_of(item), None)) is None:
+        if (last := self._objects[kind].pop(get_key(item), None)) is None:
             return
         self.revision += 1
         self._histories[kind].add(Change(self.revision, last, None))
         self._unlink(kind, item)
-        self._deleted_uids[uid_of(item)] = None
-        if len(self._deleted_uids) > REMEMBERED_DELETIONS:
+        self._deleted_uids[get_uid(item)] = None
+        if len(self._deleted_uids) > MAX_DELETED_UIDS:
             del self._deleted_uids[next(iter(self._deleted_uids))]
         self._delete_dependents(item)
         for owner in _owners(item):
-            self._finish_foreground_deletion(owner, namespace_of(item))
+            self._finish_foreground_deletion(owner, get_namespace(item))
         if kind is NAMESPACE:
             for inner in KINDS:
-                for content in self.select(inner, name_of(item)):
+                for content in self.select(inner, get_name(item)):
                     self._remove(inner, content)
 
     def _delete_dependents(self, owner: Json) -> None:
-        for kind, key in list(self._dependents.get(uid_of(owner), ())):
+        for kind, key in list(self._dependents.get(get_uid(owner), ())):
             if (dependent := self.find(kind, key)) and not is_terminating(dependent):
                 self.delete(kind, key, {})
 
     def _orphan_dependents(self, owner: Json) -> None:
-        for kind, key in list(self._dependents.get(uid_of(owner), ())):
+        for kind, key in list(self._dependents.get(get_uid(owner), ())):
             dependent = self.get(kind, key)
-            others = [reference for reference in _owners(dependent) if reference["uid"] != uid_of(owner)]
+            others = [reference for reference in _owners(dependent) if reference["uid"] != get_uid(owner)]
             self._put(kind, merge_patch(dependent, {"metadata": {"ownerReferences": others or None}}))
 
     def _finish_foreground_deletion(self, reference: Json, namespace: str) -> None:
@@ -247,5 +288,57 @@ def _check_preconditions(kind: Kind, item: Json, expected: Json) -> None:
         if expected.get(field) and expected[field] != item["metadata"][field]:
             problem = f"the {field} in the precondition ({expected[field]}) does not match {item['metadata'][field]}"
             raise ApiError(
-                409, "Conflict", f'Operation cannot be fulfilled on {kind.qualified} "{name_of(item)}": {problem}'
+                409, "Conflict", f'Operation cannot be fulfilled on {kind.qualified} "{get_name(item)}": {problem}'
             )
+
+
+# Keeps the store in a file, so that a restarted demo carries on.
+
+
+logger = logging.getLogger(__name__)
+
+SAVE_EVERY_SECONDS = 1.0
+
+
+class StateFile:
+    """While entered, saves changes about once a second, and once more on leaving."""
+
+    def __init__(self, path: Path, store: Store) -> None:
+        self._path = path
+        self._store = store
+        self._saved_revision = 0
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_saving, name="sandbox-state", daemon=True)
+
+    def restore(self) -> bool:
+        if not self._path.exists():
+            return False
+        try:
+            self._store.restore(msgspec.json.decode(self._path.read_bytes()))
+        except (msgspec.DecodeError, KeyError, TypeError) as error:
+            raise ValueError(f"{self._path} is not a saved sandbox; delete it to start afresh") from error
+        self._saved_revision = self._store.revision
+        return True
+
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._save()
+
+    def _keep_saving(self) -> None:
+        while not self._stopping.wait(SAVE_EVERY_SECONDS):
+            self._save()
+
+    def _save(self) -> None:
+        if self._store.revision == self._saved_revision:
+            return
+        snapshot = self._store.snapshot()
+        try:
+            write_private(self._path, msgspec.json.encode(snapshot))
+        except OSError as error:
+            logger.warning("The sandbox could not save its state: %s", error)
+        else:
+            self._saved_revision = snapshot["revision"]

@@ -15,9 +15,9 @@ import urllib3
 
 from sandbox import Sandbox
 from tests.commands.test_processes import PROGRAM, admin, environment
-from tests.drill.services import wait_until
 from tests.support.cluster_objects import node
 from tests.support.lab import VOLCANO_JOBS, job_body
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.processes
 

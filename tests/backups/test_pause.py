@@ -42,7 +42,7 @@ def work(lab):
     heartbeat_send(lab.cluster, first=True)
     for name in settings.BERTH_DUTIES:
         duty_run(name, lab.cluster.pk)
-    lab.stand_ins.settle()
+    lab.controllers.settle()
 
 
 def number(lab):

@@ -63,7 +63,7 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp
         lab.step(2)
     runs[steady][0].say(b"after")
     runs[just_ended][0].exit()
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     in_cluster = {job_id: job["metadata"]["uid"] for job_id, job in lab.volcano_jobs().items()}
     assert in_cluster.keys() == {steady, just_ended, retried, since_started, newer}
     starts = Counter({job_id: len(programs) for job_id, programs in runs.items()})
@@ -113,7 +113,7 @@ def test_a_retry_that_may_have_run_since_waits_to_be_released(lab):
     runs = Runs(lab)
     failing = lab.start(retries=1)
     runs[failing][0].exit(1)
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     admin("reconcile", "--skip-ids=0")
     lab.forget_tokens()
     lab.run_until(failing, "queued")

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.steps import sign_in
-from tests.support.demo import running_demo
+from tests.support.processes import running_demo
 from tests.support.programs import chromium
 
 QUIET = [

@@ -1,8 +1,7 @@
 import pytest
 
 from berth_client import Client
-from tests.support.demo import running_demo
-from tests.support.shell import Shell
+from tests.support.processes import Shell, running_demo
 
 
 @pytest.fixture(scope="package")

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from tests.cluster_map.test_devices import entry, states
-from tests.support.cluster_objects import pod
-from tests.support.shared_nodes import ascend_node, ascend_pod, shared_node, shared_pod
+from tests.support.cluster_objects import ascend_node, ascend_pod, pod, shared_node, shared_pod
 
 OWN_NAMES = r"#(card|ring|slots|cores|memory)"
 

@@ -12,8 +12,8 @@ def add_cluster(lab, tmp_path):
     with ExitStack() as boxes:
 
         def add(name, *items, **link):
-            box = boxes.enter_context(Sandbox(tmp_path / name, stand_ins=False, runtime=lab.runtime))
-            further = Further(lab, name, box.kubeconfig, box.api, box.stand_ins, **link)
+            box = boxes.enter_context(Sandbox(tmp_path / name, threads=False, runtime=lab.runtime))
+            further = Further(lab, name, box.kubeconfig, box.api, box.controllers, **link)
             further.load(*items)
             return further
 

@@ -8,8 +8,8 @@ from tests.support.lab import Lab
 class Further(Lab):
     """The same Berth and the same cast, beside another of the clusters of `vision`."""
 
-    def __init__(self, lab, name, kubeconfig, api, stand_ins, **link):
-        vars(self).update(vars(lab), api=api, stand_ins=stand_ins)
+    def __init__(self, lab, name, kubeconfig, api, controllers, **link):
+        vars(self).update(vars(lab), api=api, controllers=controllers)
         self.cluster = Cluster.objects.create(name=name, kubeconfig=str(kubeconfig))
         position = lab.project.cluster_links.count()
         ProjectCluster.objects.create(project=lab.project, cluster=self.cluster, position=position, **link)

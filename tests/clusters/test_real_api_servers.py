@@ -7,7 +7,7 @@ from kube.logs import open_log
 from tests.clusters.further import Further, plan, run_until, timeline
 from tests.support.cluster_objects import GPU, node
 from tests.support.controlplane import ControlPlane
-from tests.support.gateway import Gateway
+from tests.support.proxies import Gateway
 
 pytestmark = pytest.mark.controlplane
 
@@ -16,10 +16,10 @@ pytestmark = pytest.mark.controlplane
 def east(real_lab, tmp_path):
     with (
         ControlPlane(tmp_path / "east") as plane,
-        plane.stand_ins(runtime=real_lab.runtime, threads=False) as stand_ins,
+        plane.fake_controllers(runtime=real_lab.runtime, threads=False) as controllers,
         Gateway(plane) as gateway,
     ):
-        yield Further(real_lab, "east", gateway.kubeconfig(tmp_path / "config"), plane.api, stand_ins)
+        yield Further(real_lab, "east", gateway.kubeconfig(tmp_path / "config"), plane.api, controllers)
 
 
 def test_jobs_overflow_through_the_gateway_within_one_quota(real_lab, east):

@@ -7,7 +7,7 @@ from django.db import connection
 from jobs.restoring.heartbeat import heartbeat_send
 from resources.models import Inventory
 from resources.tasks import run_duty
-from sandbox.files import write_kubeconfig
+from sandbox.credentials import write_kubeconfig
 from tests.support.cluster_objects import node
 
 

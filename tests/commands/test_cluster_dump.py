@@ -11,7 +11,7 @@ from berth.demo.dumps import KUBECTL, DumpError, read_dump
 from berth.management.commands.demo import _demo_cluster
 from quotas.models import ProjectCluster, ProjectQuota
 from resources.models import Cluster, Node
-from sandbox.scenery import demo_items, make_node, make_pod
+from sandbox.demo_data import demo_items, make_node, make_pod
 
 SECRET = "hunter2-do-not-keep"
 READINGS = ("name", "labels", "taints", "cordoned", "capacity", "allocatable", "requested", "cards", "free_chips")

@@ -12,13 +12,12 @@ from kube import kinds
 from kube.inspection import Right
 from quotas.models import ProjectCluster
 from resources.models import DeviceType
-from sandbox.scenery import make_ascend_node
-from tests.drill.services import wait_until
+from sandbox.demo_data import make_ascend_node
 from tests.support.chart import DEPLOY, without_role
-from tests.support.cluster_objects import node
+from tests.support.cluster_objects import node, shared_node
 from tests.support.lab import VOLCANO_JOBS, later
+from tests.support.processes import wait_until
 from tests.support.servers import HOST, unused_port
-from tests.support.shared_nodes import shared_node
 
 CONFIG_MAPS = "/api/v1/namespaces/volcano-system/configmaps"
 STOCK_PLUGINS = ("priority", "gang", "conformance", "overcommit", "drf", "predicates", "proportion", "binpack")

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.drill.services import Service
+from tests.support.processes import Service
 from tests.support.servers import HOST
 
 pytestmark = pytest.mark.processes

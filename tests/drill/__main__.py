@@ -24,7 +24,7 @@ def main():
         parser.error("\n  ".join(["no fault has such a name. There are:", *FAULTS]))
     if missing := missing_for("drill"):
         parser.error(f"it needs {', '.join(missing)}, which docs/development.md says how to install")
-    from tests.drill.conductor import run_drill  # Needs MySQLdb.
+    from tests.drill.runner import run_drill  # Needs MySQLdb.
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the stack is stopped too.
     folder, say = Path(tempfile.mkdtemp(prefix="berth-drill-")), partial(print, file=sys.stderr)

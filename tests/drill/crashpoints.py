@@ -57,7 +57,7 @@ POINTS = {
 }
 
 
-def trigger_of(home, name):
+def trigger_path(home, name):
     """The file holds `process`, or `service` to take the whole process group along."""
     return Path(home) / f"crash at {name}"
 
@@ -106,7 +106,7 @@ def _pass_point(step, args, moment):
     for name, point in POINTS.items():
         here = (point.step, point.moment) == (step, moment) and point.within in _calls.open
         if here and (not point.plural or args[1].plural == point.plural):
-            _die_if_armed(trigger_of(settings.BERTH_HOME, name))
+            _die_if_armed(trigger_path(settings.BERTH_HOME, name))
 
 
 def _die_if_armed(trigger):

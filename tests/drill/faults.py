@@ -6,9 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from kube.client import READ_SECONDS
-from tests.drill.crashpoints import POINTS, trigger_of
-from tests.drill.proxy import refusal
-from tests.drill.services import wait_until
+from tests.drill.crashpoints import POINTS, trigger_path
+from tests.support.processes import wait_until
+from tests.support.proxies import refusal
 
 _STRIKE_SECONDS = 40  # How long a trap waits: through a timeout, and then through a dead worker's lease.
 _PAST_THE_TIMEOUT = READ_SECONDS + 1
@@ -20,7 +20,7 @@ class Fault(NamedTuple):
 
 
 def crash_at(point, stack, chance):
-    trigger, draft = trigger_of(stack.home, point), stack.home / f"draft of {point}"
+    trigger, draft = trigger_path(stack.home, point), stack.home / f"draft of {point}"
     draft.write_text(chance.choice(["process", "service"]))
     draft.rename(trigger)
     wait_until(lambda: not trigger.exists(), _STRIKE_SECONDS)

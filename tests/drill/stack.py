@@ -6,13 +6,13 @@ from contextlib import ExitStack
 
 import yaml
 
-from sandbox.files import write_kubeconfig
+from sandbox.credentials import write_kubeconfig
 from tests.drill import workload
-from tests.drill.clients import Clients
-from tests.drill.proxy import FaultProxy
-from tests.drill.services import COMPOSE, Service, run, site_environment
-from tests.drill.witnesses import PodCounter, Recorder
+from tests.drill.observers import PodCounter, RecordingRuntime
+from tests.drill.workload import Clients
 from tests.support.controlplane import ControlPlane
+from tests.support.processes import COMPOSE, Service, run, site_environment
+from tests.support.proxies import FaultProxy
 from tests.support.servers import Redis
 
 _REPLICAS = {"web": 2, "worker": COMPOSE["worker"]["deploy"]["replicas"], "collector": 1, "planner": 1, "beat": 1}
@@ -41,8 +41,8 @@ class Stack:
     def _start_cluster(self, cleanup):
         self.plane = cleanup.enter_context(ControlPlane(self.folder / "cluster"))
         self.plane.api.load(workload.nodes())
-        self.kubelet, self.pods = Recorder(self.plans), PodCounter(self.plane.api, self.plans)
-        cleanup.enter_context(self.plane.stand_ins(runtime=self.kubelet))
+        self.kubelet, self.pods = RecordingRuntime(self.plans), PodCounter(self.plane.api, self.plans)
+        cleanup.enter_context(self.plane.fake_controllers(runtime=self.kubelet))
         direct = yaml.safe_load(self.plane.kubeconfig.read_text())
         authority = direct["clusters"][0]["cluster"]["certificate-authority"]
         self.proxy = cleanup.enter_context(FaultProxy(self.plane.url, authority))

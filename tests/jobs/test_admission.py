@@ -34,7 +34,7 @@ def test_a_job_is_counted_exactly_once_at_every_step(lab):
     job_id = lab.submit(3)
     seen = [most_that_starts(lab)]
     for _ in range(4):
-        for step in ("admit", "track", lab.stand_ins.step, "collect"):
+        for step in ("admit", "track", lab.controllers.step, "collect"):
             step() if callable(step) else lab.work(step)
             seen.append(most_that_starts(lab))
     lab.run_until(job_id, "running")

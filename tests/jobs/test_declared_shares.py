@@ -8,8 +8,8 @@ import pytest
 from django.core.management import call_command
 
 from sharing import NAMES
+from tests.support.cluster_objects import RESOURCES, shared_node
 from tests.support.lab import codes, job_body
-from tests.support.shared_nodes import RESOURCES, shared_node
 
 pytestmark = pytest.mark.parametrize("dialect", NAMES)
 

@@ -15,7 +15,7 @@ from kube.errors import error_for
 from planning.reasons import reason
 from sandbox import Scripted
 from tests.support.cluster_objects import node
-from tests.support.lab import codes, job_body, later, path_of
+from tests.support.lab import codes, job_body, later, object_path
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +26,8 @@ def two_nodes(lab):
 def disrupt(lab, job_id, cause):
     pod = lab.pods(job_id)[-1]
     marked = {"type": "DisruptionTarget", "status": "True", "reason": cause, "message": "told by the cluster"}
-    lab.api.patch(f"{path_of(pod)}/status", {"status": {"conditions": [marked]}})
-    lab.api.delete(path_of(pod))
+    lab.api.patch(f"{object_path(pod)}/status", {"status": {"conditions": [marked]}})
+    lab.api.delete(object_path(pod))
 
 
 def answer_creates_with(monkeypatch, status, message, *, landing=False, plural="jobs"):
@@ -116,7 +116,7 @@ def test_without_retries_a_disruption_ends_the_job_with_its_reason(lab, cause, c
 def test_a_pod_that_the_kubelet_evicted_is_not_the_programs_failure(lab):
     job_id = lab.start()
     evicted = {"phase": "Failed", "reason": "Evicted", "message": "The node was low on ephemeral-storage."}
-    lab.api.patch(f"{path_of(lab.pods(job_id)[0])}/status", {"status": evicted})
+    lab.api.patch(f"{object_path(lab.pods(job_id)[0])}/status", {"status": evicted})
     assert codes(lab.run_until(job_id, "failed")) == ["evicted"]
 
 
@@ -182,7 +182,7 @@ def test_a_create_that_landed_despite_an_error_is_adopted_even_while_it_is_being
     with later(11):
         lab.work("track")
         assert lab.states(job_id) == ["stopping"]
-        lab.stand_ins.settle()
+        lab.controllers.settle()
         assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
 
 
@@ -191,7 +191,7 @@ def test_a_job_placed_just_as_it_is_withdrawn_runs_once(lab):
     job_id = lab.submit(command="echo once")
     lab.work("admit", "track")
     attempt_stop(attempt=Attempt.objects.get(job=job_id), outcome="queued", why=reason("not_placed"))
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
 
 
@@ -202,7 +202,7 @@ def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypat
 
     def list_then_place(*arguments, **options):
         seen = look(*arguments, **options)
-        lab.stand_ins.settle()
+        lab.controllers.settle()
         return seen
 
     monkeypatch.setattr("jobs.tracking.tracker.look", list_then_place)
@@ -213,7 +213,7 @@ def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypat
 def end_container(lab, pod, **ending):
     state = {"terminated": {"exitCode": 1, "finishedAt": timezone.now().strftime("%Y-%m-%dT%H:%M:%SZ"), **ending}}
     status = {"phase": "Failed", "containerStatuses": [{"name": "main", "state": state}]}
-    lab.api.patch(f"{path_of(pod)}/status", {"status": status})
+    lab.api.patch(f"{object_path(pod)}/status", {"status": status})
 
 
 def test_a_worker_that_fails_because_its_peers_node_died_uses_up_no_retry(lab):
@@ -249,7 +249,7 @@ def test_a_job_that_is_cancelled_before_the_nodes_death_shows_does_not_run_again
 def test_a_worker_that_fails_because_its_peer_was_deleted_is_not_blamed(lab):
     job_id = lab.start(1, 2)
     survivor, deleted = lab.pods(job_id)
-    lab.api.delete(path_of(deleted))
+    lab.api.delete(object_path(deleted))
     with later(2):
         end_container(lab, survivor)
         lab.work("track")
@@ -260,9 +260,9 @@ def test_an_eviction_that_berth_never_saw_coming_is_still_an_eviction(lab):
     lab.start()
     job_id = lab.submit(1, 2, retries=1)
     lab.work("admit", "track")
-    lab.stand_ins.settle()
-    lab.api.delete(path_of(lab.pods(job_id)[1]))
-    lab.stand_ins.settle()
+    lab.controllers.settle()
+    lab.api.delete(object_path(lab.pods(job_id)[1]))
+    lab.controllers.settle()
     assert (
         lab.run_until(job_id, "queued")["reasons"][0]["message"] == "A worker was evicted or deleted from the cluster."
     )

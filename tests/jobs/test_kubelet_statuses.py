@@ -9,7 +9,7 @@ from sandbox import Scripted
 from sandbox.objects import LOADED_ANNOTATION, timestamp
 from tests.jobs.test_failures import answer_creates_with
 from tests.support.cluster_objects import node, pod
-from tests.support.lab import codes, later, path_of
+from tests.support.lab import codes, later, object_path
 
 REFUSED = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "No card.", "containerStatuses": None}
 PROXY = {"name": "proxy", "state": {"running": {}}}
@@ -25,8 +25,8 @@ def write_status(lab, job_id, status, worker=0):
     """Of a pod of the latest attempt. The simulated kubelet then leaves that pod alone."""
     number = str(len(lab.job(job_id)["attempts"]))
     target = [each for each in lab.pods(job_id) if each["metadata"]["labels"]["berth/attempt"] == number][worker]
-    lab.api.patch(path_of(target), {"metadata": {"annotations": {LOADED_ANNOTATION: "true"}}})
-    lab.api.patch(f"{path_of(target)}/status", {"status": status})
+    lab.api.patch(object_path(target), {"metadata": {"annotations": {LOADED_ANNOTATION: "true"}}})
+    lab.api.patch(f"{object_path(target)}/status", {"status": status})
 
 
 def main(exit_code, reason="Error"):
@@ -59,7 +59,7 @@ def test_a_sidecar_that_fails_does_not_fail_the_job(lab):
 def test_a_kill_for_memory_is_a_failure_though_the_command_exits_with_0(lab, nodes):
     job_id = lab.start(1, nodes)
     write_status(lab, job_id, {"phase": "Succeeded", "containerStatuses": [main(0, "OOMKilled")]})
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     job = lab.run_until(job_id, "succeeded", "failed")
     assert (job["state"], codes(job)) == ("failed", ["out_of_memory"])
     assert job["reasons"][0]["message"].startswith("A process of worker 0 ran out of memory")
@@ -109,7 +109,7 @@ def placed_unseen(lab, nodes):
     lab.start()  # The Queue is open from here on.
     job_id = lab.submit(1, nodes)
     lab.work("admit", "track")
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     return job_id
 
 
@@ -133,7 +133,7 @@ def test_a_job_that_loses_a_worker_during_the_wait_has_not_started(lab):
     waiting = lab.pods(job_id)[0]["status"]["containerStatuses"][0] | {"started": False}
     write_status(lab, job_id, {"containerStatuses": [waiting]})
     lab.work("track")
-    lab.api.delete(path_of(lab.pods(job_id)[1]), {"gracePeriodSeconds": 0})
+    lab.api.delete(object_path(lab.pods(job_id)[1]), {"gracePeriodSeconds": 0})
     lab.work("track")
     assert (codes(lab.job(job_id)), lab.job(job_id)["startedAt"]) == (["evicted"], None)
 
@@ -148,12 +148,12 @@ def test_behind_a_sidecar_the_pod_stays_for_a_log_that_is_read_late(lab):
     job_id = lab.submit(command="echo last words; sleep infinity")
     while lab.states(job_id) != ["running"]:
         lab.work("admit", "track")
-        lab.stand_ins.settle()
+        lab.controllers.settle()
     write_status(lab, job_id, {"containerStatuses": [main(0), PROXY]})
     lab.work("track")
     with later(300):
         lab.work("track")
-        lab.stand_ins.settle()
+        lab.controllers.settle()
         lab.run_until(job_id, "succeeded")
     assert lab.get(f"/jobs/{job_id}/logs").json()["text"] == "last words\n"
 

@@ -9,7 +9,7 @@ from jobs.models import Job
 from quotas.models import Allocation, ProjectCluster
 from sandbox import Scripted
 from tests.support.cluster_objects import node
-from tests.support.lab import QUEUES, codes, later, path_of
+from tests.support.lab import QUEUES, codes, later, object_path
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +102,7 @@ def test_running_out_of_memory_is_said_plainly(lab):
 
 def test_a_volcano_job_deleted_with_kubectl_ends_the_job_and_returns_quota(lab):
     job_id = lab.start()
-    lab.api.delete(path_of(lab.volcano_jobs()[job_id]))
+    lab.api.delete(object_path(lab.volcano_jobs()[job_id]))
     assert codes(lab.run_until(job_id, "failed")) == ["deleted_outside"]
     assert (lab.volcano_jobs(), quota_in_use()) == ({}, 0)
 
@@ -185,7 +185,7 @@ def test_a_pod_whose_sandbox_cannot_be_made_says_so_and_fails(lab):
     job_id = lab.submit()
     while not (pods := lab.pods(job_id)) or not pods[0]["spec"].get("nodeName"):
         lab.work()
-        for stand_in in (lab.stand_ins.queues, lab.stand_ins.jobs, lab.stand_ins.scheduler):
+        for stand_in in (lab.controllers.queues, lab.controllers.jobs, lab.controllers.scheduler):
             stand_in.step()
     event = {
         "involvedObject": {"name": pods[0]["metadata"]["name"]},

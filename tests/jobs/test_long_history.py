@@ -16,8 +16,8 @@ from jobs.lists.finding import ORDERS, Listing
 from jobs.models import Job
 from resources.models import Cluster, DeviceType
 from tests.support.cluster_objects import node
-from tests.support.effort import effort_of
 from tests.support.lab import later, watched
+from tests.support.query_cost import measure_cost
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,7 @@ def test_requests_take_a_few_queries_and_read_no_more_rows(lab):
     def efforts(jobs):
         if connection.vendor == "mysql":  # It does this by itself, but when it pleases, and plans by the result.
             connection.cursor().execute("ANALYZE TABLE jobs_job")
-        return {name: effort_of(partial(fetch, case)) for name, case in cases(jobs).items() if case.bounded}
+        return {name: measure_cost(partial(fetch, case)) for name, case in cases(jobs).items() if case.bounded}
 
     before = efforts(FEW)
     history.grow(MANY)
@@ -66,10 +66,10 @@ def test_duties_read_no_more_rows(lab):
         found = {}
         with later(60 * minutes):
             lab.collect()
-            found |= {f"{name}, polled": effort_of(partial(lab.work, name)) for name in duties}
+            found |= {f"{name}, polled": measure_cost(partial(lab.work, name)) for name in duties}
             with watched(lab):
                 lab.work("sweep")
-                found |= {f"{name}, watched": effort_of(partial(lab.work, name)) for name in ("track", "sweep")}
+                found |= {f"{name}, watched": measure_cost(partial(lab.work, name)) for name in ("track", "sweep")}
         return found
 
     lab.work("sample")

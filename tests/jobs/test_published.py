@@ -100,7 +100,7 @@ def test_without_a_usable_publication_a_request_makes_its_own_pass(busy, monkeyp
     busy.post(f"/jobs/{busy.running}/cancel")
     while busy.states(busy.running) != ["cancelled"]:
         busy.work("track")
-        busy.stand_ins.settle()
+        busy.controllers.settle()
     if fault == "unreadable":
         Publication.objects.update(version="other", content=b"of another release")
     with later(130 if fault == "old" else 0):

@@ -65,7 +65,7 @@ def test_kept_nodes_stay_kept_between_a_jobs_end_and_the_next_reading(lab):
     lab.post(f"/jobs/{first}/cancel")
     while lab.states(first) != ["cancelled"]:
         lab.work("track")
-        lab.stand_ins.settle()
+        lab.controllers.settle()
     lab.work("admit")
     assert (lab.states(large, small), codes(lab.job(small))) == (["queued", "queued"], ["jobs_ahead"])
     lab.run_until(large, "running")
@@ -143,7 +143,7 @@ def test_a_borrower_that_had_just_finished_is_not_run_again(lab):
     borrower = lab.start(8, preemptible=True, command="sleep 20")
     lab.submit(2)
     with later(21):
-        lab.stand_ins.settle()
+        lab.controllers.settle()
         lab.work("admit")
         assert codes(lab.job(borrower)) == ["preempted"]
         job = lab.run_until(borrower, "succeeded", "queued")

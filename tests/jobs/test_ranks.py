@@ -7,7 +7,7 @@ import pytest
 from jobs.manifests import Manifest
 from jobs.models import Attempt, Volume
 from sandbox.chips import ASCEND_910, parse_chips
-from sandbox.scenery import make_ascend_pod
+from sandbox.demo_data import make_ascend_pod
 from tests.jobs.test_failures import answer_creates_with
 from tests.launchers.ascend import CONFIG_MAPS, load_ascend, table_of
 from tests.support.lab import codes

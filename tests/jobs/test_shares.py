@@ -6,9 +6,8 @@ import yaml
 from quotas.models import Allocation, ProjectQuota
 from resources.models import DeviceType
 from sharing import NAMES
-from tests.support.cluster_objects import node
+from tests.support.cluster_objects import ascend_node, ascend_pod, card_id, node, shared_node, shared_pod
 from tests.support.lab import codes, job_body
-from tests.support.shared_nodes import ascend_node, ascend_pod, card_id, shared_node, shared_pod
 
 VGPU = "S-volcano-vgpu"
 every_dialect = pytest.mark.parametrize("dialect", NAMES)

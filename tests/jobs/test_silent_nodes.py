@@ -27,7 +27,7 @@ def after(lab, seconds, job_id):
         for _ in range(3):
             with watched(lab) if lab.is_watched else later(0):
                 lab.work("track")
-            lab.stand_ins.settle()
+            lab.controllers.settle()
     job = lab.job(job_id)
     return job["state"], *codes(job)
 

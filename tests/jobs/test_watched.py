@@ -15,8 +15,8 @@ from kube.errors import NotFound, Unavailable
 from resources.stirs import EVERYTHING, stirs_note, stirs_read
 from tests.logs.rig import fail, start
 from tests.support.cluster_objects import node
-from tests.support.effort import effort_of
 from tests.support.lab import codes, later, watched
+from tests.support.query_cost import measure_cost
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def stir(lab, key):
 
 def end(lab, program):
     program.exit()
-    lab.stand_ins.settle()
+    lab.controllers.settle()
 
 
 def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, running, monkeypatch):
@@ -49,7 +49,7 @@ def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, run
     lab.work("track", "sweep")
     assert (lab.states(job_id), job_id in lab.volcano_jobs()) == (["succeeded"], True)
     lab.work("keep_logs", "pack_logs", "sweep")
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     lab.work("sweep")
     assert (lab.volcano_jobs(), Leftover.objects.count(), stirs_read(cluster_id=lab.cluster.pk)) == ({}, 0, {})
 
@@ -118,7 +118,7 @@ def test_many_jobs_are_admitted_and_created_in_as_many_queries_as_few(lab, runni
     def queries_for(jobs):
         for _ in range(jobs):
             lab.submit()
-        return effort_of(lambda: lab.work("admit", "track")).queries
+        return measure_cost(lambda: lab.work("admit", "track")).queries
 
     monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", ids_in_bulk)  # MySQL cannot.
     monkeypatch.setattr(tracker, "_CREATE_EVERY_SECONDS", 3600)

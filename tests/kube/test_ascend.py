@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from kube.ascend import CHIP_NAME, chip_ids, ring_size
 from kube.census import take_census
 from kube.errors import Rejected, Unavailable
-from tests.support.cluster_objects import pod
-from tests.support.shared_nodes import ascend_node, ascend_pod, chip_list
+from tests.support.cluster_objects import ascend_node, ascend_pod, chip_list, pod
 
 A910 = "huawei.com/Ascend910"
 

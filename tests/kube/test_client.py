@@ -5,13 +5,13 @@ import pytest
 from kube import client, kinds
 from kube.errors import Conflict, NotFound, Unavailable
 from sandbox import Sandbox
-from sandbox.files import write_kubeconfig
+from sandbox.credentials import write_kubeconfig
 from tests.support.cluster_objects import node
 
 
 @pytest.fixture
 def box(tmp_path):
-    with Sandbox(tmp_path, items=[node(f"n{index}") for index in range(7)], stand_ins=False) as box:
+    with Sandbox(tmp_path, items=[node(f"n{index}") for index in range(7)], threads=False) as box:
         yield box
 
 

@@ -11,9 +11,9 @@ import yaml
 from kube import client, credentials, kinds, watch
 from kube.errors import Unavailable
 from sandbox import Sandbox
-from sandbox.files import write_certificate
-from tests.drill.services import wait_until
+from sandbox.credentials import write_certificate
 from tests.support.cluster_objects import node
+from tests.support.processes import wait_until
 
 
 class Site:
@@ -38,7 +38,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path):
-    with Sandbox(tmp_path / "sandbox", items=[node("a")], stand_ins=False) as box:
+    with Sandbox(tmp_path / "sandbox", items=[node("a")], threads=False) as box:
         yield Site(box, tmp_path)
 
 

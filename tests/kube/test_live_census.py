@@ -12,8 +12,17 @@ from kube.census import Census, take_census
 from kube.live_census import LiveCensus
 from kube.pod_records import record_of
 from kube.pod_requests import effective_request
-from tests.support.cluster_objects import NPU, container, node, pod
-from tests.support.shared_nodes import ascend_node, ascend_pod, chip_list, shared_node, shared_pod
+from tests.support.cluster_objects import (
+    NPU,
+    ascend_node,
+    ascend_pod,
+    chip_list,
+    container,
+    node,
+    pod,
+    shared_node,
+    shared_pod,
+)
 
 OURS = {labels.INSTALLATION: "us", labels.JOB: "7", labels.ATTEMPT: "1"}
 NODE_NAMES = "abc"

@@ -6,8 +6,8 @@ import yaml
 from kube import kinds
 from kube.client import connect
 from kube.errors import Unavailable
-from sandbox.files import write_kubeconfig
-from tests.support.gateway import HIDDEN_NAME, Gateway
+from sandbox.credentials import write_kubeconfig
+from tests.support.proxies import HIDDEN_NAME, Gateway
 
 real = pytest.mark.controlplane
 

@@ -11,7 +11,7 @@ import pytest
 
 from kube import kinds, watch
 from kube.client import connect
-from sandbox.files import write_kubeconfig
+from sandbox.credentials import write_kubeconfig
 from sandbox.loopback import HOST, LoopbackServer, Reply
 
 ROUND = 0.2

@@ -3,7 +3,7 @@
 from jobs.manifests.names import rank_table_name
 from resources.models import DeviceType
 from sandbox.chips import ASCEND_910
-from sandbox.scenery import make_ascend_node
+from sandbox.demo_data import make_ascend_node
 
 CONFIG_MAPS = "/api/v1/namespaces/berth-vision/configmaps?labelSelector=ring-controller.atlas"
 

@@ -12,7 +12,7 @@ from planning.room import Hold, Role
 from resources.models import DeviceType
 from resources.picture import inventory_of, picture_of
 from tests.support.cluster_objects import GPU, node
-from tests.support.lab import QUEUES, path_of
+from tests.support.lab import QUEUES, object_path
 
 NODES = "abc"
 NAMESPACE = "berth-vision"
@@ -75,7 +75,7 @@ class Bench:
         self.api.ensure("/api/v1/namespaces", _object("Namespace", NAMESPACE))
         queue = _object("Queue", NAMESPACE, spec={"weight": 1}) | {"apiVersion": "scheduling.volcano.sh/v1beta1"}
         self.api.ensure(QUEUES, queue)
-        self.lab.stand_ins.settle()
+        self.lab.controllers.settle()
 
 
 class Run:
@@ -84,7 +84,7 @@ class Run:
 
     @property
     def phase(self):
-        return self.bench.api.find(path_of(self.manifest)).get("status", {}).get("state", {}).get("phase")
+        return self.bench.api.find(object_path(self.manifest)).get("status", {}).get("state", {}).get("phase")
 
     def pods(self):
         return [self.bench.api.find(f"{CORE}/pods/{name}") for name in self.names]
@@ -103,7 +103,7 @@ class Run:
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, (self.phase, self.bench.runtime and self.logs())
-            self.bench.lab.stand_ins.settle()
+            self.bench.lab.controllers.settle()
             time.sleep(0.03)
         return self
 

@@ -67,7 +67,7 @@ def test_a_followed_log_loses_nothing_to_rotation(lab):
     job_id, program = start(lab)
     say_and_see(lab, job_id, program, b"one")
     program.say(b"two")
-    lab.stand_ins.kubelet.rotate_logs()
+    lab.controllers.kubelet.rotate_logs()
     say_and_see(lab, job_id, program, b"three")
     finish(lab, job_id, program)
     assert completed(lab, job_id) == b"one\ntwo\nthree\n"

@@ -9,8 +9,8 @@ from jobs.logs.transfer import Transfer
 from jobs.models import Attempt, Log
 from kube.logs import Bookmark
 from sandbox import Scripted
+from sandbox.controllers import log_server
 from sandbox.loopback import Reply
-from sandbox.standins import log_server
 from tests.logs.rig import download, fail, finish, page, start
 from tests.support.lab import later
 
@@ -33,7 +33,7 @@ def test_a_rotation_between_two_polls_keeps_what_was_read_and_marks_the_gap(lab)
     program.say(b"read")
     lab.work()
     program.say(b"missed")
-    lab.stand_ins.kubelet.rotate_logs()
+    lab.controllers.kubelet.rotate_logs()
     program.say(b"after")
     finish(lab, job_id, program)
     assert download(lab, job_id) == b"read\n" + ROTATED + b"after\n"
@@ -42,7 +42,7 @@ def test_a_rotation_between_two_polls_keeps_what_was_read_and_marks_the_gap(lab)
 def test_a_beginning_that_may_have_gone_while_nobody_looked_is_marked(lab):
     job_id, program = start(lab)
     program.say(b"missed")
-    lab.stand_ins.kubelet.rotate_logs()
+    lab.controllers.kubelet.rotate_logs()
     with later(3600):
         program.say(b"after")
         lab.work("keep_logs")
@@ -150,20 +150,20 @@ def test_the_volcano_job_is_deleted_only_once_the_log_is_kept(lab):
     job_id, program = start(lab)
     program.say(b"result")
     program.exit()
-    lab.stand_ins.settle()
+    lab.controllers.settle()
     lab.work("track")
     with later(30 * 86400):
         lab.work("sweep", "sweep")
         assert (Attempt.objects.get().outcome, job_id in lab.volcano_jobs()) == ("succeeded", True)
         lab.work("keep_logs", "pack_logs", "sweep")
-        lab.stand_ins.settle()
+        lab.controllers.settle()
     assert (lab.volcano_jobs(), lab.pods(job_id), download(lab, job_id)) == ({}, [], b"result\n")
 
 
 def test_a_log_that_its_node_never_gives_is_given_up_after_many_tries(lab, monkeypatch):
     job_id, program = start(lab)
     monkeypatch.setattr(keeper, "TRIES_IF_UNREACHABLE", 5)
-    monkeypatch.setattr(lab.stand_ins.kubelet._log_server, "answer", lambda request: Reply(500, b"broken"))
+    monkeypatch.setattr(lab.controllers.kubelet._log_server, "answer", lambda request: Reply(500, b"broken"))
     finish(lab, job_id, program)
     with later(30 * 86400):  # Time alone gives nothing up.
         lab.step(3)

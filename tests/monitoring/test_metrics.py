@@ -13,10 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from jobs.models import Job
 from jobs.restoring.heartbeat import heartbeat_send
 from resources.duties.leases import duty_run
-from tests.drill.services import ROOT, wait_until
 from tests.support.cluster_objects import node, pod
-from tests.support.effort import effort_of
 from tests.support.lab import later
+from tests.support.processes import ROOT, wait_until
+from tests.support.query_cost import measure_cost
 from tests.support.servers import Prometheus
 
 EXAMPLES = ROOT / "deploy" / "prometheus"
@@ -101,7 +101,7 @@ def test_finished_jobs_add_no_work_and_no_series(lab):
     def finish(count):
         # Stored as finished: until InnoDB purges them, jobs that were just queued still have entries as such.
         Job.objects.bulk_create(Job(**columns, state="succeeded") for _ in range(count))
-        return effort_of(scrape), scrape().count("\n")
+        return measure_cost(scrape), scrape().count("\n")
 
     lab.load(node("a"))
     lab.submit()

@@ -14,10 +14,9 @@ from pathlib import Path
 from berth_client import Client, Unreachable
 from tests.nodes.webhook import pod_webhook
 from tests.support import chart
-from tests.support.nodes import BUSYBOX, real_cluster
+from tests.support.nodes import BUSYBOX, real_cluster, volcano
+from tests.support.processes import Shell
 from tests.support.servers import HOST, unused_port
-from tests.support.shell import Shell
-from tests.support.volcano import volcano
 
 ADMIN = Path(sys.executable).with_name("berth-admin")
 NAMESPACE = "berth-vision"
@@ -140,8 +139,8 @@ def until(job, condition, seconds=120):
     """Reads the job again until the condition holds for it."""
     deadline = time.monotonic() + seconds
     while not condition(job.refresh()):
-        assert not job.finished, story(job)
-        assert time.monotonic() < deadline, story(job)
+        assert not job.finished, describe(job)
+        assert time.monotonic() < deadline, describe(job)
         time.sleep(0.25)
     return job
 
@@ -156,7 +155,7 @@ def running(job):
 
 def output(job, worker=0, **options):
     """The whole log of a job that succeeds."""
-    assert ended(job).state == "succeeded", story(job)
+    assert ended(job).state == "succeeded", describe(job)
     return whole_log(job, worker, **options)
 
 
@@ -172,11 +171,11 @@ def codes(job):
     return [reason.code for reason in job.reasons]
 
 
-def nodes_of(job):
+def attempt_nodes(job):
     """For each attempt, its workers' nodes."""
     return [[worker.node for worker in attempt.workers] for attempt in job.attempts]
 
 
-def story(job):
+def describe(job):
     lines = [f"{event.at:%T} {event.message}" for event in job.events] + [reason.message for reason in job.reasons]
     return "\n".join([f"Job {job.id} is {job.state}.", *lines, *(log(job, worker) for worker in range(job.nodes))])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.nodes.site import codes, ended, nodes_of, output, running, until, whole_log
+from tests.nodes.site import attempt_nodes, codes, ended, output, running, until, whole_log
 
 pytestmark = pytest.mark.nodes
 
@@ -29,7 +29,7 @@ def test_behind_sidecars_one_failed_worker_stops_the_other(site):
 def test_a_pod_that_its_kubelet_refuses_runs_once_on_another_node(site):
     running(site.submit("sleep 600", on="a", user="bo"))  # The fuller node is planned first.
     job = site.submit("echo $BERTH_ATTEMPT", webhook="too many cards on a")
-    assert (output(job), nodes_of(job)) == ("2\n", [["a"], ["b"]])
+    assert (output(job), attempt_nodes(job)) == ("2\n", [["a"], ["b"]])
     refusal = next(event.message for event in job.events if event.code == "node_refused")
     assert refusal.startswith("The node a refused worker 0, so the command did not run.")
     assert "nvidia.com/gpu" in refusal

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.nodes.site import codes, ended, log, nodes_of, output, running, running_site, until, whole_log
+from tests.nodes.site import attempt_nodes, codes, ended, log, output, running, running_site, until, whole_log
 
 # It waits for minutes, so it runs beside the other tests, in a cluster of its own.
 pytestmark = [pytest.mark.nodes, pytest.mark.xdist_group("lost")]
@@ -27,7 +27,7 @@ def test_jobs_with_retries_move_and_jobs_without_wait(tmp_path):
 
         waits_on_dark, waits_on_cut = running(submit(on="dark", user="bo")), running(submit(on="cut", user="bo"))
         moves = [running(submit(retries=1, devices_per_node=3)) for _ in range(2)]
-        moves_from_dark, moves_from_cut = sorted(moves, key=lambda job: nodes_of(job) == [["cut"]])
+        moves_from_dark, moves_from_cut = sorted(moves, key=lambda job: attempt_nodes(job) == [["cut"]])
         jobs = (waits_on_dark, waits_on_cut, *moves)
         for job in jobs:
             until(job, lambda job: log(job) == "attempt 1\n")
@@ -43,7 +43,7 @@ def test_jobs_with_retries_move_and_jobs_without_wait(tmp_path):
 
         for job in moves:
             assert "".join(job.logs(follow=True, attempt=1)).startswith("attempt 1\n[berth] Lines may be missing")
-            assert (output(job), nodes_of(job)[1][0][:5]) == ("attempt 2\ndone\n", "spare")
+            assert (output(job), attempt_nodes(job)[1][0][:5]) == ("attempt 2\ndone\n", "spare")
             restarted = [event.at for event in job.events if event.code == "started"][-1]
             assert restarted.timestamp() - lost_at < 180
         assert [job.refresh().state for job in (waits_on_dark, waits_on_cut)] == ["running"] * 2

@@ -3,9 +3,9 @@
 import pytest
 
 from sandbox import Sandbox
-from sandbox.scenery import GPU, make_node
-from tests.drill.services import wait_until
+from sandbox.demo_data import GPU, make_node
 from tests.support.nodes import BUSYBOX
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.nodes
 

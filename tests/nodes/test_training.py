@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.nodes.site import NAMESPACE, nodes_of, output
+from tests.nodes.site import NAMESPACE, attempt_nodes, output
 
 pytestmark = [pytest.mark.nodes, pytest.mark.torch]
 
@@ -71,7 +71,7 @@ def test_a_killed_worker_is_retried_and_the_training_resumes_from_its_checkpoint
         *("rank 0 of 2 begins after step 3 as ada", "step 4", "step 5", "step 6", "y = 2.0 x + 1.0"),
     ]
     job.refresh()
-    assert (job.state, [sorted(nodes) for nodes in nodes_of(job)]) == ("succeeded", [["a", "b"]] * 2)
+    assert (job.state, [sorted(nodes) for nodes in attempt_nodes(job)]) == ("succeeded", [["a", "b"]] * 2)
     assert [event.raw["details"]["worker"] for event in job.events if event.code == "worker_failed"] == [1]
     assert (site.volumes / f"home/ada/berth-jobs/{job.id}/checkpoint.pt").stat().st_uid == 4321
 

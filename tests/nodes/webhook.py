@@ -7,9 +7,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.nodes import BUSYBOX
+from tests.support.nodes import BUSYBOX, register_webhook
 from tests.support.servers import HOST
-from tests.support.volcano import register_webhook
 
 # As process 1 it ignores SIGTERM.
 PROXY = {"name": "proxy", "image": BUSYBOX, "command": ["sh", "-c", "echo proxy; exec sleep 1d"]}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.files import write_certificate
-from tests.drill.services import Service, wait_until
+from sandbox.credentials import write_certificate
 from tests.notices.receivers import MailServer
+from tests.support.processes import Service, wait_until
 from tests.support.servers import HOST, MariaDB, Redis, unused_port
 
 pytestmark = pytest.mark.processes

@@ -10,8 +10,8 @@ from django.core.management import CommandError, call_command
 
 from resources.models import Cluster
 from sandbox import Api, ApiError
-from tests.drill.services import COMPOSE, wait_until
 from tests.support.chart import DEPLOY, EVERY_RIGHT, account_in, helm, rendered
+from tests.support.processes import COMPOSE, wait_until
 
 pytestmark = pytest.mark.helm
 

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from tests.drill.services import ROOT
 from tests.support import programs
+from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.compose
 WORKERS = ("worker", "collector", "planner")

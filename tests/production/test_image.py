@@ -2,7 +2,7 @@
 
 import tomllib
 
-from tests.drill.services import ROOT
+from tests.support.processes import ROOT
 
 
 def test_the_build_context_holds_every_package_of_the_wheel():

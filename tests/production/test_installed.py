@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from tests.drill.services import ROOT, Service, run
+from tests.support.processes import ROOT, Service, run
+from tests.support.proxies import TlsProxy
 from tests.support.servers import HOST
-from tests.support.tls_proxy import TlsProxy
 
 pytestmark = [pytest.mark.processes, pytest.mark.git, pytest.mark.linux]
 

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from sandbox import Api, ApiError
-from sandbox.files import write_kubeconfig
-from tests.drill.services import wait_until
+from sandbox.credentials import write_kubeconfig
 from tests.support.chart import DEPLOY, rendered
+from tests.support.processes import wait_until
 
 JOB = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "metadata": {"name": "x"}, "spec": {}}
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 import urllib3
 
-from tests.drill.services import COMPOSE, Service, run, site_environment, wait_until
 from tests.support.lab import job_body
+from tests.support.processes import COMPOSE, Service, run, site_environment, wait_until
 from tests.support.servers import HOST
 
 pytestmark = [pytest.mark.mariadb, pytest.mark.redis]

@@ -16,9 +16,9 @@ from types import SimpleNamespace
 import pytest
 import urllib3
 
-from tests.drill.services import ROOT, Service, run, wait_until
+from tests.support.processes import ROOT, Service, run, wait_until
 from tests.support.servers import HOST
-from tests.support.slow_clients import BODY, LOG, SlowClient, descendants, head, memory_of, stalled, stalls
+from tests.support.slow_clients import BODY, LOG, SlowClient, descendants, head, measure_memory, stalled, stalls
 
 pytestmark = [pytest.mark.processes, pytest.mark.linux]
 
@@ -87,14 +87,14 @@ def test_a_thousand_slow_clients_stop_nobody_hold_little_memory_and_can_go_on(si
     for request in site.stalls.values():  # Loads the code that each needs.
         with SlowClient(web.port, *request) as client:
             client.finish()
-    memory, files = memory_of(web.pid), open_files(web)
+    memory, files = measure_memory(web.pid), open_files(web)
     # An export is slow to make, so there are few. Bodies and headers come last, as they may stall for only 30 s.
     kinds = [*["export"] * 20, *islice(cycle(["log download", "static file", "followed log"]), 600)]
     kinds += ["body"] * 200 + ["headers"] * 180
     with stalled(web.port, [site.stalls[kind] for kind in kinds]) as clients:
         assert [call(web, site, path).status for path in ("/healthz", "/readyz", "/api/v1/me")] == [200] * 3
         assert call(web, site, f"/api/v1/jobs/{site.job}/logs/download").data == LOG
-        assert memory_of(web.pid) - memory < 250 * 2**20  # They have asked for or sent 1,600 MiB.
+        assert measure_memory(web.pid) - memory < 250 * 2**20  # They have asked for or sent 1,600 MiB.
 
         for kind, (request, rest) in site.stalls.items():
             status, content = clients[kinds.index(kind)].finish()

@@ -11,9 +11,8 @@ from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectQuota
 from resources.models import DeviceType
 from tests.admin.conftest import Console
-from tests.support.cluster_objects import node
+from tests.support.cluster_objects import node, shared_node
 from tests.support.lab import codes
-from tests.support.shared_nodes import shared_node
 
 S = "S-volcano-vgpu"
 LONG = {"devices": 2, "cores": 150, "memory": "20Gi"}

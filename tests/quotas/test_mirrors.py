@@ -9,9 +9,8 @@ from kube.errors import Rejected
 from quotas.mirrors.faults import fault_sentences
 from quotas.models import ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
 from resources.models import DeviceType
-from tests.support.cluster_objects import GPU, NPU, node, pod
+from tests.support.cluster_objects import GPU, NPU, node, pod, shared_node
 from tests.support.lab import QUEUES
-from tests.support.shared_nodes import shared_node
 
 QUEUE = f"{QUEUES}/berth-vision"
 QUOTA = "/api/v1/namespaces/berth-vision/resourcequotas/berth"

@@ -8,9 +8,8 @@ from core.audit.models import Entry
 from quotas.models import QuotaRaise
 from resources.models import DeviceType
 from tests.admin.conftest import Console
-from tests.support.cluster_objects import node
+from tests.support.cluster_objects import node, shared_node
 from tests.support.lab import codes, later
-from tests.support.shared_nodes import shared_node
 
 S = "S-volcano-vgpu"
 RAISES = "/projects/vision/raises"

@@ -13,8 +13,7 @@ from quotas.models import ProjectCaps, ProjectQuota
 from sandbox import ApiError
 from sharing import NAMES
 from tests.support.chart import without_role
-from tests.support.cluster_objects import GPU, NPU, container, node
-from tests.support.shared_nodes import shared_node
+from tests.support.cluster_objects import GPU, NPU, container, node, shared_node
 
 pytestmark = pytest.mark.controlplane
 

@@ -65,5 +65,5 @@ def test_a_node_that_has_just_drained_is_not_lost_before_the_next_collection(sit
     site.post(f"/jobs/{leaving}/cancel", user="outsider")
     for _ in range(5):
         site.work("track", "admit")
-        site.stand_ins.settle()
+        site.controllers.settle()
     assert site.states(leaving, waiting) == ["cancelled", "queued"]

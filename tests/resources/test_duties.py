@@ -12,7 +12,7 @@ from resources.duties import doorbell, threads, waking
 from resources.duties.leases import duty_run
 from resources.duties.waking import send_duty, wake
 from resources.models import Cluster, Duty
-from tests.drill.services import wait_until
+from tests.support.processes import wait_until
 
 steps = []
 

@@ -4,8 +4,7 @@ from django.test.utils import CaptureQueriesContext
 
 from planning.index import index_of
 from resources.picture import _known, inventory_of, picture_of
-from tests.support.cluster_objects import GPU, node, pod
-from tests.support.shared_nodes import ascend_node, ascend_pod, shared_node, shared_pod
+from tests.support.cluster_objects import GPU, ascend_node, ascend_pod, node, pod, shared_node, shared_pod
 
 
 def told_by(picture):

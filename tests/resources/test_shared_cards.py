@@ -9,9 +9,18 @@ from django.test import Client
 from resources.models import DeviceType, Node
 from resources.picture import inventory_of, picture_of
 from sharing import NAMES
-from tests.support.cluster_objects import GPU, node, pod
+from tests.support.cluster_objects import (
+    GPU,
+    RESOURCES,
+    ascend_node,
+    ascend_pod,
+    chip_list,
+    node,
+    pod,
+    shared_node,
+    shared_pod,
+)
 from tests.support.lab import codes
-from tests.support.shared_nodes import RESOURCES, ascend_node, ascend_pod, chip_list, shared_node, shared_pod
 
 PER_CARD = ("volcano-vgpu", "hami")
 REGISTER = "hami.io/node-nvidia-register"

@@ -21,14 +21,13 @@ from resources.stirs import EVERYTHING, stirs_clear, stirs_read
 from sandbox import Sandbox
 from sandbox.apiserver.routes import Routes
 from sandbox.apiserver.store import Store
-from sandbox.files import write_kubeconfig, write_private
+from sandbox.credentials import write_kubeconfig, write_private
 from sandbox.loopback import HOST, LoopbackServer, Reply
-from tests.drill.proxy import FaultProxy, refusal
-from tests.drill.services import wait_until
 from tests.support import chart
-from tests.support.cluster_objects import GPU, NPU, node, pod
-from tests.support.lab import codes, later, path_of
-from tests.support.shared_nodes import ascend_node, chip_list
+from tests.support.cluster_objects import GPU, NPU, ascend_node, chip_list, node, pod
+from tests.support.lab import codes, later, object_path
+from tests.support.processes import wait_until
+from tests.support.proxies import FaultProxy, refusal
 
 pytestmark = pytest.mark.slow
 
@@ -130,7 +129,7 @@ def test_this_installations_jobs_and_pods_stir_the_tracker_bound_or_not(lab):
     stirs_clear(ids=stirs)
     lab.api.load([marked(pod("theirs", "a"), 92, "another"), marked(pod("unbound", "", phase="Pending"), 93)])
     lab.api.delete(f"{PODS}/ended")
-    lab.api.patch(f"{path_of(lab.volcano_jobs()[job_id])}/status", {"status": {"state": {"phase": "Aborted"}}})
+    lab.api.patch(f"{object_path(lab.volcano_jobs()[job_id])}/status", {"status": {"state": {"phase": "Aborted"}}})
     await_proof()
     assert set(stirs_read(cluster_id=lab.cluster.pk).values()) == {"91-1", "93-1", f"{job_id}-1"}
 
@@ -164,8 +163,8 @@ def test_a_collector_that_lost_its_lease_writes_nothing_and_another_takes_over(l
 
 def test_it_follows_a_new_kubeconfig_and_ends_with_its_cluster(transactional_db, tmp_path):
     with (
-        Sandbox(tmp_path / "one", items=[node("a")], stand_ins=False) as one,
-        Sandbox(tmp_path / "two", items=[node("b")], stand_ins=False) as two,
+        Sandbox(tmp_path / "one", items=[node("a")], threads=False) as one,
+        Sandbox(tmp_path / "two", items=[node("b")], threads=False) as two,
     ):
         cluster = Cluster.objects.create(name="main", kubeconfig=str(one.kubeconfig))
         standing_duty_start("watch", cluster.pk)

@@ -6,12 +6,14 @@ import stat
 import pytest
 from kubernetes import client, config
 
-from sandbox import Api, ApiError
-from sandbox.files import write_kubeconfig
+from sandbox import Api, ApiError, Sandbox
+from sandbox.apiserver.store import MAX_CHANGES
+from sandbox.credentials import write_kubeconfig
+from sandbox.demo_data import GPU, make_node, make_pod
 from sandbox.kinds import QUEUE
-from sandbox.objects import is_terminating, name_of, uid_of
-from sandbox.scenery import GPU, make_node, make_pod
-from tests.sandbox.rig import JOBS, PODS, job, pods_of, stepped, submit, task
+from sandbox.objects import get_name, get_uid, is_terminating
+from tests.sandbox.helpers import JOBS, PODS, job, list_pods, stepped, submit, task
+from tests.support.cluster_objects import node, pod
 
 RAW = {"_preload_content": False, "_request_timeout": (2, 5)}
 
@@ -30,7 +32,7 @@ def core(box):
 
 
 def names(reply):
-    return [name_of(item) for item in json.loads(reply.data)["items"]]
+    return [get_name(item) for item in json.loads(reply.data)["items"]]
 
 
 def refusal(call, *arguments):
@@ -101,7 +103,7 @@ def test_bad_objects_are_refused(box, path, body, status):
 def test_a_new_queue_takes_jobs_only_once_it_is_open(box):
     box.api.post(QUEUE.path(), {"metadata": {"name": "q"}})
     assert "state `Open`" in refusal(box.api.post, JOBS, job("a", task(replicas=2), queue="q")).message
-    box.stand_ins.queues.step()
+    box.controllers.queues.step()
     spec = box.api.post(JOBS, job("a", task(replicas=2), queue="q", maxRetry=0))["spec"]
     assert (spec["minAvailable"], spec["maxRetry"], spec["schedulerName"]) == (2, 3, "volcano")
 
@@ -123,7 +125,7 @@ def test_status_changes_only_through_its_subresource(box):
 def test_deletion_honours_a_uid_precondition(box):
     created = box.api.post(JOBS, job("a", task()))
     assert refusal(box.api.delete, f"{JOBS}/a", {"preconditions": {"uid": "another"}}).status == 409
-    box.api.delete(f"{JOBS}/a", {"preconditions": {"uid": uid_of(created)}})
+    box.api.delete(f"{JOBS}/a", {"preconditions": {"uid": get_uid(created)}})
     assert box.api.list(JOBS) == []
 
 
@@ -135,17 +137,53 @@ def test_propagation_policies(box, policy, job_waits, pod_goes):
     submit(box, "a", task())
     box.api.delete(f"{JOBS}/a?propagationPolicy={policy}")
     assert bool(box.api.list(JOBS)) == job_waits
-    assert is_terminating(pods_of(box, "a")[0]) == pod_goes
-    box.stand_ins.settle()
-    assert (box.api.list(JOBS), not pods_of(box, "a")) == ([], pod_goes)
+    assert is_terminating(list_pods(box, "a")[0]) == pod_goes
+    box.controllers.settle()
+    assert (box.api.list(JOBS), not list_pods(box, "a")) == ([], pod_goes)
 
 
 def test_loaded_pods_stay_as_they_were_dumped_until_deleted(box):
     leaving = make_pod("default", "leaving", "n1", 1)
     leaving["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
     box.api.load([leaving, make_pod("default", "staying", "n1", 1)])
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert [is_terminating(pod) for pod in box.api.list(PODS)] == [True, False]
     box.api.delete(f"{PODS}/staying")
-    box.stand_ins.settle()
-    assert [name_of(pod) for pod in box.api.list(PODS)] == ["leaving"]
+    box.controllers.settle()
+    assert [get_name(pod) for pod in box.api.list(PODS)] == ["leaving"]
+
+
+NODES = "/api/v1/nodes"
+
+
+@pytest.fixture
+def api(tmp_path):
+    with Sandbox(tmp_path, items=[node("a")], threads=False) as box:
+        yield box.api
+
+
+def version(api):
+    return api.get(NODES)["metadata"]["resourceVersion"]
+
+
+def watch(api, path, since, more=""):
+    content = api.raw("GET", f"{path}?watch=true&timeoutSeconds=1&resourceVersion={since}{more}")
+    return [(event["type"], event["object"]) for event in map(json.loads, content.splitlines())]
+
+
+def test_a_watch_tells_what_enters_changes_in_and_leaves_its_selection_and_then_a_bookmark(api):
+    since = version(api)
+    api.load([pod("p", "a"), pod("elsewhere", "b"), node("b")])
+    api.patch("/api/v1/namespaces/others/pods/p/status", {"status": {"phase": "Succeeded"}})
+    selection = "&allowWatchBookmarks=true&fieldSelector=spec.nodeName%3Da,status.phase!%3DSucceeded"
+    events = watch(api, "/api/v1/pods", since, selection)
+    assert [kind for kind, _ in events] == ["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+    assert [item["metadata"]["resourceVersion"] for _, item in events[2:]] == [version(api)] * 2
+
+
+def test_a_watch_from_a_forgotten_or_a_future_version_is_told_so(api):
+    since = version(api)
+    for number in range(MAX_CHANGES + 1):
+        api.patch(f"{NODES}/a", {"metadata": {"labels": {"count": str(number)}}})
+    assert [(kind, status["code"]) for kind, status in watch(api, NODES, since)] == [("ERROR", 410)]
+    assert [(kind, status["code"]) for kind, status in watch(api, NODES, 10**9)] == [("ERROR", 504)]

@@ -8,25 +8,25 @@ import threading
 import pytest
 
 from sandbox import Api, Sandbox
-from sandbox.objects import node_of
-from sandbox.scenery import GPU, NEIGHBOUR_LABEL, NPU, SHARED_NODES, demo_items, make_node
-from sandbox.standins.neighbours import Neighbours
-from sandbox.standins.placement import Floor
-from tests.sandbox.rig import JOBS, eventually, job, job_phase, log_of, stepped, submit, task
+from sandbox.controllers.external_pods import ExternalPods
+from sandbox.controllers.placement import ClusterView
+from sandbox.demo_data import EXTERNAL_POD_LABEL, GPU, NPU, SHARED_NODES, demo_items, make_node
+from sandbox.objects import get_node_name
+from tests.sandbox.helpers import JOBS, eventually, job, job_phase, read_log, stepped, submit, task
 
 
 def free_devices(box):
-    floor = Floor(box.api.list("/api/v1/nodes"), box.api.list("/api/v1/pods"))
+    floor = ClusterView(box.api.list("/api/v1/nodes"), box.api.list("/api/v1/pods"))
     return {name: sum(h.size[r] - h.used[r] for r in (GPU, NPU)) // 1000 for name, h in floor.hosts.items()}
 
 
 def test_neighbours_move_only_on_shared_nodes_and_only_where_they_fit(tmp_path):
     with stepped(tmp_path, demo_items()) as box:
-        neighbours, start, moved = Neighbours(box.api, threading.Lock()), free_devices(box), set()
+        neighbours, start, moved = ExternalPods(box.api, threading.Lock()), free_devices(box), set()
         assert [start[name] for name in ("atlas01", "atlas02", "gtx-01", "gtx-02")] == [3, 6, 5, 3]
         for _ in range(30):
             neighbours.move()
-            box.stand_ins.kubelet.step()
+            box.controllers.kubelet.step()
             free = free_devices(box)
             assert min(free.values()) >= 0
             moved |= {name for name in free if free[name] != start[name]}
@@ -38,10 +38,10 @@ def test_neighbours_keep_off_nodes_that_a_waiting_job_could_use(tmp_path):
     wanted, other = SHARED_NODES[:2]
     with stepped(tmp_path, [make_node(wanted, 8), make_node(other, 8)]) as box:
         box.api.post(JOBS, job("a", task(nodeSelector={"kubernetes.io/hostname": wanted})))
-        neighbours, visited = Neighbours(box.api, threading.Lock()), set()
+        neighbours, visited = ExternalPods(box.api, threading.Lock()), set()
         for _ in range(15):
             neighbours.move()
-            visited.update(map(node_of, box.api.list(f"/api/v1/pods?labelSelector={NEIGHBOUR_LABEL}")))
+            visited.update(map(get_node_name, box.api.list(f"/api/v1/pods?labelSelector={EXTERNAL_POD_LABEL}")))
         assert visited == {other}
 
 
@@ -49,9 +49,9 @@ def test_a_restart_keeps_jobs_and_their_logs(tmp_path):
     with stepped(tmp_path, persist=True) as box:
         submit(box, "ended", task(script="echo bye; exit 1"))
         submit(box, "running", task(script="echo hello; sleep 600"))
-        logs = [log_of(box, f"{name}-worker-0", "timestamps=true") for name in ("ended", "running")]
+        logs = [read_log(box, f"{name}-worker-0", "timestamps=true") for name in ("ended", "running")]
     with Sandbox(tmp_path, items=[make_node("ignored")], persist=True) as box:
-        assert [log_of(box, f"{name}-worker-0", "timestamps=true") for name in ("ended", "running")] == logs
+        assert [read_log(box, f"{name}-worker-0", "timestamps=true") for name in ("ended", "running")] == logs
         assert (job_phase(box, "ended"), job_phase(box, "running")) == ("Failed", "Running")
         assert box.api.find("/api/v1/nodes/ignored") is None
 
@@ -70,7 +70,7 @@ def test_the_threads_outlive_a_failing_step(tmp_path, monkeypatch):
             monkeypatch.undo()
             raise RuntimeError("once")
 
-        monkeypatch.setattr(box.stand_ins.scheduler, "reconcile", fail_once)
+        monkeypatch.setattr(box.controllers.scheduler, "reconcile", fail_once)
         box.api.post(JOBS, job("a", task(script="sleep 0.2")))
         assert eventually(lambda: job_phase(box, "a") == "Completed")
 

@@ -6,9 +6,7 @@ import pytest
 
 from sandbox.cards import VOLCANO_VGPU, Hami
 from sandbox.chips import ASCEND_910, allot_chips, format_chips, parse_chips
-from sandbox.kinds import CONFIG_MAP, POLICY, POLICY_BINDING, RESOURCE_QUOTA
-from sandbox.objects import annotations_of
-from sandbox.scenery import (
+from sandbox.demo_data import (
     GPU,
     NPU,
     demo_items,
@@ -18,7 +16,9 @@ from sandbox.scenery import (
     make_vgpu_node,
     make_vgpu_pod,
 )
-from tests.sandbox.rig import JOBS, job_phase, nodes_of, pods_of, stepped, submit, task
+from sandbox.kinds import CONFIG_MAP, POLICY, POLICY_BINDING, RESOURCE_QUOTA
+from sandbox.objects import get_annotations
+from tests.sandbox.helpers import JOBS, job_phase, list_nodes, list_pods, stepped, submit, task
 
 NUMBER, MEMORY, PERCENT, CORES = VOLCANO_VGPU.resources
 HAMI_REGISTERS = [
@@ -46,7 +46,7 @@ def pod_asking(amounts, **more):
 
 
 def given(box, name, key):
-    return [annotations_of(pod).get(key) for pod in pods_of(box, name)]
+    return [get_annotations(pod).get(key) for pod in list_pods(box, name)]
 
 
 def hami_node(register):
@@ -61,7 +61,7 @@ def test_a_share_needs_its_memory_on_one_card(tmp_path):
     with stepped(tmp_path, [make_vgpu_node("n1", 2, 16384, factor=4), busy]) as box:
         submit(box, "seven", asking({NUMBER: 1, MEMORY: 7 * gib, CORES: 20}))
         submit(box, "six", asking({NUMBER: 2, MEMORY: 6 * gib, CORES: 20}))
-        assert nodes_of(box, "seven") == [None]
+        assert list_nodes(box, "seven") == [None]
         assert given(box, "six", VOLCANO_VGPU.assigned) == ["GPU-n1-1,NVIDIA,1536,20:GPU-n1-0,NVIDIA,1536,20:"]
 
 
@@ -69,7 +69,7 @@ def test_a_gang_that_does_not_fit_gives_its_cards_back(tmp_path):
     with stepped(tmp_path, [make_vgpu_node("n1", 2, 1000)]) as box:
         submit(box, "three", asking({NUMBER: 1, MEMORY: 600}, replicas=3))
         submit(box, "one", asking({NUMBER: 2, MEMORY: 1, CORES: 100}))
-        assert (nodes_of(box, "three"), nodes_of(box, "one")) == ([None] * 3, ["n1"])
+        assert (list_nodes(box, "three"), list_nodes(box, "one")) == ([None] * 3, ["n1"])
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_hami_places_its_pods_one_by_one_on_the_cards_they_name(tmp_path):
         submit(
             box, "hami", asking(amounts, annotations=wish, limits_only=True, replicas=2, schedulerName="hami-scheduler")
         )
-        assert nodes_of(box, "volcano") == [None]
+        assert list_nodes(box, "volcano") == [None]
         assert given(box, "hami", Hami.assigned) == ["b,NVIDIA,5000,30:;", None]
 
 
@@ -165,13 +165,13 @@ def test_the_demos_rings(tmp_path):
     with stepped(tmp_path, demo_items()) as box:
 
         def free():
-            return parse_chips(annotations_of(box.api.get("/api/v1/nodes/atlas02"))[NPU])
+            return parse_chips(get_annotations(box.api.get("/api/v1/nodes/atlas02"))[NPU])
 
         submit(box, "split", asking({ASCEND_910: 4}))
         submit(box, "whole", asking({NPU: 4}))
-        assert (nodes_of(box, "split"), nodes_of(box, "whole"), free()) == ([None], ["atlas02"], {2, 3})
+        assert (list_nodes(box, "split"), list_nodes(box, "whole"), free()) == ([None], ["atlas02"], {2, 3})
         box.api.delete(f"{JOBS}/whole")
-        box.stand_ins.settle()
+        box.controllers.settle()
         assert free() == set(range(2, 8))
 
 

@@ -6,10 +6,10 @@ import time
 import pytest
 import time_machine
 
-from sandbox import ApiError, Launch, PretendRuntime, Scripted
+from sandbox import ApiError, FakeRuntime, Launch, Scripted
 from sandbox.kinds import SECRET
-from sandbox.objects import condition_of, is_terminating, phase_of, timestamp
-from tests.sandbox.rig import JOBS, PODS, job_phase, log_of, pods_of, stepped, submit, task
+from sandbox.objects import get_condition, get_phase, is_terminating, timestamp
+from tests.sandbox.helpers import JOBS, PODS, job_phase, list_pods, read_log, stepped, submit, task
 
 POD = "a-worker-0"
 
@@ -26,7 +26,7 @@ def state(box, field="containerStatuses"):
 
 def pretend(script, seconds_ago):
     pod = {"metadata": {"name": "p", "uid": "u"}}
-    process = PretendRuntime().start(Launch(pod, {}, ["sh", "-c", script], {"A": "b"}, time.time() - seconds_ago))
+    process = FakeRuntime().start(Launch(pod, {}, ["sh", "-c", script], {"A": "b"}, time.time() - seconds_ago))
     outcome = process.outcome()
     return [line.text.decode() for line in process.output()], outcome and outcome.exit_code
 
@@ -58,18 +58,18 @@ def test_any_other_command_is_not_run_but_shown_as_training(tmp_path):
 
 def test_doubled_dollars_arrive_single(box):
     submit(box, "a", task(script="echo '$$ $(HOSTNAME)'"))
-    assert log_of(box, POD) == b"$$ $(HOSTNAME)\n"
+    assert read_log(box, POD) == b"$$ $(HOSTNAME)\n"
 
 
 def test_log_options(box):
     submit(box, "a", task(script="echo one; sleep 100; echo two; echo three"))
     later = time.time() + 110
     with time_machine.travel(later):
-        assert log_of(box, POD, "tailLines=1&container=main") == b"three\n"
-        assert log_of(box, POD, "limitBytes=6") == b"one\ntw"
-        assert log_of(box, POD, "sinceSeconds=50") == b"two\nthree\n"
-        assert log_of(box, POD, f"sinceTime={timestamp(later - 50)}") == b"two\nthree\n"
-        assert re.match(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z one\n", log_of(box, POD, "timestamps=true"))
+        assert read_log(box, POD, "tailLines=1&container=main") == b"three\n"
+        assert read_log(box, POD, "limitBytes=6") == b"one\ntw"
+        assert read_log(box, POD, "sinceSeconds=50") == b"two\nthree\n"
+        assert read_log(box, POD, f"sinceTime={timestamp(later - 50)}") == b"two\nthree\n"
+        assert re.match(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z one\n", read_log(box, POD, "timestamps=true"))
 
 
 def test_a_missing_image_backs_off_and_has_no_log(box):
@@ -77,7 +77,7 @@ def test_a_missing_image_backs_off_and_has_no_log(box):
     assert state(box)["waiting"]["reason"] == "ImagePullBackOff"
     assert "not found" in state(box)["waiting"]["message"]
     with pytest.raises(ApiError, match=r"400.*waiting to start"):
-        log_of(box, POD)
+        read_log(box, POD)
 
 
 def test_a_container_waits_for_its_secret(box):
@@ -85,14 +85,16 @@ def test_a_container_waits_for_its_secret(box):
     submit(box, "a", task(script="echo $KEY", container={"env": [variable]}))
     assert state(box)["waiting"] == {"reason": "CreateContainerConfigError", "message": 'secret "keys" not found'}
     box.api.post(SECRET.path("default"), {"metadata": {"name": "keys"}, "stringData": {"k": "value"}})
-    box.stand_ins.settle()
-    assert log_of(box, POD) == b"value\n"
+    box.controllers.settle()
+    assert read_log(box, POD) == b"value\n"
 
 
 def test_a_pod_with_a_missing_claim_is_unschedulable(box):
     submit(box, "a", task(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]))
-    assert condition_of(pods_of(box, "a")[0], "PodScheduled")["message"] == 'persistentvolumeclaim "absent" not found'
-    assert log_of(box, POD) == b""
+    assert (
+        get_condition(list_pods(box, "a")[0], "PodScheduled")["message"] == 'persistentvolumeclaim "absent" not found'
+    )
+    assert read_log(box, POD) == b""
 
 
 def test_a_failed_init_container_fails_the_pod(box):
@@ -116,16 +118,16 @@ def test_a_job_whose_pods_always_restart_never_ends(box):
 def test_a_pod_is_stopped_at_its_deadline(box):
     submit(box, "a", task(activeDeadlineSeconds=60))
     with time_machine.travel(time.time() + 61):
-        box.stand_ins.settle()
-    assert (job_phase(box, "a"), pods_of(box, "a")[0]["status"]["reason"]) == ("Failed", "DeadlineExceeded")
+        box.controllers.settle()
+    assert (job_phase(box, "a"), list_pods(box, "a")[0]["status"]["reason"]) == ("Failed", "DeadlineExceeded")
 
 
 def test_a_pod_on_a_dead_node_stays_terminating(box):
     submit(box, "a", task())
     box.api.patch("/api/v1/nodes/n1/status", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
     box.api.delete(f"{JOBS}/a")
-    box.stand_ins.settle()
-    assert [(phase_of(pod), is_terminating(pod)) for pod in pods_of(box, "a")] == [("Running", True)]
+    box.controllers.settle()
+    assert [(get_phase(pod), is_terminating(pod)) for pod in list_pods(box, "a")] == [("Running", True)]
 
 
 class OutOfMemory:
@@ -141,4 +143,4 @@ def test_a_test_can_bring_its_own_runtime(tmp_path):
         submit(box, "a", task())
         assert job_phase(box, "b") == "Failed"
         assert (state(box)["terminated"]["exitCode"], state(box)["terminated"]["reason"]) == (137, "OOMKilled")
-        assert log_of(box, POD) == b"\xff\xfe\n"
+        assert read_log(box, POD) == b"\xff\xfe\n"

@@ -2,24 +2,27 @@
 
 import pytest
 
+from sandbox.demo_data import GPU, make_node, make_pod
 from sandbox.kinds import QUEUE, RESOURCE_QUOTA
-from sandbox.objects import condition_of, is_terminating, phase_of, uid_of
-from sandbox.scenery import GPU, make_node, make_pod
-from tests.sandbox.rig import (
+from sandbox.objects import get_condition, get_phase, get_uid, is_terminating
+from tests.sandbox.helpers import (
     JOBS,
     PODS,
     end_pod,
-    events_of,
-    group_of,
+    eventually,
+    find_group,
     job,
     job_phase,
-    nodes_of,
+    list_events,
+    list_nodes,
+    list_pods,
     pod_rule,
-    pods_of,
+    read_log,
     stepped,
     submit,
     task,
 )
+from tests.support.controlplane import ControlPlane
 
 
 @pytest.fixture
@@ -29,24 +32,24 @@ def box(tmp_path):
 
 
 def phases(box, name):
-    group = group_of(box, name)
-    return job_phase(box, name), group and phase_of(group), [phase_of(pod) for pod in pods_of(box, name)]
+    group = find_group(box, name)
+    return job_phase(box, name), group and get_phase(group), [get_phase(pod) for pod in list_pods(box, name)]
 
 
 def test_a_job_that_fits_is_bound_runs_and_completes(box):
     box.api.post(JOBS, job("a", task(replicas=2, gpus=8)))
-    box.stand_ins.step()
-    box.stand_ins.step()
+    box.controllers.step()
+    box.controllers.step()
     assert phases(box, "a") == ("Pending", "Running", ["Pending", "Pending"])
-    assert nodes_of(box, "a") == ["n1", "n2"]
+    assert list_nodes(box, "a") == ["n1", "n2"]
 
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert phases(box, "a") == ("Running", "Running", ["Running", "Running"])
-    assert condition_of(group_of(box, "a"), "Unschedulable")["status"] == "True"
+    assert get_condition(find_group(box, "a"), "Unschedulable")["status"] == "True"
 
     end_pod(box, "a-worker-0", "Succeeded")
     end_pod(box, "a-worker-1", "Succeeded")
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert phases(box, "a") == ("Completed", None, ["Succeeded", "Succeeded"])
     assert "succeeded" not in box.api.get(f"{JOBS}/a")["status"]
 
@@ -54,7 +57,7 @@ def test_a_job_that_fits_is_bound_runs_and_completes(box):
 def test_without_a_policy_a_failed_worker_leaves_the_job_running(box):
     submit(box, "a", task(replicas=2, gpus=8))
     end_pod(box, "a-worker-0", "Failed")
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert phases(box, "a") == ("Running", "Unknown", ["Failed", "Running"])
 
 
@@ -62,18 +65,18 @@ def test_without_a_policy_a_failed_worker_leaves_the_job_running(box):
 def test_a_policy_ends_the_job_while_the_other_worker_is_still_terminating(box, action, ending):
     submit(box, "a", task(replicas=2, gpus=8), maxRetry=1, policies=[{"event": "PodFailed", "action": action}])
     end_pod(box, "a-worker-0", "Failed")
-    box.stand_ins.step()
-    box.stand_ins.step()
+    box.controllers.step()
+    box.controllers.step()
     assert phases(box, "a") == (ending, None, ["Failed", "Running"])
-    assert [is_terminating(pod) for pod in pods_of(box, "a")] == [False, True]
+    assert [is_terminating(pod) for pod in list_pods(box, "a")] == [False, True]
 
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert phases(box, "a") == (ending, None, ["Failed"])
 
 
 def test_max_retry_counts_attempts(box):
     submit(box, "a", task(script="exit 3"), maxRetry=3, policies=[{"event": "PodFailed", "action": "RestartJob"}])
-    (pod,) = pods_of(box, "a")
+    (pod,) = list_pods(box, "a")
     assert job_phase(box, "a") == "Failed"
     assert pod["metadata"]["annotations"]["volcano.sh/job-retry-count"] == "2"
 
@@ -81,15 +84,15 @@ def test_max_retry_counts_attempts(box):
 def test_a_deleted_pod_comes_back_under_its_name(box):
     submit(box, "a", task(replicas=2, gpus=8))
     first = box.api.delete(f"{PODS}/a-worker-0", {"gracePeriodSeconds": 0})
-    box.stand_ins.step()
+    box.controllers.step()
     assert phases(box, "a") == ("Pending", "Running", ["Pending", "Running"])
-    assert uid_of(box.api.get(f"{PODS}/a-worker-0")) != uid_of(first)
+    assert get_uid(box.api.get(f"{PODS}/a-worker-0")) != get_uid(first)
 
 
 def test_an_eviction_policy_sees_a_deleted_pod(box):
     submit(box, "a", task(replicas=2), policies=[{"events": ["PodEvicted"], "action": "TerminateJob"}])
     box.api.delete(f"{PODS}/a-worker-0")
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert phases(box, "a") == ("Terminated", None, [])
 
 
@@ -103,7 +106,7 @@ def test_a_job_over_its_queues_capability_gets_no_pods(box):
     box.api.patch(QUEUE.path(name="default"), {"spec": {"capability": {GPU: "4"}}})
     submit(box, "a", task(gpus=8))
     assert phases(box, "a") == ("Pending", "Pending", [])
-    assert events_of(box, group_of(box, "a"))[0].startswith("Unschedulable: queue resource quota insufficient")
+    assert list_events(box, find_group(box, "a"))[0].startswith("Unschedulable: queue resource quota insufficient")
 
 
 def test_a_job_over_a_resource_quota_gets_part_of_its_pods_and_none_is_bound(box):
@@ -111,13 +114,13 @@ def test_a_job_over_a_resource_quota_gets_part_of_its_pods_and_none_is_bound(box
     box.api.post(RESOURCE_QUOTA.path("default"), quota)
     submit(box, "a", task(replicas=2, gpus=8))
     assert phases(box, "a") == ("Pending", "Inqueue", ["Pending"])
-    assert nodes_of(box, "a") == [None]
-    (event,) = events_of(box, box.api.get(f"{JOBS}/a"))
+    assert list_nodes(box, "a") == [None]
+    (event,) = list_events(box, box.api.get(f"{JOBS}/a"))
     assert event.startswith("FailedCreate")
     assert "exceeded quota" in event
 
-    box.stand_ins.jobs.give_up_seconds = 0
-    box.stand_ins.settle()
+    box.controllers.jobs.give_up_seconds = 0
+    box.controllers.settle()
     assert phases(box, "a") == ("Terminated", None, [])
 
 
@@ -125,10 +128,10 @@ def test_an_unplaceable_job_locks_out_a_small_one(box):
     box.api.load([make_pod("others", "busy", "n1", 2)])
     submit(box, "big", task(replicas=3, gpus=8))
     submit(box, "small", task(replicas=3, gpus=2))
-    assert nodes_of(box, "big") == [None, None, None]
-    assert f"Insufficient {GPU}" in condition_of(pods_of(box, "big")[2], "PodScheduled")["message"]
+    assert list_nodes(box, "big") == [None, None, None]
+    assert f"Insufficient {GPU}" in get_condition(list_pods(box, "big")[2], "PodScheduled")["message"]
     assert phases(box, "small") == ("Pending", "Pending", [])
-    assert events_of(box, group_of(box, "small"))[0].startswith("Unschedulable: resource in cluster is overused")
+    assert list_events(box, find_group(box, "small"))[0].startswith("Unschedulable: resource in cluster is overused")
 
 
 @pytest.mark.parametrize(
@@ -148,7 +151,7 @@ def test_on_nodes_with_five_and_three_free(tmp_path, workers, gpus, apart, start
     with stepped(tmp_path, items) as box:
         submit(box, "a", task(replicas=workers, gpus=gpus, affinity=pod_rule("podAntiAffinity", "a") if apart else {}))
         assert job_phase(box, "a") == ("Running" if starts else "Pending")
-        assert any(nodes_of(box, "a")) == starts
+        assert any(list_nodes(box, "a")) == starts
 
 
 ON_N3 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n3"]}]}
@@ -163,14 +166,14 @@ ON_N3 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In"
 )
 def test_node_affinity_decides_the_node(box, wish):
     submit(box, "a", task(affinity={"nodeAffinity": wish}))
-    assert nodes_of(box, "a") == ["n3"]
+    assert list_nodes(box, "a") == ["n3"]
 
 
 def test_pod_affinity_keeps_a_gang_in_one_rack(tmp_path):
     racks = {"n1": "east", "n2": "west", "n3": "east"}
     with stepped(tmp_path, [make_node(name, 8, labels={"rack": rack}) for name, rack in racks.items()]) as box:
         submit(box, "a", task(replicas=2, gpus=8, affinity=pod_rule("podAffinity", "a", "rack")))
-        assert nodes_of(box, "a") == ["n1", "n3"]
+        assert list_nodes(box, "a") == ["n1", "n3"]
 
 
 def test_taints_cordons_and_pod_slots_keep_pods_away(box):
@@ -179,7 +182,7 @@ def test_taints_cordons_and_pod_slots_keep_pods_away(box):
     box.api.patch("/api/v1/nodes/n3/status", {"status": {"allocatable": {"pods": "0"}}})
     submit(box, "a", task())
     submit(box, "b", task(tolerations=[{"key": "mine", "operator": "Exists"}]))
-    assert (nodes_of(box, "a"), nodes_of(box, "b")) == ([None], ["n1"])
+    assert (list_nodes(box, "a"), list_nodes(box, "b")) == ([None], ["n1"])
 
 
 def test_the_pytorch_plugin_gives_each_pod_its_rank_and_name(box):
@@ -213,6 +216,25 @@ def test_deleting_a_job_removes_all_that_was_made_for_it(box):
     made = [f"/api/v1/{plural}" for plural in ("pods", "secrets", "configmaps", "services")]
     assert [len(box.api.list(path)) for path in made] == [2, 1, 1, 1]
     box.api.delete(f"{JOBS}/a")
-    box.stand_ins.settle()
+    box.controllers.settle()
     assert [len(box.api.list(path)) for path in made] == [0, 0, 0, 0]
-    assert group_of(box, "a") is None
+    assert find_group(box, "a") is None
+
+
+# The same stand-ins against a real kube-apiserver.
+
+
+@pytest.mark.controlplane
+def test_a_job_runs_to_its_end_and_its_log_is_read(tmp_path):
+    script = "echo rank $RANK; echo done"
+    with ControlPlane(tmp_path) as plane, plane.fake_controllers():
+        plane.api.load([make_node("n1", 8), make_node("n2", 8)])
+        tasks = task("master", gpus=8, script=script), task(gpus=8, script=script)
+        plane.api.post(JOBS, job("pt", *tasks, plugins={"pytorch": []}))
+
+        assert eventually(lambda: job_phase(plane, "pt") == "Completed")
+        assert read_log(plane, "pt-worker-0") == b"rank 1\ndone\n"
+        assert read_log(plane, "pt-worker-0", "tailLines=1&timestamps=true").endswith(b"Z done\n")
+
+        plane.api.delete(f"{JOBS}/pt")
+        assert eventually(lambda: not list_pods(plane, "pt"))

@@ -9,9 +9,8 @@ from jobs.models import BatchSystem, Framework, ProjectPolicy, Volume
 from sandbox import ApiError
 from sharing import NAMES
 from tests.launchers.ascend import load_ascend
-from tests.support.cluster_objects import node
+from tests.support.cluster_objects import node, shared_node
 from tests.support.lab import job_body
-from tests.support.shared_nodes import shared_node
 
 pytestmark = pytest.mark.controlplane
 

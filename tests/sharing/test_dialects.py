@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sharing import NAMES, Units, dialect_of
-from tests.support.shared_nodes import RESOURCES
+from tests.support.cluster_objects import RESOURCES
 
 CGPU = RESOURCES["cgpu"]
 

@@ -3,8 +3,8 @@ from django.test import Client
 
 from accounts.models import FailedSignIn, GroupRule, Identity, User
 from tests.sign_in.conftest import DAY, PASSWORD, new_token, roles, sign_in_with, who, with_token
-from tests.support.directory import GROUPS, PEOPLE, ROOT, Directory
 from tests.support.lab import later
+from tests.support.servers import GROUPS, PEOPLE, ROOT_DN, Directory
 
 pytestmark = pytest.mark.ldap
 
@@ -23,7 +23,7 @@ def directory(slapd, lab, configure):
     configure(
         BERTH_LDAP_URL=slapd.url,
         BERTH_LDAP_CA_FILE=slapd.certificate,
-        BERTH_LDAP_BIND_DN=ROOT,
+        BERTH_LDAP_BIND_DN=ROOT_DN,
         BERTH_LDAP_BIND_PASSWORD=slapd.password,
         BERTH_LDAP_USER_BASE=PEOPLE,
         BERTH_LDAP_GROUP_BASE=GROUPS,

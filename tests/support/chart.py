@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from sandbox.files import write_private
+from sandbox.credentials import write_private
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 REQUIRED = {

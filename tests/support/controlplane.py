@@ -1,18 +1,21 @@
 """A real etcd, kube-apiserver and kube-controller-manager on 127.0.0.1, for the length of a `with` block."""
 
+import os
 import secrets
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
+import yaml
 from urllib3.exceptions import HTTPError
 
-from sandbox import Api, ApiError, StandIns
-from sandbox.files import write_certificate, write_kubeconfig, write_private
+from sandbox import Api, ApiError, FakeControllers
+from sandbox.credentials import write_certificate, write_kubeconfig, write_private
+from sandbox.kinds import JOB, POD_GROUP, QUEUE, Kind
 from sandbox.loopback import HOST
-from tests.support.crds import volcano_crds
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "openssl", "helm", "kubectl")
 # Not the node lifecycle controller: no kubelet sends heartbeats, so it would mark every node as lost.
@@ -51,8 +54,8 @@ class ControlPlane:
             self.api.close()
         shutil.rmtree(self.folder / "etcd-data", ignore_errors=True)  # etcd sets aside over 100 MB
 
-    def stand_ins(self, **options):
-        return StandIns(self.kubeconfig, certificate=self.certificate, **options)
+    def fake_controllers(self, **options):
+        return FakeControllers(self.kubeconfig, certificate=self.certificate, **options)
 
     def stop_api_server(self):
         self.kill("kube-apiserver")
@@ -155,3 +158,50 @@ class ControlPlane:
 def _unused_ports(count):
     with ExitStack() as held:  # all at once, so that they differ
         return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+# Volcano's kinds as custom resources without schemas: enough for a real API server to store them.
+
+
+# Berth uses none of these, but Volcano's own programs do not start without them.
+_OTHER_KINDS = (
+    Kind("Command", "commands", "bus.volcano.sh/v1alpha1"),
+    Kind("Numatopology", "numatopologies", "nodeinfo.volcano.sh/v1alpha1", namespaced=False),
+)
+
+
+def volcano_crds():
+    """Volcano's own definitions where the folder BERTH_TEST_CRDS holds them, else the small ones."""
+    small = [_definition(kind) for kind in (JOB, POD_GROUP, QUEUE, *_OTHER_KINDS)]
+    return list({each["metadata"]["name"]: each for each in (*small, *_own_definitions())}.values())
+
+
+def _own_definitions():
+    if not (folder := os.environ.get("BERTH_TEST_CRDS")):
+        return []
+    files = sorted(Path(folder).glob("*.yaml"))
+    if not files:
+        raise FileNotFoundError(f"BERTH_TEST_CRDS is {folder}, which holds no .yaml files")
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return [document for file in files for document in yaml.load_all(file.read_text(), loader) if document]
+
+
+def _definition(kind):
+    version = {
+        "name": kind.api_version.rpartition("/")[2],
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        "subresources": {"status": {}} if kind.split_status else {},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind.qualified},
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": {"kind": kind.name, "plural": kind.plural},
+            "versions": [version],
+        },
+    }

@@ -17,7 +17,7 @@ from jobs.models import Job
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
 from resources.models import Cluster, DeviceType, Inventory
 from resources.poller import collect
-from sandbox import ApiError, PretendRuntime, Sandbox, Scripted
+from sandbox import ApiError, FakeRuntime, Sandbox, Scripted
 from tests.support import chart
 
 VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/jobs"
@@ -28,7 +28,7 @@ class SwitchableRuntime:
     """Pretends, until a test sets `start` to something else. Containers that prepare a pod always succeed at once."""
 
     def __init__(self):
-        self.start = PretendRuntime().start
+        self.start = FakeRuntime().start
 
     @property
     def start(self):
@@ -49,8 +49,8 @@ class Lab:
     `outsider` is in `speech`, and `admin` is an administrator in no project.
     """
 
-    def __init__(self, kubeconfig, api, stand_ins, runtime):
-        self.api, self.stand_ins, self.runtime = api, stand_ins, runtime
+    def __init__(self, kubeconfig, api, controllers, runtime):
+        self.api, self.controllers, self.runtime = api, controllers, runtime
         self.cluster = Cluster.objects.create(name="main", kubeconfig=str(kubeconfig))
         self.project = self.add_project("vision", owner=Role.MEMBER, teammate=Role.MEMBER, manager=Role.MANAGER)
         self.add_project("speech", outsider=Role.MEMBER)
@@ -61,8 +61,8 @@ class Lab:
     @contextmanager
     def on_sandbox(cls, folder):
         runtime = SwitchableRuntime()
-        with Sandbox(folder / "sandbox", stand_ins=False, runtime=runtime) as box:
-            yield cls(box.kubeconfig, box.api, box.stand_ins, runtime)
+        with Sandbox(folder / "sandbox", threads=False, runtime=runtime) as box:
+            yield cls(box.kubeconfig, box.api, box.controllers, runtime)
 
     @classmethod
     @contextmanager
@@ -70,13 +70,13 @@ class Lab:
         """Berth has the chart's service account. `api` and the stand-ins may do anything."""
         runtime = SwitchableRuntime()
         try:
-            with plane.stand_ins(runtime=runtime, threads=False) as stand_ins:
-                yield cls(chart.account_in(plane), plane.api, stand_ins, runtime)
+            with plane.fake_controllers(runtime=runtime, threads=False) as controllers:
+                yield cls(chart.account_in(plane), plane.api, controllers, runtime)
         finally:
             for collection in (VOLCANO_JOBS, "/api/v1/pods", "/api/v1/resourcequotas"):
                 for item in plane.api.list(collection):
                     with suppress(ApiError):
-                        plane.api.delete(path_of(item), {"gracePeriodSeconds": 0})
+                        plane.api.delete(object_path(item), {"gracePeriodSeconds": 0})
             for item in plane.api.list(f"{QUEUES}?labelSelector=berth/installation"):  # With that test's limits.
                 plane.api.delete(f"{QUEUES}/{item['metadata']['name']}")
             for item in plane.api.list("/api/v1/nodes"):
@@ -165,7 +165,7 @@ class Lab:
     def step(self, times=1):
         for _ in range(times):
             self.work()
-            self.stand_ins.settle()
+            self.controllers.settle()
 
     def run_until(self, job_id, *states):
         deadline = time.monotonic() + 30
@@ -203,7 +203,7 @@ def codes(reply):
     return [reason["code"] for reason in reply["reasons"]]
 
 
-def path_of(item):
+def object_path(item):
     """The API path of a pod, a ResourceQuota or a Volcano Job."""
     core = "/api/v1", "pods" if "containers" in item["spec"] else "resourcequotas"
     group, plural = ("/apis/batch.volcano.sh/v1alpha1", "jobs") if "tasks" in item["spec"] else core

@@ -120,7 +120,7 @@ def descendants(pid):
     return [each for child in children for each in (child, *descendants(child))]
 
 
-def memory_of(pid):
+def measure_memory(pid):
     """The resident bytes of a process and its descendants. Linux only."""
     pages = sum(int(Path(f"/proc/{each}/statm").read_text().split()[1]) for each in (pid, *descendants(pid)))
     return pages * resource.getpagesize()

@@ -6,9 +6,8 @@ from django.db.models import Count
 from django.utils import timezone
 
 from resources.models import DeviceType
-from tests.support.cluster_objects import node, pod
+from tests.support.cluster_objects import node, pod, shared_node, shared_pod
 from tests.support.lab import later
-from tests.support.shared_nodes import shared_node, shared_pod
 from tests.usage.steps import csv_rows, results, sample_at
 from usage.models import Rollup
 from usage.rollups import TIERS, Sums, rollups_add, rollups_prune

@@ -4,8 +4,8 @@ import pytest
 
 from jobs.wording import units
 from quotas.models import ProjectQuota
+from tests.support.cluster_objects import shared_node, shared_pod
 from tests.support.lab import job_body
-from tests.support.shared_nodes import shared_node, shared_pod
 
 VGPU = "S-volcano-vgpu"
 

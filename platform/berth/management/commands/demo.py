@@ -22,7 +22,7 @@ from resources.duties.pause import pause_end
 from resources.models import Cluster
 from resources.poller import collect
 from sandbox import ApiError, Sandbox
-from sandbox.scenery import demo_items
+from sandbox.demo_data import demo_items
 
 _ELSEWHERE = "Give the demo a folder of its own with BERTH_HOME, and no DATABASE_URL."
 

@@ -1,0 +1,215 @@
+"""Which nodes a pod may go to, and which of them it prefers."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from sandbox.amounts import Amounts, allocatable, pod_demand
+from sandbox.controllers.base import Controller
+from sandbox.kinds import POD
+from sandbox.objects import (
+    Json,
+    dig,
+    get_condition,
+    get_labels,
+    get_name,
+    get_namespace,
+    get_node_name,
+    get_uid,
+    holds_resources,
+    is_finished,
+    merge_patch,
+    timestamp,
+)
+from sandbox.selectors import expressions_match, selector_matches
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
+Domain = tuple[str, str | None]  # a topology key and a node's value for it
+# The annotations that tell a pod which of a host's devices it gets, or why it gets none.
+Allotter = Callable[[Json, "NodeInfo"], dict[str, str] | str]
+
+
+@dataclass
+class NodeInfo:
+    node: Json
+    size: Amounts
+    used: Amounts = field(default_factory=Counter)
+    pods: list[Json] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return get_name(self.node)
+
+    @property
+    def cpu_load(self) -> float:
+        return self.used["cpu"] / (self.size["cpu"] or 1)
+
+    def domain(self, term: Json) -> Domain:
+        return term["topologyKey"], get_labels(self.node).get(term["topologyKey"])
+
+    def lacks(self, demand: Amounts) -> list[str]:
+        return [name for name, amount in demand.items() if amount and self.used[name] + amount > self.size[name]]
+
+
+@dataclass(frozen=True)
+class Placement:
+    pod: Json
+    host: NodeInfo
+    annotations: dict[str, str]
+
+
+class ClusterView:
+    """The nodes with what is on them, for trying placements."""
+
+    def __init__(self, nodes: list[Json], pods: list[Json]) -> None:
+        self.hosts = {get_name(node): NodeInfo(node, allocatable(node)) for node in nodes}
+        self._placed: list[tuple[Json, NodeInfo]] = []
+        for pod in pods:
+            if holds_resources(pod) and get_node_name(pod) in self.hosts:
+                self.place(pod, self.hosts[get_node_name(pod)])
+
+    def place(self, pod: Json, host: NodeInfo) -> None:
+        host.used.update(pod_demand(pod["spec"]))
+        host.pods.append(pod)
+        self._placed.append((pod, host))
+
+    def undo(self, placements: int) -> None:
+        for _ in range(placements):
+            pod, host = self._placed.pop()
+            host.used.subtract(pod_demand(pod["spec"]))
+            host.pods.pop()
+
+    def seat(self, pod: Json, allot: Allotter, *, uncounted: Collection[str] = ()) -> Placement | str:
+        """Place the pod on the best host, or say why there is none."""
+        demand = Counter({name: n for name, n in pod_demand(pod["spec"]).items() if name not in uncounted})
+        company_objection = self._company_rules(pod)
+        fitting = []
+        objections: Counter[str] = Counter()
+        for host in self.hosts.values():
+            objection = filter_node(pod["spec"], host.node) or _shortage(host, demand) or company_objection(host)
+            answer = objection or allot(pod, host)
+            if isinstance(answer, str):
+                objections[answer] += 1
+            else:
+                fitting.append(Placement(pod, host, answer))
+        if not fitting:
+            tally = ", ".join(f"{count} {objection}" for objection, count in sorted(objections.items()))
+            return f"0/{len(self.hosts)} nodes are unavailable: {tally}."
+        # Like Volcano's default scoring, this spreads by CPU and takes no notice of devices.
+        best = min(fitting, key=lambda seat: (-_preference(pod["spec"], seat.host.node), seat.host.cpu_load))
+        self.place(merge_patch(pod, {"metadata": {"annotations": best.annotations}}), best.host)
+        return best
+
+    def _company_rules(self, pod: Json) -> Callable[[NodeInfo], str]:
+        avoided: set[Domain] = set()
+        own_aversions = _terms(pod, "podAntiAffinity")
+        for other, host in self._placed:
+            avoided.update(host.domain(term) for term in own_aversions if _selects(term, pod, other))
+            avoided.update(host.domain(term) for term in _terms(other, "podAntiAffinity") if _selects(term, other, pod))
+        avoided_keys = {key for key, value in avoided if value is not None}
+        sought = [
+            (term, {host.domain(term) for other, host in self._placed if _selects(term, pod, other)})
+            for term in _terms(pod, "podAffinity")
+        ]
+
+        def objection(host: NodeInfo) -> str:
+            labels = get_labels(host.node)
+            if any(key in labels and (key, labels[key]) in avoided for key in avoided_keys):
+                return "node(s) didn't match pod anti-affinity rules"
+            for term, domains in sought:
+                first_of_its_kind = not domains and _selects(term, pod, pod)
+                if term["topologyKey"] not in labels or not (first_of_its_kind or host.domain(term) in domains):
+                    return "node(s) didn't match pod affinity rules"
+            return ""
+
+        return objection
+
+
+def filter_node(spec: Json, node: Json) -> str:
+    """Why the pod could not go to this node even if it were empty."""
+    if dig(node, "spec.unschedulable") and not _tolerates(spec, CORDON):
+        return "node(s) were unschedulable"
+    terms = dig(spec, f"affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms")
+    selected = (spec.get("nodeSelector") or {}).items() <= get_labels(node).items()
+    if not selected or (terms is not None and not any(_node_matches(term, node) for term in terms)):
+        return "node(s) didn't match Pod's node affinity/selector"
+    for taint in dig(node, "spec.taints", []):
+        if taint["effect"] != "PreferNoSchedule" and not _tolerates(spec, taint):
+            return f"node(s) had untolerated taint {{{taint['key']}: {taint.get('value', '')}}}"
+    return ""
+
+
+def _shortage(host: NodeInfo, demand: Amounts) -> str:
+    lacking = host.lacks(demand)
+    if "pods" in lacking:
+        return "node(s) pod number exceeded"
+    return f"Insufficient {lacking[0]}" if lacking else ""
+
+
+def _tolerates(spec: Json, taint: Json) -> bool:
+    for toleration in spec.get("tolerations") or []:
+        if (toleration.get("effect") or taint["effect"]) != taint["effect"]:
+            continue
+        if toleration.get("operator") == "Exists":
+            if (toleration.get("key") or taint["key"]) == taint["key"]:
+                return True
+        elif (toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint.get("value", "")):
+            return True
+    return False
+
+
+def _node_matches(term: Json, node: Json) -> bool:
+    by_label, by_field = term.get("matchExpressions"), term.get("matchFields")
+    return (
+        bool(by_label or by_field)
+        and expressions_match(by_label, get_labels(node))
+        and expressions_match(by_field, {"metadata.name": get_name(node)})
+    )
+
+
+def _preference(spec: Json, node: Json) -> int:
+    wishes = dig(spec, f"affinity.nodeAffinity.{PREFERRED}", [])
+    return sum(wish["weight"] for wish in wishes if _node_matches(wish["preference"], node))
+
+
+def _terms(pod: Json, kind: str) -> list[Json]:
+    return dig(pod["spec"].get("affinity"), f"{kind}.{REQUIRED}") or []
+
+
+def _selects(term: Json, holder: Json, other: Json) -> bool:
+    in_scope = term.get("namespaceSelector") == {} or get_namespace(other) in (
+        term.get("namespaces") or [get_namespace(holder)]
+    )
+    return in_scope and selector_matches(term.get("labelSelector"), get_labels(other))
+
+
+# What both schedulers do with a pod once they have decided.
+
+
+class Binder(Controller):
+    def bind(self, seat: Placement) -> None:
+        pod, host = seat.pod, seat.host
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": get_name(pod), "uid": get_uid(pod), "annotations": seat.annotations},
+            "target": {"kind": "Node", "name": host.name},
+        }
+        self.api.post(f"{POD.path_of(pod)}/binding", binding)
+        self.record(POD, pod, "Scheduled", f"Successfully assigned {get_namespace(pod)}/{get_name(pod)} to {host.name}")
+
+    def report_unplaced(self, pod: Json, message: str) -> None:
+        if get_condition(pod, "PodScheduled").get("message") == message:
+            return
+        condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+        status = {"conditions": [{**condition, "lastTransitionTime": timestamp()}]}
+        unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
+        self.api.patch(f"{POD.path_of(pod)}/status", {"metadata": unchanged, "status": status})
+        self.record(POD, pod, "FailedScheduling", message, warning=True)
+
+
+def is_unplaced(pod: Json) -> bool:
+    return not get_node_name(pod) and not is_finished(pod)

@@ -1,5 +1,0 @@
-"""Stand-ins for Volcano and the kubelet. They are ordinary API clients, so they also drive a real kube-apiserver."""
-
-from sandbox.standins.runner import StandIns
-
-__all__ = ["StandIns"]

@@ -1,0 +1,86 @@
+"""Each of the drill's checks can fail: sound evidence, spoilt in one way at a time."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from tests.drill.invariants import Charge, JobRow, Observations, find_violations
+from tests.drill.observers import Start
+from tests.drill.workload import Scenario
+
+
+@pytest.fixture
+def evidence():
+    """The student, with a quota of 2, fills it with one job and, from the instant that ends, with another."""
+    plans = [Scenario("pair", "student", nodes=2), Scenario("retried", "student", devices=2, failures=1, retries=1)]
+    return Observations(
+        plans={plan.name: plan for plan in plans},
+        accepted={"pair": 1, "retried": 2},
+        refusals=[],
+        starts=[
+            Start("pair", 1, "pair-1-0", 1, 11, 19),
+            Start("pair", 1, "pair-1-1", 1, 11, 19),
+            Start("retried", 1, "retried-1-0", 2, 21, 29),
+            Start("retried", 2, "retried-2-0", 2, 31, 39),
+        ],
+        pod_peaks={"student": 2, "vision": 2},
+        leftovers=[],
+        jobs=[JobRow(1, "pair", "succeeded"), JobRow(2, "retried", "succeeded")],
+        charges=[
+            Charge("student", "pair", 1, 2, 10, 20),
+            Charge("student", "retried", 1, 2, 20, 30),
+            Charge("student", "retried", 2, 2, 30, 40),
+        ],
+    )
+
+
+def change(rows, index, **fields):
+    row = rows[index]
+    rows[index] = row._replace(**fields) if isinstance(row, tuple) else replace(row, **fields)
+
+
+def charge_others(evidence, **devices):
+    evidence.charges += [Charge(user, None, None, count, 12, 13) for user, count in devices.items()]
+
+
+SPOILERS = [
+    ("lost", "not accepted", lambda e: e.refusals.append("POST /jobs: 400")),
+    ("lost", "not in the database", lambda e: e.jobs.pop()),
+    ("lost", "not in the database", lambda e: e.accepted.update(pair=2)),
+    ("lost", "is running, not succeeded", lambda e: change(e.jobs, 0, state="running")),
+    ("lost", "is failed, not succeeded", lambda e: change(e.jobs, 0, state="failed")),
+    ("lost", "not cancelled", lambda e: change(e.plans, "pair", cancel_after=1, seconds=math.inf)),
+    ("lost", "after 1 of 2 runs", lambda e: e.starts.pop()),
+    ("lost", "without all its workers", lambda e: e.starts.pop(0)),
+    ("run twice", "stored 2 times", lambda e: e.jobs.append(JobRow(3, "pair", "queued"))),
+    ("run twice", "started 2 times", lambda e: e.starts.append(Start("pair", 1, "pair-1-0", 1, 19, 20))),
+    ("run twice", "ran 2 times, not 1", lambda e: change(e.plans, "retried", failures=0)),
+    ("over quota", "student had 4 devices in containers", lambda e: change(e.starts, 2, began=18)),
+    ("over quota", "student had 3 devices in pods", lambda e: e.pod_peaks.update(student=3)),
+    ("over quota", "student had 4 devices in allocations", lambda e: change(e.charges, 1, began=19.99)),
+    ("over quota", "vision had 25 devices", lambda e: charge_others(e, researcher=16, lead=7)),
+    ("over quota", "no quota was charged", lambda e: change(e.charges, 0, ended=18)),
+    ("over quota", "no quota was charged", lambda e: change(e.charges, 0, began=12)),
+    ("over quota", "no quota was charged", lambda e: e.charges.pop()),
+    ("quota leaked", "still charged 2 devices", lambda e: change(e.charges, 2, ended=math.inf)),
+    ("orphans", "secrets/left", lambda e: e.leftovers.append("secrets/left")),
+    ("orphans", "still runs", lambda e: change(e.starts, 3, ended=math.inf)),
+]
+
+
+def test_sound_evidence_passes(evidence):
+    assert not any(find_violations(evidence).values())
+
+
+@pytest.mark.parametrize(("check", "complaint", "spoil"), SPOILERS)
+def test_spoilt_evidence_fails(evidence, check, complaint, spoil):
+    spoil(evidence)
+    assert complaint in "\n".join(find_violations(evidence)[check])
+
+
+@pytest.mark.parametrize("state", ["cancelled", "succeeded"])
+def test_a_cancel_that_races_with_the_end_may_win_or_lose(evidence, state):
+    change(evidence.plans, "pair", cancel_after=1)
+    change(evidence.jobs, 0, state=state)
+    assert find_violations(evidence)["lost"] == []

@@ -1,0 +1,232 @@
+"""The services of docker-compose.yml as local processes, each with the command that the file gives it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import urllib3
+import yaml
+
+from tests.support.servers import HOST, unused_port
+
+ROOT = Path(__file__).resolve().parents[2]
+COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+START_SECONDS = 120
+
+
+def site_environment(home, database, redis, settings="berth.settings"):
+    inherited = {name: value for name, value in os.environ.items() if not re.match("BERTH_|KUBE", name)}
+    return inherited | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "platform")]),
+        "DJANGO_SETTINGS_MODULE": settings,
+        "BERTH_HOME": str(home),
+        "DATABASE_URL": database.url,
+        "REDIS_URL": redis.url,
+    }
+
+
+def run(command, environment, stdin=""):
+    done = subprocess.run(command, env=environment, input=stdin, capture_output=True, text=True, timeout=300)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def wait_until(condition, seconds, pause=0.2):
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(pause)
+    return met
+
+
+class Service:
+    """A process group stands in for the container: it dies as a whole, and `revive` is its restart policy."""
+
+    def __init__(self, role, name, environment, folder, command=None):
+        self.role, self.name, self.port = role, name, unused_port()
+        self.log = folder / f"{name}.log"
+        self._command = command or COMPOSE[role]["command"]
+        self._environment = environment | {"BERTH_HEARTBEAT_FILE": str(folder / f"{name}.heartbeat")}
+        self._lock = threading.Lock()
+        self._process = None
+
+    def __enter__(self):
+        self._start()
+        return self
+
+    def __exit__(self, *_):
+        with self._lock:
+            self._kill()
+            self._process = None
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def kill(self):
+        """Returns whether it was alive."""
+        with self._lock:
+            return self._kill()
+
+    def revive(self):
+        with self._lock:
+            if self._process and self._process.poll() is not None:
+                self._kill()
+                self._start()
+
+    def terminate(self):
+        """As `docker stop` does. Returns the exit status, and whether any process of the group is left."""
+        self._process.terminate()
+        status = self._process.wait(30)
+        return status, not wait_until(self._group_is_gone, 5)
+
+    def is_healthy(self):
+        _, *check = COMPOSE[self.role]["healthcheck"]["test"]
+        return subprocess.run(self._local(check), env=self._environment, capture_output=True).returncode == 0
+
+    def await_health(self):
+        if not wait_until(self.is_healthy, START_SECONDS, pause=0.5):
+            raise RuntimeError(f"{self.name} did not become healthy:\n{self.log.read_text()[-3000:]}")
+
+    def _local(self, words):
+        return [word.replace("0.0.0.0", HOST).replace("8000", str(self.port)).replace("$$", "$") for word in words]
+
+    def _start(self):
+        with self.log.open("ab") as sink:
+            self._process = subprocess.Popen(
+                self._local(self._command),
+                env=self._environment,
+                cwd=self.log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                start_new_session=True,
+            )
+
+    def _kill(self):
+        alive = self._process.poll() is None
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        return alive
+
+    def _group_is_gone(self):
+        try:
+            os.killpg(self._process.pid, 0)
+        except ProcessLookupError:
+            return True
+        return False
+
+
+# The installed `berth` command, as a user runs it.
+
+
+BERTH = str(Path(sys.executable).with_name("berth"))
+
+
+class Shell:
+    """A user's terminal, with a home of its own."""
+
+    def __init__(self, home, **variables):
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "LC_", "LANG"))}
+        self.home = home
+        self.environment = kept | {"XDG_CONFIG_HOME": str(home), "LANG": "C.UTF-8", "no_proxy": "*", **variables}
+
+    def run(self, *arguments, code=0, stdin="", **variables):
+        done = subprocess.run(
+            [BERTH, *map(str, arguments)],
+            env=self.environment | variables,
+            cwd=self.home,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+        return done
+
+    def start(self, *arguments, variables=(), **streams):
+        command = [BERTH, *map(str, arguments)]
+        # A suite that runs in the background ignores SIGINT, and the command would inherit that.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return subprocess.Popen(command, env=self.environment | dict(variables), cwd=self.home, **streams)
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+
+# `berth-admin demo` as a process of its own.
+
+
+_ROOT = Path(__file__).parents[2]
+_ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+")
+_ACCOUNT = re.compile(r"^  (\S+) +(\S+)  ", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Demo:
+    address: str
+    passwords: dict[str, str]
+    environment: dict[str, str]
+
+    def token(self, user):
+        command = [sys.executable, "-m", "berth", "token", user]
+        return subprocess.check_output(command, env=self.environment, text=True).strip()
+
+    def unfinished_jobs(self, token):
+        jobs = self._call(token, "GET", "/jobs?limit=500")
+        assert not jobs["next"]
+        return {job["id"] for job in jobs["results"] if job["state"] not in ("succeeded", "failed", "cancelled")}
+
+    def end_jobs(self, token, *, but):
+        deadline = time.monotonic() + 60
+        while left := self.unfinished_jobs(token) - but:
+            assert time.monotonic() < deadline, f"jobs {left} do not end"
+            self._call(token, "POST", "/jobs/cancel", {"ids": sorted(left)})
+            time.sleep(0.5)
+
+    def _call(self, token, method, path, body=None):
+        headers = {"Authorization": f"Bearer {token}"}
+        reply = urllib3.request(method, f"{self.address}/api/v1{path}", json=body, headers=headers, timeout=60)
+        assert reply.status < 300, reply.data
+        return reply.json()
+
+
+@contextmanager
+def running_demo(folder):
+    output = folder / "output.txt"
+    environment = os.environ | {
+        "BERTH_HOME": str(folder / "home"),
+        "DJANGO_SETTINGS_MODULE": "tests.support.demo_settings",
+        "PYTHONPATH": os.pathsep.join([str(_ROOT), str(_ROOT / "platform")]),
+    }
+    with output.open("w") as sink:
+        command = [sys.executable, "-m", "berth", "demo", "--port", "0"]
+        process = subprocess.Popen(command, env=environment, stdout=sink, stderr=sink, start_new_session=True)
+    try:
+        banner = _banner(process, output)
+        yield Demo(_ADDRESS.search(banner)[0], dict(_ACCOUNT.findall(banner)), environment)
+    finally:
+        process.terminate()
+        try:
+            process.wait(20)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _banner(process, output):
+    deadline = time.monotonic() + 120
+    while "Ctrl-C" not in (text := output.read_text()):
+        assert process.poll() is None, f"the demo ended:\n{text}"
+        assert time.monotonic() < deadline, f"the demo did not start:\n{text}"
+        time.sleep(0.1)
+    return text
