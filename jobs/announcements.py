@@ -13,11 +13,11 @@ from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
+from core.units import format_duration, with_share
 from jobs.codes import RunCode
 from jobs.models import Job
 from jobs.states import FINAL, State
 from jobs.wording import sentence
-from jobs.wording.units import duration, with_share
 from notices.codes import Event
 from notices.deliveries import deliveries_prune
 from notices.emails import About, array_letter, job_letter
@@ -192,7 +192,7 @@ def _waited(job: Job) -> timedelta:
 
 
 def _length(time: timedelta) -> str:
-    return duration(max(1, int(time.total_seconds())))
+    return format_duration(max(1, int(time.total_seconds())))
 
 
 def _about(job: Job) -> About:

@@ -8,10 +8,10 @@ from django.db import connection
 from django.db.models import Count, Q
 from more_itertools import chunked
 
-from jobs.array_indices import parse_indices
 from jobs.models import ArrayRole, Job
 from jobs.states import FINAL, State
 from jobs.timeline import save
+from jobs.validators import parse_indices
 
 _COPIES_AT_ONCE = 400  # SQLite joins at most 500 selects.
 

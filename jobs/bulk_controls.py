@@ -25,8 +25,8 @@ from jobs.controls import (
     selection_prioritise,
     selection_release,
 )
+from jobs.credentials import fields_to_store
 from jobs.models import Job, JobQuerySet
-from jobs.private_variables import as_stored
 from jobs.queueing.histories import work_key
 from jobs.states import UNFINISHED, State
 from jobs.timeline import record_for_each
@@ -74,7 +74,7 @@ def _array_correct(members: JobQuerySet, *, by: User, first: Job, **changes: Any
             key = work_key(first.owner, changes.get("image", job.image), changes.get("command", job.command))
             alike[fields, key].append(job.pk)
     for (fields, key), ids in alike.items():
-        Job.objects.filter(pk__in=ids).update(**as_stored(changes), work_key=key)
+        Job.objects.filter(pk__in=ids).update(**fields_to_store(changes), work_key=key)
         record_for_each(ids, reason(EventCode.CORRECTED, by=by.username, fields=list(fields)))
     wake("admit", first.cluster_id)
 

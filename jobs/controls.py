@@ -15,6 +15,7 @@ from accounts.models import User
 from accounts.selectors import managed_projects, manages
 from core.errors import Conflict, Forbidden, InvalidField
 from jobs.codes import EventCode, RunCode
+from jobs.credentials import fields_to_store, variables_shown
 from jobs.lifecycle import (
     JOBS_PER_TRANSACTION,
     attempts_close,
@@ -24,8 +25,7 @@ from jobs.lifecycle import (
     locked_jobs_cancel,
 )
 from jobs.models import Attempt, Job
-from jobs.policy.book import PolicyBook, priority_objection
-from jobs.private_variables import as_stored, variables_shown
+from jobs.policy import Policies, priority_violation
 from jobs.queueing.histories import work_key
 from jobs.states import UNFINISHED, State
 from jobs.timeline import record, record_for_each, save, save_all
@@ -119,9 +119,9 @@ def selection_release(jobs: QuerySet[Job], *, by: User) -> list[Job]:
 def selection_prioritise(jobs: QuerySet[Job], *, by: User, priority: int) -> list[Job]:
     """Returns the jobs that have this priority now."""
     locked = _lock_unfinished(_controlled_ids(jobs, by))
-    policies, managed = PolicyBook({job.owner for job in locked}), _managed_by(by)
+    policies, managed = Policies({job.owner for job in locked}), _managed_by(by)
     for project in {job.project_id for job in locked}:
-        if objection := priority_objection(priority, policies.policy(project), as_manager=project in managed):
+        if objection := priority_violation(priority, policies.policy(project), as_manager=project in managed):
             raise InvalidField("priority", sentence(objection))
     changed = [job for job in locked if job.priority != priority]
     save_all([(job, {"priority": priority}) for job in changed])
@@ -156,11 +156,11 @@ def job_correct(*, job: Job, by: User, **changes: Any) -> None:
     changes = {name: changes[name] for name in fields_differing(job, changes)}
     if not changes:
         return
-    save(job, **as_stored(changes))
+    save(job, **fields_to_store(changes))
     save(job, work_key=work_key(job.owner, job.image, job.command))
     if twice := [name for name in job.secrets if name in job.env]:
         raise InvalidField("env", _("%(name)s is set twice.") % {"name": twice[0]})
-    objection = PolicyBook([job.owner]).objection(job, job.owner, job.device_type.name)
+    objection = Policies([job.owner]).objection(job, job.owner, job.device_type.name)
     if objection and objection.details["field"] in changes:
         raise InvalidField(objection.details["field"], sentence(objection))
     record(job, reason(EventCode.CORRECTED, by=by.username, fields=sorted(changes)))

@@ -1,11 +1,18 @@
 """Recognises tokens, keys and passwords: by a variable's name, or by the form that their issuers give them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from typing import Any, NamedTuple
+
+from django.views.decorators.debug import sensitive_variables
+
+from accounts.secrets import decrypt, encrypt
+from jobs.codes import RunCode
+from planning.reasons import Reason, reason
 
 HIDDEN = "[hidden credential]"
-SHORTEST_SEARCHED = 8  # Replacing a shorter value wherever it occurs would give it away, and spoil the text.
+MIN_SEARCHED_LENGTH = 8  # Replacing a shorter value wherever it occurs would give it away, and spoil the text.
 
 _PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|PASSCODE)S?\d*(_|$)|_PWD$|^SSHPASS$")
 _PERHAPS_PASSWORD = re.compile(r"_(PASS|PW)$")  # Not with a short value, as in NUM_PASS=3.
@@ -80,10 +87,10 @@ _REST_OF_QUOTED_OPTION = re.compile(r"([^'\n]{4,999}+)'")  # A shell's quotes go
 
 def is_credential(name: str, value: str) -> bool:
     """Whether a variable is one, or holds one."""
-    return _is_named_as_one(name, value) or next(credentials_in(value), None) is not None
+    return _is_named_as_one(name, value) or next(find_credentials(value), None) is not None
 
 
-def credentials_in(text: str) -> Iterator[str]:
+def find_credentials(text: str) -> Iterator[str]:
     """Those written out in a command, a script or an address."""
     return (text[start:end] for start, end in _spans(text))
 
@@ -130,7 +137,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 def _is_literal(name: str, value: str, *, in_quotes: bool) -> bool:
     """Code is full of `token=next_token`, so a word without a digit counts only as an option's or a variable's."""
     is_password = bool(_PASSWORD.search(_in_capitals(name)))
-    if len(value) < SHORTEST_SEARCHED and not is_password:
+    if len(value) < MIN_SEARCHED_LENGTH and not is_password:
         return False
     if re.search(r"\d", value) or (is_password and in_quotes):
         return True
@@ -159,3 +166,92 @@ def _is_named_as_one(name: str, value: str) -> bool:
     if _TOKEN.search(name):
         return not (_AMOUNT_OR_PATH.fullmatch(value) or (_ABOUT_TOKENS.search(name) and _PLAIN_WORD.fullmatch(value)))
     return len(value) <= 1000 and bool(_RANDOM.fullmatch(value.strip()))
+
+
+# A variable that looks like a credential is private: it is stored encrypted, and only its owner reads it.
+#
+# In a job's or a template's stored `env`, such a value is `{"encrypted": ...}`. Every other value is text.
+
+
+StoredVariables = Mapping[str, Any]
+
+MAX_PRIVATE_VARIABLES = 100  # Of one job. Each is decrypted whenever its owner lists the job.
+
+
+class JobCopy(NamedTuple):
+    body: dict[str, Any]
+    left_out: list[str]  # The names of someone else's private variables.
+
+    @property
+    def notes(self) -> list[Reason]:
+        return [reason(RunCode.VARIABLES_LEFT_OUT, variables=self.left_out)] if self.left_out else []
+
+
+@sensitive_variables()
+def variables_encrypt(variables: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        name: {"encrypted": encrypt(value.encode())} if is_credential(name, value) else value
+        for name, value in variables.items()
+    }
+
+
+def fields_to_store(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Any of a job's fields. Its name is shown to everyone as it is stored."""
+    stored = dict(fields)
+    if "env" in fields:
+        stored["env"] = variables_encrypt(fields["env"])
+    if "name" in fields:
+        stored["name"] = hide_credentials_in_name(fields["name"], fields["command"])
+    return stored
+
+
+def private_ciphertexts(stored: StoredVariables) -> dict[str, str]:
+    return {name: value["encrypted"] for name, value in stored.items() if not isinstance(value, str)}
+
+
+@sensitive_variables()
+def decrypt_private_variables(stored: StoredVariables) -> dict[str, bytes]:
+    """Leaves out those that no present key opens."""
+    opened = {name: decrypt(ciphertext) for name, ciphertext in private_ciphertexts(stored).items()}
+    return {name: value for name, value in opened.items() if value is not None}
+
+
+@sensitive_variables()
+def variables_shown(stored: StoredVariables, *, to_owner: bool) -> dict[str, str]:
+    opened = {name: value.decode() for name, value in decrypt_private_variables(stored).items()} if to_owner else {}
+    return {name: value if isinstance(value, str) else opened.get(name, HIDDEN) for name, value in stored.items()}
+
+
+@sensitive_variables()
+def count_private_bytes(variables: StoredVariables) -> int:
+    """Of variables that are stored, or yet to be."""
+    plain = variables_shown(variables, to_owner=True)
+    return sum(len(value.encode()) for name, value in plain.items() if is_credential(name, value))
+
+
+def fields_for_reader(fields: dict[str, Any], *, to_owner: bool) -> dict[str, Any]:
+    """A stored job's or template's fields, in the API's spelling, as one reader gets them."""
+    shown = {**fields, "env": variables_shown(fields["env"], to_owner=to_owner)}
+    if not to_owner:
+        shown["command"] = hide_credentials(fields["command"])
+        if arguments := (fields.get("batch") or {}).get("arguments"):
+            shown["batch"] = {**fields["batch"], "arguments": hide_credentials_in_arguments(arguments)}
+    return shown
+
+
+def fields_for_copy(fields: dict[str, Any], *, by_owner: bool) -> JobCopy:
+    """The same, for a new job to start from."""
+    shown = fields_for_reader(fields, to_owner=by_owner)
+    left_out = [name for name, value in shown["env"].items() if value == HIDDEN]
+    env = {name: value for name, value in shown["env"].items() if value != HIDDEN}
+    return JobCopy({**shown, "env": env}, left_out)
+
+
+def hide_credentials_in_arguments(arguments: list[str]) -> list[str]:
+    """An option such as --token says what the next argument is."""
+    return [
+        HIDDEN
+        if before.startswith("--") and hide_credentials(f"{before} '{word}'").endswith(f" '{HIDDEN}'")
+        else hide_credentials(word)
+        for before, word in zip(["", *arguments], arguments, strict=False)
+    ]

@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from django.db import models, transaction
+from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 from more_itertools import chunked
 
 from accounts.models import User
 from core.errors import InvalidField
 from jobs.codes import EventCode, RunCode
 from jobs.lifecycle import JOBS_PER_TRANSACTION, queued_jobs_end_each
-from jobs.models import Job, JobQuerySet
+from jobs.models import After, Job, JobQuerySet
 from jobs.states import FINAL, State
 from jobs.timeline import record_for_each
 from planning.reasons import Reason, reason
@@ -23,12 +22,6 @@ from resources.models import Cluster
 
 Dependencies = list[dict[str, Any]]
 States = dict[int, Counter[str]]  # By the id of a job or an array, how many of its jobs are in each state.
-
-
-class After(models.TextChoices):
-    SUCCESS = "success", gettext_lazy("After success")
-    FAILURE = "failure", gettext_lazy("After failure")
-    ANY = "any", gettext_lazy("After any end")
 
 
 def dependencies_check(user: User, dependencies: Dependencies) -> Reason | None:

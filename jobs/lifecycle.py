@@ -20,7 +20,7 @@ from jobs.codes import EventCode, RunCode
 from jobs.logs.records import logs_give_up, logs_open, logs_reconnect
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Attempt, Event, Job, JobQuerySet, Leftover
-from jobs.policy.book import Grants
+from jobs.policy import EffectivePolicy
 from jobs.queueing.histories import run_record
 from jobs.state_log import states_log
 from jobs.states import ON_THE_WAY, State
@@ -40,7 +40,7 @@ JOBS_PER_TRANSACTION = 500  # More are ended in turns, so that other writers get
 class Admission(NamedTuple):
     job: Job
     placement: Placement
-    grants: Grants
+    grants: EffectivePolicy
 
 
 class Ending(NamedTuple):
@@ -92,7 +92,9 @@ def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture
     return attempt_for(job, number, job.cluster_id, manifest, placement, grants)
 
 
-def attempt_for(job: Job, number: int, cluster_id: int, manifest: Manifest, plan: Placement, grants: Grants) -> Attempt:
+def attempt_for(
+    job: Job, number: int, cluster_id: int, manifest: Manifest, plan: Placement, grants: EffectivePolicy
+) -> Attempt:
     """With its allocation. Neither is stored yet."""
     return Attempt(
         job=job,

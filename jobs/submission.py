@@ -7,7 +7,6 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import Conflict, Unprocessable
-from jobs.array_indices import parse_indices
 from jobs.arrays import array_fill
 from jobs.codes import EventCode
 from jobs.forecasting.inquiry import inquire
@@ -20,6 +19,7 @@ from jobs.spec import JobSpec
 from jobs.state_log import states_log
 from jobs.states import State
 from jobs.timeline import record_for_each
+from jobs.validators import parse_indices
 from planning.reasons import Reason, Verdict, reason
 from resources.duties.waking import wake
 

@@ -5,7 +5,7 @@ from unfold.views import ChangeList
 
 from accounts.authentication import caller
 from accounts.models import Project
-from jobs.lists.finding import Listing
+from jobs.lists.filters import JobListing
 from jobs.models import Job
 
 _PAGES_AHEAD = 10
@@ -43,6 +43,6 @@ class JobChangeList(ChangeList):  # type: ignore[misc]  # Unfold ships no types.
         project = Project.objects.filter(pk=asked[_PROJECT]).first() if _PROJECT in asked else None
         if _PROJECT in asked and project is None:
             return []
-        return Listing(caller(request), project=project.name if project else "", states=[asked.get(_STATE, "")]).ids(
+        return JobListing(caller(request), project=project.name if project else "", states=[asked.get(_STATE, "")]).ids(
             count
         )

@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from core.admin import AdministratorsOnly
+from jobs.actions.policy import grant_delete, grant_save, image_save
 from jobs.models import Image, ProjectPolicy, Volume
-from jobs.policy.services import grant_delete, grant_save, image_save
 from resources.models import Cluster
 
 

@@ -15,15 +15,14 @@ from unfold.decorators import display
 
 from accounts.authentication import caller
 from core.admin import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
+from core.units import with_share
 from jobs.admin.changelist import JobChangeList
 from jobs.controls import selection_abandon_pods, selection_cancel, selection_hold, selection_release
-from jobs.credentials import hide_credentials
+from jobs.credentials import hide_credentials, hide_credentials_in_arguments
 from jobs.models import Attempt, Job
-from jobs.private_variables import arguments_hidden
 from jobs.queueing.places import PlaceBook
 from jobs.states import State
 from jobs.wording import explain, sentence
-from jobs.wording.units import with_share
 from planning.reasons import Reason
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
@@ -156,7 +155,7 @@ class JobAdmin(ReadOnly, BerthAdmin):
 
     @admin.display(description=_("batch script"))
     def script(self, job: Job) -> str:
-        system, arguments = job.batch_system, arguments_hidden((job.batch or {}).get("arguments", []))
+        system, arguments = job.batch_system, hide_credentials_in_arguments((job.batch or {}).get("arguments", []))
         return f"{system.label} {shlex.join(arguments)}" if system else "-"
 
     @admin.display(description=_("environment variables"))

@@ -13,12 +13,11 @@ from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
 from core.api.serializers import Body, Shape
 from core.api.views import APIView
-from jobs.api.bodies import JobBody
-from jobs.api.fields import MAX_COUNT
 from jobs.importing.device_types import load_open_types
 from jobs.importing.job_file import JOB_FILE_LIMITS, parse_job_file
 from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from jobs.models import Framework
+from jobs.spec.serializers import MAX_COUNT, JobBody
 
 _OVERRIDE = "What you will submit it with, whatever the script says. It shapes the reading and the warnings."
 

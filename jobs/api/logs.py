@@ -10,7 +10,7 @@ from accounts.authentication import caller
 from core.api.downloads import DownloadView
 from core.api.serializers import Shape
 from core.api.views import APIView
-from jobs.api.bodies import AttemptQuery
+from jobs.api.serializers import AttemptQuery
 from jobs.api.views import visible_job
 from jobs.logs.reading import log_download, log_page
 

@@ -11,7 +11,7 @@ from accounts.selectors import memberships_of
 from core.api.serializers import Shape
 from core.api.views import APIView
 from jobs import models
-from jobs.policy.options import Options, options_of
+from jobs.policy import MemberOptions, load_member_options
 
 
 class Volume(Shape):
@@ -23,7 +23,7 @@ class Volume(Shape):
     clusters = serializers.SerializerMethodField(help_text="Those of the project's that have it.")
 
     def get_clusters(self, volume: models.Volume) -> list[str]:
-        options: Options = self.context["options"]
+        options: MemberOptions = self.context["options"]
         return [cluster.name for cluster in options.clusters_with(volume)]
 
 
@@ -53,5 +53,5 @@ class JobOptionsView(APIView):
     def get(self, request: Request, project: str) -> Response:
         """The volumes, images, tolerations and time limits open to the caller's jobs in this project."""
         membership = get_object_or_404(memberships_of(caller(request)), project__name=project)
-        options = options_of(membership)
+        options = load_member_options(membership)
         return Response(JobOptions(options, context={"options": options}).data)

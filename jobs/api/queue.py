@@ -7,9 +7,9 @@ from accounts.authentication import caller
 from core.api.pagination import NumberedPage, PageQuery, numbered_page
 from core.api.serializers import Shape
 from core.api.views import APIView
-from jobs.api.fields import ShareFields
-from jobs.api.replies import BASIS, POSITION, Reason, ReasonsField
-from jobs.lists.queue import Line
+from jobs.api.serializers import BASIS, POSITION, Reason, ReasonsField
+from jobs.lists.queue import QueueListing
+from jobs.spec.serializers import ShareFields
 from resources.models import ORDERINGS
 
 
@@ -59,5 +59,5 @@ class QueueView(APIView):
         """The jobs that wait for the device types open to the caller, in the order that they are considered."""
         query = QueueQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        line = Line(caller(request), device_type=query.validated_data["device_type"])
+        line = QueueListing(caller(request), device_type=query.validated_data["device_type"])
         return Response(Queue(numbered_page(request, query.validated_data, line) | {"clusters": line.clusters}).data)

@@ -11,11 +11,10 @@ from core.api.conditional import ConditionalView
 from core.api.serializers import Body, Shape
 from core.api.views import APIView
 from core.repeats.api import idempotent
-from jobs.api.bodies import ForecastBody, body_of_spec
-from jobs.api.fields import validate_printable
-from jobs.job_templates import template_delete, template_save
+from jobs.actions.templates import template_delete, template_save
 from jobs.models import JobTemplate
 from jobs.spec import JobSpec
+from jobs.spec.serializers import ForecastBody, build_template_body, validate_printable
 
 
 class TemplateNaming(Body):
@@ -68,7 +67,7 @@ class TemplateListView(APIView):
         """Save a template."""
         body = TemplateBody(data=request.data)
         body.is_valid(raise_exception=True)
-        fields = {**body.validated_data, "job": body_of_spec(JobSpec(**body.validated_data["job"]))}
+        fields = {**body.validated_data, "job": build_template_body(JobSpec(**body.validated_data["job"]))}
         template = template_save(user=caller(request), **fields)
         return Response(Template(template, context={"reader": caller(request)}).data, status=201)
 

@@ -1,7 +1,7 @@
 from django.utils.translation import gettext as _
 
+from core import units
 from jobs.cluster_map.devices import CARD_MEMORY
-from jobs.wording import units
 from planning.snapshot import CPU, MEMORY, PODS, Amounts
 
 
@@ -11,7 +11,7 @@ def stranded_message(left: Amounts, needs: Amounts) -> str:
 
 
 def _shortage(resource: str, left: int, needed: int) -> str:
-    amounts = {"left": units.amount(resource, left), "needed": units.amount(resource, needed)}
+    amounts = {"left": units.format_resource(resource, left), "needed": units.format_resource(resource, needed)}
     if resource in (CPU, MEMORY):
         return _("The node has %(left)s left, and a job gets %(needed)s for each device by default.") % amounts
     if resource == CARD_MEMORY:

@@ -8,17 +8,16 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import InvalidField
-from jobs.array_indices import parse_indices
-from jobs.credentials import HIDDEN, is_credential
+from jobs.credentials import HIDDEN, hide_credentials_in_arguments, is_credential
 from jobs.forecasting.inquiry import inquire
 from jobs.forecasting.questions import Refused
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Job
-from jobs.policy.book import Grants, grants_of
-from jobs.private_variables import arguments_hidden
+from jobs.policy import EffectivePolicy, load_effective_policy
 from jobs.queueing.requests import requests_of
 from jobs.spec import JobSpec
 from jobs.states import State
+from jobs.validators import parse_indices
 from planning.footprint import footprint_of
 from planning.index import index_of
 from planning.ledger import Placement
@@ -64,10 +63,12 @@ def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, b
     if not job.project.cluster_links.filter(cluster=job.cluster).exists():
         raise InvalidField("attempt", _("The job never started, and its project has left the cluster since."))
     request = requests_of([job], picture_of(inventory_of(job.cluster)))[0]
-    return _foreseen(job, attempt.number + 1 if attempt else 1, request, grants_of(job), None), False
+    return _foreseen(job, attempt.number + 1 if attempt else 1, request, load_effective_policy(job), None), False
 
 
-def _foreseen(job: Job, number: int, request: Request, grants: Grants, placement: Placement | None) -> Manifest:
+def _foreseen(
+    job: Job, number: int, request: Request, grants: EffectivePolicy, placement: Placement | None
+) -> Manifest:
     picture = picture_of(inventory_of(job.cluster))
     pool = picture.snapshot.pools[request.device_type]
     footprint = footprint_of(request, pool, index_of(picture.snapshot))
@@ -87,7 +88,7 @@ def _without_credentials(part: Any, job_name: str) -> Any:
             return {**part, "berth/name": job_name}
         case dict():
             return {
-                key: arguments_hidden(value) if key == "args" else _without_credentials(value, job_name)
+                key: hide_credentials_in_arguments(value) if key == "args" else _without_credentials(value, job_name)
                 for key, value in part.items()
             }
         case list():

@@ -8,19 +8,19 @@ from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Role, User
 from core.errors import BerthError, InvalidField
-from jobs.array_indices import parse_indices
 from jobs.codes import RunCode
 from jobs.dependencies import dependencies_check
 from jobs.forecasting.outlook_cache import history_of, outlook_of
 from jobs.forecasting.rosters import rosters_at
 from jobs.forecasting.substitutes import can_stand_in
 from jobs.models import Job
-from jobs.policy.book import Grants, priority_objection
+from jobs.policy import EffectivePolicy, priority_violation
 from jobs.queueing.histories import work_key
 from jobs.queueing.marks import Marks, read_marks
 from jobs.queueing.places import moment_of
-from jobs.shares import Terms, terms_of
-from jobs.spec import JobSpec, request_of
+from jobs.spec import JobSpec, build_request
+from jobs.spec.shares import ResolvedShare, resolve_share
+from jobs.validators import parse_indices
 from jobs.wording import explain, sentence
 from kube.quantities import format_amount, parse_amount
 from planning.choices import Choices, choices_for
@@ -57,8 +57,8 @@ class Question:
     cluster: Cluster
     request: Request
     outlook: Outlook | PublishedOutlook
-    grants: Grants
-    other_types: dict[str, tuple[Limits, Terms]]  # Those that are open to the user and can run the image.
+    grants: EffectivePolicy
+    other_types: dict[str, tuple[Limits, ResolvedShare]]  # Those that are open to the user and can run the image.
     shared_memory: int
     notes: tuple[Reason, ...]
     links: tuple[ProjectCluster, ...] = ()  # All the project's, its home first.
@@ -67,7 +67,7 @@ class Question:
 
     @property
     def share(self) -> dict[str, Any] | None:
-        return Terms(self.request.share).stored
+        return ResolvedShare(self.request.share).stored
 
     def job_from(self, spec: JobSpec) -> Job:
         """Not yet stored."""
@@ -117,15 +117,15 @@ def ask(
     roster, membership = rosters_at(next(iter(marks.values()), Marks())).of_member(user, spec.project)
     cluster = cluster or (roster.links[0] if roster.links else home_of(membership.project)).cluster
     owner, book, policies = owner_of(membership), roster.limits, roster.policies
-    limits, grants = book.limits(owner, spec.device_type), policies.grants(spec, owner)
+    limits, grants = book.limits(owner, spec.device_type), policies.effective(spec, owner)
     as_manager = user.is_superuser or membership.role == Role.MANAGER
     objection = policies.objection(spec, owner, spec.device_type)
-    if limits and (objection := objection or priority_objection(spec.priority, grants.policy, as_manager=as_manager)):
+    if limits and (objection := objection or priority_violation(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], sentence(objection))
     here = marks.get(cluster.pk, Marks())
     outlook, picture = outlook_of(cluster, here)
-    terms = terms_of(spec.share, spec.device_type, picture)
-    request = request_of(
+    terms = resolve_share(spec.share, spec.device_type, picture)
+    request = build_request(
         spec,
         owner=owner,
         device_type=spec.device_type,
@@ -141,7 +141,8 @@ def ask(
         name: (theirs, there)
         for name in book.open_types(owner.project)
         if can_stand_in(name, spec.device_type, picture, entry) and (theirs := book.limits(owner, name))
-        if (there := terms_of(terms.stored or spec.share, name, picture)).share == terms.share and not there.refusal
+        if (there := resolve_share(terms.stored or spec.share, name, picture)).share == terms.share
+        and not there.refusal
     }
     question = Question(
         membership=membership,
@@ -162,7 +163,7 @@ def ask(
     return question
 
 
-def _notes(spec: JobSpec, grants: Grants, cluster: Cluster) -> Iterator[Reason]:
+def _notes(spec: JobSpec, grants: EffectivePolicy, cluster: Cluster) -> Iterator[Reason]:
     if grants.output_volume is None:
         yield reason(RunCode.NO_OUTPUT_FOLDER)
     if spec.priority and cluster.ordering != Ordering.PRIORITY:

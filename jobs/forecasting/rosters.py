@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from accounts.models import Membership, User
 from accounts.selectors import membership_in
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.queueing.marks import Marks
 from planning.quota import Owner
 from quotas.limit_book import LimitBook
@@ -21,7 +21,7 @@ class Roster:
         self.members = {each.user_id: each for each in members}
         self.links = tuple(ProjectCluster.objects.filter(project=project).select_related("cluster", "project"))
         owners = [Owner(project, user) for user in self.members]
-        self.limits, self.policies = LimitBook(owners, projects=[project]), PolicyBook(owners, projects=[project])
+        self.limits, self.policies = LimitBook(owners, projects=[project]), Policies(owners, projects=[project])
 
 
 @dataclass

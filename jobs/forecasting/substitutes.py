@@ -1,11 +1,11 @@
 """Which other device types could run a job's image."""
 
-from jobs.policy.catalogue import Entry
+from jobs.policy import CatalogueEntry
 from resources.device_types import makers_resource
 from resources.picture import Picture
 
 
-def can_stand_in(other: str, asked: str, picture: Picture, entry: Entry | None) -> bool:
+def can_stand_in(other: str, asked: str, picture: Picture, entry: CatalogueEntry | None) -> bool:
     """Only the same maker's devices, whatever the catalogue says: a plain image may install CUDA as it starts."""
     if other == asked or other not in picture.members or asked not in picture.members:
         return False

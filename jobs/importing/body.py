@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from jobs.importing.results import ParseWarning, WarningCode
-from jobs.manifests.batch import VARIABLES
+from jobs.manifests.environment import BATCH_VARIABLES
 from jobs.models import Framework
 
 _WHERE_A_COMMAND_BEGINS = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}[\"']?(?:\w+=\S{0,200}\s)?"
@@ -46,7 +46,7 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarnin
         return  # Its lines are no shell commands.
     code = [(number, without_comment(line)) for number, line in enumerate(lines, start=1)]
     advice = [(_command(pattern), words) for pattern, words in {**_INSTEAD, **_about_launchers(job)}.items()]
-    known = {*VARIABLES[job["batch"]["system"]], *job.get("env", ()), *_ASSIGNED.findall("\n".join(lines))}
+    known = {*BATCH_VARIABLES[job["batch"]["system"]], *job.get("env", ()), *_ASSIGNED.findall("\n".join(lines))}
     for (number, line), (_next_number, next_line) in pairwise([*code, (0, "")]):
         continued = f"{line[:-1]} {next_line[:40]}" if line.endswith("\\") else line
         for pattern, words in advice if line else ():

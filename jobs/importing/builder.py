@@ -10,11 +10,11 @@ from rest_framework import serializers
 
 from core.api.problems import field_errors
 from core.api.serializers import check_size, ready
-from jobs.api.bodies import JobBody
+from core.units import format_list
 from jobs.importing.device_types import OpenType, OpenTypes, match_types
 from jobs.importing.directives import Option, is_placeholder, option_error, placeholder_advice
 from jobs.importing.results import LineProblem, ParseError, ParseWarning, WarningCode
-from jobs.wording.units import listing
+from jobs.spec.serializers import JobBody
 
 
 class JobBuilder:
@@ -90,14 +90,16 @@ class JobBuilder:
                 self.ignore(option, _("Another directive names the project %(name)s.") % {"name": self.job["project"]})
         else:
             message = _("You are in no project of this name. Yours: %(names)s.")
-            self.warn(option, message % {"names": listing(self._open_types) or _("none")}, WarningCode.UNKNOWN_PROJECT)
+            self.warn(
+                option, message % {"names": format_list(self._open_types) or _("none")}, WarningCode.UNKNOWN_PROJECT
+            )
 
     def name_model(self, option: Option, model: str) -> None:
         """Call it after `name_project`, and before the weaker hints of a feature or a queue."""
         if not self._narrow(model):
             self._narrowed = []  # No weaker hint may then pick another model.
             message = _("No device type open to you is called %(model)s. Choose one of: %(names)s.")
-            names = listing(each.name for each in self._all_types()) or _("none")
+            names = format_list(each.name for each in self._all_types()) or _("none")
             self.warn(option, message % {"model": model[:60], "names": names}, WarningCode.UNKNOWN_DEVICE_TYPE)
 
     def name_feature(self, option: Option, feature: str) -> None:
@@ -114,7 +116,9 @@ class JobBuilder:
         if len(names) == 1:
             self.job["deviceType"] = names[0]
         elif names:
-            message = _("The script fits several device types. Choose one of: %(names)s.") % {"names": listing(names)}
+            message = _("The script fits several device types. Choose one of: %(names)s.") % {
+                "names": format_list(names)
+            }
             self.warnings.append(ParseWarning(None, message, WarningCode.UNKNOWN_DEVICE_TYPE))
 
     def nodes_for(self, devices: int, option: Option) -> int:

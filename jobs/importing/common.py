@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from jobs.api.fields import MAX_TASKS_PER_NODE
-from jobs.dependencies import After
 from jobs.importing.builder import JobBuilder, required_value
 from jobs.importing.directives import Option, format_memory, is_placeholder, option_error, parse_count
 from jobs.importing.results import ParseError, WarningCode
+from jobs.models import After
+from jobs.spec.serializers import MAX_TASKS_PER_NODE
 
 ABOUT_LOGS = gettext_lazy("Berth keeps the output and the errors together, as the job's log.")
 ABOUT_MAIL = gettext_lazy("Choose your mail on Berth's Notices page.")

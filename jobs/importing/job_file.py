@@ -10,10 +10,9 @@ from core.api.problems import field_errors
 from core.api.serializers import ready, unknown_key_message
 from core.parsing import fields
 from core.parsing.documents import DocumentError, Item, Problem, SizeLimits, read_document
-from jobs.api.bodies import JobBody
-from jobs.api.fields import Variables
-from jobs.durations import parse_duration
+from core.units import parse_duration
 from jobs.importing.results import LineProblem, ParseError, ParseResult
+from jobs.spec.serializers import JobBody, Variables
 
 JOB_FILE_LIMITS = SizeLimits(bytes=256 * 2**10, items=5000)
 # What the command's options and other schedulers call them. No likeness of spelling would find these.

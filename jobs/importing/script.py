@@ -6,7 +6,6 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from core.parsing.text import UNDECODABLE, decode_text
-from jobs.api.fields import MAX_COMMAND_BYTES
 from jobs.importing.body import body_warnings, without_comment
 from jobs.importing.builder import JobBuilder
 from jobs.importing.device_types import OpenTypes, narrow_types
@@ -23,6 +22,7 @@ from jobs.importing.results import (
 )
 from jobs.importing.slurm import read_slurm
 from jobs.models import BatchSystem, Framework
+from jobs.spec.serializers import MAX_COMMAND_BYTES
 from planning.request import JobKind
 
 MAX_SCRIPT_BYTES = 4 * MAX_COMMAND_BYTES + 4  # The longest command in the widest encoding.

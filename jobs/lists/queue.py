@@ -17,7 +17,7 @@ _LONG_LINE = 200
 
 
 @dataclass(frozen=True)
-class Waiting:
+class QueueItem:
     cluster: Cluster
     place: Place
     nodes: int
@@ -44,7 +44,7 @@ def _places_in_line(cluster: Cluster, device_types: set[str]) -> list[tuple[int,
     return places if len(queued) == _LONG_LINE else [(job, place) for job, place in places if job in queued]
 
 
-class Line:
+class QueueListing:
     """A sequence for Django's paginator, so that only the jobs of one page are read."""
 
     def __init__(self, viewer: User, *, device_type: str = "") -> None:
@@ -67,13 +67,13 @@ class Line:
     def __len__(self) -> int:
         return len(self._places)
 
-    def __getitem__(self, part: slice) -> list[Waiting]:
+    def __getitem__(self, part: slice) -> list[QueueItem]:
         places = self._places[part]
         queued = _in_line().select_related("user", "project", "device_type")
         jobs = queued.slim().in_bulk([job for _, job, _ in places])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
         return [
-            Waiting(
+            QueueItem(
                 cluster=cluster,
                 place=place,
                 nodes=job.nodes,

@@ -9,10 +9,9 @@ from django.views.decorators.debug import sensitive_variables
 from accounts.models import Secret, User
 from accounts.secrets import decrypt, encrypt
 from core.errors import Forbidden
-from jobs.credentials import SHORTEST_SEARCHED, credentials_in
+from jobs.credentials import MIN_SEARCHED_LENGTH, find_credentials, private_ciphertexts
 from jobs.manifests.shell import main_arguments
 from jobs.models import Attempt, MaskedValue
-from jobs.private_variables import private_ciphertexts
 from planning.reasons import Reason
 
 _TO_ASTERISKS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
@@ -25,9 +24,9 @@ class Mask:
     def __init__(self, values: Iterable[str]) -> None:
         whole = list(dict.fromkeys(values))
         # A program may print a key line by line, or only the password from an address.
-        parts = [part.strip() for value in whole for part in (value, *credentials_in(value), *value.splitlines())]
-        texts = [*whole, *[part for part in dict.fromkeys(parts) if len(part) >= SHORTEST_SEARCHED][:_MOST_PARTS]]
-        self._values = {text.encode() for text in texts if len(text) >= SHORTEST_SEARCHED}
+        parts = [part.strip() for value in whole for part in (value, *find_credentials(value), *value.splitlines())]
+        texts = [*whole, *[part for part in dict.fromkeys(parts) if len(part) >= MIN_SEARCHED_LENGTH][:_MOST_PARTS]]
+        self._values = {text.encode() for text in texts if len(text) >= MIN_SEARCHED_LENGTH}
         self.margin = max(map(len, self._values), default=0)  # So much around a byte decides whether it is masked.
 
     def apply(self, content: bytes, *, cut_before: bool = False, cut_after: bool = False) -> bytes:
@@ -100,7 +99,7 @@ def _values_of(attempt: Attempt) -> list[str | None]:
     ciphertexts = list(attempt.masked_values.values_list("ciphertext", flat=True)) or _present_ciphertexts(attempt)
     values = [None if value is None else value.decode() for value in map(decrypt, ciphertexts)]
     command, *arguments = main_arguments(attempt.manifest) or [""]
-    return [*values, *credentials_in(f"{command}\n{shlex.join(arguments)}")]
+    return [*values, *find_credentials(f"{command}\n{shlex.join(arguments)}")]
 
 
 def _present_ciphertexts(attempt: Attempt) -> Iterator[str]:

@@ -14,7 +14,7 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _ATTEMPT_LABELS = (labels.INSTALLATION, labels.JOB, labels.ATTEMPT)
 
 
-def affinity_of(
+def build_affinity(
     job: Job, marks: Mapping[str, str], placement: Placement, snapshot: Snapshot, *, binding: bool
 ) -> Manifest:
     """For the pods that carry the labels `marks`."""
@@ -23,7 +23,7 @@ def affinity_of(
     rules = [_rule(key, "In", [value]) for key, value in job.node_selector.items()]
     if binding:
         planned = {hold.node for hold in placement.holds if hold.role == marks[ROLE_LABEL]}
-        rules.append(_hosts("In", nodes_named(planned, snapshot)))
+        rules.append(_hosts("In", find_nodes(planned, snapshot)))
     else:
         rules += _hosts_of_the_type(job, snapshot)
         if job.topology_key and len(placement.holds) > 1:
@@ -39,7 +39,7 @@ def affinity_of(
     return affinity
 
 
-def nodes_named(names: Iterable[str], snapshot: Snapshot) -> list[Node]:
+def find_nodes(names: Iterable[str], snapshot: Snapshot) -> list[Node]:
     index = index_of(snapshot)
     return [index.nodes[index.position[name]] for name in names if name in index.position]
 

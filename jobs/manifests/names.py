@@ -10,6 +10,9 @@ HELPER_CONTAINER = "prepare"
 USER_ID_CONTAINER = "user-id"
 HOME_MOUNT = "/berth/home"
 TOOLS_MOUNT = "/berth/tools"
+GIT_MOUNT = "/berth/git"
+# The checkout is below the mount, which belongs to root: git refuses to work in another user's folder.
+CHECKOUT = f"{GIT_MOUNT}/code"
 ROLE_LABEL = "berth/role"
 
 ENDS_THE_JOB = {"event": "TaskCompleted", "action": "CompleteJob"}

@@ -1,15 +1,13 @@
 """One task's pod template, but for its labels and affinity."""
 
-from jobs.manifests.batch import closing_scripts
-from jobs.manifests.checkout import git_container
+from jobs.manifests.environment import closing_scripts, main_environment
+from jobs.manifests.init_containers import git_container, preparing_containers
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import CONTAINER, HOME_MOUNT, TOOLS_MOUNT, Manifest
-from jobs.manifests.preparation import preparing_containers
 from jobs.manifests.shell import literal, shell_command
 from jobs.manifests.storage import Storage
-from jobs.manifests.variables import main_environment
 from jobs.models import Job
-from jobs.policy.book import Grants
+from jobs.policy import EffectivePolicy
 from kube.quantities import format_amount, parse_amount
 from planning.snapshot import CPU, MEMORY, PODS, Amounts
 
@@ -29,7 +27,15 @@ _PEERS_PROBE = {
 
 
 def pod_template(
-    job: Job, grants: Grants, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int, elevated: bool
+    job: Job,
+    grants: EffectivePolicy,
+    needs: Amounts,
+    *,
+    gang: Gang,
+    launch: Launch,
+    task: Task,
+    number: int,
+    elevated: bool,
 ) -> Manifest:
     policy, device_type, storage = grants.policy, job.device_type, Storage()
     opening = ("start", "peers") if gang.pods > 1 else ("start",)
@@ -99,7 +105,7 @@ def _resources(needs: Amounts) -> Manifest:
     return {"requests": amounts, "limits": dict(amounts)}
 
 
-def _mounts(job: Job, grants: Grants, needs: Amounts, launch: Launch, storage: Storage) -> list[Manifest]:
+def _mounts(job: Job, grants: EffectivePolicy, needs: Amounts, launch: Launch, storage: Storage) -> list[Manifest]:
     asked = parse_amount(MEMORY, job.shared_memory) if job.shared_memory else needs[MEMORY] // 2
     mounts = [storage.memory("shm", "/dev/shm", size=max(1, min(asked, needs[MEMORY])))]
     mounts += [storage.granted(volume, job.user) for volume in grants.volumes]

@@ -1,19 +1,22 @@
 """The Volcano Job around the pod templates."""
 
-from jobs.manifests.affinity import affinity_of, nodes_named
+from jobs.manifests.affinity import build_affinity, find_nodes
 from jobs.manifests.ascend import add_ascend
-from jobs.manifests.cards import card_ask
 from jobs.manifests.launchers import Gang, Task, plan_launch
 from jobs.manifests.names import ENDS_THE_JOB, ROLE_LABEL, Manifest
 from jobs.manifests.pods import pod_template
 from jobs.models import Job
-from jobs.policy.book import Grants
+from jobs.policy import EffectivePolicy
+from jobs.spec.shares import resolve_share
 from kube import labels
+from planning.index import index_of
 from planning.ledger import Placement
-from planning.parts import is_own
+from planning.parts import cards_in, is_own
+from planning.quota import Share
 from planning.room import Role
 from resources.models import installation_key
 from resources.picture import Picture
+from sharing import PodAsk
 
 
 def build_manifest(
@@ -21,7 +24,7 @@ def build_manifest(
     number: int,
     placement: Placement,
     picture: Picture,
-    grants: Grants,
+    grants: EffectivePolicy,
     binding: bool,
     installation: str = "",
     elevated: bool = True,
@@ -45,7 +48,7 @@ def build_manifest(
 
     def task_spec(task: Task) -> Manifest:
         planned = next(hold.needs for hold in placement.holds if hold.role == task.role)
-        ask = card_ask(job, placement, picture, binding=binding) if task.role == Role.WORKER else None
+        ask = _shared_card_request(job, placement, picture, binding=binding) if task.role == Role.WORKER else None
         needs = {name: amount for name, amount in planned.items() if not is_own(name)} | (ask.resources if ask else {})
         own_marks = {**marks, ROLE_LABEL: task.role.value}
         template = pod_template(
@@ -59,7 +62,7 @@ def build_manifest(
             # No node advertises these, so Volcano would never enqueue a Job that requests them. Limits suffice.
             for name in ask.resources.keys() - {job.device_type.resource}:
                 del template["spec"]["containers"][0]["resources"]["requests"][name]
-        template["spec"]["affinity"] = affinity_of(job, own_marks, placement, picture.snapshot, binding=binding)
+        template["spec"]["affinity"] = build_affinity(job, own_marks, placement, picture.snapshot, binding=binding)
         policies = {"policies": [dict(ENDS_THE_JOB)]} if task.ends_the_job else {}
         return {"name": task.name, "replicas": task.replicas, **policies, "template": template}
 
@@ -84,8 +87,27 @@ def build_manifest(
         },
     }
     if binding:
-        nodes = nodes_named({hold.node for hold in placement.holds}, picture.snapshot)
+        nodes = find_nodes({hold.node for hold in placement.holds}, picture.snapshot)
     else:
         nodes = list(pool.nodes) if (pool := picture.snapshot.pools.get(job.device_type.name)) else []
     add_ascend(manifest, job, nodes)
     return manifest
+
+
+# What a worker asks of the plugin that shares its cards.
+
+
+def _shared_card_request(job: Job, placement: Placement, picture: Picture, *, binding: bool) -> PodAsk | None:
+    """None unless the job takes cards of a type that can be shared."""
+    device_type = job.device_type
+    if not job.devices_per_node or (dialect := device_type.dialect) is None:
+        return None
+    whole = Share(100, picture.snapshot.pools[device_type.name].card_memory)
+    share = resolve_share(job.share, device_type.name, picture).share or whole
+    index = index_of(picture.snapshot)
+    planned = [
+        index.nodes[index.position[hold.node]].cards[number].id
+        for hold in (placement.holds if binding else ())
+        for number in cards_in(hold.needs)
+    ]
+    return dialect.pod(job.devices_per_node, *share, list(filter(None, planned)))

@@ -7,8 +7,13 @@ from django.db import migrations
 
 from accounts.secrets import encrypt
 from berth.production import secret_key_check
-from jobs.credentials import hide_credentials_in_name, is_credential
-from jobs.private_variables import private_ciphertexts, variables_encrypt, variables_shown
+from jobs.credentials import (
+    hide_credentials_in_name,
+    is_credential,
+    private_ciphertexts,
+    variables_encrypt,
+    variables_shown,
+)
 
 _ROWS_AT_ONCE = 1000
 

@@ -1,4 +1,15 @@
-from jobs.models.jobs import JOB_KINDS, ArrayRole, Attempt, BatchSystem, Event, Framework, Job, JobQuerySet, Obstacle
+from jobs.models.jobs import (
+    JOB_KINDS,
+    After,
+    ArrayRole,
+    Attempt,
+    BatchSystem,
+    Event,
+    Framework,
+    Job,
+    JobQuerySet,
+    Obstacle,
+)
 from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
@@ -8,6 +19,7 @@ from jobs.models.templates import JobTemplate
 
 __all__ = [
     "JOB_KINDS",
+    "After",
     "ArrayRole",
     "Attempt",
     "BatchSystem",

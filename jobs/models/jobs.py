@@ -30,6 +30,12 @@ class BatchSystem(models.TextChoices):
     PBS = "pbs", "PBS"
 
 
+class After(models.TextChoices):
+    SUCCESS = "success", _("After success")
+    FAILURE = "failure", _("After failure")
+    ANY = "any", _("After any end")
+
+
 class ArrayRole(models.IntegerChoices):
     """What a job is to an array."""
 
@@ -49,7 +55,7 @@ class ArrayRoleField(models.PositiveSmallIntegerField[int, int]):
         return int(job.array_role)
 
 
-# `jobs.lists.index_runs` merges a list from short runs of these: one for each scope, and order or filter.
+# `jobs.lists.keyset` merges a list from short runs of these: one for each scope, and order or filter.
 LIST_SCOPES = {"all": (), "project": ("project",), "user": ("project", "user")}
 LIST_KEYS = {"id": (), "state": ("state",), "name": ("name",), "size": ("total_devices",)}
 
@@ -85,7 +91,7 @@ class Job(models.Model):
     image = models.CharField(_("image"), max_length=512)
     command = models.TextField(_("command"))
     batch = models.JSONField(_("batch script"), null=True, blank=True)  # As in the API. Null: shell text.
-    env = models.JSONField(_("environment variables"), default=dict, blank=True)  # See jobs.private_variables.
+    env = models.JSONField(_("environment variables"), default=dict, blank=True)  # See jobs.credentials.
     secrets = models.JSONField(_("secrets"), default=list, blank=True)  # Names only.
     shared_memory = models.CharField(_("shared memory"), max_length=32, blank=True)
     disk = models.CharField(_("disk"), max_length=32, blank=True)

@@ -3,7 +3,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project, User
-from jobs.private_variables import Copy, fields_copied
+from jobs.credentials import JobCopy, fields_for_copy
 
 
 class JobTemplateQuerySet(models.QuerySet["JobTemplate"]):
@@ -20,7 +20,7 @@ class JobTemplate(models.Model):
     user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="templates", verbose_name=_("saved by"))
     name = models.CharField(_("name"), max_length=100)
     shared = models.BooleanField(_("shared with the project"), default=False)
-    job = models.JSONField(_("job"))  # As the API takes it, without the project. See jobs.private_variables.
+    job = models.JSONField(_("job"))  # As the API takes it, without the project. See jobs.credentials.
     updated_at = models.DateTimeField(_("changed"), default=timezone.now)
 
     objects = JobTemplateQuerySet.as_manager()
@@ -33,5 +33,5 @@ class JobTemplate(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def copy_for(self, user: User) -> Copy:
-        return fields_copied({**self.job, "project": self.project.name}, by_owner=user.pk == self.user_id)
+    def copy_for(self, user: User) -> JobCopy:
+        return fields_for_copy({**self.job, "project": self.project.name}, by_owner=user.pk == self.user_id)

@@ -14,7 +14,7 @@ from jobs.overflow.choice import NEVER_HERE, as_guest, choose, is_about_the_clus
 from jobs.overflow.hosting import Host
 from jobs.overflow.moves import clusters_by_project, jobs_move, unsent_withdraw
 from jobs.overflow.waking import shared_links
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.queueing.passes import jobs_in_line
 from jobs.queueing.places import places_in
 from jobs.queueing.requests import requests_of
@@ -60,9 +60,9 @@ class _Round:
         self._here = cluster
         ids = _ids_of_alike_jobs(cluster, projects)
         firsts = Job.objects.select_related("device_type").slim().in_bulk(ids)
-        self._policies = policies = PolicyBook({job.owner for job in firsts.values()})
+        self._policies = policies = Policies({job.owner for job in firsts.values()})
         self._groups = [
-            _Alike(job, ids[pk], route_of(projects[job.project_id], policies.grants(job, job.owner).volumes))
+            _Alike(job, ids[pk], route_of(projects[job.project_id], policies.effective(job, job.owner).volumes))
             for pk, job in firsts.items()
             if job.reasons
         ]

@@ -11,7 +11,7 @@ from jobs.codes import EventCode, RunCode
 from jobs.lifecycle import attempt_stop
 from jobs.models import Attempt, Job
 from jobs.overflow.choice import route_of
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.states import State
 from jobs.timeline import record_for_each
 from planning.reasons import reason
@@ -29,8 +29,10 @@ def movable(ids: Iterable[int], *, origin: Cluster, to: Cluster) -> list[Job]:
     queued = jobs.select_for_update().filter(state=State.QUEUED, cluster=origin)
     locked = list(queued.slim().order_by("pk"))
     clusters = clusters_by_project(ProjectCluster.objects.filter(project__in=projects))
-    policies = PolicyBook({job.owner for job in locked})
-    return [job for job in locked if to in route_of(clusters[job.project_id], policies.grants(job, job.owner).volumes)]
+    policies = Policies({job.owner for job in locked})
+    return [
+        job for job in locked if to in route_of(clusters[job.project_id], policies.effective(job, job.owner).volumes)
+    ]
 
 
 def clusters_by_project(links: QuerySet[ProjectCluster]) -> dict[int, list[Cluster]]:
@@ -57,9 +59,9 @@ def strays_return(*, project: Project) -> None:
     clusters = [link.cluster for link in ProjectCluster.objects.filter(project=project).select_related("cluster")]
     for cluster in clusters[1:]:
         jobs = list(project.jobs.filter(state=State.QUEUED, cluster=cluster).slim())
-        policies = PolicyBook({job.owner for job in jobs})
+        policies = Policies({job.owner for job in jobs})
         if ids := [
-            job.pk for job in jobs if cluster not in route_of(clusters, policies.grants(job, job.owner).volumes)
+            job.pk for job in jobs if cluster not in route_of(clusters, policies.effective(job, job.owner).volumes)
         ]:
             jobs_move(ids=ids, origin=cluster, to=clusters[0], is_home=True)
 

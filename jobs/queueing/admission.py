@@ -10,7 +10,7 @@ from jobs.dependencies import dependencies_settle
 from jobs.lifecycle import Admission, attempt_stop, jobs_admit
 from jobs.models import Attempt, Job
 from jobs.overflow.waking import overflow_wake
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.queueing.marks import Marks, marks_of
 from jobs.queueing.pacing import pass_can_wait, pass_publish
 from jobs.queueing.requests import requests_of
@@ -66,11 +66,11 @@ def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
     jobs = [locked[pk] for pk in plans if pk in locked]
     standing = read_standing(cluster)
-    ledger, policies = standing.ledger, PolicyBook({job.owner for job in jobs})
+    ledger, policies = standing.ledger, Policies({job.owner for job in jobs})
     admissions = []
     for job, request in zip(jobs, requests_of(jobs, standing.picture, policies), strict=True):
         if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
-            admissions.append(Admission(job, placement, policies.grants(job, job.owner)))
+            admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
             ledger.take(request, placement)
     jobs_admit(admissions=admissions, picture=standing.picture)
     wake("track", cluster.pk)

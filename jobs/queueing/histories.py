@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 
 from jobs.models import Job, RunHistory
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from planning.quota import Owner
 from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, project_estimate
 
@@ -26,7 +26,7 @@ def run_record(*, job: Job, seconds: float) -> None:
 class HistoryBook:
     """For some pieces of work, each a project and a work key, in one query."""
 
-    def __init__(self, work: Iterable[tuple[int, str]], policies: PolicyBook) -> None:
+    def __init__(self, work: Iterable[tuple[int, str]], policies: Policies) -> None:
         wanted = set(work)
         projects = {project for project, _ in wanted}
         rows = RunHistory.objects.filter(key__in={key for _, key in wanted} | set(map(_project_key, projects)))

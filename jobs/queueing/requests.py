@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 
 from jobs.models import Job
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.queueing.histories import HistoryBook
-from jobs.shares import terms_of
-from jobs.spec import request_of
+from jobs.spec import build_request
+from jobs.spec.shares import resolve_share
 from planning.footprint import avoiding
 from planning.index import index_of
 from planning.request import Request
@@ -16,24 +16,24 @@ from quotas.limit_book import LimitBook
 from resources.picture import Picture
 
 
-def requests_of(jobs: Sequence[Job], picture: Picture, policies: PolicyBook | None = None) -> list[Request]:
+def requests_of(jobs: Sequence[Job], picture: Picture, policies: Policies | None = None) -> list[Request]:
     if not jobs:
         return []
     owners = {job.owner for job in jobs}
-    limits, policies = LimitBook(owners), policies or PolicyBook(owners)
+    limits, policies = LimitBook(owners), policies or Policies(owners)
     histories = HistoryBook(((job.project_id, job.work_key) for job in jobs), policies)
     return [request_in_line(job, picture, limits, policies, histories.of(job.work_key)) for job in jobs]
 
 
-def request_in_line(job: Job, picture: Picture, limits: LimitBook, policies: PolicyBook, history: History) -> Request:
+def request_in_line(job: Job, picture: Picture, limits: LimitBook, policies: Policies, history: History) -> Request:
     owner, device_type = job.owner, picture.type_names.get(job.device_type_id) or job.device_type.name
-    request = request_of(
+    request = build_request(
         job,
         owner=owner,
         device_type=device_type,
         limits=limits.limits(owner, device_type),
         objection=policies.objection(job, owner, device_type),
-        terms=terms_of(job.share, device_type, picture),
+        terms=resolve_share(job.share, device_type, picture),
         id=job.pk,
         waiting_since=job.waiting_since.timestamp(),
         time_limit=policies.time_limit(job, job.project_id),

@@ -11,7 +11,7 @@ from django.utils import timezone
 from accounts.models import Project
 from jobs.codes import RunCode
 from jobs.models import Attempt
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.queueing.histories import HistoryBook
 from jobs.queueing.row_cache import RowCache
 from planning.bulletin import Promise
@@ -150,7 +150,7 @@ class _TenantMaker:
     def __init__(self, attempts: list[Attempt], picture: Picture, now: datetime) -> None:
         self._now = now
         self._type_names = picture.type_names
-        self._policies = PolicyBook({attempt.job.owner for attempt in attempts})
+        self._policies = Policies({attempt.job.owner for attempt in attempts})
         self._histories = HistoryBook(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
 
     def tenant(self, attempt: Attempt, holds: tuple[Hold, ...]) -> Tenant:

@@ -7,7 +7,7 @@ from django.utils import timezone
 from jobs.lifecycle import attempt_for, attempt_take_over
 from jobs.manifests import Manifest, pod_names
 from jobs.models import Job
-from jobs.policy.book import grants_of
+from jobs.policy import load_effective_policy
 from jobs.queueing.requests import requests_of
 from jobs.tracking.containers import start_of
 from jobs.tracking.sighting import Sighting
@@ -43,7 +43,7 @@ def job_adopt(*, job: Job, cluster: Cluster, sighting: Sighting, found: Manifest
     nodes = [placed.get(name, "") for name in pod_names(manifest)]
     holds = footprint_of(request, pool, index_of(picture.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
     number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, charge_of(request, pool))
-    attempt = attempt_for(job, number, cluster.pk, manifest, plan, grants_of(job))
+    attempt = attempt_for(job, number, cluster.pk, manifest, plan, load_effective_policy(job))
     attempt.uid, attempt.dependents_created = about.uid, any(map(start_of, sighting.pods))
     attempt.admitted_at = attempt.create_sent_at = attempt.created_at = about.creation_timestamp or timezone.now()
     attempt_take_over(attempt=attempt)

@@ -14,13 +14,13 @@ from django.views.decorators.debug import sensitive_variables
 from accounts.models import Project
 from accounts.secrets import secrets_reveal
 from jobs.codes import RunCode
+from jobs.credentials import decrypt_private_variables, private_ciphertexts
 from jobs.logs.masking import masked_values_record
 from jobs.manifests import Manifest, secret_name
 from jobs.manifests.ascend import empty_rank_table
 from jobs.manifests.names import variable_key
 from jobs.mirroring import mirrors_ensure
 from jobs.models import Attempt
-from jobs.private_variables import private_ciphertexts, private_values
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import AlreadyExists, Conflict, KubeError, NotFound, Rejected
@@ -80,7 +80,7 @@ class Handover:
         job, dependents = attempt.job, []
         if table := empty_rank_table(attempt.manifest):
             dependents.append((kinds.CONFIG_MAPS, table))
-        private = private_values(job.env)
+        private = decrypt_private_variables(job.env)
         if missing := private_ciphertexts(job.env).keys() - private.keys():
             return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing), variable=True)
         if private or job.secret_names:

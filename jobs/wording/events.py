@@ -5,9 +5,9 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
+from core.units import format_list
 from jobs.codes import EventCode
 from jobs.states import State
-from jobs.wording.units import listing
 
 
 def event_sentence(code: EventCode, details: Mapping[str, Any]) -> str:
@@ -15,7 +15,7 @@ def event_sentence(code: EventCode, details: Mapping[str, Any]) -> str:
         case EventCode.SUBMITTED:
             return _("Submitted by %(by)s.") % details
         case EventCode.CORRECTED:
-            return _("Corrected by %(by)s: %(fields)s.") % {**details, "fields": listing(details["fields"])}
+            return _("Corrected by %(by)s: %(fields)s.") % {**details, "fields": format_list(details["fields"])}
         case EventCode.RELEASED:
             return _("Released by %(by)s.") % details
         case EventCode.PRIORITY_SET:

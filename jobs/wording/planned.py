@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from jobs.wording.units import amount, devices, listing, mebibytes, nodes
+from core.units import format_devices, format_list, format_mebibytes, format_nodes, format_resource
 from planning.reasons import Code
 
 Details = Mapping[str, Any]
@@ -52,7 +52,7 @@ def planning_sentence(code: Code, details: Details) -> str:
             return _("This type's scheduler places pods one by one, so it cannot start several nodes together.")
         case Code.QUOTA_TOO_SMALL:
             return _("Distributed jobs need a quota of at least %(needed)s; yours is %(limit)s.") % {
-                "needed": devices(details["needed"], details["kind"]),
+                "needed": format_devices(details["needed"], details["kind"]),
                 "limit": details["limit"],
             }
         case Code.NO_DEVICES:
@@ -60,7 +60,7 @@ def planning_sentence(code: Code, details: Details) -> str:
 
 
 def _amounts(details: Details, *names: str) -> dict[str, str]:
-    return {name: amount(details["resource"], details[name], details["kind"]) for name in names}
+    return {name: format_resource(details["resource"], details[name], details["kind"]) for name in names}
 
 
 def _over_quota(details: Details) -> str:
@@ -91,21 +91,21 @@ def _share_not_offered(details: Details) -> str:
             return _("Berth knows no card of this type yet, so it cannot work out a share.")
         case "cores":
             return _("A share takes from %(least)s to 100 %% of each card's cores.") % details
-    return _("A share takes at least %(least)s of each card's memory.") % {"least": mebibytes(details["least"])}
+    return _("A share takes at least %(least)s of each card's memory.") % {"least": format_mebibytes(details["least"])}
 
 
 def _size_not_offered(details: Details) -> str:
     if details["cause"] == "share":
         return _share_not_offered(details)
     offered = details.get("offered", [])
-    counts = f"0–{offered[-1]}" if len(offered) > 3 and offered[-1] == len(offered) - 1 else listing(offered)
-    asked = devices(details["devicesPerNode"], details["kind"])
+    counts = f"0–{offered[-1]}" if len(offered) > 3 and offered[-1] == len(offered) - 1 else format_list(offered)
+    asked = format_devices(details["devicesPerNode"], details["kind"])
     match details["cause"]:
         case "one_node":
             return _("A regular job runs on one node. Make it a distributed job to use more.")
         case "plugin":
             return _("This type's plugin gives such a share of at most %(most)s on a node.") % {
-                "most": devices(details["most"], details["kind"])
+                "most": format_devices(details["most"], details["kind"])
             }
         case "no_nodes":
             return _("The cluster has no nodes of this type.")
@@ -116,16 +116,16 @@ def _size_not_offered(details: Details) -> str:
             return message % {"asked": asked, "counts": counts}
         case "nodes":
             message = _("With %(asked)s on each node, a job can have at most %(most)s.")
-            return message % {"asked": asked, "most": nodes(details["maxNodes"])}
+            return message % {"asked": asked, "most": format_nodes(details["maxNodes"])}
     return planning_sentence(Code(details["cause"]), details)
 
 
 def _never_fits(details: Details) -> str:
-    counts = {"wanted": nodes(details["nodes"]), "found": details["found"]}
+    counts = {"wanted": format_nodes(details["nodes"]), "found": details["found"]}
     if details["resource"] == "nodes":
         return _("The cluster has no nodes of this type.")
     if details["resource"] == "card":
-        sizes = {name: mebibytes(details[name]) for name in ("asked", "largest")}
+        sizes = {name: format_mebibytes(details[name]) for name in ("asked", "largest")}
         return _("The share asks for %(asked)s of each card, and a card has %(largest)s.") % sizes
     if details["resource"] == "together":
         message = _("The job needs %(wanted)s with its devices, CPU and memory together; this type has %(found)s.")
@@ -143,7 +143,7 @@ def _never_fits(details: Details) -> str:
 
 
 def _devices_busy(details: Details) -> str:
-    numbers = {**details, "asked": devices(details["devicesPerNode"], details["kind"])}
+    numbers = {**details, "asked": format_devices(details["devicesPerNode"], details["kind"])}
     if "cores" in details:
         return _shares_busy(numbers)
     if details.get("ring", 0) >= details["devicesPerNode"] > 0:
@@ -164,7 +164,11 @@ def _devices_busy(details: Details) -> str:
 
 
 def _shares_busy(details: Details) -> str:
-    numbers = {**details, "memory": mebibytes(details["cardMemory"]), "most": mebibytes(details["mostCardMemory"])}
+    numbers = {
+        **details,
+        "memory": format_mebibytes(details["cardMemory"]),
+        "most": format_mebibytes(details["mostCardMemory"]),
+    }
     if details["found"]:
         message = _("%(nodes)s nodes need %(asked)s with %(cores)s %% and %(memory)s free on each; only %(found)s fit.")
     elif details["mostCardMemory"] < details["cardMemory"]:
@@ -201,7 +205,7 @@ def _nodes_unavailable(details: Details) -> str:
         "unhealthy": _("%(count)s with unhealthy devices"),
         "unreadable": _("%(count)s unreadable"),
     }
-    causes = listing(phrases[cause] % {"count": count} for cause, count in details["causes"].items())
+    causes = format_list(phrases[cause] % {"count": count} for cause, count in details["causes"].items())
     message = ngettext(
         "%(count)s node that could run the job is unavailable: %(causes)s.",
         "%(count)s nodes that could run the job are unavailable: %(causes)s.",

@@ -6,18 +6,18 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from core.units import format_duration, format_list
 from jobs.codes import RunCode
-from jobs.wording.units import duration, listing
 
 
 def run_sentence(code: RunCode, details: Mapping[str, Any]) -> str:
     spelt_out = {
-        "types": listing(details.get("runsOn", ())),
-        "names": listing(details.get("volumes", ())),
-        "variables": listing(details.get("variables", ())),
-        "limit": duration(details.get("seconds", 0)),
-        "awaited": listing(_("%(worker)s on %(node)s") % each for each in details.get("workers", ())),
-        "ids": listing(f"#{job}" for job in details.get("jobs", ())),
+        "types": format_list(details.get("runsOn", ())),
+        "names": format_list(details.get("volumes", ())),
+        "variables": format_list(details.get("variables", ())),
+        "limit": format_duration(details.get("seconds", 0)),
+        "awaited": format_list(_("%(worker)s on %(node)s") % each for each in details.get("workers", ())),
+        "ids": format_list(f"#{job}" for job in details.get("jobs", ())),
     }
     own = _template(code, details) % {**details, **spelt_out}
     if cause := details.get("cause"):

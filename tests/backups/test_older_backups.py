@@ -7,8 +7,8 @@ from django.db.migrations.executor import MigrationExecutor
 
 from berth.production import secret_key_adopt
 from core.database import migrate_if_needed
+from jobs.credentials import decrypt_private_variables
 from jobs.models import Job
-from jobs.private_variables import private_values
 from tests.backups.conftest import admin, lose_the_database
 from tests.support.cluster_objects import node
 
@@ -25,7 +25,7 @@ def older_database(lab, move_house):
 
 
 def opens():
-    return private_values(Job.objects.get().env) == {"HF_TOKEN": b"the token"}
+    return decrypt_private_variables(Job.objects.get().env) == {"HF_TOKEN": b"the token"}
 
 
 @pytest.mark.parametrize("key_is_lost", [False, True])

@@ -9,10 +9,10 @@ from babel.messages.extract import extract_from_dir
 from babel.messages.pofile import read_po
 
 import berth_client
-from berth_client.cli.parameters import seconds_of
+from berth_client.cli.parameters import parse_seconds
 from berth_client.fields import JobFields, api_name
-from jobs.api.bodies import JobBody
-from jobs.durations import parse_duration
+from core.units import parse_duration
+from jobs.spec.serializers import JobBody
 
 SOURCE = Path(berth_client.__file__).parent
 
@@ -23,7 +23,7 @@ def test_the_keywords_are_the_apis_fields():
 
 def test_times_mean_what_they_do_in_the_form():
     typed = ["90m", "1.5h", "2d12h", "1:30:00", "45s"]
-    assert list(map(seconds_of, typed)) == list(map(parse_duration, typed))
+    assert list(map(parse_seconds, typed)) == list(map(parse_duration, typed))
 
 
 def test_help_imports_nothing_slow():

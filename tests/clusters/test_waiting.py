@@ -4,9 +4,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from jobs.actions.policy import grant_save
 from jobs.models import Attempt, Job, Publication, Volume
 from jobs.overflow.moves import jobs_move
-from jobs.policy.services import grant_save
 from jobs.queueing.admission import plans_commit
 from jobs.queueing.marks import marks_of
 from jobs.queueing.passes import make_pass

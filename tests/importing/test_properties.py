@@ -7,10 +7,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs.api.bodies import JobBody
 from jobs.importing.job_file import parse_job_file
 from jobs.importing.results import ParseError
 from jobs.importing.slurm import KNOWN_OPTIONS
+from jobs.spec.serializers import JobBody
 from kube.quantities import parse_amount
 from tests.importing.helpers import read, script
 

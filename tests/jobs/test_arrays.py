@@ -1,8 +1,8 @@
 import pytest
 from django.core.exceptions import ValidationError
 
-from jobs.array_indices import parse_indices
 from jobs.models import Job
+from jobs.validators import parse_indices
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, job_body
 

@@ -11,8 +11,8 @@ from django.test import Client
 from accounts.models import User
 from benchmarks.history import FIRST_ID, History
 from benchmarks.job_list import cases
-from jobs.lists import index_runs
-from jobs.lists.finding import ORDERS, Listing
+from jobs.lists import keyset
+from jobs.lists.filters import ORDERS, JobListing
 from jobs.models import Job
 from resources.models import Cluster, DeviceType
 from tests.support.cluster_objects import node
@@ -80,14 +80,14 @@ def test_duties_read_no_more_rows(lab):
 
 @pytest.mark.django_db
 def test_pages_hold_what_a_plain_query_finds_forwards_and_backwards(monkeypatch):
-    monkeypatch.setattr(index_runs, "_MOST_IN_A_UNION", 7)
+    monkeypatch.setattr(keyset, "_MAX_UNION_PARTS", 7)
     device_type = DeviceType.objects.create(name="T4", kind="gpu", resource="nvidia.com/gpu")
     History(Cluster.objects.create(name="main"), device_type, block=50).grow(150)
     Job.objects.filter(pk__in=[FIRST_ID + number for number in (3, 4, 12, 13, 15, 46, 50, 104, 120)]).update(
         state="running"
     )
     admin, owner = User.objects.create_superuser("admin"), User.objects.get(username="owner")
-    scopes = [Listing(admin), Listing(owner), Listing(owner, user="teammate"), Listing(owner, search="e")]
+    scopes = [JobListing(admin), JobListing(owner), JobListing(owner, user="teammate"), JobListing(owner, search="e")]
     keys = {"newest": lambda job: -job.pk, "name": lambda job: (job.name, job.pk)}
     keys |= {"oldest": lambda job: job.pk, "size": lambda job: (-job.devices, -job.pk)}
     filters = ([], ["running"], ["failed"], ["running", "failed", "succeeded"])

@@ -180,7 +180,7 @@ def test_under_a_lost_key_the_job_fails_and_names_the_variable(lab, settings):
 def test_the_upgrade_makes_stored_credentials_private_and_their_jobs_go_on(lab, monkeypatch, capsys):
     lab.client().put("/api/v1/secrets/WANDB", {"value": "the first value"})
     with monkeypatch.context() as as_released:
-        as_released.setattr("jobs.private_variables.is_credential", lambda name, value: False)
+        as_released.setattr("jobs.credentials.is_credential", lambda name, value: False)
         running, program = rig.start(lab, env=ENV, secrets=["WANDB"])
         lab.load(node("b"))
         unsent = lab.submit(env=ENV)

@@ -1,6 +1,6 @@
 import pytest
 
-from jobs import job_templates
+from jobs.actions import templates
 from jobs.models import JobTemplate
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body
@@ -63,7 +63,7 @@ def test_a_shared_template_outlasts_its_author(lab):
 
 
 def test_there_is_a_limit_which_still_lets_one_be_replaced(lab, monkeypatch):
-    monkeypatch.setattr(job_templates, "MOST_TEMPLATES", 1)
+    monkeypatch.setattr(templates, "MOST_TEMPLATES", 1)
     save(lab)
     assert "Delete one first" in save(lab, "second").json()["detail"]
     assert save(lab, replace=True).status_code == 201

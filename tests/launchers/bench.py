@@ -5,7 +5,7 @@ import time
 
 from jobs.manifests import CONTAINER, build_manifest, pod_names, secret_name
 from jobs.models import Job, Volume
-from jobs.policy.book import grants_of
+from jobs.policy import load_effective_policy
 from planning.ledger import Placement
 from planning.quota import Charge
 from planning.room import Hold, Role
@@ -46,7 +46,9 @@ class Bench:
         holds = [Hold(NODES[-1 - i] if planned else "", SMALL, Role.SERVER) for i in range(job.parameter_servers)]
         holds += [Hold(NODES[i] if planned else "", needs) for i in range(nodes)]
         picture = picture_of(inventory_of(self.lab.cluster))
-        return build_manifest(job, 1, Placement(tuple(holds), Charge(0, 0, 0)), picture, grants_of(job), binding)
+        return build_manifest(
+            job, 1, Placement(tuple(holds), Charge(0, 0, 0)), picture, load_effective_policy(job), binding
+        )
 
     def grant(self, name="data", **fields):
         source = {} if "kind" in fields else {"claim": name}

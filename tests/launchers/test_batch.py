@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from jobs.manifests.batch import VARIABLES
+from jobs.manifests.environment import BATCH_VARIABLES
 
 pytestmark = pytest.mark.linux
 
@@ -33,9 +33,9 @@ def test_a_missing_interpreter_is_named(bench):
     assert "names /bin/no-such-shell, which this image does not have" in run.log()
 
 
-@pytest.mark.parametrize("system", VARIABLES)
+@pytest.mark.parametrize("system", BATCH_VARIABLES)
 def test_every_listed_variable_is_set(bench, system):
-    script = "#!/bin/sh -eu\n" + "\n".join(f": ${name}" for name in VARIABLES[system])
+    script = "#!/bin/sh -eu\n" + "\n".join(f": ${name}" for name in BATCH_VARIABLES[system])
     run = bench.run(script, batch={"system": system}, array_id=1, array_index=4, array_indices="2-6:2")
     assert (run.phase, run.log()) == ("Completed", "")
 

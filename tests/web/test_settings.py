@@ -9,9 +9,9 @@ import yaml
 from django.core.exceptions import ValidationError
 
 from accounts.secrets import secret_set
-from jobs.api.bodies import JobBody, body_of
-from jobs.durations import parse_duration, show_duration
+from core.units import compact_duration, parse_duration
 from jobs.models import Image, Job, ProjectPolicy, Volume
+from jobs.spec.serializers import JobBody, copy_job_body
 from resources.models import DeviceType
 from tests.support.cluster_objects import NPU, node
 from tests.web.test_form import NEVER, NOW, QUEUE, buttons, form
@@ -114,7 +114,9 @@ def test_a_job_comes_back_through_the_form_unchanged(lab, granted, visit, fields
     refreshed = client.post("/new/preview", values)
     assert (errors(refreshed), opened(refreshed)) == ({}, ["batch", "amounts"] if "cpu" in fields else [])
     assert client.post("/new", values).status_code == 302
-    assert body_of(Job.objects.exclude(pk=original.pk).get(), by=lab.user()) == body_of(original, by=lab.user())
+    assert copy_job_body(Job.objects.exclude(pk=original.pk).get(), by=lab.user()) == copy_job_body(
+        original, by=lab.user()
+    )
 
 
 def test_a_teammates_clone_names_the_secrets_that_they_lack(lab, granted, visit):
@@ -188,7 +190,7 @@ def test_the_policy_sets_the_placeholder_and_takes_away_a_fixed_id(lab, visit):
 def test_times_are_read_as_people_type_them():
     typed = {"90m": 5400, "12H": 43200, " 2d": 172800, "1:30:00": 5400, "1h 30min": 5400, "1.5h": 5400, "61s": 61}
     assert {text: parse_duration(text) for text in typed} == typed
-    assert [parse_duration(show_duration(seconds)) for seconds in typed.values()] == list(typed.values())
+    assert [parse_duration(compact_duration(seconds)) for seconds in typed.values()] == list(typed.values())
     for unclear in ("90", "1:30", "1:99:00", "-1h", "h", "2 weeks", "9" * 5000 + "d"):
         with pytest.raises(ValidationError):
             parse_duration(unclear)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs.wording import units
+from core import units
 from quotas.models import ProjectQuota
 from tests.support.cluster_objects import shared_node, shared_pod
 from tests.support.lab import job_body
@@ -51,7 +51,7 @@ def test_a_template_shows_its_share_as_it_was_saved(lab, page):
     [({"cores": 5}, "5 %"), ({"memory": "512Mi"}, "memory 512 MiB"), ({"cores": 5, "memory": "9%"}, "5 % · memory 9%")],
 )
 def test_a_share_may_lack_a_part(share, words):
-    assert units.share(share) == words
+    assert units.format_share(share) == words
 
 
 def test_a_cards_maker_is_named_once(lab, client):

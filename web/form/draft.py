@@ -10,9 +10,9 @@ from django.utils.translation import gettext as _
 
 from core.api.problems import field_errors
 from core.api.serializers import Body
-from jobs.api.bodies import CorrectionBody, ForecastBody, JobBody, body_of
 from jobs.models import Job
 from jobs.spec import JobSpec
+from jobs.spec.serializers import CorrectionBody, ForecastBody, JobBody, copy_job_body
 from planning.request import JobKind
 from web.form.fields import FIELDS, Field
 from web.form.notation import parse_names, show_names
@@ -33,13 +33,13 @@ class Draft:
     @classmethod
     def following(cls, job: Job | None) -> "Draft":
         """From a job of the user's own. The next job is most often an earlier one with a small change."""
-        return cls({}) if job is None else cls.of_body(body_of(job, by=job.user).body)
+        return cls({}) if job is None else cls.of_body(copy_job_body(job, by=job.user).body)
 
     @classmethod
     def of_body(cls, body: dict[str, Any]) -> "Draft":
         values = {name: str(body[name]) for name in PICKED}
         values |= _shown_values(body)
-        values["shown"] = size_mark(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
+        values["shown"] = size_key(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
         values["volumesNamed"] = "" if body["volumes"] is None else "1"
         return cls(values)
 
@@ -170,7 +170,7 @@ def shapes_forecast(name: str) -> bool:
     return name == "nodes" or (name in FIELDS and FIELDS[name].shapes_forecast)
 
 
-def size_mark(project: str, device_type: str, kind: str, devices: int) -> str:
+def size_key(project: str, device_type: str, kind: str, devices: int) -> str:
     """Sent back with the form, it tells a size that the user has seen from one that is yet to be fitted."""
     return f"{project} {device_type} {kind} {devices}"
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from jobs.durations import parse_duration, show_duration
+from core.units import compact_duration, parse_duration
 from jobs.models import Framework
 from web.form.notation import (
     parse_dependencies,
@@ -193,7 +193,7 @@ SECTIONS = (
                 _("For each attempt, such as 90m, 12h, 2d or 1:30:00."),
                 _("No limit"),
                 parse=parse_duration,
-                show=show_duration,
+                show=compact_duration,
             ),
             _half("retries", _("Retries"), _("Further attempts after a failure."), "0", default=0),
         ),

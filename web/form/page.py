@@ -1,6 +1,7 @@
-"""Everything that the form's templates show, for the first view and for each refresh alike."""
+"""Turns the planner's choices into rows of buttons."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -9,19 +10,101 @@ from accounts.models import User
 from core.errors import BerthError, InvalidField
 from jobs.forecasting.inquiry import Inquiry, inquire
 from jobs.forecasting.questions import explain_forecast
-from jobs.policy.options import Options, options_of
+from jobs.policy import MemberOptions, load_member_options
 from jobs.spec import JobSpec
 from jobs.wording import sentence
-from planning.choices import Choices
+from planning.choices import Choices, DistributedSize
+from planning.reasons import Verdict
 from planning.request import JobKind
 from quotas.selectors import clusters_of, standings_of
 from web.device_types import cards_of, pick_card
-from web.form.draft import Draft, shapes_forecast, size_mark
+from web.form.draft import Draft, shapes_forecast, size_key
 from web.form.fields import FIELDS
-from web.form.inputs import parts_of
-from web.form.menus import menus_of
+from web.form.inputs import build_menus, build_sections
 from web.form.notation import show_names
-from web.form.sizes import Size, nearest_offered, resized, size_picker
+
+MAX_NODE_BUTTONS = 12
+
+
+@dataclass(frozen=True)
+class Size:
+    kind: JobKind
+    devices: int
+    nodes: int = 1
+
+
+@dataclass(frozen=True)
+class Button:
+    count: int
+    verdict: Verdict
+    checked: bool
+
+
+@dataclass(frozen=True)
+class SizePicker:
+    size: Size
+    device_buttons: list[Button]
+    node_buttons: list[Button]
+    node_limits: DistributedSize | None = None  # Set where there are too many node counts for a button each.
+
+
+def resized(inquiry: Inquiry, size: Size) -> Inquiry:
+    return inquiry.resized(size.kind, size.nodes, size.devices)
+
+
+def nearest_offered(wanted: Size, choices: Choices) -> Size:
+    if wanted.kind == JobKind.DISTRIBUTED and choices.distributed_enabled:
+        most_nodes = {each.devices_per_node: each.max_nodes for each in choices.distributed}
+        devices = _at_most(wanted.devices, most_nodes)
+        return Size(wanted.kind, devices, max(1, min(wanted.nodes, most_nodes[devices])))
+    return Size(JobKind.REGULAR, _at_most(wanted.devices, (each.devices for each in choices.regular)))
+
+
+def size_picker(inquiry: Inquiry, choices: Choices, size: Size) -> SizePicker:
+    """Each button bears the verdict that a click on it leads to. What is picked keeps its button, offered or not."""
+
+    def button(count: int, leads_to: Size, picked: int) -> Button:
+        shown = size if count == picked else leads_to
+        return Button(count, inquiry.verdict_for(shown.kind, shown.nodes, shown.devices), count == picked)
+
+    if size.kind == JobKind.REGULAR:
+        buttons = {each.devices: Button(each.devices, each.verdict, False) for each in choices.regular}
+        buttons[size.devices] = button(size.devices, size, size.devices)
+        return SizePicker(size, [buttons[count] for count in sorted(buttons)], [])
+
+    offered = {each.devices_per_node: each for each in choices.distributed}
+    limits = offered.get(size.devices)
+    return SizePicker(
+        size,
+        [
+            button(count, nearest_offered(replace(size, devices=count), choices), size.devices)
+            for count in sorted({*offered, size.devices})
+        ],
+        [
+            button(count, replace(size, nodes=count), size.nodes)
+            for count in sorted({*_node_counts(limits), size.nodes})
+        ],
+        limits if limits and limits.max_nodes > MAX_NODE_BUTTONS else None,
+    )
+
+
+def _node_counts(limits: DistributedSize | None) -> Iterable[int]:
+    """All of them while they are few; otherwise the powers of two and the counts at which the verdict turns."""
+    if limits is None:
+        return ()
+    if limits.max_nodes <= MAX_NODE_BUTTONS:
+        return range(1, limits.max_nodes + 1)
+    powers = {1 << exponent for exponent in range(limits.max_nodes.bit_length())}
+    return (powers | {limits.max_nodes_now, limits.max_nodes_that_fit, limits.max_nodes}) - {0}
+
+
+def _at_most(wanted: int, offered: Iterable[int]) -> int:
+    counts = sorted(offered)
+    return max((count for count in counts if count <= wanted), default=counts[0])
+
+
+# Everything that the form's templates show, for the first view and for each refresh alike.
+
 
 _SHARE = ("share.cores", "share.memory")
 
@@ -34,7 +117,7 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
     usable = next((name for name, each in standings.items() if each.quotas), next(iter(standings), ""))
     project = page["project"] = draft.get("project") or usable
     if project in standings:
-        options = options_of(standings[project].membership)
+        options = load_member_options(standings[project].membership)
         page["volumes_offered"] = show_names(volume.name for volume in options.volumes)
         fixed = _not_for_choosing(options)
         page["not_offered"] = draft.drop(fixed)
@@ -49,10 +132,10 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
         except BerthError as error:
             page |= {"obstacle": error.message, "cards": []}
     distributed = "picker" in page and page["picker"].size.kind == JobKind.DISTRIBUTED
-    menus = menus_of(user, options, device_type)
+    menus = build_menus(user, options, device_type)
     drawn = [name for name in FIELDS if name not in fixed]
     return page | {
-        "parts": parts_of(draft, menus, page.get("forecast") or {}, fixed=fixed, distributed=distributed),
+        "parts": build_sections(draft, menus, page.get("forecast") or {}, fixed=fixed, distributed=distributed),
         "faulty_fields": [FIELDS[name] for name in drawn if name in draft.errors],
         "first_error": next((name for name in drawn if name in draft.errors), ""),
         "errors_without_field": [
@@ -61,7 +144,7 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _not_for_choosing(options: Options) -> list[str]:
+def _not_for_choosing(options: MemberOptions) -> list[str]:
     ids = {"runAsUser": options.run_as_user, "runAsGroup": options.run_as_group}
     fixed = [name for name, value in ids.items() if value is not None]
     return fixed if options.policy.allow_preemptible else [*fixed, "preemptible"]
@@ -79,7 +162,7 @@ def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str)
         "distributed_hidden": sentence(choices.distributed_hidden) if choices.distributed_hidden else "",
         "forecast": explain_forecast(resized(inquiry, size).forecast()) if answerable else None,
         "several_clusters": len(inquiry.home.links) > 1,
-        "shown": size_mark(project, device_type, size.kind, size.devices),
+        "shown": size_key(project, device_type, size.kind, size.devices),
         "output_folder": inquiry.home.grants.output_folder(_("<job id>")),
     }
 
@@ -107,7 +190,7 @@ def _size(draft: Draft, choices: Choices, project: str, device_type: str, *, onl
         nodes = max(1, draft.count("nodes", 1)) if draft.get("nodes") else 2
         wanted = Size(JobKind.DISTRIBUTED, wanted.devices, nodes)
     shown = draft.get("shown")
-    if shown == size_mark(project, device_type, wanted.kind, wanted.devices):
+    if shown == size_key(project, device_type, wanted.kind, wanted.devices):
         return wanted
     if not wanted.devices and shown and not shown.startswith(f"{project} {device_type} "):
         wanted = replace(wanted, devices=1)  # Whoever leaves a CPU-only type wants a device.

@@ -7,10 +7,10 @@ from django.utils.formats import number_format
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, gettext_noop, pgettext_lazy
 
+from core import units
 from jobs.cluster_map.devices import Devices, DeviceState
 from jobs.cluster_map.sections import Gauge
 from jobs.cluster_map.topology import Label, Term
-from jobs.wording import units
 from planning.snapshot import Closure
 
 register = template.Library()
@@ -75,7 +75,7 @@ def device_counts(devices: Devices) -> str:
 
 @register.filter
 def device_words(devices: Devices) -> str:
-    return units.listing(words for _, words in _counts(devices))
+    return units.format_list(words for _, words in _counts(devices))
 
 
 @register.filter
@@ -95,7 +95,9 @@ def closure_word(code: str) -> str:
 
 @register.filter
 def closure_words(closures: Iterable[tuple[Closure, int]]) -> str:
-    return units.listing(gettext(_CLOSURES[code][1]) % {"nodes": units.nodes(count)} for code, count in closures)
+    return units.format_list(
+        gettext(_CLOSURES[code][1]) % {"nodes": units.format_nodes(count)} for code, count in closures
+    )
 
 
 @register.filter

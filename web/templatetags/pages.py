@@ -12,18 +12,19 @@ from lucide.templatetags.lucide import lucide
 
 from accounts.models import User
 from accounts.selectors import managed_projects
+from core import units
 from jobs.models import Job
 from jobs.states import State
-from jobs.wording import explain, units
+from jobs.wording import explain
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
 from web.form.notation import show_pairs
 
 register = template.Library()
 register.filter("explain", explain)
-register.filter("duration", units.duration)
-register.filter("listing", units.listing)
-register.filter("share_words", units.share)
+register.filter("duration", units.format_duration)
+register.filter("listing", units.format_list)
+register.filter("share_words", units.format_share)
 register.filter("pair_lines", show_pairs)
 
 _VERDICTS = {
@@ -81,8 +82,8 @@ def held_badge(job: Job) -> str:
 def size_words(nodes: int, devices: int, kind: str, share: dict[str, Any] | None = None) -> str:
     if not devices:
         return gettext("No devices")
-    each = units.with_share(units.devices(devices, kind), share)
-    return each if nodes == 1 else f"{units.nodes(nodes)} × {each}"
+    each = units.with_share(units.format_devices(devices, kind), share)
+    return each if nodes == 1 else f"{units.format_nodes(nodes)} × {each}"
 
 
 @register.filter

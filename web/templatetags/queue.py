@@ -9,11 +9,11 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
+from core import units
+from core.units import compact_duration
 from jobs.arrays import ArraySummary
-from jobs.durations import show_duration
 from jobs.models import Job
 from jobs.queueing.places import Place, PlaceBook
-from jobs.wording import units
 from kube.quantities import parse_amount
 from web.device_types import TypeOffer
 from web.templatetags.pages import icon, size_words, state_badge
@@ -38,21 +38,21 @@ def from_now(when: datetime | str) -> str:
     if seconds < 60:
         return _("within a minute")
     step = 60 if seconds < 3600 else 300 if seconds < 6 * 3600 else 3600
-    return _("in %(time)s") % {"time": units.duration(ceil(seconds / step) * step)}
+    return _("in %(time)s") % {"time": units.format_duration(ceil(seconds / step) * step)}
 
 
 @register.filter
 def typed_duration(seconds: int | str) -> str:
-    return show_duration(int(seconds)) if seconds else ""
+    return compact_duration(int(seconds)) if seconds else ""
 
 
 @register.simple_tag
 def alternative_words(alternative: dict[str, Any], card: TypeOffer) -> str:
     """What differs from the job that was asked about."""
     if "timeLimitSeconds" in alternative:
-        return _("A time limit of %(limit)s") % {"limit": units.duration(alternative["timeLimitSeconds"])}
+        return _("A time limit of %(limit)s") % {"limit": units.format_duration(alternative["timeLimitSeconds"])}
     if less := [name for name in ("cpu", "memory") if name in alternative]:
-        amounts = units.listing(units.amount(name, parse_amount(name, alternative[name])) for name in less)
+        amounts = units.format_list(units.format_resource(name, parse_amount(name, alternative[name])) for name in less)
         return _("%(amounts)s on each node") % {"amounts": amounts}
     size = size_words(alternative["nodes"], alternative["devicesPerNode"], card.report.device_type.kind)
     return size if alternative["deviceType"] == card.name else f"{size} · {alternative['deviceType']}"

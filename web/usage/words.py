@@ -1,4 +1,4 @@
-from jobs.wording import units
+from core import units
 
 
 def amount(value: float) -> str:
@@ -14,4 +14,4 @@ def percent(fraction: float) -> str:
 def wait(seconds: float) -> str:
     """In two units at most."""
     unit = 1 if seconds < 60 else 60 if seconds < 86400 else 3600
-    return units.duration(round(seconds / unit) * unit) or "0"
+    return units.format_duration(round(seconds / unit) * unit) or "0"

@@ -18,16 +18,15 @@ from accounts.selectors import memberships_of
 from core.api.problems import field_errors
 from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
 from core.errors import BerthError, Conflict, Forbidden, InvalidField
-from jobs.api.bodies import JobIds, PriorityBody
+from jobs.api.serializers import JobIds, PriorityBody
 from jobs.bulk_controls import job_control, listed_jobs_cancel
 from jobs.controls import check_correction, job_correct, job_prioritise
 from jobs.models import Job
-from jobs.policy.options import options_of
+from jobs.policy import load_member_options
 from jobs.states import UNFINISHED
 from web.access import PageRequest, signed_in
 from web.form.draft import CORRECTABLE, Draft
-from web.form.inputs import input_of
-from web.form.menus import image_menu
+from web.form.inputs import build_input, image_menu
 from web.kept_forms import form_restore, origin_signed
 from web.views.jobs import may_correct, shown_states, visible_job
 
@@ -125,8 +124,8 @@ def _correction_as_it_was_left(request: PageRequest, job: Job, form: QueryDict) 
 
 def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
     membership = memberships_of(request.user).filter(project=job.project).first()
-    menus = {"image": image_menu(options_of(membership), job.device_type.name)} if membership else {}
-    inputs = [input_of(field, draft, menus.get(field.name)) for field in CORRECTABLE]
+    menus = {"image": image_menu(load_member_options(membership), job.device_type.name)} if membership else {}
+    inputs = [build_input(field, draft, menus.get(field.name)) for field in CORRECTABLE]
     first_error = next((each.field.name for each in inputs if each.errors), "")
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}

@@ -6,7 +6,7 @@ from django.views.decorators.http import require_safe
 
 from core.errors import BerthError
 from jobs.arrays import summaries_of
-from jobs.lists.finding import Listing
+from jobs.lists.filters import JobListing
 from jobs.queueing.places import PlaceBook
 from jobs.states import UNFINISHED, State
 from quotas.selectors import ProjectStanding, clusters_of, standings_of
@@ -19,7 +19,7 @@ MOST_JOBS = 8
 @signed_in
 @require_safe
 def home(request: PageRequest) -> HttpResponse:
-    mine = Listing(request.user, user=request.user.username, fold_arrays=True)
+    mine = JobListing(request.user, user=request.user.username, fold_arrays=True)
     jobs = replace(mine, states=UNFINISHED).page(MOST_JOBS).jobs
     if len(jobs) < MOST_JOBS:
         jobs += [job for job in mine.page(MOST_JOBS).jobs if job not in jobs][: MOST_JOBS - len(jobs)]

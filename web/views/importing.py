@@ -15,7 +15,7 @@ from jobs.importing.job_file import parse_job_file
 from jobs.importing.results import ParseError, ParseResult, parse_error
 from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from web.access import PageRequest, signed_in
-from web.form.draft import Draft, size_mark
+from web.form.draft import Draft, size_key
 from web.form.page import form_page
 from web.views.submit import whole_page
 
@@ -64,7 +64,7 @@ def _page_with_exact_size(user: User, draft: Draft) -> dict[str, Any]:
     """The form would move a size that it has not shown to the nearest on offer, and so run another job."""
     page = form_page(user, Draft(dict(draft.values)))
     if "card" in page:
-        draft.values["shown"] = size_mark(
+        draft.values["shown"] = size_key(
             page["project"], page["card"].name, draft.get("kind"), draft.count("devicesPerNode", 1)
         )
     return form_page(user, draft)

@@ -7,10 +7,10 @@ from django.views.decorators.http import require_POST, require_safe
 from accounts.selectors import managed_projects
 from core.api.problems import field_errors
 from core.errors import BerthError, Conflict, Forbidden
-from jobs.api.bodies import ForecastBody, body_of_spec
+from jobs.actions.templates import template_delete, template_save
 from jobs.api.templates import TemplateNaming
-from jobs.job_templates import template_delete, template_save
 from jobs.models import JobTemplate
+from jobs.spec.serializers import ForecastBody, build_template_body
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
 
@@ -39,7 +39,9 @@ def save(request: PageRequest) -> HttpResponse:
         outcome = {"error": next(field_errors(naming.errors))["message"]}
     elif spec := draft.job_spec(ForecastBody):
         try:
-            outcome = {"saved": template_save(user=request.user, job=body_of_spec(spec), **naming.validated_data)}
+            outcome = {
+                "saved": template_save(user=request.user, job=build_template_body(spec), **naming.validated_data)
+            }
         except BerthError as error:
             outcome = {"error": error.message, "replaceable": target if isinstance(error, Conflict) else ""}
     else:

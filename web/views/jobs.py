@@ -12,13 +12,13 @@ from accounts.models import User
 from accounts.selectors import managed_projects, visible_projects
 from core.api.downloads import download
 from core.errors import InvalidField
-from jobs.api.bodies import AttemptQuery, JobFilter
+from jobs.api.serializers import AttemptQuery, JobFilter
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.controls import may_control
+from jobs.credentials import fields_for_reader
 from jobs.forecasting.preview import manifest_of
-from jobs.lists.finding import ORDERS, JobPage, Listing
+from jobs.lists.filters import ORDERS, JobListing, JobPage
 from jobs.models import Job
-from jobs.private_variables import fields_shown
 from jobs.queueing.places import PlaceBook
 from jobs.states import UNFINISHED, State
 from jobs.wording import explain
@@ -48,7 +48,7 @@ def job_list(request: PageRequest) -> HttpResponse:
     elif not everyones:
         wanted["user"] = request.user.username
     wanted["states"] = shown_states(request.GET)
-    listing = Listing(request.user, **wanted)
+    listing = JobListing(request.user, **wanted)
     page = _page_of(listing, request.GET)
     jobs = _with_ticked(page.jobs, listing, request.headers.get("Berth-Ticked", ""))
     arrays = summaries_of([first] if first else [job for job in jobs if job.leads_array])
@@ -77,7 +77,7 @@ def shown_states(query: QueryDict) -> list[State]:
     return [state for state in State if state in query.getlist("state")]
 
 
-def _with_ticked(jobs: list[Job], listing: Listing, ticked: str) -> list[Job]:
+def _with_ticked(jobs: list[Job], listing: JobListing, ticked: str) -> list[Job]:
     """A ticked row stays in sight when newer jobs push it off the page, as long as the filter holds for it."""
     on_page = {job.pk for job in jobs}
     pushed_off = set(map(int, re.findall("[0-9]{1,18}", ticked)[:_MOST_TICKED])) - on_page
@@ -91,7 +91,7 @@ def _row(job: Job, array: ArraySummary | None, shown: list[State]) -> dict[str, 
     return {"job": job, "array": array, "covered": json.dumps(covered) if covered else ""}
 
 
-def _page_of(listing: Listing, query: QueryDict) -> JobPage:
+def _page_of(listing: JobListing, query: QueryDict) -> JobPage:
     """Links name the job that a page follows or precedes. One that leads nowhere shows the first page."""
     asked = {
         name: int(text)
@@ -114,7 +114,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     context = {
         "job": job,
         # Hidden from the owner too, who may be showing this page to someone.
-        "shown": fields_shown({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
+        "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
         "place": PlaceBook().of(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],

@@ -11,15 +11,15 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from accounts.models import User
 from core.errors import BerthError, InvalidField
-from jobs.api.bodies import body_of
+from core.units import format_list
+from jobs.credentials import JobCopy
 from jobs.forecasting.preview import manifest_preview
-from jobs.lists.finding import Listing
+from jobs.lists.filters import JobListing
 from jobs.models import Job, JobTemplate
-from jobs.private_variables import Copy
 from jobs.spec import JobSpec
+from jobs.spec.serializers import copy_job_body
 from jobs.submission import job_submit
 from jobs.wording import sentence
-from jobs.wording.units import listing
 from planning.reasons import Verdict
 from planning.request import JobKind
 from web.access import PageRequest, signed_in
@@ -57,7 +57,7 @@ def new_job(request: PageRequest) -> HttpResponse:
 
 
 def _after_the_last_job(request: PageRequest) -> HttpResponse:
-    last = next(iter(Listing(request.user, user=request.user.username, fold_arrays=True).page(1).jobs), None)
+    last = next(iter(JobListing(request.user, user=request.user.username, fold_arrays=True).page(1).jobs), None)
     draft = Draft.following(last)
     names = (*_OF_A_SCRIPT, *_NOT_CARRIED_OVER) if draft.get("batch.system") else _NOT_CARRIED_OVER
     not_carried_over = draft.drop(names)
@@ -90,7 +90,7 @@ def preview(request: PageRequest) -> HttpResponse:
 @require_safe
 def clone(request: PageRequest, id: int) -> HttpResponse:
     original = visible_job(request, id)
-    return _filled_in(request, body_of(original, by=request.user), original.user, original=original)
+    return _filled_in(request, copy_job_body(original, by=request.user), original.user, original=original)
 
 
 @signed_in
@@ -100,12 +100,12 @@ def from_template(request: PageRequest, id: int) -> HttpResponse:
     return _filled_in(request, template.copy_for(request.user), template.user, template=template)
 
 
-def _filled_in(request: PageRequest, copy: Copy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
+def _filled_in(request: PageRequest, copy: JobCopy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
     draft = Draft.of_body(copy.body)
     notes = [sentence(note) for note in copy.notes]
     if author != request.user and (asked := draft.drop_secrets(request.user.secrets.values_list("name", flat=True))):
         message = _("It asks for your secrets %(names)s. Someone else wrote it, so read it before you select them.")
-        notes.append(message % {"names": listing(asked)})
+        notes.append(message % {"names": format_list(asked)})
     draft.keep_notes("leftOut", notes)
     return whole_page(request, {**form_page(request.user, draft), **source})
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from berth_client.credentials import find_credentials
 from berth_client.fields import JobFields, job_body
-from berth_client.jobs import Job, job_of, jobs_listed
+from berth_client.jobs import Job, build_job, list_jobs
 from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Secret, State
 
 _JOB_FILES = (".yaml", ".yml", ".json")
@@ -87,10 +87,10 @@ class Client:
         """`fields` are laid over `base`. The same job with the same `idempotency_key` gives the first one."""
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
         answer = self._send("POST", "jobs", {"mayQueue": may_queue}, json=job_body(base, fields), headers=headers)
-        return job_of(self._transport, answer)
+        return build_job(self._transport, answer)
 
     def job(self, id: int) -> Job:
-        return job_of(self._transport, self._send("GET", f"jobs/{id:d}"))
+        return build_job(self._transport, self._send("GET", f"jobs/{id:d}"))
 
     def jobs(
         self,
@@ -106,7 +106,7 @@ class Client:
     ) -> Iterator[Job]:
         """The jobs of the caller's projects. Each page is fetched when it is reached."""
         filters = {"project": project, "user": user, "state": state, "search": search, "array": array}
-        return jobs_listed(self._transport, {**filters, "foldArrays": fold_arrays, "order": order, "limit": page_size})
+        return list_jobs(self._transport, {**filters, "foldArrays": fold_arrays, "order": order, "limit": page_size})
 
     def secrets(self) -> list[Secret]:
         """The caller's. Berth never returns a value."""

@@ -75,7 +75,7 @@ class Job(Record):
 
     def alone(self) -> "Job":
         """The same job, standing only for itself even if it is an array's first."""
-        return job_of(self._transport, self._answer, alone=True)
+        return build_job(self._transport, self._answer, alone=True)
 
     def refresh(self) -> Self:
         return self._become("GET")
@@ -155,11 +155,11 @@ class Job(Record):
         alone = self._alone if alone is None else alone
         query = {"alone": alone} if action else None
         answer = self._transport.send(method, f"jobs/{self.id}{action}", query, patience=patience)
-        vars(self).update(vars(job_of(self._transport, answer, alone=alone)), _alone=self._alone)
+        vars(self).update(vars(build_job(self._transport, answer, alone=alone)), _alone=self._alone)
         return self
 
 
-def job_of(transport: Sender, answer: Mapping[str, Any], *, alone: bool = False, brief: bool = False) -> Job:
+def build_job(transport: Sender, answer: Mapping[str, Any], *, alone: bool = False, brief: bool = False) -> Job:
     """With `brief`, it sends no request to learn how and when an array ended."""
     array, fields = answer.get("array"), answer
     if array and array["id"] == answer["id"] and not alone:
@@ -180,13 +180,15 @@ def _end_of_array(jobs: list[Job]) -> dict[str, Any]:
 
 
 def _jobs_of_array(transport: Sender, id: int) -> Iterator[Job]:
-    return jobs_listed(transport, {"array": id, "order": "oldest", "limit": 500})
+    return list_jobs(transport, {"array": id, "order": "oldest", "limit": 500})
 
 
-def jobs_listed(transport: Sender, query: Mapping[str, Any]) -> Iterator[Job]:
+def list_jobs(transport: Sender, query: Mapping[str, Any]) -> Iterator[Job]:
     while True:
         page = transport.send("GET", "jobs", query)
-        yield from (job_of(transport, each, alone=not query.get("foldArrays"), brief=True) for each in page["results"])
+        yield from (
+            build_job(transport, each, alone=not query.get("foldArrays"), brief=True) for each in page["results"]
+        )
         if not page["next"]:
             return
         # Only the cursor: behind a proxy, the rest of that address may not be the one that the token is for.

@@ -10,9 +10,9 @@ from django.conf import settings
 from berth.doctor.findings import Finding, failed, ok, warning
 from berth.doctor.needs import Needs
 from jobs.manifests import CONTAINER, Manifest, pod_names
-from jobs.manifests.guards import device_guards
+from jobs.manifests.environment import no_device_variables
 from jobs.manifests.shell import env_entries, shell_command
-from jobs.policy.book import PolicyBook
+from jobs.policy import Policies
 from jobs.tracking.containers import has_ended, termination_of
 from jobs.tracking.diagnosis import start_error
 from jobs.tracking.handover import place_prepare
@@ -84,13 +84,13 @@ def _verdict(pod: Pod) -> str | None:
 
 def _manifest(link: ProjectCluster, device_type: DeviceType, architecture: str) -> Manifest:
     """It lacks Berth's labels, so the background work takes it for somebody else's."""
-    policy = PolicyBook((), projects=[link.project_id]).policy(link.project_id)
+    policy = Policies((), projects=[link.project_id]).policy(link.project_id)
     amounts = {"cpu": "100m", "memory": "64Mi"}
     container = {
         "name": CONTAINER,
         "image": settings.BERTH_HELPER_IMAGE,
         "command": shell_command("helper_check"),
-        "env": env_entries(device_guards("")),
+        "env": env_entries(no_device_variables("")),
         "resources": {"requests": amounts, "limits": amounts},
         "securityContext": {"allowPrivilegeEscalation": False, "runAsUser": policy.run_as_user or 65534},
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 import typer
 
-from berth_client.cli import terminal, wording
+from berth_client.cli import messages, terminal
 from berth_client.cli.failures import report
 from berth_client.cli.parameters import Alone, AsJson, JobIds
 from berth_client.client import Client
@@ -34,7 +34,7 @@ def _to_each(action: Callable[..., Job], ids: list[int], alone: bool, as_json: b
             exit_code = report(error)
             continue
         if not as_json:
-            terminal.show(wording.summary(job, alone=alone))
+            terminal.show(messages.summary(job, alone=alone))
         if action is Job.hold and not (job.state == "queued" or job.finished):
             terminal.warn(_("It is in the cluster already and goes on. The hold only keeps it from being tried again."))
     if as_json:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from berth_client.cli.failures import usage
-from berth_client.cli.quota import quotas_of
+from berth_client.cli.quota import fetch_quotas
 from berth_client.client import Client
 from berth_client.fields import job_body, shell_text
 from berth_client.language import gettext as _
@@ -37,7 +37,7 @@ def complete(client: Client, body: dict[str, Any], *, file: Path | None, may_gue
     body = {name: value for name, value in defaults.items() if value} | body
     if "project" in body and "deviceType" in body:
         return body
-    quotas = quotas_of(client, body.get("project"), body.get("deviceType"))
+    quotas = fetch_quotas(client, body.get("project"), body.get("deviceType"))
     if "deviceType" not in body:
         # Of types that are open, a CPU-only one has no devices to give.
         quotas = [each for each in quotas if bool(each.limit) == bool(body["devicesPerNode"])] or quotas

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from berth_client import errors
-from berth_client.cli import terminal, wording
+from berth_client.cli import messages, terminal
 from berth_client.language import gettext as _
 from berth_client.records import Forecast
 
@@ -68,7 +68,7 @@ def report(error: errors.BerthError) -> ExitCode:
     for line in _lines(error):
         terminal.say(line, label=_("Error:"), style="red")
     if forecast := error.problem.get("forecast"):
-        terminal.say(*wording.alternatives(Forecast.of(forecast)))
+        terminal.say(*messages.alternatives(Forecast.of(forecast)))
     if error.problem and error.code in _NEXT_STEPS:
         terminal.say(_NEXT_STEPS[error.code])
     return _EXIT_CODES.get(type(error), ExitCode.USAGE)
@@ -76,7 +76,7 @@ def report(error: errors.BerthError) -> ExitCode:
 
 def _lines(error: errors.BerthError) -> list[str]:
     if faults := error.problem.get("faults"):
-        return [wording.at_line(each["line"], each["message"]) for each in faults]
+        return [messages.at_line(each["line"], each["message"]) for each in faults]
     lines = []
     for each in error.problem.get("errors", ()):
         field, _dot, part = each["field"].partition(".")

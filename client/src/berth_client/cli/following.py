@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from berth_client.cli import terminal, wording
+from berth_client.cli import messages, terminal
 from berth_client.cli.failures import ExitCode
-from berth_client.cli.parameters import Alone, AsJson, JobId, JobIds, seconds_of
+from berth_client.cli.parameters import Alone, AsJson, JobId, JobIds, parse_seconds
 from berth_client.cli.status_line import StatusLine
 from berth_client.client import Client
 from berth_client.errors import Unreachable
@@ -29,15 +29,15 @@ def logs(
     with _job_goes_on(job):
         printed = _print_log(job, follow=follow, worker=worker, attempt=attempt, tail=tail)
     if follow and job.finished:
-        terminal.say(wording.summary(job, alone=False) if job.leads_array else _ending(job))
+        terminal.say(messages.summary(job, alone=False) if job.leads_array else _ending(job))
     elif not printed and tail is None:
-        terminal.say(" ".join([wording.summary(job, alone=True), _("Its log is empty so far.")]))
+        terminal.say(" ".join([messages.summary(job, alone=True), _("Its log is empty so far.")]))
 
 
 def wait(
     ids: JobIds,
     timeout: Annotated[
-        int | None, typer.Option(metavar="TIME", parser=seconds_of, help=_("Give up after this long, such as 90m."))
+        int | None, typer.Option(metavar="TIME", parser=parse_seconds, help=_("Give up after this long, such as 90m."))
     ] = None,
     alone: Alone = False,
     as_json: AsJson = False,
@@ -93,7 +93,7 @@ def _await_end(job: Job, timeout: float | None, *, alone: bool) -> int:
     with _job_goes_on(job), StatusLine(alone=alone) as status:
         job.wait(timeout, alone=alone, on_update=status.update)
     if job.leads_array and not alone:
-        terminal.say((wording.summary(job, alone=False), wording.state(job)[1]))
+        terminal.say((messages.summary(job, alone=False), messages.state(job)[1]))
         if job.state != "succeeded":
             terminal.say(_ending(next(each for each in job.array_jobs() if each.state != "succeeded")))
     else:
@@ -102,10 +102,10 @@ def _await_end(job: Job, timeout: float | None, *, alone: bool) -> int:
 
 
 def _ending(job: Job) -> terminal.Cell:
-    words = [wording.summary(job, alone=True), *(reason.message for reason in job.reasons)]
+    words = [messages.summary(job, alone=True), *(reason.message for reason in job.reasons)]
     if job.state == "failed" and job.nodes > 1:
         words.append(_("`berth logs %(id)s` shows the worker that failed.") % {"id": job.id})
-    return " ".join(words), wording.state(job)[1]
+    return " ".join(words), messages.state(job)[1]
 
 
 @contextmanager

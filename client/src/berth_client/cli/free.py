@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from berth_client.cli import parameters, terminal
-from berth_client.cli.quota import quotas_of
+from berth_client.cli.quota import fetch_quotas
 from berth_client.client import Client
 from berth_client.language import gettext as _
 from berth_client.records import Choices, DeviceType
@@ -22,7 +22,7 @@ def free(
     inventory = client.inventory()
     offers = [
         (quota, inventory[quota.device_type], client.choices(quota.project, quota.device_type))
-        for quota in quotas_of(client, project, device_type)
+        for quota in fetch_quotas(client, project, device_type)
         if quota.device_type in inventory
     ]
     types = {each.name: each for _quota, each, _choices in offers}

@@ -4,7 +4,7 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from berth_client.cli import parameters, terminal, wording
+from berth_client.cli import messages, parameters, terminal
 from berth_client.client import Client
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
@@ -57,23 +57,23 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
     indices = body["arrayIndices"] if whole_array else job.array_index
     facts: dict[str, terminal.Cell | None] = {
         _("Job"): f"{job.id}  {job.name}",
-        _("State"): wording.state(job),
+        _("State"): messages.state(job),
         _("Why"): "\n".join(reason.message for reason in job.reasons),
-        _("Start"): "\n".join(wording.expectation(job)) if job.state == "queued" and not whole_array else None,
+        _("Start"): "\n".join(messages.expectation(job)) if job.state == "queued" and not whole_array else None,
         _("Exit code"): None if job.exit_code is None else str(job.exit_code),
-        _("Array"): f"{job.array.id}[{indices}]  {wording.array_states(job)}" if job.array else None,
+        _("Array"): f"{job.array.id}[{indices}]  {messages.array_states(job)}" if job.array else None,
         _("Owner"): f"{job.user}, {job.project}",
-        _("Size"): wording.size(job.nodes, job.devices_per_node, job.device_type),
+        _("Size"): messages.size(job.nodes, job.devices_per_node, job.device_type),
         _("Share of each card"): ", ".join(f"{part} {amount}" for part, amount in (body["share"] or {}).items()),
         _("CPU per node"): body["cpu"],
         _("Memory per node"): body["memory"],
-        _("Time limit"): wording.span(job.time_limit_seconds, parts=4) if job.time_limit_seconds else None,
-        _("Run time"): None if whole_array else wording.run_time(job),
+        _("Time limit"): messages.span(job.time_limit_seconds, parts=4) if job.time_limit_seconds else None,
+        _("Run time"): None if whole_array else messages.run_time(job),
         _("Nodes"): ", ".join(worker.node for worker in attempt.workers if worker.node) if attempt else None,
         _("Output folder"): attempt.output_folder if attempt else None,
         _("Image"): job.image,
         _("Command"): job.command.strip(),
-        _("Timeline"): "\n".join(f"{wording.moment(event.at)}  {event.message}" for event in events),
+        _("Timeline"): "\n".join(f"{messages.moment(event.at)}  {event.message}" for event in events),
         _("Page"): f"{client.url}/jobs?array={job.id}" if whole_array else f"{client.url}/jobs/{job.id}",
         _("First job"): f"berth show {job.id} --alone" if whole_array else None,
     }
@@ -90,8 +90,8 @@ def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]
         _("ID"): str(job.id),
         _("NAME"): name,
         **({_("USER"): job.user} if with_user else {}),
-        _("STATE"): wording.array_states(job) if whole_array else wording.state(job),
-        _("SIZE"): wording.size(job.nodes, job.devices_per_node, job.device_type),
-        _("SUBMITTED"): wording.moment(job.created_at),
-        _("RUN TIME"): "" if whole_array else wording.run_time(job),
+        _("STATE"): messages.array_states(job) if whole_array else messages.state(job),
+        _("SIZE"): messages.size(job.nodes, job.devices_per_node, job.device_type),
+        _("SUBMITTED"): messages.moment(job.created_at),
+        _("RUN TIME"): "" if whole_array else messages.run_time(job),
     }

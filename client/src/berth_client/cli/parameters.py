@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from berth_client.cli.wording import SECONDS_IN
+from berth_client.cli.messages import SECONDS_IN
 from berth_client.client import Client
 from berth_client.errors import BerthError
 from berth_client.language import gettext as _
@@ -37,7 +37,7 @@ def _completion(fetch: Callable[[Client], Iterable[str]]) -> Callable[[str], lis
     return complete
 
 
-def seconds_of(text: str) -> int:
+def parse_seconds(text: str) -> int:
     """A bare number is refused: it is minutes in Slurm and seconds in PBS."""
     if clock := re.fullmatch(r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])", text):
         text = "{}h{}m{}s".format(*clock.groups())

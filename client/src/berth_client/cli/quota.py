@@ -7,7 +7,7 @@ from berth_client.records import Quota
 
 
 def quota(project: Project = None, as_json: AsJson = False) -> None:
-    quotas = quotas_of(Client(), project)
+    quotas = fetch_quotas(Client(), project)
     if as_json:
         return terminal.show_json([each.raw for each in quotas])
     rows = [
@@ -23,7 +23,7 @@ def quota(project: Project = None, as_json: AsJson = False) -> None:
     return terminal.show_table([_("PROJECT"), _("TYPE"), _("YOU USE"), _("LEFT"), _("THE PROJECT USES")], rows)
 
 
-def quotas_of(client: Client, project: str | None, device_type: str | None = None) -> list[Quota]:
+def fetch_quotas(client: Client, project: str | None, device_type: str | None = None) -> list[Quota]:
     if not (quotas := client.quotas()):
         raise usage(_("No device type is open to you yet. Ask an administrator to add you to a project with a quota."))
     for option, wanted, field in (("--project", project, "project"), ("--type", device_type, "device_type")):

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from berth_client.cli import terminal, wording
+from berth_client.cli import messages, terminal
 from berth_client.cli.failures import usage
 from berth_client.cli.parameters import AsJson
 from berth_client.client import Client
@@ -39,7 +39,7 @@ def ls(as_json: AsJson = False) -> None:
         terminal.show_json([secret.raw for secret in secrets])
     elif secrets:
         terminal.show_table(
-            [_("NAME"), _("CHANGED")], [(each.name, wording.moment(each.updated_at)) for each in secrets]
+            [_("NAME"), _("CHANGED")], [(each.name, messages.moment(each.updated_at)) for each in secrets]
         )
     else:
         terminal.say(_("You have no secrets. Save one with `berth secret set NAME`."))

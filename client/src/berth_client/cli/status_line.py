@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Self
 
-from berth_client.cli import terminal, wording
+from berth_client.cli import messages, terminal
 from berth_client.jobs import Job
 
 if TYPE_CHECKING:
@@ -27,12 +27,12 @@ class StatusLine:
         whole_array = job.leads_array and not self._alone
         if job.finished and not whole_array:
             return
-        summary, reasons = wording.summary(job, alone=self._alone), [] if whole_array else job.reasons
+        summary, reasons = messages.summary(job, alone=self._alone), [] if whole_array else job.reasons
         words = [summary, *(reason.message for reason in reasons)]
         if not whole_array:
-            words += wording.expectation(job) if job.state == "queued" else []
+            words += messages.expectation(job) if job.state == "queued" else []
         if terminal.console(errors=True).is_interactive:
-            self._draw(" ".join([*words, "" if whole_array else wording.run_time(job)]).rstrip())
+            self._draw(" ".join([*words, "" if whole_array else messages.run_time(job)]).rstrip())
         elif (gist := (summary, *(reason.code for reason in reasons))) != self._last:
             self._last = gist
             terminal.say(" ".join(words))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from berth_client.cli import parameters, terminal, wording
+from berth_client.cli import messages, parameters, terminal
 from berth_client.cli.draft import complete, dependencies, draft, variables
 from berth_client.cli.failures import ExitCode, usage
 from berth_client.cli.following import follow_to_end
@@ -45,7 +45,7 @@ def submit(
     memory: Annotated[Text, _option("SIZE", _("On each node, such as 64Gi."), "--memory")] = None,
     disk: Annotated[Text, _option("SIZE", _("Local scratch space on each node, such as 200Gi."), "--disk")] = None,
     time: Annotated[
-        Number, _option("TIME", _("The time limit, such as 90m or 12h."), "--time", parser=parameters.seconds_of)
+        Number, _option("TIME", _("The time limit, such as 90m or 12h."), "--time", parser=parameters.parse_seconds)
     ] = None,
     framework: Annotated[Text, _option("NAME", _("How the nodes meet, such as pytorch or mpi."), "--framework")] = None,
     kind: Annotated[Literal["regular", "distributed"] | None, typer.Option(help=_("By default by --nodes."))] = None,
@@ -110,7 +110,7 @@ def submit(
     # An option has settled what these warn of.
     settled = {"unknown_device_type": device_type, "unknown_project": project, "no_devices": devices}
     warnings = [each for each in imported.warnings if settled.get(each.code) is None]
-    terminal.warn(*(wording.at_line(each.line, each.message) for each in warnings))
+    terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings))
     may_guess_type = all(each.code != "unknown_device_type" for each in warnings)
     body = complete(client, draft(imported.job, options, context.obj), file=file, may_guess_type=may_guess_type)
     if dry_run:
@@ -139,8 +139,8 @@ def _rehearse(client: Client, body: dict[str, Any], imported: Imported, *, may_q
     if as_json:
         terminal.show_json({**forecast.raw, "job": body, "warnings": [each.raw for each in imported.warnings]})
     else:
-        size = wording.size(body.get("nodes", 1), body["devicesPerNode"], body["deviceType"])
-        terminal.show(f"{body['name']}: {size}, {body['project']}", *wording.verdict(forecast))
+        size = messages.size(body.get("nodes", 1), body["devicesPerNode"], body["deviceType"])
+        terminal.show(f"{body['name']}: {size}, {body['project']}", *messages.verdict(forecast))
     if forecast.verdict == "refused":
         return ExitCode.REFUSED
     return ExitCode.NOT_NOW if forecast.verdict == "will_queue" and not may_queue else 0
@@ -159,7 +159,7 @@ def _hand_in(client: Client, body: dict[str, Any], *, may_queue: bool, key: str)
         raise
     told = {
         "id": job.id,
-        "size": wording.size(job.nodes, job.devices_per_node, job.device_type),
+        "size": messages.size(job.nodes, job.devices_per_node, job.device_type),
         "project": job.project,
     }
     if job.array:
@@ -171,5 +171,5 @@ def _hand_in(client: Client, body: dict[str, Any], *, may_queue: bool, key: str)
     if private := job.raw.get("privateVariables"):
         terminal.say(_("Encrypted, and hidden from your teammates: %(names)s.") % {"names": ", ".join(private)})
     if job.forecast and job.state == "queued":
-        terminal.say(*wording.verdict(job.forecast))
+        terminal.say(*messages.verdict(job.forecast))
     return job

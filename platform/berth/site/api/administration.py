@@ -16,7 +16,7 @@ from core.api.permissions import IsAdministrator
 from core.api.serializers import Shape
 from core.api.views import APIView
 from core.repeats.api import idempotent
-from jobs.api.replies import JobDetail
+from jobs.api.serializers import JobDetail
 from jobs.api.views import visible_job
 from jobs.controls import job_abandon_pods
 

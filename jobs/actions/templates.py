@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 from accounts.models import Project, User
 from accounts.selectors import manages, membership_in
 from core.errors import Conflict, Forbidden, InvalidField
+from jobs.credentials import fields_to_store
 from jobs.models import JobTemplate
-from jobs.private_variables import as_stored
 
 MOST_TEMPLATES = 200
 
@@ -34,7 +34,7 @@ def template_save(
         if not replace:
             raise Conflict("template_exists", _("There is a template named %(name)s already.") % {"name": name})
     template.name, template.user, template.updated_at = name, user, timezone.now()
-    template.job = as_stored({key: value for key, value in job.items() if key != "project"})
+    template.job = fields_to_store({key: value for key, value in job.items() if key != "project"})
     template.save()
     return template
 

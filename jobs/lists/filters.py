@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
 from accounts.selectors import visible_projects
-from jobs.lists.index_runs import Order, Runs, Scope
+from jobs.lists.keyset import IndexScans, Order, Scope
 from jobs.models import ArrayRole, Job
 from jobs.states import UNFINISHED, State
 
@@ -35,7 +35,7 @@ class JobPage:
 
 
 @dataclass(frozen=True)
-class Listing:
+class JobListing:
     """Each word of `search` must be in the name, the image or the owner's name, or be the job's id.
 
     With `fold_arrays`, an array's first job stands for it, and is listed if any of its jobs is in one of `states`.
@@ -87,7 +87,7 @@ class Listing:
 
     def count_by_state(self) -> dict[str, int]:
         """Of the unfinished ones, with arrays unfolded."""
-        return Runs(self._scopes, states=UNFINISHED).count_by_state()
+        return IndexScans(self._scopes, states=UNFINISHED).count_by_state()
 
     @property
     def _states(self) -> Sequence[str]:
@@ -102,7 +102,7 @@ class Listing:
         if self.search or self.array:
             jobs = self.matching().filter(order.beyond(start)) if start else self.matching()
         else:
-            runs = Runs(self._scopes, states=self._states, folded=self.fold_arrays)
+            runs = IndexScans(self._scopes, states=self._states, folded=self.fold_arrays)
             jobs = Job.objects.filter(pk__in=runs.first(count, order, start))
         return jobs.select_related("project", "user", "device_type", "cluster").order_by(*order.columns)[:count]
 

@@ -1,19 +1,65 @@
-"""Holds a job against what its project and its owner have been granted: at submission, and again at admission."""
+"""What administrators grant to projects, and whether a job keeps within it."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from accounts.models import Secret, User
+from accounts.models import Membership, Project, Secret, User
 from accounts.secrets import secrets_bytes
 from jobs.codes import RunCode
-from jobs.models import Job, ProjectPolicy, Volume, VolumeKind
-from jobs.policy.catalogue import Catalogue
-from jobs.private_variables import private_bytes
+from jobs.credentials import count_private_bytes
+from jobs.models import Image, Job, ProjectPolicy, Volume, VolumeKind
 from jobs.spec import JobSpec
 from planning.quota import Owner
 from planning.reasons import Reason, reason
+from quotas.selectors import owner_of
+from resources.models import Cluster
+
+# The image catalogue: which images are known, and which device types each runs on.
+
+
+@dataclass(frozen=True)
+class CatalogueEntry:
+    reference: str
+    description: str
+    device_types: tuple[str, ...]  # Empty: every type.
+
+    def runs_on(self, device_type: str) -> bool:
+        return not self.device_types or device_type in self.device_types
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        types: dict[tuple[str, str], list[str]] = {}
+        for reference, description, name in Image.objects.values_list("reference", "description", "device_types__name"):
+            types.setdefault((reference, description), []).extend([name] if name else [])
+        self.entries = [CatalogueEntry(*key, tuple(sorted(names))) for key, names in types.items()]
+
+    def entry_for(self, image: str) -> CatalogueEntry | None:
+        """The entry that names it exactly, else the longest pattern that covers it."""
+        name = _in_full(image)
+        exact = (entry for entry in self.entries if _in_full(entry.reference) == name)
+        patterns = [
+            entry
+            for entry in self.entries
+            if entry.reference.endswith("*") and name.startswith(_in_full(entry.reference)[:-1])
+        ]
+        return next(exact, None) or max(patterns, key=lambda entry: len(_in_full(entry.reference)), default=None)
+
+
+def _in_full(image: str) -> str:
+    """As a container runtime reads it: `ubuntu` is `docker.io/library/ubuntu:latest`."""
+    first, slash, rest = image.partition("/")
+    names_a_registry = slash and ("." in first or ":" in first or first == "localhost")
+    registry, path = (first.lower(), rest) if names_a_registry else ("docker.io", image)
+    if registry == "docker.io" and "/" not in path and path != "*":
+        path = f"library/{path}"
+    return f"{registry}/{path}" if set(path) & set(":@*") else f"{registry}/{path}:latest"
+
+
+# Holds a job against what its project and its owner have been granted: at submission, and again at admission.
+
 
 OUTPUT_FOLDERS = "berth-jobs"
 
@@ -22,7 +68,7 @@ _SECRETS_THAT_ALWAYS_FIT = 50  # At 16 KiB each, beside 100,000 bytes of variabl
 
 
 @dataclass(frozen=True)
-class Grants:
+class EffectivePolicy:
     """What one job runs with, the project's defaults filled in."""
 
     policy: ProjectPolicy
@@ -41,7 +87,7 @@ class Grants:
         return f"{self.output_volume.mount_path}/{OUTPUT_FOLDERS}/{job_id}" if self.output_volume else None
 
 
-class PolicyBook:
+class Policies:
     """For some owners, in a fixed number of queries. Each table is read when it is first needed."""
 
     def __init__(self, owners: Collection[Owner], *, projects: Iterable[int] = ()) -> None:
@@ -60,9 +106,9 @@ class PolicyBook:
         policy, (uid, gid) = self.policy(owner.project), self._unix_ids.get(owner.user, (None, None))
         return _first(uid, policy.run_as_user), _first(gid, policy.run_as_group)
 
-    def grants(self, job: Job | JobSpec, owner: Owner) -> Grants:
+    def effective(self, job: Job | JobSpec, owner: Owner) -> EffectivePolicy:
         policy, (uid, gid) = self.policy(owner.project), self.fixed_ids(owner)
-        return Grants(
+        return EffectivePolicy(
             policy=policy,
             volumes=[each for each in self.volumes(owner.project) if job.volumes is None or each.name in job.volumes],
             run_as_user=_first(uid, job.run_as_user),
@@ -99,7 +145,7 @@ class PolicyBook:
         names = {*job.secrets, job.git_secret} - {""}
         if (
             len(names) > _SECRETS_THAT_ALWAYS_FIT
-            and secrets_bytes(owner.user, names) + private_bytes(job.env) > _SECRET_BYTES
+            and secrets_bytes(owner.user, names) + count_private_bytes(job.env) > _SECRET_BYTES
         ):
             yield _objection("secrets", "secrets_size")
         if job.preemptible and not policy.allow_preemptible:
@@ -133,11 +179,11 @@ class PolicyBook:
         return {pk: (uid, gid) for pk, uid, gid in rows}
 
 
-def grants_of(job: Job) -> Grants:
-    return PolicyBook([job.owner]).grants(job, job.owner)
+def load_effective_policy(job: Job) -> EffectivePolicy:
+    return Policies([job.owner]).effective(job, job.owner)
 
 
-def priority_objection(priority: int, policy: ProjectPolicy, *, as_manager: bool) -> Reason | None:
+def priority_violation(priority: int, policy: ProjectPolicy, *, as_manager: bool) -> Reason | None:
     """Checked only when it is set, since a manager may raise a member's job above the ceiling."""
     if as_manager or policy.max_priority is None or priority <= policy.max_priority:
         return None
@@ -150,3 +196,33 @@ def _objection(field: str, rule: str, **details: Any) -> Reason:
 
 def _first(*choices: int | None) -> int | None:
     return next((choice for choice in choices if choice is not None), None)
+
+
+# What a member can choose from when they describe a job.
+
+
+@dataclass(frozen=True)
+class MemberOptions:
+    policy: ProjectPolicy
+    volumes: list[Volume]
+    images: list[CatalogueEntry]
+    run_as_user: int | None
+    run_as_group: int | None
+    project: Project
+
+    @cached_property
+    def clusters(self) -> list[Cluster]:
+        """Its home first."""
+        return [link.cluster for link in self.project.cluster_links.select_related("cluster")]
+
+    def clusters_with(self, volume: Volume) -> list[Cluster]:
+        return [*self.clusters[:1], *(each for each in self.clusters[1:] if each.pk in volume.also_in)]
+
+
+def load_member_options(membership: Membership) -> MemberOptions:
+    owner = owner_of(membership)
+    book = Policies([owner])
+    open_types = list(membership.project.quotas.values_list("device_type__name", flat=True))
+    images = [entry for entry in book.catalogue.entries if any(map(entry.runs_on, open_types))]
+    policy, volumes = book.policy(owner.project), book.volumes(owner.project)
+    return MemberOptions(policy, volumes, images, *book.fixed_ids(owner), membership.project)

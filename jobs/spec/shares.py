@@ -16,7 +16,7 @@ Asked = dict[str, Any]  # {"cores": 20, "memory": "2Gi"}, either of which may be
 
 
 @dataclass(frozen=True)
-class Terms:
+class ResolvedShare:
     """The fields of a Request that follow from the share."""
 
     share: Share | None = None
@@ -31,15 +31,15 @@ class Terms:
         return {"cores": self.share.cores, "memory": format_amount(MEMORY, self.share.memory * MEBIBYTE)}
 
 
-def terms_of(asked: Asked | None, name: str, picture: Picture) -> Terms:
+def resolve_share(asked: Asked | None, name: str, picture: Picture) -> ResolvedShare:
     device_type = picture.types.get(name)
     if (dialect := device_type.dialect if device_type else None) is None:
-        return _refused("not_shared") if asked else Terms()
+        return _refused("not_shared") if asked else ResolvedShare()
     card = picture.snapshot.pools[name].card_memory
     one, several = dialect.units(1), dialect.units(2)
     ceiling = Ceiling(several.most_cards or NO_CEILING.cards, dialect.most_nodes or NO_CEILING.pods)
     if not asked:
-        return Terms(ceiling=ceiling)
+        return ResolvedShare(ceiling=ceiling)
     if not card:
         return _refused("card_unknown")
 
@@ -49,7 +49,7 @@ def terms_of(asked: Asked | None, name: str, picture: Picture) -> Terms:
         _mebibytes(asked["memory"], card, one.memory_step) if asked.get("memory") else None,
     )
     if memory is not None and memory > card:
-        return Terms(
+        return ResolvedShare(
             refusal=reason(Code.NEVER_FITS, resource="card", asked=ceil(memory), largest=card, nodes=1, found=0)
         )
     if cores is None:
@@ -64,7 +64,7 @@ def terms_of(asked: Asked | None, name: str, picture: Picture) -> Terms:
         min(100, _up(cores, one.cores_step)), min(_up(ceil(memory), one.memory_step), _down(card, one.memory_step))
     )
     too_small_for_several = share.cores < several.least_cores or share.memory < several.least_memory
-    return Terms(share, ceiling._replace(cards=1) if too_small_for_several else ceiling)
+    return ResolvedShare(share, ceiling._replace(cards=1) if too_small_for_several else ceiling)
 
 
 def _mebibytes(text: str, card: int, step: int) -> Decimal:
@@ -75,8 +75,8 @@ def _mebibytes(text: str, card: int, step: int) -> Decimal:
     return Decimal(parse_amount(MEMORY, text)) / MEBIBYTE
 
 
-def _refused(fault: str, **details: int) -> Terms:
-    return Terms(refusal=reason(Code.SIZE_NOT_OFFERED, cause="share", fault=fault, **details))
+def _refused(fault: str, **details: int) -> ResolvedShare:
+    return ResolvedShare(refusal=reason(Code.SIZE_NOT_OFFERED, cause="share", fault=fault, **details))
 
 
 def _up(amount: int, step: int) -> int:

@@ -1,18 +1,18 @@
-"""What a user says about a job, once it has been checked."""
-
 import hmac
 import json
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from jobs.credentials import fields_to_store
 from jobs.models import Framework, Job
-from jobs.private_variables import as_stored
-from jobs.shares import Terms
+from jobs.spec.shares import ResolvedShare
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
 from planning.reasons import Reason
 from planning.request import Constraints, JobKind, Request, Servers
 from planning.snapshot import DISK
+
+# What a user says about a job, once it has been checked.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class JobSpec:
     array_max_running: int | None = None
 
     def columns(self) -> dict[str, Any]:
-        return as_stored({name: getattr(self, name) for name in _COLUMNS})
+        return fields_to_store({name: getattr(self, name) for name in _COLUMNS})
 
     def digest(self, key: str) -> str:
         """Equal for the same job, also after an upgrade that adds a field. Without `key`, no guess can be tested."""
@@ -76,13 +76,13 @@ class JobSpec:
 _COLUMNS = [each.name for each in fields(JobSpec) if each.name not in ("project", "device_type")]
 
 
-def request_of(
+def build_request(
     job: Job | JobSpec,
     *,
     owner: Owner,
     device_type: str,
     limits: Limits | None,
-    terms: Terms,
+    terms: ResolvedShare,
     objection: Reason | None = None,
     **rest: Any,
 ) -> Request:

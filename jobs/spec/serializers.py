@@ -8,14 +8,25 @@ from django.core.exceptions import ValidationError as DjangoValidationError
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 
-from accounts.models import MAX_UNIX_ID
-from core.api.serializers import Body
-from jobs.array_indices import parse_indices
-from jobs.credentials import HIDDEN, is_credential
-from jobs.dependencies import After
-from jobs.models import JOB_KINDS, BatchSystem, Framework
-from jobs.private_variables import MOST_PRIVATE
-from jobs.validators import validate_image, validate_repository, validate_revision, validate_variable_name
+from accounts.models import MAX_UNIX_ID, User
+from core.api.serializers import Body, ready
+from jobs.credentials import (
+    HIDDEN,
+    MAX_PRIVATE_VARIABLES,
+    JobCopy,
+    fields_for_copy,
+    is_credential,
+)
+from jobs.models import JOB_KINDS, After, BatchSystem, Framework, Job
+from jobs.spec import JobSpec
+from jobs.validators import (
+    parse_indices,
+    validate_image,
+    validate_repository,
+    validate_revision,
+    validate_variable_name,
+)
+from planning.request import JobKind
 from resources.amounts import parse_cpu, parse_disk, parse_memory
 from resources.validators import validate_label_key, validate_labels, validate_object_name
 
@@ -70,9 +81,9 @@ class Variables(serializers.DictField):
         variables = super().to_internal_value(data)
         if sum(len(f"{name}={value}".encode()) for name, value in variables.items()) > MAX_ENV_BYTES:
             raise serializers.ValidationError(_("The variables are too large. Put the data in a file."))
-        if sum(is_credential(name, value) for name, value in variables.items()) > MOST_PRIVATE:
+        if sum(is_credential(name, value) for name, value in variables.items()) > MAX_PRIVATE_VARIABLES:
             message = _("A job can have %(most)s variables that look like credentials. Put them in a file.")
-            raise serializers.ValidationError(message % {"most": MOST_PRIVATE})
+            raise serializers.ValidationError(message % {"most": MAX_PRIVATE_VARIABLES})
         errors = {}
         for name, value in variables.items():
             try:
@@ -85,7 +96,7 @@ class Variables(serializers.DictField):
         return variables
 
     def to_representation(self, value: dict[str, Any]) -> dict[str, Any]:
-        return value  # `jobs.private_variables` turns the stored form into what a reader gets.
+        return value  # `jobs.credentials` turns the stored form into what a reader gets.
 
 
 class Names(serializers.ListField):
@@ -240,3 +251,61 @@ class JobFields(AmountFields):
         help_text="Such as 0-9, 1,3,7 or 0-100:10. One job is made for each, with it in BERTH_ARRAY_INDEX.",
     )
     arrayMaxRunning = _number(1, MAX_COUNT, source="array_max_running", allow_null=True)
+
+
+class SpecRequest(Body, AmountFields):
+    project = serializers.CharField(max_length=63)
+    deviceType = serializers.CharField(source="device_type", max_length=150)
+
+    @classmethod
+    def parse_spec(cls, data: Any) -> JobSpec:
+        """Raises ValidationError."""
+        if data is None:  # Only `is_valid` words this one as an error of the whole body.
+            cls(data=data).is_valid(raise_exception=True)
+        return JobSpec(**ready(cls).run_validation(data))
+
+
+class JobBody(SpecRequest, JobFields):
+    def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        fields.setdefault("kind", (JobKind.DISTRIBUTED if fields.get("nodes", 1) > 1 else JobKind.REGULAR).value)
+        if errors := _contradictions(JobSpec(**fields)):
+            raise serializers.ValidationError(errors)
+        return fields
+
+
+class ForecastBody(JobBody):
+    name = serializers.CharField(max_length=255, required=False, allow_blank=True)
+    image = serializers.CharField(max_length=512, required=False, allow_blank=True, validators=[validate_image])
+    command = Command(required=False, allow_blank=True)
+
+
+class CorrectionBody(Body):
+    image = serializers.CharField(max_length=512, required=False, validators=[validate_image])
+    command = Command(required=False)
+    env = Variables(required=False, help_text="Replaces all the variables.")
+
+
+def copy_job_body(job: Job, *, by: User) -> JobCopy:
+    """What would submit the job again. An array's first job stands for the array, and any other for itself."""
+    body = {"project": job.project.name, "deviceType": job.device_type.name, **JobFields(job).data}
+    if job.array_id and not job.leads_array:
+        body |= {"arrayIndices": str(job.array_index), "arrayMaxRunning": None}
+    return fields_for_copy(body, by_owner=by.pk == job.user_id)
+
+
+def build_template_body(spec: JobSpec) -> dict[str, Any]:
+    """For a template, which outlives the jobs that it would depend on."""
+    return {"project": spec.project, "deviceType": spec.device_type, **JobFields(spec).data, "dependencies": []}
+
+
+def _contradictions(spec: JobSpec) -> dict[str, str]:
+    errors = {}
+    if spec.parameter_servers and spec.framework != Framework.TENSORFLOW:
+        errors["parameterServers"] = _("Only TensorFlow jobs have parameter servers.")
+    if (spec.git_revision or spec.git_secret) and not spec.git_repository:
+        errors["gitRepository"] = _("Name the repository too.")
+    if spec.array_max_running and not spec.array_indices:
+        errors["arrayIndices"] = _("Give the array's indices too.")
+    if twice := [name for name in spec.secrets if name in spec.env]:
+        errors["secrets"] = _("%(name)s is set twice.") % {"name": twice[0]}
+    return errors

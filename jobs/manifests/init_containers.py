@@ -2,12 +2,21 @@
 
 from django.conf import settings
 
-from jobs.manifests.guards import device_guards
-from jobs.manifests.names import HELPER_CONTAINER, HOME_MOUNT, TOOLS_MOUNT, USER_ID_CONTAINER, Manifest
-from jobs.manifests.shell import env_entries, literal, shell_command
-from jobs.manifests.storage import user_folder, volume_name
+from jobs.manifests.environment import no_device_variables
+from jobs.manifests.names import (
+    CHECKOUT,
+    GIT_CONTAINER,
+    GIT_MOUNT,
+    HELPER_CONTAINER,
+    HOME_MOUNT,
+    TOOLS_MOUNT,
+    USER_ID_CONTAINER,
+    Manifest,
+)
+from jobs.manifests.shell import env_entries, from_secret, literal, own_variables, shell_command
+from jobs.manifests.storage import Storage, user_folder, volume_name
 from jobs.models import Job
-from jobs.policy.book import OUTPUT_FOLDERS, Grants
+from jobs.policy import OUTPUT_FOLDERS, EffectivePolicy
 
 _VOLUMES = "/berth/volumes"
 _ID_FILE = f"{HOME_MOUNT}/.id"
@@ -20,7 +29,13 @@ _ROOT = {
 
 
 def preparing_containers(
-    job: Job, grants: Grants, *, home: Manifest, tools: Manifest | None, with_folders: bool, resources: Manifest
+    job: Job,
+    grants: EffectivePolicy,
+    *,
+    home: Manifest,
+    tools: Manifest | None,
+    with_folders: bool,
+    resources: Manifest,
 ) -> list[Manifest]:
     """Empty if there is nothing to prepare. `home` and `tools` are the main container's mounts."""
     folders = _folders(job, grants) if with_folders else []
@@ -32,7 +47,7 @@ def preparing_containers(
             "name": name,
             "image": image,
             "command": command,
-            "env": env_entries({**variables, **device_guards("")}),
+            "env": env_entries({**variables, **no_device_variables("")}),
             "resources": resources,
             "securityContext": {"allowPrivilegeEscalation": False},
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -61,7 +76,7 @@ def preparing_containers(
     return [user_id, helper]
 
 
-def _folders(job: Job, grants: Grants) -> list[tuple[str, str]]:
+def _folders(job: Job, grants: EffectivePolicy) -> list[tuple[str, str]]:
     """The user's own folders and the output folder, each as a pod's volume and a path in it."""
     if grants.run_as_user == 0:
         return []
@@ -71,3 +86,44 @@ def _folders(job: Job, grants: Grants) -> list[tuple[str, str]]:
         output = f"{OUTPUT_FOLDERS}/{job.pk}"
         folders.append((volume_name(volume), f"{own}/{output}" if volume.per_user else output))
     return folders
+
+
+# The init container that fetches a job's code.
+
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+# The public keys that these services publish.
+_KNOWN_HOSTS = (
+    "github.com,[ssh.github.com]:443 ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl\n"
+    "gitlab.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAfuCHKVTjquxvt6CM6tdG4SLp1Btn/nOeHHE5UOzRdf\n"
+)
+
+
+def git_container(
+    job: Job, grants: EffectivePolicy, storage: Storage, *, attempt_name: str, resources: Manifest
+) -> tuple[Manifest, Manifest]:
+    """The container, and the mount through which another one sees the checkout."""
+    variables = {
+        name: value for name, value in own_variables(job, attempt_name).items() if name.lower() in _PROXY_VARIABLES
+    }
+    variables |= {"BERTH_CODE_DIR": CHECKOUT, **no_device_variables("")}
+    variables["BERTH_GIT_KNOWN_HOSTS"] = _KNOWN_HOSTS + settings.BERTH_GIT_KNOWN_HOSTS
+    if job.git_secret:
+        variables["BERTH_GIT_SECRET"] = from_secret(attempt_name, job.git_secret)
+    checkout = storage.disk("code", GIT_MOUNT)
+    mounts = [dict(checkout)]
+    if uid := grants.run_as_user:
+        # ssh does not run for a user id that the image has no name for.
+        mounts += storage.text("passwd", f"berth:x:{uid}:{grants.run_as_group or 0}::/tmp:/bin/sh\n", ["/etc/passwd"])
+    container = {
+        "name": GIT_CONTAINER,
+        "image": settings.BERTH_GIT_IMAGE,
+        "command": shell_command("checkout"),
+        "args": [literal(job.git_revision or "HEAD"), literal(job.git_repository)],
+        "env": env_entries(variables),
+        "resources": resources,
+        "securityContext": {"allowPrivilegeEscalation": False},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": mounts,
+    }
+    return container, checkout

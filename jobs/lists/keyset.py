@@ -20,7 +20,7 @@ from jobs.models import ArrayRole
 from jobs.models.jobs import LIST_KEYS
 from jobs.states import FINAL
 
-_MOST_IN_A_UNION = 200  # SQLite takes 500.
+_MAX_UNION_PARTS = 200  # SQLite takes 500.
 
 Cursor = tuple[int | str, int]  # A job's value of the order's column, and its id.
 
@@ -68,7 +68,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Runs:
+class IndexScans:
     scopes: Sequence[Scope]
     states: Sequence[str] = ()
     folded: bool = False
@@ -83,7 +83,7 @@ class Runs:
         if not parts:
             return []
         while len(parts) > 1:
-            parts = [_merged(some, order, count) for some in chunked(parts, _MOST_IN_A_UNION)]
+            parts = [_merged(some, order, count) for some in chunked(parts, _MAX_UNION_PARTS)]
         return RawSQL(f"SELECT id FROM ({parts[0].text}) page", parts[0].values)
 
     def count_by_state(self) -> dict[str, int]:
@@ -91,7 +91,7 @@ class Runs:
         runs = (scope.run("state", role, _among(self.states)) for scope, role in product(self.scopes, ArrayRole))
         parts = [Sql(f"SELECT state, COUNT(*) FROM {run.text} GROUP BY state", run.values) for run in runs]
         with connection.cursor() as cursor:
-            for some in chunked(parts, _MOST_IN_A_UNION):
+            for some in chunked(parts, _MAX_UNION_PARTS):
                 cursor.execute(*_joined(" UNION ALL ", some))  # type: ignore[arg-type]
                 for state, count in cursor.fetchall():
                     counts[state] += count

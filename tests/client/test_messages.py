@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-from berth_client.cli.wording import expectation
+from berth_client.cli.messages import expectation
 
 
 def waiting(code, seconds):

@@ -1,4 +1,4 @@
-"""What the API answers."""
+"""What clients send. The browser form is checked by these too."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -8,18 +8,85 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import User
-from core.api.serializers import Shape, ready
-from jobs.api.fields import JobFields, OptionalText, ShareFields
+from core.api.serializers import Body, Shape, ready
 from jobs.arrays import ArraySummary, summaries_of
+from jobs.credentials import fields_for_reader, private_ciphertexts
 from jobs.forecasting.questions import Offer, explain_forecast
+from jobs.lists.filters import ORDERS
 from jobs.models import JOB_KINDS, Attempt, Event, Job
-from jobs.private_variables import fields_shown, private_ciphertexts
 from jobs.queueing.places import PlaceBook
+from jobs.spec.serializers import (
+    MAX_COUNT,
+    MAX_PRIORITY,
+    JobFields,
+    OptionalText,
+    ShareFields,
+    SpecRequest,
+    share_cores,
+    share_memory,
+)
 from jobs.states import State
 from jobs.wording import explain
 from planning.reasons import Verdict
 from quotas.api.standings import Quota
 from resources.models import RULES
+
+
+class ChoicesQuery(SpecRequest):
+    shareCores = share_cores()
+    shareMemory = share_memory()
+
+    def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        parts = {"cores": fields.pop("shareCores", None), "memory": fields.pop("shareMemory", None)}
+        return {**fields, "share": {name: value for name, value in parts.items() if value is not None} or None}
+
+
+class AttemptQuery(serializers.Serializer[Any]):
+    attempt = serializers.IntegerField(
+        source="attempt_number", min_value=1, max_value=MAX_COUNT, required=False, help_text="Omitted: the latest."
+    )
+
+
+class JobFilter(serializers.Serializer[Any]):
+    search = serializers.CharField(
+        max_length=200, required=False, help_text="Words to find in the name, the image or the owner; or an id."
+    )
+    project = serializers.CharField(max_length=63, required=False)
+    user = serializers.CharField(max_length=150, required=False)
+    state = serializers.MultipleChoiceField(
+        source="states", choices=State.choices, required=False, allow_blank=True, help_text="Repeat it for several."
+    )
+    array = serializers.IntegerField(min_value=1, max_value=2**62, required=False, help_text="Only this array's jobs.")
+    foldArrays = serializers.BooleanField(
+        source="fold_arrays", required=False, help_text="List only the first job of each array that has a match."
+    )
+    order = serializers.ChoiceField(ORDERS, required=False)
+
+
+class ArrayScopeQuery(serializers.Serializer[Any]):
+    alone = serializers.BooleanField(
+        default=False, help_text="An array's first job stands for the whole array, unless this is set."
+    )
+
+
+class MayQueueQuery(serializers.Serializer[Any]):
+    mayQueue = serializers.BooleanField(
+        source="may_queue", default=True, help_text="False: a job that would have to wait gets 409 and is not stored."
+    )
+
+
+class PriorityBody(Body):
+    priority = serializers.IntegerField(min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY)
+
+
+class JobIds(Body, ArrayScopeQuery):
+    ids = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=2**62), min_length=1, max_length=500
+    )
+
+
+# What the API answers.
+
 
 VERDICTS = [verdict.value for verdict in Verdict]
 POSITION = "Among the jobs that wait for the same device type, from 1."
@@ -182,7 +249,7 @@ class JobSummary(JobFields):
         return [shape.to_representation(job) for job in jobs]
 
     def to_representation(self, job: Job) -> dict[str, Any]:
-        return fields_shown(super().to_representation(job), to_owner=job.user_id == self._reader.pk)
+        return fields_for_reader(super().to_representation(job), to_owner=job.user_id == self._reader.pk)
 
     def get_privateVariables(self, job: Job) -> list[str]:
         return list(private_ciphertexts(job.env))

@@ -1,0 +1,164 @@
+"""Keeps a container from seeing devices that its pod did not ask for."""
+
+from jobs.manifests.launchers import Gang, Launch, Task
+from jobs.manifests.names import CHECKOUT, HOME_MOUNT, TOOLS_MOUNT, Manifest
+from jobs.manifests.shell import env_entries, own_variables
+from jobs.manifests.storage import unix_name
+from jobs.models import BatchSystem, Framework, Job
+from jobs.policy import EffectivePolicy
+from jobs.validators import parse_indices
+from planning.room import Role
+from planning.snapshot import CPU, MEMORY, Amounts
+from resources.device_types import makers_resource
+
+# For each vendor's runtime, the value that gives no device.
+_GUARDS = (
+    ("nvidia.com", "NVIDIA_VISIBLE_DEVICES", "void"),
+    ("amd.com", "AMD_VISIBLE_DEVICES", "none"),
+    ("huawei.com", "ASCEND_VISIBLE_DEVICES", ""),
+)
+
+
+def no_device_variables(resource: str) -> dict[str, str]:
+    """An image that sets NVIDIA_VISIBLE_DEVICES=all sees every card unless its container is given some or this."""
+    return {name: nothing for vendor, name, nothing in _GUARDS if not resource.partition("/")[0].endswith(vendor)}
+
+
+# What a PBS or Slurm script expects to find. The scripts add what is only known on the node.
+
+
+# Each variable, with the fact that it holds. None: the system's script in ./scripts sets it.
+BATCH_VARIABLES: dict[str, dict[str, str | None]] = {
+    BatchSystem.SLURM: {
+        **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), "id"),
+        "SLURM_JOB_NAME": "name",
+        "SLURM_JOB_USER": "user",
+        "SLURM_JOB_ACCOUNT": "project",
+        "SLURM_JOB_PARTITION": "device_type",
+        **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), "nodes"),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), "tasks"),
+        "SLURM_NTASKS_PER_NODE": "tasks_per_node",
+        "SLURM_CPUS_PER_TASK": "cpus_per_task",
+        **dict.fromkeys(("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"), "cpus"),
+        "SLURM_MEM_PER_NODE": "memory_mib",
+        **dict.fromkeys(("SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE"), "devices"),
+        "SLURM_GPUS": "all_devices",
+        "SLURM_ARRAY_JOB_ID": "array",
+        "SLURM_ARRAY_TASK_ID": "index",
+        "SLURM_ARRAY_TASK_COUNT": "array_size",
+        "SLURM_ARRAY_TASK_MIN": "first_index",
+        "SLURM_ARRAY_TASK_MAX": "last_index",
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID")),
+        **dict.fromkeys(("SLURMD_NODENAME", "SLURM_SUBMIT_DIR", "SLURM_HOSTFILE", "SLURM_RESTART_COUNT")),
+    },
+    BatchSystem.PBS: {
+        "PBS_JOBID": "id",
+        "PBS_JOBNAME": "name",
+        "PBS_O_LOGNAME": "user",
+        "PBS_ACCOUNT": "project",
+        **dict.fromkeys(("PBS_QUEUE", "PBS_O_QUEUE"), "device_type"),
+        "PBS_NUM_NODES": "nodes",
+        "PBS_NP": "tasks",
+        "PBS_NUM_PPN": "tasks_per_node",
+        "NCPUS": "cpus",
+        "PBS_NCPUS": "all_cpus",
+        "PBS_NGPUS": "all_devices",
+        "PBS_ARRAY_ID": "array",
+        **dict.fromkeys(("PBS_ARRAY_INDEX", "PBS_ARRAYID"), "index"),
+        **dict.fromkeys(("PBS_NODEFILE", "PBS_NODENUM", "PBS_O_WORKDIR", "PBS_ENVIRONMENT")),
+    },
+}
+
+
+def closing_scripts(job: Job) -> tuple[str, ...]:
+    return ("batch", job.batch["system"], "run_script") if job.batch else ("run",)
+
+
+def batch_variables(job: Job, needs: Amounts) -> dict[str, str]:
+    if not job.batch:
+        return {}
+    tasks, cpus = job.batch.get("tasksPerNode", 1), max(1, needs[CPU] // 1000)
+    facts = {
+        "id": job.pk,
+        "name": job.name,
+        "user": job.user.username,
+        "project": job.project.name,
+        "device_type": job.device_type.name,
+        "nodes": job.nodes,
+        "tasks": tasks * job.nodes,
+        "tasks_per_node": tasks,
+        "cpus": cpus,
+        "all_cpus": cpus * job.nodes,
+        "cpus_per_task": max(1, cpus // tasks),
+        "memory_mib": needs[MEMORY] // 2**20,
+        "devices": job.devices_per_node,
+        "all_devices": job.devices_per_node * job.nodes,
+    }
+    if job.array_index is not None:
+        indices = parse_indices(job.array_indices)
+        facts |= {"array": job.array_id, "index": job.array_index}
+        facts |= {"array_size": len(indices), "first_index": indices[0], "last_index": indices[-1]}
+    named = {
+        name: str(facts[fact]) for name, fact in BATCH_VARIABLES[job.batch["system"]].items() if fact and fact in facts
+    }
+    return {**named, "BERTH_TASKS_PER_NODE": str(tasks)}
+
+
+# The main container's environment.
+
+
+_PEER_PORT = 24799
+
+
+def main_environment(
+    job: Job, grants: EffectivePolicy, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
+) -> list[Manifest]:
+    """Each name once. The user's own value wins over the launcher's, and a secret over a plain variable."""
+    devices = job.devices_per_node if task.role == Role.WORKER else 0
+    own = own_variables(job, gang.name)
+    # Volcano appends its variables, which would win. The user's travel under other names until start.sh restores them.
+    contested = sorted(launch.injected & own.keys())
+    own = {f"BERTH_OWN_{name}" if name in contested else name: value for name, value in own.items()}
+    hosts = gang.hosts(launch.tasks)
+    facts = {
+        "BERTH_JOB_ID": job.pk,
+        "BERTH_ATTEMPT": number,
+        "BERTH_ARRAY_ID": job.array_id,
+        "BERTH_ARRAY_INDEX": job.array_index,
+        "BERTH_ROLE": task.role.value,
+        "BERTH_FIRST_RANK": task.first_rank,
+        "BERTH_NODE_COUNT": gang.nodes,
+        "BERTH_DEVICES_PER_NODE": devices,
+        "BERTH_PROCESS_COUNT": gang.processes,
+        "BERTH_CPUS_PER_PROCESS": max(1, needs[CPU] // 1000 // _processes(job, launch, devices)),
+        "BERTH_HOSTS": ",".join(hosts),
+        "BERTH_SERVER_HOSTS": ",".join(gang.hosts(launch.tasks, Role.SERVER)) or None,
+        "BERTH_LEADER_ADDRESS": hosts[0],
+        "BERTH_OUTPUT_DIR": grants.output_folder(job.pk),
+        "BERTH_CODE_DIR": CHECKOUT if job.git_repository else None,
+        "BERTH_WORKING_DIR": job.working_directory or None,
+        "BERTH_RESTORE": " ".join(contested) or None,
+        "BERTH_USER": unix_name(job.user),
+        "BERTH_SPARE_HOME": None if "HOME" in own else f"{HOME_MOUNT}/user",
+    }
+    if gang.pods > 1:
+        facts |= {"BERTH_TOOLS": TOOLS_MOUNT, "BERTH_PEER_PORT": _PEER_PORT}
+    return env_entries(
+        {
+            **launch.variables,
+            **batch_variables(job, needs),
+            **own,
+            **{name: str(value) for name, value in facts.items() if value is not None},
+            "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
+            **no_device_variables(makers_resource(job.device_type) if devices else ""),
+        }
+    )
+
+
+def _processes(job: Job, launch: Launch, devices: int) -> int:
+    """How many processes share a pod's CPUs."""
+    if (chosen := str(job.env.get("PET_NPROC_PER_NODE"))).isdecimal() and len(chosen) < 10:
+        return max(1, int(chosen))
+    if job.batch and (job.batch.get("tasksPerNode", 1) > 1 or job.framework == Framework.PLAIN):
+        return int(job.batch.get("tasksPerNode", 1))
+    return 1 if launch.one_process else max(1, devices)

@@ -1,1 +1,0 @@
-"""What administrators grant to projects, and whether a job keeps within it."""
