@@ -7,20 +7,19 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Role, Secret, Token
 from accounts.secrets import secret_delete, secret_set
-from accounts.selectors import memberships_of
+from accounts.selectors import user_memberships
 from accounts.tokens import token_create, token_revoke
-from core.api.conditional import ConditionalView
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
-from core.repeats.api import idempotent
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView
+from core.idempotency.decorators import idempotent
 
 
-class MyProject(Shape):
+class MyProject(ResponseSerializer):
     name = serializers.CharField(source="project.name")
     role = serializers.ChoiceField(Role.choices)
 
 
-class Me(Shape):
+class Me(ResponseSerializer):
     username = serializers.CharField(source="user.username")
     email = serializers.CharField(source="user.email", allow_blank=True)
     administrator = serializers.BooleanField(source="user.is_superuser")
@@ -32,15 +31,15 @@ class MeView(APIView):
     def get(self, request: Request) -> Response:
         """The signed-in user."""
         user = caller(request)
-        return Response(Me({"user": user, "projects": memberships_of(user)}).data)
+        return Response(Me({"user": user, "projects": user_memberships(user)}).data)
 
 
-class TokenBody(Body):
+class TokenBody(RequestSerializer):
     name = serializers.CharField(max_length=100, required=False, allow_blank=True)
     days = serializers.IntegerField(required=False, help_text="How long it lasts. Omitted: the site's default.")
 
 
-class TokenSummary(Shape):
+class TokenSummary(ResponseSerializer):
     id = serializers.IntegerField()
     name = serializers.CharField()
     prefix = serializers.CharField()
@@ -56,7 +55,7 @@ class TokenSummary(Shape):
     revokedAt = serializers.DateTimeField(source="revoked_at", allow_null=True)
 
 
-class TokenList(Shape):
+class TokenList(ResponseSerializer):
     results = TokenSummary(many=True)
 
 
@@ -82,7 +81,7 @@ class TokenListView(APIView):
 
 
 class TokenDetailView(ConditionalView):
-    tagged_fields = ["digest", "name", "expires_at", "revoked_at"]
+    etag_fields = ["digest", "name", "expires_at", "revoked_at"]
 
     def find(self, request: Request, id: int) -> Token:
         return get_object_or_404(caller(request).tokens.with_confirmation(), pk=id)
@@ -99,16 +98,16 @@ class TokenDetailView(ConditionalView):
         return Response(status=204)
 
 
-class SecretBody(Body):
+class SecretBody(RequestSerializer):
     value = serializers.CharField(trim_whitespace=False, write_only=True)
 
 
-class SecretSummary(Shape):
+class SecretSummary(ResponseSerializer):
     name = serializers.CharField()
     updatedAt = serializers.DateTimeField(source="updated_at")
 
 
-class SecretList(Shape):
+class SecretList(ResponseSerializer):
     results = SecretSummary(many=True)
 
 

@@ -7,7 +7,7 @@ from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
 from accounts.models import Token, User
-from accounts.tokens import token_find, token_pause_notice
+from accounts.tokens import token_find, token_pause_message
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -17,7 +17,7 @@ class BearerAuthentication(BaseAuthentication):
             return None
         token = token_find(secret.strip())
         if token is None:
-            if notice := token_pause_notice(secret.strip()):
+            if notice := token_pause_message(secret.strip()):
                 raise AuthenticationFailed(notice, code="token_paused")
             raise AuthenticationFailed(_("This token is unknown, expired or revoked."), code="invalid_token")
         return token.user, token

@@ -47,7 +47,7 @@ def secrets_reveal(*, user_id: int, names: Collection[str]) -> dict[str, bytes]:
 
 
 @sensitive_variables()
-def secrets_bytes(user_id: int, names: Collection[str]) -> int:
+def secrets_size(user_id: int, names: Collection[str]) -> int:
     return sum(map(len, secrets_reveal(user_id=user_id, names=names).values()))
 
 

@@ -5,19 +5,19 @@ from accounts.models import Membership, Project, Role, User
 from core.errors import Forbidden, InvalidField
 
 
-def memberships_of(user: User) -> QuerySet[Membership]:
+def user_memberships(user: User) -> QuerySet[Membership]:
     return user.memberships.select_related("project").order_by("project__name")
 
 
-def membership_in(user: User, project_name: str) -> Membership:
+def get_membership(user: User, project_name: str) -> Membership:
     """The same answer whether the project is someone else's or does not exist."""
-    membership = memberships_of(user).filter(project__name=project_name).first()
+    membership = user_memberships(user).filter(project__name=project_name).first()
     if membership is None:
         raise InvalidField("project", _("You are not a member of a project named %(name)s.") % {"name": project_name})
     return membership
 
 
-def manages(user: User, project: Project) -> bool:
+def is_manager(user: User, project: Project) -> bool:
     return user.is_superuser or user.memberships.filter(project=project, role=Role.MANAGER).exists()
 
 
@@ -32,5 +32,5 @@ def managed_projects(user: User) -> QuerySet[Project]:
 
 
 def require_manager(user: User, project: Project) -> None:
-    if not manages(user, project):
+    if not is_manager(user, project):
         raise Forbidden("managers_only", _("Only a manager of the project can do this."))

@@ -8,8 +8,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.access import require_active
 from accounts.models import Token, User
+from accounts.services import require_active
 from core.errors import Conflict, InvalidField
 
 MAX_DAYS = 3650
@@ -59,7 +59,7 @@ def token_find(secret: str) -> Token | None:
     return token if token and token.works else None
 
 
-def token_pause_notice(secret: str) -> str | None:
+def token_pause_message(secret: str) -> str | None:
     """What to tell the sender of a token that would work if it were not paused."""
     token = _stored(secret)
     if not (token and token.active and token.user.is_active):

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from more_itertools import chunked
 
 from accounts.models import User
-from accounts.selectors import managed_projects, manages
+from accounts.selectors import is_manager, managed_projects
 from core.errors import Conflict, Forbidden, InvalidField
 from jobs.codes import EventCode, RunCode
 from jobs.credentials import fields_to_store, variables_shown
@@ -35,7 +35,7 @@ from resources.duties.waking import wake
 
 
 def may_control(user: User, job: Job) -> bool:
-    return job.user_id == user.pk or manages(user, job.project)
+    return job.user_id == user.pk or is_manager(user, job.project)
 
 
 def job_cancel(*, job: Job, by: User) -> None:

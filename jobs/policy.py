@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import Membership, Project, Secret, User
-from accounts.secrets import secrets_bytes
+from accounts.secrets import secrets_size
 from jobs.codes import RunCode
 from jobs.credentials import count_private_bytes
 from jobs.models import Image, Job, ProjectPolicy, Volume, VolumeKind
@@ -145,7 +145,7 @@ class Policies:
         names = {*job.secrets, job.git_secret} - {""}
         if (
             len(names) > _SECRETS_THAT_ALWAYS_FIT
-            and secrets_bytes(owner.user, names) + count_private_bytes(job.env) > _SECRET_BYTES
+            and secrets_size(owner.user, names) + count_private_bytes(job.env) > _SECRET_BYTES
         ):
             yield _objection("secrets", "secrets_size")
         if job.preemptible and not policy.allow_preemptible:

@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
-from core.admin import AdministratorsOnly, ReadOnly
+from core.admin import AdministratorsOnly, ReadOnlyMixin
 from notices.codes import JOB_EVENTS, DeliveryState
 from notices.deliveries import delivery_retry
 from notices.models import Delivery, Webhook, every_event
@@ -90,7 +90,7 @@ class WebhookAdmin(AdministratorsOnly):
 
 
 @admin.register(Delivery)
-class DeliveryAdmin(ReadOnly, AdministratorsOnly):
+class DeliveryAdmin(ReadOnlyMixin, AdministratorsOnly):
     list_display = ["created_at", "recipient", "event", "job_id", "status", "tries", "error", "due_at"]
     list_filter = ["state", "event", "webhook"]
     list_select_related = ["webhook", "user"]

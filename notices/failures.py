@@ -1,4 +1,4 @@
-from core.outbound import quotable
+from core.outbound import printable_text
 from notices.codes import Fault
 
 PAUSE_SECONDS = 30
@@ -10,4 +10,4 @@ class NotDelivered(Exception):
     def __init__(self, fault: Fault, detail: object = "", *, final: bool = False, pause: float = 0) -> None:
         super().__init__(fault, detail)
         self.fault, self.final, self.pause = fault, final, pause
-        self.detail = quotable(detail)
+        self.detail = printable_text(detail)

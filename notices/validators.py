@@ -1,12 +1,12 @@
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from core.outbound import parse_address
+from core.outbound import parse_http_url
 from notices.codes import JOB_EVENTS
 
 
 def validate_address(text: str) -> None:
-    if parse_address(text).auth is not None:
+    if parse_http_url(text).auth is not None:
         raise ValidationError(_("Leave out the user name and password. The signature proves the sender."))
 
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
-from accounts.selectors import manages, require_manager
+from accounts.selectors import is_manager, require_manager
 from core.errors import Forbidden
 from planning.quota import Owner
 from quotas.allocations import projects_lock
@@ -24,7 +24,7 @@ LONGEST = timedelta(days=3650)
 def raises_seen(*, project: Project, by: User) -> QuerySet[QuotaRaise]:
     """Those in force. A member sees the project's and their own, and a manager all."""
     raises = project.raises.filter(ends_at__gt=timezone.now()).select_related("membership__user", "device_type")
-    return raises if manages(by, project) else raises.filter(Q(membership=None) | Q(membership__user=by))
+    return raises if is_manager(by, project) else raises.filter(Q(membership=None) | Q(membership__user=by))
 
 
 def raise_check(quota_raise: QuotaRaise) -> None:

@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
-from accounts.selectors import memberships_of
+from accounts.selectors import user_memberships
 from core.errors import InvalidField
 from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
 from quotas.allocations import current_usage
@@ -128,7 +128,7 @@ def open_standings(book: LimitBook, owner: Owner, usage: Usage) -> list[QuotaSta
 
 
 def standings_of(user: User) -> list[ProjectStanding]:
-    members = {owner_of(membership): membership for membership in memberships_of(user)}
+    members = {owner_of(membership): membership for membership in user_memberships(user)}
     book, usage = LimitBook(members), current_usage()
     return [
         ProjectStanding(

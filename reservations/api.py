@@ -9,10 +9,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from core.api.conditional import ConditionalView
-from core.api.permissions import IsAdministrator
-from core.api.views import APIView
-from core.repeats.api import idempotent
+from core.api.views import APIView, ConditionalView, IsAdministrator
+from core.idempotency.decorators import idempotent
 from reservations import serializers
 from reservations.models import Reservation
 from reservations.selectors import in_full, reservations_seen_by

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.projects import check_name_is_distinct
+from accounts.services import check_name_is_distinct
 from planning.reservations import overlap
 from reservations.models import Purpose, Reservation
 from reservations.wording import some_of

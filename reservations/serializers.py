@@ -5,7 +5,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import Project
-from core.api.serializers import Body, Shape
+from core.api.serializers import RequestSerializer, ResponseSerializer
 from reservations.models import Purpose
 from reservations.selectors import Sighting
 from reservations.validators import WEEKDAYS
@@ -22,7 +22,7 @@ class ClockTime(serializers.TimeField):
         super().__init__(**{"format": "%H:%M", "input_formats": ["%H:%M", "%H:%M:%S"], **options})
 
 
-class Recurrence(Body):
+class Recurrence(RequestSerializer):
     weekdays = serializers.ListField(
         child=serializers.ChoiceField(WEEKDAYS), allow_empty=False, max_length=7, help_text="On which a window opens."
     )
@@ -31,7 +31,7 @@ class Recurrence(Body):
     timeZone = serializers.CharField(source="time_zone", help_text="An IANA name, such as Asia/Shanghai.")
 
 
-class ReservationBody(Body):
+class ReservationBody(RequestSerializer):
     name = serializers.CharField(max_length=100, help_text="Every user can see it.")
     cluster = serializers.SlugRelatedField("name", queryset=Cluster.objects.all())
     purpose = serializers.ChoiceField(Purpose.choices)
@@ -63,13 +63,13 @@ class ReservationBody(Body):
         return serializers.ValidationError({spelling[column]: each for column, each in error.message_dict.items()})
 
 
-class ReservationWindow(Shape):
+class ReservationWindow(ResponseSerializer):
     startsAt = serializers.DateTimeField(source="starts_at")
     endsAt = serializers.DateTimeField(source="ends_at", allow_null=True)
     open = serializers.BooleanField()
 
 
-class Reservation(Shape):
+class Reservation(ResponseSerializer):
     id = serializers.IntegerField(source="reservation.pk")
     name = serializers.CharField(source="reservation.name")
     cluster = serializers.CharField(source="reservation.cluster.name")
@@ -88,5 +88,5 @@ class Reservation(Shape):
         return Recurrence(seen.reservation).data if seen.reservation.weekdays else None
 
 
-class ReservationList(Shape):
+class ReservationList(ResponseSerializer):
     results = Reservation(many=True)

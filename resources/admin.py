@@ -8,8 +8,8 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextareaWidget
 
-from accounts.projects import check_name_is_distinct
-from core.admin import ReadOnly, ReportedAdmin, age, as_lines, checked_form, is_administrator, share
+from accounts.services import check_name_is_distinct
+from core.admin import ReadOnlyMixin, ReportingAdmin, age_text, as_lines, checked_form, is_administrator, ratio_text
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
 from resources.picture import inventory_of
@@ -23,13 +23,13 @@ def _reports() -> dict[str, TypeReport]:
 
 
 @admin.register(Cluster)
-class ClusterAdmin(ReportedAdmin):
+class ClusterAdmin(ReportingAdmin):
     form = checked_form(cluster_check)
     list_display = ["name", "node_count", "free", "ordering_name", "last_read", "last_error", "simulated"]
     search_fields = ["name"]
     ordering = ["name"]
 
-    def parts(self, rows: list[Cluster]) -> list[dict[str, TypeReport]]:
+    def load_reports(self, rows: list[Cluster]) -> list[dict[str, TypeReport]]:
         types = list(DeviceType.objects.exclude(resource=""))
         return [inventory_report((cluster, each) for each in types) for cluster in rows]
 
@@ -62,14 +62,16 @@ class ClusterAdmin(ReportedAdmin):
 
     @admin.display(description=_("free devices"))
     def free(self, row: Any) -> str:
-        return as_lines(f"{name}: {share(each.free, each.capacity)}" for name, each in row.report.items() if each.nodes)
+        return as_lines(
+            f"{name}: {ratio_text(each.free, each.capacity)}" for name, each in row.report.items() if each.nodes
+        )
 
     @admin.display(description=_("last read"))
     def last_read(self, cluster: Cluster) -> str:
         inventory = inventory_of(cluster)
         if inventory.collected_at is None:
             return gettext("Never")
-        when = age(inventory.collected_at)
+        when = age_text(inventory.collected_at)
         return gettext("%(when)s: stale, so jobs wait") % {"when": when} if inventory.stale else when
 
     @admin.display(description=_("last error"))
@@ -78,7 +80,7 @@ class ClusterAdmin(ReportedAdmin):
 
 
 @admin.register(DeviceType)
-class DeviceTypeAdmin(ReportedAdmin):
+class DeviceTypeAdmin(ReportingAdmin):
     form = checked_form(check_name_is_distinct)
     list_display = ["name", "kind", "rule", "sharing", "origin", "model_name", "cpu_architecture", "node_count", "free"]
     list_editable = ["rule"]
@@ -86,7 +88,7 @@ class DeviceTypeAdmin(ReportedAdmin):
     search_fields = ["name", "resource"]
     exclude = ["declared"]
 
-    def parts(self, rows: list[DeviceType]) -> list[TypeReport]:
+    def load_reports(self, rows: list[DeviceType]) -> list[TypeReport]:
         reports = _reports()
         return [reports.get(row.name) or TypeReport(row, []) for row in rows]
 
@@ -130,11 +132,11 @@ class DeviceTypeAdmin(ReportedAdmin):
 
     @admin.display(description=_("free devices"))
     def free(self, row: Any) -> str:
-        return share(row.report.free, row.report.capacity) if row.resource else "-"
+        return ratio_text(row.report.free, row.report.capacity) if row.resource else "-"
 
 
 @admin.register(Node)
-class NodeAdmin(ReadOnly, ReportedAdmin):
+class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
     list_display = ["name", "cluster", "free_devices", "free_cpu", "free_memory", "unavailable"]
     fields = [*list_display, "architecture", "parts_free", "label_lines", "taint_lines", "amounts"]
     list_filter = ["cluster", "ready", "cordoned", "architecture"]
@@ -142,7 +144,7 @@ class NodeAdmin(ReadOnly, ReportedAdmin):
     search_fields = ["name"]
     ordering = ["cluster", "name"]
 
-    def parts(self, rows: list[Node]) -> list[dict[str, NodeReport]]:
+    def load_reports(self, rows: list[Node]) -> list[dict[str, NodeReport]]:
         """For each node, what every device type that it belongs to says of it."""
         found: dict[tuple[str, str], dict[str, NodeReport]] = {(row.cluster.name, row.name): {} for row in rows}
         for name, report in _reports().items():
@@ -157,12 +159,12 @@ class NodeAdmin(ReadOnly, ReportedAdmin):
     @admin.display(description=_("free CPUs"))
     def free_cpu(self, row: Any) -> str:
         node = next(iter(row.report.values()), None)
-        return share(f"{node.free_cpu_millis / 1000:g}", f"{node.cpu_millis / 1000:g}") if node else "-"
+        return ratio_text(f"{node.free_cpu_millis / 1000:g}", f"{node.cpu_millis / 1000:g}") if node else "-"
 
     @admin.display(description=_("free memory"))
     def free_memory(self, row: Any) -> str:
         node = next(iter(row.report.values()), None)
-        return share(node.free_memory_bytes // 2**30, f"{node.memory_bytes // 2**30} GiB") if node else "-"
+        return ratio_text(node.free_memory_bytes // 2**30, f"{node.memory_bytes // 2**30} GiB") if node else "-"
 
     @admin.display(description=_("why unavailable"))
     def unavailable(self, row: Any) -> str:
@@ -185,23 +187,23 @@ class NodeAdmin(ReadOnly, ReportedAdmin):
     @admin.display(description=_("requested by pods"))
     def amounts(self, node: Node) -> str:
         return as_lines(
-            f"{name}: {share(format_amount(name, node.requested.get(name, 0)), format_amount(name, amount))}"
+            f"{name}: {ratio_text(format_amount(name, node.requested.get(name, 0)), format_amount(name, amount))}"
             for name, amount in sorted(node.allocatable.items())
         )
 
 
 def _part_lines(node: NodeReport) -> Iterator[str]:
     for card in node.cards:
-        yield f"{card.id}: {share(card.free_cores, card.cores)} %, {share(card.free_memory, card.memory)} MiB"
+        yield f"{card.id}: {ratio_text(card.free_cores, card.cores)} %, {ratio_text(card.free_memory, card.memory)} MiB"
     if not node.cards and (node.free_cores or node.free_card_memory):
         yield f"{node.free_cores} %, {node.free_card_memory} MiB"
     for number, ring in enumerate(node.rings):
         name = gettext("Ring %(number)s") % {"number": number}
-        yield f"{name}: {share(ring.free, ring.chips)}"
+        yield f"{name}: {ratio_text(ring.free, ring.chips)}"
 
 
 def _devices_line(device_type: str, node: NodeReport) -> str:
-    line = f"{device_type}: {share(node.free, node.capacity)}"
+    line = f"{device_type}: {ratio_text(node.free, node.capacity)}"
     if node.unhealthy:
         return gettext("%(devices)s (%(count)s unhealthy)") % {"devices": line, "count": node.unhealthy}
     return line

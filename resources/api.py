@@ -7,19 +7,19 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from accounts.models import User
-from core.api.schema import mapping_of
-from core.api.serializers import Shape
+from core.api.schema import mapping_serializer
+from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
 from resources.models import DEVICE_KINDS, RULES, Cluster, DeviceType
 from resources.report import inventory_report
 
 
-class NodeClosure(Shape):
+class NodeClosure(ResponseSerializer):
     code = serializers.CharField()
     message = serializers.CharField()
 
 
-class CardAmounts(Shape):
+class CardAmounts(ResponseSerializer):
     """Cores are in percent of a card. Nothing is free on an unhealthy card, or on a node that takes no jobs."""
 
     cores = serializers.IntegerField()
@@ -35,13 +35,13 @@ class CardInventory(CardAmounts):
     healthy = serializers.BooleanField()
 
 
-class RingInventory(Shape):
+class RingInventory(ResponseSerializer):
     chips = serializers.IntegerField()
     free = serializers.IntegerField()
     freeIds = serializers.ListField(source="free_ids", child=serializers.IntegerField(), help_text="As last read.")
 
 
-class CardsFree(Shape):
+class CardsFree(ResponseSerializer):
     # All are 0 unless the cards are shared.
     freeCores = serializers.IntegerField(source="free_cores", help_text="Percent of a card, summed over the cards.")
     freeCardMemoryMib = serializers.IntegerField(source="free_card_memory", help_text="Summed over the cards.")
@@ -86,7 +86,7 @@ class InventoryView(APIView):
     # Given by the URL configuration: quotas decide what is open to whom, and they build on this app.
     open_device_types: Callable[[User], Iterable[tuple[Cluster, DeviceType]]] | None = None
 
-    @extend_schema(responses=mapping_of(TypeInventory))
+    @extend_schema(responses=mapping_serializer(TypeInventory))
     def get(self, request: Request) -> Response:
         """Every device type open to the caller, by name."""
         assert self.open_device_types is not None

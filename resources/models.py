@@ -40,7 +40,7 @@ class Installation(models.Model):
     """One row. Its key marks this database's objects in a cluster that other installations may share."""
 
     key = models.CharField(max_length=16)
-    # By these two, berth.production knows whether a process has the same secret key and log storage as the others.
+    # `resources.installation` checks with these two that all processes share a secret key and a log storage.
     signed_key = models.CharField(max_length=128, blank=True)
     log_marker = models.CharField(max_length=64, blank=True)
     # By these three, resources.duties.pause knows a database that was restored or copied.

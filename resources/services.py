@@ -6,7 +6,7 @@ from pathlib import Path
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from accounts.projects import check_name_is_distinct
+from accounts.services import check_name_is_distinct
 from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
 

@@ -12,7 +12,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import User
-from core.api.serializers import Body
+from core.api.serializers import RequestSerializer
 from core.zones import validate_time_zone
 from usage.idle_nodes import DEFAULT_HOURS
 from usage.periods import DAY, Period, Step, midnight
@@ -38,7 +38,7 @@ def _name() -> serializers.CharField:
     return serializers.CharField(required=False, allow_blank=True, max_length=150, help_text="Only the one so named.")
 
 
-class TypeQuery(Body):
+class TypeQuery(RequestSerializer):
     cluster = _name()
     deviceType = _name()
 

@@ -10,7 +10,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from accounts.models import User
-from core.repeats.forms import acts_once
+from core.idempotency.decorators import idempotent_form
 from web.kept_forms import Origin, form_keep, origin_of
 
 
@@ -28,7 +28,7 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         if (origin := origin_of(request)) and origin.user_id != request.user.pk:
             return _keep_for_its_author(request, origin)
         if request.user.is_authenticated:
-            return acts_once(view)(request, **kwargs)
+            return idempotent_form(view)(request, **kwargs)
         if request.htmx:
             # htmx would follow a plain redirect and put the sign-in page inside the present one.
             return HttpResponseClientRedirect(redirect_to_login(request.htmx.current_url_abs_path or "/").url)

@@ -13,8 +13,7 @@ from django_auth_ldap.config import LDAPSearch, NestedMemberDNGroupType, PosixGr
 from ldap.filter import escape_filter_chars
 
 from accounts.models import DIRECTORY_ISSUER, GroupRule, User
-from accounts.sign_in.identities import Person, identity_sign_in
-from accounts.sign_in.refusals import ProviderFailed
+from accounts.sign_in.identities import ProviderFailed, ProviderProfile, identity_sign_in
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ class DirectoryBackend(LDAPBackend):  # type: ignore[misc]  # The library ships 
 
     def get_or_build_user(self, username: str, ldap_user: Any) -> tuple[User, bool]:
         """Called once the password is right. The library's own would take any account of that name."""
-        person = Person(
+        person = ProviderProfile(
             issuer=DIRECTORY_ISSUER,
             subject=_subject_of(ldap_user),
             name=ldap_user.attrs.get(settings.BERTH_LDAP_NAME_ATTRIBUTE, [username])[0],

@@ -7,9 +7,9 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
-from accounts.sign_in.lockouts import failure_count, is_locked_out
-from accounts.sign_in.refusals import SignInRefused
-from accounts.users import password_set
+from accounts.services import password_set
+from accounts.sign_in.identities import SignInRefused
+from accounts.sign_in.lockouts import failure_record, is_locked_out
 
 
 class SignInForm(forms.AuthenticationForm):
@@ -20,7 +20,7 @@ class SignInForm(forms.AuthenticationForm):
             # A local password of that name was tried first. While the directory is down, that must still count.
             name = self.cleaned_data["username"]
             if self.request and any(user.has_usable_password() for user in User.objects.filter(username=name)):
-                failure_count(request=self.request, name=name)
+                failure_record(request=self.request, name=name)
             raise
 
 
@@ -59,5 +59,5 @@ class PasswordChangeForm(SetPasswordForm, forms.PasswordChangeForm):
                 raise ValidationError(self.error_messages["password_incorrect"])
             return super().clean_old_password()
         except ValidationError:
-            failure_count(request=self.request, name=name)
+            failure_record(request=self.request, name=name)
             raise

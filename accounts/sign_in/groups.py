@@ -8,7 +8,7 @@ from typing import TypeVar
 from django.db import transaction
 
 from accounts.models import GroupRule, Identity, Membership, Project, Role, User
-from accounts.projects import membership_delete, membership_save, memberships_delete
+from accounts.services import membership_delete, membership_save, memberships_delete
 from core.audit.bulk import BulkWrite, write_with_retries
 
 K = TypeVar("K")

@@ -16,18 +16,17 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.access import user_sign_out
 from accounts.models import DIRECTORY_ISSUER, FOLDER_SUFFIX_LENGTH, Identity, User, grace_end
+from accounts.services import user_save, user_sign_out
 from accounts.sign_in.groups import memberships_follow_groups, memberships_need_more_than, roles_for
-from accounts.sign_in.refusals import NotLinked, SignInRefused
-from accounts.users import user_save
 from core.audit.origin import Source, changes_from
+from core.errors import BerthError
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Person:
+class ProviderProfile:
     issuer: str
     subject: str
     name: str
@@ -35,7 +34,7 @@ class Person:
     groups: frozenset[str] | None  # None: the provider did not say.
 
 
-def identity_sign_in(*, person: Person) -> User:
+def identity_sign_in(*, person: ProviderProfile) -> User:
     """Finds or creates the user, and gives them the projects of their groups. Raises SignInRefused."""
     with transaction.atomic(), changes_from(Source.SIGN_IN):
         identity = Identity.objects.filter(digest=_digest(person.issuer, person.subject)).first() or _enrol(person)
@@ -76,10 +75,10 @@ def identities_without_groups() -> QuerySet[Identity]:
 def identity_check(identity: Identity) -> None:
     same = Identity.objects.filter(digest=_digest(identity.issuer, identity.subject)).exclude(pk=identity.pk)
     if other := same.select_related("user").first():
-        raise ValidationError({"subject": already_linked(other.user.username)})
+        raise ValidationError({"subject": already_linked_message(other.user.username)})
 
 
-def already_linked(username: str) -> str:
+def already_linked_message(username: str) -> str:
     return _("This is already linked to %(name)s.") % {"name": username}
 
 
@@ -130,7 +129,7 @@ def _issuers_in_use() -> list[str]:
     return [settings.BERTH_OIDC_ISSUER, DIRECTORY_ISSUER if settings.BERTH_LDAP_URL else ""]
 
 
-def _enrol(person: Person) -> Identity:
+def _enrol(person: ProviderProfile) -> Identity:
     """Only for someone whom a group rule expects: a provider may vouch for a whole university, or for anyone."""
     if not roles_for(person.groups or ()):
         message = _("You have no account here, and none of your groups belongs to a project.")
@@ -146,7 +145,7 @@ def _enrol(person: Person) -> Identity:
     return identity
 
 
-def _folder_suffix(person: Person) -> str:
+def _folder_suffix(person: ProviderProfile) -> str:
     """Someone who can choose their name could otherwise choose that of a folder which is already on a volume."""
     trusted = settings.BERTH_LDAP_TRUST_NAMES if person.issuer == DIRECTORY_ISSUER else settings.BERTH_OIDC_TRUST_NAMES
     return "" if trusted else _digest(person.issuer, person.subject)[:FOLDER_SUFFIX_LENGTH]
@@ -162,3 +161,29 @@ def _is_email(text: str) -> bool:
     except ValidationError:
         return False
     return len(text) <= 254
+
+
+class SignInRefused(BerthError):
+    """Not for a wrong password. The sign-in page shows the message."""
+
+    status = 403
+
+
+class NotLinked(SignInRefused):
+    """The provider vouches for someone who has no account. The page shows what an administrator needs to link one."""
+
+    def __init__(self, message: str, issuer: str, subject: str) -> None:
+        super().__init__("not_linked", message, issuer=issuer, subject=subject)
+
+
+class ProviderFailed(SignInRefused):
+    """The cause is for the log only: anyone can see this page."""
+
+    status = 503
+
+    def __init__(self) -> None:
+        message = _(
+            "Your organisation's sign-in service does not answer, or Berth cannot use its answer. "
+            "Try again later. An administrator can find the cause in Berth's log."
+        )
+        super().__init__("provider_failed", message)

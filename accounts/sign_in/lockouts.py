@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any
 
 from axes.handlers.proxy import AxesProxyHandler
@@ -21,7 +22,7 @@ class Lockout:
     until: datetime
 
 
-def name_tried(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
+def attempted_username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
     return _folded((credentials or {}).get("username") or "")
 
 
@@ -29,7 +30,7 @@ def is_locked_out(request: HttpRequest, name: str) -> bool:
     return bool(AxesProxyHandler.is_locked(request, {"username": name}))
 
 
-def failure_count(*, request: HttpRequest, name: str) -> None:
+def failure_record(*, request: HttpRequest, name: str) -> None:
     """For a wrong password that `authenticate` has not reported."""
     user_login_failed.send(sender=__name__, credentials={"username": name}, request=request)
 
@@ -51,3 +52,30 @@ def lockout_lift(*, name: str) -> bool:
 def _folded(name: str) -> str:
     """MySQL and directories take these spellings for one name, so each must not get tries of its own."""
     return " ".join(User.normalize_username(name).casefold().split())
+
+
+def client_address(request: HttpRequest) -> str | None:
+    """Counted from the right of X-Forwarded-For: what stands further left, the client wrote itself."""
+    peer = request.META.get("REMOTE_ADDR", "")
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), peer]
+    proxies = settings.BERTH_PROXY_COUNT
+    return (_parsed(hops[-1 - proxies]) if 0 <= proxies < len(hops) else None) or _parsed(peer)
+
+
+def client_network(request: HttpRequest) -> str | None:
+    """An IPv6 host can use any address of its /64, so those count as one."""
+    address = client_address(request)
+    return str(ip_network(f"{address}/64", strict=False).network_address) if address and ":" in address else address
+
+
+def _parsed(text: str) -> str | None:
+    text = text.strip()
+    if text.startswith("["):  # Some proxies add the port.
+        text = text[1:].partition("]")[0]
+    elif text.count(":") == 1:
+        text = text.partition(":")[0]
+    try:
+        address = ip_address(text.partition("%")[0])
+    except ValueError:
+        return None
+    return str((address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address)

@@ -16,8 +16,7 @@ from django.urls import reverse
 from mozilla_django_oidc.auth import OIDCAuthenticationBackend
 
 from accounts.models import User
-from accounts.sign_in.identities import Person, identity_sign_in
-from accounts.sign_in.refusals import ProviderFailed
+from accounts.sign_in.identities import ProviderFailed, ProviderProfile, identity_sign_in
 
 Claims = dict[str, Any]
 
@@ -27,7 +26,7 @@ _CLOCK_SKEW_SECONDS = 60
 logger = logging.getLogger(__name__)
 
 
-def callback_address() -> str:
+def callback_url() -> str:
     """From BERTH_URL, since the provider accepts only the address that was registered."""
     return f"{settings.BERTH_URL}{reverse(settings.OIDC_AUTHENTICATION_CALLBACK_URL)}"
 
@@ -72,7 +71,7 @@ class OIDCBackend(OIDCAuthenticationBackend):  # type: ignore[misc]  # The libra
         return discovered[name] if name in discovered else super().get_settings(name, *default)
 
     def get_token(self, payload: dict[str, str]) -> Any:
-        payload = {**payload, "redirect_uri": callback_address()}
+        payload = {**payload, "redirect_uri": callback_url()}
         if self.get_settings("OIDC_TOKEN_USE_BASIC_AUTH"):
             payload["client_secret"] = quote(payload["client_secret"], safe="")  # RFC 6749, section 2.3.1.
         return super().get_token({name: value for name, value in payload.items() if value})
@@ -91,7 +90,7 @@ class OIDCBackend(OIDCAuthenticationBackend):  # type: ignore[misc]  # The libra
             raise ValueError("The ID token was issued for another sign-in.")
         return claims
 
-    def get_or_create_user(self, access_token: str, id_token: str, payload: Claims) -> Person:
+    def get_or_create_user(self, access_token: str, id_token: str, payload: Claims) -> ProviderProfile:
         """Stores nothing yet, so that a fault of Berth's own is not put down to the provider."""
         more = self.get_userinfo(access_token, id_token, payload) if self.OIDC_OP_USER_ENDPOINT else payload
         if more["sub"] != payload["sub"]:
@@ -99,10 +98,10 @@ class OIDCBackend(OIDCAuthenticationBackend):  # type: ignore[misc]  # The libra
         return _person_of(payload | {name: value for name, value in more.items() if value is not None})
 
 
-def _person_of(claims: Claims) -> Person:
+def _person_of(claims: Claims) -> ProviderProfile:
     if not 0 < len(claims["sub"]) <= 255:
         raise ValueError("The subject is empty or longer than 255 characters.")
-    return Person(
+    return ProviderProfile(
         issuer=settings.BERTH_OIDC_ISSUER,
         subject=claims["sub"],
         name=str(claims.get(settings.BERTH_OIDC_USERNAME_CLAIM) or ""),

@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Project, User
-from accounts.selectors import manages, membership_in
+from accounts.selectors import get_membership, is_manager
 from core.errors import Conflict, Forbidden, InvalidField
 from jobs.credentials import fields_to_store
 from jobs.models import JobTemplate
@@ -20,7 +20,7 @@ def template_save(
     *, user: User, name: str, job: dict[str, Any], shared: bool = False, replace: bool = False
 ) -> JobTemplate:
     """A name stands once among a project's shared templates, and once among a member's own in that project."""
-    project = membership_in(user, job["project"]).project
+    project = get_membership(user, job["project"]).project
     Project.objects.select_for_update().get(pk=project.pk)  # MySQL has no partial index to keep the names apart.
     peers = project.templates.filter(shared=True) if shared else project.templates.filter(shared=False, user=user)
     template = peers.filter(name__iexact=name).first()
@@ -45,6 +45,6 @@ def template_delete(*, template: JobTemplate, by: User) -> None:
 
 
 def _check_change(user: User, template: JobTemplate) -> None:
-    if not (template.user_id == user.pk or manages(user, template.project)):
+    if not (template.user_id == user.pk or is_manager(user, template.project)):
         message = _("Only its author or a manager of the project can change the template %(name)s.")
         raise Forbidden("not_yours", message % {"name": template.name})

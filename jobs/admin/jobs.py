@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 
 from accounts.authentication import caller
-from core.admin import BerthAdmin, ReadOnly, RowInline, as_lines, is_administrator
+from core.admin import BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator
 from core.units import with_share
 from jobs.admin.changelist import JobChangeList
 from jobs.controls import selection_abandon_pods, selection_cancel, selection_hold, selection_release
@@ -32,7 +32,7 @@ def _sentences(row: Job | Attempt) -> str:
     return as_lines(reason["message"] for reason in explain(row.reasons))
 
 
-class AttemptInline(ReadOnly, RowInline):
+class AttemptInline(ReadOnlyMixin, RowInline):
     model = Attempt
     fields = readonly_fields = ["number", "volcano_job", "planned_nodes", "admitted_at", "ended_at", "outcome", "why"]
 
@@ -50,7 +50,7 @@ class AttemptInline(ReadOnly, RowInline):
 
 
 @admin.register(Job)
-class JobAdmin(ReadOnly, BerthAdmin):
+class JobAdmin(ReadOnlyMixin, BerthAdmin):
     list_display = ["id", "short_name", "state_label", "user", "project", "size", "created_at", "why"]
     list_display_links = ["id", "short_name"]
     list_filter = ["state", "preemptible", "project", "device_type", "cluster"]

@@ -8,10 +8,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from core.api.parsers import JSONParser
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import Body, Shape
+from core.api.serializers import JSONParser, RequestSerializer, ResponseSerializer
 from core.api.views import APIView
 from jobs.importing.device_types import load_open_types
 from jobs.importing.job_file import JOB_FILE_LIMITS, parse_job_file
@@ -22,7 +21,7 @@ from jobs.spec.serializers import MAX_COUNT, JobBody
 _OVERRIDE = "What you will submit it with, whatever the script says. It shapes the reading and the warnings."
 
 
-class ScriptBody(Body):
+class ScriptBody(RequestSerializer):
     script = serializers.CharField(required=False, trim_whitespace=False, help_text="A PBS or Slurm script.")
     file = serializers.FileField(required=False, allow_empty_file=True, help_text="The same as it was saved.")
     project = serializers.CharField(required=False, max_length=63, help_text=_OVERRIDE)
@@ -36,7 +35,7 @@ class ScriptBody(Body):
         return fields
 
 
-class JobFileBody(Body):
+class JobFileBody(RequestSerializer):
     file = serializers.FileField(allow_empty_file=True, help_text="A job's fields as YAML or JSON.")
 
 
@@ -53,7 +52,7 @@ class FoundFields(serializers.ReadOnlyField):
     """Already in the API's spelling."""
 
 
-class LineFault(Shape):
+class LineFault(ResponseSerializer):
     line = serializers.IntegerField(allow_null=True, help_text="From 1. Null: about the file as a whole.")
     message = serializers.CharField()
 
@@ -62,7 +61,7 @@ class LineWarning(LineFault):
     code = serializers.CharField()
 
 
-class ImportedJob(Shape):
+class ImportedJob(ResponseSerializer):
     job = FoundFields(help_text="Only the fields that the file gives. Add the rest, and submit it.")
     warnings = LineWarning(many=True)
 

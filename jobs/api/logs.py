@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from core.api.downloads import DownloadView
-from core.api.serializers import Shape
+from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
 from jobs.api.serializers import AttemptQuery
 from jobs.api.views import visible_job
@@ -33,7 +33,7 @@ class LogQuery(LogChoice):
     )
 
 
-class LogPage(Shape):
+class LogPage(ResponseSerializer):
     attempt = serializers.IntegerField(allow_null=True)
     worker = serializers.IntegerField()
     text = serializers.CharField(allow_blank=True)

@@ -7,14 +7,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from accounts.selectors import memberships_of
-from core.api.serializers import Shape
+from accounts.selectors import user_memberships
+from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
 from jobs import models
 from jobs.policy import MemberOptions, load_member_options
 
 
-class Volume(Shape):
+class Volume(ResponseSerializer):
     name = serializers.CharField()
     kind = serializers.ChoiceField(models.VolumeKind.choices)
     mountPath = serializers.CharField(source="mount_path")
@@ -27,13 +27,13 @@ class Volume(Shape):
         return [cluster.name for cluster in options.clusters_with(volume)]
 
 
-class Image(Shape):
+class Image(ResponseSerializer):
     reference = serializers.CharField(help_text="Ending in *, it covers every image that begins so.")
     description = serializers.CharField(allow_blank=True)
     deviceTypes = serializers.ListField(source="device_types", child=serializers.CharField(), help_text="Empty: all.")
 
 
-class JobOptions(Shape):
+class JobOptions(ResponseSerializer):
     clusters = serializers.ListField(child=serializers.CharField(), help_text="Its home, then those it overflows to.")
     volumes = Volume(many=True)
     images = Image(many=True)
@@ -52,6 +52,6 @@ class JobOptionsView(APIView):
     @extend_schema(responses=JobOptions)
     def get(self, request: Request, project: str) -> Response:
         """The volumes, images, tolerations and time limits open to the caller's jobs in this project."""
-        membership = get_object_or_404(memberships_of(caller(request)), project__name=project)
+        membership = get_object_or_404(user_memberships(caller(request)), project__name=project)
         options = load_member_options(membership)
         return Response(JobOptions(options, context={"options": options}).data)

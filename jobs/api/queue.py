@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from core.api.pagination import NumberedPage, PageQuery, numbered_page
-from core.api.serializers import Shape
+from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
 from jobs.api.serializers import BASIS, POSITION, Reason, ReasonsField
 from jobs.lists.queue import QueueListing
@@ -17,7 +17,7 @@ class QueueQuery(PageQuery):
     deviceType = serializers.CharField(source="device_type", max_length=150, default="")
 
 
-class QueuedJob(Shape):
+class QueuedJob(ResponseSerializer):
     id = serializers.IntegerField()
     name = serializers.CharField()
     user = serializers.CharField(source="user.username")
@@ -26,7 +26,7 @@ class QueuedJob(Shape):
     arrayIndex = serializers.IntegerField(source="array_index", allow_null=True)
 
 
-class QueueEntry(Shape):
+class QueueEntry(ResponseSerializer):
     cluster = serializers.CharField(source="cluster.name")
     deviceType = serializers.CharField(source="place.device_type")
     position = serializers.IntegerField(source="place.position", help_text=POSITION)
@@ -42,7 +42,7 @@ class QueueEntry(Shape):
     reasons = ReasonsField(help_text="Empty for another project's.")
 
 
-class QueueRules(Shape):
+class QueueRules(ResponseSerializer):
     name = serializers.CharField()
     ordering = serializers.ChoiceField(ORDERINGS)
     maxWaitSeconds = serializers.IntegerField(source="max_wait_seconds", allow_null=True)

@@ -8,7 +8,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.models import User
-from core.api.serializers import Body, Shape, ready
+from core.api.serializers import RequestSerializer, ResponseSerializer, cached_serializer
 from jobs.arrays import ArraySummary, summaries_of
 from jobs.credentials import fields_for_reader, private_ciphertexts
 from jobs.forecasting.questions import Offer, explain_forecast
@@ -75,11 +75,11 @@ class MayQueueQuery(serializers.Serializer[Any]):
     )
 
 
-class PriorityBody(Body):
+class PriorityBody(RequestSerializer):
     priority = serializers.IntegerField(min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY)
 
 
-class JobIds(Body, ArrayScopeQuery):
+class JobIds(RequestSerializer, ArrayScopeQuery):
     ids = serializers.ListField(
         child=serializers.IntegerField(min_value=1, max_value=2**62), min_length=1, max_length=500
     )
@@ -93,7 +93,7 @@ POSITION = "Among the jobs that wait for the same device type, from 1."
 BASIS = "What the estimate rests on, or why there is none."
 
 
-class Reason(Shape):
+class Reason(ResponseSerializer):
     code = serializers.CharField()
     message = serializers.CharField()
     details = serializers.DictField(help_text="The numbers behind it: CPU in thousandths, memory in bytes.")
@@ -105,7 +105,7 @@ class ReasonsField(serializers.Field[Any, Any, Any, Any]):
         return explain(value)
 
 
-class Alternative(Shape):
+class Alternative(ResponseSerializer):
     deviceType = serializers.CharField()
     kind = serializers.ChoiceField(JOB_KINDS)
     nodes = serializers.IntegerField()
@@ -115,7 +115,7 @@ class Alternative(Shape):
     timeLimitSeconds = serializers.IntegerField(required=False)
 
 
-class Forecast(Shape):
+class Forecast(ResponseSerializer):
     verdict = serializers.ChoiceField(VERDICTS)
     cluster = serializers.CharField(help_text="Where the job goes.")
     reasons = Reason(many=True)
@@ -133,23 +133,23 @@ class Forecast(Shape):
         return explain_forecast(instance)
 
 
-class RegularChoice(Shape):
+class RegularChoice(ResponseSerializer):
     devices = serializers.IntegerField()
     verdict = serializers.ChoiceField(VERDICTS)
 
 
-class Regular(Shape):
+class Regular(ResponseSerializer):
     choices = RegularChoice(source="choices.regular", many=True)
 
 
-class DistributedSize(Shape):
+class DistributedSize(ResponseSerializer):
     devicesPerNode = serializers.IntegerField(source="devices_per_node")
     maxNodes = serializers.IntegerField(source="max_nodes")
     maxNodesThatFit = serializers.IntegerField(source="max_nodes_that_fit")
     maxNodesNow = serializers.IntegerField(source="max_nodes_now")
 
 
-class Distributed(Shape):
+class Distributed(ResponseSerializer):
     enabled = serializers.BooleanField(source="choices.distributed_enabled")
     reason = serializers.SerializerMethodField()
     sizes = DistributedSize(source="choices.distributed", many=True)
@@ -160,14 +160,14 @@ class Distributed(Shape):
         return explain([hidden.as_json()])[0] if hidden else None
 
 
-class Choices(Shape):
+class Choices(ResponseSerializer):
     rule = serializers.ChoiceField(RULES, source="pool.rule")
     quota = Quota()
     regular = Regular(source="*")
     distributed = Distributed(source="*")
 
 
-class Worker(Shape):
+class Worker(ResponseSerializer):
     index = serializers.IntegerField()
     role = serializers.CharField(help_text="worker, or ps for a parameter server.")
     pod = serializers.CharField()
@@ -176,7 +176,7 @@ class Worker(Shape):
     exitCode = serializers.IntegerField(allow_null=True)
 
 
-class JobAttempt(Shape):
+class JobAttempt(ResponseSerializer):
     number = serializers.IntegerField()
     cluster = serializers.SerializerMethodField()
     namespace = serializers.CharField()
@@ -208,7 +208,7 @@ class JobEvent(Reason):
         return {"at": self.fields["at"].to_representation(event.at), "attempt": event.attempt, **told}
 
 
-class JobArray(Shape):
+class JobArray(ResponseSerializer):
     id = serializers.IntegerField(help_text="That of its first job.")
     size = serializers.IntegerField()
     states = serializers.DictField(child=serializers.IntegerField(), help_text="How many of its jobs are in each.")
@@ -244,7 +244,7 @@ class JobSummary(JobFields):
 
     @classmethod
     def of_each(cls, jobs: Sequence[Job], *, reader: User, places: PlaceBook | None = None) -> list[dict[str, Any]]:
-        shape = ready(cls)
+        shape = cached_serializer(cls)
         shape._reader, shape._places, shape._arrays = reader, places or PlaceBook(), summaries_of(jobs)
         return [shape.to_representation(job) for job in jobs]
 
@@ -271,7 +271,7 @@ class JobSummary(JobFields):
     def get_array(self, job: Job) -> Any:
         if job.array_id is None:
             return None
-        return ready(JobArray).to_representation(self._arrays[job.array_id])
+        return cached_serializer(JobArray).to_representation(self._arrays[job.array_id])
 
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()
@@ -299,10 +299,10 @@ class _Unadmitted:
         return getattr(self._job, name)
 
 
-class JobList(Shape):
+class JobList(ResponseSerializer):
     results = JobSummary(many=True)
 
 
-class Manifest(Shape):
+class Manifest(ResponseSerializer):
     yaml = serializers.CharField()
     exact = serializers.BooleanField(help_text="False before admission: the id and the planned hosts may differ.")

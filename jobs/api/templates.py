@@ -7,17 +7,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from core.api.conditional import ConditionalView
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
-from core.repeats.api import idempotent
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView
+from core.idempotency.decorators import idempotent
 from jobs.actions.templates import template_delete, template_save
 from jobs.models import JobTemplate
 from jobs.spec import JobSpec
 from jobs.spec.serializers import ForecastBody, build_template_body, validate_printable
 
 
-class TemplateNaming(Body):
+class TemplateNaming(RequestSerializer):
     name = serializers.CharField(max_length=100, validators=[validate_printable])
     shared = serializers.BooleanField(default=False, help_text="With the members of the job's project.")
     replace = serializers.BooleanField(default=False, help_text="Without it, a name that is taken gets 409.")
@@ -32,7 +31,7 @@ class StoredJob(serializers.JSONField):
     pass
 
 
-class Template(Shape):
+class Template(ResponseSerializer):
     id = serializers.IntegerField()
     name = serializers.CharField()
     shared = serializers.BooleanField()
@@ -48,7 +47,7 @@ class Template(Shape):
         return {**super().to_representation(template), "job": copy.body, "leftOut": copy.left_out}
 
 
-class TemplateList(Shape):
+class TemplateList(ResponseSerializer):
     results = Template(many=True)
 
 

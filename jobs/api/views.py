@@ -12,10 +12,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from core.api.conditional import ConditionalView
-from core.api.pagination import IdCursor
-from core.api.serializers import ready
-from core.api.views import APIView
+from core.api.pagination import IdCursorPagination
+from core.api.serializers import cached_serializer
+from core.api.views import APIView, ConditionalView
 from jobs.api import serializers
 from jobs.api.serializers import JobSummary
 from jobs.bulk_controls import job_control, jobs_cancel
@@ -29,7 +28,7 @@ from jobs.submission import job_hand_in
 from planning.reasons import Reason
 
 
-class JobPages(IdCursor):
+class JobPages(IdCursorPagination):
     """DRF's cursor, holding a job's id in every order. DRF's own paging would count its way through a tie."""
 
     def reply(self, request: Request, listing: JobListing) -> Response:
@@ -66,7 +65,9 @@ class ChoicesView(APIView):
     def get(self, request: Request) -> Response:
         """The sizes on offer to the caller, each with its verdict."""
         spec = serializers.ChoicesQuery.parse_spec(request.query_params)
-        return Response(ready(serializers.Choices).to_representation(inquire(user=caller(request), spec=spec).offer()))
+        return Response(
+            cached_serializer(serializers.Choices).to_representation(inquire(user=caller(request), spec=spec).offer())
+        )
 
 
 class ForecastView(APIView):
@@ -75,7 +76,9 @@ class ForecastView(APIView):
         """Whether this job would start now, and if not, why. Nothing is stored."""
         spec = ForecastBody.parse_spec(request.data)
         return Response(
-            ready(serializers.Forecast).to_representation(inquire(user=caller(request), spec=spec).forecast())
+            cached_serializer(serializers.Forecast).to_representation(
+                inquire(user=caller(request), spec=spec).forecast()
+            )
         )
 
 
@@ -113,7 +116,7 @@ class JobsCancelView(APIView):
 
 
 class JobView(ConditionalView):
-    tagged_fields = ["image", "command", "env", "priority", "held"]
+    etag_fields = ["image", "command", "env", "priority", "held"]
 
     def find(self, request: Request, id: int) -> Job:
         return visible_job(request, id)
@@ -205,7 +208,7 @@ class JobManifestView(APIView):
 
 def _submit(request: Request, body: object, notes: Iterable[Reason] = ()) -> Response:
     spec = JobBody.parse_spec(body)
-    patience = ready(serializers.MayQueueQuery).run_validation(request.query_params.dict())
+    patience = cached_serializer(serializers.MayQueueQuery).run_validation(request.query_params.dict())
     key = request.headers.get("Idempotency-Key", "")
     job, events = job_hand_in(user=caller(request), spec=spec, idempotency_key=key, notes=notes, **patience)
     told = (

@@ -4,7 +4,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from core.api.pagination import NumberedPage
-from core.api.serializers import Shape
+from core.api.serializers import ResponseSerializer
 from jobs.cluster_map.sums import NodeSums
 from jobs.states import State
 from planning.snapshot import Closure
@@ -12,14 +12,14 @@ from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS
 
 
-class MapFreshness(Shape):
+class MapFreshness(ResponseSerializer):
     collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True, help_text="Null: never read.")
     ageSeconds = serializers.IntegerField(source="age_seconds", allow_null=True)
     stale = serializers.BooleanField()
     error = serializers.CharField(allow_null=True, help_text="Why the last reading failed. For administrators only.")
 
 
-class MapDevices(Shape):
+class MapDevices(ResponseSerializer):
     """Each device is in exactly one state."""
 
     total = serializers.IntegerField()
@@ -31,7 +31,7 @@ class MapDevices(Shape):
     unavailable = serializers.IntegerField(help_text="Idle on a node that takes no jobs.")
 
 
-class MapClosureCount(Shape):
+class MapClosureCount(ResponseSerializer):
     code = serializers.CharField(help_text=f"One of: {', '.join(Closure)}.")
     nodes = serializers.IntegerField()
 
@@ -39,7 +39,7 @@ class MapClosureCount(Shape):
 _WITH_ROOM = "Of mine and others, the shared cards that can take another share."
 
 
-class MapTally(Shape):
+class MapTally(ResponseSerializer):
     nodes = serializers.IntegerField(source="tally.nodes")
     devices = MapDevices(source="tally.devices")
     devicesWithRoom = serializers.IntegerField(source="tally.devices.with_room", help_text=_WITH_ROOM)
@@ -51,12 +51,12 @@ class MapTally(Shape):
         return [{"code": closure.value, "nodes": nodes} for closure, nodes in tally.closures]
 
 
-class MapLabel(Shape):
+class MapLabel(ResponseSerializer):
     key = serializers.CharField()
     groups = serializers.IntegerField()
 
 
-class MapShare(Shape):
+class MapShare(ResponseSerializer):
     cpuMillis = serializers.IntegerField(source="cpu")
     memoryBytes = serializers.IntegerField(source="memory")
 
@@ -73,14 +73,14 @@ class MapDeviceType(MapTally):
     defaultLabel = serializers.CharField(source="default_label", allow_blank=True, help_text="Empty: none is a place.")
 
 
-class MapCluster(Shape):
+class MapCluster(ResponseSerializer):
     name = serializers.CharField()
     freshness = MapFreshness()
     hasNodes = serializers.BooleanField(source="has_nodes", help_text="Of any type, open to the caller or not.")
     deviceTypes = MapDeviceType(source="sections", many=True)
 
 
-class MapOverview(Shape):
+class MapOverview(ResponseSerializer):
     results = MapCluster(many=True)
 
 
@@ -91,7 +91,7 @@ class MapSiteType(MapTally):
     stale = serializers.BooleanField(help_text="One of them is silent, and counts as it was last seen.")
 
 
-class MapSite(Shape):
+class MapSite(ResponseSerializer):
     clusters = serializers.IntegerField()
     staleClusters = serializers.IntegerField(source="stale_clusters")
     deviceTypes = MapSiteType(source="types", many=True)
@@ -112,13 +112,13 @@ class MapGroupPage(MapPage):
     results = MapGroup(many=True)
 
 
-class MapGauge(Shape):
+class MapGauge(ResponseSerializer):
     total = serializers.IntegerField()
     taken = serializers.IntegerField(help_text="Requested by pods, or held for admitted jobs.")
     free = serializers.IntegerField(help_text="0 on a node that takes no jobs.")
 
 
-class MapShortage(Shape):
+class MapShortage(ResponseSerializer):
     shortOf = serializers.ListField(
         source="short_of",
         child=serializers.CharField(),
@@ -127,7 +127,7 @@ class MapShortage(Shape):
     message = serializers.CharField()
 
 
-class MapNode(Shape):
+class MapNode(ResponseSerializer):
     name = serializers.CharField()
     deviceType = serializers.CharField(source="device_type")
     devices = MapDevices()
@@ -147,12 +147,12 @@ class MapNodePage(MapPage):
     results = MapNode(many=True)
 
 
-class MapPlace(Shape):
+class MapPlace(ResponseSerializer):
     key = serializers.CharField()
     value = serializers.CharField(allow_blank=True)
 
 
-class MapJob(Shape):
+class MapJob(ResponseSerializer):
     """A job, and what it takes on this node."""
 
     id = serializers.IntegerField(source="job.pk")
@@ -168,7 +168,7 @@ class MapJob(Shape):
     memoryBytes = serializers.IntegerField(source="memory")
 
 
-class MapNodeDetail(Shape):
+class MapNodeDetail(ResponseSerializer):
     name = serializers.CharField()
     cluster = serializers.CharField()
     freshness = MapFreshness()

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from accounts.models import Membership, User
-from accounts.selectors import membership_in
+from accounts.selectors import get_membership
 from jobs.policy import Policies
 from jobs.queueing.marks import Marks
 from planning.quota import Owner
@@ -48,7 +48,7 @@ class Rosters:
         """Raises InvalidField for anyone else."""
         if project_name in self._ids and user.pk in (roster := self.of(self._ids[project_name])).members:
             return roster, roster.members[user.pk]
-        membership = membership_in(user, project_name)
+        membership = get_membership(user, project_name)
         self._ids[membership.project.name] = membership.project_id
         if user.pk not in self.of(membership.project_id).members:  # They joined after the marks were read.
             self._by_id.pop(membership.project_id, None)

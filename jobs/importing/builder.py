@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from core.api.problems import field_errors
-from core.api.serializers import check_size, ready
+from core.api.serializers import cached_serializer, check_size
 from core.units import format_list
 from jobs.importing.device_types import OpenType, OpenTypes, match_types
 from jobs.importing.directives import Option, is_placeholder, option_error, placeholder_advice
@@ -33,7 +33,7 @@ class JobBuilder:
 
     def checked(self, field: str, value: Any, option: Option) -> Any:
         """Raises Unreadable if the API would refuse the value."""
-        checker = ready(JobBody).fields[field]
+        checker = cached_serializer(JobBody).fields[field]
         try:
             check_size(checker, value)
             return checker.run_validation(value)

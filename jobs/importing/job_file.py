@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from core.api.problems import field_errors
-from core.api.serializers import ready, unknown_key_message
+from core.api.serializers import cached_serializer, unknown_key_message
 from core.parsing import fields
 from core.parsing.documents import DocumentError, Item, Problem, SizeLimits, read_document
 from core.units import parse_duration
@@ -24,7 +24,7 @@ AnyField = serializers.Field[Any, Any, Any, Any]
 def parse_job_file(content: bytes) -> ParseResult:
     try:
         root = read_document(content, bounds=JOB_FILE_LIMITS)
-        job = _Record(ready(JobBody)).read_or_report(root)
+        job = _Record(cached_serializer(JobBody)).read_or_report(root)
         root.source.raise_errors()
     except DocumentError as error:
         raise ParseError(

@@ -6,7 +6,6 @@ from typing import Any
 from django.db import migrations
 
 from accounts.secrets import encrypt
-from berth.production import secret_key_check
 from jobs.credentials import (
     hide_credentials_in_name,
     is_credential,
@@ -14,6 +13,7 @@ from jobs.credentials import (
     variables_encrypt,
     variables_shown,
 )
+from resources.installation import secret_key_check
 
 _ROWS_AT_ONCE = 1000
 

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from accounts.models import MAX_UNIX_ID, User
-from core.api.serializers import Body, ready
+from core.api.serializers import RequestSerializer, cached_serializer
 from jobs.credentials import (
     HIDDEN,
     MAX_PRIVATE_VARIABLES,
@@ -157,7 +157,7 @@ def share_memory() -> serializers.CharField:
     return serializers.CharField(max_length=32, required=False, validators=[_validate_card_memory], help_text=about)
 
 
-class ShareFields(Body):
+class ShareFields(RequestSerializer):
     cores = share_cores()
     memory = share_memory()
 
@@ -167,7 +167,7 @@ class ShareFields(Body):
         return fields
 
 
-class BatchFields(Body):
+class BatchFields(RequestSerializer):
     system = serializers.ChoiceField(BatchSystem.choices, help_text="Whose variables the script is given.")
     tasksPerNode = _number(1, MAX_TASKS_PER_NODE, help_text="As told in those variables and the node file. Omitted: 1.")
     arguments = serializers.ListField(
@@ -180,7 +180,7 @@ class BatchFields(Body):
     )
 
 
-class Dependency(Body):
+class Dependency(RequestSerializer):
     job = serializers.IntegerField(min_value=1, max_value=2**62, help_text="An array's id stands for all its jobs.")
     after = serializers.ChoiceField(After.choices, default=After.SUCCESS.value)
 
@@ -253,7 +253,7 @@ class JobFields(AmountFields):
     arrayMaxRunning = _number(1, MAX_COUNT, source="array_max_running", allow_null=True)
 
 
-class SpecRequest(Body, AmountFields):
+class SpecRequest(RequestSerializer, AmountFields):
     project = serializers.CharField(max_length=63)
     deviceType = serializers.CharField(source="device_type", max_length=150)
 
@@ -262,7 +262,7 @@ class SpecRequest(Body, AmountFields):
         """Raises ValidationError."""
         if data is None:  # Only `is_valid` words this one as an error of the whole body.
             cls(data=data).is_valid(raise_exception=True)
-        return JobSpec(**ready(cls).run_validation(data))
+        return JobSpec(**cached_serializer(cls).run_validation(data))
 
 
 class JobBody(SpecRequest, JobFields):
@@ -279,7 +279,7 @@ class ForecastBody(JobBody):
     command = Command(required=False, allow_blank=True)
 
 
-class CorrectionBody(Body):
+class CorrectionBody(RequestSerializer):
     image = serializers.CharField(max_length=512, required=False, validators=[validate_image])
     command = Command(required=False)
     env = Variables(required=False, help_text="Replaces all the variables.")

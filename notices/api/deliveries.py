@@ -7,11 +7,10 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.pagination import IdCursor
-from core.api.permissions import IsAdministrator
-from core.api.serializers import Shape
-from core.api.views import APIView
-from core.repeats.api import idempotent
+from core.api.pagination import IdCursorPagination
+from core.api.serializers import ResponseSerializer
+from core.api.views import APIView, IsAdministrator
+from core.idempotency.decorators import idempotent
 from notices.codes import DeliveryState, Event, Fault
 from notices.deliveries import delivery_retry
 from notices.models import Delivery
@@ -19,12 +18,12 @@ from notices.models import Delivery
 _MAX_ID = 2**63 - 1
 
 
-class DeliveryError(Shape):
+class DeliveryError(ResponseSerializer):
     code = serializers.ChoiceField(Fault.choices, source="fault")
     message = serializers.CharField(source="last_error")
 
 
-class NoticeDelivery(Shape):
+class NoticeDelivery(ResponseSerializer):
     id = serializers.IntegerField()
     messageId = serializers.CharField(source="message_id", help_text="The webhook-id header. The same in every try.")
     webhook = serializers.IntegerField(source="webhook_id", allow_null=True, help_text="Null for an email.")
@@ -51,7 +50,7 @@ class DeliveryFilter(serializers.Serializer[Any]):
 
 class DeliveryListView(APIView, GenericAPIView[Delivery]):
     permission_classes = [IsAdministrator]
-    pagination_class = IdCursor
+    pagination_class = IdCursorPagination
     queryset = Delivery.objects.select_related("user").defer("body")
 
     @extend_schema(operation_id="deliveries_list", parameters=[DeliveryFilter], responses=NoticeDelivery(many=True))

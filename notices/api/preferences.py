@@ -6,20 +6,20 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from accounts.models import User
-from core.api.conditional import ConditionalView
-from core.api.serializers import Body, Shape
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import ConditionalView
 from notices.codes import JOB_EVENTS
 from notices.models import Preferences
 from notices.preferences import preferences_of, preferences_set
 
 
-class NoticeSettingsBody(Body):
+class NoticeSettingsBody(RequestSerializer):
     email = serializers.EmailField(max_length=254, allow_blank=True, required=False, help_text="Empty: no emails.")
     events = serializers.ListField(child=serializers.ChoiceField(JOB_EVENTS), max_length=20, required=False)
     language = serializers.ChoiceField(settings.LANGUAGES, required=False)
 
 
-class NoticeSettings(Shape):
+class NoticeSettings(ResponseSerializer):
     emailAvailable = serializers.SerializerMethodField(help_text="False: the site sends no email.")
     email = serializers.CharField(source="user.email", allow_blank=True)
     events = serializers.ListField(child=serializers.ChoiceField(JOB_EVENTS))

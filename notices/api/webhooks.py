@@ -6,11 +6,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.models import Project
-from core.api.conditional import ConditionalView
-from core.api.permissions import IsAdministrator
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
-from core.repeats.api import idempotent
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView, IsAdministrator
+from core.idempotency.decorators import idempotent
 from notices.api.deliveries import NoticeDelivery
 from notices.codes import JOB_EVENTS
 from notices.models import Webhook
@@ -18,7 +16,7 @@ from notices.validators import validate_address, validate_events
 from notices.webhooks import webhook_delete, webhook_renew_secret, webhook_save, webhooks_test
 
 
-class WebhookBody(Body):
+class WebhookBody(RequestSerializer):
     name = serializers.CharField(max_length=100)
     url = serializers.CharField(max_length=1000, validators=[validate_address])
     project = serializers.CharField(max_length=63, allow_null=True, required=False, help_text="Null: every project.")
@@ -38,7 +36,7 @@ class WebhookBody(Body):
         return project
 
 
-class WebhookSummary(Shape):
+class WebhookSummary(ResponseSerializer):
     id = serializers.IntegerField()
     name = serializers.CharField()
     url = serializers.CharField()
@@ -48,7 +46,7 @@ class WebhookSummary(Shape):
     secretMadeAt = serializers.DateTimeField(source="secret_made_at")
 
 
-class WebhookList(Shape):
+class WebhookList(ResponseSerializer):
     results = WebhookSummary(many=True)
 
 

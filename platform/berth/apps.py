@@ -6,6 +6,6 @@ class BerthConfig(AppConfig):
     name = "berth"
 
     def ready(self) -> None:
-        from berth.production import require_shared_state  # It needs the models.
+        from resources.installation import require_shared_state  # It needs the models.
 
         worker_init.connect(require_shared_state)

@@ -23,7 +23,7 @@ def stored_secret_key(home: Path) -> str:
     return path.read_text().strip()
 
 
-def served_address(home: Path) -> str:
+def load_served_url(home: Path) -> str:
     """Empty if nothing has been served from this folder."""
     try:
         return (home / "address").read_text().strip()
@@ -31,7 +31,7 @@ def served_address(home: Path) -> str:
         return ""
 
 
-def served_address_store(home: Path, address: str) -> None:
+def store_served_url(home: Path, address: str) -> None:
     with suppress(OSError):  # With a database and Redis elsewhere, the folder may be read-only.
         with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as draft:
             draft.write(f"{address}\n")

@@ -24,9 +24,9 @@ from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
 
 from core.audit.bulk import delete_with_dependents, with_related_rows, write_with_retries
-from core.audit.tracked import TRACKED, key_of
-from core.edits.model_forms import ROW_ID, MergingForm, MergingFormSet
-from core.repeats.forms import acts_once, shown_once
+from core.audit.tracked import TRACKED, row_key
+from core.edits import ROW_ID, MergingForm, MergingFormSet
+from core.idempotency.decorators import idempotent_form, shown_once
 
 
 def is_administrator(request: HttpRequest) -> bool:
@@ -100,7 +100,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
     change_form_before_template = "admin/shown_values.html"
     change_list_template = "admin/editable_list.html"
 
-    @method_decorator(acts_once)
+    @method_decorator(idempotent_form)
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         if "_save" not in request.POST:
             return super().changelist_view(request, *args, **kwargs)
@@ -115,11 +115,11 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
     def prepare_rows(self, rows: list[Any]) -> None:
         """Adds to the rows what their columns need."""
 
-    @method_decorator(acts_once)
+    @method_decorator(idempotent_form)
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         return super().delete_view(request, *args, **kwargs)
 
-    @method_decorator(acts_once)
+    @method_decorator(idempotent_form)
     def changeform_view(self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
         if request.method != "POST":
             return super().changeform_view(request, object_id, *args, **kwargs)
@@ -141,7 +141,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         audited = self.opts.label_lower in TRACKED and is_administrator(request)
         if audited and (row := self.get_object(request, unquote(object_id))):
-            return HttpResponseRedirect(history_address(key_of(row)))
+            return HttpResponseRedirect(history_url(row_key(row)))
         return super().history_view(request, object_id, extra_context)
 
     @transaction.atomic
@@ -181,10 +181,10 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
         return shown_once(TemplateResponse(request, "admin/shown_once.html", context))
 
 
-class DeletesInBulk(BerthAdmin):
+class BulkDeleteAdmin(BerthAdmin):
     """For audited rows that need no service to delete them, and that can take thousands of others with them."""
 
-    @method_decorator(acts_once)
+    @method_decorator(idempotent_form)
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         """Without Django's transaction, which would hold SQLite's write lock while all those rows are read."""
         return self._delete_view(request, object_id, extra_context)
@@ -196,10 +196,10 @@ class DeletesInBulk(BerthAdmin):
         write_with_retries(lambda: delete_with_dependents(list(queryset.all())))
 
 
-class ReportedAdmin(BerthAdmin):
+class ReportingAdmin(BerthAdmin):
     """Works out what is in use once for a page, and hands each row its part as `row.report`."""
 
-    def parts(self, rows: list[Any]) -> list[Any]:
+    def load_reports(self, rows: list[Any]) -> list[Any]:
         raise NotImplementedError
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
@@ -213,7 +213,7 @@ class ReportedAdmin(BerthAdmin):
         return row
 
     def prepare_rows(self, rows: list[Any]) -> None:
-        for row, part in zip(rows, self.parts(rows), strict=True):
+        for row, part in zip(rows, self.load_reports(rows), strict=True):
             row.report = part
 
 
@@ -229,7 +229,7 @@ class AdministratorsOnly(BerthAdmin):
     has_add_permission = has_change_permission = has_delete_permission = has_view_permission
 
 
-class ReadOnly:
+class ReadOnlyMixin:
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
@@ -245,7 +245,7 @@ def link_to(row: Model, text: str) -> SafeString:
     return format_html('<a href="{}" class="text-link">{}</a>', address, text)
 
 
-def history_address(key: str) -> str:
+def history_url(key: str) -> str:
     return f"{reverse('admin:audit_entry_changelist')}?{urlencode({'history': key})}"
 
 
@@ -253,11 +253,11 @@ def as_lines(texts: Iterable[str]) -> SafeString | str:
     return format_html_join("", "<div>{}</div>", ((text,) for text in texts)) or "-"
 
 
-def share(part: object, whole: object) -> str:
+def ratio_text(part: object, whole: object) -> str:
     return _("%(part)s of %(whole)s") % {"part": part, "whole": whole}
 
 
-def age(moment: datetime) -> str:
+def age_text(moment: datetime) -> str:
     seconds = max(0, int((timezone.now() - moment).total_seconds()))
     if seconds < 120:
         return _("%(seconds)s s ago") % {"seconds": seconds}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-MOST_ERRORS = 100  # In one answer, about one body or file.
+MAX_ERRORS = 100  # In one answer, about one body or file.
 
 
 class BerthError(Exception):

@@ -8,7 +8,7 @@ from urllib3 import exceptions
 from urllib3.util import Url, parse_url
 
 
-def parse_address(text: str) -> Url:
+def parse_http_url(text: str) -> Url:
     """Django's own validator refuses a host without a dot, such as a service beside Berth."""
     with suppress(exceptions.LocationParseError):
         url = parse_url(text)
@@ -22,7 +22,7 @@ def is_timeout(error: exceptions.HTTPError) -> bool:
     return isinstance(error, exceptions.TimeoutError) and not isinstance(error, exceptions.NewConnectionError)
 
 
-def quotable(detail: object) -> str:
+def printable_text(detail: object) -> str:
     """Another server's words may hold anything."""
     if isinstance(detail, exceptions.NewConnectionError):
         detail = detail.__cause__ or detail

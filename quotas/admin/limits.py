@@ -6,7 +6,7 @@ from django.contrib import admin
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from core.admin import ReportedAdmin, RowInline, checked_form
+from core.admin import ReportingAdmin, RowInline, checked_form
 from core.audit.bulk import with_related_rows
 from quotas.admin.fields import CardMemoryAsQuantity
 from quotas.admin.locking import LocksProjects
@@ -29,7 +29,7 @@ class LimitInline(CardMemoryAsQuantity, RowInline):
         limit_delete(limit=row)
 
 
-class LimitAdmin(CardMemoryAsQuantity, LocksProjects, SheetsAdmin, ReportedAdmin):
+class LimitAdmin(CardMemoryAsQuantity, LocksProjects, SheetsAdmin, ReportingAdmin):
     form = checked_form(limit_check)
     holder: str
     amounts: list[str]
@@ -65,7 +65,7 @@ class ProjectQuotaAdmin(LimitAdmin):
     search_fields = ["project__name", "device_type__name"]
     ordering = ["project__name", "device_type__name"]
 
-    def parts(self, rows: list[ProjectQuota]) -> list[str]:
+    def load_reports(self, rows: list[ProjectQuota]) -> list[str]:
         return project_use(rows)
 
 
@@ -81,5 +81,5 @@ class MemberQuotaAdmin(LimitAdmin):
     search_fields = ["membership__project__name", "membership__user__username", "device_type__name"]
     ordering = ["membership__project__name", "membership__user__username", "device_type__name"]
 
-    def parts(self, rows: list[MemberQuota]) -> list[str]:
+    def load_reports(self, rows: list[MemberQuota]) -> list[str]:
         return member_use(rows)

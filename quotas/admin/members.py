@@ -8,11 +8,10 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from accounts.admin import UserAdmin
+from accounts.admin import IdentityInline, UserAdmin
 from accounts.models import Membership, User
-from accounts.projects import membership_delete, membership_save, memberships_delete
-from accounts.sign_in.admin import IdentityInline
-from core.admin import ReportedAdmin, RowInline, as_lines, link_to
+from accounts.services import membership_delete, membership_save, memberships_delete
+from core.admin import ReportingAdmin, RowInline, as_lines, link_to
 from quotas.admin.limits import PARTS, LimitInline
 from quotas.admin.locking import LocksProjects
 from quotas.admin.use import member_use, member_words
@@ -84,7 +83,7 @@ class MemberQuotaInline(LimitInline):
 
 
 @admin.register(Membership)
-class MembershipAdmin(LocksProjects, ReportedAdmin):
+class MembershipAdmin(LocksProjects, ReportingAdmin):
     add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
     fields = ["project", "user", "role", "from_groups", "standing"]
     autocomplete_fields = ["user"]
@@ -95,7 +94,7 @@ class MembershipAdmin(LocksProjects, ReportedAdmin):
     search_fields = ["user__username", "project__name"]
     ordering = ["project__name", "user__username"]
 
-    def parts(self, rows: list[Membership]) -> list[str]:
+    def load_reports(self, rows: list[Membership]) -> list[str]:
         return _standings(rows)
 
     def get_queryset(self, request: HttpRequest) -> Any:

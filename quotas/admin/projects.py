@@ -13,11 +13,11 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.forms import PaginationInlineFormSet
 
+from accounts.admin import GroupRuleInline
 from accounts.models import Project
-from accounts.projects import check_name_is_distinct, project_save
-from accounts.sign_in.admin import GroupRuleInline
+from accounts.services import check_name_is_distinct, project_save
 from accounts.sign_in.groups import members_follow_rules
-from core.admin import DeletesInBulk, ReportedAdmin, RowInline, as_lines, checked_form
+from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, checked_form
 from kube.quantities import format_amount
 from quotas.admin.fields import QuantityField
 from quotas.admin.limits import PARTS, LimitInline
@@ -100,7 +100,7 @@ class MemberInline(MembershipInline):
 
 
 @admin.register(Project)
-class ProjectAdmin(LocksProjects, DeletesInBulk, ReportedAdmin):
+class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
     project_path = "pk"
     form = checked_form(check_name_is_distinct)
     inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline, GroupRuleInline]
@@ -108,7 +108,7 @@ class ProjectAdmin(LocksProjects, DeletesInBulk, ReportedAdmin):
     search_fields = ["name", "description"]
     ordering = ["name"]
 
-    def parts(self, rows: list[Project]) -> list[str]:
+    def load_reports(self, rows: list[Project]) -> list[str]:
         usage, book = current_usage(), LimitBook(projects=[project.pk for project in rows])
         return [
             as_lines(

@@ -17,7 +17,7 @@ from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from core.admin import BerthAdmin, as_lines, is_administrator
 from core.errors import Conflict
-from core.repeats.forms import acts_once
+from core.idempotency.decorators import idempotent_form
 from quotas.import_export.columns import QuotaTable, read_quota_table
 from quotas.import_export.exporting import export_download
 from quotas.import_export.importing import Change, plan_import, quotas_import
@@ -74,7 +74,7 @@ class SheetsAdmin(BerthAdmin):
             previewed=signing.dumps([table.rows, plan.fingerprint], salt=_SALT, compress=True),
         )
 
-    @method_decorator(acts_once)
+    @method_decorator(idempotent_form)
     def _confirm(self, request: HttpRequest) -> HttpResponse:
         try:
             rows, fingerprint = signing.loads(request.POST["previewed"], salt=_SALT, max_age=_PREVIEW_SECONDS)

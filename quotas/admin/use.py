@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.utils.translation import gettext as _
 
-from core.admin import as_lines, share
+from core.admin import as_lines, ratio_text
 from planning.quota import Owner
 from quotas.allocations import current_usage
 from quotas.limit_book import LimitBook
@@ -14,16 +14,16 @@ from quotas.spelling import card_memory_words
 
 
 def member_words(standing: QuotaStanding) -> str:
-    parts = [share(standing.used, standing.limit)]
+    parts = [ratio_text(standing.used, standing.limit)]
     if memory := standing.memory:
-        parts.append(share(card_memory_words(memory.used), card_memory_words(memory.limit)))
+        parts.append(ratio_text(card_memory_words(memory.used), card_memory_words(memory.limit)))
     return _noted(" · ".join(parts), standing)
 
 
 def project_words(standing: QuotaStanding) -> str:
-    parts = [share(standing.project_used, standing.project_limit)]
+    parts = [ratio_text(standing.project_used, standing.project_limit)]
     if memory := standing.memory:
-        parts.append(share(card_memory_words(memory.project_used), card_memory_words(memory.project_limit)))
+        parts.append(ratio_text(card_memory_words(memory.project_used), card_memory_words(memory.project_limit)))
     return _noted(" · ".join(parts), standing)
 
 

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from core.api.serializers import Body
+from core.api.serializers import RequestSerializer
 from quotas.allowances import Allowance
 from quotas.services import MOST_CORES, MOST_DEVICES
 from quotas.spelling import Written, parse_card_memory, written
@@ -31,7 +31,7 @@ ALLOWANCE_SCHEMA = {
 }
 
 
-class _LongForm(Body):
+class _LongForm(RequestSerializer):
     devices = serializers.IntegerField(min_value=0, max_value=MOST_DEVICES, required=False, allow_null=True)
     cores = serializers.IntegerField(min_value=0, max_value=MOST_CORES, required=False, allow_null=True)
     memory = serializers.CharField(required=False, allow_null=True)

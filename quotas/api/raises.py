@@ -11,11 +11,10 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Project, User
 from accounts.selectors import require_manager
-from core.api.conditional import ConditionalView
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView
 from core.errors import InvalidField
-from core.repeats.api import idempotent
+from core.idempotency.decorators import idempotent
 from quotas.api.fields import AllowanceField
 from quotas.api.standings import Raise, own_project
 from quotas.models import QuotaRaise
@@ -31,11 +30,11 @@ _FIELDS = {
 }
 
 
-class RaiseList(Shape):
+class RaiseList(ResponseSerializer):
     results = Raise(many=True)
 
 
-class RaiseBody(Body):
+class RaiseBody(RequestSerializer):
     user = serializers.CharField(
         required=False, allow_null=True, help_text="Omitted: the project's own limit, which needs an administrator."
     )

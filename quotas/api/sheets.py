@@ -10,18 +10,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.downloads import DownloadView
-from core.api.permissions import IsAdministrator
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, IsAdministrator
 from quotas.import_export.columns import read_quota_table
 from quotas.import_export.exporting import MEDIA_TYPES, export_download
 from quotas.import_export.importing import plan_import, quotas_import
 from quotas.import_export.tables import MAX_FILE_BYTES
 
 
-class QuotaExportQuery(Body):
+class QuotaExportQuery(RequestSerializer):
     type = serializers.ChoiceField(list(MEDIA_TYPES), default="csv")
 
 
@@ -40,7 +39,7 @@ class QuotaExportView(DownloadView):
         return export_download(query.validated_data["type"])
 
 
-class QuotaImportBody(Body):
+class QuotaImportBody(RequestSerializer):
     file = serializers.FileField(allow_empty_file=True, help_text="CSV or XLSX, laid out like the export.")
     dryRun = serializers.BooleanField(default=False, help_text="Only say what would change.")
     fingerprint = serializers.CharField(
@@ -53,13 +52,13 @@ class CellField(serializers.ReadOnlyField):
     """As the export would have it. Null: not set."""
 
 
-class QuotaDifference(Shape):
+class QuotaDifference(ResponseSerializer):
     column = serializers.CharField()
     old = CellField()
     new = CellField()
 
 
-class QuotaChange(Shape):
+class QuotaChange(ResponseSerializer):
     row = serializers.IntegerField()
     project = serializers.CharField()
     user = serializers.CharField(allow_blank=True, help_text="Empty for the project's own quota.")
@@ -68,7 +67,7 @@ class QuotaChange(Shape):
     warning = serializers.CharField(allow_blank=True)
 
 
-class QuotaImport(Shape):
+class QuotaImport(ResponseSerializer):
     applied = serializers.BooleanField()
     changes = QuotaChange(many=True, source="plan.changes")
     unchanged = serializers.IntegerField(source="plan.unchanged")
@@ -76,7 +75,7 @@ class QuotaImport(Shape):
     fingerprint = serializers.CharField(source="plan.fingerprint")
 
 
-class FileFault(Shape):
+class FileFault(ResponseSerializer):
     row = serializers.IntegerField(allow_null=True, help_text="As a spreadsheet numbers it. Null: the whole file.")
     column = serializers.CharField(allow_blank=True)
     message = serializers.CharField()

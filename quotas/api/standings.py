@@ -7,9 +7,8 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Membership, Project, Role
 from accounts.selectors import require_manager, visible_projects
-from core.api.conditional import ConditionalView
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView
 from quotas.allocations import projects_lock
 from quotas.api.fields import AllowanceField
 from quotas.members import member_quotas_set, member_standings
@@ -21,7 +20,7 @@ class DevicesField(serializers.ReadOnlyField):
     """A whole number unless shares of cards are counted."""
 
 
-class Raise(Shape):
+class Raise(ResponseSerializer):
     id = serializers.IntegerField()
     user = serializers.CharField(
         source="membership.user.username", allow_null=True, help_text="Null: the project's own limit is raised."
@@ -32,7 +31,7 @@ class Raise(Shape):
     reason = serializers.CharField(allow_blank=True)
 
 
-class QuotaPart(Shape):
+class QuotaPart(ResponseSerializer):
     limit = serializers.IntegerField()
     used = serializers.IntegerField()
     left = serializers.IntegerField()
@@ -40,7 +39,7 @@ class QuotaPart(Shape):
     projectUsed = serializers.IntegerField(source="project_used")
 
 
-class Quota(Shape):
+class Quota(ResponseSerializer):
     deviceType = serializers.CharField(source="device_type")
     limit = DevicesField()
     used = DevicesField()
@@ -52,7 +51,7 @@ class Quota(Shape):
     raises = Raise(many=True, help_text="Those in force. The limits include them.")
 
 
-class Caps(Shape):
+class Caps(ResponseSerializer):
     cpuMillis = serializers.IntegerField(source="caps.cpu_millis", allow_null=True)
     cpuMillisUsed = serializers.IntegerField(source="cpu_millis_used")
     memoryBytes = serializers.IntegerField(source="caps.memory_bytes", allow_null=True)
@@ -61,13 +60,13 @@ class Caps(Shape):
     runningJobsUsed = serializers.IntegerField(source="running_jobs")
 
 
-class ProjectQuotas(Shape):
+class ProjectQuotas(ResponseSerializer):
     project = serializers.CharField(source="membership.project.name")
     quotas = Quota(many=True)
     caps = Caps(source="*")
 
 
-class QuotaList(Shape):
+class QuotaList(ResponseSerializer):
     results = ProjectQuotas(many=True)
 
 
@@ -78,18 +77,18 @@ class QuotaListView(APIView):
         return Response(QuotaList({"results": standings_of(caller(request))}).data)
 
 
-class Member(Shape):
+class Member(ResponseSerializer):
     user = serializers.CharField(source="membership.user.username")
     role = serializers.ChoiceField(Role.choices, source="membership.role")
     quotas = Quota(many=True, help_text="The limits that apply.")
     ownQuotas = serializers.DictField(source="own", child=AllowanceField())
 
 
-class MemberList(Shape):
+class MemberList(ResponseSerializer):
     results = Member(many=True)
 
 
-class MemberQuotasBody(Body):
+class MemberQuotasBody(RequestSerializer):
     quotas = serializers.DictField(
         child=AllowanceField(allow_null=True),
         help_text="By device type. Null: the project's default. Types that are not named stay as they are.",

@@ -3,7 +3,7 @@ import io
 from django.http import HttpResponse
 from django.utils import timezone
 
-from core.api.downloads import FORMULA, csv_of, download
+from core.api.downloads import FORMULA, download, to_csv
 from quotas.import_export.columns import COLUMNS, VALUES
 from quotas.import_export.importing import load_quotas
 
@@ -16,7 +16,7 @@ def export_download(file_type: str) -> HttpResponse:
     cells: Cells = [[column.heading for column in COLUMNS]]
     cells += [[*key, *(value.cell_of(quota) for value in VALUES)] for key, quota in sorted(load_quotas().items())]
     name = f"quotas-{timezone.now():%Y-%m-%d}.{file_type}"
-    return download(name, csv_of(cells) if file_type == "csv" else _as_xlsx(cells), MEDIA_TYPES[file_type])
+    return download(name, to_csv(cells) if file_type == "csv" else _as_xlsx(cells), MEDIA_TYPES[file_type])
 
 
 def _as_xlsx(cells: Cells) -> bytes:

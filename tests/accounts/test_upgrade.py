@@ -9,8 +9,8 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from accounts.models import Identity, User
+from accounts.services import link_tokens
 from accounts.tokens import token_create, token_find
-from accounts.users import link_tokens
 from core.database import migrate_if_needed
 from jobs.manifests.storage import user_folder
 from tests.support.lab import later

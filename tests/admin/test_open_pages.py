@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from accounts.models import GroupRule, Membership, Project, User
-from accounts.projects import membership_save
+from accounts.services import membership_save
 from core.audit.models import Entry
 from jobs.models import Image, ProjectPolicy, Volume
 from notices.models import Webhook

@@ -5,10 +5,10 @@ from django.core.management import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from berth.production import secret_key_adopt
 from core.database import migrate_if_needed
 from jobs.credentials import decrypt_private_variables
 from jobs.models import Job
+from resources.installation import secret_key_adopt
 from tests.backups.conftest import admin, lose_the_database
 from tests.support.cluster_objects import node
 

@@ -12,7 +12,7 @@ from django.test import Client
 
 from accounts.models import Token
 from accounts.tokens import token_revoke
-from berth.backups.databases import database_load, database_save
+from berth.backups import database_load, database_save
 from jobs.restoring import heartbeat
 from jobs.restoring.heartbeat import heartbeat_send
 from jobs.tallies import unknown_note

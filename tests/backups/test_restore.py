@@ -6,10 +6,9 @@ import pytest
 from django.conf import settings
 from django.test import Client
 
-from accounts.access import access_end
 from accounts.models import User
 from accounts.secrets import secret_set, secrets_reveal
-from accounts.users import password_link
+from accounts.services import access_end, password_link
 from jobs.models import Job, Tally
 from quotas.models import Allocation
 from tests.backups.conftest import admin, lose_the_database

@@ -11,7 +11,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from berth.settings.storage import _log_storage
+from berth.settings.backends import _log_storage
 from jobs.models import Log
 from tests.logs.rig import download, finish, page, start
 

@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from berth.doctor.findings import Level
+from berth.doctor import Level
 from berth.doctor.services import check_log_storage
-from berth.settings.storage import _log_storage
+from berth.settings.backends import _log_storage
 
 pytestmark = pytest.mark.s3
 

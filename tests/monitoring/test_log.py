@@ -7,10 +7,9 @@ from urllib.parse import urlsplit
 import pytest
 from django.db import transaction
 
+from accounts.services import password_link
 from accounts.tokens import token_create
-from accounts.users import password_link
-from berth.monitoring.formatting import formatter
-from berth.monitoring.redaction import known_secrets, redact
+from berth.monitoring.logs import formatter, known_secrets, redact
 from jobs.controls import job_cancel
 from jobs.models import Job
 from jobs.restoring.heartbeat import heartbeat_send

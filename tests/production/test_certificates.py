@@ -28,7 +28,7 @@ DUMP = """
 import django, pathlib, sys
 django.setup()
 from django.db import connection
-from berth.backups.databases import database_save
+from berth.backups import database_save
 connection.ensure_connection()
 pathlib.Path(sys.argv[1]).write_bytes(pathlib.Path(sys.argv[2]).read_bytes())
 database_save(pathlib.Path(sys.argv[1]).with_name("dump.sql"))

@@ -2,9 +2,9 @@ import runpy
 
 import pytest
 
-from berth.settings import environment, monitoring, notices, security, storage
+from berth.settings import backends, environment, security
 
-URLS = [(storage, "DATABASE_URL", "mysql"), (environment, "REDIS_URL", "redis"), (notices, "EMAIL_URL", "smtp")]
+URLS = [(backends, "DATABASE_URL", "mysql"), (environment, "REDIS_URL", "redis"), (backends, "EMAIL_URL", "smtp")]
 
 
 @pytest.mark.parametrize(("module", "name", "scheme"), URLS)
@@ -26,14 +26,14 @@ def test_a_password_that_breaks_its_url_is_refused_without_being_quoted(monkeypa
 )
 def test_a_sound_url_is_read(monkeypatch, url, part, value):
     monkeypatch.setenv("DATABASE_URL", url)
-    assert runpy.run_path(storage.__file__)["DATABASES"]["default"][part] == value
+    assert runpy.run_path(backends.__file__)["DATABASES"]["default"][part] == value
 
 
 def test_a_secret_may_begin_with_a_dollar_sign(monkeypatch):
     key = "$" + "abcdefgh" * 7
     for name in ("BERTH_SECRET_KEY", "BERTH_OLD_SECRET_KEYS", "BERTH_METRICS_TOKEN"):
         monkeypatch.setenv(name, key)
-    read = runpy.run_path(security.__file__) | runpy.run_path(monitoring.__file__)
+    read = runpy.run_path(security.__file__) | runpy.run_path(backends.__file__)
     assert (read["SECRET_KEY"], read["SECRET_KEY_FALLBACKS"], read["BERTH_METRICS_TOKEN"]) == (key, [key], key)
 
 

@@ -4,7 +4,7 @@ import re
 
 from django.urls import URLResolver, get_resolver
 
-from berth.health import HealthMiddleware
+from berth.monitoring.health import HealthMiddleware
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 

@@ -13,7 +13,7 @@ from django.test import Client
 from django.urls import include, path
 from django.utils.http import urlsafe_base64_encode
 
-from accounts.users import link_tokens
+from accounts.services import link_tokens
 from berth import urls
 from tests.security.routes import METHODS, all_routes, routes_in
 from tests.security.site import PRIVATE, undone

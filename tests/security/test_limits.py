@@ -9,7 +9,7 @@ from django.test import Client
 from rest_framework.test import APIClient
 
 from accounts.tokens import token_create, token_revoke
-from berth.limits import rate
+from berth import limits
 from jobs import queued_limit
 from jobs.models import Job
 from tests.support.cluster_objects import node
@@ -84,7 +84,7 @@ def test_a_field_is_taken_at_its_length_and_named_beyond_it(lab, field, most):
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(rate, "time", clock)
+    monkeypatch.setattr(limits, "time", clock)
     return clock
 
 
@@ -105,7 +105,7 @@ def secret_of(lab, user="owner"):
 
 
 def test_a_burst_of_2000_passes_however_quick(clock, rf):
-    process, request = rate.RateLimitMiddleware(lambda request: HttpResponse()), rf.get("/api/v1/me")
+    process, request = limits.RateLimitMiddleware(lambda request: HttpResponse()), rf.get("/api/v1/me")
     assert {process(request).status_code for _ in range(2000)} == {200}
 
 

@@ -6,7 +6,7 @@ import pytest
 from django.test import Client
 
 from accounts.models import User
-from accounts.sign_in.identities import Person, identity_sign_in
+from accounts.sign_in.identities import ProviderProfile, identity_sign_in
 from berth.site.schema import site_export
 from jobs.manifests.storage import user_folder
 from tests.jobs.test_policy import grant_nfs
@@ -53,7 +53,7 @@ def test_a_name_that_an_administrator_gave_or_trusts_is_the_folder(provider, app
     apply({"users": [{"name": "owner", "identities": [{"issuer": provider.issuer, "subject": "id-1"}]}]})
     sign_in(Client())
     configure(BERTH_LDAP_TRUST_NAMES="true")
-    identity_sign_in(person=Person("ldap", "1", "li", "", frozenset({"vision"})))
+    identity_sign_in(person=ProviderProfile("ldap", "1", "li", "", frozenset({"vision"})))
     provider.person["sub"] = "id-2"
     sign_in(Client())
     assert (folder_of("owner"), folder_of("li"), folder_of("mei")[:4]) == ("owner", "li", "mei~")

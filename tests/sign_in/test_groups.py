@@ -1,7 +1,7 @@
 import pytest
 
 from accounts.models import GroupRule, Membership, User
-from accounts.sign_in.identities import Person, identity_sign_in
+from accounts.sign_in.identities import ProviderProfile, identity_sign_in
 from berth.site.schema import site_export
 from tests.site.conftest import vision
 
@@ -16,7 +16,7 @@ def rules(lab, apply):
 
 
 def arrive(name, *groups):
-    identity_sign_in(person=Person("ldap", name, name, "", frozenset(groups)))
+    identity_sign_in(person=ProviderProfile("ldap", name, name, "", frozenset(groups)))
 
 
 def role_of(name):
@@ -75,7 +75,7 @@ def test_the_groups_of_another_provider_count_only_while_it_is_on(apply, setting
     arrive("mei", "leads")
     link_to_oidc(apply, "mei")
     settings.BERTH_LDAP_URL = directory
-    identity_sign_in(person=Person(ISSUER, "mei", "mei", "", frozenset({"vision"})))
+    identity_sign_in(person=ProviderProfile(ISSUER, "mei", "mei", "", frozenset({"vision"})))
     assert role_of("mei") == role
 
 

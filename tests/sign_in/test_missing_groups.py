@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 
 from accounts.models import Membership, User
-from accounts.sign_in.identities import Person, identity_sign_in
+from accounts.sign_in.identities import ProviderProfile, identity_sign_in
 from berth.doctor.services import check_site
 from quotas.models import MemberQuota
 from tests.admin.conftest import address
@@ -92,7 +92,7 @@ def test_a_null_in_the_user_info_does_not_hide_the_tokens_groups(provider, clien
 
 @pytest.mark.parametrize(("directory", "told"), [("ldaps://example.org", False), ("", True)])
 def test_a_provider_need_not_send_groups_that_another_gives(lab, provider, apply, settings, client, directory, told):
-    identity_sign_in(person=Person("ldap", "1", "mei", "", frozenset({"vision"})))
+    identity_sign_in(person=ProviderProfile("ldap", "1", "mei", "", frozenset({"vision"})))
     identities = [{"issuer": "ldap", "subject": "1"}, {"issuer": provider.issuer, "subject": "id-1"}]
     apply({"users": [{"name": "mei", "identities": identities}]})
     settings.BERTH_LDAP_URL = directory

@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 
 from accounts.models import Identity, User
-from accounts.users import user_save
+from accounts.services import user_save
 from core.audit.models import Entry
 from tests.sign_in.conftest import answer_for, roles, sign_in, sign_in_with, who
 from tests.support.lab import later

@@ -13,8 +13,8 @@ from django.test.utils import CaptureQueriesContext
 
 from accounts import api
 from accounts.models import Token, User
+from accounts.services import password_link, user_save
 from accounts.tokens import token_create
-from accounts.users import password_link, user_save
 from tests.sign_in.conftest import PASSWORD, sign_in_with, with_token
 
 NEW = "another long phrase"

@@ -5,8 +5,8 @@ from django.core.management import call_command
 from django.test import Client
 
 from accounts.models import FailedSignIn
-from accounts.sign_in.addresses import client_network
-from accounts.users import password_link
+from accounts.services import password_link
+from accounts.sign_in.lockouts import client_network
 from tests.sign_in.conftest import PASSWORD, sign_in_with, who
 from tests.support.lab import later
 

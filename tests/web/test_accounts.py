@@ -5,8 +5,8 @@ from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
+from accounts.services import link_tokens
 from accounts.tokens import token_create, token_find
-from accounts.users import link_tokens
 
 
 def test_a_poll_after_signing_out_sends_the_whole_page_to_sign_in(visit):

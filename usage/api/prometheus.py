@@ -4,17 +4,15 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.conditional import ConditionalView
-from core.api.permissions import IsAdministrator
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView, IsAdministrator
 from resources.models import Cluster
 from usage.models import MOST_IDLE_MINUTES, Prometheus
 from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save
 from usage.validators import validate_prometheus_address
 
 
-class PrometheusBody(Body):
+class PrometheusBody(RequestSerializer):
     url = serializers.CharField(max_length=1000, validators=[validate_prometheus_address])
     idlePercent = serializers.IntegerField(
         source="idle_percent", required=False, min_value=1, max_value=100, help_text="Left out, it stays; at first 5."
@@ -28,7 +26,7 @@ class PrometheusBody(Body):
     )
 
 
-class PrometheusSummary(Shape):
+class PrometheusSummary(ResponseSerializer):
     cluster = serializers.CharField(source="cluster.name")
     url = serializers.CharField()
     idlePercent = serializers.IntegerField(source="idle_percent")
@@ -37,7 +35,7 @@ class PrometheusSummary(Shape):
     error = serializers.CharField(source="last_error", help_text="Empty unless the last try failed.")
 
 
-class PrometheusList(Shape):
+class PrometheusList(ResponseSerializer):
     results = PrometheusSummary(many=True)
 
 
@@ -52,7 +50,7 @@ class PrometheusListView(APIView):
 
 class PrometheusDetailView(ConditionalView):
     permission_classes = [IsAdministrator]
-    tagged_fields = EDITABLE
+    etag_fields = EDITABLE
 
     def find(self, request: Request, cluster: str) -> Prometheus:
         return get_object_or_404(Prometheus, cluster__name=cluster)

@@ -3,7 +3,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from core.api.serializers import Shape
+from core.api.serializers import ResponseSerializer
 from usage.models import DeviceUse
 from usage.prometheus.selectors import curve_of
 
@@ -13,19 +13,19 @@ class Figure(serializers.FloatField):
         return round(float(value), 6)
 
 
-class UsageAmounts(Shape):
+class UsageAmounts(ResponseSerializer):
     deviceHours = Figure(source="held.device_hours", help_text="A share counts as its fraction of a card's cores.")
     borrowedDeviceHours = Figure(source="held.borrowed_device_hours", help_text="The part that preemptible jobs held.")
     cardMemoryGibHours = Figure(source="held.card_memory_gib_hours", help_text="Only on types whose cards are shared.")
     cpuHours = Figure(source="held.cpu_hours")
 
 
-class UsageSpan(Shape):
+class UsageSpan(ResponseSerializer):
     start = serializers.DateTimeField()
     end = serializers.DateTimeField(help_text="Not included.")
 
 
-class UsageOwner(Shape):
+class UsageOwner(ResponseSerializer):
     project = serializers.CharField(allow_null=True, help_text="Like the next three, null unless grouped by.")
     user = serializers.CharField(allow_null=True)
     deviceType = serializers.CharField(source="device_type", allow_null=True)
@@ -64,7 +64,7 @@ class UsageTrends(UsageSpan):
     results = UsageTrendRow(many=True, help_text="A step without samples has no row.")
 
 
-class IdleNodeRow(Shape):
+class IdleNodeRow(ResponseSerializer):
     cluster = serializers.CharField(source="cluster.name")
     node = serializers.CharField(source="name")
     deviceType = serializers.CharField(source="device_type.name")
@@ -72,17 +72,17 @@ class IdleNodeRow(Shape):
     idleSince = serializers.DateTimeField(source="since")
 
 
-class IdleNodeList(Shape):
+class IdleNodeList(ResponseSerializer):
     results = IdleNodeRow(many=True)
 
 
-class PrometheusWarning(Shape):
+class PrometheusWarning(ResponseSerializer):
     cluster = serializers.CharField()
     code = serializers.CharField(help_text="unreachable, timeout, refused, unreadable, no_metrics or no_pods.")
     message = serializers.CharField()
 
 
-class IdleJobRow(Shape):
+class IdleJobRow(ResponseSerializer):
     job = serializers.IntegerField(source="attempt.job_id")
     name = serializers.CharField(source="attempt.job.name")
     project = serializers.CharField(source="attempt.job.project.name")
@@ -94,7 +94,7 @@ class IdleJobRow(Shape):
     meanPercent = Figure(source="mean_percent")
 
 
-class IdleJobList(Shape):
+class IdleJobList(ResponseSerializer):
     warnings = PrometheusWarning(many=True)
     results = IdleJobRow(many=True)
 
@@ -103,7 +103,7 @@ class DeviceUsePoint(UsageSpan):
     percent = Figure(allow_null=True, help_text="Null where nothing was read.")
 
 
-class AttemptDeviceUse(Shape):
+class AttemptDeviceUse(ResponseSerializer):
     attempt = serializers.IntegerField(source="attempt.number")
     readAt = serializers.DateTimeField(source="read_at")
     cards = serializers.IntegerField(help_text="Those in the last reading.")
@@ -120,6 +120,6 @@ class AttemptDeviceUse(Shape):
         return DeviceUsePoint(list(curve_of(use)), many=True).data
 
 
-class JobDeviceUse(Shape):
+class JobDeviceUse(ResponseSerializer):
     warnings = PrometheusWarning(many=True)
     results = AttemptDeviceUse(many=True, help_text="One for each attempt that was measured.")

@@ -10,10 +10,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from core.api.downloads import DownloadView, csv_of, download
-from core.api.permissions import IsAdministrator
-from core.api.serializers import Body, Shape
-from core.api.views import APIView
+from core.api.downloads import DownloadView, download, to_csv
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, IsAdministrator
 from core.errors import Forbidden
 from jobs.models import Job
 from usage.api import replies
@@ -25,7 +24,7 @@ from usage.prometheus.selectors import idle_jobs, troubles, uses_of
 from usage.scope import may_see_use
 from usage.trends import Trends
 
-Query = TypeVar("Query", bound=Body)
+Query = TypeVar("Query", bound=RequestSerializer)
 
 
 class HoursView(APIView):
@@ -78,7 +77,7 @@ class JobDeviceUseView(APIView):
         return Response(replies.JobDeviceUse({"warnings": warnings, "results": uses_of(job)}).data)
 
 
-def as_csv(report: Any, name: str, query: type[Body], row: type[Shape]) -> type[APIView]:
+def as_csv(report: Any, name: str, query: type[RequestSerializer], row: type[ResponseSerializer]) -> type[APIView]:
     """The view of the same report's rows as a file."""
 
     class CsvView(DownloadView):
@@ -93,7 +92,7 @@ def as_csv(report: Any, name: str, query: type[Body], row: type[Shape]) -> type[
         def get(self, request: Request) -> HttpResponse:
             columns, results = list(row().fields), report().get(request).data["results"]
             rows = ([each[column] for column in columns] for each in results)
-            return download(f"usage-{name}.csv", csv_of([columns, *rows]), "text/csv")
+            return download(f"usage-{name}.csv", to_csv([columns, *rows]), "text/csv")
 
     return CsvView
 
@@ -104,6 +103,6 @@ def _checked(kind: type[Query], request: Request) -> Query:
     return query
 
 
-def _in_zone(shape: type[Shape], period: Period, **content: Any) -> Response:
+def _in_zone(shape: type[ResponseSerializer], period: Period, **content: Any) -> Response:
     with timezone.override(period.zone):
         return Response(shape(vars(period) | content).data)

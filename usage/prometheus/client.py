@@ -7,7 +7,7 @@ import msgspec
 import urllib3
 from urllib3 import exceptions
 
-from core.outbound import is_timeout, quotable
+from core.outbound import is_timeout, printable_text
 from usage.models import Fault
 
 TIMEOUT_SECONDS = 10.0
@@ -18,7 +18,7 @@ class NotRead(Exception):
     def __init__(self, fault: Fault, detail: object = "") -> None:
         super().__init__(fault)
         self.fault = fault
-        self.detail = quotable(detail)
+        self.detail = printable_text(detail)
 
 
 class Series(msgspec.Struct):

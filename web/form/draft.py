@@ -9,7 +9,7 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from core.api.problems import field_errors
-from core.api.serializers import Body
+from core.api.serializers import RequestSerializer
 from jobs.models import Job
 from jobs.spec import JobSpec
 from jobs.spec.serializers import CorrectionBody, ForecastBody, JobBody, copy_job_body
@@ -149,7 +149,9 @@ class Draft:
             if self.uses(field) and (self.get(name).strip() or (field.control == "checkboxes" and name in self.values))
         ]
 
-    def _check(self, body_class: type[Body], picked: dict[str, Any], fields: Iterable[Field]) -> dict[str, Any] | None:
+    def _check(
+        self, body_class: type[RequestSerializer], picked: dict[str, Any], fields: Iterable[Field]
+    ) -> dict[str, Any] | None:
         data, errors = dict(picked), []
         for field in fields:
             try:

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods
 
 from accounts.models import User
 from core.api.problems import field_errors
-from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
+from core.edits import SHOWN, compare, conflict_message, digest_values
 from notices.api.preferences import NoticeSettings, NoticeSettingsBody
 from notices.codes import JOB_EVENTS
 from notices.preferences import preferences_of, preferences_set
@@ -29,7 +29,7 @@ def notice_settings(request: PageRequest) -> HttpResponse:
     stored = _stored(request.user)
     context = {
         "chosen": stored | typed,
-        "shown": digests_of(stored),
+        "shown": digest_values(stored),
         "errors": errors,
         "events": JOB_EVENTS,
         "email_languages": settings.LANGUAGES,

@@ -14,11 +14,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from accounts.models import User, grace_end
+from accounts.services import link_tokens
 from accounts.sign_in.forms import PasswordChangeForm, SetPasswordForm, SignInForm
-from accounts.sign_in.identities import identities_confirm, identities_without_groups
+from accounts.sign_in.identities import SignInRefused, identities_confirm, identities_without_groups
 from accounts.sign_in.lockouts import lockout_lift
-from accounts.sign_in.refusals import SignInRefused
-from accounts.users import link_tokens
 
 _LOCAL = "django.contrib.auth.backends.ModelBackend"
 

@@ -14,9 +14,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views.decorators.http import require_http_methods, require_POST
 
-from accounts.selectors import memberships_of
+from accounts.selectors import user_memberships
 from core.api.problems import field_errors
-from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
+from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import BerthError, Conflict, Forbidden, InvalidField
 from jobs.api.serializers import JobIds, PriorityBody
 from jobs.bulk_controls import job_control, listed_jobs_cancel
@@ -123,13 +123,13 @@ def _correction_as_it_was_left(request: PageRequest, job: Job, form: QueryDict) 
 
 
 def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
-    membership = memberships_of(request.user).filter(project=job.project).first()
+    membership = user_memberships(request.user).filter(project=job.project).first()
     menus = {"image": image_menu(load_member_options(membership), job.device_type.name)} if membership else {}
     inputs = [build_input(field, draft, menus.get(field.name)) for field in CORRECTABLE]
     first_error = next((each.field.name for each in inputs if each.errors), "")
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
-    context["shown"] = digests_of(_correctable(Draft.following(job)))
+    context["shown"] = digest_values(_correctable(Draft.following(job)))
     context["origin"] = origin_signed(user=request.user, path=request.path)
     return render(request, "web/correct.html", context | outcome)
 

@@ -10,8 +10,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from mozilla_django_oidc.views import OIDCAuthenticationCallbackView, OIDCAuthenticationRequestView, get_next_url
 
-from accounts.sign_in.oidc import callback_address, discover
-from accounts.sign_in.refusals import SignInRefused
+from accounts.sign_in.identities import SignInRefused
+from accounts.sign_in.oidc import callback_url, discover
 from web.views.accounts import after_provider_sign_in, refused
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class DepartureView(OIDCAuthenticationRequestView):  # type: ignore[misc]  # The
         return HttpResponseRedirect(f"{endpoint}{'&' if '?' in endpoint else '?'}{query}")
 
     def get_extra_params(self, request: HttpRequest) -> dict[str, str]:
-        return {"redirect_uri": callback_address()}
+        return {"redirect_uri": callback_url()}
 
 
 @method_decorator(never_cache, name="dispatch")

@@ -16,7 +16,7 @@ from rest_framework import serializers
 from accounts.models import Membership, Project
 from accounts.selectors import managed_projects
 from core.api.problems import errors_by_field
-from core.edits.comparing import SHOWN, compare, conflict_message, digests_of
+from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import Forbidden, InvalidField
 from quotas.allocations import projects_lock
 from quotas.allowances import Allowance
@@ -162,4 +162,4 @@ def _row(standing: MemberStanding, typed: dict[str, Boxes], errors: Errors) -> d
         error = next(filter(None, map(errors.get, fields)), None)
         raises = [each for each in quota.raises if each.membership]
         cells.append({"typed": typed.get(name, stored[name]), "quota": quota, "error": error, "raises": raises})
-    return {"membership": standing.membership, "cells": cells, "shown": digests_of(stored)}
+    return {"membership": standing.membership, "cells": cells, "shown": digest_values(stored)}

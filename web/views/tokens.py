@@ -11,7 +11,7 @@ from accounts.api import TokenBody
 from accounts.tokens import token_create, token_revoke
 from core.api.problems import errors_by_field
 from core.errors import Conflict, InvalidField
-from core.repeats.forms import shown_once
+from core.idempotency.decorators import shown_once
 from web.access import PageRequest, signed_in
 
 

@@ -6,7 +6,7 @@ from django.core.management import BaseCommand, CommandError
 from django.db import transaction
 
 from accounts.models import User
-from accounts.users import password_link, password_link_days, user_find, user_save
+from accounts.services import password_link, password_link_days, user_find, user_save
 from core.database import migrate_if_needed
 from core.errors import BerthError
 

@@ -6,8 +6,8 @@ from django.core.management import BaseCommand, CommandError
 from django.db import transaction
 
 from accounts.models import Token, User
+from accounts.services import user_find
 from accounts.tokens import token_create
-from accounts.users import user_find
 from core.database import migrate_if_needed
 from core.errors import BerthError
 

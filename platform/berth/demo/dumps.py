@@ -30,7 +30,7 @@ class Dump:
 
 
 @dataclass(frozen=True)
-class KeptDump:
+class StoredDump:
     """The dump that a demo's folder was last started with."""
 
     path: Path

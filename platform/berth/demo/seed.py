@@ -1,15 +1,19 @@
 """The first start: the site, its passwords, and a few jobs so that the lists are not empty."""
 
+import json
+import os
+import secrets
 from datetime import time
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
 
 from accounts.models import Project, User
-from berth.demo.accounts import passwords_generate
 from berth.demo.history import usage_seed
+from berth.site.merging import Strategy
 from berth.site.services import site_apply
 from core.parsing.documents import read_document
 from jobs.spec import JobSpec
@@ -17,8 +21,9 @@ from jobs.submission import job_submit
 from planning.request import JobKind
 from reservations.models import Reservation
 from reservations.services import reservation_save
-from resources.models import Cluster
+from resources.models import Cluster, DeviceType
 from resources.poller import collect
+from resources.totals import inventory_totals
 
 CLUSTER = "sandbox"
 
@@ -69,3 +74,80 @@ def _reserve_weekends(cluster: Cluster) -> None:
     reservation_save(
         reservation=Reservation(name="Weekend runs", cluster=cluster, project=project, nodes=["a100-12"], **weekends)
     )
+
+
+# The demo's sign-ins. Their passwords are generated, and kept so that every start can print them.
+
+
+ACCOUNTS = {
+    "researcher": "quota enough for distributed jobs",
+    "student": "small quotas, which limit the sizes on offer",
+    "lead": "manages both projects",
+    "admin": "administrator; everything is editable under /admin/",
+}
+_UNMISTAKABLE = "abcdefghjkmnpqrstuvwxyz23456789"
+
+
+def passwords_generate() -> None:
+    kept = {}
+    for user in User.objects.filter(username__in=ACCOUNTS):
+        password = "".join(secrets.choice(_UNMISTAKABLE) for _ in range(14))
+        user.set_password(password)
+        user.save(update_fields=["password"])
+        kept[user.username] = {"password": password, "hash": user.password}
+    _file().unlink(missing_ok=True)
+    with os.fdopen(os.open(_file(), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
+        json.dump(kept, stream)
+
+
+def sign_in_table() -> list[str]:
+    try:
+        kept = json.loads(_file().read_text())
+    except (OSError, ValueError):
+        kept = {}
+    users = {user.username: user for user in User.objects.filter(username__in=ACCOUNTS, is_active=True)}
+    return [_line(users[name], kept.get(name)) for name in ACCOUNTS if name in users]
+
+
+def _line(user: User, kept: dict[str, str] | None) -> str:
+    # Comparing hashes first spares each start a second or two of hashing.
+    if kept and (kept["hash"] == user.password or user.check_password(kept["password"])):
+        return f"  {user.username:<10}  {kept['password']}  {ACCOUNTS[user.username]}"
+    state = "(changed)" if kept else "(not kept)"
+    return f"  {user.username:<10}  {state:<14}  `berth-admin invite {user.username}` with this BERTH_HOME resets it"
+
+
+def _file() -> Path:
+    return Path(settings.BERTH_HOME) / "demo-passwords.json"
+
+
+# The demo's site on a dumped cluster. It has no jobs and no history, so every figure is the cluster's own.
+
+
+def dump_seed() -> None:
+    """After a newer dump, the quotas follow it, except those that were edited. The passwords stay."""
+    is_first = not Cluster.objects.exists()
+    _apply(clusters=[{"name": CLUSTER, "kubeconfig": "sandbox/kubeconfig", "simulated": True}])
+    cluster = Cluster.objects.get(name=CLUSTER)
+    collect(cluster)
+    totals = inventory_totals([cluster], DeviceType.objects.values_list("name", flat=True))
+
+    def at_most(devices: float) -> dict[str, float]:
+        return {name: min(devices, each.capacity) for name, each in totals.items() if each.nodes}
+
+    staff: list[dict[str, Any]] = [{"user": "lead", "role": "manager"}, {"user": "admin"}]
+    others = [{"user": "researcher"}, {"user": "student", "quotas": at_most(2)}]
+    _apply(
+        users=[{"name": "admin", "administrator": True}],
+        projects=[
+            {"name": "vision", "cluster": CLUSTER, "quotas": at_most(float("inf")), "members": [*others, *staff]},
+            {"name": "workshop", "cluster": CLUSTER, "quotas": at_most(8), "members": staff},
+        ],
+    )
+    if is_first:
+        passwords_generate()
+
+
+def _apply(**sections: Any) -> None:
+    root = read_document(json.dumps(sections).encode(), folder=settings.BERTH_HOME)
+    site_apply(root=root, strategy=Strategy.KEEP)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from berth.doctor.findings import Finding, Level, failed, ok, warning
+from berth.doctor import Finding, Level, failed, ok, warning
 from berth.doctor.helper_image import check_helper_image
-from berth.doctor.needs import Needs, names
+from berth.doctor.requirements import Requirements, check_crds, check_operators, check_volcano, join_names
 from berth.doctor.rights import CHIPS, HEARTBEAT, check_role, check_usual_rights
-from berth.doctor.scheduling import check_crds, check_operators, check_volcano
 from berth.doctor.services import RECONCILE
 from jobs.restoring.heartbeat import is_behind
 from kube import kinds
@@ -44,7 +43,7 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     if not write_refusal(connection, "kube-system"):
         fix = "Use the account of the chart with rbac.confine, or of deploy/rbac.yaml. Both need Kubernetes 1.30."
         yield warning("Berth's account may write to kube-system, so whoever gets it owns the cluster", fix)
-    needs = Needs.of(cluster, connection)
+    needs = Requirements.of(cluster, connection)
     if needs.with_rings:
         yield check_role(connection, CHIPS)
     yield from check_volcano(connection, cluster, needs)
@@ -61,14 +60,14 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     yield _check_inventory(cluster)
 
 
-def _check_device_types(connection: Connection, needs: Needs) -> Iterator[Finding]:
+def _check_device_types(connection: Connection, needs: Requirements) -> Iterator[Finding]:
     if absent := [each for each, nodes in needs.nodes.items() if not nodes]:
         fix = "If it should have some, check the device plugin, and the type's resource and nodeSelector."
-        yield warning(f"It has no node of {names(absent)}", fix)
+        yield warning(f"It has no node of {join_names(absent)}", fix)
     for name in sorted({each.runtime_class for each in needs.types} - {""}):
         try:
             if not has_runtime_class(connection, name):
-                users = names([each for each in needs.types if each.runtime_class == name])
+                users = join_names([each for each in needs.types if each.runtime_class == name])
                 yield failed(f"There is no RuntimeClass {name}", f"Create it, or change the runtimeClass of {users}.")
         except Rejected:
             yield warning(f"The RuntimeClass {name} was not checked", "Give Berth the role berth-doctor.")

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from django.conf import settings
 
-from berth.doctor.findings import Finding, failed, ok, warning
-from berth.doctor.needs import Needs
+from berth.doctor import Finding, failed, ok, warning
+from berth.doctor.requirements import Requirements
 from jobs.manifests import CONTAINER, Manifest, pod_names
 from jobs.manifests.environment import no_device_variables
 from jobs.manifests.shell import env_entries, shell_command
@@ -29,7 +29,7 @@ _PAUSE_SECONDS = 0.5
 _FIX = "Set BERTH_HELPER_IMAGE to a static BusyBox that the nodes can pull. Without internet, mirror the default."
 
 
-def check_helper_image(connection: Connection, link: ProjectCluster, needs: Needs) -> Iterator[Finding]:
+def check_helper_image(connection: Connection, link: ProjectCluster, needs: Requirements) -> Iterator[Finding]:
     """In one project's namespace, with its pull secrets, on a node of each CPU architecture."""
     types = {node.architecture: each for each, nodes in needs.nodes.items() for node in nodes if node.ready}
     for architecture, device_type in sorted(types.items()):

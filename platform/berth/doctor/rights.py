@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from berth.doctor.findings import Finding, Level, ok
+from berth.doctor import Finding, Level, ok
 from kube.census import DEVICE_INFO_NAMESPACE
 from kube.client import Connection
 from kube.heartbeats import QUEUE_NAME

@@ -9,10 +9,10 @@ from kombu import Connection
 
 from accounts.models import User
 from accounts.sign_in.identities import identities_without_groups
-from berth.doctor.findings import Finding, failed, ok, warning
-from berth.production import NotShared, log_storage, log_storage_check, secret_key_check, unusable_storage
+from berth.doctor import Finding, failed, ok, warning
 from core.database import migrations_pending
 from resources.duties.pause import Pause, pause_cause
+from resources.installation import SharedStateError, log_storage, log_storage_check, secret_key_check, unusable_storage
 from resources.models import Installation
 
 _PROBE = b"Written by berth-admin doctor, and safe to delete.\n"
@@ -88,7 +88,7 @@ def _check_production() -> Iterator[Finding]:
     ):
         try:
             check(installation)
-        except NotShared as error:
+        except SharedStateError as error:
             yield failed(error.problem, error.fix)
         else:
             yield ok(f"The {what} is the one that all processes share" if proof else f"No process has a {what} yet")

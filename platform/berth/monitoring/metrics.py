@@ -3,6 +3,7 @@
 Labels hold only the names of clusters and device types, and words from fixed lists.
 """
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,12 +11,17 @@ from datetime import datetime
 from itertools import accumulate
 
 from django.conf import settings
+from django.db import Error as DatabaseError
 from django.db.models import Count, Min
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
+from django.utils.crypto import constant_time_compare
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
+from accounts.tokens import token_find, token_pause_message
 from jobs.models import Job, Tally
 from jobs.states import FINAL, UNFINISHED, State
 from jobs.tallies import WAIT_BUCKETS, ForecastOutcome, Topic
@@ -112,3 +118,38 @@ def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
     return CounterMetricFamily(f"berth_{name}", meaning, labels=["cluster", *labels])
+
+
+# `/metrics`, for the holder of BERTH_METRICS_TOKEN or of an administrator's token.
+
+
+logger = logging.getLogger(__name__)
+
+
+def scrape(request: HttpRequest) -> HttpResponse:
+    try:
+        if refusal := _refusal(request):
+            return refusal
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return HttpResponse(encode(SiteCollector()), content_type=content_type)
+    except DatabaseError as error:
+        logger.warning("The database did not answer: %s", error)
+        return _plain(503, "The database did not answer.")
+
+
+def _refusal(request: HttpRequest) -> HttpResponse | None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    advice = "Send BERTH_METRICS_TOKEN, or an administrator's token, as a Bearer token."
+    if scheme.lower() == "bearer" and (secret := secret.strip()):
+        if constant_time_compare(secret, settings.BERTH_METRICS_TOKEN):
+            return None
+        if token := token_find(secret):
+            return None if token.user.is_superuser else _plain(403, "Only administrators can read the metrics.")
+        advice = token_pause_message(secret) or advice
+    response = _plain(401, advice)
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _plain(status: int, text: str) -> HttpResponse:
+    return HttpResponse(f"{text}\n", status=status, content_type="text/plain; charset=utf-8")

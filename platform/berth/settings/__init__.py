@@ -2,14 +2,10 @@
 
 import django_stubs_ext
 
-from berth.settings.api import *
+from berth.settings.backends import *
 from berth.settings.environment import *
-from berth.settings.monitoring import *
-from berth.settings.notices import *
-from berth.settings.pages import *
 from berth.settings.security import *
-from berth.settings.sign_in import *
-from berth.settings.storage import *
+from berth.settings.web import *
 from berth.settings.work import *
 
 django_stubs_ext.monkeypatch()  # Lets ModelAdmin and friends take type parameters at run time.
@@ -33,7 +29,7 @@ INSTALLED_APPS = [
     "auditlog",
     "core.audit",
     "berth.site",
-    "core.repeats",
+    "core.idempotency",
     "accounts",
     "resources",
     "quotas",
@@ -45,8 +41,8 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "berth.health.HealthMiddleware",
-    "berth.monitoring.requests.RequestIdMiddleware",
+    "berth.monitoring.health.HealthMiddleware",
+    "berth.monitoring.logs.RequestIdMiddleware",
     "corsheaders.middleware.CorsMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -55,8 +51,8 @@ MIDDLEWARE = [
     "django.middleware.locale.LocaleMiddleware",
     "core.zones.AdminZoneMiddleware",
     "django.middleware.common.CommonMiddleware",
-    "berth.limits.rate.RateLimitMiddleware",
-    "berth.limits.size.SizeLimitMiddleware",
+    "berth.limits.RateLimitMiddleware",
+    "berth.limits.SizeLimitMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "core.audit.origin.OriginMiddleware",

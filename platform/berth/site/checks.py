@@ -8,8 +8,8 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import NEEDS_IDENTITY, GroupRule, Identity, Membership, Project, User
-from accounts.projects import name_clash
-from accounts.sign_in.identities import already_linked
+from accounts.services import name_clash_message
+from accounts.sign_in.identities import already_linked_message
 from berth.site.discovery import NodeListing
 from berth.site.project_rows import allowance_of
 from berth.site.tables import NAMED_BY, DesiredRow, DesiredSite, ListIndex, Name, Site, StoredSite, Table, owner_tables
@@ -101,7 +101,7 @@ class Checks:
         for name in self._site.rows[table]:  # Those that are stored come first.
             other = first.setdefault((*name[:-1], keys[name[-1]]), name)
             if other != name and name not in self._stored.rows[table] and (row := self._wanted.rows[table].get(name)):
-                row.place_of(column.name).error(name_clash(name[-1], other[-1]))
+                row.place_of(column.name).error(name_clash_message(name[-1], other[-1]))
 
     def _check_identities(self) -> None:
         changed, identities = dict(self._changed(Identity)), self._site.rows[Identity]
@@ -109,7 +109,7 @@ class Checks:
         for user, issuer in sorted(identities, key=changed.__contains__):
             other = users.setdefault((issuer, identities[user, issuer]["subject"]), user)
             if other != user and (user, issuer) in changed:
-                changed[user, issuer].place_of("subject").error(already_linked(other))
+                changed[user, issuer].place_of("subject").error(already_linked_message(other))
         index = ListIndex(self._site)
         for name, row in self._changed(Membership):
             if self._site.rows[Membership][name]["from_groups"] and not index.under(Identity, name[1:]):

@@ -15,7 +15,7 @@ from berth.site.last_applied import Applier
 from berth.site.tables import NAMED_BY, Name, StoredSite, Table, Values, column_defaults, owner_tables
 from core.audit.models import Entry
 from core.audit.origin import Source
-from core.audit.wording import change_lines
+from core.audit.selectors import change_lines
 from core.parsing.documents import Item, Problem
 from jobs.models import Volume
 from quotas.models import ProjectCluster

@@ -7,10 +7,9 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 
-from accounts.access import access_lost, users_sign_out
 from accounts.models import Identity, Membership, Project, User
+from accounts.services import access_lost, user_prepare, users_sign_out
 from accounts.sign_in.identities import identity_prepare
-from accounts.users import user_prepare
 from berth.site.checks import Checks
 from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, links_by_project
 from core.audit.bulk import BulkWrite, RowsChanged

@@ -25,7 +25,7 @@ def download(name: str, content: bytes | str, media_type: str) -> HttpResponse:
     return HttpResponse(content, content_type=media_type, headers=headers)
 
 
-def csv_of(rows: Iterable[Iterable[object]]) -> bytes:
+def to_csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(map(_kept_as_text, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel reads it in the system's code page.

@@ -12,13 +12,13 @@ from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
 
-from core.api.serializers import Shape
+from core.api.serializers import ResponseSerializer
 from core.errors import InvalidField
 
 _LARGEST_PAGE = 500
 
 
-class IdCursor(CursorPagination):
+class IdCursorPagination(CursorPagination):
     """A cursor that holds a row's id. The newest row comes first."""
 
     ordering = "-id"
@@ -49,7 +49,7 @@ class PageQuery(serializers.Serializer[Any]):
     limit = serializers.IntegerField(min_value=1, max_value=_LARGEST_PAGE, default=100)
 
 
-class NumberedPage(Shape):
+class NumberedPage(ResponseSerializer):
     count = serializers.IntegerField(help_text="On all pages.")
     next = serializers.URLField(allow_null=True)
     previous = serializers.URLField(allow_null=True)

@@ -15,7 +15,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.settings import api_settings
 
-from core.errors import MOST_ERRORS, BerthError, InvalidField, TooLarge
+from core.errors import MAX_ERRORS, BerthError, InvalidField, TooLarge
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -68,7 +68,7 @@ def errors_by_field(detail: Any) -> dict[str, str]:
 
 def field_errors(detail: Any) -> Iterator[dict[str, str]]:
     """The first of a serializer's nested errors, flattened; `env.PATH` names a key within a field."""
-    return islice(_flattened(detail, ""), MOST_ERRORS)
+    return islice(_flattened(detail, ""), MAX_ERRORS)
 
 
 def _flattened(detail: Any, field: str) -> Iterator[dict[str, str]]:

@@ -5,18 +5,18 @@ from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers
 
-from core.api.conditional import ConditionalView
 from core.api.problems import MEDIA_TYPE
-from core.api.serializers import Shape
+from core.api.serializers import ResponseSerializer
+from core.api.views import ConditionalView
 
 
-class FieldError(Shape):
+class FieldError(ResponseSerializer):
     field = serializers.CharField(allow_blank=True)
     code = serializers.CharField()
     message = serializers.CharField()
 
 
-class Problem(Shape):
+class Problem(ResponseSerializer):
     type = serializers.CharField()
     title = serializers.CharField()
     status = serializers.IntegerField()
@@ -44,8 +44,8 @@ class ProblemAwareSchema(AutoSchema):
         return {**bodies, "4XX": failure, "5XX": failure}
 
 
-class _Mapping(Shape):
-    values: type[Shape]
+class _Mapping(ResponseSerializer):
+    values: type[ResponseSerializer]
 
 
 class _MappingExtension(OpenApiSerializerExtension):
@@ -57,6 +57,6 @@ class _MappingExtension(OpenApiSerializerExtension):
         return {"type": "object", "additionalProperties": values}
 
 
-def mapping_of(values: type[Shape]) -> type[Shape]:
+def mapping_serializer(values: type[ResponseSerializer]) -> type[ResponseSerializer]:
     """Describes a reply whose keys are data."""
     return type(f"{values.__name__}ByName", (_Mapping,), {"values": values})

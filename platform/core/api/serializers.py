@@ -1,10 +1,11 @@
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
+import msgspec
 from django.utils.translation import gettext as _
-from rest_framework import serializers
+from rest_framework import exceptions, parsers, serializers
 
 S = TypeVar("S", bound=serializers.Serializer[Any])
 
@@ -13,11 +14,11 @@ _NAMES_LISTED = 15
 _of_this_thread = threading.local()
 
 
-class Shape(serializers.Serializer[Any]):
+class ResponseSerializer(serializers.Serializer[Any]):
     """The shape of a reply."""
 
 
-class Body(serializers.Serializer[Any]):
+class RequestSerializer(serializers.Serializer[Any]):
     """A request body. An unknown field is an error: ignoring a misspelt one would run another job than was meant."""
 
     def to_internal_value(self, data: Any) -> Any:
@@ -50,7 +51,7 @@ def unknown_key_message(key: str, known: Collection[str]) -> str:
     return _("Unknown field.")
 
 
-def ready(shape: type[S]) -> S:
+def cached_serializer(shape: type[S]) -> S:
     """This thread's one instance, for `run_validation` and `to_representation`.
 
     A new one copies all its fields, which for a job takes longer than the rest of the request.
@@ -59,3 +60,17 @@ def ready(shape: type[S]) -> S:
     if shape not in instances:
         instances[shape] = shape()
     return instances[shape]
+
+
+class JSONParser(parsers.BaseParser):
+    """Unlike DRF's own, it refuses deep nesting and broken Unicode instead of crashing."""
+
+    media_type = "application/json"
+
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
+    ) -> Any:
+        try:
+            return msgspec.json.decode(stream.read().removeprefix(b"\xef\xbb\xbf"))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise exceptions.ParseError(_("The body is not valid JSON: %(cause)s") % {"cause": error}) from None

@@ -7,10 +7,9 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.pagination import IdCursor
-from core.api.permissions import IsAdministrator
-from core.api.serializers import Shape
-from core.api.views import APIView
+from core.api.pagination import IdCursorPagination
+from core.api.serializers import ResponseSerializer
+from core.api.views import APIView, IsAdministrator
 from core.audit.models import ACTIONS, Entry
 from core.audit.origin import Source
 from core.audit.selectors import entries_matching
@@ -22,13 +21,13 @@ class StoredValue(serializers.ReadOnlyField):
     """As it is stored; another row goes by its name."""
 
 
-class AuditChange(Shape):
+class AuditChange(ResponseSerializer):
     field = serializers.CharField()
     old = StoredValue()
     new = StoredValue()
 
 
-class AuditEntry(Shape):
+class AuditEntry(ResponseSerializer):
     id = serializers.IntegerField()
     at = serializers.DateTimeField(source="timestamp")
     user = serializers.CharField(source="actor_name", allow_blank=True, help_text="Empty if nobody was signed in.")
@@ -68,7 +67,7 @@ class AuditFilter(serializers.Serializer[Any]):
 
 class AuditListView(APIView, GenericAPIView[Entry]):
     permission_classes = [IsAdministrator]
-    pagination_class = IdCursor
+    pagination_class = IdCursorPagination
     queryset = Entry.objects.select_related("content_type")
 
     @extend_schema(operation_id="audit_list", parameters=[AuditFilter], responses=AuditEntry(many=True))

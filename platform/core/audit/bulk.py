@@ -18,7 +18,7 @@ from django.db.models import CASCADE, Field, Max, Model, QuerySet, UniqueConstra
 from django.utils.translation import gettext as _
 from more_itertools import chunked
 
-from core.audit.models import Entry, entry_columns, histories_of
+from core.audit.models import Entry, entry_columns, join_row_keys
 from core.audit.tracked import TRACKED, tracked_fields, tracked_models, with_owners
 from core.errors import Conflict
 
@@ -84,7 +84,7 @@ class BulkWrite:
         for model, writes in self._created.items():
             _create(model, writes)
         for rows, columns in self._entries:
-            columns.update(zip(_ENTRY_IDS, (str(rows[0].pk), rows[0].pk, histories_of(rows)), strict=True))
+            columns.update(zip(_ENTRY_IDS, (str(rows[0].pk), rows[0].pk, join_row_keys(rows)), strict=True))
         _insert(Entry, [columns for _rows, columns in self._entries])
 
     def _expect(self, row: Model) -> None:
@@ -120,12 +120,12 @@ def write_with_retries(attempt: Callable[[], T]) -> T:
 
 def delete_with_dependents(rows: Sequence[Model]) -> None:
     """As `delete()` on each of these rows of one model. Raises ProtectedError or RowsChanged."""
-    deletion = deletion_of(rows)
+    deletion = plan_deletion(rows)
     with transaction.atomic():
         deletion.write()
 
 
-def deletion_of(rows: Sequence[Model]) -> BulkWrite:
+def plan_deletion(rows: Sequence[Model]) -> BulkWrite:
     """The slow part of `delete_with_dependents`. It only reads, so call it before a transaction begins."""
     bulk = BulkWrite()
     for row in dict.fromkeys([*_dependents_of(rows), *rows]):

@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from core.audit.origin import Source, current_actor, current_site_file, current_source
-from core.audit.tracked import key_of, with_owners
+from core.audit.tracked import row_key, with_owners
 
 ACTIONS = [  # In auditlog's order.
     ("created", pgettext_lazy("audit action", "Created")),
@@ -30,15 +30,15 @@ def entry_columns(rows: list[models.Model], changes: dict[str, Any]) -> dict[str
         "source": current_source(),
         "additional_data": None if file is None else {"file": file},
         "project_name": next((str(row) for row in rows if row._meta.label_lower == "accounts.project"), ""),
-        "histories": histories_of(rows),
+        "histories": join_row_keys(rows),
     }
 
 
-def histories_of(rows: list[models.Model]) -> str:
-    return f" {' '.join(map(key_of, rows))} "
+def join_row_keys(rows: list[models.Model]) -> str:
+    return f" {' '.join(map(row_key, rows))} "
 
 
-class Recorder(LogEntryManager):  # type: ignore[misc]  # django-auditlog ships no types.
+class EntryManager(LogEntryManager):  # type: ignore[misc]  # django-auditlog ships no types.
     def log_create(self, instance: models.Model, force_log: bool = False, **entry: Any) -> Any:
         entry |= entry_columns(list(with_owners(instance)), entry["changes"])
         return super().log_create(instance, force_log, **entry)
@@ -65,7 +65,7 @@ class Entry(AbstractLogEntry):  # type: ignore[misc]
     # The keys of the rows whose History shows this entry, each between spaces.
     histories: "models.TextField[str, str]" = models.TextField()
 
-    objects = Recorder()
+    objects = EntryManager()
 
     class Meta:
         ordering = ["-id"]

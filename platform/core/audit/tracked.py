@@ -47,7 +47,7 @@ def tracked_fields(model: type[Model]) -> "list[Field[Any, Any]]":
     return [field for field in model._meta.concrete_fields if not field.primary_key and field.name not in left_out]
 
 
-def key_of(row: Model) -> str:
+def row_key(row: Model) -> str:
     return f"{row._meta.label_lower}:{row.pk}"
 
 

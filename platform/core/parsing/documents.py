@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from django.utils.translation import gettext as _
 
-from core.errors import MOST_ERRORS
+from core.errors import MAX_ERRORS
 from core.parsing.text import decode_text
 
 _NAMES_LISTED = 30
@@ -67,7 +67,7 @@ class Item:
     def error(self, message: str) -> None:
         """Only the first at a place is kept: later ones are its consequences."""
         self.source.errors.setdefault(self.path, Problem(message, self.path, self.line))
-        if len(self.source.errors) >= MOST_ERRORS:
+        if len(self.source.errors) >= MAX_ERRORS:
             self.source.errors[self.path] = Problem(_("There are more faults than are listed here."))
             self.source.raise_errors()
 

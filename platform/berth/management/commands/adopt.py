@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from berth.production import log_storage_adopt, secret_key_adopt, secret_key_forget
 from core.database import migrate_if_needed
+from resources.installation import log_storage_adopt, secret_key_adopt, secret_key_forget
 
 _ADOPTIONS = {
     "secret-key": (secret_key_adopt, "Users' and webhooks' secrets saved under a lost key must be entered again."),

@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db import connection
 
-from accounts.users import password_link_days, password_links
+from accounts.services import password_link_days, password_links
 from berth.site.last_applied import FILE_NAME_PATTERN
 from berth.site.merging import Strategy
 from berth.site.services import ApplyResult, SiteConflict, site_apply

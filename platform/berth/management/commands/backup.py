@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from berth.backups.folders import backup_write
+from berth.backups import backup_write
 
 
 class Command(BaseCommand):

@@ -8,7 +8,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 
-from accounts.users import password_set, user_find
+from accounts.services import password_set, user_find
 from core.database import migrate_if_needed
 
 

@@ -12,11 +12,9 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connection, transaction
 
 from accounts.models import User
-from berth.demo.accounts import sign_in_table
-from berth.demo.dump_site import dump_seed
-from berth.demo.dumps import KUBECTL, Dump, DumpError, KeptDump, read_dump
-from berth.demo.seed import CLUSTER, demo_seed
-from berth.serving import address_of, listen, serve, stop_signal
+from berth.demo.dumps import KUBECTL, Dump, DumpError, StoredDump, read_dump
+from berth.demo.seed import CLUSTER, demo_seed, dump_seed, sign_in_table
+from berth.server.supervisor import listen, listener_url, serve, stop_signal
 from core.database import migrate_if_needed
 from resources.duties.pause import pause_end
 from resources.models import Cluster
@@ -51,7 +49,7 @@ class Command(BaseCommand):
                     time.sleep(0.1)
             return
         with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster(dump):
-            serve(listener, workers=2, announce=lambda: self._announce(address_of(listener)))
+            serve(listener, workers=2, announce=lambda: self._announce(listener_url(listener)))
 
     def _read(self, file: str) -> Dump:
         try:
@@ -77,7 +75,7 @@ def _demo_cluster(dump: Dump | None) -> Iterator[None]:
     with _only_demo_in(home):
         _refuse_a_real_site()
         migrate_if_needed()
-        kept = KeptDump(home / "cluster-dump.json")
+        kept = StoredDump(home / "cluster-dump.json")
         if dump and Cluster.objects.exists() and not kept.exists():
             raise CommandError(f"{home} holds the demo of the made-up cluster. Set another BERTH_HOME for the dump.")
         dump = dump or kept.read()
@@ -96,7 +94,7 @@ def _made_up_cluster() -> Iterator[None]:
 
 
 @contextmanager
-def _dumped_cluster(dump: Dump, kept: KeptDump) -> Iterator[None]:
+def _dumped_cluster(dump: Dump, kept: StoredDump) -> Iterator[None]:
     folder, is_new = settings.BERTH_HOME / "sandbox", dump != kept.read() or not Cluster.objects.exists()
     if is_new:
         (folder / "state.json").unlink(missing_ok=True)

@@ -4,8 +4,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
+from berth.doctor import Finding, Level, failed
 from berth.doctor.clusters import check_cluster
-from berth.doctor.findings import Finding, Level, failed
 from berth.doctor.services import check_database, check_log_storage, check_redis, check_site
 from resources.models import Cluster
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from berth.backups.folders import backup_load
+from berth.backups import backup_load
 from berth.management.commands import reconcile
 
 

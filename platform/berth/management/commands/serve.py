@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from berth.production import require_shared_state
-from berth.serving import address_of, listen, serve
+from berth.server.supervisor import listen, listener_url, serve
 from core.database import migrate_if_needed
+from resources.installation import require_shared_state
 
 
 class Command(BaseCommand):
@@ -21,7 +21,9 @@ class Command(BaseCommand):
         with listen(host, port) as listener:
             migrate_if_needed()
             require_shared_state()
-            serve(listener, workers=workers, background=not web_only, announce=lambda: self._say(address_of(listener)))
+            serve(
+                listener, workers=workers, background=not web_only, announce=lambda: self._say(listener_url(listener))
+            )
 
     def _say(self, address: str) -> None:
         self.stdout.write(f"Berth is at {address}")

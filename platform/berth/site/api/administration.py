@@ -8,20 +8,18 @@ from rest_framework.response import Response
 from accounts.api import NewToken, TokenBody, TokenDetailView, TokenList, TokenSummary
 from accounts.authentication import caller
 from accounts.models import FailedSignIn, Token, User
-from accounts.sign_in.lockouts import lockout_lift, lockouts, name_tried
+from accounts.services import password_link, password_link_days, user_find
+from accounts.sign_in.lockouts import attempted_username, lockout_lift, lockouts
 from accounts.tokens import token_create, token_revoke
-from accounts.users import password_link, password_link_days, user_find
-from core.api.conditional import ConditionalView
-from core.api.permissions import IsAdministrator
-from core.api.serializers import Shape
-from core.api.views import APIView
-from core.repeats.api import idempotent
+from core.api.serializers import ResponseSerializer
+from core.api.views import APIView, ConditionalView, IsAdministrator
+from core.idempotency.decorators import idempotent
 from jobs.api.serializers import JobDetail
 from jobs.api.views import visible_job
 from jobs.controls import job_abandon_pods
 
 
-class PasswordLink(Shape):
+class PasswordLink(ResponseSerializer):
     link = serializers.URLField(help_text="Pass it on to the user. It sets a password once.")
     days = serializers.IntegerField(help_text="How long it lasts.")
 
@@ -58,7 +56,7 @@ class UserTokenListView(APIView):
 
 class UserTokenDetailView(ConditionalView):
     permission_classes = [IsAdministrator]
-    tagged_fields = TokenDetailView.tagged_fields
+    etag_fields = TokenDetailView.etag_fields
 
     def find(self, request: Request, user: str, id: int) -> Token:
         return get_object_or_404(_user(user).tokens.with_confirmation(), pk=id)
@@ -81,13 +79,13 @@ def _user(name: str) -> User:
     raise Http404
 
 
-class Lockout(Shape):
+class Lockout(ResponseSerializer):
     user = serializers.CharField(source="name", help_text="The name that was tried, in lower case. It need not exist.")
     address = serializers.CharField(allow_null=True)
     until = serializers.DateTimeField(help_text="It ends by this time.")
 
 
-class LockoutList(Shape):
+class LockoutList(ResponseSerializer):
     results = Lockout(many=True)
 
 
@@ -104,7 +102,7 @@ class LockoutView(ConditionalView):
     permission_classes = [IsAdministrator]
 
     def find(self, request: Request, user: str) -> str:
-        return name_tried(request, {"username": user})
+        return attempted_username(request, {"username": user})
 
     def lock(self) -> None:
         list(FailedSignIn.objects.select_for_update().filter(username=self.row))

@@ -17,18 +17,16 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from accounts.models import Project, User
-from accounts.projects import project_save
-from accounts.users import user_save
+from accounts.services import project_save, user_save
 from berth.site.last_applied import FILE_NAME_PATTERN
 from berth.site.merging import Strategy
 from berth.site.schema import SITE, site_export
 from berth.site.services import SiteConflict, site_apply
-from core.api.conditional import ConditionalView, PreconditionFailed, require_match, tagged
-from core.api.permissions import IsAdministrator
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import Body, Shape
-from core.audit.bulk import deletion_of, write_with_retries
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import ConditionalView, IsAdministrator, PreconditionFailed, require_etag_match, with_etag
+from core.audit.bulk import plan_deletion, write_with_retries
 from core.audit.models import ACTIONS
 from core.errors import Conflict, InvalidField
 from core.parsing.documents import DocumentError, document_from_json
@@ -39,7 +37,7 @@ from resources.services import cluster_save, device_type_save
 MOST_ERRORS = 100
 
 
-class Site(Shape):
+class Site(ResponseSerializer):
     """The site file, as JSON."""
 
 
@@ -52,7 +50,7 @@ class _SiteExtension(OpenApiSerializerExtension):
         return SITE.schema()
 
 
-class SiteQuery(Body):
+class SiteQuery(RequestSerializer):
     dryRun = serializers.BooleanField(default=False, help_text="Only say what would change.")
     force = serializers.BooleanField(default=False, help_text="Where an edit conflicts with the body, undo the edit.")
     overwrite = serializers.BooleanField(default=False, help_text="Undo every edit to the entries in the body.")
@@ -68,7 +66,7 @@ class SiteValue(serializers.ReadOnlyField):
     """Null if it is not set, and for a whole entry."""
 
 
-class SiteChange(Shape):
+class SiteChange(ResponseSerializer):
     action = serializers.ChoiceField(ACTIONS)
     path = serializers.ListField(
         child=serializers.CharField(), help_text="Keys and entries' names, such as projects, vision, quotas, A100."
@@ -77,12 +75,12 @@ class SiteChange(Shape):
     new = SiteValue()
 
 
-class SiteWarning(Shape):
+class SiteWarning(ResponseSerializer):
     field = serializers.CharField(source="path", help_text="Such as projects[0].quotas.")
     message = serializers.CharField()
 
 
-class SiteOutcome(Shape):
+class SiteOutcome(ResponseSerializer):
     applied = serializers.BooleanField()
     changes = SiteChange(many=True, source="outcome.changes")
     warnings = SiteWarning(many=True, source="outcome.warnings")
@@ -98,12 +96,12 @@ class SiteView(ConditionalView):
 
     def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         response = handler(request, **kwargs)
-        return tagged(response, response.data)
+        return with_etag(response, response.data)
 
     def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         """Without a transaction: `site_apply` plans without a lock, and checks `If-Match` each time that it plans."""
         response = handler(request, **kwargs)
-        return tagged(response, site_export())
+        return with_etag(response, site_export())
 
     @extend_schema(responses=Site)
     def get(self, request: Request) -> Response:
@@ -142,12 +140,12 @@ class SiteView(ConditionalView):
 def _require_unchanged(request: Request, site: dict[str, Any]) -> None:
     """`If-Match` has the ETag of the whole site or, for a body with a single entry, of that entry."""
     try:
-        require_match(request, lambda: site)
+        require_etag_match(request, lambda: site)
     except PreconditionFailed:
         match list(request.data.items()) if isinstance(request.data, dict) else None:
             case [(section, [{"name": name}])]:
                 entry = next((each for each in site.get(section, ()) if each.get("name") == name), None)
-                require_match(request, lambda: entry)
+                require_etag_match(request, lambda: entry)
             case _:
                 raise
 
@@ -170,7 +168,7 @@ SECTIONS = {
 }
 
 
-class NewName(Body):
+class NewName(RequestSerializer):
     name = serializers.CharField()
 
 
@@ -193,14 +191,14 @@ class EntryView(ConditionalView):
 
     def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         response = handler(request, **kwargs)
-        return tagged(response, response.data)
+        return with_etag(response, response.data)
 
     def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         under_lock = partial(super().write, handler, request, **kwargs)
 
         def delete() -> Response:
             self.row = self.find(request, **kwargs)
-            self._deletion = deletion_of([self.row])  # For a large project it takes a second, so before the lock.
+            self._deletion = plan_deletion([self.row])  # For a large project it takes a second, so before the lock.
             return under_lock()
 
         return write_with_retries(delete) if request.method == "DELETE" else under_lock()

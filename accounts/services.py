@@ -1,0 +1,181 @@
+"""Nobody chooses a password for someone else: a new user gets a one-time link instead."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import F, Model
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlsafe_base64_encode
+from django.utils.module_loading import import_string
+from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_variables
+
+from accounts.models import Membership, Project, Token, User
+from core.audit.bulk import delete_with_dependents
+from core.errors import Conflict
+
+# Each has a service of its own, whose work `user_save` must not undo with a row that was read earlier.
+_CREDENTIALS = {"password", "session_epoch", "link_nonce", "last_login"}
+
+
+class _LinkTokens(PasswordResetTokenGenerator):
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
+        """Django's, with the nonce in place of the email address. Without the epoch, reactivating revives links."""
+        signed_in = user.last_login.replace(microsecond=0, tzinfo=None) if user.last_login else ""
+        return f"{user.pk}{user.password}{signed_in}{timestamp}{user.link_nonce}/{user.session_epoch}"
+
+
+link_tokens = _LinkTokens()
+
+
+def user_find(name: str) -> User | None:
+    name = User.normalize_username(name)
+    # Compared again, because MySQL would also match another letter case.
+    return next((user for user in User.objects.filter(username=name) if user.username == name), None)
+
+
+def user_prepare(user: User) -> None:
+    """Sets the fields that follow from the others. Call it before any write of a user."""
+    user.username = User.normalize_username(user.username)
+    user.is_staff = user.is_superuser
+    if not user.password:
+        user.set_unusable_password()
+
+
+@transaction.atomic
+def user_save(*, user: User) -> None:
+    written = {field.name for field in User._meta.fields if not field.primary_key} - _CREDENTIALS
+    if not user.password:
+        written.add("password")
+    user_prepare(user)
+    check_name_is_distinct(user, "username")
+    user.full_clean()
+    deactivated = not user.is_active and User.objects.filter(pk=user.pk, is_active=True).exists()
+    user.save(update_fields=written if user.pk else None)
+    if deactivated:
+        access_end(user=user)
+
+
+@sensitive_variables("password")
+def password_set(*, user: User, password: str, keep_tokens: bool = False) -> int:
+    """Returns how many tokens it revoked. Sessions and links end too, since they are signed with the password."""
+    user.set_password(password)  # Hashing is slow, so it comes before the transaction.
+    with transaction.atomic():
+        user.save(update_fields=["password"])
+        return 0 if keep_tokens else tokens_revoke_all(user=user)
+
+
+def password_links(users: Sequence[User]) -> list[str]:
+    """One for each user, in place of their earlier links. Raises Conflict if one of them is not active.
+
+    A link is good until the password is set, the user signs in or is shut out, or PASSWORD_RESET_TIMEOUT has passed.
+    """
+    for user in users:
+        require_active(user)
+    nonce = secrets.token_hex(16)
+    User.objects.filter(pk__in=[user.pk for user in users]).update(link_nonce=nonce)
+    for user in users:
+        user.link_nonce = nonce
+    return [_link_of(user) for user in users]
+
+
+def password_link(user: User) -> str:
+    return password_links([user])[0]
+
+
+def _link_of(user: User) -> str:
+    parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": link_tokens.make_token(user)}
+    return f"{settings.BERTH_URL}{reverse('set-password', kwargs=parts)}"
+
+
+def password_link_days() -> int:
+    return settings.PASSWORD_RESET_TIMEOUT // (24 * 3600)
+
+
+# Writes to projects and memberships. Here and in the other service modules, `*_check` raises ValidationError.
+
+
+def check_name_is_distinct(row: Model, field: str = "name") -> None:
+    """MySQL compares names without case. Holding SQLite to that lets a site move from one to the other."""
+    name = getattr(row, field)
+    others = type(row)._default_manager.exclude(pk=row.pk)
+    if name.isascii():  # SQLite folds no other letters.
+        others = others.filter(**{f"{field}__iexact": name})
+    for other in others.values_list(field, flat=True):
+        if other != name and other.casefold() == name.casefold():
+            raise ValidationError({field: name_clash_message(name, other)})
+
+
+def name_clash_message(name: str, other: str) -> str:
+    if name.casefold() == other.casefold():
+        message = _("%(name)s differs only in letter case from %(other)s, which exists.")
+    else:
+        message = _("The database cannot tell %(name)s from %(other)s. Choose another name.")
+    return message % {"name": name, "other": other}
+
+
+def project_save(*, project: Project) -> None:
+    check_name_is_distinct(project)
+    project.full_clean()
+    project.save()
+
+
+def membership_save(*, membership: Membership) -> None:
+    membership.full_clean()
+    stored = Membership.objects.filter(pk=membership.pk).values_list("project", "user").first()
+    if stored and stored != (membership.project_id, membership.user_id):  # Its quotas and raises would go with it.
+        raise ValidationError(_("A membership keeps its user and project. Remove it and add another."))
+    membership.save()
+
+
+def membership_delete(*, membership: Membership) -> None:
+    membership.delete()
+    access_lost(user_ids=[membership.user_id])
+
+
+def memberships_delete(*, memberships: Sequence[Membership]) -> None:
+    """In a few queries. Load their projects and users first."""
+    delete_with_dependents(memberships)
+    access_lost(user_ids=[each.user_id for each in memberships])
+
+
+# What follows when someone is shut out. It lasts: letting them back in revives no session, token, link or job.
+
+
+def require_active(user: User) -> None:
+    if not user.is_active:
+        raise Conflict("inactive", _("%(name)s is not active, so this would not let them in.") % {"name": user})
+
+
+def access_end(*, user: User) -> None:
+    user_sign_out(user=user)
+    access_lost(user_ids=[user.pk])
+
+
+def tokens_revoke_all(*, user: User) -> int:
+    """Call it after writing to the user's row in the same transaction: `token_create` waits for that row."""
+    return user.tokens.active().update(revoked_at=timezone.now())
+
+
+def user_sign_out(*, user: User) -> None:
+    users_sign_out(user_ids=[user.pk])
+    user.refresh_from_db(fields=["session_epoch"])
+
+
+def users_sign_out(*, user_ids: Collection[int]) -> None:
+    """Ends their sessions, and revokes their tokens, which whoever had a session may have made."""
+    User.objects.filter(pk__in=user_ids).update(session_epoch=F("session_epoch") + 1)
+    Token.objects.filter(user__in=user_ids).active().update(revoked_at=timezone.now())
+
+
+def access_lost(*, user_ids: Collection[int]) -> None:
+    """After the commit: admission locks jobs and then refers to their users, so the other order could deadlock."""
+    for name in settings.BERTH_AFTER_ACCESS_LOST:
+        transaction.on_commit(partial(import_string(name), user_ids=user_ids), robust=True)

@@ -1,0 +1,101 @@
+"""Runs the web server and the background work together, and stops them together."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from socket import AF_INET, AF_INET6, create_server, socket
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from berth.home import store_served_url
+from resources.duties import doorbell
+from resources.duties.threads import run_duties
+
+_STOP_SECONDS = 10
+
+
+def listen(host: str, port: int) -> socket:
+    """Done before anything else starts, so that a port in use is one clear line."""
+    try:
+        return create_server((host, port), family=AF_INET6 if ":" in host else AF_INET, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise CommandError(f"Cannot listen on {host}:{port}: {error}. Choose another with --port.") from None
+
+
+def listener_url(listener: socket) -> str:
+    """A listener on every address is given as loopback: no browser can be sent to 0.0.0.0."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stop_signal() -> threading.Event:
+    """Set by SIGINT, SIGTERM or SIGHUP. Poll it: a handler that interrupts `wait` could deadlock on its lock."""
+    signalled = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signalled.set())
+    return signalled
+
+
+def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[], None]) -> None:
+    """Returns after SIGINT, SIGTERM or SIGHUP. If a part ends by itself, the rest are stopped and it raises."""
+    stop, signalled = threading.Event(), stop_signal()
+    _link_to(listener_url(listener))
+    with ExitStack() as stack:
+        web = ["gunicorn", "--config=python:berth.gunicorn", f"--bind=fd://{listener.fileno()}", f"--workers={workers}"]
+        parts = {"web server": stack.enter_context(_child(web, listener.fileno()))}
+        if background and settings.REDIS_URL:
+            for name, role in _celery_roles().items():
+                parts[name] = stack.enter_context(_child(["celery", "--quiet", "--app=berth", *role]))
+        elif background:
+            duties = threading.Thread(target=run_duties, args=(stop,), daemon=True)
+            duties.start()
+            stack.callback(duties.join)
+            stack.callback(doorbell.ring)
+            stack.callback(stop.set)
+        announce()
+        while not signalled.is_set():
+            time.sleep(0.1)
+            for name, process in parts.items():
+                if process.poll() is not None and not signalled.is_set():
+                    raise CommandError(f"The {name} ended with status {process.returncode}.")
+
+
+def _link_to(address: str) -> None:
+    """Unless BERTH_URL is set, links lead there: those of this process, of its children and of later commands."""
+    if not settings.BERTH_PRODUCTION:
+        settings.BERTH_URL = os.environ["BERTH_URL"] = (os.environ.get("BERTH_URL") or address).rstrip("/")
+        store_served_url(settings.BERTH_HOME, settings.BERTH_URL)
+
+
+def _celery_roles() -> dict[str, list[str]]:
+    worker = ["worker", "--without-mingle", "--without-gossip"]
+    queues = ",".join(sorted(set(settings.BERTH_DUTY_QUEUES.values())))
+    threads = ["--pool=threads", "--concurrency=32", "--prefetch-multiplier=16"]
+    return {
+        "Celery worker": [*worker, "--queues=celery", "--concurrency=8"],
+        "collector and planner": [*worker, f"--queues={queues}", *threads, "--hostname=planner@%h"],
+        "Celery beat": ["beat"],
+    }
+
+
+@contextmanager
+def _child(module: list[str], *descriptors: int) -> Iterator[subprocess.Popen[bytes]]:
+    # -P keeps the working directory off the path, where a folder named `jobs` or `web` would hide Berth's own.
+    environment = {**os.environ, "BERTH_HOME": str(settings.BERTH_HOME)}
+    process = subprocess.Popen([sys.executable, "-P", "-m", *module], pass_fds=descriptors, env=environment)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
