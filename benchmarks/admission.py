@@ -156,14 +156,14 @@ def _open_queue(api: Api, name: str) -> None:
 
 def _run_all(bench: Bench) -> None:
     """Does for each unbound job what Volcano and the kubelet would, and waits until Berth has taken that in."""
+    from jobs.codes import ON_THE_WAY
     from jobs.manifests import pod_names
     from jobs.models import Attempt, Job
-    from jobs.states import ON_THE_WAY
     from resources.models import Stir
 
     def run(attempt: Attempt) -> None:
         template, name = attempt.manifest["spec"]["tasks"][0]["template"], pod_names(attempt.manifest)[0]
-        spec = template["spec"] | {"nodeName": attempt.holds[0]["node"]}
+        spec = template["spec"] | {"nodeName": attempt.assignments[0]["node"]}
         bench.api.post(
             kinds.PODS.path(attempt.namespace), {"metadata": template["metadata"] | {"name": name}, "spec": spec}
         )

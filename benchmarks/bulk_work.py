@@ -34,8 +34,8 @@ def main() -> None:
 
 def _run_cases(lab: Any) -> None:
     from accounts.models import Membership, User
-    from jobs.departures import departures_settle
-    from jobs.dependencies import dependencies_settle
+    from jobs.lifecycle.dependencies import dependencies_resolve
+    from jobs.lifecycle.transitions import ownerless_jobs_cancel
     from jobs.models import Job
     from notices.models import Webhook
     from tests.jobs.test_bulk_work import separate_jobs
@@ -60,7 +60,7 @@ def _run_cases(lab: Any) -> None:
         Job.objects.filter(pk=pk).update(awaiting=True, dependencies=[{"job": pk - 1, "after": "success"}])
     lab.post(f"/jobs/{first}/cancel")
     with _measured("End a chain of 100 dependencies"):
-        dependencies_settle(lab.cluster)
+        dependencies_resolve(lab.cluster)
 
     settings.BERTH_EMAIL_ON = True
     User.objects.update(email="someone@example.com")
@@ -69,7 +69,7 @@ def _run_cases(lab: Any) -> None:
     lab.submit(arrayIndices="1-1000")
     Membership.objects.filter(user=lab.user()).delete()
     with _measured("A member with 1,000 queued jobs leaves, with a webhook"):
-        departures_settle(lab.cluster)
+        ownerless_jobs_cancel(lab.cluster)
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from accounts.tokens import token_create
 from benchmarks.clusters import Pods
 from benchmarks.generated_objects import GPU, GPUS_PER_NODE, MODELS, NAMESPACE, gpus_in_use, node_model, node_name
 from core.database import insert_with_ids
+from jobs.codes import State
 from jobs.models import Attempt, Job
-from jobs.states import State
 from kube import labels
 from planning.quota import MILLI, Charge
 from quotas.allocations import allocation_for
@@ -135,7 +135,7 @@ def _attempt(job: Job, node: str) -> Attempt:
         allocation=allocation_for(
             cluster_id=job.cluster_id, owner=job.owner, device_type_id=job.device_type_id, charge=charge, borrowed=False
         ),
-        holds=[{"node": node, "needs": needs, "role": "worker"}],
+        assignments=[{"node": node, "needs": needs, "role": "worker"}],
         manifest={},
         time_limit_seconds=job.time_limit_seconds,
         bound_at=began,

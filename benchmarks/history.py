@@ -12,8 +12,8 @@ from django.db.models import Model
 from django.utils import timezone
 
 from accounts.models import Membership, Project, User
+from jobs.codes import State
 from jobs.models import Attempt, Job, Log
-from jobs.states import State
 from notices.codes import DeliveryState, Event
 from notices.models import Delivery
 from quotas.models import Allocation, ProjectCluster
@@ -86,12 +86,17 @@ def _run_once(jobs: Iterable[Job]) -> None:
     for job in jobs:
         own = {"id": job.pk, "cluster_id": job.cluster_id}
         held = {"milli_devices": 1000, "cpu_millis": 0, "memory_bytes": 0, "closed_at": job.finished_at}
-        plan: dict[str, Any] = {"holds": [], "manifest": {}, "admitted_at": job.created_at, "ended_at": job.finished_at}
+        plan: dict[str, Any] = {
+            "assignments": [],
+            "manifest": {},
+            "admitted_at": job.created_at,
+            "ended_at": job.finished_at,
+        }
         rows.append(
             (
                 Allocation(**own, **held, project=job.project, user=job.user, device_type=job.device_type),
                 Attempt(**own, **plan, job=job, number=1, allocation_id=job.pk, outcome=job.state),
-                Log(id=job.pk, attempt_id=job.pk, worker=0, finished_at=job.finished_at, kept=True),
+                Log(id=job.pk, attempt_id=job.pk, worker=0, finished_at=job.finished_at, archived=True),
                 Delivery(id=job.pk, job_id=job.pk, event=Event.SUCCEEDED, state=DeliveryState.SENT, due_at=None),
             )
         )

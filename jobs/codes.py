@@ -1,5 +1,8 @@
 from enum import StrEnum
 
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
 
 class RunCode(StrEnum):
     """Why a job waits or ended as it did, where the planner is not the one to say. See also `planning.reasons`."""
@@ -71,3 +74,19 @@ class EventCode(StrEnum):
     NODE_ANSWERS = "node_answers"
     REQUEUED = "requeued"
     FINISHED = "finished"
+
+
+class State(models.TextChoices):
+    QUEUED = "queued", _("Queued")
+    SCHEDULING = "scheduling", _("Scheduling")
+    STARTING = "starting", _("Starting")
+    RUNNING = "running", _("Running")
+    STOPPING = "stopping", _("Stopping")
+    SUCCEEDED = "succeeded", _("Succeeded")
+    FAILED = "failed", _("Failed")
+    CANCELLED = "cancelled", _("Cancelled")
+
+
+ON_THE_WAY = (State.SCHEDULING, State.STARTING, State.RUNNING)  # In the order that a job passes them.
+FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+UNFINISHED = tuple(state for state in State if state not in FINAL)

@@ -8,8 +8,8 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import Conflict
+from jobs.codes import State
 from jobs.models import Job
-from jobs.states import State
 
 
 class _Census(NamedTuple):

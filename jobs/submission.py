@@ -7,18 +7,16 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import Conflict, Unprocessable
-from jobs.arrays import array_fill
-from jobs.codes import EventCode
+from jobs.codes import EventCode, State
 from jobs.forecasting.inquiry import inquire
 from jobs.forecasting.outlook_cache import outlook_add
 from jobs.forecasting.questions import Refused, explain_forecast
+from jobs.lifecycle.arrays import array_expand
+from jobs.lifecycle.events import events_record, log_state_change
 from jobs.models import Event, Job
 from jobs.queued_limit import queued_limit_check
 from jobs.queueing.marks import read_marks
 from jobs.spec import JobSpec
-from jobs.state_log import states_log
-from jobs.states import State
-from jobs.timeline import record_for_each
 from jobs.validators import parse_indices
 from planning.reasons import Reason, Verdict, reason
 from resources.duties.waking import wake
@@ -63,9 +61,9 @@ def job_hand_in(
     try:
         with transaction.atomic():
             job.save()
-            ids = array_fill(first=job) if job.array_indices else [job.pk]
-            events = [event for what in told for event in record_for_each(ids, what, at=job.created_at)]
-            states_log(ids, State.QUEUED)
+            ids = array_expand(first=job) if job.array_indices else [job.pk]
+            events = [event for what in told for event in events_record(ids, what, at=job.created_at)]
+            log_state_change(ids, State.QUEUED)
             wake("admit", job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest, body_digest):

@@ -278,7 +278,7 @@ class Duty(models.Model):
 
 
 class Heartbeat(models.Model):
-    """The token that this database last wrote to a cluster. See `jobs.restoring.heartbeat`."""
+    """The token that this database last wrote to a cluster. See `jobs.restore.heartbeat`."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     number = models.BigIntegerField(default=0)

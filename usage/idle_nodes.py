@@ -51,6 +51,6 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
 def _visited(cluster: Cluster, *, since: datetime) -> Iterator[str]:
     """Nodes that Berth's jobs hold, or have held between two samples."""
     recent = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gte=since)).order_by()
-    for where, holds, workers in recent.values_list("cluster", "holds", "workers"):
+    for where, holds, workers in recent.values_list("cluster", "assignments", "workers"):
         if where == cluster.pk:
             yield from (pod["node"] for pod in (*holds, *workers))

@@ -6,8 +6,8 @@ from django.db.models import Count, Q
 
 from jobs.cluster_map.devices import default_needs, node_state
 from jobs.cluster_map.occupancy import Occupancy
+from jobs.codes import State
 from jobs.models import Attempt, Job
-from jobs.states import State
 from planning.snapshot import Card, Node, Pool
 from resources.models import Cluster
 from usage.rollups import Sums, add_to

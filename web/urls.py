@@ -2,7 +2,7 @@ from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from jobs.controls import job_cancel, job_hold, job_release
+from jobs.actions.controls import job_cancel, job_hold, job_release
 from web.views import (
     accounts,
     controls,

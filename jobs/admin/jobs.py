@@ -1,4 +1,4 @@
-"""Jobs are read-only here: their state changes only through `jobs.lifecycle`."""
+"""Jobs are read-only here: their state changes only through `jobs.lifecycle.transitions`."""
 
 import shlex
 from typing import Any
@@ -16,13 +16,13 @@ from unfold.decorators import display
 from accounts.authentication import caller
 from core.admin import BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator
 from core.units import with_share
+from jobs.actions.controls import jobs_abandon_pods, jobs_cancel, jobs_hold, jobs_release
 from jobs.admin.changelist import JobChangeList
-from jobs.controls import selection_abandon_pods, selection_cancel, selection_hold, selection_release
+from jobs.codes import State
 from jobs.credentials import hide_credentials, hide_credentials_in_arguments
+from jobs.messages import explain, reason_message
 from jobs.models import Attempt, Job
 from jobs.queueing.places import PlaceBook
-from jobs.states import State
-from jobs.wording import explain, sentence
 from planning.reasons import Reason
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
@@ -42,7 +42,7 @@ class AttemptInline(ReadOnlyMixin, RowInline):
 
     @admin.display(description=_("planned nodes"))
     def planned_nodes(self, attempt: Attempt) -> str:
-        return ", ".join(hold["node"] for hold in attempt.holds)
+        return ", ".join(hold["node"] for hold in attempt.assignments)
 
     @admin.display(description=_("why"))
     def why(self, attempt: Attempt) -> str:
@@ -81,20 +81,20 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
 
     @admin.action(description=_("Cancel"), permissions=["control"])
     def cancel(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        count = self._log(request, selection_cancel(jobs, by=caller(request)), "Cancelled.")
+        count = self._log(request, jobs_cancel(jobs, by=caller(request)), "Cancelled.")
         done = ngettext("%(count)s job was told to stop.", "%(count)s jobs were told to stop.", count)
         messages.success(request, done % {"count": count})
 
     @admin.action(description=_("Hold"), permissions=["control"])
     def hold(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        count = self._log(request, selection_hold(jobs, by=caller(request)), "Held.")
+        count = self._log(request, jobs_hold(jobs, by=caller(request)), "Held.")
         messages.success(
             request, ngettext("%(count)s job is held.", "%(count)s jobs are held.", count) % {"count": count}
         )
 
     @admin.action(description=_("Release"), permissions=["control"])
     def release(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
-        count = self._log(request, selection_release(jobs, by=caller(request)), "Released.")
+        count = self._log(request, jobs_release(jobs, by=caller(request)), "Released.")
         done = ngettext("%(count)s job was released.", "%(count)s jobs were released.", count)
         messages.success(request, done % {"count": count})
 
@@ -103,7 +103,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
         if other := jobs.exclude(state=State.STOPPING).first():
             cause = gettext("This job is not stopping. Cancel it first.")
             messages.error(request, gettext("Job %(id)s: %(cause)s") % {"id": other.pk, "cause": cause})
-        if count := self._log(request, selection_abandon_pods(jobs, by=caller(request)), "Gave its quota back."):
+        if count := self._log(request, jobs_abandon_pods(jobs, by=caller(request)), "Gave its quota back."):
             done = ngettext("%(count)s job gave its quota back.", "%(count)s jobs gave their quota back.", count)
             messages.success(request, done % {"count": count})
 
@@ -144,7 +144,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
     def timeline(self, job: Job) -> str:
         events = job.events.all()
         return as_lines(
-            f"{each.at:%Y-%m-%d %H:%M:%S %Z} {sentence(Reason(each.code, each.details))}" for each in events
+            f"{each.at:%Y-%m-%d %H:%M:%S %Z} {reason_message(Reason(each.code, each.details))}" for each in events
         )
 
     @admin.display(description=_("command"))

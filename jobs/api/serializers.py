@@ -9,10 +9,12 @@ from rest_framework import serializers
 
 from accounts.models import User
 from core.api.serializers import RequestSerializer, ResponseSerializer, cached_serializer
-from jobs.arrays import ArraySummary, summaries_of
+from jobs.codes import State
 from jobs.credentials import fields_for_reader, private_ciphertexts
 from jobs.forecasting.questions import Offer, explain_forecast
+from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS
+from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
 from jobs.queueing.places import PlaceBook
 from jobs.spec.serializers import (
@@ -25,8 +27,6 @@ from jobs.spec.serializers import (
     share_cores,
     share_memory,
 )
-from jobs.states import State
-from jobs.wording import explain
 from planning.reasons import Verdict
 from quotas.api.standings import Quota
 from resources.models import RULES
@@ -196,7 +196,7 @@ class JobAttempt(ResponseSerializer):
         return (attempt.job if attempt.cluster_id == attempt.job.cluster_id else attempt).cluster.name  # Saves a query.
 
     def get_plannedNodes(self, attempt: Attempt) -> list[str]:
-        return list(dict.fromkeys(hold["node"] for hold in attempt.holds))
+        return list(dict.fromkeys(hold["node"] for hold in attempt.assignments))
 
 
 class JobEvent(Reason):
@@ -245,7 +245,7 @@ class JobSummary(JobFields):
     @classmethod
     def of_each(cls, jobs: Sequence[Job], *, reader: User, places: PlaceBook | None = None) -> list[dict[str, Any]]:
         shape = cached_serializer(cls)
-        shape._reader, shape._places, shape._arrays = reader, places or PlaceBook(), summaries_of(jobs)
+        shape._reader, shape._places, shape._arrays = reader, places or PlaceBook(), load_array_summaries(jobs)
         return [shape.to_representation(job) for job in jobs]
 
     def to_representation(self, job: Job) -> dict[str, Any]:

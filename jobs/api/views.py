@@ -15,10 +15,17 @@ from accounts.authentication import caller
 from core.api.pagination import IdCursorPagination
 from core.api.serializers import cached_serializer
 from core.api.views import APIView, ConditionalView
+from jobs.actions.controls import (
+    job_cancel,
+    job_control,
+    job_correct,
+    job_hold,
+    job_prioritise,
+    job_release,
+    jobs_cancel_and_load,
+)
 from jobs.api import serializers
 from jobs.api.serializers import JobSummary
-from jobs.bulk_controls import job_control, jobs_cancel
-from jobs.controls import job_cancel, job_correct, job_hold, job_prioritise, job_release
 from jobs.forecasting.inquiry import inquire
 from jobs.forecasting.preview import manifest_of, manifest_preview
 from jobs.lists.filters import JobListing
@@ -111,7 +118,7 @@ class JobsCancelView(APIView):
         """Cancel several jobs, or none if any is not the caller's to cancel."""
         body = serializers.JobIds(data=request.data)
         body.is_valid(raise_exception=True)
-        jobs = jobs_cancel(by=caller(request), **body.validated_data)
+        jobs = jobs_cancel_and_load(by=caller(request), **body.validated_data)
         return Response({"results": serializers.JobSummary.of_each(jobs, reader=caller(request))})
 
 

@@ -97,11 +97,11 @@ class Occupancy:
         attempts = Attempt.objects.filter(whose, current, cluster_id=self.inventory.cluster_id).order_by()
         index = self._ledger.index
         found = defaultdict(list)
-        for attempt in attempts.only("job_id", "number", "holds", "workers", "ended_at"):
+        for attempt in attempts.only("job_id", "number", "assignments", "workers", "ended_at"):
             counted = self.picture.counted_pods.get(attempt.key, {})
-            if touching and touching not in counted and all(hold["node"] != touching for hold in attempt.holds):
+            if touching and touching not in counted and all(hold["node"] != touching for hold in attempt.assignments):
                 continue
-            planned = [Hold(**hold) for hold in attempt.holds]
+            planned = [Hold(**hold) for hold in attempt.assignments]
             for name, needs in _counted_pods(attempt, planned, counted):
                 found[name].append(Claim(attempt.job_id, needs, held=False))
             for hold in () if attempt.ended_at else holds_not_counted(planned, counted):

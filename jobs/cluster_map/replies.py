@@ -6,7 +6,7 @@ from rest_framework import serializers
 from core.api.pagination import NumberedPage
 from core.api.serializers import ResponseSerializer
 from jobs.cluster_map.sums import NodeSums
-from jobs.states import State
+from jobs.codes import State
 from planning.snapshot import Closure
 from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS

@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from jobs.forecasting.rosters import Rosters, rosters_at
+from jobs.lifecycle.run_history import RunHistories
 from jobs.models import Job
-from jobs.queueing.histories import HistoryBook
 from jobs.queueing.marks import Marks, marks_of
 from jobs.queueing.passes import arrived_in, make_pass
 from jobs.queueing.publishing import Edition, published_edition, published_foresight
@@ -49,7 +49,7 @@ def history_of(cluster: Cluster, marks: Marks, project: int, work_key: str) -> H
         known = {}
         cache.histories = (marks.site, marks.work), known
     if work_key not in known:
-        known[work_key] = HistoryBook([(project, work_key)], rosters_at(marks).of(project).policies).of(work_key)
+        known[work_key] = RunHistories([(project, work_key)], rosters_at(marks).of(project).policies).of(work_key)
     return known[work_key]
 
 

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import InvalidField
+from jobs.codes import State
 from jobs.credentials import HIDDEN, hide_credentials_in_arguments, is_credential
 from jobs.forecasting.inquiry import inquire
 from jobs.forecasting.questions import Refused
@@ -16,7 +17,6 @@ from jobs.models import Job
 from jobs.policy import EffectivePolicy, load_effective_policy
 from jobs.queueing.requests import requests_of
 from jobs.spec import JobSpec
-from jobs.states import State
 from jobs.validators import parse_indices
 from planning.footprint import footprint_of
 from planning.index import index_of

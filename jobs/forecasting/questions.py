@@ -9,19 +9,19 @@ from django.utils.translation import gettext as _
 from accounts.models import Membership, Role, User
 from core.errors import BerthError, InvalidField
 from jobs.codes import RunCode
-from jobs.dependencies import dependencies_check
 from jobs.forecasting.outlook_cache import history_of, outlook_of
 from jobs.forecasting.rosters import rosters_at
 from jobs.forecasting.substitutes import can_stand_in
+from jobs.lifecycle.dependencies import dependencies_check
+from jobs.lifecycle.run_history import work_key
+from jobs.messages import explain, reason_message
 from jobs.models import Job
 from jobs.policy import EffectivePolicy, priority_violation
-from jobs.queueing.histories import work_key
 from jobs.queueing.marks import Marks, read_marks
 from jobs.queueing.places import moment_of
 from jobs.spec import JobSpec, build_request
 from jobs.spec.shares import ResolvedShare, resolve_share
 from jobs.validators import parse_indices
-from jobs.wording import explain, sentence
 from kube.quantities import format_amount, parse_amount
 from planning.choices import Choices, choices_for
 from planning.forecast import Forecast, forecast
@@ -39,7 +39,7 @@ from resources.models import Cluster, DeviceType
 
 class Refused(BerthError):
     def __init__(self, why: Reason, **extra: Any) -> None:
-        super().__init__(str(why.code), sentence(why), details=dict(why.details), **extra)
+        super().__init__(str(why.code), reason_message(why), details=dict(why.details), **extra)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def ask(
     as_manager = user.is_superuser or membership.role == Role.MANAGER
     objection = policies.objection(spec, owner, spec.device_type)
     if limits and (objection := objection or priority_violation(spec.priority, grants.policy, as_manager=as_manager)):
-        raise InvalidField(objection.details["field"], sentence(objection))
+        raise InvalidField(objection.details["field"], reason_message(objection))
     here = marks.get(cluster.pk, Marks())
     outlook, picture = outlook_of(cluster, here)
     terms = resolve_share(spec.share, spec.device_type, picture)

@@ -9,9 +9,9 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
 from accounts.selectors import visible_projects
+from jobs.codes import UNFINISHED, State
 from jobs.lists.keyset import IndexScans, Order, Scope
 from jobs.models import ArrayRole, Job
-from jobs.states import UNFINISHED, State
 
 ORDERS = [
     ("newest", _("Newest first")),

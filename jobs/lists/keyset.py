@@ -16,9 +16,9 @@ from django.db.models import Q
 from django.db.models.expressions import RawSQL
 from more_itertools import chunked
 
+from jobs.codes import FINAL
 from jobs.models import ArrayRole
 from jobs.models.jobs import LIST_KEYS
-from jobs.states import FINAL
 
 _MAX_UNION_PARTS = 200  # SQLite takes 500.
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import User
+from jobs.codes import State
 from jobs.models import Job, JobQuerySet
 from jobs.queueing.places import Place, places_in
-from jobs.states import State
 from quotas.selectors import open_device_types
 from resources.models import Cluster
 from resources.picture import inventory_of

@@ -76,7 +76,7 @@ def masked_values_record(attempt: Attempt, values: Iterable[bytes]) -> None:
 
 
 @sensitive_variables()
-def mask_of(attempt: Attempt, *, reader: User) -> Mask:
+def load_mask(attempt: Attempt, *, reader: User) -> Mask:
     values = _values_of(attempt)
     if None in values and reader.pk != attempt.job.user_id:
         message = _("Only the job's owner can read this log: the key that is needed to mask its secrets is lost.")

@@ -10,8 +10,8 @@ from django.utils.translation import gettext as _
 from accounts.models import User
 from core.errors import BerthError, InvalidField, Unavailable
 from core.spooling import in_blocks
-from jobs.logs.files import file_read
-from jobs.logs.masking import Mask, mask_of
+from jobs.logs.archiving import file_read
+from jobs.logs.masking import Mask, load_mask
 from jobs.manifests import pod_names
 from jobs.models import Attempt, Job, Log, LogPiece
 
@@ -63,7 +63,7 @@ def log_page(
         number = attempt.number if attempt else None
         return LogPage(number, worker, "", start, start, 0, complete=attempt is None and job.finished)
 
-    parts = list(_masked_parts(log, start, min(size, start + PAGE_BYTES), mask_of(attempt, reader=reader)))
+    parts = list(_masked_parts(log, start, min(size, start + PAGE_BYTES), load_mask(attempt, reader=reader)))
     content, end = b"".join(part for part, _end in parts), parts[-1][1] if parts else start
     if end < size <= start + PAGE_BYTES and not log.finished_at:
         size = end  # The rest is held back, and a client that saw it coming would ask again without a pause.
@@ -84,7 +84,7 @@ def log_download(
     attempt, worker, log = _choose(job, attempt_number, worker)
     filename = f"job-{job.pk}-attempt-{attempt.number if attempt else 1}-worker-{worker}.log"
     parts = (
-        _masked_parts(log, 0, log.size, mask_of(attempt, reader=reader), small=True) if attempt and log else iter(())
+        _masked_parts(log, 0, log.size, load_mask(attempt, reader=reader), small=True) if attempt and log else iter(())
     )
     first = next(parts, (b"", 0))[0]  # Read now, so that a storage that is down gives an error and not an empty file.
 
@@ -144,7 +144,7 @@ def _masked_parts(log: Log, start: int, end: int, mask: Mask, *, small: bool = F
 
 
 def _parts(log: Log, offset: int, end: int, *, small: bool) -> Iterator[tuple[bytes | None, int]]:
-    """The stored bytes, and None for a gap. Pieces are looked up one by one, as they get packed and cut.
+    """The stored bytes, and None for a gap. Pieces are looked up one by one, as they get archived_size and cut.
 
     `small` is for a download, which may be paused for minutes: it then holds a small block, and not a whole piece.
     """

@@ -1,5 +1,7 @@
+from jobs.models.background import FullScan, MetricCounter, PendingCleanup
 from jobs.models.jobs import (
     JOB_KINDS,
+    AdmissionBlock,
     After,
     ArrayRole,
     Attempt,
@@ -8,38 +10,35 @@ from jobs.models.jobs import (
     Framework,
     Job,
     JobQuerySet,
-    Obstacle,
+    JobTemplate,
 )
 from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
-from jobs.models.sweeping import FullSweep, Leftover
-from jobs.models.tallies import Tally
-from jobs.models.templates import JobTemplate
 
 __all__ = [
     "JOB_KINDS",
+    "AdmissionBlock",
     "After",
     "ArrayRole",
     "Attempt",
     "BatchSystem",
     "Event",
     "Framework",
-    "FullSweep",
+    "FullScan",
     "Image",
     "Job",
     "JobQuerySet",
     "JobTemplate",
-    "Leftover",
     "Log",
     "LogPiece",
     "MaskedValue",
-    "Obstacle",
+    "MetricCounter",
+    "PendingCleanup",
     "ProjectPolicy",
     "Publication",
     "QueuePlan",
     "RunHistory",
-    "Tally",
     "Volume",
     "VolumeKind",
 ]

@@ -5,8 +5,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project, User
-from jobs.codes import RunCode
-from jobs.states import FINAL, State
+from jobs.codes import FINAL, RunCode, State
+from jobs.credentials import JobCopy, fields_for_copy
 from kube.labels import attempt_key
 from planning.quota import Owner
 from planning.request import JobKind
@@ -75,7 +75,7 @@ class JobQuerySet(models.QuerySet["Job"]):
 
 
 class Job(models.Model):
-    """Only `jobs.lifecycle` changes its state. Reasons are stored as codes and numbers, not sentences."""
+    """Only `jobs.lifecycle.transitions` changes its state. Reasons are stored as codes and numbers, not sentences."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="jobs", verbose_name=_("project"))
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs", verbose_name=_("user"))
@@ -204,12 +204,12 @@ class Attempt(models.Model):
     number = models.PositiveIntegerField(_("attempt"))
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts", verbose_name=_("cluster"))
     allocation = models.OneToOneField(Allocation, models.PROTECT, related_name="attempt")
-    holds = models.JSONField()  # [{"node", "needs", "role"}]: the plan, one entry for each pod
+    assignments = models.JSONField(db_column="holds")  # [{"node", "needs", "role"}]: the plan, one entry for each pod
     manifest = models.JSONField()  # Fixed at admission, so that creating it again sends the same object.
     namespace = models.CharField(_("namespace"), max_length=63)
     name = models.CharField(_("Volcano Job"), max_length=63)
     uid = models.CharField(max_length=64, blank=True)
-    dependents_created = models.BooleanField(default=False)
+    owned_objects_created = models.BooleanField(default=False, db_column="dependents_created")
     time_limit_seconds = models.PositiveIntegerField(null=True)
     output_folder = models.CharField(_("output folder"), max_length=300, blank=True)
     workers = models.JSONField(default=list)  # [{"index", "role", "pod", "node", "phase", "exitCode"}]
@@ -225,18 +225,18 @@ class Attempt(models.Model):
     bound_at = models.DateTimeField(null=True)
     blocked_since = models.DateTimeField(null=True)  # Since when an error has held up its creation, or its start.
     started_at = models.DateTimeField(_("started"), null=True)
-    silent_since = models.DateTimeField(null=True)  # Since when a node of its own has not answered, while most do.
+    unreachable_since = models.DateTimeField(null=True, db_column="silent_since")
     stopping_since = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(_("ended"), null=True)
     # From then on the tracker looks at it even if the watches see no change. Null: no clock runs.
-    look_from = models.DateTimeField(null=True, default=timezone.now)
+    reconcile_at = models.DateTimeField(null=True, default=timezone.now, db_column="look_from")
 
     class Meta:
         ordering = ["number"]
         constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt")]
         indexes = [
             models.Index(fields=["ended_at", "cluster"], name="open_attempts"),
-            models.Index(fields=["cluster", "ended_at", "look_from"], name="attempts_to_look_at"),
+            models.Index(fields=["cluster", "ended_at", "reconcile_at"], name="attempts_to_look_at"),
             models.Index(fields=["cluster", "ended_at", "bound_at"], name="unbound_attempts"),
         ]
         verbose_name = _("attempt")
@@ -276,16 +276,48 @@ class Event(models.Model):
         return self.code
 
 
-class Obstacle(models.Model):
+class AdmissionBlock(models.Model):
     """The cluster takes none of a project's jobs, say for a closed Queue. They wait without holding nodes."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="obstacles")
-    met_by = models.ForeignKey(Attempt, models.CASCADE, related_name="+")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="admission_blocks")
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_column="met_by_id")
     reason = models.JSONField()
 
     class Meta:
+        db_table = "jobs_obstacle"
         constraints = [models.UniqueConstraint(fields=["project", "cluster"], name="one_obstacle")]
 
     def __str__(self) -> str:
         return f"{self.project} / {self.cluster}"
+
+
+class JobTemplateQuerySet(models.QuerySet["JobTemplate"]):
+    def visible_to(self, user: User) -> "JobTemplateQuerySet":
+        ours = self.filter(project__in=user.memberships.values("project")).select_related("project", "user")
+        return ours.filter(models.Q(user=user) | models.Q(shared=True))
+
+
+class JobTemplate(models.Model):
+    """A job to start from. It is checked against quotas and grants only when it is submitted."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="templates", verbose_name=_("project"))
+    # Null once the author is deleted, which does not take the project's templates away.
+    user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="templates", verbose_name=_("saved by"))
+    name = models.CharField(_("name"), max_length=100)
+    shared = models.BooleanField(_("shared with the project"), default=False)
+    job = models.JSONField(_("job"))  # As the API takes it, without the project. See jobs.credentials.
+    updated_at = models.DateTimeField(_("changed"), default=timezone.now)
+
+    objects = JobTemplateQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name", "pk"]
+        verbose_name = _("job template")
+        verbose_name_plural = _("job templates")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def copy_for(self, user: User) -> JobCopy:
+        return fields_for_copy({**self.job, "project": self.project.name}, by_owner=user.pk == self.user_id)

@@ -9,9 +9,9 @@ class LogQuerySet(models.QuerySet["Log"]):
         """Not a join, which SQLite would begin with all the attempts that the cluster ever had."""
         return self.filter(models.Exists(Attempt.objects.filter(pk=models.OuterRef("attempt"), cluster=cluster)))
 
-    def unexpired(self, *, kept: bool) -> "LogQuerySet":
+    def unexpired(self, *, archived: bool) -> "LogQuerySet":
         """Django writes a plain False as `NOT kept`, for which SQLite uses no index."""
-        return self.filter(expired=models.Value(False), kept=models.Value(kept))
+        return self.filter(expired=models.Value(False), archived=models.Value(archived))
 
 
 class Log(models.Model):
@@ -24,7 +24,7 @@ class Log(models.Model):
     version = models.PositiveBigIntegerField(default=0)
     size = models.PositiveBigIntegerField(default=0)
     container = models.CharField(max_length=63)
-    bookmark = models.JSONField(default=dict)  # A kube.logs.Bookmark
+    cursor = models.JSONField(default=dict, db_column="bookmark")  # A kube.logs.Bookmark
     drained = models.BooleanField(default=False)  # Followed to the very end of a pod that was being deleted.
     finished_at = models.DateTimeField(null=True)
 
@@ -32,8 +32,8 @@ class Log(models.Model):
     tried_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0)  # In a row, and only the cluster's.
 
-    packed = models.PositiveBigIntegerField(default=0)  # Up to here it is in the storage; the rest in the database.
-    kept = models.BooleanField(default=False)  # Finished, and all in the storage.
+    archived_size = models.PositiveBigIntegerField(default=0, db_column="packed")
+    archived = models.BooleanField(default=False, db_column="kept")  # Finished, and all in the storage.
     cut_from = models.PositiveBigIntegerField(default=0)  # The middle that the size cap has taken out.
     cut_to = models.PositiveBigIntegerField(default=0)
     expired = models.BooleanField(default=False)
@@ -43,7 +43,7 @@ class Log(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["attempt", "worker"], name="one_log")]
         indexes = [
-            models.Index(fields=["expired", "kept", "finished_at"], name="logs_by_stage"),
+            models.Index(fields=["expired", "archived", "finished_at"], name="logs_by_stage"),
             models.Index(fields=["finished_at", "tried_at"], name="logs_by_turn"),
         ]
 

@@ -4,14 +4,13 @@ from django.db import transaction
 from django.utils import timezone
 from more_itertools import chunked
 
-from jobs.codes import EventCode
+from jobs.codes import EventCode, State
+from jobs.lifecycle.events import events_record
 from jobs.models import Event, Job
 from jobs.overflow.moves import movable
 from jobs.queueing.admission import plans_commit
 from jobs.queueing.marks import marks_of
 from jobs.queueing.passes import make_pass
-from jobs.states import State
-from jobs.timeline import record_for_each
 from planning.ledger import Placement
 from planning.reasons import reason
 from planning.request import Request
@@ -46,7 +45,7 @@ class Host:
         Inventory.objects.select_for_update().get(cluster=host)  # Before the projects' locks, as in admission.
         ids = {job.pk for job in movable(plans, origin=origin, to=host)}
         Job.objects.filter(pk__in=ids).update(cluster=host)
-        record_for_each(ids, reason(EventCode.OVERFLOWED, cluster=host.name), at=now)
+        events_record(ids, reason(EventCode.OVERFLOWED, cluster=host.name), at=now)
         plans_commit(host, {pk: plan for pk, plan in plans.items() if pk in ids})
         if left := list(Job.objects.filter(pk__in=ids, state=State.QUEUED).values_list("pk", flat=True)):
             Job.objects.filter(pk__in=left).update(cluster=origin)

@@ -7,13 +7,12 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from accounts.models import Project
-from jobs.codes import EventCode, RunCode
-from jobs.lifecycle import attempt_stop
+from jobs.codes import EventCode, RunCode, State
+from jobs.lifecycle.events import events_record
+from jobs.lifecycle.transitions import attempt_stop
 from jobs.models import Attempt, Job
 from jobs.overflow.choice import route_of
 from jobs.policy import Policies
-from jobs.states import State
-from jobs.timeline import record_for_each
 from planning.reasons import reason
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
@@ -49,7 +48,7 @@ def jobs_move(*, ids: Collection[int], origin: Cluster, to: Cluster, is_home: bo
     jobs = Job.objects.filter(pk__in=moving)
     jobs.update(cluster=to, **({} if is_home else {"waiting_since": timezone.now()}))
     jobs.filter(held=False).update(reasons=[])
-    record_for_each(moving, reason(EventCode.RETURNED if is_home else EventCode.OVERFLOWED, cluster=to.name))
+    events_record(moving, reason(EventCode.RETURNED if is_home else EventCode.OVERFLOWED, cluster=to.name))
     wake("admit", origin.pk)
     wake("admit", to.pk)
 

@@ -4,10 +4,9 @@ from django.conf import settings
 from django.db import transaction
 from more_itertools import chunked
 
-from jobs.codes import RunCode
-from jobs.departures import departures_settle
-from jobs.dependencies import dependencies_settle
-from jobs.lifecycle import Admission, attempt_stop, jobs_admit
+from jobs.codes import RunCode, State
+from jobs.lifecycle.dependencies import dependencies_resolve
+from jobs.lifecycle.transitions import Admission, attempt_stop, jobs_admit, ownerless_jobs_cancel
 from jobs.models import Attempt, Job
 from jobs.overflow.waking import overflow_wake
 from jobs.policy import Policies
@@ -16,7 +15,6 @@ from jobs.queueing.pacing import pass_can_wait, pass_publish
 from jobs.queueing.requests import requests_of
 from jobs.queueing.standing import read_standing
 from jobs.queueing.start_estimates import waiting_jobs_tell
-from jobs.states import State
 from planning.decision import decide
 from planning.ledger import Placement
 from planning.reasons import reason
@@ -37,8 +35,8 @@ def admit(cluster: Cluster) -> None:
 
 
 def _pass(cluster: Cluster, marks: Marks) -> None:
-    departures_settle(cluster)
-    dependencies_settle(cluster)
+    ownerless_jobs_cancel(cluster)
+    dependencies_resolve(cluster)
     made = pass_publish(cluster=cluster, marks=marks)
     outlook = made.outlook
     starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]

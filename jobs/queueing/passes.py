@@ -8,12 +8,12 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from jobs.codes import State
 from jobs.models import Job, ProjectPolicy
 from jobs.queueing.marks import Marks
 from jobs.queueing.requests import requests_of
 from jobs.queueing.row_cache import RowCache
 from jobs.queueing.standing import Standing, read_standing
-from jobs.states import State
 from planning.fair_share import PastUse, use_so_far
 from planning.ledger import Ledger
 from planning.ordering import Ordering, QueueRules

@@ -8,9 +8,9 @@ from typing import Any
 
 from django.utils import timezone
 
+from jobs.codes import State
+from jobs.messages import explain
 from jobs.models import Job, QueuePlan
-from jobs.states import State
-from jobs.wording import explain
 from planning.outlook import Outlook
 from planning.reasons import Basis
 from planning.starts import starts_of

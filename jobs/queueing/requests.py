@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 
+from jobs.lifecycle.run_history import RunHistories
 from jobs.models import Job
 from jobs.policy import Policies
-from jobs.queueing.histories import HistoryBook
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
 from planning.footprint import avoiding
@@ -21,7 +21,7 @@ def requests_of(jobs: Sequence[Job], picture: Picture, policies: Policies | None
         return []
     owners = {job.owner for job in jobs}
     limits, policies = LimitBook(owners), policies or Policies(owners)
-    histories = HistoryBook(((job.project_id, job.work_key) for job in jobs), policies)
+    histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
     return [request_in_line(job, picture, limits, policies, histories.of(job.work_key)) for job in jobs]
 
 

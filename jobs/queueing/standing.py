@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from accounts.models import Project
 from jobs.codes import RunCode
+from jobs.lifecycle.run_history import RunHistories
 from jobs.models import Attempt
 from jobs.policy import Policies
-from jobs.queueing.histories import HistoryBook
 from jobs.queueing.row_cache import RowCache
 from planning.bulletin import Promise
 from planning.index import index_of
@@ -30,7 +30,16 @@ from resources.picture import Picture, inventory_of, picture_of
 # Allows for the clocks of the tracker's and the collector's hosts.
 _CLOCK_SLACK = timedelta(seconds=5)
 _COLUMNS = (
-    *("number", "bound_at", "holds", "started_at", "stopping_since", "ended_at", "exit_code", "time_limit_seconds"),
+    *(
+        "number",
+        "bound_at",
+        "assignments",
+        "started_at",
+        "stopping_since",
+        "ended_at",
+        "exit_code",
+        "time_limit_seconds",
+    ),
     *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
     *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
     *("allocation__device_type", "allocation__card_memory_mib"),
@@ -80,7 +89,7 @@ def read_standing(cluster: Cluster) -> Standing:
     promised: list[Hold] = []
     promises, whereabouts = [], Whereabouts(index)
     for attempt in sorted((*others, *lingering), key=_size_of_a_part, reverse=True):
-        planned, pods = tuple(Hold(**hold) for hold in attempt.holds), picture.counted_pods.get(attempt.key, {})
+        planned, pods = tuple(Hold(**hold) for hold in attempt.assignments), picture.counted_pods.get(attempt.key, {})
         counted, awaited = split_holds(planned, pods)
         # Where the inventory was read after the pods were bound, any that it lacks have ended.
         if attempt.ended_at or (attempt.bound_at and read_at and attempt.bound_at + _CLOCK_SLACK < read_at):
@@ -110,7 +119,7 @@ def read_standing(cluster: Cluster) -> Standing:
 def _obstacles(cluster: Cluster) -> dict[int, Reason]:
     if pause_cause():
         return dict.fromkeys(Project.objects.values_list("pk", flat=True), reason(RunCode.SITE_PAUSED))
-    return {project: Reason(**why) for project, why in cluster.obstacles.values_list("project_id", "reason")}
+    return {project: Reason(**why) for project, why in cluster.admission_blocks.values_list("project_id", "reason")}
 
 
 def _sort_out(
@@ -138,7 +147,7 @@ def arrays_elsewhere(cluster: Cluster) -> dict[int, int]:
 
 
 def _size_of_a_part(attempt: Attempt) -> int:
-    needs = attempt.holds[-1]["needs"]
+    needs = attempt.assignments[-1]["needs"]
     return max((int(amount) for name, amount in needs.items() if is_own(name)), default=0)
 
 
@@ -151,7 +160,7 @@ class _TenantMaker:
         self._now = now
         self._type_names = picture.type_names
         self._policies = Policies({attempt.job.owner for attempt in attempts})
-        self._histories = HistoryBook(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
+        self._histories = RunHistories(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
 
     def tenant(self, attempt: Attempt, holds: tuple[Hold, ...]) -> Tenant:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from django.db.models import Prefetch
 
+from jobs.codes import State
 from jobs.models import Attempt, Job, ProjectPolicy
 from jobs.queueing.requests import requests_of
-from jobs.states import State
 from planning.replay import Run
 from planning.snapshot import Snapshot
 from resources.models import Cluster

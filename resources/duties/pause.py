@@ -1,6 +1,6 @@
 """Keeps the background work of a restored or copied database away from the clusters, the log storage and the mail.
 
-`jobs.restoring.heartbeat` finds out whether a cluster has moved on without this database. This module acts on that.
+`jobs.restore.heartbeat` finds out whether a cluster has moved on without this database. This module acts on that.
 """
 
 from datetime import datetime, timedelta

@@ -13,9 +13,9 @@ from django.test import Client
 from accounts.models import Token
 from accounts.tokens import token_revoke
 from berth.backups import database_load, database_save
-from jobs.restoring import heartbeat
-from jobs.restoring.heartbeat import heartbeat_send
-from jobs.tallies import unknown_note
+from jobs.lifecycle.counters import unknown_jobs_record
+from jobs.restore import heartbeat
+from jobs.restore.heartbeat import heartbeat_send
 from kube.errors import Unavailable
 from kube.heartbeats import QUEUE_NAME, StoredBeat
 from resources.duties.leases import duty_run
@@ -127,7 +127,7 @@ def test_a_second_way_to_a_cluster_with_jobs_that_an_earlier_restore_left_pauses
     database_save(tmp_path / "snapshot")
     lab.start()
     database_load(tmp_path / "snapshot")
-    unknown_note(cluster_id=lab.cluster.pk, count=1)
+    unknown_jobs_record(cluster_id=lab.cluster.pk, count=1)
     heartbeat_send(Cluster.objects.create(name="second", kubeconfig=lab.cluster.kubeconfig), first=True)
     assert pause_cause() is None
 

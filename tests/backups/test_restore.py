@@ -9,10 +9,10 @@ from django.test import Client
 from accounts.models import User
 from accounts.secrets import secret_set, secrets_reveal
 from accounts.services import access_end, password_link
-from jobs.models import Job, Tally
+from jobs.models import Job, MetricCounter
 from quotas.models import Allocation
 from tests.backups.conftest import admin, lose_the_database
-from tests.logs.rig import Program, download
+from tests.logs.helpers import Program, download
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, later
 
@@ -93,7 +93,7 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp
         assert {job_id: job["metadata"]["uid"] for job_id, job in lab.volcano_jobs().items()} == in_cluster
         assert {job_id: len(programs) for job_id, programs in runs.items()} == starts
         assert sorted(each.milli_devices for each in Allocation.objects.filter(closed_at=None)) == [1000, 1000, 4000]
-        assert Tally.objects.get(topic="unknown").count == 1
+        assert MetricCounter.objects.get(topic="unknown").count == 1
 
         assert (Job.objects.get(pk=finished).name, download(lab, finished)) == ("训练 🎉", b"kept \xff\n")
         assert secrets_reveal(user_id=lab.user().pk, names=["KEY"]) == {"KEY": "值".encode()}

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from jobs.restoring.heartbeat import heartbeat_send
+from jobs.restore.heartbeat import heartbeat_send
 from resources.models import Inventory
 from resources.tasks import run_duty
 from sandbox.credentials import write_kubeconfig

@@ -23,11 +23,15 @@ class Point(NamedTuple):
     plural: str = ""  # For a call to the cluster: only with this kind of object.
 
 
-SUBMIT, ADMIT, TRACK = "jobs.submission.job_hand_in", "jobs.queueing.admission.admit", "jobs.tracking.tracker.track"
-CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.attempt_close"
+SUBMIT, ADMIT, TRACK = (
+    "jobs.submission.job_hand_in",
+    "jobs.queueing.admission.admit",
+    "jobs.reconciler.attempts.reconcile_attempts",
+)
+CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.transitions.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
-SEND = "jobs.tracking.handover._Sending.create"  # On a thread of its own.
-KEEP_LOGS, WAKE = "jobs.logs.keeper.keep_logs", "resources.duties.waking.wake"
+SEND = "jobs.reconciler.creation._CreateBatch.create"  # On a thread of its own.
+KEEP_LOGS, WAKE = "jobs.reconciler.log_collector.collect_logs", "resources.duties.waking.wake"
 
 POINTS = {
     "submit: checked": Point(SUBMIT, "after", "jobs.forecasting.questions.ask"),
@@ -36,22 +40,22 @@ POINTS = {
     "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
     "admit: planned": Point(ADMIT, "after", "jobs.queueing.pacing.pass_publish"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
-    "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.jobs_admit"),
+    "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.transitions.jobs_admit"),
     "admit: committed": Point(ADMIT, "after", "jobs.queueing.admission.plans_commit"),
-    "create: Queue checked": Point(TRACK, "after", "jobs.tracking.handover.Handover._prepare"),
+    "create: Queue checked": Point(TRACK, "after", "jobs.reconciler.creation.JobCreator._prepare"),
     "create: noted, not sent": Point(SEND, "before", CREATE, "jobs"),
     "create: created, UID not stored": Point(SEND, "after", CREATE, "jobs"),
-    "create: UID stored": Point(TRACK, "after", "jobs.tracking.handover.attempts_adopt"),
+    "create: UID stored": Point(TRACK, "after", "jobs.reconciler.creation.created_jobs_record"),
     "create: Secret not sent": Point(TRACK, "before", CREATE, "secrets"),
     "create: Secret created, not noted": Point(TRACK, "after", CREATE, "secrets"),
-    "finish: end seen, not stored": Point(TRACK, "before", "jobs.lifecycle.attempt_stop"),
-    "finish: outcome stored": Point(TRACK, "after", "jobs.lifecycle.attempt_stop"),
+    "finish: end seen, not stored": Point(TRACK, "before", "jobs.lifecycle.transitions.attempt_stop"),
+    "finish: outcome stored": Point(TRACK, "after", "jobs.lifecycle.transitions.attempt_stop"),
     "finish: delete not sent": Point(DELETE, "before", DELETE, "jobs"),
     "finish: deleted": Point(DELETE, "after", DELETE, "jobs"),
     "finish: pods gone, quota held": Point(TRACK, "before", CLOSE),
     "finish: quota released, not committed": Point(CLOSE, "after", "quotas.allocations.allocations_close"),
     "finish: closed": Point(TRACK, "after", CLOSE),
-    "finish: log ended, not packed": Point(KEEP_LOGS, "after", "jobs.logs.records.log_finish"),
+    "finish: log ended, not packed": Point(KEEP_LOGS, "after", "jobs.logs.writing.log_finish"),
     "cancel: stored, not committed": Point(CANCEL, "before", WAKE),
     "cancel: done, not answered": Point(CANCEL, "after", CANCEL),
 }

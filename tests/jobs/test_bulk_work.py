@@ -6,8 +6,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from accounts.models import Membership, User
-from jobs.departures import departures_settle
-from jobs.dependencies import dependencies_settle
+from jobs.lifecycle.dependencies import dependencies_resolve
+from jobs.lifecycle.transitions import ownerless_jobs_cancel
 from jobs.models import Attempt, Event, Job, Log
 from notices.models import Delivery, Webhook
 from quotas.models import Allocation
@@ -127,7 +127,7 @@ def test_an_array_of_a_thousand_is_cancelled_in_a_few_dozen_queries(lab, queries
 def test_a_members_departure(lab, queries_of):
     ids = separate_jobs(lab, 200)
     Membership.objects.filter(user=lab.user()).delete()
-    assert queries_of(lambda: departures_settle(lab.cluster)) < 40
+    assert queries_of(lambda: ownerless_jobs_cancel(lab.cluster)) < 40
     assert (states(ids), codes(lab.job(ids[-1]))) == ({"cancelled"}, ["owner_left_project"])
 
 
@@ -139,7 +139,7 @@ def test_a_cancelled_chain_ends_in_one_pass(lab, queries_of):
     clean_up = lab.submit(dependencies=[{"job": array, "after": "failure"}])
     lab.post(f"/jobs/{first}/cancel")
 
-    assert queries_of(lambda: dependencies_settle(lab.cluster)) < 45
+    assert queries_of(lambda: dependencies_resolve(lab.cluster)) < 45
 
     assert states([*chain, array]) == {"cancelled"}
     assert lab.job(chain[-1])["reasons"][0]["details"] == {"job": chain[-2], "after": "success"}
@@ -153,7 +153,7 @@ def test_many_jobs_learn_at_once_what_they_still_wait_for(lab, queries_of):
         named = [{"job": each, "after": "any"} for each in (done, other)]
         Job.objects.filter(pk=pk).update(awaiting=True, dependencies=named)
     lab.post(f"/jobs/{done}/cancel")
-    assert queries_of(lambda: dependencies_settle(lab.cluster)) < 8
+    assert queries_of(lambda: dependencies_resolve(lab.cluster)) < 8
     assert lab.job(waiting[-1])["reasons"][0]["details"] == {"jobs": [others[-1]]}
 
 

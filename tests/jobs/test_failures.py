@@ -5,11 +5,10 @@ from datetime import datetime
 import pytest
 from django.utils import timezone
 
-from jobs.lifecycle import attempt_stop
+from jobs.lifecycle.retries import MAX_DISRUPTIONS
+from jobs.lifecycle.transitions import attempt_stop
 from jobs.models import Attempt, ProjectPolicy, Volume
-from jobs.retries import MOST_DISRUPTIONS
-from jobs.tracking.complaints import hopeless
-from jobs.tracking.sighting import look
+from jobs.reconciler.observation import observe, permanent_failure
 from kube.client import Connection
 from kube.errors import error_for
 from planning.reasons import reason
@@ -123,12 +122,12 @@ def test_a_pod_that_the_kubelet_evicted_is_not_the_programs_failure(lab):
 @pytest.mark.slow
 def test_disruptions_use_up_no_retry_but_do_not_go_on_for_ever(lab):
     job_id = lab.submit(retries=1)
-    for number in range(MOST_DISRUPTIONS + 1):
+    for number in range(MAX_DISRUPTIONS + 1):
         with later(601 * number):
             lab.run_until(job_id, "running")
             disrupt(lab, job_id, "DeletionByTaintManager")
             job = lab.run_until(job_id, "queued", "failed")
-    assert (job["state"], len(job["attempts"])) == ("failed", MOST_DISRUPTIONS + 1)
+    assert (job["state"], len(job["attempts"])) == ("failed", MAX_DISRUPTIONS + 1)
 
 
 def test_cancelling_between_attempts_ends_the_job(lab):
@@ -201,11 +200,11 @@ def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypat
     lab.work("admit", "track")
 
     def list_then_place(*arguments, **options):
-        seen = look(*arguments, **options)
+        seen = observe(*arguments, **options)
         lab.controllers.settle()
         return seen
 
-    monkeypatch.setattr("jobs.tracking.tracker.look", list_then_place)
+    monkeypatch.setattr("jobs.reconciler.attempts.look", list_then_place)
     with later(lab.cluster.placement_timeout_seconds + 1):
         assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
 
@@ -306,7 +305,7 @@ def test_a_checkout_that_hangs_does_not_hold_the_devices_for_ever(lab):
     ],
 )
 def test_only_complaints_that_cannot_pass_fail_a_job(complaint, code):
-    assert getattr(hopeless(complaint), "code", None) == code
+    assert getattr(permanent_failure(complaint), "code", None) == code
 
 
 @pytest.mark.parametrize(("status", "landing"), [(409, False), (500, False), (500, True)])
@@ -317,4 +316,4 @@ def test_a_secret_whose_create_went_wrong_is_sent_until_it_exists(lab, monkeypat
     lab.step(3)
     monkeypatch.undo()
     lab.run_until(job_id, "running")
-    assert Attempt.objects.get().dependents_created
+    assert Attempt.objects.get().owned_objects_created

@@ -2,9 +2,9 @@
 
 import pytest
 
+from jobs.lifecycle.retries import MAX_NODE_REFUSALS
 from jobs.models import ProjectPolicy
-from jobs.retries import MOST_REFUSALS
-from jobs.tracking.evictions import own_eviction
+from jobs.reconciler.diagnosis import self_inflicted_eviction
 from sandbox import Scripted
 from sandbox.objects import LOADED_ANNOTATION, timestamp
 from tests.jobs.test_failures import answer_creates_with
@@ -67,13 +67,13 @@ def test_a_kill_for_memory_is_a_failure_though_the_command_exits_with_0(lab, nod
 
 def test_a_refused_job_is_queued_again_on_other_nodes_but_not_for_ever(lab):
     job_id = lab.submit(**NEVER_STARTS)
-    for number in range(MOST_REFUSALS + 1):
+    for number in range(MAX_NODE_REFUSALS + 1):
         with later(number * 165):
             lab.run_until(job_id, "starting")
             write_status(lab, job_id, REFUSED)
             job = lab.run_until(job_id, "queued", "failed")
     assert (job["state"], codes(job), job["startedAt"]) == ("failed", ["node_refused"], None)
-    assert (len(job["attempts"]), sorted(nodes_of(job)[:3])) == (MOST_REFUSALS + 1, ["a", "b", "c"])
+    assert (len(job["attempts"]), sorted(nodes_of(job)[:3])) == (MAX_NODE_REFUSALS + 1, ["a", "b", "c"])
 
 
 def test_a_refusing_node_is_avoided_for_a_while_although_the_others_are_busy(lab):
@@ -209,7 +209,7 @@ LOW = "The node was low on resource: {}. Threshold quantity: 9Gi. Container {} w
     ],
 )
 def test_whose_doing_an_eviction_was(message, found):
-    why = own_eviction(message)
+    why = self_inflicted_eviction(message)
     assert (why and (why.code, why.details)) == found
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from jobs.controls import job_abandon_pods
+from jobs.actions.controls import job_abandon_pods
 from jobs.models import Job
 from quotas.models import Allocation, ProjectCluster
 from sandbox import Scripted

@@ -12,7 +12,7 @@ from core.database import migrate_if_needed
 from jobs.models import Attempt, Job, JobTemplate
 from sandbox import Scripted
 from sandbox.runtime import Outcome
-from tests.logs import rig
+from tests.logs import helpers
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, job_body
 
@@ -92,7 +92,7 @@ def test_a_name_that_is_cut_from_the_command_keeps_no_part_of_it(lab):
 
 
 def test_a_failures_cause_is_masked_like_the_log(lab):
-    job_id, program = rig.start(lab, env=ENV)
+    job_id, program = helpers.start(lab, env=ENV)
     program.ending = Outcome(1, message=f"401 for {TOKEN}")
     job = lab.run_until(job_id, "failed")
     assert job["reasons"][0]["details"]["cause"] == f"401 for {'*' * len(TOKEN)}"
@@ -181,7 +181,7 @@ def test_the_upgrade_makes_stored_credentials_private_and_their_jobs_go_on(lab, 
     lab.client().put("/api/v1/secrets/WANDB", {"value": "the first value"})
     with monkeypatch.context() as as_released:
         as_released.setattr("jobs.credentials.is_credential", lambda name, value: False)
-        running, program = rig.start(lab, env=ENV, secrets=["WANDB"])
+        running, program = helpers.start(lab, env=ENV, secrets=["WANDB"])
         lab.load(node("b"))
         unsent = lab.submit(env=ENV)
         lab.work("admit")
@@ -203,4 +203,4 @@ def test_the_upgrade_makes_stored_credentials_private_and_their_jobs_go_on(lab, 
     seen = environments(lab)
     lab.run_until(queued, "running")
     assert [each["HF_TOKEN"] for each in seen] == [TOKEN, TOKEN]
-    assert rig.page(lab, running)["text"] == f"{'*' * len(TOKEN)} and {'*' * 15}\n"
+    assert helpers.page(lab, running)["text"] == f"{'*' * len(TOKEN)} and {'*' * 15}\n"

@@ -8,7 +8,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from core.database import migrate_if_needed
 from jobs.models import ArrayRole, Attempt, Job
-from jobs.tracking.due import attempts_due
+from jobs.reconciler.observation import due_attempts
 from tests.support.cluster_objects import node
 
 
@@ -34,8 +34,8 @@ def test_jobs_and_open_attempts_get_the_new_columns_and_go_on(lab):
         *[(ArrayRole.LATER, 4)] * 2,
     ]
     attempts = {attempt.job_id: attempt for attempt in Attempt.objects.all()}
-    assert attempts[limited].look_from == attempts[limited].started_at + timedelta(hours=1)
-    assert attempts[unlimited].look_from is None
-    assert {attempt.job_id for attempt in attempts_due(lab.cluster)} == {stopping, unsent}
+    assert attempts[limited].reconcile_at == attempts[limited].started_at + timedelta(hours=1)
+    assert attempts[unlimited].reconcile_at is None
+    assert {attempt.job_id for attempt in due_attempts(lab.cluster)} == {stopping, unsent}
     lab.run_until(array, "running")
     assert lab.states(stopping, unsent) == ["cancelled", "running"]

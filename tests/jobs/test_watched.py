@@ -5,15 +5,14 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from jobs.logs import keeper
-from jobs.models import Attempt, Leftover, Log
-from jobs.tracking import tracker
-from jobs.tracking.due import attempts_due
-from jobs.tracking.sweeper import FULL_SWEEP_EVERY
+from jobs.models import Attempt, Log, PendingCleanup
+from jobs.reconciler import attempts, log_collector
+from jobs.reconciler.garbage_collection import FULL_SCAN_INTERVAL
+from jobs.reconciler.observation import due_attempts
 from kube.client import Connection
 from kube.errors import NotFound, Unavailable
 from resources.stirs import EVERYTHING, stirs_note, stirs_read
-from tests.logs.rig import fail, start
+from tests.logs.helpers import fail, start
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, later, watched
 from tests.support.query_cost import measure_cost
@@ -51,7 +50,7 @@ def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, run
     lab.work("keep_logs", "pack_logs", "sweep")
     lab.controllers.settle()
     lab.work("sweep")
-    assert (lab.volcano_jobs(), Leftover.objects.count(), stirs_read(cluster_id=lab.cluster.pk)) == ({}, 0, {})
+    assert (lab.volcano_jobs(), PendingCleanup.objects.count(), stirs_read(cluster_id=lab.cluster.pk)) == ({}, 0, {})
 
 
 def test_a_few_attempts_are_read_by_name_and_only_a_listing_says_that_one_is_gone(lab, running, monkeypatch):
@@ -77,7 +76,7 @@ def test_a_missed_change_is_found_after_a_relist_or_in_time(lab, running, relist
     end(lab, program)
     if relisted:
         stir(lab, EVERYTHING)
-    with later(0 if relisted else FULL_SWEEP_EVERY.total_seconds() + 1):
+    with later(0 if relisted else FULL_SCAN_INTERVAL.total_seconds() + 1):
         lab.work("track", "sweep", "track")
     assert (lab.states(job_id), stirs_read(cluster_id=lab.cluster.pk)) == (["succeeded"], {})
 
@@ -91,7 +90,7 @@ def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypat
     stir(lab, f"{job_id}-1")
     for step in ("look", "attempt_stop"):
         with monkeypatch.context() as patch:
-            patch.setattr(tracker, step, refuse)
+            patch.setattr(attempts, step, refuse)
             lab.work("track")
         assert lab.states(job_id) == ["running"]
     lab.work("track")
@@ -104,7 +103,7 @@ def test_clocks_run_without_any_stir(lab, running):
     with later(11):
         lab.work("track")
         assert codes(lab.job(unplaced)) == ["waiting_for_volcano"]
-        assert not attempts_due(lab.cluster)
+        assert not due_attempts(lab.cluster)
     with later(lab.cluster.placement_timeout_seconds + 1):
         lab.work("track")
     assert codes(lab.job(unplaced)) == ["not_placed"]
@@ -121,7 +120,7 @@ def test_many_jobs_are_admitted_and_created_in_as_many_queries_as_few(lab, runni
         return measure_cost(lambda: lab.work("admit", "track")).queries
 
     monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", ids_in_bulk)  # MySQL cannot.
-    monkeypatch.setattr(tracker, "_CREATE_EVERY_SECONDS", 3600)
+    monkeypatch.setattr(attempts, "_CREATE_EVERY_SECONDS", 3600)
     with time_machine.travel(timezone.now(), tick=False):
         few, many = queries_for(2), queries_for(8)
     assert many <= few + (0 if ids_in_bulk else 2 * 6)
@@ -139,7 +138,7 @@ def test_a_create_is_not_begun_long_after_it_was_noted(lab, running, monkeypatch
 
     first, second = lab.submit(), lab.submit()
     lab.work("admit")
-    monkeypatch.setattr("jobs.tracking.handover._CREATES_AT_ONCE", 1)
+    monkeypatch.setattr("jobs.reconciler.creation._CONCURRENT_CREATES", 1)
     monkeypatch.setattr(Connection, "create", slowly)
     with later(0) as clock:
         lab.work("track")
@@ -151,7 +150,7 @@ def test_too_many_logs_for_one_run_take_turns_and_an_ended_one_goes_first(lab, m
     lab.load(*(node(name) for name in "abcd"))
     (_, *_programs), (job_id, program) = start(lab, 3), start(lab)
     Log.objects.update(tried_at=None)
-    monkeypatch.setattr(keeper, "LOGS_TO_A_RUN", 1)
+    monkeypatch.setattr(log_collector, "MAX_LOGS_PER_RUN", 1)
     end(lab, program)
     lab.work("track", "keep_logs")
     assert Log.objects.get(attempt__job=job_id).finished_at

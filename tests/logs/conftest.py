@@ -1,6 +1,6 @@
 import pytest
 
-from jobs.logs import records
+from jobs.logs import writing
 from tests.support.cluster_objects import node
 
 
@@ -19,4 +19,4 @@ def lab(lab, folder):
 
 @pytest.fixture
 def small_files(monkeypatch):
-    monkeypatch.setattr(records, "FILE_BYTES", 10_000)
+    monkeypatch.setattr(writing, "FILE_BYTES", 10_000)

@@ -5,10 +5,10 @@ import threading
 import pytest
 from django.db import OperationalError
 
-from jobs.logs import following, records, transfer
-from jobs.logs.following import followers
+from jobs.logs import streaming, writing
+from jobs.logs.streaming import followers
 from jobs.models import Log
-from tests.logs.rig import download, finish, page, start, until
+from tests.logs.helpers import download, finish, page, start, until
 from tests.support.cluster_objects import node
 from tests.support.lab import later
 
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 @pytest.fixture(autouse=True)
 def quick(transactional_db, monkeypatch):
-    monkeypatch.setattr(following, "SAVE_SECONDS", 0.05)
+    monkeypatch.setattr(streaming, "SAVE_SECONDS", 0.05)
     yield
     until(lambda: not any(thread.name == "log-saver" for thread in threading.enumerate()))
 
@@ -94,9 +94,9 @@ def test_a_second_follower_after_a_lapsed_lease_doubles_nothing(lab):
 
 
 def test_a_quiet_log_is_followed_on_over_a_new_connection(lab, monkeypatch):
-    monkeypatch.setattr(transfer, "_FOLLOW_PATIENCE_SECONDS", 0.5)
-    opened, open_log = [], transfer.open_log
-    monkeypatch.setattr(transfer, "open_log", lambda *args, **kwargs: opened.append(1) or open_log(*args, **kwargs))
+    monkeypatch.setattr(streaming, "_FOLLOW_PATIENCE_SECONDS", 0.5)
+    opened, open_log = [], streaming.open_log
+    monkeypatch.setattr(streaming, "open_log", lambda *args, **kwargs: opened.append(1) or open_log(*args, **kwargs))
     job_id, program = start(lab)
     say_and_see(lab, job_id, program, b"one")
     until(lambda: len(opened) > 1)
@@ -106,12 +106,12 @@ def test_a_quiet_log_is_followed_on_over_a_new_connection(lab, monkeypatch):
 
 def test_lines_wait_out_a_database_failure(lab, monkeypatch):
     job_id, program = start(lab)
-    add_piece = records._add_piece
+    add_piece = writing._add_piece
 
     def fail_once(*args):
-        monkeypatch.setattr(records, "_add_piece", add_piece)
+        monkeypatch.setattr(writing, "_add_piece", add_piece)
         raise OperationalError("gone away")
 
-    monkeypatch.setattr(records, "_add_piece", fail_once)
+    monkeypatch.setattr(writing, "_add_piece", fail_once)
     say_and_see(lab, job_id, program, b"one")
     assert download(lab, job_id) == b"one\n"

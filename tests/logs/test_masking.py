@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jobs.logs import reading
 from jobs.logs.masking import Mask
 from jobs.models import Log, LogPiece, MaskedValue
-from tests.logs.rig import download, finish, page, start
+from tests.logs.helpers import download, finish, page, start
 from tests.support.lab import later
 
 SECRET = "correct-horse-battery"

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from berth.settings.backends import _log_storage
 from jobs.models import Log
-from tests.logs.rig import download, finish, page, start
+from tests.logs.helpers import download, finish, page, start
 
 pytestmark = pytest.mark.s3
 

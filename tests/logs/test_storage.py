@@ -7,10 +7,10 @@ import tracemalloc
 
 import pytest
 
-from jobs.logs import files, packing, reading, records
+from jobs.logs import archiving, reading, writing
 from jobs.models import Log, LogPiece
 from sandbox.runtime import LogLine
-from tests.logs.rig import download, fail, finish, page, start
+from tests.logs.helpers import download, fail, finish, page, start
 from tests.support.lab import later
 
 
@@ -55,7 +55,7 @@ def test_a_storage_that_is_down_costs_no_line_and_keeps_the_pods(lab, monkeypatc
     job_id, program = start(lab)
     program.say(b"result")
     with monkeypatch.context() as patch:
-        patch.setattr(packing, "file_write", fail)
+        patch.setattr(archiving, "file_write", fail)
         finish(lab, job_id, program)
         with later(30 * 86400):
             lab.step(2)
@@ -67,10 +67,10 @@ def test_a_storage_that_is_down_costs_no_line_and_keeps_the_pods(lab, monkeypatc
 
 
 def test_the_database_takes_only_so_much_while_the_storage_is_down(lab, small_files, monkeypatch):
-    monkeypatch.setattr(records, "BACKLOG_BYTES", 20_000)
+    monkeypatch.setattr(writing, "BACKLOG_BYTES", 20_000)
     job_id, program = start(lab)
     with monkeypatch.context() as patch:
-        patch.setattr(packing, "file_write", fail)
+        patch.setattr(archiving, "file_write", fail)
         written = write_files(lab, program, 4)
     assert Log.objects.get().size == 20_000
     lab.work("pack_logs")
@@ -80,11 +80,11 @@ def test_the_database_takes_only_so_much_while_the_storage_is_down(lab, small_fi
 
 def test_two_packers_at_once_leave_one_file(lab, folder, monkeypatch):
     def after_the_other(*args):
-        monkeypatch.setattr(packing, "file_write", files.file_write)
+        monkeypatch.setattr(archiving, "file_write", archiving.file_write)
         lab.work("pack_logs")
-        return files.file_write(*args)
+        return archiving.file_write(*args)
 
-    monkeypatch.setattr(packing, "file_write", after_the_other)
+    monkeypatch.setattr(archiving, "file_write", after_the_other)
     job_id, program = start(lab)
     program.say(b"once")
     finish(lab, job_id, program)
@@ -97,7 +97,7 @@ def test_an_old_log_expires(lab, settings, folder, days, passed, expired):
     job_id, program = start(lab)
     program.say(b"old")
     finish(lab, job_id, program)
-    files.file_write(Log.objects.get(), 0, b"left by a crash")
+    archiving.file_write(Log.objects.get(), 0, b"left by a crash")
     with later(passed * 86400):
         lab.work("pack_logs")
     assert page(lab, job_id).get("code") == ("log_expired" if expired else None)
@@ -111,14 +111,14 @@ def test_a_large_log_is_never_held_in_memory(lab, settings, monkeypatch, endless
     """The peak includes the simulated cluster's, which holds one 16 KiB record however often it is written."""
     size = int(os.environ.get("BERTH_TEST_LOG_MIB", "24")) * 2**20
     settings.BERTH_LOG_JOB_BYTES = size
-    monkeypatch.setattr(records, "BACKLOG_BYTES", 2 * size)  # Here the packer does not run beside the keeper.
+    monkeypatch.setattr(writing, "BACKLOG_BYTES", 2 * size)  # Here the packer does not run beside the keeper.
     job_id, program = start(lab)
     text, began = b"x" * (2**14 - (not endless)), time.time() - size / 2**20
     program.lines = [LogLine(began + number / 64, text, endless) for number in range(size // 2**14)]
     program.exit()
     tracemalloc.start()
     try:
-        while not Log.objects.get().kept:
+        while not Log.objects.get().archived:
             lab.step()
         keeping = tracemalloc.get_traced_memory()[1]
         tracemalloc.reset_peak()

@@ -10,9 +10,9 @@ from django.db import transaction
 from accounts.services import password_link
 from accounts.tokens import token_create
 from berth.monitoring.logs import formatter, known_secrets, redact
-from jobs.controls import job_cancel
+from jobs.actions.controls import job_cancel
 from jobs.models import Job
-from jobs.restoring.heartbeat import heartbeat_send
+from jobs.restore.heartbeat import heartbeat_send
 from resources.duties.leases import duty_run
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body

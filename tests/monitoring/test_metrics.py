@@ -11,7 +11,7 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobs.models import Job
-from jobs.restoring.heartbeat import heartbeat_send
+from jobs.restore.heartbeat import heartbeat_send
 from resources.duties.leases import duty_run
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import later
@@ -86,7 +86,7 @@ def test_each_job_that_was_told_it_starts_now_is_judged_once(lab):
 
 
 def test_a_duty_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
-    monkeypatch.setattr("jobs.tracking.tracker.track", lambda cluster: 1 / 0)
+    monkeypatch.setattr("jobs.reconciler.attempts.reconcile_attempts", lambda cluster: 1 / 0)
     heartbeat_send(lab.cluster)
     duty_run("admit", lab.cluster.pk)
     with pytest.raises(ZeroDivisionError):

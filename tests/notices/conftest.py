@@ -5,8 +5,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from accounts.models import User
-from jobs.announcements import announce_start
-from jobs.lifecycle import Ending, jobs_finish
+from jobs.lifecycle.notifications import notify_started
+from jobs.lifecycle.transitions import Ending, jobs_finish
 from jobs.models import Job
 from tests.notices.receivers import HOST, MailServer, Receiver
 from tests.support.cluster_objects import node
@@ -61,7 +61,7 @@ def end(job_id, state="succeeded", *reasons):
 @transaction.atomic
 def begin(job_id):
     Job.objects.filter(pk=job_id).update(state="running", started_at=timezone.now(), reasons=[])
-    announce_start(Job.objects.get(pk=job_id))
+    notify_started(Job.objects.get(pk=job_id))
 
 
 def patch(lab, path, user="owner", **body):

@@ -5,10 +5,10 @@ from django.db import transaction
 from django.utils import translation
 
 from accounts.models import Membership, User
-from jobs.announcements import announce_end
 from jobs.codes import RunCode
+from jobs.lifecycle.notifications import notify_finished
+from jobs.messages import reason_message
 from jobs.models import Job
-from jobs.wording import sentence
 from notices.models import Delivery
 from planning.reasons import reason
 from tests.notices.conftest import begin, end, patch
@@ -49,16 +49,16 @@ def test_an_email_gives_the_reasons_and_a_link(lab, mail, settings):
     [message] = mail.messages
     lines = message.get_content().splitlines()
     assert (message["From"], message["Auto-Submitted"]) == ("Berth <jobs@example.com>", "auto-generated")
-    assert {sentence(WORKER_FAILED), "Project: vision", f"https://berth.example.com/jobs/{job}"} <= set(lines)
+    assert {reason_message(WORKER_FAILED), "Project: vision", f"https://berth.example.com/jobs/{job}"} <= set(lines)
 
 
 def test_an_email_is_in_its_readers_language_and_a_webhook_in_english(lab, mail, hook):
     patch(lab, "/notices", language="zh-hans")
-    english, theirs, others = sentence(WORKER_FAILED), lab.submit(name="训练"), lab.submit(user="teammate")
+    english, theirs, others = reason_message(WORKER_FAILED), lab.submit(name="训练"), lab.submit(user="teammate")
     with translation.override("en"):
         end(theirs, "failed", WORKER_FAILED)
     with translation.override("zh-hans"):
-        chinese = sentence(WORKER_FAILED)
+        chinese = reason_message(WORKER_FAILED)
         end(others, "failed", WORKER_FAILED)
     lab.work("notify")
     assert chinese != english
@@ -131,7 +131,7 @@ def test_with_nobody_listening_it_costs_one_query(lab, settings, django_assert_n
     settings.BERTH_EMAIL_ON = False
     job = Job.objects.get(pk=end(lab.submit()))
     with django_assert_num_queries(1):
-        announce_end(job)
+        notify_finished(job)
 
 
 @pytest.mark.django_db(transaction=True)

@@ -7,7 +7,7 @@ from itertools import combinations, product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs.wording import sentence
+from jobs.messages import reason_message
 from planning.choices import choices_for
 from planning.decision import decide
 from planning.forecast import forecast
@@ -115,7 +115,7 @@ def check_verdict(request, pool):
     refusal = decision.reasons[0].code if decision.verdict == "refused" else None
     assert (decision.verdict, refusal) == search(request, pool)
     assert bool(decision.reasons) == (decision.verdict != "starts_now")
-    assert all(sentence(reason).endswith(".") for reason in decision.reasons)
+    assert all(reason_message(reason).endswith(".") for reason in decision.reasons)
 
 
 @thorough
@@ -201,7 +201,7 @@ def test_constraints_and_parameter_servers_against_a_full_search(pool, request, 
         ever, now = (any(works(job, *way, fits) for way in ways) for fits in (fits_if_empty, fits_now))
         decision = decide(job, ledger(pool))
         assert decision.verdict == ("starts_now" if now else "will_queue" if ever else "refused")
-        assert all(sentence(reason).endswith(".") for reason in decision.reasons)
+        assert all(reason_message(reason).endswith(".") for reason in decision.reasons)
         if now:
             by_name = {node.name: node for node in allowed}
             plan = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs.wording import sentence
+from jobs.messages import reason_message
 from planning.decision import decide
 from planning.forecast import forecast
 from planning.ledger import MAX_UNBOUND_JOBS
@@ -150,7 +150,7 @@ CASES = {
 @pytest.mark.parametrize(("asked", "state", "verdict", "reasons"), CASES.values(), ids=CASES)
 def test_verdict_and_reasons(asked, state, verdict, reasons):
     decision = decide(asked, state)
-    assert (decision.verdict, {each.code: sentence(each) for each in decision.reasons}) == (verdict, reasons)
+    assert (decision.verdict, {each.code: reason_message(each) for each in decision.reasons}) == (verdict, reasons)
 
 
 def test_the_fullest_node_that_fits_is_chosen():

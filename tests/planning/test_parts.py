@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs.wording import sentence
+from jobs.messages import reason_message
 from planning.choices import choices_for
 from planning.decision import decide
 from planning.forecast import forecast
@@ -48,7 +48,7 @@ def share(cards, cores, memory, nodes=1, **options):
 
 
 def why(asked, on):
-    return [sentence(each) for each in decide(asked, ledger(on)).reasons]
+    return [reason_message(each) for each in decide(asked, ledger(on)).reasons]
 
 
 def test_two_cards_with_6_gib_free_each_do_not_start_a_7_gib_share():
@@ -194,7 +194,7 @@ def test_no_mix_of_shares_exceeds_a_limit_or_a_card(cards_by_node, queue, by_tot
         assert all(charged[owner, "cores"] <= 250 and charged[owner, "memory"] <= 3 * CARD for owner in (ME, TEAMMATE))
         assert charged[ME, "cores"] + charged[TEAMMATE, "cores"] <= 400
         assert charged[ME, "memory"] + charged[TEAMMATE, "memory"] <= 3 * CARD
-        assert all(sentence(reason).endswith(".") for made in outlook.decisions for reason in made.reasons)
+        assert all(reason_message(reason).endswith(".") for made in outlook.decisions for reason in made.reasons)
 
     trace = [Run(job, number * 7, 10 + number * 13 % 40) for number, job in asked.items()]
     Replay(Snapshot(devices.nodes, {"T": devices}), QueueRules(Ordering.SJF, 30), watch=check).run(trace)

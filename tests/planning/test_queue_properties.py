@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs.wording import sentence
+from jobs.messages import reason_message
 from planning.columns import Column, members
 from planning.forecast import forecast
 from planning.ordering import Ordering, QueueRules
@@ -87,7 +87,7 @@ def test_no_node_and_no_quota_is_ever_overcommitted(cluster, trace, rules):
             assert sum(needs["cpu"] for needs in ours) <= TIGHT.cpu
             assert len(ours) <= TIGHT.jobs
         for job, made in outlook.in_order:
-            assert made.placement or all(sentence(reason).endswith(".") for reason in made.reasons) is bool(
+            assert made.placement or all(reason_message(reason).endswith(".") for reason in made.reasons) is bool(
                 made.reasons
             )
             if made.claim:
@@ -114,7 +114,7 @@ def test_a_forecast_is_what_submitting_gives_and_every_alternative_starts(cluste
     def check(outlook):
         answer, real = forecast(asked.request, outlook), submitted(asked.request, outlook)
         assert answer.verdict == real.verdict
-        assert set(map(sentence, real.reasons)) <= set(map(sentence, answer.reasons))
+        assert set(map(reason_message, real.reasons)) <= set(map(reason_message, answer.reasons))
         assert len(answer.alternatives) <= 5
         assert all(submitted(each, outlook).verdict == "starts_now" for each in answer.alternatives)
 

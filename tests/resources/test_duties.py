@@ -7,7 +7,7 @@ import redis
 from django.utils import timezone
 
 from berth.celery import app
-from jobs.restoring.heartbeat import heartbeat_send
+from jobs.restore.heartbeat import heartbeat_send
 from resources.duties import doorbell, threads, waking
 from resources.duties.leases import duty_run
 from resources.duties.waking import send_duty, wake

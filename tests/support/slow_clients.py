@@ -20,8 +20,8 @@ def fill(exported_quotas=1000):
 
     from accounts.models import Membership, Project, User
     from accounts.tokens import token_create
-    from jobs.logs.files import file_write
-    from jobs.logs.records import FILE_BYTES
+    from jobs.logs.archiving import file_write
+    from jobs.logs.writing import FILE_BYTES
     from jobs.models import Attempt, Job, Log, LogPiece
     from quotas.models import Allocation, MemberQuota
     from resources.models import Cluster, DeviceType
@@ -44,12 +44,14 @@ def fill(exported_quotas=1000):
         number=1,
         cluster=cluster,
         allocation=Allocation.objects.create(**owner, milli_devices=0, cpu_millis=0, memory_bytes=0, closed_at=now),
-        holds=[],
+        assignments=[],
         manifest={"metadata": {"name": "job"}, "spec": {"tasks": [task]}},
         admitted_at=now,
         ended_at=now,
     )
-    log = Log.objects.create(attempt=attempt, worker=0, size=len(LOG), packed=len(LOG), finished_at=now, kept=True)
+    log = Log.objects.create(
+        attempt=attempt, worker=0, size=len(LOG), archived_size=len(LOG), finished_at=now, archived=True
+    )
     for start in range(0, len(LOG), FILE_BYTES):
         content = LOG[start : start + FILE_BYTES]
         LogPiece.objects.create(log=log, start=start, end=start + len(content), file=file_write(log, start, content))

@@ -28,7 +28,7 @@ class UsePoint:
 def uses_of(job: Job) -> QuerySet[DeviceUse]:
     """One for each attempt that was measured, oldest first."""
     uses = DeviceUse.objects.filter(attempt__job=job).select_related("attempt")
-    return uses.defer("attempt__manifest", "attempt__holds", "attempt__workers").order_by("attempt__number")
+    return uses.defer("attempt__manifest", "attempt__assignments", "attempt__workers").order_by("attempt__number")
 
 
 def curve_of(use: DeviceUse) -> Iterator[UsePoint]:

@@ -10,9 +10,9 @@ from accounts.models import User
 from core.errors import BerthError, InvalidField
 from jobs.forecasting.inquiry import Inquiry, inquire
 from jobs.forecasting.questions import explain_forecast
+from jobs.messages import reason_message
 from jobs.policy import MemberOptions, load_member_options
 from jobs.spec import JobSpec
-from jobs.wording import sentence
 from planning.choices import Choices, DistributedSize
 from planning.reasons import Verdict
 from planning.request import JobKind
@@ -159,7 +159,7 @@ def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str)
     return {
         "picker": size_picker(inquiry, choices, size),
         "needs_share": only_shares and inquiry.chosen.share is None and bool(offer.pool.nodes),
-        "distributed_hidden": sentence(choices.distributed_hidden) if choices.distributed_hidden else "",
+        "distributed_hidden": reason_message(choices.distributed_hidden) if choices.distributed_hidden else "",
         "forecast": explain_forecast(resized(inquiry, size).forecast()) if answerable else None,
         "several_clusters": len(inquiry.home.links) > 1,
         "shown": size_key(project, device_type, size.kind, size.devices),

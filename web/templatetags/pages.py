@@ -13,9 +13,9 @@ from lucide.templatetags.lucide import lucide
 from accounts.models import User
 from accounts.selectors import managed_projects
 from core import units
+from jobs.codes import State
+from jobs.messages import explain
 from jobs.models import Job
-from jobs.states import State
-from jobs.wording import explain
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
 from web.form.notation import show_pairs

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from core import units
 from core.units import compact_duration
-from jobs.arrays import ArraySummary
+from jobs.lifecycle.arrays import ArraySummary
 from jobs.models import Job
 from jobs.queueing.places import Place, PlaceBook
 from kube.quantities import parse_amount

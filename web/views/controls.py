@@ -18,12 +18,11 @@ from accounts.selectors import user_memberships
 from core.api.problems import field_errors
 from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import BerthError, Conflict, Forbidden, InvalidField
+from jobs.actions.controls import check_correction, job_control, job_correct, job_prioritise, jobs_cancel_by_id
 from jobs.api.serializers import JobIds, PriorityBody
-from jobs.bulk_controls import job_control, listed_jobs_cancel
-from jobs.controls import check_correction, job_correct, job_prioritise
+from jobs.codes import UNFINISHED
 from jobs.models import Job
 from jobs.policy import load_member_options
-from jobs.states import UNFINISHED
 from web.access import PageRequest, signed_in
 from web.form.draft import CORRECTABLE, Draft
 from web.form.inputs import build_input, image_menu
@@ -144,7 +143,7 @@ def cancel_selected(request: PageRequest) -> HttpResponse:
     else:
         states = shown_states(request.GET) or UNFINISHED
         try:
-            count = len(listed_jobs_cancel(by=request.user, states=states, **body.validated_data))
+            count = len(jobs_cancel_by_id(by=request.user, states=states, **body.validated_data))
         except BerthError as error:
             messages.warning(request, error.message)
         else:

@@ -5,10 +5,10 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from core.errors import BerthError
-from jobs.arrays import summaries_of
+from jobs.codes import UNFINISHED, State
+from jobs.lifecycle.arrays import load_array_summaries
 from jobs.lists.filters import JobListing
 from jobs.queueing.places import PlaceBook
-from jobs.states import UNFINISHED, State
 from quotas.selectors import ProjectStanding, clusters_of, standings_of
 from web.access import PageRequest, signed_in
 from web.device_types import TypeOffer, cards_of
@@ -28,7 +28,7 @@ def home(request: PageRequest) -> HttpResponse:
     context = {
         "jobs": jobs,
         "places": PlaceBook(),
-        "arrays": summaries_of(jobs),
+        "arrays": load_array_summaries(jobs),
         "counts": [(state, counts[state]) for state in State if state in counts],
         "projects": projects,
         "stale": any(card.report.stale for _, cards in projects for card in cards),

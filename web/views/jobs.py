@@ -12,16 +12,16 @@ from accounts.models import User
 from accounts.selectors import managed_projects, visible_projects
 from core.api.downloads import download
 from core.errors import InvalidField
+from jobs.actions.controls import may_control
 from jobs.api.serializers import AttemptQuery, JobFilter
-from jobs.arrays import ArraySummary, summaries_of
-from jobs.controls import may_control
+from jobs.codes import UNFINISHED, State
 from jobs.credentials import fields_for_reader
 from jobs.forecasting.preview import manifest_of
+from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS, JobListing, JobPage
+from jobs.messages import explain
 from jobs.models import Job
 from jobs.queueing.places import PlaceBook
-from jobs.states import UNFINISHED, State
-from jobs.wording import explain
 from planning.ordering import Ordering
 from web.access import PageRequest, signed_in
 
@@ -51,7 +51,7 @@ def job_list(request: PageRequest) -> HttpResponse:
     listing = JobListing(request.user, **wanted)
     page = _page_of(listing, request.GET)
     jobs = _with_ticked(page.jobs, listing, request.headers.get("Berth-Ticked", ""))
-    arrays = summaries_of([first] if first else [job for job in jobs if job.leads_array])
+    arrays = load_array_summaries([first] if first else [job for job in jobs if job.leads_array])
     context = {
         "page": jobs,
         "rows": [_row(job, None if first else arrays.get(job.pk), wanted["states"]) for job in jobs],
@@ -118,7 +118,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "place": PlaceBook().of(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],
-        "attempts": list(job.attempts.defer("manifest", "holds").reverse()),
+        "attempts": list(job.attempts.defer("manifest", "assignments").reverse()),
         "workers": range(job.nodes + job.parameter_servers),
         "may_cancel": in_control and job.state != State.STOPPING,
         # Once a job has its nodes, a hold only stops its retries.

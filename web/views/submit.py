@@ -15,11 +15,11 @@ from core.units import format_list
 from jobs.credentials import JobCopy
 from jobs.forecasting.preview import manifest_preview
 from jobs.lists.filters import JobListing
+from jobs.messages import reason_message
 from jobs.models import Job, JobTemplate
 from jobs.spec import JobSpec
 from jobs.spec.serializers import copy_job_body
 from jobs.submission import job_submit
-from jobs.wording import sentence
 from planning.reasons import Verdict
 from planning.request import JobKind
 from web.access import PageRequest, signed_in
@@ -102,7 +102,7 @@ def from_template(request: PageRequest, id: int) -> HttpResponse:
 
 def _filled_in(request: PageRequest, copy: JobCopy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
     draft = Draft.of_body(copy.body)
-    notes = [sentence(note) for note in copy.notes]
+    notes = [reason_message(note) for note in copy.notes]
     if author != request.user and (asked := draft.drop_secrets(request.user.secrets.values_list("name", flat=True))):
         message = _("It asks for your secrets %(names)s. Someone else wrote it, so read it before you select them.")
         notes.append(message % {"names": format_list(asked)})

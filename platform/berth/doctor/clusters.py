@@ -7,7 +7,7 @@ from berth.doctor.helper_image import check_helper_image
 from berth.doctor.requirements import Requirements, check_crds, check_operators, check_volcano, join_names
 from berth.doctor.rights import CHIPS, HEARTBEAT, check_role, check_usual_rights
 from berth.doctor.services import RECONCILE
-from jobs.restoring.heartbeat import is_behind
+from jobs.restore.heartbeat import is_behind
 from kube import kinds
 from kube.client import Connection, connect
 from kube.errors import KubeError, NotFound, Rejected

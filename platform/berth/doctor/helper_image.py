@@ -13,9 +13,8 @@ from jobs.manifests import CONTAINER, Manifest, pod_names
 from jobs.manifests.environment import no_device_variables
 from jobs.manifests.shell import env_entries, shell_command
 from jobs.policy import Policies
-from jobs.tracking.containers import has_ended, termination_of
-from jobs.tracking.diagnosis import start_error
-from jobs.tracking.handover import place_prepare
+from jobs.reconciler.creation import ensure_namespace_and_queue
+from jobs.reconciler.diagnosis import find_start_error, has_ended, termination_state
 from kube import kinds
 from kube.client import Connection
 from kube.errors import KubeError, NotFound
@@ -56,7 +55,7 @@ def _run(connection: Connection, link: ProjectCluster, manifest: Manifest) -> st
             raise TimeoutError(f"{what} after {patience} s")
         time.sleep(_PAUSE_SECONDS)
 
-    while obstacle := place_prepare(connection, link.project, namespace, queue, installation_key()):
+    while obstacle := ensure_namespace_and_queue(connection, link.project, namespace, queue, installation_key()):
         pause(obstacle.details.get("cause") or f"the Queue {queue} is not open")
     time.sleep(_PAUSE_SECONDS)  # Volcano's webhook reads Queues from a cache.
     job = connection.create(kinds.JOBS, manifest, namespace=namespace).metadata
@@ -75,9 +74,9 @@ def _run(connection: Connection, link: ProjectCluster, manifest: Manifest) -> st
 
 def _verdict(pod: Pod) -> str | None:
     """None while there is none yet."""
-    if error := start_error({0: pod}):
+    if error := find_start_error({0: pod}):
         return str(error.details["cause"])
-    if has_ended(pod) and (ending := termination_of(pod)) and not pod.status.reason:
+    if has_ended(pod) and (ending := termination_state(pod)) and not pod.status.reason:
         return (ending.message or f"it exited with {ending.exit_code}") if ending.exit_code else ""
     return None
 

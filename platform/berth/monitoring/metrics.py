@@ -22,9 +22,9 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from accounts.tokens import token_find, token_pause_message
-from jobs.models import Job, Tally
-from jobs.states import FINAL, UNFINISHED, State
-from jobs.tallies import WAIT_BUCKETS, ForecastOutcome, Topic
+from jobs.codes import FINAL, UNFINISHED, State
+from jobs.lifecycle.counters import WAIT_BUCKETS, ForecastOutcome, Topic
+from jobs.models import Job, MetricCounter
 from resources.duties.pause import pause_cause
 from resources.models import Cluster, DeviceType, Duty, Inventory
 
@@ -82,7 +82,7 @@ class SiteCollector(Collector):
         waits = HistogramMetricFamily(
             "berth_wait_seconds", "From joining the line to the first admission.", labels=["cluster"]
         )
-        tallies = list(Tally.objects.all())
+        tallies = list(MetricCounter.objects.all())
         counts = Counter({(each.cluster_id, each.topic, each.label): each.count for each in tallies})
         for pk, cluster in self._clusters.items():
             admissions.add_metric([cluster], counts[pk, Topic.ADMISSIONS, ""])

@@ -34,7 +34,7 @@ SPECTACULAR_SETTINGS = {
         "VolumeKind": "jobs.models.VolumeKind",
         "JobKind": "jobs.models.JOB_KINDS",
         "ReservationPurpose": "reservations.models.Purpose",
-        "JobState": "jobs.states.State",
+        "JobState": "jobs.codes.State",
         "DeliveryEvent": "notices.codes.Event",
         "DeliveryFault": "notices.codes.Fault",
         "DeliveryState": "notices.codes.DeliveryState",

@@ -8,19 +8,19 @@ BERTH_DUTIES = {
     "admit": ("jobs.queueing.admission.admit", 5),
     "overflow": ("jobs.overflow.duty.overflow", 5),
     "foresee": ("jobs.queueing.start_estimates.foresee", 5),
-    "track": ("jobs.tracking.tracker.track", 2),
-    "sweep": ("jobs.tracking.sweeper.sweep", 15),
-    "keep_logs": ("jobs.logs.keeper.keep_logs", 2),
-    "pack_logs": ("jobs.logs.packing.pack_logs", 10),
-    "notify": ("jobs.announcements.notify", 5),
-    "mirror": ("jobs.mirroring.mirror", 30),
+    "track": ("jobs.reconciler.attempts.reconcile_attempts", 2),
+    "sweep": ("jobs.reconciler.garbage_collection.collect_garbage", 15),
+    "keep_logs": ("jobs.reconciler.log_collector.collect_logs", 2),
+    "pack_logs": ("jobs.logs.archiving.archive_logs", 10),
+    "notify": ("jobs.lifecycle.notifications.send_notifications", 5),
+    "mirror": ("jobs.reconciler.quota_sync.sync_quotas", 30),
     "sample": ("usage.sampling.sample", 60),
 }
 # Those that call the cluster. While it is silent they take turns, as each would wait out the same timeouts.
 BERTH_CALLING_DUTIES = ("collect", "track", "sweep", "keep_logs", "mirror")
 # Work that goes on until it is stopped, and the seconds between tries to take it over.
 BERTH_STANDING_DUTIES = {
-    "heartbeat": ("jobs.restoring.heartbeat.keep_beating", 2),
+    "heartbeat": ("jobs.restore.heartbeat.run_heartbeat", 2),
     "watch": ("resources.watcher.watch", 5),
 }
 # Those that go on for a restored or copied database, besides `collect`. They only tell jobs why they wait.

@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from core.database import migrate_if_needed
-from jobs.restoring.ids import IDS_TO_SKIP
-from jobs.restoring.reconciling import site_reconcile, site_resume
+from jobs.restore.reconciliation import site_reconcile, site_resume
+from jobs.restore.safeguards import IDS_TO_SKIP
 from resources.duties.leases import duties_are_running
 from resources.duties.pause import pause_cause
 

@@ -14,9 +14,9 @@ from accounts.tokens import token_create, token_revoke
 from core.api.serializers import ResponseSerializer
 from core.api.views import APIView, ConditionalView, IsAdministrator
 from core.idempotency.decorators import idempotent
+from jobs.actions.controls import job_abandon_pods
 from jobs.api.serializers import JobDetail
 from jobs.api.views import visible_job
-from jobs.controls import job_abandon_pods
 
 
 class PasswordLink(ResponseSerializer):

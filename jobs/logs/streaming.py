@@ -1,0 +1,238 @@
+"""One container's log on its way from the cluster to the database.
+
+A thread of its own reads it into a small buffer. Whoever owns the transfer saves that buffer, so hundreds of
+transfers need one database connection between them.
+"""
+
+import logging
+import threading
+import time
+from datetime import datetime, timedelta
+
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.db.models import Q
+from django.utils import timezone
+
+from jobs.logs.writing import VersionConflict, gap_notice, has_room, log_append, log_mark_drained, log_record_try
+from jobs.models import Log
+from kube import kinds
+from kube.client import Connection
+from kube.errors import KubeError, NotFound
+from kube.logs import NANOSECONDS, Bookmark, LogStream, Sieve, Silent, open_log
+
+_BUFFER_BYTES = 256 * 1024
+_POLL_PATIENCE_SECONDS = 10
+_FOLLOW_PATIENCE_SECONDS = 120  # A quiet log and a dead connection look alike, so after this it connects again.
+_UNWATCHED = timedelta(seconds=60)
+
+logger = logging.getLogger(__name__)
+
+
+class Transfer:
+    """`news` is set when the buffer is full and when the reading has ended."""
+
+    def __init__(self, connection: Connection, log: Log, *, pod: str, started_at: datetime | None) -> None:
+        self.log = log
+        self.error: Exception | None = None
+        self.saw_pod_go = False  # The stream ended by itself while the pod was being deleted.
+        self.made_progress = False
+        self.began = 0.0
+        self.seconds_skipping = 0.0  # Spent on what was kept before, as a line can only be asked for from its start.
+        self._connection = connection
+        self._namespace, self._pod, self._container = log.attempt.namespace, pod, log.container
+        self._expected_by = _first_line_expected_by(log, started_at)
+        self._gap_notice = gap_notice()
+        self._change = threading.Condition()
+        self._buffer = bytearray()
+        self._bookmark = Bookmark(**log.cursor)  # Just after the buffer.
+        self._stream: LogStream | None = None
+        self._ended = self._cancelled = False
+
+    def start(self, *, follow: bool, news: threading.Event) -> None:
+        self._follow, self._news, self.began = follow, news, time.monotonic()
+        threading.Thread(target=self._run, name=f"log-{self._pod}", daemon=True).start()
+
+    def save(self) -> bool:
+        """Returns whether all is read and saved. Raises Overtaken. After a database error it can be called again."""
+        with self._change:
+            content, bookmark, ended = bytes(self._buffer), self._bookmark, self._ended
+        if content:
+            self.made_progress = True
+            if not has_room(self.log):
+                return False
+            log_append(self.log, content, bookmark)
+            with self._change:
+                del self._buffer[: len(content)]
+                self._change.notify()
+        return ended
+
+    def cancel(self) -> None:
+        with self._change:
+            self._cancelled = True
+            self._change.notify()
+            if self._stream:
+                self._stream.interrupt()
+
+    def _run(self) -> None:
+        try:
+            while not self._cancelled and not self._read():
+                pass
+            self.saw_pod_go = self._follow and not self._cancelled and self._pod_is_going()
+        except KubeError as error:
+            logger.debug("Cannot read the log of %s: %s", self._pod, error)
+            self.error = error
+        except Exception as error:
+            if not self._cancelled:
+                logger.exception("Cannot read the log of %s", self._pod)
+            self.error = error
+        with self._change:
+            self._ended = True
+        self._news.set()
+
+    def _read(self) -> bool:
+        """Returns False to be called again."""
+        sieve = Sieve(self._bookmark, gap_notice=self._gap_notice, expected_by=self._expected_by)
+        with open_log(
+            self._connection,
+            namespace=self._namespace,
+            pod=self._pod,
+            container=self._container,
+            since=self._bookmark.since,
+            follow=self._follow,
+            patience=_FOLLOW_PATIENCE_SECONDS if self._follow else _POLL_PATIENCE_SECONDS,
+        ) as stream:
+            with self._change:
+                self._stream = stream
+            try:
+                for block in () if self._cancelled else stream:
+                    if not self._put(sieve.feed(block), sieve.bookmark):
+                        return True
+            except Silent:
+                if self._follow:
+                    return False
+                raise
+            finally:
+                with self._change:  # The connection goes back to the pool, and must not be interrupted there.
+                    self._stream = None
+        sieve.close()
+        return True
+
+    def _put(self, content: bytes, bookmark: Bookmark) -> bool:
+        """Waits while the buffer is full. Returns whether to go on."""
+        with self._change:
+            if not (content or self._buffer or self.made_progress):
+                self.seconds_skipping = time.monotonic() - self.began
+            self._buffer += content
+            self._bookmark = bookmark
+            while len(self._buffer) >= _BUFFER_BYTES and not self._cancelled:
+                self._news.set()
+                self._change.wait()
+            return not self._cancelled
+
+    def _pod_is_going(self) -> bool:
+        try:
+            pod = self._connection.get(kinds.PODS, self._pod, namespace=self._namespace)
+        except NotFound:
+            return True
+        return pod.metadata.deletion_timestamp is not None
+
+
+def _first_line_expected_by(log: Log, started_at: datetime | None) -> int | None:
+    """If nobody has looked for a while, a first line long after the container's start may not really be the first."""
+    if started_at is None:
+        return None
+    looked_at = log.tried_at if log.tried_at and not log.failures else started_at
+    if timezone.now() - looked_at < _UNWATCHED:
+        return None
+    return int((looked_at + _UNWATCHED).timestamp()) * NANOSECONDS
+
+
+# Follows running containers on threads that outlive the duty's run, so that no worker slot waits for a job.
+#
+# They are daemons and hold nothing that matters: if the process dies their leases lapse, and the next run of the duty,
+# in any process, goes on from each log's bookmark.
+
+
+LEASE = timedelta(seconds=12)
+SAVE_SECONDS = 1.0
+
+
+class Followers:
+    """This process's. One thread saves for all of them, and ends with the last."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._transfers: list[Transfer] = []
+        self._news = threading.Event()
+        self._saver: threading.Thread | None = None
+
+    def __len__(self) -> int:
+        return len(self._transfers)
+
+    def add(self, transfer: Transfer) -> None:
+        """Does nothing if somebody else has just begun to follow that log."""
+        now = timezone.now()
+        free = Log.objects.filter(Q(followed_until=None) | Q(followed_until__lt=now), pk=transfer.log.pk)
+        if not free.update(followed_until=now + LEASE):
+            return
+        transfer.start(follow=True, news=self._news)
+        with self._lock:
+            self._transfers.append(transfer)
+            if self._saver is None:
+                self._saver = threading.Thread(target=self._save_while_any, name="log-saver", daemon=True)
+                self._saver.start()
+
+    def _save_while_any(self) -> None:
+        renew_at = 0.0
+        while transfers := self._current():
+            self._news.wait(SAVE_SECONDS)
+            self._news.clear()
+            try:
+                for transfer in transfers:
+                    if time.monotonic() >= renew_at:
+                        self._renew()
+                        renew_at = time.monotonic() + LEASE.total_seconds() / 3
+                    self._save(transfer)
+            except DatabaseError as error:  # The buffers keep what was not saved.
+                logger.warning("The database did not take logs: %s", error)
+                connection.close()
+                time.sleep(SAVE_SECONDS)
+        connection.close()
+
+    def _current(self) -> list[Transfer]:
+        with self._lock:
+            if not self._transfers:
+                self._saver = None
+            return list(self._transfers)
+
+    def _renew(self) -> None:
+        with self._lock:
+            now, transfers = timezone.now(), list(self._transfers)
+        logs = Log.objects.filter(pk__in=[transfer.log.pk for transfer in transfers])
+        logs.update(followed_until=now + LEASE, tried_at=now)
+        versions = dict(logs.values_list("pk", "version"))
+        for transfer in transfers:
+            if versions.get(transfer.log.pk) != transfer.log.version:  # A silent one would never notice by itself.
+                transfer.cancel()
+
+    def _save(self, transfer: Transfer) -> None:
+        try:
+            if not transfer.save():
+                return
+            if transfer.saw_pod_go:
+                log_mark_drained(transfer.log)
+            log_record_try(transfer.log, failed=transfer.error is not None)
+        except VersionConflict:
+            pass
+        except DatabaseError:
+            raise
+        except Exception:
+            logger.exception("Cannot keep the log %s", transfer.log)
+        transfer.cancel()
+        with self._lock:
+            self._transfers.remove(transfer)
+        Log.objects.filter(pk=transfer.log.pk).update(followed_until=None)
+
+
+followers = Followers()

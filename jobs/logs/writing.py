@@ -1,0 +1,138 @@
+"""Every write that adds to a log. Bytes and bookmark are committed together, so none is lost or doubled."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from jobs.manifests import CONTAINER, GIT_CONTAINER, Manifest
+from jobs.models import Attempt, Log, LogPiece
+from kube.logs import Bookmark, with_notice
+from resources.duties.waking import wake
+
+FILE_BYTES = 1024 * 1024
+BACKLOG_BYTES = 32 * FILE_BYTES  # How much of a log the database takes while the storage does not.
+_SMALL_PIECE_BYTES = 8 * 1024
+_BATCH = 500
+
+
+class VersionConflict(Exception):
+    """Somebody else has written to the log since this writer read it."""
+
+
+def logs_open(attempts: Iterable[Attempt]) -> None:
+    """Give each of these attempts an empty log for each worker, unless it has them."""
+    logs = [
+        Log(attempt=attempt, worker=index, container=name)
+        for attempt in attempts
+        for index, name in enumerate(
+            _first_container(task) for task in attempt.manifest["spec"]["tasks"] for _i in range(task["replicas"])
+        )
+    ]
+    Log.objects.bulk_create(logs, ignore_conflicts=True, batch_size=_BATCH)
+
+
+def has_room(log: Log) -> bool:
+    if log.size - log.archived_size >= BACKLOG_BYTES:
+        log.refresh_from_db(fields=["archived_size"])
+    return log.size - log.archived_size < BACKLOG_BYTES
+
+
+def log_append(log: Log, content: bytes, bookmark: Bookmark) -> None:
+    before = log.size
+    _write(log, content, cursor=asdict(bookmark), drained=False, failures=0)
+    if log.size // FILE_BYTES > before // FILE_BYTES:
+        wake("pack_logs", log.attempt.cluster_id)
+
+
+def log_mark_drained(log: Log) -> None:
+    _write(log, b"", drained=True)
+
+
+def log_record_try(log: Log, *, failed: bool) -> None:
+    log.tried_at = timezone.now()
+    Log.objects.filter(pk=log.pk).update(tried_at=log.tried_at, failures=F("failures") + 1 if failed else 0)
+
+
+def log_end_container(log: Log, *, whole: bool) -> None:
+    """Go on from the clone's output to the program's, or finish."""
+    if log.container == CONTAINER:
+        log_finish(log, whole=whole)
+        return
+    content, bookmark = _ending(log, whole)
+    fresh = Bookmark(mid_line=bookmark.mid_line)
+    _write(log, content, container=CONTAINER, cursor=asdict(fresh), drained=False, failures=0, tried_at=None)
+
+
+def log_finish(log: Log, *, whole: bool) -> None:
+    _write(log, _ending(log, whole)[0], finished_at=timezone.now())
+    wake("pack_logs", log.attempt.cluster_id)
+
+
+def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:
+    """Ends the logs of pods that are stuck on a dead node, so that nobody who follows one waits for it.
+
+    The caller is in a transaction. It takes a few queries however many they are.
+    """
+    stuck = {(attempt.pk, index) for attempt, indices in workers.items() for index in indices}
+    unfinished = Log.objects.select_for_update().filter(attempt__in=list(workers), finished_at=None)
+    logs = [log for log in unfinished.order_by("pk") if (log.attempt_id, log.worker) in stuck]
+    endings = {log: content for log in logs if (content := _ending(log, log.drained)[0])}
+    LogPiece.objects.bulk_create(
+        (LogPiece(log=log, start=log.size, end=log.size + len(text), content=text) for log, text in endings.items()),
+        batch_size=_BATCH,
+    )
+    for added in {len(endings.get(log, b"")) for log in logs}:
+        alike = Log.objects.filter(pk__in=[log.pk for log in logs if len(endings.get(log, b"")) == added])
+        alike.update(finished_at=timezone.now(), version=F("version") + 1, size=F("size") + added)
+    for cluster_id in {attempt.cluster_id for attempt in workers}:
+        wake("pack_logs", cluster_id)
+
+
+def logs_reconnect(attempt: Attempt) -> None:
+    """Has them read afresh. A connection to a node that was away can stay silent for minutes."""
+    attempt.logs.filter(finished_at=None).update(version=F("version") + 1, failures=0)
+
+
+def gap_notice() -> bytes:
+    return _notice(_("Lines may be missing here: the node may have rotated the log before Berth read them."))
+
+
+def _ending(log: Log, whole: bool) -> tuple[bytes, Bookmark]:
+    bookmark = Bookmark(**log.cursor)
+    if whole:
+        return b"", bookmark
+    return with_notice(bookmark, _notice(_("Lines may be missing here: Berth could not read this log to its end.")))
+
+
+def _notice(words: str) -> bytes:
+    return f"[berth] {words}".encode()
+
+
+def _first_container(task: Manifest) -> str:
+    preparing = task["template"]["spec"].get("initContainers", [])
+    return GIT_CONTAINER if any(each["name"] == GIT_CONTAINER for each in preparing) else CONTAINER
+
+
+def _write(log: Log, content: bytes, **changes: Any) -> None:
+    changes |= {"version": log.version + 1, "size": log.size + len(content)}
+    with transaction.atomic():
+        if not Log.objects.filter(pk=log.pk, version=log.version, finished_at=None).update(**changes):
+            raise VersionConflict
+        if content:
+            _add_piece(log, content)
+    for name, value in changes.items():
+        setattr(log, name, value)
+
+
+def _add_piece(log: Log, content: bytes) -> None:
+    """A slow log grows its last row, or it would have one for each line."""
+    last = log.pieces.filter(end=log.size, file="", start__gt=log.size - _SMALL_PIECE_BYTES).first()
+    if last:
+        log.pieces.filter(pk=last.pk).update(end=last.end + len(content), content=bytes(last.content) + content)
+    else:
+        LogPiece.objects.create(log=log, start=log.size, end=log.size + len(content), content=content)

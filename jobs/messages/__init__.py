@@ -1,0 +1,35 @@
+"""The sentence for each reason, made when it is read, in the reader's language."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from jobs.codes import EventCode, RunCode
+from jobs.messages.lifecycle import event_message, run_message
+from jobs.messages.scheduling import basis_message, planner_message
+from planning.reasons import Basis, Code, Reason
+
+_RUN_CODES, _EVENT_CODES, _BASIS_CODES = frozenset(RunCode), frozenset(EventCode), frozenset(Basis)
+
+
+def reason_message(reason: Reason) -> str:
+    if reason.code == RunCode.GOES_ELSEWHERE and (why := reason.details.get("why")):
+        told = {
+            "sentence": run_message(RunCode.GOES_ELSEWHERE, reason.details),
+            "cause": reason_message(Reason(**why[-1])),
+        }
+        return _("%(sentence)s At home: %(cause)s") % told
+    if reason.code in _RUN_CODES:
+        return run_message(RunCode(reason.code), reason.details)
+    if reason.code in _EVENT_CODES:
+        return event_message(EventCode(reason.code), reason.details)
+    if reason.code in _BASIS_CODES:
+        return basis_message(Basis(reason.code))
+    return planner_message(Code(reason.code), reason.details)
+
+
+def explain(stored: Iterable[dict[str, Any]], *, to_owner: bool = False) -> list[dict[str, Any]]:
+    """A stored job's reasons are read by teammates too, so they do not say "your"."""
+    audience = {} if to_owner else {"toAnyone": True}
+    return [{**each, "message": reason_message(Reason(each["code"], each["details"] | audience))} for each in stored]

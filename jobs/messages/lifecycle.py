@@ -1,0 +1,221 @@
+"""Sentences for the reasons that do not come from the planner."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from core.units import format_duration, format_list
+from jobs.codes import EventCode, RunCode, State
+
+
+def run_message(code: RunCode, details: Mapping[str, Any]) -> str:
+    spelt_out = {
+        "types": format_list(details.get("runsOn", ())),
+        "names": format_list(details.get("volumes", ())),
+        "variables": format_list(details.get("variables", ())),
+        "limit": format_duration(details.get("seconds", 0)),
+        "awaited": format_list(_("%(worker)s on %(node)s") % each for each in details.get("workers", ())),
+        "ids": format_list(f"#{job}" for job in details.get("jobs", ())),
+    }
+    own = _template(code, details) % {**details, **spelt_out}
+    if cause := details.get("cause"):
+        return _("%(sentence)s The cluster says: %(cause)s") % {"sentence": own, "cause": cause}
+    return own
+
+
+def _not_granted(rule: str) -> str:
+    messages = {
+        "wrong_type": _("This image does not run on %(deviceType)s. The catalogue lists it for: %(types)s."),
+        "not_listed": _("This project may use only images from the catalogue."),
+        "volume": _("The project has no volume named %(name)s."),
+        "toleration": _("The project may not tolerate the taint %(name)s."),
+        "secret": _("The job's owner has no secret named %(name)s."),
+        "secrets_size": _("Together these secrets are larger than 1 MiB, which is the most that a job can be given."),
+        "time_limit": _("The project's longest time limit is %(limit)s."),
+        "preemptible": _("This project does not allow preemptible jobs."),
+        "priority": _("Members can set a priority of up to %(most)s. A manager can go higher."),
+        "fixed_id": _("An administrator has fixed this id at %(id)s."),
+    }
+    return messages[rule]
+
+
+def _node_silent(then: str) -> str:
+    messages = {
+        "retry": _(
+            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+            "Unless it is back within %(limit)s, the job is tried again elsewhere."
+        ),
+        "wait": _(
+            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+            "It may only be cut off, so the job is left to run until Kubernetes gives the node up."
+        ),
+        "outage": _(
+            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+            "So have more than half of the cluster's nodes, and meanwhile Berth leaves the job as it is."
+        ),
+    }
+    return messages[then]
+
+
+def _template(code: RunCode, details: Mapping[str, Any]) -> str:
+    match code:
+        case RunCode.NOT_GRANTED:
+            return _not_granted(details["rule"])
+        case RunCode.HELD if details.get("afterRestore"):
+            return _(
+                "Held because Berth was restored from a backup, and the job may have run since. "
+                "Check its output, then release or cancel it."
+            )
+        case RunCode.HELD:
+            return _("Held by %(by)s until it is released.")
+        case RunCode.NO_OUTPUT_FOLDER:
+            return _("The job has no writable shared volume, so the files that it writes are lost when it ends.")
+        case RunCode.PRIORITY_UNUSED:
+            return _("This cluster does not order its queue by priority, so the priority has no effect.")
+        case RunCode.MAY_BE_PREEMPTED:
+            return _("It may be stopped at any time, with %(limit)s to save its work, and is then run again.")
+        case RunCode.FIRST_OF_ARRAY:
+            return _("This is about the first job of an array of %(size)s. The others follow as there is room.")
+        case RunCode.GOES_ELSEWHERE if "deviceType" in details:
+            return _("It goes to the cluster %(cluster)s, because its home, %(home)s, has no %(deviceType)s nodes.")
+        case RunCode.GOES_ELSEWHERE:
+            return _("It goes to the cluster %(cluster)s, because its home, %(home)s, cannot start it.")
+        case RunCode.MAY_OVERFLOW:
+            return _("It starts sooner if another of the project's clusters has room first.")
+        case RunCode.VOLUMES_ELSEWHERE:
+            return _("It cannot go to the cluster %(cluster)s, which lacks these volumes: %(names)s.")
+        case RunCode.VARIABLES_LEFT_OUT:
+            return _("These variables are private to their owner, and are left out: %(variables)s. Set your own.")
+        case RunCode.CLUSTER_SILENT:
+            return _("The cluster stopped answering before it got the job, so the job went back to the queue.")
+        case RunCode.DEPENDENCIES_PENDING:
+            return _("It waits for the end of %(ids)s.")
+        case RunCode.DEPENDENCY_NEVER_MET if details["after"] == "success":
+            return _("It was to run after the success of #%(job)s, which did not succeed.")
+        case RunCode.DEPENDENCY_NEVER_MET:
+            return _("It was to run after a failure of #%(job)s, which succeeded.")
+        case RunCode.PREEMPTED:
+            return _("Stopped to give its devices to a job within quota. It runs again when there is room.")
+        case RunCode.CODE_UNAVAILABLE:
+            return _("The code cannot be fetched from its git repository.")
+        case RunCode.SECRET_UNAVAILABLE if details.get("variable"):
+            return _("The variable %(name)s cannot be decrypted. Submit the job again with its value.")
+        case RunCode.SECRET_UNAVAILABLE:
+            return _("The secret %(name)s is gone or cannot be decrypted. Save it again.")
+        case RunCode.TIME_LIMIT:
+            return _("The job reached its time limit of %(limit)s.")
+        case RunCode.SITE_PAUSED:
+            return _("Berth is paused until an administrator reconciles its database, which was restored or copied.")
+        case RunCode.CLUSTER_UNREACHABLE:
+            return _("The cluster does not answer. The job goes on when it does.")
+        case RunCode.CLUSTER_NOT_READY if "queue" in details:
+            return _("The project's Volcano Queue, %(queue)s, is not open yet.")
+        case RunCode.CLUSTER_NOT_READY:
+            return _("The cluster is not ready for this project's jobs; an administrator needs to look.")
+        case RunCode.WAITING_FOR_VOLCANO:
+            return _("Volcano has not placed the job yet.")
+        case RunCode.NOT_PLACED:
+            return _("Volcano did not place the job in time, so it went back to its place in the queue.")
+        case RunCode.REJECTED:
+            return _("The cluster refused the job.")
+        case RunCode.WAITING_FOR_WORKERS if not details["count"]:
+            return _("Every worker is up. The command starts once they can reach each other by name.")
+        case RunCode.WAITING_FOR_WORKERS if details["count"] > len(details["workers"]):
+            return _("The command starts once every worker is up. It waits for %(count)s workers, such as %(awaited)s.")
+        case RunCode.WAITING_FOR_WORKERS:
+            return ngettext(
+                "The command starts once every worker is up. It waits for worker %(awaited)s.",
+                "The command starts once every worker is up. It waits for workers %(awaited)s.",
+                details["count"],
+            )
+        case RunCode.WORKERS_UNREACHABLE:
+            return _(
+                "Every worker is up, but they cannot reach each other by name, so the command has not started. "
+                "An administrator should check the cluster's DNS and network policies."
+            )
+        case RunCode.NODE_REFUSED:
+            return _("The node %(node)s refused worker %(worker)s, so the command did not run.")
+        case RunCode.IMAGE_UNAVAILABLE if "setting" in details:
+            return _("An image of Berth's own cannot be pulled. An administrator should check %(setting)s.")
+        case RunCode.IMAGE_UNAVAILABLE:
+            return _("The image cannot be pulled. Check its name and tag.")
+        case RunCode.VOLUME_UNAVAILABLE:
+            return _("A volume that the job needs is missing or cannot be mounted.")
+        case RunCode.CANNOT_START:
+            return _("The container of worker %(worker)s cannot start.")
+        case RunCode.START_TOO_SLOW:
+            return _("The job had not started after %(limit)s. Fetching its image or its code seems to hang.")
+        case RunCode.WORKER_FAILED:
+            return _("Worker %(worker)s exited with code %(exitCode)s. Its log may say why.")
+        case RunCode.OUT_OF_DISK if "size" in details:
+            return _("Worker %(worker)s was evicted for using more than its %(size)s of local disk. Ask for more disk.")
+        case RunCode.OUT_OF_DISK:
+            return _(
+                "Worker %(worker)s was evicted for using %(used)s of local disk when its node ran short. "
+                "Ask for that much disk, or write to a volume."
+            )
+        case RunCode.OUT_OF_MEMORY if details.get("shared"):
+            return _("Worker %(worker)s was evicted for using more than its %(size)s of shared memory. Ask for more.")
+        case RunCode.OUT_OF_MEMORY if "size" in details:
+            return _("Worker %(worker)s was evicted for using more than its %(size)s of memory. Ask for more memory.")
+        case RunCode.OUT_OF_MEMORY if details.get("exitCode") == 0:
+            return _("A process of worker %(worker)s ran out of memory and was killed. Ask for more memory.")
+        case RunCode.OUT_OF_MEMORY:
+            return _("Worker %(worker)s ran out of memory and was killed. Ask for more memory.")
+        case RunCode.EVICTED if "worker" not in details:
+            return _("A worker was evicted or deleted from the cluster.")
+        case RunCode.EVICTED:
+            return _("Worker %(worker)s was evicted or deleted from the cluster.")
+        case RunCode.NODE_SILENT:
+            return _node_silent(details["then"])
+        case RunCode.NODE_LOST:
+            return _("The node %(node)s, which ran worker %(worker)s, was lost.")
+        case RunCode.DELETED_OUTSIDE:
+            return _("Someone deleted the Volcano Job outside Berth.")
+        case RunCode.STOPPED_BY_VOLCANO:
+            return _("Volcano stopped the job (%(phase)s).")
+        case RunCode.CANCELLED:
+            return _("Cancelled by %(by)s.")
+        case RunCode.OWNER_DEACTIVATED:
+            return _("Cancelled, because its owner's account was switched off.")
+        case RunCode.OWNER_LEFT_PROJECT:
+            return _("Cancelled, because its owner is no longer a member of the project.")
+        case RunCode.OUTCOME_LOST:
+            return _("Berth was restored from a backup, so how this run ended is not known. Check its output.")
+        case RunCode.PODS_STUCK:
+            return _("Its pods did not stop, as happens on a dead node. The quota was given back all the same.")
+
+
+# Sentences for a job's timeline.
+
+
+def event_message(code: EventCode, details: Mapping[str, Any]) -> str:
+    match code:
+        case EventCode.SUBMITTED:
+            return _("Submitted by %(by)s.") % details
+        case EventCode.CORRECTED:
+            return _("Corrected by %(by)s: %(fields)s.") % {**details, "fields": format_list(details["fields"])}
+        case EventCode.RELEASED:
+            return _("Released by %(by)s.") % details
+        case EventCode.PRIORITY_SET:
+            return _("Given priority %(priority)s by %(by)s.") % details
+        case EventCode.DEPENDENCIES_MET:
+            return _("Its dependencies are met.")
+        case EventCode.OVERFLOWED:
+            return _("Sent to the cluster %(cluster)s, because its home could not start it.") % details
+        case EventCode.RETURNED:
+            return _("Sent back to its home cluster, %(cluster)s.") % details
+        case EventCode.ADMITTED:
+            return _("Admitted as attempt %(attempt)s.") % details
+        case EventCode.PLACED:
+            return _("Volcano placed every worker.")
+        case EventCode.STARTED:
+            return _("Every worker started.")
+        case EventCode.NODE_ANSWERS:
+            return _("The job's nodes all answer again.")
+        case EventCode.REQUEUED:
+            return _("Back in the queue, at its old place.")
+        case EventCode.FINISHED:
+            return _("Ended: %(state)s.") % {"state": State(details["state"]).label}

@@ -1,0 +1,261 @@
+"""Creates an admitted attempt's Volcano Job, and the namespace, Queue, Secret and rank table that it needs."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from django.db.models import Case, Value, When
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+
+from accounts.models import Project
+from accounts.secrets import secrets_reveal
+from jobs.codes import RunCode
+from jobs.credentials import decrypt_private_variables, private_ciphertexts
+from jobs.logs.masking import masked_values_record
+from jobs.manifests import Manifest, secret_name
+from jobs.manifests.ascend import empty_rank_table
+from jobs.manifests.names import variable_key
+from jobs.models import AdmissionBlock, Attempt
+from jobs.reconciler.quota_sync import sync_project_quotas
+from kube import kinds, labels
+from kube.client import Connection
+from kube.errors import AlreadyExists, Conflict, KubeError, NotFound, Rejected
+from kube.kinds import Kind
+from kube.objects import VolcanoJob
+from planning.reasons import Reason, reason
+from quotas.models import ProjectCluster
+from resources.duties.waking import wake
+from resources.models import Cluster
+
+T = TypeVar("T")
+
+EXPLAIN_AFTER_SECONDS = 10  # What takes longer than this needs an explanation.
+_CONCURRENT_CREATES = 4
+_SENT_WITHIN = timedelta(seconds=5)  # Of being noted, or not at all: the tracker counts a create's time from the note.
+# Volcano's webhook reads Queues from a cache, so it can refuse one that is open by now.
+_QUEUE_REFUSALS = ("unable to find job queue", "can only submit job to queue with state")
+
+
+class JobCreator:
+    """Lives for one batch of attempts, and checks each namespace and Queue once in it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._obstacles: dict[tuple[str, str], Reason | None] = {}
+        self._claims: dict[tuple[str, str], Reason | None] = {}
+
+    def obstacle(self, attempt: Attempt) -> Reason | None:
+        """Makes its place ready, and returns what still stands in the way. Raises Unavailable without an answer."""
+        place = namespace_and_queue(attempt)
+        if place not in self._obstacles:
+            obstacle = self._prepare(attempt, *place)
+            sync_project_quotas(self._connection, attempt)
+            self._obstacles[place] = obstacle
+        return self._obstacles[place] or self._missing_claim(attempt)
+
+    def send(self, attempts: Sequence[Attempt]) -> dict[Attempt, Exception]:
+        """Creates their Volcano Jobs, a few at once, and returns the errors."""
+        if not attempts:
+            return {}
+        uncreated = Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts])
+        # Written first: whoever stops one of these attempts must know that an object may still turn up.
+        uncreated.filter(uid="", outcome="").update(create_sent_at=(sent_at := timezone.now()))
+        noted = uncreated.filter(uid="", create_sent_at=sent_at)
+        ours = set(noted.values_list("pk", flat=True))
+        sending = _CreateBatch(self._connection, sent_at)
+        with ThreadPoolExecutor(_CONCURRENT_CREATES) as threads:
+            threads.map(sending.create, [attempt for attempt in attempts if attempt.pk in ours])
+        created_jobs_record(created=sending.created)
+        for attempt in sending.certainly_absent:
+            noted.filter(pk=attempt.pk).update(create_sent_at=attempt.create_sent_at)
+        return sending.errors
+
+    @sensitive_variables()
+    def create_dependents(self, attempt: Attempt) -> Reason | None:
+        """After the Volcano Job and owned by it, so that they go with it and Berth need not be able to read Secrets."""
+        if not attempt.uid or attempt.owned_objects_created:
+            return None
+        job, dependents = attempt.job, []
+        if table := empty_rank_table(attempt.manifest):
+            dependents.append((kinds.CONFIG_MAPS, table))
+        private = decrypt_private_variables(job.env)
+        if missing := private_ciphertexts(job.env).keys() - private.keys():
+            return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing), variable=True)
+        if private or job.secret_names:
+            values = secrets_reveal(user_id=job.user_id, names=job.secret_names)
+            if missing := job.secret_names - values.keys():
+                return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+            values |= {variable_key(name): value for name, value in private.items()}
+            masked_values_record(attempt, values.values())
+            dependents.append((kinds.SECRETS, _secret_of(attempt, values)))
+        owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
+        for kind, body in dependents:
+            body["metadata"]["ownerReferences"] = [owner]
+            try:
+                with suppress(AlreadyExists):  # Never replaced: the rank table may have been filled in since.
+                    self._connection.create(kind, body, namespace=attempt.namespace)
+            except Conflict:
+                return None  # The next pass tries again; the kubelet waits for it.
+            except (NotFound, Rejected) as error:
+                # Only the status: a webhook's message may quote the object.
+                cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
+                return reason(RunCode.REJECTED, cause=cause)
+        if dependents:
+            attempt.owned_objects_created = True
+            Attempt.objects.filter(pk=attempt.pk).update(owned_objects_created=True)
+        return None
+
+    def rehearse(self, attempt: Attempt) -> Reason | None:
+        """What would stand in the way if it were created now."""
+        if obstacle := self._prepare(attempt, *namespace_and_queue(attempt)):
+            return obstacle
+        try:
+            self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace, dry_run=True)
+        except KubeError as error:
+            return classify_create_error(error)
+        return None
+
+    def _prepare(self, attempt: Attempt, namespace: str, queue: str) -> Reason | None:
+        installation = attempt.manifest["metadata"]["labels"][labels.INSTALLATION]
+        return ensure_namespace_and_queue(self._connection, attempt.job.project, namespace, queue, installation)
+
+    def _missing_claim(self, attempt: Attempt) -> Reason | None:
+        """Volcano would only leave the pods unplaced, time after time."""
+        for volume in attempt.manifest["spec"]["tasks"][0]["template"]["spec"].get("volumes", ()):
+            if claim := volume.get("persistentVolumeClaim"):
+                if (named := (attempt.namespace, claim["claimName"])) not in self._claims:
+                    self._claims[named] = self._check_claim(*named)
+                if self._claims[named]:
+                    return self._claims[named]
+        return None
+
+    def _check_claim(self, namespace: str, name: str) -> Reason | None:
+        try:
+            with suppress(Rejected):  # Berth may not be allowed to look.
+                self._connection.get(kinds.CLAIMS, name, namespace=namespace)
+        except NotFound as error:
+            return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
+        return None
+
+
+def ensure_namespace_and_queue(
+    connection: Connection, project: Project, namespace: str, queue: str, installation: str
+) -> Reason | None:
+    """Creates the namespace and the Queue where they are Berth's own. Returns what keeps a job from using them."""
+    own_name = ProjectCluster(project=project).own_name
+    metadata = {"name": own_name, "labels": {labels.INSTALLATION: installation, labels.PROJECT: str(project.pk)}}
+    new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
+    try:
+        if namespace == own_name:
+            _ensure(connection, kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        if queue == own_name:
+            state = _ensure(connection, kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
+        else:
+            state = connection.get(kinds.QUEUES, queue).status.state
+    except (NotFound, Rejected) as error:
+        return reason(RunCode.CLUSTER_NOT_READY, cause=error.message)
+    return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
+
+
+def _ensure(connection: Connection, kind: Kind[T], body: Manifest) -> T:
+    name = body["metadata"]["name"]
+    with suppress(NotFound):
+        return connection.get(kind, name)
+    with suppress(Conflict):
+        return connection.create(kind, body)
+    return connection.get(kind, name)
+
+
+class _CreateBatch:
+    """Its threads do not touch the database."""
+
+    def __init__(self, connection: Connection, noted_at: datetime) -> None:
+        self._connection = connection
+        self._last_start = noted_at + _SENT_WITHIN
+        self._halted = False
+        self.created: dict[Attempt, VolcanoJob] = {}
+        self.errors: dict[Attempt, Exception] = {}
+        self.certainly_absent: list[Attempt] = []
+
+    def create(self, attempt: Attempt) -> None:
+        if self._halted or timezone.now() > self._last_start:
+            self.certainly_absent.append(attempt)
+            return
+        try:
+            self.created[attempt] = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
+        except Exception as error:
+            self.errors[attempt] = error
+            if isinstance(error, NotFound | Rejected):  # Only these say for certain that nothing was created.
+                self.certainly_absent.append(attempt)
+            elif isinstance(error, KubeError) and error.status in (0, 429):
+                self._halted = True
+
+
+def created_jobs_record(*, created: Mapping[Attempt, VolcanoJob]) -> None:
+    """From here on the objects are never created again."""
+    if not created:
+        return
+    now = timezone.now()
+    for attempt, job in created.items():
+        attempt.uid, attempt.created_at, attempt.blocked_since = job.metadata.uid, now, None
+    cluster = next(iter(created)).cluster
+    grace = min(EXPLAIN_AFTER_SECONDS, cluster.placement_timeout_seconds, cluster.start_timeout_seconds)
+    Attempt.objects.filter(pk__in=[attempt.pk for attempt in created], uid="").update(
+        uid=Case(*(When(pk=attempt.pk, then=Value(attempt.uid)) for attempt in created)),
+        created_at=now,
+        blocked_since=None,
+        reconcile_at=Case(When(outcome="", then=Value(now + timedelta(seconds=grace))), default="reconcile_at"),
+    )
+
+
+def namespace_and_queue(attempt: Attempt) -> tuple[str, str]:
+    return attempt.namespace, attempt.manifest["spec"]["queue"]
+
+
+@sensitive_variables()
+def _secret_of(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name(attempt.name), "labels": attempt.manifest["metadata"]["labels"]},
+        "immutable": True,
+        "data": {name: b64encode(value).decode() for name, value in values.items()},
+    }
+
+
+def classify_create_error(error: Exception) -> Reason | None:
+    """For the error of a create. Raises it again unless it is an answer: the next pass looks for the object."""
+    if isinstance(error, Conflict):
+        return None  # The name is this attempt's alone: the next pass finds the object, or sends it again.
+    if not isinstance(error, KubeError) or error.status in (0, 429):
+        raise error
+    # A missing namespace or permission, or a webhook that is down, is the site's to mend and fails no one's job.
+    refused = isinstance(error, Rejected) and (error.status != 403 or "denied" in error.message)
+    about_the_job = refused and not any(text in error.message for text in _QUEUE_REFUSALS)
+    return reason(RunCode.REJECTED if about_the_job else RunCode.CLUSTER_NOT_READY, cause=error.message)
+
+
+# Keeps a project that the cluster turns away from taking nodes, again and again, that others could use.
+
+
+def admission_block_create(*, attempt: Attempt, why: Reason) -> None:
+    found = {"attempt": attempt, "reason": why.as_json()}
+    AdmissionBlock.objects.get_or_create(
+        project_id=attempt.job.project_id, cluster_id=attempt.cluster_id, defaults=found
+    )
+
+
+def admission_blocks_recheck(cluster: Cluster, connection: Connection) -> None:
+    for obstacle in cluster.admission_blocks.select_related("attempt__job__project"):
+        link = cluster.project_links.filter(project_id=obstacle.project_id).first()
+        same_place = link is not None and link.place == namespace_and_queue(obstacle.attempt)
+        why = JobCreator(connection).rehearse(obstacle.attempt) if same_place else None
+        if why and why.code == RunCode.CLUSTER_NOT_READY:
+            cluster.admission_blocks.filter(pk=obstacle.pk).update(reason=why.as_json())
+        else:
+            obstacle.delete()
+            wake("admit", cluster.pk)

@@ -1,0 +1,56 @@
+"""Runs `quotas.mirrors`, and tells it what it cannot know: a project's policy, and the pods of admitted jobs."""
+
+import logging
+from collections.abc import Iterator
+
+import msgspec
+from django.db.models import Exists, OuterRef
+
+from jobs.manifests import Manifest
+from jobs.manifests.names import pod_name
+from jobs.models import Attempt, Job, ProjectPolicy
+from kube.client import Connection
+from kube.errors import KubeError
+from kube.objects import Pod
+from kube.pod_requests import effective_request
+from quotas.mirrors import AdmittedPod, cluster_mirror, project_mirror
+from quotas.models import ProjectCluster
+from resources.duties.pause import connect_to_change
+from resources.models import Cluster
+
+logger = logging.getLogger(__name__)
+
+
+def sync_quotas(cluster: Cluster) -> None:
+    try:
+        cluster_mirror(connection=connect_to_change(cluster), cluster=cluster, work=_Work())
+    except KubeError as error:
+        logger.debug("Cannot mirror the quotas to %s: %s", cluster, error)
+
+
+def sync_project_quotas(connection: Connection, attempt: Attempt) -> None:
+    """Makes room for every open attempt of this one's project. Raises KubeError if the cluster does not answer."""
+    links = ProjectCluster.objects.filter(cluster_id=attempt.cluster_id, project_id=attempt.job.project_id)
+    if link := links.select_related("project", "cluster").first():
+        project_mirror(connection=connection, link=link, work=_Work())
+
+
+class _Work:
+    def may_borrow(self, link: ProjectCluster) -> bool:
+        return ProjectPolicy.objects.filter(project_id=link.project_id, allow_preemptible=True).exists()
+
+    def admitted_pods(self, link: ProjectCluster, *, unbound_only: bool = False) -> list[AdmittedPod]:
+        # Not a join, which SQLite could begin with all the jobs that the project ever had.
+        ours = Exists(Job.objects.filter(pk=OuterRef("job"), project_id=link.project_id))
+        attempts = Attempt.objects.filter(ours, cluster_id=link.cluster_id, ended_at=None).order_by()
+        if unbound_only:
+            attempts = attempts.filter(bound_at=None)
+        return [pod for manifest in attempts.values_list("manifest", flat=True) for pod in _pods_of(manifest)]
+
+
+def _pods_of(manifest: Manifest) -> Iterator[AdmittedPod]:
+    about, queue = manifest["metadata"], manifest["spec"]["queue"]
+    for task in manifest["spec"]["tasks"]:
+        request = effective_request(msgspec.convert({"metadata": {}, "spec": task["template"]["spec"]}, Pod))
+        for index in range(task["replicas"]):
+            yield AdmittedPod(about["namespace"], queue, pod_name(about["name"], task["name"], index), request)

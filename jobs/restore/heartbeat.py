@@ -1,0 +1,173 @@
+"""Notices that a cluster has moved on without this database, and pauses Berth.
+
+Every few seconds, a new random token is stored in the database and then in the cluster. A restored or copied database
+lacks the cluster's token. A copy of a running site also holds this duty's lease, and by the time that runs out the
+real site has written further tokens. So the copy is paused, and the real site is not.
+"""
+
+import logging
+import secrets
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection as database
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from jobs.lifecycle.counters import Topic
+from jobs.models import Job, MetricCounter
+from jobs.reconciler.observation import load_attempts_by_key
+from jobs.restore.safeguards import IDS_TO_SKIP, credentials_suspend, ids_skip
+from kube import kinds, labels
+from kube.client import connect
+from kube.errors import Conflict, KubeError, NotFound, Rejected
+from kube.heartbeats import Beat, StoredBeat
+from resources.duties.leases import LEASE, Lease
+from resources.duties.pause import Pause, database_place_store, is_current, pause_begin, pause_cause
+from resources.duties.waking import wake
+from resources.models import Cluster, Heartbeat, installation_key
+
+BEAT_SECONDS = 3.0  # Well below the 8 s that a lease has left at the least.
+_TRIES = 3
+
+logger = logging.getLogger(__name__)
+
+
+def run_heartbeat(cluster: Cluster, lease: Lease) -> None:
+    """The standing duty. It beats once more as it ends, which outdates a copy from the last few seconds too."""
+    if cause := pause_cause():
+        logger.error("Berth is paused, as its database was restored, copied or moved (%s). Run doctor", cause)
+    first = True
+    while True:
+        is_last = lease.ended.is_set()
+        try:
+            cluster.refresh_from_db()
+            heartbeat_send(cluster, first=first)
+            first = False
+        except Cluster.DoesNotExist:
+            return
+        except DatabaseError as error:
+            logger.warning("Cannot store the heartbeat of cluster %s: %s", cluster, error)
+            database.close()
+        if is_last:
+            return
+        lease.ended.wait(BEAT_SECONDS)
+
+
+def heartbeat_send(cluster: Cluster, *, first: bool = False) -> None:
+    """`first` is for the first since a start. It is safe to run twice at once, and to be killed at any point."""
+    if (cause := pause_cause()) == Pause.BEHIND:
+        return
+    if cause == Pause.MOVED:  # It only reads, to learn whether this copy is also out of date.
+        with suppress(KubeError):
+            if is_behind(cluster):
+                _pause(cluster)
+        return
+    database_place_store()
+    before = Heartbeat.objects.get_or_create(cluster=cluster)[0]
+    for _ in range(_TRIES):
+        try:
+            _try_once(cluster, look_at_jobs=first or not is_current(before.confirmed_at))
+        except Conflict:  # Volcano or another installation wrote to the Queue in between.
+            continue
+        except KubeError:  # The collector reports a silent cluster.
+            Heartbeat.objects.filter(cluster=cluster).update(tried_at=timezone.now())
+        break
+    if first or not is_current(before.tried_at):  # Their runs have been skipped so far.
+        for name in settings.BERTH_DUTIES:
+            wake(name, cluster.pk)
+
+
+def is_behind(cluster: Cluster) -> bool:
+    """Only reads. Raises KubeError if the cluster does not answer."""
+    own = Heartbeat.objects.filter(cluster=cluster).first() or Heartbeat(cluster=cluster)
+    return _is_behind(own, _read(cluster).beat, look_at_jobs=True)
+
+
+def heartbeat_take_over(cluster: Cluster) -> bool:
+    """Makes the cluster's token this database's, unless another Berth is still writing tokens. It only reads."""
+    beat = _read(cluster).beat
+    own = Heartbeat.objects.get_or_create(cluster=cluster)[0]
+    if beat and timezone.now() - beat.at < LEASE + timedelta(minutes=1):  # The minute allows for the two clocks.
+        time.sleep(3 * BEAT_SECONDS)
+        if _read(cluster).beat != beat:
+            return False
+    own.number, own.token, own.next_token = (beat.number, beat.token, "") if beat else (0, "", "")
+    own.tried_at = own.confirmed_at = None
+    own.save()
+    return True
+
+
+def _try_once(cluster: Cluster, *, look_at_jobs: bool) -> None:
+    own = Heartbeat.objects.get(cluster=cluster)
+    stored = _read(cluster)
+    if _is_behind(own, stored.beat, look_at_jobs=look_at_jobs):
+        _pause(cluster)
+        return
+    if stored.beat and stored.beat.token == own.next_token:  # It arrived, but its sender never heard that.
+        _promote(own)
+    if not own.next_token:  # Otherwise that one is sent again: an earlier write of it may still arrive.
+        token = secrets.token_hex(16)
+        if not _unchanged(own).update(next_token=token):
+            return  # Another process is sending one.
+        own.next_token = token
+    try:
+        stored.replace(Beat(own.number + 1, own.next_token, timezone.now()))
+    except Conflict:
+        raise
+    except KubeError as error:  # The two agreed just now, so a missing right or a webhook that is down stops no job.
+        if not own.error:
+            logger.warning("Cannot write the heartbeat to cluster %s: %s", cluster, error)
+        _unchanged(own).update(error=error.message, tried_at=timezone.now(), confirmed_at=timezone.now())
+    else:
+        _promote(own, error="", tried_at=timezone.now(), confirmed_at=timezone.now())
+
+
+def _is_behind(own: Heartbeat, beat: Beat | None, *, look_at_jobs: bool) -> bool:
+    """`own` must have been read before `beat`."""
+    # A lower number is a cluster that was itself restored, or one that the kubeconfig led to earlier.
+    if beat and beat.number >= own.number and beat.token not in (own.token, own.next_token):
+        # Unless another process of this site wrote it after `own` was read.
+        return _unchanged(own).exists() or not Heartbeat.objects.filter(pk=own.pk).exists()
+    # Tokens say nothing before the first is written, as just after an upgrade, or while they cannot be written.
+    return look_at_jobs and bool(own.error or not beat) and _has_new_unknown_jobs(own.cluster)
+
+
+def _has_new_unknown_jobs(cluster: Cluster) -> bool:
+    jobs = connect(cluster.kubeconfig).list(kinds.JOBS, labels=f"{labels.INSTALLATION}={installation_key()}")
+    try:
+        keys = {labels.attempt_key_of(job.metadata.labels) for job in jobs}
+    except (NotFound, Rejected):  # Volcano or the right to list is missing, which the tracker reports.
+        return False
+    unknown = keys - {attempt.key for attempt in load_attempts_by_key(keys)}
+    reported = dict(MetricCounter.objects.filter(topic=Topic.UNKNOWN).values_list("cluster", "count"))
+    # One that was just added has not been swept yet, and may lead to the same Kubernetes cluster as another.
+    return len(unknown) > reported.get(cluster.pk, max(reported.values(), default=0))
+
+
+def _pause(cluster: Cluster) -> None:
+    with transaction.atomic():
+        if not pause_begin():
+            return
+        credentials_suspend()
+    ids_skip(Job, seen=(), count=IDS_TO_SKIP)  # Jobs are still accepted, and must not get the ids of lost ones.
+    logger.error("Berth is paused: cluster %s has moved on without this database. Run doctor", cluster)
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        wake("admit", cluster_id)
+
+
+def _promote(own: Heartbeat, **fields: object) -> None:
+    _unchanged(own).update(number=own.number + 1, token=own.next_token, next_token="", **fields)
+    own.number, own.token, own.next_token = own.number + 1, own.next_token, ""
+
+
+def _unchanged(own: Heartbeat) -> QuerySet[Heartbeat]:
+    return Heartbeat.objects.filter(pk=own.pk, token=own.token, next_token=own.next_token)
+
+
+def _read(cluster: Cluster) -> StoredBeat:
+    return StoredBeat(connect(cluster.kubeconfig), installation=installation_key(), cluster_id=cluster.pk)

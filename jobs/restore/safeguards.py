@@ -1,0 +1,56 @@
+"""A restored database does not know which tokens, sessions and password links were ended after its backup."""
+
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+
+from django.contrib.sessions.models import Session
+from django.core.files.storage import storages
+from django.db import connection, transaction
+from django.db.models import Max, Model
+from django.utils import timezone
+
+from accounts.models import Token, User
+
+
+@transaction.atomic
+def credentials_suspend() -> None:
+    """Ends sessions and password links. Tokens are harder to replace, so they are only refused for now."""
+    Token.objects.active().update(suspended=True)
+    Session.objects.all().delete()
+    # Links are signed with the epoch. Raising it by one could reach a value that was in use after the backup.
+    User.objects.update(session_epoch=2**20 + secrets.randbelow(2**30))
+
+
+def tokens_revoke_all() -> None:
+    Token.objects.filter(revoked_at=None).update(revoked_at=timezone.now())
+
+
+def tokens_resume() -> None:
+    Token.objects.filter(suspended=True).update(suspended=False)
+
+
+# Ids that were given out after the backup must not be given out again: objects and folders are named by them.
+
+
+IDS_TO_SKIP = 100_000
+
+
+def ids_skip(model: type[Model], *, seen: Iterable[str], count: int) -> int:
+    """Leaves out `count` ids after the highest that is stored or `seen`. Returns the next. On MySQL it commits."""
+    stored = model._default_manager.aggregate(highest=Max("pk"))["highest"] or 0
+    last = max([stored, *(int(text) for text in seen if text.isdecimal() and len(text) < 16)]) + count
+    table = model._meta.db_table
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+            cursor.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (%s, %s)", [table, last])
+        else:
+            cursor.execute(f"ALTER TABLE {connection.ops.quote_name(table)} AUTO_INCREMENT = {last + 1}")
+    return int(last) + 1
+
+
+def job_ids_with_logs() -> list[str]:
+    with suppress(FileNotFoundError):
+        return storages["logs"].listdir("")[0]
+    return []
