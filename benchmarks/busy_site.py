@@ -18,7 +18,7 @@ from jobs.codes import State
 from jobs.models import Attempt, Job
 from kube import labels
 from planning.quota import MILLI, Charge
-from quotas.allocations import allocation_for
+from quotas.allocations import build_allocation
 from quotas.models import ProjectCluster, ProjectQuota
 from resources.models import Cluster, DeviceType, installation_key
 from sandbox.kinds import POD
@@ -132,7 +132,7 @@ def _attempt(job: Job, node: str) -> Attempt:
         job=job,
         number=1,
         cluster=job.cluster,
-        allocation=allocation_for(
+        allocation=build_allocation(
             cluster_id=job.cluster_id, owner=job.owner, device_type_id=job.device_type_id, charge=charge, borrowed=False
         ),
         assignments=[{"node": node, "needs": needs, "role": "worker"}],

@@ -14,8 +14,7 @@ from django.utils import timezone
 from accounts.models import Membership, Project, User
 from jobs.codes import State
 from jobs.models import Attempt, Job, Log
-from notices.codes import DeliveryState, Event
-from notices.models import Delivery
+from notices.models import Delivery, DeliveryState, Event
 from quotas.models import Allocation, ProjectCluster
 from resources.models import Cluster, DeviceType
 

@@ -13,7 +13,7 @@ from jobs.models import Image, Job, ProjectPolicy, Volume, VolumeKind
 from jobs.spec import JobSpec
 from planning.quota import Owner
 from planning.reasons import Reason, reason
-from quotas.selectors import owner_of
+from quotas.selectors import get_owner
 from resources.models import Cluster
 
 # The image catalogue: which images are known, and which device types each runs on.
@@ -220,7 +220,7 @@ class MemberOptions:
 
 
 def load_member_options(membership: Membership) -> MemberOptions:
-    owner = owner_of(membership)
+    owner = get_owner(membership)
     book = Policies([owner])
     open_types = list(membership.project.quotas.values_list("device_type__name", flat=True))
     images = [entry for entry in book.catalogue.entries if any(map(entry.runs_on, open_types))]

@@ -15,10 +15,9 @@ from unfold.decorators import display
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from core.admin import AdministratorsOnly, ReadOnlyMixin
-from notices.codes import JOB_EVENTS, DeliveryState
-from notices.deliveries import delivery_retry
-from notices.models import Delivery, Webhook, every_event
-from notices.webhooks import EDITABLE, webhook_delete, webhook_renew_secret, webhook_save, webhooks_test
+from notices.models import JOB_EVENTS, Delivery, DeliveryState, Webhook, every_event
+from notices.sender import delivery_retry
+from notices.services import EDITABLE, webhook_delete, webhook_renew_secret, webhook_save, webhooks_test
 
 _TONES = {DeliveryState.PENDING: "warning", DeliveryState.SENT: "success", DeliveryState.FAILED: "danger"}
 

@@ -8,6 +8,6 @@ class NoticesConfig(AppConfig):
     verbose_name = _("Notices")
 
     def ready(self) -> None:
-        from notices.preferences import adopt_language
+        from notices.services import adopt_language
 
         user_logged_in.connect(adopt_language)

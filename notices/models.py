@@ -2,14 +2,57 @@ import secrets
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
-from django.utils.translation import gettext
+from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project, User
-from notices.codes import JOB_EVENTS, DeliveryState, Event, Fault
-from notices.validators import validate_address, validate_events
+from core.outbound import parse_http_url
+
+
+class Event(models.TextChoices):
+    STARTED = "job.started", _("A job starts after waiting")
+    SUCCEEDED = "job.succeeded", _("A job succeeds")
+    FAILED = "job.failed", _("A job fails")
+    CANCELLED = "job.cancelled", _("A job is cancelled")
+    TEST = "webhook.test", _("Test")
+
+
+JOB_EVENTS = [(event.value, event.label) for event in Event if event != Event.TEST]
+
+
+class DeliveryState(models.TextChoices):
+    PENDING = "pending", pgettext_lazy("delivery", "Pending")
+    SENT = "sent", pgettext_lazy("delivery", "Sent")
+    FAILED = "failed", pgettext_lazy("delivery", "Failed")
+
+
+class DeliveryErrorCode(models.TextChoices):
+    """Why a try failed."""
+
+    UNREACHABLE = "unreachable", _("No connection")
+    TIMEOUT = "timeout", _("No answer in time")
+    REFUSED = "refused", _("Not accepted")
+    REDIRECTED = "redirected", _("Redirected, which Berth does not follow")
+    GONE = "gone", _("The receiver is gone, so the webhook was disabled")
+    DISABLED = "disabled", _("The webhook is disabled")
+    SECRET_UNREADABLE = "secret_unreadable", _("The secret cannot be decrypted, so make a new one")
+    EMAIL_OFF = "email_off", _("Email is not set up")
+    NO_ADDRESS = "no_address", _("The user is inactive or has no address")
+    INTERNAL = "internal", _("An error in Berth, which has been logged")
+
+
+def validate_address(text: str) -> None:
+    if parse_http_url(text).auth is not None:
+        raise ValidationError(gettext("Leave out the user name and password. The signature proves the sender."))
+
+
+def validate_events(events: object) -> None:
+    known = [event for event, _label in JOB_EVENTS]
+    if not isinstance(events, list) or not events or any(event not in known for event in events):
+        raise ValidationError(gettext("Choose at least one event."))
 
 
 def every_event() -> list[str]:
@@ -80,7 +123,7 @@ class Delivery(models.Model):
 
     state = models.CharField(_("state"), max_length=16, choices=DeliveryState, default=DeliveryState.PENDING)
     tries = models.PositiveIntegerField(_("tries"), default=0)
-    fault = models.CharField(max_length=32, choices=Fault, blank=True)
+    fault = models.CharField(max_length=32, choices=DeliveryErrorCode, blank=True)
     fault_detail = models.CharField(max_length=300, blank=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now, db_index=True)
     due_at = models.DateTimeField(_("next try"), null=True, default=timezone.now, db_index=True)  # Null unless pending.
@@ -97,7 +140,7 @@ class Delivery(models.Model):
     def last_error(self) -> str:
         if not self.fault:
             return ""
-        parts: dict[str, Any] = {"fault": Fault(self.fault).label, "detail": self.fault_detail}
+        parts: dict[str, Any] = {"fault": DeliveryErrorCode(self.fault).label, "detail": self.fault_detail}
         return gettext("%(fault)s: %(detail)s") % parts if self.fault_detail else str(parts["fault"])
 
 

@@ -4,27 +4,25 @@ Destinations are served side by side, so a dead one holds up only its own messag
 """
 
 import logging
+import random
 import threading
 import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from datetime import timedelta
 
 from django.conf import settings
 from django.db.models import F, Min, QuerySet
 from django.utils import timezone
 
-from notices.codes import Fault
-from notices.deliveries import delivery_claim, delivery_fail, delivery_succeed
-from notices.failures import PAUSE_SECONDS, NotDelivered
-from notices.models import Delivery
-from notices.transports.mail import mail
-from notices.transports.webhook import post
+from notices.models import Delivery, DeliveryErrorCode, DeliveryState, Event, Webhook
+from notices.transports import PAUSE_SECONDS, NotDelivered, send_email, send_webhook
 
-_AT_ONCE = 32
-_TURN_SECONDS = 15
-_LOOK_SECONDS = 0.5
+_MAX_DESTINATIONS = 32
+_RUN_SECONDS = 15
+_POLL_SECONDS = 0.5
 
-logger = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 class _Try:
@@ -39,7 +37,11 @@ class _Try:
         return self.outcome.done() or time.monotonic() > self._deadline
 
     def record(self) -> None:
-        failure = self.outcome.result() if self.outcome.done() else NotDelivered(Fault.TIMEOUT, pause=PAUSE_SECONDS)
+        failure = (
+            self.outcome.result()
+            if self.outcome.done()
+            else NotDelivered(DeliveryErrorCode.TIMEOUT, pause=PAUSE_SECONDS)
+        )
         if failure:
             delivery_fail(delivery=self.delivery, failure=failure)
         else:
@@ -48,7 +50,7 @@ class _Try:
 
 def send_due(outbox: QuerySet[Delivery]) -> None:
     """Call it outside any transaction."""
-    turn_ends = time.monotonic() + _TURN_SECONDS
+    turn_ends = time.monotonic() + _RUN_SECONDS
     under_way: dict[int | None, _Try] = {}
     while True:
         if time.monotonic() < turn_ends:
@@ -57,7 +59,7 @@ def send_due(outbox: QuerySet[Delivery]) -> None:
                     under_way[delivery.webhook_id] = _Try(delivery)
         if not under_way:
             return
-        wait([each.outcome for each in under_way.values()], _LOOK_SECONDS, FIRST_COMPLETED)
+        wait([each.outcome for each in under_way.values()], _POLL_SECONDS, FIRST_COMPLETED)
         for destination in [key for key, each in under_way.items() if each.is_over()]:
             under_way.pop(destination).record()
 
@@ -66,19 +68,97 @@ def _next_for_each(outbox: QuerySet[Delivery], *, busy: Collection[int | None]) 
     # Adding 0 keeps SQLite off the webhooks' index, where it would read every message that was ever sent.
     due = outbox.filter(due_at__lte=timezone.now()).annotate(destination=F("webhook") + 0)
     waiting = due.values_list("destination").annotate(since=Min("due_at")).order_by("since")
-    for destination in [each for each, _since in waiting if each not in busy][: _AT_ONCE - len(busy)]:
+    for destination in [each for each, _since in waiting if each not in busy][: _MAX_DESTINATIONS - len(busy)]:
         yield from due.filter(destination=destination).select_related("webhook", "user").order_by("due_at", "pk")[:1]
 
 
 def _transmit(delivery: Delivery) -> NotDelivered | None:
     try:
         if delivery.webhook:
-            post(delivery, delivery.webhook)
+            send_webhook(delivery, delivery.webhook)
         elif delivery.user:
-            mail(delivery, delivery.user)
+            send_email(delivery, delivery.user)
     except NotDelivered as failure:
         return failure
     except Exception as error:
-        logger.exception("Notice %s could not be sent", delivery)
-        return NotDelivered(Fault.INTERNAL, type(error).__name__)
+        _logger.exception("Notice %s could not be sent", delivery)
+        return NotDelivered(DeliveryErrorCode.INTERNAL, type(error).__name__)
     return None
+
+
+# Every change to a delivery. Senders can race: claims and failures depend on what was read, and a success wins.
+
+
+# After each failed try: ten tries in all, over about three days.
+BACKOFF_SECONDS = (5, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600, 24 * 3600)
+CLAIM_DURATION = timedelta(minutes=2)  # After it, a delivery whose sender died is due again.
+_BATCH_SIZE = 5000
+
+logger = logging.getLogger(__name__)
+
+
+def delivery_claim(*, delivery: Delivery) -> bool:
+    """False if another sender has it."""
+    now = timezone.now()
+    if (
+        not _if_unchanged(delivery)
+        .filter(due_at__lte=now)
+        .update(tries=delivery.tries + 1, due_at=now + CLAIM_DURATION)
+    ):
+        return False
+    delivery.tries += 1
+    return True
+
+
+def delivery_succeed(*, delivery: Delivery) -> None:
+    sent = {"state": DeliveryState.SENT, "sent_at": timezone.now(), "due_at": None, "fault": "", "fault_detail": ""}
+    Delivery.objects.filter(pk=delivery.pk).update(**sent)
+
+
+def delivery_fail(*, delivery: Delivery, failure: NotDelivered) -> None:
+    why = {"fault": failure.fault, "fault_detail": failure.detail}
+    if failure.final or delivery.event == Event.TEST or delivery.tries > len(BACKOFF_SECONDS):
+        _if_unchanged(delivery).update(state=DeliveryState.FAILED, due_at=None, **why)
+        logger.warning("Gave up on notice %s: %s %s", delivery, failure.fault, failure.detail)
+    else:
+        wait = max(BACKOFF_SECONDS[delivery.tries - 1], failure.pause) * random.uniform(1, 1.1)
+        _if_unchanged(delivery).update(due_at=timezone.now() + timedelta(seconds=wait), **why)
+    if failure.pause:
+        _pause(delivery.webhook_id, timedelta(seconds=failure.pause))
+    if failure.fault == DeliveryErrorCode.GONE and delivery.webhook:
+        _disable(delivery.webhook)
+
+
+def delivery_retry(*, delivery: Delivery) -> None:
+    """Send it soon, under the same id. One that is over gets a fresh set of tries."""
+    row, now = Delivery.objects.filter(pk=delivery.pk), timezone.now()
+    if not row.filter(state=DeliveryState.PENDING).update(due_at=now):
+        row.update(state=DeliveryState.PENDING, tries=0, due_at=now, sent_at=None)
+    delivery.refresh_from_db()
+
+
+def deliveries_prune() -> None:
+    old = Delivery.objects.filter(created_at__lt=timezone.now() - timedelta(days=settings.BERTH_NOTICE_DAYS))
+    _by_primary_key(old).delete()
+
+
+def _pause(webhook_id: int | None, length: timedelta) -> None:
+    """The destination's other messages wait too, without using up tries."""
+    until = timezone.now() + length
+    sooner = Delivery.objects.filter(webhook=webhook_id, due_at__lt=until)
+    _by_primary_key(sooner).filter(due_at__lt=until).update(due_at=until)
+
+
+def _disable(as_tried: Webhook) -> None:
+    if webhook := Webhook.objects.filter(pk=as_tried.pk, url=as_tried.url, enabled=True).first():
+        webhook.enabled = False
+        webhook.save(update_fields=["enabled"])  # Not update(), which the audit trail would miss.
+
+
+def _if_unchanged(delivery: Delivery) -> QuerySet[Delivery]:
+    return Delivery.objects.filter(pk=delivery.pk, state=DeliveryState.PENDING, tries=delivery.tries)
+
+
+def _by_primary_key(rows: QuerySet[Delivery]) -> QuerySet[Delivery]:
+    """On MySQL, a write to a range would wait for the jobs' transactions that are adding to it."""
+    return Delivery.objects.filter(pk__in=list(rows.values_list("pk", flat=True)[:_BATCH_SIZE]))

@@ -1,13 +1,13 @@
 from django.urls import path
 
-from notices.api import deliveries, preferences, webhooks
+from notices import api
 
 urlpatterns = [
-    path("notices", preferences.NoticeSettingsView.as_view()),
-    path("webhooks", webhooks.WebhookListView.as_view()),
-    path("webhooks/<int:id>", webhooks.WebhookDetailView.as_view()),
-    path("webhooks/<int:id>/secret", webhooks.WebhookSecretView.as_view()),
-    path("webhooks/<int:id>/test", webhooks.WebhookTestView.as_view()),
-    path("deliveries", deliveries.DeliveryListView.as_view()),
-    path("deliveries/<int:id>/retry", deliveries.DeliveryRetryView.as_view()),
+    path("notices", api.NoticeSettingsView.as_view()),
+    path("webhooks", api.WebhookListView.as_view()),
+    path("webhooks/<int:id>", api.WebhookDetailView.as_view()),
+    path("webhooks/<int:id>/secret", api.WebhookSecretView.as_view()),
+    path("webhooks/<int:id>/test", api.WebhookTestView.as_view()),
+    path("deliveries", api.DeliveryListView.as_view()),
+    path("deliveries/<int:id>/retry", api.DeliveryRetryView.as_view()),
 ]

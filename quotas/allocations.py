@@ -1,6 +1,7 @@
 """Charging and releasing quota. Callers do both inside the job's own transaction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
 
@@ -8,9 +9,10 @@ from django.db.models import Count, Q, Sum
 from django.utils import timezone
 
 from core.database import insert_with_ids
+from planning.fair_share import Use
 from planning.quota import Charge, Owner, Usage
-from quotas.models import Allocation, ProjectCluster
-from quotas.past_use import use_record
+from quotas.models import Allocation, DecayedUse, ProjectCluster
+from resources.models import Cluster
 
 
 def projects_lock(project_ids: Iterable[int]) -> None:
@@ -19,7 +21,7 @@ def projects_lock(project_ids: Iterable[int]) -> None:
     list(links.order_by("project_id", "position").values_list("pk"))
 
 
-def allocation_for(
+def build_allocation(
     *, cluster_id: int, owner: Owner, device_type_id: int, charge: Charge, borrowed: bool = False
 ) -> Allocation:
     """Not stored until it is opened."""
@@ -47,10 +49,10 @@ def allocations_close(*, allocation_ids: Iterable[int]) -> None:
     charged = list(closing.filter(borrowed=False).select_related("cluster").order_by(*whose))
     closing.update(closed_at=now)
     for _, alike in groupby(charged, attrgetter(*whose)):
-        use_record(allocations=list(alike), closed_at=now)
+        _past_use_record(allocations=list(alike), closed_at=now)
 
 
-def current_usage(*, leave_out: Q | None = None) -> Usage:
+def load_usage(*, leave_out: Q | None = None) -> Usage:
     usage = Usage()
     allocations = Allocation.objects.filter(closed_at=None, borrowed=False).exclude(leave_out or Q())
     groups = allocations.values_list("project_id", "user_id", "device_type__name")
@@ -60,3 +62,31 @@ def current_usage(*, leave_out: Q | None = None) -> Usage:
     for project, user, device_type, *amounts in totals:
         usage.add(Owner(project, user), device_type, Charge(*map(int, amounts)))
     return usage
+
+
+# What members have used, fading with the cluster's half-life. It is kept under every ordering, ready for a switch.
+
+
+def _past_use_record(*, allocations: Sequence[Allocation], closed_at: datetime) -> None:
+    """They are of one member, cluster and device type."""
+    whose = {name: getattr(allocations[0], name) for name in ("cluster_id", "project_id", "user_id", "device_type_id")}
+    DecayedUse.objects.get_or_create(**whose)
+    row, half_life = DecayedUse.objects.select_for_update().get(**whose), allocations[0].cluster.half_life_seconds
+    use = _decay(row, closed_at, half_life)
+    for each in allocations:
+        charge = Charge(each.milli_devices, each.cpu_millis, each.memory_bytes)
+        use = use.plus(Use.of_run(charge, (closed_at - each.opened_at).total_seconds(), half_life))
+    row.milli_devices, row.cpu_millis, row.memory_bytes = use
+    row.as_of = closed_at
+    row.save()
+
+
+def load_past_use(cluster: Cluster, now: datetime) -> Iterator[tuple[Owner, str, Use]]:
+    for row in DecayedUse.objects.filter(cluster=cluster).select_related("device_type"):
+        yield Owner(row.project_id, row.user_id), row.device_type.name, _decay(row, now, cluster.half_life_seconds)
+
+
+def _decay(row: DecayedUse, moment: datetime, half_life: int) -> Use:
+    return Use(row.milli_devices, row.cpu_millis, row.memory_bytes).aged(
+        (moment - row.as_of).total_seconds(), half_life
+    )

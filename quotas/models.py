@@ -9,7 +9,7 @@ from django.utils.text import slugify
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Membership, Project, User
-from quotas.allowances import Allowance
+from quotas.values import QuotaValue
 from resources.models import Cluster, DeviceType
 from resources.validators import DNS_LABEL, validate_dns_label, validate_object_name
 
@@ -67,7 +67,7 @@ class ProjectCluster(models.Model):
 
 
 class Shares(models.Model):
-    """The long form of a quota. `Allowance` says what an empty part means."""
+    """The long form of a quota. `QuotaValue` says what an empty part means."""
 
     cores = models.PositiveIntegerField(_("cores"), null=True, blank=True, help_text=_CORES_HINT)
     memory_mib = models.PositiveBigIntegerField(_("card memory"), null=True, blank=True, help_text=_MEMORY_HINT)
@@ -77,12 +77,12 @@ class Shares(models.Model):
         abstract = True
 
     @property
-    def allowance(self) -> Allowance:
-        return Allowance(self.devices, self.cores, self.memory_mib)
+    def quota_value(self) -> QuotaValue:
+        return QuotaValue(self.devices, self.cores, self.memory_mib)
 
-    @allowance.setter
-    def allowance(self, allowance: Allowance) -> None:
-        self.devices, self.cores, self.memory_mib = allowance
+    @quota_value.setter
+    def quota_value(self, quota_value: QuotaValue) -> None:
+        self.devices, self.cores, self.memory_mib = quota_value
 
 
 class ProjectQuota(Shares):
@@ -110,12 +110,12 @@ class ProjectQuota(Shares):
         return f"{self.project} / {self.device_type}"
 
     @property
-    def member_default(self) -> Allowance:
-        return Allowance(self.member_devices, self.member_cores, self.member_memory_mib)
+    def member_default(self) -> QuotaValue:
+        return QuotaValue(self.member_devices, self.member_cores, self.member_memory_mib)
 
     @member_default.setter
-    def member_default(self, allowance: Allowance) -> None:
-        self.member_devices, self.member_cores, self.member_memory_mib = allowance
+    def member_default(self, quota_value: QuotaValue) -> None:
+        self.member_devices, self.member_cores, self.member_memory_mib = quota_value
 
 
 class MemberQuota(Shares):
@@ -136,7 +136,7 @@ class MemberQuota(Shares):
         return f"{self.membership} / {self.device_type}"
 
     def clean(self) -> None:
-        if self.allowance.is_empty:
+        if self.quota_value.is_empty:
             raise ValidationError({"devices": _("Give devices, cores or memory.")})
 
 

@@ -1,19 +1,112 @@
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
 from accounts.selectors import user_memberships
 from core.errors import InvalidField
 from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
-from quotas.allocations import current_usage
-from quotas.limit_book import LimitBook
-from quotas.models import ProjectCaps, ProjectCluster, QuotaRaise
+from quotas.allocations import load_usage
+from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
+from quotas.values import QuotaValue
 from resources.models import Cluster, DeviceType
+from resources.picture import inventory_of, picture_of
+
+_PARTS = ("devices", "cores", "memory_mib")
+
+
+class QuotaLimits:
+    """The limits of some owners, and of any further projects, read in a fixed number of queries."""
+
+    def __init__(self, owners: Collection[Owner] = (), *, projects: Iterable[int] = ()) -> None:
+        projects, users = {*projects, *(owner.project for owner in owners)}, {owner.user for owner in owners}
+        members = Membership.objects.filter(project__in=projects, user__in=users, user__is_active=True)
+        self._members = {Owner(*row) for row in members.values_list("project_id", "user_id")}
+        quotas = ProjectQuota.objects.filter(project__in=projects).select_related("device_type")
+        self._project_quotas = {(quota.project_id, quota.device_type.name): quota for quota in quotas}
+        self._caps = {caps.project_id: caps for caps in ProjectCaps.objects.filter(project__in=projects)}
+        own = MemberQuota.objects.filter(membership__project__in=projects, membership__user__in=users)
+        rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", *_PARTS)
+        self._own = {(Owner(project, user), name): QuotaValue(*parts) for project, user, name, *parts in rows}
+        self._raises: defaultdict[tuple[Owner | int, str], list[QuotaRaise]] = defaultdict(list)
+        in_force = QuotaRaise.objects.filter(project__in=projects, ends_at__gt=timezone.now())
+        for each in in_force.select_related("membership__user", "device_type"):
+            who = Owner(each.project_id, each.membership.user_id) if each.membership else each.project_id
+            self._raises[who, each.device_type.name].append(each)
+        self._first_lapse = min((each.ends_at for raises in self._raises.values() for each in raises), default=None)
+        self._card_sizes = cache(_load_card_sizes)
+
+    @property
+    def has_expired(self) -> bool:
+        """A raise that it counts has ended since it was read."""
+        return self._first_lapse is not None and self._first_lapse <= timezone.now()
+
+    def open_types(self, project: int) -> list[str]:
+        return sorted(name for owner, name in self._project_quotas if owner == project)
+
+    def caps(self, project: int) -> ProjectCaps:
+        return self._caps.get(project) or ProjectCaps()
+
+    def own(self, owner: Owner, device_type: str) -> QuotaValue | None:
+        return self._own.get((owner, device_type))
+
+    def raises(self, who: Owner | int, device_type: str) -> list[QuotaRaise]:
+        """Those in force, of a member or of a project."""
+        return self._raises.get((who, device_type), [])
+
+    def card(self, project: int, device_type: str) -> int:
+        """One card's memory in the project's cluster. 0 unless the type is open and its cards can be shared."""
+        quota = self._project_quotas.get((project, device_type))
+        return self._card_sizes(project).get(device_type, 0) if quota and quota.device_type.sharing else 0
+
+    def project_limits(self, project: int, device_type: str) -> Limits | None:
+        """As for a member who may use all that the project has. None if the type is closed to it."""
+        return self._limits(project, device_type, None)
+
+    def limits(self, owner: Owner, device_type: str) -> Limits | None:
+        """None if the type is closed to the project, or the owner is no longer an active member."""
+        return self._limits(owner.project, device_type, owner) if owner in self._members else None
+
+    def _limits(self, project: int, device_type: str, owner: Owner | None) -> Limits | None:
+        quota = self._project_quotas.get((project, device_type))
+        if quota is None:
+            return None
+        ours = mine = self._raised(quota.quota_value, project, quota)
+        if owner:
+            mine = self._raised(self._own.get((owner, device_type), quota.member_default).within(ours), owner, quota)
+        caps = self.caps(project)
+        return Limits(
+            member_devices=mine.devices or 0,
+            project_devices=ours.devices or 0,
+            cpu=caps.cpu_millis,
+            memory=caps.memory_bytes,
+            jobs=caps.running_jobs,
+            member_cores=mine.cores,
+            member_card_memory=mine.memory,
+            project_cores=ours.cores,
+            project_card_memory=ours.memory,
+        )
+
+    def _raised(self, quota_value: QuotaValue, who: Owner | int, quota: ProjectQuota) -> QuotaValue:
+        name = quota.device_type.name
+        for each in self.raises(who, name):
+            quota_value = quota_value.plus(each.quota_value, self.card(quota.project_id, name))
+        return quota_value
+
+
+def _load_card_sizes(project: int) -> dict[str, int]:
+    """Of each type, in the first of the project's clusters that has such cards: they are read last to first."""
+    clusters = Cluster.objects.filter(project_links__project=project).order_by("-project_links__position")
+    pools = (pool for cluster in clusters for pool in picture_of(inventory_of(cluster)).snapshot.pools.values())
+    return {pool.name: pool.card_memory for pool in pools if pool.card_memory}
 
 
 @dataclass(frozen=True)
-class PartStanding:
+class ShareStatus:
     """Of a shared type's cores, in percent of a card, or its memory, in MiB."""
 
     limit: int
@@ -27,7 +120,7 @@ class PartStanding:
 
 
 @dataclass(frozen=True)
-class QuotaStanding:
+class QuotaStatus:
     """One member's limit for one device type, beside what is in use. Shares count as fractions of a card's cores."""
 
     device_type: str
@@ -36,30 +129,30 @@ class QuotaStanding:
     left: float  # What the member could still start; teammates' jobs can make it less than limit - used.
     project_limit: float
     project_used: float
-    cores: PartStanding | None = None
-    memory: PartStanding | None = None
+    cores: ShareStatus | None = None
+    memory: ShareStatus | None = None
     raises: tuple[QuotaRaise, ...] = ()  # In force, the project's and then the member's. The limits include them.
 
 
 @dataclass(frozen=True)
-class ProjectStanding:
+class ProjectStatus:
     membership: Membership
-    quotas: list[QuotaStanding]
+    quotas: list[QuotaStatus]
     caps: ProjectCaps
     cpu_millis_used: int
     memory_bytes_used: int
     running_jobs: int
 
 
-def owner_of(membership: Membership) -> Owner:
+def get_owner(membership: Membership) -> Owner:
     return Owner(membership.project_id, membership.user_id)
 
 
-def home_of(project: Project) -> ProjectCluster:
-    return links_of(project)[0]
+def load_primary_link(project: Project) -> ProjectCluster:
+    return load_cluster_links(project)[0]
 
 
-def links_of(project: Project) -> list[ProjectCluster]:
+def load_cluster_links(project: Project) -> list[ProjectCluster]:
     """Its home first."""
     links = list(project.cluster_links.select_related("cluster"))
     if not links:
@@ -67,8 +160,8 @@ def links_of(project: Project) -> list[ProjectCluster]:
     return links
 
 
-def clusters_of(project: Project) -> list[Cluster]:
-    return [link.cluster for link in links_of(project)]
+def load_clusters(project: Project) -> list[Cluster]:
+    return [link.cluster for link in load_cluster_links(project)]
 
 
 def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:
@@ -84,7 +177,7 @@ def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:
     ]
 
 
-def quota_standing(owner: Owner, device_type: str, limits: Limits, usage: Usage, card: int = 0) -> QuotaStanding:
+def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Usage, card: int = 0) -> QuotaStatus:
     """`card` is one card's memory, for a type whose cards can be shared."""
     mine = usage.member_milli_devices(owner, device_type)
     ours = usage.project_milli_devices(owner.project, device_type)
@@ -92,11 +185,11 @@ def quota_standing(owner: Owner, device_type: str, limits: Limits, usage: Usage,
     if card:
         member, project = limits.of_shares(card)
         limit, project_limit = member.cores * PERCENT, project.cores * PERCENT
-        cores = PartStanding(member.cores, mine // PERCENT, project.cores, ours // PERCENT)
+        cores = ShareStatus(member.cores, mine // PERCENT, project.cores, ours // PERCENT)
         my_memory, our_memory = (usage.card_memory(who, device_type) for who in (owner, owner.project))
-        memory = PartStanding(member.memory, my_memory, project.memory, our_memory)
+        memory = ShareStatus(member.memory, my_memory, project.memory, our_memory)
     left = max(0, min(limit - mine, project_limit - ours))
-    return QuotaStanding(
+    return QuotaStatus(
         device_type=device_type,
         limit=as_devices(limit),
         used=as_devices(mine),
@@ -108,32 +201,32 @@ def quota_standing(owner: Owner, device_type: str, limits: Limits, usage: Usage,
     )
 
 
-def member_standing(book: LimitBook, owner: Owner, device_type: str, usage: Usage) -> QuotaStanding | None:
+def build_member_quota(book: QuotaLimits, owner: Owner, device_type: str, usage: Usage) -> QuotaStatus | None:
     if (limits := book.limits(owner, device_type)) is None:
         return None
-    standing = quota_standing(owner, device_type, limits, usage, book.card(owner.project, device_type))
+    standing = build_quota_status(owner, device_type, limits, usage, book.card(owner.project, device_type))
     return replace(standing, raises=(*book.raises(owner.project, device_type), *book.raises(owner, device_type)))
 
 
-def project_standing(book: LimitBook, project: int, device_type: str, usage: Usage) -> QuotaStanding | None:
+def build_project_quota(book: QuotaLimits, project: int, device_type: str, usage: Usage) -> QuotaStatus | None:
     """As for a member who runs nothing and may use all that the project has."""
     if (limits := book.project_limits(project, device_type)) is None:
         return None
-    standing = quota_standing(Owner(project, 0), device_type, limits, usage, book.card(project, device_type))
+    standing = build_quota_status(Owner(project, 0), device_type, limits, usage, book.card(project, device_type))
     return replace(standing, raises=tuple(book.raises(project, device_type)))
 
 
-def open_standings(book: LimitBook, owner: Owner, usage: Usage) -> list[QuotaStanding]:
-    return [each for name in book.open_types(owner.project) if (each := member_standing(book, owner, name, usage))]
+def build_member_quotas(book: QuotaLimits, owner: Owner, usage: Usage) -> list[QuotaStatus]:
+    return [each for name in book.open_types(owner.project) if (each := build_member_quota(book, owner, name, usage))]
 
 
-def standings_of(user: User) -> list[ProjectStanding]:
-    members = {owner_of(membership): membership for membership in user_memberships(user)}
-    book, usage = LimitBook(members), current_usage()
+def load_project_statuses(user: User) -> list[ProjectStatus]:
+    members = {get_owner(membership): membership for membership in user_memberships(user)}
+    book, usage = QuotaLimits(members), load_usage()
     return [
-        ProjectStanding(
+        ProjectStatus(
             membership=membership,
-            quotas=open_standings(book, owner, usage),
+            quotas=build_member_quotas(book, owner, usage),
             caps=book.caps(owner.project),
             cpu_millis_used=usage.project_total(owner.project, "cpu"),
             memory_bytes_used=usage.project_total(owner.project, "memory"),

@@ -1,33 +1,43 @@
 """Writes to limits. Each wakes admission, since a waiting job may now be free to start, and the mirrors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
 
 from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.models import Project
+from accounts.models import Membership, Project, User
+from accounts.selectors import is_manager, require_manager
 from core.audit.bulk import delete_with_dependents
-from quotas.allowances import Allowance
-from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
+from core.errors import Forbidden, InvalidField
+from planning.quota import Limits, Owner
+from quotas.allocations import load_usage, projects_lock
+from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
+from quotas.selectors import QuotaLimits, QuotaStatus, build_member_quotas, get_owner
+from quotas.values import QuotaValue, describe_card_memory, describe_quota
 from resources.duties.waking import wake
-from resources.models import DeviceType
+from resources.models import Cluster, DeviceType
 
 Limit = ProjectQuota | MemberQuota | ProjectCaps
 
-MOST_DEVICES = 1_000_000
-MOST_CORES = MOST_DEVICES * 100
+MAX_DEVICES = 1_000_000
+MAX_CORES = MAX_DEVICES * 100
 
 
-def allowance_check(allowance: Allowance, device_type: DeviceType, prefix: str = "") -> None:
+def quota_value_check(quota_value: QuotaValue, device_type: DeviceType, prefix: str = "") -> None:
     """Errors name the model's fields, each after `prefix`."""
-    for name, amount, most in (("devices", allowance.devices, MOST_DEVICES), ("cores", allowance.cores, MOST_CORES)):
+    for name, amount, most in (("devices", quota_value.devices, MAX_DEVICES), ("cores", quota_value.cores, MAX_CORES)):
         if (amount or 0) > most:
             raise ValidationError({prefix + name: _("A quota is at most %(most)s.") % {"most": most}})
-    if allowance.is_long and not device_type.sharing:
+    if quota_value.has_shares and not device_type.sharing:
         message = _("%(name)s is not a shared type, so its quota is a number of devices.") % {"name": device_type}
-        raise ValidationError({prefix + ("memory_mib" if allowance.cores is None else "cores"): message})
+        raise ValidationError({prefix + ("memory_mib" if quota_value.cores is None else "cores"): message})
     # Shares are held against cores and memory alone, so the 0 would not stop them.
-    if allowance.devices == 0 and (allowance.memory if allowance.cores is None else allowance.cores):
+    if quota_value.devices == 0 and (quota_value.memory if quota_value.cores is None else quota_value.cores):
         message = _("0 cards cannot go with cores or memory. To allow nothing, clear those. Otherwise allow a card.")
         raise ValidationError({prefix + "devices": message})
 
@@ -35,27 +45,27 @@ def allowance_check(allowance: Allowance, device_type: DeviceType, prefix: str =
 def limit_check(limit: Limit) -> None:
     if isinstance(limit, ProjectCaps):
         return
-    allowance_check(limit.allowance, limit.device_type)
+    quota_value_check(limit.quota_value, limit.device_type)
     if isinstance(limit, ProjectQuota):
-        allowance_check(limit.member_default, limit.device_type, "member_")
+        quota_value_check(limit.member_default, limit.device_type, "member_")
 
 
 def limit_save(*, limit: Limit) -> None:
     limit.full_clean()
     limit_check(limit)
     limit.save()
-    limits_changed(_project_of(limit))
+    limits_changed(_get_project(limit))
 
 
 def limit_delete(*, limit: Limit) -> None:
     limit.delete()
-    limits_changed(_project_of(limit))
+    limits_changed(_get_project(limit))
 
 
 def limits_delete(*, limits: Sequence[Limit]) -> None:
     """Of one kind, in a few queries. Load the rows that they refer to first."""
     delete_with_dependents(limits)
-    limits_changed(*set(map(_project_of, limits)))
+    limits_changed(*set(map(_get_project, limits)))
 
 
 def limits_changed(*projects: Project) -> None:
@@ -64,5 +74,197 @@ def limits_changed(*projects: Project) -> None:
         wake("mirror", cluster_id)
 
 
-def _project_of(limit: Limit) -> Project:
+def _get_project(limit: Limit) -> Project:
     return limit.membership.project if isinstance(limit, MemberQuota) else limit.project
+
+
+# What a project's managers see and set: their members' quotas, within the project's.
+
+
+@dataclass(frozen=True)
+class MemberStatus:
+    membership: Membership
+    quotas: list[QuotaStatus]  # Empty for a user who is shut out.
+    own: dict[str, QuotaValue]  # By device type, where they have a quota of their own.
+
+
+def load_member_statuses(*, project: Project, by: User, only: Membership | None = None) -> list[MemberStatus]:
+    require_manager(by, project)
+    members = project.memberships.select_related("user").order_by("user__username")
+    members = members.filter(pk=only.pk) if only else members
+    book, usage = QuotaLimits([get_owner(member) for member in members]), load_usage()
+    standings = []
+    for member in members:
+        owner = get_owner(member)
+        quotas = build_member_quotas(book, owner, usage)
+        own = {quota.device_type: each for quota in quotas if (each := book.own(owner, quota.device_type))}
+        standings.append(MemberStatus(member, quotas, own))
+    return standings
+
+
+@transaction.atomic
+def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue | None], by: User) -> None:
+    """All or nothing. None gives the member the project's default again; types that are not named stay."""
+    require_manager(by, membership.project)
+    projects_lock([membership.project_id])
+    types = {
+        quota.device_type.name: quota.device_type for quota in membership.project.quotas.select_related("device_type")
+    }
+    stored = {quota.device_type_id: quota for quota in membership.quotas.all()}
+    book = QuotaLimits(projects=[membership.project_id])
+    for name, quota_value in quotas.items():
+        if (ceiling := book.project_limits(membership.project_id, name)) is None:
+            raise InvalidField(f"quotas.{name[:150]}", _("This type is closed to the project."))
+        quota = stored.get(types[name].pk) or MemberQuota(membership=membership, device_type=types[name])
+        if (quota_value or QuotaValue()) == quota.quota_value:
+            continue  # It may be above the project's limit, which was lowered since.
+        if quota_value is None:
+            limit_delete(limit=quota)
+            continue
+        quota.quota_value = quota_value
+        try:
+            limit_check(quota)
+        except ValidationError as error:
+            raise InvalidField(f"quotas.{name}", " ".join(error.messages)) from None
+        if exceeded := describe_exceeded_limit(quota_value, ceiling, book.card(membership.project_id, name)):
+            raise InvalidField(f"quotas.{name}", exceeded)
+        limit_save(limit=quota)
+
+
+def describe_exceeded_limit(quota_value: QuotaValue, limits: Limits, card: int) -> str:
+    """Which of the project's limits a member's quota is above, in words. Empty if none."""
+    project = limits.of_shares(card)[1]
+    if (quota_value.devices or 0) > limits.project_devices:
+        most = str(limits.project_devices)
+    elif (quota_value.cores or 0) > project.cores:
+        most = describe_quota(QuotaValue(cores=project.cores))
+    elif project.memory and (quota_value.memory or 0) > project.memory:
+        most = describe_quota(QuotaValue(memory=project.memory))
+    else:
+        return ""
+    return _("The project's limit is %(most)s.") % {"most": most}
+
+
+# Raises: more quota until a given time.
+
+
+MAX_INCREASE_DURATION = timedelta(days=3650)
+
+
+def visible_increases(*, project: Project, by: User) -> QuerySet[QuotaRaise]:
+    """Those in force. A member sees the project's and their own, and a manager all."""
+    raises = project.raises.filter(ends_at__gt=timezone.now()).select_related("membership__user", "device_type")
+    return raises if is_manager(by, project) else raises.filter(Q(membership=None) | Q(membership__user=by))
+
+
+def increase_check(quota_raise: QuotaRaise) -> None:
+    member, name = quota_raise.membership, quota_raise.device_type.name
+    if member and member.project_id != quota_raise.project_id:
+        raise ValidationError({"membership": _("This member is in another project.")})
+    if not quota_raise.project.quotas.filter(device_type=quota_raise.device_type).exists():
+        raise ValidationError({"device_type": _("This type is closed to the project.")})
+    if not quota_raise.device_type.resource:
+        raise ValidationError({"device_type": _("This type has no devices.")})
+    if not any(quota_raise.quota_value):
+        raise ValidationError({"devices": _("Say how much to add.")})
+    # Unlike a limit, a raise can be of 0 cards and some cores.
+    quota_value_check(quota_raise.quota_value._replace(devices=quota_raise.devices or None), quota_raise.device_type)
+    if quota_raise.ends_at <= timezone.now():
+        raise ValidationError({"ends_at": _("The end must be in the future.")})
+    if quota_raise.ends_at - timezone.now() > MAX_INCREASE_DURATION:
+        raise ValidationError({"ends_at": _("A raise lasts ten years at most. Change the quota itself.")})
+    if member and not quota_raise.pk:
+        _check_within_project(quota_raise, Owner(member.project_id, member.user_id), name)
+
+
+@transaction.atomic
+def increase_save(*, quota_raise: QuotaRaise, by: User) -> None:
+    _require_increase_permission(by, quota_raise)
+    projects_lock([quota_raise.project_id])
+    quota_raise.full_clean()
+    increase_check(quota_raise)
+    quota_raise.save()
+    limits_changed(quota_raise.project)
+
+
+def increase_delete(*, quota_raise: QuotaRaise, by: User) -> None:
+    """Ends it now. Like its lapse, that stops no job."""
+    _require_increase_permission(by, quota_raise)
+    quota_raise.delete()
+    limits_changed(quota_raise.project)
+
+
+def _require_increase_permission(user: User, quota_raise: QuotaRaise) -> None:
+    require_manager(user, quota_raise.project)
+    if quota_raise.membership is None and not user.is_superuser:
+        raise Forbidden("administrators_only", _("Only an administrator can change a project's own limit."))
+
+
+def _check_within_project(quota_raise: QuotaRaise, owner: Owner, device_type: str) -> None:
+    book, more = QuotaLimits([owner]), quota_raise.quota_value
+    if (limits := book.limits(owner, device_type)) is None:
+        raise ValidationError({"membership": _("This user is not active.")})
+    message = _("The project's limit leaves room for %(room)s more.")
+    card = book.card(owner.project, device_type)
+    mine, ours = limits.of_shares(card)
+    cores = ours.cores - mine.cores if card else (limits.project_devices - limits.devices) * 100
+    memory = ours.memory - mine.memory
+    if more.cores is None and (more.devices or 0) * 100 > cores:
+        raise ValidationError({"devices": message % {"room": f"{cores / 100:g}"}})
+    if (more.cores or 0) > cores:
+        raise ValidationError({"cores": message % {"room": f"{cores} %"}})
+    if card and (more.memory or 0) > memory:
+        raise ValidationError({"memory_mib": message % {"room": describe_card_memory(memory)}})
+
+
+# A project's clusters: its home, and after it those that its jobs may overflow to.
+
+
+def cluster_links_check(project: Project, clusters: Sequence[Cluster]) -> None:
+    """An error is about `cluster`, the home, or about `further_clusters`."""
+    if not clusters:
+        raise ValidationError({"cluster": _("A project needs a cluster.")})
+    if twice := [each for place, each in enumerate(clusters) if each in clusters[:place]]:
+        raise ValidationError({"further_clusters": _("%(name)s is listed twice.") % {"name": twice[0]}})
+    if project.pk is None:
+        return
+    stored = [link.cluster for link in ProjectCluster.objects.filter(project=project.pk).select_related("cluster")]
+    if stored and stored[0] != clusters[0]:
+        _check_no_unfinished_jobs(project)
+    for cluster in stored[1:]:
+        if cluster not in clusters and (unfinished := project.jobs.filter(cluster=cluster, finished_at=None).count()):
+            message = _("The project has unfinished jobs in %(name)s (%(count)s). Wait for them or cancel them.")
+            raise ValidationError({"further_clusters": message % {"name": cluster, "count": unfinished}})
+    left = [cluster for cluster in stored if cluster not in clusters]
+    if left and (kept := project.reservations.filter(cluster__in=left).exclude(ends_at__lte=timezone.now()).first()):
+        message = _("The reservation %(name)s keeps nodes of %(cluster)s for the project. End it first.")
+        field = "cluster" if kept.cluster == stored[0] else "further_clusters"
+        raise ValidationError({field: message % {"name": kept.name, "cluster": kept.cluster}})
+
+
+@transaction.atomic
+def cluster_links_save(*, project: Project, wanted: Sequence[ProjectCluster]) -> None:
+    """Makes these the project's clusters, in this order. Only their cluster, namespace and queue are read."""
+    projects_lock([project.pk])  # No job overflows to a cluster between the check and its removal.
+    cluster_links_check(project, [each.cluster for each in wanted])
+    stored = list(ProjectCluster.objects.filter(project=project).select_related("cluster"))
+    known, rows = {link.cluster for link in stored}, {}
+    for link in stored:
+        cluster = wanted[link.position].cluster if link.position < len(wanted) else None
+        if cluster and (cluster == link.cluster or cluster not in known):
+            rows[link.position] = link
+        else:  # One that changes places is stored afresh: no two may share a position or a cluster even for a moment.
+            link.delete()
+        wake("mirror", link.cluster_id)
+    for position, each in enumerate(wanted):
+        link = rows.get(position) or ProjectCluster(project=project, position=position)
+        link.cluster, link.namespace, link.queue = each.cluster, each.namespace, each.queue
+        link.full_clean()
+        link.save()
+    limits_changed(project)
+
+
+def _check_no_unfinished_jobs(project: Project) -> None:
+    if unfinished := project.jobs.filter(finished_at=None).count():
+        message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
+        raise ValidationError({"cluster": message % {"count": unfinished}})

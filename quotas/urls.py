@@ -1,8 +1,7 @@
 from django.urls import path
 
-from quotas.api.raises import RaiseDetailView, RaiseListView
-from quotas.api.sheets import QuotaExportView, QuotaImportView
-from quotas.api.standings import MemberDetailView, MemberListView, QuotaListView
+from quotas.api import MemberDetailView, MemberListView, QuotaListView, RaiseDetailView, RaiseListView
+from quotas.import_export.api import QuotaExportView, QuotaImportView
 
 urlpatterns = [
     path("quotas", QuotaListView.as_view()),

@@ -1,19 +1,63 @@
+"""The admin's form."""
+
 from datetime import datetime
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.dates import WEEKDAYS as WEEKDAY_NAMES
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from unfold import widgets
 
-from core.admin import AdministratorsOnly
-from reservations.forms import ReservationForm
-from reservations.models import Reservation
-from reservations.selectors import opening_of
-from reservations.services import reservation_delete, reservation_save
-from reservations.wording import node_words, purpose_words, recurrence_words
+from core.admin import AdministratorsOnly, checked_form
+from core.zones import time_zones
+from reservations.messages import describe_nodes, describe_purpose, describe_recurrence
+from reservations.models import WEEKDAYS, Reservation
+from reservations.selectors import find_opening
+from reservations.services import reservation_check, reservation_delete, reservation_save
+
+
+class NodeNames(forms.Field):
+    widget = widgets.UnfoldAdminTextareaWidget(attrs={"rows": 3})
+
+    def prepare_value(self, value: Any) -> Any:
+        return " ".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> list[str]:
+        return (value or "").replace(",", " ").split()
+
+
+def _clock(**options: Any) -> forms.TimeField:
+    """Not the admin's time widget, which would warn that the time is the server's."""
+    widget = forms.TimeInput(attrs={"type": "time", "class": " ".join(widgets.INPUT_CLASSES)}, format="%H:%M")
+    return forms.TimeField(required=False, widget=widget, **options)
+
+
+class ReservationForm(checked_form(reservation_check)):  # type: ignore[misc]
+    nodes = NodeNames(label=_("Named nodes"), required=False, help_text=_("Separated by spaces, commas or lines."))
+    weekdays = forms.MultipleChoiceField(
+        label=_("Weekdays"),
+        required=False,
+        choices=[(day, WEEKDAY_NAMES[number]) for number, day in enumerate(WEEKDAYS)],
+        widget=widgets.UnfoldAdminCheckboxSelectMultipleWidget,
+        help_text=_("The days on which it opens."),
+    )
+    start_time = _clock(label=_("Opens at"))
+    end_time = _clock(
+        label=_("Closes at"),
+        help_text=_("On the next day if this is not after the opening time. For whole days, make both 00:00."),
+    )
+    time_zone = forms.ChoiceField(
+        label=_("Time zone"),
+        required=False,
+        choices=lambda: [("", "---------"), *((name, name) for name in time_zones())],
+        widget=widgets.UnfoldAdminSelectWidget,
+    )
+
 
 _NODES = _("Name them, or give a device type and a number: Berth then chooses those that come free first.")
 _PERIOD = _("In your browser's time zone. Without an end, it lasts until you delete it. Running jobs are not stopped.")
@@ -46,19 +90,19 @@ class ReservationAdmin(AdministratorsOnly):
 
     @admin.display(description=_("kept for"), ordering="purpose")
     def kept_for(self, row: Reservation) -> str:
-        return purpose_words(row, row.project.name if row.project else None)
+        return describe_purpose(row, row.project.name if row.project else None)
 
     @admin.display(description=_("nodes"))
     def which_nodes(self, row: Reservation) -> str:
-        return node_words(row, row.nodes)
+        return describe_nodes(row, row.nodes)
 
     @admin.display(description=_("repeats"))
     def repeats(self, row: Reservation) -> str:
-        return recurrence_words(row) or "-"
+        return describe_recurrence(row) or "-"
 
     @admin.display(description=_("at present"))
     def standing(self, row: Reservation) -> str:
-        window = opening_of(row)
+        window = find_opening(row)
         if window is None:
             return gettext("It is over")
         if not window.open:

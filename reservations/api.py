@@ -13,7 +13,7 @@ from core.api.views import APIView, ConditionalView, IsAdministrator
 from core.idempotency.decorators import idempotent
 from reservations import serializers
 from reservations.models import Reservation
-from reservations.selectors import in_full, reservations_seen_by
+from reservations.selectors import show_in_full, visible_reservations
 from reservations.services import reservation_delete, reservation_save
 
 
@@ -26,7 +26,7 @@ class ReservationListView(WrittenByAdministrators):
     @extend_schema(operation_id="reservations_list", responses=serializers.ReservationList)
     def get(self, request: Request) -> Response:
         """Those that touch a device type open to the caller, the soonest first. Administrators also get past ones."""
-        return Response(serializers.ReservationList({"results": reservations_seen_by(caller(request))}).data)
+        return Response(serializers.ReservationList({"results": visible_reservations(caller(request))}).data)
 
     @idempotent
     @extend_schema(request=serializers.ReservationBody, responses={201: serializers.Reservation})
@@ -43,7 +43,7 @@ class ReservationDetailView(WrittenByAdministrators, ConditionalView):
     @extend_schema(responses=serializers.Reservation)
     def get(self, request: Request, id: int) -> Response:
         """One reservation."""
-        for seen in reservations_seen_by(caller(request)):
+        for seen in visible_reservations(caller(request)):
             if seen.reservation.pk == id:
                 return Response(serializers.Reservation(seen).data)
         raise Http404
@@ -67,4 +67,4 @@ def _write(reservation: Reservation, body: serializers.ReservationBody) -> Any:
         reservation_save(reservation=reservation)
     except ValidationError as error:
         raise body.objection(error) from None
-    return serializers.Reservation(in_full(reservation)).data
+    return serializers.Reservation(show_in_full(reservation)).data

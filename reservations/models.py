@@ -1,17 +1,43 @@
+from datetime import UTC, datetime, time
 from math import inf
 from zoneinfo import ZoneInfo
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project
 from core.zones import validate_time_zone
-from reservations.validators import WEEKDAYS, validate_one_line, validate_weekday, validate_whole_minute, validate_year
-from reservations.windows import Schedule, Weekly
+from reservations.schedules import Schedule, Weekly
 from resources.models import Cluster, DeviceType
 from resources.validators import ListOf
+
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+
+_EARLIEST, _LATEST = datetime(2000, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+
+
+def validate_weekday(name: str) -> None:
+    if name not in WEEKDAYS:
+        raise ValidationError(gettext("Choose from %(names)s.") % {"names": ", ".join(WEEKDAYS)})
+
+
+def validate_whole_minute(clock: time) -> None:
+    if clock.second or clock.microsecond:
+        raise ValidationError(gettext("Give hours and minutes only, such as 20:00."))
+
+
+def validate_year(moment: datetime) -> None:
+    if not _EARLIEST <= moment < _LATEST:
+        raise ValidationError(gettext("Give a date in the years 2000 to 2199."))
+
+
+def validate_one_line(text: str) -> None:
+    if not text.isprintable():
+        raise ValidationError(gettext("Write it on one line."))
 
 
 class Purpose(models.TextChoices):

@@ -1,6 +1,7 @@
 """Reservations as one user may see them."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import inf
@@ -8,6 +9,9 @@ from math import inf
 from django.utils import timezone
 
 from accounts.models import Project, User
+from planning.columns import members
+from planning.ledger import Ledger
+from planning.reservations import Booking, Calendar
 from reservations.models import Reservation
 from resources.models import Cluster
 from resources.picture import inventory_of, picture_of
@@ -21,7 +25,7 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class VisibleReservation:
     """`project` is None for an outsider, and `nodes` leaves out those of device types that are closed to the user."""
 
     reservation: Reservation
@@ -30,7 +34,7 @@ class Sighting:
     nodes: list[str]
 
 
-def opening_of(reservation: Reservation) -> Opening | None:
+def find_opening(reservation: Reservation) -> Opening | None:
     """The present window, or else the next."""
     now = timezone.now().timestamp()
     if (window := reservation.schedule.window_after(now)) is None:
@@ -40,22 +44,22 @@ def opening_of(reservation: Reservation) -> Opening | None:
     return Opening(datetime.fromtimestamp(start, UTC), ends_at, open=start <= now)
 
 
-def in_full(reservation: Reservation) -> Sighting:
+def show_in_full(reservation: Reservation) -> VisibleReservation:
     project = reservation.project.name if reservation.project else None
-    return Sighting(reservation, opening_of(reservation), project, reservation.nodes)
+    return VisibleReservation(reservation, find_opening(reservation), project, reservation.nodes)
 
 
-def reservations_seen_by(user: User) -> list[Sighting]:
+def visible_reservations(user: User) -> list[VisibleReservation]:
     """The soonest first. Only administrators see those that are over."""
     rows = Reservation.objects.select_related("cluster", "project", "device_type")
     if user.is_superuser:
-        seen = [in_full(row) for row in rows]
+        seen = [show_in_full(row) for row in rows]
     else:
-        seen = _cut_down_for(user, [in_full(row) for row in rows.exclude(ends_at__lte=timezone.now())])
+        seen = _restrict_to(user, [show_in_full(row) for row in rows.exclude(ends_at__lte=timezone.now())])
     return sorted(seen, key=lambda each: each.window.starts_at.timestamp() if each.window else inf)
 
 
-def _cut_down_for(user: User, sightings: list[Sighting]) -> list[Sighting]:
+def _restrict_to(user: User, sightings: list[VisibleReservation]) -> list[VisibleReservation]:
     if not sightings:
         return []
     projects: set[int] = set()
@@ -65,17 +69,54 @@ def _cut_down_for(user: User, sightings: list[Sighting]) -> list[Sighting]:
         projects.add(project)
         types[cluster].add(name)
     naming = {each.reservation.cluster for each in sightings if each.nodes}
-    open_nodes = {cluster.pk: _nodes_of(cluster, types[cluster.pk]) for cluster in naming if types[cluster.pk]}
+    open_nodes = {cluster.pk: _load_node_names(cluster, types[cluster.pk]) for cluster in naming if types[cluster.pk]}
 
     seen = []
     for each in sightings:
         row = each.reservation
         nodes = [name for name in each.nodes if name in open_nodes.get(row.cluster_id, ())]
         if each.window and (nodes or (row.device_type and row.device_type.name in types[row.cluster_id])):
-            seen.append(Sighting(row, each.window, each.project if row.project_id in projects else None, nodes))
+            seen.append(
+                VisibleReservation(row, each.window, each.project if row.project_id in projects else None, nodes)
+            )
     return seen
 
 
-def _nodes_of(cluster: Cluster, types: set[str]) -> set[str]:
+def _load_node_names(cluster: Cluster, types: set[str]) -> set[str]:
     pools = picture_of(inventory_of(cluster)).snapshot.pools
     return {node.name for name in types & pools.keys() for node in pools[name].nodes}
+
+
+# Reservations as the planner takes them.
+
+
+def load_reservations(cluster: Cluster, now: datetime) -> list[Booking]:
+    """Those that are open or will be, oldest first, in one query."""
+    rows = Reservation.objects.filter(cluster=cluster).exclude(ends_at__lte=now).select_related("device_type")
+    return [booking for row in rows if (booking := _for_planner(row, now.timestamp()))]
+
+
+def find_reserved_nodes(cluster: Cluster, ledger: Ledger, projects: Collection[int]) -> dict[str, str]:
+    """By node, the name of a reservation that is open at the ledger's moment and is for none of these projects."""
+    calendar = Calendar(load_reservations(cluster, datetime.fromtimestamp(ledger.now, UTC)), ledger)
+    return {
+        ledger.index.nodes[position].name: booking.name
+        for booking, nodes in calendar.entries
+        if booking.project not in projects and booking.is_open(ledger.now)
+        for position in members(nodes)
+    }
+
+
+def _for_planner(reservation: Reservation, now: float) -> Booking | None:
+    schedule = reservation.schedule
+    if not (windows := schedule.upcoming(now)):
+        return None
+    return Booking(
+        name=reservation.name,
+        windows=windows,
+        project=reservation.project_id,
+        nodes=frozenset(reservation.nodes),
+        device_type=reservation.device_type.name if reservation.device_type else "",
+        count=reservation.count or 0,
+        goes_on=schedule.window_after(windows[-1][1]) is not None,
+    )

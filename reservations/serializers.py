@@ -6,9 +6,8 @@ from rest_framework import serializers
 
 from accounts.models import Project
 from core.api.serializers import RequestSerializer, ResponseSerializer
-from reservations.models import Purpose
-from reservations.selectors import Sighting
-from reservations.validators import WEEKDAYS
+from reservations.models import WEEKDAYS, Purpose
+from reservations.selectors import VisibleReservation
 from resources.models import Cluster, DeviceType
 
 _NO_RECURRENCE: dict[str, Any] = {"weekdays": [], "start_time": None, "end_time": None, "time_zone": ""}
@@ -84,7 +83,7 @@ class Reservation(ResponseSerializer):
     window = ReservationWindow(allow_null=True, help_text="The present one, or else the next. Null once it is over.")
 
     @extend_schema_field(Recurrence(allow_null=True))
-    def get_recurrence(self, seen: Sighting) -> Any:
+    def get_recurrence(self, seen: VisibleReservation) -> Any:
         return Recurrence(seen.reservation).data if seen.reservation.weekdays else None
 
 

@@ -1,12 +1,19 @@
 """An administrator's writes to reservations."""
 
-from django.db import transaction
+from collections.abc import Iterator
 
-from reservations.checks import reservation_check
-from reservations.models import Reservation
-from reservations.validators import WEEKDAYS
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts.services import check_name_is_distinct
+from planning.reservations import overlap
+from reservations.messages import abbreviate_names
+from reservations.models import WEEKDAYS, Purpose, Reservation
 from resources.duties.waking import wake
 from resources.models import Inventory
+from resources.picture import inventory_of, picture_of
 
 
 @transaction.atomic
@@ -26,3 +33,92 @@ def reservation_save(*, reservation: Reservation) -> None:
 def reservation_delete(*, reservation: Reservation) -> None:
     reservation.delete()
     wake("admit", reservation.cluster_id)
+
+
+# What a reservation's fields must say together. Each objection names the field to change.
+
+
+FieldErrors = Iterator[tuple[str, str]]
+
+
+def reservation_check(reservation: Reservation) -> None:
+    """For one whose fields are each valid by themselves."""
+    check_name_is_distinct(reservation)
+    # Each round relies on the one before.
+    for checks in (
+        (_check_purpose, _check_nodes, _check_period, _check_recurrence),
+        (_check_against_cluster, _check_ever_opens),
+        (_check_overlap,),
+    ):
+        if objections := {field: message for check in checks for field, message in check(reservation)}:
+            raise ValidationError(objections)
+
+
+def _check_purpose(reservation: Reservation) -> FieldErrors:
+    project = reservation.project
+    if reservation.purpose != Purpose.PROJECT:
+        if project:
+            yield "project", _("Nodes for maintenance or as spares are for no project. Leave it empty.")
+    elif project is None:
+        yield "project", _("Say which project the nodes are kept for.")
+    elif not project.cluster_links.filter(cluster=reservation.cluster).exists():
+        yield "project", _("This project does not run on the cluster %(name)s.") % {"name": reservation.cluster}
+
+
+def _check_nodes(reservation: Reservation) -> FieldErrors:
+    if bool(reservation.nodes) == bool(reservation.device_type or reservation.count):
+        yield "nodes", _("Give either the nodes' names, or a device type and a number of nodes.")
+    elif reservation.count and not reservation.device_type:
+        yield "device_type", _("Say of which device type the nodes are.")
+    elif reservation.device_type and not reservation.count:
+        yield "count", _("Say how many nodes to keep.")
+
+
+def _check_period(reservation: Reservation) -> FieldErrors:
+    if reservation.ends_at and reservation.ends_at <= reservation.starts_at:
+        yield "ends_at", _("The end must be after the start.")
+
+
+def _check_recurrence(reservation: Reservation) -> FieldErrors:
+    parts = ("weekdays", "start_time", "end_time", "time_zone")
+    missing = [name for name in parts if not getattr(reservation, name)]
+    if len(missing) < len(parts):
+        for name in missing:
+            yield name, _("A reservation that repeats needs weekdays, both times and a time zone.")
+
+
+def _check_against_cluster(reservation: Reservation) -> FieldErrors:
+    """Only what is new is checked, so that a node's leaving does not stand in the way of other changes."""
+    before = Reservation.objects.filter(pk=reservation.pk, cluster=reservation.cluster).first() or Reservation()
+    snapshot = picture_of(inventory_of(reservation.cluster)).snapshot
+    known = {*before.nodes, *(node.name for node in snapshot.nodes)}
+    if unknown := [name[:253] for name in reservation.nodes if name not in known]:
+        yield "nodes", _("The cluster has no node of these names: %(names)s.") % {"names": abbreviate_names(unknown)}
+    if reservation.device_type and reservation.count:
+        present = len(snapshot.pools[reservation.device_type.name].nodes)
+        granted = (before.count or 0) if before.device_type == reservation.device_type else 0
+        if reservation.count > max(present, granted):
+            yield "count", _("That is more nodes than the cluster has of this type: %(count)s.") % {"count": present}
+
+
+def _check_ever_opens(reservation: Reservation) -> FieldErrors:
+    schedule = reservation.schedule
+    if schedule.window_after(schedule.start) is None:
+        yield "weekdays", _("None of these days and times falls between the start and the end.")
+    elif reservation.pk is None and schedule.window_after(timezone.now().timestamp()) is None:
+        yield "ends_at", _("It would be over already.")
+
+
+def _check_overlap(reservation: Reservation) -> FieldErrors:
+    """A node that is kept for two at once is of use to neither. Maintenance may overrule anyone."""
+    if reservation.purpose == Purpose.MAINTENANCE:
+        return
+    ours, now = reservation.schedule, timezone.now().timestamp()
+    for other in reservation.cluster.reservations.exclude(pk=reservation.pk).exclude(purpose=Purpose.MAINTENANCE):
+        shared = sorted(set(reservation.nodes).intersection(other.nodes))
+        if shared and other.project_id != reservation.project_id:
+            theirs = other.schedule
+            since = max(now, ours.start, theirs.start)
+            if overlap(ours.upcoming(since), theirs.upcoming(since)):
+                message = _("The reservation %(name)s keeps these nodes at the same time: %(names)s.")
+                yield "nodes", message % {"name": other.name, "names": abbreviate_names(shared)}

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from core.admin import AdministratorsOnly
 from usage.models import Prometheus
-from usage.prometheus.servers import EDITABLE, prometheus_delete, prometheus_save
+from usage.services import EDITABLE, prometheus_delete, prometheus_save
 
 
 @admin.register(Prometheus)

@@ -1,17 +1,25 @@
 from datetime import timedelta
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from core.outbound import parse_http_url
 from jobs.models import Attempt
 from resources.models import Cluster, DeviceType
-from usage.validators import validate_prometheus_address
 
-LONGEST_GAP = timedelta(minutes=10)  # What was seen longer ago than this says nothing about now.
-MOST_IDLE_MINUTES = 7 * 24 * 60
+
+def validate_prometheus_address(text: str) -> None:
+    url = parse_http_url(text)
+    if url.auth is not None or url.query is not None or url.fragment is not None:
+        raise ValidationError(gettext("Give only the host, port and path: no user name, password or query."))
+
+
+MAX_GAP = timedelta(minutes=10)  # What was seen longer ago than this says nothing about now.
+MAX_IDLE_MINUTES = 7 * 24 * 60
 
 
 class Sampler(models.Model):
@@ -70,7 +78,7 @@ class IdleNode(models.Model):
         return self.name
 
 
-class Fault(models.TextChoices):
+class PrometheusErrorCode(models.TextChoices):
     UNREACHABLE = "unreachable", _("Prometheus cannot be reached")
     TIMEOUT = "timeout", _("Prometheus took too long to answer")
     REFUSED = "refused", _("Prometheus refused the query")
@@ -96,11 +104,11 @@ class Prometheus(models.Model):
     idle_minutes = models.PositiveIntegerField(
         _("idle for (minutes)"),
         default=30,
-        validators=[MinValueValidator(1), MaxValueValidator(MOST_IDLE_MINUTES)],
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_IDLE_MINUTES)],
         help_text=_("A job is flagged once one of its cards has been idle for this long."),
     )
     read_at = models.DateTimeField(_("last read"), null=True, editable=False)
-    fault = models.CharField(max_length=16, choices=Fault, blank=True, editable=False)
+    fault = models.CharField(max_length=16, choices=PrometheusErrorCode, blank=True, editable=False)
     fault_detail = models.CharField(max_length=300, blank=True, editable=False)
 
     class Meta:
@@ -116,7 +124,7 @@ class Prometheus(models.Model):
         """For administrators: the detail may name hosts."""
         if not self.fault:
             return ""
-        parts = {"fault": Fault(self.fault).label, "detail": self.fault_detail}
+        parts = {"fault": PrometheusErrorCode(self.fault).label, "detail": self.fault_detail}
         return gettext("%(fault)s: %(detail)s") % parts if self.fault_detail else str(parts["fault"])
 
 
@@ -146,7 +154,7 @@ class DeviceUse(models.Model):
 
     @property
     def current(self) -> bool:
-        return self.attempt.ended_at is None and timezone.now() - self.read_at <= LONGEST_GAP
+        return self.attempt.ended_at is None and timezone.now() - self.read_at <= MAX_GAP
 
     @property
     def flagged(self) -> bool:

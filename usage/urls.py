@@ -1,22 +1,28 @@
 from django.urls import path
 
-from usage import parameters
-from usage.api import prometheus, replies, reports
+from usage import api, serializers
+from usage.cluster_map import api as cluster_map
 
 _REPORTS = (
-    ("hours", reports.HoursView, parameters.HoursQuery, replies.UsageHoursRow),
-    ("trends", reports.TrendsView, parameters.PeriodQuery, replies.UsageTrendRow),
-    ("idle-jobs", reports.IdleJobsView, parameters.OwnerQuery, replies.IdleJobRow),
-    ("idle-nodes", reports.IdleNodesView, parameters.IdleNodesQuery, replies.IdleNodeRow),
+    ("hours", api.HoursView, serializers.HoursQuery, serializers.UsageHoursRow),
+    ("trends", api.TrendsView, serializers.PeriodQuery, serializers.UsageTrendRow),
+    ("idle-jobs", api.IdleJobsView, serializers.OwnerQuery, serializers.IdleJobRow),
+    ("idle-nodes", api.IdleNodesView, serializers.IdleNodesQuery, serializers.IdleNodeRow),
 )
 
 urlpatterns = [
+    path("cluster-map", cluster_map.OverviewView.as_view()),
+    path("cluster-map/site", cluster_map.SiteView.as_view()),
+    path("cluster-map/<str:cluster>/types", cluster_map.TypeListView.as_view()),
+    path("cluster-map/<str:cluster>/types/<str:type>/groups", cluster_map.GroupListView.as_view()),
+    path("cluster-map/<str:cluster>/types/<str:type>/nodes", cluster_map.NodeListView.as_view()),
+    path("cluster-map/<str:cluster>/nodes/<str:node>", cluster_map.NodeDetailView.as_view()),
     *(path(f"usage/{name}", view.as_view()) for name, view, _query, _row in _REPORTS),
     *(
-        path(f"usage/{name}.csv", reports.as_csv(view, name, query, row).as_view(), name=f"usage-{name}-csv")
+        path(f"usage/{name}.csv", api.as_csv(view, name, query, row).as_view(), name=f"usage-{name}-csv")
         for name, view, query, row in _REPORTS
     ),
-    path("usage/prometheus", prometheus.PrometheusListView.as_view()),
-    path("usage/prometheus/<str:cluster>", prometheus.PrometheusDetailView.as_view()),
-    path("jobs/<int:id>/device-use", reports.JobDeviceUseView.as_view()),
+    path("usage/prometheus", api.PrometheusListView.as_view()),
+    path("usage/prometheus/<str:cluster>", api.PrometheusDetailView.as_view()),
+    path("jobs/<int:id>/device-use", api.JobDeviceUseView.as_view()),
 ]

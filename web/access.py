@@ -11,7 +11,7 @@ from django_htmx.middleware import HtmxDetails
 
 from accounts.models import User
 from core.idempotency.decorators import idempotent_form
-from web.kept_forms import Origin, form_keep, origin_of
+from web.saved_forms import Origin, form_save, read_origin
 
 
 class PageRequest(HttpRequest):
@@ -25,8 +25,8 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     @never_cache  # A page and its live fragment share one address.
     @wraps(view)
     def guarded(request: PageRequest, **kwargs: Any) -> HttpResponse:
-        if (origin := origin_of(request)) and origin.user_id != request.user.pk:
-            return _keep_for_its_author(request, origin)
+        if (origin := read_origin(request)) and origin.user_id != request.user.pk:
+            return _save_for_author(request, origin)
         if request.user.is_authenticated:
             return idempotent_form(view)(request, **kwargs)
         if request.htmx:
@@ -40,13 +40,13 @@ def signed_in(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
 
 def csrf_failure(request: PageRequest, reason: str = "") -> HttpResponse:
     """Signing in from another tab replaces the CSRF token. A filled form then comes back with the new one, unsent."""
-    origin = origin_of(request)
-    return _keep_for_its_author(request, origin) if origin else csrf.csrf_failure(request, reason)
+    origin = read_origin(request)
+    return _save_for_author(request, origin) if origin else csrf.csrf_failure(request, reason)
 
 
-def _keep_for_its_author(request: PageRequest, origin: Origin) -> HttpResponse:
+def _save_for_author(request: PageRequest, origin: Origin) -> HttpResponse:
     """Their session has ended since the form was opened, and someone else may have signed in."""
     address = origin.path if request.user.is_authenticated else redirect_to_login(origin.path).url
     response = HttpResponseClientRedirect(address) if request.htmx else HttpResponseRedirect(address)
-    form_keep(origin=origin, form=request.POST, response=response)
+    form_save(origin=origin, form=request.POST, response=response)
     return response

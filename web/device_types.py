@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from planning.snapshot import DeviceKind
-from quotas.selectors import ProjectStanding, QuotaStanding
+from quotas.selectors import ProjectStatus, QuotaStatus
 from resources.models import Cluster
 from resources.totals import TypeTotals, inventory_totals
 
 
 @dataclass(frozen=True)
-class TypeOffer:
+class TypeOption:
     report: TypeTotals
-    quota: QuotaStanding
+    quota: QuotaStatus
 
     @property
     def name(self) -> str:
@@ -30,14 +30,14 @@ class TypeOffer:
         return self.report.largest_free_memory * 2**20
 
 
-def cards_of(standing: ProjectStanding, *clusters: Cluster) -> list[TypeOffer]:
+def list_type_options(standing: ProjectStatus, *clusters: Cluster) -> list[TypeOption]:
     """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""
     quotas = {quota.device_type: quota for quota in standing.quotas}
-    cards = [TypeOffer(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
+    cards = [TypeOption(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
     return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
 
 
-def pick_card(cards: list[TypeOffer], name: str) -> TypeOffer | None:
+def pick_type_option(cards: list[TypeOption], name: str) -> TypeOption | None:
     """The one of that name. Without a name, the first on which a job could start, else the first of all."""
     if name:
         return next((card for card in cards if card.name == name), None)

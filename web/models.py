@@ -5,7 +5,7 @@ from accounts.models import User
 
 
 class KeptForm(models.Model):
-    """What stood in a form when its page had to be left. See `web.kept_forms`."""
+    """What stood in a form when its page had to be left. See `web.saved_forms`."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
     key = models.CharField(max_length=32, unique=True)  # One for each time that a form's page was opened.

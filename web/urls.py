@@ -1,26 +1,25 @@
 from django.contrib.auth.views import LogoutView
-from django.urls import include, path
+from django.urls import path
 from django.views.generic import RedirectView
 
 from jobs.actions.controls import job_cancel, job_hold, job_release
 from web.views import (
     accounts,
+    cluster,
     controls,
-    home,
+    credentials,
     importing,
     job_templates,
     jobs,
-    language,
-    oidc,
-    queue,
+    notices,
+    overview,
     quotas,
-    secrets,
     submit,
-    tokens,
+    usage,
 )
 
 urlpatterns = [
-    path("", home.home, name="home"),
+    path("", overview.home, name="home"),
     path("new", submit.new_job, name="new-job"),
     path("new/preview", submit.preview, name="new-job-preview"),
     path("new/import", importing.import_file, name="new-job-import"),
@@ -39,21 +38,23 @@ urlpatterns = [
     path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
     path("jobs/<int:id>/clone", submit.clone, name="job-clone"),
     path("jobs/<int:id>/yaml", jobs.job_yaml, name="job-yaml"),
-    path("queue", queue.queue, name="queue"),
-    path("", include("web.cluster.urls")),
-    path("", include("web.notices.urls")),
-    path("", include("web.usage.urls")),
+    path("queue", overview.queue, name="queue"),
+    path("cluster", cluster.overview, name="cluster"),
+    path("cluster/<str:cluster>/types/<str:name>", cluster.device_type, name="cluster-type"),
+    path("cluster/<str:cluster>/nodes/<str:name>", cluster.node, name="cluster-node"),
+    path("notices", notices.notice_settings, name="notices"),
+    path("usage", usage.usage, name="usage"),
     path("quotas", quotas.member_quotas, name="member-quotas"),
-    path("secrets", secrets.secret_list, name="secrets"),
-    path("secrets/<str:name>/delete", secrets.delete, name="secret-delete"),
-    path("tokens", tokens.token_list, name="tokens"),
-    path("tokens/<int:id>/revoke", tokens.revoke, name="token-revoke"),
+    path("secrets", credentials.secret_list, name="secrets"),
+    path("secrets/<str:name>/delete", credentials.delete_secret, name="secret-delete"),
+    path("tokens", credentials.token_list, name="tokens"),
+    path("tokens/<int:id>/revoke", credentials.revoke_token, name="token-revoke"),
     path("sign-in", accounts.SignInView.as_view(), name="sign-in"),
-    path("sign-in/oidc", oidc.DepartureView.as_view(), name="oidc"),
-    path("sign-in/oidc/callback", oidc.CallbackView.as_view(), name="oidc-callback"),
+    path("sign-in/oidc", accounts.OIDCRequestView.as_view(), name="oidc"),
+    path("sign-in/oidc/callback", accounts.OIDCCallbackView.as_view(), name="oidc-callback"),
     path("password", accounts.PasswordChangeView.as_view(), name="password"),
     path("sign-out", LogoutView.as_view(), name="sign-out"),
     path("set-password/<uidb64>/<token>", accounts.SetPasswordView.as_view(), name="set-password"),
-    path("language", language.switch, name="set_language"),
+    path("language", accounts.switch_language, name="set_language"),
     path("favicon.ico", RedirectView.as_view(url="/static/web/favicon.svg")),
 ]

@@ -28,7 +28,7 @@ from jobs.spec.serializers import (
     share_memory,
 )
 from planning.reasons import Verdict
-from quotas.api.standings import Quota
+from quotas.serializers import Quota
 from resources.models import RULES
 
 

@@ -1,4 +1,4 @@
-from django.urls import include, path
+from django.urls import path
 
 from jobs.api import importing, logs, options, queue, templates, views
 
@@ -10,7 +10,6 @@ urlpatterns = [
     path("scripts/parse", importing.ScriptParseView.as_view()),
     path("job-files/parse", importing.JobFileParseView.as_view()),
     path("projects/<str:project>/options", options.JobOptionsView.as_view()),
-    path("", include("jobs.cluster_map.urls")),
     path("templates", templates.TemplateListView.as_view()),
     path("templates/<int:id>", templates.TemplateDetailView.as_view()),
     path("jobs", views.JobListView.as_view()),

@@ -33,7 +33,7 @@ from planning.reasons import Code, Reason, reason
 from planning.request import Request, worker_needs
 from planning.snapshot import CPU, MEMORY, Pool
 from quotas.models import ProjectCluster
-from quotas.selectors import QuotaStanding, home_of, owner_of, quota_standing
+from quotas.selectors import QuotaStatus, build_quota_status, get_owner, load_primary_link
 from resources.models import Cluster, DeviceType
 
 
@@ -45,7 +45,7 @@ class Refused(BerthError):
 @dataclass(frozen=True)
 class Offer:
     pool: Pool
-    quota: QuotaStanding
+    quota: QuotaStatus
     choices: Choices
 
 
@@ -87,7 +87,9 @@ class Question:
         if request.limits is None or pool is None:
             raise Refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
         with self.outlook.lock:
-            quota = quota_standing(request.owner, pool.name, request.limits, self.outlook.after.usage, pool.card_memory)
+            quota = build_quota_status(
+                request.owner, pool.name, request.limits, self.outlook.after.usage, pool.card_memory
+            )
             return Offer(pool, quota, choices_for(request, self.outlook))
 
     def forecast(self) -> dict[str, Any]:
@@ -115,8 +117,8 @@ def ask(
     """By default in the project's home cluster. To ask a further one without a query, pass the first one's `marks`."""
     marks = marks or read_marks()
     roster, membership = rosters_at(next(iter(marks.values()), Marks())).of_member(user, spec.project)
-    cluster = cluster or (roster.links[0] if roster.links else home_of(membership.project)).cluster
-    owner, book, policies = owner_of(membership), roster.limits, roster.policies
+    cluster = cluster or (roster.links[0] if roster.links else load_primary_link(membership.project)).cluster
+    owner, book, policies = get_owner(membership), roster.limits, roster.policies
     limits, grants = book.limits(owner, spec.device_type), policies.effective(spec, owner)
     as_manager = user.is_superuser or membership.role == Role.MANAGER
     objection = policies.objection(spec, owner, spec.device_type)

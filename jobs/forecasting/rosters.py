@@ -8,8 +8,8 @@ from accounts.selectors import get_membership
 from jobs.policy import Policies
 from jobs.queueing.marks import Marks
 from planning.quota import Owner
-from quotas.limit_book import LimitBook
 from quotas.models import ProjectCluster
+from quotas.selectors import QuotaLimits
 from resources.models import DeviceType
 
 _LONGEST_KEPT_SECONDS = 120
@@ -21,7 +21,7 @@ class Roster:
         self.members = {each.user_id: each for each in members}
         self.links = tuple(ProjectCluster.objects.filter(project=project).select_related("cluster", "project"))
         owners = [Owner(project, user) for user in self.members]
-        self.limits, self.policies = LimitBook(owners, projects=[project]), Policies(owners, projects=[project])
+        self.limits, self.policies = QuotaLimits(owners, projects=[project]), Policies(owners, projects=[project])
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Rosters:
 
     def of(self, project: int) -> Roster:
         roster = self._by_id.get(project)
-        if roster is None or roster.limits.has_lapsed:
+        if roster is None or roster.limits.has_expired:
             roster = self._by_id[project] = Roster(project)
         return roster
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from accounts.models import User
-from quotas.selectors import standings_of
+from quotas.selectors import load_project_statuses
 from resources.picture import inventory_of, picture_of
 
 
@@ -22,7 +22,7 @@ OpenTypes = dict[str, list[OpenType]]  # By project.
 
 def load_open_types(user: User) -> OpenTypes:
     found: OpenTypes = {}
-    for standing in standings_of(user):
+    for standing in load_project_statuses(user):
         project = standing.membership.project
         pictures = [picture_of(inventory_of(link.cluster)) for link in project.cluster_links.select_related("cluster")]
         found[project.name] = []

@@ -17,12 +17,11 @@ from core.units import format_duration, with_share
 from jobs.codes import FINAL, RunCode, State
 from jobs.messages import reason_message
 from jobs.models import Job
-from notices.codes import Event
-from notices.deliveries import deliveries_prune
-from notices.emails import About, array_letter, job_letter
-from notices.models import ArrayEnding, Delivery, Preferences
-from notices.outbox import deliveries_enqueue, email_for, enabled_webhooks, posts_for, readers
-from notices.sender import send_due
+from notices.messages import JobSummary, build_array_email, build_job_email
+from notices.models import ArrayEnding, Delivery, Event, Preferences
+from notices.selectors import load_enabled_webhooks, load_recipients
+from notices.sender import deliveries_prune, send_due
+from notices.services import build_email_delivery, build_webhook_deliveries, deliveries_enqueue
 from planning.reasons import Reason, Verdict
 from resources.duties.waking import wake
 from resources.models import Cluster
@@ -54,7 +53,7 @@ def notify_started(job: Job) -> None:
 def notify_finished(*jobs: Job) -> None:
     """In a few queries however many they are. The caller holds their locks, and has saved their final states."""
     events = {job: _ENDINGS[State(job.state)] for job in jobs}
-    deliveries, listening = _posts(events), readers(owners={job.owner for job in jobs})
+    deliveries, listening = _posts(events), load_recipients(owners={job.owner for job in jobs})
     of_readers = [job for job in jobs if job.owner in listening]
     prefetch_related_objects(of_readers, "user")
     untold = [job for job in of_readers if not _cancelled_by_owner(job)]
@@ -94,7 +93,7 @@ def _announce_array_end(array_id: int) -> None:
 
 def _posts(events: Mapping[Job, Event]) -> list[Delivery]:
     """What the webhooks are to be told. It is not stored yet."""
-    if not (enabled := enabled_webhooks(project_ids={job.project_id for job in events})):
+    if not (enabled := load_enabled_webhooks(project_ids={job.project_id for job in events})):
         return []
     prefetch_related_objects(list(events), "user", "project", "device_type", "cluster")
     posts = []
@@ -102,7 +101,7 @@ def _posts(events: Mapping[Job, Event]) -> list[Delivery]:
         if webhooks := [each for each in enabled if each.project_id in (None, job.project_id) and event in each.events]:
             with _writing(job, settings.LANGUAGE_CODE):
                 at = job.finished_at or job.started_at or timezone.now()
-                posts += posts_for(webhooks=webhooks, event=event, at=at, data=_data(job))
+                posts += build_webhook_deliveries(webhooks=webhooks, event=event, at=at, data=_data(job))
     return posts
 
 
@@ -143,15 +142,17 @@ def _email(job: Job, event: Event, preferences: Preferences) -> list[Delivery]:
         elif job.started_at and job.finished_at:
             facts[_("From start to end")] = _length(job.finished_at - job.started_at)
         sentences = [reason_message(Reason(**each)) for each in job.reasons]
-        letter = job_letter(_about(job), event, facts=facts, sentences=sentences)
-        return [email_for(user=preferences.user, event=event, job_id=job.pk, letter=letter)]
+        email = build_job_email(_about(job), event, facts=facts, sentences=sentences)
+        return [build_email_delivery(user=preferences.user, event=event, job_id=job.pk, email=email)]
     return []
 
 
 def _email_array(array_id: int, event: Event, preferences: Preferences, facts: dict[str, Any], *, once: str) -> None:
     first = Job.objects.get(pk=array_id)
-    letter = array_letter(_about(first), event, facts=facts)
-    _enqueue([email_for(user=preferences.user, event=event, job_id=array_id, letter=letter, once=once)], [first])
+    email = build_array_email(_about(first), event, facts=facts)
+    _enqueue(
+        [build_email_delivery(user=preferences.user, event=event, job_id=array_id, email=email, once=once)], [first]
+    )
 
 
 def _enqueue(deliveries: Sequence[Delivery], jobs: Sequence[Job]) -> None:
@@ -174,7 +175,7 @@ def _writing(job: Job, language: str) -> Iterator[None]:
 
 
 def _reader(job: Job) -> Preferences | None:
-    return readers(owners=[job.owner]).get(job.owner)
+    return load_recipients(owners=[job.owner]).get(job.owner)
 
 
 def _members(array_id: int) -> QuerySet[Job]:
@@ -194,8 +195,8 @@ def _length(time: timedelta) -> str:
     return format_duration(max(1, int(time.total_seconds())))
 
 
-def _about(job: Job) -> About:
-    return About(job.pk, job.name, job.project.name, _link(job))
+def _about(job: Job) -> JobSummary:
+    return JobSummary(job.pk, job.name, job.project.name, _link(job))
 
 
 def _link(job: Job) -> str:

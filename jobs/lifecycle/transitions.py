@@ -36,7 +36,7 @@ from jobs.models import Attempt, Event, Job, JobQuerySet, PendingCleanup
 from jobs.policy import EffectivePolicy
 from planning.ledger import Placement
 from planning.reasons import Reason, reason
-from quotas.allocations import allocation_for, allocations_close, allocations_open
+from quotas.allocations import allocations_close, allocations_open, build_allocation
 from quotas.models import ProjectCluster
 from resources.duties.waking import wake
 from resources.models import Cluster, installation_key
@@ -108,7 +108,7 @@ def build_attempt(
         job=job,
         number=number,
         cluster_id=cluster_id,
-        allocation=allocation_for(
+        allocation=build_allocation(
             cluster_id=cluster_id,
             owner=job.owner,
             device_type_id=job.device_type_id,

@@ -19,9 +19,9 @@ from planning.ledger import Ledger
 from planning.ordering import Ordering, QueueRules
 from planning.outlook import Outlook, plan_pass
 from planning.request import Request
+from quotas.allocations import load_past_use
 from quotas.models import QuotaRaise
-from quotas.past_use import recorded_use
-from reservations.bookings import bookings_of
+from reservations.selectors import load_reservations
 from resources.models import Cluster
 from resources.picture import Picture
 
@@ -101,5 +101,5 @@ def _rules(cluster: Cluster, ledger: Ledger) -> QueueRules:
     weights, past = {}, PastUse()
     if ordering == Ordering.FAIR_SHARE:
         weights = dict(ProjectPolicy.objects.values_list("project_id", "weight"))
-        past = PastUse(chain(recorded_use(cluster, now), use_so_far(ledger, cluster.half_life_seconds)))
-    return QueueRules(ordering, cluster.max_wait_seconds, weights, past, bookings_of(cluster, now))
+        past = PastUse(chain(load_past_use(cluster, now), use_so_far(ledger, cluster.half_life_seconds)))
+    return QueueRules(ordering, cluster.max_wait_seconds, weights, past, load_reservations(cluster, now))

@@ -12,7 +12,7 @@ from planning.footprint import avoiding
 from planning.index import index_of
 from planning.request import Request
 from planning.runtimes import History
-from quotas.limit_book import LimitBook
+from quotas.selectors import QuotaLimits
 from resources.picture import Picture
 
 
@@ -20,12 +20,12 @@ def requests_of(jobs: Sequence[Job], picture: Picture, policies: Policies | None
     if not jobs:
         return []
     owners = {job.owner for job in jobs}
-    limits, policies = LimitBook(owners), policies or Policies(owners)
+    limits, policies = QuotaLimits(owners), policies or Policies(owners)
     histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
     return [request_in_line(job, picture, limits, policies, histories.of(job.work_key)) for job in jobs]
 
 
-def request_in_line(job: Job, picture: Picture, limits: LimitBook, policies: Policies, history: History) -> Request:
+def request_in_line(job: Job, picture: Picture, limits: QuotaLimits, policies: Policies, history: History) -> Request:
     owner, device_type = job.owner, picture.type_names.get(job.device_type_id) or job.device_type.name
     request = build_request(
         job,

@@ -22,7 +22,7 @@ from planning.quota import Charge
 from planning.reasons import Reason, reason
 from planning.room import Hold, split_holds
 from planning.snapshot import Amounts
-from quotas.allocations import current_usage
+from quotas.allocations import load_usage
 from resources.duties.pause import pause_cause
 from resources.models import Cluster, DeviceType
 from resources.picture import Picture, inventory_of, picture_of
@@ -74,7 +74,7 @@ def read_standing(cluster: Cluster) -> Standing:
     """Needs no lock. Each read is at least as new as the one before, so a job that moves on is counted once."""
     attempts = _open_attempts.read(cluster.pk, _attempts(cluster).filter(ended_at=None))
     newest = max((attempt.allocation_id for attempt in attempts), default=0)
-    usage = current_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
+    usage = load_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
     inventory = inventory_of(cluster)
     picture, read_at, now = picture_of(inventory), inventory.collected_at, timezone.now()
 

@@ -1,4 +1,4 @@
-"""Runs `quotas.mirrors`, and tells it what it cannot know: a project's policy, and the pods of admitted jobs."""
+"""Runs `quotas.sync`, and tells it what it cannot know: a project's policy, and the pods of admitted jobs."""
 
 import logging
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from kube.client import Connection
 from kube.errors import KubeError
 from kube.objects import Pod
 from kube.pod_requests import effective_request
-from quotas.mirrors import AdmittedPod, cluster_mirror, project_mirror
 from quotas.models import ProjectCluster
+from quotas.sync import AdmittedPod, cluster_sync, project_sync
 from resources.duties.pause import connect_to_change
 from resources.models import Cluster
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def sync_quotas(cluster: Cluster) -> None:
     try:
-        cluster_mirror(connection=connect_to_change(cluster), cluster=cluster, work=_Work())
+        cluster_sync(connection=connect_to_change(cluster), cluster=cluster, work=_Work())
     except KubeError as error:
         logger.debug("Cannot mirror the quotas to %s: %s", cluster, error)
 
@@ -32,7 +32,7 @@ def sync_project_quotas(connection: Connection, attempt: Attempt) -> None:
     """Makes room for every open attempt of this one's project. Raises KubeError if the cluster does not answer."""
     links = ProjectCluster.objects.filter(cluster_id=attempt.cluster_id, project_id=attempt.job.project_id)
     if link := links.select_related("project", "cluster").first():
-        project_mirror(connection=connection, link=link, work=_Work())
+        project_sync(connection=connection, link=link, work=_Work())
 
 
 class _Work:

@@ -6,7 +6,6 @@ from django.conf import settings
 from django.db import migrations, models
 
 import notices.models
-import notices.validators
 
 
 class Migration(migrations.Migration):
@@ -49,7 +48,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         help_text="Berth posts JSON to it, and follows no redirect.",
                         max_length=1000,
-                        validators=[notices.validators.validate_address],
+                        validators=[notices.models.validate_address],
                         verbose_name="address",
                     ),
                 ),
@@ -57,7 +56,7 @@ class Migration(migrations.Migration):
                     "events",
                     models.JSONField(
                         default=notices.models.every_event,
-                        validators=[notices.validators.validate_events],
+                        validators=[notices.models.validate_events],
                         verbose_name="events",
                     ),
                 ),

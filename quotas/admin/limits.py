@@ -1,19 +1,132 @@
-"""Every quota in one list, edited in place beside what is in use against it."""
-
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.text import capfirst
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminTextInputWidget
 
-from core.admin import ReportingAdmin, RowInline, checked_form
+from accounts.models import User
+from core.admin import AdministratorsOnly, BerthAdmin, ReportingAdmin, RowInline, as_lines, checked_form, ratio_text
 from core.audit.bulk import with_related_rows
-from quotas.admin.fields import CardMemoryAsQuantity
-from quotas.admin.locking import LocksProjects
-from quotas.admin.sheets import SheetsAdmin
-from quotas.admin.use import member_use, project_use
-from quotas.models import MemberQuota, ProjectQuota
-from quotas.services import Limit, limit_check, limit_delete, limit_save, limits_delete
+from planning.quota import Owner
+from quotas.allocations import load_usage, projects_lock
+from quotas.import_export.admin import SheetsAdmin
+from quotas.models import MemberQuota, ProjectQuota, QuotaRaise
+from quotas.selectors import QuotaLimits, QuotaStatus, build_member_quota, build_project_quota, get_owner
+from quotas.services import (
+    Limit,
+    increase_check,
+    increase_delete,
+    increase_save,
+    limit_check,
+    limit_delete,
+    limit_save,
+    limits_delete,
+)
+from quotas.values import describe_card_memory, describe_quota, format_card_memory, parse_card_memory
+
+
+class QuantityField(forms.Field):
+    """Typed as 64 or 512Gi, stored as an integer."""
+
+    def __init__(
+        self, parse: Callable[[str], int], show: Callable[[int], str], *, label: Any, hint: Any, empty: Any = ""
+    ) -> None:
+        super().__init__(label=label, required=False, widget=UnfoldAdminTextInputWidget(attrs={"placeholder": empty}))
+        self._parse, self._show = parse, show
+        self.help_text = hint
+
+    def to_python(self, value: Any) -> int | None:
+        text = str(value or "").strip()
+        return self._parse(text) if text else None
+
+    def prepare_value(self, value: Any) -> Any:
+        return self._show(value) if isinstance(value, int) else value
+
+
+class CardMemoryAsQuantity:
+    """For the admin of a model with card memory, which is stored in MiB."""
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name.endswith("memory_mib"):
+            label = capfirst(db_field.verbose_name)
+            return QuantityField(parse_card_memory, format_card_memory, label=label, hint=db_field.help_text)
+        return super().formfield_for_dbfield(db_field, request, **kwargs)  # type: ignore[misc]
+
+
+class LocksProjects(BerthAdmin):
+    """Takes the projects' locks before the rows', as imports, managers' edits and admission do."""
+
+    project_path = "project"
+
+    def lock(self, ids: Collection[int]) -> None:
+        projects_lock(set(self.model._default_manager.filter(pk__in=ids).values_list(self.project_path, flat=True)))
+        super().lock(ids)
+
+
+# What is in use, of the limit that applies, in words.
+
+
+def describe_member_use(standing: QuotaStatus) -> str:
+    parts = [ratio_text(standing.used, standing.limit)]
+    if memory := standing.memory:
+        parts.append(ratio_text(describe_card_memory(memory.used), describe_card_memory(memory.limit)))
+    return _note_increase(" · ".join(parts), standing)
+
+
+def describe_project_use(standing: QuotaStatus) -> str:
+    parts = [ratio_text(standing.project_used, standing.project_limit)]
+    if memory := standing.memory:
+        parts.append(ratio_text(describe_card_memory(memory.project_used), describe_card_memory(memory.project_limit)))
+    return _note_increase(" · ".join(parts), standing)
+
+
+def describe_project_quotas(quotas: Sequence[ProjectQuota]) -> list[str]:
+    usage, book = load_usage(), QuotaLimits(projects={quota.project_id for quota in quotas})
+
+    def use(quota: ProjectQuota) -> str:
+        standing = build_project_quota(book, quota.project_id, quota.device_type.name, usage)
+        return _warn_if_not_shared(describe_project_use(standing), quota) if standing else "-"
+
+    return list(map(use, quotas))
+
+
+def describe_member_quotas(quotas: Sequence[MemberQuota]) -> list[str]:
+    """Of the limit that applies, which is the project's if that is lower."""
+    usage, book = load_usage(), QuotaLimits([get_owner(quota.membership) for quota in quotas])
+
+    def use(quota: MemberQuota, owner: Owner, name: str) -> str:
+        if name not in book.open_types(owner.project):
+            return gettext("This type is closed to the project.")
+        standing = build_member_quota(book, owner, name, usage)
+        return (
+            _warn_if_not_shared(describe_member_use(standing), quota)
+            if standing
+            else gettext("This user is not active.")
+        )
+
+    return [use(quota, get_owner(quota.membership), quota.device_type.name) for quota in quotas]
+
+
+def _note_increase(words: str, standing: QuotaStatus) -> str:
+    return gettext("%(use)s (raised)") % {"use": words} if standing.raises else words
+
+
+def _warn_if_not_shared(words: str, quota: ProjectQuota | MemberQuota) -> str:
+    """Adds a warning if the quota has cores or memory, but its type is no longer shared."""
+    has_shares = quota.quota_value.has_shares or (isinstance(quota, ProjectQuota) and quota.member_default.has_shares)
+    if has_shares and not quota.device_type.sharing:
+        return as_lines([words, gettext("Cores and memory have no effect: this type is no longer shared.")])
+    return words
+
+
+# Every quota in one list, edited in place beside what is in use against it.
+
 
 PARTS = ["devices", "cores", "memory_mib"]
 
@@ -66,7 +179,7 @@ class ProjectQuotaAdmin(LimitAdmin):
     ordering = ["project__name", "device_type__name"]
 
     def load_reports(self, rows: list[ProjectQuota]) -> list[str]:
-        return project_use(rows)
+        return describe_project_quotas(rows)
 
 
 @admin.register(MemberQuota)
@@ -82,4 +195,41 @@ class MemberQuotaAdmin(LimitAdmin):
     ordering = ["membership__project__name", "membership__user__username", "device_type__name"]
 
     def load_reports(self, rows: list[MemberQuota]) -> list[str]:
-        return member_use(rows)
+        return describe_member_quotas(rows)
+
+
+_WHAT = ["project", "membership", "device_type"]
+
+
+@admin.register(QuotaRaise)
+class QuotaRaiseAdmin(CardMemoryAsQuantity, LocksProjects, AdministratorsOnly):
+    """Only the end and the reason can be changed. For another amount, add a raise."""
+
+    form = checked_form(increase_check)
+    add_fieldsets = [(None, {"fields": [*_WHAT, "devices", "cores", "memory_mib", "ends_at", "reason"]})]
+    fields = [*_WHAT, "amount", "ends_at", "reason"]
+    autocomplete_fields = ["membership"]
+    list_display = [*_WHAT, "amount", "ends_at", "in_force", "reason"]
+    list_filter = ["project", "device_type"]
+    list_select_related = ["project", "membership__project", "membership__user", "device_type"]
+    search_fields = ["project__name", "membership__user__username", "reason"]
+    ordering = ["-ends_at"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [*_WHAT, "amount"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: QuotaRaise, form: Any, change: bool) -> None:
+        assert isinstance(request.user, User)
+        increase_save(quota_raise=obj, by=request.user)
+
+    def delete_model(self, request: HttpRequest, obj: QuotaRaise) -> None:
+        assert isinstance(request.user, User)
+        increase_delete(quota_raise=obj, by=request.user)
+
+    @admin.display(description=_("adds"))
+    def amount(self, quota_raise: QuotaRaise) -> str:
+        return describe_quota(quota_raise.quota_value)
+
+    @admin.display(description=_("in force"), boolean=True)
+    def in_force(self, quota_raise: QuotaRaise) -> bool:
+        return quota_raise.ends_at > timezone.now()

@@ -1,6 +1,6 @@
-"""Projects and their members, with each limit beside what is in use against it."""
+"""Users and members, with each limit beside what is in use against it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,24 +13,136 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.forms import PaginationInlineFormSet
 
-from accounts.admin import GroupRuleInline
-from accounts.models import Project
-from accounts.services import check_name_is_distinct, project_save
+from accounts.admin import GroupRuleInline, IdentityInline, UserAdmin
+from accounts.models import Membership, Project, User
+from accounts.services import (
+    check_name_is_distinct,
+    membership_delete,
+    membership_save,
+    memberships_delete,
+    project_save,
+)
 from accounts.sign_in.groups import members_follow_rules
-from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, checked_form
+from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, checked_form, link_to
 from kube.quantities import format_amount
-from quotas.admin.fields import QuantityField
-from quotas.admin.limits import PARTS, LimitInline
-from quotas.admin.locking import LocksProjects
-from quotas.admin.members import MembershipInline
-from quotas.admin.use import project_use, project_words
-from quotas.allocations import current_usage
-from quotas.limit_book import LimitBook
-from quotas.links import links_check, links_save
-from quotas.models import ProjectCaps, ProjectCluster, ProjectQuota
-from quotas.selectors import project_standing
-from quotas.services import limits_changed
+from quotas.admin.limits import (
+    PARTS,
+    LimitInline,
+    LocksProjects,
+    QuantityField,
+    describe_member_quotas,
+    describe_member_use,
+    describe_project_quotas,
+    describe_project_use,
+)
+from quotas.allocations import load_usage
+from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
+from quotas.selectors import QuotaLimits, build_member_quotas, build_project_quota, get_owner
+from quotas.services import cluster_links_check, cluster_links_save, limits_changed
+from quotas.values import describe_quota
 from resources.amounts import parse_cpu, parse_memory
+
+
+def _describe_memberships(memberships: Sequence[Membership]) -> list[str]:
+    owners = list(map(get_owner, memberships))
+    book, usage = QuotaLimits(owners), load_usage()
+    return [
+        as_lines(f"{each.device_type}: {describe_member_use(each)}" for each in build_member_quotas(book, owner, usage))
+        for owner in owners
+    ]
+
+
+def _describe_own_quotas(membership: Membership) -> list[str]:
+    return [f"{quota.device_type}: {describe_quota(quota.quota_value)}" for quota in membership.quotas.all()]
+
+
+class MembershipInline(RowInline):
+    model = Membership
+    fields = ["project", "role", "from_groups", "own_quotas"]
+    readonly_fields = ["own_quotas"]
+    verbose_name = _("project")
+    verbose_name_plural = _("projects")
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        if membership.pk is None:
+            return gettext("Save first")
+        return link_to(membership, "; ".join(_describe_own_quotas(membership)) or gettext("Set quotas"))
+
+    def save_row(self, row: Membership) -> None:
+        membership_save(membership=row)
+
+    def delete_row(self, row: Membership) -> None:
+        membership_delete(membership=row)
+
+
+class UsersProjectInline(MembershipInline):
+    fields = [*MembershipInline.fields, "standing"]
+    readonly_fields = [*MembershipInline.readonly_fields, "standing"]
+
+    @admin.display(description=_("in use, of the limit that applies"))
+    def standing(self, membership: Membership) -> str:
+        return _describe_memberships([membership])[0] if membership.pk else "-"
+
+
+@admin.register(User)
+class UserWithLimitsAdmin(UserAdmin):
+    inlines = [UsersProjectInline, IdentityInline]
+
+
+class MemberQuotaInline(LimitInline):
+    model = MemberQuota
+    fields = ["device_type", *PARTS, "in_use"]
+    ordering = ["device_type__name"]
+
+    @admin.display(description=_("in use"))
+    def in_use(self, quota: MemberQuota) -> str:
+        return describe_member_quotas([quota])[0] if quota.pk else "-"
+
+
+@admin.register(Membership)
+class MembershipAdmin(LocksProjects, ReportingAdmin):
+    add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
+    fields = ["project", "user", "role", "from_groups", "standing"]
+    autocomplete_fields = ["user"]
+    inlines = [MemberQuotaInline]
+    list_display = ["user", "project", "role", "from_groups", "own_quotas", "standing"]
+    list_editable = ["role"]
+    list_filter = ["project", "role"]
+    search_fields = ["user__username", "project__name"]
+    ordering = ["project__name", "user__username"]
+
+    def load_reports(self, rows: list[Membership]) -> list[str]:
+        return _describe_memberships(rows)
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ["project", "user", "standing"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
+        membership_save(membership=obj)
+
+    def delete_model(self, request: HttpRequest, obj: Membership) -> None:
+        membership_delete(membership=obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        memberships_delete(memberships=list(queryset))
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        return as_lines(_describe_own_quotas(membership))
+
+    @admin.display(description=_("in use, of the limit that applies"))
+    def standing(self, row: Any) -> Any:
+        return row.report
+
+
+# Projects and their members, with each limit beside what is in use against it.
 
 
 def _cap(resource: str, parse: Callable[[str], int], label: Any, hint: Any) -> QuantityField:
@@ -51,7 +163,7 @@ class LinkFormSet(PaginationInlineFormSet):  # type: ignore[misc]  # Unfold ship
         super().clean()
         if not any(self.errors):
             try:
-                links_check(self.instance, [link.cluster for link in self.wanted])
+                cluster_links_check(self.instance, [link.cluster for link in self.wanted])
             except ValidationError as error:
                 raise ValidationError(error.messages) from None
 
@@ -72,7 +184,7 @@ class ProjectQuotaInline(LimitInline):
 
     @admin.display(description=_("in use"))
     def in_use(self, quota: ProjectQuota) -> str:
-        return project_use([quota])[0] if quota.pk else "-"
+        return describe_project_quotas([quota])[0] if quota.pk else "-"
 
 
 class CapsInline(LimitInline):
@@ -84,7 +196,7 @@ class CapsInline(LimitInline):
 
     @admin.display(description=_("in use"))
     def in_use(self, caps: ProjectCaps) -> str:
-        usage = current_usage()
+        usage = load_usage()
         cpu, memory, jobs = (usage.project_total(caps.project_id, name) for name in ("cpu", "memory", "jobs"))
         amounts = {"cpu": f"{cpu / 1000:g}", "memory": f"{memory / 2**30:.0f}", "jobs": jobs}
         return gettext("CPU %(cpu)s, memory %(memory)s GiB, jobs %(jobs)s") % amounts
@@ -109,12 +221,12 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
     ordering = ["name"]
 
     def load_reports(self, rows: list[Project]) -> list[str]:
-        usage, book = current_usage(), LimitBook(projects=[project.pk for project in rows])
+        usage, book = load_usage(), QuotaLimits(projects=[project.pk for project in rows])
         return [
             as_lines(
-                f"{name}: {project_words(standing)}"
+                f"{name}: {describe_project_use(standing)}"
                 for name in book.open_types(project.pk)
-                if (standing := project_standing(book, project.pk, name, usage))
+                if (standing := build_project_quota(book, project.pk, name, usage))
             )
             for project in rows
         ]
@@ -143,7 +255,7 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
             super().save_formset(request, form, formset, change)
             return
         formset.save(commit=False)  # Only notes what changed. Rows can trade clusters, so they are stored together.
-        links_save(project=form.instance, wanted=formset.wanted)
+        cluster_links_save(project=form.instance, wanted=formset.wanted)
 
     @admin.display(description=_("cluster"))
     def cluster(self, project: Project) -> str:

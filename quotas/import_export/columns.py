@@ -18,7 +18,7 @@ from quotas.import_export.tables import (
     table_error,
 )
 from quotas.models import MemberQuota, ProjectQuota
-from quotas.spelling import format_card_memory
+from quotas.values import format_card_memory
 
 Quota = ProjectQuota | MemberQuota
 

@@ -18,7 +18,6 @@ from core.audit.origin import Source, changes_from
 from core.errors import Conflict
 from planning.quota import Limits
 from quotas.allocations import projects_lock
-from quotas.allowances import Allowance
 from quotas.import_export.columns import (
     CORES,
     DEVICE_TYPE,
@@ -33,10 +32,10 @@ from quotas.import_export.columns import (
     fold_case,
 )
 from quotas.import_export.tables import RowProblem, TableError, table_error
-from quotas.limit_book import LimitBook
-from quotas.members import limit_exceeded
 from quotas.models import MemberQuota, ProjectQuota
-from quotas.services import limit_check, limits_changed
+from quotas.selectors import QuotaLimits
+from quotas.services import describe_exceeded_limit, limit_check, limits_changed
+from quotas.values import QuotaValue
 from resources.models import DeviceType
 
 T = TypeVar("T")
@@ -96,7 +95,7 @@ class Change:
 
     @property
     def removes(self) -> bool:
-        return self.quota.allowance.is_empty
+        return self.quota.quota_value.is_empty
 
 
 @dataclass
@@ -164,7 +163,7 @@ class _Planner:
             raise TableError(self._faults)
         if len(self._plan.changes) > MAX_CHANGES:
             raise table_error(_("One import changes at most %(most)s quotas. Split the file.") % {"most": MAX_CHANGES})
-        book = LimitBook(projects=Project.objects.values_list("pk", flat=True))
+        book = QuotaLimits(projects=Project.objects.values_list("pk", flat=True))
         for change in self._plan.changes:
             change.warning = self._warning(change, book)
         return self._plan
@@ -199,16 +198,16 @@ class _Planner:
                 if value.applies_to(quota):
                     setattr(quota, value.field, value.parse(text) if text else None)
         if isinstance(quota, ProjectQuota):
-            quota.allowance = quota.allowance.with_devices()
+            quota.quota_value = quota.quota_value.with_devices()
         elif not any(cells.get(each.heading) for each in (LIMIT, CORES, MEMORY)):
-            quota.allowance = Allowance()  # Also from a file without the long form's columns.
+            quota.quota_value = QuotaValue()  # Also from a file without the long form's columns.
         with self._reporting(number):
             limit_check(quota)
             if len(self._faults) == known_faults:
                 quota.clean_fields(exclude=["project", "membership", "device_type"])
         return quota if len(self._faults) == known_faults else None
 
-    def _warning(self, change: Change, book: LimitBook) -> str:
+    def _warning(self, change: Change, book: QuotaLimits) -> str:
         """Warnings, not errors: the admin pages allow these too."""
         if change.removes:
             return _("The project's default applies again.")
@@ -219,8 +218,8 @@ class _Planner:
         if quota.cores is not None and [each.column for each in change.differences] == [LIMIT.heading]:
             return _("The cores stay as they are, and jobs are held against those.")
         limits = Limits(0, ceiling.devices, project_cores=ceiling.cores, project_card_memory=ceiling.memory_mib)
-        allowance = quota.member_default if isinstance(quota, ProjectQuota) else quota.allowance
-        return limit_exceeded(allowance, limits, book.card(ceiling.project_id, change.device_type))
+        quota_value = quota.member_default if isinstance(quota, ProjectQuota) else quota.quota_value
+        return describe_exceeded_limit(quota_value, limits, book.card(ceiling.project_id, change.device_type))
 
     @contextmanager
     def _reporting(self, number: int, column: Column | None = None) -> Iterator[None]:

@@ -15,7 +15,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from core.errors import BerthError
-from quotas.spelling import parse_card_memory
+from quotas.values import parse_card_memory
 
 _MOST_SHOWN = 100
 

@@ -6,7 +6,7 @@ import django.utils.timezone
 from django.db import migrations, models
 
 import core.zones
-import reservations.validators
+import reservations.models
 import resources.validators
 
 
@@ -29,7 +29,7 @@ class Migration(migrations.Migration):
                         help_text="Every user can see it.",
                         max_length=100,
                         unique=True,
-                        validators=[reservations.validators.validate_one_line],
+                        validators=[reservations.models.validate_one_line],
                         verbose_name="name",
                     ),
                 ),
@@ -47,7 +47,7 @@ class Migration(migrations.Migration):
                     models.JSONField(
                         blank=True,
                         default=list,
-                        validators=[resources.validators.ListOf(reservations.validators.validate_one_line)],
+                        validators=[resources.validators.ListOf(reservations.models.validate_one_line)],
                         verbose_name="named nodes",
                     ),
                 ),
@@ -64,14 +64,14 @@ class Migration(migrations.Migration):
                     "starts_at",
                     models.DateTimeField(
                         default=django.utils.timezone.now,
-                        validators=[reservations.validators.validate_year],
+                        validators=[reservations.models.validate_year],
                         verbose_name="starts",
                     ),
                 ),
                 (
                     "ends_at",
                     models.DateTimeField(
-                        blank=True, null=True, validators=[reservations.validators.validate_year], verbose_name="ends"
+                        blank=True, null=True, validators=[reservations.models.validate_year], verbose_name="ends"
                     ),
                 ),
                 (
@@ -79,7 +79,7 @@ class Migration(migrations.Migration):
                     models.JSONField(
                         blank=True,
                         default=list,
-                        validators=[resources.validators.ListOf(reservations.validators.validate_weekday)],
+                        validators=[resources.validators.ListOf(reservations.models.validate_weekday)],
                         verbose_name="weekdays",
                     ),
                 ),
@@ -88,7 +88,7 @@ class Migration(migrations.Migration):
                     models.TimeField(
                         blank=True,
                         null=True,
-                        validators=[reservations.validators.validate_whole_minute],
+                        validators=[reservations.models.validate_whole_minute],
                         verbose_name="opens at",
                     ),
                 ),
@@ -97,7 +97,7 @@ class Migration(migrations.Migration):
                     models.TimeField(
                         blank=True,
                         null=True,
-                        validators=[reservations.validators.validate_whole_minute],
+                        validators=[reservations.models.validate_whole_minute],
                         verbose_name="closes at",
                     ),
                 ),

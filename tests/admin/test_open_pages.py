@@ -12,7 +12,7 @@ from accounts.services import membership_save
 from core.audit.models import Entry
 from jobs.models import Image, ProjectPolicy, Volume
 from notices.models import Webhook
-from notices.webhooks import webhook_save
+from notices.services import webhook_save
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
 from reservations.models import Reservation
 from resources.models import Cluster, DeviceType

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from tests.cluster_map.fleet import RACK, store_fleet
 from tests.support.cluster_objects import node
-from web.cluster.panels import MAX_GROUPS, MAX_NODES
+from web.views.cluster import MAX_GROUPS, MAX_NODES
 
 pytestmark = pytest.mark.slow
 

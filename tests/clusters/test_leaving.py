@@ -6,8 +6,8 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from quotas.links import links_save
 from quotas.models import ProjectCluster
+from quotas.services import cluster_links_save
 from reservations.models import Reservation
 from resources.models import Inventory
 from tests.support.cluster_objects import node
@@ -25,7 +25,7 @@ def test_a_job_that_never_started_has_no_manifest_once_its_project_has_moved(lab
     lab.load(node("a"))
     job_id = lab.submit()
     lab.post(f"/jobs/{job_id}/cancel")
-    links_save(project=lab.project, wanted=[ProjectCluster(cluster=add_cluster("east", node("b")).cluster)])
+    cluster_links_save(project=lab.project, wanted=[ProjectCluster(cluster=add_cluster("east", node("b")).cluster)])
     reply = lab.get(f"/jobs/{job_id}/manifest")
     assert (reply.status_code, "left the cluster" in reply.json()["errors"][0]["message"]) == (400, True)
 
@@ -36,8 +36,8 @@ def test_a_project_cannot_leave_nodes_behind_that_are_kept_for_it(lab, add_clust
         name="sprint", cluster=east.cluster, purpose="project", project=lab.project, nodes=["b"]
     )
     with pytest.raises(ValidationError, match="sprint"):
-        links_save(project=lab.project, wanted=[ProjectCluster(cluster=lab.cluster)])
+        cluster_links_save(project=lab.project, wanted=[ProjectCluster(cluster=lab.cluster)])
     kept.ends_at = timezone.now()
     kept.save()
-    links_save(project=lab.project, wanted=[ProjectCluster(cluster=lab.cluster)])
+    cluster_links_save(project=lab.project, wanted=[ProjectCluster(cluster=lab.cluster)])
     assert lab.project.cluster_links.get().cluster == lab.cluster

@@ -6,8 +6,8 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from notices.deliveries import delivery_claim
 from notices.models import Delivery, Webhook
+from notices.sender import delivery_claim
 from tests.notices.conftest import deliveries, end, patch
 from tests.notices.receivers import HOST, PATIENCE, closed_port
 from tests.support.lab import later

@@ -7,8 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
-from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectQuota
+from quotas.values import QuotaValue
 from resources.models import DeviceType
 from tests.admin.conftest import Console
 from tests.support.cluster_objects import node, shared_node
@@ -111,7 +111,7 @@ def test_a_manager_sets_parts_within_the_projects(lab):
     assert f'name="memory.{S}" value="2Gi"' in client.get("/quotas").text
     assert "Add a unit" in client.post("/quotas", {**row, f"memory.{S}": "3"}).text
     client.post("/quotas", {**row, f"memory.{S}": "3Gi"})
-    assert MemberQuota.objects.get().allowance == Allowance(None, 0, 3072)
+    assert MemberQuota.objects.get().quota_value == QuotaValue(None, 0, 3072)
 
 
 def test_a_managers_page_keeps_a_members_cores_while_the_type_has_no_nodes(lab):
@@ -164,7 +164,7 @@ def test_no_cards_beside_cores_or_memory_is_refused_everywhere(lab):
 )
 def test_an_upgrade_keeps_what_such_quotas_allowed(lab, project, default, own):
     quota = ProjectQuota.objects.get(device_type__name=S)
-    quota.allowance, quota.member_default = Allowance(*project), Allowance(*default)
+    quota.quota_value, quota.member_default = QuotaValue(*project), QuotaValue(*default)
     quota.save()
     if own:
         MemberQuota.objects.create(membership=lab.user().memberships.get(), device_type=quota.device_type)
@@ -178,8 +178,8 @@ def test_an_upgrade_keeps_what_such_quotas_allowed(lab, project, default, own):
 def test_sheets_carry_the_long_form(lab):
     headings = "project,user,deviceType,limit,cores,memory\n"
     send(lab, f'{headings}vision,,{S},,150,"1,5 GiB"\nvision,owner,{S},,30,')
-    assert ProjectQuota.objects.get(device_type__name=S).allowance == Allowance(2, 150, 1536)
-    assert MemberQuota.objects.get().allowance == Allowance(cores=30)
+    assert ProjectQuota.objects.get(device_type__name=S).quota_value == QuotaValue(2, 150, 1536)
+    assert MemberQuota.objects.get().quota_value == QuotaValue(cores=30)
     for file_type in ("csv", "xlsx"):
         assert send(lab, lab.get("/quotas/export", "admin", type=file_type).content)["changes"] == []
     assert [fault["column"] for fault in send(lab, f"{headings}vision,,T4,1,50,")["faults"]] == ["cores"]

@@ -12,10 +12,10 @@ from jobs.models import Attempt, Job
 from tests.support import servers
 from tests.support.lab import later
 from tests.usage.steps import browser_of, csv_rows, results, sample_at
+from usage import prometheus as client
 from usage.models import DeviceUse, Prometheus, Rollup
-from usage.prometheus import client
-from usage.prometheus.metrics import Reading
-from usage.prometheus.recording import MOST_POINTS, reading_add
+from usage.prometheus import Reading
+from usage.services import MAX_POINTS, reading_add
 
 
 def watch(lab, url, **fields):
@@ -147,7 +147,7 @@ def test_a_flag_needs_unbroken_idleness_and_goes_with_it(lab, site):
 def test_a_dead_or_odd_prometheus_is_a_warning_and_sampling_goes_on(lab, site, monkeypatch):
     job = lab.start(1)
     namespace, pod = pod_of(job)
-    monkeypatch.setattr(client, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(client, "MAX_BYTES", 10_000)
     cases = [
         (503, "", "refused"),
         (302, "", "refused"),
@@ -193,7 +193,7 @@ def test_a_long_jobs_curve_stays_short_and_keeps_every_reading():
     use = DeviceUse(first_read_at=now, read_at=now)
     for minute in (*range(3000), 100_000):
         reading_add(use, Reading({"card": minute % 100}), Prometheus(), now + timedelta(minutes=minute))
-        assert len(use.curve) <= MOST_POINTS
+        assert len(use.curve) <= MAX_POINTS
     assert [sum(column) for column in zip(*use.curve, strict=True)] == [use.percent_sum, 3001]
 
 

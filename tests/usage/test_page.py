@@ -8,7 +8,7 @@ from jobs.models import Job
 from quotas.models import Allocation
 from tests.usage.steps import browser_of, held, results
 from usage.periods import Step
-from web.usage.charts import Chart, Series
+from web.charts import Chart, Series
 
 
 def test_days_are_the_viewers_unless_a_zone_is_named(lab):

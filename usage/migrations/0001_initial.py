@@ -6,7 +6,7 @@ import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
 
-import usage.validators
+import usage.models
 
 
 class Migration(migrations.Migration):
@@ -72,7 +72,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         help_text="A Prometheus that scrapes dcgm-exporter or npu-exporter, such as http://prometheus:9090.",
                         max_length=1000,
-                        validators=[usage.validators.validate_prometheus_address],
+                        validators=[usage.models.validate_prometheus_address],
                         verbose_name="address",
                     ),
                 ),

@@ -16,8 +16,8 @@ from jobs.spec import JobSpec
 from planning.choices import Choices, DistributedSize
 from planning.reasons import Verdict
 from planning.request import JobKind
-from quotas.selectors import clusters_of, standings_of
-from web.device_types import cards_of, pick_card
+from quotas.selectors import load_clusters, load_project_statuses
+from web.device_types import list_type_options, pick_type_option
 from web.form.draft import Draft, shapes_forecast, size_key
 from web.form.fields import FIELDS
 from web.form.inputs import build_menus, build_sections
@@ -111,7 +111,7 @@ _SHARE = ("share.cores", "share.memory")
 
 def form_page(user: User, draft: Draft) -> dict[str, Any]:
     """A project or a device type that is not open is never replaced by another: the user has to pick one."""
-    standings = {each.membership.project.name: each for each in standings_of(user)}
+    standings = {each.membership.project.name: each for each in load_project_statuses(user)}
     page: dict[str, Any] = {"draft": draft, "projects": list(standings), "shown": draft.get("shown")}
     options, device_type, fixed = None, "", []
     usable = next((name for name, each in standings.items() if each.quotas), next(iter(standings), ""))
@@ -122,8 +122,8 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
         fixed = _not_for_choosing(options)
         page["not_offered"] = draft.drop(fixed)
         try:
-            page["cards"] = cards_of(standings[project], *clusters_of(options.project))
-            if card := pick_card(page["cards"], draft.get("deviceType")):
+            page["cards"] = list_type_options(standings[project], *load_clusters(options.project))
+            if card := pick_type_option(page["cards"], draft.get("deviceType")):
                 page["card"], device_type = card, card.name
                 if not card.report.device_type.sharing:
                     fixed += _SHARE

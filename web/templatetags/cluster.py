@@ -8,10 +8,10 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, gettext_noop, pgettext_lazy
 
 from core import units
-from jobs.cluster_map.devices import Devices, DeviceState
-from jobs.cluster_map.sections import Gauge
-from jobs.cluster_map.topology import Label, Term
 from planning.snapshot import Closure
+from usage.cluster_map.devices import Devices, DeviceState
+from usage.cluster_map.sections import ResourceUse
+from usage.cluster_map.topology import Label, LabelSelector
 
 register = template.Library()
 
@@ -54,7 +54,7 @@ def device_bar(devices: Devices) -> str:
 
 
 @register.simple_tag
-def gauge_bar(gauge: Gauge) -> str:
+def gauge_bar(gauge: ResourceUse) -> str:
     idle = gauge.total - gauge.taken - gauge.free
     return _bar([part for part in (("taken", gauge.taken), ("free", gauge.free), ("unavailable", idle)) if part[1]])
 
@@ -64,7 +64,7 @@ def part_bar(total: int, free: int, *, closed: object = None, healthy: bool = Tr
     """Of a card or a ring."""
     if closed or not healthy:
         return _bar([("unavailable" if healthy else "unhealthy", 1)])
-    return gauge_bar(Gauge(total, total - free, free))
+    return gauge_bar(ResourceUse(total, total - free, free))
 
 
 @register.simple_tag
@@ -128,7 +128,7 @@ def short_key(key: str, among: Sequence[Label] = ()) -> str:
 
 
 @register.filter
-def term_words(term: Term) -> str:
+def term_words(term: LabelSelector) -> str:
     if term.value is None:
         return gettext("Without %(label)s") % {"label": short_key(term.key)}
     # A bare 7 or true says nothing without its key.

@@ -1,11 +1,12 @@
 """How icons, states, verdicts, sizes and times look, wherever they appear."""
 
 from datetime import UTC, datetime
+from math import ceil
 from typing import Any
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 from lucide.templatetags.lucide import lucide
@@ -13,11 +14,23 @@ from lucide.templatetags.lucide import lucide
 from accounts.models import User
 from accounts.selectors import managed_projects
 from core import units
+from core.units import compact_duration
+from core.zones import viewer_zone
 from jobs.codes import State
+from jobs.lifecycle.arrays import ArraySummary
 from jobs.messages import explain
 from jobs.models import Job
+from jobs.queueing.places import Place, PlaceBook
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
+from quotas.sync.services import describe_sync_problems
+from quotas.values import describe_card_memory, describe_quota
+from reservations.messages import describe_nodes, describe_purpose, describe_recurrence
+from reservations.selectors import visible_reservations
+from usage.selectors import load_device_uses, load_prometheus_problems, may_see_use
+from web import charts
+from web.charts import device_use_chart
+from web.device_types import TypeOption
 from web.form.notation import show_pairs
 
 register = template.Library()
@@ -126,3 +139,98 @@ def pod_phase(phase: str) -> str:
 @register.filter
 def manages_a_project(user: User) -> bool:
     return managed_projects(user).exists()
+
+
+# How places in the queue, expected starts, alternatives and arrays look.
+
+
+@register.filter
+def place_in(job: Job, places: PlaceBook) -> Place | None:
+    return places.of(job)
+
+
+@register.filter
+def array_in(job: Job, arrays: dict[int, ArraySummary]) -> ArraySummary | None:
+    return arrays.get(job.array_id or 0)
+
+
+@register.filter
+def from_now(when: datetime | str) -> str:
+    """Rounded up, and no finer than an estimate deserves."""
+    seconds = ((datetime.fromisoformat(when) if isinstance(when, str) else when) - timezone.now()).total_seconds()
+    if seconds < 60:
+        return gettext("within a minute")
+    step = 60 if seconds < 3600 else 300 if seconds < 6 * 3600 else 3600
+    return gettext("in %(time)s") % {"time": units.format_duration(ceil(seconds / step) * step)}
+
+
+@register.filter
+def typed_duration(seconds: int | str) -> str:
+    return compact_duration(int(seconds)) if seconds else ""
+
+
+@register.simple_tag
+def alternative_words(alternative: dict[str, Any], card: TypeOption) -> str:
+    """What differs from the job that was asked about."""
+    if "timeLimitSeconds" in alternative:
+        return gettext("A time limit of %(limit)s") % {"limit": units.format_duration(alternative["timeLimitSeconds"])}
+    if less := [name for name in ("cpu", "memory") if name in alternative]:
+        amounts = units.format_list(units.format_resource(name, parse_amount(name, alternative[name])) for name in less)
+        return gettext("%(amounts)s on each node") % {"amounts": amounts}
+    size = size_words(alternative["nodes"], alternative["devicesPerNode"], card.report.device_type.kind)
+    return size if alternative["deviceType"] == card.name else f"{size} · {alternative['deviceType']}"
+
+
+@register.simple_tag
+def array_badges(array: ArraySummary) -> str:
+    badges = format_html_join(" ", "{}", ((state_badge(state, count),) for state, count in array.states.items()))
+    held = format_html('<span class="badge">{}{} {}</span>', icon("circle-pause", 14), gettext("Held"), array.held)
+    return format_html('<span class="badges">{} {}</span>', badges, held if array.held else "")
+
+
+# Figures of use in words, and a job's real device use for its page.
+
+
+register.filter("amount", charts.format_figure)
+
+
+@register.inclusion_tag("web/usage/job.html", takes_context=True)
+def job_device_use(context: template.RequestContext, job: Job) -> dict[str, Any]:
+    """Of the last attempt that was measured."""
+    request = context["request"]
+    use = load_device_uses(job).last()
+    if use is None or not may_see_use(request.user, job):
+        return {}
+    failing = [] if use.attempt.ended_at else load_prometheus_problems(request.user)
+    return {
+        "use": use,
+        "chart": device_use_chart(use, viewer_zone(request)),
+        "peak_bytes": (use.peak_memory_mib or 0) * 2**20,
+        "shared": bool(job.device_type.sharing),
+        "troubles": [each for each in failing if each.cluster == job.cluster.name],
+    }
+
+
+@register.inclusion_tag("web/reservations.html", takes_context=True)
+def reservation_panel(context: template.Context) -> dict[str, Any]:
+    current = [seen for seen in visible_reservations(context["user"]) if seen.window]
+    rows = [
+        {
+            "reservation": seen.reservation,
+            "window": seen.window,
+            "purpose": describe_purpose(seen.reservation, seen.project),
+            "nodes": describe_nodes(seen.reservation, seen.nodes),
+            "recurrence": describe_recurrence(seen.reservation),
+        }
+        for seen in current
+    ]
+    return {"rows": rows, "several_clusters": len({seen.reservation.cluster_id for seen in current}) > 1}
+
+
+register.filter(describe_quota)
+register.filter(describe_card_memory)
+
+
+@register.simple_tag
+def mirror_faults() -> list[str]:
+    return list(describe_sync_problems())

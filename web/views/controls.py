@@ -26,7 +26,7 @@ from jobs.policy import load_member_options
 from web.access import PageRequest, signed_in
 from web.form.draft import CORRECTABLE, Draft
 from web.form.inputs import build_input, image_menu
-from web.kept_forms import form_restore, origin_signed
+from web.saved_forms import form_restore, sign_origin
 from web.views.jobs import may_correct, shown_states, visible_job
 
 
@@ -129,7 +129,7 @@ def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: An
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
     context["shown"] = digest_values(_correctable(Draft.following(job)))
-    context["origin"] = origin_signed(user=request.user, path=request.path)
+    context["origin"] = sign_origin(user=request.user, path=request.path)
     return render(request, "web/correct.html", context | outcome)
 
 

@@ -27,7 +27,7 @@ from web.access import PageRequest, signed_in
 
 PAGE_SIZE = 25
 _LAST_NUMBERED_PAGE = 400
-_MOST_TICKED = 500
+_MAX_TICKED = 500
 
 
 @signed_in
@@ -49,7 +49,7 @@ def job_list(request: PageRequest) -> HttpResponse:
         wanted["user"] = request.user.username
     wanted["states"] = shown_states(request.GET)
     listing = JobListing(request.user, **wanted)
-    page = _page_of(listing, request.GET)
+    page = _load_page(listing, request.GET)
     jobs = _with_ticked(page.jobs, listing, request.headers.get("Berth-Ticked", ""))
     arrays = load_array_summaries([first] if first else [job for job in jobs if job.leads_array])
     context = {
@@ -80,7 +80,7 @@ def shown_states(query: QueryDict) -> list[State]:
 def _with_ticked(jobs: list[Job], listing: JobListing, ticked: str) -> list[Job]:
     """A ticked row stays in sight when newer jobs push it off the page, as long as the filter holds for it."""
     on_page = {job.pk for job in jobs}
-    pushed_off = set(map(int, re.findall("[0-9]{1,18}", ticked)[:_MOST_TICKED])) - on_page
+    pushed_off = set(map(int, re.findall("[0-9]{1,18}", ticked)[:_MAX_TICKED])) - on_page
     return listing.among(on_page | pushed_off) if pushed_off else jobs
 
 
@@ -91,7 +91,7 @@ def _row(job: Job, array: ArraySummary | None, shown: list[State]) -> dict[str, 
     return {"job": job, "array": array, "covered": json.dumps(covered) if covered else ""}
 
 
-def _page_of(listing: JobListing, query: QueryDict) -> JobPage:
+def _load_page(listing: JobListing, query: QueryDict) -> JobPage:
     """Links name the job that a page follows or precedes. One that leads nowhere shows the first page."""
     asked = {
         name: int(text)

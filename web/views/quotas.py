@@ -19,12 +19,17 @@ from core.api.problems import errors_by_field
 from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import Forbidden, InvalidField
 from quotas.allocations import projects_lock
-from quotas.allowances import Allowance
-from quotas.api.raises import RaiseBody, raise_of_body
-from quotas.api.standings import MemberQuotasBody
-from quotas.members import MemberStanding, member_quotas_set, member_standings
-from quotas.raises import LONGEST, raise_delete, raises_seen
-from quotas.spelling import allowance_words, format_card_memory
+from quotas.api import increase_create
+from quotas.serializers import MemberQuotasBody, RaiseBody
+from quotas.services import (
+    MAX_INCREASE_DURATION,
+    MemberStatus,
+    increase_delete,
+    load_member_statuses,
+    member_quotas_set,
+    visible_increases,
+)
+from quotas.values import QuotaValue, describe_quota, format_card_memory
 from resources.models import DeviceType
 from web.access import PageRequest, signed_in
 
@@ -40,7 +45,7 @@ class _RaiseForm(RaiseBody):
     """Days, since a date would need the manager's time zone."""
 
     endsAt = None  # type: ignore[assignment]
-    days = serializers.IntegerField(min_value=1, max_value=LONGEST.days)
+    days = serializers.IntegerField(min_value=1, max_value=MAX_INCREASE_DURATION.days)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return {**attrs, "endsAt": timezone.now() + timedelta(days=attrs["days"])}
@@ -78,7 +83,7 @@ def member_quotas(request: PageRequest) -> HttpResponse:
         "page": page,
         "rows": [_row(each, typed, errors) if each.membership == edited else _row(each, {}, {}) for each in page],
         "failed": bool(errors),
-        "raises": raises_seen(project=project, by=request.user),
+        "raises": visible_increases(project=project, by=request.user),
         "members": [each.membership.user.username for each in standings],
         "types": [quota.device_type for quota in quotas],
         "any_shared": any(quota.cores for quota in quotas),
@@ -88,12 +93,12 @@ def member_quotas(request: PageRequest) -> HttpResponse:
     return render(request, "web/quotas.html", context)
 
 
-def _standings(request: PageRequest, project: Project) -> list[MemberStanding]:
+def _standings(request: PageRequest, project: Project) -> list[MemberStatus]:
     """Without the CPU-only types, which have no devices to share out."""
     counted = set(DeviceType.objects.exclude(resource="").values_list("name", flat=True))
     return [
         replace(each, quotas=quotas)
-        for each in member_standings(project=project, by=request.user)
+        for each in load_member_statuses(project=project, by=request.user)
         if (quotas := [quota for quota in each.quotas if quota.device_type in counted])
     ]
 
@@ -104,14 +109,14 @@ def _save(request: PageRequest, membership: Membership) -> tuple[dict[str, Boxes
     projects_lock([membership.project_id])
     names = [name for prefix, _dot, name in (key.partition(".") for key in request.POST) if prefix in _PARTS]
     sent = {name: {part: request.POST.get(f"{part}.{name}", "").strip() for part in _PARTS} for name in names}
-    own = {quota.device_type.name: quota.allowance for quota in membership.quotas.select_related("device_type")}
-    stored = {name: own.get(name, Allowance()) for name in sent}
+    own = {quota.device_type.name: quota.quota_value for quota in membership.quotas.select_related("device_type")}
+    stored = {name: own.get(name, QuotaValue()) for name in sent}
     found = compare(shown=request.POST.get(SHOWN), sent=sent, stored={name: _boxes(stored[name]) for name in sent})
     typed = {name: sent[name] for name in found.edited}
     parts = {name: {_PARTS[part]: text for part, text in boxes.items() if text} for name, boxes in typed.items()}
     body = MemberQuotasBody(data={"quotas": {name: each or None for name, each in parts.items()}})
     errors = {} if body.is_valid() else errors_by_field(body.errors)
-    errors |= {f"quotas.{name}": conflict_message(allowance_words(stored[name])) for name in found.conflicts}
+    errors |= {f"quotas.{name}": conflict_message(describe_quota(stored[name])) for name in found.conflicts}
     if errors:
         return typed, errors
     try:
@@ -129,16 +134,16 @@ def _add_raise(request: PageRequest, project: Project) -> Errors:
     body = _RaiseForm(data={**fields, "amount": amount or 0})
     if not body.is_valid():
         return errors_by_field(body.errors)
-    raise_of_body(project=project, fields=body.validated_data, by=request.user)
+    increase_create(project=project, fields=body.validated_data, by=request.user)
     messages.success(request, _("The quota is raised."))
     return {}
 
 
 def _end_raise(request: PageRequest, project: Project) -> None:
     """One that has lapsed since the page was shown needs no ending."""
-    for each in raises_seen(project=project, by=request.user):
+    for each in visible_increases(project=project, by=request.user):
         if str(each.pk) == request.POST["end"]:
-            raise_delete(quota_raise=each, by=request.user)
+            increase_delete(quota_raise=each, by=request.user)
     messages.success(request, _("The raise has ended."))
 
 
@@ -146,15 +151,15 @@ def _box_of(field: str) -> str:
     return "devices" if field == "amount" else field.removeprefix("amount.")
 
 
-def _boxes(allowance: Allowance) -> Boxes:
-    devices, cores, memory = allowance
+def _boxes(quota_value: QuotaValue) -> Boxes:
+    devices, cores, memory = quota_value
     values = (devices, cores, None if memory is None else format_card_memory(memory))
     return {part: "" if value is None else str(value) for part, value in zip(_PARTS, values, strict=True)}
 
 
-def _row(standing: MemberStanding, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
+def _row(standing: MemberStatus, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
     """The row that failed keeps what was typed into it."""
-    stored = {each.device_type: _boxes(standing.own.get(each.device_type, Allowance())) for each in standing.quotas}
+    stored = {each.device_type: _boxes(standing.own.get(each.device_type, QuotaValue())) for each in standing.quotas}
     cells = []
     for quota in standing.quotas:
         name = quota.device_type

@@ -25,7 +25,7 @@ from planning.request import JobKind
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
 from web.form.page import form_page
-from web.kept_forms import form_restore, origin_signed
+from web.saved_forms import form_restore, sign_origin
 from web.views.jobs import visible_job
 
 # The user would repeat these unawares, or with a size or a command that they were not meant for.
@@ -124,7 +124,7 @@ def preview_yaml(request: PageRequest) -> HttpResponse:
 
 def whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
     templates = JobTemplate.objects.visible_to(request.user).defer("job")
-    origin = origin_signed(user=request.user, path=reverse("new-job"))
+    origin = sign_origin(user=request.user, path=reverse("new-job"))
     return render(request, "web/new_job.html", {**context, "templates": templates, "origin": origin})
 
 

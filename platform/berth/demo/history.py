@@ -8,14 +8,14 @@ from random import Random
 from django.db import transaction
 from django.utils import timezone
 
-from jobs.cluster_map.occupancy import Occupancy
 from quotas.models import Allocation, ProjectQuota
 from resources.models import Cluster
-from usage.idle_nodes import idle_nodes_update
-from usage.measuring import measure
+from usage.cluster_map.occupancy import Occupancy
 from usage.models import IdleNode, Rollup, Sampler
 from usage.periods import split
 from usage.rollups import TIERS, Sums, add_to
+from usage.sampling import measure
+from usage.selectors import idle_nodes_update
 
 _LENGTH = timedelta(days=14)
 _STEP = TIERS[0].span

@@ -35,10 +35,10 @@ SPECTACULAR_SETTINGS = {
         "JobKind": "jobs.models.JOB_KINDS",
         "ReservationPurpose": "reservations.models.Purpose",
         "JobState": "jobs.codes.State",
-        "DeliveryEvent": "notices.codes.Event",
-        "DeliveryFault": "notices.codes.Fault",
-        "DeliveryState": "notices.codes.DeliveryState",
-        "NoticeEvent": "notices.codes.JOB_EVENTS",
+        "DeliveryEvent": "notices.models.Event",
+        "DeliveryFault": "notices.models.DeliveryErrorCode",
+        "DeliveryState": "notices.models.DeliveryState",
+        "NoticeEvent": "notices.models.JOB_EVENTS",
     },
 }
 
@@ -71,8 +71,8 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "web.context.simulation",
-                "web.context.pause",
+                "web.context_processors.simulation",
+                "web.context_processors.pause",
             ]
         },
     }

@@ -16,9 +16,8 @@ from berth.site.tables import NAMED_BY, DesiredRow, DesiredSite, ListIndex, Name
 from core.database import comparison_keys
 from core.parsing.documents import unknown_name_message
 from jobs.models import Image, Volume
-from quotas.links import links_check
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
-from quotas.services import allowance_check
+from quotas.services import cluster_links_check, quota_value_check
 from resources.models import Cluster, DeviceType
 
 
@@ -61,7 +60,7 @@ class Checks:
 
     def check_links(self, name: Name, project: Project, links: list[ProjectCluster]) -> None:
         with reporting(self._wanted.rows[ProjectCluster][name]):
-            links_check(project, [link.cluster for link in links])
+            cluster_links_check(project, [link.cluster for link in links])
 
     def _changed(self, table: Table) -> Iterator[tuple[Name, DesiredRow]]:
         for name, row in self._wanted.rows[table].items():
@@ -134,7 +133,7 @@ class Checks:
                 if name in site.rows[table] and name[-1] in self._types:
                     if name in changed or name[-1:] in changed_types:
                         with reporting(row):
-                            allowance_check(allowance_of(site.rows[table][name], prefix), types[name[-1:]], prefix)
+                            quota_value_check(allowance_of(site.rows[table][name], prefix), types[name[-1:]], prefix)
                     if table is MemberQuota and (name[0], name[-1]) not in site.rows[ProjectQuota]:
                         message = _("This has no effect: %(name)s is not in the project's quotas, so it is closed.")
                         row.item.warn(message % {"name": name[-1]})

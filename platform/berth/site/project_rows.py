@@ -7,16 +7,16 @@ from django.utils.translation import gettext as _
 from berth.site.keys import Place
 from berth.site.tables import DesiredRow, DesiredSite, Name, Table, Values
 from core.parsing.documents import Item
-from quotas.allowances import Allowance
 from quotas.models import MemberQuota, ProjectQuota
+from quotas.values import QuotaValue
 
-Quotas = Mapping[str, Allowance]
+Quotas = Mapping[str, QuotaValue]
 
 _PARTS = ("devices", "cores", "memory_mib")  # The columns of an Allowance.
 
 
-def allowance_of(values: Values, prefix: str = "") -> Allowance:
-    return Allowance(*(values.get(prefix + part) for part in _PARTS))
+def allowance_of(values: Values, prefix: str = "") -> QuotaValue:
+    return QuotaValue(*(values.get(prefix + part) for part in _PARTS))
 
 
 def project_quotas_of(project: Place) -> Quotas:
@@ -36,7 +36,7 @@ def put_project_quotas(wanted: DesiredSite, project: Name, quotas: Quotas | None
     for name, allowance in (quotas or {}).items():
         row = wanted.row(ProjectQuota, (*project, name), item.at(name))
         _put_allowance(row, allowance.with_devices(), row.item)
-        _put_allowance(row, Allowance(), row.item, "member_")  # Unless `put_member_defaults` names the type.
+        _put_allowance(row, QuotaValue(), row.item, "member_")  # Unless `put_member_defaults` names the type.
         if "devices" not in row.given:
             row.item.error(_("A project's quota needs devices or cores too."))
 
@@ -60,6 +60,6 @@ def _quotas_of(owner: Place, table: Table, prefix: str = "") -> Quotas:
     return {name: allowance for name, allowance in quotas.items() if not allowance.is_empty}
 
 
-def _put_allowance(row: DesiredRow, allowance: Allowance, item: Item, prefix: str = "") -> None:
+def _put_allowance(row: DesiredRow, allowance: QuotaValue, item: Item, prefix: str = "") -> None:
     for part, amount in zip(_PARTS, allowance, strict=True):
         row.set(prefix + part, amount, item)

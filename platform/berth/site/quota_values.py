@@ -5,10 +5,9 @@ from django.utils.translation import gettext as _
 
 from core.parsing.documents import Item
 from core.parsing.fields import Kind, Text, Whole, mapping_of
-from quotas.allowances import Allowance
-from quotas.api.fields import ALLOWANCE_SCHEMA
-from quotas.services import MOST_CORES, MOST_DEVICES
-from quotas.spelling import Written, parse_card_memory, written
+from quotas.serializers import QUOTA_VALUE_SCHEMA
+from quotas.services import MAX_CORES, MAX_DEVICES
+from quotas.values import QuotaValue, SerializedQuota, parse_card_memory, serialize_quota
 
 
 class _CardMemory(Text):
@@ -16,15 +15,15 @@ class _CardMemory(Text):
         return parse_card_memory(super().read(item))
 
 
-_PARTS = {"devices": Whole(most=MOST_DEVICES), "cores": Whole(most=MOST_CORES), "memory": _CardMemory()}
+_PARTS = {"devices": Whole(most=MAX_DEVICES), "cores": Whole(most=MAX_CORES), "memory": _CardMemory()}
 
 
-class QuotaValue(Kind):
+class QuotaValueKind(Kind):
     """A number of devices, or the long form."""
 
-    def read(self, item: Item) -> Allowance | None:
+    def read(self, item: Item) -> QuotaValue | None:
         if not isinstance(item.value, dict):
-            return Allowance(_PARTS["devices"].read(item))
+            return QuotaValue(_PARTS["devices"].read(item))
         if not item.value:
             raise ValidationError(_("Give devices, cores or memory."))
         parts = {}
@@ -33,10 +32,10 @@ class QuotaValue(Kind):
                 parts[name] = _PARTS[name].read_or_report(part)
             else:
                 part.error(_("Unknown field. Known here: %(names)s.") % {"names": ", ".join(_PARTS)})
-        return Allowance(**parts) if parts and None not in parts.values() else None
+        return QuotaValue(**parts) if parts and None not in parts.values() else None
 
-    def show(self, value: Allowance) -> Written:
-        return written(value)
+    def show(self, value: QuotaValue) -> SerializedQuota:
+        return serialize_quota(value)
 
     def schema(self) -> dict[str, Any]:
-        return ALLOWANCE_SCHEMA
+        return QUOTA_VALUE_SCHEMA

@@ -9,7 +9,7 @@ from berth.site import grant_sections as grants
 from berth.site import project_rows as quotas
 from berth.site.cluster_rows import FURTHER_CLUSTERS
 from berth.site.keys import Entries, Entry, Key, Normalized, Place, Record, column, rows, section
-from berth.site.quota_values import QuotaValue
+from berth.site.quota_values import QuotaValueKind
 from berth.site.tables import DesiredRow, DesiredSite, ListIndex, Name, Site, StoredSite, column_defaults
 from core.parsing.documents import Item
 from core.parsing.fields import FilePaths, Flag, MapOf, Quantity, Text, Whole
@@ -19,7 +19,7 @@ from resources.amounts import parse_cpu, parse_memory
 from resources.models import Cluster, DeviceType
 from resources.offers import VENDORS
 
-QUOTAS = MapOf(QuotaValue())
+QUOTAS = MapOf(QuotaValueKind())
 USER_NAME = Normalized(User.normalize_username)
 
 CLUSTERS = Entries(

@@ -16,8 +16,8 @@ from core.audit.bulk import BulkWrite, RowsChanged
 from jobs.models import Image, Volume
 from jobs.overflow.moves import strays_return
 from quotas.allocations import projects_lock
-from quotas.links import links_save
 from quotas.models import ProjectCluster, QuotaRaise
+from quotas.services import cluster_links_save
 from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
 
@@ -183,7 +183,7 @@ class SiteWriter:
             if now.get(project.pk) != self._stored.rows[ProjectCluster].get(name):
                 raise RowsChanged
             try:
-                links_save(project=project, wanted=self._links[name])
+                cluster_links_save(project=project, wanted=self._links[name])
             except ValidationError as error:
                 raise RowsChanged from error
 

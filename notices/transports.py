@@ -1,0 +1,126 @@
+"""One try at one delivery. These run on threads of their own, and so leave the database alone."""
+
+import base64
+import hmac
+import secrets
+import smtplib
+from contextlib import suppress
+from datetime import timedelta
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+import urllib3
+from django.conf import settings
+from django.core.mail import EmailMessage, get_connection
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+from urllib3 import exceptions
+
+from accounts.models import User
+from accounts.secrets import decrypt, encrypt
+from core.outbound import is_timeout, printable_text
+from notices.models import Delivery, DeliveryErrorCode, Event, Webhook
+
+PAUSE_SECONDS = 30
+
+
+class NotDelivered(Exception):
+    """`final`: another try would fare no better. `pause`: seconds for which to leave the whole destination alone."""
+
+    def __init__(self, fault: DeliveryErrorCode, detail: object = "", *, final: bool = False, pause: float = 0) -> None:
+        super().__init__(fault, detail)
+        self.fault, self.final, self.pause = fault, final, pause
+        self.detail = printable_text(detail)
+
+
+# Secrets and signatures as the Standard Webhooks specification has them.
+
+
+OVERLAP = timedelta(hours=24)  # A replaced secret signs too for this long, so that the receiver can change over.
+
+
+@sensitive_variables()
+def new_secret() -> tuple[str, str]:
+    """As it is shown, and as it is stored."""
+    key = secrets.token_bytes(32)
+    return f"whsec_{base64.b64encode(key).decode()}", encrypt(key)
+
+
+@sensitive_variables()
+def signed_headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
+    now = timezone.now()
+    timestamp = str(int(now.timestamp()))
+    if (key := decrypt(webhook.ciphertext)) is None:
+        raise NotDelivered(DeliveryErrorCode.SECRET_UNREADABLE)
+    former = decrypt(webhook.former_ciphertext) if now < webhook.secret_made_at + OVERLAP else None
+    content = f"{message_id}.{timestamp}.".encode() + body
+    digests = [hmac.digest(each, content, "sha256") for each in (key, former) if each]
+    signatures = " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
+    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": signatures}
+
+
+_OVERLOADED = (429, 502, 503, 504)
+_MAX_PAUSE_SECONDS = 3600
+
+
+def send_webhook(delivery: Delivery, webhook: Webhook) -> None:
+    if not webhook.enabled and delivery.event != Event.TEST:
+        raise NotDelivered(DeliveryErrorCode.DISABLED, final=True)
+    body = delivery.body.encode()
+    headers = {"Content-Type": "application/json", "User-Agent": "Berth"}
+    headers |= signed_headers(webhook, delivery.message_id, body)
+    try:
+        with urllib3.PoolManager(retries=False, timeout=settings.BERTH_NOTICE_TIMEOUT) as pool:
+            reply = pool.request("POST", webhook.url, body=body, headers=headers, redirect=False, preload_content=False)
+            reply.close()  # Unread: it could be endless, or a page that is not for Berth's users to see.
+    except exceptions.HTTPError as error:
+        fault, detail = (DeliveryErrorCode.TIMEOUT, "") if is_timeout(error) else (DeliveryErrorCode.UNREACHABLE, error)
+        raise NotDelivered(fault, detail, pause=PAUSE_SECONDS) from None
+    if not 200 <= reply.status < 300:
+        raise _classify_refusal(reply)
+
+
+def _classify_refusal(reply: urllib3.BaseHTTPResponse) -> NotDelivered:
+    status = f"HTTP {reply.status}"
+    if reply.status == HTTPStatus.GONE:
+        return NotDelivered(DeliveryErrorCode.GONE, status, final=True)
+    if 300 <= reply.status < 400:
+        return NotDelivered(DeliveryErrorCode.REDIRECTED, status)
+    pause: float = PAUSE_SECONDS if reply.status in _OVERLOADED else 0
+    with suppress(exceptions.InvalidHeader, ValueError, OverflowError):
+        pause = urllib3.Retry().get_retry_after(reply) or pause
+    return NotDelivered(DeliveryErrorCode.REFUSED, status, pause=min(pause, _MAX_PAUSE_SECONDS))
+
+
+def send_email(delivery: Delivery, user: User) -> None:
+    if not settings.BERTH_EMAIL_ON:
+        raise NotDelivered(DeliveryErrorCode.EMAIL_OFF, final=True)
+    if not (user.is_active and user.email):
+        raise NotDelivered(DeliveryErrorCode.NO_ADDRESS, final=True)
+    headers = {
+        "Message-ID": f"<{delivery.message_id}@{urlsplit(settings.BERTH_URL).hostname}>",
+        "Auto-Submitted": "auto-generated",  # Asks for no out-of-office reply.
+    }
+    server = get_connection(timeout=settings.BERTH_NOTICE_TIMEOUT)
+    try:
+        server.open()
+        server.send_messages([EmailMessage(delivery.subject, delivery.body, to=[user.email], headers=headers)])
+    except smtplib.SMTPRecipientsRefused as error:
+        code, text = next(iter(error.recipients.values()))
+        raise NotDelivered(DeliveryErrorCode.REFUSED, _describe_reply(code, text), final=code >= 500) from None
+    except smtplib.SMTPDataError as error:
+        answer = _describe_reply(error.smtp_code, error.smtp_error)
+        raise NotDelivered(DeliveryErrorCode.REFUSED, answer, final=error.smtp_code >= 500) from None
+    except smtplib.SMTPResponseException as error:  # Of Berth's password or sender, which can be put right.
+        raise NotDelivered(
+            DeliveryErrorCode.REFUSED, _describe_reply(error.smtp_code, error.smtp_error), pause=PAUSE_SECONDS
+        ) from None
+    except OSError as error:
+        raise NotDelivered(DeliveryErrorCode.UNREACHABLE, error, pause=PAUSE_SECONDS) from None
+    finally:
+        with suppress(OSError):  # A message that was accepted is sent, however the goodbye goes.
+            server.close()
+
+
+def _describe_reply(code: int, text: bytes | str) -> str:
+    return f"SMTP {code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"

@@ -1,0 +1,144 @@
+"""A quota's value in the API: a number of devices, or the long form."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from accounts.models import Role
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from quotas.services import MAX_CORES, MAX_DEVICES
+from quotas.values import QuotaValue, SerializedQuota, parse_card_memory, serialize_quota
+
+_DEVICES = {"type": "integer", "minimum": 0, "maximum": MAX_DEVICES}
+QUOTA_VALUE_SCHEMA = {
+    "oneOf": [
+        _DEVICES,
+        {
+            "type": "object",
+            "description": "The long form. Cores and memory are totals over all cards, and only for shared types.",
+            "properties": {
+                "devices": _DEVICES,
+                "cores": {"type": "integer", "minimum": 0, "maximum": MAX_CORES, "description": "Percent of a card."},
+                "memory": {"type": "string", "description": "A Kubernetes quantity, such as 16Gi."},
+            },
+            "minProperties": 1,
+            "additionalProperties": False,
+        },
+    ]
+}
+
+
+class _LongForm(RequestSerializer):
+    devices = serializers.IntegerField(min_value=0, max_value=MAX_DEVICES, required=False, allow_null=True)
+    cores = serializers.IntegerField(min_value=0, max_value=MAX_CORES, required=False, allow_null=True)
+    memory = serializers.CharField(required=False, allow_null=True)
+
+    def validate_memory(self, text: str | None) -> int | None:
+        try:
+            return None if text is None else parse_card_memory(text)
+        except ValidationError as error:
+            raise serializers.ValidationError(error.messages) from None
+
+
+@extend_schema_field(QUOTA_VALUE_SCHEMA)
+class QuotaValueField(serializers.Field[QuotaValue, Any, SerializedQuota, Any]):
+    def to_internal_value(self, data: Any) -> QuotaValue:
+        if not isinstance(data, dict):
+            return QuotaValue(_LongForm().fields["devices"].run_validation(data))
+        quota_value = QuotaValue(**_LongForm().run_validation(data))
+        if quota_value.is_empty:
+            raise serializers.ValidationError(_("Give devices, cores or memory."))
+        return quota_value
+
+    def to_representation(self, value: QuotaValue) -> SerializedQuota:
+        return serialize_quota(value)
+
+
+@extend_schema_field(float)
+class DevicesField(serializers.ReadOnlyField):
+    """A whole number unless shares of cards are counted."""
+
+
+class Raise(ResponseSerializer):
+    id = serializers.IntegerField()
+    user = serializers.CharField(
+        source="membership.user.username", allow_null=True, help_text="Null: the project's own limit is raised."
+    )
+    deviceType = serializers.CharField(source="device_type.name")
+    amount = QuotaValueField(source="quota_value")
+    endsAt = serializers.DateTimeField(source="ends_at")
+    reason = serializers.CharField(allow_blank=True)
+
+
+class QuotaPart(ResponseSerializer):
+    limit = serializers.IntegerField()
+    used = serializers.IntegerField()
+    left = serializers.IntegerField()
+    projectLimit = serializers.IntegerField(source="project_limit")
+    projectUsed = serializers.IntegerField(source="project_used")
+
+
+class Quota(ResponseSerializer):
+    deviceType = serializers.CharField(source="device_type")
+    limit = DevicesField()
+    used = DevicesField()
+    left = DevicesField(help_text="What the caller could still start, teammates' jobs counted.")
+    projectLimit = DevicesField(source="project_limit")
+    projectUsed = DevicesField(source="project_used")
+    cores = QuotaPart(allow_null=True, help_text="In percent of a card. Null unless the type is shared.")
+    memory = QuotaPart(allow_null=True, help_text="Of the cards, in MiB. Null unless the type is shared.")
+    raises = Raise(many=True, help_text="Those in force. The limits include them.")
+
+
+class Caps(ResponseSerializer):
+    cpuMillis = serializers.IntegerField(source="caps.cpu_millis", allow_null=True)
+    cpuMillisUsed = serializers.IntegerField(source="cpu_millis_used")
+    memoryBytes = serializers.IntegerField(source="caps.memory_bytes", allow_null=True)
+    memoryBytesUsed = serializers.IntegerField(source="memory_bytes_used")
+    runningJobs = serializers.IntegerField(source="caps.running_jobs", allow_null=True)
+    runningJobsUsed = serializers.IntegerField(source="running_jobs")
+
+
+class ProjectQuotas(ResponseSerializer):
+    project = serializers.CharField(source="membership.project.name")
+    quotas = Quota(many=True)
+    caps = Caps(source="*")
+
+
+class QuotaList(ResponseSerializer):
+    results = ProjectQuotas(many=True)
+
+
+class Member(ResponseSerializer):
+    user = serializers.CharField(source="membership.user.username")
+    role = serializers.ChoiceField(Role.choices, source="membership.role")
+    quotas = Quota(many=True, help_text="The limits that apply.")
+    ownQuotas = serializers.DictField(source="own", child=QuotaValueField())
+
+
+class MemberList(ResponseSerializer):
+    results = Member(many=True)
+
+
+class MemberQuotasBody(RequestSerializer):
+    quotas = serializers.DictField(
+        child=QuotaValueField(allow_null=True),
+        help_text="By device type. Null: the project's default. Types that are not named stay as they are.",
+    )
+
+
+class RaiseList(ResponseSerializer):
+    results = Raise(many=True)
+
+
+class RaiseBody(RequestSerializer):
+    user = serializers.CharField(
+        required=False, allow_null=True, help_text="Omitted: the project's own limit, which needs an administrator."
+    )
+    deviceType = serializers.CharField()
+    amount = QuotaValueField(help_text="What to add. Omitted cores and memory follow from the devices.")
+    endsAt = serializers.DateTimeField()
+    reason = serializers.CharField(max_length=200, default="", allow_blank=True)

@@ -1,0 +1,6 @@
+"""Copies of each project's limits in the cluster, as a backstop against work that does not come through Berth."""
+
+from quotas.sync.hard_limits import AdmittedPod
+from quotas.sync.services import AdmittedWork, cluster_sync, project_sync
+
+__all__ = ["AdmittedPod", "AdmittedWork", "cluster_sync", "project_sync"]

@@ -1,0 +1,158 @@
+"""A project's limits in the keys and units that a Queue and a ResourceQuota count."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kube.objects import Pod
+from kube.pod_requests import effective_request
+from kube.quantities import parse_amount
+from planning.quota import Limits
+from planning.snapshot import CPU, DISK, MEMORY, Pool
+from quotas.selectors import QuotaLimits
+from quotas.sync.objects import Raw
+from resources.models import DeviceType
+from resources.picture import Picture
+from sharing import Backstop
+
+_CLOSED = Limits(0, 0)
+
+
+def compute_hard_limits(project: int, picture: Picture, *, may_borrow: bool) -> Backstop:
+    """A resource that only closed types have gets 0."""
+    book, parts, unlimited = QuotaLimits(projects=[project]), [], set()
+    for name, device_type in picture.types.items():
+        limits, pool = book.project_limits(project, name), picture.snapshot.pools[name]
+        if limits:
+            unlimited |= set(device_type.extra_resources)  # Berth puts no limit on these.
+            if device_type.dialect and not pool.card_memory:
+                unlimited |= device_type.dialect.resources  # What a card is worth is not known yet.
+        if device_type.resource:
+            parts.append(
+                _compute_type_limits(device_type, pool, limits or _CLOSED, may_borrow=may_borrow and bool(limits))
+            )
+    queue = _sum_except([part.queue for part in parts], unlimited)
+    # Not in the ResourceQuota, which would then refuse each container without requests, injected sidecars too.
+    caps = book.caps(project)
+    if not may_borrow:
+        queue |= {name: cap for name, cap in ((CPU, caps.cpu_millis), (MEMORY, caps.memory_bytes)) if cap}
+    if queue:
+        queue |= _sum_allocatable(picture, {DISK, *unlimited})
+    return Backstop(queue, _sum_except([part.resource_quota for part in parts], _quota_keys(unlimited)))
+
+
+def _sum_allocatable(picture: Picture, resources: set[str]) -> dict[str, int]:
+    """For what has no limit. Before 1.8.2, Volcano gives a Queue none of a resource that its capability leaves out."""
+    nodes = [node for node in picture.snapshot.nodes if node.ready]
+    return {name: total for name in resources if (total := sum(node.allocatable.get(name, 0) for node in nodes))}
+
+
+def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *, may_borrow: bool) -> Backstop:
+    """Preemptible jobs can take the whole pool."""
+    borrowable = pool.devices if may_borrow else 0
+    if dialect := device_type.dialect:
+        cores, memory = limits.of_shares(pool.card_memory)[1]
+        cores, memory = max(cores, borrowable * 100), max(memory, borrowable * pool.card_memory)
+        # The plugin counts shares, and Berth admits as many of the smallest as the cores allow.
+        return dialect.backstop(cores // dialect.units(1).least_cores, cores, memory)
+    devices = max(limits.project_devices, borrowable)
+    return Backstop({device_type.resource: devices}, {f"requests.{device_type.resource}": devices})
+
+
+def _sum_except(parts: Sequence[dict[str, int]], left_out: set[str]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return {key: amount for key, amount in total.items() if key not in left_out}
+
+
+def _quota_keys(resources: Iterable[str]) -> set[str]:
+    return {f"{prefix}.{name}" for name in resources for prefix in ("requests", "limits")}
+
+
+# Stretches a ceiling over what Berth has admitted, and over whatever else counts against it beside that.
+
+
+_QUEUE_LABEL = "volcano.sh/queue-name"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AdmittedPod:
+    """Of an open attempt, whether or not it exists yet."""
+
+    namespace: str
+    queue: str
+    name: str
+    request: Mapping[str, int]
+
+
+def cover_admitted_pods(
+    ceiling: Backstop, place: str, admitted: Sequence[AdmittedPod], live: Sequence[Pod], types: Iterable[DeviceType]
+) -> Backstop:
+    """`place` names both the namespace and the Queue. `live` are the unfinished pods in that namespace."""
+    in_namespace = {pod.name: pod.request for pod in admitted if pod.namespace == place}
+    in_queue = {pod.name: pod.request for pod in admitted if pod.queue == place}
+    for pod in live:
+        name = pod.metadata.name
+        try:
+            # Of a pod that exists, what it really asks: a webhook or a runtime class may have added to it.
+            request = effective_request(pod)
+        except ValueError as error:
+            logger.warning("Pod %s/%s is not counted: %s", place, name, error)
+            continue
+        in_namespace[name] = request
+        if name in in_queue or pod.metadata.labels.get(_QUEUE_LABEL) == place:
+            in_queue[name] = request
+    queued: Counter[str] = Counter()
+    for each in in_queue.values():
+        queued.update(each)
+    counted = _count_by_quota_key(in_namespace.values(), {each.resource for each in types if each.sharing})
+    return Backstop(
+        {key: max(amount, queued[key]) for key, amount in ceiling.queue.items()},
+        {key: max(amount, counted[key]) for key, amount in ceiling.resource_quota.items()},
+    )
+
+
+def read_reported_use(ceiling: Backstop, *, queue: Raw | None, quota: Raw | None) -> Backstop | None:
+    """What the two objects' statuses say is in use. None unless they tell it for every limit."""
+    # Kubernetes does not count the `limits.` keys, which only HAMi reads.
+    if not (queue and quota) or any(key.startswith("limits.") for key in ceiling.resource_quota):
+        return None
+    used = (quota.get("status") or {}).get("used") or {}
+    allocated = (queue.get("status") or {}).get("allocated") or {}
+    of_quota = {key: used.get(key) for key in ceiling.resource_quota}
+    # The ResourceQuota also counts pods that are not bound, so it is asked first. Volcano leaves out what is 0.
+    of_queue = {key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None) for key in ceiling.queue}
+    if None in (*of_queue.values(), *of_quota.values()):
+        return None
+    return Backstop(_parse_amounts(of_queue), _parse_amounts(of_quota))
+
+
+def _parse_amounts(quantities: Mapping[str, object]) -> dict[str, int]:
+    return {key: parse_amount(key, str(text)) for key, text in quantities.items()}
+
+
+def has_room(ceiling: Backstop, counted: Backstop, unbound: Sequence[AdmittedPod]) -> bool:
+    """Errs towards no: an unbound pod that exists is counted twice."""
+    more: Counter[str] = Counter()
+    for pod in unbound:
+        more.update(pod.request)
+    return all(
+        amount + more[key.removeprefix("requests.")] <= limits[key]
+        for amounts, limits in ((counted.queue, ceiling.queue), (counted.resource_quota, ceiling.resource_quota))
+        for key, amount in amounts.items()
+    )
+
+
+def _count_by_quota_key(requests: Iterable[Mapping[str, int]], card_resources: set[str]) -> Counter[str]:
+    counted: Counter[str] = Counter()
+    for request in requests:
+        # Only HAMi reads the `limits.` keys, and it multiplies them by the pod's cards.
+        cards = max([1, *(request.get(name, 0) for name in card_resources)])
+        for name, amount in request.items():
+            counted[f"requests.{name}"] += amount
+            counted[f"limits.{name}"] += amount * cards
+    return counted

@@ -1,0 +1,209 @@
+"""Reads and writes the mirrors. Each write names the version that was read, so it overwrites no newer one."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from kube import kinds, labels
+from kube.client import Connection
+from kube.errors import NotFound, Rejected
+from kube.kinds import Kind
+from kube.quantities import format_amount, parse_amount
+from resources.models import DeviceType
+
+Raw = dict[str, Any]
+
+QUOTA_NAME = "berth"
+# Its value is the cluster's id. Berth has two for one Kubernetes cluster if two entries lead there.
+SYNCED_FOR = "berth/mirrored-for"
+
+
+def _untyped(kind: Kind[Any]) -> Kind[Raw]:
+    """With every field, so that a write drops none."""
+    return Kind(kind.group, kind.plural, Raw)
+
+
+QUEUE, QUOTA = "Queue", "ResourceQuota"
+POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
+KINDS = {
+    QUEUE: _untyped(kinds.QUEUES),
+    QUOTA: _untyped(kinds.RESOURCE_QUOTAS),
+    BINDING: _untyped(kinds.VALIDATING_ADMISSION_POLICY_BINDINGS),
+    POLICY: _untyped(kinds.VALIDATING_ADMISSION_POLICIES),
+}
+
+
+class NotOurs(Exception):
+    """An object has the name that Berth would use, but not its installation's label."""
+
+
+@dataclass(frozen=True)
+class SyncedObjects:
+    """One installation's, in one cluster. A write returns whether it changed anything."""
+
+    connection: Connection
+    installation: str
+    cluster_id: int
+
+    def read(self, kind: str, name: str, namespace: str = "") -> Raw | None:
+        try:
+            found = self.connection.get(KINDS[kind], name, namespace=namespace)
+        except NotFound:
+            return None
+        self._require_ours(found["metadata"].get("labels") or {})
+        return found
+
+    def written(self, kind: str) -> list[Raw]:
+        ours = self.connection.list(KINDS[kind], labels=f"{labels.INSTALLATION}={self.installation}")
+        return [each for each in ours if self._is_marked(each)]
+
+    def write_queue(self, stored: Raw | None, capability: Mapping[str, int]) -> bool:
+        """The Queue itself comes with the project's first job."""
+        if stored is None:
+            return False
+        spec = stored.get("spec") or {}
+        return self._write_amounts(QUEUE, stored, spec, "capability", capability)
+
+    def write_quota(self, stored: Raw | None, namespace: str, hard: Mapping[str, int]) -> bool:
+        if stored:
+            # Nothing else of its spec is kept: a scope would exempt pods.
+            return self._write_amounts(QUOTA, stored, {}, "hard", hard)
+        try:
+            self._require_ours(self.connection.get(kinds.NAMESPACES, namespace).metadata.labels)
+        except NotFound:
+            return False
+        self._create(QUOTA, QUOTA_NAME, {"hard": _format_amounts(hard)}, namespace)
+        return True
+
+    def write_spec(self, kind: str, name: str, spec: Raw) -> bool:
+        if (stored := self.read(kind, name)) is None:
+            self._create(kind, name, spec)
+        elif stored.get("spec") != spec or not self._is_marked(stored):
+            self._replace(kind, stored, spec)
+        else:
+            return False
+        return True
+
+    def lift(self, kind: str, stored: Raw) -> None:
+        """A Queue stays, without its capability."""
+        about = stored["metadata"]
+        if kind == QUEUE:
+            spec = {key: value for key, value in stored.get("spec", {}).items() if key != "capability"}
+            self._replace(kind, stored, spec, marked=False)
+        else:
+            self.connection.delete(KINDS[kind], about["name"], uid=about["uid"], namespace=about.get("namespace", ""))
+
+    def _write_amounts(self, kind: str, stored: Raw, rest: Raw, key: str, wanted: Mapping[str, int]) -> bool:
+        spec = stored.get("spec") or {}
+        present = {name: _parse_stored_amount(name, text) for name, text in (spec.get(key) or {}).items()}
+        if present == wanted and spec.keys() <= {*rest, key} and self._is_marked(stored):
+            return False
+        try:
+            self._replace(kind, stored, {**rest, key: _format_amounts(wanted)})
+        except Rejected:
+            # No mirror is better than one that would stop an admitted job.
+            if any(name not in wanted or amount < wanted[name] for name, amount in present.items()):
+                with suppress(Rejected, NotFound):
+                    self.lift(kind, stored)
+            raise
+        return True
+
+    def _create(self, kind: str, name: str, spec: Raw, namespace: str = "") -> None:
+        marks = {"labels": {labels.INSTALLATION: self.installation}, "annotations": {SYNCED_FOR: str(self.cluster_id)}}
+        version = KINDS[kind].group.removeprefix("/apis/").removeprefix("/api/")
+        body = {"apiVersion": version, "kind": kind, "metadata": {"name": name, **marks}, "spec": spec}
+        self.connection.create(KINDS[kind], body, namespace=namespace)
+
+    def _replace(self, kind: str, stored: Raw, spec: Raw, *, marked: bool = True) -> None:
+        about = stored["metadata"]
+        notes = {key: value for key, value in (about.get("annotations") or {}).items() if key != SYNCED_FOR}
+        notes |= {SYNCED_FOR: str(self.cluster_id)} if marked else {}
+        body = {**stored, "metadata": {**about, "annotations": notes}, "spec": spec}
+        self.connection.replace(KINDS[kind], about["name"], body, namespace=about.get("namespace", ""))
+
+    def _is_marked(self, stored: Raw) -> bool:
+        return (stored["metadata"].get("annotations") or {}).get(SYNCED_FOR) == str(self.cluster_id)
+
+    def _require_ours(self, marks: Mapping[str, str]) -> None:
+        if marks.get(labels.INSTALLATION) != self.installation:
+            raise NotOurs
+
+
+def _format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {name: format_amount(name, amount) for name, amount in amounts.items()}
+
+
+def _parse_stored_amount(name: str, text: object) -> int:
+    """Below any wanted amount if it cannot be read, so that it is written anew."""
+    try:
+        return parse_amount(name, str(text))
+    except ValueError:
+        return -1
+
+
+# The ValidatingAdmissionPolicy that keeps other people's pods in a project's namespace to its device types.
+
+
+_CONTAINERS = "object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])"
+_SELECTOR = "has(object.spec.nodeSelector) ? object.spec.nodeSelector : {}"
+
+
+def policy_name(installation: str, project: int) -> str:
+    return f"berth-{installation}-{project}"
+
+
+def policy_spec(installation: str, namespace: str, types: Iterable[DeviceType], open_types: Collection[str]) -> Raw:
+    """Every default is written out, so that it equals what the API server stores."""
+    allowed: defaultdict[str, list[DeviceType]] = defaultdict(list)
+    extras = set()
+    for each in types:
+        is_open = each.name in open_types
+        extras |= set(each.extra_resources) if is_open else set()
+        for resource in each.dialect.resources if each.dialect else {each.resource} - {""}:
+            allowed[resource] += [each] if is_open else []
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"], "scope": "*"}
+    others = {"key": labels.INSTALLATION, "operator": "NotIn", "values": [installation]}
+    validations = [_validation(resource, allowed[resource]) for resource in sorted(allowed.keys() - extras)]
+    return {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {
+                "matchLabels": {labels.INSTALLATION: installation, "kubernetes.io/metadata.name": namespace}
+            },
+            # By a selector, so that no fault in an expression can refuse one of Berth's own pods.
+            "objectSelector": {"matchExpressions": [others]},
+            "resourceRules": [rule],
+        },
+        "variables": [{"name": "containers", "expression": _CONTAINERS}, {"name": "selector", "expression": _SELECTOR}],
+        "validations": validations or [{"expression": "true"}],
+    }
+
+
+def binding_spec(name: str) -> Raw:
+    return {"policyName": name, "validationActions": ["Deny"]}
+
+
+def _validation(resource: str, types: list[DeviceType]) -> Raw:
+    """Kubernetes wants a limit for every device that is asked for, so requests need no look."""
+    name = json.dumps(resource)
+    asks = (
+        "variables.containers.exists(c, has(c.resources) && has(c.resources.limits)"
+        f" && {name} in c.resources.limits && string(c.resources.limits[{name}]) != '0')"
+    )
+    selectors = [",".join(f"{key}={value}" for key, value in sorted(each.node_selector.items())) for each in types]
+    message = f"A pod that asks for {resource} here needs one of these node selectors: {'; '.join(selectors)}"
+    return {
+        "expression": " || ".join([f"!{asks}", *map(_selects, types)]),
+        "message": message if types else f"No device type with {resource} is open to this project.",
+        "reason": "Forbidden",
+    }
+
+
+def _selects(device_type: DeviceType) -> str:
+    pairs = [(json.dumps(key), json.dumps(value)) for key, value in sorted(device_type.node_selector.items())]
+    terms = [f"{key} in variables.selector && variables.selector[{key}] == {value}" for key, value in pairs]
+    return f"({' && '.join(terms) or 'true'})"

@@ -1,0 +1,209 @@
+"""Brings the mirrors in line with the limits, and takes away those that are no longer wanted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from django.conf import settings
+from django.db.models import Exists, OuterRef, Q
+from django.utils.translation import gettext as _
+
+from kube import kinds
+from kube.client import Connection
+from kube.errors import Conflict, KubeError, NotFound, Rejected
+from quotas.models import Allocation, MirrorFault, ProjectCluster
+from quotas.sync.hard_limits import AdmittedPod, compute_hard_limits, cover_admitted_pods, has_room, read_reported_use
+from quotas.sync.objects import (
+    BINDING,
+    KINDS,
+    POLICY,
+    QUEUE,
+    QUOTA,
+    QUOTA_NAME,
+    NotOurs,
+    Raw,
+    SyncedObjects,
+    binding_spec,
+    policy_name,
+    policy_spec,
+)
+from resources.duties.waking import wake
+from resources.models import Cluster, DeviceType, installation_key
+from resources.picture import inventory_of, picture_of
+from sharing import Backstop
+
+_MAX_ROUNDS = 4
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+Causes = dict[str, str | None]  # By kind of object. None: all is well.
+
+
+class AdmittedWork(Protocol):
+    """What only `jobs` knows. Each call reads afresh."""
+
+    def may_borrow(self, link: ProjectCluster) -> bool: ...
+
+    def admitted_pods(self, link: ProjectCluster, *, unbound_only: bool = False) -> Sequence[AdmittedPod]: ...
+
+
+def cluster_sync(*, connection: Connection, cluster: Cluster, work: AdmittedWork) -> None:
+    """Raises KubeError only if the cluster does not answer."""
+    mirrors = SyncedObjects(connection, installation_key(), cluster.pk)
+    # Listed before the database is read, so that none that was written meanwhile is taken for unwanted.
+    written, clearing = {}, Causes.fromkeys(KINDS)
+    for kind in KINDS:
+        # A site that has switched a kind off need not let Berth list it.
+        with _record_cause(clearing if _is_enabled(kind) else {}, kind):
+            written[kind] = mirrors.written(kind)
+    # The namespace and the Queue come with a project's first job.
+    used = Allocation.objects.filter(cluster=cluster, project=OuterRef("project"))
+    links = list(cluster.project_links.filter(Exists(used)).select_related("project"))
+    wanted = {link: _list_wanted(link, mirrors) for link in links}
+    for kind, objects in written.items():
+        names = {each[kind] for each in wanted.values() if kind in each}
+        for stored in objects:
+            if (stored["metadata"].get("namespace") or stored["metadata"]["name"]) not in names:
+                with _record_cause(clearing, kind), suppress(Conflict, NotFound):
+                    mirrors.lift(kind, stored)
+    _problems_record(cluster_id=cluster.pk, project_id=None, causes=clearing)
+    for link, names_by_kind in wanted.items():
+        causes: Causes = dict.fromkeys(KINDS) | _sync_limits(mirrors, link, set(names_by_kind), work)
+        if POLICY in names_by_kind:
+            causes |= _sync_policy(mirrors, link, names_by_kind[POLICY])
+        _problems_record(cluster_id=cluster.pk, project_id=link.project_id, causes=causes)
+    faults = MirrorFault.objects.filter(cluster=cluster, project__isnull=False)
+    if of_moved := faults.exclude(project__in=[link.project_id for link in links]):
+        of_moved.delete()
+
+
+def project_sync(*, connection: Connection, link: ProjectCluster, work: AdmittedWork) -> None:
+    """The Queue and the ResourceQuota alone. Raises KubeError only if the cluster does not answer."""
+    mirrors = SyncedObjects(connection, installation_key(), link.cluster_id)
+    causes = _sync_limits(mirrors, link, set(_list_wanted(link, mirrors)), work)
+    _problems_record(cluster_id=link.cluster_id, project_id=link.project_id, causes=causes)
+
+
+def _is_enabled(kind: str) -> bool:
+    return bool(settings.BERTH_MIRRORS if kind in (QUEUE, QUOTA) else settings.BERTH_DEVICE_POLICY)
+
+
+def _list_wanted(link: ProjectCluster, mirrors: SyncedObjects) -> dict[str, str]:
+    """The name, or the namespace, of each kind of mirror that the project is to have.
+
+    What the site names may serve others too, as may Berth's own once another project's entry names it.
+    """
+    place, wanted = link.own_name, {}
+    naming = ProjectCluster.objects.filter(Q(namespace=place) | Q(queue=place), cluster_id=link.cluster_id)
+    named = list(naming.values_list("namespace", "queue"))
+    if not link.queue and all(queue != place for _unused, queue in named):
+        wanted[QUEUE] = place
+    if not link.namespace and all(namespace != place for namespace, _unused in named):
+        wanted[QUOTA] = place
+        wanted[POLICY] = wanted[BINDING] = policy_name(mirrors.installation, link.project_id)
+    return {kind: name for kind, name in wanted.items() if _is_enabled(kind)}
+
+
+def _sync_limits(mirrors: SyncedObjects, link: ProjectCluster, wanted: set[str], work: AdmittedWork) -> Causes:
+    """Goes round until it has nothing to write, so a limit or an admission that came meanwhile is not missed."""
+    place, causes = link.own_name, Causes.fromkeys(wanted & {QUEUE, QUOTA})
+    for _unused in range(_MAX_ROUNDS):
+        stored: dict[str, Raw | None] = {}
+        for kind in [kind for kind, cause in causes.items() if cause is None]:
+            with _record_cause(causes, kind):
+                stored[kind] = mirrors.read(QUEUE, place) if kind == QUEUE else mirrors.read(QUOTA, QUOTA_NAME, place)
+        if not stored:
+            return causes
+        backstop, again = _compute_limits(mirrors, link, work, stored), False
+        for kind, found in stored.items():
+            with _record_cause(causes, kind):
+                try:
+                    if kind == QUEUE:
+                        again |= mirrors.write_queue(found, backstop.queue)
+                    else:
+                        again |= mirrors.write_quota(found, place, backstop.resource_quota)
+                except (Conflict, NotFound):
+                    again = True
+        if not again:
+            return causes
+    wake("mirror", link.cluster_id)
+    return causes
+
+
+def _compute_limits(
+    mirrors: SyncedObjects, link: ProjectCluster, work: AdmittedWork, stored: Mapping[str, Raw | None]
+) -> Backstop:
+    picture = picture_of(inventory_of(link.cluster))
+    ceiling = compute_hard_limits(link.project_id, picture, may_borrow=work.may_borrow(link))
+    # The cluster's own sums spare reading every pod, unless the project is at its limit.
+    counted = read_reported_use(ceiling, queue=stored.get(QUEUE), quota=stored.get(QUOTA))
+    if counted and has_room(ceiling, counted, work.admitted_pods(link, unbound_only=True)):
+        return ceiling
+    if not (admitted := work.admitted_pods(link)):
+        return ceiling
+    live = []
+    with suppress(Rejected):  # Berth's own are still counted, from their templates.
+        live = list(mirrors.connection.list(kinds.PODS, namespace=link.own_name, fields=_UNFINISHED))
+    return cover_admitted_pods(ceiling, link.own_name, admitted, live, picture.types.values())
+
+
+def _sync_policy(mirrors: SyncedObjects, link: ProjectCluster, name: str) -> Causes:
+    open_types = set(link.project.quotas.values_list("device_type__name", flat=True))
+    spec = policy_spec(mirrors.installation, link.own_name, DeviceType.objects.all(), open_types)
+    causes: Causes = {}
+    for kind, wanted in ((POLICY, spec), (BINDING, binding_spec(name))):
+        with _record_cause(causes, kind), suppress(Conflict):
+            mirrors.write_spec(kind, name, wanted)
+    return causes
+
+
+@contextmanager
+def _record_cause(causes: Causes, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except NotOurs:
+        causes[kind] = NOT_OURS
+    except KubeError as error:
+        if error.status in (0, 429):
+            raise
+        causes[kind] = error.message[:1000]
+
+
+# What keeps a mirror from being as it should, for administrators to see.
+
+
+NOT_OURS = ""  # A cause that is worded when it is shown.
+_MAX_NAMES = 5
+
+
+def _problems_record(*, cluster_id: int, project_id: int | None, causes: Mapping[str, str | None]) -> None:
+    """By kind of object. None clears a fault, and kinds that are not named stay."""
+    whose = {"cluster_id": cluster_id, "project_id": project_id}
+    stored = dict(MirrorFault.objects.filter(**whose).values_list("kind", "cause"))
+    for kind, cause in causes.items():
+        if cause == stored.get(kind):
+            continue
+        if cause is None:
+            MirrorFault.objects.filter(**whose, kind=kind).delete()
+        else:
+            MirrorFault.objects.update_or_create(
+                {"cause": cause}, cluster_id=cluster_id, project_id=project_id, kind=kind
+            )
+
+
+def describe_sync_problems() -> Iterator[str]:
+    """One for each cluster and kind, since a missing permission affects every project alike."""
+    alike: defaultdict[tuple[str, str, bool], dict[str, str]] = defaultdict(dict)
+    rows = MirrorFault.objects.order_by("cluster__name", "kind", "project__name")
+    for cluster, kind, project, cause in rows.values_list("cluster__name", "kind", "project__name", "cause"):
+        if project:
+            alike[cluster, kind, cause == NOT_OURS][project] = cause
+        else:
+            message = _("On %(cluster)s, Berth cannot clear away a %(kind)s that is no longer wanted. %(cause)s")
+            yield message % {"cluster": cluster, "kind": kind, "cause": cause}
+    for (cluster, kind, _not_ours), causes in alike.items():
+        names = ", ".join(list(causes)[:_MAX_NAMES]) + (" …" if len(causes) > _MAX_NAMES else "")
+        foreign = _("It, or its namespace, lacks this installation's label, so Berth leaves it alone.")
+        cause = next(iter(causes.values())) or foreign
+        message = _("On %(cluster)s, the %(kind)s of %(projects)s does not follow the quotas. %(cause)s")
+        yield message % {"cluster": cluster, "kind": kind, "projects": names, "cause": cause}

@@ -1,0 +1,168 @@
+from typing import Any, TypeVar
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.authentication import caller
+from core.api.downloads import DownloadView, download, to_csv
+from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.views import APIView, ConditionalView, IsAdministrator
+from core.errors import Forbidden
+from jobs.models import Job
+from resources.models import Cluster
+from usage import serializers
+from usage.models import Prometheus
+from usage.periods import Period, Step
+from usage.selectors import (
+    Trends,
+    compute_hours,
+    idle_jobs,
+    idle_nodes,
+    load_device_uses,
+    load_prometheus_problems,
+    may_see_use,
+    sum_hours,
+)
+from usage.serializers import (
+    HoursQuery,
+    IdleNodesQuery,
+    OwnerQuery,
+    PeriodQuery,
+    PrometheusBody,
+    PrometheusList,
+    PrometheusSummary,
+)
+from usage.services import EDITABLE, prometheus_delete, prometheus_save
+
+Query = TypeVar("Query", bound=RequestSerializer)
+
+
+class HoursView(APIView):
+    @extend_schema(operation_id="usage_hours", parameters=[HoursQuery], responses=serializers.UsageHours)
+    def get(self, request: Request) -> Response:
+        """Device-hours in a period: the caller's own, and those of the projects that they manage."""
+        query = _validate(HoursQuery, request)
+        by, step = query.validated_data["groupBy"], query.validated_data.get("step")
+        rows = compute_hours(query.scope(caller(request)), query.period, by=by, step=Step(step) if step else None)
+        return _respond_in_zone(serializers.UsageHours, query.period, total={"held": sum_hours(rows)}, results=rows)
+
+
+class TrendsView(APIView):
+    @extend_schema(operation_id="usage_trends", parameters=[PeriodQuery], responses=serializers.UsageTrends)
+    def get(self, request: Request) -> Response:
+        """Utilisation, fragmentation and waiting over a period, for each device type that is open to the caller."""
+        query = _validate(PeriodQuery, request)
+        trends = Trends(query.scope(caller(request)), query.period)
+        return _respond_in_zone(serializers.UsageTrends, query.period, step=trends.step.value, results=trends.rows())
+
+
+class IdleNodesView(APIView):
+    permission_classes = [IsAdministrator]
+
+    @extend_schema(operation_id="usage_idle_nodes", parameters=[IdleNodesQuery], responses=serializers.IdleNodeList)
+    def get(self, request: Request) -> Response:
+        """For administrators: nodes whose devices have had no work, longest first."""
+        query = _validate(IdleNodesQuery, request)
+        nodes = idle_nodes(query.scope(caller(request)), hours=query.validated_data["hours"])
+        return Response(serializers.IdleNodeList({"results": nodes}).data)
+
+
+class IdleJobsView(APIView):
+    @extend_schema(operation_id="usage_idle_jobs", parameters=[OwnerQuery], responses=serializers.IdleJobList)
+    def get(self, request: Request) -> Response:
+        """Running jobs that hold idle cards: the caller's own, and those of the projects that they manage."""
+        scope = _validate(OwnerQuery, request).scope(caller(request))
+        return Response(
+            serializers.IdleJobList(
+                {"warnings": load_prometheus_problems(scope.viewer), "results": idle_jobs(scope)}
+            ).data
+        )
+
+
+class JobDeviceUseView(APIView):
+    @extend_schema(operation_id="jobs_device_use", responses=serializers.JobDeviceUse)
+    def get(self, request: Request, id: int) -> Response:
+        """How busy a job's cards really were. For its owner, its project's managers and administrators."""
+        viewer = caller(request)
+        job = get_object_or_404(Job.objects.visible_to(viewer), pk=id)
+        if not may_see_use(viewer, job):
+            raise Forbidden("not_yours", _("Only the job's owner and the project's managers can see its use."))
+        warnings = [each for each in load_prometheus_problems(viewer) if each.cluster == job.cluster.name]
+        return Response(serializers.JobDeviceUse({"warnings": warnings, "results": load_device_uses(job)}).data)
+
+
+def as_csv(report: Any, name: str, query: type[RequestSerializer], row: type[ResponseSerializer]) -> type[APIView]:
+    """The view of the same report's rows as a file."""
+
+    class CsvView(DownloadView):
+        permission_classes = report.permission_classes
+
+        @extend_schema(
+            operation_id=f"usage_{name.replace('-', '_')}_csv",
+            description=f"The results of /usage/{name} as CSV.",
+            parameters=[query],
+            responses={(200, "text/csv"): OpenApiTypes.BINARY},
+        )
+        def get(self, request: Request) -> HttpResponse:
+            columns, results = list(row().fields), report().get(request).data["results"]
+            rows = ([each[column] for column in columns] for each in results)
+            return download(f"usage-{name}.csv", to_csv([columns, *rows]), "text/csv")
+
+    return CsvView
+
+
+def _validate(kind: type[Query], request: Request) -> Query:
+    query = kind(data=request.query_params)
+    query.is_valid(raise_exception=True)
+    return query
+
+
+def _respond_in_zone(shape: type[ResponseSerializer], period: Period, **content: Any) -> Response:
+    with timezone.override(period.zone):
+        return Response(shape(vars(period) | content).data)
+
+
+class PrometheusListView(APIView):
+    permission_classes = [IsAdministrator]
+
+    @extend_schema(operation_id="usage_prometheus_list", responses=PrometheusList)
+    def get(self, request: Request) -> Response:
+        """For administrators: each cluster's Prometheus, and how reading it goes."""
+        return Response(PrometheusList({"results": Prometheus.objects.select_related("cluster")}).data)
+
+
+class PrometheusDetailView(ConditionalView):
+    permission_classes = [IsAdministrator]
+    etag_fields = EDITABLE
+
+    def find(self, request: Request, cluster: str) -> Prometheus:
+        return get_object_or_404(Prometheus, cluster__name=cluster)
+
+    @extend_schema(operation_id="usage_prometheus_retrieve", responses=PrometheusSummary)
+    def get(self, request: Request, cluster: str) -> Response:
+        """For administrators: one cluster's Prometheus."""
+        return Response(PrometheusSummary(self.row).data)
+
+    @extend_schema(operation_id="usage_prometheus_set", request=PrometheusBody, responses=PrometheusSummary)
+    def put(self, request: Request, cluster: str) -> Response:
+        """For administrators: set a cluster's Prometheus. It is first read in the background, within a minute."""
+        found = get_object_or_404(Cluster, name=cluster)
+        body = PrometheusBody(data=request.data)
+        body.is_valid(raise_exception=True)
+        server = Prometheus.objects.filter(cluster=found).first() or Prometheus(cluster=found)
+        for name, value in body.validated_data.items():
+            setattr(server, name, value)
+        prometheus_save(server=server)
+        return Response(PrometheusSummary(server).data)
+
+    @extend_schema(operation_id="usage_prometheus_delete", responses={204: None})
+    def delete(self, request: Request, cluster: str) -> Response:
+        """For administrators: stop reading a cluster's Prometheus. What was read stays."""
+        prometheus_delete(server=self.row)
+        return Response(status=204)

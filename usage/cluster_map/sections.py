@@ -1,0 +1,260 @@
+"""Sums of node states: over a group, a type, and the whole site."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from django.utils.translation import gettext as _
+
+from core import units
+from kube.ascend import ring_size
+from planning.snapshot import CPU, MEMORY, PODS, Amounts, Closure, Node
+from resources.part_reports import CardReport, RingReport, card_reports, card_sums, nothing, ring_reports
+from resources.report import closure_message
+from usage.cluster_map.devices import (
+    CARD_MEMORY,
+    Devices,
+    NodeState,
+    compute_default_needs,
+    compute_node_state,
+    count_assumed_cards,
+)
+from usage.cluster_map.occupancy import JobPod, Occupancy, Result
+from usage.cluster_map.topology import Label, LabelSelector, find_dividing_labels, layout_of, natural_sort_key
+
+
+@dataclass(frozen=True)
+class NodeSums:
+    nodes: int
+    devices: Devices
+    closures: list[tuple[Closure, int]]
+
+    @classmethod
+    def of(cls, states: Sequence[NodeState]) -> "NodeSums":
+        closures = Counter(state.closure for state in states if state.closure)
+        return cls(len(states), Devices.sum_of(state.devices for state in states), closures.most_common())
+
+    @classmethod
+    def sum_of(cls, parts: Sequence["NodeSums"]) -> "NodeSums":
+        closures = sum((Counter(dict(part.closures)) for part in parts), Counter[Closure]())
+        devices = Devices.sum_of(part.devices for part in parts)
+        return cls(sum(part.nodes for part in parts), devices, closures.most_common())
+
+
+class NodeSet:
+    """Some nodes' states, and their sums."""
+
+    def __init__(self, states: list[NodeState], tally: NodeSums | None = None) -> None:
+        self.states = states
+        self.tally = tally or NodeSums.of(states)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {state.node.name: position for position, state in enumerate(self.states)}
+
+    def seen_with(self, own: Iterable[NodeState]) -> "NodeSet":
+        """As one viewer sees them, given the states of the nodes that run their jobs. Only those are summed again."""
+        changed = {self.positions[state.node.name]: state for state in own if state.node.name in self.positions}
+        if not changed:
+            return self
+        states = self.states.copy()
+        before = Devices.sum_of(states[position].devices for position in changed)
+        after = Devices.sum_of(state.devices for state in changed.values())
+        for position, state in changed.items():
+            states[position] = state
+        devices = Devices(*(all_ - old + new for all_, old, new in zip(self.tally.devices, before, after, strict=True)))
+        return NodeSet(states, NodeSums(self.tally.nodes, devices, self.tally.closures))
+
+
+@dataclass(frozen=True)
+class Group:
+    term: LabelSelector
+    states: list[NodeState]
+    tally: NodeSums
+
+
+# The nodes of one device type that a viewer asked for, summed up and grouped.
+
+
+@dataclass(frozen=True)
+class Selection:
+    within: Sequence[LabelSelector] = ()
+    search: str = ""
+    only: str = ""  # a DeviceState
+
+    @property
+    def filters(self) -> bool:
+        return bool(self.search or self.only)
+
+
+@dataclass(frozen=True)
+class ResourceUse:
+    """`free` is 0 on a node that takes no jobs."""
+
+    total: int
+    taken: int
+    free: int
+
+
+@dataclass(frozen=True)
+class NodeEntry:
+    """A node's state with its figures and sentences, which are worked out only for the nodes that are shown."""
+
+    name: str
+    cluster: str
+    device_type: str
+    devices: Devices
+    held: int
+    unavailable: dict[str, str] | None
+    stranded: dict[str, object] | None
+    cpu: ResourceUse
+    memory: ResourceUse
+    pods: ResourceUse
+    cards: list[CardReport]
+    card_sums: CardReport | None
+    rings: list[RingReport]
+    rings_unknown: bool
+
+
+class Section:
+    def __init__(
+        self, occupancy: Occupancy, device_type: str, mine: Mapping[str, list[JobPod]], selection: Selection
+    ) -> None:
+        self.cluster = occupancy.inventory.cluster.name
+        self.device_type = occupancy.picture.types[device_type]
+        self.members = occupancy.picture.members[device_type]
+        self.pool = occupancy.picture.snapshot.pools[device_type]
+        self.needs = compute_default_needs(self.pool)
+        self._occupancy, self._mine, self._selection = occupancy, mine, selection
+
+    @property
+    def states(self) -> list[NodeState]:
+        return self._selected.states
+
+    @property
+    def tally(self) -> NodeSums:
+        return self._selected.tally
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """Those on offer. A search or a filter does not change them."""
+        labels = layout_of(self.pool).labels
+        if not self._selection.within:
+            return labels
+        keys = [each.key for each in labels]
+        return self._remember("labels", lambda: find_dividing_labels([each.node for each in self._within.states], keys))
+
+    @property
+    def default_label(self) -> str:
+        return next((label.key for label in self.labels if label.names_a_place), "")
+
+    def groups(self, label: str) -> list[Group]:
+        """The nodes without the label come last."""
+        if self._selection.filters:
+            parts = _group_by(label, self.states)
+        else:
+            own = _split_by(label, self._own)
+            anyones = self._remember(("groups", label), lambda: _group_by(label, self._within.states))
+            parts = {value: part.seen_with(own[value]) for value, part in anyones.items()}
+        return [Group(LabelSelector(label, value), part.states, part.tally) for value, part in parts.items()]
+
+    def state_of(self, node: Node) -> NodeState:
+        return compute_node_state(node, self.pool, self.needs, self._occupancy, self._mine.get(node.name, ()))
+
+    def entry(self, state: NodeState) -> NodeEntry:
+        node, closure = state.node, state.closure
+
+        def gauge(resource: str) -> ResourceUse:
+            total, left = node.allocatable.get(resource, 0), self._occupancy.left(node, resource)
+            return ResourceUse(total, total - left, 0 if closure else left)
+
+        stranded: dict[str, object] | None = None
+        if state.short_of:
+            left = {resource: self._occupancy.left(node, resource) for resource in state.short_of}
+            if CARD_MEMORY in left:
+                left[CARD_MEMORY] = min(card.memory for card in node.cards)
+            needs = {**self.needs, CARD_MEMORY: self.pool.card_memory}
+            stranded = {"short_of": state.short_of, "message": _describe_stranding(left, needs)}
+        free = nothing if closure else partial(self._occupancy.left, node)
+        resource = self.pool.resource
+        has_rings = bool(ring_size(node.labels, resource, node.capacity.get(resource, 0)))
+        return NodeEntry(
+            name=node.name,
+            cluster=self.cluster,
+            device_type=self.pool.name,
+            devices=state.devices,
+            held=count_assumed_cards(node, self._occupancy) if node.cards else self._occupancy.held(node, resource),
+            unavailable={"code": closure, "message": closure_message(closure, node, self.pool)} if closure else None,
+            stranded=stranded,
+            cpu=gauge(CPU),
+            memory=gauge(MEMORY),
+            pods=gauge(PODS),
+            cards=card_reports(node, free),
+            card_sums=card_sums(node, free) if node.cards else None,
+            rings=ring_reports(node, free, [] if closure else self.members.free_chips[node.name]),
+            rings_unknown=has_rings and not node.ring_size,
+        )
+
+    @cached_property
+    def _selected(self) -> NodeSet:
+        seen = self._within.seen_with(self._own)
+        if not self._selection.filters:
+            return seen
+        words, only = self._selection.search.lower().split(), self._selection.only
+        named = (state for state in seen.states if all(word in state.node.name for word in words))
+        return NodeSet([state for state in named if not only or state.has(only)])
+
+    @cached_property
+    def _own(self) -> list[NodeState]:
+        """Of the nodes that run the viewer's jobs. Every other node looks the same to everyone."""
+        states, positions = self._within.states, self._within.positions
+        return [self.state_of(states[positions[name]].node) for name in self._mine if name in positions]
+
+    @cached_property
+    def _within(self) -> NodeSet:
+        """As someone who runs nothing sees them."""
+        occupancy, pool, terms = self._occupancy, self.pool, self._selection.within
+
+        def whole_type() -> list[NodeState]:
+            return [compute_node_state(node, pool, self.needs, occupancy, ()) for node in layout_of(pool).nodes]
+
+        def narrowed() -> NodeSet:
+            states = occupancy.remember(pool.name, whole_type)
+            for term in terms:
+                states = [state for state in states if state.node.labels.get(term.key) == term.value]
+            return NodeSet(states)
+
+        return self._remember("states", narrowed)
+
+    def _remember(self, what: Hashable, work_out: Callable[[], Result]) -> Result:
+        return self._occupancy.remember((self.pool.name, tuple(self._selection.within), what), work_out)
+
+
+def _split_by(label: str, states: Sequence[NodeState]) -> defaultdict[str | None, list[NodeState]]:
+    by_value = defaultdict(list)
+    for state in states:
+        by_value[state.node.labels.get(label)].append(state)
+    return by_value
+
+
+def _group_by(label: str, states: Sequence[NodeState]) -> dict[str | None, NodeSet]:
+    by_value = _split_by(label, states)
+    values = sorted(by_value, key=lambda value: (value is None, natural_sort_key(value or "")))
+    return {value: NodeSet(by_value[value]) for value in values}
+
+
+def _describe_stranding(left: Amounts, needs: Amounts) -> str:
+    """`left` is what the node still has of each resource that it is short of."""
+    return " ".join(_describe_shortage(resource, amount, needs[resource]) for resource, amount in left.items())
+
+
+def _describe_shortage(resource: str, left: int, needed: int) -> str:
+    amounts = {"left": units.format_resource(resource, left), "needed": units.format_resource(resource, needed)}
+    if resource in (CPU, MEMORY):
+        return _("The node has %(left)s left, and a job gets %(needed)s for each device by default.") % amounts
+    if resource == CARD_MEMORY:
+        return _("A card here has %(left)s and the type's have %(needed)s, so it takes only shares.") % amounts
+    if resource == PODS:
+        return _("The node has no pod slot left.")
+    return _("The node has %(left)s left, and a job needs %(needed)s.") % amounts

@@ -1,0 +1,217 @@
+"""The query strings of the map, alike for the API and the pages."""
+
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from core.api.pagination import NumberedPage, PageQuery
+from core.api.serializers import ResponseSerializer
+from jobs.codes import State
+from planning.snapshot import Closure
+from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
+from resources.models import DEVICE_KINDS
+from usage.cluster_map.devices import DeviceState
+from usage.cluster_map.sections import NodeSums, Selection
+from usage.cluster_map.topology import LabelSelector
+
+
+class TermField(serializers.CharField):
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        try:
+            return LabelSelector.parse(super().run_validation(data))
+        except ValueError:
+            raise serializers.ValidationError(_("Write key=value, or !key for the nodes without that label.")) from None
+
+
+class MapQuery(serializers.Serializer[Any]):
+    search = serializers.CharField(max_length=253, required=False, help_text="Words to find in a node's name.")
+    only = serializers.ChoiceField(DeviceState.choices, required=False, help_text="Only nodes with such devices.")
+    within = serializers.ListField(
+        child=TermField(max_length=400),
+        max_length=8,
+        required=False,
+        help_text="Only nodes with this label, as key=value, or without it, as !key. May be repeated.",
+    )
+
+    def selection(self) -> Selection:
+        self.is_valid(raise_exception=True)
+        wanted = self.validated_data
+        return Selection(wanted.get("within", ()), wanted.get("search", ""), wanted.get("only", ""))
+
+
+class PagedQuery(MapQuery, PageQuery):
+    pass
+
+
+class GroupsQuery(PagedQuery):
+    label = serializers.CharField(  # type: ignore[assignment]
+        max_length=317, required=False, help_text="The key of any node label. Omitted: the type's `defaultLabel`."
+    )
+
+
+class MapFreshness(ResponseSerializer):
+    collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True, help_text="Null: never read.")
+    ageSeconds = serializers.IntegerField(source="age_seconds", allow_null=True)
+    stale = serializers.BooleanField()
+    error = serializers.CharField(allow_null=True, help_text="Why the last reading failed. For administrators only.")
+
+
+class MapDevices(ResponseSerializer):
+    """Each device is in exactly one state."""
+
+    total = serializers.IntegerField()
+    mine = serializers.IntegerField(help_text="Used by the caller's jobs, or held for them.")
+    others = serializers.IntegerField(help_text="Used by anyone else, teammates included, or held for them.")
+    free = serializers.IntegerField(help_text="Idle, with the default CPU and memory to go with them.")
+    stranded = serializers.IntegerField(help_text="Idle, but without them.")
+    unhealthy = serializers.IntegerField()
+    unavailable = serializers.IntegerField(help_text="Idle on a node that takes no jobs.")
+
+
+class MapClosureCount(ResponseSerializer):
+    code = serializers.CharField(help_text=f"One of: {', '.join(Closure)}.")
+    nodes = serializers.IntegerField()
+
+
+_WITH_ROOM = "Of mine and others, the shared cards that can take another share."
+
+
+class MapTally(ResponseSerializer):
+    nodes = serializers.IntegerField(source="tally.nodes")
+    devices = MapDevices(source="tally.devices")
+    devicesWithRoom = serializers.IntegerField(source="tally.devices.with_room", help_text=_WITH_ROOM)
+    unavailableNodes = serializers.SerializerMethodField(method_name="closures")
+
+    @extend_schema_field(MapClosureCount(many=True))
+    def closures(self, summed: Any) -> list[dict[str, Any]]:
+        tally: NodeSums = summed.tally
+        return [{"code": closure.value, "nodes": nodes} for closure, nodes in tally.closures]
+
+
+class MapLabel(ResponseSerializer):
+    key = serializers.CharField()
+    groups = serializers.IntegerField()
+
+
+class MapShare(ResponseSerializer):
+    cpuMillis = serializers.IntegerField(source="cpu")
+    memoryBytes = serializers.IntegerField(source="memory")
+
+
+class MapDeviceType(MapTally):
+    name = serializers.CharField(source="pool.name")
+    kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
+    model = serializers.CharField(source="members.model", allow_blank=True)
+    deviceMemoryMib = serializers.IntegerField(source="members.memory_mib", allow_null=True)
+    sliced = serializers.BooleanField(source="members.sliced", help_text="The counts are slices of cards.")
+    sharing = serializers.CharField(source="device_type.sharing", allow_blank=True, help_text="Empty: whole devices.")
+    defaultShare = MapShare(source="needs", help_text="What an idle device needs on its node to count as free.")
+    labels = MapLabel(many=True, help_text="The labels that divide these nodes, places first.")
+    defaultLabel = serializers.CharField(source="default_label", allow_blank=True, help_text="Empty: none is a place.")
+
+
+class MapCluster(ResponseSerializer):
+    name = serializers.CharField()
+    freshness = MapFreshness()
+    hasNodes = serializers.BooleanField(source="has_nodes", help_text="Of any type, open to the caller or not.")
+    deviceTypes = MapDeviceType(source="sections", many=True)
+
+
+class MapOverview(ResponseSerializer):
+    results = MapCluster(many=True)
+
+
+class MapSiteType(MapTally):
+    name = serializers.CharField(source="device_type.name")
+    kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
+    clusters = serializers.IntegerField(help_text="How many have such nodes.")
+    stale = serializers.BooleanField(help_text="One of them is silent, and counts as it was last seen.")
+
+
+class MapSite(ResponseSerializer):
+    clusters = serializers.IntegerField()
+    staleClusters = serializers.IntegerField(source="stale_clusters")
+    deviceTypes = MapSiteType(source="types", many=True)
+
+
+class MapPage(NumberedPage):
+    freshness = MapFreshness()
+
+
+class MapGroup(MapTally):
+    value = serializers.CharField(source="term.value", allow_null=True, allow_blank=True, help_text="Null: no label.")
+    within = serializers.CharField(source="term", help_text="Add it as `within` to look inside the group.")
+
+
+class MapGroupPage(MapPage):
+    label = serializers.CharField(allow_blank=True, help_text="Empty: none was given and there is no default.")  # type: ignore[assignment]
+    labels = MapLabel(many=True)
+    results = MapGroup(many=True)
+
+
+class MapGauge(ResponseSerializer):
+    total = serializers.IntegerField()
+    taken = serializers.IntegerField(help_text="Requested by pods, or held for admitted jobs.")
+    free = serializers.IntegerField(help_text="0 on a node that takes no jobs.")
+
+
+class MapShortage(ResponseSerializer):
+    shortOf = serializers.ListField(
+        source="short_of",
+        child=serializers.CharField(),
+        help_text="cpu, memory, pods, card_memory or an extra resource.",
+    )
+    message = serializers.CharField()
+
+
+class MapNode(ResponseSerializer):
+    name = serializers.CharField()
+    deviceType = serializers.CharField(source="device_type")
+    devices = MapDevices()
+    devicesWithRoom = serializers.IntegerField(source="devices.with_room", help_text=_WITH_ROOM)
+    heldDevices = serializers.IntegerField(source="held", help_text="Of mine and others, those not yet bound to a pod.")
+    unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs of this type.")
+    stranded = MapShortage(allow_null=True, help_text="Why devices are stranded.")
+    cpuMillis = MapGauge(source="cpu")
+    memoryBytes = MapGauge(source="memory")
+    podSlots = MapGauge(source="pods")
+    cards = CardInventory(many=True, help_text="Empty unless the type's dialect tells each card's use.")
+    cardSums = CardAmounts(source="card_sums", allow_null=True, help_text="Null unless the cards are shared.")
+    rings = RingInventory(many=True, help_text="Empty unless the cluster tells which Ascend chips are free.")
+
+
+class MapNodePage(MapPage):
+    results = MapNode(many=True)
+
+
+class MapPlace(ResponseSerializer):
+    key = serializers.CharField()
+    value = serializers.CharField(allow_blank=True)
+
+
+class MapJob(ResponseSerializer):
+    """A job, and what it takes on this node."""
+
+    id = serializers.IntegerField(source="job.pk")
+    name = serializers.CharField(source="job.name")
+    project = serializers.CharField(source="job.project.name")
+    user = serializers.CharField(source="job.user.username")
+    state = serializers.ChoiceField(State.choices, source="job.state")
+    deviceType = serializers.CharField(source="job.device_type.name")
+    mine = serializers.BooleanField()
+    held = serializers.BooleanField(help_text="Room is held for it, but the inventory does not show its pod yet.")
+    devices = serializers.IntegerField()
+    cpuMillis = serializers.IntegerField(source="cpu")
+    memoryBytes = serializers.IntegerField(source="memory")
+
+
+class MapNodeDetail(ResponseSerializer):
+    name = serializers.CharField()
+    cluster = serializers.CharField()
+    freshness = MapFreshness()
+    place = MapPlace(many=True, help_text="Its topology labels, widest first.")
+    deviceTypes = MapNode(source="entries", many=True, help_text="The node under each open type that it belongs to.")
+    jobs = MapJob(source="tenants", many=True, help_text="Of the caller's own projects only.")
+    otherPods = serializers.IntegerField(source="other_pods")

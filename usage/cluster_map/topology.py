@@ -1,0 +1,97 @@
+"""Which labels are worth grouping nodes by, and the selectors that name a group."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from weakref import WeakKeyDictionary
+
+from planning.snapshot import Node, Pool
+
+MAX_LABELS = 8
+
+# Words that name a place, widest first.
+_LOCATION_WORDS = (
+    *("region", "zone", "datacenter", "hall", "room", "row", "superpod", "spine", "block", "subblock"),
+    *("leaf", "switch", "rack", "clique", "chassis", "topology"),
+)
+# Host names, deprecated twins of other labels, and what feature discovery says about hardware and drivers.
+_NOISE = re.compile(
+    r"kubernetes\.io/hostname$|(failure-domain\.)?beta\.kubernetes\.io/|feature\.node\.kubernetes\.io/"
+    r"|(beta\.)?(nvidia|amd)\.com/(?!gpu\.clique$)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class LabelSelector:
+    """`key=value`, or `!key` for the nodes without the label, as in a Kubernetes selector."""
+
+    key: str
+    value: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "LabelSelector":
+        if match := re.fullmatch(r"([^=!]+)=(.*)|!([^=!]+)", text):
+            return cls(match[1] or match[3], match[2])
+        raise ValueError(text)
+
+    def __str__(self) -> str:
+        return f"!{self.key}" if self.value is None else f"{self.key}={self.value}"
+
+
+@dataclass(frozen=True)
+class Label:
+    key: str
+    groups: int
+
+    @property
+    def names_a_place(self) -> bool:
+        return _rank_location(self.key) is not None
+
+
+@dataclass(frozen=True)
+class Layout:
+    nodes: list[Node]  # in natural order
+    labels: list[Label]
+
+
+# A pool lives until the inventory changes, and so does what is known about its labels.
+_layouts: WeakKeyDictionary[Pool, Layout] = WeakKeyDictionary()
+
+
+def layout_of(pool: Pool) -> Layout:
+    layout = _layouts.get(pool)
+    if layout is None:
+        keys = set(chain.from_iterable(node.labels for node in pool.nodes))
+        labels = find_dividing_labels(pool.nodes, (key for key in keys if not _NOISE.match(key)))
+        layout = _layouts[pool] = Layout(sorted(pool.nodes, key=lambda node: natural_sort_key(node.name)), labels)
+    return layout
+
+
+def find_dividing_labels(nodes: Sequence[Node], keys: Iterable[str]) -> list[Label]:
+    """Places first, and among them the one with the fewest groups. A label that only tells nodes apart is no use."""
+    found = []
+    for key in keys:
+        label = Label(key, len({node.labels.get(key) for node in nodes}))
+        if label.groups > 1 and label.groups * 2 <= len(nodes):
+            found.append(label)
+    found.sort(key=lambda label: (not label.names_a_place, label.groups, _rank_location(label.key) or 0, label.key))
+    return found[:MAX_LABELS]
+
+
+def find_location(node: Node) -> list[LabelSelector]:
+    """The labels that say where a node stands, widest first."""
+    ranks = {key: rank for key in node.labels if not _NOISE.match(key) and (rank := _rank_location(key)) is not None}
+    terms = [LabelSelector(key, node.labels[key]) for key in sorted(ranks, key=lambda key: (ranks[key], key))]
+    # Storage drivers repeat the zone, or the node's name, under keys of their own.
+    return list({(ranks[term.key], term.value): term for term in terms if term.value != node.name}.values())
+
+
+def _rank_location(key: str) -> int | None:
+    words = re.split(r"[^a-z]+", key.lower())
+    return next((rank for rank, word in enumerate(_LOCATION_WORDS) if word in words), None)
+
+
+def natural_sort_key(text: str) -> str:
+    """A sort key that puts rack-2 before rack-10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), text)

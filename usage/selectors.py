@@ -1,0 +1,371 @@
+"""Whose use a viewer may see: a member their own, a manager also their projects', an administrator everyone's."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from django.db.models import F, Max, Model, Q, QuerySet
+from django.utils import timezone
+
+from accounts.models import Project, User
+from accounts.selectors import managed_projects
+from jobs.models import Attempt, Job
+from planning.snapshot import Closure
+from quotas.models import Allocation
+from quotas.selectors import open_device_types
+from resources.models import Cluster, DeviceType
+from usage.cluster_map.occupancy import Occupancy
+from usage.models import MAX_GAP, DeviceUse, IdleNode, Prometheus, PrometheusErrorCode, Rollup, Sampler
+from usage.periods import Period, Step, split
+from usage.rollups import FIGURES, TIERS, Sums, add_to
+
+Row = TypeVar("Row", bound=Model)
+
+DIMENSIONS: dict[str, tuple[type[Model], str]] = {
+    "project": (Project, "name"),
+    "user": (User, "username"),
+    "device_type": (DeviceType, "name"),
+    "cluster": (Cluster, "name"),
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """An empty name narrows nothing. A name that the viewer may not see gives what an unknown one does."""
+
+    viewer: User
+    project: str = ""
+    user: str = ""
+    device_type: str = ""
+    cluster: str = ""
+
+    def narrow(self, rows: QuerySet[Row], through: str = "") -> QuerySet[Row]:
+        # Adding 0 keeps the database from walking a user's or project's index, which spans all of history.
+        rows = rows.alias(**{f"{name}_key": F(f"{through}{name}_id") + 0 for name in DIMENSIONS})
+        if not self.viewer.is_superuser:
+            managed = list(managed_projects(self.viewer).values_list("pk", flat=True))
+            rows = rows.filter(Q(user_key=self.viewer.pk) | Q(project_key__in=managed))
+        for dimension, (model, column) in DIMENSIONS.items():
+            if name := getattr(self, dimension):
+                keys = list(model._default_manager.filter(**{column: name}).values_list("pk", flat=True))
+                rows = rows.filter(**{f"{dimension}_key__in": keys})
+        return rows
+
+
+def may_see_use(viewer: User, job: Job) -> bool:
+    return job.user_id == viewer.pk or managed_projects(viewer).filter(pk=job.project_id).exists()
+
+
+# Device-hours, summed from the allocations themselves. Sums are whole numbers, so splitting them loses nothing.
+
+
+_HOUR = timedelta(hours=1) // timedelta.resolution
+
+
+@dataclass
+class HeldTime:
+    """Each is an allocation's amount times microseconds."""
+
+    milli_devices: int = 0
+    borrowed_milli_devices: int = 0
+    card_memory_mib: int = 0
+    cpu_millis: int = 0
+
+    def add(self, other: "HeldTime", times: int = 1) -> None:
+        self.milli_devices += other.milli_devices * times
+        self.borrowed_milli_devices += other.borrowed_milli_devices * times
+        self.card_memory_mib += other.card_memory_mib * times
+        self.cpu_millis += other.cpu_millis * times
+
+    @property
+    def device_hours(self) -> float:
+        return self.milli_devices / (1000 * _HOUR)
+
+    @property
+    def borrowed_device_hours(self) -> float:
+        return self.borrowed_milli_devices / (1000 * _HOUR)
+
+    @property
+    def card_memory_gib_hours(self) -> float:
+        return self.card_memory_mib / (1024 * _HOUR)
+
+    @property
+    def cpu_hours(self) -> float:
+        return self.cpu_millis / (1000 * _HOUR)
+
+
+@dataclass(frozen=True)
+class HoursRow:
+    """A name is None where the rows are not grouped by it."""
+
+    start: datetime
+    end: datetime
+    held: HeldTime
+    project: str | None = None
+    user: str | None = None
+    device_type: str | None = None
+    cluster: str | None = None
+
+
+def compute_hours(scope: Scope, period: Period, *, by: Collection[str], step: Step | None = None) -> list[HoursRow]:
+    """In order of time, then of names. There is no row for a step in which nothing was held."""
+    edges, now = period.edges(step), timezone.now()
+    dimensions = [name for name in DIMENSIONS if name in by]
+    sums: defaultdict[tuple[int, ...], HeldTime] = defaultdict(HeldTime)
+    allocations = scope.narrow(allocations_during(period.start, period.end)).values_list(
+        "opened_at", "closed_at", "milli_devices", "borrowed", "card_memory_mib", "cpu_millis", *dimensions
+    )
+    for opened, closed, milli_devices, borrowed, card_memory, cpu, *keys in allocations.iterator():
+        rate = HeldTime(milli_devices, milli_devices if borrowed else 0, card_memory, cpu)
+        for number, length in split(opened, closed or now, edges):
+            sums[number, *keys].add(rate, length // timedelta.resolution)
+
+    names = [_load_names(dimension, {key[place] for key in sums}) for place, dimension in enumerate(dimensions, 1)]
+    named = {(key[0], tuple(map(dict.get, names, key[1:]))): held for key, held in sums.items()}
+    return [
+        HoursRow(edges[number], edges[number + 1], named[number, who], **dict(zip(dimensions, who, strict=True)))
+        for number, who in sorted(named)
+    ]
+
+
+def sum_hours(rows: Iterable[HoursRow]) -> HeldTime:
+    total = HeldTime()
+    for row in rows:
+        total.add(row.held)
+    return total
+
+
+def _load_names(dimension: str, keys: set[int]) -> dict[int, str]:
+    model, column = DIMENSIONS[dimension]
+    return dict(model._default_manager.filter(pk__in=keys).values_list("pk", column))
+
+
+# Finds the allocations of a period without reading those from long before or after it.
+
+
+_COMMITTED_WITHIN = timedelta(minutes=10)  # By then the transaction that closed an allocation has committed.
+
+
+def allocations_during(start: datetime, end: datetime) -> QuerySet[Allocation]:
+    closed = Q(closed_at__gt=start)
+    known = Sampler.objects.exclude(measured_until=None).order_by("-measured_until").first()
+    if known and known.measured_until and end + known.longest_hold < known.measured_until:
+        closed = Q(closed_at__gt=start, closed_at__lte=end + known.longest_hold) | Q(closed_at__gt=known.measured_until)
+    return Allocation.objects.filter(closed | Q(closed_at=None), opened_at__lt=end)
+
+
+def longest_hold_update(*, cluster: Cluster, now: datetime) -> None:
+    """It measures every cluster's allocations, so that whichever Sampler is furthest on speaks for all."""
+    sampler, until = Sampler.objects.get(cluster=cluster), now - _COMMITTED_WITHIN
+    closed = Allocation.objects.filter(closed_at__lte=until)
+    if sampler.measured_until:
+        closed = closed.filter(closed_at__gt=sampler.measured_until)
+    longest = closed.aggregate(longest=Max(F("closed_at") - F("opened_at")))["longest"] or timedelta()
+    Sampler.objects.filter(cluster=cluster, measured_until=sampler.measured_until).update(
+        measured_until=until, longest_hold=max(longest, sampler.longest_hold)
+    )
+
+
+# Utilisation, fragmentation and waiting over time, read from the rollups.
+
+
+_MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class TrendMeans:
+    """Means over a stretch of time, for one device type or for several added up."""
+
+    devices: float
+    held_devices: float
+    fragmented_devices: float
+    stranded_devices: float
+    queued_jobs: float
+    admitted_jobs: int
+    waited_seconds: float
+    longest_wait_seconds: float | None
+
+    @classmethod
+    def of(cls, parts: Sequence[Sums]) -> "TrendMeans":
+        """One part for each device type of each cluster."""
+
+        def mean(figure: str) -> float:
+            return float(sum(getattr(part, figure) / part.samples for part in parts))
+
+        return cls(
+            devices=mean("capacity"),
+            held_devices=mean("held"),
+            fragmented_devices=mean("fragmented"),
+            stranded_devices=mean("stranded"),
+            queued_jobs=mean("queued_jobs"),
+            admitted_jobs=sum(part.admitted_jobs for part in parts),
+            waited_seconds=sum(part.waited_seconds for part in parts),
+            longest_wait_seconds=max((part.longest_wait_seconds for part in parts if part.admitted_jobs), default=None),
+        )
+
+    @property
+    def utilisation(self) -> float | None:
+        return self.held_devices / self.devices if self.devices else None
+
+    @property
+    def fragmentation(self) -> float | None:
+        return self.fragmented_devices / self.devices if self.devices else None
+
+    @property
+    def mean_wait_seconds(self) -> float | None:
+        return self.waited_seconds / self.admitted_jobs if self.admitted_jobs else None
+
+
+@dataclass(frozen=True)
+class TrendRow:
+    start: datetime
+    end: datetime
+    cluster: str
+    device_type: str
+    samples: int
+    levels: TrendMeans
+
+
+class Trends:
+    """Of the device types that are open to the viewer. They name nobody, so a scope's project and user do not apply."""
+
+    def __init__(self, scope: Scope, period: Period) -> None:
+        now = timezone.now()
+        tier = next((tier for tier in TIERS if period.start >= now - tier.kept), TIERS[-1])
+        self.step = period.finest_step(most=_MAX_STEPS, at_least=tier.span)
+        if self.step in (Step.WEEK, Step.MONTH):
+            tier = TIERS[-1]
+        self.edges = period.edges(self.step)
+        names = {
+            (cluster.pk, device_type.pk): (cluster.name, device_type.name)
+            for cluster, device_type in open_device_types(scope.viewer)
+            if scope.cluster in ("", cluster.name) and scope.device_type in ("", device_type.name)
+        }
+        half = tier.span / 2  # A rollup counts towards the step that its middle lies in.
+        rollups = Rollup.objects.filter(
+            cluster__in={cluster for cluster, _ in names},
+            span_seconds=tier.seconds,
+            starts_at__gte=period.start - half,
+            starts_at__lt=period.end - half,
+        ).values_list("cluster", "device_type", "starts_at", *FIGURES)
+        self._steps: list[defaultdict[tuple[str, str], Sums]] = [defaultdict(Sums) for _ in self.edges[1:]]
+        for cluster, device_type, start, *figures in rollups:
+            if name := names.get((cluster, device_type)):
+                add_to(self._steps[bisect_right(self.edges, start + half) - 1][name], Sums(*figures))
+
+    def rows(self) -> list[TrendRow]:
+        return [
+            TrendRow(self.edges[number], self.edges[number + 1], *name, step[name].samples, TrendMeans.of([step[name]]))
+            for number, step in enumerate(self._steps)
+            for name in sorted(step)
+        ]
+
+    def combined(self) -> list[TrendMeans | None]:
+        """For each step, all the types together. None where nothing was sampled."""
+        return [TrendMeans.of(list(step.values())) if step else None for step in self._steps]
+
+    def overall(self) -> TrendMeans | None:
+        whole: defaultdict[tuple[str, str], Sums] = defaultdict(Sums)
+        for step in self._steps:
+            for name, sums in step.items():
+                add_to(whole[name], sums)
+        return TrendMeans.of(list(whole.values())) if whole else None
+
+
+# Nodes whose devices have had no work for long enough to power them down.
+
+
+DEFAULT_IDLE_HOURS = 2
+
+
+def idle_nodes(scope: Scope, *, hours: float) -> QuerySet[IdleNode]:
+    now = timezone.now()
+    watched = Sampler.objects.filter(sampled_at__gte=now - MAX_GAP).values("cluster")
+    found = IdleNode.objects.filter(cluster__in=watched, since__lte=now - timedelta(hours=hours))
+    named = {"cluster__name": scope.cluster, "device_type__name": scope.device_type}
+    found = found.filter(**{column: name for column, name in named.items() if name})
+    return found.select_related("cluster", "device_type").order_by("since", "name")
+
+
+def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datetime | None, now: datetime) -> None:
+    """The caller holds the cluster's Sampler. `previous` is when the last sample was taken."""
+    stored = IdleNode.objects.filter(cluster=cluster)
+    if previous is None or now - previous > MAX_GAP:
+        stored.delete()  # Anything may have run meanwhile.
+    busy = set(_find_used_nodes(cluster, since=previous or now))
+    idle = {}
+    for name, pool in occupancy.picture.snapshot.pools.items():
+        for node in pool.nodes if pool.resource else ():
+            # A cordoned node may have been drained for this very purpose, so it stays on the list.
+            closed = occupancy.closure(node, pool) in (Closure.UNREADABLE, Closure.NOT_READY, Closure.RESERVED)
+            if closed or node.requested.get(pool.resource):
+                busy.add(node.name)
+            elif devices := node.capacity.get(pool.resource):
+                device_type = occupancy.picture.types[name]
+                idle[node.name] = IdleNode(
+                    cluster=cluster, name=node.name, device_type=device_type, devices=devices, since=now
+                )
+    known, still = dict(stored.values_list("name", "pk")), idle.keys() - busy
+    stored.filter(pk__in=[known[name] for name in known.keys() - still]).delete()
+    IdleNode.objects.bulk_create([idle[name] for name in still - known.keys()], batch_size=500)
+
+
+def _find_used_nodes(cluster: Cluster, *, since: datetime) -> Iterator[str]:
+    """Nodes that Berth's jobs hold, or have held between two samples."""
+    recent = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gte=since)).order_by()
+    for where, holds, workers in recent.values_list("cluster", "assignments", "workers"):
+        if where == cluster.pk:
+            yield from (pod["node"] for pod in (*holds, *workers))
+
+
+@dataclass(frozen=True)
+class PrometheusProblem:
+    cluster: str
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class UsePoint:
+    start: datetime
+    end: datetime
+    percent: float | None
+
+
+def load_device_uses(job: Job) -> QuerySet[DeviceUse]:
+    """One for each attempt that was measured, oldest first."""
+    uses = DeviceUse.objects.filter(attempt__job=job).select_related("attempt")
+    return uses.defer("attempt__manifest", "attempt__assignments", "attempt__workers").order_by("attempt__number")
+
+
+def expand_curve(use: DeviceUse) -> Iterator[UsePoint]:
+    start, step = use.first_read_at.replace(second=0, microsecond=0), timedelta(seconds=use.step_seconds)
+    for number, (total, count) in enumerate(use.curve):
+        yield UsePoint(start + number * step, start + (number + 1) * step, total / count if count else None)
+
+
+def idle_jobs(scope: Scope) -> list[DeviceUse]:
+    """Running jobs that hold idle cards, those with the most first."""
+    flagged = DeviceUse.objects.filter(read_at__gte=timezone.now() - MAX_GAP, idle_cards__gt=0, attempt__ended_at=None)
+    flagged = scope.narrow(flagged, through="attempt__job__").select_related(
+        "attempt__job__project", "attempt__job__user", "attempt__job__device_type"
+    )
+    return list(flagged.defer("curve", "quiet_since", "attempt__manifest").order_by("-idle_cards", "idle_since", "pk"))
+
+
+def load_prometheus_problems(viewer: User) -> list[PrometheusProblem]:
+    """On the viewer's clusters. Only administrators get the detail, which can name hosts."""
+    failing = Prometheus.objects.exclude(fault="").select_related("cluster")
+    if not viewer.is_superuser:
+        failing = failing.filter(cluster__project_links__project__memberships__user=viewer).distinct()
+    return [
+        PrometheusProblem(
+            each.cluster.name,
+            each.fault,
+            each.last_error if viewer.is_superuser else str(PrometheusErrorCode(each.fault).label),
+        )
+        for each in failing
+    ]

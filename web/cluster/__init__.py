@@ -1,1 +1,0 @@
-"""The cluster map's pages."""

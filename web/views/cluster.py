@@ -1,0 +1,155 @@
+"""Decides how much of a device type a page draws, so that no page grows with the cluster."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from django.core.paginator import Page, Paginator
+from django.http import Http404, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils.http import urlencode
+from django.views.decorators.http import require_safe
+
+from usage.cluster_map.devices import DeviceState, NodeState
+from usage.cluster_map.sections import Group, NodeEntry, Section, Selection
+from usage.cluster_map.selectors import load_cluster_map, load_cluster_maps, sum_site
+from usage.cluster_map.serializers import MapQuery
+from usage.cluster_map.topology import LabelSelector
+from web.access import PageRequest, signed_in
+
+MAX_NODES = 120
+MAX_GROUPS = 60
+
+
+@dataclass(frozen=True)
+class Block:
+    """A group, or all the nodes where there is none. Without `nodes`, only its sums are drawn."""
+
+    group: Group | None
+    address: str = ""
+    nodes: list[NodeEntry] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Panel:
+    section: Section
+    address: str
+    label: str = ""
+    blocks: list[Block] = field(default_factory=list)
+    page: Page[Group] | Page[NodeState] | None = None
+
+    @property
+    def shows_nodes(self) -> bool:
+        return any(block.nodes for block in self.blocks)
+
+
+def closed_panel(section: Section, selection: Selection) -> Panel:
+    return Panel(section, _build_address(section, selection, *selection.within))
+
+
+def open_panel(section: Section, selection: Selection, label: str | None, page_number: str | None = None) -> Panel:
+    """An empty `label` asks for no groups. One that is not on offer stands for the default."""
+    if label is None or (label and all(label != each.key for each in section.labels)):
+        label = section.default_label
+    address = _build_address(section, selection, *selection.within)
+    if not label:
+        nodes = Paginator(section.states, MAX_NODES).get_page(page_number)
+        return Panel(section, address, label, [Block(None, nodes=[section.entry(each) for each in nodes])], nodes)
+
+    few = len(section.states) <= MAX_NODES
+    groups = Paginator(section.groups(label), MAX_NODES if few else MAX_GROUPS).get_page(page_number)
+    blocks = [
+        Block(
+            group,
+            _build_address(section, selection, *selection.within, group.term),
+            [section.entry(each) for each in group.states] if few else [],
+        )
+        for group in groups
+    ]
+    return Panel(section, address, label, blocks, groups)
+
+
+def _build_address(section: Section, selection: Selection, *within: LabelSelector) -> str:
+    """The search and the filter go along, up and down."""
+    path = reverse("cluster-type", args=[section.cluster, section.pool.name])
+    return path + _build_query(selection, *within)
+
+
+def _build_query(selection: Selection, *within: LabelSelector) -> str:
+    pairs = [*(("within", str(term)) for term in within), ("search", selection.search), ("only", selection.only)]
+    query = urlencode([pair for pair in pairs if pair[1]])
+    return f"?{query}" if query else ""
+
+
+_FILTERS = [state for state in DeviceState if state != DeviceState.OTHERS]
+
+
+@signed_in
+@require_safe
+def overview(request: PageRequest) -> HttpResponse:
+    selection = replace(_parse_selection(request), within=())
+    maps = load_cluster_maps(request.user, selection)
+    small = sum(len(section.states) for each in maps for section in each.sections) <= MAX_NODES
+    draw = partial(open_panel, label=request.GET.get("label")) if small else closed_panel
+    clusters = [(each, [draw(section, selection) for section in each.sections]) for each in maps]
+    context = {"site": sum_site(maps), "clusters": clusters, "selection": selection, "filters": _FILTERS}
+    return _render(request, "overview", context)
+
+
+@signed_in
+@require_safe
+def device_type(request: PageRequest, cluster: str, name: str) -> HttpResponse:
+    selection = _parse_selection(request)
+    found = load_cluster_map(request.user, cluster, selection)
+    section, within = found.section(name), selection.within
+    panel = open_panel(section, selection, request.GET.get("label"), request.GET.get("page"))
+    context = {
+        "map": found,
+        "panel": panel,
+        "page": panel.page,
+        "selection": selection,
+        "filters": _FILTERS,
+        "top": reverse("cluster") + _build_query(selection),
+        "term": within[-1] if within else None,
+        # Each level above this one: the term that names it, or None for the whole type, and its address.
+        "trail": [
+            (within[depth - 1] if depth else None, _build_address(section, selection, *within[:depth]))
+            for depth in range(len(within))
+        ],
+    }
+    return _render(request, "type", context)
+
+
+@signed_in
+@require_safe
+def node(request: PageRequest, cluster: str, name: str) -> HttpResponse:
+    found = load_cluster_map(request.user, cluster, Selection())
+    try:
+        detail = found.node(name)
+    except Http404:
+        if not request.htmx:
+            raise
+        # A failed poll would claim that Berth does not answer.
+        return render(request, "web/cluster/node_gone.html")
+    section = found.section(detail.entries[0].device_type)
+    places = [
+        (term, _build_address(section, Selection(), *detail.place[:depth]))
+        for depth, term in enumerate(detail.place, 1)
+    ]
+    context = {"map": found, "node": detail, "places": places, "type_address": _build_address(section, Selection())}
+    return _render(request, "node", context)
+
+
+def _parse_selection(request: PageRequest) -> Selection:
+    query = MapQuery(data=request.GET)
+    if not query.is_valid():  # A hand-made address shows the map without the parts that are wrong.
+        sound = request.GET.copy()
+        for name in query.errors:
+            del sound[name]
+        query = MapQuery(data=sound)
+    return query.selection()
+
+
+def _render(request: PageRequest, level: str, context: dict[str, Any]) -> HttpResponse:
+    return render(request, f"web/cluster/{level}_live.html" if request.htmx else f"web/cluster/{level}.html", context)

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from core.errors import BerthError
+from jobs.codes import UNFINISHED, State
+from jobs.lifecycle.arrays import load_array_summaries
+from jobs.lists.filters import JobListing
+from jobs.lists.queue import QueueItem, QueueListing
+from jobs.queueing.places import PlaceBook
+from quotas.selectors import ProjectStatus, load_clusters, load_project_statuses
+from web.access import PageRequest, signed_in
+from web.device_types import TypeOption, list_type_options
+
+_MAX_JOBS = 8
+
+
+@signed_in
+@require_safe
+def home(request: PageRequest) -> HttpResponse:
+    mine = JobListing(request.user, user=request.user.username, fold_arrays=True)
+    jobs = replace(mine, states=UNFINISHED).page(_MAX_JOBS).jobs
+    if len(jobs) < _MAX_JOBS:
+        jobs += [job for job in mine.page(_MAX_JOBS).jobs if job not in jobs][: _MAX_JOBS - len(jobs)]
+    counts = mine.count_by_state()
+    projects = [(standing, _list_types(standing)) for standing in load_project_statuses(request.user)]
+    context = {
+        "jobs": jobs,
+        "places": PlaceBook(),
+        "arrays": load_array_summaries(jobs),
+        "counts": [(state, counts[state]) for state in State if state in counts],
+        "projects": projects,
+        "stale": any(card.report.stale for _, cards in projects for card in cards),
+    }
+    return render(request, "web/home/live.html" if request.htmx else "web/home.html", context)
+
+
+def _list_types(standing: ProjectStatus) -> list[TypeOption]:
+    try:
+        return list_type_options(standing, *load_clusters(standing.membership.project))
+    except BerthError:  # The project has no cluster yet.
+        return []
+
+
+QUEUE_PAGE_SIZE = 50
+
+
+@signed_in
+@require_safe
+def queue(request: PageRequest) -> HttpResponse:
+    device_type = request.GET.get("deviceType", "")[:150]
+    line = QueueListing(request.user, device_type=device_type)
+    page = Paginator[QueueItem](line, QUEUE_PAGE_SIZE).get_page(request.GET.get("page"))  # type: ignore[arg-type]
+    context = {"line": line, "page": page, "device_type": device_type}
+    return render(request, "web/queue/live.html" if request.htmx else "web/queue.html", context)

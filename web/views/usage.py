@@ -1,0 +1,108 @@
+from datetime import timedelta
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlencode
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+from django.views.decorators.http import require_safe
+
+from accounts.models import User
+from accounts.selectors import managed_projects
+from core.zones import time_zones, viewer_zone
+from quotas.selectors import open_device_types
+from usage.periods import DAY, Period, Step
+from usage.selectors import (
+    DEFAULT_IDLE_HOURS,
+    Trends,
+    compute_hours,
+    idle_jobs,
+    idle_nodes,
+    load_prometheus_problems,
+    sum_hours,
+)
+from usage.serializers import DEFAULT_DAYS, ReportQuery
+from web.access import PageRequest, signed_in
+from web.charts import hours_chart, rankings, trend_charts
+
+_MAX_COLUMNS = 100
+_MAX_LISTED = 20
+
+
+@signed_in
+@require_safe
+def usage(request: PageRequest) -> HttpResponse:
+    asked = {name: value for name in ReportQuery().get_fields() if (value := request.GET.get(name))}
+    asked.setdefault("timeZone", viewer_zone(request).key)
+    query, context = ReportQuery(data=asked), _filters(request.user, asked)
+    if not query.is_valid():
+        problems = {name: " ".join(messages) for name, messages in query.errors.items()}
+        return render(request, "web/usage/page.html", context | {"problems": problems}, status=400)
+
+    scope, period = query.scope(request.user), query.period
+    short = period.end - period.start < timedelta(hours=26)  # A day can have 25 hours.
+    step = Step.HOUR if short else period.finest_step(most=_MAX_COLUMNS, at_least=DAY)
+    rows = compute_hours(scope, period, by=("project", "user", "device_type"), step=step)
+    flagged = idle_jobs(scope)
+    context |= {
+        "period": period,
+        "shortcuts": _shortcuts(period),
+        "total": sum_hours(rows),
+        "hours": hours_chart(rows, period, step) if rows else None,
+        "rankings": rankings(rows),
+        "trends": trend_charts(Trends(scope, period), period.zone),
+        "troubles": load_prometheus_problems(request.user),
+        "idle_jobs": flagged[:_MAX_LISTED],
+        "more_idle_jobs": len(flagged[_MAX_LISTED:]),
+        "downloads": {
+            "hours": _download("hours", asked | {"step": Step.DAY if short else step}),
+            "trends": _download("trends", asked, "project", "user"),
+            "jobs": _download("idle-jobs", asked, "since", "until", "timeZone"),
+            "nodes": _download("idle-nodes", asked, "project", "user", "since", "until", "timeZone"),
+        },
+    }
+    if request.user.is_superuser:
+        nodes = list(idle_nodes(scope, hours=DEFAULT_IDLE_HOURS))
+        context |= {
+            "idle_nodes": nodes[:_MAX_LISTED],
+            "more_idle_nodes": len(nodes[_MAX_LISTED:]),
+            "idle_hours": DEFAULT_IDLE_HOURS,
+        }
+    return render(request, "web/usage/page.html", context)
+
+
+def _filters(viewer: User, asked: dict[str, str]) -> dict[str, Any]:
+    managed, pairs = set(managed_projects(viewer).values_list("name", flat=True)), open_device_types(viewer)
+    choices = (
+        ("project", _("Project"), managed.union(viewer.memberships.values_list("project__name", flat=True))),
+        ("deviceType", _("Device type"), {device_type.name for _cluster, device_type in pairs}),
+        ("cluster", _("Cluster"), {cluster.name for cluster, _type in pairs}),
+    )
+    if viewer.is_superuser:
+        whose = _("Everyone's jobs")
+    else:
+        whose = _("Your jobs, and all in the projects that you manage") if managed else _("Your own jobs")
+    selects = [
+        (name, label, asked.get(name), sorted(names | {asked.get(name, "")} - {""}, key=str.casefold))
+        for name, label, names in choices
+        if len(names) > 1 or name in asked
+    ]
+    return {"asked": asked, "selects": selects, "zones": time_zones(), "whose": whose}
+
+
+def _shortcuts(period: Period) -> list[tuple[str, str, bool]]:
+    """The words and the first day of each, and whether it is the period shown."""
+    today, found = timezone.localdate(timezone=period.zone), []
+    for days in (1, 7, DEFAULT_DAYS, 30, 90):
+        first = today - (days - 1) * DAY
+        label = _("Today") if days == 1 else ngettext("%(count)s day", "%(count)s days", days) % {"count": days}
+        found.append((label, first.isoformat(), (period.first_day, period.last_day) == (first, today)))
+    return found
+
+
+def _download(report: str, asked: dict[str, str], *without: str) -> str:
+    query = urlencode({name: value for name, value in asked.items() if name not in without})
+    return f"{reverse(f'usage-{report}-csv')}?{query}"
