@@ -95,9 +95,9 @@ def _set_site_up(kubeconfig: str, *, devices: int) -> str:
 def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     """The seconds that the bare loop takes, and those that Berth does."""
     from accounts.models import User
+    from jobs.actions.submit import job_submit
     from jobs.models import Attempt, Job
     from jobs.spec import JobSpec
-    from jobs.submission import job_submit
     from resources.duties.waking import wake
 
     spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **_BODY)

@@ -13,15 +13,15 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from planning.ledger import Ledger, Tenant
+from planning.cluster_state import AdmittedJob, ClusterState
+from planning.free_resources import PodAssignment
 from planning.ordering import Ordering, QueueRules
-from planning.outlook import plan_pass
+from planning.outlook import plan_cycle
 from planning.quota import MILLI, Charge, Limits, Owner, Usage
 from planning.request import JobKind, Request
-from planning.room import Hold
-from planning.runtimes import Estimate, Evidence
+from planning.runtimes import Estimate, EstimateSource
+from planning.simulation import estimate_starts
 from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
-from planning.starts import starts_of
 
 GPU, GIB, HOUR = "nvidia.com/gpu", 2**30, 3600
 TYPES = ("A", "B", "C", "D")
@@ -29,9 +29,9 @@ OWNERS = [Owner(user % 50, user) for user in range(1000)]
 NODE = {GPU: 8, CPU: 96_000, MEMORY: 768 * GIB, PODS: 110}
 
 
-def busy_cluster(count: int, dice: random.Random) -> Callable[[], Ledger]:
+def busy_cluster(count: int, dice: random.Random) -> Callable[[], ClusterState]:
     """Berth's own jobs hold about 95 % of the devices."""
-    nodes, tenants, usage = [], [], Usage()
+    nodes, admitted, usage = [], [], Usage()
     for number in range(count):
         name, device_type, requested = f"node-{number}", TYPES[number % len(TYPES)], Counter[str]()
         while (free := 8 - requested[GPU]) and dice.random() > 0.03:
@@ -41,18 +41,18 @@ def busy_cluster(count: int, dice: random.Random) -> Callable[[], Ledger]:
             owner, limit = dice.choice(OWNERS), dice.randint(2, 72) * HOUR
             charge = Charge(devices * MILLI, needs[CPU], needs[MEMORY])
             usage.add(owner, device_type, charge)
-            holds, estimate = (Hold(name, needs),), Estimate(limit, Evidence.TIME_LIMIT)
-            tenants.append(
-                Tenant(-len(tenants), owner, device_type, holds, charge, -dice.random() * limit, limit, estimate)
+            holds, estimate = (PodAssignment(name, needs),), Estimate(limit, EstimateSource.TIME_LIMIT)
+            admitted.append(
+                AdmittedJob(-len(admitted), owner, device_type, holds, charge, -dice.random() * limit, limit, estimate)
             )
         nodes.append(Node(name, NODE, NODE, requested))
 
-    def fresh() -> Ledger:
+    def fresh() -> ClusterState:
         pools = {
             name: Pool(name, DeviceKind.GPU, GPU, Rule.FLEXIBLE, tuple(nodes[first :: len(TYPES)]))
             for first, name in enumerate(TYPES)
         }
-        return Ledger(Snapshot(tuple(nodes), pools), usage=usage, tenants=tenants)
+        return ClusterState(Snapshot(tuple(nodes), pools), usage=usage, admitted=admitted)
 
     return fresh
 
@@ -85,7 +85,7 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.process_time() - began, result
 
 
-def scan_every_node(ledger: Ledger, queue: list[Request]) -> None:
+def scan_every_node(ledger: ClusterState, queue: list[Request]) -> None:
     """The yardstick: the least that a planner without an index does, for every hundredth job."""
     for job in queue[::100]:
         sum(node.free(GPU) >= job.devices_per_node for node in ledger.snapshot.pools[job.device_type].nodes)
@@ -95,16 +95,16 @@ def main(nodes: int = 5000, jobs: int = 10_000) -> None:
     dice = random.Random(1)
     fresh, queue = busy_cluster(nodes, dice), long_queue(jobs, dice)
     scan = 100 * median(timed(scan_every_node, fresh(), queue)[0] for _ in range(5))
-    print(f"{jobs} queued jobs, {nodes} nodes, {len(fresh().tenants)} running jobs.")
+    print(f"{jobs} queued jobs, {nodes} nodes, {len(fresh().admitted)} running jobs.")
     print(f"Only counting each node's free devices for each job takes {scan:.2f} s.\n")
     print("| Ordering | Pass | Of that count | Jobs started | Next pass | Start times |\n|---|---|---|---|---|---|")
     for ordering in Ordering:
-        seconds = median(timed(plan_pass, fresh(), queue, QueueRules(ordering))[0] for _ in range(5))
-        outlook = plan_pass(fresh(), queue, QueueRules(ordering))
+        seconds = median(timed(plan_cycle, fresh(), queue, QueueRules(ordering))[0] for _ in range(5))
+        outlook = plan_cycle(fresh(), queue, QueueRules(ordering))
         ledger, rest = outlook.after, [job for job, decision in outlook.in_order if not decision.placement]
         ledger.advance(ledger.now)
-        following = median(timed(plan_pass, ledger, rest, QueueRules(ordering))[0] for _ in range(3))
-        foreseeing = timed(starts_of, plan_pass(ledger, rest, QueueRules(ordering)))[0]
+        following = median(timed(plan_cycle, ledger, rest, QueueRules(ordering))[0] for _ in range(3))
+        foreseeing = timed(estimate_starts, plan_cycle(ledger, rest, QueueRules(ordering)))[0]
         started = sum(bool(decision.placement) for decision in outlook.decisions)
         times = f"{following:.2f} s | {foreseeing:.2f} s"
         print(f"| {ordering} | {seconds:.2f} s | {seconds / scan:.2f} × | {started} | {times} |")

@@ -8,7 +8,7 @@ from planning.choices import largest
 from planning.prospect import Prospect
 from planning.reasons import Code, Reason, Verdict
 from planning.request import JobKind, Request, worker_needs
-from planning.sizes import distributed_sizes, most_devices, regular_counts
+from planning.sizes import device_limit, distributed_sizes, regular_counts
 from planning.snapshot import CPU, MEMORY
 
 MOST_ALTERNATIVES = 5
@@ -54,16 +54,16 @@ def _starts(request: Request, outlook: Prospect) -> bool:
 def _smaller(request: Request, outlook: Prospect) -> list[Request]:
     """The largest first, and among equals the closest in shape. No devices at all is no alternative."""
     pool = outlook.before.snapshot.pools[request.device_type]
-    limit = most_devices(request, pool)
+    limit = device_limit(request, pool)
 
     def widest(count: int, most: int) -> Request:
         most = min(most, (request.devices - 1) // count)
-        nodes = largest(most, lambda nodes: _starts(request.but(nodes=nodes, devices_per_node=count), outlook))
-        return request.but(nodes=max(0, nodes), devices_per_node=count)
+        nodes = largest(most, lambda nodes: _starts(request.replace(nodes=nodes, devices_per_node=count), outlook))
+        return request.replace(nodes=max(0, nodes), devices_per_node=count)
 
     counts = [count for count in regular_counts(pool, limit) if 0 < count < request.devices]
-    sizes = [request.but(kind=JobKind.REGULAR, nodes=1, devices_per_node=count) for count in counts]
-    if request.kind == JobKind.DISTRIBUTED and request.ceiling.pods > 1:
+    sizes = [request.replace(kind=JobKind.REGULAR, nodes=1, devices_per_node=count) for count in counts]
+    if request.kind == JobKind.DISTRIBUTED and request.plugin_limit.pods > 1:
         sizes += [widest(count, most) for count, most in distributed_sizes(pool, limit).items()]
     return sorted(
         (size for size in sizes if size.devices),
@@ -75,10 +75,10 @@ def _reshaped(request: Request, outlook: Prospect) -> Iterator[Request]:
     """As many devices in all, on as few nodes as will do."""
     pool, total = outlook.before.snapshot.pools[request.device_type], request.devices
     if total and request.kind != JobKind.REGULAR and request.nodes > 1:
-        yield request.but(kind=JobKind.REGULAR, nodes=1, devices_per_node=total)
-    for count in sorted(distributed_sizes(pool, most_devices(request, pool)), reverse=True):
+        yield request.replace(kind=JobKind.REGULAR, nodes=1, devices_per_node=total)
+    for count in sorted(distributed_sizes(pool, device_limit(request, pool)), reverse=True):
         if count < total and total % count == 0 and count != request.devices_per_node:
-            yield request.but(kind=JobKind.DISTRIBUTED, nodes=total // count, devices_per_node=count)
+            yield request.replace(kind=JobKind.DISTRIBUTED, nodes=total // count, devices_per_node=count)
 
 
 def _leaner(request: Request, outlook: Prospect) -> Iterator[Request]:
@@ -90,7 +90,7 @@ def _leaner(request: Request, outlook: Prospect) -> Iterator[Request]:
         for resource in resources:
             amount, (large, small) = needs[resource] * sixteenths // 16, _STEPS[resource]
             amounts[resource] = amount - amount % (large if amount >= 2 * large else small) or max(1, amount)
-        return request.but(cpu=amounts[CPU], memory=amounts[MEMORY])
+        return request.replace(cpu=amounts[CPU], memory=amounts[MEMORY])
 
     for resources in ((CPU,), (MEMORY,), (CPU, MEMORY)):
         if _starts(less(2, resources), outlook):
@@ -105,4 +105,4 @@ def _shorter(request: Request, outlook: Prospect) -> Iterator[Request]:
         seconds = int(moment - now - min(_TIME_TO_DECIDE, (moment - now) / 10))
         seconds -= seconds % (60 if seconds > 300 else 5)
         if _LEAST_TIME_LIMIT <= seconds < (request.time_limit or inf):
-            yield request.but(time_limit=seconds)
+            yield request.replace(time_limit=seconds)

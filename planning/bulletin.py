@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from planning.board import is_about_nodes
+from planning.backfill import KeepRecord
+from planning.cluster_state import AdmittedJob, Placement
 from planning.columns import Frozen, members
-from planning.keeping import KeepRecord
-from planning.ledger import Placement, Tenant
+from planning.cycle import is_about_nodes
+from planning.free_resources import PodAssignment
 from planning.ordering import Ordering, Rank
-from planning.outlook import Outlook
-from planning.quota import Owner, Tally
+from planning.outlook import CyclePlan
+from planning.quota import Owner, ProjectUsage
 from planning.reasons import Reason
 from planning.request import Request
-from planning.reservations import Booking
-from planning.room import Hold
-from planning.starts import stands_in_line, waits
+from planning.reservations import ReservedNodes
+from planning.simulation import stands_in_line, waits
 
 
 class Promise(NamedTuple):
@@ -24,7 +24,7 @@ class Promise(NamedTuple):
 
     job: int
     attempt: int
-    holds: tuple[Hold, ...]
+    pods: tuple[PodAssignment, ...]
 
 
 class Move(NamedTuple):
@@ -39,12 +39,12 @@ class Move(NamedTuple):
 class Bulletin:
     ordering: Ordering
     max_wait: int | None
-    bookings: list[Booking]  # Each with its nodes named.
+    bookings: list[ReservedNodes]  # Each with its nodes named.
 
-    tallies: dict[int, Tally]
-    holds: list[Hold]  # Those that no later snapshot will count.
+    tallies: dict[int, ProjectUsage]
+    pods: list[PodAssignment]  # Those that no later snapshot will count.
     promises: list[Promise]
-    yielding: list[Tenant]  # Preemptible jobs and, if there are any, those that are stopping.
+    yielding: list[AdmittedJob]  # Preemptible jobs and, if there are any, those that are stopping.
     unbound_jobs: int
     obstacles: dict[int, Reason]
 
@@ -58,7 +58,11 @@ class Bulletin:
 
 
 def bulletin_of(
-    outlook: Outlook, *, holds: Iterable[Hold] = (), promises: Iterable[Promise] = (), owners: Sequence[Owner] = ()
+    outlook: CyclePlan,
+    *,
+    pods: Iterable[PodAssignment] = (),
+    promises: Iterable[Promise] = (),
+    owners: Sequence[Owner] = (),
 ) -> Bulletin:
     """`holds` and `promises` together are what the pass's ledger holds beyond its snapshot."""
     ledger, rules, line = outlook.before, outlook.ground.rules, outlook.line
@@ -68,18 +72,18 @@ def bulletin_of(
             in_line[request.device_type].append(rank)
         if waits(decision) and is_about_nodes(decision.reasons[0]):
             awaited.add(request.device_type)
-    tenants = ledger.tenants if ledger.has_borrowers else []
+    admitted = ledger.admitted if ledger.has_borrowers else []
     return Bulletin(
         ordering=rules.ordering,
         max_wait=rules.max_wait,
         bookings=[
             replace(booking, count=0, nodes=frozenset(ledger.index.nodes[each].name for each in members(nodes)))
-            for booking, nodes in outlook.ground.calendar.entries
+            for booking, nodes in outlook.ground.calendar.resolved
         ],
         tallies=ledger.usage.tallies,
-        holds=list(holds),
+        pods=list(pods),
         promises=list(promises),
-        yielding=[each for each in tenants if each.preemptible or each.gone_by is not None],
+        yielding=[each for each in admitted if each.preemptible or each.gone_by is not None],
         unbound_jobs=ledger.unbound_jobs,
         obstacles=dict(ledger.obstacles),
         moves=[_move(outlook, place) for place in outlook.moves],
@@ -91,7 +95,7 @@ def bulletin_of(
     )
 
 
-def _move(outlook: Outlook, place: int) -> Move:
+def _move(outlook: CyclePlan, place: int) -> Move:
     rank, (request, decision) = outlook.line.ranks[place], outlook.in_order[place]
     if decision.claim:
         return Move(rank, request, decision.claim.placement, tuple(each.id for each in decision.claim.victims))

@@ -1,13 +1,13 @@
 """What keeps a job's pods off the nodes: for ever, or for now."""
 
 from planning.columns import NodeSet, members
-from planning.footprint import Footprint
-from planning.parts import is_own, memory_on_each_card
+from planning.devices import is_synthetic, memory_on_each_card
+from planning.free_resources import FreeResources
 from planning.reasons import Code, Reason, reason
-from planning.room import Room
+from planning.shape import JobShape
 
 
-def why_it_never_fits(job: Footprint) -> Reason | None:
+def why_it_never_fits(job: JobShape) -> Reason | None:
     if job.domains:
         return None
     pool, needs = job.pool, _nameable(job) | ({job.pool.resource: job.devices} if job.devices else {})
@@ -17,7 +17,7 @@ def why_it_never_fits(job: Footprint) -> Reason | None:
         return reason(Code.NEVER_FITS, resource="nodes", found=0, **facts)
     if found >= job.nodes:
         return reason(Code.NEVER_FITS, resource="servers", found=found, servers=job.servers, **facts)
-    in_pool = job.index.of_pool(pool)
+    in_pool = job.index.in_pool(pool)
     for resource in sorted(needs, key=lambda resource: resource != pool.resource):
         sizes = job.index.sizes(resource)
         enough = (sizes.at_least(needs[resource]) & in_pool).bit_count()
@@ -29,7 +29,7 @@ def why_it_never_fits(job: Footprint) -> Reason | None:
     return reason(Code.NEVER_FITS, resource="placement" if constrained else "together", found=found, **facts)
 
 
-def why_it_must_wait(job: Footprint, room: Room) -> tuple[Reason, ...]:
+def why_it_must_wait(job: JobShape, room: FreeResources) -> tuple[Reason, ...]:
     """For a job that would fit empty nodes. No reasons means that it fits now."""
     key = ("why", job)
     if key not in room.memo:
@@ -38,7 +38,7 @@ def why_it_must_wait(job: Footprint, room: Room) -> tuple[Reason, ...]:
     return reasons
 
 
-def _explain(job: Footprint, room: Room) -> list[Reason]:
+def _explain(job: JobShape, room: FreeResources) -> list[Reason]:
     seats = job.seats(room)
     with_devices = job.usable & room.fits(
         {name: amount for name, amount in job.worker.items() if _for_devices(job, name)}
@@ -57,7 +57,9 @@ def _explain(job: Footprint, room: Room) -> list[Reason]:
     return _why_workers_wait(job, room, closest, seats.workers.bit_count(), with_devices & closest)
 
 
-def _why_workers_wait(job: Footprint, room: Room, domain: NodeSet, ready: int, with_devices: NodeSet) -> list[Reason]:
+def _why_workers_wait(
+    job: JobShape, room: FreeResources, domain: NodeSet, ready: int, with_devices: NodeSet
+) -> list[Reason]:
     wanted, usable, resource = job.nodes, job.usable & domain, job.pool.resource
     facts = {"kind": job.pool.kind, "nodes": wanted, "devicesPerNode": job.devices}
     if job.topology and wanted > 1:
@@ -79,7 +81,7 @@ def _why_workers_wait(job: Footprint, room: Room, domain: NodeSet, ready: int, w
     return reasons
 
 
-def _what_is_free(job: Footprint, room: Room, usable: NodeSet, found: int) -> dict[str, int]:
+def _what_is_free(job: JobShape, room: FreeResources, usable: NodeSet, found: int) -> dict[str, int]:
     free = room.free(job.pool.resource)
     facts = {"mostFree": free.of(free.highest(usable))}
     if job.share:
@@ -91,9 +93,9 @@ def _what_is_free(job: Footprint, room: Room, usable: NodeSet, found: int) -> di
     return facts
 
 
-def _nameable(job: Footprint) -> dict[str, int]:
-    return {name: amount for name, amount in job.worker.items() if not is_own(name)}
+def _nameable(job: JobShape) -> dict[str, int]:
+    return {name: amount for name, amount in job.worker.items() if not is_synthetic(name)}
 
 
-def _for_devices(job: Footprint, resource: str) -> bool:
-    return resource == job.pool.resource or is_own(resource)
+def _for_devices(job: JobShape, resource: str) -> bool:
+    return resource == job.pool.resource or is_synthetic(resource)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from planning.alternatives import alternatives_to
+from planning.cluster_state import ClusterState
 from planning.decision import Decision
-from planning.ledger import Ledger
-from planning.outlook import Outlook
+from planning.outlook import CyclePlan
 from planning.published_outlook import PublishedOutlook
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request, total_needs, worker_needs
+from planning.simulation import Start, start_of
 from planning.snapshot import CPU, MEMORY, Pool
-from planning.starts import Start, start_of
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Forecast:
 
 def forecast(
     request: Request,
-    outlook: Outlook | PublishedOutlook,
+    outlook: CyclePlan | PublishedOutlook,
     on_other_types: Iterable[Request] = (),
     valid: Callable[[Request], bool] = lambda request: True,
 ) -> Forecast:
     """`on_other_types` is the same job on each other device type that could run it."""
     decision, ledger = outlook.decide(request), outlook.after
     start = (
-        start_of(request, decision, outlook) if isinstance(outlook, Outlook) else outlook.start_of(request, decision)
+        start_of(request, decision, outlook) if isinstance(outlook, CyclePlan) else outlook.start_of(request, decision)
     )
     pool = ledger.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
@@ -49,7 +49,7 @@ def forecast(
     return Forecast(decision.verdict, decision.reasons, start, alternatives, notes, needs[CPU], needs[MEMORY])
 
 
-def _notes(request: Request, decision: Decision, pool: Pool, ledger: Ledger) -> Iterator[Reason]:
+def _notes(request: Request, decision: Decision, pool: Pool, ledger: ClusterState) -> Iterator[Reason]:
     if decision.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
         return
     if pool.by_totals and request.devices_per_node:
@@ -58,7 +58,7 @@ def _notes(request: Request, decision: Decision, pool: Pool, ledger: Ledger) -> 
         return
     if ledger.would_exceed(ledger.snapshot.uncontended_room, total_needs(request, pool)):
         yield reason(Code.QUEUES_CONTEND)
-    planned = [ledger.index.nodes[ledger.index.position[hold.node]] for hold in decision.placement.holds]
+    planned = [ledger.index.nodes[ledger.index.position[hold.node]] for hold in decision.placement.pods]
     # One chip, or a whole node, fits whatever the rings.
     if pool.has_rings and 1 < request.devices_per_node < pool.largest and not all(node.ring_size for node in planned):
         yield reason(Code.CHIP_IDS_UNKNOWN)

@@ -9,19 +9,19 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from planning.board import Board
 from planning.columns import Frozen, NodeSet, as_bytes, from_bytes
+from planning.cycle import Board
 from planning.decision import Decision, Demand, full_gauges
+from planning.devices import is_synthetic
+from planning.free_resources import FreeResources
 from planning.index import NodeIndex
-from planning.outlook import Outlook
-from planning.parts import is_own
-from planning.quota import Tally, Usage
+from planning.outlook import CyclePlan
+from planning.quota import ProjectUsage, Usage
 from planning.reasons import Basis
 from planning.request import Request
-from planning.reservations import Calendar
-from planning.room import Room
+from planning.reservations import ReservationSchedule
+from planning.simulation import Future, Start, stands_in_line, waits
 from planning.snapshot import CPU, MEMORY, PODS, Snapshot
-from planning.starts import Future, Start, stands_in_line, waits
 
 _SPACING = 1.15  # Each still is taken after this many times the steps of the one before.
 
@@ -34,7 +34,7 @@ class Still(NamedTuple):
     room: dict[str, Frozen]
     kept: list[tuple[bytes, float]]  # Nodes, and from when they are needed.
     projects_keeping_quota: list[int]
-    tallies: dict[int, Tally]  # By project: what differs from the still before.
+    tallies: dict[int, ProjectUsage]  # By project: what differs from the still before.
 
 
 class Film(NamedTuple):
@@ -52,30 +52,36 @@ class Foresight:
     behind: Film | None  # For one behind others, if any wait.
 
 
-def foresight_of(outlook: Outlook) -> Foresight:
+def foresight_of(outlook: CyclePlan) -> Foresight:
     starting = [(request, made) for request, made in outlook.in_order if made.placement]
     behind = _Camera(outlook, outlook.in_order).film() if any(map(waits, outlook.decisions)) else None
     alone = _Camera(outlook, starting).film()
     index = outlook.before.index
-    unplanned = Room(index).frozen(also=index.remember("asked for", _asked_for, outlook.before.snapshot))
+    unplanned = FreeResources(index).frozen(also=index.remember("asked for", _asked_for, outlook.before.snapshot))
     return Foresight(index.layout, unplanned, outlook.ground.drained.frozen(), alone, behind)
 
 
 def _asked_for(snapshot: Snapshot) -> set[str]:
     """Every resource that a job could need."""
     of_pools = {name for pool in snapshot.pools.values() for name in (pool.resource, *pool.extra_resources) if name}
-    return {CPU, MEMORY, PODS, *of_pools, *(name for node in snapshot.nodes for name in node.capacity if is_own(name))}
+    return {
+        CPU,
+        MEMORY,
+        PODS,
+        *of_pools,
+        *(name for node in snapshot.nodes for name in node.capacity if is_synthetic(name)),
+    }
 
 
 class _Camera(Future):
-    def __init__(self, outlook: Outlook, line: list[tuple[Request, Decision]]) -> None:
+    def __init__(self, outlook: CyclePlan, line: list[tuple[Request, Decision]]) -> None:
         super().__init__(outlook, line)
         followed = {each.id for each in self._waiting}
         self._in_line_by_type = Counter(
             request.device_type for request, made in line if request.id in followed and stands_in_line(made)
         )
         self._stills: list[Still] = []
-        self._tallies: dict[int, Tally] = {}
+        self._tallies: dict[int, ProjectUsage] = {}
         self._steps, self._next_still = 0, 0.0
 
     def film(self) -> Film:
@@ -87,7 +93,7 @@ class _Camera(Future):
             self._shoot(None)
         return Film(self._stills, self._gave_up, dict(self._in_line_by_type))
 
-    def _carry_out(self, outlook: Outlook) -> None:
+    def _carry_out(self, outlook: CyclePlan) -> None:
         super()._carry_out(outlook)
         self._step(outlook.board)
 
@@ -119,11 +125,11 @@ class _Camera(Future):
 class Viewer:
     """One film, beside the room that it began with."""
 
-    def __init__(self, film: Film, unplanned: Room) -> None:
+    def __init__(self, film: Film, unplanned: FreeResources) -> None:
         self.film, self._unplanned = film, unplanned
         self._usage: defaultdict[int, list[Usage]] = defaultdict(list)
 
-    def first_start(self, request: Request, demand: Demand, calendar: Calendar, now: float) -> Start | None:
+    def first_start(self, request: Request, demand: Demand, calendar: ReservationSchedule, now: float) -> Start | None:
         job, project = demand.footprint, request.owner.project
         for number, (still, (room, kept)) in enumerate(zip(self.film.stills, self._scenes, strict=True)):
             if project in still.projects_keeping_quota or not job.seated(seats := job.seats(room)):
@@ -139,10 +145,10 @@ class Viewer:
         return None
 
     @cached_property
-    def _scenes(self) -> list[tuple[Room, list[tuple[NodeSet, float]]]]:
+    def _scenes(self) -> list[tuple[FreeResources, list[tuple[NodeSet, float]]]]:
         return [
             (
-                Room.thawed(self._unplanned.index, still.room, self._unplanned),
+                FreeResources.thawed(self._unplanned.index, still.room, self._unplanned),
                 [(from_bytes(nodes), start) for nodes, start in still.kept],
             )
             for still in self.film.stills
@@ -160,7 +166,7 @@ class ForesightViewer:
     """A foresight, ready to be asked."""
 
     def __init__(self, foresight: Foresight, index: NodeIndex) -> None:
-        unplanned = Room.thawed(index, foresight.unplanned)
-        self.layout, self.drained = foresight.layout, Room.thawed(index, foresight.drained, unplanned)
+        unplanned = FreeResources.thawed(index, foresight.unplanned)
+        self.layout, self.drained = foresight.layout, FreeResources.thawed(index, foresight.drained, unplanned)
         self.alone = Viewer(foresight.alone, unplanned)
         self.behind = Viewer(foresight.behind, unplanned) if foresight.behind else self.alone

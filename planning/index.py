@@ -1,9 +1,10 @@
 """What stays true of a snapshot's nodes whatever is planned on them, worked out once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from copy import copy
 from hashlib import sha256
+from operator import gt
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -57,15 +58,15 @@ class NodeIndex:
     def named(self, names: Iterable[str]) -> NodeSet:
         return sum(1 << self.position[name] for name in set(names) if name in self.position)
 
-    def of_pool(self, pool: Pool) -> NodeSet:
+    def in_pool(self, pool: Pool) -> NodeSet:
         return self.remember(("pool", pool.name), lambda: self.named(node.name for node in pool.nodes))
 
     def by_label(self, key: str) -> dict[str, NodeSet]:
         return self.remember(("label", key), self._grouped, lambda node: node.labels.get(key))
 
-    def by_closure(self, tolerated: frozenset[str]) -> dict[str, NodeSet]:
+    def by_unschedulable_reason(self, tolerated: frozenset[str]) -> dict[str, NodeSet]:
         """The nodes that take no jobs, by the reason."""
-        return self.remember(("closure", tolerated), self._grouped, lambda node: node.closure(tolerated))
+        return self.remember(("closure", tolerated), self._grouped, lambda node: node.unschedulable_reason(tolerated))
 
     def by_ring_size(self) -> dict[str, NodeSet]:
         return self.remember("rings", self._grouped, lambda node: str(node.ring_size) if node.ring_size else None)
@@ -117,7 +118,7 @@ def _free(node: Node, resource: str) -> int:
 _indexes: WeakKeyDictionary[Snapshot, NodeIndex] = WeakKeyDictionary()
 
 
-def index_of(snapshot: Snapshot) -> NodeIndex:
+def get_index(snapshot: Snapshot) -> NodeIndex:
     if snapshot not in _indexes:
         _indexes[snapshot] = NodeIndex(snapshot.nodes)
     return _indexes[snapshot]
@@ -125,3 +126,43 @@ def index_of(snapshot: Snapshot) -> NodeIndex:
 
 def index_keep(snapshot: Snapshot, index: NodeIndex) -> None:
     _indexes[snapshot] = index
+
+
+# A later snapshot from an earlier one, where only what pods take has changed.
+
+
+def patch_snapshot(
+    snapshot: Snapshot, changed: Sequence[Node], waiting_groups: int, waiting_requests: Amounts
+) -> Snapshot:
+    """With nodes that differ from their namesakes only in what pods take. Nothing is worked out again for the rest."""
+    index = get_index(snapshot)
+    by_position = {index.position[node.name]: node for node in changed}
+    pools = {}
+    for name, pool in snapshot.pools.items():
+        place = index.remember(("places", name), _places, pool)
+        ours = {place[node.name]: node for node in changed if node.name in place}
+        pools[name] = pool.with_nodes(_replaced(pool.nodes, ours)) if ours else pool
+    nodes = _replaced(snapshot.nodes, by_position)
+    later = Snapshot(nodes, pools, waiting_groups, waiting_requests, snapshot.overcommit_factor)
+    index_keep(later, index.after_use(nodes, by_position))
+    return later
+
+
+def may_have_more_devices(earlier: Snapshot, later: Snapshot) -> bool:
+    """False if the nodes are the same and none has more devices free."""
+    before, after = get_index(earlier), get_index(later)
+    if before.first is not after.first or earlier.waiting_requests != later.waiting_requests:
+        return True
+    resources = {pool.resource for pool in later.pools.values()} - {""}
+    return any(any(map(gt, after.free(each).values, before.free(each).values)) for each in resources)
+
+
+def _places(pool: Pool) -> dict[str, int]:
+    return {node.name: place for place, node in enumerate(pool.nodes)}
+
+
+def _replaced(nodes: tuple[Node, ...], by_position: dict[int, Node]) -> tuple[Node, ...]:
+    result = list(nodes)
+    for position, node in by_position.items():
+        result[position] = node
+    return tuple(result)

@@ -4,18 +4,18 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 
-from planning.board import Board, Ground
+from planning.cluster_state import ClusterState
+from planning.cycle import Board, Ground
 from planning.decision import Decision
-from planning.ledger import Ledger
 from planning.ordering import Line, QueueRules
 from planning.prospect import Prospect
 from planning.request import Request
 
 
-class Outlook(Prospect):
+class CyclePlan(Prospect):
     """`decisions` is in the order of `queue`; `line.order` is the order in which they were made."""
 
-    def __init__(self, ledger: Ledger, queue: Sequence[Request], ground: Ground) -> None:
+    def __init__(self, ledger: ClusterState, queue: Sequence[Request], ground: Ground) -> None:
         super().__init__(ledger, ground)
         self.queue = queue
         self.line = Line(queue, ledger, ground.rules)
@@ -30,7 +30,7 @@ class Outlook(Prospect):
         self._boards[len(self.moves)] = self.board
 
     @property
-    def after(self) -> Ledger:
+    def after(self) -> ClusterState:
         return self.board.ledger
 
     @cached_property
@@ -45,5 +45,5 @@ class Outlook(Prospect):
             board.record(*self.in_order[place])
 
 
-def plan_pass(ledger: Ledger, queue: Sequence[Request], rules: QueueRules | None = None) -> Outlook:
-    return Outlook(ledger, queue, Ground(ledger, rules or QueueRules()))
+def plan_cycle(ledger: ClusterState, queue: Sequence[Request], rules: QueueRules | None = None) -> CyclePlan:
+    return CyclePlan(ledger, queue, Ground(ledger, rules or QueueRules()))

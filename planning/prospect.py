@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from threading import RLock
 
-from planning.board import Board, Ground
+from planning.cluster_state import ClusterState
+from planning.cycle import Board, Ground
 from planning.decision import Decision
-from planning.ledger import Ledger
 from planning.reasons import Code, Verdict, reason
 from planning.request import Request
 
@@ -18,13 +18,13 @@ class Prospect(ABC):
     Threads may share a prospect. Whoever does more with it than `decide` holds its `lock`.
     """
 
-    def __init__(self, before: Ledger, ground: Ground) -> None:
+    def __init__(self, before: ClusterState, ground: Ground) -> None:
         self.before, self.ground, self.lock = before, ground, RLock()
         self._boards: dict[int, Board] = {}  # By the number of moves made.
 
     @property
     @abstractmethod
-    def after(self) -> Ledger: ...
+    def after(self) -> ClusterState: ...
 
     def decide(self, newcomer: Request) -> Decision:
         """What the next pass would decide, if this job were submitted now."""

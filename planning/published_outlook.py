@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import attrgetter
 
-from planning.board import Board, Ground
 from planning.bulletin import Bulletin, Move
+from planning.cluster_state import ClusterState
 from planning.columns import union
+from planning.cycle import Board, Ground
 from planning.decision import Decision, Demand, assess
+from planning.devices import unreported_card_use
 from planning.foresight import ForesightViewer
-from planning.index import index_of
-from planning.ledger import Ledger
+from planning.free_resources import FreeResources, PodAssignment, split_counted_pods
+from planning.index import get_index
 from planning.ordering import Ordering, QueueRules, Rank, rank_of
-from planning.parts import unseen_on_cards
 from planning.prospect import Prospect
 from planning.quota import Usage
 from planning.reasons import Basis
 from planning.request import Request
-from planning.room import Hold, Room, split_holds
+from planning.simulation import Start, stands_in_line, told_start, waits, why_never
 from planning.snapshot import Amounts, Snapshot
-from planning.starts import Start, stands_in_line, told_start, waits, why_never
 
 Counted = Callable[[int, int], Amounts]  # For a job and an attempt: by node, the pods that the snapshot counts.
 
@@ -42,14 +42,14 @@ class PublishedOutlook(Prospect):
         earlier: "PublishedOutlook | None" = None,
     ) -> None:
         """`earlier` is the same bulletin on an earlier snapshot. Its arrivals carry over."""
-        self.bulletin, self._counted, self._index = bulletin, counted, index_of(snapshot)
-        promised = [hold for each in bulletin.promises for hold in self._still_held(each.holds, each.job, each.attempt)]
-        ledger = Ledger(
+        self.bulletin, self._counted, self._index = bulletin, counted, get_index(snapshot)
+        promised = [hold for each in bulletin.promises for hold in self._still_held(each.pods, each.job, each.attempt)]
+        ledger = ClusterState(
             snapshot,
             now=now,
             usage=Usage(bulletin.tallies),
-            holds=[*bulletin.holds, *promised],
-            tenants=bulletin.yielding,
+            pods=[*bulletin.pods, *promised],
+            admitted=bulletin.yielding,
             unbound_jobs=bulletin.unbound_jobs,
             stale=stale,
             obstacles=bulletin.obstacles,
@@ -64,7 +64,7 @@ class PublishedOutlook(Prospect):
             self.lock = earlier.lock
 
     @property
-    def after(self) -> Ledger:
+    def after(self) -> ClusterState:
         with self.lock:
             return self._after(len(self._moves)).ledger
 
@@ -100,7 +100,7 @@ class PublishedOutlook(Prospect):
         ledger, ahead, calendar = self.before, self.ahead, self.ground.calendar
         if decision.claim:
             gone = [ledger.now + victim.grace for victim in decision.claim.victims]
-            stopping = [each.gone_by for each in ledger.tenants if each.gone_by is not None]
+            stopping = [each.gone_by for each in ledger.admitted if each.gone_by is not None]
             return Start(max([ledger.now, *(gone or stopping)]), Basis.GRACE_PERIOD)
         if ahead is None or ahead.layout != self._index.layout:
             return None
@@ -129,25 +129,25 @@ class PublishedOutlook(Prospect):
                 board.hold_for(keep.slot, keep.keep_for(request, self._index))
             elif placement:
                 # A later attempt counts twice once it is bound, until the pass that its binding asks for.
-                left = replace(placement, holds=self._still_held(placement.holds, request.id, 1))
+                left = replace(placement, pods=self._still_held(placement.pods, request.id, 1))
                 board.take(
-                    request, left, [each for each in self.before.tenants if each.id in victims] if victims else ()
+                    request, left, [each for each in self.before.admitted if each.id in victims] if victims else ()
                 )
 
-    def _still_held(self, planned: Iterable[Hold], job: int, attempt: int) -> tuple[Hold, ...]:
+    def _still_held(self, planned: Iterable[PodAssignment], job: int, attempt: int) -> tuple[PodAssignment, ...]:
         if not (counted := self._counted(job, attempt)):
             return tuple(planned)
-        seen, awaited = split_holds(planned, counted)
-        return (*awaited, *unseen_on_cards(seen, self._index))
+        seen, awaited = split_counted_pods(planned, counted)
+        return (*awaited, *unreported_card_use(seen, self._index))
 
 
-def _ground_of(bulletin: Bulletin, ledger: Ledger) -> Ground:
+def _ground_of(bulletin: Bulletin, ledger: ClusterState) -> Ground:
     ground, index = (
         Ground(ledger, QueueRules(bulletin.ordering, bulletin.max_wait, bookings=bulletin.bookings)),
         ledger.index,
     )
     if bulletin.awaited_types and bulletin.layout == index.layout:
         pools = ledger.snapshot.pools
-        nodes = union(index.of_pool(pools[name]) for name in pools.keys() & bulletin.awaited_types)
-        ground.awaited = nodes, Room.thawed(index, bulletin.room)
+        nodes = union(index.in_pool(pools[name]) for name in pools.keys() & bulletin.awaited_types)
+        ground.awaited = nodes, FreeResources.thawed(index, bulletin.room)
     return ground

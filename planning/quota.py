@@ -41,7 +41,7 @@ class Limits(NamedTuple):
     def devices(self) -> int:
         return min(self.member_devices, self.project_devices)
 
-    def of_shares(self, card: int) -> tuple[Share, Share]:
+    def share_limits(self, card: int) -> tuple[Share, Share]:
         """The member's, never above the project's, and the project's. `card` is one card's memory."""
 
         def worth(devices: int, cores: int | None, memory: int | None) -> Share:
@@ -61,7 +61,7 @@ class Charge:
     card_memory: int = 0  # MiB. Only types whose cards can be shared are charged it.
 
 
-class Gauge(NamedTuple):
+class QuotaCheck(NamedTuple):
     """One limit, what stands against it, and what a job would add."""
 
     scope: str  # "member" or "project"
@@ -80,15 +80,17 @@ class Gauge(NamedTuple):
         return self.asked > 0 and self.used + self.asked > self.limit
 
 
-Tally = dict[tuple[str, int, str], int]  # One project's use: by what is counted, by whom, and of which device type.
+ProjectUsage = dict[
+    tuple[str, int, str], int
+]  # One project's use: by what is counted, by whom, and of which device type.
 _ALL = -1  # In place of a user: the whole project.
-_NOTHING: Tally = {}
+_NOTHING: ProjectUsage = {}
 
 
 class Usage:
     """Copies share each project's tally until one of them changes it."""
 
-    def __init__(self, tallies: Mapping[int, Tally] | None = None) -> None:
+    def __init__(self, tallies: Mapping[int, ProjectUsage] | None = None) -> None:
         self.tallies = dict(tallies or {})
         self._unshared: set[int] = set()
 
@@ -96,7 +98,7 @@ class Usage:
         self._unshared = set()
         return Usage(self.tallies)
 
-    def of_project(self, project: int) -> Tally:
+    def of_project(self, project: int) -> ProjectUsage:
         """Later changes leave it as it is."""
         self._unshared.discard(project)
         return self.tallies.get(project, _NOTHING)
@@ -146,28 +148,30 @@ class Usage:
             and self.project_milli_devices(owner.project, device_type) + asked <= limits.project_devices * MILLI
         )
 
-    def gauges(self, owner: Owner, device_type: str, limits: Limits, charge: Charge, card: int = 0) -> list[Gauge]:
+    def gauges(self, owner: Owner, device_type: str, limits: Limits, charge: Charge, card: int = 0) -> list[QuotaCheck]:
         """`card` is one card's memory, for a type whose cards can be shared."""
         mine = self.member_milli_devices(owner, device_type)
         ours = self.project_milli_devices(owner.project, device_type)
         if card:
-            member, project = limits.of_shares(card)
+            member, project = limits.share_limits(card)
             cores, memory = charge.milli_devices // PERCENT, charge.card_memory
             gauges = [
-                Gauge("member", "cores", member.cores, mine // PERCENT, cores),
-                Gauge("project", "cores", project.cores, ours // PERCENT, cores),
-                Gauge("member", "card_memory", member.memory, self.card_memory(owner, device_type), memory),
-                Gauge("project", "card_memory", project.memory, self.card_memory(owner.project, device_type), memory),
+                QuotaCheck("member", "cores", member.cores, mine // PERCENT, cores),
+                QuotaCheck("project", "cores", project.cores, ours // PERCENT, cores),
+                QuotaCheck("member", "card_memory", member.memory, self.card_memory(owner, device_type), memory),
+                QuotaCheck(
+                    "project", "card_memory", project.memory, self.card_memory(owner.project, device_type), memory
+                ),
             ]
         else:
             gauges = [
-                Gauge("member", "devices", limits.devices * MILLI, mine, charge.milli_devices),
-                Gauge("project", "devices", limits.project_devices * MILLI, ours, charge.milli_devices),
+                QuotaCheck("member", "devices", limits.devices * MILLI, mine, charge.milli_devices),
+                QuotaCheck("project", "devices", limits.project_devices * MILLI, ours, charge.milli_devices),
             ]
         caps = (("cpu", limits.cpu, charge.cpu), ("memory", limits.memory, charge.memory), ("jobs", limits.jobs, 1))
         for resource, cap, asked in caps:
             if cap is not None:
-                gauges.append(Gauge("project", resource, cap, self.project_total(owner.project, resource), asked))
+                gauges.append(QuotaCheck("project", resource, cap, self.project_total(owner.project, resource), asked))
         return gauges
 
 

@@ -7,16 +7,15 @@ from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
 
-from planning.fair_share import PastUse, Use, use_so_far
-from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Tenant
-from planning.ordering import Ordering, QueueRules
-from planning.outlook import Outlook, plan_pass
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState
+from planning.ordering import Ordering, PastUse, QueueRules, Use, use_so_far
+from planning.outlook import CyclePlan, plan_cycle
 from planning.quota import Owner
 from planning.reasons import Verdict
 from planning.request import Request
 from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, project_estimate
+from planning.simulation import Start, start_of
 from planning.snapshot import Snapshot
-from planning.starts import Start, start_of
 
 
 @dataclass
@@ -42,10 +41,10 @@ class Replay:
     snapshot: Snapshot
     rules: QueueRules
     half_life: float = 7 * 24 * 3600
-    watch: Callable[[Outlook], None] = lambda outlook: None
+    watch: Callable[[CyclePlan], None] = lambda outlook: None
     _waiting: dict[int, Run] = field(default_factory=dict)
-    _running: dict[Tenant, Run] = field(default_factory=dict)
-    _ends: list[tuple[float, int, Tenant]] = field(default_factory=list)
+    _running: dict[AdmittedJob, Run] = field(default_factory=dict)
+    _ends: list[tuple[float, int, AdmittedJob]] = field(default_factory=list)
     _ties: Iterator[int] = field(default_factory=count)
     _past: dict[tuple[Owner, str], tuple[Use, float]] = field(default_factory=dict)
     _runs: defaultdict[Hashable, tuple[PastRun, ...]] = field(default_factory=lambda: defaultdict(tuple))
@@ -53,7 +52,7 @@ class Replay:
     def run(self, trace: Sequence[Run]) -> None:
         """Fills in each run. A job that can never start is left without a start."""
         arrivals = deque(sorted(trace, key=lambda run: (run.arrives, run.request.id)))
-        self._ledger = ledger = Ledger(self.snapshot)
+        self._ledger = ledger = ClusterState(self.snapshot)
         moment = arrivals[0].arrives if arrivals else inf
         while moment < inf:
             ledger.advance(moment)
@@ -82,7 +81,7 @@ class Replay:
             return ledger.now
         return min([*wake_ups, self._ends[0][0] if self._ends else inf])
 
-    def _carry_out(self, outlook: Outlook) -> None:
+    def _carry_out(self, outlook: CyclePlan) -> None:
         ledger = self._ledger
         for request, decision in outlook.in_order:
             if decision.verdict == Verdict.REFUSED:
@@ -94,11 +93,11 @@ class Replay:
             for victim in decision.claim.victims if decision.claim else ():
                 self._keep_running(ledger.stop(victim), self._running.pop(victim), ledger.now + victim.grace)
 
-    def _keep_running(self, tenant: Tenant, run: Run, until: float) -> None:
+    def _keep_running(self, tenant: AdmittedJob, run: Run, until: float) -> None:
         self._running[tenant] = run
         heappush(self._ends, (min(until, tenant.latest_end), next(self._ties), tenant))
 
-    def _end(self, tenant: Tenant) -> None:
+    def _end(self, tenant: AdmittedJob) -> None:
         if (run := self._running.pop(tenant, None)) is None:
             return  # It was preempted before its end.
         now = self._ledger.now
@@ -114,7 +113,7 @@ class Replay:
             for key, most in (((tenant.owner, run.work), SIMILAR_RUNS_KEPT), (tenant.owner.project, PROJECT_RUNS_KEPT)):
                 self._runs[key] = (*self._runs[key], past)[-most:]
 
-    def _plan(self) -> Outlook:
+    def _plan(self) -> CyclePlan:
         ledger, rules, histories = self._ledger, self.rules, {}
         for run in self._waiting.values():
             if (key := (run.request.owner, run.work)) not in histories:
@@ -124,7 +123,7 @@ class Replay:
         if rules.ordering == Ordering.FAIR_SHARE:
             ended = ((*key, use.aged(ledger.now - as_of, self.half_life)) for key, (use, as_of) in self._past.items())
             rules = replace(rules, past_use=PastUse(chain(ended, use_so_far(ledger, self.half_life))))
-        return plan_pass(ledger, [run.request for run in self._waiting.values()], rules)
+        return plan_cycle(ledger, [run.request for run in self._waiting.values()], rules)
 
     def _history(self, run: Run) -> History:
         owner = run.request.owner

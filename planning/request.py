@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from planning.parts import CARD_MEMORY, CORES, SLOTS
+from planning.devices import CARD_MEMORY, CORES, SLOTS
 from planning.quota import MILLI, PERCENT, Charge, Limits, Owner, Share
 from planning.reasons import Reason
 from planning.runtimes import Estimate, History
 from planning.snapshot import CPU, DISK, MEMORY, PODS, Amounts, Pool
 
-NEWCOMER = 2**63  # The id of a job that is only asked about.
+CANDIDATE_ID = 2**63  # The id of a job that is only asked about.
 NO_HISTORY = History()
 MEBIBYTE = 2**20
 _DEFAULT_PER_DEVICE = {CPU: 4000, MEMORY: 32 * 2**30}
@@ -24,7 +24,7 @@ class JobKind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Servers:
+class ParameterServers:
     """Parameter servers: pods without devices on nodes of the job's type, one to a node."""
 
     count: int = 0
@@ -39,14 +39,14 @@ class Constraints(NamedTuple):
     topology: str = ""  # A label that all the job's nodes must share the value of.
 
 
-class Ceiling(NamedTuple):
+class PluginLimit(NamedTuple):
     """What the device plugin or its scheduler cannot go beyond."""
 
     cards: int = 2**31
     pods: int = 2**31
 
 
-ANYWHERE, NO_CEILING = Constraints(), Ceiling()
+ANYWHERE, NO_PLUGIN_LIMIT = Constraints(), PluginLimit()
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ class Request:
     memory: int | None = None
     disk: int | None = None
     share: Share | None = None  # Of each card. None: whole cards.
-    ceiling: Ceiling = NO_CEILING
-    servers: Servers = Servers()
+    plugin_limit: PluginLimit = NO_PLUGIN_LIMIT
+    servers: ParameterServers = ParameterServers()
     constraints: Constraints = ANYWHERE
     failed_on: frozenset[str] = frozenset()  # Nodes that it gets only when no others are free.
-    objection: Reason | None = None
+    violation: Reason | None = None
 
-    id: int = NEWCOMER  # Lower for a job that was submitted earlier.
+    id: int = CANDIDATE_ID  # Lower for a job that was submitted earlier.
     waiting_since: float | None = None  # None: from now.
     delay: Reason | None = None  # Why it may not start yet, whatever is free.
     priority: int = 0
@@ -83,7 +83,7 @@ class Request:
     array: int | None = None
     array_cap: int | None = None
 
-    def but(self, **changes: Any) -> "Request":
+    def replace(self, **changes: Any) -> "Request":
         """As `dataclasses.replace`, at a tenth of its cost. One forecast tries dozens of sizes."""
         twin = object.__new__(Request)
         twin.__dict__.update(self.__dict__, **changes)
@@ -101,13 +101,13 @@ class Request:
         return self.nodes * self.devices_per_node
 
 
-def share_of(request: Request, pool: Pool) -> Share | None:
+def card_share(request: Request, pool: Pool) -> Share | None:
     """Where cards can be shared, a whole one is a share too."""
     return (request.share or Share(100, pool.card_memory)) if pool.card_memory else None
 
 
 def worker_needs(request: Request, pool: Pool) -> Amounts:
-    """Of the node as a whole. `planning.parts` has what it needs of single cards and rings."""
+    """Of the node as a whole. `planning.devices` has what it needs of single cards and rings."""
     needs = {
         CPU: request.cpu or _default_share(CPU, request, pool),
         MEMORY: request.memory or _default_share(MEMORY, request, pool),
@@ -115,7 +115,7 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
     }
     if request.disk:
         needs[DISK] = request.disk
-    count, share = request.devices_per_node, share_of(request, pool)
+    count, share = request.devices_per_node, card_share(request, pool)
     if count and pool.resource:
         needs |= pool.extra_resources
         if share is None:
@@ -127,7 +127,7 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
 
 def server_needs(request: Request, pool: Pool) -> Amounts:
     servers = request.servers
-    return worker_needs(request.but(devices_per_node=0, cpu=servers.cpu, memory=servers.memory, disk=None), pool)
+    return worker_needs(request.replace(devices_per_node=0, cpu=servers.cpu, memory=servers.memory, disk=None), pool)
 
 
 def total_needs(request: Request, pool: Pool) -> Amounts:
@@ -137,15 +137,15 @@ def total_needs(request: Request, pool: Pool) -> Amounts:
     return total
 
 
-def charge_of(request: Request, pool: Pool) -> Charge:
+def quota_charge(request: Request, pool: Pool) -> Charge:
     total = total_needs(request, pool)
-    if share := share_of(request, pool):
+    if share := card_share(request, pool):
         cards = request.devices
         return Charge(cards * share.cores * PERCENT, total[CPU], total[MEMORY], card_memory=cards * share.memory)
     return Charge(milli_devices=request.devices * MILLI, cpu=total[CPU], memory=total[MEMORY])
 
 
-def device_share(pool: Pool) -> Amounts:
+def default_per_device(pool: Pool) -> Amounts:
     """The CPU and memory that a job gets with one device by default. A free device without them is stranded."""
     needs = worker_needs(Request(Owner(0, 0), None, pool.name, devices_per_node=1), pool)
     return {CPU: needs[CPU], MEMORY: needs[MEMORY]}

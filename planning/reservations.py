@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from math import inf
 from operator import itemgetter
 
+from planning.cluster_state import ClusterState
 from planning.columns import NodeSet, members, union
-from planning.ledger import Ledger
+from planning.free_resources import FreeResources
 from planning.reasons import Code, Reason, reason
 from planning.request import Request
-from planning.room import Room
 
 WEEK = 7 * 24 * 3600
 
@@ -21,7 +21,7 @@ _CLEAR = (-inf, -inf, 0)
 
 
 @dataclass(frozen=True)
-class Booking:
+class ReservedNodes:
     """Either the named `nodes`, or any `count` of a device type. Without a `project`, no job may use them."""
 
     name: str
@@ -30,12 +30,12 @@ class Booking:
     nodes: frozenset[str] = frozenset()
     device_type: str = ""
     count: int = 0
-    goes_on: bool = False  # More windows follow, taken to be like the last week's.
+    repeats: bool = False  # More windows follow, taken to be like the last week's.
 
     def window_after(self, moment: float) -> Window | None:
         """The one that is open then, or else the next."""
         listed = _first_after(self.windows, moment)
-        if listed or not self.goes_on:
+        if listed or not self.repeats:
             return listed
         shift = ((moment - self.windows[-1][1]) // WEEK + 1) * WEEK
         start, end = _first_after(self.windows, moment - shift) or self.windows[-1]
@@ -51,39 +51,41 @@ class Booking:
         return window is not None and not request.ends_by(window[0], starting=moment)
 
 
-class Calendar:
+class ReservationSchedule:
     """The bookings, each with its nodes chosen."""
 
-    def __init__(self, bookings: Iterable[Booking], ledger: Ledger) -> None:
+    def __init__(self, bookings: Iterable[ReservedNodes], ledger: ClusterState) -> None:
         current = [booking for booking in bookings if booking.window_after(ledger.now)]
-        self.entries = [(booking, ledger.index.named(booking.nodes)) for booking in current if not booking.count]
+        self.resolved = [(booking, ledger.index.named(booking.nodes)) for booking in current if not booking.count]
         if counted := [booking for booking in current if booking.count]:
             drained = ledger.drained()
             for booking in counted:
-                rivals = [nodes for other, nodes in self.entries if overlap(booking.windows, other.windows)]
-                self.entries.append((booking, _choose(booking, ledger, drained, union(rivals))))
+                rivals = [nodes for other, nodes in self.resolved if overlap(booking.windows, other.windows)]
+                self.resolved.append((booking, _choose(booking, ledger, drained, union(rivals))))
 
     def barred(self, request: Request, moment: float) -> NodeSet:
-        return union(nodes for booking, nodes in self.entries if booking.bars(request, moment)) if self.entries else 0
+        return union(nodes for booking, nodes in self.resolved if booking.bars(request, moment)) if self.resolved else 0
 
     def kept_for(self, project: int, moment: float) -> NodeSet:
-        return union(nodes for booking, nodes in self.entries if booking.project == project and booking.is_open(moment))
+        return union(
+            nodes for booking, nodes in self.resolved if booking.project == project and booking.is_open(moment)
+        )
 
     def why(self, request: Request, moment: float, wanted: NodeSet) -> Reason:
         """Of several in the job's way, names the one that opens first."""
         barring = [
-            (booking, nodes) for booking, nodes in self.entries if nodes & wanted and booking.bars(request, moment)
+            (booking, nodes) for booking, nodes in self.resolved if nodes & wanted and booking.bars(request, moment)
         ]
         booking, nodes = min(barring, key=lambda entry: entry[0].window_after(moment) or (inf, inf))
         count = (nodes & wanted).bit_count()
         return reason(Code.NODES_RESERVED, name=booking.name, nodes=count, open=booking.is_open(moment))
 
     def next_starts(self, moment: float) -> list[float]:
-        return [window[0] for booking, _ in self.entries if (window := booking.window_after(moment))]
+        return [window[0] for booking, _ in self.resolved if (window := booking.window_after(moment))]
 
     def next_end(self, moment: float) -> float:
         """Among the listed windows only, so that whoever steps from one to the next comes to an end."""
-        windows = (_first_after(booking.windows, moment) for booking, _ in self.entries)
+        windows = (_first_after(booking.windows, moment) for booking, _ in self.resolved)
         return min((window[1] for window in windows if window), default=inf)
 
 
@@ -96,7 +98,7 @@ def _first_after(windows: Sequence[Window], moment: float) -> Window | None:
     return windows[place] if place < len(windows) else None
 
 
-def _choose(booking: Booking, ledger: Ledger, drained: Room, taken: NodeSet) -> NodeSet:
+def _choose(booking: ReservedNodes, ledger: ClusterState, drained: FreeResources, taken: NodeSet) -> NodeSet:
     """Those that are surest to be clear of other people's work first. `drained` has none of Berth's jobs in it.
 
     Without a project, a node that is out of service counts as one of them: that is how a spare steps in.
@@ -106,22 +108,22 @@ def _choose(booking: Booking, ledger: Ledger, drained: Room, taken: NodeSet) -> 
         return 0
     clear_at: dict[str, tuple[float, float, int]] = {}
     ours: set[str] = set()
-    for tenant in ledger.tenants:
+    for tenant in ledger.admitted:
         if tenant.owner.project == booking.project:
-            ours.update(hold.node for hold in tenant.holds)
+            ours.update(hold.node for hold in tenant.pods)
             continue
         # A project's jobs can preempt a borrower. Maintenance has to wait for it.
         turn = (tenant.latest_end, tenant.since, tenant.id) if booking.project is None else tenant.turn
-        for hold in tenant.holds:
+        for hold in tenant.pods:
             clear_at[hold.node] = max(turn, clear_at.get(hold.node, _CLEAR))
     within_reach = drained.free(pool.resource).values
 
     def rank(position: int) -> tuple[object, ...]:
         node = ledger.index.nodes[position]
-        in_service = node.closure(pool.tolerated) is None
+        in_service = node.unschedulable_reason(pool.tolerated) is None
         out_of_reach = node.capacity.get(pool.resource, 0) - within_reach[position]
         turn = clear_at.get(node.name, _CLEAR)
         return in_service == (booking.project is None), out_of_reach, turn, node.name not in ours, -position
 
-    chosen = sorted(members(ledger.index.of_pool(pool) & ~taken), key=rank)[: booking.count]
+    chosen = sorted(members(ledger.index.in_pool(pool) & ~taken), key=rank)[: booking.count]
     return sum(1 << position for position in chosen)

@@ -12,7 +12,7 @@ PROJECT_RUNS_KEPT = 20
 _LEAST_PROJECT_RUNS = 3
 
 
-class Evidence(IntEnum):
+class EstimateSource(IntEnum):
     """What an estimate rests on, the firmest first."""
 
     TIME_LIMIT = 0
@@ -24,10 +24,10 @@ class Evidence(IntEnum):
 
 class Estimate(NamedTuple):
     seconds: float
-    evidence: Evidence
+    evidence: EstimateSource
 
 
-UNKNOWN = Estimate(inf, Evidence.NONE)
+UNKNOWN = Estimate(inf, EstimateSource.NONE)
 
 
 class PastRun(NamedTuple):
@@ -46,11 +46,11 @@ class History:
     def estimate(self, device_type: str, devices: int, limit: int | None) -> Estimate:
         alike = [run.seconds for run in self.similar if run.device_type == device_type and run.devices == devices]
         if alike and (usual := max(1, median(alike))) < (limit or inf):
-            return Estimate(usual, Evidence.SIMILAR_JOBS)
-        return Estimate(limit, Evidence.TIME_LIMIT) if limit else self.of_project
+            return Estimate(usual, EstimateSource.SIMILAR_JOBS)
+        return Estimate(limit, EstimateSource.TIME_LIMIT) if limit else self.of_project
 
 
 def project_estimate(runs: Sequence[PastRun], default: int | None) -> Estimate:
     if len(runs) >= _LEAST_PROJECT_RUNS:
-        return Estimate(max(1, median(run.seconds for run in runs)), Evidence.PROJECT_HISTORY)
-    return Estimate(default, Evidence.PROJECT_DEFAULT) if default else UNKNOWN
+        return Estimate(max(1, median(run.seconds for run in runs)), EstimateSource.PROJECT_HISTORY)
+    return Estimate(default, EstimateSource.PROJECT_DEFAULT) if default else UNKNOWN

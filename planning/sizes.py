@@ -4,18 +4,18 @@ from bisect import bisect_right
 from operator import neg
 
 from planning.reasons import Code, Reason, reason
-from planning.request import JobKind, Request, share_of
+from planning.request import JobKind, Request, card_share
 from planning.snapshot import DeviceKind, Pool, Rule
 
 NPU_DISTRIBUTED_QUOTA = 16
 
 
-def most_devices(request: Request, pool: Pool) -> int:
+def device_limit(request: Request, pool: Pool) -> int:
     """The limit that the rules work from. A preemptible job borrows, so only the cluster limits it."""
     assert request.limits is not None
     most = request.limits.devices
-    if share := share_of(request, pool):
-        allowed = request.limits.of_shares(pool.card_memory)[0]
+    if share := card_share(request, pool):
+        allowed = request.limits.share_limits(pool.card_memory)[0]
         by_charge = min(allowed.cores // share.cores, allowed.memory // share.memory)
         most = by_charge if request.share else min(most, by_charge)
     return max(most, pool.devices) if request.preemptible else most
@@ -23,9 +23,9 @@ def most_devices(request: Request, pool: Pool) -> int:
 
 def beyond_ceiling(request: Request, pool: Pool) -> Reason | None:
     asked = {"kind": pool.kind, "nodes": request.nodes, "devicesPerNode": request.devices_per_node}
-    if request.devices_per_node > request.ceiling.cards:
-        return reason(Code.SIZE_NOT_OFFERED, cause="plugin", most=request.ceiling.cards, **asked)
-    if request.devices_per_node and request.nodes + request.servers.count > request.ceiling.pods:
+    if request.devices_per_node > request.plugin_limit.cards:
+        return reason(Code.SIZE_NOT_OFFERED, cause="plugin", most=request.plugin_limit.cards, **asked)
+    if request.devices_per_node and request.nodes + request.servers.count > request.plugin_limit.pods:
         return reason(Code.SIZE_NOT_OFFERED, cause=Code.NO_GANGS, **asked)
     return None
 

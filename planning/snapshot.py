@@ -22,7 +22,7 @@ class Rule(StrEnum):
     FLEXIBLE = "flexible"
 
 
-class Closure(StrEnum):
+class UnschedulableReason(StrEnum):
     """Why a node takes no jobs."""
 
     UNREADABLE = "unreadable"
@@ -55,7 +55,7 @@ class Card:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """`planning.parts` fills in the last three."""
+    """`planning.devices` fills in the last three."""
 
     name: str
     capacity: Amounts
@@ -79,7 +79,7 @@ class Node:
         return (self.allocatable if resource in (CPU, MEMORY, DISK, PODS) else self.capacity).get(resource, 0)
 
     @property
-    def build(self) -> tuple[object, ...]:
+    def spec(self) -> tuple[object, ...]:
         """All but what pods take of it."""
         state = (self.labels, self.taints, self.ready, self.cordoned, self.unreadable)
         return self.capacity, self.allocatable, self.ring_size, self.totals is None, state
@@ -87,15 +87,15 @@ class Node:
     def blocking_taints(self, tolerated: frozenset[str]) -> list[Taint]:
         return [taint for taint in self.taints if taint.effect != "PreferNoSchedule" and taint.key not in tolerated]
 
-    def closure(self, tolerated: frozenset[str]) -> Closure | None:
+    def unschedulable_reason(self, tolerated: frozenset[str]) -> UnschedulableReason | None:
         if self.unreadable:
-            return Closure.UNREADABLE
+            return UnschedulableReason.UNREADABLE
         if not self.ready:
-            return Closure.NOT_READY
+            return UnschedulableReason.NOT_READY
         if self.cordoned:
-            return Closure.CORDONED
+            return UnschedulableReason.CORDONED
         if self.taints and self.blocking_taints(tolerated):
-            return Closure.TAINTED
+            return UnschedulableReason.TAINTED
         return None
 
 

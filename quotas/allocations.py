@@ -9,7 +9,7 @@ from django.db.models import Count, Q, Sum
 from django.utils import timezone
 
 from core.database import insert_with_ids
-from planning.fair_share import Use
+from planning.ordering import Use
 from planning.quota import Charge, Owner, Usage
 from quotas.models import Allocation, DecayedUse, ProjectCluster
 from resources.models import Cluster

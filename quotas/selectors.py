@@ -183,7 +183,7 @@ def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Us
     ours = usage.project_milli_devices(owner.project, device_type)
     limit, project_limit, cores, memory = limits.devices * MILLI, limits.project_devices * MILLI, None, None
     if card:
-        member, project = limits.of_shares(card)
+        member, project = limits.share_limits(card)
         limit, project_limit = member.cores * PERCENT, project.cores * PERCENT
         cores = ShareStatus(member.cores, mine // PERCENT, project.cores, ours // PERCENT)
         my_memory, our_memory = (usage.card_memory(who, device_type) for who in (owner, owner.project))

@@ -133,7 +133,7 @@ def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue
 
 def describe_exceeded_limit(quota_value: QuotaValue, limits: Limits, card: int) -> str:
     """Which of the project's limits a member's quota is above, in words. Empty if none."""
-    project = limits.of_shares(card)[1]
+    project = limits.share_limits(card)[1]
     if (quota_value.devices or 0) > limits.project_devices:
         most = str(limits.project_devices)
     elif (quota_value.cores or 0) > project.cores:
@@ -206,7 +206,7 @@ def _check_within_project(quota_raise: QuotaRaise, owner: Owner, device_type: st
         raise ValidationError({"membership": _("This user is not active.")})
     message = _("The project's limit leaves room for %(room)s more.")
     card = book.card(owner.project, device_type)
-    mine, ours = limits.of_shares(card)
+    mine, ours = limits.share_limits(card)
     cores = ours.cores - mine.cores if card else (limits.project_devices - limits.devices) * 100
     memory = ours.memory - mine.memory
     if more.cores is None and (more.devices or 0) * 100 > cores:

@@ -9,9 +9,9 @@ from math import inf
 from django.utils import timezone
 
 from accounts.models import Project, User
+from planning.cluster_state import ClusterState
 from planning.columns import members
-from planning.ledger import Ledger
-from planning.reservations import Booking, Calendar
+from planning.reservations import ReservationSchedule, ReservedNodes
 from reservations.models import Reservation
 from resources.models import Cluster
 from resources.picture import inventory_of, picture_of
@@ -90,33 +90,33 @@ def _load_node_names(cluster: Cluster, types: set[str]) -> set[str]:
 # Reservations as the planner takes them.
 
 
-def load_reservations(cluster: Cluster, now: datetime) -> list[Booking]:
+def load_reservations(cluster: Cluster, now: datetime) -> list[ReservedNodes]:
     """Those that are open or will be, oldest first, in one query."""
     rows = Reservation.objects.filter(cluster=cluster).exclude(ends_at__lte=now).select_related("device_type")
     return [booking for row in rows if (booking := _for_planner(row, now.timestamp()))]
 
 
-def find_reserved_nodes(cluster: Cluster, ledger: Ledger, projects: Collection[int]) -> dict[str, str]:
+def find_reserved_nodes(cluster: Cluster, ledger: ClusterState, projects: Collection[int]) -> dict[str, str]:
     """By node, the name of a reservation that is open at the ledger's moment and is for none of these projects."""
-    calendar = Calendar(load_reservations(cluster, datetime.fromtimestamp(ledger.now, UTC)), ledger)
+    calendar = ReservationSchedule(load_reservations(cluster, datetime.fromtimestamp(ledger.now, UTC)), ledger)
     return {
         ledger.index.nodes[position].name: booking.name
-        for booking, nodes in calendar.entries
+        for booking, nodes in calendar.resolved
         if booking.project not in projects and booking.is_open(ledger.now)
         for position in members(nodes)
     }
 
 
-def _for_planner(reservation: Reservation, now: float) -> Booking | None:
+def _for_planner(reservation: Reservation, now: float) -> ReservedNodes | None:
     schedule = reservation.schedule
     if not (windows := schedule.upcoming(now)):
         return None
-    return Booking(
+    return ReservedNodes(
         name=reservation.name,
         windows=windows,
         project=reservation.project_id,
         nodes=frozenset(reservation.nodes),
         device_type=reservation.device_type.name if reservation.device_type else "",
         count=reservation.count or 0,
-        goes_on=schedule.window_after(windows[-1][1]) is not None,
+        repeats=schedule.window_after(windows[-1][1]) is not None,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from planning.parts import CARD_MEMORY, CORES, SLOTS, card_resource, ring_resources
+from planning.devices import CARD_MEMORY, CORES, SLOTS, card_resource, ring_resources
 from planning.snapshot import Node
 
 Left = Callable[[str], int]

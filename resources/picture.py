@@ -9,9 +9,8 @@ from functools import cached_property
 
 from kube.ascend import ring_size
 from planning import snapshot as planning
-from planning.index import index_of
-from planning.parts import with_cards, with_rings
-from planning.patching import patched
+from planning.devices import with_cards, with_rings
+from planning.index import get_index, patch_snapshot
 from resources.cards import SharedCards, shared_cards
 from resources.device_types import Members, sort_nodes
 from resources.models import Cluster, DeviceType, Inventory, Node
@@ -113,7 +112,7 @@ def _draw(inventory: Inventory, types: list[DeviceType], settings: object, rows:
 
 def _patched(known: _Known, inventory: Inventory, changed: dict[str, Node]) -> _Known | None:
     """None unless the nodes differ only in what pods take of them."""
-    before, index = known.picture, index_of(known.picture.snapshot)
+    before, index = known.picture, get_index(known.picture.snapshot)
     if any(name not in known.rows or _make(known.rows[name]) != _make(row) for name, row in changed.items()):
         return None
     members = dict(before.members)
@@ -125,9 +124,9 @@ def _patched(known: _Known, inventory: Inventory, changed: dict[str, Node]) -> _
             if dialect := each.dialect:
                 members[each.name].cards[name] = shared_cards(row, dialect, each.card_memory_mib)
     nodes = [_with_parts(row, known.types_of.get(name, ()), members) for name, row in changed.items()]
-    if any(node.build != index.nodes[index.position[node.name]].build for node in nodes):
+    if any(node.spec != index.nodes[index.position[node.name]].build for node in nodes):
         return None
-    snapshot = patched(before.snapshot, nodes, inventory.waiting_groups, inventory.waiting_requests)
+    snapshot = patch_snapshot(before.snapshot, nodes, inventory.waiting_groups, inventory.waiting_requests)
     counted = _counted(before.counted_pods, map(known.rows.__getitem__, changed), changed.values())
     picture = Picture(snapshot, before.types, members, counted)
     return replace(known, inventory=inventory, rows=known.rows | changed, picture=picture)

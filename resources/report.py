@@ -7,7 +7,7 @@ from datetime import datetime
 
 from django.utils.translation import gettext as _
 
-from planning.snapshot import CPU, MEMORY, PODS, Closure, Node, Pool
+from planning.snapshot import CPU, MEMORY, PODS, Node, Pool, UnschedulableReason
 from resources.models import Cluster, DeviceType
 from resources.part_reports import (
     CardReport,
@@ -136,16 +136,16 @@ def _node_report(node: Node, pool: Pool, cluster: Cluster, free_chips: list[int]
     )
 
 
-def closure_message(closure: Closure, node: Node, pool: Pool) -> str:
+def closure_message(closure: UnschedulableReason, node: Node, pool: Pool) -> str:
     match closure:
-        case Closure.UNREADABLE:
+        case UnschedulableReason.UNREADABLE:
             return _("Set aside, because an amount cannot be read: %(cause)s") % {"cause": node.unreadable}
-        case Closure.NOT_READY:
+        case UnschedulableReason.NOT_READY:
             return _("The node is not ready.")
-        case Closure.CORDONED:
+        case UnschedulableReason.CORDONED:
             return _("An administrator has cordoned the node.")
-        case Closure.RESERVED:
+        case UnschedulableReason.RESERVED:
             return _("An administrator has reserved the node. The queue page lists the reservations.")
-        case Closure.TAINTED:
+        case UnschedulableReason.TAINTED:
             keys = ", ".join(dict.fromkeys(taint.key for taint in node.blocking_taints(pool.tolerated)))
             return _("The node is tainted: %(keys)s.") % {"keys": keys}

@@ -7,8 +7,8 @@ from itertools import count, takewhile
 from weakref import WeakKeyDictionary
 
 from planning.columns import NodeSet, members
-from planning.index import NodeIndex, index_of
-from planning.request import device_share
+from planning.index import NodeIndex, get_index
+from planning.request import default_per_device
 from planning.snapshot import PODS, Pool, Snapshot
 from resources.models import Cluster, DeviceType
 from resources.part_reports import card_sums, largest_free_memory
@@ -70,13 +70,13 @@ def inventory_totals(clusters: Sequence[Cluster], names: Iterable[str]) -> dict[
 def _totals(picture: Picture, name: str) -> TypeTotals:
     known = _known.setdefault(picture.snapshot, {})
     if name not in known:
-        known[name] = _work_out(picture, picture.snapshot.pools[name], index_of(picture.snapshot))
+        known[name] = _work_out(picture, picture.snapshot.pools[name], get_index(picture.snapshot))
     return known[name]
 
 
 def _work_out(picture: Picture, pool: Pool, index: NodeIndex) -> TypeTotals:
     device_type, about = picture.types[pool.name], picture.members[pool.name]
-    usable = index.of_pool(pool) & ~sum(index.by_closure(pool.tolerated).values())
+    usable = index.in_pool(pool) & ~sum(index.by_unschedulable_reason(pool.tolerated).values())
     shared = [index.nodes[position] for position in members(usable)] if device_type.sharing else []
     sums = [card_sums(node, node.free) for node in shared]
     return TypeTotals(
@@ -98,7 +98,7 @@ def _free_devices(pool: Pool, index: NodeIndex, usable: NodeSet) -> int:
     """The nodes with room for one, plus those with room for two, and so on."""
     for resource, amount in {PODS: 1, **pool.extra_resources}.items():
         usable &= index.free(resource).at_least(amount)
-    for_each = {pool.resource: 1, **device_share(pool)}
+    for_each = {pool.resource: 1, **default_per_device(pool)}
 
     def nodes_with_room_for(devices: int) -> int:
         found = usable

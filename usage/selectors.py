@@ -13,7 +13,7 @@ from django.utils import timezone
 from accounts.models import Project, User
 from accounts.selectors import managed_projects
 from jobs.models import Attempt, Job
-from planning.snapshot import Closure
+from planning.snapshot import UnschedulableReason
 from quotas.models import Allocation
 from quotas.selectors import open_device_types
 from resources.models import Cluster, DeviceType
@@ -300,7 +300,11 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
     for name, pool in occupancy.picture.snapshot.pools.items():
         for node in pool.nodes if pool.resource else ():
             # A cordoned node may have been drained for this very purpose, so it stays on the list.
-            closed = occupancy.closure(node, pool) in (Closure.UNREADABLE, Closure.NOT_READY, Closure.RESERVED)
+            closed = occupancy.closure(node, pool) in (
+                UnschedulableReason.UNREADABLE,
+                UnschedulableReason.NOT_READY,
+                UnschedulableReason.RESERVED,
+            )
             if closed or node.requested.get(pool.resource):
                 busy.add(node.name)
             elif devices := node.capacity.get(pool.resource):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.db import transaction
 
 from jobs.models import Image, ProjectPolicy, Volume
-from jobs.overflow.moves import strays_return
+from jobs.overflow.moves import misplaced_jobs_return
 from quotas.services import limits_changed
 from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
@@ -14,7 +14,7 @@ from resources.models import Cluster, DeviceType
 def grant_save(*, grant: ProjectPolicy | Volume) -> None:
     grant.full_clean()
     grant.save()
-    strays_return(project=grant.project)
+    misplaced_jobs_return(project=grant.project)
     limits_changed(grant.project)
 
 

@@ -22,7 +22,7 @@ from jobs.codes import State
 from jobs.credentials import hide_credentials, hide_credentials_in_arguments
 from jobs.messages import explain, reason_message
 from jobs.models import Attempt, Job
-from jobs.queueing.places import PlaceBook
+from jobs.scheduler.positions import QueuePositions
 from planning.reasons import Reason
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
@@ -134,7 +134,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
 
     @admin.display(description=_("place in the queue"))
     def place(self, job: Job) -> str:
-        place = PlaceBook().of(job)
+        place = QueuePositions().of(job)
         if place is None:
             return "-"
         start = place.start and f"{place.start:%Y-%m-%d %H:%M %Z}"

@@ -37,7 +37,7 @@ class QueueEntry(ResponseSerializer):
     waitingSince = serializers.DateTimeField(source="since")
     estimatedStart = serializers.DateTimeField(source="place.start", allow_null=True)
     estimateBasis = Reason(source="place.explained", help_text=BASIS)
-    nodesKept = serializers.BooleanField(source="place.kept", help_text="Nodes are being kept for it.")
+    nodesKept = serializers.BooleanField(source="place.nodes_reserved", help_text="Nodes are being kept for it.")
     job = QueuedJob(allow_null=True, help_text="Null for another project's.")
     reasons = ReasonsField(help_text="Empty for another project's.")
 

@@ -16,7 +16,7 @@ from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS
 from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
-from jobs.queueing.places import PlaceBook
+from jobs.scheduler.positions import QueuePositions
 from jobs.spec.serializers import (
     MAX_COUNT,
     MAX_PRIORITY,
@@ -235,17 +235,19 @@ class JobSummary(JobFields):
     privateVariables = serializers.SerializerMethodField(help_text="Those of `env` that only the job's owner can read.")
 
     _reader: User
-    _places: PlaceBook
+    _places: QueuePositions
     _arrays: dict[int, ArraySummary]
 
     @classmethod
-    def of(cls, job: Any, *, reader: User, places: PlaceBook | None = None) -> dict[str, Any]:
+    def of(cls, job: Any, *, reader: User, places: QueuePositions | None = None) -> dict[str, Any]:
         return cls.of_each([job], reader=reader, places=places)[0]
 
     @classmethod
-    def of_each(cls, jobs: Sequence[Job], *, reader: User, places: PlaceBook | None = None) -> list[dict[str, Any]]:
+    def of_each(
+        cls, jobs: Sequence[Job], *, reader: User, places: QueuePositions | None = None
+    ) -> list[dict[str, Any]]:
         shape = cached_serializer(cls)
-        shape._reader, shape._places, shape._arrays = reader, places or PlaceBook(), load_array_summaries(jobs)
+        shape._reader, shape._places, shape._arrays = reader, places or QueuePositions(), load_array_summaries(jobs)
         return [shape.to_representation(job) for job in jobs]
 
     def to_representation(self, job: Job) -> dict[str, Any]:
@@ -288,7 +290,7 @@ class JobDetail(JobSummary):
     @classmethod
     def as_submitted(cls, job: Job, events: list[Event]) -> dict[str, Any]:
         """Of a job that has only just been stored, there is nothing more to read."""
-        return cls.of(_Unadmitted(job, events), reader=job.user, places=PlaceBook(before_any_pass=job.cluster_id))
+        return cls.of(_Unadmitted(job, events), reader=job.user, places=QueuePositions(before_any_pass=job.cluster_id))
 
 
 class _Unadmitted:

@@ -24,14 +24,14 @@ from jobs.actions.controls import (
     job_release,
     jobs_cancel_and_load,
 )
+from jobs.actions.submit import job_hand_in
 from jobs.api import serializers
 from jobs.api.serializers import JobSummary
-from jobs.forecasting.inquiry import inquire
-from jobs.forecasting.preview import manifest_of, manifest_preview
+from jobs.forecasting.forecaster import get_forecaster
 from jobs.lists.filters import JobListing
+from jobs.manifest_preview import get_manifest, manifest_preview
 from jobs.models import Job
 from jobs.spec.serializers import CorrectionBody, ForecastBody, JobBody, copy_job_body
-from jobs.submission import job_hand_in
 from planning.reasons import Reason
 
 
@@ -73,7 +73,9 @@ class ChoicesView(APIView):
         """The sizes on offer to the caller, each with its verdict."""
         spec = serializers.ChoicesQuery.parse_spec(request.query_params)
         return Response(
-            cached_serializer(serializers.Choices).to_representation(inquire(user=caller(request), spec=spec).offer())
+            cached_serializer(serializers.Choices).to_representation(
+                get_forecaster(user=caller(request), spec=spec).offer()
+            )
         )
 
 
@@ -84,7 +86,7 @@ class ForecastView(APIView):
         spec = ForecastBody.parse_spec(request.data)
         return Response(
             cached_serializer(serializers.Forecast).to_representation(
-                inquire(user=caller(request), spec=spec).forecast()
+                get_forecaster(user=caller(request), spec=spec).forecast()
             )
         )
 
@@ -210,7 +212,9 @@ class JobManifestView(APIView):
         job = visible_job(request, id)
         query = serializers.AttemptQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        return Response(serializers.Manifest(manifest_of(job=job, reader=caller(request), **query.validated_data)).data)
+        return Response(
+            serializers.Manifest(get_manifest(job=job, reader=caller(request), **query.validated_data)).data
+        )
 
 
 def _submit(request: Request, body: object, notes: Iterable[Reason] = ()) -> Response:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from jobs.forecasting.rosters import Rosters, rosters_at
 from jobs.lifecycle.run_history import RunHistories
 from jobs.models import Job
-from jobs.queueing.marks import Marks, marks_of
-from jobs.queueing.passes import arrived_in, make_pass
-from jobs.queueing.publishing import Edition, published_edition, published_foresight
-from jobs.queueing.requests import request_in_line
+from jobs.scheduler.marks import CacheVersions, marks_of
+from jobs.scheduler.passes import arrived_in, make_pass
+from jobs.scheduler.publishing import Edition, published_edition, published_foresight
+from jobs.scheduler.snapshot import request_in_line
 from kube.labels import attempt_key
 from planning.foresight import Foresight, ForesightViewer
 from planning.ordering import Ordering
-from planning.outlook import Outlook
+from planning.outlook import CyclePlan
 from planning.published_outlook import PublishedOutlook
 from planning.request import NO_HISTORY, Request
 from planning.runtimes import History
@@ -28,18 +28,18 @@ _MOST_HISTORIES = 10_000
 
 
 class Present(NamedTuple):
-    outlook: Outlook | PublishedOutlook
+    outlook: CyclePlan | PublishedOutlook
     picture: Picture
 
 
-def outlook_of(cluster: Cluster, marks: Marks | None = None) -> Present:
+def outlook_of(cluster: Cluster, marks: CacheVersions | None = None) -> Present:
     marks = marks or marks_of(cluster)
     cache = _caches[cluster.pk]
     with cache.lock:
         return cache.published(cluster, marks) or cache.own_pass(cluster, marks)
 
 
-def history_of(cluster: Cluster, marks: Marks, project: int, work_key: str) -> History:
+def history_of(cluster: Cluster, marks: CacheVersions, project: int, work_key: str) -> History:
     """A job's own run time has a say in its forecast only where the line is ordered by it."""
     if cluster.ordering not in (Ordering.SJF, Ordering.HRN):
         return NO_HISTORY
@@ -58,7 +58,7 @@ def outlook_add(*, job: Job, request: Request) -> None:
     cache = _caches[job.cluster_id]
     with cache.lock:
         if cache.outlook and job.pk == cache.last_job + 1 and not (job.array_id or job.awaiting):
-            cache.take_in([request.but(id=job.pk, waiting_since=job.waiting_since.timestamp())], job.pk)
+            cache.take_in([request.replace(id=job.pk, waiting_since=job.waiting_since.timestamp())], job.pk)
 
 
 class _ClusterCache:
@@ -75,14 +75,14 @@ class _ClusterCache:
         self._picture: tuple[object, Picture] | None = None
         self._own: tuple[object, float, Present] | None = None
 
-    def own_pass(self, cluster: Cluster, marks: Marks) -> Present:
+    def own_pass(self, cluster: Cluster, marks: CacheVersions) -> Present:
         own, self.outlook = self._own, None
         if own is None or own[0] != marks.of_a_pass or not 0 <= time.time() - own[1] < _OWN_PASS_SECONDS:
             made = make_pass(cluster, marks)
             own = self._own = marks.of_a_pass, time.time(), Present(made.outlook, made.standing.picture)
         return own[2]
 
-    def published(self, cluster: Cluster, marks: Marks) -> Present | None:
+    def published(self, cluster: Cluster, marks: CacheVersions) -> Present | None:
         if marks.bulletin != self._edition[0]:
             self._edition = published_edition(cluster.pk)
             self._picture = None  # The pass may have seen a later one.
@@ -133,7 +133,7 @@ class _ClusterCache:
             self.take_in(later, later[-1].id if later else edition.last_job)
         return outlook
 
-    def _read_arrivals(self, cluster: Cluster, marks: Marks, rosters: Rosters, picture: Picture) -> None:
+    def _read_arrivals(self, cluster: Cluster, marks: CacheVersions, rosters: Rosters, picture: Picture) -> None:
         """Also those that were admitted meanwhile: the bulletin knows nothing of them either."""
         arrivals = []
         for job in arrived_in(cluster, after=self.last_job, until=marks.last_job):

@@ -17,16 +17,16 @@ from jobs.lifecycle.run_history import work_key
 from jobs.messages import explain, reason_message
 from jobs.models import Job
 from jobs.policy import EffectivePolicy, priority_violation
-from jobs.queueing.marks import Marks, read_marks
-from jobs.queueing.places import moment_of
+from jobs.scheduler.marks import CacheVersions, read_marks
+from jobs.scheduler.positions import moment_of
 from jobs.spec import JobSpec, build_request
 from jobs.spec.shares import ResolvedShare, resolve_share
 from jobs.validators import parse_indices
 from kube.quantities import format_amount, parse_amount
-from planning.choices import Choices, choices_for
+from planning.choices import Choices, list_choices
 from planning.forecast import Forecast, forecast
 from planning.ordering import Ordering
-from planning.outlook import Outlook
+from planning.outlook import CyclePlan
 from planning.published_outlook import PublishedOutlook
 from planning.quota import Limits
 from planning.reasons import Code, Reason, reason
@@ -56,13 +56,13 @@ class Question:
     membership: Membership
     cluster: Cluster
     request: Request
-    outlook: Outlook | PublishedOutlook
+    outlook: CyclePlan | PublishedOutlook
     grants: EffectivePolicy
     other_types: dict[str, tuple[Limits, ResolvedShare]]  # Those that are open to the user and can run the image.
     shared_memory: int
     notes: tuple[Reason, ...]
     links: tuple[ProjectCluster, ...] = ()  # All the project's, its home first.
-    marks: dict[int, Marks] | None = None
+    marks: dict[int, CacheVersions] | None = None
     device_type: DeviceType | None = None
 
     @property
@@ -90,13 +90,13 @@ class Question:
             quota = build_quota_status(
                 request.owner, pool.name, request.limits, self.outlook.after.usage, pool.card_memory
             )
-            return Offer(pool, quota, choices_for(request, self.outlook))
+            return Offer(pool, quota, list_choices(request, self.outlook))
 
     def forecast(self) -> dict[str, Any]:
         """In the form that is stored with a job; `explain_forecast` adds the sentences."""
         request = self.request
         elsewhere = [
-            request.but(device_type=name, limits=limits, ceiling=terms.ceiling)
+            request.replace(device_type=name, limits=limits, plugin_limit=terms.plugin_limit)
             for name, (limits, terms) in self.other_types.items()
         ]
         with self.outlook.lock:
@@ -112,11 +112,11 @@ class Question:
 
 
 def ask(
-    *, user: User, spec: JobSpec, cluster: Cluster | None = None, marks: dict[int, Marks] | None = None
+    *, user: User, spec: JobSpec, cluster: Cluster | None = None, marks: dict[int, CacheVersions] | None = None
 ) -> Question:
     """By default in the project's home cluster. To ask a further one without a query, pass the first one's `marks`."""
     marks = marks or read_marks()
-    roster, membership = rosters_at(next(iter(marks.values()), Marks())).of_member(user, spec.project)
+    roster, membership = rosters_at(next(iter(marks.values()), CacheVersions())).of_member(user, spec.project)
     cluster = cluster or (roster.links[0] if roster.links else load_primary_link(membership.project)).cluster
     owner, book, policies = get_owner(membership), roster.limits, roster.policies
     limits, grants = book.limits(owner, spec.device_type), policies.effective(spec, owner)
@@ -124,7 +124,7 @@ def ask(
     objection = policies.objection(spec, owner, spec.device_type)
     if limits and (objection := objection or priority_violation(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], reason_message(objection))
-    here = marks.get(cluster.pk, Marks())
+    here = marks.get(cluster.pk, CacheVersions())
     outlook, picture = outlook_of(cluster, here)
     terms = resolve_share(spec.share, spec.device_type, picture)
     request = build_request(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from accounts.models import Membership, User
 from accounts.selectors import get_membership
 from jobs.policy import Policies
-from jobs.queueing.marks import Marks
+from jobs.scheduler.marks import CacheVersions
 from planning.quota import Owner
 from quotas.models import ProjectCluster
 from quotas.selectors import QuotaLimits
@@ -58,7 +58,7 @@ class Rosters:
 _latest = Rosters()
 
 
-def rosters_at(marks: Marks) -> Rosters:
+def rosters_at(marks: CacheVersions) -> Rosters:
     global _latest
     rosters = _latest
     fresh = 0 <= time.time() - rosters.made_at < _LONGEST_KEPT_SECONDS

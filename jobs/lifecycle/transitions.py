@@ -34,7 +34,7 @@ from jobs.logs.writing import logs_give_up, logs_open, logs_reconnect
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Attempt, Event, Job, JobQuerySet, PendingCleanup
 from jobs.policy import EffectivePolicy
-from planning.ledger import Placement
+from planning.cluster_state import Placement
 from planning.reasons import Reason, reason
 from quotas.allocations import allocations_close, allocations_open, build_allocation
 from quotas.models import ProjectCluster
@@ -115,7 +115,7 @@ def build_attempt(
             charge=plan.charge,
             borrowed=job.preemptible,
         ),
-        assignments=[asdict(hold) for hold in plan.holds],
+        assignments=[asdict(hold) for hold in plan.pods],
         manifest=manifest,
         namespace=manifest["metadata"]["namespace"],
         name=manifest["metadata"]["name"],

@@ -8,7 +8,7 @@ from typing import Any
 from accounts.models import User
 from jobs.codes import State
 from jobs.models import Job, JobQuerySet
-from jobs.queueing.places import Place, places_in
+from jobs.scheduler.positions import QueuePosition, load_positions
 from quotas.selectors import open_device_types
 from resources.models import Cluster
 from resources.picture import inventory_of
@@ -19,7 +19,7 @@ _LONG_LINE = 200
 @dataclass(frozen=True)
 class QueueItem:
     cluster: Cluster
-    place: Place
+    place: QueuePosition
     nodes: int
     devices_per_node: int
     share: dict[str, Any] | None
@@ -37,9 +37,9 @@ def _in_line() -> JobQuerySet:
     return Job.objects.filter(state=State.QUEUED, held=False).order_by()
 
 
-def _places_in_line(cluster: Cluster, device_types: set[str]) -> list[tuple[int, Place]]:
+def _places_in_line(cluster: Cluster, device_types: set[str]) -> list[tuple[int, QueuePosition]]:
     """The last pass may be old: none follows once the queue is empty. A long line is taken as that pass left it."""
-    places = [(job, place) for job, place in places_in(cluster.pk).items() if place.device_type in device_types]
+    places = [(job, place) for job, place in load_positions(cluster.pk).items() if place.device_type in device_types]
     queued = set(_in_line().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_LINE]) if places else set()
     return places if len(queued) == _LONG_LINE else [(job, place) for job, place in places if job in queued]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from jobs.manifests.names import ROLE_LABEL, Manifest
 from jobs.models import Job
 from kube import labels
-from planning.index import index_of
-from planning.ledger import Placement
+from planning.cluster_state import Placement
+from planning.index import get_index
 from planning.snapshot import Node, Snapshot
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -22,11 +22,11 @@ def build_affinity(
     # Merged into nodeSelector, one of these could replace the device type's. Here they must hold as well.
     rules = [_rule(key, "In", [value]) for key, value in job.node_selector.items()]
     if binding:
-        planned = {hold.node for hold in placement.holds if hold.role == marks[ROLE_LABEL]}
+        planned = {hold.node for hold in placement.pods if hold.role == marks[ROLE_LABEL]}
         rules.append(_hosts("In", find_nodes(planned, snapshot)))
     else:
         rules += _hosts_of_the_type(job, snapshot)
-        if job.topology_key and len(placement.holds) > 1:
+        if job.topology_key and len(placement.pods) > 1:
             rules.append({"key": job.topology_key, "operator": "Exists"})
             affinity["podAffinity"] = _pods_alike(marks, _ATTEMPT_LABELS, within=job.topology_key)
     # A plan keeps clear of these already. Kubernetes takes one name to a rule.
@@ -40,7 +40,7 @@ def build_affinity(
 
 
 def find_nodes(names: Iterable[str], snapshot: Snapshot) -> list[Node]:
-    index = index_of(snapshot)
+    index = get_index(snapshot)
     return [index.nodes[index.position[name]] for name in names if name in index.position]
 
 

@@ -7,7 +7,7 @@ from jobs.manifests.names import ROLE_LABEL, Manifest, rank_table_name
 from jobs.manifests.shell import env_entries, with_script
 from jobs.models import Job
 from kube.ascend import ACCELERATOR_TYPE, CHIP_NAME, RESOURCES, ring_size
-from planning.room import Role
+from planning.free_resources import Role
 from planning.snapshot import Node
 
 WAIT_SECONDS = 1800  # For Ascend Operator to complete the rank table.

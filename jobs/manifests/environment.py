@@ -7,7 +7,7 @@ from jobs.manifests.storage import unix_name
 from jobs.models import BatchSystem, Framework, Job
 from jobs.policy import EffectivePolicy
 from jobs.validators import parse_indices
-from planning.room import Role
+from planning.free_resources import Role
 from planning.snapshot import CPU, MEMORY, Amounts
 from resources.device_types import makers_resource
 

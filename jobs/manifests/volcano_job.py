@@ -9,11 +9,11 @@ from jobs.models import Job
 from jobs.policy import EffectivePolicy
 from jobs.spec.shares import resolve_share
 from kube import labels
-from planning.index import index_of
-from planning.ledger import Placement
-from planning.parts import cards_in, is_own
+from planning.cluster_state import Placement
+from planning.devices import cards_in, is_synthetic
+from planning.free_resources import Role
+from planning.index import get_index
 from planning.quota import Share
-from planning.room import Role
 from resources.models import installation_key
 from resources.picture import Picture
 from sharing import PodAsk
@@ -47,9 +47,11 @@ def build_manifest(
     launch = plan_launch(job.framework, gang)
 
     def task_spec(task: Task) -> Manifest:
-        planned = next(hold.needs for hold in placement.holds if hold.role == task.role)
+        planned = next(hold.needs for hold in placement.pods if hold.role == task.role)
         ask = _shared_card_request(job, placement, picture, binding=binding) if task.role == Role.WORKER else None
-        needs = {name: amount for name, amount in planned.items() if not is_own(name)} | (ask.resources if ask else {})
+        needs = {name: amount for name, amount in planned.items() if not is_synthetic(name)} | (
+            ask.resources if ask else {}
+        )
         own_marks = {**marks, ROLE_LABEL: task.role.value}
         template = pod_template(
             job, grants, needs, gang=gang, launch=launch, task=task, number=number, elevated=elevated
@@ -87,7 +89,7 @@ def build_manifest(
         },
     }
     if binding:
-        nodes = find_nodes({hold.node for hold in placement.holds}, picture.snapshot)
+        nodes = find_nodes({hold.node for hold in placement.pods}, picture.snapshot)
     else:
         nodes = list(pool.nodes) if (pool := picture.snapshot.pools.get(job.device_type.name)) else []
     add_ascend(manifest, job, nodes)
@@ -104,10 +106,10 @@ def _shared_card_request(job: Job, placement: Placement, picture: Picture, *, bi
         return None
     whole = Share(100, picture.snapshot.pools[device_type.name].card_memory)
     share = resolve_share(job.share, device_type.name, picture).share or whole
-    index = index_of(picture.snapshot)
+    index = get_index(picture.snapshot)
     planned = [
         index.nodes[index.position[hold.node]].cards[number].id
-        for hold in (placement.holds if binding else ())
+        for hold in (placement.pods if binding else ())
         for number in cards_in(hold.needs)
     ]
     return dialect.pod(job.devices_per_node, *share, list(filter(None, planned)))

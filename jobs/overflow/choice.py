@@ -8,7 +8,7 @@ from jobs.codes import RunCode
 from jobs.models import Volume
 from planning.decision import Decision
 from planning.reasons import Code, Reason, Verdict
-from planning.request import NEWCOMER, Request
+from planning.request import CANDIDATE_ID, Request
 from resources.models import Cluster
 
 Place = TypeVar("Place")
@@ -35,7 +35,7 @@ def route_of(clusters: Sequence[Cluster], volumes: Sequence[Volume]) -> list[Clu
 
 def as_guest(request: Request) -> Request:
     """Neither its wait nor its priority counts in another cluster's queue."""
-    return replace(request, id=NEWCOMER, waiting_since=None, priority=_LOWEST_PRIORITY)
+    return replace(request, id=CANDIDATE_ID, waiting_since=None, priority=_LOWEST_PRIORITY)
 
 
 def is_about_the_cluster(reasons: Sequence[Reason]) -> bool:

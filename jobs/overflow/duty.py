@@ -15,9 +15,9 @@ from jobs.overflow.hosting import Host
 from jobs.overflow.moves import clusters_by_project, jobs_move, unsent_withdraw
 from jobs.overflow.waking import shared_links
 from jobs.policy import Policies
-from jobs.queueing.passes import jobs_in_line
-from jobs.queueing.places import places_in
-from jobs.queueing.requests import requests_of
+from jobs.scheduler.passes import jobs_in_line
+from jobs.scheduler.positions import load_positions
+from jobs.scheduler.snapshot import load_requests
 from kube.quantities import parse_amount
 from planning.decision import Decision
 from planning.reasons import Reason, Verdict
@@ -86,7 +86,7 @@ class _Round:
 
     def _start_elsewhere(self, leaving: dict[int, _Alike]) -> None:
         hosts: dict[Cluster, Host] = {}
-        in_line = [pk for pk in places_in(self._here.pk) if pk in leaving]
+        in_line = [pk for pk in load_positions(self._here.pk) if pk in leaving]
         for pk in dict.fromkeys([*in_line, *sorted(leaving)]):
             group = leaving[pk]
             while group.hosts:
@@ -123,7 +123,7 @@ class _Round:
 
     def _requests(self, cluster: Cluster) -> dict[_Alike, Request]:
         jobs = [group.job for group in self._groups]
-        requests = requests_of(jobs, self._outlook_of(cluster).picture, self._policies)
+        requests = load_requests(jobs, self._outlook_of(cluster).picture, self._policies)
         return dict(zip(self._groups, map(as_guest, requests), strict=True))
 
 

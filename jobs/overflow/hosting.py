@@ -8,10 +8,10 @@ from jobs.codes import EventCode, State
 from jobs.lifecycle.events import events_record
 from jobs.models import Event, Job
 from jobs.overflow.moves import movable
-from jobs.queueing.admission import plans_commit
-from jobs.queueing.marks import marks_of
-from jobs.queueing.passes import make_pass
-from planning.ledger import Placement
+from jobs.scheduler.cycle import plans_commit
+from jobs.scheduler.marks import marks_of
+from jobs.scheduler.passes import make_pass
+from planning.cluster_state import Placement
 from planning.reasons import reason
 from planning.request import Request
 from resources.duties.waking import wake

@@ -53,7 +53,7 @@ def jobs_move(*, ids: Collection[int], origin: Cluster, to: Cluster, is_home: bo
     wake("admit", to.pk)
 
 
-def strays_return(*, project: Project) -> None:
+def misplaced_jobs_return(*, project: Project) -> None:
     """Sends home the jobs that wait in a cluster that no longer has all their volumes."""
     clusters = [link.cluster for link in ProjectCluster.objects.filter(project=project).select_related("cluster")]
     for cluster in clusters[1:]:

@@ -16,7 +16,6 @@ from jobs.lifecycle.transitions import attempt_adopt, attempt_close, attempt_sto
 from jobs.manifests import Manifest, pod_names
 from jobs.models import Attempt, FullScan, Job
 from jobs.policy import load_effective_policy
-from jobs.queueing.requests import requests_of
 from jobs.reconciler.diagnosis import container_started_at
 from jobs.reconciler.observation import ObservedState, load_attempts_by_key, observe
 from jobs.restore.heartbeat import heartbeat_take_over
@@ -28,15 +27,16 @@ from jobs.restore.safeguards import (
     tokens_resume,
     tokens_revoke_all,
 )
+from jobs.scheduler.snapshot import load_requests
 from kube import kinds, labels
 from kube.client import connect
 from kube.errors import KubeError
 from kube.kinds import Kind
-from planning.footprint import footprint_of
-from planning.index import index_of
-from planning.ledger import Placement
+from planning.cluster_state import Placement
+from planning.index import get_index
 from planning.reasons import reason
-from planning.request import charge_of
+from planning.request import quota_charge
+from planning.shape import get_shape
 from resources.duties.pause import pause_begin, pause_end
 from resources.models import Cluster
 from resources.picture import inventory_of, picture_of
@@ -204,15 +204,15 @@ def job_adopt(*, job: Job, cluster: Cluster, sighting: ObservedState, found: Man
     """The job is queued. Returns False if the backup knows no such nodes there, and so cannot charge it."""
     assert sighting.job
     about, picture = sighting.job.metadata, picture_of(inventory_of(cluster))
-    request = requests_of([job], picture)[0]
+    request = load_requests([job], picture)[0]
     if (pool := picture.snapshot.pools.get(request.device_type)) is None:
         return False
     metadata = {key: found["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}
     manifest = {"apiVersion": found["apiVersion"], "kind": "Job", "metadata": metadata, "spec": found["spec"]}
     placed = {pod.metadata.name: pod.spec.node_name for pod in sighting.pods}
     nodes = [placed.get(name, "") for name in pod_names(manifest)]
-    holds = footprint_of(request, pool, index_of(picture.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
-    number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, charge_of(request, pool))
+    holds = get_shape(request, pool, get_index(picture.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
+    number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, quota_charge(request, pool))
     attempt = build_attempt(job, number, cluster.pk, manifest, plan, load_effective_policy(job))
     attempt.uid, attempt.owned_objects_created = about.uid, any(map(container_started_at, sighting.pods))
     attempt.admitted_at = attempt.create_sent_at = attempt.created_at = about.creation_timestamp or timezone.now()

@@ -9,7 +9,7 @@ from jobs.spec.shares import ResolvedShare
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
 from planning.reasons import Reason
-from planning.request import Constraints, JobKind, Request, Servers
+from planning.request import Constraints, JobKind, ParameterServers, Request
 from planning.snapshot import DISK
 
 # What a user says about a job, once it has been checked.
@@ -97,7 +97,7 @@ def build_request(
         cpu=_amount("cpu", job.cpu),
         memory=_amount("memory", job.memory),
         disk=_amount(DISK, job.disk),
-        servers=Servers(
+        servers=ParameterServers(
             job.parameter_servers,
             _amount("cpu", job.parameter_server_cpu),
             _amount("memory", job.parameter_server_memory),
@@ -109,8 +109,8 @@ def build_request(
             topology=job.topology_key,
         ),
         share=terms.share,
-        ceiling=terms.ceiling,
-        objection=objection or terms.refusal,
+        plugin_limit=terms.plugin_limit,
+        violation=objection or terms.refusal,
         priority=job.priority,
         preemptible=job.preemptible,
         array_cap=job.array_max_running,

@@ -8,7 +8,7 @@ from typing import Any
 from kube.quantities import format_amount, parse_amount
 from planning.quota import Share
 from planning.reasons import Code, Reason, reason
-from planning.request import MEBIBYTE, NO_CEILING, Ceiling
+from planning.request import MEBIBYTE, NO_PLUGIN_LIMIT, PluginLimit
 from planning.snapshot import MEMORY
 from resources.picture import Picture
 
@@ -20,7 +20,7 @@ class ResolvedShare:
     """The fields of a Request that follow from the share."""
 
     share: Share | None = None
-    ceiling: Ceiling = NO_CEILING
+    plugin_limit: PluginLimit = NO_PLUGIN_LIMIT
     refusal: Reason | None = None
 
     @property
@@ -37,9 +37,9 @@ def resolve_share(asked: Asked | None, name: str, picture: Picture) -> ResolvedS
         return _refused("not_shared") if asked else ResolvedShare()
     card = picture.snapshot.pools[name].card_memory
     one, several = dialect.units(1), dialect.units(2)
-    ceiling = Ceiling(several.most_cards or NO_CEILING.cards, dialect.most_nodes or NO_CEILING.pods)
+    plugin_limit = PluginLimit(several.most_cards or NO_PLUGIN_LIMIT.cards, dialect.most_nodes or NO_PLUGIN_LIMIT.pods)
     if not asked:
-        return ResolvedShare(ceiling=ceiling)
+        return ResolvedShare(plugin_limit=plugin_limit)
     if not card:
         return _refused("card_unknown")
 
@@ -64,7 +64,7 @@ def resolve_share(asked: Asked | None, name: str, picture: Picture) -> ResolvedS
         min(100, _up(cores, one.cores_step)), min(_up(ceil(memory), one.memory_step), _down(card, one.memory_step))
     )
     too_small_for_several = share.cores < several.least_cores or share.memory < several.least_memory
-    return ResolvedShare(share, ceiling._replace(cards=1) if too_small_for_several else ceiling)
+    return ResolvedShare(share, plugin_limit._replace(cards=1) if too_small_for_several else plugin_limit)
 
 
 def _mebibytes(text: str, card: int, step: int) -> Decimal:

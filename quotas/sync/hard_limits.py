@@ -52,7 +52,7 @@ def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *,
     """Preemptible jobs can take the whole pool."""
     borrowable = pool.devices if may_borrow else 0
     if dialect := device_type.dialect:
-        cores, memory = limits.of_shares(pool.card_memory)[1]
+        cores, memory = limits.share_limits(pool.card_memory)[1]
         cores, memory = max(cores, borrowable * 100), max(memory, borrowable * pool.card_memory)
         # The plugin counts shares, and Berth admits as many of the smallest as the cores allow.
         return dialect.backstop(cores // dialect.units(1).least_cores, cores, memory)

@@ -7,9 +7,9 @@ from django.test.utils import CaptureQueriesContext
 from jobs.actions.policy import grant_save
 from jobs.models import Attempt, Job, Publication, Volume
 from jobs.overflow.moves import jobs_move
-from jobs.queueing.admission import plans_commit
-from jobs.queueing.marks import marks_of
-from jobs.queueing.passes import make_pass
+from jobs.scheduler.cycle import plans_commit
+from jobs.scheduler.marks import marks_of
+from jobs.scheduler.passes import make_pass
 from quotas.models import Allocation, ProjectCluster
 from resources.models import Duty
 from tests.clusters.further import plan, run_until, timeline

@@ -24,8 +24,8 @@ class Point(NamedTuple):
 
 
 SUBMIT, ADMIT, TRACK = (
-    "jobs.submission.job_hand_in",
-    "jobs.queueing.admission.admit",
+    "jobs.actions.submit.job_hand_in",
+    "jobs.scheduler.cycle.admit",
     "jobs.reconciler.attempts.reconcile_attempts",
 )
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.transitions.attempt_close"
@@ -38,10 +38,10 @@ POINTS = {
     "submit: inserted, not committed": Point(SUBMIT, "before", WAKE),
     "submit: committed, nobody woken": Point(SUBMIT, "before", "resources.duties.waking.send_duty"),
     "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
-    "admit: planned": Point(ADMIT, "after", "jobs.queueing.pacing.pass_publish"),
+    "admit: planned": Point(ADMIT, "after", "jobs.scheduler.pacing.pass_publish"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
     "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.transitions.jobs_admit"),
-    "admit: committed": Point(ADMIT, "after", "jobs.queueing.admission.plans_commit"),
+    "admit: committed": Point(ADMIT, "after", "jobs.scheduler.cycle.plans_commit"),
     "create: Queue checked": Point(TRACK, "after", "jobs.reconciler.creation.JobCreator._prepare"),
     "create: noted, not sent": Point(SEND, "before", CREATE, "jobs"),
     "create: created, UID not stored": Point(SEND, "after", CREATE, "jobs"),

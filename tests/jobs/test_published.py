@@ -6,10 +6,10 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from jobs import queued_limit
+from jobs.actions import submit
 from jobs.forecasting import outlook_cache
 from jobs.models import Job, Publication
-from jobs.queueing import pacing
+from jobs.scheduler import pacing
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later
 
@@ -36,7 +36,7 @@ def queries_of(request):
 def test_requests_make_the_same_few_queries_however_long_the_queue(busy, settings, monkeypatch):
     # Queued jobs are counted once many ids have been given out, and on MariaDB earlier tests' ids stay given out.
     settings.BERTH_QUEUED_JOBS_PER_USER = 10**12
-    monkeypatch.setattr(queued_limit, "_census", queued_limit._Census(0, {}))
+    monkeypatch.setattr(submit, "_census", submit._Census(0, {}))
 
     def counts():
         busy.submit()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.

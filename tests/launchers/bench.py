@@ -6,9 +6,9 @@ import time
 from jobs.manifests import CONTAINER, build_manifest, pod_names, secret_name
 from jobs.models import Job, Volume
 from jobs.policy import load_effective_policy
-from planning.ledger import Placement
+from planning.cluster_state import Placement
+from planning.free_resources import PodAssignment, Role
 from planning.quota import Charge
-from planning.room import Hold, Role
 from resources.models import DeviceType
 from resources.picture import inventory_of, picture_of
 from tests.support.cluster_objects import GPU, node
@@ -43,8 +43,10 @@ class Bench:
             command=command,
         )
         needs = SMALL | ({GPU: devices} if devices else {}) | (extra or {})
-        holds = [Hold(NODES[-1 - i] if planned else "", SMALL, Role.SERVER) for i in range(job.parameter_servers)]
-        holds += [Hold(NODES[i] if planned else "", needs) for i in range(nodes)]
+        holds = [
+            PodAssignment(NODES[-1 - i] if planned else "", SMALL, Role.SERVER) for i in range(job.parameter_servers)
+        ]
+        holds += [PodAssignment(NODES[i] if planned else "", needs) for i in range(nodes)]
         picture = picture_of(inventory_of(self.lab.cluster))
         return build_manifest(
             job, 1, Placement(tuple(holds), Charge(0, 0, 0)), picture, load_effective_policy(job), binding

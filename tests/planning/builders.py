@@ -1,4 +1,4 @@
-from planning.ledger import Ledger
+from planning.cluster_state import ClusterState
 from planning.quota import Limits, Owner
 from planning.request import JobKind, Request
 from planning.snapshot import DeviceKind, Node, Pool, Rule, Snapshot
@@ -20,7 +20,7 @@ def pool(*nodes, kind="gpu", rule="flexible"):
 
 
 def ledger(of, *, waiting=None, **options):
-    return Ledger(Snapshot(of.nodes, {"T": of}, int(bool(waiting)), waiting or {}), **options)
+    return ClusterState(Snapshot(of.nodes, {"T": of}, int(bool(waiting)), waiting or {}), **options)
 
 
 def request(devices, nodes=1, *, quota=64, owner=ME, limits=None, kind=None, **amounts):

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.messages import reason_message
-from planning.choices import choices_for
+from planning.choices import list_choices
 from planning.decision import decide
 from planning.forecast import forecast
-from planning.outlook import plan_pass
+from planning.outlook import plan_cycle
 from planning.quota import Limits
-from planning.request import Constraints, JobKind, Request, Servers, worker_needs
+from planning.request import Constraints, JobKind, ParameterServers, Request, worker_needs
 from planning.snapshot import DeviceKind, Node, Pool, Rule, Taint
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger
 
@@ -121,7 +121,7 @@ def check_verdict(request, pool):
 @thorough
 @given(pools(), requests())
 def test_choices_list_exactly_the_offered_sizes_with_their_verdicts(pool, request):
-    choices = choices_for(request, plan_pass(ledger(pool), []))
+    choices = list_choices(request, plan_cycle(ledger(pool), []))
 
     def verdicts(kind, count, node_counts):
         sizes = [replace(request, kind=kind, nodes=nodes, devices_per_node=count) for nodes in node_counts]
@@ -141,12 +141,12 @@ def test_choices_list_exactly_the_offered_sizes_with_their_verdicts(pool, reques
 @thorough
 @given(pools(), st.lists(requests(Limits(16, 24, cpu=20_000, jobs=6)), max_size=12))
 def test_a_pass_overcommits_no_node_and_no_quota_and_leaves_nothing_that_fits(pool, queue):
-    outlook = plan_pass(ledger(pool), queue)
+    outlook = plan_cycle(ledger(pool), queue)
     started = [(job, each.placement) for job, each in zip(queue, outlook.decisions, strict=True) if each.placement]
     taken = {node.name: Counter() for node in pool.nodes}
     for job, placement in started:
-        assert len({hold.node for hold in placement.holds}) == job.nodes
-        for hold in placement.holds:
+        assert len({hold.node for hold in placement.pods}) == job.nodes
+        for hold in placement.pods:
             taken[hold.node].update(needs_of(job))
     assert all(fits_now(node, taken[node.name]) for node in pool.nodes if taken[node.name])
     assert all(sum(job.devices for job, _ in started if job.owner == owner) <= 16 for owner in (ME, TEAMMATE))
@@ -160,7 +160,7 @@ def test_a_pass_overcommits_no_node_and_no_quota_and_leaves_nothing_that_fits(po
 @thorough
 @given(pools(), requests())
 def test_every_alternative_starts(pool, request):
-    for alternative in forecast(request, plan_pass(ledger(pool), [])).alternatives:
+    for alternative in forecast(request, plan_cycle(ledger(pool), [])).alternatives:
         assert search(alternative, pool)[0] == "starts_now"
 
 
@@ -196,7 +196,7 @@ def test_constraints_and_parameter_servers_against_a_full_search(pool, request, 
 
     for nodes, servers in product(range(1, len(pool.nodes) + 1), range(3)):
         size = {"kind": JobKind.DISTRIBUTED, "nodes": nodes, "devices_per_node": 1, "limits": Limits(64, 64)}
-        job = replace(request, **size, constraints=wishes, servers=Servers(servers, server["cpu"], GIB))
+        job = replace(request, **size, constraints=wishes, servers=ParameterServers(servers, server["cpu"], GIB))
         ways = list(product(combinations(allowed, nodes), combinations(allowed, servers)))
         ever, now = (any(works(job, *way, fits) for way in ways) for fits in (fits_if_empty, fits_now))
         decision = decide(job, ledger(pool))
@@ -205,7 +205,7 @@ def test_constraints_and_parameter_servers_against_a_full_search(pool, request, 
         if now:
             by_name = {node.name: node for node in allowed}
             plan = [
-                [by_name[hold.node] for hold in decision.placement.holds if hold.role == role]
+                [by_name[hold.node] for hold in decision.placement.pods if hold.role == role]
                 for role in ("worker", "ps")
             ]
             assert [len(set(hosts)) for hosts in plan] == [nodes, servers]

@@ -3,13 +3,13 @@
 import pytest
 
 from jobs.messages import reason_message
+from planning.cluster_state import MAX_UNBOUND_JOBS
 from planning.decision import decide
 from planning.forecast import forecast
-from planning.ledger import MAX_UNBOUND_JOBS
-from planning.outlook import plan_pass
+from planning.free_resources import PodAssignment, uncounted_pods
+from planning.outlook import plan_cycle
 from planning.quota import Charge, Limits, Usage
 from planning.request import JobKind
-from planning.room import Hold, holds_not_counted
 from planning.snapshot import Taint
 from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger, node, pool, request
 
@@ -155,16 +155,16 @@ def test_verdict_and_reasons(asked, state, verdict, reasons):
 
 def test_the_fullest_node_that_fits_is_chosen():
     nodes = pool(node("empty"), node("half", free=4), node("nearly-full", free=1))
-    assert [hold.node for hold in decide(request(2), ledger(nodes)).placement.holds] == ["half"]
+    assert [hold.node for hold in decide(request(2), ledger(nodes)).placement.pods] == ["half"]
 
 
 def test_smaller_jobs_pass_one_that_other_peoples_pods_block():
-    outlook = plan_pass(ledger(EXAMPLE), [request(8), request(5), request(5), request(3)])
+    outlook = plan_cycle(ledger(EXAMPLE), [request(8), request(5), request(5), request(3)])
     assert [bool(decision.placement) for decision in outlook.decisions] == [False, True, False, True]
 
 
 def test_a_forecast_counts_the_jobs_ahead_of_it():
-    outlook = plan_pass(ledger(EXAMPLE), [request(5)])
+    outlook = plan_cycle(ledger(EXAMPLE), [request(5)])
     assert [reason.code for reason in outlook.decide(request(4)).reasons] == ["jobs_ahead", "devices_busy"]
 
 
@@ -172,7 +172,7 @@ def test_a_forecast_counts_the_jobs_ahead_of_it():
     ("asked", "offered"), [(request(7), ("regular", 1, 5)), (request(4, 2), ("regular", 1, 5)), (request(1), None)]
 )
 def test_the_alternative_is_the_largest_smaller_size_that_starts(asked, offered):
-    alternatives = forecast(asked, plan_pass(ledger(EXAMPLE), [])).alternatives
+    alternatives = forecast(asked, plan_cycle(ledger(EXAMPLE), [])).alternatives
     sizes = [(JobKind(each.kind), each.nodes, each.devices_per_node) for each in alternatives]
     assert sizes[:1] == ([offered] if offered else [])
 
@@ -182,7 +182,9 @@ def test_the_alternative_is_the_largest_smaller_size_that_starts(asked, offered)
     [({}, "ab"), ({"a": 1}, "b"), ({"a": 1, "b": 1}, ""), ({"elsewhere": 1}, "a"), ({"b": 1, "elsewhere": 1}, "")],
 )
 def test_a_hold_lasts_until_the_snapshot_counts_its_pod(counted, left):
-    assert "".join(hold.node for hold in holds_not_counted([Hold("a", {}), Hold("b", {})], counted)) == left
+    assert (
+        "".join(hold.node for hold in uncounted_pods([PodAssignment("a", {}), PodAssignment("b", {})], counted)) == left
+    )
 
 
 @pytest.mark.parametrize("asked", [request(3), request(1, 5, kind=JobKind.REGULAR), request(0, 2)])
@@ -191,7 +193,7 @@ def test_a_size_that_no_cluster_would_offer_is_refused_even_when_stale(asked):
 
 
 def test_a_start_that_rests_on_volcanos_queue_shares_carries_a_note():
-    outlook = plan_pass(ledger(pool(node("a", free=0), node("b", free=4), node("c", free=6)), waiting={DEVICE: 8}), [])
+    outlook = plan_cycle(ledger(pool(node("a", free=0), node("b", free=4), node("c", free=6)), waiting={DEVICE: 8}), [])
     assert [[note.code for note in forecast(request(count), outlook).notes] for count in (2, 4)] == [
         [],
         ["queues_contend"],
@@ -200,5 +202,5 @@ def test_a_start_that_rests_on_volcanos_queue_shares_carries_a_note():
 
 def test_a_generous_device_limit_does_not_shrink_the_defaults_to_nothing():
     capped = Limits(1000, 1000, cpu=8000, memory=32 * GIB)
-    answer = forecast(request(1, limits=capped), plan_pass(ledger(IDLE), []))
+    answer = forecast(request(1, limits=capped), plan_cycle(ledger(IDLE), []))
     assert (answer.cpu, answer.memory) == (1000, 4 * GIB)

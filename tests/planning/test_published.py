@@ -7,18 +7,17 @@ import pytest
 from hypothesis import given, settings
 
 from planning.bulletin import Bulletin, Promise, bulletin_of
-from planning.choices import choices_for
+from planning.choices import list_choices
+from planning.cluster_state import AdmittedJob, ClusterState
 from planning.forecast import forecast
 from planning.foresight import Foresight, ForesightViewer, foresight_of
-from planning.index import index_of
-from planning.ledger import Ledger, Tenant
+from planning.free_resources import PodAssignment
+from planning.index import get_index, patch_snapshot
 from planning.ordering import QueueRules
-from planning.outlook import plan_pass
-from planning.patching import patched
+from planning.outlook import plan_cycle
 from planning.published_outlook import PublishedOutlook
 from planning.quota import Charge, Usage
 from planning.replay import Replay
-from planning.room import Hold
 from tests.planning.builders import DEVICE, ME, ledger, node, pool, request
 from tests.planning.test_queue_properties import AMPLE, OWNERS, TIGHT, any_rules, clusters, jobs, thorough, traces
 
@@ -37,11 +36,11 @@ def published(outlook, *, foreseen=False, **beyond_the_snapshot):
 
 def of_a_replay(outlook, **options):
     """Its snapshot never counts a job's pods."""
-    return published(outlook, holds=[hold for tenant in outlook.before.tenants for hold in tenant.holds], **options)
+    return published(outlook, pods=[hold for tenant in outlook.before.admitted for hold in tenant.pods], **options)
 
 
 def later(reprint, *nodes, counted=None):
-    snapshot = patched(reprint.before.snapshot, nodes, 0, {})
+    snapshot = patch_snapshot(reprint.before.snapshot, nodes, 0, {})
     return PublishedOutlook(
         reprint.bulletin, snapshot, lambda *key: (counted or {}).get(key, {}), now=0, earlier=reprint
     )
@@ -58,7 +57,7 @@ def test_it_gives_the_same_verdicts_reasons_positions_and_choices(cluster, trace
         reprint = of_a_replay(outlook)
         ours, theirs = forecast(asked.request, reprint), forecast(asked.request, outlook)
         assert replace(ours, start=ours.start.position) == replace(theirs, start=theirs.start.position)
-        assert choices_for(asked.request, reprint) == choices_for(asked.request, outlook)
+        assert list_choices(asked.request, reprint) == list_choices(asked.request, outlook)
 
     Replay(cluster, rules, watch=check).run(trace)
 
@@ -80,8 +79,10 @@ def test_a_waiting_newcomer_is_told_a_time_and_never_too_early_a_one(cluster, tr
 def test_the_time_is_when_both_room_and_quota_come_back(devices, quota, at):
     usage, charge = Usage(), Charge(2000, 0, 0)
     usage.add(ME, "T", charge, times=4)
-    tenants = [Tenant(-end, ME, "T", (Hold("a", {DEVICE: 2}),), charge, 0, end) for end in (100, 200, 300, 400)]
-    outlook = plan_pass(ledger(pool(node("a", free=0)), tenants=tenants, usage=usage), [])
+    admitted = [
+        AdmittedJob(-end, ME, "T", (PodAssignment("a", {DEVICE: 2}),), charge, 0, end) for end in (100, 200, 300, 400)
+    ]
+    outlook = plan_cycle(ledger(pool(node("a", free=0)), admitted=admitted, usage=usage), [])
 
     start = forecast(request(devices, quota=quota), published(outlook, foreseen=True)).start
 
@@ -90,11 +91,11 @@ def test_the_time_is_when_both_room_and_quota_come_back(devices, quota, at):
 
 def test_what_no_job_of_berths_uses_is_foreseen_as_the_pass_saw_it_and_not_as_the_process_first_did():
     first = ledger(pool(node("a"))).snapshot
-    taken_by_others = patched(first, [node("a", free=0)], 0, {})
-    without_devices = Tenant(-1, ME, "T", (Hold("a", {"cpu": 1000}),), Charge(0, 0, 0), 0, 100)
-    outlook = plan_pass(Ledger(taken_by_others, tenants=[without_devices]), [])
+    taken_by_others = patch_snapshot(first, [node("a", free=0)], 0, {})
+    without_devices = AdmittedJob(-1, ME, "T", (PodAssignment("a", {"cpu": 1000}),), Charge(0, 0, 0), 0, 100)
+    outlook = plan_cycle(ClusterState(taken_by_others, admitted=[without_devices]), [])
     reprint = published(outlook)
-    reprint.ahead = ForesightViewer(stored(foresight_of(outlook), Foresight), index_of(first))
+    reprint.ahead = ForesightViewer(stored(foresight_of(outlook), Foresight), get_index(first))
 
     start = forecast(request(8), reprint).start
 
@@ -102,14 +103,14 @@ def test_what_no_job_of_berths_uses_is_foreseen_as_the_pass_saw_it_and_not_as_th
 
 
 def test_a_later_snapshot_takes_room_away_and_gives_it_back_without_a_pass():
-    reprint = published(plan_pass(ledger(pool(node("a", free=4))), []))
+    reprint = published(plan_cycle(ledger(pool(node("a", free=4))), []))
 
     assert later(reprint, node("a", free=3)).verdict(request(4)) == "will_queue"
     assert later(reprint, node("a", free=8)).verdict(request(8)) == "starts_now"
 
 
 def test_room_that_comes_free_is_not_promised_while_jobs_wait_for_it():
-    reprint = published(plan_pass(ledger(pool(node("a", free=1), node("b", free=0))), queued(request(4))))
+    reprint = published(plan_cycle(ledger(pool(node("a", free=1), node("b", free=0))), queued(request(4))))
     freed = later(reprint, node("b", free=4))
 
     assert [each.code for each in freed.decide(request(4)).reasons] == ["jobs_ahead"]
@@ -117,9 +118,9 @@ def test_room_that_comes_free_is_not_promised_while_jobs_wait_for_it():
 
 
 def test_an_admitted_job_counts_once_before_and_after_its_pod_is_seen():
-    holds = (Hold("a", {DEVICE: 4}),)
-    outlook = plan_pass(ledger(pool(node("a")), holds=holds), [])
-    reprint = published(outlook, promises=[Promise(7, 2, holds)])
+    pods = (PodAssignment("a", {DEVICE: 4}),)
+    outlook = plan_cycle(ledger(pool(node("a")), pods=pods), [])
+    reprint = published(outlook, promises=[Promise(7, 2, pods)])
     seen = later(reprint, node("a", free=4), counted={(7, 2): {"a": 1}})
 
     for each in (reprint, seen):
@@ -127,7 +128,7 @@ def test_an_admitted_job_counts_once_before_and_after_its_pod_is_seen():
 
 
 def test_jobs_that_arrive_after_the_pass_take_room_quota_and_places():
-    reprint = published(plan_pass(ledger(pool(node("a"), node("b"))), []))
+    reprint = published(plan_cycle(ledger(pool(node("a"), node("b"))), []))
     first, second, third = queued(request(8), request(8), request(8))
 
     reprint.arrive(first)

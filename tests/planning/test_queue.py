@@ -5,15 +5,14 @@ from dataclasses import replace
 import pytest
 
 from planning.decision import decide
-from planning.fair_share import PastUse, Use
 from planning.forecast import forecast
-from planning.ordering import Ordering, QueueRules
-from planning.outlook import plan_pass
+from planning.free_resources import PodAssignment
+from planning.ordering import Ordering, PastUse, QueueRules, Use
+from planning.outlook import plan_cycle
 from planning.quota import Charge, Limits, Owner
 from planning.request import Constraints
-from planning.room import Hold
-from planning.runtimes import Estimate, Evidence, History, PastRun, project_estimate
-from planning.starts import MOST_FORESEEN, starts_of
+from planning.runtimes import Estimate, EstimateSource, History, PastRun, project_estimate
+from planning.simulation import MAX_SIMULATED_JOBS, estimate_starts
 from tests.planning.builders import GIB, ME, TEAMMATE, ledger, node, pool, request
 
 STRANGER = Owner(project=2, user=3)
@@ -26,7 +25,7 @@ def running(nodes, *jobs):
     for number, (name, job, age) in enumerate(jobs):
         state.advance(NOW - age)
         job = replace(job, id=-1 - number)
-        state.take(job, decide(job, state, planned=[Hold(each, {}) for each in name]).placement)
+        state.take(job, decide(job, state, planned=[PodAssignment(each, {}) for each in name]).placement)
     state.advance(NOW)
     return state
 
@@ -36,16 +35,16 @@ def numbered(*queue):
 
 
 def order(ordering, *queue, state=None, **rules):
-    outlook = plan_pass(state or running([node("a", free=0)]), numbered(*queue), QueueRules(ordering, **rules))
+    outlook = plan_cycle(state or running([node("a", free=0)]), numbered(*queue), QueueRules(ordering, **rules))
     return outlook.line.order
 
 
 def started(state, *queue, **rules):
-    return [bool(each.placement) for each in plan_pass(state, numbered(*queue), QueueRules(**rules)).decisions]
+    return [bool(each.placement) for each in plan_cycle(state, numbered(*queue), QueueRules(**rules)).decisions]
 
 
 def told(state, job, *queue, **rules):
-    return forecast(job, plan_pass(state, numbered(*queue), QueueRules(**rules)))
+    return forecast(job, plan_cycle(state, numbered(*queue), QueueRules(**rules)))
 
 
 def borrower(devices, nodes=1):
@@ -91,11 +90,11 @@ def test_fair_share_goes_by_the_dominant_resource_and_forgets():
 @pytest.mark.parametrize(
     ("limit", "similar", "expected"),
     [
-        (600, (), (600, Evidence.TIME_LIMIT)),
-        (600, (90, 100, 500), (100, Evidence.SIMILAR_JOBS)),
-        (50, (90, 100, 500), (50, Evidence.TIME_LIMIT)),
-        (None, (100,), (100, Evidence.SIMILAR_JOBS)),
-        (None, (), (7, Evidence.PROJECT_DEFAULT)),
+        (600, (), (600, EstimateSource.TIME_LIMIT)),
+        (600, (90, 100, 500), (100, EstimateSource.SIMILAR_JOBS)),
+        (50, (90, 100, 500), (50, EstimateSource.TIME_LIMIT)),
+        (None, (100,), (100, EstimateSource.SIMILAR_JOBS)),
+        (None, (), (7, EstimateSource.PROJECT_DEFAULT)),
     ],
 )
 def test_a_run_time_is_the_limit_improved_by_similar_jobs(limit, similar, expected):
@@ -126,7 +125,7 @@ def test_its_share_of_quota_is_kept_too():
     limits = Limits(8, 12)
     state = running([node("a"), node("b", 4), node("c", 4)], ("a", request(4, owner=STRANGER), 0))
     queue = (request(8, limits=limits), *[request(3, owner=TEAMMATE, limits=limits)] * 2)
-    outlook = plan_pass(state, numbered(*queue))
+    outlook = plan_cycle(state, numbered(*queue))
     assert [bool(each.placement) for each in outlook.decisions] == [False, True, False]
     assert outlook.decisions[2].reasons[0].details["where"] == "quota"
 
@@ -146,8 +145,8 @@ def test_nothing_is_kept_for_a_job_that_cannot_be_foreseen(nodes):
 
 def test_until_it_is_overdue_and_then_only_as_many_nodes_as_it_needs():
     state = running([node("a", free=5), node("b", free=6)])
-    outlook = plan_pass(state, numbered(request(8, waiting_since=0), request(5), request(1)), QueueRules(max_wait=60))
-    assert [each.placement and each.placement.holds[0].node for each in outlook.decisions] == [None, "a", None]
+    outlook = plan_cycle(state, numbered(request(8, waiting_since=0), request(5), request(1)), QueueRules(max_wait=60))
+    assert [each.placement and each.placement.pods[0].node for each in outlook.decisions] == [None, "a", None]
 
 
 def test_the_next_job_gets_nodes_kept_where_the_first_cannot():
@@ -157,14 +156,14 @@ def test_the_next_job_gets_nodes_kept_where_the_first_cannot():
 
 def test_a_job_avoids_the_node_whose_other_devices_it_would_strand():
     nodes = pool(node("tight", free=4, busy_cpu=54), node("roomy", free=6))
-    assert [decide(request(count, cpu=8000), ledger(nodes)).placement.holds[0].node for count in (1, 4)] == [
+    assert [decide(request(count, cpu=8000), ledger(nodes)).placement.pods[0].node for count in (1, 4)] == [
         "roomy",
         "tight",
     ]
 
 
 def victims(state, *queue):
-    decisions = plan_pass(state, numbered(*queue)).decisions
+    decisions = plan_cycle(state, numbered(*queue)).decisions
     return [each.claim and sorted(-victim.id for victim in each.claim.victims) for each in decisions]
 
 
@@ -185,7 +184,7 @@ def test_a_borrower_of_several_nodes_counts_once():
 def test_nobody_is_stopped_for_a_borrower_for_a_job_over_quota_or_twice():
     state = running([node("a"), node("b")], ("a", request(8), 0), ("b", borrower(4), 5), ("b", borrower(4), 9))
     assert victims(state, borrower(1), request(1, quota=8), request(8, 2, owner=TEAMMATE)) == [None] * 3
-    state.stop(next(tenant for tenant in state.tenants if tenant.id == -3))
+    state.stop(next(tenant for tenant in state.admitted if tenant.id == -3))
     assert victims(state, request(4)) == [[]]
 
 
@@ -204,7 +203,7 @@ def test_a_start_follows_from_the_jobs_before_it():
 
 
 def test_it_names_its_weakest_evidence_and_gives_up_an_estimate_that_was_outrun():
-    history = History(of_project=Estimate(500, Evidence.PROJECT_HISTORY))
+    history = History(of_project=Estimate(500, EstimateSource.PROJECT_HISTORY))
     starts = [
         told(running([node("a")], ("a", request(4, history=history), age)), request(8)).start for age in (400, 600)
     ]
@@ -220,10 +219,10 @@ def test_no_start_is_invented(nodes, basis):
 
 
 def test_the_look_ahead_ends_but_every_job_has_its_place():
-    queue = numbered(*[request(8, time_limit=100)] * (MOST_FORESEEN + 1))
-    starts = list(starts_of(plan_pass(running(*HALF_FULL), queue)).values())
+    queue = numbered(*[request(8, time_limit=100)] * (MAX_SIMULATED_JOBS + 1))
+    starts = list(estimate_starts(plan_cycle(running(*HALF_FULL), queue)).values())
     assert [start.at for start in starts[:3]] == [NOW + 600, NOW + 700, NOW + 800]
-    assert (starts[-1].at, starts[-1].basis, starts[-1].position) == (None, "too_far_back", MOST_FORESEEN + 1)
+    assert (starts[-1].at, starts[-1].basis, starts[-1].position) == (None, "too_far_back", MAX_SIMULATED_JOBS + 1)
 
 
 def test_the_same_total_is_offered_in_another_shape_within_the_jobs_constraints():
@@ -247,11 +246,16 @@ def test_a_job_that_waits_for_quota_too_leaves_the_next_its_own_kept_nodes():
     mine, theirs = request(8, time_limit=10**6), request(4, owner=STRANGER, time_limit=600)
     state = running([node("a"), node("b")], ("a", mine, 0), ("b", theirs, 0))
     queue = (request(8, quota=8), request(8, owner=TEAMMATE), request(2, owner=STRANGER, time_limit=86_400))
-    outlook = plan_pass(state, numbered(*queue))
+    outlook = plan_cycle(state, numbered(*queue))
     assert [each.placement for each in outlook.decisions] == [None] * 3
-    assert starts_of(outlook)[1].at == NOW + 600
+    assert estimate_starts(outlook)[1].at == NOW + 600
 
 
 def test_jobs_at_an_arrays_cap_stand_before_nobody_else():
     queue = numbered(*[request(8, array=7, array_cap=1)] * 3, request(8))
-    assert [start.position for start in starts_of(plan_pass(running([node("a")]), queue)).values()] == [None, 1, 2, 1]
+    assert [start.position for start in estimate_starts(plan_cycle(running([node("a")]), queue)).values()] == [
+        None,
+        1,
+        2,
+        1,
+    ]

@@ -10,11 +10,11 @@ from jobs.messages import reason_message
 from planning.columns import Column, members
 from planning.forecast import forecast
 from planning.ordering import Ordering, QueueRules
-from planning.outlook import plan_pass
+from planning.outlook import plan_cycle
 from planning.quota import Limits, Owner
 from planning.replay import Replay, Run
-from planning.request import Servers
-from planning.reservations import Booking
+from planning.request import ParameterServers
+from planning.reservations import ReservedNodes
 from planning.snapshot import Snapshot
 from tests.planning.builders import DEVICE, GIB, node, pool, request
 
@@ -22,7 +22,7 @@ thorough = settings(max_examples=50, deadline=None, derandomize=True, database=N
 
 OWNERS = [Owner(1, 1), Owner(1, 2), Owner(2, 3)]
 TIGHT, AMPLE = Limits(16, 20, cpu=90_000, jobs=8), Limits(1000, 1000)
-NIGHT = Booking("night", ((100, 200), (400, 500)), project=2, nodes=frozenset({"n0"}))
+NIGHT = ReservedNodes("night", ((100, 200), (400, 500)), project=2, nodes=frozenset({"n0"}))
 
 
 @st.composite
@@ -44,7 +44,7 @@ def jobs(draw, limits, *, exact=False):
         limits=limits,
         cpu=draw(st.sampled_from([1, 2, 12, 24])) * 1000,
         memory=GIB,
-        servers=Servers(draw(st.sampled_from([0] * 6 + [1])), 8000, GIB),
+        servers=ParameterServers(draw(st.sampled_from([0] * 6 + [1])), 8000, GIB),
         priority=draw(st.integers(0, 2)),
         time_limit=seconds if exact else draw(st.sampled_from([None, seconds, seconds * 3])),
         preemptible=not exact and draw(st.sampled_from([False] * 3 + [True])),
@@ -70,15 +70,13 @@ any_rules = st.builds(
 @given(clusters(), traces(TIGHT), any_rules)
 def test_no_node_and_no_quota_is_ever_overcommitted(cluster, trace, rules):
     def check(outlook):
-        held = [(each.owner, each.preemptible, each.holds) for each in outlook.before.tenants]
-        held += [(job.owner, job.preemptible, made.placement.holds) for job, made in outlook.in_order if made.placement]
+        held = [(each.owner, each.preemptible, each.pods) for each in outlook.before.admitted]
+        held += [(job.owner, job.preemptible, made.placement.pods) for job, made in outlook.in_order if made.placement]
         for each in cluster.nodes:
-            used = sum(
-                (Counter(hold.needs) for *_, holds in held for hold in holds if hold.node == each.name), Counter()
-            )
+            used = sum((Counter(hold.needs) for *_, pods in held for hold in pods if hold.node == each.name), Counter())
             assert all(amount <= each.free(resource) for resource, amount in used.items())
         charged = [
-            (owner, sum((Counter(it.needs) for it in holds), Counter())) for owner, free, holds in held if not free
+            (owner, sum((Counter(it.needs) for it in pods), Counter())) for owner, free, pods in held if not free
         ]
         for owner in OWNERS:
             ours = [needs for whose, needs in charged if whose.project == owner.project]
@@ -109,7 +107,7 @@ def test_every_job_that_is_not_refused_starts_in_the_end(cluster, trace, rules):
 def test_a_forecast_is_what_submitting_gives_and_every_alternative_starts(cluster, trace, rules, asked):
     def submitted(job, outlook):
         stored = replace(job, id=1000, waiting_since=outlook.before.now)
-        return plan_pass(outlook.before, [*outlook.queue, stored], outlook.ground.rules).decisions[-1]
+        return plan_cycle(outlook.before, [*outlook.queue, stored], outlook.ground.rules).decisions[-1]
 
     def check(outlook):
         answer, real = forecast(asked.request, outlook), submitted(asked.request, outlook)

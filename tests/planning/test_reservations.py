@@ -7,10 +7,10 @@ import pytest
 from planning.columns import members
 from planning.forecast import forecast
 from planning.ordering import QueueRules
-from planning.outlook import plan_pass
+from planning.outlook import plan_cycle
 from planning.quota import Owner
 from planning.reasons import Basis, Code, Verdict
-from planning.reservations import WEEK, Booking, Calendar, overlap
+from planning.reservations import WEEK, ReservationSchedule, ReservedNodes, overlap
 from tests.planning.builders import ME, ledger, node, pool, request
 
 HOUR, DAY = 3600, 24 * 3600
@@ -20,11 +20,11 @@ NIGHTS = tuple((day * DAY + 20 * HOUR, day * DAY + 32 * HOUR) for day in range(6
 
 
 def named(*nodes, windows=ALWAYS, project=ME.project, name="r", **options):
-    return Booking(name, windows, project, frozenset(nodes), **options)
+    return ReservedNodes(name, windows, project, frozenset(nodes), **options)
 
 
 def any_of(count, *, windows=ALWAYS, project=ME.project, name="r"):
-    return Booking(name, windows, project, device_type="T", count=count)
+    return ReservedNodes(name, windows, project, device_type="T", count=count)
 
 
 def cluster(names="ab", now=0):
@@ -37,7 +37,7 @@ def theirs(devices=8, nodes=1, **fields):
 
 def plan(books, queue, *bookings, **rules):
     numbered = [replace(each, id=1000 + place) for place, each in enumerate(queue)]
-    return plan_pass(books, numbered, QueueRules(bookings=bookings, **rules))
+    return plan_cycle(books, numbered, QueueRules(bookings=bookings, **rules))
 
 
 def ask(books, job, *bookings):
@@ -46,16 +46,16 @@ def ask(books, job, *bookings):
 
 def run(books, on, job):
     """Start a job on a node of the test's choosing."""
-    placement = plan_pass(cluster([on]), [job]).decisions[0].placement
-    return books.take(replace(job, id=len(books.tenants)), placement)
+    placement = plan_cycle(cluster([on]), [job]).decisions[0].placement
+    return books.take(replace(job, id=len(books.admitted)), placement)
 
 
 def where(decision):
-    return "".join(sorted(hold.node for hold in decision.placement.holds)) if decision.placement else None
+    return "".join(sorted(hold.node for hold in decision.placement.pods)) if decision.placement else None
 
 
 def chosen(books, *bookings):
-    entries = Calendar(bookings, books).entries
+    entries = ReservationSchedule(bookings, books).entries
     return {
         booking.name: "".join(books.index.nodes[each].name for each in members(nodes)) for booking, nodes in entries
     }
@@ -191,7 +191,7 @@ def test_any_n_drains_under_a_stream_of_jobs_and_stays_clear(seed, project):
             del ends[tenant]
         queue = [theirs(dice.choice([1, 2, 4]), time_limit=dice.choice([None, 20, 40])) for _ in range(30)]
         queue = [replace(each, id=100 * now + place) for place, each in enumerate(queue)]
-        for job, decision in plan_pass(books, queue, QueueRules(bookings=bookings)).in_order:
+        for job, decision in plan_cycle(books, queue, QueueRules(bookings=bookings)).in_order:
             if decision.placement:
                 ends[books.take(job, decision.placement)] = now + dice.randint(1, 20)
 
@@ -199,11 +199,11 @@ def test_any_n_drains_under_a_stream_of_jobs_and_stays_clear(seed, project):
     clear = []
     for now in range(1, 60):
         step(now, booking)
-        clear.append(set(chosen(books, booking)["r"]) - {hold.node for tenant in ends for hold in tenant.holds})
+        clear.append(set(chosen(books, booking)["r"]) - {hold.node for tenant in ends for hold in tenant.pods})
     # One idle node may stand in for another, but none is ever lost.
     counts = list(map(len, clear))
     assert (counts, counts[-1]) == (sorted(counts), 2)
-    assert len({hold.node for tenant in ends for hold in tenant.holds}) == 4
+    assert len({hold.node for tenant in ends for hold in tenant.pods}) == 4
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -212,13 +212,13 @@ def test_any_n_is_clear_when_it_opens_though_short_jobs_came_and_went(seed):
     used = set()
     for now in range(31):
         books.advance(now)
-        for tenant in [each for each in books.tenants if each.latest_end <= now or dice.random() < 0.05]:
+        for tenant in [each for each in books.admitted if each.latest_end <= now or dice.random() < 0.05]:
             books.release(tenant)
         queue = [theirs(4, time_limit=dice.choice([None, 3, 10, 50]), id=100 * now + place) for place in range(12)]
-        for job, decision in plan_pass(books, queue, QueueRules(bookings=[booking])).in_order:
+        for job, decision in plan_cycle(books, queue, QueueRules(bookings=[booking])).in_order:
             if decision.placement:
-                used.update(hold.node for hold in books.take(job, decision.placement).holds)
-    busy = {hold.node for tenant in books.tenants for hold in tenant.holds}
+                used.update(hold.node for hold in books.take(job, decision.placement).pods)
+    busy = {hold.node for tenant in books.admitted for hold in tenant.pods}
     assert (used, busy & set(chosen(books, booking)["r"])) == (set("abcd"), set())
 
 
@@ -238,7 +238,7 @@ def test_the_estimated_start_is_the_end_of_a_window(job, booking, at):
     assert (start.at, start.basis) == (at, Basis.RESERVATION_ENDS)
 
 
-@pytest.mark.parametrize("booking", [named("a"), named("a", windows=NIGHTS, goes_on=True)])
+@pytest.mark.parametrize("booking", [named("a"), named("a", windows=NIGHTS, repeats=True)])
 def test_no_start_is_promised_where_the_reservation_never_leaves_room(booking):
     start = ask(cluster("a"), theirs(time_limit=DAY), booking).start
     assert (start.at, start.basis) == (None, Basis.AWAITS_NODES)
@@ -262,7 +262,7 @@ def test_no_time_limit_is_offered_while_it_is_open():
 
 
 def test_windows_beyond_those_listed_repeat_the_last_week():
-    booking = named("a", windows=NIGHTS[:10], goes_on=True)
+    booking = named("a", windows=NIGHTS[:10], repeats=True)
     for moment in range(9 * DAY, 9 * DAY + 3 * WEEK, 2 * HOUR):
         assert booking.window_after(moment) == named("a", windows=NIGHTS).window_after(moment)
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from planning.ledger import Ledger
+from planning.cluster_state import ClusterState
 from reservations.selectors import find_reserved_nodes, load_reservations
 from resources.picture import inventory_of, picture_of
 from tests.reservations.conftest import NIGHTS, in_hours, reserve
@@ -16,14 +16,14 @@ def test_bookings_take_one_query(site, django_assert_num_queries):
     now = timezone.now() + timedelta(hours=2)
     with django_assert_num_queries(1):
         nights, month, far = load_reservations(site.cluster, now)
-    assert (nights.project, nights.device_type, nights.count, nights.goes_on) == (site.project.pk, "T4", 1, True)
-    assert (month.goes_on, far.project, far.nodes, len(far.windows)) == (False, None, {"n1"}, 1)
+    assert (nights.project, nights.device_type, nights.count, nights.repeats) == (site.project.pk, "T4", 1, True)
+    assert (month.repeats, far.project, far.nodes, len(far.windows)) == (False, None, {"n1"}, 1)
 
 
 def test_reserved_nodes_are_those_open_now_for_somebody_else(site):
     reserve(site)
     reserve(site, name="spare", purpose="spares", deviceType="T4", count=1)
     reserve(site, name="tomorrow", purpose="maintenance", nodes=["big"], startsAt=in_hours(24))
-    ledger = Ledger(picture_of(inventory_of(site.cluster)).snapshot, now=timezone.now().timestamp())
+    ledger = ClusterState(picture_of(inventory_of(site.cluster)).snapshot, now=timezone.now().timestamp())
     assert find_reserved_nodes(site.cluster, ledger, set()) == {"n1": "deadline", "n2": "spare"}
     assert find_reserved_nodes(site.cluster, ledger, {site.project.pk}) == {"n2": "spare"}

@@ -2,23 +2,23 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from planning.index import index_of
+from planning.index import get_index
 from resources.picture import _known, inventory_of, picture_of
 from tests.support.cluster_objects import GPU, ascend_node, ascend_pod, node, pod, shared_node, shared_pod
 
 
 def told_by(picture):
-    index = index_of(picture.snapshot)
+    index = get_index(picture.snapshot)
     pools = picture.snapshot.pools
     return (
-        [(each.name, each.build, each.requested, each.cards, each.totals) for each in picture.snapshot.nodes],
+        [(each.name, each.spec, each.requested, each.cards, each.totals) for each in picture.snapshot.nodes],
         {name: [(each.name, each.requested) for each in pool.nodes] for name, pool in pools.items()},
         {
             name: (index.free(pool.resource).values, index.free(pool.resource).at_least(5))
             for name, pool in pools.items()
         },
         {name: (members.free_chips, members.cards) for name, members in picture.members.items()},
-        index.by_closure(frozenset()),
+        index.by_unschedulable_reason(frozenset()),
         picture.counted_pods,
     )
 
@@ -43,9 +43,9 @@ def test_pods_patch_the_snapshot_and_leave_the_earlier_one_alone(lab, before):
 
     after = assert_as_if_read_afresh(lab)
 
-    assert index_of(after.snapshot).first is index_of(before.snapshot).first
-    assert index_of(before.snapshot).free(GPU).values[0] == 8
-    assert index_of(after.snapshot).free(GPU).values[0] == 4
+    assert get_index(after.snapshot).first is get_index(before.snapshot).first
+    assert get_index(before.snapshot).free(GPU).values[0] == 8
+    assert get_index(after.snapshot).free(GPU).values[0] == 4
 
 
 def test_only_changed_nodes_are_fetched(lab, before):

@@ -10,7 +10,7 @@ from rest_framework.test import APIClient
 
 from accounts.tokens import token_create, token_revoke
 from berth import limits
-from jobs import queued_limit
+from jobs.actions import submit
 from jobs.models import Job
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body
@@ -160,7 +160,7 @@ def test_a_browser_gets_a_page_and_zero_turns_the_limit_off(db, settings, clock)
 
 @pytest.fixture
 def queue(lab, monkeypatch):
-    monkeypatch.setattr(queued_limit, "_census", queued_limit._Census(0, {}))
+    monkeypatch.setattr(submit, "_census", submit._Census(0, {}))
     lab.load(node("a"))
 
 
@@ -199,4 +199,4 @@ def test_jobs_are_counted_again_only_when_the_ids_given_out_could_fill_the_limit
     user = lab.user()
     for last_job, queries in [(19_999, 0), (20_000, 1), (39_999, 0), (40_000, 1), (7, 1)]:
         with django_assert_num_queries(queries):
-            queued_limit.queued_limit_check(user=user, adding=1, last_job=last_job)
+            submit.queued_limit_check(user=user, adding=1, last_job=last_job)

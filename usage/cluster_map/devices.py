@@ -9,10 +9,10 @@ from typing import NamedTuple
 from django.db import models
 from django.utils.translation import pgettext_lazy
 
-from planning.parts import SLOTS, cards_in, is_own
+from planning.devices import SLOTS, cards_in, is_synthetic
 from planning.quota import Owner
 from planning.request import Request, worker_needs
-from planning.snapshot import CPU, MEMORY, Amounts, Closure, Node, Pool
+from planning.snapshot import CPU, MEMORY, Amounts, Node, Pool, UnschedulableReason
 from resources.part_reports import card_sums, planned_cards
 from usage.cluster_map.occupancy import JobPod, Occupancy
 
@@ -61,7 +61,7 @@ class NodeState:
 
     node: Node
     devices: Devices
-    closure: Closure | None
+    closure: UnschedulableReason | None
     short_of: tuple[str, ...]  # The resources that strand its devices.
     has_room: bool  # For the smallest job of the type, at the default share.
     runs_mine: bool
@@ -81,7 +81,7 @@ class NodeState:
 def compute_default_needs(pool: Pool) -> Amounts:
     """What the planner gives a job of one device, or of none on a CPU-only type, before any project's caps."""
     request = Request(Owner(0, 0), limits=None, device_type=pool.name, devices_per_node=1 if pool.resource else 0)
-    return {name: amount for name, amount in worker_needs(request, pool).items() if not is_own(name)}
+    return {name: amount for name, amount in worker_needs(request, pool).items() if not is_synthetic(name)}
 
 
 def compute_node_state(

@@ -10,9 +10,9 @@ from django.db.models import Count, Max, Q
 from django.utils import timezone
 
 from jobs.models import Attempt
-from jobs.queueing.standing import read_standing
-from planning.room import Hold, Role, holds_not_counted
-from planning.snapshot import PODS, Amounts, Closure, Node, Pool
+from jobs.scheduler.snapshot import read_snapshot
+from planning.free_resources import PodAssignment, Role, uncounted_pods
+from planning.snapshot import PODS, Amounts, Node, Pool, UnschedulableReason
 from reservations.selectors import find_reserved_nodes
 from resources.models import Cluster, Inventory
 from resources.picture import inventory_of, picture_of
@@ -35,16 +35,16 @@ class _Reading:
     """A cluster's standing, which is expensive to read, and what has been worked out from it."""
 
     def __init__(self, cluster: Cluster, inventory: Inventory, attempts: object) -> None:
-        standing = read_standing(cluster)
+        standing = read_snapshot(cluster)
         self.picture = standing.picture
-        self.ledger = standing.ledger.copy()  # Copying settles its columns, so that threads can share them.
+        self.ledger = standing.state.copy()  # Copying settles its columns, so that threads can share them.
         self.facts: dict[Hashable, Any] = {}
         self._attempts, self._read_at = attempts, inventory.collected_at
 
     def holds_for(self, inventory: Inventory, attempts: object) -> bool:
         # A hold can also lapse because a later reading still lacks its pod.
         same_holds = attempts == self._attempts and (
-            inventory.collected_at == self._read_at or not self.ledger.held_total
+            inventory.collected_at == self._read_at or not self.ledger.assumed_total
         )
         return picture_of(inventory) is self.picture and same_holds
 
@@ -78,9 +78,9 @@ class Occupancy:
             fact = self._facts[self._reserved, key] = work_out()
         return fact
 
-    def closure(self, node: Node, pool: Pool) -> Closure | None:
+    def closure(self, node: Node, pool: Pool) -> UnschedulableReason | None:
         """Why the node takes none of these projects' jobs."""
-        return node.closure(pool.tolerated) or (Closure.RESERVED if node.name in self._reserved else None)
+        return node.closure(pool.tolerated) or (UnschedulableReason.RESERVED if node.name in self._reserved else None)
 
     def left(self, node: Node, resource: str) -> int:
         """What pods and admitted jobs leave, whether or not the node takes jobs."""
@@ -101,17 +101,17 @@ class Occupancy:
             counted = self.picture.counted_pods.get(attempt.key, {})
             if touching and touching not in counted and all(hold["node"] != touching for hold in attempt.assignments):
                 continue
-            planned = [Hold(**hold) for hold in attempt.assignments]
+            planned = [PodAssignment(**hold) for hold in attempt.assignments]
             for name, needs in _counted_pods(attempt, planned, counted):
                 found[name].append(JobPod(attempt.job_id, needs, held=False))
-            for hold in () if attempt.ended_at else holds_not_counted(planned, counted):
+            for hold in () if attempt.ended_at else uncounted_pods(planned, counted):
                 # A pod that has ended is not counted either, but nothing is held for it.
                 if hold.node in index.position and self.held(index.nodes[index.position[hold.node]], PODS):
                     found[hold.node].append(JobPod(attempt.job_id, hold.needs, held=True))
         return dict(found)
 
 
-def _counted_pods(attempt: Attempt, planned: list[Hold], counted: Amounts) -> Iterator[tuple[str, Amounts]]:
+def _counted_pods(attempt: Attempt, planned: list[PodAssignment], counted: Amounts) -> Iterator[tuple[str, Amounts]]:
     """The inventory knows how many pods are on a node. Their roles come from the tracker, else from the plan."""
     needs = {hold.role: hold.needs for hold in planned}
     seen = {(pod["node"], pod["role"]) for pod in attempt.workers if pod["phase"] in ("Pending", "Running")}

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from core import units
 from kube.ascend import ring_size
-from planning.snapshot import CPU, MEMORY, PODS, Amounts, Closure, Node
+from planning.snapshot import CPU, MEMORY, PODS, Amounts, Node, UnschedulableReason
 from resources.part_reports import CardReport, RingReport, card_reports, card_sums, nothing, ring_reports
 from resources.report import closure_message
 from usage.cluster_map.devices import (
@@ -28,7 +28,7 @@ from usage.cluster_map.topology import Label, LabelSelector, find_dividing_label
 class NodeSums:
     nodes: int
     devices: Devices
-    closures: list[tuple[Closure, int]]
+    closures: list[tuple[UnschedulableReason, int]]
 
     @classmethod
     def of(cls, states: Sequence[NodeState]) -> "NodeSums":
@@ -37,7 +37,7 @@ class NodeSums:
 
     @classmethod
     def sum_of(cls, parts: Sequence["NodeSums"]) -> "NodeSums":
-        closures = sum((Counter(dict(part.closures)) for part in parts), Counter[Closure]())
+        closures = sum((Counter(dict(part.closures)) for part in parts), Counter[UnschedulableReason]())
         devices = Devices.sum_of(part.devices for part in parts)
         return cls(sum(part.nodes for part in parts), devices, closures.most_common())
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from accounts.models import User
 from jobs.models import Job
-from planning.parts import cards_in
+from planning.devices import cards_in
 from planning.snapshot import CPU, MEMORY, PODS, Node
 from quotas.models import ProjectCluster
 from quotas.selectors import open_device_types

@@ -9,7 +9,7 @@ from rest_framework import serializers
 from core.api.pagination import NumberedPage, PageQuery
 from core.api.serializers import ResponseSerializer
 from jobs.codes import State
-from planning.snapshot import Closure
+from planning.snapshot import UnschedulableReason
 from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS
 from usage.cluster_map.devices import DeviceState
@@ -71,7 +71,7 @@ class MapDevices(ResponseSerializer):
 
 
 class MapClosureCount(ResponseSerializer):
-    code = serializers.CharField(help_text=f"One of: {', '.join(Closure)}.")
+    code = serializers.CharField(help_text=f"One of: {', '.join(UnschedulableReason)}.")
     nodes = serializers.IntegerField()
 
 

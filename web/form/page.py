@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import BerthError, InvalidField
-from jobs.forecasting.inquiry import Inquiry, inquire
+from jobs.forecasting.forecaster import Forecaster, get_forecaster
 from jobs.forecasting.questions import explain_forecast
 from jobs.messages import reason_message
 from jobs.policy import MemberOptions, load_member_options
@@ -48,7 +48,7 @@ class SizePicker:
     node_limits: DistributedSize | None = None  # Set where there are too many node counts for a button each.
 
 
-def resized(inquiry: Inquiry, size: Size) -> Inquiry:
+def resized(inquiry: Forecaster, size: Size) -> Forecaster:
     return inquiry.resized(size.kind, size.nodes, size.devices)
 
 
@@ -60,7 +60,7 @@ def nearest_offered(wanted: Size, choices: Choices) -> Size:
     return Size(JobKind.REGULAR, _at_most(wanted.devices, (each.devices for each in choices.regular)))
 
 
-def size_picker(inquiry: Inquiry, choices: Choices, size: Size) -> SizePicker:
+def size_picker(inquiry: Forecaster, choices: Choices, size: Size) -> SizePicker:
     """Each button bears the verdict that a click on it leads to. What is picked keeps its button, offered or not."""
 
     def button(count: int, leads_to: Size, picked: int) -> Button:
@@ -167,20 +167,20 @@ def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str)
     }
 
 
-def _inquiry(user: User, draft: Draft, project: str, device_type: str) -> tuple[Inquiry, bool]:
+def _inquiry(user: User, draft: Draft, project: str, device_type: str) -> tuple[Forecaster, bool]:
     """Without the fields at fault, so that the counts stay on show; and whether its verdict holds for the form."""
     # The size depends on the offer, so it is laid over the inquiry afterwards.
     picked = {"project": project, "deviceType": device_type, "devicesPerNode": 0, "nodes": draft.picked()["nodes"]}
     objected = False
     while spec := draft.forecast_spec(picked):
         try:
-            return inquire(user=user, spec=spec), not (objected or any(map(shapes_forecast, draft.errors)))
+            return get_forecaster(user=user, spec=spec), not (objected or any(map(shapes_forecast, draft.errors)))
         except InvalidField as error:
             if error.field in draft.errors:  # Leaving it out did not help.
                 raise
             draft.add_error(error.field, error.message)
             objected = True
-    return inquire(user=user, spec=JobSpec(project=project, device_type=device_type)), False
+    return get_forecaster(user=user, spec=JobSpec(project=project, device_type=device_type)), False
 
 
 def _size(draft: Draft, choices: Choices, project: str, device_type: str, *, only_shares: bool) -> Size:

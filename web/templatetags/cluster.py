@@ -8,7 +8,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, gettext_noop, pgettext_lazy
 
 from core import units
-from planning.snapshot import Closure
+from planning.snapshot import UnschedulableReason
 from usage.cluster_map.devices import Devices, DeviceState
 from usage.cluster_map.sections import ResourceUse
 from usage.cluster_map.topology import Label, LabelSelector
@@ -27,11 +27,11 @@ _COUNTS = {
     DeviceState.UNAVAILABLE: gettext_noop("%(count)s unavailable"),
 }
 _CLOSURES = {
-    Closure.UNREADABLE: (pgettext_lazy("node", "Unreadable"), gettext_noop("%(nodes)s unreadable")),
-    Closure.NOT_READY: (pgettext_lazy("node", "Not ready"), gettext_noop("%(nodes)s not ready")),
-    Closure.CORDONED: (pgettext_lazy("node", "Cordoned"), gettext_noop("%(nodes)s cordoned")),
-    Closure.TAINTED: (pgettext_lazy("node", "Tainted"), gettext_noop("%(nodes)s tainted")),
-    Closure.RESERVED: (pgettext_lazy("node", "Reserved"), gettext_noop("%(nodes)s reserved")),
+    UnschedulableReason.UNREADABLE: (pgettext_lazy("node", "Unreadable"), gettext_noop("%(nodes)s unreadable")),
+    UnschedulableReason.NOT_READY: (pgettext_lazy("node", "Not ready"), gettext_noop("%(nodes)s not ready")),
+    UnschedulableReason.CORDONED: (pgettext_lazy("node", "Cordoned"), gettext_noop("%(nodes)s cordoned")),
+    UnschedulableReason.TAINTED: (pgettext_lazy("node", "Tainted"), gettext_noop("%(nodes)s tainted")),
+    UnschedulableReason.RESERVED: (pgettext_lazy("node", "Reserved"), gettext_noop("%(nodes)s reserved")),
 }
 
 
@@ -90,11 +90,11 @@ def count_of(devices: Devices, state: str) -> str:
 
 @register.filter
 def closure_word(code: str) -> str:
-    return str(_CLOSURES[Closure(code)][0])
+    return str(_CLOSURES[UnschedulableReason(code)][0])
 
 
 @register.filter
-def closure_words(closures: Iterable[tuple[Closure, int]]) -> str:
+def closure_words(closures: Iterable[tuple[UnschedulableReason, int]]) -> str:
     return units.format_list(
         gettext(_CLOSURES[code][1]) % {"nodes": units.format_nodes(count)} for code, count in closures
     )

@@ -20,7 +20,7 @@ from jobs.codes import State
 from jobs.lifecycle.arrays import ArraySummary
 from jobs.messages import explain
 from jobs.models import Job
-from jobs.queueing.places import Place, PlaceBook
+from jobs.scheduler.positions import QueuePosition, QueuePositions
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
 from quotas.sync.services import describe_sync_problems
@@ -145,7 +145,7 @@ def manages_a_project(user: User) -> bool:
 
 
 @register.filter
-def place_in(job: Job, places: PlaceBook) -> Place | None:
+def place_in(job: Job, places: QueuePositions) -> QueuePosition | None:
     return places.of(job)
 
 

@@ -16,12 +16,12 @@ from jobs.actions.controls import may_control
 from jobs.api.serializers import AttemptQuery, JobFilter
 from jobs.codes import UNFINISHED, State
 from jobs.credentials import fields_for_reader
-from jobs.forecasting.preview import manifest_of
 from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS, JobListing, JobPage
+from jobs.manifest_preview import get_manifest
 from jobs.messages import explain
 from jobs.models import Job
-from jobs.queueing.places import PlaceBook
+from jobs.scheduler.positions import QueuePositions
 from planning.ordering import Ordering
 from web.access import PageRequest, signed_in
 
@@ -58,7 +58,7 @@ def job_list(request: PageRequest) -> HttpResponse:
         "before": page.has_previous and page.jobs and page.jobs[0].pk,
         "after": page.has_next and page.jobs and page.jobs[-1].pk,
         "managed": SimpleLazyObject(lambda: set(managed_projects(request.user).values_list("pk", flat=True))),
-        "places": PlaceBook(),
+        "places": QueuePositions(),
         "arrays": arrays,
         "first_of_array": first,
         "may_control_array": first and may_control(request.user, first),
@@ -115,7 +115,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "job": job,
         # Hidden from the owner too, who may be showing this page to someone.
         "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
-        "place": PlaceBook().of(job),
+        "place": QueuePositions().of(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],
         "attempts": list(job.attempts.defer("manifest", "assignments").reverse()),
@@ -139,7 +139,7 @@ def job_yaml(request: PageRequest, id: int) -> HttpResponse:
     if not query.is_valid():
         raise Http404
     try:
-        manifest = manifest_of(job=job, reader=request.user, **query.validated_data)
+        manifest = get_manifest(job=job, reader=request.user, **query.validated_data)
     except InvalidField:
         raise Http404 from None
     if "download" not in request.GET:

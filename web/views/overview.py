@@ -10,7 +10,7 @@ from jobs.codes import UNFINISHED, State
 from jobs.lifecycle.arrays import load_array_summaries
 from jobs.lists.filters import JobListing
 from jobs.lists.queue import QueueItem, QueueListing
-from jobs.queueing.places import PlaceBook
+from jobs.scheduler.positions import QueuePositions
 from quotas.selectors import ProjectStatus, load_clusters, load_project_statuses
 from web.access import PageRequest, signed_in
 from web.device_types import TypeOption, list_type_options
@@ -29,7 +29,7 @@ def home(request: PageRequest) -> HttpResponse:
     projects = [(standing, _list_types(standing)) for standing in load_project_statuses(request.user)]
     context = {
         "jobs": jobs,
-        "places": PlaceBook(),
+        "places": QueuePositions(),
         "arrays": load_array_summaries(jobs),
         "counts": [(state, counts[state]) for state in State if state in counts],
         "projects": projects,

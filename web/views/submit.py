@@ -12,14 +12,14 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from accounts.models import User
 from core.errors import BerthError, InvalidField
 from core.units import format_list
+from jobs.actions.submit import job_submit
 from jobs.credentials import JobCopy
-from jobs.forecasting.preview import manifest_preview
 from jobs.lists.filters import JobListing
+from jobs.manifest_preview import manifest_preview
 from jobs.messages import reason_message
 from jobs.models import Job, JobTemplate
 from jobs.spec import JobSpec
 from jobs.spec.serializers import copy_job_body
-from jobs.submission import job_submit
 from planning.reasons import Verdict
 from planning.request import JobKind
 from web.access import PageRequest, signed_in

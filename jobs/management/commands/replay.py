@@ -11,9 +11,8 @@ from django.core.management.base import BaseCommand, CommandError, no_translatio
 from django.utils import timezone
 
 from core.errors import BerthError
-from jobs.replaying import own_history
-from jobs.replaying.figures import HEADINGS, figures_of
-from jobs.replaying.trace_file import like_nodes, read_trace
+from jobs import replay
+from jobs.replay import HEADINGS, figures_of, like_nodes, read_trace
 from planning.ordering import Ordering, QueueRules
 from planning.replay import Replay, Run
 from resources.amounts import parse_cpu, parse_memory
@@ -55,9 +54,9 @@ class Command(BaseCommand):
             snapshot = like_nodes(**{name: options[name] for name in ("nodes", "devices", "cpu", "memory")})
             trace, never_ran = _read(options["trace"])
         elif cluster := Cluster.objects.filter(name=options["cluster"]).first():
-            snapshot, half_life = own_history.emptied(cluster), cluster.half_life_seconds
-            rules = QueueRules(max_wait=rules.max_wait or cluster.max_wait_seconds, weights=own_history.weights())
-            trace, never_ran = own_history.finished_runs(cluster, timezone.now() - timedelta(days=options["days"]))
+            snapshot, half_life = replay.emptied(cluster), cluster.half_life_seconds
+            rules = QueueRules(max_wait=rules.max_wait or cluster.max_wait_seconds, weights=replay.weights())
+            trace, never_ran = replay.finished_runs(cluster, timezone.now() - timedelta(days=options["days"]))
         else:
             raise CommandError(f"There is no cluster named {options['cluster']}.")
         if not trace:

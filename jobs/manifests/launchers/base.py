@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from jobs.manifests.names import pod_name
-from planning.room import Role
+from planning.free_resources import Role
 
 LOOPBACK = "127.0.0.1"
 

@@ -3,7 +3,7 @@
 import json
 
 from jobs.manifests.launchers.base import LOOPBACK, Gang, Launch, Task
-from planning.room import Role
+from planning.free_resources import Role
 
 PORT = 2222
 

@@ -16,8 +16,8 @@ from berth.demo.history import usage_seed
 from berth.site.merging import Strategy
 from berth.site.services import site_apply
 from core.parsing.documents import read_document
+from jobs.actions.submit import job_submit
 from jobs.spec import JobSpec
-from jobs.submission import job_submit
 from planning.request import JobKind
 from reservations.models import Reservation
 from reservations.services import reservation_save

@@ -5,9 +5,9 @@ from berth.settings.environment import REDIS_URL, env
 # Background work, for each cluster: the function, and the seconds between runs when nothing wakes it.
 BERTH_DUTIES = {
     "collect": ("resources.poller.collect", 5),
-    "admit": ("jobs.queueing.admission.admit", 5),
+    "admit": ("jobs.scheduler.cycle.admit", 5),
     "overflow": ("jobs.overflow.duty.overflow", 5),
-    "foresee": ("jobs.queueing.start_estimates.foresee", 5),
+    "foresee": ("jobs.scheduler.start_estimates.foresee", 5),
     "track": ("jobs.reconciler.attempts.reconcile_attempts", 2),
     "sweep": ("jobs.reconciler.garbage_collection.collect_garbage", 15),
     "keep_logs": ("jobs.reconciler.log_collector.collect_logs", 2),

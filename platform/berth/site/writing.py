@@ -14,7 +14,7 @@ from berth.site.checks import Checks
 from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, links_by_project
 from core.audit.bulk import BulkWrite, RowsChanged
 from jobs.models import Image, Volume
-from jobs.overflow.moves import strays_return
+from jobs.overflow.moves import misplaced_jobs_return
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster, QuotaRaise
 from quotas.services import cluster_links_save
@@ -105,7 +105,7 @@ class SiteWriter:
         self._end_access()
         for name in {name[:1] for name in self.saved[Volume]}:
             if self._site.rows[ProjectCluster].get(name, {}).get("further_clusters"):
-                strays_return(project=self._models[Project][name])
+                misplaced_jobs_return(project=self._models[Project][name])
         for name, cluster in self._models[Cluster].items():
             for duty in ("admit", "mirror", *(["collect"] if name in self.saved[Cluster] else [])):
                 wake(duty, cluster.pk)

@@ -1,31 +1,72 @@
-"""The cluster as it stands, for the planner: inventory, quota in use, and what each of Berth's jobs holds."""
+"""Reads the same thousands of rows pass after pass, fetching in full only those that have changed."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from django.db.models import Count, Q, QuerySet
+from django.conf import settings
+from django.db.models import CharField, Count, Model, Q, QuerySet
+from django.db.models.functions import Cast
 from django.utils import timezone
+from more_itertools import chunked
 
 from accounts.models import Project
 from jobs.codes import RunCode
 from jobs.lifecycle.run_history import RunHistories
-from jobs.models import Attempt
+from jobs.models import Attempt, Job
 from jobs.policy import Policies
-from jobs.queueing.row_cache import RowCache
+from jobs.spec import build_request
+from jobs.spec.shares import resolve_share
 from planning.bulletin import Promise
-from planning.index import index_of
-from planning.ledger import Ledger, Tenant
-from planning.parts import Whereabouts, is_own, unseen_on_cards
+from planning.cluster_state import AdmittedJob, ClusterState
+from planning.devices import DeviceMatcher, is_synthetic, unreported_card_use
+from planning.free_resources import PodAssignment, split_counted_pods
+from planning.index import get_index
 from planning.quota import Charge
 from planning.reasons import Reason, reason
-from planning.room import Hold, split_holds
+from planning.request import Request
+from planning.runtimes import History
+from planning.shape import avoiding
 from planning.snapshot import Amounts
 from quotas.allocations import load_usage
+from quotas.selectors import QuotaLimits
 from resources.duties.pause import pause_cause
 from resources.models import Cluster, DeviceType
 from resources.picture import Picture, inventory_of, picture_of
+
+M = TypeVar("M", bound=Model)
+
+_AT_ONCE = 2000
+
+
+class RowCache(Generic[M]):
+    """An unchanged row comes back as the same object, which several threads may hold. Nobody may change it."""
+
+    def __init__(self, *changing: str) -> None:
+        """Besides the key, these columns must tell one state of a row from any other."""
+        self._changing = [Cast(name, CharField()) for name in changing]  # As text, no moment needs parsing.
+        self._rows: dict[object, dict[tuple[Any, ...], M]] = {}
+
+    def read(self, shelf: object, rows: QuerySet[M]) -> list[M]:
+        """In the order of their keys. `shelf` names the query."""
+        known = self._rows.get(shelf, {})
+        signs = sorted(rows.order_by().values_list("pk", *self._changing))
+        if len(signs) <= settings.BERTH_FEW_JOBS:
+            self._rows.pop(shelf, None)
+            return list(rows.order_by("pk")) if signs else []
+        wanted = (sign[0] for sign in signs if sign not in known)
+        fetched: dict[int, M] = {}
+        for keys in chunked(wanted, _AT_ONCE):
+            fetched |= {row.pk: row for row in rows.filter(pk__in=keys)}
+        found = {sign: row for sign in signs if (row := known.get(sign) or fetched.get(sign[0]))}
+        self._rows[shelf] = found
+        return list(found.values())
+
+
+# The cluster as it stands, for the planner: inventory, quota in use, and what each of Berth's jobs holds.
+
 
 # Allows for the clocks of the tracker's and the collector's hosts.
 _CLOCK_SLACK = timedelta(seconds=5)
@@ -48,13 +89,13 @@ _LONGEST_KEPT = timedelta(seconds=60)  # New run times reach the estimates of ru
 
 
 @dataclass(frozen=True)
-class Standing:
+class ClusterSnapshot:
     """`holds` and `promises` together are what the ledger holds beyond its snapshot."""
 
     picture: Picture
-    ledger: Ledger
+    state: ClusterState
     admitted_jobs: frozenset[int]
-    holds: Sequence[Hold] = ()
+    holds: Sequence[PodAssignment] = ()
     promises: Sequence[Promise] = ()
 
 
@@ -63,14 +104,14 @@ class _Settled(NamedTuple):
 
     since: datetime
     types: Mapping[str, DeviceType]
-    by_attempt: dict[int, tuple[Attempt, str, Amounts, Tenant]]
+    by_attempt: dict[int, tuple[Attempt, str, Amounts, AdmittedJob]]
 
 
 _open_attempts = RowCache[Attempt]("admitted_at", "bound_at", "started_at", "stopping_since", "exit_code")
 _settled: dict[int, _Settled] = {}
 
 
-def read_standing(cluster: Cluster) -> Standing:
+def read_snapshot(cluster: Cluster) -> ClusterSnapshot:
     """Needs no lock. Each read is at least as new as the one before, so a job that moves on is counted once."""
     attempts = _open_attempts.read(cluster.pk, _attempts(cluster).filter(ended_at=None))
     newest = max((attempt.allocation_id for attempt in attempts), default=0)
@@ -83,37 +124,40 @@ def read_standing(cluster: Cluster) -> Standing:
     still_open = {attempt.id for attempt in attempts}
     lingering = [each for each in ended if each.pk not in still_open and each.key in picture.counted_pods]
     settled, others = _sort_out(cluster, attempts, picture, now)
-    tenants = [known[-1] for known in settled.by_attempt.values()]
-    maker, index = _TenantMaker([*others, *lingering], picture, now), index_of(picture.snapshot)
-    unseen: list[Hold] = []
-    promised: list[Hold] = []
-    promises, whereabouts = [], Whereabouts(index)
+    admitted = [known[-1] for known in settled.by_attempt.values()]
+    maker, index = _TenantMaker([*others, *lingering], picture, now), get_index(picture.snapshot)
+    unseen: list[PodAssignment] = []
+    promised: list[PodAssignment] = []
+    promises, whereabouts = [], DeviceMatcher(index)
     for attempt in sorted((*others, *lingering), key=_size_of_a_part, reverse=True):
-        planned, pods = tuple(Hold(**hold) for hold in attempt.assignments), picture.counted_pods.get(attempt.key, {})
-        counted, awaited = split_holds(planned, pods)
+        planned, pods = (
+            tuple(PodAssignment(**hold) for hold in attempt.assignments),
+            picture.counted_pods.get(attempt.key, {}),
+        )
+        counted, awaited = split_counted_pods(planned, pods)
         # Where the inventory was read after the pods were bound, any that it lacks have ended.
         if attempt.ended_at or (attempt.bound_at and read_at and attempt.bound_at + _CLOCK_SLACK < read_at):
             awaited = []
         counted = [replace(hold, needs=whereabouts.locate(hold.node, hold.needs)) for hold in counted]
-        (promised if awaited else unseen).extend([*awaited, *unseen_on_cards(counted, index)])
-        tenants.append(tenant := maker.tenant(attempt, (*counted, *awaited)))
+        (promised if awaited else unseen).extend([*awaited, *unreported_card_use(counted, index)])
+        admitted.append(tenant := maker.tenant(attempt, (*counted, *awaited)))
         if awaited:
             promises.append(Promise(attempt.job_id, attempt.number, planned))
         elif attempt.started_at and not attempt.ended_at and not _size_of_a_part(attempt):
             settled.by_attempt[attempt.pk] = attempt, attempt.key, pods, tenant
     _settled[cluster.pk] = settled
-    ledger = Ledger(
+    ledger = ClusterState(
         picture.snapshot,
         now=now.timestamp(),
         usage=usage,
         holds=[*unseen, *promised],
-        tenants=tenants,
+        admitted=admitted,
         unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
         stale=inventory.stale,
         obstacles=_obstacles(cluster),
     )
     ledger.in_arrays.update(arrays_elsewhere(cluster))
-    return Standing(picture, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
+    return ClusterSnapshot(picture, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
 
 
 def _obstacles(cluster: Cluster) -> dict[int, Reason]:
@@ -148,7 +192,7 @@ def arrays_elsewhere(cluster: Cluster) -> dict[int, int]:
 
 def _size_of_a_part(attempt: Attempt) -> int:
     needs = attempt.assignments[-1]["needs"]
-    return max((int(amount) for name, amount in needs.items() if is_own(name)), default=0)
+    return max((int(amount) for name, amount in needs.items() if is_synthetic(name)), default=0)
 
 
 def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
@@ -162,7 +206,7 @@ class _TenantMaker:
         self._policies = Policies({attempt.job.owner for attempt in attempts})
         self._histories = RunHistories(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
 
-    def tenant(self, attempt: Attempt, holds: tuple[Hold, ...]) -> Tenant:
+    def tenant(self, attempt: Attempt, holds: tuple[PodAssignment, ...]) -> AdmittedJob:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
         device_type = self._type_names[allocation.device_type_id]
         charge = Charge(
@@ -175,7 +219,7 @@ class _TenantMaker:
         gone_by = attempt.ended_at or attempt.stopping_since
         if gone_by and not attempt.ended_at and attempt.exit_code is None:
             gone_by += timedelta(seconds=grace)
-        return Tenant(
+        return AdmittedJob(
             id=job.pk,
             owner=job.owner,
             device_type=device_type,
@@ -189,3 +233,38 @@ class _TenantMaker:
             gone_by=gone_by.timestamp() if gone_by else None,
             array=None if attempt.ended_at else job.array_id,
         )
+
+
+# Stored jobs as the planner's requests.
+
+
+def load_requests(jobs: Sequence[Job], picture: Picture, policies: Policies | None = None) -> list[Request]:
+    if not jobs:
+        return []
+    owners = {job.owner for job in jobs}
+    limits, policies = QuotaLimits(owners), policies or Policies(owners)
+    histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
+    return [request_in_line(job, picture, limits, policies, histories.of(job.work_key)) for job in jobs]
+
+
+def request_in_line(job: Job, picture: Picture, limits: QuotaLimits, policies: Policies, history: History) -> Request:
+    owner, device_type = job.owner, picture.type_names.get(job.device_type_id) or job.device_type.name
+    request = build_request(
+        job,
+        owner=owner,
+        device_type=device_type,
+        limits=limits.limits(owner, device_type),
+        objection=policies.objection(job, owner, device_type),
+        terms=resolve_share(job.share, device_type, picture),
+        id=job.pk,
+        waiting_since=job.waiting_since.timestamp(),
+        time_limit=policies.time_limit(job, job.project_id),
+        history=history,
+        grace=policies.policy(job.project_id).grace_seconds,
+        array=job.array_id,
+        failed_on=frozenset(job.failed_nodes),
+    )
+    refusing = {name for name, until in job.failed_nodes.items() if until > time.time()}
+    if refusing and (pool := picture.snapshot.pools.get(device_type)):
+        return avoiding(refusing, request, pool, get_index(picture.snapshot))
+    return request

@@ -10,13 +10,12 @@ from jobs.lifecycle.transitions import Admission, attempt_stop, jobs_admit, owne
 from jobs.models import Attempt, Job
 from jobs.overflow.waking import overflow_wake
 from jobs.policy import Policies
-from jobs.queueing.marks import Marks, marks_of
-from jobs.queueing.pacing import pass_can_wait, pass_publish
-from jobs.queueing.requests import requests_of
-from jobs.queueing.standing import read_standing
-from jobs.queueing.start_estimates import waiting_jobs_tell
+from jobs.scheduler.marks import CacheVersions, marks_of
+from jobs.scheduler.pacing import pass_can_wait, pass_publish
+from jobs.scheduler.snapshot import load_requests, read_snapshot
+from jobs.scheduler.start_estimates import waiting_jobs_tell
+from planning.cluster_state import Placement
 from planning.decision import decide
-from planning.ledger import Placement
 from planning.reasons import reason
 from quotas.allocations import projects_lock
 from resources.duties.waking import wake
@@ -34,7 +33,7 @@ def admit(cluster: Cluster) -> None:
     overflow_wake(cluster)
 
 
-def _pass(cluster: Cluster, marks: Marks) -> None:
+def _pass(cluster: Cluster, marks: CacheVersions) -> None:
     ownerless_jobs_cancel(cluster)
     dependencies_resolve(cluster)
     made = pass_publish(cluster=cluster, marks=marks)
@@ -63,10 +62,10 @@ def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     rows = Job.objects.select_for_update().filter(pk__in=plans, cluster=cluster, state=State.QUEUED, held=False)
     locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
     jobs = [locked[pk] for pk in plans if pk in locked]
-    standing = read_standing(cluster)
-    ledger, policies = standing.ledger, Policies({job.owner for job in jobs})
+    standing = read_snapshot(cluster)
+    ledger, policies = standing.state, Policies({job.owner for job in jobs})
     admissions = []
-    for job, request in zip(jobs, requests_of(jobs, standing.picture, policies), strict=True):
+    for job, request in zip(jobs, load_requests(jobs, standing.picture, policies), strict=True):
         if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
             admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
             ledger.take(request, placement)

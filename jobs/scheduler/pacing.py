@@ -3,10 +3,10 @@
 import time
 from typing import NamedTuple
 
-from jobs.queueing.marks import Marks
-from jobs.queueing.passes import Pass, jobs_in_line, make_pass
-from jobs.queueing.publishing import bulletin_publish, publications_withdraw
-from planning.patching import may_have_more_devices
+from jobs.scheduler.marks import CacheVersions
+from jobs.scheduler.passes import Pass, jobs_in_line, make_pass
+from jobs.scheduler.publishing import bulletin_publish, publications_withdraw
+from planning.index import may_have_more_devices
 from resources.models import Cluster
 from resources.picture import inventory_of, picture_of
 
@@ -25,7 +25,7 @@ class _Published(NamedTuple):
 _latest: dict[int, _Published] = {}
 
 
-def pass_publish(*, cluster: Cluster, marks: Marks) -> Pass:
+def pass_publish(*, cluster: Cluster, marks: CacheVersions) -> Pass:
     began = time.thread_time()
     made = make_pass(Cluster.objects.get(pk=cluster.pk), marks)  # The caller's may be older than the marks.
     if made.is_large:
@@ -38,13 +38,13 @@ def pass_publish(*, cluster: Cluster, marks: Marks) -> Pass:
     return made
 
 
-def latest_pass(cluster: Cluster, marks: Marks) -> Pass | None:
+def latest_pass(cluster: Cluster, marks: CacheVersions) -> Pass | None:
     """The one that is published, if this process made it."""
     latest = _latest.get(cluster.pk)
     return latest.made if latest and latest.version == marks.bulletin else None
 
 
-def pass_can_wait(cluster: Cluster, marks: Marks) -> bool:
+def pass_can_wait(cluster: Cluster, marks: CacheVersions) -> bool:
     latest = _latest.get(cluster.pk)
     if latest is None or latest.version != marks.bulletin:
         return False

@@ -18,7 +18,7 @@ from planning.reasons import Reason, Verdict, reason
 from planning.request import JobKind
 
 
-class Inquiry:
+class Forecaster:
     """The further clusters are asked only if home does not start the job."""
 
     def __init__(self, home: Question, ask_further: Callable[[], list[Question]]) -> None:
@@ -36,12 +36,12 @@ class Inquiry:
     def overflows(self) -> bool:
         return self.chosen is not self.home
 
-    def resized(self, kind: JobKind, nodes: int, devices_per_node: int) -> "Inquiry":
+    def resized(self, kind: JobKind, nodes: int, devices_per_node: int) -> "Forecaster":
         def resize(question: Question) -> Question:
-            request = question.request.but(kind=kind, nodes=nodes, devices_per_node=devices_per_node)
+            request = question.request.replace(kind=kind, nodes=nodes, devices_per_node=devices_per_node)
             return replace(question, request=request)
 
-        return Inquiry(resize(self.home), lambda: [resize(each) for each in self._further])
+        return Forecaster(resize(self.home), lambda: [resize(each) for each in self._further])
 
     def verdict_for(self, kind: JobKind, nodes: int, devices_per_node: int) -> Verdict:
         chosen = self.resized(kind, nodes, devices_per_node).chosen
@@ -88,7 +88,7 @@ class Inquiry:
         return None if verdict == Verdict.REFUSED else reason(RunCode.MAY_OVERFLOW)
 
 
-def inquire(*, user: User, spec: JobSpec) -> Inquiry:
+def get_forecaster(*, user: User, spec: JobSpec) -> Forecaster:
     home = ask(user=user, spec=spec)
 
     def ask_further() -> list[Question]:
@@ -98,7 +98,7 @@ def inquire(*, user: User, spec: JobSpec) -> Inquiry:
                 questions.append(ask(user=user, spec=spec, cluster=cluster, marks=home.marks))
         return questions
 
-    return Inquiry(home, ask_further)
+    return Forecaster(home, ask_further)
 
 
 def _has_the_type(question: Question) -> bool:

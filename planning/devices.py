@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from planning.columns import Column, NodeSet
+from planning.free_resources import PodAssignment
 from planning.index import NodeIndex
 from planning.quota import Share
-from planning.room import Hold
 from planning.snapshot import Amounts, Card, Node, Pool
 
 SLOTS, CORES, CARD_MEMORY = "#slots", "#cores", "#memory"  # A node's totals.
@@ -20,7 +20,7 @@ SLOTS, CORES, CARD_MEMORY = "#slots", "#cores", "#memory"  # A node's totals.
 _CARD, _RING = "#card", "#ring"
 
 
-def is_own(resource: str) -> bool:
+def is_synthetic(resource: str) -> bool:
     return resource.startswith("#")
 
 
@@ -40,11 +40,11 @@ def on_cards(needs: Amounts) -> Amounts:
     return {name: amount for name, amount in needs.items() if name.startswith(_CARD)}
 
 
-def unseen_on_cards(counted: Iterable[Hold], index: NodeIndex) -> Iterator[Hold]:
+def unreported_card_use(counted: Iterable[PodAssignment], index: NodeIndex) -> Iterator[PodAssignment]:
     """Where the inventory has only a node's totals, the plan stays the only record of which cards are taken."""
     for hold in counted:
         if (cards := on_cards(hold.needs)) and index.nodes[index.position[hold.node]].totals:
-            yield Hold(hold.node, cards)
+            yield PodAssignment(hold.node, cards)
 
 
 def cards_in(needs: Amounts) -> list[int]:
@@ -56,7 +56,7 @@ def memory_on_each_card(pool: Pool) -> list[str]:
     return [card_resource(number, "memory") for number in range(pool.largest)]
 
 
-class Whereabouts:
+class DeviceMatcher:
     """The cluster may give a pod other parts than were planned. This finds parts whose use would account for it."""
 
     def __init__(self, index: NodeIndex) -> None:
@@ -142,7 +142,7 @@ class _Way:
     takes: list[Amounts]
 
 
-class Parts:
+class DeviceRequirement:
     """What one worker needs of its node's cards or rings. A node that is in none of the ways has no such parts."""
 
     def __init__(self, ways: list[_Way], elsewhere: NodeSet) -> None:
@@ -178,7 +178,7 @@ class Parts:
         return {name: amount for *_, part in sorted(suitable)[: way.count] for name, amount in way.takes[part].items()}
 
 
-def parts_of(pool: Pool, devices: int, share: Share | None, index: NodeIndex) -> Parts | None:
+def device_requirement(pool: Pool, devices: int, share: Share | None, index: NodeIndex) -> DeviceRequirement | None:
     if not devices:
         return None
     if share:
@@ -186,13 +186,13 @@ def parts_of(pool: Pool, devices: int, share: Share | None, index: NodeIndex) ->
         # Neither HAMi nor Volcano gives all the cores of a card that has a pod, even one that reserves none.
         requires = each | ({"unused": 1} if share.cores == 100 else {})
         parts = [_named(_CARD, pool.largest, amounts) for amounts in (requires, each | {"unused": 1})]
-        return Parts([_Way(index.of_pool(pool), devices, *parts)], 0)
+        return DeviceRequirement([_Way(index.in_pool(pool), devices, *parts)], 0)
     ways = []
     for size, nodes in index.by_ring_size().items() if pool.has_rings else ():
         rings = ceil(devices / int(size))  # More than one ring holds are split evenly.
         parts_needed = _named(_RING, ceil(pool.largest / int(size)), {"chips": ceil(devices / rings)})
         ways.append(_Way(nodes, rings, parts_needed, parts_needed))
-    return Parts(ways, index.everyone & ~sum(way.nodes for way in ways)) if ways else None
+    return DeviceRequirement(ways, index.everyone & ~sum(way.nodes for way in ways)) if ways else None
 
 
 def _named(kind: str, count: int, amounts: Amounts) -> list[Amounts]:

@@ -19,7 +19,7 @@ _QUERY = """SELECT c.id,
 FROM resources_cluster c LEFT JOIN resources_inventory i ON i.cluster_id = c.id"""
 
 
-class Marks(NamedTuple):
+class CacheVersions(NamedTuple):
     """For one cluster. Read them before whatever they stand for."""
 
     site: object = None
@@ -39,19 +39,21 @@ class Marks(NamedTuple):
         return self.of_jobs, self.inventory, self.stale
 
 
-def read_marks() -> dict[int, Marks]:
+def read_marks() -> dict[int, CacheVersions]:
     site_here, work_here = written_here(Topic.SITE), written_here(Topic.WORK)
     with connection.cursor() as cursor:
         cursor.execute(_QUERY)
         rows = cursor.fetchall()
     return {
-        cluster: Marks((site, site_here), (work, work_here), last_job or 0, bulletin, foresight, nodes, _is_stale(at))
+        cluster: CacheVersions(
+            (site, site_here), (work, work_here), last_job or 0, bulletin, foresight, nodes, _is_stale(at)
+        )
         for cluster, site, work, last_job, bulletin, foresight, nodes, at in rows
     }
 
 
-def marks_of(cluster: Cluster) -> Marks:
-    return read_marks().get(cluster.pk, Marks())
+def marks_of(cluster: Cluster) -> CacheVersions:
+    return read_marks().get(cluster.pk, CacheVersions())
 
 
 def _is_stale(collected_at: datetime | None) -> bool:

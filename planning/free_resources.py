@@ -17,7 +17,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
+class PodAssignment:
     """Room for one pod on one node."""
 
     node: str
@@ -25,7 +25,7 @@ class Hold:
     role: str = Role.WORKER
 
 
-class Room:
+class FreeResources:
     def __init__(self, index: NodeIndex) -> None:
         self.index = index
         # Answers that stay true until the next change; a long queue repeats few shapes.
@@ -33,7 +33,9 @@ class Room:
         self._columns: dict[str, Column] = {}
 
     @classmethod
-    def thawed(cls, index: NodeIndex, frozen: Mapping[str, Frozen], otherwise: "Room | None" = None) -> "Room":
+    def thawed(
+        cls, index: NodeIndex, frozen: Mapping[str, Frozen], otherwise: "FreeResources | None" = None
+    ) -> "FreeResources":
         """It tells where pods fit, but takes none. `index` must have the layout that it was frozen with.
 
         What was not frozen is as in `otherwise`, or else as `index` has it, however old that is.
@@ -44,11 +46,11 @@ class Room:
         return room
 
     @classmethod
-    def with_amounts(cls, index: NodeIndex, free: Mapping[str, Amounts]) -> "Room":
+    def with_amounts(cls, index: NodeIndex, free: Mapping[str, Amounts]) -> "FreeResources":
         """As the index has it, but for these nodes."""
         room = cls(index)
         room.release(
-            Hold(name, {each: amount - index.free(each).values[position] for each, amount in amounts.items()})
+            PodAssignment(name, {each: amount - index.free(each).values[position] for each, amount in amounts.items()})
             for name, amounts in free.items()
             if (position := index.position.get(name)) is not None
         )
@@ -68,8 +70,8 @@ class Room:
             for position in members(nodes)
         }
 
-    def copy(self) -> "Room":
-        twin = Room(self.index)
+    def copy(self) -> "FreeResources":
+        twin = FreeResources(self.index)
         twin._columns = {resource: column.copy() for resource, column in self._columns.items()}
         return twin
 
@@ -84,17 +86,17 @@ class Room:
             found &= self.free(resource).at_least(amount)
         return found
 
-    def take(self, holds: Iterable[Hold]) -> None:
-        self._change(holds, -1)
+    def take(self, pods: Iterable[PodAssignment]) -> None:
+        self._change(pods, -1)
 
-    def release(self, holds: Iterable[Hold]) -> None:
-        self._change(holds, 1)
+    def release(self, pods: Iterable[PodAssignment]) -> None:
+        self._change(pods, 1)
 
-    def _change(self, holds: Iterable[Hold], sign: int) -> None:
+    def _change(self, pods: Iterable[PodAssignment], sign: int) -> None:
         self.memo.clear()
         changes: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         position_of = self.index.position.get
-        for hold in holds:
+        for hold in pods:
             if (position := position_of(hold.node)) is not None:  # Its node may have left.
                 for resource, amount in hold.needs.items():
                     changes[resource].append((position, sign * amount))
@@ -102,12 +104,14 @@ class Room:
             self.free(resource).add(amounts)
 
 
-def holds_not_counted(planned: Iterable[Hold], counted: Amounts) -> list[Hold]:
+def uncounted_pods(planned: Iterable[PodAssignment], counted: Amounts) -> list[PodAssignment]:
     """The part of one job's plan whose pods the snapshot does not include. `counted` is its pods by node."""
-    return split_holds(planned, counted)[1]
+    return split_counted_pods(planned, counted)[1]
 
 
-def split_holds(planned: Iterable[Hold], counted: Amounts) -> tuple[list[Hold], list[Hold]]:
+def split_counted_pods(
+    planned: Iterable[PodAssignment], counted: Amounts
+) -> tuple[list[PodAssignment], list[PodAssignment]]:
     """One job's pods that the snapshot includes, on the nodes where they really are, and the rest of its plan."""
     unmatched = Counter(counted)
     seen, remaining = [], []
@@ -120,5 +124,5 @@ def split_holds(planned: Iterable[Hold], counted: Amounts) -> tuple[list[Hold], 
     # Where Volcano was free to choose, a pod counted on another node stands for one of the planned ones.
     for node in list(unmatched.elements())[: len(remaining)]:
         moved = remaining.pop()
-        seen.append(Hold(node, moved.needs, moved.role))
+        seen.append(PodAssignment(node, moved.needs, moved.role))
     return seen, remaining

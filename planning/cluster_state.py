@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from math import inf
 from operator import attrgetter
 
-from planning.index import index_of
+from planning.free_resources import FreeResources, PodAssignment
+from planning.index import get_index
 from planning.quota import Charge, Owner, Usage
 from planning.reasons import Reason
 from planning.request import Request
-from planning.room import Hold, Room
-from planning.runtimes import UNKNOWN, Estimate, Evidence
+from planning.runtimes import UNKNOWN, Estimate, EstimateSource
 from planning.snapshot import Amounts, Snapshot
 
 MAX_UNBOUND_JOBS = 500
@@ -21,18 +21,18 @@ MAX_UNBOUND_JOBS = 500
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    holds: tuple[Hold, ...]
+    pods: tuple[PodAssignment, ...]
     charge: Charge
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Tenant:
+class AdmittedJob:
     """One of Berth's jobs that holds room or quota. One that has not started yet counts as starting now."""
 
     id: int
     owner: Owner
     device_type: str
-    holds: tuple[Hold, ...]
+    pods: tuple[PodAssignment, ...]
     charge: Charge | None  # None where nothing stands against quota.
     since: float
     limit: int | None = None
@@ -51,18 +51,18 @@ class Tenant:
         """The order in which room is sure to come back. Estimates have no part in it, so it never changes."""
         return -inf if self.preemptible else self.latest_end, self.since, self.id
 
-    def expected_end(self, now: float) -> tuple[float, Evidence]:
+    def expected_end(self, now: float) -> tuple[float, EstimateSource]:
         """A job that has outrun its estimate is known only by its time limit."""
         if self.gone_by is None and now <= self.since + self.estimate.seconds < self.latest_end:
             return self.since + self.estimate.seconds, self.estimate.evidence
         end = max(now, self.latest_end)
-        return end, Evidence.TIME_LIMIT if end < inf else Evidence.NONE
+        return end, EstimateSource.TIME_LIMIT if end < inf else EstimateSource.NONE
 
 
 _TURN = attrgetter("turn")
 
 
-class Ledger:
+class ClusterState:
     """`usage` and `holds` already include the `tenants`, which say what comes back and when."""
 
     def __init__(
@@ -71,49 +71,49 @@ class Ledger:
         *,
         now: float = 0,
         usage: Usage | None = None,
-        holds: Iterable[Hold] = (),
-        tenants: Iterable[Tenant] = (),
+        pods: Iterable[PodAssignment] = (),
+        admitted: Iterable[AdmittedJob] = (),
         unbound_jobs: int = 0,
         stale: bool = False,
         obstacles: Mapping[int, Reason] | None = None,
     ) -> None:
-        self.snapshot, self.index, self.now = snapshot, index_of(snapshot), now
+        self.snapshot, self.index, self.now = snapshot, get_index(snapshot), now
         self.usage = usage or Usage()
-        self.room = Room(self.index)
-        self.tenants = sorted(tenants, key=_TURN)
-        self.in_arrays = Counter(tenant.array for tenant in self.tenants if tenant.array)
+        self.room = FreeResources(self.index)
+        self.admitted = sorted(admitted, key=_TURN)
+        self.in_arrays = Counter(tenant.array for tenant in self.admitted if tenant.array)
         self.unbound_jobs = unbound_jobs
         self.stale = stale
         self.obstacles = obstacles or {}  # By project: why the cluster takes none of its jobs.
-        self.held_total: Counter[str] = Counter()
-        self._hold(list(holds))
+        self.assumed_total: Counter[str] = Counter()
+        self._hold(list(pods))
 
-    def copy(self) -> "Ledger":
+    def copy(self) -> "ClusterState":
         twin = copy(self)
-        twin.usage, twin.room, twin.tenants = self.usage.copy(), self.room.copy(), self.tenants.copy()
-        twin.in_arrays, twin.held_total = self.in_arrays.copy(), self.held_total.copy()
+        twin.usage, twin.room, twin.admitted = self.usage.copy(), self.room.copy(), self.admitted.copy()
+        twin.in_arrays, twin.assumed_total = self.in_arrays.copy(), self.assumed_total.copy()
         return twin
 
     @property
     def has_borrowers(self) -> bool:
-        return bool(self.tenants) and self.tenants[0].preemptible  # They sort first.
+        return bool(self.admitted) and self.admitted[0].preemptible  # They sort first.
 
-    def drained(self) -> Room:
+    def drained(self) -> FreeResources:
         """With none of Berth's jobs in it."""
         room = self.room.copy()
-        room.release(hold for tenant in self.tenants for hold in tenant.holds)
+        room.release(hold for tenant in self.admitted for hold in tenant.pods)
         return room
 
     def would_exceed(self, room: Amounts, needs: Amounts) -> bool:
         """`room` is for the cluster as a whole, and silent about resources that it does not limit."""
-        return any(self.held_total[name] + needs[name] > left for name, left in room.items() if name in needs)
+        return any(self.assumed_total[name] + needs[name] > left for name, left in room.items() if name in needs)
 
-    def take(self, request: Request, placement: Placement) -> Tenant:
-        tenant = Tenant(
+    def take(self, request: Request, placement: Placement) -> AdmittedJob:
+        tenant = AdmittedJob(
             id=request.id,
             owner=request.owner,
             device_type=request.device_type,
-            holds=placement.holds,
+            pods=placement.pods,
             charge=None if request.preemptible else placement.charge,
             since=self.now,
             limit=request.time_limit,
@@ -122,25 +122,25 @@ class Ledger:
             grace=request.grace,
             array=request.array,
         )
-        self._hold(tenant.holds)
+        self._hold(tenant.pods)
         if tenant.charge:
             self.usage.add(tenant.owner, tenant.device_type, tenant.charge)
         if tenant.array:
             self.in_arrays[tenant.array] += 1
-        insort(self.tenants, tenant, key=_TURN)
+        insort(self.admitted, tenant, key=_TURN)
         self.unbound_jobs += 1
         return tenant
 
-    def stop(self, tenant: Tenant) -> Tenant:
+    def stop(self, tenant: AdmittedJob) -> AdmittedJob:
         """It keeps its room for its grace period. Returns what stands for it from now on."""
         stopping = replace(tenant, gone_by=self.now + tenant.grace)
         self._forget(tenant)
-        insort(self.tenants, stopping, key=_TURN)
+        insort(self.admitted, stopping, key=_TURN)
         return stopping
 
-    def release(self, tenant: Tenant) -> None:
+    def release(self, tenant: AdmittedJob) -> None:
         self._forget(tenant)
-        self.room.release(tenant.holds)
+        self.room.release(tenant.pods)
         if tenant.charge:
             self.usage.remove(tenant.owner, tenant.device_type, tenant.charge)
         if tenant.array:
@@ -148,12 +148,12 @@ class Ledger:
 
     def advance(self, now: float) -> None:
         """On to a moment by which Volcano has placed all that was admitted."""
-        self.now, self.unbound_jobs, self.held_total = now, 0, Counter()
+        self.now, self.unbound_jobs, self.assumed_total = now, 0, Counter()
 
-    def _forget(self, tenant: Tenant) -> None:
-        del self.tenants[self.tenants.index(tenant, bisect_left(self.tenants, tenant.turn, key=_TURN))]
+    def _forget(self, tenant: AdmittedJob) -> None:
+        del self.admitted[self.admitted.index(tenant, bisect_left(self.admitted, tenant.turn, key=_TURN))]
 
-    def _hold(self, holds: list[Hold] | tuple[Hold, ...]) -> None:
-        self.room.take(holds)
-        for hold in holds:
-            self.held_total.update(hold.needs)
+    def _hold(self, pods: list[PodAssignment] | tuple[PodAssignment, ...]) -> None:
+        self.room.take(pods)
+        for hold in pods:
+            self.assumed_total.update(hold.needs)

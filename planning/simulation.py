@@ -8,26 +8,26 @@ from itertools import count
 from math import inf
 from operator import itemgetter
 
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState
 from planning.decision import Decision, Demand, assess
-from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Tenant
-from planning.outlook import Outlook
+from planning.free_resources import FreeResources
+from planning.outlook import CyclePlan
 from planning.reasons import Basis, Code, Verdict
 from planning.request import Request
-from planning.reservations import Calendar
-from planning.room import Room
-from planning.runtimes import Evidence
+from planning.reservations import ReservationSchedule
+from planning.runtimes import EstimateSource
 
-MOST_FORESEEN = 500
+MAX_SIMULATED_JOBS = 500
 # Counted in decisions, not seconds, so that the same cluster always gets the same answers.
 _EFFORT = 12_000
 _MOST_STEPS_FOR_ALL_TENANTS = 200
 _FURTHEST = 100 * 365 * 24 * 3600  # Absurd estimates add up to moments that no calendar holds.
 
 _BASES = {
-    Evidence.TIME_LIMIT: Basis.TIME_LIMITS,
-    Evidence.SIMILAR_JOBS: Basis.PAST_RUNS,
-    Evidence.PROJECT_HISTORY: Basis.PAST_RUNS,
-    Evidence.PROJECT_DEFAULT: Basis.PROJECT_DEFAULTS,
+    EstimateSource.TIME_LIMIT: Basis.TIME_LIMITS,
+    EstimateSource.SIMILAR_JOBS: Basis.PAST_RUNS,
+    EstimateSource.PROJECT_HISTORY: Basis.PAST_RUNS,
+    EstimateSource.PROJECT_DEFAULT: Basis.PROJECT_DEFAULTS,
 }
 
 
@@ -40,7 +40,7 @@ class Start:
     position: int | None = None
 
 
-def starts_of(outlook: Outlook) -> dict[int, Start]:
+def estimate_starts(outlook: CyclePlan) -> dict[int, Start]:
     """By job, in the order of the line."""
     foreseen = Future(outlook, outlook.in_order).run()
     ahead: Counter[str | int | None] = Counter()
@@ -52,7 +52,7 @@ def starts_of(outlook: Outlook) -> dict[int, Start]:
     return starts
 
 
-def start_of(newcomer: Request, decision: Decision, outlook: Outlook) -> Start:
+def start_of(newcomer: Request, decision: Decision, outlook: CyclePlan) -> Start:
     if newcomer.delay:
         return Start(None, Basis.NOT_IN_LINE)
     if not waits(decision):
@@ -107,11 +107,11 @@ def _foreseeable(waiting: list[Request]) -> tuple[list[Request], dict[int, deque
                 continue
         of_type[request.device_type] += 1
         turns.append((of_type[request.device_type], request))
-    return [request for _, request in sorted(turns, key=itemgetter(0))[:MOST_FORESEEN]], dict(behind_cap)
+    return [request for _, request in sorted(turns, key=itemgetter(0))[:MAX_SIMULATED_JOBS]], dict(behind_cap)
 
 
 class Future:
-    def __init__(self, outlook: Outlook, line: list[tuple[Request, Decision]]) -> None:
+    def __init__(self, outlook: CyclePlan, line: list[tuple[Request, Decision]]) -> None:
         self._ground, self._ledger, self._began = outlook.ground, outlook.before.copy(), outlook.before.now
         waiting, self._behind_cap = _foreseeable([self._in_line(each) for each, made in line if waits(made)])
         starting = [self._in_line(each) for each, made in line if made.placement]
@@ -119,10 +119,10 @@ class Future:
         self._starting_now = {each.id for each in starting}
         self._starts: dict[int, Start] = {}
         self._ties = count()
-        self._ends = [self._end(tenant) for tenant in self._ledger.tenants]
+        self._ends = [self._end(tenant) for tenant in self._ledger.admitted]
         heapify(self._ends)
-        self._stopped: set[Tenant] = set()
-        self._weakest: dict[str, Evidence] = {}  # By device type, among the jobs that have ended so far.
+        self._stopped: set[AdmittedJob] = set()
+        self._weakest: dict[str, EstimateSource] = {}  # By device type, among the jobs that have ended so far.
         self._preempting: set[int] = set()
         self._gave_up = False
 
@@ -131,8 +131,8 @@ class Future:
             return {}
         effort, first = _EFFORT, None
         while self._waiting and until not in self._starts:
-            effort -= len(self._waiting) + 10 + len(self._ledger.index.nodes) // 5 + len(self._ledger.tenants) // 10
-            outlook = Outlook(self._ledger, self._waiting, self._ground)
+            effort -= len(self._waiting) + 10 + len(self._ledger.index.nodes) // 5 + len(self._ledger.admitted) // 10
+            outlook = CyclePlan(self._ledger, self._waiting, self._ground)
             first = first or outlook
             self._carry_out(outlook)
             if effort <= 0 or not self._advance():
@@ -148,9 +148,9 @@ class Future:
         return self._starts
 
     def _in_line(self, request: Request) -> Request:
-        return request.but(waiting_since=self._began) if request.waiting_since is None else request
+        return request.replace(waiting_since=self._began) if request.waiting_since is None else request
 
-    def _carry_out(self, outlook: Outlook) -> None:
+    def _carry_out(self, outlook: CyclePlan) -> None:
         ledger = self._ledger
         for request, decision in outlook.in_order:
             if decision.placement:
@@ -184,7 +184,7 @@ class Future:
             ledger.advance(moment)
         return moment < inf
 
-    def _end(self, tenant: Tenant) -> tuple[float, int, Tenant, Evidence]:
+    def _end(self, tenant: AdmittedJob) -> tuple[float, int, AdmittedJob, EstimateSource]:
         end, evidence = tenant.expected_end(self._ledger.now)
         return end, next(self._ties), tenant, evidence
 
@@ -193,11 +193,11 @@ class Future:
         if now > self._began and self._ground.calendar.next_end(now - 1) == now:
             return Basis.RESERVATION_ENDS
         weakest = self._weakest.get(device_type, max(self._weakest.values(), default=None))
-        if preempting and weakest in (None, Evidence.TIME_LIMIT):
+        if preempting and weakest in (None, EstimateSource.TIME_LIMIT):
             return Basis.GRACE_PERIOD
         return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
 
-    def _kept(self, outlook: Outlook) -> Iterator[tuple[int, Start]]:
+    def _kept(self, outlook: CyclePlan) -> Iterator[tuple[int, Start]]:
         for keep in outlook.board.node_keeps.values():
             if keep.start < inf:
                 yield keep.request.id, Start(keep.start, _BASES[keep.evidence])
@@ -206,7 +206,9 @@ class Future:
         return why_never(request, last, self._ledger, self._ground.calendar, self._ground.drained)
 
 
-def why_never(request: Request, last: Decision, ledger: Ledger, calendar: Calendar, drained: Room) -> Basis:
+def why_never(
+    request: Request, last: Decision, ledger: ClusterState, calendar: ReservationSchedule, drained: FreeResources
+) -> Basis:
     """For a job that still waits when nothing more is due to end."""
     demand = assess(request, ledger)
     if request.owner.project in ledger.obstacles or not isinstance(demand, Demand):

@@ -8,16 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.messages import reason_message
-from planning.choices import choices_for
+from planning.choices import list_choices
 from planning.decision import decide
+from planning.devices import DeviceMatcher, cards_in, with_cards, with_rings
 from planning.forecast import forecast
-from planning.index import index_of
+from planning.index import get_index
 from planning.ordering import Ordering, QueueRules
-from planning.outlook import plan_pass
-from planning.parts import Whereabouts, cards_in, with_cards, with_rings
+from planning.outlook import plan_cycle
 from planning.quota import Limits, Share
 from planning.replay import Replay, Run
-from planning.request import Ceiling
+from planning.request import PluginLimit
 from planning.snapshot import Card, Snapshot
 from tests.planning.builders import DEVICE, ME, TEAMMATE, ledger, node, pool, request
 
@@ -75,7 +75,7 @@ def test_an_unhealthy_card_takes_nothing():
     assert [each.code for each in decide(share(2, 1, 1), ledger(shared([card(), card(healthy=False)]))).reasons] == [
         "nodes_unavailable"
     ]
-    assert cards_in(decide(share(1, 1, 1), ledger(shared([card(healthy=False), card()]))).placement.holds[0].needs) == [
+    assert cards_in(decide(share(1, 1, 1), ledger(shared([card(healthy=False), card()]))).placement.pods[0].needs) == [
         1
     ]
 
@@ -83,7 +83,7 @@ def test_an_unhealthy_card_takes_nothing():
 def test_the_fullest_card_that_fits_is_chosen():
     cards = shared([card(), card(10, 12_000), card(10, 8000)])
     chosen = [
-        cards_in(decide(share(1, 10, memory), ledger(cards)).placement.holds[0].needs) for memory in (1, 5000, 9000)
+        cards_in(decide(share(1, 10, memory), ledger(cards)).placement.pods[0].needs) for memory in (1, 5000, 9000)
     ]
     assert chosen == [[1], [2], [0]]
 
@@ -106,19 +106,19 @@ def test_the_charge_is_for_every_card_of_every_node_and_not_their_number():
 
 
 def test_the_counts_on_offer_follow_the_charge_the_cards_and_the_plugin():
-    outlook = plan_pass(ledger(shared([card()] * 4, [card()] * 4)), [])
+    outlook = plan_cycle(ledger(shared([card()] * 4, [card()] * 4)), [])
 
     def offered(asked):
-        choices = choices_for(asked, outlook)
+        choices = list_choices(asked, outlook)
         return [each.devices for each in choices.regular if each.verdict != "refused"], choices.distributed_enabled
 
     assert offered(share(1, 30, 1, quota=1)) == ([0, 1, 2, 3], True)
     assert offered(share(1, 1, 1, quota=1)) == ([0, 1, 2, 3, 4], True)
-    assert offered(share(1, 1, 1, ceiling=Ceiling(cards=2, pods=1))) == ([0, 1, 2], False)
+    assert offered(share(1, 1, 1, plugin_limit=PluginLimit(cards=2, pods=1))) == ([0, 1, 2], False)
 
 
 def test_node_totals_count_strangers_and_say_so():
-    outlook = plan_pass(ledger(shared([card(10, 10_000)] * 2, by_totals=True)), [])
+    outlook = plan_cycle(ledger(shared([card(10, 10_000)] * 2, by_totals=True)), [])
     answers = [forecast(share(1, 10, memory), outlook) for memory in (7000, 13_000)]
     assert [(each.verdict, [note.code for note in each.notes]) for each in answers] == [
         ("starts_now", ["node_totals"]),
@@ -131,8 +131,8 @@ def test_a_card_is_kept_for_the_first_job_while_others_use_its_neighbour():
     first = replace(share(1, 10, CARD - 500), id=0)
     state.take(first, decide(first, state).placement)
     queue = [replace(job, id=number) for number, job in enumerate((request(1), share(1, 10, 400)), start=1)]
-    waiting, passing = plan_pass(state, queue).decisions
-    assert (waiting.placement, cards_in(passing.placement.holds[0].needs)) == (None, [1])
+    waiting, passing = plan_cycle(state, queue).decisions
+    assert (waiting.placement, cards_in(passing.placement.pods[0].needs)) == (None, [1])
 
 
 def test_only_the_borrower_on_the_card_that_is_needed_is_stopped():
@@ -140,8 +140,8 @@ def test_only_the_borrower_on_the_card_that_is_needed_is_stopped():
     for number, memory in enumerate((9000, 6000, 9000)):
         job = share(1, 10, memory, preemptible=True, id=number)
         state.take(job, decide(job, state).placement)
-    (decision,) = plan_pass(state, [request(1, id=9)]).decisions
-    assert ([each.id for each in decision.claim.victims], cards_in(decision.claim.placement.holds[0].needs)) == (
+    (decision,) = plan_cycle(state, [request(1, id=9)]).decisions
+    assert ([each.id for each in decision.claim.victims], cards_in(decision.claim.placement.pods[0].needs)) == (
         [2],
         [1],
     )
@@ -174,15 +174,15 @@ def test_no_mix_of_shares_exceeds_a_limit_or_a_card(cards_by_node, queue, by_tot
     asked = {number: replace(job, id=number) for number, job in enumerate(queue)}
 
     def check(outlook):
-        held = {each.id: each.holds for each in outlook.before.tenants}
-        held |= {job.id: made.placement.holds for job, made in outlook.in_order if made.placement}
+        held = {each.id: each.pods for each in outlook.before.admitted}
+        held |= {job.id: made.placement.pods for job, made in outlook.in_order if made.placement}
         on_card, charged = Counter(), Counter()
-        for number, holds in held.items():
+        for number, pods in held.items():
             job = asked[number]
             cores, memory = job.share or (100, CARD)
-            assert [len(cards_in(hold.needs)) for hold in holds] == [job.devices_per_node] * job.nodes
+            assert [len(cards_in(hold.needs)) for hold in pods] == [job.devices_per_node] * job.nodes
             for name, amount in (("cores", cores), ("memory", memory), ("slots", 1)):
-                on_card.update({(hold.node, each, name): amount for hold in holds for each in cards_in(hold.needs)})
+                on_card.update({(hold.node, each, name): amount for hold in pods for each in cards_in(hold.needs)})
                 charged[job.owner, name] += 0 if job.preemptible else amount * job.devices
         for number, real in enumerate(cards_by_node):
             for name in ("cores", "memory", "slots"):
@@ -221,7 +221,7 @@ def ringed(name, *free, size=4):
     ],
 )
 def test_chips_must_lie_in_one_ring(server, starting):
-    choices = choices_for(request(1), plan_pass(ledger(ascend(server)), []))
+    choices = list_choices(request(1), plan_cycle(ledger(ascend(server)), []))
     assert [each.devices for each in choices.regular if each.verdict == "starts_now"] == starting
 
 
@@ -230,19 +230,19 @@ def test_rings_are_named_as_the_reason_and_their_absence_in_a_note():
         "Enough chips are free, but 4 NPUs must lie in one ring of 4."
     ]
     notes = [
-        forecast(request(4), plan_pass(ledger(ascend(server)), [])).notes for server in (node("a"), ringed("a", 4, 0))
+        forecast(request(4), plan_cycle(ledger(ascend(server)), [])).notes for server in (node("a"), ringed("a", 4, 0))
     ]
     assert [[note.code for note in each] for each in notes] == [["chip_ids_unknown"], []]
 
 
 def test_jobs_of_one_pass_fill_a_ring_before_they_break_another():
     queue = [replace(request(count), id=number) for number, count in enumerate((1, 2, 1, 4, 1))]
-    decisions = plan_pass(ledger(ascend(ringed("a", 4, 4))), queue).decisions
+    decisions = plan_cycle(ledger(ascend(ringed("a", 4, 4))), queue).decisions
     assert [bool(each.placement) for each in decisions] == [True] * 4 + [False]
 
 
 def test_a_pod_is_found_in_the_ring_that_the_cluster_gave_it():
     server = ringed("a", 2, 3)
-    whereabouts = Whereabouts(index_of(Snapshot((server,), {})))
+    whereabouts = DeviceMatcher(get_index(Snapshot((server,), {})))
     assert whereabouts.locate("a", {"cpu": 1, "#ring1/chips": 2}) == {"cpu": 1, "#ring0/chips": 2}
     assert whereabouts.locate("a", {"#ring0/chips": 1}) == {"#ring1/chips": 1}

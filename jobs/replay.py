@@ -1,15 +1,68 @@
-"""A trace as CSV or XLSX, in the columns of Alibaba's 2023 GPU trace, and the cluster of like nodes that it runs on."""
+"""A cluster's finished jobs as a trace, to run on its present nodes and quotas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from math import ceil
+from statistics import fmean, median
 
 from django.core.exceptions import ValidationError
+from django.db.models import Prefetch
 
 from core.errors import BerthError
+from jobs.codes import State
+from jobs.models import Attempt, Job, ProjectPolicy
+from jobs.scheduler.snapshot import load_requests
 from planning.quota import Limits, Owner
 from planning.replay import Run
 from planning.request import MEBIBYTE, JobKind, Request
 from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 from quotas.import_export.tables import parse_count, read_tables
+from resources.models import Cluster
+from resources.picture import inventory_of, picture_of
+
+
+def emptied(cluster: Cluster) -> Snapshot:
+    """Nothing records what others' pods held at the time, so the jobs get the nodes to themselves."""
+    snapshot = picture_of(inventory_of(cluster)).snapshot
+    nodes = {node.name: replace(node, requested={}) for node in snapshot.nodes}
+    pools = {
+        name: replace(pool, nodes=tuple(nodes[node.name] for node in pool.nodes))
+        for name, pool in snapshot.pools.items()
+    }
+    return Snapshot(tuple(nodes.values()), pools)
+
+
+def weights() -> dict[int, int]:
+    return dict(ProjectPolicy.objects.values_list("project_id", "weight"))
+
+
+def finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
+    """Each job runs once, for as long as its attempts did together. Also the number of jobs that never ran."""
+    finished = Job.objects.filter(cluster=cluster, created_at__gte=since, finished_at__isnull=False)
+    attempts = Prefetch("attempts", Attempt.objects.only("job", "started_at", "stopping_since"))
+    ran = finished.exclude(started_at=None).select_related("device_type").prefetch_related(attempts)
+    jobs = list(ran.slim().order_by("pk"))
+    runs = [
+        Run(
+            replace(request, violation=None),
+            arrives=job.waiting_since.timestamp(),
+            seconds=max(1, sum(_seconds_run(attempt) for attempt in job.attempts.all())),
+            work=job.work_key,
+            succeeds=job.state == State.SUCCEEDED,
+        )
+        for job, request in zip(jobs, load_requests(jobs, picture_of(inventory_of(cluster))), strict=True)
+    ]
+    return runs, finished.filter(started_at=None).count()
+
+
+def _seconds_run(attempt: Attempt) -> float:
+    began, ended = attempt.started_at, attempt.stopping_since
+    return (ended - began).total_seconds() if began and ended else 0
+
+
+# A trace as CSV or XLSX, in the columns of Alibaba's 2023 GPU trace, and the cluster of like nodes that it runs on.
+
 
 REQUIRED = ("num_gpu", "cpu_milli", "memory_mib", "creation_time", "scheduled_time", "deletion_time")
 
@@ -95,3 +148,44 @@ def _number(row: dict[str, str], name: str, line: int, *, default: int | None = 
 
 def _fault(line: int, cause: str) -> BerthError:
     return BerthError("invalid_file", f"Row {line}: {cause}")
+
+
+# How a replay went, as one row of a table.
+
+
+HEADINGS = ("Ordering", "Mean wait", "95th percentile", "Longest", "Utilisation", "Estimated", "Median error")
+
+
+def figures_of(runs: Sequence[Run], snapshot: Snapshot) -> list[str]:
+    started = [(run, run.started) for run in runs if run.started is not None]
+    waits = sorted(began - run.arrives for run, began in started)
+    asked = [(run.told.at, began) for run, began in started if run.told and run.told.position]
+    errors = [abs(began - told) for told, began in asked if told is not None]
+    return [
+        *(map(_time, (fmean(waits), _percentile(waits, 0.95), waits[-1])) if waits else "---"),
+        _utilisation(started, snapshot),
+        f"{len(errors)} of {len(asked)}",
+        _time(median(errors)) if errors else "-",
+    ]
+
+
+def _utilisation(started: list[tuple[Run, float]], snapshot: Snapshot) -> str:
+    """While the middle 98 % of the jobs arrive, so that an idle start and a long tail do not drown it."""
+    arrivals = sorted(run.arrives for run, _ in started)
+    devices = sum(pool.devices for pool in snapshot.pools.values())
+    if not devices or not arrivals:
+        return "-"
+    first, last = _percentile(arrivals, 0.01), _percentile(arrivals, 0.99)
+    spans = [(run, began, began + min(run.seconds, run.request.time_limit or run.seconds)) for run, began in started]
+    busy = sum(run.request.devices * max(0, min(ended, last) - max(began, first)) for run, began, ended in spans)
+    return f"{100 * busy / devices / (last - first):.1f} %" if last > first else "-"
+
+
+def _percentile(ordered: list[float], share: float) -> float:
+    return ordered[ceil(share * len(ordered)) - 1]
+
+
+def _time(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from planning import fit
+from planning.backfill import Keep, KeepRecord, keep_nodes, keep_quota, keep_regardless
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement
 from planning.columns import NodeSet
 from planning.decision import (
     Decision,
@@ -15,16 +17,13 @@ from planning.decision import (
     why_it_is_not_due,
     why_volcano_would_wait,
 )
-from planning.footprint import Footprint, Seats
-from planning.keeping import Keep, KeepRecord, keep_nodes, keep_quota, keep_regardless
-from planning.ledger import MAX_UNBOUND_JOBS, Ledger, Placement, Tenant
+from planning.free_resources import FreeResources
 from planning.ordering import QueueRules
-from planning.packing import pack
 from planning.preemption import Reclaimer
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import Request
-from planning.reservations import Calendar
-from planning.room import Room
+from planning.reservations import ReservationSchedule
+from planning.shape import FeasibleNodes, JobShape, pack
 
 _ABOUT_NODES = {Code.DEVICES_BUSY, Code.CPU_OR_MEMORY_BUSY, Code.NODES_UNAVAILABLE, Code.NODES_RESERVED}
 
@@ -36,14 +35,14 @@ def is_about_nodes(why: Reason) -> bool:
 class Ground:
     """What every board of one pass, and of the passes foreseen after it, has in common."""
 
-    def __init__(self, ledger: Ledger, rules: QueueRules) -> None:
+    def __init__(self, ledger: ClusterState, rules: QueueRules) -> None:
         self.rules = rules
-        self.calendar = Calendar(rules.bookings, ledger)
+        self.calendar = ReservationSchedule(rules.bookings, ledger)
         self._ledger = ledger
         # Where the pass is older than the snapshot: the nodes that jobs wait for, and their room as the pass saw it.
-        self.awaited: tuple[NodeSet, Room] | None = None
+        self.awaited: tuple[NodeSet, FreeResources] | None = None
 
-    def freed_for_others(self, job: Footprint, room: Room) -> NodeSet:
+    def freed_for_others(self, job: JobShape, room: FreeResources) -> NodeSet:
         """Room that came free after the pass goes to those who wait for it. The next pass says what they leave."""
         if self.awaited is None:
             return 0
@@ -51,12 +50,12 @@ class Ground:
         return nodes & job.seats(room).workers & ~job.seats(as_it_was).workers
 
     @cached_property
-    def drained(self) -> Room:
+    def drained(self) -> FreeResources:
         return self._ledger.drained()
 
 
 class Board:
-    def __init__(self, ledger: Ledger, ground: Ground) -> None:
+    def __init__(self, ledger: ClusterState, ground: Ground) -> None:
         self.ledger, self._ground = ledger.copy(), ground
         self.node_keeps: dict[str, Keep] = {}  # By device type, so that a wait for one type holds up no other.
         self._quota_keeps: defaultdict[int, dict[str, Keep]] = defaultdict(dict)  # By project and device type.
@@ -73,8 +72,8 @@ class Board:
         ours = self._ground.calendar.kept_for(request.owner.project, now)
         later = [keep.room for keep in self.node_keeps.values() if keep.room and not keep.yields_to(request, now)]
         failed_on = ledger.index.named(request.failed_on)
-        holds = pack(demand.footprint, places, ledger.room, preferred=ours, later=later, last_resort=failed_on)
-        return Decision(Verdict.STARTS_NOW, placement=Placement(holds, demand.charge))
+        pods = pack(demand.footprint, places, ledger.room, preferred=ours, later=later, last_resort=failed_on)
+        return Decision(Verdict.STARTS_NOW, placement=Placement(pods, demand.charge))
 
     def verdict(self, request: Request) -> Verdict:
         """That of `decide`, without the cost of choosing nodes or finding reasons."""
@@ -91,11 +90,11 @@ class Board:
         self.take(request, placement, decision.claim.victims if decision.claim else ())
         return True
 
-    def take(self, request: Request, placement: Placement, victims: Sequence[Tenant] = ()) -> None:
+    def take(self, request: Request, placement: Placement, victims: Sequence[AdmittedJob] = ()) -> None:
         # A victim's room is not given back here: no other job may start on it before the victim has gone.
         self.ledger.take(request, placement)
         if self._reclaimer:
-            self._reclaimer.record(placement.holds, victims)
+            self._reclaimer.record(placement.pods, victims)
         for keep in self.keeps_for(request):
             if not keep.yields_to(request, self.ledger.now):
                 keep.pass_by(request, placement)
@@ -114,7 +113,7 @@ class Board:
         ours = self._quota_keeps[request.owner.project].values()
         return [*self.node_keeps.values(), *(keep for keep in ours if keep.room is None)]
 
-    def _places_now(self, request: Request, demand: Demand) -> list[Seats]:
+    def _places_now(self, request: Request, demand: Demand) -> list[FeasibleNodes]:
         """Empty unless it starts."""
         job, ledger = demand.footprint, self.ledger
         seats = job.seats(ledger.room)

@@ -10,14 +10,11 @@ from django.utils import timezone
 
 from jobs.codes import State
 from jobs.models import Job, ProjectPolicy
-from jobs.queueing.marks import Marks
-from jobs.queueing.requests import requests_of
-from jobs.queueing.row_cache import RowCache
-from jobs.queueing.standing import Standing, read_standing
-from planning.fair_share import PastUse, use_so_far
-from planning.ledger import Ledger
-from planning.ordering import Ordering, QueueRules
-from planning.outlook import Outlook, plan_pass
+from jobs.scheduler.marks import CacheVersions
+from jobs.scheduler.snapshot import ClusterSnapshot, RowCache, load_requests, read_snapshot
+from planning.cluster_state import ClusterState
+from planning.ordering import Ordering, PastUse, QueueRules, use_so_far
+from planning.outlook import CyclePlan, plan_cycle
 from planning.request import Request
 from quotas.allocations import load_past_use
 from quotas.models import QuotaRaise
@@ -27,10 +24,10 @@ from resources.picture import Picture
 
 
 class Pass(NamedTuple):
-    marks: Marks  # As they were when it began.
+    marks: CacheVersions  # As they were when it began.
     jobs: list[Job]  # Those that are in line, oldest first.
-    standing: Standing
-    outlook: Outlook
+    standing: ClusterSnapshot
+    outlook: CyclePlan
 
     @property
     def is_large(self) -> bool:
@@ -65,12 +62,12 @@ def jobs_in_line(cluster: Cluster) -> QuerySet[Job]:
     return Job.objects.filter(due, cluster=cluster, state=State.QUEUED, held=False, awaiting=False)
 
 
-def make_pass(cluster: Cluster, marks: Marks) -> Pass:
+def make_pass(cluster: Cluster, marks: CacheVersions) -> Pass:
     queue = _jobs_in_line.read(cluster.pk, jobs_in_line(cluster).defer(*_UNPLANNED))
-    standing = read_standing(cluster)
+    standing = read_snapshot(cluster)
     queue = [job for job in queue if job.id not in standing.admitted_jobs]
     requests = _remembered_requests(cluster, queue, standing.picture, marks)
-    return Pass(marks, queue, standing, plan_pass(standing.ledger, requests, _rules(cluster, standing.ledger)))
+    return Pass(marks, queue, standing, plan_cycle(standing.state, requests, _rules(cluster, standing.state)))
 
 
 def arrived_in(cluster: Cluster, *, after: int, until: int) -> list[Job]:
@@ -80,10 +77,10 @@ def arrived_in(cluster: Cluster, *, after: int, until: int) -> list[Job]:
     return [job for job in jobs if job.cluster_id == cluster.pk and not (job.finished or job.held or job.awaiting)]
 
 
-def _remembered_requests(cluster: Cluster, queue: list[Job], picture: Picture, marks: Marks) -> list[Request]:
+def _remembered_requests(cluster: Cluster, queue: list[Job], picture: Picture, marks: CacheVersions) -> list[Request]:
     if len(queue) <= settings.BERTH_FEW_JOBS:
         _requests.pop(cluster.pk, None)
-        return requests_of(queue, picture)
+        return load_requests(queue, picture)
     raises = QuotaRaise.objects.filter(ends_at__gt=timezone.now()).count()  # Nothing is written when one lapses.
     valid_for = (marks.site, raises, [(name, pool.card_memory) for name, pool in picture.snapshot.pools.items()])
     before = _requests.get(cluster.pk)
@@ -91,12 +88,12 @@ def _remembered_requests(cluster: Cluster, queue: list[Job], picture: Picture, m
         before = _Requests(valid_for, time.time(), {})
     known = {job.id: pair for job in queue if (pair := before.by_job.get(job.id)) and pair[0] is job}
     new = [job for job in queue if job.id not in known]
-    known |= {job.id: (job, request) for job, request in zip(new, requests_of(new, picture), strict=True)}
+    known |= {job.id: (job, request) for job, request in zip(new, load_requests(new, picture), strict=True)}
     _requests[cluster.pk] = before._replace(by_job=known)
     return [known[job.id][1] for job in queue]
 
 
-def _rules(cluster: Cluster, ledger: Ledger) -> QueueRules:
+def _rules(cluster: Cluster, ledger: ClusterState) -> QueueRules:
     now, ordering = timezone.now(), Ordering(cluster.ordering)
     weights, past = {}, PastUse()
     if ordering == Ordering.FAIR_SHARE:

@@ -10,11 +10,11 @@ from more_itertools import chunked
 
 from jobs.codes import State
 from jobs.models import Job
-from jobs.queueing.marks import marks_of
-from jobs.queueing.pacing import latest_pass
-from jobs.queueing.passes import Pass, make_pass
-from jobs.queueing.places import plan_publish
-from jobs.queueing.publishing import foresight_publish
+from jobs.scheduler.marks import marks_of
+from jobs.scheduler.pacing import latest_pass
+from jobs.scheduler.passes import Pass, make_pass
+from jobs.scheduler.positions import plan_publish
+from jobs.scheduler.publishing import foresight_publish
 from resources.models import Cluster
 
 _REST_FOR_EACH_SECOND = 4

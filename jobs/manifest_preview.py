@@ -10,19 +10,19 @@ from accounts.models import User
 from core.errors import InvalidField
 from jobs.codes import State
 from jobs.credentials import HIDDEN, hide_credentials_in_arguments, is_credential
-from jobs.forecasting.inquiry import inquire
+from jobs.forecasting.forecaster import get_forecaster
 from jobs.forecasting.questions import Refused
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Job
 from jobs.policy import EffectivePolicy, load_effective_policy
-from jobs.queueing.requests import requests_of
+from jobs.scheduler.snapshot import load_requests
 from jobs.spec import JobSpec
 from jobs.validators import parse_indices
-from planning.footprint import footprint_of
-from planning.index import index_of
-from planning.ledger import Placement
+from planning.cluster_state import Placement
+from planning.index import get_index
 from planning.reasons import Verdict
-from planning.request import Request, charge_of
+from planning.request import Request, quota_charge
+from planning.shape import get_shape
 from resources.picture import inventory_of, picture_of
 
 
@@ -34,7 +34,7 @@ class ManifestText:
 
 def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
     """With 0 for the id that submission gives it."""
-    question = inquire(user=user, spec=spec).chosen
+    question = get_forecaster(user=user, spec=spec).chosen
     decision = question.outlook.decide(question.request)
     if decision.verdict == Verdict.REFUSED:
         raise Refused(decision.reasons[0])
@@ -46,7 +46,7 @@ def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
     return ManifestText(_as_yaml(manifest), exact=False)
 
 
-def manifest_of(*, job: Job, reader: User, attempt_number: int | None = None) -> ManifestText:
+def get_manifest(*, job: Job, reader: User, attempt_number: int | None = None) -> ManifestText:
     """By default the latest attempt's or, for a job that waits, what its next would be."""
     manifest, exact = _sent_or_foreseen(job, attempt_number)
     if reader.pk != job.user_id:
@@ -62,7 +62,7 @@ def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, b
         raise InvalidField("attempt", _("The job has no such attempt."))
     if not job.project.cluster_links.filter(cluster=job.cluster).exists():
         raise InvalidField("attempt", _("The job never started, and its project has left the cluster since."))
-    request = requests_of([job], picture_of(inventory_of(job.cluster)))[0]
+    request = load_requests([job], picture_of(inventory_of(job.cluster)))[0]
     return _foreseen(job, attempt.number + 1 if attempt else 1, request, load_effective_policy(job), None), False
 
 
@@ -71,9 +71,9 @@ def _foreseen(
 ) -> Manifest:
     picture = picture_of(inventory_of(job.cluster))
     pool = picture.snapshot.pools[request.device_type]
-    footprint = footprint_of(request, pool, index_of(picture.snapshot))
+    footprint = get_shape(request, pool, get_index(picture.snapshot))
     unplaced = footprint.holds([""] * footprint.nodes, [""] * footprint.servers)
-    plan = placement or Placement(unplaced, charge_of(request, pool))
+    plan = placement or Placement(unplaced, quota_charge(request, pool))
     return build_manifest(
         job=job, number=number, placement=plan, picture=picture, grants=grants, binding=placement is not None
     )

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from planning.ledger import Ledger
-from planning.outlook import plan_pass
+from planning.cluster_state import ClusterState
+from planning.outlook import plan_cycle
 from planning.runtimes import History, project_estimate
+from planning.simulation import MAX_SIMULATED_JOBS, estimate_starts
 from planning.snapshot import Snapshot
-from planning.starts import MOST_FORESEEN, starts_of
 from tests.planning.builders import node, pool, request
 from tests.planning.test_queue import NOW, numbered, running, told
 
@@ -19,22 +19,22 @@ def test_a_large_capped_array_hides_no_job_behind_it():
 
 def test_the_jobs_behind_an_arrays_cap_start_in_rounds():
     queue = numbered(*[request(1, time_limit=100, array=1, array_cap=2)] * 7)
-    starts = starts_of(plan_pass(running([node("a")]), queue)).values()
+    starts = estimate_starts(plan_cycle(running([node("a")]), queue)).values()
     assert [start.at - NOW for start in starts] == [0, 0, 100, 100, 200, 200, 300]
 
 
 def test_the_jobs_behind_an_arrays_cap_share_its_reason_for_having_no_start():
     queue = numbered(*[request(1, array=1, array_cap=1)] * 4)
-    starts = starts_of(plan_pass(running([node("a")]), queue)).values()
+    starts = estimate_starts(plan_cycle(running([node("a")]), queue)).values()
     assert [start.basis for start in starts] == ["room_now", *["run_times_unknown"] * 3]
 
 
 def test_a_long_line_for_one_type_hides_no_job_of_another():
     one, other = pool(node("a")), replace(pool(node("b")), name="U")
-    state = Ledger(Snapshot((*one.nodes, *other.nodes), {"T": one, "U": other}), now=NOW)
+    state = ClusterState(Snapshot((*one.nodes, *other.nodes), {"T": one, "U": other}), now=NOW)
     job = request(8, time_limit=100)
-    queue = numbered(*[job] * (MOST_FORESEEN + 5), *[replace(job, device_type="U")] * 3)
-    assert starts_of(plan_pass(state, queue))[queue[-1].id].at == NOW + 200
+    queue = numbered(*[job] * (MAX_SIMULATED_JOBS + 5), *[replace(job, device_type="U")] * 3)
+    assert estimate_starts(plan_cycle(state, queue))[queue[-1].id].at == NOW + 200
 
 
 def test_an_absurd_estimate_gives_no_start():

@@ -10,7 +10,7 @@ import msgspec
 
 from accounts.models import Membership
 from jobs.models import Publication
-from jobs.queueing.passes import Pass
+from jobs.scheduler.passes import Pass
 from planning.bulletin import Bulletin, bulletin_of
 from planning.foresight import Foresight, foresight_of
 from planning.quota import Owner
