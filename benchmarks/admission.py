@@ -156,7 +156,7 @@ def _open_queue(api: Api, name: str) -> None:
 
 def _run_all(bench: Bench) -> None:
     """Does for each unbound job what Volcano and the kubelet would, and waits until Berth has taken that in."""
-    from jobs.codes import ON_THE_WAY
+    from jobs.codes import IN_PROGRESS
     from jobs.manifests import pod_names
     from jobs.models import Attempt, Job
     from resources.models import Stir
@@ -173,7 +173,7 @@ def _run_all(bench: Bench) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(run, list(Attempt.objects.filter(ended_at=None, bound_at=None))))
-    _await(lambda: not (Job.objects.filter(state__in=ON_THE_WAY[:-1]).exists() or Stir.objects.exists()), every=0.25)
+    _await(lambda: not (Job.objects.filter(state__in=IN_PROGRESS[:-1]).exists() or Stir.objects.exists()), every=0.25)
     time.sleep(1)
 
 

@@ -87,6 +87,6 @@ class State(models.TextChoices):
     CANCELLED = "cancelled", _("Cancelled")
 
 
-ON_THE_WAY = (State.SCHEDULING, State.STARTING, State.RUNNING)  # In the order that a job passes them.
+IN_PROGRESS = (State.SCHEDULING, State.STARTING, State.RUNNING)  # In the order that a job passes them.
 FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 UNFINISHED = tuple(state for state in State if state not in FINAL)

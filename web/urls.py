@@ -2,7 +2,7 @@ from django.contrib.auth.views import LogoutView
 from django.urls import path
 from django.views.generic import RedirectView
 
-from jobs.actions.controls import job_cancel, job_hold, job_release
+from jobs.actions.controls import jobs_cancel, jobs_hold, jobs_release
 from web.views import (
     accounts,
     cluster,
@@ -31,9 +31,9 @@ urlpatterns = [
     path("jobs", jobs.job_list, name="jobs"),
     path("jobs/cancel", controls.cancel_selected, name="jobs-cancel"),
     path("jobs/<int:id>", jobs.job_page, name="job"),
-    path("jobs/<int:id>/cancel", controls.control, {"action": job_cancel}, name="job-cancel"),
-    path("jobs/<int:id>/hold", controls.control, {"action": job_hold}, name="job-hold"),
-    path("jobs/<int:id>/release", controls.control, {"action": job_release}, name="job-release"),
+    path("jobs/<int:id>/cancel", controls.control, {"action": jobs_cancel}, name="job-cancel"),
+    path("jobs/<int:id>/hold", controls.control, {"action": jobs_hold}, name="job-hold"),
+    path("jobs/<int:id>/release", controls.control, {"action": jobs_release}, name="job-release"),
     path("jobs/<int:id>/priority", controls.prioritise, name="job-priority"),
     path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
     path("jobs/<int:id>/clone", submit.clone, name="job-clone"),

@@ -14,10 +14,11 @@ from more_itertools import chunked
 
 from accounts.models import User
 from accounts.selectors import is_manager, managed_projects
+from core.database import update_row, update_rows
 from core.errors import Conflict, Forbidden, InvalidField
 from jobs.codes import UNFINISHED, EventCode, RunCode, State
 from jobs.credentials import fields_to_store, variables_shown
-from jobs.lifecycle.events import event_record, events_record, update_row, update_rows
+from jobs.lifecycle.events import event_record, events_record
 from jobs.lifecycle.run_history import work_key
 from jobs.lifecycle.transitions import (
     JOBS_PER_TRANSACTION,
@@ -36,28 +37,6 @@ from resources.duties.waking import wake
 
 def may_control(user: User, job: Job) -> bool:
     return job.user_id == user.pk or is_manager(user, job.project)
-
-
-def job_cancel(*, job: Job, by: User) -> None:
-    """A job that has ended, or is ending for good anyway, is left as it is."""
-    jobs_cancel(Job.objects.filter(pk=job.pk), by=by)
-
-
-def job_prioritise(*, job: Job, by: User, priority: int) -> None:
-    _require_unfinished(jobs_prioritise(Job.objects.filter(pk=job.pk), by=by, priority=priority))
-
-
-def job_hold(*, job: Job, by: User) -> None:
-    _require_unfinished(jobs_hold(Job.objects.filter(pk=job.pk), by=by))
-
-
-def job_release(*, job: Job, by: User) -> None:
-    jobs_release(Job.objects.filter(pk=job.pk), by=by)
-
-
-def job_abandon_pods(*, job: Job, by: User) -> None:
-    if not jobs_abandon_pods(Job.objects.filter(pk=job.pk), by=by):
-        raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))
 
 
 def jobs_cancel(jobs: QuerySet[Job], *, by: User, states: Collection[str] = UNFINISHED) -> list[Job]:
@@ -147,7 +126,7 @@ def jobs_abandon_pods(jobs: QuerySet[Job], *, by: User) -> list[Job]:
 
 
 @transaction.atomic
-def job_correct(*, job: Job, by: User, **changes: Any) -> None:
+def _job_correct(*, job: Job, by: User, **changes: Any) -> None:
     """Change a queued job's `image`, `command` or `env`. It keeps its place."""
     check_correction(by, job)
     job = Job.objects.select_for_update().get(pk=job.pk)
@@ -212,11 +191,6 @@ def _lock_unfinished(ids: Collection[int]) -> list[Job]:
     return [job for job in jobs_lock(ids) if not job.finished]
 
 
-def _require_unfinished(found: list[Job]) -> None:
-    if not found:
-        raise Conflict("finished", _("This job has ended."))
-
-
 def _open_attempts(jobs: list[Job], *, lock: bool = False) -> list[Attempt]:
     """Of jobs that are locked. Each attempt gets the caller's instance of its job."""
     admitted = {job.pk: job for job in jobs if job.state != State.QUEUED}
@@ -239,12 +213,6 @@ def _wake_admission(jobs: list[Job]) -> None:
 # Finds the jobs that an id stands for, and applies the controls of `jobs.actions.controls` to them.
 
 
-def jobs_cancel_and_load(*, ids: Collection[int], by: User, alone: bool = False) -> list[Job]:
-    """All of them, or none if the user may not cancel one. Returns them as they then are."""
-    jobs_cancel_by_id(ids=ids, by=by, alone=alone)
-    return list(Job.objects.visible_to(by).filter(pk__in=ids).order_by("pk"))
-
-
 def jobs_cancel_by_id(
     *, ids: Collection[int], by: User, alone: bool = False, states: Collection[str] = UNFINISHED
 ) -> list[Job]:
@@ -257,22 +225,13 @@ def jobs_cancel_by_id(
     return jobs_cancel(Job.objects.filter(Q(pk__in=ids) | Q(array__in=[] if alone else ids)), by=by, states=states)
 
 
-def job_control(action: Callable[..., None], *, job: Job, by: User, alone: bool = False, **arguments: Any) -> None:
-    """Does `action` to the job. An array's first job stands for all its unfinished ones, unless `alone`."""
-    if alone or not job.leads_array:
-        action(job=job, by=by, **arguments)
-    elif action is job_correct:
-        _array_correct(Job.objects.filter(array=job), by=by, first=job, **arguments)
-    else:
-        _FOR_ARRAYS[action](Job.objects.filter(array=job), by=by, **arguments)
-
-
 @transaction.atomic
-def _array_correct(members: JobQuerySet, *, by: User, first: Job, **changes: Any) -> None:
+def jobs_correct(members: JobQuerySet, *, by: User, **changes: Any) -> None:
     """Its queued jobs. They differ in nothing that is checked, so correcting one checks the changes for all."""
+    first = members.earliest("pk")
     check_correction(by, first)
     queued = Job.objects.filter(pk__in=members.filter(state=State.QUEUED).locked_ids())
-    job_correct(job=queued.first() or first, by=by, **changes)
+    _job_correct(job=queued.first() or first, by=by, **changes)
     alike = defaultdict(list)
     for job in queued.only("image", "command", "env"):
         if fields := tuple(fields_differing(job, changes)):
@@ -284,9 +243,12 @@ def _array_correct(members: JobQuerySet, *, by: User, first: Job, **changes: Any
     wake("admit", first.cluster_id)
 
 
-_FOR_ARRAYS: dict[Callable[..., None], Callable[..., list[Job]]] = {
-    job_cancel: jobs_cancel,
-    job_hold: jobs_hold,
-    job_release: jobs_release,
-    job_prioritise: jobs_prioritise,
-}
+def job_control(control: Callable[..., object], *, job: Job, by: User, alone: bool = False, **arguments: Any) -> None:
+    """Applies a control to one job. An array's first job stands for the whole array, unless `alone` is set."""
+    if job.leads_array and not alone:
+        control(Job.objects.filter(array=job), by=by, **arguments)
+    elif not control(Job.objects.filter(pk=job.pk), by=by, **arguments):
+        if control in (jobs_hold, jobs_prioritise):
+            raise Conflict("finished", _("This job has ended."))
+        if control is jobs_abandon_pods:
+            raise Conflict("not_stopping", _("This job is not stopping. Cancel it first."))

@@ -16,13 +16,13 @@ from core.api.pagination import IdCursorPagination
 from core.api.serializers import cached_serializer
 from core.api.views import APIView, ConditionalView
 from jobs.actions.controls import (
-    job_cancel,
     job_control,
-    job_correct,
-    job_hold,
-    job_prioritise,
-    job_release,
-    jobs_cancel_and_load,
+    jobs_cancel,
+    jobs_cancel_by_id,
+    jobs_correct,
+    jobs_hold,
+    jobs_prioritise,
+    jobs_release,
 )
 from jobs.actions.submit import job_hand_in
 from jobs.api import serializers
@@ -120,7 +120,8 @@ class JobsCancelView(APIView):
         """Cancel several jobs, or none if any is not the caller's to cancel."""
         body = serializers.JobIds(data=request.data)
         body.is_valid(raise_exception=True)
-        jobs = jobs_cancel_and_load(by=caller(request), **body.validated_data)
+        jobs_cancel_by_id(by=caller(request), **body.validated_data)
+        jobs = list(Job.objects.visible_to(caller(request)).filter(pk__in=body.validated_data["ids"]).order_by("pk"))
         return Response({"results": serializers.JobSummary.of_each(jobs, reader=caller(request))})
 
 
@@ -142,28 +143,28 @@ class JobDetailView(JobView):
         """Correct a queued job. It keeps its place."""
         body = CorrectionBody(data=request.data)
         body.is_valid(raise_exception=True)
-        return _control(job_correct, request, id, **body.validated_data)
+        return _control(jobs_correct, request, id, **body.validated_data)
 
 
 class JobCancelView(JobView):
     @extend_schema(parameters=[serializers.ArrayScopeQuery], request=None, responses=serializers.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Cancel a job. It is `stopping` until its pods are gone. A job that has ended stays as it is."""
-        return _control(job_cancel, request, id)
+        return _control(jobs_cancel, request, id)
 
 
 class JobHoldView(JobView):
     @extend_schema(parameters=[serializers.ArrayScopeQuery], request=None, responses=serializers.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Keep a job from being admitted. One that is already in the cluster goes on, but is not tried again."""
-        return _control(job_hold, request, id)
+        return _control(jobs_hold, request, id)
 
 
 class JobReleaseView(JobView):
     @extend_schema(parameters=[serializers.ArrayScopeQuery], request=None, responses=serializers.JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """Let a held job go on from its old place in the queue."""
-        return _control(job_release, request, id)
+        return _control(jobs_release, request, id)
 
 
 class JobPriorityView(JobView):
@@ -174,7 +175,7 @@ class JobPriorityView(JobView):
         """Change a job's priority: its owner up to the project's ceiling, a manager beyond it."""
         body = serializers.PriorityBody(data=request.data)
         body.is_valid(raise_exception=True)
-        return _control(job_prioritise, request, id, **body.validated_data)
+        return _control(jobs_prioritise, request, id, **body.validated_data)
 
 
 class JobCloneView(APIView):
@@ -230,7 +231,7 @@ def _submit(request: Request, body: object, notes: Iterable[Reason] = ()) -> Res
     return Response(told, status=201, headers={"Location": reverse("api-job", args=[job.pk])})
 
 
-def _control(action: Callable[..., None], request: Request, id: int, **arguments: Any) -> Response:
+def _control(action: Callable[..., object], request: Request, id: int, **arguments: Any) -> Response:
     reach = serializers.ArrayScopeQuery(data=request.query_params)
     reach.is_valid(raise_exception=True)
     job_control(action, job=visible_job(request, id), by=caller(request), **reach.validated_data, **arguments)

@@ -49,7 +49,7 @@ def history_of(cluster: Cluster, marks: CacheVersions, project: int, work_key: s
         known = {}
         cache.histories = (marks.site, marks.work), known
     if work_key not in known:
-        known[work_key] = RunHistories([(project, work_key)], rosters_at(marks).of(project).policies).of(work_key)
+        known[work_key] = RunHistories([(project, work_key)], rosters_at(marks).of(project).policies).get(work_key)
     return known[work_key]
 
 

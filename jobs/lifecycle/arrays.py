@@ -8,8 +8,8 @@ from django.db import connection
 from django.db.models import Count, Q
 from more_itertools import chunked
 
+from core.database import update_row
 from jobs.codes import FINAL, State
-from jobs.lifecycle.events import update_row
 from jobs.models import ArrayRole, Job
 from jobs.validators import parse_indices
 

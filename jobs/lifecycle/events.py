@@ -6,10 +6,8 @@ from typing import Any
 
 from django.db import transaction
 
-from jobs.models import Attempt, Event, Job
+from jobs.models import Event, Job
 from planning.reasons import Reason
-
-RowChange = tuple[Job | Attempt, dict[str, Any]]  # A row, and new values for some of its columns.
 
 
 def event_record(job: Job, what: Reason, **columns: Any) -> None:
@@ -27,29 +25,6 @@ def build_event(job_id: int, what: Reason, **columns: Any) -> Event:
 
 def events_save(events: Iterable[Event]) -> list[Event]:
     return Event.objects.bulk_create(events, batch_size=500)
-
-
-def update_row(row: Job | Attempt, **changes: Any) -> None:
-    for name, value in changes.items():
-        setattr(row, name, value)
-    row.save(update_fields=list(changes))
-
-
-def update_rows(changes: Sequence[RowChange]) -> None:
-    """Like `update_row`, in a few queries, for rows of one model that all change in the same columns."""
-    if not changes:
-        return
-    for row, values in changes:
-        for name, value in values.items():
-            setattr(row, name, value)
-    rows, first = [row for row, _ in changes], changes[0][1]
-    table: Any = type(rows[0]).objects
-    # `bulk_update` is slow, so it gets only the columns that differ between the rows.
-    differing = [name for name, value in first.items() if any(values[name] != value for _, values in changes)]
-    if common := {name: value for name, value in first.items() if name not in differing}:
-        table.filter(pk__in=[row.pk for row in rows]).update(**common)
-    if differing:
-        table.bulk_update(rows, differing, batch_size=500)
 
 
 # A line in Berth's own log for each change of a job's state.

@@ -37,7 +37,7 @@ class RunHistories:
         }
         self._histories = {key: History(runs.get(key, ()), of_projects[project]) for project, key in wanted}
 
-    def of(self, key: str) -> History:
+    def get(self, key: str) -> History:
         return self._histories[key]
 
 

@@ -14,20 +14,11 @@ from django.utils import timezone
 from more_itertools import chunked
 
 from accounts.models import Membership
-from core.database import insert_with_ids
-from jobs.codes import ON_THE_WAY, EventCode, RunCode, State
+from core.database import insert_with_ids, update_row, update_rows
+from jobs.codes import IN_PROGRESS, EventCode, RunCode, State
 from jobs.lifecycle import retries
 from jobs.lifecycle.counters import count_admissions, count_finished, count_placement
-from jobs.lifecycle.events import (
-    RowChange,
-    build_event,
-    event_record,
-    events_record,
-    events_save,
-    log_state_change,
-    update_row,
-    update_rows,
-)
+from jobs.lifecycle.events import build_event, event_record, events_record, events_save, log_state_change
 from jobs.lifecycle.notifications import notify_finished, notify_started
 from jobs.lifecycle.run_history import run_history_record
 from jobs.logs.writing import logs_give_up, logs_open, logs_reconnect
@@ -182,7 +173,7 @@ def attempt_report(
     if (attempt.job.state, attempt.job.reasons) == (state, stored):
         return
     with _locked(attempt) as job:
-        if attempt.outcome or ON_THE_WAY.index(state) < ON_THE_WAY.index(State(job.state)):
+        if attempt.outcome or IN_PROGRESS.index(state) < IN_PROGRESS.index(State(job.state)):
             return
         now = timezone.now()
         # The node's own time for the start counts, within reason: Berth may have been away when it happened.
@@ -300,7 +291,7 @@ def _move(job: Job, state: str, reasons: list[dict[str, Any]], **changes: Any) -
 
 def _moved(
     job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **changes: Any
-) -> RowChange:
+) -> tuple[Job, dict[str, Any]]:
     """Logs the new state, and returns the change for the caller to save."""
     if state != job.state:
         log_state_change([job.pk], state, reasons=reasons, attempt=attempt)

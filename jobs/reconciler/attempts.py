@@ -13,8 +13,8 @@ from django.db import Error as DatabaseError
 from django.utils import timezone
 from more_itertools import chunked
 
+from core.database import update_row
 from jobs.codes import FINAL, RunCode, State
-from jobs.lifecycle.events import update_row
 from jobs.lifecycle.transitions import attempt_close, attempt_report, attempt_resume, attempt_stop, cleanups_schedule
 from jobs.logs.masking import with_cause_masked
 from jobs.manifests import decisive_pod_names, pod_names

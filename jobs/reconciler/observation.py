@@ -13,8 +13,8 @@ from django.db.models import QuerySet, Value
 from django.utils import timezone
 from more_itertools import chunked
 
+from core.database import update_row
 from jobs.codes import RunCode
-from jobs.lifecycle.events import update_row
 from jobs.lifecycle.retries import has_retries_left
 from jobs.manifests import pod_names
 from jobs.models import Attempt

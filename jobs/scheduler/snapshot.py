@@ -227,7 +227,7 @@ class _TenantMaker:
             charge=None if allocation.borrowed or attempt.ended_at else charge,
             since=(attempt.started_at or self._now).timestamp(),
             limit=limit,
-            estimate=self._histories.of(job.work_key).estimate(device_type, job.devices, limit),
+            estimate=self._histories.get(job.work_key).estimate(device_type, job.devices, limit),
             preemptible=allocation.borrowed,
             grace=grace,
             gone_by=gone_by.timestamp() if gone_by else None,
@@ -244,7 +244,7 @@ def load_requests(jobs: Sequence[Job], picture: Picture, policies: Policies | No
     owners = {job.owner for job in jobs}
     limits, policies = QuotaLimits(owners), policies or Policies(owners)
     histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
-    return [request_in_line(job, picture, limits, policies, histories.of(job.work_key)) for job in jobs]
+    return [request_in_line(job, picture, limits, policies, histories.get(job.work_key)) for job in jobs]
 
 
 def request_in_line(job: Job, picture: Picture, limits: QuotaLimits, policies: Policies, history: History) -> Request:

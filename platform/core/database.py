@@ -47,3 +47,27 @@ def insert_with_ids(rows: Sequence[Model]) -> None:
     else:
         for row in rows:
             row.save(force_insert=True)
+
+
+def update_row(row: Model, **changes: Any) -> None:
+    """Sets these fields on the instance and saves only them."""
+    for name, value in changes.items():
+        setattr(row, name, value)
+    row.save(update_fields=list(changes))
+
+
+def update_rows(changes: Sequence[tuple[Model, dict[str, Any]]]) -> None:
+    """Does `update_row` in a few queries, for rows of one model that all change in the same fields."""
+    if not changes:
+        return
+    for row, values in changes:
+        for name, value in values.items():
+            setattr(row, name, value)
+    rows, first = [row for row, _ in changes], changes[0][1]
+    table = type(rows[0])._default_manager
+    # `bulk_update` is slow, so it gets only the fields that differ between the rows.
+    differing = [name for name, value in first.items() if any(values[name] != value for _, values in changes)]
+    if common := {name: value for name, value in first.items() if name not in differing}:
+        table.filter(pk__in=[row.pk for row in rows]).update(**common)
+    if differing:
+        table.bulk_update(rows, differing, batch_size=500)

@@ -204,7 +204,7 @@ def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypat
         lab.controllers.settle()
         return seen
 
-    monkeypatch.setattr("jobs.reconciler.attempts.look", list_then_place)
+    monkeypatch.setattr("jobs.reconciler.attempts.observe", list_then_place)
     with later(lab.cluster.placement_timeout_seconds + 1):
         assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
 

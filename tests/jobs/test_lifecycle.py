@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from jobs.actions.controls import job_abandon_pods
+from jobs.actions.controls import job_control, jobs_abandon_pods
 from jobs.models import Job
 from quotas.models import Allocation, ProjectCluster
 from sandbox import Scripted
@@ -138,7 +138,7 @@ def test_quota_of_a_pod_terminating_on_a_dead_node_returns_after_a_timeout(lab, 
 
 
 def test_an_administrator_can_return_that_quota_at_once(lab, stuck_job):
-    job_abandon_pods(job=Job.objects.get(pk=stuck_job), by=lab.user("admin"))
+    job_control(jobs_abandon_pods, job=Job.objects.get(pk=stuck_job), by=lab.user("admin"), alone=True)
     assert (lab.states(stuck_job), quota_in_use()) == (["cancelled"], 0)
 
 

@@ -88,7 +88,7 @@ def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypat
     job_id, program = running
     end(lab, program)
     stir(lab, f"{job_id}-1")
-    for step in ("look", "attempt_stop"):
+    for step in ("observe", "attempt_stop"):
         with monkeypatch.context() as patch:
             patch.setattr(attempts, step, refuse)
             lab.work("track")

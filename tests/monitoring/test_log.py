@@ -10,7 +10,7 @@ from django.db import transaction
 from accounts.services import password_link
 from accounts.tokens import token_create
 from berth.monitoring.logs import formatter, known_secrets, redact
-from jobs.actions.controls import job_cancel
+from jobs.actions.controls import job_control, jobs_cancel
 from jobs.models import Job
 from jobs.restore.heartbeat import heartbeat_send
 from resources.duties.leases import duty_run
@@ -47,7 +47,7 @@ def test_each_change_of_state_has_one_line_with_its_request_or_duty(lab, log):
     duty_run("admit", lab.cluster.pk)
     lab.run_until(job_id, "running")
     with transaction.atomic():
-        job_cancel(job=Job.objects.get(), by=lab.user())
+        job_control(jobs_cancel, job=Job.objects.get(), by=lab.user(), alone=True)
         transaction.set_rollback(True)
     cancelling = lab.post(f"/jobs/{job_id}/cancel")
     lab.run_until(job_id, "cancelled")

@@ -18,7 +18,7 @@ from accounts.selectors import user_memberships
 from core.api.problems import field_errors
 from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import BerthError, Conflict, Forbidden, InvalidField
-from jobs.actions.controls import check_correction, job_control, job_correct, job_prioritise, jobs_cancel_by_id
+from jobs.actions.controls import check_correction, job_control, jobs_cancel_by_id, jobs_correct, jobs_prioritise
 from jobs.api.serializers import JobIds, PriorityBody
 from jobs.codes import UNFINISHED
 from jobs.models import Job
@@ -32,7 +32,7 @@ from web.views.jobs import may_correct, shown_states, visible_job
 
 @signed_in
 @require_POST
-def control(request: PageRequest, id: int, action: Callable[..., None]) -> HttpResponse:
+def control(request: PageRequest, id: int, action: Callable[..., object]) -> HttpResponse:
     whole_array = "array" in request.POST
     try:
         job_control(action, job=visible_job(request, id), by=request.user, alone=not whole_array)
@@ -66,7 +66,7 @@ def _prioritise(request: PageRequest, job: Job, priority: int) -> None:
     if request.POST.get("shownPriority", str(job.priority)) != str(job.priority) and priority != job.priority:
         message = _("The priority was changed to %(stored)s after you opened the page, so %(sent)s was not saved.")
         raise Conflict("changed_meanwhile", message % {"stored": job.priority, "sent": priority})
-    job_prioritise(job=job, by=request.user, priority=priority)
+    job_control(jobs_prioritise, job=job, by=request.user, priority=priority, alone=True)
 
 
 @signed_in
@@ -108,7 +108,7 @@ def _save_correction(request: PageRequest, job: Job, draft: Draft) -> None:
     if (values := draft.correction()) is None or found.conflicts:
         return
     if changes := {name: values[name] for name in found.edited if name in values}:
-        job_control(job_correct, job=first or job, by=request.user, alone=not first, **changes)
+        job_control(jobs_correct, job=first or job, by=request.user, alone=not first, **changes)
     else:
         messages.info(request, _("You edited no field, so nothing was changed."))
 

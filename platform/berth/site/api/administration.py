@@ -14,7 +14,7 @@ from accounts.tokens import token_create, token_revoke
 from core.api.serializers import ResponseSerializer
 from core.api.views import APIView, ConditionalView, IsAdministrator
 from core.idempotency.decorators import idempotent
-from jobs.actions.controls import job_abandon_pods
+from jobs.actions.controls import job_control, jobs_abandon_pods
 from jobs.api.serializers import JobDetail
 from jobs.api.views import visible_job
 
@@ -128,5 +128,5 @@ class AbandonPodsView(APIView):
     @extend_schema(request=None, responses=JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """For administrators: give back the quota of a job that is stuck stopping. Its pods may still exist."""
-        job_abandon_pods(job=visible_job(request, id), by=caller(request))
+        job_control(jobs_abandon_pods, job=visible_job(request, id), by=caller(request), alone=True)
         return Response(JobDetail.of(visible_job(request, id), reader=caller(request)))
