@@ -15,10 +15,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
-from django.utils.module_loading import import_string
 
 from benchmarks import generated_objects, harness
 from kube import kinds, labels
@@ -71,17 +69,19 @@ def main() -> None:
     print("\n| From the POST to the Volcano Job | Median | Longest | Within 1 s |\n|---|---|---|---|")
     times = f"{statistics.median(waits) * 1000:.0f} ms | {max(waits) * 1000:.0f} ms"
     print(f"| {len(waits)} jobs, one at a time | {times} | {harness.verdict(max(waits) <= 1)} |")
+    from runner.registry import TASKS
+
     print(f"\n| Duty, with {in_all:,} jobs running quietly | A run | Every |\n|---|---|---|")
     for name, seconds in quiet.items():
-        print(f"| `{name}` | {seconds * 1000:.0f} ms | {settings.BERTH_DUTIES[name][1]} s |")
+        print(f"| `{name}` | {seconds * 1000:.0f} ms | {TASKS[name].period} s |")
 
 
 def _set_site_up(kubeconfig: str, *, devices: int) -> str:
     from accounts.models import Membership, Project, User
     from accounts.tokens import token_create
     from quotas.models import ProjectCluster, ProjectQuota
+    from resources.collector.poller import collect
     from resources.models import Cluster, DeviceType
-    from resources.poller import collect
 
     cluster = Cluster.objects.create(name="main", kubeconfig=kubeconfig, placement_timeout_seconds=3600)
     collect(cluster)
@@ -95,10 +95,10 @@ def _set_site_up(kubeconfig: str, *, devices: int) -> str:
 def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     """The seconds that the bare loop takes, and those that Berth does."""
     from accounts.models import User
+    from core.tasks import Task, wake
     from jobs.actions.submit import job_submit
     from jobs.models import Attempt, Job
     from jobs.spec import JobSpec
-    from resources.duties.waking import wake
 
     spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **_BODY)
     with transaction.atomic():
@@ -107,7 +107,7 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     time.sleep(1)
     began = timezone.now()
     Job.objects.filter(array=first).update(not_before=None)
-    wake("admit", first.cluster_id)
+    wake(Task.ADMIT, first.cluster_id)
     created = Attempt.objects.filter(job__array=first).exclude(uid="")
     _await(lambda: created.count() == jobs, every=0.25)
     berth = (max(filter(None, created.values_list("created_at", flat=True))) - began).total_seconds()
@@ -159,7 +159,7 @@ def _run_all(bench: Bench) -> None:
     from jobs.codes import IN_PROGRESS
     from jobs.manifests import pod_names
     from jobs.models import Attempt, Job
-    from resources.models import Stir
+    from resources.models import ReconcileRequest
 
     def run(attempt: Attempt) -> None:
         template, name = attempt.manifest["spec"]["tasks"][0]["template"], pod_names(attempt.manifest)[0]
@@ -173,16 +173,20 @@ def _run_all(bench: Bench) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(run, list(Attempt.objects.filter(ended_at=None, bound_at=None))))
-    _await(lambda: not (Job.objects.filter(state__in=IN_PROGRESS[:-1]).exists() or Stir.objects.exists()), every=0.25)
+    _await(
+        lambda: not (Job.objects.filter(state__in=IN_PROGRESS[:-1]).exists() or ReconcileRequest.objects.exists()),
+        every=0.25,
+    )
     time.sleep(1)
 
 
 def _quiet_costs() -> dict[str, float]:
     from resources.models import Cluster
+    from runner.registry import TASKS
 
     cluster, seconds = Cluster.objects.get(), {}
     for name in _QUIET_DUTIES:
-        duty, runs = import_string(settings.BERTH_DUTIES[name][0]), []
+        duty, runs = TASKS[name].function, []
         for _ in range(3):
             began = time.perf_counter()
             duty(cluster)

@@ -53,8 +53,8 @@ class Crowd:
 def fill(generated: GeneratedCluster, queued: int, dice: random.Random) -> tuple[list[Person], int]:
     """Returns those who ask, and the number of running jobs."""
     from benchmarks import busy_site
+    from resources.collector.poller import collect
     from resources.models import Cluster
-    from resources.poller import collect
 
     cluster = Cluster.objects.create(name="main", kubeconfig=str(generated.kubeconfig))
     collect(cluster)

@@ -18,8 +18,8 @@ from kubernetes.utils import parse_quantity
 from benchmarks import harness
 from benchmarks.clusters import PODS_PER_NODE, GeneratedCluster, RealCluster, generated_cluster, real_cluster
 from benchmarks.generated_objects import GPU
-from kube.census import HOLDS_A_NODE, take_census
 from kube.client import PAGE_SIZE, connect
+from kube.store import BOUND_PODS, list_cluster
 
 TARGET_RATIO, TARGET_MEGABYTES = 10, 300
 _WINDOW_SECONDS, _CHURN = 10, 50
@@ -75,9 +75,10 @@ def main() -> None:
 
 
 def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
-    from resources import watcher
-    from resources.duties.standing import standing_duties_stop, standing_duty_start
-    from resources.models import Cluster, Inventory, Stir
+    from core.tasks import Task
+    from resources.collector import watcher
+    from resources.models import Cluster, Inventory, ReconcileRequest
+    from runner.execution import long_running_tasks, run_task
 
     writes: Counter[str] = Counter()
 
@@ -104,14 +105,14 @@ def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
         return f"| {name} | {figures} | | |"
 
     def await_listing() -> None:
-        while not (Stir.objects.exists() and any(each.watched for each in Inventory.objects.all())):
+        while not (ReconcileRequest.objects.exists() and any(each.watched for each in Inventory.objects.all())):
             time.sleep(0.2)
-        Stir.objects.all().delete()
+        ReconcileRequest.objects.all().delete()
 
     connection_created.connect(count_writes)
     row = Cluster.objects.create(name="main", kubeconfig=str(cluster.kubeconfig))
     began = time.process_time()
-    standing_duty_start("watch", row.pk)
+    run_task(Task.WATCH, row.pk)
     await_listing()
     yield f"| First collection, into an empty database | {time.process_time() - began:.2f} s of CPU | | |"
     time.sleep(watcher.LOOK_SECONDS * 2)  # Discovery looks once more after it has made types.
@@ -120,7 +121,7 @@ def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
     yield window(f"{_CHURN} pod changes a second")
     watcher.RESYNC_SECONDS = 0
     await_listing()
-    standing_duties_stop()
+    long_running_tasks.stop()
     yield f"| Peak memory with Django, through a resync | {_peak():.0f} MB | {_memory_verdict(_peak())} |"
 
 
@@ -141,7 +142,7 @@ def _cost(read: Callable[[Path], tuple[int, int, int]], kubeconfig: Path) -> Cos
 
 
 def _read_as_berth(kubeconfig: Path) -> tuple[int, int, int]:
-    nodes = take_census(connect(str(kubeconfig)), installation="benchmark").nodes
+    nodes = list_cluster(connect(str(kubeconfig)), installation="benchmark").nodes
     pods, gpus = (sum(node.requested.get(resource, 0) for node in nodes) for resource in ("pods", GPU))
     return len(nodes), pods, gpus
 
@@ -160,7 +161,7 @@ def _read_with_stock_models(kubeconfig: Path) -> tuple[int, int, int]:
             query["_continue"] = token
 
     used: dict[str, Counter[str]] = {node.metadata.name: Counter() for node in items(core.list_node)}
-    for pod in items(core.list_pod_for_all_namespaces, field_selector=HOLDS_A_NODE):
+    for pod in items(core.list_pod_for_all_namespaces, field_selector=BOUND_PODS):
         used[pod.spec.node_name]["pods"] += 1
         for container in pod.spec.containers:
             used[pod.spec.node_name].update({k: parse_quantity(v) for k, v in container.resources.requests.items()})

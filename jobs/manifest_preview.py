@@ -23,7 +23,7 @@ from planning.index import get_index
 from planning.reasons import Verdict
 from planning.request import Request, quota_charge
 from planning.shape import get_shape
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,20 @@ def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, b
         raise InvalidField("attempt", _("The job has no such attempt."))
     if not job.project.cluster_links.filter(cluster=job.cluster).exists():
         raise InvalidField("attempt", _("The job never started, and its project has left the cluster since."))
-    request = load_requests([job], picture_of(inventory_of(job.cluster)))[0]
+    request = load_requests([job], load_inventory_snapshot(load_inventory(job.cluster)))[0]
     return _foreseen(job, attempt.number + 1 if attempt else 1, request, load_effective_policy(job), None), False
 
 
 def _foreseen(
     job: Job, number: int, request: Request, grants: EffectivePolicy, placement: Placement | None
 ) -> Manifest:
-    picture = picture_of(inventory_of(job.cluster))
-    pool = picture.snapshot.pools[request.device_type]
-    footprint = get_shape(request, pool, get_index(picture.snapshot))
+    inventory = load_inventory_snapshot(load_inventory(job.cluster))
+    pool = inventory.snapshot.pools[request.device_type]
+    footprint = get_shape(request, pool, get_index(inventory.snapshot))
     unplaced = footprint.holds([""] * footprint.nodes, [""] * footprint.servers)
     plan = placement or Placement(unplaced, quota_charge(request, pool))
     return build_manifest(
-        job=job, number=number, placement=plan, picture=picture, grants=grants, binding=placement is not None
+        job=job, number=number, placement=plan, inventory=inventory, grants=grants, binding=placement is not None
     )
 
 

@@ -19,12 +19,12 @@ from planning.request import MEBIBYTE, JobKind, Request
 from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 from quotas.import_export.tables import parse_count, read_tables
 from resources.models import Cluster
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
 def emptied(cluster: Cluster) -> Snapshot:
     """Nothing records what others' pods held at the time, so the jobs get the nodes to themselves."""
-    snapshot = picture_of(inventory_of(cluster)).snapshot
+    snapshot = load_inventory_snapshot(load_inventory(cluster)).snapshot
     nodes = {node.name: replace(node, requested={}) for node in snapshot.nodes}
     pools = {
         name: replace(pool, nodes=tuple(nodes[node.name] for node in pool.nodes))
@@ -51,7 +51,9 @@ def finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
             work=job.work_key,
             succeeds=job.state == State.SUCCEEDED,
         )
-        for job, request in zip(jobs, load_requests(jobs, picture_of(inventory_of(cluster))), strict=True)
+        for job, request in zip(
+            jobs, load_requests(jobs, load_inventory_snapshot(load_inventory(cluster))), strict=True
+        )
     ]
     return runs, finished.filter(started_at=None).count()
 

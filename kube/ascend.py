@@ -98,7 +98,7 @@ class Chips:
         return None if self.listed_free is None else sorted(self.listed_free - taken)
 
 
-def device_info_of(config_map: DeviceInfoMap) -> tuple[str, str] | None:
+def parse_device_info(config_map: DeviceInfoMap) -> tuple[str, str] | None:
     """The node that it is about, and its text."""
     name, data = config_map.metadata.name, config_map.data
     if name.startswith(_DEVICE_INFO_PREFIX) and data and data.device_info:

@@ -13,5 +13,5 @@ def attempt_key(job_id: int | str, number: int | str) -> str:
     return f"{job_id}-{number}"
 
 
-def attempt_key_of(labels: dict[str, str]) -> str:
+def read_attempt_key(labels: dict[str, str]) -> str:
     return attempt_key(labels.get(JOB, ""), labels.get(ATTEMPT, ""))

@@ -27,12 +27,12 @@ _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d
 _LONGEST_STAMP = len("2006-01-02T15:04:05.000000000+07:00 ")
 
 
-class Silent(Unavailable):
+class LogTimeout(Unavailable):
     """The reply began, and then nothing came for the time allowed."""
 
 
 @dataclass(frozen=True)
-class Bookmark:
+class LogCursor:
     """`passed` bytes on from the start of the first line with the `latest` timestamp so far, in nanoseconds.
 
     Every line before that one is stamped earlier, so it can be found again however many lines share a timestamp.
@@ -58,7 +58,7 @@ class LogStream:
         try:
             yield from self._reply.stream(_BLOCK_BYTES)
         except urllib3.exceptions.ReadTimeoutError as error:
-            raise Silent(str(error)) from error
+            raise LogTimeout(str(error)) from error
 
     def interrupt(self) -> None:
         """Ends a read that another thread is waiting in."""
@@ -75,29 +75,29 @@ def open_log(
     container: str,
     since: int | None,
     follow: bool,
-    patience: float,
+    timeout: float,
 ) -> Iterator[LogStream]:
-    """Raw blocks, for a `Sieve`. Raises Rejected before the container starts."""
+    """Raw blocks, for a `LogDeduplicator`. Raises Rejected before the container starts."""
     query = {"container": container, "timestamps": "true", "follow": "true" if follow else ""}
     if since is not None:
         query["sinceTime"] = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    with connection.open("GET", f"{kinds.PODS.path(namespace, pod)}/log", query, read_seconds=patience) as reply:
+    with connection.open("GET", f"{kinds.PODS.path(namespace, pod)}/log", query, read_seconds=timeout) as reply:
         yield LogStream(reply)
 
 
-def with_notice(bookmark: Bookmark, notice: bytes) -> tuple[bytes, Bookmark]:
+def with_notice(bookmark: LogCursor, notice: bytes) -> tuple[bytes, LogCursor]:
     """A line of Berth's own, to go where the bookmark is."""
     return b"\n" * bookmark.mid_line + notice + b"\n", replace(bookmark, mid_line=False)
 
 
-class Sieve:
+class LogDeduplicator:
     """Takes the timestamps, and what was read before, out of one reply. It never holds a line, which may be endless.
 
     `gap_notice` is put in where the bookmark is no longer in the file or, in a first read, before a first line that
     is stamped after `expected_by`.
     """
 
-    def __init__(self, after: Bookmark, *, gap_notice: bytes, expected_by: int | None = None) -> None:
+    def __init__(self, after: LogCursor, *, gap_notice: bytes, expected_by: int | None = None) -> None:
         self._latest, self._passed, self._earliest = after.latest, after.passed, after.earliest
         self._mid_line = after.mid_line
         self._previous = after.earliest  # The timestamp of the last line seen.
@@ -110,9 +110,9 @@ class Sieve:
         self._unstamped = b""  # The beginning of the current line, if it has no timestamp.
 
     @property
-    def bookmark(self) -> Bookmark:
+    def cursor(self) -> LogCursor:
         """Just after all that `feed` has returned."""
-        return Bookmark(self._latest, self._passed, self._earliest, self._mid_line)
+        return LogCursor(self._latest, self._passed, self._earliest, self._mid_line)
 
     def feed(self, block: bytes) -> bytes:
         block, self._held, at = self._held + block, b"", 0
@@ -149,7 +149,7 @@ class Sieve:
         if stamp > self._latest:
             late = not self._latest and self._expected_by is not None and stamp > self._expected_by
             if self._seeking or late:
-                fresh.append(with_notice(self.bookmark, self._gap_notice)[0])
+                fresh.append(with_notice(self.cursor, self._gap_notice)[0])
                 self._mid_line = False
             self._latest, self._earliest = stamp, self._previous or stamp
             self._passed = self._to_skip = 0

@@ -14,7 +14,7 @@ from quotas.allocations import load_usage
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
 from quotas.values import QuotaValue
 from resources.models import Cluster, DeviceType
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 _PARTS = ("devices", "cores", "memory_mib")
 
@@ -101,7 +101,11 @@ class QuotaLimits:
 def _load_card_sizes(project: int) -> dict[str, int]:
     """Of each type, in the first of the project's clusters that has such cards: they are read last to first."""
     clusters = Cluster.objects.filter(project_links__project=project).order_by("-project_links__position")
-    pools = (pool for cluster in clusters for pool in picture_of(inventory_of(cluster)).snapshot.pools.values())
+    pools = (
+        pool
+        for cluster in clusters
+        for pool in load_inventory_snapshot(load_inventory(cluster)).snapshot.pools.values()
+    )
     return {pool.name: pool.card_memory for pool in pools if pool.card_memory}
 
 

@@ -14,12 +14,12 @@ from accounts.models import Membership, Project, User
 from accounts.selectors import is_manager, require_manager
 from core.audit.bulk import delete_with_dependents
 from core.errors import Forbidden, InvalidField
+from core.tasks import Task, wake
 from planning.quota import Limits, Owner
 from quotas.allocations import load_usage, projects_lock
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
 from quotas.selectors import QuotaLimits, QuotaStatus, build_member_quotas, get_owner
 from quotas.values import QuotaValue, describe_card_memory, describe_quota
-from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
 
 Limit = ProjectQuota | MemberQuota | ProjectCaps
@@ -70,8 +70,8 @@ def limits_delete(*, limits: Sequence[Limit]) -> None:
 
 def limits_changed(*projects: Project) -> None:
     for cluster_id in set(ProjectCluster.objects.filter(project__in=projects).values_list("cluster_id", flat=True)):
-        wake("admit", cluster_id)
-        wake("mirror", cluster_id)
+        wake(Task.ADMIT, cluster_id)
+        wake(Task.MIRROR, cluster_id)
 
 
 def _get_project(limit: Limit) -> Project:
@@ -255,7 +255,7 @@ def cluster_links_save(*, project: Project, wanted: Sequence[ProjectCluster]) ->
             rows[link.position] = link
         else:  # One that changes places is stored afresh: no two may share a position or a cluster even for a moment.
             link.delete()
-        wake("mirror", link.cluster_id)
+        wake(Task.MIRROR, link.cluster_id)
     for position, each in enumerate(wanted):
         link = rows.get(position) or ProjectCluster(project=project, position=position)
         link.cluster, link.namespace, link.queue = each.cluster, each.namespace, each.queue

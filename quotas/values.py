@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.utils.translation import gettext as _
 
 from kube.quantities import format_amount
-from resources.amounts import parse_memory
+from resources.validators import parse_memory
 
 # More than any project has. `Limits` holds a member to the project's, so this stands for that.
 PROJECT_LIMIT = 2**62

@@ -14,7 +14,7 @@ from planning.columns import members
 from planning.reservations import ReservationSchedule, ReservedNodes
 from reservations.models import Reservation
 from resources.models import Cluster
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _restrict_to(user: User, sightings: list[VisibleReservation]) -> list[Visibl
 
 
 def _load_node_names(cluster: Cluster, types: set[str]) -> set[str]:
-    pools = picture_of(inventory_of(cluster)).snapshot.pools
+    pools = load_inventory_snapshot(load_inventory(cluster)).snapshot.pools
     return {node.name for name in types & pools.keys() for node in pools[name].nodes}
 
 

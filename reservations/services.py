@@ -8,12 +8,12 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.services import check_name_is_distinct
+from core.tasks import Task, wake
 from planning.reservations import overlap
 from reservations.messages import abbreviate_names
 from reservations.models import WEEKDAYS, Purpose, Reservation
-from resources.duties.waking import wake
 from resources.models import Inventory
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
 @transaction.atomic
@@ -27,12 +27,12 @@ def reservation_save(*, reservation: Reservation) -> None:
     moved_from = set(Reservation.objects.filter(pk=reservation.pk).values_list("cluster_id", flat=True))
     reservation.save()
     for cluster_id in moved_from | {reservation.cluster_id}:
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)
 
 
 def reservation_delete(*, reservation: Reservation) -> None:
     reservation.delete()
-    wake("admit", reservation.cluster_id)
+    wake(Task.ADMIT, reservation.cluster_id)
 
 
 # What a reservation's fields must say together. Each objection names the field to change.
@@ -90,7 +90,7 @@ def _check_recurrence(reservation: Reservation) -> FieldErrors:
 def _check_against_cluster(reservation: Reservation) -> FieldErrors:
     """Only what is new is checked, so that a node's leaving does not stand in the way of other changes."""
     before = Reservation.objects.filter(pk=reservation.pk, cluster=reservation.cluster).first() or Reservation()
-    snapshot = picture_of(inventory_of(reservation.cluster)).snapshot
+    snapshot = load_inventory_snapshot(load_inventory(reservation.cluster)).snapshot
     known = {*before.nodes, *(node.name for node in snapshot.nodes)}
     if unknown := [name[:253] for name in reservation.nodes if name not in known]:
         yield "nodes", _("The cluster has no node of these names: %(names)s.") % {"names": abbreviate_names(unknown)}

@@ -12,9 +12,9 @@ from accounts.services import check_name_is_distinct
 from core.admin import ReadOnlyMixin, ReportingAdmin, age_text, as_lines, checked_form, is_administrator, ratio_text
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
-from resources.picture import inventory_of
-from resources.report import NodeReport, TypeReport, inventory_report
+from resources.selectors import NodeReport, TypeReport, inventory_report
 from resources.services import cluster_check, cluster_save, device_type_edit
+from resources.snapshot import load_inventory
 
 
 def _reports() -> dict[str, TypeReport]:
@@ -68,7 +68,7 @@ class ClusterAdmin(ReportingAdmin):
 
     @admin.display(description=_("last read"))
     def last_read(self, cluster: Cluster) -> str:
-        inventory = inventory_of(cluster)
+        inventory = load_inventory(cluster)
         if inventory.collected_at is None:
             return gettext("Never")
         when = age_text(inventory.collected_at)
@@ -76,7 +76,7 @@ class ClusterAdmin(ReportingAdmin):
 
     @admin.display(description=_("last error"))
     def last_error(self, cluster: Cluster) -> str:
-        return inventory_of(cluster).error or "-"
+        return load_inventory(cluster).error or "-"
 
 
 @admin.register(DeviceType)

@@ -11,7 +11,7 @@ from core.api.schema import mapping_serializer
 from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
 from resources.models import DEVICE_KINDS, RULES, Cluster, DeviceType
-from resources.report import inventory_report
+from resources.selectors import inventory_report
 
 
 class NodeClosure(ResponseSerializer):

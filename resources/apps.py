@@ -8,6 +8,6 @@ class ResourcesConfig(AppConfig):
     verbose_name = _("Clusters and devices")
 
     def ready(self) -> None:
-        from resources.stamps import watch_writes  # It needs the models.
+        from core.cache_versions import watch_writes  # It needs the models.
 
         connection_created.connect(watch_writes)

@@ -20,8 +20,7 @@ from resources.validators import (
     validate_object_name,
     validate_resource_name,
 )
-from sharing import NAMES, Dialect, dialect_of
-from sharing.cgpu import Cgpu
+from sharing.plugins import PLUGIN_NAMES, Cgpu, SharingPlugin, build_plugin
 
 STALE_AFTER = timedelta(seconds=60)
 
@@ -43,7 +42,7 @@ class Installation(models.Model):
     # `resources.installation` checks with these two that all processes share a secret key and a log storage.
     signed_key = models.CharField(max_length=128, blank=True)
     log_marker = models.CharField(max_length=64, blank=True)
-    # By these three, resources.duties.pause knows a database that was restored or copied.
+    # By these three, resources.pause knows a database that was restored or copied.
     paused = models.BooleanField(default=False)
     database_address = models.TextField(blank=True)
     database_server = models.TextField(blank=True)
@@ -154,13 +153,15 @@ class Node(models.Model):
     labels = models.JSONField(_("labels"), default=dict)
     taints = models.JSONField(_("taints"), default=list)
     ready = models.BooleanField(_("ready"), default=True)
-    silent = models.BooleanField(default=False, editable=False)  # Its kubelet has stopped reporting.
+    unreachable = models.BooleanField(
+        default=False, editable=False, db_column="silent"
+    )  # Its kubelet has stopped reporting.
     cordoned = models.BooleanField(_("cordoned"), default=False)
     capacity = models.JSONField(_("capacity"), default=dict)
     allocatable = models.JSONField(_("allocatable"), default=dict)
     requested = models.JSONField(_("requested by pods"), default=dict)
     counted_attempts = models.JSONField(default=dict)
-    # These four are described in kube.readings.
+    # These four are described in kube.nodes.
     sharing = models.CharField(max_length=16, blank=True)
     cards = models.JSONField(default=list)
     unplaced_shares = models.JSONField(default=list)
@@ -171,7 +172,7 @@ class Node(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["cluster", "revision"], name="nodes_by_revision"),
-            models.Index(fields=["cluster", "silent"], name="silent_nodes"),
+            models.Index(fields=["cluster", "unreachable"], name="silent_nodes"),
         ]
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node")]
         verbose_name = _("node")
@@ -215,7 +216,7 @@ class DeviceType(models.Model):
         _("sharing"),
         max_length=16,
         blank=True,
-        choices=[(name, name) for name in NAMES],
+        choices=[(name, name) for name in PLUGIN_NAMES],
         help_text=_("The device plugin that shares its cards. Empty: whole devices."),
     )
     memory_factor = models.PositiveIntegerField(
@@ -254,23 +255,24 @@ class DeviceType(models.Model):
             raise ValidationError({"resource": message % {"example": Cgpu.usual_resource}})
 
     @property
-    def dialect(self) -> Dialect | None:
+    def sharing_plugin(self) -> SharingPlugin | None:
         if not self.sharing:
             return None
-        return dialect_of(self.sharing, resource=self.resource, memory_factor=self.memory_factor)
+        return build_plugin(self.sharing, resource=self.resource, memory_factor=self.memory_factor)
 
 
-class Duty(models.Model):
+class TaskState(models.Model):
     """One kind of background work on one cluster: whether it is wanted soon, and who is doing it."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="duties")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="task_states")
     name = models.CharField(max_length=32)
-    wanted = models.BooleanField(default=False)
+    run_requested = models.BooleanField(default=False, db_column="wanted")
     holder = models.CharField(max_length=32, blank=True)
     leased_until = models.DateTimeField(null=True)
     completed_at = models.DateTimeField(null=True)  # When a run last ended without an error.
 
     class Meta:
+        db_table = "resources_duty"
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_duty")]
 
     def __str__(self) -> str:
@@ -292,21 +294,27 @@ class Heartbeat(models.Model):
         return str(self.number)
 
 
-class Stir(models.Model):
+class ReconcileRequest(models.Model):
     """The watches saw the Volcano Job or a pod of this attempt change. Whoever looks at it deletes the row."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     attempt_key = models.CharField(max_length=128)
 
+    class Meta:
+        db_table = "resources_stir"
+
     def __str__(self) -> str:
         return self.attempt_key
 
 
-class Stamp(models.Model):
-    """Changes after any write to the tables of its topic. See `resources.stamps`."""
+class CacheVersion(models.Model):
+    """Changes after any write to the tables of its topic. See `core.cache_versions`."""
 
     topic = models.CharField(max_length=16, primary_key=True)
     token = models.CharField(max_length=16)
+
+    class Meta:
+        db_table = "resources_stamp"
 
     def __str__(self) -> str:
         return self.topic

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.services import check_name_is_distinct
-from resources.duties.waking import wake
+from core.tasks import Task, wake
 from resources.models import Cluster, DeviceType
 
 # What says which devices a type is. Discovery recognises its own types by these.
@@ -25,7 +25,7 @@ def cluster_save(*, cluster: Cluster) -> None:
     cluster_check(cluster)
     cluster.full_clean()
     cluster.save()
-    wake("collect", cluster.pk)
+    wake(Task.COLLECT, cluster.pk)
 
 
 def device_type_save(*, device_type: DeviceType) -> None:
@@ -33,7 +33,7 @@ def device_type_save(*, device_type: DeviceType) -> None:
     device_type.full_clean()
     device_type.save()
     for cluster_id in Cluster.objects.values_list("pk", flat=True):
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)
 
 
 def device_type_edit(*, device_type: DeviceType) -> None:

@@ -32,7 +32,7 @@ def sample(cluster: Cluster) -> None:
 
 def _sample_nodes(cluster: Cluster, previous: datetime | None, now: datetime) -> None:
     occupancy = Occupancy(cluster, ())
-    if occupancy.inventory.stale:
+    if occupancy.inventory_row.stale:
         return  # An unreachable cluster leaves a gap; it is not an idle one.
     by_type = measure(cluster, occupancy, admitted=((previous or now) - COMMIT_LAG, now - COMMIT_LAG))
     with transaction.atomic():
@@ -47,10 +47,10 @@ def _sample_nodes(cluster: Cluster, previous: datetime | None, now: datetime) ->
 
 def measure(cluster: Cluster, occupancy: Occupancy, *, admitted: tuple[datetime, datetime]) -> dict[int, Sums]:
     """By device type's id. It counts the waits that ended within `admitted`."""
-    picture = occupancy.picture
+    inventory = occupancy.inventory
     found = {
-        picture.types[name].pk: _measure_devices(pool, occupancy)
-        for name, pool in picture.snapshot.pools.items()
+        inventory.types[name].pk: _measure_devices(pool, occupancy)
+        for name, pool in inventory.snapshot.pools.items()
         if pool.nodes
     }
     queued = Job.objects.filter(cluster=cluster, state=State.QUEUED, held=False, awaiting=False)

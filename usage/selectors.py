@@ -297,7 +297,7 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
         stored.delete()  # Anything may have run meanwhile.
     busy = set(_find_used_nodes(cluster, since=previous or now))
     idle = {}
-    for name, pool in occupancy.picture.snapshot.pools.items():
+    for name, pool in occupancy.inventory.snapshot.pools.items():
         for node in pool.nodes if pool.resource else ():
             # A cordoned node may have been drained for this very purpose, so it stays on the list.
             closed = occupancy.closure(node, pool) in (
@@ -308,7 +308,7 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
             if closed or node.requested.get(pool.resource):
                 busy.add(node.name)
             elif devices := node.capacity.get(pool.resource):
-                device_type = occupancy.picture.types[name]
+                device_type = occupancy.inventory.types[name]
                 idle[node.name] = IdleNode(
                     cluster=cluster, name=node.name, device_type=device_type, devices=devices, since=now
                 )

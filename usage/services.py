@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from django.db import transaction
 
+from core.tasks import Task, wake
 from jobs.models import Attempt
-from resources.duties.waking import wake
 from resources.models import Cluster
 from usage.models import MAX_GAP, DeviceUse, Prometheus, PrometheusErrorCode
 from usage.prometheus import PrometheusError, Reading, read_cards
@@ -18,7 +18,7 @@ def prometheus_save(*, server: Prometheus) -> None:
     server.full_clean()
     server.read_at, server.fault, server.fault_detail = None, "", ""  # They may be of another address.
     server.save()
-    wake("sample", server.cluster_id)
+    wake(Task.SAMPLE, server.cluster_id)
 
 
 def prometheus_delete(*, server: Prometheus) -> None:

@@ -3,8 +3,8 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 
-from resources.duties.pause import pause_cause
 from resources.models import Cluster
+from resources.pause import pause_cause
 
 
 def simulation(request: HttpRequest) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from planning.snapshot import DeviceKind
 from quotas.selectors import ProjectStatus, QuotaStatus
 from resources.models import Cluster
-from resources.totals import TypeTotals, inventory_totals
+from resources.selectors import TypeTotals, inventory_totals
 
 
 @dataclass(frozen=True)

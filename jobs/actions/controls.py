@@ -16,6 +16,7 @@ from accounts.models import User
 from accounts.selectors import is_manager, managed_projects
 from core.database import update_row, update_rows
 from core.errors import Conflict, Forbidden, InvalidField
+from core.tasks import Task, wake
 from jobs.codes import UNFINISHED, EventCode, RunCode, State
 from jobs.credentials import fields_to_store, variables_shown
 from jobs.lifecycle.events import event_record, events_record
@@ -32,7 +33,6 @@ from jobs.messages import reason_message
 from jobs.models import Attempt, Job, JobQuerySet
 from jobs.policy import Policies, priority_violation
 from planning.reasons import Reason, reason
-from resources.duties.waking import wake
 
 
 def may_control(user: User, job: Job) -> bool:
@@ -143,7 +143,7 @@ def _job_correct(*, job: Job, by: User, **changes: Any) -> None:
     if objection and objection.details["field"] in changes:
         raise InvalidField(objection.details["field"], reason_message(objection))
     event_record(job, reason(EventCode.CORRECTED, by=by.username, fields=sorted(changes)))
-    wake("admit", job.cluster_id)
+    wake(Task.ADMIT, job.cluster_id)
 
 
 def fields_differing(job: Job, changes: dict[str, Any]) -> list[str]:
@@ -207,7 +207,7 @@ def _managed_by(user: User) -> set[int]:
 
 def _wake_admission(jobs: list[Job]) -> None:
     for cluster_id in {job.cluster_id for job in jobs}:
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)
 
 
 # Finds the jobs that an id stands for, and applies the controls of `jobs.actions.controls` to them.
@@ -240,7 +240,7 @@ def jobs_correct(members: JobQuerySet, *, by: User, **changes: Any) -> None:
     for (fields, key), ids in alike.items():
         Job.objects.filter(pk__in=ids).update(**fields_to_store(changes), work_key=key)
         events_record(ids, reason(EventCode.CORRECTED, by=by.username, fields=list(fields)))
-    wake("admit", first.cluster_id)
+    wake(Task.ADMIT, first.cluster_id)
 
 
 def job_control(control: Callable[..., object], *, job: Job, by: User, alone: bool = False, **arguments: Any) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from django.db import transaction
 
+from core.tasks import Task, wake
 from jobs.models import Image, ProjectPolicy, Volume
 from jobs.overflow.moves import misplaced_jobs_return
 from quotas.services import limits_changed
-from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
 
 
@@ -30,4 +30,4 @@ def image_save(*, image: Image, device_types: Iterable[DeviceType]) -> None:
     image.save()
     image.device_types.set(device_types)
     for cluster_id in Cluster.objects.values_list("pk", flat=True):
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import Conflict, Unprocessable
+from core.tasks import Task, wake
 from jobs.codes import EventCode, State
 from jobs.forecasting.forecaster import get_forecaster
 from jobs.forecasting.outlook_cache import outlook_add
@@ -20,7 +21,6 @@ from jobs.scheduler.marks import read_marks
 from jobs.spec import JobSpec
 from jobs.validators import parse_indices
 from planning.reasons import Reason, Verdict, reason
-from resources.duties.waking import wake
 
 
 class SubmitResult(NamedTuple):
@@ -65,7 +65,7 @@ def job_hand_in(
             ids = array_expand(first=job) if job.array_indices else [job.pk]
             events = [event for what in told for event in events_record(ids, what, at=job.created_at)]
             log_state_change(ids, State.QUEUED)
-            wake("admit", job.cluster_id)
+            wake(Task.ADMIT, job.cluster_id)
     except IntegrityError:
         if first := _submitted_with(digest, body_digest):
             return SubmitResult(first)

@@ -20,7 +20,7 @@ from planning.published_outlook import PublishedOutlook
 from planning.request import NO_HISTORY, Request
 from planning.runtimes import History
 from resources.models import Cluster
-from resources.picture import Picture, inventory_of, picture_of
+from resources.snapshot import InventorySnapshot, load_inventory, load_inventory_snapshot
 
 _OWN_PASS_SECONDS = 1
 _BULLETIN_SECONDS = 120  # An older one means that the background work is down. Slow answers are then the right ones.
@@ -29,7 +29,7 @@ _MOST_HISTORIES = 10_000
 
 class Present(NamedTuple):
     outlook: CyclePlan | PublishedOutlook
-    picture: Picture
+    inventory: InventorySnapshot
 
 
 def outlook_of(cluster: Cluster, marks: CacheVersions | None = None) -> Present:
@@ -72,37 +72,40 @@ class _ClusterCache:
         self._arrivals: list[Request] = []
         self._edition: tuple[str | None, Edition | None] = None, None
         self._foresight: tuple[str | None, Foresight | None] = None, None
-        self._picture: tuple[object, Picture] | None = None
+        self._inventory: tuple[object, InventorySnapshot] | None = None
         self._own: tuple[object, float, Present] | None = None
 
     def own_pass(self, cluster: Cluster, marks: CacheVersions) -> Present:
         own, self.outlook = self._own, None
         if own is None or own[0] != marks.of_a_pass or not 0 <= time.time() - own[1] < _OWN_PASS_SECONDS:
             made = make_pass(cluster, marks)
-            own = self._own = marks.of_a_pass, time.time(), Present(made.outlook, made.standing.picture)
+            own = self._own = marks.of_a_pass, time.time(), Present(made.outlook, made.standing.inventory)
         return own[2]
 
     def published(self, cluster: Cluster, marks: CacheVersions) -> Present | None:
         if marks.bulletin != self._edition[0]:
             self._edition = published_edition(cluster.pk)
-            self._picture = None  # The pass may have seen a later one.
+            self._inventory = None  # The pass may have seen a later one.
         edition, now = self._edition[1], time.time()
         if edition is None or abs(now - edition.made_at) > _BULLETIN_SECONDS:
             return None
         rosters, self._own = rosters_at(marks), None
-        if self._picture is None or self._picture[0] != (marks.inventory, marks.site):
-            self._picture = (marks.inventory, marks.site), picture_of(inventory_of(cluster), rosters.types)
-        picture = self._picture[1]
-        outlook = self._laid_over(edition, picture, now, stale=marks.stale)
+        if self._inventory is None or self._inventory[0] != (marks.inventory, marks.site):
+            self._inventory = (
+                (marks.inventory, marks.site),
+                load_inventory_snapshot(load_inventory(cluster), rosters.types),
+            )
+        inventory = self._inventory[1]
+        outlook = self._laid_over(edition, inventory, now, stale=marks.stale)
         outlook.set_clock(now)
         if marks.last_job > self.last_job:
-            self._read_arrivals(cluster, marks, rosters, picture)
+            self._read_arrivals(cluster, marks, rosters, inventory)
         if marks.foresight != self._foresight[0]:
             self._foresight, outlook.ahead = published_foresight(cluster.pk), None
         foresight, index = self._foresight[1], outlook.before.index
         if foresight and outlook.ahead is None and foresight.layout == index.layout:
             outlook.ahead = ForesightViewer(foresight, index.first)
-        return Present(outlook, picture)
+        return Present(outlook, inventory)
 
     def take_in(self, arrivals: list[Request], last_job: int) -> None:
         assert self.outlook
@@ -111,15 +114,17 @@ class _ClusterCache:
         self._arrivals += arrivals
         self.last_job = last_job
 
-    def _laid_over(self, edition: Edition, picture: Picture, now: float, *, stale: bool) -> PublishedOutlook:
+    def _laid_over(
+        self, edition: Edition, inventory: InventorySnapshot, now: float, *, stale: bool
+    ) -> PublishedOutlook:
         before = self.outlook
         earlier = before if before and before.bulletin is edition.bulletin else None
-        if earlier and earlier.before.snapshot is picture.snapshot and earlier.before.stale == stale:
+        if earlier and earlier.before.snapshot is inventory.snapshot and earlier.before.stale == stale:
             return earlier
         self.outlook = outlook = PublishedOutlook(
             edition.bulletin,
-            picture.snapshot,
-            lambda job, attempt: picture.counted_pods.get(attempt_key(job, attempt), {}),
+            inventory.snapshot,
+            lambda job, attempt: inventory.counted_pods.get(attempt_key(job, attempt), {}),
             now=now,
             stale=stale,
             earlier=earlier,
@@ -133,13 +138,15 @@ class _ClusterCache:
             self.take_in(later, later[-1].id if later else edition.last_job)
         return outlook
 
-    def _read_arrivals(self, cluster: Cluster, marks: CacheVersions, rosters: Rosters, picture: Picture) -> None:
+    def _read_arrivals(
+        self, cluster: Cluster, marks: CacheVersions, rosters: Rosters, inventory: InventorySnapshot
+    ) -> None:
         """Also those that were admitted meanwhile: the bulletin knows nothing of them either."""
         arrivals = []
         for job in arrived_in(cluster, after=self.last_job, until=marks.last_job):
             roster = rosters.of(job.project_id)
             history = history_of(cluster, marks, job.project_id, job.work_key)
-            arrivals.append(request_in_line(job, picture, roster.limits, roster.policies, history))
+            arrivals.append(request_in_line(job, inventory, roster.limits, roster.policies, history))
         self.take_in(arrivals, marks.last_job)
 
 

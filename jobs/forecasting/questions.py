@@ -125,8 +125,8 @@ def ask(
     if limits and (objection := objection or priority_violation(spec.priority, grants.policy, as_manager=as_manager)):
         raise InvalidField(objection.details["field"], reason_message(objection))
     here = marks.get(cluster.pk, CacheVersions())
-    outlook, picture = outlook_of(cluster, here)
-    terms = resolve_share(spec.share, spec.device_type, picture)
+    outlook, inventory = outlook_of(cluster, here)
+    terms = resolve_share(spec.share, spec.device_type, inventory)
     request = build_request(
         spec,
         owner=owner,
@@ -142,8 +142,8 @@ def ask(
     other_types = {
         name: (theirs, there)
         for name in book.open_types(owner.project)
-        if can_stand_in(name, spec.device_type, picture, entry) and (theirs := book.limits(owner, name))
-        if (there := resolve_share(terms.stored or spec.share, name, picture)).share == terms.share
+        if can_stand_in(name, spec.device_type, inventory, entry) and (theirs := book.limits(owner, name))
+        if (there := resolve_share(terms.stored or spec.share, name, inventory)).share == terms.share
         and not there.refusal
     }
     question = Question(
@@ -157,7 +157,7 @@ def ask(
         notes=tuple(_notes(spec, grants, cluster)),
         links=roster.links,
         marks=marks,
-        device_type=picture.types.get(spec.device_type),
+        device_type=inventory.types.get(spec.device_type),
     )
     if limits and question.device_type and not question.holds_shared_memory(request):
         message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")

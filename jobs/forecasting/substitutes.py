@@ -1,26 +1,26 @@
 """Which other device types could run a job's image."""
 
 from jobs.policy import CatalogueEntry
-from resources.device_types import makers_resource
-from resources.picture import Picture
+from resources.devices.types import vendor_resource
+from resources.snapshot import InventorySnapshot
 
 
-def can_stand_in(other: str, asked: str, picture: Picture, entry: CatalogueEntry | None) -> bool:
+def can_stand_in(other: str, asked: str, inventory: InventorySnapshot, entry: CatalogueEntry | None) -> bool:
     """Only the same maker's devices, whatever the catalogue says: a plain image may install CUDA as it starts."""
-    if other == asked or other not in picture.members or asked not in picture.members:
+    if other == asked or other not in inventory.members or asked not in inventory.members:
         return False
-    if _family(other, picture) != _family(asked, picture):
+    if _family(other, inventory) != _family(asked, inventory):
         return False
     if entry and entry.device_types:
         return other in entry.device_types
-    return _architecture(other, picture) == _architecture(asked, picture)
+    return _architecture(other, inventory) == _architecture(asked, inventory)
 
 
-def _family(name: str, picture: Picture) -> tuple[str, list[str], bool]:
-    device_type = picture.types[name]
-    maker = makers_resource(device_type).partition("/")[0].split(".")[-2:]
-    return device_type.kind, maker, picture.members[name].sliced
+def _family(name: str, inventory: InventorySnapshot) -> tuple[str, list[str], bool]:
+    device_type = inventory.types[name]
+    maker = vendor_resource(device_type).partition("/")[0].split(".")[-2:]
+    return device_type.kind, maker, inventory.members[name].sliced
 
 
-def _architecture(name: str, picture: Picture) -> str:
-    return picture.types[name].architecture or picture.members[name].architecture
+def _architecture(name: str, inventory: InventorySnapshot) -> str:
+    return inventory.types[name].architecture or inventory.members[name].architecture

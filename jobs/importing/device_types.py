@@ -7,7 +7,7 @@ from typing import Any
 
 from accounts.models import User
 from quotas.selectors import load_project_statuses
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,16 @@ def load_open_types(user: User) -> OpenTypes:
     found: OpenTypes = {}
     for standing in load_project_statuses(user):
         project = standing.membership.project
-        pictures = [picture_of(inventory_of(link.cluster)) for link in project.cluster_links.select_related("cluster")]
+        inventories = [
+            load_inventory_snapshot(load_inventory(link.cluster))
+            for link in project.cluster_links.select_related("cluster")
+        ]
         found[project.name] = []
         for name in (quota.device_type for quota in standing.quotas):
-            having = [picture for picture in pictures if name in picture.types]
-            model = next(filter(None, (picture.members[name].model for picture in having)), "")
+            having = [inventory for inventory in inventories if name in inventory.types]
+            model = next(filter(None, (inventory.members[name].model for inventory in having)), "")
             most = max(
-                (count for picture in having for count in picture.snapshot.pools[name].capacities[:1]), default=0
+                (count for inventory in having for count in inventory.snapshot.pools[name].capacities[:1]), default=0
             )
             found[project.name].append(OpenType(name, model, most))
     return found

@@ -13,6 +13,7 @@ from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
+from core.tasks import Task, wake
 from core.units import format_duration, with_share
 from jobs.codes import FINAL, RunCode, State
 from jobs.messages import reason_message
@@ -23,7 +24,6 @@ from notices.selectors import load_enabled_webhooks, load_recipients
 from notices.sender import deliveries_prune, send_due
 from notices.services import build_email_delivery, build_webhook_deliveries, deliveries_enqueue
 from planning.reasons import Reason, Verdict
-from resources.duties.waking import wake
 from resources.models import Cluster
 
 LONG_WAIT = timedelta(minutes=5)
@@ -63,7 +63,7 @@ def notify_finished(*jobs: Job) -> None:
     _enqueue(deliveries, jobs)
     if arrays := {job.array_id for job in untold if job.array_id}:
         ArrayEnding.objects.bulk_create(ArrayEnding(array_id=each) for each in arrays)
-        wake("notify", jobs[0].cluster_id)
+        wake(Task.NOTIFY, jobs[0].cluster_id)
 
 
 def send_notifications(cluster: Cluster) -> None:
@@ -159,7 +159,7 @@ def _enqueue(deliveries: Sequence[Delivery], jobs: Sequence[Job]) -> None:
     if deliveries:
         with _writing(jobs[0], settings.LANGUAGE_CODE), transaction.atomic():
             deliveries_enqueue(deliveries)
-            wake("notify", jobs[0].cluster_id)  # Each cluster's run serves the whole outbox.
+            wake(Task.NOTIFY, jobs[0].cluster_id)  # Each cluster's run serves the whole outbox.
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from more_itertools import chunked
 
 from accounts.models import Membership
 from core.database import insert_with_ids, update_row, update_rows
+from core.tasks import Task, wake
 from jobs.codes import IN_PROGRESS, EventCode, RunCode, State
 from jobs.lifecycle import retries
 from jobs.lifecycle.counters import count_admissions, count_finished, count_placement
@@ -29,9 +30,8 @@ from planning.cluster_state import Placement
 from planning.reasons import Reason, reason
 from quotas.allocations import allocations_close, allocations_open, build_allocation
 from quotas.models import ProjectCluster
-from resources.duties.waking import wake
 from resources.models import Cluster, installation_key
-from resources.picture import Picture
+from resources.snapshot import InventorySnapshot
 
 JOBS_PER_TRANSACTION = 500  # More are ended in turns, so that other writers get the lock in between.
 
@@ -49,7 +49,7 @@ class Ending(NamedTuple):
     exit_code: int | None = None
 
 
-def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
+def jobs_admit(*, admissions: Sequence[Admission], inventory: InventorySnapshot) -> None:
     """In a few queries however many they are. The caller holds the locks of the cluster, the projects and the jobs."""
     prefetch_related_objects([each.job for each in admissions], "user", "device_type", "project__cluster_links")
     if strays := [each.job for each in admissions if not _may_run_here(each.job)]:
@@ -61,7 +61,7 @@ def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     earlier = defaultdict(list)
     for attempt in Attempt.objects.filter(job__in=jobs).only("job", "number", "reasons").order_by("-number"):
         earlier[attempt.job_id].append(attempt)
-    attempts = [_next_attempt(each, earlier[each.job.pk], picture, installation) for each in admissions]
+    attempts = [_next_attempt(each, earlier[each.job.pk], inventory, installation) for each in admissions]
     allocations_open([attempt.allocation for attempt in attempts])
     Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state=State.SCHEDULING, reasons=[], not_before=None)
     for number in {attempt.number for attempt in attempts}:
@@ -73,21 +73,23 @@ def jobs_admit(*, admissions: Sequence[Admission], picture: Picture) -> None:
     count_admissions(attempts)
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
     for cluster_id in linked - {jobs[0].cluster_id}:  # They have less of the quota now.
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)
 
 
 def _may_run_here(job: Job) -> bool:
     return any(link.cluster_id == job.cluster_id for link in job.project.cluster_links.all())
 
 
-def _next_attempt(admission: Admission, earlier: list[Attempt], picture: Picture, installation: str) -> Attempt:
+def _next_attempt(
+    admission: Admission, earlier: list[Attempt], inventory: InventorySnapshot, installation: str
+) -> Attempt:
     job, placement, grants = admission
     number = earlier[0].number + 1 if earlier else 1
     # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
     # It places pod by pod and can paint itself into a corner, so the two take turns.
     binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
     elevated = all(attempt.cause != RunCode.REJECTED for attempt in earlier)
-    manifest = build_manifest(job, number, placement, picture, grants, binding, installation, elevated)
+    manifest = build_manifest(job, number, placement, inventory, grants, binding, installation, elevated)
     return build_attempt(job, number, job.cluster_id, manifest, placement, grants)
 
 
@@ -186,7 +188,7 @@ def attempt_report(
             limit = attempt.time_limit_seconds
             update_row(attempt, started_at=began, reconcile_at=began + timedelta(seconds=limit) if limit else None)
             event_record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
-            wake("keep_logs", job.cluster_id)
+            wake(Task.KEEP_LOGS, job.cluster_id)
         _record_silence(job, attempt, reasons)
         first_start = attempt.started_at and not job.started_at
         _move(job, state, stored, attempt=attempt.number, started_at=job.started_at or attempt.started_at)
@@ -239,7 +241,7 @@ def attempts_stop(
     unsent = set(stopped.filter(uid="", create_sent_at=None).values_list("pk", flat=True))
     attempts_close(attempts=[each for each in attempts if each.pk in unsent], stuck_workers={})
     for cluster_id in {each.job.cluster_id for each in attempts if each.pk not in unsent}:
-        wake("track", cluster_id)
+        wake(Task.TRACK, cluster_id)
 
 
 def attempt_resume(*, attempt: Attempt) -> None:
@@ -274,7 +276,7 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
         if each.outcome == State.SUCCEEDED and each.started_at and each.stopping_since:
             run_history_record(job=each.job, seconds=(each.stopping_since - each.started_at).total_seconds())
     for cluster_id in {each.job.cluster_id for each in attempts}:
-        wake("collect", cluster_id)
+        wake(Task.COLLECT, cluster_id)
     _requeue([each for each in attempts if each.outcome == State.QUEUED])
     final = [each for each in attempts if each.outcome != State.QUEUED]
     jobs_finish(endings=[Ending(each.job, each.outcome, each.reasons, each.exit_code) for each in final])
@@ -334,7 +336,7 @@ def _wake_admission(jobs: Iterable[Job]) -> None:
     """In each of their projects' clusters, since a job in any may be waiting for their quota or for their end."""
     links = ProjectCluster.objects.filter(project__in={job.project_id for job in jobs})
     for cluster_id in set(links.values_list("cluster_id", flat=True)):
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from jobs.models import Job, JobQuerySet
 from jobs.scheduler.positions import QueuePosition, load_positions
 from quotas.selectors import open_device_types
 from resources.models import Cluster
-from resources.picture import inventory_of
+from resources.snapshot import load_inventory
 
 _LONG_LINE = 200
 
@@ -62,7 +62,7 @@ class QueueListing:
     @cached_property
     def silent_clusters(self) -> list[Cluster]:
         """Their jobs wait, but have no places."""
-        return [cluster for cluster in self.clusters if inventory_of(cluster).stale]
+        return [cluster for cluster in self.clusters if load_inventory(cluster).stale]
 
     def __len__(self) -> int:
         return len(self._places)

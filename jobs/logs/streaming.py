@@ -19,7 +19,7 @@ from jobs.models import Log
 from kube import kinds
 from kube.client import Connection
 from kube.errors import KubeError, NotFound
-from kube.logs import NANOSECONDS, Bookmark, LogStream, Sieve, Silent, open_log
+from kube.logs import NANOSECONDS, LogCursor, LogDeduplicator, LogStream, LogTimeout, open_log
 
 _BUFFER_BYTES = 256 * 1024
 _POLL_PATIENCE_SECONDS = 10
@@ -45,7 +45,7 @@ class Transfer:
         self._gap_notice = gap_notice()
         self._change = threading.Condition()
         self._buffer = bytearray()
-        self._bookmark = Bookmark(**log.cursor)  # Just after the buffer.
+        self._bookmark = LogCursor(**log.cursor)  # Just after the buffer.
         self._stream: LogStream | None = None
         self._ended = self._cancelled = False
 
@@ -92,7 +92,7 @@ class Transfer:
 
     def _read(self) -> bool:
         """Returns False to be called again."""
-        sieve = Sieve(self._bookmark, gap_notice=self._gap_notice, expected_by=self._expected_by)
+        sieve = LogDeduplicator(self._bookmark, gap_notice=self._gap_notice, expected_by=self._expected_by)
         with open_log(
             self._connection,
             namespace=self._namespace,
@@ -100,15 +100,15 @@ class Transfer:
             container=self._container,
             since=self._bookmark.since,
             follow=self._follow,
-            patience=_FOLLOW_PATIENCE_SECONDS if self._follow else _POLL_PATIENCE_SECONDS,
+            timeout=_FOLLOW_PATIENCE_SECONDS if self._follow else _POLL_PATIENCE_SECONDS,
         ) as stream:
             with self._change:
                 self._stream = stream
             try:
                 for block in () if self._cancelled else stream:
-                    if not self._put(sieve.feed(block), sieve.bookmark):
+                    if not self._put(sieve.feed(block), sieve.cursor):
                         return True
-            except Silent:
+            except LogTimeout:
                 if self._follow:
                     return False
                 raise
@@ -118,7 +118,7 @@ class Transfer:
         sieve.close()
         return True
 
-    def _put(self, content: bytes, bookmark: Bookmark) -> bool:
+    def _put(self, content: bytes, bookmark: LogCursor) -> bool:
         """Waits while the buffer is full. Returns whether to go on."""
         with self._change:
             if not (content or self._buffer or self.made_progress):

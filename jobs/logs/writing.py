@@ -9,10 +9,10 @@ from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from core.tasks import Task, wake
 from jobs.manifests import CONTAINER, GIT_CONTAINER, Manifest
 from jobs.models import Attempt, Log, LogPiece
-from kube.logs import Bookmark, with_notice
-from resources.duties.waking import wake
+from kube.logs import LogCursor, with_notice
 
 FILE_BYTES = 1024 * 1024
 BACKLOG_BYTES = 32 * FILE_BYTES  # How much of a log the database takes while the storage does not.
@@ -42,11 +42,11 @@ def has_room(log: Log) -> bool:
     return log.size - log.archived_size < BACKLOG_BYTES
 
 
-def log_append(log: Log, content: bytes, bookmark: Bookmark) -> None:
+def log_append(log: Log, content: bytes, bookmark: LogCursor) -> None:
     before = log.size
     _write(log, content, cursor=asdict(bookmark), drained=False, failures=0)
     if log.size // FILE_BYTES > before // FILE_BYTES:
-        wake("pack_logs", log.attempt.cluster_id)
+        wake(Task.PACK_LOGS, log.attempt.cluster_id)
 
 
 def log_mark_drained(log: Log) -> None:
@@ -64,13 +64,13 @@ def log_end_container(log: Log, *, whole: bool) -> None:
         log_finish(log, whole=whole)
         return
     content, bookmark = _ending(log, whole)
-    fresh = Bookmark(mid_line=bookmark.mid_line)
+    fresh = LogCursor(mid_line=bookmark.mid_line)
     _write(log, content, container=CONTAINER, cursor=asdict(fresh), drained=False, failures=0, tried_at=None)
 
 
 def log_finish(log: Log, *, whole: bool) -> None:
     _write(log, _ending(log, whole)[0], finished_at=timezone.now())
-    wake("pack_logs", log.attempt.cluster_id)
+    wake(Task.PACK_LOGS, log.attempt.cluster_id)
 
 
 def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:
@@ -90,7 +90,7 @@ def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:
         alike = Log.objects.filter(pk__in=[log.pk for log in logs if len(endings.get(log, b"")) == added])
         alike.update(finished_at=timezone.now(), version=F("version") + 1, size=F("size") + added)
     for cluster_id in {attempt.cluster_id for attempt in workers}:
-        wake("pack_logs", cluster_id)
+        wake(Task.PACK_LOGS, cluster_id)
 
 
 def logs_reconnect(attempt: Attempt) -> None:
@@ -102,8 +102,8 @@ def gap_notice() -> bytes:
     return _notice(_("Lines may be missing here: the node may have rotated the log before Berth read them."))
 
 
-def _ending(log: Log, whole: bool) -> tuple[bytes, Bookmark]:
-    bookmark = Bookmark(**log.cursor)
+def _ending(log: Log, whole: bool) -> tuple[bytes, LogCursor]:
+    bookmark = LogCursor(**log.cursor)
     if whole:
         return b"", bookmark
     return with_notice(bookmark, _notice(_("Lines may be missing here: Berth could not read this log to its end.")))

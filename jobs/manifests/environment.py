@@ -9,7 +9,7 @@ from jobs.policy import EffectivePolicy
 from jobs.validators import parse_indices
 from planning.free_resources import Role
 from planning.snapshot import CPU, MEMORY, Amounts
-from resources.device_types import makers_resource
+from resources.devices.types import vendor_resource
 
 # For each vendor's runtime, the value that gives no device.
 _GUARDS = (
@@ -150,7 +150,7 @@ def main_environment(
             **own,
             **{name: str(value) for name, value in facts.items() if value is not None},
             "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
-            **no_device_variables(makers_resource(job.device_type) if devices else ""),
+            **no_device_variables(vendor_resource(job.device_type) if devices else ""),
         }
     )
 

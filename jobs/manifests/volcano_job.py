@@ -15,15 +15,15 @@ from planning.free_resources import Role
 from planning.index import get_index
 from planning.quota import Share
 from resources.models import installation_key
-from resources.picture import Picture
-from sharing import PodAsk
+from resources.snapshot import InventorySnapshot
+from sharing.plugins import PodRequest
 
 
 def build_manifest(
     job: Job,
     number: int,
     placement: Placement,
-    picture: Picture,
+    inventory: InventorySnapshot,
     grants: EffectivePolicy,
     binding: bool,
     installation: str = "",
@@ -48,7 +48,7 @@ def build_manifest(
 
     def task_spec(task: Task) -> Manifest:
         planned = next(hold.needs for hold in placement.pods if hold.role == task.role)
-        ask = _shared_card_request(job, placement, picture, binding=binding) if task.role == Role.WORKER else None
+        ask = _shared_card_request(job, placement, inventory, binding=binding) if task.role == Role.WORKER else None
         needs = {name: amount for name, amount in planned.items() if not is_synthetic(name)} | (
             ask.resources if ask else {}
         )
@@ -64,7 +64,7 @@ def build_manifest(
             # No node advertises these, so Volcano would never enqueue a Job that requests them. Limits suffice.
             for name in ask.resources.keys() - {job.device_type.resource}:
                 del template["spec"]["containers"][0]["resources"]["requests"][name]
-        template["spec"]["affinity"] = build_affinity(job, own_marks, placement, picture.snapshot, binding=binding)
+        template["spec"]["affinity"] = build_affinity(job, own_marks, placement, inventory.snapshot, binding=binding)
         policies = {"policies": [dict(ENDS_THE_JOB)]} if task.ends_the_job else {}
         return {"name": task.name, "replicas": task.replicas, **policies, "template": template}
 
@@ -89,9 +89,9 @@ def build_manifest(
         },
     }
     if binding:
-        nodes = find_nodes({hold.node for hold in placement.pods}, picture.snapshot)
+        nodes = find_nodes({hold.node for hold in placement.pods}, inventory.snapshot)
     else:
-        nodes = list(pool.nodes) if (pool := picture.snapshot.pools.get(job.device_type.name)) else []
+        nodes = list(pool.nodes) if (pool := inventory.snapshot.pools.get(job.device_type.name)) else []
     add_ascend(manifest, job, nodes)
     return manifest
 
@@ -99,17 +99,19 @@ def build_manifest(
 # What a worker asks of the plugin that shares its cards.
 
 
-def _shared_card_request(job: Job, placement: Placement, picture: Picture, *, binding: bool) -> PodAsk | None:
+def _shared_card_request(
+    job: Job, placement: Placement, inventory: InventorySnapshot, *, binding: bool
+) -> PodRequest | None:
     """None unless the job takes cards of a type that can be shared."""
     device_type = job.device_type
-    if not job.devices_per_node or (dialect := device_type.dialect) is None:
+    if not job.devices_per_node or (dialect := device_type.sharing_plugin) is None:
         return None
-    whole = Share(100, picture.snapshot.pools[device_type.name].card_memory)
-    share = resolve_share(job.share, device_type.name, picture).share or whole
-    index = get_index(picture.snapshot)
+    whole = Share(100, inventory.snapshot.pools[device_type.name].card_memory)
+    share = resolve_share(job.share, device_type.name, inventory).share or whole
+    index = get_index(inventory.snapshot)
     planned = [
         index.nodes[index.position[hold.node]].cards[number].id
         for hold in (placement.pods if binding else ())
         for number in cards_in(hold.needs)
     ]
-    return dialect.pod(job.devices_per_node, *share, list(filter(None, planned)))
+    return dialect.pod_request(job.devices_per_node, *share, list(filter(None, planned)))

@@ -24,7 +24,7 @@ class Log(models.Model):
     version = models.PositiveBigIntegerField(default=0)
     size = models.PositiveBigIntegerField(default=0)
     container = models.CharField(max_length=63)
-    cursor = models.JSONField(default=dict, db_column="bookmark")  # A kube.logs.Bookmark
+    cursor = models.JSONField(default=dict, db_column="bookmark")  # A kube.logs.LogCursor
     drained = models.BooleanField(default=False)  # Followed to the very end of a pod that was being deleted.
     finished_at = models.DateTimeField(null=True)
 

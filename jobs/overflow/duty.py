@@ -24,7 +24,7 @@ from planning.reasons import Reason, Verdict
 from planning.request import Request, worker_needs
 from planning.snapshot import MEMORY
 from resources.models import Cluster
-from resources.picture import inventory_of
+from resources.snapshot import load_inventory
 
 # Jobs that agree in these get the same answer from every cluster. What else matters to one shows in its reasons.
 _COLUMNS = (
@@ -50,7 +50,7 @@ def overflow(cluster: Cluster) -> None:
     projects = clusters_by_project(shared_links(cluster))
     if not projects:
         return
-    if inventory_of(cluster).stale:
+    if load_inventory(cluster).stale:
         unsent_withdraw(cluster=cluster, projects=projects)
     _Round(cluster, projects).run()
 
@@ -114,16 +114,16 @@ class _Round:
                 yield cluster, decision
 
     def _decide(self, group: _Alike, cluster: Cluster) -> Decision:
-        (outlook, picture), request = self._outlook_of(cluster), self._requests_in(cluster)[group]
+        (outlook, inventory), request = self._outlook_of(cluster), self._requests_in(cluster)[group]
         if shared := group.job.shared_memory:
-            memory = worker_needs(request, picture.snapshot.pools[request.device_type])[MEMORY]
+            memory = worker_needs(request, inventory.snapshot.pools[request.device_type])[MEMORY]
             if parse_amount(MEMORY, shared) > memory:
                 return Decision(Verdict.REFUSED)
         return outlook.decide(request)
 
     def _requests(self, cluster: Cluster) -> dict[_Alike, Request]:
         jobs = [group.job for group in self._groups]
-        requests = load_requests(jobs, self._outlook_of(cluster).picture, self._policies)
+        requests = load_requests(jobs, self._outlook_of(cluster).inventory, self._policies)
         return dict(zip(self._groups, map(as_guest, requests), strict=True))
 
 

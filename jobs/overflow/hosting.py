@@ -4,6 +4,7 @@ from django.db import transaction
 from django.utils import timezone
 from more_itertools import chunked
 
+from core.tasks import Task, wake
 from jobs.codes import EventCode, State
 from jobs.lifecycle.events import events_record
 from jobs.models import Event, Job
@@ -14,7 +15,6 @@ from jobs.scheduler.passes import make_pass
 from planning.cluster_state import Placement
 from planning.reasons import reason
 from planning.request import Request
-from resources.duties.waking import wake
 from resources.models import Cluster, Inventory
 
 _BATCH = 50
@@ -51,4 +51,4 @@ class Host:
             Job.objects.filter(pk__in=left).update(cluster=origin)
             Event.objects.filter(job__in=left, code=EventCode.OVERFLOWED, at=now).delete()
         if len(left) < len(ids):
-            wake("admit", host.pk)  # Its published pass still shows their nodes as free.
+            wake(Task.ADMIT, host.pk)  # Its published pass still shows their nodes as free.

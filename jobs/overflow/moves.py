@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from accounts.models import Project
+from core.tasks import Task, wake
 from jobs.codes import EventCode, RunCode, State
 from jobs.lifecycle.events import events_record
 from jobs.lifecycle.transitions import attempt_stop
@@ -16,7 +17,6 @@ from jobs.policy import Policies
 from planning.reasons import reason
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
-from resources.duties.waking import wake
 from resources.models import Cluster
 
 
@@ -49,8 +49,8 @@ def jobs_move(*, ids: Collection[int], origin: Cluster, to: Cluster, is_home: bo
     jobs.update(cluster=to, **({} if is_home else {"waiting_since": timezone.now()}))
     jobs.filter(held=False).update(reasons=[])
     events_record(moving, reason(EventCode.RETURNED if is_home else EventCode.OVERFLOWED, cluster=to.name))
-    wake("admit", origin.pk)
-    wake("admit", to.pk)
+    wake(Task.ADMIT, origin.pk)
+    wake(Task.ADMIT, to.pk)
 
 
 def misplaced_jobs_return(*, project: Project) -> None:

@@ -2,8 +2,8 @@
 
 from django.db.models import QuerySet
 
+from core.tasks import Task, wake
 from quotas.models import ProjectCluster
-from resources.duties.waking import wake
 from resources.models import Cluster
 
 
@@ -17,4 +17,4 @@ def shared_links(cluster: Cluster) -> QuerySet[ProjectCluster]:
 
 def overflow_wake(cluster: Cluster) -> None:
     for cluster_id in set(shared_links(cluster).values_list("cluster_id", flat=True)):
-        wake("overflow", cluster_id)
+        wake(Task.OVERFLOW, cluster_id)

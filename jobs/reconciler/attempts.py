@@ -14,6 +14,7 @@ from django.utils import timezone
 from more_itertools import chunked
 
 from core.database import update_row
+from core.tasks import Task, wake
 from jobs.codes import FINAL, RunCode, State
 from jobs.lifecycle.transitions import attempt_close, attempt_report, attempt_resume, attempt_stop, cleanups_schedule
 from jobs.logs.masking import with_cause_masked
@@ -57,10 +58,9 @@ from kube.client import READ_SECONDS, Connection
 from kube.errors import KubeError, Unavailable
 from kube.objects import Pod
 from planning.reasons import Reason, reason
-from resources.duties.pause import connect_to_change
-from resources.duties.waking import wake
 from resources.models import Cluster, Node
-from resources.stirs import EVERYTHING, stirs_clear, stirs_read
+from resources.pause import connect_for_writes
+from resources.reconcile_requests import ALL_ATTEMPTS, reconcile_requests_delete, reconcile_requests_list
 
 _CREATE_EVERY_SECONDS = 0.2
 _CREATES_TO_A_WRITE = 50
@@ -74,9 +74,9 @@ logger = logging.getLogger(__name__)
 
 
 def reconcile_attempts(cluster: Cluster) -> None:
-    stirs = stirs_read(cluster_id=cluster.pk)
-    if EVERYTHING in stirs.values():
-        wake("sweep", cluster.pk)  # It lists everything, where that holds up no create, and stirs what has changed.
+    stirs = reconcile_requests_list(cluster_id=cluster.pk)
+    if ALL_ATTEMPTS in stirs.values():
+        wake(Task.SWEEP, cluster.pk)  # It lists everything, where that holds up no create, and stirs what has changed.
     watched = is_watched(cluster)
     stirred = list(load_attempts_by_key(set(stirs.values())))
     cleanups_schedule(attempt for attempt in stirred if attempt.ended_at and attempt.cluster_id == cluster.pk)
@@ -86,7 +86,7 @@ def reconcile_attempts(cluster: Cluster) -> None:
     unsettled: set[str] = set()
     if ids:
         try:
-            tracker = AttemptReconciler(cluster, connect_to_change(cluster))
+            tracker = AttemptReconciler(cluster, connect_for_writes(cluster))
             tracker.run(ids, look_at_all=not watched)
         except KubeError as error:
             unexplained = Job.objects.filter(cluster=cluster, state=State.SCHEDULING, reasons=[])
@@ -94,7 +94,7 @@ def reconcile_attempts(cluster: Cluster) -> None:
             logger.debug("Cannot follow jobs on %s: %s", cluster, error)
             return
         unsettled = tracker.unsettled
-    stirs_clear(ids=[pk for pk, key in stirs.items() if key != EVERYTHING and key not in unsettled])
+    reconcile_requests_delete(ids=[pk for pk, key in stirs.items() if key != ALL_ATTEMPTS and key not in unsettled])
 
 
 class AttemptReconciler:
@@ -339,14 +339,14 @@ def clean_up(
         sighting = observe(connection, only=[attempt])[attempt.key]  # This pass's listing may be seconds old.
         if sighting.placed:
             attempt_resume(attempt=attempt)
-            wake("track", attempt.cluster_id)
+            wake(Task.TRACK, attempt.cluster_id)
             return
     _reconsider(attempt, sighting, workers)
     overdue = is_older(sighting.due_to_be_gone, attempt.cluster.stop_timeout_seconds)
     if sighting.at_rest:
         attempt_close(attempt=attempt)
     elif not _ended_pods_must_stay(attempt, sighting, workers) and delete_objects(connection, sighting):
-        wake("track", attempt.cluster_id)
+        wake(Task.TRACK, attempt.cluster_id)
     elif overdue or _may_go_on(attempt, workers, silent):
         attempt_close(attempt=attempt, stuck_workers=list(_live(workers)))
 

@@ -13,6 +13,7 @@ from django.views.decorators.debug import sensitive_variables
 
 from accounts.models import Project
 from accounts.secrets import secrets_reveal
+from core.tasks import Task, wake
 from jobs.codes import RunCode
 from jobs.credentials import decrypt_private_variables, private_ciphertexts
 from jobs.logs.masking import masked_values_record
@@ -28,7 +29,6 @@ from kube.kinds import Kind
 from kube.objects import VolcanoJob
 from planning.reasons import Reason, reason
 from quotas.models import ProjectCluster
-from resources.duties.waking import wake
 from resources.models import Cluster
 
 T = TypeVar("T")
@@ -258,4 +258,4 @@ def admission_blocks_recheck(cluster: Cluster, connection: Connection) -> None:
             cluster.admission_blocks.filter(pk=obstacle.pk).update(reason=why.as_json())
         else:
             obstacle.delete()
-            wake("admit", cluster.pk)
+            wake(Task.ADMIT, cluster.pk)

@@ -28,9 +28,9 @@ from jobs.reconciler.observation import (
 from kube.client import Connection
 from kube.errors import KubeError
 from kube.labels import attempt_key
-from resources.duties.pause import connect_to_change
-from resources.models import Cluster, Stir
-from resources.stirs import EVERYTHING, stirs_clear, stirs_note
+from resources.models import Cluster, ReconcileRequest
+from resources.pause import connect_for_writes
+from resources.reconcile_requests import ALL_ATTEMPTS, reconcile_requests_add, reconcile_requests_delete
 
 FULL_SCAN_INTERVAL = timedelta(minutes=5)
 
@@ -39,16 +39,18 @@ logger = logging.getLogger(__name__)
 
 def collect_garbage(cluster: Cluster) -> None:
     now, watched = timezone.now(), is_watched(cluster)
-    relists = list(Stir.objects.filter(cluster=cluster, attempt_key=EVERYTHING).values_list("pk", flat=True))
+    relists = list(
+        ReconcileRequest.objects.filter(cluster=cluster, attempt_key=ALL_ATTEMPTS).values_list("pk", flat=True)
+    )
     recent = FullScan.objects.filter(cluster=cluster, began_at__range=(now - FULL_SCAN_INTERVAL, now))
     leftovers = list(PendingCleanup.objects.filter(cluster=cluster).values_list("pk", flat=True))
     try:
-        connection = connect_to_change(cluster)
+        connection = connect_for_writes(cluster)
         if watched and not relists and recent.exists():
             _sweep_leftovers(connection, leftovers)
         else:
             _sweep_everything(connection, cluster, leftovers, watched=watched)
-            stirs_clear(ids=relists)
+            reconcile_requests_delete(ids=relists)
             if watched:
                 FullScan.objects.update_or_create({"began_at": now}, cluster=cluster)
         admission_blocks_recheck(cluster, connection)
@@ -74,7 +76,7 @@ def _sweep_everything(connection: Connection, cluster: Cluster, leftovers: list[
         if where == cluster.pk and not seen.get(key, ObservedState()).runs_steadily(nodes + servers):
             unsteady.append(key)
     if watched:  # The tracker looks again, in its own order.
-        stirs_note(cluster_id=cluster.pk, attempt_keys=unsteady)
+        reconcile_requests_add(cluster_id=cluster.pk, attempt_keys=unsteady)
     unwanted = {key: sighting for key, sighting in seen.items() if key not in still_open}
     known = list(load_attempts_by_key(unwanted))
     _report_unknown(cluster, [unwanted.pop(key) for key in unwanted.keys() - {attempt.key for attempt in known}])

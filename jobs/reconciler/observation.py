@@ -26,7 +26,7 @@ from kube.kinds import Kind
 from kube.objects import Event, Named, Pod, VolcanoJob
 from planning.reasons import Reason, reason
 from resources.models import Cluster, Inventory, Node, installation_key
-from resources.picture import inventory_of
+from resources.snapshot import load_inventory
 
 
 def is_watched(cluster: Cluster) -> bool:
@@ -116,9 +116,9 @@ def observe(
         only = [each for each in only if each.key not in seen]
     for namespace, selector in _selections(only):
         for job in connection.list(kinds.JOBS, namespace=namespace, labels=selector):
-            seen[labels.attempt_key_of(job.metadata.labels)].job = job
+            seen[labels.read_attempt_key(job.metadata.labels)].job = job
         for pod in connection.list(kinds.PODS, namespace=namespace, labels=selector):
-            seen[labels.attempt_key_of(pod.metadata.labels)].pods.append(pod)
+            seen[labels.read_attempt_key(pod.metadata.labels)].pods.append(pod)
     return seen
 
 
@@ -272,7 +272,7 @@ class UnreachableNodes:
     @cached_property
     def _names(self) -> set[str]:
         # Django writes a plain True as the bare column, for which SQLite uses no index.
-        return set(self._nodes.filter(silent=Value(True)).values_list("name", flat=True))
+        return set(self._nodes.filter(unreachable=Value(True)).values_list("name", flat=True))
 
     @cached_property
     def _is_outage(self) -> bool:
@@ -281,4 +281,4 @@ class UnreachableNodes:
 
     @cached_property
     def _is_stale(self) -> bool:
-        return inventory_of(self._cluster).stale
+        return load_inventory(self._cluster).stale

@@ -12,18 +12,18 @@ from jobs.models import Attempt, Job, ProjectPolicy
 from kube.client import Connection
 from kube.errors import KubeError
 from kube.objects import Pod
-from kube.pod_requests import effective_request
+from kube.pods import effective_request
 from quotas.models import ProjectCluster
 from quotas.sync import AdmittedPod, cluster_sync, project_sync
-from resources.duties.pause import connect_to_change
 from resources.models import Cluster
+from resources.pause import connect_for_writes
 
 logger = logging.getLogger(__name__)
 
 
 def sync_quotas(cluster: Cluster) -> None:
     try:
-        cluster_sync(connection=connect_to_change(cluster), cluster=cluster, work=_Work())
+        cluster_sync(connection=connect_for_writes(cluster), cluster=cluster, work=_Work())
     except KubeError as error:
         logger.debug("Cannot mirror the quotas to %s: %s", cluster, error)
 

@@ -11,13 +11,13 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 
-from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection as database
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from core.tasks import LEASE_DURATION, Lease, Task, wake
 from jobs.lifecycle.counters import Topic
 from jobs.models import Job, MetricCounter
 from jobs.reconciler.observation import load_attempts_by_key
@@ -26,10 +26,8 @@ from kube import kinds, labels
 from kube.client import connect
 from kube.errors import Conflict, KubeError, NotFound, Rejected
 from kube.heartbeats import Beat, StoredBeat
-from resources.duties.leases import LEASE, Lease
-from resources.duties.pause import Pause, database_place_store, is_current, pause_begin, pause_cause
-from resources.duties.waking import wake
 from resources.models import Cluster, Heartbeat, installation_key
+from resources.pause import PauseCause, database_location_store, is_current, pause_begin, pause_cause
 
 BEAT_SECONDS = 3.0  # Well below the 8 s that a lease has left at the least.
 _TRIES = 3
@@ -60,14 +58,14 @@ def run_heartbeat(cluster: Cluster, lease: Lease) -> None:
 
 def heartbeat_send(cluster: Cluster, *, first: bool = False) -> None:
     """`first` is for the first since a start. It is safe to run twice at once, and to be killed at any point."""
-    if (cause := pause_cause()) == Pause.BEHIND:
+    if (cause := pause_cause()) == PauseCause.BEHIND:
         return
-    if cause == Pause.MOVED:  # It only reads, to learn whether this copy is also out of date.
+    if cause == PauseCause.MOVED:  # It only reads, to learn whether this copy is also out of date.
         with suppress(KubeError):
             if is_behind(cluster):
                 _pause(cluster)
         return
-    database_place_store()
+    database_location_store()
     before = Heartbeat.objects.get_or_create(cluster=cluster)[0]
     for _ in range(_TRIES):
         try:
@@ -78,8 +76,9 @@ def heartbeat_send(cluster: Cluster, *, first: bool = False) -> None:
             Heartbeat.objects.filter(cluster=cluster).update(tried_at=timezone.now())
         break
     if first or not is_current(before.tried_at):  # Their runs have been skipped so far.
-        for name in settings.BERTH_DUTIES:
-            wake(name, cluster.pk)
+        for task in Task:
+            if task not in (Task.HEARTBEAT, Task.WATCH):
+                wake(task, cluster.pk)
 
 
 def is_behind(cluster: Cluster) -> bool:
@@ -92,7 +91,9 @@ def heartbeat_take_over(cluster: Cluster) -> bool:
     """Makes the cluster's token this database's, unless another Berth is still writing tokens. It only reads."""
     beat = _read(cluster).beat
     own = Heartbeat.objects.get_or_create(cluster=cluster)[0]
-    if beat and timezone.now() - beat.at < LEASE + timedelta(minutes=1):  # The minute allows for the two clocks.
+    if beat and timezone.now() - beat.at < LEASE_DURATION + timedelta(
+        minutes=1
+    ):  # The minute allows for the two clocks.
         time.sleep(3 * BEAT_SECONDS)
         if _read(cluster).beat != beat:
             return False
@@ -140,7 +141,7 @@ def _is_behind(own: Heartbeat, beat: Beat | None, *, look_at_jobs: bool) -> bool
 def _has_new_unknown_jobs(cluster: Cluster) -> bool:
     jobs = connect(cluster.kubeconfig).list(kinds.JOBS, labels=f"{labels.INSTALLATION}={installation_key()}")
     try:
-        keys = {labels.attempt_key_of(job.metadata.labels) for job in jobs}
+        keys = {labels.read_attempt_key(job.metadata.labels) for job in jobs}
     except (NotFound, Rejected):  # Volcano or the right to list is missing, which the tracker reports.
         return False
     unknown = keys - {attempt.key for attempt in load_attempts_by_key(keys)}
@@ -157,7 +158,7 @@ def _pause(cluster: Cluster) -> None:
     ids_skip(Job, seen=(), count=IDS_TO_SKIP)  # Jobs are still accepted, and must not get the ids of lost ones.
     logger.error("Berth is paused: cluster %s has moved on without this database. Run doctor", cluster)
     for cluster_id in Cluster.objects.values_list("pk", flat=True):
-        wake("admit", cluster_id)
+        wake(Task.ADMIT, cluster_id)
 
 
 def _promote(own: Heartbeat, **fields: object) -> None:

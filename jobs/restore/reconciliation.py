@@ -37,9 +37,9 @@ from planning.index import get_index
 from planning.reasons import reason
 from planning.request import quota_charge
 from planning.shape import get_shape
-from resources.duties.pause import pause_begin, pause_end
 from resources.models import Cluster
-from resources.picture import inventory_of, picture_of
+from resources.pause import pause_begin, pause_end
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
 @dataclass
@@ -203,15 +203,15 @@ def read_whole(cluster: Cluster, sighting: ObservedState) -> Manifest:
 def job_adopt(*, job: Job, cluster: Cluster, sighting: ObservedState, found: Manifest) -> bool:
     """The job is queued. Returns False if the backup knows no such nodes there, and so cannot charge it."""
     assert sighting.job
-    about, picture = sighting.job.metadata, picture_of(inventory_of(cluster))
-    request = load_requests([job], picture)[0]
-    if (pool := picture.snapshot.pools.get(request.device_type)) is None:
+    about, inventory = sighting.job.metadata, load_inventory_snapshot(load_inventory(cluster))
+    request = load_requests([job], inventory)[0]
+    if (pool := inventory.snapshot.pools.get(request.device_type)) is None:
         return False
     metadata = {key: found["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}
     manifest = {"apiVersion": found["apiVersion"], "kind": "Job", "metadata": metadata, "spec": found["spec"]}
     placed = {pod.metadata.name: pod.spec.node_name for pod in sighting.pods}
     nodes = [placed.get(name, "") for name in pod_names(manifest)]
-    holds = get_shape(request, pool, get_index(picture.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
+    holds = get_shape(request, pool, get_index(inventory.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
     number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, quota_charge(request, pool))
     attempt = build_attempt(job, number, cluster.pk, manifest, plan, load_effective_policy(job))
     attempt.uid, attempt.owned_objects_created = about.uid, any(map(container_started_at, sighting.pods))

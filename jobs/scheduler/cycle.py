@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import transaction
 from more_itertools import chunked
 
+from core.tasks import Task, wake
 from jobs.codes import RunCode, State
 from jobs.lifecycle.dependencies import dependencies_resolve
 from jobs.lifecycle.transitions import Admission, attempt_stop, jobs_admit, ownerless_jobs_cancel
@@ -18,7 +19,6 @@ from planning.cluster_state import Placement
 from planning.decision import decide
 from planning.reasons import reason
 from quotas.allocations import projects_lock
-from resources.duties.waking import wake
 from resources.models import Cluster, Inventory
 
 _BATCH = 50
@@ -43,7 +43,7 @@ def _pass(cluster: Cluster, marks: CacheVersions) -> None:
         plans_commit(cluster, dict(plans))
     _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
     if made.is_large:
-        wake("foresee", cluster.pk)
+        wake(Task.FORESEE, cluster.pk)
     else:
         waiting_jobs_tell(cluster=cluster, made=made)
 
@@ -65,12 +65,12 @@ def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     standing = read_snapshot(cluster)
     ledger, policies = standing.state, Policies({job.owner for job in jobs})
     admissions = []
-    for job, request in zip(jobs, load_requests(jobs, standing.picture, policies), strict=True):
+    for job, request in zip(jobs, load_requests(jobs, standing.inventory, policies), strict=True):
         if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
             admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
             ledger.take(request, placement)
-    jobs_admit(admissions=admissions, picture=standing.picture)
-    wake("track", cluster.pk)
+    jobs_admit(admissions=admissions, inventory=standing.inventory)
+    wake(Task.TRACK, cluster.pk)
 
 
 def _preempt(job_ids: set[int]) -> None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from django.db import connection
 
+from core.cache_versions import Topic, local_write_count
 from resources.models import Cluster, Inventory
-from resources.stamps import Topic, written_here
 
 # Written out, as the ORM would take longer to build it than a whole forecast takes.
 _QUERY = """SELECT c.id,
@@ -40,7 +40,7 @@ class CacheVersions(NamedTuple):
 
 
 def read_marks() -> dict[int, CacheVersions]:
-    site_here, work_here = written_here(Topic.SITE), written_here(Topic.WORK)
+    site_here, work_here = local_write_count(Topic.SITE), local_write_count(Topic.WORK)
     with connection.cursor() as cursor:
         cursor.execute(_QUERY)
         rows = cursor.fetchall()

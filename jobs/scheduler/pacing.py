@@ -8,7 +8,7 @@ from jobs.scheduler.passes import Pass, jobs_in_line, make_pass
 from jobs.scheduler.publishing import bulletin_publish, publications_withdraw
 from planning.index import may_have_more_devices
 from resources.models import Cluster
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 # Rests, for each second that a pass takes. Time alone changes things too, as when a reservation opens.
 _REST_WHILE_QUIET, _REST_WHILE_PODS_CHURN = 20, 4
@@ -59,4 +59,6 @@ def pass_can_wait(cluster: Cluster, marks: CacheVersions) -> bool:
         return False
     if quiet:  # No mark tells of a backoff that has ended, or of a job committed after one with a higher id.
         return jobs_in_line(cluster).count() == len(made.jobs)
-    return not may_have_more_devices(made.standing.picture.snapshot, picture_of(inventory_of(cluster)).snapshot)
+    return not may_have_more_devices(
+        made.standing.inventory.snapshot, load_inventory_snapshot(load_inventory(cluster)).snapshot
+    )

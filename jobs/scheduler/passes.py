@@ -20,7 +20,7 @@ from quotas.allocations import load_past_use
 from quotas.models import QuotaRaise
 from reservations.selectors import load_reservations
 from resources.models import Cluster
-from resources.picture import Picture
+from resources.snapshot import InventorySnapshot
 
 
 class Pass(NamedTuple):
@@ -66,7 +66,7 @@ def make_pass(cluster: Cluster, marks: CacheVersions) -> Pass:
     queue = _jobs_in_line.read(cluster.pk, jobs_in_line(cluster).defer(*_UNPLANNED))
     standing = read_snapshot(cluster)
     queue = [job for job in queue if job.id not in standing.admitted_jobs]
-    requests = _remembered_requests(cluster, queue, standing.picture, marks)
+    requests = _remembered_requests(cluster, queue, standing.inventory, marks)
     return Pass(marks, queue, standing, plan_cycle(standing.state, requests, _rules(cluster, standing.state)))
 
 
@@ -77,18 +77,20 @@ def arrived_in(cluster: Cluster, *, after: int, until: int) -> list[Job]:
     return [job for job in jobs if job.cluster_id == cluster.pk and not (job.finished or job.held or job.awaiting)]
 
 
-def _remembered_requests(cluster: Cluster, queue: list[Job], picture: Picture, marks: CacheVersions) -> list[Request]:
+def _remembered_requests(
+    cluster: Cluster, queue: list[Job], inventory: InventorySnapshot, marks: CacheVersions
+) -> list[Request]:
     if len(queue) <= settings.BERTH_FEW_JOBS:
         _requests.pop(cluster.pk, None)
-        return load_requests(queue, picture)
+        return load_requests(queue, inventory)
     raises = QuotaRaise.objects.filter(ends_at__gt=timezone.now()).count()  # Nothing is written when one lapses.
-    valid_for = (marks.site, raises, [(name, pool.card_memory) for name, pool in picture.snapshot.pools.items()])
+    valid_for = (marks.site, raises, [(name, pool.card_memory) for name, pool in inventory.snapshot.pools.items()])
     before = _requests.get(cluster.pk)
     if before is None or before.valid_for != valid_for or abs(time.time() - before.since) > _LONGEST_KEPT_SECONDS:
         before = _Requests(valid_for, time.time(), {})
     known = {job.id: pair for job in queue if (pair := before.by_job.get(job.id)) and pair[0] is job}
     new = [job for job in queue if job.id not in known]
-    known |= {job.id: (job, request) for job, request in zip(new, load_requests(new, picture), strict=True)}
+    known |= {job.id: (job, request) for job, request in zip(new, load_requests(new, inventory), strict=True)}
     _requests[cluster.pk] = before._replace(by_job=known)
     return [known[job.id][1] for job in queue]
 

@@ -32,9 +32,9 @@ from planning.shape import avoiding
 from planning.snapshot import Amounts
 from quotas.allocations import load_usage
 from quotas.selectors import QuotaLimits
-from resources.duties.pause import pause_cause
 from resources.models import Cluster, DeviceType
-from resources.picture import Picture, inventory_of, picture_of
+from resources.pause import pause_cause
+from resources.snapshot import InventorySnapshot, load_inventory, load_inventory_snapshot
 
 M = TypeVar("M", bound=Model)
 
@@ -92,7 +92,7 @@ _LONGEST_KEPT = timedelta(seconds=60)  # New run times reach the estimates of ru
 class ClusterSnapshot:
     """`holds` and `promises` together are what the ledger holds beyond its snapshot."""
 
-    picture: Picture
+    inventory: InventorySnapshot
     state: ClusterState
     admitted_jobs: frozenset[int]
     holds: Sequence[PodAssignment] = ()
@@ -116,23 +116,23 @@ def read_snapshot(cluster: Cluster) -> ClusterSnapshot:
     attempts = _open_attempts.read(cluster.pk, _attempts(cluster).filter(ended_at=None))
     newest = max((attempt.allocation_id for attempt in attempts), default=0)
     usage = load_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
-    inventory = inventory_of(cluster)
-    picture, read_at, now = picture_of(inventory), inventory.collected_at, timezone.now()
+    inventory_row = load_inventory(cluster)
+    inventory, read_at, now = load_inventory_snapshot(inventory_row), inventory_row.collected_at, timezone.now()
 
     # Until the next reading, the pods of a job that has just ended would pass for a stranger's, which may never end.
     ended = _attempts(cluster).filter(ended_at__gte=(read_at or now) - _CLOCK_SLACK)
     still_open = {attempt.id for attempt in attempts}
-    lingering = [each for each in ended if each.pk not in still_open and each.key in picture.counted_pods]
-    settled, others = _sort_out(cluster, attempts, picture, now)
+    lingering = [each for each in ended if each.pk not in still_open and each.key in inventory.counted_pods]
+    settled, others = _sort_out(cluster, attempts, inventory, now)
     admitted = [known[-1] for known in settled.by_attempt.values()]
-    maker, index = _TenantMaker([*others, *lingering], picture, now), get_index(picture.snapshot)
+    maker, index = _TenantMaker([*others, *lingering], inventory, now), get_index(inventory.snapshot)
     unseen: list[PodAssignment] = []
     promised: list[PodAssignment] = []
     promises, whereabouts = [], DeviceMatcher(index)
     for attempt in sorted((*others, *lingering), key=_size_of_a_part, reverse=True):
         planned, pods = (
             tuple(PodAssignment(**hold) for hold in attempt.assignments),
-            picture.counted_pods.get(attempt.key, {}),
+            inventory.counted_pods.get(attempt.key, {}),
         )
         counted, awaited = split_counted_pods(planned, pods)
         # Where the inventory was read after the pods were bound, any that it lacks have ended.
@@ -147,17 +147,17 @@ def read_snapshot(cluster: Cluster) -> ClusterSnapshot:
             settled.by_attempt[attempt.pk] = attempt, attempt.key, pods, tenant
     _settled[cluster.pk] = settled
     ledger = ClusterState(
-        picture.snapshot,
+        inventory.snapshot,
         now=now.timestamp(),
         usage=usage,
         holds=[*unseen, *promised],
         admitted=admitted,
         unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
-        stale=inventory.stale,
+        stale=inventory_row.stale,
         obstacles=_obstacles(cluster),
     )
     ledger.in_arrays.update(arrays_elsewhere(cluster))
-    return ClusterSnapshot(picture, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
+    return ClusterSnapshot(inventory, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
 
 
 def _obstacles(cluster: Cluster) -> dict[int, Reason]:
@@ -167,16 +167,16 @@ def _obstacles(cluster: Cluster) -> dict[int, Reason]:
 
 
 def _sort_out(
-    cluster: Cluster, attempts: list[Attempt], picture: Picture, now: datetime
+    cluster: Cluster, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime
 ) -> tuple[_Settled, list[Attempt]]:
     """Those whose tenants are known already, and the others."""
     before = _settled.get(cluster.pk)
-    if before is None or abs(now - before.since) > _LONGEST_KEPT or before.types is not picture.types:
-        return _Settled(now, picture.types, {}), attempts
+    if before is None or abs(now - before.since) > _LONGEST_KEPT or before.types is not inventory.types:
+        return _Settled(now, inventory.types, {}), attempts
     same, others = {}, []
     for attempt in attempts:
         known = before.by_attempt.get(attempt.id)
-        if known and known[0] is attempt and known[2] == picture.counted_pods.get(known[1], {}):
+        if known and known[0] is attempt and known[2] == inventory.counted_pods.get(known[1], {}):
             same[attempt.id] = known
         else:
             others.append(attempt)
@@ -200,9 +200,9 @@ def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
 
 
 class _TenantMaker:
-    def __init__(self, attempts: list[Attempt], picture: Picture, now: datetime) -> None:
+    def __init__(self, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime) -> None:
         self._now = now
-        self._type_names = picture.type_names
+        self._type_names = inventory.type_names
         self._policies = Policies({attempt.job.owner for attempt in attempts})
         self._histories = RunHistories(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
 
@@ -238,24 +238,26 @@ class _TenantMaker:
 # Stored jobs as the planner's requests.
 
 
-def load_requests(jobs: Sequence[Job], picture: Picture, policies: Policies | None = None) -> list[Request]:
+def load_requests(jobs: Sequence[Job], inventory: InventorySnapshot, policies: Policies | None = None) -> list[Request]:
     if not jobs:
         return []
     owners = {job.owner for job in jobs}
     limits, policies = QuotaLimits(owners), policies or Policies(owners)
     histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
-    return [request_in_line(job, picture, limits, policies, histories.get(job.work_key)) for job in jobs]
+    return [request_in_line(job, inventory, limits, policies, histories.get(job.work_key)) for job in jobs]
 
 
-def request_in_line(job: Job, picture: Picture, limits: QuotaLimits, policies: Policies, history: History) -> Request:
-    owner, device_type = job.owner, picture.type_names.get(job.device_type_id) or job.device_type.name
+def request_in_line(
+    job: Job, inventory: InventorySnapshot, limits: QuotaLimits, policies: Policies, history: History
+) -> Request:
+    owner, device_type = job.owner, inventory.type_names.get(job.device_type_id) or job.device_type.name
     request = build_request(
         job,
         owner=owner,
         device_type=device_type,
         limits=limits.limits(owner, device_type),
         objection=policies.objection(job, owner, device_type),
-        terms=resolve_share(job.share, device_type, picture),
+        terms=resolve_share(job.share, device_type, inventory),
         id=job.pk,
         waiting_since=job.waiting_since.timestamp(),
         time_limit=policies.time_limit(job, job.project_id),
@@ -265,6 +267,6 @@ def request_in_line(job: Job, picture: Picture, limits: QuotaLimits, policies: P
         failed_on=frozenset(job.failed_nodes),
     )
     refusing = {name for name, until in job.failed_nodes.items() if until > time.time()}
-    if refusing and (pool := picture.snapshot.pools.get(device_type)):
-        return avoiding(refusing, request, pool, get_index(picture.snapshot))
+    if refusing and (pool := inventory.snapshot.pools.get(device_type)):
+        return avoiding(refusing, request, pool, get_index(inventory.snapshot))
     return request

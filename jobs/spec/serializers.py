@@ -27,8 +27,14 @@ from jobs.validators import (
     validate_variable_name,
 )
 from planning.request import JobKind
-from resources.amounts import parse_cpu, parse_disk, parse_memory
-from resources.validators import validate_label_key, validate_labels, validate_object_name
+from resources.validators import (
+    parse_cpu,
+    parse_disk,
+    parse_memory,
+    validate_label_key,
+    validate_labels,
+    validate_object_name,
+)
 
 MAX_COUNT = 1_000_000
 MAX_RETRIES = 100

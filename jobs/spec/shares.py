@@ -10,7 +10,7 @@ from planning.quota import Share
 from planning.reasons import Code, Reason, reason
 from planning.request import MEBIBYTE, NO_PLUGIN_LIMIT, PluginLimit
 from planning.snapshot import MEMORY
-from resources.picture import Picture
+from resources.snapshot import InventorySnapshot
 
 Asked = dict[str, Any]  # {"cores": 20, "memory": "2Gi"}, either of which may be missing.
 
@@ -31,13 +31,13 @@ class ResolvedShare:
         return {"cores": self.share.cores, "memory": format_amount(MEMORY, self.share.memory * MEBIBYTE)}
 
 
-def resolve_share(asked: Asked | None, name: str, picture: Picture) -> ResolvedShare:
-    device_type = picture.types.get(name)
-    if (dialect := device_type.dialect if device_type else None) is None:
+def resolve_share(asked: Asked | None, name: str, inventory: InventorySnapshot) -> ResolvedShare:
+    device_type = inventory.types.get(name)
+    if (dialect := device_type.sharing_plugin if device_type else None) is None:
         return _refused("not_shared") if asked else ResolvedShare()
-    card = picture.snapshot.pools[name].card_memory
+    card = inventory.snapshot.pools[name].card_memory
     one, several = dialect.units(1), dialect.units(2)
-    plugin_limit = PluginLimit(several.most_cards or NO_PLUGIN_LIMIT.cards, dialect.most_nodes or NO_PLUGIN_LIMIT.pods)
+    plugin_limit = PluginLimit(several.max_cards or NO_PLUGIN_LIMIT.cards, dialect.max_nodes or NO_PLUGIN_LIMIT.pods)
     if not asked:
         return ResolvedShare(plugin_limit=plugin_limit)
     if not card:
@@ -53,17 +53,17 @@ def resolve_share(asked: Asked | None, name: str, picture: Picture) -> ResolvedS
             refusal=reason(Code.NEVER_FITS, resource="card", asked=ceil(memory), largest=card, nodes=1, found=0)
         )
     if cores is None:
-        cores = max(one.least_cores, ceil(100 * (memory or 0) / card))
+        cores = max(one.min_cores, ceil(100 * (memory or 0) / card))
     if memory is None:
-        memory = Decimal(max(one.least_memory, _down(card * min(cores, 100) // 100, one.memory_step)))
-    if not one.least_cores <= cores <= 100:
-        return _refused("cores", least=one.least_cores)
-    if memory < one.least_memory:
-        return _refused("memory", least=one.least_memory)
+        memory = Decimal(max(one.min_memory, _down(card * min(cores, 100) // 100, one.memory_step)))
+    if not one.min_cores <= cores <= 100:
+        return _refused("cores", least=one.min_cores)
+    if memory < one.min_memory:
+        return _refused("memory", least=one.min_memory)
     share = Share(
         min(100, _up(cores, one.cores_step)), min(_up(ceil(memory), one.memory_step), _down(card, one.memory_step))
     )
-    too_small_for_several = share.cores < several.least_cores or share.memory < several.least_memory
+    too_small_for_several = share.cores < several.min_cores or share.memory < several.min_memory
     return ResolvedShare(share, plugin_limit._replace(cards=1) if too_small_for_several else plugin_limit)
 
 

@@ -6,6 +6,11 @@ class BerthConfig(AppConfig):
     name = "berth"
 
     def ready(self) -> None:
+        from berth.celery import app
+        from core.tasks import wake_requested
         from resources.installation import require_shared_state  # It needs the models.
+        from runner import celery_tasks, wakeups
 
         worker_init.connect(require_shared_state)
+        celery_tasks.configure(app)
+        wake_requested.connect(wakeups.deliver_wakeup)

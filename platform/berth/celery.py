@@ -10,7 +10,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "berth.settings")
 
 app = Celery("berth")
 app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks()
+app.set_default()  # The runner sends through `current_app`, on any thread.
 
 
 def _show_life(**details: Any) -> None:

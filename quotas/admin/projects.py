@@ -40,7 +40,7 @@ from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from quotas.selectors import QuotaLimits, build_member_quotas, build_project_quota, get_owner
 from quotas.services import cluster_links_check, cluster_links_save, limits_changed
 from quotas.values import describe_quota
-from resources.amounts import parse_cpu, parse_memory
+from resources.validators import parse_cpu, parse_memory
 
 
 def _describe_memberships(memberships: Sequence[Membership]) -> list[str]:

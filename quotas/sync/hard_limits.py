@@ -6,28 +6,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kube.objects import Pod
-from kube.pod_requests import effective_request
+from kube.pods import effective_request
 from kube.quantities import parse_amount
 from planning.quota import Limits
 from planning.snapshot import CPU, DISK, MEMORY, Pool
 from quotas.selectors import QuotaLimits
 from quotas.sync.objects import Raw
 from resources.models import DeviceType
-from resources.picture import Picture
-from sharing import Backstop
+from resources.snapshot import InventorySnapshot
+from sharing.plugins import QuotaKeys
 
 _CLOSED = Limits(0, 0)
 
 
-def compute_hard_limits(project: int, picture: Picture, *, may_borrow: bool) -> Backstop:
+def compute_hard_limits(project: int, inventory: InventorySnapshot, *, may_borrow: bool) -> QuotaKeys:
     """A resource that only closed types have gets 0."""
     book, parts, unlimited = QuotaLimits(projects=[project]), [], set()
-    for name, device_type in picture.types.items():
-        limits, pool = book.project_limits(project, name), picture.snapshot.pools[name]
+    for name, device_type in inventory.types.items():
+        limits, pool = book.project_limits(project, name), inventory.snapshot.pools[name]
         if limits:
             unlimited |= set(device_type.extra_resources)  # Berth puts no limit on these.
-            if device_type.dialect and not pool.card_memory:
-                unlimited |= device_type.dialect.resources  # What a card is worth is not known yet.
+            if device_type.sharing_plugin and not pool.card_memory:
+                unlimited |= device_type.sharing_plugin.resources  # What a card is worth is not known yet.
         if device_type.resource:
             parts.append(
                 _compute_type_limits(device_type, pool, limits or _CLOSED, may_borrow=may_borrow and bool(limits))
@@ -38,26 +38,26 @@ def compute_hard_limits(project: int, picture: Picture, *, may_borrow: bool) -> 
     if not may_borrow:
         queue |= {name: cap for name, cap in ((CPU, caps.cpu_millis), (MEMORY, caps.memory_bytes)) if cap}
     if queue:
-        queue |= _sum_allocatable(picture, {DISK, *unlimited})
-    return Backstop(queue, _sum_except([part.resource_quota for part in parts], _quota_keys(unlimited)))
+        queue |= _sum_allocatable(inventory, {DISK, *unlimited})
+    return QuotaKeys(queue, _sum_except([part.resource_quota for part in parts], _quota_keys(unlimited)))
 
 
-def _sum_allocatable(picture: Picture, resources: set[str]) -> dict[str, int]:
+def _sum_allocatable(inventory: InventorySnapshot, resources: set[str]) -> dict[str, int]:
     """For what has no limit. Before 1.8.2, Volcano gives a Queue none of a resource that its capability leaves out."""
-    nodes = [node for node in picture.snapshot.nodes if node.ready]
+    nodes = [node for node in inventory.snapshot.nodes if node.ready]
     return {name: total for name in resources if (total := sum(node.allocatable.get(name, 0) for node in nodes))}
 
 
-def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *, may_borrow: bool) -> Backstop:
+def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *, may_borrow: bool) -> QuotaKeys:
     """Preemptible jobs can take the whole pool."""
     borrowable = pool.devices if may_borrow else 0
-    if dialect := device_type.dialect:
+    if dialect := device_type.sharing_plugin:
         cores, memory = limits.share_limits(pool.card_memory)[1]
         cores, memory = max(cores, borrowable * 100), max(memory, borrowable * pool.card_memory)
         # The plugin counts shares, and Berth admits as many of the smallest as the cores allow.
-        return dialect.backstop(cores // dialect.units(1).least_cores, cores, memory)
+        return dialect.quota_keys(cores // dialect.units(1).min_cores, cores, memory)
     devices = max(limits.project_devices, borrowable)
-    return Backstop({device_type.resource: devices}, {f"requests.{device_type.resource}": devices})
+    return QuotaKeys({device_type.resource: devices}, {f"requests.{device_type.resource}": devices})
 
 
 def _sum_except(parts: Sequence[dict[str, int]], left_out: set[str]) -> dict[str, int]:
@@ -90,8 +90,8 @@ class AdmittedPod:
 
 
 def cover_admitted_pods(
-    ceiling: Backstop, place: str, admitted: Sequence[AdmittedPod], live: Sequence[Pod], types: Iterable[DeviceType]
-) -> Backstop:
+    ceiling: QuotaKeys, place: str, admitted: Sequence[AdmittedPod], live: Sequence[Pod], types: Iterable[DeviceType]
+) -> QuotaKeys:
     """`place` names both the namespace and the Queue. `live` are the unfinished pods in that namespace."""
     in_namespace = {pod.name: pod.request for pod in admitted if pod.namespace == place}
     in_queue = {pod.name: pod.request for pod in admitted if pod.queue == place}
@@ -110,13 +110,13 @@ def cover_admitted_pods(
     for each in in_queue.values():
         queued.update(each)
     counted = _count_by_quota_key(in_namespace.values(), {each.resource for each in types if each.sharing})
-    return Backstop(
+    return QuotaKeys(
         {key: max(amount, queued[key]) for key, amount in ceiling.queue.items()},
         {key: max(amount, counted[key]) for key, amount in ceiling.resource_quota.items()},
     )
 
 
-def read_reported_use(ceiling: Backstop, *, queue: Raw | None, quota: Raw | None) -> Backstop | None:
+def read_reported_use(ceiling: QuotaKeys, *, queue: Raw | None, quota: Raw | None) -> QuotaKeys | None:
     """What the two objects' statuses say is in use. None unless they tell it for every limit."""
     # Kubernetes does not count the `limits.` keys, which only HAMi reads.
     if not (queue and quota) or any(key.startswith("limits.") for key in ceiling.resource_quota):
@@ -128,14 +128,14 @@ def read_reported_use(ceiling: Backstop, *, queue: Raw | None, quota: Raw | None
     of_queue = {key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None) for key in ceiling.queue}
     if None in (*of_queue.values(), *of_quota.values()):
         return None
-    return Backstop(_parse_amounts(of_queue), _parse_amounts(of_quota))
+    return QuotaKeys(_parse_amounts(of_queue), _parse_amounts(of_quota))
 
 
 def _parse_amounts(quantities: Mapping[str, object]) -> dict[str, int]:
     return {key: parse_amount(key, str(text)) for key, text in quantities.items()}
 
 
-def has_room(ceiling: Backstop, counted: Backstop, unbound: Sequence[AdmittedPod]) -> bool:
+def has_room(ceiling: QuotaKeys, counted: QuotaKeys, unbound: Sequence[AdmittedPod]) -> bool:
     """Errs towards no: an unbound pod that exists is counted twice."""
     more: Counter[str] = Counter()
     for pod in unbound:

@@ -162,7 +162,7 @@ def policy_spec(installation: str, namespace: str, types: Iterable[DeviceType], 
     for each in types:
         is_open = each.name in open_types
         extras |= set(each.extra_resources) if is_open else set()
-        for resource in each.dialect.resources if each.dialect else {each.resource} - {""}:
+        for resource in each.sharing_plugin.resources if each.sharing_plugin else {each.resource} - {""}:
             allowed[resource] += [each] if is_open else []
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"], "scope": "*"}
     others = {"key": labels.INSTALLATION, "operator": "NotIn", "values": [installation]}

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
 from django.utils.translation import gettext as _
 
+from core.tasks import Task, wake
 from kube import kinds
 from kube.client import Connection
 from kube.errors import Conflict, KubeError, NotFound, Rejected
@@ -28,10 +29,9 @@ from quotas.sync.objects import (
     policy_name,
     policy_spec,
 )
-from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType, installation_key
-from resources.picture import inventory_of, picture_of
-from sharing import Backstop
+from resources.snapshot import load_inventory, load_inventory_snapshot
+from sharing.plugins import QuotaKeys
 
 _MAX_ROUNDS = 4
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -126,15 +126,15 @@ def _sync_limits(mirrors: SyncedObjects, link: ProjectCluster, wanted: set[str],
                     again = True
         if not again:
             return causes
-    wake("mirror", link.cluster_id)
+    wake(Task.MIRROR, link.cluster_id)
     return causes
 
 
 def _compute_limits(
     mirrors: SyncedObjects, link: ProjectCluster, work: AdmittedWork, stored: Mapping[str, Raw | None]
-) -> Backstop:
-    picture = picture_of(inventory_of(link.cluster))
-    ceiling = compute_hard_limits(link.project_id, picture, may_borrow=work.may_borrow(link))
+) -> QuotaKeys:
+    inventory = load_inventory_snapshot(load_inventory(link.cluster))
+    ceiling = compute_hard_limits(link.project_id, inventory, may_borrow=work.may_borrow(link))
     # The cluster's own sums spare reading every pod, unless the project is at its limit.
     counted = read_reported_use(ceiling, queue=stored.get(QUEUE), quota=stored.get(QUOTA))
     if counted and has_room(ceiling, counted, work.admitted_pods(link, unbound_only=True)):
@@ -144,7 +144,7 @@ def _compute_limits(
     live = []
     with suppress(Rejected):  # Berth's own are still counted, from their templates.
         live = list(mirrors.connection.list(kinds.PODS, namespace=link.own_name, fields=_UNFINISHED))
-    return cover_admitted_pods(ceiling, link.own_name, admitted, live, picture.types.values())
+    return cover_admitted_pods(ceiling, link.own_name, admitted, live, inventory.types.values())
 
 
 def _sync_policy(mirrors: SyncedObjects, link: ProjectCluster, name: str) -> Causes:

@@ -8,7 +8,7 @@ from django.db import connection
 from accounts.models import Membership, Project, Token, User
 from accounts.tokens import token_find
 from quotas.models import ProjectCaps
-from resources.models import Cluster, DeviceType, Duty
+from resources.models import Cluster, DeviceType, TaskState
 from tests.admin.conftest import address
 from tests.jobs.test_admission import at_once
 from tests.support.lab import later
@@ -78,13 +78,13 @@ def test_caps_are_typed_as_quantities(lab, console):
 
 def test_a_member_quota_wakes_admission_and_shows_its_use(lab, console, django_capture_on_commit_callbacks):
     lab.start(2)
-    duty = Duty.objects.create(cluster=lab.cluster, name="admit")
+    duty = TaskState.objects.create(cluster=lab.cluster, name="admit")
     member = Membership.objects.get(user__username="owner")
     row = {"quotas-TOTAL_FORMS": 1, "quotas-0-device_type": DeviceType.objects.get().pk, "quotas-0-devices": 5}
     with django_capture_on_commit_callbacks(execute=True):
         console.save(member, row)
     duty.refresh_from_db()
-    assert duty.wanted
+    assert duty.run_requested
     assert "T4: 2 of 5" in console.text(member)
     assert "T4: 2 of 64" in console.text(Project, "changelist")
 

@@ -4,23 +4,25 @@ import json
 import shutil
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
-from django.conf import settings
 from django.db import connection
 from django.test import Client
 
 from accounts.models import Token
 from accounts.tokens import token_revoke
 from berth.backups import database_load, database_save
+from core.tasks import Task
 from jobs.lifecycle.counters import unknown_jobs_record
 from jobs.restore import heartbeat
 from jobs.restore.heartbeat import heartbeat_send
 from kube.errors import Unavailable
 from kube.heartbeats import QUEUE_NAME, StoredBeat
-from resources.duties.leases import duty_run
-from resources.duties.pause import Pause, pause_cause
 from resources.models import Cluster, Heartbeat, Installation, Inventory
+from resources.pause import PauseCause, pause_cause
+from runner.execution import run_task
+from runner.registry import TASKS, periodic_tasks
 from tests.backups.conftest import admin
 from tests.commands.test_doctor import doctor
 from tests.support.chart import without_role
@@ -40,8 +42,8 @@ def quick_beats(monkeypatch):
 def work(lab):
     """As the server does, unlike `lab.work`."""
     heartbeat_send(lab.cluster, first=True)
-    for name in settings.BERTH_DUTIES:
-        duty_run(name, lab.cluster.pk)
+    for name in periodic_tasks():
+        run_task(name, lab.cluster.pk)
     lab.controllers.settle()
 
 
@@ -112,12 +114,12 @@ def test_a_new_inode_at_the_same_path_is_no_move(lab, monkeypatch, tmp_path):
         heartbeat_send(lab.cluster)
         shutil.copy(file, tmp_path / "other").replace(file)
         assert pause_cause() is None
-    assert pause_cause() == Pause.MOVED
+    assert pause_cause() == PauseCause.MOVED
 
 
 def test_a_silent_cluster_is_reported_before_the_first_heartbeat(lab):
     lab.set_cluster(kubeconfig="/nonexistent")
-    duty_run("collect", lab.cluster.pk)
+    run_task(Task.COLLECT, lab.cluster.pk)
     assert "no kubeconfig" in Inventory.objects.get().error
 
 
@@ -134,16 +136,17 @@ def test_a_second_way_to_a_cluster_with_jobs_that_an_earlier_restore_left_pauses
 
 def test_a_paused_site_runs_only_the_duties_that_stay_in_its_database(lab, monkeypatch):
     ran = []
-    monkeypatch.setattr("resources.duties.leases.import_string", lambda path: lambda _: ran.append(path))
+    for task in periodic_tasks():
+        monkeypatch.setitem(TASKS, task, replace(TASKS[task], function=lambda _, task=task: ran.append(task)))
     heartbeat_send(lab.cluster)
     Installation.objects.update(database_address="elsewhere", database_server="elsewhere")
     work(lab)
-    assert [path.rpartition(".")[2] for path in ran] == ["collect", "admit", "foresee"]
-    assert (pause_cause(), number(lab)) == (Pause.MOVED, 1)
+    assert ran == ["collect", "admit", "foresee"]
+    assert (pause_cause(), number(lab)) == (PauseCause.MOVED, 1)
     lab.client()
     admin("reconcile", "--exact")
     work(lab)
-    assert (len(ran), lab.get("/me").status_code) == (3 + len(settings.BERTH_DUTIES), 200)
+    assert (len(ran), lab.get("/me").status_code) == (3 + len(periodic_tasks()), 200)
 
 
 def test_a_cluster_that_comes_back_is_compared_before_it_is_changed(lab):
@@ -155,7 +158,7 @@ def test_a_cluster_that_comes_back_is_compared_before_it_is_changed(lab):
         lab.set_cluster(kubeconfig="/nonexistent")
         heartbeat_send(lab.cluster)
         lab.set_cluster(kubeconfig=kubeconfig)
-        duty_run("track", lab.cluster.pk)
+        run_task(Task.TRACK, lab.cluster.pk)
         assert (codes(lab.job(job_id)), len(lab.api.list(QUEUES))) == (["cluster_unreachable"], 2)
         work(lab)
         work(lab)
@@ -223,7 +226,7 @@ def test_a_copy_from_before_the_first_heartbeat_is_known_by_the_jobs_that_it_lac
     assert not heartbeat.is_behind(lab.cluster)
     database_load(tmp_path / "snapshot")
     work(lab)
-    assert (pause_cause(), lab.api.find(QUEUE)) == (Pause.BEHIND, None)
+    assert (pause_cause(), lab.api.find(QUEUE)) == (PauseCause.BEHIND, None)
     admin("reconcile")
     work(lab)
     assert (pause_cause(), number(lab)) == (None, 1)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from accounts.models import User
 from jobs.models import Job
-from resources.models import Duty
+from resources.models import TaskState
 from tests.backups.conftest import admin, lose_the_database
 from tests.support.cluster_objects import node
 
@@ -60,8 +60,8 @@ def test_a_cluster_that_cannot_be_read_is_not_taken_for_an_empty_one(lab):
 
 
 def test_a_site_that_is_running_is_not_reconciled(lab, monkeypatch):
-    Duty.objects.create(cluster=lab.cluster, name="watch", leased_until=timezone.now() + timedelta(minutes=1))
-    monkeypatch.setattr(time, "sleep", lambda _: Duty.objects.update(completed_at=timezone.now()))
+    TaskState.objects.create(cluster=lab.cluster, name="watch", leased_until=timezone.now() + timedelta(minutes=1))
+    monkeypatch.setattr(time, "sleep", lambda _: TaskState.objects.update(completed_at=timezone.now()))
     assert "Berth is running" in refusal("reconcile")
     monkeypatch.setattr(time, "sleep", lambda _: None)  # The lease came with the backup.
     assert "The next job" in admin("reconcile", "--skip-ids=0")

@@ -4,9 +4,9 @@ from random import Random
 
 from django.utils import timezone
 
-from kube.census import Census
-from kube.readings import NodeReading
-from resources.poller import inventory_store
+from kube.nodes import NodeState
+from kube.store import ClusterListing
+from resources.collector.poller import inventory_store
 from tests.support.cluster_objects import GPU
 
 ZONE, RACK = "topology.kubernetes.io/zone", "example.com/rack"
@@ -16,7 +16,7 @@ def store_fleet(cluster, count, *, pools=("T4",)):
     """Nodes of 8 cards in racks of 20 and zones of 1,000, in every state."""
     chance = Random(1)
     nodes = [_reading(index, pools[index // 20 % len(pools)], chance) for index in range(count)]
-    inventory_store(cluster=cluster, census=Census(nodes, 0, {}), began=timezone.now())
+    inventory_store(cluster=cluster, census=ClusterListing(nodes, 0, {}), began=timezone.now())
 
 
 def _reading(index, pool, chance):
@@ -24,7 +24,7 @@ def _reading(index, pool, chance):
     size = {"cpu": 96_000, "memory": 2**40, "pods": 110, GPU: 8}
     features = {f"feature.node.kubernetes.io/cpu-cpuid.F{number}": "true" for number in range(30 + index % 2)}
     place = {ZONE: f"zone-{index // 1000}", RACK: f"rack-{index // 20}"}
-    return NodeReading(
+    return NodeState(
         name=name,
         architecture="amd64",
         labels={"kubernetes.io/hostname": name, "gpuType": pool, **place, **features},

@@ -6,7 +6,7 @@ from django.db import connection
 
 from jobs.restore.heartbeat import heartbeat_send
 from resources.models import Inventory
-from resources.tasks import run_duty
+from runner.celery_tasks import run_duty
 from sandbox.credentials import write_kubeconfig
 from tests.support.cluster_objects import node
 

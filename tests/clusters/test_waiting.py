@@ -11,7 +11,7 @@ from jobs.scheduler.cycle import plans_commit
 from jobs.scheduler.marks import marks_of
 from jobs.scheduler.passes import make_pass
 from quotas.models import Allocation, ProjectCluster
-from resources.models import Duty
+from resources.models import TaskState
 from tests.clusters.further import plan, run_until, timeline
 from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import node, pod
@@ -125,10 +125,10 @@ def test_an_arrays_cap_holds_over_all_clusters(lab, east):
 def test_room_or_an_end_in_one_cluster_wakes_the_other(lab, east, django_capture_on_commit_callbacks):
     def woken_at_home(action):
         for name in ("admit", "overflow"):
-            Duty.objects.update_or_create(cluster=lab.cluster, name=name, defaults={"wanted": False})
+            TaskState.objects.update_or_create(cluster=lab.cluster, name=name, defaults={"run_requested": False})
         with django_capture_on_commit_callbacks(execute=True):
             action()
-        return set(lab.cluster.duties.filter(wanted=True).values_list("name", flat=True))
+        return set(lab.cluster.task_states.filter(run_requested=True).values_list("name", flat=True))
 
     vacate(east)
     assert "overflow" in woken_at_home(lambda: east.work("admit"))
@@ -219,11 +219,11 @@ def test_a_host_publishes_again_so_that_its_guests_node_is_not_promised_twice(
     plan(lab, east)
     vacate(east)
     east.work("admit")
-    Duty.objects.update_or_create(cluster=east.cluster, name="admit", defaults={"wanted": False})
+    TaskState.objects.update_or_create(cluster=east.cluster, name="admit", defaults={"run_requested": False})
     with django_capture_on_commit_callbacks(execute=True):
         lab.work("overflow")
     assert whereabouts(guest) == [("scheduling", "east")]
-    assert east.cluster.duties.get(name="admit").wanted
+    assert east.cluster.task_states.get(name="admit").run_requested
     east.work("admit")
     assert lab.forecast(8)["verdict"] == "will_queue"
 

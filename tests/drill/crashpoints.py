@@ -8,6 +8,7 @@ import pkgutil
 import signal
 import sys
 import threading
+from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import NamedTuple
@@ -31,12 +32,12 @@ SUBMIT, ADMIT, TRACK = (
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.transitions.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
 SEND = "jobs.reconciler.creation._CreateBatch.create"  # On a thread of its own.
-KEEP_LOGS, WAKE = "jobs.reconciler.log_collector.collect_logs", "resources.duties.waking.wake"
+KEEP_LOGS, WAKE = "jobs.reconciler.log_collector.collect_logs", "core.tasks.wake"
 
 POINTS = {
     "submit: checked": Point(SUBMIT, "after", "jobs.forecasting.questions.ask"),
     "submit: inserted, not committed": Point(SUBMIT, "before", WAKE),
-    "submit: committed, nobody woken": Point(SUBMIT, "before", "resources.duties.waking.send_duty"),
+    "submit: committed, nobody woken": Point(SUBMIT, "before", "runner.celery_tasks.send_task"),
     "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
     "admit: planned": Point(ADMIT, "after", "jobs.scheduler.pacing.pass_publish"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
@@ -101,6 +102,8 @@ def _wrap(step):
             _calls.open.pop()
 
     setattr(holder, name, wrapped)
+    tasks = pkgutil.resolve_name("runner.registry.TASKS")
+    tasks |= {task: replace(spec, function=wrapped) for task, spec in tasks.items() if spec.function is original}
     for module in list(sys.modules.values()):  # Those that have imported it by name.
         if getattr(module, "__dict__", {}).get(name) is original:
             setattr(module, name, wrapped)

@@ -7,11 +7,11 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from sharing import NAMES
+from sharing.plugins import PLUGIN_NAMES
 from tests.support.cluster_objects import RESOURCES, shared_node
 from tests.support.lab import codes, job_body
 
-pytestmark = pytest.mark.parametrize("dialect", NAMES)
+pytestmark = pytest.mark.parametrize("dialect", PLUGIN_NAMES)
 
 SHARE = {"deviceType": "S", "share": {"cores": 20, "memory": "2Gi"}}
 

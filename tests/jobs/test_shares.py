@@ -5,12 +5,12 @@ import yaml
 
 from quotas.models import Allocation, ProjectQuota
 from resources.models import DeviceType
-from sharing import NAMES
+from sharing.plugins import PLUGIN_NAMES
 from tests.support.cluster_objects import ascend_node, ascend_pod, card_id, node, shared_node, shared_pod
 from tests.support.lab import codes, job_body
 
 VGPU = "S-volcano-vgpu"
-every_dialect = pytest.mark.parametrize("dialect", NAMES)
+every_dialect = pytest.mark.parametrize("dialect", PLUGIN_NAMES)
 
 
 def share(cores=None, memory=None, dialect="volcano-vgpu"):

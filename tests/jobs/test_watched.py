@@ -11,7 +11,7 @@ from jobs.reconciler.garbage_collection import FULL_SCAN_INTERVAL
 from jobs.reconciler.observation import due_attempts
 from kube.client import Connection
 from kube.errors import NotFound, Unavailable
-from resources.stirs import EVERYTHING, stirs_note, stirs_read
+from resources.reconcile_requests import ALL_ATTEMPTS, reconcile_requests_add, reconcile_requests_list
 from tests.logs.helpers import fail, start
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, later, watched
@@ -29,7 +29,7 @@ def running(lab):
 
 
 def stir(lab, key):
-    stirs_note(cluster_id=lab.cluster.pk, attempt_keys=[key, "-", "9" * 30])
+    reconcile_requests_add(cluster_id=lab.cluster.pk, attempt_keys=[key, "-", "9" * 30])
 
 
 def end(lab, program):
@@ -50,7 +50,11 @@ def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, run
     lab.work("keep_logs", "pack_logs", "sweep")
     lab.controllers.settle()
     lab.work("sweep")
-    assert (lab.volcano_jobs(), PendingCleanup.objects.count(), stirs_read(cluster_id=lab.cluster.pk)) == ({}, 0, {})
+    assert (lab.volcano_jobs(), PendingCleanup.objects.count(), reconcile_requests_list(cluster_id=lab.cluster.pk)) == (
+        {},
+        0,
+        {},
+    )
 
 
 def test_a_few_attempts_are_read_by_name_and_only_a_listing_says_that_one_is_gone(lab, running, monkeypatch):
@@ -75,10 +79,10 @@ def test_a_missed_change_is_found_after_a_relist_or_in_time(lab, running, relist
     job_id, program = running
     end(lab, program)
     if relisted:
-        stir(lab, EVERYTHING)
+        stir(lab, ALL_ATTEMPTS)
     with later(0 if relisted else FULL_SCAN_INTERVAL.total_seconds() + 1):
         lab.work("track", "sweep", "track")
-    assert (lab.states(job_id), stirs_read(cluster_id=lab.cluster.pk)) == (["succeeded"], {})
+    assert (lab.states(job_id), reconcile_requests_list(cluster_id=lab.cluster.pk)) == (["succeeded"], {})
 
 
 def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypatch):

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kube.ascend import CHIP_NAME, chip_ids, ring_size
-from kube.census import take_census
 from kube.errors import Rejected, Unavailable
+from kube.store import list_cluster
 from tests.support.cluster_objects import ascend_node, ascend_pod, chip_list, pod
 
 A910 = "huawei.com/Ascend910"
@@ -26,7 +26,7 @@ def read(server, *pods, info=None, failure=None):
             raise failure
         return [msgspec.convert(each, kind.shape) for each in served[kind.plural]]
 
-    return take_census(SimpleNamespace(list=listed), installation="").nodes[0]
+    return list_cluster(SimpleNamespace(list=listed), installation="").nodes[0]
 
 
 def device_info(**lists):

@@ -10,7 +10,7 @@ from planning.cluster_state import Placement
 from planning.free_resources import PodAssignment, Role
 from planning.quota import Charge
 from resources.models import DeviceType
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 from tests.support.cluster_objects import GPU, node
 from tests.support.lab import QUEUES, object_path
 
@@ -47,9 +47,9 @@ class Bench:
             PodAssignment(NODES[-1 - i] if planned else "", SMALL, Role.SERVER) for i in range(job.parameter_servers)
         ]
         holds += [PodAssignment(NODES[i] if planned else "", needs) for i in range(nodes)]
-        picture = picture_of(inventory_of(self.lab.cluster))
+        inventory = load_inventory_snapshot(load_inventory(self.lab.cluster))
         return build_manifest(
-            job, 1, Placement(tuple(holds), Charge(0, 0, 0)), picture, load_effective_policy(job), binding
+            job, 1, Placement(tuple(holds), Charge(0, 0, 0)), inventory, load_effective_policy(job), binding
         )
 
     def grant(self, name="data", **fields):

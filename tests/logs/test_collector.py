@@ -8,7 +8,7 @@ from jobs.logs import writing
 from jobs.logs.streaming import Transfer
 from jobs.models import Attempt, Log
 from jobs.reconciler import log_collector
-from kube.logs import Bookmark
+from kube.logs import LogCursor
 from sandbox import Scripted
 from sandbox.controllers import log_server
 from sandbox.loopback import Reply
@@ -108,7 +108,7 @@ def test_nothing_is_added_to_a_finished_log(lab):
     job_id, program = start(lab)
     finish(lab, job_id, program)
     with pytest.raises(writing.VersionConflict):
-        writing.log_append(Log.objects.get(), b"late", Bookmark())
+        writing.log_append(Log.objects.get(), b"late", LogCursor())
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kube.errors import Unavailable
-from kube.logs import NANOSECONDS, Bookmark, Sieve
+from kube.logs import NANOSECONDS, LogCursor, LogDeduplicator
 
 EPOCH = 1_800_000_000 * NANOSECONDS
 TEXTS = st.sampled_from([b"a", b"\r\xff", b"x" * 50, b"2099-01-01T00:00:00.000000000Z forged"])
@@ -27,11 +27,11 @@ def served(records, since):
 
 def read(records, bookmark, limit=None, size=100):
     reply = served(records, (bookmark.since or 0) * NANOSECONDS)[:limit]
-    sieve = Sieve(bookmark, gap_notice=b"GAP")
+    sieve = LogDeduplicator(bookmark, gap_notice=b"GAP")
     text = b"".join(sieve.feed(reply[at : at + size]) for at in range(0, len(reply), size))
     if limit is None:
         sieve.close()
-    return text, sieve.bookmark
+    return text, sieve.cursor
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
@@ -43,7 +43,7 @@ def test_reads_cut_anywhere_add_up_to_the_text(steps, data):
         continues = records and not records[-1][1].endswith(b"\n")
         records.append((clock - lag * NANOSECONDS // 10, b"-" * bool(continues) + text + b"\n" * ends_line))
     written = sorted(data.draw(st.lists(st.integers(0, len(records)), max_size=6)))
-    kept, bookmark = b"", Bookmark()
+    kept, bookmark = b"", LogCursor()
     for count in [*written, None]:
         limit, size = None if count is None else data.draw(st.integers(0, 600)), data.draw(st.integers(1, 100))
         text, bookmark = read(records[:count], bookmark, limit, size)
@@ -53,18 +53,18 @@ def test_reads_cut_anywhere_add_up_to_the_text(steps, data):
 
 def test_since_time_does_not_cut_the_end_off_the_line_before_the_bookmark():
     records = [(EPOCH, b"a"), (EPOCH - 1, b"b\n"), (EPOCH + 2 * NANOSECONDS, b"c\n"), (EPOCH + 3 * NANOSECONDS, b"d\n")]
-    bookmark = read(records[:3], Bookmark())[1]
+    bookmark = read(records[:3], LogCursor())[1]
     assert read(records, bookmark)[0] == b"d\n"
 
 
 def test_a_timestamp_is_read_in_the_nodes_time_zone():
-    sieve = Sieve(Bookmark(), gap_notice=b"GAP")
+    sieve = LogDeduplicator(LogCursor(), gap_notice=b"GAP")
     assert sieve.feed(b"2027-01-15T16:00:00.000000007+08:00 hello\n") == b"hello\n"
-    assert sieve.bookmark.latest == EPOCH + 7
+    assert sieve.cursor.latest == EPOCH + 7
 
 
 def test_the_kubelets_own_error_is_not_taken_for_output():
-    sieve = Sieve(Bookmark(), gap_notice=b"GAP")
+    sieve = LogDeduplicator(LogCursor(), gap_notice=b"GAP")
     assert (
         sieve.feed(served([(EPOCH, b"a\n")], 0) + b"failed to create fsnotify watcher: too many open files") == b"a\n"
     )

@@ -10,10 +10,11 @@ from django.db import transaction
 from accounts.services import password_link
 from accounts.tokens import token_create
 from berth.monitoring.logs import formatter, known_secrets, redact
+from core.tasks import Task
 from jobs.actions.controls import job_control, jobs_cancel
 from jobs.models import Job
 from jobs.restore.heartbeat import heartbeat_send
-from resources.duties.leases import duty_run
+from runner.execution import run_task
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body
 
@@ -44,7 +45,7 @@ def test_each_change_of_state_has_one_line_with_its_request_or_duty(lab, log):
     lab.load(node("a"))
     job_id = lab.post("/jobs", job_body(), **{"X-Request-ID": "from-the-proxy"}).json()["id"]
     heartbeat_send(lab.cluster)
-    duty_run("admit", lab.cluster.pk)
+    run_task(Task.ADMIT, lab.cluster.pk)
     lab.run_until(job_id, "running")
     with transaction.atomic():
         job_control(jobs_cancel, job=Job.objects.get(), by=lab.user(), alone=True)

@@ -1,6 +1,7 @@
 import math
 import re
 import subprocess
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
@@ -10,9 +11,11 @@ from django.conf import settings
 from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
+from core.tasks import Task
 from jobs.models import Job
 from jobs.restore.heartbeat import heartbeat_send
-from resources.duties.leases import duty_run
+from runner.execution import run_task
+from runner.registry import TASKS, periodic_tasks
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import later
 from tests.support.processes import ROOT, wait_until
@@ -86,14 +89,14 @@ def test_each_job_that_was_told_it_starts_now_is_judged_once(lab):
 
 
 def test_a_duty_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
-    monkeypatch.setattr("jobs.reconciler.attempts.reconcile_attempts", lambda cluster: 1 / 0)
+    monkeypatch.setitem(TASKS, Task.TRACK, replace(TASKS[Task.TRACK], function=lambda cluster: 1 / 0))
     heartbeat_send(lab.cluster)
-    duty_run("admit", lab.cluster.pk)
+    run_task(Task.ADMIT, lab.cluster.pk)
     with pytest.raises(ZeroDivisionError):
-        duty_run("track", lab.cluster.pk)
+        run_task(Task.TRACK, lab.cluster.pk)
     with later(400):
         ages = figures("duty_age_seconds")
-    assert (ages.keys(), ages["track"]) == (settings.BERTH_DUTIES.keys(), math.inf)
+    assert (ages.keys(), ages["track"]) == (set(periodic_tasks()), math.inf)
     assert 400 <= ages["admit"] < 800
 
 

@@ -11,7 +11,7 @@ from kube.client import Connection
 from quotas.models import ProjectCaps, ProjectQuota
 from quotas.sync.services import describe_sync_problems
 from sandbox import ApiError
-from sharing import NAMES
+from sharing.plugins import PLUGIN_NAMES
 from tests.support.chart import without_role
 from tests.support.cluster_objects import GPU, NPU, container, node, shared_node
 
@@ -72,14 +72,14 @@ def test_pods_made_by_hand_are_kept_to_the_projects_amounts_and_types(site, sett
 
 def test_every_admitted_job_passes_both(site):
     lab, project = site, {"project": site.name}
-    lab.load(node("a"), node("b"), *(shared_node(name, name) for name in NAMES), limit=1)
+    lab.load(node("a"), node("b"), *(shared_node(name, name) for name in PLUGIN_NAMES), limit=1)
     ProjectCaps.objects.create(project=lab.project, cpu_millis=64_000)
     lab.start(0, **project)
     lab.work("mirror")
     eventually(lambda: "ValidatingAdmissionPolicy" in refusal(lab, gpu=1))
     lab.set_quota(4, project=lab.name)
     whole_quota = {"cores": 50, "memory": "8Gi"}
-    jobs = [lab.submit(2, deviceType=f"S-{name}", share=whole_quota, cpu="1", **project) for name in NAMES]
+    jobs = [lab.submit(2, deviceType=f"S-{name}", share=whole_quota, cpu="1", **project) for name in PLUGIN_NAMES]
     jobs.append(lab.submit(4, cpu="1", gitRepository="https://git.example.com/code.git", **project))
     lab.work("collect", "admit")
     ProjectQuota.objects.all().delete()  # Closed between admission and the Volcano Job.

@@ -4,7 +4,7 @@ from rest_framework.test import APIClient
 
 from accounts.models import Project
 from reservations.models import Reservation
-from resources.models import Cluster, Duty
+from resources.models import Cluster, TaskState
 from tests.reservations.conftest import NIGHTS, body, change, in_hours, reserve
 from tests.support.lab import later
 
@@ -133,13 +133,13 @@ def test_a_node_that_left_does_not_stand_in_the_way_of_a_change(site):
 
 
 def test_each_write_wakes_admission(site, django_capture_on_commit_callbacks):
-    duty = Duty.objects.create(cluster=site.cluster, name="admit")
+    duty = TaskState.objects.create(cluster=site.cluster, name="admit")
 
     def wakes(write):
         duty.save()
         with django_capture_on_commit_callbacks(execute=True):
             write()
-        return Duty.objects.get(pk=duty.pk).wanted
+        return TaskState.objects.get(pk=duty.pk).run_requested
 
     assert wakes(lambda: reserve(site))
     made = listed(site, "admin")["deadline"]

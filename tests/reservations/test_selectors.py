@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from planning.cluster_state import ClusterState
 from reservations.selectors import find_reserved_nodes, load_reservations
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 from tests.reservations.conftest import NIGHTS, in_hours, reserve
 
 
@@ -24,6 +24,8 @@ def test_reserved_nodes_are_those_open_now_for_somebody_else(site):
     reserve(site)
     reserve(site, name="spare", purpose="spares", deviceType="T4", count=1)
     reserve(site, name="tomorrow", purpose="maintenance", nodes=["big"], startsAt=in_hours(24))
-    ledger = ClusterState(picture_of(inventory_of(site.cluster)).snapshot, now=timezone.now().timestamp())
+    ledger = ClusterState(
+        load_inventory_snapshot(load_inventory(site.cluster)).snapshot, now=timezone.now().timestamp()
+    )
     assert find_reserved_nodes(site.cluster, ledger, set()) == {"n1": "deadline", "n2": "spare"}
     assert find_reserved_nodes(site.cluster, ledger, {site.project.pk}) == {"n2": "spare"}

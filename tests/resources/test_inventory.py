@@ -6,10 +6,10 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from kube.census import take_census
 from kube.client import connect
+from kube.store import list_cluster
+from resources.collector.poller import inventory_store
 from resources.models import DeviceType, Inventory, Node
-from resources.poller import inventory_store
 from tests.support.cluster_objects import GPU, container, node, pod
 from tests.support.lab import codes
 
@@ -136,7 +136,7 @@ def test_a_quiet_cluster_keeps_its_version(lab):
 
 
 def test_a_slow_collector_cannot_overwrite_a_later_reading(lab):
-    began, empty = timezone.now(), take_census(connect(lab.cluster.kubeconfig), installation="")
+    began, empty = timezone.now(), list_cluster(connect(lab.cluster.kubeconfig), installation="")
     lab.load(node("a"))
     inventory_store(cluster=lab.cluster, census=empty, began=began)
     assert Node.objects.count() == 1

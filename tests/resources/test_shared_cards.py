@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.test import Client
 
 from resources.models import DeviceType, Node
-from resources.picture import inventory_of, picture_of
-from sharing import NAMES
+from resources.snapshot import load_inventory, load_inventory_snapshot
+from sharing.plugins import PLUGIN_NAMES
 from tests.support.cluster_objects import (
     GPU,
     RESOURCES,
@@ -47,17 +47,17 @@ def annotated(built, key, text):
 
 
 def every_dialect():
-    for name in NAMES:
+    for name in PLUGIN_NAMES:
         yield shared_node(name, name)
         yield shared_pod(f"on-{name}", name, name, [(0, 30, 10240)])
 
 
 def test_each_dialect_is_a_type_of_its_own_and_counts_physical_cards(lab):
     lab.load(node("whole", 2, pool="S"), *every_dialect())
-    assert members(lab) == {"S": ["whole"]} | {f"S-{name}": [name] for name in NAMES}
+    assert members(lab) == {"S": ["whole"]} | {f"S-{name}": [name] for name in PLUGIN_NAMES}
     found = inventory(lab)
     assert (found["S"]["sharing"], found["S"]["freeCores"], "#" in json.dumps(found)) == ("", 0, False)
-    for name in NAMES:
+    for name in PLUGIN_NAMES:
         got = found[f"S-{name}"]
         assert (got["sharing"], got["sliced"], got["deviceStr"]) == (name, False, RESOURCES[name])
         assert (got["capacity"], got["detail"][0]["allocatable"], got["deviceMemoryMib"]) == (2, 1, 16384)
@@ -76,13 +76,13 @@ def test_two_shared_cards_advertised_as_20_refuse_3(lab):
 @pytest.mark.parametrize("usual", [True, False])
 def test_declared_types_take_only_the_nodes_of_their_dialect(lab, usual):
     DeviceType.objects.create(name="plain", resource=GPU)
-    for name in NAMES:
+    for name in PLUGIN_NAMES:
         resource = RESOURCES[name] if usual or name == "cgpu" else GPU
         DeviceType.objects.create(name=name, resource=resource, sharing=name, node_selector={"gpuType": "S"})
     lab.load(node("whole", 2, pool="S"), *every_dialect())
-    assert members(lab) == {"plain": ["whole"]} | {name: [name] for name in NAMES}
+    assert members(lab) == {"plain": ["whole"]} | {name: [name] for name in PLUGIN_NAMES}
     found = inventory(lab)
-    assert {(found[name]["capacity"], found[name]["freeCardMemoryMib"]) for name in NAMES} == {(2, 22528)}
+    assert {(found[name]["capacity"], found[name]["freeCardMemoryMib"]) for name in PLUGIN_NAMES} == {(2, 22528)}
 
 
 def test_volcanos_memory_factor_is_found_from_a_label_or_set_by_hand(lab):
@@ -174,7 +174,7 @@ def test_rings(lab):
             for kind in ("module-910b-8", "module-910b-16")
         ),
     )
-    pools = picture_of(inventory_of(lab.cluster)).snapshot.pools
+    pools = load_inventory_snapshot(load_inventory(lab.cluster)).snapshot.pools
     assert {
         name: (pools[name].has_rings, [ring["freeIds"] for ring in found["detail"][0]["rings"]])
         for name, found in inventory(lab).items()
@@ -206,12 +206,12 @@ def test_one_collection_from_a_real_api_server(real_lab):
     round_figure = shared_pod("round", "hami", "hami", [(1, 10, 3000)])  # The server spells it 3k.
     try:
         real_lab.load(*every_dialect(), round_figure, ascend_node("npu", None, resource="huawei.com/Ascend910"), info)
-        version = inventory_of(real_lab.cluster).version
+        version = load_inventory(real_lab.cluster).version
         real_lab.collect()
     finally:
         real_lab.api.delete(f"/api/v1/namespaces/kube-system/configmaps/{metadata['name']}")
     found = inventory(real_lab)
     assert free_on_cards(found["S-hami"]) == {"hami": [(70, 6144), (90, 13384)]}
-    assert {found[f"S-{name}"]["freeCardMemoryMib"] for name in NAMES if name != "hami"} == {22528}
+    assert {found[f"S-{name}"]["freeCardMemoryMib"] for name in PLUGIN_NAMES if name != "hami"} == {22528}
     assert [ring["freeIds"] for ring in found["A"]["detail"][0]["rings"]] == [[3], [4]]
-    assert inventory_of(real_lab.cluster).version == version, "an unchanged cluster was stored again"
+    assert load_inventory(real_lab.cluster).version == version, "an unchanged cluster was stored again"

@@ -7,7 +7,7 @@ from django.db import connection
 from accounts.models import Membership, Project, User
 from berth.site import discovery
 from berth.site.schema import site_export
-from resources.models import Cluster, DeviceType, Duty
+from resources.models import Cluster, DeviceType, TaskState
 from tests.site.conftest import T4, empty_the_database, vision
 from tests.support.cluster_objects import NPU, node
 
@@ -184,10 +184,10 @@ def test_a_relative_kubeconfig_starts_from_the_file(apply, tmp_path):
 
 def test_a_quota_change_wakes_admission(lab, apply, django_capture_on_commit_callbacks):
     lab.load(node("n1"))
-    Duty.objects.create(cluster=lab.cluster, name="admit")
+    TaskState.objects.create(cluster=lab.cluster, name="admit")
     with django_capture_on_commit_callbacks(execute=True):
         apply({"projects": vision()["projects"]})
-    assert Duty.objects.get(name="admit").wanted
+    assert TaskState.objects.get(name="admit").run_requested
 
 
 def test_an_export_changes_nothing_here_and_reproduces_the_site_elsewhere(lab, apply):

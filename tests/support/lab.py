@@ -5,9 +5,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import time_machine
-from django.conf import settings
 from django.utils import timezone
-from django.utils.module_loading import import_string
 from rest_framework.test import APIClient
 
 from accounts.models import Membership, Project, Role, User
@@ -15,8 +13,9 @@ from accounts.tokens import token_create
 from jobs.manifests.names import HELPER_CONTAINER, USER_ID_CONTAINER
 from jobs.models import Job
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
+from resources.collector.poller import collect
 from resources.models import Cluster, DeviceType, Inventory
-from resources.poller import collect
+from runner.registry import TASKS, periodic_tasks
 from sandbox import ApiError, FakeRuntime, Sandbox, Scripted
 from tests.support import chart
 
@@ -159,8 +158,8 @@ class Lab:
 
     def work(self, *duties):
         """Berth's background work alone, by default all but the slow timers'; the cluster stands still."""
-        for name in duties or [name for name, (_, every) in settings.BERTH_DUTIES.items() if every < 30]:
-            import_string(settings.BERTH_DUTIES[name][0])(self.cluster)
+        for name in duties or [task for task in periodic_tasks() if TASKS[task].period < 30]:
+            TASKS[name].function(self.cluster)
 
     def step(self, times=1):
         for _ in range(times):

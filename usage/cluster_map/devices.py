@@ -13,7 +13,7 @@ from planning.devices import SLOTS, cards_in, is_synthetic
 from planning.quota import Owner
 from planning.request import Request, worker_needs
 from planning.snapshot import CPU, MEMORY, Amounts, Node, Pool, UnschedulableReason
-from resources.part_reports import card_sums, planned_cards
+from resources.devices.reports import card_sums, planned_cards
 from usage.cluster_map.occupancy import JobPod, Occupancy
 
 CARD_MEMORY = "card_memory"  # What strands an idle card that is smaller than its type's.

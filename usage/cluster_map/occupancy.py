@@ -15,7 +15,7 @@ from planning.free_resources import PodAssignment, Role, uncounted_pods
 from planning.snapshot import PODS, Amounts, Node, Pool, UnschedulableReason
 from reservations.selectors import find_reserved_nodes
 from resources.models import Cluster, Inventory
-from resources.picture import inventory_of, picture_of
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 _MOST_FACTS = 200  # Viewers can ask for any labels.
 
@@ -34,37 +34,37 @@ class JobPod:
 class _Reading:
     """A cluster's standing, which is expensive to read, and what has been worked out from it."""
 
-    def __init__(self, cluster: Cluster, inventory: Inventory, attempts: object) -> None:
+    def __init__(self, cluster: Cluster, inventory_row: Inventory, attempts: object) -> None:
         standing = read_snapshot(cluster)
-        self.picture = standing.picture
+        self.inventory = standing.inventory
         self.ledger = standing.state.copy()  # Copying settles its columns, so that threads can share them.
         self.facts: dict[Hashable, Any] = {}
-        self._attempts, self._read_at = attempts, inventory.collected_at
+        self._attempts, self._read_at = attempts, inventory_row.collected_at
 
-    def holds_for(self, inventory: Inventory, attempts: object) -> bool:
+    def holds_for(self, inventory_row: Inventory, attempts: object) -> bool:
         # A hold can also lapse because a later reading still lacks its pod.
         same_holds = attempts == self._attempts and (
-            inventory.collected_at == self._read_at or not self.ledger.assumed_total
+            inventory_row.collected_at == self._read_at or not self.ledger.assumed_total
         )
-        return picture_of(inventory) is self.picture and same_holds
+        return load_inventory_snapshot(inventory_row) is self.inventory and same_holds
 
 
 _readings: dict[int, _Reading] = {}
 
 
-def _reading_of(cluster: Cluster, inventory: Inventory) -> _Reading:
+def _reading_of(cluster: Cluster, inventory_row: Inventory) -> _Reading:
     attempts = Attempt.objects.filter(cluster=cluster, ended_at=None).aggregate(Count("pk"), Max("pk"))
     known = _readings.get(cluster.pk)
-    if known is None or not known.holds_for(inventory, attempts):
-        known = _readings[cluster.pk] = _Reading(cluster, inventory, attempts)
+    if known is None or not known.holds_for(inventory_row, attempts):
+        known = _readings[cluster.pk] = _Reading(cluster, inventory_row, attempts)
     return known
 
 
 class Occupancy:
     def __init__(self, cluster: Cluster, projects: Collection[int]) -> None:
-        self.inventory = inventory_of(cluster)  # First, so that the age never flatters the nodes.
-        reading = _reading_of(cluster, self.inventory)
-        self.picture, self._facts = reading.picture, reading.facts
+        self.inventory_row = load_inventory(cluster)  # First, so that the age never flatters the nodes.
+        reading = _reading_of(cluster, self.inventory_row)
+        self.inventory, self._facts = reading.inventory, reading.facts
         self._ledger = copy(reading.ledger)
         self._ledger.now = timezone.now().timestamp()
         self._reserved = frozenset(find_reserved_nodes(cluster, self._ledger, projects))
@@ -92,13 +92,15 @@ class Occupancy:
     def claims(self, whose: Q, *, touching: str = "") -> dict[str, list[JobPod]]:
         """By node name, for the attempts that `whose` picks. `touching` skips those with nothing on that node."""
         current = Q(ended_at=None)
-        if self.inventory.collected_at:  # Until the next reading, the pods of a job that just ended are still its own.
-            current |= Q(ended_at__gte=self.inventory.collected_at)
-        attempts = Attempt.objects.filter(whose, current, cluster_id=self.inventory.cluster_id).order_by()
+        if (
+            self.inventory_row.collected_at
+        ):  # Until the next reading, the pods of a job that just ended are still its own.
+            current |= Q(ended_at__gte=self.inventory_row.collected_at)
+        attempts = Attempt.objects.filter(whose, current, cluster_id=self.inventory_row.cluster_id).order_by()
         index = self._ledger.index
         found = defaultdict(list)
         for attempt in attempts.only("job_id", "number", "assignments", "workers", "ended_at"):
-            counted = self.picture.counted_pods.get(attempt.key, {})
+            counted = self.inventory.counted_pods.get(attempt.key, {})
             if touching and touching not in counted and all(hold["node"] != touching for hold in attempt.assignments):
                 continue
             planned = [PodAssignment(**hold) for hold in attempt.assignments]

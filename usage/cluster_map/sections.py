@@ -10,8 +10,8 @@ from django.utils.translation import gettext as _
 from core import units
 from kube.ascend import ring_size
 from planning.snapshot import CPU, MEMORY, PODS, Amounts, Node, UnschedulableReason
-from resources.part_reports import CardReport, RingReport, card_reports, card_sums, nothing, ring_reports
-from resources.report import closure_message
+from resources.devices.reports import CardReport, RingReport, card_reports, card_sums, nothing_free, ring_reports
+from resources.selectors import unschedulable_message
 from usage.cluster_map.devices import (
     CARD_MEMORY,
     Devices,
@@ -121,10 +121,10 @@ class Section:
     def __init__(
         self, occupancy: Occupancy, device_type: str, mine: Mapping[str, list[JobPod]], selection: Selection
     ) -> None:
-        self.cluster = occupancy.inventory.cluster.name
-        self.device_type = occupancy.picture.types[device_type]
-        self.members = occupancy.picture.members[device_type]
-        self.pool = occupancy.picture.snapshot.pools[device_type]
+        self.cluster = occupancy.inventory_row.cluster.name
+        self.device_type = occupancy.inventory.types[device_type]
+        self.members = occupancy.inventory.members[device_type]
+        self.pool = occupancy.inventory.snapshot.pools[device_type]
         self.needs = compute_default_needs(self.pool)
         self._occupancy, self._mine, self._selection = occupancy, mine, selection
 
@@ -176,7 +176,7 @@ class Section:
                 left[CARD_MEMORY] = min(card.memory for card in node.cards)
             needs = {**self.needs, CARD_MEMORY: self.pool.card_memory}
             stranded = {"short_of": state.short_of, "message": _describe_stranding(left, needs)}
-        free = nothing if closure else partial(self._occupancy.left, node)
+        free = nothing_free if closure else partial(self._occupancy.left, node)
         resource = self.pool.resource
         has_rings = bool(ring_size(node.labels, resource, node.capacity.get(resource, 0)))
         return NodeEntry(
@@ -185,7 +185,9 @@ class Section:
             device_type=self.pool.name,
             devices=state.devices,
             held=count_assumed_cards(node, self._occupancy) if node.cards else self._occupancy.held(node, resource),
-            unavailable={"code": closure, "message": closure_message(closure, node, self.pool)} if closure else None,
+            unavailable={"code": closure, "message": unschedulable_message(closure, node, self.pool)}
+            if closure
+            else None,
             stranded=stranded,
             cpu=gauge(CPU),
             memory=gauge(MEMORY),

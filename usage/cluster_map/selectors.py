@@ -62,21 +62,23 @@ class ClusterMap:
         # By membership, for administrators too: the map names no other project's jobs.
         self._ours = Q(job__project__in=user.memberships.values("project"))
         mine = occupancy.claims(self._ours & Q(job__user=user))
-        names = sorted(occupancy.picture.types.keys() & open_types, key=str.casefold)
+        names = sorted(occupancy.inventory.types.keys() & open_types, key=str.casefold)
         sections = [Section(occupancy, name, mine, selection) for name in names]
         self._open = sorted(sections, key=lambda section: not section.pool.resource)  # CPU-only types last
 
     @property
     def freshness(self) -> Freshness:
-        inventory = self._occupancy.inventory
-        read = inventory.collected_at
+        inventory_row = self._occupancy.inventory_row
+        read = inventory_row.collected_at
         age = max(0, int((timezone.now() - read).total_seconds())) if read else None
-        return Freshness(read, age, inventory.stale, (inventory.error or None) if self._user.is_superuser else None)
+        return Freshness(
+            read, age, inventory_row.stale, (inventory_row.error or None) if self._user.is_superuser else None
+        )
 
     @property
     def has_nodes(self) -> bool:
         """Of any type, open or not."""
-        return bool(self._occupancy.picture.snapshot.nodes)
+        return bool(self._occupancy.inventory.snapshot.nodes)
 
     @property
     def sections(self) -> list[Section]:

@@ -15,8 +15,8 @@ from jobs import replay
 from jobs.replay import HEADINGS, figures_of, like_nodes, read_trace
 from planning.ordering import Ordering, QueueRules
 from planning.replay import Replay, Run
-from resources.amounts import parse_cpu, parse_memory
 from resources.models import Cluster
+from resources.validators import parse_cpu, parse_memory
 
 
 class Command(BaseCommand):

@@ -51,7 +51,7 @@ def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], dice: R
     """Each member runs one job after another on each type that is open to their project."""
     quotas = ProjectQuota.objects.filter(project__cluster_links__cluster=cluster).select_related("device_type")
     for quota in quotas.order_by("pk"):
-        pool = occupancy.picture.snapshot.pools[quota.device_type.name]
+        pool = occupancy.inventory.snapshot.pools[quota.device_type.name]
         members = quota.project.memberships.filter(user__is_superuser=False).order_by("pk")
         for member in members if pool.nodes else ():
             own = member.quotas.filter(device_type=quota.device_type).values_list("devices", flat=True)

@@ -21,9 +21,9 @@ from jobs.spec import JobSpec
 from planning.request import JobKind
 from reservations.models import Reservation
 from reservations.services import reservation_save
+from resources.collector.poller import collect
 from resources.models import Cluster, DeviceType
-from resources.poller import collect
-from resources.totals import inventory_totals
+from resources.selectors import inventory_totals
 
 CLUSTER = "sandbox"
 

@@ -13,8 +13,8 @@ from kube.client import Connection, connect
 from kube.errors import KubeError, NotFound, Rejected
 from kube.inspection import has_runtime_class, server_version, write_refusal
 from quotas.models import ProjectCluster
-from resources.duties.pause import pause_cause
 from resources.models import Cluster, Heartbeat, Inventory
+from resources.pause import pause_cause
 
 
 def check_cluster(cluster: Cluster) -> Iterator[Finding]:

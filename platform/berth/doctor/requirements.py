@@ -7,15 +7,14 @@ from django.conf import settings
 from berth.doctor import Finding, Level, failed, ok, warning
 from jobs.manifests.ascend import NO_TABLE_LABEL
 from kube import ascend, kinds
-from kube.census import read_nodes
 from kube.client import Connection
 from kube.errors import KubeError
 from kube.inspection import SchedulerConfiguration, is_served, ready_pods, scheduler_configuration
+from kube.store import list_nodes
 from quotas.models import ProjectQuota
-from resources.device_types import sort_nodes
+from resources.devices.types import group_nodes
 from resources.models import Cluster, DeviceType, Node
-from sharing.hami import Hami
-from sharing.volcano_vgpu import VolcanoVgpu
+from sharing.plugins import Hami, VolcanoVgpu
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,8 @@ class Requirements:
 
     @classmethod
     def of(cls, cluster: Cluster, connection: Connection) -> "Requirements":
-        nodes = [Node(cluster=cluster, **vars(reading)) for reading in read_nodes(connection)]
-        members = sort_nodes(nodes, list(DeviceType.objects.all()))[0]
+        nodes = [Node(cluster=cluster, **vars(reading)) for reading in list_nodes(connection)]
+        members = group_nodes(nodes, list(DeviceType.objects.all()))[0]
         quotas = ProjectQuota.objects.filter(project__cluster_links__cluster=cluster)
         opened = DeviceType.objects.filter(pk__in=quotas.values("device_type"))
         return cls({each: members[each.name].nodes for each in opened})

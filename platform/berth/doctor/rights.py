@@ -7,10 +7,10 @@ from typing import NamedTuple
 from django.conf import settings
 
 from berth.doctor import Finding, Level, ok
-from kube.census import DEVICE_INFO_NAMESPACE
 from kube.client import Connection
 from kube.heartbeats import QUEUE_NAME
 from kube.inspection import Right, is_allowed
+from kube.store import DEVICE_INFO_NAMESPACE
 
 
 class Role(NamedTuple):

@@ -11,9 +11,9 @@ from accounts.models import User
 from accounts.sign_in.identities import identities_without_groups
 from berth.doctor import Finding, failed, ok, warning
 from core.database import migrations_pending
-from resources.duties.pause import Pause, pause_cause
 from resources.installation import SharedStateError, log_storage, log_storage_check, secret_key_check, unusable_storage
 from resources.models import Installation
+from resources.pause import PauseCause, pause_cause
 
 _PROBE = b"Written by berth-admin doctor, and safe to delete.\n"
 RECONCILE = "To make a restored or copied database the real site's, stop any other and run `berth-admin reconcile`."
@@ -61,7 +61,7 @@ def check_log_storage() -> Iterator[Finding]:
 
 def check_site() -> Iterator[Finding]:
     """Needs the database."""
-    if (cause := pause_cause()) == Pause.MOVED:
+    if (cause := pause_cause()) == PauseCause.MOVED:
         fix = f"If it was only moved, run `berth-admin reconcile --exact`. {RECONCILE}"
         yield failed(
             f"Berth is paused: its database was last used at {Installation.objects.get().database_address}", fix

@@ -25,8 +25,9 @@ from accounts.tokens import token_find, token_pause_message
 from jobs.codes import FINAL, UNFINISHED, State
 from jobs.lifecycle.counters import WAIT_BUCKETS, ForecastOutcome, Topic
 from jobs.models import Job, MetricCounter
-from resources.duties.pause import pause_cause
-from resources.models import Cluster, DeviceType, Duty, Inventory
+from resources.models import Cluster, DeviceType, Inventory, TaskState
+from resources.pause import pause_cause
+from runner.registry import periodic_tasks
 
 
 class SiteCollector(Collector):
@@ -105,9 +106,9 @@ class SiteCollector(Collector):
 
     def _duties(self) -> Metric:
         age = _gauge("duty_age_seconds", "Since this background duty last ran to its end.", "duty")
-        ran = {(pk, name): at for pk, name, at in Duty.objects.values_list("cluster", "name", "completed_at")}
+        ran = {(pk, name): at for pk, name, at in TaskState.objects.values_list("cluster", "name", "completed_at")}
         for pk, cluster in self._clusters.items():
-            for name in settings.BERTH_DUTIES:
+            for name in periodic_tasks():
                 age.add_metric([cluster, name], self._age(ran.get((pk, name))))
         return age
 

@@ -14,8 +14,9 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from berth.home import store_served_url
-from resources.duties import doorbell
-from resources.duties.threads import run_duties
+from runner.registry import dedicated_queues
+from runner.threads import run_tasks
+from runner.wakeups import notify_pipe
 
 _STOP_SECONDS = 10
 
@@ -54,10 +55,10 @@ def serve(listener: socket, *, workers: int, background: bool = True, announce: 
             for name, role in _celery_roles().items():
                 parts[name] = stack.enter_context(_child(["celery", "--quiet", "--app=berth", *role]))
         elif background:
-            duties = threading.Thread(target=run_duties, args=(stop,), daemon=True)
-            duties.start()
-            stack.callback(duties.join)
-            stack.callback(doorbell.ring)
+            runner = threading.Thread(target=run_tasks, args=(stop,), daemon=True)
+            runner.start()
+            stack.callback(runner.join)
+            stack.callback(notify_pipe)
             stack.callback(stop.set)
         announce()
         while not signalled.is_set():
@@ -76,7 +77,7 @@ def _link_to(address: str) -> None:
 
 def _celery_roles() -> dict[str, list[str]]:
     worker = ["worker", "--without-mingle", "--without-gossip"]
-    queues = ",".join(sorted(set(settings.BERTH_DUTY_QUEUES.values())))
+    queues = ",".join(dedicated_queues())
     threads = ["--pool=threads", "--concurrency=32", "--prefetch-multiplier=16"]
     return {
         "Celery worker": [*worker, "--queues=celery", "--concurrency=8"],

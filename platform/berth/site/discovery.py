@@ -6,11 +6,11 @@ from django.utils.translation import gettext as _
 
 from berth.site.tables import DesiredSite, Site, column_defaults
 from jobs.models import Image
-from kube.census import read_nodes
 from kube.client import connect
 from kube.errors import KubeError
+from kube.store import list_nodes
 from quotas.models import MemberQuota, ProjectQuota
-from resources.device_types import device_types_missing
+from resources.devices.types import device_types_missing
 from resources.models import Cluster, DeviceType, Node
 
 
@@ -36,7 +36,7 @@ def list_nodes_if_needed(wanted: DesiredSite) -> NodeListing:
             survey.failures.append(_("Cluster %(name)s was not read, as its entry has errors.") % {"name": name})
     for name, kubeconfig in kubeconfigs.items():
         try:
-            survey.nodes.append([Node(**vars(reading)) for reading in read_nodes(connect(kubeconfig))])
+            survey.nodes.append([Node(**vars(reading)) for reading in list_nodes(connect(kubeconfig))])
         except KubeError as error:
             message = _("Cluster %(name)s could not be read to discover more: %(cause)s")
             survey.failures.append(message % {"name": name, "cause": error.message})

@@ -15,9 +15,9 @@ from core.parsing.documents import Item
 from core.parsing.fields import FilePaths, Flag, MapOf, Quantity, Text, Whole
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import ProjectCaps, ProjectCluster
-from resources.amounts import parse_cpu, parse_memory
+from resources.devices.discovery import VENDORS
 from resources.models import Cluster, DeviceType
-from resources.offers import VENDORS
+from resources.validators import parse_cpu, parse_memory
 
 QUOTAS = MapOf(QuotaValueKind())
 USER_NAME = Normalized(User.normalize_username)

@@ -13,12 +13,12 @@ from accounts.sign_in.identities import identity_prepare
 from berth.site.checks import Checks
 from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, links_by_project
 from core.audit.bulk import BulkWrite, RowsChanged
+from core.tasks import Task, wake
 from jobs.models import Image, Volume
 from jobs.overflow.moves import misplaced_jobs_return
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster, QuotaRaise
 from quotas.services import cluster_links_save
-from resources.duties.waking import wake
 from resources.models import Cluster, DeviceType
 
 _ImageType = Image.device_types.through
@@ -107,8 +107,8 @@ class SiteWriter:
             if self._site.rows[ProjectCluster].get(name, {}).get("further_clusters"):
                 misplaced_jobs_return(project=self._models[Project][name])
         for name, cluster in self._models[Cluster].items():
-            for duty in ("admit", "mirror", *(["collect"] if name in self.saved[Cluster] else [])):
-                wake(duty, cluster.pk)
+            for task in (Task.ADMIT, Task.MIRROR, *([Task.COLLECT] if name in self.saved[Cluster] else [])):
+                wake(task, cluster.pk)
 
     def users_to_invite(self) -> list[User]:
         """The new users who need a password: they are active and have no identity."""

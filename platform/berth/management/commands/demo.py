@@ -16,9 +16,9 @@ from berth.demo.dumps import KUBECTL, Dump, DumpError, StoredDump, read_dump
 from berth.demo.seed import CLUSTER, demo_seed, dump_seed, sign_in_table
 from berth.server.supervisor import listen, listener_url, serve, stop_signal
 from core.database import migrate_if_needed
-from resources.duties.pause import pause_end
+from resources.collector.poller import collect
 from resources.models import Cluster
-from resources.poller import collect
+from resources.pause import pause_end
 from sandbox import ApiError, Sandbox
 from sandbox.demo_data import demo_items
 

@@ -6,8 +6,8 @@ from django.core.management import BaseCommand, CommandError
 from core.database import migrate_if_needed
 from jobs.restore.reconciliation import site_reconcile, site_resume
 from jobs.restore.safeguards import IDS_TO_SKIP
-from resources.duties.leases import duties_are_running
-from resources.duties.pause import pause_cause
+from resources.pause import pause_cause
+from runner.leases import tasks_are_running
 
 _IDS_SHOWN = 50
 _MOST_TO_SKIP = 10**9
@@ -39,7 +39,7 @@ class Command(BaseCommand):
             self.stdout.write("Berth will use this database as it is, and pause if a cluster has moved on without it.")
             return
         again = "berth-admin reconcile" + (" --keep-tokens" if options["keep_tokens"] else "")
-        if not pause_cause() and duties_are_running():
+        if not pause_cause() and tasks_are_running():
             raise CommandError(f"Berth is running on this database. Stop it, then run: {again}")
         outcome = site_reconcile(ids_to_skip=options["skip_ids"], keep_tokens=options["keep_tokens"])
         for title, ids in (

@@ -1,0 +1,50 @@
+"""What the apps need from background tasks: their names, a way to wake one, and the lease that one runs under.
+
+The package `runner` declares and runs the tasks. It imports the apps, so they reach it through a signal.
+"""
+
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from enum import StrEnum
+from typing import Protocol
+
+from django.db import transaction
+from django.dispatch import Signal
+
+LEASE_DURATION = timedelta(seconds=12)
+
+wake_requested = Signal()  # Sent after the commit, with `task` and `cluster_id`.
+
+
+class Task(StrEnum):
+    """Each member has an entry in `runner.registry`. The values appear in the database, in Redis and in metrics."""
+
+    HEARTBEAT = "heartbeat"
+    WATCH = "watch"
+    COLLECT = "collect"
+    ADMIT = "admit"
+    OVERFLOW = "overflow"
+    FORESEE = "foresee"
+    TRACK = "track"
+    SWEEP = "sweep"
+    KEEP_LOGS = "keep_logs"
+    PACK_LOGS = "pack_logs"
+    NOTIFY = "notify"
+    MIRROR = "mirror"
+    SAMPLE = "sample"
+
+
+class Lease(Protocol):
+    """The right to run one long-running task on one cluster. The task must return soon after `ended` is set."""
+
+    ended: threading.Event
+    on_end: Callable[[], None]  # A task that waits on something other than `ended` sets this to interrupt the wait.
+
+    def is_held(self) -> bool:
+        """Asks the database, and ends the lease if another process has taken it."""
+
+
+def wake(task: Task, cluster_id: int) -> None:
+    """Requests a run soon after this transaction commits. If the request is lost, the task's timer runs it anyway."""
+    transaction.on_commit(lambda: wake_requested.send(None, task=task, cluster_id=cluster_id), robust=True)

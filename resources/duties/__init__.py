@@ -1,1 +1,0 @@
-"""Runs the background work, by Celery or on threads."""

@@ -1,0 +1,121 @@
+"""A census kept up by events equals one taken afresh."""
+
+import json
+from types import SimpleNamespace
+
+import msgspec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kube import kinds, labels
+from kube.pods import build_pod_record, effective_request
+from kube.store import ClusterListing, InformerCache, list_cluster
+from tests.support.cluster_objects import (
+    NPU,
+    ascend_node,
+    ascend_pod,
+    chip_list,
+    container,
+    node,
+    pod,
+    shared_node,
+    shared_pod,
+)
+
+OURS = {labels.INSTALLATION: "us", labels.JOB: "7", labels.ATTEMPT: "1"}
+NODE_NAMES = "abc"
+
+
+def labelled(item, given_labels):
+    return {**item, "metadata": {**item["metadata"], "labels": given_labels}}
+
+
+def resized(item, cpu):
+    return {**item, "status": {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}}
+
+
+def nodes(name):
+    plain = [node(name), node(name, healthy=6), node(name, cordoned=True), node(name, memory="lots")]
+    return [*plain, shared_node(name, "hami"), shared_node(name, "volcano-vgpu"), ascend_node(name, range(8))]
+
+
+def pods(name, on):
+    return [
+        *(pod(name, on, gpu=1, phase=phase) for phase in ("Running", "Succeeded")),
+        *(pod(name, on, gpu=count) for count in (2, 3, f"bad-{name}")),
+        pod(name, "", gpu=2),
+        pod(name, on, gpu=2, spec={"initContainers": [container("i", gpu=4)]}),
+        pod(name, on, gpu=2, spec={"initContainers": [container("i", gpu=4, restart="Always")]}),
+        pod(name, on, gpu=2, spec={"overhead": {"cpu": "1"}}),
+        pod(name, on, gpu=2, spec={"resources": {"requests": {"cpu": "3"}}}),
+        resized(pod(name, on, gpu=2), "9"),
+        labelled(pod(name, on, gpu=2), OURS),
+        shared_pod(name, on, "hami", [(0, 30, 2048)]),
+        shared_pod(name, on, "volcano-vgpu", [(1, 20, 1024)]),
+        ascend_pod(name, on, [2, 3]),
+    ]
+
+
+def groups(name):
+    group = {"metadata": {"name": name}, "spec": {"minResources": {"cpu": "2"}}, "status": {"phase": "Inqueue"}}
+    return [group, labelled(group, OURS), {**group, "status": {"phase": "Running"}}]
+
+
+def device_info(name, free):
+    text = json.dumps({"DeviceInfo": {"DeviceList": {NPU: chip_list(free)}}})
+    return {"metadata": {"name": f"mindx-dl-deviceinfo-{name}"}, "data": {"DeviceInfoCfg": text}}
+
+
+OBJECTS = {
+    kinds.NODES: [each for name in NODE_NAMES for each in nodes(name)],
+    kinds.PODS: [each for name in "pqrs" for on in NODE_NAMES for each in pods(name, on)],
+    kinds.POD_GROUPS: [*groups("g"), *groups("h")],
+    kinds.DEVICE_INFOS: [device_info(name, free) for name in NODE_NAMES for free in ([0, 1], [4, 5, 6])],
+}
+EVENTS = st.one_of(
+    st.tuples(
+        st.just(kind),
+        st.sampled_from([msgspec.convert(each, kind.shape) for each in items]),
+        st.sampled_from(["put", "put", "put", "delete", "delete unseen, and list again"]),
+    )
+    for kind, items in OBJECTS.items()
+)
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.lists(st.lists(EVENTS, min_size=1, max_size=6), min_size=5, max_size=15))
+def test_any_sequence_of_events_gives_the_census_of_where_it_ends(bursts):
+    tally, readings, cluster = InformerCache("us"), {}, {kind: {} for kind in OBJECTS}
+    shelves = dict(zip(OBJECTS, (tally.nodes, tally.pods, tally.pod_groups, tally.device_infos), strict=True))
+    connection = SimpleNamespace(list=lambda kind, **_: [item for _, item in sorted(cluster[kind].items())])
+    for burst in bursts:
+        for kind, item, action in burst:
+            cluster[kind][item.metadata.name] = item
+            if action != "put":
+                del cluster[kind][item.metadata.name]
+            if action in ("put", "delete"):
+                shelves[kind].put(item, gone=action == "delete")
+            else:
+                shelves[kind].fill(cluster[kind].values())
+        changed, waiting = tally.take_changes()
+        readings |= changed
+        kept = ClusterListing([reading for _, reading in sorted(readings.items()) if reading], *waiting)
+        assert kept == list_cluster(connection, installation="us")
+
+
+def test_pods_share_a_record_only_if_they_ask_for_the_same():
+    readable = [msgspec.convert(each, kinds.PODS.shape) for each in pods("p", "a") if "bad" not in str(each)]
+    assert [build_pod_record(each, "us").request for each in readable] == [effective_request(each) for each in readable]
+    first, second = (msgspec.convert(pod(name, name, gpu=1), kinds.PODS.shape) for name in "ab")
+    assert build_pod_record(first, "us") is build_pod_record(second, "us")
+
+
+def test_only_the_touched_node_is_counted_again_and_a_heartbeat_touches_none():
+    tally, beating = InformerCache("us"), node("a")
+    tally.nodes.fill(msgspec.convert([beating, node("b")], list[kinds.NODES.shape]))
+    tally.take_changes()
+    beating["metadata"]["resourceVersion"] = "2"
+    beating["status"]["conditions"][0]["lastHeartbeatTime"] = "2026-01-01T00:00:00Z"
+    assert not tally.nodes.put(msgspec.convert(beating, kinds.NODES.shape))
+    assert tally.pods.put(msgspec.convert(pod("p", "b", gpu=1), kinds.PODS.shape))
+    assert list(tally.take_changes()[0]) == ["b"]
