@@ -72,7 +72,7 @@ def _foreseen(
     inventory = load_inventory_snapshot(load_inventory(job.cluster))
     pool = inventory.snapshot.pools[request.device_type]
     footprint = get_shape(request, pool, get_index(inventory.snapshot))
-    unplaced = footprint.holds([""] * footprint.nodes, [""] * footprint.servers)
+    unplaced = footprint.pods([""] * footprint.nodes, [""] * footprint.servers)
     plan = placement or Placement(unplaced, quota_charge(request, pool))
     return build_manifest(
         job=job, number=number, placement=plan, inventory=inventory, grants=grants, binding=placement is not None

@@ -211,7 +211,7 @@ def job_adopt(*, job: Job, cluster: Cluster, sighting: ObservedState, found: Man
     manifest = {"apiVersion": found["apiVersion"], "kind": "Job", "metadata": metadata, "spec": found["spec"]}
     placed = {pod.metadata.name: pod.spec.node_name for pod in sighting.pods}
     nodes = [placed.get(name, "") for name in pod_names(manifest)]
-    holds = get_shape(request, pool, get_index(inventory.snapshot)).holds(nodes[: job.nodes], nodes[job.nodes :])
+    holds = get_shape(request, pool, get_index(inventory.snapshot)).pods(nodes[: job.nodes], nodes[job.nodes :])
     number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, quota_charge(request, pool))
     attempt = build_attempt(job, number, cluster.pk, manifest, plan, load_effective_policy(job))
     attempt.uid, attempt.owned_objects_created = about.uid, any(map(container_started_at, sighting.pods))

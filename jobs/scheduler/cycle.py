@@ -66,7 +66,7 @@ def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
     ledger, policies = standing.state, Policies({job.owner for job in jobs})
     admissions = []
     for job, request in zip(jobs, load_requests(jobs, standing.inventory, policies), strict=True):
-        if placement := decide(request, ledger, planned=plans[job.pk].holds).placement:
+        if placement := decide(request, ledger, planned=plans[job.pk].pods).placement:
             admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
             ledger.take(request, placement)
     jobs_admit(admissions=admissions, inventory=standing.inventory)

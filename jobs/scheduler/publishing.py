@@ -34,7 +34,7 @@ def bulletin_publish(*, cluster: Cluster, made: Pass) -> str:
     if made.outlook.line.shares:
         members = Membership.objects.filter(project__cluster_links__cluster=cluster)
         owners = [Owner(*row) for row in members.values_list("project_id", "user_id")]
-    bulletin = bulletin_of(made.outlook, holds=standing.holds, promises=standing.promises, owners=owners)
+    bulletin = bulletin_of(made.outlook, pods=standing.holds, promises=standing.promises, owners=owners)
     last_job = max([made.marks.last_job, *(job.pk for job in made.jobs[-1:]), *standing.admitted_jobs])
     return _store(cluster, BULLETIN, Edition(bulletin, time.time(), last_job))
 
