@@ -116,7 +116,7 @@ def inventory_report(open_types: Iterable[tuple[Cluster, DeviceType]]) -> dict[s
 
 
 def _node_report(node: Node, pool: Pool, cluster: Cluster, free_chips: list[int] | None) -> NodeReport:
-    closure = node.closure(pool.tolerated)
+    closure = node.unschedulable_reason(pool.tolerated)
     free = nothing_free if closure else node.free
     sums = card_sums(node, free)
     capacity = node.capacity.get(pool.resource, 0)

@@ -126,7 +126,7 @@ def _patched(known: _Known, inventory: Inventory, changed: dict[str, Node]) -> _
             if dialect := each.sharing_plugin:
                 members[each.name].cards[name] = shared_cards(row, dialect, each.card_memory_mib)
     nodes = [_with_parts(row, known.types_of.get(name, ()), members) for name, row in changed.items()]
-    if any(node.spec != index.nodes[index.position[node.name]].build for node in nodes):
+    if any(node.spec != index.nodes[index.position[node.name]].spec for node in nodes):
         return None
     snapshot = patch_snapshot(before.snapshot, nodes, inventory.waiting_groups, inventory.waiting_requests)
     counted = _counted(before.counted_pods, map(known.rows.__getitem__, changed), changed.values())

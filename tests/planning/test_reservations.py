@@ -55,7 +55,7 @@ def where(decision):
 
 
 def chosen(books, *bookings):
-    entries = ReservationSchedule(bookings, books).entries
+    entries = ReservationSchedule(bookings, books).resolved
     return {
         booking.name: "".join(books.index.nodes[each].name for each in members(nodes)) for booking, nodes in entries
     }

@@ -80,7 +80,9 @@ class Occupancy:
 
     def closure(self, node: Node, pool: Pool) -> UnschedulableReason | None:
         """Why the node takes none of these projects' jobs."""
-        return node.closure(pool.tolerated) or (UnschedulableReason.RESERVED if node.name in self._reserved else None)
+        return node.unschedulable_reason(pool.tolerated) or (
+            UnschedulableReason.RESERVED if node.name in self._reserved else None
+        )
 
     def left(self, node: Node, resource: str) -> int:
         """What pods and admitted jobs leave, whether or not the node takes jobs."""
