@@ -10,10 +10,10 @@ from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import F, Model
+from django.dispatch import Signal
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.http import urlsafe_base64_encode
-from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
@@ -23,6 +23,10 @@ from core.errors import Conflict
 
 # Each has a service of its own, whose work `user_save` must not undo with a row that was read earlier.
 _CREDENTIALS = {"password", "session_epoch", "link_nonce", "last_login"}
+
+
+# Sent with `user_ids` when those users may have lost a project. `jobs` then cancels their queued jobs there.
+user_access_lost = Signal()
 
 
 class _LinkTokens(PasswordResetTokenGenerator):
@@ -176,6 +180,8 @@ def users_sign_out(*, user_ids: Collection[int]) -> None:
 
 
 def access_lost(*, user_ids: Collection[int]) -> None:
-    """After the commit: admission locks jobs and then refers to their users, so the other order could deadlock."""
-    for name in settings.BERTH_AFTER_ACCESS_LOST:
-        transaction.on_commit(partial(import_string(name), user_ids=user_ids), robust=True)
+    """Sends `user_access_lost` after the commit.
+
+    Admission locks jobs and then refers to their users, so changing jobs while a user is locked could deadlock.
+    """
+    transaction.on_commit(partial(user_access_lost.send_robust, sender=User, user_ids=user_ids))

@@ -1,3 +1,6 @@
+from collections.abc import Collection
+from typing import Any
+
 from django.apps import AppConfig
 from django.utils.translation import gettext_lazy as _
 
@@ -5,3 +8,12 @@ from django.utils.translation import gettext_lazy as _
 class JobsConfig(AppConfig):
     name = "jobs"
     verbose_name = _("Jobs")
+
+    def ready(self) -> None:
+        from accounts.services import user_access_lost
+        from jobs.lifecycle.transitions import user_jobs_cancel
+
+        def cancel_queued_jobs(user_ids: Collection[int], **kwargs: Any) -> None:
+            user_jobs_cancel(user_ids=user_ids)
+
+        user_access_lost.connect(cancel_queued_jobs, weak=False, dispatch_uid="jobs")

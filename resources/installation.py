@@ -1,19 +1,18 @@
-"""Makes sure that every process has the same secret key and the same log storage.
+"""Checks that every process has the same secret key and the same log storage.
 
-The first process to start leaves a proof of each in the database, and every later one is held to it.
+The first process to start records a signature and a marker file's name in the database. Every later process must accept
+that signature and find that file.
 """
 
 import secrets
-from typing import Any
 
 from django.conf import settings
 from django.core import signing
 from django.core.files.base import ContentFile
 from django.core.files.storage import Storage, storages
 from django.core.management import CommandError
-from django.db import DatabaseError, connection, transaction
+from django.db import connection, transaction
 
-from berth.settings.environment import refuse_to_start
 from resources.models import Installation, installation_key
 
 _MARKER_TEXT = b"Berth knows its log storage by this file. Keep it with the logs.\n"
@@ -25,18 +24,16 @@ class SharedStateError(CommandError):
         self.problem, self.fix = problem, fix
 
 
-def require_shared_state(**signal_details: Any) -> None:
-    """For the start of a web server or a worker."""
-    if not settings.BERTH_PRODUCTION:
-        return
-    try:
-        _join()
-    except SharedStateError as error:
-        refuse_to_start(str(error))
-    except DatabaseError as error:
-        refuse_to_start(f"the database cannot be used: {error}. Run `berth-admin doctor`.")
-    finally:
-        connection.close()  # A worker forks next.
+def installation_join() -> None:
+    """Checks this process's key and storage, and records them if it is the first. Raises SharedStateError."""
+    key = installation_key()
+    with transaction.atomic():
+        installation = Installation.objects.select_for_update().get(key=key)
+        secret_key_check(installation)
+        log_storage_check(installation)
+        secret_key_adopt()  # If a fallback key passed the check, the new key takes over.
+        if not installation.log_marker:
+            log_storage_adopt()
 
 
 def secret_key_adopt() -> None:
@@ -45,7 +42,7 @@ def secret_key_adopt() -> None:
 
 
 def secret_key_forget() -> None:
-    """The key is lost. A migration that encrypts would refuse any other."""
+    """Clears the signature of a lost key. A migration that encrypts would otherwise refuse the new key."""
     if Installation._meta.db_table in connection.introspection.table_names():
         Installation.objects.update(signed_key="")
 
@@ -83,7 +80,7 @@ def log_storage_check(installation: Installation) -> None:
 
 
 def log_storage() -> Storage:
-    """Not the process's own, whose open connections a fork would inherit."""
+    """Returns a new storage object. A fork would inherit the open connections of the shared one."""
     return storages.create_storage(settings.STORAGES["logs"])
 
 
@@ -92,17 +89,6 @@ def unusable_storage(error: Exception) -> SharedStateError:
         f"BERTH_LOG_STORAGE cannot be used: {' '.join(str(error).split())}.",
         "Name a folder that this user may write, or a bucket, with the s3 extra and the AWS_ variables.",
     )
-
-
-def _join() -> None:
-    key = installation_key()
-    with transaction.atomic():
-        installation = Installation.objects.select_for_update().get(key=key)
-        secret_key_check(installation)
-        log_storage_check(installation)
-        secret_key_adopt()  # If an old key passed, the new one takes over.
-        if not installation.log_marker:
-            log_storage_adopt()
 
 
 def _signer() -> signing.Signer:

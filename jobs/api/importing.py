@@ -3,14 +3,13 @@ from typing import Any
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
-from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import JSONParser, RequestSerializer, ResponseSerializer
+from core.api.serializers import JSONParser, MultiPartParser, RequestSerializer, ResponseSerializer
 from core.api.views import APIView
 from jobs.importing.device_types import load_open_types
 from jobs.importing.job_file import JOB_FILE_LIMITS, parse_job_file

@@ -7,8 +7,8 @@ class BerthConfig(AppConfig):
 
     def ready(self) -> None:
         from berth.celery import app
+        from berth.server.supervisor import require_shared_state
         from core.tasks import wake_requested
-        from resources.installation import require_shared_state  # It needs the models.
         from runner import celery_tasks, wakeups
 
         worker_init.connect(require_shared_state)

@@ -5,14 +5,13 @@ from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
-from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.downloads import DownloadView
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.serializers import MultiPartParser, RequestSerializer, ResponseSerializer
 from core.api.views import APIView, IsAdministrator
 from quotas.import_export.columns import read_quota_table
 from quotas.import_export.exporting import MEDIA_TYPES, export_download

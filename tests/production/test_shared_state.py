@@ -6,7 +6,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from resources.installation import require_shared_state
+from berth.server.supervisor import require_shared_state
 
 pytestmark = pytest.mark.django_db(transaction=True)  # Starting closes the connection.
 

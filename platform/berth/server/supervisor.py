@@ -9,16 +9,34 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from socket import AF_INET, AF_INET6, create_server, socket
+from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
+from django.db import DatabaseError, connection
 
 from berth.home import store_served_url
+from berth.settings.environment import refuse_to_start
+from resources.installation import SharedStateError, installation_join
 from runner.registry import dedicated_queues
 from runner.threads import run_tasks
 from runner.wakeups import notify_pipe
 
 _STOP_SECONDS = 10
+
+
+def require_shared_state(**signal_details: Any) -> None:
+    """In production, stops a web server or worker whose secret key or log storage differs from the others'."""
+    if not settings.BERTH_PRODUCTION:
+        return
+    try:
+        installation_join()
+    except SharedStateError as error:
+        refuse_to_start(str(error))
+    except DatabaseError as error:
+        refuse_to_start(f"the database cannot be used: {error}. Run `berth-admin doctor`.")
+    finally:
+        connection.close()  # A worker forks next.
 
 
 def listen(host: str, port: int) -> socket:

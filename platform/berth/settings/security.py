@@ -83,8 +83,6 @@ LOGIN_REDIRECT_URL = "/"
 PASSWORD_RESET_TIMEOUT = 7 * 24 * 3600
 
 BERTH_TOKEN_DAYS = env.int("BERTH_TOKEN_DAYS", 90)
-# Called with a user's id once they may have lost a project. `accounts` cannot import the apps above it.
-BERTH_AFTER_ACCESS_LOST = ["jobs.lifecycle.transitions.user_jobs_cancel"]
 
 
 def _positive(name: str, default: int) -> int:

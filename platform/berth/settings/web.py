@@ -10,6 +10,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PARSER_CLASSES": ["core.api.serializers.JSONParser"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "core.api.serializers.ContentNegotiation",
     "DEFAULT_SCHEMA_CLASS": "core.api.schema.ProblemAwareSchema",
     "EXCEPTION_HANDLER": "core.api.problems.handle_exception",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",

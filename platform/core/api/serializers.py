@@ -5,9 +5,12 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 from django.utils.translation import gettext as _
-from rest_framework import exceptions, parsers, serializers
+from rest_framework import exceptions, negotiation, parsers, serializers
 
 S = TypeVar("S", bound=serializers.Serializer[Any])
+
+# Django raises these for a header parameter such as `a*0=x; a*=y`, and for a charset such as `hex` or `idna`.
+MALFORMED_HEADER_ERRORS = (TypeError, ValueError, LookupError)
 
 _MOST_ENTRIES = 10_000
 _NAMES_LISTED = 15
@@ -74,3 +77,23 @@ class JSONParser(parsers.BaseParser):
             return msgspec.json.decode(stream.read().removeprefix(b"\xef\xbb\xbf"))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise exceptions.ParseError(_("The body is not valid JSON: %(cause)s") % {"cause": error}) from None
+
+
+class MultiPartParser(parsers.MultiPartParser):
+    def parse(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().parse(*args, **kwargs)
+        except MALFORMED_HEADER_ERRORS:
+            raise exceptions.ParseError(malformed_header_message()) from None
+
+
+class ContentNegotiation(negotiation.DefaultContentNegotiation):
+    def select_renderer(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().select_renderer(*args, **kwargs)
+        except MALFORMED_HEADER_ERRORS:
+            raise exceptions.ParseError(malformed_header_message()) from None
+
+
+def malformed_header_message() -> str:
+    return _("A header of the request has a malformed parameter, or names an unusable charset.")

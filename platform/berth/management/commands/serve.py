@@ -3,9 +3,8 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from berth.server.supervisor import listen, listener_url, serve
+from berth.server.supervisor import listen, listener_url, require_shared_state, serve
 from core.database import migrate_if_needed
-from resources.installation import require_shared_state
 
 
 class Command(BaseCommand):
