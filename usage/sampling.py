@@ -82,7 +82,7 @@ def _measure_devices(pool: Pool, occupancy: Occupancy) -> Sums:
         sums.capacity += devices.total
         sums.held += held
         sums.stranded += devices.stranded
-        if not state.closure:
+        if not state.unschedulable:
             sums.fragmented += devices.stranded + (devices.free if taken else 0) + taken - held
     return sums
 

@@ -300,7 +300,7 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
     for name, pool in occupancy.inventory.snapshot.pools.items():
         for node in pool.nodes if pool.resource else ():
             # A cordoned node may have been drained for this very purpose, so it stays on the list.
-            closed = occupancy.closure(node, pool) in (
+            closed = occupancy.unschedulable(node, pool) in (
                 UnschedulableReason.UNREADABLE,
                 UnschedulableReason.NOT_READY,
                 UnschedulableReason.RESERVED,

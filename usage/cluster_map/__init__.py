@@ -1,1 +1,1 @@
-"""Every node and its devices, as one user may see them."""
+"""The cluster map: every node and its devices, as one user may see them."""

@@ -56,7 +56,7 @@ class NodeListView(APIView):
         found = load_cluster_map(caller(request), cluster, query.selection())
         section = found.section(type)
         page = numbered_page(request, query.validated_data, section.states)
-        page["results"] = [section.entry(state) for state in page["results"]]
+        page["results"] = [section.build_entry(state) for state in page["results"]]
         return Response(serializers.MapNodePage(page | {"freshness": found.freshness}).data)
 
 

@@ -1,128 +1,121 @@
-"""Who takes what on a cluster's nodes. The only part of the map that knows how admitted jobs are counted."""
+"""What pods and admitted jobs take on a cluster's nodes, read from the scheduler's snapshot."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from django.db.models import Count, Max, Q
+from cachetools import LRUCache, cachedmethod
+from django.db.models import Count, Max
 from django.utils import timezone
 
 from jobs.models import Attempt
 from jobs.scheduler.snapshot import read_snapshot
-from planning.free_resources import PodAssignment, Role, uncounted_pods
-from planning.snapshot import PODS, Amounts, Node, Pool, UnschedulableReason
+from kube.labels import attempt_key
+from planning.snapshot import Amounts, Node, Pool, UnschedulableReason
 from reservations.selectors import find_reserved_nodes
 from resources.models import Cluster, Inventory
 from resources.snapshot import load_inventory, load_inventory_snapshot
 
-_MOST_FACTS = 200  # Viewers can ask for any labels.
+_MAX_RESULTS = 200  # Viewers can group by any label, so the number of keys has no other limit.
 
-Result = TypeVar("Fact")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
 class JobPod:
-    """One pod of a job. While it is `held`, the node is promised to it but the inventory does not show it there."""
+    """One pod of an admitted job."""
 
     job_id: int
     needs: Amounts
-    held: bool
 
 
-class _Reading:
-    """A cluster's standing, which is expensive to read, and what has been worked out from it."""
+class _CachedSnapshot:
+    """A cluster's snapshot, which is expensive to read, and the results computed from it. Threads share both."""
 
-    def __init__(self, cluster: Cluster, inventory_row: Inventory, attempts: object) -> None:
-        standing = read_snapshot(cluster)
-        self.inventory = standing.inventory
-        self.ledger = standing.state.copy()  # Copying settles its columns, so that threads can share them.
-        self.facts: dict[Hashable, Any] = {}
-        self._attempts, self._read_at = attempts, inventory_row.collected_at
+    def __init__(self, cluster: Cluster, inventory_row: Inventory, open_attempts: object) -> None:
+        self.snapshot = read_snapshot(cluster)
+        self.state = self.snapshot.state.copy()  # Copying applies pending changes, so that reading writes nothing.
+        self._open_attempts, self._collected_at = open_attempts, inventory_row.collected_at
+        has_ended_jobs = any(job.id not in self.snapshot.admitted_jobs for job in self.state.admitted)
+        # Assumed pods and the pods of ended jobs expire with a later collection, even if no node has changed.
+        self._expires = has_ended_jobs or bool(self.state.assumed_total)
+        self._results, self._lock = LRUCache[Hashable, Any](_MAX_RESULTS), threading.Lock()
 
-    def holds_for(self, inventory_row: Inventory, attempts: object) -> bool:
-        # A hold can also lapse because a later reading still lacks its pod.
-        same_holds = attempts == self._attempts and (
-            inventory_row.collected_at == self._read_at or not self.ledger.assumed_total
+    def is_current(self, inventory_row: Inventory, open_attempts: object) -> bool:
+        return (
+            load_inventory_snapshot(inventory_row) is self.snapshot.inventory
+            and open_attempts == self._open_attempts
+            and not (self._expires and inventory_row.collected_at != self._collected_at)
         )
-        return load_inventory_snapshot(inventory_row) is self.inventory and same_holds
+
+    @cachedmethod(lambda self: self._results, key=lambda self, key, compute: key, lock=lambda self: self._lock)
+    def memoize(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        return compute()
 
 
-_readings: dict[int, _Reading] = {}
+class _SnapshotCache:
+    """This process's latest snapshot of each cluster. Racing threads may each read one; either is right."""
+
+    def __init__(self) -> None:
+        self._by_cluster: dict[int, _CachedSnapshot] = {}
+
+    def get(self, cluster: Cluster, inventory_row: Inventory) -> _CachedSnapshot:
+        open_attempts = Attempt.objects.filter(cluster=cluster, ended_at=None).aggregate(Count("pk"), Max("pk"))
+        cached = self._by_cluster.get(cluster.pk)
+        if cached is None or not cached.is_current(inventory_row, open_attempts):
+            cached = self._by_cluster[cluster.pk] = _CachedSnapshot(cluster, inventory_row, open_attempts)
+        return cached
 
 
-def _reading_of(cluster: Cluster, inventory_row: Inventory) -> _Reading:
-    attempts = Attempt.objects.filter(cluster=cluster, ended_at=None).aggregate(Count("pk"), Max("pk"))
-    known = _readings.get(cluster.pk)
-    if known is None or not known.holds_for(inventory_row, attempts):
-        known = _readings[cluster.pk] = _Reading(cluster, inventory_row, attempts)
-    return known
+_snapshots = _SnapshotCache()
 
 
 class Occupancy:
+    """One cluster as it is now, for a viewer who is a member of `projects`."""
+
     def __init__(self, cluster: Cluster, projects: Collection[int]) -> None:
-        self.inventory_row = load_inventory(cluster)  # First, so that the age never flatters the nodes.
-        reading = _reading_of(cluster, self.inventory_row)
-        self.inventory, self._facts = reading.inventory, reading.facts
-        self._ledger = copy(reading.ledger)
-        self._ledger.now = timezone.now().timestamp()
-        self._reserved = frozenset(find_reserved_nodes(cluster, self._ledger, projects))
+        self.inventory_row = load_inventory(cluster)  # It is read first, so the nodes are at least as new as it says.
+        self._cached = _snapshots.get(cluster, self.inventory_row)
+        self.inventory = self._cached.snapshot.inventory
+        self._state = copy(self._cached.state)
+        self._state.now = timezone.now().timestamp()
+        self._reserved = frozenset(find_reserved_nodes(cluster, self._state, projects))
 
-    def remember(self, key: Hashable, work_out: Callable[[], Result]) -> Result:
-        """Until the cluster changes, for all viewers to whom the same nodes are reserved."""
-        fact: Result | None = self._facts.get((self._reserved, key))
-        if fact is None:
-            if len(self._facts) > _MOST_FACTS:
-                self._facts.clear()
-            fact = self._facts[self._reserved, key] = work_out()
-        return fact
+    def memoize(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Caches a result until the cluster changes, for all viewers who are kept off the same reserved nodes."""
+        result: Result = self._cached.memoize((self._reserved, key), compute)
+        return result
 
-    def closure(self, node: Node, pool: Pool) -> UnschedulableReason | None:
-        """Why the node takes none of these projects' jobs."""
+    def unschedulable(self, node: Node, pool: Pool) -> UnschedulableReason | None:
+        """Returns why the node takes none of the viewer's jobs, or None if it takes them."""
         return node.unschedulable_reason(pool.tolerated) or (
             UnschedulableReason.RESERVED if node.name in self._reserved else None
         )
 
     def left(self, node: Node, resource: str) -> int:
-        """What pods and admitted jobs leave, whether or not the node takes jobs."""
-        return max(0, self._ledger.room.free(resource).values[self._ledger.index.position[node.name]])
+        """Returns the amount that pods and admitted jobs leave, whether or not the node takes jobs."""
+        return max(0, self._state.room.free(resource).values[self._state.index.position[node.name]])
 
-    def held(self, node: Node, resource: str) -> int:
+    def assumed(self, node: Node, resource: str) -> int:
+        """Returns the amount that admitted jobs take beyond what the inventory shows."""
         return node.free(resource) - self.left(node, resource)
 
-    def claims(self, whose: Q, *, touching: str = "") -> dict[str, list[JobPod]]:
-        """By node name, for the attempts that `whose` picks. `touching` skips those with nothing on that node."""
-        current = Q(ended_at=None)
-        if (
-            self.inventory_row.collected_at
-        ):  # Until the next reading, the pods of a job that just ended are still its own.
-            current |= Q(ended_at__gte=self.inventory_row.collected_at)
-        attempts = Attempt.objects.filter(whose, current, cluster_id=self.inventory_row.cluster_id).order_by()
-        index = self._ledger.index
+    def find_pods(self, projects: Collection[int], *, user: int | None = None) -> dict[str, list[JobPod]]:
+        """Returns the pods of these projects' jobs by node name. With `user`, only that user's jobs count."""
         found = defaultdict(list)
-        for attempt in attempts.only("job_id", "number", "assignments", "workers", "ended_at"):
-            counted = self.inventory.counted_pods.get(attempt.key, {})
-            if touching and touching not in counted and all(hold["node"] != touching for hold in attempt.assignments):
-                continue
-            planned = [PodAssignment(**hold) for hold in attempt.assignments]
-            for name, needs in _counted_pods(attempt, planned, counted):
-                found[name].append(JobPod(attempt.job_id, needs, held=False))
-            for hold in () if attempt.ended_at else uncounted_pods(planned, counted):
-                # A pod that has ended is not counted either, but nothing is held for it.
-                if hold.node in index.position and self.held(index.nodes[index.position[hold.node]], PODS):
-                    found[hold.node].append(JobPod(attempt.job_id, hold.needs, held=True))
+        for job in self._state.admitted:
+            if job.owner.project in projects and user in (None, job.owner.user):
+                for pod in job.pods:
+                    found[pod.node].append(JobPod(job.id, pod.needs))
         return dict(found)
 
-
-def _counted_pods(attempt: Attempt, planned: list[PodAssignment], counted: Amounts) -> Iterator[tuple[str, Amounts]]:
-    """The inventory knows how many pods are on a node. Their roles come from the tracker, else from the plan."""
-    needs = {hold.role: hold.needs for hold in planned}
-    seen = {(pod["node"], pod["role"]) for pod in attempt.workers if pod["phase"] in ("Pending", "Running")}
-    expected = {(hold.node, hold.role) for hold in planned}
-    for name, pods in counted.items():
-        roles = [role for role in needs if (name, role) in seen] or [role for role in needs if (name, role) in expected]
-        if len(roles) < pods:
-            roles = sorted(needs, key=lambda role: role != Role.WORKER)
-        for role in roles[:pods]:
-            yield name, needs[role]
+    def find_assumed_jobs(self, node: Node) -> set[int]:
+        """Returns the jobs with assumed pods of which the inventory shows no pod on this node yet."""
+        return {
+            each.job
+            for each in self._cached.snapshot.promises
+            if node.name not in self.inventory.counted_pods.get(attempt_key(each.job, each.attempt), {})
+        }

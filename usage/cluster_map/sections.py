@@ -1,4 +1,4 @@
-"""Sums of node states: over a group, a type, and the whole site."""
+"""The nodes of one device type that a viewer asked for, summed up and grouped."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -21,76 +21,32 @@ from usage.cluster_map.devices import (
     count_assumed_cards,
 )
 from usage.cluster_map.occupancy import JobPod, Occupancy, Result
-from usage.cluster_map.topology import Label, LabelSelector, find_dividing_labels, layout_of, natural_sort_key
-
-
-@dataclass(frozen=True)
-class NodeSums:
-    nodes: int
-    devices: Devices
-    closures: list[tuple[UnschedulableReason, int]]
-
-    @classmethod
-    def of(cls, states: Sequence[NodeState]) -> "NodeSums":
-        closures = Counter(state.closure for state in states if state.closure)
-        return cls(len(states), Devices.sum_of(state.devices for state in states), closures.most_common())
-
-    @classmethod
-    def sum_of(cls, parts: Sequence["NodeSums"]) -> "NodeSums":
-        closures = sum((Counter(dict(part.closures)) for part in parts), Counter[UnschedulableReason]())
-        devices = Devices.sum_of(part.devices for part in parts)
-        return cls(sum(part.nodes for part in parts), devices, closures.most_common())
-
-
-class NodeSet:
-    """Some nodes' states, and their sums."""
-
-    def __init__(self, states: list[NodeState], tally: NodeSums | None = None) -> None:
-        self.states = states
-        self.tally = tally or NodeSums.of(states)
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {state.node.name: position for position, state in enumerate(self.states)}
-
-    def seen_with(self, own: Iterable[NodeState]) -> "NodeSet":
-        """As one viewer sees them, given the states of the nodes that run their jobs. Only those are summed again."""
-        changed = {self.positions[state.node.name]: state for state in own if state.node.name in self.positions}
-        if not changed:
-            return self
-        states = self.states.copy()
-        before = Devices.sum_of(states[position].devices for position in changed)
-        after = Devices.sum_of(state.devices for state in changed.values())
-        for position, state in changed.items():
-            states[position] = state
-        devices = Devices(*(all_ - old + new for all_, old, new in zip(self.tally.devices, before, after, strict=True)))
-        return NodeSet(states, NodeSums(self.tally.nodes, devices, self.tally.closures))
-
-
-@dataclass(frozen=True)
-class Group:
-    term: LabelSelector
-    states: list[NodeState]
-    tally: NodeSums
-
-
-# The nodes of one device type that a viewer asked for, summed up and grouped.
+from usage.cluster_map.topology import (
+    Label,
+    LabelSelector,
+    Layout,
+    build_layout,
+    find_dividing_labels,
+    natural_sort_key,
+)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The nodes that a viewer asked for."""
+
     within: Sequence[LabelSelector] = ()
     search: str = ""
-    only: str = ""  # a DeviceState
+    only: str = ""  # A DeviceState.
 
     @property
-    def filters(self) -> bool:
+    def is_filtered(self) -> bool:
         return bool(self.search or self.only)
 
 
 @dataclass(frozen=True)
 class ResourceUse:
-    """`free` is 0 on a node that takes no jobs."""
+    """One resource of a node. `free` is 0 on a node that takes no jobs."""
 
     total: int
     taken: int
@@ -99,13 +55,13 @@ class ResourceUse:
 
 @dataclass(frozen=True)
 class NodeEntry:
-    """A node's state with its figures and sentences, which are worked out only for the nodes that are shown."""
+    """A node's state with its figures and messages, which are computed only for the nodes that are shown."""
 
     name: str
     cluster: str
     device_type: str
     devices: Devices
-    held: int
+    assumed: int
     unavailable: dict[str, str] | None
     stranded: dict[str, object] | None
     cpu: ResourceUse
@@ -117,7 +73,61 @@ class NodeEntry:
     rings_unknown: bool
 
 
+@dataclass(frozen=True)
+class NodeSums:
+    nodes: int
+    devices: Devices
+    unschedulable_counts: list[tuple[UnschedulableReason, int]]
+
+    @classmethod
+    def of(cls, states: Sequence[NodeState]) -> "NodeSums":
+        unschedulable_counts = Counter(state.unschedulable for state in states if state.unschedulable)
+        return cls(len(states), Devices.add_up(state.devices for state in states), unschedulable_counts.most_common())
+
+    @classmethod
+    def add_up(cls, parts: Sequence["NodeSums"]) -> "NodeSums":
+        unschedulable_counts = sum(
+            (Counter(dict(part.unschedulable_counts)) for part in parts), Counter[UnschedulableReason]()
+        )
+        devices = Devices.add_up(part.devices for part in parts)
+        return cls(sum(part.nodes for part in parts), devices, unschedulable_counts.most_common())
+
+
+class NodeSet:
+    """The states of some nodes, and their sums."""
+
+    def __init__(self, states: list[NodeState], sums: NodeSums | None = None) -> None:
+        self.states = states
+        self.sums = sums or NodeSums.of(states)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {state.node.name: position for position, state in enumerate(self.states)}
+
+    def with_own_nodes(self, own: Iterable[NodeState]) -> "NodeSet":
+        """Replaces the states of the nodes that run the viewer's jobs. Only those nodes are summed again."""
+        changed = {self.positions[state.node.name]: state for state in own if state.node.name in self.positions}
+        if not changed:
+            return self
+        states = self.states.copy()
+        before = Devices.add_up(states[position].devices for position in changed)
+        after = Devices.add_up(state.devices for state in changed.values())
+        for position, state in changed.items():
+            states[position] = state
+        devices = Devices(*(all_ - old + new for all_, old, new in zip(self.sums.devices, before, after, strict=True)))
+        return NodeSet(states, NodeSums(self.sums.nodes, devices, self.sums.unschedulable_counts))
+
+
+@dataclass(frozen=True)
+class Group:
+    selector: LabelSelector
+    states: list[NodeState]
+    sums: NodeSums
+
+
 class Section:
+    """The part of the map that shows one device type of one cluster."""
+
     def __init__(
         self, occupancy: Occupancy, device_type: str, mine: Mapping[str, list[JobPod]], selection: Selection
     ) -> None:
@@ -133,41 +143,41 @@ class Section:
         return self._selected.states
 
     @property
-    def tally(self) -> NodeSums:
-        return self._selected.tally
+    def sums(self) -> NodeSums:
+        return self._selected.sums
 
     @cached_property
     def labels(self) -> list[Label]:
-        """Those on offer. A search or a filter does not change them."""
-        labels = layout_of(self.pool).labels
+        """The labels offered for grouping. A search or a filter does not change them."""
+        labels = self._layout.labels
         if not self._selection.within:
             return labels
         keys = [each.key for each in labels]
-        return self._remember("labels", lambda: find_dividing_labels([each.node for each in self._within.states], keys))
+        return self._memoize("labels", lambda: find_dividing_labels([each.node for each in self._within.states], keys))
 
     @property
     def default_label(self) -> str:
-        return next((label.key for label in self.labels if label.names_a_place), "")
+        return next((label.key for label in self.labels if label.is_location), "")
 
     def groups(self, label: str) -> list[Group]:
-        """The nodes without the label come last."""
-        if self._selection.filters:
+        """Groups the nodes by a label's value. The nodes without the label come last."""
+        if self._selection.is_filtered:
             parts = _group_by(label, self.states)
         else:
             own = _split_by(label, self._own)
-            anyones = self._remember(("groups", label), lambda: _group_by(label, self._within.states))
-            parts = {value: part.seen_with(own[value]) for value, part in anyones.items()}
-        return [Group(LabelSelector(label, value), part.states, part.tally) for value, part in parts.items()]
+            shared = self._memoize(("groups", label), lambda: _group_by(label, self._within.states))
+            parts = {value: part.with_own_nodes(own[value]) for value, part in shared.items()}
+        return [Group(LabelSelector(label, value), part.states, part.sums) for value, part in parts.items()]
 
-    def state_of(self, node: Node) -> NodeState:
+    def compute_state(self, node: Node) -> NodeState:
         return compute_node_state(node, self.pool, self.needs, self._occupancy, self._mine.get(node.name, ()))
 
-    def entry(self, state: NodeState) -> NodeEntry:
-        node, closure = state.node, state.closure
+    def build_entry(self, state: NodeState) -> NodeEntry:
+        node, unschedulable = state.node, state.unschedulable
 
-        def gauge(resource: str) -> ResourceUse:
+        def measure(resource: str) -> ResourceUse:
             total, left = node.allocatable.get(resource, 0), self._occupancy.left(node, resource)
-            return ResourceUse(total, total - left, 0 if closure else left)
+            return ResourceUse(total, total - left, 0 if unschedulable else left)
 
         stranded: dict[str, object] | None = None
         if state.short_of:
@@ -176,7 +186,10 @@ class Section:
                 left[CARD_MEMORY] = min(card.memory for card in node.cards)
             needs = {**self.needs, CARD_MEMORY: self.pool.card_memory}
             stranded = {"short_of": state.short_of, "message": _describe_stranding(left, needs)}
-        free = nothing_free if closure else partial(self._occupancy.left, node)
+        unavailable = None
+        if unschedulable:
+            unavailable = {"code": unschedulable, "message": unschedulable_message(unschedulable, node, self.pool)}
+        free = nothing_free if unschedulable else partial(self._occupancy.left, node)
         resource = self.pool.resource
         has_rings = bool(ring_size(node.labels, resource, node.capacity.get(resource, 0)))
         return NodeEntry(
@@ -184,24 +197,28 @@ class Section:
             cluster=self.cluster,
             device_type=self.pool.name,
             devices=state.devices,
-            held=count_assumed_cards(node, self._occupancy) if node.cards else self._occupancy.held(node, resource),
-            unavailable={"code": closure, "message": unschedulable_message(closure, node, self.pool)}
-            if closure
-            else None,
+            assumed=count_assumed_cards(node, self._occupancy)
+            if node.cards
+            else self._occupancy.assumed(node, resource),
+            unavailable=unavailable,
             stranded=stranded,
-            cpu=gauge(CPU),
-            memory=gauge(MEMORY),
-            pods=gauge(PODS),
+            cpu=measure(CPU),
+            memory=measure(MEMORY),
+            pods=measure(PODS),
             cards=card_reports(node, free),
             card_sums=card_sums(node, free) if node.cards else None,
-            rings=ring_reports(node, free, [] if closure else self.members.free_chips[node.name]),
+            rings=ring_reports(node, free, [] if unschedulable else self.members.free_chips[node.name]),
             rings_unknown=has_rings and not node.ring_size,
         )
 
+    @property
+    def _layout(self) -> Layout:
+        return self._occupancy.memoize((self.pool.name, "layout"), partial(build_layout, self.pool))
+
     @cached_property
     def _selected(self) -> NodeSet:
-        seen = self._within.seen_with(self._own)
-        if not self._selection.filters:
+        seen = self._within.with_own_nodes(self._own)
+        if not self._selection.is_filtered:
             return seen
         words, only = self._selection.search.lower().split(), self._selection.only
         named = (state for state in seen.states if all(word in state.node.name for word in words))
@@ -209,28 +226,28 @@ class Section:
 
     @cached_property
     def _own(self) -> list[NodeState]:
-        """Of the nodes that run the viewer's jobs. Every other node looks the same to everyone."""
+        """The states of the nodes that run the viewer's jobs. Every other node looks the same to everyone."""
         states, positions = self._within.states, self._within.positions
-        return [self.state_of(states[positions[name]].node) for name in self._mine if name in positions]
+        return [self.compute_state(states[positions[name]].node) for name in self._mine if name in positions]
 
     @cached_property
     def _within(self) -> NodeSet:
-        """As someone who runs nothing sees them."""
-        occupancy, pool, terms = self._occupancy, self.pool, self._selection.within
+        """The nodes that match `within`, as a viewer without jobs sees them. This result is shared."""
+        occupancy, pool, selectors = self._occupancy, self.pool, self._selection.within
 
         def whole_type() -> list[NodeState]:
-            return [compute_node_state(node, pool, self.needs, occupancy, ()) for node in layout_of(pool).nodes]
+            return [compute_node_state(node, pool, self.needs, occupancy, ()) for node in self._layout.nodes]
 
         def narrowed() -> NodeSet:
-            states = occupancy.remember(pool.name, whole_type)
-            for term in terms:
-                states = [state for state in states if state.node.labels.get(term.key) == term.value]
+            states = occupancy.memoize(pool.name, whole_type)
+            for selector in selectors:
+                states = [state for state in states if state.node.labels.get(selector.key) == selector.value]
             return NodeSet(states)
 
-        return self._remember("states", narrowed)
+        return self._memoize("states", narrowed)
 
-    def _remember(self, what: Hashable, work_out: Callable[[], Result]) -> Result:
-        return self._occupancy.remember((self.pool.name, tuple(self._selection.within), what), work_out)
+    def _memoize(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        return self._occupancy.memoize((self.pool.name, tuple(self._selection.within), key), compute)
 
 
 def _split_by(label: str, states: Sequence[NodeState]) -> defaultdict[str | None, list[NodeState]]:
@@ -247,7 +264,7 @@ def _group_by(label: str, states: Sequence[NodeState]) -> dict[str | None, NodeS
 
 
 def _describe_stranding(left: Amounts, needs: Amounts) -> str:
-    """`left` is what the node still has of each resource that it is short of."""
+    """`left` has the remaining amount of each resource that the node is short of."""
     return " ".join(_describe_shortage(resource, amount, needs[resource]) for resource, amount in left.items())
 
 

@@ -1,11 +1,10 @@
-"""The map's levels, read from the stored inventory in a fixed number of queries for each cluster."""
+"""The levels of the map, read from the stored inventory in a fixed number of queries for each cluster."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Q
 from django.http import Http404
 from django.utils import timezone
 
@@ -26,7 +25,7 @@ class Freshness:
     collected_at: datetime | None
     age_seconds: int | None
     stale: bool
-    error: str | None  # For administrators only: it can name hosts and paths.
+    error: str | None  # Only administrators get it, since it can name hosts and paths.
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class NodeJob:
 
     job: Job
     mine: bool
-    held: bool
+    assumed: bool
     devices: int
     cpu: int
     memory: int
@@ -46,10 +45,25 @@ class NodeDetail:
     name: str
     cluster: str
     freshness: Freshness
-    place: list[LabelSelector]
-    entries: list[NodeEntry]  # One for each open device type that the node belongs to.
-    tenants: list[NodeJob]
+    location: list[LabelSelector]
+    entries: list[NodeEntry]  # The node has one for each open device type that it belongs to.
+    jobs: list[NodeJob]
     other_pods: int
+
+
+@dataclass(frozen=True)
+class SiteType:
+    device_type: DeviceType
+    sums: NodeSums
+    clusters: int
+    stale: bool
+
+
+@dataclass(frozen=True)
+class SiteSums:
+    clusters: int
+    stale_clusters: int
+    types: list[SiteType]
 
 
 class ClusterMap:
@@ -58,13 +72,13 @@ class ClusterMap:
     def __init__(self, user: User, cluster: Cluster, open_types: Iterable[str], selection: Selection) -> None:
         self.name = cluster.name
         self._user = user
-        self._occupancy = occupancy = Occupancy(cluster, set(user.memberships.values_list("project_id", flat=True)))
-        # By membership, for administrators too: the map names no other project's jobs.
-        self._ours = Q(job__project__in=user.memberships.values("project"))
-        mine = occupancy.claims(self._ours & Q(job__user=user))
+        # Membership decides, for administrators too: the map names no other project's jobs.
+        self._projects = set(user.memberships.values_list("project_id", flat=True))
+        self._occupancy = occupancy = Occupancy(cluster, self._projects)
+        mine = occupancy.find_pods(self._projects, user=user.pk)
         names = sorted(occupancy.inventory.types.keys() & open_types, key=str.casefold)
         sections = [Section(occupancy, name, mine, selection) for name in names]
-        self._open = sorted(sections, key=lambda section: not section.pool.resource)  # CPU-only types last
+        self._open = sorted(sections, key=lambda section: not section.pool.resource)  # CPU-only types go last.
 
     @property
     def freshness(self) -> Freshness:
@@ -77,7 +91,7 @@ class ClusterMap:
 
     @property
     def has_nodes(self) -> bool:
-        """Of any type, open or not."""
+        """Tells whether the cluster has nodes of any type, open to the user or not."""
         return bool(self._occupancy.inventory.snapshot.nodes)
 
     @property
@@ -96,75 +110,54 @@ class ClusterMap:
         if not found:
             raise Http404
         node = found[0][1]
-        claims = self._occupancy.claims(self._ours, touching=name).get(name, [])
+        pods = self._occupancy.find_pods(self._projects).get(name, [])
+        all_pods = node.requested.get(PODS, 0) + self._occupancy.assumed(node, PODS)
         return NodeDetail(
             name=name,
             cluster=self.name,
             freshness=self.freshness,
-            place=find_location(node),
-            entries=[section.entry(section.state_of(node)) for section, node in found],
-            tenants=self._tenants(claims),
-            other_pods=max(0, self._pods_on(node) - len(claims)),
+            location=find_location(node),
+            entries=[section.build_entry(section.compute_state(node)) for section, node in found],
+            jobs=self._load_jobs(node, pods),
+            other_pods=max(0, all_pods - len(pods)),
         )
 
-    def _pods_on(self, node: Node) -> int:
-        return node.requested.get(PODS, 0) + self._occupancy.held(node, PODS)
-
-    def _tenants(self, claims: list[JobPod]) -> list[NodeJob]:
-        jobs = Job.objects.visible_to(self._user).filter(pk__in={claim.job_id for claim in claims})
-        tenants = []
+    def _load_jobs(self, node: Node, pods: list[JobPod]) -> list[NodeJob]:
+        jobs = Job.objects.visible_to(self._user).filter(pk__in={pod.job_id for pod in pods})
+        assumed, found = self._occupancy.find_assumed_jobs(node), []
         for job in jobs.slim().order_by("pk"):
-            pods = [claim for claim in claims if claim.job_id == job.pk]
+            needs = [pod.needs for pod in pods if pod.job_id == job.pk]
             devices, cpu, memory = (
-                sum(pod.needs.get(resource, 0) for pod in pods) for resource in (job.device_type.resource, CPU, MEMORY)
+                sum(each.get(resource, 0) for each in needs) for resource in (job.device_type.resource, CPU, MEMORY)
             )
-            devices += sum(len(cards_in(pod.needs)) for pod in pods)  # A share is not counted as the resource.
-            held = all(pod.held for pod in pods)
-            tenants.append(NodeJob(job, job.user_id == self._user.pk, held, devices, cpu, memory))
-        return tenants
+            devices += sum(len(cards_in(each)) for each in needs)  # A share does not request the type's resource.
+            found.append(NodeJob(job, job.user_id == self._user.pk, job.pk in assumed, devices, cpu, memory))
+        return found
 
 
 def load_cluster_maps(user: User, selection: Selection, *, name: str | None = None) -> list[ClusterMap]:
-    """The clusters where the user's projects run; for an administrator, all."""
+    """Returns the clusters where the user's projects run. An administrator gets every cluster."""
     clusters = Cluster.objects.all() if name is None else Cluster.objects.filter(name=name)
     if not user.is_superuser:
         links = ProjectCluster.objects.filter(project__memberships__user=user)
         clusters = clusters.filter(pk__in=links.values("cluster"))
     pairs = open_device_types(user)
     return [
-        ClusterMap(user, cluster, {each.name for home, each in pairs if home == cluster}, selection)
+        ClusterMap(user, cluster, {each.name for where, each in pairs if where == cluster}, selection)
         for cluster in clusters
     ]
 
 
 def load_cluster_map(user: User, name: str, selection: Selection) -> ClusterMap:
-    """The same answer whether the cluster is closed to the user or does not exist."""
+    """Raises the same 404 whether the cluster is closed to the user or does not exist."""
     found = load_cluster_maps(user, selection, name=name)
     if not found:
         raise Http404
     return found[0]
 
 
-# The top level: each device type summed over the clusters that a viewer may see.
-
-
-@dataclass(frozen=True)
-class SiteType:
-    device_type: DeviceType
-    tally: NodeSums
-    clusters: int
-    stale: bool
-
-
-@dataclass(frozen=True)
-class SiteSums:
-    clusters: int
-    stale_clusters: int
-    types: list[SiteType]
-
-
 def sum_site(maps: Sequence[ClusterMap]) -> SiteSums:
-    """A cluster that has gone silent counts as it was last seen."""
+    """Sums each device type over the clusters. A stale cluster counts as it was last seen."""
     stale = {each.name for each in maps if each.freshness.stale}
     by_type: defaultdict[DeviceType, list[Section]] = defaultdict(list)
     for section in (section for each in maps for section in each.sections):
@@ -172,7 +165,7 @@ def sum_site(maps: Sequence[ClusterMap]) -> SiteSums:
     types = [
         SiteType(
             device_type=device_type,
-            tally=NodeSums.sum_of([part.tally for part in parts]),
+            sums=NodeSums.add_up([part.sums for part in parts]),
             clusters=len(parts),
             stale=any(part.cluster in stale for part in parts),
         )

@@ -1,4 +1,4 @@
-"""The query strings of the map, alike for the API and the pages."""
+"""The map's query strings, which the API and the pages share, and the API's responses."""
 
 from typing import Any
 
@@ -16,8 +16,10 @@ from usage.cluster_map.devices import DeviceState
 from usage.cluster_map.sections import NodeSums, Selection
 from usage.cluster_map.topology import LabelSelector
 
+_WITH_ROOM = "The shared cards in `mine` and `others` that can take another share."
 
-class TermField(serializers.CharField):
+
+class LabelSelectorField(serializers.CharField):
     def run_validation(self, data: Any = serializers.empty) -> Any:
         try:
             return LabelSelector.parse(super().run_validation(data))
@@ -29,7 +31,7 @@ class MapQuery(serializers.Serializer[Any]):
     search = serializers.CharField(max_length=253, required=False, help_text="Words to find in a node's name.")
     only = serializers.ChoiceField(DeviceState.choices, required=False, help_text="Only nodes with such devices.")
     within = serializers.ListField(
-        child=TermField(max_length=400),
+        child=LabelSelectorField(max_length=400),
         max_length=8,
         required=False,
         help_text="Only nodes with this label, as key=value, or without it, as !key. May be repeated.",
@@ -55,17 +57,17 @@ class MapFreshness(ResponseSerializer):
     collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True, help_text="Null: never read.")
     ageSeconds = serializers.IntegerField(source="age_seconds", allow_null=True)
     stale = serializers.BooleanField()
-    error = serializers.CharField(allow_null=True, help_text="Why the last reading failed. For administrators only.")
+    error = serializers.CharField(allow_null=True, help_text="Why the last collection failed. For administrators only.")
 
 
 class MapDevices(ResponseSerializer):
     """Each device is in exactly one state."""
 
     total = serializers.IntegerField()
-    mine = serializers.IntegerField(help_text="Used by the caller's jobs, or held for them.")
-    others = serializers.IntegerField(help_text="Used by anyone else, teammates included, or held for them.")
+    mine = serializers.IntegerField(help_text="Used by the caller's jobs, or assigned to them.")
+    others = serializers.IntegerField(help_text="Used by anyone else, teammates included, or assigned to them.")
     free = serializers.IntegerField(help_text="Idle, with the default CPU and memory to go with them.")
-    stranded = serializers.IntegerField(help_text="Idle, but without them.")
+    stranded = serializers.IntegerField(help_text="Idle, but without the default CPU and memory.")
     unhealthy = serializers.IntegerField()
     unavailable = serializers.IntegerField(help_text="Idle on a node that takes no jobs.")
 
@@ -75,19 +77,16 @@ class MapClosureCount(ResponseSerializer):
     nodes = serializers.IntegerField()
 
 
-_WITH_ROOM = "Of mine and others, the shared cards that can take another share."
-
-
 class MapTally(ResponseSerializer):
-    nodes = serializers.IntegerField(source="tally.nodes")
-    devices = MapDevices(source="tally.devices")
-    devicesWithRoom = serializers.IntegerField(source="tally.devices.with_room", help_text=_WITH_ROOM)
-    unavailableNodes = serializers.SerializerMethodField(method_name="closures")
+    nodes = serializers.IntegerField(source="sums.nodes")
+    devices = MapDevices(source="sums.devices")
+    devicesWithRoom = serializers.IntegerField(source="sums.devices.with_room", help_text=_WITH_ROOM)
+    unavailableNodes = serializers.SerializerMethodField()
 
     @extend_schema_field(MapClosureCount(many=True))
-    def closures(self, summed: Any) -> list[dict[str, Any]]:
-        tally: NodeSums = summed.tally
-        return [{"code": closure.value, "nodes": nodes} for closure, nodes in tally.closures]
+    def get_unavailableNodes(self, summed: Any) -> list[dict[str, Any]]:
+        sums: NodeSums = summed.sums
+        return [{"code": unschedulable.value, "nodes": nodes} for unschedulable, nodes in sums.unschedulable_counts]
 
 
 class MapLabel(ResponseSerializer):
@@ -108,14 +107,18 @@ class MapDeviceType(MapTally):
     sliced = serializers.BooleanField(source="members.sliced", help_text="The counts are slices of cards.")
     sharing = serializers.CharField(source="device_type.sharing", allow_blank=True, help_text="Empty: whole devices.")
     defaultShare = MapShare(source="needs", help_text="What an idle device needs on its node to count as free.")
-    labels = MapLabel(many=True, help_text="The labels that divide these nodes, places first.")
-    defaultLabel = serializers.CharField(source="default_label", allow_blank=True, help_text="Empty: none is a place.")
+    labels = MapLabel(many=True, help_text="The labels that divide these nodes, locations first.")
+    defaultLabel = serializers.CharField(
+        source="default_label", allow_blank=True, help_text="Empty: no label is a location."
+    )
 
 
 class MapCluster(ResponseSerializer):
     name = serializers.CharField()
     freshness = MapFreshness()
-    hasNodes = serializers.BooleanField(source="has_nodes", help_text="Of any type, open to the caller or not.")
+    hasNodes = serializers.BooleanField(
+        source="has_nodes", help_text="Nodes of any type count, open to the caller or not."
+    )
     deviceTypes = MapDeviceType(source="sections", many=True)
 
 
@@ -126,8 +129,8 @@ class MapOverview(ResponseSerializer):
 class MapSiteType(MapTally):
     name = serializers.CharField(source="device_type.name")
     kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
-    clusters = serializers.IntegerField(help_text="How many have such nodes.")
-    stale = serializers.BooleanField(help_text="One of them is silent, and counts as it was last seen.")
+    clusters = serializers.IntegerField(help_text="How many clusters have such nodes.")
+    stale = serializers.BooleanField(help_text="One of the clusters is stale, and counts as it was last seen.")
 
 
 class MapSite(ResponseSerializer):
@@ -141,8 +144,10 @@ class MapPage(NumberedPage):
 
 
 class MapGroup(MapTally):
-    value = serializers.CharField(source="term.value", allow_null=True, allow_blank=True, help_text="Null: no label.")
-    within = serializers.CharField(source="term", help_text="Add it as `within` to look inside the group.")
+    value = serializers.CharField(
+        source="selector.value", allow_null=True, allow_blank=True, help_text="Null: no label."
+    )
+    within = serializers.CharField(source="selector", help_text="Add it as `within` to look inside the group.")
 
 
 class MapGroupPage(MapPage):
@@ -153,7 +158,7 @@ class MapGroupPage(MapPage):
 
 class MapGauge(ResponseSerializer):
     total = serializers.IntegerField()
-    taken = serializers.IntegerField(help_text="Requested by pods, or held for admitted jobs.")
+    taken = serializers.IntegerField(help_text="Requested by pods, or assigned to admitted jobs.")
     free = serializers.IntegerField(help_text="0 on a node that takes no jobs.")
 
 
@@ -171,15 +176,17 @@ class MapNode(ResponseSerializer):
     deviceType = serializers.CharField(source="device_type")
     devices = MapDevices()
     devicesWithRoom = serializers.IntegerField(source="devices.with_room", help_text=_WITH_ROOM)
-    heldDevices = serializers.IntegerField(source="held", help_text="Of mine and others, those not yet bound to a pod.")
+    heldDevices = serializers.IntegerField(
+        source="assumed", help_text="The devices in `mine` and `others` whose pods are not bound yet."
+    )
     unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs of this type.")
     stranded = MapShortage(allow_null=True, help_text="Why devices are stranded.")
     cpuMillis = MapGauge(source="cpu")
     memoryBytes = MapGauge(source="memory")
     podSlots = MapGauge(source="pods")
-    cards = CardInventory(many=True, help_text="Empty unless the type's dialect tells each card's use.")
+    cards = CardInventory(many=True, help_text="Empty unless the type's sharing plugin reports each card's use.")
     cardSums = CardAmounts(source="card_sums", allow_null=True, help_text="Null unless the cards are shared.")
-    rings = RingInventory(many=True, help_text="Empty unless the cluster tells which Ascend chips are free.")
+    rings = RingInventory(many=True, help_text="Empty unless the cluster reports which Ascend chips are free.")
 
 
 class MapNodePage(MapPage):
@@ -201,7 +208,9 @@ class MapJob(ResponseSerializer):
     state = serializers.ChoiceField(State.choices, source="job.state")
     deviceType = serializers.CharField(source="job.device_type.name")
     mine = serializers.BooleanField()
-    held = serializers.BooleanField(help_text="Room is held for it, but the inventory does not show its pod yet.")
+    held = serializers.BooleanField(
+        source="assumed", help_text="It is assigned to this node, but its pod is not seen there yet."
+    )
     devices = serializers.IntegerField()
     cpuMillis = serializers.IntegerField(source="cpu")
     memoryBytes = serializers.IntegerField(source="memory")
@@ -211,7 +220,7 @@ class MapNodeDetail(ResponseSerializer):
     name = serializers.CharField()
     cluster = serializers.CharField()
     freshness = MapFreshness()
-    place = MapPlace(many=True, help_text="Its topology labels, widest first.")
+    place = MapPlace(source="location", many=True, help_text="Its topology labels, widest first.")
     deviceTypes = MapNode(source="entries", many=True, help_text="The node under each open type that it belongs to.")
-    jobs = MapJob(source="tenants", many=True, help_text="Of the caller's own projects only.")
+    jobs = MapJob(many=True, help_text="Only the jobs of the caller's own projects.")
     otherPods = serializers.IntegerField(source="other_pods")

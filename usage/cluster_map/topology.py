@@ -1,21 +1,20 @@
-"""Which labels are worth grouping nodes by, and the selectors that name a group."""
+"""Finds the labels that are worth grouping nodes by."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from weakref import WeakKeyDictionary
 
 from planning.snapshot import Node, Pool
 
 MAX_LABELS = 8
 
-# Words that name a place, widest first.
+# A label whose key has one of these words is a location. The widest comes first.
 _LOCATION_WORDS = (
     *("region", "zone", "datacenter", "hall", "room", "row", "superpod", "spine", "block", "subblock"),
     *("leaf", "switch", "rack", "clique", "chassis", "topology"),
 )
-# Host names, deprecated twins of other labels, and what feature discovery says about hardware and drivers.
+# These labels are never offered: host names, deprecated duplicates, and the results of hardware feature discovery.
 _NOISE = re.compile(
     r"kubernetes\.io/hostname$|(failure-domain\.)?beta\.kubernetes\.io/|feature\.node\.kubernetes\.io/"
     r"|(beta\.)?(nvidia|amd)\.com/(?!gpu\.clique$)"
@@ -45,46 +44,46 @@ class Label:
     groups: int
 
     @property
-    def names_a_place(self) -> bool:
+    def is_location(self) -> bool:
         return _rank_location(self.key) is not None
 
 
 @dataclass(frozen=True)
 class Layout:
-    nodes: list[Node]  # in natural order
+    nodes: list[Node]  # Sorted by name, in natural order.
     labels: list[Label]
 
 
-# A pool lives until the inventory changes, and so does what is known about its labels.
-_layouts: WeakKeyDictionary[Pool, Layout] = WeakKeyDictionary()
-
-
-def layout_of(pool: Pool) -> Layout:
-    layout = _layouts.get(pool)
-    if layout is None:
-        keys = set(chain.from_iterable(node.labels for node in pool.nodes))
-        labels = find_dividing_labels(pool.nodes, (key for key in keys if not _NOISE.match(key)))
-        layout = _layouts[pool] = Layout(sorted(pool.nodes, key=lambda node: natural_sort_key(node.name)), labels)
-    return layout
+def build_layout(pool: Pool) -> Layout:
+    keys = set(chain.from_iterable(node.labels for node in pool.nodes))
+    labels = find_dividing_labels(pool.nodes, (key for key in keys if not _NOISE.match(key)))
+    return Layout(sorted(pool.nodes, key=lambda node: natural_sort_key(node.name)), labels)
 
 
 def find_dividing_labels(nodes: Sequence[Node], keys: Iterable[str]) -> list[Label]:
-    """Places first, and among them the one with the fewest groups. A label that only tells nodes apart is no use."""
+    """Returns the labels that make at least two groups, of at least two nodes on average.
+
+    Locations come first, and then the labels with the fewest groups.
+    """
     found = []
     for key in keys:
         label = Label(key, len({node.labels.get(key) for node in nodes}))
         if label.groups > 1 and label.groups * 2 <= len(nodes):
             found.append(label)
-    found.sort(key=lambda label: (not label.names_a_place, label.groups, _rank_location(label.key) or 0, label.key))
+    found.sort(key=lambda label: (not label.is_location, label.groups, _rank_location(label.key) or 0, label.key))
     return found[:MAX_LABELS]
 
 
 def find_location(node: Node) -> list[LabelSelector]:
-    """The labels that say where a node stands, widest first."""
+    """Returns the labels that say where a node is, widest first."""
     ranks = {key: rank for key in node.labels if not _NOISE.match(key) and (rank := _rank_location(key)) is not None}
-    terms = [LabelSelector(key, node.labels[key]) for key in sorted(ranks, key=lambda key: (ranks[key], key))]
+    selectors = [LabelSelector(key, node.labels[key]) for key in sorted(ranks, key=lambda key: (ranks[key], key))]
     # Storage drivers repeat the zone, or the node's name, under keys of their own.
-    return list({(ranks[term.key], term.value): term for term in terms if term.value != node.name}.values())
+    return list(
+        {
+            (ranks[selector.key], selector.value): selector for selector in selectors if selector.value != node.name
+        }.values()
+    )
 
 
 def _rank_location(key: str) -> int | None:
@@ -93,5 +92,5 @@ def _rank_location(key: str) -> int | None:
 
 
 def natural_sort_key(text: str) -> str:
-    """A sort key that puts rack-2 before rack-10."""
+    """Sorts rack-2 before rack-10."""
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), text)

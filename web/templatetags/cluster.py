@@ -1,4 +1,4 @@
-"""How the cluster map draws devices, and says the same in words."""
+"""Template tags that draw the cluster map's devices, and describe them in words."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,8 +15,8 @@ from usage.cluster_map.topology import Label, LabelSelector
 
 register = template.Library()
 
-MAX_CELLS = 32  # A node of more, such as time-slices, gets a bar.
-_THINNEST = 0.008  # Of a bar, so that one bad card among thousands still shows.
+MAX_CELLS = 32  # A node with more devices, such as time slices, gets a bar.
+_MIN_BAR_PART = 0.008  # One bad card among thousands must still show.
 
 _COUNTS = {
     DeviceState.MINE: gettext_noop("%(count)s mine"),
@@ -26,7 +26,7 @@ _COUNTS = {
     DeviceState.UNHEALTHY: gettext_noop("%(count)s unhealthy"),
     DeviceState.UNAVAILABLE: gettext_noop("%(count)s unavailable"),
 }
-_CLOSURES = {
+_UNSCHEDULABLE = {
     UnschedulableReason.UNREADABLE: (pgettext_lazy("node", "Unreadable"), gettext_noop("%(nodes)s unreadable")),
     UnschedulableReason.NOT_READY: (pgettext_lazy("node", "Not ready"), gettext_noop("%(nodes)s not ready")),
     UnschedulableReason.CORDONED: (pgettext_lazy("node", "Cordoned"), gettext_noop("%(nodes)s cordoned")),
@@ -61,7 +61,7 @@ def gauge_bar(gauge: ResourceUse) -> str:
 
 @register.simple_tag
 def part_bar(total: int, free: int, *, closed: object = None, healthy: bool = True) -> str:
-    """Of a card or a ring."""
+    """Draws the bar of a card or a ring."""
     if closed or not healthy:
         return _bar([("unavailable" if healthy else "unhealthy", 1)])
     return gauge_bar(ResourceUse(total, total - free, free))
@@ -74,29 +74,29 @@ def device_counts(devices: Devices) -> str:
 
 
 @register.filter
-def device_words(devices: Devices) -> str:
+def describe_devices(devices: Devices) -> str:
     return units.format_list(words for _, words in _counts(devices))
 
 
 @register.filter
-def room_words(devices: Devices) -> str:
+def describe_partly_free(devices: Devices) -> str:
     return gettext("%(count)s partly free") % {"count": grouped(devices.with_room)}
 
 
 @register.filter
-def count_of(devices: Devices, state: str) -> str:
-    return _count_words(DeviceState(state), getattr(devices, state))
+def describe_count(devices: Devices, state: str) -> str:
+    return _describe_count(DeviceState(state), getattr(devices, state))
 
 
 @register.filter
-def closure_word(code: str) -> str:
-    return str(_CLOSURES[UnschedulableReason(code)][0])
+def unschedulable_label(code: str) -> str:
+    return str(_UNSCHEDULABLE[UnschedulableReason(code)][0])
 
 
 @register.filter
-def closure_words(closures: Iterable[tuple[UnschedulableReason, int]]) -> str:
+def describe_unschedulable(unschedulable_counts: Iterable[tuple[UnschedulableReason, int]]) -> str:
     return units.format_list(
-        gettext(_CLOSURES[code][1]) % {"nodes": units.format_nodes(count)} for code, count in closures
+        gettext(_UNSCHEDULABLE[code][1]) % {"nodes": units.format_nodes(count)} for code, count in unschedulable_counts
     )
 
 
@@ -122,18 +122,18 @@ def mebibytes(count: int) -> int:
 
 @register.filter
 def short_key(key: str, among: Sequence[Label] = ()) -> str:
-    """`zone` for topology.kubernetes.io/zone, unless another label on offer ends the same."""
+    """Shortens topology.kubernetes.io/zone to `zone`, unless another offered label ends the same."""
     short = key.rpartition("/")[2]
     return key if any(each.key != key and each.key.rpartition("/")[2] == short for each in among) else short
 
 
 @register.filter
-def term_words(term: LabelSelector) -> str:
-    if term.value is None:
-        return gettext("Without %(label)s") % {"label": short_key(term.key)}
+def describe_selector(selector: LabelSelector) -> str:
+    if selector.value is None:
+        return gettext("Without %(label)s") % {"label": short_key(selector.key)}
     # A bare 7 or true says nothing without its key.
-    telling = any(letter.isalpha() for letter in term.value) and term.value not in ("true", "false")
-    return term.value if telling else f"{short_key(term.key)}={term.value}"
+    telling = any(letter.isalpha() for letter in selector.value) and selector.value not in ("true", "false")
+    return selector.value if telling else f"{short_key(selector.key)}={selector.value}"
 
 
 def _present(devices: Devices) -> list[tuple[DeviceState, int]]:
@@ -141,21 +141,21 @@ def _present(devices: Devices) -> list[tuple[DeviceState, int]]:
 
 
 def _counts(devices: Devices) -> list[tuple[str, str]]:
-    """The classes of a cell, and the words beside it."""
-    counts = [(state.value, _count_words(state, count)) for state, count in _present(devices)]
+    """Returns the CSS classes of each kind of cell, with the words beside it."""
+    counts = [(state.value, _describe_count(state, count)) for state, count in _present(devices)]
     if devices.with_room:
-        counts.append(("others partly", room_words(devices)))
+        counts.append(("others partly", describe_partly_free(devices)))
     return counts
 
 
-def _count_words(state: DeviceState, count: int) -> str:
+def _describe_count(state: DeviceState, count: int) -> str:
     return gettext(_COUNTS[state]) % {"count": grouped(count)}
 
 
 def _bar(parts: list[tuple[str, int]]) -> str:
-    """Sized by attributes: the Content-Security-Policy allows no inline style."""
+    """The parts are sized by attributes, since the Content-Security-Policy allows no inline style."""
     total = sum(count for _, count in parts)
-    widths = [max(count / total, _THINNEST) for _, count in parts]
+    widths = [max(count / total, _MIN_BAR_PART) for _, count in parts]
     scale, start, boxes = 100 / (sum(widths) or 1), 0.0, []
     for (state, _), width in zip(parts, widths, strict=True):
         boxes.append((state, f"{start * scale:.2f}", f"{width * scale:.2f}"))

@@ -23,7 +23,7 @@ from jobs.messages import explain
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePositions
 from planning.ordering import Ordering
-from web.access import PageRequest, signed_in
+from web.access import PageRequest, parse_leniently, signed_in
 
 PAGE_SIZE = 25
 _LAST_NUMBERED_PAGE = 400
@@ -34,13 +34,7 @@ _MAX_TICKED = 500
 @require_safe
 def job_list(request: PageRequest) -> HttpResponse:
     everyones = request.GET.get("owner") == "all"
-    query = JobFilter(data=request.GET)
-    if not query.is_valid():  # A hand-made address shows the list without the parts that are wrong.
-        sound = request.GET.copy()
-        for name in query.errors:
-            sound.pop(name, None)
-        query = JobFilter(data=sound)
-        query.is_valid(raise_exception=True)
+    query = parse_leniently(JobFilter, request.GET)
     wanted = {**query.validated_data, "fold_arrays": "array" not in query.validated_data}
     first = visible_job(request, wanted["array"]) if "array" in wanted else None
     if first:
