@@ -1,65 +1,129 @@
-from enum import StrEnum
+"""A job's states, and the codes of its reasons and events. Each is declared once, with its traits."""
+
+from enum import Enum, StrEnum, auto
+from typing import Any, Self
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 
+class Stage(Enum):
+    WAITING = auto()  # The job has no open attempt.
+    IN_PROGRESS = auto()  # The job has an open attempt that is not stopping.
+    STOPPING = auto()
+    FINAL = auto()
+
+
+class State(models.TextChoices):
+    """The states of a job, in the order in which it passes through them."""
+
+    stage: Stage
+
+    def __new__(cls, value: str, *traits: Any) -> Self:
+        member = str.__new__(cls, value)
+        member._value_, [member.stage] = value, traits
+        return member
+
+    QUEUED = "queued", Stage.WAITING, _("Queued")
+    SCHEDULING = "scheduling", Stage.IN_PROGRESS, _("Scheduling")
+    STARTING = "starting", Stage.IN_PROGRESS, _("Starting")
+    RUNNING = "running", Stage.IN_PROGRESS, _("Running")
+    STOPPING = "stopping", Stage.STOPPING, _("Stopping")
+    SUCCEEDED = "succeeded", Stage.FINAL, _("Succeeded")
+    FAILED = "failed", Stage.FINAL, _("Failed")
+    CANCELLED = "cancelled", Stage.FINAL, _("Cancelled")
+
+
+IN_PROGRESS = tuple(state for state in State if state.stage is Stage.IN_PROGRESS)
+FINAL = tuple(state for state in State if state.stage is Stage.FINAL)
+UNFINISHED = tuple(state for state in State if state.stage is not Stage.FINAL)
+
+
+class RetryClass(Enum):
+    """How `jobs.lifecycle.retries` treats an attempt that ends with a code. Each class is counted separately."""
+
+    NONE = auto()  # The code earns no retry and no backoff.
+    FAILURE = auto()  # The job itself failed, which uses up one of its `retries`.
+    DISRUPTION = auto()  # The cluster took a worker away. A job with `retries` runs again without using one up.
+    NODE_REFUSAL = auto()  # A kubelet refused a pod before the command ran, so any job may be tried again.
+    REJECTION = auto()  # The cluster refused the manifest. One more attempt goes without Berth's added privileges.
+    WITHDRAWAL = auto()  # The attempt never got its nodes, and Berth takes it back to the queue.
+
+
+class Trait(Enum):
+    FAILED_PLACEMENT = auto()  # The metrics count a "starts now" forecast that ends this way as not placed.
+    ALLOWS_OVERFLOW = auto()  # The problem lies with this cluster, so another cluster may start the job.
+
+
 class RunCode(StrEnum):
-    """Why a job waits or ended as it did, where the planner is not the one to say. See also `planning.reasons`."""
+    """Why a job waits or ended, for reasons that do not come from the planner. See also `planning.reasons`."""
 
-    HELD = "held"
-    NOT_GRANTED = "not_granted"
-    DEPENDENCIES_PENDING = "dependencies_pending"
-    DEPENDENCY_NEVER_MET = "dependency_never_met"
+    retry_class: RetryClass
+    traits: list[Trait]
 
-    # Notes of a forecast.
-    NO_OUTPUT_FOLDER = "no_output_folder"
-    PRIORITY_UNUSED = "priority_unused"
-    MAY_BE_PREEMPTED = "may_be_preempted"
-    FIRST_OF_ARRAY = "first_of_array"
-    GOES_ELSEWHERE = "goes_elsewhere"
-    MAY_OVERFLOW = "may_overflow"
-    VOLUMES_ELSEWHERE = "volumes_elsewhere"
-    VARIABLES_LEFT_OUT = "variables_left_out"
+    def __new__(cls, value: str, *traits: Any) -> Self:
+        member = str.__new__(cls, value)
+        member._value_, [member.retry_class, *member.traits] = value, traits
+        return member
 
-    SITE_PAUSED = "site_paused"
-    CLUSTER_UNREACHABLE = "cluster_unreachable"
-    CLUSTER_SILENT = "cluster_silent"
-    CLUSTER_NOT_READY = "cluster_not_ready"
-    WAITING_FOR_VOLCANO = "waiting_for_volcano"
-    NOT_PLACED = "not_placed"
-    REJECTED = "rejected"
+    # A queued job is not eligible.
+    HELD = "held", RetryClass.NONE
+    NOT_GRANTED = "not_granted", RetryClass.NONE
+    DEPENDENCIES_PENDING = "dependencies_pending", RetryClass.NONE
+    DEPENDENCY_NEVER_MET = "dependency_never_met", RetryClass.NONE
 
-    WAITING_FOR_WORKERS = "waiting_for_workers"
-    WORKERS_UNREACHABLE = "workers_unreachable"
-    NODE_REFUSED = "node_refused"
-    IMAGE_UNAVAILABLE = "image_unavailable"
-    VOLUME_UNAVAILABLE = "volume_unavailable"
-    CODE_UNAVAILABLE = "code_unavailable"
-    SECRET_UNAVAILABLE = "secret_unavailable"
-    CANNOT_START = "cannot_start"
-    START_TOO_SLOW = "start_too_slow"
+    # A forecast carries these as notes.
+    NO_OUTPUT_FOLDER = "no_output_folder", RetryClass.NONE
+    PRIORITY_UNUSED = "priority_unused", RetryClass.NONE
+    MAY_BE_PREEMPTED = "may_be_preempted", RetryClass.NONE
+    FIRST_OF_ARRAY = "first_of_array", RetryClass.NONE
+    GOES_ELSEWHERE = "goes_elsewhere", RetryClass.NONE
+    MAY_OVERFLOW = "may_overflow", RetryClass.NONE
+    VOLUMES_ELSEWHERE = "volumes_elsewhere", RetryClass.NONE
+    VARIABLES_LEFT_OUT = "variables_left_out", RetryClass.NONE
 
-    WORKER_FAILED = "worker_failed"
-    OUT_OF_MEMORY = "out_of_memory"
-    OUT_OF_DISK = "out_of_disk"
-    EVICTED = "evicted"
-    NODE_SILENT = "node_silent"
-    NODE_LOST = "node_lost"
-    DELETED_OUTSIDE = "deleted_outside"
-    STOPPED_BY_VOLCANO = "stopped_by_volcano"
+    # The cluster has not taken or placed the job.
+    SITE_PAUSED = "site_paused", RetryClass.NONE
+    CLUSTER_UNREACHABLE = "cluster_unreachable", RetryClass.NONE
+    CLUSTER_SILENT = "cluster_silent", RetryClass.NONE, Trait.FAILED_PLACEMENT
+    CLUSTER_NOT_READY = "cluster_not_ready", RetryClass.WITHDRAWAL, Trait.FAILED_PLACEMENT, Trait.ALLOWS_OVERFLOW
+    WAITING_FOR_VOLCANO = "waiting_for_volcano", RetryClass.NONE
+    NOT_PLACED = "not_placed", RetryClass.WITHDRAWAL, Trait.FAILED_PLACEMENT
+    REJECTED = "rejected", RetryClass.REJECTION, Trait.FAILED_PLACEMENT
 
-    PREEMPTED = "preempted"
-    TIME_LIMIT = "time_limit"
-    CANCELLED = "cancelled"
-    OWNER_DEACTIVATED = "owner_deactivated"
-    OWNER_LEFT_PROJECT = "owner_left_project"
-    PODS_STUCK = "pods_stuck"
-    OUTCOME_LOST = "outcome_lost"
+    # The pods are placed, but the command has not started.
+    WAITING_FOR_WORKERS = "waiting_for_workers", RetryClass.NONE
+    WORKERS_UNREACHABLE = "workers_unreachable", RetryClass.NONE
+    NODE_REFUSED = "node_refused", RetryClass.NODE_REFUSAL
+    IMAGE_UNAVAILABLE = "image_unavailable", RetryClass.NONE
+    VOLUME_UNAVAILABLE = "volume_unavailable", RetryClass.NONE
+    CODE_UNAVAILABLE = "code_unavailable", RetryClass.FAILURE
+    SECRET_UNAVAILABLE = "secret_unavailable", RetryClass.NONE
+    CANNOT_START = "cannot_start", RetryClass.NONE
+    START_TOO_SLOW = "start_too_slow", RetryClass.NONE
+
+    # The program or the cluster ends the run.
+    WORKER_FAILED = "worker_failed", RetryClass.FAILURE
+    OUT_OF_MEMORY = "out_of_memory", RetryClass.FAILURE
+    OUT_OF_DISK = "out_of_disk", RetryClass.FAILURE
+    EVICTED = "evicted", RetryClass.DISRUPTION
+    NODE_SILENT = "node_silent", RetryClass.NONE
+    NODE_LOST = "node_lost", RetryClass.DISRUPTION
+    DELETED_OUTSIDE = "deleted_outside", RetryClass.NONE
+    STOPPED_BY_VOLCANO = "stopped_by_volcano", RetryClass.NONE
+
+    # Berth ends the run.
+    PREEMPTED = "preempted", RetryClass.NONE
+    TIME_LIMIT = "time_limit", RetryClass.NONE
+    CANCELLED = "cancelled", RetryClass.NONE
+    OWNER_DEACTIVATED = "owner_deactivated", RetryClass.NONE
+    OWNER_LEFT_PROJECT = "owner_left_project", RetryClass.NONE
+    PODS_STUCK = "pods_stuck", RetryClass.NONE
+    OUTCOME_LOST = "outcome_lost", RetryClass.NONE
 
 
 class EventCode(StrEnum):
-    """The steps of a timeline. Why an attempt stopped is told there by its RunCode."""
+    """The steps of a job's timeline. The event that says why an attempt stopped has a `RunCode` instead."""
 
     SUBMITTED = "submitted"
     CORRECTED = "corrected"
@@ -74,19 +138,3 @@ class EventCode(StrEnum):
     NODE_ANSWERS = "node_answers"
     REQUEUED = "requeued"
     FINISHED = "finished"
-
-
-class State(models.TextChoices):
-    QUEUED = "queued", _("Queued")
-    SCHEDULING = "scheduling", _("Scheduling")
-    STARTING = "starting", _("Starting")
-    RUNNING = "running", _("Running")
-    STOPPING = "stopping", _("Stopping")
-    SUCCEEDED = "succeeded", _("Succeeded")
-    FAILED = "failed", _("Failed")
-    CANCELLED = "cancelled", _("Cancelled")
-
-
-IN_PROGRESS = (State.SCHEDULING, State.STARTING, State.RUNNING)  # In the order that a job passes them.
-FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
-UNFINISHED = tuple(state for state in State if state not in FINAL)

@@ -11,13 +11,12 @@ from enum import StrEnum
 from django.db import transaction
 from django.db.models import F
 
-from jobs.codes import RunCode
+from jobs.codes import RunCode, Trait
 from jobs.models import ArrayRole, Attempt, Event, Job, MetricCounter
 from planning.reasons import Verdict
 
 WAIT_BUCKETS = ("5.0", "30.0", "120.0", "600.0", "1800.0", "7200.0", "21600.0", "86400.0", "259200.0", "+Inf")
 NOW_MEANS = timedelta(seconds=30)
-_TURNED_AWAY = (RunCode.NOT_PLACED, RunCode.CLUSTER_NOT_READY, RunCode.CLUSTER_SILENT, RunCode.REJECTED)
 
 
 class Topic(StrEnum):
@@ -56,7 +55,7 @@ def count_placement(attempt: Attempt) -> None:
         return
     if attempt.bound_at:
         _add(attempt.cluster_id, Topic.FORECASTS, ForecastOutcome.RIGHT)
-    elif attempt.cause in _TURNED_AWAY:
+    elif attempt.cause and Trait.FAILED_PLACEMENT in attempt.cause.traits:
         _add(attempt.cluster_id, Topic.FORECASTS, ForecastOutcome.NOT_PLACED)
 
 

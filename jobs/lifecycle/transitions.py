@@ -220,7 +220,7 @@ def attempt_stop(
     with _locked(attempt):
         if attempt.ended_at or (attempt.outcome and not overrule(attempt)):
             return
-        if outcome == State.FAILED and why and retries.is_due(attempt, why.code):
+        if outcome == State.FAILED and why and retries.should_retry(attempt, RunCode(why.code).retry_class):
             outcome = State.QUEUED
         attempts_stop(attempts=[attempt], outcome=outcome, why=why, exit_code=exit_code)
 
@@ -306,7 +306,7 @@ def _requeue(attempts: Sequence[Attempt]) -> None:
     now, holds, changes = timezone.now(), load_hold_reasons(each.job for each in attempts), []
     for each in attempts:
         reasons = [holds[each.job_id].as_json()] if each.job_id in holds else each.reasons
-        retry = {"not_before": now + retries.backoff(each), "failed_nodes": retries.failed_nodes(each)}
+        retry = {"not_before": now + retries.compute_backoff(each), "failed_nodes": retries.compute_failed_nodes(each)}
         changes.append(_moved(each.job, State.QUEUED, reasons, attempt=each.number, **retry))
     update_rows(changes)
     _send_home({each.job: each.number for each in attempts})

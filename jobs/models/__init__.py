@@ -1,17 +1,6 @@
-from jobs.models.background import FullScan, MetricCounter, PendingCleanup
-from jobs.models.jobs import (
-    JOB_KINDS,
-    AdmissionBlock,
-    After,
-    ArrayRole,
-    Attempt,
-    BatchSystem,
-    Event,
-    Framework,
-    Job,
-    JobQuerySet,
-    JobTemplate,
-)
+from jobs.models.attempts import Attempt, Event
+from jobs.models.background import AdmissionBlock, FullScan, MetricCounter, PendingCleanup
+from jobs.models.jobs import JOB_KINDS, After, ArrayRole, BatchSystem, Framework, Job, JobQuerySet, JobTemplate
 from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory

@@ -1,13 +1,33 @@
-"""What the sweeper remembers, so that it need not list a watched cluster every time."""
+"""Rows that background tasks write for their own use. None has an admin page."""
 
 from django.db import models
 
-from jobs.models.jobs import Attempt
+from accounts.models import Project
+from jobs.models.attempts import Attempt
 from resources.models import Cluster
 
 
+class AdmissionBlock(models.Model):
+    """The cluster refuses all of a project's jobs, for example because its Queue is closed.
+
+    While the row exists, those jobs are not admitted and so take no nodes. `attempt` is the one that was refused.
+    """
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="admission_blocks")
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_column="met_by_id")
+    reason = models.JSONField()
+
+    class Meta:
+        db_table = "jobs_obstacle"
+        constraints = [models.UniqueConstraint(fields=["project", "cluster"], name="one_obstacle")]
+
+    def __str__(self) -> str:
+        return f"{self.project} / {self.cluster}"
+
+
 class PendingCleanup(models.Model):
-    """An ended attempt that may still have objects in the cluster."""
+    """An ended attempt that may still have objects in the cluster, for the garbage collector to check."""
 
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
@@ -20,7 +40,7 @@ class PendingCleanup(models.Model):
 
 
 class FullScan(models.Model):
-    """When all of Berth's objects in a cluster were last listed."""
+    """The time at which the garbage collector last listed all of Berth's objects in a cluster."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     began_at = models.DateTimeField()

@@ -5,12 +5,10 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project, User
-from jobs.codes import FINAL, RunCode, State
+from jobs.codes import FINAL, State
 from jobs.credentials import JobCopy, fields_for_copy
-from kube.labels import attempt_key
 from planning.quota import Owner
 from planning.request import JobKind
-from quotas.models import Allocation
 from resources.models import Cluster, DeviceType
 
 JOB_KINDS = [(JobKind.REGULAR.value, _("Regular")), (JobKind.DISTRIBUTED.value, _("Distributed"))]
@@ -37,7 +35,7 @@ class After(models.TextChoices):
 
 
 class ArrayRole(models.IntegerChoices):
-    """What a job is to an array."""
+    """A job's role in an array."""
 
     ALONE = 0
     FIRST = 1
@@ -45,7 +43,7 @@ class ArrayRole(models.IntegerChoices):
 
 
 class ArrayRoleField(models.PositiveSmallIntegerField[int, int]):
-    """Worked out as the row is written, also in bulk: MySQL computes no column from a row's own id."""
+    """The role is computed on each save and bulk insert, because MySQL cannot generate a column from the row's id."""
 
     def pre_save(self, job: Any, add: bool) -> int:
         if job.array_id is None:
@@ -55,7 +53,7 @@ class ArrayRoleField(models.PositiveSmallIntegerField[int, int]):
         return int(job.array_role)
 
 
-# `jobs.lists.keyset` merges a list from short runs of these: one for each scope, and order or filter.
+# `jobs.lists.keyset` builds a page from short scans of these indexes. Each scope has one for each sort or filter key.
 LIST_SCOPES = {"all": (), "project": ("project",), "user": ("project", "user")}
 LIST_KEYS = {"id": (), "state": ("state",), "name": ("name",), "size": ("total_devices",)}
 
@@ -66,16 +64,16 @@ class JobQuerySet(models.QuerySet["Job"]):
         return jobs if user.is_superuser else jobs.filter(project__in=user.memberships.values("project"))
 
     def slim(self) -> "JobQuerySet":
-        """Without the columns that can be large."""
+        """Leaves out the columns that can be large."""
         return self.defer("command", "env", "forecast")
 
     def locked_ids(self) -> list[int]:
-        """Locked in the order of their ids, so that two callers cannot deadlock."""
+        """Locks the jobs in the order of their ids, so that two callers cannot deadlock."""
         return list(self.select_for_update().order_by("pk").values_list("pk", flat=True))
 
 
 class Job(models.Model):
-    """Only `jobs.lifecycle.transitions` changes its state. Reasons are stored as codes and numbers, not sentences."""
+    """Only `jobs.lifecycle.transitions` changes a job's state. Reasons are stored as codes and details, not as text."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="jobs", verbose_name=_("project"))
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs", verbose_name=_("user"))
@@ -118,8 +116,8 @@ class Job(models.Model):
     array_indices = models.CharField(_("array indices"), max_length=255, blank=True)  # As typed.
     array_max_running = models.PositiveIntegerField(_("most running at once"), null=True, blank=True)
 
-    # An array's first job stands for it, and so points to itself. With a constraint, InnoDB would lock that job
-    # whenever another's state changes, as the state is in the same index.
+    # An array's first job stands for the array, and points to itself. With a constraint, InnoDB would lock that job
+    # whenever another job of the array changes state, because the state is in the same index.
     array = models.ForeignKey(
         "self",
         models.PROTECT,
@@ -136,18 +134,20 @@ class Job(models.Model):
         output_field=models.PositiveBigIntegerField(),
         db_persist=True,
     )
-    awaiting = models.BooleanField(default=False, editable=False)  # Its dependencies are not all met yet.
+    awaiting = models.BooleanField(default=False, editable=False)  # The job's dependencies are not all met yet.
     waiting_since = models.DateTimeField(default=timezone.now, editable=False)
-    work_key = models.CharField(max_length=64, blank=True, editable=False)  # Finds its RunHistory.
-    # A digest of the user and their Idempotency-Key. Null, not empty, so that the index lets many jobs have none.
+    work_key = models.CharField(max_length=64, blank=True, editable=False)  # The key of the job's RunHistory.
+    # Digests of the user with their Idempotency-Key, and of the request's body. A job without a key has null rather
+    # than an empty string, so that the unique index allows many such jobs.
     idempotency_key = models.CharField(max_length=64, null=True, unique=True, editable=False)  # noqa: DJ001
-    body_digest = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001  # Of what came with it.
+    body_digest = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
     forecast = models.JSONField(default=dict, editable=False)
     state = models.CharField(_("state"), max_length=16, choices=State, default=State.QUEUED)
     held = models.BooleanField(_("held"), default=False)
     reasons = models.JSONField(default=list, editable=False)
     exit_code = models.IntegerField(_("exit code"), null=True, blank=True)
-    # Nodes on which an attempt failed. Each has the Unix time until which the job stays off it; 0 only puts it last.
+    # Maps each node on which an attempt failed to the Unix time until which the job avoids it. With 0, the node is
+    # still allowed, but is tried last.
     failed_nodes = models.JSONField(default=dict, editable=False)
     not_before = models.DateTimeField(null=True, editable=False)
     created_at = models.DateTimeField(_("submitted"), default=timezone.now)
@@ -197,101 +197,6 @@ class Job(models.Model):
         return self.nodes * self.devices_per_node
 
 
-class Attempt(models.Model):
-    """One admission of a job: one allocation, and at most one Volcano Job. It is open until `ended_at`."""
-
-    job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
-    number = models.PositiveIntegerField(_("attempt"))
-    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts", verbose_name=_("cluster"))
-    allocation = models.OneToOneField(Allocation, models.PROTECT, related_name="attempt")
-    assignments = models.JSONField(db_column="holds")  # [{"node", "needs", "role"}]: the plan, one entry for each pod
-    manifest = models.JSONField()  # Fixed at admission, so that creating it again sends the same object.
-    namespace = models.CharField(_("namespace"), max_length=63)
-    name = models.CharField(_("Volcano Job"), max_length=63)
-    uid = models.CharField(max_length=64, blank=True)
-    owned_objects_created = models.BooleanField(default=False, db_column="dependents_created")
-    time_limit_seconds = models.PositiveIntegerField(null=True)
-    output_folder = models.CharField(_("output folder"), max_length=300, blank=True)
-    workers = models.JSONField(default=list)  # [{"index", "role", "pod", "node", "phase", "exitCode"}]
-
-    # The state that the job takes once this attempt's pods are gone. Set when it begins to stop.
-    outcome = models.CharField(_("outcome"), max_length=16, choices=State, blank=True)
-    reasons = models.JSONField(default=list)
-    exit_code = models.IntegerField(_("exit code"), null=True)
-
-    admitted_at = models.DateTimeField(_("admitted"), default=timezone.now)
-    create_sent_at = models.DateTimeField(null=True)  # Set while a create may have reached the cluster.
-    created_at = models.DateTimeField(null=True)
-    bound_at = models.DateTimeField(null=True)
-    blocked_since = models.DateTimeField(null=True)  # Since when an error has held up its creation, or its start.
-    started_at = models.DateTimeField(_("started"), null=True)
-    unreachable_since = models.DateTimeField(null=True, db_column="silent_since")
-    stopping_since = models.DateTimeField(null=True)
-    ended_at = models.DateTimeField(_("ended"), null=True)
-    # From then on the tracker looks at it even if the watches see no change. Null: no clock runs.
-    reconcile_at = models.DateTimeField(null=True, default=timezone.now, db_column="look_from")
-
-    class Meta:
-        ordering = ["number"]
-        constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt")]
-        indexes = [
-            models.Index(fields=["ended_at", "cluster"], name="open_attempts"),
-            models.Index(fields=["cluster", "ended_at", "reconcile_at"], name="attempts_to_look_at"),
-            models.Index(fields=["cluster", "ended_at", "bound_at"], name="unbound_attempts"),
-        ]
-        verbose_name = _("attempt")
-        verbose_name_plural = _("attempts")
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def cause(self) -> str:
-        """The code of the reason for which it stopped, if there is one."""
-        return str(self.reasons[0]["code"]) if self.reasons else ""
-
-    @property
-    def being_withdrawn(self) -> bool:
-        """It is going back to the queue because it never got its nodes."""
-        return self.ended_at is None and self.cause in (RunCode.NOT_PLACED, RunCode.CLUSTER_NOT_READY)
-
-    @property
-    def key(self) -> str:
-        return attempt_key(self.job_id, self.number)
-
-
-class Event(models.Model):
-    """A line of a job's timeline, written in the transaction of what it tells."""
-
-    job = models.ForeignKey(Job, models.CASCADE, related_name="events")
-    at = models.DateTimeField(default=timezone.now)
-    attempt = models.PositiveIntegerField(null=True)
-    code = models.CharField(max_length=32)
-    details = models.JSONField(default=dict)
-
-    class Meta:
-        ordering = ["pk"]
-
-    def __str__(self) -> str:
-        return self.code
-
-
-class AdmissionBlock(models.Model):
-    """The cluster takes none of a project's jobs, say for a closed Queue. They wait without holding nodes."""
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="admission_blocks")
-    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_column="met_by_id")
-    reason = models.JSONField()
-
-    class Meta:
-        db_table = "jobs_obstacle"
-        constraints = [models.UniqueConstraint(fields=["project", "cluster"], name="one_obstacle")]
-
-    def __str__(self) -> str:
-        return f"{self.project} / {self.cluster}"
-
-
 class JobTemplateQuerySet(models.QuerySet["JobTemplate"]):
     def visible_to(self, user: User) -> "JobTemplateQuerySet":
         ours = self.filter(project__in=user.memberships.values("project")).select_related("project", "user")
@@ -299,14 +204,14 @@ class JobTemplateQuerySet(models.QuerySet["JobTemplate"]):
 
 
 class JobTemplate(models.Model):
-    """A job to start from. It is checked against quotas and grants only when it is submitted."""
+    """Saved fields for new jobs. They are checked against quotas and policies only when a job is submitted."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="templates", verbose_name=_("project"))
-    # Null once the author is deleted, which does not take the project's templates away.
+    # The user becomes null when the author is deleted, so that the project keeps its templates.
     user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="templates", verbose_name=_("saved by"))
     name = models.CharField(_("name"), max_length=100)
     shared = models.BooleanField(_("shared with the project"), default=False)
-    job = models.JSONField(_("job"))  # As the API takes it, without the project. See jobs.credentials.
+    job = models.JSONField(_("job"))  # An API job body without the project. See jobs.credentials.
     updated_at = models.DateTimeField(_("changed"), default=timezone.now)
 
     objects = JobTemplateQuerySet.as_manager()

@@ -1,40 +1,41 @@
 from django.db import models
 
-from jobs.models.jobs import Attempt
+from jobs.models.attempts import Attempt
 from resources.models import Cluster
 
 
 class LogQuerySet(models.QuerySet["Log"]):
     def on(self, cluster: Cluster) -> "LogQuerySet":
-        """Not a join, which SQLite would begin with all the attempts that the cluster ever had."""
+        """Uses a subquery, because SQLite would begin a join with all the attempts that the cluster ever had."""
         return self.filter(models.Exists(Attempt.objects.filter(pk=models.OuterRef("attempt"), cluster=cluster)))
 
     def unexpired(self, *, archived: bool) -> "LogQuerySet":
-        """Django writes a plain False as `NOT kept`, for which SQLite uses no index."""
+        """Uses `Value`, because Django writes a plain False as `NOT column`, for which SQLite uses no index."""
         return self.filter(expired=models.Value(False), archived=models.Value(archived))
 
 
 class Log(models.Model):
-    """What one worker of one attempt wrote. Offsets count from its first byte and never move."""
+    """The output of one worker of one attempt. Offsets count from its first byte and never move."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="logs")
     worker = models.PositiveIntegerField()
 
-    # Where reading goes on. These change together, and only if `version` is still what the writer began from.
+    # These fields say where collection resumes. They change together, and only if the writer's `version` is current.
     version = models.PositiveBigIntegerField(default=0)
     size = models.PositiveBigIntegerField(default=0)
     container = models.CharField(max_length=63)
-    cursor = models.JSONField(default=dict, db_column="bookmark")  # A kube.logs.LogCursor
-    drained = models.BooleanField(default=False)  # Followed to the very end of a pod that was being deleted.
+    cursor = models.JSONField(default=dict, db_column="bookmark")  # A serialized kube.logs.LogCursor.
+    drained = models.BooleanField(default=False)  # The log was followed to the end while its pod was deleted.
     finished_at = models.DateTimeField(null=True)
 
-    followed_until = models.DateTimeField(null=True)  # A lease, which only saves effort.
+    followed_until = models.DateTimeField(null=True)  # This lease only avoids duplicate work.
     tried_at = models.DateTimeField(null=True)
-    failures = models.PositiveIntegerField(default=0)  # In a row, and only the cluster's.
+    failures = models.PositiveIntegerField(default=0)  # Counts consecutive failed reads from the cluster.
 
+    # Bytes before this offset are in the log storage. The rest are in the database.
     archived_size = models.PositiveBigIntegerField(default=0, db_column="packed")
-    archived = models.BooleanField(default=False, db_column="kept")  # Finished, and all in the storage.
-    cut_from = models.PositiveBigIntegerField(default=0)  # The middle that the size cap has taken out.
+    archived = models.BooleanField(default=False, db_column="kept")  # The log is finished and wholly in the storage.
+    cut_from = models.PositiveBigIntegerField(default=0)  # The size cap has removed the bytes from here to `cut_to`.
     cut_to = models.PositiveBigIntegerField(default=0)
     expired = models.BooleanField(default=False)
 
@@ -52,7 +53,7 @@ class Log(models.Model):
 
 
 class LogPiece(models.Model):
-    """Bytes `start` to `end` of a log: in a file of the storage or, until there are enough for one, in `content`."""
+    """Bytes `start` to `end` of a log. They are in `content` until there are enough to archive them in a `file`."""
 
     log = models.ForeignKey(Log, models.CASCADE, related_name="pieces")
     start = models.PositiveBigIntegerField()
@@ -69,7 +70,7 @@ class LogPiece(models.Model):
 
 
 class MaskedValue(models.Model):
-    """A secret or a private variable as an attempt was given it. It is deleted when the attempt's logs have expired."""
+    """The value of a secret or private variable that an attempt received. It is deleted when the logs expire."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="masked_values")
     ciphertext = models.TextField()

@@ -1,4 +1,4 @@
-"""What administrators grant to a project's jobs, and ask of them."""
+"""The policies, volumes and images that administrators set up for a project's jobs."""
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -101,7 +101,7 @@ class VolumeKind(models.TextChoices):
 
 
 class Volume(models.Model):
-    """Jobs choose volumes by name. They never give a path into one, so none can lead out of it."""
+    """Jobs choose volumes by name. A job never gives a path within a volume, so it cannot escape from one."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="volumes", verbose_name=_("project"))
     name = models.CharField(_("name"), max_length=50, validators=[validate_dns_label])
@@ -116,7 +116,7 @@ class Volume(models.Model):
     per_user = models.BooleanField(
         _("a folder for each user"), default=False, help_text=_("Each sees only the subfolder named after them.")
     )
-    # Ids of clusters beside the project's home. A column, not a relation, so that reading volumes stays one query.
+    # The ids of overflow clusters that have the volume. This is not a relation, so that volumes load in one query.
     also_in = models.JSONField(_("also in"), default=list, blank=True)
 
     class Meta:
