@@ -7,6 +7,8 @@ from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.utils.translation import gettext_lazy as _
 
+from resources.devices.vendors import FORBIDDEN_VARIABLES
+
 _PATH_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _REGISTRY = r"(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|localhost|[A-Za-z0-9-]+(?=:\d+/))(?::\d+)?/"
 _IMAGE = re.compile(
@@ -15,11 +17,6 @@ _IMAGE = re.compile(
 _HOST = r"[A-Za-z0-9][A-Za-z0-9.-]*"
 _REPOSITORY = re.compile(
     rf"(?:(?:https?|ssh|git)://(?:\w[\w.-]*@)?{_HOST}(?::\d+)?/|\w[\w.-]*@{_HOST}:)[\w~/%][\w~/%.+@-]*", re.ASCII
-)
-# Container runtimes hand out the devices that these name, whatever the pod asked for.
-_DEVICE_GRANTING = (
-    r"(NVIDIA|AMD|ASCEND|CAMBRICON|HABANA|DCU|HYGON)_VISIBLE_DEVICES"
-    r"|NVIDIA_(MIG_\w+|IMEX_CHANNELS)|ASCEND_RUNTIME_OPTIONS|CUDA_DISABLE_CONTROL"
 )
 # Where Berth and Volcano mount things of their own.
 _RESERVED_MOUNTS = ("/berth", "/dev", "/etc/volcano", "/proc", "/sys")
@@ -66,7 +63,7 @@ def validate_mount_path(path: str) -> None:
 def validate_variable_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
         raise ValidationError(_("A name has letters, digits and underscores, and does not begin with a digit."))
-    if re.fullmatch(_DEVICE_GRANTING, name):
+    if re.fullmatch(FORBIDDEN_VARIABLES, name):
         raise ValidationError(_("This variable decides which devices a job sees, so only Berth may set it."))
     if name.startswith("BERTH_"):
         raise ValidationError(_("Names that begin with BERTH_ are set by Berth."))

@@ -11,6 +11,7 @@ import urllib3
 from urllib3 import exceptions
 
 from core.outbound import is_timeout, printable_text
+from resources.devices.vendors import MEMORY_METRICS, UTILIZATION_METRICS
 from usage.models import PrometheusErrorCode
 
 # One instant query of Prometheus' HTTP API, bounded in time and size.
@@ -79,21 +80,6 @@ def _fetch(url: str, expression: str) -> bytearray:
 # The exporters' metric and label names, and which job's card each series is.
 
 
-# Each with its factor. For one card, the first that exists is taken.
-_PERCENT = {
-    "DCGM_FI_DEV_GPU_UTIL": 1,
-    "DCGM_FI_DEV_GPU_UTIL_RATIO": 100,
-    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 100,  # MIG slices have only the profiling metrics.
-    "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": 100,
-    "container_npu_utilization": 1,
-    "npu_chip_info_utilization": 1,
-}
-_MEMORY_MIB = {
-    "DCGM_FI_DEV_FB_USED": 1,
-    "DCGM_FI_DEV_FB_USED_BYTES": 2**-20,
-    "container_npu_used_memory": 1,
-    "npu_chip_info_hbm_used_memory": 1,
-}
 # Where a scrape gives the exporter's own pod as `pod`, Prometheus moves the job's to `exported_pod`.
 _POD = ("exported_pod", "exported_pod_name", "pod_name", "pod")
 _NAMESPACE = ("exported_namespace", "exported_pod_namespace", "pod_namespace", "namespace")
@@ -111,7 +97,7 @@ class Reading:
 
 def read_cards(address: str, pods: Pods) -> dict[int, Reading]:
     """By attempt's id."""
-    in_use = query(address, _build_query("avg_over_time", _PERCENT))
+    in_use = query(address, _build_query("avg_over_time", UTILIZATION_METRICS))
     if not in_use:
         raise PrometheusError(PrometheusErrorCode.NO_METRICS)
     found: defaultdict[int, Reading] = defaultdict(Reading)
@@ -120,7 +106,7 @@ def read_cards(address: str, pods: Pods) -> dict[int, Reading]:
             attempt, pod = owner
             card, percents = "/".join((pod, *(labels.get(name, "")[:40] for name in _CARD))), found[attempt].percents
             percents[card] = min(100, max(percent, percents.get(card, 0)))  # Two scrapes may tell of one card.
-    for labels, size in query(address, _build_query("max_over_time", _MEMORY_MIB)) if found else ():
+    for labels, size in query(address, _build_query("max_over_time", MEMORY_METRICS)) if found else ():
         if 0 <= size <= _MAX_MEMORY_MIB and (owner := _find_attempt(labels, pods)) and (reading := found.get(owner[0])):
             reading.memory_mib = max(round(size), reading.memory_mib or 0)
     return dict(found)

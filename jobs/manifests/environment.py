@@ -10,19 +10,7 @@ from jobs.validators import parse_indices
 from planning.free_resources import Role
 from planning.snapshot import CPU, MEMORY, Amounts
 from resources.devices.types import vendor_resource
-
-# For each vendor's runtime, the value that gives no device.
-_GUARDS = (
-    ("nvidia.com", "NVIDIA_VISIBLE_DEVICES", "void"),
-    ("amd.com", "AMD_VISIBLE_DEVICES", "none"),
-    ("huawei.com", "ASCEND_VISIBLE_DEVICES", ""),
-)
-
-
-def no_device_variables(resource: str) -> dict[str, str]:
-    """An image that sets NVIDIA_VISIBLE_DEVICES=all sees every card unless its container is given some or this."""
-    return {name: nothing for vendor, name, nothing in _GUARDS if not resource.partition("/")[0].endswith(vendor)}
-
+from resources.devices.vendors import no_device_variables
 
 # What a PBS or Slurm script expects to find. The scripts add what is only known on the node.
 

@@ -2,7 +2,6 @@
 
 from django.conf import settings
 
-from jobs.manifests.environment import no_device_variables
 from jobs.manifests.names import (
     CHECKOUT,
     GIT_CONTAINER,
@@ -17,6 +16,7 @@ from jobs.manifests.shell import env_entries, from_secret, literal, own_variable
 from jobs.manifests.storage import Storage, user_folder, volume_name
 from jobs.models import Job
 from jobs.policy import OUTPUT_FOLDERS, EffectivePolicy
+from resources.devices.vendors import no_device_variables
 
 _VOLUMES = "/berth/volumes"
 _ID_FILE = f"{HOME_MOUNT}/.id"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from kube.ascend import ACCELERATOR_TYPE, CHIP_NAME
 from planning.snapshot import DeviceKind
 from resources.devices.cards import shared_cards
+from resources.devices.vendors import NVIDIA, NVIDIA_GPU, VENDORS, Vendor
 from resources.models import Node
 from sharing.plugins import PLUGINS, SharingPlugin, VolcanoVgpu
 
@@ -14,55 +15,6 @@ Labels = Mapping[str, str]
 Identity = tuple[str, tuple[tuple[str, str], ...], str, str]
 
 SITE_LABEL = "gpuType"  # Set by hand or by Apulis; it names the type outright.
-
-
-@dataclass(frozen=True)
-class Vendor:
-    kind: DeviceKind
-    whole: str
-    slices: str
-    model_labels: tuple[str, ...]
-    memory_labels: tuple[str, ...] = ()
-    model_prefix: str = ""
-
-
-_CLOUD_MODELS = (
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "aliyun.accelerator/nvidia_name",
-)
-_CLOUD_MEMORY = ("karpenter.k8s.aws/instance-gpu-memory", "aliyun.accelerator/nvidia_mem")
-
-NVIDIA_GPU = "nvidia.com/gpu"
-_NVIDIA = Vendor(
-    DeviceKind.GPU,
-    whole=r"nvidia\.com/gpu",
-    slices=r"nvidia\.com/(mig-.+|gpu\.shared)",
-    model_labels=("nvidia.com/gpu.product", *_CLOUD_MODELS),
-    memory_labels=("nvidia.com/gpu.memory", *_CLOUD_MEMORY),
-)
-VENDORS = (
-    _NVIDIA,
-    Vendor(
-        DeviceKind.GPU,
-        whole=r"amd\.com/(gpu|spx_nps\d)",
-        slices=r"amd\.com/[a-z]px_nps\d",
-        model_labels=("amd.com/gpu.product-name", *_CLOUD_MODELS),
-        memory_labels=("amd.com/gpu.vram", *_CLOUD_MEMORY),
-    ),
-    Vendor(
-        DeviceKind.NPU,
-        whole=r"huawei\.com/(Ascend910|Ascend310P?|npu)|npu\.huawei\.com/NPU",
-        slices="",
-        model_labels=(CHIP_NAME,),
-        memory_labels=("mind-cluster/npu-chip-memory",),
-        model_prefix="Ascend",
-    ),
-    Vendor(DeviceKind.NPU, r"cambricon\.com/mlu\d*", r"cambricon\.com/mlu\d*\.(share|mim-.+)", ("Model",)),
-    Vendor(DeviceKind.GPU, r"hygon\.com/dcu", r"hygon\.com/dcu-share-.+", ()),
-    Vendor(DeviceKind.NPU, r"habana\.ai/gaudi", "", ("habana.ai/device.type",)),
-)
 
 
 @dataclass(frozen=True)
@@ -122,10 +74,10 @@ def _dialect_of(node: Node, resource: str) -> SharingPlugin | None:
 
 
 def _shared_offer(node: Node, dialect: SharingPlugin) -> DiscoveredDeviceType:
-    named = _named_offer(node, dialect.resource, _NVIDIA)
+    named = _named_offer(node, dialect.resource, NVIDIA)
     name = f"{named.name}-{dialect.name}" if named.selector else _name_after(dialect)
     size = min((card.memory for card in shared_cards(node, dialect).cards), default=0)
-    labelled = _memory_mib(node.labels, _NVIDIA.memory_labels) or 0
+    labelled = _memory_mib(node.labels, NVIDIA.memory_labels) or 0
     # Volcano's register is in units of the factor, so a label in MiB gives that away.
     factor = max(1, round(labelled / size)) if isinstance(dialect, VolcanoVgpu) and size else 1
     # A register puts the maker before the card's own name, which may begin with it too.

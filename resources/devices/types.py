@@ -12,7 +12,6 @@ from django.db import IntegrityError, transaction
 
 from resources.devices.cards import SharedCards, shared_cards
 from resources.devices.discovery import (
-    NVIDIA_GPU,
     DiscoveredDeviceType,
     Identity,
     accelerator_offers,
@@ -20,6 +19,7 @@ from resources.devices.discovery import (
     has_devices,
     identity_of,
 )
+from resources.devices.vendors import NVIDIA_GPU
 from resources.models import DeviceType, Node
 
 T = TypeVar("T")

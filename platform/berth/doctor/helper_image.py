@@ -10,7 +10,6 @@ from django.conf import settings
 from berth.doctor import Finding, failed, ok, warning
 from berth.doctor.requirements import Requirements
 from jobs.manifests import CONTAINER, Manifest, pod_names
-from jobs.manifests.environment import no_device_variables
 from jobs.manifests.shell import env_entries, shell_command
 from jobs.policy import Policies
 from jobs.reconciler.creation import ensure_namespace_and_queue
@@ -20,6 +19,7 @@ from kube.client import Connection
 from kube.errors import KubeError, NotFound
 from kube.objects import Pod
 from quotas.models import ProjectCluster
+from resources.devices.vendors import no_device_variables
 from resources.models import DeviceType, installation_key
 
 WAIT_SECONDS = 20  # For a node to take the pod.
