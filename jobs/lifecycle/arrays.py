@@ -1,4 +1,4 @@
-"""Many jobs that differ only in their index. An array's id is that of its first job."""
+"""Job arrays: many jobs that differ only in their index. An array's id is that of its first job."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,13 +13,13 @@ from jobs.codes import FINAL, State
 from jobs.models import ArrayRole, Job
 from jobs.validators import parse_indices
 
-_COPIES_AT_ONCE = 400  # SQLite joins at most 500 selects.
+_COPY_BATCH_SIZE = 400  # SQLite joins at most 500 selects.
 
 
 @dataclass(frozen=True)
 class ArraySummary:
     id: int
-    states: dict[State, int]  # Only those that some job is in, in the order that a job passes them.
+    states: dict[State, int]  # Counts the jobs in each state that occurs, in the order of `State`.
     held: int
 
     @property
@@ -32,16 +32,16 @@ class ArraySummary:
 
 
 def array_expand(*, first: Job) -> list[int]:
-    """Stores the other jobs of the array that this one begins. Returns the ids of them all."""
+    """Saves the other jobs of the array that `first` begins. Returns the ids of all its jobs."""
     lowest, *others = parse_indices(first.array_indices)
     update_row(first, array=first, array_index=lowest)
-    for indices in chunked(others, _COPIES_AT_ONCE):
+    for indices in chunked(others, _COPY_BATCH_SIZE):
         _copy(first, indices)
     return list(first.array_jobs.values_list("pk", flat=True))
 
 
 def _copy(first: Job, indices: list[int]) -> None:
-    """The database copies the row. Sending its fifty columns for each job takes ten times as long."""
+    """Copies the row inside the database. Sending its fifty columns for each job would take ten times as long."""
     own = {"array_index": "indices.n", "array_role": str(ArrayRole.LATER.value), "idempotency_key": "NULL"}
     stored = [each.column for each in Job._meta.concrete_fields if not (each.primary_key or each.generated)]
     names = {column: connection.ops.quote_name(column) for column in stored if column}
@@ -56,13 +56,13 @@ def _copy(first: Job, indices: list[int]) -> None:
 
 
 def load_array_summaries(jobs: Iterable[Job]) -> dict[int, ArraySummary]:
-    """By id, for the arrays that any of these jobs is in."""
+    """Summarises each array that any of these jobs belongs to, by the array's id."""
     rows = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id}).values_list("array", "state")
     counts: defaultdict[int, dict[str, int]] = defaultdict(dict)
     held: defaultdict[int, int] = defaultdict(int)
-    for array, state, count, of_them_held in rows.annotate(all=Count("pk"), on_hold=Count("pk", filter=Q(held=True))):
+    for array, state, count, held_count in rows.annotate(all=Count("pk"), on_hold=Count("pk", filter=Q(held=True))):
         counts[array][state] = count
-        held[array] += of_them_held
+        held[array] += held_count
     return {
         array: ArraySummary(array, {state: found[state] for state in State if state in found}, held[array])
         for array, found in counts.items()

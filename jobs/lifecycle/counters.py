@@ -1,6 +1,7 @@
-"""Keeps the running totals behind the metrics, so that a scrape never counts finished jobs.
+"""Maintains the running totals behind the metrics, so that a scrape never counts finished jobs.
 
-Each is raised just after the commit: inside it, all of a cluster's jobs would wait for one row's lock.
+Each total is increased just after the commit. Inside the transaction, all of a cluster's jobs would wait for the lock
+of one row.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +17,7 @@ from jobs.models import ArrayRole, Attempt, Event, Job, MetricCounter
 from planning.reasons import Verdict
 
 WAIT_BUCKETS = ("5.0", "30.0", "120.0", "600.0", "1800.0", "7200.0", "21600.0", "86400.0", "259200.0", "+Inf")
-NOW_MEANS = timedelta(seconds=30)
+STARTS_NOW_WITHIN = timedelta(seconds=30)
 
 
 class Topic(StrEnum):
@@ -24,11 +25,11 @@ class Topic(StrEnum):
     WAITS = "waits"
     FORECASTS = "forecasts"
     ENDINGS = "endings"
-    UNKNOWN = "unknown"  # Not a total: what the last full sweep found.
+    UNKNOWN = "unknown"  # This is a gauge: the number of unknown Volcano Jobs in the last full scan.
 
 
 class ForecastOutcome(StrEnum):
-    """Of "starts now". A job has at most one."""
+    """How a "starts now" forecast turned out. A job has at most one outcome."""
 
     RIGHT = "right"
     WAITED = "waited"
@@ -36,22 +37,22 @@ class ForecastOutcome(StrEnum):
 
 
 def count_admissions(attempts: Sequence[Attempt]) -> None:
-    """Of one cluster, at one moment."""
+    """Counts attempts that were admitted together to one cluster."""
     cluster_id, now = attempts[0].cluster_id, attempts[0].admitted_at
     _add(cluster_id, Topic.ADMISSIONS, count=len(attempts))
-    newcomers = [attempt.job for attempt in attempts if attempt.number == 1]
+    new_jobs = [attempt.job for attempt in attempts if attempt.number == 1]
     buckets = defaultdict(list)
-    for job in newcomers:
+    for job in new_jobs:
         waited = max(0, (now - job.waiting_since).total_seconds())
         buckets[next(bound for bound in WAIT_BUCKETS if waited <= float(bound))].append(waited)
     for bound, waits in buckets.items():
         _add(cluster_id, Topic.WAITS, bound, count=len(waits), seconds=sum(waits))
-    _count_waited([job for job in newcomers if _was_told_now(job) and _is_late(job, now)])
+    _count_waited([job for job in new_jobs if _was_forecast_to_start(job) and _is_late(job, now)])
 
 
 def count_placement(attempt: Attempt) -> None:
-    """Volcano has just placed it, or it has ended unplaced."""
-    if attempt.number > 1 or not _was_told_now(attempt.job) or _is_late(attempt.job, attempt.admitted_at):
+    """Counts the forecast's outcome when Volcano has just placed an attempt, or the attempt has ended unplaced."""
+    if attempt.number > 1 or not _was_forecast_to_start(attempt.job) or _is_late(attempt.job, attempt.admitted_at):
         return
     if attempt.bound_at:
         _add(attempt.cluster_id, Topic.FORECASTS, ForecastOutcome.RIGHT)
@@ -62,29 +63,29 @@ def count_placement(attempt: Attempt) -> None:
 def count_finished(jobs: Sequence[Job]) -> None:
     for (cluster_id, state), count in Counter((job.cluster_id, job.state) for job in jobs).items():
         _add(cluster_id, Topic.ENDINGS, state, count=count)
-    unstarted = [job for job in jobs if not job.started_at and _was_told_now(job)]
+    unstarted = [job for job in jobs if not job.started_at and _was_forecast_to_start(job)]
     if late := [job for job in unstarted if job.finished_at and _is_late(job, job.finished_at)]:
         admitted = set(Attempt.objects.filter(job__in=late).values_list("job", flat=True))
         _count_waited(job for job in late if job.pk not in admitted)  # Their owners gave up waiting.
 
 
 def unknown_jobs_record(*, cluster_id: int, count: int) -> bool:
-    """Stores the number of Volcano Jobs that the database lacks. Returns whether it changed."""
-    tally = MetricCounter.objects.get_or_create(cluster_id=cluster_id, topic=Topic.UNKNOWN, label="")[0]
-    return tally.count != count and bool(MetricCounter.objects.filter(pk=tally.pk).update(count=count))
+    """Stores the number of Volcano Jobs that the database does not know. Returns whether the number changed."""
+    counter = MetricCounter.objects.get_or_create(cluster_id=cluster_id, topic=Topic.UNKNOWN, label="")[0]
+    return counter.count != count and bool(MetricCounter.objects.filter(pk=counter.pk).update(count=count))
 
 
-def _was_told_now(job: Job) -> bool:
-    """An array's forecast is about its first job."""
+def _was_forecast_to_start(job: Job) -> bool:
+    """An array's forecast applies only to its first job."""
     return job.array_role != ArrayRole.LATER and job.forecast.get("verdict") == Verdict.STARTS_NOW
 
 
 def _is_late(job: Job, moment: datetime) -> bool:
-    return moment - job.created_at > NOW_MEANS
+    return moment - job.created_at > STARTS_NOW_WITHIN
 
 
 def _count_waited(jobs: Iterable[Job]) -> None:
-    """Not those that someone held."""
+    """Counts a wrong forecast for each job, unless the job waited because someone held it."""
     clusters = {job.pk: job.cluster_id for job in jobs}
     held = set(Event.objects.filter(job__in=clusters, code=RunCode.HELD).values_list("job", flat=True))
     for cluster_id, count in Counter(cluster for pk, cluster in clusters.items() if pk not in held).items():
@@ -93,8 +94,8 @@ def _count_waited(jobs: Iterable[Job]) -> None:
 
 def _add(cluster_id: int, topic: Topic, label: str = "", *, count: int = 1, seconds: float = 0) -> None:
     def write() -> None:
-        tally = MetricCounter.objects.filter(cluster_id=cluster_id, topic=topic, label=label)
-        while not tally.update(count=F("count") + count, seconds=F("seconds") + seconds):
+        counter = MetricCounter.objects.filter(cluster_id=cluster_id, topic=topic, label=label)
+        while not counter.update(count=F("count") + count, seconds=F("seconds") + seconds):
             MetricCounter.objects.get_or_create(cluster_id=cluster_id, topic=topic, label=label)
 
     transaction.on_commit(write, robust=True)

@@ -14,36 +14,39 @@ from accounts.models import User
 from core.errors import InvalidField
 from jobs.codes import FINAL, EventCode, RunCode, State
 from jobs.lifecycle.events import events_record
-from jobs.lifecycle.transitions import JOBS_PER_TRANSACTION, queued_jobs_end_each
+from jobs.lifecycle.transitions import JOBS_PER_TRANSACTION, queued_jobs_cancel
 from jobs.models import After, Job, JobQuerySet
 from planning.reasons import Reason, reason
 from resources.models import Cluster
 
 Dependencies = list[dict[str, Any]]
-States = dict[int, Counter[str]]  # By the id of a job or an array, how many of its jobs are in each state.
+StateCounts = dict[int, Counter[str]]  # Maps the id of a job or an array to its number of jobs in each state.
 
 
 def dependencies_check(user: User, dependencies: Dependencies) -> Reason | None:
-    """Why a new job with them could not start yet. It can name only earlier jobs, so there are no cycles."""
+    """Returns why a new job with these dependencies cannot start yet, if it cannot.
+
+    A job can name only earlier jobs, so there are no cycles.
+    """
     if not dependencies:
         return None
     named = {each["job"] for each in dependencies}
     if unseen := named - set(Job.objects.visible_to(user).filter(pk__in=named).values_list("pk", flat=True)):
         raise InvalidField("dependencies", _("There is no job %(id)s in your projects.") % {"id": min(unseen)})
-    return _why_not_met(dependencies, _states_of(named))
+    return _find_unmet(dependencies, _count_states(named))
 
 
 def dependencies_resolve(cluster: Cluster) -> None:
-    """Puts in line the jobs whose dependencies are met, and ends those whose never will be.
+    """Makes jobs eligible once their dependencies are met, and cancels those whose dependencies never will be.
 
-    A job names only earlier ones, so one walk in the order of the ids reaches the end of every chain.
+    A job names only earlier jobs, so one walk in the order of the ids reaches the end of every chain.
     """
     awaiting = Job.objects.filter(cluster=cluster, state=State.QUEUED, awaiting=True)
     rows = sorted(awaiting.values_list("pk", "array", "dependencies", "reasons", "held"))
-    states = _states_of({each["job"] for _, _, dependencies, *_ in rows for each in dependencies})
-    met, never_met, reworded = [], {}, []
+    states = _count_states({each["job"] for _, _, dependencies, *_ in rows for each in dependencies})
+    met, never_met, changed = [], {}, []
     for pk, array, dependencies, reasons, held in rows:
-        why = _why_not_met(dependencies, states)
+        why = _find_unmet(dependencies, states)
         if why is None:
             met.append(pk)
         elif why.code == RunCode.DEPENDENCY_NEVER_MET:
@@ -51,38 +54,38 @@ def dependencies_resolve(cluster: Cluster) -> None:
             for named in {pk, array or pk} & states.keys():
                 states[named] = states[named] - Counter([State.QUEUED]) + Counter([State.CANCELLED])
         elif not held and reasons != [why.as_json()]:
-            reworded.append(Job(pk=pk, reasons=[why.as_json()]))
-    queued_jobs_end_each(reasons=never_met)
+            changed.append(Job(pk=pk, reasons=[why.as_json()]))
+    queued_jobs_cancel(reasons=never_met)
     for ids in chunked(met, JOBS_PER_TRANSACTION):
-        _put_in_line(awaiting.filter(pk__in=ids))
-    for jobs in chunked(reworded, JOBS_PER_TRANSACTION):
+        _mark_met(awaiting.filter(pk__in=ids))
+    for jobs in chunked(changed, JOBS_PER_TRANSACTION):
         awaiting.filter(held=False).bulk_update(jobs, ["reasons"])
 
 
 @transaction.atomic
-def _put_in_line(jobs: JobQuerySet) -> None:
+def _mark_met(jobs: JobQuerySet) -> None:
     ids = jobs.locked_ids()
     Job.objects.filter(pk__in=ids).update(awaiting=False, waiting_since=timezone.now())
     Job.objects.filter(pk__in=ids, held=False).update(reasons=[])
     events_record(ids, reason(EventCode.DEPENDENCIES_MET))
 
 
-def _states_of(ids: Collection[int]) -> States:
-    states: States = {pk: Counter() for pk in ids}
+def _count_states(ids: Collection[int]) -> StateCounts:
+    states: StateCounts = {pk: Counter() for pk in ids}
     for pk, array, state in Job.objects.filter(Q(pk__in=ids) | Q(array__in=ids)).values_list("pk", "array", "state"):
         for named in {pk, array or pk} & states.keys():
             states[named][state] += 1
     return states
 
 
-def _why_not_met(dependencies: Iterable[dict[str, Any]], states: States) -> Reason | None:
+def _find_unmet(dependencies: Iterable[dict[str, Any]], states: StateCounts) -> Reason | None:
     """A job that was cancelled has not succeeded, and so counts as a failure."""
     pending = []
     for each in dependencies:
         found = set(states[each["job"]])
-        over, failed = found <= set(FINAL), bool(found & {State.FAILED, State.CANCELLED})
-        if (each["after"] == After.SUCCESS and failed) or (each["after"] == After.FAILURE and over and not failed):
+        ended, failed = found <= set(FINAL), bool(found & {State.FAILED, State.CANCELLED})
+        if (each["after"] == After.SUCCESS and failed) or (each["after"] == After.FAILURE and ended and not failed):
             return reason(RunCode.DEPENDENCY_NEVER_MET, **each)
-        if not over:
+        if not ended:
             pending.append(each["job"])
     return reason(RunCode.DEPENDENCIES_PENDING, jobs=sorted(set(pending))) if pending else None

@@ -1,4 +1,4 @@
-"""Writes a job's events, and single columns of its rows."""
+"""Records what happens to jobs: events in their timelines, and state changes in Berth's own log."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -6,20 +6,13 @@ from typing import Any
 
 from django.db import transaction
 
-from jobs.models import Event, Job
+from jobs.models import Attempt, Event
 from planning.reasons import Reason
 
-
-def event_record(job: Job, what: Reason, **columns: Any) -> None:
-    build_event(job.pk, what, **columns).save()
-
-
-def events_record(job_ids: Iterable[int], what: Reason, **columns: Any) -> list[Event]:
-    return events_save(build_event(pk, what, **columns) for pk in job_ids)
+logger = logging.getLogger("berth.jobs")
 
 
 def build_event(job_id: int, what: Reason, **columns: Any) -> Event:
-    """Not stored yet."""
     return Event(job_id=job_id, code=what.code, details=dict(what.details), **columns)
 
 
@@ -27,16 +20,20 @@ def events_save(events: Iterable[Event]) -> list[Event]:
     return Event.objects.bulk_create(events, batch_size=500)
 
 
-# A line in Berth's own log for each change of a job's state.
+def events_record(job_ids: Iterable[int], what: Reason, **columns: Any) -> list[Event]:
+    """Adds the same event to the timeline of each job."""
+    return events_save(build_event(pk, what, **columns) for pk in job_ids)
 
 
-logger = logging.getLogger("berth.jobs")
+def attempt_events_record(attempts: Iterable[Attempt], what: Reason, **columns: Any) -> None:
+    """Adds the same event to the timeline of each attempt's job, under the attempt's number."""
+    events_save(build_event(each.job_id, what, attempt=each.number, **columns) for each in attempts)
 
 
 def log_state_change(
     job_ids: Iterable[int], state: str, *, reasons: Sequence[dict[str, Any]] = (), attempt: int | None = None
 ) -> None:
-    """Once it is committed. Of a reason only its code: the details can quote what the job printed."""
+    """Logs the change after the commit. A reason's details are left out, as they can quote the job's output."""
     facts = {"state": str(state), "attempt": attempt, "reason": reasons[0]["code"] if reasons else None}
     ids = list(job_ids)
 

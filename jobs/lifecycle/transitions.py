@@ -1,4 +1,8 @@
-"""Every change of a job's state. Each is made under the job's row lock, after a second look, so it can be repeated."""
+"""Every change of a job's state, in the order in which a job meets them.
+
+Each change is checked again under the job's row lock, so it is safe to repeat. A function that takes a list makes a few
+queries however long the list is.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +23,7 @@ from core.tasks import Task, wake
 from jobs.codes import IN_PROGRESS, EventCode, RunCode, State
 from jobs.lifecycle import retries
 from jobs.lifecycle.counters import count_admissions, count_finished, count_placement
-from jobs.lifecycle.events import build_event, event_record, events_record, events_save, log_state_change
+from jobs.lifecycle.events import attempt_events_record, build_event, events_record, events_save, log_state_change
 from jobs.lifecycle.notifications import notify_finished, notify_started
 from jobs.lifecycle.run_history import run_history_record
 from jobs.logs.writing import logs_give_up, logs_open, logs_reconnect
@@ -33,13 +37,13 @@ from quotas.models import ProjectCluster
 from resources.models import Cluster, installation_key
 from resources.snapshot import InventorySnapshot
 
-JOBS_PER_TRANSACTION = 500  # More are ended in turns, so that other writers get the lock in between.
+JOBS_PER_TRANSACTION = 500  # Larger changes commit in batches, so that other writers get the lock in between.
 
 
 class Admission(NamedTuple):
     job: Job
     placement: Placement
-    grants: EffectivePolicy
+    policy: EffectivePolicy
 
 
 class Ending(NamedTuple):
@@ -49,54 +53,85 @@ class Ending(NamedTuple):
     exit_code: int | None = None
 
 
+def jobs_lock(ids: Collection[int]) -> list[Job]:
+    """Locks the jobs in the order of their ids, so that two callers cannot deadlock."""
+    return list(Job.objects.select_for_update().filter(pk__in=ids).defer("command", "env").order_by("pk"))
+
+
+@contextmanager
+def _lock_attempt(attempt: Attempt) -> Iterator[Job]:
+    """Locks the attempt's job, and then reloads the attempt."""
+    with transaction.atomic():
+        job = Job.objects.select_for_update().get(pk=attempt.job_id)
+        attempt.refresh_from_db()
+        attempt.job = job
+        yield job
+
+
+def _state_change(
+    job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **fields: Any
+) -> tuple[Job, dict[str, Any]]:
+    """Logs the new state, and returns the change for the caller to pass to `update_rows`."""
+    if state != job.state:
+        log_state_change([job.pk], state, reasons=reasons, attempt=attempt)
+    return job, {"state": state, "reasons": reasons, **fields}
+
+
+def _set_state(attempt: Attempt, state: State, reasons: list[dict[str, Any]], **fields: Any) -> None:
+    update_rows([_state_change(attempt.job, state, reasons, attempt=attempt.number, **fields)])
+
+
+# queued -> scheduling
+
+
 def jobs_admit(*, admissions: Sequence[Admission], inventory: InventorySnapshot) -> None:
-    """In a few queries however many they are. The caller holds the locks of the cluster, the projects and the jobs."""
+    """Opens an attempt for each job. The caller holds the locks of the cluster, the projects and the jobs."""
     prefetch_related_objects([each.job for each in admissions], "user", "device_type", "project__cluster_links")
-    if strays := [each.job for each in admissions if not _may_run_here(each.job)]:
-        _send_home(dict.fromkeys(strays))  # They were submitted just as their project left the cluster.
-        admissions = [each for each in admissions if each.job not in strays]
+    if misplaced := [each.job for each in admissions if not _is_cluster_linked(each.job)]:
+        _return_to_primary(dict.fromkeys(misplaced))  # They were submitted just as their project left the cluster.
+        admissions = [each for each in admissions if each.job not in misplaced]
     if not admissions:
         return
     jobs, installation = [each.job for each in admissions], installation_key()
     earlier = defaultdict(list)
     for attempt in Attempt.objects.filter(job__in=jobs).only("job", "number", "reasons").order_by("-number"):
         earlier[attempt.job_id].append(attempt)
-    attempts = [_next_attempt(each, earlier[each.job.pk], inventory, installation) for each in admissions]
+    attempts = [_build_next_attempt(each, earlier[each.job.pk], inventory, installation) for each in admissions]
     allocations_open([attempt.allocation for attempt in attempts])
     Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state=State.SCHEDULING, reasons=[], not_before=None)
     for number in {attempt.number for attempt in attempts}:
-        alike = [attempt.job_id for attempt in attempts if attempt.number == number]
-        events_record(alike, reason(EventCode.ADMITTED, attempt=number), attempt=number, at=attempts[0].admitted_at)
-        log_state_change(alike, State.SCHEDULING, attempt=number)
+        ids = [attempt.job_id for attempt in attempts if attempt.number == number]
+        events_record(ids, reason(EventCode.ADMITTED, attempt=number), attempt=number, at=attempts[0].admitted_at)
+        log_state_change(ids, State.SCHEDULING, attempt=number)
     insert_with_ids(attempts)
     logs_open(attempts)
     count_admissions(attempts)
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
-    for cluster_id in linked - {jobs[0].cluster_id}:  # They have less of the quota now.
+    for cluster_id in linked - {jobs[0].cluster_id}:  # Less quota is left for the jobs in the other clusters.
         wake(Task.ADMIT, cluster_id)
 
 
-def _may_run_here(job: Job) -> bool:
+def _is_cluster_linked(job: Job) -> bool:
     return any(link.cluster_id == job.cluster_id for link in job.project.cluster_links.all())
 
 
-def _next_attempt(
+def _build_next_attempt(
     admission: Admission, earlier: list[Attempt], inventory: InventorySnapshot, installation: str
 ) -> Attempt:
-    job, placement, grants = admission
+    """`earlier` lists the job's previous attempts, the latest first."""
+    job, placement, policy = admission
     number = earlier[0].number + 1 if earlier else 1
-    # After a plan that Volcano would not follow, let it choose: it may know something that Berth does not.
-    # It places pod by pod and can paint itself into a corner, so the two take turns.
+    # If Volcano did not follow the plan, it chooses the nodes next time, as it may know something that Berth does not.
+    # Volcano places pod by pod and can reach a dead end, so binding plans and free choices alternate.
     binding = len(list(takewhile(lambda attempt: attempt.cause == RunCode.NOT_PLACED, earlier))) % 2 == 0
     elevated = all(attempt.cause != RunCode.REJECTED for attempt in earlier)
-    manifest = build_manifest(job, number, placement, inventory, grants, binding, installation, elevated)
-    return build_attempt(job, number, job.cluster_id, manifest, placement, grants)
+    manifest = build_manifest(job, number, placement, inventory, policy, binding, installation, elevated)
+    return build_attempt(admission, number, job.cluster_id, manifest)
 
 
-def build_attempt(
-    job: Job, number: int, cluster_id: int, manifest: Manifest, plan: Placement, grants: EffectivePolicy
-) -> Attempt:
-    """With its allocation. Neither is stored yet."""
+def build_attempt(admission: Admission, number: int, cluster_id: int, manifest: Manifest) -> Attempt:
+    """Builds an attempt and its allocation, without saving either."""
+    job, placement, policy = admission
     return Attempt(
         job=job,
         number=number,
@@ -105,104 +140,71 @@ def build_attempt(
             cluster_id=cluster_id,
             owner=job.owner,
             device_type_id=job.device_type_id,
-            charge=plan.charge,
+            charge=placement.charge,
             borrowed=job.preemptible,
         ),
-        assignments=[asdict(hold) for hold in plan.pods],
+        assignments=[asdict(pod) for pod in placement.pods],
         manifest=manifest,
         namespace=manifest["metadata"]["namespace"],
         name=manifest["metadata"]["name"],
-        time_limit_seconds=grants.time_limit_seconds,
-        output_folder=grants.output_folder(job.pk) or "",
+        time_limit_seconds=policy.time_limit_seconds,
+        output_folder=policy.output_folder(job.pk) or "",
     )
 
 
 def attempt_adopt(*, attempt: Attempt) -> None:
-    """Stores an attempt whose Volcano Job exists already, as after a restore. Its job is queued, and Berth stopped."""
-    job = attempt.job
+    """Saves an attempt whose Volcano Job exists already, after a restore. The job is queued and Berth is paused."""
     allocations_open([attempt.allocation])
     attempt.save()
     logs_open([attempt])
-    settled = {"cluster": attempt.cluster, "held": False, "awaiting": False, "not_before": None}
-    _move(job, State.SCHEDULING, [], attempt=attempt.number, **settled)
-    event_record(
-        job, reason(EventCode.ADMITTED, attempt=attempt.number), attempt=attempt.number, at=attempt.admitted_at
-    )
+    _set_state(attempt, State.SCHEDULING, [], cluster=attempt.cluster, held=False, awaiting=False, not_before=None)
+    attempt_events_record([attempt], reason(EventCode.ADMITTED, attempt=attempt.number), at=attempt.admitted_at)
 
 
-def jobs_lock(ids: Collection[int]) -> list[Job]:
-    """Locked in the order of their ids, so that two callers cannot deadlock."""
-    return list(Job.objects.select_for_update().filter(pk__in=ids).defer("command", "env").order_by("pk"))
-
-
-def jobs_finish(*, endings: Sequence[Ending]) -> None:
-    """In a few queries however many they are. The caller holds the jobs' locks, and none has an open attempt."""
-    if not endings:
-        return
-    jobs, now = [each.job for each in endings], timezone.now()
-    update_rows(
-        [_moved(job, state, why, exit_code=code, held=False, finished_at=now) for job, state, why, code in endings]
-    )
-    count_finished(jobs)
-    events_save(build_event(job.pk, reason(EventCode.FINISHED, state=job.state)) for job in jobs)
-    notify_finished(*jobs)
-    _wake_admission(jobs)
-
-
-def queued_jobs_end(*, jobs: JobQuerySet, why: Reason) -> None:
-    """Cancels those of them that are queued, in a few queries however many they are."""
-    queued_jobs_end_each(reasons=dict.fromkeys(jobs.filter(state=State.QUEUED).values_list("pk", flat=True), why))
-
-
-def queued_jobs_end_each(*, reasons: Mapping[int, Reason]) -> None:
-    """Cancels those of the jobs with these ids that are still queued, each for its own reason."""
-    for ids in chunked(sorted(reasons), JOBS_PER_TRANSACTION):
-        with transaction.atomic():
-            locked_jobs_cancel(reasons={job: reasons[job.pk] for job in jobs_lock(ids) if job.state == State.QUEUED})
-
-
-def locked_jobs_cancel(*, reasons: Mapping[Job, Reason]) -> None:
-    """They are queued, and the caller holds their locks."""
-    events_save(build_event(job.pk, why) for job, why in reasons.items())
-    jobs_finish(endings=[Ending(job, State.CANCELLED, [why.as_json()]) for job, why in reasons.items()])
+# scheduling -> starting -> running
 
 
 def attempt_report(
     *, attempt: Attempt, state: State, reasons: Sequence[Reason] = (), started_at: datetime | None = None
 ) -> None:
-    """Record progress. A job never moves back, though Volcano's phases do."""
+    """Records an attempt's progress. A job never moves back to an earlier state, although Volcano's phases do."""
     stored = [each.as_json() for each in reasons]
     if (attempt.job.state, attempt.job.reasons) == (state, stored):
         return
-    with _locked(attempt) as job:
+    with _lock_attempt(attempt) as job:
         if attempt.outcome or IN_PROGRESS.index(state) < IN_PROGRESS.index(State(job.state)):
             return
         now = timezone.now()
-        # The node's own time for the start counts, within reason: Berth may have been away when it happened.
+        # Berth may have been down at the start, so the node's own start time is used if it is plausible.
         began = min(now, max(attempt.bound_at or attempt.admitted_at, started_at or now))
         if state != State.SCHEDULING and not attempt.bound_at:
             update_row(attempt, bound_at=now)
-            event_record(job, reason(EventCode.PLACED), attempt=attempt.number, at=began)
+            attempt_events_record([attempt], reason(EventCode.PLACED), at=began)
             count_placement(attempt)
         if state == State.RUNNING and not attempt.started_at:
             limit = attempt.time_limit_seconds
             update_row(attempt, started_at=began, reconcile_at=began + timedelta(seconds=limit) if limit else None)
-            event_record(job, reason(EventCode.STARTED), attempt=attempt.number, at=began)
+            attempt_events_record([attempt], reason(EventCode.STARTED), at=began)
             wake(Task.KEEP_LOGS, job.cluster_id)
-        _record_silence(job, attempt, reasons)
-        first_start = attempt.started_at and not job.started_at
-        _move(job, state, stored, attempt=attempt.number, started_at=job.started_at or attempt.started_at)
-        if first_start:
+        _record_reachability(attempt, reasons)
+        is_first_start = attempt.started_at and not job.started_at
+        _set_state(attempt, state, stored, started_at=job.started_at or attempt.started_at)
+        if is_first_start:
             notify_started(job)
 
 
-def _record_silence(job: Job, attempt: Attempt, reasons: Sequence[Reason]) -> None:
-    was_silent = any(each["code"] == RunCode.NODE_SILENT for each in job.reasons)
-    silence = next((each for each in reasons if each.code == RunCode.NODE_SILENT), None)
-    if was_silent != bool(silence):
-        event_record(job, silence or reason(EventCode.NODE_ANSWERS), attempt=attempt.number)
-    if was_silent and not silence:
+def _record_reachability(attempt: Attempt, reasons: Sequence[Reason]) -> None:
+    """Adds an event when a node of the attempt becomes unreachable, and another when all its nodes are back."""
+    was_unreachable = any(each["code"] == RunCode.NODE_SILENT for each in attempt.job.reasons)
+    unreachable = next((each for each in reasons if each.code == RunCode.NODE_SILENT), None)
+    if unreachable and not was_unreachable:
+        attempt_events_record([attempt], unreachable)
+    elif was_unreachable and not unreachable:
+        attempt_events_record([attempt], reason(EventCode.NODE_ANSWERS))
         logs_reconnect(attempt)
+
+
+# scheduling, starting or running -> stopping
 
 
 def attempt_stop(
@@ -213,11 +215,11 @@ def attempt_stop(
     exit_code: int | None = None,
     overrule: Callable[[Attempt], bool] = lambda attempt: False,
 ) -> None:
-    """The first reason to stop stands, unless `overrule` says otherwise under the lock.
+    """Locks and stops one attempt. A failure that earns a retry gets the outcome `queued`.
 
-    An outcome of `queued` sends the job back to its place in the queue.
+    An attempt that is already stopping keeps its first reason, unless `overrule` returns True under the lock.
     """
-    with _locked(attempt):
+    with _lock_attempt(attempt):
         if attempt.ended_at or (attempt.outcome and not overrule(attempt)):
             return
         if outcome == State.FAILED and why and retries.should_retry(attempt, RunCode(why.code).retry_class):
@@ -228,15 +230,16 @@ def attempt_stop(
 def attempts_stop(
     *, attempts: Sequence[Attempt], outcome: State, why: Reason | None, exit_code: int | None = None
 ) -> None:
-    """In a few queries however many they are. They are open, and were read under their jobs' locks."""
+    """Stops open attempts that were read under their jobs' locks. Each job takes `outcome` once its pods are gone."""
     now, reasons = timezone.now(), [why.as_json()] if why else []
     stopping = {"outcome": outcome, "reasons": reasons, "exit_code": exit_code}
     since = {each: each.stopping_since or now for each in attempts}
     update_rows([(each, {**stopping, "stopping_since": at, "reconcile_at": at}) for each, at in since.items()])
-    update_rows([_moved(each.job, State.STOPPING, reasons, attempt=each.number) for each in attempts])
+    update_rows([_state_change(each.job, State.STOPPING, reasons, attempt=each.number) for each in attempts])
     if why:
-        events_save(build_event(each.job_id, why, attempt=each.number) for each in attempts)
-    # Read after that write: from then on no create is begun, and one that was begun has left its mark.
+        attempt_events_record(attempts, why)
+    # This read follows the write of the outcome. After that write no create can begin, and any create that has begun
+    # has set `create_sent_at`. So an attempt without it has nothing in the cluster, and can close at once.
     stopped = Attempt.objects.filter(pk__in=[each.pk for each in attempts])
     unsent = set(stopped.filter(uid="", create_sent_at=None).values_list("pk", flat=True))
     attempts_close(attempts=[each for each in attempts if each.pk in unsent], stuck_workers={})
@@ -245,27 +248,33 @@ def attempts_stop(
 
 
 def attempt_resume(*, attempt: Attempt) -> None:
-    """Take back a withdrawal that came too late. Going through with it would run the job a second time."""
-    with _locked(attempt) as job:
+    """Undoes a withdrawal that came after the pods were placed. Completing it would run the job a second time."""
+    with _lock_attempt(attempt):
         if attempt.being_withdrawn:
             update_row(attempt, outcome="", reasons=[], stopping_since=None)
-            _move(job, State.SCHEDULING, [], attempt=attempt.number)
+            _set_state(attempt, State.SCHEDULING, [])
+
+
+# stopping -> queued, or a final state
 
 
 def attempt_close(*, attempt: Attempt, stuck_workers: Collection[int] | None = None) -> None:
-    """The pods are gone, or have been given up: give the quota back and let the job take the attempt's outcome."""
-    with _locked(attempt):
+    """Locks and closes one attempt, unless it is closed already."""
+    with _lock_attempt(attempt):
         if not attempt.ended_at:
             attempts_close(attempts=[attempt], stuck_workers={} if stuck_workers is None else {attempt: stuck_workers})
 
 
 def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attempt, Collection[int]]) -> None:
-    """`attempt_close` for many. They are open, and were read under their jobs' locks."""
+    """Releases the quota of attempts whose pods are gone or given up, and gives each job its attempt's outcome.
+
+    The attempts are open, and were read under their jobs' locks. `stuck_workers` names the pods that were given up.
+    """
     if not attempts:
         return
     now, stuck = timezone.now(), reason(RunCode.PODS_STUCK)
     logs_give_up(stuck_workers)
-    events_save(build_event(each.job_id, stuck, attempt=each.number) for each in stuck_workers)
+    attempt_events_record(stuck_workers, stuck)
     reasons = {each: [*each.reasons, stuck.as_json()] if each in stuck_workers else each.reasons for each in attempts}
     update_rows([(each, {"ended_at": now, "reasons": reasons[each]}) for each in attempts])
     cleanups_schedule(attempts)
@@ -283,21 +292,9 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
 
 
 def cleanups_schedule(attempts: Iterable[Attempt]) -> None:
+    """Asks the garbage collector to look for objects that these ended attempts have left."""
     rows = [PendingCleanup(attempt_id=attempt.pk, cluster_id=attempt.cluster_id) for attempt in attempts]
     PendingCleanup.objects.bulk_create(rows, ignore_conflicts=True, batch_size=500)
-
-
-def _move(job: Job, state: str, reasons: list[dict[str, Any]], **changes: Any) -> None:
-    update_rows([_moved(job, state, reasons, **changes)])
-
-
-def _moved(
-    job: Job, state: str, reasons: list[dict[str, Any]], *, attempt: int | None = None, **changes: Any
-) -> tuple[Job, dict[str, Any]]:
-    """Logs the new state, and returns the change for the caller to save."""
-    if state != job.state:
-        log_state_change([job.pk], state, reasons=reasons, attempt=attempt)
-    return job, {"state": state, "reasons": reasons, **changes}
 
 
 def _requeue(attempts: Sequence[Attempt]) -> None:
@@ -307,63 +304,78 @@ def _requeue(attempts: Sequence[Attempt]) -> None:
     for each in attempts:
         reasons = [holds[each.job_id].as_json()] if each.job_id in holds else each.reasons
         retry = {"not_before": now + retries.compute_backoff(each), "failed_nodes": retries.compute_failed_nodes(each)}
-        changes.append(_moved(each.job, State.QUEUED, reasons, attempt=each.number, **retry))
+        changes.append(_state_change(each.job, State.QUEUED, reasons, attempt=each.number, **retry))
     update_rows(changes)
-    _send_home({each.job: each.number for each in attempts})
-    events_save(build_event(each.job_id, reason(EventCode.REQUEUED), attempt=each.number) for each in attempts)
+    _return_to_primary({each.job: each.number for each in attempts})
+    attempt_events_record(attempts, reason(EventCode.REQUEUED))
 
 
 def load_hold_reasons(jobs: Iterable[Job]) -> dict[int, Reason]:
-    """By id, for those of these jobs that are held. Each reason names who held the job."""
+    """Maps the id of each held job to the reason of its latest hold, which names the user who held it."""
     events = Event.objects.filter(job__in=[job.pk for job in jobs if job.held], code=RunCode.HELD).order_by("pk")
     return {job: Reason(RunCode.HELD, details) for job, details in events.values_list("job", "details")}
 
 
-def _send_home(attempt_numbers: Mapping[Job, int | None]) -> None:
-    """Queues each of these jobs in its project's first cluster."""
+def _return_to_primary(attempt_numbers: Mapping[Job, int | None]) -> None:
+    """Queues each of these jobs in its project's primary cluster."""
     links = ProjectCluster.objects.filter(project__in={job.project_id for job in attempt_numbers})
-    homes = {link.project_id: link.cluster for link in links.select_related("cluster").order_by("-position")}
-    away = {job: home for job in attempt_numbers if (home := homes.get(job.project_id)) and home.pk != job.cluster_id}
-    update_rows([(job, {"cluster": home}) for job, home in away.items()])
+    primaries = {link.project_id: link.cluster for link in links.select_related("cluster").order_by("-position")}
+    moved = {job: to for job in attempt_numbers if (to := primaries.get(job.project_id)) and to.pk != job.cluster_id}
+    update_rows([(job, {"cluster": cluster}) for job, cluster in moved.items()])
     events_save(
-        build_event(job.pk, reason(EventCode.RETURNED, cluster=home.name), attempt=attempt_numbers[job])
-        for job, home in away.items()
+        build_event(job.pk, reason(EventCode.RETURNED, cluster=cluster.name), attempt=attempt_numbers[job])
+        for job, cluster in moved.items()
     )
-    _wake_admission(attempt_numbers)
+    _wake_project_clusters(attempt_numbers)
 
 
-def _wake_admission(jobs: Iterable[Job]) -> None:
-    """In each of their projects' clusters, since a job in any may be waiting for their quota or for their end."""
+def jobs_finish(*, endings: Sequence[Ending]) -> None:
+    """Gives jobs their final states. The caller holds their locks, and none has an open attempt."""
+    if not endings:
+        return
+    jobs, fields = [each.job for each in endings], {"held": False, "finished_at": timezone.now()}
+    update_rows([_state_change(job, state, why, exit_code=code, **fields) for job, state, why, code in endings])
+    count_finished(jobs)
+    events_save(build_event(job.pk, reason(EventCode.FINISHED, state=job.state)) for job in jobs)
+    notify_finished(*jobs)
+    _wake_project_clusters(jobs)
+
+
+def _wake_project_clusters(jobs: Iterable[Job]) -> None:
+    """Wakes admission in all of the projects' clusters, as a job in any may wait for these jobs or their quota."""
     links = ProjectCluster.objects.filter(project__in={job.project_id for job in jobs})
     for cluster_id in set(links.values_list("cluster_id", flat=True)):
         wake(Task.ADMIT, cluster_id)
 
 
-@contextmanager
-def _locked(attempt: Attempt) -> Iterator[Job]:
-    with transaction.atomic():
-        job = Job.objects.select_for_update().get(pk=attempt.job_id)
-        attempt.refresh_from_db()
-        attempt.job = job
-        yield job
+# queued -> cancelled
 
 
-# Cancels the queued jobs of those who were deactivated or have left the project. Jobs in the cluster go on.
+def locked_jobs_cancel(*, reasons: Mapping[Job, Reason]) -> None:
+    """Cancels queued jobs whose locks the caller holds."""
+    events_save(build_event(job.pk, why) for job, why in reasons.items())
+    jobs_finish(endings=[Ending(job, State.CANCELLED, [why.as_json()]) for job, why in reasons.items()])
+
+
+def queued_jobs_cancel(*, reasons: Mapping[int, Reason]) -> None:
+    """Locks the jobs with these ids, and cancels those that are still queued, each for its own reason."""
+    for ids in chunked(sorted(reasons), JOBS_PER_TRANSACTION):
+        with transaction.atomic():
+            locked_jobs_cancel(reasons={job: reasons[job.pk] for job in jobs_lock(ids) if job.state == State.QUEUED})
 
 
 def user_jobs_cancel(*, user_ids: Collection[int]) -> None:
+    """Cancels the queued jobs of users who were deactivated or have left a project. Admitted jobs go on."""
     _cancel_ownerless(Job.objects.filter(user__in=user_ids))
 
 
 def ownerless_jobs_cancel(cluster: Cluster) -> None:
-    """For jobs that were submitted at that very moment, or came back to the queue later."""
+    """Cancels the jobs that `user_jobs_cancel` missed, because they were submitted just then or requeued later."""
     _cancel_ownerless(Job.objects.filter(cluster=cluster))
 
 
 def _cancel_ownerless(jobs: JobQuerySet) -> None:
-    queued = jobs.filter(state=State.QUEUED)
     member = Membership.objects.filter(project=OuterRef("project"), user=OuterRef("user"), user__is_active=True)
-    ownerless = list(queued.filter(~Exists(member)).values_list("pk", "user__is_active"))
-    for code, is_active in ((RunCode.OWNER_LEFT_PROJECT, True), (RunCode.OWNER_DEACTIVATED, False)):
-        if ids := [pk for pk, active in ownerless if active == is_active]:
-            queued_jobs_end(jobs=Job.objects.filter(pk__in=ids), why=reason(code))
+    ownerless = jobs.filter(~Exists(member), state=State.QUEUED).values_list("pk", "user__is_active")
+    left, deactivated = reason(RunCode.OWNER_LEFT_PROJECT), reason(RunCode.OWNER_DEACTIVATED)
+    queued_jobs_cancel(reasons={pk: left if is_active else deactivated for pk, is_active in ownerless})

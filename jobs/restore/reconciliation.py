@@ -12,7 +12,7 @@ from accounts.models import User
 from jobs.codes import UNFINISHED, RunCode, State
 from jobs.lifecycle.counters import unknown_jobs_record
 from jobs.lifecycle.events import events_record
-from jobs.lifecycle.transitions import attempt_adopt, attempt_close, attempt_stop, build_attempt
+from jobs.lifecycle.transitions import Admission, attempt_adopt, attempt_close, attempt_stop, build_attempt
 from jobs.manifests import Manifest, pod_names
 from jobs.models import Attempt, FullScan, Job
 from jobs.policy import load_effective_policy
@@ -213,7 +213,7 @@ def job_adopt(*, job: Job, cluster: Cluster, sighting: ObservedState, found: Man
     nodes = [placed.get(name, "") for name in pod_names(manifest)]
     holds = get_shape(request, pool, get_index(inventory.snapshot)).pods(nodes[: job.nodes], nodes[job.nodes :])
     number, plan = int(about.labels[labels.ATTEMPT]), Placement(holds, quota_charge(request, pool))
-    attempt = build_attempt(job, number, cluster.pk, manifest, plan, load_effective_policy(job))
+    attempt = build_attempt(Admission(job, plan, load_effective_policy(job)), number, cluster.pk, manifest)
     attempt.uid, attempt.owned_objects_created = about.uid, any(map(container_started_at, sighting.pods))
     attempt.admitted_at = attempt.create_sent_at = attempt.created_at = about.creation_timestamp or timezone.now()
     attempt_adopt(attempt=attempt)
