@@ -1,15 +1,18 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import ClassVar
 
 from axes.models import AccessAttempt
 from django.conf import settings
-from django.contrib.auth.models import AbstractUser
+from django.contrib.auth.models import AbstractUser, UserManager
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, RegexValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+
+from core.cache_versions import Topic, VersionedManager, VersionedModel
 
 MAX_UNIX_ID = 2**31 - 1
 DIRECTORY_ISSUER = "ldap"
@@ -29,8 +32,15 @@ def grace_end(confirmed_at: datetime) -> datetime:
     return confirmed_at + timedelta(days=settings.BERTH_PROVIDER_GRACE_DAYS)
 
 
-class User(AbstractUser):
+class VersionedUserManager(VersionedManager["User"], UserManager["User"]):
+    use_in_migrations = False
+
+
+class User(VersionedModel, AbstractUser):
     """An administrator is a superuser."""
+
+    cache_topic = Topic.SITE
+    uncached_fields = frozenset({"last_login"})
 
     unix_user_id = models.PositiveIntegerField(
         _("user id"),
@@ -57,6 +67,12 @@ class User(AbstractUser):
             "A change moves no files."
         ),
     )
+
+    objects: ClassVar[VersionedUserManager] = VersionedUserManager()
+
+    class Meta:
+        verbose_name = AbstractUser._meta.verbose_name
+        verbose_name_plural = AbstractUser._meta.verbose_name_plural
 
     def get_session_auth_hash(self) -> str:
         return self._with_epoch(super().get_session_auth_hash())
@@ -101,7 +117,9 @@ class FailedSignIn(AccessAttempt):
         verbose_name_plural = _("failed sign-ins")
 
 
-class Project(models.Model):
+class Project(VersionedModel):
+    cache_topic = Topic.SITE
+
     name = models.CharField(_("name"), max_length=63, unique=True, validators=[validate_name])
     description = models.CharField(_("description"), max_length=255, blank=True)
 
@@ -119,7 +137,9 @@ class Role(models.TextChoices):
     MANAGER = "manager", _("Manager")
 
 
-class Membership(models.Model):
+class Membership(VersionedModel):
+    cache_topic = Topic.SITE
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships", verbose_name=_("project"))
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships", verbose_name=_("user"))
     role = models.CharField(_("role"), max_length=16, choices=Role, default=Role.MEMBER)
@@ -219,7 +239,9 @@ class Token(models.Model):
         return self.active and not self.paused and not self.suspended and self.user.is_active
 
 
-class Secret(models.Model):
+class Secret(VersionedModel):
+    cache_topic = Topic.SITE
+
     user = models.ForeignKey(User, models.CASCADE, related_name="secrets", verbose_name=_("user"))
     name = models.CharField(_("name"), max_length=100)
     ciphertext = models.TextField(editable=False)

@@ -9,6 +9,7 @@ from django.utils.text import slugify
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Membership, Project, User
+from core.cache_versions import Topic, VersionedModel
 from quotas.values import QuotaValue
 from resources.models import Cluster, DeviceType
 from resources.validators import DNS_LABEL, validate_dns_label, validate_object_name
@@ -17,8 +18,10 @@ _CORES_HINT = _("For shared cards: percent of a card, summed over all cards.")
 _MEMORY_HINT = _("For shared cards: an amount such as 16Gi, summed over all cards.")
 
 
-class ProjectCluster(models.Model):
+class ProjectCluster(VersionedModel):
     """Where a project's jobs run. A project's links are also its lock."""
+
+    cache_topic = Topic.SITE
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="cluster_links", verbose_name=_("project"))
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="project_links", verbose_name=_("cluster"))
@@ -66,7 +69,7 @@ class ProjectCluster(models.Model):
         return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-class Shares(models.Model):
+class Shares(VersionedModel):
     """The long form of a quota. `QuotaValue` says what an empty part means."""
 
     cores = models.PositiveIntegerField(_("cores"), null=True, blank=True, help_text=_CORES_HINT)
@@ -87,6 +90,8 @@ class Shares(models.Model):
 
 class ProjectQuota(Shares):
     """Opens a device type to a project."""
+
+    cache_topic = Topic.SITE
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="quotas", verbose_name=_("project"))
     device_type = models.ForeignKey(
@@ -119,6 +124,8 @@ class ProjectQuota(Shares):
 
 
 class MemberQuota(Shares):
+    cache_topic = Topic.SITE
+
     membership = models.ForeignKey(Membership, models.CASCADE, related_name="quotas", verbose_name=_("member"))
     device_type = models.ForeignKey(
         DeviceType, models.PROTECT, related_name="member_quotas", verbose_name=_("device type")
@@ -142,6 +149,8 @@ class MemberQuota(Shares):
 
 class QuotaRaise(Shares):
     """Added to a project's quota, or to a member's, until it ends. Nothing has to run for it to lapse."""
+
+    cache_topic = Topic.SITE
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="raises", verbose_name=_("project"))
     membership = models.ForeignKey(
@@ -183,8 +192,10 @@ class MirrorFault(models.Model):
         return f"{self.project} / {self.kind}"
 
 
-class ProjectCaps(models.Model):
+class ProjectCaps(VersionedModel):
     """Limits over all device types, so that jobs without devices are no way round a quota. Null is no cap."""
+
+    cache_topic = Topic.SITE
 
     project = models.OneToOneField(Project, models.CASCADE, related_name="caps", verbose_name=_("project"))
     cpu_millis = models.PositiveBigIntegerField(_("CPU"), null=True, blank=True)
@@ -199,8 +210,10 @@ class ProjectCaps(models.Model):
         return str(self.project)
 
 
-class Allocation(models.Model):
+class Allocation(VersionedModel):
     """What one attempt of a job holds. Quota in use is the sum of the open ones; there is no counter to drift."""
+
+    cache_topic = Topic.WORK
 
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="allocations", verbose_name=_("cluster"))
     project = models.ForeignKey(Project, models.PROTECT, related_name="allocations", verbose_name=_("project"))

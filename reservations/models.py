@@ -10,6 +10,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project
+from core.cache_versions import Topic, VersionedModel
 from core.zones import validate_time_zone
 from reservations.schedules import Schedule, Weekly
 from resources.models import Cluster, DeviceType
@@ -46,8 +47,10 @@ class Purpose(models.TextChoices):
     SPARES = "spares", _("Spares")
 
 
-class Reservation(models.Model):
+class Reservation(VersionedModel):
     """Nodes are held by name: a node's row goes when it leaves the cluster, as it may during maintenance."""
+
+    cache_topic = Topic.SITE
 
     name = models.CharField(
         _("name"), max_length=100, unique=True, validators=[validate_one_line], help_text=_("Every user can see it.")

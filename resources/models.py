@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import validate_name
+from core.cache_versions import Topic, VersionedModel
 from planning.ordering import Ordering
 from planning.snapshot import DeviceKind, Rule
 from resources.validators import (
@@ -35,8 +36,10 @@ ORDERINGS = [
 ]
 
 
-class Installation(models.Model):
+class Installation(VersionedModel):
     """One row. Its key marks this database's objects in a cluster that other installations may share."""
+
+    cache_topic = Topic.SITE
 
     key = models.CharField(max_length=16)
     # `resources.installation` checks with these two that all processes share a secret key and a log storage.
@@ -55,7 +58,9 @@ def installation_key() -> str:
     return Installation.objects.get_or_create(pk=1, defaults={"key": f"i{secrets.token_hex(4)}"})[0].key
 
 
-class Cluster(models.Model):
+class Cluster(VersionedModel):
+    cache_topic = Topic.SITE
+
     name = models.CharField(_("name"), max_length=63, unique=True, validators=[validate_name])
     kubeconfig = models.CharField(
         _("kubeconfig"),
@@ -182,7 +187,9 @@ class Node(models.Model):
         return self.name
 
 
-class DeviceType(models.Model):
+class DeviceType(VersionedModel):
+    cache_topic = Topic.SITE
+
     name = models.CharField(_("name"), max_length=150, unique=True, validators=[validate_name])
     kind = models.CharField(_("kind"), max_length=8, choices=DEVICE_KINDS, default=DeviceKind.GPU.value)
     resource = models.CharField(
@@ -305,16 +312,3 @@ class ReconcileRequest(models.Model):
 
     def __str__(self) -> str:
         return self.attempt_key
-
-
-class CacheVersion(models.Model):
-    """Changes after any write to the tables of its topic. See `core.cache_versions`."""
-
-    topic = models.CharField(max_length=16, primary_key=True)
-    token = models.CharField(max_length=16)
-
-    class Meta:
-        db_table = "resources_stamp"
-
-    def __str__(self) -> str:
-        return self.topic

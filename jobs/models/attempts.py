@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from core.cache_versions import VersionedModel
 from jobs.codes import RetryClass, RunCode, State
 from jobs.models.jobs import Job
 from kube.labels import attempt_key
@@ -11,8 +12,10 @@ from quotas.models import Allocation
 from resources.models import Cluster
 
 
-class Attempt(models.Model):
+class Attempt(VersionedModel):
     """One admission of a job, with one allocation and at most one Volcano Job. It is open until `ended_at`."""
+
+    cache_topic = None  # Deleting an attempt also deletes its `AdmissionBlock`.
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField(_("attempt"))

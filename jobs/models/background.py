@@ -3,15 +3,18 @@
 from django.db import models
 
 from accounts.models import Project
+from core.cache_versions import Topic, VersionedModel
 from jobs.models.attempts import Attempt
 from resources.models import Cluster
 
 
-class AdmissionBlock(models.Model):
+class AdmissionBlock(VersionedModel):
     """The cluster refuses all of a project's jobs, for example because its Queue is closed.
 
     While the row exists, those jobs are not admitted and so take no nodes. `attempt` is the one that was refused.
     """
+
+    cache_topic = Topic.WORK
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="admission_blocks")

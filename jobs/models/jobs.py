@@ -5,6 +5,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Project, User
+from core.cache_versions import Topic, VersionedModel, VersionedQuerySet
 from jobs.codes import FINAL, State
 from jobs.credentials import JobCopy, fields_for_copy
 from planning.quota import Owner
@@ -58,7 +59,7 @@ LIST_SCOPES = {"all": (), "project": ("project",), "user": ("project", "user")}
 LIST_KEYS = {"id": (), "state": ("state",), "name": ("name",), "size": ("total_devices",)}
 
 
-class JobQuerySet(models.QuerySet["Job"]):
+class JobQuerySet(VersionedQuerySet["Job"]):
     def visible_to(self, user: User) -> "JobQuerySet":
         jobs = self.select_related("project", "user", "device_type", "cluster")
         return jobs if user.is_superuser else jobs.filter(project__in=user.memberships.values("project"))
@@ -72,8 +73,12 @@ class JobQuerySet(models.QuerySet["Job"]):
         return list(self.select_for_update().order_by("pk").values_list("pk", flat=True))
 
 
-class Job(models.Model):
+class Job(VersionedModel):
     """Only `jobs.lifecycle.transitions` changes a job's state. Reasons are stored as codes and details, not as text."""
+
+    cache_topic = Topic.WORK
+    uncached_fields = frozenset({"reasons"})
+    inserts_change_version = False  # Readers notice a submission by the highest id, which costs no write.
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="jobs", verbose_name=_("project"))
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs", verbose_name=_("user"))

@@ -6,6 +6,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import MAX_UNIX_ID, Project
+from core.cache_versions import Topic, VersionedModel
 from jobs.validators import (
     validate_absolute_path,
     validate_capability,
@@ -16,8 +17,10 @@ from resources.models import DeviceType
 from resources.validators import ListOf, fill_empty_json, validate_dns_label, validate_label_key, validate_object_name
 
 
-class ProjectPolicy(models.Model):
+class ProjectPolicy(VersionedModel):
     """A project without this row has the defaults."""
+
+    cache_topic = Topic.SITE
 
     project = models.OneToOneField(Project, models.CASCADE, related_name="policy", verbose_name=_("project"))
     default_time_limit_seconds = models.PositiveIntegerField(
@@ -100,8 +103,10 @@ class VolumeKind(models.TextChoices):
     HOST_PATH = "host-path", _("Host path")
 
 
-class Volume(models.Model):
+class Volume(VersionedModel):
     """Jobs choose volumes by name. A job never gives a path within a volume, so it cannot escape from one."""
+
+    cache_topic = Topic.SITE
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="volumes", verbose_name=_("project"))
     name = models.CharField(_("name"), max_length=50, validators=[validate_dns_label])
@@ -143,8 +148,10 @@ class Volume(models.Model):
             raise ValidationError(errors)
 
 
-class Image(models.Model):
+class Image(VersionedModel):
     """An entry of the image catalogue."""
+
+    cache_topic = Topic.SITE
 
     reference = models.CharField(
         _("image"),

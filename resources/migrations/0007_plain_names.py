@@ -8,6 +8,7 @@ class Migration(migrations.Migration):
     dependencies = [("resources", "0006_heartbeat")]
 
     operations = [
+        migrations.AlterModelOptions("installation", {"base_manager_name": "objects"}),
         migrations.AlterModelTable("duty", "resources_duty"),
         migrations.AlterModelTable("stamp", "resources_stamp"),
         migrations.AlterModelTable("stir", "resources_stir"),

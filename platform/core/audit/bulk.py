@@ -20,6 +20,7 @@ from more_itertools import chunked
 
 from core.audit.models import Entry, entry_columns, join_row_keys
 from core.audit.tracked import TRACKED, tracked_fields, tracked_models, with_owners
+from core.cache_versions import record_write
 from core.errors import Conflict
 
 T = TypeVar("T")
@@ -191,6 +192,7 @@ def _delete(deleted: dict[type[Model], list[int]]) -> None:
                 counts = model._base_manager.filter(pk__in=ids).delete()[1]
                 if any(label.lower() in TRACKED for label in counts.keys() - {model._meta.label}):
                     raise RowsChanged
+            record_write(model)  # The table behind a many-to-many field does not record its own deletions.
 
 
 def _update(model: type[Model], writes: list[_Write]) -> None:
@@ -204,6 +206,7 @@ def _update(model: type[Model], writes: list[_Write]) -> None:
             statement = f"UPDATE {table} SET {quote(field.column)} = CASE {key}{cases} END WHERE {key} IN ({ids})"
             with connection.cursor() as cursor:
                 cursor.execute(statement, [*(part for pair in pairs for part in pair), *(pk for pk, _value in pairs)])
+            record_write(model, fields=[field.name])
 
 
 def _create(model: type[Model], writes: list[_Write]) -> None:
@@ -230,6 +233,7 @@ def _insert(model: type[Model], rows: list[Columns]) -> None:
     with connection.cursor() as cursor:
         statement = f"INSERT INTO {quote(model._meta.db_table)} ({names}) VALUES ({places})"
         cursor.executemany(statement, [tuple(row.values()) for row in rows])
+    record_write(model, inserted=True)
 
 
 def _unique_columns(model: type[Model]) -> list[str]:
