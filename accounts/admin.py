@@ -1,6 +1,7 @@
-"""Users and tokens, for administrators only: whoever can make a link or a token for any user can become any user.
+"""Admin pages for users, tokens and failed sign-ins.
 
-Projects and members are in `quotas.admin`, beside their limits.
+They are for administrators only, because whoever can make a link or a token for a user can become that user. Projects
+and members are in `quotas.admin`, beside their limits.
 """
 
 from typing import Any
@@ -55,7 +56,7 @@ class MissingGroupsFilter(admin.SimpleListFilter):
 
 
 class UserAdmin(BulkDeleteAdmin, AdministratorsOnly):
-    """`quotas.admin` registers it, with limits beside each of the user's projects."""
+    """`quotas.admin` registers a subclass, which shows the limits in each of the user's projects."""
 
     form = checked_form(lambda user: check_name_is_distinct(user, "username"))
     add_fieldsets = [(None, {"fields": ["username", "email", "is_superuser"]})]
@@ -81,7 +82,7 @@ class UserAdmin(BulkDeleteAdmin, AdministratorsOnly):
         return super().get_queryset(request).prefetch_related("memberships__project")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        # Their folders on volumes go by the name, so whoever took it next would get their files.
+        # A user's folders on volumes go by their name, so whoever took the name next would get their files.
         return [*self.readonly_fields, *(["username"] if obj and obj.jobs.exists() else [])]
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
@@ -91,7 +92,7 @@ class UserAdmin(BulkDeleteAdmin, AdministratorsOnly):
             "is_active": _("Off: the user is signed out, their tokens are revoked and their queued jobs cancelled."),
         }
         form = super().get_form(request, obj, change, labels=labels, help_texts=hints, **kwargs)
-        if obj == request.user:  # So that a site always keeps one administrator.
+        if obj == request.user:  # This keeps at least one administrator.
             for name in hints.keys() & form.base_fields.keys():
                 form.base_fields[name].disabled = True
                 form.base_fields[name].help_text = _("Only another administrator can change this for you.")
@@ -108,7 +109,7 @@ class UserAdmin(BulkDeleteAdmin, AdministratorsOnly):
         user_save(user=obj)
 
     def response_add(self, request: HttpRequest, obj: User, post_url_continue: str | None = None) -> HttpResponse:
-        if obj.identities.exists():  # They need no password.
+        if obj.identities.exists():  # Such a user needs no password.
             return super().response_add(request, obj, post_url_continue)  # type: ignore[no-any-return]
         return self._show_links(request, [obj])
 
@@ -200,12 +201,12 @@ class TokenAdmin(AdministratorsOnly):
 
     @admin.action(description=_("Revoke"), permissions=["view"])
     def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
-        standing = list(tokens.filter(revoked_at=None))
-        for token in standing:
+        unrevoked = list(tokens.filter(revoked_at=None))
+        for token in unrevoked:
             token_revoke(token=token)
             self.log_change(request, token, "Revoked.")
-        done = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", len(standing))
-        messages.success(request, done % {"count": len(standing)})
+        done = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", len(unrevoked))
+        messages.success(request, done % {"count": len(unrevoked)})
 
     @admin.display(description=_("state"))
     def state(self, token: Token) -> str:
@@ -263,6 +264,11 @@ class GroupRuleInline(RowInline):
         group_rule_save(rule=row)
 
 
+def _column(field: str, label: Any) -> Any:
+    """Shows a field of django-axes' model under Berth's own label."""
+    return admin.display(description=label, ordering=field)(lambda self, row: getattr(row, field))
+
+
 @admin.register(FailedSignIn)
 class FailedSignInAdmin(ReadOnlyMixin, AdministratorsOnly, ReportingAdmin):
     list_display = ["name", "address", "failures", "last_try", "locked_until"]
@@ -270,6 +276,12 @@ class FailedSignInAdmin(ReadOnlyMixin, AdministratorsOnly, ReportingAdmin):
     search_fields = ["username", "ip_address"]
     ordering = ["-attempt_time"]
     actions = ["lift"]
+
+    name = _column("username", _("name"))
+    address = _column("ip_address", _("client address"))
+    failures = _column("failures_since_start", _("wrong passwords"))
+    last_try = _column("attempt_time", _("last wrong password"))
+    browser = _column("user_agent", _("browser"))
 
     def load_reports(self, rows: list[FailedSignIn]) -> list[Any]:
         ends = {(each.name, each.address): each.until for each in lockouts()}
@@ -282,26 +294,6 @@ class FailedSignInAdmin(ReadOnlyMixin, AdministratorsOnly, ReportingAdmin):
             lockout_lift(name=name)
         messages.success(request, gettext("These can try again now: %(names)s.") % {"names": ", ".join(names)})
 
-    @admin.display(description=_("name"), ordering="username")
-    def name(self, row: FailedSignIn) -> Any:
-        return row.username
-
-    @admin.display(description=_("client address"), ordering="ip_address")
-    def address(self, row: FailedSignIn) -> Any:
-        return row.ip_address
-
-    @admin.display(description=_("wrong passwords"), ordering="failures_since_start")
-    def failures(self, row: FailedSignIn) -> Any:
-        return row.failures_since_start
-
-    @admin.display(description=_("last wrong password"), ordering="attempt_time")
-    def last_try(self, row: FailedSignIn) -> Any:
-        return row.attempt_time
-
     @admin.display(description=_("locked out until"))
     def locked_until(self, row: Any) -> Any:
         return row.report
-
-    @admin.display(description=_("browser"))
-    def browser(self, row: FailedSignIn) -> Any:
-        return row.user_agent

@@ -35,6 +35,6 @@ class BearerScheme(OpenApiAuthenticationExtension):
 
 
 def caller(request: Any) -> User:
-    """The signed-in user, for a view that admits no one else."""
+    """Returns the signed-in user, for a view that requires one."""
     assert isinstance(request.user, User)
     return request.user

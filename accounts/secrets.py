@@ -1,4 +1,4 @@
-"""Users' secrets, encrypted at rest. A value leaves Berth only when a job is handed to its cluster."""
+"""Users' secrets, encrypted at rest. A value leaves Berth only when a job is created in its cluster."""
 
 import base64
 import re
@@ -20,8 +20,8 @@ MAX_SECRETS = 100
 
 @sensitive_variables("value")
 def secret_set(*, user: User, name: str, value: str) -> Secret:
-    """Creates or replaces. Jobs that have started keep the value they got."""
-    # Upper case only, since MySQL would take `token` and `TOKEN` for one name.
+    """Creates or replaces a secret. Jobs that have started keep the value that they got."""
+    # Names are upper case, since MySQL would take `token` and `TOKEN` for one name.
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,99}", name):
         raise InvalidField("name", _("Use capital letters, digits and underscores, such as WANDB_API_KEY."))
     if not value or "\0" in value or len(value.encode()) > MAX_VALUE_BYTES:
@@ -38,7 +38,7 @@ def secret_delete(*, secret: Secret) -> None:
 
 @sensitive_variables()
 def secrets_reveal(*, user_id: int, names: Collection[str]) -> dict[str, bytes]:
-    """Leaves out those that are gone, or that no present key opens."""
+    """Returns the values by name, without secrets that were deleted or that no configured key decrypts."""
     values = {}
     for secret in Secret.objects.filter(user_id=user_id, name__in=names):
         if (value := decrypt(secret.ciphertext)) is not None:
@@ -58,7 +58,7 @@ def encrypt(value: bytes) -> str:
 
 @sensitive_variables()
 def decrypt(ciphertext: str) -> bytes | None:
-    """None if neither the site's key nor a former one opens it."""
+    """Returns None if neither the secret key nor a fallback key decrypts it."""
     try:
         return _cipher().decrypt(ciphertext)
     except InvalidToken:

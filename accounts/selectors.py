@@ -10,7 +10,7 @@ def user_memberships(user: User) -> QuerySet[Membership]:
 
 
 def get_membership(user: User, project_name: str) -> Membership:
-    """The same answer whether the project is someone else's or does not exist."""
+    """Raises the same error whether the project is someone else's or does not exist."""
     membership = user_memberships(user).filter(project__name=project_name).first()
     if membership is None:
         raise InvalidField("project", _("You are not a member of a project named %(name)s.") % {"name": project_name})

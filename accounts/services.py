@@ -1,4 +1,7 @@
-"""Nobody chooses a password for someone else: a new user gets a one-time link instead."""
+"""Writes to users, projects and memberships.
+
+Nobody chooses a password for someone else: a new user gets a one-time link instead.
+"""
 
 import secrets
 from collections.abc import Collection, Sequence
@@ -21,7 +24,7 @@ from accounts.models import Membership, Project, Token, User
 from core.audit.bulk import delete_with_dependents
 from core.errors import Conflict
 
-# Each has a service of its own, whose work `user_save` must not undo with a row that was read earlier.
+# These fields have services of their own, whose work `user_save` must not undo with a row that was read earlier.
 _CREDENTIALS = {"password", "session_epoch", "link_nonce", "last_login"}
 
 
@@ -31,7 +34,10 @@ user_access_lost = Signal()
 
 class _LinkTokens(PasswordResetTokenGenerator):
     def _make_hash_value(self, user: Any, timestamp: int) -> str:
-        """Django's, with the nonce in place of the email address. Without the epoch, reactivating revives links."""
+        """This is Django's value, with the nonce in place of the email address.
+
+        The epoch is added so that reactivating a user revives no link.
+        """
         signed_in = user.last_login.replace(microsecond=0, tzinfo=None) if user.last_login else ""
         return f"{user.pk}{user.password}{signed_in}{timestamp}{user.link_nonce}/{user.session_epoch}"
 
@@ -41,7 +47,7 @@ link_tokens = _LinkTokens()
 
 def user_find(name: str) -> User | None:
     name = User.normalize_username(name)
-    # Compared again, because MySQL would also match another letter case.
+    # The name is compared again, because MySQL would also match another letter case.
     return next((user for user in User.objects.filter(username=name) if user.username == name), None)
 
 
@@ -77,9 +83,9 @@ def password_set(*, user: User, password: str, keep_tokens: bool = False) -> int
 
 
 def password_links(users: Sequence[User]) -> list[str]:
-    """One for each user, in place of their earlier links. Raises Conflict if one of them is not active.
+    """Returns a new link for each user, which replaces their earlier ones. Raises Conflict for an inactive user.
 
-    A link is good until the password is set, the user signs in or is shut out, or PASSWORD_RESET_TIMEOUT has passed.
+    A link works until the password is set, the user signs in or is deactivated, or PASSWORD_RESET_TIMEOUT has passed.
     """
     for user in users:
         require_active(user)
@@ -87,14 +93,14 @@ def password_links(users: Sequence[User]) -> list[str]:
     User.objects.filter(pk__in=[user.pk for user in users]).update(link_nonce=nonce)
     for user in users:
         user.link_nonce = nonce
-    return [_link_of(user) for user in users]
+    return [_build_link(user) for user in users]
 
 
 def password_link(user: User) -> str:
     return password_links([user])[0]
 
 
-def _link_of(user: User) -> str:
+def _build_link(user: User) -> str:
     parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": link_tokens.make_token(user)}
     return f"{settings.BERTH_URL}{reverse('set-password', kwargs=parts)}"
 
@@ -103,11 +109,14 @@ def password_link_days() -> int:
     return settings.PASSWORD_RESET_TIMEOUT // (24 * 3600)
 
 
-# Writes to projects and memberships. Here and in the other service modules, `*_check` raises ValidationError.
+# Projects and memberships.
 
 
 def check_name_is_distinct(row: Model, field: str = "name") -> None:
-    """MySQL compares names without case. Holding SQLite to that lets a site move from one to the other."""
+    """Refuses a name that differs from another only in letter case.
+
+    MySQL treats such names as equal, so a site on SQLite could otherwise not move to it.
+    """
     name = getattr(row, field)
     others = type(row)._default_manager.exclude(pk=row.pk)
     if name.isascii():  # SQLite folds no other letters.
@@ -134,7 +143,7 @@ def project_save(*, project: Project) -> None:
 def membership_save(*, membership: Membership) -> None:
     membership.full_clean()
     stored = Membership.objects.filter(pk=membership.pk).values_list("project", "user").first()
-    if stored and stored != (membership.project_id, membership.user_id):  # Its quotas and raises would go with it.
+    if stored and stored != (membership.project_id, membership.user_id):  # Its quotas would move with it.
         raise ValidationError(_("A membership keeps its user and project. Remove it and add another."))
     membership.save()
 
@@ -145,12 +154,12 @@ def membership_delete(*, membership: Membership) -> None:
 
 
 def memberships_delete(*, memberships: Sequence[Membership]) -> None:
-    """In a few queries. Load their projects and users first."""
+    """Deletes the memberships in a few queries. Load their projects and users first."""
     delete_with_dependents(memberships)
     access_lost(user_ids=[each.user_id for each in memberships])
 
 
-# What follows when someone is shut out. It lasts: letting them back in revives no session, token, link or job.
+# Ending access. It is permanent: letting someone back in revives no session, token, link or job.
 
 
 def require_active(user: User) -> None:
@@ -174,7 +183,7 @@ def user_sign_out(*, user: User) -> None:
 
 
 def users_sign_out(*, user_ids: Collection[int]) -> None:
-    """Ends their sessions, and revokes their tokens, which whoever had a session may have made."""
+    """Ends the users' sessions. It also revokes their tokens, since whoever had a session may have made one."""
     User.objects.filter(pk__in=user_ids).update(session_epoch=F("session_epoch") + 1)
     Token.objects.filter(user__in=user_ids).active().update(revoked_at=timezone.now())
 

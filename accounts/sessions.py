@@ -30,5 +30,5 @@ class SessionStore(db.SessionStore):
     def delete(self, session_key: str | None = None) -> None:
         super().delete(stored_key(session_key or self.session_key))
 
-    # The database backend's own would use the cookie as the key. These call the methods above.
+    # The database backend's async methods would use the cookie as the key. The base class's call the methods above.
     aload, aexists, asave, adelete = SessionBase.aload, SessionBase.aexists, SessionBase.asave, SessionBase.adelete

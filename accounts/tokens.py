@@ -1,3 +1,5 @@
+"""API tokens: issuing, revoking and looking them up."""
+
 import hashlib
 import secrets
 from datetime import timedelta
@@ -14,12 +16,12 @@ from core.errors import Conflict, InvalidField
 
 MAX_DAYS = 3650
 
-# Built once, since every request to the API needs it.
+# This queryset is built once, since every request to the API needs it.
 _WITH_OWNER = Token.objects.with_confirmation().select_related("user")
 
 
 def token_check_owner(user: User) -> None:
-    """Raises Conflict if a new token of theirs would not work."""
+    """Raises Conflict if a new token of this user would not work."""
     require_active(user)
     if Token(user=user, expires_at=timezone.now() + timedelta(days=1)).paused:
         message = _("%(name)s must sign in again first. Their tokens are paused after %(days)s days without a sign-in.")
@@ -30,11 +32,12 @@ def token_check_owner(user: User) -> None:
 def token_create(
     *, user: User, name: str = "", days: int | None = None, signed_in_with: Token | None = None
 ) -> tuple[Token, str]:
-    """The secret is returned here and never again."""
+    """Returns the token and its secret, which cannot be read again later."""
     days = settings.BERTH_TOKEN_DAYS if days is None else days
     if not 1 <= days <= MAX_DAYS:
         raise InvalidField("days", _("A token lasts from 1 to %(most)s days.") % {"most": MAX_DAYS})
-    # Locked and read again, or a request that began before a password change would leave a token that outlives it.
+    # The user is locked and read again. Otherwise a request that began before a password change could leave a token
+    # that outlives it.
     stored = User.objects.select_for_update().get(pk=user.pk)
     token_check_owner(stored)
     if (stored.password, stored.session_epoch) != (user.password, user.session_epoch):
@@ -54,14 +57,14 @@ def token_revoke(*, token: Token) -> None:
 
 
 def token_find(secret: str) -> Token | None:
-    """Only one that works."""
-    token = _stored(secret)
+    """Returns the token with this secret, if it works."""
+    token = _load_token(secret)
     return token if token and token.works else None
 
 
 def token_pause_message(secret: str) -> str | None:
-    """What to tell the sender of a token that would work if it were not paused."""
-    token = _stored(secret)
+    """Returns the message for a token that would work if it were not paused, and None for any other."""
+    token = _load_token(secret)
     if not (token and token.active and token.user.is_active):
         return None
     if token.suspended:
@@ -76,7 +79,7 @@ def token_pause_message(secret: str) -> str | None:
     return message % {"days": settings.BERTH_PROVIDER_GRACE_DAYS, "name": token.user, "url": url}
 
 
-def _stored(secret: str) -> Token | None:
+def _load_token(secret: str) -> Token | None:
     """The digest is unique. `first()` would add a sort, which every API request would pay to build."""
     return next(iter(_WITH_OWNER.filter(digest=_digest(secret)).order_by()), None)
 

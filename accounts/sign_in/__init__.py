@@ -1,1 +1,1 @@
-"""The ways in beside a plain password, and what slows down guessing."""
+"""Signing in with a password, OIDC or LDAP, and the lock-outs that slow down guessing."""

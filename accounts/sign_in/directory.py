@@ -1,4 +1,4 @@
-"""LDAP. django-auth-ldap finds the entry, checks the password and reads the groups. Needs the extra `ldap`."""
+"""LDAP sign-in. django-auth-ldap finds the entry, checks the password and reads the groups. Needs the extra `ldap`."""
 
 import logging
 from typing import Any, NoReturn
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 class DirectoryBackend(LDAPBackend):  # type: ignore[misc]  # The library ships no types.
-    # The library's would keep a deactivated user signed in.
+    # The library's `get_user` would keep a deactivated user signed in.
     get_user, user_can_authenticate = ModelBackend.get_user, ModelBackend.user_can_authenticate
 
     @property
@@ -42,17 +42,17 @@ class DirectoryBackend(LDAPBackend):  # type: ignore[misc]  # The library ships 
     def authenticate_ldap_user(self, ldap_user: Any, password: str) -> Any:
         try:
             return super().authenticate_ldap_user(ldap_user, password)
-        except ValueError as error:  # From setting the options.
+        except ValueError as error:  # Setting the connection's options raises this.
             _fail(f"{error}. Can BERTH_LDAP_CA_FILE be read?")
 
     def get_or_build_user(self, username: str, ldap_user: Any) -> tuple[User, bool]:
-        """Called once the password is right. The library's own would take any account of that name."""
+        """The library calls this once the password is right. Its own method would take any account of that name."""
         person = ProviderProfile(
             issuer=DIRECTORY_ISSUER,
-            subject=_subject_of(ldap_user),
+            subject=_read_subject(ldap_user),
             name=ldap_user.attrs.get(settings.BERTH_LDAP_NAME_ATTRIBUTE, [username])[0],
             email=ldap_user.attrs.get("mail", [""])[0],
-            groups=_groups_of(ldap_user),
+            groups=_read_groups(ldap_user),
         )
         return identity_sign_in(person=person), False
 
@@ -65,7 +65,7 @@ def _connection_options() -> dict[int, Any]:
         ldap.OPT_REFERRALS: 0,
         **{option: path for option, path in trusted.items() if path},
         ldap.OPT_X_TLS_REQUIRE_CERT: ldap.OPT_X_TLS_DEMAND,
-        ldap.OPT_X_TLS_NEWCTX: 0,  # Last: it puts the other TLS options into effect.
+        ldap.OPT_X_TLS_NEWCTX: 0,  # This must come last: it puts the other TLS options into effect.
     }
 
 
@@ -73,16 +73,19 @@ def _has_posix_groups() -> bool:
     return bool(settings.BERTH_LDAP_MEMBER_ATTRIBUTE.lower() == "memberuid")
 
 
-def _groups_of(ldap_user: Any) -> frozenset[str] | None:
-    """A search with the wrong base, attribute or rights also finds nothing, so an empty result needs a second look."""
+def _read_groups(ldap_user: Any) -> frozenset[str] | None:
+    """Returns the user's groups, or None if they are missing.
+
+    A search with the wrong base, attribute or rights also finds nothing, so an empty result is checked further.
+    """
     if not settings.BERTH_LDAP_GROUP_BASE or (_has_posix_groups() and "uid" not in ldap_user.attrs):
         return None
     names = frozenset(filter(None, ldap_user.group_names))
-    return names if names or _shows_a_projects_group(ldap_user.connection) else None
+    return names if names or _can_read_project_groups(ldap_user.connection) else None
 
 
-def _shows_a_projects_group(connection: Any) -> bool:
-    """Whether Berth can find the members of any group that belongs to a project."""
+def _can_read_project_groups(connection: Any) -> bool:
+    """Returns whether Berth can find the members of any group that belongs to a project."""
     names = set(GroupRule.objects.values_list("name", flat=True))
     if not names:
         return False
@@ -95,7 +98,7 @@ def _shows_a_projects_group(connection: Any) -> bool:
     return any(dn and attributes for dn, attributes in found)  # A referral has no dn.
 
 
-def _subject_of(ldap_user: Any) -> str:
+def _read_subject(ldap_user: Any) -> str:
     attribute = settings.BERTH_LDAP_ID_ATTRIBUTE
     value = ldap_user.attrs.get(attribute, [""])[0]
     if not value:
@@ -108,7 +111,7 @@ def _subject_of(ldap_user: Any) -> str:
 
 @receiver(ldap_error, sender=DirectoryBackend)
 def _report(exception: Exception, **details: Any) -> None:
-    """Otherwise the library lets it pass for a wrong password."""
+    """Reports a failure of the directory, which the library would treat as a wrong password."""
     _fail(repr(exception))
 
 

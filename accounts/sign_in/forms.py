@@ -17,7 +17,7 @@ class SignInForm(forms.AuthenticationForm):
         try:
             return super().clean()
         except SignInRefused:
-            # A local password of that name was tried first. While the directory is down, that must still count.
+            # A local password of that name was tried first. That failure must count even while the directory is down.
             name = self.cleaned_data["username"]
             if self.request and any(user.has_usable_password() for user in User.objects.filter(username=name)):
                 failure_record(request=self.request, name=name)
@@ -45,7 +45,7 @@ class SetPasswordForm(forms.SetPasswordForm):  # type: ignore[type-arg]  # It is
 
 
 class PasswordChangeForm(SetPasswordForm, forms.PasswordChangeForm):
-    """Throttled like the sign-in, or an unattended browser would be a way to guess the password."""
+    """This form is throttled like the sign-in, or an unattended browser would be a way to guess the password."""
 
     def __init__(self, request: HttpRequest, **kwargs: Any) -> None:
         super().__init__(**kwargs)

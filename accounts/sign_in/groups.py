@@ -1,4 +1,4 @@
-"""Memberships that follow a provider's groups. One that an administrator made is never touched."""
+"""Keeps memberships in line with a provider's groups. Memberships that an administrator made are never changed."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -15,14 +15,17 @@ K = TypeVar("K")
 
 
 def roles_for(groups: Collection[str]) -> dict[int, str]:
-    """The highest role in each project."""
+    """Returns the highest role that these groups give in each project."""
     return _highest_roles(_rules(), groups)
 
 
 def roles_without_sign_in(
     rules: Iterable[tuple[K, str, str]], known: Collection[list[str] | None]
 ) -> dict[K, str] | None:
-    """From rules (project, group, role) and the groups of a user's identities. None if no sign-in has told any yet."""
+    """Returns a user's roles from the rules (project, group, role) and the stored groups of their identities.
+
+    Returns None if no sign-in has reported any groups yet.
+    """
     if known and all(groups is None for groups in known):
         return None
     return _highest_roles(rules, {name for groups in known for name in groups or ()})
@@ -34,14 +37,14 @@ def _rules() -> list[tuple[int, str, str]]:
 
 def _highest_roles(rules: Iterable[tuple[K, str, str]], groups: Collection[str]) -> dict[K, str]:
     roles: dict[K, str] = {}
-    for project, group, role in rules:  # Compared here, because MySQL would also match another letter case.
+    for project, group, role in rules:  # Python compares the names, because MySQL would ignore letter case.
         if group in groups and roles.get(project) != Role.MANAGER:
             roles[project] = role
     return roles
 
 
 def memberships_need_more_than(groups: Collection[str], user: User) -> bool:
-    """Whether the user would lose a project or a role if these were all their groups."""
+    """Returns whether the user would lose a project or a role if these were all their groups."""
     roles = roles_for(groups)
     memberships = user.memberships.filter(from_groups=True)
     return any(roles.get(each.project_id) not in (each.role, Role.MANAGER) for each in memberships)
@@ -49,7 +52,10 @@ def memberships_need_more_than(groups: Collection[str], user: User) -> bool:
 
 @transaction.atomic
 def memberships_follow_groups(*, user: User, join: bool = True) -> None:
-    """Goes by the groups of each identity's last sign-in. Those may be old, so only a sign-in may `join` a project."""
+    """Updates a user's memberships from the groups of each identity's last sign-in.
+
+    Those groups may be old, so only a sign-in may `join` a project.
+    """
     roles = roles_without_sign_in(_rules(), list(user.identities.values_list("groups", flat=True)))
     if roles is None:
         return
@@ -68,7 +74,10 @@ def memberships_follow_groups(*, user: User, join: bool = True) -> None:
 
 
 def members_follow_rules(*, project: Project) -> None:
-    """Call it once all changes to the project's rules are stored, or replacing a rule would remove its members."""
+    """Updates a project's members from its rules.
+
+    Call it once all changes to the rules are stored, or replacing a rule would remove its members.
+    """
     write_with_retries(lambda: _follow_rules(project))
 
 

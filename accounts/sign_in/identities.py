@@ -1,6 +1,6 @@
-"""Who someone is to Berth, once a provider has vouched for them.
+"""Finds or creates the account of someone whom an OIDC provider or the directory has authenticated.
 
-Only issuer and subject count. People can often choose their name or email there, so neither ever finds an account.
+Only issuer and subject identify them. People can often choose their name or email there, so neither finds an account.
 """
 
 import hashlib
@@ -25,13 +25,39 @@ from core.errors import BerthError
 logger = logging.getLogger(__name__)
 
 
+class SignInRefused(BerthError):
+    """A refusal for another reason than a wrong password. The sign-in page shows the message."""
+
+    status = 403
+
+
+class NotLinked(SignInRefused):
+    """The authenticated person has no account. The page shows what an administrator needs to link one."""
+
+    def __init__(self, message: str, issuer: str, subject: str) -> None:
+        super().__init__("not_linked", message, issuer=issuer, subject=subject)
+
+
+class ProviderFailed(SignInRefused):
+    """The provider failed. The cause goes only to the log, because anyone can see the page."""
+
+    status = 503
+
+    def __init__(self) -> None:
+        message = _(
+            "Your organisation's sign-in service does not answer, or Berth cannot use its answer. "
+            "Try again later. An administrator can find the cause in Berth's log."
+        )
+        super().__init__("provider_failed", message)
+
+
 @dataclass(frozen=True)
 class ProviderProfile:
     issuer: str
     subject: str
     name: str
     email: str
-    groups: frozenset[str] | None  # None: the provider did not say.
+    groups: frozenset[str] | None  # This is None if the provider sent no groups.
 
 
 def identity_sign_in(*, person: ProviderProfile) -> User:
@@ -41,7 +67,7 @@ def identity_sign_in(*, person: ProviderProfile) -> User:
         user = User.objects.select_for_update().get(pk=identity.user_id)
         if not user.is_active:
             raise SignInRefused("inactive", _("Your account is switched off. Ask an administrator."))
-        # Only the first time: later, an empty address means that they want no email.
+        # The address is copied only at the first sign-in. Later, an empty one means that the user wants no email.
         if identity.groups is None and not user.email and _is_email(person.email):
             user.email = person.email
             user.save(update_fields=["email"])
@@ -62,12 +88,12 @@ def identity_sign_in(*, person: ProviderProfile) -> User:
 
 
 def identities_confirm(*, user: User) -> None:
-    """After a sign-in with the password that Berth keeps, which is a way in that depends on no provider."""
+    """Call this after a sign-in with a local password, which counts although no provider was asked."""
     user.identities.update(confirmed_at=timezone.now())
 
 
 def identities_without_groups() -> QuerySet[Identity]:
-    """Those whose last sign-in lacked the groups, and whose user still has a membership from groups."""
+    """Returns the identities whose last sign-in lacked the groups, while their user has a membership from groups."""
     missing = Identity.objects.filter(groups_missing=True, user__is_active=True, user__memberships__from_groups=True)
     return missing.select_related("user").distinct()
 
@@ -116,7 +142,7 @@ def _confirm(identity: Identity, groups: frozenset[str]) -> None:
         )
     identities = Identity.objects.filter(user=identity.user_id)
     identities.filter(pk=identity.pk).update(groups=sorted(groups), groups_missing=False, confirmed_at=timezone.now())
-    # No sign-in will ever correct what a provider that is switched off once said.
+    # The groups from a provider that is switched off are cleared, since no sign-in will ever update them.
     identities.exclude(issuer__in=[identity.issuer, *_issuers_in_use()]).update(groups=[], groups_missing=False)
 
 
@@ -130,7 +156,10 @@ def _issuers_in_use() -> list[str]:
 
 
 def _enrol(person: ProviderProfile) -> Identity:
-    """Only for someone whom a group rule expects: a provider may vouch for a whole university, or for anyone."""
+    """Creates an account, but only if a group rule matches.
+
+    A provider may authenticate a whole university, or even anyone.
+    """
     if not roles_for(person.groups or ()):
         message = _("You have no account here, and none of your groups belongs to a project.")
         raise NotLinked(message, person.issuer, person.subject)
@@ -146,7 +175,7 @@ def _enrol(person: ProviderProfile) -> Identity:
 
 
 def _folder_suffix(person: ProviderProfile) -> str:
-    """Someone who can choose their name could otherwise choose that of a folder which is already on a volume."""
+    """Without a suffix, someone who can choose their name could choose that of an existing folder on a volume."""
     trusted = settings.BERTH_LDAP_TRUST_NAMES if person.issuer == DIRECTORY_ISSUER else settings.BERTH_OIDC_TRUST_NAMES
     return "" if trusted else _digest(person.issuer, person.subject)[:FOLDER_SUFFIX_LENGTH]
 
@@ -161,29 +190,3 @@ def _is_email(text: str) -> bool:
     except ValidationError:
         return False
     return len(text) <= 254
-
-
-class SignInRefused(BerthError):
-    """Not for a wrong password. The sign-in page shows the message."""
-
-    status = 403
-
-
-class NotLinked(SignInRefused):
-    """The provider vouches for someone who has no account. The page shows what an administrator needs to link one."""
-
-    def __init__(self, message: str, issuer: str, subject: str) -> None:
-        super().__init__("not_linked", message, issuer=issuer, subject=subject)
-
-
-class ProviderFailed(SignInRefused):
-    """The cause is for the log only: anyone can see this page."""
-
-    status = 503
-
-    def __init__(self) -> None:
-        message = _(
-            "Your organisation's sign-in service does not answer, or Berth cannot use its answer. "
-            "Try again later. An administrator can find the cause in Berth's log."
-        )
-        super().__init__("provider_failed", message)

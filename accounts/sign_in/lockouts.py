@@ -1,4 +1,4 @@
-"""django-axes counts wrong passwords, in one row for each name, address and browser."""
+"""Lock-outs after wrong passwords. django-axes counts the failures, in one row for each name, address and browser."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,7 +23,7 @@ class Lockout:
 
 
 def attempted_username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
-    return _folded((credentials or {}).get("username") or "")
+    return _normalize_name((credentials or {}).get("username") or "")
 
 
 def is_locked_out(request: HttpRequest, name: str) -> bool:
@@ -31,7 +31,7 @@ def is_locked_out(request: HttpRequest, name: str) -> bool:
 
 
 def failure_record(*, request: HttpRequest, name: str) -> None:
-    """For a wrong password that `authenticate` has not reported."""
+    """Counts a wrong password that `authenticate` has not reported."""
     user_login_failed.send(sender=__name__, credentials={"username": name}, request=request)
 
 
@@ -45,30 +45,30 @@ def lockouts() -> list[Lockout]:
 
 
 def lockout_lift(*, name: str) -> bool:
-    """At every address. False if no failure was on record."""
-    return bool(FailedSignIn.objects.filter(username=_folded(name)).delete()[0])
+    """Lifts the name's lock-out at every address. Returns False if no failure was on record."""
+    return bool(FailedSignIn.objects.filter(username=_normalize_name(name)).delete()[0])
 
 
-def _folded(name: str) -> str:
-    """MySQL and directories take these spellings for one name, so each must not get tries of its own."""
+def _normalize_name(name: str) -> str:
+    """MySQL and directories treat these spellings as one name, so they must share one count of failures."""
     return " ".join(User.normalize_username(name).casefold().split())
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """Counted from the right of X-Forwarded-For: what stands further left, the client wrote itself."""
+    """Counts the proxies from the right of X-Forwarded-For. The client could have written anything further left."""
     peer = request.META.get("REMOTE_ADDR", "")
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), peer]
     proxies = settings.BERTH_PROXY_COUNT
-    return (_parsed(hops[-1 - proxies]) if 0 <= proxies < len(hops) else None) or _parsed(peer)
+    return (_parse_address(hops[-1 - proxies]) if 0 <= proxies < len(hops) else None) or _parse_address(peer)
 
 
 def client_network(request: HttpRequest) -> str | None:
-    """An IPv6 host can use any address of its /64, so those count as one."""
+    """Returns the client's address, or for IPv6 its /64, since a host can use any address in that."""
     address = client_address(request)
     return str(ip_network(f"{address}/64", strict=False).network_address) if address and ":" in address else address
 
 
-def _parsed(text: str) -> str | None:
+def _parse_address(text: str) -> str | None:
     text = text.strip()
     if text.startswith("["):  # Some proxies add the port.
         text = text[1:].partition("]")[0]

@@ -27,14 +27,14 @@ logger = logging.getLogger(__name__)
 
 
 def callback_url() -> str:
-    """From BERTH_URL, since the provider accepts only the address that was registered."""
+    """The URL is built from BERTH_URL, since the provider accepts only the one that was registered."""
     return f"{settings.BERTH_URL}{reverse(settings.OIDC_AUTHENTICATION_CALLBACK_URL)}"
 
 
 def discover() -> dict[str, Any]:
-    """Asked afresh each time, so that nobody is sent to a provider that is down."""
+    """Fetches the provider's configuration. It is not cached, so that nobody is sent to a provider that is down."""
     issuer = settings.BERTH_OIDC_ISSUER
-    with _asking_the_provider():
+    with _provider_errors():
         reply = requests.get(f"{issuer.rstrip('/')}/.well-known/openid-configuration", timeout=settings.OIDC_TIMEOUT)
         reply.raise_for_status()
         provider = dict(reply.json())
@@ -46,17 +46,17 @@ def discover() -> dict[str, Any]:
 
 
 class OIDCBackend(OIDCAuthenticationBackend):  # type: ignore[misc]  # The library ships no types.
-    get_user = ModelBackend.get_user  # The library's would keep a deactivated user signed in.
+    get_user = ModelBackend.get_user  # The library's `get_user` would keep a deactivated user signed in.
 
     def __init__(self) -> None:
-        """Django makes one for every request, so the provider is asked only in `authenticate`."""
+        """Django creates a backend for every request, so the provider is asked only in `authenticate`."""
         self._provider: dict[str, Any] = {}
 
     def authenticate(self, request: HttpRequest, *, nonce: str, code_verifier: str) -> User | None:
-        """With this signature Django skips it for the password form, where no state has been checked."""
+        """With this signature, Django skips this backend for the password form, where no state has been checked."""
         self._provider = discover()
         super().__init__()
-        with _asking_the_provider():
+        with _provider_errors():
             person = super().authenticate(request, nonce=nonce, code_verifier=code_verifier)
         return identity_sign_in(person=person) if person else None
 
@@ -91,14 +91,14 @@ class OIDCBackend(OIDCAuthenticationBackend):  # type: ignore[misc]  # The libra
         return claims
 
     def get_or_create_user(self, access_token: str, id_token: str, payload: Claims) -> ProviderProfile:
-        """Stores nothing yet, so that a fault of Berth's own is not put down to the provider."""
+        """This stores nothing, so that an error of Berth's own is not blamed on the provider."""
         more = self.get_userinfo(access_token, id_token, payload) if self.OIDC_OP_USER_ENDPOINT else payload
         if more["sub"] != payload["sub"]:
             raise ValueError("The user info is about someone else than the ID token.")
-        return _person_of(payload | {name: value for name, value in more.items() if value is not None})
+        return _read_profile(payload | {name: value for name, value in more.items() if value is not None})
 
 
-def _person_of(claims: Claims) -> ProviderProfile:
+def _read_profile(claims: Claims) -> ProviderProfile:
     if not 0 < len(claims["sub"]) <= 255:
         raise ValueError("The subject is empty or longer than 255 characters.")
     return ProviderProfile(
@@ -106,11 +106,11 @@ def _person_of(claims: Claims) -> ProviderProfile:
         subject=claims["sub"],
         name=str(claims.get(settings.BERTH_OIDC_USERNAME_CLAIM) or ""),
         email="" if claims.get("email_verified") in (False, "false") else str(claims.get("email") or ""),
-        groups=_groups_of(claims),
+        groups=_read_groups(claims),
     )
 
 
-def _groups_of(claims: Claims) -> frozenset[str] | None:
+def _read_groups(claims: Claims) -> frozenset[str] | None:
     claim = settings.BERTH_OIDC_GROUPS_CLAIM
     groups = claims.get(claim)
     if groups is None:
@@ -125,7 +125,7 @@ def _groups_of(claims: Claims) -> frozenset[str] | None:
 
 
 @contextmanager
-def _asking_the_provider() -> Iterator[None]:
+def _provider_errors() -> Iterator[None]:
     malformed = (ValueError, KeyError, TypeError, AttributeError)
     try:
         yield

@@ -1,3 +1,5 @@
+"""The audit trail's admin page. It is not in `core.audit`, because the admin base classes import that app."""
+
 from typing import Any
 
 import auditlog.admin  # noqa: F401  # Registers the page that is replaced below.
@@ -15,13 +17,13 @@ from core.audit.models import ACTIONS, Entry
 from core.audit.selectors import change_lines, entries_matching
 from core.audit.tracked import tracked_models
 
-admin.site.unregister(Entry)  # django-auditlog's own page: unthemed, and it fails without MySQL's time zone tables.
+admin.site.unregister(Entry)  # django-auditlog's page is unthemed, and fails without MySQL's time zone tables.
 
 _COLOURS = {"created": "success", "changed": "info", "deleted": "danger"}
 
 
 class EntryFilter(admin.SimpleListFilter):
-    """Its parameter is one of `entries_matching`."""
+    """A filter whose `parameter_name` is a keyword of `entries_matching`."""
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Entry]) -> QuerySet[Entry]:
         if self.value() is None:
@@ -47,7 +49,7 @@ class ActionFilter(EntryFilter):
 
 
 class HistoryFilter(EntryFilter):
-    """Shown only after a History button has set it."""
+    """This filter appears only after a History button has set it."""
 
     title, parameter_name = _("history"), "history"
 
@@ -68,7 +70,7 @@ class WhenFilter(admin.DateFieldListFilter):
 
 
 def _kind_name(label: str) -> str:
-    if label == "quotas.projectcluster":  # Its own name is "cluster", which is clear only on its project's page.
+    if label == "quotas.projectcluster":  # The model's name, "cluster", is clear only on a project's page.
         return str(_("Project's cluster"))
     model = tracked_models().get(label)
     return str(capfirst(model._meta.verbose_name)) if model else label
@@ -88,14 +90,14 @@ class EntryAdmin(ReadOnlyMixin, AdministratorsOnly):
         ("project_name", NameFilter),
     ]
     list_select_related = ["content_type"]
-    search_fields = ["object_repr"]  # Only so that the box is shown.
+    search_fields = ["object_repr"]  # This only shows the search box; `get_search_results` does the search.
     show_facets = admin.ShowFacets.NEVER
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Entry], search_term: str) -> Any:
         return entries_matching(queryset, search=search_term[:200]), False
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
-        """An entry has none of its own, so show that of its object."""
+        """An entry has no history of its own, so this shows the history of its object."""
         if self.has_view_permission(request) and (entry := self.get_object(request, object_id)):
             return HttpResponseRedirect(history_url(entry.object_key))
         return super().history_view(request, object_id, extra_context)

@@ -1,4 +1,4 @@
-"""A backup is a folder: the database, the generated secret key and the kept logs."""
+"""Writes and loads backups. A backup is a folder with the database, the generated secret key and the jobs' logs."""
 
 import hashlib
 import os
@@ -27,14 +27,14 @@ from berth.home import stored_secret_key
 from resources.installation import secret_key_forget
 from resources.models import Cluster
 
-# Writes a backup's folder, and reads one back.
+_INFO, _KEY, _LOGS = "backup.json", "secret-key", "logs"
+_TABLE = re.compile(rb"CREATE TABLE (`\w+`)")
+_GENERATED = re.compile(rb"  ((`\w+` .+?) GENERATED ALWAYS AS .+ STORED.*?)(,?)\n")
+_ONLY_FOR_MARIADB = re.compile(rb"/\*M?!999999\\- ")  # MySQL's client rejects this line as an unknown command.
 
 
-_CONTENTS, _KEY, _LOGS = "backup.json", "secret-key", "logs"
-
-
-class Contents(msgspec.Struct):
-    """Written last, so a folder without it is no backup."""
+class BackupInfo(msgspec.Struct):
+    """The content of backup.json. That file is written last, so a folder without it is not a backup."""
 
     taken_at: datetime
     database: str
@@ -45,8 +45,8 @@ class Contents(msgspec.Struct):
     has_logs: bool
 
 
-def backup_write(folder: Path, *, with_logs: bool) -> Contents:
-    if is_unused():
+def backup_write(folder: Path, *, with_logs: bool) -> BackupInfo:
+    if _database_is_unused():
         raise CommandError("This database has no users and no clusters. Check BERTH_HOME and DATABASE_URL.")
     logs = _log_folder() if with_logs else None
     if logs and folder.resolve().is_relative_to(logs.resolve()):
@@ -55,74 +55,74 @@ def backup_write(folder: Path, *, with_logs: bool) -> Contents:
         raise CommandError(f"{folder} exists already. Name a new folder.")
     folder.mkdir(mode=0o700, parents=True)
     try:
-        return _fill(folder, logs)
+        return _write_parts(folder, logs)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
 
-def backup_load(folder: Path, *, without_key: bool) -> Contents:
+def backup_load(folder: Path, *, without_key: bool) -> BackupInfo:
     """Checks everything before it changes anything."""
-    contents = _read_contents(folder)
-    if not is_unused():
+    info = _read_info(folder)
+    if not _database_is_unused():
         raise CommandError("This database is in use, and nothing was changed. Restore into a new, empty one.")
-    key_fits = contents.key_fingerprint in map(_fingerprint, [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS])
-    key_comes_back = not key_fits and contents.has_key and _uses_generated_key()
-    if not (key_fits or key_comes_back or without_key):
-        where = f"the key in {folder / _KEY}" if contents.has_key else "the key of that time"
+    key_matches = info.key_fingerprint in map(_fingerprint, [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS])
+    restores_key = not key_matches and info.has_key and _uses_generated_key()
+    if not (key_matches or restores_key or without_key):
+        where = f"the key in {folder / _KEY}" if info.has_key else "the key of that time"
         raise CommandError(
             f"The backup was taken with another secret key. Set BERTH_SECRET_KEY to {where}. "
             "If it is lost, pass --without-key: users' and webhooks' secrets must then be set again."
         )
-    if key_comes_back:
+    if restores_key:
         key = (folder / _KEY).read_bytes()
         own = settings.BERTH_HOME / _KEY
         shutil.copy2(own, own.with_name(f"{_KEY}.before-{timezone.now():%Y%m%d-%H%M%S}"))
         own.write_bytes(key)
         settings.SECRET_KEY = stored_secret_key(settings.BERTH_HOME)  # The migrations that follow may encrypt.
-    if contents.has_logs and (logs := _log_folder()):
+    if info.has_logs and (logs := _log_folder()):
         _copy_missing(folder / _LOGS, logs)
-    database_load(folder / contents.database)
-    if not (key_fits or key_comes_back):
+    database_load(folder / info.database)
+    if not (key_matches or restores_key):
         secret_key_forget()
-    return contents
+    return info
 
 
-def _fill(folder: Path, logs: Path | None) -> Contents:
-    taken_at, copy = timezone.now(), folder / copy_name()
+def _write_parts(folder: Path, logs: Path | None) -> BackupInfo:
+    taken_at, copy = timezone.now(), folder / _database_file_name()
     migrations = sorted(MigrationRecorder(connection).applied_migrations())
     database_save(copy)
     if has_key := _uses_generated_key():
         shutil.copy2(settings.BERTH_HOME / _KEY, folder / _KEY)
-    if logs:  # After the database, so that every file that it names is there.
+    if logs:  # Logs are copied after the database, so that every file that it names is there.
         _copy_missing(logs, folder / _LOGS)
     fingerprint = _fingerprint(settings.SECRET_KEY)
-    contents = Contents(taken_at, copy.name, _digest(copy), migrations, fingerprint, has_key, logs is not None)
-    (folder / _CONTENTS).write_bytes(msgspec.json.encode(contents))
-    return contents
+    info = BackupInfo(taken_at, copy.name, _digest(copy), migrations, fingerprint, has_key, logs is not None)
+    (folder / _INFO).write_bytes(msgspec.json.encode(info))
+    return info
 
 
-def _read_contents(folder: Path) -> Contents:
+def _read_info(folder: Path) -> BackupInfo:
     try:
-        contents = msgspec.json.decode((folder / _CONTENTS).read_bytes(), type=Contents)
+        info = msgspec.json.decode((folder / _INFO).read_bytes(), type=BackupInfo)
     except (OSError, msgspec.DecodeError) as error:
         raise CommandError(f"{folder} is not a whole backup: {error}") from None
-    if contents.database != copy_name():
+    if info.database != _database_file_name():
         raise CommandError("A backup of SQLite can be restored only to SQLite, and one of MariaDB or MySQL only there.")
-    if _digest(folder / contents.database) != contents.database_sha256:
-        raise CommandError(f"{folder / contents.database} is damaged: it is not what was written.")
+    if _digest(folder / info.database) != info.database_sha256:
+        raise CommandError(f"{folder / info.database} is damaged: it is not what was written.")
     loader = MigrationLoader(None)
-    if any(each[0] in loader.migrated_apps and each not in loader.graph.nodes for each in contents.migrations):
+    if any(each[0] in loader.migrated_apps and each not in loader.graph.nodes for each in info.migrations):
         raise CommandError("The backup is of a newer release of Berth. Restore it with that one.")
-    return contents
+    return info
 
 
 def _copy_missing(source: Path, target: Path) -> None:
-    """A log's file never changes, but may be deleted at any moment."""
-    for place, _, names in os.walk(source, onerror=_raise_unless_gone):
-        (there := target / Path(place).relative_to(source)).mkdir(parents=True, exist_ok=True)
+    """Copies the files that the target lacks. A log file never changes, but may be deleted at any moment."""
+    for directory, _, names in os.walk(source, onerror=_raise_unless_gone):
+        (destination := target / Path(directory).relative_to(source)).mkdir(parents=True, exist_ok=True)
         for name in names:
-            original, copy = Path(place, name), there / name
+            original, copy = Path(directory, name), destination / name
             with suppress(FileNotFoundError):
                 if not copy.exists() or copy.stat().st_size < original.stat().st_size:
                     shutil.copy2(original, copy)
@@ -144,6 +144,7 @@ def _uses_generated_key() -> bool:
 
 
 def _fingerprint(key: str | bytes) -> str:
+    """Existing backups depend on this salt."""
     return salted_hmac("berth.backups", "fingerprint", secret=key, algorithm="sha256").hexdigest()[:16]
 
 
@@ -152,31 +153,31 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-# Copies the database while it is in use, and loads a copy, with each kind's own tools.
+# The database, copied and loaded with each vendor's own tools.
 
 
-def copy_name() -> str:
+def _database_file_name() -> str:
     return "database.sqlite3" if connection.vendor == "sqlite" else "database.sql"
 
 
 def database_save(path: Path) -> None:
-    """As it was at one moment. Writers are not held up."""
+    """Writes a consistent copy of the database without blocking writers."""
     if connection.vendor == "sqlite":
         connection.ensure_connection()
         with closing(sqlite3.connect(path)) as copy:
             connection.connection.backup(copy)
-            copy.execute("PRAGMA journal_mode=DELETE")  # One file, which read-only storage can serve.
+            copy.execute("PRAGMA journal_mode=DELETE")  # The copy is then one file, readable on read-only storage.
         return
     options = ["--single-transaction", "--hex-blob", "--no-tablespaces"]
     if not _is_mariadb():  # Otherwise MySQL's program adds the server's replication state, and loading that fails.
         options.append("--loose-set-gtid-purged=OFF")
-    with path.open("wb") as sink, _client("mariadb-dump", "mysqldump", *options, stdout=subprocess.PIPE) as dump:
+    with path.open("wb") as sink, _run_client("mariadb-dump", "mysqldump", *options, stdout=subprocess.PIPE) as dump:
         assert dump.stdout
-        sink.writelines(_for_this_server(dump.stdout))
+        sink.writelines(_convert_dump(dump.stdout))
 
 
 def database_load(path: Path) -> None:
-    """In place of whatever tables there are. If it fails, there are none."""
+    """Replaces all tables with those of the copy. If loading a dump fails, no tables are left."""
     if connection.vendor == "sqlite":
         connection.ensure_connection()
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as copy:
@@ -184,17 +185,17 @@ def database_load(path: Path) -> None:
         return
     _drop_tables()
     try:
-        with path.open("rb") as source, _client("mariadb", "mysql", stdin=subprocess.PIPE) as client:
+        with path.open("rb") as source, _run_client("mariadb", "mysql", stdin=subprocess.PIPE) as client:
             assert client.stdin
-            with suppress(BrokenPipeError), client.stdin:  # It ends at its first error, and says why.
-                client.stdin.writelines(_for_this_server(source))
+            with suppress(BrokenPipeError), client.stdin:  # The client exits at its first error, and says why.
+                client.stdin.writelines(_convert_dump(source))
     except BaseException:
         _drop_tables()
         raise
 
 
-def is_unused() -> bool:
-    """It may have its tables: deployments migrate before anything else."""
+def _database_is_unused() -> bool:
+    """Returns whether there are no users and no clusters. Tables may exist, as deployments migrate first."""
     tables = connection.introspection.table_names()
     return not any(model._meta.db_table in tables and model._default_manager.exists() for model in (User, Cluster))
 
@@ -209,16 +210,23 @@ def _is_mariadb() -> bool:
     return bool(getattr(connection, "mysql_is_mariadb", False))
 
 
-def _for_this_server(dump: Iterable[bytes]) -> Iterable[bytes]:
-    return dump if _is_mariadb() else loadable_by_mysql(dump)
+def _convert_dump(dump: Iterable[bytes]) -> Iterable[bytes]:
+    return dump if _is_mariadb() else convert_dump_for_mysql(dump)
 
 
 @contextmanager
-def _client(
-    mariadbs: str, mysqls: str, *options: str, stdin: int = subprocess.DEVNULL, stdout: int = subprocess.DEVNULL
+def _run_client(
+    mariadb_program: str,
+    mysql_program: str,
+    *options: str,
+    stdin: int = subprocess.DEVNULL,
+    stdout: int = subprocess.DEVNULL,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """MariaDB's programs serve MySQL too. The password goes through the environment, where `ps` does not show it."""
-    programs = [mariadbs] if _is_mariadb() else [mysqls, mariadbs]
+    """Runs a client program of the database. MariaDB's programs also work with MySQL.
+
+    The password goes through the environment, where `ps` does not show it.
+    """
+    programs = [mariadb_program] if _is_mariadb() else [mysql_program, mariadb_program]
     if (program := next(filter(shutil.which, programs), None)) is None:
         raise CommandError(f"{programs[0]} is not on PATH. Install the database's client programs.")
     if (mode := connection.settings_dict["OPTIONS"].get("ssl_mode", "")).startswith("VERIFY"):
@@ -235,18 +243,11 @@ def _client(
             raise CommandError(f"{program} failed: {errors.read().decode(errors='replace').strip()[-500:]}")
 
 
-# Makes what MariaDB's dump program writes of a MySQL database loadable by MySQL.
+def convert_dump_for_mysql(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Rewrites a dump that MariaDB's program made of a MySQL database, so that MySQL can load it.
 
-
-_TABLE = re.compile(rb"CREATE TABLE (`\w+`)")
-_GENERATED = re.compile(rb"  ((`\w+` .+?) GENERATED ALWAYS AS .+ STORED.*?)(,?)\n")
-_ONLY_FOR_MARIADB = re.compile(rb"/\*M?!999999\\- ")  # MySQL's client takes it for an unknown command.
-
-
-def loadable_by_mysql(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """The rows hold values for generated columns, which MySQL refuses. So those are plain until the rows are in.
-
-    A value is never taken for such a line, since dumps escape newlines. A second pass changes nothing.
+    The rows hold values for generated columns, which MySQL refuses. So those columns are plain until the rows are in. A
+    value is never mistaken for a column definition, since dumps escape newlines. Converting twice changes nothing.
     """
     table, alterations = b"", []
     for line in lines:

@@ -13,13 +13,13 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()  # The runner sends through `current_app`, on any thread.
 
 
-def _show_life(**details: Any) -> None:
-    """For health checks: beat cannot be pinged, and pinging a worker costs a start of Django."""
+def _touch_heartbeat_file(**details: Any) -> None:
+    """Health checks read this file: beat cannot be pinged, and pinging a worker costs a start of Django."""
     if path := os.environ.get("BERTH_HEARTBEAT_FILE"):
         Path(path).touch()
 
 
-def _keep_djangos_logging(**details: Any) -> None:
+def _use_django_logging(**details: Any) -> None:
     """Without a receiver, Celery sets a level of its own, and the lines about jobs are lost."""
     logging.captureWarnings(True)
 
@@ -33,6 +33,6 @@ def _shorten_wait_at_exit(**details: Any) -> None:
 
 
 signals.worker_init.connect(_shorten_wait_at_exit)
-signals.setup_logging.connect(_keep_djangos_logging)
-signals.heartbeat_sent.connect(_show_life)  # A worker that is connected to Redis.
-signals.after_task_publish.connect(_show_life)  # Beat, when Redis has taken a task.
+signals.setup_logging.connect(_use_django_logging)
+signals.heartbeat_sent.connect(_touch_heartbeat_file)  # A worker sends this while it is connected to Redis.
+signals.after_task_publish.connect(_touch_heartbeat_file)  # Beat sends this when Redis has taken a task.

@@ -8,7 +8,7 @@ from django.core.management import execute_from_command_line
 
 
 def main() -> None:
-    if sys.argv[1:] == ["version"] or "--version" in sys.argv[1:]:  # Django would print its own for each of these.
+    if sys.argv[1:] == ["version"] or "--version" in sys.argv[1:]:  # Django would print its own version.
         print(version("berth"))
         return
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "berth.settings")
@@ -16,5 +16,6 @@ def main() -> None:
         # The demo's accounts must never end up in a real site's database.
         from_dump = any(word.startswith("--cluster-dump") for word in sys.argv)
         os.environ.setdefault("BERTH_HOME", "~/.berth-demo-dump" if from_dump else "~/.berth-demo")
-        os.environ.setdefault("BERTH_LOG_LEVEL", "WARNING")  # Or its jobs would scroll the passwords out of sight.
+        # Otherwise the demo's jobs would scroll the passwords out of sight.
+        os.environ.setdefault("BERTH_LOG_LEVEL", "WARNING")
     execute_from_command_line(["berth-admin", *sys.argv[1:]])

@@ -20,10 +20,10 @@ _parent = os.getppid()
 
 
 def when_ready(server: Any) -> None:
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
-def _leave_with_parent() -> None:
+def _exit_with_parent() -> None:
     """If `serve` is killed outright, a server left behind would hold the port and do no background work."""
     while os.getppid() == _parent:
         time.sleep(0.5)

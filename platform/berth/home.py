@@ -1,4 +1,4 @@
-"""The folder that holds the SQLite file, the secret key, kept logs and the address that was last served."""
+"""BERTH_HOME: the folder with the SQLite file, the secret key, jobs' logs and the URL that was last served."""
 
 import secrets
 import tempfile
@@ -24,7 +24,7 @@ def stored_secret_key(home: Path) -> str:
 
 
 def load_served_url(home: Path) -> str:
-    """Empty if nothing has been served from this folder."""
+    """Returns an empty string if nothing has been served from this folder."""
     try:
         return (home / "address").read_text().strip()
     except OSError:
@@ -35,4 +35,4 @@ def store_served_url(home: Path, address: str) -> None:
     with suppress(OSError):  # With a database and Redis elsewhere, the folder may be read-only.
         with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as draft:
             draft.write(f"{address}\n")
-        Path(draft.name).replace(home / "address")  # No command reads half of it.
+        Path(draft.name).replace(home / "address")  # The rename is atomic, so no command reads half a file.

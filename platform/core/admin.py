@@ -1,4 +1,4 @@
-"""What the apps' admin pages share."""
+"""Base classes and helpers for the apps' admin pages."""
 
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
@@ -34,11 +34,11 @@ def is_administrator(request: HttpRequest) -> bool:
 
 
 def checked_form(check: Callable[[Any], None]) -> type[forms.ModelForm[Any]]:
-    """A form that shows a service's objection beside the field, before anything is saved."""
+    """Returns a form that runs a service's `check` before saving, and shows its errors beside the fields."""
 
     class CheckedForm(forms.ModelForm[Any]):
         def _post_clean(self) -> None:
-            super()._post_clean()  # type: ignore[misc]  # Only now does the instance hold what was typed.
+            super()._post_clean()  # type: ignore[misc]  # This fills the instance with the form's values.
             if not self.errors:
                 try:
                     check(self.instance)
@@ -49,27 +49,27 @@ def checked_form(check: Callable[[Any], None]) -> type[forms.ModelForm[Any]]:
     return CheckedForm
 
 
-class _Merging:
-    """For an admin or an inline: its forms undo no change that their author has not seen."""
+class _MergingMixin:
+    """Gives an admin or an inline MergingForms, which undo no change that their author has not seen."""
 
     model: Any
     form: Any
-    editable_keys: Collection[str] = ()  # The foreign keys that identify a row and may be changed all the same.
+    editable_keys: Collection[str] = ()  # Foreign keys that identify a row but may still be edited.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.form = type(self.form.__name__, (MergingForm, self.form), {"editable_keys": self.editable_keys})
 
     def lock(self, ids: Collection[int]) -> None:
-        """Called before these rows are read for a form that was sent."""
+        """Locks the rows of a submitted form before they are read."""
         list(self.model._default_manager.select_for_update().filter(pk__in=ids).order_by("pk").values_list("pk"))
 
-    def _merging(self, formset: Any, **attributes: Any) -> Any:
+    def _merging_formset(self, formset: Any, **attributes: Any) -> Any:
         return type(formset.__name__, (MergingFormSet, formset), {"lock": self.lock, **attributes})
 
 
-class RowInline(_Merging, TabularInline):  # type: ignore[misc]  # Unfold ships no types.
-    """Rows that are written through services."""
+class RowInline(_MergingMixin, TabularInline):  # type: ignore[misc]  # Unfold ships no types.
+    """An inline whose rows are written through services."""
 
     extra = 0
     hide_title = True
@@ -82,20 +82,20 @@ class RowInline(_Merging, TabularInline):  # type: ignore[misc]  # Unfold ships 
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         formset = super().get_formset(request, obj, validate_min=True, validate_max=True, **kwargs)
-        return self._merging(formset, inline=self)
+        return self._merging_formset(formset, inline=self)
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
+        return _remove_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
 
 
-class _Dependents(NestedObjects):
-    """Finds what a deletion takes with it. Django's own then makes several queries to name each row."""
+class _DependentsCollector(NestedObjects):
+    """Finds the rows that a deletion cascades to, without Django's several queries to name each row."""
 
     def related_objects(self, *args: Any) -> Any:
         return with_related_rows(super().related_objects(*args))
 
 
-class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
+class BerthAdmin(_MergingMixin, ModelAdmin):  # type: ignore[misc]
     list_per_page = 50
     change_form_before_template = "admin/shown_values.html"
     change_list_template = "admin/editable_list.html"
@@ -113,7 +113,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
         return response
 
     def prepare_rows(self, rows: list[Any]) -> None:
-        """Adds to the rows what their columns need."""
+        """Subclasses load here what the rows' columns need."""
 
     @method_decorator(idempotent_form)
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -127,7 +127,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
             with transaction.atomic():
                 self.lock([int(object_id)] if object_id and ROW_ID.fullmatch(object_id) else [])
                 return super().changeform_view(request, object_id, *args, **kwargs)
-        except ValidationError as error:  # A service saw what the form could not. The transaction is rolled back.
+        except ValidationError as error:  # A service refused what the form accepted. The transaction is rolled back.
             messages.error(request, _("Nothing was saved: %(cause)s") % {"cause": " ".join(error.messages)})
             return HttpResponseRedirect(request.get_full_path())
 
@@ -136,7 +136,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
         return super().get_changelist_form(request, form=self.form, **kwargs)
 
     def get_changelist_formset(self, request: HttpRequest, **kwargs: Any) -> Any:
-        return self._merging(super().get_changelist_formset(request, **kwargs))
+        return self._merging_formset(super().get_changelist_formset(request, **kwargs))
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         audited = self.opts.label_lower in TRACKED and is_administrator(request)
@@ -146,7 +146,7 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
 
     @transaction.atomic
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
-        for row in queryset:  # One by one, so that each goes through its service.
+        for row in queryset:  # Each row goes through its service.
             self.delete_model(request, row)
 
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
@@ -160,33 +160,33 @@ class BerthAdmin(_Merging, ModelAdmin):  # type: ignore[misc]
         """Nodes and tokens cannot be deleted by themselves, but go with their cluster or user."""
         if not is_administrator(request):
             return super().get_deleted_objects(objs, request)
-        found: Any = _Dependents(using=DEFAULT_DB_ALIAS, origin=objs)
+        found: Any = _DependentsCollector(using=DEFAULT_DB_ALIAS, origin=objs)
         found.collect(objs)
         counts = {model._meta.verbose_name_plural: len(rows) for model, rows in found.model_objs.items()}
-        return found.nested(self._described), counts, set(), [self._described(row) for row in found.protected]
+        return found.nested(self._describe), counts, set(), [self._describe(row) for row in found.protected]
 
-    def _described(self, row: Model) -> str:
+    def _describe(self, row: Model) -> str:
         name = link_to(row, str(row)) if self.admin_site.is_registered(type(row)) else row
         return format_html("{}: {}", capfirst(row._meta.verbose_name), name)
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return _without_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
+        return _remove_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
 
     def show_once(
         self, request: HttpRequest, *, title: str, advice: str, secrets: Iterable[tuple[str, str]]
     ) -> TemplateResponse:
-        """A page of its own, because a message would pass through a cookie."""
+        """Shows new secrets on a page of their own. A Django message would pass through a cookie."""
         context = {"title": title, "advice": advice, "secrets": list(secrets), "opts": self.opts}
         context |= self.admin_site.each_context(request)
         return shown_once(TemplateResponse(request, "admin/shown_once.html", context))
 
 
 class BulkDeleteAdmin(BerthAdmin):
-    """For audited rows that need no service to delete them, and that can take thousands of others with them."""
+    """An admin for audited rows that need no service to delete them, and can have thousands of dependents."""
 
     @method_decorator(idempotent_form)
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
-        """Without Django's transaction, which would hold SQLite's write lock while all those rows are read."""
+        """Skips Django's transaction, which would hold SQLite's write lock while the dependents are read."""
         return self._delete_view(request, object_id, extra_context)
 
     def delete_model(self, request: HttpRequest, obj: Model) -> None:
@@ -197,9 +197,10 @@ class BulkDeleteAdmin(BerthAdmin):
 
 
 class ReportingAdmin(BerthAdmin):
-    """Works out what is in use once for a page, and hands each row its part as `row.report`."""
+    """An admin that loads the usage figures of a whole page at once, and sets `row.report` on each row."""
 
     def load_reports(self, rows: list[Any]) -> list[Any]:
+        """Returns one report for each row, in order."""
         raise NotImplementedError
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
@@ -213,12 +214,12 @@ class ReportingAdmin(BerthAdmin):
         return row
 
     def prepare_rows(self, rows: list[Any]) -> None:
-        for row, part in zip(rows, self.load_reports(rows), strict=True):
-            row.report = part
+        for row, report in zip(rows, self.load_reports(rows), strict=True):
+            row.report = report
 
 
 class AdministratorsOnly(BerthAdmin):
-    """Model permissions do not open it."""
+    """An admin for superusers. Model permissions give no access to it."""
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return is_administrator(request)
@@ -264,8 +265,8 @@ def age_text(moment: datetime) -> str:
     return _("%(time)s ago") % {"time": timesince(moment)}
 
 
-def _without_related_buttons(field: Any) -> Any:
-    """Beside a quota, a button that deletes the device type itself is a trap."""
+def _remove_related_buttons(field: Any) -> Any:
+    """Django's buttons act on the related row, so the one beside a quota would delete the device type itself."""
     for action in ("add", "change", "delete", "view"):
         if field is not None and hasattr(field.widget, f"can_{action}_related"):
             setattr(field.widget, f"can_{action}_related", False)

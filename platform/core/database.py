@@ -1,3 +1,5 @@
+"""Helpers for migrations, and for queries that differ between SQLite, MariaDB and MySQL."""
+
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -14,15 +16,16 @@ def migrations_pending() -> int:
 
 
 def migrate_if_needed() -> None:
-    """Quietly, so that commands whose output is data can call it too."""
+    """Migrates without printing, so that commands whose output is data can call it too."""
     if migrations_pending():
         call_command("migrate", verbosity=0, interactive=False)
 
 
 def comparison_keys(field: "Field[Any, Any]", texts: Collection[str]) -> dict[str, str | bytes]:
-    """Texts that a unique column takes for the same get the same key. Letter case is ignored on every database.
+    """Returns a key for each text. Texts that the unique column would treat as equal get the same key.
 
-    Most of MySQL's collations also ignore accents, each in its own way, so the server is asked.
+    Letter case is ignored on every database. Most of MySQL's collations also ignore accents, each in its own way, so
+    the server is asked.
     """
     if connection.vendor != "mysql" or all(text.isascii() for text in texts):
         return {text: text.casefold() for text in texts}
@@ -41,7 +44,7 @@ def comparison_keys(field: "Field[Any, Any]", texts: Collection[str]) -> dict[st
 
 
 def insert_with_ids(rows: Sequence[Model]) -> None:
-    """Rows of one model. MySQL, unlike MariaDB and SQLite, tells a new row's id only if it is inserted alone."""
+    """Inserts rows of one model and sets their ids. MySQL returns an id only for a row that is inserted alone."""
     if rows and connection.features.can_return_rows_from_bulk_insert:
         type(rows[0])._default_manager.bulk_create(rows, batch_size=50)
     else:

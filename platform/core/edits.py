@@ -1,4 +1,8 @@
-"""Keeps a form that was opened earlier from undoing what has changed since."""
+"""Detects edit conflicts, so that a form that was opened earlier cannot undo what has changed since.
+
+It compares the values that the page showed, those that its author sent, and those that are stored. Version numbers
+would not do, because bulk writes and background tasks would not raise them.
+"""
 
 import hashlib
 import json
@@ -14,19 +18,16 @@ from django.utils.datastructures import MultiValueDict
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-# Compares what a page showed, what its author sent, and what is stored now.
-#
-# Values are compared, not version numbers, because bulk writes and background work would not raise a version.
-
-
-SHOWN = "shown"  # The hidden field in which a form carries `digest_values` the values that it showed.
+SHOWN = "shown"  # This hidden field carries the digests of the values that the form showed.
+ROW_ID = re.compile("[0-9]{1,18}")
+Inputs = dict[str, list[str]]  # The values that a browser sends for a field, by the suffix of each input's name.
 
 
 @dataclass(frozen=True)
 class Comparison:
-    edited: list[str]  # By the author. Only these are written.
-    outdated: list[str]  # Changed by someone else since the page was shown.
-    conflicts: list[str]  # Changed by both, to different values.
+    edited: list[str]  # The author changed these fields. Only they are written.
+    outdated: list[str]  # Someone else changed these since the page was shown.
+    conflicts: list[str]  # Both changed these, to different values.
 
 
 def digest_values(values: Mapping[str, object]) -> str:
@@ -34,10 +35,13 @@ def digest_values(values: Mapping[str, object]) -> str:
 
 
 def compare(*, shown: str | None, sent: Mapping[str, object], stored: Mapping[str, object]) -> Comparison:
-    """Read `stored` under a lock, and write in the same transaction. Without `shown`, all that was sent is an edit."""
+    """Finds the edits and conflicts. Without `shown`, every sent field counts as edited.
+
+    Read `stored` under a lock, and write in the same transaction.
+    """
     if not shown:
         return Comparison(list(sent), [], [])
-    seen = _parse(shown)
+    seen = _parse_digests(shown)
     edited = [name for name in sent if name in seen and _digest(sent[name]) != seen[name]]
     outdated = [name for name in stored if name in seen and _digest(stored[name]) != seen[name]]
     conflicts = [name for name in edited if name in outdated and _digest(sent[name]) != _digest(stored[name])]
@@ -49,7 +53,7 @@ def conflict_message(stored: str) -> str:
     return message % {"value": Truncator(stored).chars(500) or _("(empty)")}
 
 
-def _parse(shown: str) -> dict[str, object]:
+def _parse_digests(shown: str) -> dict[str, object]:
     try:
         seen = json.loads(shown)
     except (ValueError, RecursionError):
@@ -64,14 +68,6 @@ def _digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-# The admin's forms and formsets, which write only what their author edited.
-
-
-ROW_ID = re.compile("[0-9]{1,18}")
-
-Inputs = dict[str, list[str]]  # What a browser sends for a field, by the suffix of each input's name.
-
-
 class _ShownField(forms.CharField):
     widget = forms.HiddenInput
 
@@ -80,14 +76,14 @@ class _ShownField(forms.CharField):
 
 
 class MergingForm(forms.ModelForm[Any]):
-    """Replaces what its author left alone with what is stored now, and refuses a field that both have changed."""
+    """An admin form that takes the stored values for unedited fields, and refuses a field with a conflict."""
 
     editable_keys: Collection[str] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.instance.pk:
-            # The rows that belong to this one, such as a member's quotas, would pass to another owner.
+            # Changing such a key would pass this row's dependents, such as a member's quotas, to another owner.
             for name in _identifying_keys(self.instance) & self.fields.keys() - set(self.editable_keys):
                 self.fields[name].disabled = True
         self._stored = {
@@ -106,11 +102,13 @@ class MergingForm(forms.ModelForm[Any]):
     def clean(self) -> dict[str, Any] | None:
         self.cleaned_data.pop(SHOWN, None)
         for name in self.comparison.conflicts if self.instance.pk else ():
-            self.add_error(name, conflict_message(_in_words(self.fields[name], self._stored[name])))
+            self.add_error(name, conflict_message(_display_text(self.fields[name], self._stored[name])))
         return super().clean()
 
-    def edits_in_words(self) -> str:
-        edits = ((self[name].label, _in_words(self.fields[name], self._sent(name))) for name in self.comparison.edited)
+    def describe_edits(self) -> str:
+        edits = (
+            (self[name].label, _display_text(self.fields[name], self._sent(name))) for name in self.comparison.edited
+        )
         return ", ".join(f"{label}: {value or _('(empty)')}" for label, value in edits)
 
     def _sent(self, name: str) -> Inputs:
@@ -128,7 +126,7 @@ class MergingForm(forms.ModelForm[Any]):
 
 
 class MergingFormSet(forms.BaseModelFormSet[Any, Any]):
-    """Of MergingForms. It takes in the rows that were added since the page was opened, and drops the deleted ones."""
+    """A formset of MergingForms. It adds the rows created since the page was opened, and drops the deleted ones."""
 
     lock: Callable[[Collection[int]], None]
 
@@ -156,16 +154,17 @@ class MergingFormSet(forms.BaseModelFormSet[Any, Any]):
         sent = {int(pk): each for each in old if ROW_ID.fullmatch(pk := self.data.get(f"{each}-id", ""))}
         self.lock(sent)
         rows = list(self.get_queryset())
-        if self.queryset is not None and (moved := sent.keys() - {row.pk for row in rows}):  # To another page.
+        # They moved to another page.
+        if self.queryset is not None and (moved := sent.keys() - {row.pk for row in rows}):
             rows += self.queryset.filter(pk__in=moved)
         self._queryset = rows
         if self.max_num == 1 and rows and new and not old:  # The page offered to create the one row that now exists.
             sent[rows[0].pk] = new.pop()
-        kept = [sent.get(row.pk) for row in rows]
-        for prefix in (each for each in old if each not in kept and not self.data.get(f"{each}-DELETE")):
-            if edits := self.form(self.data, prefix=prefix).edits_in_words():
+        remaining = [sent.get(row.pk) for row in rows]
+        for prefix in (each for each in old if each not in remaining and not self.data.get(f"{each}-DELETE")):
+            if edits := self.form(self.data, prefix=prefix).describe_edits():
                 self._lost_edits.append(edits)
-        self._renumber([*kept, *new], rows)
+        self._renumber([*remaining, *new], rows)
 
     def _renumber(self, prefixes: list[str | None], rows: list[Model]) -> None:
         """Rewrites the data to hold the forms with these prefixes. None stands for a row that the page lacked."""
@@ -180,7 +179,7 @@ class MergingFormSet(forms.BaseModelFormSet[Any, Any]):
         for number, row in enumerate(rows):
             data[f"{self.add_prefix(number)}-id"] = str(row.pk)
         data[f"{self.prefix}-INITIAL_FORMS"], data[f"{self.prefix}-TOTAL_FORMS"] = str(len(rows)), str(len(prefixes))
-        del self.management_form  # It is cached, with the old counts.
+        del self.management_form  # The cached form has the old counts.
 
 
 class _Data(MultiValueDict[str, str]):
@@ -192,7 +191,7 @@ def _mutable(data: Any) -> _Data:
 
 
 def _identifying_keys(row: Model) -> set[str]:
-    """The foreign keys that say which row this is."""
+    """Returns the foreign keys that are unique or part of a unique constraint."""
     unique = {name for each in row._meta.total_unique_constraints for name in each.fields}
     return {
         each.name for each in row._meta.concrete_fields if each.is_relation and (each.unique or each.name in unique)
@@ -211,7 +210,7 @@ def _inputs(widget: Any, value: Any) -> Inputs:
     return {"": sorted(texts) if isinstance(texts, list) else [(texts or "").replace("\r\n", "\n")]}
 
 
-def _in_words(field: forms.Field, inputs: Inputs) -> str:
+def _display_text(field: forms.Field, inputs: Inputs) -> str:
     choices: Iterable[tuple[object, object]] = getattr(field, "choices", ())
     labels = {str(value): str(label) for value, label in choices}
     return ", ".join(labels.get(text, text) for texts in inputs.values() for text in texts if text)

@@ -1,8 +1,8 @@
-"""What services raise when they say no. The API, pages and commands each show these in their own way."""
+"""The errors that services raise to refuse a request. The API, pages and commands each show them in their own way."""
 
 from typing import Any
 
-MAX_ERRORS = 100  # In one answer, about one body or file.
+MAX_ERRORS = 100  # One answer lists at most this many errors about a body or a file.
 
 
 class BerthError(Exception):
@@ -16,7 +16,7 @@ class BerthError(Exception):
 
 
 class InvalidField(BerthError):
-    """`field` has the API's spelling."""
+    """An error in one input field. `field` is spelled as in the API."""
 
     def __init__(self, field: str, message: str) -> None:
         super().__init__("invalid", message)

@@ -1,4 +1,4 @@
-"""What Berth's calls to webhooks and to Prometheus have in common."""
+"""Helpers for Berth's HTTP calls to webhooks and to Prometheus."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from urllib3.util import Url, parse_url
 
 
 def parse_http_url(text: str) -> Url:
-    """Django's own validator refuses a host without a dot, such as a service beside Berth."""
+    """Django's URL validator would refuse a host without a dot, such as a service beside Berth."""
     with suppress(exceptions.LocationParseError):
         url = parse_url(text)
         if url.scheme in ("http", "https") and url.host and text.isprintable() and " " not in text:
@@ -23,7 +23,7 @@ def is_timeout(error: exceptions.HTTPError) -> bool:
 
 
 def printable_text(detail: object) -> str:
-    """Another server's words may hold anything."""
+    """Shortens an error from another server, and blanks out its control characters."""
     if isinstance(detail, exceptions.NewConnectionError):
         detail = detail.__cause__ or detail
     return "".join(each if each.isprintable() else " " for each in str(detail)[:300])

@@ -1,4 +1,4 @@
-"""Keeps large contents on disk while a client reads them, so that a slow client holds little memory."""
+"""Moves large response bodies to disk while a client reads them, so that a slow client holds little memory."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -10,18 +10,18 @@ BLOCK_BYTES = 64 * 1024
 
 
 def in_blocks(content: bytes) -> Iterator[bytes]:
-    """Only one block is in memory at a time, provided that the caller keeps no reference to `content`."""
+    """Yields the content with only one block in memory, provided that the caller drops its own reference."""
     if len(content) <= BLOCK_BYTES:
         yield content
         return
-    with _file_with(content) as file:
+    with _spool(content) as file:
         del content
         while block := file.read(BLOCK_BYTES):
             yield block
 
 
-def _file_with(content: bytes) -> IO[bytes]:
-    """If the disk is full, it stays in memory: large pages must go on working."""
+def _spool(content: bytes) -> IO[bytes]:
+    """Returns a temporary file with the content. If the disk is full, it stays in memory so that large pages work."""
     with suppress(OSError), ExitStack() as on_failure:
         file = on_failure.enter_context(TemporaryFile())
         file.write(content)

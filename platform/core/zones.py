@@ -1,3 +1,5 @@
+"""Time zones: their validation, and the zone of whoever views a page."""
+
 from collections.abc import Callable
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -7,7 +9,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-COOKIE = "berth_zone"  # Set by zone.js.
+COOKIE = "berth_zone"  # zone.js sets this cookie.
 
 
 class AdminZoneMiddleware:

@@ -1,1 +1,1 @@
-"""What `berth-admin demo` puts into an empty database."""
+"""The data that `berth-admin demo` puts into an empty database."""

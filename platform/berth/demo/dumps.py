@@ -1,4 +1,4 @@
-"""Reads kubectl's picture of a cluster, and keeps of it only what decides where a job fits."""
+"""Reads kubectl's dump of a cluster, and drops every field that does not decide where a job fits."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +12,15 @@ from kube.objects import Node, Pod
 Raw = dict[str, Any]
 
 KUBECTL = "kubectl get nodes,pods -A -o json"
-_SHAPES: dict[str, type[Node | Pod]] = {"Node": Node, "Pod": Pod}
-# Berth reads these of its own pods. Of other people's they say nothing about room, and may quote anything.
+_KINDS: dict[str, type[Node | Pod]] = {"Node": Node, "Pod": Pod}
+# Berth reads these fields only of its own pods. In external pods they say nothing about room, and may be private.
 _PRIVATE_IN_PODS = frozenset({"labels", "message", "state", "conditions"})
-# They change from one dump of a cluster to the next, and the sandbox sets its own.
+# These fields change from one dump of a cluster to the next, and the sandbox sets its own.
 _SERVER_SET = frozenset({"uid", "resourceVersion", "creationTimestamp"})
 
 
 class DumpError(Exception):
-    """Its text follows the file's name."""
+    """The message is printed after the file's name."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ class StoredDump:
 
 def read_dump(content: bytes) -> Dump:
     nodes, pods = [], []
-    for number, item in enumerate(_items(decode_text(content)), 1):
-        known = _known_fields(item, number)
+    for number, item in enumerate(_parse_items(decode_text(content)), 1):
+        known = _parse_item(item, number)
         if isinstance(known, Node):
-            nodes.append({"kind": "Node", **_only(item, msgspec.to_builtins(known), _SERVER_SET)})
+            nodes.append({"kind": "Node", **_intersect(item, msgspec.to_builtins(known), _SERVER_SET)})
         elif known and known.spec.node_name and not known.finished:
-            pods.append(_pod(item, known))
+            pods.append(_strip_pod(item, known))
     if not nodes:
         raise DumpError("holds no nodes.")
     names = {node["metadata"]["name"] for node in nodes}
     return Dump(nodes, [pod for pod in pods if pod["spec"]["nodeName"] in names])
 
 
-def _items(text: str) -> list[Any]:
+def _parse_items(text: str) -> list[Any]:
     if not (text := text.strip()):
         raise DumpError("is empty.")
     if not text.startswith("{"):
@@ -75,13 +75,13 @@ def _items(text: str) -> list[Any]:
     return items
 
 
-def _known_fields(item: Any, number: int) -> Node | Pod | None:
+def _parse_item(item: Any, number: int) -> Node | Pod | None:
     if not isinstance(item, dict) or not isinstance(kind := item.get("kind"), str):
         raise DumpError(f"does not say what kind of object item {number} is.")
-    if kind not in _SHAPES:
+    if kind not in _KINDS:
         return None
     try:
-        known = msgspec.convert(item, _SHAPES[kind])
+        known = msgspec.convert(item, _KINDS[kind])
     except msgspec.ValidationError as error:
         raise DumpError(f"has a {kind} that cannot be read, item {number}: {error}.") from None
     if not known.metadata.name:
@@ -89,19 +89,19 @@ def _known_fields(item: Any, number: int) -> Node | Pod | None:
     return known
 
 
-def _pod(item: Raw, known: Pod) -> Raw:
-    pod: Raw = _only(item, msgspec.to_builtins(known), _SERVER_SET | _PRIVATE_IN_PODS)
+def _strip_pod(item: Raw, known: Pod) -> Raw:
+    pod: Raw = _intersect(item, msgspec.to_builtins(known), _SERVER_SET | _PRIVATE_IN_PODS)
     for container in (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())):
         container["image"] = "not-kept"
-    # With a status, the sandbox's kubelet leaves it as it is.
+    # The sandbox's kubelet does not touch a pod that has a status.
     return {**pod, "kind": "Pod", "status": {**pod.get("status", {}), "phase": known.status.phase}}
 
 
-def _only(given: Any, known: Any, without: frozenset[str]) -> Any:
-    """What is in both. So a field that Berth does not read, such as a container's environment, is never kept."""
+def _intersect(given: Any, known: Any, without: frozenset[str]) -> Any:
+    """Returns the fields that are in both. This drops what Berth does not read, such as a container's environment."""
     if isinstance(given, dict) and isinstance(known, dict):
         keys = (key for key in given if key in known and key not in without)
-        return {key: _only(given[key], known[key], without) for key in keys}
+        return {key: _intersect(given[key], known[key], without) for key in keys}
     if isinstance(given, list) and isinstance(known, list):
-        return [_only(*pair, without) for pair in zip(given, known, strict=True)]
+        return [_intersect(*pair, without) for pair in zip(given, known, strict=True)]
     return given

@@ -1,4 +1,4 @@
-"""Two made-up weeks for the demo's usage page. They are allocations and samples without jobs, on simulated clusters."""
+"""Generates two weeks of history for the demo's usage page: allocations and samples, but no jobs."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -28,26 +28,26 @@ def usage_seed() -> None:
             _seed(cluster, timezone.now(), Random(1))
 
 
-def _seed(cluster: Cluster, now: datetime, dice: Random) -> None:
+def _seed(cluster: Cluster, now: datetime, random: Random) -> None:
     occupancy, first = Occupancy(cluster, ()), TIERS[0].start_of(now - _LENGTH)
     edges = [first + number * _STEP for number in range(_LENGTH // _STEP + 1)]
     today = measure(cluster, occupancy, admitted=(now, now))
-    runs = Allocation.objects.bulk_create(_runs(cluster, occupancy, edges, dice))
+    runs = Allocation.objects.bulk_create(_runs(cluster, occupancy, edges, random))
     rollups = []
     for device_type_id, usual in today.items():
         own = [run for run in runs if run.device_type_id == device_type_id]
-        rollups += _rollups(cluster, device_type_id, _samples(usual, own, edges, dice), now)
+        rollups += _rollups(cluster, device_type_id, _samples(usual, own, edges, random), now)
     Rollup.objects.bulk_create(rollups)
 
-    Sampler.objects.update(measured_until=None)  # It has not seen these allocations.
+    Sampler.objects.update(measured_until=None)  # The sampler has not seen these allocations.
     Sampler.objects.update_or_create(cluster=cluster, defaults={"sampled_at": now - timedelta(minutes=1)})
     idle_nodes_update(cluster=cluster, occupancy=occupancy, previous=None, now=now)
     for node in IdleNode.objects.filter(cluster=cluster).order_by("-name")[:6]:
-        node.since = now - timedelta(hours=dice.uniform(3, 40))
+        node.since = now - timedelta(hours=random.uniform(3, 40))
         node.save(update_fields=["since"])
 
 
-def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], dice: Random) -> Iterator[Allocation]:
+def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], random: Random) -> Iterator[Allocation]:
     """Each member runs one job after another on each type that is open to their project."""
     quotas = ProjectQuota.objects.filter(project__cluster_links__cluster=cluster).select_related("device_type")
     for quota in quotas.order_by("pk"):
@@ -56,11 +56,11 @@ def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], dice: R
         for member in members if pool.nodes else ():
             own = member.quotas.filter(device_type=quota.device_type).values_list("devices", flat=True)
             limits = (pool.devices // len(members), quota.devices and quota.devices // len(members), *own)
-            most = min(limit for limit in limits if limit is not None)
-            sizes = [size for size in (1, 2, 4, 8, 16) if size <= most][-3:] or [1 if pool.resource else 0]
-            start = edges[0] + timedelta(hours=dice.uniform(0, 12))
-            while (end := start + timedelta(hours=dice.uniform(1, 20))) < edges[-1]:
-                devices, part = dice.choice(sizes), dice.choice((0.2, 0.25, 0.5)) if pool.card_memory else 1
+            max_devices = min(limit for limit in limits if limit is not None)
+            sizes = [size for size in (1, 2, 4, 8, 16) if size <= max_devices][-3:] or [1 if pool.resource else 0]
+            start = edges[0] + timedelta(hours=random.uniform(0, 12))
+            while (end := start + timedelta(hours=random.uniform(1, 20))) < edges[-1]:
+                devices, part = random.choice(sizes), random.choice((0.2, 0.25, 0.5)) if pool.card_memory else 1
                 yield Allocation(
                     cluster=cluster,
                     project_id=quota.project_id,
@@ -70,32 +70,32 @@ def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], dice: R
                     cpu_millis=6000 * max(1, devices),
                     memory_bytes=24 * 2**30 * max(1, devices),
                     card_memory_mib=round(devices * part * pool.card_memory),
-                    borrowed=dice.random() < 0.15,
+                    borrowed=random.random() < 0.15,
                     opened_at=start,
                     closed_at=end,
                 )
-                start = end + timedelta(hours=dice.expovariate(1 / (24 if end.weekday() >= 5 else 7)))
+                start = end + timedelta(hours=random.expovariate(1 / (24 if end.weekday() >= 5 else 7)))
 
 
 def _samples(
-    usual: Sums, runs: list[Allocation], edges: list[datetime], dice: Random
+    usual: Sums, runs: list[Allocation], edges: list[datetime], random: Random
 ) -> Iterator[tuple[datetime, Sums]]:
-    """Other people's pods ebb and flow around what they hold now, and the made-up runs come on top."""
-    ours, begun = [0.0] * len(edges), [0] * len(edges)
+    """External pods vary around what they hold now, and the generated runs come on top."""
+    demo_held, started = [0.0] * len(edges), [0] * len(edges)
     for run in runs:
-        begun[(run.opened_at - edges[0]) // _STEP] += 1
+        started[(run.opened_at - edges[0]) // _STEP] += 1
         for number, length in split(run.opened_at, run.closed_at or edges[-1], edges):
-            ours[number] += run.milli_devices / 1000 * (length / _STEP)
+            demo_held[number] += run.milli_devices / 1000 * (length / _STEP)
     minutes = _STEP // timedelta(minutes=1)
     for number, start in enumerate(edges[:-1]):
-        tide = (0.6 if start.weekday() >= 5 else 0.9) + 0.12 * sin(2 * pi * (start.hour - 8) / 24)
-        held = min(usual.capacity, usual.held * tide + ours[number])
-        fragmented = min(usual.capacity - held, usual.fragmented * tide + ours[number] / 4)
+        load = (0.6 if start.weekday() >= 5 else 0.9) + 0.12 * sin(2 * pi * (start.hour - 8) / 24)
+        held = min(usual.capacity, usual.held * load + demo_held[number])
+        fragmented = min(usual.capacity - held, usual.fragmented * load + demo_held[number] / 4)
         pressure = (held / usual.capacity) ** 3 if usual.capacity else 0
-        waits = [dice.uniform(5, 30 + 5400 * pressure) for _ in range(begun[number])]
-        levels = (usual.capacity, held, fragmented, min(fragmented, usual.stranded * tide))
+        waits = [random.uniform(5, 30 + 5400 * pressure) for _ in range(started[number])]
+        levels = (usual.capacity, held, fragmented, min(fragmented, usual.stranded * load))
         capacity, held, fragmented, stranded = (minutes * level for level in levels)
-        queued = round(minutes * pressure * dice.uniform(0, 2))
+        queued = round(minutes * pressure * random.uniform(0, 2))
         waiting = (queued, len(waits), sum(waits), max(waits, default=0))
         yield start, Sums(minutes, capacity, held, fragmented, stranded, *waiting)
 

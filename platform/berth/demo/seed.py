@@ -1,4 +1,4 @@
-"""The first start: the site, its passwords, and a few jobs so that the lists are not empty."""
+"""Fills the demo's database on its first start: the site, the accounts' passwords, and a few jobs."""
 
 import json
 import os
@@ -26,33 +26,40 @@ from resources.models import Cluster, DeviceType
 from resources.selectors import inventory_totals
 
 CLUSTER = "sandbox"
+ACCOUNTS = {
+    "researcher": "quota enough for distributed jobs",
+    "student": "small quotas, which limit the sizes on offer",
+    "lead": "manages both projects",
+    "admin": "administrator; everything is editable under /admin/",
+}
+_PASSWORD_CHARACTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 
 _ENDLESS = "python train.py; sleep infinity"
-_SWEEP = {"array_indices": "0-5", "array_max_running": 2, "time_limit_seconds": 1800}
-# None uses the GTX or Ascend nodes, which stay at the numbers of the documentation's examples.
+_ARRAY = {"array_indices": "0-5", "array_max_running": 2, "time_limit_seconds": 1800}
+# No job uses the GTX or Ascend nodes, so those keep the numbers of the documentation's examples.
 _JOBS: tuple[tuple[str, str, str, str, int, int, str, dict[str, Any]], ...] = (
     # user, project, name, device type, nodes, devices on each, command, further fields
     ("researcher", "vision", "ViT pre-training", "A100", 2, 8, _ENDLESS, {"time_limit_seconds": 12 * 3600}),
     ("researcher", "vision", "Detector, wrong path", "T4", 1, 1, "echo 'FileNotFoundError: /data/coco'; exit 1", {}),
-    ("researcher", "vision", "ResNet baseline", "T4", 1, 2, "python train.py", {}),  # Their form starts from it.
+    ("researcher", "vision", "ResNet baseline", "T4", 1, 2, "python train.py", {}),  # This user's form starts from it.
     ("lead", "vision", "Prepare the data set", "cpu-amd64", 1, 0, "echo 'Wrote 128 shards'", {}),
     ("lead", "workshop", "Segmentation exercise", "T4", 1, 4, _ENDLESS, {}),
     ("lead", "workshop", "Exercise, second run", "T4", 1, 2, "python train.py", {}),  # Waits for quota.
     ("student", "vision", "First fine-tuning", "T4", 1, 1, "python finetune.py", {}),
-    ("lead", "vision", "Learning-rate sweep", "A100", 1, 1, _ENDLESS, _SWEEP),
+    ("lead", "vision", "Learning-rate sweep", "A100", 1, 1, _ENDLESS, _ARRAY),
     ("lead", "vision", "Notebook", "A10-shared", 1, 1, _ENDLESS, {"share": {"cores": 25, "memory": "6Gi"}}),
 )
 
 
 @transaction.atomic
 def demo_seed() -> None:
-    """One transaction, so that a start that is interrupted leaves the next to begin afresh."""
+    """This is one transaction, so that after an interrupted start the next one begins afresh."""
     site_apply(root=read_document((files("berth.demo") / "site.yaml").read_bytes(), folder=settings.BERTH_HOME))
-    passwords_generate()
+    _generate_passwords()
     cluster = Cluster.objects.get(name=CLUSTER)
     collect(cluster)
     _reserve_weekends(cluster)
-    for user, project, name, device_type, nodes, devices, command, further in _JOBS:
+    for user, project, name, device_type, nodes, devices, command, extra in _JOBS:
         spec = JobSpec(
             project=project,
             name=name,
@@ -62,7 +69,7 @@ def demo_seed() -> None:
             devices_per_node=devices,
             image="pytorch/pytorch",
             command=command,
-            **further,
+            **extra,
         )
         job_submit(user=User.objects.get(username=user), spec=spec)
     usage_seed()
@@ -76,56 +83,11 @@ def _reserve_weekends(cluster: Cluster) -> None:
     )
 
 
-# The demo's sign-ins. Their passwords are generated, and kept so that every start can print them.
-
-
-ACCOUNTS = {
-    "researcher": "quota enough for distributed jobs",
-    "student": "small quotas, which limit the sizes on offer",
-    "lead": "manages both projects",
-    "admin": "administrator; everything is editable under /admin/",
-}
-_UNMISTAKABLE = "abcdefghjkmnpqrstuvwxyz23456789"
-
-
-def passwords_generate() -> None:
-    kept = {}
-    for user in User.objects.filter(username__in=ACCOUNTS):
-        password = "".join(secrets.choice(_UNMISTAKABLE) for _ in range(14))
-        user.set_password(password)
-        user.save(update_fields=["password"])
-        kept[user.username] = {"password": password, "hash": user.password}
-    _file().unlink(missing_ok=True)
-    with os.fdopen(os.open(_file(), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
-        json.dump(kept, stream)
-
-
-def sign_in_table() -> list[str]:
-    try:
-        kept = json.loads(_file().read_text())
-    except (OSError, ValueError):
-        kept = {}
-    users = {user.username: user for user in User.objects.filter(username__in=ACCOUNTS, is_active=True)}
-    return [_line(users[name], kept.get(name)) for name in ACCOUNTS if name in users]
-
-
-def _line(user: User, kept: dict[str, str] | None) -> str:
-    # Comparing hashes first spares each start a second or two of hashing.
-    if kept and (kept["hash"] == user.password or user.check_password(kept["password"])):
-        return f"  {user.username:<10}  {kept['password']}  {ACCOUNTS[user.username]}"
-    state = "(changed)" if kept else "(not kept)"
-    return f"  {user.username:<10}  {state:<14}  `berth-admin invite {user.username}` with this BERTH_HOME resets it"
-
-
-def _file() -> Path:
-    return Path(settings.BERTH_HOME) / "demo-passwords.json"
-
-
-# The demo's site on a dumped cluster. It has no jobs and no history, so every figure is the cluster's own.
-
-
 def dump_seed() -> None:
-    """After a newer dump, the quotas follow it, except those that were edited. The passwords stay."""
+    """Creates the site for a dumped cluster, without jobs or history, so that every figure is the cluster's own.
+
+    After a newer dump, the quotas follow it unless they were edited. The passwords stay.
+    """
     is_first = not Cluster.objects.exists()
     _apply(clusters=[{"name": CLUSTER, "kubeconfig": "sandbox/kubeconfig", "simulated": True}])
     cluster = Cluster.objects.get(name=CLUSTER)
@@ -145,9 +107,43 @@ def dump_seed() -> None:
         ],
     )
     if is_first:
-        passwords_generate()
+        _generate_passwords()
 
 
 def _apply(**sections: Any) -> None:
     root = read_document(json.dumps(sections).encode(), folder=settings.BERTH_HOME)
     site_apply(root=root, strategy=Strategy.KEEP)
+
+
+def _generate_passwords() -> None:
+    """Sets random passwords, and stores them so that every start can print them."""
+    stored = {}
+    for user in User.objects.filter(username__in=ACCOUNTS):
+        password = "".join(secrets.choice(_PASSWORD_CHARACTERS) for _ in range(14))
+        user.set_password(password)
+        user.save(update_fields=["password"])
+        stored[user.username] = {"password": password, "hash": user.password}
+    _password_file().unlink(missing_ok=True)
+    with os.fdopen(os.open(_password_file(), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
+        json.dump(stored, stream)
+
+
+def sign_in_table() -> list[str]:
+    try:
+        stored = json.loads(_password_file().read_text())
+    except (OSError, ValueError):
+        stored = {}
+    users = {user.username: user for user in User.objects.filter(username__in=ACCOUNTS, is_active=True)}
+    return [_sign_in_line(users[name], stored.get(name)) for name in ACCOUNTS if name in users]
+
+
+def _sign_in_line(user: User, stored: dict[str, str] | None) -> str:
+    # Comparing hashes first spares each start a second or two of hashing.
+    if stored and (stored["hash"] == user.password or user.check_password(stored["password"])):
+        return f"  {user.username:<10}  {stored['password']}  {ACCOUNTS[user.username]}"
+    state = "(changed)" if stored else "(not kept)"
+    return f"  {user.username:<10}  {state:<14}  `berth-admin invite {user.username}` with this BERTH_HOME resets it"
+
+
+def _password_file() -> Path:
+    return Path(settings.BERTH_HOME) / "demo-passwords.json"

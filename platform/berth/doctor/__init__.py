@@ -1,4 +1,4 @@
-"""The checks of `berth-admin doctor`. They change nothing."""
+"""The checks of `berth-admin doctor`. They only read, except for test writes that they remove again."""
 
 from enum import StrEnum
 from typing import NamedTuple

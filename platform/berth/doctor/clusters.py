@@ -1,4 +1,4 @@
-"""One cluster, from reaching it to the places where its projects run."""
+"""Checks one cluster, from the connection to its projects' namespaces and Queues."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
     except KubeError as error:
         credentials = cluster.kubeconfig or "KUBECONFIG, or the pod's service account"
         if error.status in (401, 403):
-            yield failed(f"It turns Berth away: {error.message}", f"Renew the credentials in {credentials}.")
+            yield failed(f"It rejects Berth's credentials: {error.message}", f"Renew the credentials in {credentials}.")
         else:
             yield failed(f"It cannot be reached: {error.message}", f"Check {credentials}, and the way to the server.")
 
@@ -43,38 +43,38 @@ def _check_reachable(cluster: Cluster, connection: Connection) -> Iterator[Findi
     if not write_refusal(connection, "kube-system"):
         fix = "Use the account of the chart with rbac.confine, or of deploy/rbac.yaml. Both need Kubernetes 1.30."
         yield warning("Berth's account may write to kube-system, so whoever gets it owns the cluster", fix)
-    needs = Requirements.of(cluster, connection)
-    if needs.with_rings:
+    requirements = Requirements.load(cluster, connection)
+    if requirements.with_rings:
         yield check_role(connection, CHIPS)
-    yield from check_volcano(connection, cluster, needs)
-    yield from check_operators(connection, needs)
-    yield from _check_device_types(connection, needs)
+    yield from check_volcano(connection, cluster, requirements)
+    yield from check_operators(connection, requirements)
+    yield from _check_device_types(connection, requirements)
     usable = []
     for link in ProjectCluster.objects.filter(cluster=cluster).select_related("project").order_by("pk"):
-        yield from (faults := list(_check_place(connection, link)))
-        usable += [] if faults else [link]
+        yield from (problems := list(_check_namespace_and_queue(connection, link)))
+        usable += [] if problems else [link]
     yield from (heartbeat := list(_check_heartbeat(cluster)))
     may_run_a_job = not pause_cause() and all(finding.level is not Level.FAILED for finding in heartbeat)
     if usable and may_run_a_job:
-        yield from check_helper_image(connection, usable[0], needs)
+        yield from check_helper_image(connection, usable[0], requirements)
     yield _check_inventory(cluster)
 
 
-def _check_device_types(connection: Connection, needs: Requirements) -> Iterator[Finding]:
-    if absent := [each for each, nodes in needs.nodes.items() if not nodes]:
+def _check_device_types(connection: Connection, requirements: Requirements) -> Iterator[Finding]:
+    if absent := [each for each, nodes in requirements.nodes.items() if not nodes]:
         fix = "If it should have some, check the device plugin, and the type's resource and nodeSelector."
         yield warning(f"It has no node of {join_names(absent)}", fix)
-    for name in sorted({each.runtime_class for each in needs.types} - {""}):
+    for name in sorted({each.runtime_class for each in requirements.types} - {""}):
         try:
             if not has_runtime_class(connection, name):
-                users = join_names([each for each in needs.types if each.runtime_class == name])
+                users = join_names([each for each in requirements.types if each.runtime_class == name])
                 yield failed(f"There is no RuntimeClass {name}", f"Create it, or change the runtimeClass of {users}.")
         except Rejected:
             yield warning(f"The RuntimeClass {name} was not checked", "Give Berth the role berth-doctor.")
 
 
-def _check_place(connection: Connection, link: ProjectCluster) -> Iterator[Finding]:
-    """Those that Berth creates come with the project's first job."""
+def _check_namespace_and_queue(connection: Connection, link: ProjectCluster) -> Iterator[Finding]:
+    """Checks only those that the site file names. Berth creates its own with the project's first job."""
     namespace, queue = link.place
     if namespace != link.own_name and (refusal := write_refusal(connection, namespace)):
         fix = "Create it and list it in rbac.namespaces or deploy/rbac.yaml, or leave the project's namespace empty."

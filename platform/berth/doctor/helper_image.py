@@ -22,15 +22,15 @@ from quotas.models import ProjectCluster
 from resources.devices.vendors import no_device_variables
 from resources.models import DeviceType, installation_key
 
-WAIT_SECONDS = 20  # For a node to take the pod.
+WAIT_SECONDS = 20  # A node has this long to take the pod.
 _PULL_SECONDS = 60
 _PAUSE_SECONDS = 0.5
 _FIX = "Set BERTH_HELPER_IMAGE to a static BusyBox that the nodes can pull. Without internet, mirror the default."
 
 
-def check_helper_image(connection: Connection, link: ProjectCluster, needs: Requirements) -> Iterator[Finding]:
-    """In one project's namespace, with its pull secrets, on a node of each CPU architecture."""
-    types = {node.architecture: each for each, nodes in needs.nodes.items() for node in nodes if node.ready}
+def check_helper_image(connection: Connection, link: ProjectCluster, requirements: Requirements) -> Iterator[Finding]:
+    """Runs the image in one project's namespace, with its pull secrets, on a node of each CPU architecture."""
+    types = {node.architecture: each for each, nodes in requirements.nodes.items() for node in nodes if node.ready}
     for architecture, device_type in sorted(types.items()):
         what = f"The helper image {settings.BERTH_HELPER_IMAGE}"
         try:
@@ -48,32 +48,32 @@ def check_helper_image(connection: Connection, link: ProjectCluster, needs: Requ
 
 def _run(connection: Connection, link: ProjectCluster, manifest: Manifest) -> str:
     """Returns what is wrong with the image, if anything is."""
-    (namespace, queue), began, patience = link.place, time.monotonic(), WAIT_SECONDS
+    (namespace, queue), began, timeout = link.place, time.monotonic(), WAIT_SECONDS
 
     def pause(what: str) -> None:
-        if time.monotonic() > began + patience:
-            raise TimeoutError(f"{what} after {patience} s")
+        if time.monotonic() > began + timeout:
+            raise TimeoutError(f"{what} after {timeout} s")
         time.sleep(_PAUSE_SECONDS)
 
-    while obstacle := ensure_namespace_and_queue(connection, link.project, namespace, queue, installation_key()):
-        pause(obstacle.details.get("cause") or f"the Queue {queue} is not open")
+    while block := ensure_namespace_and_queue(connection, link.project, namespace, queue, installation_key()):
+        pause(block.details.get("cause") or f"the Queue {queue} is not open")
     time.sleep(_PAUSE_SECONDS)  # Volcano's webhook reads Queues from a cache.
     job = connection.create(kinds.JOBS, manifest, namespace=namespace).metadata
     try:
         while True:
             with suppress(NotFound):
                 pod = connection.get(kinds.PODS, pod_names(manifest)[0], namespace=namespace)
-                if (problem := _verdict(pod)) is not None:
+                if (problem := _image_problem(pod)) is not None:
                     return problem
-                patience = _PULL_SECONDS if pod.status.container_statuses else WAIT_SECONDS
+                timeout = _PULL_SECONDS if pod.status.container_statuses else WAIT_SECONDS
             pause("its pod has not run")
     finally:
         with suppress(KubeError):
             connection.delete(kinds.JOBS, job.name, namespace=namespace, uid=job.uid)
 
 
-def _verdict(pod: Pod) -> str | None:
-    """None while there is none yet."""
+def _image_problem(pod: Pod) -> str | None:
+    """Returns what is wrong with the image, an empty string if nothing is, or None while the pod has not run."""
     if error := find_start_error({0: pod}):
         return str(error.details["cause"])
     if has_ended(pod) and (ending := termination_state(pod)) and not pod.status.reason:
@@ -82,7 +82,7 @@ def _verdict(pod: Pod) -> str | None:
 
 
 def _manifest(link: ProjectCluster, device_type: DeviceType, architecture: str) -> Manifest:
-    """It lacks Berth's labels, so the background work takes it for somebody else's."""
+    """Builds the test job. It lacks Berth's labels, so the background tasks treat it as external."""
     policy = Policies((), projects=[link.project_id]).policy(link.project_id)
     amounts = {"cpu": "100m", "memory": "64Mi"}
     container = {
@@ -113,7 +113,7 @@ def _manifest(link: ProjectCluster, device_type: DeviceType, architecture: str) 
             "schedulerName": "volcano",
             "queue": link.place[1],
             "minAvailable": 1,
-            "ttlSecondsAfterFinished": 600,  # In case this process is killed.
+            "ttlSecondsAfterFinished": 600,  # This removes the job if doctor is killed.
             "tasks": [{"name": "check", "replicas": 1, "template": {"spec": pod}}],
         },
     }

@@ -1,4 +1,4 @@
-"""What Berth's account must be allowed. A test keeps this equal to deploy/."""
+"""The RBAC rights that Berth's account needs. A test compares them with the roles in deploy/."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -51,13 +51,13 @@ HEARTBEAT = Role(
 )
 MIRRORS = Role(
     [*_rights(_WRITE, "resourcequotas"), *_rights("list update", "queues", _SCHEDULING)],
-    "mirror quotas",
+    "sync quotas",
     Level.WARNING,
     "Set the chart's rbac.mirrors, apply deploy/rbac.yaml, or set BERTH_MIRRORS=false.",
 )
 DEVICE_POLICY = Role(
     _rights(_WRITE, _POLICIES, "admissionregistration.k8s.io"),
-    "keep the device policy",
+    "maintain the device policy",
     Level.WARNING,
     "Set the chart's rbac.devicePolicy, apply deploy/rbac-device-policy.yaml, or unset BERTH_DEVICE_POLICY.",
 )

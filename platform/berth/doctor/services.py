@@ -1,4 +1,4 @@
-"""What Berth itself runs on."""
+"""Checks what Berth itself runs on: the database, Redis, the log storage and the site's state."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ def check_redis() -> Iterator[Finding]:
         yield ok("No REDIS_URL: `berth-admin serve` does the background work itself")
         return
     try:
-        # Through Celery's own library, which reads the address as the workers will.
+        # Celery's own library reads the URL as the workers will.
         with Connection(settings.REDIS_URL, transport_options=settings.CELERY_BROKER_TRANSPORT_OPTIONS) as broker:
             broker.connect()
     except Exception as error:  # Each transport has errors of its own.
@@ -60,7 +60,7 @@ def check_log_storage() -> Iterator[Finding]:
 
 
 def check_site() -> Iterator[Finding]:
-    """Needs the database."""
+    """Call this only if the database works."""
     if (cause := pause_cause()) == PauseCause.MOVED:
         fix = f"If it was only moved, run `berth-admin reconcile --exact`. {RECONCILE}"
         yield failed(

@@ -1,1 +1,1 @@
-"""What an operator sees of Berth itself: its log and its metrics."""
+"""What an operator sees of Berth itself: health probes, metrics and the log."""

@@ -1,3 +1,5 @@
+"""Serves `/healthz`, `/readyz` and `/metrics`."""
+
 import logging
 from collections.abc import Callable
 
@@ -15,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class HealthMiddleware:
-    """Answers before the host check and any redirect: probes and scrapers call by an address that no one has listed."""
+    """Answers before the host check and any redirect, because probes and scrapers call a pod by its own address."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
@@ -30,13 +32,13 @@ class HealthMiddleware:
         return response
 
     def _alive(self, request: HttpRequest) -> HttpResponse:
-        """Runs on the server's event loop, so it must wait for nothing."""
+        """This runs on the server's event loop, so it must not block."""
         return JsonResponse({"status": "ok"})
 
     def _ready(self, request: HttpRequest) -> HttpResponse:
-        """Clusters and Redis are not asked: jobs can be submitted and read without them.
+        """Checks only the database: jobs can be submitted and read without Redis or a cluster.
 
-        A newer release's migrations do no harm here, so old servers stay in service during an upgrade.
+        A newer release's migrations are accepted, so old servers stay in service during an upgrade.
         """
         try:
             applied = set(MigrationRecorder(connection).applied_migrations())

@@ -1,4 +1,4 @@
-"""The whole site's figures, read from the database, so that every web process gives the same ones.
+"""Prometheus metrics. They are read from the database, so every web process reports the same for the whole site.
 
 Labels hold only the names of clusters and device types, and words from fixed lists.
 """
@@ -29,23 +29,25 @@ from resources.models import Cluster, DeviceType, Inventory, TaskState
 from resources.pause import pause_cause
 from runner.registry import periodic_tasks
 
+logger = logging.getLogger(__name__)
+
 
 class SiteCollector(Collector):
-    """For one scrape. It reads open jobs and running totals, never finished jobs."""
+    """Collects one scrape. It reads open jobs and running totals, never finished jobs."""
 
     def __init__(self) -> None:
         self._now = timezone.now()
         self._clusters = dict(Cluster.objects.values_list("pk", "name"))
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._inventories(), *self._open_jobs(), *self._totals(), self._duties(), self._pause()]
+        return [*self._inventories(), *self._open_jobs(), *self._totals(), self._tasks(), self._pause()]
 
     def _age(self, moment: datetime | None) -> float:
         return max(0, (self._now - moment).total_seconds()) if moment else math.inf
 
     def _inventories(self) -> Iterator[Metric]:
-        age = _gauge("inventory_age_seconds", "Since the stored nodes and pods were last known to be true.")
-        watched = _gauge("inventory_watched", "1 while watches follow the cluster, 0 while it is polled or silent.")
+        age = _gauge("inventory_age_seconds", "Time since the stored nodes and pods were last known to be current.")
+        watched = _gauge("inventory_watched", "1 while watches follow the cluster, 0 if it is polled or unreachable.")
         inventories = Inventory.objects.only("collected_at", "watched_until").in_bulk()
         for pk, cluster in self._clusters.items():
             inventory = inventories.get(pk, Inventory())
@@ -56,35 +58,35 @@ class SiteCollector(Collector):
     def _open_jobs(self) -> Iterator[Metric]:
         jobs = _gauge("open_jobs", "Jobs that have not ended.", "state")
         depth = _gauge("queue_depth", "Queued jobs that are neither held nor waiting for others.", "device_type")
-        oldest = _gauge("queue_oldest_wait_seconds", "How long the oldest of those has waited.", "device_type")
+        oldest = _gauge("queue_oldest_wait_seconds", "How long the oldest queued job has waited.", "device_type")
         kinds = Job.objects.values_list("state", "cluster", "device_type", "held", "awaiting")
         rows = kinds.filter(state__in=UNFINISHED).annotate(Count("pk"), Min("waiting_since"))
         by_state: Counter[tuple[int, str]] = Counter()
-        lines = {}
+        queues = {}
         for state, pk, type_id, held, awaiting, count, since in rows:
             by_state[pk, state] += count
             if state == State.QUEUED and not (held or awaiting):
-                lines[pk, type_id] = count, since
+                queues[pk, type_id] = count, since
         device_types = list(DeviceType.objects.values_list("pk", "name"))
         for pk, cluster in self._clusters.items():
             for state in UNFINISHED:
                 jobs.add_metric([cluster, state.value], by_state[pk, state])
             for type_id, device_type in device_types:
-                count, since = lines.get((pk, type_id), (0, self._now))
+                count, since = queues.get((pk, type_id), (0, self._now))
                 depth.add_metric([cluster, device_type], count)
                 oldest.add_metric([cluster, device_type], self._age(since))
         yield from (jobs, depth, oldest)
 
     def _totals(self) -> Iterator[Metric]:
-        admissions = _counter("admissions", "Attempts let through to the cluster.")
+        admissions = _counter("admissions", "Attempts that were admitted.")
         endings = _counter("jobs_finished", "Jobs that ended.", "state")
         forecasts = _counter("starts_now_forecasts", "What became of jobs that were told they start now.", "outcome")
         unknown = _gauge("unknown_volcano_jobs", "Berth's Volcano Jobs that the database lacks, as after a restore.")
         waits = HistogramMetricFamily(
-            "berth_wait_seconds", "From joining the line to the first admission.", labels=["cluster"]
+            "berth_wait_seconds", "Time from joining the queue to the first admission.", labels=["cluster"]
         )
-        tallies = list(MetricCounter.objects.all())
-        counts = Counter({(each.cluster_id, each.topic, each.label): each.count for each in tallies})
+        counters = list(MetricCounter.objects.all())
+        counts = Counter({(each.cluster_id, each.topic, each.label): each.count for each in counters})
         for pk, cluster in self._clusters.items():
             admissions.add_metric([cluster], counts[pk, Topic.ADMISSIONS, ""])
             unknown.add_metric([cluster], counts[pk, Topic.UNKNOWN, ""])
@@ -93,7 +95,7 @@ class SiteCollector(Collector):
             for outcome in ForecastOutcome:
                 forecasts.add_metric([cluster, outcome.value], counts[pk, Topic.FORECASTS, outcome])
             within = accumulate(counts[pk, Topic.WAITS, bound] for bound in WAIT_BUCKETS)
-            seconds = sum(each.seconds for each in tallies if (each.cluster_id, each.topic) == (pk, Topic.WAITS))
+            seconds = sum(each.seconds for each in counters if (each.cluster_id, each.topic) == (pk, Topic.WAITS))
             waits.add_metric([cluster], list(zip(WAIT_BUCKETS, within, strict=True)), seconds)
         yield from (admissions, endings, forecasts, unknown, waits)
 
@@ -104,8 +106,8 @@ class SiteCollector(Collector):
             paused.add_metric([cluster], is_paused)
         return paused
 
-    def _duties(self) -> Metric:
-        age = _gauge("duty_age_seconds", "Since this background duty last ran to its end.", "duty")
+    def _tasks(self) -> Metric:
+        age = _gauge("duty_age_seconds", "Time since this periodic task last completed.", "duty")
         ran = {(pk, name): at for pk, name, at in TaskState.objects.values_list("cluster", "name", "completed_at")}
         for pk, cluster in self._clusters.items():
             for name in periodic_tasks():
@@ -121,36 +123,31 @@ def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
     return CounterMetricFamily(f"berth_{name}", meaning, labels=["cluster", *labels])
 
 
-# `/metrics`, for the holder of BERTH_METRICS_TOKEN or of an administrator's token.
-
-
-logger = logging.getLogger(__name__)
-
-
 def scrape(request: HttpRequest) -> HttpResponse:
+    """Answers `/metrics` for the holder of BERTH_METRICS_TOKEN or of an administrator's token."""
     try:
-        if refusal := _refusal(request):
+        if refusal := _check_access(request):
             return refusal
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return HttpResponse(encode(SiteCollector()), content_type=content_type)
     except DatabaseError as error:
         logger.warning("The database did not answer: %s", error)
-        return _plain(503, "The database did not answer.")
+        return _text_response(503, "The database did not answer.")
 
 
-def _refusal(request: HttpRequest) -> HttpResponse | None:
+def _check_access(request: HttpRequest) -> HttpResponse | None:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     advice = "Send BERTH_METRICS_TOKEN, or an administrator's token, as a Bearer token."
     if scheme.lower() == "bearer" and (secret := secret.strip()):
         if constant_time_compare(secret, settings.BERTH_METRICS_TOKEN):
             return None
         if token := token_find(secret):
-            return None if token.user.is_superuser else _plain(403, "Only administrators can read the metrics.")
+            return None if token.user.is_superuser else _text_response(403, "Only administrators can read the metrics.")
         advice = token_pause_message(secret) or advice
-    response = _plain(401, advice)
+    response = _text_response(401, advice)
     response["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def _plain(status: int, text: str) -> HttpResponse:
+def _text_response(status: int, text: str) -> HttpResponse:
     return HttpResponse(f"{text}\n", status=status, content_type="text/plain; charset=utf-8")

@@ -1,1 +1,1 @@
-"""The web server: `worker` holds the connections, and `handler` runs Django for them."""
+"""The web server: `supervisor` starts the processes, `worker` holds the connections, and `handler` runs Django."""

@@ -24,25 +24,30 @@ from whitenoise.middleware import WhiteNoiseFileResponse
 from core.spooling import BLOCK_BYTES, in_blocks
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+Result = TypeVar("Result")
 
 _DISCARD_SECONDS = 10
+_CLOSE = (b"Connection", b"close")
 
 
-class Incomplete(Exception):
+class IncompleteBody(Exception):
     """The client left, or was too slow."""
 
 
 class BodyReader:
+    """Receives request bodies on the event loop, so that no thread waits for a slow upload."""
+
     def __init__(self) -> None:
         # The bodies that are still arriving, the oldest first: each one's deadline, and its size so far.
         self._arriving: dict[asyncio.Timeout, int] = {}
         self._total = 0
 
     async def read(self, scope: dict[str, Any], receive: Receive) -> tuple[IO[bytes], bool]:
-        """Returns the body, and whether it was read. One that SizeLimitMiddleware is going to refuse is not."""
+        """Returns the body, and whether it was read. A body that SizeLimitMiddleware will refuse is not read."""
         headers = dict(scope["headers"])
         if b"transfer-encoding" in headers:
-            if is_empty := await _ends_at_once(receive):
+            if is_empty := await _is_empty(receive):
                 scope["headers"].append((b"content-length", b"0"))
             return BytesIO(), is_empty
         length = int(headers.get(b"content-length", 0))
@@ -61,9 +66,9 @@ class BodyReader:
                     while more:
                         part, more = await _next_part(receive)
                         self._count(deadline, body.write(part))
-                        del part  # Or it would stay in memory for as long as the client stalls.
+                        del part  # Otherwise the part stays in memory for as long as the client stalls.
             except TimeoutError:
-                raise Incomplete from None
+                raise IncompleteBody from None
             finally:
                 self._total -= self._arriving.pop(deadline, 0)
             on_failure.pop_all()
@@ -71,7 +76,7 @@ class BodyReader:
         return body
 
     def _count(self, deadline: asyncio.Timeout, size: int) -> None:
-        """Anyone can send a body, so together they must not fill the disk. The oldest are given up to make room."""
+        """Limits the total size of arriving bodies, which anyone can send. The oldest are dropped to make room."""
         if deadline in self._arriving:
             self._arriving[deadline] += size
             self._total += size
@@ -84,28 +89,22 @@ class BodyReader:
 
 async def discard_body(receive: Receive) -> None:
     """Closing a socket with unread data resets it, and a client that is still sending would lose the refusal."""
-    with suppress(Incomplete, TimeoutError):
+    with suppress(IncompleteBody, TimeoutError):
         async with asyncio.timeout(_DISCARD_SECONDS):
             while (await _next_part(receive))[1]:
                 pass
 
 
-async def _ends_at_once(receive: Receive) -> bool:
+async def _is_empty(receive: Receive) -> bool:
     part, more = await _next_part(receive)
     return not part and not more
 
 
 async def _next_part(receive: Receive) -> tuple[bytes, bool]:
     message = await receive()
-    if message["type"] == "http.disconnect":  # Gunicorn also says so of a client that is silent for its `timeout`.
-        raise Incomplete
+    if message["type"] == "http.disconnect":  # Gunicorn also sends this when a client stalls for its `timeout`.
+        raise IncompleteBody
     return message.get("body", b""), message.get("more_body", False)
-
-
-Send = Callable[[Mapping[str, Any]], Awaitable[None]]
-Result = TypeVar("Result")
-
-_CLOSE = (b"Connection", b"close")
 
 
 @dataclass
@@ -114,7 +113,7 @@ class _Reply:
     headers: list[tuple[bytes, bytes]]
     first: bytes = b""
     rest: Iterator[bytes] | AsyncIterator[bytes] | None = None
-    language: str | None = None  # Of the request, for whichever thread goes on with `rest`.
+    language: str | None = None  # The thread that continues `rest` needs the request's language.
 
 
 class _Steps:
@@ -141,7 +140,7 @@ class _Steps:
 
 class Handler(ASGIHandler):
     def __init__(self) -> None:
-        self.load_middleware(is_async=False)  # So the middleware and the view run in a single step.
+        self.load_middleware(is_async=False)  # The middleware and the view then run in a single step.
         self._bodies = BodyReader()
         # Each thread keeps a database connection. Downloads have their own threads, so that they delay no request.
         self._views = ThreadPoolExecutor(settings.BERTH_REQUEST_THREADS, "request")
@@ -152,25 +151,25 @@ class Handler(ASGIHandler):
             await send({"type": "websocket.close"})
             return
         try:
-            body, is_whole = await self._bodies.read(scope, receive)
-        except Incomplete:
+            body, body_was_read = await self._bodies.read(scope, receive)
+        except IncompleteBody:
             headers = [(b"Content-Type", b"text/plain"), _CLOSE]
             await self._send(_Reply(408, headers, b"The request's body did not arrive in time."), _Steps(), send)
             return
         steps, reply = _Steps(), None
         steps.cleanup.enter_context(body)
         try:
-            if scope["path"] == "/healthz":  # It waits for nothing, so it need not wait for a thread either.
+            if scope["path"] == "/healthz":  # This view never blocks, so it need not wait for a thread.
                 reply = self._answer(scope, body, steps.cleanup)
             else:
                 reply = await steps.run(self._views, self._answer, scope, body, steps.cleanup)
-            if not is_whole:
+            if not body_was_read:
                 reply.headers.append(_CLOSE)
             await self._send(reply, steps, send)
         finally:
             if reply is None or reply.rest is not None:
                 steps.close(self._downloads)
-        if not is_whole:
+        if not body_was_read:
             await discard_body(receive)
 
     def _answer(self, scope: dict[str, Any], body: IO[bytes], cleanup: ExitStack) -> _Reply:
@@ -180,10 +179,10 @@ class Handler(ASGIHandler):
             scope["path"] = "/" + "".join(scope["path"].split("/", 3)[3:])
         try:
             request, refusal = self.create_request(scope, body)
-        except (ValueError, TypeError):  # Django lets them through from a malformed parameter of Content-Type.
+        except (ValueError, TypeError):  # Django raises these for a malformed parameter of Content-Type.
             request, refusal = None, HttpResponseBadRequest("Invalid Content-Type", content_type="text/plain")
         response = self.get_response(request) if request else cast(HttpResponse, refusal)
-        status, headers = response.status_code, _headers_of(response)
+        status, headers = response.status_code, _encode_headers(response)
         if isinstance(response, StreamingHttpResponse):
             cleanup.callback(response.close)
             if isinstance(response, FileResponse):
@@ -201,14 +200,14 @@ class Handler(ASGIHandler):
             cleanup.close()
             return _Reply(status, headers, first)
         if not response.streaming or isinstance(response, WhiteNoiseFileResponse):
-            return _Reply(status, headers, first, _read_on_the_loop(parts))
+            return _Reply(status, headers, first, _read_on_event_loop(parts))
         return _Reply(status, headers, first, parts, translation.get_language())
 
     async def _send(self, reply: _Reply, steps: _Steps, send: Send) -> None:
         """`send` returns once the client has made room, so a stream is read only as fast as the client reads."""
         await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
         await send(_part(reply.first, more=reply.rest is not None))
-        reply.first = b""  # Frees it, as the rest may take long.
+        reply.first = b""  # This frees the block, as the rest may take long.
         if isinstance(reply.rest, AsyncIterator):
             async with aclosing(cast(Any, reply.rest)) as parts:
                 async for part in parts:
@@ -221,7 +220,7 @@ class Handler(ASGIHandler):
                 await send(_part(block, more=more))
 
 
-def _headers_of(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
+def _encode_headers(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
     cookies = [("Set-Cookie", cookie.OutputString()) for cookie in response.cookies.values()]
     return [(name.encode("ascii"), value.encode("latin-1")) for name, value in (*response.items(), *cookies)]
 
@@ -236,7 +235,7 @@ def _next_block(parts: Iterator[bytes]) -> tuple[bytes, bool]:
     return b"".join(taken), False
 
 
-async def _read_on_the_loop(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _read_on_event_loop(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
     """Reading a block of a local file takes less time than handing that work to a thread."""
     for part in parts:
         yield part
@@ -244,13 +243,10 @@ async def _read_on_the_loop(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
 
 
 def _later_block(parts: Iterator[bytes], language: str | None) -> tuple[bytes, bool]:
-    close_old_connections()  # As at the start of a request: the database may have dropped this thread's connection.
+    close_old_connections()  # The database may have dropped this thread's connection.
     with translation.override(language):
         return _next_block(parts)
 
 
 def _part(body: bytes, *, more: bool) -> dict[str, Any]:
     return {"type": "http.response.body", "body": body, "more_body": more}
-
-
-# Receives requests' bodies on the event loop, so that no thread waits for a slow upload.

@@ -1,4 +1,4 @@
-"""Runs the web server and the background work together, and stops them together."""
+"""Runs the web server and the background tasks together, and stops them together."""
 
 import os
 import signal
@@ -40,7 +40,7 @@ def require_shared_state(**signal_details: Any) -> None:
 
 
 def listen(host: str, port: int) -> socket:
-    """Done before anything else starts, so that a port in use is one clear line."""
+    """Call this before anything else starts, so that a port in use is reported in one clear line."""
     try:
         return create_server((host, port), family=AF_INET6 if ":" in host else AF_INET, backlog=2048)
     except (OSError, OverflowError) as error:
@@ -55,7 +55,10 @@ def listener_url(listener: socket) -> str:
 
 
 def stop_signal() -> threading.Event:
-    """Set by SIGINT, SIGTERM or SIGHUP. Poll it: a handler that interrupts `wait` could deadlock on its lock."""
+    """Returns an event that SIGINT, SIGTERM or SIGHUP sets.
+
+    Poll the event: a signal handler that interrupts `wait` could deadlock on its lock.
+    """
     signalled = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signalled.set())
@@ -65,7 +68,7 @@ def stop_signal() -> threading.Event:
 def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[], None]) -> None:
     """Returns after SIGINT, SIGTERM or SIGHUP. If a part ends by itself, the rest are stopped and it raises."""
     stop, signalled = threading.Event(), stop_signal()
-    _link_to(listener_url(listener))
+    _set_site_url(listener_url(listener))
     with ExitStack() as stack:
         web = ["gunicorn", "--config=python:berth.gunicorn", f"--bind=fd://{listener.fileno()}", f"--workers={workers}"]
         parts = {"web server": stack.enter_context(_child(web, listener.fileno()))}
@@ -86,8 +89,8 @@ def serve(listener: socket, *, workers: int, background: bool = True, announce: 
                     raise CommandError(f"The {name} ended with status {process.returncode}.")
 
 
-def _link_to(address: str) -> None:
-    """Unless BERTH_URL is set, links lead there: those of this process, of its children and of later commands."""
+def _set_site_url(address: str) -> None:
+    """Unless BERTH_URL is set, uses this address for the links of this process, its children and later commands."""
     if not settings.BERTH_PRODUCTION:
         settings.BERTH_URL = os.environ["BERTH_URL"] = (os.environ.get("BERTH_URL") or address).rstrip("/")
         store_served_url(settings.BERTH_HOME, settings.BERTH_URL)

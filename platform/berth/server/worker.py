@@ -15,7 +15,7 @@ from gunicorn.workers.gasgi import ASGIWorker
 
 from core.spooling import BLOCK_BYTES
 
-_SPARE_FILES = 256  # For the database, Redis, the log storage, and connections that were only just accepted.
+_SPARE_FILES = 256  # These are for the database, Redis, the log storage and connections that were just accepted.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _TOO_MANY_HEADER_BYTES = "Request headers are too large"
 
@@ -30,7 +30,7 @@ class Worker(ASGIWorker):  # type: ignore[misc]
         self.waits: dict[tuple[Connection, Wait], asyncio.TimerHandle | None] = {}
 
     async def _serve(self) -> None:
-        self.most_connections = _most_connections()
+        self.max_connections = _max_connections()
         for listener in self.sockets:
             self.servers.append(await self.loop.create_server(lambda: Connection(self), sock=listener.sock))
             listener.listen(self.cfg.backlog)  # asyncio has cut it to 100.
@@ -58,11 +58,11 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
         self._header_bytes = 0
         # Any byte that the client has no room for pauses the writer, and so starts the timer.
         transport.set_write_buffer_limits(high=0)
-        # Or the kernel would take megabytes for each paused download, and run short of memory for all sockets.
+        # Otherwise the kernel would buffer megabytes for each paused download, and run short of memory for all sockets.
         self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * BLOCK_BYTES)
         self.worker.connections.add(self)
-        self._start_wait("headers", settings.BERTH_HEADER_SECONDS)  # Those of later requests get `keepalive`.
-        if len(self.worker.connections) > self.worker.most_connections:
+        self._start_wait("headers", settings.BERTH_HEADER_SECONDS)  # Later requests' headers get `keepalive`.
+        if len(self.worker.connections) > self.worker.max_connections:
             longest_stalled, _ = next(iter(self.worker.waits))
             longest_stalled.drop()
 
@@ -73,7 +73,7 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
     def data_received(self, data: bytes) -> None:
         try:
             super().data_received(data)
-        except ValueError:  # From int(), for a Content-Length of thousands of digits.
+        except ValueError:  # int() raises this for a Content-Length of thousands of digits.
             self._refuse(400, "Invalid request")
         if self._current_request is None and not self._closed:  # The headers have not ended.
             self._header_bytes += len(data)
@@ -113,7 +113,7 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
         super().resume_writing()
 
     def drop(self) -> None:
-        """With a reset, so that no client takes a cut reply for a whole one."""
+        """Closes the connection with a reset, so that no client takes a truncated reply for a whole one."""
         self._forget()
         self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self.transport.abort()
@@ -141,11 +141,11 @@ class Connection(ASGIProtocol):  # type: ignore[misc]
             self.transport.get_extra_info("socket").setsockopt(level, name, value)
 
 
-def _most_connections() -> int:
+def _max_connections() -> int:
     """Raises the limit on open files, which is often 1,024. Each connection may need a file besides its socket."""
     wanted = 2 * settings.BERTH_CONNECTIONS + _SPARE_FILES
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= allowed < wanted:  # No limit is -1.
+    if 0 <= allowed < wanted:  # -1 means no limit.
         allowed = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
         resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, ceiling))
         return max(allowed - _SPARE_FILES, allowed // 2) // 2

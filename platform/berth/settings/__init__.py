@@ -14,7 +14,7 @@ INSTALLED_APPS = [
     "web",
     "unfold",
     "django.contrib.admin",
-    "berth",  # Before Django's auth, whose command `changepassword` it replaces.
+    "berth",  # This precedes Django's auth, whose command `changepassword` it replaces.
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",

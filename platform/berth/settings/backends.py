@@ -1,4 +1,4 @@
-"""The database, and where jobs' logs are kept."""
+"""Where data goes: the storage for jobs' logs, the database, email, metrics and Berth's own log."""
 
 from pathlib import Path
 from typing import Any
@@ -24,14 +24,14 @@ if BERTH_LOG_S3_ADDRESSING not in ("", "virtual", "path"):
 
 
 def _log_storage() -> dict[str, Any]:
-    place = env.str("BERTH_LOG_STORAGE", "")
-    if BERTH_PRODUCTION and not place.startswith(("/", "s3://")):
+    location = env.str("BERTH_LOG_STORAGE", "")
+    if BERTH_PRODUCTION and not location.startswith(("/", "s3://")):
         refuse_to_start("set BERTH_LOG_STORAGE to s3://BUCKET/PREFIX, or to /a/folder that all its processes share.")
-    place = place or str(BERTH_HOME / "logs")
-    if not place.startswith("s3://"):
-        folder = {"location": Path(place).expanduser(), "file_permissions_mode": 0o600}
+    location = location or str(BERTH_HOME / "logs")
+    if not location.startswith("s3://"):
+        folder = {"location": Path(location).expanduser(), "file_permissions_mode": 0o600}
         return {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": folder}
-    bucket, _, prefix = place.removeprefix("s3://").partition("/")
+    bucket, _, prefix = location.removeprefix("s3://").partition("/")
     options = {"bucket_name": bucket, "location": prefix.strip("/")}
     return {"BACKEND": "jobs.logs.s3.LogBucket", "OPTIONS": options}
 
@@ -68,7 +68,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 
 BERTH_NOTICE_DAYS = env.int("BERTH_NOTICE_DAYS", 30)
-BERTH_NOTICE_TIMEOUT = 15  # Seconds for a mail server or a webhook's receiver to answer.
+BERTH_NOTICE_TIMEOUT = 15  # A mail server or a webhook's receiver has this many seconds to answer.
 
 _email = env.email_url("EMAIL_URL") if server_url("EMAIL_URL") else {}
 BERTH_EMAIL_ON = bool(_email)
@@ -90,8 +90,17 @@ _format = env.str("BERTH_LOG_FORMAT", "") or "plain"
 if _format not in ("plain", "json"):
     refuse_to_start(f"BERTH_LOG_FORMAT is {_format!r}. Choose plain or json.")
 
-# Below WARNING these quote headers, bodies and credentials.
-_TALKATIVE = ("boto3", "botocore", "s3transfer", "kubernetes", "oauthlib", "requests_oauthlib", "celery", "kombu")
+# Below WARNING these libraries log headers, bodies and credentials.
+_VERBOSE_LIBRARIES = (
+    "boto3",
+    "botocore",
+    "s3transfer",
+    "kubernetes",
+    "oauthlib",
+    "requests_oauthlib",
+    "celery",
+    "kombu",
+)
 
 LOGGING = {
     "version": 1,
@@ -106,6 +115,6 @@ LOGGING = {
         "django.request": {"level": "ERROR"},
         "gunicorn.error": {"handlers": [], "propagate": True},
         "urllib3": {"level": "ERROR"},
-        **{name: {"level": "WARNING"} for name in _TALKATIVE},
+        **{name: {"level": "WARNING"} for name in _VERBOSE_LIBRARIES},
     },
 }

@@ -1,3 +1,5 @@
+"""The secret key, HTTPS, browser policies, and the ways to sign in."""
+
 from datetime import timedelta
 from importlib.util import find_spec
 from urllib.parse import urlsplit
@@ -10,7 +12,7 @@ from berth.settings.environment import BERTH_HOME, BERTH_PRODUCTION, BERTH_URL, 
 
 def _secret_key() -> str:
     key = secret("BERTH_SECRET_KEY")
-    # Django's own measure of a weak key.
+    # These are Django's own criteria for a weak key.
     if BERTH_PRODUCTION and (len(key) < 50 or len(set(key)) < 5 or key.startswith("django-insecure-")):
         refuse_to_start("set BERTH_SECRET_KEY to 50 or more random characters, as from `openssl rand -hex 32`.")
     return key or stored_secret_key(BERTH_HOME)
@@ -77,6 +79,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
 ]
+# Each stored session names its backend's dotted path, so moving a backend signs its users out.
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "/"
@@ -94,20 +97,21 @@ def _positive(name: str, default: int) -> int:
 
 AXES_FAILURE_LIMIT = _positive("BERTH_LOCKOUT_FAILURES", 5)
 AXES_COOLOFF_TIME = timedelta(minutes=_positive("BERTH_LOCKOUT_MINUTES", 15))
-AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # Together, so that nobody can lock out someone elsewhere.
+# Both must match, so that nobody can lock out a user at another address.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_USERNAME_CALLABLE = "accounts.sign_in.lockouts.attempted_username"
 AXES_CLIENT_IP_CALLABLE = "accounts.sign_in.lockouts.client_network"
 AXES_LOCKOUT_CALLABLE = "web.views.accounts.locked_out"
-# Axes stores each failed form, less these fields.
+# Axes stores each failed form without these fields.
 AXES_SENSITIVE_PARAMETERS = ["username", "old_password", "new_password1", "new_password2", "csrfmiddlewaretoken"]
 AXES_DISABLE_ACCESS_LOG = True
 AXES_ENABLE_ADMIN = False
 AXES_VERBOSE = False
 
-BERTH_PROVIDER_TIMEOUT = 10  # Seconds for the OIDC provider or the directory to answer.
-# Groups are read only at sign-in, so these sessions are short.
+BERTH_PROVIDER_TIMEOUT = 10  # The OIDC provider or the directory has this many seconds to answer.
+# Groups are read only at sign-in, so sessions from a provider are short.
 BERTH_PROVIDER_SESSION_HOURS = _positive("BERTH_PROVIDER_SESSION_HOURS", 12)
 # How long tokens work after the last sign-in, and memberships after the provider last sent the groups.
 BERTH_PROVIDER_GRACE_DAYS = _positive("BERTH_PROVIDER_GRACE_DAYS", 30)

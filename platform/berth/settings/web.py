@@ -1,3 +1,5 @@
+"""The API, the limits on requests, and the pages."""
+
 from pathlib import Path
 
 from berth.settings.environment import env
@@ -43,14 +45,14 @@ SPECTACULAR_SETTINGS = {
     },
 }
 
-# docs/limits.md states these.
+# docs/limits.md lists these limits.
 BERTH_REQUESTS_PER_MINUTE = max(0, env.int("BERTH_REQUESTS_PER_MINUTE", 12_000))
 BERTH_QUEUED_JOBS_PER_USER = max(0, env.int("BERTH_QUEUED_JOBS_PER_USER", 20_000))
 DATA_UPLOAD_MAX_MEMORY_SIZE = 5 * 2**19
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # A project's admin page sends several for each member.
 DATA_UPLOAD_MAX_NUMBER_FILES = 10
 
-# What each web process allows its clients.
+# These limits apply to each web process.
 BERTH_REQUEST_THREADS = 8
 BERTH_DOWNLOAD_THREADS = 4
 BERTH_CONNECTIONS = 4000
@@ -60,7 +62,7 @@ BERTH_ARRIVING_BYTES = 512 * 2**20  # All the bodies that are still being receiv
 
 BERTH_HEADER_SECONDS = 30
 BERTH_BODY_SECONDS = 300
-BERTH_SEND_SECONDS = 300  # For a client to read the next block of a reply.
+BERTH_SEND_SECONDS = 300  # A client has this long to read the next block of a reply.
 
 
 TEMPLATES = [

@@ -1,3 +1,5 @@
+"""Helpers for API routes that return a file."""
+
 import csv
 import io
 import re
@@ -10,13 +12,13 @@ from rest_framework.request import Request
 
 from core.api.views import APIView
 
-FORMULA = re.compile(r"\s|[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Also the full-width signs.
+FORMULA = re.compile(r"\s|[=+\-@\uff1d\uff0b\uff0d\uff20]")  # These include the full-width signs.
 _NUMBER_OR_DATE = re.compile(r"(?![1-9]\d{0,10}$)\d[\d.eE+-]*")  # A user 007 would come back from Excel as 7.
 
 
 class DownloadView(APIView):
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        """No renderer makes this reply, so `Accept: text/csv` must not be turned away."""
+        """A download uses no renderer, so `Accept: text/csv` must not be refused."""
         return super().perform_content_negotiation(request, force=True)
 
 
@@ -27,9 +29,9 @@ def download(name: str, content: bytes | str, media_type: str) -> HttpResponse:
 
 def to_csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_kept_as_text, row) for row in rows)
-    return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel reads it in the system's code page.
+    csv.writer(text).writerows(map(_escape_cell, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig")  # Without the BOM, Excel reads the file in the system's code page.
 
 
-def _kept_as_text(cell: object) -> object:
+def _escape_cell(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and (FORMULA.match(cell) or _NUMBER_OR_DATE.fullmatch(cell)) else cell

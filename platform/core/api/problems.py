@@ -1,4 +1,4 @@
-"""Every error of the API as RFC 9457 problem details."""
+"""Renders every API error as RFC 9457 problem details."""
 
 import logging
 from collections.abc import Iterator
@@ -67,18 +67,18 @@ def errors_by_field(detail: Any) -> dict[str, str]:
 
 
 def field_errors(detail: Any) -> Iterator[dict[str, str]]:
-    """The first of a serializer's nested errors, flattened; `env.PATH` names a key within a field."""
-    return islice(_flattened(detail, ""), MAX_ERRORS)
+    """Flattens a serializer's nested errors, up to MAX_ERRORS. `env.PATH` names a key within a field."""
+    return islice(_flatten(detail, ""), MAX_ERRORS)
 
 
-def _flattened(detail: Any, field: str) -> Iterator[dict[str, str]]:
+def _flatten(detail: Any, field: str) -> Iterator[dict[str, str]]:
     if isinstance(detail, dict):
         for key, inner in detail.items():
             own = "" if key == api_settings.NON_FIELD_ERRORS_KEY else str(key)[:255]
-            yield from _flattened(inner, ".".join(filter(None, (field, own))))
+            yield from _flatten(inner, ".".join(filter(None, (field, own))))
     elif isinstance(detail, list):
         for inner in detail:
-            yield from _flattened(inner, field)
+            yield from _flatten(inner, field)
     else:
         yield {"field": field, "code": detail.code, "message": str(detail)[:1000]}
 

@@ -1,3 +1,5 @@
+"""Adds problem documents and conditional requests to the OpenAPI description."""
+
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiSerializerExtension
@@ -40,7 +42,7 @@ class ProblemAwareSchema(AutoSchema):
         failure = {"description": "The request failed.", "content": {MEDIA_TYPE: {"schema": reference}}}
         bodies = super()._get_response_bodies(direction)
         if _IF_MATCH in self.get_override_parameters():
-            bodies["412"] = failure | {"description": "It has changed since the ETag in If-Match was read."}
+            bodies["412"] = failure | {"description": "The resource has changed since the ETag in If-Match was read."}
         return {**bodies, "4XX": failure, "5XX": failure}
 
 
@@ -58,5 +60,5 @@ class _MappingExtension(OpenApiSerializerExtension):
 
 
 def mapping_serializer(values: type[ResponseSerializer]) -> type[ResponseSerializer]:
-    """Describes a reply whose keys are data."""
+    """Returns a serializer that describes a response whose keys are data, such as the names of device types."""
     return type(f"{values.__name__}ByName", (_Mapping,), {"values": values})

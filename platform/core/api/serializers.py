@@ -1,3 +1,5 @@
+"""Base serializers, and the parsers that read a request's body and headers."""
+
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
@@ -12,17 +14,17 @@ S = TypeVar("S", bound=serializers.Serializer[Any])
 # Django raises these for a header parameter such as `a*0=x; a*=y`, and for a charset such as `hex` or `idna`.
 MALFORMED_HEADER_ERRORS = (TypeError, ValueError, LookupError)
 
-_MOST_ENTRIES = 10_000
-_NAMES_LISTED = 15
-_of_this_thread = threading.local()
+_MAX_ENTRIES = 10_000
+_MAX_LISTED_NAMES = 15
+_thread_serializers = threading.local()
 
 
 class ResponseSerializer(serializers.Serializer[Any]):
-    """The shape of a reply."""
+    """A response body."""
 
 
 class RequestSerializer(serializers.Serializer[Any]):
-    """A request body. An unknown field is an error: ignoring a misspelt one would run another job than was meant."""
+    """A request body. An unknown field is an error, so that a misspelt one is not silently ignored."""
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping):
@@ -39,34 +41,34 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
 
 
 def check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> None:
-    """DRF checks every entry before it counts them."""
-    most = (field.max_length if isinstance(field, serializers.ListField) else None) or _MOST_ENTRIES
-    if isinstance(value, list | dict) and len(value) > most:
-        message = _("Give at most %(most)s entries.") % {"most": most}
+    """Refuses a list or mapping that is too long. DRF would validate every entry before it counts them."""
+    limit = (field.max_length if isinstance(field, serializers.ListField) else None) or _MAX_ENTRIES
+    if isinstance(value, list | dict) and len(value) > limit:
+        message = _("Give at most %(most)s entries.") % {"most": limit}
         raise serializers.ValidationError({str(field.field_name): [message]}, code="max_length")
 
 
 def unknown_key_message(key: str, known: Collection[str]) -> str:
     if nearest := get_close_matches(key[:80], list(known), n=1, cutoff=0.7):
         return _("Unknown field. Did you mean %(name)s?") % {"name": nearest[0]}
-    if 0 < len(known) <= _NAMES_LISTED:
+    if 0 < len(known) <= _MAX_LISTED_NAMES:
         return _("Unknown field. Known: %(names)s.") % {"names": ", ".join(sorted(known))}
     return _("Unknown field.")
 
 
-def cached_serializer(shape: type[S]) -> S:
-    """This thread's one instance, for `run_validation` and `to_representation`.
+def cached_serializer(serializer_class: type[S]) -> S:
+    """Returns this thread's instance of the class, for `run_validation` and `to_representation`.
 
-    A new one copies all its fields, which for a job takes longer than the rest of the request.
+    A new instance copies all its fields, which for a job takes longer than the rest of the request.
     """
-    instances: dict[type[S], S] = vars(_of_this_thread)  # type: ignore[assignment]
-    if shape not in instances:
-        instances[shape] = shape()
-    return instances[shape]
+    instances: dict[type[S], S] = vars(_thread_serializers)  # type: ignore[assignment]
+    if serializer_class not in instances:
+        instances[serializer_class] = serializer_class()
+    return instances[serializer_class]
 
 
 class JSONParser(parsers.BaseParser):
-    """Unlike DRF's own, it refuses deep nesting and broken Unicode instead of crashing."""
+    """Refuses deep nesting and broken Unicode, on which DRF's parser crashes."""
 
     media_type = "application/json"
 

@@ -1,4 +1,4 @@
-"""The base of every API view. It refuses any input that the route's OpenAPI description does not have."""
+"""The base classes of all API views."""
 
 import json
 from collections.abc import Callable, Collection, Mapping
@@ -20,36 +20,49 @@ from rest_framework.response import Response
 from core.api.serializers import refuse_unknown
 from core.errors import BerthError, InvalidField
 
+_REPEATABLE = (serializers.ListField, serializers.MultipleChoiceField)
 
-class _Input(NamedTuple):
-    parameters: dict[str, bool]  # Of the query, each with whether it may be repeated.
+
+class IsAdministrator(BasePermission):
+    message = gettext_lazy("Only an administrator can do this.")
+    code = "administrators_only"
+
+    def has_permission(self, request: Request, view: views.APIView) -> bool:
+        return bool(getattr(request.user, "is_superuser", False))
+
+
+class _AcceptedInput(NamedTuple):
+    parameters: dict[str, bool]  # The query parameters, each with whether it may be repeated.
     has_body: bool
     body_fields: Collection[str]
 
 
-_inputs: dict[tuple[type, str], _Input] = {}
+_accepted_inputs: dict[tuple[type, str], _AcceptedInput] = {}
 
 
 class APIView(views.APIView):
+    """Refuses any input that the route's OpenAPI description does not list."""
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)  # 401 and 403 come first.
-        if (taken := self._input_of("GET" if request.method == "HEAD" else str(request.method))) is None:
+        if (accepted := self._accepted_input("GET" if request.method == "HEAD" else str(request.method))) is None:
             return
-        query = {name: values for name, values in request.query_params.lists() if name != "format"}  # That is DRF's.
-        if misplaced := [name for name in query if name in taken.body_fields and name not in taken.parameters]:
+        # DRF reads `format`.
+        query = {name: values for name, values in request.query_params.lists() if name != "format"}
+        if misplaced := [name for name in query if name in accepted.body_fields and name not in accepted.parameters]:
             raise InvalidField(misplaced[0], _("Send this in the body, not in the address."))
-        refuse_unknown(query, taken.parameters)
+        refuse_unknown(query, accepted.parameters)
         for name, values in query.items():
-            if len(set(values)) > 1 and not taken.parameters[name]:
+            if len(set(values)) > 1 and not accepted.parameters[name]:
                 raise InvalidField(name, _("Give it only once."))
-        if not taken.has_body and request.data:
-            if isinstance(request.data, Mapping) and (name := next(iter(request.data))) in taken.parameters:
+        if not accepted.has_body and request.data:
+            if isinstance(request.data, Mapping) and (name := next(iter(request.data))) in accepted.parameters:
                 raise InvalidField(name, _("Send this in the address, not in the body."))
             raise InvalidField("", _("This route takes no body."))
 
-    def _input_of(self, method: str) -> _Input | None:
-        """None for a method that the route does not describe."""
-        if (key := (type(self), method)) not in _inputs:
+    def _accepted_input(self, method: str) -> _AcceptedInput | None:
+        """Returns None for a method that the route does not describe."""
+        if (key := (type(self), method)) not in _accepted_inputs:
             described = getattr(getattr(self, method.lower(), None), "kwargs", {}).get("schema")
             if described is None:
                 return None
@@ -62,26 +75,12 @@ class APIView(views.APIView):
                 elif each.location == OpenApiParameter.QUERY:
                     parameters[each.name] = bool(each.many)
             body = None if method in ("GET", "DELETE") else schema.get_request_serializer()
-            _inputs[key] = _Input(parameters, body is not None, getattr(body, "_declared_fields", ()))
-        return _inputs[key]
+            _accepted_inputs[key] = _AcceptedInput(parameters, body is not None, getattr(body, "_declared_fields", ()))
+        return _accepted_inputs[key]
 
     def _paging_parameters(self, method: str) -> dict[str, bool]:
         paging = getattr(self, "pagination_class", None) if method == "GET" else None
         return {each["name"]: False for each in paging().get_schema_operation_parameters(self)} if paging else {}
-
-
-_REPEATABLE = (serializers.ListField, serializers.MultipleChoiceField)
-
-
-class IsAdministrator(BasePermission):
-    message = gettext_lazy("Only an administrator can do this.")
-    code = "administrators_only"
-
-    def has_permission(self, request: Request, view: views.APIView) -> bool:
-        return bool(getattr(request.user, "is_superuser", False))
-
-
-# `ETag` and `If-Match`, with which a client changes a thing only if it is still as the client read it.
 
 
 class PreconditionFailed(BerthError):
@@ -92,15 +91,16 @@ class PreconditionFailed(BerthError):
 
 
 class ConditionalView(APIView):
-    """A view of one thing. A write locks it, checks `If-Match` and runs its handler, all in one transaction.
+    """A view of one resource, with `ETag` and `If-Match`.
 
-    The ETag covers what people can set. It leaves out what Berth works out, such as use, forecasts and errors.
+    A write locks the row, checks `If-Match` and runs its handler, all in one transaction. The ETag covers the fields
+    that people can set. It leaves out what Berth computes, such as usage, forecasts and errors.
     """
 
-    etag_fields: Collection[str] = ()  # Empty: all of the row's.
+    etag_fields: Collection[str] = ()  # If this is empty, the ETag covers all fields of the row.
 
     def find(self, request: Request, *args: Any, **kwargs: Any) -> Any:
-        """Gets the handler's arguments. Raises Http404 unless the caller may see the thing."""
+        """Looks up the row from the handler's arguments. Raises Http404 unless the caller may see it."""
         raise NotImplementedError
 
     @cached_property
@@ -127,7 +127,7 @@ class ConditionalView(APIView):
             setattr(self, method, wraps(handler)(partial(self.write if is_write else self.read, handler)))
 
     def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
-        state = self.state()  # First, so that the tag is never newer than the body.
+        state = self.state()  # This is read first, so that the ETag is never newer than the body.
         return with_etag(handler(request, **kwargs), state)
 
     @transaction.atomic
@@ -135,7 +135,7 @@ class ConditionalView(APIView):
         try:
             self.lock()
         except Http404:
-            if request.method != "PUT":  # Which can create it.
+            if request.method != "PUT":  # PUT can create the resource.
                 raise
             if "If-Match" in request.headers:
                 raise PreconditionFailed from None
@@ -143,7 +143,7 @@ class ConditionalView(APIView):
             require_etag_match(request, self.state)
         response = handler(request, **kwargs)
         if response.status_code == 200:
-            vars(self).pop("row", None)  # Read it again.
+            vars(self).pop("row", None)  # The new ETag needs the row as it is stored.
             with_etag(response, self.state())
         return response
 
@@ -163,6 +163,6 @@ def with_etag(response: Response, state: object) -> Response:
 
 
 def _etag(state: object) -> str:
-    """Keyed, so that a reader cannot test guesses at a value that is hidden from them."""
+    """The digest is keyed, so that a reader cannot test guesses at a value that is hidden from them."""
     digest = salted_hmac("berth.etag", json.dumps(state, sort_keys=True, default=str), algorithm="sha256")
     return f'"{digest.hexdigest()[:32]}"'

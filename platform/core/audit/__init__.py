@@ -1,1 +1,1 @@
-"""The audit trail: who changed what, and from which value to which. django-auditlog finds the differences."""
+"""The audit trail: who changed what, and from which value to which. Its admin page is in `berth.admin`."""

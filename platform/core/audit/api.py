@@ -18,7 +18,7 @@ from core.audit.tracked import TRACKED
 
 @extend_schema_field({"type": ["string", "number", "boolean", "array", "object", "null"]})
 class StoredValue(serializers.ReadOnlyField):
-    """As it is stored; another row goes by its name."""
+    """A value as it is stored. A related row is given by its name."""
 
 
 class AuditChange(ResponseSerializer):

@@ -9,7 +9,7 @@ from django.utils.translation import pgettext_lazy
 from core.audit.origin import Source, current_actor, current_site_file, current_source
 from core.audit.tracked import row_key, with_owners
 
-ACTIONS = [  # In auditlog's order.
+ACTIONS = [  # The order is that of auditlog's action numbers.
     ("created", pgettext_lazy("audit action", "Created")),
     ("changed", pgettext_lazy("audit action", "Changed")),
     ("deleted", pgettext_lazy("audit action", "Deleted")),
@@ -18,12 +18,12 @@ BLANK: tuple[object, ...] = (None, "", [], {})
 
 
 def entry_columns(rows: list[models.Model], changes: dict[str, Any]) -> dict[str, Any]:
-    """What an entry holds beside django-auditlog's own columns. `rows` are the changed row and its owners."""
+    """Returns the columns that Berth adds to django-auditlog's. `rows` are the changed row and its owners."""
     changes = {name: pair for name, pair in changes.items() if any(each not in BLANK for each in pair)}
     actor, file = current_actor(), current_site_file()
     return {
         "changes": changes,
-        # To search in: the databases differ in how they spell letters beyond ASCII inside JSON.
+        # Searches use this column, because databases differ in how they encode non-ASCII letters inside JSON.
         "changes_text": " ".join(str(each) for pair in changes.values() for each in pair if each not in BLANK),
         "actor_id": actor.pk if actor else None,
         "actor_name": actor.get_username() if actor else "",
@@ -46,7 +46,7 @@ class EntryManager(LogEntryManager):  # type: ignore[misc]  # django-auditlog sh
     def log_m2m_changes(
         self, changed_queryset: Iterable[models.Model], instance: models.Model, operation: str, field_name: str
     ) -> Any:
-        """As the whole list before and after, like any other field."""
+        """Records the whole list before and after the change, like any other field."""
         changed, new = set(map(str, changed_queryset)), set(map(str, getattr(instance, field_name).all()))
         old = new - changed if operation == "add" else new | changed
         if old == new:
@@ -55,7 +55,7 @@ class EntryManager(LogEntryManager):  # type: ignore[misc]  # django-auditlog sh
 
 
 class Entry(AbstractLogEntry):  # type: ignore[misc]
-    """Names are copied, so that an entry outlives the user, the project and the row that it tells of."""
+    """One change. Names are copied, so that the entry outlives its user, its project and the changed row."""
 
     actor_name: "models.CharField[str, str]" = models.CharField(_("user"), max_length=150, blank=True, db_index=True)
     source: "models.CharField[str, str]" = models.CharField(_("source"), max_length=16, choices=Source)

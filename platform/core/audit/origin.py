@@ -1,4 +1,4 @@
-"""Who is making changes right now, and by which way."""
+"""Context variables that tell the audit trail who is making changes, and through which interface."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,7 +50,7 @@ def current_actor() -> Any:
 
 
 class OriginMiddleware:
-    """Keeps the request, not its user as django-auditlog's own does: a token is read only once the view runs."""
+    """Stores the request, not its user as django-auditlog does: a token is read only once the view runs."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
         self.get_response = get_response

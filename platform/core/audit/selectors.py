@@ -1,3 +1,5 @@
+"""Finds audit entries, and describes their changes in the reader's language."""
+
 import json
 from collections.abc import Iterator
 from datetime import datetime
@@ -12,6 +14,8 @@ from core.audit.models import ACTIONS, BLANK, Entry
 from core.audit.tracked import tracked_models
 from kube.quantities import format_amount
 
+_UNITS = {"cpu_millis": "cpu", "memory_bytes": "memory"}
+
 
 def entries_matching(
     entries: QuerySet[Entry],
@@ -24,11 +28,11 @@ def entries_matching(
     until: datetime | None = None,
     **columns: Any,
 ) -> QuerySet[Entry]:
-    """`history` is a row's key, and also finds the changes to what belongs to that row."""
+    """Filters the entries. `history` is a row's key, and also finds the changes to the rows that it owns."""
     wanted = Q(**columns)
     for word in search.split():
-        places = ("object_repr", "actor_name", "project_name", "changes_text")
-        wanted &= Q(*((f"{place}__icontains", word) for place in places), _connector=Q.OR)
+        searched = ("object_repr", "actor_name", "project_name", "changes_text")
+        wanted &= Q(*((f"{column}__icontains", word) for column in searched), _connector=Q.OR)
     if history:
         wanted &= Q(histories__contains=f" {history} ")
     if kind:
@@ -42,25 +46,19 @@ def entries_matching(
     return entries.filter(wanted)
 
 
-# An entry's changes as people read them.
-
-
-_UNITS = {"cpu_millis": "cpu", "memory_bytes": "memory"}
-
-
 def change_lines(entry: Entry) -> Iterator[str]:
     model = entry.content_type.model_class()
     fields = {field.name: field for field in [*model._meta.fields, *model._meta.many_to_many]} if model else {}
-    # In the model's order, then fields that it no longer has.
+    # Fields come in the model's order, followed by those that the model no longer has.
     for name in filter(entry.changes.__contains__, fields | entry.changes):
         field = fields.get(name)
         label = _("administrator") if name == "is_superuser" else getattr(field, "verbose_name", name)
-        old, new = (_shown(field, name, value) for value in entry.changes[name])
+        old, new = (_format_value(field, name, value) for value in entry.changes[name])
         values = {"created": new, "changed": f"{old} → {new}", "deleted": old}[entry.action_name]
         yield _("%(field)s: %(values)s") % {"field": capfirst(label), "values": values}
 
 
-def _shown(field: Any, name: str, value: Any) -> str:
+def _format_value(field: Any, name: str, value: Any) -> str:
     if value in BLANK:
         return _("(empty)")
     if isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""What the trail covers. It sees `save()`, `delete()` and `BulkWrite`, but not `update()` or `bulk_create()`."""
+"""The audited models. The trail sees `save()`, `delete()` and `BulkWrite`, but not `update()` or `bulk_create()`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from django.apps import apps
 from django.db.models import CASCADE, Field, Model
 
-# Each model, with the fields that are left out. Its other fields are recorded, also ones that it gains later.
+# Each audited model, with its excluded fields. All other fields are recorded, including any that are added later.
 TRACKED: dict[str, tuple[str, ...]] = {
     "accounts.user": (
         "password",
@@ -43,8 +43,8 @@ def tracked_models() -> dict[str, type[Model]]:
 
 
 def tracked_fields(model: type[Model]) -> "list[Field[Any, Any]]":
-    left_out = TRACKED[model._meta.label_lower]
-    return [field for field in model._meta.concrete_fields if not field.primary_key and field.name not in left_out]
+    excluded = TRACKED[model._meta.label_lower]
+    return [field for field in model._meta.concrete_fields if not field.primary_key and field.name not in excluded]
 
 
 def row_key(row: Model) -> str:
@@ -52,7 +52,9 @@ def row_key(row: Model) -> str:
 
 
 def with_owners(row: Model) -> Iterator[Model]:
-    """The row, and those that it would be deleted with: a member's quota, the membership, its project and user."""
+    """Yields the row and the rows whose deletion cascades to it: for a member's quota, the membership, project and
+    user.
+    """
     yield row
     for field in row._meta.concrete_fields:
         owned = getattr(field.remote_field, "on_delete", None) is CASCADE

@@ -1,9 +1,9 @@
-"""Runs an action once for each key, across all web processes.
+"""Decorators for API routes and forms that run a view once for each key, across all web processes.
 
-The unique index on the key decides which of two simultaneous requests acts. The other waits for its reply. The action
-runs in no transaction of this module's, because it may call the network, and SQLite would be locked meanwhile.
+The unique index on the key decides which of two simultaneous requests acts. The other waits for its reply. This module
+opens no transaction around the view, which may call the network while SQLite would be locked.
 
-A reply can hold a secret that is shown only once. So it is encrypted with the request's key, which is never stored.
+A reply can hold a secret that is shown only once, so it is encrypted with the request's key, which is never stored.
 """
 
 import base64
@@ -37,10 +37,16 @@ from core.errors import Conflict, Unprocessable
 from core.idempotency.models import Receipt
 
 T = TypeVar("T")
+R = TypeVar("R", bound=HttpResponse)
 
 WAIT_SECONDS = 30
 _POLL_SECONDS = 0.1
-_PRUNED_AT_ONCE = 100
+_PRUNE_BATCH_SIZE = 100
+# After a double click the browser shows the second reply, so that one must have the secret too.
+_SECRET_REPLAY_TIME = timedelta(minutes=1)
+_HEADER = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="A repeat gets the first reply. With another request it gets 422."
+)
 
 
 @sensitive_variables()
@@ -64,7 +70,7 @@ def run_once(
     try:
         result = action()
     except Exception:
-        with suppress(DatabaseError):  # The action's own error says more.
+        with suppress(DatabaseError):  # The action's own error is the more useful one.
             receipt.delete()
         raise
     if (reply := record(result)) is None:
@@ -77,7 +83,7 @@ def run_once(
 
 
 def _claim(key: str, content: str) -> tuple[Receipt, bool]:
-    """A new receipt and True, or that of an earlier request once it has its reply."""
+    """Returns a new receipt and True, or waits for an earlier request's reply and returns its receipt and False."""
     deadline = time.monotonic() + WAIT_SECONDS
     while True:
         receipt, created = Receipt.objects.get_or_create(key=key, defaults={"content": content})
@@ -92,27 +98,23 @@ def _claim(key: str, content: str) -> tuple[Receipt, bool]:
 
 
 def _prune() -> None:
-    """A form can be sent again for as long as its session lasts."""
+    """Deletes receipts that are older than a session, after which their form cannot be sent again."""
     old = Receipt.objects.filter(created_at__lt=timezone.now() - timedelta(seconds=settings.SESSION_COOKIE_AGE))
-    # By id, because on MySQL deleting a range would block the inserts of other requests.
-    if ids := list(old.values_list("pk", flat=True)[:_PRUNED_AT_ONCE]):
+    # Rows are deleted by id, because on MySQL deleting a range would block the inserts of other requests.
+    if ids := list(old.values_list("pk", flat=True)[:_PRUNE_BATCH_SIZE]):
         Receipt.objects.filter(pk__in=ids).delete()
 
 
 def _digest(purpose: str, value: object) -> bytes:
+    """Stored receipts depend on this salt."""
     return salted_hmac(f"berth.repeats.{purpose}", json.dumps(value, sort_keys=True), algorithm="sha256").digest()
 
 
-# `Idempotency-Key` for the API's routes that create or issue something. A job keeps its own key in its row.
-
-
-_HEADER = OpenApiParameter(
-    "Idempotency-Key", str, "header", description="A repeat gets the first reply. With another request it gets 422."
-)
-
-
 def idempotent(post: Callable[..., Response]) -> Callable[..., Response]:
-    """For a view's `post`. Put it above `extend_schema`."""
+    """Adds `Idempotency-Key` to an API view's `post`. Put it above `extend_schema`.
+
+    A job submission does not use this: its key is stored in the job's row.
+    """
 
     @extend_schema(parameters=[_HEADER])
     @wraps(post)
@@ -132,20 +134,14 @@ def idempotent(post: Callable[..., Response]) -> Callable[..., Response]:
     return guarded
 
 
-# A form that is sent twice acts once. `signed_in` applies this to every page, and `BerthAdmin` to the admin pages.
-#
-# Django masks the CSRF token afresh each time it renders a page. So two posts with the same token and the same fields a
-# one form sent twice, and no form needs a key of its own.
-
-
-R = TypeVar("R", bound=HttpResponse)
-
-# After a double click the browser shows the second reply, so that one must have the secret too.
-_SECRET_SHOWN_FOR = timedelta(minutes=1)
-
-
 def idempotent_form(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """The view has acted if it redirects or returns a `shown_once` page. Any other reply counts as a refusal."""
+    """Makes a form that is sent twice act once. `signed_in` applies this to pages, and `BerthAdmin` to the admin.
+
+    Django masks the CSRF token afresh each time it renders a page. So two posts with the same token and fields are one
+    form sent twice, and no form needs a key of its own.
+
+    The view has acted if it redirects or returns a `shown_once` page. Any other reply counts as a refusal.
+    """
 
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -157,8 +153,8 @@ def idempotent_form(view: Callable[..., HttpResponse]) -> Callable[..., HttpResp
                 key=[request.user.pk, request.get_full_path(), dict(request.POST.lists())],
                 content=None,
                 action=lambda: view(request, *args, **kwargs),
-                record=partial(_record, request),
-                replay=partial(_replay, request),
+                record=partial(_record_page, request),
+                replay=partial(_replay_page, request),
             )
         except Conflict as error:
             if error.code != "in_progress":
@@ -177,19 +173,19 @@ def shown_once(response: R) -> R:
     return response
 
 
-def _record(request: HttpRequest, response: HttpResponse) -> dict[str, Any] | None:
+def _record_page(request: HttpRequest, response: HttpResponse) -> dict[str, Any] | None:
     if isinstance(response, HttpResponseRedirect):
         storage: Any = messages.get_messages(request)
-        told = [(message.level, str(message.message), hasattr(message.message, "__html__")) for message in storage]
-        storage.used = False  # Reading them would otherwise discard them.
-        return {"location": response.url, "messages": told}
+        pending = [(message.level, str(message.message), hasattr(message.message, "__html__")) for message in storage]
+        storage.used = False  # Reading the messages would otherwise discard them.
+        return {"location": response.url, "messages": pending}
     if vars(response).get("shown_once"):
         return {"page": (response.render() if isinstance(response, SimpleTemplateResponse) else response).text}
     return None
 
 
-def _replay(request: HttpRequest, reply: dict[str, Any], age: timedelta) -> HttpResponse:
-    if "page" in reply and age < _SECRET_SHOWN_FOR:
+def _replay_page(request: HttpRequest, reply: dict[str, Any], age: timedelta) -> HttpResponse:
+    if "page" in reply and age < _SECRET_REPLAY_TIME:
         return HttpResponse(reply["page"])
     for level, text, is_html in reply.get("messages", ()):  # The browser dropped the first reply, with its cookie.
         messages.add_message(request, level, SafeString(text) if is_html else text)

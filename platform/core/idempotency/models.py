@@ -3,11 +3,11 @@ from django.utils import timezone
 
 
 class Receipt(models.Model):
-    """Records that a request was received, and what it was answered."""
+    """Records that a request was received, and the reply that it got."""
 
     key = models.CharField(max_length=64, unique=True)  # A digest of the request's key.
     content = models.CharField(max_length=64)  # A digest of what the request asked for.
-    reply = models.TextField(blank=True)  # Encrypted. Empty while the request runs.
+    reply = models.TextField(blank=True)  # The reply is encrypted. It is empty while the request runs.
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from berth.backups import backup_write
 
 
 class Command(BaseCommand):
-    help = "Copy the database, the generated secret key and the kept logs into a new folder. Berth can go on running."
+    help = "Copy the database, the generated secret key and the jobs' logs into a new folder. Berth can keep running."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("folder", metavar="FOLDER", type=Path)
@@ -16,11 +16,11 @@ class Command(BaseCommand):
 
     def handle(self, *, folder: Path, without_logs: bool, **options: Any) -> None:
         try:
-            contents = backup_write(folder, with_logs=not without_logs)
+            info = backup_write(folder, with_logs=not without_logs)
         except OSError as error:
             raise CommandError(f"No backup was made: {error}") from None
         self.stdout.write(f"The backup is in {folder}.")
-        if not contents.has_key:
+        if not info.has_key:
             self.stdout.write("It does not hold BERTH_SECRET_KEY. Keep that too: a restore needs it.")
-        if not contents.has_logs:
+        if not info.has_logs:
             self.stdout.write("It does not hold the log storage. Back that up after it.")

@@ -1,4 +1,4 @@
-"""In place of Django's command, which would leave the user's API tokens working."""
+"""Replaces Django's command, which would leave the user's API tokens working."""
 
 import getpass
 from argparse import ArgumentParser

@@ -72,19 +72,19 @@ class Command(BaseCommand):
 @contextmanager
 def _demo_cluster(dump: Dump | None) -> Iterator[None]:
     home = settings.BERTH_HOME
-    with _only_demo_in(home):
-        _refuse_a_real_site()
+    with _demo_lock(home):
+        _refuse_real_site()
         migrate_if_needed()
-        kept = StoredDump(home / "cluster-dump.json")
-        if dump and Cluster.objects.exists() and not kept.exists():
+        stored = StoredDump(home / "cluster-dump.json")
+        if dump and Cluster.objects.exists() and not stored.exists():
             raise CommandError(f"{home} holds the demo of the made-up cluster. Set another BERTH_HOME for the dump.")
-        dump = dump or kept.read()
-        with _dumped_cluster(dump, kept) if dump else _made_up_cluster():
+        dump = dump or stored.read()
+        with _dumped_cluster(dump, stored) if dump else _builtin_cluster():
             yield
 
 
 @contextmanager
-def _made_up_cluster() -> Iterator[None]:
+def _builtin_cluster() -> Iterator[None]:
     with Sandbox(settings.BERTH_HOME / "sandbox", items=demo_items(), lively=True, persist=True) as box:
         if Cluster.objects.exists():
             _resume(box.kubeconfig)
@@ -94,8 +94,8 @@ def _made_up_cluster() -> Iterator[None]:
 
 
 @contextmanager
-def _dumped_cluster(dump: Dump, kept: StoredDump) -> Iterator[None]:
-    folder, is_new = settings.BERTH_HOME / "sandbox", dump != kept.read() or not Cluster.objects.exists()
+def _dumped_cluster(dump: Dump, stored: StoredDump) -> Iterator[None]:
+    folder, is_new = settings.BERTH_HOME / "sandbox", dump != stored.read() or not Cluster.objects.exists()
     if is_new:
         (folder / "state.json").unlink(missing_ok=True)
     with ExitStack() as stack:
@@ -106,14 +106,14 @@ def _dumped_cluster(dump: Dump, kept: StoredDump) -> Iterator[None]:
         if is_new:
             with transaction.atomic():
                 dump_seed()
-                kept.write(dump)
+                stored.write(dump)
         else:
             _resume(box.kubeconfig)
         yield
 
 
 @contextmanager
-def _only_demo_in(home: Path) -> Iterator[None]:
+def _demo_lock(home: Path) -> Iterator[None]:
     """A second sandbox would overwrite the first one's kubeconfig and state."""
     with (home / "demo.lock").open("w") as lock:
         try:
@@ -123,8 +123,8 @@ def _only_demo_in(home: Path) -> Iterator[None]:
         yield
 
 
-def _refuse_a_real_site() -> None:
-    """Before migrating, which is no business of the demo's on a real site either."""
+def _refuse_real_site() -> None:
+    """Call this before migrating: the demo must not migrate a real site either."""
     if Cluster._meta.db_table not in connection.introspection.table_names():
         return
     if real := Cluster.objects.filter(simulated=False).values_list("name", flat=True).first():

@@ -9,18 +9,18 @@ from jobs.restore.safeguards import IDS_TO_SKIP
 from resources.pause import pause_cause
 from runner.leases import tasks_are_running
 
-_IDS_SHOWN = 50
-_MOST_TO_SKIP = 10**9
+_MAX_IDS_SHOWN = 50
+_MAX_IDS_TO_SKIP = 10**9
 
 
 class Command(BaseCommand):
-    help = "Bring a restored database into line with the clusters, and end its pause. It changes no cluster."
+    help = "Reconcile a restored database with the clusters, and end its pause. It changes no cluster."
     may_be_a_rehearsal = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
             "--skip-ids",
-            type=_count,
+            type=_parse_count,
             default=IDS_TO_SKIP,
             metavar="N",
             help="more than the jobs that were submitted since the backup (default: %(default)s)",
@@ -48,7 +48,7 @@ class Command(BaseCommand):
             ("Ended since, and marked as failed because the outcome is lost", outcome.lost),
             ("Held, because they may have run since", outcome.held),
         ):
-            shown = " ".join(map(str, ids[:_IDS_SHOWN])) + (" ..." if ids[_IDS_SHOWN:] else "")
+            shown = " ".join(map(str, ids[:_MAX_IDS_SHOWN])) + (" ..." if ids[_MAX_IDS_SHOWN:] else "")
             self.stdout.write(f"{title} ({len(ids)}): {shown}".rstrip(": "))
         self.stdout.write(f"Volcano Jobs that the backup lacks, left as they are ({len(outcome.unknown)})")
         for name in outcome.unknown:
@@ -70,7 +70,7 @@ class Command(BaseCommand):
             self.stdout.write(notice)
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) > _MOST_TO_SKIP:
-        raise ArgumentTypeError(f"give a whole number from 0 to {_MOST_TO_SKIP}")
+def _parse_count(text: str) -> int:
+    if not text.isdecimal() or int(text) > _MAX_IDS_TO_SKIP:
+        raise ArgumentTypeError(f"give a whole number from 0 to {_MAX_IDS_TO_SKIP}")
     return int(text)

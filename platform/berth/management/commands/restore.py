@@ -19,8 +19,8 @@ class Command(reconcile.Command):
 
     def handle(self, **options: Any) -> None:
         try:
-            contents = backup_load(options["folder"], without_key=options["without_key"])
+            info = backup_load(options["folder"], without_key=options["without_key"])
         except OSError as error:
             raise CommandError(f"The backup was not restored: {error}") from None
-        self.stdout.write(f"Restored the backup of {contents.taken_at:%Y-%m-%d %H:%M:%S} UTC.")
+        self.stdout.write(f"Restored the backup of {info.taken_at:%Y-%m-%d %H:%M:%S} UTC.")
         super().handle(**options)
