@@ -91,7 +91,7 @@ def test_the_queries_do_not_grow_with_the_rows(queries_of):
 
 
 def test_an_import_takes_as_many_queries_for_many_rows(queries_of):
-    store(crowd(40))
+    queries_of(lambda: store(crowd(40)))  # The first commit also creates the cache version's row.
 
     def steps(count):
         cells = [{"project": "vision", "user": f"u{at}", "deviceType": "T4"} for at in range(count)]
