@@ -52,8 +52,9 @@ class User(VersionedModel, AbstractUser):
     unix_group_id = models.PositiveIntegerField(
         _("group id"), null=True, blank=True, validators=[MaxValueValidator(MAX_UNIX_ID)]
     )
-    session_epoch = models.PositiveIntegerField(db_default=0, default=0, editable=False)  # Raised to end all sessions.
-    # Password links are signed with it. Each new link replaces it, which ends the earlier ones.
+    # Raising this number ends all of the user's sessions.
+    session_epoch = models.PositiveIntegerField(db_default=0, default=0, editable=False)
+    # Password links are signed with this nonce. Each new link replaces it, which ends the earlier ones.
     link_nonce = models.CharField(max_length=254, db_default="", default="", blank=True, editable=False)
     folder_suffix = models.CharField(
         _("folder suffix"),
@@ -85,17 +86,18 @@ class User(VersionedModel, AbstractUser):
 
 
 class Identity(models.Model):
-    """Who a user is to an OIDC provider or to the directory."""
+    """Links a user to their account at an OIDC provider or in the directory."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="identities", verbose_name=_("user"))
     issuer = models.CharField(_("issuer"), max_length=255, validators=[validate_issuer])
     subject = models.CharField(_("subject identifier"), max_length=255)
-    # Of issuer and subject, which MySQL would compare without case or accents.
+    # This is a digest of issuer and subject, which MySQL would compare without case or accents.
     digest = models.CharField(max_length=64, unique=True, editable=False)
-    groups = models.JSONField(null=True, blank=True, editable=False)  # As the provider last sent them. Null: never.
+    # These are the groups that the provider last sent, or null if it never has.
+    groups = models.JSONField(null=True, blank=True, editable=False)
     # The last sign-in came without the groups, and memberships depend on them.
     groups_missing = models.BooleanField(_("groups missing"), db_default=False, default=False, editable=False)
-    # The last sign-in at which no groups were missing. Before the first, the time of linking.
+    # This is the last sign-in at which no groups were missing. Before the first sign-in, it is the time of linking.
     confirmed_at = models.DateTimeField(_("last confirmed"), default=timezone.now, editable=False)
 
     class Meta:
@@ -109,7 +111,7 @@ class Identity(models.Model):
 
 
 class FailedSignIn(AccessAttempt):
-    """Axes' own rows, under a name that administrators understand."""
+    """The rows of django-axes, under a name that administrators understand."""
 
     class Meta:
         proxy = True
@@ -185,14 +187,14 @@ class TokenQuerySet(models.QuerySet["Token"]):
         """Fills `Token.confirmed_at` in the same query."""
         identities = Identity.objects.filter(user=models.OuterRef("user")).order_by("-confirmed_at")
         latest = {"confirmed_at": models.Subquery(identities.values("confirmed_at")[:1])}
-        return self.annotate(**latest)  # As a keyword, mypy would take it for a second definition.
+        return self.annotate(**latest)  # mypy would take a keyword for a second definition.
 
     def active(self) -> "TokenQuerySet":
         return self.filter(revoked_at=None, expires_at__gt=timezone.now())
 
 
 class Token(models.Model):
-    """Only the digest is kept. The secret is long and random, so a fast hash is enough."""
+    """An API token. Only its digest is stored; the secret is long and random, so a fast hash is enough."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens", verbose_name=_("user"))
     name = models.CharField(_("name"), max_length=100, blank=True)
@@ -201,7 +203,7 @@ class Token(models.Model):
     created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
     expires_at = models.DateTimeField(_("expires"))
     revoked_at = models.DateTimeField(_("revoked"), null=True, editable=False)
-    # Set when the database turns out to be out of date, and so may lack the token's revocation.
+    # This is set when the database turns out to be out of date, and so may lack the token's revocation.
     suspended = models.BooleanField(default=False, db_default=False, editable=False)
 
     objects = TokenQuerySet.as_manager()
@@ -216,12 +218,12 @@ class Token(models.Model):
 
     @property
     def active(self) -> bool:
-        """Neither revoked nor expired. It may be paused."""
+        """Whether the token is neither revoked nor expired. It may still be paused."""
         return self.revoked_at is None and self.expires_at > timezone.now()
 
     @cached_property
     def confirmed_at(self) -> datetime | None:
-        """The latest of its user's identities. None for a user who has no identity."""
+        """The latest `confirmed_at` of the user's identities, or None if they have none."""
         identities = Identity.objects.filter(user=self.user_id).order_by("-confirmed_at")
         return identities.values_list("confirmed_at", flat=True).first()
 

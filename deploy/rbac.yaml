@@ -9,7 +9,7 @@ kind: ServiceAccount
 metadata: {name: berth, namespace: berth}
 ---
 # RBAC cannot name namespaces that do not exist yet, and whoever starts a pod in kube-system owns the cluster.
-# So this policy keeps Berth's writes to namespaces and Queues named berth-*. It needs Kubernetes 1.30.
+# So this policy restricts Berth's writes to namespaces and Queues named berth-*. It needs Kubernetes 1.30.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: berth-confinement}
@@ -74,7 +74,7 @@ metadata: {name: berth-heartbeat}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-heartbeat}
 subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
 ---
-# Optional: the mirrors of the quotas.
+# Optional: quota sync, which copies projects' limits to Queues and ResourceQuotas.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: berth-mirrors}
@@ -88,7 +88,7 @@ metadata: {name: berth-mirrors}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-mirrors}
 subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
 ---
-# Optional: which Ascend chips are free.
+# Optional: reading which Ascend chips are free.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-chips, namespace: kube-system}

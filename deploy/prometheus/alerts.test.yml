@@ -16,7 +16,7 @@ tests:
             exp_annotations:
               summary: No Berth server answers, or the database is down. Look at /readyz.
 
-  - name: A cluster is first polled and then silent
+  - name: A cluster is first polled and then unreachable
     interval: 1m
     input_series:
       - {series: 'berth_inventory_age_seconds{cluster="main"}', values: 10x40 70+60x20}
@@ -37,7 +37,7 @@ tests:
               summary: Berth cannot read main, so no job starts there. Run berth-admin doctor.
       - {eval_time: 45m, alertname: BerthClusterPolled, exp_alerts: []}
 
-  - name: Two servers report one stalled duty
+  - name: Two servers report one stalled task
     interval: 1m
     input_series:
       - {series: 'berth_duty_age_seconds{cluster="main", duty="admit", instance="a"}', values: 0+60x20}
@@ -50,7 +50,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cluster: main, duty: admit}
             exp_annotations:
-              summary: The duty admit does not run for main. Look at the workers, beat and Redis.
+              summary: The task admit does not run for main. Look at the workers, beat and Redis.
 
   - name: A job waits
     interval: 1m

@@ -34,7 +34,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The duty {{ $labels.duty }} does not run for {{ $labels.cluster }}. Look at the workers, beat and Redis.
+          summary: The task {{ $labels.duty }} does not run for {{ $labels.cluster }}. Look at the workers, beat and Redis.
 
       - alert: BerthJobWaitsLong
         expr: max by (cluster, device_type) (berth_queue_oldest_wait_seconds) > 24 * 3600

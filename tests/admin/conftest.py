@@ -5,7 +5,7 @@ from tests.support.cluster_objects import node
 
 
 def address(row, page="change"):
-    """Of a row's page, or of a model's."""
+    """Returns the URL of a row's page, or of a model's."""
     arguments = [] if isinstance(row, type) else [row.pk]
     return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_{page}", args=arguments)
 

@@ -14,7 +14,7 @@ def lose_the_database():
 
 
 @pytest.fixture
-def move_house(settings, tmp_path, monkeypatch):
+def use_new_home(settings, tmp_path, monkeypatch):
     """Gives Berth a new, empty home with a generated key and its logs, as on another machine."""
 
     def move(name):

@@ -83,17 +83,17 @@ def test_copies_and_snapshots_are_paused_and_the_real_site_never_is(tmp_path):
 
         for folder in (copy, snapshot):
             shutil.copytree(real, folder, ignore=shutil.ignore_patterns("doorbell"))
-        with serving(copy) as server:  # While the real site is down, so only the database's place tells them apart.
+        with serving(copy) as server:  # The real site is down, so only the database's address tells them apart.
             assert server.is_paused()
             assert server.call(f"/jobs/{first}/cancel", token, {}).json()["state"] == "stopping"
-            time.sleep(3)  # Longer than the tracker's period.
+            time.sleep(3)  # This is longer than the reconciler's period.
         assert len(box.api.list(VOLCANO_JOBS)) == 1
 
         with serving(real, end=signal.SIGKILL) as server:
             clone = shutil.copytree(snapshot, tmp_path / "clone")
             assert wait_until(lambda: sql(real, HOLDS_THE_LEASE), 60)
             copy_database(real, clone)
-            # As at the same path on another host.
+            # This imitates the same path on another host.
             sql(clone, "UPDATE resources_installation SET database_address = ''")
             with serving(clone) as twin:
                 assert wait_until(twin.is_paused, 60)
@@ -104,7 +104,7 @@ def test_copies_and_snapshots_are_paused_and_the_real_site_never_is(tmp_path):
             start(server)
             assert not server.is_paused()
 
-        copy_database(snapshot, real)  # In place, like a volume's snapshot.
+        copy_database(snapshot, real)  # The database is replaced in place, like a volume's snapshot.
         with serving(real) as server:
             assert wait_until(server.is_paused, 60)
             assert server.call("/me", token).status == 401

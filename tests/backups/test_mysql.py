@@ -34,7 +34,7 @@ def server():
 
 
 def test_a_backup_restores_whichever_client_made_it_and_so_do_those_of_the_release_before(server, tmp_path):
-    mariadbs = tmp_path / "mariadb"  # As Debian has them.
+    mariadbs = tmp_path / "mariadb"  # Debian installs them so.
     mariadbs.mkdir()
     (mariadbs / "mysqldump").symlink_to(shutil.which("mariadb-dump"))
     (mariadbs / "mysql").symlink_to(shutil.which("mariadb"))
@@ -50,7 +50,7 @@ def test_a_backup_restores_whichever_client_made_it_and_so_do_those_of_the_relea
         return subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE, **options).stdout
 
     def contents(database):
-        server.rows(f"UPDATE {database}.jobs_job SET nodes = 3")  # To see that the column is still generated.
+        server.rows(f"UPDATE {database}.jobs_job SET nodes = 3")  # This shows that the column is still generated.
         columns = server.rows(f"SHOW COLUMNS FROM {database}.jobs_job")
         return columns, server.rows(f"SELECT command, env, total_devices FROM {database}.jobs_job")
 

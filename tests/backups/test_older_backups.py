@@ -16,7 +16,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
-def older_database(lab, move_house):
+def older_database(lab, use_new_home):
     lab.load(node("a"))
     lab.submit(env={"HF_TOKEN": "the token"})
     secret_key_adopt()
@@ -29,20 +29,20 @@ def opens():
 
 
 @pytest.mark.parametrize("key_is_lost", [False, True])
-def test_it_opens_after_a_restore_elsewhere(older_database, move_house, settings, tmp_path, monkeypatch, key_is_lost):
+def test_it_opens_after_a_restore_elsewhere(older_database, use_new_home, settings, tmp_path, monkeypatch, key_is_lost):
     if key_is_lost:
         monkeypatch.setenv("BERTH_SECRET_KEY", settings.SECRET_KEY)
     admin("backup", tmp_path / "backup")
     lose_the_database()
-    home = move_house("second")
+    home = use_new_home("second")
     admin("restore", tmp_path / "backup", "--exact", *["--without-key"] * key_is_lost)
 
-    settings.SECRET_KEY = (home / "secret-key").read_text()  # As the next process reads it.
+    settings.SECRET_KEY = (home / "secret-key").read_text()  # The next process would read this key.
     assert opens()
 
 
-def test_under_another_key_the_migration_waits_for_that_key_to_be_adopted(older_database, move_house):
-    move_house("second")
+def test_under_another_key_the_migration_waits_for_that_key_to_be_adopted(older_database, use_new_home):
+    use_new_home("second")
     with pytest.raises(CommandError, match="adopt secret-key"):
         migrate_if_needed()
     admin("adopt", "secret-key")

@@ -1,4 +1,4 @@
-"""What the heartbeat makes of crashes, races, missing rights and a database that went back in time."""
+"""How the heartbeat handles crashes, races, missing rights and a database that went back in time."""
 
 import json
 import shutil
@@ -40,7 +40,7 @@ def quick_beats(monkeypatch):
 
 
 def work(lab):
-    """As the server does, unlike `lab.work`."""
+    """Runs the background tasks as the server does, unlike `lab.work`."""
     heartbeat_send(lab.cluster, first=True)
     for name in periodic_tasks():
         run_task(name, lab.cluster.pk)
@@ -94,7 +94,7 @@ def test_tokens_are_refused_in_a_pause_and_only_reconciling_ends_them(lab, optio
     lab.client(), lab.client("admin")
     before = Heartbeat.objects.get()
     heartbeat_send(lab.cluster)
-    before.save()  # As after a failover that lost the last commits.
+    before.save()  # This imitates a failover that lost the last commits.
     heartbeat_send(lab.cluster)
     assert (lab.get("/me").status_code, lab.get("/me").json()["code"]) == (401, "token_paused")
     token_revoke(token=Token.objects.get(user=lab.user("admin")))
@@ -117,7 +117,7 @@ def test_a_new_inode_at_the_same_path_is_no_move(lab, monkeypatch, tmp_path):
     assert pause_cause() == PauseCause.MOVED
 
 
-def test_a_silent_cluster_is_reported_before_the_first_heartbeat(lab):
+def test_an_unreachable_cluster_is_reported_before_the_first_heartbeat(lab):
     lab.set_cluster(kubeconfig="/nonexistent")
     run_task(Task.COLLECT, lab.cluster.pk)
     assert "no kubeconfig" in Inventory.objects.get().error
@@ -134,7 +134,7 @@ def test_a_second_way_to_a_cluster_with_jobs_that_an_earlier_restore_left_pauses
     assert pause_cause() is None
 
 
-def test_a_paused_site_runs_only_the_duties_that_stay_in_its_database(lab, monkeypatch):
+def test_a_paused_site_runs_only_the_tasks_that_stay_in_its_database(lab, monkeypatch):
     ran = []
     for task in periodic_tasks():
         monkeypatch.setitem(TASKS, task, replace(TASKS[task], function=lambda _, task=task: ran.append(task)))
@@ -242,7 +242,7 @@ def test_either_role_is_enough_and_without_both_jobs_still_run(real_lab):
             heartbeat_send(lab.cluster)
         return Heartbeat.objects.get().error
 
-    with without_role(lab.api, "berth-heartbeat", but_kept=True):  # The rights of the release before.
+    with without_role(lab.api, "berth-heartbeat", but_kept=True):  # The previous release had only these rights.
         assert error() == ""
     with without_role(lab.api, "berth-mirrors"):
         assert error() == ""

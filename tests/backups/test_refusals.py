@@ -21,7 +21,7 @@ def refusal(*arguments):
     return str(caught.value)
 
 
-def test_nothing_is_overwritten_and_only_a_whole_backup_with_its_key_is_restored(move_house, tmp_path, monkeypatch):
+def test_nothing_is_overwritten_and_only_a_whole_backup_with_its_key_is_restored(use_new_home, tmp_path, monkeypatch):
     folder = tmp_path / "my backup?"
     assert "no users and no clusters" in refusal("backup", folder)
     User.objects.create(username="someone")
@@ -34,7 +34,7 @@ def test_nothing_is_overwritten_and_only_a_whole_backup_with_its_key_is_restored
     assert "in use" in refusal("restore", folder)
 
     lose_the_database()
-    move_house("second")
+    use_new_home("second")
     assert "not a whole backup" in refusal("restore", tmp_path)
     contents = json.loads(whole := (folder / "backup.json").read_text())
     for change, complaint in (

@@ -1,4 +1,4 @@
-"""With the database's own tools, on whichever database the suite has."""
+"""Backups and restores with the database's own tools, on whichever database the suite uses."""
 
 from collections import Counter, defaultdict
 
@@ -32,7 +32,7 @@ class Runs(defaultdict):
 
 
 @pytest.mark.slow
-def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp_path):
+def test_a_restore_while_the_cluster_has_moved_on(lab, use_new_home, settings, tmp_path):
     lab.load(node("a"), node("b"), node("c"), rule="flexible")
     runs = Runs(lab)
     secret_set(user=lab.user(), name="KEY", value="值")
@@ -68,7 +68,7 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, move_house, settings, tmp
     starts = Counter({job_id: len(programs) for job_id, programs in runs.items()})
 
     lose_the_database()
-    move_house("second")
+    use_new_home("second")
     report = admin("restore", tmp_path / "backup", "--skip-ids=10").splitlines()
     assert report[1:] == [
         f"Still in their clusters (2): {steady} {just_ended}",
@@ -121,7 +121,7 @@ def test_a_retry_that_may_have_run_since_waits_to_be_released(lab):
         assert (codes(lab.job(failing)), len(runs[failing])) == (["held"], 1)
 
 
-def test_what_was_ended_after_the_backup_stays_ended(lab, move_house, tmp_path):
+def test_what_was_ended_after_the_backup_stays_ended(lab, use_new_home, tmp_path):
     owner, browser = lab.user(), Client()
     browser.force_login(owner)
     cookie, link = browser.cookies[settings.SESSION_COOKIE_NAME].value, password_link(lab.user("teammate"))
@@ -142,7 +142,7 @@ def test_what_was_ended_after_the_backup_stays_ended(lab, move_house, tmp_path):
 
 
 @pytest.mark.controlplane
-def test_a_job_is_taken_over_from_a_real_api_server(real_lab, move_house, tmp_path):
+def test_a_job_is_taken_over_from_a_real_api_server(real_lab, use_new_home, tmp_path):
     lab = real_lab
     lab.load(node("a"), node("b"))
     runs, job_id = Runs(lab), lab.submit(8, 2)

@@ -17,12 +17,12 @@ SECRET = "hunter2-do-not-keep"
 READINGS = ("name", "labels", "taints", "cordoned", "capacity", "allocatable", "requested", "cards", "free_chips")
 
 
-def dump_of(*items):
+def build_dump(*items):
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=4, ensure_ascii=False)
 
 
-def telling_pod(node):
-    """With the secret wherever people leave one."""
+def pod_with_secrets(node):
+    """Returns a pod with the secret in every field where people leave one."""
     pod = make_pod("team", "telling", node, 1)
     pod["metadata"] |= {"labels": {"token": SECRET}, "annotations": {"last-applied": SECRET, "note": "训练"}}
     leaks = {"env": [{"name": "TOKEN", "value": SECRET}], "args": [SECRET], "image": SECRET}
@@ -41,14 +41,14 @@ def home(db, settings, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_powershells_files_read_alike(encoding):
-    text = dump_of(make_node("a", 8), telling_pod("a"))
+    text = build_dump(make_node("a", 8), pod_with_secrets("a"))
     assert read_dump(text.replace("\n", "\r\n").encode(encoding)) == read_dump(text.encode())
 
 
 def test_only_pods_that_hold_room_are_kept():
     ended = make_pod("team", "ended", "a", 1) | {"status": {"phase": "Succeeded"}}
-    pods = [ended, make_pod("team", "waiting", "", 1), make_pod("team", "lost", "gone", 1), telling_pod("a")]
-    dump = read_dump(dump_of(make_node("a", 8), {"kind": "Secret", "data": {"a": SECRET}}, *pods).encode())
+    pods = [ended, make_pod("team", "waiting", "", 1), make_pod("team", "lost", "gone", 1), pod_with_secrets("a")]
+    dump = read_dump(build_dump(make_node("a", 8), {"kind": "Secret", "data": {"a": SECRET}}, *pods).encode())
     assert [pod["metadata"]["name"] for pod in dump.pods] == ["telling"]
     assert SECRET not in repr(dump)
 
@@ -58,11 +58,11 @@ def test_only_pods_that_hold_room_are_kept():
     [
         ("", "is empty"),
         ("apiVersion: v1\nitems: []", "begins with 'apiVersion: v1'"),
-        (dump_of(make_node("a"))[:-40], "truncated"),
+        (build_dump(make_node("a"))[:-40], "truncated"),
         (json.dumps(make_node("a")), "no `items`"),
-        (dump_of(make_pod("team", "p", "a", 1)), "holds no nodes"),
-        (dump_of({"metadata": {"name": "a"}}), "what kind of object item 1"),
-        (dump_of(make_node("a"), make_node("b") | {"spec": {"taints": 3}}), r"item 2: .*spec\.taints"),
+        (build_dump(make_pod("team", "p", "a", 1)), "holds no nodes"),
+        (build_dump({"metadata": {"name": "a"}}), "what kind of object item 1"),
+        (build_dump(make_node("a"), make_node("b") | {"spec": {"taints": 3}}), r"item 2: .*spec\.taints"),
     ],
     ids=lambda each: each[:20],
 )
@@ -81,7 +81,7 @@ def test_the_command_names_the_file_and_how_to_make_it(home):
 
 def test_a_folder_keeps_its_dump_until_it_is_given_a_newer_one(home):
     def start(*nodes):
-        with _demo_cluster(read_dump(dump_of(*nodes).encode()) if nodes else None):
+        with _demo_cluster(read_dump(build_dump(*nodes).encode()) if nodes else None):
             quota = ProjectQuota.objects.get(project__name="vision").devices
             return list(Node.objects.values_list("name", flat=True)), quota, (home / "demo-passwords.json").read_text()
 
@@ -96,15 +96,15 @@ def test_a_folder_keeps_its_dump_until_it_is_given_a_newer_one(home):
 
 def test_the_made_up_clusters_folder_is_not_overwritten(home):
     Cluster.objects.create(name="sandbox", simulated=True)
-    dump = read_dump(dump_of(make_node("a")).encode())
+    dump = read_dump(build_dump(make_node("a")).encode())
     with pytest.raises(CommandError, match="another BERTH_HOME"), _demo_cluster(dump):
         pass
 
 
 @pytest.mark.controlplane
 def test_kubectls_dump_shows_what_the_cluster_itself_does(real_lab, control_plane, home):
-    real_lab.load(*demo_items(), telling_pod("t4-02"))
-    real_lab.api.delete("/api/v1/namespaces/search/pods/ranker-serve")  # It stays, terminating.
+    real_lab.load(*demo_items(), pod_with_secrets("t4-02"))
+    real_lab.api.delete("/api/v1/namespaces/search/pods/ranker-serve")  # The pod stays, as terminating.
     real_lab.api.patch(
         "/api/v1/nodes/t4-01/status", {"status": {"addresses": [{"type": "Hostname", "address": SECRET}]}}
     )

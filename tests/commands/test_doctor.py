@@ -33,8 +33,8 @@ def doctor():
     return True, output.getvalue()
 
 
-def complaints(level="FAILED"):
-    """Each with its fix."""
+def problems(level="FAILED"):
+    """Returns each warning and failure, with its fix."""
     passed, output = doctor()
     assert passed == ("FAILED" not in output)
     lines = output.splitlines()
@@ -63,7 +63,7 @@ def configure(lab, *plugins, actions="enqueue, allocate, backfill"):
 
 @pytest.fixture
 def site(real_lab, monkeypatch):
-    """Volcano's pods, labelled and configured as its installer does. The helper image is left to tests/nodes."""
+    """Adds Volcano's pods, labelled and configured as its installer does. tests/nodes covers the helper image."""
     monkeypatch.setattr(clusters, "check_helper_image", lambda *_: [])
     container = {
         "args": ["--logtostderr", "--scheduler-conf=/volcano.scheduler/volcano-scheduler.conf"],
@@ -109,8 +109,8 @@ def test_it_asks_for_the_rights_that_deploy_grants():
 
 
 def test_an_empty_site_is_told_what_to_do_next(db):
-    assert_each(complaints(), "berth-admin apply")
-    assert_each(complaints("warning"), "invite admin --admin")
+    assert_each(problems(), "berth-admin apply")
+    assert_each(problems("warning"), "invite admin --admin")
 
 
 @pytest.mark.redis
@@ -118,45 +118,45 @@ def test_an_empty_site_is_told_what_to_do_next(db):
 def test_redis_and_the_log_storage(lab, settings, redis_server, tmp_path):
     lab.set_cluster(simulated=True)
     settings.REDIS_URL = redis_server.url
-    assert complaints() == []
+    assert problems() == []
     settings.REDIS_URL = redis_server.url.replace(redis_server.password, "not-the-password")
     (tmp_path / "file").touch()
     settings.STORAGES = {"logs": settings.STORAGES["logs"] | {"OPTIONS": {"location": tmp_path / "file/logs"}}}
-    assert_each(complaints(), "REDIS_URL", "BERTH_LOG_STORAGE cannot be used")
+    assert_each(problems(), "REDIS_URL", "BERTH_LOG_STORAGE cannot be used")
     assert "not-the-password" not in doctor()[1]
 
 
 @pytest.mark.controlplane
-def test_a_sound_cluster_passes_and_silent_workers_are_noticed(site, settings):
+def test_a_sound_cluster_passes_and_stopped_workers_are_noticed(site, settings):
     settings.BERTH_DEVICE_POLICY = True
     passed, output = doctor()
     assert passed, output
     assert output.endswith("Failures: 0. Warnings: 0.\n"), output
     with later(120):
-        assert_each(complaints("warning"), "No background work")
+        assert_each(problems("warning"), "No background work")
 
 
 @pytest.mark.controlplane
 def test_missing_rights_are_named(site):
     with without_role(site.api, "berth"):
-        assert_each(complaints(), "get, list, watch, create, delete on jobs.batch.volcano.sh")
+        assert_each(problems(), "get, list, watch, create, delete on jobs.batch.volcano.sh")
     with without_role(site.api, "berth-mirrors"), without_role(site.api, "berth-doctor"):
-        assert_each(complaints("warning"), "list, update on queues", "plugins were not checked")
+        assert_each(problems("warning"), "list, update on queues", "plugins were not checked")
 
 
 @pytest.mark.controlplane
 def test_bad_credentials_and_a_server_that_is_down(site, control_plane, tmp_path):
     config = yaml.safe_load(control_plane.kubeconfig.read_text())
     site.set_cluster(kubeconfig=str(tmp_path / "absent"))
-    assert_each(complaints(), "there is no kubeconfig at")
+    assert_each(problems(), "there is no kubeconfig at")
     config["users"][0]["user"]["token"] = "expired"
     (tmp_path / "expired").write_text(yaml.safe_dump(config))
     site.set_cluster(kubeconfig=str(tmp_path / "expired"))
-    assert_each(complaints(), "Renew the credentials")
+    assert_each(problems(), "Renew the credentials")
     config["clusters"][0]["cluster"]["server"] = f"https://{HOST}:{unused_port()}"
     (tmp_path / "down").write_text(yaml.safe_dump(config))
     site.set_cluster(kubeconfig=str(tmp_path / "down"))
-    assert_each(complaints(), "cannot be reached")
+    assert_each(problems(), "cannot be reached")
 
 
 @pytest.mark.controlplane
@@ -164,39 +164,39 @@ def test_a_kind_that_the_cluster_does_not_serve(site, monkeypatch):
     """Berth is made to ask for other kinds, since removing a CRD would disturb the tests that share the server."""
     monkeypatch.setattr(kinds, "JOBS", replace(kinds.JOBS, group="/apis/batch.volcano.sh/v9"))
     monkeypatch.setattr(kinds, "QUEUES", replace(kinds.QUEUES, plural="lines"))
-    assert_each(complaints(), "missing: batch.volcano.sh/v9/jobs, scheduling.volcano.sh/v1beta1/lines")
+    assert_each(problems(), "missing: batch.volcano.sh/v9/jobs, scheduling.volcano.sh/v1beta1/lines")
 
 
 @pytest.mark.controlplane
 def test_a_scheduler_that_is_set_up_wrongly_or_not_ready(site):
     configure(site, {"name": "overcommit", "arguments": {"overcommit-factor": 2}}, actions="enqueue")
-    assert_each(complaints(), "action allocate", "plugin gang", "plugin predicates")
-    assert_each(complaints("warning"), "proportion or capacity", "overcommitFactor to 2")
+    assert_each(problems(), "action allocate", "plugin gang", "plugin predicates")
+    assert_each(problems("warning"), "proportion or capacity", "overcommitFactor to 2")
     site.api.patch(f"{CONFIG_MAPS}/volcano-scheduler-configmap", {"data": {"volcano-scheduler.conf": "tiers: 3"}})
-    assert_each(complaints("warning"), "is not a scheduler's configuration")
+    assert_each(problems("warning"), "is not a scheduler's configuration")
     crashing = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
     site.api.patch("/api/v1/namespaces/volcano-system/pods/scheduler/status", crashing)
-    assert_each(complaints(), "scheduler has no ready pod")
+    assert_each(problems(), "scheduler has no ready pod")
 
 
 @pytest.mark.controlplane
 def test_plugins_and_operators_are_needed_once_their_types_are_open(site):
     site.api.load([shared_node("v", "volcano-vgpu"), shared_node("h", "hami"), *map(make_ascend_node, ("n1", "n2"))])
     site.collect()
-    assert complaints() == []
+    assert problems() == []
     site.load()
-    assert_each(complaints(), "deviceshare.VGPUEnable", "volcano-npu", "HAMi's scheduler", "Ascend Operator")
+    assert_each(problems(), "deviceshare.VGPUEnable", "volcano-npu", "HAMi's scheduler", "Ascend Operator")
 
     vgpu = {"name": "deviceshare", "arguments": {"deviceshare.VGPUEnable": True}}
     configure(site, *STOCK_PLUGINS, vgpu)
     site.load(ready_pod("kube-system", "hami", {"app.kubernetes.io/component": "hami-scheduler"}))
     site.api.patch("/api/v1/nodes/n1", {"metadata": {"labels": {"berth/rank-table": "off"}}})
-    assert_each(complaints() + complaints("warning"), "not chosen by ring")
+    assert_each(problems() + problems("warning"), "not chosen by ring")
 
     site.api.patch("/api/v1/nodes/n1", {"metadata": {"labels": {"berth/rank-table": None}}})
     configure(site, *STOCK_PLUGINS, vgpu, "volcano-npu_v26.1.0_linux-aarch64")
     site.load(ready_pod("huawei", "ascend-operator-manager-b59774f7-8l5gn", {}))
-    assert complaints() + complaints("warning") == []
+    assert problems() + problems("warning") == []
 
 
 @pytest.mark.controlplane
@@ -204,9 +204,7 @@ def test_what_the_site_names_must_be_there_and_open_to_berth(site):
     DeviceType.objects.update(runtime_class="nvidia")
     ProjectCluster.objects.filter(project__name="speech").update(namespace="default", queue="absent")
     assert wait_until(lambda: "rbac.namespaces" in doctor()[1], 30)  # The policy takes a moment after installing.
-    assert_each(
-        complaints(), "no RuntimeClass nvidia", "may not write to default", "absent of project speech is missing"
-    )
+    assert_each(problems(), "no RuntimeClass nvidia", "may not write to default", "absent of project speech is missing")
 
 
 @pytest.mark.controlplane
@@ -214,5 +212,5 @@ def test_a_helper_image_that_no_node_gets_to_run_is_only_a_warning(site, monkeyp
     site.start()  # The Queue is open from here on.
     monkeypatch.setattr(clusters, "check_helper_image", helper_image.check_helper_image)
     monkeypatch.setattr(helper_image, "WAIT_SECONDS", 1)
-    assert_each(complaints("warning"), "was not checked on amd64: its pod has not run after 1 s")
+    assert_each(problems("warning"), "was not checked on amd64: its pod has not run after 1 s")
     assert len(site.api.list(VOLCANO_JOBS)) == 1, "doctor has deleted its own"

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @pytest.fixture
 def log(caplog, metrics_token):
-    """All that is logged at any level, in both formats."""
+    """Captures all that is logged at any level, in both formats."""
     caplog.set_level(logging.DEBUG)
     known_secrets.cache_clear()
     handlers = {kind: logging.StreamHandler(io.StringIO()) for kind in ("json", "plain")}
@@ -41,7 +41,7 @@ def lines(log, name):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_each_change_of_state_has_one_line_with_its_request_or_duty(lab, log):
+def test_each_change_of_state_has_one_line_with_its_request_or_task(lab, log):
     lab.load(node("a"))
     job_id = lab.post("/jobs", job_body(), **{"X-Request-ID": "from-the-proxy"}).json()["id"]
     heartbeat_send(lab.cluster)

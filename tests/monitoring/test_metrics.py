@@ -32,7 +32,7 @@ def scrape():
 
 
 def figures(name):
-    """By the label beside the cluster, if there is one."""
+    """Returns a metric's values, keyed by its label other than `cluster`, if it has one."""
     samples = [each for family in text_string_to_metric_families(scrape()) for each in family.samples]
     return {
         next((value for label, value in each.labels.items() if label != "cluster"), ""): each.value
@@ -88,7 +88,7 @@ def test_each_job_that_was_told_it_starts_now_is_judged_once(lab):
     assert figures("starts_now_forecasts_total") == {"right": 0, "waited": 3, "not_placed": 1}
 
 
-def test_a_duty_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
+def test_a_task_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
     monkeypatch.setitem(TASKS, Task.TRACK, replace(TASKS[Task.TRACK], function=lambda cluster: 1 / 0))
     heartbeat_send(lab.cluster)
     run_task(Task.ADMIT, lab.cluster.pk)
@@ -102,7 +102,7 @@ def test_a_duty_counts_as_run_only_if_it_did_not_fail(lab, monkeypatch):
 
 def test_finished_jobs_add_no_work_and_no_series(lab):
     def finish(count):
-        # Stored as finished: until InnoDB purges them, jobs that were just queued still have entries as such.
+        # They are stored as finished: jobs that were just queued stay in that index until InnoDB purges them.
         Job.objects.bulk_create(Job(**columns, state="succeeded") for _ in range(count))
         return measure_cost(scrape), scrape().count("\n")
 

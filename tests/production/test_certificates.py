@@ -37,7 +37,7 @@ database_save(pathlib.Path(sys.argv[1]).with_name("dump.sql"))
 
 @pytest.fixture
 def certificate(tmp_path):
-    """For 127.0.0.1 but not for localhost, and signed by no authority that the system knows."""
+    """Makes a certificate for 127.0.0.1 but not for localhost, signed by no authority that the system knows."""
     return write_certificate(tmp_path)[0]
 
 

@@ -1,4 +1,4 @@
-"""What Helm and a real API server make of the chart. No pod is started."""
+"""Checks the chart with Helm and a real API server. No pod is started."""
 
 import base64
 import re

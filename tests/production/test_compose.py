@@ -1,4 +1,4 @@
-"""What Docker Compose makes of the files. No container is started."""
+"""Checks the Compose files with `docker compose config`. No container is started."""
 
 import json
 import os
@@ -18,7 +18,7 @@ REAL_CLUSTER = ("-f", "docker-compose.yml", "-f", "deploy/real-cluster.yml")
 
 @pytest.fixture
 def checkout(tmp_path):
-    """A copy, so that a developer's own .env is neither read nor changed."""
+    """Copies the files, so that a developer's own .env is neither read nor changed."""
     shutil.copy(ROOT / "docker-compose.yml", tmp_path)
     shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
     return tmp_path

@@ -45,7 +45,7 @@ def test_a_generator_is_read_no_further_than_the_client_and_is_closed():
         finally:
             closed.set()
 
-    generator = endless()  # Kept, so that the garbage collector is not what closes it.
+    generator = endless()  # A reference is kept, so that the garbage collector is not what closes it.
     with pytest.raises(ConnectionResetError):
         parts_sent(lambda request: StreamingHttpResponse(generator), leave_after=2)
     assert closed.wait(30)

@@ -1,4 +1,4 @@
-"""What can be said of the image without building it."""
+"""Checks the image's build context. The image is not built."""
 
 import tomllib
 

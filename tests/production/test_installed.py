@@ -55,7 +55,7 @@ def refusal(command, environment):
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """Built from what a clone holds, so without the checkout's compiled translations."""
+    """Builds from the files of a fresh clone, so without the checkout's compiled translations."""
     folder = tmp_path_factory.mktemp("wheel")
     for name in source_files():
         (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -147,7 +147,7 @@ def test_djangos_deployment_checks_find_nothing(site):
 @pytest.mark.parametrize("words", [("berth", "serve", "--port=0"), ("celery", "--app=berth", "worker")], ids=str)
 def test_a_process_with_logs_of_its_own_does_not_start(site, tmp_path, words):
     environment = site.environment | {"BERTH_LOG_STORAGE": str(tmp_path), "REDIS_URL": "memory://"}
-    environment["PYTHONWARNINGS"] = "ignore"  # Celery has one for root.
+    environment["PYTHONWARNINGS"] = "ignore"  # Celery warns when it runs as root.
     assert "BERTH_LOG_STORAGE lacks" in refusal([sys.executable, "-P", "-m", *words], environment)
 
 

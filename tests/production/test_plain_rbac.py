@@ -24,7 +24,7 @@ def test_its_policy_covers_the_same_requests_as_the_charts():
 
 def test_its_account_starts_pods_only_in_berths_and_the_listed_namespaces(control_plane, tmp_path):
     api = control_plane.api
-    # Under other names, as the chart is installed on this server too.
+    # The objects get other names, as the chart is installed on this server too.
     text = (
         (DEPLOY / "rbac.yaml").read_text().replace("name: berth", "name: plain").replace("Name: berth", "Name: plain")
     )

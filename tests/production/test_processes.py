@@ -42,7 +42,7 @@ def assert_a_job_runs(web, environment):
 
     job = f"/jobs/{call('POST', '/jobs', job_body(deviceType='A100', command='echo 训练完成 🎉'))['id']}"
     assert wait_until(lambda: call("GET", job)["state"] == "succeeded", 90, pause=0.5), call("GET", job)
-    assert wait_until(lambda: "训练完成 🎉" in call("GET", f"{job}/logs")["text"], 60)  # Another duty copies it.
+    assert wait_until(lambda: "训练完成 🎉" in call("GET", f"{job}/logs")["text"], 60)  # Another task copies it.
 
 
 def is_watched(database):

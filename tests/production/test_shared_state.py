@@ -13,7 +13,7 @@ pytestmark = pytest.mark.django_db(transaction=True)  # Starting closes the conn
 
 @pytest.fixture
 def use_logs(settings, tmp_path):
-    """After a first process has started with the folder `first`."""
+    """Switches the log folder, after a first process has started with the folder `first`."""
 
     def use(folder):
         settings.STORAGES = {"logs": settings.STORAGES["logs"] | {"OPTIONS": {"location": tmp_path / folder}}}

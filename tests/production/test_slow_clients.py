@@ -23,7 +23,7 @@ from tests.support.slow_clients import BODY, LOG, SlowClient, descendants, head,
 pytestmark = [pytest.mark.processes, pytest.mark.linux]
 
 SERVE = [sys.executable, "-m", "berth", "serve", "--port=8000", "--web-only", "--workers=1"]
-MOST_BYTES = 5 * 2**19
+MAX_BYTES = 5 * 2**19
 MANY_HEADERS = head("/healthz", **{f"X{number}": "a" * 8000 for number in range(9)})
 
 
@@ -36,7 +36,7 @@ def filled(folder, **variables):
 
 @contextmanager
 def serving(site, name, settings="berth.settings"):
-    """Under the usual limit of 1,024 open files."""
+    """Serves under the usual limit of 1,024 open files."""
     command = ["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "sh", *SERVE]
     with Service("web", name, site.environment | {"DJANGO_SETTINGS_MODULE": settings}, site.folder, command) as web:
         web.await_health()
@@ -73,7 +73,7 @@ def exchange(web, request):
 
 
 def was_reset(client, seconds=30):
-    """Without reading, which would end the stall."""
+    """Checks for a reset without reading, which would end the stall."""
     poller = select.poll()
     poller.register(client, select.POLLHUP)
     return bool(poller.poll(seconds * 1000))
@@ -114,7 +114,7 @@ def test_slow_clients_hold_no_database_connection_and_requests_open_none(tmp_pat
         with stalled(web.port, [site.stalls["log download"]] * 200) as clients:  # MariaDB allows 151.
             assert {call(web, site, "/api/v1/me").status for _ in range(50)} == {200}
             assert clients[0].finish() == (200, LOG)
-            assert status("Connections") - before <= 13  # One for each thread, and this query's.
+            assert status("Connections") - before <= 13  # Each thread has one, and this query has one.
 
             mariadb_server.stop()
             mariadb_server.start()
@@ -160,7 +160,7 @@ def test_a_client_that_closes_its_half_of_the_connection_gets_its_reply(site, we
 
 def test_a_body_is_refused_before_it_is_sent(site, web):
     for headers, refusal in [
-        ({"Content_Length": MOST_BYTES + 1}, (413, "too_large")),
+        ({"Content_Length": MAX_BYTES + 1}, (413, "too_large")),
         ({"Content_Length": 10**12, "Expect": "100-continue"}, (413, "too_large")),
         ({"Transfer_Encoding": "chunked"}, (411, "length_required")),
     ]:
@@ -175,7 +175,7 @@ def test_a_client_that_sends_all_of_a_refused_body_still_gets_the_refusal(site, 
 
 
 def test_a_body_at_the_limit_and_an_empty_one_in_chunks_are_taken(site, web):
-    assert call(web, site, "/api/v1/tokens", "POST", body=BODY.ljust(MOST_BYTES)).json()["name"] == "slow"
+    assert call(web, site, "/api/v1/tokens", "POST", body=BODY.ljust(MAX_BYTES)).json()["name"] == "slow"
     assert (
         exchange(web, head("/api/v1/tokens", site.token, "POST", Transfer_Encoding="chunked") + b"0\r\n\r\n")[0] == 201
     )

@@ -23,7 +23,7 @@ from tests.support.cluster_objects import node
 from tests.support.lab import job_body
 from usage.models import Prometheus
 
-PRIVATE = "only-for-vision"  # Stands in what nobody outside the project may see.
+PRIVATE = "only-for-vision"  # This text marks what nobody outside the project may see.
 NOWHERE = "http://receiver.invalid/"
 JOB = job_body(name=PRIVATE)
 RESERVATION = {"name": "repair", "cluster": "main", "purpose": "maintenance", "nodes": ["n2"]}
@@ -33,7 +33,7 @@ RAISE["endsAt"] = (timezone.now() + timedelta(days=30)).isoformat()
 
 
 class Site:
-    """What is personal belongs to `owner`. The project `speech` has the same device type as `vision`."""
+    """Personal rows belong to `owner`. The project `speech` has the same device type as `vision`."""
 
     def __init__(self, lab):
         self.lab = lab
@@ -66,7 +66,7 @@ class Site:
         }
 
     def valid_input(self, method, route):
-        """A body, or for GET a query, that the route takes from someone who may send it."""
+        """Returns a body, or for GET a query, that the route accepts from someone who may send it."""
         form = JOB | {"kind": "regular", "key": "k", "seenVerdict": "will_queue"}
         return {
             "PUT /api/v1/secrets/{name}": {"value": "new"},
@@ -108,7 +108,7 @@ class Site:
         return reply.json()["id"]
 
     def parameters(self, route):
-        """What exists, for each `{name}` in a route."""
+        """Returns an existing value for each `{name}` in a route."""
         by_name = {"project": "vision", "user": "owner", "cluster": "main", "name": "outsider"}
         parts = route.split("/")
         return {
@@ -123,8 +123,8 @@ def _file(text):
 
 
 @contextmanager
-def sealed():
-    """No name is looked up, nothing is connected to, and no kubeconfig is loaded. Yields those that were wanted."""
+def no_network():
+    """Blocks DNS look-ups, connections and the loading of kubeconfigs. Yields the kubeconfigs that were asked for."""
     wanted = []
 
     def unreachable(*arguments, **options):
@@ -138,12 +138,12 @@ def sealed():
         patch.setattr(socket, "getaddrinfo", unreachable)
         patch.setattr(socket.socket, "connect", unreachable)
         patch.setattr(socket.socket, "connect_ex", unreachable)
-        patch.setattr(kube_client, "credentials_version", unloadable)  # The first step of every `connect`.
+        patch.setattr(kube_client, "credentials_version", unloadable)  # This is the first step of every `connect`.
         yield wanted
 
 
 @contextmanager
-def undone():
+def rolled_back():
     """Yields a list of the statements that write, and takes them back afterwards."""
     writes = []
 
@@ -156,6 +156,6 @@ def undone():
         with connection.execute_wrapper(note):
             yield writes
         transaction.set_rollback(True)
-    if writes:  # What the process remembers follows writes, not rollbacks.
+    if writes:  # The process's caches follow writes, not rollbacks.
         Cluster.objects.update(name=F("name"))
         Job.objects.update(name=F("name"))

@@ -1,4 +1,4 @@
-"""Walks every route with every method as each kind of caller, and holds the outcomes against access.txt."""
+"""Calls every route with every method as each kind of caller, and compares the outcomes with access.txt."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ from django.utils.http import urlsafe_base64_encode
 from accounts.services import link_tokens
 from berth import urls
 from tests.security.routes import METHODS, all_routes, routes_in
-from tests.security.site import PRIVATE, undone
+from tests.security.site import PRIVATE, rolled_back
 
 CALLERS = {
     "anonymous": None,
@@ -39,7 +39,7 @@ MODEL_PAGES = {
 
 
 def read_table():
-    """The outcomes for each caller, by route and method."""
+    """Returns the outcomes for each caller, by route and method."""
     table = defaultdict(dict)
     for line in Path(__file__).with_name("access.txt").read_text().splitlines():
         match line.partition("#")[0].split():
@@ -93,7 +93,7 @@ class Walker:
         if "file" in given and CALLERS[caller]:
             options = {"format": "multipart"}
         cookies = deepcopy(client.cookies)
-        with undone() as writes:
+        with rolled_back() as writes:
             reply = getattr(client, method.lower())(address, given, **options)
             shown = reply.getvalue()
         client.cookies = cookies

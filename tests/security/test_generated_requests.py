@@ -17,7 +17,7 @@ from schemathesis.specs.openapi import checks
 
 from accounts.tokens import token_create
 from tests.contract.test_frontend_contract import document
-from tests.security.site import undone
+from tests.security.site import rolled_back
 
 pytestmark = pytest.mark.processes
 
@@ -35,7 +35,7 @@ CHECKS = [
 
 @pytest.fixture
 def api(site):
-    """Berth in this process. As with Django's test client, a request must not close the test's transaction."""
+    """Runs Berth in this process. As with Django's test client, a request must not close the test's transaction."""
     for signal in (request_started, request_finished):
         signal.disconnect(close_old_connections)
     schema = schemathesis.openapi.from_dict(document())
@@ -46,7 +46,10 @@ def api(site):
 
 
 def variants(case, site):
-    """The request as generated. That seldom gets far, so then each of its fields within a request that is valid."""
+    """Yields the generated request.
+
+    That seldom gets far, so it then yields each of its fields within a valid request.
+    """
     yield case
     operation = case.operation
     part = "body" if case.media_type == "application/json" else "query"
@@ -61,7 +64,7 @@ def variants(case, site):
         yield case
 
 
-def cases_of(operation):
+def generate_cases(operation):
     modes, cases = list(GenerationMode), []
 
     @hypothesis.seed(SEED)
@@ -73,7 +76,7 @@ def cases_of(operation):
         cases.append(case)
 
     draw()
-    if AT_LENGTH:  # Each bound, type and missing field in turn.
+    if AT_LENGTH:  # This tries each bound, type and missing field in turn.
         schema = operation.schema
         bounds = schema.iter_coverage_cases(
             operation, generation_modes=modes, generation_config=schema.config.generation
@@ -82,14 +85,14 @@ def cases_of(operation):
     return cases
 
 
-def faults_of(operation, site, headers, statuses):
+def find_problems(operation, site, headers, statuses):
     faults, sent = {}, set()
-    for case in (each for generated in cases_of(operation) for each in variants(generated, site)):
+    for case in (each for generated in generate_cases(operation) for each in variants(generated, site)):
         if (request := f"{case.path_parameters} {case.query} {case.body!r} {case.headers}") in sent:
             continue
         sent.add(request)
         for user, own in headers.items():
-            with undone():
+            with rolled_back():
                 reply = case.call(headers=own)
             statuses[reply.status_code] += 1
             try:
@@ -106,7 +109,7 @@ def test_no_request_gets_a_server_error_or_a_reply_that_the_document_does_not_de
     site.lab.project.memberships.create(user=users["admin"])
     headers = {name: {"Authorization": f"Bearer {token_create(user=user)[1]}"} for name, user in users.items()}
     statuses = Counter()
-    faults = [each for found in api.get_all_operations() for each in faults_of(found.ok(), site, headers, statuses)]
+    faults = [each for found in api.get_all_operations() for each in find_problems(found.ok(), site, headers, statuses)]
     assert not faults, "\n\n".join(faults)
     assert {200, 201, 204, 400, 403, 404} <= statuses.keys()
     assert not {401, 429} & statuses.keys()

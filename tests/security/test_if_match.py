@@ -6,7 +6,7 @@ from notices.models import Webhook
 from quotas.models import MemberQuota, QuotaRaise
 from reservations.models import Reservation
 from tests.jobs.test_admission import at_once
-from tests.security.site import undone
+from tests.security.site import rolled_back
 from tests.support.cluster_objects import node
 from usage.models import Prometheus
 
@@ -39,12 +39,12 @@ def test_every_write_is_refused_after_a_change_and_done_without_one(site):
             user, model, change = ROUTES[route.removeprefix("/api/v1")]
             client, path = site.lab.client(user), route.format_map(site.parameters(route))
             body, tag = site.valid_input(method.upper(), route), {"If-Match": client.get(path)["ETag"]}
-            with undone():
+            with rolled_back():
                 model.objects.update(**change)
-                with undone() as writes:
+                with rolled_back() as writes:
                     refused = getattr(client, method)(path, body, headers=tag)
                 assert (refused.status_code, refused.json()["code"], writes) == (412, "precondition_failed", []), route
-            with undone():
+            with rolled_back():
                 assert getattr(client, method)(path, body, headers=tag).status_code in (200, 204), route
             checked.add(route)
     assert len(checked) == len(ROUTES)

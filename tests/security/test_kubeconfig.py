@@ -17,7 +17,7 @@ SITE = {"clusters": [{"name": "main", "kubeconfig": PATH}], "deviceTypes": [{"na
 
 @pytest.fixture
 def staff(site):
-    """With every permission that Django knows. Only a change made in the database gives such an account."""
+    """Returns a user with every permission that Django knows. Only a change in the database gives such an account."""
     user = User.objects.create(username="staff", is_staff=True)
     user.user_permissions.set(Permission.objects.all())
     return user

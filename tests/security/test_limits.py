@@ -16,7 +16,7 @@ from tests.support.cluster_objects import node
 from tests.support.lab import job_body
 
 PROBLEM = "application/problem+json"
-MOST_BYTES = 5 * 2**19
+MAX_BYTES = 5 * 2**19
 
 
 def refused(reply):
@@ -40,22 +40,22 @@ def test_a_body_is_taken_up_to_the_limit_and_refused_beyond_it_without_a_query(l
     def send(size):
         return client.post("/api/v1/tokens", b'{"name": "x"}'.ljust(size), content_type="application/json")
 
-    assert send(MOST_BYTES).status_code == 201
+    assert send(MAX_BYTES).status_code == 201
     with django_assert_num_queries(0):
-        reply = send(MOST_BYTES + 1)
+        reply = send(MAX_BYTES + 1)
     assert refused(reply) == (413, "too_large")
     assert "2.5 MiB" in reply.json()["detail"]
 
 
 @pytest.mark.parametrize("path", ["/api/v1/scripts/parse", "/new/import", "/admin/quotas/projectquota/import/"])
 def test_an_upload_counts_too(browser, path):
-    reply = browser.post(path, {"file": upload(MOST_BYTES)})
+    reply = browser.post(path, {"file": upload(MAX_BYTES)})
     assert (reply.status_code, "The limit is 2.5 MiB." in reply.text) == (413, True)
 
 
 @pytest.mark.parametrize("language", ["en", "zh-hans"])
 def test_a_form_is_refused_with_a_page_in_the_callers_language(client, language):
-    form = "username=" + "x" * MOST_BYTES
+    form = "username=" + "x" * MAX_BYTES
     reply = client.post("/sign-in", form, "application/x-www-form-urlencoded", headers={"Accept-Language": language})
     assert (reply.status_code, f'<html lang="{language}">' in reply.text, "2.5 MiB" in reply.text) == (413, True, True)
 
@@ -100,7 +100,7 @@ def ask(lab, settings, clock):
     return ask
 
 
-def secret_of(lab, user="owner"):
+def new_secret(lab, user="owner"):
     return token_create(user=lab.user(user))[1]
 
 
@@ -110,30 +110,30 @@ def test_a_burst_of_2000_passes_however_quick(clock, rf):
 
 
 def test_beyond_the_rate_a_caller_is_told_when_to_return_and_others_go_on(lab, ask, clock, django_assert_num_queries):
-    secret = secret_of(lab)
+    secret = new_secret(lab)
     assert [ask(secret).status_code for _ in range(7)] == [200] * 7  # The address pays for the first.
     with django_assert_num_queries(0):
         reply = ask(secret)
     assert (*refused(reply), reply["Retry-After"]) == (429, "too_many_requests", "10")
-    assert ask(secret_of(lab, "teammate")).status_code == 200
+    assert ask(new_secret(lab, "teammate")).status_code == 200
     clock.now += 10
     assert [ask(secret).status_code for _ in range(2)] == [200, 429]
 
 
 def test_a_users_tokens_share_one_allowance(lab, ask):
-    secrets = [secret_of(lab), secret_of(lab)]
+    secrets = [new_secret(lab), new_secret(lab)]
     assert [ask(secret).status_code for secret in secrets * 5] == [200] * 8 + [429] * 2
 
 
-def test_unknown_tokens_share_their_addresss_allowance_and_shut_out_no_known_one(lab, ask):
-    secret = secret_of(lab)
+def test_unknown_tokens_share_the_allowance_of_their_address_and_block_no_known_one(lab, ask):
+    secret = new_secret(lab)
     ask(secret)
     assert [ask(f"wrong-{n}").status_code for n in range(6)] == [401] * 5 + [429]
     assert (ask(secret).status_code, ask(REMOTE_ADDR="192.0.2.2").status_code) == (200, 401)
 
 
 def test_a_revoked_token_stops_drawing_on_its_owner(lab, ask):
-    (token, revoked), kept = token_create(user=lab.user()), secret_of(lab)
+    (token, revoked), kept = token_create(user=lab.user()), new_secret(lab)
     assert ask(revoked).status_code == ask(kept).status_code == 200
     token_revoke(token=token)
     assert [ask(revoked).status_code for _ in range(9)][-1] == 429

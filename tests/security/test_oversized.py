@@ -22,7 +22,7 @@ LONG = "x" * 200_000
 
 @contextmanager
 def limited(megabytes=300, cpu_seconds=20):
-    """Far above what a refusal takes on any machine, and far below checking every entry."""
+    """Sets limits far above what a refusal takes on any machine, and far below what checking every entry takes."""
 
     def stop(*details):
         pytest.fail("it ran out of CPU time")
@@ -85,7 +85,7 @@ def test_a_scripts_dependencies_are_counted_before_they_are_checked(lab):
     assert "at most 100 entries" in reply.text
 
 
-def test_a_file_is_checked_up_to_its_hundredth_fault(lab):
+def test_a_file_is_checked_up_to_its_hundredth_error(lab):
     text = "".join(f"key{number}: 1\n" for number in range(4000))
     reply = lab.client().post("/api/v1/job-files/parse", {"file": SimpleUploadedFile("a", text.encode())}, "multipart")
     faults = reply.json()["faults"]

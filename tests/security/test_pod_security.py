@@ -32,7 +32,7 @@ def grant(lab, name, **fields):
 
 
 def create_pods(lab, *size, **fields):
-    """One of each task, as a dry run: it passes through admission and stores nothing."""
+    """Creates one pod of each task as a dry run, which passes through admission and stores nothing."""
     reply = lab.post("/manifest", job_body(*size, **fields))
     assert reply.status_code == 200, reply.json()
     tasks = yaml.safe_load(reply.json()["yaml"])["spec"]["tasks"]

@@ -31,7 +31,7 @@ def configure(settings, monkeypatch):
 
 @pytest.fixture
 def owner(lab):
-    """With a local password."""
+    """Returns `owner`, with a local password."""
     user = lab.user()
     user.set_password(PASSWORD)
     user.save()
@@ -52,7 +52,7 @@ def provider(lab, configure, settings):
 
 
 def answer_for(client, **query):
-    """What the provider sends the browser back with."""
+    """Returns the query with which the provider sends the browser back."""
     reply = requests.get(client.get("/sign-in/oidc", query).url, allow_redirects=False)
     return dict(parse_qsl(urlsplit(reply.headers["Location"]).query))
 

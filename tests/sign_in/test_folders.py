@@ -13,7 +13,7 @@ from tests.jobs.test_policy import grant_nfs
 from tests.sign_in.conftest import sign_in
 
 
-def folder_of(name):
+def mounted_folder(name):
     return user_folder(User.objects.get(username=name))
 
 
@@ -44,7 +44,7 @@ def test_after_a_deletion_only_the_same_person_gets_the_folder_again(provider):
     for subject in ("id-1", "id-2", "id-1"):
         provider.person["sub"] = subject
         sign_in(Client())
-        folders.append(folder_of("mei"))
+        folders.append(mounted_folder("mei"))
         User.objects.get(username="mei").delete()
     assert folders[0] == folders[2] != folders[1]
 
@@ -56,19 +56,19 @@ def test_a_name_that_an_administrator_gave_or_trusts_is_the_folder(provider, app
     identity_sign_in(person=ProviderProfile("ldap", "1", "li", "", frozenset({"vision"})))
     provider.person["sub"] = "id-2"
     sign_in(Client())
-    assert (folder_of("owner"), folder_of("li"), folder_of("mei")[:4]) == ("owner", "li", "mei~")
+    assert (mounted_folder("owner"), folder_of("li"), folder_of("mei")[:4]) == ("owner", "li", "mei~")
 
 
 def test_an_export_keeps_the_folder_and_an_administrator_can_hand_over_the_named_one(provider, apply, console):
     sign_in(Client())
-    folder, exported = folder_of("mei"), site_export()
+    folder, exported = mounted_folder("mei"), site_export()
     User.objects.get(username="mei").delete()
     apply(exported, "--overwrite")
     apply({"users": [{"name": "mei", "uid": 7}]})
-    assert folder_of("mei") == folder
+    assert mounted_folder("mei") == folder
     assert "Give 12 of" in console.save(User.objects.get(username="mei"), {"folder_suffix": "/../owner"}).text
     console.save(User.objects.get(username="mei"), {"folder_suffix": ""})
-    assert folder_of("mei") == "mei"
+    assert mounted_folder("mei") == "mei"
 
 
 def test_a_folder_with_a_suffix_is_one_file_name():

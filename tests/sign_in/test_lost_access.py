@@ -16,7 +16,7 @@ WITHOUT_OWNER = {"projects": vision(members=[{"user": "teammate"}, {"user": "man
 
 
 class Ways:
-    """Each shuts `owner` out, of the site or of the project."""
+    """Each method deactivates `owner` or removes them from the project."""
 
     def __init__(self, lab, console, apply):
         self.lab, self.console, self.apply = lab, console, apply
@@ -67,7 +67,7 @@ def committed(django_capture_on_commit_callbacks):
 def test_every_way_out_ends_access_and_cancels_queued_jobs_at_once(lab, console, apply, committed, way):
     queued, held, others = lab.submit(), lab.submit(), lab.submit(user="teammate")
     lab.post(f"/jobs/{held}/hold")
-    lab.forecast(1)  # The roster is now cached.
+    lab.forecast(1)  # The project is now cached.
     with committed():
         getattr(Ways(lab, console, apply), way)()
     off = way.startswith("off")
@@ -101,7 +101,7 @@ def test_jobs_in_other_projects_stay(lab, console, apply, committed):
     assert lab.states(kept) == ["queued"]
 
 
-def test_the_next_pass_cancels_what_was_missed(lab, console):
+def test_the_next_cycle_cancels_what_was_missed(lab, console):
     job = lab.submit()
     User.objects.filter(username="owner").update(is_active=False)
     lab.work("admit")

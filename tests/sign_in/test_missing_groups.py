@@ -14,7 +14,7 @@ MEMBER = {"vision": "member"}
 
 @pytest.fixture
 def member(provider):
-    """Of `vision`, through a group that the provider no longer sends."""
+    """Returns a member of `vision` through a group that the provider no longer sends."""
     sign_in(Client())
     del provider.person["groups"]
     return Membership.objects.get(user__username="mei")

@@ -29,7 +29,7 @@ siteForce: false
 # Stops Berth, and runs one idle pod for commands such as `berth-admin restore`. Jobs in the cluster go on.
 maintenance: false
 
-# More for every pod, such as kubeconfigs of further clusters or a private certificate authority.
+# Volumes for every pod, such as for kubeconfigs of overflow clusters or a private certificate authority.
 extraVolumes: []
 extraVolumeMounts: []
 

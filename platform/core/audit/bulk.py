@@ -25,12 +25,12 @@ from core.errors import Conflict
 
 T = TypeVar("T")
 
-_MOST_ATTEMPTS = 5
+_MAX_ATTEMPTS = 5
 _MYSQL_DEADLOCK = 1213
-_MOST_PARAMETERS = 900  # In one statement. Older versions of SQLite take 999.
-_ENTRY_IDS = ("object_pk", "object_id", "histories")  # Known only once the rows are inserted.
+_MAX_PARAMETERS = 900  # One statement has at most this many. Older versions of SQLite take 999.
+_ENTRY_IDS = ("object_pk", "object_id", "histories")  # These are known only once the rows are inserted.
 
-Columns = dict[str, Any]  # By attribute name, as the database takes them.
+Columns = dict[str, Any]  # Values as the database takes them, by attribute name.
 
 
 class RowsChanged(Conflict):
@@ -48,7 +48,10 @@ class _Write:
 
 
 class BulkWrite:
-    """It validates nothing and calls no `save()`. Load the rows that a row refers to first, or each costs a query."""
+    """Collects creations, updates and deletions, and writes them together.
+
+    It validates nothing and calls no `save()`. Load a row's related rows first, or each costs a query.
+    """
 
     def __init__(self) -> None:
         self._created: defaultdict[type[Model], list[_Write]] = defaultdict(list)
@@ -70,7 +73,7 @@ class BulkWrite:
         self._record(Entry.Action.UPDATE, old, new, lists)
 
     def delete(self, row: Model) -> None:
-        """Delete the audited rows that belong to it too. One that is left over counts as a concurrent change."""
+        """The caller must also delete the row's audited dependents. One that is left counts as a concurrent change."""
         self._deleted[type(row)].append(row.pk)
         self._expect(row)
         self._record(Entry.Action.DELETE, row, None, {})
@@ -89,7 +92,7 @@ class BulkWrite:
         _insert(Entry, [columns for _rows, columns in self._entries])
 
     def _expect(self, row: Model) -> None:
-        self._expected[type(row)][row.pk] = tuple(getattr(row, name) for name in _compared(type(row)))
+        self._expected[type(row)][row.pk] = tuple(getattr(row, name) for name in _compared_columns(type(row)))
 
     def _record(self, action: int, old: Model | None, new: Model | None, lists: dict[str, Any]) -> None:
         row = new or old
@@ -105,7 +108,7 @@ class BulkWrite:
 
 def write_with_retries(attempt: Callable[[], T]) -> T:
     """`attempt` reads, plans and writes. It runs again if it meets a concurrent change, up to a few times."""
-    for _attempt in range(_MOST_ATTEMPTS - 1):
+    for _attempt in range(_MAX_ATTEMPTS - 1):
         try:
             return attempt()
         except (RowsChanged, IntegrityError):  # Someone has created the same row, or deleted one that it refers to.
@@ -120,37 +123,37 @@ def write_with_retries(attempt: Callable[[], T]) -> T:
 
 
 def delete_with_dependents(rows: Sequence[Model]) -> None:
-    """As `delete()` on each of these rows of one model. Raises ProtectedError or RowsChanged."""
+    """Deletes rows of one model, as `delete()` on each would. Raises ProtectedError or RowsChanged."""
     deletion = plan_deletion(rows)
     with transaction.atomic():
         deletion.write()
 
 
 def plan_deletion(rows: Sequence[Model]) -> BulkWrite:
-    """The slow part of `delete_with_dependents`. It only reads, so call it before a transaction begins."""
+    """Does the slow part of `delete_with_dependents`. It only reads, so call it before a transaction begins."""
     bulk = BulkWrite()
-    for row in dict.fromkeys([*_dependents_of(rows), *rows]):
+    for row in dict.fromkeys([*_load_dependents(rows), *rows]):
         bulk.delete(row)
     return bulk
 
 
 def with_related_rows(rows: QuerySet[Any]) -> QuerySet[Any]:
-    """Audited rows are named after those that they refer to, which would otherwise cost a query each."""
+    """Selects the related rows that appear in an audited row's name, which would otherwise cost a query each."""
     return rows.select_related(*_relations(rows.model)) if rows.model._meta.label_lower in TRACKED else rows
 
 
-def _dependents_of(rows: Sequence[Model]) -> Iterator[Model]:
-    """The audited rows that would be deleted with them, each after its own dependents."""
+def _load_dependents(rows: Sequence[Model]) -> Iterator[Model]:
+    """Yields the audited rows that would be deleted with these, each after its own dependents."""
     for model in tracked_models().values() if rows else ():
         for field in _fields(model):
             if field.related_model is type(rows[0]) and getattr(field.remote_field, "on_delete", None) is CASCADE:
                 loaded = with_related_rows(model._base_manager.all())
                 found = [
                     row
-                    for ids in chunked((each.pk for each in rows), _MOST_PARAMETERS)
+                    for ids in chunked((each.pk for each in rows), _MAX_PARAMETERS)
                     for row in loaded.filter(**{f"{field.name}__in": ids})
                 ]
-                yield from _dependents_of(found)
+                yield from _load_dependents(found)
                 yield from found
 
 
@@ -158,7 +161,7 @@ def _relations(model: type[Model]) -> Iterator[str]:
     for field in _fields(model):
         if isinstance(field.related_model, type):
             yield field.name
-            yield from (f"{field.name}__{further}" for further in _relations(field.related_model))
+            yield from (f"{field.name}__{nested}" for nested in _relations(field.related_model))
 
 
 @cache
@@ -167,8 +170,8 @@ def _fields(model: type[Model]) -> "list[Field[Any, Any]]":
 
 
 @cache
-def _compared(model: type[Model]) -> list[str]:
-    """What the audit trail leaves out, such as the time of the last sign-in, may change meanwhile."""
+def _compared_columns(model: type[Model]) -> list[str]:
+    """Returns the columns that must not have changed. Unaudited ones, such as the last sign-in, may change."""
     fields = tracked_fields(model) if model._meta.label_lower in TRACKED else _fields(model)
     return [field.attname for field in fields]
 
@@ -179,16 +182,16 @@ def _columns(row: Model, fields: "Sequence[Field[Any, Any]]") -> Columns:
 
 
 def _lock_and_compare(model: type[Model], expected: dict[int, tuple[Any, ...]]) -> None:
-    for ids in chunked(sorted(expected), _MOST_PARAMETERS):
+    for ids in chunked(sorted(expected), _MAX_PARAMETERS):
         rows = model._base_manager.select_for_update().filter(pk__in=ids).order_by("pk")
-        if list(rows.values_list("pk", *_compared(model))) != [(pk, *expected[pk]) for pk in ids]:
+        if list(rows.values_list("pk", *_compared_columns(model))) != [(pk, *expected[pk]) for pk in ids]:
             raise RowsChanged
 
 
 def _delete(deleted: dict[type[Model], list[int]]) -> None:
     with disable_auditlog():
         for model, all_ids in deleted.items():
-            for ids in chunked(all_ids, _MOST_PARAMETERS):
+            for ids in chunked(all_ids, _MAX_PARAMETERS):
                 counts = model._base_manager.filter(pk__in=ids).delete()[1]
                 if any(label.lower() in TRACKED for label in counts.keys() - {model._meta.label}):
                     raise RowsChanged
@@ -196,12 +199,12 @@ def _delete(deleted: dict[type[Model], list[int]]) -> None:
 
 
 def _update(model: type[Model], writes: list[_Write]) -> None:
-    """As `bulk_update`, which would build an expression for each value while the lock is held."""
+    """Replaces `bulk_update`, which would build an expression for each value while the lock is held."""
     quote = connection.ops.quote_name
     table, key = quote(model._meta.db_table), quote(model._meta.pk.column)
     for field in _fields(model):
         values = ((each.row.pk, each.columns[field.attname]) for each in writes if field.attname in each.columns)
-        for pairs in chunked(values, _MOST_PARAMETERS // 3):
+        for pairs in chunked(values, _MAX_PARAMETERS // 3):
             cases, ids = " WHEN %s THEN %s" * len(pairs), ", ".join(["%s"] * len(pairs))
             statement = f"UPDATE {table} SET {quote(field.column)} = CASE {key}{cases} END WHERE {key} IN ({ids})"
             with connection.cursor() as cursor:
@@ -214,7 +217,7 @@ def _create(model: type[Model], writes: list[_Write]) -> None:
         for each in writes if field.is_relation else ():
             if each.columns[field.attname] is None and (target := getattr(each.row, field.name)):
                 each.columns[field.attname] = target.pk
-                setattr(each.row, field.name, target)  # It copies the id, which the target did not have before.
+                setattr(each.row, field.name, target)  # This copies the id, which the target did not have before.
     highest = model._base_manager.aggregate(highest=Max("pk"))["highest"] or 0
     _insert(model, [each.columns for each in writes])
     # MySQL does not return the ids of inserted rows, so they are read back.
@@ -225,13 +228,13 @@ def _create(model: type[Model], writes: list[_Write]) -> None:
 
 
 def _insert(model: type[Model], rows: list[Columns]) -> None:
-    """As `bulk_create`, which would convert each value while the lock is held."""
+    """Replaces `bulk_create`, which would convert each value while the lock is held."""
     if not rows:
         return
     quote, fields = connection.ops.quote_name, _fields(model)
-    names, places = ", ".join(quote(field.column) for field in fields), ", ".join(["%s"] * len(fields))
+    names, placeholders = ", ".join(quote(field.column) for field in fields), ", ".join(["%s"] * len(fields))
     with connection.cursor() as cursor:
-        statement = f"INSERT INTO {quote(model._meta.db_table)} ({names}) VALUES ({places})"
+        statement = f"INSERT INTO {quote(model._meta.db_table)} ({names}) VALUES ({placeholders})"
         cursor.executemany(statement, [tuple(row.values()) for row in rows])
     record_write(model, inserted=True)
 

@@ -29,7 +29,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- .Values.logs.s3 | default "/var/lib/berth-logs" }}
 {{- end }}
 
-{{/* In each pod rather than in a ConfigMap: the migration runs before the release has any object. */}}
+{{/* Each pod lists these itself. A ConfigMap would not exist yet when the migration runs. */}}
 {{- define "berth.env" -}}
 {{- $usual := dict "BERTH_LOG_FORMAT" "json" }}
 {{- $fixed := dict
@@ -49,10 +49,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- range $name, $value := mergeOverwrite $usual .Values.settings $fixed }}
 - name: {{ $name }}
-  {{- /* As JSON, since a large number would otherwise be written with an exponent. */}}
+  {{- /* Values go through JSON, since a large number would otherwise be written with an exponent. */}}
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | replace "$" "$$" | quote }}
 {{- end }}
-{{- /* By name, so that a pod does not start without one. */}}
+{{- /* These keys are named, so that a pod does not start if one is missing. */}}
 {{- range $secret }}
 - name: {{ . }}
   valueFrom: {secretKeyRef: {name: {{ $.Values.secret | quote }}, key: {{ . }}}}
@@ -63,7 +63,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 A pod template. Takes root, component, command and resources, and optionally:
   alone      it gets neither the service account nor the logs
   site       it gets the site file
-  once       it is a Job's
+  once       it belongs to a Job, and is not restarted
   container  more of its container, as YAML
 */}}
 {{- define "berth.pod" -}}

@@ -1,4 +1,4 @@
-{{- /* The heartbeat stops while Redis is down, which the watches outlive. So a restart comes only after ten minutes. */}}
+{{- /* The heartbeat stops while Redis is down, but the watches keep working. So a restart comes only after ten minutes. */}}
 {{- define "berth.heartbeat" -}}
 readinessProbe:
   exec: {command: [sh, -c, 'find "$BERTH_HEARTBEAT_FILE" -mmin -1 | grep -q .']}

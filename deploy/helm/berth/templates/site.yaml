@@ -1,5 +1,5 @@
 {{- if and .Values.site (not .Values.maintenance) -}}
-# A Secret, since a site file names people.
+# This is a Secret, since a site file names people.
 apiVersion: v1
 kind: Secret
 metadata:
