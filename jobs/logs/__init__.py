@@ -1,1 +1,1 @@
-"""Workers' logs: `keeper` copies them from the cluster, `packing` files them, and `reading` serves them."""
+"""Workers' logs. `streaming` and `writing` copy them in, `archiving` moves them to files, `reading` serves them."""

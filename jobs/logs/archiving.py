@@ -1,6 +1,6 @@
-"""The duty that moves logs from the database into files, holds each job to the size cap, and deletes old logs.
+"""Moves logs from the database into files of the storage named `logs`, caps their size, and deletes old ones.
 
-It is apart from the keeper so that a storage that hangs stops nobody from reading the cluster.
+This is a task of its own, so that a storage that hangs does not stop the collector from reading the cluster.
 """
 
 import logging
@@ -26,33 +26,34 @@ from jobs.models import Log, LogPiece
 from resources.models import Cluster
 
 _RUN_SECONDS = 5
-_EXPIRY_BATCH = 200
-_FAILURES_TO_STOP = 3
+_EXPIRY_BATCH_SIZE = 200
+_MAX_FAILURES = 3
 
 logger = logging.getLogger(__name__)
 
 
 def archive_logs(cluster: Cluster) -> None:
+    """The periodic task `pack_logs`."""
     logs = Log.objects.on(cluster).prefetch_related("attempt")
-    ripe = logs.unexpired(archived=False).filter(
+    ready = logs.unexpired(archived=False).filter(
         Q(finished_at__isnull=False) | Q(size__gte=F("archived_size") + writing.FILE_BYTES)
     )
-    _in_turns(_pack, sorted(ripe, key=lambda log: log.pk))
+    _round_robin(_archive, sorted(ready, key=lambda log: log.pk))
     if settings.BERTH_LOG_DAYS:
         old = logs.unexpired(archived=True).filter(
             finished_at__lt=timezone.now() - timedelta(days=settings.BERTH_LOG_DAYS)
         )
-        _in_turns(_expire, old[:_EXPIRY_BATCH])
+        _round_robin(_expire, old[:_EXPIRY_BATCH_SIZE])
 
 
-def _in_turns(step: Callable[[Log], bool], logs: Iterable[Log]) -> None:
-    """A step for each log, and another while it returns True, so that one flood of output starves no other log."""
-    turns, deadline, failures = deque(logs), time.monotonic() + _RUN_SECONDS, 0
-    while turns and time.monotonic() < deadline and failures < _FAILURES_TO_STOP:
-        log = turns.popleft()
+def _round_robin(step: Callable[[Log], bool], logs: Iterable[Log]) -> None:
+    """Repeats the step for each log in turn while it returns True, so that a flood of output starves no other log."""
+    queue, deadline, failures = deque(logs), time.monotonic() + _RUN_SECONDS, 0
+    while queue and time.monotonic() < deadline and failures < _MAX_FAILURES:
+        log = queue.popleft()
         try:
             if step(log):
-                turns.append(log)
+                queue.append(log)
         except DatabaseError:
             raise
         except Exception as error:  # Each storage has errors of its own.
@@ -60,17 +61,17 @@ def _in_turns(step: Callable[[Log], bool], logs: Iterable[Log]) -> None:
             failures += 1
 
 
-def _pack(log: Log) -> bool:
-    if _pack_one_file(log):
-        _hold_to_cap(log.attempt.job_id)
+def _archive(log: Log) -> bool:
+    if _archive_one_file(log):
+        _enforce_size_cap(log.attempt.job_id)
         return True
     if log.finished_at:
         Log.objects.filter(pk=log.pk, archived_size=F("size")).update(archived=True)
     return False
 
 
-def _pack_one_file(log: Log) -> bool:
-    """Returns whether it did. The file is written first, so a crash leaves at worst a file that nothing names."""
+def _archive_one_file(log: Log) -> bool:
+    """Returns whether it archived a file. The file is written first, so a crash leaves at worst an unused file."""
     start = log.archived_size
     pieces = list(log.pieces.filter(file="", end__gt=start, start__lt=start + writing.FILE_BYTES))
     if not pieces or pieces[0].start != start:
@@ -94,23 +95,23 @@ def _pack_one_file(log: Log) -> bool:
     return unchanged
 
 
-def _hold_to_cap(job_id: int) -> None:
-    """The longest log gives way first, so a quiet worker's share goes to the one that has something to say."""
+def _enforce_size_cap(job_id: int) -> None:
+    """Cuts the job's longest log first, so that a quiet worker's share goes to the workers that write more."""
     while True:
         logs = list(Log.objects.filter(attempt__job=job_id, expired=False))
-        if sum(map(_stored, logs)) <= settings.BERTH_LOG_JOB_BYTES:
+        if sum(map(_stored_bytes, logs)) <= settings.BERTH_LOG_JOB_BYTES:
             return
-        if not any(_cut_one_file(log) for log in sorted(logs, key=_stored, reverse=True)):
+        if not any(_cut_one_file(log) for log in sorted(logs, key=_stored_bytes, reverse=True)):
             return
 
 
-def _stored(log: Log) -> int:
+def _stored_bytes(log: Log) -> int:
     return log.archived_size - (log.cut_to - log.cut_from)
 
 
 def _cut_one_file(log: Log) -> bool:
-    """Widen the gap in the middle on its longer side. A file's worth of the beginning and of the end always stays."""
-    if _stored(log) <= 2 * writing.FILE_BYTES:
+    """Widens the gap in the middle on its longer side. A file's worth of the beginning and of the end always stays."""
+    if _stored_bytes(log) <= 2 * writing.FILE_BYTES:
         return False
     spare = log.pieces.filter(start__gt=0, end__lte=log.archived_size - writing.FILE_BYTES)
     if not log.cut_to:
@@ -131,7 +132,7 @@ def _cut_one_file(log: Log) -> bool:
 
 
 def _expire(log: Log) -> bool:
-    """Files first: a crash in between is then repaired by the next run."""
+    """Deletes the files before the rows, so that the next run repairs a crash in between."""
     folder_delete(log)
     with transaction.atomic():
         Log.objects.filter(pk=log.pk).update(expired=True)
@@ -141,11 +142,8 @@ def _expire(log: Log) -> bool:
     return False
 
 
-# The files behind kept logs, in the storage named `logs`.
-
-
 def file_write(log: Log, start: int, content: bytes) -> str:
-    """The name is new each time, so two writers never share a file, and one that was half written is never read."""
+    """Writes to a new name each time, so two writers never share a file, and a half-written file is never read."""
     storage = storages["logs"]
     name = storage.save(f"{_folder(log)}/{start:013}-{secrets.token_hex(4)}.log", ContentFile(content))
     if isinstance(storage, FileSystemStorage):  # The database is about to drop its copy.
@@ -165,7 +163,7 @@ def file_delete(name: str) -> None:
 
 
 def folder_delete(log: Log) -> None:
-    """By listing, which also finds a file whose writer was killed before it could record it."""
+    """Deletes whatever the folder lists, which includes a file whose writer was killed before recording it."""
     storage, folder = storages["logs"], _folder(log)
     with suppress(FileNotFoundError):
         for name in storage.listdir(folder)[1]:

@@ -1,4 +1,4 @@
-"""A kept log, by the page or whole. Only the database and the storage are read, never the cluster."""
+"""Reads a log by the page or whole, from the database and the storage. It never calls the cluster."""
 
 import codecs
 import logging
@@ -55,8 +55,8 @@ def log_page(
     offset: int | None = None,
     tail: int | None = None,
 ) -> LogPage:
-    """By default the latest attempt, and its worker that failed or else its first."""
-    attempt, worker, log = _choose(job, attempt_number, worker)
+    """Reads one page. The defaults are the latest attempt, and its failed worker or else its first."""
+    attempt, worker, log = _select_log(job, attempt_number, worker)
     size = log.size if log else 0
     start = offset if offset is not None else 0 if tail is None else max(0, size - tail)
     if attempt is None or log is None:
@@ -68,8 +68,8 @@ def log_page(
     if end < size <= start + PAGE_BYTES and not log.finished_at:
         size = end  # The rest is held back, and a client that saw it coming would ask again without a pause.
     if offset is None and start:  # A tail may begin within a character.
-        stray = next((index for index, byte in enumerate(content[:3]) if byte & 0xC0 != 0x80), len(content[:3]))
-        content, start = content[stray:], start + stray
+        partial = next((index for index, byte in enumerate(content[:3]) if byte & 0xC0 != 0x80), len(content[:3]))
+        content, start = content[partial:], start + partial
     complete = log.finished_at is not None and attempt.ended_at is not None and end >= size
     # A character that the page cuts in two is left for the next page.
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -80,13 +80,13 @@ def log_page(
 def log_download(
     *, job: Job, reader: User, attempt_number: int | None = None, worker: int | None = None
 ) -> LogDownload:
-    """The bytes as written but for secrets, up to the log's size at this moment."""
-    attempt, worker, log = _choose(job, attempt_number, worker)
+    """Streams the bytes as written, with secrets masked, up to the log's current size."""
+    attempt, worker, log = _select_log(job, attempt_number, worker)
     filename = f"job-{job.pk}-attempt-{attempt.number if attempt else 1}-worker-{worker}.log"
     parts = (
         _masked_parts(log, 0, log.size, load_mask(attempt, reader=reader), small=True) if attempt and log else iter(())
     )
-    first = next(parts, (b"", 0))[0]  # Read now, so that a storage that is down gives an error and not an empty file.
+    first = next(parts, (b"", 0))[0]  # Reading this now turns a storage that is down into an error, not an empty file.
 
     def blocks() -> Iterator[bytes]:
         yield first
@@ -95,7 +95,7 @@ def log_download(
     return LogDownload(filename, blocks())
 
 
-def _choose(job: Job, number: int | None, worker: int | None) -> tuple[Attempt | None, int, Log | None]:
+def _select_log(job: Job, number: int | None, worker: int | None) -> tuple[Attempt | None, int, Log | None]:
     attempt = job.attempts.filter(number=number).first() if number else job.attempts.last()
     if attempt is None:
         if number:
@@ -112,41 +112,41 @@ def _choose(job: Job, number: int | None, worker: int | None) -> tuple[Attempt |
 
 
 def _masked_parts(log: Log, start: int, end: int, mask: Mask, *, small: bool = False) -> Iterator[tuple[bytes, int]]:
-    """Bytes, each with the offset that follows them. What may be the first half of a secret waits for the second."""
-    # `window` holds the stored bytes before `reached`: those not yet given out, and a margin before them.
+    """Yields masked bytes, each with the offset after them. A possible start of a secret waits for the rest."""
+    # `window` holds the stored bytes before `reached`: those not yet yielded, and a margin before them.
     window, reached = b"", max(0, start - mask.margin)
     stop, after_gap = min(log.size, end + mask.margin), reached == log.cut_to > 0
 
-    def give(until: int, *, cut_after: bool = False) -> Iterator[tuple[bytes, int]]:
+    def emit(until: int, *, cut_after: bool = False) -> Iterator[tuple[bytes, int]]:
         nonlocal start
         if (until := min(until, end)) > start:
             masked, first = mask.apply(window, cut_before=after_gap, cut_after=cut_after), reached - len(window)
             yield masked[start - first : until - first], until
             start = until
 
-    for content, following in _parts(log, reached, stop, small=small):
+    for content, following in _stored_parts(log, reached, stop, small=small):
         if content is None:
-            yield from give(reached, cut_after=True)
+            yield from emit(reached, cut_after=True)
             if start < min(end, following):
-                words = _("%(count)d bytes are left out here, as the job's logs grew past the size limit.")
-                yield f"\n[berth] {words % {'count': following - start}}\n".encode(), following
+                message = _("%(count)d bytes are left out here, as the job's logs grew past the size limit.")
+                yield f"\n[berth] {message % {'count': following - start}}\n".encode(), following
                 start = following
             window, reached, after_gap = b"", following, True
             continue
         if len(window) > 2 * mask.margin:
             window, after_gap = window[len(window) - 2 * mask.margin :], False
         window, reached = window + content, following
-        yield from give(reached - mask.margin)
+        yield from emit(reached - mask.margin)
     if log.finished_at:
-        yield from give(reached, cut_after=reached == log.size)
+        yield from emit(reached, cut_after=reached == log.size)
     else:
-        yield from give(reached - mask.unfinished(window))
+        yield from emit(reached - mask.unfinished(window))
 
 
-def _parts(log: Log, offset: int, end: int, *, small: bool) -> Iterator[tuple[bytes | None, int]]:
-    """The stored bytes, and None for a gap. Pieces are looked up one by one, as they get archived_size and cut.
+def _stored_parts(log: Log, offset: int, end: int, *, small: bool) -> Iterator[tuple[bytes | None, int]]:
+    """Yields the stored bytes, and None for a gap. Pieces are read one by one, as archiving may change them.
 
-    `small` is for a download, which may be paused for minutes: it then holds a small block, and not a whole piece.
+    A download sets `small`, because it may be paused for minutes. It then holds a small block, not a whole piece.
     """
     while offset < end:
         piece = log.pieces.filter(end__gt=offset).first()
@@ -155,7 +155,7 @@ def _parts(log: Log, offset: int, end: int, *, small: bool) -> Iterator[tuple[by
         if piece.start > offset:
             yield None, piece.start
             offset = piece.start
-        elif (content := _content(piece)) is not None:
+        elif (content := _read_piece(piece)) is not None:
             content, reached = content[offset - piece.start : end - piece.start], min(end, piece.end)
             blocks = in_blocks(content) if small else [content]
             del content, piece
@@ -164,8 +164,8 @@ def _parts(log: Log, offset: int, end: int, *, small: bool) -> Iterator[tuple[by
             offset = reached
 
 
-def _content(piece: LogPiece) -> bytes | None:
-    """None if the piece has just been cut out."""
+def _read_piece(piece: LogPiece) -> bytes | None:
+    """Returns None if the size cap has just removed the piece."""
     if not piece.file:
         return bytes(piece.content)
     try:

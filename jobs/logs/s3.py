@@ -1,4 +1,4 @@
-"""Needs the `s3` extra. The address and the keys come from boto's own variables, such as AWS_ENDPOINT_URL."""
+"""The S3 log storage, which needs the `s3` extra. Boto's own variables, such as AWS_ENDPOINT_URL, configure it."""
 
 import os
 import re
@@ -20,8 +20,8 @@ _BUCKET_IN_HOST = re.compile(
 class LogBucket(S3Storage):  # type: ignore[misc]
     def get_default_settings(self) -> dict[str, Any]:
         # By default boto waits a minute, five times over, which would hold a request or a worker slot as long.
-        impatient = {"connect_timeout": 5, "read_timeout": 15, "retries": {"total_max_attempts": 2}}
-        return {**super().get_default_settings(), "client_config": Config(**impatient, **_options_for_endpoint())}
+        timeouts = {"connect_timeout": 5, "read_timeout": 15, "retries": {"total_max_attempts": 2}}
+        return {**super().get_default_settings(), "client_config": Config(**timeouts, **_options_for_endpoint())}
 
 
 def _options_for_endpoint() -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""One container's log on its way from the cluster to the database.
+"""Streams containers' logs from the cluster into the database.
 
-A thread of its own reads it into a small buffer. Whoever owns the transfer saves that buffer, so hundreds of
-transfers need one database connection between them.
+Each transfer reads on a thread of its own into a small buffer. The transfer's owner saves that buffer, so hundreds of
+transfers share one database connection.
 """
 
 import logging
@@ -22,15 +22,17 @@ from kube.errors import KubeError, NotFound
 from kube.logs import NANOSECONDS, LogCursor, LogDeduplicator, LogStream, LogTimeout, open_log
 
 _BUFFER_BYTES = 256 * 1024
-_POLL_PATIENCE_SECONDS = 10
-_FOLLOW_PATIENCE_SECONDS = 120  # A quiet log and a dead connection look alike, so after this it connects again.
-_UNWATCHED = timedelta(seconds=60)
+_POLL_TIMEOUT_SECONDS = 10
+_FOLLOW_TIMEOUT_SECONDS = 120  # A quiet log and a dead connection look alike, so after this the follower reconnects.
+_MAX_UNREAD_TIME = timedelta(seconds=60)
+FOLLOWER_LEASE = timedelta(seconds=12)
+SAVE_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
 
 
 class Transfer:
-    """`news` is set when the buffer is full and when the reading has ended."""
+    """One read of one container's log. It sets the `changed` event when its buffer is full and when it has ended."""
 
     def __init__(self, connection: Connection, log: Log, *, pod: str, started_at: datetime | None) -> None:
         self.log = log
@@ -38,39 +40,39 @@ class Transfer:
         self.saw_pod_go = False  # The stream ended by itself while the pod was being deleted.
         self.made_progress = False
         self.began = 0.0
-        self.seconds_skipping = 0.0  # Spent on what was kept before, as a line can only be asked for from its start.
+        self.seconds_skipping = 0.0  # Time spent on stored bytes, as a line can only be read from its start.
         self._connection = connection
         self._namespace, self._pod, self._container = log.attempt.namespace, pod, log.container
         self._expected_by = _first_line_expected_by(log, started_at)
         self._gap_notice = gap_notice()
-        self._change = threading.Condition()
+        self._condition = threading.Condition()
         self._buffer = bytearray()
-        self._bookmark = LogCursor(**log.cursor)  # Just after the buffer.
+        self._cursor = LogCursor(**log.cursor)  # The cursor points just after the buffer.
         self._stream: LogStream | None = None
         self._ended = self._cancelled = False
 
-    def start(self, *, follow: bool, news: threading.Event) -> None:
-        self._follow, self._news, self.began = follow, news, time.monotonic()
+    def start(self, *, follow: bool, changed: threading.Event) -> None:
+        self._follow, self._changed, self.began = follow, changed, time.monotonic()
         threading.Thread(target=self._run, name=f"log-{self._pod}", daemon=True).start()
 
     def save(self) -> bool:
-        """Returns whether all is read and saved. Raises Overtaken. After a database error it can be called again."""
-        with self._change:
-            content, bookmark, ended = bytes(self._buffer), self._bookmark, self._ended
+        """Returns whether all is read and saved. Raises VersionConflict. It can be retried after a database error."""
+        with self._condition:
+            content, cursor, ended = bytes(self._buffer), self._cursor, self._ended
         if content:
             self.made_progress = True
             if not has_room(self.log):
                 return False
-            log_append(self.log, content, bookmark)
-            with self._change:
+            log_append(self.log, content, cursor)
+            with self._condition:
                 del self._buffer[: len(content)]
-                self._change.notify()
+                self._condition.notify()
         return ended
 
     def cancel(self) -> None:
-        with self._change:
+        with self._condition:
             self._cancelled = True
-            self._change.notify()
+            self._condition.notify()
             if self._stream:
                 self._stream.interrupt()
 
@@ -86,48 +88,48 @@ class Transfer:
             if not self._cancelled:
                 logger.exception("Cannot read the log of %s", self._pod)
             self.error = error
-        with self._change:
+        with self._condition:
             self._ended = True
-        self._news.set()
+        self._changed.set()
 
     def _read(self) -> bool:
-        """Returns False to be called again."""
-        sieve = LogDeduplicator(self._bookmark, gap_notice=self._gap_notice, expected_by=self._expected_by)
+        """Reads over one connection. Returns False if a followed log timed out and needs a new connection."""
+        deduplicator = LogDeduplicator(self._cursor, gap_notice=self._gap_notice, expected_by=self._expected_by)
         with open_log(
             self._connection,
             namespace=self._namespace,
             pod=self._pod,
             container=self._container,
-            since=self._bookmark.since,
+            since=self._cursor.since,
             follow=self._follow,
-            timeout=_FOLLOW_PATIENCE_SECONDS if self._follow else _POLL_PATIENCE_SECONDS,
+            timeout=_FOLLOW_TIMEOUT_SECONDS if self._follow else _POLL_TIMEOUT_SECONDS,
         ) as stream:
-            with self._change:
+            with self._condition:
                 self._stream = stream
             try:
                 for block in () if self._cancelled else stream:
-                    if not self._put(sieve.feed(block), sieve.cursor):
+                    if not self._put(deduplicator.feed(block), deduplicator.cursor):
                         return True
             except LogTimeout:
                 if self._follow:
                     return False
                 raise
             finally:
-                with self._change:  # The connection goes back to the pool, and must not be interrupted there.
+                with self._condition:  # The connection goes back to the pool, and must not be interrupted there.
                     self._stream = None
-        sieve.close()
+        deduplicator.close()
         return True
 
-    def _put(self, content: bytes, bookmark: LogCursor) -> bool:
+    def _put(self, content: bytes, cursor: LogCursor) -> bool:
         """Waits while the buffer is full. Returns whether to go on."""
-        with self._change:
+        with self._condition:
             if not (content or self._buffer or self.made_progress):
                 self.seconds_skipping = time.monotonic() - self.began
             self._buffer += content
-            self._bookmark = bookmark
+            self._cursor = cursor
             while len(self._buffer) >= _BUFFER_BYTES and not self._cancelled:
-                self._news.set()
-                self._change.wait()
+                self._changed.set()
+                self._condition.wait()
             return not self._cancelled
 
     def _pod_is_going(self) -> bool:
@@ -139,44 +141,38 @@ class Transfer:
 
 
 def _first_line_expected_by(log: Log, started_at: datetime | None) -> int | None:
-    """If nobody has looked for a while, a first line long after the container's start may not really be the first."""
+    """If a log went unread for a while, a first line long after the container's start may not really be the first."""
     if started_at is None:
         return None
-    looked_at = log.tried_at if log.tried_at and not log.failures else started_at
-    if timezone.now() - looked_at < _UNWATCHED:
+    read_at = log.tried_at if log.tried_at and not log.failures else started_at
+    if timezone.now() - read_at < _MAX_UNREAD_TIME:
         return None
-    return int((looked_at + _UNWATCHED).timestamp()) * NANOSECONDS
-
-
-# Follows running containers on threads that outlive the duty's run, so that no worker slot waits for a job.
-#
-# They are daemons and hold nothing that matters: if the process dies their leases lapse, and the next run of the duty,
-# in any process, goes on from each log's bookmark.
-
-
-LEASE = timedelta(seconds=12)
-SAVE_SECONDS = 1.0
+    return int((read_at + _MAX_UNREAD_TIME).timestamp()) * NANOSECONDS
 
 
 class Followers:
-    """This process's. One thread saves for all of them, and ends with the last."""
+    """The transfers that follow running containers in this process. One thread saves for all, and ends with the last.
+
+    The threads outlive the collector's run, so no worker slot waits for a job. They are daemons and hold nothing that
+    matters: if the process dies, their leases expire, and the next run in any process resumes from each log's cursor.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._transfers: list[Transfer] = []
-        self._news = threading.Event()
+        self._changed = threading.Event()
         self._saver: threading.Thread | None = None
 
     def __len__(self) -> int:
         return len(self._transfers)
 
     def add(self, transfer: Transfer) -> None:
-        """Does nothing if somebody else has just begun to follow that log."""
+        """Starts following, unless another process has just taken the log's lease."""
         now = timezone.now()
         free = Log.objects.filter(Q(followed_until=None) | Q(followed_until__lt=now), pk=transfer.log.pk)
-        if not free.update(followed_until=now + LEASE):
+        if not free.update(followed_until=now + FOLLOWER_LEASE):
             return
-        transfer.start(follow=True, news=self._news)
+        transfer.start(follow=True, changed=self._changed)
         with self._lock:
             self._transfers.append(transfer)
             if self._saver is None:
@@ -186,13 +182,13 @@ class Followers:
     def _save_while_any(self) -> None:
         renew_at = 0.0
         while transfers := self._current():
-            self._news.wait(SAVE_SECONDS)
-            self._news.clear()
+            self._changed.wait(SAVE_SECONDS)
+            self._changed.clear()
             try:
                 for transfer in transfers:
                     if time.monotonic() >= renew_at:
                         self._renew()
-                        renew_at = time.monotonic() + LEASE.total_seconds() / 3
+                        renew_at = time.monotonic() + FOLLOWER_LEASE.total_seconds() / 3
                     self._save(transfer)
             except DatabaseError as error:  # The buffers keep what was not saved.
                 logger.warning("The database did not take logs: %s", error)
@@ -210,10 +206,10 @@ class Followers:
         with self._lock:
             now, transfers = timezone.now(), list(self._transfers)
         logs = Log.objects.filter(pk__in=[transfer.log.pk for transfer in transfers])
-        logs.update(followed_until=now + LEASE, tried_at=now)
+        logs.update(followed_until=now + FOLLOWER_LEASE, tried_at=now)
         versions = dict(logs.values_list("pk", "version"))
         for transfer in transfers:
-            if versions.get(transfer.log.pk) != transfer.log.version:  # A silent one would never notice by itself.
+            if versions.get(transfer.log.pk) != transfer.log.version:  # An idle transfer would never notice.
                 transfer.cancel()
 
     def _save(self, transfer: Transfer) -> None:
@@ -228,7 +224,7 @@ class Followers:
         except DatabaseError:
             raise
         except Exception:
-            logger.exception("Cannot keep the log %s", transfer.log)
+            logger.exception("Cannot save the log %s", transfer.log)
         transfer.cancel()
         with self._lock:
             self._transfers.remove(transfer)

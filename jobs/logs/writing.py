@@ -1,4 +1,4 @@
-"""Every write that adds to a log. Bytes and bookmark are committed together, so none is lost or doubled."""
+"""Every write that adds to a log. Bytes and cursor are committed together, so no byte is lost or doubled."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
@@ -15,17 +15,17 @@ from jobs.models import Attempt, Log, LogPiece
 from kube.logs import LogCursor, with_notice
 
 FILE_BYTES = 1024 * 1024
-BACKLOG_BYTES = 32 * FILE_BYTES  # How much of a log the database takes while the storage does not.
+BACKLOG_BYTES = 32 * FILE_BYTES  # The database takes this much of a log while the storage is down.
 _SMALL_PIECE_BYTES = 8 * 1024
-_BATCH = 500
+_BATCH_SIZE = 500
 
 
 class VersionConflict(Exception):
-    """Somebody else has written to the log since this writer read it."""
+    """Another writer has changed the log since this writer read it."""
 
 
 def logs_open(attempts: Iterable[Attempt]) -> None:
-    """Give each of these attempts an empty log for each worker, unless it has them."""
+    """Creates an empty log for each worker of these attempts, unless it exists."""
     logs = [
         Log(attempt=attempt, worker=index, container=name)
         for attempt in attempts
@@ -33,7 +33,7 @@ def logs_open(attempts: Iterable[Attempt]) -> None:
             _first_container(task) for task in attempt.manifest["spec"]["tasks"] for _i in range(task["replicas"])
         )
     ]
-    Log.objects.bulk_create(logs, ignore_conflicts=True, batch_size=_BATCH)
+    Log.objects.bulk_create(logs, ignore_conflicts=True, batch_size=_BATCH_SIZE)
 
 
 def has_room(log: Log) -> bool:
@@ -42,9 +42,9 @@ def has_room(log: Log) -> bool:
     return log.size - log.archived_size < BACKLOG_BYTES
 
 
-def log_append(log: Log, content: bytes, bookmark: LogCursor) -> None:
+def log_append(log: Log, content: bytes, cursor: LogCursor) -> None:
     before = log.size
-    _write(log, content, cursor=asdict(bookmark), drained=False, failures=0)
+    _write(log, content, cursor=asdict(cursor), drained=False, failures=0)
     if log.size // FILE_BYTES > before // FILE_BYTES:
         wake(Task.PACK_LOGS, log.attempt.cluster_id)
 
@@ -59,42 +59,42 @@ def log_record_try(log: Log, *, failed: bool) -> None:
 
 
 def log_end_container(log: Log, *, whole: bool) -> None:
-    """Go on from the clone's output to the program's, or finish."""
+    """Moves on from the git clone's output to the program's, or finishes the log."""
     if log.container == CONTAINER:
         log_finish(log, whole=whole)
         return
-    content, bookmark = _ending(log, whole)
-    fresh = LogCursor(mid_line=bookmark.mid_line)
+    content, cursor = _build_ending(log, whole)
+    fresh = LogCursor(mid_line=cursor.mid_line)
     _write(log, content, container=CONTAINER, cursor=asdict(fresh), drained=False, failures=0, tried_at=None)
 
 
 def log_finish(log: Log, *, whole: bool) -> None:
-    _write(log, _ending(log, whole)[0], finished_at=timezone.now())
+    _write(log, _build_ending(log, whole)[0], finished_at=timezone.now())
     wake(Task.PACK_LOGS, log.attempt.cluster_id)
 
 
 def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:
-    """Ends the logs of pods that are stuck on a dead node, so that nobody who follows one waits for it.
+    """Finishes the logs of pods that are stuck on a dead node, so that no reader waits for more.
 
-    The caller is in a transaction. It takes a few queries however many they are.
+    The caller is in a transaction. The number of queries does not grow with the number of logs.
     """
     stuck = {(attempt.pk, index) for attempt, indices in workers.items() for index in indices}
     unfinished = Log.objects.select_for_update().filter(attempt__in=list(workers), finished_at=None)
     logs = [log for log in unfinished.order_by("pk") if (log.attempt_id, log.worker) in stuck]
-    endings = {log: content for log in logs if (content := _ending(log, log.drained)[0])}
+    endings = {log: content for log in logs if (content := _build_ending(log, log.drained)[0])}
     LogPiece.objects.bulk_create(
         (LogPiece(log=log, start=log.size, end=log.size + len(text), content=text) for log, text in endings.items()),
-        batch_size=_BATCH,
+        batch_size=_BATCH_SIZE,
     )
     for added in {len(endings.get(log, b"")) for log in logs}:
-        alike = Log.objects.filter(pk__in=[log.pk for log in logs if len(endings.get(log, b"")) == added])
-        alike.update(finished_at=timezone.now(), version=F("version") + 1, size=F("size") + added)
+        same_length = Log.objects.filter(pk__in=[log.pk for log in logs if len(endings.get(log, b"")) == added])
+        same_length.update(finished_at=timezone.now(), version=F("version") + 1, size=F("size") + added)
     for cluster_id in {attempt.cluster_id for attempt in workers}:
         wake(Task.PACK_LOGS, cluster_id)
 
 
 def logs_reconnect(attempt: Attempt) -> None:
-    """Has them read afresh. A connection to a node that was away can stay silent for minutes."""
+    """Makes the attempt's followers reconnect. A connection to a node that was away can hang for minutes."""
     attempt.logs.filter(finished_at=None).update(version=F("version") + 1, failures=0)
 
 
@@ -102,11 +102,11 @@ def gap_notice() -> bytes:
     return _notice(_("Lines may be missing here: the node may have rotated the log before Berth read them."))
 
 
-def _ending(log: Log, whole: bool) -> tuple[bytes, LogCursor]:
-    bookmark = LogCursor(**log.cursor)
+def _build_ending(log: Log, whole: bool) -> tuple[bytes, LogCursor]:
+    cursor = LogCursor(**log.cursor)
     if whole:
-        return b"", bookmark
-    return with_notice(bookmark, _notice(_("Lines may be missing here: Berth could not read this log to its end.")))
+        return b"", cursor
+    return with_notice(cursor, _notice(_("Lines may be missing here: Berth could not read this log to its end.")))
 
 
 def _notice(words: str) -> bytes:
@@ -114,8 +114,8 @@ def _notice(words: str) -> bytes:
 
 
 def _first_container(task: Manifest) -> str:
-    preparing = task["template"]["spec"].get("initContainers", [])
-    return GIT_CONTAINER if any(each["name"] == GIT_CONTAINER for each in preparing) else CONTAINER
+    init_containers = task["template"]["spec"].get("initContainers", [])
+    return GIT_CONTAINER if any(each["name"] == GIT_CONTAINER for each in init_containers) else CONTAINER
 
 
 def _write(log: Log, content: bytes, **changes: Any) -> None:
@@ -130,7 +130,7 @@ def _write(log: Log, content: bytes, **changes: Any) -> None:
 
 
 def _add_piece(log: Log, content: bytes) -> None:
-    """A slow log grows its last row, or it would have one for each line."""
+    """Appends to the last row while that is small. Otherwise a slow log would have a row for each line."""
     last = log.pieces.filter(end=log.size, file="", start__gt=log.size - _SMALL_PIECE_BYTES).first()
     if last:
         log.pieces.filter(pk=last.pk).update(end=last.end + len(content), content=bytes(last.content) + content)

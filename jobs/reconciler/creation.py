@@ -33,86 +33,52 @@ from resources.models import Cluster
 
 T = TypeVar("T")
 
-EXPLAIN_AFTER_SECONDS = 10  # What takes longer than this needs an explanation.
+EXPLAIN_AFTER_SECONDS = 10  # A step that takes longer than this gets a reason that users can read.
 _CONCURRENT_CREATES = 4
-_SENT_WITHIN = timedelta(seconds=5)  # Of being noted, or not at all: the tracker counts a create's time from the note.
+# A create starts this soon after `create_sent_at` or not at all, because `termination` counts from there.
+_SENT_WITHIN = timedelta(seconds=5)
 # Volcano's webhook reads Queues from a cache, so it can refuse one that is open by now.
 _QUEUE_REFUSALS = ("unable to find job queue", "can only submit job to queue with state")
 
 
 class JobCreator:
-    """Lives for one batch of attempts, and checks each namespace and Queue once in it."""
+    """Creates the Volcano Jobs of one batch of attempts. Each namespace, Queue and claim is checked only once."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._obstacles: dict[tuple[str, str], Reason | None] = {}
-        self._claims: dict[tuple[str, str], Reason | None] = {}
+        self._queue_problems: dict[tuple[str, str], Reason | None] = {}
+        self._claim_problems: dict[tuple[str, str], Reason | None] = {}
 
-    def obstacle(self, attempt: Attempt) -> Reason | None:
-        """Makes its place ready, and returns what still stands in the way. Raises Unavailable without an answer."""
-        place = namespace_and_queue(attempt)
-        if place not in self._obstacles:
-            obstacle = self._prepare(attempt, *place)
+    def prepare(self, attempt: Attempt) -> Reason | None:
+        """Readies the namespace, Queue and quotas, and returns any problem. Raises Unavailable without an answer."""
+        target = namespace_and_queue(attempt)
+        if target not in self._queue_problems:
+            problem = self._prepare(attempt, *target)
             sync_project_quotas(self._connection, attempt)
-            self._obstacles[place] = obstacle
-        return self._obstacles[place] or self._missing_claim(attempt)
+            self._queue_problems[target] = problem
+        return self._queue_problems[target] or self._check_claims(attempt)
 
     def send(self, attempts: Sequence[Attempt]) -> dict[Attempt, Exception]:
-        """Creates their Volcano Jobs, a few at once, and returns the errors."""
+        """Creates the Volcano Jobs, a few at once. Returns the errors, for `classify_create_error`."""
         if not attempts:
             return {}
         uncreated = Attempt.objects.filter(pk__in=[attempt.pk for attempt in attempts])
-        # Written first: whoever stops one of these attempts must know that an object may still turn up.
+        # This is written first, because whoever stops one of these attempts must know that an object may still appear.
         uncreated.filter(uid="", outcome="").update(create_sent_at=(sent_at := timezone.now()))
-        noted = uncreated.filter(uid="", create_sent_at=sent_at)
-        ours = set(noted.values_list("pk", flat=True))
-        sending = _CreateBatch(self._connection, sent_at)
+        marked = uncreated.filter(uid="", create_sent_at=sent_at)
+        ours = set(marked.values_list("pk", flat=True))
+        batch = _CreateBatch(self._connection, sent_at)
         with ThreadPoolExecutor(_CONCURRENT_CREATES) as threads:
-            threads.map(sending.create, [attempt for attempt in attempts if attempt.pk in ours])
-        created_jobs_record(created=sending.created)
-        for attempt in sending.certainly_absent:
-            noted.filter(pk=attempt.pk).update(create_sent_at=attempt.create_sent_at)
-        return sending.errors
+            threads.map(batch.create, [attempt for attempt in attempts if attempt.pk in ours])
+        created_jobs_record(created=batch.created)
+        for attempt in batch.certainly_absent:
+            marked.filter(pk=attempt.pk).update(create_sent_at=attempt.create_sent_at)
+        return batch.errors
 
-    @sensitive_variables()
-    def create_dependents(self, attempt: Attempt) -> Reason | None:
-        """After the Volcano Job and owned by it, so that they go with it and Berth need not be able to read Secrets."""
-        if not attempt.uid or attempt.owned_objects_created:
-            return None
-        job, dependents = attempt.job, []
-        if table := empty_rank_table(attempt.manifest):
-            dependents.append((kinds.CONFIG_MAPS, table))
-        private = decrypt_private_variables(job.env)
-        if missing := private_ciphertexts(job.env).keys() - private.keys():
-            return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing), variable=True)
-        if private or job.secret_names:
-            values = secrets_reveal(user_id=job.user_id, names=job.secret_names)
-            if missing := job.secret_names - values.keys():
-                return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
-            values |= {variable_key(name): value for name, value in private.items()}
-            masked_values_record(attempt, values.values())
-            dependents.append((kinds.SECRETS, _secret_of(attempt, values)))
-        owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
-        for kind, body in dependents:
-            body["metadata"]["ownerReferences"] = [owner]
-            try:
-                with suppress(AlreadyExists):  # Never replaced: the rank table may have been filled in since.
-                    self._connection.create(kind, body, namespace=attempt.namespace)
-            except Conflict:
-                return None  # The next pass tries again; the kubelet waits for it.
-            except (NotFound, Rejected) as error:
-                # Only the status: a webhook's message may quote the object.
-                cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
-                return reason(RunCode.REJECTED, cause=cause)
-        if dependents:
-            attempt.owned_objects_created = True
-            Attempt.objects.filter(pk=attempt.pk).update(owned_objects_created=True)
-        return None
-
-    def rehearse(self, attempt: Attempt) -> Reason | None:
-        """What would stand in the way if it were created now."""
-        if obstacle := self._prepare(attempt, *namespace_and_queue(attempt)):
-            return obstacle
+    def dry_run(self, attempt: Attempt) -> Reason | None:
+        """Returns the problem that creating the attempt's Volcano Job would meet now."""
+        if problem := self._prepare(attempt, *namespace_and_queue(attempt)):
+            return problem
         try:
             self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace, dry_run=True)
         except KubeError as error:
@@ -123,37 +89,43 @@ class JobCreator:
         installation = attempt.manifest["metadata"]["labels"][labels.INSTALLATION]
         return ensure_namespace_and_queue(self._connection, attempt.job.project, namespace, queue, installation)
 
-    def _missing_claim(self, attempt: Attempt) -> Reason | None:
-        """Volcano would only leave the pods unplaced, time after time."""
+    def _check_claims(self, attempt: Attempt) -> Reason | None:
+        """With a missing PersistentVolumeClaim, Volcano would only leave the pods unplaced, attempt after attempt."""
         for volume in attempt.manifest["spec"]["tasks"][0]["template"]["spec"].get("volumes", ()):
             if claim := volume.get("persistentVolumeClaim"):
-                if (named := (attempt.namespace, claim["claimName"])) not in self._claims:
-                    self._claims[named] = self._check_claim(*named)
-                if self._claims[named]:
-                    return self._claims[named]
+                if (named := (attempt.namespace, claim["claimName"])) not in self._claim_problems:
+                    self._claim_problems[named] = self._check_claim(*named)
+                if self._claim_problems[named]:
+                    return self._claim_problems[named]
         return None
 
     def _check_claim(self, namespace: str, name: str) -> Reason | None:
         try:
-            with suppress(Rejected):  # Berth may not be allowed to look.
+            with suppress(Rejected):  # Berth may lack the right to read claims.
                 self._connection.get(kinds.CLAIMS, name, namespace=namespace)
         except NotFound as error:
             return reason(RunCode.VOLUME_UNAVAILABLE, cause=error.message)
         return None
 
 
+def namespace_and_queue(attempt: Attempt) -> tuple[str, str]:
+    return attempt.namespace, attempt.manifest["spec"]["queue"]
+
+
 def ensure_namespace_and_queue(
     connection: Connection, project: Project, namespace: str, queue: str, installation: str
 ) -> Reason | None:
-    """Creates the namespace and the Queue where they are Berth's own. Returns what keeps a job from using them."""
+    """Creates the namespace and the Queue if they are Berth's own. Returns why a job cannot use them, if it cannot."""
     own_name = ProjectCluster(project=project).own_name
     metadata = {"name": own_name, "labels": {labels.INSTALLATION: installation, labels.PROJECT: str(project.pk)}}
     new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
     try:
         if namespace == own_name:
-            _ensure(connection, kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+            _get_or_create(
+                connection, kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+            )
         if queue == own_name:
-            state = _ensure(connection, kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
+            state = _get_or_create(connection, kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
         else:
             state = connection.get(kinds.QUEUES, queue).status.state
     except (NotFound, Rejected) as error:
@@ -161,7 +133,7 @@ def ensure_namespace_and_queue(
     return None if state == "Open" else reason(RunCode.CLUSTER_NOT_READY, queue=queue)
 
 
-def _ensure(connection: Connection, kind: Kind[T], body: Manifest) -> T:
+def _get_or_create(connection: Connection, kind: Kind[T], body: Manifest) -> T:
     name = body["metadata"]["name"]
     with suppress(NotFound):
         return connection.get(kind, name)
@@ -171,11 +143,11 @@ def _ensure(connection: Connection, kind: Kind[T], body: Manifest) -> T:
 
 
 class _CreateBatch:
-    """Its threads do not touch the database."""
+    """Sends creates from several threads, which do not touch the database."""
 
-    def __init__(self, connection: Connection, noted_at: datetime) -> None:
+    def __init__(self, connection: Connection, sent_at: datetime) -> None:
         self._connection = connection
-        self._last_start = noted_at + _SENT_WITHIN
+        self._last_start = sent_at + _SENT_WITHIN
         self._halted = False
         self.created: dict[Attempt, VolcanoJob] = {}
         self.errors: dict[Attempt, Exception] = {}
@@ -189,14 +161,14 @@ class _CreateBatch:
             self.created[attempt] = self._connection.create(kinds.JOBS, attempt.manifest, namespace=attempt.namespace)
         except Exception as error:
             self.errors[attempt] = error
-            if isinstance(error, NotFound | Rejected):  # Only these say for certain that nothing was created.
+            if isinstance(error, NotFound | Rejected):  # Only these errors prove that nothing was created.
                 self.certainly_absent.append(attempt)
             elif isinstance(error, KubeError) and error.status in (0, 429):
                 self._halted = True
 
 
 def created_jobs_record(*, created: Mapping[Attempt, VolcanoJob]) -> None:
-    """From here on the objects are never created again."""
+    """Stores the UIDs of the Volcano Jobs. From then on they are never created again."""
     if not created:
         return
     now = timezone.now()
@@ -212,12 +184,47 @@ def created_jobs_record(*, created: Mapping[Attempt, VolcanoJob]) -> None:
     )
 
 
-def namespace_and_queue(attempt: Attempt) -> tuple[str, str]:
-    return attempt.namespace, attempt.manifest["spec"]["queue"]
+@sensitive_variables()
+def create_owned_objects(connection: Connection, attempt: Attempt) -> Reason | None:
+    """Creates the attempt's Secret and rank table, and returns any problem.
+
+    The Volcano Job owns them, so they are deleted with it, and Berth needs no right to read Secrets.
+    """
+    if not attempt.uid or attempt.owned_objects_created:
+        return None
+    job, objects = attempt.job, []
+    if table := empty_rank_table(attempt.manifest):
+        objects.append((kinds.CONFIG_MAPS, table))
+    private = decrypt_private_variables(job.env)
+    if missing := private_ciphertexts(job.env).keys() - private.keys():
+        return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing), variable=True)
+    if private or job.secret_names:
+        values = secrets_reveal(user_id=job.user_id, names=job.secret_names)
+        if missing := job.secret_names - values.keys():
+            return reason(RunCode.SECRET_UNAVAILABLE, name=min(missing))
+        values |= {variable_key(name): value for name, value in private.items()}
+        masked_values_record(attempt, values.values())
+        objects.append((kinds.SECRETS, _build_secret(attempt, values)))
+    owner = {"apiVersion": attempt.manifest["apiVersion"], "kind": "Job", "name": attempt.name, "uid": attempt.uid}
+    for kind, body in objects:
+        body["metadata"]["ownerReferences"] = [owner]
+        try:
+            with suppress(AlreadyExists):  # Nothing is replaced, as the rank table may have been filled in since.
+                connection.create(kind, body, namespace=attempt.namespace)
+        except Conflict:
+            return None  # The next run tries again, and the kubelet waits for the object.
+        except (NotFound, Rejected) as error:
+            # The cause gives only the status, because a webhook's message may quote the object.
+            cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
+            return reason(RunCode.REJECTED, cause=cause)
+    if objects:
+        attempt.owned_objects_created = True
+        Attempt.objects.filter(pk=attempt.pk).update(owned_objects_created=True)
+    return None
 
 
 @sensitive_variables()
-def _secret_of(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
+def _build_secret(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "Secret",
@@ -228,9 +235,9 @@ def _secret_of(attempt: Attempt, values: Mapping[str, bytes]) -> Manifest:
 
 
 def classify_create_error(error: Exception) -> Reason | None:
-    """For the error of a create. Raises it again unless it is an answer: the next pass looks for the object."""
+    """Turns a create's error into a reason. Without an answer it raises, and the next run looks for the object."""
     if isinstance(error, Conflict):
-        return None  # The name is this attempt's alone: the next pass finds the object, or sends it again.
+        return None  # Only this attempt uses the name, so the next run finds the object, or sends it again.
     if not isinstance(error, KubeError) or error.status in (0, 429):
         raise error
     # A missing namespace or permission, or a webhook that is down, is the site's to mend and fails no one's job.
@@ -239,23 +246,20 @@ def classify_create_error(error: Exception) -> Reason | None:
     return reason(RunCode.REJECTED if about_the_job else RunCode.CLUSTER_NOT_READY, cause=error.message)
 
 
-# Keeps a project that the cluster turns away from taking nodes, again and again, that others could use.
-
-
 def admission_block_create(*, attempt: Attempt, why: Reason) -> None:
-    found = {"attempt": attempt, "reason": why.as_json()}
-    AdmissionBlock.objects.get_or_create(
-        project_id=attempt.job.project_id, cluster_id=attempt.cluster_id, defaults=found
-    )
+    """Stops admitting a project whose jobs the cluster refuses, so that they do not take nodes again and again."""
+    defaults = {"attempt": attempt, "reason": why.as_json()}
+    AdmissionBlock.objects.get_or_create(defaults, project_id=attempt.job.project_id, cluster_id=attempt.cluster_id)
 
 
 def admission_blocks_recheck(cluster: Cluster, connection: Connection) -> None:
-    for obstacle in cluster.admission_blocks.select_related("attempt__job__project"):
-        link = cluster.project_links.filter(project_id=obstacle.project_id).first()
-        same_place = link is not None and link.place == namespace_and_queue(obstacle.attempt)
-        why = JobCreator(connection).rehearse(obstacle.attempt) if same_place else None
+    """Lifts each block whose problem is gone, or whose project has moved to another namespace or Queue."""
+    for block in cluster.admission_blocks.select_related("attempt__job__project"):
+        link = cluster.project_links.filter(project_id=block.project_id).first()
+        unmoved = link is not None and link.place == namespace_and_queue(block.attempt)
+        why = JobCreator(connection).dry_run(block.attempt) if unmoved else None
         if why and why.code == RunCode.CLUSTER_NOT_READY:
-            cluster.admission_blocks.filter(pk=obstacle.pk).update(reason=why.as_json())
+            cluster.admission_blocks.filter(pk=block.pk).update(reason=why.as_json())
         else:
-            obstacle.delete()
+            block.delete()
             wake(Task.ADMIT, cluster.pk)

@@ -1,4 +1,7 @@
-"""What a pod's status says of the job's own container. A webhook may have added others, before or after it."""
+"""Interprets an attempt's Volcano Job and pods, without any I/O.
+
+The pods decide, because Volcano's phases lag, move back and give no reasons.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -14,108 +17,7 @@ from kube.quantities import format_amount, parse_amount
 from planning.reasons import Reason, reason
 from planning.snapshot import DISK, MEMORY
 
-
-def effective_phase(pod: Pod) -> str:
-    """The pod's phase if it had no sidecars, and if a kill for memory counted as a failure whatever the exit code."""
-    if not has_ended(pod) or (ending := termination_state(pod)) is None or pod.status.reason:
-        return pod.status.phase
-    return "Failed" if ending.exit_code or ending.reason == "OOMKilled" else "Succeeded"
-
-
-def has_ended(pod: Pod) -> bool:
-    return pod.finished or only_sidecars_run(pod)
-
-
-def only_sidecars_run(pod: Pod) -> bool:
-    """Without a sidecar, the pod's phase follows in a moment, and with it the kubelet's reason if it has one."""
-    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    others_run = any(not status.state.terminated for status in statuses)
-    return not pod.finished and _main(pod).state.terminated is not None and others_run
-
-
-def termination_state(pod: Pod) -> StateDetail | None:
-    """Of the init container that kept the job's own from starting, else of the job's own."""
-    return (failed_init_container(pod) or _main(pod)).state.terminated
-
-
-def failed_init_container(pod: Pod) -> ContainerStatus | None:
-    sidecars = {container.name for container in pod.spec.init_containers if container.restart_policy == "Always"}
-    statuses = (status for status in pod.status.init_container_statuses if status.name not in sidecars)
-    return next((status for status in statuses if status.state.terminated and status.state.terminated.exit_code), None)
-
-
-def is_up(pod: Pod) -> bool:
-    """The job's own container has been started."""
-    state = _main(pod).state
-    return bool(state.running or state.terminated) or pod.status.phase != "Pending"
-
-
-def waits_for_peers(pod: Pod) -> bool:
-    """The container runs, but its startup probe says that the command does not yet."""
-    main = _main(pod)
-    return main.state.running is not None and main.started is False
-
-
-def began_command(pod: Pod) -> bool:
-    """It is past the wait for its peers, or has ended by itself. One that was stopped may never have got that far."""
-    state = _main(pod).state
-    if state.running:
-        return not waits_for_peers(pod)
-    return container_started_at(pod) is not None and not pod.metadata.deletion_timestamp
-
-
-def container_started_at(pod: Pod) -> datetime | None:
-    state = _main(pod).state
-    detail = state.running or state.terminated
-    return detail.started_at if detail else None
-
-
-def last_started_at(workers: Sequence[Pod | None]) -> datetime | None:
-    """When the last of the pods that exist was up. None while one is not, as the command waits for all."""
-    starts = [container_started_at(pod) for pod in workers if pod]
-    return max(filter(None, starts), default=None) if all(starts) else None
-
-
-def _main(pod: Pod) -> ContainerStatus:
-    return next((status for status in pod.status.container_statuses if status.name == CONTAINER), ContainerStatus())
-
-
-# Tells an eviction for a pod's own use of disk or memory from one that was the node's doing.
-#
-# Only the kubelet's message says which it was. Its wordings are in pkg/kubelet/eviction/helpers.go.
-
-
-_OWN = rf"Container (?:{CONTAINER}|{GIT_CONTAINER})"
-_SIZE = r'"?(\d{1,15}(?:Ki|k)?|\d{1,9}[MG]i?|\d{1,5}Ti?)\b'
-_DISK_LIMIT = re.compile(
-    rf"(?:usage exceeds the total limit of containers|{_OWN} exceeded its local .*? limit) {_SIZE}"
-)
-_SHARED_MEMORY_LIMIT = re.compile(rf'Usage of EmptyDir volume "shm" exceeds the limit {_SIZE}')
-_NODE_PRESSURE = re.compile(
-    rf"low on resource: ({DISK}|{MEMORY})\b.*{_OWN} was using {_SIZE}, "
-    rf"(?:request is|which exceeds its request of) {_SIZE}"
-)
-# A node that runs short names every pod that uses more than it asked for, and without `disk` any byte is more.
-_MODEST_DISK_USE = 2**30
-
-
-def self_inflicted_eviction(message: str, **facts: Any) -> Reason | None:
-    """None unless the pod brought the eviction on itself."""
-    if found := _DISK_LIMIT.search(message):
-        return reason(RunCode.OUT_OF_DISK, size=found[1], **facts)
-    if found := _SHARED_MEMORY_LIMIT.search(message):
-        return reason(RunCode.OUT_OF_MEMORY, size=found[1], shared=True, **facts)
-    if found := _NODE_PRESSURE.search(message):
-        resource, used, asked = found[1], parse_amount(MEMORY, found[2]), found[3]
-        if asked != "0":
-            return reason(RunCode.OUT_OF_MEMORY if resource == MEMORY else RunCode.OUT_OF_DISK, size=asked, **facts)
-        if resource == DISK and used > _MODEST_DISK_USE:
-            return reason(RunCode.OUT_OF_DISK, used=format_amount(DISK, used - used % 2**30), **facts)
-    return None
-
-
-# Reads an attempt's Volcano Job and pods. The pods decide: Volcano's phases lag, move back and give no reasons.
-
+Workers = Sequence[Pod | None]  # This has one entry for each expected pod, and None where the pod does not exist.
 
 _GIVEN_UP = ("Failed", "Restarting", "Terminating", "Terminated", "Aborting", "Aborted")
 _IMAGE_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
@@ -129,7 +31,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`state` is final if the attempt is over. Otherwise `why` is an error that keeps a container from starting."""
+    """`state` is final if the attempt is over. Otherwise `why` is any error that keeps a container from starting."""
 
     state: State
     why: Reason | None = None
@@ -138,13 +40,13 @@ class Diagnosis:
 
 def diagnose(
     job: VolcanoJob | None,
-    workers: Sequence[Pod | None],
+    workers: Workers,
     *,
     decisive: Collection[str],
     was_bound: bool,
     may_have_run: bool,
 ) -> Diagnosis:
-    """`workers` has an entry for each expected pod, None where it does not exist. `decisive` names those that count."""
+    """`decisive` names the pods that must succeed for the attempt to succeed."""
     pods = {index: pod for index, pod in enumerate(workers) if pod}
     phase = job.status.state.phase if job else ""
     all_there = len(pods) == len(workers)
@@ -154,12 +56,12 @@ def diagnose(
         return Diagnosis(State.SUCCEEDED, exit_code=0)
     if job is None or job.metadata.deletion_timestamp:
         return Diagnosis(State.FAILED, reason(RunCode.DELETED_OUTSIDE))
-    if failure := _disruption(pods, may_have_run=may_have_run) or _failure(pods):
+    if failure := _diagnose_disruption(pods, may_have_run=may_have_run) or _diagnose_failure(pods):
         return failure
     # Under Berth's policy only a failed or a deleted pod takes a Job to these two phases.
-    gone = [index for index, pod in enumerate(workers) if pod is None or _being_removed(pod)]
+    gone = [index for index, pod in enumerate(workers) if pod is None or _being_deleted(pod)]
     if gone and (phase in ("Failed", "Restarting") or (was_bound and phase not in _GIVEN_UP)):
-        # Once Volcano has gone on to delete the others, there is no telling which was first.
+        # Once Volcano has deleted the other pods too, nothing shows which one went first.
         facts: dict[str, object] = {"worker": gone[0]} if len(gone) == 1 else {}
         if with_failed_sidecar := [
             pod.metadata.name for pod in pods.values() if _succeeded(pod) and pod.status.phase == "Failed"
@@ -180,44 +82,44 @@ def diagnose(
 
 
 def was_killed_for_memory(pod: Pod) -> bool:
-    """The kernel may have killed only a child, so that the command itself exited with 0."""
+    """The kernel may have killed only a child process, so the command itself may have exited with 0."""
     ending = termination_state(pod)
     return ending is not None and ending.reason == "OOMKilled" and _failed(pod)
 
 
 def _succeeded(pod: Pod) -> bool:
     # A worker that exits 0 because it was told to stop has not finished its work.
-    return effective_phase(pod) == "Succeeded" and not _being_removed(pod) and not _disrupted_by(pod)
+    return effective_phase(pod) == "Succeeded" and not _being_deleted(pod) and not _find_disruption(pod)
 
 
 def _failed(pod: Pod) -> bool:
-    return effective_phase(pod) == "Failed" and not _being_removed(pod)
+    return effective_phase(pod) == "Failed" and not _being_deleted(pod)
 
 
-def _being_removed(pod: Pod) -> bool:
+def _being_deleted(pod: Pod) -> bool:
     return pod.metadata.deletion_timestamp is not None
 
 
-def _disrupted_by(pod: Pod) -> tuple[str, str] | None:
-    """The cluster's own reason and message, if it and not the program ended the pod."""
+def _find_disruption(pod: Pod) -> tuple[str, str] | None:
+    """Returns the cluster's reason and message if the cluster, not the program, ended the pod."""
     if pod.status.phase == "Failed" and pod.status.reason:
         return pod.status.reason, pod.status.message
-    if pod.finished or _being_removed(pod):
+    if pod.finished or _being_deleted(pod):
         for condition in pod.status.conditions:
             if (condition.type, condition.status) == ("DisruptionTarget", "True"):
                 return condition.reason, condition.message
     return None
 
 
-def _disruption(pods: dict[int, Pod], *, may_have_run: bool) -> Diagnosis | None:
+def _diagnose_disruption(pods: dict[int, Pod], *, may_have_run: bool) -> Diagnosis | None:
     for index, pod in pods.items():
-        if not (disruption := _disrupted_by(pod)):
+        if not (disruption := _find_disruption(pod)):
             continue
         cause, message = disruption
         facts = {"worker": index, "node": pod.spec.node_name}
         if why := self_inflicted_eviction(message, **facts):
             return Diagnosis(State.FAILED, why)
-        # The kubelet gives a reason of its own when it turns a pod away. It can do so to a running pod after a restart.
+        # The kubelet sets its own reason when it refuses a pod. After a restart it can refuse a running pod too.
         by_the_kubelet = pod.status.reason and cause not in _NOT_A_REFUSAL
         if by_the_kubelet and not (may_have_run or container_started_at(pod) or any(map(began_command, pods.values()))):
             code = RunCode.NODE_REFUSED
@@ -227,8 +129,8 @@ def _disruption(pods: dict[int, Pod], *, may_have_run: bool) -> Diagnosis | None
     return None
 
 
-def _failure(pods: dict[int, Pod]) -> Diagnosis | None:
-    """The worker that failed first. Those that Volcano then deleted only followed."""
+def _diagnose_failure(pods: dict[int, Pod]) -> Diagnosis | None:
+    """Blames the worker that failed first. Workers that Volcano deleted afterwards are not at fault."""
     failed = [
         (index, termination_state(pod) or StateDetail(exit_code=1)) for index, pod in pods.items() if _failed(pod)
     ]
@@ -240,7 +142,7 @@ def _failure(pods: dict[int, Pod]) -> Diagnosis | None:
     index, ending = min(failed, key=lambda each: each[1].finished_at or _NEVER)
     for other, pod in pods.items():
         if (asked := pod.metadata.deletion_asked_at) and ending.finished_at and asked < ending.finished_at:
-            return Diagnosis(State.FAILED, reason(RunCode.EVICTED, worker=other))  # It only lost its peer.
+            return Diagnosis(State.FAILED, reason(RunCode.EVICTED, worker=other))  # The failure only followed.
     facts = {"worker": index, "node": pods[index].spec.node_name, "exitCode": ending.exit_code}
     init = failed_init_container(pods[index])
     if init and init.name == GIT_CONTAINER:
@@ -271,3 +173,109 @@ def find_start_error(pods: dict[int, Pod]) -> Reason | None:
             if waiting.reason in _START_ERRORS:
                 return reason(RunCode.CANNOT_START, **facts)
     return None
+
+
+# Evictions. Only the kubelet's message says whether the pod or the node was to blame. The wordings are those of
+# pkg/kubelet/eviction/helpers.go.
+
+_OWN = rf"Container (?:{CONTAINER}|{GIT_CONTAINER})"
+_SIZE = r'"?(\d{1,15}(?:Ki|k)?|\d{1,9}[MG]i?|\d{1,5}Ti?)\b'
+_DISK_LIMIT = re.compile(
+    rf"(?:usage exceeds the total limit of containers|{_OWN} exceeded its local .*? limit) {_SIZE}"
+)
+_SHARED_MEMORY_LIMIT = re.compile(rf'Usage of EmptyDir volume "shm" exceeds the limit {_SIZE}')
+_NODE_PRESSURE = re.compile(
+    rf"low on resource: ({DISK}|{MEMORY})\b.*{_OWN} was using {_SIZE}, "
+    rf"(?:request is|which exceeds its request of) {_SIZE}"
+)
+# A node under pressure blames every pod that uses more than it requested, and a job without `disk` requests nothing.
+_MODEST_DISK_USE = 2**30
+
+
+def self_inflicted_eviction(message: str, **facts: Any) -> Reason | None:
+    """Returns a reason if the pod was evicted for its own use of disk or memory."""
+    if found := _DISK_LIMIT.search(message):
+        return reason(RunCode.OUT_OF_DISK, size=found[1], **facts)
+    if found := _SHARED_MEMORY_LIMIT.search(message):
+        return reason(RunCode.OUT_OF_MEMORY, size=found[1], shared=True, **facts)
+    if found := _NODE_PRESSURE.search(message):
+        resource, used, asked = found[1], parse_amount(MEMORY, found[2]), found[3]
+        if asked != "0":
+            return reason(RunCode.OUT_OF_MEMORY if resource == MEMORY else RunCode.OUT_OF_DISK, size=asked, **facts)
+        if resource == DISK and used > _MODEST_DISK_USE:
+            return reason(RunCode.OUT_OF_DISK, used=format_amount(DISK, used - used % 2**30), **facts)
+    return None
+
+
+# The job's own container. A webhook may have added sidecars before or after it.
+
+
+def effective_phase(pod: Pod) -> str:
+    """The phase that the pod would have without sidecars. An OOM kill is a failure whatever the exit code."""
+    if not has_ended(pod) or (ending := termination_state(pod)) is None or pod.status.reason:
+        return pod.status.phase
+    return "Failed" if ending.exit_code or ending.reason == "OOMKilled" else "Succeeded"
+
+
+def has_ended(pod: Pod) -> bool:
+    return pod.finished or only_sidecars_run(pod)
+
+
+def only_sidecars_run(pod: Pod) -> bool:
+    """Whether the job's container has ended while another container runs.
+
+    A pod without a sidecar does not count, because its phase follows in a moment, with the kubelet's reason if any.
+    """
+    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    others_run = any(not status.state.terminated for status in statuses)
+    return not pod.finished and _main_container(pod).state.terminated is not None and others_run
+
+
+def termination_state(pod: Pod) -> StateDetail | None:
+    """How the job's container ended, or how the init container ended that kept it from starting."""
+    return (failed_init_container(pod) or _main_container(pod)).state.terminated
+
+
+def failed_init_container(pod: Pod) -> ContainerStatus | None:
+    sidecars = {container.name for container in pod.spec.init_containers if container.restart_policy == "Always"}
+    statuses = (status for status in pod.status.init_container_statuses if status.name not in sidecars)
+    return next((status for status in statuses if status.state.terminated and status.state.terminated.exit_code), None)
+
+
+def is_up(pod: Pod) -> bool:
+    """Whether the job's container has been started."""
+    state = _main_container(pod).state
+    return bool(state.running or state.terminated) or pod.status.phase != "Pending"
+
+
+def waits_for_peers(pod: Pod) -> bool:
+    """Whether the container runs, but its startup probe says that the command does not yet."""
+    main = _main_container(pod)
+    return main.state.running is not None and main.started is False
+
+
+def began_command(pod: Pod) -> bool:
+    """Whether the container is past the wait for its peers, or ended by itself.
+
+    A container that was stopped may never have got that far.
+    """
+    state = _main_container(pod).state
+    if state.running:
+        return not waits_for_peers(pod)
+    return container_started_at(pod) is not None and not pod.metadata.deletion_timestamp
+
+
+def container_started_at(pod: Pod) -> datetime | None:
+    state = _main_container(pod).state
+    detail = state.running or state.terminated
+    return detail.started_at if detail else None
+
+
+def last_started_at(workers: Workers) -> datetime | None:
+    """When the last existing pod came up. It is None while any is not up, since the command waits for all."""
+    starts = [container_started_at(pod) for pod in workers if pod]
+    return max(filter(None, starts), default=None) if all(starts) else None
+
+
+def _main_container(pod: Pod) -> ContainerStatus:
+    return next((status for status in pod.status.container_statuses if status.name == CONTAINER), ContainerStatus())

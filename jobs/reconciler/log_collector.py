@@ -1,4 +1,4 @@
-"""The duty that copies logs out of the cluster: it has running containers followed, and reads the rest itself."""
+"""Copies logs out of the cluster. It starts a follower for each running container, and polls the other logs."""
 
 import logging
 import threading
@@ -27,21 +27,22 @@ MAX_LOGS_PER_RUN = 100
 CONCURRENT_POLLS = 8
 POLLING_SECONDS = 4.0  # No poll begins later than this into a run, and as a rule none takes longer.
 # Tries are counted, not time, so that no log is given up for the hours that Berth itself was down.
-TRIES_IF_UNREACHABLE = 360  # A minute apart: six hours.
-TRIES_IF_DISOWNED = 5  # The kubelet answers that it has no such container, as after an eviction.
-_LONGEST_PAUSE = timedelta(seconds=60)
-_FAILURES_TO_REST_LONGEST = 6
-_ENDING_LOGS_TO_A_RUN = 500
-_LONGEST_OVERTIME_SECONDS = 120
+TRIES_IF_UNREACHABLE = 360  # Tries are a minute apart, so this is six hours.
+TRIES_IF_CONTAINER_GONE = 5  # The kubelet answers that it has no such container, as after an eviction.
+_MAX_BACKOFF = timedelta(seconds=60)
+_FAILURES_FOR_MAX_BACKOFF = 6
+_MAX_ENDING_LOGS_PER_RUN = 500
+_MAX_OVERTIME_SECONDS = 120
 
 logger = logging.getLogger(__name__)
 
 
 def collect_logs(cluster: Cluster) -> None:
+    """The periodic task `keep_logs`."""
     now = timezone.now()
     unfinished = Log.objects.on(cluster).filter(finished_at=None)
     # Logs and attempts are read before the cluster, so a pod of an ended attempt that is not listed is really gone.
-    logs = _whose_turn(cluster, unfinished.exclude(followed_until__gte=now), now)
+    logs = _choose_logs(cluster, unfinished.exclude(followed_until__gte=now), now)
     if not logs:
         return
     attempts = {log.attempt for log in logs}
@@ -49,11 +50,11 @@ def collect_logs(cluster: Cluster) -> None:
         connection = connect(cluster.kubeconfig)
         pods = {(pod.metadata.namespace, pod.metadata.name): pod for pod in list_pods(connection, attempts)}
     except KubeError as error:
-        logger.debug("Cannot keep logs on %s: %s", cluster, error)
+        logger.debug("Cannot collect logs on %s: %s", cluster, error)
         return
     # Another thread would not see the rows of a transaction that is still open.
     may_follow = 0 if database.in_atomic_block else settings.BERTH_LOG_FOLLOWERS
-    run = _Run(connection, may_follow - unfinished.filter(followed_until__gte=now).count())
+    run = _CollectorRun(connection, may_follow - unfinished.filter(followed_until__gte=now).count())
     names = {attempt: pod_names(attempt.manifest) for attempt in attempts}
     for log in logs:
         with suppress(VersionConflict):
@@ -61,14 +62,14 @@ def collect_logs(cluster: Cluster) -> None:
     run.poll()
 
 
-def _whose_turn(cluster: Cluster, waiting: QuerySet[Log], now: datetime) -> list[Log]:
-    """All, if they are few. Else some of each kind, those that were tried longest ago, so a run's cost is bounded."""
-    in_turn = waiting.order_by("tried_at", "pk").values_list("pk", flat=True)  # Both databases put nulls first.
+def _choose_logs(cluster: Cluster, waiting: QuerySet[Log], now: datetime) -> list[Log]:
+    """Takes all the logs if they are few. Otherwise it bounds the run, and takes the longest untried of each kind."""
+    in_turn = waiting.order_by("tried_at", "pk").values_list("pk", flat=True)  # Every database puts nulls first.
     ids = list(in_turn[: MAX_LOGS_PER_RUN + 1])
     if len(ids) > MAX_LOGS_PER_RUN:
-        # What would only be passed over must not take the others' turns.
-        resting = Q(failures__gte=_FAILURES_TO_REST_LONGEST, tried_at__gt=now - _LONGEST_PAUSE)
-        in_turn = in_turn.exclude(resting)
+        # Logs that would only be skipped must not take the turns of others.
+        backing_off = Q(failures__gte=_FAILURES_FOR_MAX_BACKOFF, tried_at__gt=now - _MAX_BACKOFF)
+        in_turn = in_turn.exclude(backing_off)
         with_room = in_turn.filter(size__lt=F("archived_size") + writing.BACKLOG_BYTES)
         own, due = Attempt.objects.filter(pk=OuterRef("attempt")), due_attempts(cluster)
         ending = (
@@ -79,35 +80,36 @@ def _whose_turn(cluster: Cluster, waiting: QuerySet[Log], now: datetime) -> list
             with_room.filter(attempt__in=due.filter(outcome="").exclude(bound_at=None).values("pk")),
             with_room.filter(Exists(own.exclude(started_at=None, ended_at=None))),
         )
-        ids = [pk for logs in ending for pk in logs[:_ENDING_LOGS_TO_A_RUN]]
+        ids = [pk for logs in ending for pk in logs[:_MAX_ENDING_LOGS_PER_RUN]]
         ids += [pk for logs in others for pk in logs[:MAX_LOGS_PER_RUN]]
     logs = Log.objects.prefetch_related("attempt").in_bulk(ids)
     return [logs[pk] for pk in dict.fromkeys(ids) if not logs[pk].finished_at]
 
 
-class _Run:
+class _CollectorRun:
     def __init__(self, connection: Connection, free_followers: int) -> None:
         self._connection = connection
         self._free_followers = free_followers
-        self._urgent: deque[tuple[Transfer, Pod]] = deque()  # Their pods are about to go, or wait to be deleted.
+        self._urgent: deque[tuple[Transfer, Pod]] = deque()  # These pods are ending or wait to be deleted.
         self._routine: deque[tuple[Transfer, Pod]] = deque()
 
     def consider(self, log: Log, pod: Pod | None) -> None:
+        """Finishes the log, starts a follower for it, or queues it for `poll`, depending on its pod."""
         if pod is None:
             if log.attempt.ended_at:
                 ran = bool(log.cursor.get("latest") or log.attempt.started_at)
                 log_finish(log, whole=log.drained or not ran)
             return
-        state = _state_of(pod, log.container)
+        state = _container_state(pod, log.container)
         begun = state.running or state.terminated
         if begun is None:
             if pod.finished:
                 log_finish(log, whole=log.drained or not log.cursor.get("latest"))
             return
-        if _is_resting(log, timezone.now()) or not has_room(log):
+        if _is_backing_off(log, timezone.now()) or not has_room(log):
             return
         transfer = Transfer(self._connection, log, pod=pod.metadata.name, started_at=begun.started_at)
-        # After a failure it is polled: a node that is out of inotify watches serves a log but cannot follow it.
+        # After a failure a log is polled: a node that is out of inotify watches serves a log but cannot follow it.
         if state.running and not pod.finished and not log.failures and self._free_followers > 0:
             self._free_followers -= 1
             followers.add(transfer)
@@ -117,7 +119,7 @@ class _Run:
             self._routine.append((transfer, pod))
 
     def poll(self) -> None:
-        news, last_start = threading.Event(), time.monotonic() + POLLING_SECONDS
+        changed, last_start = threading.Event(), time.monotonic() + POLLING_SECONDS
         active: dict[Transfer, Pod] = {}
         try:
             while True:
@@ -126,22 +128,23 @@ class _Run:
                 ):
                     transfer, pod = (self._urgent or self._routine).popleft()
                     active[transfer] = pod
-                    transfer.start(follow=False, news=news)
+                    transfer.start(follow=False, changed=changed)
                 if not active:
                     return
-                news.wait(0.2)
-                news.clear()
+                changed.wait(0.2)
+                changed.clear()
                 for transfer, pod in list(active.items()):
-                    if self._is_over(transfer, pod):
+                    if self._save_progress(transfer, pod):
                         transfer.cancel()
                         del active[transfer]
         finally:
             for transfer in active:
                 transfer.cancel()
 
-    def _is_over(self, transfer: Transfer, pod: Pod) -> bool:
+    def _save_progress(self, transfer: Transfer, pod: Pod) -> bool:
+        """Saves what the transfer has read. Returns whether the poll is over."""
         # Without overtime, a line that takes a whole poll to skip would never be read any further.
-        deadline = transfer.began + POLLING_SECONDS + min(3 * transfer.seconds_skipping, _LONGEST_OVERTIME_SECONDS)
+        deadline = transfer.began + POLLING_SECONDS + min(3 * transfer.seconds_skipping, _MAX_OVERTIME_SECONDS)
         with suppress(VersionConflict):
             if transfer.save():
                 self._conclude(transfer.log, pod, transfer.error)
@@ -154,10 +157,10 @@ class _Run:
         return True
 
     def _conclude(self, log: Log, pod: Pod, error: Exception | None) -> None:
-        """`pod` is from before the read, so a container that had ended by then has been read to its end."""
-        ended = pod.finished or _state_of(pod, log.container).terminated is not None
-        disowned = ended and isinstance(error, KubeError) and error.status == 400
-        tries = TRIES_IF_DISOWNED if disowned else TRIES_IF_UNREACHABLE
+        """`pod` was read before the log, so a container that had ended by then has been read to its end."""
+        ended = pod.finished or _container_state(pod, log.container).terminated is not None
+        container_gone = ended and isinstance(error, KubeError) and error.status == 400
+        tries = TRIES_IF_CONTAINER_GONE if container_gone else TRIES_IF_UNREACHABLE
         if error and (ended or log.attempt.ended_at) and log.failures + 1 >= tries:
             logger.warning("Gave up the log of %s: %s", pod.metadata.name, error, extra={"job_id": log.attempt.job_id})
             log_end_container(log, whole=log.drained)
@@ -170,14 +173,13 @@ class _Run:
             self.consider(log, pod)
 
 
-def _state_of(pod: Pod, container: str) -> ContainerState:
+def _container_state(pod: Pod, container: str) -> ContainerState:
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
     return next((status.state for status in statuses if status.name == container), ContainerState())
 
 
-def _is_resting(log: Log, now: datetime) -> bool:
+def _is_backing_off(log: Log, now: datetime) -> bool:
     if log.failures < 2 or log.tried_at is None:
         return False
-    return now - log.tried_at < min(
-        timedelta(seconds=1 << min(log.failures, _FAILURES_TO_REST_LONGEST)), _LONGEST_PAUSE
-    )
+    backoff = timedelta(seconds=1 << min(log.failures, _FAILURES_FOR_MAX_BACKOFF))
+    return now - log.tried_at < min(backoff, _MAX_BACKOFF)

@@ -1,4 +1,4 @@
-"""Runs `quotas.sync`, and tells it what it cannot know: a project's policy, and the pods of admitted jobs."""
+"""Runs `quotas.sync` with the facts that only this app has: a project's policy, and the pods of admitted jobs."""
 
 import logging
 from collections.abc import Iterator
@@ -22,35 +22,36 @@ logger = logging.getLogger(__name__)
 
 
 def sync_quotas(cluster: Cluster) -> None:
+    """The periodic task `mirror`."""
     try:
-        cluster_sync(connection=connect_for_writes(cluster), cluster=cluster, work=_Work())
+        cluster_sync(connection=connect_for_writes(cluster), cluster=cluster, work=_AdmittedWork())
     except KubeError as error:
-        logger.debug("Cannot mirror the quotas to %s: %s", cluster, error)
+        logger.debug("Cannot sync the quotas to %s: %s", cluster, error)
 
 
 def sync_project_quotas(connection: Connection, attempt: Attempt) -> None:
-    """Makes room for every open attempt of this one's project. Raises KubeError if the cluster does not answer."""
+    """Makes room for all open attempts of this attempt's project. Raises KubeError if the cluster does not answer."""
     links = ProjectCluster.objects.filter(cluster_id=attempt.cluster_id, project_id=attempt.job.project_id)
     if link := links.select_related("project", "cluster").first():
-        project_sync(connection=connection, link=link, work=_Work())
+        project_sync(connection=connection, link=link, work=_AdmittedWork())
 
 
-class _Work:
+class _AdmittedWork:
     def may_borrow(self, link: ProjectCluster) -> bool:
         return ProjectPolicy.objects.filter(project_id=link.project_id, allow_preemptible=True).exists()
 
     def admitted_pods(self, link: ProjectCluster, *, unbound_only: bool = False) -> list[AdmittedPod]:
-        # Not a join, which SQLite could begin with all the jobs that the project ever had.
-        ours = Exists(Job.objects.filter(pk=OuterRef("job"), project_id=link.project_id))
-        attempts = Attempt.objects.filter(ours, cluster_id=link.cluster_id, ended_at=None).order_by()
+        # This is a subquery, because SQLite could begin a join with all the jobs that the project ever had.
+        in_project = Exists(Job.objects.filter(pk=OuterRef("job"), project_id=link.project_id))
+        attempts = Attempt.objects.filter(in_project, cluster_id=link.cluster_id, ended_at=None).order_by()
         if unbound_only:
             attempts = attempts.filter(bound_at=None)
-        return [pod for manifest in attempts.values_list("manifest", flat=True) for pod in _pods_of(manifest)]
+        return [pod for manifest in attempts.values_list("manifest", flat=True) for pod in _list_pods(manifest)]
 
 
-def _pods_of(manifest: Manifest) -> Iterator[AdmittedPod]:
-    about, queue = manifest["metadata"], manifest["spec"]["queue"]
+def _list_pods(manifest: Manifest) -> Iterator[AdmittedPod]:
+    metadata, queue = manifest["metadata"], manifest["spec"]["queue"]
     for task in manifest["spec"]["tasks"]:
         request = effective_request(msgspec.convert({"metadata": {}, "spec": task["template"]["spec"]}, Pod))
         for index in range(task["replicas"]):
-            yield AdmittedPod(about["namespace"], queue, pod_name(about["name"], task["name"], index), request)
+            yield AdmittedPod(metadata["namespace"], queue, pod_name(metadata["name"], task["name"], index), request)

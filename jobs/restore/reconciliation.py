@@ -147,7 +147,7 @@ def _settle_attempts(seen: dict[int, dict[str, ObservedState]], outcome: Reconci
         if sighting := seen[attempt.cluster_id].get(attempt.key):
             if attempt.job_id not in adopted:
                 outcome.followed.append(attempt.job_id)
-            may_have_been_retried = attempt.outcome == State.QUEUED or (sighting.at_rest and attempt.job.retries)
+            may_have_been_retried = attempt.outcome == State.QUEUED or (sighting.terminated and attempt.job.retries)
             if not may_have_been_retried:
                 going_on.add(attempt.job_id)
         elif attempt.outcome:
@@ -184,7 +184,7 @@ def _hold_all_but(going_on: set[int], outcome: Reconciliation) -> None:
 def _describe(stray: _Stray) -> str:
     about = stray.whole["metadata"]
     owner = about.get("annotations", {}).get("berth/user", "?")
-    status = "ended" if stray.sighting.at_rest else "not ended"
+    status = "ended" if stray.sighting.terminated else "not ended"
     return f"{stray.cluster.name}: {about['namespace']}/{about['name']}, of {owner}, {status}"
 
 

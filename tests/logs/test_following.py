@@ -94,7 +94,7 @@ def test_a_second_follower_after_a_lapsed_lease_doubles_nothing(lab):
 
 
 def test_a_quiet_log_is_followed_on_over_a_new_connection(lab, monkeypatch):
-    monkeypatch.setattr(streaming, "_FOLLOW_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(streaming, "_FOLLOW_TIMEOUT_SECONDS", 0.5)
     opened, open_log = [], streaming.open_log
     monkeypatch.setattr(streaming, "open_log", lambda *args, **kwargs: opened.append(1) or open_log(*args, **kwargs))
     job_id, program = start(lab)
