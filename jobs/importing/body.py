@@ -1,4 +1,4 @@
-"""Warns of what in a script's body counts on a cluster that Berth is not. The body itself is never changed."""
+"""Warns about commands and variables in a script that do not work in Berth. It never changes the script."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from jobs.importing.results import ParseWarning, WarningCode
 from jobs.manifests.environment import BATCH_VARIABLES
 from jobs.models import Framework
 
-_WHERE_A_COMMAND_BEGINS = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}[\"']?(?:\w+=\S{0,200}\s)?"
-_INSTEAD = {
+_COMMAND_START = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}[\"']?(?:\w+=\S{0,200}\s)?"
+_ADVICE = {
     r"module|ml|spack\s+load": gettext_lazy(
         "There are no modules in a container. Remove the line, and choose an image that has the software."
     ),
@@ -43,9 +43,9 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarnin
         message = _("A login shell may replace the image's PATH. Remove the option if a command is not found.")
         yield ParseWarning(1, message, WarningCode.ADAPTED)
     if lines[0].startswith("#!/") and not re.search(r"[/ ](ba|da|k|z|t?c)?sh\b", lines[0]):
-        return  # Its lines are no shell commands.
+        return  # The script is not a shell script.
     code = [(number, without_comment(line)) for number, line in enumerate(lines, start=1)]
-    advice = [(_command(pattern), words) for pattern, words in {**_INSTEAD, **_about_launchers(job)}.items()]
+    advice = [(_command_pattern(pattern), words) for pattern, words in {**_ADVICE, **_launcher_advice(job)}.items()]
     known = {*BATCH_VARIABLES[job["batch"]["system"]], *job.get("env", ()), *_ASSIGNED.findall("\n".join(lines))}
     for (number, line), (_next_number, next_line) in pairwise([*code, (0, "")]):
         continued = f"{line[:-1]} {next_line[:40]}" if line.endswith("\\") else line
@@ -60,16 +60,16 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarnin
 
 
 def without_comment(line: str) -> str:
-    """As far as one line tells."""
+    """Strips a shell comment. It sees only one line, so it misses quotes that began on an earlier line."""
     found = re.match(r"""(?:'[^']*'|"(?:\\.|[^"\\])*+"|\\.|(?<=\S)#|[^#])*+""", line)
     return found[0].strip() if found else ""
 
 
-def _command(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"{_WHERE_A_COMMAND_BEGINS}({pattern})(?=[\s;)]|$)")
+def _command_pattern(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"{_COMMAND_START}({pattern})(?=[\s;)]|$)")
 
 
-def _about_launchers(job: dict[str, Any]) -> dict[str, str]:
+def _launcher_advice(job: dict[str, Any]) -> dict[str, str]:
     advice = {}
     if (tasks := job["batch"].get("tasksPerNode", 1)) > 1:
         message = _("It starts one process on each node here, not %(count)s. For one on each GPU, use torchrun.")

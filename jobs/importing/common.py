@@ -1,4 +1,4 @@
-"""Directives that PBS and Slurm spell alike."""
+"""The parts that the PBS and Slurm readers share: options with the same syntax, and the arithmetic of job sizes."""
 
 import re
 from collections.abc import Iterable
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from jobs.importing.builder import JobBuilder, required_value
-from jobs.importing.directives import Option, format_memory, is_placeholder, option_error, parse_count
+from jobs.importing.builder import JobBuilder
+from jobs.importing.directives import Option, format_memory, is_placeholder, option_error, parse_count, required_value
 from jobs.importing.results import ParseError, WarningCode
 from jobs.models import After
 from jobs.spec.serializers import MAX_TASKS_PER_NODE
@@ -81,18 +81,28 @@ def read_variables(builder: JobBuilder, option: Option) -> None:
             builder.warn(part, _("It replaces an earlier value."), WarningCode.ADAPTED)
         if is_placeholder(value):
             builder.warn(part, _("The value is passed as it stands: directives expand nothing."), WarningCode.ADAPTED)
-        with builder.dispensable():
-            variable = builder.checked("env", {name: value}, part)
+        with builder.errors_as_warnings():
+            variable = builder.validate("env", {name: value}, part)
             builder.job.setdefault("env", {}).update(variable)
-
-
-# A job's size, once either system's directives have been worked out for one node.
 
 
 @dataclass(frozen=True)
 class Amount:
+    """A count or a number of bytes, with the option that it comes from, so that an error can name the line."""
+
     amount: int
     option: Option
+
+    def times(self, factor: int) -> "Amount":
+        return Amount(self.amount * factor, self.option)
+
+    def divided_by(self, divisor: int) -> "Amount":
+        """Rounds up."""
+        return Amount(-(-self.amount // divisor), self.option)
+
+
+def read_count(option: Option | None) -> Amount | None:
+    return Amount(parse_count(option), option) if option else None
 
 
 def set_size(
@@ -104,7 +114,7 @@ def set_size(
     memory: Amount | None,
     tasks: Amount | None,
 ) -> None:
-    """All but `nodes` are for each node. Memory is in bytes."""
+    """Sets the job's size. Every amount but `nodes` is for one node, and memory is in bytes."""
     if nodes:
         builder.set("nodes", nodes.amount, nodes.option)
     if devices:
@@ -121,14 +131,14 @@ def set_size(
 
 
 def require_agreement(candidates: Iterable[Amount | None]) -> Amount | None:
-    """The one amount that several directives give."""
+    """Returns the amount that the candidates give. Raises ParseError if they differ."""
     given = [each for each in candidates if each]
     if other := next((each for each in given if each.amount != given[0].amount), None):
-        raise contradiction(other.option, given[0].option)
+        raise contradiction_error(other.option, given[0].option)
     return given[0] if given else None
 
 
-def contradiction(option: Option, other: Option) -> ParseError:
+def contradiction_error(option: Option, other: Option) -> ParseError:
     message = _("It contradicts %(other)s in line %(line)s. Keep one of them.")
     return option_error(option, message % {"other": other, "line": other.line})
 
@@ -137,9 +147,4 @@ def devices_per_node(total: Amount, nodes: int) -> Amount:
     if total.amount % nodes:
         message = _("Every node of a job has as many GPUs, and %(total)s do not divide among %(nodes)s nodes.")
         raise option_error(total.option, message % {"total": total.amount, "nodes": nodes})
-    return Amount(total.amount // nodes, total.option)
-
-
-def divide_rounding_up(total: Amount, nodes: int) -> Amount:
-    """Rounded up."""
-    return Amount(-(-total.amount // nodes), total.option)
+    return total.divided_by(nodes)

@@ -1,26 +1,37 @@
-"""Finds a script's #SBATCH and #PBS lines, and splits them into options."""
+"""Finds a script's #SBATCH and #PBS lines, and parses the values of their options."""
 
 import math
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fractions import Fraction
 
 from django.utils.translation import gettext as _
 
+from core.suggestions import closest_name
 from jobs.importing.results import ParseError, ParseWarning, WarningCode, parse_error
 from jobs.models import BatchSystem
 
 MAX_WORDS = 2000
+MIB = 2**20
+_MAX_HOSTS = 1000
 
-# sbatch takes an indented directive for a comment.
-_MARKS = {BatchSystem.SLURM: re.compile(r"#SBATCH(?![A-Za-z])"), BatchSystem.PBS: re.compile(r"\s*#PBS(?![A-Za-z_])")}
+# sbatch treats an indented directive as a comment.
+_PREFIXES = {
+    BatchSystem.SLURM: re.compile(r"#SBATCH(?![A-Za-z])"),
+    BatchSystem.PBS: re.compile(r"\s*#PBS(?![A-Za-z_])"),
+}
 _LOOKALIKE = re.compile(r"\s*[#\uff03]!?([A-Za-z]{2,8}|\$)\s+-")
-_UP_TO_A_REMARK = re.compile(r"""(?:--container-image[= ][^\s'"]+|'[^']*'|"[^"]*"|\\.|[^#])*+""")
+_UP_TO_COMMENT = re.compile(r"""(?:--container-image[= ][^\s'"]+|'[^']*'|"[^"]*"|\\.|[^#])*+""")
 _OTHER_SCHEDULERS = ("BSUB", "MSUB", "PJM", "DSUB", "COBALT", "OAR", "$")
-_ODD_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"
+_TYPOGRAPHIC_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"
+
+_AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)(?:([kmgtp])i?)?([bw])?", re.IGNORECASE)
+_SLURM_TIME = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
+_PBS_TIME = re.compile(r"([0-9]{1,9}(?::[0-9]{1,9}){0,3})(?:\.[0-9]{1,9})?")
+_HOSTS = re.compile(r"([^,\[\]]*)(?:\[([0-9,-]+)\]([^,\[\]]*))?(?:,|\Z)")
+_PLACEHOLDER = re.compile(r"<.*>|\{\{.*\}\}|\$[{(A-Za-z_]")
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ class Directive:
 
 @dataclass(frozen=True)
 class Option:
-    name: str  # As the manual spells it, such as --nodes, -N or walltime.
+    name: str  # It has the manual's spelling, such as --nodes, -N or walltime.
     value: str
     line: int
 
@@ -47,88 +58,81 @@ class Header:
     warnings: list[ParseWarning]
 
 
+# The header
+
+
 def parse_header(lines: list[str]) -> Header:
     header, first_command, words = Header([], []), 0, 0
-    for number, line in _continued(lines):
-        system = next((system for system, mark in _MARKS.items() if mark.match(line)), None)
+    for number, line in _join_continued_lines(lines):
+        system = next((system for system, mark in _PREFIXES.items() if mark.match(line)), None)
         if system and first_command:
             message = _("This directive is ignored, as it comes after the first command, in line %(line)s. Move it up.")
-            header.warnings.append(
-                ParseWarning(number, message % {"line": first_command}, WarningCode.MISPLACED_DIRECTIVE)
-            )
+            message %= {"line": first_command}
+            header.warnings.append(ParseWarning(number, message, WarningCode.MISPLACED_DIRECTIVE))
         elif system:
-            text = _without_remark(_MARKS[system].sub("", line, count=1), number, header)
-            header.directives.append(Directive(system, number, _words(text, number)))
+            text = _strip_comment(_PREFIXES[system].sub("", line, count=1), number, header)
+            header.directives.append(Directive(system, number, _split_words(text, number)))
             if (words := words + len(header.directives[-1].words) + text.count(",")) > MAX_WORDS:
                 raise parse_error(number, _("The directives have more than %(most)s words.") % {"most": MAX_WORDS})
         elif lookalike := _LOOKALIKE.match(line):
-            header.warnings.extend(_about_lookalike(lookalike[1].upper(), number))
+            header.warnings.extend(_lookalike_warnings(lookalike[1].upper(), number))
         elif line.strip() and not line.lstrip().startswith("#"):
             first_command = first_command or number
     return header
 
 
-def _continued(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """PBS lets a backslash carry a directive over to the next line."""
+def _join_continued_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Yields numbered lines. In PBS, a backslash continues a directive on the next line."""
     numbered = enumerate(lines, start=1)
     for number, line in numbered:
-        while line.endswith("\\") and _MARKS[BatchSystem.PBS].match(line) and (more := next(numbered, None)):
+        while line.endswith("\\") and _PREFIXES[BatchSystem.PBS].match(line) and (more := next(numbered, None)):
             line = line[:-1] + re.sub(r"^\s*#PBS", "", more[1])
         yield number, line
 
 
 def comment_start(directive: str) -> int:
-    """Any # outside quotes begins a remark, except the one in an image's name as pyxis spells it."""
-    found = _UP_TO_A_REMARK.match(directive)
+    """Returns where a directive's comment starts: at any # outside quotes, except in an image name for pyxis."""
+    found = _UP_TO_COMMENT.match(directive)
     return found.end() if found else 0
 
 
-def _without_remark(text: str, line: int, header: Header) -> str:
-    kept, remark = text[: comment_start(text)], text[comment_start(text) :]
-    if remark and kept and not kept[-1].isspace():
-        message = _("The # in the middle of a word begins a remark. Put a space before it, or the value in quotes.")
-        if re.search(r"\s-|=", remark):  # Options would be lost.
+def _strip_comment(text: str, line: int, header: Header) -> str:
+    options, comment = text[: comment_start(text)], text[comment_start(text) :]
+    if comment and options and not options[-1].isspace():
+        message = _("The # in the middle of a word begins a comment. Put a space before it, or the value in quotes.")
+        if re.search(r"\s-|=", comment):  # The comment would swallow further options.
             raise parse_error(line, message)
         header.warnings.append(ParseWarning(line, message, WarningCode.ADAPTED))
-    return kept
+    return options
 
 
-def _words(text: str, line: int) -> list[str]:
+def _split_words(text: str, line: int) -> list[str]:
     try:
         words = shlex.split(re.sub("[\u00a0\u3000]", " ", text))
     except ValueError:
         raise parse_error(line, _("A quote is not closed, or the line ends in a backslash.")) from None
-    if odd := next((word for word in words if word and word[0] in _ODD_DASHES), None):
+    if odd := next((word for word in words if word and word[0] in _TYPOGRAPHIC_DASHES), None):
         message = _("%(word)s begins with a typographic dash. Retype it with plain hyphens.")
         raise parse_error(line, message % {"word": odd[:60]})
     return words
 
 
-def _about_lookalike(mark: str, line: int) -> Iterator[ParseWarning]:
+def _lookalike_warnings(mark: str, line: int) -> Iterator[ParseWarning]:
     if mark in _OTHER_SCHEDULERS:
         message = _("Berth reads only #SBATCH and #PBS directives, so this one is ignored.")
         yield ParseWarning(line, message, WarningCode.UNKNOWN_DIRECTIVE)
-    elif meant := get_close_matches(mark, ["SBATCH", "PBS"], n=1):
+    elif meant := closest_name(mark, ["SBATCH", "PBS"]):
         message = _("This line is only a comment. To make it count, begin it with exactly #%(mark)s.")
-        yield ParseWarning(line, message % {"mark": meant[0]}, WarningCode.MISPLACED_DIRECTIVE)
+        yield ParseWarning(line, message % {"mark": meant}, WarningCode.MISPLACED_DIRECTIVE)
 
 
-# The values of directives. Each function raises `ParseError`, naming the option's line.
-
-
-MIB = 2**20
-
-_AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)(?:([kmgtp])i?)?([bw])?", re.IGNORECASE)
-_SLURM_TIME = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
-_PBS_TIME = re.compile(r"([0-9]{1,9}(?::[0-9]{1,9}){0,3})(?:\.[0-9]{1,9})?")
-_HOSTS = re.compile(r"([^,\[\]]*)(?:\[([0-9,-]+)\]([^,\[\]]*))?(?:,|\Z)")
-_PLACEHOLDER = re.compile(r"<.*>|\{\{.*\}\}|\$[{(A-Za-z_]")
-_MOST_HOSTS = 1000
+# Values. Each parser raises a ParseError at the option's line.
 
 
 def option_error(option: Option, advice: str) -> ParseError:
+    """Returns an error at the option's line. If the value is a placeholder, it says so instead of `advice`."""
     if is_placeholder(option.value):
-        advice = placeholder_advice()
+        advice = _("This looks like a placeholder or a variable, and directives expand none. Write the value itself.")
     return parse_error(option.line, f"{option}: {advice}")
 
 
@@ -136,12 +140,15 @@ def is_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text[:200]) is not None
 
 
-def placeholder_advice() -> str:
-    return _("This looks like a placeholder or a variable, and directives expand none. Write the value itself.")
+def required_value(option: Option) -> str:
+    if not option.value or is_placeholder(option.value):
+        raise option_error(option, _("It has no value."))
+    return option.value
 
 
 def parse_count(option: Option, text: str | None = None, *, least: int = 1) -> int:
-    """`text` is a part of the option's value. 8.0 is how some programs write 8, but 1.000 may be a thousand."""
+    """Parses the option's value, or `text`, which is a part of it."""
+    # Some programs write 8 as 8.0, but 1.000 may mean a thousand.
     found = re.fullmatch(r"([0-9]{1,9})(\.00?)?", option.value if text is None else text)
     if found is None or int(found[1]) < least:
         raise option_error(option, _("Write a whole number, at least %(least)s.") % {"least": least})
@@ -149,7 +156,7 @@ def parse_count(option: Option, text: str | None = None, *, least: int = 1) -> i
 
 
 def parse_bytes(option: Option, *, bare: int) -> int:
-    """Units are powers of 1024. `bare` is the bytes that a number without one stands for."""
+    """Units are powers of 1024. A number without a unit is multiplied by `bare`."""
     if (found := _AMOUNT.fullmatch(option.value)) is None:
         raise option_error(option, _("Write an amount of memory, such as 64GB or 512MB."))
     prefix, unit = (found[2] or "").lower(), (found[3] or "").lower()
@@ -166,7 +173,7 @@ def format_memory(size: int) -> str:
 
 
 def parse_slurm_time(option: Option) -> int:
-    """0 is no limit."""
+    """Returns seconds, or 0 for no limit."""
     if option.value.lower() in ("infinite", "unlimited", "-1"):
         return 0
     if (found := _SLURM_TIME.fullmatch(option.value)) is None:
@@ -184,9 +191,9 @@ def parse_pbs_time(option: Option) -> int:
 
 
 def parse_hosts(option: Option) -> list[str]:
-    """Slurm's `a,n[01-03,7]`."""
+    """Expands a Slurm host list such as `a,n[01-03,7]`."""
     hosts: list[str] = []
-    position, advice = 0, _("Write up to %(most)s nodes, as in a,b or n[01-04].") % {"most": _MOST_HOSTS}
+    position, advice = 0, _("Write up to %(most)s nodes, as in a,b or n[01-04].") % {"most": _MAX_HOSTS}
     while position < len(option.value):
         if (found := _HOSTS.match(option.value, position)) is None:
             raise option_error(option, advice)
@@ -194,7 +201,7 @@ def parse_hosts(option: Option) -> list[str]:
         for span in found[2].split(",") if found[2] else ():
             ends = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", span)
             numbers = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else ()
-            if not ends or not 0 < len(numbers) <= _MOST_HOSTS - len(hosts):
+            if not ends or not 0 < len(numbers) <= _MAX_HOSTS - len(hosts):
                 raise option_error(option, advice)
             hosts += [f"{found[1]}{number:0{len(ends[1])}}{found[3]}" for number in numbers]
         if found[1] and not found[2]:

@@ -1,4 +1,4 @@
-"""What comes of reading a file: a job's fields with warnings, or faults."""
+"""The results of parsing a file: either a job's fields with warnings, or a ParseError."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -7,14 +7,12 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from core.errors import BerthError
-
-MAX_LISTED = 100
+from core.errors import MAX_ERRORS, BerthError
 
 
 class WarningCode(StrEnum):
-    IGNORED = auto()  # A directive that Berth cannot honour.
-    ADAPTED = auto()  # One that it honours in another way.
+    IGNORED = auto()  # Berth cannot honour the directive.
+    ADAPTED = auto()  # Berth honours the directive in another way.
     UNKNOWN_DIRECTIVE = auto()
     MISPLACED_DIRECTIVE = auto()
     UNKNOWN_PROJECT = auto()
@@ -29,7 +27,7 @@ class WarningCode(StrEnum):
 
 @dataclass(frozen=True)
 class LineProblem:
-    line: int | None  # None: of the file as a whole.
+    line: int | None  # It is None if the problem concerns the whole file.
     message: str
 
     def __str__(self) -> str:
@@ -43,13 +41,13 @@ class ParseWarning(LineProblem):
 
 @dataclass(frozen=True)
 class ParseResult:
-    job: dict[str, Any]  # In the API's spelling, and only what the file says.
+    job: dict[str, Any]  # It has the API's field names, and only the fields that the file gives.
     warnings: list[ParseWarning]
 
 
 class ParseError(BerthError):
-    def __init__(self, faults: Iterable[LineProblem]) -> None:
-        self.problems = sorted(faults, key=lambda fault: fault.line or 0)[:MAX_LISTED]
+    def __init__(self, problems: Iterable[LineProblem]) -> None:
+        self.problems = sorted(problems, key=lambda problem: problem.line or 0)[:MAX_ERRORS]
         super().__init__("invalid_file", " ".join(map(str, self.problems[:5])), faults=list(map(asdict, self.problems)))
 
 

@@ -1,86 +1,81 @@
-"""A whole batch script: its directives become fields, and the script itself the command."""
+"""Parses a batch script. Its directives become job fields, and the whole script becomes the command."""
 
 import re
 from typing import Any
 
 from django.utils.translation import gettext as _
 
-from core.parsing.text import UNDECODABLE, decode_text
+from core.errors import MAX_ERRORS
+from core.parsing.text import UNDECODABLE, decode_text, normalize_text
 from jobs.importing.body import body_warnings, without_comment
 from jobs.importing.builder import JobBuilder
 from jobs.importing.device_types import OpenTypes, narrow_types
 from jobs.importing.directives import Header, comment_start, parse_header
 from jobs.importing.pbs import read_pbs
-from jobs.importing.results import (
-    MAX_LISTED,
-    LineProblem,
-    ParseError,
-    ParseResult,
-    ParseWarning,
-    WarningCode,
-    parse_error,
-)
+from jobs.importing.results import LineProblem, ParseError, ParseResult, ParseWarning, WarningCode, parse_error
 from jobs.importing.slurm import read_slurm
 from jobs.models import BatchSystem, Framework
 from jobs.spec.serializers import MAX_COMMAND_BYTES
 from planning.request import JobKind
 
-MAX_SCRIPT_BYTES = 4 * MAX_COMMAND_BYTES + 4  # The longest command in the widest encoding.
+MAX_SCRIPT_BYTES = 4 * MAX_COMMAND_BYTES + 4  # This fits the longest command in UTF-32.
 
 _READERS = {BatchSystem.SLURM: read_slurm, BatchSystem.PBS: read_pbs}
-_SIZE = {"nodes": 1, "devicesPerNode": 0}
+_DEFAULT_SIZE = {"nodes": 1, "devicesPerNode": 0}
 
 
 def parse_script(content: bytes | str, open_types: OpenTypes, **overrides: Any) -> ParseResult:
-    """`overrides` are fields that the user gives beside the script. They shape its reading and its warnings."""
-    text = decode_text(content[: MAX_SCRIPT_BYTES + 1])
+    """Raises ParseError. `overrides` are fields that the user gives separately. They affect sizes and warnings."""
+    content = content[: MAX_SCRIPT_BYTES + 1]
+    text = decode_text(content) if isinstance(content, bytes) else normalize_text(content)
     if len(content) > MAX_SCRIPT_BYTES or len(text.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise parse_error(None, _("The script is over 100 kB. Keep the long part in a file, and run that."))
     lines = text.split("\n")
-    warnings = _about_encoding(lines)
+    warnings = _check_encoding(lines)
     header = parse_header(lines)
     system, builder = _read_directives(header, text, narrow_types(open_types, overrides))
     if not any(map(without_comment, lines)):
         builder.warnings.append(ParseWarning(None, _("The script has no commands."), WarningCode.IGNORED))
-    job = _SIZE | builder.job
+    job = _DEFAULT_SIZE | builder.job
     job["kind"] = (JobKind.DISTRIBUTED if job["nodes"] > 1 else JobKind.REGULAR).value
     job["command"] = _with_shebang(builder, text)
     tasks = {"tasksPerNode": builder.tasks_per_node} if builder.tasks_per_node > 1 else {}
     job["batch"] = {"system": system.value, **tasks}
     to_run = {"framework": Framework.PLAIN} | job | overrides
-    warnings += [*header.warnings, *builder.warnings, *_about_size(to_run, builder), *body_warnings(lines, to_run)]
-    return ParseResult(job, _in_order(warnings))
+    warnings += [*header.warnings, *builder.warnings, *_size_warnings(to_run, builder), *body_warnings(lines, to_run)]
+    return ParseResult(job, _sort_and_limit(warnings))
 
 
-def _about_encoding(lines: list[str]) -> list[ParseWarning]:
+def _check_encoding(lines: list[str]) -> list[ParseWarning]:
+    """Undecodable text is an error in commands and directives, and only a warning in comments."""
     if not any(map(str.strip, lines)):
         raise parse_error(None, _("The file is empty."))
-    faults, warnings = [], []
+    problems, warnings = [], []
     for number, line in enumerate(lines, start=1):
         if "\0" in line or re.search("[\ud800-\udfff]", line):
             raise parse_error(number, _("This is no text file."))
         directive, is_directive = re.subn(r"^\s*#(SBATCH|PBS|!)", "", line)
         if UNDECODABLE in (directive[: comment_start(directive)] if is_directive else without_comment(line)):
-            faults.append(LineProblem(number, _("This text is not UTF-8. Save the file as UTF-8.")))
+            problems.append(LineProblem(number, _("This text is not UTF-8. Save the file as UTF-8.")))
         elif UNDECODABLE in line:
             message = _("The comments from here on are not UTF-8, so they look garbled in Berth. That does no harm.")
             warnings.append(ParseWarning(number, message, WarningCode.UNREADABLE_COMMENT))
-    if faults:
-        raise ParseError(faults)
+    if problems:
+        raise ParseError(problems)
     return warnings[:1]
 
 
 def _read_directives(header: Header, text: str, open_types: OpenTypes) -> tuple[BatchSystem, JobBuilder]:
-    """Of a script that is written for both systems, the one that comes first counts."""
+    """If a script has directives for both systems, the system that comes first counts."""
     if not header.directives and (foreign := [w for w in header.warnings if w.code == WarningCode.UNKNOWN_DIRECTIVE]):
         raise parse_error(foreign[0].line, _("Berth reads PBS and Slurm scripts, and this is for another scheduler."))
     systems = list(dict.fromkeys(each.system for each in header.directives))
     systems = systems or [BatchSystem.PBS if "PBS_" in text else BatchSystem.SLURM]
-    readings = [JobBuilder(open_types) for _system in systems]
-    for system, builder in zip(systems, readings, strict=True):
+    builders = [JobBuilder(open_types) for _system in systems]
+    for system, builder in zip(systems, builders, strict=True):
         _READERS[system](builder, [each for each in header.directives if each.system == system])
-    builder, other = readings[0], readings[-1]
-    for name, default in _SIZE.items():
+    builder, other = builders[0], builders[-1]
+    for name, default in _DEFAULT_SIZE.items():
         if name in other.job and other.job[name] != builder.job.get(name, default):
             message = _("The #PBS and #SBATCH directives give different sizes. Keep one kind.")
             builder.problems.append(LineProblem(other.lines[name], message))
@@ -90,13 +85,13 @@ def _read_directives(header: Header, text: str, open_types: OpenTypes) -> tuple[
     builder.warnings += [
         ParseWarning(each.line, message, WarningCode.IGNORED) for each in header.directives if each.system != systems[0]
     ]
-    builder.settle_device_type()
+    builder.choose_device_type()
     return systems[0], builder
 
 
 def _with_shebang(builder: JobBuilder, text: str) -> str:
     if text.lstrip().startswith("#!"):
-        text = text.lstrip()  # What is pasted often begins with an empty line.
+        text = text.lstrip()  # A pasted script often begins with an empty line.
     shell, first_line = builder.shell, text.partition("\n")[0]
     if shell and not text.startswith("#!"):
         return f"#!{shell.value}\n{text}"
@@ -105,7 +100,7 @@ def _with_shebang(builder: JobBuilder, text: str) -> str:
     return text
 
 
-def _about_size(job: dict[str, Any], builder: JobBuilder) -> list[ParseWarning]:
+def _size_warnings(job: dict[str, Any], builder: JobBuilder) -> list[ParseWarning]:
     warnings = []
     if "devicesPerNode" not in builder.job:
         warnings.append(ParseWarning(None, _("The script asks for no GPUs."), WarningCode.NO_DEVICES))
@@ -119,9 +114,9 @@ def _about_size(job: dict[str, Any], builder: JobBuilder) -> list[ParseWarning]:
     return warnings
 
 
-def _in_order(warnings: list[ParseWarning]) -> list[ParseWarning]:
+def _sort_and_limit(warnings: list[ParseWarning]) -> list[ParseWarning]:
     ordered = sorted(dict.fromkeys(warnings), key=lambda each: each.line or 0)
-    if rest := ordered[MAX_LISTED:]:
+    if rest := ordered[MAX_ERRORS:]:
         message = _("Further warnings from here on: %(count)s.") % {"count": len(rest)}
-        return [*ordered[:MAX_LISTED], ParseWarning(rest[0].line, message, WarningCode.MORE)]
+        return [*ordered[:MAX_ERRORS], ParseWarning(rest[0].line, message, WarningCode.MORE)]
     return ordered

@@ -1,4 +1,4 @@
-"""Slurm counts by job, node, task, CPU and GPU. Berth counts by node."""
+"""Reads #SBATCH options into a job's fields."""
 
 import re
 from collections import deque
@@ -9,16 +9,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from jobs.importing import common
-from jobs.importing.builder import JobBuilder, required_value
-from jobs.importing.common import (
-    ABOUT_WHOLE_NODES,
-    Amount,
-    contradiction,
-    devices_per_node,
-    divide_rounding_up,
-    require_agreement,
-    set_size,
-)
+from jobs.importing.builder import JobBuilder
+from jobs.importing.common import Amount, contradiction_error, devices_per_node, read_count, require_agreement, set_size
 from jobs.importing.directives import (
     MIB,
     Directive,
@@ -28,177 +20,26 @@ from jobs.importing.directives import (
     parse_count,
     parse_hosts,
     parse_slurm_time,
+    required_value,
 )
 from jobs.importing.results import WarningCode, parse_error
-
-_DEVICE_GRES = ("gpu", "npu", "dcu")
-_DEVICE_LOOKALIKE = re.compile(r"[gpu]{2,4}[s0-9]*|mps|shard")  # Misspelt, or parts of a card.
-_GPU_OPTIONS = ("--gpus-per-node", "--gpus", "--gpus-per-task")
-_MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
-_NOT_BY_NODE = ("--gpus-per-socket", "--ntasks-per-gpu", "--ntasks-per-socket", "--tres-per-task")
-SIZE_OPTIONS = (
-    *("--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task", "--cpus-per-gpu", "--mincpus", "--gres"),
-    *_GPU_OPTIONS,
-    *_MEMORY_OPTIONS,
-    *_NOT_BY_NODE,
-)
-
-
-@dataclass(frozen=True)
-class Gpus:
-    per_node: Amount | None
-    in_all: Amount | None
-    per_task: Amount | None
-
-
-def read_gpus(builder: JobBuilder, given: dict[str, Option]) -> Gpus:
-    """Also tells `findings` the models that are named."""
-    per_node, in_all, per_task = (_gpus(builder, given[name]) if name in given else None for name in _GPU_OPTIONS)
-    return Gpus(
-        require_agreement([_gres(builder, given["--gres"]) if "--gres" in given else None, per_node]), in_all, per_task
-    )
-
-
-def read_size(builder: JobBuilder, given: dict[str, Option], gpus: Gpus) -> None:
-    if unsupported := next((given[name] for name in _NOT_BY_NODE if name in given), None):
-        raise option_error(unsupported, _("Berth sizes a job by node. Use --gpus-per-node and --ntasks-per-node."))
-    all_tasks, most_tasks = _count(given, "--ntasks"), _count(given, "--ntasks-per-node")
-    if gpus.per_task and gpus.per_task.amount and not all_tasks:  # The GPUs then tell how many tasks there are.
-        if gpus.in_all:
-            all_tasks = Amount(max(1, gpus.in_all.amount // gpus.per_task.amount), gpus.in_all.option)
-        elif gpus.per_node and not most_tasks:
-            most_tasks = Amount(max(1, gpus.per_node.amount // gpus.per_task.amount), gpus.per_node.option)
-    nodes = _nodes(given) or _nodes_implied(builder, gpus, all_tasks, most_tasks)
-    count = nodes.amount if nodes else 1
-    tasks = _tasks_on_each(builder, count, all_tasks, most_tasks)
-    task_count = all_tasks.amount if all_tasks else count * (tasks.amount if tasks else 1)
-    by_task = gpus.per_task and Amount(gpus.per_task.amount * task_count, gpus.per_task.option)
-    devices = require_agreement(
-        [gpus.per_node, *(devices_per_node(total, count) for total in (gpus.in_all, by_task) if total)]
-    )
-    if exclusive := given.get("--exclusive"):
-        if not devices and not exclusive.value:
-            raise option_error(exclusive, _("Berth gives no whole nodes. Say how many GPUs, as in --gres=gpu:8."))
-        builder.ignore(exclusive, str(ABOUT_WHOLE_NODES))
-    cpus = _cpus(given, tasks, devices)
-    set_size(builder, nodes=nodes, devices=devices, cpus=cpus, memory=_memory(given, cpus, devices), tasks=tasks)
-
-
-def _count(given: dict[str, Option], name: str) -> Amount | None:
-    return Amount(parse_count(given[name]), given[name]) if name in given else None
-
-
-def _gres(builder: JobBuilder, option: Option) -> Amount | None:
-    found = []
-    for each in option.value.removeprefix("gres:").removeprefix("gres/").split(","):
-        name, _colon, rest = each.partition(":")
-        if name.lower() in _DEVICE_GRES:
-            found.append(_gpus(builder, option, rest or "1"))
-        elif name.isidentifier() and not _DEVICE_LOOKALIKE.fullmatch(name.lower()):
-            if name != "none":
-                builder.ignore(Option(option.name, each, option.line))
-        else:
-            raise option_error(option, _("Write it as gpu:2 or gpu:MODEL:2."))
-    if len(found) > 1:
-        raise option_error(option, _("A job has devices of one type."))
-    return found[0] if found else None
-
-
-def _gpus(builder: JobBuilder, option: Option, text: str | None = None) -> Amount:
-    """`2`, `a100:2`, or in --gres a model alone."""
-    if "," in option.value and text is None:
-        raise option_error(option, _("A job has devices of one type."))
-    model, _colon, count = (option.value if text is None else text).rpartition(":")
-    if text and not model and count[:1].isalpha():
-        model, count = count, "1"
-    asked = Amount(parse_count(option, count, least=0), option)
-    if model and model != "gpu":
-        builder.name_model(option, model.removeprefix("gpu:"))
-    return asked
-
-
-def _nodes(given: dict[str, Option]) -> Amount | None:
-    if option := given.get("--nodes"):
-        least, _dash, most = option.value.partition("-")
-        if parse_count(option, least) != parse_count(option, most or least):
-            raise option_error(option, _("A job has a fixed number of nodes. Write one number."))
-        return Amount(parse_count(option, least), option)
-    if (option := given.get("--nodelist")) and len(hosts := set(parse_hosts(option))) > 1:
-        return Amount(len(hosts), option)
-    return None
-
-
-def _nodes_implied(
-    builder: JobBuilder, gpus: Gpus, all_tasks: Amount | None, most_tasks: Amount | None
-) -> Amount | None:
-    if gpus.in_all and gpus.per_node and gpus.per_node.amount:
-        if gpus.in_all.amount % gpus.per_node.amount or not gpus.in_all.amount:
-            raise contradiction(gpus.in_all.option, gpus.per_node.option)
-        return Amount(gpus.in_all.amount // gpus.per_node.amount, gpus.in_all.option)
-    if all_tasks and most_tasks:
-        return divide_rounding_up(all_tasks, most_tasks.amount)
-    by_task = gpus.per_task and all_tasks and Amount(gpus.per_task.amount * all_tasks.amount, gpus.per_task.option)
-    if total := gpus.in_all or by_task:
-        return Amount(builder.nodes_for(total.amount, total.option), total.option)
-    return None
-
-
-def _tasks_on_each(
-    builder: JobBuilder, nodes: int, all_tasks: Amount | None, most_tasks: Amount | None
-) -> Amount | None:
-    if not all_tasks:
-        return most_tasks
-    if all_tasks.amount < nodes:
-        raise option_error(all_tasks.option, _("That is fewer tasks than the %(nodes)s nodes.") % {"nodes": nodes})
-    tasks = divide_rounding_up(all_tasks, nodes)
-    if most_tasks and tasks.amount > most_tasks.amount:
-        raise contradiction(all_tasks.option, most_tasks.option)
-    if all_tasks.amount % nodes:
-        message = _("A job's nodes are all alike, so each is sized for %(count)s tasks.") % {"count": tasks.amount}
-        builder.warn(all_tasks.option, message, WarningCode.ADAPTED)
-    return tasks
-
-
-def _cpus(given: dict[str, Option], tasks: Amount | None, devices: Amount | None) -> Amount | None:
-    """None leaves it to Berth's default, as a site's default would in Slurm."""
-    per_task, per_gpu = _count(given, "--cpus-per-task"), _count(given, "--cpus-per-gpu")
-    if per_task and per_gpu:
-        raise contradiction(per_gpu.option, per_task.option)
-    lower_bounds = [
-        tasks if tasks and tasks.amount > 1 else None,
-        per_task and Amount(per_task.amount * (tasks.amount if tasks else 1), per_task.option),
-        per_gpu and _for_each_gpu(per_gpu, devices),
-        _count(given, "--mincpus"),
-        Amount(1, given["--mem-per-cpu"]) if "--mem-per-cpu" in given else None,
-    ]
-    return max(filter(None, lower_bounds), key=lambda asked: asked.amount, default=None)
-
-
-def _memory(given: dict[str, Option], cpus: Amount | None, devices: Amount | None) -> Amount | None:
-    options = [given[name] for name in _MEMORY_OPTIONS if name in given]
-    if len(options) > 1:
-        raise contradiction(options[1], options[0])
-    if not options:
-        return None
-    asked = Amount(parse_bytes(options[0], bare=MIB), options[0])
-    if asked.option.name == "--mem-per-cpu":
-        return Amount(asked.amount * (cpus.amount if cpus else 1), asked.option)
-    return _for_each_gpu(asked, devices) if asked.option.name == "--mem-per-gpu" else asked
-
-
-def _for_each_gpu(asked: Amount, devices: Amount | None) -> Amount:
-    if not (devices and devices.amount):
-        raise option_error(asked.option, _("The script asks for no GPUs to count this by."))
-    return Amount(asked.amount * devices.amount, asked.option)
-
-
-# The words of an #SBATCH line, as sbatch's getopt reads them.
 
 
 def _long(names: str) -> tuple[str, ...]:
     return tuple(f"--{name}" for name in names.split())
 
 
+_DEVICE_GRES = ("gpu", "npu", "dcu")
+_DEVICE_LOOKALIKE = re.compile(r"[gpu]{2,4}[s0-9]*|mps|shard")  # These are typos of gpu, or parts of a card.
+_GPU_OPTIONS = ("--gpus-per-node", "--gpus", "--gpus-per-task")
+_MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+_NOT_BY_NODE = ("--gpus-per-socket", "--ntasks-per-gpu", "--ntasks-per-socket", "--tres-per-task")
+_SIZE_OPTIONS = (
+    *("--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task", "--cpus-per-gpu", "--mincpus", "--gres"),
+    *_GPU_OPTIONS,
+    *_MEMORY_OPTIONS,
+    *_NOT_BY_NODE,
+)
 _SHORT = dict(
     zip(
         "AabBCcDdeFGHiJkLMmNnOopQqSstvWwx",
@@ -211,7 +52,7 @@ _SHORT = dict(
     )
 )
 _ALIASES = {"--tasks": "--ntasks", "--tasks-per-node": "--ntasks-per-node", "--workdir": "--chdir"}
-# These take a value only after an equals sign, if at all.
+# These options take a value only after an equals sign, if at all.
 _FLAGS = _long(
     "contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue overcommit oversubscribe parsable "
     "propagate quiet reboot requeue spread-job test-only use-min-nodes verbose wait"
@@ -223,55 +64,10 @@ _OTHERS = _long(
     "priority profile reservation signal sockets-per-node switches thread-spec threads-per-core time-min tmp uid "
     "wait-all-nodes wckey wrap"
 )
-KNOWN_OPTIONS = frozenset((*SIZE_OPTIONS, *_SHORT.values(), *_FLAGS, *_OTHERS))
-SIZING_OPTIONS = frozenset((*SIZE_OPTIONS, "--array", "--time"))
-
-
-def split_options(builder: JobBuilder, directive: Directive) -> Iterator[Option]:
-    """Each under its long name. What is no known option is told to `findings`."""
-    words, last = deque(directive.words), None
-    while words:
-        word = words.popleft()
-        if word.lower() in ("hetjob", "packjob"):
-            raise parse_error(directive.line, _("A job's nodes are all alike. Submit each part as a job of its own."))
-        if not re.match("-[^-]|--.", word):
-            _stray(builder, Option(word, "", directive.line), last)
-            continue
-        if word.startswith("--") or f"-{word.partition('=')[0]}" in KNOWN_OPTIONS:  # The latter has lost a hyphen.
-            typed, attached, value = word.partition("=")
-            name = _completed(typed)
-        else:
-            name, attached, value = _SHORT.get(word[1], word[:2]), word[2:], word[2:]
-        if name in _FLAGS and not word.startswith("--") and value:
-            words.appendleft(f"-{value}")
-            value = ""
-        elif not attached and name not in _FLAGS and words and not re.match("--?[A-Za-z]", words[0]):
-            value = words.popleft()
-        last = Option(name, value, directive.line)
-        if name in KNOWN_OPTIONS:
-            yield last
-        else:
-            builder.unknown(last, KNOWN_OPTIONS, SIZING_OPTIONS)
-
-
-def _completed(typed: str) -> str:
-    """The beginning of a name will do, if only one begins so."""
-    if typed in KNOWN_OPTIONS or typed in _ALIASES:
-        return _ALIASES.get(typed, typed)
-    fitting = [name for name in KNOWN_OPTIONS if name.startswith(typed)]
-    return fitting[0] if len(fitting) == 1 else typed
-
-
-def _stray(builder: JobBuilder, word: Option, after: Option | None) -> None:
-    advice = _("This is no option. Put a value with spaces in quotes, and a remark after #.")
-    if after is None or after.name in SIZING_OPTIONS:
-        raise parse_error(word.line, f"{word}: {advice}")
-    builder.ignore(word, advice)
-
-
-# What each #SBATCH option means for the job.
-
-
+KNOWN_OPTIONS = frozenset((*_SIZE_OPTIONS, *_SHORT.values(), *_FLAGS, *_OTHERS))
+_SIZING_OPTIONS = frozenset((*_SIZE_OPTIONS, "--array", "--time"))
+_READ_SEPARATELY = frozenset((*_SIZING_OPTIONS, "--account", "--constraint", "--partition", "--exclusive"))
+# Berth ignores these options, and the warning gives this advice.
 _ADVICE = {
     **dict.fromkeys(("--output", "--error", "--open-mode"), common.ABOUT_LOGS),
     **dict.fromkeys(("--mail-type", "--mail-user"), common.ABOUT_MAIL),
@@ -283,36 +79,35 @@ _ADVICE = {
     "--container-mounts": gettext_lazy("A job has its project's volumes."),
     "--switches": gettext_lazy("To keep the nodes in one rack, set topologyKey."),
 }
-_READ_APART = frozenset((*SIZING_OPTIONS, "--account", "--constraint", "--partition", "--exclusive"))
 
 
 def read_slurm(builder: JobBuilder, directives: Iterable[Directive]) -> None:
     given: dict[str, Option] = {}
     for directive in directives:
-        with builder.essential():
-            for found in split_options(builder, directive):
-                builder.keep_last(given, found)
+        with builder.collect_errors():
+            for found in _split_options(builder, directive):
+                builder.add_option(given, found)
     if option := given.get("--account"):
-        builder.name_project(option)
-    with builder.essential():
-        gpus = read_gpus(builder, given)
+        builder.match_project(option)
+    with builder.collect_errors():
+        gpus = _read_gpus(builder, given)
         if option := given.get("--constraint"):
-            builder.name_feature(option, option.value)
+            builder.match_feature(option, option.value)
         if option := given.get("--partition"):
-            builder.name_queue(option, option.value)
-        read_size(builder, given, gpus)
+            builder.match_queue(option, option.value)
+        _read_size(builder, given, gpus)
     if option := given.get("--time"):
-        with builder.essential():
+        with builder.collect_errors():
             common.read_time(builder, option, parse_slurm_time(option))
     if option := given.get("--array"):
-        with builder.essential():
+        with builder.collect_errors():
             common.read_array(builder, option)
-    for option in (each for name, each in given.items() if name not in _READ_APART):
-        with builder.dispensable():
-            _read_other(builder, option)
+    for option in (each for name, each in given.items() if name not in _READ_SEPARATELY):
+        with builder.errors_as_warnings():
+            _read_other_option(builder, option)
 
 
-def _read_other(builder: JobBuilder, option: Option) -> None:
+def _read_other_option(builder: JobBuilder, option: Option) -> None:
     match option.name:
         case "--job-name":
             builder.set("name", required_value(option), option)
@@ -338,3 +133,194 @@ def _read_other(builder: JobBuilder, option: Option) -> None:
             builder.set("retries", 0, option)
         case _:
             builder.ignore(option, str(_ADVICE.get(option.name, "")))
+
+
+# Splitting a directive into options
+
+
+def _split_options(builder: JobBuilder, directive: Directive) -> Iterator[Option]:
+    """Yields a directive's options under their long names, as sbatch's getopt reads them. It reports unknown ones."""
+    words, last = deque(directive.words), None
+    while words:
+        word = words.popleft()
+        if word.lower() in ("hetjob", "packjob"):
+            raise parse_error(directive.line, _("A job's nodes are all alike. Submit each part as a job of its own."))
+        if not re.match("-[^-]|--.", word):
+            _report_stray_word(builder, Option(word, "", directive.line), last)
+            continue
+        if word.startswith("--") or f"-{word.partition('=')[0]}" in KNOWN_OPTIONS:
+            # The second case is a long option with one hyphen, which is then reported as misspelt.
+            typed, attached, value = word.partition("=")
+            name = _expand_abbreviation(typed)
+        else:
+            name, attached, value = _SHORT.get(word[1], word[:2]), word[2:], word[2:]
+        if name in _FLAGS and not word.startswith("--") and value:
+            words.appendleft(f"-{value}")
+            value = ""
+        elif not attached and name not in _FLAGS and words and not re.match("--?[A-Za-z]", words[0]):
+            value = words.popleft()
+        last = Option(name, value, directive.line)
+        if name in KNOWN_OPTIONS:
+            yield last
+        else:
+            builder.report_unknown(last, KNOWN_OPTIONS, _SIZING_OPTIONS)
+
+
+def _expand_abbreviation(typed: str) -> str:
+    """sbatch accepts any prefix that fits only one option."""
+    if typed in KNOWN_OPTIONS or typed in _ALIASES:
+        return _ALIASES.get(typed, typed)
+    fitting = [name for name in KNOWN_OPTIONS if name.startswith(typed)]
+    return fitting[0] if len(fitting) == 1 else typed
+
+
+def _report_stray_word(builder: JobBuilder, word: Option, after: Option | None) -> None:
+    advice = _("This is no option. Put a value with spaces in quotes, and a comment after #.")
+    if after is None or after.name in _SIZING_OPTIONS:
+        raise parse_error(word.line, f"{word}: {advice}")
+    builder.ignore(word, advice)
+
+
+# The job's size. Slurm counts by job, node, task, CPU and GPU, and Berth counts by node.
+
+
+@dataclass(frozen=True)
+class _Gpus:
+    per_node: Amount | None
+    total: Amount | None
+    per_task: Amount | None
+
+
+def _read_gpus(builder: JobBuilder, given: dict[str, Option]) -> _Gpus:
+    """Reads the GPU counts, and passes any GPU model to the builder."""
+    per_node, total, per_task = (_parse_gpus(builder, given[name]) if name in given else None for name in _GPU_OPTIONS)
+    gres = _parse_gres(builder, given["--gres"]) if "--gres" in given else None
+    return _Gpus(require_agreement([gres, per_node]), total, per_task)
+
+
+def _parse_gres(builder: JobBuilder, option: Option) -> Amount | None:
+    found = []
+    for each in option.value.removeprefix("gres:").removeprefix("gres/").split(","):
+        name, _colon, rest = each.partition(":")
+        if name.lower() in _DEVICE_GRES:
+            found.append(_parse_gpus(builder, option, rest or "1"))
+        elif name.isidentifier() and not _DEVICE_LOOKALIKE.fullmatch(name.lower()):
+            if name != "none":
+                builder.ignore(Option(option.name, each, option.line))
+        else:
+            raise option_error(option, _("Write it as gpu:2 or gpu:MODEL:2."))
+    if len(found) > 1:
+        raise option_error(option, _("A job has devices of one type."))
+    return found[0] if found else None
+
+
+def _parse_gpus(builder: JobBuilder, option: Option, text: str | None = None) -> Amount:
+    """Parses `2` or `a100:2`. `text` is a part of --gres, which may also be a model alone."""
+    if "," in option.value and text is None:
+        raise option_error(option, _("A job has devices of one type."))
+    model, _colon, count = (option.value if text is None else text).rpartition(":")
+    if text and not model and count[:1].isalpha():
+        model, count = count, "1"
+    quantity = Amount(parse_count(option, count, least=0), option)
+    if model and model != "gpu":
+        builder.match_model(option, model.removeprefix("gpu:"))
+    return quantity
+
+
+def _read_size(builder: JobBuilder, given: dict[str, Option], gpus: _Gpus) -> None:
+    if unsupported := next((given[name] for name in _NOT_BY_NODE if name in given), None):
+        raise option_error(unsupported, _("Berth sizes a job by node. Use --gpus-per-node and --ntasks-per-node."))
+    total_tasks, tasks_per_node = read_count(given.get("--ntasks")), read_count(given.get("--ntasks-per-node"))
+    if gpus.per_task and gpus.per_task.amount and not total_tasks:  # The number of tasks follows from the GPUs.
+        if gpus.total:
+            total_tasks = Amount(max(1, gpus.total.amount // gpus.per_task.amount), gpus.total.option)
+        elif gpus.per_node and not tasks_per_node:
+            tasks_per_node = Amount(max(1, gpus.per_node.amount // gpus.per_task.amount), gpus.per_node.option)
+    nodes = _given_nodes(given) or _implied_nodes(builder, gpus, total_tasks, tasks_per_node)
+    count = nodes.amount if nodes else 1
+    tasks = _tasks_per_node(builder, count, total_tasks, tasks_per_node)
+    task_count = total_tasks.amount if total_tasks else count * (tasks.amount if tasks else 1)
+    totals = filter(None, (gpus.total, gpus.per_task and gpus.per_task.times(task_count)))
+    devices = require_agreement([gpus.per_node, *(devices_per_node(total, count) for total in totals)])
+    if exclusive := given.get("--exclusive"):
+        if not devices and not exclusive.value:
+            raise option_error(exclusive, _("Berth gives no whole nodes. Say how many GPUs, as in --gres=gpu:8."))
+        builder.ignore(exclusive, str(common.ABOUT_WHOLE_NODES))
+    cpus = _cpus_per_node(given, tasks, devices)
+    memory = _memory_per_node(given, cpus, devices)
+    set_size(builder, nodes=nodes, devices=devices, cpus=cpus, memory=memory, tasks=tasks)
+
+
+def _given_nodes(given: dict[str, Option]) -> Amount | None:
+    if option := given.get("--nodes"):
+        least, _dash, most = option.value.partition("-")
+        if parse_count(option, least) != parse_count(option, most or least):
+            raise option_error(option, _("A job has a fixed number of nodes. Write one number."))
+        return Amount(parse_count(option, least), option)
+    if (option := given.get("--nodelist")) and len(hosts := set(parse_hosts(option))) > 1:
+        return Amount(len(hosts), option)
+    return None
+
+
+def _implied_nodes(
+    builder: JobBuilder, gpus: _Gpus, total_tasks: Amount | None, tasks_per_node: Amount | None
+) -> Amount | None:
+    if gpus.total and gpus.per_node and gpus.per_node.amount:
+        if gpus.total.amount % gpus.per_node.amount or not gpus.total.amount:
+            raise contradiction_error(gpus.total.option, gpus.per_node.option)
+        return gpus.total.divided_by(gpus.per_node.amount)
+    if total_tasks and tasks_per_node:
+        return total_tasks.divided_by(tasks_per_node.amount)
+    by_task = gpus.per_task and total_tasks and gpus.per_task.times(total_tasks.amount)
+    if total := gpus.total or by_task:
+        return Amount(builder.nodes_needed(total.amount, total.option), total.option)
+    return None
+
+
+def _tasks_per_node(
+    builder: JobBuilder, nodes: int, total_tasks: Amount | None, tasks_per_node: Amount | None
+) -> Amount | None:
+    if not total_tasks:
+        return tasks_per_node
+    if total_tasks.amount < nodes:
+        raise option_error(total_tasks.option, _("That is fewer tasks than the %(nodes)s nodes.") % {"nodes": nodes})
+    tasks = total_tasks.divided_by(nodes)
+    if tasks_per_node and tasks.amount > tasks_per_node.amount:
+        raise contradiction_error(total_tasks.option, tasks_per_node.option)
+    if total_tasks.amount % nodes:
+        message = _("A job's nodes are all alike, so each is sized for %(count)s tasks.") % {"count": tasks.amount}
+        builder.warn(total_tasks.option, message, WarningCode.ADAPTED)
+    return tasks
+
+
+def _cpus_per_node(given: dict[str, Option], tasks: Amount | None, devices: Amount | None) -> Amount | None:
+    """Returns None if the script says nothing. Berth's default then applies, as the site's would in Slurm."""
+    per_task, per_gpu = read_count(given.get("--cpus-per-task")), read_count(given.get("--cpus-per-gpu"))
+    if per_task and per_gpu:
+        raise contradiction_error(per_gpu.option, per_task.option)
+    lower_bounds = [
+        tasks if tasks and tasks.amount > 1 else None,
+        per_task and per_task.times(tasks.amount if tasks else 1),
+        per_gpu and _times_gpus(per_gpu, devices),
+        read_count(given.get("--mincpus")),
+        Amount(1, given["--mem-per-cpu"]) if "--mem-per-cpu" in given else None,
+    ]
+    return max(filter(None, lower_bounds), key=lambda quantity: quantity.amount, default=None)
+
+
+def _memory_per_node(given: dict[str, Option], cpus: Amount | None, devices: Amount | None) -> Amount | None:
+    options = [given[name] for name in _MEMORY_OPTIONS if name in given]
+    if len(options) > 1:
+        raise contradiction_error(options[1], options[0])
+    if not options:
+        return None
+    quantity = Amount(parse_bytes(options[0], bare=MIB), options[0])
+    if quantity.option.name == "--mem-per-cpu":
+        return quantity.times(cpus.amount if cpus else 1)
+    return _times_gpus(quantity, devices) if quantity.option.name == "--mem-per-gpu" else quantity
+
+
+def _times_gpus(quantity: Amount, devices: Amount | None) -> Amount:
+    if not (devices and devices.amount):
+        raise option_error(quantity.option, _("The script asks for no GPUs to count this by."))
+    return quantity.times(devices.amount)

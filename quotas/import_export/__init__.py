@@ -1,1 +1,4 @@
-"""Quotas as CSV and XLSX: file → `grids` → `rows` → `plan` → `importing`, and `exporting` the other way."""
+"""Imports and exports quotas as CSV or XLSX.
+
+`tables` reads a file into cells, `columns` finds the quota columns, and `importing` plans and writes the changes.
+"""

@@ -1,10 +1,12 @@
+"""Writes every quota to a file that can be imported again."""
+
 import io
 
 from django.http import HttpResponse
 from django.utils import timezone
 
 from core.api.downloads import FORMULA, download, to_csv
-from quotas.import_export.columns import COLUMNS, VALUES
+from quotas.import_export.columns import COLUMNS, VALUE_COLUMNS
 from quotas.import_export.importing import load_quotas
 
 MEDIA_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
@@ -14,13 +16,15 @@ Cells = list[list[int | str | None]]
 
 def export_download(file_type: str) -> HttpResponse:
     cells: Cells = [[column.heading for column in COLUMNS]]
-    cells += [[*key, *(value.cell_of(quota) for value in VALUES)] for key, quota in sorted(load_quotas().items())]
+    cells += [
+        [*key, *(value.format_cell(quota) for value in VALUE_COLUMNS)] for key, quota in sorted(load_quotas().items())
+    ]
     name = f"quotas-{timezone.now():%Y-%m-%d}.{file_type}"
-    return download(name, to_csv(cells) if file_type == "csv" else _as_xlsx(cells), MEDIA_TYPES[file_type])
+    return download(name, to_csv(cells) if file_type == "csv" else _to_xlsx(cells), MEDIA_TYPES[file_type])
 
 
-def _as_xlsx(cells: Cells) -> bytes:
-    import openpyxl  # Here, as it would slow the start of every process.
+def _to_xlsx(cells: Cells) -> bytes:
+    import openpyxl  # Importing it at the top would slow the start of every process.
     from openpyxl.styles import Font
     from openpyxl.utils import get_column_letter
 
@@ -31,7 +35,7 @@ def _as_xlsx(cells: Cells) -> bytes:
         for index, value in enumerate(row, 1):
             cell = sheet.cell(number, index, None if value == "" else value)
             if value and isinstance(value, str):
-                # openpyxl takes a leading = for a formula. The prefix keeps it text when someone edits the cell.
+                # openpyxl treats a leading = as a formula. With quotePrefix, the cell also stays text after an edit.
                 cell.data_type, cell.number_format, cell.quotePrefix = "s", "@", bool(FORMULA.match(value))
     for index, column in enumerate(zip(*cells, strict=True), 1):
         sheet.cell(1, index).font = Font(bold=True)

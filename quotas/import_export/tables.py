@@ -1,4 +1,5 @@
-import codecs
+"""Reads a CSV or XLSX file into rows of text. The content decides the format, because file names are often wrong."""
+
 import csv
 import io
 import re
@@ -6,7 +7,7 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -14,15 +15,29 @@ from typing import TYPE_CHECKING, Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from core.errors import BerthError
+from core.errors import MAX_ERRORS, BerthError
+from core.parsing.text import UNDECODABLE, decode_text
 from quotas.values import parse_card_memory
 
-_MOST_SHOWN = 100
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+
+MAX_FILE_BYTES = 2 * 2**20
+MAX_ROWS = 20_000
+_MAX_UNPACKED_BYTES = 20 * 2**20
+_MAX_COLUMNS = 64
+_LAST_XLSX_ROW = 2**20
+_DELIMITERS = ",;\t|，；"
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
+
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([ ',.])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_PLAIN = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|[.,]\d{1,30})([eE][+-]?\d{1,2})?")
 
 
 @dataclass(frozen=True)
 class RowProblem:
-    """Rows are numbered as a spreadsheet shows them. A fault of the whole file has none."""
+    """Rows are numbered as a spreadsheet shows them. A problem with the whole file has no row."""
 
     message: str
     row: int | None = None
@@ -37,44 +52,24 @@ class RowProblem:
 
 
 class TableError(BerthError):
-    def __init__(self, faults: Sequence[RowProblem]) -> None:
-        self.problems = list(faults[:_MOST_SHOWN])
-        if more := len(faults) - len(self.problems):
+    def __init__(self, problems: Sequence[RowProblem]) -> None:
+        self.problems = list(problems[:MAX_ERRORS])
+        if more := len(problems) - len(self.problems):
             self.problems.append(RowProblem(_("Further problems: %(count)s.") % {"count": more}))
-        super().__init__("invalid_file", " ".join(map(str, faults[:5])), faults=list(map(asdict, self.problems)))
+        super().__init__("invalid_file", " ".join(map(str, problems[:5])), faults=list(map(asdict, self.problems)))
 
 
 def table_error(message: str, row: int | None = None) -> TableError:
     return TableError([RowProblem(message, row)])
 
 
-# A file's bytes as rows of text, whichever program saved it. Its name is not asked: names are often wrong.
-
-
-if TYPE_CHECKING:
-    from openpyxl import Workbook
-
-MAX_FILE_BYTES = 2 * 2**20
-MAX_ROWS = 20_000
-_MOST_UNPACKED_BYTES = 20 * 2**20
-_MOST_COLUMNS = 64
-_LAST_XLSX_ROW = 2**20
-_DELIMITERS = ",;\t|，；"
-_MARKS = (  # UTF-32's begins like UTF-16's.
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8-sig"),
-)
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
-
-
 @dataclass
 class Table:
-    """One sheet of a workbook, or a text split at one delimiter."""
+    """One sheet of a workbook, or a CSV file split at one of the possible delimiters."""
 
     sheet: str = ""
-    rows: dict[int, list[str]] = field(default_factory=dict)  # By number, without the empty ones.
-    failure: TableError | None = None  # What ended the reading. It matters only if this grid holds the quotas.
+    rows: dict[int, list[str]] = field(default_factory=dict)  # The keys are row numbers. Empty rows are omitted.
+    failure: TableError | None = None  # This error ended the reading. It matters only if this table is used.
 
     def add(self, number: int, cells: Iterable[str]) -> None:
         if any(texts := [cell.translate(_INVISIBLE).strip() for cell in cells]):
@@ -84,103 +79,90 @@ class Table:
 
 
 def read_tables(content: bytes) -> list[Table]:
+    """Returns a table for each visible sheet or possible delimiter. The caller picks the one with its headings."""
     if len(content) > MAX_FILE_BYTES:
         raise table_error(_("The file is larger than %(most)s MiB. Split it.") % {"most": MAX_FILE_BYTES // 2**20})
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _workbook_grids(content)
+        return _read_workbook(content)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise table_error(_("This is an old .xls file, or it has a password. Save it as XLSX or CSV, without one."))
-    text = _decode(content)
+    text = decode_text(content)
     # A stray control character further down is reported with its row.
     if re.search(r"[\x00-\x08]", text[:16]) or text.count("\0") > 16 or text.startswith("%PDF"):
         raise table_error(_("This is neither a CSV nor an XLSX file."))
-    return [_text_grid(text, delimiter) for delimiter in _DELIMITERS if delimiter in text or delimiter == ","]
+    if UNDECODABLE in text:
+        raise table_error(_("This is not text in UTF-8, UTF-16 or GBK. Save it as XLSX, or as CSV in UTF-8."))
+    return [_read_csv(text, delimiter) for delimiter in _DELIMITERS if delimiter in text or delimiter == ","]
 
 
-def _decode(content: bytes) -> str:
-    for encoding in _likely_encodings(content):
-        with suppress(UnicodeDecodeError):
-            return content.decode(encoding)
-    raise table_error(_("This is not text in UTF-8, UTF-16 or GBK. Save it as XLSX, or as CSV in UTF-8."))
-
-
-def _likely_encodings(content: bytes) -> list[str]:
-    if marked := [encoding for marks, encoding in _MARKS if content.startswith(marks)]:
-        return marked
-    if content.count(0) > len(content) // 10:  # UTF-16 without its mark, not a stray NUL.
-        return ["utf-16-le" if content[1::2].count(0) > content[::2].count(0) else "utf-16-be"]
-    # Chinese comes as pairs of high bytes. A lone one is an accent, which GBK would swallow with the next letter.
-    return ["utf-8", "gb18030", "cp1252"] if re.search(rb"[\x80-\xff]{2}", content) else ["utf-8", "cp1252", "gb18030"]
-
-
-def _text_grid(text: str, delimiter: str) -> Table:
-    grid, number = Table(), 0
-    lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None)
+def _read_csv(text: str, delimiter: str) -> Table:
+    table, number = Table(), 0
+    lines = io.StringIO(text)
     try:
         for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-            # An open quotation mark swallows the rows after it, which in an ignored column nobody would notice.
+            # An unclosed quotation mark swallows the following rows. In an ignored column, nobody would notice.
             if any(line.count(delimiter) >= 3 for cell in cells for line in cell.split("\n")[1:]):
                 raise table_error(_("A quotation mark is not closed."), number)
-            grid.add(number, cells)
+            table.add(number, cells)
     except csv.Error:
-        grid.failure = table_error(_("A cell is too long, or a quotation mark is not closed."), number + 1)
+        table.failure = table_error(_("A cell is too long, or a quotation mark is not closed."), number + 1)
     except TableError as failure:
-        grid.failure = failure
-    return grid
+        table.failure = failure
+    return table
 
 
-def _workbook_grids(content: bytes) -> list[Table]:
+def _read_workbook(content: bytes) -> list[Table]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > _MOST_UNPACKED_BYTES:
+            if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
                 raise table_error(_("The workbook is too large once unpacked. Copy the quotas into a new one."))
-        with warnings.catch_warnings(action="ignore"), _opened(content, True) as values, _opened(content) as typed:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            _open_workbook(content, True) as values,
+            _open_workbook(content) as typed,
+        ):
             sheets = [sheet for sheet in values.worksheets if sheet.sheet_state == "visible"]
-            return [_sheet_grid(sheet, typed[sheet.title]) for sheet in sheets]
+            return [_read_sheet(sheet, typed[sheet.title]) for sheet in sheets]
     except TableError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip, XML and number parsers raise.
         raise table_error(_("This is not an XLSX workbook, or it is damaged. Save it again as XLSX or CSV.")) from error
 
 
-def _opened(content: bytes, computed: bool = False) -> closing["Workbook"]:
-    import openpyxl  # Here, as it would slow the start of every process.
+def _open_workbook(content: bytes, computed: bool = False) -> closing["Workbook"]:
+    import openpyxl  # Importing it at the top would slow the start of every process.
 
     return closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed, keep_links=False))
 
 
-def _sheet_grid(values: Any, typed: Any) -> Table:
-    grid = Table(values.title)
+def _read_sheet(values: Any, typed: Any) -> Table:
+    table = Table(values.title)
     try:
-        for number, (results, entries) in enumerate(zip(_cells(values), _cells(typed), strict=True), 1):
+        for number, (results, entries) in enumerate(zip(_iter_rows(values), _iter_rows(typed), strict=True), 1):
             if entries.count(None) < len(entries):
-                # A formula that was never computed stays as typed. Read as empty, it would remove a limit.
+                # A formula without a result is read as its text, because an empty cell would remove a limit.
                 pairs = zip(results, entries, strict=True)
-                grid.add(number, (_text(entry if result is None else result) for result, entry in pairs))
+                table.add(number, (_cell_text(entry if result is None else result) for result, entry in pairs))
     except TableError as failure:
-        grid.failure = failure
-    return grid
+        table.failure = failure
+    return table
 
 
-def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
+def _iter_rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
     # The bounds are given because the size that a sheet states for itself is often wrong.
-    yield from sheet.iter_rows(min_row=1, max_row=_LAST_XLSX_ROW, max_col=_MOST_COLUMNS, values_only=True)
+    yield from sheet.iter_rows(min_row=1, max_row=_LAST_XLSX_ROW, max_col=_MAX_COLUMNS, values_only=True)
 
 
-def _text(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if isinstance(value, float):
         text = f"{value:.15g}"
-        return f"{text}0" if re.fullmatch(r"\d+\.\d{3}", text) else text  # So that it is not taken for thousands.
+        # A fourth decimal stops `parse_count` from taking 1.234 for a number with a thousands separator.
+        return f"{text}0" if re.fullmatch(r"\d+\.\d{3}", text) else text
     return "" if value is None else str(value)
 
 
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([ ',.])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_PLAIN = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|[.,]\d{1,30})([eE][+-]?\d{1,2})?")
-
-
 def parse_count(text: str) -> int:
-    """A whole number from 0 up, however a spreadsheet has spelt it: 8, 8.0, 8,00, 1 000 or 1E+03."""
+    """Parses a whole number from 0 up, as spreadsheets write it: 8, 8.0, 8,00, 1 000 or 1E+03."""
     shown = {"value": text[:40]}
     number = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     number = number.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
@@ -199,5 +181,5 @@ def parse_count(text: str) -> int:
 
 
 def parse_memory_cell(text: str) -> int:
-    """MiB from 16Gi, 16 GiB or 1,5 GiB."""
+    """Returns the MiB of a cell such as 16Gi, 16 GiB or 1,5 GiB."""
     return parse_card_memory(re.sub(r"(?<=\d),(?=\d{1,2}(?!\d))", ".", unicodedata.normalize("NFKC", text)))

@@ -16,7 +16,7 @@ OPEN = {
 
 
 def script(mark, directives, body="python train.py"):
-    """Directives are parted by ;; and begin in line 2."""
+    """Returns a script whose directives, separated by ;; here, begin in line 2."""
     return "\n".join(["#!/bin/bash", *(f"#{mark} {each.strip()}" for each in directives.split(";;")), body, ""])
 
 
@@ -24,17 +24,17 @@ def read(content, **overrides):
     return parse_script(content, OPEN, **overrides)
 
 
-def size_of(job):
+def job_size(job):
     return job["nodes"], job["devicesPerNode"], job.get("cpu"), job.get("memory")
 
 
-def warned(imported):
+def warning_codes(imported):
     return [
         (each.line, each.code) for each in imported.warnings if each.code not in ("no_devices", "runs_on_each_node")
     ]
 
 
-def faults_of(content):
+def problems_in(content):
     with pytest.raises(ParseError) as caught:
         read(content)
-    return [str(fault) for fault in caught.value.faults]
+    return [str(problem) for problem in caught.value.problems]

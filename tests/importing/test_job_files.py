@@ -40,7 +40,7 @@ JOB = yaml.safe_load(TEXT) | {"dependencies": [{"job": 3, "after": "success"}]}
         pytest.param(f"{TEXT}cpu:\n".encode(), id="a key left empty"),
     ],
 )
-def test_it_means_the_same(content):
+def test_every_way_of_saving_the_file_gives_the_same_result(content):
     assert parse_job_file(content).job == JOB
 
 
@@ -52,7 +52,7 @@ def test_text_stays_text():
     }
 
 
-def _laughs():
+def _alias_bomb():
     levels = (f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * 9)}]" for n in range(9))
     return "\n".join(["k0: &k0 [x]", *levels])
 
@@ -73,13 +73,13 @@ def _laughs():
         ("name: a\nname: b", "Line 2: name: This key is also on line 1"),
         ("command: [python, a.py]", "Line 1: command: Expected text, but found a list"),
         ("- a", "Line 1: Expected keys with values"),
-        pytest.param(_laughs(), "holds too much", id="aliases of aliases"),
+        pytest.param(_alias_bomb(), "holds too much", id="aliases of aliases"),
         pytest.param("secrets: [" + "a," * 100_000 + "]", "holds too much", id="many values"),
         pytest.param("[" * 5000, "nested more than 20", id="deep"),
         pytest.param("#" * (JOB_FILE_LIMITS.bytes + 1), "larger than 256 KiB", id="large"),
     ],
 )
-def test_it_is_refused_with_the_line_and_the_cause(text, expected):
+def test_a_bad_file_is_refused_with_the_line_and_the_cause(text, expected):
     with pytest.raises(ParseError) as caught:
         parse_job_file(text.encode())
     assert expected in caught.value.message

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.importing.helpers import faults_of, read, script, size_of, warned
+from tests.importing.helpers import job_size, problems_in, read, script, warning_codes
 
 pbs = partial(script, "PBS")
 
@@ -29,12 +29,12 @@ pbs = partial(script, "PBS")
 )
 def test_sizes_are_worked_out_for_one_node(directives, size):
     imported = read(pbs(directives))
-    assert (size_of(imported.job), warned(imported)) == (size, [])
+    assert (job_size(imported.job), warning_codes(imported)) == (size, [])
 
 
 def test_job_totals_beyond_one_node_are_spread_where_the_type_is_known():
     imported = read(pbs("-q a10 ;; -l ngpus=20 ;; -l ncpus=240 ;; -l mem=1000gb"))
-    assert (size_of(imported.job), warned(imported)) == ((5, 4, "48", "200Gi"), [(3, "adapted")])
+    assert (job_size(imported.job), warning_codes(imported)) == ((5, 4, "48", "200Gi"), [(3, "adapted")])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_job_totals_beyond_one_node_are_spread_where_the_type_is_known():
 )
 def test_other_directives_become_fields(directives, field, value):
     imported = read(pbs(directives))
-    assert (imported.job[field], warned(imported)) == (value, [])
+    assert (imported.job[field], warning_codes(imported)) == (value, [])
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_other_directives_become_fields(directives, field, value):
         ("-N <name>", "placeholder"),
     ],
 )
-def test_what_cannot_be_honoured_is_told_with_its_line(directive, words):
+def test_what_cannot_be_honoured_is_reported_with_its_line(directive, words):
     warnings = read(pbs(f"-r n ;; {directive}")).warnings
     assert [each.line for each in warnings if words in each.message] == [3]
 
@@ -119,6 +119,6 @@ def test_the_shell_that_is_named_runs_a_script_without_a_first_line():
     ],
 )
 def test_a_size_that_is_wrong_or_unclear_is_refused(directives, words):
-    (fault,) = faults_of(pbs(directives))
-    assert fault.startswith("Line 3: ")
-    assert words in fault
+    (problem,) = problems_in(pbs(directives))
+    assert problem.startswith("Line 3: ")
+    assert words in problem

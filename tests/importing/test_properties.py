@@ -67,10 +67,10 @@ def test_every_spelling_of_a_size_gives_that_size(data, nodes, tasks, gpus_per_t
 def test_any_directives_give_a_job_that_the_api_takes_or_name_a_line(data, mark):
     text = script(mark, " ;; ".join(data.draw(st.lists(DIRECTIVES[mark], min_size=1, max_size=4))))
     try:
-        job, faults = read(text).job, []
+        job, problems = read(text).job, []
     except ParseError as error:
-        job, faults = None, error.problems
-    assert all(fault.line for fault in faults)
+        job, problems = None, error.problems
+    assert all(problem.line for problem in problems)
     if job:
         body = JobBody(data={"project": "p", "deviceType": "t", "name": "n", "image": "i"} | job)
         assert body.is_valid(), body.errors

@@ -52,7 +52,7 @@ def test_the_size_of_the_nodes_spreads_a_total(lab):
     assert lab.post("/scripts/parse", {"script": "#SBATCH --gpus=16\nls"}).json()["job"]["nodes"] == 2
 
 
-def test_faults_name_their_lines_in_the_callers_language(lab):
+def test_problems_name_their_lines_in_the_callers_language(lab):
     reply = upload(lab, "/job-files/parse", b"name: a\nnodse: 2", **{"Accept-Language": "zh-Hans"})
     assert (reply.status_code, reply.json()["code"], reply.json()["faults"][0]["line"]) == (400, "invalid_file", 2)
     assert reply.json()["detail"].startswith("第 2 行")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.importing.helpers import faults_of, read, script, warned
+from tests.importing.helpers import problems_in, read, script, warning_codes
 
 CLEAN = script("SBATCH", "--gres=gpu:2 ;; -J 训练")
 
@@ -14,12 +14,13 @@ CLEAN = script("SBATCH", "--gres=gpu:2 ;; -J 训练")
         pytest.param(CLEAN.replace("\n", "\r").encode(), id="CR"),
         pytest.param(CLEAN.encode("utf-8-sig"), id="byte-order mark"),
         pytest.param(f"\ufeff{CLEAN}", id="byte-order mark in text"),
+        pytest.param(CLEAN.encode("gbk"), id="GBK"),
         pytest.param(CLEAN.encode("utf-16"), id="UTF-16"),
         pytest.param(CLEAN.encode("utf-16-le"), id="UTF-16 without a mark"),
         pytest.param(f"\n{CLEAN}", id="pasted after an empty line"),
     ],
 )
-def test_it_means_the_same(content):
+def test_every_way_of_saving_the_file_gives_the_same_result(content):
     assert read(content) == read(CLEAN)
 
 
@@ -30,35 +31,35 @@ def test_the_script_is_the_command():
     }
 
 
-def test_gbk_does_no_harm_in_comments_and_is_refused_elsewhere():
-    imported = read(script("SBATCH", "--gres=gpu:2 # 两张卡", "# 训练\npython train.py  # 开始").encode("gbk"))
-    assert (imported.job["devicesPerNode"], warned(imported)) == (2, [(2, "unreadable_comment")])
-    assert faults_of(script("SBATCH", "-J 训练", 'echo "# 开始"').encode("gbk")) == [
+def test_undecodable_text_does_no_harm_in_comments_and_is_refused_elsewhere():
+    imported = read(script("SBATCH", "--gres=gpu:2 # \ufffd", "# \ufffd\npython train.py  # \ufffd"))
+    assert (imported.job["devicesPerNode"], warning_codes(imported)) == (2, [(2, "unreadable_comment")])
+    assert problems_in(script("SBATCH", "-J \ufffd", 'echo "# \ufffd"')) == [
         f"Line {line}: This text is not UTF-8. Save the file as UTF-8." for line in (2, 3)
     ]
 
 
 def test_comments_and_blanks_do_not_end_the_header_and_a_command_does():
     imported = read("#!/bin/sh\n\n# a remark\n#SBATCH -N 2\nset -e\n#SBATCH -N 4\n")
-    assert (imported.job["nodes"], warned(imported)) == (2, [(6, "misplaced_directive")])
+    assert (imported.job["nodes"], warning_codes(imported)) == (2, [(6, "misplaced_directive")])
 
 
 @pytest.mark.parametrize("line", ["##SBATCH -N 2", "# SBATCH -N 2", "##PBS -l nodes=2", "# PBS -l nodes=2"])
 def test_a_directive_that_is_switched_off_is_passed_over(line):
     imported = read(f"{line}\nls")
-    assert (imported.job["nodes"], warned(imported)) == (1, [])
+    assert (imported.job["nodes"], warning_codes(imported)) == (1, [])
 
 
 @pytest.mark.parametrize("line", ["  #SBATCH -N 2", "#sbatch -N 2", "#SBTACH -N 2", "#!PBS -l nodes=2"])
 def test_what_only_looks_like_a_directive_is_pointed_out(line):
     imported = read(f"{line}\nls")
-    assert (imported.job["nodes"], warned(imported)) == (1, [(1, "misplaced_directive")])
+    assert (imported.job["nodes"], warning_codes(imported)) == (1, [(1, "misplaced_directive")])
 
 
 def test_a_script_for_both_systems_must_agree_with_itself():
     imported = read("#PBS -l ngpus=2\n#SBATCH --gres=gpu:2\nls")
-    assert (imported.job["batch"], warned(imported)) == ({"system": "pbs"}, [(2, "ignored")])
-    assert "Line 2: The #PBS and #SBATCH" in faults_of("#PBS -l ngpus=2\n#SBATCH --gres=gpu:4\nls")[0]
+    assert (imported.job["batch"], warning_codes(imported)) == ({"system": "pbs"}, [(2, "ignored")])
+    assert "Line 2: The #PBS and #SBATCH" in problems_in("#PBS -l ngpus=2\n#SBATCH --gres=gpu:4\nls")[0]
 
 
 @pytest.mark.parametrize(
@@ -73,12 +74,12 @@ def test_a_script_for_both_systems_must_agree_with_itself():
         ("#SBATCH -x n[1-999999999] -N 1-2", "fixed number"),
     ],
 )
-def test_it_is_refused_with_the_cause(content, words):
-    assert words in faults_of(content)[0]
+def test_a_bad_file_is_refused_with_the_cause(content, words):
+    assert words in problems_in(content)[0]
 
 
-def test_all_faults_are_told_at_once():
-    assert [fault[:6] for fault in faults_of(script("SBATCH", "-t x ;; -N y ;; -a z"))] == [
+def test_all_problems_are_reported_at_once():
+    assert [problem[:6] for problem in problems_in(script("SBATCH", "-t x ;; -N y ;; -a z"))] == [
         "Line 2",
         "Line 3",
         "Line 4",

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.importing.helpers import faults_of, read, script, size_of, warned
+from tests.importing.helpers import job_size, problems_in, read, script, warning_codes
 
 slurm = partial(script, "SBATCH")
 
@@ -37,7 +37,7 @@ slurm = partial(script, "SBATCH")
 )
 def test_sizes_are_worked_out_for_one_node(directives, size):
     imported = read(slurm(directives))
-    assert (size_of(imported.job), warned(imported)) == (size, [])
+    assert (job_size(imported.job), warning_codes(imported)) == (size, [])
 
 
 @pytest.mark.parametrize(
@@ -79,14 +79,14 @@ def test_sizes_are_worked_out_for_one_node(directives, size):
 )
 def test_other_directives_become_fields(directives, field, value):
     imported = read(slurm(directives))
-    assert (imported.job[field], warned(imported)) == (value, [])
+    assert (imported.job[field], warning_codes(imported)) == (value, [])
 
 
 @pytest.mark.parametrize(
     ("directive", "words", "left_out"),
     [
         ("-o %x_%j.out", "job's log", None),
-        ("--mem=16G#note", "begins a remark", None),
+        ("--mem=16G#note", "begins a comment", None),
         ("--gres=gpu:tesla", "called tesla", "deviceType"),
         ("--gres=gpu:1,gpumem:20g", "gpumem", None),
         ("-p amd64", "fits neither", "deviceType"),
@@ -112,7 +112,7 @@ def test_other_directives_become_fields(directives, field, value):
         ("--gpus=a100:16", "2 nodes of 8", None),
     ],
 )
-def test_what_cannot_be_honoured_is_told_with_its_line(directive, words, left_out):
+def test_what_cannot_be_honoured_is_reported_with_its_line(directive, words, left_out):
     imported = read(slurm(f"--no-requeue ;; {directive}"))
     assert [each.line for each in imported.warnings if words in each.message] == [3]
     assert left_out not in imported.job
@@ -135,7 +135,7 @@ def test_a_model_that_fits_several_types_is_left_to_the_user():
         ("-J x ;; --gres=gpu:2x", "whole number"),
         ("-J x ;; --gres=gup:2", "gpu:MODEL:2"),
         ("-J x ;; -mem=16G", "Did you mean --mem?"),
-        ("-N 1 ;; -J run#1 --gres=gpu:4", "begins a remark"),
+        ("-N 1 ;; -J run#1 --gres=gpu:4", "begins a comment"),
         ("-J x ;; --gres=gpus:2", "gpu:MODEL:2"),
         ("-J x ;; --gres=gpu:a100:1,gpu:a10:1", "one type"),
         ("-J x ;; --gpus=12", "number of nodes"),
@@ -158,6 +158,6 @@ def test_a_model_that_fits_several_types_is_left_to_the_user():
     ],
 )
 def test_a_size_that_is_wrong_or_unclear_is_refused(directives, words):
-    (fault,) = faults_of(slurm(directives))
-    assert fault.startswith("Line 3: ")
-    assert words in fault
+    (problem,) = problems_in(slurm(directives))
+    assert problem.startswith("Line 3: ")
+    assert words in problem

@@ -99,9 +99,9 @@ def test_a_limit_that_would_have_no_effect_is_pointed_out(lab):
 )
 def test_a_bad_row_is_named_and_nothing_is_imported(lab, row, column, cause):
     before = limits()
-    [fault] = send(lab, f"vision,,T4,1,\n\n{row}").json()["faults"]
-    assert (fault["row"], fault["column"], limits()) == (4, column, before)
-    assert cause in fault["message"]
+    [problem] = send(lab, f"vision,,T4,1,\n\n{row}").json()["faults"]
+    assert (problem["row"], problem["column"], limits()) == (4, column, before)
+    assert cause in problem["message"]
 
 
 @pytest.mark.parametrize("user", ["owner", "teammate"], ids=["changed", "created"])
@@ -114,7 +114,7 @@ def test_an_edit_between_planning_and_writing_is_noticed(lab, monkeypatch, user)
         lab.set_quota(1, user=user)
         return plan
 
-    monkeypatch.setattr("quotas.import_export.importing.plan_of", plan_then_edit)
+    monkeypatch.setattr("quotas.import_export.importing.plan_import", plan_then_edit)
     assert send(lab, rows, fingerprint=fingerprint).json()["code"] == "changed_meanwhile"
     assert (limits()["vision//T4"], limits()[f"vision/{user}/T4"]) == (8, 1)
     assert send(lab, rows.replace("3,", "1,")).json()["applied"]

@@ -40,7 +40,7 @@ def apply(db, tmp_path):
 
 @pytest.fixture
 def refused(apply):
-    """Returns the problems of a file, having seen that it changed nothing."""
+    """Returns the problems of a file, after checking that it changed nothing."""
 
     def run(site, *options):
         before = site_export()

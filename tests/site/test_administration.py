@@ -78,7 +78,7 @@ def test_a_link_sets_the_users_password(lab, call, client):
     assert lab.user("owner").check_password("harbour-lights-42")
 
 
-def test_a_user_who_is_shut_out_gets_no_link_or_token(call):
+def test_a_user_who_is_deactivated_gets_no_link_or_token(call):
     User.objects.filter(username="owner").update(is_active=False)
     assert {refusal(call("post", f"/users/owner/{what}")) for what in ("password-link", "tokens")} == {
         (409, "inactive")

@@ -2,9 +2,10 @@ import json
 
 import jsonschema
 import pytest
+from drf_spectacular.generators import SchemaGenerator
 
 from accounts.models import User
-from berth.site.schema import SITE, site_export
+from berth.site.schema import site_export
 from core.audit.models import Entry
 from tests.site.conftest import vision
 from tests.site.test_grants import everything
@@ -22,7 +23,7 @@ def put(lab):
 
 @pytest.fixture
 def errors(put):
-    """Returns the messages by path, having seen that nothing changed."""
+    """Returns the messages by path, after checking that nothing changed."""
 
     def send(*arguments, **headers):
         before = site_export()
@@ -42,7 +43,7 @@ def test_what_is_read_matches_its_schema_and_can_be_sent_back_unchanged(lab, put
     assert put(everything()).json()["applied"]
     site = lab.get("/site", "admin").json()
     assert site["projects"][1]["volumes"]
-    jsonschema.validate(site, SITE.schema())
+    jsonschema.validate(site, SchemaGenerator().get_schema(public=True)["components"]["schemas"]["Site"])
     assert put(site).json()["changes"] == []
 
 

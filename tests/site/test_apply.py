@@ -84,9 +84,9 @@ def test_a_discovered_type_can_be_named_and_adjusted_before_any_collection(lab, 
 
 def test_the_cluster_is_read_outside_the_transaction_and_only_when_needed(lab, apply, monkeypatch):
     lab.api.load([node("n1", pool="A100")])
-    depths, outside, read_nodes = [], len(connection.atomic_blocks), discovery.read_nodes
+    depths, outside, list_nodes = [], len(connection.atomic_blocks), discovery.list_nodes
     monkeypatch.setattr(
-        discovery, "read_nodes", lambda to: depths.append(len(connection.atomic_blocks)) or read_nodes(to)
+        discovery, "list_nodes", lambda to: depths.append(len(connection.atomic_blocks)) or list_nodes(to)
     )
     for quotas in ({"T4": 1}, {"A100": 1}, {"A100": 2}):
         apply(vision(quotas=quotas))

@@ -67,7 +67,7 @@ def one_node(lab):
 
 
 @pytest.fixture
-def queries_of(django_capture_on_commit_callbacks):
+def count_queries(django_capture_on_commit_callbacks):
     def count(work):
         with CaptureQueriesContext(connection) as queries, django_capture_on_commit_callbacks(execute=True):
             work()
@@ -76,7 +76,7 @@ def queries_of(django_capture_on_commit_callbacks):
     return count
 
 
-def test_the_queries_do_not_grow_with_the_rows(queries_of):
+def test_the_queries_do_not_grow_with_the_rows(count_queries):
     def steps(count, prefix):
         first, second = crowd(count, 0, prefix), crowd(count, 1, prefix)
         first["projects"] += [{"name": f"{prefix}{at}", "cluster": "main", "quotas": {"T4": 1}} for at in range(count)]
@@ -84,38 +84,38 @@ def test_the_queries_do_not_grow_with_the_rows(queries_of):
         for user in second["users"]:
             user |= {"active": False, "identities": [{"issuer": "ldap", "subject": user["name"]}]}
         documents = first, first, second, crowd(0) | {"images": []}
-        return [queries_of(lambda each=each: store(each)) for each in documents]
+        return [count_queries(lambda each=each: store(each)) for each in documents]
 
     steps(1, "a")
     assert steps(3, "b") == steps(40, "c")
 
 
-def test_an_import_takes_as_many_queries_for_many_rows(queries_of):
-    queries_of(lambda: store(crowd(40)))  # The first commit also creates the cache version's row.
+def test_an_import_takes_as_many_queries_for_many_rows(count_queries):
+    count_queries(lambda: store(crowd(40)))  # The first commit also creates the cache version's row.
 
     def steps(count):
         cells = [{"project": "vision", "user": f"u{at}", "deviceType": "T4"} for at in range(count)]
         sheets = ([(at, each | {"limit": text}) for at, each in enumerate(cells)] for text in ("8", "", "7"))
-        return [queries_of(lambda rows=rows: quotas_import(rows=rows)) for rows in sheets]
+        return [count_queries(lambda rows=rows: quotas_import(rows=rows)) for rows in sheets]
 
     assert steps(2) == steps(40)
 
 
-def test_a_changed_group_rule_takes_as_many_queries_for_many_members(lab, queries_of):
+def test_a_changed_group_rule_takes_as_many_queries_for_many_members(lab, count_queries):
     def leave(count, prefix):
         store(crowd(count, 0, prefix))
         Membership.objects.filter(user__username__startswith=prefix).update(from_groups=True)
-        return queries_of(lambda: members_follow_rules(project=lab.project))
+        return count_queries(lambda: members_follow_rules(project=lab.project))
 
     leave(1, "a")
     assert leave(2, "b") == leave(40, "c")
     assert (lab.project.memberships.count(), MemberQuota.objects.count()) == (3, 0)
 
 
-def test_deleting_a_project_takes_as_many_queries_for_many_members(lab, queries_of):
+def test_deleting_a_project_takes_as_many_queries_for_many_members(lab, count_queries):
     def delete(count):
         store({"projects": [crowd(count)["projects"][0] | {"name": f"p{count}"}]})
-        return queries_of(lambda: lab.client("admin").delete(f"/api/v1/site/projects/p{count}"))
+        return count_queries(lambda: lab.client("admin").delete(f"/api/v1/site/projects/p{count}"))
 
     delete(1)
     assert delete(2) == delete(40)
@@ -138,11 +138,11 @@ def admin_deletion(path, rows):
         (Project, "name"),
     ],
 )
-def test_deleting_in_the_admin_takes_as_many_queries_for_many_members(queries_of, model, name):
+def test_deleting_in_the_admin_takes_as_many_queries_for_many_members(count_queries, model, name):
     def delete(count, prefix):
         store({"projects": [crowd(count, 0, prefix)["projects"][0] | {"name": prefix}]})
         rows = model.objects.filter(**{f"{name}__startswith": prefix})
-        queries = queries_of(admin_deletion(f"/admin/{model._meta.app_label}/{model._meta.model_name}/", rows))
+        queries = count_queries(admin_deletion(f"/admin/{model._meta.app_label}/{model._meta.model_name}/", rows))
         assert not rows.all().exists()
         return queries
 
@@ -191,12 +191,12 @@ def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):
         entries = Entry.objects.filter(object_repr__contains="u0")
         for each in entries:
             assert f" {each.object_key} " in each.histories
-        told = [
+        reported = [
             (each.kind, each.action, each.object_repr, each.project_name, each.changes, each.histories.count(":"))
             for each in entries
         ]
         entries.delete()
-        return sorted(told, key=lambda each: each[:3])
+        return sorted(reported, key=lambda each: each[:3])
 
     for document in (crowd(1), crowd(1, 1), crowd(0)):
         store(document)
@@ -212,7 +212,7 @@ def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):
     assert (len(in_bulk), in_bulk) == (8, trail())
 
 
-def test_those_who_leave_or_are_shut_out_lose_their_queued_jobs_and_tokens(lab, django_capture_on_commit_callbacks):
+def test_those_who_leave_or_are_deactivated_lose_their_queued_jobs_and_tokens(lab, django_capture_on_commit_callbacks):
     store(vision(members=[{"user": "owner"}, {"user": "teammate"}]))
     jobs = [lab.submit(user=name) for name in ("owner", "teammate")]
     with django_capture_on_commit_callbacks(execute=True):

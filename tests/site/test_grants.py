@@ -82,5 +82,5 @@ def test_an_image_can_name_a_type_that_is_yet_to_be_discovered(lab, apply):
         ({"images": [{"reference": "busybox", "deviceTypes": ["T5"]}]}, "images[0].deviceTypes"),
     ],
 )
-def test_a_mistake_names_its_place(lab, refused, site, place):
+def test_a_mistake_names_its_path(lab, refused, site, place):
     assert any(place in problem for problem in refused(site))

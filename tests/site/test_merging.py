@@ -79,17 +79,17 @@ def test_a_limit_that_a_manager_lifted_stays_lifted(lab, apply, applied, manager
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "told"), [(5, 8, "Limit: 5 → 2"), (5, None, "Limit: 5 → 2"), (None, 8, "Limit: 2")]
+    ("before", "after", "reported"), [(5, 8, "Limit: 5 → 2"), (5, None, "Limit: 5 → 2"), (None, 8, "Limit: 2")]
 )
 def test_a_conflict_is_refused_with_who_changed_what_unless_forced(
-    lab, apply, refused, manager_sets, before, after, told
+    lab, apply, refused, manager_sets, before, after, reported
 ):
     apply(site(before))
     manager_sets(2)
     [problem] = refused(site(after, description="New"))
     assert "projects[0].members[0].quotas" in problem
     assert "manager (API) changed the member quota vision / owner / T4 on " in problem
-    assert problem.endswith(told)
+    assert problem.endswith(reported)
     assert refused(site(after), "--dry-run") == refused(site(after), "--check") == refused(site(after))
     apply(site(after), "--force")
     assert limit(lab, "owner") == (after or 64)
@@ -162,7 +162,7 @@ def test_edits_of_every_kind_stay(lab, apply, applied):
         assert site_export() == edited
 
 
-def test_removing_a_member_takes_their_quotas_and_raises_unless_they_were_edited(lab, apply, refused, manager_sets):
+def test_removing_a_member_takes_their_quotas_and_increases_unless_they_were_edited(lab, apply, refused, manager_sets):
     apply(site(more=[NEW | {"quotas": {"T4": 4}}, {"user": "teammate"}]))
     raised = Membership.objects.get(user__username="new").raises
     raised.create(project=lab.project, device_type=DeviceType.objects.get(), devices=1, ends_at="2100-01-01T00:00Z")

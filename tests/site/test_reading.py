@@ -38,7 +38,7 @@ projects:
         pytest.param(SITE.replace("{T4: 8}", "{<<: {T4: 1}, T4: 8}"), id="merge"),
     ],
 )
-def test_it_means_the_same(apply, content):
+def test_every_way_of_saving_the_file_gives_the_same_result(apply, content):
     apply(SITE)
     assert apply(content) == "Nothing changed.\n"
 
@@ -55,12 +55,17 @@ def test_text_stays_text(apply):
     assert Project.objects.get(name="2026-01-01").description == "12:00:00"
 
 
+def test_a_gbk_file_is_read_as_gbk(apply):
+    apply("users: [{name: 研究员}]".encode("gbk"))
+    assert User.objects.get().username == "研究员"
+
+
 def test_json_escapes_of_a_rare_character_are_joined(apply):
     apply({"users": [{"name": "𠮷"}]})
     assert User.objects.get().username == "𠮷"
 
 
-def _laughs():
+def _alias_bomb():
     levels = (f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * 9)}]" for n in range(9))
     return "\n".join(["k0: &k0 [x]", *levels])
 
@@ -79,17 +84,18 @@ def _laughs():
         ("users: *missing", "undefined alias"),
         ("users: [{name: !secret a}]", "Tags such as !secret"),
         ('users: [{name: "\\U99999999"}]', "escape"),
-        ("users: [{name: 研究员}]".encode("gbk"), "users[0].name: This text is not UTF-8"),
+        pytest.param(b"users: [{name: a\x81\xff}]\n", "users[0].name: This text is not UTF-8", id="no encoding"),
+        pytest.param(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0" + bytes(range(256)), "control character", id="picture"),
         ("users: []\n\x1a", "line 2: There is a control character"),
         ('{"users": [\n{"name": "a"}\n{"name": "b"}]}', "line 3: This is not valid JSON"),
         (SITE.replace("8", "1.000"), "Expected a whole number"),
         ("users: &self [*self]", "holds too much"),
-        pytest.param(_laughs(), "holds too much", id="aliases of aliases"),
+        pytest.param(_alias_bomb(), "holds too much", id="aliases of aliases"),
         pytest.param("[" * 5000, "nested more than", id="deep"),
         pytest.param("#" * (SITE_FILE_LIMITS.bytes + 1), "larger than 2048 KiB", id="large"),
     ],
 )
-def test_it_is_refused_with_the_cause(refused, content, expected):
+def test_a_bad_file_is_refused_with_the_cause(refused, content, expected):
     assert expected in refused(content)[0]
 
 

@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from difflib import get_close_matches
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
@@ -10,6 +9,7 @@ from accounts.services import user_find
 from accounts.tokens import token_create
 from core.database import migrate_if_needed
 from core.errors import BerthError
+from core.suggestions import closest_name
 
 
 class Command(BaseCommand):
@@ -36,6 +36,6 @@ class Command(BaseCommand):
 
 
 def _not_found(username: str) -> str:
-    nearest = get_close_matches(username, User.objects.values_list("username", flat=True), n=1)
-    advice = f"Did you mean {nearest[0]}?" if nearest else "`berth-admin invite` creates one."
+    nearest = closest_name(username, User.objects.values_list("username", flat=True))
+    advice = f"Did you mean {nearest}?" if nearest else "`berth-admin invite` creates one."
     return f"There is no user named {username}. {advice}"

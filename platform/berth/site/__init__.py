@@ -1,1 +1,4 @@
-"""The site file: clusters, device types, users and projects as text. `sections.py` is its format."""
+"""The site file, which describes clusters, device types, users and projects, and the administrators' API.
+
+`schema` defines the format, and `services.site_apply` applies a file.
+"""

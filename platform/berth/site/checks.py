@@ -1,6 +1,6 @@
-"""Checks the merged site, as the services check one row. It asks the database nothing for each member."""
+"""Checks the merged site as the services would check each row, without a query for each member."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,34 +11,44 @@ from accounts.models import NEEDS_IDENTITY, GroupRule, Identity, Membership, Pro
 from accounts.services import name_clash_message
 from accounts.sign_in.identities import already_linked_message
 from berth.site.discovery import NodeListing
-from berth.site.project_rows import allowance_of
+from berth.site.project_keys import quota_from_columns
 from berth.site.tables import NAMED_BY, DesiredRow, DesiredSite, ListIndex, Name, Site, StoredSite, Table, owner_tables
 from core.database import comparison_keys
-from core.parsing.documents import unknown_name_message
+from core.suggestions import closest_name, fold_case
 from jobs.models import Image, Volume
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
 from quotas.services import cluster_links_check, quota_value_check
 from resources.models import Cluster, DeviceType
 
+_MAX_NAMES_LISTED = 30
+
 
 @contextmanager
-def reporting(row: DesiredRow) -> Iterator[None]:
-    """Report a refusal at the key that it is about."""
+def _reporting(row: DesiredRow) -> Iterator[None]:
+    """Records a ValidationError on the key that it concerns."""
     try:
         yield
     except ValidationError as error:
         for about, messages in (error.message_dict if hasattr(error, "error_dict") else {"": error.messages}).items():
-            row.place_of(about).error(" ".join(messages))
+            row.item_for(about).error(" ".join(messages))
+
+
+def _suggest(name: str, known: Collection[str]) -> str:
+    """Returns the sentences that suggest a name and list the known names."""
+    meant = closest_name(name, known) or next((each for each in known if fold_case(name) in fold_case(each)), None)
+    guess = [_("Did you mean %(name)s?") % {"name": meant}] if meant else []
+    listed = ", ".join(sorted(known)[:_MAX_NAMES_LISTED]) + (" …" if len(known) > _MAX_NAMES_LISTED else "")
+    return " ".join([*guess, _("Known: %(names)s.") % {"names": listed or _("none")}])
 
 
 class Checks:
-    """Only what the file changes is checked, so that an edit made elsewhere cannot make an unchanged file wrong."""
+    """Checks only what the file changes, so that an edit made elsewhere cannot make an unchanged file invalid."""
 
     def __init__(
-        self, stored: StoredSite, site: Site, wanted: DesiredSite, survey: NodeListing, types: set[str]
+        self, stored: StoredSite, site: Site, desired: DesiredSite, listing: NodeListing, types: set[str]
     ) -> None:
         """`types` are the names of the device types that are stored, declared or discovered."""
-        self._stored, self._site, self._wanted, self._survey, self._types = stored, site, wanted, survey, types
+        self._stored, self._site, self._desired, self._listing, self._types = stored, site, desired, listing, types
 
     def run(self) -> None:
         self._check_references()
@@ -49,21 +59,21 @@ class Checks:
         self._check_quotas()
 
     def check_row(self, name: Name, row: Any) -> None:
-        """The model's own checks, less those that query."""
+        """Runs the model's own checks, except those that query the database."""
         table: Table = type(row)
-        wanted = self._wanted.rows[table].get(name)
-        if wanted and (not wanted.must_exist or name[-1] in self._types):
-            with reporting(wanted):
+        desired = self._desired.rows[table].get(name)
+        if desired and (not desired.must_exist or name[-1] in self._types):
+            with _reporting(desired):
                 row.clean_fields(exclude=list(owner_tables(table)))
-                if not isinstance(row, Membership):  # See `_check_identities`.
+                if not isinstance(row, Membership):  # `_check_identities` does its check without a query.
                     row.clean()
 
     def check_links(self, name: Name, project: Project, links: list[ProjectCluster]) -> None:
-        with reporting(self._wanted.rows[ProjectCluster][name]):
+        with _reporting(self._desired.rows[ProjectCluster][name]):
             cluster_links_check(project, [link.cluster for link in links])
 
     def _changed(self, table: Table) -> Iterator[tuple[Name, DesiredRow]]:
-        for name, row in self._wanted.rows[table].items():
+        for name, row in self._desired.rows[table].items():
             if name in self._site.rows[table] and self._site.rows[table][name] != self._stored.rows[table].get(name):
                 yield name, row
 
@@ -85,22 +95,22 @@ class Checks:
 
     def _check_type(self, name: str, row: DesiredRow, column: str) -> None:
         if name not in self._types:
-            message = unknown_name_message(_("There is no device type of this name."), name, self._types)
-            row.place_of(column).error(" ".join([message, *self._survey.failures]))
+            sentences = [_("There is no device type of this name."), _suggest(name, self._types)]
+            row.item_for(column).error(" ".join([*sentences, *self._listing.failures]))
 
     def _check_cluster(self, name: str, row: DesiredRow, column: str) -> None:
         if (name,) not in self._site.rows[Cluster]:
             known = [each for (each,) in self._site.rows[Cluster]]
-            row.place_of(column).error(unknown_name_message(_("There is no cluster of this name."), name, known))
+            row.item_for(column).error(" ".join([_("There is no cluster of this name."), _suggest(name, known)]))
 
     def _check_names_are_distinct(self, table: Table) -> None:
         column: Any = table._meta.get_field(NAMED_BY[table][-1])
         keys = comparison_keys(column, {name[-1] for name in self._site.rows[table]})
         first: dict[object, Name] = {}
-        for name in self._site.rows[table]:  # Those that are stored come first.
+        for name in self._site.rows[table]:  # Stored rows come first, so the new name gets the error.
             other = first.setdefault((*name[:-1], keys[name[-1]]), name)
-            if other != name and name not in self._stored.rows[table] and (row := self._wanted.rows[table].get(name)):
-                row.place_of(column.name).error(name_clash_message(name[-1], other[-1]))
+            if other != name and name not in self._stored.rows[table] and (row := self._desired.rows[table].get(name)):
+                row.item_for(column.name).error(name_clash_message(name[-1], other[-1]))
 
     def _check_identities(self) -> None:
         changed, identities = dict(self._changed(Identity)), self._site.rows[Identity]
@@ -108,10 +118,10 @@ class Checks:
         for user, issuer in sorted(identities, key=changed.__contains__):
             other = users.setdefault((issuer, identities[user, issuer]["subject"]), user)
             if other != user and (user, issuer) in changed:
-                changed[user, issuer].place_of("subject").error(already_linked_message(other))
+                changed[user, issuer].item_for("subject").error(already_linked_message(other))
         index = ListIndex(self._site)
         for name, row in self._changed(Membership):
-            if self._site.rows[Membership][name]["from_groups"] and not index.under(Identity, name[1:]):
+            if self._site.rows[Membership][name]["from_groups"] and not index.children(Identity, name[1:]):
                 row.item.error(str(NEEDS_IDENTITY))
 
     def _check_mount_paths(self) -> None:
@@ -122,23 +132,25 @@ class Checks:
             other = names.setdefault((project, keys[volumes[project, name]["mount_path"]]), name)
             if other != name and (project, name) in changed:
                 message = _("The volume %(name)s is mounted there already.") % {"name": other}
-                changed[project, name].place_of("mount_path").error(message)
+                changed[project, name].item_for("mount_path").error(message)
 
     def _check_quotas(self) -> None:
         site, changed_types = self._site, dict(self._changed(DeviceType))
         types = {name: DeviceType(name=name[0], **values) for name, values in site.rows[DeviceType].items()}
         for table, prefix in ((ProjectQuota, ""), (ProjectQuota, "member_"), (MemberQuota, "")):
             changed = dict(self._changed(table))
-            for name, row in self._wanted.rows[table].items():
+            for name, row in self._desired.rows[table].items():
                 if name in site.rows[table] and name[-1] in self._types:
                     if name in changed or name[-1:] in changed_types:
-                        with reporting(row):
-                            quota_value_check(allowance_of(site.rows[table][name], prefix), types[name[-1:]], prefix)
+                        with _reporting(row):
+                            quota_value_check(
+                                quota_from_columns(site.rows[table][name], prefix), types[name[-1:]], prefix
+                            )
                     if table is MemberQuota and (name[0], name[-1]) not in site.rows[ProjectQuota]:
                         message = _("This has no effect: %(name)s is not in the project's quotas, so it is closed.")
                         row.item.warn(message % {"name": name[-1]})
         open_projects = {name[:1] for name in site.rows[ProjectQuota]}
-        for name in self._wanted.rows[Project]:
+        for name in self._desired.rows[Project]:
             if name in site.rows[Project] and name not in open_projects:
-                item = self._wanted.lists[ProjectQuota, name]
+                item = self._desired.lists[ProjectQuota, name]
                 item.warn(_("No device type is open to this project, so it can run no jobs."))

@@ -1,4 +1,4 @@
-"""What the audit trail knows of a site's rows: who changed them, and what a file set before it had a record."""
+"""Reads the audit trail to learn who edited a row, and what a file set before it had a last-applied record."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -20,13 +20,13 @@ from core.parsing.documents import Item, Problem
 from jobs.models import Volume
 from quotas.models import ProjectCluster
 
-UNKNOWN: Any = object()  # Equal to no value.
-_CHART = "chart"  # The name that the Helm chart applies its file under. Before there were records, it gave none.
+UNKNOWN: Any = object()  # This equals no real value.
+_CHART_FILE_NAME = "chart"  # The Helm chart's `--name`. Versions that stored no record gave no name.
 
 
 @dataclass(slots=True)
 class Event:
-    """An audit entry. The fields are its columns, and many of these load faster than as many models."""
+    """The columns of an audit entry. Thousands of these load faster than model instances."""
 
     action: int
     object_id: int
@@ -48,13 +48,13 @@ class Event:
 
     @property
     def is_automatic(self) -> bool:
-        """Discovery or a sign-in filled these values in. Nobody chose them."""
+        """True if discovery or a sign-in set the values, so that no person chose them."""
         discovered = self.changes.get("declared") == [None, False]
         return self.source == Source.SIGN_IN or (self.creates and (self.source == Source.SERVER or discovered))
 
     @property
     def file(self) -> str | None:
-        """The name of the applier that made it."""
+        """The name of the applier that made the change, if a site file made it."""
         return (self.additional_data or {}).get("file")
 
     def renames(self, table: Table) -> bool:
@@ -67,39 +67,39 @@ class Event:
 
 
 class History:
-    """A table's entries are read in one query, when they are first needed."""
+    """Loads a table's audit entries with one query, when they are first needed."""
 
     def __init__(self, stored: StoredSite, applier: Applier) -> None:
         self._stored, self._applier = stored, applier
         self._tables: dict[Table, dict[int | str, list[Event]]] = {}
 
     def last(self, table: Table, name: Name, column: str = "") -> Event | None:
-        """The newest entry about the row, or about that column of it."""
+        """Returns the newest audit entry about the row or, if `column` is given, about that column."""
         events = reversed(self._events(table, name))
         any_column = column in ("", "further_clusters")
         return next((each for each in events if any_column or each.creates or column in each.changes), None)
 
     def removed_by_others(self, table: Table, name: Name) -> bool:
-        """For a row that is not stored: whether someone deleted or renamed one of that name."""
+        """For a row that is not stored, tells whether someone else deleted or renamed a row of that name."""
         last = self.last(table, name)
         return last is not None and not self._is_own(last) and (last.deletes or last.renames(table))
 
     def deleted_by_caller(self, table: Table, name: Name) -> bool:
-        """With `DELETE /site/{section}/{name}`, which is how a caller of `PUT /site` removes an entry."""
+        """Tells whether the caller of `PUT /site` removed the entry with `DELETE /site/{section}/{name}`."""
         last = None if owner_tables(table) or not self._applier.user else self.last(table, name)
         return last is not None and last.deletes and (last.source, last.actor_name) == (Source.API, self._applier.user)
 
-    def base_of(self, table: Table, name: Name, column: str) -> Any:
-        """For a column that the file gives and the record lacks. It is the stored value if nobody else chose that."""
+    def infer_base(self, table: Table, name: Name, column: str) -> Any:
+        """Infers the merge base of a column that the record lacks. It is the stored value unless a person set that."""
         stored, last = self._stored.rows[table][name][column], self.last(table, name, column)
         if last is None or last.is_automatic or (last.creates and stored == column_defaults(table)[column]):
             return stored
-        if table is ProjectCluster:  # Its entries are about single clusters, so they do not tell the row's values.
+        if table is ProjectCluster:  # Each audit entry covers one cluster, so they cannot rebuild the whole row.
             return stored if self._is_own(last) else UNKNOWN
         return (self.own_values(table, name) or {}).get(column, UNKNOWN)
 
     def own_values(self, table: Table, name: Name) -> Values | None:
-        """What the applier last wrote to the row. None if it wrote nothing."""
+        """Returns the values that this applier last wrote to the row, or None if it wrote none."""
         values: Values | None = None
         for each in filter(self._is_own, self._events(table, name)):
             earlier = column_defaults(table) if each.creates else values or {}
@@ -110,14 +110,14 @@ class History:
         return values
 
     def set_before_records(self, table: Table, name: Name, column: str) -> bool:
-        """Whether the applier set this value with a version of Berth that kept no record."""
+        """Tells whether the applier set this value with a version of Berth that stored no record."""
         last = self.last(table, name, column)
         if last is None or last.is_automatic or not self._is_own_before_records(last):
             return False
-        return bool(self.base_of(table, name, column) == self._stored.rows[table][name][column])
+        return bool(self.infer_base(table, name, column) == self._stored.rows[table][name][column])
 
     def created_before_records(self, table: Table, name: Name) -> bool:
-        """Whether the applier created the row, under this name, with a version of Berth that kept no record."""
+        """Tells whether the applier created the row, with this name, in a version of Berth that stored no record."""
         first = next(iter(self._events(table, name)), None)
         if first is None or not first.creates or not self._is_own_before_records(first):
             return False
@@ -128,22 +128,22 @@ class History:
 
     def _is_own_before_records(self, event: Event) -> bool:
         is_earlier = event.source == Source.SITE_FILE and event.file is None
-        return is_earlier and self._applier.file in ("", _CHART) and event.actor_name == self._applier.user
+        return is_earlier and self._applier.file in ("", _CHART_FILE_NAME) and event.actor_name == self._applier.user
 
     def _events(self, table: Table, name: Name) -> list[Event]:
-        """Oldest first. A stored row's are found by its id, which outlasts renaming, and others by name."""
+        """Returns a row's events, oldest first. A stored row is looked up by id, because it may have been renamed."""
         if table not in self._tables:
-            self._tables[table] = _read(table)
+            self._tables[table] = _load_events(table)
         row = self._stored.models[table].get(name)
         return self._tables[table].get(row.pk if row else audit_label(name), [])
 
 
 def audit_label(name: Name) -> str:
-    """As the audit trail names a row."""
+    """Returns a row's name as the audit trail writes it."""
     return " / ".join(name)
 
 
-def _read(table: Table) -> dict[int | str, list[Event]]:
+def _load_events(table: Table) -> dict[int | str, list[Event]]:
     events: defaultdict[int | str, list[Event]] = defaultdict(list)
     entries = Entry.objects.filter(content_type=ContentType.objects.get_for_model(table)).order_by("pk")
     for event in starmap(Event, entries.values_list(*(each.name for each in fields(Event)))):
@@ -156,22 +156,21 @@ def _read(table: Table) -> dict[int | str, list[Event]]:
     return events
 
 
-# An edit that a site file did not make, as a sentence: who changed what, when and where.
-
-
 @dataclass
 class Edit:
-    item: Item  # The place in the file that says otherwise.
+    """A change made outside the file, which differs from the file's `item`."""
+
+    item: Item
     table: Table
     name: Name
-    event: Event | None  # None if the audit trail does not have it.
-    columns: Collection[str] = ()  # Empty: the whole row.
+    event: Event | None  # It is None if the audit trail missed the change.
+    columns: Collection[str] = ()  # It is empty if the edit concerns the whole row.
 
     @property
-    def remark(self) -> Problem:
-        return Problem(self._sentence(), self.item.path, self.item.line)
+    def problem(self) -> Problem:
+        return Problem(self._describe(), self.item.path, self.item.line)
 
-    def _sentence(self) -> str:
+    def _describe(self) -> str:
         event, kind = self.event, self.table._meta.verbose_name
         if event is None:
             message = _("The %(kind)s %(name)s was changed, and the audit trail does not say by whom.")

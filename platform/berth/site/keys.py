@@ -1,30 +1,34 @@
-"""What the tables in `sections.py` are made of. One key serves reading, writing, the difference and the export."""
+"""The building blocks of `schema`. A key joins a DRF field, which validates and shows a value, to the site's tables."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 
 from berth.site.tables import NAMED_BY, DesiredSite, ListIndex, Name, Table, Values
-from core.api.serializers import unknown_key_message
 from core.parsing.documents import Item
-from core.parsing.fields import Choice, Flag, Kind, ListOf, Number, Text, Whole, mapping_of
+from core.parsing.validation import AnyField, ItemField, read_text, validate_keys, validate_list
+from kube.quantities import format_amount
 
 
 @dataclass
 class Entry:
-    """The keys that the file gives for one thing, less those that are wrong."""
+    """The valid keys that a file gives for one thing, such as a project."""
 
     item: Item
     values: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Where in a site a record's values are. Its keys may be columns of several tables, whose rows share the name."""
+class RowRef:
+    """Points at one thing in a site. Its values may be in several tables, whose rows share its name."""
 
     index: ListIndex
     name: Name
@@ -32,162 +36,206 @@ class Place:
     def values(self, table: Table) -> Values:
         return self.index.site.rows[table].get(self.name, {})
 
-    def under(self, table: Table) -> "list[Place]":
-        return [Place(self.index, name) for name in self.index.under(table, self.name)]
+    def children(self, table: Table) -> "list[RowRef]":
+        return [RowRef(self.index, name) for name in self.index.children(table, self.name)]
 
 
 @dataclass(frozen=True)
 class Key:
     name: str
-    kind: Kind
-    get: Callable[[Any], Any]  # The stored value, from the record's Place.
-    # Notes what the file wants, given the record's name, the value (None if omitted) and its place in the file.
+    field: AnyField
+    get: Callable[[Any], Any]  # Takes the parent's RowRef, and returns the stored value.
+    # Adds a value to the desired site. It takes the parent's name, the value (None if omitted) and the value's item.
     put: Callable[[DesiredSite, Name, Any, Item], None] | None = None
-    field: "models.Field[Any, Any] | None" = None  # For a value that is a column.
     required: bool = False
-    kept: bool = False  # Removing it from the file leaves what is stored, where other keys go back to their default.
+    retained: bool = False  # If the file drops this key, the stored value stays. Other keys return to their default.
 
 
-def column(name: str, attribute: Any, kind: Kind | None = None, *, required: bool = False, kept: bool = False) -> Key:
-    """A key for a model's column, given as `Model.column`. Its default and checks are the column's."""
-    field = attribute.field
-    is_name = field.name in NAMED_BY[field.model]
-
-    def get(place: Place) -> Any:
-        return place.name[-1] if is_name else place.values(field.model).get(field.name)
-
-    def put(wanted: DesiredSite, row_name: Name, value: Any, item: Item) -> None:
-        if not is_name:
-            wanted.row(field.model, row_name, item).set(field.name, value, item, kept=kept)
-
-    return Key(name, kind or _kind_of(field), get, put, field=field, required=required, kept=kept)
+# Keys
 
 
-def references(name: str, table: Table, attribute: str) -> Key:
-    """A key for the names of other rows, in no particular order."""
+def column(
+    name: str, attribute: Any, field: AnyField | None = None, *, required: bool = False, retained: bool = False
+) -> Key:
+    """Returns the key for a column, given as `Model.column`. The model supplies its default and its validators."""
+    table, column_name = attribute.field.model, attribute.field.name
+    is_name = column_name in NAMED_BY[table]
 
-    def put(wanted: DesiredSite, row_name: Name, names: list[str] | None, item: Item) -> None:
-        wanted.row(table, row_name, item).set(attribute, None if names is None else sorted(set(names)), item)
+    def get(ref: RowRef) -> Any:
+        return ref.name[-1] if is_name else ref.values(table).get(column_name)
 
-    return Key(name, ListOf(Text()), lambda place: place.values(table)[attribute], put)
+    def put(desired: DesiredSite, row_name: Name, value: Any, item: Item) -> None:
+        desired.row(table, row_name, item).set(column_name, value, item, retained=retained)
 
-
-def section(name: str, table: Table, record: "Record") -> Key:
-    """A key for the one row of `table` that a project may have."""
-
-    def put(wanted: DesiredSite, project: Name, entry: Entry | None, item: Item) -> None:
-        wanted.row(table, project, item)
-        record.put(wanted, project, entry or Entry(item, {}))
-
-    return Key(name, record, lambda place: place if place.values(table) else None, put)
+    return Key(name, column_field(attribute, field), get, None if is_name else put, required, retained)
 
 
-def rows(name: str, table: Table, entries: "Entries", *, kept: bool = False, pruned: bool = True) -> Key:
-    """A key for a list of rows. If it is `pruned`, an entry that is removed from the file is deleted."""
+def references(name: str, table: Table, column_name: str) -> Key:
+    """Returns the key for an unordered list of other rows' names."""
 
-    def put(wanted: DesiredSite, owner: Name, given: list[Entry] | None, item: Item) -> None:
-        if pruned and (given is not None or not kept):
-            wanted.lists[table, owner] = item
+    def put(desired: DesiredSite, row_name: Name, names: list[str] | None, item: Item) -> None:
+        desired.row(table, row_name, item).set(column_name, None if names is None else sorted(set(names)), item)
+
+    return Key(name, NamesField(), lambda ref: ref.values(table)[column_name], put)
+
+
+def section(name: str, table: Table, record: "RecordField") -> Key:
+    """Returns the key for a table that has at most one row for each project."""
+
+    def put(desired: DesiredSite, project: Name, entry: Entry | None, item: Item) -> None:
+        desired.row(table, project, item)
+        record.put(desired, project, entry or Entry(item, {}))
+
+    return Key(name, record, lambda ref: ref if ref.values(table) else None, put)
+
+
+def rows(name: str, table: Table, entries: "EntriesField", *, retained: bool = False, pruned: bool = True) -> Key:
+    """Returns the key for a list of rows. If the list is `pruned`, removing an entry from the file deletes its row."""
+
+    def put(desired: DesiredSite, owner: Name, given: list[Entry] | None, item: Item) -> None:
+        if pruned and (given is not None or not retained):
+            desired.lists[table, owner] = item
         for entry in given or ():
-            row_name = (*owner, entry.values[entries.named_by])
-            wanted.row(table, row_name, entry.item).places[NAMED_BY[table][-1]] = entry.item.at(entries.named_by)
-            entries.record.put(wanted, row_name, entry)
+            row_name = (*owner, entry.values[entries.name_key])
+            desired.row(table, row_name, entry.item).items[NAMED_BY[table][-1]] = entry.item.at(entries.name_key)
+            entries.record.put(desired, row_name, entry)
 
-    return Key(name, entries, lambda place: place.under(table), put, kept=kept)
+    return Key(name, entries, lambda ref: ref.children(table), put, retained=retained)
 
 
-class Normalized(Text):
-    """Text as its model stores it, so that the file and the database can be compared."""
+# Fields
 
-    def __init__(self, normalize: Callable[[str], str]) -> None:
+
+def column_field(attribute: Any, field: AnyField | None = None) -> AnyField:
+    """Adds the validators of `Model.column` to `field`, which by default follows the column's type."""
+
+    def run_model_validators(value: Any) -> None:
+        # The column's own run_validators would reword a JSON column's errors as "must be valid JSON".
+        for validator in attribute.field.validators if value != "" else ():
+            validator(value)
+
+    field = field or _default_field(attribute.field)
+    field.validators.append(run_model_validators)
+    return field
+
+
+def _default_field(model_field: "models.Field[Any, Any]") -> AnyField:
+    if model_field.choices:
+        return serializers.ChoiceField([str(value) for value, _label in model_field.flatchoices])
+    match model_field:
+        case models.BooleanField():
+            return serializers.BooleanField()
+        case models.IntegerField():
+            return count_field()
+        case models.FloatField():
+            return serializers.FloatField(min_value=0, max_value=1_000_000)
+    return TextField()
+
+
+def count_field(maximum: int = 2**31 - 1) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=0, max_value=maximum)
+
+
+class TextField(serializers.CharField):
+    """Text. `normalize` gives it the form that the model stores, so that the file and the database can be compared."""
+
+    def __init__(self, normalize: Callable[[str], str] = str) -> None:
+        super().__init__(allow_blank=True)
         self._normalize = normalize
 
-    def read(self, item: Item) -> str:
-        return self._normalize(super().read(item))
+    def to_internal_value(self, data: str) -> str:
+        return self._normalize(data)
 
 
-def _kind_of(field: "models.Field[Any, Any]") -> Kind:
-    if field.choices:
-        return Choice(*(str(value) for value, _label in field.flatchoices))
-    kinds = ((models.BooleanField, Flag()), (models.IntegerField, Whole()), (models.FloatField, Number()))
-    return next((kind for family, kind in kinds if isinstance(field, family)), Text())
+class NamesField(serializers.ListField):
+    child = TextField()
 
 
-class Record(Kind):
-    """Fixed keys. Read as an Entry, and shown from a Place."""
+class SortedDictField(serializers.DictField):
+    def to_representation(self, value: dict[str, Any]) -> Any:
+        return super().to_representation(dict(sorted(value.items())))
+
+
+@extend_schema_field({"type": ["string", "number"], "description": "A Kubernetes quantity, such as 64 or 512Gi."})
+class QuantityField(AnyField):
+    def __init__(self, resource: str, parse: Callable[[str], int]) -> None:
+        super().__init__()
+        self._resource, self._parse = resource, parse
+
+    def to_internal_value(self, data: str) -> int:
+        return self._parse(data)
+
+    def to_representation(self, value: int) -> int | str:
+        text = format_amount(self._resource, value)
+        return int(text) if text.isdecimal() else text
+
+
+@extend_schema_field(str)
+class PathsField(ItemField):
+    """One path, or several joined as in KUBECONFIG. A relative path starts from the site file's folder."""
+
+    def to_internal_value(self, data: Item) -> str:
+        paths = []
+        for path in filter(None, read_text(data, _("a path")).split(os.pathsep)):
+            if path.startswith(("/", "~/")):
+                paths.append(path)
+            elif data.source.folder:
+                paths.append(os.path.normpath(data.source.folder / path))
+            else:
+                raise ValidationError(_("Give the whole path, beginning with / or ~/."))
+            if not os.access(Path(paths[-1]).expanduser(), os.R_OK):
+                data.warn(_("There is no readable file at %(path)s on this host.") % {"path": paths[-1]})
+        return os.pathsep.join(paths)
+
+    def to_representation(self, value: str) -> str:
+        return value
+
+
+class RecordField(ItemField):
+    """A mapping with fixed keys. It returns the valid keys even if others are not, so one run finds every error."""
 
     def __init__(self, *keys: Key) -> None:
+        super().__init__()
         self.keys = keys
+        self.fields = {key.name: key.field for key in keys}
 
-    def read(self, item: Item) -> Entry:
-        known = [key.name for key in self.keys]
-        for name, unknown in mapping_of(item).items():
-            if name not in known:
-                unknown.error(_unknown_key(name, known))
-        values = {key.name: _read_key(key, item.at(key.name)) for key in self.keys}
-        return Entry(item, {name: value for name, value in values.items() if value is not None})
+    def to_internal_value(self, data: Item) -> Entry:
+        values = validate_keys(self.fields, data)
+        for key in self.keys:
+            if key.required and values.get(key.name, "") == "":
+                data.at(key.name).error(_("This key is required."))
+                values.pop(key.name, None)
+        return Entry(data, values)
 
-    def show(self, value: Any) -> dict[str, Any]:
+    def to_representation(self, value: Any) -> dict[str, Any]:
         stored = ((key, key.get(value)) for key in self.keys)
-        shown = ((key, key.kind.show(each)) for key, each in stored if each is not None)
-        return {key.name: each for key, each in shown if key.kept or each not in ("", {}, [])}
+        shown = ((key, key.field.to_representation(each)) for key, each in stored if each is not None)
+        return {key.name: each for key, each in shown if key.retained or each not in ("", {}, [])}
 
-    def schema(self) -> dict[str, Any]:
-        properties = {key.name: key.kind.schema() for key in self.keys}
-        required = [key.name for key in self.keys if key.required]
-        schema = {"type": "object", "properties": properties, "additionalProperties": False}
-        return {**schema, "required": required} if required else schema
-
-    def put(self, wanted: DesiredSite, name: Name, entry: Entry) -> None:
+    def put(self, desired: DesiredSite, name: Name, entry: Entry) -> None:
         for key in self.keys:
             if key.put:
-                key.put(wanted, name, entry.values.get(key.name), entry.item.at(key.name))
+                key.put(desired, name, entry.values.get(key.name), entry.item.at(key.name))
 
 
-class Entries(ListOf):
+class EntriesField(ItemField, serializers.ListField):
     """A list of records, each named by its first key."""
 
     def __init__(self, *keys: Key, ordered: bool = False) -> None:
-        self.record = Record(*keys)
-        self.ordered = ordered  # Their order means something.
-        self.named_by = keys[0].name
-        super().__init__(self.record)
+        self.record = RecordField(*keys)
+        self.ordered = ordered  # True if the order of the entries matters.
+        self.name_key = keys[0].name
+        super().__init__(child=self.record)
 
-    def read(self, item: Item) -> list[Entry]:
+    def to_internal_value(self, data: Item) -> list[Entry]:  # type: ignore[override]
         entries: dict[str, Entry] = {}
-        for entry in super().read(item):
-            name = entry.values.get(self.named_by)
+        for entry in validate_list(self.record, data):
+            name = entry.values.get(self.name_key)
             if name and (first := entries.setdefault(name.casefold(), entry)) is not entry:
-                entry.item.at(self.named_by).error(_named_already(first.values[self.named_by], first.item))
+                if first.item.line:
+                    message = _("%(name)s is already named on line %(line)s.")
+                else:
+                    message = _("%(name)s is already named at %(path)s.")
+                where = {"name": first.values[self.name_key], "line": first.item.line, "path": first.item.path}
+                entry.item.at(self.name_key).error(message % where)
         return list(entries.values())
-
-
-def _named_already(name: str, first: Item) -> str:
-    if first.line:
-        return f"{name} is already named on line {first.line}."
-    return _("%(name)s is already named at %(path)s.") % {"name": name, "path": first.path}
-
-
-def _read_key(key: Key, item: Item) -> Any:
-    value = None if item.value is None else key.kind.read_or_report(item)
-    if value in (None, "") and key.required:
-        item.error(_("This key is required."))
-        return None
-    if value not in (None, "") and key.field:
-        try:
-            # Not run_validators, which rewords a JSON column's errors as "must be valid JSON".
-            for validate in key.field.validators:
-                validate(value)
-        except ValidationError as error:
-            item.error(" ".join(error.messages))
-            return None
-    return value
-
-
-def _unknown_key(name: str, known: list[str]) -> str:
-    if ":" in name or "：" in name:
-        return _("Unknown field. Between a key and its value, write a plain colon and a space.")
-    message = unknown_key_message(name, known)
-    if message != _("Unknown field."):  # It has a guess.
-        return message
-    return _("Unknown field. Known here: %(names)s.") % {"names": ", ".join(known)}

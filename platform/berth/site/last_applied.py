@@ -1,6 +1,6 @@
-"""The last-applied record: what a site file said the last time, which tells the file's changes from people's.
+"""The last-applied record stores a site file's previous values, so the merge can tell its changes from other edits.
 
-It holds the values of the format's keys and none of the file's text. No key takes a password, token or secret.
+The record holds only the values of known keys, and none of the file's text. No key takes a password, token or secret.
 """
 
 import json
@@ -12,17 +12,17 @@ from berth.site.tables import NAMED_BY, DesiredSite, RowId, Site
 from core.audit.bulk import RowsChanged
 from quotas.models import MemberQuota
 
-FILE_NAME_PATTERN = r"[a-z0-9._-]{1,63}"  # No capitals, which MySQL would not tell apart.
+FILE_NAME_PATTERN = r"[a-z0-9._-]{1,63}"  # Capitals are not allowed, because MySQL ignores letter case.
 
 _TABLES = {table._meta.label_lower: table for table in NAMED_BY}
 
 
 @dataclass(frozen=True)
 class Applier:
-    """Each has a record of its own. To any other, its changes are edits like those made in the admin pages."""
+    """Identifies who applies a file. Each applier has its own record, and treats other appliers' changes as edits."""
 
-    file: str = ""  # The name that the file is applied under, if any.
-    user: str = ""  # Who called the API. Empty for the command.
+    file: str = ""  # This is the value of `--name`, if any.
+    user: str = ""  # This is the API's caller. It is empty for the command.
 
     @property
     def name(self) -> str:
@@ -30,7 +30,7 @@ class Applier:
 
 
 class AppliedRecord(Site):
-    """Only the values that the file gave, and the lists that it gave in full."""
+    """One applier's record. It holds only the values that the file gave, and which lists it gave in full."""
 
     def __init__(self, applier: Applier) -> None:
         super().__init__()
@@ -46,26 +46,29 @@ class AppliedRecord(Site):
         if (revision or 0) != self._stored.revision:
             raise RowsChanged
 
-    def content_after(self, wanted: DesiredSite) -> str | None:
-        """None if it would stay the same. Entries that the file does not name stay, as another file may name them."""
+    def content_after(self, desired: DesiredSite) -> str | None:
+        """Returns the record's JSON after applying `desired`, or None if that is unchanged.
+
+        Entries that the file does not name stay in the record, because another file may name them.
+        """
         after = self.copy()
         for table in NAMED_BY:
-            for name in self.rows[table].keys() - wanted.rows[table].keys():
+            for name in self.rows[table].keys() - desired.rows[table].keys():
                 owner_is_gone = table is MemberQuota and name[:-1] not in after.rows[Membership]
-                if (table, name[:-1]) in wanted.lists or owner_is_gone:
+                if (table, name[:-1]) in desired.lists or owner_is_gone:
                     del after.rows[table][name]
-            for name, row in wanted.rows[table].items():
+            for name, row in desired.rows[table].items():
                 earlier = self.rows[table].get(name, {})
                 after.rows[table][name] = {key: earlier[key] for key in earlier.keys() - row.omitted} | row.given
                 if row.is_empty_section:
                     del after.rows[table][name]
         rows = [(label, name, values) for label, table in _TABLES.items() for name, values in after.rows[table].items()]
-        lists = sorted((table._meta.label_lower, owner) for table, owner in self.lists | wanted.lists.keys())
+        lists = sorted((table._meta.label_lower, owner) for table, owner in self.lists | desired.lists.keys())
         content = json.dumps({"rows": sorted(rows), "lists": lists}, sort_keys=True, separators=(",", ":"))
         return None if content == self._stored.content else content
 
     def write(self, content: str | None) -> None:
-        """Call it first in the transaction: another apply of this name waits for it, and then plans again."""
+        """Call this first in the transaction. A concurrent apply of this name then waits here, and plans again."""
         name, revision = self._stored.name, self._stored.revision
         if not revision:
             LastApplied.objects.create(name=name, revision=1, content=content or "")

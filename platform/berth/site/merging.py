@@ -1,7 +1,7 @@
-"""The three-way merge of a site file, its last-applied record and the database. It writes nothing.
+"""Computes the three-way merge of a site file, its last-applied record and the database. It writes nothing.
 
-For each value: if only the file changed it since it was last applied, the file's is taken. If only someone else did,
-theirs stays. If both did, to different values, that is a conflict.
+The base of a value is what the file said at the last apply. If only the file differs from the base, the file wins. If
+only the database differs, the edit stays. If both differ from the base and from each other, that is a conflict.
 """
 
 from collections.abc import Sequence
@@ -37,39 +37,41 @@ class Strategy(Enum):
     OVERWRITE = auto()  # The file wins over every edit to the entries that it names.
 
     @classmethod
-    def chosen(cls, *, force: bool, overwrite: bool) -> "Strategy":
+    def from_options(cls, *, force: bool, overwrite: bool) -> "Strategy":
         return cls.OVERWRITE if overwrite else cls.FORCE if force else cls.REFUSE
 
 
 class Merge:
+    """Creating it runs the merge. The results are `site`, `conflicts` and `kept`."""
+
     def __init__(
         self,
         *,
         stored: StoredSite,
         start: Site,
-        wanted: DesiredSite,
+        desired: DesiredSite,
         record: AppliedRecord,
         history: History,
         strategy: Strategy,
     ) -> None:
-        """`start` is what is stored, with the device types that were just discovered."""
-        self._stored, self._wanted, self._record, self._history = stored, wanted, record, history
+        """`start` is the stored site plus any newly discovered device types."""
+        self._stored, self._desired, self._record, self._history = stored, desired, record, history
         self._strategy, self._index = strategy, ListIndex(stored)
         self.site = start.copy()
         self.conflicts: list[Edit] = []
-        self.kept: list[Edit] = []  # Edits that differ from the file and stay.
+        self.kept: list[Edit] = []  # These edits differ from the file, and stay.
         self._created: set[RowId] = set()
         self._left_deleted: set[RowId] = set()
-        self._needed = self._missing_rows_that_the_file_changed()
+        self._needed = self._find_needed_rows()
         for table in NAMED_BY:
-            for name, row in wanted.rows[table].items():
+            for name, row in desired.rows[table].items():
                 if name in self.site.rows[table]:
                     self._update(name, row)
                 else:
                     self._create(name, row)
-        for (table, owner), item in wanted.lists.items():
-            for name in self._index.under(table, owner):
-                if name not in wanted.rows[table]:
+        for (table, owner), item in desired.lists.items():
+            for name in self._index.children(table, owner):
+                if name not in desired.rows[table]:
                     self._prune(table, name, item)
 
     def _update(self, name: Name, row: DesiredRow) -> None:
@@ -77,32 +79,33 @@ class Merge:
         values = row.values
         is_taken_from_groups = table is Membership and stored["from_groups"] and not values["from_groups"]
         if is_taken_from_groups and name not in self._record.rows[table]:
-            row.given.setdefault("role", values["role"])  # The groups no longer decide it.
+            row.given.setdefault("role", values["role"])  # The member's groups no longer decide the role.
         taken = {}
         for column, value in values.items():
             if value == stored[column]:
                 continue
-            base = self._base_of(name, row, column) if name in self._stored.rows[table] else stored[column]
+            base = self._find_base(name, row, column) if name in self._stored.rows[table] else stored[column]
             if (
                 base == stored[column]
                 or self._strategy is Strategy.OVERWRITE
-                or self._file_wins(table, name, row.place_of(column), is_conflict=base != value, column=column)
+                or self._file_wins(table, name, row.item_for(column), is_conflict=base != value, column=column)
             ):
                 taken[column] = value
         if taken:
             self.site.rows[table][name] = stored | taken
 
-    def _base_of(self, name: Name, row: DesiredRow, column: str) -> Any:
-        """What the file last said. Where it said nothing, that is the default."""
+    def _find_base(self, name: Name, row: DesiredRow, column: str) -> Any:
+        """Returns the value that the file last gave, or the default if it gave none."""
         recorded = self._record.rows[row.table].get(name)
         if recorded is not None and column in recorded:
             return recorded[column]
-        # The file has listed these before, and not this one. A sign-in's members and identities are nobody's choice.
+        # If the file gave this list before without this row, someone added the row. Members and identities are an
+        # exception, because a sign-in may have added them.
         is_added = recorded is None and (row.table, name[:-1]) in self._record.lists
         if is_added and row.table not in (Membership, Identity):
             return column_defaults(row.table)[column]
         if column in row.given:
-            return self._history.base_of(row.table, name, column)
+            return self._history.infer_base(row.table, name, column)
         if recorded is None and self._history.set_before_records(row.table, name, column):
             return self._stored.rows[row.table][name][column]
         return column_defaults(row.table)[column]
@@ -125,18 +128,21 @@ class Merge:
             self._left_deleted.add((table, name))
 
     def _was_removed(self, table: Table, name: Name) -> bool:
-        """Whether someone else deleted or renamed a row that the file names."""
+        """Tells whether someone else deleted or renamed a row that the file names."""
         if name in self._record.rows[table]:
             return not self._history.deleted_by_caller(table, name)
         if (table, name[:-1]) in self._record.lists:
-            return False  # It is new in the file.
+            return False  # The row is new in the file.
         return self._history.removed_by_others(table, name) and not self._history.deleted_by_caller(table, name)
 
-    def _missing_rows_that_the_file_changed(self) -> set[RowId]:
-        """With their owners: a new quota needs its member, and that member's user and project."""
+    def _find_needed_rows(self) -> set[RowId]:
+        """Returns the rows that the file changed but the database lacks, and their owners.
+
+        A new quota, for example, needs its member and that member's user and project.
+        """
         needed: set[RowId] = set()
         for table in reversed(NAMED_BY):
-            for name, row in self._wanted.rows[table].items():
+            for name, row in self._desired.rows[table].items():
                 if name not in self.site.rows[table] and ((table, name) in needed or self._file_changed(name, row)):
                     needed |= {(table, name), *(owner for _field, owner in find_owners(table, name))}
         return needed
@@ -152,10 +158,10 @@ class Merge:
         )
 
     def _prune(self, table: Table, name: Name, item: Item) -> None:
-        """A stored row that the file's list leaves out."""
+        """Removes a stored row that the file's list omits, unless an edit protects it."""
         if table is Membership and self._stored.rows[table][name]["from_groups"]:
             return  # The file cannot know who has signed in since it was written.
-        quotas = self._index.under(MemberQuota, name) if table is Membership else []
+        quotas = self._index.children(MemberQuota, name) if table is Membership else []
         parts: list[RowId] = [(MemberQuota, each) for each in quotas]
         if self._strategy is Strategy.OVERWRITE or self._may_prune(table, name, parts, item):
             for each_table, each_name in ((table, name), *parts):
@@ -163,9 +169,11 @@ class Merge:
 
     def _may_prune(self, table: Table, name: Name, parts: Sequence[RowId], item: Item) -> bool:
         if table is Identity and (table, name[:-1]) not in self._record.lists:
-            # Whoever first lists a user's identities means that no other lets them in.
-            is_chosen = self._history.base_of(table, name, "subject") != self._stored.rows[table][name]["subject"]
-            return not is_chosen or self._file_wins(table, name, item, is_conflict=True)
+            # A file that lists a user's identities for the first time means that no other identity may sign in.
+            is_linked_by_hand = (
+                self._history.infer_base(table, name, "subject") != self._stored.rows[table][name]["subject"]
+            )
+            return not is_linked_by_hand or self._file_wins(table, name, item, is_conflict=True)
         if self._last_applied(table, name) is None:
             return self._file_wins(table, name, item, is_conflict=False)
         edited = (each for each in ((table, name), *parts) if self._is_edited(*each))
@@ -173,7 +181,7 @@ class Merge:
         return all(outcomes)
 
     def _last_applied(self, table: Table, name: Name) -> Values | None:
-        """None for a row that the file did not list."""
+        """Returns a row's values at the last apply, or None if the file did not list the row."""
         if name in self._record.rows[table] or (table, name[:-1]) in self._record.lists:
             return self._record.rows[table].get(name)
         return self._history.own_values(table, name) if self._history.created_before_records(table, name) else None
@@ -183,7 +191,7 @@ class Merge:
         return base is None or self._stored.rows[table][name] != column_defaults(table) | base
 
     def _file_wins(self, table: Table, name: Name, item: Item, *, is_conflict: bool, column: str = "") -> bool:
-        """Notes an edit that differs from the file, and says whether to undo it."""
+        """Tells whether to undo an edit that differs from the file. If not, it records the edit for the report."""
         if is_conflict and self._strategy is Strategy.FORCE:
             return True
         event = self._history.last(table, name, column)
@@ -193,11 +201,11 @@ class Merge:
         return False
 
 
-# What follows for members from groups when a site file changes a project's groups or unlinks an identity.
-
-
 def follow_groups(stored: StoredSite, site: Site) -> None:
-    """Edits `site`, as `members_follow_rules` does the database."""
+    """Updates the members who come from groups, after a file has changed group rules or unlinked an identity.
+
+    It does to `site` what `members_follow_rules` does to the database.
+    """
 
     def differing(table: Table) -> set[Name]:
         before, after = stored.rows[table], site.rows[table]
@@ -214,14 +222,14 @@ def follow_groups(stored: StoredSite, site: Site) -> None:
             stored.models[Identity][name].groups
             if stored.rows[Identity].get(name) == site.rows[Identity][name]
             else None
-            for name in index.under(Identity, (user,))
+            for name in index.children(Identity, (user,))
         ]
         roles = roles_without_sign_in(rules, groups)
-        if roles is None or (not groups and user not in unlinked):  # Without an identity, the entry is an error.
+        if roles is None or (not groups and user not in unlinked):  # The checks report a missing identity.
             continue
         if project in roles:
             site.rows[Membership][project, user] = values | {"role": roles[project]}
             continue
         del site.rows[Membership][project, user]
-        for quota in index.under(MemberQuota, (project, user)):
+        for quota in index.children(MemberQuota, (project, user)):
             del site.rows[MemberQuota][quota]

@@ -1,30 +1,44 @@
-"""The site file's format. A new column needs one `column(...)` line here, and nothing else."""
+"""The site file's format. One line here gives a key to `apply`, the merge, the diff, `export` and the OpenAPI file."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
+from rest_framework.serializers import BooleanField
+
 from accounts.models import GroupRule, Identity, Membership, Project, User
-from berth.site import grant_sections as grants
-from berth.site import project_rows as quotas
-from berth.site.cluster_rows import FURTHER_CLUSTERS
-from berth.site.keys import Entries, Entry, Key, Normalized, Place, Record, column, rows, section
-from berth.site.quota_values import QuotaValueKind
+from berth.site.keys import (
+    EntriesField,
+    Entry,
+    Key,
+    NamesField,
+    PathsField,
+    QuantityField,
+    RecordField,
+    RowRef,
+    SortedDictField,
+    TextField,
+    column,
+    count_field,
+    references,
+    rows,
+    section,
+)
+from berth.site.project_keys import DEFAULT_MEMBER_QUOTAS, MEMBER_QUOTAS, OVERFLOW_CLUSTERS, PROJECT_QUOTAS
 from berth.site.tables import DesiredRow, DesiredSite, ListIndex, Name, Site, StoredSite, column_defaults
 from core.parsing.documents import Item
-from core.parsing.fields import FilePaths, Flag, MapOf, Quantity, Text, Whole
+from core.parsing.validation import validate
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import ProjectCaps, ProjectCluster
 from resources.devices.discovery import VENDORS
 from resources.models import Cluster, DeviceType
 from resources.validators import parse_cpu, parse_memory
 
-QUOTAS = MapOf(QuotaValueKind())
-USER_NAME = Normalized(User.normalize_username)
+Document = dict[str, Any]  # A site, or one of its entries, as the file shows it.
 
-CLUSTERS = Entries(
+CLUSTERS = EntriesField(
     column("name", Cluster.name, required=True),
-    column("kubeconfig", Cluster.kubeconfig, FilePaths()),
+    column("kubeconfig", Cluster.kubeconfig, PathsField()),
     column("placementTimeoutSeconds", Cluster.placement_timeout_seconds),
     column("startTimeoutSeconds", Cluster.start_timeout_seconds),
     column("stopTimeoutSeconds", Cluster.stop_timeout_seconds),
@@ -35,121 +49,152 @@ CLUSTERS = Entries(
     column("simulated", Cluster.simulated),
 )
 
-DEVICE_TYPES = Entries(
+DEVICE_TYPES = EntriesField(
     column("name", DeviceType.name, required=True),
     column("kind", DeviceType.kind),
     column("resource", DeviceType.resource),
-    column("nodeSelector", DeviceType.node_selector, MapOf(Text())),
+    column("nodeSelector", DeviceType.node_selector, SortedDictField(child=TextField())),
     column("architecture", DeviceType.architecture),
     column("sharing", DeviceType.sharing),
     column("memoryFactor", DeviceType.memory_factor),
     column("cardMemoryMib", DeviceType.card_memory_mib),
     column("declared", DeviceType.declared),
     column("rule", DeviceType.rule),
-    column("extraResources", DeviceType.extra_resources, MapOf(Whole())),
+    column("extraResources", DeviceType.extra_resources, SortedDictField(child=count_field())),
     column("runtimeClass", DeviceType.runtime_class),
-    column("tolerations", DeviceType.tolerations, grants.NAMES),
+    column("tolerations", DeviceType.tolerations, NamesField()),
 )
-# An entry with none of these adjusts a type that exists, and leaves them as they are.
-DEFINING_KEYS = ("kind", "resource", "nodeSelector", "architecture", "sharing", "declared")
+# These columns define a device type. An entry that gives none of them only adjusts an existing type.
+_DEFINING_COLUMNS = ("kind", "resource", "node_selector", "architecture", "sharing", "declared")
 
-IDENTITIES = Entries(
+IDENTITIES = EntriesField(
     column("issuer", Identity.issuer, required=True),
     column("subject", Identity.subject, required=True),
 )
 
-
-def _folder_suffix_of(user: Place) -> str | None:
-    return user.values(User)["folder_suffix"] or None
-
-
-# Kept, so that removing a key neither lets a former colleague back in nor locks out an administrator.
-USERS = Entries(
-    column("name", User.username, USER_NAME, required=True),
-    column("email", User.email, Normalized(User.objects.normalize_email), kept=True),
-    column("administrator", User.is_superuser, kept=True),
-    column("active", User.is_active, kept=True),
-    column("uid", User.unix_user_id, kept=True),
-    column("gid", User.unix_group_id, kept=True),
-    replace(column("folderSuffix", User.folder_suffix, kept=True), get=_folder_suffix_of),
-    rows("identities", Identity, IDENTITIES, kept=True),
+# A user's keys are retained, so that removing one neither reactivates a former colleague nor demotes an administrator.
+USERS = EntriesField(
+    column("name", User.username, TextField(User.normalize_username), required=True),
+    column("email", User.email, TextField(User.objects.normalize_email), retained=True),
+    column("administrator", User.is_superuser, retained=True),
+    column("active", User.is_active, retained=True),
+    column("uid", User.unix_user_id, retained=True),
+    column("gid", User.unix_group_id, retained=True),
+    replace(
+        column("folderSuffix", User.folder_suffix, retained=True),
+        get=lambda user: user.values(User)["folder_suffix"] or None,
+    ),
+    rows("identities", Identity, IDENTITIES, retained=True),
 )
 
-CAPS = Record(
-    column("cpu", ProjectCaps.cpu_millis, Quantity("cpu", parse_cpu)),
-    column("memory", ProjectCaps.memory_bytes, Quantity("memory", parse_memory)),
+CAPS = RecordField(
+    column("cpu", ProjectCaps.cpu_millis, QuantityField("cpu", parse_cpu)),
+    column("memory", ProjectCaps.memory_bytes, QuantityField("memory", parse_memory)),
     column("runningJobs", ProjectCaps.running_jobs),
 )
 
-
-def _put_member_user(wanted: DesiredSite, member: Name, name: str, item: Item) -> None:
-    wanted.row(User, (name,), item)
-
-
-def _put_from_groups(wanted: DesiredSite, member: Name, from_groups: bool | None, item: Item) -> None:
-    """Listing a member from groups without this key makes them an ordinary member."""
-    wanted.row(Membership, member, item).set("from_groups", bool(from_groups), item)
-
-
-MEMBERS = Entries(
-    replace(column("user", User.username, USER_NAME, required=True), put=_put_member_user),
-    column("role", Membership.role),
-    Key("fromGroups", Flag(), lambda member: member.values(Membership)["from_groups"] or None, _put_from_groups),
-    Key("quotas", QUOTAS, quotas.member_quotas_of, quotas.put_member_quotas),
+POLICY = RecordField(
+    column("defaultTimeLimitSeconds", ProjectPolicy.default_time_limit_seconds),
+    column("maxTimeLimitSeconds", ProjectPolicy.max_time_limit_seconds),
+    column("graceSeconds", ProjectPolicy.grace_seconds),
+    column("defaultRunSeconds", ProjectPolicy.default_run_seconds),
+    column("maxPriority", ProjectPolicy.max_priority),
+    column("weight", ProjectPolicy.weight),
+    column("allowPreemptible", ProjectPolicy.allow_preemptible),
+    column("catalogueOnly", ProjectPolicy.catalogue_only),
+    column("imagePullSecrets", ProjectPolicy.image_pull_secrets, NamesField()),
+    column("tolerations", ProjectPolicy.tolerations, NamesField()),
+    column("capabilities", ProjectPolicy.capabilities, NamesField()),
+    column("runAsUser", ProjectPolicy.run_as_user),
+    column("runAsGroup", ProjectPolicy.run_as_group),
 )
 
-GROUPS = Entries(column("name", GroupRule.name, required=True), column("role", GroupRule.role))
+VOLUMES = EntriesField(
+    column("name", Volume.name, required=True),
+    column("kind", Volume.kind),
+    column("claim", Volume.claim),
+    column("server", Volume.server),
+    column("path", Volume.path),
+    column("mountPath", Volume.mount_path, required=True),
+    column("readOnly", Volume.read_only),
+    column("perUser", Volume.per_user),
+    references("alsoIn", Volume, "also_in"),
+)
 
-PROJECTS = Entries(
+GROUPS = EntriesField(column("name", GroupRule.name, required=True), column("role", GroupRule.role))
+
+
+def _put_member_user(desired: DesiredSite, member: Name, name: str, item: Item) -> None:
+    desired.row(User, (name,), item)
+
+
+def _put_from_groups(desired: DesiredSite, member: Name, from_groups: bool | None, item: Item) -> None:
+    """An omitted key counts as false, so listing a member who came from groups makes them an ordinary member."""
+    desired.row(Membership, member, item).set("from_groups", bool(from_groups), item)
+
+
+MEMBERS = EntriesField(
+    replace(column("user", User.username, TextField(User.normalize_username), required=True), put=_put_member_user),
+    column("role", Membership.role),
+    Key("fromGroups", BooleanField(), lambda ref: ref.values(Membership)["from_groups"] or None, _put_from_groups),
+    MEMBER_QUOTAS,
+)
+
+PROJECTS = EntriesField(
     column("name", Project.name, required=True),
     column("description", Project.description),
     column("cluster", ProjectCluster.cluster, required=True),
     column("namespace", ProjectCluster.namespace),
     column("queue", ProjectCluster.queue),
-    FURTHER_CLUSTERS,
-    Key("quotas", QUOTAS, quotas.project_quotas_of, quotas.put_project_quotas),
-    Key("defaultMemberQuotas", QUOTAS, quotas.member_defaults_of, quotas.put_member_defaults),
+    OVERFLOW_CLUSTERS,
+    PROJECT_QUOTAS,
+    DEFAULT_MEMBER_QUOTAS,
     section("caps", ProjectCaps, CAPS),
-    section("policy", ProjectPolicy, grants.POLICY),
-    rows("volumes", Volume, grants.VOLUMES),
-    rows("groups", GroupRule, GROUPS, kept=True),
-    rows("members", Membership, MEMBERS, kept=True),
+    section("policy", ProjectPolicy, POLICY),
+    rows("volumes", Volume, VOLUMES),
+    rows("groups", GroupRule, GROUPS, retained=True),
+    rows("members", Membership, MEMBERS, retained=True),
 )
 
-SITE = Record(
+IMAGES = EntriesField(
+    column("reference", Image.reference, required=True),
+    column("description", Image.description),
+    references("deviceTypes", Image, "device_types"),
+)
+
+SITE = RecordField(
     rows("clusters", Cluster, CLUSTERS, pruned=False),
     rows("deviceTypes", DeviceType, DEVICE_TYPES, pruned=False),
     rows("users", User, USERS, pruned=False),
     rows("projects", Project, PROJECTS, pruned=False),
-    rows("images", Image, grants.IMAGES, kept=True),
+    rows("images", Image, IMAGES, retained=True),
 )
 
 
 def read_desired_site(root: Item) -> DesiredSite:
-    """Errors are noted in `root.source`, and the values that have them are left out."""
-    wanted = DesiredSite()
-    SITE.put(wanted, (), SITE.read_or_report(root) or Entry(root, {}))
-    for row in wanted.rows[DeviceType].values():
-        _settle_definition(row)
-    return wanted
+    """Validates a document. It records errors in `root.source`, and omits the invalid values from the result."""
+    desired = DesiredSite()
+    SITE.put(desired, (), validate(SITE, root) or Entry(root, {}))
+    for row in desired.rows[DeviceType].values():
+        _complete_definition(row)
+    return desired
 
 
-def _settle_definition(row: DesiredRow) -> None:
-    """An entry gives all of a type's definition, or none of it."""
-    keys = {key.field.name: key.name for key in DEVICE_TYPES.record.keys if key.field and key.name in DEFINING_KEYS}
-    row.omitted -= keys.keys()
-    row.must_exist = all(row.item.at(name).value is None for name in keys.values())
+def _complete_definition(row: DesiredRow) -> None:
+    """Makes a device type's entry set either all of the defining columns or none of them."""
+    row.omitted.difference_update(_DEFINING_COLUMNS)
+    row.must_exist = all(row.items[name].value is None for name in _DEFINING_COLUMNS)
     if not row.must_exist:
-        defaults = {name: column_defaults(DeviceType)[name] for name in keys}
+        defaults = {name: column_defaults(DeviceType)[name] for name in _DEFINING_COLUMNS}
         vendors = (each for each in VENDORS if re.fullmatch(each.whole, row.given.get("resource", "")))
         defaults["kind"] = next((vendor.kind.value for vendor in vendors), defaults["kind"])
         row.given = defaults | row.given
 
 
-def render_site(site: Site) -> dict[str, Any]:
-    return SITE.show(Place(ListIndex(site), ()))
+def render_site(site: Site) -> Document:
+    return SITE.to_representation(RowRef(ListIndex(site), ()))
 
 
-def site_export() -> dict[str, Any]:
-    """Everything that is stored, as a site file has it."""
+def site_export() -> Document:
+    """Returns the stored site in the file's format."""
     return render_site(StoredSite())

@@ -23,15 +23,15 @@ from resources.models import DeviceType
 
 
 class SiteConflict(DocumentError):
-    """The file changes what someone else has changed too."""
+    """The file changes a value that someone else has changed too."""
 
 
 @dataclass(frozen=True)
 class ApplyResult:
     changes: list[Change]
     warnings: list[Problem]
-    kept: list[Problem]  # Edits that differ from the file and stay.
-    new_users: list[User]  # Those who need a password link.
+    kept: list[Problem]  # These edits differ from the file, and stay.
+    new_users: list[User]  # These users need a password link.
 
 
 def site_apply(
@@ -43,65 +43,64 @@ def site_apply(
     by: User | None = None,
     precondition: Callable[[Document], None] = lambda site: None,
 ) -> ApplyResult:
-    """Raises DocumentError with everything that is wrong, or SiteConflict, having changed nothing.
+    """Applies all of a document or none of it. Raises DocumentError with every problem, or SiteConflict.
 
-    Files that name the same entry need a `name` each. `precondition` gets the site as it is stored, and may raise.
+    Files that name the same entry each need a `name`. `precondition` receives the stored site, and may raise.
     """
-    wanted, applier = read_desired_site(root), Applier(name, by.username if by else "")
-    survey = list_nodes_if_needed(wanted)
+    desired, applier = read_desired_site(root), Applier(name, by.username if by else "")
+    listing = list_nodes_if_needed(desired)
     warnings = list(root.source.warnings)
 
     def attempt() -> ApplyResult:
         root.source.warnings[:] = warnings
         record, stored = AppliedRecord(applier), StoredSite()
         precondition(before := render_site(stored))
-        merge, changes = _plan(wanted, survey, record, stored, strategy)
+        merge, writer = _plan(desired, listing, record, stored, strategy)
         root.source.raise_errors()
         if merge.conflicts:
-            record.check_is_current()  # Or they may be the changes of another apply of this file.
-            raise SiteConflict(*_remarks(merge.conflicts))
-        told = diff_sites(before, render_site(merge.site))
+            record.check_is_current()  # Otherwise the conflicts may come from a concurrent apply of this file.
+            raise SiteConflict(*_describe_edits(merge.conflicts))
+        changes = diff_sites(before, render_site(merge.site))
         if not dry_run:
-            _write(record, record.content_after(wanted), changes)
-        return ApplyResult(
-            told, root.source.warnings, _remarks(merge.kept), [] if dry_run else changes.users_to_invite()
-        )
+            _write(record, record.content_after(desired), writer)
+        new_users = [] if dry_run else writer.users_to_invite()
+        return ApplyResult(changes, root.source.warnings, _describe_edits(merge.kept), new_users)
 
     with changes_from(Source.SITE_FILE, site_file=applier.name):
         return write_with_retries(attempt)
 
 
 def _plan(
-    wanted: DesiredSite, survey: NodeListing, record: AppliedRecord, stored: StoredSite, strategy: Strategy
+    desired: DesiredSite, listing: NodeListing, record: AppliedRecord, stored: StoredSite, strategy: Strategy
 ) -> tuple[Merge, SiteWriter]:
-    """It runs also when errors are known already, so that one run finds the rest of them."""
-    start, history = with_discovered_types(stored, wanted, survey), History(stored, record.applier)
-    merge = Merge(stored=stored, start=start, wanted=wanted, record=record, history=history, strategy=strategy)
+    """Merges and checks. It runs even if validation found errors, so that one run reports all of them."""
+    start, history = with_discovered_types(stored, desired, listing), History(stored, record.applier)
+    merge = Merge(stored=stored, start=start, desired=desired, record=record, history=history, strategy=strategy)
     follow_groups(stored, merge.site)
-    declared = (name for name, row in wanted.rows[DeviceType].items() if not row.must_exist)
+    declared = (name for name, row in desired.rows[DeviceType].items() if not row.must_exist)
     types = {name[0] for name in (*start.rows[DeviceType], *declared) if name in merge.site.rows[DeviceType]}
-    checks, changes = Checks(stored, merge.site, wanted, survey, types), SiteWriter(stored, merge.site)
+    checks, writer = Checks(stored, merge.site, desired, listing, types), SiteWriter(stored, merge.site)
     checks.run()
-    changes.check(checks)
-    _check_stays_in(record.applier.user, wanted)
-    return merge, changes
+    writer.check(checks)
+    _check_caller_stays_administrator(record.applier.user, desired)
+    return merge, writer
 
 
-def _write(record: AppliedRecord, content: str | None, changes: SiteWriter) -> None:
-    if content is not None or not changes.is_empty:
-        changes.stage()
+def _write(record: AppliedRecord, content: str | None, writer: SiteWriter) -> None:
+    if content is not None or not writer.is_empty:
+        writer.stage()
         with transaction.atomic():
             record.write(content)
-            changes.write()
+            writer.write()
 
 
-def _check_stays_in(caller: str, wanted: DesiredSite) -> None:
-    """As in the admin pages, so that a site always keeps one administrator."""
-    if row := wanted.rows[User].get((caller,)):
+def _check_caller_stays_administrator(caller: str, desired: DesiredSite) -> None:
+    """Callers cannot demote or deactivate themselves, as in the admin pages, so one administrator always remains."""
+    if row := desired.rows[User].get((caller,)):
         for column in ("is_superuser", "is_active"):
             if row.given.get(column) is False:
-                row.place_of(column).error(_("Only another administrator can change this for you."))
+                row.item_for(column).error(_("Only another administrator can change this for you."))
 
 
-def _remarks(edits: list[Edit]) -> list[Problem]:
-    return sorted(dict.fromkeys(edit.remark for edit in edits), key=lambda remark: remark.line)
+def _describe_edits(edits: list[Edit]) -> list[Problem]:
+    return sorted(dict.fromkeys(edit.problem for edit in edits), key=lambda problem: problem.line)

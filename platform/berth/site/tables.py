@@ -1,4 +1,4 @@
-"""A site as tables of plain values. The database, a file and its last-applied record are all compared in this form."""
+"""Represents a site as tables of plain values, in which the database, a file and its last apply can be compared."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,18 +16,18 @@ from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota
 from resources.models import Cluster, DeviceType
 
 Table = type[Model]
-Name = tuple[str, ...]  # With the names of the row's owners: a member's quota is ("vision", "student", "A100").
-Values = dict[str, Any]  # By column. A value that refers to other rows has their names.
+Name = tuple[str, ...]  # It starts with the owners' names. A member's quota is ("vision", "student", "A100").
+Values = dict[str, Any]  # The keys are columns. References to other rows are names, not ids.
 RowId = tuple[Table, Name]
 
-# The fields that name a row. Each table comes after those that it refers to.
+# These fields name a row. Each table is listed after the tables that it refers to.
 NAMED_BY: dict[Table, tuple[str, ...]] = {
     Cluster: ("name",),
     DeviceType: ("name",),
     User: ("username",),
     Identity: ("user", "issuer"),
     Project: ("name",),
-    ProjectCluster: ("project",),  # One row for all of a project's clusters: its home, and `further_clusters`.
+    ProjectCluster: ("project",),  # One row holds the primary cluster and, in `further_clusters`, the others.
     ProjectQuota: ("project", "device_type"),
     ProjectCaps: ("project",),
     ProjectPolicy: ("project",),
@@ -37,24 +37,24 @@ NAMED_BY: dict[Table, tuple[str, ...]] = {
     MemberQuota: ("membership", "device_type"),
     Image: ("reference",),
 }
-_LISTS: dict[Table, Values] = {ProjectCluster: {"further_clusters": []}, Image: {"device_types": []}}
+_LIST_COLUMNS: dict[Table, Values] = {ProjectCluster: {"further_clusters": []}, Image: {"device_types": []}}
 
 
 @cache
 def column_defaults(table: Table) -> Values:
     fields = (each for each in tracked_fields(table) if each.name not in NAMED_BY[table])
-    return {each.name: each.get_default() for each in fields} | _LISTS.get(table, {})
+    return {each.name: each.get_default() for each in fields} | _LIST_COLUMNS.get(table, {})
 
 
 @cache
 def owner_tables(table: Table) -> dict[str, Any]:
-    """By the field that refers to each."""
+    """Returns the tables that a row's name refers to, by foreign key."""
     targets = {name: table._meta.get_field(name).related_model for name in NAMED_BY[table]}
     return {name: target for name, target in targets.items() if target}
 
 
 def find_owners(table: Table, name: Name) -> Iterator[tuple[str, RowId]]:
-    """The rows that the name refers to, each with its field."""
+    """Yields each foreign key in a row's name, with the row that it refers to."""
     start = 0
     for attribute, owner in owner_tables(table).items():
         end = start + len(NAMED_BY[owner])
@@ -67,17 +67,17 @@ class Site:
     rows: defaultdict[Table, dict[Name, Values]] = field(default_factory=lambda: defaultdict(dict))
 
     def copy(self) -> "Site":
-        """The values are shared, so replace a row's values instead of editing them."""
+        """The copy shares each row's values with the original, so replace a row's values instead of editing them."""
         return Site(defaultdict(dict, {table: dict(rows) for table, rows in self.rows.items()}))
 
 
 @dataclass
 class ListIndex:
-    """Finds the rows in a list, such as a project's members, as they were at the first call."""
+    """Looks up an owner's rows, such as a project's members. It ignores changes to the site after the first call."""
 
     site: Site
 
-    def under(self, table: Table, owner: Name) -> list[Name]:
+    def children(self, table: Table, owner: Name) -> list[Name]:
         return self._lists.get((table, owner), [])
 
     @cached_property
@@ -90,17 +90,17 @@ class ListIndex:
 
 
 class StoredSite(Site):
-    """The database's site, read with one query a table and no lock."""
+    """The site as the database has it. Loading it takes one query for each table, and no lock."""
 
     def __init__(self) -> None:
         super().__init__()
         self.models: dict[Table, dict[Name, Any]] = {table: {} for table in NAMED_BY}
-        self.names: dict[Table, dict[int, Name]] = {table: {} for table in NAMED_BY}  # By id.
+        self.names: dict[Table, dict[int, Name]] = {table: {} for table in NAMED_BY}  # The inner keys are ids.
         for table in NAMED_BY:
             if table is not ProjectCluster:
                 for row in table._default_manager.order_by("pk"):
                     self._add(row)
-        for project_id, values in links_by_project().items():
+        for project_id, values in load_cluster_links().items():
             if name := self.names[Project].get(project_id):
                 self.rows[ProjectCluster][name] = values
         for values in self.rows[Volume].values():
@@ -124,39 +124,38 @@ class StoredSite(Site):
                 setattr(row, attribute, self.models[owners[attribute]][owner])
                 name += owner
             else:
-                return  # Its owner was created after that table was read.
+                return  # The row's owner was created after the owner's table was read.
         self.models[table][name], self.names[table][row.pk] = row, name
         self.rows[table][name] = {
             column: vars(row).get(column, empty) for column, empty in column_defaults(table).items()
         }
 
 
-def links_by_project(**filters: Any) -> dict[int, Values]:
+def load_cluster_links(**filters: Any) -> dict[int, Values]:
     links: defaultdict[int, list[Values]] = defaultdict(list)
     rows = ProjectCluster.objects.filter(**filters).values_list("project", "cluster__name", "namespace", "queue")
     for project_id, cluster, namespace, queue in rows:
         links[project_id].append({"cluster": cluster, "namespace": namespace, "queue": queue})
-    return {project_id: {**home, "further_clusters": further} for project_id, (home, *further) in links.items()}
-
-
-# What a site file says, row by row, with the place in the file of each value.
+    return {project_id: {**primary, "further_clusters": overflow} for project_id, (primary, *overflow) in links.items()}
 
 
 @dataclass
 class DesiredRow:
+    """One row as a site file describes it."""
+
     table: Table
     item: Item
     given: Values = field(default_factory=dict)
-    omitted: set[str] = field(default_factory=set)  # The columns for which the file means their default.
-    places: dict[str, Item] = field(default_factory=dict)
-    must_exist: bool = False  # The file adjusts it, and does not say enough to create it.
+    omitted: set[str] = field(default_factory=set)  # By omitting these columns, the file asks for their defaults.
+    items: dict[str, Item] = field(default_factory=dict)  # An error about a column is recorded on its item.
+    must_exist: bool = False  # The file only adjusts the row, and gives too little to create it.
 
-    def set(self, column: str, value: Any, item: Item, *, kept: bool = False) -> None:
-        """None is an omitted value. If that is `kept`, the file says nothing about the column."""
-        self.places[column] = item
+    def set(self, column: str, value: Any, item: Item, *, retained: bool = False) -> None:
+        """None means that the file omits the value. An omitted column returns to its default unless `retained`."""
+        self.items[column] = item
         if value is not None:
             self.given[column] = value
-        elif not kept:
+        elif not retained:
             self.omitted.add(column)
 
     @property
@@ -169,14 +168,17 @@ class DesiredRow:
         """Caps or a policy without a value need no row."""
         return self.table in (ProjectCaps, ProjectPolicy) and not self.given
 
-    def place_of(self, column: str) -> Item:
-        return self.places.get(column, self.item)
+    def item_for(self, column: str) -> Item:
+        return self.items.get(column, self.item)
 
 
 class DesiredSite:
+    """The site as a file describes it."""
+
     def __init__(self) -> None:
         self.rows: defaultdict[Table, dict[Name, DesiredRow]] = defaultdict(dict)
-        self.lists: dict[RowId, Item] = {}  # By table and owner. The file means to remove what it leaves out of these.
+        # The file gives these lists in full, so a row that one omits is to be removed. The keys are (table, owner).
+        self.lists: dict[RowId, Item] = {}
 
     def row(self, table: Table, name: Name, item: Item) -> DesiredRow:
         if name not in self.rows[table]:

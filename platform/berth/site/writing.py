@@ -1,4 +1,4 @@
-"""Turns the merged site into one bulk write, and does what the services would do after each of its rows."""
+"""Writes the merged site in bulk, and then does what the services would do after saving each row."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from accounts.models import Identity, Membership, Project, User
 from accounts.services import access_lost, user_prepare, users_sign_out
 from accounts.sign_in.identities import identity_prepare
 from berth.site.checks import Checks
-from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, links_by_project
+from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, load_cluster_links
 from core.audit.bulk import BulkWrite, RowsChanged
 from core.tasks import Task, wake
 from jobs.models import Image, Volume
@@ -22,9 +22,9 @@ from quotas.services import cluster_links_save
 from resources.models import Cluster, DeviceType
 
 _ImageType = Image.device_types.through
-_OF_PROJECTS = [table for table, fields in NAMED_BY.items() if fields[0] in ("project", "membership")]
-_REFERENCES = ("also_in", "device_types")  # Names in a site's values, and ids in the database.
-# What is unique beside a row's name.
+_PROJECT_TABLES = [table for table, fields in NAMED_BY.items() if fields[0] in ("project", "membership")]
+_REFERENCES = ("also_in", "device_types")  # These columns hold names in a Site, but ids in the database.
+# These tables have a second unique key, besides the row's name.
 _UNIQUE: dict[Table, Callable[[Name, Values], tuple[str, str]]] = {
     Volume: lambda name, values: (name[0], (values["mount_path"] or "").casefold()),
     Identity: lambda name, values: (name[1], values["subject"]),
@@ -32,32 +32,32 @@ _UNIQUE: dict[Table, Callable[[Name, Values], tuple[str, str]]] = {
 
 
 class SiteWriter:
-    """Building it writes nothing. `stage` then does all that can be done before the lock is taken."""
+    """Call `check`, `stage` and `write` in that order. Only `write` needs the lock, or changes the database."""
 
     def __init__(self, stored: StoredSite, site: Site) -> None:
         self._stored, self._site, self._bulk = stored, site, BulkWrite()
-        self._models = {table: dict(rows) for table, rows in stored.models.items()}  # As they will be.
-        self.saved: defaultdict[Table, dict[Name, Any]] = defaultdict(dict)
+        self._models = {table: dict(rows) for table, rows in stored.models.items()}  # They get the new values.
+        self._saved: defaultdict[Table, dict[Name, Any]] = defaultdict(dict)
         self._deleted: defaultdict[Table, dict[Name, Any]] = defaultdict(dict)
         self._links: dict[Name, list[ProjectCluster]] = {}
-        self._volumes_in_new_clusters: list[Name] = []  # They hold the clusters' ids, so they are written last.
+        self._volumes_in_new_clusters: list[Name] = []  # These need the new clusters' ids, so they come last.
         for table in NAMED_BY:
             before, after = stored.rows[table], site.rows[table]
             changed = {name: values for name, values in after.items() if values != before.get(name)}
             if table is ProjectCluster:
-                self._links = {name: self._links_of(name, values) for name, values in changed.items()}
+                self._links = {name: self._build_links(name, values) for name, values in changed.items()}
                 continue
-            for name in (before.keys() - after.keys()) | self._replaced(table, changed):
+            for name in (before.keys() - after.keys()) | self._find_recreated(table, changed):
                 self._deleted[table][name] = self._models[table].pop(name)
             for name, values in changed.items():
-                self._models[table][name] = self.saved[table][name] = self._edited(table, name, values)
+                self._models[table][name] = self._saved[table][name] = self._build_model(table, name, values)
 
     @property
     def is_empty(self) -> bool:
-        return not any((*self.saved.values(), *self._deleted.values(), self._links))
+        return not any((*self._saved.values(), *self._deleted.values(), self._links))
 
     def check(self, checks: Checks) -> None:
-        for rows in self.saved.values():
+        for rows in self._saved.values():
             for name, row in rows.items():
                 checks.check_row(name, row)
         for name, links in self._links.items():
@@ -65,7 +65,7 @@ class SiteWriter:
                 checks.check_links(name, self._models[Project][name], links)
 
     def stage(self) -> None:
-        """Call it only if the checks found nothing."""
+        """Prepares the bulk write. Call it only if the checks found no errors."""
         if members := {row.pk for row in self._deleted[Membership].values()}:
             raises = QuotaRaise.objects.exclude(membership=None)
             for each in raises.select_related("project", "device_type", "membership__project", "membership__user"):
@@ -75,7 +75,7 @@ class SiteWriter:
             for row in self._deleted[table].values():
                 self._bulk.delete(row)
         for table in NAMED_BY:
-            for name, row in self.saved[table].items():
+            for name, row in self._saved[table].items():
                 if table is Image:
                     self._stage_image(name, row)
                 elif table is not Volume:
@@ -89,9 +89,9 @@ class SiteWriter:
                 self._bulk.create(link)
 
     def write(self) -> None:
-        """Call it in a transaction. Raises RowsChanged."""
+        """Must run in a transaction. Raises RowsChanged if a row has changed since it was read."""
         names = [
-            *(name for rows in (self.saved, self._deleted) for table in _OF_PROJECTS for name in rows[table]),
+            *(name for rows in (self._saved, self._deleted) for table in _PROJECT_TABLES for name in rows[table]),
             *self._links,
         ]
         projects = self._stored.models[Project]
@@ -99,24 +99,24 @@ class SiteWriter:
         self._bulk.write()
         later = BulkWrite()
         for name in self._volumes_in_new_clusters:
-            self._stage_volume(later, name, self.saved[Volume][name])
+            self._stage_volume(later, name, self._saved[Volume][name])
         later.write()
         self._write_links()
         self._end_access()
-        for name in {name[:1] for name in self.saved[Volume]}:
+        for name in {name[:1] for name in self._saved[Volume]}:
             if self._site.rows[ProjectCluster].get(name, {}).get("further_clusters"):
                 misplaced_jobs_return(project=self._models[Project][name])
         for name, cluster in self._models[Cluster].items():
-            for task in (Task.ADMIT, Task.MIRROR, *([Task.COLLECT] if name in self.saved[Cluster] else [])):
+            for task in (Task.ADMIT, Task.MIRROR, *([Task.COLLECT] if name in self._saved[Cluster] else [])):
                 wake(task, cluster.pk)
 
     def users_to_invite(self) -> list[User]:
-        """The new users who need a password: they are active and have no identity."""
+        """Returns the new users who need a password, because they are active and have no identity."""
         known = {name[:1] for name in self._site.rows[Identity]} | self._stored.rows[User].keys()
-        return [user for name, user in sorted(self.saved[User].items()) if name not in known and user.is_active]
+        return [user for name, user in sorted(self._saved[User].items()) if name not in known and user.is_active]
 
-    def _replaced(self, table: Table, changed: dict[Name, Values]) -> set[Name]:
-        """A row whose unique value goes to another is deleted and created again, so that two can swap."""
+    def _find_recreated(self, table: Table, changed: dict[Name, Values]) -> set[Name]:
+        """Returns the rows whose unique value moves to another row. Recreating them lets two rows swap values."""
         unique = _UNIQUE.get(table)
         if unique is None:
             return set()
@@ -124,13 +124,13 @@ class SiteWriter:
         stored = self._stored.rows[table]
         return {name for name in changed if name in stored and claimed.get(unique(name, stored[name]), name) != name}
 
-    def _edited(self, table: Table, name: Name, values: Values) -> Any:
+    def _build_model(self, table: Table, name: Name, values: Values) -> Any:
         if name in self._models[table]:
             row = copy(self._models[table][name])
         else:
             row, owners = table(), dict(find_owners(table, name))
             for attribute in NAMED_BY[table]:
-                owner = owners.get(attribute)  # One that is missing is reported by the checks.
+                owner = owners.get(attribute)  # The checks report a missing owner.
                 setattr(row, attribute, self._models[owner[0]].get(owner[1]) if owner else name[-1])
         vars(row).update({column: value for column, value in values.items() if column not in _REFERENCES})
         if isinstance(row, User):
@@ -139,10 +139,10 @@ class SiteWriter:
             identity_prepare(row)
         return row
 
-    def _links_of(self, name: Name, values: Values) -> list[ProjectCluster]:
-        """Empty if a cluster is unknown, which the checks report."""
-        places, clusters = [values, *values["further_clusters"]], self._models[Cluster]
-        if not all((each["cluster"],) in clusters for each in places):
+    def _build_links(self, name: Name, values: Values) -> list[ProjectCluster]:
+        """Returns a project's cluster links, or none if a cluster is unknown. The checks report that case."""
+        entries, clusters = [values, *values["further_clusters"]], self._models[Cluster]
+        if not all((each["cluster"],) in clusters for each in entries):
             return []
         return [
             ProjectCluster(
@@ -152,7 +152,7 @@ class SiteWriter:
                 namespace=each["namespace"],
                 queue=each["queue"],
             )
-            for position, each in enumerate(places)
+            for position, each in enumerate(entries)
         ]
 
     def _stage(self, bulk: BulkWrite, name: Name, row: Any, **lists: tuple[list[str], list[str]]) -> None:
@@ -176,9 +176,9 @@ class SiteWriter:
             self._bulk.create(_ImageType(image=image, devicetype=self._models[DeviceType][each,]))
 
     def _write_links(self) -> None:
-        """Through the service, which looks for unfinished jobs again under the project's lock."""
+        """Saves the links through the service, which checks again for unfinished jobs under the project's lock."""
         projects = {name: self._models[Project][name] for name in self._links}
-        now = links_by_project(project__in=list(projects.values()))
+        now = load_cluster_links(project__in=list(projects.values()))
         for name, project in projects.items():
             if now.get(project.pk) != self._stored.rows[ProjectCluster].get(name):
                 raise RowsChanged
@@ -190,9 +190,9 @@ class SiteWriter:
     def _end_access(self) -> None:
         stored = self._stored.models
         were_active = (
-            row for name, row in self.saved[User].items() if name in stored[User] and stored[User][name].is_active
+            row for name, row in self._saved[User].items() if name in stored[User] and stored[User][name].is_active
         )
         deactivated = {user.pk for user in were_active if not user.is_active}
-        relinked = (row for name, row in self.saved[Identity].items() if name in stored[Identity])
+        relinked = (row for name, row in self._saved[Identity].items() if name in stored[Identity])
         users_sign_out(user_ids=deactivated | {each.user_id for each in (*relinked, *self._deleted[Identity].values())})
         access_lost(user_ids=deactivated | {each.user_id for each in self._deleted[Membership].values()})

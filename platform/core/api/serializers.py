@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from typing import IO, Any, TypeVar
 
 import msgspec
 from django.utils.translation import gettext as _
 from rest_framework import exceptions, negotiation, parsers, serializers
+
+from core.suggestions import closest_name
 
 S = TypeVar("S", bound=serializers.Serializer[Any])
 
@@ -49,8 +50,8 @@ def check_size(field: serializers.Field[Any, Any, Any, Any], value: Any) -> None
 
 
 def unknown_key_message(key: str, known: Collection[str]) -> str:
-    if nearest := get_close_matches(key[:80], list(known), n=1, cutoff=0.7):
-        return _("Unknown field. Did you mean %(name)s?") % {"name": nearest[0]}
+    if nearest := closest_name(key, known, cutoff=0.7):
+        return _("Unknown field. Did you mean %(name)s?") % {"name": nearest}
     if 0 < len(known) <= _MAX_LISTED_NAMES:
         return _("Unknown field. Known: %(names)s.") % {"names": ", ".join(sorted(known))}
     return _("Unknown field.")

@@ -1,1 +1,1 @@
-"""Files that people write, such as the site file and job files, read so that each problem can name its line."""
+"""Reads the files that people write, such as site files and job files, so that each problem can name its line."""

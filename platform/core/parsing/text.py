@@ -1,32 +1,31 @@
-"""Bytes to text, however an editor saved them."""
+"""Turns a file's bytes into text. Every format that Berth reads uses `decode_text`."""
 
-import codecs
+import math
 import re
 
-UNDECODABLE = "\ufffd"
+from charset_normalizer import from_bytes
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16's, with which it begins.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
+
+# Among the encodings that charset-normalizer finds possible, the lowest rank wins, and its own order breaks ties.
+# Its order alone would read some valid UTF-8 as GBK, and many short GBK files as Windows-1252. It tries utf_16 and
+# utf_32 only after a byte-order mark. gb2312 is the common part of GBK, in which accented letters are rarely valid.
+_RANKS = {"utf_8": 0, "utf_16": 0, "gb2312": 1, "gb18030": 2, "cp1252": 2}
+# Almost any bytes are valid UTF-16, and ASCII in UTF-16 is valid UTF-8, so a file full of NULs has its own candidates.
+_WIDE_RANKS = {"utf_16": 0, "utf_32": 0, "utf_16_le": 1, "utf_16_be": 1}
 
 
-def decode_text(content: bytes | str) -> str:
-    """With Unix line ends and no byte-order mark. What cannot be decoded is `UNDECODABLE`."""
-    text = _decode(content) if isinstance(content, bytes) else content
+def decode_text(content: bytes) -> str:
+    """Returns normalized text. If no encoding fits, each byte outside ASCII becomes `UNDECODABLE`."""
+    ranks = _WIDE_RANKS if content.count(0) > len(content) // 10 else _RANKS
+    # With a finite threshold, the library would reject valid UTF-8 that has many symbols.
+    matches = from_bytes(content, cp_isolation=list(ranks), threshold=math.inf, preemptive_behaviour=False)
+    possible = [name for match in matches for name in match.could_be_from_charset]
+    encoding = min(possible, key=ranks.__getitem__, default="ascii")
+    # Python's gb2312 codec maps two punctuation marks differently from Windows, and gb18030 includes all of it.
+    return normalize_text(content.decode(encoding.replace("gb2312", "gb18030"), errors="replace"))
+
+
+def normalize_text(text: str) -> str:
+    """Returns the text with Unix line ends and no byte-order mark."""
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff")
-
-
-def _decode(content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(mark):
-            return content.decode(encoding, errors="replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        # GBK cannot be told from Latin-1. In comments it does not matter; a value that holds any is refused later.
-        return content.removeprefix(codecs.BOM_UTF8).decode("ascii", errors="replace")

@@ -42,7 +42,7 @@ class Command(BaseCommand):
         if dry_run and connection.introspection.table_names() and migrations_pending():
             raise CommandError("A dry run does not migrate the database. Run `berth-admin migrate` first.")
         migrate_if_needed()
-        strategy = Strategy.chosen(force=options["force"], overwrite=options["overwrite"])
+        strategy = Strategy.from_options(force=options["force"], overwrite=options["overwrite"])
         opening = f"{source} was not applied, and nothing changed."
         try:
             outcome = site_apply(root=_read(file), dry_run=dry_run, strategy=strategy, name=name)

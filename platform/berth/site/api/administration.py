@@ -1,3 +1,5 @@
+"""The administrators' routes for what a site file cannot do: password links, tokens, lock-outs and stuck jobs."""
+
 from django.http import Http404
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -21,7 +23,7 @@ from jobs.api.views import visible_job
 
 class PasswordLink(ResponseSerializer):
     link = serializers.URLField(help_text="Pass it on to the user. It sets a password once.")
-    days = serializers.IntegerField(help_text="How long it lasts.")
+    days = serializers.IntegerField(help_text="How many days the link is valid.")
 
 
 class PasswordLinkView(APIView):
@@ -31,7 +33,7 @@ class PasswordLinkView(APIView):
     @extend_schema(request=None, responses=PasswordLink)
     def post(self, request: Request, user: str) -> Response:
         """For administrators: a one-time link that invites a new user, or resets a password. It ends earlier links."""
-        link = password_link(_user(user))
+        link = password_link(_get_user(user))
         return Response(PasswordLink({"link": link, "days": password_link_days()}).data)
 
 
@@ -41,13 +43,13 @@ class UserTokenListView(APIView):
     @extend_schema(operation_id="users_tokens_list", responses=TokenList)
     def get(self, request: Request, user: str) -> Response:
         """For administrators: a user's API tokens."""
-        return Response(TokenList({"results": _user(user).tokens.with_confirmation()}).data)
+        return Response(TokenList({"results": _get_user(user).tokens.with_confirmation()}).data)
 
     @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request, user: str) -> Response:
         """For administrators: issue a user an API token. It lasts no longer than the token that asks for it."""
-        owner, body = _user(user), TokenBody(data=request.data)
+        owner, body = _get_user(user), TokenBody(data=request.data)
         body.is_valid(raise_exception=True)
         parent = request.auth if isinstance(request.auth, Token) else None
         token, secret = token_create(user=owner, signed_in_with=parent, **body.validated_data)
@@ -59,7 +61,7 @@ class UserTokenDetailView(ConditionalView):
     etag_fields = TokenDetailView.etag_fields
 
     def find(self, request: Request, user: str, id: int) -> Token:
-        return get_object_or_404(_user(user).tokens.with_confirmation(), pk=id)
+        return get_object_or_404(_get_user(user).tokens.with_confirmation(), pk=id)
 
     @extend_schema(responses=TokenSummary)
     def get(self, request: Request, user: str, id: int) -> Response:
@@ -73,7 +75,7 @@ class UserTokenDetailView(ConditionalView):
         return Response(status=204)
 
 
-def _user(name: str) -> User:
+def _get_user(name: str) -> User:
     if user := user_find(name):
         return user
     raise Http404
@@ -82,7 +84,7 @@ def _user(name: str) -> User:
 class Lockout(ResponseSerializer):
     user = serializers.CharField(source="name", help_text="The name that was tried, in lower case. It need not exist.")
     address = serializers.CharField(allow_null=True)
-    until = serializers.DateTimeField(help_text="It ends by this time.")
+    until = serializers.DateTimeField(help_text="The lock-out ends by this time.")
 
 
 class LockoutList(ResponseSerializer):

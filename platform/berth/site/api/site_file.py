@@ -1,3 +1,5 @@
+"""The routes that read and apply the site file, and those that rename or delete one of its entries."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, ProtectedError, RestrictedError
 from django.http import Http404
 from django.utils.translation import gettext as _
-from drf_spectacular.extensions import OpenApiSerializerExtension
+from drf_spectacular.extensions import OpenApiSerializerExtension, OpenApiSerializerFieldExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
@@ -18,6 +20,7 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Project, User
 from accounts.services import project_save, user_save
+from berth.site.keys import RecordField
 from berth.site.last_applied import FILE_NAME_PATTERN
 from berth.site.merging import Strategy
 from berth.site.schema import SITE, site_export
@@ -28,13 +31,11 @@ from core.api.serializers import RequestSerializer, ResponseSerializer
 from core.api.views import ConditionalView, IsAdministrator, PreconditionFailed, require_etag_match, with_etag
 from core.audit.bulk import plan_deletion, write_with_retries
 from core.audit.models import ACTIONS
-from core.errors import Conflict, InvalidField
+from core.errors import MAX_ERRORS, Conflict, InvalidField
 from core.parsing.documents import DocumentError, document_from_json
 from quotas.allocations import projects_lock
 from resources.models import Cluster, DeviceType
 from resources.services import cluster_save, device_type_save
-
-MOST_ERRORS = 100
 
 
 class Site(ResponseSerializer):
@@ -42,12 +43,22 @@ class Site(ResponseSerializer):
 
 
 class _SiteExtension(OpenApiSerializerExtension):
-    """The format's own tables describe it, so a new key needs nothing here."""
-
     target_class = Site
 
     def map_serializer(self, auto_schema: AutoSchema, direction: Any) -> dict[str, Any]:
-        return SITE.schema()
+        return _RecordExtension(SITE).map_serializer_field(auto_schema, direction)
+
+
+class _RecordExtension(OpenApiSerializerFieldExtension):
+    """Derives the OpenAPI schema from the keys in `berth.site.schema`."""
+
+    target_class = RecordField
+
+    def map_serializer_field(self, auto_schema: AutoSchema, direction: Any) -> dict[str, Any]:
+        keys = self.target.keys
+        properties = {key.name: auto_schema._map_serializer_field(key.field, direction) for key in keys}
+        required = {"required": names} if (names := [key.name for key in keys if key.required]) else {}
+        return {"type": "object", "properties": properties, "additionalProperties": False, **required}
 
 
 class SiteQuery(RequestSerializer):
@@ -63,7 +74,7 @@ class SiteQuery(RequestSerializer):
 
 @extend_schema_field({"type": ["string", "number", "boolean", "array", "null"]})
 class SiteValue(serializers.ReadOnlyField):
-    """Null if it is not set, and for a whole entry."""
+    """A value of the site file. It is null if it is not set, and if the change concerns a whole entry."""
 
 
 class SiteChange(ResponseSerializer):
@@ -82,24 +93,26 @@ class SiteWarning(ResponseSerializer):
 
 class SiteOutcome(ResponseSerializer):
     applied = serializers.BooleanField()
-    changes = SiteChange(many=True, source="outcome.changes")
-    warnings = SiteWarning(many=True, source="outcome.warnings")
-    kept = SiteWarning(many=True, source="outcome.kept", help_text="Edits that differ from the body, and stay.")
+    changes = SiteChange(many=True, source="result.changes")
+    warnings = SiteWarning(many=True, source="result.warnings")
+    kept = SiteWarning(many=True, source="result.kept", help_text="Edits that differ from the body, and stay.")
 
 
 class SiteProblem(Problem):
     conflicts = SiteWarning(many=True, required=False, help_text="With the code site_conflict: who changed what.")
 
 
-class SiteView(ConditionalView):
+class _DocumentView(ConditionalView):
     permission_classes = [IsAdministrator]
 
     def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         response = handler(request, **kwargs)
         return with_etag(response, response.data)
 
+
+class SiteView(_DocumentView):
     def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
-        """Without a transaction: `site_apply` plans without a lock, and checks `If-Match` each time that it plans."""
+        """Opens no transaction, because `site_apply` plans without a lock. It checks `If-Match` for each plan."""
         response = handler(request, **kwargs)
         return with_etag(response, site_export())
 
@@ -111,17 +124,17 @@ class SiteView(ConditionalView):
     @extend_schema(parameters=[SiteQuery], request=Site, responses={200: SiteOutcome, (409, MEDIA_TYPE): SiteProblem})
     def put(self, request: Request) -> Response:
         """For administrators: store what the body has changed since it was last sent, all or none."""
-        # As a plain dict: DRF would take a bare ?dryRun for none, and apply the body.
+        # From a QueryDict, DRF would treat a bare ?dryRun as absent, and the body would be applied.
         query = SiteQuery(data=request.query_params.dict())
         query.is_valid(raise_exception=True)
         options = query.validated_data
-        # A caller whose ETag matches has seen every edit, so the body can say what becomes of them.
+        # A caller whose ETag matches has seen every edit, so the body may overwrite the edits.
         has_read = request.headers.get("If-Match", "*").strip() != "*"
         try:
-            outcome = site_apply(
+            result = site_apply(
                 root=document_from_json(request.data),
                 dry_run=options["dryRun"],
-                strategy=Strategy.chosen(force=options["force"], overwrite=options["overwrite"] or has_read),
+                strategy=Strategy.from_options(force=options["force"], overwrite=options["overwrite"] or has_read),
                 name=options.get("name", ""),
                 by=caller(request),
                 precondition=lambda site: _require_unchanged(request, site),
@@ -129,16 +142,16 @@ class SiteView(ConditionalView):
         except SiteConflict as error:
             opening = _("This conflicts with edits made elsewhere. Send their values, or undo them with force=true.")
             message = " ".join([opening, *map(str, error.problems[:5])])
-            conflicts = SiteWarning(error.problems[:MOST_ERRORS], many=True).data
+            conflicts = SiteWarning(error.problems[:MAX_ERRORS], many=True).data
             raise Conflict("site_conflict", message, conflicts=conflicts) from None
         except DocumentError as error:
-            errors = {each.path: each.message for each in error.problems[:MOST_ERRORS]}
+            errors = {each.path: each.message for each in error.problems[:MAX_ERRORS]}
             raise serializers.ValidationError(errors) from None
-        return Response(SiteOutcome({"applied": not options["dryRun"], "outcome": outcome}).data)
+        return Response(SiteOutcome({"applied": not options["dryRun"], "result": result}).data)
 
 
 def _require_unchanged(request: Request, site: dict[str, Any]) -> None:
-    """`If-Match` has the ETag of the whole site or, for a body with a single entry, of that entry."""
+    """`If-Match` must be the whole site's ETag or, if the body has a single entry, that entry's ETag."""
     try:
         require_etag_match(request, lambda: site)
     except PreconditionFailed:
@@ -150,14 +163,13 @@ def _require_unchanged(request: Request, site: dict[str, Any]) -> None:
                 raise
 
 
-# Renaming and deleting, which a site file cannot say.
-
-
 @dataclass(frozen=True)
 class Section:
+    """A list in the site file whose entries can be renamed and deleted. A file itself can do neither."""
+
     model: type[Model]
     save: Callable[[Any], None]
-    named_by: str = "name"
+    name_field: str = "name"
 
 
 SECTIONS = {
@@ -173,13 +185,11 @@ class NewName(RequestSerializer):
 
 
 @extend_schema(parameters=[OpenApiParameter("section", str, "path", enum=list(SECTIONS))])
-class EntryView(ConditionalView):
-    permission_classes = [IsAdministrator]
-
+class EntryView(_DocumentView):
     def find(self, request: Request, section: str, name: str) -> Model:
         if found := SECTIONS.get(section):
-            for row in found.model._default_manager.filter(**{found.named_by: name}):
-                if getattr(row, found.named_by) == name:  # MySQL would also match another letter case.
+            for row in found.model._default_manager.filter(**{found.name_field: name}):
+                if getattr(row, found.name_field) == name:  # MySQL would also match another letter case.
                     return row
         raise Http404
 
@@ -187,18 +197,14 @@ class EntryView(ConditionalView):
         if isinstance(self.row, Project):
             projects_lock([self.row.pk])
         super().lock()
-        self.find(self.request, **self.kwargs)  # It may have been renamed while this waited.
-
-    def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
-        response = handler(request, **kwargs)
-        return with_etag(response, response.data)
+        self.find(self.request, **self.kwargs)  # The entry may have been renamed while this waited for the lock.
 
     def write(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         under_lock = partial(super().write, handler, request, **kwargs)
 
         def delete() -> Response:
             self.row = self.find(request, **kwargs)
-            self._deletion = plan_deletion([self.row])  # For a large project it takes a second, so before the lock.
+            self._deletion = plan_deletion([self.row])  # This takes a second for a large project, so it holds no lock.
             return under_lock()
 
         return write_with_retries(delete) if request.method == "DELETE" else under_lock()
@@ -221,11 +227,11 @@ class EntryView(ConditionalView):
         body.is_valid(raise_exception=True)
         row = self.row
         try:
-            if isinstance(row, Project) and row.jobs.exists():  # Its namespace and its Queue go by the name.
+            if isinstance(row, Project) and row.jobs.exists():  # Its namespace and Queue are named after it.
                 raise Conflict("in_use", _("A project that has had jobs keeps its name."))
-            if isinstance(row, User) and row.jobs.exists():  # So do their folders on volumes.
+            if isinstance(row, User) and row.jobs.exists():  # Their folders on volumes are named after them.
                 raise Conflict("in_use", _("A user who has had jobs keeps their name."))
-            setattr(row, SECTIONS[section].named_by, body.validated_data["name"])
+            setattr(row, SECTIONS[section].name_field, body.validated_data["name"])
             SECTIONS[section].save(row)
         except ValidationError as error:
             raise InvalidField("name", " ".join(dict.fromkeys(error.messages))) from None

@@ -1,10 +1,9 @@
 from django.urls import path
 
 from berth.site.api import administration, site_file
-from berth.site.api.site_file import SiteView
 
 urlpatterns = [
-    path("site", SiteView.as_view()),
+    path("site", site_file.SiteView.as_view()),
     path("site/<str:section>/<str:name>", site_file.EntryView.as_view()),
     path("users/<str:user>/password-link", administration.PasswordLinkView.as_view()),
     path("users/<str:user>/tokens", administration.UserTokenListView.as_view()),

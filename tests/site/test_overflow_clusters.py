@@ -19,7 +19,7 @@ def places(lab):
     return [(link.cluster.name, *link.place) for link in lab.project.cluster_links.all()]
 
 
-def test_further_clusters_and_where_volumes_are_survive_an_export(lab, apply):
+def test_overflow_clusters_and_where_volumes_are_survive_an_export(lab, apply):
     printed = apply(vision(furtherClusters=[WEST, EAST], volumes=[HOME, {**DATA, "alsoIn": ["east"]}]))
     assert "created further cluster west" in printed
     own = ("berth-vision", "berth-vision")
@@ -69,6 +69,6 @@ def test_with_jobs_open_clusters_can_be_reordered_but_not_taken_from_under_them(
         ({"volumes": [{**DATA, "alsoIn": ["north"]}]}, "alsoIn: There is no cluster of this name."),
     ],
 )
-def test_a_mistake_is_told_at_its_place(refused, keys, problem):
-    (told,) = refused(vision(**keys))
-    assert problem in told
+def test_a_mistake_is_reported_at_its_path(refused, keys, problem):
+    (reported,) = refused(vision(**keys))
+    assert problem in reported
