@@ -1,4 +1,5 @@
-import re
+"""Writes counts, sizes and durations for people to read, in their language."""
+
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -6,7 +7,10 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext, pgettext
 
+from core.durations import parse_seconds, split_seconds
 from kube.quantities import parse_amount
+
+MIB, GIB = 2**20, 2**30
 
 
 def format_devices(count: float, kind: str) -> str:
@@ -23,18 +27,18 @@ def format_nodes(count: int) -> str:
 
 
 def format_resource(resource: str, value: float, kind: str = "") -> str:
-    """`value` is in the planner's units."""
+    """`value` is in the planner's units: thousandths of a CPU, bytes, or MiB of card memory."""
     match resource:
         case "devices":
             return format_devices(value, kind)
         case "cpu":
             return ngettext("%(count)s CPU", "%(count)s CPUs", 1 if value == 1000 else 2) % {
-                "count": _short(value / 1000, 3)
+                "count": _round(value / 1000, 3)
             }
         case "memory":
-            return _("%(size)s of memory") % {"size": format_mebibytes(value / 2**20)}
+            return _("%(size)s of memory") % {"size": format_bytes(value)}
         case "ephemeral-storage":
-            return _("%(size)s of disk") % {"size": format_mebibytes(value / 2**20)}
+            return _("%(size)s of disk") % {"size": format_bytes(value)}
         case "cores":
             return _("%(count)s %% of a card's cores") % {"count": value}
         case "card_memory":
@@ -46,15 +50,27 @@ def format_resource(resource: str, value: float, kind: str = "") -> str:
     return f"{value} × {resource}"
 
 
-def format_mebibytes(count: float) -> str:
-    return f"{_short(count / 1024)} GiB" if count >= 1024 else f"{_short(count)} MiB"
+def format_bytes(size: float, *, exact: bool = False) -> str:
+    """Uses GiB from 1 GiB on, and MiB below. With `exact`, it keeps to MiB wherever GiB would have to be rounded."""
+    if size < GIB or (exact and size % (GIB // 4)):
+        return f"{_round(size / MIB)} MiB"
+    return f"{in_gibibytes(size)} GiB"
+
+
+def format_mebibytes(count: float, *, exact: bool = False) -> str:
+    return format_bytes(count * MIB, exact=exact)
+
+
+def in_gibibytes(size: float) -> str:
+    """Returns only the number, for a sentence that names the unit once."""
+    return _round(size / GIB)
 
 
 def format_share(asked: Mapping[str, Any]) -> str:
-    """A template's may lack a part, or have its memory as a percentage."""
+    """A template's share may lack a part, or give its memory as a percentage."""
     parts = [f"{asked['cores']} %"] if "cores" in asked else []
     if memory := asked.get("memory"):
-        size = memory if memory.endswith("%") else format_mebibytes(parse_amount("memory", memory) / 2**20)
+        size = memory if memory.endswith("%") else format_bytes(parse_amount("memory", memory))
         parts.append(size if parts and size != memory else _("memory %(amount)s") % {"amount": size})
     return " · ".join(parts)
 
@@ -63,46 +79,21 @@ def with_share(size: str, asked: Mapping[str, Any] | None) -> str:
     return f"{size} ({format_share(asked)})" if asked else size
 
 
-def format_duration(seconds: int) -> str:
-    units = ((86400, _("%(count)s d")), (3600, _("%(count)s h")), (60, _("%(count)s min")), (1, _("%(count)s s")))
-    parts = []
-    for size, unit in units:
-        count, seconds = divmod(seconds, size)
-        if count:
-            parts.append(unit % {"count": count})
-    return " ".join(parts)
+def format_duration(seconds: float, parts: int = 4) -> str:
+    """Writes text such as `1 h 30 min`, with at most `parts` units."""
+    units = {"d": _("%(count)s d"), "h": _("%(count)s h"), "m": _("%(count)s min"), "s": _("%(count)s s")}
+    return " ".join(units[unit] % {"count": count} for count, unit in split_seconds(seconds, parts))
+
+
+def parse_duration(text: str) -> int:
+    if (seconds := parse_seconds(text)) is None:
+        raise ValidationError(_("Write a time such as 90m, 12h, 2d or 1:30:00."))
+    return seconds
 
 
 def format_list(items: Iterable[object]) -> str:
     return pgettext("between the items of a list", ", ").join(map(str, items))
 
 
-def _short(number: float, places: int = 2) -> str:
+def _round(number: float, places: int = 2) -> str:
     return f"{number:.{places}f}".rstrip("0").rstrip(".")
-
-
-# A time limit as people type it.
-
-
-_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_CLOCK = re.compile(r"(\d{1,9}):([0-5]\d):([0-5]\d)")
-_AMOUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*(d|h|min|m|s)\s*")
-
-
-def parse_duration(text: str) -> int:
-    """A bare number is refused: some would mean minutes by it, and others seconds."""
-    text = text.strip().lower()
-    if clock := _CLOCK.fullmatch(text):
-        return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
-    if not text or _AMOUNT.sub("", text):
-        raise ValidationError(_("Write a time such as 90m, 12h, 2d or 1:30:00."))
-    return round(sum(float(count) * _SECONDS_IN[unit[0]] for count, unit in _AMOUNT.findall(text)))
-
-
-def compact_duration(seconds: int) -> str:
-    parts = []
-    for unit, size in _SECONDS_IN.items():
-        count, seconds = divmod(seconds, size)
-        if count:
-            parts.append(f"{count}{unit}")
-    return " ".join(parts)

@@ -1,27 +1,28 @@
 import os
+import shlex
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 from urllib.parse import quote
 
 from berth_client.credentials import find_credentials
-from berth_client.fields import JobFields, job_body
+from berth_client.fields import JobFields
 from berth_client.jobs import Job, build_job, list_jobs
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Secret, State
+from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Secret, State, api_name
 
 _JOB_FILES = (".yaml", ".yml", ".json")
 _OVERRIDES = ("project", "deviceType", "nodes", "framework")
-_MOST_BYTES_SENT = 2**19  # More than the server reads, so that it still says what its limit is.
+_MAX_BYTES_SENT = 2**19  # This is more than the server accepts, so the server still reports its own limit.
 
 
 class Client:
-    """Without `url` and `token`, it takes BERTH_URL and BERTH_TOKEN, or what `berth login` kept."""
+    """`url` and `token` default to BERTH_URL and BERTH_TOKEN, and then to what `berth login` saved."""
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout: float = 30, retries: int = 4
     ) -> None:
-        from berth_client.transport import Transport  # httpx takes longer to import than `berth --help` may.
+        from berth_client.transport import Transport  # Importing httpx would slow down `berth --help`.
 
         self._transport = Transport(find_credentials(url, token), timeout=timeout, retries=retries)
         self._send = self._transport.send
@@ -43,7 +44,7 @@ class Client:
         return Me.of(self._send("GET", "me"))
 
     def quotas(self) -> list[Quota]:
-        """One for each device type that is open to each of the caller's projects."""
+        """Returns a quota for each of the caller's projects and each device type that is open to it."""
         projects = self._send("GET", "quotas")["results"]
         return [Quota.of({"project": each["project"], **quota}) for each in projects for quota in each["quotas"]]
 
@@ -58,21 +59,21 @@ class Client:
         return choices
 
     def read_script(self, script: str | bytes, overrides: Mapping[str, Any] | None = None) -> Imported:
-        """The job that a PBS or Slurm script describes. `overrides` are the fields that you will set."""
+        """Returns the job that a PBS or Slurm script describes. `overrides` are the fields that you will set."""
         content = script.encode() if isinstance(script, str) else script
-        told = {name: value for name, value in job_body(overrides, {}).items() if name in _OVERRIDES and value}
-        return self._parse("scripts/parse", content, told)
+        known = {name: value for name, value in job_body(overrides, {}).items() if name in _OVERRIDES and value}
+        return self._parse("scripts/parse", content, known)
 
     def read_file(self, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Imported:
-        """A job file if its name ends in .yaml, .yml or .json. Otherwise a script."""
+        """Reads a job file if the name ends in .yaml, .yml or .json, and otherwise a script."""
         with Path(path).open("rb") as stream:
-            content = stream.read(_MOST_BYTES_SENT)
+            content = stream.read(_MAX_BYTES_SENT)
         if Path(path).suffix.lower() in _JOB_FILES:
             return self._parse("job-files/parse", content, {})
         return self.read_script(content, overrides)
 
     def forecast(self, base: Mapping[str, Any] | None = None, /, **fields: Unpack[JobFields]) -> Forecast:
-        """Whether the job would start now. Nothing is stored."""
+        """Tells whether the job would start now. Nothing is stored."""
         return Forecast.of(self._send("POST", "forecast", json=job_body(base, fields)))
 
     def submit(
@@ -84,7 +85,7 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Unpack[JobFields],
     ) -> Job:
-        """`fields` are laid over `base`. The same job with the same `idempotency_key` gives the first one."""
+        """Submits `fields` laid over `base`. A repeat with the same `idempotency_key` returns the first job."""
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
         answer = self._send("POST", "jobs", {"mayQueue": may_queue}, json=job_body(base, fields), headers=headers)
         return build_job(self._transport, answer)
@@ -104,21 +105,39 @@ class Client:
         order: Literal["newest", "oldest", "name", "size"] = "newest",
         page_size: int = 100,
     ) -> Iterator[Job]:
-        """The jobs of the caller's projects. Each page is fetched when it is reached."""
+        """Lists the jobs of the caller's projects. Each page is fetched when it is reached."""
         filters = {"project": project, "user": user, "state": state, "search": search, "array": array}
         return list_jobs(self._transport, {**filters, "foldArrays": fold_arrays, "order": order, "limit": page_size})
 
     def secrets(self) -> list[Secret]:
-        """The caller's. Berth never returns a value."""
+        """Lists the caller's secrets. Berth never returns a value."""
         return [Secret.of(each) for each in self._send("GET", "secrets")["results"]]
 
     def set_secret(self, name: str, value: str) -> Secret:
-        """Creates or replaces it. A job gets it as a variable with `secrets=[name]`."""
+        """Creates or replaces a secret. A job gets it as a variable with `secrets=[name]`."""
         return Secret.of(self._send("PUT", f"secrets/{quote(name, safe='')}", json={"value": value}))
 
     def delete_secret(self, name: str) -> None:
         self._send("DELETE", f"secrets/{quote(name, safe='')}")
 
     def _parse(self, path: str, content: bytes, fields: Mapping[str, Any]) -> Imported:
-        """The server gets the bytes, so that it reads them as it does for the form."""
-        return Imported.of(self._send("POST", path, data=fields, files={"file": ("file", content[:_MOST_BYTES_SENT])}))
+        """Sends the raw bytes, so that the server decodes them as it does for the form."""
+        return Imported.of(self._send("POST", path, data=fields, files={"file": ("file", content[:_MAX_BYTES_SENT])}))
+
+
+def job_body(base: Mapping[str, Any] | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Lays `fields` over `base`, and spells the result as the API does."""
+    body = {api_name(name): value for name, value in (base or {}).items()}
+    if "nodes" in fields:
+        body.pop("kind", None)  # The server derives the kind from the new size.
+    body |= {api_name(name): value for name, value in fields.items()}
+    if isinstance(body.get("command"), list | tuple):
+        body["command"] = shell_text(body["command"])
+    if body.get("batch"):
+        body["batch"] = {api_name(name): value for name, value in body["batch"].items()}
+    return body
+
+
+def shell_text(words: Sequence[str]) -> str:
+    # The server converts Windows line ends, unless quotes separate the two characters.
+    return shlex.join(words).replace("\r\n", "\r''\n")

@@ -1,4 +1,4 @@
-"""The server's address and the token: from the caller, else the environment, else what `berth login` kept."""
+"""Finds the server's address and the token: in the arguments, the environment, or the file that `berth login` saved."""
 
 import json
 import os
@@ -23,13 +23,13 @@ def credentials_file() -> Path:
 
 def find_credentials(url: str | None = None, token: str | None = None) -> Credentials:
     url, token = url or os.environ.get("BERTH_URL"), token or os.environ.get("BERTH_TOKEN")
-    kept = None if url and token else kept_credentials()
-    if not (url := url or (kept.url if kept else None)):
+    saved = None if url and token else load_credentials()
+    if not (url := url or (saved.url if saved else None)):
         message = _("No server is set. Run `berth login`, or set BERTH_URL and BERTH_TOKEN.")
         raise NotSignedIn("not_authenticated", message)
     url = server_address(url)
-    if not token and kept and kept.url == url:  # A kept token goes to no other server than its own.
-        token = kept.token
+    if not token and saved and saved.url == url:  # A saved token is sent only to the server that it was saved for.
+        token = saved.token
     if not (token := (token or "").strip()):
         message = _("There is no token for %(url)s. Run `berth login`, or set BERTH_TOKEN.")
         raise NotSignedIn("not_authenticated", message % {"url": url})
@@ -51,10 +51,10 @@ def server_address(text: str) -> str:
     raise NotSignedIn("invalid_url", message % {"text": repr(text)})
 
 
-def kept_credentials() -> Credentials | None:
+def load_credentials() -> Credentials | None:
     try:
-        kept = json.loads(credentials_file().read_bytes())
-        return Credentials(str(kept["url"]), str(kept["token"]))
+        saved = json.loads(credentials_file().read_bytes())
+        return Credentials(str(saved["url"]), str(saved["token"]))
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError):
@@ -62,8 +62,8 @@ def kept_credentials() -> Credentials | None:
         raise NotSignedIn("not_authenticated", message) from None
 
 
-def keep_credentials(credentials: Credentials) -> None:
-    """Through a new file, which is private from its first byte whatever the old one was."""
+def save_credentials(credentials: Credentials) -> None:
+    """Writes a new file, which is private from its first byte whatever the old file's mode was."""
     folder = credentials_file().parent
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(dir=folder)

@@ -3,7 +3,7 @@ from typing import Any
 
 
 class BerthError(Exception):
-    """`code` is the API's own, and `problem` its whole answer. The message is for people."""
+    """`code` is the API's error code, and `problem` its whole reply. The message is for people."""
 
     def __init__(self, code: str, message: str, problem: Mapping[str, Any] | None = None) -> None:
         super().__init__(code, message, problem)
@@ -34,7 +34,7 @@ class NotFound(BerthError):
 
 
 class Conflict(BerthError):
-    """The job's state does not allow it, or it would have to wait."""
+    """The job's state does not allow the action, or the job would have to wait."""
 
 
 class ServerError(BerthError):
@@ -42,11 +42,11 @@ class ServerError(BerthError):
 
 
 class Unreachable(BerthError):
-    """No answer came from Berth, even after retries. What was asked for may have been done."""
+    """No answer came from Berth, even after retries. The request may still have taken effect."""
 
 
 class WaitTimeout(BerthError):
-    """The job goes on."""
+    """The wait has timed out. The job goes on."""
 
 
 _BY_STATUS = {401: NotSignedIn, 403: Forbidden, 404: NotFound, 409: Conflict, 410: NotFound, 429: Unreachable}

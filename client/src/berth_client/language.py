@@ -1,4 +1,4 @@
-"""English or Simplified Chinese, by the usual variables. The server is asked for the same."""
+"""Chooses English or Simplified Chinese from the usual variables. The server is asked for the same language."""
 
 import gettext as catalogues
 import os

@@ -1,13 +1,12 @@
-"""What the API answers, typed. `raw` is the whole answer, with any fields that are not listed here."""
+"""The API's replies as typed records. `raw` is the whole reply, including fields that are not listed here."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, cast, get_args, get_origin, get_type_hints
-
-from berth_client.fields import api_name
 
 Verdict = Literal["starts_now", "will_queue", "refused", "unknown"]
 State = Literal["queued", "scheduling", "starting", "running", "stopping", "succeeded", "failed", "cancelled"]
@@ -19,13 +18,17 @@ class Record:
 
     @classmethod
     def of(cls, answer: Mapping[str, Any], **known: Any) -> Self:
-        """`known` is the fields that the answer does not hold."""
+        """Builds the record from a reply. `known` gives the fields that the reply does not contain."""
         hints = {
             name: hint for name, hint in _hints(cast(Hashable, cls)).items() if name != "raw" and name not in known
         }
         return cls(
             raw=answer, **known, **{name: _read(hint, answer.get(api_name(name))) for name, hint in hints.items()}
         )
+
+
+def api_name(name: str) -> str:
+    return re.sub("_([a-z])", lambda letter: letter[1].upper(), name)
 
 
 @cache
@@ -122,7 +125,7 @@ class Choices(Record):
 
 @dataclass(kw_only=True)
 class Alternative(Record):
-    """Its `raw`, laid over the job that was asked about, is a job that starts now."""
+    """Laying `raw` over the job that was forecast gives a job that starts now."""
 
     device_type: str
     kind: str
@@ -151,7 +154,7 @@ class LineWarning(Reason):
 
 @dataclass(kw_only=True)
 class Imported(Record):
-    job: dict[str, Any]  # Pass it to `submit` or `forecast`, with the fields that it lacks.
+    job: dict[str, Any]  # Pass this to `submit` or `forecast`, and add the missing fields.
     warnings: list[LineWarning]
 
 

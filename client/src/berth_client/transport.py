@@ -1,4 +1,4 @@
-"""Requests with retries. All that the SDK sends is safe to repeat: a submission carries an idempotency key."""
+"""Sends requests with retries. Every request is safe to repeat: a submission carries an idempotency key."""
 
 import time
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from berth_client.errors import BerthError, Unreachable, error_for
 from berth_client.language import LANGUAGE
 from berth_client.language import gettext as _
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 10
 
 
 class Transport:
@@ -20,29 +20,35 @@ class Transport:
         headers = {"Authorization": f"Bearer {credentials.token}", "Accept-Language": LANGUAGE}
         try:
             self._http = httpx.Client(base_url=f"{self.url}/api/v1/", headers=headers, timeout=timeout)
-        except (httpx.InvalidURL, ImportError, ValueError, OSError) as error:  # A proxy's or a certificate's variable.
+        except (httpx.InvalidURL, ImportError, ValueError, OSError) as error:  # A proxy or certificate variable is bad.
             raise self._unreachable(error) from error
 
     def close(self) -> None:
         self._http.close()
 
     def send(
-        self, method: str, path: str, query: Mapping[str, Any] | None = None, *, patience: float = 0, **request: Any
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        *,
+        retry_seconds: float = 0,
+        **request: Any,
     ) -> Any:
-        """With `patience`, it goes on trying for that many seconds, as through a restart of the server."""
+        """Retries for at least `retry_seconds`, for example through a restart of the server."""
         params = {name: value for name, value in (query or {}).items() if value is not None}
-        deadline, tried = time.monotonic() + patience, 0
+        deadline, tried = time.monotonic() + retry_seconds, 0
         while True:
             pause = _FIRST_PAUSE_SECONDS * 2 ** min(tried, 8)
             try:
                 reply = self._exchange(method, path, params=params, **request)
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                     pause = max(pause, int(asked))
-                return self._answer_in(reply)
+                return self._read_reply(reply)
             except Unreachable as error:
                 if error.code == "not_berth" or (tried >= self._retries and time.monotonic() >= deadline):
                     raise
-            time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
+            time.sleep(min(pause, _MAX_PAUSE_SECONDS))
             tried += 1
 
     def _exchange(self, method: str, path: str, **request: Any) -> httpx.Response:
@@ -51,7 +57,7 @@ class Transport:
         except httpx.RequestError as error:
             raise self._unreachable(error) from error
 
-    def _answer_in(self, reply: httpx.Response) -> Any:
+    def _read_reply(self, reply: httpx.Response) -> Any:
         if reply.status_code == httpx.codes.NO_CONTENT:
             return None
         try:
@@ -59,14 +65,14 @@ class Transport:
         except ValueError:
             answer = None
         if not isinstance(answer, dict) or not (reply.is_success or "code" in answer):
-            raise self._foreign(reply)
+            raise self._error_for_other_server(reply)
         if reply.is_success:
             return answer
         raise error_for(reply.status_code, answer)
 
-    def _foreign(self, reply: httpx.Response) -> BerthError:
+    def _error_for_other_server(self, reply: httpx.Response) -> BerthError:
         status = f"HTTP {reply.status_code}"
-        if reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS:  # A proxy's own page.
+        if reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS:  # A proxy has answered.
             return self._unreachable(status)
         cause = f"{status}, {reply.headers['Location']}" if reply.has_redirect_location else status
         message = _("What answers at %(url)s is not Berth's API (%(cause)s). Check the address.")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from berth_client.cli import account, controls, following, free, listing, quota, secrets, submit
+from berth_client.cli import account, capacity, following, jobs, submit
 from berth_client.cli.failures import ExitCode, report
 from berth_client.cli.parameters import Command
 from berth_client.errors import BerthError
@@ -28,20 +28,20 @@ app = typer.Typer(
 for command, about in (
     (account.login, _("Check an API token, and keep it for later commands.")),
     (account.logout, _("Forget the kept token.")),
-    (free.free, _("Show the free devices, and the sizes that start now.")),
-    (quota.quota, _("Show your quotas, and how much of them is in use.")),
+    (capacity.free, _("Show the free devices, and the sizes that start now.")),
+    (capacity.quota, _("Show your quotas, and how much of them is in use.")),
     (submit.submit, _("Submit a command, a job file, or a PBS or Slurm script.")),
-    (listing.ls, _("List your jobs, newest first.")),
-    (listing.show, _("Show a job, with why it waits and when it should start.")),
+    (jobs.ls, _("List your jobs, newest first.")),
+    (jobs.show, _("Show a job, with why it waits and when it should start.")),
     (following.logs, _("Print a job's log.")),
     (following.wait, _("Wait for jobs to end, and exit with their exit code.")),
-    (controls.cancel, _("Cancel jobs.")),
-    (controls.hold, _("Keep jobs from starting.")),
-    (controls.release, _("Let held jobs go on.")),
+    (jobs.cancel, _("Cancel jobs.")),
+    (jobs.hold, _("Keep jobs from starting.")),
+    (jobs.release, _("Let held jobs go on.")),
 ):
     # As with sbatch, a script may put its defaults first and override them after.
     app.command(cls=None if command is submit.submit else Command, help=about, short_help=about)(command)
-app.add_typer(secrets.app, name="secret", help=_("Keep tokens and keys for your jobs."))
+app.add_typer(account.secret_app, name="secret", help=_("Keep tokens and keys for your jobs."))
 
 
 def _print_version(wanted: bool) -> None:

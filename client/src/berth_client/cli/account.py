@@ -1,3 +1,5 @@
+"""`berth login`, `logout` and `secret`."""
+
 import os
 import sys
 from typing import Annotated
@@ -5,17 +7,19 @@ from urllib.parse import urlsplit
 
 import typer
 
-from berth_client.cli import terminal
+from berth_client.cli import messages, terminal
 from berth_client.cli.failures import usage
+from berth_client.cli.parameters import AsJson
 from berth_client.client import Client
-from berth_client.credentials import Credentials, credentials_file, keep_credentials, server_address
+from berth_client.credentials import Credentials, credentials_file, save_credentials, server_address
+from berth_client.errors import Invalid, NotFound
 from berth_client.language import gettext as _
 
 
 def login(
     url: Annotated[str | None, typer.Argument(metavar="[URL]", help=_("Berth's address, as in your browser."))] = None,
 ) -> None:
-    """There is no --token option, as others can read a command line. In a script, pipe it in."""
+    """There is no --token option, since others can read a command line. A script pipes the token in."""
     url = url or os.environ.get("BERTH_URL")
     if not (url or sys.stdin.isatty()):
         raise usage(_("Give the address: berth login https://berth.example.com"))
@@ -29,7 +33,7 @@ def login(
     elif not (token := sys.stdin.readline().strip()):
         raise usage(_("Pipe the token in: berth login URL < token-file"))
     me = Client(url, token).me()
-    keep_credentials(Credentials(url, token))
+    save_credentials(Credentials(url, token))
     told = {"url": url, "user": me.username, "file": credentials_file()}
     terminal.say(_("Signed in to %(url)s as %(user)s. The token is kept in %(file)s.") % told)
     if os.environ.get("BERTH_TOKEN"):
@@ -39,3 +43,58 @@ def login(
 def logout() -> None:
     credentials_file().unlink(missing_ok=True)
     terminal.say(_("No token is kept here now. It stays valid until you revoke it on Berth's API tokens page."))
+
+
+_MAX_BYTES_READ = 2**17  # This is more than the server accepts, so the server still reports its own limit.
+
+secret_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+Name = Annotated[str, typer.Argument(metavar="NAME", help=_("As a job's variable is named, such as HF_TOKEN."))]
+
+
+@secret_app.command(
+    "set", help=_("Save a secret, typed at a prompt or piped in."), context_settings={"allow_extra_args": True}
+)
+def set_secret(context: typer.Context, name: Name) -> None:
+    if "=" in name or context.args:
+        raise usage(_("Others can read a command line. Give only the name, and type the value or pipe it in."))
+    client = Client()
+    value = typer.prompt(_("Value"), hide_input=True, err=True) if sys.stdin.isatty() else _read_piped(name)
+    try:
+        client.set_secret(name, value)
+    except Invalid as error:  # The field `name` would be reported as the option --name, which this command lacks.
+        told = " ".join(each["message"] for each in error.problem.get("errors", ()))
+        raise Invalid(error.code, told or error.message) from None
+    terminal.say(_("Saved. Give it to a job with --secret %(name)s.") % {"name": name})
+
+
+@secret_app.command(help=_("List the names of your secrets."))
+def ls(as_json: AsJson = False) -> None:
+    secrets = Client().secrets()
+    if as_json:
+        terminal.show_json([secret.raw for secret in secrets])
+    elif secrets:
+        terminal.show_table(
+            [_("NAME"), _("CHANGED")], [(each.name, messages.moment(each.updated_at)) for each in secrets]
+        )
+    else:
+        terminal.say(_("You have no secrets. Save one with `berth secret set NAME`."))
+
+
+@secret_app.command(help=_("Delete a secret. Queued jobs that name it wait until it is back."))
+def rm(name: Name) -> None:
+    try:
+        Client().delete_secret(name)
+    except NotFound:
+        message = _("You have no secret named %(name)s. `berth secret ls` lists yours.")
+        raise NotFound("not_found", message % {"name": name}) from None
+    terminal.say(_("The secret %(name)s is deleted.") % {"name": name})
+
+
+def _read_piped(name: str) -> str:
+    try:
+        text = sys.stdin.buffer.read(_MAX_BYTES_READ).decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise usage(_("The value is not UTF-8 text. Save the file as UTF-8.")) from None
+    if not (line := text.rstrip("\n")):
+        raise usage(_("Pipe the value in: berth secret set %(name)s < file") % {"name": name})
+    return text if "\n" in line else line  # A token has no line end, and ssh refuses a key without its last one.

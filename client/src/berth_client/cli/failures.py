@@ -1,4 +1,4 @@
-"""Errors as sentences and exit codes."""
+"""Turns errors into messages and exit codes."""
 
 from enum import IntEnum
 
@@ -9,7 +9,7 @@ from berth_client.records import Forecast
 
 
 class ExitCode(IntEnum):
-    """From sysexits.h, `timeout` and the shell, and so seldom a job's own."""
+    """The codes come from sysexits.h, `timeout` and the shell, so a job seldom exits with one itself."""
 
     JOB_DID_NOT_SUCCEED = 1
     USAGE = 2
@@ -75,11 +75,11 @@ def report(error: errors.BerthError) -> ExitCode:
 
 
 def _lines(error: errors.BerthError) -> list[str]:
-    if faults := error.problem.get("faults"):
-        return [messages.at_line(each["line"], each["message"]) for each in faults]
+    if problems := error.problem.get("faults"):
+        return [messages.at_line(each["line"], each["message"]) for each in problems]
     lines = []
     for each in error.problem.get("errors", ()):
         field, _dot, part = each["field"].partition(".")
-        place = " ".join(filter(None, (_OPTIONS.get(field, field), "" if part.isdecimal() else part)))
-        lines.append(f"{place}: {each['message']}".removeprefix(": "))
+        option = " ".join(filter(None, (_OPTIONS.get(field, field), "" if part.isdecimal() else part)))
+        lines.append(f"{option}: {each['message']}".removeprefix(": "))
     return lines or [error.message]

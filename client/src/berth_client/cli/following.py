@@ -1,19 +1,68 @@
+"""`berth logs` and `berth wait`, and the status line that they show on standard error."""
+
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 
 from berth_client.cli import messages, terminal
 from berth_client.cli.failures import ExitCode
-from berth_client.cli.parameters import Alone, AsJson, JobId, JobIds, parse_seconds
-from berth_client.cli.status_line import StatusLine
+from berth_client.cli.parameters import Alone, AsJson, JobId, JobIds, parse_duration
 from berth_client.client import Client
 from berth_client.errors import Unreachable
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+
+class StatusLine:
+    """Redraws one line on a terminal. Elsewhere it prints a line for each change of state or reason."""
+
+    def __init__(self, *, alone: bool) -> None:
+        self._alone = alone
+        self._live: Live | None = None
+        self._last: tuple[str, ...] = ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.hide()
+
+    def update(self, job: Job) -> None:
+        whole_array = job.leads_array and not self._alone
+        if job.finished and not whole_array:
+            return
+        summary, reasons = messages.summary(job, alone=self._alone), [] if whole_array else job.reasons
+        words = [summary, *(reason.message for reason in reasons)]
+        if not whole_array:
+            words += messages.expectation(job) if job.state == "queued" else []
+        if terminal.console(errors=True).is_interactive:
+            self._draw(" ".join([*words, "" if whole_array else messages.run_time(job)]).rstrip())
+        elif (gist := (summary, *(reason.code for reason in reasons))) != self._last:
+            self._last = gist
+            terminal.say(" ".join(words))
+
+    def hide(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _draw(self, line: str) -> None:
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        if self._live is None:
+            self._spinner = Spinner("line")
+            console = terminal.console(errors=True)
+            self._live = Live(self._spinner, console=console, transient=True, redirect_stdout=False)
+            self._live.start()
+        self._spinner.update(text=terminal.text(line))
 
 
 def logs(
@@ -37,7 +86,7 @@ def logs(
 def wait(
     ids: JobIds,
     timeout: Annotated[
-        int | None, typer.Option(metavar="TIME", parser=parse_seconds, help=_("Give up after this long, such as 90m."))
+        int | None, typer.Option(metavar="TIME", parser=parse_duration, help=_("Give up after this long, such as 90m."))
     ] = None,
     alone: Alone = False,
     as_json: AsJson = False,
@@ -69,7 +118,7 @@ def _job_with_the_log(job: Job) -> Job:
 def _print_log(
     job: Job, *, follow: bool, worker: int | None = None, attempt: int | None = None, tail: int | None = None
 ) -> bool:
-    """Returns whether it had any text."""
+    """Returns whether the log had any text."""
     text = ""
 
     def update(job: Job) -> None:

@@ -1,14 +1,13 @@
-"""Jobs, sizes and times in words."""
+"""Describes jobs, sizes and times in words."""
 
 import shlex
 from datetime import UTC, datetime
 
 from berth_client.cli.terminal import Cell
+from berth_client.durations import compact_duration
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
 from berth_client.records import Alternative, Forecast
-
-SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 _STATES = {
     "queued": (_("queued"), "yellow"),
@@ -48,12 +47,7 @@ def size(nodes: int, devices: int, device_type: str) -> str:
 
 
 def span(seconds: float, *, parts: int = 2) -> str:
-    found, left = list[str](), max(0, round(seconds))
-    for unit, length in SECONDS_IN.items():
-        count, left = divmod(left, length)
-        if count or found:
-            found.append(f"{count}{unit}" if count else "")
-    return "".join(found[:parts]) or "0s"
+    return compact_duration(seconds, parts, separator="")
 
 
 def moment(when: datetime) -> str:
@@ -65,7 +59,7 @@ def run_time(job: Job) -> str:
 
 
 def expectation(waiting: Job | Forecast) -> list[str]:
-    """Its place in the queue, and when it should start."""
+    """Describes a waiting job's queue position, and when it should start."""
     lines = [_("It is number %(position)s in the queue.") % {"position": waiting.position}] if waiting.position else []
     basis = waiting.estimate_basis
     if (start := waiting.estimated_start) and not (basis and basis.code == "room_now"):

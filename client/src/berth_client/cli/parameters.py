@@ -1,6 +1,5 @@
-"""Options that several commands have, with what the shell offers for them."""
+"""The options that several commands share, and their shell completions."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -9,14 +8,14 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from berth_client.cli.messages import SECONDS_IN
 from berth_client.client import Client
+from berth_client.durations import parse_seconds
 from berth_client.errors import BerthError
 from berth_client.language import gettext as _
 
 
 class Command(TyperCommand):
-    """Refuses an option that takes one value and is given twice. typer would keep the last without a word."""
+    """Refuses an option that takes one value and is given twice. typer would silently keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = Counter([] if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2])
@@ -37,14 +36,10 @@ def _completion(fetch: Callable[[Client], Iterable[str]]) -> Callable[[str], lis
     return complete
 
 
-def parse_seconds(text: str) -> int:
-    """A bare number is refused: it is minutes in Slurm and seconds in PBS."""
-    if clock := re.fullmatch(r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])", text):
-        text = "{}h{}m{}s".format(*clock.groups())
-    amount = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
-    if not re.fullmatch(f"(?:{amount})+", text := text.lower()):
+def parse_duration(text: str) -> int:
+    if (seconds := parse_seconds(text)) is None:
         raise typer.BadParameter(_("Write a time such as 90m, 12h, 2d or 1:30:00."))
-    return round(sum(float(count) * SECONDS_IN[unit] for count, unit in re.findall(amount, text)))
+    return seconds
 
 
 _job_ids = _completion(lambda client: (str(job.id) for job in islice(client.jobs(user=client.me().username), 50)))

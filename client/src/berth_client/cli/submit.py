@@ -1,15 +1,21 @@
+"""`berth submit`. Options win over the file, the file over the environment, and that over the defaults."""
+
+import json
+import os
+import re
 import sys
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from berth_client.cli import messages, parameters, terminal
-from berth_client.cli.draft import complete, dependencies, draft, variables
+from berth_client.cli.capacity import fetch_quotas
 from berth_client.cli.failures import ExitCode, usage
 from berth_client.cli.following import follow_to_end
-from berth_client.client import Client
+from berth_client.client import Client, job_body, shell_text
 from berth_client.errors import ServerError, Unreachable
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
@@ -18,6 +24,8 @@ from berth_client.records import Imported
 Text = str | None
 Texts = list[str] | None
 Number = int | None
+
+_MAX_NAME_LENGTH = 60
 
 
 def _option(metavar: str, about: str, *names: str, **settings: Any) -> Any:
@@ -45,7 +53,7 @@ def submit(
     memory: Annotated[Text, _option("SIZE", _("On each node, such as 64Gi."), "--memory")] = None,
     disk: Annotated[Text, _option("SIZE", _("Local scratch space on each node, such as 200Gi."), "--disk")] = None,
     time: Annotated[
-        Number, _option("TIME", _("The time limit, such as 90m or 12h."), "--time", parser=parameters.parse_seconds)
+        Number, _option("TIME", _("The time limit, such as 90m or 12h."), "--time", parser=parameters.parse_duration)
     ] = None,
     framework: Annotated[Text, _option("NAME", _("How the nodes meet, such as pytorch or mpi."), "--framework")] = None,
     kind: Annotated[Literal["regular", "distributed"] | None, typer.Option(help=_("By default by --nodes."))] = None,
@@ -91,7 +99,7 @@ def submit(
         "timeLimitSeconds": time,
         "framework": framework,
         "share": share or None,
-        "env": variables(env),
+        "env": _parse_variables(env),
         "secrets": secret or None,
         "volumes": volume or None,
         "gitRepository": git,
@@ -101,21 +109,23 @@ def submit(
         "retries": retries,
         "priority": priority,
         "preemptible": preemptible or None,
-        "dependencies": dependencies(after),
+        "dependencies": _parse_dependencies(after),
         "arrayIndices": indices or None,
         "arrayMaxRunning": most_running or None,
     }
     client = Client()
-    imported = _read(client, file, options, has_command=bool(context.obj))
-    # An option has settled what these warn of.
+    imported = _read_file(client, file, options, has_command=bool(context.obj))
+    # These warnings do not apply if the user gave the matching option.
     settled = {"unknown_device_type": device_type, "unknown_project": project, "no_devices": devices}
     warnings = [each for each in imported.warnings if settled.get(each.code) is None]
     terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings))
     may_guess_type = all(each.code != "unknown_device_type" for each in warnings)
-    body = complete(client, draft(imported.job, options, context.obj), file=file, may_guess_type=may_guess_type)
+    body = _fill_in_defaults(
+        client, _merge_job(imported.job, options, context.obj), file=file, may_guess_type=may_guess_type
+    )
     if dry_run:
-        raise typer.Exit(_rehearse(client, body, imported, may_queue=not no_queue, as_json=as_json))
-    job = _hand_in(client, body, may_queue=not no_queue, key=key or uuid.uuid4().hex)
+        raise typer.Exit(_dry_run(client, body, imported, may_queue=not no_queue, as_json=as_json))
+    job = _submit_job(client, body, may_queue=not no_queue, key=key or uuid.uuid4().hex)
     if follow:
         raise typer.Exit(follow_to_end(job))
     if as_json:
@@ -124,7 +134,7 @@ def submit(
         print(job.id)
 
 
-def _read(client: Client, file: Path | None, options: dict[str, Any], *, has_command: bool) -> Imported:
+def _read_file(client: Client, file: Path | None, options: dict[str, Any], *, has_command: bool) -> Imported:
     if file is None:
         return Imported.of({"job": {}})
     if str(file) == "-":
@@ -134,7 +144,7 @@ def _read(client: Client, file: Path | None, options: dict[str, Any], *, has_com
     return client.read_file(file, options)
 
 
-def _rehearse(client: Client, body: dict[str, Any], imported: Imported, *, may_queue: bool, as_json: bool) -> int:
+def _dry_run(client: Client, body: dict[str, Any], imported: Imported, *, may_queue: bool, as_json: bool) -> int:
     forecast = client.forecast(body)
     if as_json:
         terminal.show_json({**forecast.raw, "job": body, "warnings": [each.raw for each in imported.warnings]})
@@ -146,7 +156,7 @@ def _rehearse(client: Client, body: dict[str, Any], imported: Imported, *, may_q
     return ExitCode.NOT_NOW if forecast.verdict == "will_queue" and not may_queue else 0
 
 
-def _hand_in(client: Client, body: dict[str, Any], *, may_queue: bool, key: str) -> Job:
+def _submit_job(client: Client, body: dict[str, Any], *, may_queue: bool, key: str) -> Job:
     if "command" not in body:
         raise usage(_("Give the command after --, as in: berth submit --image IMAGE -- python train.py"))
     if "image" not in body:
@@ -173,3 +183,63 @@ def _hand_in(client: Client, body: dict[str, Any], *, may_queue: bool, key: str)
     if job.forecast and job.state == "queued":
         terminal.say(*messages.verdict(job.forecast))
     return job
+
+
+def _merge_job(found: dict[str, Any], options: dict[str, Any], words: list[str] | None) -> dict[str, Any]:
+    """`found` holds the file's fields, and `words` the arguments after `--`. Options that were not given are None."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() & found.keys() & {"env", "share"}:
+        given[name] = {**(found[name] or {}), **given[name]}
+    body = job_body(found, given)
+    if words and body.get("batch"):
+        body["batch"]["arguments"] = words
+    elif words:
+        body["command"] = shell_text(words)
+    if re.search("[\ud800-\udfff]", json.dumps(body, ensure_ascii=False)):
+        raise usage(_("An argument is not valid UTF-8, and so cannot be sent unchanged."))
+    return body
+
+
+def _fill_in_defaults(
+    client: Client, body: dict[str, Any], *, file: Path | None, may_guess_type: bool
+) -> dict[str, Any]:
+    defaults = {"project": os.environ.get("BERTH_PROJECT"), "image": os.environ.get("BERTH_IMAGE"), "devicesPerNode": 1}
+    defaults["name"] = file.stem if file and str(file) != "-" else _name_after_command(body)
+    body = {name: value for name, value in defaults.items() if value} | body
+    if "project" in body and "deviceType" in body:
+        return body
+    quotas = fetch_quotas(client, body.get("project"), body.get("deviceType"))
+    if "deviceType" not in body:
+        # A job with devices rules out CPU-only types, whose limit is 0, and a job without devices prefers them.
+        quotas = [each for each in quotas if bool(each.limit) == bool(body["devicesPerNode"])] or quotas
+        body["deviceType"] = _pick_only("--type", (each.device_type for each in quotas), may_guess=may_guess_type)
+    return {"project": _pick_only("--project", (each.project for each in quotas)), **body}
+
+
+def _parse_variables(assignments: list[str] | None) -> dict[str, str] | None:
+    """A name without a value takes its value from this shell."""
+    found = {}
+    for name, equals, value in (each.partition("=") for each in assignments or ()):
+        if not equals and name not in os.environ:
+            raise usage(_("--env %(name)s: This shell has no such variable. Write %(name)s=value.") % {"name": name})
+        found[name] = value if equals else os.environ[name]
+    return found or None
+
+
+def _parse_dependencies(conditions: list[str] | None) -> list[dict[str, Any]] | None:
+    found = [re.fullmatch(r"(?:(success|failure|any):)?([0-9]{1,18})", each) for each in conditions or ()]
+    if not all(found):
+        raise usage(_("--after: Write a job's id, or failure:ID or any:ID."))
+    return [{"job": int(each[2]), "after": each[1] or "success"} for each in found if each] or None
+
+
+def _pick_only(option: str, names: Iterable[str], *, may_guess: bool = True) -> str:
+    choices = list(dict.fromkeys(names))
+    if len(choices) > 1 or not may_guess:
+        raise usage(_("Give %(option)s with one of: %(names)s.") % {"option": option, "names": ", ".join(choices)})
+    return choices[0]
+
+
+def _name_after_command(body: dict[str, Any]) -> str:
+    lines = (line.strip() for line in body.get("command", "").splitlines())
+    return next((line[:_MAX_NAME_LENGTH] for line in lines if line and not line.startswith("#")), "job")

@@ -54,7 +54,7 @@ def show_json(value: Any) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, folded: Sequence[int] = ()) -> None:
-    """Only the columns in `folded` give way on a narrow terminal."""
+    """On a narrow terminal, only the columns in `folded` wrap."""
     from rich.table import Column, Table
 
     cells = [[text(cell) for cell in row] for row in rows]

@@ -1,3 +1,6 @@
+"""`berth ls`, `show`, `cancel`, `hold` and `release`."""
+
+from collections.abc import Callable
 from enum import StrEnum
 from itertools import islice
 from typing import Annotated, cast, get_args
@@ -5,12 +8,15 @@ from typing import Annotated, cast, get_args
 import typer
 
 from berth_client.cli import messages, parameters, terminal
+from berth_client.cli.failures import report
+from berth_client.cli.parameters import Alone, AsJson, JobIds
 from berth_client.client import Client
+from berth_client.errors import Conflict, Forbidden, NotFound
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
 from berth_client.records import State
 
-_LONGEST_NAME = 40
+_MAX_NAME_LENGTH = 40
 _StateName = StrEnum("_StateName", get_args(State))  # type: ignore[misc]  # typer takes no list of literals.
 
 
@@ -82,7 +88,7 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
 
 def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]:
     name = " ".join(job.name.split())
-    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    name = name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…"
     whole_array = job.array if folded and job.leads_array else None
     if job.array:
         name += f" [{job.raw['arrayIndices'] if whole_array else job.array_index}]"
@@ -95,3 +101,34 @@ def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]
         _("SUBMITTED"): messages.moment(job.created_at),
         _("RUN TIME"): "" if whole_array else messages.run_time(job),
     }
+
+
+def cancel(ids: JobIds, alone: Alone = False, as_json: AsJson = False) -> None:
+    _apply_to_each(Job.cancel, ids, alone, as_json)
+
+
+def hold(ids: JobIds, alone: Alone = False, as_json: AsJson = False) -> None:
+    _apply_to_each(Job.hold, ids, alone, as_json)
+
+
+def release(ids: JobIds, alone: Alone = False, as_json: AsJson = False) -> None:
+    _apply_to_each(Job.release, ids, alone, as_json)
+
+
+def _apply_to_each(action: Callable[..., Job], ids: list[int], alone: bool, as_json: bool) -> None:
+    """Reports a job that cannot be changed, and goes on to the next."""
+    client, changed, exit_code = Client(), [], 0
+    for id in ids:
+        try:
+            changed.append(job := action(client.job(id), alone=alone))
+        except (Conflict, Forbidden, NotFound) as error:
+            error.message = _("Job %(id)s: %(message)s") % {"id": id, "message": error.message}
+            exit_code = report(error)
+            continue
+        if not as_json:
+            terminal.show(messages.summary(job, alone=alone))
+        if action is Job.hold and not (job.state == "queued" or job.finished):
+            terminal.warn(_("It is in the cluster already and goes on. The hold only keeps it from being tried again."))
+    if as_json:
+        terminal.show_json([job.raw for job in changed])
+    raise typer.Exit(exit_code)

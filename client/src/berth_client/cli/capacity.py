@@ -1,13 +1,45 @@
+"""`berth free` and `berth quota`."""
+
 from itertools import groupby
 from typing import Annotated
 
 import typer
 
 from berth_client.cli import parameters, terminal
-from berth_client.cli.quota import fetch_quotas
+from berth_client.cli.failures import usage
+from berth_client.cli.parameters import AsJson, Project
 from berth_client.client import Client
 from berth_client.language import gettext as _
-from berth_client.records import Choices, DeviceType
+from berth_client.records import Choices, DeviceType, Quota
+
+
+def quota(project: Project = None, as_json: AsJson = False) -> None:
+    quotas = fetch_quotas(Client(), project)
+    if as_json:
+        return terminal.show_json([each.raw for each in quotas])
+    rows = [
+        (
+            each.project,
+            each.device_type,
+            f"{each.used:g} / {each.limit:g}",
+            (f"{each.left:g}", "green" if each.left else "yellow"),
+            f"{each.project_used:g} / {each.project_limit:g}",
+        )
+        for each in quotas
+    ]
+    return terminal.show_table([_("PROJECT"), _("TYPE"), _("YOU USE"), _("LEFT"), _("THE PROJECT USES")], rows)
+
+
+def fetch_quotas(client: Client, project: str | None, device_type: str | None = None) -> list[Quota]:
+    if not (quotas := client.quotas()):
+        raise usage(_("No device type is open to you yet. Ask an administrator to add you to a project with a quota."))
+    for option, wanted, field in (("--project", project, "project"), ("--type", device_type, "device_type")):
+        names = ", ".join(dict.fromkeys(getattr(each, field) for each in quotas))
+        if wanted and not (quotas := [each for each in quotas if getattr(each, field) == wanted]):
+            message = _("%(name)s is not open to you. Give %(option)s with one of: %(names)s.")
+            raise usage(message % {"name": wanted, "option": option, "names": names})
+    return quotas
+
 
 _NODES_SHOWN = 8
 
@@ -43,12 +75,12 @@ def free(
             [_("TYPE"), _("FREE BY NODE")], [(each.name, _freest(each)) for each in with_devices], folded=[1]
         )
     if any(each.stale for each in types.values()):
-        terminal.warn(_("Berth has no recent word from the cluster, so the free counts may be out of date."))
+        terminal.warn(_("Berth has no recent data from the cluster, so the free counts may be out of date."))
     return None
 
 
 def _starting_now(choices: Choices) -> terminal.Cell:
-    """Such as `1-5; up to 3 nodes × 8`."""
+    """Returns text such as `1-5; up to 3 nodes × 8`."""
     counts = [each.devices for each in choices.regular if each.verdict == "starts_now"]
     runs = [[count for _index, count in run] for _key, run in groupby(enumerate(filter(None, counts)), _gap)]
     parts = [", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)]
@@ -63,7 +95,7 @@ def _starting_now(choices: Choices) -> terminal.Cell:
 
 
 def _gap(numbered: tuple[int, int]) -> int:
-    """The same for all of a run of consecutive counts."""
+    """Returns a key that is equal for consecutive counts."""
     return numbered[1] - numbered[0]
 
 
