@@ -1,14 +1,20 @@
-"""Checks of text that ends up in a pod spec or on git's command line."""
+"""Validates the text of a job's fields and of grants. Much of it ends up in a pod spec or on git's command line."""
 
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.utils.translation import gettext_lazy as _
 
+from jobs.credentials import HIDDEN
 from resources.devices.vendors import FORBIDDEN_VARIABLES
+from resources.validators import parse_cpu, parse_disk, parse_memory, validate_labels
 
+MAX_ARRAY_JOBS = 2000
+
+_INDEX_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*(?::\s*([1-9][0-9]{0,8})\s*)?)?")
 _PATH_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _REGISTRY = r"(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|localhost|[A-Za-z0-9-]+(?=:\d+/))(?::\d+)?/"
 _IMAGE = re.compile(
@@ -18,7 +24,7 @@ _HOST = r"[A-Za-z0-9][A-Za-z0-9.-]*"
 _REPOSITORY = re.compile(
     rf"(?:(?:https?|ssh|git)://(?:\w[\w.-]*@)?{_HOST}(?::\d+)?/|\w[\w.-]*@{_HOST}:)[\w~/%][\w~/%.+@-]*", re.ASCII
 )
-# Where Berth and Volcano mount things of their own.
+# Berth, Volcano or the system mount things at these paths.
 _RESERVED_MOUNTS = ("/berth", "/dev", "/etc/volcano", "/proc", "/sys")
 
 validate_capability = RegexValidator(r"\A[A-Z][A-Z_]+\Z", _("Write a capability such as IPC_LOCK."), code="capability")
@@ -33,7 +39,7 @@ def validate_image(image: str) -> None:
 
 
 def validate_image_pattern(pattern: str) -> None:
-    # Ending at a boundary, `registry.example.com/*` cannot also cover `registry.example.com.other.org`.
+    # The * must follow a boundary, or `registry.example.com*` would also cover `registry.example.com.other.org`.
     if pattern.endswith("*") and not pattern.endswith("/*") and ":" not in pattern.rpartition("/")[2]:
         raise ValidationError(_("Put the * after a slash or a colon, as in nvcr.io/nvidia/* or ubuntu:*."))
     validate_image(f"{pattern[:-1]}x" if pattern.endswith("*") else pattern)
@@ -69,13 +75,42 @@ def validate_variable_name(name: str) -> None:
         raise ValidationError(_("Names that begin with BERTH_ are set by Berth."))
 
 
-MAX_ARRAY_JOBS = 2000
+def validate_not_hidden(text: str) -> None:
+    """Stops a copy of someone else's job from running with the placeholder in place of a credential."""
+    if HIDDEN in text:
+        message = _("%(hidden)s stands for someone else's token or password. Put your own in its place.")
+        raise ValidationError(message % {"hidden": HIDDEN})
 
-_INDEX_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*(?::\s*([1-9][0-9]{0,8})\s*)?)?")
+
+def validate_printable(text: str) -> None:
+    if not text.isprintable():
+        raise ValidationError(_("Write it on one line."))
+
+
+def validate_node_selector(labels: dict[str, str]) -> None:
+    if len(labels) > 20:
+        raise ValidationError(_("Give at most 20 labels."))
+    validate_labels(labels)
+
+
+def _above_zero(parse: Callable[[str], int]) -> Callable[[str], None]:
+    def validate(text: str) -> None:
+        if not parse(text):
+            raise ValidationError(_("Ask for more than zero, or leave it out for a default."))
+
+    return validate
+
+
+validate_cpu, validate_memory, validate_disk = map(_above_zero, (parse_cpu, parse_memory, parse_disk))
+
+
+def validate_card_memory(text: str) -> None:
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3})?%", text):
+        parse_memory(text)
 
 
 def parse_indices(text: str) -> list[int]:
-    """`0-9`, `1,3,7` or `0-100:10`, ends included."""
+    """Reads an array's indices, such as `0-9`, `1,3,7` or `0-100:10`. A range includes both ends."""
     indices: set[int] = set()
     for part in text.replace("，", ",").split(","):
         found = _INDEX_RANGE.fullmatch(part)

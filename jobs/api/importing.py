@@ -15,7 +15,8 @@ from jobs.importing.device_types import load_open_types
 from jobs.importing.job_file import JOB_FILE_LIMITS, parse_job_file
 from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from jobs.models import Framework
-from jobs.spec.serializers import MAX_COUNT, JobBody
+from jobs.models.fields import MAX_COUNT
+from jobs.spec.serializers import JobBody
 
 _OVERRIDE = "What you will submit it with, whatever the script says. It shapes the reading and the warnings."
 

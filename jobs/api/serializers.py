@@ -16,10 +16,9 @@ from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS
 from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
+from jobs.models.fields import MAX_COUNT, MAX_PRIORITY
 from jobs.scheduler.positions import QueuePositions
 from jobs.spec.serializers import (
-    MAX_COUNT,
-    MAX_PRIORITY,
     JobFields,
     OptionalText,
     ShareFields,

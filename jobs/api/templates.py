@@ -13,7 +13,8 @@ from core.idempotency.decorators import idempotent
 from jobs.actions.templates import template_delete, template_save
 from jobs.models import JobTemplate
 from jobs.spec import JobSpec
-from jobs.spec.serializers import ForecastBody, build_template_body, validate_printable
+from jobs.spec.serializers import ForecastBody, build_template_body
+from jobs.validators import validate_printable
 
 
 class TemplateNaming(RequestSerializer):

@@ -1,11 +1,13 @@
 from jobs.models.attempts import Attempt, Event
 from jobs.models.background import AdmissionBlock, FullScan, MetricCounter, PendingCleanup
-from jobs.models.jobs import JOB_KINDS, After, ArrayRole, BatchSystem, Framework, Job, JobQuerySet, JobTemplate
+from jobs.models.fields import JOB_FIELDS, JOB_KINDS, After, BatchSystem, Framework
+from jobs.models.jobs import ArrayRole, Job, JobQuerySet, JobTemplate
 from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
 from jobs.models.queue import Publication, QueuePlan, RunHistory
 
 __all__ = [
+    "JOB_FIELDS",
     "JOB_KINDS",
     "AdmissionBlock",
     "After",

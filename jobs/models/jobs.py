@@ -8,31 +8,9 @@ from accounts.models import Project, User
 from core.cache_versions import Topic, VersionedModel, VersionedQuerySet
 from jobs.codes import FINAL, State
 from jobs.credentials import JobCopy, fields_for_copy
+from jobs.models.fields import BatchSystem, SubmittedJob
 from planning.quota import Owner
-from planning.request import JobKind
 from resources.models import Cluster, DeviceType
-
-JOB_KINDS = [(JobKind.REGULAR.value, _("Regular")), (JobKind.DISTRIBUTED.value, _("Distributed"))]
-
-
-class Framework(models.TextChoices):
-    PLAIN = "plain", _("Plain")
-    PYTORCH = "pytorch", "PyTorch"
-    MPI = "mpi", "MPI"
-    TENSORFLOW = "tensorflow", "TensorFlow"
-    TORCH_NPU = "torch-npu", _("PyTorch on Ascend")
-    MINDSPORE = "mindspore", "MindSpore"
-
-
-class BatchSystem(models.TextChoices):
-    SLURM = "slurm", "Slurm"
-    PBS = "pbs", "PBS"
-
-
-class After(models.TextChoices):
-    SUCCESS = "success", _("After success")
-    FAILURE = "failure", _("After failure")
-    ANY = "any", _("After any end")
 
 
 class ArrayRole(models.IntegerChoices):
@@ -73,7 +51,7 @@ class JobQuerySet(VersionedQuerySet["Job"]):
         return list(self.select_for_update().order_by("pk").values_list("pk", flat=True))
 
 
-class Job(VersionedModel):
+class Job(SubmittedJob, VersionedModel):
     """Only `jobs.lifecycle.transitions` changes a job's state. Reasons are stored as codes and details, not as text."""
 
     cache_topic = Topic.WORK
@@ -84,42 +62,6 @@ class Job(VersionedModel):
     user = models.ForeignKey(User, models.PROTECT, related_name="jobs", verbose_name=_("user"))
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="jobs", verbose_name=_("cluster"))
     device_type = models.ForeignKey(DeviceType, models.PROTECT, related_name="jobs", verbose_name=_("device type"))
-    name = models.CharField(_("name"), max_length=255)
-    kind = models.CharField(_("kind"), max_length=16, choices=JOB_KINDS)
-    nodes = models.PositiveIntegerField(_("nodes"))
-    devices_per_node = models.PositiveIntegerField(_("devices per node"))
-    share = models.JSONField(_("share of each card"), null=True, blank=True)  # {"cores", "memory"}. Null: whole cards.
-    cpu = models.CharField(_("CPU"), max_length=32, blank=True)  # As typed. Empty: worked out at admission.
-    memory = models.CharField(_("memory"), max_length=32, blank=True)
-    image = models.CharField(_("image"), max_length=512)
-    command = models.TextField(_("command"))
-    batch = models.JSONField(_("batch script"), null=True, blank=True)  # As in the API. Null: shell text.
-    env = models.JSONField(_("environment variables"), default=dict, blank=True)  # See jobs.credentials.
-    secrets = models.JSONField(_("secrets"), default=list, blank=True)  # Names only.
-    shared_memory = models.CharField(_("shared memory"), max_length=32, blank=True)
-    disk = models.CharField(_("disk"), max_length=32, blank=True)
-    framework = models.CharField(_("framework"), max_length=16, choices=Framework, default=Framework.PLAIN)
-    parameter_servers = models.PositiveIntegerField(_("parameter servers"), default=0)
-    parameter_server_cpu = models.CharField(max_length=32, blank=True)
-    parameter_server_memory = models.CharField(max_length=32, blank=True)
-    git_repository = models.CharField(_("git repository"), max_length=512, blank=True)
-    git_revision = models.CharField(_("revision"), max_length=255, blank=True)
-    git_secret = models.CharField(max_length=100, blank=True)
-    working_directory = models.CharField(_("working directory"), max_length=1024, blank=True)
-    volumes = models.JSONField(_("volumes"), null=True, blank=True)  # Names. Null: all of the project's.
-    run_as_user = models.PositiveIntegerField(_("user id"), null=True, blank=True)
-    run_as_group = models.PositiveIntegerField(_("group id"), null=True, blank=True)
-    node_selector = models.JSONField(_("node selector"), default=dict, blank=True)
-    avoid_nodes = models.JSONField(_("nodes to avoid"), default=list, blank=True)
-    tolerations = models.JSONField(_("tolerations"), default=list, blank=True)
-    topology_key = models.CharField(_("topology label"), max_length=317, blank=True)
-    time_limit_seconds = models.PositiveIntegerField(_("time limit (seconds)"), null=True, blank=True)
-    retries = models.PositiveIntegerField(_("retries"), default=0)
-    priority = models.IntegerField(_("priority"), default=0)
-    preemptible = models.BooleanField(_("preemptible"), default=False)
-    dependencies = models.JSONField(_("dependencies"), default=list, blank=True)  # [{"job" or "array", "after"}]
-    array_indices = models.CharField(_("array indices"), max_length=255, blank=True)  # As typed.
-    array_max_running = models.PositiveIntegerField(_("most running at once"), null=True, blank=True)
 
     # An array's first job stands for the array, and points to itself. With a constraint, InnoDB would lock that job
     # whenever another job of the array changes state, because the state is in the same index.

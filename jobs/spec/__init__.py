@@ -1,10 +1,13 @@
+"""A job as the user submitted it, once validated, and its conversion to a request for the planner."""
+
+import dataclasses
 import hmac
 import json
-from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from jobs.credentials import fields_to_store
-from jobs.models import Framework, Job
+from jobs.models import JOB_FIELDS, Job
+from jobs.models.declaration import JobField
 from jobs.spec.shares import ResolvedShare
 from kube.quantities import parse_amount
 from planning.quota import Limits, Owner
@@ -12,68 +15,59 @@ from planning.reasons import Reason
 from planning.request import Constraints, JobKind, ParameterServers, Request
 from planning.snapshot import DISK
 
-# What a user says about a job, once it has been checked.
+# Jobs of one owner and device type that agree in these columns get the same answer from every cluster.
+PLACEMENT_FIELDS = tuple(name for name, field in JOB_FIELDS.items() if field.affects_placement)
 
 
-@dataclass(frozen=True, kw_only=True)
-class JobSpec:
-    """`project` and `device_type` are names. Every other field is the Job column of the same name."""
+def _attribute(name: str) -> tuple[str, Any, Any]:
+    if isinstance(default := JOB_FIELDS[name].get_default(), list | dict):
+        return name, Any, dataclasses.field(default_factory=default.copy)
+    return name, Any, default
+
+
+# At run time the base is a plain dataclass with one attribute for each column. mypy reads their types from the model.
+if TYPE_CHECKING:
+    from jobs.models.fields import SubmittedJob as _Columns
+else:
+    _Columns = dataclasses.make_dataclass("_Columns", map(_attribute, JOB_FIELDS), frozen=True, kw_only=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class JobSpec(_Columns):
+    """Has an attribute for each field in `jobs.models.fields`, and the names of the project and the device type."""
 
     project: str
     device_type: str
-    kind: str = JobKind.REGULAR.value
-    nodes: int = 1
-    devices_per_node: int = 0
-    share: dict[str, Any] | None = None
-    cpu: str = ""
-    memory: str = ""
-    shared_memory: str = ""
-    disk: str = ""
 
-    name: str = ""
-    image: str = ""
-    command: str = ""
-    batch: dict[str, Any] | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    secrets: list[str] = field(default_factory=list)
-    framework: str = Framework.PLAIN.value
-    parameter_servers: int = 0
-    parameter_server_cpu: str = ""
-    parameter_server_memory: str = ""
+    if TYPE_CHECKING:
 
-    git_repository: str = ""
-    git_revision: str = ""
-    git_secret: str = ""
-    working_directory: str = ""
-    volumes: list[str] | None = None
-    run_as_user: int | None = None
-    run_as_group: int | None = None
+        def __init__(self, *, project: str, device_type: str, **columns: Any) -> None: ...
 
-    node_selector: dict[str, str] = field(default_factory=dict)
-    avoid_nodes: list[str] = field(default_factory=list)
-    tolerations: list[str] = field(default_factory=list)
-    topology_key: str = ""
-
-    time_limit_seconds: int | None = None
-    retries: int = 0
-
-    priority: int = 0
-    preemptible: bool = False
-    dependencies: list[dict[str, Any]] = field(default_factory=list)
-    array_indices: str = ""
-    array_max_running: int | None = None
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
 
     def columns(self) -> dict[str, Any]:
-        return fields_to_store({name: getattr(self, name) for name in _COLUMNS})
+        """Returns the values for a Job row, with private variables encrypted."""
+        return fields_to_store({name: getattr(self, name) for name in JOB_FIELDS})
 
     def digest(self, key: str) -> str:
-        """Equal for the same job, also after an upgrade that adds a field. Without `key`, no guess can be tested."""
+        """Identifies the job's content. Defaults are left out, so an upgrade that adds a field does not change it.
+
+        The digest is keyed so that a reader of the database cannot test guesses of a private variable against it.
+        """
         blank = vars(JobSpec(project="", device_type=""))
         given = {name: value for name, value in vars(self).items() if value != blank[name]}
         return hmac.new(key.encode(), json.dumps(given, sort_keys=True).encode(), "sha256").hexdigest()
 
 
-_COLUMNS = [each.name for each in fields(JobSpec) if each.name not in ("project", "device_type")]
+def describe_other_fields(job: Job, shown: str) -> list[tuple[JobField, str]]:
+    """Formats the fields that differ from their defaults. `shown` names, between spaces, the fields to skip."""
+    skipped = shown.split()
+    return [
+        (field, field.format_value(value))
+        for name, field in JOB_FIELDS.items()
+        if name not in skipped and (value := getattr(job, name)) != field.get_default()
+    ]
 
 
 def build_request(
@@ -86,7 +80,7 @@ def build_request(
     objection: Reason | None = None,
     **rest: Any,
 ) -> Request:
-    """`rest` is the fields of a Request that a job does not settle by itself."""
+    """Converts a job to the planner's request. `rest` holds the request's fields that the job does not determine."""
     return Request(
         owner=owner,
         limits=limits,
@@ -94,13 +88,13 @@ def build_request(
         kind=JobKind(job.kind),
         nodes=job.nodes,
         devices_per_node=job.devices_per_node,
-        cpu=_amount("cpu", job.cpu),
-        memory=_amount("memory", job.memory),
-        disk=_amount(DISK, job.disk),
+        cpu=_parse_optional("cpu", job.cpu),
+        memory=_parse_optional("memory", job.memory),
+        disk=_parse_optional(DISK, job.disk),
         servers=ParameterServers(
             job.parameter_servers,
-            _amount("cpu", job.parameter_server_cpu),
-            _amount("memory", job.parameter_server_memory),
+            _parse_optional("cpu", job.parameter_server_cpu),
+            _parse_optional("memory", job.parameter_server_memory),
         ),
         constraints=Constraints(
             labels=frozenset(job.node_selector.items()),
@@ -118,5 +112,5 @@ def build_request(
     )
 
 
-def _amount(resource: str, text: str) -> int | None:
+def _parse_optional(resource: str, text: str) -> int | None:
     return parse_amount(resource, text) if text else None

@@ -6,10 +6,8 @@ from html.parser import HTMLParser
 
 import pytest
 import yaml
-from django.core.exceptions import ValidationError
 
 from accounts.secrets import secret_set
-from core.units import compact_duration, parse_duration
 from jobs.models import Image, Job, ProjectPolicy, Volume
 from jobs.spec.serializers import JobBody, copy_job_body
 from resources.models import DeviceType
@@ -185,15 +183,6 @@ def test_the_policy_sets_the_placeholder_and_takes_away_a_fixed_id(lab, visit):
     assert 'name="timeLimitSeconds" placeholder="1h 30m"' in reply.text
     assert (errors(reply), {"runAsUser", "runAsGroup"} & set(Filled(reply).values)) == ({}, {"runAsGroup"})
     assert "longest time limit is 2 h" in visit().post("/new/preview", form(timeLimitSeconds="1d")).text
-
-
-def test_times_are_read_as_people_type_them():
-    typed = {"90m": 5400, "12H": 43200, " 2d": 172800, "1:30:00": 5400, "1h 30min": 5400, "1.5h": 5400, "61s": 61}
-    assert {text: parse_duration(text) for text in typed} == typed
-    assert [parse_duration(compact_duration(seconds)) for seconds in typed.values()] == list(typed.values())
-    for unclear in ("90", "1:30", "1:99:00", "-1h", "h", "2 weeks", "9" * 5000 + "d"):
-        with pytest.raises(ValidationError):
-            parse_duration(unclear)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What stands in the form, as text, and its way through the API's own checks."""
+"""The form's values as text, and their validation by the API's own serializers."""
 
 import secrets
 from collections.abc import Iterable
@@ -7,9 +7,10 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.utils.translation import gettext as _
+from rest_framework import serializers
 
 from core.api.problems import field_errors
-from core.api.serializers import RequestSerializer
+from core.api.serializers import RequestSerializer, cached_serializer
 from jobs.models import Job
 from jobs.spec import JobSpec
 from jobs.spec.serializers import CorrectionBody, ForecastBody, JobBody, copy_job_body
@@ -18,12 +19,12 @@ from web.form.fields import FIELDS, Field
 from web.form.notation import parse_names, show_names
 
 PICKED = ("project", "deviceType", "kind", "devicesPerNode", "nodes")
-_LONGEST_TEXT = 500_000  # No field holds that much, so it is refused before it is parsed.
-CORRECTABLE = tuple(field for name, field in FIELDS.items() if name in CorrectionBody().fields)
+_MAX_TEXT_LENGTH = 500_000  # No field holds that much, so longer text is refused before it is parsed.
+CORRECTABLE = tuple(field for name, field in FIELDS.items() if name in CorrectionBody.Meta.fields)
 
 
 class Draft:
-    """Without a value for `volumes` it takes all of the project's; with an empty one, none."""
+    """A job as typed so far. An absent `volumes` means all of the project's, and an empty one means none."""
 
     def __init__(self, values: dict[str, str]) -> None:
         self.values = values
@@ -32,11 +33,11 @@ class Draft:
 
     @classmethod
     def following(cls, job: Job | None) -> "Draft":
-        """From a job of the user's own. The next job is most often an earlier one with a small change."""
-        return cls({}) if job is None else cls.of_body(copy_job_body(job, by=job.user).body)
+        """Starts from one of the user's own jobs, since the next job is often an earlier one with a small change."""
+        return cls({}) if job is None else cls.from_body(copy_job_body(job, by=job.user).body)
 
     @classmethod
-    def of_body(cls, body: dict[str, Any]) -> "Draft":
+    def from_body(cls, body: dict[str, Any]) -> "Draft":
         values = {name: str(body[name]) for name in PICKED}
         values |= _shown_values(body)
         values["shown"] = size_key(body["project"], body["deviceType"], body["kind"], body["devicesPerNode"])
@@ -44,7 +45,7 @@ class Draft:
         return cls(values)
 
     def with_imported(self, job: dict[str, Any], *, keeping: Iterable[str]) -> "Draft":
-        """`job` has only some fields. Of the others, those in `keeping` stay as they are here."""
+        """Returns a draft of the imported `job`. A field that it lacks keeps its value if `keeping` names it."""
         values = {name: self.values[name] for name in keeping if name in self.values}
         size = {"nodes": job.get("nodes", 1), "devicesPerNode": job.get("devicesPerNode", 1)}
         size["kind"] = JobKind.DISTRIBUTED if size["nodes"] > 1 else JobKind.REGULAR
@@ -56,16 +57,16 @@ class Draft:
             draft.forget_volumes()
         return draft
 
-    def keep_notes(self, name: str, notes: Iterable[object]) -> None:
-        """One on each line of a hidden field, so that they outlast a failed submit."""
+    def set_notes(self, name: str, notes: Iterable[object]) -> None:
+        """Puts each note on one line of a hidden field, so that the notes outlast a failed submit."""
         self.values[name] = "\n".join(" ".join(str(note).splitlines()) for note in notes)
 
     def drop(self, names: Iterable[str]) -> list[str]:
-        """Empties these fields, and returns the labels of those that had a value."""
+        """Empties the named fields, and returns the labels of the fields that had a value."""
         return [str(FIELDS[name].label) for name in names if self.values.pop(name, "").strip()]
 
     def drop_secrets(self, names: Iterable[str]) -> list[str]:
-        """Deselects these secrets, and returns those that were selected."""
+        """Deselects the named secrets, and returns the names that had been selected."""
         unwanted, dropped = set(names), set()
         for field in ("secrets", "gitSecret"):
             selected = parse_names(self.get(field))
@@ -74,7 +75,7 @@ class Draft:
         return sorted(dropped)
 
     def forget_volumes(self) -> None:
-        """They were another project's."""
+        """Drops the choice of volumes, which was made in another project."""
         self.values.pop("volumes", None)
         self.values.pop("volumesNamed", None)
 
@@ -102,6 +103,10 @@ class Draft:
         nodes = self.get("typedNodes").strip() or self.get("nodes") or "1"
         return {name: self.get(name) for name in PICKED} | {"nodes": nodes}
 
+    def lacks_node_count(self) -> bool:
+        """Returns whether a distributed job was posted before the page had shown any number of nodes."""
+        return self.get("kind") == JobKind.DISTRIBUTED and not (self.get("nodes") or self.get("typedNodes").strip())
+
     def uses(self, field: Field) -> bool:
         return field.framework in ("", self.get("framework"))
 
@@ -115,7 +120,7 @@ class Draft:
             self.errors[name].append(message)
 
     def job_spec(self, body_class: type[JobBody] = JobBody) -> JobSpec | None:
-        """None, with `errors` filled in, if anything is wrong."""
+        """Returns None, and fills in `errors`, if anything is wrong."""
         checked = self._check(body_class, self.picked(), self._filled())
         return None if checked is None else JobSpec(**checked)
 
@@ -123,21 +128,21 @@ class Draft:
         return [(FIELDS.get(name), message) for name, messages in self.errors.items() for message in messages]
 
     def correction(self) -> dict[str, Any] | None:
-        """None, with `errors` filled in, if anything is wrong."""
+        """Returns the correctable fields. Returns None, and fills in `errors`, if anything is wrong."""
         return self._check(CorrectionBody, {}, CORRECTABLE)
 
     def forecast_spec(self, picked: dict[str, Any]) -> JobSpec | None:
-        """Made of the fields that are in order, so that a half-typed image name does not hide the verdict.
+        """Builds a spec from the valid fields only, so that a half-typed image name does not hide the verdict.
 
-        Of the others, only those that shape the forecast get into `errors`. None if `picked` itself is at fault.
+        An invalid field is added to `errors` only if it shapes the forecast. Returns None if `picked` is invalid.
         """
         trial = Draft(self.values)
         trial.errors = {name: list(messages) for name, messages in self.errors.items()}
         while True:
-            faulty = set(trial.errors)
-            sound = [field for field in self._filled() if not faulty & {field.name, field.needs}]
-            checked = trial._check(ForecastBody, picked, sound)
-            if checked is not None or faulty == set(trial.errors):
+            invalid = set(trial.errors)
+            valid = [field for field in self._filled() if not invalid & {field.name, field.needs}]
+            checked = trial._check(ForecastBody, picked, valid)
+            if checked is not None or invalid == set(trial.errors):
                 break
         self.errors |= {name: messages for name, messages in trial.errors.items() if shapes_forecast(name)}
         return None if checked is None else JobSpec(**checked)
@@ -155,17 +160,18 @@ class Draft:
         data, errors = dict(picked), []
         for field in fields:
             try:
-                if len(self.get(field.name)) > _LONGEST_TEXT:
+                if len(self.get(field.name)) > _MAX_TEXT_LENGTH:
                     raise ValidationError(_("This is too long."))
-                field.put_in(data, field.parse(self.get(field.name)))
+                field.set_value(data, field.parse(self.get(field.name)))
             except ValidationError as error:
                 errors += [(field.name, message) for message in error.messages]
-        body = body_class(data=data)
-        if not body.is_valid():
-            errors += [(each["field"], each["message"]) for each in field_errors(body.errors)]
+        try:
+            validated = cached_serializer(body_class).run_validation(data)
+        except serializers.ValidationError as error:
+            errors += [(each["field"], each["message"]) for each in field_errors(error.detail)]
         for name, message in errors:
             self.add_error(name, message)
-        return None if errors else dict(body.validated_data)
+        return None if errors else dict(validated)
 
 
 def shapes_forecast(name: str) -> bool:
@@ -173,10 +179,10 @@ def shapes_forecast(name: str) -> bool:
 
 
 def size_key(project: str, device_type: str, kind: str, devices: int) -> str:
-    """Sent back with the form, it tells a size that the user has seen from one that is yet to be fitted."""
+    """The form posts this key back, to tell a size that the user has seen from one to be fitted to the offer."""
     return f"{project} {device_type} {kind} {devices}"
 
 
 def _shown_values(body: dict[str, Any]) -> dict[str, str]:
-    given = [(field, field.value_in(body)) for field in FIELDS.values()]
+    given = [(field, field.get_value(body)) for field in FIELDS.values()]
     return {field.name: field.show(value) for field, value in given if value != field.default}

@@ -1,238 +1,128 @@
-"""The fields of the form. To add one, give the API's body the field and list it in a section here."""
+"""The form's inputs, derived from the declarations in `jobs.models.fields`."""
 
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
+from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from core.units import compact_duration, parse_duration
-from jobs.models import Framework
-from web.form.notation import (
-    parse_dependencies,
-    parse_names,
-    parse_pairs,
-    parse_percent,
-    parse_words,
-    show_dependencies,
-    show_names,
-    show_pairs,
-)
+from core.durations import compact_duration
+from core.units import parse_duration
+from jobs.models import JOB_FIELDS
+from jobs.models.declaration import JobField, Notation, Section
+from web.form import notation
 
 
 @dataclass(frozen=True)
 class Field:
-    name: str  # As the API spells it, with a dot for a part. The forecast's entry, if any, is the placeholder.
+    """One input. `jobs.models.declaration.Form` explains the attributes that come from there."""
+
+    name: str  # The API's name, with a dot before a part, as in `share.cores`.
+    section: Section
     label: StrOrPromise
     hint: StrOrPromise = ""
     placeholder: StrOrPromise = ""
     control: Literal["text", "select", "checkboxes"] = "text"
+    position: int = 0
     rows: int = 1
-    code: bool = True  # Set in a fixed-width font, and not spell-checked.
-    half_width: bool = False
-    shapes_forecast: bool = False  # A mistake in it shows at once, and withholds the verdict.
-    needs: str = ""  # The field without which this one means nothing.
-    framework: str = ""  # The only framework that has it.
-    default: Any = None  # What the API answers for a job that left it out. The form shows that as empty.
-    parse: Callable[[str], Any] = str  # From what is typed to what the API takes; may raise ValidationError.
-    show: Callable[[Any], str] = str  # And back.
+    code: bool = True  # The text is set in a fixed-width font and is not spell-checked.
+    half_width: bool = True
+    shapes_forecast: bool = False
+    needs: str = ""
+    framework: str = ""
+    default: Any = None  # The API's value for a job that omitted the field. The form shows it as empty.
+    parse: Callable[[str], Any] = str  # Converts typed text to the API's value. It may raise ValidationError.
+    show: Callable[[Any], str] = str  # Converts the API's value to text.
 
-    def value_in(self, body: Mapping[str, Any]) -> Any:
-        """In a job's body or a forecast. A template lacks the fields that came after it was saved."""
+    def get_value(self, body: Mapping[str, Any]) -> Any:
+        """Reads a job's body or a forecast. A template lacks the fields that were added after it was saved."""
         outer, _, inner = self.name.partition(".")
         return (body.get(outer) or {}).get(inner) if inner else body.get(outer, self.default)
 
-    def put_in(self, body: dict[str, Any], value: Any) -> None:
+    def set_value(self, body: dict[str, Any], value: Any) -> None:
         outer, _, inner = self.name.partition(".")
         body[outer] = {**body.get(outer, {}), inner: value} if inner else value
 
 
-@dataclass(frozen=True)
-class Section:
-    name: str
-    title: StrOrPromise
-    fields: tuple[Field, ...]
-
-
-_half = partial(Field, half_width=True)
-_planned = partial(Field, half_width=True, shapes_forecast=True)
-_server = partial(_planned, framework=Framework.TENSORFLOW)
-_ticks = partial(Field, control="checkboxes", parse=parse_names, show=show_names)
-_pairs = partial(Field, parse=parse_pairs, show=show_pairs)
-
-SECTIONS = (
-    Section(
-        "share",
-        _("Share of each card"),
-        (
-            _planned("share.cores", _("Cores (%)"), _("Leave both empty for whole cards."), parse=parse_percent),
-            _planned("share.memory", _("Card memory"), _("Such as 4Gi or 25%.")),
-        ),
+# `share` and `batch` are objects, so each of their parts has an input.
+_PARTS = (
+    Field(
+        "share.cores",
+        Section.SHARE,
+        _("Cores (%)"),
+        _("Leave both empty for whole cards."),
+        shapes_forecast=True,
+        parse=notation.parse_percent,
     ),
-    Section(
-        "work",
-        _("What to run"),
-        (
-            _half("name", _("Name"), code=False),
-            _half("image", _("Image"), placeholder="pytorch/pytorch:latest"),
-            Field("command", _("Command"), _("Shell text."), "python train.py", rows=3),
-        ),
+    Field("share.memory", Section.SHARE, _("Card memory"), _("Such as 4Gi or 25%."), shapes_forecast=True),
+    Field("batch.system", Section.BATCH, _("Run the command as"), control="select", code=False),
+    Field(
+        "batch.tasksPerNode",
+        Section.BATCH,
+        _("Tasks per node"),
+        _("As told in the variables and the node file."),
+        "1",
+        needs="batch.system",
     ),
-    Section(
-        "framework",
-        _("Framework"),
-        (
-            Field("framework", _("Framework"), control="select", code=False, default=Framework.PLAIN),
-            _server(
-                "parameterServers",
-                _("Parameter servers"),
-                _("They run without devices, one to a node."),
-                "0",
-                half_width=False,
-                default=0,
-            ),
-            _server("parameterServerCpu", _("CPU per parameter server"), placeholder=_("Default")),
-            _server("parameterServerMemory", _("Memory per parameter server"), placeholder=_("Default")),
-        ),
-    ),
-    Section(
-        "batch",
-        _("Batch script"),
-        (
-            _half("batch.system", _("Run the command as"), control="select", code=False),
-            _half(
-                "batch.tasksPerNode",
-                _("Tasks per node"),
-                _("As told in the variables and the node file."),
-                "1",
-                needs="batch.system",
-            ),
-            Field(
-                "batch.arguments",
-                _("Arguments"),
-                _("For the script, quoted as in a shell."),
-                rows=2,
-                needs="batch.system",
-                parse=parse_words,
-                show=shlex.join,
-            ),
-        ),
-    ),
-    Section(
-        "amounts",
-        _("CPU and memory"),
-        (
-            _planned("cpu", _("CPU"), _("On each node, such as 16 or 500m.")),
-            _planned("memory", _("Memory"), _("On each node, such as 64Gi.")),
-        ),
-    ),
-    Section(
-        "code",
-        _("Code"),
-        (
-            _half("gitRepository", _("Git repository"), _("Checked out on each node, over HTTPS or SSH.")),
-            _half("gitRevision", _("Revision"), _("A branch, a tag or a commit."), needs="gitRepository"),
-            _half(
-                "gitSecret",
-                _("Git secret"),
-                _("A token or an SSH key, for a private repository."),
-                control="select",
-                needs="gitRepository",
-            ),
-            _half("workingDirectory", _("Working directory"), _("By default the checkout, else the image's.")),
-        ),
-    ),
-    Section(
-        "storage",
-        _("Storage"),
-        (
-            _ticks("volumes", _("Volumes"), placeholder=_("This project has no volumes."), shapes_forecast=True),
-            _planned("sharedMemory", _("Shared memory"), _("The size of /dev/shm. By default half of the memory.")),
-            _planned("disk", _("Disk"), _("Local scratch space on each node, such as 200Gi. It is also a limit.")),
-        ),
-    ),
-    Section(
-        "environment",
-        _("Environment"),
-        (
-            _pairs(
-                "env",
-                _("Environment variables"),
-                _("One NAME=value on each line. Members of the project can read them, except tokens and passwords."),
-                rows=4,
-            ),
-        ),
-    ),
-    Section(
-        "secrets",
-        _("Secrets"),
-        (_ticks("secrets", _("Secrets to pass as variables"), placeholder=_("You have no secrets yet.")),),
-    ),
-    Section(
-        "placement",
-        _("Placement"),
-        (
-            _pairs("nodeSelector", _("Node labels"), _("One label=value on each line."), rows=2, shapes_forecast=True),
-            _planned(
-                "avoidNodes", _("Nodes to avoid"), _("Names, separated by commas."), parse=parse_names, show=show_names
-            ),
-            _planned("topologyKey", _("Topology label"), _("All the job's nodes share its value, such as one rack.")),
-            _ticks("tolerations", _("Tolerations"), shapes_forecast=True),
-        ),
-    ),
-    Section(
-        "limits",
-        _("Time limit and retries"),
-        (
-            _planned(
-                "timeLimitSeconds",
-                _("Time limit"),
-                _("For each attempt, such as 90m, 12h, 2d or 1:30:00."),
-                _("No limit"),
-                parse=parse_duration,
-                show=compact_duration,
-            ),
-            _half("retries", _("Retries"), _("Further attempts after a failure."), "0", default=0),
-        ),
-    ),
-    Section(
-        "queue",
-        _("In the queue"),
-        (
-            _planned(
-                "priority", _("Priority"), _("Higher goes first, where the cluster orders by it."), "0", default=0
-            ),
-            _planned("preemptible", _("Quota"), control="select", code=False, default=False),
-            Field(
-                "dependencies",
-                _("Start after"),
-                _("Ids of jobs or arrays: 12 waits for its success, failure:13 for its failure, any:14 for its end."),
-                shapes_forecast=True,
-                parse=parse_dependencies,
-                show=show_dependencies,
-            ),
-        ),
-    ),
-    Section(
-        "array",
-        _("Array"),
-        (
-            _planned(
-                "arrayIndices", _("Indices"), _("Such as 0-9 or 1,3,7. Each job finds its own in BERTH_ARRAY_INDEX.")
-            ),
-            _half("arrayMaxRunning", _("Most running at once"), placeholder=_("No limit"), needs="arrayIndices"),
-        ),
-    ),
-    Section(
-        "identity",
-        _("User and group"),
-        (
-            _half("runAsUser", _("User id"), _("A number. By default the image's.")),
-            _half("runAsGroup", _("Group id"), _("A number. By default the image's.")),
-        ),
+    Field(
+        "batch.arguments",
+        Section.BATCH,
+        _("Arguments"),
+        _("For the script, quoted as in a shell."),
+        rows=2,
+        half_width=False,
+        needs="batch.system",
+        parse=notation.parse_words,
+        show=shlex.join,
     ),
 )
-FIELDS = {field.name: field for section in SECTIONS for field in section.fields}
+_CONVERTERS: dict[Notation, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
+    Notation.PLAIN: (str, str),
+    Notation.NAMES: (notation.parse_names, notation.show_names),
+    Notation.PAIRS: (notation.parse_pairs, notation.show_pairs),
+    Notation.DURATION: (parse_duration, compact_duration),
+    Notation.DEPENDENCIES: (notation.parse_dependencies, notation.show_dependencies),
+}
+
+
+def has_fixed_choices(declared: JobField) -> bool:
+    return bool(declared.column.choices) or isinstance(declared.column, models.BooleanField)
+
+
+def _derive_field(declared: JobField) -> Field:
+    form, default = declared.form, declared.get_default()
+    assert form is not None
+    control: Literal["text", "select", "checkboxes"] = "text"
+    if form.menu or has_fixed_choices(declared):
+        control = "checkboxes" if declared.notation is Notation.NAMES else "select"
+    parse, show = _CONVERTERS[declared.notation]
+    return Field(
+        name=declared.api_name,
+        section=form.section,
+        label=declared.label,
+        hint=form.hint,
+        placeholder=form.placeholder,
+        control=control,
+        position=form.position,
+        rows=form.rows,
+        code=not (form.prose or has_fixed_choices(declared)),
+        half_width=not form.wide,
+        shapes_forecast=declared.affects_placement or form.shapes_forecast,
+        needs=form.needs,
+        framework=form.framework,
+        default=None if default == "" else default,
+        parse=parse,
+        show=show,
+    )
+
+
+_ALL = [*_PARTS, *(_derive_field(declared) for declared in JOB_FIELDS.values() if declared.form)]
+# The inputs by name, in the order in which the form shows them.
+FIELDS = {
+    field.name: field for field in sorted(_ALL, key=lambda field: (list(Section).index(field.section), field.position))
+}
+_KEPT = {declared.api_name for declared in JOB_FIELDS.values() if not declared.reset_by_script}
+KEPT_WITH_A_SCRIPT = tuple(name for name in FIELDS if name.partition(".")[0] in _KEPT)

@@ -1,7 +1,8 @@
-"""What the selects, checkboxes and suggestions hold, for one member and one device type."""
+"""Binds the form's fields to a draft and to their menus, for the templates to draw."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from django.utils.translation import gettext
@@ -10,12 +11,14 @@ from django_stubs_ext import StrOrPromise
 
 from accounts.models import User
 from core.units import format_list
-from jobs.models import BatchSystem, Framework, Volume
+from jobs.models import JOB_FIELDS, BatchSystem, Framework, Volume
+from jobs.models.declaration import JobField, Section
 from jobs.policy import MemberOptions
 from web.form.draft import Draft
-from web.form.fields import SECTIONS, Field, Section
+from web.form.fields import FIELDS, Field, has_fixed_choices
 from web.form.notation import parse_names, show_names
 
+_MAX_ROWS = 20
 _FRAMEWORK_HINTS = {
     Framework.PLAIN: _("Every node runs the command, with its rank and the host list in variables."),
     Framework.PYTORCH: _("Run torchrun train.py with no flags: the ranks and the rendezvous are set for you."),
@@ -46,24 +49,36 @@ class Menu:
     closed: bool = True  # Otherwise the items are only suggestions.
 
     def including(self, values: Iterable[str]) -> list[Item]:
-        """What a clone names stays in sight even if it is not on offer, so that its error can be put right."""
+        """Adds the values that a cloned job names but that are not on offer, so that the user can correct them."""
         offered = {item.value for item in self.items}
         absent = [value for value in dict.fromkeys(values) if value not in offered]
         return [*self.items, *(Item(value, value, gettext("Not available")) for value in absent)]
 
 
 def build_menus(user: User, options: MemberOptions | None, device_type: str) -> dict[str, Menu]:
+    """Returns what the selects, checkboxes and suggestions hold for one member and one device type."""
     secrets = [Item(name, name) for name in user.secrets.values_list("name", flat=True)]
     return {
+        **{each.api_name: _fixed_menu(each) for each in JOB_FIELDS.values() if has_fixed_choices(each)},
         "framework": Menu([Item(each.value, each.label, _FRAMEWORK_HINTS.get(each, "")) for each in Framework]),
         "batch.system": Menu([Item("", gettext("Shell text")), *_BATCH_SYSTEMS]),
         "preemptible": Menu([Item("", gettext("Within quota")), Item("True", gettext("Preemptible"), _BORROWING)]),
         "secrets": Menu(secrets),
         "gitSecret": Menu([Item("", gettext("No secret")), *secrets]),
         "image": image_menu(options, device_type) if options else Menu([], closed=False),
-        "volumes": Menu([_volume(each, options) for each in options.volumes] if options else []),
+        "volumes": Menu([_volume_item(each, options) for each in options.volumes] if options else []),
         "tolerations": Menu([Item(key, key) for key in options.policy.tolerations] if options else []),
     }
+
+
+def _fixed_menu(declared: JobField) -> Menu:
+    """An empty value stands for the default of a flag, or of a column that may be blank."""
+    default = declared.get_default()
+    if isinstance(default, bool):
+        labels = {False: _("No"), True: _("Yes")}
+        return Menu([Item("", labels[default]), Item(str(not default), labels[not default])])
+    blank = [Item("", _("Default"))] if declared.column.blank else []
+    return Menu([*blank, *(Item(str(value), label) for value, label in declared.column.flatchoices)])
 
 
 def image_menu(options: MemberOptions, device_type: str) -> Menu:
@@ -76,7 +91,7 @@ def image_menu(options: MemberOptions, device_type: str) -> Menu:
     return Menu(items, closed=False)
 
 
-def _volume(volume: Volume, options: MemberOptions) -> Item:
+def _volume_item(volume: Volume, options: MemberOptions) -> Item:
     traits = [volume.mount_path]
     if volume.read_only:
         traits.append(gettext("Read-only"))
@@ -85,12 +100,6 @@ def _volume(volume: Volume, options: MemberOptions) -> Item:
     if (having := options.clusters_with(volume)) != options.clusters:
         traits.append(gettext("Only in %(clusters)s") % {"clusters": format_list(each.name for each in having)})
     return Item(volume.name, volume.name, " · ".join(traits))
-
-
-# The fields and their sections as the templates draw them.
-
-
-_MOST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -102,12 +111,12 @@ class Input:
     items: list[Item]
     chosen: list[str]
     errors: list[str]
-    hidden: bool  # And not left out, so that it keeps what was typed.
+    hidden: bool  # A hidden input stays in the page, so that it keeps what was typed.
 
     @property
     def rows(self) -> int:
-        """Enough to read a script in."""
-        return max(self.field.rows, min(self.value.count("\n") + 1, _MOST_ROWS))
+        """Grows with the text, so that a script can be read."""
+        return max(self.field.rows, min(self.value.count("\n") + 1, _MAX_ROWS))
 
     @property
     def chosen_item(self) -> Item | None:
@@ -115,7 +124,7 @@ class Input:
 
     @property
     def brief(self) -> StrOrPromise:
-        """What a folded section says of it."""
+        """Returns the value as the summary of a folded section shows it."""
         if self.hidden or not self.value.strip():
             return ""
         if self.control == "select" and self.chosen_item:
@@ -131,16 +140,18 @@ class BoundSection:
     folded: bool
 
     @property
-    def faulty(self) -> bool:
+    def has_errors(self) -> bool:
         return any(each.errors for each in self.inputs)
 
     @property
     def begins_open(self) -> bool:
-        """Amounts and script mode do not follow a new size or command, so they are in sight where they are set."""
-        return self.faulty or (self.section.name in ("amounts", "batch") and any(each.value for each in self.inputs))
+        """Amounts and script mode do not adapt to a new size or command, so their sections are open if they are set."""
+        return self.has_errors or (
+            self.section in (Section.AMOUNTS, Section.BATCH) and any(each.value for each in self.inputs)
+        )
 
 
-def build_input(field: Field, draft: Draft, menu: Menu | None = None, foreseen: Any = None) -> Input:
+def build_input(field: Field, draft: Draft, menu: Menu | None = None, forecast_value: Any = None) -> Input:
     value, control = draft.get(field.name), field.control
     chosen: list[str] = []
     if menu and control == "checkboxes":
@@ -148,7 +159,7 @@ def build_input(field: Field, draft: Draft, menu: Menu | None = None, foreseen: 
         chosen = [item.value for item in menu.items] if everything else parse_names(value)
         value = show_names(chosen)
     elif menu and menu.closed:
-        control, value = "select", value or field.default or ""
+        control, value = "select", value or (field.default if isinstance(field.default, str) else "")
         chosen = [value]
     items = menu.including(chosen) if menu else []
     nothing_to_say = control == "checkboxes" and not items and not field.placeholder
@@ -156,7 +167,9 @@ def build_input(field: Field, draft: Draft, menu: Menu | None = None, foreseen: 
         field=field,
         control=control,
         value=value,
-        placeholder=field.show(foreseen) if foreseen and foreseen != field.default else field.placeholder,
+        placeholder=field.show(forecast_value)
+        if forecast_value and forecast_value != field.default
+        else field.placeholder,
         items=items,
         chosen=chosen,
         errors=draft.errors.get(field.name, []),
@@ -167,10 +180,10 @@ def build_input(field: Field, draft: Draft, menu: Menu | None = None, foreseen: 
 def build_sections(
     draft: Draft, menus: dict[str, Menu], forecast: dict[str, Any], *, fixed: Collection[str], distributed: bool
 ) -> list[BoundSection]:
-    unfolded = ("share", "work", "framework") if distributed else ("share", "work")
-    parts = []
-    for section in SECTIONS:
-        fields = [field for field in section.fields if field.name not in fixed]
-        if inputs := [build_input(field, draft, menus.get(field.name), field.value_in(forecast)) for field in fields]:
-            parts.append(BoundSection(section, inputs, folded=section.name not in unfolded))
-    return parts
+    unfolded = [Section.SHARE, Section.WORK, *([Section.FRAMEWORK] if distributed else [])]
+    offered = (field for name, field in FIELDS.items() if name not in fixed)
+    inputs = (build_input(field, draft, menus.get(field.name), field.get_value(forecast)) for field in offered)
+    return [
+        BoundSection(section, list(group), folded=section not in unfolded)
+        for section, group in groupby(inputs, key=lambda each: each.field.section)
+    ]

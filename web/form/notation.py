@@ -1,4 +1,4 @@
-"""How the API's values are typed into the form. Each `show_` gives text that its `parse_` reads back unchanged."""
+"""Converts between the API's values and the form's text. Each `parse_` reads back what its `show_` gives."""
 
 import json
 import re
@@ -54,7 +54,7 @@ def show_names(names: Iterable[str]) -> str:
 
 
 def parse_dependencies(text: str) -> list[dict[str, Any]]:
-    """`12, failure:13, any:14`. A bare id means after its success."""
+    """Reads text such as `12, failure:13, any:14`. A bare id waits for that job's success."""
     found = [_DEPENDENCY.fullmatch(each) for each in parse_names(text.lower().replace("：", ":"))]
     if not all(found):
         raise ValidationError(_("Write job ids such as 12, failure:13 or any:14."))

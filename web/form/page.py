@@ -1,4 +1,4 @@
-"""Turns the planner's choices into rows of buttons."""
+"""Builds the context of the form's templates: the size picker, the verdict and the sections."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ from web.form.inputs import build_menus, build_sections
 from web.form.notation import show_names
 
 MAX_NODE_BUTTONS = 12
+_SHARE = ("share.cores", "share.memory")
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ class SizePicker:
     size: Size
     device_buttons: list[Button]
     node_buttons: list[Button]
-    node_limits: DistributedSize | None = None  # Set where there are too many node counts for a button each.
+    node_limits: DistributedSize | None = None  # Set if there are too many node counts to give each a button.
 
 
-def resized(inquiry: Forecaster, size: Size) -> Forecaster:
-    return inquiry.resized(size.kind, size.nodes, size.devices)
+def resized(forecaster: Forecaster, size: Size) -> Forecaster:
+    return forecaster.resized(size.kind, size.nodes, size.devices)
 
 
 def nearest_offered(wanted: Size, choices: Choices) -> Size:
@@ -60,12 +61,12 @@ def nearest_offered(wanted: Size, choices: Choices) -> Size:
     return Size(JobKind.REGULAR, _at_most(wanted.devices, (each.devices for each in choices.regular)))
 
 
-def size_picker(inquiry: Forecaster, choices: Choices, size: Size) -> SizePicker:
-    """Each button bears the verdict that a click on it leads to. What is picked keeps its button, offered or not."""
+def size_picker(forecaster: Forecaster, choices: Choices, size: Size) -> SizePicker:
+    """Each button shows the verdict that a click on it leads to. The picked count has a button even if not offered."""
 
     def button(count: int, leads_to: Size, picked: int) -> Button:
         shown = size if count == picked else leads_to
-        return Button(count, inquiry.verdict_for(shown.kind, shown.nodes, shown.devices), count == picked)
+        return Button(count, forecaster.verdict_for(shown.kind, shown.nodes, shown.devices), count == picked)
 
     if size.kind == JobKind.REGULAR:
         buttons = {each.devices: Button(each.devices, each.verdict, False) for each in choices.regular}
@@ -89,7 +90,7 @@ def size_picker(inquiry: Forecaster, choices: Choices, size: Size) -> SizePicker
 
 
 def _node_counts(limits: DistributedSize | None) -> Iterable[int]:
-    """All of them while they are few; otherwise the powers of two and the counts at which the verdict turns."""
+    """Returns all counts if they are few, or else the powers of two and the counts at which the verdict changes."""
     if limits is None:
         return ()
     if limits.max_nodes <= MAX_NODE_BUTTONS:
@@ -103,26 +104,20 @@ def _at_most(wanted: int, offered: Iterable[int]) -> int:
     return max((count for count in counts if count <= wanted), default=counts[0])
 
 
-# Everything that the form's templates show, for the first view and for each refresh alike.
-
-
-_SHARE = ("share.cores", "share.memory")
-
-
 def form_page(user: User, draft: Draft) -> dict[str, Any]:
-    """A project or a device type that is not open is never replaced by another: the user has to pick one."""
-    standings = {each.membership.project.name: each for each in load_project_statuses(user)}
-    page: dict[str, Any] = {"draft": draft, "projects": list(standings), "shown": draft.get("shown")}
+    """Serves the first view and each refresh. A closed project or device type is never replaced: the user must pick."""
+    statuses = {each.membership.project.name: each for each in load_project_statuses(user)}
+    page: dict[str, Any] = {"draft": draft, "projects": list(statuses), "shown": draft.get("shown")}
     options, device_type, fixed = None, "", []
-    usable = next((name for name, each in standings.items() if each.quotas), next(iter(standings), ""))
+    usable = next((name for name, each in statuses.items() if each.quotas), next(iter(statuses), ""))
     project = page["project"] = draft.get("project") or usable
-    if project in standings:
-        options = load_member_options(standings[project].membership)
+    if project in statuses:
+        options = load_member_options(statuses[project].membership)
         page["volumes_offered"] = show_names(volume.name for volume in options.volumes)
-        fixed = _not_for_choosing(options)
+        fixed = _list_fixed_fields(options)
         page["not_offered"] = draft.drop(fixed)
         try:
-            page["cards"] = list_type_options(standings[project], *load_clusters(options.project))
+            page["cards"] = list_type_options(statuses[project], *load_clusters(options.project))
             if card := pick_type_option(page["cards"], draft.get("deviceType")):
                 page["card"], device_type = card, card.name
                 if not card.report.device_type.sharing:
@@ -130,13 +125,13 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
                     page["not_offered"] += draft.drop(_SHARE)
                 page |= _sizes_and_verdict(user, draft, project, device_type)
         except BerthError as error:
-            page |= {"obstacle": error.message, "cards": []}
+            page |= {"cluster_error": error.message, "cards": []}
     distributed = "picker" in page and page["picker"].size.kind == JobKind.DISTRIBUTED
     menus = build_menus(user, options, device_type)
     drawn = [name for name in FIELDS if name not in fixed]
     return page | {
         "parts": build_sections(draft, menus, page.get("forecast") or {}, fixed=fixed, distributed=distributed),
-        "faulty_fields": [FIELDS[name] for name in drawn if name in draft.errors],
+        "invalid_fields": [FIELDS[name] for name in drawn if name in draft.errors],
         "first_error": next((name for name in drawn if name in draft.errors), ""),
         "errors_without_field": [
             message for name, messages in draft.errors.items() if name not in (*drawn, "nodes") for message in messages
@@ -144,46 +139,46 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
     }
 
 
-def _not_for_choosing(options: MemberOptions) -> list[str]:
+def _list_fixed_fields(options: MemberOptions) -> list[str]:
     ids = {"runAsUser": options.run_as_user, "runAsGroup": options.run_as_group}
     fixed = [name for name, value in ids.items() if value is not None]
     return fixed if options.policy.allow_preemptible else [*fixed, "preemptible"]
 
 
 def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str) -> dict[str, Any]:
-    inquiry, answerable = _inquiry(user, draft, project, device_type)
-    offer = inquiry.offer()
+    forecaster, answerable = _get_forecaster(user, draft, project, device_type)
+    offer = forecaster.offer()
     choices = offer.choices
     only_shares = bool(offer.pool.card_memory and offer.quota.limit) and not choices.regular[-1].devices
-    size = _size(draft, choices, project, device_type, only_shares=only_shares)
+    size = _choose_size(draft, choices, project, device_type, only_shares=only_shares)
     return {
-        "picker": size_picker(inquiry, choices, size),
-        "needs_share": only_shares and inquiry.chosen.share is None and bool(offer.pool.nodes),
+        "picker": size_picker(forecaster, choices, size),
+        "needs_share": only_shares and forecaster.chosen.share is None and bool(offer.pool.nodes),
         "distributed_hidden": reason_message(choices.distributed_hidden) if choices.distributed_hidden else "",
-        "forecast": explain_forecast(resized(inquiry, size).forecast()) if answerable else None,
-        "several_clusters": len(inquiry.home.links) > 1,
+        "forecast": explain_forecast(resized(forecaster, size).forecast()) if answerable else None,
+        "several_clusters": len(forecaster.home.links) > 1,
         "shown": size_key(project, device_type, size.kind, size.devices),
-        "output_folder": inquiry.home.grants.output_folder(_("<job id>")),
+        "output_folder": forecaster.home.grants.output_folder(_("<job id>")),
     }
 
 
-def _inquiry(user: User, draft: Draft, project: str, device_type: str) -> tuple[Forecaster, bool]:
-    """Without the fields at fault, so that the counts stay on show; and whether its verdict holds for the form."""
-    # The size depends on the offer, so it is laid over the inquiry afterwards.
+def _get_forecaster(user: User, draft: Draft, project: str, device_type: str) -> tuple[Forecaster, bool]:
+    """Leaves out invalid fields, so that the counts stay visible. Also returns whether the verdict fits the form."""
+    # The size depends on the offer, so the caller applies it afterwards.
     picked = {"project": project, "deviceType": device_type, "devicesPerNode": 0, "nodes": draft.picked()["nodes"]}
-    objected = False
+    rejected = False
     while spec := draft.forecast_spec(picked):
         try:
-            return get_forecaster(user=user, spec=spec), not (objected or any(map(shapes_forecast, draft.errors)))
+            return get_forecaster(user=user, spec=spec), not (rejected or any(map(shapes_forecast, draft.errors)))
         except InvalidField as error:
-            if error.field in draft.errors:  # Leaving it out did not help.
+            if error.field in draft.errors:  # Leaving the field out did not help.
                 raise
             draft.add_error(error.field, error.message)
-            objected = True
+            rejected = True
     return get_forecaster(user=user, spec=JobSpec(project=project, device_type=device_type)), False
 
 
-def _size(draft: Draft, choices: Choices, project: str, device_type: str, *, only_shares: bool) -> Size:
+def _choose_size(draft: Draft, choices: Choices, project: str, device_type: str, *, only_shares: bool) -> Size:
     """The size moves to the nearest on offer when the user picks something else, never by itself."""
     wanted = Size(JobKind.REGULAR, draft.count("devicesPerNode", 1))
     if draft.get("kind") == JobKind.DISTRIBUTED:
@@ -193,7 +188,7 @@ def _size(draft: Draft, choices: Choices, project: str, device_type: str, *, onl
     if shown == size_key(project, device_type, wanted.kind, wanted.devices):
         return wanted
     if not wanted.devices and shown and not shown.startswith(f"{project} {device_type} "):
-        wanted = replace(wanted, devices=1)  # Whoever leaves a CPU-only type wants a device.
+        wanted = replace(wanted, devices=1)  # A user who leaves a CPU-only type wants a device.
     if only_shares and wanted.devices:
-        return Size(JobKind.REGULAR, 1)  # At 0, a share typed next would be of no card.
+        return Size(JobKind.REGULAR, 1)  # With 0 devices, a share that is typed next would apply to no card.
     return nearest_offered(wanted, choices)

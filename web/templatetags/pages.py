@@ -14,13 +14,14 @@ from lucide.templatetags.lucide import lucide
 from accounts.models import User
 from accounts.selectors import managed_projects
 from core import units
-from core.units import compact_duration
+from core.durations import compact_duration
 from core.zones import viewer_zone
 from jobs.codes import State
 from jobs.lifecycle.arrays import ArraySummary
 from jobs.messages import explain
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePosition, QueuePositions
+from jobs.spec import describe_other_fields
 from kube.quantities import parse_amount
 from planning.reasons import Verdict
 from quotas.sync.services import describe_sync_problems
@@ -34,6 +35,7 @@ from web.device_types import TypeOption
 from web.form.notation import show_pairs
 
 register = template.Library()
+register.simple_tag(describe_other_fields)
 register.filter("explain", explain)
 register.filter("duration", units.format_duration)
 register.filter("listing", units.format_list)

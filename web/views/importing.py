@@ -16,16 +16,13 @@ from jobs.importing.results import ParseError, ParseResult, parse_error
 from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft, size_key
+from web.form.fields import KEPT_WITH_A_SCRIPT
 from web.form.page import form_page
 from web.views.submit import whole_page
 
 _JOB_FILES = (".yaml", ".yml", ".json")
 _KEPT = ("project", "deviceType", "image")
-# A script has no words for these, so what stands in the form holds.
-_KEPT_WITH_A_SCRIPT = (
-    *(*_KEPT, "framework", "gitRepository", "gitRevision", "gitSecret", "volumes", "volumesNamed", "sharedMemory"),
-    *("disk", "secrets", "tolerations", "runAsUser", "runAsGroup"),
-)
+_KEPT_WITH_A_SCRIPT = (*_KEPT, *KEPT_WITH_A_SCRIPT, "volumesNamed")
 
 
 @signed_in
@@ -42,7 +39,7 @@ def import_file(request: PageRequest) -> HttpResponse:
         )
     draft = before.with_imported(imported.job, keeping=keeping)
     draft.values["imported"] = "1"
-    draft.keep_notes("importWarnings", imported.warnings)
+    draft.set_notes("importWarnings", imported.warnings)
     return whole_page(request, _page_with_exact_size(request.user, draft))
 
 

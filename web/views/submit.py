@@ -21,7 +21,6 @@ from jobs.models import Job, JobTemplate
 from jobs.spec import JobSpec
 from jobs.spec.serializers import copy_job_body
 from planning.reasons import Verdict
-from planning.request import JobKind
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft
 from web.form.page import form_page
@@ -41,8 +40,7 @@ def new_job(request: PageRequest) -> HttpResponse:
 
     draft, refusal = Draft.posted(request.POST), None
     draft.values["attempted"] = "1"
-    if draft.get("kind") == JobKind.DISTRIBUTED and not (draft.get("nodes") or draft.get("typedNodes").strip()):
-        # It was sent before the page had shown any number of nodes.
+    if draft.lacks_node_count():
         refusal = BerthError("size_not_seen", _("Check the number of nodes, and submit again."))
     elif spec := draft.job_spec():
         try:
@@ -101,12 +99,12 @@ def from_template(request: PageRequest, id: int) -> HttpResponse:
 
 
 def _filled_in(request: PageRequest, copy: JobCopy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
-    draft = Draft.of_body(copy.body)
+    draft = Draft.from_body(copy.body)
     notes = [reason_message(note) for note in copy.notes]
     if author != request.user and (asked := draft.drop_secrets(request.user.secrets.values_list("name", flat=True))):
         message = _("It asks for your secrets %(names)s. Someone else wrote it, so read it before you select them.")
         notes.append(message % {"names": format_list(asked)})
-    draft.keep_notes("leftOut", notes)
+    draft.set_notes("leftOut", notes)
     return whole_page(request, {**form_page(request.user, draft), **source})
 
 

@@ -1,8 +1,9 @@
-"""Jobs are read-only here: their state changes only through `jobs.lifecycle.transitions`."""
+"""The admin pages for jobs, which are read-only but for the controls, and for what projects are granted."""
 
 import shlex
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.db.models import QuerySet
@@ -12,23 +13,74 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
+from unfold.views import ChangeList
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from accounts.authentication import caller
-from core.admin import BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator
+from accounts.models import Project
+from core.admin import AdministratorsOnly, BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator
 from core.units import with_share
 from jobs.actions.controls import jobs_abandon_pods, jobs_cancel, jobs_hold, jobs_release
-from jobs.admin.changelist import JobChangeList
+from jobs.actions.policy import grant_delete, grant_save, image_save
 from jobs.codes import State
 from jobs.credentials import hide_credentials, hide_credentials_in_arguments
+from jobs.lists.filters import JobListing
 from jobs.messages import explain, reason_message
-from jobs.models import Attempt, Job
+from jobs.models import Attempt, Image, Job, ProjectPolicy, Volume
 from jobs.scheduler.positions import QueuePositions
+from jobs.spec import describe_other_fields
 from planning.reasons import Reason
+from resources.models import Cluster
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
+# The job's fields that have a row of their own, or are part of one.
+_SHOWN_FIELDS = (
+    "name kind nodes devices_per_node share cpu memory disk image command env framework batch git_repository "
+    "git_revision time_limit_seconds retries priority preemptible dependencies"
+)
+_PAGES_AHEAD = 10
+_LAST_PAGE = 200
+_STATE, _PROJECT = "state__exact", "project__id__exact"
 
 
-def _sentences(row: Job | Attempt) -> str:
+class _MoreThan(int):
+    def __str__(self) -> str:
+        return f"{int(self)}+"
+
+
+class JobChangeList(ChangeList):  # type: ignore[misc]  # Unfold ships no types.
+    """Counts jobs only a few pages ahead, so that a page costs the same however many jobs there are."""
+
+    page_num: int
+
+    def get_results(self, request: HttpRequest) -> None:
+        max_count = min(max(self.page_num, 1) + _PAGES_AHEAD, _LAST_PAGE) * self.list_per_page
+        ids = self._first_ids(request, max_count + 1)
+        self.paginator = self.model_admin.get_paginator(request, ids[:max_count], self.list_per_page)
+        shown = Job.objects.filter(pk__in=self.paginator.get_page(self.page_num).object_list)
+        self.result_list = shown.select_related(*self.list_select_related).order_by(*self.queryset.query.order_by)
+        self.result_count = _MoreThan(max_count) if len(ids) > max_count else len(ids)
+        self.full_result_count, self.show_full_result_count = None, False
+        self.show_admin_actions, self.can_show_all, self.multi_page = True, False, len(ids) > self.list_per_page
+        self.page_num = min(max(self.page_num, 1), self.paginator.num_pages)
+
+    def _first_ids(self, request: HttpRequest, count: int) -> list[int]:
+        asked = {name: value for name, value in self.params.items() if value}
+        if (
+            not asked
+            or not asked.keys() <= {_STATE, _PROJECT}
+            or any(len(each) > 1 for each in self.filter_params.values())
+        ):
+            return list(self.queryset.values_list("pk", flat=True)[:count])
+        project = Project.objects.filter(pk=asked[_PROJECT]).first() if _PROJECT in asked else None
+        if _PROJECT in asked and project is None:
+            return []
+        return JobListing(caller(request), project=project.name if project else "", states=[asked.get(_STATE, "")]).ids(
+            count
+        )
+
+
+def _format_reasons(row: Job | Attempt) -> str:
     return as_lines(reason["message"] for reason in explain(row.reasons))
 
 
@@ -42,11 +94,11 @@ class AttemptInline(ReadOnlyMixin, RowInline):
 
     @admin.display(description=_("planned nodes"))
     def planned_nodes(self, attempt: Attempt) -> str:
-        return ", ".join(hold["node"] for hold in attempt.assignments)
+        return ", ".join(each["node"] for each in attempt.assignments)
 
     @admin.display(description=_("why"))
     def why(self, attempt: Attempt) -> str:
-        return _sentences(attempt)
+        return _format_reasons(attempt)
 
 
 @admin.register(Job)
@@ -65,9 +117,22 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
         ),
         (
             _("Needs"),
-            {"fields": ["framework", "script", "git_repository", "git_revision", "time_limit_seconds", "retries"]},
+            {
+                "fields": [
+                    "framework",
+                    "script",
+                    "git_repository",
+                    "git_revision",
+                    "time_limit_seconds",
+                    "retries",
+                    "other_fields",
+                ]
+            },
         ),
-        (_("In the queue"), {"fields": ["place", "priority", "preemptible", "dependencies", "array", "array_index"]}),
+        (
+            _("In the queue"),
+            {"fields": ["position", "priority", "preemptible", "dependencies", "array", "array_index"]},
+        ),
         (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
     ]
     inlines = [AttemptInline]
@@ -108,7 +173,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
             messages.success(request, done % {"count": count})
 
     def _log(self, request: HttpRequest, jobs: list[Job], note: str) -> int:
-        """Adds the note to their histories, and returns how many they are."""
+        """Adds the note to each job's history, and returns the number of jobs."""
         LogEntry.objects.log_actions(caller(request).pk, jobs, CHANGE, note)
         return len(jobs)
 
@@ -130,15 +195,15 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
 
     @admin.display(description=_("why"))
     def why(self, job: Job) -> str:
-        return _sentences(job)
+        return _format_reasons(job)
 
     @admin.display(description=_("place in the queue"))
-    def place(self, job: Job) -> str:
-        place = QueuePositions().of(job)
-        if place is None:
+    def position(self, job: Job) -> str:
+        queued = QueuePositions().of(job)
+        if queued is None:
             return "-"
-        start = place.start and f"{place.start:%Y-%m-%d %H:%M %Z}"
-        return as_lines(str(each) for each in (place.position, start, place.explained["message"]) if each)
+        start = queued.start and f"{queued.start:%Y-%m-%d %H:%M %Z}"
+        return as_lines(str(each) for each in (queued.position, start, queued.explained["message"]) if each)
 
     @admin.display(description=_("Timeline"))
     def timeline(self, job: Job) -> str:
@@ -160,5 +225,78 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
 
     @admin.display(description=_("environment variables"))
     def variable_names(self, job: Job) -> str:
-        """Their values are often credentials."""
+        """Shows no values, since they are often credentials."""
         return ", ".join(job.env) or "-"
+
+    @admin.display(description=_("other settings"))
+    def other_fields(self, job: Job) -> str:
+        return as_lines(f"{field.label}: {value}" for field, value in describe_other_fields(job, _SHOWN_FIELDS))
+
+
+class GrantAdmin(AdministratorsOnly):
+    """Only administrators may edit grants, since a volume can be a host's whole disk."""
+
+    list_filter = ["project"]
+    list_select_related = ["project"]
+
+    def save_model(self, request: HttpRequest, obj: ProjectPolicy | Volume, form: Any, change: bool) -> None:
+        grant_save(grant=obj)
+
+
+@admin.register(ProjectPolicy)
+class PolicyAdmin(GrantAdmin):
+    list_display = [
+        "project",
+        "default_time_limit_seconds",
+        "max_time_limit_seconds",
+        "max_priority",
+        "weight",
+        "allow_preemptible",
+        "catalogue_only",
+    ]
+    search_fields = ["project__name"]
+
+
+class VolumeForm(forms.ModelForm[Volume]):
+    also_in = forms.TypedMultipleChoiceField(
+        label=_("Also in"),
+        coerce=int,
+        required=False,
+        choices=lambda: list(Cluster.objects.values_list("pk", "name")),
+        widget=UnfoldAdminCheckboxSelectMultipleWidget,
+        help_text=_(
+            "A volume is in its project's primary cluster. Jobs that use it overflow only to those ticked here."
+        ),
+    )
+
+
+@admin.register(Volume)
+class VolumeAdmin(GrantAdmin):
+    form = VolumeForm
+    list_display = ["name", "project", "kind", "source", "mount_path", "read_only", "per_user"]
+    search_fields = ["name", "project__name", "claim", "server"]
+
+    def delete_model(self, request: HttpRequest, obj: Volume) -> None:
+        grant_delete(grant=obj)
+
+    @admin.display(description=_("source"))
+    def source(self, volume: Volume) -> str:
+        return volume.claim or ":".join(filter(None, (volume.server, volume.path)))
+
+
+@admin.register(Image)
+class ImageAdmin(AdministratorsOnly):
+    list_display = ["reference", "description", "runs_on"]
+    list_filter = ["device_types"]
+    search_fields = ["reference", "description"]
+    autocomplete_fields = ["device_types"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).prefetch_related("device_types")
+
+    def save_model(self, request: HttpRequest, obj: Image, form: Any, change: bool) -> None:
+        image_save(image=obj, device_types=form.cleaned_data["device_types"])
+
+    @admin.display(description=_("runs on"))
+    def runs_on(self, image: Image) -> str:
+        return ", ".join(each.name for each in image.device_types.all()) or gettext("Every type")

@@ -1,3 +1,0 @@
-from jobs.admin import grants, jobs
-
-__all__ = ["grants", "jobs"]
