@@ -51,7 +51,7 @@ class JobQuerySet(VersionedQuerySet["Job"]):
         return list(self.select_for_update().order_by("pk").values_list("pk", flat=True))
 
 
-class Job(SubmittedJob, VersionedModel):
+class Job(VersionedModel, SubmittedJob):
     """Only `jobs.lifecycle.transitions` changes a job's state. Reasons are stored as codes and details, not as text."""
 
     cache_topic = Topic.WORK
