@@ -56,7 +56,7 @@ def test_a_name_that_an_administrator_gave_or_trusts_is_the_folder(provider, app
     identity_sign_in(person=ProviderProfile("ldap", "1", "li", "", frozenset({"vision"})))
     provider.person["sub"] = "id-2"
     sign_in(Client())
-    assert (mounted_folder("owner"), folder_of("li"), folder_of("mei")[:4]) == ("owner", "li", "mei~")
+    assert (mounted_folder("owner"), mounted_folder("li"), mounted_folder("mei")[:4]) == ("owner", "li", "mei~")
 
 
 def test_an_export_keeps_the_folder_and_an_administrator_can_hand_over_the_named_one(provider, apply, console):
