@@ -6,7 +6,7 @@ import requests
 from django.test import Client
 
 from accounts.models import GroupRule
-from berth.settings import security as sign_in_settings
+from berth.settings import sign_in as sign_in_settings
 from tests.admin.conftest import console  # noqa: F401
 from tests.site.conftest import apply, refused  # noqa: F401
 from tests.support.oidc_provider import CLIENT_ID, Provider

@@ -5,6 +5,7 @@ import django_stubs_ext
 from berth.settings.backends import *
 from berth.settings.environment import *
 from berth.settings.security import *
+from berth.settings.sign_in import *
 from berth.settings.web import *
 from berth.settings.work import *
 
