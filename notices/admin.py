@@ -1,4 +1,4 @@
-"""For administrators only: a webhook's address makes Berth call any host that it can reach."""
+"""Only administrators manage webhooks, since a webhook's address makes Berth call any host that it can reach."""
 
 import json
 from typing import Any
@@ -34,7 +34,7 @@ class WebhookAdmin(AdministratorsOnly):
     add_fieldsets = [(None, {"fields": EDITABLE})]
     fields = [*EDITABLE, "secret_made_at", "last_delivery"]
     readonly_fields = ["secret_made_at", "last_delivery"]
-    list_display = ["name", "url", "hears", "chosen_events", "enabled", "last_delivery"]
+    list_display = ["name", "url", "which_project", "chosen_events", "enabled", "last_delivery"]
     list_filter = ["enabled", "project"]
     list_select_related = ["project"]
     search_fields = ["name", "url"]
@@ -73,7 +73,7 @@ class WebhookAdmin(AdministratorsOnly):
         return self.show_once(request, title=gettext("New secrets"), advice=advice, secrets=secrets)
 
     @admin.display(description=_("project"), ordering="project__name")
-    def hears(self, webhook: Webhook) -> str:
+    def which_project(self, webhook: Webhook) -> str:
         return str(webhook.project or gettext("Every project"))
 
     @admin.display(description=_("events"))

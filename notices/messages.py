@@ -1,4 +1,4 @@
-"""The emails, as plain text in the active language."""
+"""Writes the emails, as plain text in the active language."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Email:
 
 @dataclass(frozen=True)
 class JobSummary:
-    """A job, or an array by its first job."""
+    """The job that an email is about. An array is represented by its first job."""
 
     id: int
     name: str
@@ -28,7 +28,7 @@ class JobSummary:
 
 
 def build_job_email(
-    about: JobSummary, event: Event, *, facts: Mapping[str, object], sentences: Iterable[str] = ()
+    job: JobSummary, event: Event, *, facts: Mapping[str, object], sentences: Iterable[str] = ()
 ) -> Email:
     headlines = {
         Event.STARTED: _("Job %(id)s has started: %(name)s"),
@@ -36,29 +36,29 @@ def build_job_email(
         Event.FAILED: _("Job %(id)s has failed: %(name)s"),
         Event.CANCELLED: _("Job %(id)s was cancelled: %(name)s"),
     }
-    return _build_email(about, headlines[event], facts, sentences)
+    return _build_email(job, headlines[event], facts, sentences)
 
 
-def build_array_email(about: JobSummary, event: Event, *, facts: Mapping[str, object]) -> Email:
+def build_array_email(job: JobSummary, event: Event, *, facts: Mapping[str, object]) -> Email:
     headlines = {
         Event.STARTED: _("Array %(id)s has started: %(name)s"),
         Event.FAILED: _("Array %(id)s has ended with failures: %(name)s"),
     }
-    return _build_email(about, headlines.get(event, _("Array %(id)s has ended: %(name)s")), facts, ())
+    return _build_email(job, headlines.get(event, _("Array %(id)s has ended: %(name)s")), facts, ())
 
 
-def _build_email(about: JobSummary, headline: str, facts: Mapping[str, object], sentences: Iterable[str]) -> Email:
-    name = " ".join("".join(each if each.isprintable() else " " for each in about.name).split())
-    # Mail programs decode what lies between =? and ?=, line breaks included.
+def _build_email(job: JobSummary, headline: str, facts: Mapping[str, object], sentences: Iterable[str]) -> Email:
+    name = " ".join("".join(each if each.isprintable() else " " for each in job.name).split())
+    # Mail programs would decode text between =? and ?=, and that could put a line break into the subject.
     short_name = Truncator(name.replace("=?", "= ?")).chars(80)[:160]
-    rows = {_("Project"): about.project, **facts}
+    rows = {_("Project"): job.project, **facts}
     settings_page = f"{settings.BERTH_URL}{reverse('notices')}"
     paragraphs = [
-        headline % {"id": about.id, "name": name},
+        headline % {"id": job.id, "name": name},
         "\n".join(sentences),
         "\n".join(_("%(label)s: %(value)s") % {"label": label, "value": value} for label, value in rows.items()),
-        about.link,
+        job.link,
         "-- \n" + _("Choose which emails you get: %(link)s") % {"link": settings_page},
     ]
-    subject = "[Berth] " + headline % {"id": about.id, "name": short_name}
+    subject = "[Berth] " + headline % {"id": job.id, "name": short_name}
     return Email(subject, "\n\n".join(filter(None, paragraphs)) + "\n")

@@ -30,7 +30,7 @@ class DeliveryState(models.TextChoices):
 
 
 class DeliveryErrorCode(models.TextChoices):
-    """Why a try failed."""
+    """Why a try at a delivery failed."""
 
     UNREACHABLE = "unreachable", _("No connection")
     TIMEOUT = "timeout", _("No answer in time")
@@ -44,23 +44,22 @@ class DeliveryErrorCode(models.TextChoices):
     INTERNAL = "internal", _("An error in Berth, which has been logged")
 
 
-def validate_address(text: str) -> None:
-    if parse_http_url(text).auth is not None:
-        raise ValidationError(gettext("Leave out the user name and password. The signature proves the sender."))
-
-
-def validate_events(events: object) -> None:
-    known = [event for event, _label in JOB_EVENTS]
-    if not isinstance(events, list) or not events or any(event not in known for event in events):
-        raise ValidationError(gettext("Choose at least one event."))
-
-
 def every_event() -> list[str]:
     return [event for event, _label in JOB_EVENTS]
 
 
 def new_message_id() -> str:
     return f"msg_{secrets.token_hex(16)}"
+
+
+def validate_address(text: str) -> None:
+    if parse_http_url(text).auth is not None:
+        raise ValidationError(gettext("Leave out the user name and password. The signature proves the sender."))
+
+
+def validate_events(events: object) -> None:
+    if not isinstance(events, list) or not events or any(event not in every_event() for event in events):
+        raise ValidationError(gettext("Choose at least one event."))
 
 
 class Preferences(models.Model):
@@ -107,10 +106,10 @@ class Webhook(models.Model):
 
 
 class Delivery(models.Model):
-    """The outbox: one message, either for a webhook or by email to a user."""
+    """One message in the outbox, either for a webhook or for a user's email address."""
 
     message_id = models.CharField(_("message id"), max_length=40, default=new_message_id)
-    # Names a message that racing transactions may both want to write. Null, so that many rows can have none.
+    # This key stops racing transactions from both writing one message. It is null, not empty, for all other rows.
     once = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     webhook = models.ForeignKey(
         Webhook, models.CASCADE, null=True, related_name="deliveries", verbose_name=_("webhook")
@@ -126,7 +125,7 @@ class Delivery(models.Model):
     fault = models.CharField(max_length=32, choices=DeliveryErrorCode, blank=True)
     fault_detail = models.CharField(max_length=300, blank=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now, db_index=True)
-    due_at = models.DateTimeField(_("next try"), null=True, default=timezone.now, db_index=True)  # Null unless pending.
+    due_at = models.DateTimeField(_("next try"), null=True, default=timezone.now, db_index=True)  # Set while pending.
     sent_at = models.DateTimeField(_("sent"), null=True)
 
     class Meta:
@@ -145,9 +144,9 @@ class Delivery(models.Model):
 
 
 class ArrayEnding(models.Model):
-    """A job of this array has ended, so the array may have.
+    """Records that a job of an array has ended, so that the array is checked for its end after the commit.
 
-    Only a reader after the commit can tell: two last jobs that end at once each see the other still running.
+    The job's own transaction cannot check: two last jobs that end at once would each see the other still running.
     """
 
     array_id = models.BigIntegerField()

@@ -8,13 +8,13 @@ from notices.models import Preferences, Webhook
 
 
 def load_enabled_webhooks(*, project_ids: Collection[int]) -> list[Webhook]:
-    """Those of these projects, and those for every project."""
+    """Returns the webhooks of these projects, and the webhooks for every project."""
     webhooks = Webhook.objects.filter(Q(project=None) | Q(project__in=project_ids), enabled=True)
     return list(webhooks.only("events", "project"))
 
 
 def load_recipients(*, owners: Collection[tuple[int, int]]) -> dict[tuple[int, int], Preferences]:
-    """By project and user, the preferences of those whom email can reach and who may still see the project's jobs."""
+    """Returns, by project and user, the preferences of each owner who gets email and may still see the project."""
     if not settings.BERTH_EMAIL_ON:
         return {}
     users = User.objects.filter(pk__in={user for _, user in owners}, is_active=True).exclude(email="").in_bulk()

@@ -1,4 +1,4 @@
-"""Who listens, and the rows written for them. They commit or roll back with the caller's transaction."""
+"""Writes to the outbox, to users' preferences and to webhooks."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -17,6 +17,8 @@ from notices.models import Delivery, Event, Preferences, Webhook, every_event
 from notices.sender import send_due
 from notices.transports import new_secret
 
+EDITABLE = ["name", "url", "project", "events", "enabled"]
+
 
 def build_webhook_deliveries(
     *, webhooks: Iterable[Webhook], event: Event, at: datetime, data: dict[str, Any]
@@ -30,7 +32,7 @@ def build_email_delivery(*, user: User, event: Event, job_id: int, email: Email,
 
 
 def deliveries_enqueue(deliveries: Collection[Delivery]) -> None:
-    """Of several with the same `once`, only the first is kept."""
+    """Stores deliveries in the caller's transaction. Of several with the same `once`, only the first is stored."""
     Delivery.objects.bulk_create(deliveries, ignore_conflicts=any(each.once for each in deliveries), batch_size=500)
 
 
@@ -43,7 +45,7 @@ def _build_payload(event: Event, at: datetime, data: dict[str, Any]) -> str:
 def preferences_set(
     *, user: User, email: str | None = None, events: Collection[str] | None = None, language: str | None = None
 ) -> Preferences:
-    """What is left out stays. The address is the account's own."""
+    """Changes only the given values. The email address is stored on the user's account."""
     if email is not None and email != user.email:
         user.email = email
         user.save(update_fields=["email"])
@@ -54,24 +56,18 @@ def preferences_set(
 
 
 def adopt_language(*, request: HttpRequest, user: User, **signal: Any) -> None:
-    """Until a user chooses, their emails are in the language in which they first signed in."""
+    """Until a user chooses a language, their emails are in the language of their first sign-in."""
     if language := getattr(request, "LANGUAGE_CODE", None):
         Preferences.objects.get_or_create(user=user, defaults={"language": language})
 
 
-# What administrators do with webhooks.
-
-
-EDITABLE = ["name", "url", "project", "events", "enabled"]
-
-
 @sensitive_variables("secret")
 def webhook_save(*, webhook: Webhook) -> str | None:
-    """Returns the secret of a new webhook, which nothing shows again."""
+    """Returns the secret if the webhook is new. The secret is never shown again."""
     webhook.full_clean()
     webhook.events = [event for event in every_event() if event in webhook.events]
     if webhook.pk:
-        webhook.save(update_fields=EDITABLE)  # So that it cannot undo a change of secret made meanwhile.
+        webhook.save(update_fields=EDITABLE)  # A full save could undo a concurrent change of the secret.
         return None
     secret, webhook.ciphertext = new_secret()
     webhook.save()
@@ -93,7 +89,7 @@ def webhook_delete(*, webhook: Webhook) -> None:
 
 
 def webhooks_test(*, webhooks: Iterable[Webhook]) -> list[Delivery]:
-    """Tries each once, now, even if it is disabled."""
+    """Sends each webhook one test now, even if the webhook is disabled."""
     keys = []
     for webhook in webhooks:
         body = _build_payload(Event.TEST, timezone.now(), {"id": webhook.pk, "name": webhook.name})

@@ -1,4 +1,4 @@
-"""One try at one delivery. These run on threads of their own, and so leave the database alone."""
+"""Makes one try at one delivery, by webhook or email. A try runs on its own thread and must not use the database."""
 
 import base64
 import hmac
@@ -22,45 +22,25 @@ from core.outbound import is_timeout, printable_text
 from notices.models import Delivery, DeliveryErrorCode, Event, Webhook
 
 PAUSE_SECONDS = 30
-
-
-class NotDelivered(Exception):
-    """`final`: another try would fare no better. `pause`: seconds for which to leave the whole destination alone."""
-
-    def __init__(self, fault: DeliveryErrorCode, detail: object = "", *, final: bool = False, pause: float = 0) -> None:
-        super().__init__(fault, detail)
-        self.fault, self.final, self.pause = fault, final, pause
-        self.detail = printable_text(detail)
-
-
-# Secrets and signatures as the Standard Webhooks specification has them.
-
-
-OVERLAP = timedelta(hours=24)  # A replaced secret signs too for this long, so that the receiver can change over.
-
-
-@sensitive_variables()
-def new_secret() -> tuple[str, str]:
-    """As it is shown, and as it is stored."""
-    key = secrets.token_bytes(32)
-    return f"whsec_{base64.b64encode(key).decode()}", encrypt(key)
-
-
-@sensitive_variables()
-def signed_headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
-    now = timezone.now()
-    timestamp = str(int(now.timestamp()))
-    if (key := decrypt(webhook.ciphertext)) is None:
-        raise NotDelivered(DeliveryErrorCode.SECRET_UNREADABLE)
-    former = decrypt(webhook.former_ciphertext) if now < webhook.secret_made_at + OVERLAP else None
-    content = f"{message_id}.{timestamp}.".encode() + body
-    digests = [hmac.digest(each, content, "sha256") for each in (key, former) if each]
-    signatures = " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
-    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": signatures}
+_MAX_PAUSE_SECONDS = 3600
 
 
 _OVERLOADED = (429, 502, 503, 504)
-_MAX_PAUSE_SECONDS = 3600
+
+
+_SECRET_OVERLAP = timedelta(hours=24)  # A replaced secret also signs for this long, so that the receiver can switch.
+
+
+class NotDelivered(Exception):
+    """A try failed.
+
+    `final` means that another try would fail too. `pause` is the seconds for which the destination gets no message.
+    """
+
+    def __init__(self, code: DeliveryErrorCode, detail: object = "", *, final: bool = False, pause: float = 0) -> None:
+        super().__init__(code, detail)
+        self.code, self.final, self.pause = code, final, pause
+        self.detail = printable_text(detail)
 
 
 def send_webhook(delivery: Delivery, webhook: Webhook) -> None:
@@ -68,14 +48,14 @@ def send_webhook(delivery: Delivery, webhook: Webhook) -> None:
         raise NotDelivered(DeliveryErrorCode.DISABLED, final=True)
     body = delivery.body.encode()
     headers = {"Content-Type": "application/json", "User-Agent": "Berth"}
-    headers |= signed_headers(webhook, delivery.message_id, body)
+    headers |= _build_signed_headers(webhook, delivery.message_id, body)
     try:
         with urllib3.PoolManager(retries=False, timeout=settings.BERTH_NOTICE_TIMEOUT) as pool:
             reply = pool.request("POST", webhook.url, body=body, headers=headers, redirect=False, preload_content=False)
-            reply.close()  # Unread: it could be endless, or a page that is not for Berth's users to see.
+            reply.close()  # The body is not read: it could be endless, or a page that Berth's users must not see.
     except exceptions.HTTPError as error:
-        fault, detail = (DeliveryErrorCode.TIMEOUT, "") if is_timeout(error) else (DeliveryErrorCode.UNREACHABLE, error)
-        raise NotDelivered(fault, detail, pause=PAUSE_SECONDS) from None
+        code, detail = (DeliveryErrorCode.TIMEOUT, "") if is_timeout(error) else (DeliveryErrorCode.UNREACHABLE, error)
+        raise NotDelivered(code, detail, pause=PAUSE_SECONDS) from None
     if not 200 <= reply.status < 300:
         raise _classify_refusal(reply)
 
@@ -92,6 +72,27 @@ def _classify_refusal(reply: urllib3.BaseHTTPResponse) -> NotDelivered:
     return NotDelivered(DeliveryErrorCode.REFUSED, status, pause=min(pause, _MAX_PAUSE_SECONDS))
 
 
+@sensitive_variables()
+def new_secret() -> tuple[str, str]:
+    """Returns a webhook secret as it is shown, and as it is stored."""
+    key = secrets.token_bytes(32)
+    return f"whsec_{base64.b64encode(key).decode()}", encrypt(key)
+
+
+@sensitive_variables()
+def _build_signed_headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
+    """Signs a message as the Standard Webhooks specification says."""
+    now = timezone.now()
+    timestamp = str(int(now.timestamp()))
+    if (key := decrypt(webhook.ciphertext)) is None:
+        raise NotDelivered(DeliveryErrorCode.SECRET_UNREADABLE)
+    former = decrypt(webhook.former_ciphertext) if now < webhook.secret_made_at + _SECRET_OVERLAP else None
+    content = f"{message_id}.{timestamp}.".encode() + body
+    digests = [hmac.digest(each, content, "sha256") for each in (key, former) if each]
+    signatures = " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
+    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": signatures}
+
+
 def send_email(delivery: Delivery, user: User) -> None:
     if not settings.BERTH_EMAIL_ON:
         raise NotDelivered(DeliveryErrorCode.EMAIL_OFF, final=True)
@@ -99,7 +100,7 @@ def send_email(delivery: Delivery, user: User) -> None:
         raise NotDelivered(DeliveryErrorCode.NO_ADDRESS, final=True)
     headers = {
         "Message-ID": f"<{delivery.message_id}@{urlsplit(settings.BERTH_URL).hostname}>",
-        "Auto-Submitted": "auto-generated",  # Asks for no out-of-office reply.
+        "Auto-Submitted": "auto-generated",  # This asks for no out-of-office reply.
     }
     server = get_connection(timeout=settings.BERTH_NOTICE_TIMEOUT)
     try:
@@ -111,14 +112,14 @@ def send_email(delivery: Delivery, user: User) -> None:
     except smtplib.SMTPDataError as error:
         answer = _describe_reply(error.smtp_code, error.smtp_error)
         raise NotDelivered(DeliveryErrorCode.REFUSED, answer, final=error.smtp_code >= 500) from None
-    except smtplib.SMTPResponseException as error:  # Of Berth's password or sender, which can be put right.
+    except smtplib.SMTPResponseException as error:  # Berth's password or sender was refused, which can be fixed.
         raise NotDelivered(
             DeliveryErrorCode.REFUSED, _describe_reply(error.smtp_code, error.smtp_error), pause=PAUSE_SECONDS
         ) from None
     except OSError as error:
         raise NotDelivered(DeliveryErrorCode.UNREACHABLE, error, pause=PAUSE_SECONDS) from None
     finally:
-        with suppress(OSError):  # A message that was accepted is sent, however the goodbye goes.
+        with suppress(OSError):  # An accepted message counts as sent even if closing the connection fails.
             server.close()
 
 

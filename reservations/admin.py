@@ -1,5 +1,3 @@
-"""The admin's form."""
-
 from datetime import datetime
 from typing import Any
 
@@ -20,6 +18,10 @@ from reservations.models import WEEKDAYS, Reservation
 from reservations.selectors import find_opening
 from reservations.services import reservation_check, reservation_delete, reservation_save
 
+_NODES = _("Name them, or give a device type and a number: Berth then chooses those that come free first.")
+_PERIOD = _("In your browser's time zone. Without an end, it lasts until you delete it. Running jobs are not stopped.")
+_WEEKLY = _("Leave this empty to keep the nodes for the whole period.")
+
 
 class NodeNames(forms.Field):
     widget = widgets.UnfoldAdminTextareaWidget(attrs={"rows": 3})
@@ -31,8 +33,8 @@ class NodeNames(forms.Field):
         return (value or "").replace(",", " ").split()
 
 
-def _clock(**options: Any) -> forms.TimeField:
-    """Not the admin's time widget, which would warn that the time is the server's."""
+def _build_clock_field(**options: Any) -> forms.TimeField:
+    """The admin's own time widget would warn that the time is the server's."""
     widget = forms.TimeInput(attrs={"type": "time", "class": " ".join(widgets.INPUT_CLASSES)}, format="%H:%M")
     return forms.TimeField(required=False, widget=widget, **options)
 
@@ -46,8 +48,8 @@ class ReservationForm(checked_form(reservation_check)):  # type: ignore[misc]
         widget=widgets.UnfoldAdminCheckboxSelectMultipleWidget,
         help_text=_("The days on which it opens."),
     )
-    start_time = _clock(label=_("Opens at"))
-    end_time = _clock(
+    start_time = _build_clock_field(label=_("Opens at"))
+    end_time = _build_clock_field(
         label=_("Closes at"),
         help_text=_("On the next day if this is not after the opening time. For whole days, make both 00:00."),
     )
@@ -59,24 +61,19 @@ class ReservationForm(checked_form(reservation_check)):  # type: ignore[misc]
     )
 
 
-_NODES = _("Name them, or give a device type and a number: Berth then chooses those that come free first.")
-_PERIOD = _("In your browser's time zone. Without an end, it lasts until you delete it. Running jobs are not stopped.")
-_WEEKLY = _("Leave this empty to keep the nodes for the whole period.")
-
-
 @admin.register(Reservation)
 class ReservationAdmin(AdministratorsOnly):
     form = ReservationForm
-    list_display = ["name", "cluster", "kept_for", "which_nodes", "repeats", "standing"]
+    list_display = ["name", "cluster", "reserved_for", "which_nodes", "repeats", "status"]
     list_filter = ["purpose", "cluster", "project"]
     list_select_related = ["cluster", "project", "device_type"]
     search_fields = ["name", "project__name", "device_type__name", "nodes"]
     ordering = ["-pk"]
-    readonly_fields = ["stored_standing"]
+    readonly_fields = ["stored_status"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         return [
-            (None, {"fields": [*(["stored_standing"] if obj else []), "name", "cluster", "purpose", "project"]}),
+            (None, {"fields": [*(["stored_status"] if obj else []), "name", "cluster", "purpose", "project"]}),
             (_("Nodes"), {"fields": ["nodes", "device_type", "count"], "description": _NODES}),
             (_("Period"), {"fields": ["starts_at", "ends_at"], "description": _PERIOD}),
             (_("Every week"), {"fields": ["weekdays", "start_time", "end_time", "time_zone"], "description": _WEEKLY}),
@@ -89,7 +86,7 @@ class ReservationAdmin(AdministratorsOnly):
         reservation_delete(reservation=obj)
 
     @admin.display(description=_("kept for"), ordering="purpose")
-    def kept_for(self, row: Reservation) -> str:
+    def reserved_for(self, row: Reservation) -> str:
         return describe_purpose(row, row.project.name if row.project else None)
 
     @admin.display(description=_("nodes"))
@@ -101,22 +98,22 @@ class ReservationAdmin(AdministratorsOnly):
         return describe_recurrence(row) or "-"
 
     @admin.display(description=_("at present"))
-    def standing(self, row: Reservation) -> str:
+    def status(self, row: Reservation) -> str:
         window = find_opening(row)
         if window is None:
             return gettext("It is over")
         if not window.open:
             words = gettext("Opens in %(wait)s, at %(time)s")
-            return words % {"wait": timeuntil(window.starts_at), "time": _local(window.starts_at)}
+            return words % {"wait": timeuntil(window.starts_at), "time": _format_local(window.starts_at)}
         if window.ends_at is None:
             return gettext("Open now, with no end")
-        return gettext("Open now, until %(time)s") % {"time": _local(window.ends_at)}
+        return gettext("Open now, until %(time)s") % {"time": _format_local(window.ends_at)}
 
     @admin.display(description=_("at present"))
-    def stored_standing(self, row: Reservation) -> str:
-        """Beside a form with errors, the row holds what was typed, which may be no schedule at all."""
-        return self.standing(Reservation.objects.get(pk=row.pk))
+    def stored_status(self, row: Reservation) -> str:
+        """Reads the row again: if the form has errors, `row` holds what was typed, which may be no valid schedule."""
+        return self.status(Reservation.objects.get(pk=row.pk))
 
 
-def _local(moment: datetime) -> str:
+def _format_local(moment: datetime) -> str:
     return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"

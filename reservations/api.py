@@ -25,13 +25,13 @@ class WrittenByAdministrators(APIView):
 class ReservationListView(WrittenByAdministrators):
     @extend_schema(operation_id="reservations_list", responses=serializers.ReservationList)
     def get(self, request: Request) -> Response:
-        """Those that touch a device type open to the caller, the soonest first. Administrators also get past ones."""
+        """The reservations of device types open to the caller, the soonest first. Administrators also get past ones."""
         return Response(serializers.ReservationList({"results": visible_reservations(caller(request))}).data)
 
     @idempotent
     @extend_schema(request=serializers.ReservationBody, responses={201: serializers.Reservation})
     def post(self, request: Request) -> Response:
-        """For administrators: keep named nodes, or any `count` of a `deviceType`."""
+        """For administrators: reserve named nodes, or any `count` of a `deviceType`."""
         return Response(_write(Reservation(), serializers.ReservationBody(data=request.data)), status=201)
 
 
@@ -61,10 +61,10 @@ class ReservationDetailView(WrittenByAdministrators, ConditionalView):
 
 
 def _write(reservation: Reservation, body: serializers.ReservationBody) -> Any:
-    for column, value in body.columns().items():
+    for column, value in body.read_columns().items():
         setattr(reservation, column, value)
     try:
         reservation_save(reservation=reservation)
     except ValidationError as error:
-        raise body.objection(error) from None
+        raise body.translate_error(error) from None
     return serializers.Reservation(show_in_full(reservation)).data

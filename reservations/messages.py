@@ -1,4 +1,4 @@
-"""A reservation in words, for the admin and the pages alike."""
+"""Describes a reservation in words, for the admin and the pages."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def describe_nodes(reservation: Reservation, nodes: Sequence[str]) -> str:
 
 
 def describe_recurrence(reservation: Reservation) -> str:
-    """Empty for one that does not repeat."""
+    """Returns an empty text if the reservation does not repeat."""
     if (weekly := reservation.schedule.weekly) is None:
         return ""
     parts = {

@@ -1,4 +1,4 @@
-"""When a reservation is open. Moments are seconds since 1970, as in the planner."""
+"""When a reservation is open. Times are Unix timestamps, as in the planner."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ HORIZON = 60 * 24 * 3600
 
 @dataclass(frozen=True)
 class Weekly:
-    """`weekdays` are those on which it opens, with Monday as 0. It closes on the next day unless `closes` is later."""
+    """A window opens on each of the `weekdays` (Monday is 0). It closes on the next day unless `closes` is later."""
 
     weekdays: frozenset[int]
     opens: time
@@ -23,11 +23,11 @@ class Weekly:
     zone: ZoneInfo
 
     @property
-    def unbroken(self) -> bool:
+    def is_always_open(self) -> bool:
         return len(self.weekdays) == 7 and self.opens == self.closes
 
     def windows_after(self, moment: float) -> Iterator[Window]:
-        """Without end, and merged where they adjoin. Not for one that is `unbroken`."""
+        """Yields windows for ever, and merges those that adjoin. It must not be called if `is_always_open`."""
         days = self._days_from(moment)
         start, end = next(days)
         for next_start, next_end in days:
@@ -38,13 +38,13 @@ class Weekly:
             end = next_end
 
     def _days_from(self, moment: float) -> Iterator[Window]:
-        # A window that is open then began less than a week before.
+        # A window that is open at `moment` began less than a week before.
         first = datetime.fromtimestamp(moment, self.zone).date() - timedelta(days=8)
         overnight = timedelta(days=self.closes <= self.opens)
         for offset in count():
             if (day := first + timedelta(days=offset)).weekday() in self.weekdays:
                 opens = datetime.combine(day, self.opens, self.zone)
-                yield _first_reached(opens), _first_reached(datetime.combine(day + overnight, self.closes, self.zone))
+                yield _to_timestamp(opens), _to_timestamp(datetime.combine(day + overnight, self.closes, self.zone))
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class Schedule:
     weekly: Weekly | None = None
 
     def windows_after(self, moment: float) -> Iterator[Window]:
-        """The one that is open then, and all later ones."""
+        """Yields the window that is open at `moment`, and all later windows."""
         if self.end <= moment:
             return
-        if self.weekly is None or self.weekly.unbroken:
+        if self.weekly is None or self.weekly.is_always_open:
             yield self.start, self.end
             return
         for start, end in self.weekly.windows_after(max(moment, self.start)):
@@ -69,13 +69,13 @@ class Schedule:
         return next(self.windows_after(moment), None)
 
     def upcoming(self, moment: float) -> tuple[Window, ...]:
-        """Up to the horizon. Of one that starts later, enough to show a whole week."""
+        """Returns the windows up to the horizon. If the schedule starts after that, it returns its first two weeks."""
         until = max(moment + HORIZON, self.start + 2 * WEEK)
         return tuple(takewhile(lambda window: window[0] < until, self.windows_after(moment)))
 
 
-def _first_reached(local: datetime) -> float:
-    """A time that the clocks repeat is reached the first time round, and one that they skip when they jump."""
+def _to_timestamp(local: datetime) -> float:
+    """If the clocks repeat this local time, its first occurrence counts. If they skip it, their jump counts."""
     usual, other = int(local.timestamp()), int(local.replace(fold=1).timestamp())
     if usual <= other:
         return usual

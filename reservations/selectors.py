@@ -87,9 +87,6 @@ def _load_node_names(cluster: Cluster, types: set[str]) -> set[str]:
     return {node.name for name in types & pools.keys() for node in pools[name].nodes}
 
 
-# Reservations as the planner takes them.
-
-
 def load_reservations(cluster: Cluster, now: datetime) -> list[ReservedNodes]:
     """Those that are open or will be, oldest first, in one query."""
     rows = Reservation.objects.filter(cluster=cluster).exclude(ends_at__lte=now).select_related("device_type")

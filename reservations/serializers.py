@@ -23,7 +23,10 @@ class ClockTime(serializers.TimeField):
 
 class Recurrence(RequestSerializer):
     weekdays = serializers.ListField(
-        child=serializers.ChoiceField(WEEKDAYS), allow_empty=False, max_length=7, help_text="On which a window opens."
+        child=serializers.ChoiceField(WEEKDAYS),
+        allow_empty=False,
+        max_length=7,
+        help_text="The days on which a window opens.",
     )
     startTime = ClockTime(source="start_time")
     endTime = ClockTime(source="end_time", help_text="On the next day, unless it is later than `startTime`.")
@@ -41,7 +44,7 @@ class ReservationBody(RequestSerializer):
     deviceType = serializers.SlugRelatedField(
         "name", source="device_type", queryset=DeviceType.objects.all(), required=False, allow_null=True
     )
-    count = serializers.IntegerField(min_value=1, required=False, allow_null=True, help_text="Of nodes.")
+    count = serializers.IntegerField(min_value=1, required=False, allow_null=True, help_text="The number of nodes.")
     startsAt = serializers.DateTimeField(source="starts_at", required=False, help_text="Omitted: now.")
     endsAt = serializers.DateTimeField(source="ends_at", required=False, allow_null=True)
     recurrence = Recurrence(required=False, allow_null=True)
@@ -49,17 +52,17 @@ class ReservationBody(RequestSerializer):
     def validate_nodes(self, names: list[str] | None) -> list[str]:
         return names or []
 
-    def columns(self) -> dict[str, Any]:
+    def read_columns(self) -> dict[str, Any]:
         self.is_valid(raise_exception=True)
         given = dict(self.validated_data)
         recurrence = given.pop("recurrence", {})
         return given | (_NO_RECURRENCE if recurrence is None else recurrence)
 
-    def objection(self, error: ValidationError) -> serializers.ValidationError:
-        """A service's error, with the columns spelt as the body's fields."""
-        spelling = {field.source: name for name, field in self.fields.items()}
-        spelling |= {field.source: f"recurrence.{name}" for name, field in Recurrence().fields.items()}
-        return serializers.ValidationError({spelling[column]: each for column, each in error.message_dict.items()})
+    def translate_error(self, error: ValidationError) -> serializers.ValidationError:
+        """Converts a service's error, which names columns, to one that names the body's fields."""
+        field_names = {field.source: name for name, field in self.fields.items()}
+        field_names |= {field.source: f"recurrence.{name}" for name, field in Recurrence().fields.items()}
+        return serializers.ValidationError({field_names[column]: each for column, each in error.message_dict.items()})
 
 
 class ReservationWindow(ResponseSerializer):
@@ -74,17 +77,17 @@ class Reservation(ResponseSerializer):
     cluster = serializers.CharField(source="reservation.cluster.name")
     purpose = serializers.ChoiceField(Purpose.choices, source="reservation.purpose")
     project = serializers.CharField(allow_null=True, help_text="Also null for a project that is not the caller's.")
-    nodes = serializers.ListField(child=serializers.CharField(), help_text="The named ones, of the caller's types.")
+    nodes = serializers.ListField(child=serializers.CharField(), help_text="The named nodes of the caller's types.")
     deviceType = serializers.CharField(source="reservation.device_type", allow_null=True)
     count = serializers.IntegerField(source="reservation.count", allow_null=True)
     startsAt = serializers.DateTimeField(source="reservation.starts_at")
     endsAt = serializers.DateTimeField(source="reservation.ends_at", allow_null=True)
     recurrence = serializers.SerializerMethodField()
-    window = ReservationWindow(allow_null=True, help_text="The present one, or else the next. Null once it is over.")
+    window = ReservationWindow(allow_null=True, help_text="The current or next window. Null if none is left.")
 
     @extend_schema_field(Recurrence(allow_null=True))
-    def get_recurrence(self, seen: VisibleReservation) -> Any:
-        return Recurrence(seen.reservation).data if seen.reservation.weekdays else None
+    def get_recurrence(self, visible: VisibleReservation) -> Any:
+        return Recurrence(visible.reservation).data if visible.reservation.weekdays else None
 
 
 class ReservationList(ResponseSerializer):

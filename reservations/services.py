@@ -1,4 +1,4 @@
-"""An administrator's writes to reservations."""
+"""Checks and writes reservations."""
 
 from collections.abc import Iterator
 
@@ -15,13 +15,15 @@ from reservations.models import WEEKDAYS, Purpose, Reservation
 from resources.models import Inventory
 from resources.snapshot import load_inventory, load_inventory_snapshot
 
+FieldErrors = Iterator[tuple[str, str]]
+
 
 @transaction.atomic
 def reservation_save(*, reservation: Reservation) -> None:
     reservation.full_clean()
     reservation.nodes = sorted(set(reservation.nodes))
     reservation.weekdays = [day for day in WEEKDAYS if day in reservation.weekdays]
-    # Or two that are saved at once could both take the same nodes.
+    # Without this lock, two reservations that are saved at once could take the same nodes.
     Inventory.objects.select_for_update().get_or_create(cluster=reservation.cluster)
     reservation_check(reservation)
     moved_from = set(Reservation.objects.filter(pk=reservation.pk).values_list("cluster_id", flat=True))
@@ -35,23 +37,17 @@ def reservation_delete(*, reservation: Reservation) -> None:
     wake(Task.ADMIT, reservation.cluster_id)
 
 
-# What a reservation's fields must say together. Each objection names the field to change.
-
-
-FieldErrors = Iterator[tuple[str, str]]
-
-
 def reservation_check(reservation: Reservation) -> None:
-    """For one whose fields are each valid by themselves."""
+    """Checks the fields together, once each is valid by itself. An error names the field to change."""
     check_name_is_distinct(reservation)
-    # Each round relies on the one before.
+    # Each group of checks relies on the group before it.
     for checks in (
         (_check_purpose, _check_nodes, _check_period, _check_recurrence),
         (_check_against_cluster, _check_ever_opens),
         (_check_overlap,),
     ):
-        if objections := {field: message for check in checks for field, message in check(reservation)}:
-            raise ValidationError(objections)
+        if errors := {field: message for check in checks for field, message in check(reservation)}:
+            raise ValidationError(errors)
 
 
 def _check_purpose(reservation: Reservation) -> FieldErrors:
@@ -88,7 +84,7 @@ def _check_recurrence(reservation: Reservation) -> FieldErrors:
 
 
 def _check_against_cluster(reservation: Reservation) -> FieldErrors:
-    """Only what is new is checked, so that a node's leaving does not stand in the way of other changes."""
+    """Checks only new values, so that a node that has left the cluster does not block other changes."""
     before = Reservation.objects.filter(pk=reservation.pk, cluster=reservation.cluster).first() or Reservation()
     snapshot = load_inventory_snapshot(load_inventory(reservation.cluster)).snapshot
     known = {*before.nodes, *(node.name for node in snapshot.nodes)}
@@ -96,8 +92,8 @@ def _check_against_cluster(reservation: Reservation) -> FieldErrors:
         yield "nodes", _("The cluster has no node of these names: %(names)s.") % {"names": abbreviate_names(unknown)}
     if reservation.device_type and reservation.count:
         present = len(snapshot.pools[reservation.device_type.name].nodes)
-        granted = (before.count or 0) if before.device_type == reservation.device_type else 0
-        if reservation.count > max(present, granted):
+        reserved = (before.count or 0) if before.device_type == reservation.device_type else 0
+        if reservation.count > max(present, reserved):
             yield "count", _("That is more nodes than the cluster has of this type: %(count)s.") % {"count": present}
 
 
@@ -110,7 +106,7 @@ def _check_ever_opens(reservation: Reservation) -> FieldErrors:
 
 
 def _check_overlap(reservation: Reservation) -> FieldErrors:
-    """A node that is kept for two at once is of use to neither. Maintenance may overrule anyone."""
+    """A node that is reserved for two at once is of use to neither. Maintenance may overlap any reservation."""
     if reservation.purpose == Purpose.MAINTENANCE:
         return
     ours, now = reservation.schedule, timezone.now().timestamp()

@@ -1,4 +1,4 @@
-"""For administrators only: the address makes Berth call any host that it can reach."""
+"""Only administrators set a Prometheus, since its address makes Berth call any host that it can reach."""
 
 from typing import Any
 

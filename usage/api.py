@@ -22,9 +22,9 @@ from usage.periods import Period, Step
 from usage.selectors import (
     Trends,
     compute_hours,
-    idle_jobs,
-    idle_nodes,
     load_device_uses,
+    load_idle_jobs,
+    load_idle_nodes,
     load_prometheus_problems,
     may_see_use,
     sum_hours,
@@ -69,18 +69,18 @@ class IdleNodesView(APIView):
     def get(self, request: Request) -> Response:
         """For administrators: nodes whose devices have had no work, longest first."""
         query = _validate(IdleNodesQuery, request)
-        nodes = idle_nodes(query.scope(caller(request)), hours=query.validated_data["hours"])
+        nodes = load_idle_nodes(query.scope(caller(request)), hours=query.validated_data["hours"])
         return Response(serializers.IdleNodeList({"results": nodes}).data)
 
 
 class IdleJobsView(APIView):
     @extend_schema(operation_id="usage_idle_jobs", parameters=[OwnerQuery], responses=serializers.IdleJobList)
     def get(self, request: Request) -> Response:
-        """Running jobs that hold idle cards: the caller's own, and those of the projects that they manage."""
+        """Running jobs that have idle cards: the caller's own, and those of the projects that they manage."""
         scope = _validate(OwnerQuery, request).scope(caller(request))
         return Response(
             serializers.IdleJobList(
-                {"warnings": load_prometheus_problems(scope.viewer), "results": idle_jobs(scope)}
+                {"warnings": load_prometheus_problems(scope.viewer), "results": load_idle_jobs(scope)}
             ).data
         )
 
@@ -98,7 +98,7 @@ class JobDeviceUseView(APIView):
 
 
 def as_csv(report: Any, name: str, query: type[RequestSerializer], row: type[ResponseSerializer]) -> type[APIView]:
-    """The view of the same report's rows as a file."""
+    """Builds a view that returns a report's rows as a CSV file."""
 
     class CsvView(DownloadView):
         permission_classes = report.permission_classes

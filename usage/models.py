@@ -11,6 +11,9 @@ from core.outbound import parse_http_url
 from jobs.models import Attempt
 from resources.models import Cluster, DeviceType
 
+MAX_GAP = timedelta(minutes=10)  # An older sample or reading says nothing about the present.
+MAX_IDLE_MINUTES = 7 * 24 * 60
+
 
 def validate_prometheus_address(text: str) -> None:
     url = parse_http_url(text)
@@ -18,16 +21,12 @@ def validate_prometheus_address(text: str) -> None:
         raise ValidationError(gettext("Give only the host, port and path: no user name, password or query."))
 
 
-MAX_GAP = timedelta(minutes=10)  # What was seen longer ago than this says nothing about now.
-MAX_IDLE_MINUTES = 7 * 24 * 60
-
-
 class Sampler(models.Model):
-    """How far sampling has come on a cluster. It is also the lock that keeps a minute from being counted twice."""
+    """The progress of sampling on a cluster. The row is also the lock that stops a minute from being counted twice."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     sampled_at = models.DateTimeField(null=True)
-    # No allocation that closed by `measured_until` lasted longer. It lets a report skip most of what came later.
+    # No allocation that closed by `measured_until` lasted longer, so a report can skip most later allocations.
     longest_hold = models.DurationField(default=timedelta)
     measured_until = models.DateTimeField(null=True)
 
@@ -50,7 +49,7 @@ class Rollup(models.Model):
     queued_jobs = models.PositiveBigIntegerField(default=0)
     admitted_jobs = models.PositiveIntegerField(default=0)
     waited_seconds = models.FloatField(default=0)
-    longest_wait_seconds = models.FloatField(default=0)  # The one that is not a sum.
+    longest_wait_seconds = models.FloatField(default=0)  # This is a maximum, not a sum.
 
     class Meta:
         constraints = [
@@ -121,7 +120,7 @@ class Prometheus(models.Model):
 
     @property
     def last_error(self) -> str:
-        """For administrators: the detail may name hosts."""
+        """Only administrators may see this, since the detail can name hosts."""
         if not self.fault:
             return ""
         parts = {"fault": PrometheusErrorCode(self.fault).label, "detail": self.fault_detail}
@@ -129,21 +128,21 @@ class Prometheus(models.Model):
 
 
 class DeviceUse(models.Model):
-    """What the exporters told of one attempt's cards. Its size does not grow with the attempt's length."""
+    """The exporters' readings of one attempt's cards. The row's size does not grow with the attempt's length."""
 
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
     first_read_at = models.DateTimeField()
     read_at = models.DateTimeField(db_index=True)
     readings = models.PositiveIntegerField(default=0)
     percent_sum = models.FloatField(default=0)
-    percent = models.FloatField(default=0)  # Like `cards` and the idle fields, of the last reading.
+    percent = models.FloatField(default=0)  # This, `cards` and the idle fields are from the last reading.
     cards = models.PositiveIntegerField(default=0)
-    peak_memory_mib = models.PositiveBigIntegerField(null=True)  # On any one card.
-    quiet_since = models.JSONField(default=dict)  # By card, the timestamp from which it has been below the threshold.
+    peak_memory_mib = models.PositiveBigIntegerField(null=True)  # The highest of any one card.
+    quiet_since = models.JSONField(default=dict)  # Maps each idle card to the time when its use became low.
     idle_cards = models.PositiveIntegerField(default=0)
     idle_since = models.DateTimeField(null=True)
     step_seconds = models.PositiveIntegerField(default=60)
-    curve = models.JSONField(default=list)  # [sum of percents, readings] for each step from `first_read_at`
+    curve = models.JSONField(default=list)  # Each step from `first_read_at` has [sum of percents, readings].
 
     def __str__(self) -> str:
         return str(self.attempt_id)

@@ -1,4 +1,4 @@
-"""A stretch of time and its division into steps. Moments are in UTC: Python subtracts local ones by the wall clock."""
+"""A period and its division into steps. Times are in UTC, since Python subtracts local times by the wall clock."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -37,16 +37,16 @@ class Period:
     def last_day(self) -> date:
         return (self.end - timedelta.resolution).astimezone(self.zone).date()
 
-    def finest_step(self, *, most: int, at_least: timedelta) -> Step:
-        shortest = max(at_least, (self.end - self.start) / most)
+    def choose_step(self, *, max_steps: int, at_least: timedelta) -> Step:
+        shortest = max(at_least, (self.end - self.start) / max_steps)
         return next((step for step in Step if step.usual_length >= shortest), Step.MONTH)
 
     def edges(self, step: Step | None) -> list[datetime]:
-        """Where the steps begin, and the last one ends. The first and the last may be cut short."""
-        inner = {edge for edge in self._beginnings(step) if self.start < edge < self.end} if step else ()
+        """Returns the start of each step and the end of the last. The first and the last step may be cut short."""
+        inner = {edge for edge in self._list_starts(step) if self.start < edge < self.end} if step else ()
         return [self.start, *sorted(inner), self.end]
 
-    def _beginnings(self, step: Step) -> Iterator[datetime]:
+    def _list_starts(self, step: Step) -> Iterator[datetime]:
         for ordinal in range(self.first_day.toordinal(), self.last_day.toordinal() + 2):
             day = date.fromordinal(ordinal)
             if (step == Step.WEEK and day.weekday() != 0) or (step == Step.MONTH and day.day != 1):
@@ -62,7 +62,7 @@ def midnight(day: date, zone: ZoneInfo) -> datetime:
 
 
 def split(start: datetime, end: datetime, edges: Sequence[datetime]) -> Iterator[tuple[int, timedelta]]:
-    """The number of each step that the stretch touches, and how much of the stretch lies in it."""
+    """Yields the number of each step that a span of time touches, and how much of the span lies in that step."""
     start, end = max(start, edges[0]), min(end, edges[-1])
     number = bisect_right(edges, start) - 1
     while start < end:

@@ -14,17 +14,14 @@ from core.outbound import is_timeout, printable_text
 from resources.devices.vendors import MEMORY_METRICS, UTILIZATION_METRICS
 from usage.models import PrometheusErrorCode
 
-# One instant query of Prometheus' HTTP API, bounded in time and size.
-
-
 TIMEOUT_SECONDS = 10.0
 MAX_BYTES = 32 * 2**20
 
 
 class PrometheusError(Exception):
-    def __init__(self, fault: PrometheusErrorCode, detail: object = "") -> None:
-        super().__init__(fault)
-        self.fault = fault
+    def __init__(self, code: PrometheusErrorCode, detail: object = "") -> None:
+        super().__init__(code)
+        self.code = code
         self.detail = printable_text(detail)
 
 
@@ -44,20 +41,17 @@ class _Reply(msgspec.Struct):
 
 
 def query(address: str, expression: str) -> list[tuple[dict[str, str], float]]:
-    """The labels and the value of each series."""
+    """Runs one instant query, bounded in time and size. Returns the labels and the value of each series."""
     try:
         answer = msgspec.json.decode(_fetch(f"{address.rstrip('/')}/api/v1/query", expression), type=_Reply)
         return [(series.metric, float(series.value[1])) for series in answer.data.result]
     except exceptions.HTTPError as error:
-        raise (
-            PrometheusError(PrometheusErrorCode.TIMEOUT)
-            if is_timeout(error)
-            else PrometheusError(PrometheusErrorCode.UNREACHABLE, error)
-        ) from None
+        if is_timeout(error):
+            raise PrometheusError(PrometheusErrorCode.TIMEOUT) from None
+        raise PrometheusError(PrometheusErrorCode.UNREACHABLE, error) from None
     except (msgspec.DecodeError, ValueError, RecursionError):
-        raise PrometheusError(
-            PrometheusErrorCode.UNREADABLE
-        ) from None  # Unquoted: it may be a page that is not for Berth's users.
+        # The reply is not quoted: it may be a page that Berth's users must not see.
+        raise PrometheusError(PrometheusErrorCode.UNREADABLE) from None
 
 
 def _fetch(url: str, expression: str) -> bytearray:
@@ -77,26 +71,23 @@ def _fetch(url: str, expression: str) -> bytearray:
     return body
 
 
-# The exporters' metric and label names, and which job's card each series is.
-
-
 # Where a scrape gives the exporter's own pod as `pod`, Prometheus moves the job's to `exported_pod`.
 _POD = ("exported_pod", "exported_pod_name", "pod_name", "pod")
 _NAMESPACE = ("exported_namespace", "exported_pod_namespace", "pod_namespace", "namespace")
 _CARD = ("gpu", "GPU_I_ID", "id")
 _MAX_MEMORY_MIB = 2**24  # Drivers report a failed reading as -1, or as a huge number.
 
-Pods = Mapping[tuple[str, str], int]  # By namespace and name, the attempt's id.
+Pods = Mapping[tuple[str, str], int]  # Maps a pod's namespace and name to its attempt's id.
 
 
 @dataclass
 class Reading:
-    percents: dict[str, float] = field(default_factory=dict)  # By card.
-    memory_mib: int | None = None  # On the fullest card.
+    percents: dict[str, float] = field(default_factory=dict)  # The use of each card.
+    memory_mib: int | None = None  # The memory in use on the fullest card.
 
 
 def read_cards(address: str, pods: Pods) -> dict[int, Reading]:
-    """By attempt's id."""
+    """Returns the reading of each attempt that the exporters report on, by the attempt's id."""
     in_use = query(address, _build_query("avg_over_time", UTILIZATION_METRICS))
     if not in_use:
         raise PrometheusError(PrometheusErrorCode.NO_METRICS)
@@ -105,7 +96,7 @@ def read_cards(address: str, pods: Pods) -> dict[int, Reading]:
         if 0 <= percent <= 100.5 and (owner := _find_attempt(labels, pods)):  # NaN fails this too.
             attempt, pod = owner
             card, percents = "/".join((pod, *(labels.get(name, "")[:40] for name in _CARD))), found[attempt].percents
-            percents[card] = min(100, max(percent, percents.get(card, 0)))  # Two scrapes may tell of one card.
+            percents[card] = min(100, max(percent, percents.get(card, 0)))  # Two scrapes may report one card.
     for labels, size in query(address, _build_query("max_over_time", MEMORY_METRICS)) if found else ():
         if 0 <= size <= _MAX_MEMORY_MIB and (owner := _find_attempt(labels, pods)) and (reading := found.get(owner[0])):
             reading.memory_mib = max(round(size), reading.memory_mib or 0)

@@ -1,4 +1,4 @@
-"""Each sample is added to one row of every tier, and each tier forgets at its own age. So storage is bounded."""
+"""Each sample is added to one row of every tier. Each tier deletes its rows at a fixed age, so storage is bounded."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -15,13 +15,13 @@ from usage.models import Rollup
 @dataclass(frozen=True)
 class Tier:
     span: timedelta
-    kept: timedelta
+    retention: timedelta
 
     @property
     def seconds(self) -> int:
         return int(self.span.total_seconds())
 
-    def start_of(self, moment: datetime) -> datetime:
+    def round_down(self, moment: datetime) -> datetime:
         return datetime.fromtimestamp(moment.timestamp() // self.seconds * self.seconds, UTC)
 
 
@@ -34,7 +34,7 @@ TIERS = (
 
 @dataclass
 class Sums:
-    """A Rollup's figures. Those of a single sample have `samples` 1."""
+    """The figures of a Rollup, or of a single sample if `samples` is 1."""
 
     samples: int = 0
     capacity: float = 0
@@ -57,8 +57,8 @@ def add_to(total: Sums | Rollup, part: Sums) -> None:
 
 
 def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) -> None:
-    """The caller holds the cluster's Sampler."""
-    current = reduce(or_, (Q(span_seconds=tier.seconds, starts_at=tier.start_of(at)) for tier in TIERS))
+    """The caller holds the lock on the cluster's Sampler."""
+    current = reduce(or_, (Q(span_seconds=tier.seconds, starts_at=tier.round_down(at)) for tier in TIERS))
     stored = {(row.device_type_id, row.span_seconds): row for row in Rollup.objects.filter(current, cluster=cluster)}
     new = []
     for device_type_id, sums in by_type.items():
@@ -69,7 +69,7 @@ def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) 
                     cluster=cluster,
                     device_type_id=device_type_id,
                     span_seconds=tier.seconds,
-                    starts_at=tier.start_of(at),
+                    starts_at=tier.round_down(at),
                 )
                 new.append(row)
             add_to(row, sums)
@@ -79,5 +79,5 @@ def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) 
 
 def rollups_prune(*, cluster: Cluster, now: datetime) -> None:
     for tier in TIERS:
-        oldest = tier.start_of(now - tier.kept)
+        oldest = tier.round_down(now - tier.retention)
         Rollup.objects.filter(cluster=cluster, span_seconds=tier.seconds, starts_at__lt=oldest).delete()

@@ -1,4 +1,4 @@
-"""Whose use a viewer may see: a member their own, a manager also their projects', an administrator everyone's."""
+"""The reports: device-hours, trends, idle nodes, and real device use."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -7,20 +7,26 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from django.db.models import F, Max, Model, Q, QuerySet
+from django.db.models import F, Model, Q, QuerySet
 from django.utils import timezone
 
 from accounts.models import Project, User
 from accounts.selectors import managed_projects
-from jobs.models import Attempt, Job
-from planning.snapshot import UnschedulableReason
+from jobs.models import Job
 from quotas.models import Allocation
 from quotas.selectors import open_device_types
 from resources.models import Cluster, DeviceType
-from usage.cluster_map.occupancy import Occupancy
 from usage.models import MAX_GAP, DeviceUse, IdleNode, Prometheus, PrometheusErrorCode, Rollup, Sampler
 from usage.periods import Period, Step, split
 from usage.rollups import FIGURES, TIERS, Sums, add_to
+
+DEFAULT_IDLE_HOURS = 2
+
+
+_MAX_STEPS = 100
+
+
+_HOUR = timedelta(hours=1) // timedelta.resolution
 
 Row = TypeVar("Row", bound=Model)
 
@@ -34,7 +40,11 @@ DIMENSIONS: dict[str, tuple[type[Model], str]] = {
 
 @dataclass(frozen=True)
 class Scope:
-    """An empty name narrows nothing. A name that the viewer may not see gives what an unknown one does."""
+    """The use that a viewer asked for and may see.
+
+    A member sees their own, a manager also their projects', and an administrator everyone's. An empty name filters
+    nothing. A name that the viewer may not see gives the same result as an unknown name.
+    """
 
     viewer: User
     project: str = ""
@@ -42,7 +52,7 @@ class Scope:
     device_type: str = ""
     cluster: str = ""
 
-    def narrow(self, rows: QuerySet[Row], through: str = "") -> QuerySet[Row]:
+    def filter(self, rows: QuerySet[Row], through: str = "") -> QuerySet[Row]:
         # Adding 0 keeps the database from walking a user's or project's index, which spans all of history.
         rows = rows.alias(**{f"{name}_key": F(f"{through}{name}_id") + 0 for name in DIMENSIONS})
         if not self.viewer.is_superuser:
@@ -59,15 +69,9 @@ def may_see_use(viewer: User, job: Job) -> bool:
     return job.user_id == viewer.pk or managed_projects(viewer).filter(pk=job.project_id).exists()
 
 
-# Device-hours, summed from the allocations themselves. Sums are whole numbers, so splitting them loses nothing.
-
-
-_HOUR = timedelta(hours=1) // timedelta.resolution
-
-
 @dataclass
 class HeldTime:
-    """Each is an allocation's amount times microseconds."""
+    """Allocated amounts times microseconds. They are integers, so splitting them between steps loses nothing."""
 
     milli_devices: int = 0
     borrowed_milli_devices: int = 0
@@ -99,7 +103,7 @@ class HeldTime:
 
 @dataclass(frozen=True)
 class HoursRow:
-    """A name is None where the rows are not grouped by it."""
+    """A name is None if the rows are not grouped by it."""
 
     start: datetime
     end: datetime
@@ -111,11 +115,11 @@ class HoursRow:
 
 
 def compute_hours(scope: Scope, period: Period, *, by: Collection[str], step: Step | None = None) -> list[HoursRow]:
-    """In order of time, then of names. There is no row for a step in which nothing was held."""
+    """Sums the allocations into rows, sorted by time and then by names. A step without any use has no row."""
     edges, now = period.edges(step), timezone.now()
     dimensions = [name for name in DIMENSIONS if name in by]
     sums: defaultdict[tuple[int, ...], HeldTime] = defaultdict(HeldTime)
-    allocations = scope.narrow(allocations_during(period.start, period.end)).values_list(
+    allocations = scope.filter(_filter_allocations(period.start, period.end)).values_list(
         "opened_at", "closed_at", "milli_devices", "borrowed", "card_memory_mib", "cpu_millis", *dimensions
     )
     for opened, closed, milli_devices, borrowed, card_memory, cpu, *keys in allocations.iterator():
@@ -123,12 +127,21 @@ def compute_hours(scope: Scope, period: Period, *, by: Collection[str], step: St
         for number, length in split(opened, closed or now, edges):
             sums[number, *keys].add(rate, length // timedelta.resolution)
 
-    names = [_load_names(dimension, {key[place] for key in sums}) for place, dimension in enumerate(dimensions, 1)]
+    names = [_load_names(dimension, {key[index] for key in sums}) for index, dimension in enumerate(dimensions, 1)]
     named = {(key[0], tuple(map(dict.get, names, key[1:]))): held for key, held in sums.items()}
     return [
         HoursRow(edges[number], edges[number + 1], named[number, who], **dict(zip(dimensions, who, strict=True)))
         for number, who in sorted(named)
     ]
+
+
+def _filter_allocations(start: datetime, end: datetime) -> QuerySet[Allocation]:
+    """Finds the allocations of a period without reading those from long before or after it."""
+    closed = Q(closed_at__gt=start)
+    known = Sampler.objects.exclude(measured_until=None).order_by("-measured_until").first()
+    if known and known.measured_until and end + known.longest_hold < known.measured_until:
+        closed = Q(closed_at__gt=start, closed_at__lte=end + known.longest_hold) | Q(closed_at__gt=known.measured_until)
+    return Allocation.objects.filter(closed | Q(closed_at=None), opened_at__lt=end)
 
 
 def sum_hours(rows: Iterable[HoursRow]) -> HeldTime:
@@ -143,41 +156,9 @@ def _load_names(dimension: str, keys: set[int]) -> dict[int, str]:
     return dict(model._default_manager.filter(pk__in=keys).values_list("pk", column))
 
 
-# Finds the allocations of a period without reading those from long before or after it.
-
-
-_COMMITTED_WITHIN = timedelta(minutes=10)  # By then the transaction that closed an allocation has committed.
-
-
-def allocations_during(start: datetime, end: datetime) -> QuerySet[Allocation]:
-    closed = Q(closed_at__gt=start)
-    known = Sampler.objects.exclude(measured_until=None).order_by("-measured_until").first()
-    if known and known.measured_until and end + known.longest_hold < known.measured_until:
-        closed = Q(closed_at__gt=start, closed_at__lte=end + known.longest_hold) | Q(closed_at__gt=known.measured_until)
-    return Allocation.objects.filter(closed | Q(closed_at=None), opened_at__lt=end)
-
-
-def longest_hold_update(*, cluster: Cluster, now: datetime) -> None:
-    """It measures every cluster's allocations, so that whichever Sampler is furthest on speaks for all."""
-    sampler, until = Sampler.objects.get(cluster=cluster), now - _COMMITTED_WITHIN
-    closed = Allocation.objects.filter(closed_at__lte=until)
-    if sampler.measured_until:
-        closed = closed.filter(closed_at__gt=sampler.measured_until)
-    longest = closed.aggregate(longest=Max(F("closed_at") - F("opened_at")))["longest"] or timedelta()
-    Sampler.objects.filter(cluster=cluster, measured_until=sampler.measured_until).update(
-        measured_until=until, longest_hold=max(longest, sampler.longest_hold)
-    )
-
-
-# Utilisation, fragmentation and waiting over time, read from the rollups.
-
-
-_MAX_STEPS = 100
-
-
 @dataclass(frozen=True)
 class TrendMeans:
-    """Means over a stretch of time, for one device type or for several added up."""
+    """The means over a span of time, for one device type or for several added up."""
 
     devices: float
     held_devices: float
@@ -190,7 +171,7 @@ class TrendMeans:
 
     @classmethod
     def of(cls, parts: Sequence[Sums]) -> "TrendMeans":
-        """One part for each device type of each cluster."""
+        """`parts` has one entry for each device type of each cluster."""
 
         def mean(figure: str) -> float:
             return float(sum(getattr(part, figure) / part.samples for part in parts))
@@ -230,12 +211,15 @@ class TrendRow:
 
 
 class Trends:
-    """Of the device types that are open to the viewer. They name nobody, so a scope's project and user do not apply."""
+    """Utilisation, fragmentation and waiting over time, for the device types that are open to the viewer.
+
+    Rollups name nobody, so the scope's project and user do not apply.
+    """
 
     def __init__(self, scope: Scope, period: Period) -> None:
         now = timezone.now()
-        tier = next((tier for tier in TIERS if period.start >= now - tier.kept), TIERS[-1])
-        self.step = period.finest_step(most=_MAX_STEPS, at_least=tier.span)
+        tier = next((tier for tier in TIERS if period.start >= now - tier.retention), TIERS[-1])
+        self.step = period.choose_step(max_steps=_MAX_STEPS, at_least=tier.span)
         if self.step in (Step.WEEK, Step.MONTH):
             tier = TIERS[-1]
         self.edges = period.edges(self.step)
@@ -264,7 +248,7 @@ class Trends:
         ]
 
     def combined(self) -> list[TrendMeans | None]:
-        """For each step, all the types together. None where nothing was sampled."""
+        """Adds up all the types for each step. A step without samples is None."""
         return [TrendMeans.of(list(step.values())) if step else None for step in self._steps]
 
     def overall(self) -> TrendMeans | None:
@@ -275,54 +259,14 @@ class Trends:
         return TrendMeans.of(list(whole.values())) if whole else None
 
 
-# Nodes whose devices have had no work for long enough to power them down.
-
-
-DEFAULT_IDLE_HOURS = 2
-
-
-def idle_nodes(scope: Scope, *, hours: float) -> QuerySet[IdleNode]:
+def load_idle_nodes(scope: Scope, *, hours: float) -> QuerySet[IdleNode]:
+    """Returns the nodes whose devices have had no work for `hours`, so that they could be powered down."""
     now = timezone.now()
     watched = Sampler.objects.filter(sampled_at__gte=now - MAX_GAP).values("cluster")
     found = IdleNode.objects.filter(cluster__in=watched, since__lte=now - timedelta(hours=hours))
     named = {"cluster__name": scope.cluster, "device_type__name": scope.device_type}
     found = found.filter(**{column: name for column, name in named.items() if name})
     return found.select_related("cluster", "device_type").order_by("since", "name")
-
-
-def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datetime | None, now: datetime) -> None:
-    """The caller holds the cluster's Sampler. `previous` is when the last sample was taken."""
-    stored = IdleNode.objects.filter(cluster=cluster)
-    if previous is None or now - previous > MAX_GAP:
-        stored.delete()  # Anything may have run meanwhile.
-    busy = set(_find_used_nodes(cluster, since=previous or now))
-    idle = {}
-    for name, pool in occupancy.inventory.snapshot.pools.items():
-        for node in pool.nodes if pool.resource else ():
-            # A cordoned node may have been drained for this very purpose, so it stays on the list.
-            closed = occupancy.unschedulable(node, pool) in (
-                UnschedulableReason.UNREADABLE,
-                UnschedulableReason.NOT_READY,
-                UnschedulableReason.RESERVED,
-            )
-            if closed or node.requested.get(pool.resource):
-                busy.add(node.name)
-            elif devices := node.capacity.get(pool.resource):
-                device_type = occupancy.inventory.types[name]
-                idle[node.name] = IdleNode(
-                    cluster=cluster, name=node.name, device_type=device_type, devices=devices, since=now
-                )
-    known, still = dict(stored.values_list("name", "pk")), idle.keys() - busy
-    stored.filter(pk__in=[known[name] for name in known.keys() - still]).delete()
-    IdleNode.objects.bulk_create([idle[name] for name in still - known.keys()], batch_size=500)
-
-
-def _find_used_nodes(cluster: Cluster, *, since: datetime) -> Iterator[str]:
-    """Nodes that Berth's jobs hold, or have held between two samples."""
-    recent = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gte=since)).order_by()
-    for where, holds, workers in recent.values_list("cluster", "assignments", "workers"):
-        if where == cluster.pk:
-            yield from (pod["node"] for pod in (*holds, *workers))
 
 
 @dataclass(frozen=True)
@@ -340,7 +284,7 @@ class UsePoint:
 
 
 def load_device_uses(job: Job) -> QuerySet[DeviceUse]:
-    """One for each attempt that was measured, oldest first."""
+    """Returns one row for each attempt that was measured, oldest first."""
     uses = DeviceUse.objects.filter(attempt__job=job).select_related("attempt")
     return uses.defer("attempt__manifest", "attempt__assignments", "attempt__workers").order_by("attempt__number")
 
@@ -351,17 +295,17 @@ def expand_curve(use: DeviceUse) -> Iterator[UsePoint]:
         yield UsePoint(start + number * step, start + (number + 1) * step, total / count if count else None)
 
 
-def idle_jobs(scope: Scope) -> list[DeviceUse]:
-    """Running jobs that hold idle cards, those with the most first."""
+def load_idle_jobs(scope: Scope) -> list[DeviceUse]:
+    """Returns the running jobs that have idle cards, sorted by the number of such cards."""
     flagged = DeviceUse.objects.filter(read_at__gte=timezone.now() - MAX_GAP, idle_cards__gt=0, attempt__ended_at=None)
-    flagged = scope.narrow(flagged, through="attempt__job__").select_related(
+    flagged = scope.filter(flagged, through="attempt__job__").select_related(
         "attempt__job__project", "attempt__job__user", "attempt__job__device_type"
     )
     return list(flagged.defer("curve", "quiet_since", "attempt__manifest").order_by("-idle_cards", "idle_since", "pk"))
 
 
 def load_prometheus_problems(viewer: User) -> list[PrometheusProblem]:
-    """On the viewer's clusters. Only administrators get the detail, which can name hosts."""
+    """Covers the viewer's clusters. Only administrators get the detail, which can name hosts."""
     failing = Prometheus.objects.exclude(fault="").select_related("cluster")
     if not viewer.is_superuser:
         failing = failing.filter(cluster__project_links__project__memberships__user=viewer).distinct()

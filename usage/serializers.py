@@ -1,4 +1,4 @@
-"""What a report can be asked, on the page and through the API alike."""
+"""The reports' query strings, which the API and the page share, and the API's requests and responses."""
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
@@ -35,7 +35,7 @@ class DayOrMoment(serializers.CharField):
 
 
 def _name_field() -> serializers.CharField:
-    return serializers.CharField(required=False, allow_blank=True, max_length=150, help_text="Only the one so named.")
+    return serializers.CharField(required=False, allow_blank=True, max_length=150, help_text="Filters by this name.")
 
 
 class TypeQuery(RequestSerializer):
@@ -163,7 +163,9 @@ class UsageTrendRow(UsageSpan):
     fragmentation = Figure(source="levels.fragmentation", allow_null=True, help_text="0 to 1. Null without devices.")
     queuedJobs = Figure(source="levels.queued_jobs", help_text="A mean over the samples.")
     admittedJobs = serializers.IntegerField(source="levels.admitted_jobs")
-    meanWaitSeconds = Figure(source="levels.mean_wait_seconds", allow_null=True, help_text="Of the admitted jobs.")
+    meanWaitSeconds = Figure(
+        source="levels.mean_wait_seconds", allow_null=True, help_text="The mean over the admitted jobs."
+    )
     longestWaitSeconds = Figure(source="levels.longest_wait_seconds", allow_null=True)
 
 
@@ -197,7 +199,7 @@ class IdleJobRow(ResponseSerializer):
     project = serializers.CharField(source="attempt.job.project.name")
     user = serializers.CharField(source="attempt.job.user.username")
     deviceType = serializers.CharField(source="attempt.job.device_type.name")
-    cards = serializers.IntegerField(help_text="Those that were measured.")
+    cards = serializers.IntegerField(help_text="The cards that were measured.")
     idleCards = serializers.IntegerField(source="idle_cards")
     idleSince = serializers.DateTimeField(source="idle_since")
     meanPercent = Figure(source="mean_percent")
@@ -215,12 +217,14 @@ class DeviceUsePoint(UsageSpan):
 class AttemptDeviceUse(ResponseSerializer):
     attempt = serializers.IntegerField(source="attempt.number")
     readAt = serializers.DateTimeField(source="read_at")
-    cards = serializers.IntegerField(help_text="Those in the last reading.")
+    cards = serializers.IntegerField(help_text="The cards in the last reading.")
     percent = Figure(help_text="The mean over those cards.")
-    meanPercent = Figure(source="mean_percent", help_text="Over all readings.")
-    peakMemoryMib = serializers.IntegerField(source="peak_memory_mib", allow_null=True, help_text="On any one card.")
-    flagged = serializers.BooleanField(help_text="It holds idle cards now.")
-    idleCards = serializers.IntegerField(source="idle_cards", help_text="At the last reading.")
+    meanPercent = Figure(source="mean_percent", help_text="The mean over all readings.")
+    peakMemoryMib = serializers.IntegerField(
+        source="peak_memory_mib", allow_null=True, help_text="The highest of any one card."
+    )
+    flagged = serializers.BooleanField(help_text="The attempt has idle cards now.")
+    idleCards = serializers.IntegerField(source="idle_cards", help_text="The idle cards in the last reading.")
     idleSince = serializers.DateTimeField(source="idle_since", allow_null=True)
     curve = serializers.SerializerMethodField()
 
@@ -237,14 +241,18 @@ class JobDeviceUse(ResponseSerializer):
 class PrometheusBody(RequestSerializer):
     url = serializers.CharField(max_length=1000, validators=[validate_prometheus_address])
     idlePercent = serializers.IntegerField(
-        source="idle_percent", required=False, min_value=1, max_value=100, help_text="Left out, it stays; at first 5."
+        source="idle_percent",
+        required=False,
+        min_value=1,
+        max_value=100,
+        help_text="Omitted: unchanged, or 5 at first.",
     )
     idleMinutes = serializers.IntegerField(
         source="idle_minutes",
         required=False,
         min_value=1,
         max_value=MAX_IDLE_MINUTES,
-        help_text="Left out, it stays; at first 30.",
+        help_text="Omitted: unchanged, or 30 at first.",
     )
 
 

@@ -1,4 +1,4 @@
-"""What administrators do with a cluster's Prometheus."""
+"""Writes a cluster's Prometheus settings, and the device use that is read from that Prometheus."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import zip_longest
@@ -14,9 +14,15 @@ from usage.prometheus import PrometheusError, Reading, read_cards
 EDITABLE = ["cluster", "url", "idle_percent", "idle_minutes"]
 
 
+DEVICE_USE_RETENTION = timedelta(days=100)
+MAX_POINTS = 96
+_SCRAPED_WITHIN = timedelta(minutes=5)
+_CHANGING = [field.name for field in DeviceUse._meta.fields if not field.primary_key]
+
+
 def prometheus_save(*, server: Prometheus) -> None:
     server.full_clean()
-    server.read_at, server.fault, server.fault_detail = None, "", ""  # They may be of another address.
+    server.read_at, server.fault, server.fault_detail = None, "", ""  # They may be from another address.
     server.save()
     wake(Task.SAMPLE, server.cluster_id)
 
@@ -25,16 +31,8 @@ def prometheus_delete(*, server: Prometheus) -> None:
     server.delete()
 
 
-# Reads a cluster's Prometheus and stores what it says, so that no request has to wait for it.
-
-
-DEVICE_USE_RETENTION = timedelta(days=100)
-MAX_POINTS = 96
-_SCRAPED_WITHIN = timedelta(minutes=5)
-_CHANGING = [field.name for field in DeviceUse._meta.fields if not field.primary_key]
-
-
 def device_use_record(*, cluster: Cluster, now: datetime) -> None:
+    """Stores one reading a minute, so that no request has to wait for Prometheus."""
     server = Prometheus.objects.filter(cluster=cluster).first()
     if server is None or (server.read_at and server.read_at.timestamp() // 60 >= now.timestamp() // 60):
         return
@@ -46,7 +44,7 @@ def device_use_record(*, cluster: Cluster, now: datetime) -> None:
         if not readings and any(_expects_metrics(attempt, now) for attempt in running):
             raise PrometheusError(PrometheusErrorCode.NO_PODS)
     except PrometheusError as error:
-        unchanged.update(fault=error.fault, fault_detail=error.detail)
+        unchanged.update(fault=error.code, fault_detail=error.detail)
         return
     with transaction.atomic():
         if unchanged.update(read_at=now, fault="", fault_detail=""):
@@ -63,7 +61,7 @@ def device_use_prune(*, now: datetime) -> None:
 
 
 def reading_add(use: DeviceUse, reading: Reading, server: Prometheus, now: datetime) -> None:
-    # A card that nobody watched for a while may have worked meanwhile.
+    # After a gap in the readings, a card may have worked meanwhile.
     before = use.quiet_since if now - use.read_at <= MAX_GAP else {}
     quiet = [card for card, percent in reading.percents.items() if percent < server.idle_percent]
     use.quiet_since = {card: before.get(card, now.timestamp()) for card in quiet}
@@ -80,7 +78,7 @@ def reading_add(use: DeviceUse, reading: Reading, server: Prometheus, now: datet
 
 
 def _extend_curve(use: DeviceUse) -> None:
-    """Whenever the curve would grow too long, its steps double."""
+    """Adds the last reading to the curve. If the curve would grow too long, its steps double in length."""
     seconds = 60 * max(0, int(use.read_at.timestamp() // 60 - use.first_read_at.timestamp() // 60))
     while seconds // use.step_seconds >= MAX_POINTS:
         pairs = zip_longest(use.curve[::2], use.curve[1::2], fillvalue=(0, 0))
@@ -99,6 +97,6 @@ def _load_running(cluster: Cluster) -> list[Attempt]:
 
 
 def _expects_metrics(attempt: Attempt, now: datetime) -> bool:
-    """The exporters often cannot tell which pod has a shared card."""
+    """A job on shared cards is not expected: the exporters often cannot tell which pod has such a card."""
     settled = attempt.started_at is not None and now - attempt.started_at > _SCRAPED_WITHIN
     return settled and not attempt.job.device_type.sharing

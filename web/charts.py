@@ -63,7 +63,7 @@ class Chart:
     def marks(self) -> list[tuple[str, str]]:
         """The classes and the outline of each path."""
         if self.columns:
-            return [(f"{each.look} solid", "".join(self._columns(place))) for place, each in enumerate(self.series)]
+            return [(f"{each.look} solid", "".join(self._columns(index))) for index, each in enumerate(self.series)]
         found = []
         for each in self.series:
             runs = list(self._runs(each))
@@ -98,11 +98,11 @@ class Chart:
     def _x(self, number: int) -> float:
         return 100 * ((self.edges[number] - self.edges[0]) / (self.edges[-1] - self.edges[0]))
 
-    def _columns(self, place: int) -> Iterator[str]:
+    def _columns(self, index: int) -> Iterator[str]:
         scale = 100 / self._top()
         for number, (left, right) in enumerate(pairwise(map(self._x, range(len(self.edges))))):
-            if value := self.series[place].values[number]:
-                base = 100 - scale * sum(each.values[number] or 0 for each in self.series[:place])
+            if value := self.series[index].values[number]:
+                base = 100 - scale * sum(each.values[number] or 0 for each in self.series[:index])
                 gap = (right - left) * 0.14
                 yield f"M{left + gap:.2f} {base:.2f}v{-value * scale:.2f}H{right - gap:.2f}V{base:.2f}Z"
 

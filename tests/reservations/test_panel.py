@@ -6,7 +6,7 @@ from tests.support.lab import later
 
 
 def panel(lab, user):
-    return Template("{% load reservations %}{% reservation_panel %}").render(Context({"user": lab.user(user)}))
+    return Template("{% load pages %}{% reservation_panel %}").render(Context({"user": lab.user(user)}))
 
 
 def test_nothing_is_drawn_without_a_reservation_to_come(site):

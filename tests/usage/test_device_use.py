@@ -12,7 +12,7 @@ from jobs.models import Attempt, Job
 from tests.support import servers
 from tests.support.lab import later
 from tests.usage.steps import browser_of, csv_rows, results, sample_at
-from usage import prometheus as client
+from usage.prometheus import query
 from usage.models import DeviceUse, Prometheus, Rollup
 from usage.prometheus import Reading
 from usage.services import MAX_POINTS, reading_add
@@ -52,7 +52,7 @@ def panel(lab, job, user="owner"):
     request = RequestFactory().get("/")
     request.user = lab.user(user)
     context = Context({"request": request, "job": Job.objects.get(pk=job)})
-    return Template("{% load usage %}{% job_device_use job %}").render(context).strip()
+    return Template("{% load pages %}{% job_device_use job %}").render(context).strip()
 
 
 @pytest.mark.prometheus
@@ -91,7 +91,7 @@ def test_both_exporters_are_read_from_a_real_prometheus(lab, site):
     ]
     with servers.Prometheus(scrapes) as prometheus:
         deadline = time.monotonic() + 60
-        while len(client.query(prometheus.url, "up == 1")) < len(targets):
+        while len(query(prometheus.url, "up == 1")) < len(targets):
             assert time.monotonic() < deadline, "nothing was scraped"
             time.sleep(0.1)
         watch(lab, f"{prometheus.url}/", idleMinutes=5)
@@ -147,7 +147,7 @@ def test_a_flag_needs_unbroken_idleness_and_goes_with_it(lab, site):
 def test_a_dead_or_odd_prometheus_is_a_warning_and_sampling_goes_on(lab, site, monkeypatch):
     job = lab.start(1)
     namespace, pod = pod_of(job)
-    monkeypatch.setattr(client, "MAX_BYTES", 10_000)
+    monkeypatch.setattr("usage.prometheus.MAX_BYTES", 10_000)
     cases = [
         (503, "", "refused"),
         (302, "", "refused"),
@@ -175,7 +175,7 @@ def test_a_dead_or_odd_prometheus_is_a_warning_and_sampling_goes_on(lab, site, m
 
     released = threading.Event()
     site.answer = lambda path: (released.wait(30) and 200, "")
-    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("usage.prometheus.TIMEOUT_SECONDS", 0.05)
     sample_at(lab, 26)
     released.set()
     assert "took too long" in panel(lab, job)

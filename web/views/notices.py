@@ -11,9 +11,9 @@ from django.views.decorators.http import require_http_methods
 from accounts.models import User
 from core.api.problems import field_errors
 from core.edits import SHOWN, compare, conflict_message, digest_values
-from notices.api import NoticeSettings, NoticeSettingsBody
 from notices.models import JOB_EVENTS
 from notices.selectors import load_preferences
+from notices.serializers import NoticeSettings, NoticeSettingsBody
 from notices.services import preferences_set
 from web.access import PageRequest, signed_in
 

@@ -19,8 +19,8 @@ from usage.selectors import (
     DEFAULT_IDLE_HOURS,
     Trends,
     compute_hours,
-    idle_jobs,
-    idle_nodes,
+    load_idle_jobs,
+    load_idle_nodes,
     load_prometheus_problems,
     sum_hours,
 )
@@ -44,9 +44,9 @@ def usage(request: PageRequest) -> HttpResponse:
 
     scope, period = query.scope(request.user), query.period
     short = period.end - period.start < timedelta(hours=26)  # A day can have 25 hours.
-    step = Step.HOUR if short else period.finest_step(most=_MAX_COLUMNS, at_least=DAY)
+    step = Step.HOUR if short else period.choose_step(max_steps=_MAX_COLUMNS, at_least=DAY)
     rows = compute_hours(scope, period, by=("project", "user", "device_type"), step=step)
-    flagged = idle_jobs(scope)
+    flagged = load_idle_jobs(scope)
     context |= {
         "period": period,
         "shortcuts": _shortcuts(period),
@@ -65,7 +65,7 @@ def usage(request: PageRequest) -> HttpResponse:
         },
     }
     if request.user.is_superuser:
-        nodes = list(idle_nodes(scope, hours=DEFAULT_IDLE_HOURS))
+        nodes = list(load_idle_nodes(scope, hours=DEFAULT_IDLE_HOURS))
         context |= {
             "idle_nodes": nodes[:_MAX_LISTED],
             "more_idle_nodes": len(nodes[_MAX_LISTED:]),

@@ -14,8 +14,7 @@ from usage.cluster_map.occupancy import Occupancy
 from usage.models import IdleNode, Rollup, Sampler
 from usage.periods import split
 from usage.rollups import TIERS, Sums, add_to
-from usage.sampling import measure
-from usage.selectors import idle_nodes_update
+from usage.sampling import idle_nodes_update, measure
 
 _LENGTH = timedelta(days=14)
 _STEP = TIERS[0].span
