@@ -1,4 +1,4 @@
-"""Charging and releasing quota. Callers do both inside the job's own transaction."""
+"""Charges and releases quota, inside the job's own transaction, and records past use for fair share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -16,7 +16,7 @@ from resources.models import Cluster
 
 
 def projects_lock(project_ids: Iterable[int]) -> None:
-    """Take this after the cluster's lock. It keeps two clusters from spending one project's quota twice."""
+    """Callers take this after the cluster's lock. It stops two clusters from spending one project's quota twice."""
     links = ProjectCluster.objects.select_for_update().filter(project_id__in=project_ids)
     list(links.order_by("project_id", "position").values_list("pk"))
 
@@ -24,7 +24,7 @@ def projects_lock(project_ids: Iterable[int]) -> None:
 def build_allocation(
     *, cluster_id: int, owner: Owner, device_type_id: int, charge: Charge, borrowed: bool = False
 ) -> Allocation:
-    """Not stored until it is opened."""
+    """Returns an unsaved allocation for `allocations_open`."""
     return Allocation(
         cluster_id=cluster_id,
         project_id=owner.project,
@@ -43,13 +43,13 @@ def allocations_open(allocations: Sequence[Allocation]) -> None:
 
 
 def allocations_close(*, allocation_ids: Iterable[int]) -> None:
-    """The caller holds their jobs' locks."""
+    """The caller holds the locks of the allocations' jobs."""
     now, closing = timezone.now(), Allocation.objects.filter(pk__in=allocation_ids, closed_at=None)
-    whose = ("cluster_id", "project_id", "user_id", "device_type_id")
-    charged = list(closing.filter(borrowed=False).select_related("cluster").order_by(*whose))
+    key_fields = ("cluster_id", "project_id", "user_id", "device_type_id")
+    charged = list(closing.filter(borrowed=False).select_related("cluster").order_by(*key_fields))
     closing.update(closed_at=now)
-    for _, alike in groupby(charged, attrgetter(*whose)):
-        _past_use_record(allocations=list(alike), closed_at=now)
+    for _, group in groupby(charged, attrgetter(*key_fields)):
+        _past_use_record(allocations=list(group), closed_at=now)
 
 
 def load_usage(*, leave_out: Q | None = None) -> Usage:
@@ -64,14 +64,21 @@ def load_usage(*, leave_out: Q | None = None) -> Usage:
     return usage
 
 
-# What members have used, fading with the cluster's half-life. It is kept under every ordering, ready for a switch.
+def load_past_use(cluster: Cluster, now: datetime) -> Iterator[tuple[Owner, str, Use]]:
+    for row in DecayedUse.objects.filter(cluster=cluster).select_related("device_type"):
+        yield Owner(row.project_id, row.user_id), row.device_type.name, _decay(row, now, cluster.half_life_seconds)
 
 
 def _past_use_record(*, allocations: Sequence[Allocation], closed_at: datetime) -> None:
-    """They are of one member, cluster and device type."""
-    whose = {name: getattr(allocations[0], name) for name in ("cluster_id", "project_id", "user_id", "device_type_id")}
-    DecayedUse.objects.get_or_create(**whose)
-    row, half_life = DecayedUse.objects.select_for_update().get(**whose), allocations[0].cluster.half_life_seconds
+    """Adds allocations of one member, cluster and device type to the use that decays with the cluster's half-life.
+
+    It is recorded under every ordering, so that it is there when a cluster switches to fair share.
+    """
+    key_fields = {
+        name: getattr(allocations[0], name) for name in ("cluster_id", "project_id", "user_id", "device_type_id")
+    }
+    DecayedUse.objects.get_or_create(**key_fields)
+    row, half_life = DecayedUse.objects.select_for_update().get(**key_fields), allocations[0].cluster.half_life_seconds
     use = _decay(row, closed_at, half_life)
     for each in allocations:
         charge = Charge(each.milli_devices, each.cpu_millis, each.memory_bytes)
@@ -79,11 +86,6 @@ def _past_use_record(*, allocations: Sequence[Allocation], closed_at: datetime) 
     row.milli_devices, row.cpu_millis, row.memory_bytes = use
     row.as_of = closed_at
     row.save()
-
-
-def load_past_use(cluster: Cluster, now: datetime) -> Iterator[tuple[Owner, str, Use]]:
-    for row in DecayedUse.objects.filter(cluster=cluster).select_related("device_type"):
-        yield Owner(row.project_id, row.user_id), row.device_type.name, _decay(row, now, cluster.half_life_seconds)
 
 
 def _decay(row: DecayedUse, moment: datetime, half_life: int) -> Use:

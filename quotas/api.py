@@ -1,21 +1,16 @@
-from typing import Any
-
-from django.core.exceptions import ValidationError
 from django.shortcuts import get_object_or_404
-from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from accounts.models import Membership, Project, User
+from accounts.models import Membership, Project
 from accounts.selectors import require_manager, visible_projects
 from core.api.views import APIView, ConditionalView
-from core.errors import InvalidField
 from core.idempotency.decorators import idempotent
 from quotas.allocations import projects_lock
 from quotas.models import QuotaRaise
-from quotas.selectors import load_project_statuses
+from quotas.selectors import load_member_statuses, load_project_statuses, visible_increases
 from quotas.serializers import (
     Member,
     MemberList,
@@ -24,8 +19,9 @@ from quotas.serializers import (
     Raise,
     RaiseBody,
     RaiseList,
+    save_increase,
 )
-from quotas.services import increase_delete, increase_save, load_member_statuses, member_quotas_set, visible_increases
+from quotas.services import increase_delete, member_quotas_set
 
 
 class QuotaListView(APIView):
@@ -39,8 +35,8 @@ class MemberListView(APIView):
     @extend_schema(operation_id="members_list", responses=MemberList)
     def get(self, request: Request, project: str) -> Response:
         """For managers: the project's members with their quotas."""
-        standings = load_member_statuses(project=_get_project(request, project), by=caller(request))
-        return Response(MemberList({"results": standings}).data)
+        statuses = load_member_statuses(project=_get_project(request, project), by=caller(request))
+        return Response(MemberList({"results": statuses}).data)
 
 
 class MemberDetailView(ConditionalView):
@@ -71,51 +67,16 @@ class MemberDetailView(ConditionalView):
         return self._reply()
 
     def _reply(self) -> Response:
-        [standing] = load_member_statuses(project=self.row.project, by=caller(self.request), only=self.row)
-        return Response(Member(standing).data)
+        [status] = load_member_statuses(project=self.row.project, by=caller(self.request), only=self.row)
+        return Response(Member(status).data)
 
 
-def _get_project(request: Request, name: str) -> Project:
-    return get_object_or_404(visible_projects(caller(request)), name=name)
-
-
-_FIELDS = {
-    "membership": "user",
-    "device_type": "deviceType",
-    "devices": "amount",
-    "cores": "amount.cores",
-    "memory_mib": "amount.memory",
-    "ends_at": "endsAt",
-}
-
-
-def increase_create(*, project: Project, fields: dict[str, Any], by: User) -> QuotaRaise:
-    """Stores what a RaiseBody has read. Errors name that body's fields."""
-    require_manager(by, project)
-    quota = project.quotas.filter(device_type__name=fields["deviceType"]).first()
-    if quota is None:
-        raise InvalidField("deviceType", _("This type is closed to the project."))
-    new = QuotaRaise(project=project, device_type=quota.device_type, ends_at=fields["endsAt"], reason=fields["reason"])
-    new.quota_value = fields["amount"]
-    if name := fields.get("user"):
-        new.membership = project.memberships.filter(user__username=name).first()
-        if new.membership is None:
-            message = _("%(user)s is not a member of %(project)s.") % {"user": name[:150], "project": project}
-            raise InvalidField("user", message)
-    try:
-        increase_save(quota_raise=new, by=by)
-    except ValidationError as error:
-        field, messages = next(iter(error.message_dict.items()))
-        raise InvalidField(_FIELDS.get(field, field), " ".join(messages)) from None
-    return new
-
-
-class RaiseListView(APIView):
+class IncreaseListView(APIView):
     @extend_schema(operation_id="raises_list", responses=RaiseList)
     def get(self, request: Request, project: str) -> Response:
-        """The raises in force: the project's and the caller's own, and for managers every member's."""
-        raises = visible_increases(project=_get_project(request, project), by=caller(request))
-        return Response(RaiseList({"results": raises}).data)
+        """The quota increases in force: the project's and the caller's own, and for managers every member's."""
+        increases = visible_increases(project=_get_project(request, project), by=caller(request))
+        return Response(RaiseList({"results": increases}).data)
 
     @idempotent
     @extend_schema(operation_id="raises_create", request=RaiseBody, responses={201: Raise})
@@ -123,21 +84,25 @@ class RaiseListView(APIView):
         """For managers: add to a member's quota until a given time. Administrators can also add to the project's."""
         found, body = _get_project(request, project), RaiseBody(data=request.data)
         body.is_valid(raise_exception=True)
-        new = increase_create(project=found, fields=body.validated_data, by=caller(request))
+        new = save_increase(project=found, fields=body.validated_data, by=caller(request))
         return Response(Raise(new).data, status=201)
 
 
-class RaiseDetailView(ConditionalView):
+class IncreaseDetailView(ConditionalView):
     def find(self, request: Request, project: str, id: int) -> QuotaRaise:
         return get_object_or_404(visible_increases(project=_get_project(request, project), by=caller(request)), pk=id)
 
     @extend_schema(operation_id="raises_retrieve", responses=Raise)
     def get(self, request: Request, project: str, id: int) -> Response:
-        """One raise in force."""
+        """One quota increase in force."""
         return Response(Raise(self.row).data)
 
     @extend_schema(operation_id="raises_destroy", responses={204: None})
     def delete(self, request: Request, project: str, id: int) -> Response:
-        """End a raise now. No running job is stopped."""
-        increase_delete(quota_raise=self.row, by=caller(request))
+        """End a quota increase now. No running job is stopped."""
+        increase_delete(increase=self.row, by=caller(request))
         return Response(status=204)
+
+
+def _get_project(request: Request, name: str) -> Project:
+    return get_object_or_404(visible_projects(caller(request)), name=name)

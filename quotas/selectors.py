@@ -1,13 +1,16 @@
+"""Reads the limits that apply, what is in use against them, and where a project runs."""
+
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
-from accounts.selectors import user_memberships
+from accounts.selectors import is_manager, require_manager, user_memberships
 from core.errors import InvalidField
 from planning.quota import MILLI, PERCENT, Limits, Owner, Usage, as_devices
 from quotas.allocations import load_usage
@@ -32,18 +35,20 @@ class QuotaLimits:
         own = MemberQuota.objects.filter(membership__project__in=projects, membership__user__in=users)
         rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", *_PARTS)
         self._own = {(Owner(project, user), name): QuotaValue(*parts) for project, user, name, *parts in rows}
-        self._raises: defaultdict[tuple[Owner | int, str], list[QuotaRaise]] = defaultdict(list)
+        self._increases: defaultdict[tuple[Owner | int, str], list[QuotaRaise]] = defaultdict(list)
         in_force = QuotaRaise.objects.filter(project__in=projects, ends_at__gt=timezone.now())
         for each in in_force.select_related("membership__user", "device_type"):
             who = Owner(each.project_id, each.membership.user_id) if each.membership else each.project_id
-            self._raises[who, each.device_type.name].append(each)
-        self._first_lapse = min((each.ends_at for raises in self._raises.values() for each in raises), default=None)
+            self._increases[who, each.device_type.name].append(each)
+        self._first_expiry = min(
+            (each.ends_at for increases in self._increases.values() for each in increases), default=None
+        )
         self._card_sizes = cache(_load_card_sizes)
 
     @property
     def has_expired(self) -> bool:
-        """A raise that it counts has ended since it was read."""
-        return self._first_lapse is not None and self._first_lapse <= timezone.now()
+        """Tells whether a quota increase that is included has ended since the limits were read."""
+        return self._first_expiry is not None and self._first_expiry <= timezone.now()
 
     def open_types(self, project: int) -> list[str]:
         return sorted(name for owner, name in self._project_quotas if owner == project)
@@ -54,30 +59,32 @@ class QuotaLimits:
     def own(self, owner: Owner, device_type: str) -> QuotaValue | None:
         return self._own.get((owner, device_type))
 
-    def raises(self, who: Owner | int, device_type: str) -> list[QuotaRaise]:
-        """Those in force, of a member or of a project."""
-        return self._raises.get((who, device_type), [])
+    def increases(self, who: Owner | int, device_type: str) -> list[QuotaRaise]:
+        """Returns the quota increases in force for a member, or for a project's id."""
+        return self._increases.get((who, device_type), [])
 
     def card(self, project: int, device_type: str) -> int:
-        """One card's memory in the project's cluster. 0 unless the type is open and its cards can be shared."""
+        """Returns one card's memory in the project's cluster, or 0 unless the type is open and shared."""
         quota = self._project_quotas.get((project, device_type))
         return self._card_sizes(project).get(device_type, 0) if quota and quota.device_type.sharing else 0
 
     def project_limits(self, project: int, device_type: str) -> Limits | None:
-        """As for a member who may use all that the project has. None if the type is closed to it."""
+        """Returns the limits of a member who may use all of the project's quota, or None if the type is closed."""
         return self._limits(project, device_type, None)
 
     def limits(self, owner: Owner, device_type: str) -> Limits | None:
-        """None if the type is closed to the project, or the owner is no longer an active member."""
+        """Returns None if the type is closed to the project, or the owner is no longer an active member."""
         return self._limits(owner.project, device_type, owner) if owner in self._members else None
 
     def _limits(self, project: int, device_type: str, owner: Owner | None) -> Limits | None:
         quota = self._project_quotas.get((project, device_type))
         if quota is None:
             return None
-        ours = mine = self._raised(quota.quota_value, project, quota)
+        ours = mine = self._add_increases(quota.quota_value, project, quota)
         if owner:
-            mine = self._raised(self._own.get((owner, device_type), quota.member_default).within(ours), owner, quota)
+            mine = self._add_increases(
+                self._own.get((owner, device_type), quota.member_default).within(ours), owner, quota
+            )
         caps = self.caps(project)
         return Limits(
             member_devices=mine.devices or 0,
@@ -91,15 +98,16 @@ class QuotaLimits:
             project_card_memory=ours.memory,
         )
 
-    def _raised(self, quota_value: QuotaValue, who: Owner | int, quota: ProjectQuota) -> QuotaValue:
+    def _add_increases(self, quota_value: QuotaValue, who: Owner | int, quota: ProjectQuota) -> QuotaValue:
         name = quota.device_type.name
-        for each in self.raises(who, name):
+        for each in self.increases(who, name):
             quota_value = quota_value.plus(each.quota_value, self.card(quota.project_id, name))
         return quota_value
 
 
 def _load_card_sizes(project: int) -> dict[str, int]:
-    """Of each type, in the first of the project's clusters that has such cards: they are read last to first."""
+    """Returns each type's card memory in the first of the project's clusters that has such cards."""
+    # The clusters are read last to first, so that an earlier one overwrites a later one.
     clusters = Cluster.objects.filter(project_links__project=project).order_by("-project_links__position")
     pools = (
         pool
@@ -111,7 +119,7 @@ def _load_card_sizes(project: int) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class ShareStatus:
-    """Of a shared type's cores, in percent of a card, or its memory, in MiB."""
+    """The limit and use of a shared type's cores, in percent of a card, or of its memory, in MiB."""
 
     limit: int
     used: int
@@ -135,7 +143,14 @@ class QuotaStatus:
     project_used: float
     cores: ShareStatus | None = None
     memory: ShareStatus | None = None
-    raises: tuple[QuotaRaise, ...] = ()  # In force, the project's and then the member's. The limits include them.
+    increases: tuple[QuotaRaise, ...] = ()  # The limits include these: the project's, then the member's.
+
+
+@dataclass(frozen=True)
+class MemberStatus:
+    membership: Membership
+    quotas: list[QuotaStatus]  # A deactivated user has none.
+    own: dict[str, QuotaValue]  # The member's own quotas, by device type.
 
 
 @dataclass(frozen=True)
@@ -157,7 +172,7 @@ def load_primary_link(project: Project) -> ProjectCluster:
 
 
 def load_cluster_links(project: Project) -> list[ProjectCluster]:
-    """Its home first."""
+    """The link to the primary cluster comes first."""
     links = list(project.cluster_links.select_related("cluster"))
     if not links:
         raise InvalidField("project", _("This project has no cluster yet. Ask an administrator to give it one."))
@@ -169,16 +184,18 @@ def load_clusters(project: Project) -> list[Cluster]:
 
 
 def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:
-    """An administrator sees every type of every cluster."""
+    """Returns each type that is open to one of the user's projects, in each cluster of that project.
+
+    An administrator gets every type of every cluster.
+    """
     if user.is_superuser:
         types = DeviceType.objects.all()
         return [(cluster, device_type) for cluster in Cluster.objects.all() for device_type in types]
-    links = ProjectCluster.objects.filter(project__memberships__user=user).select_related("cluster", "project")
-    return [
-        (link.cluster, quota.device_type)
-        for link in links.prefetch_related("project__quotas__device_type")
-        for quota in link.project.quotas.all()
-    ]
+    types_by_project = defaultdict(list)
+    for quota in ProjectQuota.objects.filter(project__memberships__user=user).select_related("device_type"):
+        types_by_project[quota.project_id].append(quota.device_type)
+    links = ProjectCluster.objects.filter(project__memberships__user=user).select_related("cluster")
+    return [(link.cluster, device_type) for link in links for device_type in types_by_project[link.project_id]]
 
 
 def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Usage, card: int = 0) -> QuotaStatus:
@@ -205,36 +222,63 @@ def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Us
     )
 
 
-def build_member_quota(book: QuotaLimits, owner: Owner, device_type: str, usage: Usage) -> QuotaStatus | None:
-    if (limits := book.limits(owner, device_type)) is None:
+def build_member_quota(quota_limits: QuotaLimits, owner: Owner, device_type: str, usage: Usage) -> QuotaStatus | None:
+    if (limits := quota_limits.limits(owner, device_type)) is None:
         return None
-    standing = build_quota_status(owner, device_type, limits, usage, book.card(owner.project, device_type))
-    return replace(standing, raises=(*book.raises(owner.project, device_type), *book.raises(owner, device_type)))
+    status = build_quota_status(owner, device_type, limits, usage, quota_limits.card(owner.project, device_type))
+    return replace(
+        status,
+        increases=(*quota_limits.increases(owner.project, device_type), *quota_limits.increases(owner, device_type)),
+    )
 
 
-def build_project_quota(book: QuotaLimits, project: int, device_type: str, usage: Usage) -> QuotaStatus | None:
-    """As for a member who runs nothing and may use all that the project has."""
-    if (limits := book.project_limits(project, device_type)) is None:
+def build_project_quota(quota_limits: QuotaLimits, project: int, device_type: str, usage: Usage) -> QuotaStatus | None:
+    """Returns the status of a member who runs nothing and may use all of the project's quota."""
+    if (limits := quota_limits.project_limits(project, device_type)) is None:
         return None
-    standing = build_quota_status(Owner(project, 0), device_type, limits, usage, book.card(project, device_type))
-    return replace(standing, raises=tuple(book.raises(project, device_type)))
+    status = build_quota_status(Owner(project, 0), device_type, limits, usage, quota_limits.card(project, device_type))
+    return replace(status, increases=tuple(quota_limits.increases(project, device_type)))
 
 
-def build_member_quotas(book: QuotaLimits, owner: Owner, usage: Usage) -> list[QuotaStatus]:
-    return [each for name in book.open_types(owner.project) if (each := build_member_quota(book, owner, name, usage))]
+def build_member_quotas(quota_limits: QuotaLimits, owner: Owner, usage: Usage) -> list[QuotaStatus]:
+    return [
+        each
+        for name in quota_limits.open_types(owner.project)
+        if (each := build_member_quota(quota_limits, owner, name, usage))
+    ]
 
 
 def load_project_statuses(user: User) -> list[ProjectStatus]:
     members = {get_owner(membership): membership for membership in user_memberships(user)}
-    book, usage = QuotaLimits(members), load_usage()
+    quota_limits, usage = QuotaLimits(members), load_usage()
     return [
         ProjectStatus(
             membership=membership,
-            quotas=build_member_quotas(book, owner, usage),
-            caps=book.caps(owner.project),
+            quotas=build_member_quotas(quota_limits, owner, usage),
+            caps=quota_limits.caps(owner.project),
             cpu_millis_used=usage.project_total(owner.project, "cpu"),
             memory_bytes_used=usage.project_total(owner.project, "memory"),
             running_jobs=usage.project_total(owner.project, "jobs"),
         )
         for owner, membership in members.items()
     ]
+
+
+def load_member_statuses(*, project: Project, by: User, only: Membership | None = None) -> list[MemberStatus]:
+    require_manager(by, project)
+    members = project.memberships.select_related("user").order_by("user__username")
+    members = members.filter(pk=only.pk) if only else members
+    quota_limits, usage = QuotaLimits([get_owner(member) for member in members]), load_usage()
+    statuses = []
+    for member in members:
+        owner = get_owner(member)
+        quotas = build_member_quotas(quota_limits, owner, usage)
+        own = {quota.device_type: each for quota in quotas if (each := quota_limits.own(owner, quota.device_type))}
+        statuses.append(MemberStatus(member, quotas, own))
+    return statuses
+
+
+def visible_increases(*, project: Project, by: User) -> QuerySet[QuotaRaise]:
+    """Returns the quota increases in force. A member sees the project's and their own, and a manager sees all."""
+    raises = project.raises.filter(ends_at__gt=timezone.now()).select_related("membership__user", "device_type")
+    return raises if is_manager(by, project) else raises.filter(Q(membership=None) | Q(membership__user=by))

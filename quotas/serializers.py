@@ -1,5 +1,3 @@
-"""A quota's value in the API: a number of devices, or the long form."""
-
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -7,9 +5,12 @@ from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from accounts.models import Role
+from accounts.models import Project, Role, User
+from accounts.selectors import require_manager
 from core.api.serializers import RequestSerializer, ResponseSerializer
-from quotas.services import MAX_CORES, MAX_DEVICES
+from core.errors import InvalidField
+from quotas.models import QuotaRaise
+from quotas.services import MAX_CORES, MAX_DEVICES, increase_save
 from quotas.values import QuotaValue, SerializedQuota, parse_card_memory, serialize_quota
 
 _DEVICES = {"type": "integer", "minimum": 0, "maximum": MAX_DEVICES}
@@ -31,6 +32,16 @@ QUOTA_VALUE_SCHEMA = {
 }
 
 
+_INCREASE_FIELDS = {
+    "membership": "user",
+    "device_type": "deviceType",
+    "devices": "amount",
+    "cores": "amount.cores",
+    "memory_mib": "amount.memory",
+    "ends_at": "endsAt",
+}
+
+
 class _LongForm(RequestSerializer):
     devices = serializers.IntegerField(min_value=0, max_value=MAX_DEVICES, required=False, allow_null=True)
     cores = serializers.IntegerField(min_value=0, max_value=MAX_CORES, required=False, allow_null=True)
@@ -45,6 +56,8 @@ class _LongForm(RequestSerializer):
 
 @extend_schema_field(QUOTA_VALUE_SCHEMA)
 class QuotaValueField(serializers.Field[QuotaValue, Any, SerializedQuota, Any]):
+    """A number of devices, or the long form with cores and memory."""
+
     def to_internal_value(self, data: Any) -> QuotaValue:
         if not isinstance(data, dict):
             return QuotaValue(_LongForm().fields["devices"].run_validation(data))
@@ -65,7 +78,7 @@ class DevicesField(serializers.ReadOnlyField):
 class Raise(ResponseSerializer):
     id = serializers.IntegerField()
     user = serializers.CharField(
-        source="membership.user.username", allow_null=True, help_text="Null: the project's own limit is raised."
+        source="membership.user.username", allow_null=True, help_text="Null: it adds to the project's own limit."
     )
     deviceType = serializers.CharField(source="device_type.name")
     amount = QuotaValueField(source="quota_value")
@@ -89,8 +102,8 @@ class Quota(ResponseSerializer):
     projectLimit = DevicesField(source="project_limit")
     projectUsed = DevicesField(source="project_used")
     cores = QuotaPart(allow_null=True, help_text="In percent of a card. Null unless the type is shared.")
-    memory = QuotaPart(allow_null=True, help_text="Of the cards, in MiB. Null unless the type is shared.")
-    raises = Raise(many=True, help_text="Those in force. The limits include them.")
+    memory = QuotaPart(allow_null=True, help_text="Card memory, in MiB. Null unless the type is shared.")
+    raises = Raise(source="increases", many=True, help_text="The quota increases in force. The limits include them.")
 
 
 class Caps(ResponseSerializer):
@@ -142,3 +155,24 @@ class RaiseBody(RequestSerializer):
     amount = QuotaValueField(help_text="What to add. Omitted cores and memory follow from the devices.")
     endsAt = serializers.DateTimeField()
     reason = serializers.CharField(max_length=200, default="", allow_blank=True)
+
+
+def save_increase(*, project: Project, fields: dict[str, Any], by: User) -> QuotaRaise:
+    """Saves the quota increase that a RaiseBody has validated. Errors name that body's fields."""
+    require_manager(by, project)
+    quota = project.quotas.filter(device_type__name=fields["deviceType"]).first()
+    if quota is None:
+        raise InvalidField("deviceType", _("This type is closed to the project."))
+    new = QuotaRaise(project=project, device_type=quota.device_type, ends_at=fields["endsAt"], reason=fields["reason"])
+    new.quota_value = fields["amount"]
+    if name := fields.get("user"):
+        new.membership = project.memberships.filter(user__username=name).first()
+        if new.membership is None:
+            message = _("%(user)s is not a member of %(project)s.") % {"user": name[:150], "project": project}
+            raise InvalidField("user", message)
+    try:
+        increase_save(increase=new, by=by)
+    except ValidationError as error:
+        field, messages = next(iter(error.message_dict.items()))
+        raise InvalidField(_INCREASE_FIELDS.get(field, field), " ".join(messages)) from None
+    return new

@@ -1,24 +1,24 @@
-"""Writes to limits. Each wakes admission, since a waiting job may now be free to start, and the mirrors."""
+"""Writes quotas, quota increases and a project's clusters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import Membership, Project, User
-from accounts.selectors import is_manager, require_manager
+from accounts.selectors import require_manager
 from core.audit.bulk import delete_with_dependents
 from core.errors import Forbidden, InvalidField
 from core.tasks import Task, wake
 from planning.quota import Limits, Owner
-from quotas.allocations import load_usage, projects_lock
+from quotas.allocations import projects_lock
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
-from quotas.selectors import QuotaLimits, QuotaStatus, build_member_quotas, get_owner
+from quotas.selectors import (
+    QuotaLimits,
+)
 from quotas.values import QuotaValue, describe_card_memory, describe_quota
 from resources.models import Cluster, DeviceType
 
@@ -28,15 +28,18 @@ MAX_DEVICES = 1_000_000
 MAX_CORES = MAX_DEVICES * 100
 
 
+MAX_INCREASE_DURATION = timedelta(days=3650)
+
+
 def quota_value_check(quota_value: QuotaValue, device_type: DeviceType, prefix: str = "") -> None:
-    """Errors name the model's fields, each after `prefix`."""
+    """An error names the model's field, with `prefix` before it."""
     for name, amount, most in (("devices", quota_value.devices, MAX_DEVICES), ("cores", quota_value.cores, MAX_CORES)):
         if (amount or 0) > most:
             raise ValidationError({prefix + name: _("A quota is at most %(most)s.") % {"most": most}})
     if quota_value.has_shares and not device_type.sharing:
         message = _("%(name)s is not a shared type, so its quota is a number of devices.") % {"name": device_type}
         raise ValidationError({prefix + ("memory_mib" if quota_value.cores is None else "cores"): message})
-    # Shares are held against cores and memory alone, so the 0 would not stop them.
+    # Shares count only against cores and memory, so 0 devices would not stop them.
     if quota_value.devices == 0 and (quota_value.memory if quota_value.cores is None else quota_value.cores):
         message = _("0 cards cannot go with cores or memory. To allow nothing, clear those. Otherwise allow a card.")
         raise ValidationError({prefix + "devices": message})
@@ -63,12 +66,13 @@ def limit_delete(*, limit: Limit) -> None:
 
 
 def limits_delete(*, limits: Sequence[Limit]) -> None:
-    """Of one kind, in a few queries. Load the rows that they refer to first."""
+    """Deletes limits of one model in a few queries. The caller has loaded the rows that they refer to."""
     delete_with_dependents(limits)
     limits_changed(*set(map(_get_project, limits)))
 
 
 def limits_changed(*projects: Project) -> None:
+    """Wakes the scheduler, since a waiting job may now start, and the quota sync. Every write here calls it."""
     for cluster_id in set(ProjectCluster.objects.filter(project__in=projects).values_list("cluster_id", flat=True)):
         wake(Task.ADMIT, cluster_id)
         wake(Task.MIRROR, cluster_id)
@@ -78,46 +82,22 @@ def _get_project(limit: Limit) -> Project:
     return limit.membership.project if isinstance(limit, MemberQuota) else limit.project
 
 
-# What a project's managers see and set: their members' quotas, within the project's.
-
-
-@dataclass(frozen=True)
-class MemberStatus:
-    membership: Membership
-    quotas: list[QuotaStatus]  # Empty for a user who is shut out.
-    own: dict[str, QuotaValue]  # By device type, where they have a quota of their own.
-
-
-def load_member_statuses(*, project: Project, by: User, only: Membership | None = None) -> list[MemberStatus]:
-    require_manager(by, project)
-    members = project.memberships.select_related("user").order_by("user__username")
-    members = members.filter(pk=only.pk) if only else members
-    book, usage = QuotaLimits([get_owner(member) for member in members]), load_usage()
-    standings = []
-    for member in members:
-        owner = get_owner(member)
-        quotas = build_member_quotas(book, owner, usage)
-        own = {quota.device_type: each for quota in quotas if (each := book.own(owner, quota.device_type))}
-        standings.append(MemberStatus(member, quotas, own))
-    return standings
-
-
 @transaction.atomic
 def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue | None], by: User) -> None:
-    """All or nothing. None gives the member the project's default again; types that are not named stay."""
+    """Sets all the given quotas or none. A value of None restores the project's default. Other types are unchanged."""
     require_manager(by, membership.project)
     projects_lock([membership.project_id])
     types = {
         quota.device_type.name: quota.device_type for quota in membership.project.quotas.select_related("device_type")
     }
     stored = {quota.device_type_id: quota for quota in membership.quotas.all()}
-    book = QuotaLimits(projects=[membership.project_id])
+    quota_limits = QuotaLimits(projects=[membership.project_id])
     for name, quota_value in quotas.items():
-        if (ceiling := book.project_limits(membership.project_id, name)) is None:
+        if (project_limits := quota_limits.project_limits(membership.project_id, name)) is None:
             raise InvalidField(f"quotas.{name[:150]}", _("This type is closed to the project."))
         quota = stored.get(types[name].pk) or MemberQuota(membership=membership, device_type=types[name])
         if (quota_value or QuotaValue()) == quota.quota_value:
-            continue  # It may be above the project's limit, which was lowered since.
+            continue  # An unchanged quota may exceed the project's limit, if that was lowered since.
         if quota_value is None:
             limit_delete(limit=quota)
             continue
@@ -126,13 +106,15 @@ def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue
             limit_check(quota)
         except ValidationError as error:
             raise InvalidField(f"quotas.{name}", " ".join(error.messages)) from None
-        if exceeded := describe_exceeded_limit(quota_value, ceiling, book.card(membership.project_id, name)):
+        if exceeded := describe_exceeded_limit(
+            quota_value, project_limits, quota_limits.card(membership.project_id, name)
+        ):
             raise InvalidField(f"quotas.{name}", exceeded)
         limit_save(limit=quota)
 
 
 def describe_exceeded_limit(quota_value: QuotaValue, limits: Limits, card: int) -> str:
-    """Which of the project's limits a member's quota is above, in words. Empty if none."""
+    """Says which of the project's limits a member's quota exceeds. Returns an empty text if it exceeds none."""
     project = limits.share_limits(card)[1]
     if (quota_value.devices or 0) > limits.project_devices:
         most = str(limits.project_devices)
@@ -145,67 +127,55 @@ def describe_exceeded_limit(quota_value: QuotaValue, limits: Limits, card: int) 
     return _("The project's limit is %(most)s.") % {"most": most}
 
 
-# Raises: more quota until a given time.
-
-
-MAX_INCREASE_DURATION = timedelta(days=3650)
-
-
-def visible_increases(*, project: Project, by: User) -> QuerySet[QuotaRaise]:
-    """Those in force. A member sees the project's and their own, and a manager all."""
-    raises = project.raises.filter(ends_at__gt=timezone.now()).select_related("membership__user", "device_type")
-    return raises if is_manager(by, project) else raises.filter(Q(membership=None) | Q(membership__user=by))
-
-
-def increase_check(quota_raise: QuotaRaise) -> None:
-    member, name = quota_raise.membership, quota_raise.device_type.name
-    if member and member.project_id != quota_raise.project_id:
+def increase_check(increase: QuotaRaise) -> None:
+    member, name = increase.membership, increase.device_type.name
+    if member and member.project_id != increase.project_id:
         raise ValidationError({"membership": _("This member is in another project.")})
-    if not quota_raise.project.quotas.filter(device_type=quota_raise.device_type).exists():
+    if not increase.project.quotas.filter(device_type=increase.device_type).exists():
         raise ValidationError({"device_type": _("This type is closed to the project.")})
-    if not quota_raise.device_type.resource:
+    if not increase.device_type.resource:
         raise ValidationError({"device_type": _("This type has no devices.")})
-    if not any(quota_raise.quota_value):
+    if not any(increase.quota_value):
         raise ValidationError({"devices": _("Say how much to add.")})
-    # Unlike a limit, a raise can be of 0 cards and some cores.
-    quota_value_check(quota_raise.quota_value._replace(devices=quota_raise.devices or None), quota_raise.device_type)
-    if quota_raise.ends_at <= timezone.now():
+    # Unlike a limit, an increase can have 0 cards and some cores.
+    quota_value_check(increase.quota_value._replace(devices=increase.devices or None), increase.device_type)
+    if increase.ends_at <= timezone.now():
         raise ValidationError({"ends_at": _("The end must be in the future.")})
-    if quota_raise.ends_at - timezone.now() > MAX_INCREASE_DURATION:
+    if increase.ends_at - timezone.now() > MAX_INCREASE_DURATION:
         raise ValidationError({"ends_at": _("A raise lasts ten years at most. Change the quota itself.")})
-    if member and not quota_raise.pk:
-        _check_within_project(quota_raise, Owner(member.project_id, member.user_id), name)
+    if member and not increase.pk:
+        _check_within_project(increase, Owner(member.project_id, member.user_id), name)
 
 
 @transaction.atomic
-def increase_save(*, quota_raise: QuotaRaise, by: User) -> None:
-    _require_increase_permission(by, quota_raise)
-    projects_lock([quota_raise.project_id])
-    quota_raise.full_clean()
-    increase_check(quota_raise)
-    quota_raise.save()
-    limits_changed(quota_raise.project)
+def increase_save(*, increase: QuotaRaise, by: User) -> None:
+    _require_increase_permission(by, increase)
+    projects_lock([increase.project_id])
+    increase.full_clean()
+    increase_check(increase)
+    increase.save()
+    limits_changed(increase.project)
 
 
-def increase_delete(*, quota_raise: QuotaRaise, by: User) -> None:
-    """Ends it now. Like its lapse, that stops no job."""
-    _require_increase_permission(by, quota_raise)
-    quota_raise.delete()
-    limits_changed(quota_raise.project)
+def increase_delete(*, increase: QuotaRaise, by: User) -> None:
+    """Ends a quota increase now. As with its expiry, no job is stopped."""
+    _require_increase_permission(by, increase)
+    increase.delete()
+    limits_changed(increase.project)
 
 
-def _require_increase_permission(user: User, quota_raise: QuotaRaise) -> None:
-    require_manager(user, quota_raise.project)
-    if quota_raise.membership is None and not user.is_superuser:
+def _require_increase_permission(user: User, increase: QuotaRaise) -> None:
+    require_manager(user, increase.project)
+    if increase.membership is None and not user.is_superuser:
         raise Forbidden("administrators_only", _("Only an administrator can change a project's own limit."))
 
 
-def _check_within_project(quota_raise: QuotaRaise, owner: Owner, device_type: str) -> None:
-    book, more = QuotaLimits([owner]), quota_raise.quota_value
-    if (limits := book.limits(owner, device_type)) is None:
+def _check_within_project(increase: QuotaRaise, owner: Owner, device_type: str) -> None:
+    quota_limits, more = QuotaLimits([owner]), increase.quota_value
+    if (limits := quota_limits.limits(owner, device_type)) is None:
         raise ValidationError({"membership": _("This user is not active.")})
     message = _("The project's limit leaves room for %(room)s more.")
-    card = book.card(owner.project, device_type)
+    card = quota_limits.card(owner.project, device_type)
     mine, ours = limits.share_limits(card)
     cores = ours.cores - mine.cores if card else (limits.project_devices - limits.devices) * 100
     memory = ours.memory - mine.memory
@@ -217,14 +187,11 @@ def _check_within_project(quota_raise: QuotaRaise, owner: Owner, device_type: st
         raise ValidationError({"memory_mib": message % {"room": describe_card_memory(memory)}})
 
 
-# A project's clusters: its home, and after it those that its jobs may overflow to.
-
-
 def cluster_links_check(project: Project, clusters: Sequence[Cluster]) -> None:
-    """An error is about `cluster`, the home, or about `further_clusters`."""
+    """An error names `cluster` for the primary cluster, and `further_clusters` for the overflow clusters."""
     if not clusters:
         raise ValidationError({"cluster": _("A project needs a cluster.")})
-    if twice := [each for place, each in enumerate(clusters) if each in clusters[:place]]:
+    if twice := [each for index, each in enumerate(clusters) if each in clusters[:index]]:
         raise ValidationError({"further_clusters": _("%(name)s is listed twice.") % {"name": twice[0]}})
     if project.pk is None:
         return
@@ -235,17 +202,19 @@ def cluster_links_check(project: Project, clusters: Sequence[Cluster]) -> None:
         if cluster not in clusters and (unfinished := project.jobs.filter(cluster=cluster, finished_at=None).count()):
             message = _("The project has unfinished jobs in %(name)s (%(count)s). Wait for them or cancel them.")
             raise ValidationError({"further_clusters": message % {"name": cluster, "count": unfinished}})
-    left = [cluster for cluster in stored if cluster not in clusters]
-    if left and (kept := project.reservations.filter(cluster__in=left).exclude(ends_at__lte=timezone.now()).first()):
+    removed = [cluster for cluster in stored if cluster not in clusters]
+    if removed and (
+        reservation := project.reservations.filter(cluster__in=removed).exclude(ends_at__lte=timezone.now()).first()
+    ):
         message = _("The reservation %(name)s keeps nodes of %(cluster)s for the project. End it first.")
-        field = "cluster" if kept.cluster == stored[0] else "further_clusters"
-        raise ValidationError({field: message % {"name": kept.name, "cluster": kept.cluster}})
+        field = "cluster" if reservation.cluster == stored[0] else "further_clusters"
+        raise ValidationError({field: message % {"name": reservation.name, "cluster": reservation.cluster}})
 
 
 @transaction.atomic
 def cluster_links_save(*, project: Project, wanted: Sequence[ProjectCluster]) -> None:
-    """Makes these the project's clusters, in this order. Only their cluster, namespace and queue are read."""
-    projects_lock([project.pk])  # No job overflows to a cluster between the check and its removal.
+    """Makes these the project's clusters, in this order. Only each link's cluster, namespace and queue are read."""
+    projects_lock([project.pk])  # No job may overflow to a cluster between the check and the removal.
     cluster_links_check(project, [each.cluster for each in wanted])
     stored = list(ProjectCluster.objects.filter(project=project).select_related("cluster"))
     known, rows = {link.cluster for link in stored}, {}
@@ -253,7 +222,7 @@ def cluster_links_save(*, project: Project, wanted: Sequence[ProjectCluster]) ->
         cluster = wanted[link.position].cluster if link.position < len(wanted) else None
         if cluster and (cluster == link.cluster or cluster not in known):
             rows[link.position] = link
-        else:  # One that changes places is stored afresh: no two may share a position or a cluster even for a moment.
+        else:  # A link that moves is created anew, since two links may never share a position or a cluster.
             link.delete()
         wake(Task.MIRROR, link.cluster_id)
     for position, each in enumerate(wanted):

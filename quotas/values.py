@@ -1,4 +1,4 @@
-"""A quota as it was written, and what its omitted parts mean."""
+"""A quota as it was written: what its omitted parts mean, and how it is parsed and shown."""
 
 import re
 from math import ceil
@@ -9,8 +9,13 @@ from django.utils.translation import gettext as _
 from kube.quantities import format_amount
 from resources.validators import parse_memory
 
-# More than any project has. `Limits` holds a member to the project's, so this stands for that.
+# No project has this much. `Limits` caps a member at the project's limit, so this value means that limit.
 PROJECT_LIMIT = 2**62
+
+
+MIB = 2**20
+
+SerializedQuota = int | dict[str, int | str]
 
 
 class QuotaValue(NamedTuple):
@@ -35,7 +40,10 @@ class QuotaValue(NamedTuple):
         return self
 
     def within(self, project: "QuotaValue") -> "QuotaValue":
-        """A member's. Devices alone are that many cards' worth; otherwise omitted parts are the project's."""
+        """Resolves a member's quota against the project's.
+
+        Devices alone mean that many cards' worth. Beside cores or memory, an omitted part is the project's.
+        """
         if not self.has_shares:
             return project if self.is_empty else self
         return QuotaValue(
@@ -45,7 +53,7 @@ class QuotaValue(NamedTuple):
         )
 
     def worth(self, card: int) -> tuple[int, int]:
-        """Cores and memory, with those omitted following from the devices. `card` is one card's memory."""
+        """Returns cores and memory, deriving an omitted one from the devices. `card` is one card's memory."""
         devices = self.devices or 0
         return (
             devices * 100 if self.cores is None else self.cores,
@@ -59,16 +67,8 @@ class QuotaValue(NamedTuple):
         return QuotaValue(devices, *map(sum, zip(self.worth(card), more.worth(card), strict=True)))
 
 
-# Quotas as people write and read them.
-
-
-MIB = 2**20
-
-SerializedQuota = int | dict[str, int | str]
-
-
 def parse_card_memory(text: str) -> int:
-    """In MiB. It also reads 16 GiB, as pages show it. Raises ValidationError."""
+    """Returns MiB, or raises ValidationError. It also accepts `16 GiB`, as the pages show it."""
     return -(-parse_memory(re.sub(r"(?<=\d) ?([KMGT]i)B?\Z", r"\1", text)) // MIB)
 
 
@@ -77,7 +77,7 @@ def format_card_memory(mib: int) -> str:
 
 
 def serialize_quota(quota_value: QuotaValue) -> SerializedQuota:
-    """As the site file and the API have it."""
+    """Returns the value as the site file and the API write it."""
     if not quota_value.has_shares:
         return quota_value.devices or 0
     memory = None if quota_value.memory is None else format_card_memory(quota_value.memory)

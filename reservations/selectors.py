@@ -1,4 +1,4 @@
-"""Reservations as one user may see them."""
+"""Reads reservations: as one user may see them, and as the planner takes them."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,10 +8,11 @@ from math import inf
 
 from django.utils import timezone
 
-from accounts.models import Project, User
+from accounts.models import User
 from planning.cluster_state import ClusterState
 from planning.columns import members
 from planning.reservations import ReservationSchedule, ReservedNodes
+from quotas.selectors import open_device_types
 from reservations.models import Reservation
 from resources.models import Cluster
 from resources.snapshot import load_inventory, load_inventory_snapshot
@@ -26,7 +27,10 @@ class Opening:
 
 @dataclass(frozen=True)
 class VisibleReservation:
-    """`project` is None for an outsider, and `nodes` leaves out those of device types that are closed to the user."""
+    """A reservation as one user may see it.
+
+    `project` is None if the user is not its member. `nodes` leaves out the nodes of types that are closed to the user.
+    """
 
     reservation: Reservation
     window: Opening | None
@@ -35,7 +39,7 @@ class VisibleReservation:
 
 
 def find_opening(reservation: Reservation) -> Opening | None:
-    """The present window, or else the next."""
+    """Returns the current window, or else the next."""
     now = timezone.now().timestamp()
     if (window := reservation.schedule.window_after(now)) is None:
         return None
@@ -50,36 +54,36 @@ def show_in_full(reservation: Reservation) -> VisibleReservation:
 
 
 def visible_reservations(user: User) -> list[VisibleReservation]:
-    """The soonest first. Only administrators see those that are over."""
+    """The soonest comes first. Only administrators see the reservations that are over."""
     rows = Reservation.objects.select_related("cluster", "project", "device_type")
     if user.is_superuser:
-        seen = [show_in_full(row) for row in rows]
+        visible = [show_in_full(row) for row in rows]
     else:
-        seen = _restrict_to(user, [show_in_full(row) for row in rows.exclude(ends_at__lte=timezone.now())])
-    return sorted(seen, key=lambda each: each.window.starts_at.timestamp() if each.window else inf)
+        visible = _restrict_to(user, [show_in_full(row) for row in rows.exclude(ends_at__lte=timezone.now())])
+    return sorted(visible, key=lambda each: each.window.starts_at.timestamp() if each.window else inf)
 
 
-def _restrict_to(user: User, sightings: list[VisibleReservation]) -> list[VisibleReservation]:
-    if not sightings:
+def _restrict_to(user: User, reservations: list[VisibleReservation]) -> list[VisibleReservation]:
+    if not reservations:
         return []
-    projects: set[int] = set()
+    projects = set(user.memberships.values_list("project_id", flat=True))
     types: defaultdict[int, set[str]] = defaultdict(set)
-    ours = Project.objects.filter(memberships__user=user)
-    for project, cluster, name in ours.values_list("pk", "cluster_links__cluster", "quotas__device_type__name"):
-        projects.add(project)
-        types[cluster].add(name)
-    naming = {each.reservation.cluster for each in sightings if each.nodes}
-    open_nodes = {cluster.pk: _load_node_names(cluster, types[cluster.pk]) for cluster in naming if types[cluster.pk]}
+    for cluster, device_type in open_device_types(user):
+        types[cluster.pk].add(device_type.name)
+    clusters_with_names = {each.reservation.cluster for each in reservations if each.nodes}
+    open_nodes = {
+        cluster.pk: _load_node_names(cluster, types[cluster.pk]) for cluster in clusters_with_names if types[cluster.pk]
+    }
 
-    seen = []
-    for each in sightings:
+    visible = []
+    for each in reservations:
         row = each.reservation
         nodes = [name for name in each.nodes if name in open_nodes.get(row.cluster_id, ())]
         if each.window and (nodes or (row.device_type and row.device_type.name in types[row.cluster_id])):
-            seen.append(
+            visible.append(
                 VisibleReservation(row, each.window, each.project if row.project_id in projects else None, nodes)
             )
-    return seen
+    return visible
 
 
 def _load_node_names(cluster: Cluster, types: set[str]) -> set[str]:
@@ -88,18 +92,18 @@ def _load_node_names(cluster: Cluster, types: set[str]) -> set[str]:
 
 
 def load_reservations(cluster: Cluster, now: datetime) -> list[ReservedNodes]:
-    """Those that are open or will be, oldest first, in one query."""
+    """Returns the reservations that are open or will be, oldest first, in one query."""
     rows = Reservation.objects.filter(cluster=cluster).exclude(ends_at__lte=now).select_related("device_type")
-    return [booking for row in rows if (booking := _for_planner(row, now.timestamp()))]
+    return [reserved for row in rows if (reserved := _for_planner(row, now.timestamp()))]
 
 
-def find_reserved_nodes(cluster: Cluster, ledger: ClusterState, projects: Collection[int]) -> dict[str, str]:
-    """By node, the name of a reservation that is open at the ledger's moment and is for none of these projects."""
-    calendar = ReservationSchedule(load_reservations(cluster, datetime.fromtimestamp(ledger.now, UTC)), ledger)
+def find_reserved_nodes(cluster: Cluster, state: ClusterState, projects: Collection[int]) -> dict[str, str]:
+    """Maps each node that is reserved at `state.now`, for none of these projects, to its reservation's name."""
+    schedule = ReservationSchedule(load_reservations(cluster, datetime.fromtimestamp(state.now, UTC)), state)
     return {
-        ledger.index.nodes[position].name: booking.name
-        for booking, nodes in calendar.resolved
-        if booking.project not in projects and booking.is_open(ledger.now)
+        state.index.nodes[position].name: reserved.name
+        for reserved, nodes in schedule.resolved
+        if reserved.project not in projects and reserved.is_open(state.now)
         for position in members(nodes)
     }
 

@@ -15,13 +15,13 @@ from usage.models import Rollup
 @dataclass(frozen=True)
 class Tier:
     span: timedelta
-    retention: timedelta
+    kept: timedelta
 
     @property
     def seconds(self) -> int:
         return int(self.span.total_seconds())
 
-    def round_down(self, moment: datetime) -> datetime:
+    def start_of(self, moment: datetime) -> datetime:
         return datetime.fromtimestamp(moment.timestamp() // self.seconds * self.seconds, UTC)
 
 
@@ -58,7 +58,7 @@ def add_to(total: Sums | Rollup, part: Sums) -> None:
 
 def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) -> None:
     """The caller holds the lock on the cluster's Sampler."""
-    current = reduce(or_, (Q(span_seconds=tier.seconds, starts_at=tier.round_down(at)) for tier in TIERS))
+    current = reduce(or_, (Q(span_seconds=tier.seconds, starts_at=tier.start_of(at)) for tier in TIERS))
     stored = {(row.device_type_id, row.span_seconds): row for row in Rollup.objects.filter(current, cluster=cluster)}
     new = []
     for device_type_id, sums in by_type.items():
@@ -69,7 +69,7 @@ def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) 
                     cluster=cluster,
                     device_type_id=device_type_id,
                     span_seconds=tier.seconds,
-                    starts_at=tier.round_down(at),
+                    starts_at=tier.start_of(at),
                 )
                 new.append(row)
             add_to(row, sums)
@@ -79,5 +79,5 @@ def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) 
 
 def rollups_prune(*, cluster: Cluster, now: datetime) -> None:
     for tier in TIERS:
-        oldest = tier.round_down(now - tier.retention)
+        oldest = tier.start_of(now - tier.kept)
         Rollup.objects.filter(cluster=cluster, span_seconds=tier.seconds, starts_at__lt=oldest).delete()

@@ -30,9 +30,9 @@ class TypeOption:
         return self.report.largest_free_memory * 2**20
 
 
-def list_type_options(standing: ProjectStatus, *clusters: Cluster) -> list[TypeOption]:
+def list_type_options(status: ProjectStatus, *clusters: Cluster) -> list[TypeOption]:
     """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""
-    quotas = {quota.device_type: quota for quota in standing.quotas}
+    quotas = {quota.device_type: quota for quota in status.quotas}
     cards = [TypeOption(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
     return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
 

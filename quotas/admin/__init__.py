@@ -1,3 +1,3 @@
 from quotas.admin import limits, projects
 
-__all__ = ["limits", "members", "projects", "raises"]
+__all__ = ["limits", "projects"]

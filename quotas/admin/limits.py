@@ -1,3 +1,5 @@
+"""The admin pages of quotas and quota increases. Each limit is shown beside what is in use against it."""
+
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -30,9 +32,14 @@ from quotas.services import (
 )
 from quotas.values import describe_card_memory, describe_quota, format_card_memory, parse_card_memory
 
+PARTS = ["devices", "cores", "memory_mib"]
+
+
+_TARGET = ["project", "membership", "device_type"]
+
 
 class QuantityField(forms.Field):
-    """Typed as 64 or 512Gi, stored as an integer."""
+    """A quantity that is typed as 64 or 512Gi, and stored as an integer."""
 
     def __init__(
         self, parse: Callable[[str], int], show: Callable[[int], str], *, label: Any, hint: Any, empty: Any = ""
@@ -50,7 +57,7 @@ class QuantityField(forms.Field):
 
 
 class CardMemoryAsQuantity:
-    """For the admin of a model with card memory, which is stored in MiB."""
+    """Shows a model's card memory, which is stored in MiB, as a quantity."""
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name.endswith("memory_mib"):
@@ -69,52 +76,47 @@ class LocksProjects(BerthAdmin):
         super().lock(ids)
 
 
-# What is in use, of the limit that applies, in words.
-
-
-def describe_member_use(standing: QuotaStatus) -> str:
-    parts = [ratio_text(standing.used, standing.limit)]
-    if memory := standing.memory:
+def describe_member_use(status: QuotaStatus) -> str:
+    parts = [ratio_text(status.used, status.limit)]
+    if memory := status.memory:
         parts.append(ratio_text(describe_card_memory(memory.used), describe_card_memory(memory.limit)))
-    return _note_increase(" · ".join(parts), standing)
+    return _note_increase(" · ".join(parts), status)
 
 
-def describe_project_use(standing: QuotaStatus) -> str:
-    parts = [ratio_text(standing.project_used, standing.project_limit)]
-    if memory := standing.memory:
+def describe_project_use(status: QuotaStatus) -> str:
+    parts = [ratio_text(status.project_used, status.project_limit)]
+    if memory := status.memory:
         parts.append(ratio_text(describe_card_memory(memory.project_used), describe_card_memory(memory.project_limit)))
-    return _note_increase(" · ".join(parts), standing)
+    return _note_increase(" · ".join(parts), status)
 
 
 def describe_project_quotas(quotas: Sequence[ProjectQuota]) -> list[str]:
-    usage, book = load_usage(), QuotaLimits(projects={quota.project_id for quota in quotas})
+    usage, quota_limits = load_usage(), QuotaLimits(projects={quota.project_id for quota in quotas})
 
     def use(quota: ProjectQuota) -> str:
-        standing = build_project_quota(book, quota.project_id, quota.device_type.name, usage)
-        return _warn_if_not_shared(describe_project_use(standing), quota) if standing else "-"
+        status = build_project_quota(quota_limits, quota.project_id, quota.device_type.name, usage)
+        return _warn_if_not_shared(describe_project_use(status), quota) if status else "-"
 
     return list(map(use, quotas))
 
 
 def describe_member_quotas(quotas: Sequence[MemberQuota]) -> list[str]:
-    """Of the limit that applies, which is the project's if that is lower."""
-    usage, book = load_usage(), QuotaLimits([get_owner(quota.membership) for quota in quotas])
+    """Shows each use against the limit that applies, which is the project's if that is lower."""
+    usage, quota_limits = load_usage(), QuotaLimits([get_owner(quota.membership) for quota in quotas])
 
     def use(quota: MemberQuota, owner: Owner, name: str) -> str:
-        if name not in book.open_types(owner.project):
+        if name not in quota_limits.open_types(owner.project):
             return gettext("This type is closed to the project.")
-        standing = build_member_quota(book, owner, name, usage)
+        status = build_member_quota(quota_limits, owner, name, usage)
         return (
-            _warn_if_not_shared(describe_member_use(standing), quota)
-            if standing
-            else gettext("This user is not active.")
+            _warn_if_not_shared(describe_member_use(status), quota) if status else gettext("This user is not active.")
         )
 
     return [use(quota, get_owner(quota.membership), quota.device_type.name) for quota in quotas]
 
 
-def _note_increase(words: str, standing: QuotaStatus) -> str:
-    return gettext("%(use)s (raised)") % {"use": words} if standing.raises else words
+def _note_increase(words: str, status: QuotaStatus) -> str:
+    return gettext("%(use)s (raised)") % {"use": words} if status.increases else words
 
 
 def _warn_if_not_shared(words: str, quota: ProjectQuota | MemberQuota) -> str:
@@ -123,12 +125,6 @@ def _warn_if_not_shared(words: str, quota: ProjectQuota | MemberQuota) -> str:
     if has_shares and not quota.device_type.sharing:
         return as_lines([words, gettext("Cores and memory have no effect: this type is no longer shared.")])
     return words
-
-
-# Every quota in one list, edited in place beside what is in use against it.
-
-
-PARTS = ["devices", "cores", "memory_mib"]
 
 
 class LimitInline(CardMemoryAsQuantity, RowInline):
@@ -198,38 +194,35 @@ class MemberQuotaAdmin(LimitAdmin):
         return describe_member_quotas(rows)
 
 
-_WHAT = ["project", "membership", "device_type"]
-
-
 @admin.register(QuotaRaise)
 class QuotaRaiseAdmin(CardMemoryAsQuantity, LocksProjects, AdministratorsOnly):
-    """Only the end and the reason can be changed. For another amount, add a raise."""
+    """Only the end and the reason can be changed. Another amount needs another increase."""
 
     form = checked_form(increase_check)
-    add_fieldsets = [(None, {"fields": [*_WHAT, "devices", "cores", "memory_mib", "ends_at", "reason"]})]
-    fields = [*_WHAT, "amount", "ends_at", "reason"]
+    add_fieldsets = [(None, {"fields": [*_TARGET, "devices", "cores", "memory_mib", "ends_at", "reason"]})]
+    fields = [*_TARGET, "amount", "ends_at", "reason"]
     autocomplete_fields = ["membership"]
-    list_display = [*_WHAT, "amount", "ends_at", "in_force", "reason"]
+    list_display = [*_TARGET, "amount", "ends_at", "in_force", "reason"]
     list_filter = ["project", "device_type"]
     list_select_related = ["project", "membership__project", "membership__user", "device_type"]
     search_fields = ["project__name", "membership__user__username", "reason"]
     ordering = ["-ends_at"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return [*_WHAT, "amount"] if obj else []
+        return [*_TARGET, "amount"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: QuotaRaise, form: Any, change: bool) -> None:
         assert isinstance(request.user, User)
-        increase_save(quota_raise=obj, by=request.user)
+        increase_save(increase=obj, by=request.user)
 
     def delete_model(self, request: HttpRequest, obj: QuotaRaise) -> None:
         assert isinstance(request.user, User)
-        increase_delete(quota_raise=obj, by=request.user)
+        increase_delete(increase=obj, by=request.user)
 
     @admin.display(description=_("adds"))
-    def amount(self, quota_raise: QuotaRaise) -> str:
-        return describe_quota(quota_raise.quota_value)
+    def amount(self, increase: QuotaRaise) -> str:
+        return describe_quota(increase.quota_value)
 
     @admin.display(description=_("in force"), boolean=True)
-    def in_force(self, quota_raise: QuotaRaise) -> bool:
-        return quota_raise.ends_at > timezone.now()
+    def in_force(self, increase: QuotaRaise) -> bool:
+        return increase.ends_at > timezone.now()

@@ -1,4 +1,4 @@
-"""Users and members, with each limit beside what is in use against it."""
+"""The admin pages of users, members and projects. Each limit is shown beside what is in use against it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -45,9 +45,12 @@ from resources.validators import parse_cpu, parse_memory
 
 def _describe_memberships(memberships: Sequence[Membership]) -> list[str]:
     owners = list(map(get_owner, memberships))
-    book, usage = QuotaLimits(owners), load_usage()
+    quota_limits, usage = QuotaLimits(owners), load_usage()
     return [
-        as_lines(f"{each.device_type}: {describe_member_use(each)}" for each in build_member_quotas(book, owner, usage))
+        as_lines(
+            f"{each.device_type}: {describe_member_use(each)}"
+            for each in build_member_quotas(quota_limits, owner, usage)
+        )
         for owner in owners
     ]
 
@@ -80,11 +83,11 @@ class MembershipInline(RowInline):
 
 
 class UsersProjectInline(MembershipInline):
-    fields = [*MembershipInline.fields, "standing"]
-    readonly_fields = [*MembershipInline.readonly_fields, "standing"]
+    fields = [*MembershipInline.fields, "status"]
+    readonly_fields = [*MembershipInline.readonly_fields, "status"]
 
     @admin.display(description=_("in use, of the limit that applies"))
-    def standing(self, membership: Membership) -> str:
+    def status(self, membership: Membership) -> str:
         return _describe_memberships([membership])[0] if membership.pk else "-"
 
 
@@ -106,10 +109,10 @@ class MemberQuotaInline(LimitInline):
 @admin.register(Membership)
 class MembershipAdmin(LocksProjects, ReportingAdmin):
     add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
-    fields = ["project", "user", "role", "from_groups", "standing"]
+    fields = ["project", "user", "role", "from_groups", "status"]
     autocomplete_fields = ["user"]
     inlines = [MemberQuotaInline]
-    list_display = ["user", "project", "role", "from_groups", "own_quotas", "standing"]
+    list_display = ["user", "project", "role", "from_groups", "own_quotas", "status"]
     list_editable = ["role"]
     list_filter = ["project", "role"]
     search_fields = ["user__username", "project__name"]
@@ -122,7 +125,7 @@ class MembershipAdmin(LocksProjects, ReportingAdmin):
         return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return ["project", "user", "standing"] if obj else []
+        return ["project", "user", "status"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
         membership_save(membership=obj)
@@ -138,23 +141,20 @@ class MembershipAdmin(LocksProjects, ReportingAdmin):
         return as_lines(_describe_own_quotas(membership))
 
     @admin.display(description=_("in use, of the limit that applies"))
-    def standing(self, row: Any) -> Any:
+    def status(self, row: Any) -> Any:
         return row.report
 
 
-# Projects and their members, with each limit beside what is in use against it.
-
-
-def _cap(resource: str, parse: Callable[[str], int], label: Any, hint: Any) -> QuantityField:
+def _build_cap_field(resource: str, parse: Callable[[str], int], label: Any, hint: Any) -> QuantityField:
     return QuantityField(parse, partial(format_amount, resource), label=label, hint=hint, empty=_("No cap"))
 
 
 class CapsForm(forms.ModelForm[ProjectCaps]):
-    cpu_millis = _cap("cpu", parse_cpu, _("CPU"), _("A number of CPUs, such as 64."))
-    memory_bytes = _cap("memory", parse_memory, _("Memory"), _("An amount such as 512Gi."))
+    cpu_millis = _build_cap_field("cpu", parse_cpu, _("CPU"), _("A number of CPUs, such as 64."))
+    memory_bytes = _build_cap_field("memory", parse_memory, _("Memory"), _("An amount such as 512Gi."))
 
 
-class LinkFormSet(PaginationInlineFormSet):  # type: ignore[misc]  # Unfold ships no types.
+class ClusterLinkFormSet(PaginationInlineFormSet):  # type: ignore[misc]  # Unfold ships no types.
     @property
     def wanted(self) -> list[ProjectCluster]:
         return [form.instance for form in self.forms if form.cleaned_data and form not in self.deleted_forms]
@@ -168,9 +168,9 @@ class LinkFormSet(PaginationInlineFormSet):  # type: ignore[misc]  # Unfold ship
                 raise ValidationError(error.messages) from None
 
 
-class LinkInline(RowInline):
+class ClusterLinkInline(RowInline):
     model = ProjectCluster
-    formset = LinkFormSet
+    formset = ClusterLinkFormSet
     fields = ["cluster", "namespace", "queue"]
     editable_keys = ["cluster"]  # This is how a project moves, or reorders its clusters.
     min_num = 1
@@ -206,7 +206,7 @@ class MemberInline(MembershipInline):
     fields = ["user", "role", "from_groups", "own_quotas"]
     autocomplete_fields = ["user"]
     ordering = ["user__username"]
-    per_page = 50  # Keeps the form under DATA_UPLOAD_MAX_NUMBER_FIELDS.
+    per_page = 50  # This keeps the form under DATA_UPLOAD_MAX_NUMBER_FIELDS.
     verbose_name = _("member")
     verbose_name_plural = _("members")
 
@@ -215,18 +215,18 @@ class MemberInline(MembershipInline):
 class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
     project_path = "pk"
     form = checked_form(check_name_is_distinct)
-    inlines = [LinkInline, ProjectQuotaInline, CapsInline, MemberInline, GroupRuleInline]
+    inlines = [ClusterLinkInline, ProjectQuotaInline, CapsInline, MemberInline, GroupRuleInline]
     list_display = ["name", "description", "cluster", "members", "devices_in_use"]
     search_fields = ["name", "description"]
     ordering = ["name"]
 
     def load_reports(self, rows: list[Project]) -> list[str]:
-        usage, book = load_usage(), QuotaLimits(projects=[project.pk for project in rows])
+        usage, quota_limits = load_usage(), QuotaLimits(projects=[project.pk for project in rows])
         return [
             as_lines(
-                f"{name}: {describe_project_use(standing)}"
-                for name in book.open_types(project.pk)
-                if (standing := build_project_quota(book, project.pk, name, usage))
+                f"{name}: {describe_project_use(status)}"
+                for name in quota_limits.open_types(project.pk)
+                if (status := build_project_quota(quota_limits, project.pk, name, usage))
             )
             for project in rows
         ]
@@ -236,7 +236,7 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
         return projects.prefetch_related("cluster_links__cluster")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        # The namespace, the Queue and users' scripts all go by the name.
+        # The namespace, the Queue and users' scripts all rely on the name.
         return ["name"] if obj and obj.jobs.exists() else []
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
@@ -251,10 +251,10 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
         members_follow_rules(project=form.instance)
 
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
-        if not isinstance(formset, LinkFormSet):
+        if not isinstance(formset, ClusterLinkFormSet):
             super().save_formset(request, form, formset, change)
             return
-        formset.save(commit=False)  # Only notes what changed. Rows can trade clusters, so they are stored together.
+        formset.save(commit=False)  # This only records the changes. Rows can swap clusters, so they are saved together.
         cluster_links_save(project=form.instance, wanted=formset.wanted)
 
     @admin.display(description=_("cluster"))

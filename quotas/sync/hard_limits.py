@@ -1,4 +1,4 @@
-"""A project's limits in the keys and units that a Queue and a ResourceQuota count."""
+"""Computes the limits of a project's Queue and ResourceQuota, in the keys and units that each counts."""
 
 import logging
 from collections import Counter
@@ -19,22 +19,37 @@ from sharing.plugins import QuotaKeys
 _CLOSED = Limits(0, 0)
 
 
+_QUEUE_LABEL = "volcano.sh/queue-name"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AdmittedPod:
+    """A pod of an open attempt, whether or not it exists yet."""
+
+    namespace: str
+    queue: str
+    name: str
+    request: Mapping[str, int]
+
+
 def compute_hard_limits(project: int, inventory: InventorySnapshot, *, may_borrow: bool) -> QuotaKeys:
-    """A resource that only closed types have gets 0."""
-    book, parts, unlimited = QuotaLimits(projects=[project]), [], set()
+    """Converts a project's quotas. A resource that only closed types have gets 0."""
+    quota_limits, parts, unlimited = QuotaLimits(projects=[project]), [], set()
     for name, device_type in inventory.types.items():
-        limits, pool = book.project_limits(project, name), inventory.snapshot.pools[name]
+        limits, pool = quota_limits.project_limits(project, name), inventory.snapshot.pools[name]
         if limits:
             unlimited |= set(device_type.extra_resources)  # Berth puts no limit on these.
             if device_type.sharing_plugin and not pool.card_memory:
-                unlimited |= device_type.sharing_plugin.resources  # What a card is worth is not known yet.
+                unlimited |= device_type.sharing_plugin.resources  # The size of a card is not known yet.
         if device_type.resource:
             parts.append(
                 _compute_type_limits(device_type, pool, limits or _CLOSED, may_borrow=may_borrow and bool(limits))
             )
     queue = _sum_except([part.queue for part in parts], unlimited)
-    # Not in the ResourceQuota, which would then refuse each container without requests, injected sidecars too.
-    caps = book.caps(project)
+    # Only the Queue gets the caps. A ResourceQuota would refuse each container without requests, even a sidecar.
+    caps = quota_limits.caps(project)
     if not may_borrow:
         queue |= {name: cap for name, cap in ((CPU, caps.cpu_millis), (MEMORY, caps.memory_bytes)) if cap}
     if queue:
@@ -43,7 +58,10 @@ def compute_hard_limits(project: int, inventory: InventorySnapshot, *, may_borro
 
 
 def _sum_allocatable(inventory: InventorySnapshot, resources: set[str]) -> dict[str, int]:
-    """For what has no limit. Before 1.8.2, Volcano gives a Queue none of a resource that its capability leaves out."""
+    """Returns the cluster's total of each resource, as the limit of resources that Berth does not limit.
+
+    Before 1.8.2, Volcano gives a Queue none of a resource that its capability leaves out.
+    """
     nodes = [node for node in inventory.snapshot.nodes if node.ready]
     return {name: total for name in resources if (total := sum(node.allocatable.get(name, 0) for node in nodes))}
 
@@ -51,11 +69,11 @@ def _sum_allocatable(inventory: InventorySnapshot, resources: set[str]) -> dict[
 def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *, may_borrow: bool) -> QuotaKeys:
     """Preemptible jobs can take the whole pool."""
     borrowable = pool.devices if may_borrow else 0
-    if dialect := device_type.sharing_plugin:
+    if plugin := device_type.sharing_plugin:
         cores, memory = limits.share_limits(pool.card_memory)[1]
         cores, memory = max(cores, borrowable * 100), max(memory, borrowable * pool.card_memory)
         # The plugin counts shares, and Berth admits as many of the smallest as the cores allow.
-        return dialect.quota_keys(cores // dialect.units(1).min_cores, cores, memory)
+        return plugin.quota_keys(cores // plugin.units(1).min_cores, cores, memory)
     devices = max(limits.project_devices, borrowable)
     return QuotaKeys({device_type.resource: devices}, {f"requests.{device_type.resource}": devices})
 
@@ -71,61 +89,52 @@ def _quota_keys(resources: Iterable[str]) -> set[str]:
     return {f"{prefix}.{name}" for name in resources for prefix in ("requests", "limits")}
 
 
-# Stretches a ceiling over what Berth has admitted, and over whatever else counts against it beside that.
-
-
-_QUEUE_LABEL = "volcano.sh/queue-name"
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class AdmittedPod:
-    """Of an open attempt, whether or not it exists yet."""
-
-    namespace: str
-    queue: str
-    name: str
-    request: Mapping[str, int]
-
-
 def cover_admitted_pods(
-    ceiling: QuotaKeys, place: str, admitted: Sequence[AdmittedPod], live: Sequence[Pod], types: Iterable[DeviceType]
+    hard_limits: QuotaKeys,
+    default_name: str,
+    admitted: Sequence[AdmittedPod],
+    live: Sequence[Pod],
+    types: Iterable[DeviceType],
 ) -> QuotaKeys:
-    """`place` names both the namespace and the Queue. `live` are the unfinished pods in that namespace."""
-    in_namespace = {pod.name: pod.request for pod in admitted if pod.namespace == place}
-    in_queue = {pod.name: pod.request for pod in admitted if pod.queue == place}
+    """Widens the limits so that the admitted pods fit, beside whatever else counts against them.
+
+    `default_name` names both the namespace and the Queue. `live` are the unfinished pods in that namespace.
+    """
+    in_namespace = {pod.name: pod.request for pod in admitted if pod.namespace == default_name}
+    in_queue = {pod.name: pod.request for pod in admitted if pod.queue == default_name}
     for pod in live:
         name = pod.metadata.name
         try:
-            # Of a pod that exists, what it really asks: a webhook or a runtime class may have added to it.
+            # An existing pod counts with its real request, which a webhook or a runtime class may have increased.
             request = effective_request(pod)
         except ValueError as error:
-            logger.warning("Pod %s/%s is not counted: %s", place, name, error)
+            logger.warning("Pod %s/%s is not counted: %s", default_name, name, error)
             continue
         in_namespace[name] = request
-        if name in in_queue or pod.metadata.labels.get(_QUEUE_LABEL) == place:
+        if name in in_queue or pod.metadata.labels.get(_QUEUE_LABEL) == default_name:
             in_queue[name] = request
     queued: Counter[str] = Counter()
     for each in in_queue.values():
         queued.update(each)
     counted = _count_by_quota_key(in_namespace.values(), {each.resource for each in types if each.sharing})
     return QuotaKeys(
-        {key: max(amount, queued[key]) for key, amount in ceiling.queue.items()},
-        {key: max(amount, counted[key]) for key, amount in ceiling.resource_quota.items()},
+        {key: max(amount, queued[key]) for key, amount in hard_limits.queue.items()},
+        {key: max(amount, counted[key]) for key, amount in hard_limits.resource_quota.items()},
     )
 
 
-def read_reported_use(ceiling: QuotaKeys, *, queue: Raw | None, quota: Raw | None) -> QuotaKeys | None:
-    """What the two objects' statuses say is in use. None unless they tell it for every limit."""
+def read_reported_use(hard_limits: QuotaKeys, *, queue: Raw | None, quota: Raw | None) -> QuotaKeys | None:
+    """Returns the use that the two objects' statuses report, or None unless they report it for every limit."""
     # Kubernetes does not count the `limits.` keys, which only HAMi reads.
-    if not (queue and quota) or any(key.startswith("limits.") for key in ceiling.resource_quota):
+    if not (queue and quota) or any(key.startswith("limits.") for key in hard_limits.resource_quota):
         return None
     used = (quota.get("status") or {}).get("used") or {}
     allocated = (queue.get("status") or {}).get("allocated") or {}
-    of_quota = {key: used.get(key) for key in ceiling.resource_quota}
-    # The ResourceQuota also counts pods that are not bound, so it is asked first. Volcano leaves out what is 0.
-    of_queue = {key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None) for key in ceiling.queue}
+    of_quota = {key: used.get(key) for key in hard_limits.resource_quota}
+    # The ResourceQuota also counts pods that are not bound, so it is preferred. Volcano leaves out amounts of 0.
+    of_queue = {
+        key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None) for key in hard_limits.queue
+    }
     if None in (*of_queue.values(), *of_quota.values()):
         return None
     return QuotaKeys(_parse_amounts(of_queue), _parse_amounts(of_quota))
@@ -135,14 +144,17 @@ def _parse_amounts(quantities: Mapping[str, object]) -> dict[str, int]:
     return {key: parse_amount(key, str(text)) for key, text in quantities.items()}
 
 
-def has_room(ceiling: QuotaKeys, counted: QuotaKeys, unbound: Sequence[AdmittedPod]) -> bool:
-    """Errs towards no: an unbound pod that exists is counted twice."""
+def has_room(hard_limits: QuotaKeys, counted: QuotaKeys, unbound: Sequence[AdmittedPod]) -> bool:
+    """Tells whether the unbound pods fit. It errs towards no: an unbound pod that exists is counted twice."""
     more: Counter[str] = Counter()
     for pod in unbound:
         more.update(pod.request)
     return all(
         amount + more[key.removeprefix("requests.")] <= limits[key]
-        for amounts, limits in ((counted.queue, ceiling.queue), (counted.resource_quota, ceiling.resource_quota))
+        for amounts, limits in (
+            (counted.queue, hard_limits.queue),
+            (counted.resource_quota, hard_limits.resource_quota),
+        )
         for key, amount in amounts.items()
     )
 

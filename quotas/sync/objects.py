@@ -1,4 +1,7 @@
-"""Reads and writes the mirrors. Each write names the version that was read, so it overwrites no newer one."""
+"""Reads and writes the synced objects: Queue, ResourceQuota, and the device policy with its binding.
+
+Each write names the version that was read, so it never overwrites a newer one.
+"""
 
 import json
 from collections import defaultdict
@@ -17,12 +20,16 @@ from resources.models import DeviceType
 Raw = dict[str, Any]
 
 QUOTA_NAME = "berth"
-# Its value is the cluster's id. Berth has two for one Kubernetes cluster if two entries lead there.
+# This annotation holds the id of Berth's cluster. Two of those can lead to the same Kubernetes cluster.
 SYNCED_FOR = "berth/mirrored-for"
 
 
+_CONTAINERS = "object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])"
+_SELECTOR = "has(object.spec.nodeSelector) ? object.spec.nodeSelector : {}"
+
+
 def _untyped(kind: Kind[Any]) -> Kind[Raw]:
-    """With every field, so that a write drops none."""
+    """Reads objects with all their fields, so that a write drops none."""
     return Kind(kind.group, kind.plural, Raw)
 
 
@@ -42,7 +49,7 @@ class NotOurs(Exception):
 
 @dataclass(frozen=True)
 class SyncedObjects:
-    """One installation's, in one cluster. A write returns whether it changed anything."""
+    """One installation's synced objects in one cluster. Each `write` method returns whether it changed anything."""
 
     connection: Connection
     installation: str
@@ -56,12 +63,12 @@ class SyncedObjects:
         self._require_ours(found["metadata"].get("labels") or {})
         return found
 
-    def written(self, kind: str) -> list[Raw]:
+    def list_all(self, kind: str) -> list[Raw]:
         ours = self.connection.list(KINDS[kind], labels=f"{labels.INSTALLATION}={self.installation}")
         return [each for each in ours if self._is_marked(each)]
 
     def write_queue(self, stored: Raw | None, capability: Mapping[str, int]) -> bool:
-        """The Queue itself comes with the project's first job."""
+        """Only updates the Queue, which is created with the project's first job."""
         if stored is None:
             return False
         spec = stored.get("spec") or {}
@@ -69,7 +76,7 @@ class SyncedObjects:
 
     def write_quota(self, stored: Raw | None, namespace: str, hard: Mapping[str, int]) -> bool:
         if stored:
-            # Nothing else of its spec is kept: a scope would exempt pods.
+            # The rest of the spec is dropped, since a scope would exempt pods.
             return self._write_amounts(QUOTA, stored, {}, "hard", hard)
         try:
             self._require_ours(self.connection.get(kinds.NAMESPACES, namespace).metadata.labels)
@@ -87,8 +94,8 @@ class SyncedObjects:
             return False
         return True
 
-    def lift(self, kind: str, stored: Raw) -> None:
-        """A Queue stays, without its capability."""
+    def remove(self, kind: str, stored: Raw) -> None:
+        """Deletes a synced object. A Queue stays, and only loses its capability."""
         about = stored["metadata"]
         if kind == QUEUE:
             spec = {key: value for key, value in stored.get("spec", {}).items() if key != "capability"}
@@ -104,17 +111,20 @@ class SyncedObjects:
         try:
             self._replace(kind, stored, {**rest, key: _format_amounts(wanted)})
         except Rejected:
-            # No mirror is better than one that would stop an admitted job.
+            # If a limit cannot be widened, it is removed, since it could stop an admitted job.
             if any(name not in wanted or amount < wanted[name] for name, amount in present.items()):
                 with suppress(Rejected, NotFound):
-                    self.lift(kind, stored)
+                    self.remove(kind, stored)
             raise
         return True
 
     def _create(self, kind: str, name: str, spec: Raw, namespace: str = "") -> None:
-        marks = {"labels": {labels.INSTALLATION: self.installation}, "annotations": {SYNCED_FOR: str(self.cluster_id)}}
+        metadata = {
+            "labels": {labels.INSTALLATION: self.installation},
+            "annotations": {SYNCED_FOR: str(self.cluster_id)},
+        }
         version = KINDS[kind].group.removeprefix("/apis/").removeprefix("/api/")
-        body = {"apiVersion": version, "kind": kind, "metadata": {"name": name, **marks}, "spec": spec}
+        body = {"apiVersion": version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
         self.connection.create(KINDS[kind], body, namespace=namespace)
 
     def _replace(self, kind: str, stored: Raw, spec: Raw, *, marked: bool = True) -> None:
@@ -127,8 +137,8 @@ class SyncedObjects:
     def _is_marked(self, stored: Raw) -> bool:
         return (stored["metadata"].get("annotations") or {}).get(SYNCED_FOR) == str(self.cluster_id)
 
-    def _require_ours(self, marks: Mapping[str, str]) -> None:
-        if marks.get(labels.INSTALLATION) != self.installation:
+    def _require_ours(self, found_labels: Mapping[str, str]) -> None:
+        if found_labels.get(labels.INSTALLATION) != self.installation:
             raise NotOurs
 
 
@@ -137,18 +147,11 @@ def _format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
 
 
 def _parse_stored_amount(name: str, text: object) -> int:
-    """Below any wanted amount if it cannot be read, so that it is written anew."""
+    """Returns -1 for an unreadable amount. That is below any wanted amount, so the amount is written again."""
     try:
         return parse_amount(name, str(text))
     except ValueError:
         return -1
-
-
-# The ValidatingAdmissionPolicy that keeps other people's pods in a project's namespace to its device types.
-
-
-_CONTAINERS = "object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])"
-_SELECTOR = "has(object.spec.nodeSelector) ? object.spec.nodeSelector : {}"
 
 
 def policy_name(installation: str, project: int) -> str:
@@ -156,7 +159,10 @@ def policy_name(installation: str, project: int) -> str:
 
 
 def policy_spec(installation: str, namespace: str, types: Iterable[DeviceType], open_types: Collection[str]) -> Raw:
-    """Every default is written out, so that it equals what the API server stores."""
+    """Builds the ValidatingAdmissionPolicy that limits external pods in a project's namespace to its device types.
+
+    Every default is written out, so that the spec equals what the API server stores.
+    """
     allowed: defaultdict[str, list[DeviceType]] = defaultdict(list)
     extras = set()
     for each in types:
@@ -174,7 +180,7 @@ def policy_spec(installation: str, namespace: str, types: Iterable[DeviceType], 
             "namespaceSelector": {
                 "matchLabels": {labels.INSTALLATION: installation, "kubernetes.io/metadata.name": namespace}
             },
-            # By a selector, so that no fault in an expression can refuse one of Berth's own pods.
+            # A selector exempts Berth's own pods, so that no error in an expression can refuse one.
             "objectSelector": {"matchExpressions": [others]},
             "resourceRules": [rule],
         },
@@ -188,7 +194,7 @@ def binding_spec(name: str) -> Raw:
 
 
 def _validation(resource: str, types: list[DeviceType]) -> Raw:
-    """Kubernetes wants a limit for every device that is asked for, so requests need no look."""
+    """Checks limits only, since Kubernetes requires a limit for every device that a pod requests."""
     name = json.dumps(resource)
     asks = (
         "variables.containers.exists(c, has(c.resources) && has(c.resources.limits)"

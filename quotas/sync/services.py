@@ -1,4 +1,4 @@
-"""Brings the mirrors in line with the limits, and takes away those that are no longer wanted."""
+"""Brings the synced objects in line with the quotas, removes unwanted ones, and records what fails."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,14 +33,17 @@ from resources.models import Cluster, DeviceType, installation_key
 from resources.snapshot import load_inventory, load_inventory_snapshot
 from sharing.plugins import QuotaKeys
 
+NOT_OURS = ""  # This cause is stored without words, so that it can be shown in the reader's language.
+_MAX_NAMES = 5
+
 _MAX_ROUNDS = 4
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
-Causes = dict[str, str | None]  # By kind of object. None: all is well.
+Causes = dict[str, str | None]  # Maps a kind of object to why its sync failed, or to None.
 
 
 class AdmittedWork(Protocol):
-    """What only `jobs` knows. Each call reads afresh."""
+    """The facts that only `jobs` knows. Each call reads the database again."""
 
     def may_borrow(self, link: ProjectCluster) -> bool: ...
 
@@ -48,39 +51,39 @@ class AdmittedWork(Protocol):
 
 
 def cluster_sync(*, connection: Connection, cluster: Cluster, work: AdmittedWork) -> None:
-    """Raises KubeError only if the cluster does not answer."""
-    mirrors = SyncedObjects(connection, installation_key(), cluster.pk)
-    # Listed before the database is read, so that none that was written meanwhile is taken for unwanted.
-    written, clearing = {}, Causes.fromkeys(KINDS)
+    """Syncs every project of a cluster. Raises KubeError only if the cluster is unreachable."""
+    synced = SyncedObjects(connection, installation_key(), cluster.pk)
+    # Objects are listed before the database is read, or one that was written in between would look unwanted.
+    written, removal_causes = {}, Causes.fromkeys(KINDS)
     for kind in KINDS:
         # A site that has switched a kind off need not let Berth list it.
-        with _record_cause(clearing if _is_enabled(kind) else {}, kind):
-            written[kind] = mirrors.written(kind)
+        with _record_cause(removal_causes if _is_enabled(kind) else {}, kind):
+            written[kind] = synced.list_all(kind)
     # The namespace and the Queue come with a project's first job.
     used = Allocation.objects.filter(cluster=cluster, project=OuterRef("project"))
     links = list(cluster.project_links.filter(Exists(used)).select_related("project"))
-    wanted = {link: _list_wanted(link, mirrors) for link in links}
+    wanted = {link: _list_wanted(link, synced) for link in links}
     for kind, objects in written.items():
         names = {each[kind] for each in wanted.values() if kind in each}
         for stored in objects:
             if (stored["metadata"].get("namespace") or stored["metadata"]["name"]) not in names:
-                with _record_cause(clearing, kind), suppress(Conflict, NotFound):
-                    mirrors.lift(kind, stored)
-    _problems_record(cluster_id=cluster.pk, project_id=None, causes=clearing)
+                with _record_cause(removal_causes, kind), suppress(Conflict, NotFound):
+                    synced.remove(kind, stored)
+    _problems_record(cluster_id=cluster.pk, project_id=None, causes=removal_causes)
     for link, names_by_kind in wanted.items():
-        causes: Causes = dict.fromkeys(KINDS) | _sync_limits(mirrors, link, set(names_by_kind), work)
+        causes: Causes = dict.fromkeys(KINDS) | _sync_limits(synced, link, set(names_by_kind), work)
         if POLICY in names_by_kind:
-            causes |= _sync_policy(mirrors, link, names_by_kind[POLICY])
+            causes |= _sync_policy(synced, link, names_by_kind[POLICY])
         _problems_record(cluster_id=cluster.pk, project_id=link.project_id, causes=causes)
-    faults = MirrorFault.objects.filter(cluster=cluster, project__isnull=False)
-    if of_moved := faults.exclude(project__in=[link.project_id for link in links]):
-        of_moved.delete()
+    problems = MirrorFault.objects.filter(cluster=cluster, project__isnull=False)
+    if obsolete := problems.exclude(project__in=[link.project_id for link in links]):
+        obsolete.delete()
 
 
 def project_sync(*, connection: Connection, link: ProjectCluster, work: AdmittedWork) -> None:
-    """The Queue and the ResourceQuota alone. Raises KubeError only if the cluster does not answer."""
-    mirrors = SyncedObjects(connection, installation_key(), link.cluster_id)
-    causes = _sync_limits(mirrors, link, set(_list_wanted(link, mirrors)), work)
+    """Syncs only a project's Queue and ResourceQuota. Raises KubeError only if the cluster is unreachable."""
+    synced = SyncedObjects(connection, installation_key(), link.cluster_id)
+    causes = _sync_limits(synced, link, set(_list_wanted(link, synced)), work)
     _problems_record(cluster_id=link.cluster_id, project_id=link.project_id, causes=causes)
 
 
@@ -88,40 +91,44 @@ def _is_enabled(kind: str) -> bool:
     return bool(settings.BERTH_MIRRORS if kind in (QUEUE, QUOTA) else settings.BERTH_DEVICE_POLICY)
 
 
-def _list_wanted(link: ProjectCluster, mirrors: SyncedObjects) -> dict[str, str]:
-    """The name, or the namespace, of each kind of mirror that the project is to have.
+def _list_wanted(link: ProjectCluster, synced: SyncedObjects) -> dict[str, str]:
+    """Returns the name (for a ResourceQuota, the namespace) of each kind of object that the project should have.
 
-    What the site names may serve others too, as may Berth's own once another project's entry names it.
+    A namespace or Queue that any project names explicitly gets no limits, since it may serve others too.
     """
-    place, wanted = link.own_name, {}
-    naming = ProjectCluster.objects.filter(Q(namespace=place) | Q(queue=place), cluster_id=link.cluster_id)
+    default_name, wanted = link.own_name, {}
+    naming = ProjectCluster.objects.filter(
+        Q(namespace=default_name) | Q(queue=default_name), cluster_id=link.cluster_id
+    )
     named = list(naming.values_list("namespace", "queue"))
-    if not link.queue and all(queue != place for _unused, queue in named):
-        wanted[QUEUE] = place
-    if not link.namespace and all(namespace != place for namespace, _unused in named):
-        wanted[QUOTA] = place
-        wanted[POLICY] = wanted[BINDING] = policy_name(mirrors.installation, link.project_id)
+    if not link.queue and all(queue != default_name for _namespace, queue in named):
+        wanted[QUEUE] = default_name
+    if not link.namespace and all(namespace != default_name for namespace, _queue in named):
+        wanted[QUOTA] = default_name
+        wanted[POLICY] = wanted[BINDING] = policy_name(synced.installation, link.project_id)
     return {kind: name for kind, name in wanted.items() if _is_enabled(kind)}
 
 
-def _sync_limits(mirrors: SyncedObjects, link: ProjectCluster, wanted: set[str], work: AdmittedWork) -> Causes:
-    """Goes round until it has nothing to write, so a limit or an admission that came meanwhile is not missed."""
-    place, causes = link.own_name, Causes.fromkeys(wanted & {QUEUE, QUOTA})
-    for _unused in range(_MAX_ROUNDS):
+def _sync_limits(synced: SyncedObjects, link: ProjectCluster, wanted: set[str], work: AdmittedWork) -> Causes:
+    """Repeats until there is nothing to write, so that a concurrent change of a limit or an admission is not missed."""
+    default_name, causes = link.own_name, Causes.fromkeys(wanted & {QUEUE, QUOTA})
+    for _round in range(_MAX_ROUNDS):
         stored: dict[str, Raw | None] = {}
         for kind in [kind for kind, cause in causes.items() if cause is None]:
             with _record_cause(causes, kind):
-                stored[kind] = mirrors.read(QUEUE, place) if kind == QUEUE else mirrors.read(QUOTA, QUOTA_NAME, place)
+                stored[kind] = (
+                    synced.read(QUEUE, default_name) if kind == QUEUE else synced.read(QUOTA, QUOTA_NAME, default_name)
+                )
         if not stored:
             return causes
-        backstop, again = _compute_limits(mirrors, link, work, stored), False
+        hard_limits, again = _compute_limits(synced, link, work, stored), False
         for kind, found in stored.items():
             with _record_cause(causes, kind):
                 try:
                     if kind == QUEUE:
-                        again |= mirrors.write_queue(found, backstop.queue)
+                        again |= synced.write_queue(found, hard_limits.queue)
                     else:
-                        again |= mirrors.write_quota(found, place, backstop.resource_quota)
+                        again |= synced.write_quota(found, default_name, hard_limits.resource_quota)
                 except (Conflict, NotFound):
                     again = True
         if not again:
@@ -131,29 +138,29 @@ def _sync_limits(mirrors: SyncedObjects, link: ProjectCluster, wanted: set[str],
 
 
 def _compute_limits(
-    mirrors: SyncedObjects, link: ProjectCluster, work: AdmittedWork, stored: Mapping[str, Raw | None]
+    synced: SyncedObjects, link: ProjectCluster, work: AdmittedWork, stored: Mapping[str, Raw | None]
 ) -> QuotaKeys:
     inventory = load_inventory_snapshot(load_inventory(link.cluster))
-    ceiling = compute_hard_limits(link.project_id, inventory, may_borrow=work.may_borrow(link))
-    # The cluster's own sums spare reading every pod, unless the project is at its limit.
-    counted = read_reported_use(ceiling, queue=stored.get(QUEUE), quota=stored.get(QUOTA))
-    if counted and has_room(ceiling, counted, work.admitted_pods(link, unbound_only=True)):
-        return ceiling
+    hard_limits = compute_hard_limits(link.project_id, inventory, may_borrow=work.may_borrow(link))
+    # With the cluster's own sums, the pods need to be listed only if the project is at its limit.
+    counted = read_reported_use(hard_limits, queue=stored.get(QUEUE), quota=stored.get(QUOTA))
+    if counted and has_room(hard_limits, counted, work.admitted_pods(link, unbound_only=True)):
+        return hard_limits
     if not (admitted := work.admitted_pods(link)):
-        return ceiling
+        return hard_limits
     live = []
-    with suppress(Rejected):  # Berth's own are still counted, from their templates.
-        live = list(mirrors.connection.list(kinds.PODS, namespace=link.own_name, fields=_UNFINISHED))
-    return cover_admitted_pods(ceiling, link.own_name, admitted, live, inventory.types.values())
+    with suppress(Rejected):  # Berth's own pods are then counted from their templates.
+        live = list(synced.connection.list(kinds.PODS, namespace=link.own_name, fields=_UNFINISHED))
+    return cover_admitted_pods(hard_limits, link.own_name, admitted, live, inventory.types.values())
 
 
-def _sync_policy(mirrors: SyncedObjects, link: ProjectCluster, name: str) -> Causes:
+def _sync_policy(synced: SyncedObjects, link: ProjectCluster, name: str) -> Causes:
     open_types = set(link.project.quotas.values_list("device_type__name", flat=True))
-    spec = policy_spec(mirrors.installation, link.own_name, DeviceType.objects.all(), open_types)
+    spec = policy_spec(synced.installation, link.own_name, DeviceType.objects.all(), open_types)
     causes: Causes = {}
     for kind, wanted in ((POLICY, spec), (BINDING, binding_spec(name))):
         with _record_cause(causes, kind), suppress(Conflict):
-            mirrors.write_spec(kind, name, wanted)
+            synced.write_spec(kind, name, wanted)
     return causes
 
 
@@ -169,15 +176,8 @@ def _record_cause(causes: Causes, kind: str) -> Iterator[None]:
         causes[kind] = error.message[:1000]
 
 
-# What keeps a mirror from being as it should, for administrators to see.
-
-
-NOT_OURS = ""  # A cause that is worded when it is shown.
-_MAX_NAMES = 5
-
-
 def _problems_record(*, cluster_id: int, project_id: int | None, causes: Mapping[str, str | None]) -> None:
-    """By kind of object. None clears a fault, and kinds that are not named stay."""
+    """Stores the cause for each kind of object. None clears a problem, and other kinds are unchanged."""
     whose = {"cluster_id": cluster_id, "project_id": project_id}
     stored = dict(MirrorFault.objects.filter(**whose).values_list("kind", "cause"))
     for kind, cause in causes.items():
@@ -192,7 +192,7 @@ def _problems_record(*, cluster_id: int, project_id: int | None, causes: Mapping
 
 
 def describe_sync_problems() -> Iterator[str]:
-    """One for each cluster and kind, since a missing permission affects every project alike."""
+    """Yields one message for each cluster and kind, since a missing permission affects every project alike."""
     alike: defaultdict[tuple[str, str, bool], dict[str, str]] = defaultdict(dict)
     rows = MirrorFault.objects.order_by("cluster__name", "kind", "project__name")
     for cluster, kind, project, cause in rows.values_list("cluster__name", "kind", "project__name", "cause"):

@@ -12,9 +12,8 @@ from jobs.models import Attempt, Job
 from tests.support import servers
 from tests.support.lab import later
 from tests.usage.steps import browser_of, csv_rows, results, sample_at
-from usage.prometheus import query
 from usage.models import DeviceUse, Prometheus, Rollup
-from usage.prometheus import Reading
+from usage.prometheus import Reading, query
 from usage.services import MAX_POINTS, reading_add
 
 

@@ -26,7 +26,7 @@ def home(request: PageRequest) -> HttpResponse:
     if len(jobs) < _MAX_JOBS:
         jobs += [job for job in mine.page(_MAX_JOBS).jobs if job not in jobs][: _MAX_JOBS - len(jobs)]
     counts = mine.count_by_state()
-    projects = [(standing, _list_types(standing)) for standing in load_project_statuses(request.user)]
+    projects = [(status, _list_types(status)) for status in load_project_statuses(request.user)]
     context = {
         "jobs": jobs,
         "places": QueuePositions(),
@@ -38,9 +38,9 @@ def home(request: PageRequest) -> HttpResponse:
     return render(request, "web/home/live.html" if request.htmx else "web/home.html", context)
 
 
-def _list_types(standing: ProjectStatus) -> list[TypeOption]:
+def _list_types(status: ProjectStatus) -> list[TypeOption]:
     try:
-        return list_type_options(standing, *load_clusters(standing.membership.project))
+        return list_type_options(status, *load_clusters(status.membership.project))
     except BerthError:  # The project has no cluster yet.
         return []
 

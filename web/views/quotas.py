@@ -19,16 +19,9 @@ from core.api.problems import errors_by_field
 from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import Forbidden, InvalidField
 from quotas.allocations import projects_lock
-from quotas.api import increase_create
-from quotas.serializers import MemberQuotasBody, RaiseBody
-from quotas.services import (
-    MAX_INCREASE_DURATION,
-    MemberStatus,
-    increase_delete,
-    load_member_statuses,
-    member_quotas_set,
-    visible_increases,
-)
+from quotas.selectors import MemberStatus, load_member_statuses, visible_increases
+from quotas.serializers import MemberQuotasBody, RaiseBody, save_increase
+from quotas.services import MAX_INCREASE_DURATION, increase_delete, member_quotas_set
 from quotas.values import QuotaValue, describe_quota, format_card_memory
 from resources.models import DeviceType
 from web.access import PageRequest, signed_in
@@ -74,9 +67,9 @@ def member_quotas(request: PageRequest) -> HttpResponse:
             raise PermissionDenied(error.message) from None
         if not errors:
             return redirect(request.get_full_path())
-    standings = _standings(request, project)
-    page = Paginator(standings, PAGE_SIZE).get_page(request.GET.get("page"))
-    quotas = standings[0].quotas if standings else []
+    statuses = _standings(request, project)
+    page = Paginator(statuses, PAGE_SIZE).get_page(request.GET.get("page"))
+    quotas = statuses[0].quotas if statuses else []
     context = {
         "project": project,
         "projects": projects,
@@ -84,7 +77,7 @@ def member_quotas(request: PageRequest) -> HttpResponse:
         "rows": [_row(each, typed, errors) if each.membership == edited else _row(each, {}, {}) for each in page],
         "failed": bool(errors),
         "raises": visible_increases(project=project, by=request.user),
-        "members": [each.membership.user.username for each in standings],
+        "members": [each.membership.user.username for each in statuses],
         "types": [quota.device_type for quota in quotas],
         "any_shared": any(quota.cores for quota in quotas),
         "typed": {} if edited else request.POST,
@@ -134,7 +127,7 @@ def _add_raise(request: PageRequest, project: Project) -> Errors:
     body = _RaiseForm(data={**fields, "amount": amount or 0})
     if not body.is_valid():
         return errors_by_field(body.errors)
-    increase_create(project=project, fields=body.validated_data, by=request.user)
+    save_increase(project=project, fields=body.validated_data, by=request.user)
     messages.success(request, _("The quota is raised."))
     return {}
 
@@ -143,7 +136,7 @@ def _end_raise(request: PageRequest, project: Project) -> None:
     """One that has lapsed since the page was shown needs no ending."""
     for each in visible_increases(project=project, by=request.user):
         if str(each.pk) == request.POST["end"]:
-            increase_delete(quota_raise=each, by=request.user)
+            increase_delete(increase=each, by=request.user)
     messages.success(request, _("The raise has ended."))
 
 
@@ -157,14 +150,14 @@ def _boxes(quota_value: QuotaValue) -> Boxes:
     return {part: "" if value is None else str(value) for part, value in zip(_PARTS, values, strict=True)}
 
 
-def _row(standing: MemberStatus, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
+def _row(status: MemberStatus, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
     """The row that failed keeps what was typed into it."""
-    stored = {each.device_type: _boxes(standing.own.get(each.device_type, QuotaValue())) for each in standing.quotas}
+    stored = {each.device_type: _boxes(status.own.get(each.device_type, QuotaValue())) for each in status.quotas}
     cells = []
-    for quota in standing.quotas:
+    for quota in status.quotas:
         name = quota.device_type
         fields = (f"quotas.{name}", *(f"quotas.{name}.{part}" for part in _PARTS.values()))
         error = next(filter(None, map(errors.get, fields)), None)
-        raises = [each for each in quota.raises if each.membership]
-        cells.append({"typed": typed.get(name, stored[name]), "quota": quota, "error": error, "raises": raises})
-    return {"membership": standing.membership, "cells": cells, "shown": digest_values(stored)}
+        increases = [each for each in quota.increases if each.membership]
+        cells.append({"typed": typed.get(name, stored[name]), "quota": quota, "error": error, "raises": increases})
+    return {"membership": status.membership, "cells": cells, "shown": digest_values(stored)}
