@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 class NoticesConfig(AppConfig):
     name = "notices"
-    verbose_name = _("Notices")
+    verbose_name = _("Notifications")
 
     def ready(self) -> None:
         from notices.services import adopt_language

@@ -19,13 +19,13 @@ _MEMORY_HINT = _("For shared cards: an amount such as 16Gi, summed over all card
 
 
 class ProjectCluster(VersionedModel):
-    """Where a project's jobs run. A project's links are also its lock."""
+    """Links a project to a cluster where its jobs run. `projects_lock` locks these rows."""
 
     cache_topic = Topic.SITE
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="cluster_links", verbose_name=_("project"))
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="project_links", verbose_name=_("cluster"))
-    position = models.PositiveSmallIntegerField(default=0, editable=False)  # 0 is the project's home.
+    position = models.PositiveSmallIntegerField(default=0, editable=False)  # 0 is the primary cluster.
     namespace = models.CharField(
         _("namespace"),
         max_length=63,
@@ -64,13 +64,13 @@ class ProjectCluster(VersionedModel):
         name = f"berth-{self.project.name}"
         if re.fullmatch(DNS_LABEL, name):
             return name
-        # The digest keeps apart projects whose names differ only in what Kubernetes cannot spell.
+        # The digest tells apart projects whose names differ only in characters that Kubernetes does not allow.
         readable = slugify(name.replace("_", "-").replace(".", "-"))[:54].rstrip("-")
         return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 class Shares(VersionedModel):
-    """The long form of a quota. `QuotaValue` says what an empty part means."""
+    """The cores and memory of a quota on shared cards. `QuotaValue` says what an empty part means."""
 
     cores = models.PositiveIntegerField(_("cores"), null=True, blank=True, help_text=_CORES_HINT)
     memory_mib = models.PositiveBigIntegerField(_("card memory"), null=True, blank=True, help_text=_MEMORY_HINT)
@@ -148,7 +148,7 @@ class MemberQuota(Shares):
 
 
 class QuotaRaise(Shares):
-    """Added to a project's quota, or to a member's, until it ends. Nothing has to run for it to lapse."""
+    """A quota increase: it adds to a project's or a member's quota until it ends. It expires without any task."""
 
     cache_topic = Topic.SITE
 
@@ -160,32 +160,35 @@ class QuotaRaise(Shares):
         blank=True,
         related_name="raises",
         verbose_name=_("member"),
-        help_text=_("Empty: the project's own limit is raised."),
+        help_text=_("Empty: it adds to the project's own limit."),
     )
     device_type = models.ForeignKey(DeviceType, models.CASCADE, related_name="raises", verbose_name=_("device type"))
     devices = models.PositiveIntegerField(_("more devices"), null=True, blank=True)
     ends_at = models.DateTimeField(_("ends"), db_index=True)
-    reason = models.CharField(_("reason"), max_length=200, blank=True, help_text=_("Those whom it concerns see it."))
+    reason = models.CharField(
+        _("reason"), max_length=200, blank=True, help_text=_("The members whom the increase concerns can see it.")
+    )
 
     class Meta:
         ordering = ["ends_at", "pk"]
-        verbose_name = _("raise")
-        verbose_name_plural = _("raises")
+        verbose_name = _("quota increase")
+        verbose_name_plural = _("quota increases")
 
     def __str__(self) -> str:
         return f"{self.membership or self.project} / {self.device_type}"
 
 
-class MirrorFault(models.Model):
-    """Why one of a project's backstops is not as it should be. There is a row only while that is so."""
+class SyncProblem(models.Model):
+    """Why quota sync cannot write one kind of object. The row exists only as long as the problem."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-    # Null: the fault is in taking away those that are no longer wanted.
+    # The project is null if the problem is in removing an object that is no longer wanted.
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+")
     kind = models.CharField(max_length=40)
     cause = models.TextField()
 
     class Meta:
+        db_table = "quotas_mirrorfault"
         constraints = [models.UniqueConstraint(fields=["cluster", "project", "kind"], name="one_mirror_fault")]
 
     def __str__(self) -> str:
@@ -211,7 +214,7 @@ class ProjectCaps(VersionedModel):
 
 
 class Allocation(VersionedModel):
-    """What one attempt of a job holds. Quota in use is the sum of the open ones; there is no counter to drift."""
+    """The quota that one attempt takes. Quota in use is the sum of the open allocations, so no counter can drift."""
 
     cache_topic = Topic.WORK
 
@@ -225,7 +228,7 @@ class Allocation(VersionedModel):
     cpu_millis = models.PositiveBigIntegerField()
     memory_bytes = models.PositiveBigIntegerField()
     card_memory_mib = models.PositiveBigIntegerField(default=0)
-    borrowed = models.BooleanField(default=False)  # By a preemptible job, so it does not count against quota.
+    borrowed = models.BooleanField(default=False)  # A preemptible job's allocation does not count against quota.
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, db_index=True)
 
@@ -237,7 +240,7 @@ class Allocation(VersionedModel):
 
 
 class DecayedUse(models.Model):
-    """The closed allocations of one member and device type, summed for fair share. It fades from `as_of` on."""
+    """The closed allocations of one member and device type, summed for fair share. The sum decays from `as_of` on."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")

@@ -142,7 +142,7 @@ def increase_check(increase: QuotaRaise) -> None:
     if increase.ends_at <= timezone.now():
         raise ValidationError({"ends_at": _("The end must be in the future.")})
     if increase.ends_at - timezone.now() > MAX_INCREASE_DURATION:
-        raise ValidationError({"ends_at": _("A raise lasts ten years at most. Change the quota itself.")})
+        raise ValidationError({"ends_at": _("A quota increase lasts ten years at most. Change the quota itself.")})
     if member and not increase.pk:
         _check_within_project(increase, Owner(member.project_id, member.user_id), name)
 
@@ -206,7 +206,7 @@ def cluster_links_check(project: Project, clusters: Sequence[Cluster]) -> None:
     if removed and (
         reservation := project.reservations.filter(cluster__in=removed).exclude(ends_at__lte=timezone.now()).first()
     ):
-        message = _("The reservation %(name)s keeps nodes of %(cluster)s for the project. End it first.")
+        message = _("The project has the reservation %(name)s in %(cluster)s. End it first.")
         field = "cluster" if reservation.cluster == stored[0] else "further_clusters"
         raise ValidationError({field: message % {"name": reservation.name, "cluster": reservation.cluster}})
 

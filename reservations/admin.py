@@ -20,7 +20,7 @@ from reservations.services import reservation_check, reservation_delete, reserva
 
 _NODES = _("Name them, or give a device type and a number: Berth then chooses those that come free first.")
 _PERIOD = _("In your browser's time zone. Without an end, it lasts until you delete it. Running jobs are not stopped.")
-_WEEKLY = _("Leave this empty to keep the nodes for the whole period.")
+_WEEKLY = _("Leave this empty to reserve the nodes for the whole period.")
 
 
 class NodeNames(forms.Field):
@@ -85,7 +85,7 @@ class ReservationAdmin(AdministratorsOnly):
     def delete_model(self, request: HttpRequest, obj: Reservation) -> None:
         reservation_delete(reservation=obj)
 
-    @admin.display(description=_("kept for"), ordering="purpose")
+    @admin.display(description=_("reserved for"), ordering="purpose")
     def reserved_for(self, row: Reservation) -> str:
         return describe_purpose(row, row.project.name if row.project else None)
 

@@ -48,7 +48,7 @@ class Purpose(models.TextChoices):
 
 
 class Reservation(VersionedModel):
-    """Nodes are held by name: a node's row goes when it leaves the cluster, as it may during maintenance."""
+    """Nodes are stored by name, since a node's row is deleted when it leaves the cluster, as it may for maintenance."""
 
     cache_topic = Topic.SITE
 
@@ -56,7 +56,7 @@ class Reservation(VersionedModel):
         _("name"), max_length=100, unique=True, validators=[validate_one_line], help_text=_("Every user can see it.")
     )
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="reservations", verbose_name=_("cluster"))
-    purpose = models.CharField(_("kept for"), max_length=16, choices=Purpose, default=Purpose.PROJECT)
+    purpose = models.CharField(_("reserved for"), max_length=16, choices=Purpose, default=Purpose.PROJECT)
     project = models.ForeignKey(
         Project, models.CASCADE, null=True, blank=True, related_name="reservations", verbose_name=_("project")
     )

@@ -56,7 +56,7 @@ def _check_purpose(reservation: Reservation) -> FieldErrors:
         if project:
             yield "project", _("Nodes for maintenance or as spares are for no project. Leave it empty.")
     elif project is None:
-        yield "project", _("Say which project the nodes are kept for.")
+        yield "project", _("Say which project the nodes are reserved for.")
     elif not project.cluster_links.filter(cluster=reservation.cluster).exists():
         yield "project", _("This project does not run on the cluster %(name)s.") % {"name": reservation.cluster}
 
@@ -67,7 +67,7 @@ def _check_nodes(reservation: Reservation) -> FieldErrors:
     elif reservation.count and not reservation.device_type:
         yield "device_type", _("Say of which device type the nodes are.")
     elif reservation.device_type and not reservation.count:
-        yield "count", _("Say how many nodes to keep.")
+        yield "count", _("Say how many nodes to reserve.")
 
 
 def _check_period(reservation: Reservation) -> FieldErrors:
@@ -116,5 +116,5 @@ def _check_overlap(reservation: Reservation) -> FieldErrors:
             theirs = other.schedule
             since = max(now, ours.start, theirs.start)
             if overlap(ours.upcoming(since), theirs.upcoming(since)):
-                message = _("The reservation %(name)s keeps these nodes at the same time: %(names)s.")
+                message = _("The reservation %(name)s has these nodes at the same time: %(names)s.")
                 yield "nodes", message % {"name": other.name, "names": abbreviate_names(shared)}

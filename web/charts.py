@@ -1,4 +1,4 @@
-"""The geometry of a chart. Its marks are drawn in a square of 100 that stretches; its text does not stretch."""
+"""The usage reports as charts and rankings."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +16,12 @@ from core import units
 from usage.models import DeviceUse
 from usage.periods import Period, Step
 from usage.selectors import HeldTime, HoursRow, Trends, expand_curve
-from web import charts as words
 
 _MAX_LABELS = 4
+
+
+_MAX_RANKED = 10
+_ROUND_WAITS = [60 * minutes for minutes in (1, 2, 10, 20, 30, 60, 120, 240, 480, 720, 1440, 2880, 5760, 11520)]
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,10 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    """`edges` has one more entry than each series. Columns are stacked; otherwise the series overlap."""
+    """A chart's geometry. Its marks are drawn in a square of 100 that stretches to fit; its text does not stretch.
+
+    `edges` has one more entry than each series. With `columns` the series are stacked; otherwise they overlap.
+    """
 
     id: str
     title: str
@@ -42,14 +48,14 @@ class Chart:
     summary: str = ""
     columns: bool = False
     top: float | None = None
-    tops: Sequence[float] = ()  # Round heights, where multiples of ten are not.
+    tops: Sequence[float] = ()  # Round heights for the axis, if multiples of ten are not round.
 
     def levels(self) -> list[tuple[int, str]]:
         top = self._top()
         return [(100 - part, self.words(top * part / 100)) for part in (0, 50, 100)]
 
     def labels(self) -> list[tuple[str, str]]:
-        """Each stands where its step begins."""
+        """Returns the position and text of each label on the time axis. A label stands where its step begins."""
         numbers = range(len(self.edges) - 1)
         by_day = self.step.usual_length >= Step.DAY.usual_length or (self.edges[-1] - self.edges[0]).days >= 2
         if by_day:
@@ -61,7 +67,7 @@ class Chart:
         return [(f"{self._x(number):.2f}", self._when(number, short=True, day_only=by_day)) for number in shown]
 
     def marks(self) -> list[tuple[str, str]]:
-        """The classes and the outline of each path."""
+        """Returns the CSS classes and the outline of each SVG path."""
         if self.columns:
             return [(f"{each.look} solid", "".join(self._columns(index))) for index, each in enumerate(self.series)]
         found = []
@@ -72,7 +78,7 @@ class Chart:
         return found
 
     def rows(self) -> list[dict[str, object]]:
-        """The steps that have a value, for the table and the tooltips."""
+        """Returns the steps that have a value, for the table and the tooltips."""
         return [
             {
                 "when": self._when(number),
@@ -107,7 +113,7 @@ class Chart:
                 yield f"M{left + gap:.2f} {base:.2f}v{-value * scale:.2f}H{right - gap:.2f}V{base:.2f}Z"
 
     def _runs(self, series: Series) -> Iterator[tuple[float, str]]:
-        """For each stretch without a gap, its left end and its outline: level over each step."""
+        """Yields the left end and the stepped outline of each span without a gap."""
         scale = 100 / self._top()
         for known, group in groupby(enumerate(series.values), lambda pair: pair[1] is not None):
             if known:
@@ -138,23 +144,16 @@ def format_percent(fraction: float) -> str:
 
 
 def format_wait(seconds: float) -> str:
-    """In two units at most."""
+    """Uses at most two units."""
     unit = 1 if seconds < 60 else 60 if seconds < 86400 else 3600
     return units.format_duration(round(seconds / unit) * unit) or "0"
 
 
-# The reports as the page's charts and rankings.
-
-
-_MAX_RANKED = 10
-_ROUND_WAITS = [60 * minutes for minutes in (1, 2, 10, 20, 30, 60, 120, 240, 480, 720, 1440, 2880, 5760, 11520)]
-
-
 @dataclass(frozen=True)
 class Ranking:
-    parameter: str  # Narrows the page to one of its names.
+    parameter: str  # This query parameter filters the page by one of the names.
     heading: str
-    rows: list[tuple[str, HeldTime, str]]  # The last is the bar's length, from 0 to 1.
+    rows: list[tuple[str, HeldTime, str]]  # A row ends with its bar's length, from 0 to 1.
     more: int
 
 
@@ -181,7 +180,7 @@ def hours_chart(rows: Sequence[HoursRow], period: Period, step: Step) -> Chart:
         Step.WEEK: _("Device-hours for each week"),
         Step.MONTH: _("Device-hours for each month"),
     }
-    return Chart("hours", titles[step], edges, period.zone, step, series, words.format_figure, columns=True)
+    return Chart("hours", titles[step], edges, period.zone, step, series, format_figure, columns=True)
 
 
 def trend_charts(trends: Trends, zone: ZoneInfo) -> list[Chart]:
@@ -197,28 +196,24 @@ def trend_charts(trends: Trends, zone: ZoneInfo) -> list[Chart]:
 
     charts = []
     if overall.utilisation is not None and overall.fragmentation is not None:
-        held, summary = [Series(_("Held"), values("utilisation"))], mean(words.format_percent(overall.utilisation))
-        charts.append(Chart("utilisation", _("Utilisation"), *axis, held, words.format_percent, summary, top=1))
+        held, summary = [Series(_("Allocated"), values("utilisation"))], mean(format_percent(overall.utilisation))
+        charts.append(Chart("utilisation", _("Utilisation"), *axis, held, format_percent, summary, top=1))
         stranded = [each.stranded_devices / each.devices if each and each.devices else None for each in steps]
         idle = [Series(_("Fragmented"), values("fragmentation")), Series(_("Of which stranded"), stranded, "second")]
-        summary = mean(words.format_percent(overall.fragmentation))
-        charts.append(Chart("fragmentation", _("Fragmentation"), *axis, idle, words.format_percent, summary))
+        summary = mean(format_percent(overall.fragmentation))
+        charts.append(Chart("fragmentation", _("Fragmentation"), *axis, idle, format_percent, summary))
     waits, waited = [Series(_("Mean wait"), values("mean_wait_seconds"))], overall.mean_wait_seconds
-    summary = _("No job left the queue") if waited is None else mean(words.format_wait(waited))
-    charts.append(
-        Chart("waiting", _("Waiting time"), *axis, waits, words.format_wait, summary, True, tops=_ROUND_WAITS)
-    )
-    queued, summary = [Series(_("Jobs"), values("queued_jobs"))], mean(words.format_figure(overall.queued_jobs))
-    return [*charts, Chart("queued", _("Jobs in the queue"), *axis, queued, words.format_figure, summary, tops=[2])]
+    summary = _("No job left the queue") if waited is None else mean(format_wait(waited))
+    charts.append(Chart("waiting", _("Waiting time"), *axis, waits, format_wait, summary, True, tops=_ROUND_WAITS))
+    queued, summary = [Series(_("Jobs"), values("queued_jobs"))], mean(format_figure(overall.queued_jobs))
+    return [*charts, Chart("queued", _("Jobs in the queue"), *axis, queued, format_figure, summary, tops=[2])]
 
 
 def device_use_chart(use: DeviceUse, zone: ZoneInfo) -> Chart:
     points = list(expand_curve(use))
     edges = [points[0].start, *(point.end for point in points)]
     busy = Series(_("Busy"), [None if point.percent is None else point.percent / 100 for point in points])
-    return Chart(
-        "device-use-chart", _("Device use"), edges, zone, Step.QUARTER_HOUR, [busy], words.format_percent, top=1
-    )
+    return Chart("device-use-chart", _("Device use"), edges, zone, Step.QUARTER_HOUR, [busy], format_percent, top=1)
 
 
 def _ranking(rows: Sequence[HoursRow], dimension: str, parameter: str, heading: str) -> Ranking:

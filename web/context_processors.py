@@ -8,7 +8,7 @@ from resources.pause import pause_cause
 
 
 def simulation(request: HttpRequest) -> dict[str, Any]:
-    # Lazy, so that the fragments that pages poll for do not pay for the query.
+    # The value is lazy, so that polled fragments do not run the query.
     return {"cluster_is_simulated": SimpleLazyObject(lambda: Cluster.objects.filter(simulated=True).exists())}
 
 

@@ -31,14 +31,14 @@ class TypeOption:
 
 
 def list_type_options(status: ProjectStatus, *clusters: Cluster) -> list[TypeOption]:
-    """By name, CPU-only types last. The order never follows the load, or cards would move under the pointer."""
+    """Sorts by name, with CPU-only types last. An order by load would make the options move under the pointer."""
     quotas = {quota.device_type: quota for quota in status.quotas}
-    cards = [TypeOption(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
-    return sorted(cards, key=lambda card: (not card.has_devices, card.name.casefold()))
+    options = [TypeOption(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
+    return sorted(options, key=lambda option: (not option.has_devices, option.name.casefold()))
 
 
-def pick_type_option(cards: list[TypeOption], name: str) -> TypeOption | None:
-    """The one of that name. Without a name, the first on which a job could start, else the first of all."""
+def pick_type_option(options: list[TypeOption], name: str) -> TypeOption | None:
+    """Returns the named option. Without a name, it prefers the first on which a job could start."""
     if name:
-        return next((card for card in cards if card.name == name), None)
-    return next((card for card in cards if card.quota.left and card.report.free), next(iter(cards), None))
+        return next((option for option in options if option.name == name), None)
+    return next((option for option in options if option.quota.left and option.report.free), next(iter(options), None))

@@ -116,7 +116,7 @@ def describe_member_quotas(quotas: Sequence[MemberQuota]) -> list[str]:
 
 
 def _note_increase(words: str, status: QuotaStatus) -> str:
-    return gettext("%(use)s (raised)") % {"use": words} if status.increases else words
+    return gettext("%(use)s (increased)") % {"use": words} if status.increases else words
 
 
 def _warn_if_not_shared(words: str, quota: ProjectQuota | MemberQuota) -> str:

@@ -174,7 +174,7 @@ class ClusterLinkInline(RowInline):
     fields = ["cluster", "namespace", "queue"]
     editable_keys = ["cluster"]  # This is how a project moves, or reorders its clusters.
     min_num = 1
-    verbose_name_plural = _("clusters: first its home, then those that jobs overflow to")
+    verbose_name_plural = _("clusters: the primary one first, then the overflow clusters")
 
 
 class ProjectQuotaInline(LimitInline):

@@ -13,7 +13,7 @@ from core.tasks import Task, wake
 from kube import kinds
 from kube.client import Connection
 from kube.errors import Conflict, KubeError, NotFound, Rejected
-from quotas.models import Allocation, MirrorFault, ProjectCluster
+from quotas.models import Allocation, ProjectCluster, SyncProblem
 from quotas.sync.hard_limits import AdmittedPod, compute_hard_limits, cover_admitted_pods, has_room, read_reported_use
 from quotas.sync.objects import (
     BINDING,
@@ -75,7 +75,7 @@ def cluster_sync(*, connection: Connection, cluster: Cluster, work: AdmittedWork
         if POLICY in names_by_kind:
             causes |= _sync_policy(synced, link, names_by_kind[POLICY])
         _problems_record(cluster_id=cluster.pk, project_id=link.project_id, causes=causes)
-    problems = MirrorFault.objects.filter(cluster=cluster, project__isnull=False)
+    problems = SyncProblem.objects.filter(cluster=cluster, project__isnull=False)
     if obsolete := problems.exclude(project__in=[link.project_id for link in links]):
         obsolete.delete()
 
@@ -179,14 +179,14 @@ def _record_cause(causes: Causes, kind: str) -> Iterator[None]:
 def _problems_record(*, cluster_id: int, project_id: int | None, causes: Mapping[str, str | None]) -> None:
     """Stores the cause for each kind of object. None clears a problem, and other kinds are unchanged."""
     whose = {"cluster_id": cluster_id, "project_id": project_id}
-    stored = dict(MirrorFault.objects.filter(**whose).values_list("kind", "cause"))
+    stored = dict(SyncProblem.objects.filter(**whose).values_list("kind", "cause"))
     for kind, cause in causes.items():
         if cause == stored.get(kind):
             continue
         if cause is None:
-            MirrorFault.objects.filter(**whose, kind=kind).delete()
+            SyncProblem.objects.filter(**whose, kind=kind).delete()
         else:
-            MirrorFault.objects.update_or_create(
+            SyncProblem.objects.update_or_create(
                 {"cause": cause}, cluster_id=cluster_id, project_id=project_id, kind=kind
             )
 
@@ -194,12 +194,12 @@ def _problems_record(*, cluster_id: int, project_id: int | None, causes: Mapping
 def describe_sync_problems() -> Iterator[str]:
     """Yields one message for each cluster and kind, since a missing permission affects every project alike."""
     alike: defaultdict[tuple[str, str, bool], dict[str, str]] = defaultdict(dict)
-    rows = MirrorFault.objects.order_by("cluster__name", "kind", "project__name")
+    rows = SyncProblem.objects.order_by("cluster__name", "kind", "project__name")
     for cluster, kind, project, cause in rows.values_list("cluster__name", "kind", "project__name", "cause"):
         if project:
             alike[cluster, kind, cause == NOT_OURS][project] = cause
         else:
-            message = _("On %(cluster)s, Berth cannot clear away a %(kind)s that is no longer wanted. %(cause)s")
+            message = _("On %(cluster)s, Berth cannot remove a %(kind)s that is no longer wanted. %(cause)s")
             yield message % {"cluster": cluster, "kind": kind, "cause": cause}
     for (cluster, kind, _not_ours), causes in alike.items():
         names = ", ".join(list(causes)[:_MAX_NAMES]) + (" …" if len(causes) > _MAX_NAMES else "")

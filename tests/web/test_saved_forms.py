@@ -8,7 +8,7 @@ from accounts.models import User
 from jobs.models import Job
 from tests.support.lab import later
 from tests.web.test_form import form
-from web.models import KeptForm
+from web.models import SavedForm
 from web.saved_forms import MAX_SAVED_FORMS, RETENTION
 
 pytestmark = pytest.mark.usefixtures("two_nodes")
@@ -30,13 +30,13 @@ def test_it_comes_back_once_to_its_author_in_the_same_browser(lab, visit):
     fields = filled(client)
     end_session(client)
     assert client.post("/new", fields).url == "/sign-in?next=/new"
-    assert "hf_private" not in f"{client.cookies}{KeptForm.objects.values().get()}"
+    assert "hf_private" not in f"{client.cookies}{SavedForm.objects.values().get()}"
 
     assert TYPED not in visit().get("/new").text
     client.force_login(lab.user())
     assert TYPED not in client.get("/new?deviceType=T4").text
     assert TYPED in client.get("/new").text
-    assert (TYPED in client.get("/new").text, KeptForm.objects.count(), Job.objects.count()) == (False, 0, 0)
+    assert (TYPED in client.get("/new").text, SavedForm.objects.count(), Job.objects.count()) == (False, 0, 0)
 
 
 @pytest.mark.parametrize("path", ["/new", "/new/preview", "/templates/save", "/language"])
@@ -65,18 +65,18 @@ def test_nothing_is_kept_without_a_true_origin_or_for_a_deactivated_user(visit):
     client.post("/new", {**fields, "formOrigin": fields["formOrigin"] + "x"})
     User.objects.update(is_active=False)
     client.post("/new", fields)
-    assert not KeptForm.objects.exists()
+    assert not SavedForm.objects.exists()
 
 
 def test_only_a_few_are_kept_and_only_for_a_while(lab, visit):
     client = visit()
     for fields in [filled(client) for _ in range(MAX_SAVED_FORMS + 1)]:
         client.post("/language", {**fields, "language": "en"})
-    assert KeptForm.objects.count() == MAX_SAVED_FORMS
+    assert SavedForm.objects.count() == MAX_SAVED_FORMS
     with later(RETENTION.total_seconds() + 1):
         assert TYPED not in client.get("/new").text
         client.post("/language", {**filled(client), "language": "en"})
-    assert KeptForm.objects.count() == 1
+    assert SavedForm.objects.count() == 1
 
 
 def test_a_correction_is_kept_too(lab, visit):

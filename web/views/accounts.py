@@ -1,3 +1,5 @@
+"""Signing in, passwords, and the language switch."""
+
 import logging
 from datetime import timedelta
 from math import ceil
@@ -29,6 +31,9 @@ from web.saved_forms import form_save, read_origin
 _LOCAL = "django.contrib.auth.backends.ModelBackend"
 
 
+logger = logging.getLogger(__name__)
+
+
 class SignInView(views.LoginView):
     template_name = "web/sign_in.html"
     form_class = SignInForm
@@ -48,6 +53,42 @@ class SignInView(views.LoginView):
             identities_confirm(user=user)
         else:
             _after_provider_sign_in(self.request, user)
+        return reply
+
+
+@method_decorator(never_cache, name="dispatch")
+class OIDCRequestView(OIDCAuthenticationRequestView):  # type: ignore[misc]  # The library ships no types.
+    """Sends the user to the provider. A link leads here, since the content security policy lets no form lead away."""
+
+    def __init__(self) -> None:
+        self.OIDC_RP_CLIENT_ID = settings.OIDC_RP_CLIENT_ID  # The library's own would need the endpoint as a setting.
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        _require_oidc()
+        try:
+            endpoint = self.OIDC_OP_AUTH_ENDPOINT = discover()["authorization_endpoint"]
+        except SignInRefused as refusal:
+            return _render_refusal(request, refusal, get_next_url(request, "next") or "")
+        query = super().get(request).url.rpartition("?")[2]
+        return HttpResponseRedirect(f"{endpoint}{'&' if '?' in endpoint else '?'}{query}")
+
+    def get_extra_params(self, request: HttpRequest) -> dict[str, str]:
+        return {"redirect_uri": callback_url()}
+
+
+@method_decorator(never_cache, name="dispatch")
+class OIDCCallbackView(OIDCAuthenticationCallbackView):  # type: ignore[misc]
+    def get(self, request: HttpRequest) -> Any:
+        _require_oidc()
+        try:
+            _check_callback(request)
+            return super().get(request)
+        except SignInRefused as refusal:
+            return _render_refusal(request, refusal, request.session.get("oidc_login_next") or "")
+
+    def login_success(self) -> Any:
+        reply = super().login_success()
+        _after_provider_sign_in(self.request, self.user)
         return reply
 
 
@@ -72,7 +113,7 @@ class SetPasswordView(views.PasswordResetConfirmView):
 
 
 class PasswordChangeView(views.PasswordChangeView):
-    """Django ends the user's other sessions, whose hash no longer fits the password."""
+    """Django ends the user's other sessions, since their hash no longer matches the password."""
 
     template_name = "web/change_password.html"
     form_class = PasswordChangeForm
@@ -93,6 +134,15 @@ def locked_out(request: HttpRequest, response: HttpResponse, credentials: Any) -
     reply = render(request, "web/locked_out.html", {"minutes": ceil(seconds / 60)}, status=429)
     reply["Retry-After"] = seconds
     return reply
+
+
+def switch_language(request: HttpRequest) -> HttpResponse:
+    """If the page has a filled form, page.js sends it along, and it is saved to be shown again."""
+    response = set_language(request)
+    if origin := read_origin(request):
+        response["Location"] = origin.path
+        form_save(origin=origin, form=request.POST, response=response)
+    return response
 
 
 def _render_refusal(request: HttpRequest, refusal: SignInRefused, next_address: str) -> HttpResponse:
@@ -126,65 +176,16 @@ def _list_sign_in_methods() -> dict[str, Any]:
     }
 
 
-# The way to the OIDC provider and back. It begins with a link: the content security policy lets no form lead away.
-
-
-logger = logging.getLogger(__name__)
-
-
-@method_decorator(never_cache, name="dispatch")
-class OIDCRequestView(OIDCAuthenticationRequestView):  # type: ignore[misc]  # The library ships no types.
-    def __init__(self) -> None:
-        self.OIDC_RP_CLIENT_ID = settings.OIDC_RP_CLIENT_ID  # The library's would want the endpoint as a setting.
-
-    def get(self, request: HttpRequest) -> HttpResponse:
-        _require_oidc()
-        try:
-            endpoint = self.OIDC_OP_AUTH_ENDPOINT = discover()["authorization_endpoint"]
-        except SignInRefused as refusal:
-            return _render_refusal(request, refusal, get_next_url(request, "next") or "")
-        query = super().get(request).url.rpartition("?")[2]
-        return HttpResponseRedirect(f"{endpoint}{'&' if '?' in endpoint else '?'}{query}")
-
-    def get_extra_params(self, request: HttpRequest) -> dict[str, str]:
-        return {"redirect_uri": callback_url()}
-
-
-@method_decorator(never_cache, name="dispatch")
-class OIDCCallbackView(OIDCAuthenticationCallbackView):  # type: ignore[misc]
-    def get(self, request: HttpRequest) -> Any:
-        _require_oidc()
-        try:
-            _check_callback(request)
-            return super().get(request)
-        except SignInRefused as refusal:
-            return _render_refusal(request, refusal, request.session.get("oidc_login_next") or "")
-
-    def login_success(self) -> Any:
-        reply = super().login_success()
-        _after_provider_sign_in(self.request, self.user)
-        return reply
-
-
 def _require_oidc() -> None:
     if not settings.BERTH_OIDC_ISSUER:
         raise Http404
 
 
 def _check_callback(request: HttpRequest) -> None:
-    """The library would answer these with a bare 400, or sign the user out on any other site's word."""
+    """Without these checks, the library would answer with a bare 400, or let any other site sign the user out."""
     if request.GET.get("state") not in request.session.get("oidc_states", ()):
         raise SignInRefused("expired", _("This sign-in has expired, or was begun in another browser. Try again."))
     if request.GET.get("error") or not request.GET.get("code"):
         said = (request.GET.get(name, "")[:200] for name in ("error", "error_description"))
         logger.warning("The OIDC provider refused a sign-in: %r, %r", *said)
         raise SignInRefused("declined", _("Your organisation's sign-in service did not let you in."))
-
-
-def switch_language(request: HttpRequest) -> HttpResponse:
-    """page.js sends the page's form along, if it has one that is worth keeping."""
-    response = set_language(request)
-    if origin := read_origin(request):
-        response["Location"] = origin.path
-        form_save(origin=origin, form=request.POST, response=response)
-    return response

@@ -1,4 +1,4 @@
-"""What the job page's buttons do."""
+"""The actions behind the buttons of the job page and the job list."""
 
 from collections.abc import Callable
 from functools import partial
@@ -61,7 +61,7 @@ def prioritise(request: PageRequest, id: int) -> HttpResponse:
 
 @transaction.atomic
 def _prioritise(request: PageRequest, job: Job, priority: int) -> None:
-    """The rest of the page is live, but the box goes on showing what it showed when the page was opened."""
+    """Refuses a conflicting change. The page updates itself, but its priority box keeps the value that it first had."""
     job.refresh_from_db(from_queryset=Job.objects.select_for_update())
     if request.POST.get("shownPriority", str(job.priority)) != str(job.priority) and priority != job.priority:
         message = _("The priority was changed to %(stored)s after you opened the page, so %(sent)s was not saved.")
@@ -77,8 +77,8 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
         if not may_correct(request.user, job):
             messages.warning(request, _("Only its owner can correct a job, and only while it is queued."))
             return redirect("job", id=id)
-        restored = form_restore(request, partial(_correction_as_it_was_left, request, job))
-        return restored or _correction_form(request, job, Draft.following(job))
+        restored = form_restore(request, partial(_render_saved_correction, request, job))
+        return restored or _render_correction(request, job, Draft.following(job))
 
     draft, notice = Draft.posted(request.POST), ""
     try:
@@ -87,21 +87,21 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
         raise PermissionDenied(error.message) from None
     except InvalidField as error:
         draft.add_error(error.field, error.message)
-    except Conflict as error:  # It was admitted meanwhile. What was typed stays, to be copied into a clone.
+    except Conflict as error:  # The job was admitted meanwhile. The typed values stay, to be copied into a clone.
         notice = error.message
     if draft.errors or notice:
-        return _correction_form(request, visible_job(request, id), draft, not_submitted=True, notice=notice)
+        return _render_correction(request, visible_job(request, id), draft, not_submitted=True, notice=notice)
     return redirect("job", id=id)
 
 
 @transaction.atomic
 def _save_correction(request: PageRequest, job: Job, draft: Draft) -> None:
-    """Writes only the fields that were edited, also to an array's other jobs. Faults go into `draft.errors`."""
+    """Writes only the fields that were edited, also to an array's other jobs. Errors go into `draft.errors`."""
     check_correction(request.user, job)
     first = job.array if "array" in request.POST else None
     locked = Job.objects.select_for_update().filter(pk__in=[job.pk, (first or job).pk]).order_by("pk")
-    stored = _correctable(Draft.following({each.pk: each for each in locked}[job.pk]))
-    found = compare(shown=request.POST.get(SHOWN), sent=_correctable(draft), stored=stored)
+    stored = _get_correctable(Draft.following({each.pk: each for each in locked}[job.pk]))
+    found = compare(shown=request.POST.get(SHOWN), sent=_get_correctable(draft), stored=stored)
     draft.values |= {name: text for name, text in stored.items() if name not in found.edited}
     for name in found.conflicts:
         draft.add_error(name, conflict_message(stored[name]))
@@ -113,22 +113,22 @@ def _save_correction(request: PageRequest, job: Job, draft: Draft) -> None:
         messages.info(request, _("You edited no field, so nothing was changed."))
 
 
-def _correctable(draft: Draft) -> dict[str, str]:
+def _get_correctable(draft: Draft) -> dict[str, str]:
     return {field.name: draft.get(field.name) for field in CORRECTABLE}
 
 
-def _correction_as_it_was_left(request: PageRequest, job: Job, form: QueryDict) -> HttpResponse:
-    return _correction_form(request, job, Draft.posted(form), shown=form.get(SHOWN, ""), whole_array="array" in form)
+def _render_saved_correction(request: PageRequest, job: Job, form: QueryDict) -> HttpResponse:
+    return _render_correction(request, job, Draft.posted(form), shown=form.get(SHOWN, ""), whole_array="array" in form)
 
 
-def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
+def _render_correction(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
     membership = user_memberships(request.user).filter(project=job.project).first()
     menus = {"image": image_menu(load_member_options(membership), job.device_type.name)} if membership else {}
     inputs = [build_input(field, draft, menus.get(field.name)) for field in CORRECTABLE]
     first_error = next((each.field.name for each in inputs if each.errors), "")
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
-    context["shown"] = digest_values(_correctable(Draft.following(job)))
+    context["shown"] = digest_values(_get_correctable(Draft.following(job)))
     context["origin"] = sign_origin(user=request.user, path=request.path)
     return render(request, "web/correct.html", context | outcome)
 
@@ -136,7 +136,7 @@ def _correction_form(request: PageRequest, job: Job, draft: Draft, **outcome: An
 @signed_in
 @require_POST
 def cancel_selected(request: PageRequest) -> HttpResponse:
-    """Only the jobs that the list's filter shows: of an array under Queued, not those that run."""
+    """Cancels only jobs in the states that the list is filtered by. Under Queued, an array's running jobs go on."""
     body = JobIds(data={"ids": request.POST.getlist("ids"), "alone": "array" in request.GET})
     if not body.is_valid():
         messages.warning(request, _("Select the jobs to cancel first."))

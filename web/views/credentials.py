@@ -1,3 +1,5 @@
+"""A user's own secrets and API tokens."""
+
 from typing import Any
 
 from django.conf import settings
@@ -56,12 +58,12 @@ def _save_secret(request: PageRequest, name: str) -> dict[str, str]:
 @signed_in
 @require_http_methods(["GET", "HEAD", "POST"])
 def token_list(request: PageRequest) -> HttpResponse:
-    # No redirect after creating: the next request would have to be able to read the secret.
+    # There is no redirect after creating a token, since the next request could not read its secret.
     outcome = _create_token(request) if request.method == "POST" else {}
     tokens = request.user.tokens.with_confirmation()
     context = {
         "tokens": tokens,
-        "pausing": next((token for token in tokens if token.pauses_at), None),  # All pause at the same time.
+        "pausing": next((token for token in tokens if token.pauses_at), None),  # All tokens pause together.
         "default_days": settings.BERTH_TOKEN_DAYS,
         "grace_days": settings.BERTH_PROVIDER_GRACE_DAYS,
     }

@@ -28,10 +28,10 @@ def template_list(request: PageRequest) -> HttpResponse:
 @signed_in
 @require_POST
 def save(request: PageRequest) -> HttpResponse:
-    """Answers the form's dialog, so that the form itself stays as it is."""
+    """Renders only the dialog's outcome, so that the form itself stays as it is."""
     draft = Draft.posted(request.POST)
     name, shared = draft.get("templateName"), bool(draft.get("templateShared"))
-    # "Replace it" holds only for the template that it was offered for.
+    # "Replace it" applies only to the template that it was offered for.
     target = f"{draft.get('project')} {shared} {name}"
     naming = TemplateNaming(data={"name": name, "shared": shared, "replace": draft.get("templateReplace") == target})
     outcome: dict[str, object]

@@ -1,3 +1,5 @@
+"""The job list and a job's page."""
+
 import json
 import re
 from typing import Any
@@ -48,7 +50,7 @@ def job_list(request: PageRequest) -> HttpResponse:
     arrays = load_array_summaries([first] if first else [job for job in jobs if job.leads_array])
     context = {
         "page": jobs,
-        "rows": [_row(job, None if first else arrays.get(job.pk), wanted["states"]) for job in jobs],
+        "rows": [_build_row(job, None if first else arrays.get(job.pk), wanted["states"]) for job in jobs],
         "before": page.has_previous and page.jobs and page.jobs[0].pk,
         "after": page.has_next and page.jobs and page.jobs[-1].pk,
         "managed": SimpleLazyObject(lambda: set(managed_projects(request.user).values_list("pk", flat=True))),
@@ -67,26 +69,26 @@ def job_list(request: PageRequest) -> HttpResponse:
 
 
 def shown_states(query: QueryDict) -> list[State]:
-    """The list's filter. Empty: any state."""
+    """Returns the states that the list is filtered by. An empty list means any state."""
     return [state for state in State if state in query.getlist("state")]
 
 
 def _with_ticked(jobs: list[Job], listing: JobListing, ticked: str) -> list[Job]:
-    """A ticked row stays in sight when newer jobs push it off the page, as long as the filter holds for it."""
+    """Adds the ticked jobs that newer jobs have pushed off the page, as long as they match the filter."""
     on_page = {job.pk for job in jobs}
     pushed_off = set(map(int, re.findall("[0-9]{1,18}", ticked)[:_MAX_TICKED])) - on_page
     return listing.among(on_page | pushed_off) if pushed_off else jobs
 
 
-def _row(job: Job, array: ArraySummary | None, shown: list[State]) -> dict[str, Any]:
-    """`covered` is JSON: how many jobs in each state a tick on this row would cancel. Empty if there are none."""
+def _build_row(job: Job, array: ArraySummary | None, shown: list[State]) -> dict[str, Any]:
+    """`covered` is JSON with the number of jobs in each state that a tick on the row would cancel, or empty if none."""
     counts = array.states if array else {State(job.state): 1}
     covered = {state: count for state, count in counts.items() if state in UNFINISHED and (state in shown or not shown)}
     return {"job": job, "array": array, "covered": json.dumps(covered) if covered else ""}
 
 
 def _load_page(listing: JobListing, query: QueryDict) -> JobPage:
-    """Links name the job that a page follows or precedes. One that leads nowhere shows the first page."""
+    """A link names the job that its page follows or precedes. If that leads to no jobs, the first page is shown."""
     asked = {
         name: int(text)
         for name in ("after", "before", "page")
@@ -103,15 +105,15 @@ def _load_page(listing: JobListing, query: QueryDict) -> JobPage:
 def job_page(request: PageRequest, id: int) -> HttpResponse:
     job = visible_job(request, id)
     events = list(job.events.all())
-    told = explain({"code": event.code, "details": event.details} for event in events)
+    explained = explain({"code": event.code, "details": event.details} for event in events)
     in_control = not job.finished and may_control(request.user, job)
     context = {
         "job": job,
-        # Hidden from the owner too, who may be showing this page to someone.
+        # Private values are hidden from the owner too, who may be showing this page to someone.
         "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
         "place": QueuePositions().of(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
-        "timeline": [{"at": event.at, **each} for event, each in zip(events, told, strict=True)],
+        "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],
         "attempts": list(job.attempts.defer("manifest", "assignments").reverse()),
         "workers": range(job.nodes + job.parameter_servers),
         "may_cancel": in_control and job.state != State.STOPPING,

@@ -1,3 +1,5 @@
+"""The page on which a user chooses their email notifications."""
+
 from typing import Any
 
 from django.conf import settings

@@ -1,3 +1,5 @@
+"""The overview and the queue page."""
+
 from dataclasses import replace
 
 from django.core.paginator import Paginator
@@ -16,6 +18,9 @@ from web.access import PageRequest, signed_in
 from web.device_types import TypeOption, list_type_options
 
 _MAX_JOBS = 8
+
+
+QUEUE_PAGE_SIZE = 50
 
 
 @signed_in
@@ -43,9 +48,6 @@ def _list_types(status: ProjectStatus) -> list[TypeOption]:
         return list_type_options(status, *load_clusters(status.membership.project))
     except BerthError:  # The project has no cluster yet.
         return []
-
-
-QUEUE_PAGE_SIZE = 50
 
 
 @signed_in

@@ -1,3 +1,5 @@
+"""The page on which managers set their members' quotas and grant quota increases."""
+
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -30,12 +32,12 @@ PAGE_SIZE = 50
 # A box is named after its part and its type, as in `cores.A100`.
 _PARTS = {"quotas": "devices", "cores": "cores", "memory": "memory"}
 
-Errors = dict[str, str]  # By the API's name of the field.
+Errors = dict[str, str]  # The keys are the API's field names.
 Boxes = dict[str, str]  # The texts of one member's quota of one type, by the keys of `_PARTS`.
 
 
-class _RaiseForm(RaiseBody):
-    """Days, since a date would need the manager's time zone."""
+class _IncreaseForm(RaiseBody):
+    """Takes a number of days, since a date would need the manager's time zone."""
 
     endsAt = None  # type: ignore[assignment]
     days = serializers.IntegerField(min_value=1, max_value=MAX_INCREASE_DURATION.days)
@@ -55,9 +57,9 @@ def member_quotas(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         try:
             if "end" in request.POST:
-                _end_raise(request, project)
-            elif "raise" in request.POST:
-                errors = _add_raise(request, project)
+                _end_increase(request, project)
+            elif "increase" in request.POST:
+                errors = _add_increase(request, project)
             else:
                 edited = get_object_or_404(project.memberships, user__username=request.POST.get("user", ""))
                 typed, errors = _save(request, edited)
@@ -67,27 +69,29 @@ def member_quotas(request: PageRequest) -> HttpResponse:
             raise PermissionDenied(error.message) from None
         if not errors:
             return redirect(request.get_full_path())
-    statuses = _standings(request, project)
+    statuses = _load_statuses(request, project)
     page = Paginator(statuses, PAGE_SIZE).get_page(request.GET.get("page"))
     quotas = statuses[0].quotas if statuses else []
     context = {
         "project": project,
         "projects": projects,
         "page": page,
-        "rows": [_row(each, typed, errors) if each.membership == edited else _row(each, {}, {}) for each in page],
+        "rows": [
+            _build_row(each, typed, errors) if each.membership == edited else _build_row(each, {}, {}) for each in page
+        ],
         "failed": bool(errors),
-        "raises": visible_increases(project=project, by=request.user),
+        "increases": visible_increases(project=project, by=request.user),
         "members": [each.membership.user.username for each in statuses],
         "types": [quota.device_type for quota in quotas],
         "any_shared": any(quota.cores for quota in quotas),
         "typed": {} if edited else request.POST,
-        "errors": {} if edited else {_box_of(field): message for field, message in errors.items()},
+        "errors": {} if edited else {_get_box_name(field): message for field, message in errors.items()},
     }
     return render(request, "web/quotas.html", context)
 
 
-def _standings(request: PageRequest, project: Project) -> list[MemberStatus]:
-    """Without the CPU-only types, which have no devices to share out."""
+def _load_statuses(request: PageRequest, project: Project) -> list[MemberStatus]:
+    """Leaves out the CPU-only types, which have no devices to share out."""
     counted = set(DeviceType.objects.exclude(resource="").values_list("name", flat=True))
     return [
         replace(each, quotas=quotas)
@@ -104,7 +108,7 @@ def _save(request: PageRequest, membership: Membership) -> tuple[dict[str, Boxes
     sent = {name: {part: request.POST.get(f"{part}.{name}", "").strip() for part in _PARTS} for name in names}
     own = {quota.device_type.name: quota.quota_value for quota in membership.quotas.select_related("device_type")}
     stored = {name: own.get(name, QuotaValue()) for name in sent}
-    found = compare(shown=request.POST.get(SHOWN), sent=sent, stored={name: _boxes(stored[name]) for name in sent})
+    found = compare(shown=request.POST.get(SHOWN), sent=sent, stored={name: _to_boxes(stored[name]) for name in sent})
     typed = {name: sent[name] for name in found.edited}
     parts = {name: {_PARTS[part]: text for part, text in boxes.items() if text} for name, boxes in typed.items()}
     body = MemberQuotasBody(data={"quotas": {name: each or None for name, each in parts.items()}})
@@ -120,44 +124,44 @@ def _save(request: PageRequest, membership: Membership) -> tuple[dict[str, Boxes
     return typed, {}
 
 
-def _add_raise(request: PageRequest, project: Project) -> Errors:
+def _add_increase(request: PageRequest, project: Project) -> Errors:
     typed = {name: text for name, value in request.POST.items() if (text := str(value).strip())}
     fields = {name: typed[name] for name in ("user", "deviceType", "days", "reason") if name in typed}
     amount = {name: typed[name] for name in _PARTS.values() if name in typed}
-    body = _RaiseForm(data={**fields, "amount": amount or 0})
+    body = _IncreaseForm(data={**fields, "amount": amount or 0})
     if not body.is_valid():
         return errors_by_field(body.errors)
     save_increase(project=project, fields=body.validated_data, by=request.user)
-    messages.success(request, _("The quota is raised."))
+    messages.success(request, _("The quota is increased."))
     return {}
 
 
-def _end_raise(request: PageRequest, project: Project) -> None:
-    """One that has lapsed since the page was shown needs no ending."""
+def _end_increase(request: PageRequest, project: Project) -> None:
+    """Does nothing to an increase that has expired since the page was shown."""
     for each in visible_increases(project=project, by=request.user):
         if str(each.pk) == request.POST["end"]:
             increase_delete(increase=each, by=request.user)
-    messages.success(request, _("The raise has ended."))
+    messages.success(request, _("The quota increase has ended."))
 
 
-def _box_of(field: str) -> str:
+def _get_box_name(field: str) -> str:
     return "devices" if field == "amount" else field.removeprefix("amount.")
 
 
-def _boxes(quota_value: QuotaValue) -> Boxes:
+def _to_boxes(quota_value: QuotaValue) -> Boxes:
     devices, cores, memory = quota_value
     values = (devices, cores, None if memory is None else format_card_memory(memory))
     return {part: "" if value is None else str(value) for part, value in zip(_PARTS, values, strict=True)}
 
 
-def _row(status: MemberStatus, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
-    """The row that failed keeps what was typed into it."""
-    stored = {each.device_type: _boxes(status.own.get(each.device_type, QuotaValue())) for each in status.quotas}
+def _build_row(status: MemberStatus, typed: dict[str, Boxes], errors: Errors) -> dict[str, object]:
+    """`typed` and `errors` are empty, except for the row whose save failed."""
+    stored = {each.device_type: _to_boxes(status.own.get(each.device_type, QuotaValue())) for each in status.quotas}
     cells = []
     for quota in status.quotas:
         name = quota.device_type
         fields = (f"quotas.{name}", *(f"quotas.{name}.{part}" for part in _PARTS.values()))
         error = next(filter(None, map(errors.get, fields)), None)
         increases = [each for each in quota.increases if each.membership]
-        cells.append({"typed": typed.get(name, stored[name]), "quota": quota, "error": error, "raises": increases})
+        cells.append({"typed": typed.get(name, stored[name]), "quota": quota, "error": error, "increases": increases})
     return {"membership": status.membership, "cells": cells, "shown": digest_values(stored)}

@@ -1,3 +1,5 @@
+"""The usage page."""
+
 from datetime import timedelta
 from typing import Any
 
@@ -37,7 +39,7 @@ _MAX_LISTED = 20
 def usage(request: PageRequest) -> HttpResponse:
     asked = {name: value for name in ReportQuery().get_fields() if (value := request.GET.get(name))}
     asked.setdefault("timeZone", viewer_zone(request).key)
-    query, context = ReportQuery(data=asked), _filters(request.user, asked)
+    query, context = ReportQuery(data=asked), _build_filters(request.user, asked)
     if not query.is_valid():
         problems = {name: " ".join(messages) for name, messages in query.errors.items()}
         return render(request, "web/usage/page.html", context | {"problems": problems}, status=400)
@@ -49,7 +51,7 @@ def usage(request: PageRequest) -> HttpResponse:
     flagged = load_idle_jobs(scope)
     context |= {
         "period": period,
-        "shortcuts": _shortcuts(period),
+        "shortcuts": _list_shortcuts(period),
         "total": sum_hours(rows),
         "hours": hours_chart(rows, period, step) if rows else None,
         "rankings": rankings(rows),
@@ -58,10 +60,10 @@ def usage(request: PageRequest) -> HttpResponse:
         "idle_jobs": flagged[:_MAX_LISTED],
         "more_idle_jobs": len(flagged[_MAX_LISTED:]),
         "downloads": {
-            "hours": _download("hours", asked | {"step": Step.DAY if short else step}),
-            "trends": _download("trends", asked, "project", "user"),
-            "jobs": _download("idle-jobs", asked, "since", "until", "timeZone"),
-            "nodes": _download("idle-nodes", asked, "project", "user", "since", "until", "timeZone"),
+            "hours": _build_download_link("hours", asked | {"step": Step.DAY if short else step}),
+            "trends": _build_download_link("trends", asked, "project", "user"),
+            "jobs": _build_download_link("idle-jobs", asked, "since", "until", "timeZone"),
+            "nodes": _build_download_link("idle-nodes", asked, "project", "user", "since", "until", "timeZone"),
         },
     }
     if request.user.is_superuser:
@@ -74,7 +76,7 @@ def usage(request: PageRequest) -> HttpResponse:
     return render(request, "web/usage/page.html", context)
 
 
-def _filters(viewer: User, asked: dict[str, str]) -> dict[str, Any]:
+def _build_filters(viewer: User, asked: dict[str, str]) -> dict[str, Any]:
     managed, pairs = set(managed_projects(viewer).values_list("name", flat=True)), open_device_types(viewer)
     choices = (
         ("project", _("Project"), managed.union(viewer.memberships.values_list("project__name", flat=True))),
@@ -93,8 +95,8 @@ def _filters(viewer: User, asked: dict[str, str]) -> dict[str, Any]:
     return {"asked": asked, "selects": selects, "zones": time_zones(), "whose": whose}
 
 
-def _shortcuts(period: Period) -> list[tuple[str, str, bool]]:
-    """The words and the first day of each, and whether it is the period shown."""
+def _list_shortcuts(period: Period) -> list[tuple[str, str, bool]]:
+    """Returns each preset period's label and first day, and whether it is the period that is shown."""
     today, found = timezone.localdate(timezone=period.zone), []
     for days in (1, 7, DEFAULT_DAYS, 30, 90):
         first = today - (days - 1) * DAY
@@ -103,6 +105,6 @@ def _shortcuts(period: Period) -> list[tuple[str, str, bool]]:
     return found
 
 
-def _download(report: str, asked: dict[str, str], *without: str) -> str:
+def _build_download_link(report: str, asked: dict[str, str], *without: str) -> str:
     query = urlencode({name: value for name, value in asked.items() if name not in without})
     return f"{reverse(f'usage-{report}-csv')}?{query}"

@@ -1,9 +1,9 @@
-// ANSI's "select graphic rendition" codes. Whatever a program asks for stays readable on the viewer's dark ground.
+// Applies ANSI's "select graphic rendition" codes. Every colour stays readable on the viewer's dark background.
 const BASIC = ["#8b94a3", "#ff8a80", "#6fdc9b", "#f0c862", "#86a8ff", "#dfa0f5", "#62d4e3", "#d6dbe4"];
 
 export const PLAIN = Object.freeze({});
 
-export function restyled(style, parameters) {
+export function applyCodes(style, parameters) {
   const groups = parameters.split(";");
   let next = { ...style };
   while (groups.length) {
@@ -14,16 +14,16 @@ export function restyled(style, parameters) {
     else if (code === 4) next.underline = true;
     else if (code === 24) delete next.underline;
     else if (code === 39) delete next.colour;
-    else if (code === 49) delete next.ground;
-    else if (code === 38 || code === 48) next[code === 38 ? "colour" : "ground"] = extended(inner, groups);
+    else if (code === 49) delete next.background;
+    else if (code === 38 || code === 48) next[code === 38 ? "colour" : "background"] = parseExtendedColour(inner, groups);
     else if (/^[39][0-7]$/.test(code)) next.colour = BASIC[code % 10];
-    else if (/^(4|10)[0-7]$/.test(code)) next.ground = BASIC[code % 10];
+    else if (/^(4|10)[0-7]$/.test(code)) next.background = BASIC[code % 10];
   }
   return Object.keys(next).length ? next : PLAIN;
 }
 
-// Written either 38;5;N and 38;2;R;G;B, or with colons.
-function extended(inner, groups) {
+// An extended colour is written 38;5;N or 38;2;R;G;B, or the same with colons.
+function parseExtendedColour(inner, groups) {
   const [mode, ...values] = inner.length ? inner : groups.splice(0, groups[0] === "2" ? 4 : 2).map(Number);
   if (mode === 2) return `rgb(${values.slice(-3).join(" ")})`;
   const [index] = values;
@@ -33,11 +33,11 @@ function extended(inner, groups) {
   return `rgb(${level(36)} ${level(6)} ${level(1)})`;
 }
 
-export function styled(text, { colour, ground, bold, underline }) {
+export function createSpan(text, { colour, background, bold, underline }) {
   const span = document.createElement("span");
   span.textContent = text;
   if (colour) span.style.color = `oklch(from ${colour} max(l, 0.72) c h)`;
-  if (ground) span.style.backgroundColor = `rgb(from ${ground} r g b / 18%)`;
+  if (background) span.style.backgroundColor = `rgb(from ${background} r g b / 18%)`;
   if (bold) span.style.fontWeight = "700";
   if (underline) span.style.textDecoration = "underline";
   return span;

@@ -1,5 +1,5 @@
 // Finds text in the log, whatever its case and across changes of colour, without changing the log's elements.
-const MOST_MATCHES = 5000;
+const MAX_MATCHES = 5000;
 
 export class Finder {
   #output;
@@ -10,11 +10,11 @@ export class Finder {
     this.#output = output;
   }
 
-  get place() {
-    return { number: this.#index + 1, count: this.#matches.length, more: this.#matches.length >= MOST_MATCHES };
+  get position() {
+    return { number: this.#index + 1, count: this.#matches.length, more: this.#matches.length >= MAX_MATCHES };
   }
 
-  // Called again when the log grows, and then keeps to the match that the user is at.
+  // This is called again when the log grows, and then stays on the current match.
   find(text) {
     const at = this.#matches[this.#index];
     this.#matches = text ? this.#search(new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi")) : [];
@@ -42,7 +42,7 @@ export class Finder {
         const [startContainer, startOffset] = locate(line, match.index);
         const [endContainer, last] = locate(line, match.index + match[0].length - 1);
         matches.push(new StaticRange({ startContainer, startOffset, endContainer, endOffset: last + 1 }));
-        if (matches.length >= MOST_MATCHES) return matches;
+        if (matches.length >= MAX_MATCHES) return matches;
       }
     }
     return matches;

@@ -4,7 +4,7 @@ const TYPING_PAUSE_MS = 250;
 const form = document.getElementById("job-form");
 const yamlText = document.getElementById("yaml-text");
 let typingTimer;
-// An alternative may have no buttons yet, so it is sent with the form, Submit included, until a reply has brought them.
+// An alternative's radio buttons may not exist yet. Until a reply brings them, every request adds its fields, Submit too.
 let alternative = null;
 
 function refresh() {
@@ -15,7 +15,7 @@ function refresh() {
 function pick(fields) {
   alternative = fields;
   if (form.elements.typedNodes) form.elements.typedNodes.value = "";
-  // The verdict on show is about another size. Submitted now, this one must not wait without a warning of its own.
+  // The verdict that is shown is about another size. If this size is submitted now, it must not wait without a warning.
   if (form.elements.seenVerdict) form.elements.seenVerdict.value = "";
   for (const radio of form.querySelectorAll("[type=radio]")) {
     if (radio.value === fields?.[radio.name]) radio.checked = true;
@@ -31,9 +31,9 @@ function reveal(field) {
   field.scrollIntoView({ block: "center" });
 }
 
-const faultyFields = () => [...form.querySelectorAll(".field:has(.error), #node-count:has(.error)")];
-let knownFaults = faultyFields();
-if ("notSubmitted" in form.dataset && knownFaults.length) reveal(knownFaults[0]);
+const invalidFields = () => [...form.querySelectorAll(".field:has(.error), #node-count:has(.error)")];
+let knownInvalid = invalidFields();
+if ("notSubmitted" in form.dataset && knownInvalid.length) reveal(knownInvalid[0]);
 
 form.addEventListener("input", ({ target }) => {
   if (target.matches("[type=radio], #project")) return pick(null);
@@ -71,13 +71,13 @@ form.addEventListener("htmx:afterSwap", ({ target }) => {
   if (alternative && document.activeElement === document.body) document.getElementById("submit-job")?.focus();
   alternative = null;
   // A new error can be far from the pick that caused it. The page does not move under someone who is typing.
-  const fresh = faultyFields().find((field) => !knownFaults.includes(field));
-  knownFaults = faultyFields();
+  const fresh = invalidFields().find((field) => !knownInvalid.includes(field));
+  knownInvalid = invalidFields();
   if (fresh?.closest("details")) fresh.closest("details").open = true;
   if (!document.activeElement.matches("[type=text], textarea")) fresh?.scrollIntoView({ block: "nearest" });
 });
 
-// What the dialog says is about the last answer, and holds only until something changes.
+// The dialog shows the outcome of the last save, which is cleared as soon as anything changes.
 const saving = document.getElementById("save-template");
 const outcome = document.getElementById("template-outcome");
 saving.addEventListener("beforetoggle", () => outcome.replaceChildren());
@@ -89,11 +89,11 @@ saving.addEventListener("htmx:afterRequest", ({ detail }) => {
 
 document.getElementById("yaml").addEventListener("beforetoggle", ({ newState }) => {
   if (newState !== "open") return;
-  yamlText.replaceChildren(); // What it holds is about the form as it was.
+  yamlText.replaceChildren(); // The old text is about an earlier state of the form.
   htmx.trigger(yamlText, "refresh");
 });
 
-// What stands in the form goes along, so that an import loses none of it.
+// An import sends the form's fields along, so that none of them is lost.
 const importing = document.getElementById("import");
 importing.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of new FormData(form)) formData.append(name, value);

@@ -1,21 +1,21 @@
-// The job list's selection. Rows come and go as it updates, so the counts are taken afresh each time.
+// Tracks the ticked rows of the job list. Rows come and go as the list updates, so they are counted again each time.
 const poll = document.getElementById("poll");
 const boxes = () => [...document.querySelectorAll('input[name="ids"]')];
 const ticked = () => boxes().filter((box) => box.checked);
 const tickedIds = () => ticked().map((box) => box.value).join();
 
-// An array's row covers several jobs: those in the states that the filter shows.
+// An array's row covers its jobs in the states that the filter shows.
 function showSelection() {
   const covered = ticked().map((box) => JSON.parse(box.dataset.covered));
   let total = 0;
-  for (const place of document.querySelectorAll("#cancel-counts [data-state]")) {
-    const count = covered.reduce((sum, counts) => sum + (counts[place.dataset.state] ?? 0), 0);
-    place.hidden = count === 0;
-    place.querySelector("strong").textContent = count;
+  for (const counter of document.querySelectorAll("#cancel-counts [data-state]")) {
+    const count = covered.reduce((sum, counts) => sum + (counts[counter.dataset.state] ?? 0), 0);
+    counter.hidden = count === 0;
+    counter.querySelector("strong").textContent = count;
     total += count;
   }
   document.getElementById("cancel-selected").disabled = total === 0;
-  for (const place of document.querySelectorAll("[data-selected]")) place.textContent = total;
+  for (const counter of document.querySelectorAll("[data-selected]")) counter.textContent = total;
   const all = document.getElementById("select-all");
   if (all) all.checked = total > 0 && covered.length === boxes().length;
 }

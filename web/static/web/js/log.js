@@ -4,7 +4,7 @@ import { Terminal } from "./terminal.js";
 
 const POLL_MS = 1500;
 const TIMEOUT_MS = 30_000;
-const TAIL_BYTES = 400_000; // About as much as the terminal keeps.
+const TAIL_BYTES = 400_000; // The terminal keeps about this much.
 const FAR_BEHIND_BYTES = 4_000_000;
 const EXPIRED = Symbol("expired");
 
@@ -19,7 +19,7 @@ const found = document.getElementById("log-found");
 const finder = new Finder(output);
 
 let reading = new AbortController();
-let pickedWorker = null; // Until the user picks, the server does: the worker that failed, else the first.
+let pickedWorker = null; // Until the user picks a worker, the server picks the one that failed, or else the first.
 
 function start() {
   reading.abort();
@@ -39,11 +39,11 @@ async function read(signal, attempt) {
     if (signal.aborted) return;
     if (page === EXPIRED) {
       download.hidden = true;
-      return say("expired");
+      return showStatus("expired");
     }
     if (page) {
       if (offset && (page.attempt !== last.attempt || page.worker !== last.worker)) return start();
-      if (page.size - page.nextOffset > FAR_BEHIND_BYTES) return start(); // As after hours in a hidden tab.
+      if (page.size - page.nextOffset > FAR_BEHIND_BYTES) return start(); // A hidden tab can fall this far behind.
       last = page;
       workerPicker.value = page.worker;
       offerDownload(page);
@@ -54,11 +54,11 @@ async function read(signal, attempt) {
       scrollIfFollowing();
       // A job that is not finished may yet have another attempt.
       const done = page.complete && (finished || attempt);
-      say(terminal.empty ? (done ? "empty" : "waiting") : (beginsLate || terminal.shortened) && "shortened");
+      showStatus(terminal.empty ? (done ? "empty" : "waiting") : (beginsLate || terminal.shortened) && "shortened");
       if (done) return;
       if (page.size - page.nextOffset > TAIL_BYTES) continue;
     } else {
-      say("failing");
+      showStatus("failing");
     }
     do await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     while (document.hidden);
@@ -70,7 +70,7 @@ async function fetchPage(fields, signal) {
   try {
     const options = { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) };
     const reply = await fetch(`${panel.dataset.url}?${query}`, options);
-    if (reply.status === 401) location.reload(); // Leads to the sign-in page, and back here.
+    if (reply.status === 401) location.reload(); // This leads to the sign-in page, and back here.
     if (reply.status === 410) return EXPIRED;
     return reply.ok ? await reply.json() : null;
   } catch {
@@ -87,7 +87,7 @@ function offerDownload({ attempt, worker, size }) {
   download.href = `${panel.dataset.url}/download?${new URLSearchParams({ attempt, worker })}`;
 }
 
-function say(what) {
+function showStatus(what) {
   const words = what ? panel.dataset[what] : "";
   if (status.textContent !== words) status.textContent = words;
 }
@@ -98,24 +98,24 @@ function scrollIfFollowing() {
 
 function find() {
   finder.find(search.value);
-  tellFound();
+  showMatchCount();
 }
 
 function step(by) {
-  if (finder.place.count) follow.checked = false;
+  if (finder.position.count) follow.checked = false;
   finder.step(by);
-  tellFound();
+  showMatchCount();
 }
 
-function tellFound() {
-  const { number, count, more } = finder.place;
+function showMatchCount() {
+  const { number, count, more } = finder.position;
   const words = count ? `${number || "–"} / ${count}${more ? "+" : ""}` : panel.dataset.notFound;
   found.textContent = search.value ? words : "";
 }
 
 search.addEventListener("input", () => {
   find();
-  if (!finder.place.number) step(1);
+  if (!finder.position.number) step(1);
 });
 
 search.addEventListener("keydown", ({ key, shiftKey, isComposing }) => {
@@ -127,7 +127,7 @@ for (const button of panel.querySelectorAll("[data-step]")) {
 }
 
 output.addEventListener("scroll", () => {
-  if (finder.place.number && !follow.checked) return; // A match near the end is not a wish to follow.
+  if (finder.position.number && !follow.checked) return; // Going to a match near the end must not turn following on.
   follow.checked = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
 });
 

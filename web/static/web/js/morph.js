@@ -1,5 +1,5 @@
-// Brings a live part of the page up to date by changing only what differs. Replacing it would take away the focus,
-// the selection, a half-made click and whatever was typed while the reply was on its way.
+// Updates a live part of the page by changing only what differs. Replacing it would lose the focus, the selection, a
+// click in progress, and whatever was typed while the reply was on its way. htmx 2 has no morphing of its own.
 
 export function morphChildren(parent, fresh) {
   let cursor = parent.firstChild;
@@ -16,7 +16,7 @@ export function morphChildren(parent, fresh) {
   removeUntil(cursor, null);
 }
 
-// A node with an id is looked for further on; any other matches only in its place.
+// A node with an id can match a later sibling. Any other node matches only at the cursor.
 function findMatch(cursor, wanted) {
   for (let node = cursor; node; node = wanted.id ? node.nextSibling : null) {
     if (node.nodeName === wanted.nodeName && node.id === wanted.id) return node;

@@ -1,4 +1,4 @@
-// What every page shares: local times, and polls that update it in place and own up when they fail.
+// Every page uses this for local times, for polls that update it in place, and for the warning when a poll fails.
 import { morphChildren } from "./morph.js";
 import { localiseTimes } from "./times.js";
 import "./zone.js";

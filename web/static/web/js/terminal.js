@@ -1,12 +1,12 @@
-// Shows a program's output much as a terminal would leave it, in bounded memory. Its text only ever becomes text.
-import { PLAIN, restyled, styled } from "./colours.js";
+// Shows a program's output much as a terminal would leave it, in bounded memory. It is never parsed as HTML.
+import { PLAIN, applyCodes, createSpan } from "./colours.js";
 
-const MOST_CHARACTERS = 400_000;
-const MOST_LINES = 20_000;
-const LONGEST_LINE = 20_000;
-const MOST_STYLES_IN_A_LINE = 500;
+const MAX_CHARACTERS = 400_000;
+const MAX_LINES = 20_000;
+const MAX_LINE_LENGTH = 20_000;
+const MAX_STYLES_IN_A_LINE = 500;
 
-// A control sequence with its parameters, a title or a link, any other escape, a control character, or plain text.
+// This matches a control sequence and its parameters, a title or link, another escape, a control character, or text.
 const PIECE = /\x1b\[([0-?]*)[ -/]*([@-~])?|\x1b\][^\x07\x1b\n]*|\x1b[ -/]*[0-~]?|([\x00-\x08\x0a-\x1f\x7f])|([^\x00-\x08\x0a-\x1f\x7f]+)/g;
 const CUT_ESCAPE = /\x1b(?:\[[0-?]{0,64}[ -/]{0,8}|\][^\x07\x1b\n]{0,2048}|[ -/]{0,8})$/;
 
@@ -22,14 +22,14 @@ class Line {
 
   add(text, style) {
     const last = this.runs.at(-1);
-    if (last && (last.style === style || this.runs.length >= MOST_STYLES_IN_A_LINE)) last.text += text;
+    if (last && (last.style === style || this.runs.length >= MAX_STYLES_IN_A_LINE)) last.text += text;
     else this.runs.push({ text, style });
     this.length += text.length;
   }
 
   draw(ending) {
     this.element ??= document.createElement("span");
-    const parts = this.runs.map(({ text, style }) => (style === PLAIN ? text : styled(text, style)));
+    const parts = this.runs.map(({ text, style }) => (style === PLAIN ? text : createSpan(text, style)));
     this.element.replaceChildren(...parts, ending);
   }
 }
@@ -41,8 +41,8 @@ export class Terminal {
   #row = 0;
   #changed = new Set();
   #style = PLAIN;
-  #atLineStart = true; // A progress bar goes back there to redraw itself, and its last drawing stands.
-  #cutEscape = ""; // A page of the log may end in the middle of one.
+  #atLineStart = true; // A progress bar returns to the line's start to redraw itself, and its last drawing stays.
+  #cutEscape = ""; // A page of the log may end in the middle of an escape sequence.
 
   constructor(element) {
     this.#element = element;
@@ -61,9 +61,9 @@ export class Terminal {
       if (plain) this.#print(plain);
       else if (control === "\n") this.#down();
       else if (control === "\r") this.#atLineStart = true;
-      else if (command) this.#obey(command, parameters);
+      else if (command) this.#runCommand(command, parameters);
     }
-    this.#forgetOldest();
+    this.#dropOldestLines();
     this.#draw();
   }
 
@@ -75,11 +75,11 @@ export class Terminal {
 
   #print(text) {
     for (let rest = text; rest; ) {
-      if (!this.#atLineStart && this.#current().length >= LONGEST_LINE) this.#down();
+      if (!this.#atLineStart && this.#current().length >= MAX_LINE_LENGTH) this.#down();
       const line = this.#current();
       if (this.#atLineStart) line.clear();
       this.#atLineStart = false;
-      const room = LONGEST_LINE - line.length;
+      const room = MAX_LINE_LENGTH - line.length;
       line.add(rest.slice(0, room), this.#style);
       rest = rest.slice(room);
     }
@@ -87,15 +87,15 @@ export class Terminal {
 
   #down() {
     if (this.#row === this.#lines.length - 1) {
-      this.#current(); // It gains its line end.
+      this.#current(); // The line must be redrawn with its line end.
       this.#lines.push(new Line());
     }
     this.#row += 1;
     this.#atLineStart = true;
   }
 
-  #obey(command, parameters) {
-    if (command === "m") this.#style = restyled(this.#style, parameters);
+  #runCommand(command, parameters) {
+    if (command === "m") this.#style = applyCodes(this.#style, parameters);
     else if (command === "G") this.#atLineStart ||= Number(parameters) <= 1;
     else if (command === "K" && (parameters === "2" || this.#atLineStart)) this.#current().clear();
     else if (command === "A" || command === "F") {
@@ -105,11 +105,11 @@ export class Terminal {
     }
   }
 
-  #forgetOldest() {
+  #dropOldestLines() {
     let first = this.#lines.length;
-    for (let size = 0; first > 0 && this.#lines.length - first < MOST_LINES; first -= 1) {
+    for (let size = 0; first > 0 && this.#lines.length - first < MAX_LINES; first -= 1) {
       size += this.#lines[first - 1].length + 1;
-      if (size > MOST_CHARACTERS) break;
+      if (size > MAX_CHARACTERS) break;
     }
     for (const line of this.#lines.splice(0, first)) {
       line.element?.remove();
@@ -119,7 +119,7 @@ export class Terminal {
     this.#row = Math.max(0, this.#row - first);
   }
 
-  // Only what changed is drawn again, so that a selection elsewhere stays.
+  // Only what changed is drawn again, so that selected text elsewhere stays selected.
   #draw() {
     for (const line of this.#changed) {
       const isNew = !line.element;

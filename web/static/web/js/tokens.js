@@ -2,7 +2,7 @@ const secret = document.getElementById("secret");
 const copy = document.getElementById("copy");
 
 if (secret) {
-  history.replaceState(null, ""); // So that reloading does not ask to send the form again.
+  history.replaceState(null, ""); // Reloading then does not ask to send the form again.
   secret.focus();
   secret.select();
   copy.addEventListener("click", async () => {
