@@ -15,11 +15,11 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
-# What htmx logs when a newer request takes the place of one in flight, as the form means it to.
+# htmx logs these errors when a newer request replaces one in flight, which the form intends.
 ABORTED = ("htmx:sendAbort", "htmx:afterRequest")
 
 
-# Not for the whole session: it would take CPU from the tests that follow.
+# With the session's scope, the demo would take CPU from the tests that follow.
 @pytest.fixture(scope="package")
 def shared_demo(tmp_path_factory):
     with running_demo(tmp_path_factory.mktemp("demo")) as demo:
@@ -29,13 +29,13 @@ def shared_demo(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo(shared_demo):
-    """Modules share one demo. Each finds the jobs of earlier ones ended, and all else as they left it."""
+    """Modules share one demo. The jobs of earlier modules are ended; their other changes stay."""
     demo, end_tests_jobs = shared_demo
     end_tests_jobs()
     return demo
 
 
-# Not for the whole session: while Playwright's event loop runs, Django refuses database calls in this thread.
+# The scope is the package, since Django refuses database calls in this thread while Playwright's event loop runs.
 @pytest.fixture(scope="package")
 def browser():
     expect.set_options(timeout=30_000)
@@ -44,22 +44,22 @@ def browser():
 
 
 @pytest.fixture
-def complaints():
-    """Console errors, which include policy violations. A test that causes one on purpose takes it out."""
+def console_errors():
+    """Collects console errors, CSP violations included. A test that causes one on purpose removes it."""
     return []
 
 
 @pytest.fixture
-def page(demo, browser, complaints):
-    """Signed in as `researcher`, on the form."""
+def page(demo, browser, console_errors):
+    """Opens the form, signed in as `researcher`."""
     requested = []
     with browser.new_context(base_url=demo.address, timezone_id="Asia/Shanghai", locale="en-US") as context:
         page = context.new_page()
         page.on("request", lambda request: requested.append(request.url))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on("pageerror", lambda error: console_errors.append(str(error)))
+        page.on("console", lambda message: message.type == "error" and console_errors.append(message.text))
         page.goto("/new")
         sign_in(page, demo, "researcher")
         yield page
-        assert [each for each in complaints if not each.startswith(ABORTED)] == []
+        assert [each for each in console_errors if not each.startswith(ABORTED)] == []
     assert [url for url in requested if not url.startswith(f"{demo.address}/")] == []

@@ -8,7 +8,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 def sign_in(page, demo, user):
-    """From the sign-in page that the form leads to, and back."""
+    """Signs in on the page that the form redirects to, and waits for the form."""
     page.get_by_label("Username").fill(user)
     page.get_by_label("Password").fill(demo.passwords[user])
     page.get_by_role("button", name="Sign in").click()

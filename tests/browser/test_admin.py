@@ -57,14 +57,14 @@ def test_a_double_click_acts_once_and_an_old_tab_undoes_nothing(page, demo):
     page.get_by_label("More devices").fill("1")
     page.get_by_label("Days until it ends").fill("1")
     page.get_by_label("Reason").fill("Clicked twice")
-    page.locator("#raise-user").select_option("")
+    page.locator("#increase-user").select_option("")
     held = []  # Berth gets the first click, but the page stays, as on a slow network.
     page.route("**/quotas?*", lambda route: held.append(route.fetch(max_redirects=0)) or route.fulfill(status=204))
-    page.get_by_role("button", name="Raise the quota").click()
+    page.get_by_role("button", name="Increase the quota").click()
     while not held:
         page.wait_for_timeout(50)
     page.unroute_all(behavior="wait")
-    page.get_by_role("button", name="Raise the quota").click()
+    page.get_by_role("button", name="Increase the quota").click()
     expect(page.get_by_text("This form was already sent")).to_be_visible()
     expect(page.get_by_text("Clicked twice")).to_have_count(1)
     page.get_by_role("row").filter(has_text="Clicked twice").get_by_role("button", name="End now").click()

@@ -1,4 +1,4 @@
-"""Against the demo, where a100-07 is cordoned, and a100-08 has an unhealthy card and two stranded ones."""
+"""These tests use the demo, where a100-07 is cordoned, and a100-08 has an unhealthy card and two stranded ones."""
 
 import pytest
 from playwright.sync_api import expect

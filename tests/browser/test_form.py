@@ -49,7 +49,7 @@ def test_enter_in_a_field_submits_nothing(page):
     assert posts == []
 
 
-def test_a_template_is_said_to_be_saved_only_when_it_is(page, complaints):
+def test_a_template_is_said_to_be_saved_only_when_it_is(page, console_errors):
     def save_as(name):
         page.get_by_label("Name of the template").fill(name)
         with page.expect_response("**/templates/save"):
@@ -66,7 +66,7 @@ def test_a_template_is_said_to_be_saved_only_when_it_is(page, complaints):
     expect(outcome).to_contain_text("Berth did not confirm", timeout=3000)
     expect(outcome).not_to_contain_text("is saved")
     page.unroute("**/templates/save")
-    complaints[:] = [each for each in complaints if "503" not in each]
+    console_errors[:] = [each for each in console_errors if "503" not in each]
 
     save_as("A")
     page.get_by_label("Replace it").check()
@@ -140,7 +140,7 @@ def test_an_error_at_a_group_of_boxes_is_brought_into_view(page):
     page.set_viewport_size({"width": 1280, "height": 600})
     describe(page, "faulty", "sleep 1")
     page.route("**/preview", lambda route: None)
-    # As when a volume is withdrawn while the form is open.
+    # This imitates a volume that is withdrawn while the form is open.
     page.locator("[name=volumes]").first.evaluate("box => { box.value = 'withdrawn'; }")
     page.locator("#submit-job").click()
     expect(page.get_by_role("alert")).to_contain_text("The job was not submitted.")

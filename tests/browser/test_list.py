@@ -26,7 +26,7 @@ def test_under_a_filter_only_the_jobs_that_it_shows_are_counted_and_cancelled(pa
 
     page.goto("/jobs?search=filtered&state=queued")
     page.get_by_label("Select filtered").check()
-    page.keyboard.press("Enter")  # It must not skip the question.
+    page.keyboard.press("Enter")  # Enter must not skip the confirmation.
     page.get_by_role("button", name="Cancel selected 3").click()
     expect(page.locator("#cancel-counts > :visible")).to_have_text(["Queued 3"])
     expect(page.locator("#cancel-many")).not_to_contain_text("workers are stopped")

@@ -1,4 +1,4 @@
-"""Against the demo, whose GTX nodes have 5 and 3 cards free, and whose Ascend nodes have 6 and 3 chips free."""
+"""In the demo, the GTX nodes have 5 and 3 cards free, and the Ascend nodes have 6 and 3 chips free."""
 
 import re
 import time
@@ -103,21 +103,21 @@ def test_a_slow_reply_overwrites_neither_a_newer_one_nor_what_is_typed(page):
     expect(page.locator("#verdict")).to_contain_text("Starts now")
 
 
-def test_a_page_owns_up_when_it_is_not_live_and_when_its_user_is_signed_out(page, complaints):
+def test_a_page_says_when_it_is_not_live_and_when_its_user_is_signed_out(page, console_errors):
     page.route("**/preview", lambda route: route.fulfill(status=503))
     pick(page, "T4")
     expect(page.get_by_text("no longer live")).to_be_visible()
     page.unroute("**/preview")
     pick(page, "A100")
     expect(page.get_by_text("no longer live")).to_be_hidden()
-    complaints[:] = [each for each in complaints if "503" not in each]
+    console_errors[:] = [each for each in console_errors if "503" not in each]
 
     page.context.clear_cookies()
     page.wait_for_url("**/sign-in?next=/new")
     expect(page.get_by_role("heading")).to_have_text(["Sign in"])
 
 
-def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
+def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, console_errors):
     page.locator("#who").click()
     page.get_by_role("link", name="Secrets", exact=True).click()
     page.get_by_label("Name", exact=True).fill("HF_TOKEN")
@@ -136,7 +136,7 @@ def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
     page.get_by_role("checkbox", name="datasets").uncheck()
     section(page, "limits").click()
     limit = page.get_by_label("Time limit", exact=True)
-    # Closed before the reply can come, the section is opened by its error.
+    # The section is closed before the reply can come, and its error opens it.
     limit.evaluate("""box => {
         box.value = "soon";
         box.dispatchEvent(new Event("input", { bubbles: true }));
@@ -183,7 +183,7 @@ def test_a_job_with_a_secret_is_held_corrected_and_cloned(page, complaints):
     page.route(re.compile(r"/logs\?"), lambda route: route.fulfill(status=410))
     page.reload()
     expect(page.locator("#log-status")).to_have_text("This log has expired and was deleted.")
-    complaints[:] = [each for each in complaints if "410" not in each]
+    console_errors[:] = [each for each in console_errors if "410" not in each]
 
 
 def test_a_selection_outlasts_the_lists_updates_and_is_cancelled_together(page):

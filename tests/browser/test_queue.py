@@ -25,7 +25,7 @@ def test_a_job_is_told_when_it_starts(page):
 
     page.get_by_role("link", name="New job").click()
     describe(page, MARKUP, "sleep infinity")
-    expect(page.locator("#expected")).to_contain_text(re.compile(r"Place in the queue\s*1.*in 2 h", re.S))
+    expect(page.locator("#expected")).to_contain_text(re.compile(r"Queue position\s*1.*in 2 h", re.S))
     submit(page, "Submit and wait in the queue")
     expect(page.locator("#in-queue")).to_contain_text("Based on the time limits")
     page.get_by_label("Priority").fill("3")
@@ -34,7 +34,7 @@ def test_a_job_is_told_when_it_starts(page):
     found = serious_findings(page)
 
     page.get_by_role("link", name="Queue", exact=True).click()
-    expect(page.get_by_role("row", name=MARKUP)).to_contain_text("Nodes kept")
+    expect(page.get_by_role("row", name=MARKUP)).to_contain_text("Nodes reserved")
     expect(page.locator("main img, main b")).to_have_count(0)
     assert found + serious_findings(page) == []
 
@@ -74,7 +74,7 @@ def test_the_navigation_takes_one_row_on_a_phone_and_the_menu_signs_out(page):
     links = page.get_by_role("navigation", name="Main").get_by_role("link").all()
     assert len({link.bounding_box()["y"] for link in links}) == 1
     page.locator("#who").click()
-    expect(page.locator("#own a")).to_have_text(["Secrets", "Notices", "API tokens", "Change password"])
+    expect(page.locator("#own a")).to_have_text(["Secrets", "Notifications", "API tokens", "Change password"])
     assert serious_findings(page) == []
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading")).to_have_text(["Sign in"])

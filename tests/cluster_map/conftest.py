@@ -17,6 +17,6 @@ def visit(lab):
 
 @pytest.fixture
 def racks(lab):
-    """n0 to n11 in two zones of two racks, and `stray` in none."""
+    """Loads n0 to n11 in two zones of two racks, and `stray` in no zone."""
     places = [{ZONE: f"zone-{'ab'[index // 6]}", RACK: f"rack-{index // 3 + 8}"} for index in range(12)]
     lab.load(*(node(f"n{index}", labels=place) for index, place in enumerate(places)), node("stray"))

@@ -13,7 +13,7 @@ ZONE, RACK = "topology.kubernetes.io/zone", "example.com/rack"
 
 
 def store_fleet(cluster, count, *, pools=("T4",)):
-    """Nodes of 8 cards in racks of 20 and zones of 1,000, in every state."""
+    """Stores nodes of 8 cards in racks of 20 and zones of 1,000, in every state."""
     chance = Random(1)
     nodes = [_reading(index, pools[index // 20 % len(pools)], chance) for index in range(count)]
     inventory_store(cluster=cluster, census=ClusterListing(nodes, 0, {}), began=timezone.now())

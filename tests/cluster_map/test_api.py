@@ -32,7 +32,7 @@ def test_the_overview_sums_each_type_and_lists_no_node(lab):
     assert "node-a" not in str(cluster)
 
 
-def test_it_tells_the_age_and_keeps_old_data(lab):
+def test_the_map_gives_its_age_and_shows_stale_data(lab):
     assert overview(lab)[0]["freshness"] == {"collectedAt": None, "ageSeconds": None, "stale": True, "error": None}
     lab.load(node("a"))
     assert overview(lab)[0]["freshness"]["stale"] is False
@@ -84,7 +84,7 @@ def test_only_labels_that_divide_the_nodes_are_offered(lab):
     assert (t4["labels"], t4["defaultLabel"]) == ([{"key": RACK, "groups": 3}, {"key": "team", "groups": 2}], RACK)
 
 
-def test_nodes_without_a_place_have_no_groups(lab):
+def test_nodes_without_a_location_have_no_groups(lab):
     lab.load(node("a"), node("b"))
     reply = lab.get(GROUPS).json()
     assert (reply["label"], reply["results"]) == ("", [])
@@ -128,5 +128,5 @@ def test_a_bad_query_names_its_field(lab, racks, query):
     assert reply.json()["errors"][0]["field"].startswith(next(iter(query)))
 
 
-def test_it_needs_a_sign_in(lab, client):
+def test_the_map_needs_a_sign_in(lab, client):
     assert client.get("/api/v1/cluster-map").status_code == 401

@@ -45,7 +45,7 @@ def test_free_is_the_largest_default_job_that_starts_now(lab, asked):
     assert codes(lab.forecast(free + 1)) == ["cpu_or_memory_busy"]
 
 
-def test_it_says_what_strands_devices(lab):
+def test_the_map_says_what_strands_devices(lab):
     lab.load(node("a"), pod("p", "a", cpu=70))
     message = "The node has 2 CPUs left, and a job gets 4 CPUs for each device by default."
     assert entry(lab)["stranded"] == {"shortOf": ["cpu"], "message": message}
@@ -65,14 +65,14 @@ def test_a_missing_extra_resource_strands_devices(lab):
         ({"taints": ["repair"]}, "tainted", "repair"),
     ],
 )
-def test_it_says_why_a_node_is_unavailable(lab, host, code, words):
+def test_the_map_says_why_a_node_is_unavailable(lab, host, code, words):
     lab.load(node("a", **host))
     found = entry(lab)
     assert (found["unavailable"]["code"], found["cpuMillis"]) == (code, {"total": 72_000, "taken": 0, "free": 0})
     assert words in found["unavailable"]["message"]
 
 
-def test_mine_depends_on_who_looks(lab):
+def test_mine_depends_on_the_viewer(lab):
     lab.load(node("a"), pod("p", "a", gpu=1))
     lab.start(2)
     lab.start(4, user="teammate")
@@ -102,7 +102,7 @@ def test_a_job_counts_once_from_admission_until_its_pod_is_gone(lab):
     assert states(lab) == {"free": 8}
 
 
-def test_a_pod_that_has_ended_claims_nobody_elses_devices(lab):
+def test_an_ended_pod_is_not_credited_with_an_external_pods_devices(lab):
     lab.load(node("a"))
     job = lab.start(3)
     lab.api.delete(
@@ -118,5 +118,5 @@ def test_a_parameter_server_takes_no_devices(lab):
     job = lab.start(2, 2, kind="distributed", framework="tensorflow", parameterServers=1)
     lab.collect()
     assert [states(lab, name) for name in "abc"] == [{"mine": 2}, {"mine": 2}, {"others": 2}]
-    tenants = lab.get("/cluster-map/main/nodes/c").json()["jobs"]
-    assert [(each["id"], each["devices"]) for each in tenants] == [(job, 0)]
+    jobs = lab.get("/cluster-map/main/nodes/c").json()["jobs"]
+    assert [(each["id"], each["devices"]) for each in jobs] == [(job, 0)]

@@ -69,7 +69,7 @@ def test_markup_in_the_address_stays_text(visit, racks):
     assert MARKUP not in page
 
 
-def test_it_says_why_there_is_nothing_to_show(lab, visit):
+def test_an_empty_map_says_why(lab, visit):
     assert "has not been read yet" in visit("/cluster").text
     lab.collect()
     assert "This cluster has no nodes" in visit("/cluster").text
@@ -80,12 +80,12 @@ def test_it_says_why_there_is_nothing_to_show(lab, visit):
 
 
 @pytest.mark.parametrize("path", ["/cluster", "/cluster/main/types/T4", "/cluster/main/nodes/a"])
-def test_a_poll_gets_the_live_part_which_owns_up_to_stale_data(lab, visit, path):
+def test_a_poll_gets_the_live_part_which_warns_of_stale_data(lab, visit, path):
     lab.load(node("a"))
-    assert "No word from the cluster" not in visit(path, poll=True).text
+    assert "No data from the cluster" not in visit(path, poll=True).text
     with later(120):
         part = visit(path, poll=True).text
-    assert "No word from the cluster" in part
+    assert "No data from the cluster" in part
     assert "Read 2 min" in part
     assert "<h1" not in part
 
@@ -98,5 +98,5 @@ def test_a_node_that_leaves_while_it_is_watched_says_so(lab, visit):
     assert visit("/cluster/main/nodes/a").status_code == 404
 
 
-def test_it_needs_a_sign_in(lab, client):
+def test_the_map_needs_a_sign_in(lab, client):
     assert client.get("/cluster").url == "/sign-in?next=/cluster"

@@ -37,7 +37,7 @@ def test_each_level_is_the_sum_of_the_one_below_and_holds_none_of_it(lab, racks,
     assert lab.get("/cluster-map/site", "teammate").json()["deviceTypes"][0]["devices"]["mine"] == 0
 
     assert "All clusters" in visit("/cluster").text
-    assert f"{whole['devices']['free']} of 904 free" in visit("/").text  # Without the stranded ones, as on the map.
+    assert f"{whole['devices']['free']} of 904 free" in visit("/").text  # Stranded cards are not free here either.
     assert whole["devices"]["stranded"]
 
     assert lab.get("/cluster-map/site", "outsider").json() == {"clusters": 1, "staleClusters": 0, "deviceTypes": []}
@@ -78,4 +78,4 @@ def test_upper_levels_and_the_device_cards_do_no_work_for_each_node(lab, visit):
     lab.set_quota(8)
     few = calls()
     store_fleet(lab.cluster, 1000)
-    assert calls() - few < 400  # Half a call for each further node.
+    assert calls() - few < 400  # That is half a call for each added node.

@@ -69,5 +69,5 @@ def patch(lab, path, user="owner", **body):
 
 
 def deliveries(lab, **query):
-    """Oldest first."""
+    """Returns the deliveries, oldest first."""
     return lab.get("/deliveries", "admin", **query).json()["results"][::-1]

@@ -18,7 +18,7 @@ PATIENCE = 30
 
 @contextmanager
 def closed_port():
-    """Bound, so that it is nobody else's, but not listening."""
+    """The port is bound, so that it is nobody else's, but nothing listens on it."""
     with socket.socket() as holder:
         holder.bind((HOST, 0))
         yield holder.getsockname()[1]
@@ -27,7 +27,7 @@ def closed_port():
 class MailServer:
     def __init__(self, **options):
         self.messages, self.recipients = [], []
-        self.refusals = {}  # The answer for an address.
+        self.refusals = {}  # This maps an address to its refusal.
         with closed_port() as self.port:
             pass
         self._controller = Controller(self, hostname=HOST, port=self.port, ready_timeout=PATIENCE, **options)

@@ -66,7 +66,7 @@ def test_an_end_that_is_looked_at_twice_is_told_once(lab, mail, array):
     for job in array:
         end(job)
     lab.work("notify")
-    ArrayEnding.objects.create(array_id=array[0])  # As if the duty had died before it cleared them.
+    ArrayEnding.objects.create(array_id=array[0])  # As if the task had died before deleting this row.
     lab.work("notify")
     assert mail.subjects == [f"[Berth] Array {array[0]} has ended: sweep"]
 

@@ -1,4 +1,4 @@
-"""What is said, and to whom."""
+"""What notifications say, and who gets them."""
 
 import pytest
 from django.db import transaction
@@ -145,7 +145,7 @@ def test_a_rolled_back_transaction_sends_nothing(lab, mail, hook):
     assert (mail.messages, hook.posts) == ([], [])
 
 
-def test_a_notice_that_cannot_be_worded_does_not_keep_the_job_from_ending(lab, mail, hook, caplog):
+def test_a_notification_that_cannot_be_built_does_not_stop_the_job_from_ending(lab, mail, hook, caplog):
     job = end(lab.submit(), "failed", reason(RunCode.WORKER_FAILED))
     assert lab.states(job) == ["failed"]
     assert "could not be written" in caplog.text

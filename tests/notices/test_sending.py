@@ -36,7 +36,7 @@ def test_a_retry_waits_and_has_the_same_id_and_a_fresh_signature(lab, hook):
     assert outcomes(lab) == [("sent", 2, None)]
 
 
-def test_it_gives_up_after_ten_tries_until_an_administrator_asks(lab, hook):
+def test_a_delivery_fails_after_ten_tries_until_an_administrator_retries_it(lab, hook):
     hook.answers(500)
     end(lab.submit())
     for turn in range(12):
@@ -67,7 +67,7 @@ def test_410_disables_the_webhook(lab, hook):
     assert (len(hook.posts), Webhook.objects.get().enabled) == (1, False)
 
 
-def test_retry_after_holds_back_all_of_a_webhooks_messages(lab, hook):
+def test_retry_after_postpones_all_of_a_webhooks_messages(lab, hook):
     hook.answers(429, Retry_After="600")
     end(lab.submit()), end(lab.submit())
     lab.work("notify")
@@ -90,7 +90,7 @@ def test_an_absurd_retry_after_is_an_ordinary_refusal(lab, hook, text):
     assert outcomes(lab) == [("pending", 2, "refused")]
 
 
-def test_a_silent_address_holds_up_no_other(lab, listen):
+def test_an_address_that_never_answers_delays_no_other(lab, listen):
     silent, healthy = listen(), listen()
     all_arrived, seen_meanwhile = threading.Event(), []
 
@@ -141,7 +141,7 @@ def test_messages_outlast_servers_that_are_down(lab, mail, hook, settings):
 
 
 @pytest.mark.parametrize(("answer", "state"), [("550 No such user", "failed"), ("450 Try later", "pending")])
-def test_a_refused_recipient_holds_up_no_other(lab, mail, answer, state):
+def test_a_refused_recipient_delays_no_other(lab, mail, answer, state):
     mail.refusals["owner@example.com"] = answer
     end(lab.submit()), end(lab.submit(user="teammate"))
     lab.work("notify")

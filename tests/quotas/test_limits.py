@@ -51,7 +51,7 @@ def test_members_share_the_projects_limit(lab):
 @pytest.mark.parametrize(
     "cap", [{"cpu_millis": 3000}, {"memory_bytes": 3 * 2**30}, {"running_jobs": 1}], ids=lambda cap: next(iter(cap))
 )
-def test_jobs_without_devices_are_held_by_the_projects_caps(lab, cap):
+def test_jobs_without_devices_are_limited_by_the_projects_caps(lab, cap):
     ProjectCaps.objects.create(project=lab.project, **cap)
     first, second = (lab.submit(0, cpu="2", memory="2Gi", user=user) for user in ("owner", "teammate"))
     lab.run_until(first, "running")

@@ -68,7 +68,7 @@ def test_omitted_parts(lab):
         assert (found["limit"], found["cores"]["limit"], found["memory"]["limit"]) == (cores / 100, cores, gib * 1024)
 
 
-def test_jobs_are_held_against_cores_and_memory_and_shown_as_fractions(lab):
+def test_jobs_count_against_cores_and_memory_and_are_shown_as_fractions(lab):
     put(lab, LONG, {"cores": 50, "memory": "5Gi"})
     lab.start(2, deviceType=S, share={"cores": 20, "memory": "2Gi"})
     found = standing(lab)
@@ -86,7 +86,7 @@ def test_an_export_applies_without_a_change_and_a_difference_names_the_part(lab)
     assert lab.client("admin").put("/api/v1/site", site).json()["changes"] == []
 
 
-def test_a_wrong_long_form_names_its_place(lab):
+def test_an_invalid_long_form_names_its_key(lab):
     for value, name, place, words in [
         ({"memory": "4Gi"}, S, "", "needs devices or cores"),
         ({"devices": 1, "memory": 4096}, S, ".memory", "Add a unit"),

@@ -14,7 +14,7 @@ def set_quotas(lab, quotas, by="manager"):
     return lab.client(by).patch("/api/v1/projects/vision/members/owner", {"quotas": quotas})
 
 
-def page_of(lab, user):
+def open_client(lab, user):
     client = Client()
     client.force_login(lab.user(user))
     return client
@@ -41,15 +41,15 @@ def test_only_managers_see_and_set_quotas(lab, user, api, page):
         api,
         api,
     )
-    assert page_of(lab, user).get("/quotas").status_code == page
+    assert open_client(lab, user).get("/quotas").status_code == page
 
 
 def test_a_manager_of_one_project_cannot_open_another(lab):
-    assert page_of(lab, "manager").post("/quotas?project=speech", {"user": "outsider"}).status_code == 404
+    assert open_client(lab, "manager").post("/quotas?project=speech", {"user": "outsider"}).status_code == 404
 
 
 def test_the_page_saves_a_row_and_keeps_what_was_typed_after_an_error(lab):
-    client = page_of(lab, "manager")
+    client = open_client(lab, "manager")
     refused = client.post("/quotas", {"user": "owner", "quotas.T4": "9", "quotas.L4": "7"}).text
     assert "limit is 8." in refused
     assert 'name="quotas.L4" value="7"' in refused
@@ -60,5 +60,5 @@ def test_the_page_saves_a_row_and_keeps_what_was_typed_after_an_error(lab):
 def test_the_page_has_no_box_for_a_type_without_devices(lab):
     lab.load(node("c", None, pool=None))
     assert "cpu-amd64" in lab.get("/projects/vision/members", "manager").text
-    page = page_of(lab, "manager").get("/quotas").text
+    page = open_client(lab, "manager").get("/quotas").text
     assert ('name="quotas.T4"' in page, "cpu-amd64" in page) == (True, False)

@@ -22,7 +22,7 @@ POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 
 @pytest.fixture
 def site(real_lab, settings):
-    """Its project has a name of its own, as namespaces outlive a test."""
+    """The project gets a unique name, since namespaces outlive a test."""
     lab, settings.BERTH_DEVICE_POLICY = real_lab, True
     lab.name = f"p{secrets.token_hex(4)}"
     Project.objects.filter(name="vision").update(name=lab.name)
@@ -30,7 +30,7 @@ def site(real_lab, settings):
 
 
 def refusal(lab, selector=None, spec=None, **amounts):
-    """Why a pod made by hand would be refused, if it would."""
+    """Returns why an external pod would be refused, if it would be."""
     spec = {"containers": [container(**amounts)], "nodeSelector": selector, **(spec or {})}
     try:
         lab.api.post(f"/api/v1/namespaces/berth-{lab.name}/pods?dryRun=All", {"metadata": {"name": "p"}, "spec": spec})
@@ -47,7 +47,7 @@ def eventually(holds):
         time.sleep(0.1)
 
 
-def test_pods_made_by_hand_are_kept_to_the_projects_amounts_and_types(site, settings):
+def test_external_pods_are_limited_to_the_projects_amounts_and_types(site, settings):
     lab, t4 = site, {"gpuType": "T4"}
     lab.load(node("a"), node("b", pool="L4"), node("c", pool="910", resource=NPU), limit=4)
     ProjectQuota.objects.exclude(device_type__name="T4").delete()
@@ -70,7 +70,7 @@ def test_pods_made_by_hand_are_kept_to_the_projects_amounts_and_types(site, sett
     assert generations() == []
 
 
-def test_every_admitted_job_passes_both(site):
+def test_every_admitted_job_passes_the_resource_quota_and_the_policy(site):
     lab, project = site, {"project": site.name}
     lab.load(node("a"), node("b"), *(shared_node(name, name) for name in PLUGIN_NAMES), limit=1)
     ProjectCaps.objects.create(project=lab.project, cpu_millis=64_000)
@@ -82,7 +82,7 @@ def test_every_admitted_job_passes_both(site):
     jobs = [lab.submit(2, deviceType=f"S-{name}", share=whole_quota, cpu="1", **project) for name in PLUGIN_NAMES]
     jobs.append(lab.submit(4, cpu="1", gitRepository="https://git.example.com/code.git", **project))
     lab.work("collect", "admit")
-    ProjectQuota.objects.all().delete()  # Closed between admission and the Volcano Job.
+    ProjectQuota.objects.all().delete()  # The type closes between admission and the Volcano Job.
     for job_id in jobs:
         lab.run_until(job_id, "running")
     lab.load(rule="flexible", limit=1)
@@ -91,14 +91,14 @@ def test_every_admitted_job_passes_both(site):
     assert (lab.states(*jobs), list(describe_sync_problems())) == (["running"] * len(jobs), [])
 
 
-def test_without_the_right_to_mirror_jobs_run_and_there_is_a_warning(site):
+def test_without_the_right_to_sync_jobs_run_and_there_is_a_warning(site):
     site.load(node("a"))
     with without_role(site.api, "berth-mirrors"):
         site.start(project=site.name)
     assert any("ResourceQuota of" in each and "forbidden" in each for each in describe_sync_problems())
 
 
-def test_pods_are_read_for_the_mirrors_only_when_the_clusters_own_sums_leave_no_room(site, monkeypatch):
+def test_the_sync_lists_pods_only_when_the_clusters_own_sums_leave_no_room(site, monkeypatch):
     lab, listed, real = site, [], Connection.list
     lab.load(node("a"), limit=4)
     lab.start(3, project=lab.name)

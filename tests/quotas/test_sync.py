@@ -65,7 +65,7 @@ def test_a_lowered_limit_is_followed_only_as_jobs_end(lab):
     assert mirrored(lab) == both(1)
 
 
-def test_a_job_on_a_fresh_raise_finds_room_before_the_duty_has_run(lab):
+def test_a_job_on_a_new_increase_finds_room_before_the_periodic_sync(lab):
     lab.start(4)
     end = timezone.now() + timedelta(days=1)
     QuotaRaise.objects.create(project=lab.project, device_type=DeviceType.objects.get(), devices=2, ends_at=end)
@@ -114,7 +114,7 @@ def test_objects_without_the_label_are_left_alone_with_a_warning(lab):
     assert ["lacks this installation's label" in each for each in describe_sync_problems()] == [True, True]
 
 
-def test_mirrors_go_once_the_site_names_the_place_or_switches_them_off(lab, settings):
+def test_synced_limits_go_once_the_site_names_the_namespace_or_turns_sync_off(lab, settings):
     lab.start()
     ProjectCluster.objects.filter(project__name="speech").update(queue="berth-vision")
     assert mirrored(lab) == (None, {KEY: "4"})

@@ -13,7 +13,7 @@ def in_hours(hours):
 
 
 def body(**fields):
-    """Keeps n1 for `vision`, unless told otherwise."""
+    """Reserves n1 for `vision`, unless told otherwise."""
     nodes = {} if "count" in fields else {"nodes": ["n1"]}
     purpose = {} if "purpose" in fields else {"purpose": "project", "project": "vision"}
     return {"name": "deadline", "cluster": "main", **purpose, **nodes, **fields}

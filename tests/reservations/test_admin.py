@@ -27,7 +27,7 @@ def add(site, console, **changes):
     return save(console, Reservation, **basics | changes)
 
 
-def test_one_is_added_changed_and_deleted(site, console):
+def test_a_reservation_is_added_changed_and_deleted(site, console):
     page = add(site, console, **WEEKENDS).text
     assert "Sat, Sun, all day (Asia/Shanghai)" in page
     assert "Opens in 3\xa0days, 4\xa0hours, at 2027-01-08 16:00 UTC" in page

@@ -107,11 +107,11 @@ def test_a_name_is_taken_once(site, name):
     assert site.post("/reservations", body(name=name), "admin").json()["errors"][0]["field"] == "name"
 
 
-def test_a_node_is_kept_for_one_project_at_a_time_but_maintenance_overrules(site):
+def test_a_node_is_reserved_for_one_project_at_a_time_but_maintenance_overrules(site):
     reserve(site, recurrence=NIGHTS)
     rival = {"name": "rival", "project": "speech", "nodes": ["n1", "n2"]}
     refusal = site.post("/reservations", body(**rival, startsAt=in_hours(24 * 400)), "admin").json()
-    assert refusal["detail"] == "nodes: The reservation deadline keeps these nodes at the same time: n1."
+    assert refusal["detail"] == "nodes: The reservation deadline has these nodes at the same time: n1."
     reserve(site, **rival, recurrence=NIGHTS | {"startTime": "08:00", "endTime": "20:00"})
     reserve(site, name="firmware", purpose="maintenance")
 

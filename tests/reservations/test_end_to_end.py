@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 SPEECH = {"user": "outsider", "project": "speech"}
 
 
-def nodes_of(lab, job_id):
+def get_nodes(lab, job_id):
     return [pod["spec"]["nodeName"] for pod in lab.pods(job_id)]
 
 
@@ -16,12 +16,12 @@ def test_a_reserved_node_goes_to_its_project_and_to_others_once_it_is_deleted(si
     made = reserve(site)
     first, second = site.start(8, **SPEECH), site.submit(8, **SPEECH)
     site.step()
-    assert (nodes_of(site, first), site.states(second)) == (["n2"], ["queued"])
+    assert (get_nodes(site, first), site.states(second)) == (["n2"], ["queued"])
     assert codes(site.job(second)) == ["nodes_reserved"]
     assert "deadline" in site.job(second)["reasons"][0]["message"]
 
     ours = site.start(8)
-    assert nodes_of(site, ours) == ["n1"]
+    assert get_nodes(site, ours) == ["n1"]
     site.post(f"/jobs/{ours}/cancel")
     site.client("admin").delete(f"/api/v1/reservations/{made['id']}")
     site.run_until(second, "running")
@@ -47,13 +47,13 @@ def test_a_running_job_goes_on_and_a_waiting_one_starts_when_the_window_ends(sit
 
 def test_a_spare_steps_in_when_a_node_is_cordoned(site):
     reserve(site, purpose="spares", deviceType="T4", count=1)
-    (working,) = nodes_of(site, site.start(8))
+    (working,) = get_nodes(site, site.start(8))
     waiting = site.submit(8)
     site.step()
     assert codes(site.job(waiting)) == ["nodes_reserved"]
     site.api.patch(f"/api/v1/nodes/{working}", {"spec": {"unschedulable": True}})
     site.run_until(waiting, "running")
-    assert nodes_of(site, waiting) != [working]
+    assert get_nodes(site, waiting) != [working]
 
 
 def test_a_node_that_has_just_drained_is_not_lost_before_the_next_collection(site):

@@ -18,7 +18,7 @@ def test_nothing_is_drawn_without_a_reservation_to_come(site):
 
 
 @time_machine.travel("2027-01-05T06:00Z")
-def test_it_says_what_is_kept_when_and_for_whom(site):
+def test_the_panel_says_what_is_reserved_when_and_for_whom(site):
     reserve(site, name="<b>paper</b>", deviceType="T4", count=2, recurrence=NIGHTS)
     ours, theirs = panel(site, "owner"), panel(site, "outsider")
     for words in (

@@ -8,7 +8,7 @@ from resources.snapshot import load_inventory, load_inventory_snapshot
 from tests.reservations.conftest import NIGHTS, in_hours, reserve
 
 
-def test_bookings_take_one_query(site, django_assert_num_queries):
+def test_loading_reservations_takes_one_query(site, django_assert_num_queries):
     reserve(site, name="nights", deviceType="T4", count=1, recurrence=NIGHTS)
     reserve(site, name="a month of nights", recurrence=NIGHTS, endsAt=in_hours(24 * 30))
     reserve(site, name="next year", purpose="maintenance", startsAt=in_hours(24 * 365))

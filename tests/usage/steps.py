@@ -31,7 +31,7 @@ def held(lab, opened, closed, devices=1, *, user="owner", project="vision", **fi
 
 
 def sample_at(lab, *minutes):
-    """So many minutes from now."""
+    """Runs the sample task that many minutes from now."""
     for each in minutes:
         with later(60 * each):
             lab.collect()
@@ -49,7 +49,7 @@ def csv_rows(reply):
     return list(csv.DictReader(io.StringIO(reply.content.decode("utf-8-sig"))))
 
 
-def browser_of(lab, user="owner"):
+def open_client(lab, user="owner"):
     client = Client()
     client.force_login(lab.user(user))
     return client

@@ -11,7 +11,7 @@ from django.utils import timezone
 from jobs.models import Attempt, Job
 from tests.support import servers
 from tests.support.lab import later
-from tests.usage.steps import browser_of, csv_rows, results, sample_at
+from tests.usage.steps import csv_rows, open_client, results, sample_at
 from usage.models import DeviceUse, Prometheus, Rollup
 from usage.prometheus import Reading, query
 from usage.services import MAX_POINTS, reading_add
@@ -22,7 +22,7 @@ def watch(lab, url, **fields):
     assert reply.status_code == 200, reply.json()
 
 
-def pod_of(job):
+def get_pod(job):
     attempt = Attempt.objects.get(job=job)
     return attempt.namespace, attempt.workers[0]["pod"]
 
@@ -33,12 +33,12 @@ def vector(*series):
 
 
 def tell(site, job, *percents):
-    namespace, pod = pod_of(job)
+    namespace, pod = get_pod(job)
     cards = [({"namespace": namespace, "pod": pod, "gpu": str(gpu)}, each) for gpu, each in enumerate(percents)]
     site.answer = lambda path: (200, vector(*cards) if "avg_over_time" in path else vector())
 
 
-def use_of(lab, job):
+def get_device_use(lab, job):
     return lab.get(f"/jobs/{job}/device-use").json()["results"][0]
 
 
@@ -59,7 +59,7 @@ def test_both_exporters_are_read_from_a_real_prometheus(lab, site):
     plain, relabelled, mig, ascend, renamed = jobs = [lab.start(2) for _ in range(5)]
 
     def line(metric, job, card, value, pod_label="pod"):
-        namespace, pod = pod_of(job)
+        namespace, pod = get_pod(job)
         return f'{metric}{{{card},namespace="{namespace}",{pod_label}="{pod}"}} {value}\n'
 
     pages = {
@@ -95,7 +95,7 @@ def test_both_exporters_are_read_from_a_real_prometheus(lab, site):
             time.sleep(0.1)
         watch(lab, f"{prometheus.url}/", idleMinutes=5)
         sample_at(lab, 1, 7)
-        uses = [use_of(lab, job) for job in jobs]
+        uses = [get_device_use(lab, job) for job in jobs]
         assert [(use["cards"], use["meanPercent"], use["peakMemoryMib"]) for use in uses] == [
             (2, 45, 12000),
             (1, 70, None),
@@ -106,7 +106,7 @@ def test_both_exporters_are_read_from_a_real_prometheus(lab, site):
         assert flagged(lab, 7) == [(plain, 1)]
     sample_at(lab, 8)
     assert lab.get("/usage/idle-jobs").json()["warnings"][0]["code"] == "unreachable"
-    assert use_of(lab, plain)["meanPercent"] == 45
+    assert get_device_use(lab, plain)["meanPercent"] == 45
 
 
 def test_a_flag_needs_unbroken_idleness_and_goes_with_it(lab, site):
@@ -126,7 +126,7 @@ def test_a_flag_needs_unbroken_idleness_and_goes_with_it(lab, site):
     assert [lab.get(f"/jobs/{job}/device-use", user).status_code for user in viewers] == [200, 200, 200, 403, 404]
     assert "1 of this job's 2 cards has been idle since <time" in panel(lab, job)
     assert panel(lab, job, "teammate") == ""
-    assert "1 of 2 idle" in browser_of(lab).get("/usage").text
+    assert "1 of 2 idle" in open_client(lab).get("/usage").text
     assert csv_rows(lab.get("/usage/idle-jobs.csv"))[0]["name"] == "'=cmd()"
     assert len(site.asked) == asked  # No request waited for Prometheus.
 
@@ -137,7 +137,7 @@ def test_a_flag_needs_unbroken_idleness_and_goes_with_it(lab, site):
     assert flagged(lab, 42) == [(job, 2)]
     lab.post(f"/jobs/{job}/cancel")
     lab.run_until(job, "cancelled")
-    assert (flagged(lab, 42), use_of(lab, job)["flagged"]) == ([], False)
+    assert (flagged(lab, 42), get_device_use(lab, job)["flagged"]) == ([], False)
 
     sample_at(lab, 101 * 24 * 60)
     assert not DeviceUse.objects.exists()
@@ -145,7 +145,7 @@ def test_a_flag_needs_unbroken_idleness_and_goes_with_it(lab, site):
 
 def test_a_dead_or_odd_prometheus_is_a_warning_and_sampling_goes_on(lab, site, monkeypatch):
     job = lab.start(1)
-    namespace, pod = pod_of(job)
+    namespace, pod = get_pod(job)
     monkeypatch.setattr("usage.prometheus.MAX_BYTES", 10_000)
     cases = [
         (503, "", "refused"),
@@ -166,7 +166,7 @@ def test_a_dead_or_odd_prometheus_is_a_warning_and_sampling_goes_on(lab, site, m
         assert Prometheus.objects.get().fault == code
     assert "/elsewhere" not in site.asked
     assert sum(Rollup.objects.filter(span_seconds=86400).values_list("samples", flat=True)) >= len(cases)
-    assert "is not up to date" in browser_of(lab).get("/usage").text
+    assert "is not up to date" in open_client(lab).get("/usage").text
 
     tell(site, job, 50)
     sample_at(lab, 25)
@@ -180,7 +180,7 @@ def test_a_dead_or_odd_prometheus_is_a_warning_and_sampling_goes_on(lab, site, m
     assert "took too long" in panel(lab, job)
 
 
-def test_only_administrators_get_a_faults_detail(lab, site):
+def test_only_administrators_get_a_problems_detail(lab, site):
     watch(lab, site.url)
     sample_at(lab, 1)
     told = [lab.get("/usage/idle-jobs", user).json()["warnings"] for user in ("owner", "admin")]
@@ -207,9 +207,9 @@ def test_only_administrators_set_the_address(lab, site):
 
     form = {"cluster": lab.cluster.pk, "url": site.url, "idle_percent": 7, "idle_minutes": 20}
     for user in ("manager", "admin"):
-        browser_of(lab, user).post("/admin/usage/prometheus/add/", form)
+        open_client(lab, user).post("/admin/usage/prometheus/add/", form)
         assert Prometheus.objects.count() == (user == "admin")
-    assert "Not read yet" in browser_of(lab, "admin").get("/admin/usage/prometheus/").text
+    assert "Not read yet" in open_client(lab, "admin").get("/admin/usage/prometheus/").text
     assert [(row["url"], row["idlePercent"]) for row in admin.get(path).json()["results"]] == [(site.url, 7)]
     assert admin.delete(f"{path}/main").status_code == 204
     sample_at(lab, 1)

@@ -112,11 +112,11 @@ def test_the_sums_are_the_same_however_they_are_split_or_found(lab):
     query = MARCH | {"timeZone": "America/New_York"}
     whole = lab.get("/usage/hours", **query).json()["total"]
     assert whole["deviceHours"] > 0
-    sample_at(lab, 0)  # From now on it knows how long the longest one was.
+    sample_at(lab, 0)  # The sampler now knows the longest allocation's length.
     for step in ("day", "week", "month"):
         assert lab.get("/usage/hours", step=step, **query).json()["total"] == whole
 
-    held(lab, "2026-01-01T00:00", timezone.now())  # Longer still, and not yet measured.
+    held(lab, "2026-01-01T00:00", timezone.now())  # This one is longer, and not yet measured.
     more = lab.get("/usage/hours", **query).json()["total"]
     assert more["deviceHours"] == pytest.approx(whole["deviceHours"] + 31 * 24 - 1)
     sample_at(lab, 20)

@@ -6,14 +6,14 @@ from zoneinfo import ZoneInfo
 from berth.demo.history import usage_seed
 from jobs.models import Job
 from quotas.models import Allocation
-from tests.usage.steps import browser_of, held, results
+from tests.usage.steps import held, open_client, results
 from usage.periods import Step
 from web.charts import Chart, Series
 
 
 def test_days_are_the_viewers_unless_a_zone_is_named(lab):
     held(lab, "2026-03-01T20:00", "2026-03-01T23:00")
-    browser, day = browser_of(lab), {"since": "2026-03-02", "until": "2026-03-02"}
+    browser, day = open_client(lab), {"since": "2026-03-02", "until": "2026-03-02"}
     browser.cookies["berth_zone"] = "Asia/Shanghai"
     assert browser.get("/usage", day).context["total"].device_hours == 3
     assert "No job ran" in browser.get("/usage", day | {"timeZone": "UTC"}).text
@@ -22,7 +22,7 @@ def test_days_are_the_viewers_unless_a_zone_is_named(lab):
 
 
 def test_a_bad_period_is_explained_beside_the_form(lab):
-    reply = browser_of(lab).get("/usage", {"since": "2026-03-02", "until": "2026-03-01", "project": "<b>"})
+    reply = open_client(lab).get("/usage", {"since": "2026-03-02", "until": "2026-03-01", "project": "<b>"})
     assert reply.status_code == 400
     assert "The period must end after it begins." in reply.text
     assert "<b>" not in reply.text
@@ -30,7 +30,7 @@ def test_a_bad_period_is_explained_beside_the_form(lab):
 
 def test_the_demos_history_fills_the_page_and_adds_no_job(lab):
     usage_seed()
-    assert not Allocation.objects.exists()  # Never on a real cluster.
+    assert not Allocation.objects.exists()  # A real cluster gets no demo history.
     lab.set_cluster(simulated=True)
     usage_seed()
     assert not Job.objects.exists()
@@ -40,7 +40,7 @@ def test_the_demos_history_fills_the_page_and_adds_no_job(lab):
     assert all(row["utilisation"] + row["fragmentation"] <= 1.00001 for row in trends)
 
     for user in ("owner", "manager", "admin"):
-        browser = browser_of(lab, user)
+        browser = open_client(lab, user)
         page = browser.get("/usage", {"project": "vision"}).text
         assert page.count('class="plot"') == 5
         assert (">teammate<" in page, "powered down" in page) == (user != "owner", user == "admin")

@@ -95,7 +95,7 @@ def test_storage_stops_growing(lab):
     rollups_prune(cluster=lab.cluster, now=now + timedelta(days=days))
     counts = dict(Rollup.objects.values_list("span_seconds").annotate(Count("pk")))
     assert counts == {tier.seconds: tier.kept.days // 100 + 1 for tier in TIERS}
-    assert sum(tier.kept // tier.span + 1 for tier in TIERS) == 5001  # The figure in the docs.
+    assert sum(tier.kept // tier.span + 1 for tier in TIERS) == 5001  # The docs give this figure.
 
     sample_at(lab, (days + 6 * 366) * 24 * 60)
     assert Rollup.objects.count() == len(TIERS)
@@ -111,7 +111,7 @@ def test_a_node_is_listed_once_it_has_been_idle_for_long_enough(lab):
         403
     ] * 2
 
-    assert idle(lab, 90) == []  # Nobody has looked since.
+    assert idle(lab, 90) == []  # No sample has been taken since.
     sample_at(lab, 90)
     assert (idle(lab, 90), idle(lab, 90, hours=1)) == (["n2"], [])
 

@@ -5,7 +5,7 @@ from tests.support.lab import later
 pytestmark = pytest.mark.usefixtures("two_nodes")
 
 
-def test_it_shows_my_quota_my_jobs_and_what_is_free(lab, visit):
+def test_the_overview_shows_my_quota_my_jobs_and_what_is_free(lab, visit):
     lab.start(2, name="<i>mine")
     lab.submit(8, user="teammate", name="theirs")
     lab.collect()
@@ -22,7 +22,7 @@ def test_unfinished_jobs_come_before_newer_finished_ones(lab, visit):
     assert (len(jobs), jobs[0].pk) == (8, waiting)
 
 
-def test_it_says_when_the_counts_are_old_and_when_there_is_no_project(visit):
+def test_the_overview_says_when_the_counts_are_stale_and_when_there_is_no_project(visit):
     with later(120):
-        assert "no recent word" in visit().get("/").text
+        assert "no recent data" in visit().get("/").text
     assert "You are not in a project yet" in visit("admin").get("/").text

@@ -12,20 +12,20 @@ def busy(lab):
     return lab.start(4, timeLimitSeconds=7200)
 
 
-def test_the_form_tells_the_place_the_start_and_a_limit_that_would_backfill(lab, busy, visit):
+def test_the_form_gives_the_position_the_start_and_a_limit_that_would_backfill(lab, busy, visit):
     lab.submit(8, timeLimitSeconds=3600)
     page = visit().post("/new/preview", form(devicesPerNode=1)).text
     assert all(words in page for words in ("<dd>2</dd>", "in 3 h", "Based on the time limits", "A time limit of 1 h 5"))
 
 
-def test_the_queue_page_shows_order_and_reasons_but_no_strangers_names(lab, busy, visit):
+def test_the_queue_page_shows_order_and_reasons_but_no_names_from_other_projects(lab, busy, visit):
     assert "No job is waiting" in visit().get("/queue").text
     lab.set_quota(8, project="speech")
     lab.submit(8, user="outsider", project="speech", name="hush")
     lab.submit(1, name="<b>mine")
     lab.work("admit")
     page = visit().get("/queue").text
-    parts = ("Another project", "Nodes kept", "&lt;b&gt;mine", "being kept for a job ahead")
+    parts = ("Another project", "Nodes reserved", "&lt;b&gt;mine", "being kept for a job ahead")
     assert sorted(parts, key=page.index) == list(parts)
     assert "hush" not in page
 
@@ -62,10 +62,10 @@ def test_the_last_job_to_leave_the_queue_is_not_counted(lab, busy):
     assert lab.get("/queue").json()["count"] == 0
 
 
-def test_a_silent_cluster_does_not_pass_for_an_empty_queue(lab, busy, visit):
+def test_a_stale_cluster_does_not_look_like_an_empty_queue(lab, busy, visit):
     lab.submit(8)
     with later(120):
         lab.work("admit")
         page = visit().get("/queue").text
-    assert "no recent word from the cluster" in page
+    assert "no recent data from the cluster" in page
     assert "No job is waiting" not in page

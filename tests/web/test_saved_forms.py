@@ -25,7 +25,7 @@ def end_session(client):
     del client.cookies["sessionid"]
 
 
-def test_it_comes_back_once_to_its_author_in_the_same_browser(lab, visit):
+def test_a_form_comes_back_once_to_its_author_in_the_same_browser(lab, visit):
     client = visit()
     fields = filled(client)
     end_session(client)
@@ -51,14 +51,14 @@ def test_whoever_signs_in_next_neither_sees_nor_submits_it(lab, visit, path):
 
 
 @pytest.mark.parametrize("page", ["/new", "/jobs/{}/correct"])
-def test_it_comes_back_unsent_after_a_sign_in_from_another_tab(lab, visit, page):
+def test_a_form_comes_back_unsent_after_a_sign_in_from_another_tab(lab, visit, page):
     client, path = visit(enforce_csrf_checks=True), page.format(lab.submit(8))
     fields = filled(client, path, csrfmiddlewaretoken="a" * 64)  # That sign-in has replaced the token.
     reply = client.post(path, fields, follow=True)
     assert (reply.redirect_chain, TYPED in reply.text, Job.objects.get().env) == ([(path, 302)], True, {})
 
 
-def test_nothing_is_kept_without_a_true_origin_or_for_a_deactivated_user(visit):
+def test_nothing_is_saved_without_a_true_origin_or_for_a_deactivated_user(visit):
     client = visit()
     fields = filled(client)
     end_session(client)
@@ -68,7 +68,7 @@ def test_nothing_is_kept_without_a_true_origin_or_for_a_deactivated_user(visit):
     assert not SavedForm.objects.exists()
 
 
-def test_only_a_few_are_kept_and_only_for_a_while(lab, visit):
+def test_only_a_few_forms_are_saved_and_only_for_a_while(lab, visit):
     client = visit()
     for fields in [filled(client) for _ in range(MAX_SAVED_FORMS + 1)]:
         client.post("/language", {**fields, "language": "en"})
@@ -79,7 +79,7 @@ def test_only_a_few_are_kept_and_only_for_a_while(lab, visit):
     assert SavedForm.objects.count() == 1
 
 
-def test_a_correction_is_kept_too(lab, visit):
+def test_a_correction_is_saved_too(lab, visit):
     client, path = visit(), f"/jobs/{lab.submit(8)}/correct"
     reply = client.post("/language", {**filled(client, path), "language": "en"}, follow=True)
     assert (reply.redirect_chain, TYPED in reply.text, Job.objects.get().env) == ([(path, 302)], True, {})

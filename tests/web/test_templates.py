@@ -32,7 +32,7 @@ def test_nothing_is_saved_without_a_name_or_with_a_mistake(visit):
     assert not JobTemplate.objects.exists()
 
 
-def test_replace_it_holds_only_for_the_template_that_it_was_offered_for(visit):
+def test_replace_it_applies_only_to_the_template_that_it_was_offered_for(visit):
     def save(name, **fields):
         return visit().post("/templates/save", form(templateName=name, **fields)).text
 

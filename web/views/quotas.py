@@ -58,7 +58,7 @@ def member_quotas(request: PageRequest) -> HttpResponse:
         try:
             if "end" in request.POST:
                 _end_increase(request, project)
-            elif "increase" in request.POST:
+            elif "raise" in request.POST:
                 errors = _add_increase(request, project)
             else:
                 edited = get_object_or_404(project.memberships, user__username=request.POST.get("user", ""))
