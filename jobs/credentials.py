@@ -1,4 +1,8 @@
-"""Recognises tokens, keys and passwords: by a variable's name, or by the form that their issuers give them."""
+"""Finds tokens, keys and passwords in a job's fields, and hides them from everyone but the job's owner.
+
+A credential is recognised by a variable's name, or by the format that its issuer gives it. A variable that looks like
+one is private: in a job's or a template's stored `env`, its value is `{"encrypted": ...}`. Every other value is text.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,15 +17,18 @@ from planning.reasons import Reason, reason
 
 HIDDEN = "[hidden credential]"
 MIN_SEARCHED_LENGTH = 8  # Replacing a shorter value wherever it occurs would give it away, and spoil the text.
+MAX_PRIVATE_VARIABLES = 100  # A job has at most this many. Each is decrypted whenever its owner lists the job.
+
+StoredVariables = Mapping[str, Any]
 
 _PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|PASSCODE)S?\d*(_|$)|_PWD$|^SSHPASS$")
-_PERHAPS_PASSWORD = re.compile(r"_(PASS|PW)$")  # Not with a short value, as in NUM_PASS=3.
+_PERHAPS_PASSWORD = re.compile(r"_(PASS|PW)$")  # A short value does not count, as in NUM_PASS=3.
 _TOKEN = re.compile(
     r"(TOKEN|SECRET|CREDENTIAL)\d*(_|$)"
     r"|(API|ACCESS|ACCOUNT|APP|AUTH|CLIENT|DEPLOY|ENCRYPTION|LICENSE|MASTER|PRIVATE|SECRET|SIGNING|SSH)_?KEYS?\d*(_|$)"
     r"|(^|_)(CREDENTIALS|CREDS|SECRETS|AUTHORIZATION|COOKIE)(_|$)"
 )
-# These also have everyday meanings, as in SORT_KEY=loss, so the value must look random too.
+# These names also have everyday meanings, as in SORT_KEY=loss, so the value must look random too.
 _PERHAPS_TOKEN = re.compile(r"(^|_)(KEYS?|TOKENS|AUTH|PAT|JWT|SAS|AK|SK|BEARER|SIGNATURE|PASS|PW)\d*(_|$)")
 _NOT_THE_SECRET = re.compile(
     r"_(FILE|PATH|DIR|NAME|IDS?|URL|URI|ENDPOINT|TYPE|COLUMN|FIELD|LIMIT|COUNT|BUDGET|LENGTH|LEN|SIZE|MODE|STDIN)$"
@@ -29,14 +36,14 @@ _NOT_THE_SECRET = re.compile(
 )
 _SWITCH = re.compile(r"(?i)|[01]|true|false|yes|no|on|off|none|null")
 _AMOUNT_OR_PATH = re.compile(r"[\d.,_e+-]{1,12}[kKMB]?|(~|\.{1,2})?/[\w./-]{0,30}\.\w{1,5}|<.*>|\[\w+\]")
-_ABOUT_TOKENS = re.compile(r"(^|_)TOKEN_[A-Z]")  # With a plain word as its value, as in TOKEN_POOLING=mean.
+_ABOUT_TOKENS = re.compile(r"(^|_)TOKEN_[A-Z]")  # A plain word does not count, as in TOKEN_POOLING=mean.
 _PLAIN_WORD = re.compile(r"[a-z]{1,15}([_-][a-z]{1,15})?")
 _RANDOM = re.compile(
     r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[\w.+/=:~-]++|[A-Z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){4}[0-9a-f]{8}",
     re.ASCII,
 )
 
-# In each, the one group that matched is the credential.
+# In each alternative, the one group that matched is the credential.
 _KNOWN_FORMS = re.compile(
     r"""
     (?<![\w-])(
@@ -61,7 +68,7 @@ _KNOWN_FORMS = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-# What comes before a value: --name, setenv NAME, NAME=, "name":, ["NAME"] = or ${NAME:-
+# This matches what comes before a value: --name, setenv NAME, NAME=, "name":, ["NAME"] = or ${NAME:-
 _NAME = re.compile(
     r"""
     (?<![\w-])(?:
@@ -72,7 +79,7 @@ _NAME = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-# A value that is written out rather than computed. The one group that matched is the value.
+# This matches a value that is written out rather than computed. The one group that matched is the value.
 _VALUE = re.compile(
     r"""
     '([\w+@!#%^*&?][^'\n]{3,999}+)'
@@ -86,25 +93,25 @@ _REST_OF_QUOTED_OPTION = re.compile(r"([^'\n]{4,999}+)'")  # A shell's quotes go
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a variable is one, or holds one."""
-    return _is_named_as_one(name, value) or next(find_credentials(value), None) is not None
+    """Returns whether a variable is a credential or contains one."""
+    return _is_named_as_credential(name, value) or next(find_credentials(value), None) is not None
 
 
 def find_credentials(text: str) -> Iterator[str]:
-    """Those written out in a command, a script or an address."""
-    return (text[start:end] for start, end in _spans(text))
+    """Yields the credentials that are written out in a command, a script or an address."""
+    return (text[start:end] for start, end in _find_spans(text))
 
 
 @lru_cache(maxsize=32)  # The jobs of an array have the same command.
 def hide_credentials(text: str) -> str:
-    return _with_placeholders(text, _spans(text))
+    return _with_placeholders(text, _find_spans(text))
 
 
 def hide_credentials_in_name(name: str, command: str) -> str:
-    """A job is often named after the start of its command, and may end with too little of a credential to recognise."""
-    spans = list(_spans(name))
+    """A name is often the start of the command, and may end with too little of a credential to be recognised alone."""
+    spans = list(_find_spans(name))
     if (at := command.find(name)) >= 0:
-        spans += [(start - at, end - at) for start, end in _spans(command) if at < start < at + len(name)]
+        spans += [(start - at, end - at) for start, end in _find_spans(command) if at < start < at + len(name)]
     return _with_placeholders(name, spans)[:255]
 
 
@@ -117,19 +124,19 @@ def _with_placeholders(text: str, spans: Iterable[tuple[int, int]]) -> str:
     return "".join(parts) + text[shown_from:]
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
+def _find_spans(text: str) -> Iterator[tuple[int, int]]:
     for match in _KNOWN_FORMS.finditer(text):
         yield match.span(match.lastindex or 0)
     searched_to = 0
     for match in _NAME.finditer(text):
         name = match["option"] or match["setting"] or match["name"]
-        if match.start() < searched_to or not _may_name_one(name):
+        if match.start() < searched_to or not _may_name_credential(name):
             continue
         is_quoted = name.startswith("--") and text.endswith("'", 0, match.start()) and match[0].endswith("=")
         if value := (_REST_OF_QUOTED_OPTION if is_quoted else _VALUE).match(text, match.end()):
             group = value.lastindex or 0
             written = value[group]
-            if _is_literal(name, written, in_quotes=written != value[0]) and _is_named_as_one(name, written):
+            if _is_literal(name, written, in_quotes=written != value[0]) and _is_named_as_credential(name, written):
                 searched_to = value.end()
                 yield value.span(group)
 
@@ -149,14 +156,14 @@ def _in_capitals(name: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _may_name_one(name: str) -> bool:
+def _may_name_credential(name: str) -> bool:
     name = _in_capitals(name)
     kinds = (_PASSWORD, _TOKEN, _PERHAPS_TOKEN)
     return any(kind.search(name) for kind in kinds) and not _NOT_THE_SECRET.search(name)
 
 
-def _is_named_as_one(name: str, value: str) -> bool:
-    if not _may_name_one(name) or _SWITCH.fullmatch(value):
+def _is_named_as_credential(name: str, value: str) -> bool:
+    if not _may_name_credential(name) or _SWITCH.fullmatch(value):
         return False
     name = _in_capitals(name)
     if _PASSWORD.search(name):
@@ -166,16 +173,6 @@ def _is_named_as_one(name: str, value: str) -> bool:
     if _TOKEN.search(name):
         return not (_AMOUNT_OR_PATH.fullmatch(value) or (_ABOUT_TOKENS.search(name) and _PLAIN_WORD.fullmatch(value)))
     return len(value) <= 1000 and bool(_RANDOM.fullmatch(value.strip()))
-
-
-# A variable that looks like a credential is private: it is stored encrypted, and only its owner reads it.
-#
-# In a job's or a template's stored `env`, such a value is `{"encrypted": ...}`. Every other value is text.
-
-
-StoredVariables = Mapping[str, Any]
-
-MAX_PRIVATE_VARIABLES = 100  # Of one job. Each is decrypted whenever its owner lists the job.
 
 
 class JobCopy(NamedTuple):
@@ -196,7 +193,7 @@ def variables_encrypt(variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 def fields_to_store(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Any of a job's fields. Its name is shown to everyone as it is stored."""
+    """Encrypts private variables. The name is shown to everyone as stored, so credentials are removed from it."""
     stored = dict(fields)
     if "env" in fields:
         stored["env"] = variables_encrypt(fields["env"])
@@ -211,7 +208,7 @@ def private_ciphertexts(stored: StoredVariables) -> dict[str, str]:
 
 @sensitive_variables()
 def decrypt_private_variables(stored: StoredVariables) -> dict[str, bytes]:
-    """Leaves out those that no present key opens."""
+    """Leaves out the variables that none of the present keys can decrypt."""
     opened = {name: decrypt(ciphertext) for name, ciphertext in private_ciphertexts(stored).items()}
     return {name: value for name, value in opened.items() if value is not None}
 
@@ -224,13 +221,13 @@ def variables_shown(stored: StoredVariables, *, to_owner: bool) -> dict[str, str
 
 @sensitive_variables()
 def count_private_bytes(variables: StoredVariables) -> int:
-    """Of variables that are stored, or yet to be."""
+    """Accepts variables in their stored form or as plain text."""
     plain = variables_shown(variables, to_owner=True)
     return sum(len(value.encode()) for name, value in plain.items() if is_credential(name, value))
 
 
 def fields_for_reader(fields: dict[str, Any], *, to_owner: bool) -> dict[str, Any]:
-    """A stored job's or template's fields, in the API's spelling, as one reader gets them."""
+    """Decrypts or hides the credentials in a job's or a template's fields, which are in the API's spelling."""
     shown = {**fields, "env": variables_shown(fields["env"], to_owner=to_owner)}
     if not to_owner:
         shown["command"] = hide_credentials(fields["command"])
@@ -240,7 +237,7 @@ def fields_for_reader(fields: dict[str, Any], *, to_owner: bool) -> dict[str, An
 
 
 def fields_for_copy(fields: dict[str, Any], *, by_owner: bool) -> JobCopy:
-    """The same, for a new job to start from."""
+    """Returns fields for a new job to start from. Private variables that cannot be read are left out."""
     shown = fields_for_reader(fields, to_owner=by_owner)
     left_out = [name for name, value in shown["env"].items() if value == HIDDEN]
     env = {name: value for name, value in shown["env"].items() if value != HIDDEN}
@@ -248,7 +245,7 @@ def fields_for_copy(fields: dict[str, Any], *, by_owner: bool) -> JobCopy:
 
 
 def hide_credentials_in_arguments(arguments: list[str]) -> list[str]:
-    """An option such as --token says what the next argument is."""
+    """An option such as --token marks the next argument as a credential."""
     return [
         HIDDEN
         if before.startswith("--") and hide_credentials(f"{before} '{word}'").endswith(f" '{HIDDEN}'")

@@ -1,4 +1,4 @@
-"""What administrators grant to projects, and whether a job keeps within it."""
+"""Checks a job against what its project and its owner are granted. This happens at submission and at admission."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,20 +16,25 @@ from planning.reasons import Reason, reason
 from quotas.selectors import get_owner
 from resources.models import Cluster
 
-# The image catalogue: which images are known, and which device types each runs on.
+OUTPUT_FOLDERS = "berth-jobs"
+
+_MAX_SECRET_BYTES = 2**20  # A Kubernetes Secret holds this much.
+_SECRETS_THAT_ALWAYS_FIT = 50  # Each has at most 16 KiB, and the variables at most 100,000 bytes.
 
 
 @dataclass(frozen=True)
 class CatalogueEntry:
     reference: str
     description: str
-    device_types: tuple[str, ...]  # Empty: every type.
+    device_types: tuple[str, ...]  # An empty tuple allows every type.
 
     def runs_on(self, device_type: str) -> bool:
         return not self.device_types or device_type in self.device_types
 
 
 class Catalogue:
+    """The images that administrators have listed, and the device types that each runs on."""
+
     def __init__(self) -> None:
         types: dict[tuple[str, str], list[str]] = {}
         for reference, description, name in Image.objects.values_list("reference", "description", "device_types__name"):
@@ -37,19 +42,19 @@ class Catalogue:
         self.entries = [CatalogueEntry(*key, tuple(sorted(names))) for key, names in types.items()]
 
     def entry_for(self, image: str) -> CatalogueEntry | None:
-        """The entry that names it exactly, else the longest pattern that covers it."""
-        name = _in_full(image)
-        exact = (entry for entry in self.entries if _in_full(entry.reference) == name)
+        """Returns the entry that names the image exactly, or else the longest pattern that covers it."""
+        name = _expand_image(image)
+        exact = (entry for entry in self.entries if _expand_image(entry.reference) == name)
         patterns = [
             entry
             for entry in self.entries
-            if entry.reference.endswith("*") and name.startswith(_in_full(entry.reference)[:-1])
+            if entry.reference.endswith("*") and name.startswith(_expand_image(entry.reference)[:-1])
         ]
-        return next(exact, None) or max(patterns, key=lambda entry: len(_in_full(entry.reference)), default=None)
+        return next(exact, None) or max(patterns, key=lambda entry: len(_expand_image(entry.reference)), default=None)
 
 
-def _in_full(image: str) -> str:
-    """As a container runtime reads it: `ubuntu` is `docker.io/library/ubuntu:latest`."""
+def _expand_image(image: str) -> str:
+    """Expands an image's name as a container runtime does: `ubuntu` is `docker.io/library/ubuntu:latest`."""
     first, slash, rest = image.partition("/")
     names_a_registry = slash and ("." in first or ":" in first or first == "localhost")
     registry, path = (first.lower(), rest) if names_a_registry else ("docker.io", image)
@@ -58,18 +63,9 @@ def _in_full(image: str) -> str:
     return f"{registry}/{path}" if set(path) & set(":@*") else f"{registry}/{path}:latest"
 
 
-# Holds a job against what its project and its owner have been granted: at submission, and again at admission.
-
-
-OUTPUT_FOLDERS = "berth-jobs"
-
-_SECRET_BYTES = 2**20  # What one Kubernetes Secret holds.
-_SECRETS_THAT_ALWAYS_FIT = 50  # At 16 KiB each, beside 100,000 bytes of variables.
-
-
 @dataclass(frozen=True)
 class EffectivePolicy:
-    """What one job runs with, the project's defaults filled in."""
+    """The volumes, ids and time limit that one job runs with, including the project's defaults."""
 
     policy: ProjectPolicy
     volumes: list[Volume]
@@ -79,7 +75,7 @@ class EffectivePolicy:
 
     @property
     def output_volume(self) -> Volume | None:
-        """The user's own folder before a shared one. A host path will not do: it differs from node to node."""
+        """Prefers the user's own folder to a shared one. A host path is ruled out, since it differs between nodes."""
         lasting = [each for each in self.volumes if not each.read_only and each.kind != VolumeKind.HOST_PATH]
         return max(lasting, key=lambda volume: volume.per_user, default=None)
 
@@ -88,7 +84,7 @@ class EffectivePolicy:
 
 
 class Policies:
-    """For some owners, in a fixed number of queries. Each table is read when it is first needed."""
+    """Loads the grants of some owners in a fixed number of queries. Each table is read when it is first needed."""
 
     def __init__(self, owners: Collection[Owner], *, projects: Iterable[int] = ()) -> None:
         self._projects = {*projects, *(owner.project for owner in owners)}
@@ -102,7 +98,7 @@ class Policies:
         return [volume for volume in self._volumes if volume.project_id == project]
 
     def fixed_ids(self, owner: Owner) -> tuple[int | None, int | None]:
-        """The user and group id that an administrator has set; None where a job may choose."""
+        """Returns the user and group id that an administrator has set. Each is None if a job may choose it."""
         policy, (uid, gid) = self.policy(owner.project), self._unix_ids.get(owner.user, (None, None))
         return _first(uid, policy.run_as_user), _first(gid, policy.run_as_group)
 
@@ -121,41 +117,41 @@ class Policies:
         return job.time_limit_seconds or policy.default_time_limit_seconds or policy.max_time_limit_seconds
 
     def objection(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Reason | None:
-        """Its details name the API field at fault."""
-        return next(self._objections(job, owner, device_type), None)
+        """Returns the first rule that the job breaks. The reason's details name the API field concerned."""
+        return next(self._find_violations(job, owner, device_type), None)
 
-    def _objections(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Iterator[Reason]:
+    def _find_violations(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Iterator[Reason]:
         policy = self.policy(owner.project)
         if job.image:
             entry = self.catalogue.entry_for(job.image)
             if entry and not entry.runs_on(device_type):
-                yield _objection("image", "wrong_type", deviceType=device_type, runsOn=list(entry.device_types))
+                yield _violation("image", "wrong_type", deviceType=device_type, runsOn=list(entry.device_types))
             if entry is None and policy.catalogue_only:
-                yield _objection("image", "not_listed")
+                yield _violation("image", "not_listed")
         for name in job.volumes or ():
             if name not in [volume.name for volume in self.volumes(owner.project)]:
-                yield _objection("volumes", "volume", name=name)
+                yield _violation("volumes", "volume", name=name)
         for key in job.tolerations:
             if key not in policy.tolerations:
-                yield _objection("tolerations", "toleration", name=key)
+                yield _violation("tolerations", "toleration", name=key)
         for field, given in (("secrets", job.secrets), ("gitSecret", filter(None, [job.git_secret]))):
             for name in given:
                 if (owner.user, name) not in self._secrets:
-                    yield _objection(field, "secret", name=name)
+                    yield _violation(field, "secret", name=name)
         names = {*job.secrets, job.git_secret} - {""}
         if (
             len(names) > _SECRETS_THAT_ALWAYS_FIT
-            and secrets_size(owner.user, names) + count_private_bytes(job.env) > _SECRET_BYTES
+            and secrets_size(owner.user, names) + count_private_bytes(job.env) > _MAX_SECRET_BYTES
         ):
-            yield _objection("secrets", "secrets_size")
+            yield _violation("secrets", "secrets_size")
         if job.preemptible and not policy.allow_preemptible:
-            yield _objection("preemptible", "preemptible")
+            yield _violation("preemptible", "preemptible")
         longest = policy.max_time_limit_seconds
         if longest and job.time_limit_seconds and job.time_limit_seconds > longest:
-            yield _objection("timeLimitSeconds", "time_limit", seconds=longest)
+            yield _violation("timeLimitSeconds", "time_limit", seconds=longest)
         for index, (field, asked) in enumerate((("runAsUser", job.run_as_user), ("runAsGroup", job.run_as_group))):
             if asked is not None and (fixed := self.fixed_ids(owner)[index]) not in (None, asked):
-                yield _objection(field, "fixed_id", id=fixed)
+                yield _violation(field, "fixed_id", id=fixed)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -184,13 +180,13 @@ def load_effective_policy(job: Job) -> EffectivePolicy:
 
 
 def priority_violation(priority: int, policy: ProjectPolicy, *, as_manager: bool) -> Reason | None:
-    """Checked only when it is set, since a manager may raise a member's job above the ceiling."""
+    """This is checked only when the priority is set, since a manager may put a member's job above the maximum."""
     if as_manager or policy.max_priority is None or priority <= policy.max_priority:
         return None
-    return _objection("priority", "priority", most=policy.max_priority)
+    return _violation("priority", "priority", most=policy.max_priority)
 
 
-def _objection(field: str, rule: str, **details: Any) -> Reason:
+def _violation(field: str, rule: str, **details: Any) -> Reason:
     return reason(RunCode.NOT_GRANTED, field=field, rule=rule, **details)
 
 
@@ -198,11 +194,10 @@ def _first(*choices: int | None) -> int | None:
     return next((choice for choice in choices if choice is not None), None)
 
 
-# What a member can choose from when they describe a job.
-
-
 @dataclass(frozen=True)
 class MemberOptions:
+    """The choices that are open to a member who describes a job."""
+
     policy: ProjectPolicy
     volumes: list[Volume]
     images: list[CatalogueEntry]
@@ -212,7 +207,7 @@ class MemberOptions:
 
     @cached_property
     def clusters(self) -> list[Cluster]:
-        """Its home first."""
+        """The primary cluster comes first."""
         return [link.cluster for link in self.project.cluster_links.select_related("cluster")]
 
     def clusters_with(self, volume: Volume) -> list[Cluster]:
@@ -221,8 +216,8 @@ class MemberOptions:
 
 def load_member_options(membership: Membership) -> MemberOptions:
     owner = get_owner(membership)
-    book = Policies([owner])
+    policies = Policies([owner])
     open_types = list(membership.project.quotas.values_list("device_type__name", flat=True))
-    images = [entry for entry in book.catalogue.entries if any(map(entry.runs_on, open_types))]
-    policy, volumes = book.policy(owner.project), book.volumes(owner.project)
-    return MemberOptions(policy, volumes, images, *book.fixed_ids(owner), membership.project)
+    images = [entry for entry in policies.catalogue.entries if any(map(entry.runs_on, open_types))]
+    policy, volumes = policies.policy(owner.project), policies.volumes(owner.project)
+    return MemberOptions(policy, volumes, images, *policies.fixed_ids(owner), membership.project)

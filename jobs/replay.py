@@ -10,6 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Prefetch
 
 from core.errors import BerthError
+from core.units import format_duration
 from jobs.codes import State
 from jobs.models import Attempt, Job, ProjectPolicy
 from jobs.scheduler.snapshot import load_requests
@@ -188,6 +189,4 @@ def _percentile(ordered: list[float], share: float) -> float:
 
 
 def _time(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    return format_duration(seconds, parts=2)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext as _
 
+from core.units import format_mebibytes
 from kube.quantities import format_amount
 from resources.validators import parse_memory
 
@@ -86,7 +87,7 @@ def serialize_quota(quota_value: QuotaValue) -> SerializedQuota:
 
 
 def describe_card_memory(mib: int) -> str:
-    return f"{mib} MiB" if mib % 512 else f"{mib / 1024:.1f}".removesuffix(".0") + " GiB"
+    return format_mebibytes(mib, exact=True)
 
 
 def describe_quota(quota_value: QuotaValue) -> str:

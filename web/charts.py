@@ -146,7 +146,7 @@ def format_percent(fraction: float) -> str:
 def format_wait(seconds: float) -> str:
     """Uses at most two units."""
     unit = 1 if seconds < 60 else 60 if seconds < 86400 else 3600
-    return units.format_duration(round(seconds / unit) * unit) or "0"
+    return units.format_duration(round(seconds / unit) * unit) if round(seconds) else "0"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Administrators' writes to what jobs are granted. Each wakes admission: a waiting job may be allowed again."""
+"""Saves what projects are granted. Each write wakes the scheduler, since a waiting job may be allowed again."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ def grant_save(*, grant: ProjectPolicy | Volume) -> None:
 
 
 def grant_delete(*, grant: Volume) -> None:
-    """Running jobs keep it."""
+    """Running jobs keep the volume."""
     grant.delete()
     limits_changed(grant.project)
 

@@ -1,4 +1,4 @@
-"""Saving and deleting job templates."""
+"""Saves and deletes job templates."""
 
 from typing import Any
 
@@ -12,21 +12,21 @@ from core.errors import Conflict, Forbidden, InvalidField
 from jobs.credentials import fields_to_store
 from jobs.models import JobTemplate
 
-MOST_TEMPLATES = 200
+MAX_TEMPLATES = 200
 
 
 @transaction.atomic
 def template_save(
     *, user: User, name: str, job: dict[str, Any], shared: bool = False, replace: bool = False
 ) -> JobTemplate:
-    """A name stands once among a project's shared templates, and once among a member's own in that project."""
+    """A name is unique among a project's shared templates, and among a member's own in that project."""
     project = get_membership(user, job["project"]).project
-    Project.objects.select_for_update().get(pk=project.pk)  # MySQL has no partial index to keep the names apart.
+    Project.objects.select_for_update().get(pk=project.pk)  # MySQL has no partial unique index for the names.
     peers = project.templates.filter(shared=True) if shared else project.templates.filter(shared=False, user=user)
     template = peers.filter(name__iexact=name).first()
     if template is None:
-        if user.templates.count() >= MOST_TEMPLATES:
-            most = {"most": MOST_TEMPLATES}
+        if user.templates.count() >= MAX_TEMPLATES:
+            most = {"most": MAX_TEMPLATES}
             raise InvalidField("name", _("You can keep %(most)s templates. Delete one first.") % most)
         template = JobTemplate(project=project, user=user, shared=shared)
     else:

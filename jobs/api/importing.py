@@ -49,7 +49,7 @@ class FoundJob(JobBody):
 
 @extend_schema_field(FoundJob)
 class FoundFields(serializers.ReadOnlyField):
-    """Already in the API's spelling."""
+    """The parsers already return the fields in the API's spelling."""
 
 
 class LineFault(ResponseSerializer):

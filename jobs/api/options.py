@@ -1,4 +1,4 @@
-"""What a project's jobs may use."""
+"""The route that tells a member what a project's jobs may use."""
 
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -20,7 +20,7 @@ class Volume(ResponseSerializer):
     mountPath = serializers.CharField(source="mount_path")
     readOnly = serializers.BooleanField(source="read_only")
     perUser = serializers.BooleanField(source="per_user")
-    clusters = serializers.SerializerMethodField(help_text="Those of the project's that have it.")
+    clusters = serializers.SerializerMethodField(help_text="The project's clusters that have this volume.")
 
     def get_clusters(self, volume: models.Volume) -> list[str]:
         options: MemberOptions = self.context["options"]
@@ -34,7 +34,9 @@ class Image(ResponseSerializer):
 
 
 class JobOptions(ResponseSerializer):
-    clusters = serializers.ListField(child=serializers.CharField(), help_text="Its home, then those it overflows to.")
+    clusters = serializers.ListField(
+        child=serializers.CharField(), help_text="The primary cluster, then the overflow clusters."
+    )
     volumes = Volume(many=True)
     images = Image(many=True)
     catalogueOnly = serializers.BooleanField(source="policy.catalogue_only")

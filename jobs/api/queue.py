@@ -28,16 +28,18 @@ class QueuedJob(ResponseSerializer):
 
 class QueueEntry(ResponseSerializer):
     cluster = serializers.CharField(source="cluster.name")
-    deviceType = serializers.CharField(source="place.device_type")
-    position = serializers.IntegerField(source="place.position", help_text=POSITION)
+    deviceType = serializers.CharField(source="queue_position.device_type")
+    position = serializers.IntegerField(source="queue_position.position", help_text=POSITION)
     nodes = serializers.IntegerField()
     devicesPerNode = serializers.IntegerField(source="devices_per_node")
     share = ShareFields(allow_null=True, help_text="Of each card. Null: whole cards.")
     preemptible = serializers.BooleanField()
     waitingSince = serializers.DateTimeField(source="since")
-    estimatedStart = serializers.DateTimeField(source="place.start", allow_null=True)
-    estimateBasis = Reason(source="place.explained", help_text=BASIS)
-    nodesKept = serializers.BooleanField(source="place.nodes_reserved", help_text="Nodes are being kept for it.")
+    estimatedStart = serializers.DateTimeField(source="queue_position.start", allow_null=True)
+    estimateBasis = Reason(source="queue_position.explained", help_text=BASIS)
+    nodesKept = serializers.BooleanField(
+        source="queue_position.nodes_reserved", help_text="Nodes are reserved for this waiting job."
+    )
     job = QueuedJob(allow_null=True, help_text="Null for another project's.")
     reasons = ReasonsField(help_text="Empty for another project's.")
 
@@ -59,5 +61,5 @@ class QueueView(APIView):
         """The jobs that wait for the device types open to the caller, in the order that they are considered."""
         query = QueueQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        line = QueueListing(caller(request), device_type=query.validated_data["device_type"])
-        return Response(Queue(numbered_page(request, query.validated_data, line) | {"clusters": line.clusters}).data)
+        queue = QueueListing(caller(request), device_type=query.validated_data["device_type"])
+        return Response(Queue(numbered_page(request, query.validated_data, queue) | {"clusters": queue.clusters}).data)

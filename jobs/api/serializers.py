@@ -1,4 +1,4 @@
-"""What clients send. The browser form is checked by these too."""
+"""The queries and replies of the job routes. A job's own fields are in `jobs.spec.serializers`."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -29,6 +29,10 @@ from jobs.spec.serializers import (
 from planning.reasons import Verdict
 from quotas.serializers import Quota
 from resources.models import RULES
+
+VERDICTS = [verdict.value for verdict in Verdict]
+POSITION = "Among the jobs that wait for the same device type, from 1."
+BASIS = "What the estimate rests on, or why there is none."
 
 
 class ChoicesQuery(SpecRequest):
@@ -82,14 +86,6 @@ class JobIds(RequestSerializer, ArrayScopeQuery):
     ids = serializers.ListField(
         child=serializers.IntegerField(min_value=1, max_value=2**62), min_length=1, max_length=500
     )
-
-
-# What the API answers.
-
-
-VERDICTS = [verdict.value for verdict in Verdict]
-POSITION = "Among the jobs that wait for the same device type, from 1."
-BASIS = "What the estimate rests on, or why there is none."
 
 
 class Reason(ResponseSerializer):
@@ -192,10 +188,12 @@ class JobAttempt(ResponseSerializer):
     endedAt = serializers.DateTimeField(source="ended_at", allow_null=True)
 
     def get_cluster(self, attempt: Attempt) -> str:
-        return (attempt.job if attempt.cluster_id == attempt.job.cluster_id else attempt).cluster.name  # Saves a query.
+        return (
+            attempt.job if attempt.cluster_id == attempt.job.cluster_id else attempt
+        ).cluster.name  # This saves a query.
 
     def get_plannedNodes(self, attempt: Attempt) -> list[str]:
-        return list(dict.fromkeys(hold["node"] for hold in attempt.assignments))
+        return list(dict.fromkeys(pod["node"] for pod in attempt.assignments))
 
 
 class JobEvent(Reason):
@@ -203,8 +201,8 @@ class JobEvent(Reason):
     attempt = serializers.IntegerField(allow_null=True)
 
     def to_representation(self, event: Event) -> dict[str, Any]:
-        told = explain([{"code": event.code, "details": event.details}])[0]
-        return {"at": self.fields["at"].to_representation(event.at), "attempt": event.attempt, **told}
+        described = explain([{"code": event.code, "details": event.details}])[0]
+        return {"at": self.fields["at"].to_representation(event.at), "attempt": event.attempt, **described}
 
 
 class JobArray(ResponseSerializer):
@@ -214,6 +212,8 @@ class JobArray(ResponseSerializer):
 
 
 class JobSummary(JobFields):
+    """A job with its state and queue position."""
+
     id = serializers.IntegerField()
     state = serializers.ChoiceField(State.choices)
     held = serializers.BooleanField(help_text="It is not admitted, nor tried again, until it is released.")
@@ -234,20 +234,24 @@ class JobSummary(JobFields):
     privateVariables = serializers.SerializerMethodField(help_text="Those of `env` that only the job's owner can read.")
 
     _reader: User
-    _places: QueuePositions
+    _positions: QueuePositions
     _arrays: dict[int, ArraySummary]
 
     @classmethod
-    def of(cls, job: Any, *, reader: User, places: QueuePositions | None = None) -> dict[str, Any]:
-        return cls.of_each([job], reader=reader, places=places)[0]
+    def of(cls, job: Any, *, reader: User, positions: QueuePositions | None = None) -> dict[str, Any]:
+        return cls.of_each([job], reader=reader, positions=positions)[0]
 
     @classmethod
     def of_each(
-        cls, jobs: Sequence[Job], *, reader: User, places: QueuePositions | None = None
+        cls, jobs: Sequence[Job], *, reader: User, positions: QueuePositions | None = None
     ) -> list[dict[str, Any]]:
-        shape = cached_serializer(cls)
-        shape._reader, shape._places, shape._arrays = reader, places or QueuePositions(), load_array_summaries(jobs)
-        return [shape.to_representation(job) for job in jobs]
+        serializer = cached_serializer(cls)
+        serializer._reader, serializer._positions, serializer._arrays = (
+            reader,
+            positions or QueuePositions(),
+            load_array_summaries(jobs),
+        )
+        return [serializer.to_representation(job) for job in jobs]
 
     def to_representation(self, job: Job) -> dict[str, Any]:
         return fields_for_reader(super().to_representation(job), to_owner=job.user_id == self._reader.pk)
@@ -256,17 +260,17 @@ class JobSummary(JobFields):
         return list(private_ciphertexts(job.env))
 
     def get_position(self, job: Job) -> int | None:
-        place = self._places.of(job)
-        return place.position if place else None
+        found = self._positions.of(job)
+        return found.position if found else None
 
     def get_estimatedStart(self, job: Job) -> datetime | None:
-        place = self._places.of(job)
-        return place.start if place else None
+        found = self._positions.of(job)
+        return found.start if found else None
 
     @extend_schema_field(Reason(allow_null=True))
     def get_estimateBasis(self, job: Job) -> dict[str, Any] | None:
-        place = self._places.of(job)
-        return place.explained if place else None
+        found = self._positions.of(job)
+        return found.explained if found else None
 
     @extend_schema_field(JobArray(allow_null=True))
     def get_array(self, job: Job) -> Any:
@@ -277,22 +281,28 @@ class JobSummary(JobFields):
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()
         for field in fields.values():
-            field.required = True  # What may be left out of a request is always in a reply.
+            field.required = True  # A reply has every field, including those that a request may omit.
         return fields
 
 
 class JobDetail(JobSummary):
+    """A job with its forecast, attempts and timeline."""
+
     forecast = Forecast(help_text="As it was at submission.")
     attempts = JobAttempt(many=True)
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
 
     @classmethod
     def as_submitted(cls, job: Job, events: list[Event]) -> dict[str, Any]:
-        """Of a job that has only just been stored, there is nothing more to read."""
-        return cls.of(_Unadmitted(job, events), reader=job.user, places=QueuePositions(before_any_pass=job.cluster_id))
+        """Serializes a job that was stored just now, without querying for its attempts and events."""
+        return cls.of(
+            _Unadmitted(job, events), reader=job.user, positions=QueuePositions(before_any_pass=job.cluster_id)
+        )
 
 
 class _Unadmitted:
+    """Wraps a new job, and supplies its events and its empty list of attempts from memory."""
+
     def __init__(self, job: Job, events: list[Event]) -> None:
         self._job, self.events, self.attempts = job, events, ()
 

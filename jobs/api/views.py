@@ -1,4 +1,4 @@
-"""The API's job list, by the page."""
+"""The routes that forecast, submit, list and control jobs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -26,7 +26,6 @@ from jobs.actions.controls import (
 )
 from jobs.actions.submit import job_hand_in
 from jobs.api import serializers
-from jobs.api.serializers import JobSummary
 from jobs.forecasting.forecaster import get_forecaster
 from jobs.lists.filters import JobListing
 from jobs.manifest_preview import get_manifest, manifest_preview
@@ -34,9 +33,13 @@ from jobs.models import Job
 from jobs.spec.serializers import CorrectionBody, ForecastBody, JobBody, copy_job_body
 from planning.reasons import Reason
 
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="A repeat returns the first job. With another body: 422."
+)
+
 
 class JobPages(IdCursorPagination):
-    """DRF's cursor, holding a job's id in every order. DRF's own paging would count its way through a tie."""
+    """Uses DRF's cursor to hold a job's id in every order. DRF's own paging would count its way through a tie."""
 
     def reply(self, request: Request, listing: JobListing) -> Response:
         self.base_url = request.build_absolute_uri()
@@ -46,7 +49,7 @@ class JobPages(IdCursorPagination):
             "next": self._link(page.jobs[-1], reverse=False) if page.jobs and page.has_next else None,
             "previous": self._link(page.jobs[0], reverse=True) if page.jobs and page.has_previous else None,
         }
-        return Response({**links, "results": JobSummary.of_each(page.jobs, reader=caller(request))})
+        return Response({**links, "results": serializers.JobSummary.of_each(page.jobs, reader=caller(request))})
 
     def _start(self, request: Request) -> dict[str, int]:
         cursor = self.decode_cursor(request)
@@ -56,11 +59,6 @@ class JobPages(IdCursorPagination):
 
     def _link(self, job: Job, *, reverse: bool) -> str:
         return self.encode_cursor(Cursor(offset=0, reverse=reverse, position=job.pk))
-
-
-IDEMPOTENCY_KEY = OpenApiParameter(
-    "Idempotency-Key", str, "header", description="A repeat returns the first job. With another body: 422."
-)
 
 
 def visible_job(request: Request, id: int) -> Job:
@@ -93,7 +91,7 @@ class ForecastView(APIView):
 
 class JobListView(APIView, GenericAPIView[Job]):
     pagination_class = JobPages
-    queryset = Job.objects.none()  # For the schema; each request narrows its own.
+    queryset = Job.objects.none()  # Only the schema generator reads this.
 
     @extend_schema(
         operation_id="jobs_list", parameters=[serializers.JobFilter], responses=serializers.JobSummary(many=True)
@@ -140,7 +138,7 @@ class JobDetailView(JobView):
 
     @extend_schema(parameters=[serializers.ArrayScopeQuery], request=CorrectionBody, responses=serializers.JobDetail)
     def patch(self, request: Request, id: int) -> Response:
-        """Correct a queued job. It keeps its place."""
+        """Correct a queued job. It keeps its queue position."""
         body = CorrectionBody(data=request.data)
         body.is_valid(raise_exception=True)
         return _control(jobs_correct, request, id, **body.validated_data)
@@ -163,7 +161,7 @@ class JobHoldView(JobView):
 class JobReleaseView(JobView):
     @extend_schema(parameters=[serializers.ArrayScopeQuery], request=None, responses=serializers.JobDetail)
     def post(self, request: Request, id: int) -> Response:
-        """Let a held job go on from its old place in the queue."""
+        """Let a held job go on from its old queue position."""
         return _control(jobs_release, request, id)
 
 
@@ -172,7 +170,7 @@ class JobPriorityView(JobView):
         parameters=[serializers.ArrayScopeQuery], request=serializers.PriorityBody, responses=serializers.JobDetail
     )
     def post(self, request: Request, id: int) -> Response:
-        """Change a job's priority: its owner up to the project's ceiling, a manager beyond it."""
+        """Change a job's priority: its owner up to the project's maximum, a manager beyond it."""
         body = serializers.PriorityBody(data=request.data)
         body.is_valid(raise_exception=True)
         return _control(jobs_prioritise, request, id, **body.validated_data)
@@ -193,7 +191,7 @@ class JobCloneView(APIView):
         if not isinstance(request.data, Mapping):
             return _submit(request, request.data)
         if "nodes" in request.data:
-            del original.body["kind"]  # It follows from the new size.
+            del original.body["kind"]  # The kind follows from the new size.
         notes = [] if "env" in request.data else original.notes
         return _submit(request, {**original.body, **dict(request.data.items())}, notes)
 

@@ -9,7 +9,7 @@ from core.parsing.documents import DocumentError, Item, Problem, SizeLimits, rea
 from core.parsing.validation import validate_keys
 from core.units import parse_duration
 from jobs.importing.results import LineProblem, ParseError, ParseResult
-from jobs.spec.serializers import JobBody
+from jobs.spec.serializers import Duration, JobBody
 
 JOB_FILE_LIMITS = SizeLimits(bytes=256 * 2**10, items=5000)
 
@@ -37,7 +37,9 @@ def _validate_job(root: Item) -> dict[str, Any]:
     for key, meant in _MEANT_FIELDS.items():
         if isinstance(root.value, dict) and key in root.value:
             root.at(key).error(unknown_key_message(meant, fields))
-    _convert_duration(root.at("timeLimitSeconds"))
+    for name, field in fields.items():
+        if isinstance(field, Duration):
+            _convert_duration(root.at(name))
     try:
         return validate_keys(fields, root)
     except ValidationError as error:

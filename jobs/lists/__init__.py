@@ -1,1 +1,1 @@
-"""The job list and the queue, a page at a time."""
+"""Reads the job list and the queue, a page at a time."""

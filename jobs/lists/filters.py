@@ -1,4 +1,4 @@
-"""Finding jobs, for the list page and the API alike."""
+"""Filters and pages jobs, for the list page and the API alike."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from accounts.models import User
 from accounts.selectors import visible_projects
 from jobs.codes import UNFINISHED, State
-from jobs.lists.keyset import IndexScans, Order, Scope
+from jobs.lists.keyset import Cursor, IndexScans, Order, Scope
 from jobs.models import ArrayRole, Job
 
 ORDERS = [
@@ -46,7 +46,7 @@ class JobListing:
     search: str = ""
     project: str = ""
     user: str = ""
-    states: Collection[str] = ()  # Empty: any state.
+    states: Collection[str] = ()  # An empty collection matches any state.
     array: int | None = None
     fold_arrays: bool = False
     order: str = "newest"
@@ -54,7 +54,7 @@ class JobListing:
     def page(self, size: int, *, after: int | None = None, before: int | None = None, skip: int = 0) -> JobPage:
         """`after` and `before` are the ids of jobs. Only `skip` makes a late page cost more than the first."""
         order = _ORDERS[self.order].reversed() if before else _ORDERS[self.order]
-        start = self._place_of(before or after, order)
+        start = self._load_cursor(before or after, order)
         if before and not start:
             return self.page(size)
         found = list(self._first(skip + size + 1, order, start)[skip:])
@@ -67,15 +67,15 @@ class JobListing:
         return list(self._first(count, _ORDERS[self.order], None).values_list("pk", flat=True))
 
     def among(self, ids: Collection[int]) -> list[Job]:
-        """Those of these jobs that the list holds, in its order."""
+        """Returns the jobs with these ids that match, in the list's order."""
         return list(self.matching().filter(pk__in=ids).order_by(*_ORDERS[self.order].columns))
 
     def matching(self) -> QuerySet[Job]:
-        """All of them, in no order. Taking a few of these can read every job."""
+        """Returns all matching jobs, unordered. Even a short slice of this queryset can read every job."""
         exact = {"project__name": self.project, "user__username": self.user, "array": self.array}
         jobs = Job.objects.visible_to(self.viewer).filter(**{name: value for name, value in exact.items() if value})
         in_state = Q(state__in=self._states) if self._states else Q()
-        words = {word: _ids_named_by(word) for word in self.search.split()}
+        words = {word: _parse_ids(word) for word in self.search.split()}
         if self.fold_arrays:
             named = [pk for ids in words.values() for pk in ids]
             jobs = jobs.filter(~Q(array_role=ArrayRole.LATER) | Q(pk__in=named))
@@ -86,24 +86,24 @@ class JobListing:
         return jobs.filter(in_state)
 
     def count_by_state(self) -> dict[str, int]:
-        """Of the unfinished ones, with arrays unfolded."""
+        """Counts the unfinished jobs, with arrays unfolded."""
         return IndexScans(self._scopes, states=UNFINISHED).count_by_state()
 
     @property
     def _states(self) -> Sequence[str]:
         return [state for state in State if state in self.states]
 
-    def _place_of(self, job_id: int | None, order: Order) -> tuple[int | str, int] | None:
+    def _load_cursor(self, job_id: int | None, order: Order) -> Cursor | None:
         if job_id is None or order.key == "id":
             return None if job_id is None else (job_id, job_id)
         return Job.objects.visible_to(self.viewer).filter(pk=job_id).values_list(order.column, "pk").first()
 
-    def _first(self, count: int, order: Order, start: tuple[int | str, int] | None) -> QuerySet[Job]:
+    def _first(self, count: int, order: Order, start: Cursor | None) -> QuerySet[Job]:
         if self.search or self.array:
             jobs = self.matching().filter(order.beyond(start)) if start else self.matching()
         else:
-            runs = IndexScans(self._scopes, states=self._states, folded=self.fold_arrays)
-            jobs = Job.objects.filter(pk__in=runs.first(count, order, start))
+            scans = IndexScans(self._scopes, states=self._states, folded=self.fold_arrays)
+            jobs = Job.objects.filter(pk__in=scans.first(count, order, start))
         return jobs.select_related("project", "user", "device_type", "cluster").order_by(*order.columns)[:count]
 
     @cached_property
@@ -122,6 +122,6 @@ class JobListing:
         return [Scope(project, owner.pk) for project in projects.values_list("pk", flat=True)]
 
 
-def _ids_named_by(word: str) -> list[int]:
+def _parse_ids(word: str) -> list[int]:
     number = word.removeprefix("#")
     return [int(number)] if number.isdecimal() and len(number) < 19 else []

@@ -1,7 +1,7 @@
-"""The first few jobs of a list, at a cost that does not depend on how many jobs there are.
+"""Keyset pagination: reads the next few jobs of a list, at a cost that does not depend on how many jobs there are.
 
 No database does that for "these projects, in that order": it sorts them all, or walks past everyone else's. So each
-project and each role in an array gets a short run of one index, and the runs are merged. The SQL is written out, as
+project and each role in an array gets a short scan of one index, and the scans are merged. The SQL is written out, as
 Django can neither name an index nor, on SQLite, limit the parts of a union.
 """
 
@@ -32,7 +32,7 @@ class Sql(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
-    key: str  # One of LIST_KEYS. Ties go by id, in the same direction.
+    key: str  # The key is one of LIST_KEYS. Ties are ordered by id, in the same direction.
     descending: bool
 
     @property
@@ -53,13 +53,13 @@ class Order:
 
 @dataclass(frozen=True)
 class Scope:
-    """Everyone's jobs, a project's, or a user's in a project."""
+    """A scope covers all jobs, one project's jobs, or one user's jobs in a project."""
 
     project: int | None = None
     user: int | None = None
 
-    def run(self, key: str, role: ArrayRole, *conditions: Sql) -> Sql:
-        """What follows FROM."""
+    def scan(self, key: str, role: ArrayRole, *conditions: Sql) -> Sql:
+        """Returns the part of a query that follows FROM."""
         name = "user" if self.user else "project" if self.project else "all"
         whose = (("project_id", self.project), ("user_id", self.user))
         fixed = [Sql(f"{column} = %s", (value,)) for column, value in whose if value]
@@ -74,10 +74,10 @@ class IndexScans:
     folded: bool = False
 
     def first(self, count: int, order: Order, start: Cursor | None) -> RawSQL | list[int]:
-        """Their ids, for `pk__in`."""
+        """Returns the ids of the first jobs after `start`, for `pk__in`."""
         parts = [
             _limited(source, by, count, select=order.column)
-            for scope, (bounds, by) in product(self.scopes, _stretches(order, start))
+            for scope, (bounds, by) in product(self.scopes, _split_ranges(order, start))
             for source in self._sources(scope, order, bounds)
         ]
         if not parts:
@@ -88,8 +88,8 @@ class IndexScans:
 
     def count_by_state(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
-        runs = (scope.run("state", role, _among(self.states)) for scope, role in product(self.scopes, ArrayRole))
-        parts = [Sql(f"SELECT state, COUNT(*) FROM {run.text} GROUP BY state", run.values) for run in runs]
+        scans = (scope.scan("state", role, _among(self.states)) for scope, role in product(self.scopes, ArrayRole))
+        parts = [Sql(f"SELECT state, COUNT(*) FROM {scan.text} GROUP BY state", scan.values) for scan in scans]
         with connection.cursor() as cursor:
             for some in chunked(parts, _MAX_UNION_PARTS):
                 cursor.execute(*_joined(" UNION ALL ", some))  # type: ignore[arg-type]
@@ -100,25 +100,25 @@ class IndexScans:
     def _sources(self, scope: Scope, order: Order, bounds: list[Sql]) -> Iterator[Sql]:
         if not self.states:
             roles = [ArrayRole.ALONE, ArrayRole.FIRST] if self.folded else list(ArrayRole)
-            yield from (scope.run(order.key, role, *bounds) for role in roles)
+            yield from (scope.scan(order.key, role, *bounds) for role in roles)
             return
         in_state, finished = _among(self.states), any(state in FINAL for state in self.states)
-        # Unfinished jobs are few enough to sort. Finished ones are not, so they are read in order and sifted.
-        sifted = order.key if order.key != "id" else "state"
-        groups = [(sifted, [state]) for state in self.states if state in FINAL]
+        # Unfinished jobs are few enough to sort. Finished ones are not, so they are read in order and filtered.
+        index_key = order.key if order.key != "id" else "state"
+        groups = [(index_key, [state]) for state in self.states if state in FINAL]
         if unfinished := [state for state in self.states if state not in FINAL]:
             groups.append(("state", unfinished))
         for (key, states), role in product(groups, [ArrayRole.ALONE] if self.folded else ArrayRole):
-            yield scope.run(key, role, _among(states), *bounds)
+            yield scope.scan(key, role, _among(states), *bounds)
         if self.folded and finished:
             members = f"jobs_job member {_using('jobs_of_array')} WHERE member.array_id = job.id AND {in_state.text}"
-            # With LIMIT, MariaDB cannot make a join of it that begins with the members.
+            # LIMIT stops MariaDB from turning the subquery into a join that begins with the members.
             has_one = Sql(f"(SELECT 1 FROM {members} LIMIT 1) = 1", in_state.values)
-            yield scope.run(order.key, ArrayRole.FIRST, has_one, *bounds)
+            yield scope.scan(order.key, ArrayRole.FIRST, has_one, *bounds)
         elif self.folded:
-            runs = (scope.run("state", role, in_state) for role in (ArrayRole.FIRST, ArrayRole.LATER))
+            scans = (scope.scan("state", role, in_state) for role in (ArrayRole.FIRST, ArrayRole.LATER))
             arrays = _joined(
-                " UNION ", [Sql(f"SELECT array_id AS lead_id FROM {run.text}", run.values) for run in runs]
+                " UNION ", [Sql(f"SELECT array_id AS lead_id FROM {scan.text}", scan.values) for scan in scans]
             )
             where = _joined(" AND ", [Sql("job.id = lead_id"), *bounds])
             yield Sql(
@@ -126,8 +126,8 @@ class IndexScans:
             )
 
 
-def _stretches(order: Order, start: Cursor | None) -> list[tuple[list[Sql], Order]]:
-    """The rest of a tie and what follows it are read apart: as one condition, no index would find where they begin."""
+def _split_ranges(order: Order, start: Cursor | None) -> list[tuple[list[Sql], Order]]:
+    """Splits the rows after `start` into the rest of its tie and what follows. No index serves both at once."""
     if start is None:
         return [([], order)]
     past = "<" if order.descending else ">"
@@ -143,8 +143,8 @@ def _limited(source: Sql, order: Order, count: int, *, select: str) -> Sql:
 
 
 def _merged(parts: Sequence[Sql], order: Order, count: int) -> Sql:
-    union = _joined(" UNION ALL ", [Sql(f"SELECT * FROM ({part.text}) run", part.values) for part in parts])
-    return _limited(Sql(f"({union.text}) runs", union.values), order, count, select=order.column)
+    union = _joined(" UNION ALL ", [Sql(f"SELECT * FROM ({part.text}) scan", part.values) for part in parts])
+    return _limited(Sql(f"({union.text}) scans", union.values), order, count, select=order.column)
 
 
 def _among(states: Sequence[str]) -> Sql:

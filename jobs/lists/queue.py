@@ -1,4 +1,4 @@
-"""The queue as one user may see it. Of another project's job, only its size and place are told."""
+"""Lists the queue as one user may see it. Another project's job shows only its size and position."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,13 +13,13 @@ from quotas.selectors import open_device_types
 from resources.models import Cluster
 from resources.snapshot import load_inventory
 
-_LONG_LINE = 200
+_LONG_QUEUE = 200
 
 
 @dataclass(frozen=True)
 class QueueItem:
     cluster: Cluster
-    place: QueuePosition
+    queue_position: QueuePosition
     nodes: int
     devices_per_node: int
     share: dict[str, Any] | None
@@ -37,11 +37,19 @@ def _in_line() -> JobQuerySet:
     return Job.objects.filter(state=State.QUEUED, held=False).order_by()
 
 
-def _places_in_line(cluster: Cluster, device_types: set[str]) -> list[tuple[int, QueuePosition]]:
-    """The last pass may be old: none follows once the queue is empty. A long line is taken as that pass left it."""
-    places = [(job, place) for job, place in load_positions(cluster.pk).items() if place.device_type in device_types]
-    queued = set(_in_line().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_LINE]) if places else set()
-    return places if len(queued) == _LONG_LINE else [(job, place) for job, place in places if job in queued]
+def _load_open_positions(cluster: Cluster, device_types: set[str]) -> list[tuple[int, QueuePosition]]:
+    """Drops jobs that have left the queue, since no cycle runs once it is empty. A long queue is not checked."""
+    positions = [
+        (job, queue_position)
+        for job, queue_position in load_positions(cluster.pk).items()
+        if queue_position.device_type in device_types
+    ]
+    queued = set(_in_line().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_QUEUE]) if positions else set()
+    return (
+        positions
+        if len(queued) == _LONG_QUEUE
+        else [(job, queue_position) for job, queue_position in positions if job in queued]
+    )
 
 
 class QueueListing:
@@ -52,30 +60,34 @@ class QueueListing:
         open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
         self.clusters = sorted({cluster for cluster, _ in open_types}, key=lambda cluster: cluster.name)
         visible = [
-            (cluster, job, place)
+            (cluster, job, queue_position)
             for cluster in self.clusters
-            for job, place in _places_in_line(cluster, {name for where, name in open_types if where == cluster})
+            for job, queue_position in _load_open_positions(
+                cluster, {name for where, name in open_types if where == cluster}
+            )
         ]
-        self.device_types = sorted({place.device_type for _, _, place in visible} | {device_type} - {""})
-        self._places = [each for each in visible if device_type in ("", each[2].device_type)]
+        self.device_types = sorted(
+            {queue_position.device_type for _, _, queue_position in visible} | {device_type} - {""}
+        )
+        self._positions = [each for each in visible if device_type in ("", each[2].device_type)]
 
     @cached_property
-    def silent_clusters(self) -> list[Cluster]:
-        """Their jobs wait, but have no places."""
+    def stale_clusters(self) -> list[Cluster]:
+        """Jobs in these clusters wait, but have no queue positions."""
         return [cluster for cluster in self.clusters if load_inventory(cluster).stale]
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._positions)
 
     def __getitem__(self, part: slice) -> list[QueueItem]:
-        places = self._places[part]
+        positions = self._positions[part]
         queued = _in_line().select_related("user", "project", "device_type")
-        jobs = queued.slim().in_bulk([job for _, job, _ in places])
+        jobs = queued.slim().in_bulk([job for _, job, _ in positions])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
         return [
             QueueItem(
                 cluster=cluster,
-                place=place,
+                queue_position=queue_position,
                 nodes=job.nodes,
                 devices_per_node=job.devices_per_node,
                 share=job.share,
@@ -84,6 +96,6 @@ class QueueListing:
                 since=job.waiting_since,
                 job=job if self._viewer.is_superuser or job.project_id in ours else None,
             )
-            for cluster, pk, place in places
-            if (job := jobs.get(pk))  # It may have started just now.
+            for cluster, pk, queue_position in positions
+            if (job := jobs.get(pk))  # The job may have been admitted just now.
         ]

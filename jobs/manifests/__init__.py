@@ -1,4 +1,4 @@
-"""Builds the Volcano Job from a job's checked fields. No part of a pod spec comes from a user."""
+"""Builds the Volcano Job from a job's validated fields. No part of a pod spec comes from a user."""
 
 from jobs.manifests.names import CONTAINER, GIT_CONTAINER, Manifest, decisive_pod_names, pod_names, secret_name
 from jobs.manifests.volcano_job import build_manifest

@@ -1,4 +1,4 @@
-"""Which nodes a pod may be placed on, beyond its device type's selector."""
+"""Builds a pod's affinity, which narrows its nodes beyond the device type's selector."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -15,21 +15,23 @@ _ATTEMPT_LABELS = (labels.INSTALLATION, labels.JOB, labels.ATTEMPT)
 
 
 def build_affinity(
-    job: Job, marks: Mapping[str, str], placement: Placement, snapshot: Snapshot, *, binding: bool
+    job: Job, pod_labels: Mapping[str, str], placement: Placement, snapshot: Snapshot, *, binding: bool
 ) -> Manifest:
-    """For the pods that carry the labels `marks`."""
-    affinity: Manifest = {"podAntiAffinity": _pods_alike(marks, (*_ATTEMPT_LABELS, ROLE_LABEL), within=labels.HOSTNAME)}
-    # Merged into nodeSelector, one of these could replace the device type's. Here they must hold as well.
+    """Builds the affinity of the pods that carry `pod_labels`."""
+    affinity: Manifest = {
+        "podAntiAffinity": _match_pods(pod_labels, (*_ATTEMPT_LABELS, ROLE_LABEL), within=labels.HOSTNAME)
+    }
+    # In nodeSelector, a user's label could replace one of the device type's. As an affinity, both must match.
     rules = [_rule(key, "In", [value]) for key, value in job.node_selector.items()]
     if binding:
-        planned = {hold.node for hold in placement.pods if hold.role == marks[ROLE_LABEL]}
+        planned = {pod.node for pod in placement.pods if pod.role == pod_labels[ROLE_LABEL]}
         rules.append(_hosts("In", find_nodes(planned, snapshot)))
     else:
-        rules += _hosts_of_the_type(job, snapshot)
+        rules += _restrict_to_type(job, snapshot)
         if job.topology_key and len(placement.pods) > 1:
             rules.append({"key": job.topology_key, "operator": "Exists"})
-            affinity["podAffinity"] = _pods_alike(marks, _ATTEMPT_LABELS, within=job.topology_key)
-    # A plan keeps clear of these already. Kubernetes takes one name to a rule.
+            affinity["podAffinity"] = _match_pods(pod_labels, _ATTEMPT_LABELS, within=job.topology_key)
+    # A binding plan already excludes the avoided nodes. Kubernetes takes only one name in each rule.
     avoided = [] if binding else [_rule("metadata.name", "NotIn", [name]) for name in job.avoid_nodes]
     if term := {key: value for key, value in (("matchExpressions", rules), ("matchFields", avoided)) if value}:
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": [term]}}
@@ -44,17 +46,19 @@ def find_nodes(names: Iterable[str], snapshot: Snapshot) -> list[Node]:
     return [index.nodes[index.position[name]] for name in names if name in index.position]
 
 
-def _pods_alike(marks: Mapping[str, str], keys: Iterable[str], *, within: str) -> Manifest:
-    return {_REQUIRED: [{"labelSelector": {"matchLabels": {key: marks[key] for key in keys}}, "topologyKey": within}]}
+def _match_pods(pod_labels: Mapping[str, str], keys: Iterable[str], *, within: str) -> Manifest:
+    return {
+        _REQUIRED: [{"labelSelector": {"matchLabels": {key: pod_labels[key] for key in keys}}, "topologyKey": within}]
+    }
 
 
-def _hosts_of_the_type(job: Job, snapshot: Snapshot) -> Iterator[Manifest]:
-    """A selector can also match other types' nodes: an empty one matches them all. Whichever list is shorter."""
+def _restrict_to_type(job: Job, snapshot: Snapshot) -> Iterator[Manifest]:
+    """Excludes other types' nodes that the selector matches too, by the shorter list: theirs or the type's own."""
     pool = snapshot.pools.get(job.device_type.name)
     members = set(pool.nodes if pool else ())
     selector = job.device_type.node_selector.items()
-    if strangers := [node for node in snapshot.nodes if node not in members and selector <= node.labels.items()]:
-        yield _hosts("In", members) if 0 < len(members) <= len(strangers) else _hosts("NotIn", strangers)
+    if others := [node for node in snapshot.nodes if node not in members and selector <= node.labels.items()]:
+        yield _hosts("In", members) if 0 < len(members) <= len(others) else _hosts("NotIn", others)
 
 
 def _hosts(operator: str, nodes: Iterable[Node]) -> Manifest:

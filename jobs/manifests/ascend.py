@@ -1,4 +1,4 @@
-"""What Huawei's scheduler plugin and HCCL need of a job on Ascend chips."""
+"""Adds what Huawei's scheduler plugin and HCCL need to a job on Ascend chips."""
 
 import re
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from kube.ascend import ACCELERATOR_TYPE, CHIP_NAME, RESOURCES, ring_size
 from planning.free_resources import Role
 from planning.snapshot import Node
 
-WAIT_SECONDS = 1800  # For Ascend Operator to complete the rank table.
+WAIT_SECONDS = 1800  # Pods wait this long for Ascend Operator to complete the rank table.
 
 _POLICY = "huawei.com/schedule_policy"
-# A job has one rule for all its nodes. Of two that differ, the earlier one suits both kinds of server.
+# A job has one policy for all its nodes. If it mixes kinds of server, the policy that is listed first suits both.
 _POLICIES = {
     "module": "chip4-node8",
     "half": "chip4-node4",
@@ -29,20 +29,20 @@ _USUAL_FOLDER, _SPARE_FOLDER, _COPY_FOLDER = "/user/serverid/devindex/config", "
 
 
 def add_ascend(manifest: Manifest, job: Job, nodes: Sequence[Node]) -> None:
-    """Amend a finished Volcano Job. `nodes` are the planned ones, or the type's when there is no plan."""
+    """Amends a finished Volcano Job. `nodes` are the planned nodes, or all of the type's if there is no plan."""
     resource = job.device_type.resource
     if resource not in RESOURCES or not job.devices_per_node:
         return
     templates = [task["template"] for task in manifest["spec"]["tasks"]]
     workers = [template for template in templates if template["metadata"]["labels"][ROLE_LABEL] == Role.WORKER]
-    # A parameter server's node may be among them, and one that is too small cannot matter.
+    # The list may include a parameter server's node. A node with too few chips cannot get a worker.
     nodes = [node for node in nodes if node.capacity.get(resource, 0) >= job.devices_per_node]
-    _name_the_ring_rule(manifest, workers, nodes, resource)
+    _set_schedule_policy(manifest, workers, nodes, resource)
     own_table = _VARIABLE in job.env or _VARIABLE in job.secrets
     if job.nodes > 1 and not own_table and not any(NO_TABLE_LABEL in node.labels.items() for node in nodes):
         family = "ascend-910b" if nodes and all(map(_is_910b, nodes)) else "ascend-910"
         for holder in (manifest, *templates):
-            _note(holder, "labels", _FAMILY, family)
+            _set_metadata(holder, "labels", _FAMILY, family)
         _add_rank_table(manifest, job, workers)
     elif job.env.get(_VARIABLE) == "" and _VARIABLE not in job.secrets:
         for template in templates:  # Some frameworks would take the empty text for a path.
@@ -51,21 +51,21 @@ def add_ascend(manifest: Manifest, job: Job, nodes: Sequence[Node]) -> None:
 
 
 def empty_rank_table(manifest: Manifest) -> Manifest | None:
-    """The ConfigMap that this Volcano Job's pods mount, for Ascend Operator to fill in."""
-    marks = manifest["metadata"]["labels"]
-    if _FAMILY not in marks:
+    """Returns the ConfigMap that the job's pods mount and Ascend Operator fills in, if the job has one."""
+    labels = manifest["metadata"]["labels"]
+    if _FAMILY not in labels:
         return None
-    metadata = {"name": rank_table_name(manifest["metadata"]["name"]), "labels": marks}
+    metadata = {"name": rank_table_name(manifest["metadata"]["name"]), "labels": labels}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_FILE: '{"status":"initializing"}'}}
 
 
-def _name_the_ring_rule(manifest: Manifest, workers: list[Manifest], nodes: Sequence[Node], resource: str) -> None:
-    """Unless told, the plugin applies the 910's. Newer releases read the annotation, older ones the selector."""
+def _set_schedule_policy(manifest: Manifest, workers: list[Manifest], nodes: Sequence[Node], resource: str) -> None:
+    """The plugin defaults to the 910's policy. Newer releases read the annotation, and older ones the selector."""
     servers = {_server_type(node, resource) for node in nodes}
     if servers and servers <= _POLICIES.keys():
         policy = next(policy for server, policy in _POLICIES.items() if server in servers)
         for holder in (manifest, *workers):
-            _note(holder, "annotations", _POLICY, policy)
+            _set_metadata(holder, "annotations", _POLICY, policy)
     labelled = {node.labels.get(ACCELERATOR_TYPE, "") for node in nodes}
     if len(labelled) == 1 and (server := labelled.pop()):
         for worker in workers:
@@ -73,7 +73,7 @@ def _name_the_ring_rule(manifest: Manifest, workers: list[Manifest], nodes: Sequ
 
 
 def _server_type(node: Node, resource: str) -> str:
-    """Empty for chips whose rule is not known."""
+    """Returns an empty string for chips whose policy is not known."""
     if label := node.labels.get(ACCELERATOR_TYPE):
         return label
     chips = node.capacity[resource]
@@ -105,12 +105,12 @@ def _add_rank_table(manifest: Manifest, job: Job, workers: list[Manifest]) -> No
     }
     if len(workers) > 1:
         # The plugin numbers each task's pods from 0, so a leader in a task of its own would clash with node 1.
-        # Volcano's hcclrank plugin mends that, but is newer than the releases that Huawei builds on.
-        _note(workers[0], "annotations", "hccl/rankIndex", str(job.nodes - 1))
+        # Volcano's hcclrank plugin fixes that, but is newer than the releases that Huawei builds on.
+        _set_metadata(workers[0], "annotations", "hccl/rankIndex", str(job.nodes - 1))
         variables["BERTH_LEADER_IS_LAST"] = "1"
     for worker in workers:
-        # Not optional: the operator looks for the ConfigMap only once, when every pod has an address, and a pod
-        # gets none before its volumes are there.
+        # The ConfigMap must not be optional. The operator looks for it only once, when every pod has an address,
+        # and a pod gets no address before its volumes are there.
         worker["spec"]["volumes"] += [
             {"name": "rings", "configMap": {"name": rank_table_name(manifest["metadata"]["name"])}},
             {"name": "ranks", "emptyDir": {}},
@@ -125,5 +125,5 @@ def _add_rank_table(manifest: Manifest, job: Job, workers: list[Manifest]) -> No
         main["command"] = with_script(main["command"], "ranks", after="peers")
 
 
-def _note(holder: Manifest, field: str, key: str, value: str) -> None:
+def _set_metadata(holder: Manifest, field: str, key: str, value: str) -> None:
     holder["metadata"][field] = {**holder["metadata"].get(field, {}), key: value}

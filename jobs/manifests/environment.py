@@ -1,4 +1,4 @@
-"""Keeps a container from seeing devices that its pod did not ask for."""
+"""Builds the main container's environment variables."""
 
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import CHECKOUT, HOME_MOUNT, TOOLS_MOUNT, Manifest
@@ -12,10 +12,10 @@ from planning.snapshot import CPU, MEMORY, Amounts
 from resources.devices.types import vendor_resource
 from resources.devices.vendors import no_device_variables
 
-# What a PBS or Slurm script expects to find. The scripts add what is only known on the node.
+_PEER_PORT = 24799
 
-
-# Each variable, with the fact that it holds. None: the system's script in ./scripts sets it.
+# The variables that a PBS or Slurm script expects, each with the key of its value in `_batch_variables`.
+# None marks a value that only the node knows, which scripts/slurm.sh or scripts/pbs.sh sets.
 BATCH_VARIABLES: dict[str, dict[str, str | None]] = {
     BatchSystem.SLURM: {
         **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), "id"),
@@ -58,11 +58,7 @@ BATCH_VARIABLES: dict[str, dict[str, str | None]] = {
 }
 
 
-def closing_scripts(job: Job) -> tuple[str, ...]:
-    return ("batch", job.batch["system"], "run_script") if job.batch else ("run",)
-
-
-def batch_variables(job: Job, needs: Amounts) -> dict[str, str]:
+def _batch_variables(job: Job, needs: Amounts) -> dict[str, str]:
     if not job.batch:
         return {}
     tasks, cpus = job.batch.get("tasksPerNode", 1), max(1, needs[CPU] // 1000)
@@ -92,21 +88,15 @@ def batch_variables(job: Job, needs: Amounts) -> dict[str, str]:
     return {**named, "BERTH_TASKS_PER_NODE": str(tasks)}
 
 
-# The main container's environment.
-
-
-_PEER_PORT = 24799
-
-
 def main_environment(
     job: Job, grants: EffectivePolicy, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
 ) -> list[Manifest]:
-    """Each name once. The user's own value wins over the launcher's, and a secret over a plain variable."""
+    """Lists each name once. The user's value wins over the launcher's, and a secret over a plain variable."""
     devices = job.devices_per_node if task.role == Role.WORKER else 0
     own = own_variables(job, gang.name)
-    # Volcano appends its variables, which would win. The user's travel under other names until start.sh restores them.
-    contested = sorted(launch.injected & own.keys())
-    own = {f"BERTH_OWN_{name}" if name in contested else name: value for name, value in own.items()}
+    # Volcano appends its variables, which would win. So the user's get other names, and start.sh restores them.
+    clashing = sorted(launch.injected & own.keys())
+    own = {f"BERTH_OWN_{name}" if name in clashing else name: value for name, value in own.items()}
     hosts = gang.hosts(launch.tasks)
     facts = {
         "BERTH_JOB_ID": job.pk,
@@ -118,14 +108,14 @@ def main_environment(
         "BERTH_NODE_COUNT": gang.nodes,
         "BERTH_DEVICES_PER_NODE": devices,
         "BERTH_PROCESS_COUNT": gang.processes,
-        "BERTH_CPUS_PER_PROCESS": max(1, needs[CPU] // 1000 // _processes(job, launch, devices)),
+        "BERTH_CPUS_PER_PROCESS": max(1, needs[CPU] // 1000 // _count_processes(job, launch, devices)),
         "BERTH_HOSTS": ",".join(hosts),
         "BERTH_SERVER_HOSTS": ",".join(gang.hosts(launch.tasks, Role.SERVER)) or None,
         "BERTH_LEADER_ADDRESS": hosts[0],
         "BERTH_OUTPUT_DIR": grants.output_folder(job.pk),
         "BERTH_CODE_DIR": CHECKOUT if job.git_repository else None,
         "BERTH_WORKING_DIR": job.working_directory or None,
-        "BERTH_RESTORE": " ".join(contested) or None,
+        "BERTH_RESTORE": " ".join(clashing) or None,
         "BERTH_USER": unix_name(job.user),
         "BERTH_SPARE_HOME": None if "HOME" in own else f"{HOME_MOUNT}/user",
     }
@@ -134,7 +124,7 @@ def main_environment(
     return env_entries(
         {
             **launch.variables,
-            **batch_variables(job, needs),
+            **_batch_variables(job, needs),
             **own,
             **{name: str(value) for name, value in facts.items() if value is not None},
             "BERTH_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
@@ -143,8 +133,8 @@ def main_environment(
     )
 
 
-def _processes(job: Job, launch: Launch, devices: int) -> int:
-    """How many processes share a pod's CPUs."""
+def _count_processes(job: Job, launch: Launch, devices: int) -> int:
+    """Returns how many processes share a pod's CPUs."""
     if (chosen := str(job.env.get("PET_NPROC_PER_NODE"))).isdecimal() and len(chosen) < 10:
         return max(1, int(chosen))
     if job.batch and (job.batch.get("tasksPerNode", 1) > 1 or job.framework == Framework.PLAIN):

@@ -1,4 +1,4 @@
-"""What the parts of a manifest are called."""
+"""The names and paths of the parts of a manifest."""
 
 from typing import Any
 
@@ -23,14 +23,14 @@ def pod_name(attempt_name: str, task_name: str, index: int) -> str:
 
 
 def pod_names(manifest: Manifest) -> list[str]:
-    """Workers in the order of their ranks, then parameter servers."""
-    return _pods_of(manifest, manifest["spec"]["tasks"])
+    """Lists the workers in rank order, and then the parameter servers."""
+    return _list_pod_names(manifest, manifest["spec"]["tasks"])
 
 
 def decisive_pod_names(manifest: Manifest) -> list[str]:
-    """The job has succeeded once these have. The rest, such as parameter servers, never end by themselves."""
+    """Lists the pods that must succeed. The others, such as parameter servers, never end by themselves."""
     tasks = manifest["spec"]["tasks"]
-    return _pods_of(manifest, [task for task in tasks if ENDS_THE_JOB in task.get("policies", ())] or tasks)
+    return _list_pod_names(manifest, [task for task in tasks if ENDS_THE_JOB in task.get("policies", ())] or tasks)
 
 
 def secret_name(attempt_name: str) -> str:
@@ -38,15 +38,15 @@ def secret_name(attempt_name: str) -> str:
 
 
 def variable_key(name: str) -> str:
-    """A private variable's key in that Secret. A git secret may have the variable's own name."""
+    """Returns a private variable's key in the Secret. It has a prefix because a git secret may have the same name."""
     return f"env.{name}"
 
 
 def rank_table_name(attempt_name: str) -> str:
-    """Where Ascend Operator looks for it."""
+    """Ascend Operator looks for the ConfigMap under this name."""
     return f"rings-config-{attempt_name}"
 
 
-def _pods_of(manifest: Manifest, tasks: list[Manifest]) -> list[str]:
+def _list_pod_names(manifest: Manifest, tasks: list[Manifest]) -> list[str]:
     name = manifest["metadata"]["name"]
     return [pod_name(name, task["name"], index) for task in tasks for index in range(task["replicas"])]

@@ -1,6 +1,6 @@
-"""One task's pod template, but for its labels and affinity."""
+"""Builds one task's pod template, except for its labels and affinity."""
 
-from jobs.manifests.environment import closing_scripts, main_environment
+from jobs.manifests.environment import main_environment
 from jobs.manifests.init_containers import git_container, preparing_containers
 from jobs.manifests.launchers import Gang, Launch, Task
 from jobs.manifests.names import CONTAINER, HOME_MOUNT, TOOLS_MOUNT, Manifest
@@ -17,7 +17,7 @@ _ANNOTATIONS = {
     "karpenter.sh/do-not-disrupt": "true",
     "kubectl.kubernetes.io/default-container": CONTAINER,
 }
-# By this Berth knows when the wait for the peers is over. It never fails, as Berth itself limits that wait.
+# This probe tells Berth when the wait for the other pods is over. It never fails, since Berth limits that wait.
 _PEERS_PROBE = {
     "exec": {"command": [f"{TOOLS_MOUNT}/busybox", "test", "-e", f"{TOOLS_MOUNT}/started"]},
     "periodSeconds": 1,
@@ -39,10 +39,11 @@ def pod_template(
 ) -> Manifest:
     policy, device_type, storage = grants.policy, job.device_type, Storage()
     opening = ("start", "peers") if gang.pods > 1 else ("start",)
+    closing = ("batch", job.batch["system"], "run_script") if job.batch else ("run",)
     main: Manifest = {
         "name": CONTAINER,
         "image": job.image,
-        "command": shell_command(*opening, *launch.scripts, *closing_scripts(job)),
+        "command": shell_command(*opening, *launch.scripts, *closing),
         "args": [literal(word) for word in (job.command, *(job.batch or {}).get("arguments", ()))],
         "env": main_environment(job, grants, needs, gang=gang, launch=launch, task=task, number=number),
         "resources": _resources({resource: amount for resource, amount in needs.items() if resource != PODS}),
@@ -57,7 +58,7 @@ def pod_template(
         tools = storage.memory("tools", TOOLS_MOUNT, size=2**24)  # A node's disk may be mounted noexec.
         main["volumeMounts"] += [tools, {"name": tools["name"], "mountPath": "/etc/hosts", "subPath": "hosts"}]
         main["startupProbe"] = _PEERS_PROBE
-    # As much as the main container, which adds nothing to the pod's request and keeps its class Guaranteed.
+    # Init containers ask for as much as the main one. That adds nothing to the pod's request, and keeps it Guaranteed.
     resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
     init_containers = preparing_containers(
         job, grants, home=home, tools=tools, with_folders=elevated, resources=resources
@@ -66,7 +67,7 @@ def pod_template(
         git, checkout = git_container(job, grants, storage, attempt_name=gang.name, resources=resources)
         init_containers.append(git)
         main["volumeMounts"].append(checkout)
-    # No fsGroup: the kubelet would change the owner of every file on a shared volume.
+    # There is no fsGroup, because the kubelet would change the owner of every file on a shared volume.
     ids = {"runAsUser": grants.run_as_user, "runAsGroup": grants.run_as_group}
     tolerated = filter(None, [device_type.resource, *device_type.tolerations, *job.tolerations])
     optional = {
@@ -90,7 +91,7 @@ def pod_template(
 
 
 def is_elevated(manifest: Manifest) -> bool:
-    """Whether its pods may have something that they would lack if they were not built as `elevated`."""
+    """Returns whether the pods may have a capability that only `elevated` gives."""
     spec = manifest["spec"]["tasks"][0]["template"]["spec"]
     containers = (*spec.get("initContainers", ()), *spec["containers"])
     added = {
@@ -100,7 +101,7 @@ def is_elevated(manifest: Manifest) -> bool:
 
 
 def _resources(needs: Amounts) -> Manifest:
-    """Volcano's queues count requests only; devices need an equal limit. CPU has one for quotas that demand it."""
+    """Volcano's queues count only requests. Devices need an equal limit, and some quotas demand one for the CPU."""
     amounts = {resource: format_amount(resource, amount) for resource, amount in needs.items()}
     return {"requests": amounts, "limits": dict(amounts)}
 
@@ -113,10 +114,10 @@ def _mounts(job: Job, grants: EffectivePolicy, needs: Amounts, launch: Launch, s
         mounts.append(storage.memory("scratch", launch.scratch, size=2**22))
     for file in launch.files:
         # A mount inside a granted volume would leave a file in shared data, or fail where that is read-only.
-        paths = [path for path in file.paths if not any(_nested(path, each.mount_path) for each in grants.volumes)]
+        paths = [path for path in file.paths if not any(_is_nested(path, each.mount_path) for each in grants.volumes)]
         mounts += storage.text(file.name, file.text, paths)
     return mounts
 
 
-def _nested(one: str, other: str) -> bool:
+def _is_nested(one: str, other: str) -> bool:
     return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")

@@ -1,4 +1,4 @@
-"""A pod's volumes."""
+"""Builds a pod's volumes, and names users' folders."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from jobs.models import Volume, VolumeKind
 from kube.quantities import format_amount
 from planning.snapshot import MEMORY
 
-_LONGEST_FILE_NAME = 255
+_MAX_FILE_NAME_BYTES = 255
 
 
 class Storage:
@@ -26,14 +26,14 @@ class Storage:
         return self._add(name, path, {"emptyDir": {"medium": "Memory", "sizeLimit": format_amount(MEMORY, size)}})
 
     def text(self, name: str, text: str, paths: Iterable[str]) -> list[Manifest]:
-        """A single file, which hides nothing else of the image. An annotation carries it, so it needs no ConfigMap."""
+        """Mounts one file, which hides nothing else in the image. An annotation holds it, so it needs no ConfigMap."""
         self.annotations[f"berth/{name}"] = text
         item = {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['berth/{name}']"}}
         self.volumes.append({"name": name, "downwardAPI": {"items": [item]}})
         return [{"name": name, "mountPath": path, "subPath": name, "readOnly": True} for path in paths]
 
     def granted(self, volume: Volume, user: User) -> Manifest:
-        mount = self._add(volume_name(volume), volume.mount_path, _source_of(volume))
+        mount = self._add(volume_name(volume), volume.mount_path, _build_source(volume))
         if volume.read_only:
             mount["readOnly"] = True
         if volume.per_user:
@@ -50,7 +50,7 @@ def volume_name(volume: Volume) -> str:
 
 
 def user_folder(user: User) -> str:
-    """An ordinary name never has a ~, so nobody can be named like the folder of a user who has a suffix."""
+    """An ordinary name never contains ~, so no user's name can equal the folder of a user who has a suffix."""
     if not user.folder_suffix:
         return unix_name(user)
     folder = f"{user.username}~{user.folder_suffix}"
@@ -58,7 +58,7 @@ def user_folder(user: User) -> str:
 
 
 def unix_name(user: User) -> str:
-    """The user's name where that is an ordinary file name. The other form has a ~, which the first never has."""
+    """Returns the username if it is an ordinary file name. The fallback contains ~, so the two cannot clash."""
     return user.username if _is_ordinary(user.username) and _fits(user.username) else f"user~{user.pk}"
 
 
@@ -67,13 +67,13 @@ def _is_ordinary(name: str) -> bool:
 
 
 def _fits(name: str) -> bool:
-    return len(name.encode()) <= _LONGEST_FILE_NAME
+    return len(name.encode()) <= _MAX_FILE_NAME_BYTES
 
 
-def _source_of(volume: Volume) -> Manifest:
+def _build_source(volume: Volume) -> Manifest:
     if volume.kind == VolumeKind.CLAIM:
         return {"persistentVolumeClaim": {"claimName": volume.claim, "readOnly": volume.read_only}}
     if volume.kind == VolumeKind.NFS:
         return {"nfs": {"server": volume.server, "path": volume.path, "readOnly": volume.read_only}}
-    # With a type, a node that lacks the folder says so instead of offering an empty one.
+    # With this type, a node that lacks the folder reports an error instead of mounting an empty one.
     return {"hostPath": {"path": volume.path, "type": "Directory"}}

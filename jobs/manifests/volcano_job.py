@@ -1,4 +1,4 @@
-"""The Volcano Job around the pod templates."""
+"""Builds the Volcano Job around the pod templates."""
 
 from jobs.manifests.affinity import build_affinity, find_nodes
 from jobs.manifests.ascend import add_ascend
@@ -29,14 +29,14 @@ def build_manifest(
     installation: str = "",
     elevated: bool = True,
 ) -> Manifest:
-    """The job need not be saved. Unless the plan is `binding`, its holds need name no nodes.
+    """The job need not be saved. Unless the plan is `binding`, the placement need not name any nodes.
 
     `elevated` allows what Pod Security `baseline` does but a stricter policy may not: a container that prepares folders
     as root, and the capabilities that a launcher needs.
     """
     namespace, queue = next(link.place for link in job.project.cluster_links.all() if link.cluster_id == job.cluster_id)
     installation = installation or installation_key()
-    marks = {
+    job_labels = {
         labels.INSTALLATION: installation,
         labels.JOB: str(job.pk),
         labels.ATTEMPT: str(number),
@@ -47,24 +47,24 @@ def build_manifest(
     launch = plan_launch(job.framework, gang)
 
     def task_spec(task: Task) -> Manifest:
-        planned = next(hold.needs for hold in placement.pods if hold.role == task.role)
-        ask = _shared_card_request(job, placement, inventory, binding=binding) if task.role == Role.WORKER else None
-        needs = {name: amount for name, amount in planned.items() if not is_synthetic(name)} | (
-            ask.resources if ask else {}
-        )
-        own_marks = {**marks, ROLE_LABEL: task.role.value}
+        planned = next(pod.needs for pod in placement.pods if pod.role == task.role)
+        cards = _shared_card_request(job, placement, inventory, binding=binding) if task.role == Role.WORKER else None
+        needs = {name: amount for name, amount in planned.items() if not is_synthetic(name)}
+        needs |= cards.resources if cards else {}
+        pod_labels = {**job_labels, ROLE_LABEL: task.role.value}
         template = pod_template(
             job, grants, needs, gang=gang, launch=launch, task=task, number=number, elevated=elevated
         )
-        template["metadata"]["labels"] = own_marks
-        if ask and ask.annotations:
-            template["metadata"]["annotations"].update(ask.annotations)
-        if ask and ask.scheduler:
-            template["spec"]["schedulerName"] = ask.scheduler
-            # No node advertises these, so Volcano would never enqueue a Job that requests them. Limits suffice.
-            for name in ask.resources.keys() - {job.device_type.resource}:
+        template["metadata"]["labels"] = pod_labels
+        if cards and cards.annotations:
+            template["metadata"]["annotations"].update(cards.annotations)
+        if cards and cards.scheduler:
+            template["spec"]["schedulerName"] = cards.scheduler
+            # No node advertises these resources, so Volcano would never enqueue a Job that requests them.
+            # Limits suffice.
+            for name in cards.resources.keys() - {job.device_type.resource}:
                 del template["spec"]["containers"][0]["resources"]["requests"][name]
-        template["spec"]["affinity"] = build_affinity(job, own_marks, placement, inventory.snapshot, binding=binding)
+        template["spec"]["affinity"] = build_affinity(job, pod_labels, placement, inventory.snapshot, binding=binding)
         policies = {"policies": [dict(ENDS_THE_JOB)]} if task.ends_the_job else {}
         return {"name": task.name, "replicas": task.replicas, **policies, "template": template}
 
@@ -74,7 +74,7 @@ def build_manifest(
         "metadata": {
             "name": gang.name,
             "namespace": namespace,
-            "labels": marks,
+            "labels": job_labels,
             "annotations": {"berth/name": job.name, "berth/user": job.user.username},
         },
         "spec": {
@@ -89,29 +89,26 @@ def build_manifest(
         },
     }
     if binding:
-        nodes = find_nodes({hold.node for hold in placement.pods}, inventory.snapshot)
+        nodes = find_nodes({pod.node for pod in placement.pods}, inventory.snapshot)
     else:
         nodes = list(pool.nodes) if (pool := inventory.snapshot.pools.get(job.device_type.name)) else []
     add_ascend(manifest, job, nodes)
     return manifest
 
 
-# What a worker asks of the plugin that shares its cards.
-
-
 def _shared_card_request(
     job: Job, placement: Placement, inventory: InventorySnapshot, *, binding: bool
 ) -> PodRequest | None:
-    """None unless the job takes cards of a type that can be shared."""
+    """Returns what a worker asks of the sharing plugin, or None if the job takes no cards that can be shared."""
     device_type = job.device_type
-    if not job.devices_per_node or (dialect := device_type.sharing_plugin) is None:
+    if not job.devices_per_node or (plugin := device_type.sharing_plugin) is None:
         return None
     whole = Share(100, inventory.snapshot.pools[device_type.name].card_memory)
     share = resolve_share(job.share, device_type.name, inventory).share or whole
     index = get_index(inventory.snapshot)
     planned = [
-        index.nodes[index.position[hold.node]].cards[number].id
-        for hold in (placement.pods if binding else ())
-        for number in cards_in(hold.needs)
+        index.nodes[index.position[pod.node]].cards[number].id
+        for pod in (placement.pods if binding else ())
+        for number in cards_in(pod.needs)
     ]
-    return dialect.pod_request(job.devices_per_node, *share, list(filter(None, planned)))
+    return plugin.pod_request(job.devices_per_node, *share, list(filter(None, planned)))

@@ -51,8 +51,8 @@ def format_resource(resource: str, value: float, kind: str = "") -> str:
 
 
 def format_bytes(size: float, *, exact: bool = False) -> str:
-    """Uses GiB from 1 GiB on, and MiB below. With `exact`, it keeps to MiB wherever GiB would have to be rounded."""
-    if size < GIB or (exact and size % (GIB // 4)):
+    """Uses MiB for sizes between 0 and 1 GiB. With `exact`, it keeps to MiB wherever GiB would have to be rounded."""
+    if 0 < size < GIB or (exact and size % (GIB // 4)):
         return f"{_round(size / MIB)} MiB"
     return f"{in_gibibytes(size)} GiB"
 

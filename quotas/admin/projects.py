@@ -24,6 +24,7 @@ from accounts.services import (
 )
 from accounts.sign_in.groups import members_follow_rules
 from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, checked_form, link_to
+from core.units import in_gibibytes
 from kube.quantities import format_amount
 from quotas.admin.limits import (
     PARTS,
@@ -198,7 +199,7 @@ class CapsInline(LimitInline):
     def in_use(self, caps: ProjectCaps) -> str:
         usage = load_usage()
         cpu, memory, jobs = (usage.project_total(caps.project_id, name) for name in ("cpu", "memory", "jobs"))
-        amounts = {"cpu": f"{cpu / 1000:g}", "memory": f"{memory / 2**30:.0f}", "jobs": jobs}
+        amounts = {"cpu": f"{cpu / 1000:g}", "memory": in_gibibytes(memory), "jobs": jobs}
         return gettext("CPU %(cpu)s, memory %(memory)s GiB, jobs %(jobs)s") % amounts
 
 

@@ -63,7 +63,7 @@ def test_a_shared_template_outlasts_its_author(lab):
 
 
 def test_there_is_a_limit_which_still_lets_one_be_replaced(lab, monkeypatch):
-    monkeypatch.setattr(templates, "MOST_TEMPLATES", 1)
+    monkeypatch.setattr(templates, "MAX_TEMPLATES", 1)
     save(lab)
     assert "Delete one first" in save(lab, "second").json()["detail"]
     assert save(lab, replace=True).status_code == 201

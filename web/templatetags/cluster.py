@@ -112,7 +112,7 @@ def cpus(millis: int) -> str:
 
 @register.filter
 def gibibytes(size: int) -> str:
-    return f"{round(size / 2**30, 1):g}"
+    return units.in_gibibytes(size)
 
 
 @register.filter

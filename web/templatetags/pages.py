@@ -108,10 +108,7 @@ def cpu_words(quantity: str | None) -> str:
 
 @register.filter
 def memory_words(quantity: str | int | None) -> str:
-    if not quantity:
-        return ""
-    size = parse_amount("memory", str(quantity))
-    return f"{round(size / 2**30, 1):g} GiB" if size >= 2**30 else f"{round(size / 2**20, 1):g} MiB"
+    return units.format_bytes(parse_amount("memory", str(quantity))) if quantity else ""
 
 
 @register.filter
@@ -129,8 +126,7 @@ def moment(when: datetime | str | None) -> str:
 def run_time(job: Job) -> str:
     if job.started_at is None:
         return "–"
-    minutes, seconds = divmod(max(0, int(((job.finished_at or timezone.now()) - job.started_at).total_seconds())), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return units.format_duration(((job.finished_at or timezone.now()) - job.started_at).total_seconds(), parts=2)
 
 
 @register.filter

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# For a PBS or Slurm script: a folder of its own, and the node file. Its system's part and run_script.sh follow.
+# Makes a folder and the node file for a PBS or Slurm script. pbs.sh or slurm.sh follows, and then run_script.sh.
 _batch=$(mktemp -d 2>/dev/null || mktemp -d /dev/shm/batch.XXXXXX) || fail "There is no folder to keep the script in."
 # Scripts end with `rm -rf $TMPDIR/*`, which would reach the volumes if it were unset.
 [ -n "${TMPDIR-}" ] || { mkdir "$_batch/tmp" && export TMPDIR="$_batch/tmp"; } || fail "There is no folder for TMPDIR."

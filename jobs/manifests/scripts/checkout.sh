@@ -47,7 +47,7 @@ case $secret in
     host=${repository#*://}
     host=${host%%/*}
     site=${repository%%://*}://$host
-    # For this site only: a submodule may be anywhere.
+    # The token is only for this site, since a submodule may be anywhere.
     # shellcheck disable=SC2016
     git config --global "credential.$site.helper" \
       '!answer() { printf "username=%s\npassword=%s\n" "$BERTH_GIT_USER" "$BERTH_GIT_TOKEN"; }; answer'
@@ -55,7 +55,7 @@ case $secret in
     ;;
 esac
 
-# Where the job fixes no user id, its image may run as another one than this image does.
+# If the job sets no user id, its image may run as another user than this image does.
 [ "$(id -u)" -ne 0 ] || umask 000
 # The kubelet can run an init container again.
 rm -rf "${BERTH_CODE_DIR:?}"

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2016
-# In the helper image, as root: makes folders that the job's user id can write to. It never fails the job.
+# This runs as root in the helper image. It makes folders that the job's user id can write to. It never fails the job.
 # Each argument is a volume's mount point, a colon, and a path in it. The user gets every folder on that path but
 # the shared one, which is named in BERTH_SHARED_FOLDER.
 
@@ -10,10 +10,10 @@ steps='
   cd -P "$volume" || exit
   while [ -n "$rest" ]; do
     name=${rest%%/*} rest=${rest#*/} parent=$PWD depth=$((depth + 1))
-    # As open as the volume itself, like a folder that the kubelet makes. Only a job folder is not.
+    # A folder is as open as the volume, as if the kubelet had made it. Only a job's folder is not.
     mode=0$(stat -c %a "$volume")
     [ -n "$rest" ] || [ "$depth" -eq 1 ] || mode=0755
-    # Not mkdir -m, whose second step would follow a link.
+    # mkdir -m is avoided, since its second step would follow a link.
     umask "$(printf %o $((0777 & ~mode)))"
     mkdir "./$name" || mode=0
     [ ! -L "./$name" ] && cd -P "./$name" && [ "$PWD" = "$parent/$name" ] || exit
@@ -26,7 +26,7 @@ steps='
   [ -w . ]
 '
 
-# Where the job names no ids, a container of its image has left a file that shows them.
+# If the job names no ids, a container of its image has left a file that shows them.
 uid=${BERTH_UID:-$(stat -c %u "$BERTH_ID_FILE")}
 gid=${BERTH_GID:-$(stat -c %g "$BERTH_ID_FILE" 2>/dev/null || echo 0)}
 [ "${uid:-0}" -ne 0 ] || exit 0

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Run by `berth-admin doctor` in the helper image: it must have all that tools.sh, folders.sh and peers.sh use.
+# `berth-admin doctor` runs this in the helper image, which must have all that tools.sh, folders.sh and peers.sh use.
 busybox=$(which busybox) || { echo "It has no busybox."; exit 1; }
 if "$busybox" grep -q '\.so' /proc/self/maps; then
   echo "Its BusyBox is not linked statically."

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Every node runs sshd: DeepSpeed also reaches node 0 that way. Nothing outside BERTH_SSH_DIR configures it or ssh.
+# Every node runs sshd, since DeepSpeed also reaches node 0 that way. Only BERTH_SSH_DIR configures sshd and ssh.
 _sshd=$(command -v sshd) || fail "An MPI job on several nodes needs sshd in its image. Install openssh-server."
 _ssh=$(command -v ssh) || fail "An MPI job on several nodes needs ssh in its image. Install openssh-client."
 _user=$(id -un 2>/dev/null) ||

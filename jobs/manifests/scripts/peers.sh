@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# For a job of several pods: waits until all are up. It prints nothing, as the job's reasons say whom it waits for.
+# Waits until all pods of the job are up. It prints nothing, since the job's reasons say which pods are missing.
 # Each pod serves its IP address over HTTP. Node 0 collects them by name, and the others fetch that list from node 0.
 # Every pod adds the list to its /etc/hosts, so that no DNS server's cached "no such name" can fail the command.
 _busybox=$BERTH_TOOLS/busybox
@@ -15,7 +15,7 @@ fetch() {
   "$_busybox" timeout "$3" "$_busybox" wget -q -Y off -O - "http://$1:$BERTH_PEER_PORT/$2" 2>/dev/null
 }
 
-# Sets _reply. It asks often at first, and then spares the DNS server.
+# Fetches into _reply. It tries often at first, and then less often to spare the DNS server.
 await() {
   _tries=0
   until _reply=$(fetch "$1" "$2" 15); do

@@ -4,7 +4,7 @@ _source=$BERTH_RANK_TABLE_SOURCE
 _way_out="To run without a table, set RANK_TABLE_FILE to nothing in the job's variables."
 _deadline=$(($(date +%s) + BERTH_WAIT_SECONDS))
 _tries=0
-# A copy, because torch_npu takes no symbolic link, and the operator empties the table when a pod goes.
+# The table is copied, because torch_npu takes no symbolic link, and the operator empties the table when a pod goes.
 until cat "$_source" 2>/dev/null >"$RANK_TABLE_FILE" && grep -q '"status" *: *"completed"' "$RANK_TABLE_FILE"; do
   [ "$(date +%s)" -lt "$_deadline" ] ||
     fail "The HCCL rank table was not complete after $BERTH_WAIT_SECONDS seconds. Does the cluster run Ascend Operator? $_way_out"

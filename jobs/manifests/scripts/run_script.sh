@@ -1,11 +1,11 @@
 # shellcheck shell=sh disable=SC2154
-# In place of run.sh. The #! line is followed here, as Linux would, so that the folder need not allow execution.
+# This replaces run.sh for a batch script. The #! line is followed here, as Linux would, so that the folder need not allow execution.
 printf '%s\n' "$1" >"$_batch/script"
 shift
 _interpreter=$_shell _argument=
 IFS= read -r _line <"$_batch/script"
 case $_line in
-  '#!PBS '* | '#!SBATCH '*) ;; # A directive that is switched off.
+  '#!PBS '* | '#!SBATCH '*) ;; # This is a disabled directive.
   '#!'*[![:space:]]*) read -r _interpreter _argument <<END
 ${_line#??}
 END

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The first part of every main container's script; a launcher's part and run.sh follow. $1 is the user's command.
+# This begins every main container's script. A launcher's part and run.sh follow. $1 is the user's command.
 # The script's own variables begin with _, so as not to overwrite the job's.
 
 # The job's PATH need not hold the tools used here.
@@ -56,9 +56,9 @@ stop() {
 }
 trap stop TERM INT
 
-# In the background, because a shell runs no trap while it waits for a command in the foreground.
+# Runs the command in the background, because a shell runs no trap while it waits for one in the foreground.
 supervise() {
-  # That makes the command ignore SIGINT, which GNU env can undo.
+  # A background command ignores SIGINT, which GNU env can undo.
   if env --default-signal=INT,QUIT true 2>/dev/null; then set -- "$(command -v env)" --default-signal=INT,QUIT "$@"; fi
   PATH=$_job_path "$@" &
   _main=$!
@@ -74,7 +74,7 @@ for _name in ${BERTH_RESTORE-}; do
   unset "BERTH_OWN_$_name"
 done
 
-# Set here and not in the pod, so that the image's values win too.
+# These are set here and not in the pod, so that the image's values win too.
 export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}" OMP_NUM_THREADS="${OMP_NUM_THREADS-$BERTH_CPUS_PER_PROCESS}"
 
 # A user id that the image lacks has no name and no home.
