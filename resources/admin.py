@@ -10,6 +10,7 @@ from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextareaWidget
 
 from accounts.services import check_name_is_distinct
 from core.admin import ReadOnlyMixin, ReportingAdmin, age_text, as_lines, checked_form, is_administrator, ratio_text
+from core.units import format_bytes, format_mebibytes
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
 from resources.selectors import NodeReport, TypeReport, inventory_report
@@ -114,8 +115,8 @@ class DeviceTypeAdmin(ReportingAdmin):
 
     @admin.display(description=_("model"))
     def model_name(self, row: Any) -> str:
-        memory = f"{row.report.memory_mib / 1024:.0f}\N{NO-BREAK SPACE}GiB" if row.report.memory_mib else ""
-        return ", ".join(filter(None, (row.report.model, memory))) or "-"
+        memory = format_mebibytes(row.report.memory_mib) if row.report.memory_mib else ""
+        return ", ".join(filter(None, (row.report.model, memory.replace(" ", "\N{NO-BREAK SPACE}")))) or "-"
 
     @admin.display(description=_("CPU architecture"))
     def cpu_architecture(self, row: Any) -> str:
@@ -164,7 +165,7 @@ class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
     @admin.display(description=_("free memory"))
     def free_memory(self, row: Any) -> str:
         node = next(iter(row.report.values()), None)
-        return ratio_text(node.free_memory_bytes // 2**30, f"{node.memory_bytes // 2**30} GiB") if node else "-"
+        return ratio_text(format_bytes(node.free_memory_bytes), format_bytes(node.memory_bytes)) if node else "-"
 
     @admin.display(description=_("why unavailable"))
     def unavailable(self, row: Any) -> str:

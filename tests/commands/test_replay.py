@@ -24,7 +24,9 @@ def test_each_ordering_gets_its_waits_and_the_error_of_its_estimates(tmp_path):
     (trace := tmp_path / "trace.csv").write_text(HEADING + ROWS)
     text = replay(trace, "--nodes", 1, "--limits", 1)
     assert rows(text)["fifo"] == ["1 min 17 s", "2 min 20 s", "2 min 20 s", "100.0 %", "2 of 2", "0 s"]
-    assert rows(text)["sjf"] == rows(text)["priority"] == ["60 s", "100 s", "100 s", "100.0 %", "2 of 2", "5 s"]
+    assert (
+        rows(text)["sjf"] == rows(text)["priority"] == ["1 min", "1 min 40 s", "1 min 40 s", "100.0 %", "2 of 2", "5 s"]
+    )
     assert "1 that never ran" in text
     assert "Not counted: 1" in text
     assert rows(replay(trace, "--nodes", 1, "--ordering", "fifo"))["fifo"][-2:] == ["0 of 2", "-"]
