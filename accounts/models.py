@@ -72,8 +72,8 @@ class User(VersionedModel, AbstractUser):
     objects: ClassVar[VersionedUserManager] = VersionedUserManager()
 
     class Meta:
-        verbose_name = AbstractUser._meta.verbose_name
-        verbose_name_plural = AbstractUser._meta.verbose_name_plural
+        verbose_name = _("user")
+        verbose_name_plural = _("users")
 
     def get_session_auth_hash(self) -> str:
         return self._with_epoch(super().get_session_auth_hash())
