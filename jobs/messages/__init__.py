@@ -1,4 +1,4 @@
-"""The sentence for each reason, made when it is read, in the reader's language."""
+"""The message for each reason. It is made when the reason is read, in the reader's language."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,11 +15,11 @@ _RUN_CODES, _EVENT_CODES, _BASIS_CODES = frozenset(RunCode), frozenset(EventCode
 
 def reason_message(reason: Reason) -> str:
     if reason.code == RunCode.GOES_ELSEWHERE and (why := reason.details.get("why")):
-        told = {
+        parts = {
             "sentence": run_message(RunCode.GOES_ELSEWHERE, reason.details),
             "cause": reason_message(Reason(**why[-1])),
         }
-        return _("%(sentence)s At home: %(cause)s") % told
+        return _("%(sentence)s In the primary cluster: %(cause)s") % parts
     if reason.code in _RUN_CODES:
         return run_message(RunCode(reason.code), reason.details)
     if reason.code in _EVENT_CODES:
@@ -30,6 +30,6 @@ def reason_message(reason: Reason) -> str:
 
 
 def explain(stored: Iterable[dict[str, Any]], *, to_owner: bool = False) -> list[dict[str, Any]]:
-    """A stored job's reasons are read by teammates too, so they do not say "your"."""
+    """Adds a `message` to each stored reason. Teammates read a job's reasons too, so by default none says "your"."""
     audience = {} if to_owner else {"toAnyone": True}
     return [{**each, "message": reason_message(Reason(each["code"], each["details"] | audience))} for each in stored]

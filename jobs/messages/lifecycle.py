@@ -1,4 +1,4 @@
-"""Sentences for the reasons that do not come from the planner."""
+"""Messages for the codes in `jobs.codes`: a job's reasons that do not come from the planner, and its events."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from jobs.codes import EventCode, RunCode, State
 
 
 def run_message(code: RunCode, details: Mapping[str, Any]) -> str:
-    spelt_out = {
+    formatted = {
         "types": format_list(details.get("runsOn", ())),
         "names": format_list(details.get("volumes", ())),
         "variables": format_list(details.get("variables", ())),
@@ -19,7 +19,7 @@ def run_message(code: RunCode, details: Mapping[str, Any]) -> str:
         "awaited": format_list(_("%(worker)s on %(node)s") % each for each in details.get("workers", ())),
         "ids": format_list(f"#{job}" for job in details.get("jobs", ())),
     }
-    own = _template(code, details) % {**details, **spelt_out}
+    own = _template(code, details) % {**details, **formatted}
     if cause := details.get("cause"):
         return _("%(sentence)s The cluster says: %(cause)s") % {"sentence": own, "cause": cause}
     return own
@@ -79,9 +79,11 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
         case RunCode.FIRST_OF_ARRAY:
             return _("This is about the first job of an array of %(size)s. The others follow as there is room.")
         case RunCode.GOES_ELSEWHERE if "deviceType" in details:
-            return _("It goes to the cluster %(cluster)s, because its home, %(home)s, has no %(deviceType)s nodes.")
+            return _(
+                "It goes to the cluster %(cluster)s, since its primary cluster, %(home)s, has no %(deviceType)s nodes."
+            )
         case RunCode.GOES_ELSEWHERE:
-            return _("It goes to the cluster %(cluster)s, because its home, %(home)s, cannot start it.")
+            return _("It goes to the cluster %(cluster)s, because its primary cluster, %(home)s, cannot start it.")
         case RunCode.MAY_OVERFLOW:
             return _("It starts sooner if another of the project's clusters has room first.")
         case RunCode.VOLUMES_ELSEWHERE:
@@ -179,16 +181,13 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
         case RunCode.CANCELLED:
             return _("Cancelled by %(by)s.")
         case RunCode.OWNER_DEACTIVATED:
-            return _("Cancelled, because its owner's account was switched off.")
+            return _("Cancelled, because its owner's account was deactivated.")
         case RunCode.OWNER_LEFT_PROJECT:
             return _("Cancelled, because its owner is no longer a member of the project.")
         case RunCode.OUTCOME_LOST:
             return _("Berth was restored from a backup, so how this run ended is not known. Check its output.")
         case RunCode.PODS_STUCK:
             return _("Its pods did not stop, as happens on a dead node. The quota was given back all the same.")
-
-
-# Sentences for a job's timeline.
 
 
 def event_message(code: EventCode, details: Mapping[str, Any]) -> str:
@@ -204,9 +203,9 @@ def event_message(code: EventCode, details: Mapping[str, Any]) -> str:
         case EventCode.DEPENDENCIES_MET:
             return _("Its dependencies are met.")
         case EventCode.OVERFLOWED:
-            return _("Sent to the cluster %(cluster)s, because its home could not start it.") % details
+            return _("Sent to the cluster %(cluster)s, because its primary cluster could not start it.") % details
         case EventCode.RETURNED:
-            return _("Sent back to its home cluster, %(cluster)s.") % details
+            return _("Sent back to its primary cluster, %(cluster)s.") % details
         case EventCode.ADMITTED:
             return _("Admitted as attempt %(attempt)s.") % details
         case EventCode.PLACED:

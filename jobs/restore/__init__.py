@@ -1,1 +1,1 @@
-"""Brings a database that was restored from a backup into line with clusters that have moved on."""
+"""Detects a database that was restored from a backup, and reconciles it with clusters that have moved on."""

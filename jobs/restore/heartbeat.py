@@ -1,7 +1,7 @@
 """Notices that a cluster has moved on without this database, and pauses Berth.
 
 Every few seconds, a new random token is stored in the database and then in the cluster. A restored or copied database
-lacks the cluster's token. A copy of a running site also holds this duty's lease, and by the time that runs out the
+lacks the cluster's token. A copy of a running site also holds this task's lease, and by the time that runs out the
 real site has written further tokens. So the copy is paused, and the real site is not.
 """
 
@@ -29,14 +29,15 @@ from kube.heartbeats import Beat, StoredBeat
 from resources.models import Cluster, Heartbeat, installation_key
 from resources.pause import PauseCause, database_location_store, is_current, pause_begin, pause_cause
 
-BEAT_SECONDS = 3.0  # Well below the 8 s that a lease has left at the least.
+BEAT_SECONDS = 3.0  # This is well below the 8 s that a renewed lease always has left.
 _TRIES = 3
+_CLOCK_SKEW = timedelta(minutes=1)
 
 logger = logging.getLogger(__name__)
 
 
 def run_heartbeat(cluster: Cluster, lease: Lease) -> None:
-    """The standing duty. It beats once more as it ends, which outdates a copy from the last few seconds too."""
+    """The long-running task `heartbeat`. A last beat at its end outdates even a copy from the last few seconds."""
     if cause := pause_cause():
         logger.error("Berth is paused, as its database was restored, copied or moved (%s). Run doctor", cause)
     first = True
@@ -57,10 +58,10 @@ def run_heartbeat(cluster: Cluster, lease: Lease) -> None:
 
 
 def heartbeat_send(cluster: Cluster, *, first: bool = False) -> None:
-    """`first` is for the first since a start. It is safe to run twice at once, and to be killed at any point."""
+    """Sends one beat. It is safe to run twice at once and to kill. `first` marks the first beat since a start."""
     if (cause := pause_cause()) == PauseCause.BEHIND:
         return
-    if cause == PauseCause.MOVED:  # It only reads, to learn whether this copy is also out of date.
+    if cause == PauseCause.MOVED:  # A moved database only reads, to learn whether it is also out of date.
         with suppress(KubeError):
             if is_behind(cluster):
                 _pause(cluster)
@@ -69,31 +70,29 @@ def heartbeat_send(cluster: Cluster, *, first: bool = False) -> None:
     before = Heartbeat.objects.get_or_create(cluster=cluster)[0]
     for _ in range(_TRIES):
         try:
-            _try_once(cluster, look_at_jobs=first or not is_current(before.confirmed_at))
+            _try_once(cluster, check_jobs=first or not is_current(before.confirmed_at))
         except Conflict:  # Volcano or another installation wrote to the Queue in between.
             continue
-        except KubeError:  # The collector reports a silent cluster.
+        except KubeError:  # The collector reports an unreachable cluster.
             Heartbeat.objects.filter(cluster=cluster).update(tried_at=timezone.now())
         break
-    if first or not is_current(before.tried_at):  # Their runs have been skipped so far.
+    if first or not is_current(before.tried_at):  # The other tasks have skipped their runs so far.
         for task in Task:
             if task not in (Task.HEARTBEAT, Task.WATCH):
                 wake(task, cluster.pk)
 
 
 def is_behind(cluster: Cluster) -> bool:
-    """Only reads. Raises KubeError if the cluster does not answer."""
+    """Whether the cluster has moved on without this database. It only reads, and raises KubeError without an answer."""
     own = Heartbeat.objects.filter(cluster=cluster).first() or Heartbeat(cluster=cluster)
-    return _is_behind(own, _read(cluster).beat, look_at_jobs=True)
+    return _is_behind(own, _read(cluster).beat, check_jobs=True)
 
 
 def heartbeat_take_over(cluster: Cluster) -> bool:
-    """Makes the cluster's token this database's, unless another Berth is still writing tokens. It only reads."""
+    """Copies the cluster's token into this database. Returns False if another Berth is still writing tokens."""
     beat = _read(cluster).beat
     own = Heartbeat.objects.get_or_create(cluster=cluster)[0]
-    if beat and timezone.now() - beat.at < LEASE_DURATION + timedelta(
-        minutes=1
-    ):  # The minute allows for the two clocks.
+    if beat and timezone.now() - beat.at < LEASE_DURATION + _CLOCK_SKEW:
         time.sleep(3 * BEAT_SECONDS)
         if _read(cluster).beat != beat:
             return False
@@ -103,24 +102,24 @@ def heartbeat_take_over(cluster: Cluster) -> bool:
     return True
 
 
-def _try_once(cluster: Cluster, *, look_at_jobs: bool) -> None:
+def _try_once(cluster: Cluster, *, check_jobs: bool) -> None:
     own = Heartbeat.objects.get(cluster=cluster)
     stored = _read(cluster)
-    if _is_behind(own, stored.beat, look_at_jobs=look_at_jobs):
+    if _is_behind(own, stored.beat, check_jobs=check_jobs):
         _pause(cluster)
         return
-    if stored.beat and stored.beat.token == own.next_token:  # It arrived, but its sender never heard that.
+    if stored.beat and stored.beat.token == own.next_token:  # The write arrived, but its reply was lost.
         _promote(own)
-    if not own.next_token:  # Otherwise that one is sent again: an earlier write of it may still arrive.
+    if not own.next_token:  # A pending token is sent again, because an earlier write of it may still arrive.
         token = secrets.token_hex(16)
         if not _unchanged(own).update(next_token=token):
-            return  # Another process is sending one.
+            return  # Another process is sending a token.
         own.next_token = token
     try:
         stored.replace(Beat(own.number + 1, own.next_token, timezone.now()))
     except Conflict:
         raise
-    except KubeError as error:  # The two agreed just now, so a missing right or a webhook that is down stops no job.
+    except KubeError as error:  # The tokens just agreed, so a missing right or a broken webhook stops no job.
         if not own.error:
             logger.warning("Cannot write the heartbeat to cluster %s: %s", cluster, error)
         _unchanged(own).update(error=error.message, tried_at=timezone.now(), confirmed_at=timezone.now())
@@ -128,25 +127,25 @@ def _try_once(cluster: Cluster, *, look_at_jobs: bool) -> None:
         _promote(own, error="", tried_at=timezone.now(), confirmed_at=timezone.now())
 
 
-def _is_behind(own: Heartbeat, beat: Beat | None, *, look_at_jobs: bool) -> bool:
+def _is_behind(own: Heartbeat, beat: Beat | None, *, check_jobs: bool) -> bool:
     """`own` must have been read before `beat`."""
-    # A lower number is a cluster that was itself restored, or one that the kubeconfig led to earlier.
+    # A lower number means that the cluster was itself restored, or that the kubeconfig leads to an earlier cluster.
     if beat and beat.number >= own.number and beat.token not in (own.token, own.next_token):
-        # Unless another process of this site wrote it after `own` was read.
+        # If the row has changed since `own` was read, another process of this site wrote that token.
         return _unchanged(own).exists() or not Heartbeat.objects.filter(pk=own.pk).exists()
     # Tokens say nothing before the first is written, as just after an upgrade, or while they cannot be written.
-    return look_at_jobs and bool(own.error or not beat) and _has_new_unknown_jobs(own.cluster)
+    return check_jobs and bool(own.error or not beat) and _has_new_unknown_jobs(own.cluster)
 
 
 def _has_new_unknown_jobs(cluster: Cluster) -> bool:
     jobs = connect(cluster.kubeconfig).list(kinds.JOBS, labels=f"{labels.INSTALLATION}={installation_key()}")
     try:
         keys = {labels.read_attempt_key(job.metadata.labels) for job in jobs}
-    except (NotFound, Rejected):  # Volcano or the right to list is missing, which the tracker reports.
+    except (NotFound, Rejected):  # Volcano or the right to list is missing, which the reconciler reports.
         return False
     unknown = keys - {attempt.key for attempt in load_attempts_by_key(keys)}
     reported = dict(MetricCounter.objects.filter(topic=Topic.UNKNOWN).values_list("cluster", "count"))
-    # One that was just added has not been swept yet, and may lead to the same Kubernetes cluster as another.
+    # A newly added cluster has had no full scan yet, and may lead to the same Kubernetes cluster as another.
     return len(unknown) > reported.get(cluster.pk, max(reported.values(), default=0))
 
 

@@ -1,4 +1,8 @@
-"""A restored database does not know which tokens, sessions and password links were ended after its backup."""
+"""Guards against what a restored database does not know.
+
+Tokens, sessions and password links may have been revoked after the backup. Ids may have been given out, and must not be
+given out again, because objects and folders are named after them.
+"""
 
 import secrets
 from collections.abc import Iterable
@@ -12,10 +16,12 @@ from django.utils import timezone
 
 from accounts.models import Token, User
 
+IDS_TO_SKIP = 100_000
+
 
 @transaction.atomic
 def credentials_suspend() -> None:
-    """Ends sessions and password links. Tokens are harder to replace, so they are only refused for now."""
+    """Ends sessions and password links. Tokens are harder to replace, so they are only suspended."""
     Token.objects.active().update(suspended=True)
     Session.objects.all().delete()
     # Links are signed with the epoch. Raising it by one could reach a value that was in use after the backup.
@@ -30,14 +36,8 @@ def tokens_resume() -> None:
     Token.objects.filter(suspended=True).update(suspended=False)
 
 
-# Ids that were given out after the backup must not be given out again: objects and folders are named by them.
-
-
-IDS_TO_SKIP = 100_000
-
-
 def ids_skip(model: type[Model], *, seen: Iterable[str], count: int) -> int:
-    """Leaves out `count` ids after the highest that is stored or `seen`. Returns the next. On MySQL it commits."""
+    """Skips `count` ids after the highest that is stored or `seen`, and returns the next. On MySQL it commits."""
     stored = model._default_manager.aggregate(highest=Max("pk"))["highest"] or 0
     last = max([stored, *(int(text) for text in seen if text.isdecimal() and len(text) < 16)]) + count
     table = model._meta.db_table

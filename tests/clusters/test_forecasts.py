@@ -18,7 +18,10 @@ def test_home_first_then_the_first_that_has_room_and_every_answer_agrees(lab, ad
     east = add_cluster("east", node("b"), pod("p", "b", gpu=4))
     west = add_cluster("west", node("c"), node("d"), namespace="guests")
     assert [told(lab.forecast(devices))[1] for devices in (2, 4, 8)] == ["main", "east", "west"]
-    assert "its home, main, cannot start it. At home: " in notes(lab.forecast(4))["goes_elsewhere"]
+    assert (
+        "its primary cluster, main, cannot start it. In the primary cluster: "
+        in notes(lab.forecast(4))["goes_elsewhere"]
+    )
     assert "goes_elsewhere" not in notes(lab.forecast(2))
     choices = lab.get("/choices", project="vision", deviceType="T4").json()
     assert {each["verdict"] for each in choices["regular"]["choices"]} == {"starts_now"}

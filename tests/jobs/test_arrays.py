@@ -43,7 +43,7 @@ def test_each_job_gets_its_index_and_no_more_run_than_the_cap(lab, one_node):
     third = lab.get("/jobs", array=array, order="oldest").json()["results"][2]
     assert (third["arrayIndex"], codes(third)) == (30, ["array_cap"])
 
-    lab.start(6)  # The capped jobs keep nothing.
+    lab.start(6)  # No nodes are reserved for the capped jobs.
     lab.post(f"/jobs/{array}/cancel?alone=true")
     lab.run_until(third["id"], "running")
     assert states(lab, array) == {"queued": 1, "running": 2, "cancelled": 1}

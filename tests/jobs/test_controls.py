@@ -16,7 +16,7 @@ def correct(lab, job_id, user="owner", **changes):
     return lab.client(user).patch(f"/api/v1/jobs/{job_id}", changes)
 
 
-def test_a_held_job_waits_and_keeps_its_place(lab):
+def test_a_held_job_waits_and_keeps_its_position(lab):
     running, held, behind = lab.start(8), lab.submit(8), lab.submit(8)
     job = lab.post(f"/jobs/{held}/hold").json()
     assert (job["state"], job["held"], codes(job)) == ("queued", True, ["held"])
@@ -75,7 +75,7 @@ def test_a_manager_can_hold_a_job_that_its_owner_holds(lab):
     assert lab.post(f"{path}/release").json()["code"] == "held_by_manager"
 
 
-def test_a_corrected_job_keeps_its_place_and_runs_the_new_command(lab):
+def test_a_corrected_job_keeps_its_position_and_runs_the_new_command(lab):
     running, first, second = lab.start(8), lab.submit(8, command="pythn"), lab.submit(8)
     job = correct(lab, first, command="sleep 99\r\n", env={"A": "b"}, image="busybox").json()
     assert job["events"][-1]["message"] == "Corrected by owner: command, env."

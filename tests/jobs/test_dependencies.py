@@ -30,7 +30,7 @@ def test_each_kind_runs_or_ends_with_its_reason(lab, command, ending, runs):
         )
 
 
-def test_a_job_that_awaits_another_blocks_nobody_and_is_not_in_line(lab):
+def test_a_job_that_awaits_another_blocks_nobody_and_has_no_queue_position(lab):
     first = lab.start(4)
     forecast = lab.forecast(4, **after(first))
     assert (forecast["verdict"], forecast["alternatives"], forecast["estimatedStart"]) == ("will_queue", [], None)

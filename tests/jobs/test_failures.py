@@ -194,7 +194,7 @@ def test_a_job_placed_just_as_it_is_withdrawn_runs_once(lab):
     assert len(lab.run_until(job_id, "succeeded")["attempts"]) == 1
 
 
-def test_a_job_placed_after_the_trackers_listing_is_not_withdrawn(lab, monkeypatch):
+def test_a_job_placed_after_the_reconcilers_listing_is_not_withdrawn(lab, monkeypatch):
     lab.start()
     job_id = lab.submit(command="echo once")
     lab.work("admit", "track")
@@ -293,7 +293,7 @@ def test_a_checkout_that_hangs_does_not_hold_the_devices_for_ever(lab):
 
 
 @pytest.mark.parametrize(
-    ("complaint", "code"),
+    ("warning", "code"),
     [
         ('pods "p" is forbidden: maximum cpu usage per Container is 2, but limit is 4', "rejected"),
         ('pods "p" is forbidden: violates PodSecurity "baseline:latest"', "rejected"),
@@ -304,8 +304,8 @@ def test_a_checkout_that_hangs_does_not_hold_the_devices_for_ever(lab):
         ("0/2 nodes are unavailable: 2 Insufficient cpu", None),
     ],
 )
-def test_only_complaints_that_cannot_pass_fail_a_job(complaint, code):
-    assert getattr(permanent_failure(complaint), "code", None) == code
+def test_only_permanent_warnings_fail_a_job(warning, code):
+    assert getattr(permanent_failure(warning), "code", None) == code
 
 
 @pytest.mark.parametrize(("status", "landing"), [(409, False), (500, False), (500, True)])

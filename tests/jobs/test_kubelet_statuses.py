@@ -1,4 +1,4 @@
-"""What Berth makes of the statuses that kubelets write. tests/nodes has those that real ones can be brought to."""
+"""How Berth interprets pod statuses. tests/nodes covers the statuses that real kubelets can be made to write."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def three_nodes(lab):
 
 
 def write_status(lab, job_id, status, worker=0):
-    """Of a pod of the latest attempt. The simulated kubelet then leaves that pod alone."""
+    """Sets the status of a pod of the latest attempt. The simulated kubelet then leaves that pod alone."""
     number = str(len(lab.job(job_id)["attempts"]))
     target = [each for each in lab.pods(job_id) if each["metadata"]["labels"]["berth/attempt"] == number][worker]
     lab.api.patch(object_path(target), {"metadata": {"annotations": {LOADED_ANNOTATION: "true"}}})
@@ -33,7 +33,7 @@ def main(exit_code, reason="Error"):
     return {"name": "main", "state": {"terminated": {"exitCode": exit_code, "reason": reason}}}
 
 
-def nodes_of(job):
+def list_nodes(job):
     return ["".join(sorted(worker["node"] for worker in attempt["workers"])) for attempt in job["attempts"]]
 
 
@@ -73,7 +73,7 @@ def test_a_refused_job_is_queued_again_on_other_nodes_but_not_for_ever(lab):
             write_status(lab, job_id, REFUSED)
             job = lab.run_until(job_id, "queued", "failed")
     assert (job["state"], codes(job), job["startedAt"]) == ("failed", ["node_refused"], None)
-    assert (len(job["attempts"]), sorted(nodes_of(job)[:3])) == (MAX_NODE_REFUSALS + 1, ["a", "b", "c"])
+    assert (len(job["attempts"]), sorted(list_nodes(job)[:3])) == (MAX_NODE_REFUSALS + 1, ["a", "b", "c"])
 
 
 def test_a_refusing_node_is_avoided_for_a_while_although_the_others_are_busy(lab):
@@ -86,7 +86,7 @@ def test_a_refusing_node_is_avoided_for_a_while_although_the_others_are_busy(lab
         lab.step(2)
         assert lab.states(job_id) == ["queued"]
     with later(601):
-        assert nodes_of(lab.run_until(job_id, "starting")) == ["a", "a"]
+        assert list_nodes(lab.run_until(job_id, "starting")) == ["a", "a"]
 
 
 def test_a_job_that_fits_only_the_refusing_node_goes_there_again(lab):
@@ -95,7 +95,7 @@ def test_a_job_that_fits_only_the_refusing_node_goes_there_again(lab):
     write_status(lab, job_id, REFUSED, worker=1)
     lab.run_until(job_id, "queued")
     with later(11):
-        assert nodes_of(lab.run_until(job_id, "starting")) == ["abc", "abc"]
+        assert list_nodes(lab.run_until(job_id, "starting")) == ["abc", "abc"]
 
 
 def test_a_running_pod_that_a_restarted_kubelet_refuses_is_not_run_twice(lab):
@@ -208,7 +208,7 @@ LOW = "The node was low on resource: {}. Threshold quantity: 9Gi. Container {} w
         ("The node had condition: [DiskPressure]. ", None),
     ],
 )
-def test_whose_doing_an_eviction_was(message, found):
+def test_an_eviction_is_blamed_on_the_pod_or_on_the_node(message, found):
     why = self_inflicted_eviction(message)
     assert (why and (why.code, why.details)) == found
 
@@ -220,7 +220,7 @@ def test_a_retry_prefers_nodes_on_which_the_job_has_not_failed_and_then_takes_an
         with later(number * 100):
             lab.run_until(job_id, "scheduling")
             job = lab.run_until(job_id, "queued", "failed")
-    assert (sorted(nodes_of(job)[:3]), len(job["attempts"])) == (["a", "b", "c"], 4)
+    assert (sorted(list_nodes(job)[:3]), len(job["attempts"])) == (["a", "b", "c"], 4)
 
 
 def test_a_retry_of_several_nodes_replaces_the_one_that_failed(lab):
@@ -229,7 +229,7 @@ def test_a_retry_of_several_nodes_replaces_the_one_that_failed(lab):
     write_status(lab, job_id, {"phase": "Failed", "containerStatuses": [main(1)]}, worker=1)
     lab.run_until(job_id, "queued")
     with later(11):
-        assert nodes_of(lab.run_until(job_id, "running"))[1] == "abc".replace(culprit, "")
+        assert list_nodes(lab.run_until(job_id, "running"))[1] == "abc".replace(culprit, "")
 
 
 def test_only_failures_lengthen_the_pause_before_a_retry(lab):

@@ -1,4 +1,4 @@
-"""A job's way from the queue to its end, on the simulated cluster."""
+"""A job's lifecycle from the queue to its end, on the simulated cluster."""
 
 from datetime import datetime
 
@@ -22,7 +22,7 @@ def quota_in_use():
 
 
 def by_worker(lab, *scripts):
-    """Each script is the keywords of a Scripted process."""
+    """Each script holds the keyword arguments for one worker's Scripted process."""
     lab.runtime.start = lambda launch: Scripted(launch, **scripts[int(launch.env["VC_TASK_INDEX"])])
 
 
@@ -185,8 +185,8 @@ def test_a_pod_whose_sandbox_cannot_be_made_says_so_and_fails(lab):
     job_id = lab.submit()
     while not (pods := lab.pods(job_id)) or not pods[0]["spec"].get("nodeName"):
         lab.work()
-        for stand_in in (lab.controllers.queues, lab.controllers.jobs, lab.controllers.scheduler):
-            stand_in.step()
+        for controller in (lab.controllers.queues, lab.controllers.jobs, lab.controllers.scheduler):
+            controller.step()
     event = {
         "involvedObject": {"name": pods[0]["metadata"]["name"]},
         "reason": "FailedCreatePodSandBox",
@@ -202,7 +202,7 @@ def test_a_pod_whose_sandbox_cannot_be_made_says_so_and_fails(lab):
     assert codes(lab.run_until(job_id, "failed")) == ["cannot_start"]
 
 
-def test_a_tracker_that_is_behind_still_waits_for_a_new_queue_to_open(lab):
+def test_a_reconciler_that_is_behind_still_waits_for_a_new_queue_to_open(lab):
     job_id = lab.submit()
     lab.work("admit")
     with later(30):

@@ -1,4 +1,4 @@
-"""No list and no duty does more for there being more finished jobs."""
+"""Lists and background tasks do no more work as finished jobs add up."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ from tests.support.query_cost import measure_cost
 pytestmark = pytest.mark.slow
 
 FEW, MANY = 1000, 12_000
-MOST_QUERIES = {"API": 6, "Page": 9, "Job page": 10, "Queue page": 12, "Admin list": 10}
+MAX_QUERIES = {"API": 6, "Page": 9, "Job page": 10, "Queue page": 12, "Admin list": 10}
 
 
 def grown(before, after, *, by):
@@ -41,41 +41,41 @@ def test_requests_take_a_few_queries_and_read_no_more_rows(lab):
     def fetch(case):
         assert clients[case.who].get(case.path).status_code == 200
 
-    def efforts(jobs):
-        if connection.vendor == "mysql":  # It does this by itself, but when it pleases, and plans by the result.
+    def measure_costs(jobs):
+        if connection.vendor == "mysql":  # MySQL plans by statistics that it renews at unpredictable times.
             connection.cursor().execute("ANALYZE TABLE jobs_job")
         return {name: measure_cost(partial(fetch, case)) for name, case in cases(jobs).items() if case.bounded}
 
-    before = efforts(FEW)
+    before = measure_costs(FEW)
     history.grow(MANY)
-    after = efforts(MANY)
+    after = measure_costs(MANY)
     assert grown(before, after, by=3000) == {}
     assert [name for name in after if after[name].queries > before[name].queries] == []
-    most = {kind: max(each.queries for name, each in after.items() if name.startswith(kind)) for kind in MOST_QUERIES}
-    assert {kind: count for kind, count in most.items() if count > MOST_QUERIES[kind]} == {}
+    most = {kind: max(each.queries for name, each in after.items() if name.startswith(kind)) for kind in MAX_QUERIES}
+    assert {kind: count for kind, count in most.items() if count > MAX_QUERIES[kind]} == {}
     assert "550+" in clients["admin"].get("/admin/jobs/job/").text
 
 
-def test_duties_read_no_more_rows(lab):
+def test_tasks_read_no_more_rows(lab):
     lab.load(node("a"))
     lab.start()
     history = History(lab.cluster, DeviceType.objects.get(name="T4"), block=50, with_attempts=True)
-    duties = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror", "sample")
+    tasks = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror", "sample")
 
-    def efforts(minutes):
+    def measure_costs(minutes):
         found = {}
         with later(60 * minutes):
             lab.collect()
-            found |= {f"{name}, polled": measure_cost(partial(lab.work, name)) for name in duties}
+            found |= {f"{name}, polled": measure_cost(partial(lab.work, name)) for name in tasks}
             with watched(lab):
                 lab.work("sweep")
                 found |= {f"{name}, watched": measure_cost(partial(lab.work, name)) for name in ("track", "sweep")}
         return found
 
     lab.work("sample")
-    before = efforts(2)
+    before = measure_costs(2)
     history.grow(3000)
-    assert grown(before, efforts(8), by=500) == {}
+    assert grown(before, measure_costs(8), by=500) == {}
 
 
 @pytest.mark.django_db

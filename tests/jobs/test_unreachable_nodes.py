@@ -21,7 +21,7 @@ def set_ready(lab, status, names):
 
 
 def after(lab, seconds, job_id):
-    """Under watches, the tracker looks only where the collector or a clock tells it to."""
+    """In a watched cluster, only a request from the collector or a timer gets an attempt reconciled."""
     with later(seconds):
         lab.collect()
         for _ in range(3):
@@ -82,17 +82,17 @@ def test_a_job_that_has_used_its_retries_waits_too(lab):
     assert [after(lab, seconds, job_id) for seconds in (12, 3600)] == [("running", "node_silent")] * 2
 
 
-def test_a_node_that_reports_a_fault_is_not_silent(lab):
+def test_a_node_that_reports_a_problem_is_not_unreachable(lab):
     job_id, host = start(lab, retries=1)
     set_ready(lab, "False", host)
     assert [after(lab, seconds, job_id) for seconds in (1, 100)] == [("running",)] * 2
 
 
-def test_nothing_is_done_while_most_nodes_are_silent_and_the_wait_begins_again_afterwards(lab):
+def test_nothing_is_done_while_most_nodes_are_unreachable_and_the_wait_begins_again_afterwards(lab):
     job_id, host = start(lab, retries=1)
     others = "abcd".replace(host, "")
     set_ready(lab, "Unknown", host + others[:2])
     assert [after(lab, seconds, job_id) for seconds in (1, 1000)] == [("running", "node_silent")] * 2
     assert "more than half" in lab.job(job_id)["reasons"][0]["message"]
-    set_ready(lab, "True", others[0])  # Exactly half are silent now.
+    set_ready(lab, "True", others[0])  # Exactly half are unreachable now.
     assert [after(lab, seconds, job_id)[0] for seconds in (1010, 1060, 1075)] == ["running", "running", "queued"]

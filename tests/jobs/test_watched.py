@@ -1,4 +1,4 @@
-"""While watches follow the cluster, Berth looks only at what they stir and at what is due."""
+"""While informers watch the cluster, Berth reconciles only the attempts that are requested or due."""
 
 import pytest
 import time_machine
@@ -20,7 +20,7 @@ from tests.support.query_cost import measure_cost
 
 @pytest.fixture
 def running(lab):
-    """A job's id and its program. From here on the cluster counts as watched, but only the test stirs."""
+    """Yields a job's id and program. The cluster counts as watched, but only the test makes reconcile requests."""
     lab.load(node("a"), node("b", 64, cpu="720", memory="2560Gi"), limit=72)
     started = start(lab, timeLimitSeconds=3600)
     with watched(lab):
@@ -28,7 +28,7 @@ def running(lab):
         yield started
 
 
-def stir(lab, key):
+def request_reconcile(lab, key):
     reconcile_requests_add(cluster_id=lab.cluster.pk, attempt_keys=[key, "-", "9" * 30])
 
 
@@ -37,14 +37,14 @@ def end(lab, program):
     lab.controllers.settle()
 
 
-def test_a_quiet_cluster_is_not_asked_and_a_stir_takes_a_job_to_its_end(lab, running, monkeypatch):
+def test_a_quiet_cluster_is_not_asked_and_a_reconcile_request_takes_a_job_to_its_end(lab, running, monkeypatch):
     job_id, program = running
     end(lab, program)
     with monkeypatch.context() as patch:
         patch.setattr(Connection, "open", fail)
         lab.work("track", "sweep")
     assert lab.states(job_id) == ["running"]
-    stir(lab, f"{job_id}-1")
+    request_reconcile(lab, f"{job_id}-1")
     lab.work("track", "sweep")
     assert (lab.states(job_id), job_id in lab.volcano_jobs()) == (["succeeded"], True)
     lab.work("keep_logs", "pack_logs", "sweep")
@@ -64,12 +64,12 @@ def test_a_few_attempts_are_read_by_name_and_only_a_listing_says_that_one_is_gon
     job_id, program = running
     with monkeypatch.context() as patch:
         patch.setattr(Connection, "get", deny)
-        stir(lab, f"{job_id}-1")
+        request_reconcile(lab, f"{job_id}-1")
         lab.work("track")
     assert lab.states(job_id) == ["running"]
     end(lab, program)
     monkeypatch.setattr(Connection, "pages", fail)
-    stir(lab, f"{job_id}-1")
+    request_reconcile(lab, f"{job_id}-1")
     lab.work("track")
     assert lab.states(job_id) == ["succeeded"]
 
@@ -79,19 +79,19 @@ def test_a_missed_change_is_found_after_a_relist_or_in_time(lab, running, relist
     job_id, program = running
     end(lab, program)
     if relisted:
-        stir(lab, ALL_ATTEMPTS)
+        request_reconcile(lab, ALL_ATTEMPTS)
     with later(0 if relisted else FULL_SCAN_INTERVAL.total_seconds() + 1):
         lab.work("track", "sweep", "track")
     assert (lab.states(job_id), reconcile_requests_list(cluster_id=lab.cluster.pk)) == (["succeeded"], {})
 
 
-def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypatch):
+def test_a_reconcile_request_outlasts_a_failed_read_and_a_failed_step(lab, running, monkeypatch):
     def refuse(*arguments, **options):
         raise Unavailable("busy", status=503)
 
     job_id, program = running
     end(lab, program)
-    stir(lab, f"{job_id}-1")
+    request_reconcile(lab, f"{job_id}-1")
     for step in ("observe", "attempt_stop"):
         with monkeypatch.context() as patch:
             patch.setattr(attempts, step, refuse)
@@ -101,7 +101,7 @@ def test_a_stir_outlasts_a_failed_look_and_a_failed_step(lab, running, monkeypat
     assert lab.states(job_id) == ["succeeded"]
 
 
-def test_clocks_run_without_any_stir(lab, running):
+def test_timers_expire_without_a_reconcile_request(lab, running):
     unplaced = lab.submit()
     lab.work("admit", "track")
     with later(11):
@@ -133,7 +133,7 @@ def test_many_jobs_are_admitted_and_created_in_as_many_queries_as_few(lab, runni
     }
 
 
-def test_a_create_is_not_begun_long_after_it_was_noted(lab, running, monkeypatch):
+def test_a_create_is_not_begun_long_after_its_time_was_stored(lab, running, monkeypatch):
     create, began = Connection.create, []
 
     def slowly(self, kind, body, **options):

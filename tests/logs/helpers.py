@@ -29,7 +29,7 @@ class Program:
 
 
 def start(lab, nodes=1, **fields):
-    """A running job's id, and its workers' programs in order."""
+    """Starts a job, and returns its id and its workers' programs in order."""
     programs = {}
     lab.runtime.start = lambda launch: programs.setdefault(launch.pod["metadata"]["name"], Program())
     job_id = lab.start(8, nodes, **fields)

@@ -1,4 +1,4 @@
-"""The keeper when it polls, as it does inside a test's transaction."""
+"""The log collector when it polls, as it does inside a test's transaction."""
 
 import time
 
@@ -19,7 +19,7 @@ ROTATED = b"[berth] Lines may be missing here: the node may have rotated the log
 UNREAD = b"[berth] Lines may be missing here: Berth could not read this log to its end.\n"
 
 
-def test_lines_that_share_a_timestamp_or_come_in_parts_are_kept_once(lab):
+def test_lines_that_share_a_timestamp_or_come_in_parts_are_stored_once(lab):
     job_id, program = start(lab)
     moment = time.time()
     for text, partial, at in [(b"same", False, 0), (b"same", False, 0), (b"1%\r", True, 9), (b"2%", False, 20)]:
@@ -77,7 +77,7 @@ def test_the_clones_output_comes_first(lab, code, state, text):
     assert (page(lab, job_id)["text"], page(lab, job_id)["complete"]) == (text, True)
 
 
-def test_a_keeper_that_dies_while_it_saves_loses_and_doubles_nothing(lab, monkeypatch):
+def test_a_collector_that_dies_while_it_saves_loses_and_doubles_nothing(lab, monkeypatch):
     job_id, program = start(lab)
     program.say(b"one")
     with monkeypatch.context() as patch:
@@ -89,7 +89,7 @@ def test_a_keeper_that_dies_while_it_saves_loses_and_doubles_nothing(lab, monkey
     assert download(lab, job_id) == b"one\ntwo\n"
 
 
-def test_of_two_keepers_at_once_only_one_writes(lab, monkeypatch):
+def test_of_two_collectors_at_once_only_one_writes(lab, monkeypatch):
     job_id, program = start(lab)
     program.say(b"one")
     save = Transfer.save
@@ -112,7 +112,7 @@ def test_nothing_is_added_to_a_finished_log(lab):
 
 
 @pytest.mark.slow
-def test_a_silent_node_holds_up_neither_the_run_nor_other_logs(lab, monkeypatch):
+def test_an_unreachable_node_holds_up_neither_the_run_nor_other_logs(lab, monkeypatch):
     job_id, first, second = start(lab, 2)
     first.say(b"never seen")
     second.say(b"seen")
@@ -147,7 +147,7 @@ def test_a_line_that_takes_longer_than_a_poll_to_skip_is_read_on(lab, monkeypatc
     assert download(lab, job_id) == b"x" * 100 + b"end\n"
 
 
-def test_the_volcano_job_is_deleted_only_once_the_log_is_kept(lab):
+def test_the_volcano_job_is_deleted_only_once_the_log_is_archived(lab):
     job_id, program = start(lab)
     program.say(b"result")
     program.exit()

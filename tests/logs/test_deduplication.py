@@ -25,13 +25,13 @@ def served(records, since):
     return reply
 
 
-def read(records, bookmark, limit=None, size=100):
-    reply = served(records, (bookmark.since or 0) * NANOSECONDS)[:limit]
-    sieve = LogDeduplicator(bookmark, gap_notice=b"GAP")
-    text = b"".join(sieve.feed(reply[at : at + size]) for at in range(0, len(reply), size))
+def read(records, cursor, limit=None, size=100):
+    reply = served(records, (cursor.since or 0) * NANOSECONDS)[:limit]
+    deduplicator = LogDeduplicator(cursor, gap_notice=b"GAP")
+    text = b"".join(deduplicator.feed(reply[at : at + size]) for at in range(0, len(reply), size))
     if limit is None:
-        sieve.close()
-    return text, sieve.cursor
+        deduplicator.close()
+    return text, deduplicator.cursor
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
@@ -43,30 +43,31 @@ def test_reads_cut_anywhere_add_up_to_the_text(steps, data):
         continues = records and not records[-1][1].endswith(b"\n")
         records.append((clock - lag * NANOSECONDS // 10, b"-" * bool(continues) + text + b"\n" * ends_line))
     written = sorted(data.draw(st.lists(st.integers(0, len(records)), max_size=6)))
-    kept, bookmark = b"", LogCursor()
+    kept, cursor = b"", LogCursor()
     for count in [*written, None]:
         limit, size = None if count is None else data.draw(st.integers(0, 600)), data.draw(st.integers(1, 100))
-        text, bookmark = read(records[:count], bookmark, limit, size)
+        text, cursor = read(records[:count], cursor, limit, size)
         kept += text
     assert kept == b"".join(text for _, text in records)
 
 
-def test_since_time_does_not_cut_the_end_off_the_line_before_the_bookmark():
+def test_since_time_does_not_cut_the_end_off_the_line_before_the_cursor():
     records = [(EPOCH, b"a"), (EPOCH - 1, b"b\n"), (EPOCH + 2 * NANOSECONDS, b"c\n"), (EPOCH + 3 * NANOSECONDS, b"d\n")]
-    bookmark = read(records[:3], LogCursor())[1]
-    assert read(records, bookmark)[0] == b"d\n"
+    cursor = read(records[:3], LogCursor())[1]
+    assert read(records, cursor)[0] == b"d\n"
 
 
 def test_a_timestamp_is_read_in_the_nodes_time_zone():
-    sieve = LogDeduplicator(LogCursor(), gap_notice=b"GAP")
-    assert sieve.feed(b"2027-01-15T16:00:00.000000007+08:00 hello\n") == b"hello\n"
-    assert sieve.cursor.latest == EPOCH + 7
+    deduplicator = LogDeduplicator(LogCursor(), gap_notice=b"GAP")
+    assert deduplicator.feed(b"2027-01-15T16:00:00.000000007+08:00 hello\n") == b"hello\n"
+    assert deduplicator.cursor.latest == EPOCH + 7
 
 
 def test_the_kubelets_own_error_is_not_taken_for_output():
-    sieve = LogDeduplicator(LogCursor(), gap_notice=b"GAP")
+    deduplicator = LogDeduplicator(LogCursor(), gap_notice=b"GAP")
     assert (
-        sieve.feed(served([(EPOCH, b"a\n")], 0) + b"failed to create fsnotify watcher: too many open files") == b"a\n"
+        deduplicator.feed(served([(EPOCH, b"a\n")], 0) + b"failed to create fsnotify watcher: too many open files")
+        == b"a\n"
     )
     with pytest.raises(Unavailable, match="fsnotify"):
-        sieve.close()
+        deduplicator.close()

@@ -1,4 +1,4 @@
-"""The keeper with its threads, which need committed rows."""
+"""The log collector with its follower threads, which need committed rows."""
 
 import threading
 
@@ -23,7 +23,7 @@ def quick(transactional_db, monkeypatch):
 
 
 def say_and_see(lab, job_id, program, text, worker=0):
-    """No duty runs meanwhile, so only a follower can have brought it."""
+    """No task runs meanwhile, so only a follower can have stored the text."""
     program.say(text)
     until(lambda: text in download(lab, job_id, worker=worker))
 
@@ -82,7 +82,7 @@ def test_logs_beyond_the_bound_are_polled(lab, settings):
     say_and_see(lab, job_id, first, b"followed")
 
 
-def test_a_second_follower_after_a_lapsed_lease_doubles_nothing(lab):
+def test_a_second_follower_after_an_expired_lease_doubles_nothing(lab):
     job_id, program = start(lab)
     say_and_see(lab, job_id, program, b"one")
     with later(60):

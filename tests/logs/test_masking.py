@@ -29,7 +29,7 @@ def running(lab):
 
 
 def store(*pieces, gap_after=None):
-    """Makes the only log consist of these, with 100 bytes cut out after one of them."""
+    """Replaces the only log's pieces, with a gap of 100 bytes after the piece `gap_after`."""
     log, at, gap = Log.objects.get(), 0, (0, 0)
     log.pieces.all().delete()
     for index, content in enumerate(pieces):
@@ -40,7 +40,7 @@ def store(*pieces, gap_after=None):
     Log.objects.update(size=at, cut_from=gap[0], cut_to=gap[1])
 
 
-def test_every_kind_of_secret_is_masked_live_and_kept_and_the_stored_log_is_unchanged(lab, folder):
+def test_every_kind_of_secret_is_masked_live_and_archived_and_the_stored_log_is_unchanged(lab, folder):
     set_secret(lab, "first line of a key\r\n第二行也是密钥的一部分\n")
     set_secret(lab, "seven77", "SHORT")
     env = {"HF_TOKEN": "abcdefgh", "DATABASE": "mysql://ada:hunter2222@db", "MODEL": "resnet-152"}

@@ -67,7 +67,7 @@ def bucket(tmp_path, monkeypatch):
         server.wait()
 
 
-def test_a_log_is_kept_read_and_expired_in_a_bucket(lab, bucket, settings, monkeypatch):
+def test_a_log_is_archived_read_and_expired_in_a_bucket(lab, bucket, settings, monkeypatch):
     monkeypatch.setenv("BERTH_LOG_STORAGE", "s3://berth/site/logs")
     settings.STORAGES = {**settings.STORAGES, "logs": _log_storage()}
     job_id, program = start(lab)
@@ -79,7 +79,7 @@ def test_a_log_is_kept_read_and_expired_in_a_bucket(lab, bucket, settings, monke
     assert download(lab, job_id) == (b"\xff" * 999 + b"\n") * 2000 + b"done\n"
     assert page(lab, job_id, tail=5)["text"] == "done\n"
 
-    # Not by moving the clock, which requests are signed with.
+    # The clock cannot be moved, because requests are signed with it.
     Log.objects.update(finished_at=timezone.now() - timedelta(days=settings.BERTH_LOG_DAYS + 1))
     lab.work("pack_logs")
     assert (page(lab, job_id)["code"], [item.key for item in bucket.objects.all() if item.size]) == ("log_expired", [])

@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(folder, name, bucket_in_host):
-    """Over TLS, as only there does boto send trailing checksums."""
+    """Serves over TLS, because boto sends trailing checksums only there."""
     request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -out crt -keyout key"
     request += f" -addext subjectAltName=DNS:{name},DNS:berth.{name}"
     subprocess.run(["openssl", *request.split()], cwd=folder, check=True, capture_output=True)

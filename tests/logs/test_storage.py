@@ -15,7 +15,7 @@ from tests.support.lab import later
 
 
 def write_files(lab, program, count):
-    """Ten thousand bytes for each poll. Returns them all."""
+    """Writes ten thousand bytes for each poll, and returns all the bytes."""
     lines = [b"%09d" % number for number in range(count * 1000)]
     for at in range(0, len(lines), 1000):
         program.say(*lines[at : at + 1000], at=time.time() - 1000 + at / 100)
@@ -78,7 +78,7 @@ def test_the_database_takes_only_so_much_while_the_storage_is_down(lab, small_fi
     assert download(lab, job_id) == written
 
 
-def test_two_packers_at_once_leave_one_file(lab, folder, monkeypatch):
+def test_two_archivers_at_once_leave_one_file(lab, folder, monkeypatch):
     def after_the_other(*args):
         monkeypatch.setattr(archiving, "file_write", archiving.file_write)
         lab.work("pack_logs")
@@ -111,7 +111,7 @@ def test_a_large_log_is_never_held_in_memory(lab, settings, monkeypatch, endless
     """The peak includes the simulated cluster's, which holds one 16 KiB record however often it is written."""
     size = int(os.environ.get("BERTH_TEST_LOG_MIB", "24")) * 2**20
     settings.BERTH_LOG_JOB_BYTES = size
-    monkeypatch.setattr(writing, "BACKLOG_BYTES", 2 * size)  # Here the packer does not run beside the keeper.
+    monkeypatch.setattr(writing, "BACKLOG_BYTES", 2 * size)  # Here archiving does not run beside the collector.
     job_id, program = start(lab)
     text, began = b"x" * (2**14 - (not endless)), time.time() - size / 2**20
     program.lines = [LogLine(began + number / 64, text, endless) for number in range(size // 2**14)]
@@ -120,12 +120,12 @@ def test_a_large_log_is_never_held_in_memory(lab, settings, monkeypatch, endless
     try:
         while not Log.objects.get().archived:
             lab.step()
-        keeping = tracemalloc.get_traced_memory()[1]
+        collecting = tracemalloc.get_traced_memory()[1]
         tracemalloc.reset_peak()
         received = sum(map(len, lab.get(f"/jobs/{job_id}/logs/download").streaming_content))
         downloading = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    print(f"peak MiB: keeping {keeping / 2**20:.1f}, downloading {downloading / 2**20:.1f}")
+    print(f"peak MiB: collecting {collecting / 2**20:.1f}, downloading {downloading / 2**20:.1f}")
     assert received == size
-    assert max(keeping, downloading) < 16 * 2**20
+    assert max(collecting, downloading) < 16 * 2**20
