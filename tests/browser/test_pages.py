@@ -238,3 +238,27 @@ def test_a_shared_template_is_saved_replaced_and_used(page):
     expect(page.get_by_role("log")).to_have_text("second")
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("#my-jobs").get_by_role("link", name="from a template")).to_be_visible()
+
+
+def test_a_poll_keeps_focus_typed_text_open_sections_selection_and_scroll(page):
+    def wait_for_polls():
+        for _ in range(2):  # By the second reply, the first has been applied.
+            page.wait_for_event("response", lambda reply: "/new/preview" in reply.url)
+
+    page.set_viewport_size({"width": 1100, "height": 500})
+    page.locator("#live details:not([open]) summary").first.click()
+    command = page.get_by_label("Command", exact=True)
+    command.fill("python train.py")
+    command.evaluate("box => { box.setSelectionRange(2, 6); scrollTo(0, 300); }")
+    read = """box => [document.activeElement === box, box.value, box.selectionStart, box.selectionEnd, scrollY,
+        document.querySelectorAll("#live details[open]").length]"""
+    before = command.evaluate(read)
+    assert (before[:5], before[5] > 0) == ([True, "python train.py", 2, 6, 300], True)
+    wait_for_polls()
+    assert command.evaluate(read) == before
+
+    page.locator("#live legend").first.select_text()
+    selected = page.evaluate("getSelection().toString()")
+    assert selected
+    wait_for_polls()
+    assert page.evaluate("getSelection().toString()") == selected
