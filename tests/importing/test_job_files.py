@@ -62,6 +62,10 @@ def _alias_bomb():
     [
         ("name: a\nmemory: 16GB", "Line 2: memory: Write an amount of memory, such as 64Gi"),
         ("name: a\ndevices_per_node: 1", "Line 2: devices_per_node: Unknown field. Did you mean devicesPerNode?"),
+        ("gpus: 1", "Line 1: gpus: Unknown field. Did you mean devicesPerNode?"),
+        ("walltime: 1h", "Line 1: walltime: Unknown field. Did you mean timeLimitSeconds?"),
+        ("name:\u00a0a\nnodes: 1", "U+00A0 with a plain space"),
+        ("", "The file is empty"),
         ("share:\n  core: 20", "Line 2: share.core: Unknown field. Did you mean cores?"),
         ("env:\n\tA: b", "Line 2: YAML does not allow a tab"),
         ("env:\n  A: b\n  BERTH_X: c", "Line 3: env.BERTH_X: Names that begin with BERTH_"),

@@ -1,4 +1,4 @@
-"""The API and the form, which read with the same code."""
+"""The API and the form share one parser."""
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile

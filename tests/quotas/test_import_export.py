@@ -85,6 +85,8 @@ def test_a_limit_that_would_have_no_effect_is_pointed_out(lab):
     ("row", "column", "cause"),
     [
         ("visoin,,L4,1,", "project", "no project named visoin. Did you mean vision?"),
+        ("Total,,L4,9,", "project", "no project named Total"),
+        ("vision,,L4,#DIV/0!,", "limit", "#DIV/0! is not a number"),
         (",,L4,1,", "project", "is empty"),
         ("vision,nobody,L4,1,", "user", "no user named nobody"),
         ("vision,outsider,L4,1,", "user", "outsider is not a member of vision"),

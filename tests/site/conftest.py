@@ -15,7 +15,7 @@ T4 = {"name": "T4", "kind": "gpu", "resource": "nvidia.com/gpu", "nodeSelector":
 
 
 def vision(**keys):
-    """A site that declares T4 and says `keys` of the lab's project."""
+    """Returns a site that declares T4 and gives the lab's project these keys."""
     return {"deviceTypes": [T4], "projects": [{"name": "vision", "cluster": "main", "quotas": {"T4": 8}, **keys}]}
 
 

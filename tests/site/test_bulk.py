@@ -1,4 +1,4 @@
-"""Many members: the number of queries, the write lock, and others who write at the same time."""
+"""Tests sites with many members: the number of queries, the write lock, and concurrent writers."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +27,7 @@ from tests.support.cluster_objects import node
 from tests.support.tabs import Tab
 
 
-def crowd(count, version=0, prefix="u"):
+def site_with_members(count, version=0, prefix="u"):
     names = [f"{prefix}{number}" for number in range(count)]
     role = "manager" if version else "member"
     members = [{"user": name, "role": role, "quotas": {"T4": at % 7 + version}} for at, name in enumerate(names)]
@@ -39,8 +39,8 @@ def store(document, **options):
     return site_apply(root=document_from_json(document), **options)
 
 
-def elsewhere(work):
-    """On a connection of its own, as another client."""
+def on_own_connection(work):
+    """Runs `work` on its own database connection, as another client would."""
     try:
         return work()
     finally:
@@ -78,12 +78,12 @@ def count_queries(django_capture_on_commit_callbacks):
 
 def test_the_queries_do_not_grow_with_the_rows(count_queries):
     def steps(count, prefix):
-        first, second = crowd(count, 0, prefix), crowd(count, 1, prefix)
+        first, second = site_with_members(count, 0, prefix), site_with_members(count, 1, prefix)
         first["projects"] += [{"name": f"{prefix}{at}", "cluster": "main", "quotas": {"T4": 1}} for at in range(count)]
         first["images"] = [{"reference": f"{prefix}{at}", "deviceTypes": ["T4"]} for at in range(count)]
         for user in second["users"]:
             user |= {"active": False, "identities": [{"issuer": "ldap", "subject": user["name"]}]}
-        documents = first, first, second, crowd(0) | {"images": []}
+        documents = first, first, second, site_with_members(0) | {"images": []}
         return [count_queries(lambda each=each: store(each)) for each in documents]
 
     steps(1, "a")
@@ -91,7 +91,7 @@ def test_the_queries_do_not_grow_with_the_rows(count_queries):
 
 
 def test_an_import_takes_as_many_queries_for_many_rows(count_queries):
-    count_queries(lambda: store(crowd(40)))  # The first commit also creates the cache version's row.
+    count_queries(lambda: store(site_with_members(40)))  # The first commit also creates the cache version's row.
 
     def steps(count):
         cells = [{"project": "vision", "user": f"u{at}", "deviceType": "T4"} for at in range(count)]
@@ -103,7 +103,7 @@ def test_an_import_takes_as_many_queries_for_many_rows(count_queries):
 
 def test_a_changed_group_rule_takes_as_many_queries_for_many_members(lab, count_queries):
     def leave(count, prefix):
-        store(crowd(count, 0, prefix))
+        store(site_with_members(count, 0, prefix))
         Membership.objects.filter(user__username__startswith=prefix).update(from_groups=True)
         return count_queries(lambda: members_follow_rules(project=lab.project))
 
@@ -114,7 +114,7 @@ def test_a_changed_group_rule_takes_as_many_queries_for_many_members(lab, count_
 
 def test_deleting_a_project_takes_as_many_queries_for_many_members(lab, count_queries):
     def delete(count):
-        store({"projects": [crowd(count)["projects"][0] | {"name": f"p{count}"}]})
+        store({"projects": [site_with_members(count)["projects"][0] | {"name": f"p{count}"}]})
         return count_queries(lambda: lab.client("admin").delete(f"/api/v1/site/projects/p{count}"))
 
     delete(1)
@@ -123,7 +123,7 @@ def test_deleting_a_project_takes_as_many_queries_for_many_members(lab, count_qu
 
 
 def admin_deletion(path, rows):
-    """Returns what confirms "Delete selected" for these rows."""
+    """Returns a function that confirms "Delete selected" for these rows."""
     tab = Tab(User.objects.get(username="admin"), path)
     selected = {"action": "delete_selected", "_selected_action": [row.pk for row in rows], "post": "yes"}
     return lambda: tab.post({"csrfmiddlewaretoken": tab.value("csrfmiddlewaretoken"), **selected}, follow=False)
@@ -140,7 +140,7 @@ def admin_deletion(path, rows):
 )
 def test_deleting_in_the_admin_takes_as_many_queries_for_many_members(count_queries, model, name):
     def delete(count, prefix):
-        store({"projects": [crowd(count, 0, prefix)["projects"][0] | {"name": prefix}]})
+        store({"projects": [site_with_members(count, 0, prefix)["projects"][0] | {"name": prefix}]})
         rows = model.objects.filter(**{f"{name}__startswith": prefix})
         queries = count_queries(admin_deletion(f"/admin/{model._meta.app_label}/{model._meta.model_name}/", rows))
         assert not rows.all().exists()
@@ -153,16 +153,16 @@ def test_deleting_in_the_admin_takes_as_many_queries_for_many_members(count_quer
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("through", ["admin", "api"])
 def test_a_project_is_read_for_deletion_without_a_lock_and_again_if_a_member_joins(lab, monkeypatch, through):
-    store({"projects": [crowd(2)["projects"][0] | {"name": "class"}]})
-    project, dependents_of, locked = Project.objects.get(name="class"), bulk._dependents_of, []
+    store({"projects": [site_with_members(2)["projects"][0] | {"name": "class"}]})
+    project, load_dependents, locked = Project.objects.get(name="class"), bulk._load_dependents, []
 
     def read_while_one_joins(rows):
-        yield from dependents_of(rows)
+        yield from load_dependents(rows)
         if list(rows) == [project]:
             locked.append(connection.in_atomic_block)
             Membership.objects.get_or_create(project=project, user=User.objects.get(username="admin"))
 
-    monkeypatch.setattr(bulk, "_dependents_of", read_while_one_joins)
+    monkeypatch.setattr(bulk, "_load_dependents", read_while_one_joins)
     if through == "api":
         lab.client("admin").delete("/api/v1/site/projects/class")
     else:
@@ -198,7 +198,7 @@ def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):
         entries.delete()
         return sorted(reported, key=lambda each: each[:3])
 
-    for document in (crowd(1), crowd(1, 1), crowd(0)):
+    for document in (site_with_members(1), site_with_members(1, 1), site_with_members(0)):
         store(document)
     in_bulk = trail()
     User.objects.get(username="u0").delete()
@@ -244,7 +244,7 @@ class TestWithASecondClient:
             def stage_then_work(changes):
                 stage(changes)
                 if pending:
-                    pool.submit(elsewhere, pending.pop()).result()
+                    pool.submit(on_own_connection, pending.pop()).result()
 
             monkeypatch.setattr(SiteWriter, "stage", stage_then_work)
 
@@ -292,29 +292,38 @@ class TestWithASecondClient:
             return difference(*sides)
 
         monkeypatch.setattr(services, "diff_sites", meet)
-        for each in [pool.submit(elsewhere, lambda name=name: store(crowd(3, 0, name))) for name in "xy"]:
+        for each in [
+            pool.submit(on_own_connection, lambda name=name: store(site_with_members(3, 0, name))) for name in "xy"
+        ]:
             each.result()
         listed = Membership.objects.filter(quotas__isnull=False).values_list("user__username", flat=True)
         assert sorted(listed) in (["x0", "x1", "x2"], ["y0", "y1", "y2"])
 
     def test_a_dry_run_and_an_unchanged_file_need_no_write_lock(self, lab, pool):
-        store(crowd(3))
+        store(site_with_members(3))
         with transaction.atomic():
             list(lab.project.cluster_links.select_for_update())
-            assert pool.submit(elsewhere, lambda: store(crowd(3, 1), dry_run=True)).result(20).changes
-            assert not pool.submit(elsewhere, lambda: store(crowd(3))).result(20).changes
+            assert (
+                pool.submit(on_own_connection, lambda: store(site_with_members(3, 1), dry_run=True)).result(20).changes
+            )
+            assert not pool.submit(on_own_connection, lambda: store(site_with_members(3))).result(20).changes
 
     @pytest.mark.slow
     def test_jobs_are_submitted_while_2000_members_are_applied(self, lab, pool):
         def run():
             figures = []
-            for document in (crowd(2000), crowd(2000), crowd(2000, 1), crowd(0)):
+            for document in (
+                site_with_members(2000),
+                site_with_members(2000),
+                site_with_members(2000, 1),
+                site_with_members(0),
+            ):
                 with CaptureQueriesContext(connection) as queries, cpu_in_transactions() as spans:
                     store(document)
                 figures.append((len(queries), sum(spans)))
             return figures
 
-        applies, submitted = pool.submit(elsewhere, run), 0
+        applies, submitted = pool.submit(on_own_connection, run), 0
         while not applies.done():
             submitted += bool(lab.submit())
             time.sleep(0.1)

@@ -1,11 +1,9 @@
-from io import StringIO
-
 import pytest
-from django.core.management import call_command
 
 from jobs.models import Image, ProjectPolicy, Volume
 from resources.models import DeviceType
 from tests.site.conftest import T4, empty_the_database, vision
+from tests.site.test_apply import export
 from tests.support.cluster_objects import node
 
 HOME = {"name": "home", "kind": "nfs", "server": "nas", "path": "/home", "mountPath": "/home/me", "perUser": True}
@@ -20,12 +18,6 @@ def everything():
         "users": [{"name": "owner", "uid": 1001, "gid": 100}],
         "images": [{"reference": "pytorch/pytorch:*", "deviceTypes": ["T4"]}, {"reference": "busybox"}],
     }
-
-
-def export():
-    printed = StringIO()
-    call_command("export", stdout=printed)
-    return printed.getvalue()
 
 
 def test_what_the_file_grants_is_what_a_member_is_offered(lab, apply):

@@ -43,7 +43,7 @@ def manager_sets(lab):
 
 @pytest.fixture(params=["with a record", "after the upgrade"])
 def applied(request, apply):
-    """Applies a file with this version of Berth, or leaves what one without records left."""
+    """Applies a file. One variant then removes the record, as if a version without records had applied it."""
 
     def run(document):
         apply(document)

@@ -4,7 +4,8 @@ import yaml
 from jobs.models import Job
 from resources.models import Cluster
 from tests.site.conftest import vision
-from tests.site.test_grants import DATA, HOME, export
+from tests.site.test_apply import export
+from tests.site.test_grants import DATA, HOME
 from tests.support.cluster_objects import node
 
 EAST, WEST = {"cluster": "east", "namespace": "ml", "queue": "guests"}, {"cluster": "west"}

@@ -227,7 +227,7 @@ class EntriesField(ItemField, serializers.ListField):
         self.name_key = keys[0].name
         super().__init__(child=self.record)
 
-    def to_internal_value(self, data: Item) -> list[Entry]:  # type: ignore[override]
+    def to_internal_value(self, data: Item) -> list[Entry]:
         entries: dict[str, Entry] = {}
         for entry in validate_list(self.record, data):
             name = entry.values.get(self.name_key)

@@ -59,7 +59,7 @@ class _QuotaField(ItemField):
 class _QuotasField(ItemField, SortedDictField):
     child = _QuotaField()
 
-    def to_internal_value(self, data: Item) -> dict[str, Any]:  # type: ignore[override]
+    def to_internal_value(self, data: Item) -> dict[str, Any]:
         return validate_dict(self.child, data)
 
 

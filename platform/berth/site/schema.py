@@ -30,7 +30,7 @@ from core.parsing.documents import Item
 from core.parsing.validation import validate
 from jobs.models import Image, ProjectPolicy, Volume
 from quotas.models import ProjectCaps, ProjectCluster
-from resources.devices.discovery import VENDORS
+from resources.devices.vendors import VENDORS
 from resources.models import Cluster, DeviceType
 from resources.validators import parse_cpu, parse_memory
 

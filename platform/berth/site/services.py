@@ -8,12 +8,12 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from berth.site.checks import Checks
-from berth.site.diff import Change, Document, diff_sites
+from berth.site.diff import Change, diff_sites
 from berth.site.discovery import NodeListing, list_nodes_if_needed, with_discovered_types
 from berth.site.history import Edit, History
 from berth.site.last_applied import AppliedRecord, Applier
 from berth.site.merging import Merge, Strategy, follow_groups
-from berth.site.schema import read_desired_site, render_site
+from berth.site.schema import Document, read_desired_site, render_site
 from berth.site.tables import DesiredSite, StoredSite
 from berth.site.writing import SiteWriter
 from core.audit.bulk import write_with_retries

@@ -46,19 +46,21 @@ class _SiteExtension(OpenApiSerializerExtension):
     target_class = Site
 
     def map_serializer(self, auto_schema: AutoSchema, direction: Any) -> dict[str, Any]:
-        return _RecordExtension(SITE).map_serializer_field(auto_schema, direction)
+        return _record_schema(SITE, auto_schema, direction)
 
 
 class _RecordExtension(OpenApiSerializerFieldExtension):
-    """Derives the OpenAPI schema from the keys in `berth.site.schema`."""
-
     target_class = RecordField
 
     def map_serializer_field(self, auto_schema: AutoSchema, direction: Any) -> dict[str, Any]:
-        keys = self.target.keys
-        properties = {key.name: auto_schema._map_serializer_field(key.field, direction) for key in keys}
-        required = {"required": names} if (names := [key.name for key in keys if key.required]) else {}
-        return {"type": "object", "properties": properties, "additionalProperties": False, **required}
+        return _record_schema(self.target, auto_schema, direction)
+
+
+def _record_schema(record: RecordField, auto_schema: Any, direction: Any) -> dict[str, Any]:
+    """Derives the OpenAPI schema from the keys in `berth.site.schema`."""
+    properties = {key.name: auto_schema._map_serializer_field(key.field, direction) for key in record.keys}
+    required = {"required": names} if (names := [key.name for key in record.keys if key.required]) else {}
+    return {"type": "object", "properties": properties, "additionalProperties": False, **required}
 
 
 class SiteQuery(RequestSerializer):
