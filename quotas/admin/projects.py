@@ -245,7 +245,7 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
 
     def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
         project_save(project=obj)
-        limits_changed(obj)  # Its members may have changed too.
+        limits_changed(obj)  # The project's members may have changed too.
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)

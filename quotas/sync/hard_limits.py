@@ -40,7 +40,7 @@ def compute_hard_limits(project: int, inventory: InventorySnapshot, *, may_borro
     for name, device_type in inventory.types.items():
         limits, pool = quota_limits.project_limits(project, name), inventory.snapshot.pools[name]
         if limits:
-            unlimited |= set(device_type.extra_resources)  # Berth puts no limit on these.
+            unlimited |= set(device_type.extra_resources)  # Berth puts no limit on extra resources.
             if device_type.sharing_plugin and not pool.card_memory:
                 unlimited |= device_type.sharing_plugin.resources  # The size of a card is not known yet.
         if device_type.resource:
@@ -72,7 +72,7 @@ def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *,
     if plugin := device_type.sharing_plugin:
         cores, memory = limits.share_limits(pool.card_memory)[1]
         cores, memory = max(cores, borrowable * 100), max(memory, borrowable * pool.card_memory)
-        # The plugin counts shares, and Berth admits as many of the smallest as the cores allow.
+        # The plugin counts shares, and Berth admits as many of the smallest shares as the cores allow.
         return plugin.quota_keys(cores // plugin.units(1).min_cores, cores, memory)
     devices = max(limits.project_devices, borrowable)
     return QuotaKeys({device_type.resource: devices}, {f"requests.{device_type.resource}": devices})

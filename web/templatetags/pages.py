@@ -1,4 +1,4 @@
-"""How icons, states, verdicts, sizes and times look, wherever they appear."""
+"""The template tags and filters that the pages share."""
 
 from datetime import UTC, datetime
 from math import ceil
@@ -35,12 +35,15 @@ from web.device_types import TypeOption
 from web.form.notation import show_pairs
 
 register = template.Library()
-register.simple_tag(describe_other_fields)
 register.filter("explain", explain)
 register.filter("duration", units.format_duration)
 register.filter("listing", units.format_list)
 register.filter("share_words", units.format_share)
 register.filter("pair_lines", show_pairs)
+register.filter("amount", charts.format_figure)
+register.filter(describe_quota)
+register.filter(describe_card_memory)
+register.simple_tag(describe_other_fields)
 
 _VERDICTS = {
     Verdict.STARTS_NOW: ("circle-check", _("Starts now")),
@@ -113,7 +116,7 @@ def memory_words(quantity: str | int | None) -> str:
 
 @register.filter
 def moment(when: datetime | str | None) -> str:
-    """In UTC, until times.js puts it in the viewer's zone."""
+    """Writes the time in UTC. times.js then converts it to the viewer's zone."""
     if when is None:
         return "–"
     when = (datetime.fromisoformat(when) if isinstance(when, str) else when).astimezone(UTC)
@@ -139,9 +142,6 @@ def manages_a_project(user: User) -> bool:
     return managed_projects(user).exists()
 
 
-# How places in the queue, expected starts, alternatives and arrays look.
-
-
 @register.filter
 def place_in(job: Job, places: QueuePositions) -> QueuePosition | None:
     return places.of(job)
@@ -154,7 +154,7 @@ def array_in(job: Job, arrays: dict[int, ArraySummary]) -> ArraySummary | None:
 
 @register.filter
 def from_now(when: datetime | str) -> str:
-    """Rounded up, and no finer than an estimate deserves."""
+    """Rounds the wait up, to a step that is no finer than an estimate deserves."""
     seconds = ((datetime.fromisoformat(when) if isinstance(when, str) else when) - timezone.now()).total_seconds()
     if seconds < 60:
         return gettext("within a minute")
@@ -168,15 +168,15 @@ def typed_duration(seconds: int | str) -> str:
 
 
 @register.simple_tag
-def alternative_words(alternative: dict[str, Any], card: TypeOption) -> str:
-    """What differs from the job that was asked about."""
+def alternative_words(alternative: dict[str, Any], option: TypeOption) -> str:
+    """Describes how an alternative differs from the job that was asked about."""
     if "timeLimitSeconds" in alternative:
         return gettext("A time limit of %(limit)s") % {"limit": units.format_duration(alternative["timeLimitSeconds"])}
     if less := [name for name in ("cpu", "memory") if name in alternative]:
         amounts = units.format_list(units.format_resource(name, parse_amount(name, alternative[name])) for name in less)
         return gettext("%(amounts)s on each node") % {"amounts": amounts}
-    size = size_words(alternative["nodes"], alternative["devicesPerNode"], card.report.device_type.kind)
-    return size if alternative["deviceType"] == card.name else f"{size} · {alternative['deviceType']}"
+    size = size_words(alternative["nodes"], alternative["devicesPerNode"], option.report.device_type.kind)
+    return size if alternative["deviceType"] == option.name else f"{size} · {alternative['deviceType']}"
 
 
 @register.simple_tag
@@ -186,15 +186,9 @@ def array_badges(array: ArraySummary) -> str:
     return format_html('<span class="badges">{} {}</span>', badges, held if array.held else "")
 
 
-# Figures of use in words, and a job's real device use for its page.
-
-
-register.filter("amount", charts.format_figure)
-
-
 @register.inclusion_tag("web/usage/job.html", takes_context=True)
 def job_device_use(context: template.RequestContext, job: Job) -> dict[str, Any]:
-    """Of the last attempt that was measured."""
+    """Shows the device use of the job's last attempt that was measured."""
     request = context["request"]
     use = load_device_uses(job).last()
     if use is None or not may_see_use(request.user, job):
@@ -205,7 +199,7 @@ def job_device_use(context: template.RequestContext, job: Job) -> dict[str, Any]
         "chart": device_use_chart(use, viewer_zone(request)),
         "peak_bytes": (use.peak_memory_mib or 0) * 2**20,
         "shared": bool(job.device_type.sharing),
-        "troubles": [each for each in failing if each.cluster == job.cluster.name],
+        "prometheus_problems": [each for each in failing if each.cluster == job.cluster.name],
     }
 
 
@@ -225,10 +219,6 @@ def reservation_panel(context: template.Context) -> dict[str, Any]:
     return {"rows": rows, "several_clusters": len({seen.reservation.cluster_id for seen in current}) > 1}
 
 
-register.filter(describe_quota)
-register.filter(describe_card_memory)
-
-
 @register.simple_tag
-def mirror_faults() -> list[str]:
+def sync_problems() -> list[str]:
     return list(describe_sync_problems())

@@ -54,7 +54,7 @@ def _list_types(status: ProjectStatus) -> list[TypeOption]:
 @require_safe
 def queue(request: PageRequest) -> HttpResponse:
     device_type = request.GET.get("deviceType", "")[:150]
-    line = QueueListing(request.user, device_type=device_type)
-    page = Paginator[QueueItem](line, QUEUE_PAGE_SIZE).get_page(request.GET.get("page"))  # type: ignore[arg-type]
-    context = {"line": line, "page": page, "device_type": device_type}
+    listing = QueueListing(request.user, device_type=device_type)
+    page = Paginator[QueueItem](listing, QUEUE_PAGE_SIZE).get_page(request.GET.get("page"))  # type: ignore[arg-type]
+    context = {"listing": listing, "page": page, "device_type": device_type}
     return render(request, "web/queue/live.html" if request.htmx else "web/queue.html", context)

@@ -33,7 +33,7 @@ PAGE_SIZE = 50
 _PARTS = {"quotas": "devices", "cores": "cores", "memory": "memory"}
 
 Errors = dict[str, str]  # The keys are the API's field names.
-Boxes = dict[str, str]  # The texts of one member's quota of one type, by the keys of `_PARTS`.
+Boxes = dict[str, str]  # These are the texts of one member's quota of one type, by the keys of `_PARTS`.
 
 
 class _IncreaseForm(RaiseBody):

@@ -56,7 +56,7 @@ def usage(request: PageRequest) -> HttpResponse:
         "hours": hours_chart(rows, period, step) if rows else None,
         "rankings": rankings(rows),
         "trends": trend_charts(Trends(scope, period), period.zone),
-        "troubles": load_prometheus_problems(request.user),
+        "prometheus_problems": load_prometheus_problems(request.user),
         "idle_jobs": flagged[:_MAX_LISTED],
         "more_idle_jobs": len(flagged[_MAX_LISTED:]),
         "downloads": {
