@@ -1,8 +1,9 @@
-"""Berth in the test's own process, beside a cluster. Background work runs only when the test asks."""
+"""Runs Berth in the test's own process, beside a cluster. Background tasks run only when the test asks for them."""
 
 import time
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 import time_machine
 from django.utils import timezone
@@ -10,21 +11,25 @@ from rest_framework.test import APIClient
 
 from accounts.models import Membership, Project, Role, User
 from accounts.tokens import token_create
+from core.tasks import Task
 from jobs.manifests.names import HELPER_CONTAINER, USER_ID_CONTAINER
 from jobs.models import Job
+from jobs.restore.heartbeat import heartbeat_send
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
-from resources.collector.poller import collect
-from resources.models import Cluster, DeviceType, Inventory
+from resources.models import Cluster, DeviceType, Heartbeat, TaskState
+from runner.execution import run_task
 from runner.registry import TASKS, periodic_tasks
 from sandbox import ApiError, FakeRuntime, Sandbox, Scripted
 from tests.support import chart
+from tests.support.collector import SteppedCollector
 
 VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/jobs"
 QUEUES = "/apis/scheduling.volcano.sh/v1beta1/queues"
+STEP_SECONDS = 30  # A task with a shorter period runs in every step. The others run when their timer is due.
 
 
 class SwitchableRuntime:
-    """Pretends, until a test sets `start` to something else. Containers that prepare a pod always succeed at once."""
+    """Acts as `FakeRuntime` until a test assigns to `start`. Containers that prepare a pod always succeed at once."""
 
     def __init__(self):
         self.start = FakeRuntime().start
@@ -43,9 +48,10 @@ def prepares_pod(launch):
 
 
 class Lab:
-    """The cast: `owner` and `teammate` are members of the project `vision`, and `manager` manages it.
+    """A site with a fixed cast of users, and one cluster.
 
-    `outsider` is in `speech`, and `admin` is an administrator in no project.
+    `owner` and `teammate` are members of the project `vision`, and `manager` manages it. `outsider` is a member of
+    `speech`, and `admin` is an administrator in no project.
     """
 
     def __init__(self, kubeconfig, api, controllers, runtime):
@@ -54,32 +60,43 @@ class Lab:
         self.project = self.add_project("vision", owner=Role.MEMBER, teammate=Role.MEMBER, manager=Role.MANAGER)
         self.add_project("speech", outsider=Role.MEMBER)
         User.objects.create_superuser("admin")
-        self._tokens = {}
+        self._tokens, self._collectors, self._watching = {}, {}, True
 
     @classmethod
     @contextmanager
     def on_sandbox(cls, folder):
         runtime = SwitchableRuntime()
-        with Sandbox(folder / "sandbox", threads=False, runtime=runtime) as box:
-            yield cls(box.kubeconfig, box.api, box.controllers, runtime)
+        with (
+            Sandbox(folder / "sandbox", threads=False, runtime=runtime) as box,
+            cls(box.kubeconfig, box.api, box.controllers, runtime)._running() as lab,
+        ):
+            yield lab
 
     @classmethod
     @contextmanager
     def on_control_plane(cls, plane):
-        """Berth has the chart's service account. `api` and the stand-ins may do anything."""
+        """Berth has the chart's service account, while `api` and the fake controllers may do anything."""
         runtime = SwitchableRuntime()
         try:
-            with plane.fake_controllers(runtime=runtime, threads=False) as controllers:
-                yield cls(chart.account_in(plane), plane.api, controllers, runtime)
+            with (
+                plane.fake_controllers(runtime=runtime, threads=False) as controllers,
+                cls(chart.account_in(plane), plane.api, controllers, runtime)._running() as lab,
+            ):
+                yield lab
         finally:
-            for collection in (VOLCANO_JOBS, "/api/v1/pods", "/api/v1/resourcequotas"):
-                for item in plane.api.list(collection):
-                    with suppress(ApiError):
-                        plane.api.delete(object_path(item), {"gracePeriodSeconds": 0})
-            for item in plane.api.list(f"{QUEUES}?labelSelector=berth/installation"):  # With that test's limits.
-                plane.api.delete(f"{QUEUES}/{item['metadata']['name']}")
-            for item in plane.api.list("/api/v1/nodes"):
-                plane.api.delete(f"/api/v1/nodes/{item['metadata']['name']}")
+            _empty_cluster(plane.api)
+
+    @contextmanager
+    def _running(self):
+        # Berth distrusts a heartbeat from before its process started, and tests may set the clock to such a time.
+        with patch("resources.pause._STARTED_AT", datetime.min.replace(tzinfo=UTC)):
+            try:
+                yield self
+            finally:
+                for collector in self._collectors.values():
+                    collector.close()
+
+    # Setting the site up
 
     def add_project(self, name, **members):
         project = Project.objects.create(name=name)
@@ -89,7 +106,7 @@ class Lab:
         return project
 
     def load(self, *items, rule=None, limit=64):
-        """Add nodes and pods, collect them, and open every device type to `vision`."""
+        """Adds nodes and pods, collects them, and opens every device type to `vision`."""
         self.api.load(list(items))
         self.collect()
         if rule:
@@ -112,6 +129,8 @@ class Lab:
         Cluster.objects.filter(pk=self.cluster.pk).update(**fields)
         self.cluster.refresh_from_db()
 
+    # Acting as a user
+
     def user(self, name="owner"):
         return User.objects.get(username=name)
 
@@ -121,7 +140,7 @@ class Lab:
         return APIClient(headers={"Authorization": f"Bearer {self._tokens[user]}"})
 
     def forget_tokens(self):
-        """Clients get new ones."""
+        """Makes the next requests use new tokens."""
         self._tokens.clear()
 
     def get(self, path, user="owner", **query):
@@ -143,6 +162,8 @@ class Lab:
     def job(self, job_id):
         return self.get(f"/jobs/{job_id}", "admin").json()
 
+    # Reading the database and the cluster
+
     def states(self, *job_ids):
         return [Job.objects.get(pk=job_id).state for job_id in job_ids]
 
@@ -153,13 +174,41 @@ class Lab:
         pods = self.api.list(f"/api/v1/pods?labelSelector=berth/job-id%3D{job_id}")
         return sorted(pods, key=lambda pod: pod["metadata"]["name"])
 
-    def collect(self):
-        collect(self.cluster)
+    # Running the background tasks
 
-    def work(self, *duties):
-        """Berth's background work alone, by default all but the slow timers'; the cluster stands still."""
-        for name in duties or [task for task in periodic_tasks() if TASKS[task].period < 30]:
-            TASKS[name].function(self.cluster)
+    def collect(self):
+        """Stores every change that the cluster has had so far. If the watches are down, the poller does that."""
+        if self._watching:
+            self._collectors.setdefault(self.cluster.pk, SteppedCollector(self.cluster)).sync()
+        run_task(Task.COLLECT, self.cluster.pk)
+
+    def stop_watching(self):
+        """Ends the watches for the rest of the test, so that Berth falls back to polling."""
+        self._watching = False
+        if collector := self._collectors.get(self.cluster.pk):
+            collector.stop()
+
+    def work(self, *tasks, collect=True):
+        """Runs the named tasks, or else all that are due, under their leases. The cluster stands still meanwhile.
+
+        If one of them calls the cluster, the watches first deliver their changes, unless `collect` is false.
+        """
+        tasks = [Task(name) for name in tasks] or self._due_tasks()
+        if not Heartbeat.objects.filter(cluster=self.cluster, confirmed_at__range=_last_seconds(STEP_SECONDS)).exists():
+            heartbeat_send(self.cluster)
+        if collect and self._watching and any(TASKS[task].calls_cluster for task in tasks):
+            self._collectors.setdefault(self.cluster.pk, SteppedCollector(self.cluster)).sync()
+        for task in tasks:
+            run_task(task, self.cluster.pk)
+
+    def _due_tasks(self):
+        last_runs = dict(TaskState.objects.filter(cluster=self.cluster).values_list("name", "completed_at"))
+
+        def is_due(task):
+            last, period = last_runs.get(task), TASKS[task].period
+            return period < STEP_SECONDS or last is None or abs(timezone.now() - last).total_seconds() >= period
+
+        return list(filter(is_due, periodic_tasks()))
 
     def step(self, times=1):
         for _ in range(times):
@@ -174,19 +223,26 @@ class Lab:
         return self.job(job_id)
 
     def start(self, devices=1, nodes=1, **fields):
-        """Submit a job and see it running."""
+        """Submits a job, and steps until it runs."""
         job_id = self.submit(devices, nodes, **fields)
         self.run_until(job_id, "running")
         return job_id
 
 
-@contextmanager
-def watched(lab):
-    """As if watches followed the cluster. They stir nothing."""
-    inventory = Inventory.objects.filter(cluster=lab.cluster)
-    inventory.update(watched_until=timezone.now() + timedelta(days=1))
-    yield
-    inventory.update(watched_until=None)
+def _last_seconds(seconds):
+    now = timezone.now()
+    return now - timedelta(seconds=seconds), now
+
+
+def _empty_cluster(api):
+    for collection in (VOLCANO_JOBS, "/api/v1/pods", "/api/v1/resourcequotas"):
+        for item in api.list(collection):
+            with suppress(ApiError):
+                api.delete(object_path(item), {"gracePeriodSeconds": 0})
+    for item in api.list(f"{QUEUES}?labelSelector=berth/installation"):  # They hold the last test's limits.
+        api.delete(f"{QUEUES}/{item['metadata']['name']}")
+    for item in api.list("/api/v1/nodes"):
+        api.delete(f"/api/v1/nodes/{item['metadata']['name']}")
 
 
 def later(seconds):
@@ -203,7 +259,7 @@ def codes(reply):
 
 
 def object_path(item):
-    """The API path of a pod, a ResourceQuota or a Volcano Job."""
+    """Returns the API path of a pod, a ResourceQuota or a Volcano Job."""
     core = "/api/v1", "pods" if "containers" in item["spec"] else "resourcequotas"
     group, plural = ("/apis/batch.volcano.sh/v1alpha1", "jobs") if "tasks" in item["spec"] else core
     return f"{group}/namespaces/{item['metadata']['namespace']}/{plural}/{item['metadata']['name']}"
