@@ -16,7 +16,7 @@ from jobs.lists.filters import ORDERS, JobListing
 from jobs.models import Job
 from resources.models import Cluster, DeviceType
 from tests.support.cluster_objects import node
-from tests.support.lab import later, watched
+from tests.support.lab import later
 from tests.support.query_cost import measure_cost
 
 pytestmark = pytest.mark.slow
@@ -56,21 +56,21 @@ def test_requests_take_a_few_queries_and_read_no_more_rows(lab):
     assert "550+" in clients["admin"].get("/admin/jobs/job/").text
 
 
-def test_tasks_read_no_more_rows(lab):
+@pytest.mark.parametrize("watched", [True, False])
+def test_background_tasks_read_no_more_rows(lab, watched):
+    if not watched:
+        lab.stop_watching()
     lab.load(node("a"))
     lab.start()
     history = History(lab.cluster, DeviceType.objects.get(name="T4"), block=50, with_attempts=True)
     tasks = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror", "sample")
 
     def measure_costs(minutes):
-        found = {}
         with later(60 * minutes):
             lab.collect()
-            found |= {f"{name}, polled": measure_cost(partial(lab.work, name)) for name in tasks}
-            with watched(lab):
-                lab.work("sweep")
-                found |= {f"{name}, watched": measure_cost(partial(lab.work, name)) for name in ("track", "sweep")}
-        return found
+            costs = {name: measure_cost(partial(lab.work, name, collect=False)) for name in tasks}
+            # On watches, the first run may be a full scan, and the second is not.
+            return costs | {"sweep again": measure_cost(partial(lab.work, "sweep", collect=False))}
 
     lab.work("sample")
     before = measure_costs(2)

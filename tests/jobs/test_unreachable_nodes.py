@@ -6,13 +6,14 @@ import pytest
 
 from sandbox import Scripted
 from tests.support.cluster_objects import node
-from tests.support.lab import codes, later, watched
+from tests.support.lab import codes, later
 
 
 @pytest.fixture(autouse=True, params=["watched", "polled"])
 def four_nodes(lab, request):
+    if request.param == "polled":
+        lab.stop_watching()
     lab.load(*map(node, "abcd"), rule="flexible")
-    lab.is_watched = request.param == "watched"
 
 
 def set_ready(lab, status, names):
@@ -21,12 +22,11 @@ def set_ready(lab, status, names):
 
 
 def after(lab, seconds, job_id):
-    """In a watched cluster, only a request from the collector or a timer gets an attempt reconciled."""
+    """Reconciles at a later time, and returns the job's state and reason codes."""
     with later(seconds):
         lab.collect()
         for _ in range(3):
-            with watched(lab) if lab.is_watched else later(0):
-                lab.work("track")
+            lab.work("track")
             lab.controllers.settle()
     job = lab.job(job_id)
     return job["state"], *codes(job)

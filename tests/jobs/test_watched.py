@@ -1,4 +1,4 @@
-"""While informers watch the cluster, Berth reconciles only the attempts that are requested or due."""
+"""While the cluster is watched, Berth reconciles only the attempts that an event names or whose timer is due."""
 
 import pytest
 import time_machine
@@ -11,21 +11,21 @@ from jobs.reconciler.garbage_collection import FULL_SCAN_INTERVAL
 from jobs.reconciler.observation import due_attempts
 from kube.client import Connection
 from kube.errors import NotFound, Unavailable
+from resources.models import ReconcileRequest
 from resources.reconcile_requests import ALL_ATTEMPTS, reconcile_requests_add, reconcile_requests_list
 from tests.logs.helpers import fail, start
 from tests.support.cluster_objects import node
-from tests.support.lab import codes, later, watched
+from tests.support.lab import codes, later
 from tests.support.query_cost import measure_cost
 
 
 @pytest.fixture
 def running(lab):
-    """Yields a job's id and program. The cluster counts as watched, but only the test makes reconcile requests."""
+    """Returns a job's id and its program. No reconcile request is pending."""
     lab.load(node("a"), node("b", 64, cpu="720", memory="2560Gi"), limit=72)
     started = start(lab, timeLimitSeconds=3600)
-    with watched(lab):
-        lab.work("sweep")
-        yield started
+    lab.work("track", "sweep")
+    return started
 
 
 def request_reconcile(lab, key):
@@ -37,19 +37,23 @@ def end(lab, program):
     lab.controllers.settle()
 
 
-def test_a_quiet_cluster_is_not_asked_and_a_reconcile_request_takes_a_job_to_its_end(lab, running, monkeypatch):
+def lose_events(lab):
+    lab.collect()
+    ReconcileRequest.objects.all().delete()
+
+
+def test_a_quiet_cluster_is_not_asked_and_an_event_takes_a_job_to_its_end(lab, running, monkeypatch):
     job_id, program = running
     end(lab, program)
     with monkeypatch.context() as patch:
         patch.setattr(Connection, "open", fail)
-        lab.work("track", "sweep")
+        lab.work("track", "sweep", collect=False)
     assert lab.states(job_id) == ["running"]
-    request_reconcile(lab, f"{job_id}-1")
     lab.work("track", "sweep")
     assert (lab.states(job_id), job_id in lab.volcano_jobs()) == (["succeeded"], True)
     lab.work("keep_logs", "pack_logs", "sweep")
     lab.controllers.settle()
-    lab.work("sweep")
+    lab.work("track", "sweep")
     assert (lab.volcano_jobs(), PendingCleanup.objects.count(), reconcile_requests_list(cluster_id=lab.cluster.pk)) == (
         {},
         0,
@@ -69,7 +73,6 @@ def test_a_few_attempts_are_read_by_name_and_only_a_listing_says_that_one_is_gon
     assert lab.states(job_id) == ["running"]
     end(lab, program)
     monkeypatch.setattr(Connection, "pages", fail)
-    request_reconcile(lab, f"{job_id}-1")
     lab.work("track")
     assert lab.states(job_id) == ["succeeded"]
 
@@ -78,6 +81,9 @@ def test_a_few_attempts_are_read_by_name_and_only_a_listing_says_that_one_is_gon
 def test_a_missed_change_is_found_after_a_relist_or_in_time(lab, running, relisted):
     job_id, program = running
     end(lab, program)
+    lose_events(lab)
+    lab.work("track", "sweep")
+    assert lab.states(job_id) == ["running"]
     if relisted:
         request_reconcile(lab, ALL_ATTEMPTS)
     with later(0 if relisted else FULL_SCAN_INTERVAL.total_seconds() + 1):
@@ -91,7 +97,6 @@ def test_a_reconcile_request_outlasts_a_failed_read_and_a_failed_step(lab, runni
 
     job_id, program = running
     end(lab, program)
-    request_reconcile(lab, f"{job_id}-1")
     for step in ("observe", "attempt_stop"):
         with monkeypatch.context() as patch:
             patch.setattr(attempts, step, refuse)
@@ -101,7 +106,7 @@ def test_a_reconcile_request_outlasts_a_failed_read_and_a_failed_step(lab, runni
     assert lab.states(job_id) == ["succeeded"]
 
 
-def test_timers_expire_without_a_reconcile_request(lab, running):
+def test_timers_expire_without_any_event(lab, running):
     unplaced = lab.submit()
     lab.work("admit", "track")
     with later(11):
@@ -121,7 +126,8 @@ def test_many_jobs_are_admitted_and_created_in_as_many_queries_as_few(lab, runni
     def queries_for(jobs):
         for _ in range(jobs):
             lab.submit()
-        return measure_cost(lambda: lab.work("admit", "track")).queries
+        lab.work("track")  # This handles the events of the jobs that were created before.
+        return measure_cost(lambda: lab.work("admit", "track", collect=False)).queries
 
     monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", ids_in_bulk)  # MySQL cannot.
     monkeypatch.setattr(attempts, "_CREATE_EVERY_SECONDS", 3600)
