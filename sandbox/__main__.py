@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0, help="default: any free port")
     options = parser.parse_args()
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
-    # Blocked before any thread starts, so that only sigwait below receives them.
+    # The signals are blocked before any thread starts, so that only sigwait below receives them.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         with Sandbox(options.folder, items=demo_items(), lively=True, persist=True, port=options.port) as box:

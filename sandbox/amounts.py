@@ -1,4 +1,4 @@
-"""Resource quantities, as integers in thousandths of a unit."""
+"""Parses and adds resource quantities, which it holds as integers in thousandths of a unit."""
 
 import math
 import re
@@ -48,7 +48,7 @@ def is_sidecar(init_container: Json) -> bool:
 
 
 def pod_demand(spec: Json, side: str = "requests") -> Amounts:
-    """What a pod takes from its node, its pod slot included."""
+    """Computes what a pod takes from its node, including its pod slot."""
     sidecars: Amounts = Counter()
     startup_peak: Amounts = Counter()
     for container in spec.get("initContainers") or []:
@@ -69,7 +69,7 @@ def pod_demand(spec: Json, side: str = "requests") -> Amounts:
 
 
 def allocatable(node: Json) -> Amounts:
-    """A node with an unreadable quantity offers nothing, and so leaves the other nodes usable."""
+    """A node with an unreadable quantity offers nothing, so that the other nodes stay usable."""
     try:
         return parse_amounts(dig(node, "status.allocatable"))
     except ValueError:

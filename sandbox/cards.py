@@ -1,4 +1,4 @@
-"""Shared cards as Volcano's vGPU and HAMi record them in annotations, and how each picks cards for a pod."""
+"""Reads shared cards from the annotations of Volcano's vGPU and of HAMi, and picks cards for a pod as each does."""
 
 import json
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from sandbox.amounts import parse_amounts
-from sandbox.objects import Json, dig, get_annotations, get_name
+from sandbox.objects import Json, all_containers, dig, get_annotations, get_name
 
 
 @dataclass
@@ -14,7 +14,7 @@ class Card:
     id: str
     model: str
     slots: int
-    memory: int  # in the unit of the annotations
+    memory: int  # The unit is the one that the annotations use.
     cores: int = 100
     healthy: bool = True
     used_slots: int = 0
@@ -23,7 +23,7 @@ class Card:
 
     def has_room(self, memory: int, cores: int) -> bool:
         if cores == 100 == self.cores and self.used_slots:
-            return False  # all the cores mean a card to itself
+            return False  # A pod that requests for all the cores needs a card to itself.
         if not cores and self.used_cores >= self.cores:
             return False
         has_slot = self.used_slots < self.slots
@@ -36,21 +36,22 @@ class Card:
 
 
 class Sharing(ABC):
-    resources: ClassVar[tuple[str, str, str, str]]  # cards, and of each: memory, percent of memory, cores
+    # These name the card count, and each card's memory, percentage of memory and cores.
+    resources: ClassVar[tuple[str, str, str, str]]
     register: ClassVar[str]
     assigned: ClassVar[str]
 
     def allot(self, pod: Json, node: Json, others: list[Json]) -> dict[str, str] | str:
-        """The pod's annotations on this node, or why it does not fit."""
-        asks = [self._ask(container) for container in self._containers(pod)]
-        if not any(asks):
+        """Returns the annotations that the pod gets on this node, or the reason why it does not fit."""
+        requests = [self._read_request(container) for container in self._containers(pod)]
+        if not any(requests):
             return {}
         cards, segments = self.cards(node, others), []
-        for ask in asks:
-            wanted = ask.get("cards", 1) if ask else 0
+        for request in requests:
+            wanted = request.get("cards", 1) if request else 0
             segment: list[str] = []
             for card in self._candidates(cards, get_annotations(pod)):
-                memory, cores = self._amounts(ask, card)
+                memory, cores = self._amounts(request, card)
                 if len(segment) < wanted and card.has_room(memory, cores):
                     card.take(memory, cores)
                     segment.append(f"{card.id},NVIDIA,{memory},{cores}:")
@@ -60,7 +61,7 @@ class Sharing(ABC):
         return self._annotations(segments, get_name(node))
 
     def cards(self, node: Json, pods: list[Json]) -> list[Card]:
-        """With what `pods` hold of them. A node whose annotations cannot be read has none."""
+        """Returns the node's cards with what `pods` use of them. A node with unreadable annotations has no cards."""
         try:
             cards = {card.id: card for card in self._registered(get_annotations(node).get(self.register, ""))}
             for pod in pods:
@@ -71,7 +72,7 @@ class Sharing(ABC):
             return []
         return list(cards.values())
 
-    def _ask(self, container: Json) -> dict[str, int]:
+    def _read_request(self, container: Json) -> dict[str, int]:
         limits = parse_amounts(dig(container, "resources.limits"))
         named = zip(("cards", "memory", "percent", "cores"), self.resources, strict=True)
         return {part: limits[resource] // 1000 for part, resource in named if resource in limits}
@@ -83,19 +84,19 @@ class Sharing(ABC):
     def _registered(self, text: str) -> list[Card]: ...
 
     @abstractmethod
-    def _candidates(self, cards: list[Card], wishes: dict[str, str]) -> list[Card]:
-        """Those that the pod's annotations allow, in the order in which they are tried."""
+    def _candidates(self, cards: list[Card], annotations: dict[str, str]) -> list[Card]:
+        """Returns the cards that the pod's annotations allow, in the order in which they are tried."""
 
     @abstractmethod
-    def _amounts(self, ask: dict[str, int], card: Card) -> tuple[int, int]:
-        """Memory and cores."""
+    def _amounts(self, request: dict[str, int], card: Card) -> tuple[int, int]:
+        """Returns the memory and the cores that the request takes of this card."""
 
     @abstractmethod
     def _annotations(self, segments: list[str], node: str) -> dict[str, str]: ...
 
 
 class VolcanoVgpu(Sharing):
-    """It never meets the memory factor: requests and annotations alike are in units of it."""
+    """The memory factor plays no part here, since requests and annotations are both in units of it."""
 
     resources = (
         "volcano.sh/vgpu-number",
@@ -110,12 +111,14 @@ class VolcanoVgpu(Sharing):
         # Volcano does not consult the health field.
         return [Card(card_id, model, int(slots), int(memory)) for card_id, slots, memory, model, *_ in _records(text)]
 
-    def _candidates(self, cards: list[Card], wishes: dict[str, str]) -> list[Card]:
-        return [card for card in reversed(cards) if _model_suits(card, wishes)]
+    def _candidates(self, cards: list[Card], annotations: dict[str, str]) -> list[Card]:
+        return [card for card in reversed(cards) if _model_suits(card, annotations)]
 
-    def _amounts(self, ask: dict[str, int], card: Card) -> tuple[int, int]:
-        memory = card.memory * ask["percent"] // 100 if "percent" in ask else ask.get("memory") or card.memory
-        return memory, ask.get("cores", 0)
+    def _amounts(self, request: dict[str, int], card: Card) -> tuple[int, int]:
+        memory = (
+            card.memory * request["percent"] // 100 if "percent" in request else request.get("memory") or card.memory
+        )
+        return memory, request.get("cores", 0)
 
     def _annotations(self, segments: list[str], node: str) -> dict[str, str]:
         return {self.assigned: ";".join(filter(None, segments)), "volcano.sh/vgpu-node": node}
@@ -127,13 +130,13 @@ class Hami(Sharing):
     register = "hami.io/node-nvidia-register"
     assigned = "hami.io/vgpu-devices-allocated"
 
-    memory_factor: int = 1  # multiplies requests; annotations stay in MiB
+    memory_factor: int = 1  # The factor multiplies requests. Annotations stay in MiB.
 
     def _containers(self, pod: Json) -> list[Json]:
-        return [*dig(pod, "spec.initContainers", []), *pod["spec"]["containers"]]
+        return all_containers(pod)
 
     def _registered(self, text: str) -> list[Card]:
-        if text.startswith("["):  # zero values are left out
+        if text.startswith("["):  # HAMi's JSON leaves out zero values.
             return [
                 Card(
                     card["id"],
@@ -150,17 +153,18 @@ class Hami(Sharing):
             for card_id, slots, memory, cores, model, _, healthy, *_ in _records(text)
         ]
 
-    def _candidates(self, cards: list[Card], wishes: dict[str, str]) -> list[Card]:
-        only, never = _listed(wishes, "nvidia.com/use-gpuuuid"), _listed(wishes, "nvidia.com/nouse-gpuuuid")
+    def _candidates(self, cards: list[Card], annotations: dict[str, str]) -> list[Card]:
+        only, never = _listed(annotations, "nvidia.com/use-gpuuuid"), _listed(annotations, "nvidia.com/nouse-gpuuuid")
         allowed = [card for card in cards if (not only or card.id in only) and card.id not in never]
-        usable = [card for card in allowed if card.healthy and _model_suits(card, wishes)]
-        return sorted(usable, key=lambda card: (card.used_slots, card.used_memory))  # its default spreads
+        usable = [card for card in allowed if card.healthy and _model_suits(card, annotations)]
+        # By default, HAMi spreads pods over the cards.
+        return sorted(usable, key=lambda card: (card.used_slots, card.used_memory))
 
-    def _amounts(self, ask: dict[str, int], card: Card) -> tuple[int, int]:
-        if memory := ask.get("memory"):
-            return memory * self.memory_factor, ask.get("cores", 0)
-        percent = ask.get("percent") or 100
-        return card.memory * percent // 100, ask.get("cores", 100 if percent == 100 else 0)
+    def _amounts(self, request: dict[str, int], card: Card) -> tuple[int, int]:
+        if memory := request.get("memory"):
+            return memory * self.memory_factor, request.get("cores", 0)
+        percent = request.get("percent") or 100
+        return card.memory * percent // 100, request.get("cores", 100 if percent == 100 else 0)
 
     def _annotations(self, segments: list[str], node: str) -> dict[str, str]:
         return {self.assigned: "".join(f"{segment};" for segment in segments), "hami.io/vgpu-node": node}
@@ -177,10 +181,10 @@ def _listed(annotations: dict[str, str], key: str) -> list[str]:
     return [word.strip() for word in annotations.get(key, "").split(",") if word.strip()]
 
 
-def _model_suits(card: Card, wishes: dict[str, str]) -> bool:
-    """By substring, so that A10 matches A100 too."""
+def _model_suits(card: Card, annotations: dict[str, str]) -> bool:
+    """Models match by substring, so A10 also matches A100."""
     only, never = (
-        [word.upper() in card.model.upper() for word in _listed(wishes, f"nvidia.com/{key}-gputype")]
+        [word.upper() in card.model.upper() for word in _listed(annotations, f"nvidia.com/{key}-gputype")]
         for key in ("use", "nouse")
     )
     return (not only or any(only)) and not any(never)

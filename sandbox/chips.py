@@ -1,4 +1,4 @@
-"""Ascend chips: where a cluster publishes their ids, and how Huawei's scheduler plugin picks them within rings."""
+"""Finds the ids of Ascend chips in a cluster, and picks chips within rings as Huawei's scheduler plugin does."""
 
 import json
 import re
@@ -19,7 +19,7 @@ CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
 RANK_INDEX = "hccl/rankIndex"
 REPORT_PREFIX, REPORT_KEY = "mindx-dl-deviceinfo-", "DeviceInfoCfg"
 
-Report = dict[str, str]  # the device plugin's lists of chips: free, unhealthy and so on
+Report = dict[str, str]  # A report holds the device plugin's lists of free, unhealthy and other chips.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class RingRule:
     counts: tuple[int, ...]
 
     def pick(self, free: set[int], count: int) -> list[int] | None:
-        """From the fullest rings that will do."""
+        """Picks chips from the fullest rings that have enough free."""
         needed = -(-count // self.ring)
         each = count // needed
         rings: dict[int, list[int]] = {}
@@ -54,18 +54,21 @@ def chips_wanted(pod: Json) -> tuple[str, int] | None:
 
 
 def allot_chips(pod: Json, node: Json, others: list[Json], report: Report | None) -> dict[str, str] | str:
-    """The pod's annotations on this node, or why it does not fit. Where no ids are published, counts decide."""
+    """Returns the annotations that the pod gets on this node, or the reason why it does not fit.
+
+    On a node that publishes no ids, only the count of chips matters.
+    """
     wanted, published = chips_wanted(pod), _published(node, report or {})
     if wanted is None or published is None:
         return {}
-    (resource, count), rule = wanted, _rule_of(pod)
+    (resource, count), rule = wanted, _select_rule(pod)
     if count not in rule.counts:
         return f"npu number {count} is invalid for {rule.policy}"
     chips = rule.pick(published - chips_held(others), count)
     if chips is None:
         return "the npus on this node don't satisfy the schedulable topology"
     annotations = chip_annotations(get_name(pod), get_name(node), resource, chips)
-    # The index within its task, which is why two tasks clash.
+    # The rank is the pod's index within its task, so the ranks of two tasks clash.
     given = [
         e.get("value", "") for c in pod["spec"]["containers"] for e in dig(c, "env", []) if e["name"] == "VC_TASK_INDEX"
     ]
@@ -73,7 +76,7 @@ def allot_chips(pod: Json, node: Json, others: list[Json], report: Report | None
 
 
 def chip_annotations(pod: str, node: str, resource: str, chips: Collection[int]) -> dict[str, str]:
-    """What the scheduler and the device plugin write between them."""
+    """Builds the annotations that the scheduler and the device plugin together write on a pod."""
     devices = [{"device_id": str(chip), "device_ip": chip_address(node, chip)} for chip in chips]
     configuration = {"pod_name": pod, "server_id": _address(node, 10), "devices": devices}
     real = {REAL_CHIPS: format_chips(chips)} if resource == ASCEND_910 else {}
@@ -85,8 +88,8 @@ def chip_address(node: str, chip: int) -> str:
 
 
 def chips_held(pods: Iterable[Json]) -> set[int]:
-    marks = map(get_annotations, pods)
-    return parse_chips(",".join(m.get(REAL_CHIPS) or m.get(ASCEND_910) or m.get(APULIS_NPU, "") for m in marks))
+    annotations = map(get_annotations, pods)
+    return parse_chips(",".join(m.get(REAL_CHIPS) or m.get(ASCEND_910) or m.get(APULIS_NPU, "") for m in annotations))
 
 
 def parse_chips(text: str) -> set[int]:
@@ -98,7 +101,7 @@ def format_chips(chips: Collection[int]) -> str:
 
 
 def device_reports(api: Api) -> dict[str, Report]:
-    """By node."""
+    """Returns the device plugin's report for each node, by the node's name."""
     reports = {}
     for item in api.list(CONFIG_MAP.path("kube-system")):
         if get_name(item).startswith(REPORT_PREFIX):
@@ -111,15 +114,15 @@ def device_reports(api: Api) -> dict[str, Report]:
 
 
 def _published(node: Json, report: Report) -> set[int] | None:
-    """The chips that are free unless a pod's annotation names them."""
-    marks = get_annotations(node)
-    listed = marks.get(ALL_CHIPS, marks.get(APULIS_NPU, report.get(ASCEND_910)))
+    """Returns the chips that the node publishes as usable. A pod's annotations may still claim some of them."""
+    annotations = get_annotations(node)
+    listed = annotations.get(ALL_CHIPS, annotations.get(APULIS_NPU, report.get(ASCEND_910)))
     unusable = ",".join(report.get(f"{ASCEND_910}-{state}", "") for state in ("Unhealthy", "Recovering"))
     return None if listed is None else parse_chips(listed) - parse_chips(unusable)
 
 
-def _rule_of(pod: Json) -> RingRule:
-    """The job names it, not the node: with no word from the job, the 910's holds even on a 910B."""
+def _select_rule(pod: Json) -> RingRule:
+    """The job chooses the rule, not the node. If the job names none, the 910's rule applies even on a 910B."""
     policy = get_annotations(pod).get("huawei.com/schedule_policy")
     server = dig(pod, "spec.nodeSelector.accelerator-type")
     named = [rule for rule in RULES if rule.policy == policy] + [rule for rule in RULES if rule.server == server]
@@ -127,6 +130,6 @@ def _rule_of(pod: Json) -> RingRule:
 
 
 def _address(node: str, network: int) -> str:
-    """Made up, and never dialled."""
+    """Makes up an address. Nothing ever connects to it."""
     high, low = divmod(zlib.crc32(node.encode()) % 2**16, 256)
     return f"10.{network}.{high}.{low}"

@@ -17,7 +17,7 @@ SERVER_SET_METADATA = ("uid", "resourceVersion", "creationTimestamp", "deletionT
 
 
 class Api:
-    """Safe to share between threads. Network failures raise urllib3's errors."""
+    """Threads may share an instance. Network failures raise urllib3's errors."""
 
     def __init__(self, kubeconfig: Path) -> None:
         config = yaml.safe_load(kubeconfig.read_text())
@@ -69,7 +69,7 @@ class Api:
         return self.call("POST", path, body)
 
     def ensure(self, path: str, body: Json) -> None:
-        """Create the object unless one of that name exists."""
+        """Creates the object unless one of that name exists."""
         try:
             self.post(path, body)
         except ApiError as error:
@@ -83,7 +83,7 @@ class Api:
         return self.call("DELETE", path, options and {"apiVersion": "v1", "kind": "DeleteOptions", **options})
 
     def load(self, items: Iterable[Json]) -> None:
-        """Create dumped objects with their status and their namespaces. Terminating pods stay terminating."""
+        """Creates dumped objects with their status and their namespaces. Terminating pods stay terminating."""
         kinds = {kind.name: kind for kind in KINDS}
         ordered = sorted(items, key=lambda item: KINDS.index(kinds[item["kind"]]))
         namespaces = {"default"}
@@ -99,7 +99,7 @@ class Api:
         # The owners are not in the dump, and a garbage collector would remove their dependents.
         dropped = dict.fromkeys((*SERVER_SET_METADATA, "ownerReferences"))
         body = merge_patch(item, {"apiVersion": kind.api_version, "metadata": dropped})
-        if kind is NODE:  # so that a request for a log never dials a dumped node's real address
+        if kind is NODE:  # A request for a log must never connect to a dumped node's real address.
             body = merge_patch(body, {"status": {"addresses": None, "daemonEndpoints": None}})
         if kind is POD and (item.get("status") or is_terminating(item)):
             mark = "terminating" if is_terminating(item) else "true"

@@ -1,4 +1,4 @@
-"""The API server and the stand-ins, started and stopped together."""
+"""Starts and stops the API server and the fake controllers together."""
 
 import secrets
 from collections.abc import Iterable
@@ -24,10 +24,10 @@ BUILT_IN: list[Json] = [
 
 
 class Sandbox:
-    """A whole simulated cluster on 127.0.0.1, for the length of a `with` block.
+    """Runs a whole simulated cluster on 127.0.0.1, for the length of a `with` block.
 
-    `items` are loaded unless `persist` finds a saved state in `folder`. `lively` adds other people's pods that come
-    and go, and lets containers take a moment to start and stop. Without `threads`, nothing moves until
+    `items` are loaded unless `persist` finds a saved state in `folder`. `lively` adds external pods that come and go,
+    and makes containers take a moment to start and stop. Without `threads`, nothing changes until
     `box.controllers.step()` is called.
     """
 
@@ -71,20 +71,18 @@ class Sandbox:
         state = StateFile(self.folder / "state.json", store)
         restored = self._persist and state.restore()
 
-        server = LoopbackServer(Routes(store, token).answer, port=self._port)
-        cleanup.callback(server.stop)
-        server.start()
+        server = cleanup.enter_context(LoopbackServer(Routes(store, token).answer, port=self._port))
         self.url = f"http://{HOST}:{server.port}"
         write_kubeconfig(self.kubeconfig, server=self.url, token=token)
         self.api = Api(self.kubeconfig)
         cleanup.callback(self.api.close)
 
         if restored:
-            for node in self.api.list(NODE.path()):  # the last kubelet's port may be another program's by now
+            for node in self.api.list(NODE.path()):  # The last kubelet's port may be another program's by now.
                 self.api.patch(f"{NODE.path_of(node)}/status", {"status": {"daemonEndpoints": None}})
         else:
             self.api.load([*self._items, *BUILT_IN])
-        if self._persist:  # only now, so that a half-loaded cluster is never saved
+        if self._persist:  # Saving begins after loading, so that a half-loaded cluster is never saved.
             cleanup.enter_context(state)
         self.controllers = FakeControllers(
             self.kubeconfig, runtime=self._runtime, threads=self._threads, lively=self._lively

@@ -1,4 +1,4 @@
-"""Files that hold credentials."""
+"""Writes kubeconfigs and certificates."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ import yaml
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Replace `path` in one step with a file that only its owner can read."""
+    """Replaces `path` in one step with a file that only its owner can read."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}-", delete=False) as draft:
         draft.write(content)
         draft.flush()
@@ -31,7 +31,7 @@ def write_kubeconfig(path: Path, *, server: str, token: str, authority: Path | N
 
 
 def write_certificate(folder: Path, *addresses: str) -> tuple[Path, Path]:
-    """Make a self-signed certificate for 127.0.0.1 and these addresses with `openssl`; return it and its key."""
+    """Makes a self-signed certificate for 127.0.0.1 and `addresses`. Returns its path and its key's."""
     certificate, key = folder / "loopback.crt", folder / "loopback.key"
     options = "-x509 -nodes -days 7 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=sandbox"
     names = ",".join(f"IP:{address}" for address in ("127.0.0.1", *addresses))

@@ -1,4 +1,4 @@
-"""The demo cluster: its nodes, and the other people's pods that are on them at the start."""
+"""Builds the demo cluster's nodes, and the external pods that run on them at the start."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ NPU = APULIS_NPU
 DISK = "ephemeral-storage"
 EXTERNAL_POD_LABEL = "sandbox.berth/neighbour"
 
-# Other people's pods come and go only here, which leaves a100-09 to a100-12 to Berth's users.
+# External pods come and go only on these nodes, which leaves a100-09 to a100-12 to Berth's users.
 SHARED_NODES = tuple(f"a100-{number:02}" for number in range(1, 7))
 CORDONED_NODE = "a100-07"
 NODE_WITH_A_BAD_CARD = "a100-08"
@@ -42,7 +42,7 @@ def make_node(
     arch: str = "amd64",
     labels: dict[str, str] | None = None,
 ) -> Json:
-    """A Ready node. As on a real one, some CPU, memory and disk is kept back for the system."""
+    """Builds a Ready node. As on a real one, some CPU, memory and disk are reserved for the system."""
     counts = {"pods": "110"} | ({resource: str(devices)} if devices else {})
     standard = {"kubernetes.io/hostname": name, "kubernetes.io/arch": arch, "kubernetes.io/os": "linux"}
     return {
@@ -58,7 +58,7 @@ def make_node(
 
 
 def make_pod(namespace: str, name: str, node: str, devices: int, *, resource: str = GPU, cpu_each: int = 4) -> Json:
-    """Somebody else's running pod."""
+    """Builds a running external pod."""
     amounts = {resource: str(devices), "cpu": str(cpu_each * devices), "memory": f"{16 * devices}Gi"}
     container = {"name": "main", "image": f"{namespace}/trainer", "resources": {"requests": amounts, "limits": amounts}}
     return {
@@ -70,7 +70,7 @@ def make_pod(namespace: str, name: str, node: str, devices: int, *, resource: st
 
 
 def make_transient_pod(team: int, suffix: str, node: str, devices: int) -> Json:
-    """A pod that may leave again."""
+    """Builds an external pod that `ExternalPods` may delete again."""
     namespace, work = EXTERNAL_WORKLOADS[team % len(EXTERNAL_WORKLOADS)]
     pod = make_pod(namespace, f"{work}-{suffix}", node, devices)
     pod["metadata"]["labels"] = {EXTERNAL_POD_LABEL: "true"}
@@ -80,7 +80,7 @@ def make_transient_pod(team: int, suffix: str, node: str, devices: int) -> Json:
 def make_vgpu_node(
     name: str, cards: int, memory_mib: int, *, factor: int = 1, labels: dict[str, str] | None = None
 ) -> Json:
-    """A node of A10s under Volcano's vGPU device plugin."""
+    """Builds a node of A10s under Volcano's vGPU device plugin."""
     number, memory, _, cores = VolcanoVgpu.resources
     units, node = memory_mib // factor, make_node(name, cards * SLOTS_PER_CARD, resource=number, labels=labels)
     for side in ("capacity", "allocatable"):
@@ -91,7 +91,7 @@ def make_vgpu_node(
 
 
 def make_vgpu_pod(namespace: str, name: str, node: str, cards: Sequence[int], *, cores: int, units: int) -> Json:
-    """Somebody else's running pod, with so many cores and units of memory on each of these cards."""
+    """Builds a running external pod that takes `cores` and `units` of memory on each of these cards."""
     number, memory, _, cores_name = VolcanoVgpu.resources
     pod = make_pod(namespace, name, node, len(cards), resource=number, cpu_each=2)
     for amounts in pod["spec"]["containers"][0]["resources"].values():
@@ -102,7 +102,7 @@ def make_vgpu_pod(namespace: str, name: str, node: str, cards: Sequence[int], *,
 
 
 def make_ascend_node(name: str, chips: int = 8, *, labels: dict[str, str] | None = None) -> Json:
-    """A node that lists all its chips, as the current device plugin does."""
+    """Builds a node that lists all its chips, as the current device plugin does."""
     node = make_node(name, chips, resource=ASCEND_910, cpu=192, memory_gib=768, arch="arm64", labels=labels)
     listed = {format_chips([chip]): {"IP": chip_address(name, chip)} for chip in range(chips)}
     node["metadata"]["annotations"] = {ALL_CHIPS: json.dumps(listed)}
@@ -110,14 +110,14 @@ def make_ascend_node(name: str, chips: int = 8, *, labels: dict[str, str] | None
 
 
 def make_ascend_pod(namespace: str, name: str, node: str, chips: Sequence[int], *, resource: str = ASCEND_910) -> Json:
-    """Somebody else's running pod on these chips."""
+    """Builds a running external pod on these chips."""
     pod = make_pod(namespace, name, node, len(chips), resource=resource)
     pod["metadata"]["annotations"] = chip_annotations(name, node, resource, chips)
     return pod
 
 
 def _atlas() -> list[Json]:
-    """These list their free chips, as Apulis' device plugin does."""
+    """These nodes list their free chips, as Apulis' device plugin does."""
     labels, nodes = {"gpuType": "huawei_npu_arm64"}, []
     for name, first_free in (("atlas01", 5), ("atlas02", 2)):
         nodes.append(make_node(name, 8, resource=NPU, cpu=192, memory_gib=768, arch="arm64", labels=labels))
@@ -131,7 +131,7 @@ def _atlas() -> list[Json]:
 
 
 def _ascend_910() -> list[Json]:
-    """Chips 2 to 5 are free on the first, and 3 and 4 on the second: half of them in each ring."""
+    """Chips 2 to 5 are free on the first node, and 3 and 4 on the second, so each ring has half of them."""
     labels = {"gpuType": "Ascend910", "accelerator-type": "module"}
     in_use = [
         ("ascend-01", [0, 1]),
@@ -176,11 +176,11 @@ def _a100() -> list[Json]:
     nodes = {}
     for index in range(12):
         name = f"a100-{index + 1:02}"
-        place = {
+        topology = {
             "topology.kubernetes.io/zone": f"hall-{'ab'[index // 6]}",
             "example.com/rack": f"rack-{index // 3 + 1}",
         }
-        labels = _nvidia_labels("NVIDIA-A100-SXM4-80GB", 81920, 8) | place
+        labels = _nvidia_labels("NVIDIA-A100-SXM4-80GB", 81920, 8) | topology
         nodes[name] = make_node(name, 8, cpu=128, memory_gib=1024, labels=labels)
         nodes[name]["spec"]["taints"] = [{"key": GPU, "value": "present", "effect": "NoSchedule"}]
     nodes[CORDONED_NODE]["spec"]["unschedulable"] = True
@@ -188,7 +188,8 @@ def _a100() -> list[Json]:
     nodes[NODE_WITH_A_BAD_CARD]["status"]["allocatable"][GPU] = "7"
     in_use = [(0, 8), (1, 4), (1, 2), (2, 4), (2, 4), (3, 1), (3, 2), (4, 4), (5, 1)]
     pods = [make_transient_pod(n, str(n), SHARED_NODES[node], devices) for n, (node, devices) in enumerate(in_use)]
-    greedy = make_pod("robotics", "physics-sim", NODE_WITH_A_BAD_CARD, 2, cpu_each=57)  # It strands two cards.
+    # This pod takes so much CPU that it strands two cards.
+    greedy = make_pod("robotics", "physics-sim", NODE_WITH_A_BAD_CARD, 2, cpu_each=57)
     return [*nodes.values(), *pods, make_pod("genomics", "assembly", CORDONED_NODE, 2), greedy]
 
 

@@ -46,7 +46,7 @@ RESOURCE_QUOTA = Kind("ResourceQuota", "resourcequotas")
 JOB = Kind("Job", "jobs", "batch.volcano.sh/v1alpha1")
 POD_GROUP = Kind("PodGroup", "podgroups", "scheduling.volcano.sh/v1beta1", split_status=False)
 QUEUE = Kind("Queue", "queues", "scheduling.volcano.sh/v1beta1", namespaced=False)
-# Stored only: nothing evaluates their expressions.
+# These two kinds are only stored. Nothing evaluates their expressions.
 _ADMISSION = "admissionregistration.k8s.io/v1"
 POLICY = Kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies", _ADMISSION, namespaced=False)
 POLICY_BINDING = Kind(

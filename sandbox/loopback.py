@@ -1,4 +1,4 @@
-"""An HTTP/1.1 server on 127.0.0.1 that stops at once, kept-alive connections included."""
+"""Serves HTTP/1.1 on 127.0.0.1. The server stops at once, and closes kept-alive connections too."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     status: int
-    body: bytes | Iterator[bytes]  # blocks are sent as they come
+    body: bytes | Iterator[bytes]  # An iterator's blocks are sent as they come.
     content_type: str = "text/plain"
     headers: dict[str, str] = field(default_factory=dict)
 
@@ -53,13 +53,20 @@ class LoopbackServer(ThreadingTCPServer):
         self._stopping = False
         self._thread = threading.Thread(target=self._accept, name=f"sandbox-http-{self.port}", daemon=True)
 
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
         self._stopping = True
         if self._thread.is_alive():
-            socket.create_connection((HOST, self.port)).close()  # wakes the accepting thread, which never polls
+            socket.create_connection((HOST, self.port)).close()  # This wakes the accepting thread, which never polls.
             self._thread.join()
         self.server_close()
         for connection in self._connections.copy():
@@ -72,7 +79,7 @@ class LoopbackServer(ThreadingTCPServer):
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, address = self.socket.accept()
-        if self._tls:  # the handshake happens on the first read, in the connection's own thread
+        if self._tls:  # The handshake happens on the first read, in the connection's own thread.
             connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
         self._connections.add(connection)
         return connection, address
@@ -88,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        with contextlib.suppress(OSError):  # a client that hangs up is no news
+        with contextlib.suppress(OSError):  # A client may hang up at any time.
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:

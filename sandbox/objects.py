@@ -1,4 +1,4 @@
-"""Reading Kubernetes objects that are held as plain JSON."""
+"""Reads and patches Kubernetes objects that are held as plain JSON."""
 
 import time
 from datetime import UTC, datetime
@@ -7,8 +7,9 @@ from typing import Any
 Json = dict[str, Any]
 
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
-# Marks a pod loaded from a dump. The kubelet leaves its status as it was dumped.
+# This marks a pod that was loaded from a dump. The kubelet leaves its status as it was dumped.
 LOADED_ANNOTATION = "sandbox.berth/loaded"
+DEFAULT_MAX_RETRY = 3
 
 
 def dig(item: Any, path: str, default: Any = None) -> Any:
@@ -59,6 +60,10 @@ def holds_resources(pod: Json) -> bool:
     return bool(get_node_name(pod)) and not is_finished(pod)
 
 
+def all_containers(pod: Json) -> list[Json]:
+    return [*dig(pod, "spec.initContainers", []), *pod["spec"]["containers"]]
+
+
 def get_condition(item: Json, kind: str) -> Json:
     return next((c for c in dig(item, "status.conditions", []) if c["type"] == kind), {})
 
@@ -73,7 +78,7 @@ def parse_timestamp(text: str) -> float:
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
-    """RFC 7386. Neither argument is changed."""
+    """Applies a JSON merge patch (RFC 7386), and changes neither argument."""
     if not isinstance(patch, dict):
         return patch
     merged = dict(target) if isinstance(target, dict) else {}
@@ -86,7 +91,7 @@ def merge_patch(target: Any, patch: Any) -> Any:
 
 
 def patch_between(old: Json, new: Json) -> Json:
-    """The merge patch that turns `old` into `new`."""
+    """Computes the merge patch that turns `old` into `new`."""
     patch: Json = dict.fromkeys(old.keys() - new.keys())
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):
@@ -98,7 +103,7 @@ def patch_between(old: Json, new: Json) -> Json:
 
 
 class ApiError(Exception):
-    """A refusal. `status` is the HTTP status; `reason` and `message` are those of the Status object."""
+    """The API server refused a request. `status` is the HTTP status, and the rest comes from the Status object."""
 
     def __init__(self, status: int, reason: str = "", message: str = "") -> None:
         super().__init__(f"{status} {reason}: {message}")
@@ -111,13 +116,8 @@ class ApiError(Exception):
         return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **details}
 
 
-# How Volcano reads a Job's spec. The controller needs the defaults too, as a test cluster has no webhook.
-
-
-DEFAULT_MAX_RETRY = 3
-
-
 def with_defaults(spec: Json) -> Json:
+    """Fills in a Volcano Job's defaults. The job controller needs this too, as a test cluster has no webhook."""
     tasks = [
         {
             "name": f"default{position}",

@@ -1,4 +1,4 @@
-"""Label and field selectors, in both their query-string and their structured form."""
+"""Evaluates label and field selectors, both as query strings and in their structured form."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -1,1 +1,1 @@
-"""The part of the Kubernetes API that Berth uses, in memory."""
+"""Serves the part of the Kubernetes API that Berth uses, from memory."""

@@ -1,4 +1,4 @@
-"""The mistakes in names, labels and pod specs that a real API server would refuse."""
+"""Applies the defaults and checks of kube-apiserver, and of Volcano's webhooks, before an object is stored."""
 
 import base64
 import re
@@ -7,14 +7,26 @@ from collections.abc import Callable
 
 from sandbox.amounts import Amounts, format_quantity, parse_amounts, pod_demand
 from sandbox.kinds import CLAIM, JOB, NAMESPACE, NODE, POD, QUEUE, RESOURCE_QUOTA, SECRET, SERVICE, Kind
-from sandbox.objects import ApiError, Json, dig, get_name, get_namespace, is_finished, policy_events, with_defaults
+from sandbox.objects import (
+    ApiError,
+    Json,
+    all_containers,
+    dig,
+    get_name,
+    get_namespace,
+    is_finished,
+    policy_events,
+    with_defaults,
+)
 
-Lister = Callable[[Kind, str], list[Json]]  # the stored objects of a kind in a namespace
+Lister = Callable[[Kind, str], list[Json]]  # It returns the stored objects of a kind in a namespace.
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 DNS_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+COMPUTE_QUOTA = re.compile(r"(?:(requests|limits)\.)?(cpu|memory)")
+KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"}
 
 
 def metadata_problems(kind: Kind, metadata: Json) -> list[str]:
@@ -56,10 +68,7 @@ def _container_problems(container: Json, volumes: set[str]) -> list[str]:
     return problems
 
 
-# The defaults and checks that kube-apiserver applies to an object before storing it.
-
-
-COMPUTE_QUOTA = re.compile(r"(?:(requests|limits)\.)?(cpu|memory)")
+# kube-apiserver's admission
 
 
 def admit_new(kind: Kind, item: Json, select: Lister) -> None:
@@ -100,17 +109,13 @@ def _default_pod(pod: Json) -> None:
     spec.setdefault("restartPolicy", "Always")
     spec.setdefault("schedulerName", "default-scheduler")
     spec.setdefault("terminationGracePeriodSeconds", 30)
-    for container in _containers(pod):
+    for container in all_containers(pod):
         limits = dig(container, "resources.limits", {})
         sides = {"limits": limits, "requests": limits | dig(container, "resources.requests", {})}
         container["resources"] = {
             side: {name: str(value) for name, value in values.items()} for side, values in sides.items() if values
         }
     pod["status"] = {"phase": "Pending"}
-
-
-def _containers(pod: Json) -> list[Json]:
-    return [*(pod["spec"].get("initContainers") or []), *pod["spec"]["containers"]]
 
 
 def _enforce_quotas(pod: Json, select: Lister) -> None:
@@ -120,14 +125,14 @@ def _enforce_quotas(pod: Json, select: Lister) -> None:
         for name in hard:
             if match := COMPUTE_QUOTA.fullmatch(name):
                 path = f"resources.{match[1] or 'requests'}.{match[2]}"
-                if any(dig(container, path) is None for container in _containers(pod)):
+                if any(dig(container, path) is None for container in all_containers(pod)):
                     raise ApiError(
                         403, "Forbidden", f"{forbidden}: failed quota: {get_name(quota)}: must specify {name}"
                     )
         wanted = _quota_charge(pod)
         others = [other for other in select(POD, get_namespace(pod)) if not is_finished(other)]
         if any(get_name(other) == get_name(pod) for other in others):
-            return  # answered as AlreadyExists
+            return  # The store then answers AlreadyExists.
         used: Amounts = sum(map(_quota_charge, others), Counter())
         if over := [name for name in hard if wanted[name] and used[name] + wanted[name] > hard[name]]:
             figures = ", ".join(
@@ -147,10 +152,7 @@ def _quota_charge(pod: Json) -> Amounts:
     return charge
 
 
-# Volcano's admission webhooks for jobs and queues.
-
-
-KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"}
+# Volcano's webhooks
 
 
 def admit_queue(queue: Json) -> None:

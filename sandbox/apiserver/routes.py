@@ -1,4 +1,4 @@
-"""From HTTP requests to the store, and back."""
+"""Answers HTTP requests from the store: reads, writes, watches, pod logs and discovery."""
 
 import base64
 import logging
@@ -23,6 +23,16 @@ logger = logging.getLogger(__name__)
 KINDS_BY_PATH = {(kind.api_version, kind.plural): kind for kind in KINDS}
 # The official client sends a strategic patch for built-in kinds. It differs only in how lists are merged.
 PATCH_TYPES = ("application/merge-patch+json", "application/strategic-merge-patch+json")
+MAX_WATCH_SECONDS = 1800
+BOOKMARK_SECONDS = 60
+LOG_OPTIONS = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "previous", "follow")
+VERSION = {
+    "major": "1",
+    "minor": "35",
+    "gitVersion": "v1.35.0-sandbox",
+    "platform": "linux/amd64",
+    **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler"), ""),
+}
 
 
 @dataclass(frozen=True)
@@ -97,7 +107,7 @@ class Routes:
         if 0 < (limit := int(query.get("limit", 0))) < len(items):
             del items[limit:]
             metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(get_key(items[-1]))).decode()
-        if not kind.group:  # a real server names the kind only on the items of custom resources
+        if not kind.group:  # A real server names the kind only on the items of custom resources.
             items = [{k: v for k, v in item.items() if k not in ("kind", "apiVersion")} for item in items]
         return {"kind": f"{kind.name}List", "apiVersion": kind.api_version, "metadata": metadata, "items": items}
 
@@ -138,14 +148,8 @@ def _failure(error: ApiError) -> Reply:
     return _json(error.status, error.as_status())
 
 
-# `GET ...?watch=true`: one event on each line, until the time is up.
-
-
-MAX_WATCH_SECONDS = 1800
-BOOKMARK_SECONDS = 60
-
-
 def watch(store: Store, kind: Kind, wanted: Callable[[Json], bool], request: Request) -> Reply:
+    """Streams one event on each line, until the time is up."""
     ends = time.monotonic() + int(request.query.get("timeoutSeconds", MAX_WATCH_SECONDS))
     revision, present = int(request.query.get("resourceVersion", 0)), []
     if not revision:
@@ -184,21 +188,16 @@ def _line(event_type: str, item: Json) -> bytes:
     return msgspec.json.encode({"type": event_type, "object": item}) + b"\n"
 
 
-# `GET pods/NAME/log`, which an API server passes on to the kubelet of the pod's node.
-
-
-FORWARDED = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "previous", "follow")
-
-
 def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
+    """Forwards the request to the kubelet of the pod's node, as a real API server does."""
     container = _chosen_container(pod, query.get("container", ""))
     if not get_node_name(pod):
-        return Reply(204, b"")  # a real server too answers with an empty log, not with an error
+        return Reply(204, b"")  # A real server also answers with an empty log, not with an error.
     node = store.get(NODE, ("", get_node_name(pod)))
     port = dig(node, "status.daemonEndpoints.kubeletEndpoint.Port")
     if not port or all(entry["address"] != HOST for entry in dig(node, "status.addresses", [])):
         raise ApiError(400, "BadRequest", f'container "{container}" in pod "{get_name(pod)}" is not available')
-    options = urlencode({name: query[name] for name in FORWARDED if name in query})
+    options = urlencode({name: query[name] for name in LOG_OPTIONS if name in query})
     with ExitStack() as cleanup:
         try:
             kubelet = cleanup.enter_context(closing(HTTPConnection(HOST, port, timeout=10)))
@@ -210,11 +209,11 @@ def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
             raise ApiError(
                 500, "InternalError", f"the kubelet of {get_node_name(pod)} does not answer: {error}"
             ) from error
-        kubelet.sock.settimeout(None)  # a followed log may be quiet for long
-        return Reply(200, _pass_on(reply, cleanup.pop_all()))
+        kubelet.sock.settimeout(None)  # A followed log may be quiet for a long time.
+        return Reply(200, _relay(reply, cleanup.pop_all()))
 
 
-def _pass_on(reply: HTTPResponse, cleanup: ExitStack) -> Iterator[bytes]:
+def _relay(reply: HTTPResponse, cleanup: ExitStack) -> Iterator[bytes]:
     with cleanup, suppress(OSError, HTTPException):
         while block := reply.read1(64 * 1024):
             yield block
@@ -230,20 +229,8 @@ def _chosen_container(pod: Json, asked: str) -> str:
     return asked or names[0]
 
 
-# The fixed documents that tell a client what the server offers.
-
-
-VERSION = {
-    "major": "1",
-    "minor": "35",
-    "gitVersion": "v1.35.0-sandbox",
-    "platform": "linux/amd64",
-    **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler"), ""),
-}
-
-
 def discovery_documents() -> dict[str, Json]:
-    """By path."""
+    """Builds the documents that tell a client what the server offers, by path."""
     documents: dict[str, Json] = {"/version": VERSION, "/api": {"kind": "APIVersions", "versions": ["v1"]}}
     groups = {}
     for kind in KINDS:

@@ -1,4 +1,4 @@
-"""The latest changes to one kind of object, from which watches are served."""
+"""Stores objects in memory, with Kubernetes' rules for creating, changing and deleting them."""
 
 import logging
 import secrets
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from cachetools import FIFOCache
 
 from sandbox.apiserver.admission import admit_change, admit_new
 from sandbox.credentials import write_private
@@ -28,6 +29,15 @@ from sandbox.objects import (
     timestamp,
 )
 
+Key = tuple[str, str]  # A key is a namespace and a name.
+FOREGROUND = "foregroundDeletion"
+EVENT_LIFETIME_SECONDS = 3600
+MAX_DELETED_UIDS = 4096
+MAX_CHANGES = 1000  # Each kind's history has this many.
+FIXED_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
+logger = logging.getLogger(__name__)
+SAVE_EVERY_SECONDS = 1.0
+
 
 class Change(NamedTuple):
     revision: int
@@ -36,7 +46,7 @@ class Change(NamedTuple):
 
 
 class History:
-    """Hold the store's lock for every call."""
+    """Keeps one kind's latest changes, from which watches are served. Callers must hold the store's lock."""
 
     def __init__(self, lock: threading.RLock, length: int) -> None:
         self.grown = threading.Condition(lock)
@@ -60,18 +70,6 @@ class History:
         return list(takewhile(lambda change: change.revision > revision, reversed(self._changes)))[::-1]
 
 
-# Objects in memory, with Kubernetes' rules for creating, changing and deleting them.
-
-
-Key = tuple[str, str]  # namespace and name
-
-FOREGROUND = "foregroundDeletion"
-EVENT_LIFETIME_SECONDS = 3600
-MAX_DELETED_UIDS = 4096
-MAX_CHANGES = 1000  # Of each kind.
-FIXED_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
-
-
 def get_key(item: Json) -> Key:
     return get_namespace(item), get_name(item)
 
@@ -83,7 +81,7 @@ def _owners(item: Json) -> list[Json]:
 class Store:
     """A stored object is replaced, never changed in place, so callers may read one without the lock.
 
-    Every write passes through `_put` or `_remove`: that is where the watches are fed.
+    Every write passes through `_put` or `_remove`, which feed the watches.
     """
 
     def __init__(self, *, remembered_changes: int = MAX_CHANGES) -> None:
@@ -92,7 +90,7 @@ class Store:
         self._histories = {kind: History(self.lock, remembered_changes) for kind in KINDS}
         self._objects: dict[Kind, dict[Key, Json]] = {kind: {} for kind in KINDS}
         self._dependents: dict[str, set[tuple[Kind, Key]]] = defaultdict(set)
-        self._deleted_uids: dict[str, None] = {}
+        self._deleted_uids: FIFOCache[str, None] = FIFOCache(MAX_DELETED_UIDS)
 
     def snapshot(self) -> Json:
         with self.lock:
@@ -120,10 +118,10 @@ class Store:
             return [item for key, item in self._objects[kind].items() if not namespace or key[0] == namespace]
 
     def changes_after(self, kind: Kind, revision: int, *, wait: float) -> tuple[list[Change], int]:
-        """Waits up to so many seconds for one. Also returns the revision up to which they are complete."""
+        """Waits up to `wait` seconds for changes. Returns them, and the revision up to which they are complete."""
         history = self._histories[kind]
         with self.lock:
-            if revision > self.revision:  # A restart loses the last second.
+            if revision > self.revision:  # The client may be ahead, since a restart loses the last second.
                 raise ApiError(504, "Timeout", f"Too large resource version: {revision}, current: {self.revision}")
             return history.grown.wait_for(lambda: history.after(revision), wait), self.revision
 
@@ -198,10 +196,13 @@ class Store:
                 self._orphan_dependents(item)
             grace = _grace_seconds(kind, item, options.get("gracePeriodSeconds"))
             if not is_terminating(item) or grace < item["metadata"]["deletionGracePeriodSeconds"]:
-                marks: Json = {"deletionTimestamp": timestamp(time.time() + grace), "deletionGracePeriodSeconds": grace}
+                deletion: Json = {
+                    "deletionTimestamp": timestamp(time.time() + grace),
+                    "deletionGracePeriodSeconds": grace,
+                }
                 if policy == "Foreground" and self._dependents.get(get_uid(item)):
-                    marks["finalizers"] = [*item["metadata"].get("finalizers", []), FOREGROUND]
-                item = self._put(kind, merge_patch(item, {"metadata": marks}))
+                    deletion["finalizers"] = [*item["metadata"].get("finalizers", []), FOREGROUND]
+                item = self._put(kind, merge_patch(item, {"metadata": deletion}))
             if policy == "Foreground":
                 self._delete_dependents(item)
             self._remove_if_released(kind, item)
@@ -239,8 +240,6 @@ class Store:
         self._histories[kind].add(Change(self.revision, last, None))
         self._unlink(kind, item)
         self._deleted_uids[get_uid(item)] = None
-        if len(self._deleted_uids) > MAX_DELETED_UIDS:
-            del self._deleted_uids[next(iter(self._deleted_uids))]
         self._delete_dependents(item)
         for owner in _owners(item):
             self._finish_foreground_deletion(owner, get_namespace(item))
@@ -272,7 +271,7 @@ class Store:
 
     def _expire_events(self) -> None:
         cutoff = timestamp(time.time() - EVENT_LIFETIME_SECONDS)
-        events = self._objects[EVENT].values()  # oldest first
+        events = self._objects[EVENT].values()  # The oldest event comes first.
         while (oldest := next(iter(events), None)) and oldest["metadata"]["creationTimestamp"] < cutoff:
             self._remove(EVENT, oldest)
 
@@ -292,16 +291,8 @@ def _check_preconditions(kind: Kind, item: Json, expected: Json) -> None:
             )
 
 
-# Keeps the store in a file, so that a restarted demo carries on.
-
-
-logger = logging.getLogger(__name__)
-
-SAVE_EVERY_SECONDS = 1.0
-
-
 class StateFile:
-    """While entered, saves changes about once a second, and once more on leaving."""
+    """Lets a restarted demo carry on. Inside a `with` block it saves the store every second, and at the end."""
 
     def __init__(self, path: Path, store: Store) -> None:
         self._path = path

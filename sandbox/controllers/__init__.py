@@ -1,4 +1,4 @@
-"""Stand-ins for Volcano and the kubelet. They are ordinary API clients, so they also drive a real kube-apiserver."""
+"""Fakes Volcano and the kubelet with ordinary API clients, which therefore also work on a real kube-apiserver."""
 
 from sandbox.controllers.manager import FakeControllers
 

@@ -1,4 +1,4 @@
-"""Huawei's device plugin, which publishes the free chips, and Ascend Operator, which completes rank tables."""
+"""Fakes Huawei's device plugin, which publishes the free chips, and Ascend Operator, which completes rank tables."""
 
 import json
 from collections import defaultdict
@@ -38,7 +38,7 @@ TABLE_KEY = "hccl.json"
 
 
 class AscendDevicePlugin(Controller):
-    """It adds to a list only what a pod gave back, so a chip that a test left out stays out."""
+    """Lists a chip as free again only after a pod has released it, so a chip that a test left out stays out."""
 
     component = "ascend-device-plugin"
 
@@ -85,7 +85,11 @@ class AscendOperator(Controller):
         pods = self.api.list(f"{POD.path(get_namespace(job))}?labelSelector={JOB_LABEL}%3D{get_name(job)}")
         workers = [get_annotations(pod) for pod in pods if chips_wanted(pod)]
         all_there = len(pods) == sum(task["replicas"] for task in job["spec"]["tasks"])
-        if not all_there or any(map(is_terminating, pods)) or not all(CONFIGURATION in marks for marks in workers):
+        if (
+            not all_there
+            or any(map(is_terminating, pods))
+            or not all(CONFIGURATION in annotations for annotations in workers)
+        ):
             return
         unused = (index for index in range(len(workers)) if all(m.get(RANK_INDEX) != str(index) for m in workers))
         indexed = [(int(m[RANK_INDEX]) if RANK_INDEX in m else next(unused), m[CONFIGURATION]) for m in workers]

@@ -1,4 +1,4 @@
-"""What all stand-ins share."""
+"""Defines the base class of the fake controllers."""
 
 import logging
 import math
@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cachetools import LRUCache
 from urllib3.exceptions import HTTPError
 
 from sandbox.client import Api
@@ -18,18 +19,18 @@ logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 REPEAT_EVENT_SECONDS = 600
-REMEMBERED_EVENTS = 4096
+MAX_EVENTS = 4096
 
 
 class Controller(ABC):
-    """A controller that looks at the whole cluster, whenever the cluster has changed or `is_due` says so."""
+    """Reconciles the whole cluster, whenever the cluster has changed or `is_due` says so."""
 
     component: str
 
     def __init__(self, api: Api) -> None:
         self.api = api
         self._due_at = math.inf
-        self._events: dict[tuple[str, str], tuple[str, float]] = {}
+        self._events: LRUCache[tuple[str, str], tuple[str, float]] = LRUCache(MAX_EVENTS)
 
     def step(self) -> None:
         self._due_at = math.inf
@@ -41,24 +42,24 @@ class Controller(ABC):
     def is_due(self) -> bool:
         return time.time() >= self._due_at
 
-    def look_again_at(self, moment: float) -> None:
+    def requeue_at(self, moment: float) -> None:
         self._due_at = min(self._due_at, moment)
 
     @contextmanager
     def isolated(self, item: Json) -> Iterator[None]:
-        """Keep trouble with one object from holding up the others."""
+        """Keeps an error with one object from holding up the others."""
         try:
             yield
         except HTTPError:
-            raise  # the server is away, so the others would fail too
+            raise  # The server is unreachable, so the other objects would fail too.
         except Exception as error:
             changed_meanwhile = isinstance(error, ApiError) and error.status in (404, 409)
             if not changed_meanwhile:
                 logger.exception("%s could not handle %s", self.component, get_name(item))
-            self.look_again_at(time.time() + RETRY_SECONDS)
+            self.requeue_at(time.time() + RETRY_SECONDS)
 
     def record(self, kind: Kind, item: Json, reason: str, message: str, *, warning: bool = False) -> None:
-        """Post an event, unless it only repeats a recent one."""
+        """Posts an event, unless it only repeats a recent one."""
         key = get_uid(item), reason
         last_message, last_time = self._events.get(key, ("", 0.0))
         if message == last_message and time.time() - last_time < REPEAT_EVENT_SECONDS:
@@ -77,11 +78,9 @@ class Controller(ABC):
         }
         self.api.post(EVENT.path(get_namespace(item)), event)
         self._events[key] = message, time.time()
-        if len(self._events) > REMEMBERED_EVENTS:
-            del self._events[next(iter(self._events))]
 
     def remove(self, kind: Kind, item: Json, **options: object) -> None:
-        """Delete this very object, not a later one of the same name."""
+        """Deletes this object by its UID, which spares a later one of the same name."""
         try:
             self.api.delete(kind.path_of(item), {"preconditions": {"uid": get_uid(item)}, **options})
         except ApiError as error:

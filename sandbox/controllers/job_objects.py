@@ -1,4 +1,4 @@
-"""The PodGroup and the pods that Volcano derives from a Job."""
+"""Builds the PodGroup, the pods and the plugins' objects that Volcano derives from a Job."""
 
 import base64
 import copy
@@ -11,12 +11,24 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from sandbox.amounts import Amounts, format_amounts, pod_demand
 from sandbox.kinds import CONFIG_MAP, JOB, POD, POD_GROUP, SECRET, SERVICE, Kind
-from sandbox.objects import GROUP_ANNOTATION, Json, dig, get_annotations, get_labels, get_name, get_namespace, get_uid
+from sandbox.objects import (
+    GROUP_ANNOTATION,
+    Json,
+    all_containers,
+    dig,
+    get_annotations,
+    get_labels,
+    get_name,
+    get_namespace,
+    get_uid,
+)
 
 JOB_LABEL = "volcano.sh/job-name"
 TASK_LABEL = "volcano.sh/task-spec"
 INDEX_LABEL = "volcano.sh/task-index"
 VERSION_ANNOTATION = "volcano.sh/job-version"
+SSH_FILES = ("id_rsa", "id_rsa.pub", "authorized_keys", "config")
+SSH_FOLDER = "/root/.ssh"
 
 
 def group_name(job: Json) -> str:
@@ -48,7 +60,7 @@ def build_group(job: Json) -> Json:
 
 
 def _min_resources(spec: Json) -> Amounts:
-    """From the templates' requests alone: as in Volcano, a device given only as a limit is missed."""
+    """Sums only the templates' requests. Like Volcano, it misses a device that is given only as a limit."""
     required: list[Amounts] = []
     optional: list[Amounts] = []
     for task in spec["tasks"]:
@@ -98,11 +110,7 @@ def append(holder: Json, field: str, *entries: Json) -> None:
     holder[field] = [*(holder.get(field) or []), *entries]
 
 
-# Volcano's job plugins: the objects that each one creates for a job, and what it adds to every pod.
-
-
-SSH_FILES = ("id_rsa", "id_rsa.pub", "authorized_keys", "config")
-SSH_FOLDER = "/root/.ssh"
+# Each of Volcano's job plugins may create objects for a job, and may change every pod.
 
 
 def plugin_objects(job: Json) -> list[tuple[Kind, Json]]:
@@ -150,7 +158,7 @@ def _host_files(job: Json) -> dict[str, str]:
 
 
 def _ssh_keys() -> dict[str, str]:
-    """A real RSA pair in Volcano's formats, since the stand-ins also serve real nodes."""
+    """Makes a real RSA pair in Volcano's formats, since the fake controllers also serve real nodes."""
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     private = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()).decode()
     public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode() + "\n"
@@ -162,10 +170,6 @@ def _ssh_config(job: Json) -> str:
     hosts = [host for task in job["spec"]["tasks"] for host in _hosts(job, task["name"])]
     entries = "".join(f"Host {host.partition('.')[0]}\n  HostName {host}\n  Port {port}\n" for host in hosts)
     return f"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n{entries}"
-
-
-def _every_container(pod: Json) -> list[Json]:
-    return [*(pod["spec"].get("initContainers") or []), *pod["spec"]["containers"]]
 
 
 def _set_env(containers: list[Json], **variables: str) -> None:
@@ -181,13 +185,13 @@ def _open_port(containers: list[Json], name: str, port: int) -> None:
 
 def _mount(pod: Json, volume: Json, **mount: str) -> None:
     append(pod["spec"], "volumes", volume)
-    for container in _every_container(pod):
+    for container in all_containers(pod):
         append(container, "volumeMounts", {"name": volume["name"], **mount})
 
 
 def _env(job: Json, pod: Json, options: dict[str, str]) -> None:
     index = get_labels(pod)[INDEX_LABEL]
-    _set_env(_every_container(pod), VK_TASK_INDEX=index, VC_TASK_INDEX=index)
+    _set_env(all_containers(pod), VK_TASK_INDEX=index, VC_TASK_INDEX=index)
 
 
 def _svc(job: Json, pod: Json, options: dict[str, str]) -> None:
@@ -197,7 +201,7 @@ def _svc(job: Json, pod: Json, options: dict[str, str]) -> None:
     if options.get("inject-hosts-env") != "false":
         keys = [key for key in _host_files(job) if key.startswith("VC_")]
         variables = [{"name": key, "valueFrom": {"configMapKeyRef": {"name": name, "key": key}}} for key in keys]
-        for container in _every_container(pod):
+        for container in all_containers(pod):
             append(container, "env", *variables)
     _mount(pod, {"name": name, "configMap": {"name": name}}, mountPath="/etc/volcano")
 
@@ -244,8 +248,8 @@ def _mpi(job: Json, pod: Json, options: dict[str, str]) -> None:
     if get_labels(pod)[TASK_LABEL] == options.get("master", "master"):
         if not (workers := _hosts(job, options.get("worker", "worker"))):
             return
-        _set_env(_every_container(pod), MPI_HOST=",".join(workers))
-    _open_port(_every_container(pod), "mpijob-port", int(options.get("port", "22")))
+        _set_env(all_containers(pod), MPI_HOST=",".join(workers))
+    _open_port(all_containers(pod), "mpijob-port", int(options.get("port", "22")))
 
 
 POD_PLUGINS: dict[str, Callable[[Json, Json, dict[str, str]], None]] = {

@@ -1,4 +1,4 @@
-"""Volcano's job controller."""
+"""Fakes Volcano's job controller and queue controller."""
 
 import time
 from collections import Counter, defaultdict
@@ -37,8 +37,17 @@ from sandbox.objects import (
     with_defaults,
 )
 
-# About how long Volcano's fifteen retries of a failing job take.
+# Volcano's fifteen retries of a failing job take about this long.
 GIVE_UP_SECONDS = 164.0
+PHASE_AFTER_ACTION = {
+    "RestartJob": "Restarting",
+    "TerminateJob": "Terminating",
+    "CompleteJob": "Completing",
+    "AbortJob": "Aborting",
+}
+PHASE_AFTER_STOPPING = {"Terminating": "Terminated", "Completing": "Completed", "Aborting": "Aborted"}
+ENDED_PHASES = ("Completed", "Failed", "Terminated", "Aborted")
+COUNTED = ("pending", "running", "succeeded", "failed", "unknown", "terminating")
 
 
 class SyncError(Exception):
@@ -48,8 +57,8 @@ class SyncError(Exception):
 
 
 @dataclass
-class Memory:
-    """What the API cannot tell about a job. Volcano too loses this when it restarts."""
+class JobCache:
+    """Holds what the API does not record about a job. Volcano also loses this when it restarts."""
 
     tasks_by_pod_uid: dict[str, str] = field(default_factory=dict)
     prepared: bool = False
@@ -62,11 +71,11 @@ class JobController(Controller):
     def __init__(self, api: Api) -> None:
         super().__init__(api)
         self.give_up_seconds = GIVE_UP_SECONDS
-        self._memories: dict[str, Memory] = {}
+        self._caches: dict[str, JobCache] = {}
 
     def reconcile(self) -> None:
         jobs = self.api.list(JOB.path())
-        self._memories = {get_uid(job): self._memories.get(get_uid(job), Memory()) for job in jobs}
+        self._caches = {get_uid(job): self._caches.get(get_uid(job), JobCache()) for job in jobs}
         if not jobs:
             return
         groups = {get_name(group): group for group in self.api.list(POD_GROUP.path())}
@@ -93,29 +102,29 @@ class JobController(Controller):
             if time.time() >= expires_at:
                 self.remove(JOB, job)
             else:
-                self.look_again_at(expires_at)
+                self.requeue_at(expires_at)
 
     def _advance(self, job: Json, phase: str, group: Json | None, pods: list[Json]) -> str:
-        memory = self._memories[get_uid(job)]
+        cache = self._caches[get_uid(job)]
         present = {get_uid(pod): get_labels(pod)[TASK_LABEL] for pod in pods}
-        evicted = {task for uid, task in memory.tasks_by_pod_uid.items() if uid not in present}
+        evicted = {task for uid, task in cache.tasks_by_pod_uid.items() if uid not in present}
         if ordered := phase_by_policy(job["spec"], pods, evicted):
             return ordered
-        memory.tasks_by_pod_uid = present
+        cache.tasks_by_pod_uid = present
         try:
-            if not memory.prepared:
+            if not cache.prepared:
                 self._prepare(job)
-                memory.prepared = True
+                cache.prepared = True
             if group is None:
                 self.api.ensure(POD_GROUP.path(get_namespace(job)), build_group(job))
             elif get_phase(group) != "Pending":
-                self._create_missing_pods(job, pods, memory)
+                self._create_missing_pods(job, pods, cache)
         except SyncError as error:
             self.record(JOB, job, error.reason, str(error), warning=True)
-            memory.failing_since = memory.failing_since or time.time()
-            self.look_again_at(time.time() + 2)
-            return "Terminating" if time.time() - memory.failing_since >= self.give_up_seconds else phase
-        memory.failing_since = None
+            cache.failing_since = cache.failing_since or time.time()
+            self.requeue_at(time.time() + 2)
+            return "Terminating" if time.time() - cache.failing_since >= self.give_up_seconds else phase
+        cache.failing_since = None
         return phase_by_counts(job["spec"], phase, pods)
 
     def _prepare(self, job: Json) -> None:
@@ -134,7 +143,7 @@ class JobController(Controller):
         except ApiError as error:
             raise SyncError("PluginError", f"Execute plugin when job add failed, err: {error.message}") from error
 
-    def _create_missing_pods(self, job: Json, pods: list[Json], memory: Memory) -> None:
+    def _create_missing_pods(self, job: Json, pods: list[Json], cache: JobCache) -> None:
         """Appends the new pods to `pods`."""
         existing = {get_name(pod) for pod in pods}
         refusals = []
@@ -146,14 +155,14 @@ class JobController(Controller):
                 apply_plugins(job, pod)
                 try:
                     pods.append(self.api.post(POD.path(get_namespace(job)), pod))
-                    memory.tasks_by_pod_uid[get_uid(pods[-1])] = task["name"]
+                    cache.tasks_by_pod_uid[get_uid(pods[-1])] = task["name"]
                 except ApiError as error:
                     refusals.append(f"failed to create pod {get_name(pod)}, err: {error.message}")
         if refusals:
             raise SyncError("FailedCreate", f"Error creating pods: [{' '.join(refusals)}]")
 
     def _wind_down(self, job: Json, phase: str, group: Json | None, pods: list[Json]) -> str:
-        self._memories[get_uid(job)] = Memory()
+        self._caches[get_uid(job)] = JobCache()
         retrying = phase == "Restarting" and dig(job, "status.retryCount", 0) < job["spec"]["maxRetry"]
         for pod in pods:
             if not is_terminating(pod) and (retrying or not is_finished(pod)):
@@ -171,7 +180,7 @@ class JobController(Controller):
         old_phase = dig(old, "state.phase")
         status = {key: value for key, value in old.items() if key not in (*COUNTED, "taskStatusCount")}
         status["minAvailable"] = job["spec"]["minAvailable"]
-        if phase not in ENDED_PHASES:  # Volcano drops the counts of a job that has ended
+        if phase not in ENDED_PHASES:  # Volcano drops the counts of a job that has ended.
             status |= count_pods(pods)
             if by_task := count_by_task(pods):
                 status["taskStatusCount"] = {task: {"phase": dict(counts)} for task, counts in by_task.items()}
@@ -185,20 +194,6 @@ class JobController(Controller):
         unchanged = {"resourceVersion": job["metadata"]["resourceVersion"]}
         self.api.patch(f"{JOB.path_of(job)}/status", {"metadata": unchanged, "status": patch_between(old, status)})
         job["status"] = status
-
-
-# Which phase a Volcano Job moves to, given its pods and its policies.
-
-
-PHASE_AFTER_ACTION = {
-    "RestartJob": "Restarting",
-    "TerminateJob": "Terminating",
-    "CompleteJob": "Completing",
-    "AbortJob": "Aborting",
-}
-PHASE_AFTER_STOPPING = {"Terminating": "Terminated", "Completing": "Completed", "Aborting": "Aborted"}
-ENDED_PHASES = ("Completed", "Failed", "Terminated", "Aborted")
-COUNTED = ("pending", "running", "succeeded", "failed", "unknown", "terminating")
 
 
 def count_pods(pods: list[Json]) -> Counter[str]:
@@ -250,9 +245,6 @@ def phase_by_counts(spec: Json, phase: str, pods: list[Json]) -> str:
     if replicas and counts["succeeded"] + counts["failed"] == replicas:
         return "Completed" if counts["succeeded"] >= (spec.get("minSuccess") or spec["minAvailable"]) else "Failed"
     return "Pending" if counts["pending"] > replicas - spec["minAvailable"] else "Running"
-
-
-# Volcano's queue controller.
 
 
 class QueueController(Controller):

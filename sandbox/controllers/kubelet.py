@@ -1,4 +1,4 @@
-"""One kubelet for all nodes. It hands containers to a runtime and never runs anything itself."""
+"""Fakes one kubelet for all nodes. It hands containers to a runtime, and never runs anything itself."""
 
 import base64
 import re
@@ -33,6 +33,13 @@ from sandbox.runtime import Launch, Outcome, Runtime
 
 MISSING_IMAGE = "no-such-image"
 KILLED = Outcome(137)
+REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+MAP_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
+VOLUME_SOURCES = (
+    ("secret", "secretName", SECRET),
+    ("configMap", "name", CONFIG_MAP),
+    ("persistentVolumeClaim", "claimName", CLAIM),
+)
 
 
 class Kubelet(Controller):
@@ -49,7 +56,7 @@ class Kubelet(Controller):
         self._tls = tls
         self._runs: dict[tuple[str, str], PodRun] = {}
         self._ready_nodes: set[str] = set()
-        self._bound: list[Json] = []  # All pods on nodes, as this step found them.
+        self._bound: list[Json] = []  # These are all the bound pods, as this step listed them.
         self._log_server: LoopbackServer | None = None
 
     def start(self) -> None:
@@ -64,20 +71,20 @@ class Kubelet(Controller):
             self._log_server.stop()
 
     def rotate_logs(self) -> None:
-        """Begin a new log file for every container. Only a reader that already follows one gets its older lines."""
+        """Begins a new log file for every container. Only a reader that already follows a log gets its older lines."""
         for run in list(self._runs.values()):
             run.rotate_logs()
 
     def is_due(self) -> bool:
         runs = [run for run in self._runs.values() if get_node_name(run.pod) in self._ready_nodes]
-        return super().is_due() or any(container.has_news() for run in runs for container in run.containers)
+        return super().is_due() or any(container.has_just_exited() for run in runs for container in run.containers)
 
     def reconcile(self) -> None:
         pods = self.api.list(f"{POD.path()}?fieldSelector=spec.nodeName!%3D")
         present = set(map(get_uid, pods))
         for key in [key for key, run in self._runs.items() if get_uid(run.pod) not in present]:
             self._runs.pop(key).stop()
-        self._bound, pods = pods, list(filter(_is_tended, pods))
+        self._bound, pods = pods, list(filter(_is_managed, pods))
         self._stop_what_others_have_ended()
         nodes = {get_name(node): node for node in self.api.list(NODE.path())} if pods else {}
         self._ready_nodes = {
@@ -89,12 +96,12 @@ class Kubelet(Controller):
         for pod in pods:
             if get_node_name(pod) in self._ready_nodes:
                 with self.isolated(pod):
-                    self._tend(pod, nodes[get_node_name(pod)])
+                    self._sync_pod(pod, nodes[get_node_name(pod)])
 
     def _stop_what_others_have_ended(self) -> None:
         """A test may write a pod's status itself. A container that it calls terminated must end its log."""
         for pod in self._bound:
-            if not _is_tended(pod) and (run := self._runs.get((get_namespace(pod), get_name(pod)))):
+            if not _is_managed(pod) and (run := self._runs.get((get_namespace(pod), get_name(pod)))):
                 ended = {
                     each["name"] for each in dig(pod, "status.containerStatuses", []) if dig(each, "state.terminated")
                 }
@@ -104,7 +111,7 @@ class Kubelet(Controller):
                     container.poll()
 
     def _advertise(self, node: Json) -> None:
-        """Tell the API server where to ask for this node's logs."""
+        """Tells the API server where to ask for this node's logs."""
         if self._log_server is None:
             return
         status = {
@@ -114,19 +121,19 @@ class Kubelet(Controller):
         if any(node["status"].get(field) != value for field, value in status.items()):
             self.api.patch(f"{NODE.path_of(node)}/status", {"status": status})
 
-    def _tend(self, pod: Json, node: Json) -> None:
+    def _sync_pod(self, pod: Json, node: Json) -> None:
         if LOADED_ANNOTATION in get_annotations(pod):
             self.remove(POD, pod, gracePeriodSeconds=0)
             return
         key = get_namespace(pod), get_name(pod)
         if key not in self._runs:
-            if refusal := self._refusal(pod, node):
+            if refusal := self._admission_failure(pod, node):
                 self.api.patch(f"{POD.path_of(pod)}/status", {"status": refusal})
                 return
             self._runs[key] = self._adopt(pod)
         run = self._runs[key]
         run.pod = pod
-        if is_finished(pod):  # perhaps by a status that somebody else wrote
+        if is_finished(pod):  # Another client may have written that status.
             run.stop()
             for container in run.containers:
                 container.poll()
@@ -137,8 +144,8 @@ class Kubelet(Controller):
         if is_terminating(pod) and is_finished(run.pod):
             self.remove(POD, pod, gracePeriodSeconds=0)
 
-    def _refusal(self, pod: Json, node: Json) -> Json | None:
-        """The status of a new pod for which the node has no room. It has no container statuses."""
+    def _admission_failure(self, pod: Json, node: Json) -> Json | None:
+        """Returns the status of a new pod for which the node has no room. That status lists no containers."""
         if dig(pod, "status.startTime") or is_finished(pod):
             return None
         size, demand, used = allocatable(node), pod_demand(pod["spec"]), Counter[str]()
@@ -148,16 +155,18 @@ class Kubelet(Controller):
             )
             if accepted and get_node_name(other) == get_name(node) and not is_finished(other):
                 used.update(pod_demand(other["spec"]))
-        # Like the kubelet, it passes over resources that the node does not advertise.
+        # A real kubelet also ignores resources that the node does not advertise.
         for name in sorted(demand.keys() & size.keys()):
             if demand[name] and used[name] + demand[name] > size[name]:
-                asked, taken, most = (format_quantity(each[name]) for each in (demand, used, size))
-                lack = f"Node didn't have enough resource: {name}, requested: {asked}, used: {taken}, capacity: {most}"
+                asked, taken, capacity = (format_quantity(each[name]) for each in (demand, used, size))
+                lack = (
+                    f"Node didn't have enough resource: {name}, requested: {asked}, used: {taken}, capacity: {capacity}"
+                )
                 return {"phase": "Failed", "reason": f"OutOf{name}", "message": f"Pod was rejected: {lack}"}
         return None
 
     def _probe(self, run: PodRun) -> None:
-        """A startup probe is taken to be Berth's, which passes once every pod of the job has been started."""
+        """Assumes that a startup probe is Berth's, which passes once every pod of the job has started."""
         if probing := [container for container in run.main if container.is_running and not container.passed_probe]:
             owners = dig(run.pod, "metadata.ownerReferences")
             peers = [pod for pod in self._bound if owners and dig(pod, "metadata.ownerReferences") == owners]
@@ -180,17 +189,17 @@ class Kubelet(Controller):
             run.past_deadline = self._reached(run.accepted_at + deadline)
         if run.stopping_since is None and (is_terminating(run.pod) or run.past_deadline):
             run.stopping_since = now
-            self.look_again_at(now + self.pause_seconds)
+            self.requeue_at(now + self.pause_seconds)
             return
         if run.stopping_since is not None:
-            self._wind_down(run, run.stopping_since)
+            self._terminate(run, run.stopping_since)
             return
         for container in run.containers:
             container.poll()
             if run.wants_restart(container):
                 container.back_off()
         if run.work_is_over():
-            run.stop()  # the sidecars
+            run.stop()  # This stops the sidecars.
         elif run.announced and self._reached(run.accepted_at + self.pause_seconds) and self._mount(run):
             for container in run.startable():
                 if self._reached(container.retry_at):
@@ -199,11 +208,11 @@ class Kubelet(Controller):
 
     def _reached(self, moment: float) -> bool:
         if time.time() < moment:
-            self.look_again_at(moment)
+            self.requeue_at(moment)
             return False
         return True
 
-    def _wind_down(self, run: PodRun, since: float) -> None:
+    def _terminate(self, run: PodRun, since: float) -> None:
         if self._reached(since + self.pause_seconds):
             run.stop()
         grace_ends = dig(run.pod, "metadata.deletionTimestamp")
@@ -262,26 +271,17 @@ class Kubelet(Controller):
             run.written = status
 
 
-def _is_tended(pod: Json) -> bool:
+def _is_managed(pod: Json) -> bool:
     """A pod loaded from a dump stays as it was dumped, until somebody deletes it."""
     loaded = get_annotations(pod).get(LOADED_ANNOTATION)
     return loaded is None or (loaded != "terminating" and is_terminating(pod))
 
 
-# What the kubelet gathers before it starts a container: its volumes' sources, its variables and its arguments.
-
-
-REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
-MAP_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
-VOLUME_SOURCES = (
-    ("secret", "secretName", SECRET),
-    ("configMap", "name", CONFIG_MAP),
-    ("persistentVolumeClaim", "claimName", CLAIM),
-)
+# The rest of this module gathers a container's volumes, variables and arguments before it starts.
 
 
 class ConfigError(Exception):
-    """Worded as the kubelet words it."""
+    """The message is worded as a real kubelet words it."""
 
 
 def mount_problem(api: Api, pod: Json) -> str:

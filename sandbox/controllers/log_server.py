@@ -1,4 +1,4 @@
-"""The kubelet's `/containerLogs` endpoint, which the API server calls."""
+"""Serves the kubelet's `/containerLogs` endpoint, which the API server calls."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +9,7 @@ from sandbox.objects import parse_timestamp, timestamp
 from sandbox.runtime import LogLine
 
 _FOLLOW_PAUSE_SECONDS = 0.1
-_LONGEST_FOLLOW_SECONDS = 600  # nothing else ends the thread of a reader that has left a quiet log
+_MAX_FOLLOW_SECONDS = 600  # Nothing else ends the thread of a reader that has left a quiet log.
 
 
 def answer_log_request(find_run: Callable[[str, str], PodRun | None], request: Request) -> Reply:
@@ -43,9 +43,10 @@ def _serve(container: Container, first: int, request: Request) -> Iterator[bytes
 
 
 def _follow(container: Container, first: int) -> Iterator[Iterable[LogLine]]:
-    deadline = time.monotonic() + _LONGEST_FOLLOW_SECONDS
+    deadline = time.monotonic() + _MAX_FOLLOW_SECONDS
     while time.monotonic() < deadline:
-        ended = not container.is_running or container.has_news()  # asked first, so that no last line is missed
+        # The end is checked before the output is read, so that no last line is missed.
+        ended = not container.is_running or container.has_just_exited()
         lines = container.output()
         yield lines[first:]
         if ended:

@@ -1,4 +1,4 @@
-"""Runs each stand-in in a thread of its own, or all of them one step at a time."""
+"""Runs each fake controller in a thread of its own, or all of them one step at a time."""
 
 import logging
 import ssl
@@ -32,11 +32,11 @@ STOP_SECONDS = 0.5
 
 
 class FakeControllers:
-    """Volcano, HAMi's scheduler, Huawei's components and every node's kubelet, for the length of a `with` block.
+    """Runs Volcano, HAMi's scheduler, Huawei's components and the kubelet, for the length of a `with` block.
 
-    With `threads=False` nothing moves until `step()`. Each part also has a `step()` of its own: `queues`, `jobs`,
-    `scheduler`, `hami`, `ascend_plugin`, `ascend_operator` and `kubelet`. Against an HTTPS server, logs are served
-    over TLS with `certificate` (a certificate and its key), or else with one made by `openssl`.
+    With `threads=False` nothing changes until `step()`. Each controller also has a `step()` of its own: `queues`,
+    `jobs`, `scheduler`, `hami`, `ascend_plugin`, `ascend_operator` and `kubelet`. Beside an HTTPS server, logs are
+    served over TLS with `certificate` (a certificate and its key), or else with one that `openssl` makes.
     `real_kubelets` leaves the pods to a cluster's own nodes.
     """
 
@@ -59,7 +59,7 @@ class FakeControllers:
         self.ascend_operator = AscendOperator(self.api)
         tls = _server_tls(certificate) if self.api.uses_tls else None
         self.kubelet = Kubelet(self.api, runtime or FakeRuntime(), tls=tls, pause_seconds=1.5 if lively else 0)
-        self._parts: list[Controller] = [
+        self._controllers: list[Controller] = [
             self.queues,
             self.jobs,
             self.scheduler,
@@ -68,45 +68,45 @@ class FakeControllers:
             self.ascend_operator,
         ]
         if not real_kubelets:
-            self._parts.append(self.kubelet)
+            self._controllers.append(self.kubelet)
         if lively:
-            self._parts.append(ExternalPods(self.api, self.scheduler.binding_lock))
-        self._wakers = {part: threading.Event() for part in self._parts}
+            self._controllers.append(ExternalPods(self.api, self.scheduler.binding_lock))
+        self._wakers = {controller: threading.Event() for controller in self._controllers}
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._threaded = threads
 
     def __enter__(self) -> Self:
-        if self.kubelet in self._parts:
+        if self.kubelet in self._controllers:
             self.kubelet.start()
             if self._threaded:
-                self._attempt(self.kubelet)  # after a restart, logs are readable again as soon as this returns
+                self._attempt(self.kubelet)  # After a restart, logs are readable again as soon as this returns.
         if self._threaded:
             self._spawn("changes", self._announce_changes)
-            for part in self._parts:
-                self._spawn(part.component, partial(self._run, part))
+            for controller in self._controllers:
+                self._spawn(controller.component, partial(self._run, controller))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._wake_all()
-        self.api.close()  # ends a long step at its next request
+        self.api.close()  # This ends a long step at its next request.
         deadline = time.monotonic() + STOP_SECONDS
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
         self.kubelet.stop()
 
     def step(self) -> None:
-        """Run every stand-in once, in the calling thread."""
-        for part in self._parts:
-            part.step()
+        """Runs every controller once, in the calling thread."""
+        for controller in self._controllers:
+            controller.step()
 
     def settle(self, max_steps: int = 50) -> None:
-        """Step until a whole step changes nothing."""
+        """Steps until a whole step changes nothing."""
         for _ in range(max_steps):
             before = self._revision()
             self.step()
-            if self._revision() == before and not any(part.is_due() for part in self._parts):
+            if self._revision() == before and not any(controller.is_due() for controller in self._controllers):
                 return
         raise TimeoutError(f"the cluster still changes after {max_steps} steps")
 
@@ -135,28 +135,28 @@ class FakeControllers:
             pause = BUSY_POLL_SECONDS if revision != seen else min(pause * 1.2, IDLE_POLL_SECONDS)
             seen = revision
 
-    def _run(self, part: Controller) -> None:
-        waker = self._wakers[part]
+    def _run(self, controller: Controller) -> None:
+        waker = self._wakers[controller]
         while True:
             changed = waker.wait(IDLE_POLL_SECONDS)
             waker.clear()
             if self._stopping.is_set():
                 return
             began = time.monotonic()
-            self._attempt(part, only_if_due=not changed)
-            # Resting as long as the step took leaves time for the program that shares this process.
+            self._attempt(controller, only_if_due=not changed)
+            # Pausing for as long as the step took leaves time for the program that shares this process.
             self._stopping.wait(min(time.monotonic() - began, RETRY_SECONDS))
 
-    def _attempt(self, part: Controller, *, only_if_due: bool = False) -> None:
+    def _attempt(self, controller: Controller, *, only_if_due: bool = False) -> None:
         try:
-            if not only_if_due or part.is_due():
-                part.step()
+            if not only_if_due or controller.is_due():
+                controller.step()
         except Exception as error:
             if isinstance(error, HTTPError):
-                logger.debug("%s cannot reach the API server: %s", part.component, error)
+                logger.debug("%s cannot reach the API server: %s", controller.component, error)
             else:
-                logger.exception("A step of %s failed", part.component)
-            part.look_again_at(time.time() + RETRY_SECONDS)
+                logger.exception("A step of %s failed", controller.component)
+            controller.requeue_at(time.time() + RETRY_SECONDS)
 
 
 def _server_tls(certificate: tuple[Path, Path] | None) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""Which nodes a pod may go to, and which of them it prefers."""
+"""Filters and scores the nodes for a pod, and binds it. Both fake schedulers use this module."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -27,8 +27,8 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
-Domain = tuple[str, str | None]  # a topology key and a node's value for it
-# The annotations that tell a pod which of a host's devices it gets, or why it gets none.
+Domain = tuple[str, str | None]  # A domain is a topology key and a node's value for it.
+# An allotter returns the annotations that give a pod its devices on a node, or the reason why it gets none.
 Allotter = Callable[[Json, "NodeInfo"], dict[str, str] | str]
 
 
@@ -62,7 +62,7 @@ class Placement:
 
 
 class ClusterView:
-    """The nodes with what is on them, for trying placements."""
+    """Holds the nodes and their pods, so that placements can be tried and undone."""
 
     def __init__(self, nodes: list[Json], pods: list[Json]) -> None:
         self.hosts = {get_name(node): NodeInfo(node, allocatable(node)) for node in nodes}
@@ -82,32 +82,34 @@ class ClusterView:
             host.used.subtract(pod_demand(pod["spec"]))
             host.pods.pop()
 
-    def seat(self, pod: Json, allot: Allotter, *, uncounted: Collection[str] = ()) -> Placement | str:
-        """Place the pod on the best host, or say why there is none."""
+    def schedule(self, pod: Json, allot: Allotter, *, uncounted: Collection[str] = ()) -> Placement | str:
+        """Places the pod on the best node, or returns the reason why none fits."""
         demand = Counter({name: n for name, n in pod_demand(pod["spec"]).items() if name not in uncounted})
-        company_objection = self._company_rules(pod)
+        filter_affinity = self._build_affinity_filter(pod)
         fitting = []
-        objections: Counter[str] = Counter()
+        reasons: Counter[str] = Counter()
         for host in self.hosts.values():
-            objection = filter_node(pod["spec"], host.node) or _shortage(host, demand) or company_objection(host)
-            answer = objection or allot(pod, host)
+            reason = filter_node(pod["spec"], host.node) or _shortage(host, demand) or filter_affinity(host)
+            answer = reason or allot(pod, host)
             if isinstance(answer, str):
-                objections[answer] += 1
+                reasons[answer] += 1
             else:
                 fitting.append(Placement(pod, host, answer))
         if not fitting:
-            tally = ", ".join(f"{count} {objection}" for objection, count in sorted(objections.items()))
-            return f"0/{len(self.hosts)} nodes are unavailable: {tally}."
+            counts = ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
+            return f"0/{len(self.hosts)} nodes are unavailable: {counts}."
         # Like Volcano's default scoring, this spreads by CPU and takes no notice of devices.
-        best = min(fitting, key=lambda seat: (-_preference(pod["spec"], seat.host.node), seat.host.cpu_load))
+        best = min(
+            fitting, key=lambda placement: (-_preference(pod["spec"], placement.host.node), placement.host.cpu_load)
+        )
         self.place(merge_patch(pod, {"metadata": {"annotations": best.annotations}}), best.host)
         return best
 
-    def _company_rules(self, pod: Json) -> Callable[[NodeInfo], str]:
+    def _build_affinity_filter(self, pod: Json) -> Callable[[NodeInfo], str]:
         avoided: set[Domain] = set()
-        own_aversions = _terms(pod, "podAntiAffinity")
+        own_anti_affinity = _terms(pod, "podAntiAffinity")
         for other, host in self._placed:
-            avoided.update(host.domain(term) for term in own_aversions if _selects(term, pod, other))
+            avoided.update(host.domain(term) for term in own_anti_affinity if _selects(term, pod, other))
             avoided.update(host.domain(term) for term in _terms(other, "podAntiAffinity") if _selects(term, other, pod))
         avoided_keys = {key for key, value in avoided if value is not None}
         sought = [
@@ -115,7 +117,7 @@ class ClusterView:
             for term in _terms(pod, "podAffinity")
         ]
 
-        def objection(host: NodeInfo) -> str:
+        def reason(host: NodeInfo) -> str:
             labels = get_labels(host.node)
             if any(key in labels and (key, labels[key]) in avoided for key in avoided_keys):
                 return "node(s) didn't match pod anti-affinity rules"
@@ -125,11 +127,11 @@ class ClusterView:
                     return "node(s) didn't match pod affinity rules"
             return ""
 
-        return objection
+        return reason
 
 
 def filter_node(spec: Json, node: Json) -> str:
-    """Why the pod could not go to this node even if it were empty."""
+    """Returns the reason why the pod could not go to this node even if it were empty, or an empty string."""
     if dig(node, "spec.unschedulable") and not _tolerates(spec, CORDON):
         return "node(s) were unschedulable"
     terms = dig(spec, f"affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms")
@@ -171,8 +173,8 @@ def _node_matches(term: Json, node: Json) -> bool:
 
 
 def _preference(spec: Json, node: Json) -> int:
-    wishes = dig(spec, f"affinity.nodeAffinity.{PREFERRED}", [])
-    return sum(wish["weight"] for wish in wishes if _node_matches(wish["preference"], node))
+    preferred = dig(spec, f"affinity.nodeAffinity.{PREFERRED}", [])
+    return sum(term["weight"] for term in preferred if _node_matches(term["preference"], node))
 
 
 def _terms(pod: Json, kind: str) -> list[Json]:
@@ -186,16 +188,13 @@ def _selects(term: Json, holder: Json, other: Json) -> bool:
     return in_scope and selector_matches(term.get("labelSelector"), get_labels(other))
 
 
-# What both schedulers do with a pod once they have decided.
-
-
 class Binder(Controller):
-    def bind(self, seat: Placement) -> None:
-        pod, host = seat.pod, seat.host
+    def bind(self, placement: Placement) -> None:
+        pod, host = placement.pod, placement.host
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": get_name(pod), "uid": get_uid(pod), "annotations": seat.annotations},
+            "metadata": {"name": get_name(pod), "uid": get_uid(pod), "annotations": placement.annotations},
             "target": {"kind": "Node", "name": host.name},
         }
         self.api.post(f"{POD.path_of(pod)}/binding", binding)

@@ -1,4 +1,4 @@
-"""One container's life, and its entry in the pod's status."""
+"""Tracks a pod and its containers for the kubelet, and builds their status."""
 
 import hashlib
 import math
@@ -46,7 +46,7 @@ class Container:
     def succeeded(self) -> bool:
         return self.outcome is not None and self.outcome.exit_code == 0
 
-    def has_news(self) -> bool:
+    def has_just_exited(self) -> bool:
         return self.outcome is None and self.process is not None and self.process.outcome() is not None
 
     def poll(self) -> None:
@@ -61,7 +61,7 @@ class Container:
             self.process.stop()
 
     def back_off(self) -> None:
-        """Wait before the restart that the pod's policy asks for."""
+        """Delays the restart that the pod's policy asks for."""
         seconds = min(10 * 2**self.restarts, 300)
         self.last_state = self._state()
         self.waiting = {"reason": "CrashLoopBackOff", "message": f"back-off {seconds}s restarting failed container"}
@@ -73,7 +73,7 @@ class Container:
         return [line for line in self.process.output() if line.at <= self.ended_at] if self.process else []
 
     def restore(self, status: Json) -> bool:
-        """Take over from an earlier kubelet; say whether it had started this container."""
+        """Takes over from an earlier kubelet. Returns whether that one had started this container."""
         self.restarts = status.get("restartCount", 0)
         if not status.get("containerID", "").startswith(ID_PREFIX):
             return False
@@ -111,9 +111,6 @@ class Container:
         return {"running": {"startedAt": timestamp(self.started_at)}} if self.process else {"waiting": self.waiting}
 
 
-# A pod as its kubelet sees it.
-
-
 class PodRun:
     def __init__(self, pod: Json) -> None:
         self.pod = pod
@@ -129,13 +126,14 @@ class PodRun:
         self.stopping_since: float | None = None
         self.past_deadline = False
         self.written: Json | None = None
-        self.rotated_lines: dict[str, int] = {}  # by container: how many are in files that are no longer served
+        # This counts each container's lines in files that are no longer served.
+        self.rotated_lines: dict[str, int] = {}
 
     def rotate_logs(self) -> None:
         self.rotated_lines = {container.name: len(container.output()) for container in self.containers}
 
     def startable(self) -> list[Container]:
-        """Init containers start one after another, then the others all at once."""
+        """Returns the containers that may start. Init containers start one after another, and then the rest at once."""
         for container in self.init:
             if container.succeeded or (container.is_sidecar and container.process):
                 continue
@@ -169,11 +167,11 @@ class PodRun:
         initialized = all(
             container.succeeded or (container.is_sidecar and container.process) for container in self.init
         )
-        truths = {"Initialized": initialized, "Ready": ready, "ContainersReady": ready, "PodScheduled": True}
+        conditions = {"Initialized": initialized, "Ready": ready, "ContainersReady": ready, "PodScheduled": True}
         status = {
             "phase": self.phase(),
             "startTime": timestamp(self.accepted_at),
-            "conditions": [self._condition(kind, str(bool(truth))) for kind, truth in truths.items()],
+            "conditions": [self._condition(kind, str(bool(holds))) for kind, holds in conditions.items()],
             "containerStatuses": [container.status() for container in self.main],
         }
         if self.init:

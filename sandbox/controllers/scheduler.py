@@ -1,4 +1,4 @@
-"""Volcano's scheduler, with deviceshare and Huawei's plugin: enqueue, then place each gang whole or not at all."""
+"""Fakes two schedulers: Volcano's, with deviceshare and Huawei's plugin, and HAMi's."""
 
 import threading
 from collections import Counter, defaultdict
@@ -26,13 +26,17 @@ from sandbox.objects import (
     timestamp,
 )
 
+OVERCOMMIT_PERCENT = 120
+
 
 class Scheduler(Binder):
+    """Enqueues PodGroups, and then places each gang whole or not at all."""
+
     component = "volcano"
 
     def __init__(self, api: Api) -> None:
         super().__init__(api)
-        # Held by whoever puts pods on nodes, so that two never hand out the same devices.
+        # Every controller that binds pods holds this lock, so that two never hand out the same devices.
         self.binding_lock = threading.Lock()
         self._arrival: dict[str, int] = {}
 
@@ -73,9 +77,9 @@ class Scheduler(Binder):
         allocated: dict[str, Amounts],
     ) -> None:
         any_waiting = any(get_phase(group) == "Pending" or any(map(is_unplaced, gang)) for group, gang in gangs)
-        floor = ClusterView(self.api.list(NODE.path()), pods) if any_waiting else ClusterView([], [])
+        view = ClusterView(self.api.list(NODE.path()), pods) if any_waiting else ClusterView([], [])
         allot = self._allotter([pod for _, gang in gangs for pod in gang if is_unplaced(pod)])
-        gate = EnqueueGate(floor, allocated)
+        gate = EnqueueGate(view, allocated)
         for group, _ in gangs:
             if get_phase(group) == "Inqueue":
                 gate.admit(group)
@@ -85,9 +89,9 @@ class Scheduler(Binder):
                 continue
             with self.isolated(group):
                 if get_phase(group) != "Pending":
-                    self._allocate(group, gang, floor, allot)
-                elif objection := gate.objection(group, queue):
-                    self.record(POD_GROUP, group, "Unschedulable", objection)
+                    self._allocate(group, gang, view, allot)
+                elif reason := gate.check(group, queue):
+                    self.record(POD_GROUP, group, "Unschedulable", reason)
                 else:
                     gate.admit(group)
                     # No pods exist yet, so even a job that starts at once is first called unschedulable.
@@ -103,30 +107,30 @@ class Scheduler(Binder):
 
         return allot
 
-    def _allocate(self, group: Json, gang: list[Json], floor: ClusterView, allot: Allotter) -> None:
+    def _allocate(self, group: Json, gang: list[Json], view: ClusterView, allot: Allotter) -> None:
         needed = dig(group, "spec.minMember", 1)
         settled = sum(1 for pod in gang if get_node_name(pod) and get_phase(pod) != "Failed")
         waiting = list(filter(is_unplaced, gang))
-        plan: list[Placement] = []
-        objections: dict[str, str] = {}
+        placements: list[Placement] = []
+        reasons: dict[str, str] = {}
         for pod in waiting if settled + len(waiting) >= needed else []:
-            choice = self._missing_claim(pod) or floor.seat(pod, allot)
+            choice = self._missing_claim(pod) or view.schedule(pod, allot)
             if isinstance(choice, str):
-                objections[get_name(pod)] = choice
+                reasons[get_name(pod)] = choice
             else:
-                plan.append(choice)
-        if settled + len(plan) >= needed:
-            for seat in plan:
-                self.bind(seat)
+                placements.append(choice)
+        if settled + len(placements) >= needed:
+            for placement in placements:
+                self.bind(placement)
             scheduled = {"type": "Scheduled", "status": "True", "reason": "tasks in gang are ready to be scheduled"}
             self._write_group(group, gang, "Running", scheduled)
-            waiting = [pod for pod in waiting if get_name(pod) in objections]
+            waiting = [pod for pod in waiting if get_name(pod) in reasons]
         else:
-            floor.undo(len(plan))
+            view.undo(len(placements))
             phase = "Unknown" if any(get_phase(pod) == "Running" for pod in gang) else get_phase(group)
-            self._report_unschedulable(group, gang, phase, next(iter(objections.values()), ""))
+            self._report_unschedulable(group, gang, phase, next(iter(reasons.values()), ""))
         for pod in waiting:
-            self.report_unplaced(pod, objections.get(get_name(pod), _not_ready(group, gang)))
+            self.report_unplaced(pod, reasons.get(get_name(pod), _not_ready(group, gang)))
 
     def _missing_claim(self, pod: Json) -> str:
         for volume in pod["spec"].get("volumes") or []:
@@ -152,7 +156,7 @@ class Scheduler(Binder):
         if not condition.items() <= get_condition(group, condition["type"]).items():
             others = [other for other in status["conditions"] if other["type"] != condition["type"]]
             status["conditions"] = [*others, {**condition, "lastTransitionTime": timestamp()}]
-        if change := patch_between(old, status):  # Volcano's PodGroup has no status subresource
+        if change := patch_between(old, status):  # Volcano's PodGroup has no status subresource.
             self.api.patch(POD_GROUP.path_of(group), {"status": change})
 
     def _report_allocated(self, queue: Json, allocated: Amounts) -> None:
@@ -163,14 +167,8 @@ class Scheduler(Binder):
 
 
 def _not_ready(group: Json, gang: list[Json]) -> str:
-    tally = "".join(f"{count} {phase}, " for phase, count in sorted(Counter(map(get_phase, gang)).items()))
-    return f"pod group is not ready, {tally}{dig(group, 'spec.minMember', 1)} minAvailable"
-
-
-# The gate that a PodGroup passes before Volcano creates its pods.
-
-
-OVERCOMMIT_PERCENT = 120
+    counts = "".join(f"{count} {phase}, " for phase, count in sorted(Counter(map(get_phase, gang)).items()))
+    return f"pod group is not ready, {counts}{dig(group, 'spec.minMember', 1)} minAvailable"
 
 
 def queue_name(group: Json) -> str:
@@ -185,10 +183,12 @@ def min_resources(group: Json) -> Amounts:
 
 
 class EnqueueGate:
-    def __init__(self, floor: ClusterView, allocated: dict[str, Amounts]) -> None:
+    """Decides whether a PodGroup is enqueued. Volcano creates its pods only after that."""
+
+    def __init__(self, view: ClusterView, allocated: dict[str, Amounts]) -> None:
         # Cordoned and broken nodes count too, as they do in Volcano.
-        self._total: Amounts = sum((host.size for host in floor.hosts.values()), Counter())
-        self._taken: Amounts = sum((host.used for host in floor.hosts.values()), Counter())
+        self._total: Amounts = sum((host.size for host in view.hosts.values()), Counter())
+        self._taken: Amounts = sum((host.used for host in view.hosts.values()), Counter())
         self._taken_by_queue: dict[str, Amounts] = defaultdict(Counter, {q: a.copy() for q, a in allocated.items()})
 
     def admit(self, group: Json) -> None:
@@ -196,14 +196,15 @@ class EnqueueGate:
         self._taken.update(min_resources(group))
         self._taken_by_queue[queue_name(group)].update(min_resources(group))
 
-    def objection(self, group: Json, queue: Json) -> str:
+    def check(self, group: Json, queue: Json) -> str:
+        """Returns the reason why the group cannot be enqueued, or an empty string."""
         wanted = min_resources(group)
         budget = {name: self._total[name] * OVERCOMMIT_PERCENT // 100 for name in wanted}
         if over := [name for name in wanted if self._taken[name] + wanted[name] > budget[name]]:
             return "resource in cluster is overused: " + ", ".join(f"overused {name}" for name in over)
         ceiling = self._total.copy()
         for name, amount in parse_amounts(dig(queue, "spec.capability")).items():
-            if amount or name not in ("cpu", "memory"):  # for those two, 0 means unlimited
+            if amount or name not in ("cpu", "memory"):  # For these two resources, 0 means unlimited.
                 ceiling[name] = min(ceiling[name], amount)
         taken = self._taken_by_queue[queue_name(group)]
         if over := [name for name in wanted if taken[name] + wanted[name] > ceiling[name]]:
@@ -211,10 +212,9 @@ class EnqueueGate:
         return ""
 
 
-# HAMi's scheduler, which places the pods that name it one at a time and knows nothing of gangs.
-
-
 class HamiScheduler(Binder):
+    """Places the pods that name it one at a time, and knows nothing of gangs."""
+
     component = "hami-scheduler"
 
     def __init__(self, api: Api, binding_lock: threading.Lock) -> None:
@@ -228,14 +228,14 @@ class HamiScheduler(Binder):
             return
         with self._binding_lock:
             pods = self.api.list(POD.path())
-            floor = ClusterView(self.api.list(NODE.path()), pods)
+            view = ClusterView(self.api.list(NODE.path()), pods)
             for pod in sorted(filter(self._is_waiting, pods), key=lambda pod: pod["metadata"]["creationTimestamp"]):
                 with self.isolated(pod):
-                    seat = floor.seat(pod, self._allot, uncounted=self.sharing.resources)
-                    if isinstance(seat, str):
-                        self.report_unplaced(pod, seat)
+                    placement = view.schedule(pod, self._allot, uncounted=self.sharing.resources)
+                    if isinstance(placement, str):
+                        self.report_unplaced(pod, placement)
                     else:
-                        self.bind(seat)
+                        self.bind(placement)
 
     def _is_waiting(self, pod: Json) -> bool:
         return pod["spec"].get("schedulerName") == self.component and is_unplaced(pod) and not is_terminating(pod)
