@@ -117,11 +117,18 @@ class MariaDB(Server):
     def url(self):
         return f"mysql://berth:{self.password}@{HOST}:{self.port}/berth"
 
-    def rows(self, query):
+    def connect(self):
         import MySQLdb  # Only with the mysql extra, which most tests do without.
 
         address = {"host": HOST, "port": self.port, "user": "berth", "password": self.password, "database": "berth"}
-        with closing(MySQLdb.connect(**address, connect_timeout=5, autocommit=True, charset="utf8mb4")) as connection:
+        return MySQLdb.connect(**address, connect_timeout=5, autocommit=True, charset="utf8mb4")
+
+    def load(self, dump):
+        command = [find("mariadb"), "--no-defaults", f"--host={HOST}", f"--port={self.port}", "--user=berth", "berth"]
+        subprocess.run(command, input=dump.read_bytes(), env={"MYSQL_PWD": self.password}, check=True)
+
+    def rows(self, query):
+        with closing(self.connect()) as connection:
             cursor = connection.cursor()
             cursor.execute(query)
             return list(cursor.fetchall())
