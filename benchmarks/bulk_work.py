@@ -44,7 +44,7 @@ def _run_cases(lab: Any) -> None:
         with _measured(name):
             assert lab.post("/jobs/cancel", {"ids": ids}, "manager").status_code == 200
 
-    lab.post("/jobs/cancel", {"ids": separate_jobs(lab, 2)}, "manager")  # The first request loads much.
+    lab.post("/jobs/cancel", {"ids": separate_jobs(lab, 2)}, "manager")  # The first request imports many modules.
     cancel("Cancel 500 queued jobs", separate_jobs(lab, 500))
     admitted = separate_jobs(lab, 500)
     lab.work("admit")

@@ -24,7 +24,7 @@ from resources.models import Cluster, DeviceType, installation_key
 from sandbox.kinds import POD
 
 PROJECTS, PEOPLE = 50, 1000
-SPARE_NODE = len(MODELS) - 1  # The only one with all its cards free.
+SPARE_NODE = len(MODELS) - 1  # This is the only node of its model with all its cards free.
 HOUR = 3600
 IMAGE = "registry.example.com/train:1"
 
@@ -49,41 +49,41 @@ def tokens_for(members: list[Membership]) -> list[str]:
     return [token_create(user=member.user)[1] for member in members]
 
 
-def sizes(dice: random.Random, models: Sequence[str] = MODELS) -> Iterator[dict[str, Any]]:
-    """Fields of a job's body, in about 500 shapes. A tenth are distributed."""
+def sizes(rng: random.Random, models: Sequence[str] = MODELS) -> Iterator[dict[str, Any]]:
+    """Yields the size fields of a job's body, in about 500 shapes. A tenth of them are distributed."""
     while True:
-        nodes, devices = (dice.choice((2, 4, 8, 16)), 8) if dice.random() < 0.1 else (1, dice.choice((1, 1, 2, 4, 8)))
+        nodes, devices = (rng.choice((2, 4, 8, 16)), 8) if rng.random() < 0.1 else (1, rng.choice((1, 1, 2, 4, 8)))
         yield {
-            "deviceType": dice.choice(models),
+            "deviceType": rng.choice(models),
             "nodes": nodes,
             "devicesPerNode": devices,
-            "cpu": str(devices * dice.choice((2, 4, 8, 12))),
-            "memory": f"{devices * dice.choice((16, 32, 64, 96))}Gi",
-            "timeLimitSeconds": dice.randint(1, 72) * HOUR,
+            "cpu": str(devices * rng.choice((2, 4, 8, 12))),
+            "memory": f"{devices * rng.choice((16, 32, 64, 96))}Gi",
+            "timeLimitSeconds": rng.randint(1, 72) * HOUR,
         }
 
 
 @transaction.atomic
-def running_jobs_add(cluster: Cluster, pods: Pods, members: list[Membership], dice: random.Random) -> int:
-    """They take every free card, except on every other node of the last model. Returns their number."""
+def running_jobs_add(cluster: Cluster, pods: Pods, members: list[Membership], rng: random.Random) -> int:
+    """Fills every free card with jobs, except on every other node of the last model. Returns their number."""
     plans = []
     for index in range(cluster.nodes.count()):
         free = 0 if index % (2 * len(MODELS)) == SPARE_NODE else GPUS_PER_NODE - gpus_in_use(index)
         while free:
-            devices = dice.choice([size for size in (1, 1, 2, 4, 8) if size <= free])
+            devices = rng.choice([size for size in (1, 1, 2, 4, 8) if size <= free])
             size = {"deviceType": node_model(index), "nodes": 1, "devicesPerNode": devices, "cpu": f"{2 * devices}"}
-            plans.append((node_name(index), size | {"memory": "16Gi", "timeLimitSeconds": dice.randint(1, 72) * HOUR}))
+            plans.append((node_name(index), size | {"memory": "16Gi", "timeLimitSeconds": rng.randint(1, 72) * HOUR}))
             free -= devices
-    jobs = _jobs(cluster, members, [size for _, size in plans], dice, state=State.RUNNING)
+    jobs = _jobs(cluster, members, [size for _, size in plans], rng, state=State.RUNNING)
     attempts = [_attempt(job, node) for job, (node, _) in zip(jobs, plans, strict=True)]
     insert_with_ids([attempt.allocation for attempt in attempts])
     insert_with_ids(attempts)
     installation = installation_key()
     for job, (node, _) in zip(jobs, plans, strict=True):
-        marks = {labels.INSTALLATION: installation, labels.JOB: f"{job.pk}", labels.ATTEMPT: "1"}
+        pod_labels = {labels.INSTALLATION: installation, labels.JOB: f"{job.pk}", labels.ATTEMPT: "1"}
         amounts = {GPU: f"{job.devices}", "cpu": job.cpu, "memory": job.memory}
         container = {"name": "main", "image": job.image, "resources": {"limits": amounts}}
-        metadata = {"name": f"job-{job.pk}", "labels": marks}
+        metadata = {"name": f"job-{job.pk}", "labels": pod_labels}
         pods.api.post(
             POD.path(NAMESPACE), {"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}}
         )
@@ -91,13 +91,13 @@ def running_jobs_add(cluster: Cluster, pods: Pods, members: list[Membership], di
 
 
 @transaction.atomic
-def queued_jobs_add(cluster: Cluster, members: list[Membership], count: int, dice: random.Random) -> None:
-    """Of the models that are full."""
-    _jobs(cluster, members, list(islice(sizes(dice, MODELS[:-1]), count)), dice, state=State.QUEUED)
+def queued_jobs_add(cluster: Cluster, members: list[Membership], count: int, rng: random.Random) -> None:
+    """The jobs ask for the models that are full."""
+    _jobs(cluster, members, list(islice(sizes(rng, MODELS[:-1]), count)), rng, state=State.QUEUED)
 
 
 def _jobs(
-    cluster: Cluster, members: list[Membership], wanted: list[dict[str, Any]], dice: random.Random, state: State
+    cluster: Cluster, members: list[Membership], wanted: list[dict[str, Any]], rng: random.Random, state: State
 ) -> list[Job]:
     types = {each.name: each for each in DeviceType.objects.all()}
     jobs = [
@@ -118,7 +118,7 @@ def _jobs(
             time_limit_seconds=size["timeLimitSeconds"],
             work_key=f"{member.pk}",
         )
-        for member, size in zip(dice.choices(members, k=len(wanted)), wanted, strict=True)
+        for member, size in zip(rng.choices(members, k=len(wanted)), wanted, strict=True)
     ]
     insert_with_ids(jobs)
     return jobs

@@ -1,15 +1,14 @@
-"""An API server on loopback, in a process of its own, with more nodes and pods than a real one here could hold.
+"""Provides the benchmarks' clusters: a generated one, and a real etcd and kube-apiserver, both on loopback.
 
     with generated_cluster(folder, nodes=5000) as cluster:
         Cluster.objects.create(name="main", kubeconfig=str(cluster.kubeconfig))
-        cluster.churn(50)                             # pods that come or go each second; 0 stops it
+        cluster.churn(50)  # This many pods come or go each second, until churn(0).
         cluster.add_pod("p", node_name(0), gpus=8)
-        cluster.delete_pod("p")
-        cluster.api.list(JOB.path())                  # a sandbox.Api
 
-`benchmarks.generated_objects` says what is on which node. It is the sandbox's API server, so any kind can be created,
-listed and watched, and a new Queue is Open. Nothing schedules: a Volcano Job gets no pods. The standing pods are made
-from a template as they are listed. They never change, and only a list of all namespaces without labels shows them.
+Both hold the nodes and pods of `benchmarks.generated_objects`. The generated cluster is the sandbox's API server in a
+process of its own, and holds more than a real one on the same machine could. Any kind can be created, listed and
+watched, and a new Queue is Open. Nothing schedules, so a Volcano Job gets no pods. Its static pods are built from a
+template as they are listed. They never change, and only a list of all namespaces without labels shows them.
 """
 
 import csv
@@ -46,7 +45,7 @@ CHURNING_PODS = 200
 
 @dataclass(frozen=True)
 class Pods:
-    """Somebody else's pods, on any API server."""
+    """Adds and deletes external pods, on any API server."""
 
     kubeconfig: Path
     api: Api
@@ -104,7 +103,7 @@ class _Server:
 
     def churn_for_ever(self) -> None:
         present: deque[str] = deque()
-        chance, due = random.Random(1), time.monotonic()
+        rng, due = random.Random(1), time.monotonic()
         for number in itertools.count():
             while not (rate := self._churn_rate):
                 time.sleep(0.05)
@@ -115,25 +114,25 @@ class _Server:
                 self._store.delete(POD, (objects.NAMESPACE, present.popleft()), {"gracePeriodSeconds": 0})
             else:
                 present.append(f"churn-{number}")
-                on = objects.node_name(chance.randrange(self._nodes))
+                on = objects.node_name(rng.randrange(self._nodes))
                 self._store.create(POD, objects.NAMESPACE, objects.pod(present[-1], on))
 
     def _list_pods(self, request: Request) -> Reply:
-        """The standing pods, and then the store's."""
-        token, total = request.query.get("continue", "standing:0"), self._nodes * self._pods_per_node
-        if not token.startswith("standing:"):
+        """Lists the static pods, and then those in the store."""
+        token, total = request.query.get("continue", "static:0"), self._nodes * self._pods_per_node
+        if not token.startswith("static:"):
             return self._routes.answer(request)
-        if (first := int(token.removeprefix("standing:"))) == total:
+        if (first := int(token.removeprefix("static:"))) == total:
             query = {key: value for key, value in request.query.items() if key != "continue"}
             return self._routes.answer(replace(request, query=query))
         end = min(total, first + int(request.query.get("limit", total)))
-        metadata = {"resourceVersion": str(self._store.revision), "continue": f"standing:{end}"}
-        items = [_standing_pod(*divmod(number, self._pods_per_node)) for number in range(first, end)]
+        metadata = {"resourceVersion": str(self._store.revision), "continue": f"static:{end}"}
+        items = [_static_pod(*divmod(number, self._pods_per_node)) for number in range(first, end)]
         page = {"kind": "PodList", "apiVersion": "v1", "metadata": metadata, "items": items}
         return Reply(200, msgspec.json.encode(page), "application/json")
 
 
-def _standing_pod(index: int, slot: int) -> msgspec.Raw:
+def _static_pod(index: int, slot: int) -> msgspec.Raw:
     name, on = f"service-7d9f8b6c5d-{index:05}-{slot:02}", objects.node_name(index)
     return msgspec.Raw(
         name.encode().join(_template(**objects.static_pod_size(index, slot))).replace(b"@N", on.encode(), 1)
@@ -154,14 +153,7 @@ def _serve(kubeconfig: Path, nodes: int, pods_per_node: int) -> None:
     Api(kubeconfig).load([*BUILT_IN, {"kind": NAMESPACE.name, "metadata": {"name": objects.NAMESPACE}}])
     threading.Thread(target=cluster.churn_for_ever, daemon=True).start()
     print("ready", flush=True)
-    sys.stdin.read()  # Ends when the benchmark does, however that comes about.
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
-
-
-# A real etcd and kube-apiserver on loopback, loaded with the nodes and pods of `benchmarks.generated_objects`.
+    sys.stdin.read()  # The read ends when the benchmark does, however that comes about.
 
 
 @dataclass(frozen=True)
@@ -170,13 +162,13 @@ class RealCluster(Pods):
     closing: threading.Event = field(default_factory=threading.Event)
 
     def churn(self, per_second: float) -> None:
-        """As the generated cluster's, but until the cluster ends."""
+        """Makes pods come and go as the generated cluster does, but until the cluster ends."""
         if per_second:
             threading.Thread(target=self._churn, args=(per_second,), daemon=True).start()
 
     def _churn(self, per_second: float) -> None:
         present: deque[str] = deque()
-        chance, began = random.Random(1), time.monotonic()
+        rng, began = random.Random(1), time.monotonic()
         for number in itertools.count():
             if self.closing.wait(max(0, began + number / per_second - time.monotonic())):
                 return
@@ -184,7 +176,7 @@ class RealCluster(Pods):
                 self.delete_pod(present.popleft())
             else:
                 present.append(f"churn-{number}")
-                self.add_pod(present[-1], objects.node_name(chance.randrange(self.nodes)))
+                self.add_pod(present[-1], objects.node_name(rng.randrange(self.nodes)))
 
 
 @contextmanager
@@ -215,4 +207,8 @@ def real_cluster(
             yield cluster
         finally:
             cluster.closing.set()
-            time.sleep(0.2)  # Lets a request of the churn end.
+            time.sleep(0.2)  # This lets the churn's last request end.
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

@@ -1,4 +1,4 @@
-"""What a full collection costs, beside the official client's models on the same bytes; and what watching costs."""
+"""Measures a full collection against the official client's models on the same bytes, and the cost of watching."""
 
 import re
 import time
@@ -29,7 +29,7 @@ _WINDOW_SECONDS, _CHURN = 10, 50
 class Cost:
     cpu_seconds: float
     megabytes: float
-    totals: tuple[int, int, int]  # Nodes, pods and GPUs in use, to show that both sides did the same work.
+    totals: tuple[int, int, int]  # The counts of nodes, pods and GPUs in use show that both sides did the same work.
 
 
 def main() -> None:
@@ -56,10 +56,13 @@ def main() -> None:
             cluster = stack.enter_context(generated_cluster(folder, **size))
             size["nodes"] = min(options.nodes, options.compared_nodes)
             compared = stack.enter_context(generated_cluster(folder, **size)).kubeconfig
-        stock, ours = _apart(_read_with_stock_models, compared), _apart(_read_as_berth, compared)
+        stock, ours = (
+            _measure_in_subprocess(_read_with_stock_models, compared),
+            _measure_in_subprocess(_read_as_berth, compared),
+        )
         if stock.totals != ours.totals:
             raise SystemExit(f"The two sides disagree: {stock.totals} and {ours.totals}.")
-        whole = ours if real else _apart(_read_as_berth, cluster.kubeconfig)
+        whole = ours if real else _measure_in_subprocess(_read_as_berth, cluster.kubeconfig)
 
         ratio = stock.cpu_seconds / ours.cpu_seconds
         print(f"{'A real API server' if real else 'Generated responses'}, {options.database}\n")
@@ -125,8 +128,8 @@ def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
     yield f"| Peak memory with Django, through a resync | {_peak():.0f} MB | {_memory_verdict(_peak())} |"
 
 
-def _apart(read: Callable[[Path], tuple[int, int, int]], kubeconfig: Path) -> Cost:
-    """In a new process, whose peak memory is its own."""
+def _measure_in_subprocess(read: Callable[[Path], tuple[int, int, int]], kubeconfig: Path) -> Cost:
+    """Measures in a new process, so that the peak memory is its own."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         return pool.submit(_cost, read, kubeconfig).result()
 
@@ -148,9 +151,9 @@ def _read_as_berth(kubeconfig: Path) -> tuple[int, int, int]:
 
 
 def _read_with_stock_models(kubeconfig: Path) -> tuple[int, int, int]:
-    """Page by page as well, and with a simpler sum than Berth's."""
+    """Reads page by page too, and computes a simpler sum than Berth's."""
     core = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
-    core.api_client.set_default_header("Accept-Encoding", "gzip")  # As Berth does, so that both read the same bytes.
+    core.api_client.set_default_header("Accept-Encoding", "gzip")  # Berth does the same, so both read the same bytes.
 
     def items(call: Callable[..., Any], **query: Any) -> Iterator[Any]:
         while True:
@@ -170,7 +173,7 @@ def _read_with_stock_models(kubeconfig: Path) -> tuple[int, int, int]:
 
 
 def _peak() -> float:
-    """In megabytes. `getrusage` would count the parent's too."""
+    """Returns this process's peak memory in megabytes. `getrusage` would count the parent's too."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 10**6
 
 

@@ -1,4 +1,4 @@
-"""`berth --help` beside importing typer alone: python -m benchmarks.command_help"""
+"""Times `berth --help` against importing typer alone: python -m benchmarks.command_help"""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.harness import verdict
 
-_ROUNDS, _MOST = 31, 3
+_ROUNDS, _MAX_RATIO = 31, 3
 
 
 def main() -> None:
@@ -19,11 +19,11 @@ def main() -> None:
         "berth submit --help": [berth, "submit", "--help"],
     }
     rounds = [[_seconds(command) for command in commands.values()] for _ in range(_ROUNDS)]
-    yardstick, *others = map(median, zip(*rounds, strict=True))
-    print(f"| | Median | import typer | Ratio | At most {_MOST} × |\n|---|---|---|---|---|")
+    baseline, *others = map(median, zip(*rounds, strict=True))
+    print(f"| | Median | import typer | Ratio | At most {_MAX_RATIO} × |\n|---|---|---|---|---|")
     for name, seconds in zip(list(commands)[1:], others, strict=True):
-        times = f"{seconds * 1000:.0f} ms | {yardstick * 1000:.0f} ms"
-        print(f"| `{name}` | {times} | {seconds / yardstick:.1f} | {verdict(seconds <= _MOST * yardstick)} |")
+        times = f"{seconds * 1000:.0f} ms | {baseline * 1000:.0f} ms"
+        print(f"| `{name}` | {times} | {seconds / baseline:.1f} | {verdict(seconds <= _MAX_RATIO * baseline)} |")
 
 
 def _seconds(command: list[str]) -> float:

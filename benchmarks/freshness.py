@@ -1,6 +1,6 @@
-"""The time from a pod's change to a changed answer of POST /forecast, through `berth-admin serve`.
+"""Times how long a pod's change takes to change the answer of POST /forecast, through `berth-admin serve`.
 
-Somebody else's pod takes, and then frees, the only node on which the job asked about could start.
+An external pod takes, and then frees, the only node on which the job could start.
 """
 
 import io
@@ -8,7 +8,6 @@ import json
 import os
 import random
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ from benchmarks.generated_objects import GPUS_PER_NODE, node_model, node_name
 
 JOB = {"project": "vision", "deviceType": node_model(0), "devicesPerNode": GPUS_PER_NODE, "cpu": "8", "memory": "16Gi"}
 TARGET_SECONDS = 1.0
-_ASK_EVERY_SECONDS, _PATIENCE_SECONDS = 0.01, 300
 
 
 def main() -> None:
@@ -45,7 +43,7 @@ def main() -> None:
         token = _set_up_site(folder, cluster)
         cluster.churn(options.churn)
         with harness.served() as port:
-            _await(_is_watched)
+            harness.wait_for(_is_watched, "the watches")
             watched, lapses = time_changes(harness.Client(port, token), cluster, options.changes)
         polled: list[float] = []
         if options.polled_changes:
@@ -80,12 +78,14 @@ def time_changes(
     client: harness.Client, cluster: Pods, changes: int, job: dict[str, Any] = JOB, node: int = 0
 ) -> tuple[list[float], int]:
     def await_verdict(verdict: str) -> None:
-        _await(lambda: client.send("POST", "/api/v1/forecast", job).json["verdict"] == verdict)
+        harness.wait_for(
+            lambda: client.send("POST", "/api/v1/forecast", job).json["verdict"] == verdict, verdict, every=0.01
+        )
 
-    seconds, lapses, chance = [], 0, random.Random(1)
+    seconds, lapses, rng = [], 0, random.Random(1)
     await_verdict("starts_now")
     for number in range(changes + changes % 2):
-        time.sleep(chance.uniform(0.05, 0.35))  # Out of step with any timer.
+        time.sleep(rng.uniform(0.05, 0.35))  # The random pause keeps the changes out of step with any timer.
         began = time.perf_counter()
         if number % 2:
             cluster.delete_pod("blocker")
@@ -101,14 +101,6 @@ def _is_watched() -> bool:
     from resources.models import Inventory
 
     return any(inventory.watched for inventory in Inventory.objects.all())
-
-
-def _await(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Berth did not follow the cluster within {_PATIENCE_SECONDS} s.")
-        time.sleep(_ASK_EVERY_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Nodes and pods of the size that an API server sends: about 7 kB and 5 kB, much of it `managedFields`."""
+"""Builds nodes and pods of the size that an API server sends: about 7 kB and 5 kB, much of it `managedFields`."""
 
 import zlib
 from typing import Any
@@ -17,7 +17,7 @@ def node_name(index: int) -> str:
 
 
 def node_model(index: int) -> str:
-    """Also the name of the node's device type."""
+    """The model is also the name of the node's device type."""
     return MODELS[index % len(MODELS)]
 
 
@@ -61,7 +61,7 @@ def node(index: int, *, model: str = "", gpus: int = GPUS_PER_NODE, cpus: int = 
 
 
 def pod(name: str, on: str, *, gpus: int = 0, cpu_millis: int = 100, memory_mib: int = 256) -> Json:
-    """Somebody else's running pod."""
+    """Builds a running external pod."""
     amounts = {"cpu": f"{cpu_millis}m", "memory": f"{memory_mib}Mi"} | ({GPU: str(gpus)} if gpus else {})
     resources, image = {"requests": amounts, "limits": amounts}, "registry.example.com/team/service:v1.42.0"
     mount = {"name": "token", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": True}
@@ -109,7 +109,7 @@ def pod(name: str, on: str, *, gpus: int = 0, cpu_millis: int = 100, memory_mib:
 
 
 def static_pod_size(index: int, slot: int) -> dict[str, int]:
-    """Arguments for `pod`. A node's first pod has its cards; the rest vary, so that few nodes are alike."""
+    """Returns arguments for `pod`. A node's first pod has its cards. The rest vary, so that few nodes are alike."""
     if slot == 0 and (gpus := gpus_in_use(index)):
         return {"gpus": gpus, "cpu_millis": gpus * 8000, "memory_mib": gpus * 65536}
     draw = zlib.crc32(b"%d-%d" % (index, slot))
@@ -117,7 +117,7 @@ def static_pod_size(index: int, slot: int) -> dict[str, int]:
 
 
 def as_created(item: Json) -> Json:
-    """Without what the API server adds."""
+    """Removes what the API server adds to an object."""
     metadata = {key: value for key, value in item["metadata"].items() if key in ("name", "labels", "annotations")}
     return {**item, "metadata": metadata}
 
@@ -128,8 +128,8 @@ def _served(kind: str, metadata: Json, spec: Json, status: Json) -> Json:
         {"manager": "kube-controller-manager", **entry, "fieldsV1": _fields({"metadata": metadata, "spec": spec})},
         {"manager": "kubelet", **entry, "fieldsV1": _fields({"status": status}), "subresource": "status"},
     ]
-    stamps = {"uid": _uid(metadata["name"]), "resourceVersion": "1", "creationTimestamp": _THEN}
-    metadata = {**metadata, **stamps, "managedFields": managed}
+    server_set = {"uid": _uid(metadata["name"]), "resourceVersion": "1", "creationTimestamp": _THEN}
+    metadata = {**metadata, **server_set, "managedFields": managed}
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec, "status": status}
 
 

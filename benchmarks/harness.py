@@ -1,4 +1,4 @@
-"""A throwaway Berth for a benchmark, on loopback. Import Berth's models only once it has been entered."""
+"""Runs a throwaway Berth on loopback for a benchmark. Import Berth's models only after entering `site`."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,13 +31,13 @@ def command_line(about: str | None) -> ArgumentParser:
 
 @contextmanager
 def site(database: str, *, settings: str = "berth.settings") -> Iterator[Path]:
-    """Sets this process up on an empty, migrated database. Yields a folder to work in. Once for each process."""
+    """Sets this process up on an empty, migrated database, and yields a folder. Call it once in a process."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="berth-benchmark-")))
         for name in ("DATABASE_URL", "REDIS_URL", "KUBECONFIG", "EMAIL_URL", "BERTH_LOG_STORAGE"):
             os.environ.pop(name, None)
         os.environ.update(BERTH_HOME=str(folder / "home"), DJANGO_SETTINGS_MODULE=settings, BERTH_LOG_LEVEL="WARNING")
-        # Out of reach, not off, so that their cost is measured.
+        # The limits are out of reach but not off, so that their cost is measured.
         os.environ.update(BERTH_REQUESTS_PER_MINUTE="1000000", BERTH_QUEUED_JOBS_PER_USER="1000000")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         if database == "mariadb":
@@ -57,7 +57,7 @@ def served(*options: str) -> Iterator[int]:
 
 @contextmanager
 def server_process(*options: str) -> Iterator[tuple[int, int]]:
-    """The same, with its process id."""
+    """Runs `berth-admin serve`, and yields its port and its process id."""
     port = unused_port()
     command = [sys.executable, "-m", "berth", "serve", f"--port={port}", *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -87,7 +87,7 @@ class Reply:
 
 
 class Client:
-    """As little HTTP as will do: a library's own time would be on both sides of a ratio, and flatter it."""
+    """A minimal HTTP client. A library's own time would be on both sides of a ratio, and flatter it."""
 
     def __init__(self, port: int, token: str = "") -> None:
         self._port, self.token, self._used_at = port, token, 0.0
@@ -113,6 +113,14 @@ class Client:
         answer = self._reader.read(length)
         self._used_at = time.perf_counter()
         return Reply(int(first.split()[1]), answer, self._used_at - began)
+
+
+def wait_for(condition: Callable[[], bool], what: str, *, every: float = 0.2, seconds: float = 300) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}.")
+        time.sleep(every)
 
 
 def percentile(values: Sequence[float], percent: float) -> float:

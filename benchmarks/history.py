@@ -1,6 +1,6 @@
-"""A site's past, of any length: one block of finished jobs, copied by the database itself.
+"""Builds a job history of any length from one block of finished jobs, which the database itself copies.
 
-A small project, and the only cancelled jobs, are in the oldest block alone. That is the worst place for a list.
+A small project, and the only cancelled jobs, are in the oldest block alone. That is the worst case for a list.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ from notices.models import Delivery, DeliveryState, Event
 from quotas.models import Allocation, ProjectCluster
 from resources.models import Cluster, DeviceType
 
-FIRST_ID = 10_000_000  # Of the oldest job, and of its attempt, allocation, log and notice.
+FIRST_ID = 10_000_000  # The oldest job has this id, as do its attempt, allocation, log and notification.
 BUSY_PROJECTS = ("vision", "speech", "robots", "search")
 MEMBERS = {"owner": (*BUSY_PROJECTS[:3], "small"), "teammate": BUSY_PROJECTS, "newcomer": ("small",)}
 _IN_AN_ARRAY = 10
@@ -42,7 +42,7 @@ class History:
             _run_once(jobs)
 
     def grow(self, jobs: int) -> None:
-        """To about that many. It doubles, so it takes few statements."""
+        """Grows the history to about that many jobs. Each statement doubles it, so few are needed."""
         small, other = self._projects["small"].pk, self._projects["search"].pk
         commonplace = {
             "project_id": f"CASE project_id WHEN {small} THEN {other} ELSE project_id END",

@@ -24,7 +24,7 @@ TARGET = 2
 class Case(NamedTuple):
     who: str
     path: str
-    bounded: bool = True  # Otherwise it is shown, but known to grow.
+    bounded: bool = True  # An unbounded case is reported too, but is known to grow.
 
 
 def cases(jobs: int) -> dict[str, Case]:
@@ -88,7 +88,7 @@ def main() -> None:
 
 
 def _measure(jobs: int, repeats: int) -> dict[str, float]:
-    """Through Django's whole stack in this process: no web server's time is on both sides to flatter the ratio."""
+    """Times Django's whole stack in this process. A web server's time on both sides would flatter the ratio."""
     from accounts.models import User
 
     clients = {user.username: Client(headers={"Host": HOST}) for user in User.objects.all()}
@@ -108,7 +108,7 @@ def _measure(jobs: int, repeats: int) -> dict[str, float]:
 
 @contextmanager
 def _indexes_built_afterwards() -> Iterator[None]:
-    """Those that rows do not enter in order. It fills several times as fast."""
+    """Drops the indexes that rows do not enter in order, which makes filling several times as fast."""
     from jobs.models import Job
 
     scattered = [index for index in Job._meta.indexes if index.name.endswith(("by_name", "by_size"))]
@@ -119,7 +119,7 @@ def _indexes_built_afterwards() -> Iterator[None]:
     with connection.schema_editor() as editor:
         for index in scattered:
             editor.add_index(Job, index)
-    if connection.vendor == "mysql":  # It would soon do this by itself. SQLite never does.
+    if connection.vendor == "mysql":  # MySQL would soon analyse the table by itself. SQLite never does.
         with connection.cursor() as cursor:
             cursor.execute(f"ANALYZE TABLE {Job._meta.db_table}")
 

@@ -1,4 +1,4 @@
-"""Berth without its watches, for comparison."""
+"""These settings run Berth without its watches, for comparison."""
 
 from berth.settings import *  # noqa: F403
 

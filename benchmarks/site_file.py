@@ -1,8 +1,8 @@
-"""`berth-admin apply` with many members, while a client submits jobs to `berth-admin serve`.
+"""Measures `berth-admin apply` with many members, while a client submits jobs to `berth-admin serve`.
 
-    python -m benchmarks.site_file [--database mariadb] [--members 2000]
+Usage: python -m benchmarks.site_file [--database mariadb] [--members 2000]
 
-Each member has a quota. The lock's time is that of the write transaction, commit included.
+Each member has a quota. The lock's time is that of the write transaction, including the commit.
 """
 
 import io
@@ -117,7 +117,7 @@ def _submit_until_told(port: int, token: str, pipe: Connection) -> None:
 
 @contextmanager
 def _transaction_times() -> Iterator[list[tuple[float, float]]]:
-    """Wall and CPU seconds. Django turns autocommit off as a transaction begins, and on once it has ended."""
+    """Collects wall and CPU seconds. Django turns autocommit off as a transaction begins, and on at its end."""
     connection = connections["default"]
     times: list[tuple[float, float]] = []
     set_autocommit = connection.set_autocommit

@@ -1,6 +1,6 @@
-"""Ordinary requests to a web process that has 1,000 slow clients, beside the same requests to one that has none.
+"""Times ordinary requests to a web process with 1,000 slow clients, against one with none. This needs Linux.
 
-The two share a database and are asked in turns, so whatever else the machine does slows both alike. Needs Linux.
+The two share a database and are asked in turns, so whatever else the machine does slows both alike.
 """
 
 import select
@@ -14,7 +14,8 @@ from benchmarks.harness import Client, command_line, percentile, server_process,
 from tests.support.slow_clients import SlowClient, fill, measure_memory, stalled, stalls
 
 _PATHS = ("/healthz", "/api/v1/me", "/api/v1/jobs")
-_SECONDS = 8  # For each state of the clients. All must be over in the 30 s after which stalled headers are dropped.
+# Each of the clients' states lasts this long. All must end within 30 s, after which stalled headers are dropped.
+_SECONDS = 8
 _TRICKLE_BYTES = 4096
 
 

@@ -1,4 +1,4 @@
-"""Slurm's figures on the same machine: `sbatch --test-only` against `scontrol ping`, and submissions a second.
+"""Measures Slurm on the same machine: `sbatch --test-only` against `scontrol ping`, and submissions a second.
 
     python -m benchmarks.slurm [--nodes 5000] [--jobs 10000]
 
@@ -23,6 +23,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from benchmarks.harness import wait_for
 
 PROGRAMS = ("slurmctld", "munged", "sbatch", "scontrol", "squeue", "unshare", "ip")
 _PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
@@ -50,14 +52,14 @@ def missing_programs() -> list[str]:
 def measure_slurm(*, nodes: int = 5000, jobs: int = 10_000, repeats: int = 21, clients: int = 4) -> SlurmFigures:
     if missing := missing_programs():
         raise RuntimeError(f"Install {', '.join(missing)} first: apt-get install slurmctld slurm-client munge iproute2")
-    # With process ids of its own too, Slurm's helpers end with it and can signal nothing else.
+    # In a PID namespace of their own, Slurm's helpers end with it and can signal nothing else.
     isolated = ["unshare", "--net", "--pid", "--fork", "--kill-child", *(["--map-root-user"] if os.getuid() else [])]
     # With 127.0.0.1 as its only address, the C library would resolve no IPv4 name for Slurm.
     isolated += ["sh", "-c", 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"', "--"]
     sizes = [f"--nodes={nodes}", f"--jobs={jobs}", f"--repeats={repeats}", f"--clients={clients}"]
     command = [*isolated, sys.executable, "-m", "benchmarks.slurm", "--isolated", *sizes]
-    told = subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=os.environ | {"PATH": _PATH})
-    return SlurmFigures(**json.loads(told))
+    output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=os.environ | {"PATH": _PATH})
+    return SlurmFigures(**json.loads(output))
 
 
 def main() -> None:
@@ -87,7 +89,7 @@ def _measure(*, nodes: int, jobs: int, repeats: int, clients: int) -> SlurmFigur
     with tempfile.TemporaryDirectory(prefix="berth-slurm-") as folder, _controller(Path(folder), nodes):
         idle = _ping_and_forecast(repeats)
         _run("sbatch", f"--nodes={nodes}", "--exclusive", *_JOB)
-        _await(lambda: not _pending(), "The job that fills the cluster got no nodes.")
+        wait_for(lambda: not _pending(), "the job that fills the cluster", seconds=_START_SECONDS)
         began = time.perf_counter()
         with ThreadPoolExecutor(clients) as threads:
             list(threads.map(lambda _: _run("sbatch", *_JOB), range(jobs)))
@@ -102,8 +104,8 @@ def _ping_and_forecast(repeats: int) -> tuple[float, float]:
 
 @contextmanager
 def _controller(folder: Path, nodes: int) -> Iterator[None]:
-    """Its nodes are `CLOUD` ones that never finish powering up, so no slurmd is needed and no job runs."""
-    key, door = folder / "munge.key", folder / "munge.socket"
+    """Runs slurmctld with `CLOUD` nodes that never finish powering up, so no slurmd is needed and no job runs."""
+    key, munge_socket = folder / "munge.key", folder / "munge.socket"
     key.touch(mode=0o600)
     key.write_bytes(secrets.token_bytes(128))
     names = f"node[00001-{nodes:05}]"
@@ -111,7 +113,7 @@ def _controller(folder: Path, nodes: int) -> Iterator[None]:
         "ClusterName": "benchmark",
         "SlurmctldHost": f"{socket.gethostname().partition('.')[0]}(127.0.0.1)",
         "SlurmUser": getpass.getuser(),
-        "AuthInfo": f"socket={door}",
+        "AuthInfo": f"socket={munge_socket}",
         "StateSaveLocation": folder,
         "SlurmctldPidFile": folder / "slurmctld.pid",
         "SlurmctldDebug": "error",
@@ -132,7 +134,7 @@ def _controller(folder: Path, nodes: int) -> Iterator[None]:
     files = [f"--{kind}-file={folder / f'munge.{kind}'}" for kind in ("key", "pid", "seed")]
     folder.chmod(0o711)  # munged wants its socket within everyone's reach.
     with (
-        _daemon(["munged", "--foreground", f"--socket={door}", *files], folder, door.exists),
+        _daemon(["munged", "--foreground", f"--socket={munge_socket}", *files], folder, munge_socket.exists),
         _daemon(["slurmctld", "-D"], folder, _is_up),
     ):
         yield
@@ -147,20 +149,12 @@ def _daemon(command: Sequence[str], folder: Path, is_ready: Callable[[], bool]) 
     log = folder / f"{command[0]}.log"
     with log.open("wb") as sink, subprocess.Popen(command, stdout=sink, stderr=sink, cwd=folder) as process:
         try:
-            _await(lambda: process.poll() is not None or is_ready(), f"{command[0]} did not answer.")
+            wait_for(lambda: process.poll() is not None or is_ready(), command[0], seconds=_START_SECONDS)
             if process.poll() is not None:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
             yield
         finally:
             process.kill()
-
-
-def _await(condition: Callable[[], bool], otherwise: str) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(otherwise)
-        time.sleep(0.2)
 
 
 def _pending() -> int:

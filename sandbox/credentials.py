@@ -1,6 +1,7 @@
 """Writes kubeconfigs and certificates."""
 
 import os
+import ssl
 import subprocess
 import tempfile
 from pathlib import Path
@@ -38,3 +39,11 @@ def write_certificate(folder: Path, *addresses: str) -> tuple[Path, Path]:
     command = ["openssl", "req", *options.split(), "-addext", f"subjectAltName={names}"]
     subprocess.run([*command, "-out", str(certificate), "-keyout", str(key)], check=True, capture_output=True)
     return certificate, key
+
+
+def server_tls(certificate: tuple[Path, Path] | None = None) -> ssl.SSLContext:
+    """Builds a server's TLS context from a certificate and its key, by default from new ones."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.TemporaryDirectory() as folder:
+        context.load_cert_chain(*(certificate or write_certificate(Path(folder))))
+    return context

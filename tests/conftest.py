@@ -10,12 +10,32 @@ from tests.support.controlplane import ControlPlane
 from tests.support.lab import Lab
 from tests.support.servers import DATABASE_SERVERS, HOST, MariaDB, Redis
 
+SLOW_MARKERS = {
+    "browser",
+    "client",
+    "controlplane",
+    "drill",
+    "hypothesis",
+    "ldap",
+    "mariadb",
+    "mpi",
+    "mysql",
+    "nodes",
+    "processes",
+    "prometheus",
+    "s3",
+    "slow",
+    "torch",
+}
+# Each group runs on one worker, so what it shares starts once. The longest comes first.
+GROUPS = ("nodes", "browser", "controlplane", "client")
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow tests")
 
 
-@pytest.hookimpl(wrapper=True)  # Marks before -m selects, and sorts after pytest-django has.
+@pytest.hookimpl(wrapper=True)  # The wrapper adds markers before -m selects, and sorts after pytest-django has.
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db"):
@@ -32,7 +52,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    """Going through Django's and the tests' own objects again and again would take a tenth of the run."""
+    """Without this, scanning Django's and the tests' long-lived objects would take a tenth of the run."""
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -53,7 +73,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
-    """pytest-django's hook. Each test process has a database to itself, so names need no suffix."""
+    """Overrides pytest-django's hook. Each test process has a database to itself, so names need no suffix."""
     if settings.TEST_DATABASE == "sqlite":
         yield
         return
@@ -82,7 +102,7 @@ def redis_server():
 
 @pytest.fixture
 def lab(db, tmp_path):
-    """Berth in this process, with an empty simulated cluster that moves only when the test says so."""
+    """Runs Berth in this process, with an empty simulated cluster that changes only when the test says so."""
     with Lab.on_sandbox(tmp_path) as lab:
         yield lab
 
@@ -95,33 +115,9 @@ def control_plane(tmp_path_factory):
 
 @pytest.fixture
 def real_lab(db, control_plane):
-    """The same, with a real API server that tests share. It is emptied after each."""
+    """Runs Berth in this process, with a real API server that the tests share. It is emptied after each test."""
     with Lab.on_control_plane(control_plane) as lab:
         yield lab
-
-
-# Which tests are slow, and how they are dealt to the workers.
-
-
-SLOW = {
-    "browser",
-    "client",
-    "controlplane",
-    "drill",
-    "hypothesis",
-    "ldap",
-    "mariadb",
-    "mpi",
-    "mysql",
-    "nodes",
-    "processes",
-    "prometheus",
-    "s3",
-    "slow",
-    "torch",
-}
-# Each group runs on one worker, so what it shares starts once. The longest comes first.
-GROUPS = ("nodes", "browser", "controlplane", "client")
 
 
 def get_markers(item):
@@ -129,7 +125,7 @@ def get_markers(item):
 
 
 def is_slow(item):
-    return bool(SLOW & get_markers(item))
+    return bool(SLOW_MARKERS & get_markers(item))
 
 
 def get_group(item):

@@ -1,8 +1,6 @@
 """Runs each fake controller in a thread of its own, or all of them one step at a time."""
 
 import logging
-import ssl
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +17,7 @@ from sandbox.controllers.external_pods import ExternalPods
 from sandbox.controllers.jobs import JobController, QueueController
 from sandbox.controllers.kubelet import Kubelet
 from sandbox.controllers.scheduler import HamiScheduler, Scheduler
-from sandbox.credentials import write_certificate
+from sandbox.credentials import server_tls
 from sandbox.kinds import NAMESPACE
 from sandbox.objects import ApiError
 from sandbox.runtime import FakeRuntime, Runtime
@@ -57,7 +55,7 @@ class FakeControllers:
         self.hami = HamiScheduler(self.api, self.scheduler.binding_lock)
         self.ascend_plugin = AscendDevicePlugin(self.api)
         self.ascend_operator = AscendOperator(self.api)
-        tls = _server_tls(certificate) if self.api.uses_tls else None
+        tls = server_tls(certificate) if self.api.uses_tls else None
         self.kubelet = Kubelet(self.api, runtime or FakeRuntime(), tls=tls, pause_seconds=1.5 if lively else 0)
         self._controllers: list[Controller] = [
             self.queues,
@@ -157,10 +155,3 @@ class FakeControllers:
             else:
                 logger.exception("A step of %s failed", controller.component)
             controller.requeue_at(time.time() + RETRY_SECONDS)
-
-
-def _server_tls(certificate: tuple[Path, Path] | None) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.TemporaryDirectory() as folder:
-        context.load_cert_chain(*(certificate or write_certificate(Path(folder))))
-    return context

@@ -1,1 +1,1 @@
-"""Breaks the production stack while jobs go through it, and judges the outcome. See docs/deploying.md."""
+"""Breaks the production stack while jobs go through it, and checks the outcome. See docs/drill.md."""

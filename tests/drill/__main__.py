@@ -11,7 +11,9 @@ from tests.support.servers import DATABASE_SERVERS
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.drill", description="Break the stack, and judge it.")
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.drill", description="Break the stack, and check the outcome."
+    )
     parser.add_argument("--jobs", type=int, default=1000)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1, help="fixes the jobs and the faults, but not their timing")
@@ -24,9 +26,9 @@ def main():
         parser.error("\n  ".join(["no fault has such a name. There are:", *FAULTS]))
     if missing := missing_for("drill"):
         parser.error(f"it needs {', '.join(missing)}, which docs/development.md says how to install")
-    from tests.drill.runner import run_drill  # Needs MySQLdb.
+    from tests.drill.runner import run_drill  # This import needs MySQLdb.
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the stack is stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM then stops the stack too.
     folder, say = Path(tempfile.mkdtemp(prefix="berth-drill-")), partial(print, file=sys.stderr)
     say(f"The logs are in {folder}")
     size = {"jobs": options.jobs, "faults": options.faults, "seed": options.seed}
@@ -35,8 +37,8 @@ def main():
     if report.fired.total() < options.faults:
         sys.exit("Fewer faults fired than were asked for.")
     if idle := [name for name, count in report.missed.items() if count > 1 and not report.fired[name]]:
-        sys.exit(f"These never struck. Does the code still pass their points? {', '.join(idle)}")
-    sys.exit(any(report.breaches.values()))
+        sys.exit(f"These faults never fired. Does the code still pass their points? {', '.join(idle)}")
+    sys.exit(any(report.violations.values()))
 
 
 if __name__ == "__main__":

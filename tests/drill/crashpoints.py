@@ -21,7 +21,7 @@ class Point(NamedTuple):
     within: str
     moment: str
     step: str
-    plural: str = ""  # For a call to the cluster: only with this kind of object.
+    plural: str = ""  # If set, a call to the cluster matches only for this kind of object.
 
 
 SUBMIT, ADMIT, TRACK = (
@@ -63,7 +63,7 @@ POINTS = {
 
 
 def trigger_path(home, name):
-    """The file holds `process`, or `service` to take the whole process group along."""
+    """The file holds `process`, or `service` to kill the whole process group."""
     return Path(home) / f"crash at {name}"
 
 
@@ -104,7 +104,7 @@ def _wrap(step):
     setattr(holder, name, wrapped)
     tasks = pkgutil.resolve_name("runner.registry.TASKS")
     tasks |= {task: replace(spec, function=wrapped) for task, spec in tasks.items() if spec.function is original}
-    for module in list(sys.modules.values()):  # Those that have imported it by name.
+    for module in list(sys.modules.values()):  # Other modules may have imported the function by name.
         if getattr(module, "__dict__", {}).get(name) is original:
             setattr(module, name, wrapped)
 

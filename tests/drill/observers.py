@@ -1,4 +1,4 @@
-"""What the cluster saw, recorded without asking Berth."""
+"""Records what happens in the cluster, without asking Berth."""
 
 import math
 import time
@@ -11,7 +11,7 @@ from urllib3.exceptions import HTTPError
 from sandbox import ApiError, Scripted
 from sandbox.demo_data import GPU
 from sandbox.objects import is_finished
-from tests.drill.workload import PROJECT_OF
+from tests.drill.workload import USER_PROJECTS
 from tests.support.lab import prepares_pod
 
 _COLLECTIONS = (
@@ -26,7 +26,7 @@ _COLLECTIONS = (
 
 @dataclass
 class Start:
-    plan: str
+    scenario: str
     attempt: int
     pod: str
     devices: int
@@ -35,22 +35,24 @@ class Start:
 
 
 class RecordingRuntime:
-    """The kubelet's runtime: acts out each job's plan, and notes every container that it starts."""
+    """Acts out each job's scenario for the kubelet, and records every container that starts."""
 
-    def __init__(self, plans):
-        self.plans, self.starts = plans, []
+    def __init__(self, scenarios):
+        self.scenarios, self.starts = scenarios, []
 
     def start(self, launch):
         if prepares_pod(launch):
             return Scripted(launch, seconds=0)
-        plan, metadata = self.plans[launch.env["DRILL_PLAN"]], launch.pod["metadata"]
+        scenario, metadata = self.scenarios[launch.env["DRILL_SCENARIO"]], launch.pod["metadata"]
         attempt = int(metadata["labels"]["berth/attempt"])
-        earlier_runs = {start.attempt for start in self.starts if start.plan == plan.name} - {attempt}
-        fails = len(earlier_runs) < plan.failures
+        earlier_runs = {start.attempt for start in self.starts if start.scenario == scenario.name} - {attempt}
+        fails = len(earlier_runs) < scenario.failures
         # The other workers of a failing job hang, as they do in a collective that has lost a rank.
-        seconds = math.inf if fails and metadata["labels"]["volcano.sh/task-index"] != "0" else plan.seconds
+        seconds = math.inf if fails and metadata["labels"]["volcano.sh/task-index"] != "0" else scenario.seconds
         began = launch.started_at
-        self.starts.append(Start(plan.name, attempt, metadata["name"], _devices(launch.pod), began, began + seconds))
+        self.starts.append(
+            Start(scenario.name, attempt, metadata["name"], _devices(launch.pod), began, began + seconds)
+        )
         return _Recorded(self.starts[-1], launch, [(0, b"training")], seconds=seconds, exit_code=int(fails))
 
 
@@ -65,24 +67,24 @@ class _Recorded(Scripted):
 
 
 class PodCounter:
-    """The most devices that each user's and each project's live pods asked for in any one listing."""
+    """Records the peak number of devices that each user's and each project's live pods request in one listing."""
 
-    def __init__(self, api, plans):
-        self.peaks, self._api, self._plans = Counter(), api, plans
+    def __init__(self, api, scenarios):
+        self.peaks, self._api, self._scenarios = Counter(), api, scenarios
 
-    def look(self):
+    def sample(self):
         with suppress(HTTPError, ApiError):  # The server is down.
             held = Counter()
             for pod in self._api.list("/api/v1/pods"):
                 if not is_finished(pod):
                     variables = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
-                    user = self._plans[variables["DRILL_PLAN"]].user
-                    held.update({user: _devices(pod), PROJECT_OF[user]: _devices(pod)})
+                    user = self._scenarios[variables["DRILL_SCENARIO"]].user
+                    held.update({user: _devices(pod), USER_PROJECTS[user]: _devices(pod)})
             self.peaks |= held
 
 
 def leftovers(api):
-    """By namespace, not by Berth's labels, which an orphan might lack."""
+    """Lists Berth's remaining objects by their namespace, since an orphan might lack Berth's labels."""
     return [
         f"{collection.rpartition('/')[2]}/{item['metadata']['name']}"
         for collection in _COLLECTIONS

@@ -1,4 +1,4 @@
-"""Feeds the stack with jobs, strikes it with faults, lets it settle, and gathers the evidence."""
+"""Submits jobs to the stack, injects faults, waits for the jobs to end, and gathers the observations."""
 
 import math
 import random
@@ -18,100 +18,101 @@ from tests.drill.stack import Stack
 from tests.drill.workload import QUOTAS, draw_scenario
 from tests.support.processes import wait_until
 
-_LANES = 2  # Faults under way at once.
-_MOST_UNFINISHED = 60  # Past this the next fault waits, or all faults would be over before most jobs had begun.
-_BREATH_SECONDS = 45
-_STALLED_SECONDS = 150  # Longer than any timeout or backoff that the drill's jobs meet.
+_CONCURRENT_FAULTS = 2  # This many faults are under way at once.
+# Above this, the next fault waits. Otherwise all faults would be over before most jobs had begun.
+_MAX_UNFINISHED = 60
+_MAX_PAUSE_SECONDS = 45
+_STALLED_SECONDS = 150  # This is longer than any timeout or backoff that the drill's jobs meet.
 _BATCH_SECONDS = 6
 
 
 @dataclass
 class Report:
-    evidence: invariants.Observations
+    observed: invariants.Observations
     fired: Counter
     missed: Counter
     repeats: int
     seconds: float
 
     def __post_init__(self):
-        self.breaches = invariants.find_violations(self.evidence)
+        self.violations = invariants.find_violations(self.observed)
 
     def __str__(self):
-        states = Counter(row.state for row in self.evidence.jobs)
-        peaks = invariants.peaks(self.evidence)
+        states = Counter(row.state for row in self.observed.jobs)
+        peaks = invariants.peaks(self.observed)
         lines = [
-            f"{len(self.evidence.accepted)} jobs accepted and {self.fired.total()} faults in {self.seconds:.0f} s",
+            f"{len(self.observed.accepted)} jobs accepted and {self.fired.total()} faults in {self.seconds:.0f} s",
             ", ".join(f"{count} {state}" for state, count in states.most_common()),
-            f"{len(self.evidence.starts)} containers started; clients repeated {self.repeats} requests",
+            f"{len(self.observed.starts)} containers started; clients repeated {self.repeats} requests",
             "",
             "fired missed",
             *(f"{self.fired[name]:5} {self.missed[name]:6}  {name}" for name in FAULTS),
             "",
             f"quota, and the most held at once by {', '.join(peaks)}",
             *(
-                f"{quota:5} {''.join(f'{most[owner]:4}' for most in peaks.values())}  {owner}"
+                f"{quota:5} {''.join(f'{peak[owner]:4}' for peak in peaks.values())}  {owner}"
                 for owner, quota in QUOTAS.items()
             ),
             "",
         ]
-        for check, found in self.breaches.items():
+        for check, found in self.violations.items():
             lines += [f"{check}: {len(found)}", *(f"    {line}" for line in found[:20])]
         return "\n".join(lines)
 
 
 def run_drill(folder, database, *, jobs, faults, seed, kinds=tuple(FAULTS), say=print):
-    """A fault that finds nothing to strike is replaced, so there may be more jobs than asked for."""
+    """A fault that takes no effect is replaced, so there may be more jobs than were asked for."""
     with Stack(folder, database) as stack:
         began = time.monotonic()
-        conductor = _Conductor(stack, math.ceil(jobs / faults), faults, seed, kinds, say)
-        conductor.strike_all()
+        injector = _FaultInjector(stack, math.ceil(jobs / faults), faults, seed, kinds, say)
+        injector.inject_all()
         say("The faults are over. Waiting for the jobs to end and the cluster to empty.")
         _settle(stack)
         seconds = time.monotonic() - began
-        _keep_history(stack)
-        return Report(_gather(stack), conductor.fired, conductor.missed, stack.clients.repeats, seconds)
+        _save_history(stack)
+        return Report(_gather(stack), injector.fired, injector.missed, stack.clients.repeats, seconds)
 
 
-class _Conductor:
+class _FaultInjector:
     def __init__(self, stack, batch, faults, seed, kinds, say):
         self.fired, self.missed = Counter(), Counter()
-        self._stack, self._batch, self._owed, self._say = stack, batch, faults, say
-        self._chance = random.Random(seed)
+        self._stack, self._batch, self._remaining, self._say = stack, batch, faults, say
+        self._rng = random.Random(seed)
         # Every kind comes once before any comes again.
-        rounds = [self._chance.sample(kinds, len(kinds)) for _ in range(math.ceil(2 * faults / len(kinds)))]
+        rounds = [self._rng.sample(kinds, len(kinds)) for _ in range(math.ceil(2 * faults / len(kinds)))]
         self._schedule = [name for names in rounds for name in names][: 2 * faults]
         self._lock, self._targets = threading.Lock(), defaultdict(threading.Lock)
 
-    def strike_all(self):
-        with ThreadPoolExecutor(_LANES) as pool:
+    def inject_all(self):
+        with ThreadPoolExecutor(_CONCURRENT_FAULTS) as pool:
             try:
-                for lane in [pool.submit(self._lane) for _ in range(_LANES)]:
+                for lane in [pool.submit(self._lane) for _ in range(_CONCURRENT_FAULTS)]:
                     lane.result()
             finally:
                 self._schedule = []  # After Ctrl-C or an error, no further fault begins.
 
     def _lane(self):
         while turn := self._next_turn():
-            name, plans, chance = turn
-            wait_until(lambda: _unfinished(self._stack) < _MOST_UNFINISHED, _BREATH_SECONDS, pause=1)
+            name, scenarios, rng = turn
+            wait_until(lambda: _unfinished(self._stack) < _MAX_UNFINISHED, _MAX_PAUSE_SECONDS, pause=1)
             with self._targets[FAULTS[name].target]:
-                for plan in plans:
-                    self._stack.clients.begin(plan, delay=chance.uniform(0, _BATCH_SECONDS))
-                struck = FAULTS[name].strike(self._stack, chance)
+                for scenario in scenarios:
+                    self._stack.clients.begin(scenario, delay=rng.uniform(0, _BATCH_SECONDS))
+                fired = FAULTS[name].inject(self._stack, rng)
             with self._lock:
-                (self.fired if struck else self.missed)[name] += 1
-                self._owed += not struck
-            self._say(f"{self.fired.total():4} {'fired' if struck else 'missed'}: {name}")
+                (self.fired if fired else self.missed)[name] += 1
+                self._remaining += not fired
+            self._say(f"{self.fired.total():4} {'fired' if fired else 'missed'}: {name}")
 
     def _next_turn(self):
         with self._lock:
-            if not self._owed or not self._schedule:
+            if not self._remaining or not self._schedule:
                 return None
-            self._owed -= 1
-            first = len(self._stack.plans)
-            plans = [draw_scenario(first + number, self._chance) for number in range(self._batch)]
-            self._stack.plans.update({plan.name: plan for plan in plans})
-            return self._schedule.pop(0), plans, random.Random(self._chance.random())
+            self._remaining -= 1
+            first = len(self._stack.scenarios)
+            scenarios = [draw_scenario(first + number, self._rng) for number in range(self._batch)]
+            self._stack.scenarios.update({scenario.name: scenario for scenario in scenarios})
+            return self._schedule.pop(0), scenarios, random.Random(self._rng.random())
 
 
 def _unfinished(stack):
@@ -122,7 +123,7 @@ def _unfinished(stack):
 
 
 def _settle(stack):
-    """Until nothing is left to do, or the amount left has stopped falling."""
+    """Waits until nothing is left to do, or until the amount that is left stops falling."""
     wait_until(lambda: not stack.clients.busy, _STALLED_SECONDS * 3)
     least, since = (math.inf, math.inf), time.monotonic()
     while any(least) and time.monotonic() - since < _STALLED_SECONDS:
@@ -140,7 +141,7 @@ def _gather(stack):
         """
     )
     return invariants.Observations(
-        plans=stack.plans,
+        scenarios=stack.scenarios,
         accepted=stack.clients.accepted,
         refusals=stack.clients.refusals,
         starts=stack.kubelet.starts,
@@ -151,8 +152,8 @@ def _gather(stack):
     )
 
 
-def _keep_history(stack):
-    """The database goes with the drill, and a breach is hard to explain without it."""
+def _save_history(stack):
+    """Saves the jobs' history, since the database ends with the drill and a violation is hard to explain without it."""
     queries = {
         "events": "SELECT job_id, at, attempt, code, details FROM jobs_event ORDER BY job_id, id",
         "attempts": "SELECT job_id, number, uid, outcome, reasons, create_sent_at, ended_at FROM jobs_attempt",

@@ -1,4 +1,4 @@
-"""Berth's own settings, plus the crash points."""
+"""These are Berth's own settings, plus the crash points."""
 
 from berth.settings import *  # noqa: F403
 from berth.settings import INSTALLED_APPS

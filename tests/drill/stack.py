@@ -1,4 +1,4 @@
-"""Everything that the drill runs, started and stopped together."""
+"""Starts and stops everything that the drill runs."""
 
 import json
 import threading
@@ -23,7 +23,7 @@ class Stack:
 
     def __init__(self, folder, database):
         self.folder, self.home, self.database = folder, folder / "home", database
-        self.plans = {}
+        self.scenarios = {}
 
     def __enter__(self):
         with ExitStack() as cleanup:
@@ -41,13 +41,13 @@ class Stack:
     def _start_cluster(self, cleanup):
         self.plane = cleanup.enter_context(ControlPlane(self.folder / "cluster"))
         self.plane.api.load(workload.nodes())
-        self.kubelet, self.pods = RecordingRuntime(self.plans), PodCounter(self.plane.api, self.plans)
+        self.kubelet, self.pods = RecordingRuntime(self.scenarios), PodCounter(self.plane.api, self.scenarios)
         cleanup.enter_context(self.plane.fake_controllers(runtime=self.kubelet))
         direct = yaml.safe_load(self.plane.kubeconfig.read_text())
         authority = direct["clusters"][0]["cluster"]["certificate-authority"]
         self.proxy = cleanup.enter_context(FaultProxy(self.plane.url, authority))
         write_kubeconfig(self.folder / "kubeconfig", server=self.proxy.url, token=direct["users"][0]["user"]["token"])
-        _repeat(self.pods.look, cleanup)
+        _repeat(self.pods.sample, cleanup)
 
     def _start_berth(self, cleanup):
         cleanup.enter_context(self.database)

@@ -5,7 +5,7 @@ import pytest
 from tests.drill.crashpoints import POINTS
 from tests.support.servers import MariaDB
 
-# One crash in each phase, and one fault of each part of the stack.
+# This has one crash in each phase, and one fault in each part of the stack.
 KINDS = [
     "kill -9 at submit: done, not answered",
     "kill -9 at admit: quota charged, no attempt",
@@ -21,12 +21,12 @@ KINDS = [
 
 @pytest.mark.drill
 def test_no_job_is_lost_or_doubled_and_nothing_is_left_behind(tmp_path):
-    from tests.drill.runner import run_drill  # Needs MySQLdb.
+    from tests.drill.runner import run_drill  # This import needs MySQLdb.
 
     report = run_drill(tmp_path, MariaDB(), jobs=45, faults=len(KINDS), seed=1, kinds=KINDS)
-    assert not any(report.breaches.values()), f"{report}\nThe logs are in {tmp_path}"
+    assert not any(report.violations.values()), f"{report}\nThe logs are in {tmp_path}"
     assert report.fired.total() == len(KINDS), str(report)
-    assert {row.state for row in report.evidence.jobs} == {"succeeded", "failed", "cancelled"}
+    assert {row.state for row in report.observed.jobs} == {"succeeded", "failed", "cancelled"}
 
 
 def test_every_point_names_functions_that_exist():

@@ -1,4 +1,4 @@
-"""Each of the drill's checks can fail: sound evidence, spoilt in one way at a time."""
+"""Shows that each check can fail, by corrupting sound observations in one way at a time."""
 
 import math
 from dataclasses import replace
@@ -11,11 +11,11 @@ from tests.drill.workload import Scenario
 
 
 @pytest.fixture
-def evidence():
+def observed():
     """The student, with a quota of 2, fills it with one job and, from the instant that ends, with another."""
-    plans = [Scenario("pair", "student", nodes=2), Scenario("retried", "student", devices=2, failures=1, retries=1)]
+    scenarios = [Scenario("pair", "student", nodes=2), Scenario("retried", "student", devices=2, failures=1, retries=1)]
     return Observations(
-        plans={plan.name: plan for plan in plans},
+        scenarios={scenario.name: scenario for scenario in scenarios},
         accepted={"pair": 1, "retried": 2},
         refusals=[],
         starts=[
@@ -40,22 +40,22 @@ def change(rows, index, **fields):
     rows[index] = row._replace(**fields) if isinstance(row, tuple) else replace(row, **fields)
 
 
-def charge_others(evidence, **devices):
-    evidence.charges += [Charge(user, None, None, count, 12, 13) for user, count in devices.items()]
+def charge_others(observed, **devices):
+    observed.charges += [Charge(user, None, None, count, 12, 13) for user, count in devices.items()]
 
 
-SPOILERS = [
+CORRUPTIONS = [
     ("lost", "not accepted", lambda e: e.refusals.append("POST /jobs: 400")),
     ("lost", "not in the database", lambda e: e.jobs.pop()),
     ("lost", "not in the database", lambda e: e.accepted.update(pair=2)),
     ("lost", "is running, not succeeded", lambda e: change(e.jobs, 0, state="running")),
     ("lost", "is failed, not succeeded", lambda e: change(e.jobs, 0, state="failed")),
-    ("lost", "not cancelled", lambda e: change(e.plans, "pair", cancel_after=1, seconds=math.inf)),
+    ("lost", "not cancelled", lambda e: change(e.scenarios, "pair", cancel_after=1, seconds=math.inf)),
     ("lost", "after 1 of 2 runs", lambda e: e.starts.pop()),
     ("lost", "without all its workers", lambda e: e.starts.pop(0)),
     ("run twice", "stored 2 times", lambda e: e.jobs.append(JobRow(3, "pair", "queued"))),
     ("run twice", "started 2 times", lambda e: e.starts.append(Start("pair", 1, "pair-1-0", 1, 19, 20))),
-    ("run twice", "ran 2 times, not 1", lambda e: change(e.plans, "retried", failures=0)),
+    ("run twice", "ran 2 times, not 1", lambda e: change(e.scenarios, "retried", failures=0)),
     ("over quota", "student had 4 devices in containers", lambda e: change(e.starts, 2, began=18)),
     ("over quota", "student had 3 devices in pods", lambda e: e.pod_peaks.update(student=3)),
     ("over quota", "student had 4 devices in allocations", lambda e: change(e.charges, 1, began=19.99)),
@@ -69,18 +69,18 @@ SPOILERS = [
 ]
 
 
-def test_sound_evidence_passes(evidence):
-    assert not any(find_violations(evidence).values())
+def test_sound_observations_pass(observed):
+    assert not any(find_violations(observed).values())
 
 
-@pytest.mark.parametrize(("check", "complaint", "spoil"), SPOILERS)
-def test_spoilt_evidence_fails(evidence, check, complaint, spoil):
-    spoil(evidence)
-    assert complaint in "\n".join(find_violations(evidence)[check])
+@pytest.mark.parametrize(("check", "message", "corrupt"), CORRUPTIONS)
+def test_corrupted_observations_fail(observed, check, message, corrupt):
+    corrupt(observed)
+    assert message in "\n".join(find_violations(observed)[check])
 
 
 @pytest.mark.parametrize("state", ["cancelled", "succeeded"])
-def test_a_cancel_that_races_with_the_end_may_win_or_lose(evidence, state):
-    change(evidence.plans, "pair", cancel_after=1)
-    change(evidence.jobs, 0, state=state)
-    assert find_violations(evidence)["lost"] == []
+def test_a_cancel_that_races_with_the_end_may_win_or_lose(observed, state):
+    change(observed.scenarios, "pair", cancel_after=1)
+    change(observed.jobs, 0, state=state)
+    assert find_violations(observed)["lost"] == []

@@ -1,4 +1,4 @@
-"""The site, and a seeded mix of jobs whose right ending is known beforehand."""
+"""Defines the site, a seeded mix of jobs whose correct outcome is known, and the clients that submit them."""
 
 import itertools
 import math
@@ -16,9 +16,10 @@ DEVICE_TYPE, SECRET = "T4", "DRILL_SECRET"
 PROJECTS = {"vision": {"researcher": 16, "lead": 12, "student": 2}, "speech": {"engineer": 16, "intern": 4}}
 PROJECT_QUOTAS = {"vision": 24, "speech": 18}
 USER_QUOTAS = {user: quota for members in PROJECTS.values() for user, quota in members.items()}
-PROJECT_OF = {user: project for project, members in PROJECTS.items() for user in members}
+USER_PROJECTS = {user: project for project, members in PROJECTS.items() for user in members}
 QUOTAS = PROJECT_QUOTAS | USER_QUOTAS
 _SIZES = [(1, 1)] * 5 + [(1, 2)] * 3 + [(1, 4), (2, 1), (2, 2), (3, 2), (2, 4)]
+_TRIES, _PAUSE_SECONDS = 360, 0.5
 
 
 def nodes():
@@ -49,14 +50,14 @@ class Scenario:
     nodes: int = 1
     devices: int = 1
     seconds: float = 1
-    failures: int = 0  # Its program fails on this many runs, and then succeeds.
+    failures: int = 0  # The job's program fails on this many runs, and then succeeds.
     retries: int = 0
     cancel_after: float | None = None
     secret: bool = False
 
     @property
     def runs(self):
-        """How often its program must run, unless it is cancelled."""
+        """The job's program must run this often, unless the job is cancelled."""
         return min(self.failures, self.retries) + 1
 
     @property
@@ -68,42 +69,38 @@ class Scenario:
 
     def body(self):
         return {
-            "project": PROJECT_OF[self.user],
+            "project": USER_PROJECTS[self.user],
             "name": self.name,
             "deviceType": DEVICE_TYPE,
             "nodes": self.nodes,
             "devicesPerNode": self.devices,
             "image": "busybox",
             "command": "python train.py",
-            "env": {"DRILL_PLAN": self.name},
+            "env": {"DRILL_SCENARIO": self.name},
             "secrets": [SECRET] if self.secret else [],
             "retries": self.retries,
         }
 
 
-def draw_scenario(number, chance):
-    user = chance.choices(list(USER_QUOTAS), weights=list(USER_QUOTAS.values()))[0]
-    count, devices = chance.choice([size for size in _SIZES if math.prod(size) <= USER_QUOTAS[user]])
-    fates = [
+def draw_scenario(number, rng):
+    user = rng.choices(list(USER_QUOTAS), weights=list(USER_QUOTAS.values()))[0]
+    count, devices = rng.choice([size for size in _SIZES if math.prod(size) <= USER_QUOTAS[user]])
+    variants = [
         (60, {}),
         (10, {"failures": 1}),
         (6, {"failures": 1, "retries": 1}),
         (4, {"failures": 2, "retries": 1}),
-        (12, {"cancel_after": chance.uniform(0, 10), "seconds": math.inf}),
-        (8, {"cancel_after": chance.uniform(0, 6)}),  # The cancel races with the program's own end.
+        (12, {"cancel_after": rng.uniform(0, 10), "seconds": math.inf}),
+        (8, {"cancel_after": rng.uniform(0, 6)}),  # The cancel races with the program's own end.
     ]
-    fate = chance.choices([fate for _, fate in fates], weights=[weight for weight, _ in fates])[0]
-    usual = {"seconds": chance.uniform(0, 4), "secret": chance.random() < 0.3}
-    return Scenario(f"job-{number}", user, count, devices, **usual | fate)
-
-
-# Users of the API. Like any sound client, they repeat a request until it gets an answer.
-
-
-_TRIES, _PAUSE_SECONDS = 360, 0.5
+    variant = rng.choices([variant for _, variant in variants], weights=[weight for weight, _ in variants])[0]
+    usual = {"seconds": rng.uniform(0, 4), "secret": rng.random() < 0.3}
+    return Scenario(f"job-{number}", user, count, devices, **usual | variant)
 
 
 class Clients:
+    """Acts as the API's users. Like any sound client, they repeat a request until it gets an answer."""
+
     def __init__(self, ports, tokens):
         self.accepted, self.refusals, self.repeats = {}, [], 0
         self._ports, self._tokens = itertools.cycle(ports), tokens
@@ -125,17 +122,17 @@ class Clients:
         for user in self._tokens:
             self._call(user, "PUT", f"/secrets/{SECRET}", {"value": "nothing much"})
 
-    def begin(self, plan, delay):
-        self._threads.append(threading.Thread(target=self._act, args=(plan, delay), daemon=True))
+    def begin(self, scenario, delay):
+        self._threads.append(threading.Thread(target=self._act, args=(scenario, delay), daemon=True))
         self._threads[-1].start()
 
-    def _act(self, plan, delay):
+    def _act(self, scenario, delay):
         time.sleep(delay)
-        if job := self._call(plan.user, "POST", "/jobs", plan.body(), {"Idempotency-Key": plan.name}):
-            self.accepted[plan.name] = job["id"]
-            if plan.cancel_after is not None:
-                time.sleep(plan.cancel_after)
-                self._call(plan.user, "POST", f"/jobs/{job['id']}/cancel")
+        if job := self._call(scenario.user, "POST", "/jobs", scenario.body(), {"Idempotency-Key": scenario.name}):
+            self.accepted[scenario.name] = job["id"]
+            if scenario.cancel_after is not None:
+                time.sleep(scenario.cancel_after)
+                self._call(scenario.user, "POST", f"/jobs/{job['id']}/cancel")
 
     def _call(self, user, method, path, body=None, headers=None):
         headers = {"Authorization": f"Bearer {self._tokens[user]}", **(headers or {})}
@@ -144,15 +141,15 @@ class Clients:
             try:
                 reply = self._http.request(method, url, json=body, headers=headers)
             except urllib3.exceptions.HTTPError as error:
-                trouble = str(error)
+                error_text = str(error)
             else:
                 if reply.status < 300:
                     return reply.json()
-                trouble = f"{reply.status} {reply.data[:300]}"
+                error_text = f"{reply.status} {reply.data[:300]}"
                 if reply.status < 500:
                     break
             self.repeats += 1
             if self._stopping.wait(_PAUSE_SECONDS):
                 break
-        self.refusals.append(f"{method} {path} for {user}: {trouble}")
+        self.refusals.append(f"{method} {path} for {user}: {error_text}")
         return None

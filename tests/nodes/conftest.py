@@ -11,7 +11,7 @@ def shared_site(tmp_path_factory):
 
 @pytest.fixture
 def site(shared_site):
-    """Two nodes, a and b. The jobs that a test leaves are cancelled."""
+    """The site has two nodes, a and b. The jobs that a test leaves are cancelled."""
     yield shared_site
     shared_site.cancel_all()
     shared_site.refresh_nodes()

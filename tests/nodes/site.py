@@ -1,4 +1,4 @@
-"""`berth-admin serve` with default settings and the chart's rights, on a cluster of real nodes."""
+"""Runs `berth-admin serve` with default settings and the chart's rights, on a cluster of real nodes."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ ADMIN = Path(sys.executable).with_name("berth-admin")
 NAMESPACE = "berth-vision"
 CORE = f"/api/v1/namespaces/{NAMESPACE}"
 USERS = ("ada", "bo")
-# The project's volumes, each mounted at /NAME, and whether it has a folder for each user.
+# This maps each volume, which is mounted at /NAME, to whether it has a folder for each user.
 VOLUMES = {"home": True, "data": False}
 
 logging.getLogger("httpx").setLevel(logging.WARNING)  # A line for each poll would bury a failure's own output.
@@ -30,7 +30,7 @@ logging.getLogger("httpx").setLevel(logging.WARNING)  # A line for each poll wou
 
 @contextmanager
 def running_site(folder, *nodes):
-    # Not in pytest's folder, which other user ids cannot enter.
+    # The volumes are not in pytest's folder, which other user ids cannot enter.
     with tempfile.TemporaryDirectory(prefix="berth-volumes-") as volumes, real_cluster(folder) as cluster:
         cluster.add_nodes(*nodes)
         with volcano(cluster.plane), pod_webhook(cluster.plane):
@@ -75,7 +75,7 @@ class Site:
         return Shell(home, BERTH_URL=self.url, BERTH_TOKEN=self.tokens[user])
 
     def submit(self, command, *, user="ada", on=None, webhook=None, **fields):
-        """With one GPU and little CPU, as every node has only this machine's. It has no volumes unless told."""
+        """Asks for one GPU and little CPU, as the nodes share this machine. The job has no volumes by default."""
         usual = {
             "name": "test",
             "image": BUSYBOX,
@@ -154,7 +154,7 @@ def running(job):
 
 
 def output(job, worker=0, **options):
-    """The whole log of a job that succeeds."""
+    """Returns the whole log of a job, which must succeed."""
     assert ended(job).state == "succeeded", describe(job)
     return whole_log(job, worker, **options)
 
@@ -172,7 +172,7 @@ def codes(job):
 
 
 def attempt_nodes(job):
-    """For each attempt, its workers' nodes."""
+    """Returns the workers' nodes for each attempt."""
     return [[worker.node for worker in attempt.workers] for attempt in job.attempts]
 
 

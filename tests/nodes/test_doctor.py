@@ -1,4 +1,4 @@
-"""`berth-admin doctor` runs the helper image."""
+"""`berth-admin doctor` runs the helper image on a real node."""
 
 import pytest
 

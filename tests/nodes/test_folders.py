@@ -15,7 +15,7 @@ WRITE_BOTH = f"{WRITE} && touch /home/notes"
 
 @pytest.fixture
 def volumes(site):
-    """Empty, and only root may write to them, as is usual for a new volume."""
+    """The volumes are empty and only root may write to them, as is usual for new ones."""
     for volume in site.volumes.iterdir():
         volume.chmod(0o755)
         os.chown(volume, 0, 0)
@@ -29,7 +29,7 @@ def owners(folder):
 
 
 def test_two_users_at_once_on_new_volumes(site, volumes):
-    (volumes / "home/bo").mkdir()  # As the kubelet leaves it.
+    (volumes / "home/bo").mkdir()  # The kubelet would leave such a folder.
     image = site.registry.add("not-root", User="1000")
     ada = site.submit(WRITE_BOTH, nodes=2, volumes=["home"], run_as_user=2000, run_as_group=2001)
     bo = site.submit(WRITE_BOTH, volumes=["home"], image=image, user="bo")

@@ -1,4 +1,4 @@
-"""Nodes that lose power or their network, and come back. Kubernetes and Berth keep their default times."""
+"""Nodes lose power or their network, and come back. Kubernetes and Berth keep their default timeouts."""
 
 import time
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.nodes.site import attempt_nodes, codes, ended, log, output, running, running_site, until, whole_log
 
-# It waits for minutes, so it runs beside the other tests, in a cluster of its own.
+# This test waits for minutes, so it runs beside the others, in a cluster of its own.
 pytestmark = [pytest.mark.nodes, pytest.mark.xdist_group("lost")]
 
 # Later attempts end at once. The first touches a file each second, until it is told to finish.

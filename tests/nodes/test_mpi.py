@@ -1,4 +1,4 @@
-"""Open MPI over the real sshd."""
+"""Open MPI runs over a real sshd."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Two users of one project, and a real kubelet that fills in the variables."""
+"""Two users share a project, and a real kubelet fills in the variables."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

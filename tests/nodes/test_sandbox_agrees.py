@@ -1,4 +1,4 @@
-"""The same pods under a real kubelet and under the sandbox's stand-in for it."""
+"""The same pods get the same status from a real kubelet and from the sandbox's fake one."""
 
 import pytest
 
@@ -35,7 +35,7 @@ SPECS = {
 
 
 def outline(pod):
-    """All of a status that Berth goes by."""
+    """Returns the parts of a status that Berth reads."""
     status = pod["status"]
     containers = {}
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):

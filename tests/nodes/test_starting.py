@@ -1,4 +1,4 @@
-"""The wait for a job's workers, and what a command finds when it starts."""
+"""A job's workers wait for each other, and its command starts in a usable environment."""
 
 import pytest
 
@@ -34,7 +34,7 @@ def test_the_command_waits_for_a_node_that_still_pulls_and_the_reasons_say_so(si
         until(job, lambda job: [reason.raw["details"].get("count") for reason in job.reasons] == [1])
         late = next(worker.index for worker in job.attempts[0].workers if worker.node == "b")
         assert job.reasons[0].message.endswith(f"It waits for worker {late} on b.")
-        output(site.submit("sleep 2", on="a"))  # Time enough for the other worker to print.
+        output(site.submit("sleep 2", on="a"))  # This gives the other worker time to print.
         assert (job.refresh().state, log(job, 0), log(job, 1)) == ("starting", "", "")
     assert (output(job, 0), output(job, 1), job.reasons) == ("began\n", "began\n", [])
 

@@ -1,4 +1,4 @@
-"""A researcher's training on two nodes, from the `berth` command to its result."""
+"""A training runs on two nodes, from the `berth` command to its result."""
 
 import subprocess
 import sys
@@ -33,7 +33,7 @@ KILL_TRAINING = "kill -KILL $(ps -o pid,args | awk '/[-]u train.py/ {print $1}')
 
 @pytest.fixture(scope="module")
 def image(shared_site):
-    """This machine's Python, with the PyTorch that the tests' environment has."""
+    """The image has this machine's Python, with the PyTorch of the tests' environment."""
     packages, python = Path(sysconfig.get_path("purelib")), Path(sys.executable).resolve()
     # This leaves the modules compiled, which the job's user id could not save in the image.
     subprocess.run([sys.executable, "-c", "import torch.distributed.run, torch._dynamo"], check=True)

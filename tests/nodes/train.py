@@ -17,7 +17,7 @@ if checkpoint.exists():
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} begins after step {done} as {os.environ['USER']}")
 parallel = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(parallel.parameters(), lr=0.5)
-x = torch.tensor([[1.0 if dist.get_rank() else -1.0]])  # One point each, so neither rank could find the line alone.
+x = torch.tensor([[1.0 if dist.get_rank() else -1.0]])  # Each rank has one point, so neither could find the line alone.
 
 for step in range(done + 1, 7):
     optimizer.zero_grad()

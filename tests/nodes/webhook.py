@@ -1,26 +1,24 @@
-"""A mutating webhook that changes pods as sites' own do, where the job's variable WEBHOOK asks for it."""
+"""Changes pods as sites' own mutating webhooks do, if the job's variable WEBHOOK asks for it."""
 
 import base64
 import json
-import ssl
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from sandbox.credentials import server_tls
+from sandbox.loopback import HOST, LoopbackServer, Reply
 from tests.support.nodes import BUSYBOX, register_webhook
-from tests.support.servers import HOST
 
-# As process 1 it ignores SIGTERM.
+# As process 1, this command ignores SIGTERM.
 PROXY = {"name": "proxy", "image": BUSYBOX, "command": ["sh", "-c", "echo proxy; exec sleep 1d"]}
 FAILS_WHEN_STOPPED = ["sh", "-c", "trap 'sleep 3; exit 9' TERM; sleep 1d & wait"]
 CRI_O = ["CHOWN", "DAC_OVERRIDE", "FSETID", "FOWNER", "SETGID", "SETUID", "SETPCAP", "NET_BIND_SERVICE", "KILL"]
 
 
-def mutate(spec, wish):
+def mutate(spec, change):
     """Returns why the pod is denied, if it is."""
     main, preparing = spec["containers"][0], spec.setdefault("initContainers", [])
     as_root = [each for each in preparing if each["securityContext"].get("runAsUser") == 0]
-    match wish:
+    match change:
         case "sidecar first":
             spec["containers"].insert(0, PROXY)
         case "sidecar last":
@@ -30,7 +28,7 @@ def mutate(spec, wish):
         case "native sidecar":
             preparing.insert(0, {**PROXY, "restartPolicy": "Always", "command": FAILS_WHEN_STOPPED})
         case "CRI-O" | "no added capabilities":
-            added = main["securityContext"]["capabilities"]["add"] if wish == "CRI-O" else []
+            added = main["securityContext"]["capabilities"]["add"] if change == "CRI-O" else []
             main["securityContext"]["capabilities"] = {"drop": ["ALL"], "add": CRI_O + added}
         case "root squash":  # To the files, root is then a user like any other.
             as_root[0]["securityContext"]["capabilities"]["add"] = ["SETUID", "SETGID"]
@@ -39,7 +37,7 @@ def mutate(spec, wish):
         case "all non-root":
             for each in (*preparing, main):
                 each["securityContext"]["runAsNonRoot"] = True
-        case "too many cards on a" if '"values": ["a"]' in json.dumps(spec["affinity"]):  # Past the scheduler.
+        case "too many cards on a" if '"values": ["a"]' in json.dumps(spec["affinity"]):  # This bypasses the scheduler.
             spec["nodeName"] = "a"
             for amounts in main["resources"].values():
                 amounts["nvidia.com/gpu"] = "5"
@@ -48,36 +46,21 @@ def mutate(spec, wish):
     return None
 
 
-class _Review(BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = review.pop("request")
-        spec = request["object"]["spec"]
-        wish = next((each["value"] for each in spec["containers"][0].get("env", ()) if each["name"] == "WEBHOOK"), "")
-        if denial := wish and mutate(spec, wish):
-            answer = {"allowed": False, "status": {"message": denial}}
-        else:
-            patch = json.dumps([{"op": "replace", "path": "/spec", "value": spec}]).encode()
-            answer = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(review | {"response": {"uid": request["uid"], **answer}}).encode())
-
-    def log_message(self, *_):
-        pass
+def _review(call):
+    review = json.loads(call.body)
+    request = review.pop("request")
+    spec = request["object"]["spec"]
+    change = next((each["value"] for each in spec["containers"][0].get("env", ()) if each["name"] == "WEBHOOK"), "")
+    if denial := change and mutate(spec, change):
+        answer = {"allowed": False, "status": {"message": denial}}
+    else:
+        patch = json.dumps([{"op": "replace", "path": "/spec", "value": spec}]).encode()
+        answer = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+    return Reply(200, json.dumps(review | {"response": {"uid": request["uid"], **answer}}).encode(), "application/json")
 
 
 @contextmanager
 def pod_webhook(plane):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(*plane.certificate)
-    with ThreadingHTTPServer((HOST, 0), _Review) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"https://{HOST}:{server.server_port}/"
-        register_webhook(plane, "site", url, kind="Mutating", group="", resource="pods")
-        try:
-            yield
-        finally:
-            server.shutdown()
+    with LoopbackServer(_review, tls=server_tls(plane.certificate)) as server:
+        register_webhook(plane, "site", f"https://{HOST}:{server.port}/", kind="Mutating", group="", resource="pods")
+        yield

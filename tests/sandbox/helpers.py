@@ -1,6 +1,5 @@
-"""Short builders and readers for the sandbox's tests."""
+"""Builds and reads objects for the sandbox's tests."""
 
-import time
 from contextlib import contextmanager
 
 from sandbox import Sandbox
@@ -14,7 +13,7 @@ PODS = POD.path("default")
 
 @contextmanager
 def stepped(folder, items=None, **options):
-    """Three nodes of 8 GPUs unless told, moving only when stepped."""
+    """Starts a sandbox that changes only when it is stepped. By default it has three nodes of 8 GPUs."""
     items = [make_node(f"n{number}", 8) for number in (1, 2, 3)] if items is None else items
     with Sandbox(folder, items=items, threads=False, **options) as box:
         yield box
@@ -75,10 +74,3 @@ def read_log(box, pod, query=""):
 
 def end_pod(box, name, phase):
     box.api.patch(f"{PODS}/{name}/status", {"status": {"phase": phase}})
-
-
-def eventually(check, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := check()) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return result

@@ -1,4 +1,4 @@
-"""The sandbox's API server, mostly through the official client."""
+"""Tests the sandbox's API server, mostly through the official client."""
 
 import json
 import stat
@@ -16,6 +16,7 @@ from tests.sandbox.helpers import JOBS, PODS, job, list_pods, stepped, submit, t
 from tests.support.cluster_objects import node, pod
 
 RAW = {"_preload_content": False, "_request_timeout": (2, 5)}
+NODES = "/api/v1/nodes"
 
 
 @pytest.fixture
@@ -151,9 +152,6 @@ def test_loaded_pods_stay_as_they_were_dumped_until_deleted(box):
     box.api.delete(f"{PODS}/staying")
     box.controllers.settle()
     assert [get_name(pod) for pod in box.api.list(PODS)] == ["leaving"]
-
-
-NODES = "/api/v1/nodes"
 
 
 @pytest.fixture

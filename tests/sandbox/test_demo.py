@@ -1,4 +1,4 @@
-"""The sandbox as the demo uses it: with threads, scenery and a saved state."""
+"""Tests the sandbox as the demo uses it: with threads, demo data and a saved state."""
 
 import signal
 import subprocess
@@ -12,20 +12,21 @@ from sandbox.controllers.external_pods import ExternalPods
 from sandbox.controllers.placement import ClusterView
 from sandbox.demo_data import EXTERNAL_POD_LABEL, GPU, NPU, SHARED_NODES, demo_items, make_node
 from sandbox.objects import get_node_name
-from tests.sandbox.helpers import JOBS, eventually, job, job_phase, read_log, stepped, submit, task
+from tests.sandbox.helpers import JOBS, job, job_phase, read_log, stepped, submit, task
+from tests.support.processes import wait_until
 
 
 def free_devices(box):
-    floor = ClusterView(box.api.list("/api/v1/nodes"), box.api.list("/api/v1/pods"))
-    return {name: sum(h.size[r] - h.used[r] for r in (GPU, NPU)) // 1000 for name, h in floor.hosts.items()}
+    view = ClusterView(box.api.list("/api/v1/nodes"), box.api.list("/api/v1/pods"))
+    return {name: sum(h.size[r] - h.used[r] for r in (GPU, NPU)) // 1000 for name, h in view.hosts.items()}
 
 
-def test_neighbours_move_only_on_shared_nodes_and_only_where_they_fit(tmp_path):
+def test_external_pods_move_only_on_shared_nodes_and_only_where_they_fit(tmp_path):
     with stepped(tmp_path, demo_items()) as box:
-        neighbours, start, moved = ExternalPods(box.api, threading.Lock()), free_devices(box), set()
+        external_pods, start, moved = ExternalPods(box.api, threading.Lock()), free_devices(box), set()
         assert [start[name] for name in ("atlas01", "atlas02", "gtx-01", "gtx-02")] == [3, 6, 5, 3]
         for _ in range(30):
-            neighbours.move()
+            external_pods.move()
             box.controllers.kubelet.step()
             free = free_devices(box)
             assert min(free.values()) >= 0
@@ -34,13 +35,13 @@ def test_neighbours_move_only_on_shared_nodes_and_only_where_they_fit(tmp_path):
         assert moved <= set(SHARED_NODES)
 
 
-def test_neighbours_keep_off_nodes_that_a_waiting_job_could_use(tmp_path):
+def test_external_pods_avoid_nodes_that_a_waiting_job_could_use(tmp_path):
     wanted, other = SHARED_NODES[:2]
     with stepped(tmp_path, [make_node(wanted, 8), make_node(other, 8)]) as box:
         box.api.post(JOBS, job("a", task(nodeSelector={"kubernetes.io/hostname": wanted})))
-        neighbours, visited = ExternalPods(box.api, threading.Lock()), set()
+        external_pods, visited = ExternalPods(box.api, threading.Lock()), set()
         for _ in range(15):
-            neighbours.move()
+            external_pods.move()
             visited.update(map(get_node_name, box.api.list(f"/api/v1/pods?labelSelector={EXTERNAL_POD_LABEL}")))
         assert visited == {other}
 
@@ -72,7 +73,7 @@ def test_the_threads_outlive_a_failing_step(tmp_path, monkeypatch):
 
         monkeypatch.setattr(box.controllers.scheduler, "reconcile", fail_once)
         box.api.post(JOBS, job("a", task(script="sleep 0.2")))
-        assert eventually(lambda: job_phase(box, "a") == "Completed")
+        assert wait_until(lambda: job_phase(box, "a") == "Completed", 30, pause=0.02)
 
 
 def test_it_runs_by_itself_until_told_to_stop(tmp_path):

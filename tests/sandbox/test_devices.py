@@ -1,4 +1,4 @@
-"""Shared cards and Ascend chips, as the stand-ins hand them out."""
+"""Tests how the fake controllers hand out shared cards and Ascend chips."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Container states, logs and the pretend runtime."""
+"""Tests container states, logs and the fake runtime."""
 
 import re
 import time
@@ -24,7 +24,7 @@ def state(box, field="containerStatuses"):
     return box.api.get(f"{PODS}/{POD}")["status"][field][0]["state"]
 
 
-def pretend(script, seconds_ago):
+def act_out(script, seconds_ago):
     pod = {"metadata": {"name": "p", "uid": "u"}}
     process = FakeRuntime().start(Launch(pod, {}, ["sh", "-c", script], {"A": "b"}, time.time() - seconds_ago))
     outcome = process.outcome()
@@ -43,13 +43,13 @@ def pretend(script, seconds_ago):
     ],
 )
 def test_simple_commands_are_acted_out(script, lines, exit_code):
-    assert pretend(script, seconds_ago=1) == (lines, exit_code)
+    assert act_out(script, seconds_ago=1) == (lines, exit_code)
 
 
 def test_any_other_command_is_not_run_but_shown_as_training(tmp_path):
     script = f"touch {tmp_path}/trace && python train.py"
-    assert pretend(script, seconds_ago=19)[1] is None
-    lines, exit_code = pretend(script, seconds_ago=41)
+    assert act_out(script, seconds_ago=19)[1] is None
+    lines, exit_code = act_out(script, seconds_ago=41)
     assert "simulated" in lines[0]
     assert any("loss" in line for line in lines)
     assert exit_code == 0

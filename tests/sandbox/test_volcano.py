@@ -1,4 +1,4 @@
-"""The stand-ins do what a real Volcano was seen to do in the same situations."""
+"""The fake controllers do what a real Volcano was seen to do in the same situations."""
 
 import pytest
 
@@ -9,7 +9,6 @@ from tests.sandbox.helpers import (
     JOBS,
     PODS,
     end_pod,
-    eventually,
     find_group,
     job,
     job_phase,
@@ -23,6 +22,7 @@ from tests.sandbox.helpers import (
     task,
 )
 from tests.support.controlplane import ControlPlane
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -221,9 +221,6 @@ def test_deleting_a_job_removes_all_that_was_made_for_it(box):
     assert find_group(box, "a") is None
 
 
-# The same stand-ins against a real kube-apiserver.
-
-
 @pytest.mark.controlplane
 def test_a_job_runs_to_its_end_and_its_log_is_read(tmp_path):
     script = "echo rank $RANK; echo done"
@@ -232,9 +229,9 @@ def test_a_job_runs_to_its_end_and_its_log_is_read(tmp_path):
         tasks = task("master", gpus=8, script=script), task(gpus=8, script=script)
         plane.api.post(JOBS, job("pt", *tasks, plugins={"pytorch": []}))
 
-        assert eventually(lambda: job_phase(plane, "pt") == "Completed")
+        assert wait_until(lambda: job_phase(plane, "pt") == "Completed", 30, pause=0.02)
         assert read_log(plane, "pt-worker-0") == b"rank 1\ndone\n"
         assert read_log(plane, "pt-worker-0", "tailLines=1&timestamps=true").endswith(b"Z done\n")
 
         plane.api.delete(f"{JOBS}/pt")
-        assert eventually(lambda: not list_pods(plane, "pt"))
+        assert wait_until(lambda: not list_pods(plane, "pt"), 30, pause=0.02)

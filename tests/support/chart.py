@@ -1,4 +1,4 @@
-"""Berth's Helm chart, rendered or installed."""
+"""Renders or installs Berth's Helm chart."""
 
 import json
 import subprocess
@@ -49,7 +49,7 @@ def account_in(plane):
 
 @contextmanager
 def without_role(api, name, *, but_kept=False):
-    """Takes one of the chart's ClusterRoles from its account for a while. `but_kept`: another role has its rights."""
+    """Takes a ClusterRole from the chart's account for a while. With `but_kept`, another role grants its rights."""
     path = f"{_RBAC}/clusterrolebindings/{name}"
     subjects, rule = api.get(path)["subjects"], api.get(f"{_RBAC}/clusterroles/{name}")["rules"][-1]
     right = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][-1]}

@@ -1,4 +1,4 @@
-"""A real etcd, kube-apiserver and kube-controller-manager on 127.0.0.1, for the length of a `with` block."""
+"""Runs a real etcd, kube-apiserver and kube-controller-manager on 127.0.0.1, for the length of a `with` block."""
 
 import os
 import secrets
@@ -18,9 +18,14 @@ from sandbox.kinds import JOB, POD_GROUP, QUEUE, Kind
 from sandbox.loopback import HOST
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "openssl", "helm", "kubectl")
-# Not the node lifecycle controller: no kubelet sends heartbeats, so it would mark every node as lost.
+# The node lifecycle controller is left out. No kubelet sends heartbeats, so it would mark every node as lost.
 CONTROLLERS = ("garbagecollector", "namespace", "resourcequota", "pvc-protection")
 START_SECONDS = 90
+# Berth uses neither of these kinds, but Volcano's own programs do not start without them.
+_OTHER_KINDS = (
+    Kind("Command", "commands", "bus.volcano.sh/v1alpha1"),
+    Kind("Numatopology", "numatopologies", "nodeinfo.volcano.sh/v1alpha1", namespaced=False),
+)
 
 
 def missing_programs():
@@ -52,7 +57,7 @@ class ControlPlane:
             self.kill(program)
         if self.api:
             self.api.close()
-        shutil.rmtree(self.folder / "etcd-data", ignore_errors=True)  # etcd sets aside over 100 MB
+        shutil.rmtree(self.folder / "etcd-data", ignore_errors=True)  # etcd preallocates over 100 MB.
 
     def fake_controllers(self, **options):
         return FakeControllers(self.kubeconfig, certificate=self.certificate, **options)
@@ -76,9 +81,9 @@ class ControlPlane:
             service_account_key_file=certificate,
             service_account_signing_key_file=key,
             service_cluster_ip_range="10.200.0.0/20",
-            endpoint_reconciler_type="none",  # it refuses a loopback address
+            endpoint_reconciler_type="none",  # That reconciler refuses a loopback address.
             kubelet_preferred_address_types="InternalIP",
-            # Both wait for controllers that do not run here.
+            # Both plugins wait for controllers that do not run here.
             disable_admission_plugins="ServiceAccount,TaintNodesByCondition",
         )
         self._wait_for("/readyz")
@@ -106,7 +111,7 @@ class ControlPlane:
         self.api = Api(self.kubeconfig)
         self.start_api_server()
         self._install_crds()
-        # Started last, as the garbage collector looks for new kinds only every 30 seconds.
+        # The controller manager starts last, as its garbage collector looks for new kinds only every 30 seconds.
         self.spawn(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig,
@@ -141,7 +146,7 @@ class ControlPlane:
         self.wait_until(lambda: self.api.raw("GET", path), f"an answer from {path}")
 
     def wait_until(self, check, what):
-        """Errors of the API count as not yet. It fails at once if one of the processes has ended."""
+        """Polls `check`, and retries after errors of the API. Fails at once if one of the processes has ended."""
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             with suppress(HTTPError, ApiError):
@@ -156,22 +161,12 @@ class ControlPlane:
 
 
 def _unused_ports(count):
-    with ExitStack() as held:  # all at once, so that they differ
+    with ExitStack() as held:  # The ports are all open together, so that they differ.
         return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
-# Volcano's kinds as custom resources without schemas: enough for a real API server to store them.
-
-
-# Berth uses none of these, but Volcano's own programs do not start without them.
-_OTHER_KINDS = (
-    Kind("Command", "commands", "bus.volcano.sh/v1alpha1"),
-    Kind("Numatopology", "numatopologies", "nodeinfo.volcano.sh/v1alpha1", namespaced=False),
-)
-
-
 def volcano_crds():
-    """Volcano's own definitions where the folder BERTH_TEST_CRDS holds them, else the small ones."""
+    """Returns Volcano's own CRDs where the folder BERTH_TEST_CRDS has them, and otherwise CRDs without schemas."""
     small = [_definition(kind) for kind in (JOB, POD_GROUP, QUEUE, *_OTHER_KINDS)]
     return list({each["metadata"]["name"]: each for each in (*small, *_own_definitions())}.values())
 

@@ -1,4 +1,4 @@
-"""Berth's own settings, without the half second that checking a password is meant to take."""
+"""These are Berth's own settings, without the half second that checking a password is meant to take."""
 
 from berth.settings import *  # noqa: F403
 

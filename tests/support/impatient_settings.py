@@ -1,4 +1,4 @@
-"""Berth's own settings, with the web server's limits so low that a test can reach them."""
+"""These are Berth's own settings, with the web server's limits so low that a test can reach them."""
 
 from berth.settings import *  # noqa: F403
 

@@ -1,9 +1,9 @@
-"""Real Kubernetes nodes on one machine: kubelet, containerd, crun, CNI and CoreDNS, running real containers.
+"""Runs real Kubernetes nodes on one machine, with kubelet, containerd, crun, CNI and CoreDNS.
 
-It needs root, and changes nothing of the machine. The cluster lives in a network namespace from which no outside
-address can be reached. Each node has its own network, mount and process namespaces, and sees the cgroups and
-/proc/sys (but for its own network) read-only. So no CPU or memory limit is enforced, and no container is OOM-killed.
-GPUs are a number in the node's status.
+This needs root, and changes nothing on the machine. The cluster lives in a network namespace from which no outside
+address can be reached. Each node has its own network, mount and process namespaces, and sees the cgroups and /proc/sys
+(except for its own network) read-only. So no CPU or memory limit is enforced, and no container is OOM-killed. GPUs are
+only a number in the node's status.
 """
 
 import base64
@@ -24,7 +24,7 @@ from tests.support.lab import QUEUES
 from tests.support.registry import HOST_NAME, Registry
 from tests.support.servers import HOST, unused_port
 
-HUB = "10.77.0.1"  # The tests' own address. Node i is 10.77.0.(10 + i), and its pods are in 10.78.i.0/24.
+HUB = "10.77.0.1"  # This is the tests' own address. Node i is 10.77.0.(10 + i), and its pods are in 10.78.i.0/24.
 BUSYBOX = f"{HOST_NAME}/busybox:1"
 CONTROLLERS = (
     *controlplane.CONTROLLERS,
@@ -35,7 +35,7 @@ _REGISTRY_PORT = 5000
 _CLONE_NEWNET = 0x40000000
 _OWN_NETWORK = Path("/proc/thread-self/ns/net")
 
-# With cgroups off, `kill --all` finds no process. Ending the container's first one ends the rest.
+# With cgroups off, `kill --all` finds no process. Killing the container's first process ends the rest.
 _RUNTIME = """#!/bin/sh
 for word; do shift; [ "$word" = --all ] || set -- "$@" "$word"; done
 exec crun --cgroup-manager=disabled "$@"
@@ -104,6 +104,13 @@ _KUBELET = {
     "clusterDomain": "cluster.local",
     "resolvConf": "",
 }
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1"
+_ADMISSIONS = {"jobs": "batch.volcano.sh", "queues": "scheduling.volcano.sh"}
+# Volcano's installer configures the same plugins.
+_PLUGINS = (
+    ("priority", "gang", "conformance"),
+    ("overcommit", "drf", "predicates", "proportion", "nodeorder", "binpack"),
+)
 
 
 @contextmanager
@@ -122,7 +129,7 @@ def own_network():
 
 @contextmanager
 def real_cluster(folder):
-    """A control plane with DNS, and as yet no nodes and no scheduler."""
+    """Starts a control plane with DNS, but no nodes and no scheduler yet."""
     with own_network():
         if found := [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
             raise RuntimeError(f"This is not a network namespace of the tests' own: it has {found}.")
@@ -153,7 +160,7 @@ class Cluster:
         self.plane.spawn("coredns", conf=corefile)
 
     def add_nodes(self, *names):
-        """Each has 4 GPUs of the type T4."""
+        """Each node has 4 GPUs of the type T4."""
         for name in names:
             self.nodes[name] = Node(self, name, len(self.nodes) + 1)
             self.nodes[name].install()
@@ -209,12 +216,12 @@ class Node:
         self.cluster.api.patch(f"/api/v1/nodes/{self.name}/status", {"status": devices})
 
     def power_off(self):
-        """Its processes all end at once, and its disk stays."""
+        """Ends all the node's processes at once, and keeps its disk."""
         _sh(f"ip link del node{self.number}")
         self.cluster.plane.kill(self.name)
 
     def disconnect(self):
-        """Its containers go on running."""
+        """Cuts the node's network. Its containers go on running."""
         _sh(f"ip link set node{self.number} nomaster")
 
     def reconnect(self):
@@ -225,20 +232,9 @@ def _sh(script):
     subprocess.run(["sh", "-ec", script], check=True)
 
 
-# Volcano for a cluster of real nodes: its own programs from the folder VOLCANO_BIN, else the sandbox's stand-ins.
-
-
-WEBHOOKS = "/apis/admissionregistration.k8s.io/v1"
-_ADMISSIONS = {"jobs": "batch.volcano.sh", "queues": "scheduling.volcano.sh"}
-# As Volcano's installer has it.
-_PLUGINS = (
-    ("priority", "gang", "conformance"),
-    ("overcommit", "drf", "predicates", "proportion", "nodeorder", "binpack"),
-)
-
-
 @contextmanager
 def volcano(plane):
+    """Runs Volcano's own programs from the folder VOLCANO_BIN, or else the sandbox's fake controllers."""
     if folder := os.environ.get("VOLCANO_BIN"):
         _start_programs(plane, Path(folder))
         yield

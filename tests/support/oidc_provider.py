@@ -1,17 +1,17 @@
-"""A small OpenID Connect provider on 127.0.0.1. It checks client, redirect address and PKCE, and signs tokens."""
+"""Runs a small OIDC provider on 127.0.0.1, which checks the client, redirect address and PKCE, and signs tokens."""
 
 import base64
 import hashlib
 import json
 import secrets
-import threading
 import time
 from functools import cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
+
+from sandbox.loopback import HOST, LoopbackServer, Reply
 
 CLIENT_ID = "berth"
 
@@ -22,7 +22,7 @@ def key_named(name):
 
 
 class Provider:
-    """Whoever comes is `person`, their user info. Without one, it declines."""
+    """Signs everyone in with the user info in `person`. If that is None, the provider declines."""
 
     def __init__(self, redirect_uri):
         self.redirect_uri = redirect_uri
@@ -34,18 +34,28 @@ class Provider:
         self._grants, self._access = {}, {}
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.provider = self
-        self.issuer = f"http://127.0.0.1:{self._server.server_port}/realm"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._server = LoopbackServer(self._answer)
+        self._server.start()
+        self.issuer = f"http://{HOST}:{self._server.port}/realm"
         return self
 
     def __exit__(self, *_):
         self.stop()
 
     def stop(self):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
+
+    def _answer(self, request):
+        route = {
+            "GET realm/.well-known/openid-configuration": self.configuration,
+            "GET realm/keys": self.keys,
+            "GET realm/authorize": self.authorize,
+            "POST realm/token": self.token,
+            "GET realm/userinfo": self.userinfo,
+        }.get(f"{request.method} {'/'.join(request.parts)}")
+        parameters = dict(parse_qsl(request.body.decode())) if request.method == "POST" else request.query
+        status, body = route(parameters, request.headers) if route else (404, {})
+        return Reply(status, json.dumps(body).encode(), "application/json", {"Location": body} if status == 302 else {})
 
     def configuration(self, query, headers):
         return 200, {
@@ -78,7 +88,7 @@ class Provider:
         return 302, f"{self.redirect_uri}?{urlencode({**answer, 'state': query['state']})}"
 
     def token(self, form, headers):
-        if self._client_of(form, headers) != (CLIENT_ID, self.client_secret):
+        if self._read_client(form, headers) != (CLIENT_ID, self.client_secret):
             return 401, {"error": "invalid_client"}
         asked, person = self._grants.pop(form["code"], ({}, None))
         digest = hashlib.sha256(form.get("code_verifier", "").encode()).digest()
@@ -96,34 +106,8 @@ class Provider:
         person = self._access.get(headers["Authorization"])
         return (200, person) if person else (401, {"error": "invalid_token"})
 
-    def _client_of(self, form, headers):
+    def _read_client(self, form, headers):
         if self.auth_method != "client_secret_basic":
             return form.get("client_id"), form.get("client_secret")
         pair = base64.b64decode(headers.get("Authorization", "").removeprefix("Basic ")).decode()
         return tuple(map(unquote_plus, pair.split(":")))
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._answer(urlsplit(self.path).query)
-
-    def do_POST(self):
-        self._answer(self.rfile.read(int(self.headers["Content-Length"])).decode())
-
-    def _answer(self, parameters):
-        provider = self.server.provider
-        route = {
-            ("GET", "/realm/.well-known/openid-configuration"): provider.configuration,
-            ("GET", "/realm/keys"): provider.keys,
-            ("GET", "/realm/authorize"): provider.authorize,
-            ("POST", "/realm/token"): provider.token,
-            ("GET", "/realm/userinfo"): provider.userinfo,
-        }.get((self.command, urlsplit(self.path).path))
-        status, body = route(dict(parse_qsl(parameters)), self.headers) if route else (404, {})
-        self.send_response(status)
-        self.send_header(*(("Location", body) if status == 302 else ("Content-Type", "application/json")))
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass

@@ -1,4 +1,4 @@
-"""The services of docker-compose.yml as local processes, each with the command that the file gives it."""
+"""Runs Berth as separate processes: the services of docker-compose.yml, the `berth` command, and the demo."""
 
 import os
 import re
@@ -19,6 +19,9 @@ from tests.support.servers import HOST, unused_port
 ROOT = Path(__file__).resolve().parents[2]
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 START_SECONDS = 120
+BERTH = str(Path(sys.executable).with_name("berth"))
+_ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+")
+_ACCOUNT = re.compile(r"^  (\S+) +(\S+)  ", re.MULTILINE)
 
 
 def site_environment(home, database, redis, settings="berth.settings"):
@@ -48,7 +51,10 @@ def wait_until(condition, seconds, pause=0.2):
 
 
 class Service:
-    """A process group stands in for the container: it dies as a whole, and `revive` is its restart policy."""
+    """Runs one service of docker-compose.yml, with the command that the file gives it.
+
+    A process group takes the container's place. It dies as a whole, and `revive` is its restart policy.
+    """
 
     def __init__(self, role, name, environment, folder, command=None):
         self.role, self.name, self.port = role, name, unused_port()
@@ -72,7 +78,7 @@ class Service:
         return self._process.pid
 
     def kill(self):
-        """Returns whether it was alive."""
+        """Returns whether the service was alive."""
         with self._lock:
             return self._kill()
 
@@ -83,7 +89,7 @@ class Service:
                 self._start()
 
     def terminate(self):
-        """As `docker stop` does. Returns the exit status, and whether any process of the group is left."""
+        """Acts like `docker stop`. Returns the exit status, and whether any process of the group is left."""
         self._process.terminate()
         status = self._process.wait(30)
         return status, not wait_until(self._group_is_gone, 5)
@@ -126,14 +132,8 @@ class Service:
         return False
 
 
-# The installed `berth` command, as a user runs it.
-
-
-BERTH = str(Path(sys.executable).with_name("berth"))
-
-
 class Shell:
-    """A user's terminal, with a home of its own."""
+    """Runs the installed `berth` command as a user would, with a home folder of its own."""
 
     def __init__(self, home, **variables):
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "LC_", "LANG"))}
@@ -161,14 +161,6 @@ class Shell:
             return subprocess.Popen(command, env=self.environment | dict(variables), cwd=self.home, **streams)
         finally:
             signal.signal(signal.SIGINT, before)
-
-
-# `berth-admin demo` as a process of its own.
-
-
-_ROOT = Path(__file__).parents[2]
-_ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+")
-_ACCOUNT = re.compile(r"^  (\S+) +(\S+)  ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -202,11 +194,12 @@ class Demo:
 
 @contextmanager
 def running_demo(folder):
+    """Runs `berth-admin demo` as a process of its own."""
     output = folder / "output.txt"
     environment = os.environ | {
         "BERTH_HOME": str(folder / "home"),
         "DJANGO_SETTINGS_MODULE": "tests.support.demo_settings",
-        "PYTHONPATH": os.pathsep.join([str(_ROOT), str(_ROOT / "platform")]),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "platform")]),
     }
     with output.open("w") as sink:
         command = [sys.executable, "-m", "berth", "demo", "--port", "0"]

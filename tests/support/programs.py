@@ -1,4 +1,4 @@
-"""The outside programs and modules that some tests need, by the marker that those tests carry."""
+"""Finds the external programs and modules that the tests with a given marker need."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support import controlplane
 
-ROOT = "root on Linux"  # No script can install this, so its lack skips a test in CI too.
+ROOT = "root on Linux"  # No script can install this, so a test that lacks it is skipped in CI too.
 PROGRAMS = {
     "git": ("git",),
     "helm": ("helm",),
@@ -38,12 +38,12 @@ def find(name):
 
 
 def mysql_programs():
-    """The folder is kept off PATH, where MariaDB has programs of the same names."""
+    """Returns the folder of MySQL's programs. It stays off PATH, where MariaDB has programs of the same names."""
     return Path(os.environ.get("BERTH_TEST_MYSQL") or Path(__file__).parents[2] / ".ci/tools/mysql/bin")
 
 
 def chromium():
-    """The headless shell first: it is the same engine, and builds no window for each test."""
+    """Prefers the headless shell, which is the same engine but builds no window for each test."""
     first = os.environ.get("BERTH_TEST_CHROMIUM", "chromium-headless-shell")
     names = (first, "chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None)
@@ -51,7 +51,7 @@ def chromium():
 
 @cache
 def compose():
-    """The command that starts Docker Compose: a program of its own, or Docker's plugin."""
+    """Returns the command that starts Docker Compose, which is either a program of its own or Docker's plugin."""
     if find("docker-compose"):
         return ["docker-compose"]
     if find("docker") and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:

@@ -1,11 +1,10 @@
-"""A proxy on loopback that leads to one API server, whatever name it is asked for."""
+"""Provides three proxies on loopback: a gateway to an API server, a TLS front for Berth, and a fault injector."""
 
 import base64
 import json
 import select
 import socket
 import socketserver
-import ssl
 import threading
 from contextlib import closing, suppress
 from functools import partial
@@ -16,21 +15,16 @@ from urllib.parse import quote, urlencode, urlsplit
 import urllib3
 import yaml
 
-from sandbox.credentials import write_certificate
+from sandbox.credentials import server_tls, write_certificate
 from sandbox.loopback import HOST, LoopbackServer, Reply
 
 HIDDEN_NAME = "api.behind-the-gateway.invalid"
+# Gunicorn trusts any proxy at 127.0.0.1, and an Ingress is never there.
+_SOURCE = ("127.0.0.2", 0)
+_PASSED_ON = ("Authorization", "Accept", "Content-Type")
 
 
-class Gateway(socketserver.ThreadingTCPServer):
-    """Speaks CONNECT, with or without TLS, or SOCKS5. `asked` is the name in each request that it let through."""
-
-    daemon_threads = True
-
-    def __init__(self, plane, scheme="http", credentials=""):
-        super().__init__((HOST, 0), _Tunnel)
-        self.plane, self.scheme, self.credentials, self.asked = plane, scheme, credentials, []
-
+class _InBackground:
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
         return self
@@ -39,8 +33,21 @@ class Gateway(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
+
+class Gateway(_InBackground, socketserver.ThreadingTCPServer):
+    """Leads to one API server, whatever name it is asked for. It speaks SOCKS5, or CONNECT with or without TLS.
+
+    `asked` lists the name in each request that it let through.
+    """
+
+    daemon_threads = True
+
+    def __init__(self, plane, scheme="http", credentials=""):
+        super().__init__((HOST, 0), _Tunnel)
+        self.plane, self.scheme, self.credentials, self.asked = plane, scheme, credentials, []
+
     def kubeconfig(self, path, sign_in=""):
-        """Names the server so that only the gateway can find it."""
+        """Writes a kubeconfig whose server name only the gateway can resolve."""
         config = yaml.safe_load(self.plane.kubeconfig.read_text())
         proxy = f"{self.scheme}://{sign_in}{HOST}:{self.server_address[1]}"
         config["clusters"][0]["cluster"] |= {"server": f"https://{HIDDEN_NAME}", "tls-server-name": HOST}
@@ -53,9 +60,7 @@ class _Tunnel(socketserver.BaseRequestHandler):
     def handle(self):
         gateway, near = self.server, self.request
         if gateway.scheme == "https":
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(gateway.plane.folder / "loopback.crt", gateway.plane.folder / "loopback.key")
-            near = context.wrap_socket(near, server_side=True)
+            near = server_tls(gateway.plane.certificate).wrap_socket(near, server_side=True)
         with near, suppress(OSError):
             if name := self._socks(near) if gateway.scheme == "socks5" else self._connect(near):
                 gateway.asked.append(name)
@@ -88,29 +93,14 @@ def _relay(near, far):
             (far if source is near else near).sendall(block)
 
 
-# A reverse proxy on loopback that ends TLS, and tells the server behind it what nginx is set up to tell.
+class TlsProxy(_InBackground, ThreadingHTTPServer):
+    """Terminates TLS in front of Berth, and adds the headers that nginx is set up to add."""
 
-
-# Gunicorn believes any proxy at 127.0.0.1, which an Ingress never is.
-_SOURCE = ("127.0.0.2", 0)
-
-
-class TlsProxy(ThreadingHTTPServer):
     def __init__(self, folder, upstream_port):
         super().__init__((HOST, 0), _Forward)
         self.upstream_port, self.url = upstream_port, f"https://{HOST}:{self.server_address[1]}"
         self.certificate, key = write_certificate(folder)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.certificate, key)
-        self.socket = context.wrap_socket(self.socket, server_side=True)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        self.socket = server_tls((self.certificate, key)).wrap_socket(self.socket, server_side=True)
 
 
 class _Forward(BaseHTTPRequestHandler):
@@ -130,19 +120,16 @@ class _Forward(BaseHTTPRequestHandler):
     do_POST = do_GET
 
 
-# Stands between Berth and the API server, and lets a fault answer in the server's place.
-
-
-_PASSED_ON = ("Authorization", "Accept", "Content-Type")
-
-
 def refusal(status):
     body = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status, "message": "the drill says no"}
     return Reply(status, json.dumps(body).encode(), "application/json")
 
 
 class FaultProxy:
-    """`fault` is None, or a function of the request and of a function that forwards it."""
+    """Sits between Berth and the API server, and lets a fault answer instead of the server.
+
+    `fault` is None, or a function that takes the request and a function that forwards it.
+    """
 
     def __init__(self, upstream, authority):
         self.fault, self.port = None, 0
@@ -189,7 +176,7 @@ def _stream(reply):
     try:
         yield from reply.stream()
     except urllib3.exceptions.HTTPError as error:
-        raise ConnectionResetError from error  # Hangs up, so that a broken log does not look like a finished one.
+        raise ConnectionResetError from error  # This hangs up, so that a broken log does not look like a finished one.
     finally:
         reply.close()
         reply.release_conn()

@@ -1,4 +1,4 @@
-"""How much the database does for a piece of work. Unlike time, it is the same in every run."""
+"""Measures how much work the database does. Unlike time, that is the same in every run."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 class QueryCost(NamedTuple):
     queries: int
-    steps: int  # Rows that MySQL reads, or tens of SQLite's instructions: a row takes about one.
+    steps: int  # A step is a row that MySQL reads, or ten of SQLite's instructions, which is about one row.
 
 
 def measure_cost(work):

@@ -1,4 +1,4 @@
-"""A container registry for the test nodes, with images made from this machine's files."""
+"""Serves the test nodes with container images that are made from this machine's files."""
 
 import hashlib
 import io
@@ -31,8 +31,8 @@ class Registry(ThreadingHTTPServer):
     def __init__(self, address, folder):
         super().__init__(address, _Pull)
         self.folder = folder
-        self.digests = {}  # of manifests, by NAME:TAG
-        self.gates = {}  # by a node's address
+        self.digests = {}  # These are the manifests' digests, by NAME:TAG.
+        self.gates = {}  # A node's pulls wait for the event under its address.
 
     def __enter__(self):
         self.folder.mkdir()
@@ -68,7 +68,7 @@ class Registry(ThreadingHTTPServer):
 
     @contextmanager
     def stalled_for(self, node):
-        """Meanwhile that node's pulls neither fail nor get anywhere."""
+        """Makes the node's pulls hang, for the length of a `with` block."""
         gate = self.gates[node.address] = threading.Event()
         try:
             yield
@@ -116,7 +116,7 @@ def _fill(tar, programs, trees, files, applets, skip):
     applets = applets or subprocess.check_output([busybox, "--list"], text=True).split()
     links = {f"bin/{applet}": "busybox" for applet in applets if applet != "busybox"}
     links |= {"usr/bin/env": "/bin/busybox"} if "env" in applets else {}
-    links |= {f"bin/{Path(program).name}": program for program in programs}  # for #! lines
+    links |= {f"bin/{Path(program).name}": program for program in programs}  # Scripts' #! lines need these.
     for path, target in links.items():
         if f"/{path}" != target:
             _add(tar, path, type=tarfile.SYMTYPE, linkname=target)
@@ -125,7 +125,7 @@ def _fill(tar, programs, trees, files, applets, skip):
         return not (skip and re.search(skip, os.path.relpath(path, tree)))
 
     def readable(tree, entry):
-        entry.mode |= 0o555 if entry.mode & 0o100 else 0o444  # For every user id.
+        entry.mode |= 0o555 if entry.mode & 0o100 else 0o444  # Every user id must be able to read the image.
         return entry if wanted(tree, f"/{entry.name}") else None
 
     modules = [path for tree in trees for path in Path(tree).rglob("*.so") if wanted(tree, path)]

@@ -1,4 +1,4 @@
-"""Throwaway servers on 127.0.0.1, for the length of a `with` block. They need no root."""
+"""Runs throwaway servers on 127.0.0.1, for the length of a `with` block. They need no root."""
 
 import getpass
 import json
@@ -14,10 +14,33 @@ from pathlib import Path
 import redis
 import urllib3
 
+from sandbox.credentials import write_certificate
 from tests.support.programs import find, missing_for, mysql_programs
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
+SUFFIX = "dc=example,dc=org"
+PEOPLE, GROUPS, ROOT_DN = f"ou=people,{SUFFIX}", f"ou=groups,{SUFFIX}", f"cn=root,{SUFFIX}"
+_SLAPD_CONFIG = """
+include /etc/ldap/schema/core.schema
+include /etc/ldap/schema/cosine.schema
+include /etc/ldap/schema/nis.schema
+include /etc/ldap/schema/inetorgperson.schema
+attributetype ( 1.2.840.113556.1.4.2 NAME 'objectGUID' SYNTAX 1.3.6.1.4.1.1466.115.121.1.40 )
+modulepath /usr/lib/ldap
+moduleload back_mdb
+TLSCertificateFile {folder}/loopback.crt
+TLSCertificateKeyFile {folder}/loopback.key
+security simple_bind=128
+database mdb
+dbnosync
+directory {folder}
+suffix "{suffix}"
+rootdn "{root}"
+rootpw {password}
+access to attrs=userPassword by anonymous auth
+access to * by users read
+"""
 
 
 def unused_port():
@@ -26,10 +49,10 @@ def unused_port():
 
 
 class Server:
-    """Its port and data outlast `stop` and `start`."""
+    """A server keeps its port and its data across `stop` and `start`."""
 
     def __enter__(self):
-        # Not pytest's folder, whose path can be too long for a Unix socket.
+        # The path of pytest's own folder can be too long for a Unix socket.
         self.folder = Path(tempfile.mkdtemp(prefix="berth-server-"))
         self.port, self.password, self._process = unused_port(), secrets.token_hex(16), None
         with ExitStack() as on_failure:
@@ -118,7 +141,7 @@ class MariaDB(Server):
         return f"mysql://berth:{self.password}@{HOST}:{self.port}/berth"
 
     def connect(self):
-        import MySQLdb  # Only with the mysql extra, which most tests do without.
+        import MySQLdb  # This needs the mysql extra, which most tests do without.
 
         address = {"host": HOST, "port": self.port, "user": "berth", "password": self.password, "database": "berth"}
         return MySQLdb.connect(**address, connect_timeout=5, autocommit=True, charset="utf8mb4")
@@ -191,45 +214,19 @@ class MySQL(MariaDB):
 DATABASE_SERVERS = {"mariadb": MariaDB, "mysql": MySQL}
 
 
-# A throwaway OpenLDAP server. It takes no password without TLS, and shows nothing to the anonymous.
-
-
-SUFFIX = "dc=example,dc=org"
-PEOPLE, GROUPS, ROOT_DN = f"ou=people,{SUFFIX}", f"ou=groups,{SUFFIX}", f"cn=root,{SUFFIX}"
-
-_CONFIG = """
-include /etc/ldap/schema/core.schema
-include /etc/ldap/schema/cosine.schema
-include /etc/ldap/schema/nis.schema
-include /etc/ldap/schema/inetorgperson.schema
-attributetype ( 1.2.840.113556.1.4.2 NAME 'objectGUID' SYNTAX 1.3.6.1.4.1.1466.115.121.1.40 )
-modulepath /usr/lib/ldap
-moduleload back_mdb
-TLSCertificateFile {folder}/certificate.pem
-TLSCertificateKeyFile {folder}/key.pem
-security simple_bind=128
-database mdb
-dbnosync
-directory {folder}
-suffix "{suffix}"
-rootdn "{root}"
-rootpw {password}
-access to attrs=userPassword by anonymous auth
-access to * by users read
-"""
-
-
 class Directory(Server):
+    """Runs OpenLDAP. It takes no password without TLS, and shows nothing to anonymous clients."""
+
     @property
     def url(self):
         return f"ldap://{HOST}:{self.port}"
 
     @property
     def certificate(self):
-        return str(self.folder / "certificate.pem")
+        return str(self.folder / "loopback.crt")
 
     def connect(self):
-        import ldap  # Only with the ldap extra.
+        import ldap  # This needs the ldap extra.
 
         connection = ldap.initialize(self.url)
         connection.set_option(ldap.OPT_X_TLS_CACERTFILE, self.certificate)
@@ -250,11 +247,9 @@ class Directory(Server):
                 connection.delete_s(dn)
 
     def _prepare(self):
-        config = _CONFIG.format(folder=self.folder, suffix=SUFFIX, root=ROOT_DN, password=self.password)
+        config = _SLAPD_CONFIG.format(folder=self.folder, suffix=SUFFIX, root=ROOT_DN, password=self.password)
         (self.folder / "slapd.conf").write_text(config)
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out certificate.pem"
-        names = ["-subj", f"/CN={HOST}", "-addext", f"subjectAltName=IP:{HOST}"]
-        subprocess.run(["openssl", *request.split(), *names], cwd=self.folder, check=True, capture_output=True)
+        write_certificate(self.folder)
         entries = [f"dn: {SUFFIX}\nobjectClass: domain\n"]
         entries += [f"dn: {branch}\nobjectClass: organizationalUnit\n" for branch in (PEOPLE, GROUPS)]
         subprocess.run(

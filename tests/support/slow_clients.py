@@ -1,4 +1,4 @@
-"""Clients that stall in each way that a client can, and a site with large replies for them to ask for."""
+"""Provides clients that stall in every possible way, and a site with large replies for them to request."""
 
 import json
 import resource
@@ -65,7 +65,7 @@ def head(path, token="", method="GET", **headers):
 
 
 def stalls(token, job):
-    """For each kind of slow client, what it sends before it stalls and what it would send afterwards."""
+    """Returns, for each kind of slow client, what it sends before it stalls and what it would send afterwards."""
     upload = head("/api/v1/tokens", token, "POST", Content_Type="application/json", Content_Length=len(BODY)) + BODY
     me = head("/api/v1/me", token)
     return {
@@ -79,12 +79,12 @@ def stalls(token, job):
 
 
 class SlowClient(socket.socket):
-    """It reads nothing until it is told to finish."""
+    """This client reads nothing until it is told to finish."""
 
     def __init__(self, port, sent, rest=b""):
         super().__init__()
         self.rest = rest
-        self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * 1024)  # Or the kernel would read megabytes for it.
+        self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * 1024)  # Otherwise the kernel would buffer megabytes.
         self.settimeout(60)
         self.connect((HOST, port))
         self.sendall(sent)
@@ -123,7 +123,7 @@ def descendants(pid):
 
 
 def measure_memory(pid):
-    """The resident bytes of a process and its descendants. Linux only."""
+    """Returns the resident bytes of a process and its descendants. This works only on Linux."""
     pages = sum(int(Path(f"/proc/{each}/statm").read_text().split()[1]) for each in (pid, *descendants(pid)))
     return pages * resource.getpagesize()
 

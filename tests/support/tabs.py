@@ -1,4 +1,4 @@
-"""A browser's tab without the browser: it keeps a page as it was rendered, and sends what its forms hold."""
+"""Imitates a browser's tab, which keeps a page as it was rendered and sends what its forms hold."""
 
 from html.parser import HTMLParser
 
@@ -14,18 +14,18 @@ class Tab(HTMLParser):
         self._show(self.client.get(path))
 
     def form(self, having):
-        """What the first form with a field of this name, or with this (name, value), would send."""
+        """Returns what the first form with a field of this name, or with this (name, value), would send."""
         name, value = having if isinstance(having, tuple) else (having, None)
         return next(dict(each) for each in self.forms.values() if name in each and value in (None, *each[name]))
 
     def post(self, data, follow=True):
-        """The tab goes on showing the page that it showed."""
+        """Posts the data, while the tab goes on showing the same page."""
         client = Client(enforce_csrf_checks=True)
         client.cookies.update(self.client.cookies)
         return client.post(self.path, data, follow=follow)
 
     def send(self, changes, having=None):
-        """Type into a form and send it. None unticks a box. The tab then shows the reply."""
+        """Types into a form and sends it. None unticks a box. The tab then shows the reply."""
         data = self.form(having or next(iter(changes))) | changes
         return self._show(self.post({name: value for name, value in data.items() if value is not None}))
 
