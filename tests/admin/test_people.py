@@ -78,7 +78,7 @@ def test_caps_are_typed_as_quantities(lab, console):
 
 def test_a_member_quota_wakes_admission_and_shows_its_use(lab, console, django_capture_on_commit_callbacks):
     lab.start(2)
-    duty = TaskState.objects.create(cluster=lab.cluster, name="admit")
+    duty = TaskState.objects.get_or_create(cluster=lab.cluster, name="admit")[0]
     member = Membership.objects.get(user__username="owner")
     row = {"quotas-TOTAL_FORMS": 1, "quotas-0-device_type": DeviceType.objects.get().pk, "quotas-0-devices": 5}
     with django_capture_on_commit_callbacks(execute=True):

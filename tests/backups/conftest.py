@@ -14,6 +14,13 @@ def lose_the_database():
 
 
 @pytest.fixture
+def stopped_site(monkeypatch):
+    """Spares `reconcile` its seconds of waiting for signs of a running Berth. The lab's tasks never run beside it."""
+    monkeypatch.setattr("berth.management.commands.reconcile.tasks_are_running", lambda: False)
+    monkeypatch.setattr("jobs.restore.heartbeat.BEAT_SECONDS", 0.01)
+
+
+@pytest.fixture
 def use_new_home(settings, tmp_path, monkeypatch):
     """Gives Berth a new, empty home with a generated key and its logs, as on another machine."""
 

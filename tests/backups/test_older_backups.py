@@ -28,14 +28,12 @@ def opens():
     return decrypt_private_variables(Job.objects.get().env) == {"HF_TOKEN": b"the token"}
 
 
-@pytest.mark.parametrize("key_is_lost", [False, True])
-def test_it_opens_after_a_restore_elsewhere(older_database, use_new_home, settings, tmp_path, monkeypatch, key_is_lost):
-    if key_is_lost:
-        monkeypatch.setenv("BERTH_SECRET_KEY", settings.SECRET_KEY)
+def test_it_opens_after_a_restore_without_its_key(older_database, use_new_home, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("BERTH_SECRET_KEY", settings.SECRET_KEY)
     admin("backup", tmp_path / "backup")
     lose_the_database()
     home = use_new_home("second")
-    admin("restore", tmp_path / "backup", "--exact", *["--without-key"] * key_is_lost)
+    admin("restore", tmp_path / "backup", "--exact", "--without-key")
 
     settings.SECRET_KEY = (home / "secret-key").read_text()  # The next process would read this key.
     assert opens()

@@ -29,21 +29,15 @@ from tests.support.chart import without_role
 from tests.support.cluster_objects import node
 from tests.support.lab import QUEUES, codes, later
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("stopped_site")]
 
 QUEUE = f"{QUEUES}/{QUEUE_NAME}"
 
 
-@pytest.fixture(autouse=True)
-def quick_beats(monkeypatch):
-    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
-
-
 def work(lab):
-    """Runs the background tasks as the server does, unlike `lab.work`."""
+    """Runs the tasks as a server does that has just started."""
     heartbeat_send(lab.cluster, first=True)
-    for name in periodic_tasks():
-        run_task(name, lab.cluster.pk)
+    lab.work(*periodic_tasks())
     lab.controllers.settle()
 
 
@@ -219,10 +213,15 @@ def test_a_cluster_that_was_restored_or_lost_the_queue_pauses_nothing(lab):
 
 
 def test_a_copy_from_before_the_first_heartbeat_is_known_by_the_jobs_that_it_lacks(lab, tmp_path):
+    def start_without_heartbeat():
+        lab.start()
+        Heartbeat.objects.all().delete()
+        lab.api.delete(QUEUE)
+
     lab.load(node("a"))
-    lab.start()
+    start_without_heartbeat()
     database_save(tmp_path / "snapshot")
-    lab.start()
+    start_without_heartbeat()
     assert not heartbeat.is_behind(lab.cluster)
     database_load(tmp_path / "snapshot")
     work(lab)

@@ -51,7 +51,7 @@ def test_nothing_is_overwritten_and_only_a_whole_backup_with_its_key_is_restored
     assert User.objects.get().username == "someone"
 
 
-def test_a_cluster_that_cannot_be_read_is_not_taken_for_an_empty_one(lab):
+def test_a_cluster_that_cannot_be_read_is_not_taken_for_an_empty_one(lab, stopped_site):
     lab.load(node("a"))
     running, queued = lab.start(8), lab.submit()
     lab.set_cluster(kubeconfig="/nonexistent")

@@ -16,7 +16,7 @@ from tests.logs.helpers import Program, download
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, later
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("stopped_site")]
 
 
 class Runs(defaultdict):

@@ -95,7 +95,7 @@ def test_a_job_counts_once_from_admission_until_its_pod_is_gone(lab):
 
     lab.post(f"/jobs/{job}/cancel")
     for _ in range(4):
-        lab.work("track")
+        lab.work("track", collect=False)
         lab.controllers.settle()
     assert (lab.states(job), states(lab)) == (["cancelled"], {"mine": 3, "free": 5})
     lab.collect()

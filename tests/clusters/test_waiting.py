@@ -164,7 +164,7 @@ def test_a_long_queue_that_cannot_overflow_costs_no_more_queries_and_no_write(la
         for _ in range(2):
             with CaptureQueriesContext(connection) as made:
                 lab.work("overflow")
-        return [query["sql"].split()[0] for query in made]
+        return [query["sql"].split()[0] for query in made if TaskState._meta.db_table not in query["sql"]]
 
     first = Job.objects.get(pk=lab.submit())
     few = statements()

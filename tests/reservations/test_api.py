@@ -133,7 +133,7 @@ def test_a_node_that_left_does_not_stand_in_the_way_of_a_change(site):
 
 
 def test_each_write_wakes_admission(site, django_capture_on_commit_callbacks):
-    duty = TaskState.objects.create(cluster=site.cluster, name="admit")
+    duty = TaskState.objects.get_or_create(cluster=site.cluster, name="admit")[0]
 
     def wakes(write):
         duty.save()

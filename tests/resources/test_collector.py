@@ -58,6 +58,8 @@ def in_use():
 
 
 def start(lab):
+    """Replaces the lab's stepped collector with one that runs on its own thread and timers."""
+    lab.stop_watching()
     run_task(Task.WATCH, lab.cluster.pk)
     soon(lambda: inventory().watched)
 
@@ -137,7 +139,7 @@ def test_this_installations_jobs_and_pods_stir_the_tracker_bound_or_not(lab):
 def test_polling_rests_while_the_cluster_is_watched_and_takes_over_after(lab, monkeypatch):
     start(lab)
     with monkeypatch.context() as patch:
-        patch.setattr(poller, "take_census", pytest.fail)
+        patch.setattr(poller, "list_cluster", pytest.fail)
         lab.collect()
     long_running_tasks.stop()
     assert (inventory().watched, TaskState.objects.get(name="watch").leased_until) == (False, None)

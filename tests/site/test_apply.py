@@ -184,7 +184,7 @@ def test_a_relative_kubeconfig_starts_from_the_file(apply, tmp_path):
 
 def test_a_quota_change_wakes_admission(lab, apply, django_capture_on_commit_callbacks):
     lab.load(node("n1"))
-    TaskState.objects.create(cluster=lab.cluster, name="admit")
+    TaskState.objects.get_or_create(cluster=lab.cluster, name="admit")
     with django_capture_on_commit_callbacks(execute=True):
         apply({"projects": vision()["projects"]})
     assert TaskState.objects.get(name="admit").run_requested
