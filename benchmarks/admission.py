@@ -102,7 +102,7 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
 
     spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **_BODY)
     with transaction.atomic():
-        first = job_submit(user=User.objects.get(), spec=spec)
+        first = job_submit(user=User.objects.get(), spec=spec).job
         first.array_jobs.update(not_before=timezone.now() + timedelta(days=1))
     time.sleep(1)
     began = timezone.now()

@@ -199,7 +199,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
 
     @admin.display(description=_("place in the queue"))
     def position(self, job: Job) -> str:
-        queued = QueuePositions().of(job)
+        queued = QueuePositions().get(job)
         if queued is None:
             return "-"
         start = queued.start and f"{queued.start:%Y-%m-%d %H:%M %Z}"

@@ -1,4 +1,4 @@
-"""A job's Volcano Job as YAML: as it was sent, or as it would be."""
+"""Shows a job's Volcano Job as YAML, either as it was sent or as it would be."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +8,11 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import InvalidField
+from jobs.actions.submit import build_job
 from jobs.codes import State
 from jobs.credentials import HIDDEN, hide_credentials_in_arguments, is_credential
+from jobs.forecasting.candidate import Refused
 from jobs.forecasting.forecaster import get_forecaster
-from jobs.forecasting.questions import Refused
 from jobs.manifests import Manifest, build_manifest
 from jobs.models import Job
 from jobs.policy import EffectivePolicy, load_effective_policy
@@ -33,28 +34,28 @@ class ManifestText:
 
 
 def manifest_preview(*, user: User, spec: JobSpec) -> ManifestText:
-    """With 0 for the id that submission gives it."""
-    question = get_forecaster(user=user, spec=spec).chosen
-    decision = question.outlook.decide(question.request)
+    """The job has no id yet, so the preview uses 0."""
+    candidate = get_forecaster(user=user, spec=spec).chosen
+    decision = candidate.decide()
     if decision.verdict == Verdict.REFUSED:
         raise Refused(decision.reasons[0])
-    job = question.job_from(spec)
+    job = build_job(candidate)
     job.pk = 0
     if spec.array_indices:
         job.array_id, job.array_index = 0, parse_indices(spec.array_indices)[0]
-    manifest = _foreseen(job, 1, question.request, question.grants, decision.placement)
+    manifest = _predict(job, 1, candidate.request, candidate.policy, decision.placement)
     return ManifestText(_as_yaml(manifest), exact=False)
 
 
 def get_manifest(*, job: Job, reader: User, attempt_number: int | None = None) -> ManifestText:
-    """By default the latest attempt's or, for a job that waits, what its next would be."""
-    manifest, exact = _sent_or_foreseen(job, attempt_number)
+    """By default it shows the latest attempt's manifest or, for a queued job, what the next one's would be."""
+    manifest, exact = _sent_or_predicted(job, attempt_number)
     if reader.pk != job.user_id:
         manifest = _without_credentials(manifest, job.name)
     return ManifestText(_as_yaml(manifest), exact)
 
 
-def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, bool]:
+def _sent_or_predicted(job: Job, attempt_number: int | None) -> tuple[Manifest, bool]:
     attempt = job.attempts.filter(number=attempt_number).first() if attempt_number else job.attempts.last()
     if attempt and (attempt_number or job.state != State.QUEUED):
         return attempt.manifest, True
@@ -63,24 +64,22 @@ def _sent_or_foreseen(job: Job, attempt_number: int | None) -> tuple[Manifest, b
     if not job.project.cluster_links.filter(cluster=job.cluster).exists():
         raise InvalidField("attempt", _("The job never started, and its project has left the cluster since."))
     request = load_requests([job], load_inventory_snapshot(load_inventory(job.cluster)))[0]
-    return _foreseen(job, attempt.number + 1 if attempt else 1, request, load_effective_policy(job), None), False
+    return _predict(job, attempt.number + 1 if attempt else 1, request, load_effective_policy(job), None), False
 
 
-def _foreseen(
-    job: Job, number: int, request: Request, grants: EffectivePolicy, placement: Placement | None
-) -> Manifest:
+def _predict(job: Job, number: int, request: Request, policy: EffectivePolicy, placement: Placement | None) -> Manifest:
     inventory = load_inventory_snapshot(load_inventory(job.cluster))
     pool = inventory.snapshot.pools[request.device_type]
-    footprint = get_shape(request, pool, get_index(inventory.snapshot))
-    unplaced = footprint.pods([""] * footprint.nodes, [""] * footprint.servers)
+    shape = get_shape(request, pool, get_index(inventory.snapshot))
+    unplaced = shape.pods([""] * shape.nodes, [""] * shape.servers)
     plan = placement or Placement(unplaced, quota_charge(request, pool))
     return build_manifest(
-        job=job, number=number, placement=plan, inventory=inventory, grants=grants, binding=placement is not None
+        job=job, number=number, placement=plan, inventory=inventory, grants=policy, binding=placement is not None
     )
 
 
 def _without_credentials(part: Any, job_name: str) -> Any:
-    """The command may hold some. So may the variables of a Volcano Job that a restore found in the cluster."""
+    """Credentials can be in the command, and in the variables of a Volcano Job that a restore found in the cluster."""
     match part:
         case {"name": str(name), "value": str(value)} if is_credential(name, value):
             return {**part, "value": HIDDEN}

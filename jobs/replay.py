@@ -1,4 +1,4 @@
-"""A cluster's finished jobs as a trace, to run on its present nodes and quotas."""
+"""The inputs and the report of `berth-admin replay`. The replay itself is in `planning.replay`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from django.db.models import Prefetch
 from core.errors import BerthError
 from core.units import format_duration
 from jobs.codes import State
-from jobs.models import Attempt, Job, ProjectPolicy
+from jobs.models import Attempt, Job
 from jobs.scheduler.snapshot import load_requests
 from planning.quota import Limits, Owner
 from planning.replay import Run
@@ -22,9 +22,11 @@ from quotas.import_export.tables import parse_count, read_tables
 from resources.models import Cluster
 from resources.snapshot import load_inventory, load_inventory_snapshot
 
+# A cluster's own finished jobs, on its present nodes and quotas.
 
-def emptied(cluster: Cluster) -> Snapshot:
-    """Nothing records what others' pods held at the time, so the jobs get the nodes to themselves."""
+
+def load_empty_nodes(cluster: Cluster) -> Snapshot:
+    """External pods of the past are not recorded, so the jobs get the nodes to themselves."""
     snapshot = load_inventory_snapshot(load_inventory(cluster)).snapshot
     nodes = {node.name: replace(node, requested={}) for node in snapshot.nodes}
     pools = {
@@ -34,16 +36,13 @@ def emptied(cluster: Cluster) -> Snapshot:
     return Snapshot(tuple(nodes.values()), pools)
 
 
-def weights() -> dict[int, int]:
-    return dict(ProjectPolicy.objects.values_list("project_id", "weight"))
-
-
-def finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
-    """Each job runs once, for as long as its attempts did together. Also the number of jobs that never ran."""
+def load_finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
+    """Returns each job as one run as long as all its attempts together, and the number of jobs that never ran."""
     finished = Job.objects.filter(cluster=cluster, created_at__gte=since, finished_at__isnull=False)
     attempts = Prefetch("attempts", Attempt.objects.only("job", "started_at", "stopping_since"))
     ran = finished.exclude(started_at=None).select_related("device_type").prefetch_related(attempts)
     jobs = list(ran.slim().order_by("pk"))
+    requests = load_requests(jobs, load_inventory_snapshot(load_inventory(cluster)))
     runs = [
         Run(
             replace(request, violation=None),
@@ -52,9 +51,7 @@ def finished_runs(cluster: Cluster, since: datetime) -> tuple[list[Run], int]:
             work=job.work_key,
             succeeds=job.state == State.SUCCEEDED,
         )
-        for job, request in zip(
-            jobs, load_requests(jobs, load_inventory_snapshot(load_inventory(cluster))), strict=True
-        )
+        for job, request in zip(jobs, requests, strict=True)
     ]
     return runs, finished.filter(started_at=None).count()
 
@@ -64,7 +61,7 @@ def _seconds_run(attempt: Attempt) -> float:
     return (ended - began).total_seconds() if began and ended else 0
 
 
-# A trace as CSV or XLSX, in the columns of Alibaba's 2023 GPU trace, and the cluster of like nodes that it runs on.
+# A trace as CSV or XLSX, in the columns of Alibaba's 2023 GPU trace, on a cluster of identical nodes.
 
 
 REQUIRED = ("num_gpu", "cpu_milli", "memory_mib", "creation_time", "scheduled_time", "deletion_time")
@@ -75,14 +72,14 @@ _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 _QOS_PRIORITIES = {"be": 0, "burstable": 1, "guaranteed": 2, "ls": 2}
 
 
-def like_nodes(*, nodes: int, devices: int, cpu: int, memory: int) -> Snapshot:
+def build_identical_nodes(*, nodes: int, devices: int, cpu: int, memory: int) -> Snapshot:
     size = {_RESOURCE: devices, CPU: cpu, MEMORY: memory, PODS: 110}
     members = tuple(Node(f"node-{number}", size, size) for number in range(nodes))
     return Snapshot(members, {_TYPE: Pool(_TYPE, DeviceKind.GPU, _RESOURCE, Rule.FLEXIBLE, members)})
 
 
 def read_trace(content: bytes) -> tuple[list[Run], int]:
-    """The jobs that ran, and the number of rows left out because theirs never did."""
+    """Returns the jobs that ran, and the number of rows whose job never did."""
     ids: dict[str, int] = {}
     runs, never_ran = [], 0
     for number, row in _rows(content):
@@ -92,9 +89,9 @@ def read_trace(content: bytes) -> tuple[list[Run], int]:
             continue
         began, ended = (_number(row, name, number) for name in REQUIRED[4:])
         if ended < began:
-            raise _fault(number, "deletion_time is before scheduled_time.")
+            raise _row_error(number, "deletion_time is before scheduled_time.")
         nodes = _number(row, "nodes", number, default=1) or 1
-        # Without users, each quality of service stands for a project of one member.
+        # Without users, each quality of service counts as a project of one member.
         project = row.get("project") or row.get("qos", "")
         names = (f"project {project}", f"user {row.get('user') or project}")
         request = Request(
@@ -116,23 +113,23 @@ def read_trace(content: bytes) -> tuple[list[Run], int]:
 
 
 def _rows(content: bytes) -> Iterator[tuple[int, dict[str, str]]]:
-    for grid in read_tables(content):
-        rows = iter(grid.rows.items())
+    for table in read_tables(content):
+        rows = iter(table.rows.items())
         number, heading = next((row for row in rows if set(REQUIRED) & set(map(str.lower, row[1]))), (0, []))
         if not heading:
             continue
         names = [cell.lower() for cell in heading]
-        if grid.failure:
-            raise grid.failure
+        if table.failure:
+            raise table.failure
         if missing := [name for name in REQUIRED if name not in names]:
-            raise _fault(number, f"The column {missing[0]} is missing.")
+            raise _row_error(number, f"The column {missing[0]} is missing.")
         if twice := [name for name in names if name and names.count(name) > 1]:
-            raise _fault(number, f"The column {twice[0]} is there twice.")
+            raise _row_error(number, f"The column {twice[0]} is there twice.")
         for number, cells in rows:
             if any(cells[len(names) :]):
-                raise _fault(number, "It has more cells than the heading.")
-            if cells and cells[0].lower() in _TOTALS and number == max(grid.rows):
-                raise _fault(number, "It looks like a row of totals. Delete it, or rename the job.")
+                raise _row_error(number, "It has more cells than the heading.")
+            if cells and cells[0].lower() in _TOTALS and number == max(table.rows):
+                raise _row_error(number, "It looks like a row of totals. Delete it, or rename the job.")
             yield number, dict(zip(names, cells, strict=False))
         return
     raise BerthError("invalid_file", f"No row names the columns. A trace needs: {', '.join(REQUIRED)}.")
@@ -141,29 +138,29 @@ def _rows(content: bytes) -> Iterator[tuple[int, dict[str, str]]]:
 def _number(row: dict[str, str], name: str, line: int, *, default: int | None = None) -> int:
     if not row.get(name):
         if default is None:
-            raise _fault(line, f"{name} is empty.")
+            raise _row_error(line, f"{name} is empty.")
         return default
     try:
         return parse_count(row[name])
     except ValidationError as error:
-        raise _fault(line, f"{name}: {error.messages[0]}") from None
+        raise _row_error(line, f"{name}: {error.messages[0]}") from None
 
 
-def _fault(line: int, cause: str) -> BerthError:
+def _row_error(line: int, cause: str) -> BerthError:
     return BerthError("invalid_file", f"Row {line}: {cause}")
 
 
-# How a replay went, as one row of a table.
+# The report, which has one row for each ordering.
 
 
 HEADINGS = ("Ordering", "Mean wait", "95th percentile", "Longest", "Utilisation", "Estimated", "Median error")
 
 
-def figures_of(runs: Sequence[Run], snapshot: Snapshot) -> list[str]:
+def report_row(runs: Sequence[Run], snapshot: Snapshot) -> list[str]:
     started = [(run, run.started) for run in runs if run.started is not None]
     waits = sorted(began - run.arrives for run, began in started)
-    asked = [(run.told.at, began) for run, began in started if run.told and run.told.position]
-    errors = [abs(began - told) for told, began in asked if told is not None]
+    asked = [(run.forecast.at, began) for run, began in started if run.forecast and run.forecast.position]
+    errors = [abs(began - estimate) for estimate, began in asked if estimate is not None]
     return [
         *(map(_time, (fmean(waits), _percentile(waits, 0.95), waits[-1])) if waits else "---"),
         _utilisation(started, snapshot),
@@ -173,7 +170,7 @@ def figures_of(runs: Sequence[Run], snapshot: Snapshot) -> list[str]:
 
 
 def _utilisation(started: list[tuple[Run, float]], snapshot: Snapshot) -> str:
-    """While the middle 98 % of the jobs arrive, so that an idle start and a long tail do not drown it."""
+    """Covers the time in which the middle 98 % of the jobs arrive, to leave out an idle start and a long tail."""
     arrivals = sorted(run.arrives for run, _ in started)
     devices = sum(pool.devices for pool in snapshot.pools.values())
     if not devices or not arrivals:

@@ -1,1 +1,1 @@
-"""Choices, fit, forecast and admission order: pure functions, with no Django and no I/O."""
+"""The scheduling rules as pure functions, with no Django and no I/O. docs/architecture.md lists the modules."""

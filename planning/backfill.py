@@ -1,7 +1,8 @@
-"""Room and quota kept for a waiting job, so that later ones cannot starve it.
+"""Backfill reservations: nodes and quota set aside for a waiting job, so that later jobs cannot starve it.
 
-Which nodes are kept follows from time limits alone, with jobs that have none in the order that they started. That
-order never changes, so each pass leaves the job at least as near to its start as the one before.
+A later job may still start if it leaves enough, or if its time limit ends before the waiting job's expected start.
+The nodes are chosen by the running jobs' time limits, and jobs without one count in the order that they started.
+That order never changes, so no cycle moves the waiting job further from its start.
 """
 
 from bisect import bisect_right
@@ -9,13 +10,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from math import inf
-from operator import attrgetter
 from typing import NamedTuple
 
-from planning.cluster_state import AdmittedJob, ClusterState, Placement
+from planning.checks import Demand, exceeded_quotas
+from planning.cluster_state import RELEASE_ORDER, AdmittedJob, ClusterState, Placement, all_pods
 from planning.columns import NodeSet, members
-from planning.decision import Demand, full_gauges
-from planning.free_resources import FreeResources, PodAssignment
+from planning.free_resources import FreeResources
 from planning.index import NodeIndex
 from planning.quota import ProjectUsage, Usage
 from planning.request import Request
@@ -26,187 +26,186 @@ from planning.snapshot import Amounts
 
 
 @dataclass
-class Keep:
-    """`usage` and `room` are as they will be when the job starts, with it in them: what is left is spare."""
+class BackfillReservation:
+    """`usage` and `free` are as they will be just after the job starts, so other jobs may take what they leave."""
 
     request: Request
-    start: float  # Expected; infinite where it is not known.
-    evidence: EstimateSource
+    start: float  # The expected start, which is infinite if it is unknown.
+    source: EstimateSource
     usage: Usage
-    room: FreeResources | None = None
+    free: FreeResources | None = None  # None if only quota is reserved.
     nodes: NodeSet = 0
 
-    def yields_to(self, request: Request, now: float) -> bool:
-        return self.start < inf and request.ends_by(self.start, starting=now)
+    def ends_before_start(self, other: Request, now: float) -> bool:
+        return self.start < inf and other.ends_by(self.start, starting=now)
 
-    def barred(self, job: JobShape, now: FreeResources) -> NodeSet:
-        if self.room is None:
+    def excluded_nodes(self, shape: JobShape, free_now: FreeResources) -> NodeSet:
+        """Returns the reserved nodes that cannot run a pod of this shape beside the waiting job's."""
+        if self.free is None:
             return 0
-        if (key := ("barred", job)) not in self.room.memo:
-            spare = job.seats(self.room)
-            self.room.memo[key] = self.nodes & ~(spare.both if job.servers else spare.workers)
-        barred: NodeSet = self.room.memo[key]
-        return barred | self.nodes & ~job.parts.fit(now.free, self.room.free) if job.parts else barred
+        if (key := ("excluded", shape)) not in self.free.memo:
+            spare = shape.feasible(self.free)
+            self.free.memo[key] = self.nodes & ~(spare.both if shape.servers else spare.workers)
+        excluded: NodeSet = self.free.memo[key]
+        return excluded | self.nodes & ~shape.parts.fit(free_now.column, self.free.column) if shape.parts else excluded
 
-    def pass_by(self, request: Request, placement: Placement) -> None:
-        """For a job that will still be running then."""
-        if self.room:
-            self.room.take(placement.pods)
+    def add(self, request: Request, placement: Placement) -> None:
+        """Counts a job that will be running at the expected start."""
+        if self.free:
+            self.free.take(placement.pods)
         if not request.preemptible:
             self.usage.add(request.owner, request.device_type, placement.charge)
 
 
-class KeepRecord(NamedTuple):
-    """A keep as it was made, in a form that can be stored and laid over a later snapshot."""
+class StoredReservation(NamedTuple):
+    """A backfill reservation in a form that can be published, and applied to a later snapshot."""
 
     slot: str
     start: float
-    evidence: EstimateSource
-    tally: ProjectUsage  # Only jobs of its own project are held against it.
-    free: dict[str, dict[str, int]] | None
+    source: EstimateSource
+    usage: ProjectUsage  # Only the job's own project is checked against it.
+    free: dict[str, dict[str, int]] | None  # By node.
 
     @classmethod
-    def of(cls, slot: str, keep: Keep) -> "KeepRecord":
-        tally = keep.usage.of_project(keep.request.owner.project)
-        return cls(slot, keep.start, keep.evidence, tally, keep.room.amounts_on(keep.nodes) if keep.room else None)
+    def store(cls, slot: str, reservation: BackfillReservation) -> "StoredReservation":
+        usage = reservation.usage.of_project(reservation.request.owner.project)
+        free = reservation.free.amounts_on(reservation.nodes) if reservation.free else None
+        return cls(slot, reservation.start, reservation.source, usage, free)
 
-    def keep_for(self, request: Request, index: NodeIndex) -> Keep:
-        keep = Keep(request, self.start, self.evidence, Usage({request.owner.project: self.tally}))
+    def restore(self, request: Request, index: NodeIndex) -> BackfillReservation:
+        reservation = BackfillReservation(request, self.start, self.source, Usage({request.owner.project: self.usage}))
         if self.free is not None:
-            keep.room, keep.nodes = FreeResources.with_amounts(index, self.free), index.named(self.free)
-        return keep
+            reservation.free, reservation.nodes = FreeResources.with_amounts(index, self.free), index.named(self.free)
+        return reservation
 
 
-def keep_quota(request: Request, demand: Demand, ledger: ClusterState) -> Keep:
-    usage, awaited = _quota_comes_back(request, demand, ledger)
+def reserve_quota(request: Request, demand: Demand, state: ClusterState) -> BackfillReservation:
+    usage, awaited = _when_quota_is_free(request, demand, state)
     usage.add(request.owner, request.device_type, demand.charge)
-    return Keep(request, *_expected(awaited, ledger.now), usage)
+    return BackfillReservation(request, *_last_end(awaited, state.now), usage)
 
 
-def keep_nodes(
-    request: Request, demand: Demand, ledger: ClusterState, calendar: ReservationSchedule, drained: FreeResources
-) -> Keep | None:
-    """None if the job would not fit even once all Berth's jobs have ended, as they have in `drained`."""
-    job, barred = demand.footprint, calendar.barred(request, ledger.now)
-    if not job.places(job.seats(drained), barred):
+def reserve_nodes(
+    request: Request, demand: Demand, state: ClusterState, schedule: ReservationSchedule, emptied: FreeResources
+) -> BackfillReservation | None:
+    """`emptied` is what is free once all Berth's jobs have ended. Returns None if the job would not fit even then."""
+    shape, excluded = demand.shape, schedule.excluded_nodes(request, state.now)
+    if not shape.fits(emptied, excluded):
         return None
-    usage, for_quota = _quota_comes_back(request, demand, ledger)
-    while job.places(job.seats(drained), barred):
-        room, gone = _room_comes_back(job, ledger, barred, for_quota)
-        # Nodes that are busy anyway are kept before idle ones, best those that free its quota as well.
-        with_quota = ledger.index.named(hold.node for tenant in for_quota for hold in tenant.pods)
-        busy = job.seats(room).workers & with_quota or ~job.seats(ledger.room).workers
-        pods = pack(job, job.places(job.seats(room), barred), room, preferred=busy)
-        names = {hold.node for hold in pods}
-        on_them = [tenant for tenant in gone if not names.isdisjoint([hold.node for hold in tenant.pods])]
-        start, evidence = _expected([*for_quota, *on_them], ledger.now)
-        nodes = ledger.index.named(names)
-        # By then the job may run into a reservation that it would miss now.
-        if start < inf and (reserved := calendar.barred(request, start) & ~barred) & nodes:
-            barred |= reserved
+    usage, for_quota = _when_quota_is_free(request, demand, state)
+    while shape.fits(emptied, excluded):
+        free, ended = _when_nodes_are_free(shape, state, excluded, for_quota)
+        # Busy nodes are reserved before idle ones, and first those whose jobs also free the quota.
+        with_quota = state.index.named(pod.node for pod in all_pods(for_quota))
+        busy = shape.feasible(free).workers & with_quota or ~shape.feasible(state.free).workers
+        pods = pack(shape, shape.fits(free, excluded), free, preferred=busy)
+        names = {pod.node for pod in pods}
+        start, source = _last_end([*for_quota, *_running_on(names, ended)], state.now)
+        nodes = state.index.named(names)
+        # By then the job may overlap an administrator's reservation, which it would not if it started now.
+        if start < inf and (reserved := schedule.excluded_nodes(request, start) & ~excluded) & nodes:
+            excluded |= reserved
             continue
-        for tenant in set(_up_to([*for_quota[-1:], *gone[-1:]], ledger)).difference(for_quota):
-            if tenant.charge and tenant.owner.project == request.owner.project:
-                usage.remove(tenant.owner, tenant.device_type, tenant.charge)
-        return _keep(request, demand, pods, Keep(request, start, evidence, usage, room, nodes))
+        for job in set(_ended_by([*for_quota[-1:], *ended[-1:]], state)).difference(for_quota):
+            if job.charge and job.owner.project == request.owner.project:
+                usage.remove(job.owner, job.device_type, job.charge)
+        reservation = BackfillReservation(request, start, source, usage, free, nodes)
+        reservation.add(request, Placement(pods, demand.charge))
+        return reservation
     return None
 
 
-def keep_regardless(
-    request: Request, demand: Demand, ledger: ClusterState, calendar: ReservationSchedule, drained: FreeResources
-) -> Keep:
-    """For an overdue job that others' pods or unavailable nodes block: the nodes that are nearest to fitting it."""
-    job = demand.footprint
-    reserved = calendar.barred(request, ledger.now)
-    within_reach = job.usable & ~reserved
-    ready = job.seats(drained).workers & within_reach
-    devices = drained.free(job.pool.resource).values
+def reserve_nearest_nodes(
+    request: Request, demand: Demand, state: ClusterState, schedule: ReservationSchedule, emptied: FreeResources
+) -> BackfillReservation:
+    """Reserves the nodes that come closest to fitting an overdue job that external pods or unavailable nodes block."""
+    shape = demand.shape
+    excluded = schedule.excluded_nodes(request, state.now)
+    allowed = shape.usable & ~excluded
+    fitting = shape.feasible(emptied).workers & allowed
+    devices = emptied.column(shape.pool.resource).values
 
     def nearest(among: NodeSet, count: int, _needs: Amounts) -> list[int]:
-        tiers = (among & ready, among & within_reach & ~ready, among & ~within_reach)
+        tiers = (among & fitting, among & allowed & ~fitting, among & ~allowed)
         return [each for tier in tiers for each in sorted(members(tier), key=lambda each: -devices[each])][:count]
 
-    places = job.places(job.if_empty)
-    seats = max(places, key=lambda seats: [(seats.workers & nodes).bit_count() for nodes in (ready, within_reach)])
-    pods = job.with_parts(job.assign(seats, nearest), lambda position, name: drained.free(name).values[position])
-    # No moment can be named, so only what is spare even now counts as spare.
-    usage = _quota_comes_back(request, demand, ledger)[0]
-    nodes = ledger.index.named(hold.node for hold in pods) & ~reserved
-    return _keep(request, demand, pods, Keep(request, inf, EstimateSource.NONE, usage, ledger.room.copy(), nodes))
+    domains = shape.by_domain(shape.if_empty)
+    best = max(domains, key=lambda domain: [(domain.workers & nodes).bit_count() for nodes in (fitting, allowed)])
+    pods = shape.with_parts(shape.assign(best, nearest), lambda position, name: emptied.column(name).values[position])
+    usage = _when_quota_is_free(request, demand, state)[0]
+    nodes = state.index.named(pod.node for pod in pods) & ~excluded
+    # The start is unknown, so other jobs may use only what is spare already.
+    reservation = BackfillReservation(request, inf, EstimateSource.NONE, usage, state.free.copy(), nodes)
+    reservation.add(request, Placement(pods, demand.charge))
+    return reservation
 
 
-def _keep(request: Request, demand: Demand, pods: tuple[PodAssignment, ...], keep: Keep) -> Keep:
-    keep.pass_by(request, Placement(pods, demand.charge))
-    return keep
+def _running_on(names: set[str], jobs: Iterable[AdmittedJob]) -> Iterator[AdmittedJob]:
+    return (job for job in jobs if not names.isdisjoint([pod.node for pod in job.pods]))
 
 
-def _up_to(last: list[AdmittedJob], ledger: ClusterState) -> list[AdmittedJob]:
-    """The jobs that are sure to have ended once all of these have."""
+def _ended_by(last: list[AdmittedJob], state: ClusterState) -> list[AdmittedJob]:
+    """Returns the jobs that are sure to have ended once all of these have."""
     if not last:
         return []
-    turn = max(tenant.turn for tenant in last)
-    with_ties = (turn[0], inf, 0) if turn[0] < inf else turn
-    return ledger.admitted[: bisect_right(ledger.admitted, with_ties, key=attrgetter("turn"))]
+    order = max(job.release_order for job in last)
+    with_ties = (order[0], inf, 0) if order[0] < inf else order
+    return state.admitted[: bisect_right(state.admitted, with_ties, key=RELEASE_ORDER)]
 
 
-def _expected(awaited: list[AdmittedJob], now: float) -> tuple[float, EstimateSource]:
-    ends = [
-        (now + tenant.grace, EstimateSource.TIME_LIMIT) if tenant.preemptible else tenant.expected_end(now)
-        for tenant in awaited
-    ]
-    # With none of this cluster's jobs to wait for, it waits for something that cannot be timed.
-    return (max(end for end, _ in ends), max(evidence for _, evidence in ends)) if ends else (inf, EstimateSource.NONE)
+def _last_end(jobs: list[AdmittedJob], now: float) -> tuple[float, EstimateSource]:
+    ends = [(now + job.grace, EstimateSource.TIME_LIMIT) if job.preemptible else job.expected_end(now) for job in jobs]
+    if not ends:  # The job waits for something other than this cluster's jobs, so its start is unknown.
+        return inf, EstimateSource.NONE
+    return max(end for end, _ in ends), max(source for _, source in ends)
 
 
-def _quota_comes_back(request: Request, demand: Demand, ledger: ClusterState) -> tuple[Usage, list[AdmittedJob]]:
-    """The usage once the job's quota is free, and the jobs that end until then."""
-    usage, ended = ledger.usage.copy(), []
-    if full_gauges(request, demand, usage):
+def _when_quota_is_free(request: Request, demand: Demand, state: ClusterState) -> tuple[Usage, list[AdmittedJob]]:
+    """Returns the usage once the job fits its quota, and the jobs that must end first."""
+    usage, ended = state.usage.copy(), []
+    if exceeded_quotas(request, demand, usage):
         project = request.owner.project
-        for tenant in ledger.admitted:
-            if tenant.owner.project == project and tenant.charge:
-                usage.remove(tenant.owner, tenant.device_type, tenant.charge)
-                ended.append(tenant)
-                if not full_gauges(request, demand, usage):
+        for job in state.admitted:
+            if job.owner.project == project and job.charge:
+                usage.remove(job.owner, job.device_type, job.charge)
+                ended.append(job)
+                if not exceeded_quotas(request, demand, usage):
                     break
     return usage, ended
 
 
-def _room_comes_back(
-    job: JobShape, ledger: ClusterState, barred: NodeSet, anyway: list[AdmittedJob]
+def _when_nodes_are_free(
+    shape: JobShape, state: ClusterState, excluded: NodeSet, not_before: list[AdmittedJob]
 ) -> tuple[FreeResources, list[AdmittedJob]]:
-    """The room when the job first fits, not before `anyway` have ended, and the jobs on its nodes that end by then."""
-    index = ledger.index
-    names = index.remember(("names", job.open), lambda: {index.nodes[each].name for each in members(job.open)})
-
-    def on_its_nodes(admitted: Iterable[AdmittedJob]) -> Iterator[AdmittedJob]:
-        return (tenant for tenant in admitted if not names.isdisjoint([hold.node for hold in tenant.pods]))
-
-    early = _up_to(anyway[-1:], ledger)
-    room, ended = ledger.room.copy(), list(on_its_nodes(early))
-    room.release(hold for tenant in ended for hold in tenant.pods)
-    if job.places(job.seats(room), barred):
-        return room, ended
-    room, needed = _until_it_fits(job, room, barred, on_its_nodes(islice(ledger.admitted, len(early), None)))
+    """Returns what is free when the job first fits, and the jobs on its possible nodes that end by then."""
+    index, nodes = state.index, shape.schedulable
+    names = index.cached(("names", nodes), lambda: {index.nodes[each].name for each in members(nodes)})
+    early = _ended_by(not_before[-1:], state)
+    ended = list(_running_on(names, early))
+    free = state.free.without(all_pods(ended))
+    if shape.fits(free, excluded):
+        return free, ended
+    later = _running_on(names, islice(state.admitted, len(early), None))
+    free, needed = _release_until_it_fits(shape, free, excluded, later)
     ended += needed
-    together = list(on_its_nodes(_up_to(needed[-1:], ledger)))[len(ended) :]
-    room.release(hold for tenant in together for hold in tenant.pods)
-    return room, ended + together
+    ties = list(_running_on(names, _ended_by(needed[-1:], state)))[len(ended) :]
+    free.release(all_pods(ties))
+    return free, ended + ties
 
 
-def _until_it_fits(
-    job: JobShape, room: FreeResources, barred: NodeSet, admitted: Iterator[AdmittedJob]
+def _release_until_it_fits(
+    shape: JobShape, free: FreeResources, excluded: NodeSet, jobs: Iterator[AdmittedJob]
 ) -> tuple[FreeResources, list[AdmittedJob]]:
-    """Releases them in order, taking longer strides and then shorter ones."""
+    """Finds by exponential search how many of the jobs, in order, must end."""
     ended: list[AdmittedJob] = []
-    ahead: list[AdmittedJob] = []
+    upcoming: list[AdmittedJob] = []
     stride, overshot = 1, False
     while True:
-        ahead += islice(admitted, max(0, stride - len(ahead)))
-        step, trial = ahead[:stride], room.copy()
-        trial.release(hold for tenant in step for hold in tenant.pods)
-        if not job.places(job.seats(trial), barred) and step:
-            room, ended, ahead = trial, ended + step, ahead[stride:]
+        upcoming += islice(jobs, max(0, stride - len(upcoming)))
+        step = upcoming[:stride]
+        trial = free.without(all_pods(step))
+        if not shape.fits(trial, excluded) and step:
+            free, ended, upcoming = trial, ended + step, upcoming[stride:]
             stride = max(1, stride // 2) if overshot else stride * 2
         elif len(step) > 1:
             stride, overshot = len(step) // 2, True

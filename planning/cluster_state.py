@@ -1,8 +1,8 @@
-"""The cluster at one moment: the snapshot, less what is promised but not in it yet, and when Berth's jobs end."""
+"""The cluster at one moment: free resources, quota in use, and Berth's admitted jobs with their end times."""
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from math import inf
@@ -16,7 +16,7 @@ from planning.request import Request
 from planning.runtimes import UNKNOWN, Estimate, EstimateSource
 from planning.snapshot import Amounts, Snapshot
 
-MAX_UNBOUND_JOBS = 500
+MAX_UNBOUND_JOBS = 500  # Admission pauses while Volcano has this many admitted jobs left to bind.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,43 +27,50 @@ class Placement:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class AdmittedJob:
-    """One of Berth's jobs that holds room or quota. One that has not started yet counts as starting now."""
+    """One of Berth's jobs that uses nodes or quota."""
 
     id: int
     owner: Owner
     device_type: str
     pods: tuple[PodAssignment, ...]
-    charge: Charge | None  # None where nothing stands against quota.
-    since: float
+    charge: Charge | None  # None if the job counts against no quota.
+    started_at: float  # A job that has not started yet counts as starting now.
     limit: int | None = None
     estimate: Estimate = UNKNOWN
     preemptible: bool = False
     grace: int = 0
-    gone_by: float | None = None  # Set once it has been told to stop.
+    terminates_at: float | None = None  # Set once the job has been told to stop.
     array: int | None = None
 
     @property
     def latest_end(self) -> float:
-        return self.since + (self.limit or inf) if self.gone_by is None else self.gone_by
+        return self.started_at + (self.limit or inf) if self.terminates_at is None else self.terminates_at
 
     @property
-    def turn(self) -> tuple[float, float, int]:
-        """The order in which room is sure to come back. Estimates have no part in it, so it never changes."""
-        return -inf if self.preemptible else self.latest_end, self.since, self.id
+    def release_order(self) -> tuple[float, float, int]:
+        """Sorts jobs by when their resources are sure to be free. It ignores estimates, so the order is stable."""
+        return -inf if self.preemptible else self.latest_end, self.started_at, self.id
 
     def expected_end(self, now: float) -> tuple[float, EstimateSource]:
-        """A job that has outrun its estimate is known only by its time limit."""
-        if self.gone_by is None and now <= self.since + self.estimate.seconds < self.latest_end:
-            return self.since + self.estimate.seconds, self.estimate.evidence
+        """A job that has outrun its estimate is expected to end at its time limit."""
+        if self.terminates_at is None and now <= self.started_at + self.estimate.seconds < self.latest_end:
+            return self.started_at + self.estimate.seconds, self.estimate.source
         end = max(now, self.latest_end)
         return end, EstimateSource.TIME_LIMIT if end < inf else EstimateSource.NONE
 
 
-_TURN = attrgetter("turn")
+RELEASE_ORDER = attrgetter("release_order")
+
+
+def all_pods(jobs: Iterable[AdmittedJob]) -> Iterator[PodAssignment]:
+    return (pod for job in jobs for pod in job.pods)
 
 
 class ClusterState:
-    """`usage` and `holds` already include the `tenants`, which say what comes back and when."""
+    """`assumed` is the pods that the snapshot does not count yet, as in kube-scheduler.
+
+    The snapshot, `assumed` and `usage` already include the `admitted` jobs. That list only says what is freed when.
+    """
 
     def __init__(
         self,
@@ -71,89 +78,86 @@ class ClusterState:
         *,
         now: float = 0,
         usage: Usage | None = None,
-        pods: Iterable[PodAssignment] = (),
+        assumed: Sequence[PodAssignment] = (),
         admitted: Iterable[AdmittedJob] = (),
         unbound_jobs: int = 0,
         stale: bool = False,
-        obstacles: Mapping[int, Reason] | None = None,
+        blocked_projects: Mapping[int, Reason] | None = None,
     ) -> None:
         self.snapshot, self.index, self.now = snapshot, get_index(snapshot), now
         self.usage = usage or Usage()
-        self.room = FreeResources(self.index)
-        self.admitted = sorted(admitted, key=_TURN)
-        self.in_arrays = Counter(tenant.array for tenant in self.admitted if tenant.array)
+        self.free = FreeResources(self.index)
+        self.admitted = sorted(admitted, key=RELEASE_ORDER)
+        self.admitted_by_array = Counter(job.array for job in self.admitted if job.array)
         self.unbound_jobs = unbound_jobs
         self.stale = stale
-        self.obstacles = obstacles or {}  # By project: why the cluster takes none of its jobs.
+        self.blocked_projects = blocked_projects or {}  # Why the cluster takes none of a project's jobs.
         self.assumed_total: Counter[str] = Counter()
-        self._hold(list(pods))
+        self._assume(assumed)
 
     def copy(self) -> "ClusterState":
-        twin = copy(self)
-        twin.usage, twin.room, twin.admitted = self.usage.copy(), self.room.copy(), self.admitted.copy()
-        twin.in_arrays, twin.assumed_total = self.in_arrays.copy(), self.assumed_total.copy()
-        return twin
+        state = copy(self)
+        state.usage, state.free, state.admitted = self.usage.copy(), self.free.copy(), self.admitted.copy()
+        state.admitted_by_array, state.assumed_total = self.admitted_by_array.copy(), self.assumed_total.copy()
+        return state
 
     @property
-    def has_borrowers(self) -> bool:
+    def has_preemptible_jobs(self) -> bool:
         return bool(self.admitted) and self.admitted[0].preemptible  # They sort first.
 
-    def drained(self) -> FreeResources:
-        """With none of Berth's jobs in it."""
-        room = self.room.copy()
-        room.release(hold for tenant in self.admitted for hold in tenant.pods)
-        return room
+    def without_berth_jobs(self) -> FreeResources:
+        return self.free.without(all_pods(self.admitted))
 
-    def would_exceed(self, room: Amounts, needs: Amounts) -> bool:
-        """`room` is for the cluster as a whole, and silent about resources that it does not limit."""
-        return any(self.assumed_total[name] + needs[name] > left for name, left in room.items() if name in needs)
+    def would_exceed(self, headroom: Amounts, needs: Amounts) -> bool:
+        """`headroom` is for the whole cluster. A resource that it does not name is unlimited."""
+        return any(self.assumed_total[name] + needs[name] > left for name, left in headroom.items() if name in needs)
 
-    def take(self, request: Request, placement: Placement) -> AdmittedJob:
-        tenant = AdmittedJob(
+    def admit(self, request: Request, placement: Placement) -> AdmittedJob:
+        job = AdmittedJob(
             id=request.id,
             owner=request.owner,
             device_type=request.device_type,
             pods=placement.pods,
             charge=None if request.preemptible else placement.charge,
-            since=self.now,
+            started_at=self.now,
             limit=request.time_limit,
             estimate=request.estimate,
             preemptible=request.preemptible,
             grace=request.grace,
             array=request.array,
         )
-        self._hold(tenant.pods)
-        if tenant.charge:
-            self.usage.add(tenant.owner, tenant.device_type, tenant.charge)
-        if tenant.array:
-            self.in_arrays[tenant.array] += 1
-        insort(self.admitted, tenant, key=_TURN)
+        self._assume(job.pods)
+        if job.charge:
+            self.usage.add(job.owner, job.device_type, job.charge)
+        if job.array:
+            self.admitted_by_array[job.array] += 1
+        insort(self.admitted, job, key=RELEASE_ORDER)
         self.unbound_jobs += 1
-        return tenant
+        return job
 
-    def stop(self, tenant: AdmittedJob) -> AdmittedJob:
-        """It keeps its room for its grace period. Returns what stands for it from now on."""
-        stopping = replace(tenant, gone_by=self.now + tenant.grace)
-        self._forget(tenant)
-        insort(self.admitted, stopping, key=_TURN)
+    def stop(self, job: AdmittedJob) -> AdmittedJob:
+        """Replaces the job with one that uses its resources until the grace period ends, and returns that one."""
+        stopping = replace(job, terminates_at=self.now + job.grace)
+        self._remove(job)
+        insort(self.admitted, stopping, key=RELEASE_ORDER)
         return stopping
 
-    def release(self, tenant: AdmittedJob) -> None:
-        self._forget(tenant)
-        self.room.release(tenant.pods)
-        if tenant.charge:
-            self.usage.remove(tenant.owner, tenant.device_type, tenant.charge)
-        if tenant.array:
-            self.in_arrays[tenant.array] -= 1
+    def release(self, job: AdmittedJob) -> None:
+        self._remove(job)
+        self.free.release(job.pods)
+        if job.charge:
+            self.usage.remove(job.owner, job.device_type, job.charge)
+        if job.array:
+            self.admitted_by_array[job.array] -= 1
 
     def advance(self, now: float) -> None:
-        """On to a moment by which Volcano has placed all that was admitted."""
+        """Moves the clock to a moment by which Volcano has bound every admitted job."""
         self.now, self.unbound_jobs, self.assumed_total = now, 0, Counter()
 
-    def _forget(self, tenant: AdmittedJob) -> None:
-        del self.admitted[self.admitted.index(tenant, bisect_left(self.admitted, tenant.turn, key=_TURN))]
+    def _remove(self, job: AdmittedJob) -> None:
+        del self.admitted[self.admitted.index(job, bisect_left(self.admitted, job.release_order, key=RELEASE_ORDER))]
 
-    def _hold(self, pods: list[PodAssignment] | tuple[PodAssignment, ...]) -> None:
-        self.room.take(pods)
-        for hold in pods:
-            self.assumed_total.update(hold.needs)
+    def _assume(self, pods: Sequence[PodAssignment]) -> None:
+        self.free.take(pods)
+        for pod in pods:
+            self.assumed_total.update(pod.needs)

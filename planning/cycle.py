@@ -1,190 +1,246 @@
-"""The cluster part way through a pass: what the jobs so far have taken, claimed or had kept for them."""
+"""Plans one scheduling cycle: orders the queue, and decides for each job in turn whether it starts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple
 
-from planning import fit
-from planning.backfill import Keep, KeepRecord, keep_nodes, keep_quota, keep_regardless
-from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement
-from planning.columns import NodeSet
-from planning.decision import (
+from planning.backfill import (
+    BackfillReservation,
+    StoredReservation,
+    reserve_nearest_nodes,
+    reserve_nodes,
+    reserve_quota,
+)
+from planning.checks import (
     Decision,
     Demand,
-    assess,
-    full_gauges,
+    exceeded_quotas,
     quota_reasons,
-    why_it_is_not_due,
+    validate,
+    why_it_is_delayed,
     why_volcano_would_wait,
 )
-from planning.free_resources import FreeResources
-from planning.ordering import QueueRules
-from planning.preemption import Reclaimer
-from planning.reasons import Code, Reason, Verdict, reason
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement
+from planning.columns import NodeSet
+from planning.fit import why_nodes_are_busy
+from planning.free_resources import FreeResources, PodAssignment
+from planning.ordering import FairShare, Ordering, QueueRules, Rank
+from planning.preemption import Preemptor
+from planning.reasons import Ahead, Blocker, Code, Reason, Verdict, jobs_ahead, reason
 from planning.request import Request
 from planning.reservations import ReservationSchedule
 from planning.shape import FeasibleNodes, JobShape, pack
 
-_ABOUT_NODES = {Code.DEVICES_BUSY, Code.CPU_OR_MEMORY_BUSY, Code.NODES_UNAVAILABLE, Code.NODES_RESERVED}
 
+class CycleContext:
+    """What stays the same throughout a cycle, and in the simulated cycles that follow it."""
 
-def is_about_nodes(why: Reason) -> bool:
-    return why.code in _ABOUT_NODES or why.details.get("where") == "kept"
-
-
-class Ground:
-    """What every board of one pass, and of the passes foreseen after it, has in common."""
-
-    def __init__(self, ledger: ClusterState, rules: QueueRules) -> None:
-        self.rules = rules
-        self.calendar = ReservationSchedule(rules.bookings, ledger)
-        self._ledger = ledger
-        # Where the pass is older than the snapshot: the nodes that jobs wait for, and their room as the pass saw it.
+    def __init__(self, cluster: ClusterState, rules: QueueRules | None = None) -> None:
+        self.rules = rules or QueueRules()
+        self.schedule = ReservationSchedule(self.rules.reservations, cluster)
+        # Set if the inventory may be newer than the plan: the nodes that queued jobs wait for, and what was free then.
         self.awaited: tuple[NodeSet, FreeResources] | None = None
-
-    def freed_for_others(self, job: JobShape, room: FreeResources) -> NodeSet:
-        """Room that came free after the pass goes to those who wait for it. The next pass says what they leave."""
-        if self.awaited is None:
-            return 0
-        nodes, as_it_was = self.awaited
-        return nodes & job.seats(room).workers & ~job.seats(as_it_was).workers
+        self._cluster = cluster
 
     @cached_property
-    def drained(self) -> FreeResources:
-        return self._ledger.drained()
+    def without_berth_jobs(self) -> FreeResources:
+        return self._cluster.without_berth_jobs()
+
+    def freed_since_plan(self, shape: JobShape, free: FreeResources) -> NodeSet:
+        """These nodes are not offered to a new job, because the next cycle may give them to a queued one."""
+        if self.awaited is None:
+            return 0
+        nodes, free_then = self.awaited
+        return nodes & shape.feasible(free).workers & ~shape.feasible(free_then).workers
 
 
-class Board:
-    def __init__(self, ledger: ClusterState, ground: Ground) -> None:
-        self.ledger, self._ground = ledger.copy(), ground
-        self.node_keeps: dict[str, Keep] = {}  # By device type, so that a wait for one type holds up no other.
-        self._quota_keeps: defaultdict[int, dict[str, Keep]] = defaultdict(dict)  # By project and device type.
-        self.keeps_made: dict[int, KeepRecord] = {}  # By job.
-        self._reclaimer = Reclaimer(ledger) if ledger.has_borrowers else None
+class Step(NamedTuple):
+    """A job that changed the state for the jobs behind it, by starting, preempting or getting a reservation."""
 
-    def decide(self, request: Request) -> Decision:
-        ledger, now = self.ledger, self.ledger.now
-        demand = assess(request, ledger)
+    rank: Rank
+    request: Request
+    placement: Placement | None = None
+    victims: tuple[int, ...] = ()
+    reservation: StoredReservation | None = None
+
+
+class CycleState:
+    """The cluster part way through a cycle, with what the jobs so far have taken or reserved.
+
+    `decide` is the one rule for whether a job starts. Forecasts, cycles, simulations and the commit all use it.
+    """
+
+    def __init__(self, cluster: ClusterState, context: CycleContext) -> None:
+        self.cluster, self._context = cluster.copy(), context
+        # Each device type has its own slots, so that a wait for one type delays no other.
+        self.node_reservations: dict[str, BackfillReservation] = {}  # By slot.
+        self._by_project: defaultdict[int, dict[str, BackfillReservation]] = defaultdict(dict)  # All, by slot.
+        self._preemptor = Preemptor(cluster) if cluster.has_preemptible_jobs else None
+
+    def decide(self, request: Request, planned: Sequence[PodAssignment] = ()) -> Decision:
+        """With `planned`, the job may start only on those nodes."""
+        cluster, now = self.cluster, self.cluster.now
+        demand = validate(request, cluster)
         if isinstance(demand, Decision):
             return demand
-        if not (places := self._places_now(request, demand)):
-            return self._wait(request, demand)
-        ours = self._ground.calendar.kept_for(request.owner.project, now)
-        later = [keep.room for keep in self.node_keeps.values() if keep.room and not keep.yields_to(request, now)]
-        failed_on = ledger.index.named(request.failed_on)
-        pods = pack(demand.footprint, places, ledger.room, preferred=ours, later=later, last_resort=failed_on)
+        unplanned = cluster.index.all_nodes & ~cluster.index.named(pod.node for pod in planned) if planned else 0
+        if not (domains := self._domains_to_start_in(request, demand, unplanned)):
+            return Decision(Verdict.WILL_QUEUE) if planned else self._explain_wait(request, demand)
+        reserved = self.node_reservations.values()
+        pods = pack(
+            demand.shape,
+            domains,
+            cluster.free,
+            preferred=self._context.schedule.reserved_for(request.owner.project, now),
+            later=[each.free for each in reserved if each.free and not each.ends_before_start(request, now)],
+            planned=planned,
+            last_resort=cluster.index.named(request.failed_on),
+        )
         return Decision(Verdict.STARTS_NOW, placement=Placement(pods, demand.charge))
 
     def verdict(self, request: Request) -> Verdict:
-        """That of `decide`, without the cost of choosing nodes or finding reasons."""
-        demand = assess(request, self.ledger)
+        """Returns the verdict of `decide`, without the cost of choosing nodes or finding reasons."""
+        demand = validate(request, self.cluster)
         if isinstance(demand, Decision):
             return demand.verdict
-        return Verdict.STARTS_NOW if self._places_now(request, demand) else Verdict.WILL_QUEUE
+        return Verdict.STARTS_NOW if self._domains_to_start_in(request, demand) else Verdict.WILL_QUEUE
 
-    def record(self, request: Request, decision: Decision) -> bool:
-        """Says whether that changes anything for the jobs behind it."""
-        placement = decision.claim.placement if decision.claim else decision.placement
-        if placement is None:
-            return decision.verdict == Verdict.WILL_QUEUE and self._keep_for(request, decision.reasons)
-        self.take(request, placement, decision.claim.victims if decision.claim else ())
-        return True
+    def apply(self, rank: Rank, request: Request, decision: Decision) -> Step | None:
+        """Applies the decision. Returns None if it changes nothing for the jobs behind."""
+        placement, victims = decision.preemption or (decision.placement, ())
+        if placement:
+            self.admit(request, placement, victims)
+            return Step(rank, request, placement, tuple(victim.id for victim in victims))
+        reservation = self._reserve_for(request, decision.reasons) if decision.waits else None
+        return Step(rank, request, reservation=reservation) if reservation else None
 
-    def take(self, request: Request, placement: Placement, victims: Sequence[AdmittedJob] = ()) -> None:
-        # A victim's room is not given back here: no other job may start on it before the victim has gone.
-        self.ledger.take(request, placement)
-        if self._reclaimer:
-            self._reclaimer.record(placement.pods, victims)
-        for keep in self.keeps_for(request):
-            if not keep.yields_to(request, self.ledger.now):
-                keep.pass_by(request, placement)
+    def admit(self, request: Request, placement: Placement, victims: Sequence[AdmittedJob] = ()) -> None:
+        # The victims' resources are not released here, because no other job may start on them until they have ended.
+        self.cluster.admit(request, placement)
+        if self._preemptor:
+            self._preemptor.record(placement.pods, victims)
+        for reservation in self.reservations_affecting(request):
+            if not reservation.ends_before_start(request, self.cluster.now):
+                reservation.add(request, placement)
 
-    def hold_for(self, slot: str, keep: Keep) -> None:
-        if keep.room:
-            self.node_keeps[slot] = keep
-        self._quota_keeps[keep.request.owner.project][f"{slot} with nodes" if keep.room else slot] = keep
+    def add_reservation(self, slot: str, reservation: BackfillReservation) -> None:
+        if reservation.free:
+            self.node_reservations[slot] = reservation
+        project = reservation.request.owner.project
+        self._by_project[project][f"{slot} with nodes" if reservation.free else slot] = reservation
+
+    def reservations_affecting(self, request: Request) -> list[BackfillReservation]:
+        of_project = self._by_project[request.owner.project].values()
+        return [*self.node_reservations.values(), *(each for each in of_project if each.free is None)]
 
     @property
-    def projects_keeping_quota(self) -> list[int]:
-        return [project for project, ours in self._quota_keeps.items() if any(it.room is None for it in ours.values())]
+    def projects_reserving_quota(self) -> list[int]:
+        return [project for project, slots in self._by_project.items() if any(it.free is None for it in slots.values())]
 
-    def keeps_for(self, request: Request) -> list[Keep]:
-        """Those that could stand in its way."""
-        ours = self._quota_keeps[request.owner.project].values()
-        return [*self.node_keeps.values(), *(keep for keep in ours if keep.room is None)]
-
-    def _places_now(self, request: Request, demand: Demand) -> list[FeasibleNodes]:
-        """Empty unless it starts."""
-        job, ledger = demand.footprint, self.ledger
-        seats = job.seats(ledger.room)
-        if not job.seated(seats) or why_it_is_not_due(request, ledger) or why_volcano_would_wait(job, ledger):
+    def _domains_to_start_in(self, request: Request, demand: Demand, excluded: NodeSet = 0) -> list[FeasibleNodes]:
+        """Returns an empty list unless the job starts now. The cheapest checks come first."""
+        shape, cluster = demand.shape, self.cluster
+        nodes = shape.feasible(cluster.free)
+        if not shape.has_enough(nodes) or why_it_is_delayed(request, cluster) or why_volcano_would_wait(shape, cluster):
             return []
-        places = job.places(seats, self._ground.calendar.barred(request, ledger.now) | self._kept_from(request, demand))
-        return [] if not places or self._why_quota_waits(request, demand) else places
+        excluded |= self._context.schedule.excluded_nodes(request, cluster.now) | self._left_for_others(request, shape)
+        domains = shape.by_domain(nodes, excluded)
+        return [] if not domains or self._why_quota_is_short(request, demand) else domains
 
-    def _wait(self, request: Request, demand: Demand) -> Decision:
-        job, ledger = demand.footprint, self.ledger
-        own = (*why_it_is_not_due(request, ledger), *self._why_quota_waits(request, demand))
-        busy = fit.why_it_must_wait(job, ledger.room)
-        if busy and (own or self._reclaimer is None):
+    def _explain_wait(self, request: Request, demand: Demand) -> Decision:
+        shape, cluster, schedule = demand.shape, self.cluster, self._context.schedule
+        own = (*why_it_is_delayed(request, cluster), *self._why_quota_is_short(request, demand))
+        busy = why_nodes_are_busy(shape, cluster.free)
+        if busy and (own or self._preemptor is None):
             return Decision(Verdict.WILL_QUEUE, own + busy)
-        gate = why_volcano_would_wait(job, ledger)
-        if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:  # Nothing more starts on this pass, whatever is kept.
-            return Decision(Verdict.WILL_QUEUE, own + (busy or gate))
+        volcano = why_volcano_would_wait(shape, cluster)
+        if cluster.unbound_jobs >= MAX_UNBOUND_JOBS:  # Nothing more starts in this cycle, whatever is reserved.
+            return Decision(Verdict.WILL_QUEUE, own + (busy or volcano))
 
-        reserved, kept = self._ground.calendar.barred(request, ledger.now), self._kept_from(request, demand)
-        if not busy and job.places(job.seats(ledger.room), reserved | kept):
-            return Decision(Verdict.WILL_QUEUE, own + gate)
-        may_reclaim = not (own or gate or request.preemptible)
-        if may_reclaim and self._reclaimer and (claim := self._reclaimer.claim(demand, reserved | kept)):
-            return Decision(Verdict.WILL_QUEUE, (reason(Code.PREEMPTING, jobs=len(claim.victims)),), claim=claim)
-        return Decision(Verdict.WILL_QUEUE, own + (busy or (self._why_barred(request, demand, reserved),)))
+        reserved = schedule.excluded_nodes(request, cluster.now)
+        excluded = reserved | self._left_for_others(request, shape)
+        if not busy and shape.fits(cluster.free, excluded):
+            return Decision(Verdict.WILL_QUEUE, own + volcano)
+        may_preempt = not (own or volcano or request.preemptible)
+        if may_preempt and self._preemptor and (plan := self._preemptor.plan(demand, excluded)):
+            return Decision(Verdict.WILL_QUEUE, (reason(Code.PREEMPTING, jobs=len(plan.victims)),), preemption=plan)
+        if busy:
+            return Decision(Verdict.WILL_QUEUE, own + busy)
+        if shape.fits(cluster.free, reserved):
+            return Decision(Verdict.WILL_QUEUE, (*own, jobs_ahead(Ahead.RESERVED_NODES)))
+        nodes = shape.feasible(cluster.free)
+        why = schedule.why_excluded(request, cluster.now, nodes.workers | nodes.servers)
+        return Decision(Verdict.WILL_QUEUE, (*own, why))
 
-    def _why_quota_waits(self, request: Request, demand: Demand) -> list[Reason]:
-        if full := full_gauges(request, demand, self.ledger.usage):
-            return quota_reasons(full, demand.footprint.pool)
-        for keep in self._quota_keeps[request.owner.project].values():
-            if not keep.yields_to(request, self.ledger.now) and full_gauges(request, demand, keep.usage):
-                return [reason(Code.JOBS_AHEAD, where="quota", jobs=1)]
+    def _why_quota_is_short(self, request: Request, demand: Demand) -> list[Reason]:
+        if exceeded := exceeded_quotas(request, demand, self.cluster.usage):
+            return quota_reasons(exceeded, demand.shape.pool)
+        for each in self._by_project[request.owner.project].values():
+            if not each.ends_before_start(request, self.cluster.now) and exceeded_quotas(request, demand, each.usage):
+                return [jobs_ahead(Ahead.RESERVED_QUOTA)]
         return []
 
-    def _kept_from(self, request: Request, demand: Demand) -> NodeSet:
-        kept = self._ground.freed_for_others(demand.footprint, self.ledger.room)
-        for keep in self.node_keeps.values():
-            if keep.nodes & demand.footprint.open and not keep.yields_to(request, self.ledger.now):
-                kept |= keep.barred(demand.footprint, self.ledger.room)
-        return kept
+    def _left_for_others(self, request: Request, shape: JobShape) -> NodeSet:
+        """Returns the nodes that the job may not use because jobs ahead of it need them."""
+        nodes = self._context.freed_since_plan(shape, self.cluster.free)
+        for each in self.node_reservations.values():
+            if each.nodes & shape.schedulable and not each.ends_before_start(request, self.cluster.now):
+                nodes |= each.excluded_nodes(shape, self.cluster.free)
+        return nodes
 
-    def _why_barred(self, request: Request, demand: Demand, reserved: NodeSet) -> Reason:
-        job = demand.footprint
-        seats = job.seats(self.ledger.room)
-        if job.places(seats, reserved):
-            return reason(Code.JOBS_AHEAD, where="kept", jobs=1)
-        return self._ground.calendar.why(request, self.ledger.now, seats.workers | seats.servers)
-
-    def _keep_for(self, request: Request, reasons: tuple[Reason, ...]) -> bool:
-        name, ours = request.device_type, self._quota_keeps[request.owner.project]
-        needs_nodes = is_about_nodes(reasons[-1])
-        # One that waits for quota too may wait very long, and must not use up the keep of one that does not.
-        slot = f"{name} after quota" if reasons[0].code == Code.QUOTA_IN_USE else name
-        wants_nodes = needs_nodes and slot not in self.node_keeps
-        wants_quota = not needs_nodes and name not in ours and reasons[0].code == Code.QUOTA_IN_USE
-        if not (wants_nodes or wants_quota) or request.preemptible or why_it_is_not_due(request, self.ledger):
-            return False
-        ledger, ground = self.ledger, self._ground
-        demand, overdue = assess(request, ledger), ground.rules.overdue(request, ledger.now)
+    def _reserve_for(self, request: Request, reasons: tuple[Reason, ...]) -> StoredReservation | None:
+        """Gives a waiting job a backfill reservation, unless an earlier job has its slot."""
+        cluster, context, slot = self.cluster, self._context, request.device_type
+        needs_nodes, needs_quota = reasons[-1].blocker is Blocker.NODES, reasons[0].code == Code.QUOTA_IN_USE
+        if needs_nodes and needs_quota:
+            # Such a job may wait very long. It has a slot of its own, so that the next job can reserve nodes too.
+            slot = f"{slot} after quota"
+        taken = self.node_reservations if needs_nodes else self._by_project[request.owner.project]
+        if slot in taken or not (needs_nodes or needs_quota) or request.preemptible:
+            return None
+        if why_it_is_delayed(request, cluster):
+            return None
+        demand, overdue = validate(request, cluster), context.rules.overdue(request, cluster.now)
         assert isinstance(demand, Demand)
-        if wants_quota:
-            # One that waits for its owner's own quota blocks nobody. Teammates' jobs may not starve it, though.
-            if not overdue and any(gauge.scope == "member" for gauge in full_gauges(request, demand, ledger.usage)):
-                return False
-            slot = name
-        keep = keep_quota(request, demand, ledger) if wants_quota else self._keep_nodes(request, demand, overdue)
-        if keep:
-            self.hold_for(slot, keep)
-            self.keeps_made[request.id] = KeepRecord.of(slot, keep)
-        return keep is not None
+        reservation = None
+        if needs_nodes:
+            case = (request, demand, cluster, context.schedule, context.without_berth_jobs)
+            reservation = reserve_nodes(*case) or (reserve_nearest_nodes(*case) if overdue else None)
+        # Only the owner's own jobs can delay a job that waits for the owner's quota, so that needs no reservation.
+        elif overdue or all(check.scope != "member" for check in exceeded_quotas(request, demand, cluster.usage)):
+            reservation = reserve_quota(request, demand, cluster)
+        if reservation is None:
+            return None
+        self.add_reservation(slot, reservation)
+        return StoredReservation.store(slot, reservation)
 
-    def _keep_nodes(self, request: Request, demand: Demand, overdue: bool) -> Keep | None:
-        case = (request, demand, self.ledger, self._ground.calendar, self._ground.drained)
-        return keep_nodes(*case) or (keep_regardless(*case) if overdue else None)
+
+@dataclass(frozen=True)
+class CyclePlan:
+    before: ClusterState
+    context: CycleContext
+    fair_share: FairShare | None
+    ranks: list[Rank]  # In queue order, like `decisions`.
+    decisions: list[tuple[Request, Decision]]
+    steps: list[Step]
+    after: CycleState
+
+
+def plan_cycle(cluster: ClusterState, queue: Sequence[Request], context: CycleContext | None = None) -> CyclePlan:
+    """Changes neither `cluster` nor anything outside the plan that it returns."""
+    context = context or CycleContext(cluster)
+    rules = context.rules
+    fair_share = FairShare(queue, cluster, rules) if rules.ordering == Ordering.FAIR_SHARE else None
+    scores = fair_share.scores if fair_share else {}
+    ranked = sorted(((rules.rank(each, cluster.now, scores.get(each.id)), each) for each in queue), key=itemgetter(0))
+
+    state, decisions, steps = CycleState(cluster, context), [], []
+    for rank, request in ranked:
+        decision = state.decide(request)
+        decisions.append((request, decision))
+        if step := state.apply(rank, request, decision):
+            steps.append(step)
+    return CyclePlan(cluster, context, fair_share, [rank for rank, _ in ranked], decisions, steps, state)

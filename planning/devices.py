@@ -1,7 +1,7 @@
-"""Cards and rings: parts of a node, in which a pod must fit one by one.
+"""Shared cards and Ascend rings. A pod must fit within single cards or rings, not only within the node's totals.
 
-Each part's amounts are resources of its node under names of the planner's own, such as `#card3/memory`, so taking,
-keeping and releasing them needs nothing further. Those names never reach the cluster.
+"Part" in this module means one card or one ring. Its amounts are modelled as synthetic resources of the node, such as
+`#card3/memory`, so the rest of the planner treats them like CPU or memory. Those names never reach the cluster.
 """
 
 from collections import defaultdict
@@ -32,24 +32,24 @@ def ring_resources(node: Node) -> list[str]:
     return [name for name in node.capacity if name.startswith(_RING)]
 
 
-def _of_a_part(resource: str) -> bool:
+def _is_part_resource(resource: str) -> bool:
     return resource.startswith((_CARD, _RING))
 
 
-def on_cards(needs: Amounts) -> Amounts:
+def _card_needs(needs: Amounts) -> Amounts:
     return {name: amount for name, amount in needs.items() if name.startswith(_CARD)}
 
 
 def unreported_card_use(counted: Iterable[PodAssignment], index: NodeIndex) -> Iterator[PodAssignment]:
-    """Where the inventory has only a node's totals, the plan stays the only record of which cards are taken."""
-    for hold in counted:
-        if (cards := on_cards(hold.needs)) and index.nodes[index.position[hold.node]].totals:
-            yield PodAssignment(hold.node, cards)
+    """Yields the cards of pods on nodes that report only totals. There, only the plan records which cards are used."""
+    for pod in counted:
+        if (cards := _card_needs(pod.needs)) and index.nodes[index.position[pod.node]].totals:
+            yield PodAssignment(pod.node, cards)
 
 
 def cards_in(needs: Amounts) -> list[int]:
-    """Their positions in the node's `cards`."""
-    return sorted({int(name.partition("/")[0].removeprefix(_CARD)) for name in on_cards(needs)})
+    """Returns the positions, in the node's `cards`, of the cards that a pod uses."""
+    return sorted({int(name.partition("/")[0].removeprefix(_CARD)) for name in _card_needs(needs)})
 
 
 def memory_on_each_card(pool: Pool) -> list[str]:
@@ -57,26 +57,26 @@ def memory_on_each_card(pool: Pool) -> list[str]:
 
 
 class DeviceMatcher:
-    """The cluster may give a pod other parts than were planned. This finds parts whose use would account for it."""
+    """Finds the cards or rings that a running pod really uses, since the cluster may not follow the plan."""
 
     def __init__(self, index: NodeIndex) -> None:
         self._index = index
-        self._unexplained: dict[str, dict[str, int]] = {}
+        self._unmatched: dict[str, dict[str, int]] = {}
 
     def locate(self, node_name: str, needs: Amounts) -> Amounts:
-        """Ask about the largest pods first."""
+        """Returns `needs` with parts whose reported use covers the pod. Call this for the largest pods first."""
         planned: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for name, amount in needs.items():
-            if _of_a_part(name):
+            if _is_part_resource(name):
                 planned[name.partition("/")[0]][name.partition("/")[2]] = amount
         if not planned or node_name not in self._index.position:
             return needs
         node = self._index.nodes[self._index.position[node_name]]
         if node.totals:
             return needs
-        used = self._unexplained.setdefault(node_name, dict(node.requested))
-        parts = sorted({name.partition("/")[0] for name in used if _of_a_part(name)})
-        found = {name: amount for name, amount in needs.items() if not _of_a_part(name)}
+        used = self._unmatched.setdefault(node_name, dict(node.requested))
+        parts = sorted({name.partition("/")[0] for name in used if _is_part_resource(name)})
+        found = {name: amount for name, amount in needs.items() if not _is_part_resource(name)}
         for amounts in planned.values():
             fitting = (it for it in parts if all(used.get(f"{it}/{name}", 0) >= amounts[name] for name in amounts))
             if part := min(fitting, key=lambda it: it not in planned, default=None):
@@ -88,9 +88,9 @@ class DeviceMatcher:
 
 
 def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | None = None) -> Node:
-    """`resource` then counts physical cards, of which only untouched ones are free.
+    """Adds the cards' synthetic resources. `resource` then counts physical cards, and only unused ones are free.
 
-    With `totals`, the cards are given empty. Berth's own jobs are still packed onto them, one by one.
+    With `totals`, the cards must be given as empty. Berth's own jobs are still packed onto single cards.
     """
     size, used = {resource: len(cards)}, {resource: sum(card.healthy and card.used_slots > 0 for card in cards)}
     allocatable = {resource: sum(card.healthy for card in cards)}
@@ -118,14 +118,14 @@ def with_cards(node: Node, resource: str, cards: Sequence[Card], totals: Card | 
 
 
 def with_rings(node: Node, ring_size: int, free_chips: Sequence[int]) -> Node:
-    """`free_chips` is their number in each ring."""
+    """Adds the rings' synthetic resources. `free_chips` is the number of free chips in each ring."""
     size = {f"{_RING}{number}/chips": ring_size for number in range(len(free_chips))}
     used = {name: ring_size - free for name, free in zip(size, free_chips, strict=True)}
     return replace(_with(node, size, used, {}), ring_size=ring_size)
 
 
 def _with(node: Node, size: Amounts, used: Amounts, allocatable: Amounts) -> Node:
-    """`allocatable` names what is less than its size."""
+    """`allocatable` needs only the resources of which less than the size is allocatable."""
     allocatable = {**node.allocatable, **size, **allocatable}
     return replace(
         node, capacity={**node.capacity, **size}, allocatable=allocatable, requested={**node.requested, **used}
@@ -133,7 +133,7 @@ def _with(node: Node, size: Amounts, used: Amounts, allocatable: Amounts) -> Nod
 
 
 @dataclass(frozen=True)
-class _Way:
+class _DeviceOption:
     """On these nodes a pod takes `count` of the parts, each of which must have what it `requires`."""
 
     nodes: NodeSet
@@ -143,39 +143,41 @@ class _Way:
 
 
 class DeviceRequirement:
-    """What one worker needs of its node's cards or rings. A node that is in none of the ways has no such parts."""
+    """What one worker needs of its node's cards or rings. The `unconstrained` nodes have none, and always fit."""
 
-    def __init__(self, ways: list[_Way], elsewhere: NodeSet) -> None:
-        self._ways, self._elsewhere = ways, elsewhere
+    def __init__(self, options: list[_DeviceOption], unconstrained: NodeSet) -> None:
+        self._options, self._unconstrained = options, unconstrained
 
-    def fit(self, *views: Callable[[str], Column]) -> NodeSet:
-        """The nodes where the same parts have room in every view."""
-        found = self._elsewhere
-        for way in self._ways:
-            at_least = [way.nodes] + [0] * way.count  # The nodes with so many suitable parts so far.
-            for requires in way.requires:
-                suitable = way.nodes
+    def fit(self, *states: Callable[[str], Column]) -> NodeSet:
+        """Returns the nodes where the same parts are free in all of these states, such as now and later."""
+        found = self._unconstrained
+        for option in self._options:
+            at_least = [option.nodes] + [0] * option.count  # Item n is the nodes with n or more suitable parts.
+            for requires in option.requires:
+                suitable = option.nodes
                 for name, amount in requires.items():
-                    for view in views:
-                        suitable &= view(name).at_least(amount)
-                for count in range(way.count, 0, -1):
+                    for column in states:
+                        suitable &= column(name).at_least(amount)
+                for count in range(option.count, 0, -1):
                     at_least[count] |= at_least[count - 1] & suitable
             found |= at_least[-1]
         return found
 
     def choose(self, position: int, free: Callable[[str], int], planned: Collection[str] = ()) -> Amounts | None:
-        """The fullest that will do, after any that were `planned`. None if too few will."""
-        way = next((way for way in self._ways if way.nodes >> position & 1), None)
-        if way is None:
-            return {} if self._elsewhere >> position & 1 else None
+        """Picks the `planned` parts if they fit, and otherwise the fullest that do. Returns None if too few fit."""
+        option = next((option for option in self._options if option.nodes >> position & 1), None)
+        if option is None:
+            return {} if self._unconstrained >> position & 1 else None
         suitable = [
             (next(iter(takes)) not in planned, [free(name) for name in requires], number)
-            for number, (requires, takes) in enumerate(zip(way.requires, way.takes, strict=True))
+            for number, (requires, takes) in enumerate(zip(option.requires, option.takes, strict=True))
             if all(free(name) >= amount for name, amount in requires.items())
         ]
-        if len(suitable) < way.count:
+        if len(suitable) < option.count:
             return None
-        return {name: amount for *_, part in sorted(suitable)[: way.count] for name, amount in way.takes[part].items()}
+        return {
+            name: amount for *_, part in sorted(suitable)[: option.count] for name, amount in option.takes[part].items()
+        }
 
 
 def device_requirement(pool: Pool, devices: int, share: Share | None, index: NodeIndex) -> DeviceRequirement | None:
@@ -186,13 +188,13 @@ def device_requirement(pool: Pool, devices: int, share: Share | None, index: Nod
         # Neither HAMi nor Volcano gives all the cores of a card that has a pod, even one that reserves none.
         requires = each | ({"unused": 1} if share.cores == 100 else {})
         parts = [_named(_CARD, pool.largest, amounts) for amounts in (requires, each | {"unused": 1})]
-        return DeviceRequirement([_Way(index.in_pool(pool), devices, *parts)], 0)
-    ways = []
+        return DeviceRequirement([_DeviceOption(index.in_pool(pool), devices, *parts)], 0)
+    options = []
     for size, nodes in index.by_ring_size().items() if pool.has_rings else ():
-        rings = ceil(devices / int(size))  # More than one ring holds are split evenly.
+        rings = ceil(devices / int(size))  # Chips that do not fit in one ring are split evenly.
         parts_needed = _named(_RING, ceil(pool.largest / int(size)), {"chips": ceil(devices / rings)})
-        ways.append(_Way(nodes, rings, parts_needed, parts_needed))
-    return DeviceRequirement(ways, index.everyone & ~sum(way.nodes for way in ways)) if ways else None
+        options.append(_DeviceOption(nodes, rings, parts_needed, parts_needed))
+    return DeviceRequirement(options, index.all_nodes & ~sum(option.nodes for option in options)) if options else None
 
 
 def _named(kind: str, count: int, amounts: Amounts) -> list[Amounts]:

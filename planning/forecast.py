@@ -1,64 +1,210 @@
-"""The answer to "what if I submit this?"."""
+"""What a user is told before submitting: the sizes on offer, a job's forecast, and alternatives that start now."""
 
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from math import inf
 
-from planning.alternatives import alternatives_to
+from planning.checkpoints import StartEstimator
+from planning.checks import Decision
 from planning.cluster_state import ClusterState
-from planning.decision import Decision
-from planning.outlook import CyclePlan
-from planning.published_outlook import PublishedOutlook
+from planning.published import PlanView
 from planning.reasons import Code, Reason, Verdict, reason
-from planning.request import Request, total_needs, worker_needs
-from planning.simulation import Start, start_of
+from planning.request import JobKind, Request, total_needs, worker_needs
+from planning.simulation import Start
+from planning.sizes import device_limit, distributed_sizes, regular_counts, why_distributed_is_hidden
 from planning.snapshot import CPU, MEMORY, Pool
+
+MAX_ALTERNATIVES = 5
+
+_ROUNDING = {CPU: (1000, 100), MEMORY: (2**30, 64 * 2**20)}  # The steps for large amounts and for small ones.
+_MIN_TIME_LIMIT = 10
+_SECONDS_TO_DECIDE = 120
+
+
+@dataclass(frozen=True)
+class RegularChoice:
+    devices: int
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class DistributedSize:
+    devices_per_node: int
+    max_nodes: int
+    max_nodes_that_fit: int
+    max_nodes_now: int
+
+
+@dataclass(frozen=True)
+class Choices:
+    regular: list[RegularChoice]
+    distributed: list[DistributedSize]
+    distributed_hidden: Reason | None
+
+    @property
+    def distributed_enabled(self) -> bool:
+        return self.distributed_hidden is None
+
+
+def list_choices(request: Request, view: PlanView) -> Choices:
+    """Lists every size on offer with its verdict. `request` must name an open device type; its size is ignored."""
+    pool = view.before.snapshot.pools[request.device_type]
+    limit = device_limit(request, pool)
+
+    def verdict(kind: JobKind, nodes: int, count: int) -> Verdict:
+        return view.verdict(request.replace(kind=kind, nodes=nodes, devices_per_node=count))
+
+    def size(count: int, most: int) -> DistributedSize:
+        fit = largest(most, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) != Verdict.REFUSED)
+        now = largest(fit, lambda nodes: verdict(JobKind.DISTRIBUTED, nodes, count) == Verdict.STARTS_NOW)
+        return DistributedSize(count, most, fit, now)
+
+    regular = [RegularChoice(count, verdict(JobKind.REGULAR, 1, count)) for count in regular_counts(pool, limit)]
+    if request.plugin_limit.pods == 1:
+        return Choices(regular, [], reason(Code.NO_GANGS))
+    sizes = [size(count, most) for count, most in distributed_sizes(pool, limit).items()]
+    return Choices(regular, sizes, None if sizes else why_distributed_is_hidden(pool, limit))
+
+
+def largest(most: int, passes: Callable[[int], bool]) -> int:
+    """Returns the largest number from 1 to `most` that passes, or 0. If a number passes, every smaller one must."""
+    if most < 1 or passes(most):  # Nearly always, all pass or none does.
+        return most
+    return 1 + bisect_left(range(2, most), True, key=lambda nodes: not passes(nodes)) if passes(1) else 0
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """`cpu` and `memory` are what each node's worker would get, defaults filled in."""
-
     verdict: Verdict
     reasons: tuple[Reason, ...]
     start: Start
     alternatives: tuple[Request, ...] = ()
     notes: tuple[Reason, ...] = ()
-    cpu: int | None = None
+    cpu: int | None = None  # What each worker would get, with defaults filled in.
     memory: int | None = None
 
 
 def forecast(
     request: Request,
-    outlook: CyclePlan | PublishedOutlook,
+    view: PlanView,
+    load_estimator: Callable[[], StartEstimator | None],
     on_other_types: Iterable[Request] = (),
-    valid: Callable[[Request], bool] = lambda request: True,
+    is_valid: Callable[[Request], bool] = lambda request: True,
 ) -> Forecast:
-    """`on_other_types` is the same job on each other device type that could run it."""
-    decision, ledger = outlook.decide(request), outlook.after
-    start = (
-        start_of(request, decision, outlook) if isinstance(outlook, CyclePlan) else outlook.start_of(request, decision)
-    )
-    pool = ledger.snapshot.pools.get(request.device_type)
+    """`on_other_types` is the same job on each compatible device type.
+
+    `is_valid` checks an alternative against the rules that the planner does not know.
+    """
+    decision = view.decide(request)
+    start = view.estimate_start(request, decision, load_estimator)
+    pool = view.before.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
         return Forecast(decision.verdict, decision.reasons, start)
     needs = worker_needs(request, pool)
-    alternatives = (
-        () if decision.placement else alternatives_to(request, outlook, on_other_types, valid, decision.reasons)
-    )
-    notes = tuple(_notes(request, decision, pool, ledger))
-    return Forecast(decision.verdict, decision.reasons, start, alternatives, notes, needs[CPU], needs[MEMORY])
+    others = () if decision.placement else _alternatives(request, view, on_other_types, is_valid, decision.reasons)
+    notes = tuple(_notes(request, decision, pool, view.after))
+    return Forecast(decision.verdict, decision.reasons, start, others, notes, needs[CPU], needs[MEMORY])
 
 
-def _notes(request: Request, decision: Decision, pool: Pool, ledger: ClusterState) -> Iterator[Reason]:
+def _notes(request: Request, decision: Decision, pool: Pool, cluster: ClusterState) -> Iterator[Reason]:
     if decision.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
         return
     if pool.by_totals and request.devices_per_node:
         yield reason(Code.NODE_TOTALS)
     if decision.placement is None:
         return
-    if ledger.would_exceed(ledger.snapshot.uncontended_room, total_needs(request, pool)):
+    if cluster.would_exceed(cluster.snapshot.uncontended_headroom, total_needs(request, pool)):
         yield reason(Code.QUEUES_CONTEND)
-    planned = [ledger.index.nodes[ledger.index.position[hold.node]] for hold in decision.placement.pods]
-    # One chip, or a whole node, fits whatever the rings.
+    planned = [cluster.index.nodes[cluster.index.position[pod.node]] for pod in decision.placement.pods]
+    # Rings do not matter to a job of one chip or of a whole node.
     if pool.has_rings and 1 < request.devices_per_node < pool.largest and not all(node.ring_size for node in planned):
         yield reason(Code.CHIP_IDS_UNKNOWN)
+
+
+def _alternatives(
+    request: Request,
+    view: PlanView,
+    on_other_types: Iterable[Request],
+    is_valid: Callable[[Request], bool],
+    reasons: Sequence[Reason],
+) -> tuple[Request, ...]:
+    """Returns one alternative of each kind, and then further device types."""
+
+    def first(candidates: Iterable[Request]) -> list[Request]:
+        return next(([each] for each in candidates if _starts(each, view) and is_valid(each)), [])
+
+    codes = {each.code for each in reasons}
+    lacks_devices = Code.DEVICES_BUSY in codes and Code.JOBS_AHEAD not in codes  # Less CPU or time cannot help then.
+    other_types = [each for other in on_other_types for each in first(chain([other], _reshaped(other, view)))]
+    found = [
+        *first(_smaller(request, view)),
+        *first(_reshaped(request, view)),
+        *other_types[:1],
+        *first(() if lacks_devices else _with_less_cpu_or_memory(request, view)),
+        *first(() if lacks_devices else _shorter(request, view)),
+        *other_types[1:],
+    ]
+    return tuple(found[:MAX_ALTERNATIVES])
+
+
+def _starts(request: Request, view: PlanView) -> bool:
+    return view.verdict(request) == Verdict.STARTS_NOW
+
+
+def _smaller(request: Request, view: PlanView) -> list[Request]:
+    """Returns sizes with fewer devices, but at least one. The largest comes first, then the closest in shape."""
+    pool = view.before.snapshot.pools[request.device_type]
+    limit = device_limit(request, pool)
+
+    def widest(count: int, most: int) -> Request:
+        most = min(most, (request.devices - 1) // count)
+        nodes = largest(most, lambda nodes: _starts(request.replace(nodes=nodes, devices_per_node=count), view))
+        return request.replace(nodes=max(0, nodes), devices_per_node=count)
+
+    counts = [count for count in regular_counts(pool, limit) if 0 < count < request.devices]
+    sizes = [request.replace(kind=JobKind.REGULAR, nodes=1, devices_per_node=count) for count in counts]
+    if request.kind == JobKind.DISTRIBUTED and request.plugin_limit.pods > 1:
+        sizes += [widest(count, most) for count, most in distributed_sizes(pool, limit).items()]
+    return sorted(
+        (size for size in sizes if size.devices),
+        key=lambda size: (-size.devices, size.kind != request.kind, abs(size.nodes - request.nodes)),
+    )
+
+
+def _reshaped(request: Request, view: PlanView) -> Iterator[Request]:
+    """Yields sizes with the same number of devices, those on the fewest nodes first."""
+    pool, total = view.before.snapshot.pools[request.device_type], request.devices
+    if total and request.kind != JobKind.REGULAR and request.nodes > 1:
+        yield request.replace(kind=JobKind.REGULAR, nodes=1, devices_per_node=total)
+    for count in sorted(distributed_sizes(pool, device_limit(request, pool)), reverse=True):
+        if count < total and total % count == 0 and count != request.devices_per_node:
+            yield request.replace(kind=JobKind.DISTRIBUTED, nodes=total // count, devices_per_node=count)
+
+
+def _with_less_cpu_or_memory(request: Request, view: PlanView) -> Iterator[Request]:
+    """Reduces one resource if that is enough, and otherwise both, down to an eighth."""
+    needs = worker_needs(request, view.before.snapshot.pools[request.device_type])
+
+    def less(sixteenths: int, resources: tuple[str, ...]) -> Request:
+        amounts = {CPU: request.cpu, MEMORY: request.memory}
+        for resource in resources:
+            amount, (large, small) = needs[resource] * sixteenths // 16, _ROUNDING[resource]
+            amounts[resource] = amount - amount % (large if amount >= 2 * large else small) or max(1, amount)
+        return request.replace(cpu=amounts[CPU], memory=amounts[MEMORY])
+
+    for resources in ((CPU,), (MEMORY,), (CPU, MEMORY)):
+        if _starts(less(2, resources), view):
+            yield from (less(sixteenths, resources) for sixteenths in range(15, 1, -1))
+
+
+def _shorter(request: Request, view: PlanView) -> Iterator[Request]:
+    """Yields time limits that end before reserved nodes are needed, leaving the user some time to decide."""
+    now = view.before.now
+    moments = {each.start for each in view.state_for(request).reservations_affecting(request)}
+    for moment in sorted({*moments, *view.context.schedule.next_starts(now)} - {inf}, reverse=True):
+        seconds = int(moment - now - min(_SECONDS_TO_DECIDE, (moment - now) / 10))
+        seconds -= seconds % (60 if seconds > 300 else 5)
+        if _MIN_TIME_LIMIT <= seconds < (request.time_limit or inf):
+            yield request.replace(time_limit=seconds)

@@ -1,4 +1,4 @@
-"""What is free on each node, as pods are planned onto it and off it."""
+"""What is free on each node, as the planner assigns pods to nodes and releases them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from planning.columns import Column, Frozen, NodeSet, members
+from planning.columns import Column, NodeSet, SerializedColumn, members
 from planning.index import NodeIndex
 from planning.snapshot import Amounts
+
+SerializedFree = dict[str, SerializedColumn]  # By resource.
 
 
 class Role(StrEnum):
@@ -18,7 +20,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PodAssignment:
-    """Room for one pod on one node."""
+    """One pod of a job, and the node that it is planned for or runs on."""
 
     node: str
     needs: Amounts
@@ -28,41 +30,40 @@ class PodAssignment:
 class FreeResources:
     def __init__(self, index: NodeIndex) -> None:
         self.index = index
-        # Answers that stay true until the next change; a long queue repeats few shapes.
-        self.memo: dict[Hashable, Any] = {}
+        self.memo: dict[Hashable, Any] = {}  # Cleared by each change. It pays off because a long queue has few shapes.
         self._columns: dict[str, Column] = {}
 
     @classmethod
-    def thawed(
-        cls, index: NodeIndex, frozen: Mapping[str, Frozen], otherwise: "FreeResources | None" = None
+    def deserialize(
+        cls, index: NodeIndex, stored: SerializedFree, fallback: "FreeResources | None" = None
     ) -> "FreeResources":
-        """It tells where pods fit, but takes none. `index` must have the layout that it was frozen with.
+        """The result is read-only. `index` must have the layout of the one that was serialized.
 
-        What was not frozen is as in `otherwise`, or else as `index` has it, however old that is.
+        A resource that was not stored is read from `fallback`, or else from `index`.
         """
-        room = cls(index)
-        room._columns = dict(otherwise._columns) if otherwise else {}
-        room._columns |= {resource: Column.thawed(column, index.everyone) for resource, column in frozen.items()}
-        return room
+        free = cls(index)
+        free._columns = dict(fallback._columns) if fallback else {}
+        free._columns |= {name: Column.deserialize(column, index.all_nodes) for name, column in stored.items()}
+        return free
 
     @classmethod
-    def with_amounts(cls, index: NodeIndex, free: Mapping[str, Amounts]) -> "FreeResources":
-        """As the index has it, but for these nodes."""
-        room = cls(index)
-        room.release(
+    def with_amounts(cls, index: NodeIndex, by_node: Mapping[str, Amounts]) -> "FreeResources":
+        """These nodes get the given amounts, and the others those in the index."""
+        free = cls(index)
+        free.release(
             PodAssignment(name, {each: amount - index.free(each).values[position] for each, amount in amounts.items()})
-            for name, amounts in free.items()
+            for name, amounts in by_node.items()
             if (position := index.position.get(name)) is not None
         )
-        return room
+        return free
 
     @property
     def resources(self) -> list[str]:
-        """Those that anything has asked about or changed."""
+        """The resources that have been read or changed so far."""
         return list(self._columns)
 
-    def frozen(self, also: Iterable[str] = ()) -> dict[str, Frozen]:
-        return {resource: self.free(resource).frozen() for resource in {*self._columns, *also}}
+    def serialize(self, also: Iterable[str] = ()) -> SerializedFree:
+        return {resource: self.column(resource).serialize() for resource in {*self._columns, *also}}
 
     def amounts_on(self, nodes: NodeSet) -> dict[str, dict[str, int]]:
         return {
@@ -71,19 +72,25 @@ class FreeResources:
         }
 
     def copy(self) -> "FreeResources":
-        twin = FreeResources(self.index)
-        twin._columns = {resource: column.copy() for resource, column in self._columns.items()}
-        return twin
+        free = FreeResources(self.index)
+        free._columns = {resource: column.copy() for resource, column in self._columns.items()}
+        return free
 
-    def free(self, resource: str) -> Column:
+    def without(self, pods: Iterable[PodAssignment]) -> "FreeResources":
+        """Returns a copy in which these pods have ended."""
+        free = self.copy()
+        free.release(pods)
+        return free
+
+    def column(self, resource: str) -> Column:
         if resource not in self._columns:
             self._columns[resource] = self.index.free(resource).copy()
         return self._columns[resource]
 
     def fits(self, needs: Amounts) -> NodeSet:
-        found = self.index.everyone
+        found = self.index.all_nodes
         for resource, amount in needs.items():
-            found &= self.free(resource).at_least(amount)
+            found &= self.column(resource).at_least(amount)
         return found
 
     def take(self, pods: Iterable[PodAssignment]) -> None:
@@ -95,34 +102,36 @@ class FreeResources:
     def _change(self, pods: Iterable[PodAssignment], sign: int) -> None:
         self.memo.clear()
         changes: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-        position_of = self.index.position.get
-        for hold in pods:
-            if (position := position_of(hold.node)) is not None:  # Its node may have left.
-                for resource, amount in hold.needs.items():
+        get_position = self.index.position.get
+        for pod in pods:
+            if (position := get_position(pod.node)) is not None:  # The node may have left the cluster.
+                for resource, amount in pod.needs.items():
                     changes[resource].append((position, sign * amount))
         for resource, amounts in changes.items():
-            self.free(resource).add(amounts)
-
-
-def uncounted_pods(planned: Iterable[PodAssignment], counted: Amounts) -> list[PodAssignment]:
-    """The part of one job's plan whose pods the snapshot does not include. `counted` is its pods by node."""
-    return split_counted_pods(planned, counted)[1]
+            self.column(resource).add(amounts)
 
 
 def split_counted_pods(
     planned: Iterable[PodAssignment], counted: Amounts
 ) -> tuple[list[PodAssignment], list[PodAssignment]]:
-    """One job's pods that the snapshot includes, on the nodes where they really are, and the rest of its plan."""
+    """Splits one job's pods into those that the inventory counts, on their real nodes, and those that it lacks.
+
+    `counted` is the number of the job's pods that the inventory has on each node.
+    """
     unmatched = Counter(counted)
-    seen, remaining = [], []
-    for hold in planned:
-        if unmatched[hold.node]:
-            unmatched[hold.node] -= 1
-            seen.append(hold)
+    found, missing = [], []
+    for pod in planned:
+        if unmatched[pod.node]:
+            unmatched[pod.node] -= 1
+            found.append(pod)
         else:
-            remaining.append(hold)
-    # Where Volcano was free to choose, a pod counted on another node stands for one of the planned ones.
-    for node in list(unmatched.elements())[: len(remaining)]:
-        moved = remaining.pop()
-        seen.append(PodAssignment(node, moved.needs, moved.role))
-    return seen, remaining
+            missing.append(pod)
+    # If Volcano was allowed to choose the nodes, a pod on an unplanned node replaces one of the planned pods.
+    for node in list(unmatched.elements())[: len(missing)]:
+        moved = missing.pop()
+        found.append(PodAssignment(node, moved.needs, moved.role))
+    return found, missing
+
+
+def uncounted_pods(planned: Iterable[PodAssignment], counted: Amounts) -> list[PodAssignment]:
+    return split_counted_pods(planned, counted)[1]

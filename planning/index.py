@@ -1,4 +1,4 @@
-"""What stays true of a snapshot's nodes whatever is planned on them, worked out once."""
+"""An index of a snapshot's nodes, which also caches whatever is computed from them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -6,14 +6,13 @@ from copy import copy
 from hashlib import sha256
 from operator import gt
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from planning.columns import Column, NodeSet
 from planning.snapshot import Amounts, Node, Pool, Snapshot
 
-_MOST_REMEMBERED = 50_000  # Users can ask about any number of shapes, and a quiet cluster's snapshot lives long.
+_MAX_CACHED = 50_000  # Users can ask about any number of shapes, and a quiet cluster's snapshot lives long.
 
-Fact = TypeVar("Fact")
+T = TypeVar("T")
 _Measure = Callable[[Node, str], int]
 
 
@@ -21,88 +20,90 @@ class NodeIndex:
     def __init__(self, nodes: tuple[Node, ...]) -> None:
         self.nodes = nodes
         self.position = {node.name: position for position, node in enumerate(nodes)}
-        self.everyone: NodeSet = (1 << len(nodes)) - 1
-        self._facts: dict[Hashable, Any] = {}
-        self._left: dict[tuple[_Measure, str], Column] = {}  # All that depends on what pods take.
-        self._first: NodeIndex | None = None
+        self.all_nodes: NodeSet = (1 << len(nodes)) - 1
+        self._cache: dict[Hashable, Any] = {}  # A plain dict, because each cycle looks up every queued job in it.
+        self._remaining: dict[tuple[_Measure, str], Column] = {}  # The only columns that depend on pods' requests.
+        self._base: NodeIndex | None = None
 
     @property
-    def first(self) -> "NodeIndex":
-        """The earliest that shares its facts. They refer to that one, so that they keep no later one alive."""
-        return self._first or self
+    def base(self) -> "NodeIndex":
+        """The index that this one was patched from, through any number of patches.
+
+        Cached values refer to the base, so that they do not stop later indexes from being freed.
+        """
+        return self._base or self
 
     @property
     def layout(self) -> str:
-        """The same for two indexes in which each node has the same position."""
-        return self.remember("layout", lambda: sha256("\n".join(self.position).encode()).hexdigest())
+        """A digest that is equal for two indexes in which each node has the same position."""
+        return self.cached("layout", lambda: sha256("\n".join(self.position).encode()).hexdigest())
 
-    def after_use(self, nodes: tuple[Node, ...], changed: Collection[int]) -> "NodeIndex":
-        """For nodes that differ from these only in what pods take of those at the `changed` positions."""
-        twin = copy(self)
-        twin.nodes, twin._first = nodes, self.first
-        twin._left = {
+    def patched(self, nodes: tuple[Node, ...], changed: Collection[int]) -> "NodeIndex":
+        """Returns the index of `nodes`, which differ only in what pods request of those at the `changed` positions."""
+        index = copy(self)
+        index.nodes, index._base = nodes, self.base
+        index._remaining = {
             (measure, resource): column.with_numbers({each: measure(nodes[each], resource) for each in changed})
-            for (measure, resource), column in list(self._left.items())
+            for (measure, resource), column in list(self._remaining.items())
         }
-        return twin
+        return index
 
-    def remember(self, key: Hashable, work_out: Callable[..., Fact], *arguments: Any) -> Fact:
-        """Only for what does not depend on what pods take: later snapshots inherit it."""
-        fact: Fact | None = self._facts.get(key)
-        if fact is None:
-            if len(self._facts) > _MOST_REMEMBERED:
-                self._facts.clear()
-            fact = self._facts[key] = work_out(*arguments)
-        return fact
+    def cached(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
+        """The result must not depend on what pods request, because patched indexes share the cache."""
+        value: T | None = self._cache.get(key)
+        if value is None:
+            if len(self._cache) > _MAX_CACHED:
+                self._cache.clear()
+            value = self._cache[key] = compute(*arguments)
+        return value
 
     def named(self, names: Iterable[str]) -> NodeSet:
         return sum(1 << self.position[name] for name in set(names) if name in self.position)
 
     def in_pool(self, pool: Pool) -> NodeSet:
-        return self.remember(("pool", pool.name), lambda: self.named(node.name for node in pool.nodes))
+        return self.cached(("pool", pool.name), lambda: self.named(node.name for node in pool.nodes))
 
     def by_label(self, key: str) -> dict[str, NodeSet]:
-        return self.remember(("label", key), self._grouped, lambda node: node.labels.get(key))
+        return self.cached(("label", key), self._group, lambda node: node.labels.get(key))
 
     def by_unschedulable_reason(self, tolerated: frozenset[str]) -> dict[str, NodeSet]:
-        """The nodes that take no jobs, by the reason."""
-        return self.remember(("closure", tolerated), self._grouped, lambda node: node.unschedulable_reason(tolerated))
+        return self.cached(("unschedulable", tolerated), self._group, lambda node: node.unschedulable_reason(tolerated))
 
     def by_ring_size(self) -> dict[str, NodeSet]:
-        return self.remember("rings", self._grouped, lambda node: str(node.ring_size) if node.ring_size else None)
+        return self.cached("rings", self._group, lambda node: str(node.ring_size) if node.ring_size else None)
 
-    def could_hold(self, needs: Amounts) -> NodeSet:
-        """If they were empty and healthy."""
-        found = self.everyone
+    def large_enough(self, needs: Amounts) -> NodeSet:
+        """Returns the nodes that would fit a pod if they were empty and healthy."""
+        found = self.all_nodes
         for resource, amount in needs.items():
             found &= self.sizes(resource).at_least(amount)
         return found
 
     def sizes(self, resource: str) -> Column:
-        return self._column("size", resource, lambda node: node.size(resource))
+        return self._fixed_column("size", resource, lambda node: node.size(resource))
 
     def healthy(self, resource: str) -> Column:
-        return self._column("healthy", resource, lambda node: node.allocatable.get(resource, 0))
+        return self._fixed_column("healthy", resource, lambda node: node.allocatable.get(resource, 0))
 
     def idle(self, resource: str) -> Column:
-        """Counting unhealthy devices too."""
-        return self._what_is_left(_idle, resource)
+        """Like `free`, but unhealthy devices count too."""
+        return self._remaining_column(_idle, resource)
 
     def free(self, resource: str) -> Column:
-        return self._what_is_left(_free, resource)
+        return self._remaining_column(_free, resource)
 
-    def _what_is_left(self, measure: _Measure, resource: str) -> Column:
-        if (measure, resource) not in self._left:
-            self._left[measure, resource] = Column([measure(node, resource) for node in self.nodes])
-        return self._left[measure, resource]
+    def _remaining_column(self, measure: _Measure, resource: str) -> Column:
+        if (measure, resource) not in self._remaining:
+            self._remaining[measure, resource] = Column([measure(node, resource) for node in self.nodes])
+        return self._remaining[measure, resource]
 
-    def _column(self, kind: str, resource: str, number: Callable[[Node], int]) -> Column:
-        return self.remember((kind, resource), lambda: Column([number(node) for node in self.nodes]))
+    def _fixed_column(self, kind: str, resource: str, number: Callable[[Node], int]) -> Column:
+        return self.cached((kind, resource), lambda: Column([number(node) for node in self.nodes]))
 
-    def _grouped(self, trait: Callable[[Node], str | None]) -> dict[str, NodeSet]:
+    def _group(self, key: Callable[[Node], str | None]) -> dict[str, NodeSet]:
         groups: defaultdict[str, NodeSet] = defaultdict(int)
         for position, node in enumerate(self.nodes):
-            if (value := trait(node)) is not None:
+            if (value := key(node)) is not None:
                 groups[str(value)] |= 1 << position
         return dict(sorted(groups.items()))
 
@@ -115,50 +116,40 @@ def _free(node: Node, resource: str) -> int:
     return node.allocatable.get(resource, 0) - node.requested.get(resource, 0)
 
 
-_indexes: WeakKeyDictionary[Snapshot, NodeIndex] = WeakKeyDictionary()
-
-
 def get_index(snapshot: Snapshot) -> NodeIndex:
-    if snapshot not in _indexes:
-        _indexes[snapshot] = NodeIndex(snapshot.nodes)
-    return _indexes[snapshot]
-
-
-def index_keep(snapshot: Snapshot, index: NodeIndex) -> None:
-    _indexes[snapshot] = index
-
-
-# A later snapshot from an earlier one, where only what pods take has changed.
+    """Builds the index on first use and stores it on the snapshot, as `cached_property` would."""
+    index: NodeIndex = vars(snapshot).get("index") or vars(snapshot).setdefault("index", NodeIndex(snapshot.nodes))
+    return index
 
 
 def patch_snapshot(
     snapshot: Snapshot, changed: Sequence[Node], waiting_groups: int, waiting_requests: Amounts
 ) -> Snapshot:
-    """With nodes that differ from their namesakes only in what pods take. Nothing is worked out again for the rest."""
+    """Replaces nodes that differ only in what pods request of them. The new snapshot reuses the index's cache."""
     index = get_index(snapshot)
     by_position = {index.position[node.name]: node for node in changed}
     pools = {}
     for name, pool in snapshot.pools.items():
-        place = index.remember(("places", name), _places, pool)
-        ours = {place[node.name]: node for node in changed if node.name in place}
-        pools[name] = pool.with_nodes(_replaced(pool.nodes, ours)) if ours else pool
+        position = index.cached(("positions", name), _positions, pool)
+        in_pool = {position[node.name]: node for node in changed if node.name in position}
+        pools[name] = pool.with_nodes(_replaced(pool.nodes, in_pool)) if in_pool else pool
     nodes = _replaced(snapshot.nodes, by_position)
-    later = Snapshot(nodes, pools, waiting_groups, waiting_requests, snapshot.overcommit_factor)
-    index_keep(later, index.after_use(nodes, by_position))
-    return later
+    patched = Snapshot(nodes, pools, waiting_groups, waiting_requests, snapshot.overcommit_factor)
+    vars(patched)["index"] = index.patched(nodes, by_position)
+    return patched
 
 
 def may_have_more_devices(earlier: Snapshot, later: Snapshot) -> bool:
-    """False if the nodes are the same and none has more devices free."""
+    """Returns False only if the nodes are the same and none has more devices free."""
     before, after = get_index(earlier), get_index(later)
-    if before.first is not after.first or earlier.waiting_requests != later.waiting_requests:
+    if before.base is not after.base or earlier.waiting_requests != later.waiting_requests:
         return True
     resources = {pool.resource for pool in later.pools.values()} - {""}
     return any(any(map(gt, after.free(each).values, before.free(each).values)) for each in resources)
 
 
-def _places(pool: Pool) -> dict[str, int]:
-    return {node.name: place for place, node in enumerate(pool.nodes)}
+def _positions(pool: Pool) -> dict[str, int]:
+    return {node.name: position for position, node in enumerate(pool.nodes)}
 
 
 def _replaced(nodes: tuple[Node, ...], by_position: dict[int, Node]) -> tuple[Node, ...]:

@@ -1,4 +1,4 @@
-"""Taking back devices that preemptible jobs have borrowed."""
+"""Chooses which preemptible jobs to stop, so that a job within its quota can start."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -6,136 +6,136 @@ from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
-from planning.cluster_state import AdmittedJob, ClusterState, Placement
+from planning.checks import Demand, PreemptionPlan
+from planning.cluster_state import AdmittedJob, ClusterState, Placement, all_pods
 from planning.columns import NodeSet, members
-from planning.decision import Claim, Demand
 from planning.devices import DeviceRequirement
 from planning.free_resources import PodAssignment, Role
 from planning.shape import FeasibleNodes, JobShape
 from planning.snapshot import Amounts
 
-_MOST_TO_SEARCH = 10  # Every choice among this many jobs on a node is tried. Among more, the largest go first.
+_MAX_EXHAUSTIVE = 10  # Up to this many jobs on a node, every combination is tried. With more, the largest go first.
+
+_Victims = tuple[AdmittedJob, ...]
 
 
-class _Pod(NamedTuple):
+class _Needs(NamedTuple):
     """What must fit on one node."""
 
-    needs: tuple[tuple[str, int], ...]
+    amounts: tuple[tuple[str, int], ...]
     parts: DeviceRequirement | None
 
 
 class _Cost(NamedTuple):
-    """Lower for fewer jobs, and then for less work lost."""
+    """Stopping fewer jobs is better, and then losing less work."""
 
     jobs: int
     seconds_run: float
 
 
-class Reclaimer:
-    """Follows one pass. Jobs that are stopping anyway cost nothing, so a later pass picks no further victims."""
+class Preemptor:
+    """Lives for one cycle. Jobs that are already stopping count as ended, so the next cycle picks no more victims."""
 
-    def __init__(self, ledger: ClusterState) -> None:
-        self._now, self._index = ledger.now, ledger.index
-        self._soon = ledger.room.copy()  # Once all that are told to stop have gone.
-        self._soon.release(hold for tenant in ledger.admitted if tenant.gone_by is not None for hold in tenant.pods)
-        self._at_most = self._soon.copy()  # And every borrower too.
-        self._borrowers: defaultdict[str, list[AdmittedJob]] = defaultdict(list)
-        self._cheapest: defaultdict[str, dict[object, tuple[_Cost, tuple[AdmittedJob, ...]]]] = defaultdict(dict)
-        for tenant in ledger.admitted:
-            if tenant.preemptible and tenant.gone_by is None:
-                self._at_most.release(tenant.pods)
-                for name in {hold.node for hold in tenant.pods}:
-                    self._borrowers[name].append(tenant)
+    def __init__(self, state: ClusterState) -> None:
+        self._now, self._index = state.now, state.index
+        preemptible = [job for job in state.admitted if job.preemptible and job.terminates_at is None]
+        self._free_soon = state.free.without(all_pods(job for job in state.admitted if job.terminates_at is not None))
+        self._free_at_most = self._free_soon.without(all_pods(preemptible))
+        self._by_node: defaultdict[str, list[AdmittedJob]] = defaultdict(list)
+        self._cheapest: defaultdict[str, dict[_Needs, tuple[_Cost, _Victims]]] = defaultdict(dict)  # A cache, by node.
+        for job in preemptible:
+            for name in {pod.node for pod in job.pods}:
+                self._by_node[name].append(job)
 
-    def claim(self, demand: Demand, barred: NodeSet) -> Claim | None:
-        job = demand.footprint
-        plans = [self._plan(job, seats) for seats in job.places(job.seats(self._at_most), barred)]
+    def plan(self, demand: Demand, excluded: NodeSet) -> PreemptionPlan | None:
+        plans = [self._plan_in(domain, demand.shape) for domain in demand.shape.fits(self._free_at_most, excluded)]
         if not plans:
             return None
         pods, victims = min(plans, key=lambda plan: self._cost(plan[1]))
-        return Claim(Placement(pods, demand.charge), victims)
+        return PreemptionPlan(Placement(pods, demand.charge), victims)
 
     def record(self, pods: tuple[PodAssignment, ...], victims: Iterable[AdmittedJob] = ()) -> None:
-        self._soon.take(pods)
-        self._at_most.take(pods)
-        for hold in pods:
-            self._cheapest.pop(hold.node, None)
+        self._free_soon.take(pods)
+        self._free_at_most.take(pods)
+        for pod in pods:
+            self._cheapest.pop(pod.node, None)
         for victim in victims:
-            self._soon.release(victim.pods)
-            for name in {hold.node for hold in victim.pods}:
-                self._borrowers[name].remove(victim)
+            self._free_soon.release(victim.pods)
+            for name in {pod.node for pod in victim.pods}:
+                self._by_node[name].remove(victim)
                 self._cheapest.pop(name, None)
 
-    def _plan(self, job: JobShape, seats: FeasibleNodes) -> tuple[tuple[PodAssignment, ...], tuple[AdmittedJob, ...]]:
-        doomed: list[AdmittedJob] = []
+    def _plan_in(self, domain: FeasibleNodes, shape: JobShape) -> tuple[tuple[PodAssignment, ...], _Victims]:
+        victims: list[AdmittedJob] = []
 
-        def pick(among: NodeSet, count: int, needs: Amounts) -> list[int]:
+        def pick(among: NodeSet, count: int, amounts: Amounts) -> list[int]:
             if not count:
                 return []
-            names = {self._index.nodes[position].name: position for position in members(among)}
-            pod = _Pod(tuple(needs.items()), job.parts if needs is job.worker else None)
-            costs = {name: self._remembered(name, pod) for name in names}
+            positions = {self._index.nodes[position].name: position for position in members(among)}
+            needs = _Needs(tuple(amounts.items()), shape.parts if amounts is shape.worker else None)
+            options = {name: self._cached_victims(name, needs) for name in positions}
             chosen = []
             for _ in range(count):
-                name = min(costs, key=lambda name: costs[name][0])
-                chosen.append(names[name])
-                victims = [victim for victim in costs.pop(name)[1] if victim not in doomed]
-                doomed.extend(victims)
-                # A job that is stopped for one node leaves its others too.
-                for other in {hold.node for victim in victims for hold in victim.pods} & costs.keys():
-                    costs[other] = self._victims_on(other, pod, doomed)
+                name = min(options, key=lambda name: options[name][0])
+                chosen.append(positions[name])
+                added = [job for job in options.pop(name)[1] if job not in victims]
+                victims.extend(added)
+                # A job that is stopped for one node frees its other nodes too.
+                for other in {pod.node for pod in all_pods(added)} & options.keys():
+                    options[other] = self._find_victims(other, needs, victims)
             return chosen
 
-        pods = job.assign(seats, pick)
-        together: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for hold in pods:  # A worker and a parameter server may share a node.
-            together[hold.node].update(hold.needs)
-        workers = {hold.node for hold in pods if hold.role == Role.WORKER}
+        pods = shape.assign(domain, pick)
+        totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for pod in pods:  # A worker and a parameter server may share a node.
+            totals[pod.node].update(pod.needs)
+        workers = {pod.node for pod in pods if pod.role == Role.WORKER}
         wanted = {
-            name: _Pod(tuple(it.items()), job.parts if name in workers else None) for name, it in together.items()
+            name: _Needs(tuple(total.items()), shape.parts if name in workers else None)
+            for name, total in totals.items()
         }
-        for name, pod in wanted.items():
-            doomed.extend(self._victims_on(name, pod, doomed)[1])
-        for victim in sorted(doomed, key=lambda victim: victim.since):  # Later choices can make earlier ones needless.
-            rest = [other for other in doomed if other is not victim]
-            if all(self._fits(hold.node, wanted[hold.node], rest) for hold in victim.pods if hold.node in wanted):
-                doomed.remove(victim)
-        return job.with_parts(pods, partial(self._free, doomed)), tuple(doomed)
+        for name, needs in wanted.items():
+            victims.extend(self._find_victims(name, needs, victims)[1])
+        for victim in sorted(victims, key=lambda job: job.started_at):  # Later victims can make earlier ones needless.
+            others = [job for job in victims if job is not victim]
+            if all(self._fits(pod.node, wanted[pod.node], others) for pod in victim.pods if pod.node in wanted):
+                victims.remove(victim)
+        return shape.with_parts(pods, partial(self._free_without, victims)), tuple(victims)
 
-    def _remembered(self, name: str, pod: _Pod) -> tuple[_Cost, tuple[AdmittedJob, ...]]:
-        known = self._cheapest[name]
-        if pod not in known:
-            known[pod] = self._victims_on(name, pod, ())
-        return known[pod]
+    def _cached_victims(self, node: str, needs: _Needs) -> tuple[_Cost, _Victims]:
+        cache = self._cheapest[node]
+        if needs not in cache:
+            cache[needs] = self._find_victims(node, needs, ())
+        return cache[needs]
 
-    def _victims_on(
-        self, name: str, pod: _Pod, doomed: Collection[AdmittedJob]
-    ) -> tuple[_Cost, tuple[AdmittedJob, ...]]:
-        gone = [tenant for tenant in self._borrowers[name] if tenant in doomed]
-        others = [tenant for tenant in self._borrowers[name] if tenant not in gone]
-        if len(others) > _MOST_TO_SEARCH:
-            others.sort(key=lambda it: ([-_held(it, name, resource) for resource, _ in reversed(pod.needs)], -it.since))
+    def _find_victims(self, node: str, needs: _Needs, chosen: Collection[AdmittedJob]) -> tuple[_Cost, _Victims]:
+        """Returns the cheapest jobs to stop on this node, besides those already `chosen`."""
+        stopped = [job for job in self._by_node[node] if job in chosen]
+        others = [job for job in self._by_node[node] if job not in stopped]
+        if len(others) > _MAX_EXHAUSTIVE:
+            resources = [resource for resource, _ in reversed(needs.amounts)]
+            others.sort(key=lambda job: ([-_used(job, node, resource) for resource in resources], -job.started_at))
         for count in range(len(others) + 1):
-            ways = combinations(others, count) if len(others) <= _MOST_TO_SEARCH else [tuple(others[:count])]
-            if enough := [way for way in ways if self._fits(name, pod, (*gone, *way))]:
-                best = min(enough, key=lambda way: (self._cost(way), [-tenant.id for tenant in way]))
+            options = combinations(others, count) if len(others) <= _MAX_EXHAUSTIVE else [tuple(others[:count])]
+            if enough := [option for option in options if self._fits(node, needs, (*stopped, *option))]:
+                best = min(enough, key=lambda option: (self._cost(option), [-job.id for job in option]))
                 return self._cost(best), best
-        raise AssertionError("Only nodes with room once every borrower has gone are asked about.")
+        raise AssertionError("The pod must fit this node once all its preemptible jobs have ended.")
 
-    def _fits(self, name: str, pod: _Pod, gone: Collection[AdmittedJob]) -> bool:
-        position = self._index.position[name]
-        free = partial(self._free, gone, position)
-        if any(free(resource) < amount for resource, amount in pod.needs):
+    def _fits(self, node: str, needs: _Needs, stopped: Collection[AdmittedJob]) -> bool:
+        position = self._index.position[node]
+        free = partial(self._free_without, stopped, position)
+        if any(free(resource) < amount for resource, amount in needs.amounts):
             return False
-        return pod.parts is None or pod.parts.choose(position, free) is not None
+        return needs.parts is None or needs.parts.choose(position, free) is not None
 
-    def _free(self, gone: Collection[AdmittedJob], position: int, resource: str) -> int:
-        name = self._index.nodes[position].name
-        return self._soon.free(resource).values[position] + sum(_held(tenant, name, resource) for tenant in gone)
+    def _free_without(self, stopped: Collection[AdmittedJob], position: int, resource: str) -> int:
+        node = self._index.nodes[position].name
+        return self._free_soon.column(resource).values[position] + sum(_used(job, node, resource) for job in stopped)
 
     def _cost(self, victims: Collection[AdmittedJob]) -> _Cost:
-        return _Cost(len(victims), sum(self._now - victim.since for victim in victims))
+        return _Cost(len(victims), sum(self._now - job.started_at for job in victims))
 
 
-def _held(tenant: AdmittedJob, node: str, resource: str) -> int:
-    return sum(hold.needs.get(resource, 0) for hold in tenant.pods if hold.node == node)
+def _used(job: AdmittedJob, node: str, resource: str) -> int:
+    return sum(pod.needs.get(resource, 0) for pod in job.pods if pod.node == node)

@@ -1,4 +1,4 @@
-"""Limits, what is in use against them, and which of them a job would break."""
+"""Quota limits, current usage, and the checks of a job against them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,17 +21,16 @@ class Share(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """For one member and device type. `cpu`, `memory` and `jobs` cap the project over all types; None is no cap.
-
-    The last four are for types whose cards can be shared: percent of a card's cores, and MiB, summed over all cards.
-    None is as much as the matching number of devices has.
-    """
+    """The limits that apply to one member on one device type."""
 
     member_devices: int
     project_devices: int
+    # These cap the project over all device types. None means no cap.
     cpu: int | None = None
     memory: int | None = None
     jobs: int | None = None
+    # These apply to types whose cards can be shared, in percent of a card's cores and in MiB, summed over all cards.
+    # None means as much as the permitted number of whole cards has.
     member_cores: int | None = None
     member_card_memory: int | None = None
     project_cores: int | None = None
@@ -42,18 +41,20 @@ class Limits(NamedTuple):
         return min(self.member_devices, self.project_devices)
 
     def share_limits(self, card: int) -> tuple[Share, Share]:
-        """The member's, never above the project's, and the project's. `card` is one card's memory."""
+        """Returns the member's limit, capped by the project's, and the project's. `card` is one card's memory."""
 
-        def worth(devices: int, cores: int | None, memory: int | None) -> Share:
+        def limit(devices: int, cores: int | None, memory: int | None) -> Share:
             return Share(devices * 100 if cores is None else cores, devices * card if memory is None else memory)
 
-        project = worth(self.project_devices, self.project_cores, self.project_card_memory)
-        member = worth(self.member_devices, self.member_cores, self.member_card_memory)
+        project = limit(self.project_devices, self.project_cores, self.project_card_memory)
+        member = limit(self.member_devices, self.member_cores, self.member_card_memory)
         return Share(*map(min, member, project)), project
 
 
 @dataclass(frozen=True, slots=True)
 class Charge:
+    """What a job counts against quota."""
+
     milli_devices: int
     cpu: int
     memory: int
@@ -62,7 +63,7 @@ class Charge:
 
 
 class QuotaCheck(NamedTuple):
-    """One limit, what stands against it, and what a job would add."""
+    """One limit, how much of it is used, and how much a job would add."""
 
     scope: str  # "member" or "project"
     resource: str  # "devices", "cores", "card_memory", "cpu", "memory" or "jobs"
@@ -76,38 +77,36 @@ class QuotaCheck(NamedTuple):
 
     @property
     def must_wait(self) -> bool:
-        # A limit lowered under what runs holds back only jobs that ask for more of it.
+        # If a limit was lowered below the usage, only jobs that ask for that resource wait.
         return self.asked > 0 and self.used + self.asked > self.limit
 
 
-ProjectUsage = dict[
-    tuple[str, int, str], int
-]  # One project's use: by what is counted, by whom, and of which device type.
-_ALL = -1  # In place of a user: the whole project.
+ProjectUsage = dict[tuple[str, int, str], int]  # Keyed by resource, user and device type.
+_ALL = -1  # The user of the entries that sum up the whole project.
 _NOTHING: ProjectUsage = {}
 
 
 class Usage:
-    """Copies share each project's tally until one of them changes it."""
+    """Quota in use. Copies share each project's usage until one of them changes it (copy-on-write)."""
 
-    def __init__(self, tallies: Mapping[int, ProjectUsage] | None = None) -> None:
-        self.tallies = dict(tallies or {})
+    def __init__(self, by_project: Mapping[int, ProjectUsage] | None = None) -> None:
+        self.by_project = dict(by_project or {})
         self._unshared: set[int] = set()
 
     def copy(self) -> "Usage":
         self._unshared = set()
-        return Usage(self.tallies)
+        return Usage(self.by_project)
 
     def of_project(self, project: int) -> ProjectUsage:
-        """Later changes leave it as it is."""
+        """Later changes to this object do not affect the result."""
         self._unshared.discard(project)
-        return self.tallies.get(project, _NOTHING)
+        return self.by_project.get(project, _NOTHING)
 
     def add(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> None:
         if owner.project not in self._unshared:
-            self.tallies[owner.project] = dict(self.tallies.get(owner.project, _NOTHING))
+            self.by_project[owner.project] = dict(self.by_project.get(owner.project, _NOTHING))
             self._unshared.add(owner.project)
-        tally = self.tallies[owner.project]
+        usage = self.by_project[owner.project]
         for who in (owner.user, _ALL):
             for key, amount in (
                 (("devices", who, device_type), charge.milli_devices),
@@ -117,30 +116,30 @@ class Usage:
                 (("jobs", who, ""), charge.jobs if who == _ALL else 0),
             ):
                 if amount:
-                    tally[key] = tally.get(key, 0) + amount * times
+                    usage[key] = usage.get(key, 0) + amount * times
 
     def remove(self, owner: Owner, device_type: str, charge: Charge) -> None:
         self.add(owner, device_type, charge, -1)
 
     def card_memory(self, who: Owner | int, device_type: str) -> int:
-        """Of a member, or of a project."""
+        """`who` is a member or a project's id."""
         project, user = (who, _ALL) if isinstance(who, int) else who
-        return self.tallies.get(project, _NOTHING).get(("card_memory", user, device_type), 0)
+        return self.by_project.get(project, _NOTHING).get(("card_memory", user, device_type), 0)
 
     def member_total(self, owner: Owner, resource: str) -> int:
-        return self.tallies.get(owner.project, _NOTHING).get((resource, owner.user, ""), 0)
+        return self.by_project.get(owner.project, _NOTHING).get((resource, owner.user, ""), 0)
 
     def member_milli_devices(self, owner: Owner, device_type: str) -> int:
-        return self.tallies.get(owner.project, _NOTHING).get(("devices", owner.user, device_type), 0)
+        return self.by_project.get(owner.project, _NOTHING).get(("devices", owner.user, device_type), 0)
 
     def project_milli_devices(self, project: int, device_type: str) -> int:
-        return self.tallies.get(project, _NOTHING).get(("devices", _ALL, device_type), 0)
+        return self.by_project.get(project, _NOTHING).get(("devices", _ALL, device_type), 0)
 
     def project_total(self, project: int, resource: str) -> int:
-        return self.tallies.get(project, _NOTHING).get((resource, _ALL, ""), 0)
+        return self.by_project.get(project, _NOTHING).get((resource, _ALL, ""), 0)
 
-    def has_ample_room(self, owner: Owner, device_type: str, limits: Limits, charge: Charge) -> bool:
-        """A quick way past `gauges` for the commonest case: no caps, and room in both quotas. Not for shared cards."""
+    def clearly_fits(self, owner: Owner, device_type: str, limits: Limits, charge: Charge) -> bool:
+        """A shortcut around `checks` for the commonest case: whole cards, no caps, and enough of both quotas."""
         asked = charge.milli_devices
         return (
             limits.cpu is limits.memory is limits.jobs is None
@@ -148,14 +147,14 @@ class Usage:
             and self.project_milli_devices(owner.project, device_type) + asked <= limits.project_devices * MILLI
         )
 
-    def gauges(self, owner: Owner, device_type: str, limits: Limits, charge: Charge, card: int = 0) -> list[QuotaCheck]:
-        """`card` is one card's memory, for a type whose cards can be shared."""
+    def checks(self, owner: Owner, device_type: str, limits: Limits, charge: Charge, card: int = 0) -> list[QuotaCheck]:
+        """`card` is one card's memory if the type's cards can be shared, and otherwise 0."""
         mine = self.member_milli_devices(owner, device_type)
         ours = self.project_milli_devices(owner.project, device_type)
         if card:
             member, project = limits.share_limits(card)
             cores, memory = charge.milli_devices // PERCENT, charge.card_memory
-            gauges = [
+            checks = [
                 QuotaCheck("member", "cores", member.cores, mine // PERCENT, cores),
                 QuotaCheck("project", "cores", project.cores, ours // PERCENT, cores),
                 QuotaCheck("member", "card_memory", member.memory, self.card_memory(owner, device_type), memory),
@@ -164,15 +163,15 @@ class Usage:
                 ),
             ]
         else:
-            gauges = [
+            checks = [
                 QuotaCheck("member", "devices", limits.devices * MILLI, mine, charge.milli_devices),
                 QuotaCheck("project", "devices", limits.project_devices * MILLI, ours, charge.milli_devices),
             ]
         caps = (("cpu", limits.cpu, charge.cpu), ("memory", limits.memory, charge.memory), ("jobs", limits.jobs, 1))
         for resource, cap, asked in caps:
             if cap is not None:
-                gauges.append(QuotaCheck("project", resource, cap, self.project_total(owner.project, resource), asked))
-        return gauges
+                checks.append(QuotaCheck("project", resource, cap, self.project_total(owner.project, resource), asked))
+        return checks
 
 
 def as_devices(milli_devices: int) -> int | float:

@@ -1,9 +1,9 @@
-"""Verdicts and their reasons. A reason is a code and numbers; its sentence is made in the reader's language."""
+"""Verdicts and their reasons. A reason is a code with numbers; `jobs.messages` words it in the reader's language."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any
+from enum import Enum, StrEnum, auto
+from typing import Any, Self
 
 
 class Verdict(StrEnum):
@@ -13,36 +13,68 @@ class Verdict(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Code(StrEnum):
-    DEVICE_TYPE_NOT_ALLOWED = "device_type_not_allowed"
-    OVER_QUOTA = "over_quota"
-    SIZE_NOT_OFFERED = "size_not_offered"
-    NEVER_FITS = "never_fits"
+class Blocker(Enum):
+    """What a reason says is in the job's way. This decides whether backfill or another cluster can help."""
 
-    QUOTA_IN_USE = "quota_in_use"
-    DEVICES_BUSY = "devices_busy"
-    CPU_OR_MEMORY_BUSY = "cpu_or_memory_busy"
-    NODES_UNAVAILABLE = "nodes_unavailable"
-    JOBS_AHEAD = "jobs_ahead"
-    NODES_RESERVED = "nodes_reserved"
-    PREEMPTING = "preempting"
-    ARRAY_CAP = "array_cap"
+    JOB = auto()  # Its own quota, policy or dependencies, which are the same in every cluster.
+    NODES = auto()  # This cluster's nodes are busy or unavailable, so the job may get a backfill reservation.
+    CLUSTER = auto()  # Something else about this cluster, for now.
+    SIZE = auto()  # This cluster can never run a job of that size.
 
-    INVENTORY_STALE = "inventory_stale"
 
-    # Notes: caveats that do not change the verdict.
+class _WithBlocker(StrEnum):
+    blocker: Blocker
+
+    def __new__(cls, value: str, blocker: Blocker = Blocker.JOB) -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.blocker = value, blocker
+        return member
+
+
+class Code(_WithBlocker):
+    # Why a job is refused.
+    DEVICE_TYPE_NOT_ALLOWED = "device_type_not_allowed", Blocker.JOB
+    OVER_QUOTA = "over_quota", Blocker.JOB
+    SIZE_NOT_OFFERED = "size_not_offered", Blocker.SIZE
+    NEVER_FITS = "never_fits", Blocker.SIZE
+
+    # Why a job waits.
+    QUOTA_IN_USE = "quota_in_use", Blocker.JOB
+    DEVICES_BUSY = "devices_busy", Blocker.NODES
+    CPU_OR_MEMORY_BUSY = "cpu_or_memory_busy", Blocker.NODES
+    NODES_UNAVAILABLE = "nodes_unavailable", Blocker.NODES
+    NODES_RESERVED = "nodes_reserved", Blocker.NODES
+    JOBS_AHEAD = "jobs_ahead"  # Its blocker is that of the `Ahead` in details["where"].
+    PREEMPTING = "preempting", Blocker.JOB
+    ARRAY_CAP = "array_cap", Blocker.JOB
+    INVENTORY_STALE = "inventory_stale", Blocker.CLUSTER
+
+    # Notes, which do not change the verdict.
     QUEUES_CONTEND = "queues_contend"
     NODE_TOTALS = "node_totals"
     CHIP_IDS_UNKNOWN = "chip_ids_unknown"
 
-    # Why the distributed kind is hidden.
+    # Why no distributed job is offered.
     QUOTA_TOO_SMALL = "quota_too_small"
     NO_DEVICES = "no_devices"
     NO_GANGS = "no_gangs"
 
 
+class Ahead(_WithBlocker):
+    """Which jobs the code `jobs_ahead` refers to."""
+
+    STARTING = "berth", Blocker.CLUSTER  # Queued jobs that this cycle starts.
+    RESERVED_NODES = "kept", Blocker.NODES  # A queued job with a backfill reservation of nodes.
+    RESERVED_QUOTA = "quota", Blocker.JOB  # A queued job with a backfill reservation of quota.
+    UNBOUND = "handover", Blocker.CLUSTER  # Admitted jobs whose pods Volcano has not bound yet.
+    EXTERNAL = "volcano", Blocker.CLUSTER  # Jobs from outside Berth that wait in Volcano.
+
+
+_BLOCKERS: dict[str, Blocker] = {member: member.blocker for member in (*Code, *Ahead)}
+
+
 class Basis(StrEnum):
-    """What an estimated start rests on, or why there is none."""
+    """What an estimated start is based on, or why there is none."""
 
     ROOM_NOW = "room_now"
     TIME_LIMITS = "time_limits"
@@ -55,7 +87,7 @@ class Basis(StrEnum):
     BLOCKED_FROM_OUTSIDE = "blocked_from_outside"
     AWAITS_NODES = "awaits_nodes"
     TOO_FAR_BACK = "too_far_back"
-    NOT_IN_LINE = "not_in_line"
+    NOT_ELIGIBLE = "not_in_line"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +95,18 @@ class Reason:
     code: str
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def blocker(self) -> Blocker:
+        """A code from outside the planner counts as the job's own."""
+        return _BLOCKERS.get(self.details.get("where", self.code), Blocker.JOB)
+
     def as_json(self) -> dict[str, Any]:
         return {"code": str(self.code), "details": dict(self.details)}
 
 
 def reason(code: str, /, **details: Any) -> Reason:
     return Reason(code, details)
+
+
+def jobs_ahead(which: Ahead, count: int = 1) -> Reason:
+    return reason(Code.JOBS_AHEAD, where=which.value, jobs=count)

@@ -1,7 +1,8 @@
-"""What a job asks for, and what that comes to on each node."""
+"""A job as the planner sees it, and the resources that its pods need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from planning.devices import CARD_MEMORY, CORES, SLOTS
@@ -10,12 +11,12 @@ from planning.reasons import Reason
 from planning.runtimes import Estimate, History
 from planning.snapshot import CPU, DISK, MEMORY, PODS, Amounts, Pool
 
-CANDIDATE_ID = 2**63  # The id of a job that is only asked about.
+CANDIDATE_ID = 2**63  # The id of a candidate: a job that is being forecast and is not in the queue.
 NO_HISTORY = History()
 MEBIBYTE = 2**20
 _DEFAULT_PER_DEVICE = {CPU: 4000, MEMORY: 32 * 2**30}
 _DEFAULT_WITHOUT_DEVICES = {CPU: 1000, MEMORY: 4 * 2**30}
-_DEFAULT_STEP = {CPU: 100, MEMORY: 64 * MEBIBYTE}
+_DEFAULT_STEP = {CPU: 100, MEMORY: 64 * MEBIBYTE}  # Defaults are rounded down to a multiple of this.
 
 
 class JobKind(StrEnum):
@@ -25,7 +26,7 @@ class JobKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ParameterServers:
-    """Parameter servers: pods without devices on nodes of the job's type, one to a node."""
+    """Pods without devices that run on nodes of the job's type, one to a node."""
 
     count: int = 0
     cpu: int | None = None
@@ -40,7 +41,7 @@ class Constraints(NamedTuple):
 
 
 class PluginLimit(NamedTuple):
-    """What the device plugin or its scheduler cannot go beyond."""
+    """The most cards for a pod, and pods for a job, that the sharing plugin and its scheduler support."""
 
     cards: int = 2**31
     pods: int = 2**31
@@ -51,13 +52,10 @@ ANYWHERE, NO_PLUGIN_LIMIT = Constraints(), PluginLimit()
 
 @dataclass(frozen=True)
 class Request:
-    """`limits` is None where the device type is closed to the owner. `cpu`, `memory` and `disk` are per node.
-
-    `objection` is a reason from outside the planner why the job may not run, such as a volume that was withdrawn.
-    """
+    """`cpu`, `memory` and `disk` are for each node."""
 
     owner: Owner
-    limits: Limits | None
+    limits: Limits | None  # None if the device type is closed to the owner.
     device_type: str
     kind: JobKind = JobKind.REGULAR
     nodes: int = 1
@@ -69,12 +67,12 @@ class Request:
     plugin_limit: PluginLimit = NO_PLUGIN_LIMIT
     servers: ParameterServers = ParameterServers()
     constraints: Constraints = ANYWHERE
-    failed_on: frozenset[str] = frozenset()  # Nodes that it gets only when no others are free.
-    violation: Reason | None = None
+    failed_on: frozenset[str] = frozenset()  # Nodes that the job gets only when no others are free.
+    violation: Reason | None = None  # Why policy forbids the job, such as a volume that is no longer granted.
 
     id: int = CANDIDATE_ID  # Lower for a job that was submitted earlier.
-    waiting_since: float | None = None  # None: from now.
-    delay: Reason | None = None  # Why it may not start yet, whatever is free.
+    waiting_since: float | None = None  # None for a candidate.
+    delay: Reason | None = None  # Why the job may not start yet, whatever is free.
     priority: int = 0
     time_limit: int | None = None
     history: History = NO_HISTORY
@@ -84,10 +82,10 @@ class Request:
     array_cap: int | None = None
 
     def replace(self, **changes: Any) -> "Request":
-        """As `dataclasses.replace`, at a tenth of its cost. One forecast tries dozens of sizes."""
-        twin = object.__new__(Request)
-        twin.__dict__.update(self.__dict__, **changes)
-        return twin
+        """Works like `dataclasses.replace` at a tenth of the cost, because one forecast tries dozens of sizes."""
+        request = object.__new__(Request)
+        request.__dict__.update(self.__dict__, **changes)
+        return request
 
     @property
     def estimate(self) -> Estimate:
@@ -101,16 +99,24 @@ class Request:
         return self.nodes * self.devices_per_node
 
 
+# Requests with the same key need the same nodes and quota. A new field is part of the key unless it is listed here.
+_NOT_DEMAND = {
+    *("owner", "failed_on", "violation", "id", "waiting_since", "delay", "priority"),
+    *("time_limit", "history", "grace", "array", "array_cap"),
+}
+demand_key = attrgetter(*(each.name for each in fields(Request) if each.name not in _NOT_DEMAND))
+
+
 def card_share(request: Request, pool: Pool) -> Share | None:
-    """Where cards can be shared, a whole one is a share too."""
+    """On a type whose cards can be shared, a whole card counts as a share of 100 %."""
     return (request.share or Share(100, pool.card_memory)) if pool.card_memory else None
 
 
 def worker_needs(request: Request, pool: Pool) -> Amounts:
-    """Of the node as a whole. `planning.devices` has what it needs of single cards and rings."""
+    """Returns what one worker needs of its node. `planning.devices` adds what it needs of single cards and rings."""
     needs = {
-        CPU: request.cpu or _default_share(CPU, request, pool),
-        MEMORY: request.memory or _default_share(MEMORY, request, pool),
+        CPU: request.cpu or _default_amount(CPU, request, pool),
+        MEMORY: request.memory or _default_amount(MEMORY, request, pool),
         PODS: 1,
     }
     if request.disk:
@@ -146,16 +152,16 @@ def quota_charge(request: Request, pool: Pool) -> Charge:
 
 
 def default_per_device(pool: Pool) -> Amounts:
-    """The CPU and memory that a job gets with one device by default. A free device without them is stranded."""
+    """Returns the default CPU and memory for one device. A free device on a node with less than that is stranded."""
     needs = worker_needs(Request(Owner(0, 0), None, pool.name, devices_per_node=1), pool)
     return {CPU: needs[CPU], MEMORY: needs[MEMORY]}
 
 
-def _default_share(resource: str, request: Request, pool: Pool) -> int:
-    """Modest enough to fit any empty node, and to let the project use all its devices within its own caps."""
+def _default_amount(resource: str, request: Request, pool: Pool) -> int:
+    """The default fits any empty node, and lets the project use all its devices within its CPU and memory caps."""
     candidates = [(_DEFAULT_PER_DEVICE if request.devices_per_node else _DEFAULT_WITHOUT_DEVICES)[resource]]
-    if resource in pool.leanest_share:
-        candidates.append(pool.leanest_share[resource] // 2)  # The other half is for daemons and neighbours.
+    if resource in pool.least_per_device:
+        candidates.append(pool.least_per_device[resource] // 2)  # The other half is for daemons and external pods.
     if request.limits and (cap := request.limits.cpu if resource == CPU else request.limits.memory):
         usable_devices = min(request.limits.project_devices, pool.devices)
         candidates.append(max(cap // max(1, usable_devices), min(cap, _DEFAULT_WITHOUT_DEVICES[resource])))

@@ -1,4 +1,4 @@
-"""Nodes that an administrator keeps for a project, for maintenance or as spares."""
+"""Nodes that an administrator reserves for a project, for maintenance or as spares."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -17,12 +17,12 @@ WEEK = 7 * 24 * 3600
 Window = tuple[float, float]  # A start and an end, which may be infinite.
 
 _END = itemgetter(1)
-_CLEAR = (-inf, -inf, 0)
+_IDLE = (-inf, -inf, 0)  # Sorts before the release order of any job.
 
 
 @dataclass(frozen=True)
 class ReservedNodes:
-    """Either the named `nodes`, or any `count` of a device type. Without a `project`, no job may use them."""
+    """Either the named `nodes`, or any `count` nodes of a device type. Without a `project`, no job may use them."""
 
     name: str
     windows: tuple[Window, ...]  # In order.
@@ -30,10 +30,10 @@ class ReservedNodes:
     nodes: frozenset[str] = frozenset()
     device_type: str = ""
     count: int = 0
-    repeats: bool = False  # More windows follow, taken to be like the last week's.
+    repeats: bool = False  # After the listed windows, those of their last week repeat.
 
     def window_after(self, moment: float) -> Window | None:
-        """The one that is open then, or else the next."""
+        """Returns the window that is open at that moment, or else the next one."""
         listed = _first_after(self.windows, moment)
         if listed or not self.repeats:
             return listed
@@ -45,85 +45,83 @@ class ReservedNodes:
         window = self.window_after(moment)
         return window is not None and window[0] <= moment
 
-    def bars(self, request: Request, moment: float) -> bool:
-        """Running jobs are not stopped for it, so only a time limit lets a job in beforehand."""
+    def excludes(self, request: Request, moment: float) -> bool:
+        """No running job is stopped for a reservation, so a job may start before one only if its limit ends in time."""
         window = None if self.project == request.owner.project else self.window_after(moment)
         return window is not None and not request.ends_by(window[0], starting=moment)
 
 
 class ReservationSchedule:
-    """The bookings, each with its nodes chosen."""
+    """`resolved` pairs each current or future reservation with its nodes, choosing them where it gives a count."""
 
-    def __init__(self, bookings: Iterable[ReservedNodes], ledger: ClusterState) -> None:
-        current = [booking for booking in bookings if booking.window_after(ledger.now)]
-        self.resolved = [(booking, ledger.index.named(booking.nodes)) for booking in current if not booking.count]
-        if counted := [booking for booking in current if booking.count]:
-            drained = ledger.drained()
-            for booking in counted:
-                rivals = [nodes for other, nodes in self.resolved if overlap(booking.windows, other.windows)]
-                self.resolved.append((booking, _choose(booking, ledger, drained, union(rivals))))
+    def __init__(self, reservations: Iterable[ReservedNodes], state: ClusterState) -> None:
+        current = [each for each in reservations if each.window_after(state.now)]
+        self.resolved = [(each, state.index.named(each.nodes)) for each in current if not each.count]
+        if by_count := [each for each in current if each.count]:
+            emptied = state.without_berth_jobs()
+            for each in by_count:
+                taken = union(nodes for other, nodes in self.resolved if overlap(each.windows, other.windows))
+                self.resolved.append((each, _choose_nodes(each, state, emptied, taken)))
 
-    def barred(self, request: Request, moment: float) -> NodeSet:
-        return union(nodes for booking, nodes in self.resolved if booking.bars(request, moment)) if self.resolved else 0
+    def excluded_nodes(self, request: Request, moment: float) -> NodeSet:
+        return union(nodes for each, nodes in self.resolved if each.excludes(request, moment)) if self.resolved else 0
 
-    def kept_for(self, project: int, moment: float) -> NodeSet:
-        return union(
-            nodes for booking, nodes in self.resolved if booking.project == project and booking.is_open(moment)
-        )
+    def reserved_for(self, project: int, moment: float) -> NodeSet:
+        return union(nodes for each, nodes in self.resolved if each.project == project and each.is_open(moment))
 
-    def why(self, request: Request, moment: float, wanted: NodeSet) -> Reason:
-        """Of several in the job's way, names the one that opens first."""
-        barring = [
-            (booking, nodes) for booking, nodes in self.resolved if nodes & wanted and booking.bars(request, moment)
+    def why_excluded(self, request: Request, moment: float, wanted: NodeSet) -> Reason:
+        """If several reservations are in the job's way, the reason names the one that opens first."""
+        in_the_way = [
+            (each, nodes) for each, nodes in self.resolved if nodes & wanted and each.excludes(request, moment)
         ]
-        booking, nodes = min(barring, key=lambda entry: entry[0].window_after(moment) or (inf, inf))
+        first, nodes = min(in_the_way, key=lambda entry: entry[0].window_after(moment) or (inf, inf))
         count = (nodes & wanted).bit_count()
-        return reason(Code.NODES_RESERVED, name=booking.name, nodes=count, open=booking.is_open(moment))
+        return reason(Code.NODES_RESERVED, name=first.name, nodes=count, open=first.is_open(moment))
 
     def next_starts(self, moment: float) -> list[float]:
-        return [window[0] for booking, _ in self.resolved if (window := booking.window_after(moment))]
+        return [window[0] for each, _ in self.resolved if (window := each.window_after(moment))]
 
     def next_end(self, moment: float) -> float:
-        """Among the listed windows only, so that whoever steps from one to the next comes to an end."""
-        windows = (_first_after(booking.windows, moment) for booking, _ in self.resolved)
+        """Ignores repeats, so that a simulation that steps from one end to the next terminates."""
+        windows = (_first_after(each.windows, moment) for each, _ in self.resolved)
         return min((window[1] for window in windows if window), default=inf)
 
 
 def overlap(one: Sequence[Window], other: Sequence[Window]) -> bool:
-    return any((its := _first_after(other, start)) and its[0] < end for start, end in one)
+    return any((window := _first_after(other, start)) and window[0] < end for start, end in one)
 
 
 def _first_after(windows: Sequence[Window], moment: float) -> Window | None:
-    place = bisect_right(windows, moment, key=_END)
-    return windows[place] if place < len(windows) else None
+    position = bisect_right(windows, moment, key=_END)
+    return windows[position] if position < len(windows) else None
 
 
-def _choose(booking: ReservedNodes, ledger: ClusterState, drained: FreeResources, taken: NodeSet) -> NodeSet:
-    """Those that are surest to be clear of other people's work first. `drained` has none of Berth's jobs in it.
+def _choose_nodes(reservation: ReservedNodes, state: ClusterState, emptied: FreeResources, taken: NodeSet) -> NodeSet:
+    """Chooses the nodes that other projects' jobs are sure to leave first. `emptied` has none of Berth's jobs.
 
-    Without a project, a node that is out of service counts as one of them: that is how a spare steps in.
+    A reservation without a project prefers nodes that are out of service, which releases a spare for each of them.
     """
-    pool = ledger.snapshot.pools.get(booking.device_type)
+    pool = state.snapshot.pools.get(reservation.device_type)
     if pool is None:
         return 0
-    clear_at: dict[str, tuple[float, float, int]] = {}
-    ours: set[str] = set()
-    for tenant in ledger.admitted:
-        if tenant.owner.project == booking.project:
-            ours.update(hold.node for hold in tenant.pods)
+    last_to_leave: dict[str, tuple[float, float, int]] = {}
+    used_by_project: set[str] = set()
+    for job in state.admitted:
+        if job.owner.project == reservation.project:
+            used_by_project.update(pod.node for pod in job.pods)
             continue
-        # A project's jobs can preempt a borrower. Maintenance has to wait for it.
-        turn = (tenant.latest_end, tenant.since, tenant.id) if booking.project is None else tenant.turn
-        for hold in tenant.pods:
-            clear_at[hold.node] = max(turn, clear_at.get(hold.node, _CLEAR))
-    within_reach = drained.free(pool.resource).values
+        # A project's jobs can preempt a preemptible job, but maintenance has to wait for it.
+        order = (job.latest_end, job.started_at, job.id) if reservation.project is None else job.release_order
+        for pod in job.pods:
+            last_to_leave[pod.node] = max(order, last_to_leave.get(pod.node, _IDLE))
+    available = emptied.column(pool.resource).values
 
     def rank(position: int) -> tuple[object, ...]:
-        node = ledger.index.nodes[position]
+        node = state.index.nodes[position]
         in_service = node.unschedulable_reason(pool.tolerated) is None
-        out_of_reach = node.capacity.get(pool.resource, 0) - within_reach[position]
-        turn = clear_at.get(node.name, _CLEAR)
-        return in_service == (booking.project is None), out_of_reach, turn, node.name not in ours, -position
+        lost = node.capacity.get(pool.resource, 0) - available[position]  # To external pods and unhealthy devices.
+        order = last_to_leave.get(node.name, _IDLE)
+        return in_service == (reservation.project is None), lost, order, node.name not in used_by_project, -position
 
-    chosen = sorted(members(ledger.index.in_pool(pool) & ~taken), key=rank)[: booking.count]
+    chosen = sorted(members(state.index.in_pool(pool) & ~taken), key=rank)[: reservation.count]
     return sum(1 << position for position in chosen)

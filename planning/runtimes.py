@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 SIMILAR_RUNS_KEPT = 10
 PROJECT_RUNS_KEPT = 20
-_LEAST_PROJECT_RUNS = 3
+_MIN_PROJECT_RUNS = 3
 
 
 class EstimateSource(IntEnum):
-    """What an estimate rests on, the firmest first."""
+    """What a run-time estimate is based on. The most reliable source has the lowest value."""
 
     TIME_LIMIT = 0
     SIMILAR_JOBS = 1
@@ -24,7 +24,7 @@ class EstimateSource(IntEnum):
 
 class Estimate(NamedTuple):
     seconds: float
-    evidence: EstimateSource
+    source: EstimateSource
 
 
 UNKNOWN = Estimate(inf, EstimateSource.NONE)
@@ -38,10 +38,8 @@ class PastRun(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """`similar` is the owner's latest successful runs of the same image and command, at any size."""
-
-    similar: tuple[PastRun, ...] = ()
-    of_project: Estimate = UNKNOWN
+    similar: tuple[PastRun, ...] = ()  # The owner's latest successful runs of the same image and command, at any size.
+    of_project: Estimate = UNKNOWN  # Used for a job that has neither similar runs nor a time limit.
 
     def estimate(self, device_type: str, devices: int, limit: int | None) -> Estimate:
         alike = [run.seconds for run in self.similar if run.device_type == device_type and run.devices == devices]
@@ -51,6 +49,6 @@ class History:
 
 
 def project_estimate(runs: Sequence[PastRun], default: int | None) -> Estimate:
-    if len(runs) >= _LEAST_PROJECT_RUNS:
+    if len(runs) >= _MIN_PROJECT_RUNS:
         return Estimate(max(1, median(run.seconds for run in runs)), EstimateSource.PROJECT_HISTORY)
     return Estimate(default, EstimateSource.PROJECT_DEFAULT) if default else UNKNOWN

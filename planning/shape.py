@@ -1,4 +1,4 @@
-"""One shape of job beside one snapshot's nodes: what its pods need, and which nodes could ever hold them."""
+"""A job's shape: what its pods need, which nodes can run them, and which of those nodes it gets."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -14,11 +14,11 @@ from planning.request import Request, card_share, default_per_device, server_nee
 from planning.snapshot import CPU, Amounts, Pool
 
 Picker = Callable[[NodeSet, int, Amounts], list[int]]  # Chooses so many of these nodes for pods with these needs.
-Free = Callable[[int, str], int]  # How much of a resource the node at a position has free.
+FreeAmount = Callable[[int, str], int]  # Returns how much of a resource is free on the node at a position.
 
 
 class FeasibleNodes(NamedTuple):
-    """The nodes where a worker fits, where a parameter server does, and where both do at once."""
+    """The nodes where a worker fits, where a parameter server fits, and where both fit at once."""
 
     workers: NodeSet
     servers: NodeSet
@@ -29,16 +29,17 @@ class FeasibleNodes(NamedTuple):
 
     @property
     def contested(self) -> NodeSet:
+        """The nodes that fit either a worker or a parameter server, but not both."""
         return self.workers & self.servers & ~self.both
 
     def left_for_servers(self, workers: int) -> int:
-        """Each kind sits one to a node, and workers go first where they cost no server a seat."""
-        harmless = (self.workers & ~self.contested).bit_count()
-        return self.servers.bit_count() - max(0, workers - harmless)
+        """Counts the nodes that remain for parameter servers, if workers take the uncontested nodes first."""
+        uncontested = (self.workers & ~self.contested).bit_count()
+        return self.servers.bit_count() - max(0, workers - uncontested)
 
 
 class JobShape:
-    """Shared by all jobs of one shape, and compared by identity."""
+    """All jobs that need the same share one instance, which is compared by identity. Use `get_shape`."""
 
     def __init__(self, request: Request, pool: Pool, index: NodeIndex) -> None:
         self.pool, self.index, self.constraints = pool, index, request.constraints
@@ -52,75 +53,79 @@ class JobShape:
         self.parts = device_requirement(pool, self.devices, self.share, index)
         self.topology = self.constraints.topology if self.nodes + self.servers > 1 else ""
 
-        admitted = index.in_pool(pool) & ~index.named(self.constraints.avoided)
+        selected = index.in_pool(pool) & ~index.named(self.constraints.avoided)
         for key, value in self.constraints.labels:
-            admitted &= index.by_label(key).get(value, 0)
-        self.if_empty = self._seats(index.could_hold, index.sizes).within(admitted)
-        # Each place where the whole job could go.
-        self.all_domains = list(index.by_label(self.topology).values()) if self.topology else [index.everyone]
-        self.domains = [domain for domain in self.all_domains if self.seated(self.if_empty.within(domain))]
+            selected &= index.by_label(key).get(value, 0)
+        self.if_empty = self._feasible(index.large_enough, index.sizes).within(selected)
+        # The whole job runs within one topology domain, such as a rack. Without a topology, that is the cluster.
+        self.all_domains = list(index.by_label(self.topology).values()) if self.topology else [index.all_nodes]
+        self.domains = [domain for domain in self.all_domains if self.has_enough(self.if_empty.within(domain))]
 
-        closures = index.by_unschedulable_reason(pool.tolerated | self.constraints.tolerated)
-        self.open = admitted & ~sum(closures.values())
-        unhealthy = self.open & ~index.healthy(pool.resource).at_least(self.devices)
-        self.usable = self.if_empty.workers & self.open & ~unhealthy
-        self._unusable = {**closures, "unhealthy": unhealthy}
+        unschedulable = index.by_unschedulable_reason(pool.tolerated | self.constraints.tolerated)
+        self.schedulable = selected & ~sum(unschedulable.values())
+        unhealthy = self.schedulable & ~index.healthy(pool.resource).at_least(self.devices)
+        self.usable = self.if_empty.workers & self.schedulable & ~unhealthy
+        self._unusable = {**unschedulable, "unhealthy": unhealthy}
 
     @cached_property
     def unavailable(self) -> dict[str, NodeSet]:
-        """Why the nodes that are large enough but not usable are not."""
+        """The nodes that are large enough but not usable, by the cause."""
         return {why: nodes & self.if_empty.workers for why, nodes in sorted(self._unusable.items())}
 
-    def seats(self, room: FreeResources) -> FeasibleNodes:
-        if self not in room.memo:
-            room.memo[self] = self._seats(room.fits, room.free).within(self.open)
-        seats: FeasibleNodes = room.memo[self]
-        return seats
+    def feasible(self, free: FreeResources) -> FeasibleNodes:
+        if self not in free.memo:
+            free.memo[self] = self._feasible(free.fits, free.column).within(self.schedulable)
+        nodes: FeasibleNodes = free.memo[self]
+        return nodes
 
-    def seated(self, seats: FeasibleNodes) -> bool:
-        if seats.workers.bit_count() < self.nodes:
+    def has_enough(self, nodes: FeasibleNodes) -> bool:
+        if nodes.workers.bit_count() < self.nodes:
             return False
-        return not self.servers or seats.left_for_servers(self.nodes) >= self.servers
+        return not self.servers or nodes.left_for_servers(self.nodes) >= self.servers
 
-    def places(self, seats: FeasibleNodes, barred: NodeSet = 0) -> list[FeasibleNodes]:
-        """The domains that have enough of these seats."""
-        seats = seats.within(~barred) if barred else seats
-        if not self.seated(seats):
+    def by_domain(self, nodes: FeasibleNodes, excluded: NodeSet = 0) -> list[FeasibleNodes]:
+        """Splits the nodes by topology domain, and returns those of each domain that has enough."""
+        nodes = nodes.within(~excluded) if excluded else nodes
+        if not self.has_enough(nodes):
             return []
-        return [each for domain in self.domains if self.seated(each := seats.within(domain))]
+        return [each for domain in self.domains if self.has_enough(each := nodes.within(domain))]
 
-    def assign(self, seats: FeasibleNodes, pick: Picker) -> tuple[PodAssignment, ...]:
-        harmless = seats.workers & ~seats.contested
-        workers = pick(harmless, min(self.nodes, harmless.bit_count()), self.worker)
-        costly = pick(seats.contested, self.nodes - len(workers), self.worker)
-        servers = pick(seats.servers & ~sum(1 << position for position in costly), self.servers, self.server)
-        nodes = self.index.nodes
-        return self.pods([nodes[each].name for each in workers + costly], [nodes[each].name for each in servers])
+    def fits(self, free: FreeResources, excluded: NodeSet = 0) -> list[FeasibleNodes]:
+        """Returns the feasible nodes of each domain that could run the job, so an empty list if it does not fit."""
+        return self.by_domain(self.feasible(free), excluded)
 
-    def with_parts(
-        self, pods: tuple[PodAssignment, ...], free: Free, planned: Iterable[PodAssignment] = ()
-    ) -> tuple[PodAssignment, ...]:
-        """Each worker with its cards or rings chosen, as in `planned` where that still fits."""
-        if (parts := self.parts) is None:
-            return pods
-        before = {hold.node: hold.needs for hold in planned if hold.role == Role.WORKER}
-
-        def completed(hold: PodAssignment) -> PodAssignment:
-            position = self.index.position[hold.node]
-            chosen = parts.choose(position, partial(free, position), before.get(hold.node, ()))
-            # Only nodes that are kept regardless have no room. Then any parts that are large enough will do.
-            chosen = chosen or parts.choose(position, self.index.nodes[position].size) or {}
-            return PodAssignment(hold.node, {**hold.needs, **chosen}, hold.role)
-
-        return tuple(completed(hold) if hold.role == Role.WORKER else hold for hold in pods)
+    def assign(self, nodes: FeasibleNodes, pick: Picker) -> tuple[PodAssignment, ...]:
+        uncontested = nodes.workers & ~nodes.contested
+        workers = pick(uncontested, min(self.nodes, uncontested.bit_count()), self.worker)
+        contested = pick(nodes.contested, self.nodes - len(workers), self.worker)
+        servers = pick(nodes.servers & ~sum(1 << position for position in contested), self.servers, self.server)
+        known = self.index.nodes
+        return self.pods([known[each].name for each in workers + contested], [known[each].name for each in servers])
 
     def pods(self, workers: list[str], servers: list[str]) -> tuple[PodAssignment, ...]:
-        # Servers first: where a node has one of each and the snapshot counts one pod, the worker's hold is kept.
-        for_servers = [PodAssignment(name, self.server, Role.SERVER) for name in servers]
-        return (*for_servers, *(PodAssignment(name, self.worker) for name in workers))
+        # Servers come first. If a node has one of each and the inventory counts one pod, the worker stays assumed.
+        server_pods = [PodAssignment(name, self.server, Role.SERVER) for name in servers]
+        return (*server_pods, *(PodAssignment(name, self.worker) for name in workers))
 
-    def _seats(self, fit: Callable[[Amounts], NodeSet], view: Callable[[str], Column]) -> FeasibleNodes:
-        workers = fit(self.worker) & self.parts.fit(view) if self.parts else fit(self.worker)
+    def with_parts(
+        self, pods: tuple[PodAssignment, ...], free: FreeAmount, planned: Iterable[PodAssignment] = ()
+    ) -> tuple[PodAssignment, ...]:
+        """Chooses each worker's cards or rings. Those in `planned` are chosen again if they still fit."""
+        if (parts := self.parts) is None:
+            return pods
+        before = {pod.node: pod.needs for pod in planned if pod.role == Role.WORKER}
+
+        def complete(pod: PodAssignment) -> PodAssignment:
+            position = self.index.position[pod.node]
+            chosen = parts.choose(position, partial(free, position), before.get(pod.node, ()))
+            # An overdue job may reserve a node where it does not fit. Any parts that are large enough then do.
+            chosen = chosen or parts.choose(position, self.index.nodes[position].size) or {}
+            return PodAssignment(pod.node, {**pod.needs, **chosen}, pod.role)
+
+        return tuple(complete(pod) if pod.role == Role.WORKER else pod for pod in pods)
+
+    def _feasible(self, fit: Callable[[Amounts], NodeSet], column: Callable[[str], Column]) -> FeasibleNodes:
+        workers = fit(self.worker) & self.parts.fit(column) if self.parts else fit(self.worker)
         if not self.servers:
             return FeasibleNodes(workers, 0, 0)
         return FeasibleNodes(workers, fit(self.server), workers & fit(self.together))
@@ -130,65 +135,64 @@ def get_shape(request: Request, pool: Pool, index: NodeIndex) -> JobShape:
     servers = (request.servers.count, *server_needs(request, pool).items()) if request.servers.count else ()
     cards = (request.devices_per_node, request.share)
     key = (pool.name, request.nodes, cards, request.constraints, tuple(worker_needs(request, pool).items()), servers)
-    return index.remember(key, JobShape, request, pool, index.first)
+    return index.cached(key, JobShape, request, pool, index.base)
 
 
 def avoiding(names: Set[str], request: Request, pool: Pool, index: NodeIndex) -> Request:
-    """The request with these nodes ruled out, unless the other usable nodes could not hold it even when empty."""
+    """Rules these nodes out, unless the other usable nodes could not run the job even if they were empty."""
     narrower = request.replace(constraints=request.constraints._replace(avoided=request.constraints.avoided | names))
-    job = get_shape(narrower, pool, index)
-    return narrower if job.places(job.if_empty.within(job.usable)) else request
-
-
-# Which of the nodes that fit a job it gets.
+    shape = get_shape(narrower, pool, index)
+    return narrower if shape.by_domain(shape.if_empty.within(shape.usable)) else request
 
 
 def pack(
-    job: JobShape,
-    places: list[FeasibleNodes],
-    room: FreeResources,
+    shape: JobShape,
+    domains: list[FeasibleNodes],
+    free: FreeResources,
     preferred: NodeSet = 0,
     *,
     later: Sequence[FreeResources] = (),
     planned: Sequence[PodAssignment] = (),
     last_resort: NodeSet = 0,
 ) -> tuple[PodAssignment, ...]:
-    """Of several racks or zones, the one with least to spare. Its cards or rings must be spare `later` too."""
+    """Assigns the job's pods to nodes of the domain with the least to spare.
 
-    def free(position: int, resource: str) -> int:
-        return min(each.free(resource).values[position] for each in (room, *later))
+    The chosen cards or rings are also free in each of the `later` states.
+    """
+
+    def free_amount(position: int, resource: str) -> int:
+        return min(each.column(resource).values[position] for each in (free, *later))
 
     def pick(among: NodeSet, count: int, needs: Amounts) -> list[int]:
         others = among & ~last_resort
         tiers = (others & preferred, others & ~preferred, among & last_resort)
-        return list(islice((each for nodes in tiers if nodes for each in _ranked(job, nodes, needs, room)), count))
+        return list(islice((each for nodes in tiers if nodes for each in _best_fit(shape, nodes, needs, free)), count))
 
-    def rank(seats: FeasibleNodes) -> tuple[int, bool, int]:
-        last_resorts_needed = max(0, job.nodes - (seats.workers & ~last_resort).bit_count())
-        return last_resorts_needed, not seats.workers & preferred, seats.workers.bit_count()
+    def rank(nodes: FeasibleNodes) -> tuple[int, bool, int]:
+        last_resorts_needed = max(0, shape.nodes - (nodes.workers & ~last_resort).bit_count())
+        return last_resorts_needed, not nodes.workers & preferred, nodes.workers.bit_count()
 
-    seats = min(places, key=rank)
-    return job.with_parts(job.assign(seats, pick), free, planned)
+    return shape.with_parts(shape.assign(min(domains, key=rank), pick), free_amount, planned)
 
 
-def _ranked(job: JobShape, among: NodeSet, needs: Amounts, room: FreeResources) -> Iterator[int]:
-    """The fullest first, so that whole nodes stay free. Last, those whose other devices the pod would strand."""
-    devices = room.free(job.pool.resource)
-    share = job.index.remember(("share", job.pool.name), default_per_device, job.pool)
+def _best_fit(shape: JobShape, among: NodeSet, needs: Amounts, free: FreeResources) -> Iterator[int]:
+    """Yields the fullest nodes first, so that whole nodes stay free. Nodes where the pod strands devices come last."""
+    devices = free.column(shape.pool.resource)
+    per_device = shape.index.cached(("per device", shape.pool.name), default_per_device, shape.pool)
     stranding = []
     while among:
         equally_full = devices.lowest(among)
         among ^= equally_full
-        left = devices.of(equally_full) - needs.get(job.pool.resource, 0)
-        with_the_rest = {name: needs[name] + amount * left for name, amount in share.items()}
-        sparing = equally_full & room.fits(with_the_rest) if left else equally_full
-        stranding.append(equally_full ^ sparing)
-        while sparing:
-            tightest = room.free(CPU).lowest(sparing)
-            sparing ^= tightest
+        left = devices.value(equally_full) - needs.get(shape.pool.resource, 0)
+        with_the_rest = {name: needs[name] + amount * left for name, amount in per_device.items()}
+        harmless = equally_full & free.fits(with_the_rest) if left else equally_full
+        stranding.append(equally_full ^ harmless)
+        while harmless:
+            tightest = free.column(CPU).lowest(harmless)
+            harmless ^= tightest
             yield from members(tightest)
     for nodes in stranding:
         while nodes:
-            roomiest = room.free(CPU).highest(nodes)
+            roomiest = free.column(CPU).highest(nodes)
             nodes ^= roomiest
             yield from members(roomiest)

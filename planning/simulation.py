@@ -1,27 +1,25 @@
-"""When waiting jobs should start: the planner itself, run ahead on a virtual clock with no further arrivals."""
+"""Estimates start times by running scheduling cycles on a virtual clock, with no further submissions."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
+from planning.checks import Decision, Demand, validate
 from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState
-from planning.decision import Decision, Demand, assess
+from planning.cycle import CyclePlan, plan_cycle
 from planning.free_resources import FreeResources
-from planning.outlook import CyclePlan
-from planning.reasons import Basis, Code, Verdict
+from planning.reasons import Ahead, Basis
 from planning.request import Request
 from planning.reservations import ReservationSchedule
 from planning.runtimes import EstimateSource
 
 MAX_SIMULATED_JOBS = 500
-# Counted in decisions, not seconds, so that the same cluster always gets the same answers.
-_EFFORT = 12_000
-_MOST_STEPS_FOR_ALL_TENANTS = 200
-_FURTHEST = 100 * 365 * 24 * 3600  # Absurd estimates add up to moments that no calendar holds.
+MAX_EFFORT = 12_000  # Counted in decisions and not in seconds, so that the same cluster always gets the same answers.
+_MAX_STEPS = 200  # With more running jobs than this, several end in one step. That can only make an estimate later.
+_MAX_SECONDS_AHEAD = 100 * 365 * 24 * 3600  # Absurd run times could add up to a date that Python cannot represent.
 
 _BASES = {
     EstimateSource.TIME_LIMIT: Basis.TIME_LIMITS,
@@ -33,67 +31,135 @@ _BASES = {
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """`position` counts the jobs that wait for the same device type, from 1."""
-
     at: float | None
     basis: Basis
-    position: int | None = None
+    position: int | None = None  # Among the jobs that wait for the same device type, from 1.
 
 
-def estimate_starts(outlook: CyclePlan) -> dict[int, Start]:
-    """By job, in the order of the line."""
-    foreseen = Future(outlook, outlook.in_order).run()
-    ahead: Counter[str | int | None] = Counter()
+def estimate_starts(plan: CyclePlan) -> dict[int, Start]:
+    """Returns the start of each queued job by its id, in queue order."""
+    simulated = Simulation(plan, plan.decisions).run()
+    ahead: Counter[str | int | None] = Counter()  # By device type, and by array for the jobs at their array's cap.
     starts = {}
-    for request, decision in outlook.in_order:
-        position = 1 + ahead[request.device_type] + ahead[request.array] if waits(decision) else None
-        ahead[request.array if _at_its_cap(decision) else request.device_type] += waits(decision)
-        starts[request.id] = told_start(decision, foreseen.get(request.id), outlook.before.now, position)
+    for request, decision in plan.decisions:
+        position = 1 + ahead[request.device_type] + ahead[request.array]
+        ahead[request.array if decision.at_array_cap else request.device_type] += decision.waits
+        starts[request.id] = build_start(decision, simulated.get(request.id), plan.before.now, position)
     return starts
 
 
-def start_of(newcomer: Request, decision: Decision, outlook: CyclePlan) -> Start:
-    if newcomer.delay:
-        return Start(None, Basis.NOT_IN_LINE)
-    if not waits(decision):
-        return told_start(decision, None, outlook.before.now, None)
-    place = outlook.line.place_of(newcomer)
-    ahead = outlook.in_order[:place]
-    rivals = (made for request, made in ahead if request.device_type == newcomer.device_type)
-    position = 1 + sum(map(stands_in_line, rivals))
-    line = [*ahead, (newcomer, decision), *outlook.in_order[place:]]
-    foreseen = Future(outlook, line).run(until=newcomer.id)
-    return told_start(decision, foreseen.get(newcomer.id), outlook.before.now, position)
-
-
-def waits(decision: Decision) -> bool:
-    return decision.verdict == Verdict.WILL_QUEUE
-
-
-def stands_in_line(decision: Decision) -> bool:
-    """Then it counts towards the position of those behind it."""
-    return waits(decision) and not _at_its_cap(decision)
-
-
-def _at_its_cap(decision: Decision) -> bool:
-    """Then it stands before no job but those of its own array."""
-    return bool(decision.reasons) and decision.reasons[0].code == Code.ARRAY_CAP
-
-
-def told_start(decision: Decision, start: Start | None, now: float, position: int | None) -> Start:
+def build_start(decision: Decision, simulated: Start | None, now: float, position: int) -> Start:
     if decision.placement:
         return Start(now, Basis.ROOM_NOW)
-    if not waits(decision):
-        return Start(None, Basis.NOT_IN_LINE)
-    if start is None or (start.at or now) > now + _FURTHEST:
+    if not decision.waits:
+        return Start(None, Basis.NOT_ELIGIBLE)
+    if simulated is None or (simulated.at or now) > now + _MAX_SECONDS_AHEAD:
         return Start(None, Basis.TOO_FAR_BACK, position)
-    return Start(start.at, start.basis, position)
+    return Start(simulated.at, simulated.basis, position)
 
 
-def _foreseeable(waiting: list[Request]) -> tuple[list[Request], dict[int, deque[Request]]]:
-    """The jobs to plan for, and by array those behind its cap, each of which follows when one of the array starts.
+class Simulation:
+    def __init__(self, plan: CyclePlan, decisions: list[tuple[Request, Decision]]) -> None:
+        self._context, self._cluster, self._began = plan.context, plan.before.copy(), plan.before.now
+        waiting, self._behind_cap = _select([request for request, decision in decisions if decision.waits])
+        starting = [request for request, decision in decisions if decision.placement]
+        self._queue = sorted([*waiting, *starting], key=attrgetter("id"))
+        self._starting_now = {each.id for each in starting}
+        self._starts: dict[int, Start] = {}
+        self._ties = count()
+        self._ends = [self._end(job) for job in self._cluster.admitted]  # A heap.
+        heapify(self._ends)
+        self._preempted: set[AdmittedJob] = set()
+        self._preempting: set[int] = set()
+        self._weakest: dict[str, EstimateSource] = {}  # By device type, among the jobs that have ended so far.
+        self._gave_up = False
 
-    Device types take turns, so that neither a long line for one type nor a large array hides everyone else.
+    def run(self) -> dict[int, Start]:
+        effort, first = MAX_EFFORT, None
+        while self._queue:
+            effort -= len(self._queue) + effort_per_cycle(self._cluster)
+            plan = plan_cycle(self._cluster, self._queue, self._context)
+            first = first or plan
+            self._carry_out(plan)
+            if effort <= 0 or not self._advance():
+                self._gave_up = effort <= 0
+                return self._explain_unstarted(first, plan) | self._starts
+        return self._starts
+
+    def _carry_out(self, plan: CyclePlan) -> None:
+        cluster = self._cluster
+        for request, decision in plan.decisions:
+            if decision.placement:
+                basis = self._basis(request.device_type, preempting=request.id in self._preempting)
+                self._starts[request.id] = Start(cluster.now, basis)
+                heappush(self._ends, self._end(cluster.admit(request, decision.placement)))
+                if request.id not in self._starting_now and (behind := self._behind_cap.get(request.array or 0)):
+                    self._queue.append(behind.popleft())
+            elif decision.preemption:
+                self._preempting.add(request.id)
+                for victim in decision.preemption.victims:
+                    self._preempted.add(victim)
+                    heappush(self._ends, self._end(cluster.stop(victim)))
+        self._queue = [request for request in self._queue if request.id not in self._starts]
+
+    def _advance(self) -> bool:
+        """Moves the clock to the next end of a job or of a reservation. Returns False if nothing is known to end."""
+        cluster, ends = self._cluster, self._ends
+        if cluster.unbound_jobs >= MAX_UNBOUND_JOBS:
+            cluster.advance(cluster.now)
+            return True
+        horizon = self._context.schedule.next_end(cluster.now)
+        moment, batch = min(horizon, ends[0][0] if ends else inf), len(ends) // _MAX_STEPS
+        while ends and ends[0][0] < inf and (ends[0][0] <= moment or (batch > 0 and ends[0][0] <= horizon)):
+            end, _, job, source = heappop(ends)
+            moment, batch = max(moment, end), batch - 1
+            if job not in self._preempted:
+                cluster.release(job)
+                self._weakest[job.device_type] = max(source, self._weakest.get(job.device_type, source))
+        if moment < inf:
+            cluster.advance(moment)
+        return moment < inf
+
+    def _end(self, job: AdmittedJob) -> tuple[float, int, AdmittedJob, EstimateSource]:
+        end, source = job.expected_end(self._cluster.now)
+        return end, next(self._ties), job, source
+
+    def _basis(self, device_type: str, *, preempting: bool = False) -> Basis:
+        now = self._cluster.now
+        if now > self._began and self._context.schedule.next_end(now - 1) == now:
+            return Basis.RESERVATION_ENDS
+        weakest = self._weakest.get(device_type, max(self._weakest.values(), default=None))
+        if preempting and weakest in (None, EstimateSource.TIME_LIMIT):
+            return Basis.GRACE_PERIOD
+        return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
+
+    def _explain_unstarted(self, first: CyclePlan, last: CyclePlan) -> dict[int, Start]:
+        schedule, emptied = self._context.schedule, self._context.without_berth_jobs
+        bases = {
+            request.id: why_no_start(request, decision, self._cluster, schedule, emptied)
+            for request, decision in last.decisions
+            if not decision.placement
+        }
+        if self._gave_up:  # Further jobs might have ended, had the simulation gone on.
+            bases = {job: basis for job, basis in bases.items() if basis != Basis.RUN_TIMES_UNKNOWN}
+        by_array = {each.array: bases[each.id] for each in self._queue if each.id in bases}
+        for array, behind in self._behind_cap.items():
+            bases |= {each.id: by_array[array] for each in behind if array in by_array}
+        starts = {job: Start(None, basis) for job, basis in bases.items()}
+        for each in first.after.node_reservations.values() if self._gave_up else ():
+            if each.start < inf:
+                starts[each.request.id] = Start(each.start, _BASES[each.source])
+        return starts
+
+
+def effort_per_cycle(cluster: ClusterState) -> int:
+    return 10 + len(cluster.index.nodes) // 5 + len(cluster.admitted) // 10
+
+
+def _select(waiting: list[Request]) -> tuple[list[Request], dict[int, deque[Request]]]:
+    """Returns the jobs to simulate and, by array, those behind its cap. Each start in an array adds one of those.
+
+    Device types take turns, so that neither a long queue for one type nor a large array crowds out other jobs.
     """
     in_array: Counter[int] = Counter()
     of_type: Counter[str] = Counter()
@@ -110,113 +176,20 @@ def _foreseeable(waiting: list[Request]) -> tuple[list[Request], dict[int, deque
     return [request for _, request in sorted(turns, key=itemgetter(0))[:MAX_SIMULATED_JOBS]], dict(behind_cap)
 
 
-class Future:
-    def __init__(self, outlook: CyclePlan, line: list[tuple[Request, Decision]]) -> None:
-        self._ground, self._ledger, self._began = outlook.ground, outlook.before.copy(), outlook.before.now
-        waiting, self._behind_cap = _foreseeable([self._in_line(each) for each, made in line if waits(made)])
-        starting = [self._in_line(each) for each, made in line if made.placement]
-        self._waiting = sorted([*waiting, *starting], key=lambda it: it.id)
-        self._starting_now = {each.id for each in starting}
-        self._starts: dict[int, Start] = {}
-        self._ties = count()
-        self._ends = [self._end(tenant) for tenant in self._ledger.admitted]
-        heapify(self._ends)
-        self._stopped: set[AdmittedJob] = set()
-        self._weakest: dict[str, EstimateSource] = {}  # By device type, among the jobs that have ended so far.
-        self._preempting: set[int] = set()
-        self._gave_up = False
-
-    def run(self, until: int | None = None) -> dict[int, Start]:
-        if until is not None and all(request.id != until for request in self._waiting):
-            return {}
-        effort, first = _EFFORT, None
-        while self._waiting and until not in self._starts:
-            effort -= len(self._waiting) + 10 + len(self._ledger.index.nodes) // 5 + len(self._ledger.admitted) // 10
-            outlook = CyclePlan(self._ledger, self._waiting, self._ground)
-            first = first or outlook
-            self._carry_out(outlook)
-            if effort <= 0 or not self._advance():
-                self._gave_up = effort <= 0
-                left = {each.id: self._why_never(each, made) for each, made in outlook.in_order if not made.placement}
-                if self._gave_up:  # Jobs might yet have ended that it never got to.
-                    left = {job: why for job, why in left.items() if why != Basis.RUN_TIMES_UNKNOWN}
-                of_array = {each.array: left[each.id] for each in self._waiting if each.id in left}
-                for array, behind in self._behind_cap.items():
-                    left |= {each.id: of_array[array] for each in behind if array in of_array}
-                unknown = {job: Start(None, why) for job, why in left.items()}
-                return unknown | dict(self._kept(first) if self._gave_up else ()) | self._starts
-        return self._starts
-
-    def _in_line(self, request: Request) -> Request:
-        return request.replace(waiting_since=self._began) if request.waiting_since is None else request
-
-    def _carry_out(self, outlook: CyclePlan) -> None:
-        ledger = self._ledger
-        for request, decision in outlook.in_order:
-            if decision.placement:
-                basis = self._basis(request.device_type, preempting=request.id in self._preempting)
-                self._starts[request.id] = Start(ledger.now, basis)
-                heappush(self._ends, self._end(ledger.take(request, decision.placement)))
-                if request.id not in self._starting_now and (behind := self._behind_cap.get(request.array or 0)):
-                    self._waiting = [*self._waiting, behind.popleft()]
-            elif decision.claim:
-                self._preempting.add(request.id)
-                for victim in decision.claim.victims:
-                    self._stopped.add(victim)
-                    heappush(self._ends, self._end(ledger.stop(victim)))
-        self._waiting = [request for request in self._waiting if request.id not in self._starts]
-
-    def _advance(self) -> bool:
-        """On a large cluster several jobs end in one step, which can only make an estimate later."""
-        ledger, ends = self._ledger, self._ends
-        if ledger.unbound_jobs >= MAX_UNBOUND_JOBS:
-            ledger.advance(ledger.now)
-            return True
-        horizon = self._ground.calendar.next_end(ledger.now)
-        moment, at_once = min(horizon, ends[0][0] if ends else inf), len(ends) // _MOST_STEPS_FOR_ALL_TENANTS
-        while ends and ends[0][0] < inf and (ends[0][0] <= moment or (at_once > 0 and ends[0][0] <= horizon)):
-            end, _, tenant, evidence = heappop(ends)
-            moment, at_once = max(moment, end), at_once - 1
-            if tenant not in self._stopped:
-                ledger.release(tenant)
-                self._weakest[tenant.device_type] = max(evidence, self._weakest.get(tenant.device_type, evidence))
-        if moment < inf:
-            ledger.advance(moment)
-        return moment < inf
-
-    def _end(self, tenant: AdmittedJob) -> tuple[float, int, AdmittedJob, EstimateSource]:
-        end, evidence = tenant.expected_end(self._ledger.now)
-        return end, next(self._ties), tenant, evidence
-
-    def _basis(self, device_type: str, *, preempting: bool = False) -> Basis:
-        now = self._ledger.now
-        if now > self._began and self._ground.calendar.next_end(now - 1) == now:
-            return Basis.RESERVATION_ENDS
-        weakest = self._weakest.get(device_type, max(self._weakest.values(), default=None))
-        if preempting and weakest in (None, EstimateSource.TIME_LIMIT):
-            return Basis.GRACE_PERIOD
-        return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
-
-    def _kept(self, outlook: CyclePlan) -> Iterator[tuple[int, Start]]:
-        for keep in outlook.board.node_keeps.values():
-            if keep.start < inf:
-                yield keep.request.id, Start(keep.start, _BASES[keep.evidence])
-
-    def _why_never(self, request: Request, last: Decision) -> Basis:
-        return why_never(request, last, self._ledger, self._ground.calendar, self._ground.drained)
-
-
-def why_never(
-    request: Request, last: Decision, ledger: ClusterState, calendar: ReservationSchedule, drained: FreeResources
+def why_no_start(
+    request: Request, last: Decision, cluster: ClusterState, schedule: ReservationSchedule, emptied: FreeResources
 ) -> Basis:
-    """For a job that still waits when nothing more is due to end."""
-    demand = assess(request, ledger)
-    if request.owner.project in ledger.obstacles or not isinstance(demand, Demand):
-        return Basis.NOT_IN_LINE
-    job, barred = demand.footprint, calendar.barred(request, ledger.now)
-    if not job.places(job.if_empty.within(job.usable | job.if_empty.servers & job.open), barred):
+    """Explains a job that still waits when nothing more is known to end."""
+    demand = validate(request, cluster)
+    if request.owner.project in cluster.blocked_projects or not isinstance(demand, Demand):
+        return Basis.NOT_ELIGIBLE
+    shape, excluded = demand.shape, schedule.excluded_nodes(request, cluster.now)
+    if not shape.by_domain(shape.if_empty.within(shape.usable | shape.if_empty.servers & shape.schedulable), excluded):
         return Basis.AWAITS_NODES
-    in_volcano = any(each.code == Code.JOBS_AHEAD and each.details["where"] == "volcano" for each in last.reasons)
-    if in_volcano or not job.places(job.seats(drained), barred):
+    if waits_for_external_jobs(last) or not shape.fits(emptied, excluded):
         return Basis.BLOCKED_FROM_OUTSIDE
     return Basis.RUN_TIMES_UNKNOWN
+
+
+def waits_for_external_jobs(decision: Decision) -> bool:
+    return any(each.details.get("where") == Ahead.EXTERNAL for each in decision.reasons)

@@ -1,4 +1,4 @@
-"""The device counts that each rule offers. They follow the quota's limit, not what is left of it."""
+"""The device counts that each rule offers. They depend on the quota's limit, not on what is left of it."""
 
 from bisect import bisect_right
 from operator import neg
@@ -11,7 +11,7 @@ NPU_DISTRIBUTED_QUOTA = 16
 
 
 def device_limit(request: Request, pool: Pool) -> int:
-    """The limit that the rules work from. A preemptible job borrows, so only the cluster limits it."""
+    """Returns the most devices that the job may ask for. A preemptible job is limited only by the cluster's size."""
     assert request.limits is not None
     most = request.limits.devices
     if share := card_share(request, pool):
@@ -21,7 +21,7 @@ def device_limit(request: Request, pool: Pool) -> int:
     return max(most, pool.devices) if request.preemptible else most
 
 
-def beyond_ceiling(request: Request, pool: Pool) -> Reason | None:
+def plugin_refusal(request: Request, pool: Pool) -> Reason | None:
     asked = {"kind": pool.kind, "nodes": request.nodes, "devicesPerNode": request.devices_per_node}
     if request.devices_per_node > request.plugin_limit.cards:
         return reason(Code.SIZE_NOT_OFFERED, cause="plugin", most=request.plugin_limit.cards, **asked)
@@ -36,7 +36,7 @@ def regular_counts(pool: Pool, limit: int) -> list[int]:
 
 
 def distributed_sizes(pool: Pool, limit: int) -> dict[int, int]:
-    """For each count of devices on a node, the most nodes allowed. Empty where the kind is hidden."""
+    """Maps each offered count of devices on a node to the most nodes allowed. Empty if the kind is not offered."""
     whole = pool.largest
     if not whole or limit < _quota_that_opens_distributed(pool):
         return {}
@@ -78,7 +78,7 @@ def size_refusal(request: Request, pool: Pool, limit: int) -> Reason | None:
 
 
 def could_be_offered(request: Request, pool: Pool) -> bool:
-    """Whether the rule would offer the size with other nodes."""
+    """Returns whether the rule would offer this size on some cluster, whatever nodes this one has."""
     count = request.devices_per_node
     if request.kind == JobKind.DISTRIBUTED:
         return count > 0

@@ -29,7 +29,7 @@ class UnschedulableReason(StrEnum):
     NOT_READY = "not_ready"
     CORDONED = "cordoned"
     TAINTED = "tainted"
-    RESERVED = "reserved"  # For others. A node does not know it; the cluster map does.
+    RESERVED = "reserved"  # For another project. Only the cluster map reports this, as it depends on the viewer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +55,6 @@ class Card:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """`planning.devices` fills in the last three."""
-
     name: str
     capacity: Amounts
     allocatable: Amounts
@@ -66,21 +64,22 @@ class Node:
     ready: bool = True
     cordoned: bool = False
     unreadable: str = ""
+    # `planning.devices` sets the following.
     cards: tuple[Card, ...] = ()
-    totals: Card | None = None  # Set where the cluster tells only these, so that the cards' own use is not known.
-    ring_size: int = 0  # Set where it is known which chips are free in each ring.
+    totals: Card | None = None  # Set if the cluster reports only the node's totals, and not each card's use.
+    ring_size: int = 0  # Set if the cluster reports which chips are free in each ring.
 
     def free(self, resource: str) -> int:
         # A device that turns unhealthy leaves allocatable while its pod stays, so the difference can be negative.
         return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
 
     def size(self, resource: str) -> int:
-        """What it would offer if it were empty and healthy."""
+        """Returns what the node would offer if it were empty and healthy."""
         return (self.allocatable if resource in (CPU, MEMORY, DISK, PODS) else self.capacity).get(resource, 0)
 
     @property
     def spec(self) -> tuple[object, ...]:
-        """All but what pods take of it."""
+        """Everything about the node except what pods request of it."""
         state = (self.labels, self.taints, self.ready, self.cordoned, self.unreadable)
         return self.capacity, self.allocatable, self.ring_size, self.totals is None, state
 
@@ -108,16 +107,16 @@ class Pool:
     resource: str
     rule: Rule
     nodes: tuple[Node, ...] = ()
-    extra_resources: Amounts = field(default_factory=dict)  # for each worker with devices
+    extra_resources: Amounts = field(default_factory=dict)  # Added to each worker that has devices.
     tolerations: frozenset[str] = frozenset()
     card_memory: int = 0  # MiB on each card, for a type whose cards can be shared. Otherwise 0.
-    has_rings: bool = False  # Its chips lie in rings, whether or not its nodes tell which are free.
+    has_rings: bool = False  # The chips are linked in rings, even if no node reports which are free.
 
     def with_nodes(self, nodes: tuple[Node, ...]) -> "Pool":
-        """They may differ only in what pods take, as what has been worked out below is kept."""
-        twin = copy(self)
-        vars(twin)["nodes"] = nodes
-        return twin
+        """The nodes may differ only in what pods request, because the copy shares the cached properties."""
+        pool = copy(self)
+        vars(pool)["nodes"] = nodes
+        return pool
 
     @cached_property
     def capacities(self) -> list[int]:
@@ -141,7 +140,7 @@ class Pool:
         return self.tolerations | ({self.resource} - {""})
 
     @cached_property
-    def leanest_share(self) -> Amounts:
+    def least_per_device(self) -> Amounts:
         """The least CPU and memory that any node has for each of its devices."""
         return {
             resource: min(shares)
@@ -158,7 +157,7 @@ class Pool:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Pools may share nodes. `waiting_*` is other people's work that Volcano has let in but not placed."""
+    """Pools may share nodes. `waiting_*` describes external PodGroups that Volcano has enqueued but not bound."""
 
     nodes: tuple[Node, ...]
     pools: Mapping[str, Pool]
@@ -171,20 +170,20 @@ class Snapshot:
         return {name: sum(node.allocatable.get(name, 0) for node in self.nodes) for name in (CPU, MEMORY)}
 
     @cached_property
-    def enqueue_room(self) -> Amounts:
-        """What Volcano's overcommit plugin still lets in, for each resource that waiting work asks for."""
-        return self._room(self.overcommit_factor)
+    def enqueue_headroom(self) -> Amounts:
+        """How much more Volcano's overcommit plugin would enqueue, of each resource that waiting PodGroups ask for."""
+        return self._headroom(self.overcommit_factor)
 
     @cached_property
-    def uncontended_room(self) -> Amounts:
-        """Beyond this, demand exceeds the cluster, and Volcano divides it among its queues by weight."""
-        return self._room(1)
+    def uncontended_headroom(self) -> Amounts:
+        """Above this, demand exceeds the cluster, and Volcano divides the cluster among its queues by weight."""
+        return self._headroom(1)
 
-    def _room(self, factor: float) -> Amounts:
-        room = {}
+    def _headroom(self, factor: float) -> Amounts:
+        headroom = {}
         for resource, waiting in self.waiting_requests.items():
             if waiting:
                 allocatable = sum(node.allocatable.get(resource, 0) for node in self.nodes)
                 requested = sum(node.requested.get(resource, 0) for node in self.nodes)
-                room[resource] = int(allocatable * factor + 1e-6) - requested - waiting
-        return room
+                headroom[resource] = int(allocatable * factor + 1e-6) - requested - waiting
+        return headroom

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from core.tasks import Task, wake
 from jobs.models import Image, ProjectPolicy, Volume
-from jobs.overflow.moves import misplaced_jobs_return
+from jobs.overflow import misplaced_jobs_return
 from quotas.services import limits_changed
 from resources.models import Cluster, DeviceType
 

@@ -11,7 +11,7 @@ from accounts.models import User
 from core.api.serializers import RequestSerializer, ResponseSerializer, cached_serializer
 from jobs.codes import State
 from jobs.credentials import fields_for_reader, private_ciphertexts
-from jobs.forecasting.questions import Offer, explain_forecast
+from jobs.forecasting.candidate import Offer, explain_forecast
 from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS
 from jobs.messages import explain
@@ -260,16 +260,16 @@ class JobSummary(JobFields):
         return list(private_ciphertexts(job.env))
 
     def get_position(self, job: Job) -> int | None:
-        found = self._positions.of(job)
+        found = self._positions.get(job)
         return found.position if found else None
 
     def get_estimatedStart(self, job: Job) -> datetime | None:
-        found = self._positions.of(job)
+        found = self._positions.get(job)
         return found.start if found else None
 
     @extend_schema_field(Reason(allow_null=True))
     def get_estimateBasis(self, job: Job) -> dict[str, Any] | None:
-        found = self._positions.of(job)
+        found = self._positions.get(job)
         return found.explained if found else None
 
     @extend_schema_field(JobArray(allow_null=True))
@@ -296,7 +296,7 @@ class JobDetail(JobSummary):
     def as_submitted(cls, job: Job, events: list[Event]) -> dict[str, Any]:
         """Serializes a job that was stored just now, without querying for its attempts and events."""
         return cls.of(
-            _Unadmitted(job, events), reader=job.user, positions=QueuePositions(before_any_pass=job.cluster_id)
+            _Unadmitted(job, events), reader=job.user, positions=QueuePositions(just_submitted_to=job.cluster_id)
         )
 
 

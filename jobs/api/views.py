@@ -1,6 +1,6 @@
 """The routes that forecast, submit, list and control jobs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from django.shortcuts import get_object_or_404
@@ -24,7 +24,7 @@ from jobs.actions.controls import (
     jobs_prioritise,
     jobs_release,
 )
-from jobs.actions.submit import job_hand_in
+from jobs.actions.submit import job_submit
 from jobs.api import serializers
 from jobs.forecasting.forecaster import get_forecaster
 from jobs.lists.filters import JobListing
@@ -84,7 +84,7 @@ class ForecastView(APIView):
         spec = ForecastBody.parse_spec(request.data)
         return Response(
             cached_serializer(serializers.Forecast).to_representation(
-                get_forecaster(user=caller(request), spec=spec).forecast()
+                get_forecaster(user=caller(request), spec=spec).forecast().as_json()
             )
         )
 
@@ -216,11 +216,11 @@ class JobManifestView(APIView):
         )
 
 
-def _submit(request: Request, body: object, notes: Iterable[Reason] = ()) -> Response:
+def _submit(request: Request, body: object, notes: Sequence[Reason] = ()) -> Response:
     spec = JobBody.parse_spec(body)
     patience = cached_serializer(serializers.MayQueueQuery).run_validation(request.query_params.dict())
     key = request.headers.get("Idempotency-Key", "")
-    job, events = job_hand_in(user=caller(request), spec=spec, idempotency_key=key, notes=notes, **patience)
+    job, events = job_submit(user=caller(request), spec=spec, idempotency_key=key, notes=notes, **patience)
     told = (
         serializers.JobDetail.of(job, reader=job.user)
         if events is None

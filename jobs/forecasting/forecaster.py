@@ -1,106 +1,138 @@
-"""What a user would get in whichever of the project's clusters the job would go to. Nothing here is stored."""
+"""Forecasts a job over all its project's clusters. The form, the API and submission all start at `get_forecaster`."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from accounts.models import User
 from core.errors import InvalidField
 from jobs.codes import RunCode
-from jobs.forecasting.offers import merged
-from jobs.forecasting.questions import Offer, Question, ask
-from jobs.overflow.choice import as_guest, choose, is_about_the_cluster, route_of
+from jobs.forecasting.cache import forecast_cache
+from jobs.forecasting.candidate import Candidate, JobForecast, Offer, build_candidate
+from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
+from jobs.scheduler.published import CacheVersions, read_versions
 from jobs.spec import JobSpec
-from planning.decision import Decision
+from planning.checks import Decision
+from planning.forecast import Choices, DistributedSize, RegularChoice
 from planning.reasons import Reason, Verdict, reason
 from planning.request import JobKind
+from quotas.selectors import load_primary_link
+from resources.models import Cluster
+
+
+def get_forecaster(*, user: User, spec: JobSpec) -> "Forecaster":
+    """Raises InvalidField if the user is not a member of the project, or the job breaks its policy."""
+    versions = read_versions()
+    of_site = next(iter(versions.values()), CacheVersions())  # All clusters have the same site version and last job.
+    project, membership = forecast_cache.get_site(of_site).get_membership(user, spec.project)
+    clusters = [link.cluster for link in project.links or [load_primary_link(membership.project)]]
+
+    def build(cluster: Cluster) -> Candidate:
+        return build_candidate(user, spec, membership, project, cluster, versions.get(cluster.pk, CacheVersions()))
+
+    def build_overflow() -> list[Candidate]:
+        candidates = []
+        for cluster in usable_clusters(clusters, primary.policy.volumes)[1:]:
+            with suppress(InvalidField):  # The default memory there may be less than the job's shared memory.
+                candidates.append(build(cluster))
+        return candidates
+
+    primary = build(clusters[0])
+    return Forecaster(primary, build_overflow, of_site.last_job)
 
 
 class Forecaster:
-    """The further clusters are asked only if home does not start the job."""
+    """Looks at the overflow clusters only if the primary cluster does not start the job."""
 
-    def __init__(self, home: Question, ask_further: Callable[[], list[Question]]) -> None:
-        self.home, self._ask_further = home, ask_further
-        self._has_several = len(home.links) > 1
+    def __init__(self, primary: Candidate, build_overflow: Callable[[], list[Candidate]], last_job: int) -> None:
+        self.primary, self._build_overflow, self.last_job = primary, build_overflow, last_job
+        self.has_several_clusters = len(primary.project.links) > 1
 
     @cached_property
-    def chosen(self) -> Question:
-        """Where the job would be sent. If every cluster refuses it, the first that has its device type says why."""
-        if not self._has_several:
-            return self.home
-        return choose(self._decisions()) or next(filter(_has_the_type, (self.home, *self._further)), self.home)
+    def chosen(self) -> Candidate:
+        """The job in the cluster that it would go to. If all refuse it, that is the first that has its device type."""
+        if not self.has_several_clusters:
+            return self.primary
+        chosen = choose_cluster(self._decisions())
+        return chosen or next(filter(_has_nodes, (self.primary, *self._overflow)), self.primary)
 
     @property
     def overflows(self) -> bool:
-        return self.chosen is not self.home
+        return self.chosen is not self.primary
+
+    def forecast(self) -> JobForecast:
+        forecast = self.chosen.forecast()
+        note = self._note_on_clusters(forecast.verdict) if self.has_several_clusters else None
+        return forecast.with_notes(before=[note]) if note else forecast
 
     def resized(self, kind: JobKind, nodes: int, devices_per_node: int) -> "Forecaster":
-        def resize(question: Question) -> Question:
-            request = question.request.replace(kind=kind, nodes=nodes, devices_per_node=devices_per_node)
-            return replace(question, request=request)
+        def resize(candidate: Candidate) -> Candidate:
+            request = candidate.request.replace(kind=kind, nodes=nodes, devices_per_node=devices_per_node)
+            return replace(candidate, request=request)
 
-        return Forecaster(resize(self.home), lambda: [resize(each) for each in self._further])
+        return Forecaster(resize(self.primary), lambda: [resize(each) for each in self._overflow], self.last_job)
 
     def verdict_for(self, kind: JobKind, nodes: int, devices_per_node: int) -> Verdict:
-        chosen = self.resized(kind, nodes, devices_per_node).chosen
-        return chosen.outlook.verdict(chosen.request)
+        return self.resized(kind, nodes, devices_per_node).chosen.verdict()
 
     def offer(self) -> Offer:
-        at_home = self.home.offer()
-        if not self._has_several or not self._further:
-            return at_home
-        return merged([at_home, *(each.offer() for each in self._further)], self.verdict_for)
+        """Has every size that any cluster offers. Its pool and quota are from the first cluster that has the type."""
+        offers = [self.primary.offer(), *(each.offer() for each in self._overflow)]
+        if len(offers) == 1:
+            return offers[0]
+        first = next((each for each in offers if each.pool.nodes), offers[0])
+        counts = sorted({choice.devices for each in offers for choice in each.choices.regular})
+        regular = [RegularChoice(count, self.verdict_for(JobKind.REGULAR, 1, count)) for count in counts]
+        sizes = [size for each in offers for size in each.choices.distributed]
+        distributed = [
+            self._merge([size for size in sizes if size.devices_per_node == count])
+            for count in sorted({size.devices_per_node for size in sizes})
+        ]
+        hidden = None if distributed else first.choices.distributed_hidden
+        return replace(first, choices=Choices(regular, distributed, hidden))
 
-    def forecast(self) -> dict[str, Any]:
-        """In the form that is stored with a job."""
-        told = {**self.chosen.forecast(), "cluster": self.chosen.cluster.name}
-        if self._has_several and (note := self._note(told["verdict"])):
-            told["notes"] = [note.as_json(), *told["notes"]]
-        return told
+    def _merge(self, sizes: list[DistributedSize]) -> DistributedSize:
+        count = sizes[0].devices_per_node
+
+        def waits(nodes: int) -> bool:
+            return self.verdict_for(JobKind.DISTRIBUTED, nodes, count) != Verdict.STARTS_NOW
+
+        # An overflow cluster does not know of the quota that jobs queued in the primary cluster are about to take.
+        now = max(size.max_nodes_now for size in sizes)
+        if now and waits(now):
+            now = bisect_left(range(1, now), True, key=waits)
+        most, fit = max(size.max_nodes for size in sizes), max(size.max_nodes_that_fit for size in sizes)
+        return DistributedSize(count, most, fit, now)
 
     @cached_property
-    def _further(self) -> list[Question]:
-        return self._ask_further()
+    def _overflow(self) -> list[Candidate]:
+        return self._build_overflow()
 
     @cached_property
-    def _at_home(self) -> Decision:
-        return self.home.outlook.decide(self.home.request)
+    def _primary_decision(self) -> Decision:
+        return self.primary.decide()
 
-    def _decisions(self) -> Iterator[tuple[Question, Decision]]:
-        yield self.home, self._at_home
-        for each in self._further:
-            yield each, each.outlook.decide(as_guest(each.request))
+    def _decisions(self) -> Iterator[tuple[Candidate, Decision]]:
+        yield self.primary, self._primary_decision
+        for each in self._overflow:
+            yield each, each.decide(as_overflow(each.request))
 
-    def _note(self, verdict: str) -> Reason | None:
-        home, why = self.home, self._at_home.reasons
+    def _note_on_clusters(self, verdict: Verdict) -> Reason | None:
+        primary, why = self.primary, self._primary_decision.reasons
         if self.overflows and verdict != Verdict.REFUSED:
-            names = {"cluster": self.chosen.cluster.name, "home": home.cluster.name}
-            if not _has_the_type(home):
-                return reason(RunCode.GOES_ELSEWHERE, **names, deviceType=home.request.device_type)
+            names = {"cluster": self.chosen.cluster.name, "home": primary.cluster.name}
+            if not _has_nodes(primary):
+                return reason(RunCode.GOES_ELSEWHERE, **names, deviceType=primary.request.device_type)
             return reason(RunCode.GOES_ELSEWHERE, **names, why=[each.as_json() for each in why])
-        if verdict == Verdict.STARTS_NOW or not is_about_the_cluster(why):
+        if verdict == Verdict.STARTS_NOW or not allows_overflow(why):
             return None
-        for link in home.links[1:]:
-            if lacking := [each.name for each in home.grants.volumes if link.cluster_id not in each.also_in]:
+        for link in primary.project.links[1:]:
+            if lacking := [each.name for each in primary.policy.volumes if link.cluster_id not in each.also_in]:
                 return reason(RunCode.VOLUMES_ELSEWHERE, cluster=link.cluster.name, volumes=lacking)
         return None if verdict == Verdict.REFUSED else reason(RunCode.MAY_OVERFLOW)
 
 
-def get_forecaster(*, user: User, spec: JobSpec) -> Forecaster:
-    home = ask(user=user, spec=spec)
-
-    def ask_further() -> list[Question]:
-        questions = []
-        for cluster in route_of([link.cluster for link in home.links], home.grants.volumes)[1:]:
-            with suppress(InvalidField):  # Its default memory there may be less than its shared memory.
-                questions.append(ask(user=user, spec=spec, cluster=cluster, marks=home.marks))
-        return questions
-
-    return Forecaster(home, ask_further)
-
-
-def _has_the_type(question: Question) -> bool:
-    pool = question.outlook.before.snapshot.pools.get(question.request.device_type)
-    return bool(pool and pool.nodes)
+def _has_nodes(candidate: Candidate) -> bool:
+    return bool(candidate.pool and candidate.pool.nodes)

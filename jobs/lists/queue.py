@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import User
-from jobs.codes import State
-from jobs.models import Job, JobQuerySet
+from jobs.models import Job
 from jobs.scheduler.positions import QueuePosition, load_positions
 from quotas.selectors import open_device_types
 from resources.models import Cluster
@@ -33,18 +32,18 @@ class QueueItem:
         return self.job.reasons if self.job else []
 
 
-def _in_line() -> JobQuerySet:
-    return Job.objects.filter(state=State.QUEUED, held=False).order_by()
-
-
 def _load_open_positions(cluster: Cluster, device_types: set[str]) -> list[tuple[int, QueuePosition]]:
-    """Drops jobs that have left the queue, since no cycle runs once it is empty. A long queue is not checked."""
+    """Drops the jobs that have left the queue since the last cycle. A long queue is not checked."""
     positions = [
         (job, queue_position)
         for job, queue_position in load_positions(cluster.pk).items()
         if queue_position.device_type in device_types
     ]
-    queued = set(_in_line().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_QUEUE]) if positions else set()
+    queued = (
+        set(Job.objects.eligible().order_by().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_QUEUE])
+        if positions
+        else set()
+    )
     return (
         positions
         if len(queued) == _LONG_QUEUE
@@ -81,7 +80,7 @@ class QueueListing:
 
     def __getitem__(self, part: slice) -> list[QueueItem]:
         positions = self._positions[part]
-        queued = _in_line().select_related("user", "project", "device_type")
+        queued = Job.objects.eligible().order_by().select_related("user", "project", "device_type")
         jobs = queued.slim().in_bulk([job for _, job, _ in positions])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
         return [

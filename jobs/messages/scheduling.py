@@ -268,5 +268,5 @@ def basis_message(basis: Basis) -> str:
             return _("It needs nodes that are unavailable or reserved, and Berth cannot know for how long.")
         case Basis.TOO_FAR_BACK:
             return _("It is further back in the queue than Berth looks ahead.")
-        case Basis.NOT_IN_LINE:
+        case Basis.NOT_ELIGIBLE:
             return _("It is not in line for nodes yet.")

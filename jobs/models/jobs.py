@@ -37,7 +37,15 @@ LIST_SCOPES = {"all": (), "project": ("project",), "user": ("project", "user")}
 LIST_KEYS = {"id": (), "state": ("state",), "name": ("name",), "size": ("total_devices",)}
 
 
+# Queued jobs that neither their owner nor a dependency holds back.
+IN_QUEUE = models.Q(state=State.QUEUED, held=False, awaiting=False)
+
+
 class JobQuerySet(VersionedQuerySet["Job"]):
+    def eligible(self) -> "JobQuerySet":
+        """Returns the jobs that the scheduler considers: those in the queue and not in a backoff after an attempt."""
+        return self.filter(IN_QUEUE, models.Q(not_before=None) | models.Q(not_before__lte=timezone.now()))
+
     def visible_to(self, user: User) -> "JobQuerySet":
         jobs = self.select_related("project", "user", "device_type", "cluster")
         return jobs if user.is_superuser else jobs.filter(project__in=user.memberships.values("project"))
@@ -122,6 +130,12 @@ class Job(VersionedModel, SubmittedJob):
     @property
     def owner(self) -> Owner:
         return Owner(self.project_id, self.user_id)
+
+    @property
+    def is_eligible(self) -> bool:
+        """The same test as `JobQuerySet.eligible`, for a loaded job."""
+        in_backoff = self.not_before is not None and self.not_before > timezone.now()
+        return self.state == State.QUEUED and not (self.held or self.awaiting or in_backoff)
 
     @property
     def finished(self) -> bool:

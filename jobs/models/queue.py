@@ -1,4 +1,4 @@
-"""What the queue remembers from one pass to the next."""
+"""What the scheduler stores between cycles."""
 
 from django.db import models
 
@@ -6,7 +6,7 @@ from resources.models import Cluster
 
 
 class RunHistory(models.Model):
-    """The latest successful runs of one piece of work, or of one project, so that no estimate searches the jobs."""
+    """The latest successful runs of similar jobs or of one project, so that an estimate need not search the jobs."""
 
     key = models.CharField(max_length=64, unique=True)
     runs = models.JSONField(default=list)  # [[device type, devices, seconds]], the latest last
@@ -16,18 +16,18 @@ class RunHistory(models.Model):
 
 
 class QueuePlan(models.Model):
-    """The last pass's order and start times. One row, as a single start moves every job behind it up."""
+    """A cluster's queue positions and estimated starts. They are one row because each start changes them all."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="queue_plan")
     version = models.CharField(max_length=16)
-    entries = models.JSONField()  # [[job, device type, position, start, basis, whether nodes are kept]], in order
+    entries = models.JSONField()  # [[job, device type, position, start, basis, nodes are reserved]], in order
 
     def __str__(self) -> str:
         return str(self.cluster)
 
 
 class Publication(models.Model):
-    """What a pass leaves for the web processes to answer from. It can always be made again."""
+    """A plan summary or a simulated schedule, from which forecasts are answered. It can always be computed again."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     kind = models.CharField(max_length=16)
@@ -35,7 +35,7 @@ class Publication(models.Model):
     content = models.BinaryField()
 
     class Meta:
-        # With the version in an index, asking for it reads none of the content.
+        # With this index, reading the version does not read the content.
         indexes = [models.Index(fields=["cluster", "kind", "version"], name="publication_versions")]
         constraints = [models.UniqueConstraint(fields=["cluster", "kind"], name="one_publication")]
 

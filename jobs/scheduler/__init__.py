@@ -1,1 +1,1 @@
-"""The background passes over the queue: what they read, admit and publish."""
+"""The scheduler, which admits queued jobs. Start reading at `ClusterScheduler.run_cycle` in `cycle`."""

@@ -1,78 +1,217 @@
-"""Lets queued jobs through when their quota is free and they fit."""
+"""The scheduling cycle of one cluster."""
 
-from django.conf import settings
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
 from django.db import transaction
+from django.db.models import QuerySet
 from more_itertools import chunked
 
+from accounts.models import Membership
 from core.tasks import Task, wake
 from jobs.codes import RunCode, State
 from jobs.lifecycle.dependencies import dependencies_resolve
 from jobs.lifecycle.transitions import Admission, attempt_stop, jobs_admit, ownerless_jobs_cancel
 from jobs.models import Attempt, Job
-from jobs.overflow.waking import overflow_wake
 from jobs.policy import Policies
-from jobs.scheduler.marks import CacheVersions, marks_of
-from jobs.scheduler.pacing import pass_can_wait, pass_publish
-from jobs.scheduler.snapshot import load_requests, read_snapshot
-from jobs.scheduler.start_estimates import waiting_jobs_tell
+from jobs.scheduler.positions import pending_reasons_save, positions_save
+from jobs.scheduler.published import (
+    SIMULATION,
+    SUMMARY,
+    CacheVersions,
+    Origin,
+    Published,
+    allowed_lag,
+    publish,
+    read_cluster_versions,
+)
+from jobs.scheduler.snapshot import ClusterSnapshot, SnapshotReader, load_requests, load_rules
+from planning.checkpoints import SimulatedSchedule, simulate_schedule
 from planning.cluster_state import Placement
-from planning.decision import decide
+from planning.cycle import CycleContext, CyclePlan, CycleState, plan_cycle
+from planning.index import may_have_more_devices
+from planning.published import PlanSummary, summarize
+from planning.quota import Owner
 from planning.reasons import reason
 from quotas.allocations import projects_lock
+from quotas.models import ProjectCluster
 from resources.models import Cluster, Inventory
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
-_BATCH = 50
+COMMIT_BATCH_SIZE = 50
 
-
-def admit(cluster: Cluster) -> None:
-    marks = marks_of(cluster)
-    if pass_can_wait(cluster, marks):
-        return
-    if marks.bulletin or _has_work(cluster):
-        _pass(cluster, marks)
-    overflow_wake(cluster)
+# The least time between two runs, as a multiple of the last run's CPU time. `allowed_lag` caps it.
+_INTERVAL_WHILE_CHANGING, _INTERVAL_WHILE_QUIET = 4, 20
+_MAX_CYCLE_INTERVAL = 30  # Time alone changes the plan too, for example when a reservation ends.
+_MAX_ESTIMATE_INTERVAL = 60
 
 
-def _pass(cluster: Cluster, marks: CacheVersions) -> None:
-    ownerless_jobs_cancel(cluster)
-    dependencies_resolve(cluster)
-    made = pass_publish(cluster=cluster, marks=marks)
-    outlook = made.outlook
-    starting = [(request.id, decision.placement) for request, decision in outlook.in_order if decision.placement]
-    for plans in chunked(starting, _BATCH):
-        plans_commit(cluster, dict(plans))
-    _preempt({victim.id for decision in outlook.decisions if decision.claim for victim in decision.claim.victims})
-    if made.is_large:
+@dataclass(frozen=True)
+class CycleResult:
+    cluster: Cluster
+    origin: Origin
+    snapshot: ClusterSnapshot
+    plan: CyclePlan
+
+    def summarize(self) -> Published[PlanSummary]:
+        owners = []
+        if self.plan.fair_share:
+            members = Membership.objects.filter(project__cluster_links__cluster=self.cluster)
+            owners = [Owner(*row) for row in members.values_list("project_id", "user_id")]
+        unreported, assumed = self.snapshot.unreported, self.snapshot.assumed
+        return Published(self.origin, summarize(self.plan, unreported=unreported, assumed=assumed, owners=owners))
+
+    def simulate(self) -> Published[SimulatedSchedule]:
+        return Published(self.origin, simulate_schedule(self.plan))
+
+
+class _Run(NamedTuple):
+    """The last cycle or estimate that this process published."""
+
+    result: CycleResult
+    version: str
+    ended_at: float
+    cpu_seconds: float
+
+    def is_newer_than(self, seconds: float) -> bool:
+        return 0 <= time.time() - self.ended_at < seconds
+
+
+class ClusterScheduler:
+    """Schedules one cluster. Its fields are only caches, so any process may take over, and two may run at once."""
+
+    def __init__(self) -> None:
+        self.reader = SnapshotReader()
+        self._last_cycle: _Run | None = None
+        self._last_estimate: _Run | None = None
+
+    def run_cycle(self, cluster: Cluster) -> None:
+        # 1. Skip the cycle if the last one is recent and nothing has happened that could start a job.
+        if self._can_skip_cycle(cluster, read_cluster_versions(cluster)):
+            return
+
+        # 2. Cancel the jobs whose owners have lost access, and resolve dependencies.
+        ownerless_jobs_cancel(cluster)
+        dependencies_resolve(cluster)
+
+        # 3. Read a snapshot of the cluster and the queue, and plan on it. This takes no locks.
+        began = time.thread_time()
+        result = self.plan(cluster)
+        decisions = result.plan.decisions
+
+        # 4. Publish a summary of the plan, from which the web processes answer forecasts.
+        version = publish(cluster, SUMMARY, result.summarize())
+        self._last_cycle = _Run(result, version, time.time(), time.thread_time() - began)
+
+        # 5. Admit the jobs that start. Each is decided again under locks, since the snapshot may be out of date.
+        starting = [(request.id, decision.placement) for request, decision in decisions if decision.placement]
+        for batch in chunked(starting, COMMIT_BATCH_SIZE):
+            self.commit(cluster, dict(batch))
+
+        # 6. Stop the preempted jobs. The jobs that need their nodes start in a later cycle.
+        victims = {job.id for _, decision in decisions if decision.preemption for job in decision.preemption.victims}
+        for attempt in Attempt.objects.filter(job__in=victims, ended_at=None, allocation__borrowed=True):
+            attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
+
+        # 7. Hand the slower work to other tasks: `run_estimate` below, and overflow to other clusters.
         wake(Task.FORESEE, cluster.pk)
-    else:
-        waiting_jobs_tell(cluster=cluster, made=made)
+        _wake_overflow(cluster)
+
+    def run_estimate(self, cluster: Cluster) -> None:
+        """Records why and until when the queued jobs wait. As a task of its own, it never delays admission."""
+        versions = read_cluster_versions(cluster)
+        if self._can_skip_estimate(versions):
+            return
+        began, last = time.thread_time(), self._last_cycle
+        result = last.result if last and last.version == versions.summary else self.plan(cluster)
+        if pending_reasons_save(cluster=cluster, plan=result.plan):
+            _wake_overflow(cluster)  # Overflow goes by the stored reasons.
+        positions_save(cluster=cluster, plan=result.plan)
+        version = publish(cluster, SIMULATION, result.simulate())
+        self._last_estimate = _Run(result, version, time.time(), time.thread_time() - began)
+
+    def plan(self, cluster: Cluster) -> CycleResult:
+        """Plans a cycle without writing anything."""
+        versions = read_cluster_versions(cluster)
+        cluster = Cluster.objects.get(pk=cluster.pk)  # The caller's copy may be older than the versions.
+        snapshot, queue = self.reader.read_with_queue(cluster, versions)
+        plan = plan_cycle(snapshot.state, queue, CycleContext(snapshot.state, load_rules(cluster, snapshot.state)))
+        last_job = max([versions.last_job, *(request.id for request in queue[-1:]), *snapshot.admitted_jobs])
+        origin = Origin(versions, time.time(), len(queue) + len(snapshot.admitted_jobs), last_job)
+        return CycleResult(cluster, origin, snapshot, plan)
+
+    @transaction.atomic
+    def commit(self, cluster: Cluster, placements: dict[int, Placement]) -> None:
+        """Admits each of these jobs that is still queued and still fits its quota and its planned nodes."""
+        # Everything that takes these locks takes them in this order: the cluster, the projects, the jobs.
+        Inventory.objects.select_for_update().get(cluster=cluster)
+        projects_lock(set(Job.objects.filter(pk__in=placements).values_list("project_id", flat=True)))
+        rows = Job.objects.select_for_update().filter(pk__in=placements, cluster=cluster).eligible()
+        locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
+        jobs = [locked[pk] for pk in placements if pk in locked]
+
+        snapshot, policies = self.reader.read(cluster), Policies({job.owner for job in jobs})
+        state = CycleState(snapshot.state, CycleContext(snapshot.state))  # The plan has already applied the rules.
+        admissions = []
+        for job, request in zip(jobs, load_requests(jobs, snapshot.inventory, policies), strict=True):
+            if placement := state.decide(request, planned=placements[job.pk].pods).placement:
+                admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
+                state.admit(request, placement)
+        jobs_admit(admissions=admissions, inventory=snapshot.inventory)
+        wake(Task.TRACK, cluster.pk)
+
+    def _can_skip_cycle(self, cluster: Cluster, versions: CacheVersions) -> bool:
+        last = self._last_cycle
+        if last is None or last.version != versions.summary:
+            return False
+        origin, plan = last.result.origin, last.result.plan
+        if not origin.versions.same_jobs_and_settings(versions):
+            return False
+        if plan.after.cluster.unbound_jobs > plan.before.unbound_jobs:  # A job that it would start is still queued.
+            return False
+        lag = min(_MAX_CYCLE_INTERVAL, allowed_lag(origin.jobs))
+        if origin.versions.inventory != versions.inventory:
+            if not last.is_newer_than(min(lag, last.cpu_seconds * _INTERVAL_WHILE_CHANGING)):
+                return False
+            inventory = load_inventory_snapshot(load_inventory(cluster))
+            return not may_have_more_devices(plan.before.snapshot, inventory.snapshot)
+        interval = min(lag, last.cpu_seconds * _INTERVAL_WHILE_QUIET) if plan.decisions else _MAX_CYCLE_INTERVAL
+        # No version changes when a backoff ends, or when a job is committed after one with a higher id.
+        eligible = Job.objects.filter(cluster=cluster).eligible()
+        return last.is_newer_than(interval) and eligible.count() == len(plan.decisions)
+
+    def _can_skip_estimate(self, versions: CacheVersions) -> bool:
+        last, cycle = self._last_estimate, self._last_cycle
+        if last is None or last.version != versions.simulation:
+            return False
+        if cycle and cycle.result is last.result and cycle.version == versions.summary:
+            return True  # There has been no cycle since.
+        origin = last.result.origin
+        quiet = origin.versions.same_jobs_and_settings(versions) and origin.versions.inventory == versions.inventory
+        interval = _MAX_ESTIMATE_INTERVAL if quiet else last.cpu_seconds * _INTERVAL_WHILE_CHANGING
+        return last.is_newer_than(min(interval, allowed_lag(origin.jobs)))
 
 
-def _has_work(cluster: Cluster) -> bool:
-    """Jobs to admit, or so many running that the web processes need a bulletin."""
-    many = Attempt.objects.filter(cluster=cluster, ended_at=None).order_by()[settings.BERTH_FEW_JOBS :]
-    return Job.objects.filter(cluster=cluster, state=State.QUEUED).exists() or many.exists()
+schedulers: defaultdict[int, ClusterScheduler] = defaultdict(ClusterScheduler)  # This process's, by cluster.
 
 
-@transaction.atomic
-def plans_commit(cluster: Cluster, plans: dict[int, Placement]) -> None:
-    """The plan was made without locks, so each job is decided again under them, on the nodes planned for it."""
-    Inventory.objects.select_for_update().get(cluster=cluster)
-    projects_lock(set(Job.objects.filter(pk__in=plans).values_list("project_id", flat=True)))
-    rows = Job.objects.select_for_update().filter(pk__in=plans, cluster=cluster, state=State.QUEUED, held=False)
-    locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
-    jobs = [locked[pk] for pk in plans if pk in locked]
-    standing = read_snapshot(cluster)
-    ledger, policies = standing.state, Policies({job.owner for job in jobs})
-    admissions = []
-    for job, request in zip(jobs, load_requests(jobs, standing.inventory, policies), strict=True):
-        if placement := decide(request, ledger, planned=plans[job.pk].pods).placement:
-            admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
-            ledger.take(request, placement)
-    jobs_admit(admissions=admissions, inventory=standing.inventory)
-    wake(Task.TRACK, cluster.pk)
+def run_cycle(cluster: Cluster) -> None:
+    schedulers[cluster.pk].run_cycle(cluster)
 
 
-def _preempt(job_ids: set[int]) -> None:
-    for attempt in Attempt.objects.filter(job__in=job_ids, ended_at=None, allocation__borrowed=True):
-        attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
+def run_estimate(cluster: Cluster) -> None:
+    schedulers[cluster.pk].run_estimate(cluster)
+
+
+def multi_cluster_links(cluster: Cluster) -> QuerySet[ProjectCluster]:
+    """Returns all the links of the projects that use this cluster and another."""
+    links = ProjectCluster.objects
+    here, elsewhere = links.filter(cluster=cluster), links.exclude(cluster=cluster)
+    return links.filter(project__in=here.values("project")).filter(project__in=elsewhere.values("project"))
+
+
+def _wake_overflow(cluster: Cluster) -> None:
+    for cluster_id in set(multi_cluster_links(cluster).values_list("cluster_id", flat=True)):
+        wake(Task.OVERFLOW, cluster_id)

@@ -1,22 +1,27 @@
-"""Where each waiting job stands, as the last pass left it. Reading it plans nothing."""
+"""Saves and reads each queued job's reasons, queue position and estimated start."""
 
+import json
 import secrets
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from math import ceil
 from typing import Any
 
 from django.utils import timezone
+from more_itertools import chunked
 
 from jobs.codes import State
 from jobs.messages import explain
 from jobs.models import Job, QueuePlan
-from planning.outlook import CyclePlan
+from planning.cycle import CyclePlan
 from planning.reasons import Basis
 from planning.simulation import estimate_starts
 from resources.models import Cluster
 
-_UNTIL_FIRST_PASS = timedelta(seconds=10)
+_BATCH_SIZE = 500
+_UNTIL_FIRST_CYCLE = timedelta(seconds=10)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +29,7 @@ class QueuePosition:
     position: int | None
     start: datetime | None
     basis: str
-    nodes_reserved: bool = False  # Nodes are being kept for it.
+    nodes_reserved: bool = False  # The job has a backfill reservation.
     device_type: str = ""
 
     @property
@@ -32,75 +37,78 @@ class QueuePosition:
         return explain([{"code": self.basis, "details": {}}])[0]
 
 
-_places: dict[int, tuple[str, dict[int, QueuePosition]]] = {}
+_NO_POSITION = QueuePosition(None, None, Basis.NOT_ELIGIBLE)
 
 
-def moment_of(seconds: float | None) -> datetime | None:
+def to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(ceil(seconds), UTC)
 
 
-def plan_publish(*, cluster: Cluster, outlook: CyclePlan) -> None:
-    starts = estimate_starts(outlook)
-    nodes_reserved = {keep.request.id for keep in outlook.board.node_keeps.values()}
+def pending_reasons_save(*, cluster: Cluster, plan: CyclePlan) -> bool:
+    """Returns whether any job's reasons have changed."""
+    eligible = Job.objects.filter(cluster=cluster).eligible()
+    stored = dict(eligible.values_list("pk", "reasons")) if plan.decisions else {}
+    changed = defaultdict(list)
+    for request, decision in plan.decisions:
+        reasons = [each.as_json() for each in decision.reasons]
+        if not decision.placement and reasons != stored.get(request.id, reasons):
+            changed[json.dumps(reasons)].append(request.id)
+    for encoded, job_ids in changed.items():
+        for batch in chunked(job_ids, _BATCH_SIZE):
+            eligible.filter(pk__in=batch).update(reasons=json.loads(encoded))
+    return bool(changed)
+
+
+def positions_save(*, cluster: Cluster, plan: CyclePlan) -> None:
+    starts = estimate_starts(plan)
+    reserved = {each.request.id for each in plan.after.node_reservations.values()}
     entries = [
-        [
-            request.id,
-            request.device_type,
-            start.position,
-            start.at and ceil(start.at),
-            start.basis,
-            request.id in nodes_reserved,
-        ]
-        for request, _ in outlook.in_order
-        if (start := starts[request.id]).position
+        [job.id, job.device_type, start.position, start.at and ceil(start.at), start.basis, job.id in reserved]
+        for job, _ in plan.decisions
+        if (start := starts[job.id]).position
     ]
     stored = QueuePlan.objects.filter(cluster=cluster)
     if stored.values_list("entries", flat=True).first() != entries:
-        fresh = {"version": secrets.token_hex(8), "entries": entries}
-        if not stored.update(**fresh):
-            QueuePlan.objects.get_or_create(cluster=cluster, defaults=fresh)
+        row = {"version": secrets.token_hex(8), "entries": entries}
+        if not stored.update(**row):
+            QueuePlan.objects.get_or_create(cluster=cluster, defaults=row)
 
 
 def load_positions(cluster_id: int) -> dict[int, QueuePosition]:
-    """By job, in the order of the line. Each process keeps them until they change."""
-    stored = QueuePlan.objects.filter(cluster_id=cluster_id)
-    version = stored.values_list("version", flat=True).first()
-    if version is None:
-        return {}
-    if cluster_id not in _places or _places[cluster_id][0] != version:
-        plan = stored.get()
-        _places[cluster_id] = (
-            plan.version,
-            {
-                job: QueuePosition(position, moment_of(start), basis, nodes_reserved, device_type)
-                for job, device_type, position, start, basis, nodes_reserved in plan.entries
-            },
-        )
-    return _places[cluster_id][1]
+    """Returns the saved positions by job, in queue order. Callers share the result, so they must not modify it."""
+    version = QueuePlan.objects.filter(cluster_id=cluster_id).values_list("version", flat=True).first()
+    return _load_version(cluster_id, version) if version else {}
+
+
+@lru_cache(maxsize=8)
+def _load_version(cluster_id: int, version: str) -> dict[int, QueuePosition]:
+    """`version` is only the cache's key. The entries may be newer."""
+    return {
+        job: QueuePosition(position, to_datetime(start), basis, reserved, device_type)
+        for job, device_type, position, start, basis, reserved in QueuePlan.objects.get(cluster_id=cluster_id).entries
+    }
 
 
 class QueuePositions:
-    """For the jobs of one page or reply."""
+    """Looks up the jobs of one page or reply, loading each cluster's positions once."""
 
-    def __init__(self, *, before_any_pass: int | None = None) -> None:
-        """`before_any_pass` is a cluster none of whose passes has seen these jobs."""
-        self._clusters: dict[int, dict[int, QueuePosition]] = {before_any_pass: {}} if before_any_pass else {}
+    def __init__(self, *, just_submitted_to: int | None = None) -> None:
+        """`just_submitted_to` spares the query for a cluster whose scheduler cannot have seen the jobs yet."""
+        self._clusters: dict[int, dict[int, QueuePosition]] = {just_submitted_to: {}} if just_submitted_to else {}
 
-    def of(self, job: Job) -> QueuePosition | None:
-        """None for a job that is not queued."""
-        if job.state != State.QUEUED:
-            return None
-        if job.held or job.awaiting or (job.not_before and job.not_before > timezone.now()):
-            return QueuePosition(None, None, Basis.NOT_IN_LINE)
+    def get(self, job: Job) -> QueuePosition | None:
+        """Returns None for a job that is not queued."""
+        if not job.is_eligible:
+            return _NO_POSITION if job.state == State.QUEUED else None
         if job.cluster_id not in self._clusters:
             self._clusters[job.cluster_id] = load_positions(job.cluster_id)
-        return self._clusters[job.cluster_id].get(job.pk) or _as_forecast(job)
+        return self._clusters[job.cluster_id].get(job.pk) or _from_forecast(job)
 
 
-def _as_forecast(job: Job) -> QueuePosition:
-    """Until a pass has seen a new job, its forecast speaks for it."""
-    if timezone.now() - job.created_at > _UNTIL_FIRST_PASS or (job.array_id and not job.leads_array):
-        return QueuePosition(None, None, Basis.NOT_IN_LINE)
-    told = job.forecast
-    start = told["estimatedStart"] and datetime.fromisoformat(told["estimatedStart"])
-    return QueuePosition(told["position"], start, told["estimateBasis"]["code"])
+def _from_forecast(job: Job) -> QueuePosition:
+    """Until a cycle has seen a new job, its position is the one in its forecast."""
+    if timezone.now() - job.created_at > _UNTIL_FIRST_CYCLE or (job.array_id and not job.leads_array):
+        return _NO_POSITION
+    forecast = job.forecast
+    start = forecast["estimatedStart"] and datetime.fromisoformat(forecast["estimatedStart"])
+    return QueuePosition(forecast["position"], start, forecast["estimateBasis"]["code"])

@@ -1,241 +1,279 @@
-"""Reads the same thousands of rows pass after pass, fetching in full only those that have changed."""
+"""Reads what the planner needs from the database: the queue, the admitted jobs, quota in use and the queue's rules."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from django.conf import settings
 from django.db.models import CharField, Count, Model, Q, QuerySet
 from django.db.models.functions import Cast
 from django.utils import timezone
 from more_itertools import chunked
 
 from accounts.models import Project
-from jobs.codes import RunCode
+from jobs.codes import RunCode, State
 from jobs.lifecycle.run_history import RunHistories
-from jobs.models import Attempt, Job
+from jobs.models import Attempt, Job, ProjectPolicy
 from jobs.policy import Policies
+from jobs.scheduler.published import CacheVersions, allowed_lag
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
-from planning.bulletin import Promise
 from planning.cluster_state import AdmittedJob, ClusterState
 from planning.devices import DeviceMatcher, is_synthetic, unreported_card_use
 from planning.free_resources import PodAssignment, split_counted_pods
 from planning.index import get_index
+from planning.ordering import Ordering, PastUse, QueueRules, use_so_far
+from planning.published import AssumedPods
 from planning.quota import Charge
 from planning.reasons import Reason, reason
 from planning.request import Request
 from planning.runtimes import History
 from planning.shape import avoiding
 from planning.snapshot import Amounts
-from quotas.allocations import load_usage
+from quotas.allocations import load_past_use, load_usage
+from quotas.models import QuotaRaise
 from quotas.selectors import QuotaLimits
-from resources.models import Cluster, DeviceType
+from reservations.selectors import load_reservations
+from resources.models import Cluster
 from resources.pause import pause_cause
 from resources.snapshot import InventorySnapshot, load_inventory, load_inventory_snapshot
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
-_AT_ONCE = 2000
-
-
-class RowCache(Generic[M]):
-    """An unchanged row comes back as the same object, which several threads may hold. Nobody may change it."""
-
-    def __init__(self, *changing: str) -> None:
-        """Besides the key, these columns must tell one state of a row from any other."""
-        self._changing = [Cast(name, CharField()) for name in changing]  # As text, no moment needs parsing.
-        self._rows: dict[object, dict[tuple[Any, ...], M]] = {}
-
-    def read(self, shelf: object, rows: QuerySet[M]) -> list[M]:
-        """In the order of their keys. `shelf` names the query."""
-        known = self._rows.get(shelf, {})
-        signs = sorted(rows.order_by().values_list("pk", *self._changing))
-        if len(signs) <= settings.BERTH_FEW_JOBS:
-            self._rows.pop(shelf, None)
-            return list(rows.order_by("pk")) if signs else []
-        wanted = (sign[0] for sign in signs if sign not in known)
-        fetched: dict[int, M] = {}
-        for keys in chunked(wanted, _AT_ONCE):
-            fetched |= {row.pk: row for row in rows.filter(pk__in=keys)}
-        found = {sign: row for sign in signs if (row := known.get(sign) or fetched.get(sign[0]))}
-        self._rows[shelf] = found
-        return list(found.values())
-
-
-# The cluster as it stands, for the planner: inventory, quota in use, and what each of Berth's jobs holds.
-
-
-# Allows for the clocks of the tracker's and the collector's hosts.
-_CLOCK_SLACK = timedelta(seconds=5)
-_COLUMNS = (
-    *(
-        "number",
-        "bound_at",
-        "assignments",
-        "started_at",
-        "stopping_since",
-        "ended_at",
-        "exit_code",
-        "time_limit_seconds",
-    ),
+_BATCH_SIZE = 2000
+_MAX_CACHE_SECONDS = 60  # A finished run can take this long to affect other jobs' estimates.
+_CLOCK_SKEW = timedelta(seconds=5)  # Between the hosts of the reconciler and the collector.
+_UNPLANNED_COLUMNS = (
+    *("name", "command", "env", "forecast", "reasons", "dependencies"),
+    *("idempotency_key", "body_digest", "created_at"),
+)
+_ATTEMPT_COLUMNS = (
+    *("number", "assignments", "exit_code", "time_limit_seconds"),
+    *("bound_at", "started_at", "stopping_since", "ended_at"),
     *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
     *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
     *("allocation__device_type", "allocation__card_memory_mib"),
 )
-_LONGEST_KEPT = timedelta(seconds=60)  # New run times reach the estimates of running jobs this late.
 
 
 @dataclass(frozen=True)
 class ClusterSnapshot:
-    """`holds` and `promises` together are what the ledger holds beyond its snapshot."""
-
     inventory: InventorySnapshot
     state: ClusterState
-    admitted_jobs: frozenset[int]
-    holds: Sequence[PodAssignment] = ()
-    promises: Sequence[Promise] = ()
+    admitted_jobs: frozenset[int]  # The ids of the jobs with an open attempt.
+    # Besides the inventory, `state` counts these two.
+    assumed: Sequence[AssumedPods]
+    unreported: Sequence[PodAssignment]
 
 
-class _Settled(NamedTuple):
-    """Tenants that stay the same for as long as their attempt and their pods do. Most are such."""
-
-    since: datetime
-    types: Mapping[str, DeviceType]
-    by_attempt: dict[int, tuple[Attempt, str, Amounts, AdmittedJob]]
-
-
-_open_attempts = RowCache[Attempt]("admitted_at", "bound_at", "started_at", "stopping_since", "exit_code")
-_settled: dict[int, _Settled] = {}
+class _RunningJob(NamedTuple):
+    attempt: Attempt
+    key: str
+    counted_pods: Amounts
+    job: AdmittedJob
 
 
-def read_snapshot(cluster: Cluster) -> ClusterSnapshot:
-    """Needs no lock. Each read is at least as new as the one before, so a job that moves on is counted once."""
-    attempts = _open_attempts.read(cluster.pk, _attempts(cluster).filter(ended_at=None))
-    newest = max((attempt.allocation_id for attempt in attempts), default=0)
-    usage = load_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
-    inventory_row = load_inventory(cluster)
-    inventory, read_at, now = load_inventory_snapshot(inventory_row), inventory_row.collected_at, timezone.now()
+class SnapshotReader:
+    """Reads one cluster cycle after cycle, and fetches or converts only the jobs that have changed.
 
-    # Until the next reading, the pods of a job that has just ended would pass for a stranger's, which may never end.
-    ended = _attempts(cluster).filter(ended_at__gte=(read_at or now) - _CLOCK_SLACK)
-    still_open = {attempt.id for attempt in attempts}
-    lingering = [each for each in ended if each.pk not in still_open and each.key in inventory.counted_pods]
-    settled, others = _sort_out(cluster, attempts, inventory, now)
-    admitted = [known[-1] for known in settled.by_attempt.values()]
-    maker, index = _TenantMaker([*others, *lingering], inventory, now), get_index(inventory.snapshot)
-    unseen: list[PodAssignment] = []
-    promised: list[PodAssignment] = []
-    promises, whereabouts = [], DeviceMatcher(index)
-    for attempt in sorted((*others, *lingering), key=_size_of_a_part, reverse=True):
-        planned, pods = (
-            tuple(PodAssignment(**hold) for hold in attempt.assignments),
-            inventory.counted_pods.get(attempt.key, {}),
+    Threads may share a reader without a lock, because each read replaces a cache as a whole.
+    """
+
+    def __init__(self) -> None:
+        self._queued_rows = _RowCache[Job]("waiting_since", "priority", "work_key", "not_before")
+        self._attempt_rows = _RowCache[Attempt]("admitted_at", "bound_at", "started_at", "stopping_since", "exit_code")
+        self._requests = _ExpiringCache[tuple[Job, Request]]()  # By job.
+        self._running = _ExpiringCache[_RunningJob]()  # By attempt.
+
+    def read_with_queue(self, cluster: Cluster, versions: CacheVersions) -> tuple[ClusterSnapshot, list[Request]]:
+        """The queue is read first. A job that is admitted meanwhile is then in both, and is dropped from the queue."""
+        jobs = self._queued_rows.read(Job.objects.filter(cluster=cluster).eligible().defer(*_UNPLANNED_COLUMNS))
+        snapshot = self.read(cluster)
+        jobs = [job for job in jobs if job.id not in snapshot.admitted_jobs]
+        return snapshot, self._build_requests(jobs, snapshot.inventory, versions) if jobs else []
+
+    def read(self, cluster: Cluster) -> ClusterSnapshot:
+        """Needs no lock. Each query is at least as new as the one before, so a job that moves on is counted once."""
+        attempts = self._attempt_rows.read(_attempts(cluster).filter(ended_at=None))
+        newest = max((attempt.allocation_id for attempt in attempts), default=0)
+        usage = load_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
+        inventory_row = load_inventory(cluster)
+        inventory, collected_at = load_inventory_snapshot(inventory_row), inventory_row.collected_at
+        now, index = timezone.now(), get_index(inventory.snapshot)
+
+        # The inventory may still count the pods of a job that has just ended. They must not be taken for external pods.
+        ended = _attempts(cluster).filter(ended_at__gte=(collected_at or now) - _CLOCK_SKEW)
+        still_open = {attempt.id for attempt in attempts}
+        changed = [each for each in ended if each.pk not in still_open and each.key in inventory.counted_pods]
+
+        cached, running = self._running.get(inventory.types), {}
+        for attempt in attempts:
+            known = cached.get(attempt.id)
+            if known and known.attempt is attempt and known.counted_pods == inventory.counted_pods.get(known.key, {}):
+                running[attempt.id] = known
+            else:
+                changed.append(attempt)
+
+        admitted = [each.job for each in running.values()]
+        builder, matcher = _AdmittedJobBuilder(changed, inventory, now), DeviceMatcher(index)
+        assumed: list[AssumedPods] = []
+        uncounted: list[PodAssignment] = []
+        unreported: list[PodAssignment] = []
+        for attempt in sorted(changed, key=_largest_device_need, reverse=True):
+            planned = tuple(PodAssignment(**pod) for pod in attempt.assignments)
+            counted = inventory.counted_pods.get(attempt.key, {})
+            found, missing = split_counted_pods(planned, counted)
+            # If the inventory was collected after the pods were bound, the pods that it lacks have ended.
+            if attempt.ended_at or (
+                attempt.bound_at and collected_at and attempt.bound_at + _CLOCK_SKEW < collected_at
+            ):
+                missing = []
+            found = [replace(pod, needs=matcher.locate(pod.node, pod.needs)) for pod in found]
+            admitted.append(job := builder.build(attempt, (*found, *missing)))
+            (uncounted if missing else unreported).extend([*missing, *unreported_card_use(found, index)])
+            if missing:
+                assumed.append(AssumedPods(attempt.job_id, attempt.number, planned))
+            elif attempt.started_at and not attempt.ended_at and not _largest_device_need(attempt):
+                running[attempt.pk] = _RunningJob(attempt, attempt.key, counted, job)
+        self._running.replace(inventory.types, cached, running)
+
+        state = ClusterState(
+            inventory.snapshot,
+            now=now.timestamp(),
+            usage=usage,
+            assumed=[*unreported, *uncounted],
+            admitted=admitted,
+            unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
+            stale=inventory_row.stale,
+            blocked_projects=_load_blocked_projects(cluster),
         )
-        counted, awaited = split_counted_pods(planned, pods)
-        # Where the inventory was read after the pods were bound, any that it lacks have ended.
-        if attempt.ended_at or (attempt.bound_at and read_at and attempt.bound_at + _CLOCK_SLACK < read_at):
-            awaited = []
-        counted = [replace(hold, needs=whereabouts.locate(hold.node, hold.needs)) for hold in counted]
-        (promised if awaited else unseen).extend([*awaited, *unreported_card_use(counted, index)])
-        admitted.append(tenant := maker.tenant(attempt, (*counted, *awaited)))
-        if awaited:
-            promises.append(Promise(attempt.job_id, attempt.number, planned))
-        elif attempt.started_at and not attempt.ended_at and not _size_of_a_part(attempt):
-            settled.by_attempt[attempt.pk] = attempt, attempt.key, pods, tenant
-    _settled[cluster.pk] = settled
-    ledger = ClusterState(
-        inventory.snapshot,
-        now=now.timestamp(),
-        usage=usage,
-        pods=[*unseen, *promised],
-        admitted=admitted,
-        unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
-        stale=inventory_row.stale,
-        obstacles=_obstacles(cluster),
-    )
-    ledger.in_arrays.update(arrays_elsewhere(cluster))
-    return ClusterSnapshot(inventory, ledger, frozenset(attempt.job_id for attempt in attempts), unseen, promises)
+        state.admitted_by_array.update(_count_array_jobs_elsewhere(cluster))
+        return ClusterSnapshot(inventory, state, frozenset(each.job_id for each in attempts), assumed, unreported)
+
+    def _build_requests(self, jobs: list[Job], inventory: InventorySnapshot, versions: CacheVersions) -> list[Request]:
+        increases = QuotaRaise.objects.filter(
+            ends_at__gt=timezone.now()
+        ).count()  # No version changes when one expires.
+        card_sizes = [(name, pool.card_memory) for name, pool in inventory.snapshot.pools.items()]
+        cached = self._requests.get(key := (versions.site, increases, card_sizes))
+        known = {job.id: pair for job in jobs if (pair := cached.get(job.id)) and pair[0] is job}
+        new = [job for job in jobs if job.id not in known]
+        known |= {job.id: (job, request) for job, request in zip(new, load_requests(new, inventory), strict=True)}
+        self._requests.replace(key, cached, known)
+        return [known[job.id][1] for job in jobs]
 
 
-def _obstacles(cluster: Cluster) -> dict[int, Reason]:
+class _RowCache(Generic[M]):
+    """Caches one query's rows. An unchanged row is returned as the same object, so callers must not modify it."""
+
+    def __init__(self, *changing: str) -> None:
+        """Any change to a row that matters to the caller must change one of these columns."""
+        self._changing = [Cast(name, CharField()) for name in changing]  # As text, timestamps need no parsing.
+        self._rows: dict[tuple[Any, ...], M] = {}
+
+    def read(self, rows: QuerySet[M]) -> list[M]:
+        """Returns the rows in the order of their primary keys."""
+        known, fingerprints = self._rows, sorted(rows.order_by().values_list("pk", *self._changing))
+        fetched: dict[int, M] = {}
+        for keys in chunked((each[0] for each in fingerprints if each not in known), _BATCH_SIZE):
+            fetched |= {row.pk: row for row in rows.filter(pk__in=keys)}
+        self._rows = found = {each: row for each in fingerprints if (row := known.get(each) or fetched.get(each[0]))}
+        return list(found.values())
+
+
+class _ExpiringCache(Generic[T]):
+    """Entries by id that are all dropped together, when the key changes or the oldest is too old."""
+
+    def __init__(self) -> None:
+        self._content: tuple[object, float, dict[int, T]] = None, 0, {}
+
+    def get(self, key: object) -> dict[int, T]:
+        stored_key, since, entries = self._content
+        max_age = min(_MAX_CACHE_SECONDS, allowed_lag(len(entries)))
+        return entries if stored_key == key and abs(time.time() - since) < max_age else {}
+
+    def replace(self, key: object, reused: dict[int, T], entries: dict[int, T]) -> None:
+        """`reused` is what `get` returned."""
+        self._content = key, self._content[1] if reused else time.time(), entries
+
+
+class _AdmittedJobBuilder:
+    def __init__(self, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime) -> None:
+        self._now, self._type_names = now, inventory.type_names
+        self._policies = Policies({attempt.job.owner for attempt in attempts})
+        self._histories = RunHistories(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
+
+    def build(self, attempt: Attempt, pods: tuple[PodAssignment, ...]) -> AdmittedJob:
+        job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
+        device_type = self._type_names[allocation.device_type_id]
+        amounts = allocation.milli_devices, allocation.cpu_millis, allocation.memory_bytes
+        charged = not (allocation.borrowed or attempt.ended_at)
+        grace = self._policies.policy(job.project_id).grace_seconds
+        terminates_at = attempt.ended_at or attempt.stopping_since
+        if terminates_at and not attempt.ended_at and attempt.exit_code is None:
+            terminates_at += timedelta(seconds=grace)
+        return AdmittedJob(
+            id=job.pk,
+            owner=job.owner,
+            device_type=device_type,
+            pods=pods,
+            charge=Charge(*amounts, card_memory=allocation.card_memory_mib) if charged else None,
+            started_at=(attempt.started_at or self._now).timestamp(),
+            limit=limit,
+            estimate=self._histories.get(job.work_key).estimate(device_type, job.devices, limit),
+            preemptible=allocation.borrowed,
+            grace=grace,
+            terminates_at=terminates_at.timestamp() if terminates_at else None,
+            array=None if attempt.ended_at else job.array_id,
+        )
+
+
+def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
+    attempts = Attempt.objects.filter(cluster=cluster).select_related("job", "allocation")
+    return attempts.only(*_ATTEMPT_COLUMNS).order_by()
+
+
+def _largest_device_need(attempt: Attempt) -> int:
+    """Returns the most that a worker needs of one card or ring, which is 0 for whole devices without rings."""
+    needs = attempt.assignments[-1]["needs"]
+    return max((int(amount) for name, amount in needs.items() if is_synthetic(name)), default=0)
+
+
+def _load_blocked_projects(cluster: Cluster) -> dict[int, Reason]:
     if pause_cause():
         return dict.fromkeys(Project.objects.values_list("pk", flat=True), reason(RunCode.SITE_PAUSED))
     return {project: Reason(**why) for project, why in cluster.admission_blocks.values_list("project_id", "reason")}
 
 
-def _sort_out(
-    cluster: Cluster, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime
-) -> tuple[_Settled, list[Attempt]]:
-    """Those whose tenants are known already, and the others."""
-    before = _settled.get(cluster.pk)
-    if before is None or abs(now - before.since) > _LONGEST_KEPT or before.types is not inventory.types:
-        return _Settled(now, inventory.types, {}), attempts
-    same, others = {}, []
-    for attempt in attempts:
-        known = before.by_attempt.get(attempt.id)
-        if known and known[0] is attempt and known[2] == inventory.counted_pods.get(known[1], {}):
-            same[attempt.id] = known
-        else:
-            others.append(attempt)
-    return before._replace(by_attempt=same), others
-
-
-def arrays_elsewhere(cluster: Cluster) -> dict[int, int]:
-    """How many jobs of each capped array other clusters run. The cap holds over them all."""
+def _count_array_jobs_elsewhere(cluster: Cluster) -> dict[int, int]:
+    """An array's cap applies to all clusters together."""
     others = Cluster.objects.exclude(pk=cluster.pk)
     running = Attempt.objects.filter(ended_at=None, cluster__in=others, job__array_max_running__isnull=False)
     return dict(running.order_by().values_list("job__array").annotate(Count("pk")))
 
 
-def _size_of_a_part(attempt: Attempt) -> int:
-    needs = attempt.assignments[-1]["needs"]
-    return max((int(amount) for name, amount in needs.items() if is_synthetic(name)), default=0)
+def load_rules(cluster: Cluster, state: ClusterState) -> QueueRules:
+    now, ordering = timezone.now(), Ordering(cluster.ordering)
+    weights, past = {}, PastUse()
+    if ordering == Ordering.FAIR_SHARE:
+        weights = load_weights()
+        past = PastUse(chain(load_past_use(cluster, now), use_so_far(state, cluster.half_life_seconds)))
+    return QueueRules(ordering, cluster.max_wait_seconds, weights, past, load_reservations(cluster, now))
 
 
-def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
-    return Attempt.objects.filter(cluster=cluster).select_related("job", "allocation").only(*_COLUMNS).order_by()
+def load_weights() -> dict[int, int]:
+    return dict(ProjectPolicy.objects.values_list("project_id", "weight"))
 
 
-class _TenantMaker:
-    def __init__(self, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime) -> None:
-        self._now = now
-        self._type_names = inventory.type_names
-        self._policies = Policies({attempt.job.owner for attempt in attempts})
-        self._histories = RunHistories(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
-
-    def tenant(self, attempt: Attempt, holds: tuple[PodAssignment, ...]) -> AdmittedJob:
-        job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
-        device_type = self._type_names[allocation.device_type_id]
-        charge = Charge(
-            allocation.milli_devices,
-            allocation.cpu_millis,
-            allocation.memory_bytes,
-            card_memory=allocation.card_memory_mib,
-        )
-        grace = self._policies.policy(job.project_id).grace_seconds
-        gone_by = attempt.ended_at or attempt.stopping_since
-        if gone_by and not attempt.ended_at and attempt.exit_code is None:
-            gone_by += timedelta(seconds=grace)
-        return AdmittedJob(
-            id=job.pk,
-            owner=job.owner,
-            device_type=device_type,
-            pods=holds,
-            charge=None if allocation.borrowed or attempt.ended_at else charge,
-            since=(attempt.started_at or self._now).timestamp(),
-            limit=limit,
-            estimate=self._histories.get(job.work_key).estimate(device_type, job.devices, limit),
-            preemptible=allocation.borrowed,
-            grace=grace,
-            gone_by=gone_by.timestamp() if gone_by else None,
-            array=None if attempt.ended_at else job.array_id,
-        )
-
-
-# Stored jobs as the planner's requests.
+def load_new_jobs(cluster: Cluster, *, after: int, until: int) -> list[Job]:
+    """Returns the jobs between these ids that are eligible or already admitted."""
+    # The query filters by id alone. Given a state too, the database might scan the whole queue.
+    jobs = Job.objects.filter(pk__gt=after, pk__lte=until).defer(*_UNPLANNED_COLUMNS).order_by("pk")
+    here = (job for job in jobs if job.cluster_id == cluster.pk and not job.finished)
+    return [job for job in here if job.is_eligible or job.state != State.QUEUED]
 
 
 def load_requests(jobs: Sequence[Job], inventory: InventorySnapshot, policies: Policies | None = None) -> list[Request]:
@@ -244,10 +282,10 @@ def load_requests(jobs: Sequence[Job], inventory: InventorySnapshot, policies: P
     owners = {job.owner for job in jobs}
     limits, policies = QuotaLimits(owners), policies or Policies(owners)
     histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
-    return [request_in_line(job, inventory, limits, policies, histories.get(job.work_key)) for job in jobs]
+    return [build_queued_request(job, inventory, limits, policies, histories.get(job.work_key)) for job in jobs]
 
 
-def request_in_line(
+def build_queued_request(
     job: Job, inventory: InventorySnapshot, limits: QuotaLimits, policies: Policies, history: History
 ) -> Request:
     owner, device_type = job.owner, inventory.type_names.get(job.device_type_id) or job.device_type.name

@@ -8,14 +8,13 @@ from django.conf import settings
 from core.tasks import Task
 from jobs.lifecycle.notifications import send_notifications
 from jobs.logs.archiving import archive_logs
-from jobs.overflow.duty import overflow
+from jobs.overflow import run_overflow
 from jobs.reconciler.attempts import reconcile_attempts
 from jobs.reconciler.garbage_collection import collect_garbage
 from jobs.reconciler.log_collector import collect_logs
 from jobs.reconciler.quota_sync import sync_quotas
 from jobs.restore.heartbeat import run_heartbeat
-from jobs.scheduler.cycle import admit
-from jobs.scheduler.start_estimates import foresee
+from jobs.scheduler.cycle import run_cycle, run_estimate
 from resources.collector.poller import collect
 from resources.collector.watcher import watch
 from usage.sampling import sample
@@ -45,9 +44,9 @@ _DECLARED = {
     Task.HEARTBEAT: TaskSpec(run_heartbeat, period=2, long_running=True),
     Task.WATCH: TaskSpec(watch, period=5, queue="collector", long_running=True),
     Task.COLLECT: TaskSpec(collect, period=5, calls_cluster=True, runs_while_paused=True, waits_for_heartbeat=False),
-    Task.ADMIT: TaskSpec(admit, period=5, queue="planner", runs_while_paused=True),
-    Task.OVERFLOW: TaskSpec(overflow, period=5, queue="planner"),
-    Task.FORESEE: TaskSpec(foresee, period=5, queue="planner", runs_while_paused=True),
+    Task.ADMIT: TaskSpec(run_cycle, period=5, queue="planner", runs_while_paused=True),
+    Task.FORESEE: TaskSpec(run_estimate, period=5, queue="planner", runs_while_paused=True),
+    Task.OVERFLOW: TaskSpec(run_overflow, period=5, queue="planner"),
     Task.TRACK: TaskSpec(reconcile_attempts, period=2, calls_cluster=True),
     Task.SWEEP: TaskSpec(collect_garbage, period=15, calls_cluster=True),
     Task.KEEP_LOGS: TaskSpec(collect_logs, period=2, calls_cluster=True),

@@ -26,7 +26,7 @@ def run_until(labs, job_id, *states):
 
 def plan(*labs):
     """A pass in each cluster, and then each offers the others what it could not start."""
-    for duty in ("admit", "overflow"):
+    for duty in ("admit", "foresee", "overflow"):
         for lab in labs:
             lab.work(duty)
 

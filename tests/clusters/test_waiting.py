@@ -6,10 +6,9 @@ from django.test.utils import CaptureQueriesContext
 
 from jobs.actions.policy import grant_save
 from jobs.models import Attempt, Job, Publication, Volume
-from jobs.overflow.moves import jobs_move
-from jobs.scheduler.cycle import plans_commit
-from jobs.scheduler.marks import marks_of
-from jobs.scheduler.passes import make_pass
+from jobs.overflow import jobs_move
+from jobs.scheduler.cycle import ClusterScheduler
+from jobs.scheduler.published import SUMMARY
 from quotas.models import Allocation, ProjectCluster
 from resources.models import TaskState
 from tests.clusters.further import plan, run_until, timeline
@@ -51,8 +50,10 @@ def test_waiting_jobs_go_in_their_order_when_room_comes_up(lab, east):
     assert timeline(lab.job(jobs[0])) == ["submitted", "overflowed", "admitted"]
 
 
-def test_home_comes_first_even_if_its_pass_comes_last(lab, east):
-    job_id = lab.submit(4)
+@pytest.mark.parametrize("other_jobs", [1, 1000])
+def test_the_primary_cluster_comes_first_even_if_its_cycle_comes_last(lab, east, other_jobs):
+    job_id = lab.submit(8)
+    lab.submit(8, arrayIndices=f"1-{other_jobs}", user="teammate")
     plan(lab)
     vacate(lab, east)
     lab.work("overflow", "admit")
@@ -153,9 +154,10 @@ def test_a_job_that_waits_where_its_volume_no_longer_is_goes_home(lab, east):
 def test_a_plan_is_void_once_its_job_has_moved(lab, east):
     vacate(lab)
     job_id = lab.submit()
-    (decision,) = make_pass(lab.cluster, marks_of(lab.cluster)).outlook.decisions
-    jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_home=False)
-    plans_commit(lab.cluster, {job_id: decision.placement})
+    scheduler = ClusterScheduler()
+    ((_, decision),) = scheduler.plan(lab.cluster).plan.decisions
+    jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_primary=False)
+    scheduler.commit(lab.cluster, {job_id: decision.placement})
     assert whereabouts(job_id) == [("queued", "east")]
 
 
@@ -195,24 +197,22 @@ def test_clusters_that_race_spend_the_quota_once_and_start_no_job_twice(lab, eas
     assert all(each.cluster_id == each.job.cluster_id for each in attempts)
 
 
-def test_a_job_overflows_between_clusters_that_publish_their_passes(lab, east, settings):
-    settings.BERTH_FEW_JOBS = 0
+def test_a_job_overflows_between_clusters_that_publish_their_plans(lab, east):
     east.load(node("c"))
     first = lab.submit(8)
     run_until([lab, east], first, "running")
     second = lab.submit(8)
     plan(lab, east)
-    assert Publication.objects.filter(kind="bulletin").count() == 2
+    assert Publication.objects.filter(kind=SUMMARY).count() == 2
 
     vacate(east)
     run_until([lab, east], second, "running")
     assert whereabouts(first, second) == [("running", "east")] * 2
 
 
-def test_a_host_publishes_again_so_that_its_guests_node_is_not_promised_twice(
-    lab, east, settings, django_capture_on_commit_callbacks
+def test_an_overflow_cluster_publishes_again_so_that_its_node_is_not_offered_twice(
+    lab, east, django_capture_on_commit_callbacks
 ):
-    settings.BERTH_FEW_JOBS = 0
     east.load(node("small", 1))
     lab.submit(1)
     guest = lab.submit(8)

@@ -28,9 +28,7 @@ def test_a_job_goes_where_its_disk_is_free_and_holds_it(lab):
     assert [lab.forecast(1, disk=disk)["verdict"] for disk in ("100Gi", None)] == ["starts_now"] * 2
 
 
-@pytest.mark.parametrize("few_jobs", [50, 0])
-def test_other_peoples_pods_count(lab, settings, few_jobs):
-    settings.BERTH_FEW_JOBS = few_jobs
+def test_external_pods_count(lab):
     lab.start()
     lab.load(pod("p", "large", **{"ephemeral-storage": "450Gi"}))
     lab.work("admit")

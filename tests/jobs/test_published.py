@@ -1,139 +1,167 @@
-"""A cluster with many jobs, whose web processes answer from the published pass."""
+"""Forecasts on a busy cluster, where the published plan may be older than the inventory and the queue."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from jobs.actions import submit
-from jobs.forecasting import outlook_cache
+from jobs.forecasting.cache import forecast_cache
 from jobs.models import Job, Publication
-from jobs.scheduler import pacing
+from jobs.scheduler import cycle
+from jobs.scheduler.cycle import ClusterScheduler
+from jobs.scheduler.published import SUMMARY
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
-def busy(lab, settings, monkeypatch):
-    """Node `a` is taken for an hour. A pass in a request fails the test."""
-    settings.BERTH_FEW_JOBS = 0
-    lab.load(node("a"), node("b"), rule="flexible")
+def busy(lab):
+    """Node `a` is taken for an hour, and 1,000 jobs wait for another device type."""
+    lab.load(node("a"), node("b"), node("full", pool="V100"), pod("external", "full", gpu=8), rule="flexible")
     lab.running = lab.start(8, timeLimitSeconds=3600, nodeSelector={"kubernetes.io/hostname": "a"})
-    lab.work()
-    monkeypatch.setattr(outlook_cache, "make_pass", lambda *_: pytest.fail("A request made a pass."))
+    lab.submit(8, deviceType="V100", arrayIndices="1-1000", user="manager")
+    lab.work("admit", "foresee")
     return lab
 
 
-def queries_of(request):
+@pytest.fixture
+def plans(monkeypatch):
+    """Lists each cluster that is planned from now on, whether by the scheduler or for a request."""
+    planned, plan = [], ClusterScheduler.plan
+    monkeypatch.setattr(ClusterScheduler, "plan", lambda self, cluster: planned.append(cluster) or plan(self, cluster))
+    return planned
+
+
+def count_queries(request):
     with CaptureQueriesContext(connection) as queries:
         request()
-    return [query["sql"] for query in queries if "SAVEPOINT" not in query["sql"]]
+    return len([query for query in queries if "SAVEPOINT" not in query["sql"]])
 
 
-def test_requests_make_the_same_few_queries_however_long_the_queue(busy, settings, monkeypatch):
+def test_requests_make_few_queries_however_long_the_queue(busy, settings, monkeypatch):
     # Queued jobs are counted once many ids have been given out, and on MariaDB earlier tests' ids stay given out.
     settings.BERTH_QUEUED_JOBS_PER_USER = 10**12
-    monkeypatch.setattr(submit, "_census", submit._Census(0, {}))
+    monkeypatch.setattr(submit, "queued_limit", submit.QueuedLimit())
+    busy.submit()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.
+    busy.forecast(8, 2)
 
-    def counts():
-        busy.submit()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.
-        busy.work()
-        busy.forecast(1)
-        asking = (lambda: busy.forecast(8, 2), lambda: busy.get("/choices", project="vision", deviceType="T4"))
-        return [len(queries_of(request)) for request in (*asking, busy.submit, busy.submit)]
+    asking = (lambda: busy.forecast(8, 2), lambda: busy.get("/choices", project="vision", deviceType="T4"))
 
-    # The token and the marks; for a submission also its row and its event.
-    assert counts() == [2, 2, 4, 4]
-    busy.submit(8, arrayIndices="1-60")
-    assert counts() == [2, 2, 4, 4]
+    # The token and the cache versions, and for a submission also its row and its event.
+    assert [count_queries(request) for request in (*asking, busy.submit, busy.submit)] == [2, 2, 4, 4]
 
 
-def test_a_pod_shows_before_the_next_pass(busy):
+def test_a_small_cluster_answers_from_the_published_plan_too(lab, plans):
+    lab.load(node("a"))
+    lab.start(8, timeLimitSeconds=3600)
+    lab.work()
+    plans.clear()
+
+    assert lab.forecast(8)["estimateBasis"]["code"] == "time_limits"
+    assert (count_queries(lambda: lab.forecast(8)), plans) == (2, [])
+
+
+def test_a_small_cluster_never_answers_from_an_outdated_plan(lab):
+    lab.load(node("a"))
+    lab.start(4, timeLimitSeconds=3600)
+    lab.work()
+    large = lab.submit(8)
+    assert codes(lab.forecast(1)) == ["jobs_ahead"]
+    lab.post(f"/jobs/{large}/cancel")
+    assert lab.forecast(1)["verdict"] == "starts_now"
+
+
+def test_a_pod_shows_before_the_next_cycle(busy, plans):
     assert busy.forecast(8)["verdict"] == "starts_now"
-    busy.load(pod("stranger", "b", gpu=1))
-    assert codes(busy.forecast(8)) == ["devices_busy"]
+    busy.load(pod("another", "b", gpu=1))
+    assert (codes(busy.forecast(8)), plans) == (["devices_busy"], [])
 
 
-@pytest.mark.parametrize("elsewhere", [False, True])
-def test_two_people_are_not_promised_one_node(busy, elsewhere):
+@pytest.mark.parametrize("in_another_process", [False, True])
+def test_two_people_are_not_offered_one_node(busy, plans, in_another_process):
     busy.submit(8)
-    if elsewhere:
-        outlook_cache._caches.clear()
-    assert codes(busy.forecast(8, user="teammate")) == ["jobs_ahead", "devices_busy"]
+    if in_another_process:
+        forecast_cache.plans.clear()
+    assert (codes(busy.forecast(8, user="teammate")), plans) == (["jobs_ahead", "devices_busy"], [])
     busy.work("admit")
     assert busy.forecast(8, user="teammate")["verdict"] == "will_queue"
 
 
-def test_quotas_and_memberships_count_at_once(busy):
+def test_quotas_and_memberships_count_at_once(busy, plans):
     assert busy.forecast(8)["verdict"] == "starts_now"
     busy.set_quota(12, user="owner")
-    assert codes(busy.forecast(8)) == ["quota_in_use"]
+    assert (codes(busy.forecast(8)), plans) == (["quota_in_use"], [])
     busy.user().memberships.all().delete()
     assert busy.post("/forecast", {"project": "vision", "deviceType": "T4", "devicesPerNode": 1}).status_code == 400
 
 
-def test_waiting_jobs_and_newcomers_are_told_why_and_when(busy):
+def test_queued_jobs_and_candidates_get_reasons_and_starts(busy):
     waiting = busy.submit(8, 2, timeLimitSeconds=600)
     Job.objects.filter(pk=waiting).update(reasons=[])
     with later(30):
         busy.work()
-        job, newcomer = busy.job(waiting), busy.forecast(8, 2)
+        job, candidate = busy.job(waiting), busy.forecast(8, 2)
 
-    def seconds_until(told):
-        return (datetime.fromisoformat(told["estimatedStart"]) - Job.objects.get(pk=busy.running).started_at).seconds
+    def seconds_until(reply):
+        return (datetime.fromisoformat(reply["estimatedStart"]) - Job.objects.get(pk=busy.running).started_at).seconds
 
     assert (codes(job), job["position"], seconds_until(job)) == (["devices_busy"], 1, 3600)
-    assert (newcomer["position"], seconds_until(newcomer)) == (2, 4200)
+    assert (candidate["position"], seconds_until(candidate)) == (2, 4200)
 
 
-def test_a_silent_cluster_is_unknown_although_the_pass_knew_it(busy):
+def test_a_stale_cluster_is_unknown_although_the_cycle_knew_it(busy):
     with later(61):
         assert busy.forecast(1)["verdict"] == "unknown"
 
 
-@pytest.mark.parametrize("fault", ["unreadable", "old"])
-def test_without_a_usable_publication_a_request_makes_its_own_pass(busy, monkeypatch, fault):
-    monkeypatch.undo()
+@pytest.mark.parametrize("problem", ["unreadable", "old"])
+def test_without_a_usable_publication_a_web_process_plans_once_for_itself(busy, plans, problem):
     busy.post(f"/jobs/{busy.running}/cancel")
     while busy.states(busy.running) != ["cancelled"]:
         busy.work("track")
         busy.controllers.settle()
-    if fault == "unreadable":
-        Publication.objects.update(version="other", content=b"of another release")
-    with later(130 if fault == "old" else 0):
         busy.collect()
-        assert busy.get("/choices", project="vision", deviceType="T4").json()["quota"]["used"] == 0
+    if problem == "unreadable":
+        Publication.objects.update(version="other", content=b"of another release")
+    with later(30 if problem == "old" else 0):
+        busy.collect()
+        used = [busy.get("/choices", project="vision", deviceType="T4").json()["quota"]["used"] for _ in range(2)]
+    assert (used, len(plans)) == ([0, 0], 1)
 
 
-def test_passes_rest_until_devices_come_free_and_publications_go_with_the_jobs(busy, monkeypatch):
-    def passes_again():
-        before = Publication.objects.get(kind="bulletin").version
-        busy.work("collect", "admit")
-        return Publication.objects.get(kind="bulletin").version != before
-
-    monkeypatch.setattr(pacing, "_REST_WHILE_QUIET", 10**6)
-    monkeypatch.setattr(pacing, "_REST_WHILE_PODS_CHURN", 10**6)
-    waiting = busy.submit(8, 2)
-    busy.load(pod("stranger", "b", gpu=1))
-    assert passes_again()
-    assert not passes_again()
-    busy.load(pod("another", "b", cpu=1))
-    assert not passes_again()
-    busy.api.delete("/api/v1/namespaces/others/pods/stranger", {"gracePeriodSeconds": 0})
-    assert passes_again()
-
-    busy.post(f"/jobs/{busy.running}/cancel")
-    busy.run_until(waiting, "running")
-    busy.post(f"/jobs/{waiting}/cancel")
-    busy.run_until(waiting, "cancelled")
-    busy.work("admit")
-    assert not Publication.objects.exists()
+def runs_a_cycle(lab):
+    before = Publication.objects.get(kind=SUMMARY).version
+    lab.collect()
+    lab.work("admit")
+    return Publication.objects.get(kind=SUMMARY).version != before
 
 
-def test_a_remembered_job_is_read_again_when_it_changes(busy):
+def test_cycles_are_skipped_until_devices_come_free(busy, monkeypatch):
+    # The intervals are multiples of a cycle's CPU time, which is too short here to rely on.
+    monkeypatch.setattr(cycle, "_INTERVAL_WHILE_QUIET", 10**6)
+    monkeypatch.setattr(cycle, "_INTERVAL_WHILE_CHANGING", 10**6)
+    busy.submit(8, 2)
+    busy.load(pod("with-a-gpu", "b", gpu=1))
+    assert runs_a_cycle(busy)
+    assert not runs_a_cycle(busy)
+    busy.load(pod("without-gpus", "b", cpu=1))
+    assert not runs_a_cycle(busy)
+    busy.api.delete("/api/v1/namespaces/others/pods/with-a-gpu", {"gracePeriodSeconds": 0})
+    assert runs_a_cycle(busy)
+
+
+def test_an_idle_cluster_republishes_only_now_and_then(lab):
+    lab.load(node("a"))
+    lab.work("admit")
+    assert not runs_a_cycle(lab)
+    with later(31):
+        assert runs_a_cycle(lab)
+
+
+def test_a_cached_job_is_read_again_when_it_changes(busy):
     busy.set_cluster(ordering="priority")
     first, second = busy.submit(8, 2), busy.submit(8, 2)
     busy.work("admit")
@@ -144,8 +172,8 @@ def test_a_remembered_job_is_read_again_when_it_changes(busy):
     assert busy.states(first) == ["queued"]
 
 
-def test_a_job_that_is_committed_after_one_with_a_higher_id_ends_the_rest(busy, monkeypatch):
-    monkeypatch.setattr(pacing, "_REST_WHILE_QUIET", 10**6)
+def test_a_job_that_is_committed_after_one_with_a_higher_id_brings_a_cycle(busy, monkeypatch):
+    monkeypatch.setattr(cycle, "_INTERVAL_WHILE_QUIET", 10**6)
     early = busy.submit(1)
     busy.submit(8, 2, timeLimitSeconds=600)
     late = Job.objects.get(pk=early)
@@ -154,3 +182,14 @@ def test_a_job_that_is_committed_after_one_with_a_higher_id_ends_the_rest(busy, 
     late.save(force_insert=True)
     busy.work("admit")
     assert busy.states(early) == ["scheduling"]
+
+
+def test_the_query_and_the_property_agree_on_which_jobs_are_eligible(lab):
+    lab.load(node("a"))
+    hour, now = timedelta(hours=1), timezone.now()
+    changes = [{}, {"not_before": now - hour}, {"not_before": now + hour}, {"held": True}, {"awaiting": True}]
+    ids = [lab.submit() for _ in range(6)]
+    for pk, change in zip(ids, [*changes, {"state": "running"}], strict=True):
+        Job.objects.filter(pk=pk).update(priority=0, **change)
+    jobs = Job.objects.order_by("pk")
+    assert [job.pk for job in jobs.eligible()] == [job.pk for job in jobs if job.is_eligible] == ids[:2]

@@ -34,7 +34,7 @@ def test_a_job_is_told_its_place_and_start_before_and_after_it_is_submitted(lab)
     asked = lab.forecast(8)
     job_id = lab.submit(8)
     at_once = lab.job(job_id)
-    lab.work("admit")
+    lab.work("admit", "foresee")
     for reply in (asked, at_once, lab.job(job_id), lab.get("/queue").json()["results"][1]):
         assert (reply["position"], reply["estimateBasis"]["code"]) == (2, "time_limits")
         assert seconds_until(reply) == pytest.approx(5400, abs=120)
@@ -66,7 +66,7 @@ def test_kept_nodes_stay_kept_between_a_jobs_end_and_the_next_reading(lab):
     while lab.states(first) != ["cancelled"]:
         lab.work("track")
         lab.controllers.settle()
-    lab.work("admit")
+    lab.work("admit", "foresee")
     assert (lab.states(large, small), codes(lab.job(small))) == (["queued", "queued"], ["jobs_ahead"])
     lab.run_until(large, "running")
 
@@ -144,7 +144,7 @@ def test_a_borrower_that_had_just_finished_is_not_run_again(lab):
     lab.submit(2)
     with later(21):
         lab.controllers.settle()
-        lab.work("admit")
+        lab.work("admit", "foresee")
         assert codes(lab.job(borrower)) == ["preempted"]
         job = lab.run_until(borrower, "succeeded", "queued")
     assert (job["state"], job["exitCode"], job["reasons"]) == ("succeeded", 0, [])
@@ -196,7 +196,7 @@ def test_the_queue_tells_outsiders_only_sizes_and_places(lab):
     lab.load(node("a"))
     lab.start(8)
     lab.submit(8, name="hush")
-    lab.work("admit")
+    lab.work("admit", "foresee")
     assert lab.get("/queue", "outsider").json()["results"] == []
     lab.set_quota(8, project="speech")
     (theirs,), (ours,) = (lab.get("/queue", user).json()["results"] for user in ("outsider", "teammate"))
@@ -209,7 +209,7 @@ def test_the_queue_comes_by_the_page(lab):
     lab.load(node("a"))
     lab.start(8)
     waiting = [lab.submit(8) for _ in range(3)]
-    lab.work("admit")
+    lab.work("admit", "foresee")
     first, last, beyond = (lab.get("/queue", limit=2, page=page).json() for page in (1, 2, 3))
     assert [entry["job"]["id"] for entry in first["results"] + last["results"]] == waiting
     assert (first["count"], first["previous"], last["next"], beyond["results"]) == (3, None, None, [])

@@ -1,4 +1,4 @@
-"""The planner against a search of every choice of nodes, with the rules written out again from their table."""
+"""Checks the verdicts that users get against a search of every choice of nodes, with the rules written out again."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,14 +8,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.messages import reason_message
-from planning.choices import list_choices
-from planning.decision import decide
-from planning.forecast import forecast
-from planning.outlook import plan_cycle
+from planning.forecast import list_choices
 from planning.quota import Limits
 from planning.request import Constraints, JobKind, ParameterServers, Request, worker_needs
 from planning.snapshot import DeviceKind, Node, Pool, Rule, Taint
-from tests.planning.builders import DEVICE, GIB, ME, TEAMMATE, ledger
+from tests.planning.builders import (
+    DEVICE,
+    GIB,
+    ME,
+    TEAMMATE,
+    by_id,
+    cluster_state,
+    decide,
+    make_forecast,
+    make_plan,
+    publish,
+)
 
 thorough = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -111,7 +119,7 @@ def test_the_verdict_is_what_a_full_search_finds(pool, request):
 
 
 def check_verdict(request, pool):
-    decision = decide(request, ledger(pool))
+    decision = decide(request, cluster_state(pool))
     refusal = decision.reasons[0].code if decision.verdict == "refused" else None
     assert (decision.verdict, refusal) == search(request, pool)
     assert bool(decision.reasons) == (decision.verdict != "starts_now")
@@ -121,7 +129,7 @@ def check_verdict(request, pool):
 @thorough
 @given(pools(), requests())
 def test_choices_list_exactly_the_offered_sizes_with_their_verdicts(pool, request):
-    choices = list_choices(request, plan_cycle(ledger(pool), []))
+    choices = list_choices(request, publish(make_plan(cluster_state(pool), [])))
 
     def verdicts(kind, count, node_counts):
         sizes = [replace(request, kind=kind, nodes=nodes, devices_per_node=count) for nodes in node_counts]
@@ -140,27 +148,30 @@ def test_choices_list_exactly_the_offered_sizes_with_their_verdicts(pool, reques
 
 @thorough
 @given(pools(), st.lists(requests(Limits(16, 24, cpu=20_000, jobs=6)), max_size=12))
-def test_a_pass_overcommits_no_node_and_no_quota_and_leaves_nothing_that_fits(pool, queue):
-    outlook = plan_cycle(ledger(pool), queue)
-    started = [(job, each.placement) for job, each in zip(queue, outlook.decisions, strict=True) if each.placement]
+def test_a_cycle_overcommits_no_node_and_no_quota_and_leaves_nothing_that_fits(pool, queue):
+    plan = make_plan(cluster_state(pool), queue)
+    started = [(job, each.placement) for job, each in zip(queue, by_id(plan), strict=True) if each.placement]
     taken = {node.name: Counter() for node in pool.nodes}
     for job, placement in started:
-        assert len({hold.node for hold in placement.pods}) == job.nodes
-        for hold in placement.pods:
-            taken[hold.node].update(needs_of(job))
+        assert len({pod.node for pod in placement.pods}) == job.nodes
+        for pod in placement.pods:
+            taken[pod.node].update(needs_of(job))
     assert all(fits_now(node, taken[node.name]) for node in pool.nodes if taken[node.name])
     assert all(sum(job.devices for job, _ in started if job.owner == owner) <= 16 for owner in (ME, TEAMMATE))
     assert sum(job.devices for job, _ in started) <= 24
     assert sum(job.cpu * job.nodes for job, _ in started) <= 20_000
     assert len(started) <= 6
-    waiting = [job for job, each in zip(queue, outlook.decisions, strict=True) if not each.placement]
-    assert not any(decide(job, outlook.after).placement for job in waiting)
+    # A job that waits for `jobs_ahead` may fit, but what it needs is reserved.
+    waiting = [
+        job for job, it in plan.decisions if not it.placement and all(r.code != "jobs_ahead" for r in it.reasons)
+    ]
+    assert not any(decide(job, plan.after.cluster).placement for job in waiting)
 
 
 @thorough
 @given(pools(), requests())
 def test_every_alternative_starts(pool, request):
-    for alternative in forecast(request, plan_cycle(ledger(pool), [])).alternatives:
+    for alternative in make_forecast(request, make_plan(cluster_state(pool), [])).alternatives:
         assert search(alternative, pool)[0] == "starts_now"
 
 
@@ -199,14 +210,13 @@ def test_constraints_and_parameter_servers_against_a_full_search(pool, request, 
         job = replace(request, **size, constraints=wishes, servers=ParameterServers(servers, server["cpu"], GIB))
         ways = list(product(combinations(allowed, nodes), combinations(allowed, servers)))
         ever, now = (any(works(job, *way, fits) for way in ways) for fits in (fits_if_empty, fits_now))
-        decision = decide(job, ledger(pool))
+        decision = decide(job, cluster_state(pool))
         assert decision.verdict == ("starts_now" if now else "will_queue" if ever else "refused")
         assert all(reason_message(reason).endswith(".") for reason in decision.reasons)
         if now:
             by_name = {node.name: node for node in allowed}
             plan = [
-                [by_name[hold.node] for hold in decision.placement.pods if hold.role == role]
-                for role in ("worker", "ps")
+                [by_name[pod.node] for pod in decision.placement.pods if pod.role == role] for role in ("worker", "ps")
             ]
             assert [len(set(hosts)) for hosts in plan] == [nodes, servers]
             assert works(job, *plan, fits_now)

@@ -8,18 +8,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.messages import reason_message
-from planning.choices import list_choices
-from planning.decision import decide
 from planning.devices import DeviceMatcher, cards_in, with_cards, with_rings
-from planning.forecast import forecast
+from planning.forecast import list_choices
 from planning.index import get_index
 from planning.ordering import Ordering, QueueRules
-from planning.outlook import plan_cycle
 from planning.quota import Limits, Share
 from planning.replay import Replay, Run
 from planning.request import PluginLimit
 from planning.snapshot import Card, Snapshot
-from tests.planning.builders import DEVICE, ME, TEAMMATE, ledger, node, pool, request
+from tests.planning.builders import (
+    DEVICE,
+    ME,
+    TEAMMATE,
+    by_id,
+    cluster_state,
+    decide,
+    make_forecast,
+    make_plan,
+    node,
+    pool,
+    publish,
+    request,
+)
 
 CARD = 16_000
 
@@ -48,7 +58,7 @@ def share(cards, cores, memory, nodes=1, **options):
 
 
 def why(asked, on):
-    return [reason_message(each) for each in decide(asked, ledger(on)).reasons]
+    return [reason_message(each) for each in decide(asked, cluster_state(on)).reasons]
 
 
 def test_two_cards_with_6_gib_free_each_do_not_start_a_7_gib_share():
@@ -68,29 +78,30 @@ def test_two_cards_with_6_gib_free_each_do_not_start_a_7_gib_share():
     ids=["cores", "all cores need an unused card", "slots", "a whole card"],
 )
 def test_each_card_must_have_room(cards, asked):
-    assert [each.code for each in decide(asked, ledger(shared(cards))).reasons] == ["devices_busy"]
+    assert [each.code for each in decide(asked, cluster_state(shared(cards))).reasons] == ["devices_busy"]
 
 
 def test_an_unhealthy_card_takes_nothing():
-    assert [each.code for each in decide(share(2, 1, 1), ledger(shared([card(), card(healthy=False)]))).reasons] == [
-        "nodes_unavailable"
-    ]
-    assert cards_in(decide(share(1, 1, 1), ledger(shared([card(healthy=False), card()]))).placement.pods[0].needs) == [
-        1
-    ]
+    assert [
+        each.code for each in decide(share(2, 1, 1), cluster_state(shared([card(), card(healthy=False)]))).reasons
+    ] == ["nodes_unavailable"]
+    assert cards_in(
+        decide(share(1, 1, 1), cluster_state(shared([card(healthy=False), card()]))).placement.pods[0].needs
+    ) == [1]
 
 
 def test_the_fullest_card_that_fits_is_chosen():
     cards = shared([card(), card(10, 12_000), card(10, 8000)])
     chosen = [
-        cards_in(decide(share(1, 10, memory), ledger(cards)).placement.pods[0].needs) for memory in (1, 5000, 9000)
+        cards_in(decide(share(1, 10, memory), cluster_state(cards)).placement.pods[0].needs)
+        for memory in (1, 5000, 9000)
     ]
     assert chosen == [[1], [2], [0]]
 
 
 def test_the_charge_is_for_every_card_of_every_node_and_not_their_number():
     four = shared([card()] * 2, [card()] * 2)
-    charge = decide(share(2, 20, 2048, nodes=2, quota=1), ledger(four)).placement.charge
+    charge = decide(share(2, 20, 2048, nodes=2, quota=1), cluster_state(four)).placement.charge
     assert (charge.milli_devices, charge.card_memory) == (800, 8192)
     assert why(share(2, 60, 1, quota=1), four) == [
         "The job asks for 120 % of a card's cores, more than your quota of 100 % of a card's cores."
@@ -106,10 +117,10 @@ def test_the_charge_is_for_every_card_of_every_node_and_not_their_number():
 
 
 def test_the_counts_on_offer_follow_the_charge_the_cards_and_the_plugin():
-    outlook = plan_cycle(ledger(shared([card()] * 4, [card()] * 4)), [])
+    plan = make_plan(cluster_state(shared([card()] * 4, [card()] * 4)), [])
 
     def offered(asked):
-        choices = list_choices(asked, outlook)
+        choices = list_choices(asked, publish(plan))
         return [each.devices for each in choices.regular if each.verdict != "refused"], choices.distributed_enabled
 
     assert offered(share(1, 30, 1, quota=1)) == ([0, 1, 2, 3], True)
@@ -117,31 +128,34 @@ def test_the_counts_on_offer_follow_the_charge_the_cards_and_the_plugin():
     assert offered(share(1, 1, 1, plugin_limit=PluginLimit(cards=2, pods=1))) == ([0, 1, 2], False)
 
 
-def test_node_totals_count_strangers_and_say_so():
-    outlook = plan_cycle(ledger(shared([card(10, 10_000)] * 2, by_totals=True)), [])
-    answers = [forecast(share(1, 10, memory), outlook) for memory in (7000, 13_000)]
+def test_node_totals_count_external_pods_and_say_so():
+    plan = make_plan(cluster_state(shared([card(10, 10_000)] * 2, by_totals=True)), [])
+    answers = [make_forecast(share(1, 10, memory), plan) for memory in (7000, 13_000)]
     assert [(each.verdict, [note.code for note in each.notes]) for each in answers] == [
         ("starts_now", ["node_totals"]),
         ("will_queue", ["node_totals"]),
     ]
 
 
-def test_a_card_is_kept_for_the_first_job_while_others_use_its_neighbour():
-    state = ledger(shared([card(), card(10, 1000)]))
+def test_a_card_is_reserved_for_the_first_job_while_others_use_its_neighbour():
+    state = cluster_state(shared([card(), card(10, 1000)]))
     first = replace(share(1, 10, CARD - 500), id=0)
-    state.take(first, decide(first, state).placement)
+    state.admit(first, decide(first, state).placement)
     queue = [replace(job, id=number) for number, job in enumerate((request(1), share(1, 10, 400)), start=1)]
-    waiting, passing = plan_cycle(state, queue).decisions
+    waiting, passing = by_id(make_plan(state, queue))
     assert (waiting.placement, cards_in(passing.placement.pods[0].needs)) == (None, [1])
 
 
-def test_only_the_borrower_on_the_card_that_is_needed_is_stopped():
-    state = ledger(shared([card(), card()]))
+def test_only_the_preemptible_job_on_the_card_that_is_needed_is_stopped():
+    state = cluster_state(shared([card(), card()]))
     for number, memory in enumerate((9000, 6000, 9000)):
         job = share(1, 10, memory, preemptible=True, id=number)
-        state.take(job, decide(job, state).placement)
-    (decision,) = plan_cycle(state, [request(1, id=9)]).decisions
-    assert ([each.id for each in decision.claim.victims], cards_in(decision.claim.placement.pods[0].needs)) == (
+        state.admit(job, decide(job, state).placement)
+    (decision,) = by_id(make_plan(state, [request(1, id=9)]))
+    assert (
+        [each.id for each in decision.preemption.victims],
+        cards_in(decision.preemption.placement.pods[0].needs),
+    ) == (
         [2],
         [1],
     )
@@ -169,20 +183,20 @@ jobs = st.builds(
     st.booleans(),
 )
 def test_no_mix_of_shares_exceeds_a_limit_or_a_card(cards_by_node, queue, by_totals):
-    """Summed from what each job asked for and the cards that it got, not from the planner's own books."""
+    """Summed from what each job asked for and the cards that it got, not from the planner's own accounting."""
     devices = shared(*cards_by_node, by_totals=by_totals)
     asked = {number: replace(job, id=number) for number, job in enumerate(queue)}
 
-    def check(outlook):
-        held = {each.id: each.pods for each in outlook.before.admitted}
-        held |= {job.id: made.placement.pods for job, made in outlook.in_order if made.placement}
+    def check(plan):
+        held = {each.id: each.pods for each in plan.before.admitted}
+        held |= {job.id: made.placement.pods for job, made in plan.decisions if made.placement}
         on_card, charged = Counter(), Counter()
         for number, pods in held.items():
             job = asked[number]
             cores, memory = job.share or (100, CARD)
-            assert [len(cards_in(hold.needs)) for hold in pods] == [job.devices_per_node] * job.nodes
+            assert [len(cards_in(pod.needs)) for pod in pods] == [job.devices_per_node] * job.nodes
             for name, amount in (("cores", cores), ("memory", memory), ("slots", 1)):
-                on_card.update({(hold.node, each, name): amount for hold in pods for each in cards_in(hold.needs)})
+                on_card.update({(pod.node, each, name): amount for pod in pods for each in cards_in(pod.needs)})
                 charged[job.owner, name] += 0 if job.preemptible else amount * job.devices
         for number, real in enumerate(cards_by_node):
             for name in ("cores", "memory", "slots"):
@@ -194,10 +208,10 @@ def test_no_mix_of_shares_exceeds_a_limit_or_a_card(cards_by_node, queue, by_tot
         assert all(charged[owner, "cores"] <= 250 and charged[owner, "memory"] <= 3 * CARD for owner in (ME, TEAMMATE))
         assert charged[ME, "cores"] + charged[TEAMMATE, "cores"] <= 400
         assert charged[ME, "memory"] + charged[TEAMMATE, "memory"] <= 3 * CARD
-        assert all(reason_message(reason).endswith(".") for made in outlook.decisions for reason in made.reasons)
+        assert all(reason_message(reason).endswith(".") for made in by_id(plan) for reason in made.reasons)
 
     trace = [Run(job, number * 7, 10 + number * 13 % 40) for number, job in asked.items()]
-    Replay(Snapshot(devices.nodes, {"T": devices}), QueueRules(Ordering.SJF, 30), watch=check).run(trace)
+    Replay(Snapshot(devices.nodes, {"T": devices}), QueueRules(Ordering.SJF, 30), on_plan=check).run(trace)
 
 
 def ascend(*nodes):
@@ -221,7 +235,7 @@ def ringed(name, *free, size=4):
     ],
 )
 def test_chips_must_lie_in_one_ring(server, starting):
-    choices = list_choices(request(1), plan_cycle(ledger(ascend(server)), []))
+    choices = list_choices(request(1), publish(make_plan(cluster_state(ascend(server)), [])))
     assert [each.devices for each in choices.regular if each.verdict == "starts_now"] == starting
 
 
@@ -230,19 +244,20 @@ def test_rings_are_named_as_the_reason_and_their_absence_in_a_note():
         "Enough chips are free, but 4 NPUs must lie in one ring of 4."
     ]
     notes = [
-        forecast(request(4), plan_cycle(ledger(ascend(server)), [])).notes for server in (node("a"), ringed("a", 4, 0))
+        make_forecast(request(4), make_plan(cluster_state(ascend(server)), [])).notes
+        for server in (node("a"), ringed("a", 4, 0))
     ]
     assert [[note.code for note in each] for each in notes] == [["chip_ids_unknown"], []]
 
 
-def test_jobs_of_one_pass_fill_a_ring_before_they_break_another():
+def test_jobs_of_one_cycle_fill_a_ring_before_they_break_another():
     queue = [replace(request(count), id=number) for number, count in enumerate((1, 2, 1, 4, 1))]
-    decisions = plan_cycle(ledger(ascend(ringed("a", 4, 4))), queue).decisions
+    decisions = by_id(make_plan(cluster_state(ascend(ringed("a", 4, 4))), queue))
     assert [bool(each.placement) for each in decisions] == [True] * 4 + [False]
 
 
 def test_a_pod_is_found_in_the_ring_that_the_cluster_gave_it():
     server = ringed("a", 2, 3)
-    whereabouts = DeviceMatcher(get_index(Snapshot((server,), {})))
-    assert whereabouts.locate("a", {"cpu": 1, "#ring1/chips": 2}) == {"cpu": 1, "#ring0/chips": 2}
-    assert whereabouts.locate("a", {"#ring0/chips": 1}) == {"#ring1/chips": 1}
+    matcher = DeviceMatcher(get_index(Snapshot((server,), {})))
+    assert matcher.locate("a", {"cpu": 1, "#ring1/chips": 2}) == {"cpu": 1, "#ring0/chips": 2}
+    assert matcher.locate("a", {"#ring0/chips": 1}) == {"#ring1/chips": 1}

@@ -1,4 +1,4 @@
-"""Random histories run through the planner on a virtual clock, with every pass checked from outside."""
+"""Random histories run through the planner on a virtual clock, with every cycle checked from outside."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,27 +8,37 @@ from hypothesis import strategies as st
 
 from jobs.messages import reason_message
 from planning.columns import Column, members
-from planning.forecast import forecast
 from planning.ordering import Ordering, QueueRules
-from planning.outlook import plan_cycle
-from planning.quota import Limits, Owner
+from planning.quota import Limits
 from planning.replay import Replay, Run
 from planning.request import ParameterServers
 from planning.reservations import ReservedNodes
 from planning.snapshot import Snapshot
-from tests.planning.builders import DEVICE, GIB, node, pool, request
+from tests.planning.builders import (
+    DEVICE,
+    GIB,
+    ME,
+    OUTSIDER,
+    TEAMMATE,
+    by_id,
+    make_forecast,
+    make_plan,
+    node,
+    pool,
+    request,
+)
 
 thorough = settings(max_examples=50, deadline=None, derandomize=True, database=None)
 
-OWNERS = [Owner(1, 1), Owner(1, 2), Owner(2, 3)]
+OWNERS = [ME, TEAMMATE, OUTSIDER]
 TIGHT, AMPLE = Limits(16, 20, cpu=90_000, jobs=8), Limits(1000, 1000)
 NIGHT = ReservedNodes("night", ((100, 200), (400, 500)), project=2, nodes=frozenset({"n0"}))
 
 
 @st.composite
-def clusters(draw, *, strangers=True):
+def clusters(draw, *, external_pods=True):
     nodes = [
-        node(f"n{index}", free=draw(st.sampled_from([8, 8, 8, 7, 4])) if strangers else 8, cpu=32)
+        node(f"n{index}", free=draw(st.sampled_from([8, 8, 8, 7, 4])) if external_pods else 8, cpu=32)
         for index in range(draw(st.integers(1, 4)))
     ]
     return Snapshot(tuple(nodes), {"T": pool(*nodes)})
@@ -55,25 +65,25 @@ def jobs(draw, limits, *, exact=False):
 
 def traces(limits, **options):
     def numbered(runs):
-        in_order = sorted(runs, key=lambda run: run.arrives)
-        return [replace(run, request=replace(run.request, id=number)) for number, run in enumerate(in_order)]
+        decisions = sorted(runs, key=lambda run: run.arrives)
+        return [replace(run, request=replace(run.request, id=number)) for number, run in enumerate(decisions)]
 
     return st.lists(jobs(limits, **options), min_size=8, max_size=25).map(numbered)
 
 
 any_rules = st.builds(
-    QueueRules, st.sampled_from(Ordering), st.sampled_from([None, 60]), bookings=st.sampled_from([(), (NIGHT,)])
+    QueueRules, st.sampled_from(Ordering), st.sampled_from([None, 60]), reservations=st.sampled_from([(), (NIGHT,)])
 )
 
 
 @thorough
 @given(clusters(), traces(TIGHT), any_rules)
 def test_no_node_and_no_quota_is_ever_overcommitted(cluster, trace, rules):
-    def check(outlook):
-        held = [(each.owner, each.preemptible, each.pods) for each in outlook.before.admitted]
-        held += [(job.owner, job.preemptible, made.placement.pods) for job, made in outlook.in_order if made.placement]
+    def check(plan):
+        held = [(each.owner, each.preemptible, each.pods) for each in plan.before.admitted]
+        held += [(job.owner, job.preemptible, made.placement.pods) for job, made in plan.decisions if made.placement]
         for each in cluster.nodes:
-            used = sum((Counter(hold.needs) for *_, pods in held for hold in pods if hold.node == each.name), Counter())
+            used = sum((Counter(pod.needs) for *_, pods in held for pod in pods if pod.node == each.name), Counter())
             assert all(amount <= each.free(resource) for resource, amount in used.items())
         charged = [
             (owner, sum((Counter(it.needs) for it in pods), Counter())) for owner, free, pods in held if not free
@@ -84,19 +94,18 @@ def test_no_node_and_no_quota_is_ever_overcommitted(cluster, trace, rules):
             assert sum(needs[DEVICE] for needs in ours) <= TIGHT.project_devices
             assert sum(needs["cpu"] for needs in ours) <= TIGHT.cpu
             assert len(ours) <= TIGHT.jobs
-        for job, made in outlook.in_order:
-            assert made.placement or all(reason_message(reason).endswith(".") for reason in made.reasons) is bool(
-                made.reasons
-            )
-            if made.claim:
+        for job, made in plan.decisions:
+            assert bool(made.reasons) == (made.placement is None)
+            assert all(reason_message(reason).endswith(".") for reason in made.reasons)
+            if made.preemption:
                 assert not job.preemptible
-                assert all(victim.preemptible for victim in made.claim.victims)
+                assert all(victim.preemptible for victim in made.preemption.victims)
 
-    Replay(cluster, rules, watch=check).run(trace)
+    Replay(cluster, rules, on_plan=check).run(trace)
 
 
 @thorough
-@given(clusters(strangers=False), traces(TIGHT), any_rules)
+@given(clusters(external_pods=False), traces(TIGHT), any_rules)
 def test_every_job_that_is_not_refused_starts_in_the_end(cluster, trace, rules):
     Replay(cluster, rules).run(trace)
     assert [run for run in trace if run.started is None and not run.refused] == []
@@ -105,37 +114,37 @@ def test_every_job_that_is_not_refused_starts_in_the_end(cluster, trace, rules):
 @settings(thorough, max_examples=20)
 @given(clusters(), traces(TIGHT), any_rules, jobs(TIGHT))
 def test_a_forecast_is_what_submitting_gives_and_every_alternative_starts(cluster, trace, rules, asked):
-    def submitted(job, outlook):
-        stored = replace(job, id=1000, waiting_since=outlook.before.now)
-        return plan_cycle(outlook.before, [*outlook.queue, stored], outlook.ground.rules).decisions[-1]
+    def submitted(job, plan):
+        stored = replace(job, id=1000, waiting_since=plan.before.now)
+        return by_id(make_plan(plan.before, [*(each for each, _ in plan.decisions), stored], plan.context.rules))[-1]
 
-    def check(outlook):
-        answer, real = forecast(asked.request, outlook), submitted(asked.request, outlook)
+    def check(plan):
+        answer, real = make_forecast(asked.request, plan), submitted(asked.request, plan)
         assert answer.verdict == real.verdict
         assert set(map(reason_message, real.reasons)) <= set(map(reason_message, answer.reasons))
         assert len(answer.alternatives) <= 5
-        assert all(submitted(each, outlook).verdict == "starts_now" for each in answer.alternatives)
+        assert all(submitted(each, plan).verdict == "starts_now" for each in answer.alternatives)
 
-    Replay(cluster, rules, watch=check).run(trace)
+    Replay(cluster, rules, on_plan=check).run(trace)
 
 
 @thorough
 @given(clusters(), traces(AMPLE, exact=True))
 def test_with_exact_limits_the_first_waiting_job_starts_no_later_than_it_was_told(cluster, trace):
     for run in trace:
-        run.asks_when = True
+        run.gets_forecast = True
     Replay(cluster, QueueRules()).run(trace)
     for run in trace:
-        if run.told.position == 1 and run.told.at is not None:
-            assert run.started <= run.told.at
+        if run.forecast.position == 1 and run.forecast.at is not None:
+            assert run.started <= run.forecast.at
 
 
 @thorough
 @given(clusters(), traces(AMPLE, exact=True))
 def test_with_exact_limits_the_last_job_starts_just_when_it_was_told(cluster, trace):
-    trace[-1].asks_when = True
+    trace[-1].gets_forecast = True
     Replay(cluster, QueueRules()).run(trace)
-    assert trace[-1].started == trace[-1].told.at
+    assert trace[-1].started == trace[-1].forecast.at
 
 
 streams = st.lists(st.tuples(st.sampled_from([1, 2]), st.integers(20, 100), st.sampled_from([None, 1, 2])), min_size=3)
@@ -154,7 +163,7 @@ def stream_around(large, pattern, limits=AMPLE, owner=OWNERS[1]):
 
 
 @settings(thorough, max_examples=12)
-@given(clusters(strangers=False), streams, guards)
+@given(clusters(external_pods=False), streams, guards)
 def test_a_stream_of_small_jobs_cannot_starve_a_large_one(cluster, pattern, rules):
     whole = request(8, len(cluster.nodes), kind="distributed", limits=AMPLE, cpu=1000, memory=GIB, id=7)
     large = Run(whole, 35, 1000)
@@ -173,7 +182,7 @@ def test_without_a_maximum_wait_another_ordering_does_starve_it():
 
 @settings(thorough, max_examples=6)
 @given(streams, st.booleans())
-def test_nor_can_it_starve_a_job_of_quota(pattern, own_stream):
+def test_a_stream_of_small_jobs_cannot_starve_a_job_of_quota(pattern, own_stream):
     nodes, limits = tuple(node(name) for name in "abcdef"), Limits(8, 8)
     large = Run(request(8, owner=OWNERS[0], limits=limits, cpu=1000, memory=GIB, id=7), 35, 1000)
     rules = QueueRules(max_wait=200 if own_stream else None)

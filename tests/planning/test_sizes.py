@@ -1,7 +1,10 @@
 import pytest
 
 from planning import sizes
-from tests.planning.builders import node, pool
+from tests.planning.builders import (
+    node,
+    pool,
+)
 
 
 def pool_of(capacities, kind, rule):

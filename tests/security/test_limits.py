@@ -160,7 +160,7 @@ def test_a_browser_gets_a_page_and_zero_turns_the_limit_off(db, settings, clock)
 
 @pytest.fixture
 def queue(lab, monkeypatch):
-    monkeypatch.setattr(submit, "_census", submit._Census(0, {}))
+    monkeypatch.setattr(submit, "queued_limit", submit.QueuedLimit())
     lab.load(node("a"))
 
 

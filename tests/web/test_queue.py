@@ -23,7 +23,7 @@ def test_the_queue_page_shows_order_and_reasons_but_no_names_from_other_projects
     lab.set_quota(8, project="speech")
     lab.submit(8, user="outsider", project="speech", name="hush")
     lab.submit(1, name="<b>mine")
-    lab.work("admit")
+    lab.work("admit", "foresee")
     page = visit().get("/queue").text
     parts = ("Another project", "Nodes reserved", "&lt;b&gt;mine", "being kept for a job ahead")
     assert sorted(parts, key=page.index) == list(parts)
@@ -56,16 +56,16 @@ def test_a_priority_is_changed_on_the_jobs_page_up_to_the_ceiling(lab, busy, vis
 
 def test_the_last_job_to_leave_the_queue_is_not_counted(lab, busy):
     job_id = lab.submit(8)
-    lab.work("admit")
+    lab.work("admit", "foresee")
     lab.post(f"/jobs/{job_id}/cancel")
-    lab.work("admit")
+    lab.work("admit", "foresee")
     assert lab.get("/queue").json()["count"] == 0
 
 
 def test_a_stale_cluster_does_not_look_like_an_empty_queue(lab, busy, visit):
     lab.submit(8)
     with later(120):
-        lab.work("admit")
+        lab.work("admit", "foresee")
         page = visit().get("/queue").text
     assert "no recent data from the cluster" in page
     assert "No job is waiting" not in page

@@ -12,7 +12,7 @@ from django.db.models import Count, Max
 from django.utils import timezone
 
 from jobs.models import Attempt
-from jobs.scheduler.snapshot import read_snapshot
+from jobs.scheduler.cycle import schedulers
 from kube.labels import attempt_key
 from planning.snapshot import Amounts, Node, Pool, UnschedulableReason
 from reservations.selectors import find_reserved_nodes
@@ -36,7 +36,7 @@ class _CachedSnapshot:
     """A cluster's snapshot, which is expensive to read, and the results computed from it. Threads share both."""
 
     def __init__(self, cluster: Cluster, inventory_row: Inventory, open_attempts: object) -> None:
-        self.snapshot = read_snapshot(cluster)
+        self.snapshot = schedulers[cluster.pk].reader.read(cluster)
         self.state = self.snapshot.state.copy()  # Copying applies pending changes, so that reading writes nothing.
         self._open_attempts, self._collected_at = open_attempts, inventory_row.collected_at
         has_ended_jobs = any(job.id not in self.snapshot.admitted_jobs for job in self.state.admitted)
@@ -97,7 +97,7 @@ class Occupancy:
 
     def left(self, node: Node, resource: str) -> int:
         """Returns the amount that pods and admitted jobs leave, whether or not the node takes jobs."""
-        return max(0, self._state.room.free(resource).values[self._state.index.position[node.name]])
+        return max(0, self._state.free.column(resource).values[self._state.index.position[node.name]])
 
     def assumed(self, node: Node, resource: str) -> int:
         """Returns the amount that admitted jobs take beyond what the inventory shows."""
@@ -116,6 +116,6 @@ class Occupancy:
         """Returns the jobs with assumed pods of which the inventory shows no pod on this node yet."""
         return {
             each.job
-            for each in self._cached.snapshot.promises
+            for each in self._cached.snapshot.assumed
             if node.name not in self.inventory.counted_pods.get(attempt_key(each.job, each.attempt), {})
         }

@@ -8,12 +8,12 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import BerthError, InvalidField
+from jobs.forecasting.candidate import explain_forecast
 from jobs.forecasting.forecaster import Forecaster, get_forecaster
-from jobs.forecasting.questions import explain_forecast
 from jobs.messages import reason_message
 from jobs.policy import MemberOptions, load_member_options
 from jobs.spec import JobSpec
-from planning.choices import Choices, DistributedSize
+from planning.forecast import Choices, DistributedSize
 from planning.reasons import Verdict
 from planning.request import JobKind
 from quotas.selectors import load_clusters, load_project_statuses
@@ -155,10 +155,10 @@ def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str)
         "picker": size_picker(forecaster, choices, size),
         "needs_share": only_shares and forecaster.chosen.share is None and bool(offer.pool.nodes),
         "distributed_hidden": reason_message(choices.distributed_hidden) if choices.distributed_hidden else "",
-        "forecast": explain_forecast(resized(forecaster, size).forecast()) if answerable else None,
-        "several_clusters": len(forecaster.home.links) > 1,
+        "forecast": explain_forecast(resized(forecaster, size).forecast().as_json()) if answerable else None,
+        "several_clusters": forecaster.has_several_clusters,
         "shown": size_key(project, device_type, size.kind, size.devices),
-        "output_folder": forecaster.home.grants.output_folder(_("<job id>")),
+        "output_folder": forecaster.primary.policy.output_folder(_("<job id>")),
     }
 
 

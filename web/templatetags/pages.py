@@ -144,7 +144,7 @@ def manages_a_project(user: User) -> bool:
 
 @register.filter
 def place_in(job: Job, places: QueuePositions) -> QueuePosition | None:
-    return places.of(job)
+    return places.get(job)
 
 
 @register.filter

@@ -111,7 +111,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "job": job,
         # Private values are hidden from the owner too, who may be showing this page to someone.
         "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
-        "place": QueuePositions().of(job),
+        "place": QueuePositions().get(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],
         "attempts": list(job.attempts.defer("manifest", "assignments").reverse()),

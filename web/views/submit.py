@@ -130,4 +130,4 @@ def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:
     # With the job in the key, a form that was gone back to and changed makes a new job.
     key = hashlib.sha256(f"{draft.key}:{spec!r}".encode()).hexdigest()
     was_warned = draft.get("seenVerdict") == Verdict.WILL_QUEUE
-    return job_submit(user=user, spec=spec, idempotency_key=key, may_queue=was_warned)
+    return job_submit(user=user, spec=spec, idempotency_key=key, may_queue=was_warned).job

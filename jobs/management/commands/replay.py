@@ -11,8 +11,8 @@ from django.core.management.base import BaseCommand, CommandError, no_translatio
 from django.utils import timezone
 
 from core.errors import BerthError
-from jobs import replay
-from jobs.replay import HEADINGS, figures_of, like_nodes, read_trace
+from jobs.replay import HEADINGS, build_identical_nodes, load_empty_nodes, load_finished_runs, read_trace, report_row
+from jobs.scheduler.snapshot import load_weights
 from planning.ordering import Ordering, QueueRules
 from planning.replay import Replay, Run
 from resources.models import Cluster
@@ -51,12 +51,12 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         rules, half_life = QueueRules(max_wait=options["max_wait"]), Replay.half_life
         if options["trace"]:
-            snapshot = like_nodes(**{name: options[name] for name in ("nodes", "devices", "cpu", "memory")})
+            snapshot = build_identical_nodes(**{name: options[name] for name in ("nodes", "devices", "cpu", "memory")})
             trace, never_ran = _read(options["trace"])
         elif cluster := Cluster.objects.filter(name=options["cluster"]).first():
-            snapshot, half_life = replay.emptied(cluster), cluster.half_life_seconds
-            rules = QueueRules(max_wait=rules.max_wait or cluster.max_wait_seconds, weights=replay.weights())
-            trace, never_ran = replay.finished_runs(cluster, timezone.now() - timedelta(days=options["days"]))
+            snapshot, half_life = load_empty_nodes(cluster), cluster.half_life_seconds
+            rules = QueueRules(max_wait=rules.max_wait or cluster.max_wait_seconds, weights=load_weights())
+            trace, never_ran = load_finished_runs(cluster, timezone.now() - timedelta(days=options["days"]))
         else:
             raise CommandError(f"There is no cluster named {options['cluster']}.")
         if not trace:
@@ -70,7 +70,7 @@ class Command(BaseCommand):
         for ordering in options["ordering"] or Ordering:
             runs = _prepared(trace, options["limits"], options["forecasts"])
             Replay(snapshot, replace(rules, ordering=Ordering(ordering)), half_life).run(runs)
-            self._row([ordering, *figures_of(runs, snapshot)])
+            self._row([ordering, *report_row(runs, snapshot)])
         if unstarted := sum(run.started is None for run in runs):
             self.stdout.write(f"\nNot counted: {unstarted} that these nodes and quotas can never start.")
 
@@ -95,7 +95,7 @@ def _prepared(trace: list[Run], factor: int | None, forecasts: int) -> list[Run]
         replace(
             run,
             request=replace(run.request, time_limit=ceil(run.seconds * factor)) if factor else run.request,
-            asks_when=every is not None and number % every == 0,
+            gets_forecast=every is not None and number % every == 0,
         )
         for number, run in enumerate(trace)
     ]

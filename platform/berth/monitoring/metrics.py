@@ -22,9 +22,10 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from accounts.tokens import token_find, token_pause_message
-from jobs.codes import FINAL, UNFINISHED, State
+from jobs.codes import FINAL, UNFINISHED
 from jobs.lifecycle.counters import WAIT_BUCKETS, ForecastOutcome, Topic
 from jobs.models import Job, MetricCounter
+from jobs.models.jobs import IN_QUEUE
 from resources.models import Cluster, DeviceType, Inventory, TaskState
 from resources.pause import pause_cause
 from runner.registry import periodic_tasks
@@ -59,14 +60,16 @@ class SiteCollector(Collector):
         jobs = _gauge("open_jobs", "Jobs that have not ended.", "state")
         depth = _gauge("queue_depth", "Queued jobs that are neither held nor waiting for others.", "device_type")
         oldest = _gauge("queue_oldest_wait_seconds", "How long the oldest queued job has waited.", "device_type")
-        kinds = Job.objects.values_list("state", "cluster", "device_type", "held", "awaiting")
-        rows = kinds.filter(state__in=UNFINISHED).annotate(Count("pk"), Min("waiting_since"))
+        kinds = Job.objects.filter(state__in=UNFINISHED).values_list("state", "cluster", "device_type")
+        rows = kinds.annotate(
+            Count("pk"), queued=Count("pk", filter=IN_QUEUE), since=Min("waiting_since", filter=IN_QUEUE)
+        )
         by_state: Counter[tuple[int, str]] = Counter()
         queues = {}
-        for state, pk, type_id, held, awaiting, count, since in rows:
+        for state, pk, type_id, count, queued, since in rows:
             by_state[pk, state] += count
-            if state == State.QUEUED and not (held or awaiting):
-                queues[pk, type_id] = count, since
+            if queued:
+                queues[pk, type_id] = queued, since
         device_types = list(DeviceType.objects.values_list("pk", "name"))
         for pk, cluster in self._clusters.items():
             for state in UNFINISHED:

@@ -5,9 +5,6 @@ from berth.settings.environment import REDIS_URL, env
 # Benchmarks name the tasks of `runner.registry` that they leave out.
 BERTH_DISABLED_TASKS: tuple[str, ...] = ()
 
-# Up to this many open jobs in a cluster, a web process makes its own pass. Beyond, it answers from the published one.
-BERTH_FEW_JOBS = env.int("BERTH_FEW_JOBS", 50)
-
 BERTH_MIRRORS = env.bool("BERTH_MIRRORS", True)
 BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)
 # Docker Hub's plain tags are linked against glibc, and would not run when copied into a job's image.

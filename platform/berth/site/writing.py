@@ -15,7 +15,7 @@ from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, f
 from core.audit.bulk import BulkWrite, RowsChanged
 from core.tasks import Task, wake
 from jobs.models import Image, Volume
-from jobs.overflow.moves import misplaced_jobs_return
+from jobs.overflow import misplaced_jobs_return
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster, QuotaRaise
 from quotas.services import cluster_links_save

@@ -1,0 +1,237 @@
+"""What each web process caches, so that a forecast needs no query but the one for the cache versions."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+from cachetools import LRUCache
+
+from accounts.models import Membership, User
+from accounts.selectors import get_membership
+from jobs.lifecycle.run_history import RunHistories
+from jobs.models import Job
+from jobs.policy import Policies
+from jobs.scheduler.cycle import CycleResult, schedulers
+from jobs.scheduler.published import SIMULATION, SUMMARY, CacheVersions, Published, load_published
+from jobs.scheduler.snapshot import build_queued_request, load_new_jobs
+from kube.labels import attempt_key
+from planning.checkpoints import SimulatedSchedule, StartEstimator
+from planning.index import NodeIndex
+from planning.ordering import Ordering
+from planning.published import PlanSummary, PlanView
+from planning.quota import Owner
+from planning.request import NO_HISTORY, Request
+from planning.runtimes import History
+from quotas.models import ProjectCluster
+from quotas.selectors import QuotaLimits
+from resources.models import Cluster, DeviceType
+from resources.snapshot import InventorySnapshot, load_inventory, load_inventory_snapshot
+
+T = TypeVar("T")
+
+_MAX_SITE_AGE = 120  # This is how late a change shows if it did not change the cache version, as with raw SQL.
+_MAX_HISTORIES = 10_000
+
+
+class CachedProject:
+    def __init__(self, project: int) -> None:
+        self.id = project
+        members = Membership.objects.filter(project=project).select_related("project", "user")
+        self.members = {each.user_id: each for each in members}
+        # The link to the primary cluster comes first.
+        self.links = tuple(ProjectCluster.objects.filter(project=project).select_related("cluster", "project"))
+        owners = [Owner(project, user) for user in self.members]
+        self.limits, self.policies = QuotaLimits(owners, projects=[project]), Policies(owners, projects=[project])
+
+
+class SiteCache:
+    """The device types and projects at one version of the topic `site`, each loaded on first use."""
+
+    def __init__(self, version: object) -> None:
+        self.version, self.made_at = version, time.time()
+        self._projects: dict[int, CachedProject] = {}
+        self._project_ids: dict[str, int] = {}
+
+    @cached_property
+    def device_types(self) -> list[DeviceType]:
+        return list(DeviceType.objects.all())
+
+    def get_project(self, project_id: int) -> CachedProject:
+        project = self._projects.get(project_id)
+        if project is None or project.limits.has_expired:
+            project = self._projects[project_id] = CachedProject(project_id)
+        return project
+
+    def get_membership(self, user: User, name: str) -> tuple[CachedProject, Membership]:
+        """Raises InvalidField if the user is not a member of a project of that name."""
+        if name in self._project_ids and user.pk in (project := self.get_project(self._project_ids[name])).members:
+            return project, project.members[user.pk]
+        membership = get_membership(user, name)
+        project_id = self._project_ids[membership.project.name] = membership.project_id
+        if user.pk not in self.get_project(project_id).members:  # The user joined after the versions were read.
+            self._projects.pop(project_id, None)
+        return self.get_project(project_id), membership
+
+
+class CurrentPlan(NamedTuple):
+    """Hold `lock` while using `view` or `load_estimator`."""
+
+    view: PlanView
+    inventory: InventorySnapshot
+    load_estimator: Callable[[], StartEstimator | None]
+    lock: threading.RLock
+
+
+class _Subscription(Generic[T]):
+    """This process's copy of one kind of publication."""
+
+    def __init__(self, kind: str, shape: type[Published[T]]) -> None:
+        self._kind, self._shape = kind, shape
+        self._version: str | None = None
+        self._published: Published[T] | None = None
+        self._own: Published[T] | None = None
+
+    def get(
+        self,
+        cluster: Cluster,
+        version: str | None,
+        is_usable: Callable[[Published[T]], bool],
+        compute: Callable[[], Published[T]],
+    ) -> Published[T]:
+        """If the scheduler has published nothing usable, this process computes the same thing itself."""
+        if version != self._version:
+            self._version, self._published = load_published(cluster.pk, self._kind, self._shape)
+        if self._published and is_usable(self._published):
+            self._own = None
+            return self._published
+        if self._own is None or not is_usable(self._own):
+            self._own = compute()
+        return self._own
+
+
+class PlanCache:
+    """One cluster's latest plan. `_lock` guards all the fields."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._summaries = _Subscription(SUMMARY, Published[PlanSummary])
+        self._simulations = _Subscription(SIMULATION, Published[SimulatedSchedule])
+        self._inventory: tuple[object, InventorySnapshot] | None = None  # With the versions that it was read at.
+        self._view: PlanView | None = None
+        self._estimator: tuple[SimulatedSchedule, NodeIndex, StartEstimator] | None = None
+        self._new_jobs: list[Request] = []  # Submitted after the view's summary was made.
+        self._last_job = 0  # The view knows no job with a higher id.
+        self._histories = LRUCache[object, History](_MAX_HISTORIES)
+
+    def get(self, cluster: Cluster, versions: CacheVersions, site: SiteCache) -> CurrentPlan:
+        own: list[CycleResult] = []
+
+        def plan() -> CycleResult:
+            """The summary and the simulation share one plan, if both must be computed here."""
+            if not own:
+                own.append(schedulers[cluster.pk].plan(cluster))
+            return own[0]
+
+        def is_usable(summary: Published[PlanSummary]) -> bool:
+            # The view applies a newer inventory, but only a cycle can give the nodes that it frees to waiting jobs.
+            return summary.origin.is_usable(versions, with_inventory=bool(summary.content.awaited_types))
+
+        with self._lock:
+            summary = self._summaries.get(cluster, versions.summary, is_usable, lambda: plan().summarize())
+            same_summary = self._view and self._view.summary is summary.content
+            # A new summary may have been made from a later inventory than the cached one.
+            if not (same_summary and self._inventory and self._inventory[0] == (versions.inventory, versions.site)):
+                loaded = load_inventory_snapshot(load_inventory(cluster), site.device_types)
+                self._inventory = (versions.inventory, versions.site), loaded
+            inventory = self._inventory[1]
+            view = self._update_view(summary, inventory, stale=versions.stale)
+            if versions.last_job > self._last_job:
+                requests = []
+                for job in load_new_jobs(cluster, after=self._last_job, until=versions.last_job):
+                    project = site.get_project(job.project_id)
+                    history = self.get_history(cluster, versions, project, job.work_key)
+                    requests.append(build_queued_request(job, inventory, project.limits, project.policies, history))
+                self._add_jobs(view, requests, versions.last_job)
+        return CurrentPlan(view, inventory, lambda: self._get_estimator(cluster, versions, view, plan), self._lock)
+
+    def get_history(self, cluster: Cluster, versions: CacheVersions, project: CachedProject, work_key: str) -> History:
+        """A job's own run time affects its forecast only if the queue is ordered by run time."""
+        if cluster.ordering not in (Ordering.SJF, Ordering.HRN):
+            return NO_HISTORY
+        with self._lock:
+            if (key := (versions.site, versions.work, work_key)) not in self._histories:
+                self._histories[key] = RunHistories([(project.id, work_key)], project.policies).get(work_key)
+            return self._histories[key]
+
+    def add_submitted(self, job: Job, request: Request) -> None:
+        """Adds a job that this process has just saved, which spares the next forecast a query."""
+        with self._lock:
+            if self._view and job.pk == self._last_job + 1 and not (job.array_id or job.awaiting):
+                saved = request.replace(id=job.pk, waiting_since=job.waiting_since.timestamp())
+                self._add_jobs(self._view, [saved], job.pk)
+
+    def _update_view(self, summary: Published[PlanSummary], inventory: InventorySnapshot, *, stale: bool) -> PlanView:
+        old, now = self._view, time.time()
+        previous = old if old and old.summary is summary.content else None
+        if previous and previous.before.snapshot is inventory.snapshot and previous.before.stale == stale:
+            previous.set_clock(now)
+            return previous
+        view = self._view = PlanView(
+            summary.content,
+            inventory.snapshot,
+            lambda job, attempt: inventory.counted_pods.get(attempt_key(job, attempt), {}),
+            now=now,
+            stale=stale,
+            previous=previous,
+        )
+        if previous is None:  # The new jobs that this summary does not know either need not be loaded again.
+            same_nodes = old and old.before.index.base is view.before.index.base
+            unknown = [each for each in self._new_jobs if same_nodes and each.id > summary.origin.last_job]
+            self._new_jobs = []
+            self._add_jobs(view, unknown, unknown[-1].id if unknown else summary.origin.last_job)
+        return view
+
+    def _add_jobs(self, view: PlanView, requests: list[Request], last_job: int) -> None:
+        for request in requests:
+            view.add(request)
+        self._new_jobs += requests
+        self._last_job = last_job
+
+    def _get_estimator(
+        self, cluster: Cluster, versions: CacheVersions, view: PlanView, plan: Callable[[], CycleResult]
+    ) -> StartEstimator | None:
+        """Returns None if nodes have joined or left since the simulation."""
+        schedule = self._simulations.get(
+            cluster,
+            versions.simulation,
+            lambda simulation: simulation.origin.is_usable(versions, with_inventory=True),
+            lambda: plan().simulate(),
+        ).content
+        index = view.before.index.base
+        if schedule.layout != index.layout:
+            return None
+        if self._estimator is None or self._estimator[0] is not schedule or self._estimator[1] is not index:
+            self._estimator = schedule, index, StartEstimator(schedule, index)
+        return self._estimator[2]
+
+
+class ForecastCache:
+    def __init__(self) -> None:
+        self.plans: defaultdict[int, PlanCache] = defaultdict(PlanCache)  # By cluster.
+        self._site = SiteCache(None)
+
+    def get_site(self, versions: CacheVersions) -> SiteCache:
+        site = self._site
+        known = versions != CacheVersions()  # Without a cluster, there are no versions.
+        if not (known and site.version == versions.site and 0 <= time.time() - site.made_at < _MAX_SITE_AGE):
+            site = self._site = SiteCache(versions.site)
+        return site
+
+    def get_plan(self, cluster: Cluster, versions: CacheVersions) -> CurrentPlan:
+        return self.plans[cluster.pk].get(cluster, versions, self.get_site(versions))
+
+
+forecast_cache = ForecastCache()

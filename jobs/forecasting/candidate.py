@@ -1,0 +1,215 @@
+"""A job that has not been submitted, in one cluster: its checks, the sizes on offer and its forecast."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from accounts.models import Membership, Role, User
+from core.errors import BerthError, InvalidField
+from jobs.codes import RunCode
+from jobs.forecasting.cache import CachedProject, CurrentPlan, forecast_cache
+from jobs.lifecycle.dependencies import dependencies_check
+from jobs.lifecycle.run_history import work_key
+from jobs.messages import explain, reason_message
+from jobs.policy import CatalogueEntry, EffectivePolicy, priority_violation
+from jobs.scheduler.positions import to_datetime
+from jobs.scheduler.published import CacheVersions
+from jobs.spec import JobSpec, build_request
+from jobs.spec.shares import ResolvedShare, resolve_share
+from jobs.validators import parse_indices
+from kube.quantities import format_amount, parse_amount
+from planning.checks import Decision
+from planning.forecast import Choices, Forecast, forecast, list_choices
+from planning.ordering import Ordering
+from planning.reasons import Code, Reason, Verdict, reason
+from planning.request import Request, worker_needs
+from planning.snapshot import CPU, MEMORY, Pool
+from quotas.selectors import QuotaStatus, build_quota_status, get_owner
+from resources.devices.types import vendor_resource
+from resources.models import Cluster
+from resources.snapshot import InventorySnapshot
+
+
+class Refused(BerthError):
+    def __init__(self, why: Reason, **extra: Any) -> None:
+        super().__init__(str(why.code), reason_message(why), details=dict(why.details), **extra)
+
+
+@dataclass(frozen=True)
+class Offer:
+    pool: Pool
+    quota: QuotaStatus
+    choices: Choices
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """All its answers come from one plan, so they agree with each other."""
+
+    spec: JobSpec
+    membership: Membership
+    project: CachedProject
+    policy: EffectivePolicy
+    cluster: Cluster
+    plan: CurrentPlan
+    request: Request
+
+    @property
+    def pool(self) -> Pool | None:
+        return self.plan.inventory.snapshot.pools.get(self.request.device_type)
+
+    @property
+    def share(self) -> dict[str, Any] | None:
+        return ResolvedShare(self.request.share).stored
+
+    def decide(self, request: Request | None = None) -> Decision:
+        with self.plan.lock:
+            return self.plan.view.decide(request or self.request)
+
+    def verdict(self) -> Verdict:
+        with self.plan.lock:
+            return self.plan.view.verdict(self.request)
+
+    def offer(self) -> Offer:
+        request, pool, view = self.request, self.pool, self.plan.view
+        if request.limits is None or pool is None:
+            raise Refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
+        with self.plan.lock:
+            quota = build_quota_status(request.owner, pool.name, request.limits, view.after.usage, pool.card_memory)
+            return Offer(pool, quota, list_choices(request, view))
+
+    def forecast(self) -> "JobForecast":
+        view, inventory, load_estimator, lock = self.plan
+
+        def is_valid(request: Request) -> bool:
+            return fits_shared_memory(self.spec.shared_memory, request, inventory)
+
+        with lock:
+            result = forecast(self.request, view, load_estimator, self._on_other_types(), is_valid)
+        return JobForecast(**vars(result) | {"notes": (*result.notes, *self._notes())}, candidate=self)
+
+    def _on_other_types(self) -> Iterator[Request]:
+        """Yields the same job on each other device type that is open to the user and can run its image."""
+        request, inventory, limits = self.request, self.plan.inventory, self.project.limits
+        entry = self.project.policies.catalogue.entry_for(self.spec.image) if self.spec.image else None
+        for name in limits.open_types(self.project.id):
+            if _is_compatible(name, request.device_type, inventory, entry) and (
+                its := limits.limits(request.owner, name)
+            ):
+                share = resolve_share(self.share or self.spec.share, name, inventory)
+                if share.share == request.share and not share.refusal:
+                    yield request.replace(device_type=name, limits=its, plugin_limit=share.plugin_limit)
+
+    def _notes(self) -> Iterator[Reason]:
+        if self.policy.output_volume is None:
+            yield reason(RunCode.NO_OUTPUT_FOLDER)
+        if self.spec.priority and self.cluster.ordering != Ordering.PRIORITY:
+            yield reason(RunCode.PRIORITY_UNUSED)
+        if self.spec.preemptible:
+            yield reason(RunCode.MAY_BE_PREEMPTED, seconds=self.policy.policy.grace_seconds)
+        if self.spec.array_indices:
+            yield reason(RunCode.FIRST_OF_ARRAY, size=len(parse_indices(self.spec.array_indices)))
+
+
+def build_candidate(
+    user: User, spec: JobSpec, membership: Membership, project: CachedProject, cluster: Cluster, versions: CacheVersions
+) -> Candidate:
+    """Raises InvalidField if the job breaks its project's policy, or its shared memory exceeds its memory."""
+    owner, policies = get_owner(membership), project.policies
+    limits, policy = project.limits.limits(owner, spec.device_type), policies.effective(spec, owner)
+    as_manager = user.is_superuser or membership.role == Role.MANAGER
+    violation = policies.objection(spec, owner, spec.device_type)
+    violation = violation or priority_violation(spec.priority, policy.policy, as_manager=as_manager)
+    if limits and violation:  # On a closed device type, the forecast refuses the job for that reason instead.
+        raise InvalidField(violation.details["field"], reason_message(violation))
+
+    plan, key = forecast_cache.get_plan(cluster, versions), work_key(owner, spec.image, spec.command)
+    request = build_request(
+        spec,
+        owner=owner,
+        device_type=spec.device_type,
+        limits=limits,
+        terms=resolve_share(spec.share, spec.device_type, plan.inventory),
+        delay=dependencies_check(user, spec.dependencies),
+        time_limit=policy.time_limit_seconds,
+        history=forecast_cache.plans[cluster.pk].get_history(cluster, versions, project, key),
+        grace=policy.policy.grace_seconds,
+    )
+    pool = plan.inventory.snapshot.pools.get(spec.device_type)
+    if limits and pool and not fits_shared_memory(spec.shared_memory, request, plan.inventory):
+        message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")
+        memory = format_amount(MEMORY, worker_needs(request, pool)[MEMORY])
+        raise InvalidField("sharedMemory", message % {"memory": memory})
+    return Candidate(spec, membership, project, policy, cluster, plan, request)
+
+
+def fits_shared_memory(shared_memory: str, request: Request, inventory: InventorySnapshot) -> bool:
+    """The default memory depends on the job's size and on the cluster's nodes."""
+    pool = inventory.snapshot.pools[request.device_type]
+    return not shared_memory or parse_amount(MEMORY, shared_memory) <= worker_needs(request, pool)[MEMORY]
+
+
+def _is_compatible(other: str, asked: str, inventory: InventorySnapshot, entry: CatalogueEntry | None) -> bool:
+    """The vendor must be the same whatever the catalogue says, because an image may install CUDA as it starts."""
+    if other == asked or other not in inventory.members or asked not in inventory.members:
+        return False
+
+    def family(name: str) -> tuple[str, list[str], bool]:
+        vendor = vendor_resource(inventory.types[name]).partition("/")[0].split(".")[-2:]
+        return inventory.types[name].kind, vendor, inventory.members[name].sliced
+
+    def architecture(name: str) -> str:
+        return inventory.types[name].architecture or inventory.members[name].architecture
+
+    if family(other) != family(asked):
+        return False
+    return other in entry.device_types if entry and entry.device_types else architecture(other) == architecture(asked)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobForecast(Forecast):
+    candidate: Candidate
+
+    def with_notes(self, *, before: Sequence[Reason] = (), after: Sequence[Reason] = ()) -> "JobForecast":
+        return replace(self, notes=(*before, *self.notes, *after))
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns the form that is stored with a job. `explain_forecast` adds the messages."""
+        start = to_datetime(self.start.at)
+        return {
+            "verdict": str(self.verdict),
+            "reasons": [each.as_json() for each in self.reasons],
+            "notes": [each.as_json() for each in self.notes],
+            "alternatives": [self._changed_fields(each) for each in self.alternatives],
+            "position": self.start.position,
+            "estimatedStart": start and start.isoformat().replace("+00:00", "Z"),
+            "estimateBasis": reason(self.start.basis).as_json(),
+            "cpu": format_amount(CPU, self.cpu) if self.cpu else None,
+            "memory": format_amount(MEMORY, self.memory) if self.memory else None,
+            "share": self.candidate.share,
+            "timeLimitSeconds": self.candidate.policy.time_limit_seconds,
+            "cluster": self.candidate.cluster.name,
+        }
+
+    def _changed_fields(self, other: Request) -> dict[str, Any]:
+        """Returns the API fields that turn the job into this alternative. The size is always given in full."""
+        asked = self.candidate.request
+        fields: dict[str, Any] = {
+            "deviceType": other.device_type,
+            "kind": str(other.kind),
+            "nodes": other.nodes,
+            "devicesPerNode": other.devices_per_node,
+        }
+        for resource, amount, before in ((CPU, other.cpu, asked.cpu), (MEMORY, other.memory, asked.memory)):
+            if amount and amount != before:
+                fields[resource] = format_amount(resource, amount)
+        if other.time_limit != asked.time_limit:
+            fields["timeLimitSeconds"] = other.time_limit
+        return fields
+
+
+def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:
+    messages = {name: explain(stored[name], to_owner=True) for name in ("reasons", "notes")}
+    return {**stored, **messages, "estimateBasis": explain([stored["estimateBasis"]])[0]}

@@ -1,0 +1,125 @@
+"""The checks on one job that do not depend on the rest of the queue. `planning.cycle` combines them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement
+from planning.fit import why_it_never_fits
+from planning.index import NodeIndex
+from planning.quota import MILLI, Charge, QuotaCheck, Usage, as_devices
+from planning.reasons import Ahead, Code, Reason, Verdict, jobs_ahead, reason
+from planning.request import Request, demand_key, quota_charge
+from planning.shape import JobShape, get_shape
+from planning.sizes import could_be_offered, device_limit, plugin_refusal, size_refusal
+from planning.snapshot import Pool
+
+_NO_USAGE = Usage()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Demand:
+    """What a valid job asks of the nodes and of its quota."""
+
+    shape: JobShape
+    charge: Charge
+
+
+class PreemptionPlan(NamedTuple):
+    """The placement that a job gets once the victims, and the jobs that are stopping anyway, have ended."""
+
+    placement: Placement
+    victims: tuple[AdmittedJob, ...]
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    reasons: tuple[Reason, ...] = ()
+    placement: Placement | None = None  # Set if the job starts now.
+    preemption: PreemptionPlan | None = None
+
+    @property
+    def waits(self) -> bool:
+        return self.verdict == Verdict.WILL_QUEUE
+
+    @property
+    def at_array_cap(self) -> bool:
+        """Such a job is ahead of the later jobs of its own array, and of no others."""
+        return bool(self.reasons) and self.reasons[0].code == Code.ARRAY_CAP
+
+    @property
+    def counts_as_ahead(self) -> bool:
+        """Whether the job counts towards the queue position of later jobs of its device type."""
+        return self.waits and not self.at_array_cap
+
+
+def validate(request: Request, state: ClusterState) -> Demand | Decision:
+    """Returns a Decision if the job is refused or the inventory is stale. Neither depends on what is in use."""
+    pool = state.snapshot.pools.get(request.device_type)
+    if pool is None or request.limits is None:
+        return _refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
+    if request.violation:
+        return _refused(request.violation)
+    return state.index.cached((demand_key(request), state.stale), _validate, request, pool, state.index, state.stale)
+
+
+def _validate(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> Demand | Decision:
+    assert request.limits is not None
+    charge = quota_charge(request, pool)
+    checks = _NO_USAGE.checks(request.owner, pool.name, request.limits, charge, pool.card_memory)
+    if pool.card_memory and request.share is None:  # One job's whole cards are limited by their number too.
+        checks.insert(0, QuotaCheck("member", "devices", request.limits.devices * MILLI, 0, charge.milli_devices))
+    if not request.preemptible and (failed := next((check for check in checks if check.too_large), None)):
+        return _refused(_quota_reason(Code.OVER_QUOTA, failed, pool))
+    # The nodes of a stale inventory may have changed in any way, so any size that some cluster could offer is accepted.
+    if stale and could_be_offered(request, pool):
+        return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
+    if refusal := plugin_refusal(request, pool) or size_refusal(request, pool, device_limit(request, pool)):
+        return _refused(refusal)
+    shape = get_shape(request, pool, index)
+    refusal = why_it_never_fits(shape)
+    return _refused(refusal) if refusal else Demand(shape, charge)
+
+
+def why_it_is_delayed(request: Request, state: ClusterState) -> tuple[Reason, ...]:
+    """Returns what stops the job however much is free: its dependencies, a block on its project or its array's cap."""
+    if request.delay:
+        return (request.delay,)
+    if request.owner.project in state.blocked_projects:
+        return (state.blocked_projects[request.owner.project],)
+    if request.array and request.array_cap and state.admitted_by_array[request.array] >= request.array_cap:
+        return (reason(Code.ARRAY_CAP, most=request.array_cap),)
+    return ()
+
+
+def why_volcano_would_wait(shape: JobShape, state: ClusterState) -> tuple[Reason, ...]:
+    if state.unbound_jobs >= MAX_UNBOUND_JOBS:
+        return (jobs_ahead(Ahead.UNBOUND, state.unbound_jobs),)
+    if state.would_exceed(state.snapshot.enqueue_headroom, shape.total):
+        return (jobs_ahead(Ahead.EXTERNAL, state.snapshot.waiting_groups),)
+    return ()
+
+
+def exceeded_quotas(request: Request, demand: Demand, usage: Usage) -> list[QuotaCheck]:
+    if request.preemptible or request.limits is None:
+        return []
+    card = demand.shape.pool.card_memory
+    if not card and usage.clearly_fits(request.owner, request.device_type, request.limits, demand.charge):
+        return []
+    checks = usage.checks(request.owner, request.device_type, request.limits, demand.charge, card)
+    return [check for check in checks if check.must_wait]
+
+
+def quota_reasons(exceeded: list[QuotaCheck], pool: Pool) -> list[Reason]:
+    # If the member's limit equals the project's, only the project's is reported.
+    distinct = {(check.resource, check.limit): check for check in exceeded}
+    return [_quota_reason(Code.QUOTA_IN_USE, check, pool) for check in distinct.values()]
+
+
+def _refused(why: Reason) -> Decision:
+    return Decision(Verdict.REFUSED, (why,))
+
+
+def _quota_reason(code: Code, check: QuotaCheck, pool: Pool) -> Reason:
+    scope, resource, *numbers = check
+    limit, used, asked = map(as_devices, numbers) if resource == "devices" else numbers
+    return reason(code, scope=scope, resource=resource, kind=pool.kind, limit=limit, used=used, asked=asked)

@@ -1,0 +1,237 @@
+"""The summary of a cycle that the scheduler publishes, and the view of it from which every forecast is answered."""
+
+from bisect import bisect_right, insort
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import NamedTuple
+
+from planning.checkpoints import StartEstimator
+from planning.checks import Decision, Demand, validate
+from planning.cluster_state import AdmittedJob, ClusterState
+from planning.columns import members, union
+from planning.cycle import CycleContext, CyclePlan, CycleState, Step
+from planning.devices import unreported_card_use
+from planning.free_resources import FreeResources, PodAssignment, SerializedFree, split_counted_pods
+from planning.index import get_index
+from planning.ordering import Ordering, QueueRules, Rank, ShareScore
+from planning.quota import Owner, ProjectUsage, Usage
+from planning.reasons import Ahead, Basis, Blocker, Code, Reason, Verdict, jobs_ahead
+from planning.request import Request
+from planning.reservations import ReservedNodes
+from planning.simulation import Start, build_start
+from planning.snapshot import Amounts, Snapshot
+
+CountedPods = Callable[[int, int], Amounts]  # Returns, by node, the pods of a job's attempt that the snapshot counts.
+
+_MAX_CACHED_STATES = 32
+_RANK = attrgetter("rank")
+
+
+class AssumedPods(NamedTuple):
+    """The planned pods of an attempt, of which the inventory does not count all yet."""
+
+    job: int
+    attempt: int
+    pods: tuple[PodAssignment, ...]
+
+
+@dataclass(frozen=True)
+class PlanSummary:
+    """The part of a plan that decides a new job's verdict. It lists neither all queued nor all running jobs."""
+
+    ordering: Ordering
+    max_wait: int | None
+    reservations: list[ReservedNodes]  # Each has its nodes chosen and named.
+
+    # The cluster before the cycle, apart from the inventory.
+    usage: dict[int, ProjectUsage]
+    unreported: list[PodAssignment]  # What pods use that no inventory will ever report.
+    assumed: list[AssumedPods]
+    preemptible: list[AdmittedJob]  # If there are any, this also has the jobs that are stopping.
+    admitted_by_array: dict[int, int]
+    unbound_jobs: int
+    blocked_projects: dict[int, Reason]
+
+    # What the cycle decided.
+    steps: list[Step]
+    waiting: dict[str, list[Rank]]  # By device type, in queue order.
+    scores: dict[Owner, ShareScore]  # Under fair share, the score of each member's next job.
+
+    layout: str
+    awaited_types: list[str]  # The device types for whose nodes some job waits.
+    free: SerializedFree  # Before the cycle, in that layout. Empty if no type is awaited.
+
+
+def summarize(
+    plan: CyclePlan,
+    *,
+    unreported: Iterable[PodAssignment] = (),
+    assumed: Iterable[AssumedPods] = (),
+    owners: Sequence[Owner] = (),
+) -> PlanSummary:
+    """`unreported` and `assumed` are the pods that the plan's cluster state counts besides its snapshot."""
+    cluster, rules = plan.before, plan.context.rules
+    waiting, awaited = defaultdict(list), set()
+    for rank, (request, decision) in zip(plan.ranks, plan.decisions, strict=True):
+        if decision.counts_as_ahead:
+            waiting[request.device_type].append(rank)
+            if decision.reasons[0].blocker is Blocker.NODES:
+                awaited.add(request.device_type)
+    admitted = cluster.admitted if cluster.has_preemptible_jobs else []
+    return PlanSummary(
+        ordering=rules.ordering,
+        max_wait=rules.max_wait,
+        reservations=[
+            replace(each, count=0, nodes=frozenset(cluster.index.nodes[position].name for position in members(nodes)))
+            for each, nodes in plan.context.schedule.resolved
+        ],
+        usage=cluster.usage.by_project,
+        unreported=list(unreported),
+        assumed=list(assumed),
+        preemptible=[job for job in admitted if job.preemptible or job.terminates_at is not None],
+        admitted_by_array=dict(cluster.admitted_by_array),
+        unbound_jobs=cluster.unbound_jobs,
+        blocked_projects=dict(cluster.blocked_projects),
+        steps=plan.steps,
+        waiting=dict(waiting),
+        scores={owner: plan.fair_share.score_next_job(owner) for owner in owners} if plan.fair_share else {},
+        layout=cluster.index.layout,
+        awaited_types=sorted(awaited),
+        free=cluster.free.serialize(plan.after.cluster.free.resources) if awaited else {},
+    )
+
+
+class PlanView:
+    """A plan summary applied to the newest inventory, followed by the jobs that have been submitted since.
+
+    To decide a candidate, it replays the steps of the jobs ahead of it. A view is not thread-safe.
+    """
+
+    def __init__(
+        self,
+        summary: PlanSummary,
+        snapshot: Snapshot,
+        counted: CountedPods = lambda job, attempt: {},
+        *,
+        now: float,
+        stale: bool = False,
+        previous: "PlanView | None" = None,
+    ) -> None:
+        """`previous` is a view of the same summary on an older snapshot. The jobs that were added to it carry over."""
+        self.summary, self._counted, self._index = summary, counted, get_index(snapshot)
+        assumed = [pod for job, attempt, pods in summary.assumed for pod in self._uncounted(job, attempt, pods)]
+        self.before = ClusterState(
+            snapshot,
+            now=now,
+            usage=Usage(summary.usage),
+            assumed=[*summary.unreported, *assumed],
+            admitted=summary.preemptible,
+            unbound_jobs=summary.unbound_jobs,
+            stale=stale,
+            blocked_projects=summary.blocked_projects,
+        )
+        self.before.admitted_by_array = Counter(summary.admitted_by_array)
+        same_nodes = previous and previous._index.base is self._index.base
+        self.context: CycleContext = previous.context if previous and same_nodes else self._build_context()
+        self._steps: list[Step] = list(previous._steps if previous else summary.steps)
+        waiting = previous._waiting if previous else summary.waiting
+        self._waiting: dict[str, list[Rank]] = {name: list(ranks) for name, ranks in waiting.items()}
+        self._states: dict[int, CycleState] = {}  # A cache, by the number of steps replayed.
+
+    @property
+    def after(self) -> ClusterState:
+        return self._replay(len(self._steps)).cluster
+
+    def state_for(self, candidate: Request) -> CycleState:
+        """Returns the state of the cycle when the candidate's turn would come."""
+        return self._replay(self._steps_ahead(candidate))
+
+    def verdict(self, candidate: Request) -> Verdict:
+        return self.state_for(candidate).verdict(candidate)
+
+    def decide(self, candidate: Request) -> Decision:
+        """Returns what the next cycle would decide if this job were submitted now."""
+        state = self.state_for(candidate)
+        decision = state.decide(candidate)
+        starting = state.cluster.unbound_jobs - self.before.unbound_jobs
+        unexplained = decision.waits and all(each.code != Code.JOBS_AHEAD for each in decision.reasons)
+        if starting and unexplained and self._replay(0).verdict(candidate) == Verdict.STARTS_NOW:
+            return decision._replace(reasons=(jobs_ahead(Ahead.STARTING, starting), *decision.reasons))
+        return decision
+
+    def has_freed_nodes_for(self, request: Request) -> bool:
+        """Returns whether nodes that fit the job have come free since the cycle, so that the next may start it."""
+        demand = validate(request, self.before)
+        return isinstance(demand, Demand) and bool(self.context.freed_since_plan(demand.shape, self.before.free))
+
+    def estimate_start(
+        self, candidate: Request, decision: Decision, load_estimator: Callable[[], StartEstimator | None]
+    ) -> Start:
+        now = self.before.now
+        if candidate.delay:
+            return Start(None, Basis.NOT_ELIGIBLE)
+        ahead = bisect_right(self._waiting.get(candidate.device_type, ()), self._rank(candidate))
+        simulated = None
+        if decision.preemption:
+            ends = [now + victim.grace for victim in decision.preemption.victims]
+            stopping = [job.terminates_at for job in self.before.admitted if job.terminates_at is not None]
+            simulated = Start(max([now, *(ends or stopping)]), Basis.GRACE_PERIOD)
+        elif decision.waits and (estimator := load_estimator()):
+            simulated = estimator.estimate(candidate, decision, ahead, self.before, self.context.schedule)
+        return build_start(decision, simulated, now, ahead + 1)
+
+    def add(self, request: Request) -> None:
+        """Adds a job that was submitted after the cycle. Only the next cycle can give it a backfill reservation."""
+        rank, ahead = self._rank(request), self._steps_ahead(request)
+        state = self._replay(ahead)
+        decision = state.decide(request)
+        if decision.counts_as_ahead:
+            insort(self._waiting.setdefault(request.device_type, []), rank)
+        if decision.placement:
+            state.admit(request, decision.placement)
+            self._steps.insert(ahead, Step(rank, request, decision.placement))
+            self._states = {steps: each for steps, each in self._states.items() if steps < ahead} | {ahead + 1: state}
+
+    def set_clock(self, now: float) -> None:
+        self.before.now = now
+        for state in self._states.values():
+            state.cluster.now = now
+
+    def _rank(self, request: Request) -> Rank:
+        return self.context.rules.rank(request, self.before.now, self.summary.scores.get(request.owner))
+
+    def _steps_ahead(self, request: Request) -> int:
+        return bisect_right(self._steps, self._rank(request), key=_RANK) if self._steps else 0
+
+    def _replay(self, steps: int) -> CycleState:
+        if steps in self._states:
+            return self._states[steps]
+        if len(self._states) >= _MAX_CACHED_STATES:
+            self._states.popitem()
+        state = self._states[steps] = CycleState(self.before, self.context)
+        for _, request, placement, victims, reservation in self._steps[:steps]:
+            if reservation:
+                state.add_reservation(reservation.slot, reservation.restore(request, self._index))
+            elif placement:
+                # This assumes a first attempt. A retry counts twice from its binding until the cycle that follows it.
+                uncounted = replace(placement, pods=self._uncounted(request.id, 1, placement.pods))
+                stopped = [job for job in self.before.admitted if job.id in victims] if victims else ()
+                state.admit(request, uncounted, stopped)
+        return state
+
+    def _uncounted(self, job: int, attempt: int, planned: Iterable[PodAssignment]) -> tuple[PodAssignment, ...]:
+        if not (counted := self._counted(job, attempt)):
+            return tuple(planned)
+        found, missing = split_counted_pods(planned, counted)
+        return (*missing, *unreported_card_use(found, self._index))
+
+    def _build_context(self) -> CycleContext:
+        summary, index, pools = self.summary, self._index, self.before.snapshot.pools
+        rules = QueueRules(summary.ordering, summary.max_wait, reservations=summary.reservations)
+        context = CycleContext(self.before, rules)
+        if summary.awaited_types and summary.layout == index.layout:
+            nodes = union(index.in_pool(pools[name]) for name in pools.keys() & summary.awaited_types)
+            context.awaited = nodes, FreeResources.deserialize(index, summary.free)
+        return context
