@@ -17,7 +17,7 @@ def sdk(site):
 
 
 @pytest.fixture
-def stranger(tmp_path):
+def signed_out(tmp_path):
     return Shell(tmp_path)
 
 

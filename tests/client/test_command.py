@@ -18,17 +18,17 @@ pytestmark = pytest.mark.client
 SMALL = ("submit", "--type", "T4")
 
 
-def test_login_keeps_the_token_privately_and_for_its_own_server(site, stranger):
+def test_login_keeps_the_token_privately_and_for_its_own_server(site, signed_out):
     demo, token = site
-    assert "berth login" in stranger.run("ls", code=77).stderr
-    assert "API tokens page" in stranger.run("login", demo.address, stdin="wrong\n", code=77).stderr
-    file = stranger.home / "berth/credentials.json"
+    assert "berth login" in signed_out.run("ls", code=77).stderr
+    assert "API tokens page" in signed_out.run("login", demo.address, stdin="wrong\n", code=77).stderr
+    file = signed_out.home / "berth/credentials.json"
     assert not file.exists()
-    assert "as researcher" in stranger.run("login", f"{demo.address}/", stdin=f"{token}\r\n").stderr
+    assert "as researcher" in signed_out.run("login", f"{demo.address}/", stdin=f"{token}\r\n").stderr
     assert file.stat().st_mode & 0o777 == 0o600
-    assert "vision" in stranger.run("quota").stdout
-    assert "no token for" in stranger.run("quota", BERTH_URL=demo.address + "/other", code=77).stderr
-    stranger.run("logout")
+    assert "vision" in signed_out.run("quota").stdout
+    assert "no token for" in signed_out.run("quota", BERTH_URL=demo.address + "/other", code=77).stderr
+    signed_out.run("logout")
     assert not file.exists()
 
 

@@ -150,7 +150,7 @@ def test_who_may_read_and_cancel(lab, user, read, cancel):
 
 def test_the_list_is_paged_newest_first_and_filtered(lab, django_assert_num_queries):
     ids = [lab.submit(user=user) for user in ("owner", "teammate", "owner")]
-    with django_assert_num_queries(4):  # The token, the caller's projects, the page, and places in the queue.
+    with django_assert_num_queries(4):  # The token, the caller's projects, the page, and queue positions.
         first = lab.get("/jobs", limit=2).json()
     rest = lab.client().get(first["next"]).json()
     assert ([job["id"] for job in first["results"] + rest["results"]], rest["next"]) == (ids[::-1], None)

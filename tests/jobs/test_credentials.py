@@ -106,7 +106,7 @@ def test_a_command_without_one_stays_as_it_is(command):
 
 @pytest.mark.parametrize("text", ["aa=" * 21_000, "TOKEN=" * 10_000, f"A_KEY={'a1' * 490}@ " * 60], ids=len)
 def test_the_longest_command_is_searched_quickly(text):
-    """A list has up to 500 of them."""
+    """A page of the job list has up to 500 commands."""
     began = time.process_time()
     for number in range(20):
         hide_credentials(f"{number} {text}")

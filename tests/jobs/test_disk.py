@@ -13,7 +13,7 @@ def two_nodes(lab):
     lab.load(small, node("large", disk="500Gi"), rule="flexible")
 
 
-def test_a_job_goes_where_its_disk_is_free_and_holds_it(lab):
+def test_a_job_goes_where_its_disk_is_free_and_takes_it(lab):
     first = lab.submit(disk="400Gi")
     assert codes(lab.forecast(1, disk="200Gi")) != [], "even before it is admitted"
     lab.run_until(first, "running")

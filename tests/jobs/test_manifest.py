@@ -17,7 +17,7 @@ def launches(lab):
     return started
 
 
-def output_of(launch):
+def run_command(launch):
     return subprocess.run(
         launch.argv, env={"PATH": "/usr/bin:/bin", **launch.env}, capture_output=True, check=True
     ).stdout
@@ -25,7 +25,7 @@ def output_of(launch):
 
 def test_a_command_with_windows_line_ends_runs(lab, launches):
     lab.start(command="for word in a b; do\r\n  echo $word\r\ndone\r\n")
-    assert output_of(launches[0]) == b"a\nb\n"
+    assert run_command(launches[0]) == b"a\nb\n"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.support.lab import codes
 RACK = "example.com/rack"
 
 
-def nodes_of(lab, job_id, role="worker"):
+def get_nodes(lab, job_id, role="worker"):
     return sorted(worker["node"] for worker in lab.job(job_id)["attempts"][-1]["workers"] if worker["role"] == role)
 
 
@@ -21,18 +21,18 @@ def racks(lab):
 
 
 def test_a_node_selector(lab, racks):
-    assert nodes_of(lab, lab.start(8, 3, nodeSelector={RACK: "2"})) == ["c", "d", "e"]
+    assert get_nodes(lab, lab.start(8, 3, nodeSelector={RACK: "2"})) == ["c", "d", "e"]
     assert codes(lab.forecast(1, nodeSelector={RACK: "2"})) == ["devices_busy"]
     assert codes(lab.forecast(1, nodeSelector={"gpuType": "A100"})) == ["never_fits"]
 
 
 def test_nodes_to_avoid(lab, racks):
-    assert nodes_of(lab, lab.start(1, 2, avoidNodes=["a", "b", "c", "d"])) == ["e", "unracked"]
+    assert get_nodes(lab, lab.start(1, 2, avoidNodes=["a", "b", "c", "d"])) == ["e", "unracked"]
     assert codes(lab.forecast(1, 3, avoidNodes=["a", "b", "c", "d"])) == ["never_fits"]
 
 
 def test_all_nodes_in_one_rack(lab, racks):
-    assert nodes_of(lab, lab.start(8, 2, topologyKey=RACK)) == ["a", "b"], "the rack with least to spare"
+    assert get_nodes(lab, lab.start(8, 2, topologyKey=RACK)) == ["a", "b"], "the rack with least to spare"
     lab.load(pod("p", "c", gpu=1))
     assert lab.forecast(8, 3)["verdict"] == "starts_now"
     message = lab.forecast(8, 3, topologyKey=RACK)["reasons"][0]["message"]
@@ -44,7 +44,7 @@ def test_a_granted_toleration(lab):
     lab.load(node("a", taints=["example.com/reserved"]))
     ProjectPolicy.objects.create(project=lab.project, tolerations=["example.com/reserved"])
     assert codes(lab.forecast(1)) == ["nodes_unavailable"]
-    assert nodes_of(lab, lab.start(tolerations=["example.com/reserved"])) == ["a"]
+    assert get_nodes(lab, lab.start(tolerations=["example.com/reserved"])) == ["a"]
 
 
 def test_a_device_types_own_tolerations_and_extra_resources(lab):
@@ -54,7 +54,10 @@ def test_a_device_types_own_tolerations_and_extra_resources(lab):
     lab.load(node("a"), with_card)
     DeviceType.objects.update(extra_resources={"rdma/hca": 1}, tolerations=["sku"])
     job_id = lab.start()
-    assert (nodes_of(lab, job_id), lab.pods(job_id)[0]["spec"]["containers"][0]["resources"]["limits"]["rdma/hca"]) == (
+    assert (
+        get_nodes(lab, job_id),
+        lab.pods(job_id)[0]["spec"]["containers"][0]["resources"]["limits"]["rdma/hca"],
+    ) == (
         ["b"],
         "1",
     )
@@ -68,5 +71,5 @@ def test_parameter_servers_are_counted_and_placed(lab):
     assert codes(lab.forecast(8, 2, **job, parameterServerCpu="62")) == []
     assert codes(lab.forecast(8, 2, **{**job, "parameterServers": 2}, parameterServerCpu="4")) == ["cpu_or_memory_busy"]
     job_id = lab.start(8, 2, **job, parameterServerCpu="62")
-    assert (nodes_of(lab, job_id), nodes_of(lab, job_id, "ps")) == (["a", "b"], ["a"])
+    assert (get_nodes(lab, job_id), get_nodes(lab, job_id, "ps")) == (["a", "b"], ["a"])
     assert lab.get("/quotas").json()["results"][0]["caps"]["cpuMillisUsed"] == 82_000

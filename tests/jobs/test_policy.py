@@ -24,7 +24,7 @@ def gpus_and_npus(lab):
     lab.load(node("a"), node("n", pool="ascend", resource=NPU))
 
 
-def fields_at_fault(lab, **fields):
+def invalid_fields(lab, **fields):
     reply = lab.post("/jobs", job_body(**fields))
     return [] if reply.status_code == 201 else [error["field"] for error in reply.json()["errors"]]
 
@@ -35,7 +35,7 @@ def grant_nfs(lab, name="home", **options):
     )
 
 
-def keep_secret(lab, name="TOKEN", user="owner"):
+def save_secret(lab, name="TOKEN", user="owner"):
     return lab.client(user).put(f"/api/v1/secrets/{name}", {"value": VALUE})
 
 
@@ -60,15 +60,15 @@ def keep_secret(lab, name="TOKEN", user="owner"):
     ids=str,
 )
 def test_what_is_not_granted_or_makes_no_sense_names_its_field(lab, fields):
-    assert ([name.partition(".")[0] for name in fields_at_fault(lab, **fields)], Job.objects.count()) == (
+    assert ([name.partition(".")[0] for name in invalid_fields(lab, **fields)], Job.objects.count()) == (
         list(fields),
         0,
     )
 
 
 def test_shared_memory_cannot_exceed_memory(lab):
-    assert fields_at_fault(lab, memory="1Gi", sharedMemory="2Gi") == ["sharedMemory"]
-    assert fields_at_fault(lab, sharedMemory="64Gi") == ["sharedMemory"], "nor the default"
+    assert invalid_fields(lab, memory="1Gi", sharedMemory="2Gi") == ["sharedMemory"]
+    assert invalid_fields(lab, sharedMemory="64Gi") == ["sharedMemory"], "nor the default"
 
 
 def test_a_job_without_a_writable_volume_is_warned(lab):
@@ -93,11 +93,11 @@ def test_a_queued_job_whose_volume_is_withdrawn_says_so_and_does_not_run(lab):
 
 
 def test_ids_that_an_administrator_has_set_cannot_be_changed(lab):
-    assert fields_at_fault(lab, runAsUser=0) == []
+    assert invalid_fields(lab, runAsUser=0) == []
     ProjectPolicy.objects.create(project=lab.project, run_as_user=2000, run_as_group=200)
     User.objects.filter(username="owner").update(unix_user_id=1001)
-    assert (fields_at_fault(lab, runAsUser=2000), fields_at_fault(lab, runAsGroup=0)) == (["runAsUser"], ["runAsGroup"])
-    assert fields_at_fault(lab, runAsUser=1001) == []
+    assert (invalid_fields(lab, runAsUser=2000), invalid_fields(lab, runAsGroup=0)) == (["runAsUser"], ["runAsGroup"])
+    assert invalid_fields(lab, runAsUser=1001) == []
     options = lab.get("/projects/vision/options").json()
     assert (options["runAsUser"], options["runAsGroup"]) == (1001, 200)
     assert lab.get("/projects/vision/options", "outsider").status_code == 404
@@ -124,14 +124,14 @@ def test_the_catalogue_ties_images_to_device_types(lab, image, device_type, list
     ):
         Image.objects.create(reference=reference).device_types.set(DeviceType.objects.filter(name__in=types))
     ProjectPolicy.objects.create(project=lab.project, catalogue_only=listed_only)
-    assert fields_at_fault(lab, image=image, deviceType=device_type) == ([] if accepted else ["image"])
+    assert invalid_fields(lab, image=image, deviceType=device_type) == ([] if accepted else ["image"])
 
 
 def test_a_secret_reaches_the_container_and_nowhere_else(lab, caplog):
     caplog.set_level(logging.DEBUG)
     launches = []
     lab.runtime.start = lambda launch: launches.append(launch) or Scripted(launch)
-    replies = [keep_secret(lab)]
+    replies = [save_secret(lab)]
     job_id = lab.start(secrets=["TOKEN"])
     assert launches[0].env["TOKEN"] == VALUE
     replies += [lab.get(path) for path in ("/secrets", f"/jobs/{job_id}", f"/jobs/{job_id}/manifest")]
@@ -148,7 +148,7 @@ def test_a_secret_reaches_the_container_and_nowhere_else(lab, caplog):
 
 
 def test_secrets_are_each_users_own(lab):
-    keep_secret(lab)
+    save_secret(lab)
     job_id = lab.submit(secrets=["TOKEN"])
     assert lab.get("/secrets", "teammate").json()["results"] == []
     assert lab.client("teammate").delete("/api/v1/secrets/TOKEN").status_code == 404
@@ -156,7 +156,7 @@ def test_secrets_are_each_users_own(lab):
 
 
 def test_secrets_open_with_an_old_key_only_while_it_is_listed(lab, settings):
-    keep_secret(lab)
+    save_secret(lab)
     settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "another key"
     lab.start(secrets=["TOKEN"])
     settings.SECRET_KEY_FALLBACKS = []
@@ -201,6 +201,6 @@ def test_secrets_beyond_what_one_kubernetes_secret_holds_are_refused_at_submissi
         secret_set(user=lab.user(), name=name, value="x" * 16 * 1024)
     secret_set(user=lab.user(), name="TOKEN", value="x")
     assert lab.forecast(1, secrets=names)["verdict"] == "starts_now"
-    assert fields_at_fault(lab, secrets=[*names, "TOKEN"]) == ["secrets"]
-    assert fields_at_fault(lab, secrets=names, env={"HF_TOKEN": "private"}) == ["secrets"]
-    assert fields_at_fault(lab, secrets=names, gitRepository="https://example.com/x", gitSecret="TOKEN") == ["secrets"]
+    assert invalid_fields(lab, secrets=[*names, "TOKEN"]) == ["secrets"]
+    assert invalid_fields(lab, secrets=names, env={"HF_TOKEN": "private"}) == ["secrets"]
+    assert invalid_fields(lab, secrets=names, gitRepository="https://example.com/x", gitSecret="TOKEN") == ["secrets"]

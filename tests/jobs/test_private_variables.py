@@ -44,7 +44,7 @@ def everything_about(lab, job_id, user):
 
 
 def environments(lab):
-    """Of each container that starts from now on."""
+    """Records the environment of each container that starts from now on."""
     seen = []
     lab.runtime.start = lambda launch: seen.append(launch.env) or Scripted(launch, seconds=3600)
     return seen

@@ -9,7 +9,7 @@ from jobs.models import Attempt, Volume
 from sandbox.chips import ASCEND_910, parse_chips
 from sandbox.demo_data import make_ascend_pod
 from tests.jobs.test_failures import answer_creates_with
-from tests.launchers.ascend import CONFIG_MAPS, load_ascend, table_of
+from tests.launchers.ascend import CONFIG_MAPS, load_ascend, read_table
 from tests.support.lab import codes
 
 POLICY, FAMILY = "huawei.com/schedule_policy", "ring-controller.atlas"
@@ -87,7 +87,7 @@ def test_parameter_servers_are_left_out_of_the_table(lab):
     job_id = lab.start(8, 2, deviceType="NPU", framework="tensorflow", parameterServers=1)
     manifest = lab.volcano_jobs()[job_id]
     assert ["RANK_TABLE_FILE" in variables(task) for task in manifest["spec"]["tasks"]] == [True, True, False]
-    assert json.loads(table_of(lab.api, manifest)["data"]["hccl.json"])["server_count"] == "2"
+    assert json.loads(read_table(lab.api, manifest)["data"]["hccl.json"])["server_count"] == "2"
 
 
 @pytest.mark.parametrize(("status", "landing"), [(409, False), (500, False), (500, True)])
@@ -98,7 +98,7 @@ def test_a_table_whose_create_went_wrong_is_sent_until_it_exists(lab, monkeypatc
     lab.step(3)
     monkeypatch.undo()
     lab.run_until(job_id, "running")
-    assert '"completed"' in table_of(lab.api, lab.volcano_jobs()[job_id])["data"]["hccl.json"]
+    assert '"completed"' in read_table(lab.api, lab.volcano_jobs()[job_id])["data"]["hccl.json"]
 
 
 def test_a_crash_before_the_secret_leaves_the_filled_table_alone(lab, monkeypatch):
@@ -107,11 +107,11 @@ def test_a_crash_before_the_secret_leaves_the_filled_table_alone(lab, monkeypatc
     answer_creates_with(monkeypatch, 500, "try again", plural="secrets")
     job_id = lab.submit(8, 2, deviceType="NPU", secrets=["TOKEN"])
     lab.step(3)
-    filled = table_of(lab.api, lab.volcano_jobs()[job_id])
+    filled = read_table(lab.api, lab.volcano_jobs()[job_id])
     monkeypatch.undo()
     lab.run_until(job_id, "running")
     assert '"completed"' in filled["data"]["hccl.json"]
-    assert table_of(lab.api, lab.volcano_jobs()[job_id]) == filled
+    assert read_table(lab.api, lab.volcano_jobs()[job_id]) == filled
 
 
 def test_a_refused_table_fails_the_job_and_is_named(lab, monkeypatch):
@@ -127,7 +127,7 @@ def test_a_real_api_server_takes_the_table_and_its_pods(real_lab):
     load_ascend(real_lab)
     job_id = real_lab.start(8, 2, deviceType="NPU", framework="torch-npu")
     manifest = real_lab.volcano_jobs()[job_id]
-    table = table_of(real_lab.api, manifest)
+    table = read_table(real_lab.api, manifest)
     assert table["metadata"]["labels"] == manifest["metadata"]["labels"]
     assert [owner["uid"] for owner in table["metadata"]["ownerReferences"]] == [manifest["metadata"]["uid"]]
     servers = json.loads(table["data"]["hccl.json"])["server_list"]

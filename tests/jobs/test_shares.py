@@ -1,4 +1,4 @@
-"""Shares of cards in each dialect, from the API to the cluster, with the faults that other platforms shipped."""
+"""Shares of cards under each sharing plugin, from the API to the cluster, including bugs of other platforms."""
 
 import pytest
 import yaml

@@ -14,6 +14,6 @@ def load_ascend(lab, nodes=2, chips=8, labels=None):
     lab.load(*(make_ascend_node(f"npu-{n}", chips, labels=labels) for n in range(nodes)), rule="flexible")
 
 
-def table_of(api, manifest):
+def read_table(api, manifest):
     name = rank_table_name(manifest["metadata"]["name"])
     return api.get(f"/api/v1/namespaces/{manifest['metadata']['namespace']}/configmaps/{name}")

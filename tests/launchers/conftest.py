@@ -10,8 +10,8 @@ from tests.launchers.processes import LocalRuntime
 
 @pytest.fixture
 def bench(lab):
-    """Its pods run for real."""
-    # Not tmp_path, which other user ids cannot enter.
+    """The pods run as real processes."""
+    # Other user ids cannot enter tmp_path.
     with tempfile.TemporaryDirectory(prefix="berth-") as folder:
         Path(folder).chmod(0o755)
         runtime = LocalRuntime(Path(folder))

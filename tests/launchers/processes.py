@@ -43,7 +43,7 @@ class LocalProcess:
     def outcome(self):
         if (code := self._process.poll()) is None:
             return None
-        self.kill()  # as a container's other processes die with its first
+        self.kill()  # A container's other processes die with its first.
         return Outcome(code if code >= 0 else 128 - code)
 
     def stop(self):
@@ -66,8 +66,8 @@ class LocalProcess:
 class LocalRuntime:
     def __init__(self, folder):
         self.folder = folder
-        self.processes = {}  # by pod name and container name
-        self.image = {}  # paths of this machine, and what the image has in their place
+        self.processes = {}  # The key is the pod's name and the container's name.
+        self.image = {}  # This maps paths of this machine to what the image has there.
         self.image_env = {}
         self._addresses = {}
 
@@ -92,7 +92,7 @@ class LocalRuntime:
             process.close()
 
     def shared(self, volume):
-        """What all pods see of a granted volume."""
+        """Returns the folder that all pods see as a granted volume."""
         return _open_folder(self.folder / f"volume-{volume}")
 
     def _address(self, pod_name):
@@ -129,7 +129,7 @@ def free_port():
 
 
 def _open_folder(path):
-    """Writable for every user id, as an emptyDir is."""
+    """Makes a folder that every user id can write to, as to an emptyDir."""
     if not path.exists():
         path.mkdir(parents=True)
         path.chmod(0o777)

@@ -40,7 +40,7 @@ def test_every_listed_variable_is_set(bench, system):
     assert (run.phase, run.log()) == ("Completed", "")
 
 
-def test_each_node_runs_a_slurm_script_and_knows_its_place(bench):
+def test_each_node_runs_a_slurm_script_and_knows_its_rank(bench):
     script = 'echo "$SLURM_JOB_NAME" $SLURM_NODEID $SLURM_PROCID $SLURM_NNODES $SLURM_NTASKS $SLURM_GPUS_ON_NODE'
     run = bench.run(script, nodes=2, devices=4, name="$(id) *", batch=SLURM | {"tasksPerNode": 4})
     assert run.logs() == ["$(id) * 0 0 2 8 4\n", "$(id) * 1 4 2 8 4\n"]

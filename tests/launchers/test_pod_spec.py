@@ -1,4 +1,4 @@
-"""What a job and its grants come to in the pod spec."""
+"""The pod spec that a job and its grants produce."""
 
 import pytest
 from django.conf import settings
@@ -13,11 +13,11 @@ from tests.support.cluster_objects import GPU
 
 @pytest.fixture
 def bench(lab):
-    """Its pods only pretend."""
+    """The pods run no processes."""
     return Bench(lab)
 
 
-def spec_of(manifest, task=0):
+def get_pod_spec(manifest, task=0):
     return manifest["spec"]["tasks"][task]["template"]["spec"]
 
 
@@ -25,20 +25,20 @@ def by_name(entries):
     return {entry["name"]: entry for entry in entries}
 
 
-def hosts_of(bench, **fields):
+def get_hosts(bench, **fields):
     run = bench.start("sleep 60", **fields)
     return [pod["spec"]["nodeName"] for pod in run.until(lambda: run.phase == "Running", 10).pods()]
 
 
 @pytest.mark.parametrize("framework", Framework)
 def test_n_nodes_are_n_pods_on_n_hosts(bench, framework):
-    assert sorted(hosts_of(bench, framework=framework, nodes=3, devices=1, binding=False)) == ["a", "b", "c"]
+    assert sorted(get_hosts(bench, framework=framework, nodes=3, devices=1, binding=False)) == ["a", "b", "c"]
 
 
 def test_parameter_servers_keep_to_their_own_hosts_and_have_no_devices(bench):
     size = {"framework": "tensorflow", "nodes": 2, "devices": 8, "parameter_servers": 2}
-    hosts, manifest = hosts_of(bench, **size), bench.manifest(**size)
-    server = spec_of(manifest, -1)["containers"][0]
+    hosts, manifest = get_hosts(bench, **size), bench.manifest(**size)
+    server = get_pod_spec(manifest, -1)["containers"][0]
     assert (sorted(hosts[:2]), sorted(hosts[2:]), manifest["spec"]["minAvailable"]) == (["a", "b"], ["b", "c"], 4)
     assert GPU not in server["resources"]["limits"]
     assert by_name(server["env"])["NVIDIA_VISIBLE_DEVICES"]["value"] == "void"
@@ -54,17 +54,17 @@ def test_parameter_servers_keep_to_their_own_hosts_and_have_no_devices(bench):
     ],
 )
 def test_when_volcano_chooses_it_keeps_to_what_was_asked(bench, asked, hosts):
-    assert sorted(hosts_of(bench, binding=False, **asked)) == hosts
+    assert sorted(get_hosts(bench, binding=False, **asked)) == hosts
 
 
 def test_a_selector_cannot_lead_to_another_device_type(bench):
-    spec = spec_of(bench.manifest(node_selector={"gpuType": "A100"}, binding=False))
+    spec = get_pod_spec(bench.manifest(node_selector={"gpuType": "A100"}, binding=False))
     assert spec["nodeSelector"] == {"gpuType": "T4"}
 
 
 @pytest.mark.parametrize(("asked", "size"), [("", "512Mi"), ("100Mi", "100Mi"), ("8Gi", "1Gi")])
 def test_shared_memory_is_sized_and_never_above_the_memory(bench, asked, size):
-    spec = spec_of(bench.manifest(shared_memory=asked))
+    spec = get_pod_spec(bench.manifest(shared_memory=asked))
     assert by_name(spec["volumes"])["shm"]["emptyDir"] == {"medium": "Memory", "sizeLimit": size}
     assert by_name(spec["containers"][0]["volumeMounts"])["shm"]["mountPath"] == "/dev/shm"
 
@@ -74,7 +74,7 @@ def test_volumes_of_each_kind(bench):
     bench.grant("sets", kind="nfs", server="files.example.com", path="/sets", read_only=True)
     bench.grant("fast", kind="host-path", path="/mnt/nvme", read_only=True)
     bench.grant("unwanted")
-    spec = spec_of(bench.manifest(volumes=["home", "sets", "fast"], git_repository="https://example.com/code"))
+    spec = get_pod_spec(bench.manifest(volumes=["home", "sets", "fast"], git_repository="https://example.com/code"))
     assert spec["volumes"][1:4] == [
         {"name": "volume-fast", "hostPath": {"path": "/mnt/nvme", "type": "Directory"}},
         {"name": "volume-home", "persistentVolumeClaim": {"claimName": "home", "readOnly": False}},
@@ -91,7 +91,7 @@ def test_volumes_of_each_kind(bench):
 
 def test_only_the_helper_image_sees_a_whole_volume_and_only_where_there_is_work_for_it(bench):
     def mounted(**fields):
-        preparing = spec_of(bench.manifest(**fields)).get("initContainers", ())
+        preparing = get_pod_spec(bench.manifest(**fields)).get("initContainers", ())
         return [(each["image"], [mount["name"] for mount in each["volumeMounts"]]) for each in preparing]
 
     helper = settings.BERTH_HELPER_IMAGE
@@ -112,12 +112,12 @@ def test_autoscalers_are_asked_to_leave_the_node(bench):
     ("uid", "nodes", "added"), [(None, 2, ["SYS_CHROOT"]), (0, 2, ["SYS_CHROOT"]), (7, 2, None), (0, 1, None)]
 )
 def test_roots_sshd_may_chroot(bench, uid, nodes, added):
-    main = spec_of(bench.manifest(framework="mpi", nodes=nodes, run_as_user=uid))["containers"][0]
+    main = get_pod_spec(bench.manifest(framework="mpi", nodes=nodes, run_as_user=uid))["containers"][0]
     assert main["securityContext"].get("capabilities", {}).get("add") == added
 
 
 def test_when_volcano_chooses_it_prefers_nodes_on_which_the_job_has_not_failed(bench):
-    assert hosts_of(bench, binding=False, failed_nodes={"a": 0, "b": 0}) == ["c"]
+    assert get_hosts(bench, binding=False, failed_nodes={"a": 0, "b": 0}) == ["c"]
 
 
 def test_each_user_has_one_folder_of_their_own():
@@ -128,7 +128,7 @@ def test_each_user_has_one_folder_of_their_own():
 
 def test_the_hostfile_is_not_put_into_a_granted_volume(bench):
     bench.grant("job")
-    mounts = spec_of(bench.manifest(framework="mpi", nodes=2))["containers"][0]["volumeMounts"]
+    mounts = get_pod_spec(bench.manifest(framework="mpi", nodes=2))["containers"][0]["volumeMounts"]
     assert [mount["mountPath"] for mount in mounts if mount["name"] == "hostfile"] == ["/berth/hostfile"]
 
 
@@ -137,7 +137,7 @@ def test_what_the_project_and_the_device_type_add(bench):
     ProjectPolicy.objects.create(project=bench.lab.project, **policy)
     DeviceType.objects.update(runtime_class="nvidia", tolerations=["sku"])
     asked = {"tolerations": ["spot", "sku"], "run_as_user": 1000, "git_repository": "git@example.com:code"}
-    spec = spec_of(bench.manifest(devices=2, extra={"rdma/hca": 1}, **asked))
+    spec = get_pod_spec(bench.manifest(devices=2, extra={"rdma/hca": 1}, **asked))
     (git,), (main,) = spec["initContainers"], spec["containers"]
     assert (spec["terminationGracePeriodSeconds"], spec["runtimeClassName"]) == (300, "nvidia")
     assert spec["imagePullSecrets"] == [{"name": "pull"}]

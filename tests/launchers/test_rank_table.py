@@ -6,7 +6,7 @@ import pytest
 
 from jobs.manifests import ascend
 from sandbox.chips import CONFIGURATION, format_chips
-from tests.launchers.ascend import load_ascend, table_of
+from tests.launchers.ascend import load_ascend, read_table
 from tests.launchers.bench import Run
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,7 @@ def waiting(bench, nodes=2, **fields):
 
 
 def mount(run, text):
-    """As the kubelet does: behind a symbolic link."""
+    """Writes the table behind a symbolic link, as the kubelet does."""
     for name in run.names:
         folder = run.bench.runtime.folder / name / "rings"
         (folder / "..data").write_text(text)
@@ -35,7 +35,7 @@ def mount(run, text):
 @pytest.mark.parametrize(("framework", "indent"), [("mindspore", None), ("torch-npu", None), ("pytorch", 2)])
 def test_the_command_starts_with_a_table_in_the_order_of_its_nodes(bench, framework, indent):
     run = waiting(bench, 3, framework=framework, env={"HCCL_CONNECT_TIMEOUT": "300"})
-    text = table_of(bench.api, run.manifest)["data"]["hccl.json"]
+    text = read_table(bench.api, run.manifest)["data"]["hccl.json"]
     mount(run, json.dumps(json.loads(text), indent=indent) if indent else text)
     assert run.finish().phase == "Completed"
     addresses = [json.loads(pod["metadata"]["annotations"][CONFIGURATION])["server_id"] for pod in run.pods()]

@@ -52,7 +52,7 @@ NOT_REMEMBERED = ("dependencies", "arrayIndices", "arrayMaxRunning")
 
 
 class Filled(HTMLParser):
-    """What a browser would post from the job form, untouched."""
+    """Collects what a browser would post from the untouched job form."""
 
     def __init__(self, reply):
         super().__init__()
