@@ -5,6 +5,8 @@ import pytest
 from django.conf import settings
 from django.utils import translation
 
+from jobs.forecasting.cache import forecast_cache
+from jobs.scheduler.cycle import schedulers
 from tests.support import programs
 from tests.support.controlplane import ControlPlane
 from tests.support.lab import Lab
@@ -86,6 +88,13 @@ def django_db_modify_db_settings():
 def in_english():
     """A request leaves its language active in the thread."""
     translation.deactivate()
+
+
+@pytest.fixture(autouse=True)
+def without_cached_plans():
+    """Each test's database reuses the ids of the one before, so a cached plan could pass for its own."""
+    schedulers.clear()
+    forecast_cache.plans.clear()
 
 
 @pytest.fixture

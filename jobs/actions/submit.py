@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from django.conf import settings
@@ -89,7 +88,7 @@ def build_job(candidate: Candidate) -> Job:
         device_type=candidate.plan.inventory.types[spec.device_type],
         awaiting=request.delay is not None,
         work_key=work_key(request.owner, spec.image, spec.command),
-        **replace(spec, share=candidate.share).columns(),
+        **spec.replace(share=candidate.share).columns(),
     )
 
 

@@ -1,4 +1,4 @@
-"""Sentences for the planner's reasons."""
+"""Messages for the planner's reasons, and for the bases of estimated starts."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from core.units import format_devices, format_list, format_mebibytes, format_nodes, format_resource
-from planning.reasons import Basis, Code
+from planning.reasons import Ahead, Basis, Code
 
 Details = Mapping[str, Any]
 
@@ -41,13 +41,13 @@ def planner_message(code: Code, details: Details) -> str:
         case Code.ARRAY_CAP:
             return _("Its array already runs as many jobs at once as it may: %(most)s.") % details
         case Code.INVENTORY_STALE:
-            return _("Berth has no recent word from the cluster. Jobs are accepted, and wait until it answers.")
+            return _("Berth has no recent data from the cluster. Jobs are accepted, and wait until it answers.")
         case Code.QUEUES_CONTEND:
             return _("Jobs from outside Berth also wait in Volcano, which may keep a share of the cluster for them.")
         case Code.NODE_TOTALS:
-            return _("This type's plugin does not tell each card's use, so the forecast rests on node totals.")
+            return _("This type's plugin does not report each card's use, so the forecast is based on node totals.")
         case Code.CHIP_IDS_UNKNOWN:
-            return _("The cluster does not tell which chips are free, so the forecast counts them and ignores rings.")
+            return _("The cluster does not report which chips are free, so the forecast counts them and ignores rings.")
         case Code.NO_GANGS:
             return _("This type's scheduler places pods one by one, so it cannot start several nodes together.")
         case Code.QUOTA_TOO_SMALL:
@@ -226,24 +226,22 @@ def _preempting(count: int) -> str:
 
 
 def _jobs_ahead(details: Details) -> str:
-    count = details["jobs"]
-    if details["where"] == "berth":
-        return _("Jobs ahead of it in the queue are about to take what is free.")
-    if details["where"] == "kept":
-        return _("What is free is being kept for a job ahead of it in the queue.")
-    if details["where"] == "quota":
-        return _("The quota that is left is being kept for a job of the project that is ahead of it in the queue.")
-    if details["where"] == "handover":
-        return _("Volcano has yet to place %(jobs)s admitted jobs. More follow as it catches up.") % details
-    message = ngettext(
-        "%(jobs)s job from outside Berth waits in Volcano, which lets no more in until it has room.",
-        "%(jobs)s jobs from outside Berth wait in Volcano, which lets no more in until they have room.",
-        count,
-    )
-    return message % details
-
-
-# Sentences for what an estimated start rests on.
+    match Ahead(details["where"]):
+        case Ahead.STARTING:
+            return _("Jobs ahead of it in the queue are about to take what is free.")
+        case Ahead.RESERVED_NODES:
+            return _("What is free is reserved for a job ahead of it in the queue.")
+        case Ahead.RESERVED_QUOTA:
+            return _("The quota that is left is reserved for a job of the project that is ahead of it in the queue.")
+        case Ahead.UNBOUND:
+            return _("Volcano has yet to place %(jobs)s admitted jobs. More follow as it catches up.") % details
+        case Ahead.EXTERNAL:
+            message = ngettext(
+                "%(jobs)s job from outside Berth waits in Volcano, which lets no more in until it has room.",
+                "%(jobs)s jobs from outside Berth wait in Volcano, which lets no more in until they have room.",
+                details["jobs"],
+            )
+            return message % details
 
 
 def basis_message(basis: Basis) -> str:
@@ -259,7 +257,7 @@ def basis_message(basis: Basis) -> str:
         case Basis.RESERVATION_ENDS:
             return _("That is when a reservation ends.")
         case Basis.GRACE_PERIOD:
-            return _("That is when the jobs that make way for it have had their time to stop.")
+            return _("That is when the preempted jobs have had their time to stop.")
         case Basis.RUN_TIMES_UNKNOWN:
             return _("Jobs before it have no time limit, and nothing tells how long they will run.")
         case Basis.BLOCKED_FROM_OUTSIDE:
@@ -269,4 +267,4 @@ def basis_message(basis: Basis) -> str:
         case Basis.TOO_FAR_BACK:
             return _("It is further back in the queue than Berth looks ahead.")
         case Basis.NOT_ELIGIBLE:
-            return _("It is not in line for nodes yet.")
+            return _("It is not eligible to start yet.")

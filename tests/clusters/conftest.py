@@ -3,12 +3,12 @@ from contextlib import ExitStack
 import pytest
 
 from sandbox import Sandbox
-from tests.clusters.further import Further
+from tests.clusters.helpers import Further
 
 
 @pytest.fixture
 def add_cluster(lab, tmp_path):
-    """A further sandbox for the project `vision`."""
+    """Adds an overflow cluster, on another sandbox, to the project `vision`."""
     with ExitStack() as boxes:
 
         def add(name, *items, **link):

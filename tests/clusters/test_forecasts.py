@@ -4,7 +4,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs.models import Volume
-from tests.clusters.further import notes, plan, timeline
+from tests.clusters.helpers import notes, plan, timeline
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, job_body, later
 
@@ -13,7 +13,7 @@ def told(forecast):
     return forecast["verdict"], forecast["cluster"]
 
 
-def test_home_first_then_the_first_that_has_room_and_every_answer_agrees(lab, add_cluster, client):
+def test_the_primary_cluster_first_then_the_first_that_has_room_and_every_answer_agrees(lab, add_cluster, client):
     lab.load(node("a"), pod("p", "a", gpu=6))
     east = add_cluster("east", node("b"), pod("p", "b", gpu=4))
     west = add_cluster("west", node("c"), node("d"), namespace="guests")
@@ -56,7 +56,7 @@ def test_a_job_goes_only_where_all_its_volumes_are(lab, add_cluster):
     assert (lab.states(job_id), lab.job(job_id)["cluster"]) == (["queued"], "main")
 
 
-def test_what_home_could_never_run_waits_in_line_where_it_can(lab, add_cluster):
+def test_what_the_primary_cluster_could_never_run_is_queued_where_it_can(lab, add_cluster):
     lab.load(node("a", 4))
     east = add_cluster("east", node("b"), node("c", pool="A100"), pod("p", "b", gpu=8))
     assert "has no A100 nodes" in notes(lab.forecast(8, deviceType="A100"))["goes_elsewhere"]
@@ -67,7 +67,7 @@ def test_what_home_could_never_run_waits_in_line_where_it_can(lab, add_cluster):
     )
     job_id = lab.submit(8)
     plan(lab, east)
-    with later(120):  # A silent home is no reason to give up its place.
+    with later(120):  # The job keeps its position although the primary cluster is stale.
         east.collect()
         plan(lab, east)
         job = lab.job(job_id)
@@ -75,7 +75,7 @@ def test_what_home_could_never_run_waits_in_line_where_it_can(lab, add_cluster):
     assert timeline(job) == ["submitted", "overflowed"]
 
 
-def test_quota_that_a_job_in_line_at_home_is_about_to_take_is_offered_nowhere_else(lab, add_cluster):
+def test_quota_that_a_job_queued_in_the_primary_cluster_is_about_to_take_is_offered_nowhere_else(lab, add_cluster):
     lab.load(node("a"), node("z"), limit=16)
     add_cluster("east", node("b"), node("c"))
     lab.submit(8)
@@ -84,7 +84,7 @@ def test_quota_that_a_job_in_line_at_home_is_about_to_take_is_offered_nowhere_el
     assert (told(waits := lab.forecast(4)), "quota_in_use" in codes(waits)) == (("will_queue", "main"), True)
 
 
-def test_further_clusters_cost_no_query(lab, add_cluster):
+def test_overflow_clusters_cost_no_query(lab, add_cluster):
     def queries():
         with time_machine.travel(timezone.now(), tick=False):  # What a process keeps also lapses with time.
             for _ in range(2):

@@ -1,4 +1,4 @@
-"""What stays true when a further cluster falls silent, or a project leaves one."""
+"""What stays true when an overflow cluster becomes unreachable, or a project leaves one."""
 
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ from resources.models import Inventory
 from tests.support.cluster_objects import node
 
 
-def test_a_silent_cluster_makes_only_its_own_types_stale(lab, add_cluster):
+def test_an_unreachable_cluster_makes_only_its_own_types_stale(lab, add_cluster):
     lab.load(node("a"))
     east = add_cluster("east", node("b", pool="A100"))
     Inventory.objects.filter(cluster=east.cluster).update(collected_at=timezone.now() - timedelta(hours=1))
@@ -30,7 +30,7 @@ def test_a_job_that_never_started_has_no_manifest_once_its_project_has_moved(lab
     assert (reply.status_code, "left the cluster" in reply.json()["errors"][0]["message"]) == (400, True)
 
 
-def test_a_project_cannot_leave_nodes_behind_that_are_kept_for_it(lab, add_cluster):
+def test_a_project_cannot_leave_nodes_behind_that_are_reserved_for_it(lab, add_cluster):
     east = add_cluster("east", node("b"))
     kept = Reservation.objects.create(
         name="sprint", cluster=east.cluster, purpose="project", project=lab.project, nodes=["b"]

@@ -4,7 +4,7 @@ import pytest
 
 from kube.client import connect
 from kube.logs import open_log
-from tests.clusters.further import Further, plan, run_until, timeline
+from tests.clusters.helpers import Further, plan, run_until, timeline
 from tests.support.cluster_objects import GPU, node
 from tests.support.controlplane import ControlPlane
 from tests.support.proxies import Gateway

@@ -25,8 +25,8 @@ class Point(NamedTuple):
 
 
 SUBMIT, ADMIT, TRACK = (
-    "jobs.actions.submit.job_hand_in",
-    "jobs.scheduler.cycle.admit",
+    "jobs.actions.submit.job_submit",
+    "jobs.scheduler.cycle.run_cycle",
     "jobs.reconciler.attempts.reconcile_attempts",
 )
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.transitions.attempt_close"
@@ -35,14 +35,14 @@ SEND = "jobs.reconciler.creation._CreateBatch.create"  # On a thread of its own.
 KEEP_LOGS, WAKE = "jobs.reconciler.log_collector.collect_logs", "core.tasks.wake"
 
 POINTS = {
-    "submit: checked": Point(SUBMIT, "after", "jobs.forecasting.questions.ask"),
+    "submit: checked": Point(SUBMIT, "after", "jobs.forecasting.forecaster.get_forecaster"),
     "submit: inserted, not committed": Point(SUBMIT, "before", WAKE),
     "submit: committed, nobody woken": Point(SUBMIT, "before", "runner.celery_tasks.send_task"),
     "submit: done, not answered": Point(SUBMIT, "after", SUBMIT),
-    "admit: planned": Point(ADMIT, "after", "jobs.scheduler.pacing.pass_publish"),
+    "admit: planned": Point(ADMIT, "after", "jobs.scheduler.published.publish"),
     "admit: quota charged, no attempt": Point(ADMIT, "after", "quotas.allocations.allocations_open"),
     "admit: attempt stored, not committed": Point(ADMIT, "after", "jobs.lifecycle.transitions.jobs_admit"),
-    "admit: committed": Point(ADMIT, "after", "jobs.scheduler.cycle.plans_commit"),
+    "admit: committed": Point(ADMIT, "after", "jobs.scheduler.cycle.ClusterScheduler.commit"),
     "create: Queue checked": Point(TRACK, "after", "jobs.reconciler.creation.JobCreator._prepare"),
     "create: noted, not sent": Point(SEND, "before", CREATE, "jobs"),
     "create: created, UID not stored": Point(SEND, "after", CREATE, "jobs"),

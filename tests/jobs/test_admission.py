@@ -50,7 +50,7 @@ def test_first_come_first_served_with_short_jobs_passing(lab):
     assert (codes(lab.job(large)), sorted(lab.volcano_jobs())) == (["devices_busy"], [first, small])
 
 
-def test_other_peoples_waiting_pod_groups_are_jobs_ahead(lab):
+def test_external_waiting_pod_groups_are_jobs_ahead(lab):
     lab.load(node("a"), node("b"), node("c"))
     groups = "/apis/scheduling.volcano.sh/v1beta1/namespaces/default/podgroups"
     lab.api.post(groups, {"metadata": {"name": "big"}, "spec": {"minMember": 3, "minResources": {GPU: "24"}}})
@@ -60,7 +60,7 @@ def test_other_peoples_waiting_pod_groups_are_jobs_ahead(lab):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_admitters_that_race_never_exceed_the_quota(lab):
+def test_schedulers_that_race_never_exceed_the_quota(lab):
     lab.load(node("a"), node("b"), limit=5)
     for _ in range(12):
         lab.submit()
@@ -69,7 +69,7 @@ def test_admitters_that_race_never_exceed_the_quota(lab):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_trackers_that_race_create_one_volcano_job(lab):
+def test_reconcilers_that_race_create_one_volcano_job(lab):
     lab.load(node("a"))
     lab.start()
     job_id = lab.submit()

@@ -1,4 +1,4 @@
-"""Ordering, keeping, preemption and start times, from the API to the cluster."""
+"""Ordering, backfill, preemption and start times, from the API to the cluster."""
 
 from datetime import datetime, timedelta
 
@@ -27,7 +27,7 @@ def next_to_run(lab, blocker, *waiting):
     return [job_id for job_id, state in zip(waiting, lab.states(*waiting), strict=True) if state != "queued"]
 
 
-def test_a_job_is_told_its_place_and_start_before_and_after_it_is_submitted(lab):
+def test_a_job_is_told_its_position_and_start_before_and_after_it_is_submitted(lab):
     lab.load(node("a"))
     lab.start(8, timeLimitSeconds=3600)
     lab.submit(8, timeLimitSeconds=1800)
@@ -57,7 +57,7 @@ def test_an_estimate_learns_from_similar_jobs_that_succeeded(lab):
     assert lab.forecast(8)["estimateBasis"]["code"] == "project_defaults"
 
 
-def test_kept_nodes_stay_kept_between_a_jobs_end_and_the_next_reading(lab):
+def test_reserved_nodes_stay_reserved_between_a_jobs_end_and_the_next_collection(lab):
     lab.load(node("a"))
     first = lab.start(4)
     lab.collect()
@@ -71,7 +71,7 @@ def test_kept_nodes_stay_kept_between_a_jobs_end_and_the_next_reading(lab):
     lab.run_until(large, "running")
 
 
-def test_a_wait_for_one_type_leaves_another_its_own_kept_nodes(lab):
+def test_a_wait_for_one_type_leaves_another_its_own_reservation(lab):
     lab.load(node("a"), node("b", pool="A100"))
     for name in ("T4", "A100"):
         lab.start(4, deviceType=name)
@@ -89,7 +89,7 @@ def test_sjf_admits_the_shortest_and_a_maximum_wait_overrules_it(lab):
     assert next_to_run(lab, shortest, long, short) == [long]
 
 
-def test_priority_has_a_ceiling_for_members_that_a_manager_can_lift(lab):
+def test_priority_has_a_maximum_for_members_that_a_manager_can_lift(lab):
     lab.load(node("a"))
     assert "priority_unused" in [note["code"] for note in lab.forecast(1, priority=1)["notes"]]
     lab.set_cluster(ordering="priority")
@@ -121,7 +121,7 @@ def test_fair_share_remembers_who_had_the_cluster(lab):
     assert next_to_run(lab, theirs, mine, teammates) == [teammates]
 
 
-def test_a_preemptible_job_borrows_beyond_quota_and_gives_way(lab):
+def test_a_preemptible_job_runs_beyond_quota_and_is_preempted(lab):
     lab.load(node("a"), limit=2)
     assert lab.post("/jobs", job_body(8, preemptible=True)).json()["errors"][0]["field"] == "preemptible"
     ProjectPolicy.objects.create(project=lab.project, allow_preemptible=True)
@@ -137,20 +137,20 @@ def test_a_preemptible_job_borrows_beyond_quota_and_gives_way(lab):
     assert len(lab.run_until(younger, "running")["attempts"]) == 2
 
 
-def test_a_borrower_that_had_just_finished_is_not_run_again(lab):
+def test_a_preemptible_job_that_had_just_finished_is_not_run_again(lab):
     lab.load(node("a"), limit=2)
     ProjectPolicy.objects.create(project=lab.project, allow_preemptible=True)
-    borrower = lab.start(8, preemptible=True, command="sleep 20")
+    preemptible = lab.start(8, preemptible=True, command="sleep 20")
     lab.submit(2)
     with later(21):
         lab.controllers.settle()
         lab.work("admit", "foresee")
-        assert codes(lab.job(borrower)) == ["preempted"]
-        job = lab.run_until(borrower, "succeeded", "queued")
+        assert codes(lab.job(preemptible)) == ["preempted"]
+        job = lab.run_until(preemptible, "succeeded", "queued")
     assert (job["state"], job["exitCode"], job["reasons"]) == ("succeeded", 0, [])
 
 
-def test_a_closed_type_stays_closed_to_borrowers(lab):
+def test_a_closed_type_stays_closed_to_preemptible_jobs(lab):
     lab.load(node("a"))
     ProjectPolicy.objects.create(project=lab.user("outsider").memberships.get().project, allow_preemptible=True)
     assert codes(lab.forecast(1, user="outsider", project="speech", preemptible=True)) == ["device_type_not_allowed"]
@@ -192,7 +192,7 @@ def test_the_shorter_limit_that_is_offered_backfills_when_submitted_a_minute_lat
     assert lab.states(large) == ["queued"]
 
 
-def test_the_queue_tells_outsiders_only_sizes_and_places(lab):
+def test_the_queue_tells_outsiders_only_sizes_and_positions(lab):
     lab.load(node("a"))
     lab.start(8)
     lab.submit(8, name="hush")

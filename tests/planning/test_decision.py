@@ -158,7 +158,7 @@ CASES = {
         request(1),
         cluster_state(IDLE, stale=True),
         "unknown",
-        {"inventory_stale": "Berth has no recent word from the cluster. Jobs are accepted, and wait until it answers."},
+        {"inventory_stale": "Berth has no recent data from the cluster. Jobs are accepted, and wait until it answers."},
     ),
 }
 

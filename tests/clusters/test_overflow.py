@@ -11,7 +11,7 @@ from jobs.scheduler.cycle import ClusterScheduler
 from jobs.scheduler.published import SUMMARY
 from quotas.models import Allocation, ProjectCluster
 from resources.models import TaskState
-from tests.clusters.further import plan, run_until, timeline
+from tests.clusters.helpers import plan, run_until, timeline
 from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later
@@ -30,7 +30,7 @@ def vacate(*labs):
         lab.collect()
 
 
-def whereabouts(*job_ids):
+def states_and_clusters(*job_ids):
     return [(job.state, job.cluster.name) for job in Job.objects.filter(pk__in=job_ids).order_by("pk")]
 
 
@@ -46,7 +46,7 @@ def test_waiting_jobs_go_in_their_order_when_room_comes_up(lab, east):
     plan(lab, east)
     vacate(east)
     plan(lab, east)
-    assert whereabouts(*jobs) == [("scheduling", "east"), ("queued", "main")] * 2
+    assert states_and_clusters(*jobs) == [("scheduling", "east"), ("queued", "main")] * 2
     assert timeline(lab.job(jobs[0])) == ["submitted", "overflowed", "admitted"]
 
 
@@ -57,32 +57,32 @@ def test_the_primary_cluster_comes_first_even_if_its_cycle_comes_last(lab, east,
     plan(lab)
     vacate(lab, east)
     lab.work("overflow", "admit")
-    assert whereabouts(job_id) == [("scheduling", "main")]
+    assert states_and_clusters(job_id) == [("scheduling", "main")]
 
 
 @pytest.mark.parametrize("ordering", ["fifo", "priority", "sjf"])
-def test_it_does_not_pass_the_other_clusters_own_jobs(lab, east, ordering):
+def test_an_overflow_job_does_not_overtake_the_other_clusters_own_jobs(lab, east, ordering):
     east.set_cluster(ordering=ordering)
     let_speech_use_only(east)
-    guest = lab.submit(4, priority=9, timeLimitSeconds=600)
+    overflowing = lab.submit(4, priority=9, timeLimitSeconds=600)
     theirs = lab.submit(8, user="outsider", project="speech")
     plan(lab, east)
     vacate(east)
     lab.work("overflow")
     east.work("admit")
-    assert whereabouts(guest, theirs) == [("queued", "main"), ("scheduling", "east")]
+    assert states_and_clusters(overflowing, theirs) == [("queued", "main"), ("scheduling", "east")]
 
 
-def test_a_job_that_lost_the_room_it_was_sent_for_waits_at_home(lab, east):
+def test_a_job_that_lost_the_room_it_was_sent_for_waits_in_the_primary_cluster(lab, east):
     vacate(east)
     job_id = lab.submit(8)
     east.load(pod("q", "b", gpu=1))
     plan(lab, east)
-    assert whereabouts(job_id) == [("queued", "main")]
+    assert states_and_clusters(job_id) == [("queued", "main")]
     assert timeline(lab.job(job_id)) == ["submitted", "overflowed", "returned"]
 
 
-def test_a_silent_home_gives_up_the_jobs_that_it_was_never_sent(lab, east):
+def test_an_unreachable_primary_cluster_gives_up_the_jobs_that_it_was_never_sent(lab, east):
     vacate(lab, east)
     sent, unsent = lab.submit(4), lab.submit(4)
     lab.work("admit")
@@ -94,11 +94,11 @@ def test_a_silent_home_gives_up_the_jobs_that_it_was_never_sent(lab, east):
         assert forecast["cluster"] == "east"
         for _ in range(2):
             plan(lab, east)
-    assert whereabouts(sent, unsent, waiting) == [("scheduling", "main"), *[("scheduling", "east")] * 2]
+    assert states_and_clusters(sent, unsent, waiting) == [("scheduling", "main"), *[("scheduling", "east")] * 2]
     assert [attempt["cluster"] for attempt in lab.job(unsent)["attempts"]] == ["main", "east"]
 
 
-def test_a_requeued_job_tries_home_first(lab, east):
+def test_a_requeued_job_tries_the_primary_cluster_first(lab, east):
     vacate(east)
     job_id = lab.submit(8, retries=1, command="exit 3")
     run_until([east], job_id, "scheduling")
@@ -117,14 +117,14 @@ def test_an_arrays_cap_holds_over_all_clusters(lab, east):
         plan(lab, east)
     vacate(lab)
     plan(lab, east)
-    assert whereabouts(*range(first, first + 6)) == [("scheduling", "east")] * 3 + [("queued", "main")] * 3
+    assert states_and_clusters(*range(first, first + 6)) == [("scheduling", "east")] * 3 + [("queued", "main")] * 3
     assert codes(lab.job(first + 3)) == ["array_cap"]
     lab.post(f"/jobs/{first}/cancel")
     assert set(lab.states(*range(first, first + 6))) == {"cancelled"}
 
 
 def test_room_or_an_end_in_one_cluster_wakes_the_other(lab, east, django_capture_on_commit_callbacks):
-    def woken_at_home(action):
+    def woken_in_primary(action):
         for name in ("admit", "overflow"):
             TaskState.objects.update_or_create(cluster=lab.cluster, name=name, defaults={"run_requested": False})
         with django_capture_on_commit_callbacks(execute=True):
@@ -132,23 +132,23 @@ def test_room_or_an_end_in_one_cluster_wakes_the_other(lab, east, django_capture
         return set(lab.cluster.task_states.filter(run_requested=True).values_list("name", flat=True))
 
     vacate(east)
-    assert "overflow" in woken_at_home(lambda: east.work("admit"))
+    assert "overflow" in woken_in_primary(lambda: east.work("admit"))
     first = lab.submit(8)
     second = lab.submit(0, dependencies=[{"job": first, "after": "any"}])
     plan(lab, east)
-    assert "admit" in woken_at_home(lambda: lab.post(f"/jobs/{first}/cancel"))
+    assert "admit" in woken_in_primary(lambda: lab.post(f"/jobs/{first}/cancel"))
     lab.work("admit")
-    assert whereabouts(first, second) == [("cancelled", "east"), ("scheduling", "main")]
+    assert states_and_clusters(first, second) == [("cancelled", "east"), ("scheduling", "main")]
 
 
-def test_a_job_that_waits_where_its_volume_no_longer_is_goes_home(lab, east):
+def test_a_job_that_waits_where_its_volume_no_longer_is_returns_to_the_primary_cluster(lab, east):
     east.load(node("large", 16), pod("q", "large", gpu=16))
     volume = Volume(project=lab.project, name="data", claim="data", mount_path="/data", also_in=[east.cluster.pk])
     grant_save(grant=volume)
     jobs = lab.submit(16), lab.submit(16, volumes=[])
     volume.also_in = []
     grant_save(grant=volume)
-    assert whereabouts(*jobs) == [("queued", "main"), ("queued", "east")]
+    assert states_and_clusters(*jobs) == [("queued", "main"), ("queued", "east")]
 
 
 def test_a_plan_is_void_once_its_job_has_moved(lab, east):
@@ -158,7 +158,7 @@ def test_a_plan_is_void_once_its_job_has_moved(lab, east):
     ((_, decision),) = scheduler.plan(lab.cluster).plan.decisions
     jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_primary=False)
     scheduler.commit(lab.cluster, {job_id: decision.placement})
-    assert whereabouts(job_id) == [("queued", "east")]
+    assert states_and_clusters(job_id) == [("queued", "east")]
 
 
 def test_a_long_queue_that_cannot_overflow_costs_no_more_queries_and_no_write(lab, east):
@@ -187,8 +187,8 @@ def test_clusters_that_race_spend_the_quota_once_and_start_no_job_twice(lab, eas
     vacate(east)
     lab.api.load([node("small", 4)])
     lab.collect()
-    duties = [(lab, "admit"), (east, "admit"), (lab, "overflow")] * 2
-    at_once(*[lambda where=where, duty=duty: where.work(duty) for where, duty in duties])
+    tasks = [(lab, "admit"), (east, "admit"), (lab, "overflow")] * 2
+    at_once(*[lambda where=where, task=task: where.work(task) for where, task in tasks])
     assert Allocation.objects.count() <= 10
     for _ in range(2):
         plan(lab, east)
@@ -207,7 +207,7 @@ def test_a_job_overflows_between_clusters_that_publish_their_plans(lab, east):
 
     vacate(east)
     run_until([lab, east], second, "running")
-    assert whereabouts(first, second) == [("running", "east")] * 2
+    assert states_and_clusters(first, second) == [("running", "east")] * 2
 
 
 def test_an_overflow_cluster_publishes_again_so_that_its_node_is_not_offered_twice(
@@ -215,24 +215,24 @@ def test_an_overflow_cluster_publishes_again_so_that_its_node_is_not_offered_twi
 ):
     east.load(node("small", 1))
     lab.submit(1)
-    guest = lab.submit(8)
+    overflowing = lab.submit(8)
     plan(lab, east)
     vacate(east)
     east.work("admit")
     TaskState.objects.update_or_create(cluster=east.cluster, name="admit", defaults={"run_requested": False})
     with django_capture_on_commit_callbacks(execute=True):
         lab.work("overflow")
-    assert whereabouts(guest) == [("scheduling", "east")]
+    assert states_and_clusters(overflowing) == [("scheduling", "east")]
     assert east.cluster.task_states.get(name="admit").run_requested
     east.work("admit")
     assert lab.forecast(8)["verdict"] == "will_queue"
 
 
-def test_a_job_stored_just_as_its_project_left_the_cluster_goes_home_and_holds_up_no_other(lab, east):
+def test_a_job_stored_just_as_its_project_left_the_cluster_returns_and_delays_no_other(lab, east):
     let_speech_use_only(east)
     vacate(east)
-    stray, theirs = lab.submit(4), lab.submit(4, user="outsider", project="speech")
+    misplaced, theirs = lab.submit(4), lab.submit(4, user="outsider", project="speech")
     lab.project.cluster_links.filter(cluster=east.cluster).delete()
     east.work("admit")
-    assert whereabouts(stray, theirs) == [("queued", "main"), ("scheduling", "east")]
-    assert timeline(lab.job(stray))[-1] == "returned"
+    assert states_and_clusters(misplaced, theirs) == [("queued", "main"), ("scheduling", "east")]
+    assert timeline(lab.job(misplaced))[-1] == "returned"

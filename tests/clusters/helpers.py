@@ -6,7 +6,7 @@ from tests.support.lab import Lab
 
 
 class Further(Lab):
-    """The same Berth and the same cast, beside another of the clusters of `vision`."""
+    """Returns a lab with the same users and database, for another of the clusters of `vision`."""
 
     def __init__(self, lab, name, kubeconfig, api, controllers, **link):
         vars(self).update(vars(lab), api=api, controllers=controllers)
@@ -25,10 +25,10 @@ def run_until(labs, job_id, *states):
 
 
 def plan(*labs):
-    """A pass in each cluster, and then each offers the others what it could not start."""
-    for duty in ("admit", "foresee", "overflow"):
+    """Runs a cycle in each cluster, and then lets each offer the others the jobs that it could not start."""
+    for task in ("admit", "foresee", "overflow"):
         for lab in labs:
-            lab.work(duty)
+            lab.work(task)
 
 
 def timeline(job):
