@@ -118,7 +118,7 @@ def _watching(cluster: RealCluster | GeneratedCluster) -> Iterator[str]:
     run_task(Task.WATCH, row.pk)
     await_listing()
     yield f"| First collection, into an empty database | {time.process_time() - began:.2f} s of CPU | | |"
-    time.sleep(watcher.LOOK_SECONDS * 2)  # Discovery looks once more after it has made types.
+    time.sleep(watcher.CHECK_SECONDS * 2)  # Discovery looks once more after it has made types.
     yield window("Quiet cluster")
     cluster.churn(_CHURN)
     yield window(f"{_CHURN} pod changes a second")

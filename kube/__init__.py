@@ -1,1 +1,1 @@
-"""The only package that talks to Kubernetes. It knows nothing of Django."""
+"""This is the only package that talks to Kubernetes. It does not use Django."""

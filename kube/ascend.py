@@ -1,4 +1,4 @@
-"""How an Ascend node's chips lie in rings, and which of them are free."""
+"""Works out how an Ascend node's chips are grouped into rings, and which chips are free."""
 
 import re
 from collections.abc import Mapping
@@ -15,9 +15,9 @@ ACCELERATOR_TYPE, CHIP_NAME = "accelerator-type", "node.kubernetes.io/npu.chip.n
 RESOURCES = ("huawei.com/Ascend910", "npu.huawei.com/NPU", "huawei.com/npu")
 
 _RING_SIZES = {"module": 4, "half": 4, "module-910b-8": 8, "module-910b-16": 8}
-_FAULTS = ("-Unhealthy", "-Recovering", "-NetworkUnhealthy")
+_FAULT_SUFFIXES = ("-Unhealthy", "-Recovering", "-NetworkUnhealthy")
 _DEVICE_INFO_PREFIX = "mindx-dl-deviceinfo-"
-# Ascend910-3, or a virtual NPU on that chip, such as Ascend910-2c-100-3.
+# This matches a chip such as Ascend910-3, or a virtual NPU on that chip such as Ascend910-2c-100-3.
 _CHIP = re.compile(r"[A-Za-z]\w*(?:-\w[\w.]*-\d+)?-(\d{1,2})(?:_\d+)?", re.ASCII)
 
 
@@ -30,7 +30,7 @@ class _DeviceInfoConfig(msgspec.Struct, rename="pascal"):
 
 
 def ring_size(labels: Mapping[str, str], resource: str, chips: int) -> int:
-    """0 unless the node's chips lie in more than one ring."""
+    """Returns the number of chips in a ring, or 0 unless the node has more than one ring."""
     if resource not in RESOURCES:
         return 0
     chip = labels.get(CHIP_NAME, "").removeprefix("Ascend")
@@ -54,13 +54,13 @@ def chip_ids(text: str) -> set[int]:
 
 @dataclass
 class Chips:
-    """What the sources have said of one node so far. The methods that read one raise ValueError."""
+    """Collects what annotations and ConfigMaps say about one node's chips. Each `read_` method may raise ValueError."""
 
     resource: str
     count: int
     installed: set[int] | None = None
     listed_free: set[int] | None = None
-    held: set[int] = field(default_factory=set)
+    in_use: set[int] = field(default_factory=set)
     faulty: set[int] = field(default_factory=set)
 
     @classmethod
@@ -68,46 +68,46 @@ class Chips:
         with_rings = (name for name in RESOURCES if ring_size(labels, name, capacity.get(name, 0)))
         return next((cls(name, capacity[name]) for name in with_rings), None)
 
-    def read_node(self, notes: NodeAnnotations) -> None:
-        listed = notes.free_npus if notes.free_910s is None else notes.free_910s
+    def read_node(self, annotations: NodeAnnotations) -> None:
+        listed = annotations.free_npus if annotations.free_910s is None else annotations.free_910s
         if listed is not None:
             self.listed_free = chip_ids(listed)
-        if notes.installed_chips:
-            names = _decoded(notes.installed_chips, dict[str, msgspec.Raw], "the annotation baseDeviceInfos")
+        if annotations.installed_chips:
+            names = _decode(annotations.installed_chips, dict[str, msgspec.Raw], "the annotation baseDeviceInfos")
             self.installed = chip_ids(",".join(names))
 
     def read_device_info(self, text: str) -> None:
-        lists = _decoded(text, _DeviceInfoConfig, "the node's deviceinfo ConfigMap").device_info.device_list
+        lists = _decode(text, _DeviceInfoConfig, "the node's deviceinfo ConfigMap").device_info.device_list
         for resource in RESOURCES:
             if resource in lists:
                 self.listed_free = chip_ids(lists[resource])
-            for fault in _FAULTS:
+            for fault in _FAULT_SUFFIXES:
                 self.faulty |= chip_ids(lists.get(resource + fault, ""))
 
     def read_pod(self, pod: Pod) -> None:
-        if notes := pod.metadata.annotations:
-            self.held |= chip_ids(notes.real_chips or notes.chips_910 or notes.chips_npu)
+        if annotations := pod.metadata.annotations:
+            self.in_use |= chip_ids(annotations.real_chips or annotations.chips_910 or annotations.chips_npu)
 
     def free(self, by_count: int) -> list[int] | None:
-        """None where the ids are not known. `by_count` is what the pods' requests leave of the allocatable chips."""
-        taken = self.held | self.faulty
-        installed = self.installed or (set(range(self.count)) if self.held and self.listed_free is None else None)
-        # More than the count allows means that a pod or a fault has chips which nothing names.
+        """Returns the free chips' ids, or None if unknown. `by_count` is the allocatable chips less those requested."""
+        taken = self.in_use | self.faulty
+        installed = self.installed or (set(range(self.count)) if self.in_use and self.listed_free is None else None)
+        # If more ids look free than the count allows, some chips are used or faulty without being named anywhere.
         if installed and len(installed - taken) <= max(0, by_count):
             return sorted(installed - taken)
         return None if self.listed_free is None else sorted(self.listed_free - taken)
 
 
 def parse_device_info(config_map: DeviceInfoMap) -> tuple[str, str] | None:
-    """The node that it is about, and its text."""
+    """Returns the node's name and the text, if the ConfigMap is one that Ascend's device plugin wrote."""
     name, data = config_map.metadata.name, config_map.data
     if name.startswith(_DEVICE_INFO_PREFIX) and data and data.device_info:
         return name.removeprefix(_DEVICE_INFO_PREFIX), data.device_info
     return None
 
 
-def _decoded(text: str, shape: type[T], source: str) -> T:
+def _decode(text: str, struct: type[T], source: str) -> T:
     try:
-        return msgspec.json.decode(text, type=shape)
+        return msgspec.json.decode(text, type=struct)
     except (msgspec.DecodeError, RecursionError):
         raise ValueError(f"{source} is not the JSON that is expected") from None

@@ -1,4 +1,4 @@
-"""Raw calls through the official client: its sign-in and TLS, without the cost of its models."""
+"""Calls the Kubernetes API through the official client, for its authentication and TLS but not its slow models."""
 
 import math
 import os
@@ -23,21 +23,21 @@ T = TypeVar("T")
 PAGE_SIZE = 500
 CONNECT_SECONDS = 5
 READ_SECONDS = 20
-RELOAD_SECONDS = 1.0  # At least this long between two runs of a plugin whose credentials are refused.
+RELOAD_SECONDS = 1.0  # The minimum time between two runs of an exec plugin whose credentials are refused.
 
 
 class Connection:
-    """It loads its credentials again when their files change, and when the API server refuses them."""
+    """A connection to one cluster. It reloads its credentials when their files change or the server refuses them."""
 
     def __init__(self, paths: str) -> None:
         self._paths, self._lock, self._refused_at = paths, threading.Lock(), -math.inf
         self._load()
 
     def get(self, kind: Kind[T], name: str, *, namespace: str = "") -> T:
-        return self._call(kind.shape, "GET", kind.path(namespace, name))
+        return self._call(kind.struct, "GET", kind.path(namespace, name))
 
     def list(self, kind: Kind[T], *, namespace: str = "", labels: str = "", fields: str = "") -> Iterator[T]:
-        """One page in memory at a time. An expired page token raises Unavailable: start again."""
+        """Keeps one page in memory at a time. If a page token expires it raises Unavailable, and must be restarted."""
         for page in self.pages(kind, namespace=namespace, labels=labels, fields=fields):
             yield from page.items or ()
 
@@ -45,9 +45,9 @@ class Connection:
         self, kind: Kind[T], *, namespace: str = "", labels: str = "", fields: str = "", size: int = 0
     ) -> Iterator[Page[T]]:
         query = {"limit": str(size or PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
-        page_shape = Page[kind.shape]  # type: ignore[name-defined]
+        page_struct = Page[kind.struct]  # type: ignore[name-defined]
         while True:
-            page = self._call(page_shape, "GET", kind.path(namespace), query)
+            page = self._call(page_struct, "GET", kind.path(namespace), query)
             yield page
             if not page.metadata.next_page:
                 return
@@ -55,16 +55,16 @@ class Connection:
 
     def create(self, kind: Kind[T], body: Mapping[str, Any], *, namespace: str = "", dry_run: bool = False) -> T:
         query = {"fieldValidation": "Strict", "timeout": f"{READ_SECONDS}s", "dryRun": "All" if dry_run else ""}
-        return self._call(kind.shape, "POST", kind.path(namespace), query, body)
+        return self._call(kind.struct, "POST", kind.path(namespace), query, body)
 
     def replace(self, kind: Kind[T], name: str, body: Mapping[str, Any], *, namespace: str = "") -> T:
         """Raises Conflict if the object has changed since the `resourceVersion` in `body`."""
-        return self._call(kind.shape, "PUT", kind.path(namespace, name), {"timeout": f"{READ_SECONDS}s"}, body)
+        return self._call(kind.struct, "PUT", kind.path(namespace, name), {"timeout": f"{READ_SECONDS}s"}, body)
 
     def delete(self, kind: Kind[Any], name: str, *, uid: str, namespace: str = "", grace_seconds: int = 0) -> None:
-        """The UID makes sure that it is the object the caller saw, not a later one of the same name."""
+        """The UID ensures that this deletes the object that the caller saw, not a later one of the same name."""
         options: dict[str, Any] = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
-        if grace_seconds:  # In place of the pod's own.
+        if grace_seconds:  # This overrides the pod's own grace period.
             options["gracePeriodSeconds"] = grace_seconds
         self._call(msgspec.Raw, "DELETE", kind.path(namespace, name), body=options)
 
@@ -78,9 +78,9 @@ class Connection:
         *,
         read_seconds: float | None = None,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        """Yield a successful reply, unread. Every failure, also while reading, becomes a KubeError."""
+        """Yields a successful reply, unread. Every failure, also while reading, becomes a KubeError."""
         headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
-        if query and "limit" in query:  # Inflating a listing costs less than decrypting it whole.
+        if query and "limit" in query:  # Decompressing a listing costs less than decrypting it uncompressed.
             headers["Accept-Encoding"] = "gzip"
         parameters = [(key, value) for key, value in (query or {}).items() if value]
 
@@ -100,17 +100,17 @@ class Connection:
             return cast(urllib3.BaseHTTPResponse, api.call_api(*request, _request_timeout=timeouts).response)
 
         try:
-            reply = send(api := self._current())
+            reply = send(api := self._get_api())
             if reply.status == 401:  # Nothing was done, so a write can be repeated too.
-                refusal = _error_of(reply)
+                refusal = _read_error(reply)
                 reply.close()
                 reply.release_conn()
-                if (renewed := self._current(refused=api)) is api:
+                if (renewed := self._get_api(refused=api)) is api:
                     raise refusal
                 reply = send(renewed)
             try:
                 if reply.status >= 300:
-                    raise _error_of(reply)
+                    raise _read_error(reply)
                 yield reply
             finally:
                 reply.close()
@@ -120,7 +120,7 @@ class Connection:
         except (urllib3.exceptions.HTTPError, client.ApiException, config.ConfigException) as error:
             raise Unavailable(str(error)) from error
 
-    def _current(self, *, refused: client.ApiClient | None = None) -> client.ApiClient:
+    def _get_api(self, *, refused: client.ApiClient | None = None) -> client.ApiClient:
         with self._lock:
             if refused is self._api and time.monotonic() - self._refused_at >= RELOAD_SECONDS:
                 try:
@@ -134,13 +134,13 @@ class Connection:
     def _load(self) -> None:
         self._credentials = credentials_load(self._paths)
         configuration = self._credentials.configuration
-        # Callers repeat on their own schedule. One retry of a read covers a kept-alive socket that was closed.
+        # Callers retry on their own schedule. One retry of a read covers a keep-alive socket that was closed.
         configuration.retries = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
         self._api = client.ApiClient(configuration)
 
     def _call(
         self,
-        shape: type[T],
+        struct: type[T],
         method: str,
         path: str,
         query: Mapping[str, str] | None = None,
@@ -149,25 +149,25 @@ class Connection:
         with self.open(method, path, query, body) as reply:
             content = reply.read()
         try:
-            return msgspec.json.decode(content, type=shape)
+            return msgspec.json.decode(content, type=struct)
         except msgspec.DecodeError as error:
             raise Unavailable(f"unreadable answer to {method} {path}: {error}") from error
 
 
-def _error_of(reply: urllib3.BaseHTTPResponse) -> KubeError:
+def _read_error(reply: urllib3.BaseHTTPResponse) -> KubeError:
     content = reply.read(64 * 1024)
     try:
-        told = msgspec.json.decode(content, type=Status)
+        status = msgspec.json.decode(content, type=Status)
     except msgspec.DecodeError:
-        told = Status(message=content[:300].decode(errors="replace"))
-    error = error_for(reply.status, told.message or f"HTTP {reply.status}", told.reason)
+        status = Status(message=content[:300].decode(errors="replace"))
+    error = error_for(reply.status, status.message or f"HTTP {reply.status}", status.reason)
     if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
         error.retry_after = int(seconds)
     return error
 
 
 def connect(kubeconfig: str = "") -> Connection:
-    """Use the given file, else KUBECONFIG, else the pod's service account. A changed file is read again."""
+    """Uses the given file, else KUBECONFIG, else the pod's service account. A changed file is read again."""
     return _connection(*credentials_version(kubeconfig), os.getpid())
 
 

@@ -1,4 +1,4 @@
-"""Loads a cluster's address and credentials, and tells when the files that they came from have changed."""
+"""Loads a cluster's address, credentials and proxy as kubectl does, and notices when their files change."""
 
 import os
 import ssl
@@ -22,15 +22,16 @@ PLUGIN_SECONDS = 20
 
 class Credentials(NamedTuple):
     configuration: client.Configuration
-    versions: dict[Path, object]  # Of the kubeconfigs, and of the token and certificate files that they name.
+    versions: dict[Path, object]  # This covers the kubeconfigs and the token and certificate files that they name.
 
     def have_changed(self) -> bool:
         return _versions(self.versions) != self.versions
 
 
 def credentials_load(paths: str) -> Credentials:
-    """From these kubeconfigs or, without any, from the pod's service account."""
-    configuration, versions = direct_configuration(), _versions(_files(paths))
+    """Loads the given kubeconfigs or, if there are none, the pod's service account."""
+    # The environment's proxy is left out here, so that any proxy found after loading is the kubeconfig's own.
+    configuration, versions = client.Configuration(proxy="", no_proxy=""), _versions(_files(paths))
     try:
         if paths:
             versions |= _load_kubeconfig(paths, configuration)
@@ -39,13 +40,13 @@ def credentials_load(paths: str) -> Credentials:
     except Exception as error:  # The loader lets YAML, type and file errors through as they are.
         source = f"the kubeconfig {paths}" if paths else "in-cluster credentials (no kubeconfig is named)"
         raise Unavailable(f"cannot load {source}: {type(error).__name__}: {_without_excerpt(error)}") from None
-    proxy_choose(configuration)
+    _choose_proxy(configuration)
     certificates = filter(None, (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file))
     return Credentials(configuration, versions | _versions(map(Path, certificates)))
 
 
 def credentials_version(kubeconfig: str) -> tuple[str, tuple[int, ...]]:
-    """The kubeconfigs that `connect` would read, and when each was last written."""
+    """Returns the kubeconfigs that `connect` would read, and when each was last written."""
     paths = kubeconfig or os.environ.get("KUBECONFIG", "")
     try:
         changed = tuple(file.stat().st_mtime_ns for file in _files(paths) if file.exists())
@@ -64,13 +65,13 @@ def _load_kubeconfig(paths: str, configuration: client.Configuration) -> dict[Pa
     entry = merged["users"].get_with_name(name, safe=True) if name else None
     user = entry.safe_get("user") or {} if entry else {}
     versions = _versions([Path(entry.path).parent / user["tokenFile"]] if entry and "tokenFile" in user else [])
-    if "command" in (plugin := user.get("exec") or {}):  # The loader would wait for it for ever.
+    if "command" in (plugin := user.get("exec") or {}):  # The loader would wait for a stuck plugin for ever.
         command = [plugin["command"], *(plugin.get("args") or ())]
         plugin.update(command=sys.executable, args=["-I", time_limit.__file__, str(PLUGIN_SECONDS), *command])
     loader.load_and_set(configuration)
     if configuration.api_key:
         loader.token = loader.token.strip()  # A file's last newline would make the header invalid.
-    elif not configuration.cert_file and "exec" in user:  # The loader only logs that, and would go on anonymously.
+    elif not configuration.cert_file and "exec" in user:  # The loader only logs this, and goes on anonymously.
         raise config.ConfigException("its exec plugin gave no credentials; Berth's log has the plugin's error")
     return versions
 
@@ -96,52 +97,47 @@ def _without_excerpt(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-# Chooses the way to an API server as kubectl does, where the official client would go another.
+# Proxies are chosen as kubectl chooses them. The official client differs from it.
 
 
-_SCHEMES = ("http", "https", "socks5", "socks5h")
+_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 
 
-def direct_configuration() -> client.Configuration:
-    """Deaf to the environment, so that a proxy found in it after loading is the kubeconfig's own."""
-    return client.Configuration(proxy="", no_proxy="")
-
-
-def proxy_choose(configuration: client.Configuration) -> None:
-    """The kubeconfig's `proxy-url` holds whatever NO_PROXY says. Without one, the environment's applies."""
+def _choose_proxy(configuration: client.Configuration) -> None:
+    """The kubeconfig's `proxy-url` is used regardless of NO_PROXY. Without one, the environment's proxy applies."""
     if configuration.proxy:
-        _check(configuration.proxy)
+        _check_proxy(configuration.proxy)
     elif not _is_loopback(urlsplit(configuration.host).hostname or ""):
-        usual = client.Configuration(host=configuration.host)
-        configuration.proxy, configuration.no_proxy = usual.proxy, usual.no_proxy
+        default = client.Configuration(host=configuration.host)
+        configuration.proxy, configuration.no_proxy = default.proxy, default.no_proxy
     if configuration.proxy:
-        _use(configuration, configuration.proxy)
+        _use_proxy(configuration, configuration.proxy)
 
 
-def _check(address: object) -> None:
+def _check_proxy(address: object) -> None:
     with suppress(ValueError):
         proxy = urlsplit(str(address))
-        if proxy.scheme in _SCHEMES and proxy.hostname and proxy.port != 0:
+        if proxy.scheme in _PROXY_SCHEMES and proxy.hostname and proxy.port != 0:
             return
-    # Not quoted: it may hold a password.
+    # The message does not quote the address, which may hold a password.
     raise Unavailable("the kubeconfig's proxy-url must be http://, https:// or socks5://, then a host and a port")
 
 
-def _use(configuration: client.Configuration, address: str) -> None:
+def _use_proxy(configuration: client.Configuration, address: str) -> None:
     proxy = urlsplit(address if "://" in address else f"http://{address}")
     if proxy.scheme.startswith("socks"):
-        # With the h, the proxy looks the server's name up. Behind a gateway, often only it can.
+        # With socks5h the proxy resolves the server's name. Behind a gateway, often only the proxy can.
         configuration.proxy = proxy._replace(scheme="socks5h").geturl() if proxy.scheme == "socks5" else address
         return
     configuration.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
-    if proxy.username:  # urllib3 would drop them.
+    if proxy.username:  # urllib3 would drop credentials that are in the URL.
         credentials = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=credentials)
     if proxy.scheme == "https" and configuration.verify_ssl:
-        configuration.proxy_ssl_context = _trusting(configuration.ssl_ca_cert)
+        configuration.proxy_ssl_context = _proxy_ssl_context(configuration.ssl_ca_cert)
 
 
-def _trusting(authority: str | None) -> ssl.SSLContext:
+def _proxy_ssl_context(authority: str | None) -> ssl.SSLContext:
     """A gateway's certificate may come from the system's authorities or from the cluster's."""
     context = ssl.create_default_context()
     if authority:

@@ -1,3 +1,6 @@
+"""The ways in which a call to the cluster can fail."""
+
+
 class KubeError(Exception):
     """A call to the cluster failed. `status` is the HTTP status, or 0 when there was no answer."""
 
@@ -5,11 +8,11 @@ class KubeError(Exception):
         super().__init__(message)
         self.message = message
         self.status = status
-        self.retry_after = 0  # The seconds that the server asked for.
+        self.retry_after = 0  # The seconds in the server's Retry-After header.
 
 
 class Unavailable(KubeError):
-    """No usable answer. A write may or may not have happened; trying again later can work."""
+    """The cluster gave no usable answer. A write may or may not have happened; trying again later can work."""
 
 
 class NotFound(KubeError):
@@ -17,7 +20,7 @@ class NotFound(KubeError):
 
 
 class Conflict(KubeError):
-    """Not done. A create gets this too, when it races with another for a ResourceQuota."""
+    """The write was not made. A create also gets this when it races with another for a ResourceQuota."""
 
 
 class AlreadyExists(Conflict):

@@ -1,6 +1,6 @@
-"""Berth's heartbeats in a cluster: annotations of one Volcano Queue, to which no job is sent.
+"""Stores Berth's heartbeats in a cluster, as annotations of one Volcano Queue to which no job is sent.
 
-It is a Queue, not a Lease, because accounts that mirror quotas may already update Queues.
+The object is a Queue and not a Lease because a service account that syncs quotas may already update Queues.
 """
 
 from contextlib import suppress
@@ -25,7 +25,7 @@ class Beat(msgspec.Struct, frozen=True):
 
 
 class StoredBeat:
-    """What the cluster holds for one of an installation's clusters. Creating this reads it."""
+    """The heartbeat that one installation last wrote for one of its clusters. The constructor reads it."""
 
     def __init__(self, connection: Connection, *, installation: str, cluster_id: int) -> None:
         self._connection, self._key = connection, f"berth/heartbeat-{installation}-{cluster_id}"

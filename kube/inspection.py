@@ -1,4 +1,4 @@
-"""Questions about how a cluster is set up. None of them changes it."""
+"""Checks how a cluster is set up, for `berth-admin doctor`. No function here changes the cluster."""
 
 import re
 from collections.abc import Iterator
@@ -25,15 +25,15 @@ class Right(NamedTuple):
     verb: str
     group: str
     resource: str
-    namespace: str = ""  # Empty: in all of them.
-    name: str = ""  # Empty: every object.
+    namespace: str = ""  # Empty means all namespaces.
+    name: str = ""  # Empty means every object.
 
 
 @dataclass(frozen=True)
 class SchedulerConfiguration:
     source: str  # The ConfigMap, as NAMESPACE/NAME.
     actions: list[str]
-    plugins: dict[str, Raw]  # Each one's arguments.
+    plugins: dict[str, Raw]  # Each plugin's arguments, by its name.
 
 
 def server_version(connection: Connection) -> str:
@@ -41,7 +41,7 @@ def server_version(connection: Connection) -> str:
 
 
 def is_served(connection: Connection, kind: Kind[Any]) -> bool:
-    """By discovery, which needs no right."""
+    """Asks the discovery API, which needs no right."""
     root, _, version = kind.group.rpartition("/")
     try:
         return any(each["name"] == kind.plural for each in connection.get(Kind(root, version, Raw), "")["resources"])
@@ -56,7 +56,7 @@ def is_allowed(connection: Connection, right: Right) -> bool:
 
 
 def write_refusal(connection: Connection, namespace: str) -> str:
-    """Why an object could not be created there, if it could not. A right alone does not tell: a policy may object."""
+    """Returns why a dry run of a create was refused, or nothing. An admission policy can refuse what RBAC allows."""
     try:
         connection.create(_CONFIG_MAPS, {"metadata": {"generateName": "berth-"}}, namespace=namespace, dry_run=True)
     except (NotFound, Rejected) as error:
@@ -78,8 +78,8 @@ def ready_pods(connection: Connection, *, labels: str = "", namespace: str = "")
 
 
 def scheduler_configuration(connection: Connection, pod: Raw) -> SchedulerConfiguration:
-    """From the ConfigMap that this pod of Volcano's scheduler mounts at its --scheduler-conf."""
-    namespace, (name, key) = pod["metadata"]["namespace"], _configuration_place(pod["spec"])
+    """Reads the ConfigMap that this pod of Volcano's scheduler mounts at its --scheduler-conf."""
+    namespace, (name, key) = pod["metadata"]["namespace"], _find_configuration(pod["spec"])
     text = connection.get(_CONFIG_MAPS, name, namespace=namespace).get("data", {}).get(key, "")
     try:
         content = yaml.safe_load(text)
@@ -90,7 +90,7 @@ def scheduler_configuration(connection: Connection, pod: Raw) -> SchedulerConfig
         raise Unavailable(f"{key} in the ConfigMap {namespace}/{name} is not a scheduler's configuration") from None
 
 
-def _configuration_place(spec: Raw) -> tuple[str, str]:
+def _find_configuration(spec: Raw) -> tuple[str, str]:
     maps = {volume["name"]: volume["configMap"]["name"] for volume in spec.get("volumes", ()) if "configMap" in volume}
     for container in spec["containers"]:
         command = " ".join([*container.get("command", ()), *container.get("args", ())])

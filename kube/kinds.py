@@ -13,7 +13,7 @@ T = TypeVar("T")
 class Kind(Generic[T]):
     group: str
     plural: str
-    shape: type[T]
+    struct: type[T]  # The API's replies are decoded into this type.
 
     def path(self, namespace: str = "", name: str = "") -> str:
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""

@@ -1,4 +1,4 @@
-"""Labels on what Berth creates. Values are ids, never names, which may be any text."""
+"""The labels on objects that Berth creates. Their values are ids, never names, since a name may be any text."""
 
 INSTALLATION = "berth/installation"
 PROJECT = "berth/project-id"

@@ -1,8 +1,8 @@
-"""Reads a container's log from where the last read stopped, which the kubelet has no offsets for.
+"""Reads a container's log from where the last read stopped. The kubelet has no offsets, so this goes by timestamps.
 
 What the kubelet does (k8s.io/cri-client, pkg/logs/logs.go):
 - It serves only the newest file, though a read that follows goes on into the next one.
-- A long line is several records. Only the first is given a timestamp, but `sinceTime` drops each by its own.
+- A long line is several records. Only the first is given a timestamp, but `sinceTime` tests each record's own.
 - Lines come in the file's order, whatever their timestamps say, and timestamps carry the node's time zone.
 - An error after the reply has begun is appended to it as plain text.
 """
@@ -22,25 +22,27 @@ from kube.errors import Unavailable
 
 NANOSECONDS = 10**9
 _BLOCK_BYTES = 64 * 1024
-_DISORDER_SECONDS = 2  # Standard output and standard error are stamped apart, so one can overtake the other.
-_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
-_LONGEST_STAMP = len("2006-01-02T15:04:05.000000000+07:00 ")
+_DISORDER_SECONDS = 2  # Standard output and error get their timestamps separately, so one can overtake the other.
+_TIMESTAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
+_MAX_TIMESTAMP_LENGTH = len("2006-01-02T15:04:05.000000000+07:00 ")
 
 
 class LogTimeout(Unavailable):
-    """The reply began, and then nothing came for the time allowed."""
+    """The reply began, and then no data came within the timeout."""
 
 
 @dataclass(frozen=True)
 class LogCursor:
-    """`passed` bytes on from the start of the first line with the `latest` timestamp so far, in nanoseconds.
+    """A position in a log: `passed` bytes after the start of the first line that has the timestamp `latest`.
 
-    Every line before that one is stamped earlier, so it can be found again however many lines share a timestamp.
+    `latest` is the highest timestamp so far, in nanoseconds. Every line before that first line has a lower one, so the
+    position can be found again however many lines share a timestamp. The field names are stored in the database.
     """
 
     latest: int = 0
     passed: int = 0
-    # Of those lines and the one before. If `sinceTime` cut that one's end off, it would swallow the next timestamp.
+    # The lowest timestamp among the lines passed and the line before them. The next read must include all of that
+    # earlier line: if `sinceTime` cut off its end, the following line's timestamp would be taken for part of it.
     earliest: int = 0
     mid_line: bool = False
 
@@ -62,7 +64,7 @@ class LogStream:
 
     def interrupt(self) -> None:
         """Ends a read that another thread is waiting in."""
-        with suppress(OSError, ValueError, RuntimeError):  # It has ended already.
+        with suppress(OSError, ValueError, RuntimeError):  # The read has ended already.
             self._reply.shutdown()
 
 
@@ -77,7 +79,7 @@ def open_log(
     follow: bool,
     timeout: float,
 ) -> Iterator[LogStream]:
-    """Raw blocks, for a `LogDeduplicator`. Raises Rejected before the container starts."""
+    """Yields the raw blocks that a `LogDeduplicator` takes. Raises Rejected before the container starts."""
     query = {"container": container, "timestamps": "true", "follow": "true" if follow else ""}
     if since is not None:
         query["sinceTime"] = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -85,16 +87,16 @@ def open_log(
         yield LogStream(reply)
 
 
-def with_notice(bookmark: LogCursor, notice: bytes) -> tuple[bytes, LogCursor]:
-    """A line of Berth's own, to go where the bookmark is."""
-    return b"\n" * bookmark.mid_line + notice + b"\n", replace(bookmark, mid_line=False)
+def with_notice(cursor: LogCursor, notice: bytes) -> tuple[bytes, LogCursor]:
+    """Returns a line of Berth's own to append at the cursor, and the cursor after that line."""
+    return b"\n" * cursor.mid_line + notice + b"\n", replace(cursor, mid_line=False)
 
 
 class LogDeduplicator:
-    """Takes the timestamps, and what was read before, out of one reply. It never holds a line, which may be endless.
+    """Removes timestamps and already read text from one reply. It never buffers a line, since one may be endless.
 
-    `gap_notice` is put in where the bookmark is no longer in the file or, in a first read, before a first line that
-    is stamped after `expected_by`.
+    It inserts `gap_notice` where lines were lost: if the cursor's position is no longer in the file or, in a first
+    read, if the first line's timestamp is later than `expected_by`.
     """
 
     def __init__(self, after: LogCursor, *, gap_notice: bytes, expected_by: int | None = None) -> None:
@@ -106,28 +108,28 @@ class LogDeduplicator:
         self._seeking = bool(after.latest)
         self._to_skip = after.passed
         self._stamp_is_next = True
-        self._held = b""  # What may be the beginning of a timestamp.
+        self._partial_timestamp = b""  # The end of the last block, if it may be the beginning of a timestamp.
         self._unstamped = b""  # The beginning of the current line, if it has no timestamp.
 
     @property
     def cursor(self) -> LogCursor:
-        """Just after all that `feed` has returned."""
+        """The position just after all that `feed` has returned."""
         return LogCursor(self._latest, self._passed, self._earliest, self._mid_line)
 
     def feed(self, block: bytes) -> bytes:
-        block, self._held, at = self._held + block, b"", 0
+        block, self._partial_timestamp, at = self._partial_timestamp + block, b"", 0
         fresh: list[bytes] = []
         while at < len(block):
             line_end = block.find(b"\n", at) + 1
             end = line_end or len(block)
             if self._stamp_is_next:
-                if stamp := _STAMP.match(block, at):
+                if stamp := _TIMESTAMP.match(block, at):
                     self._begin_line(_nanoseconds(*stamp.groups()), fresh)
                     at = stamp.end()
-                elif not line_end and end - at < _LONGEST_STAMP:
-                    self._held = block[at:]
+                elif not line_end and end - at < _MAX_TIMESTAMP_LENGTH:
+                    self._partial_timestamp = block[at:]
                     break
-                else:  # The rest of a line that `sinceTime` cut, or the kubelet's own error.
+                else:  # This is the rest of a line that `sinceTime` cut, or the kubelet's own error.
                     self._unstamped = block[at : min(end, at + 300)]
             if not self._seeking and not self._unstamped:
                 skipped = min(self._to_skip, end - at)
@@ -140,8 +142,8 @@ class LogDeduplicator:
         return b"".join(fresh)
 
     def close(self) -> None:
-        """Call at the reply's end. Raises if that was an error, or came in the middle of a timestamp."""
-        if words := self._held or self._unstamped:
+        """Call this when the reply ends. Raises Unavailable if it ended with an error or inside a timestamp."""
+        if words := self._partial_timestamp or self._unstamped:
             raise Unavailable(f"the kubelet broke off: {words.decode(errors='replace').strip()}")
 
     def _begin_line(self, stamp: int, fresh: list[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""The few fields that Berth reads of each object. msgspec skips the rest without building it."""
+"""The fields that Berth reads from Kubernetes objects. msgspec skips the other fields without building them."""
 
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
@@ -31,7 +31,7 @@ class Meta(Slim):
     resource_version: str = ""
     labels: dict[str, str] = {}
     creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None  # When the grace period ends.
+    deletion_timestamp: datetime | None = None  # This is when the grace period ends.
     deletion_grace_period_seconds: int = 0
 
     @property
@@ -77,7 +77,7 @@ class NodeAnnotations(Slim):
     hami_register: str = field(default="", name="hami.io/node-nvidia-register")
     old_hami_register: str = field(default="", name="4pd.io/node-nvidia-register")
     volcano_register: str = field(default="", name="volcano.sh/node-vgpu-register")
-    # An empty list of free chips says that none is free.
+    # None means that the annotation is missing. An empty text means that no chip is free.
     free_npus: str | None = field(default=None, name="npu.huawei.com/NPU")
     free_910s: str | None = field(default=None, name="huawei.com/Ascend910")
     installed_chips: str = field(default="", name="baseDeviceInfos")
@@ -129,7 +129,7 @@ class ContainerState(Slim):
 class ContainerStatus(Slim):
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
-    started: bool | None = None  # False until its startup probe has passed.
+    started: bool | None = None  # This is False until the container's startup probe has passed.
     resources: Resources | None = None
 
 

@@ -1,28 +1,31 @@
-"""What a pod takes of its node, counted as the scheduler counts it."""
+"""Works out what a pod takes of its node, as the scheduler does, and keeps that as a small record."""
 
 from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
 import msgspec
+from cachetools import FIFOCache
 
 from kube import labels
 from kube.objects import Container, Pod, PodAnnotations, PodMeta, PodSpec, PodStatus
 from kube.quantities import amounts
 
 _POD_LEVEL = ("cpu", "memory", "hugepages-")
+_NO_ANNOTATIONS, _NO_STATUS = PodAnnotations(), PodStatus()
+_UNANNOTATED = Pod(PodMeta())
 
 
 def effective_request(pod: Pod) -> Counter[str]:
     """Raises ValueError for an unreadable quantity."""
-    # A container that is being resized in place holds the larger of what it asks and what it has.
+    # A container that is being resized in place takes the larger of what it requests and what it has.
     granted = {
         status.name: status.resources.requests
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)
         if status.resources
     }
 
-    def request_of(container: Container) -> Counter[str]:
+    def requested_by(container: Container) -> Counter[str]:
         asked = container.resources
         request = amounts({**asked.limits, **asked.requests} if asked else {})
         return request | amounts(granted[container.name]) if container.name in granted else request
@@ -31,11 +34,11 @@ def effective_request(pod: Pod) -> Counter[str]:
     init_peak: Counter[str] = Counter()
     for container in pod.spec.init_containers:
         if container.restart_policy == "Always":
-            running.update(request_of(container))
+            running.update(requested_by(container))
         else:
-            init_peak |= running + request_of(container)
+            init_peak |= running + requested_by(container)
     for container in pod.spec.containers:
-        running.update(request_of(container))
+        running.update(requested_by(container))
 
     total = running | init_peak
     if pod.spec.resources:
@@ -47,52 +50,45 @@ def effective_request(pod: Pod) -> Counter[str]:
     return total
 
 
-# What the census keeps of a pod. Pods that are alike share one record, so 150,000 cost little.
-
-
-_NO_ANNOTATIONS, _NO_STATUS = PodAnnotations(), PodStatus()
-_UNANNOTATED = Pod(PodMeta())
-_REMEMBERED_SIZES = 10_000
-
-
 class PodRecord(NamedTuple):
     request: dict[str, int]
-    unreadable: str = ""
-    attempt_key: str = ""  # For a pod of this installation.
-    outline: Pod = _UNANNOTATED  # Only what says which cards or chips it has.
+    unreadable: str = ""  # The error, if one of the pod's quantities cannot be read.
+    attempt_key: str = ""  # Only a pod of this installation has one.
+    outline: Pod = _UNANNOTATED  # The pod with only the fields that say which cards or chips it has.
 
 
-_by_size: dict[bytes, PodRecord] = {}
+class PodRecordBuilder:
+    """Pods with the same requests share one record, so 150,000 take little memory. Only one thread may use this."""
+
+    def __init__(self, installation: str) -> None:
+        self._installation = installation
+        self._by_requests: FIFOCache[bytes, PodRecord] = FIFOCache(10_000)
+
+    def build(self, pod: Pod) -> PodRecord:
+        record, annotations = self._get_shared_record(pod), pod.metadata.annotations
+        if key := own_attempt_key(pod.metadata.labels, self._installation):
+            record = record._replace(attempt_key=key)
+        if annotations and annotations != _NO_ANNOTATIONS:
+            spec = _outline_spec(len(pod.spec.init_containers), len(pod.spec.containers))
+            record = record._replace(outline=Pod(PodMeta(annotations=annotations), spec, _NO_STATUS))
+        return record
+
+    def _get_shared_record(self, pod: Pod) -> PodRecord:
+        spec, status = pod.spec, pod.status
+        granted = [(each.name, each.resources) for each in status.container_statuses + status.init_container_statuses]
+        # The key holds all that `effective_request` reads. Encoding it takes a tenth of the time of adding it up.
+        key = msgspec.json.encode((spec.containers, spec.init_containers, spec.overhead, spec.resources, granted))
+        if key not in self._by_requests:
+            try:
+                self._by_requests[key] = PodRecord(dict(effective_request(pod)))
+            except ValueError as error:
+                self._by_requests[key] = PodRecord({}, unreadable=str(error))
+        return self._by_requests[key]
 
 
-def build_pod_record(pod: Pod, installation: str) -> PodRecord:
-    claim, notes = _plain_claim(pod), pod.metadata.annotations
-    if key := own_attempt_key(pod.metadata.labels, installation):
-        claim = claim._replace(attempt_key=key)
-    if notes and notes != _NO_ANNOTATIONS:
-        spec = _outline_spec(len(pod.spec.init_containers), len(pod.spec.containers))
-        claim = claim._replace(outline=Pod(PodMeta(annotations=notes), spec, _NO_STATUS))
-    return claim
-
-
-def own_attempt_key(labelled: dict[str, str], installation: str) -> str:
-    return labels.read_attempt_key(labelled) if labelled.get(labels.INSTALLATION) == installation else ""
-
-
-def _plain_claim(pod: Pod) -> PodRecord:
-    spec, status = pod.spec, pod.status
-    granted = [(each.name, each.resources) for each in status.container_statuses + status.init_container_statuses]
-    # All that `effective_request` reads. Encoding it takes a tenth of the time of adding it up.
-    size = msgspec.json.encode((spec.containers, spec.init_containers, spec.overhead, spec.resources, granted))
-    if (claim := _by_size.get(size)) is None:
-        try:
-            claim = PodRecord(dict(effective_request(pod)))
-        except ValueError as error:
-            claim = PodRecord({}, unreadable=str(error))
-        if len(_by_size) >= _REMEMBERED_SIZES:
-            _by_size.clear()
-        _by_size[size] = claim
-    return claim
+def own_attempt_key(object_labels: dict[str, str], installation: str) -> str:
+    """Returns an empty text unless the object belongs to this installation."""
+    return labels.read_attempt_key(object_labels) if object_labels.get(labels.INSTALLATION) == installation else ""
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The census in memory. It takes objects one by one, and knows which nodes they have touched."""
+"""Holds a cluster's nodes, pods and PodGroups in memory. An informer or a single listing fills it."""
 
 import sys
 import threading
@@ -14,102 +14,108 @@ from kube.client import Connection
 from kube.errors import NotFound, Rejected
 from kube.nodes import NodeState, ParsedNode, parse_node
 from kube.objects import Named, Node, Pod, PodGroup
-from kube.pods import PodRecord, build_pod_record
+from kube.pods import PodRecord, PodRecordBuilder
 from kube.quantities import amounts
 
 T = TypeVar("T", bound=Named)
 R = TypeVar("R")
 
-_NO_NODE = ""
+BOUND_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+DEVICE_INFO_NAMESPACE = "kube-system"
+_NO_NODE = ""  # PodGroups are filed under this name.
+
+Waiting = tuple[int, dict[str, int]]  # The number of other people's waiting PodGroups, and their summed requests.
 
 
 class ObjectStore(Generic[T, R]):
-    """A record of each object of one kind that counts, by node. `read` gives the node and the record, or None."""
+    """Keeps a record of each object of one kind, by node. `read` returns the node and the record, or None to skip."""
 
-    def __init__(self, read: Callable[[T], tuple[str, R] | None], lock: threading.Lock, touched: set[str]) -> None:
-        self._read, self._lock, self._touched = read, lock, touched
-        self._node_of: dict[str, str] = {}
+    def __init__(
+        self, read: Callable[[T], tuple[str, R] | None], lock: threading.Lock, changed_nodes: set[str]
+    ) -> None:
+        self._read, self._lock, self._changed_nodes = read, lock, changed_nodes
+        self._node_by_key: dict[str, str] = {}
         self._by_node: dict[str, dict[str, R]] = {}
 
-    def fill(self, items: Iterable[T]) -> None:
-        """With these and no others. If reading them fails, nothing has changed."""
-        node_of: dict[str, str] = {}
+    def replace(self, items: Iterable[T]) -> None:
+        """Replaces all records. If reading `items` fails, the store stays as it was."""
+        node_by_key: dict[str, str] = {}
         by_node: dict[str, dict[str, R]] = {}
         for item in items:
             if found := self._read(item):
                 key = _key(item)
-                node = node_of[key] = sys.intern(found[0])
+                node = node_by_key[key] = sys.intern(found[0])
                 by_node.setdefault(node, {})[key] = found[1]
         with self._lock:
             nodes = by_node.keys() | self._by_node.keys()
-            self._touched.update(node for node in nodes if by_node.get(node) != self._by_node.get(node))
-            self._node_of, self._by_node = node_of, by_node
+            self._changed_nodes.update(node for node in nodes if by_node.get(node) != self._by_node.get(node))
+            self._node_by_key, self._by_node = node_by_key, by_node
 
-    def put(self, item: T, *, gone: bool = False) -> bool:
-        """Returns whether that changed anything."""
-        key, found = _key(item), None if gone else self._read(item)
+    def put(self, item: T, *, deleted: bool = False) -> bool:
+        """Adds, updates or deletes one object's record. Returns whether that changed anything."""
+        key, found = _key(item), None if deleted else self._read(item)
         with self._lock:
-            node = self._node_of.get(key)
+            node = self._node_by_key.get(key)
             if found == (None if node is None else (node, self._by_node[node][key])):
                 return False
             if node is not None:
-                del self._node_of[key], self._by_node[node][key]
+                del self._node_by_key[key], self._by_node[node][key]
                 if not self._by_node[node]:
                     del self._by_node[node]
-                self._touched.add(node)
+                self._changed_nodes.add(node)
             if found:
-                node = self._node_of[key] = sys.intern(found[0])
+                node = self._node_by_key[key] = sys.intern(found[0])
                 self._by_node.setdefault(node, {})[key] = found[1]
-                self._touched.add(node)
+                self._changed_nodes.add(node)
             return True
 
-    def on(self, node: str) -> list[R]:
-        """In the order of their names, so that a sum does not depend on which came first. Hold the lock."""
+    def on_node(self, node: str) -> list[R]:
+        """Sorts by name, so that a result does not depend on the order of events. The caller must hold the lock."""
         records = self._by_node.get(node, {})
         return [records[key] for key in sorted(records)]
 
 
 class InformerCache:
-    """Safe to share between threads."""
+    """One store for each kind, and the set of nodes whose records have changed. Threads may share it."""
 
     def __init__(self, installation: str) -> None:
-        self.has_seen_rings = False  # Until then, the device infos are of no use.
-        self._installation = installation
+        self.has_seen_rings = False  # Ascend's ConfigMaps are needed only once a node has rings.
+        self._installation, self._pod_records = installation, PodRecordBuilder(installation)
         self._lock = threading.Lock()
-        self._touched: set[str] = set()
-        self._waiting: tuple[int, dict[str, int]] = (0, {})
-        self.nodes = ObjectStore(self._read_node, self._lock, self._touched)
-        self.pods = ObjectStore(self._read_pod, self._lock, self._touched)
-        self.device_infos = ObjectStore(parse_device_info, self._lock, self._touched)
-        self.pod_groups = ObjectStore(self._read_pod_group, self._lock, self._touched)
+        self._changed_nodes: set[str] = set()
+        self._waiting: Waiting = (0, {})
+        self.nodes = ObjectStore(self._read_node, self._lock, self._changed_nodes)
+        self.pods = ObjectStore(self._read_pod, self._lock, self._changed_nodes)
+        self.device_infos = ObjectStore(parse_device_info, self._lock, self._changed_nodes)
+        self.pod_groups = ObjectStore(self._read_pod_group, self._lock, self._changed_nodes)
 
-    def take_changes(self) -> tuple[dict[str, NodeState | None], tuple[int, dict[str, int]]]:
-        """The nodes touched since the last call, with None for one that is not there; and the waiting groups."""
+    def take_changes(self) -> tuple[dict[str, NodeState | None], Waiting]:
+        """Returns the nodes that changed since the last call (None for a missing one), and the waiting groups."""
         with self._lock:
-            if _NO_NODE in self._touched:
-                groups, total = self.pod_groups.on(_NO_NODE), Counter[str]()
+            if _NO_NODE in self._changed_nodes:
+                groups, total = self.pod_groups.on_node(_NO_NODE), Counter[str]()
                 for group in groups:
                     total.update(group)
                 self._waiting = len(groups), dict(total)
-            readings = {name: self._reading(name) for name in sorted(self._touched - {_NO_NODE})}
-            self._touched.clear()
-            return readings, self._waiting
+            states = {name: self._node_state(name) for name in sorted(self._changed_nodes - {_NO_NODE})}
+            self._changed_nodes.clear()
+            return states, self._waiting
 
-    def _reading(self, name: str) -> NodeState | None:
-        machines, device_info = self.nodes.on(name), "".join(self.device_infos.on(name))
-        return machines[0].reading(self.pods.on(name), device_info) if machines else None
+    def _node_state(self, name: str) -> NodeState | None:
+        parsed, device_info = self.nodes.on_node(name), "".join(self.device_infos.on_node(name))
+        return parsed[0].with_pods(self.pods.on_node(name), device_info) if parsed else None
 
     def _read_node(self, node: Node) -> tuple[str, ParsedNode]:
-        machine = ParsedNode.of(node)
-        self.has_seen_rings |= machine.chips is not None
-        return node.metadata.name, machine
+        parsed = ParsedNode.parse(node)
+        self.has_seen_rings |= parsed.chips is not None
+        return node.metadata.name, parsed
 
     def _read_pod(self, pod: Pod) -> tuple[str, PodRecord] | None:
-        holds_a_node = pod.spec.node_name and not pod.finished
-        return (pod.spec.node_name, build_pod_record(pod, self._installation)) if holds_a_node else None
+        is_bound = pod.spec.node_name and not pod.finished
+        return (pod.spec.node_name, self._pod_records.build(pod)) if is_bound else None
 
     def _read_pod_group(self, group: PodGroup) -> tuple[str, Counter[str]] | None:
-        """Other people's groups that Volcano has let in but not placed. They can lock later jobs out."""
+        """Keeps other people's groups that Volcano has enqueued but not placed, since they can block later jobs."""
         if group.status.phase != "Inqueue" or group.metadata.labels.get(labels.INSTALLATION) == self._installation:
             return None
         try:
@@ -122,13 +128,6 @@ def _key(item: Named) -> str:
     return f"{item.metadata.namespace}/{item.metadata.name}"
 
 
-# One reading of a whole cluster: each node with what its pods take, and the work that waits in Volcano.
-
-
-BOUND_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-DEVICE_INFO_NAMESPACE = "kube-system"
-
-
 @dataclass
 class ClusterListing:
     nodes: list[NodeState]
@@ -137,19 +136,19 @@ class ClusterListing:
 
 
 def list_cluster(connection: Connection, *, installation: str) -> ClusterListing:
-    """Raises KubeError unless everything was read: part of a cluster would look emptier than it is."""
-    tally = InformerCache(installation)
-    tally.nodes.fill(connection.list(kinds.NODES))
-    if tally.has_seen_rings:
+    """Raises KubeError unless everything was read, because a partly read cluster would look emptier than it is."""
+    cache = InformerCache(installation)
+    cache.nodes.replace(connection.list(kinds.NODES))
+    if cache.has_seen_rings:
         with suppress(Rejected, NotFound):  # Berth need not have the right to read them.
-            tally.device_infos.fill(connection.list(kinds.DEVICE_INFOS, namespace=DEVICE_INFO_NAMESPACE))
-    tally.pods.fill(connection.list(kinds.PODS, fields=BOUND_PODS))
+            cache.device_infos.replace(connection.list(kinds.DEVICE_INFOS, namespace=DEVICE_INFO_NAMESPACE))
+    cache.pods.replace(connection.list(kinds.PODS, fields=BOUND_PODS))
     try:
-        tally.pod_groups.fill(connection.list(kinds.POD_GROUPS))
+        cache.pod_groups.replace(connection.list(kinds.POD_GROUPS))
     except NotFound as error:
         raise NotFound("Volcano is not installed: the cluster does not serve PodGroups", status=404) from error
-    readings, waiting = tally.take_changes()
-    return ClusterListing([reading for reading in readings.values() if reading], *waiting)
+    states, waiting = cache.take_changes()
+    return ClusterListing([state for state in states.values() if state], *waiting)
 
 
 def list_nodes(connection: Connection) -> list[NodeState]:

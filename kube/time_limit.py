@@ -1,4 +1,4 @@
-"""A program: `python time_limit.py SECONDS COMMAND...`. Not every system has `timeout`."""
+"""Runs a command with a time limit: `python time_limit.py SECONDS COMMAND...`. Not every system has `timeout`."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ import sys
 
 def main(seconds: str, *command: str) -> int | str:
     try:
-        # In a session of its own, so that its children can be ended too: they would keep its output open.
+        # A new session lets the command's children be killed too. They would otherwise keep its output open.
         process = subprocess.Popen(command, start_new_session=True)
     except OSError as error:
         return str(error)

@@ -28,6 +28,11 @@ def card_resource(number: int, name: str) -> str:
     return f"{_CARD}{number}/{name}"
 
 
+def card_resources(number: int) -> list[str]:
+    """Returns the names of one card's slots, cores and memory, in that order."""
+    return [card_resource(number, name) for name in ("slots", "cores", "memory")]
+
+
 def ring_resources(node: Node) -> list[str]:
     return [name for name in node.capacity if name.startswith(_RING)]
 

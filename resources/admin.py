@@ -18,7 +18,7 @@ from resources.services import cluster_check, cluster_save, device_type_edit
 from resources.snapshot import load_inventory
 
 
-def _reports() -> dict[str, TypeReport]:
+def _load_all_reports() -> dict[str, TypeReport]:
     types = list(DeviceType.objects.all())
     return inventory_report((cluster, each) for cluster in Cluster.objects.all() for each in types)
 
@@ -37,7 +37,7 @@ class ClusterAdmin(ReportingAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
         return Cluster.objects.annotate(nodes_total=Count("nodes"))
 
-    # Loading a kubeconfig can run a command, and the collector's errors quote its path.
+    # Only administrators see the kubeconfig, as loading one can run a command, or the errors, which quote its path.
     def get_exclude(self, request: HttpRequest, obj: Any = None) -> Any:
         return [] if is_administrator(request) else ["kubeconfig"]
 
@@ -90,7 +90,7 @@ class DeviceTypeAdmin(ReportingAdmin):
     exclude = ["declared"]
 
     def load_reports(self, rows: list[DeviceType]) -> list[TypeReport]:
-        reports = _reports()
+        reports = _load_all_reports()
         return [reports.get(row.name) or TypeReport(row, []) for row in rows]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
@@ -139,16 +139,16 @@ class DeviceTypeAdmin(ReportingAdmin):
 @admin.register(Node)
 class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
     list_display = ["name", "cluster", "free_devices", "free_cpu", "free_memory", "unavailable"]
-    fields = [*list_display, "architecture", "parts_free", "label_lines", "taint_lines", "amounts"]
+    fields = [*list_display, "architecture", "free_on_cards_and_rings", "label_lines", "taint_lines", "amounts"]
     list_filter = ["cluster", "ready", "cordoned", "architecture"]
     list_select_related = ["cluster"]
     search_fields = ["name"]
     ordering = ["cluster", "name"]
 
     def load_reports(self, rows: list[Node]) -> list[dict[str, NodeReport]]:
-        """For each node, what every device type that it belongs to says of it."""
+        """Returns each node's reports, by the name of the device type."""
         found: dict[tuple[str, str], dict[str, NodeReport]] = {(row.cluster.name, row.name): {} for row in rows}
-        for name, report in _reports().items():
+        for name, report in _load_all_reports().items():
             for node in report.nodes:
                 found.get((node.cluster, node.name), {})[name] = node
         return list(found.values())
@@ -174,8 +174,10 @@ class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
         return as_lines(dict.fromkeys(node.unavailable["message"] for node in row.report.values() if node.unavailable))
 
     @admin.display(description=_("free on cards and rings"))
-    def parts_free(self, row: Any) -> str:
-        return as_lines(dict.fromkeys(line for node in row.report.values() for line in _part_lines(node))) or "-"
+    def free_on_cards_and_rings(self, row: Any) -> str:
+        return (
+            as_lines(dict.fromkeys(line for node in row.report.values() for line in _card_and_ring_lines(node))) or "-"
+        )
 
     @admin.display(description=_("labels"))
     def label_lines(self, node: Node) -> str:
@@ -193,7 +195,7 @@ class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
         )
 
 
-def _part_lines(node: NodeReport) -> Iterator[str]:
+def _card_and_ring_lines(node: NodeReport) -> Iterator[str]:
     for card in node.cards:
         yield f"{card.id}: {ratio_text(card.free_cores, card.cores)} %, {ratio_text(card.free_memory, card.memory)} MiB"
     if not node.cards and (node.free_cores or node.free_card_memory):

@@ -42,7 +42,7 @@ class RingInventory(ResponseSerializer):
 
 
 class CardsFree(ResponseSerializer):
-    # All are 0 unless the cards are shared.
+    # These fields are 0 unless the cards are shared.
     freeCores = serializers.IntegerField(source="free_cores", help_text="Percent of a card, summed over the cards.")
     freeCardMemoryMib = serializers.IntegerField(source="free_card_memory", help_text="Summed over the cards.")
     largestFreeMemoryMib = serializers.IntegerField(source="largest_free_memory", help_text="On one card.")
@@ -62,8 +62,8 @@ class NodeInventory(CardsFree):
     podSlots = serializers.IntegerField(source="pod_slots")
     freePodSlots = serializers.IntegerField(source="free_pod_slots")
     unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs.")
-    cards = CardInventory(many=True, help_text="Empty unless the type's dialect tells each card's use.")
-    rings = RingInventory(many=True, help_text="Empty unless the cluster tells which Ascend chips are free.")
+    cards = CardInventory(many=True, help_text="Empty unless the type's sharing plugin publishes each card's use.")
+    rings = RingInventory(many=True, help_text="Empty unless the cluster publishes which Ascend chips are free.")
 
 
 class TypeInventory(CardsFree):
@@ -76,14 +76,14 @@ class TypeInventory(CardsFree):
     model = serializers.CharField(allow_blank=True)
     deviceMemoryMib = serializers.IntegerField(source="memory_mib", allow_null=True)
     sliced = serializers.BooleanField(help_text="The counts are slices of cards, not whole ones.")
-    sharing = serializers.CharField(allow_blank=True, help_text="The dialect, such as hami. Empty: whole devices.")
+    sharing = serializers.CharField(allow_blank=True, help_text="The plugin, such as hami. Empty for whole devices.")
     collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True)
     stale = serializers.BooleanField()
     detail = NodeInventory(source="nodes", many=True)
 
 
 class InventoryView(APIView):
-    # Given by the URL configuration: quotas decide what is open to whom, and they build on this app.
+    # The URL configuration passes this in. Quotas decide who may use a type, and this app cannot import them.
     open_device_types: Callable[[User], Iterable[tuple[Cluster, DeviceType]]] | None = None
 
     @extend_schema(responses=mapping_serializer(TypeInventory))

@@ -37,7 +37,7 @@ ORDERINGS = [
 
 
 class Installation(VersionedModel):
-    """One row. Its key marks this database's objects in a cluster that other installations may share."""
+    """The table has one row. Its key labels this database's objects, since installations may share a cluster."""
 
     cache_topic = Topic.SITE
 
@@ -45,7 +45,7 @@ class Installation(VersionedModel):
     # `resources.installation` checks with these two that all processes share a secret key and a log storage.
     signed_key = models.CharField(max_length=128, blank=True)
     log_marker = models.CharField(max_length=64, blank=True)
-    # By these three, resources.pause knows a database that was restored or copied.
+    # By these three fields, `resources.pause` recognises a database that was restored or copied.
     paused = models.BooleanField(default=False)
     database_address = models.TextField(blank=True)
     database_server = models.TextField(blank=True)
@@ -98,7 +98,7 @@ class Cluster(VersionedModel):
         null=True,
         blank=True,
         validators=[MinValueValidator(1)],
-        help_text=_("A job that has waited this long goes to the front, and nodes are kept for it."),
+        help_text=_("A job that has waited this long goes to the front, and nodes are reserved for it."),
     )
     half_life_seconds = models.PositiveIntegerField(
         _("fair-share half-life (seconds)"),
@@ -118,17 +118,17 @@ class Cluster(VersionedModel):
 
 
 class Inventory(models.Model):
-    """What the collector last saw of a cluster, beside its nodes.
+    """What the collector last saw of a cluster, apart from its nodes.
 
-    This row is the cluster's lock. Locking the Cluster row would stall every insert that refers to it.
+    This row also serves as the cluster's lock. Locking the Cluster row would stall every insert that refers to it.
     """
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="inventory")
-    version = models.CharField(max_length=16, blank=True)  # Changes whenever what is stored does.
-    revision = models.BigIntegerField(default=0)  # Counts those changes, so that a reader can fetch only newer nodes.
-    layout = models.CharField(max_length=16, blank=True)  # Changes when a node joins or leaves.
-    collected_at = models.DateTimeField(null=True)  # What is stored was still true then.
-    watched_until = models.DateTimeField(null=True)  # Kept in the future while watches follow the cluster.
+    version = models.CharField(max_length=16, blank=True)  # It changes whenever this row's content or a node does.
+    revision = models.BigIntegerField(default=0)  # It counts versions, so that a reader can fetch only newer nodes.
+    layout = models.CharField(max_length=16, blank=True)  # It changes when a node joins or leaves.
+    collected_at = models.DateTimeField(null=True)  # The stored inventory was still true at this time.
+    watched_until = models.DateTimeField(null=True)  # The collector keeps this in the future while it watches.
     error = models.TextField(blank=True)
     waiting_groups = models.PositiveIntegerField(default=0)
     waiting_requests = models.JSONField(default=dict)
@@ -150,7 +150,7 @@ class Inventory(models.Model):
 
 
 class Node(models.Model):
-    """Amounts are by resource name: CPU in thousandths, the rest in whole units."""
+    """A stored `kube.nodes.NodeState`, which describes the fields. CPU is in thousandths, the rest in whole units."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", verbose_name=_("cluster"))
     name = models.CharField(_("name"), max_length=253)
@@ -158,21 +158,18 @@ class Node(models.Model):
     labels = models.JSONField(_("labels"), default=dict)
     taints = models.JSONField(_("taints"), default=list)
     ready = models.BooleanField(_("ready"), default=True)
-    unreachable = models.BooleanField(
-        default=False, editable=False, db_column="silent"
-    )  # Its kubelet has stopped reporting.
+    unreachable = models.BooleanField(default=False, editable=False, db_column="silent")
     cordoned = models.BooleanField(_("cordoned"), default=False)
     capacity = models.JSONField(_("capacity"), default=dict)
     allocatable = models.JSONField(_("allocatable"), default=dict)
     requested = models.JSONField(_("requested by pods"), default=dict)
     counted_attempts = models.JSONField(default=dict)
-    # These four are described in kube.nodes.
     sharing = models.CharField(max_length=16, blank=True)
     cards = models.JSONField(default=list)
     unplaced_shares = models.JSONField(default=list)
     free_chips = models.JSONField(null=True)
     unreadable = models.TextField(_("unreadable"), blank=True)
-    revision = models.BigIntegerField(default=0, editable=False)  # The inventory's, when this row was last written.
+    revision = models.BigIntegerField(default=0, editable=False)  # The inventory's revision at this row's last write.
 
     class Meta:
         indexes = [
@@ -269,7 +266,7 @@ class DeviceType(VersionedModel):
 
 
 class TaskState(models.Model):
-    """One kind of background work on one cluster: whether it is wanted soon, and who is doing it."""
+    """The state of one background task on one cluster: whether a run is requested, and who holds the lease."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="task_states")
     name = models.CharField(max_length=32)
@@ -292,9 +289,11 @@ class Heartbeat(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     number = models.BigIntegerField(default=0)
     token = models.CharField(max_length=32, blank=True)
-    next_token = models.CharField(max_length=32, blank=True)  # Stored before it is sent, so a crash loses no token.
+    next_token = models.CharField(
+        max_length=32, blank=True
+    )  # It is stored before it is sent, so a crash loses nothing.
     tried_at = models.DateTimeField(null=True)  # When a comparison last found no difference, or got no answer.
-    confirmed_at = models.DateTimeField(null=True)  # When one last found no difference.
+    confirmed_at = models.DateTimeField(null=True)  # When a comparison last found no difference.
     error = models.TextField(blank=True)  # Why the last token could not be written.
 
     def __str__(self) -> str:
@@ -302,7 +301,7 @@ class Heartbeat(models.Model):
 
 
 class ReconcileRequest(models.Model):
-    """The watches saw the Volcano Job or a pod of this attempt change. Whoever looks at it deletes the row."""
+    """Says that an attempt's Volcano Job or pods have changed. The reconciler deletes the row after handling it."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     attempt_key = models.CharField(max_length=128)

@@ -1,6 +1,7 @@
 """Keeps the background work of a restored or copied database away from the clusters, the log storage and the mail.
 
-`jobs.restore.heartbeat` finds out whether a cluster has moved on without this database. This module acts on that.
+`jobs.restore.heartbeat` finds out whether a cluster has changed without this database. This module stores and
+reads that verdict, and `runner.execution` skips tasks accordingly.
 """
 
 from datetime import datetime, timedelta
@@ -15,11 +16,11 @@ from kube.errors import Unavailable
 from resources.models import Cluster, Heartbeat, Installation, installation_key
 
 _STARTED_AT = timezone.now()
-_TRUSTED_FOR = timedelta(seconds=60)  # Longer than a call to a silent cluster takes.
+_TRUSTED_FOR = timedelta(seconds=60)  # This is longer than a call to an unreachable cluster takes.
 
 
 class PauseCause(StrEnum):
-    BEHIND = "behind"  # A cluster has moved on without this database.
+    BEHIND = "behind"  # A cluster has changed without this database.
     MOVED = "moved"  # The database is not where it was last used.
 
 
@@ -36,7 +37,7 @@ def pause_cause() -> PauseCause | None:
 
 
 def pause_begin() -> bool:
-    """Returns whether it was not paused like this before."""
+    """Returns False if the site was already paused for being behind."""
     return bool(Installation.objects.filter(key=installation_key(), paused=False).update(paused=True))
 
 
@@ -46,13 +47,13 @@ def pause_end() -> None:
 
 
 def database_location_store() -> None:
-    place = {"database_address": _database_address(), "database_server": _database_server()}
-    if elsewhere := Installation.objects.filter(key=installation_key()).exclude(**place):
-        elsewhere.update(**place)
+    location = {"database_address": _database_address(), "database_server": _database_server()}
+    if elsewhere := Installation.objects.filter(key=installation_key()).exclude(**location):
+        elsewhere.update(**location)
 
 
 def connect_for_writes(cluster: Cluster) -> Connection:
-    """While a cluster is silent the duties run, but one that comes back must be compared before it is changed."""
+    """Tasks run while a cluster is unreachable. Once it is back, the heartbeat must compare it before any write."""
     heartbeat = Heartbeat.objects.filter(cluster=cluster).exclude(tried_at=None).first()
     if heartbeat and not is_current(heartbeat.confirmed_at):
         raise Unavailable("the cluster has not been compared with the database yet")
@@ -60,14 +61,14 @@ def connect_for_writes(cluster: Cluster) -> Connection:
 
 
 def is_current(moment: datetime | None) -> bool:
-    """A time from before this process started proves nothing, as it may have been copied with the database."""
+    """A time from before this process started does not count, as it may have been copied with the database."""
     return moment is not None and moment >= max(_STARTED_AT, timezone.now() - _TRUSTED_FOR)
 
 
 def _database_address() -> str:
     database = connection.settings_dict
     if connection.vendor == "sqlite":
-        # Not the inode: it can change when a container restarts, or its volume is mounted again.
+        # The inode is of no use here. It can change when a container restarts, or its volume is mounted again.
         return str(Path(database["NAME"]).resolve())
     return f"{database['HOST']}:{database['PORT'] or 3306}/{database['NAME']}"
 

@@ -1,4 +1,4 @@
-"""An administrator's writes to clusters and device types."""
+"""Saves the clusters and device types that an administrator edits."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ from accounts.services import check_name_is_distinct
 from core.tasks import Task, wake
 from resources.models import Cluster, DeviceType
 
-# What says which devices a type is. Discovery recognises its own types by these.
+# These fields decide which devices a type covers. Discovery recognises its own types by them.
 DEFINING_FIELDS = ("resource", "node_selector", "architecture", "sharing")
 
 
@@ -37,7 +37,7 @@ def device_type_save(*, device_type: DeviceType) -> None:
 
 
 def device_type_edit(*, device_type: DeviceType) -> None:
-    """A discovered type that is pointed at other devices becomes declared; it would otherwise have no nodes."""
+    """Changing a discovered type's defining fields makes it a declared type. It would otherwise have no nodes."""
     definition = {name: getattr(device_type, name) for name in DEFINING_FIELDS}
     if DeviceType.objects.filter(pk=device_type.pk).values(*DEFINING_FIELDS).first() != definition:
         device_type.declared = True

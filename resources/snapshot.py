@@ -1,10 +1,10 @@
-"""The stored inventory as the planner's snapshot. Each process keeps it, and fetches only the nodes that change."""
+"""Turns the stored inventory into the planner's snapshot. Each process caches it, and fetches only changed nodes."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kube.ascend import ring_size
@@ -12,81 +12,102 @@ from planning import snapshot as planning
 from planning.devices import with_cards, with_rings
 from planning.index import get_index, patch_snapshot
 from resources.devices.cards import SharedCards, shared_cards
+from resources.devices.reports import TypeTotals, compute_totals
 from resources.devices.types import TypeMembers, group_nodes
 from resources.models import Cluster, DeviceType, Inventory, Node
 
-_CountedPods = Mapping[str, Mapping[str, int]]  # attempt → node → pods that the snapshot includes
+_CountedPods = Mapping[str, Mapping[str, int]]  # The pods that the snapshot includes, by attempt key and node.
 
 
 @dataclass(frozen=True, eq=False)
 class InventorySnapshot:
+    """One cluster's nodes as the planner takes them, with the device types that they were grouped by."""
+
     snapshot: planning.Snapshot
     types: Mapping[str, DeviceType]
     members: Mapping[str, TypeMembers]
     counted_pods: _CountedPods
+    _totals: dict[str, TypeTotals] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def type_names(self) -> dict[int, str]:
         return {each.pk: name for name, each in self.types.items()}
 
+    def get_totals(self, name: str) -> TypeTotals:
+        if name not in self._totals:
+            pool, index = self.snapshot.pools[name], get_index(self.snapshot)
+            self._totals[name] = compute_totals(self.types[name], self.members[name], pool, index)
+        return self._totals[name]
+
 
 @dataclass(frozen=True)
-class _Known:
+class _CacheEntry:
     inventory: Inventory
-    settings: object
+    settings: object  # The overcommit factor and the device types' columns.
     rows: dict[str, Node]
-    picture: InventorySnapshot
-    types_of: Mapping[str, list[tuple[DeviceType, int]]]  # By node, each with the node's place among its members.
+    result: InventorySnapshot
+    node_types: Mapping[str, list[tuple[DeviceType, int]]]  # Each node's types, with its position in their members.
 
 
-_known: dict[int, _Known] = {}
-_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+class SnapshotCache:
+    """Holds each cluster's latest snapshot. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, _CacheEntry] = {}
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+
+    def get(self, inventory: Inventory, types: list[DeviceType]) -> InventorySnapshot:
+        columns = [[getattr(each, column.attname) for column in DeviceType._meta.fields] for each in types]
+        settings = (inventory.cluster.overcommit_factor, columns)
+        with self._locks[inventory.cluster_id]:
+            entry = self._entries.get(inventory.cluster_id)
+            if entry and inventory.layout == entry.inventory.layout and inventory.revision < entry.inventory.revision:
+                # Either another thread has read a later inventory, or a backup has been restored.
+                inventory = load_inventory(inventory.cluster)
+            if entry is None or (entry.inventory.version, entry.settings) != (inventory.version, settings):
+                entry = self._entries[inventory.cluster_id] = _refresh(entry, copy(inventory), types, settings)
+            return entry.result
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
+snapshot_cache = SnapshotCache()
 
 
 def load_inventory(cluster: Cluster) -> Inventory:
-    """Read afresh. For a cluster that was never collected: empty and stale."""
+    """Queries the database. A cluster that was never collected gets an empty, stale inventory."""
     inventory = Inventory.objects.filter(cluster=cluster).first() or Inventory()
     inventory.cluster = cluster
     return inventory
 
 
 def load_inventory_snapshot(inventory: Inventory, types: list[DeviceType] | None = None) -> InventorySnapshot:
-    """At least as new as `inventory`. `types` spares a query to a caller who has them all."""
-    types = list(DeviceType.objects.all()) if types is None else types
-    columns = [[getattr(each, field.attname) for field in DeviceType._meta.fields] for each in types]
-    settings = (inventory.cluster.overcommit_factor, columns)
-    with _locks[inventory.cluster_id]:
-        known = _known.get(inventory.cluster_id)
-        if known and inventory.layout == known.inventory.layout and inventory.revision < known.inventory.revision:
-            inventory = load_inventory(
-                inventory.cluster
-            )  # Another thread has read a later one, or a backup is restored.
-        if known is None or (known.inventory.version, known.settings) != (inventory.version, settings):
-            known = _known[inventory.cluster_id] = _renewed(known, copy(inventory), types, settings)
-        return known.picture
+    """Returns a snapshot that is at least as new as `inventory`. Passing all the `types` saves a query."""
+    return snapshot_cache.get(inventory, list(DeviceType.objects.all()) if types is None else types)
 
 
-def _renewed(known: _Known | None, inventory: Inventory, types: list[DeviceType], settings: object) -> _Known:
+def _refresh(entry: _CacheEntry | None, inventory: Inventory, types: list[DeviceType], settings: object) -> _CacheEntry:
     stored = Node.objects.filter(cluster_id=inventory.cluster_id)
-    if known is None or not _follows(inventory, known.inventory):
-        return _draw(inventory, types, settings, {row.name: row for row in stored.order_by("name")})
-    changed = {row.name: row for row in stored.filter(revision__gt=known.inventory.revision)}
-    if settings == known.settings and (patched := _patched(known, inventory, changed)):
+    if entry is None or not _can_update_from(inventory, entry.inventory):
+        return _build(inventory, types, settings, {row.name: row for row in stored.order_by("name")})
+    changed = {row.name: row for row in stored.filter(revision__gt=entry.inventory.revision)}
+    if settings == entry.settings and (patched := _patch(entry, inventory, changed)):
         return patched
-    return _draw(inventory, types, settings, known.rows | changed)
+    return _build(inventory, types, settings, entry.rows | changed)
 
 
-def _follows(later: Inventory, earlier: Inventory) -> bool:
+def _can_update_from(later: Inventory, earlier: Inventory) -> bool:
     return later.layout == earlier.layout and (later.revision > earlier.revision or later.version == earlier.version)
 
 
-def _draw(inventory: Inventory, types: list[DeviceType], settings: object, rows: dict[str, Node]) -> _Known:
+def _build(inventory: Inventory, types: list[DeviceType], settings: object, rows: dict[str, Node]) -> _CacheEntry:
     members = group_nodes(list(rows.values()), types)[0]
-    types_of = defaultdict(list)
+    node_types = defaultdict(list)
     for each in types:
-        for place, row in enumerate(members[each.name].nodes):
-            types_of[row.name].append((each, place))
-    nodes = {name: _with_parts(row, types_of.get(name, ()), members) for name, row in rows.items()}
+        for position, row in enumerate(members[each.name].nodes):
+            node_types[row.name].append((each, position))
+    nodes = {name: _with_cards_and_rings(row, node_types.get(name, ()), members) for name, row in rows.items()}
     pools = {
         each.name: planning.Pool(
             name=each.name,
@@ -108,38 +129,42 @@ def _draw(inventory: Inventory, types: list[DeviceType], settings: object, rows:
         waiting_requests=inventory.waiting_requests,
         overcommit_factor=inventory.cluster.overcommit_factor,
     )
-    picture = InventorySnapshot(snapshot, {each.name: each for each in types}, members, _counted({}, (), rows.values()))
-    return _Known(inventory, settings, rows, picture, dict(types_of))
+    result = InventorySnapshot(
+        snapshot, {each.name: each for each in types}, members, _count_pods({}, (), rows.values())
+    )
+    return _CacheEntry(inventory, settings, rows, result, dict(node_types))
 
 
-def _patched(known: _Known, inventory: Inventory, changed: dict[str, Node]) -> _Known | None:
-    """None unless the nodes differ only in what pods take of them."""
-    before, index = known.picture, get_index(known.picture.snapshot)
-    if any(name not in known.rows or _make(known.rows[name]) != _make(row) for name, row in changed.items()):
+def _patch(entry: _CacheEntry, inventory: Inventory, changed: dict[str, Node]) -> _CacheEntry | None:
+    """Returns None unless the changed nodes differ only in what their pods take."""
+    before, index = entry.result, get_index(entry.result.snapshot)
+    if any(
+        name not in entry.rows or _hardware_key(entry.rows[name]) != _hardware_key(row) for name, row in changed.items()
+    ):
         return None
     members = dict(before.members)
     for name, row in changed.items():
-        for each, place in known.types_of.get(name, ()):
+        for each, position in entry.node_types.get(name, ()):
             if members[each.name] is before.members[each.name]:
                 members[each.name] = members[each.name].copy()
-            members[each.name].nodes[place] = row
-            if dialect := each.sharing_plugin:
-                members[each.name].cards[name] = shared_cards(row, dialect, each.card_memory_mib)
-    nodes = [_with_parts(row, known.types_of.get(name, ()), members) for name, row in changed.items()]
+            members[each.name].nodes[position] = row
+            if plugin := each.sharing_plugin:
+                members[each.name].cards[name] = shared_cards(row, plugin, each.card_memory_mib)
+    nodes = [_with_cards_and_rings(row, entry.node_types.get(name, ()), members) for name, row in changed.items()]
     if any(node.spec != index.nodes[index.position[node.name]].spec for node in nodes):
         return None
     snapshot = patch_snapshot(before.snapshot, nodes, inventory.waiting_groups, inventory.waiting_requests)
-    counted = _counted(before.counted_pods, map(known.rows.__getitem__, changed), changed.values())
-    picture = InventorySnapshot(snapshot, before.types, members, counted)
-    return replace(known, inventory=inventory, rows=known.rows | changed, picture=picture)
+    counted = _count_pods(before.counted_pods, map(entry.rows.__getitem__, changed), changed.values())
+    result = InventorySnapshot(snapshot, before.types, members, counted)
+    return replace(entry, inventory=inventory, rows=entry.rows | changed, result=result)
 
 
-def _make(row: Node) -> object:
-    """What decides a node's types, beside its labels and sizes."""
+def _hardware_key(row: Node) -> object:
+    """Returns what decides a node's types, apart from its labels and sizes."""
     return row.architecture, row.sharing, [card["model"] for card in row.cards]
 
 
-def _counted(before: _CountedPods, outdated: Iterable[Node], rows: Iterable[Node]) -> _CountedPods:
+def _count_pods(before: _CountedPods, outdated: Iterable[Node], rows: Iterable[Node]) -> _CountedPods:
     counted = dict(before)
     for row in outdated:
         for attempt in row.counted_attempts:
@@ -151,7 +176,7 @@ def _counted(before: _CountedPods, outdated: Iterable[Node], rows: Iterable[Node
     return counted
 
 
-def _with_parts(
+def _with_cards_and_rings(
     row: Node, types: Iterable[tuple[DeviceType, int]], members: Mapping[str, TypeMembers]
 ) -> planning.Node:
     node = _planning_node(row)

@@ -1,4 +1,4 @@
-"""Kubernetes' rules for names, so that a mistake shows where it is typed and not when a job is created."""
+"""Checks Kubernetes names and quantities, so that a mistake shows where it is typed, not when a job is created."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,7 @@ validate_label_key = RegexValidator(rf"\A({_DOMAIN}/)?{_WORD}\Z", _("%(value)s i
 @deconstructible
 @dataclass
 class ListOf:
-    """For a JSON column that holds a list of texts."""
+    """Validates a JSON column that holds a list of strings."""
 
     validate_item: Callable[[str], None]
 
@@ -38,7 +38,7 @@ class ListOf:
 
 
 def fill_empty_json(row: models.Model) -> None:
-    """A form gives None, or the wrong kind of nothing, for a JSON column that was left empty."""
+    """Gives empty JSON columns their defaults. A form leaves None there, or an empty value of the wrong type."""
     for field in row._meta.fields:
         if isinstance(field, models.JSONField) and getattr(row, field.name) in field.empty_values:
             setattr(row, field.name, field.get_default())
@@ -58,9 +58,6 @@ def validate_labels(labels: object) -> None:
         validate_label_key(key)
         if not isinstance(value, str) or not re.fullmatch(f"({_WORD})?", value):
             raise ValidationError(_("The value of %(key)s is not a label value; it must be text."), params={"key": key})
-
-
-# CPU, memory and disk space as users type them.
 
 
 def parse_cpu(text: str) -> int:

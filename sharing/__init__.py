@@ -1,1 +1,1 @@
-"""How each device plugin spells a share of a card. Plain Python: no Django, no I/O."""
+"""Describes how each device plugin shares cards. This package uses no Django and does no I/O."""

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from planning.snapshot import DeviceKind
 from quotas.selectors import ProjectStatus, QuotaStatus
+from resources.devices.reports import TypeTotals
 from resources.models import Cluster
-from resources.selectors import TypeTotals, inventory_totals
+from resources.selectors import inventory_totals
 
 
 @dataclass(frozen=True)

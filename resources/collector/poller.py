@@ -1,4 +1,4 @@
-"""Reads a whole cluster once, and stores its inventory. Used while the watches are down."""
+"""Lists a whole cluster and stores its inventory. This is the task `collect`, which stands in for the watches."""
 
 import logging
 from datetime import datetime
@@ -17,13 +17,13 @@ logger = logging.getLogger(__name__)
 
 
 def collect(cluster: Cluster) -> None:
-    """Does nothing while the cluster is watched. A failure leaves the last inventory as it is, to age."""
+    """Does nothing while the cluster is watched. After a failure the last inventory stays, and grows stale."""
     inventory = Inventory.objects.get_or_create(cluster=cluster)[0]
     if inventory.watched:
         return
     began = timezone.now()
     try:
-        census = list_cluster(connect(cluster.kubeconfig), installation=installation_key())
+        listing = list_cluster(connect(cluster.kubeconfig), installation=installation_key())
     except KubeError as error:
         if not inventory.error:
             logger.warning("Cannot read cluster %s: %s", cluster, error)
@@ -31,16 +31,16 @@ def collect(cluster: Cluster) -> None:
         return
     if inventory.error:
         logger.info("Cluster %s answers again", cluster)
-    inventory_store(cluster=cluster, census=census, began=began)
+    inventory_store(cluster=cluster, listing=listing, began=began)
 
 
-def inventory_store(*, cluster: Cluster, census: ClusterListing, began: datetime) -> None:
-    device_types_discover([Node(cluster=cluster, **vars(reading)) for reading in census.nodes])
+def inventory_store(*, cluster: Cluster, listing: ClusterListing, began: datetime) -> None:
+    device_types_discover([Node(cluster=cluster, **vars(state)) for state in listing.nodes])
     with transaction.atomic():
         inventory = Inventory.objects.select_for_update().get_or_create(cluster=cluster)[0]
         if inventory.watched or (inventory.collected_at and began < inventory.collected_at <= timezone.now()):
             return  # The watches, or a collector that began later, have stored something newer.
-        nodes = {reading.name: reading for reading in census.nodes}
-        NodeWriter().store(inventory, nodes, (census.waiting_groups, census.waiting_requests))
+        nodes = {state.name: state for state in listing.nodes}
+        NodeWriter().store(inventory, nodes, (listing.waiting_groups, listing.waiting_requests))
         inventory.collected_at, inventory.error = began, ""
         inventory.save()

@@ -1,0 +1,1 @@
+"""Works out device types, shared cards and rings from the stored nodes."""

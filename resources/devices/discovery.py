@@ -1,4 +1,4 @@
-"""Reads the device types that a node offers from its resource names and labels."""
+"""Reads the kinds of device that one node has from its resource names and labels."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from sharing.plugins import PLUGINS, SharingPlugin, VolcanoVgpu
 Labels = Mapping[str, str]
 Identity = tuple[str, tuple[tuple[str, str], ...], str, str]
 
-SITE_LABEL = "gpuType"  # Set by hand or by Apulis; it names the type outright.
+SITE_LABEL = "gpuType"  # This label, set by hand or by Apulis, gives the type's name.
 
 
 @dataclass(frozen=True)
@@ -34,64 +34,64 @@ class DiscoveredDeviceType:
 
     @property
     def identity(self) -> Identity:
-        return identity_of(self.resource, self.selector, self.architecture, self.sharing)
+        return build_identity(self.resource, self.selector, self.architecture, self.sharing)
 
 
-def identity_of(resource: str, selector: Labels, architecture: str, sharing: str) -> Identity:
+def build_identity(resource: str, selector: Labels, architecture: str, sharing: str) -> Identity:
     return resource, tuple(sorted(selector.items())), architecture, sharing
 
 
 def has_devices(node: Node, resource: str) -> bool:
-    # An unreadable count is stored as 0. The node must still show under its type, set aside.
+    # An unreadable count is stored as 0. The node must still be listed under its type, as excluded.
     return bool(node.capacity.get(resource)) or (bool(node.unreadable) and resource in node.capacity)
 
 
-def accelerator_offers(node: Node) -> list[DiscoveredDeviceType]:
+def discover_accelerators(node: Node) -> list[DiscoveredDeviceType]:
     resources = [resource for resource in sorted(node.capacity) if "/" in resource and has_devices(node, resource)]
-    shared = [_shared_offer(node, dialect) for resource in resources if (dialect := _dialect_of(node, resource))]
+    shared = [_shared_type(node, plugin) for resource in resources if (plugin := _find_plugin(node, resource))]
     return shared + [
-        _offer(node, resource, vendor)
+        _unshared_type(node, resource, vendor)
         for resource in resources
-        if not (shared and resource == NVIDIA_GPU)  # They are slots, or the same cards over again.
+        if not (shared and resource == NVIDIA_GPU)  # On a shared node this counts slots, or the same cards again.
         for vendor in VENDORS
         if re.fullmatch(f"{vendor.whole}|{vendor.slices}", resource)
     ]
 
 
-def cpu_offer(node: Node) -> DiscoveredDeviceType:
+def discover_cpu_type(node: Node) -> DiscoveredDeviceType:
     return DiscoveredDeviceType(
         "-".join(filter(None, ("cpu", node.architecture))), DeviceKind.CPU, "", {}, node.architecture
     )
 
 
-def _dialect_of(node: Node, resource: str) -> SharingPlugin | None:
-    for dialect in PLUGINS.values():
-        # HAMi has no resource of its own, and is known by its register.
-        registered = (node.sharing, resource) == (dialect.name, dialect.usual_resource)
-        if registered or re.fullmatch(dialect.pattern, resource):
-            return dialect(resource)
+def _find_plugin(node: Node, resource: str) -> SharingPlugin | None:
+    for plugin in PLUGINS.values():
+        # HAMi has no resource of its own, so its register identifies it.
+        registered = (node.sharing, resource) == (plugin.name, plugin.usual_resource)
+        if registered or re.fullmatch(plugin.pattern, resource):
+            return plugin(resource)
     return None
 
 
-def _shared_offer(node: Node, dialect: SharingPlugin) -> DiscoveredDeviceType:
-    named = _named_offer(node, dialect.resource, NVIDIA)
-    name = f"{named.name}-{dialect.name}" if named.selector else _name_after(dialect)
-    size = min((card.memory for card in shared_cards(node, dialect).cards), default=0)
+def _shared_type(node: Node, plugin: SharingPlugin) -> DiscoveredDeviceType:
+    named = _named_type(node, plugin.resource, NVIDIA)
+    name = f"{named.name}-{plugin.name}" if named.selector else _default_name(plugin)
+    size = min((card.memory for card in shared_cards(node, plugin).cards), default=0)
     labelled = _memory_mib(node.labels, NVIDIA.memory_labels) or 0
-    # Volcano's register is in units of the factor, so a label in MiB gives that away.
-    factor = max(1, round(labelled / size)) if isinstance(dialect, VolcanoVgpu) and size else 1
+    # Volcano's register is in units of the factor, so comparing it with a label in MiB gives the factor.
+    factor = max(1, round(labelled / size)) if isinstance(plugin, VolcanoVgpu) and size else 1
     # A register puts the maker before the card's own name, which may begin with it too.
     model = named.model or (node.cards[0]["model"].replace("NVIDIA-NVIDIA", "NVIDIA") if node.cards else "")
-    return replace(named, name=name, model=model, sharing=dialect.name, memory_factor=factor)
+    return replace(named, name=name, model=model, sharing=plugin.name, memory_factor=factor)
 
 
-def _name_after(dialect: SharingPlugin) -> str:
-    """For nodes without a telling label."""
-    own = dialect.resource.partition("/")[2]
-    return own if own.endswith(f"_{dialect.name}") else f"gpu-{dialect.name}"
+def _default_name(plugin: SharingPlugin) -> str:
+    """Names the type of a node that has no label with its model."""
+    own = plugin.resource.partition("/")[2]
+    return own if own.endswith(f"_{plugin.name}") else f"gpu-{plugin.name}"
 
 
-def _named_offer(node: Node, resource: str, vendor: Vendor) -> DiscoveredDeviceType:
+def _named_type(node: Node, resource: str, vendor: Vendor) -> DiscoveredDeviceType:
     labels = node.labels
     model_label = next((key for key in vendor.model_labels if labels.get(key)), "")
     model = labels.get(model_label, "")
@@ -101,17 +101,17 @@ def _named_offer(node: Node, resource: str, vendor: Vendor) -> DiscoveredDeviceT
     selector = {naming_label: labels[naming_label]} if naming_label else {}
     name = labels.get(SITE_LABEL) or model or re.sub(r"^(?:\w+\.)*?(\w+)\.\w+/", r"\1-", resource)
     if naming_label == CHIP_NAME and (server := labels.get(ACCELERATOR_TYPE)):
-        # Ascend's scheduler takes its rules from this selector. Without it, those of the 910 apply to every chip.
+        # Ascend's scheduler takes its rules from this selector. Without it, the 910's rules apply to every chip.
         selector[ACCELERATOR_TYPE] = server
         name = name if server in ("module", "module-910b-8") else f"{name}-{server}"
     return DiscoveredDeviceType(name, vendor.kind, resource, selector, node.architecture, model)
 
 
-def _offer(node: Node, resource: str, vendor: Vendor) -> DiscoveredDeviceType:
-    named, labels = _named_offer(node, resource, vendor), node.labels
+def _unshared_type(node: Node, resource: str, vendor: Vendor) -> DiscoveredDeviceType:
+    named, labels = _named_type(node, resource, vendor), node.labels
     name, selector = named.name, dict(named.selector)
     if re.fullmatch(vendor.whole, resource):
-        suffix, slicing_labels = _slicing_under_a_whole_name(node, resource)
+        suffix, slicing_labels = _detect_slicing(node, resource)
         selector |= {key: labels[key] for key in slicing_labels}
         memory = _memory_mib(labels, vendor.memory_labels)
     else:
@@ -122,8 +122,8 @@ def _offer(node: Node, resource: str, vendor: Vendor) -> DiscoveredDeviceType:
     return replace(named, name=name, selector=selector, memory_mib=memory, sliced=bool(suffix))
 
 
-def _slicing_under_a_whole_name(node: Node, resource: str) -> tuple[str, list[str]]:
-    """MIG and time-slicing can advertise slices as nvidia.com/gpu. Returns a name for them and the telling labels."""
+def _detect_slicing(node: Node, resource: str) -> tuple[str, list[str]]:
+    """MIG and time-slicing can advertise slices as nvidia.com/gpu. Returns a name suffix and the labels behind it."""
     if resource != NVIDIA_GPU:
         return "", []
     labels = node.labels

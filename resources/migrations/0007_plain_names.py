@@ -1,3 +1,4 @@
+import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
 
@@ -17,6 +18,17 @@ class Migration(migrations.Migration):
         migrations.RenameModel("Stir", "ReconcileRequest"),
         migrations.SeparateDatabaseAndState(
             state_operations=[
+                migrations.AlterField(
+                    "cluster",
+                    "max_wait_seconds",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="A job that has waited this long goes to the front, and nodes are reserved for it.",
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(1)],
+                        verbose_name="maximum wait (seconds)",
+                    ),
+                ),
                 migrations.AlterField(
                     "taskstate",
                     "cluster",

@@ -16,7 +16,7 @@ def store_fleet(cluster, count, *, pools=("T4",)):
     """Stores nodes of 8 cards in racks of 20 and zones of 1,000, in every state."""
     chance = Random(1)
     nodes = [_reading(index, pools[index // 20 % len(pools)], chance) for index in range(count)]
-    inventory_store(cluster=cluster, census=ClusterListing(nodes, 0, {}), began=timezone.now())
+    inventory_store(cluster=cluster, listing=ClusterListing(nodes, 0, {}), began=timezone.now())
 
 
 def _reading(index, pool, chance):

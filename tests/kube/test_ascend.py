@@ -1,4 +1,4 @@
-"""Ring sizes, and the ids of free chips from each source."""
+"""Tests ring sizes, and the ids of free chips from each source."""
 
 import json
 from types import SimpleNamespace
@@ -17,14 +17,14 @@ A910 = "huawei.com/Ascend910"
 
 
 def read(server, *pods, info=None, failure=None):
-    """The node `a`, through a connection that serves these objects."""
+    """Lists the node `a` through a connection that serves these objects."""
     maps = [{"metadata": {"name": "mindx-dl-deviceinfo-a"}, "data": {"DeviceInfoCfg": info}}] if info else []
     served = {"nodes": [server], "pods": pods, "configmaps": [{"metadata": {"name": "a"}}, *maps], "podgroups": []}
 
     def listed(kind, **query):
         if failure and kind.plural == "configmaps":
             raise failure
-        return [msgspec.convert(each, kind.shape) for each in served[kind.plural]]
+        return [msgspec.convert(each, kind.struct) for each in served[kind.plural]]
 
     return list_cluster(SimpleNamespace(list=listed), installation="").nodes[0]
 
@@ -89,7 +89,7 @@ def test_installed_chips_less_faults_and_pods():
     assert read(server(range(8)), moved, info=info).free_chips == [0, 1, 4, 5]
 
 
-def test_pods_alone_tell_if_each_names_its_chips():
+def test_pods_alone_suffice_if_each_names_its_chips():
     assert read(server(), holding([0, 7])).free_chips == [1, 2, 3, 4, 5, 6]
     assert read(server(range(8)), holding([0, 7]), pod("silent", "a", **{A910: 1})).free_chips is None
 
@@ -105,5 +105,5 @@ def test_an_outage_is_not_taken_for_a_prohibition():
 
 
 @pytest.mark.parametrize("info", ["{", "[]", json.dumps({"DeviceInfo": {"DeviceList": {A910: "two"}}})])
-def test_unreadable_device_info_sets_the_node_aside(info):
+def test_unreadable_device_info_excludes_the_node(info):
     assert read(server(), info=info).unreadable

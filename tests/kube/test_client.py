@@ -30,7 +30,7 @@ def test_a_delete_spares_a_later_object_of_the_same_name(box):
         connection.get(kinds.NODES, "n0")
 
 
-def test_a_server_that_accepts_and_stays_silent_times_out(tmp_path, monkeypatch):
+def test_a_server_that_accepts_and_never_answers_times_out(tmp_path, monkeypatch):
     monkeypatch.setattr(client, "READ_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         write_kubeconfig(tmp_path / "config", server=f"http://127.0.0.1:{silent.getsockname()[1]}", token="none")

@@ -1,4 +1,4 @@
-"""Credentials change under a connection that is held, as by a watch or a log stream."""
+"""Credentials change while a connection is in use, as it is by a watch or a log stream."""
 
 import json
 import threading
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kube import client, credentials, kinds, watch
+from kube import client, credentials, informer, kinds
 from kube.errors import Unavailable
 from sandbox import Sandbox
 from sandbox.credentials import write_certificate
@@ -86,8 +86,8 @@ def test_a_refused_token_is_replaced_within_the_call_but_not_for_every_call(site
 def test_a_watch_recovers(site, monkeypatch, caplog):
     monkeypatch.setattr(client, "RELOAD_SECONDS", 0, raising=False)
     site.plugin_gives("revoked")
-    source, proven = watch.Source(kinds.NODES, lambda *_: None, list), threading.Event()
-    nodes = watch.Watch(site.with_plugin(), source, cluster="main", on_proof=proven.set)
+    source, proven = informer.Source(kinds.NODES, lambda *_: None, list), threading.Event()
+    nodes = informer.Watch(site.with_plugin(), source, cluster="main", on_sync=proven.set)
     nodes.start()
     try:
         assert wait_until(lambda: "Unauthorized" in caplog.text, 20, pause=0.02)

@@ -1,4 +1,4 @@
-"""One watch against a server that answers from a script."""
+"""Tests one watch against a server that answers from a script."""
 
 import json
 import threading
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kube import kinds, watch
+from kube import informer, kinds
 from kube.client import connect
 from sandbox.credentials import write_kubeconfig
 from sandbox.loopback import HOST, LoopbackServer, Reply
@@ -34,19 +34,23 @@ def stream(*steps):
 @pytest.fixture
 def play(tmp_path, monkeypatch):
     """Returns when the watch asks for more than the script has."""
-    monkeypatch.setattr(watch, "WATCH_SECONDS", ROUND)
-    monkeypatch.setattr(watch, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(informer, "WATCH_SECONDS", ROUND)
+    monkeypatch.setattr(informer, "MIN_BACKOFF_SECONDS", 0.01)
 
     def play(*replies, optional=False):
-        script, over, seen = list(replies), threading.Event(), SimpleNamespace(asked=[], times=[], told=[], pauses=[])
+        script, over, seen = (
+            list(replies),
+            threading.Event(),
+            SimpleNamespace(asked=[], times=[], delivered=[], pauses=[]),
+        )
 
         def answer(request):
             seen.asked.append(f"watch {request.query['resourceVersion']}" if request.flag("watch") else "list")
             seen.times.append(time.time())
             if script:
                 return script.pop(0)
-            seen.complete_at = follower.complete_at
-            follower.stop()
+            seen.synced_at = watch.synced_at
+            watch.stop()
             over.set()
             return Reply(500, b"")
 
@@ -55,17 +59,17 @@ def play(tmp_path, monkeypatch):
             server.start()
             cleanup.callback(server.stop)
             write_kubeconfig(tmp_path / "config", server=f"http://{HOST}:{server.port}", token="none")
-            source = watch.Source(
+            source = informer.Source(
                 kinds.NODES,
-                put=lambda item, gone: seen.told.append(f"{'-' if gone else '+'}{item.metadata.name}"),
-                fill=lambda items: seen.told.append(list(items)),
+                put=lambda item, deleted: seen.delivered.append(f"{'-' if deleted else '+'}{item.metadata.name}"),
+                replace=lambda items: seen.delivered.append(list(items)),
                 optional=optional,
             )
-            follower = watch.Watch(connect(str(tmp_path / "config")), source, cluster="main", on_proof=lambda: None)
-            monkeypatch.setattr(follower._stopping, "wait", seen.pauses.append)
-            follower.start()
+            watch = informer.Watch(connect(str(tmp_path / "config")), source, cluster="main", on_sync=lambda: None)
+            monkeypatch.setattr(watch._stopping, "wait", seen.pauses.append)
+            watch.start()
             assert over.wait(30)
-        seen.watch_proved = seen.complete_at > seen.times[0]
+        seen.watch_synced = seen.synced_at > seen.times[0]
         return seen
 
     return play
@@ -74,8 +78,8 @@ def play(tmp_path, monkeypatch):
 def test_it_resumes_from_the_last_event_or_bookmark_even_if_lines_come_in_pieces(play):
     added = event("ADDED", "2")
     seen = play(listing("1"), stream(added[:9], added[9:] + event("DELETED", "3")), stream(event("BOOKMARK", "9")))
-    assert (seen.asked, seen.told) == (["list", "watch 1", "watch 3", "watch 9"], [[], "+n2", "-n3"])
-    assert seen.times[1] < seen.complete_at < seen.times[2]
+    assert (seen.asked, seen.delivered) == (["list", "watch 1", "watch 3", "watch 9"], [[], "+n2", "-n3"])
+    assert seen.times[1] < seen.synced_at < seen.times[2]
 
 
 @pytest.mark.parametrize(
@@ -94,33 +98,33 @@ def test_it_backs_off_and_waits_as_long_as_it_is_told(play):
     assert (seen.pauses[0] < seen.pauses[2] < 1, seen.pauses[3]) == (True, 7)
 
 
-def test_a_quiet_watch_that_ends_on_time_proves_that_nothing_happened(play):
-    assert play(listing("1"), stream(ROUND)).watch_proved
+def test_a_quiet_watch_that_ends_on_time_is_synced(play):
+    assert play(listing("1"), stream(ROUND)).watch_synced
 
 
-def test_a_silent_connection_is_dropped_and_proves_nothing(play, monkeypatch):
-    monkeypatch.setattr(watch, "SILENT_SECONDS", ROUND * 2)
+def test_a_stalled_connection_is_dropped_and_is_not_synced(play, monkeypatch):
+    monkeypatch.setattr(informer, "READ_TIMEOUT_SECONDS", ROUND * 2)
     seen = play(listing("1"), stream(60))
-    assert (seen.asked[-1], seen.watch_proved) == ("watch 1", False)
+    assert (seen.asked[-1], seen.watch_synced) == ("watch 1", False)
 
 
-def test_a_watch_that_is_closed_early_proves_nothing(play, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 60)
-    assert not play(listing("1"), stream()).watch_proved
+def test_a_watch_that_is_closed_early_is_not_synced(play, monkeypatch):
+    monkeypatch.setattr(informer, "WATCH_SECONDS", 60)
+    assert not play(listing("1"), stream()).watch_synced
 
 
 @pytest.mark.slow
-def test_a_watch_that_is_still_catching_up_when_it_ends_proves_nothing(play, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 1)
-    assert not play(listing("1"), stream(1, event("ADDED", "2"))).watch_proved
+def test_a_watch_that_is_still_catching_up_when_it_ends_is_not_synced(play, monkeypatch):
+    monkeypatch.setattr(informer, "WATCH_SECONDS", 1)
+    assert not play(listing("1"), stream(1, event("ADDED", "2"))).watch_synced
 
 
-def test_an_account_that_may_only_list_never_passes_for_watching(play, caplog):
+def test_an_account_that_may_only_list_is_never_synced(play, caplog):
     seen = play(listing("1"), Reply(403, b"{}"), Reply(403, b"{}"))
-    assert (seen.asked, seen.complete_at) == (["list", *["watch 1"] * 3], 0)
+    assert (seen.asked, seen.synced_at) == (["list", *["watch 1"] * 3], 0)
     assert caplog.text.count("Berth polls instead") == 1
 
 
-def test_what_is_optional_is_listed_in_turns_or_taken_for_empty(play):
+def test_an_optional_kind_is_polled_or_counts_as_empty(play):
     seen = play(listing("1"), Reply(403, b"{}"), Reply(403, b"{}"), optional=True)
-    assert (seen.asked, seen.told, seen.watch_proved) == (["list", "watch 1", "list", "list"], [[], []], True)
+    assert (seen.asked, seen.delivered, seen.watch_synced) == (["list", "watch 1", "list", "list"], [[], []], True)

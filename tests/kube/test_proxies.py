@@ -31,7 +31,7 @@ def closed_port():
 
 @real
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
-def test_the_kubeconfigs_proxy_holds_whatever_the_environment_says(
+def test_the_kubeconfigs_proxy_applies_whatever_the_environment_says(
     control_plane, tmp_path, monkeypatch, closed_port, scheme
 ):
     monkeypatch.setenv("https_proxy", closed_port)
@@ -42,7 +42,7 @@ def test_the_kubeconfigs_proxy_holds_whatever_the_environment_says(
 
 
 @real
-def test_a_proxys_password_is_sent_and_never_told(control_plane, tmp_path):
+def test_a_proxys_password_is_sent_and_never_quoted(control_plane, tmp_path):
     with Gateway(control_plane, credentials="berth:p@ss") as gateway:
         assert reaches(gateway.kubeconfig(tmp_path / "right", "berth:p%40ss@"))
         with pytest.raises(Unavailable, match="407") as failure:
@@ -51,7 +51,7 @@ def test_a_proxys_password_is_sent_and_never_told(control_plane, tmp_path):
 
 
 @real
-def test_without_one_the_environments_proxy_serves_all_but_loopback(control_plane, tmp_path, monkeypatch):
+def test_without_a_proxy_url_the_environments_proxy_serves_all_but_loopback(control_plane, tmp_path, monkeypatch):
     with Gateway(control_plane) as gateway:
         monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{gateway.server_address[1]}")
         monkeypatch.setenv("no_proxy", "elsewhere.invalid")

@@ -27,7 +27,7 @@ from kube.quantities import format_amount, parse_amount
         ("nvidia.com/gpu", "8000m", 8),
     ],
 )
-def test_legal_spellings_are_read_exactly(resource, text, amount):
+def test_legal_quantities_are_read_exactly(resource, text, amount):
     assert parse_amount(resource, text) == amount
 
 

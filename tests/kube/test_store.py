@@ -1,4 +1,4 @@
-"""A census kept up by events equals one taken afresh."""
+"""A cache that events keep up to date equals a fresh listing."""
 
 import json
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kube import kinds, labels
-from kube.pods import build_pod_record, effective_request
+from kube.pods import PodRecordBuilder, effective_request
 from kube.store import ClusterListing, InformerCache, list_cluster
 from tests.support.cluster_objects import (
     NPU,
@@ -75,7 +75,7 @@ OBJECTS = {
 EVENTS = st.one_of(
     st.tuples(
         st.just(kind),
-        st.sampled_from([msgspec.convert(each, kind.shape) for each in items]),
+        st.sampled_from([msgspec.convert(each, kind.struct) for each in items]),
         st.sampled_from(["put", "put", "put", "delete", "delete unseen, and list again"]),
     )
     for kind, items in OBJECTS.items()
@@ -84,9 +84,9 @@ EVENTS = st.one_of(
 
 @settings(max_examples=60, deadline=None)
 @given(st.lists(st.lists(EVENTS, min_size=1, max_size=6), min_size=5, max_size=15))
-def test_any_sequence_of_events_gives_the_census_of_where_it_ends(bursts):
-    tally, readings, cluster = InformerCache("us"), {}, {kind: {} for kind in OBJECTS}
-    shelves = dict(zip(OBJECTS, (tally.nodes, tally.pods, tally.pod_groups, tally.device_infos), strict=True))
+def test_any_sequence_of_events_gives_the_same_as_a_fresh_listing(bursts):
+    cache, states, cluster = InformerCache("us"), {}, {kind: {} for kind in OBJECTS}
+    stores = dict(zip(OBJECTS, (cache.nodes, cache.pods, cache.pod_groups, cache.device_infos), strict=True))
     connection = SimpleNamespace(list=lambda kind, **_: [item for _, item in sorted(cluster[kind].items())])
     for burst in bursts:
         for kind, item, action in burst:
@@ -94,28 +94,29 @@ def test_any_sequence_of_events_gives_the_census_of_where_it_ends(bursts):
             if action != "put":
                 del cluster[kind][item.metadata.name]
             if action in ("put", "delete"):
-                shelves[kind].put(item, gone=action == "delete")
+                stores[kind].put(item, deleted=action == "delete")
             else:
-                shelves[kind].fill(cluster[kind].values())
-        changed, waiting = tally.take_changes()
-        readings |= changed
-        kept = ClusterListing([reading for _, reading in sorted(readings.items()) if reading], *waiting)
+                stores[kind].replace(cluster[kind].values())
+        changed, waiting = cache.take_changes()
+        states |= changed
+        kept = ClusterListing([state for _, state in sorted(states.items()) if state], *waiting)
         assert kept == list_cluster(connection, installation="us")
 
 
 def test_pods_share_a_record_only_if_they_ask_for_the_same():
-    readable = [msgspec.convert(each, kinds.PODS.shape) for each in pods("p", "a") if "bad" not in str(each)]
-    assert [build_pod_record(each, "us").request for each in readable] == [effective_request(each) for each in readable]
-    first, second = (msgspec.convert(pod(name, name, gpu=1), kinds.PODS.shape) for name in "ab")
-    assert build_pod_record(first, "us") is build_pod_record(second, "us")
+    readable = [msgspec.convert(each, kinds.PODS.struct) for each in pods("p", "a") if "bad" not in str(each)]
+    build = PodRecordBuilder("us").build
+    assert [build(each).request for each in readable] == [effective_request(each) for each in readable]
+    first, second = (msgspec.convert(pod(name, name, gpu=1), kinds.PODS.struct) for name in "ab")
+    assert build(first) is build(second)
 
 
 def test_only_the_touched_node_is_counted_again_and_a_heartbeat_touches_none():
-    tally, beating = InformerCache("us"), node("a")
-    tally.nodes.fill(msgspec.convert([beating, node("b")], list[kinds.NODES.shape]))
-    tally.take_changes()
+    cache, beating = InformerCache("us"), node("a")
+    cache.nodes.replace(msgspec.convert([beating, node("b")], list[kinds.NODES.struct]))
+    cache.take_changes()
     beating["metadata"]["resourceVersion"] = "2"
     beating["status"]["conditions"][0]["lastHeartbeatTime"] = "2026-01-01T00:00:00Z"
-    assert not tally.nodes.put(msgspec.convert(beating, kinds.NODES.shape))
-    assert tally.pods.put(msgspec.convert(pod("p", "b", gpu=1), kinds.PODS.shape))
-    assert list(tally.take_changes()[0]) == ["b"]
+    assert not cache.nodes.put(msgspec.convert(beating, kinds.NODES.struct))
+    assert cache.pods.put(msgspec.convert(pod("p", "b", gpu=1), kinds.PODS.struct))
+    assert list(cache.take_changes()[0]) == ["b"]

@@ -1,4 +1,4 @@
-"""The collector on threads of its own, beside a cluster."""
+"""Tests the collector while it watches a cluster on its own threads."""
 
 import threading
 import time
@@ -10,10 +10,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.tasks import Task
-from kube import labels, watch
+from kube import informer, labels
 from kube.client import Connection
 from kube.store import ObjectStore
-from resources.collector import poller, recorder, watcher
+from resources.collector import poller, watcher
 from resources.collector.storage import NodeWriter
 from resources.models import Cluster, DeviceType, Inventory, Node, ReconcileRequest, TaskState, installation_key
 from resources.reconcile_requests import ALL_ATTEMPTS, reconcile_requests_delete, reconcile_requests_list
@@ -36,11 +36,11 @@ AT_ONCE = {"gracePeriodSeconds": 0}
 
 
 @pytest.fixture(autouse=True)
-def brisk(transactional_db, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 1)
-    monkeypatch.setattr(watch, "FIRST_PAUSE_SECONDS", 0.05)
-    monkeypatch.setattr(watcher, "LOOK_SECONDS", 0.05)
-    monkeypatch.setattr(recorder, "HEARTBEAT_SECONDS", 0.1)
+def short_timers(transactional_db, monkeypatch):
+    monkeypatch.setattr(informer, "WATCH_SECONDS", 1)
+    monkeypatch.setattr(informer, "MIN_BACKOFF_SECONDS", 0.05)
+    monkeypatch.setattr(watcher, "CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(watcher, "REFRESH_SECONDS", 0.1)
     yield
     long_running_tasks.stop()
 
@@ -64,7 +64,7 @@ def start(lab):
     soon(lambda: inventory().watched)
 
 
-def await_proof():
+def await_sync():
     now = timezone.now()
     soon(lambda: inventory().collected_at > now)
 
@@ -83,7 +83,7 @@ def test_only_what_changed_is_written_and_a_quiet_cluster_stays_fresh(lab):
 
     beat = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-01-01T00:00:00Z"}
     lab.api.patch("/api/v1/nodes/b/status", {"status": {"conditions": [beat]}})
-    await_proof()
+    await_sync()
     assert inventory().version == second.version
 
     lab.api.delete("/api/v1/nodes/c")
@@ -93,17 +93,17 @@ def test_only_what_changed_is_written_and_a_quiet_cluster_stays_fresh(lab):
 
 
 def test_device_types_are_discovered_for_nodes_and_types_but_not_for_pods(lab, monkeypatch):
-    runs, discover = [], recorder.device_types_discover
-    monkeypatch.setattr(recorder, "device_types_discover", lambda nodes: runs.append(nodes) or discover(nodes))
+    runs, discover = [], watcher.device_types_discover
+    monkeypatch.setattr(watcher, "device_types_discover", lambda nodes: runs.append(nodes) or discover(nodes))
     start(lab)
     lab.api.load([node("a")])
     soon(DeviceType.objects.exists)
     DeviceType.objects.all().delete()
     soon(DeviceType.objects.exists)
-    await_proof()
+    await_sync()
     runs.clear()
     lab.api.load([pod("p", "a", gpu=3)])
-    await_proof()
+    await_sync()
     assert (in_use(), runs) == ({"a": 3}, [])
 
 
@@ -117,7 +117,7 @@ def test_free_chips_follow_the_device_plugins_config_map(lab):
     soon(lambda: Node.objects.get().free_chips == [4, 5])
 
 
-def test_this_installations_jobs_and_pods_stir_the_tracker_bound_or_not(lab):
+def test_this_installations_jobs_and_pods_get_reconcile_requests_bound_or_not(lab):
     def marked(item, job, installation=None):
         marks = {labels.INSTALLATION: installation or installation_key(), labels.JOB: str(job), labels.ATTEMPT: "1"}
         return {**item, "metadata": {**item["metadata"], "labels": marks}}
@@ -126,13 +126,13 @@ def test_this_installations_jobs_and_pods_stir_the_tracker_bound_or_not(lab):
     job_id = lab.start()
     lab.api.load([marked(pod("ended", "a", phase="Failed"), 91)])
     start(lab)
-    stirs = reconcile_requests_list(cluster_id=lab.cluster.pk)
-    assert set(stirs.values()) == {ALL_ATTEMPTS}
-    reconcile_requests_delete(ids=stirs)
+    requests = reconcile_requests_list(cluster_id=lab.cluster.pk)
+    assert set(requests.values()) == {ALL_ATTEMPTS}
+    reconcile_requests_delete(ids=requests)
     lab.api.load([marked(pod("theirs", "a"), 92, "another"), marked(pod("unbound", "", phase="Pending"), 93)])
     lab.api.delete(f"{PODS}/ended")
     lab.api.patch(f"{object_path(lab.volcano_jobs()[job_id])}/status", {"status": {"state": {"phase": "Aborted"}}})
-    await_proof()
+    await_sync()
     assert set(reconcile_requests_list(cluster_id=lab.cluster.pk).values()) == {"91-1", "93-1", f"{job_id}-1"}
 
 
@@ -156,7 +156,7 @@ def test_a_collector_that_lost_its_lease_writes_nothing_and_another_takes_over(l
     TaskState.objects.filter(name="watch").update(holder="another")
     lab.api.load([pod("p", "a", gpu=3)])
     soon(lambda: not long_running_tasks.threads)
-    assert (in_use(), inventory().watched) == ({"a": 0}, True)  # Not even that it has stopped.
+    assert (in_use(), inventory().watched) == ({"a": 0}, True)  # It does not even write that it has stopped.
 
     TaskState.objects.filter(name="watch").update(leased_until=timezone.now() - timedelta(seconds=1))
     run_task(Task.WATCH, lab.cluster.pk)
@@ -179,7 +179,7 @@ def test_it_follows_a_new_kubeconfig_and_ends_with_its_cluster(transactional_db,
         soon(lambda: not long_running_tasks.threads)
 
 
-def test_the_pulse_outlives_any_error(lab, monkeypatch):
+def test_the_health_probe_outlives_any_error(lab, monkeypatch):
     pages, faults = Connection.pages, [OSError("the token cannot be read")]
 
     def fail_once(self, kind, **options):
@@ -216,7 +216,7 @@ def test_a_cluster_that_is_restored_from_a_backup_is_listed_again(transactional_
     def routes(revision, *items):
         store = Store()
         store.restore({"revision": revision, "objects": {"nodes": items}})
-        store.changes_after = lambda kind, seen, wait: (time.sleep(wait) or [], seen)  # A real one just waits.
+        store.changes_after = lambda kind, seen, wait: (time.sleep(wait) or [], seen)  # A real server just waits.
         return Routes(store, "token").answer
 
     server = LoopbackServer(routes(100, node("a")))
@@ -264,13 +264,13 @@ def test_a_real_api_server_is_followed_through_a_410(real_lab, proxy):
     proxy.fault = from_long_ago
     lab.api.delete(f"{PODS}/p", AT_ONCE)
     soon(ReconcileRequest.objects.filter(attempt_key=ALL_ATTEMPTS).exists)
-    await_proof()
+    await_sync()
     assert in_use() == {"a": 0}
 
 
 @pytest.mark.controlplane
-def test_a_silent_pod_watch_vouches_for_nothing_and_an_unreachable_cluster_goes_stale(real_lab, proxy, monkeypatch):
-    monkeypatch.setattr(watch, "SILENT_SECONDS", 1.3)
+def test_a_stalled_pod_watch_is_not_synced_and_an_unreachable_cluster_goes_stale(real_lab, proxy, monkeypatch):
+    monkeypatch.setattr(informer, "READ_TIMEOUT_SECONDS", 1.3)
     lab, silenced, over = real_lab, [], threading.Event()
     lab.load(node("a"))
     start(lab)
@@ -284,7 +284,7 @@ def test_a_silent_pod_watch_vouches_for_nothing_and_an_unreachable_cluster_goes_
     proxy.fault = silence
     soon(lambda: silenced)
     lab.api.load([pod("p", "a", gpu=3)])
-    soon(lambda: len(silenced) > 1)  # Meanwhile the other watches have proved themselves.
+    soon(lambda: len(silenced) > 1)  # Meanwhile the other watches have synced.
     assert (in_use(), inventory().collected_at < silenced[0]) == ({"a": 0}, True)
 
     proxy.fault = lambda request, forward: refusal(503)

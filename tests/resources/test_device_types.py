@@ -1,18 +1,21 @@
+import re
+
 import pytest
 
+from resources.devices.vendors import VENDORS, no_device_variables
 from resources.models import DeviceType
 from tests.support.cluster_objects import GPU, NPU, node
-from tests.support.lab import codes
+from tests.support.lab import codes, job_body
 
 PRODUCT = "nvidia.com/gpu.product"
 
 
-def types_of(lab):
+def listed_types(lab):
     return lab.get("/inventory", "admin").json()
 
 
 def members(lab):
-    return {name: [each["nodeName"] for each in found["detail"]] for name, found in types_of(lab).items()}
+    return {name: [each["nodeName"] for each in found["detail"]] for name, found in listed_types(lab).items()}
 
 
 def card(name, product, devices=8, **labels):
@@ -46,7 +49,9 @@ def card(name, product, devices=8, **labels):
 )
 def test_types_are_discovered(lab, resource, labels, name, kind, memory):
     lab.load(node("a", pool=None, resource=resource, labels=labels))
-    found = {key: (t["deviceStr"], t["kind"], t["deviceMemoryMib"], t["sliced"]) for key, t in types_of(lab).items()}
+    found = {
+        key: (t["deviceStr"], t["kind"], t["deviceMemoryMib"], t["sliced"]) for key, t in listed_types(lab).items()
+    }
     assert found == {name: (resource, kind, memory, False)}
 
 
@@ -75,7 +80,7 @@ def test_slices_are_their_own_type(lab, sliced, name, declared):
         DeviceType.objects.create(name="A100", resource=GPU)
     lab.load(card("whole", "A100"), sliced)
     assert members(lab) == {"A100": ["whole"], name: ["s"]}
-    assert [found["sliced"] for found in types_of(lab).values()] == [False, True]
+    assert [found["sliced"] for found in listed_types(lab).values()] == [False, True]
 
 
 def test_a_declared_type_takes_its_nodes_from_discovery(lab):
@@ -93,7 +98,7 @@ def test_an_unknown_accelerator_can_be_declared(lab):
 def test_each_type_has_one_architecture(lab):
     arm = {"kubernetes.io/arch": "arm64"}
     lab.load(card("a", "H100"), card("b", "H100", **arm), node("c", None, pool=None, labels=arm))
-    found = {name: each["architecture"] for name, each in types_of(lab).items()}
+    found = {name: each["architecture"] for name, each in listed_types(lab).items()}
     assert found == {"H100": "amd64", "H100-arm64": "arm64", "cpu-arm64": "arm64"}
 
 
@@ -103,3 +108,14 @@ def test_the_cpu_only_type_runs_jobs_without_devices(lab):
     assert choices["regular"]["choices"] == [{"devices": 0, "verdict": "starts_now"}]
     assert choices["distributed"]["reason"]["code"] == "no_devices"
     assert lab.job(lab.start(0, deviceType="cpu-amd64"))["attempts"][0]["workers"][0]["node"] == "plain"
+
+
+@pytest.mark.parametrize("vendor", VENDORS, ids=lambda vendor: vendor.domain)
+def test_a_vendors_entry_keeps_users_from_setting_its_variables(lab, vendor):
+    lab.load(node("a"))
+    assert re.escape(vendor.domain) in vendor.whole
+    assert vendor.visibility_variables
+    for name in vendor.visibility_variables:
+        assert lab.post("/jobs", job_body(env={name: "all"})).status_code == 400
+        assert no_device_variables("").get(name) == vendor.no_device_value
+        assert name not in no_device_variables(f"{vendor.domain}/device")

@@ -1,4 +1,4 @@
-"""What the collector stores, as GET /inventory shows it."""
+"""Tests what the collector stores, as GET /inventory shows it."""
 
 from datetime import timedelta
 
@@ -14,12 +14,12 @@ from tests.support.cluster_objects import GPU, container, node, pod
 from tests.support.lab import codes
 
 
-def nodes_of(lab, device_type="T4"):
+def listed_nodes(lab, device_type="T4"):
     return {each["nodeName"]: each for each in lab.get("/inventory").json()[device_type]["detail"]}
 
 
 def free(lab):
-    return {name: each["allocatable"] for name, each in nodes_of(lab).items()}
+    return {name: each["allocatable"] for name, each in listed_nodes(lab).items()}
 
 
 def test_a_node_whose_only_card_is_taken_has_none_free(lab):
@@ -29,7 +29,7 @@ def test_a_node_whose_only_card_is_taken_has_none_free(lab):
 
 def test_cpu_memory_and_pod_slots_are_counted(lab):
     lab.load(node("a"), pod("p", "a", gpu=3, cpu="1500m", memory="6Gi"))
-    got = nodes_of(lab)["a"]
+    got = listed_nodes(lab)["a"]
     assert (got["capacity"], got["inUse"], got["allocatable"]) == (8, 3, 5)
     assert (got["freeCpuMillis"], got["freeMemoryBytes"], got["freePodSlots"]) == (70500, 250 * 2**30, 109)
 
@@ -37,7 +37,7 @@ def test_cpu_memory_and_pod_slots_are_counted(lab):
 def test_unhealthy_cards_and_an_empty_model_label(lab):
     blank = node("blank", 0, pool=None, labels={"nvidia.com/gpu.product": "", "gpuType": ""})
     lab.load(node("sick", healthy=0), pod("p", "sick", gpu=2), blank, node("well"))
-    assert (nodes_of(lab)["sick"]["unhealthy"], free(lab)) == (8, {"sick": 0, "well": 8})
+    assert (listed_nodes(lab)["sick"]["unhealthy"], free(lab)) == (8, {"sick": 0, "well": 8})
     assert {name: each["kind"] for name, each in lab.get("/inventory").json().items()} == {
         "T4": "gpu",
         "cpu-amd64": "cpu",
@@ -46,25 +46,25 @@ def test_unhealthy_cards_and_an_empty_model_label(lab):
 
 def test_quantities_in_other_spellings(lab):
     lab.load(node("a", "8000m", cpu="7.2e1", memory="0.25Ti", pods="1k"), pod("p", "a", gpu="2e0"))
-    got = nodes_of(lab)["a"]
+    got = listed_nodes(lab)["a"]
     assert (got["allocatable"], got["cpuMillis"], got["memoryBytes"], got["podSlots"]) == (6, 72000, 2**38, 1000)
 
 
 @pytest.mark.parametrize("resource", ["memory", GPU])
-def test_an_unreadable_quantity_sets_only_its_node_aside(lab, resource):
+def test_an_unreadable_quantity_excludes_only_its_node(lab, resource):
     lab.load(node("a"), node("b"))
     lab.api.patch(
         "/api/v1/nodes/a/status", {"status": {key: {resource: "lots"} for key in ("capacity", "allocatable")}}
     )
     lab.collect()
     assert free(lab) == {"a": 0, "b": 8}
-    assert "'lots' is not a quantity" in nodes_of(lab)["a"]["unavailable"]["message"]
+    assert "'lots' is not a quantity" in listed_nodes(lab)["a"]["unavailable"]["message"]
 
 
 def test_a_foreign_taint_a_dead_node_and_another_namespace(lab):
     lab.load(node("a", taints=["example.com/repair"]), node("b", ready=False), node("c"), pod("p", "c", gpu=3))
     assert lab.get("/inventory").json()["T4"]["allocatable"] == 5
-    assert [each["unavailable"] for each in nodes_of(lab).values()] == [
+    assert [each["unavailable"] for each in listed_nodes(lab).values()] == [
         {"code": "tainted", "message": "The node is tainted: example.com/repair."},
         {"code": "not_ready", "message": "The node is not ready."},
         None,
@@ -78,7 +78,7 @@ def test_a_taint_named_after_the_resource_is_tolerated(lab):
 
 def test_a_cordoned_node_shows_what_runs_and_nothing_free(lab):
     lab.load(node("a", cordoned=True), pod("p", "a", gpu=2))
-    got = nodes_of(lab)["a"]
+    got = listed_nodes(lab)["a"]
     assert (got["inUse"], got["allocatable"], got["unavailable"]["code"]) == (2, 0, "cordoned")
 
 
@@ -108,7 +108,7 @@ def init(*containers, **more):
 )
 def test_pods_count_as_the_scheduler_counts_them(lab, holder, gpus, cpus):
     lab.load(node("a"), holder)
-    got = nodes_of(lab)["a"]
+    got = listed_nodes(lab)["a"]
     assert (got["inUse"], 72 - got["freeCpuMillis"] / 1000) == (gpus, cpus)
 
 
@@ -135,10 +135,10 @@ def test_a_quiet_cluster_keeps_its_version(lab):
     assert (after.version, after.collected_at > before.collected_at) == (before.version, True)
 
 
-def test_a_slow_collector_cannot_overwrite_a_later_reading(lab):
+def test_a_slow_collector_cannot_overwrite_a_later_listing(lab):
     began, empty = timezone.now(), list_cluster(connect(lab.cluster.kubeconfig), installation="")
     lab.load(node("a"))
-    inventory_store(cluster=lab.cluster, census=empty, began=began)
+    inventory_store(cluster=lab.cluster, listing=empty, began=began)
     assert Node.objects.count() == 1
 
 

@@ -1,4 +1,4 @@
-"""Shared cards and rings, from the cluster to GET /inventory."""
+"""Follows shared cards and rings from the cluster to GET /inventory."""
 
 import json
 
@@ -46,14 +46,14 @@ def annotated(built, key, text):
     return built
 
 
-def every_dialect():
+def node_for_each_plugin():
     for name in PLUGIN_NAMES:
         yield shared_node(name, name)
         yield shared_pod(f"on-{name}", name, name, [(0, 30, 10240)])
 
 
-def test_each_dialect_is_a_type_of_its_own_and_counts_physical_cards(lab):
-    lab.load(node("whole", 2, pool="S"), *every_dialect())
+def test_each_plugin_is_a_type_of_its_own_and_counts_physical_cards(lab):
+    lab.load(node("whole", 2, pool="S"), *node_for_each_plugin())
     assert members(lab) == {"S": ["whole"]} | {f"S-{name}": [name] for name in PLUGIN_NAMES}
     found = inventory(lab)
     assert (found["S"]["sharing"], found["S"]["freeCores"], "#" in json.dumps(found)) == ("", 0, False)
@@ -74,12 +74,12 @@ def test_two_shared_cards_advertised_as_20_refuse_3(lab):
 
 
 @pytest.mark.parametrize("usual", [True, False])
-def test_declared_types_take_only_the_nodes_of_their_dialect(lab, usual):
+def test_declared_types_take_only_the_nodes_of_their_plugin(lab, usual):
     DeviceType.objects.create(name="plain", resource=GPU)
     for name in PLUGIN_NAMES:
         resource = RESOURCES[name] if usual or name == "cgpu" else GPU
         DeviceType.objects.create(name=name, resource=resource, sharing=name, node_selector={"gpuType": "S"})
-    lab.load(node("whole", 2, pool="S"), *every_dialect())
+    lab.load(node("whole", 2, pool="S"), *node_for_each_plugin())
     assert members(lab) == {"plain": ["whole"]} | {name: [name] for name in PLUGIN_NAMES}
     found = inventory(lab)
     assert {(found[name]["capacity"], found[name]["freeCardMemoryMib"]) for name in PLUGIN_NAMES} == {(2, 22528)}
@@ -106,7 +106,7 @@ def test_old_hami_annotations_and_a_pod_that_names_no_card(lab):
     assert (found["model"], free_on_cards(found)) == ("NVIDIA-Tesla T4", {"a": [(70, 12288), (100, 0)]})
 
 
-def test_faults_show_on_their_node_alone(lab):
+def test_errors_show_only_on_their_node(lab):
     sick, stopped, uninstalled = (shared_node(name, "hami") for name in ("sick", "stopped", "uninstalled"))
     notes = sick["metadata"]["annotations"]
     notes[REGISTER] = notes[REGISTER].replace(', "health": true', "", 1)
@@ -158,7 +158,7 @@ def test_totals_that_do_not_say_how_many_cards_need_a_declared_size(lab):
         ({"sharing": "cgpu"}, "resource"),
     ],
 )
-def test_a_type_that_cannot_be_shared_so(db, fields, wrong):
+def test_an_invalid_sharing_setting_is_refused(db, fields, wrong):
     with pytest.raises(ValidationError) as caught:
         DeviceType(name="x", resource=GPU, **fields).full_clean()
     assert caught.value.message_dict.keys() == {wrong}
@@ -205,7 +205,9 @@ def test_one_collection_from_a_real_api_server(real_lab):
     info = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"DeviceInfoCfg": json.dumps(lists)}}
     round_figure = shared_pod("round", "hami", "hami", [(1, 10, 3000)])  # The server spells it 3k.
     try:
-        real_lab.load(*every_dialect(), round_figure, ascend_node("npu", None, resource="huawei.com/Ascend910"), info)
+        real_lab.load(
+            *node_for_each_plugin(), round_figure, ascend_node("npu", None, resource="huawei.com/Ascend910"), info
+        )
         version = load_inventory(real_lab.cluster).version
         real_lab.collect()
     finally:

@@ -3,39 +3,39 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from planning.index import get_index
-from resources.snapshot import _known, load_inventory, load_inventory_snapshot
+from resources.snapshot import load_inventory, load_inventory_snapshot, snapshot_cache
 from tests.support.cluster_objects import GPU, ascend_node, ascend_pod, node, pod, shared_node, shared_pod
 
 
-def told_by(picture):
-    index = get_index(picture.snapshot)
-    pools = picture.snapshot.pools
+def contents(inventory_snapshot):
+    index = get_index(inventory_snapshot.snapshot)
+    pools = inventory_snapshot.snapshot.pools
     return (
-        [(each.name, each.spec, each.requested, each.cards, each.totals) for each in picture.snapshot.nodes],
+        [(each.name, each.spec, each.requested, each.cards, each.totals) for each in inventory_snapshot.snapshot.nodes],
         {name: [(each.name, each.requested) for each in pool.nodes] for name, pool in pools.items()},
         {
             name: (index.free(pool.resource).values, index.free(pool.resource).at_least(5))
             for name, pool in pools.items()
         },
-        {name: (members.free_chips, members.cards) for name, members in picture.members.items()},
+        {name: (members.free_chips, members.cards) for name, members in inventory_snapshot.members.items()},
         index.by_unschedulable_reason(frozenset()),
-        picture.counted_pods,
+        inventory_snapshot.counted_pods,
     )
 
 
 def assert_as_if_read_afresh(lab):
     renewed = load_inventory_snapshot(load_inventory(lab.cluster))
-    _known.clear()
-    assert told_by(renewed) == told_by(load_inventory_snapshot(load_inventory(lab.cluster)))
+    snapshot_cache.clear()
+    assert contents(renewed) == contents(load_inventory_snapshot(load_inventory(lab.cluster)))
     return renewed
 
 
 @pytest.fixture
 def before(lab):
     lab.load(node("a"), node("b"), shared_node("s", "hami"), ascend_node("n", range(8)))
-    picture = load_inventory_snapshot(load_inventory(lab.cluster))
-    told_by(picture)  # So that there are columns to patch.
-    return picture
+    inventory_snapshot = load_inventory_snapshot(load_inventory(lab.cluster))
+    contents(inventory_snapshot)  # So that there are columns to patch.
+    return inventory_snapshot
 
 
 def test_pods_patch_the_snapshot_and_leave_the_earlier_one_alone(lab, before):
@@ -43,7 +43,7 @@ def test_pods_patch_the_snapshot_and_leave_the_earlier_one_alone(lab, before):
 
     after = assert_as_if_read_afresh(lab)
 
-    assert get_index(after.snapshot).first is get_index(before.snapshot).first
+    assert get_index(after.snapshot).base is get_index(before.snapshot).base
     assert get_index(before.snapshot).free(GPU).values[0] == 8
     assert get_index(after.snapshot).free(GPU).values[0] == 4
 
@@ -79,12 +79,12 @@ def test_pods_of_jobs_are_counted_as_they_come_and_go(lab, before):
 def test_any_other_change_of_a_node_shows_too(lab, before, change):
     if change != "join":
         lab.api.delete("/api/v1/nodes/b")
-    comes = {
+    added = {
         "cordon": [node("b", cordoned=True)],
         "relabel": [node("b", pool="V100")],
         "join": [node("aa")],
         "leave": [],
     }
-    lab.load(*comes[change])
+    lab.load(*added[change])
 
-    assert told_by(assert_as_if_read_afresh(lab)) != told_by(before)
+    assert contents(assert_as_if_read_afresh(lab)) != contents(before)

@@ -1,4 +1,4 @@
-"""What each dialect sends for a share, and what it limits."""
+"""Tests the resources that each plugin requests for a share, and the quota keys that limit them."""
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +10,7 @@ from tests.support.cluster_objects import RESOURCES
 CGPU = RESOURCES["cgpu"]
 
 
-def dialect(name, factor=1):
+def plugin(name, factor=1):
     return build_plugin(name, resource=RESOURCES[name], memory_factor=factor)
 
 
@@ -25,40 +25,40 @@ def dialect(name, factor=1):
     ],
 )
 def test_two_cards_of_20_percent_and_2_gib(name, resources):
-    assert dialect(name).pod_request(2, 20, 2048, []).resources == resources
-    assert dialect(name).resources == resources.keys()
+    assert plugin(name).pod_request(2, 20, 2048, []).resources == resources
+    assert plugin(name).resources == resources.keys()
 
 
 def test_only_hami_has_its_own_scheduler_and_pins_cards():
-    asks = {name: dialect(name).pod_request(2, 20, 2048, ["GPU-a", "GPU-b"]) for name in PLUGIN_NAMES}
+    requests = {name: plugin(name).pod_request(2, 20, 2048, ["GPU-a", "GPU-b"]) for name in PLUGIN_NAMES}
     assert {
-        name: (ask.scheduler, ask.annotations) for name, ask in asks.items() if ask.scheduler or ask.annotations
+        name: (ask.scheduler, ask.annotations) for name, ask in requests.items() if ask.scheduler or ask.annotations
     } == {
         "hami": ("hami-scheduler", {"nvidia.com/use-gpuuuid": "GPU-a,GPU-b"}),
         "mgpu": ("", {"vke.volcengine.com/container-multiple-gpu": "2"}),
     }
-    assert dialect("hami").pod_request(1, 20, 2048, []).annotations == {}
-    assert [name for name in PLUGIN_NAMES if dialect(name).max_nodes] == ["hami"]
+    assert plugin("hami").pod_request(1, 20, 2048, []).annotations == {}
+    assert [name for name in PLUGIN_NAMES if plugin(name).max_nodes] == ["hami"]
 
 
 @pytest.mark.parametrize(("memory", "sent"), [(4000, 400), (16384, 1638), (3, 1)])
 def test_memory_is_sent_in_units_of_the_factor_and_never_as_zero(memory, sent):
-    assert dialect("volcano-vgpu", 10).pod_request(1, 1, memory, []).resources["volcano.sh/vgpu-memory"] == sent
+    assert plugin("volcano-vgpu", 10).pod_request(1, 1, memory, []).resources["volcano.sh/vgpu-memory"] == sent
 
 
 def test_smallest_units():
-    assert dialect("hami", 10).units(1) == ShareUnits(1, 1, 10, 10)
-    assert dialect("cgpu").units(1) == ShareUnits(5, 5, 1024, 1024)
-    assert [dialect("mgpu").units(cards) for cards in (1, 2)] == [
+    assert plugin("hami", 10).units(1) == ShareUnits(1, 1, 10, 10)
+    assert plugin("cgpu").units(1) == ShareUnits(5, 5, 1024, 1024)
+    assert [plugin("mgpu").units(cards) for cards in (1, 2)] == [
         ShareUnits(1, 1, 256, 1, 8),
         ShareUnits(1, 1, 1024, 1, 8),
     ]
 
 
 def test_hami_limits_only_what_it_or_kubernetes_counts():
-    backstop = dialect("hami", 10).quota_keys(40, 200, 32768)
-    assert backstop.queue == {"nvidia.com/gpu": 40}
-    assert backstop.resource_quota == {
+    keys = plugin("hami", 10).quota_keys(40, 200, 32768)
+    assert keys.queue == {"nvidia.com/gpu": 40}
+    assert keys.resource_quota == {
         "requests.nvidia.com/gpu": 40,
         "limits.nvidia.com/gpucores": 200,
         "limits.nvidia.com/gpumem": 3277,
@@ -71,18 +71,18 @@ def test_hami_limits_only_what_it_or_kubernetes_counts():
     st.integers(1, 16),
     st.lists(st.tuples(st.integers(1, 8), st.integers(1, 100), st.integers(1024, 81920)), min_size=1, max_size=6),
 )
-def test_a_backstop_lets_through_all_that_its_allowance_covers(name, factor, pods):
-    spoken = dialect(name, factor)
-    allowance = [sum(cards * (1, cores, memory)[part] for cards, cores, memory in pods) for part in range(3)]
-    backstop = spoken.quota_keys(*allowance)
-    for key, limit in (*backstop.queue.items(), *backstop.resource_quota.items()):
+def test_quota_keys_let_through_all_that_the_quota_covers(name, factor, pods):
+    chosen = plugin(name, factor)
+    quota = [sum(cards * (1, cores, memory)[part] for cards, cores, memory in pods) for part in range(3)]
+    keys = chosen.quota_keys(*quota)
+    for key, limit in (*keys.queue.items(), *keys.resource_quota.items()):
         resource = key.removeprefix("requests.").removeprefix("limits.")
         by_hami = key.startswith("limits.")
         assert (
-            sum(spoken.pod_request(*pod, []).resources[resource] * (pod[0] if by_hami else 1) for pod in pods) <= limit
+            sum(chosen.pod_request(*pod, []).resources[resource] * (pod[0] if by_hami else 1) for pod in pods) <= limit
         )
 
 
-def test_an_unknown_dialect():
+def test_an_unknown_plugin_is_refused():
     with pytest.raises(ValueError, match="none of volcano-vgpu, hami"):
         build_plugin("mps", resource="nvidia.com/gpu")

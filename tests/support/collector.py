@@ -17,7 +17,7 @@ from kube.client import Connection, connect
 from kube.credentials import credentials_version
 from kube.errors import KubeError
 from kube.informer import Informer
-from resources.collector import recorder
+from resources.collector import watcher
 from resources.models import installation_key
 from runner.leases import DatabaseLease
 
@@ -39,15 +39,15 @@ class SteppedCollector:
             if self._informer or self._start(connection):
                 self._catch_up()
                 # Bookmarks would confirm the same, but only seconds later, and the test may have moved the clock.
-                with patch.object(recorder, "HEARTBEAT_SECONDS", 0):
-                    self._recorder.record(replace(self._informer.take_changes(), complete_at=began))
-                self._recorder.rediscover()
+                with patch.object(watcher, "REFRESH_SECONDS", 0):
+                    self._writer.write(replace(self._informer.take_changes(), synced_at=began))
+                self._writer.rediscover()
         except KubeError:
             self.stop()
 
     def stop(self):
         if self._informer:
-            self._recorder.sign_off()
+            self._writer.mark_unwatched()
             self._lease.__exit__()
             self.close()
 
@@ -63,9 +63,9 @@ class SteppedCollector:
             pass
         if not (lease := DatabaseLease.acquire(Task.WATCH, self._cluster)):
             return False
-        self._connection, self._lease, self._recorder = connection, lease, recorder.Recorder(self._cluster, lease)
+        self._connection, self._lease, self._writer = connection, lease, watcher.InventoryWriter(self._cluster, lease)
         self._tap, self._changed = _TappedConnection(self._cluster.kubeconfig), threading.Event()
-        options = {"cluster": self._cluster.name, "installation": installation_key(), "news": self._changed}
+        options = {"cluster": self._cluster.name, "installation": installation_key(), "changed": self._changed}
         self._informer = Informer(self._tap, **options)
         self._informer.start()
         return True
@@ -73,7 +73,7 @@ class SteppedCollector:
     def _catch_up(self):
         caught_up, deadline = set(), time.monotonic() + TIMEOUT_SECONDS
         while True:
-            while not self._informer.complete_at():
+            while not self._informer.synced_at():
                 assert self._changed.wait(deadline - time.monotonic()), "The watches did not start."
                 self._changed.clear()
             if not (behind := set(self._tap.watches.values()) - caught_up):
