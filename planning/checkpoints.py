@@ -59,13 +59,16 @@ class SimulatedSchedule:
     timelines: list[Timeline]  # By depth. The first has no waiting job, and the last has them all.
 
 
-def simulate_schedule(plan: CyclePlan) -> SimulatedSchedule:
+def simulate_schedule(plan: CyclePlan, ahead: int | None = None) -> SimulatedSchedule:
+    """With `ahead`, it records only the timeline that a candidate behind so many jobs would read."""
     waiting = Counter(request.device_type for request, decision in plan.decisions if decision.waits)
     longest, index = max(waiting.values(), default=0), plan.before.index
     depths = {0, longest}
     if plan.context.rules.ordering != Ordering.FIFO:  # A candidate may then enter the queue at any position.
         affordable = min(longest, MAX_EFFORT // 10 // effort_per_cycle(plan.before))
         depths |= {2**exponent for exponent in range(affordable.bit_length())}
+    if ahead is not None:
+        depths = {min((depth for depth in depths if depth >= ahead), default=longest)}
     timelines = [_Recorder(plan, depth).record() for depth in sorted(depths)]
     free = FreeResources(index).serialize(also=index.cached("requestable", _requestable, plan.before.snapshot))
     return SimulatedSchedule(index.layout, free, plan.context.without_berth_jobs.serialize(), timelines)

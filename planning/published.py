@@ -161,6 +161,10 @@ class PlanView:
             return decision._replace(reasons=(jobs_ahead(Ahead.STARTING, starting), *decision.reasons))
         return decision
 
+    def count_ahead(self, candidate: Request) -> int:
+        """Counts the jobs that wait for the same device type and would come before the candidate."""
+        return bisect_right(self._waiting.get(candidate.device_type, ()), self._rank(candidate))
+
     def has_freed_nodes_for(self, request: Request) -> bool:
         """Returns whether nodes that fit the job have come free since the cycle, so that the next may start it."""
         demand = validate(request, self.before)
@@ -172,8 +176,7 @@ class PlanView:
         now = self.before.now
         if candidate.delay:
             return Start(None, Basis.NOT_ELIGIBLE)
-        ahead = bisect_right(self._waiting.get(candidate.device_type, ()), self._rank(candidate))
-        simulated = None
+        ahead, simulated = self.count_ahead(candidate), None
         if decision.preemption:
             ends = [now + victim.grace for victim in decision.preemption.victims]
             stopping = [job.terminates_at for job in self.before.admitted if job.terminates_at is not None]

@@ -66,9 +66,11 @@ class Replay:
             plan, cluster, candidate = self._plan(), self._cluster, run.request.replace(history=self._history(run))
             summary = summarize(plan, unreported=all_pods(cluster.admitted), owners=[candidate.owner])
             view = PlanView(summary, self.snapshot, now=cluster.now)
-            run.forecast = view.estimate_start(
-                candidate, view.decide(candidate), lambda: StartEstimator(simulate_schedule(plan), cluster.index)
-            )
+
+            def simulate() -> StartEstimator:
+                return StartEstimator(simulate_schedule(plan, view.count_ahead(candidate)), cluster.index)
+
+            run.forecast = view.estimate_start(candidate, view.decide(candidate), simulate)
         run.request = run.request.replace(waiting_since=run.arrives)
         self._waiting[run.request.id] = run
 
