@@ -116,11 +116,11 @@ class Policies:
         policy = self.policy(project)
         return job.time_limit_seconds or policy.default_time_limit_seconds or policy.max_time_limit_seconds
 
-    def objection(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Reason | None:
+    def find_violation(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Reason | None:
         """Returns the first rule that the job breaks. The reason's details name the API field concerned."""
-        return next(self._find_violations(job, owner, device_type), None)
+        return next(self._list_violations(job, owner, device_type), None)
 
-    def _find_violations(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Iterator[Reason]:
+    def _list_violations(self, job: Job | JobSpec, owner: Owner, device_type: str) -> Iterator[Reason]:
         policy = self.policy(owner.project)
         if job.image:
             entry = self.catalogue.entry_for(job.image)

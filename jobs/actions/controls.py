@@ -162,7 +162,7 @@ def _validate_correction(job: Job, fields: Collection[str], device_type: str) ->
     """An array's jobs differ in no other field that is checked, so one corrected job stands for its group."""
     if twice := [name for name in job.secrets if name in job.env]:
         raise InvalidField("env", _("%(name)s is set twice.") % {"name": twice[0]})
-    violation = Policies([job.owner]).objection(job, job.owner, device_type)
+    violation = Policies([job.owner]).find_violation(job, job.owner, device_type)
     if violation and violation.details["field"] in fields:
         raise InvalidField(violation.details["field"], reason_message(violation))
 

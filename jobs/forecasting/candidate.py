@@ -120,7 +120,7 @@ def build_candidate(
     owner, policies = get_owner(membership), project.policies
     limits, policy = project.limits.limits(owner, spec.device_type), policies.effective(spec, owner)
     as_manager = user.is_superuser or membership.role == Role.MANAGER
-    violation = policies.objection(spec, owner, spec.device_type)
+    violation = policies.find_violation(spec, owner, spec.device_type)
     violation = violation or priority_violation(spec.priority, policy.policy, as_manager=as_manager)
     if limits and violation:  # On a closed device type, the forecast refuses the job for that reason instead.
         raise InvalidField(violation.details["field"], reason_message(violation))
@@ -131,7 +131,7 @@ def build_candidate(
         owner=owner,
         device_type=spec.device_type,
         limits=limits,
-        terms=resolve_share(spec.share, spec.device_type, plan.inventory),
+        share=resolve_share(spec.share, spec.device_type, plan.inventory),
         delay=dependencies_check(user, spec.dependencies),
         time_limit=policy.time_limit_seconds,
         history=forecast_cache.plans[cluster.pk].get_history(cluster, versions, project, key),

@@ -4,6 +4,8 @@
 A new field also needs a migration, its use in `jobs.manifests`, and a row in docs/jobs.md.
 """
 
+from typing import Any
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -126,7 +128,7 @@ class SubmittedJob(models.Model):
         reset_by_script=True,
     )
     secrets = declare(
-        models.JSONField(_("secrets"), default=list, blank=True),
+        models.JSONField[Any, list[str]](_("secrets"), default=list, blank=True),
         Api("The caller's secrets, each as a variable of its name.", validators.validate_variable_name),
         Form(Section.SECRETS, "", _("You have no secrets yet."), label=_("Secrets to pass as variables"), menu=True),
         notation=Notation.NAMES,
@@ -214,21 +216,21 @@ class SubmittedJob(models.Model):
     )
 
     node_selector = declare(
-        models.JSONField(_("node selector"), default=dict, blank=True),
+        models.JSONField[Any, dict[str, str]](_("node selector"), default=dict, blank=True),
         Api(validator=validators.validate_node_selector),
         Form(Section.PLACEMENT, _("One label=value on each line."), label=_("Node labels"), rows=2, wide=True),
         notation=Notation.PAIRS,
         reset_by_script=True,
     )
     avoid_nodes = declare(
-        models.JSONField(_("nodes to avoid"), default=list, blank=True),
+        models.JSONField[Any, list[str]](_("nodes to avoid"), default=list, blank=True),
         Api(validator=validate_object_name, max_names=1000),
         Form(Section.PLACEMENT, _("Names, separated by commas.")),
         notation=Notation.NAMES,
         reset_by_script=True,
     )
     tolerations = declare(
-        models.JSONField(_("tolerations"), default=list, blank=True),
+        models.JSONField[Any, list[str]](_("tolerations"), default=list, blank=True),
         Api("Keys of taints, from those that the project was granted.", validate_label_key),
         Form(Section.PLACEMENT, position=1, menu=True),
         notation=Notation.NAMES,

@@ -76,8 +76,8 @@ def build_request(
     owner: Owner,
     device_type: str,
     limits: Limits | None,
-    terms: ResolvedShare,
-    objection: Reason | None = None,
+    share: ResolvedShare,
+    violation: Reason | None = None,
     **rest: Any,
 ) -> Request:
     """Converts a job to the planner's request. `rest` holds the request's fields that the job does not determine."""
@@ -102,9 +102,9 @@ def build_request(
             tolerated=frozenset(job.tolerations),
             topology=job.topology_key,
         ),
-        share=terms.share,
-        plugin_limit=terms.plugin_limit,
-        violation=objection or terms.refusal,
+        share=share.share,
+        plugin_limit=share.plugin_limit,
+        violation=violation or share.refusal,
         priority=job.priority,
         preemptible=job.preemptible,
         array_cap=job.array_max_running,

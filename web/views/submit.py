@@ -27,7 +27,7 @@ from web.form.page import form_page
 from web.saved_forms import form_restore, sign_origin
 from web.views.jobs import visible_job
 
-# The user would repeat these unawares, or with a size or a command that they were not meant for.
+# The user would repeat these fields without noticing, or with a size or a command that they were not meant for.
 _NOT_CARRIED_OVER = ("cpu", "memory", "sharedMemory", "dependencies", "arrayIndices", "arrayMaxRunning")
 _OF_A_SCRIPT = ("command", "batch.system", "batch.tasksPerNode", "batch.arguments")
 
@@ -48,7 +48,7 @@ def new_job(request: PageRequest) -> HttpResponse:
             return redirect(f"{reverse('jobs')}?array={job.pk}") if job.array_id else redirect("job", id=job.pk)
         except BerthError as error:
             refusal = error
-    page = form_page(request.user, draft)  # It meets the same objections, and puts each at its field.
+    page = form_page(request.user, draft)  # This finds the same errors, and shows each at its field.
     at_its_field = isinstance(refusal, InvalidField) and refusal.field in draft.errors
     notice = refusal.message if refusal and not at_its_field else ""
     return whole_page(request, {**page, "not_submitted": True, "notice": notice})
@@ -72,11 +72,11 @@ def _as_it_was_left(request: PageRequest, form: QueryDict) -> HttpResponse:
 def _rechecked(form: QueryDict) -> Draft:
     draft = Draft.posted(form)
     if draft.get("attempted"):
-        draft.job_spec()  # Each error stays at its field until it is put right.
+        draft.job_spec()  # Each error stays at its field until it is corrected.
     return draft
 
 
-# It changes nothing, and so can hand a fresh CSRF token to a form left open while its user signed in again.
+# The view changes nothing, so it can give a fresh CSRF token to a form that was open while its user signed in again.
 @csrf_exempt
 @signed_in
 @require_POST
@@ -127,7 +127,7 @@ def whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
 
 
 def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:
-    # With the job in the key, a form that was gone back to and changed makes a new job.
+    # The key includes the job, so a user who goes back and changes the form gets a new job.
     key = hashlib.sha256(f"{draft.key}:{spec!r}".encode()).hexdigest()
     was_warned = draft.get("seenVerdict") == Verdict.WILL_QUEUE
     return job_submit(user=user, spec=spec, idempotency_key=key, may_queue=was_warned).job
