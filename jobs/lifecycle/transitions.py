@@ -333,7 +333,8 @@ def jobs_finish(*, endings: Sequence[Ending]) -> None:
     """Gives jobs their final states. The caller holds their locks, and none has an open attempt."""
     if not endings:
         return
-    jobs, fields = [each.job for each in endings], {"held": False, "finished_at": timezone.now()}
+    jobs = [each.job for each in endings]
+    fields: dict[str, Any] = {"held": False, "finished_at": timezone.now()}
     update_rows([_state_change(job, state, why, exit_code=code, **fields) for job, state, why, code in endings])
     count_finished(jobs)
     events_save(build_event(job.pk, reason(EventCode.FINISHED, state=job.state)) for job in jobs)

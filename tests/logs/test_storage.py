@@ -79,10 +79,12 @@ def test_the_database_takes_only_so_much_while_the_storage_is_down(lab, small_fi
 
 
 def test_two_archivers_at_once_leave_one_file(lab, folder, monkeypatch):
+    file_write = archiving.file_write
+
     def after_the_other(*args):
-        monkeypatch.setattr(archiving, "file_write", archiving.file_write)
+        monkeypatch.setattr(archiving, "file_write", file_write)
         lab.work("pack_logs")
-        return archiving.file_write(*args)
+        return file_write(*args)
 
     monkeypatch.setattr(archiving, "file_write", after_the_other)
     job_id, program = start(lab)
