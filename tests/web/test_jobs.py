@@ -49,7 +49,8 @@ def test_another_projects_job_is_not_found(lab, visit):
 @pytest.mark.parametrize(("user", "may"), [("owner", True), ("manager", True), ("teammate", False)])
 def test_who_may_cancel(lab, visit, user, may):
     job = lab.submit(8)
-    assert ("Cancel job" in visit(user).get(f"/jobs/{job}").text) == may
+    page = visit(user).get(f"/jobs/{job}").text
+    assert ("Cancel job" in page, ">Delete<" in page) == (may, False)
     assert visit(user).post(f"/jobs/{job}/cancel").status_code == (302 if may else 403)
     assert lab.states(job) == ["cancelled" if may else "queued"]
 
