@@ -78,12 +78,17 @@ class PodRecordBuilder:
         granted = [(each.name, each.resources) for each in status.container_statuses + status.init_container_statuses]
         # The key holds all that `effective_request` reads. Encoding it takes a tenth of the time of adding it up.
         key = msgspec.json.encode((spec.containers, spec.init_containers, spec.overhead, spec.resources, granted))
-        if key not in self._by_requests:
-            try:
-                self._by_requests[key] = PodRecord(dict(effective_request(pod)))
-            except ValueError as error:
-                self._by_requests[key] = PodRecord({}, unreadable=str(error))
-        return self._by_requests[key]
+        try:
+            return self._by_requests[key]
+        except KeyError:
+            return self._by_requests.setdefault(key, _build_plain_record(pod))
+
+
+def _build_plain_record(pod: Pod) -> PodRecord:
+    try:
+        return PodRecord(dict(effective_request(pod)))
+    except ValueError as error:
+        return PodRecord({}, unreadable=str(error))
 
 
 def own_attempt_key(object_labels: dict[str, str], installation: str) -> str:

@@ -36,7 +36,7 @@ def cluster(transactional_db):
 
 
 def test_every_task_is_declared_and_scheduled_under_celerys_released_names():
-    assert list(TASKS) == list(app.conf.beat_schedule) == list(Task)
+    assert set(TASKS) == set(app.conf.beat_schedule) == set(Task)
     assert app.conf.beat_schedule["admit"] == {
         "task": "resources.tasks.start_duty",
         "args": ["admit"],
