@@ -1,4 +1,4 @@
-"""The background work, and how it treats jobs and clusters."""
+"""Settings for the background tasks: what they put into clusters, and how Celery runs them."""
 
 from berth.settings.environment import REDIS_URL, env
 
