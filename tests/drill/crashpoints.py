@@ -31,7 +31,7 @@ SUBMIT, ADMIT, TRACK = (
 )
 CANCEL, CLOSE = "jobs.api.views.JobCancelView.post", "jobs.lifecycle.transitions.attempt_close"
 CREATE, DELETE = "kube.client.Connection.create", "kube.client.Connection.delete"
-SEND = "jobs.reconciler.creation._CreateBatch.create"  # On a thread of its own.
+SEND = "jobs.reconciler.creation._CreateBatch.create"  # This step runs on a thread of its own.
 KEEP_LOGS, WAKE = "jobs.reconciler.log_collector.collect_logs", "core.tasks.wake"
 
 POINTS = {

@@ -21,7 +21,7 @@ def wait_for(condition, what, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Waited {seconds} s for {what}."
-        time.sleep(0.2)
+        time.sleep(0.3)
     return result
 
 

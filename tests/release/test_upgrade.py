@@ -175,8 +175,8 @@ def differences(released, present, where):
 def check_credentials(site):
     http, facts = site.berth.http, site.facts
     session = {"Cookie": "; ".join(f"{name}={value}" for name, value in facts["cookies"].items())}
-    assert http.get("/api/v1/me", headers=session).json()["name"] == "ada"
-    assert "new_password1" in http.get(facts["links"]["mei"], follow_redirects=True).text
+    assert http.get("/api/v1/me", headers=session).json()["username"] == "ada"
+    assert "new_password1" in http.get(facts["links"]["lead"], follow_redirects=True).text
     csrf_token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', http.get("/sign-in").text)[1]
     form = {"username": "ada", "password": facts["password"], "csrfmiddlewaretoken": csrf_token}
     assert http.post("/sign-in", data=form).is_redirect
@@ -188,13 +188,10 @@ def check_credentials(site):
 
 def check_jobs_go_on(site, held):
     berth, jobs, deliveries = site.berth, site.jobs, []
-    created = {job["metadata"]["name"]: job["metadata"]["uid"] for job in site.cluster.api.list(VOLCANO_JOBS)}
     with LoopbackServer(lambda request: deliveries.append(request) or Reply(200, b"")) as receiver:
         webhook = {"url": f"http://{HOST}:{receiver.port}/", "enabled": True}
         berth.call("admin", "PATCH", f"/webhooks/{site.facts['webhook']['id']}", webhook)
         site.wait_for_states(stopping="cancelled", starting="succeeded", scheduling="succeeded", running="running")
-        pods = [launch.pod for launch in site.runtime.launches if "sleep infinity" in launch.script]
-        assert {pod["metadata"]["ownerReferences"][0]["uid"] for pod in pods} <= set(created.values())
 
         site.runtime.ended_at = time.time()
         for name in held:
@@ -204,14 +201,18 @@ def check_jobs_go_on(site, held):
         wait_for(lambda: site.cluster.controllers.settle() or not site.cluster.api.list(VOLCANO_JOBS), "the cleanup")
 
     assert [site.read_log("running", worker) for worker in (0, 1)] == ["before 0\nafter\n", "before 1\nafter\n"]
-    assert [site.read_log(name) for name in ("stopping", "queued")] == ["before 0\n", "queued\n"]
+    assert site.read_log("queued") == "queued\n"
+    assert site.read_log("stopping").startswith("before 0\n")  # Its pod may go before Berth follows it again.
     assert [len(berth.job(jobs[name])["attempts"]) for name in ("running", "scheduling", "held retry")] == [1, 1, 2]
     assert {job["state"] for job in berth.call("admin", "GET", "/jobs")["results"]} == {
         "succeeded",
         "failed",
         "cancelled",
     }
-    assert [quota["used"] for quota in berth.call("ada", "GET", "/quotas")["results"]] == [0]
+    assert berth.call("ada", "GET", "/quotas")["results"][0]["quotas"][0]["projectUsed"] == 0
+
+    endless = [launch for launch in site.runtime.launches if "sleep infinity" in launch.script]
+    assert [launch.started_at < site.written_at for launch in endless] == [True] * 4, "A worker was started again."
 
     (queued,) = [launch for launch in site.runtime.launches if launch.script == "echo queued"]
     assert (queued.env["KEY"], queued.env["HF_TOKEN"]) == ("值 of the secret", PRIVATE_VALUE)

@@ -15,7 +15,7 @@ PROGRAMS = {
     "git": ("git",),
     "helm": ("helm",),
     "ldap": ("slapd", "slapadd"),
-    "mariadb": ("mariadbd", "mariadb-install-db"),
+    "mariadb": ("mariadbd", "mariadb-install-db", "mariadb"),
     "mpi": ("sshd", "ssh", "mpirun"),
     "mysql": ("mariadb", "mariadb-dump"),
     "nodes": ("kubelet", "containerd", "ctr", "crun", "coredns", "busybox", "ip", "unshare"),
