@@ -62,7 +62,7 @@ def test_each_change_of_state_has_one_line_with_its_request_or_task(lab, log):
     assert own["queued"]["request_id"] == "from-the-proxy"
     assert (own["scheduling"]["duty"], own["scheduling"]["cluster"]) == ("admit", "main")
     assert (own["stopping"]["request_id"], own["stopping"]["reason"]) == (cancelling["X-Request-ID"], "cancelled")
-    assert not {"request_id", "duty"} & own["running"].keys()
+    assert (own["running"].get("request_id"), own["running"]["duty"]) == (None, "track")
     assert f"INFO berth.jobs: Job changed state request_id=from-the-proxy job_id={job_id} state=queued" in log("plain")
 
 
