@@ -1,4 +1,4 @@
-"""Admission into Volcano on a real API server, against a bare client loop that creates the same objects.
+"""Times admission into Volcano on a real API server, against a bare client loop that creates the same objects.
 
     python -m benchmarks.admission [--database mariadb] [--nodes 500] [--rounds 3]
 
@@ -9,7 +9,6 @@ Volcano and its webhooks are on neither side, and no container writes a log.
 
 import statistics
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
@@ -26,8 +25,7 @@ from tests.support.controlplane import ControlPlane
 
 _BODY: dict[str, Any] = {"name": "bench", "image": "pytorch/pytorch", "command": "python train.py"}
 _BARE = "bare"
-_PATIENCE_SECONDS = 300
-_QUIET_DUTIES = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror")
+_QUIET_TASKS = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror")
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def main() -> None:
     print(f"| {len(waits)} jobs, one at a time | {times} | {harness.verdict(max(waits) <= 1)} |")
     from runner.registry import TASKS
 
-    print(f"\n| Duty, with {in_all:,} jobs running quietly | A run | Every |\n|---|---|---|")
+    print(f"\n| Task, with {in_all:,} jobs running quietly | A run | Every |\n|---|---|---|")
     for name, seconds in quiet.items():
         print(f"| `{name}` | {seconds * 1000:.0f} ms | {TASKS[name].period} s |")
 
@@ -93,7 +91,7 @@ def _set_site_up(kubeconfig: str, *, devices: int) -> str:
 
 
 def _round(bench: Bench, jobs: int) -> tuple[float, float]:
-    """The seconds that the bare loop takes, and those that Berth does."""
+    """Returns the seconds that the bare loop takes, and the seconds that Berth takes."""
     from accounts.models import User
     from core.tasks import Task, wake
     from jobs.actions.submit import job_submit
@@ -109,13 +107,13 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     Job.objects.filter(array=first).update(not_before=None)
     wake(Task.ADMIT, first.cluster_id)
     created = Attempt.objects.filter(job__array=first).exclude(uid="")
-    _await(lambda: created.count() == jobs, every=0.25)
+    harness.wait_for(lambda: created.count() == jobs, "the Volcano Jobs", every=0.25)
     berth = (max(filter(None, created.values_list("created_at", flat=True))) - began).total_seconds()
     manifests = list(created.values_list("manifest", flat=True))
     _run_all(bench)
 
     bench.api.ensure("/api/v1/namespaces", {"metadata": {"name": _BARE}})
-    for manifest in manifests:  # Another installation's, so that Berth leaves them alone.
+    for manifest in manifests:  # The copies get another installation's label, so that Berth leaves them alone.
         manifest["metadata"]["namespace"] = _BARE
         manifest["metadata"]["labels"][labels.INSTALLATION] = _BARE
     start = time.perf_counter()
@@ -125,7 +123,7 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
 
 
 def _time_one(bench: Bench) -> float:
-    """Until Berth has the API server's answer to the create."""
+    """Times one job from its POST until Berth has the API server's answer to the create."""
     from jobs.models import Attempt
 
     time.sleep(0.3)
@@ -136,12 +134,12 @@ def _time_one(bench: Bench) -> float:
     if reply.status != 201:
         raise RuntimeError(reply.content.decode())
     created = Attempt.objects.filter(job=reply.json["id"]).exclude(uid="")
-    _await(created.exists, every=0.05)
+    harness.wait_for(created.exists, "the Volcano Job", every=0.05)
     return (max(filter(None, created.values_list("created_at", flat=True))) - began).total_seconds()
 
 
 def _open_queue(api: Api, name: str) -> None:
-    """Volcano would open it."""
+    """Creates the project's Queue already open, as no Volcano runs here to open it."""
     from resources.models import installation_key
 
     metadata = {"name": name, "labels": {labels.INSTALLATION: installation_key()}}
@@ -173,8 +171,9 @@ def _run_all(bench: Bench) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(run, list(Attempt.objects.filter(ended_at=None, bound_at=None))))
-    _await(
+    harness.wait_for(
         lambda: not (Job.objects.filter(state__in=IN_PROGRESS[:-1]).exists() or ReconcileRequest.objects.exists()),
+        "the jobs to run",
         every=0.25,
     )
     time.sleep(1)
@@ -185,22 +184,14 @@ def _quiet_costs() -> dict[str, float]:
     from runner.registry import TASKS
 
     cluster, seconds = Cluster.objects.get(), {}
-    for name in _QUIET_DUTIES:
-        duty, runs = TASKS[name].function, []
+    for name in _QUIET_TASKS:
+        function, runs = TASKS[name].function, []
         for _ in range(3):
             began = time.perf_counter()
-            duty(cluster)
+            function(cluster)
             runs.append(time.perf_counter() - began)
         seconds[name] = statistics.median(runs)
     return seconds
-
-
-def _await(condition: Callable[[], bool], *, every: float) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError("Berth did not get there.")
-        time.sleep(every)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Forecasts, choices and submissions on a busy site, each beside a request that does next to nothing.
+"""Times forecasts, choices and submissions on a busy site, each against a request that does almost nothing.
 
-Requests go one at a time to `berth-admin serve`, in turns, as 200 people who each ask about a random size.
+Requests go one at a time to `berth-admin serve`, from 200 users who each ask about a random size.
 """
 
 import random
@@ -14,18 +14,18 @@ from urllib.parse import urlencode
 from benchmarks.clusters import GeneratedCluster, generated_cluster
 from benchmarks.freshness import JOB, time_changes
 from benchmarks.generated_objects import node_model
-from benchmarks.harness import Client, Reply, command_line, percentile, served, site, verdict
+from benchmarks.harness import Client, Reply, command_line, percentile, served, site, verdict, wait_for
 from benchmarks.slurm import measure_slurm
 
 _ASKERS, _CHURN_A_SECOND, _ARRAY = 200, 50, 1000
-_SPELLS, _IN_A_SPELL = 10, 100
+_BATCHES, _BATCH_SIZE = 10, 100
 
-Person = tuple[str, str]  # A token and a project.
+Person = tuple[str, str]  # A person is a token and a project.
 
 
-class Crowd:
-    def __init__(self, port: int, people: list[Person], bodies: Iterator[dict[str, Any]], dice: random.Random) -> None:
-        self._client, self._people, self._bodies, self._dice = Client(port), people, bodies, dice
+class Users:
+    def __init__(self, port: int, people: list[Person], bodies: Iterator[dict[str, Any]], rng: random.Random) -> None:
+        self._client, self._people, self._bodies, self._rng = Client(port), people, bodies, rng
 
     def me(self) -> Reply:
         self._somebody()
@@ -39,7 +39,7 @@ class Crowd:
         return self._sent("POST", path, self._somebody() | fields)
 
     def _somebody(self) -> dict[str, Any]:
-        self._client.token, project = self._dice.choice(self._people)
+        self._client.token, project = self._rng.choice(self._people)
         about = {"name": "training", "image": "registry.example.com/train:1", "command": "python train.py"}
         return {"project": project, **about, **next(self._bodies)}
 
@@ -50,8 +50,8 @@ class Crowd:
         return reply
 
 
-def fill(generated: GeneratedCluster, queued: int, dice: random.Random) -> tuple[list[Person], int]:
-    """Returns those who ask, and the number of running jobs."""
+def fill(generated: GeneratedCluster, queued: int, rng: random.Random) -> tuple[list[Person], int]:
+    """Returns the users who send the requests, and the number of running jobs."""
     from benchmarks import busy_site
     from resources.collector.poller import collect
     from resources.models import Cluster
@@ -59,49 +59,49 @@ def fill(generated: GeneratedCluster, queued: int, dice: random.Random) -> tuple
     cluster = Cluster.objects.create(name="main", kubeconfig=str(generated.kubeconfig))
     collect(cluster)
     members = busy_site.people_add(cluster)
-    running = busy_site.running_jobs_add(cluster, generated, members, dice)
+    running = busy_site.running_jobs_add(cluster, generated, members, rng)
     collect(cluster)
-    busy_site.queued_jobs_add(cluster, members, queued, dice)
+    busy_site.queued_jobs_add(cluster, members, queued, rng)
     askers = members[:_ASKERS]
     return list(zip(busy_site.tokens_for(askers), (each.project.name for each in askers), strict=True)), running
 
 
-def await_calm() -> None:
-    """Until the cluster is watched and its future has been foreseen."""
+def wait_until_steady() -> None:
+    """Waits until the cluster is watched, and the plan and its start estimates are published."""
     from jobs.models import Publication
     from resources.models import Inventory
 
-    deadline = time.monotonic() + 300
-    while not (Inventory.objects.get().watched and Publication.objects.count() == 2):
-        if time.monotonic() > deadline:
-            raise RuntimeError("The background work published nothing.")
-        time.sleep(0.5)
+    wait_for(
+        lambda: Inventory.objects.get().watched and Publication.objects.count() == 2, "the published plan", every=0.5
+    )
 
 
-def in_turns(crowd: Crowd, rounds: int) -> tuple[dict[str, list[float]], Counter[str]]:
+def in_turns(users: Users, rounds: int) -> tuple[dict[str, list[float]], Counter[str]]:
     seconds, verdicts = defaultdict(list), Counter[str]()
     for _ in range(rounds):
-        seconds["me"].append(crowd.me().seconds)
-        seconds["choices"].append(crowd.choices().seconds)
-        reply = crowd.post("forecast")
+        seconds["me"].append(users.me().seconds)
+        seconds["choices"].append(users.choices().seconds)
+        reply = users.post("forecast")
         seconds["forecast"].append(reply.seconds)
         verdicts[reply.json["verdict"]] += 1
     return seconds, verdicts
 
 
-def compare(what: str, ours: float, theirs: float, most: float) -> None:
-    met = verdict(ours <= most * theirs)
-    print(f"| {what} | {ours * 1000:.2f} ms | {theirs * 1000:.2f} ms | {ours / theirs:.2f} × | ≤ {most} × | {met} |")
+def compare(what: str, ours: float, theirs: float, max_ratio: float) -> None:
+    met = verdict(ours <= max_ratio * theirs)
+    print(
+        f"| {what} | {ours * 1000:.2f} ms | {theirs * 1000:.2f} ms | {ours / theirs:.2f} × | ≤ {max_ratio} × | {met} |"
+    )
 
 
-def report_answers(crowd: Crowd, generated: GeneratedCluster, rounds: int) -> None:
-    in_turns(crowd, rounds // 4)
-    quiet, verdicts = in_turns(crowd, rounds)
+def report_answers(users: Users, generated: GeneratedCluster, rounds: int) -> None:
+    in_turns(users, rounds // 4)
+    quiet, verdicts = in_turns(users, rounds)
     generated.churn(_CHURN_A_SECOND)
     time.sleep(2)
-    churning = in_turns(crowd, rounds)[0]
+    churning = in_turns(users, rounds)[0]
     generated.churn(0)
-    print(f"Verdicts: {dict(verdicts)}\n\n| | Berth | Yardstick | Ratio | Target | |\n|---|---|---|---|---|---|")
+    print(f"Verdicts: {dict(verdicts)}\n\n| | Berth | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|")
     for path in ("forecast", "choices"):
         compare(f"/{path}, median, quiet", median(quiet[path]), median(quiet["me"]), 2)
         compare(f"/{path}, median, {_CHURN_A_SECOND} pods a second", median(churning[path]), median(churning["me"]), 2)
@@ -121,15 +121,17 @@ def report_freshness(port: int, person: Person, generated: GeneratedCluster) -> 
     )
 
 
-def report_submissions(crowd: Crowd) -> None:
-    def spell(send: Callable[[], Reply]) -> float:
-        return sum(send().seconds for _ in range(_IN_A_SPELL))
+def report_submissions(users: Users) -> None:
+    def time_batch(send: Callable[[], Reply]) -> float:
+        return sum(send().seconds for _ in range(_BATCH_SIZE))
 
-    spells = [(spell(lambda: crowd.post("insert")), spell(lambda: crowd.post("jobs"))) for _ in range(_SPELLS)]
-    bare, ours = (_SPELLS * _IN_A_SPELL / sum(seconds) for seconds in zip(*spells, strict=True))
+    batches = [
+        (time_batch(lambda: users.post("insert")), time_batch(lambda: users.post("jobs"))) for _ in range(_BATCHES)
+    ]
+    bare, ours = (_BATCHES * _BATCH_SIZE / sum(seconds) for seconds in zip(*batches, strict=True))
     print(f"| Submissions | {ours:.0f} a second | {bare:.0f} a second | {ours / bare:.2f} × | ≥ 0.33 × |", end=" ")
     print(f"{verdict(ours >= bare / 3)} |")
-    array = max(crowd.post("jobs", arrayIndices=f"1-{_ARRAY}").seconds for _ in range(3))
+    array = max(users.post("jobs", arrayIndices=f"1-{_ARRAY}").seconds for _ in range(3))
     print(f"| An array of {_ARRAY}, the slowest of three | {array:.2f} s | | | ≤ 1 s | {verdict(array <= 1)} |")
 
 
@@ -151,21 +153,21 @@ def main() -> None:
     parser.add_argument("--queued", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=1500)
     parser.add_argument("--slurm", action="store_true", help="then the same of slurmctld, with as many nodes and jobs")
-    options, dice = parser.parse_args(), random.Random(1)
+    options, rng = parser.parse_args(), random.Random(1)
     with (
         site(options.database, settings="benchmarks.answers_settings") as folder,
         generated_cluster(folder, nodes=options.nodes) as generated,
     ):
         from benchmarks.busy_site import sizes
 
-        people, running = fill(generated, options.queued, dice)
+        people, running = fill(generated, options.queued, rng)
         print(f"{options.database}: {options.nodes} nodes, {running} running jobs, {options.queued} queued.")
         with served() as port:
-            await_calm()
-            crowd = Crowd(port, people, sizes(dice), dice)
-            report_answers(crowd, generated, options.rounds)
+            wait_until_steady()
+            users = Users(port, people, sizes(rng), rng)
+            report_answers(users, generated, options.rounds)
             report_freshness(port, people[0], generated)
-            report_submissions(crowd)
+            report_submissions(users)
     if options.slurm:
         report_slurm(options.nodes, options.queued)
 

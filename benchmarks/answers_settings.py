@@ -1,4 +1,4 @@
-"""Berth's settings, with one more route. That benchmark's jobs have no Volcano Jobs for the tracker to follow."""
+"""These settings add the baseline route, and disable the tasks that need Volcano Jobs, which this benchmark lacks."""
 
 from berth.settings import *  # noqa: F403
 

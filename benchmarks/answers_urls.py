@@ -8,7 +8,7 @@ from jobs.models import Event
 
 
 class InsertView(APIView):
-    """The yardstick for submissions: the same sign-in and body, and one narrow row."""
+    """This is the baseline for submissions. It has the same sign-in and body, and inserts one narrow row."""
 
     def post(self, request: Request) -> Response:
         return Response({"id": Event.objects.create(job_id=1, code="submitted", details=request.data).pk}, status=201)

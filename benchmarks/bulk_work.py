@@ -64,7 +64,7 @@ def _run_cases(lab: Any) -> None:
 
     settings.BERTH_EMAIL_ON = True
     User.objects.update(email="someone@example.com")
-    Webhook.objects.create(name="chat", url="https://chat.example.com")  # Nothing is sent: no duty runs.
+    Webhook.objects.create(name="chat", url="https://chat.example.com")  # Nothing is sent, as no task runs.
     cancel("Cancel 500 queued jobs, with an email and a webhook for each", separate_jobs(lab, 500))
     lab.submit(arrayIndices="1-1000")
     Membership.objects.filter(user=lab.user()).delete()

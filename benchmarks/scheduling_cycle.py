@@ -1,4 +1,4 @@
-"""One scheduling cycle over a long queue on a large cluster: python -m benchmarks.scheduling_cycle [NODES [JOBS]]
+"""Times one scheduling cycle of a long queue on a large cluster: python -m benchmarks.scheduling_cycle [NODES [JOBS]]
 
 Each cycle gets a fresh snapshot, so it also pays for indexing the nodes. Times are of the CPU, the median of five.
 """

@@ -64,7 +64,7 @@ def test_reserved_nodes_stay_reserved_between_a_jobs_end_and_the_next_collection
     large, small = lab.submit(8), lab.submit(1)
     lab.post(f"/jobs/{first}/cancel")
     while lab.states(first) != ["cancelled"]:
-        lab.work("track")
+        lab.work("track", collect=False)
         lab.controllers.settle()
     lab.work("admit", "foresee")
     assert (lab.states(large, small), codes(lab.job(small))) == (["queued", "queued"], ["jobs_ahead"])

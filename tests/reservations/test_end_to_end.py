@@ -64,6 +64,6 @@ def test_a_node_that_has_just_drained_is_not_lost_before_the_next_collection(sit
     site.step()
     site.post(f"/jobs/{leaving}/cancel", user="outsider")
     for _ in range(5):
-        site.work("track", "admit")
+        site.work("track", "admit", collect=False)
         site.controllers.settle()
     assert site.states(leaving, waiting) == ["cancelled", "queued"]
