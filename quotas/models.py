@@ -54,12 +54,12 @@ class ProjectCluster(VersionedModel):
         return f"{self.project} / {self.cluster}"
 
     @property
-    def place(self) -> tuple[str, str]:
+    def namespace_and_queue(self) -> tuple[str, str]:
         """The namespace and the Queue in use."""
-        return self.namespace or self.own_name, self.queue or self.own_name
+        return self.namespace or self.default_name, self.queue or self.default_name
 
     @property
-    def own_name(self) -> str:
+    def default_name(self) -> str:
         """The name of the namespace and the Queue that Berth creates."""
         name = f"berth-{self.project.name}"
         if re.fullmatch(DNS_LABEL, name):

@@ -63,7 +63,7 @@ class QuotaLimits:
         """Returns the quota increases in force for a member, or for a project's id."""
         return self._increases.get((who, device_type), [])
 
-    def card(self, project: int, device_type: str) -> int:
+    def card_memory(self, project: int, device_type: str) -> int:
         """Returns one card's memory in the project's cluster, or 0 unless the type is open and shared."""
         quota = self._project_quotas.get((project, device_type))
         return self._card_sizes(project).get(device_type, 0) if quota and quota.device_type.sharing else 0
@@ -101,7 +101,7 @@ class QuotaLimits:
     def _add_increases(self, quota_value: QuotaValue, who: Owner | int, quota: ProjectQuota) -> QuotaValue:
         name = quota.device_type.name
         for each in self.increases(who, name):
-            quota_value = quota_value.plus(each.quota_value, self.card(quota.project_id, name))
+            quota_value = quota_value.plus(each.quota_value, self.card_memory(quota.project_id, name))
         return quota_value
 
 
@@ -225,7 +225,7 @@ def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Us
 def build_member_quota(quota_limits: QuotaLimits, owner: Owner, device_type: str, usage: Usage) -> QuotaStatus | None:
     if (limits := quota_limits.limits(owner, device_type)) is None:
         return None
-    status = build_quota_status(owner, device_type, limits, usage, quota_limits.card(owner.project, device_type))
+    status = build_quota_status(owner, device_type, limits, usage, quota_limits.card_memory(owner.project, device_type))
     return replace(
         status,
         increases=(*quota_limits.increases(owner.project, device_type), *quota_limits.increases(owner, device_type)),
@@ -236,7 +236,9 @@ def build_project_quota(quota_limits: QuotaLimits, project: int, device_type: st
     """Returns the status of a member who runs nothing and may use all of the project's quota."""
     if (limits := quota_limits.project_limits(project, device_type)) is None:
         return None
-    status = build_quota_status(Owner(project, 0), device_type, limits, usage, quota_limits.card(project, device_type))
+    status = build_quota_status(
+        Owner(project, 0), device_type, limits, usage, quota_limits.card_memory(project, device_type)
+    )
     return replace(status, increases=tuple(quota_limits.increases(project, device_type)))
 
 

@@ -107,7 +107,7 @@ def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue
         except ValidationError as error:
             raise InvalidField(f"quotas.{name}", " ".join(error.messages)) from None
         if exceeded := describe_exceeded_limit(
-            quota_value, project_limits, quota_limits.card(membership.project_id, name)
+            quota_value, project_limits, quota_limits.card_memory(membership.project_id, name)
         ):
             raise InvalidField(f"quotas.{name}", exceeded)
         limit_save(limit=quota)
@@ -175,7 +175,7 @@ def _check_within_project(increase: QuotaRaise, owner: Owner, device_type: str) 
     if (limits := quota_limits.limits(owner, device_type)) is None:
         raise ValidationError({"membership": _("This user is not active.")})
     message = _("The project's limit leaves room for %(room)s more.")
-    card = quota_limits.card(owner.project, device_type)
+    card = quota_limits.card_memory(owner.project, device_type)
     mine, ours = limits.share_limits(card)
     cores = ours.cores - mine.cores if card else (limits.project_devices - limits.devices) * 100
     memory = ours.memory - mine.memory

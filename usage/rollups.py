@@ -15,7 +15,7 @@ from usage.models import Rollup
 @dataclass(frozen=True)
 class Tier:
     span: timedelta
-    kept: timedelta
+    retention: timedelta
 
     @property
     def seconds(self) -> int:
@@ -79,5 +79,5 @@ def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) 
 
 def rollups_prune(*, cluster: Cluster, now: datetime) -> None:
     for tier in TIERS:
-        oldest = tier.start_of(now - tier.kept)
+        oldest = tier.start_of(now - tier.retention)
         Rollup.objects.filter(cluster=cluster, span_seconds=tier.seconds, starts_at__lt=oldest).delete()

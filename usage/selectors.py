@@ -218,7 +218,7 @@ class Trends:
 
     def __init__(self, scope: Scope, period: Period) -> None:
         now = timezone.now()
-        tier = next((tier for tier in TIERS if period.start >= now - tier.kept), TIERS[-1])
+        tier = next((tier for tier in TIERS if period.start >= now - tier.retention), TIERS[-1])
         self.step = period.choose_step(max_steps=_MAX_STEPS, at_least=tier.span)
         if self.step in (Step.WEEK, Step.MONTH):
             tier = TIERS[-1]

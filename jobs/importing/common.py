@@ -14,7 +14,7 @@ from jobs.models import After
 from jobs.spec.serializers import MAX_TASKS_PER_NODE
 
 ABOUT_LOGS = gettext_lazy("Berth keeps the output and the errors together, as the job's log.")
-ABOUT_MAIL = gettext_lazy("Choose your mail on Berth's Notices page.")
+ABOUT_MAIL = gettext_lazy("Choose your mail on Berth's Notifications page.")
 ABOUT_RERUNS = gettext_lazy("To have a failed job run again, set retries.")
 ABOUT_HOLDS = gettext_lazy("The job may start at once. You can hold it only after it is submitted.")
 ABOUT_WHOLE_NODES = gettext_lazy("The job gets what it asks for, and others may use the rest of its nodes.")

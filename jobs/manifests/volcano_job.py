@@ -34,7 +34,9 @@ def build_manifest(
     `elevated` allows what Pod Security `baseline` does but a stricter policy may not: a container that prepares folders
     as root, and the capabilities that a launcher needs.
     """
-    namespace, queue = next(link.place for link in job.project.cluster_links.all() if link.cluster_id == job.cluster_id)
+    namespace, queue = next(
+        link.namespace_and_queue for link in job.project.cluster_links.all() if link.cluster_id == job.cluster_id
+    )
     installation = installation or installation_key()
     job_labels = {
         labels.INSTALLATION: installation,

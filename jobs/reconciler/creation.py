@@ -116,15 +116,15 @@ def ensure_namespace_and_queue(
     connection: Connection, project: Project, namespace: str, queue: str, installation: str
 ) -> Reason | None:
     """Creates the namespace and the Queue if they are Berth's own. Returns why a job cannot use them, if it cannot."""
-    own_name = ProjectCluster(project=project).own_name
-    metadata = {"name": own_name, "labels": {labels.INSTALLATION: installation, labels.PROJECT: str(project.pk)}}
+    default_name = ProjectCluster(project=project).default_name
+    metadata = {"name": default_name, "labels": {labels.INSTALLATION: installation, labels.PROJECT: str(project.pk)}}
     new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
     try:
-        if namespace == own_name:
+        if namespace == default_name:
             _get_or_create(
                 connection, kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
             )
-        if queue == own_name:
+        if queue == default_name:
             state = _get_or_create(connection, kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
         else:
             state = connection.get(kinds.QUEUES, queue).status.state
@@ -256,7 +256,7 @@ def admission_blocks_recheck(cluster: Cluster, connection: Connection) -> None:
     """Lifts each block whose problem is gone, or whose project has moved to another namespace or Queue."""
     for block in cluster.admission_blocks.select_related("attempt__job__project"):
         link = cluster.project_links.filter(project_id=block.project_id).first()
-        unmoved = link is not None and link.place == namespace_and_queue(block.attempt)
+        unmoved = link is not None and link.namespace_and_queue == namespace_and_queue(block.attempt)
         why = JobCreator(connection).dry_run(block.attempt) if unmoved else None
         if why and why.code == RunCode.CLUSTER_NOT_READY:
             cluster.admission_blocks.filter(pk=block.pk).update(reason=why.as_json())

@@ -221,7 +221,7 @@ class _Planner:
         )
         quota_value = quota.member_default if isinstance(quota, ProjectQuota) else quota.quota_value
         return describe_exceeded_limit(
-            quota_value, limits, quota_limits.card(project_quota.project_id, change.device_type)
+            quota_value, limits, quota_limits.card_memory(project_quota.project_id, change.device_type)
         )
 
     @contextmanager

@@ -96,7 +96,7 @@ def _list_wanted(link: ProjectCluster, synced: SyncedObjects) -> dict[str, str]:
 
     A namespace or Queue that any project names explicitly gets no limits, since it may serve others too.
     """
-    default_name, wanted = link.own_name, {}
+    default_name, wanted = link.default_name, {}
     naming = ProjectCluster.objects.filter(
         Q(namespace=default_name) | Q(queue=default_name), cluster_id=link.cluster_id
     )
@@ -111,7 +111,7 @@ def _list_wanted(link: ProjectCluster, synced: SyncedObjects) -> dict[str, str]:
 
 def _sync_limits(synced: SyncedObjects, link: ProjectCluster, wanted: set[str], work: AdmittedWork) -> Causes:
     """Repeats until there is nothing to write, so that a concurrent change of a limit or an admission is not missed."""
-    default_name, causes = link.own_name, Causes.fromkeys(wanted & {QUEUE, QUOTA})
+    default_name, causes = link.default_name, Causes.fromkeys(wanted & {QUEUE, QUOTA})
     for _round in range(_MAX_ROUNDS):
         stored: dict[str, Raw | None] = {}
         for kind in [kind for kind, cause in causes.items() if cause is None]:
@@ -150,13 +150,13 @@ def _compute_limits(
         return hard_limits
     live = []
     with suppress(Rejected):  # Berth's own pods are then counted from their templates.
-        live = list(synced.connection.list(kinds.PODS, namespace=link.own_name, fields=_UNFINISHED))
-    return cover_admitted_pods(hard_limits, link.own_name, admitted, live, inventory.types.values())
+        live = list(synced.connection.list(kinds.PODS, namespace=link.default_name, fields=_UNFINISHED))
+    return cover_admitted_pods(hard_limits, link.default_name, admitted, live, inventory.types.values())
 
 
 def _sync_policy(synced: SyncedObjects, link: ProjectCluster, name: str) -> Causes:
     open_types = set(link.project.quotas.values_list("device_type__name", flat=True))
-    spec = policy_spec(synced.installation, link.own_name, DeviceType.objects.all(), open_types)
+    spec = policy_spec(synced.installation, link.default_name, DeviceType.objects.all(), open_types)
     causes: Causes = {}
     for kind, wanted in ((POLICY, spec), (BINDING, binding_spec(name))):
         with _record_cause(causes, kind), suppress(Conflict):

@@ -77,6 +77,7 @@ def test_axe_finds_nothing_serious_where_quotas_are_set(page, demo):
 
 
 def test_axe_would_find_a_nameless_button_and_text_that_only_the_dark_theme_hides(page):
+    page.route("**/preview", lambda route: None)  # A poll would undo the heading's colour.
     page.locator("main").evaluate("main => main.append(document.createElement('button'))")
     page.get_by_role("heading", level=1).evaluate("heading => (heading.style.color = '#333')")
     found = {(scheme, rule) for _, scheme, rule, _ in serious_findings(page)}

@@ -71,7 +71,7 @@ def test_other_directives_become_fields(directives, field, value):
     ("directive", "words"),
     [
         ("-j oe", "job's log"),
-        ("-M", "Notices"),
+        ("-M", "Notifications"),
         ("-V", "not copied"),
         ("-v HOME", "not copied"),
         ("-l jobfs=5GB", "does not know it"),

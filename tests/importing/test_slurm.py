@@ -90,7 +90,7 @@ def test_other_directives_become_fields(directives, field, value):
         ("--gres=gpu:tesla", "called tesla", "deviceType"),
         ("--gres=gpu:1,gpumem:20g", "gpumem", None),
         ("-p amd64", "fits neither", "deviceType"),
-        ("--mail-type=END", "Notices", None),
+        ("--mail-type=END", "Notifications", None),
         ("--dependency=singleton", "afterok", "dependencies"),
         ("--dependency=afterok:1?afterok:2", "any one of them", "dependencies"),
         ("--dependency=afterok:12_3", "ids of Berth's jobs", "dependencies"),

@@ -94,7 +94,7 @@ def test_a_job_stays_charged_to_its_type_when_the_nodes_label_changes(lab):
 
 def test_any_project_name_gives_its_own_legal_namespace():
     names = ["vision", "Vision", "vision.team", "vision_team", "视觉", "语音", "x" * 63, "trailing-"]
-    namespaces = [ProjectCluster(project=Project(name=name)).own_name for name in names]
+    namespaces = [ProjectCluster(project=Project(name=name)).default_name for name in names]
     for namespace in namespaces:
         validate_dns_label(namespace)
     assert (namespaces[0], len(set(namespaces))) == ("berth-vision", len(names))

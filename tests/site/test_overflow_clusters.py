@@ -17,7 +17,7 @@ def clusters(lab):
 
 
 def places(lab):
-    return [(link.cluster.name, *link.place) for link in lab.project.cluster_links.all()]
+    return [(link.cluster.name, *link.namespace_and_queue) for link in lab.project.cluster_links.all()]
 
 
 def test_overflow_clusters_and_where_volumes_are_survive_an_export(lab, apply):

@@ -94,8 +94,8 @@ def test_storage_stops_growing(lab):
     sample_at(lab, 0)
     rollups_prune(cluster=lab.cluster, now=now + timedelta(days=days))
     counts = dict(Rollup.objects.values_list("span_seconds").annotate(Count("pk")))
-    assert counts == {tier.seconds: tier.kept.days // 100 + 1 for tier in TIERS}
-    assert sum(tier.kept // tier.span + 1 for tier in TIERS) == 5001  # The docs give this figure.
+    assert counts == {tier.seconds: tier.retention.days // 100 + 1 for tier in TIERS}
+    assert sum(tier.retention // tier.span + 1 for tier in TIERS) == 5001  # The docs give this figure.
 
     sample_at(lab, (days + 6 * 366) * 24 * 60)
     assert Rollup.objects.count() == len(TIERS)

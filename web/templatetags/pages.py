@@ -143,8 +143,8 @@ def manages_a_project(user: User) -> bool:
 
 
 @register.filter
-def place_in(job: Job, places: QueuePositions) -> QueuePosition | None:
-    return places.get(job)
+def position_in(job: Job, positions: QueuePositions) -> QueuePosition | None:
+    return positions.get(job)
 
 
 @register.filter

@@ -54,7 +54,7 @@ def job_list(request: PageRequest) -> HttpResponse:
         "before": page.has_previous and page.jobs and page.jobs[0].pk,
         "after": page.has_next and page.jobs and page.jobs[-1].pk,
         "managed": SimpleLazyObject(lambda: set(managed_projects(request.user).values_list("pk", flat=True))),
-        "places": QueuePositions(),
+        "positions": QueuePositions(),
         "arrays": arrays,
         "first_of_array": first,
         "may_control_array": first and may_control(request.user, first),
@@ -111,7 +111,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "job": job,
         # Private values are hidden from the owner too, who may be showing this page to someone.
         "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
-        "place": QueuePositions().get(job),
+        "in_queue": QueuePositions().get(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],
         "attempts": list(job.attempts.defer("manifest", "assignments").reverse()),

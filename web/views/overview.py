@@ -34,7 +34,7 @@ def home(request: PageRequest) -> HttpResponse:
     projects = [(status, _list_types(status)) for status in load_project_statuses(request.user)]
     context = {
         "jobs": jobs,
-        "places": QueuePositions(),
+        "positions": QueuePositions(),
         "arrays": load_array_summaries(jobs),
         "counts": [(state, counts[state]) for state in State if state in counts],
         "projects": projects,

@@ -105,7 +105,7 @@ def _rollups(
     totals: dict[tuple[int, datetime], Sums] = {}
     for at, sums in samples:
         for tier in TIERS:
-            if at >= now - tier.kept:
+            if at >= now - tier.retention:
                 add_to(totals.setdefault((tier.seconds, tier.start_of(at)), Sums()), sums)
     return [
         Rollup(cluster=cluster, device_type_id=device_type_id, span_seconds=span, starts_at=start, **vars(sums))

@@ -75,11 +75,11 @@ def _check_device_types(connection: Connection, requirements: Requirements) -> I
 
 def _check_namespace_and_queue(connection: Connection, link: ProjectCluster) -> Iterator[Finding]:
     """Checks only those that the site file names. Berth creates its own with the project's first job."""
-    namespace, queue = link.place
-    if namespace != link.own_name and (refusal := write_refusal(connection, namespace)):
+    namespace, queue = link.namespace_and_queue
+    if namespace != link.default_name and (refusal := write_refusal(connection, namespace)):
         fix = "Create it and list it in rbac.namespaces or deploy/rbac.yaml, or leave the project's namespace empty."
         yield failed(f"Project {link.project} cannot use the namespace {namespace}: {refusal}", fix)
-    if queue != link.own_name:
+    if queue != link.default_name:
         try:
             state = connection.get(kinds.QUEUES, queue).status.state or "not open yet"
         except NotFound:

@@ -48,7 +48,7 @@ def check_helper_image(connection: Connection, link: ProjectCluster, requirement
 
 def _run(connection: Connection, link: ProjectCluster, manifest: Manifest) -> str:
     """Returns what is wrong with the image, if anything is."""
-    (namespace, queue), began, timeout = link.place, time.monotonic(), WAIT_SECONDS
+    (namespace, queue), began, timeout = link.namespace_and_queue, time.monotonic(), WAIT_SECONDS
 
     def pause(what: str) -> None:
         if time.monotonic() > began + timeout:
@@ -111,7 +111,7 @@ def _manifest(link: ProjectCluster, device_type: DeviceType, architecture: str) 
         "metadata": {"name": f"berth-doctor-{secrets.token_hex(4)}"},
         "spec": {
             "schedulerName": "volcano",
-            "queue": link.place[1],
+            "queue": link.namespace_and_queue[1],
             "minAvailable": 1,
             "ttlSecondsAfterFinished": 600,  # This removes the job if doctor is killed.
             "tasks": [{"name": "check", "replicas": 1, "template": {"spec": pod}}],
