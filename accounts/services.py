@@ -150,13 +150,13 @@ def membership_save(*, membership: Membership) -> None:
 
 def membership_delete(*, membership: Membership) -> None:
     membership.delete()
-    access_lost(user_ids=[membership.user_id])
+    access_lost_announce(user_ids=[membership.user_id])
 
 
 def memberships_delete(*, memberships: Sequence[Membership]) -> None:
     """Deletes the memberships in a few queries. Load their projects and users first."""
     delete_with_dependents(memberships)
-    access_lost(user_ids=[each.user_id for each in memberships])
+    access_lost_announce(user_ids=[each.user_id for each in memberships])
 
 
 # Ending access. It is permanent: letting someone back in revives no session, token, link or job.
@@ -169,7 +169,7 @@ def require_active(user: User) -> None:
 
 def access_end(*, user: User) -> None:
     user_sign_out(user=user)
-    access_lost(user_ids=[user.pk])
+    access_lost_announce(user_ids=[user.pk])
 
 
 def tokens_revoke_all(*, user: User) -> int:
@@ -188,7 +188,7 @@ def users_sign_out(*, user_ids: Collection[int]) -> None:
     Token.objects.filter(user__in=user_ids).active().update(revoked_at=timezone.now())
 
 
-def access_lost(*, user_ids: Collection[int]) -> None:
+def access_lost_announce(*, user_ids: Collection[int]) -> None:
     """Sends `user_access_lost` after the commit.
 
     Admission locks jobs and then refers to their users, so changing jobs while a user is locked could deadlock.

@@ -26,10 +26,10 @@ def test_partly_used_cards_are_told_from_full_ones(lab, visit):
     assert "12 of 16 GiB free" in page
 
 
-@pytest.mark.parametrize("dialect", ["volcano-vgpu", "totals"])
-def test_a_share_counts_once_from_admission_on(lab, visit, dialect):
-    lab.load(shared_node("a", dialect))
-    job = lab.submit(1, deviceType=f"S-{dialect}", share={"cores": 20, "memory": "2Gi"})
+@pytest.mark.parametrize("plugin", ["volcano-vgpu", "totals"])
+def test_a_share_counts_once_from_admission_on(lab, visit, plugin):
+    lab.load(shared_node("a", plugin))
+    job = lab.submit(1, deviceType=f"S-{plugin}", share={"cores": 20, "memory": "2Gi"})
     lab.work("admit")
     assert entry(lab)["heldDevices"] == 1
     for _ in range(3):
@@ -41,7 +41,7 @@ def test_a_share_counts_once_from_admission_on(lab, visit, dialect):
     reply, page = lab.get("/cluster-map/main/nodes/a"), visit("/cluster/main/nodes/a").text
     assert [each["devices"] for each in reply.json()["jobs"]] == [1]
     assert not re.search(OWN_NAMES, reply.text + page)
-    assert ("sums over the node" in page) == (dialect == "totals")
+    assert ("sums over the node" in page) == (plugin == "totals")
 
 
 def test_what_strands_shared_cards(lab):

@@ -11,14 +11,14 @@ from sharing.plugins import PLUGIN_NAMES
 from tests.support.cluster_objects import RESOURCES, shared_node
 from tests.support.lab import codes, job_body
 
-pytestmark = pytest.mark.parametrize("dialect", PLUGIN_NAMES)
+pytestmark = pytest.mark.parametrize("plugin", PLUGIN_NAMES)
 
 SHARE = {"deviceType": "S", "share": {"cores": 20, "memory": "2Gi"}}
 
 
 @pytest.fixture
-def site(lab, dialect, tmp_path):
-    declared = {"name": "S", "kind": "gpu", "resource": RESOURCES[dialect], "nodeSelector": {"gpuType": "S"}}
+def site(lab, plugin, tmp_path):
+    declared = {"name": "S", "kind": "gpu", "resource": RESOURCES[plugin], "nodeSelector": {"gpuType": "S"}}
     project = {
         "name": "vision",
         "cluster": "main",
@@ -26,9 +26,9 @@ def site(lab, dialect, tmp_path):
         "members": [{"user": "owner", "quotas": {"S": {"memory": "6Gi"}}}, {"user": "teammate"}],
     }
     path = tmp_path / "site.json"
-    path.write_text(json.dumps({"deviceTypes": [declared | {"sharing": dialect}], "projects": [project]}))
+    path.write_text(json.dumps({"deviceTypes": [declared | {"sharing": plugin}], "projects": [project]}))
     call_command("apply", str(path), stdout=StringIO())
-    lab.api.load([shared_node("a", dialect)])
+    lab.api.load([shared_node("a", plugin)])
     lab.collect()
     return lab
 

@@ -9,7 +9,7 @@ from jobs.models import Attempt, Volume
 from sandbox.chips import ASCEND_910, parse_chips
 from sandbox.demo_data import make_ascend_pod
 from tests.jobs.test_failures import answer_creates_with
-from tests.launchers.ascend import CONFIG_MAPS, load_ascend, read_table
+from tests.manifests.ascend import CONFIG_MAPS, load_ascend, read_table
 from tests.support.lab import codes
 
 POLICY, FAMILY = "huawei.com/schedule_policy", "ring-controller.atlas"

@@ -10,12 +10,12 @@ from tests.support.cluster_objects import ascend_node, ascend_pod, card_id, node
 from tests.support.lab import codes, job_body
 
 VGPU = "S-volcano-vgpu"
-every_dialect = pytest.mark.parametrize("dialect", PLUGIN_NAMES)
+every_plugin = pytest.mark.parametrize("plugin", PLUGIN_NAMES)
 
 
-def share(cores=None, memory=None, dialect="volcano-vgpu"):
+def share(cores=None, memory=None, plugin="volcano-vgpu"):
     given = {"cores": cores, "memory": memory}
-    return {"deviceType": f"S-{dialect}", "share": {name: value for name, value in given.items() if value is not None}}
+    return {"deviceType": f"S-{plugin}", "share": {name: value for name, value in given.items() if value is not None}}
 
 
 def template(lab, *size, **fields):
@@ -29,7 +29,7 @@ def asked_of_plugin(lab, *size, **fields):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "sent"),
+    ("plugin", "sent"),
     [
         ("volcano-vgpu", {"vgpu-number": 2, "vgpu-cores": 20, "vgpu-memory": 2048}),
         ("hami", {"gpu": 2, "gpucores": 20, "gpumem": 2048}),
@@ -38,31 +38,31 @@ def asked_of_plugin(lab, *size, **fields):
         ("cgpu", {"t4_16g_cgpu": 2, "t4_16g_cgpu_core": 40, "t4_16g_cgpu_memory": 4}),
     ],
 )
-def test_two_cards_at_20_percent_and_2048_mib_are_charged_40_and_4096(lab, dialect, sent):
-    lab.load(shared_node("a", dialect), limit=1)
-    assert asked_of_plugin(lab, 2, **share(20, "2Gi", dialect)) == sent
-    job_id = lab.start(2, **share(20, "2Gi", dialect))
+def test_two_cards_at_20_percent_and_2048_mib_are_charged_40_and_4096(lab, plugin, sent):
+    lab.load(shared_node("a", plugin), limit=1)
+    assert asked_of_plugin(lab, 2, **share(20, "2Gi", plugin)) == sent
+    job_id = lab.start(2, **share(20, "2Gi", plugin))
     assert lab.job(job_id)["share"] == {"cores": 20, "memory": "2Gi"}
     assert Allocation.objects.values_list("milli_devices", "card_memory_mib").get() == (400, 4096)
-    assert [codes(lab.forecast(2, **share(cores, "1Gi", dialect))) for cores in (30, 35)] == [[], ["quota_in_use"]]
+    assert [codes(lab.forecast(2, **share(cores, "1Gi", plugin))) for cores in (30, 35)] == [[], ["quota_in_use"]]
 
 
-@every_dialect
-def test_two_cards_advertised_as_twenty_do_not_give_three(lab, dialect):
-    lab.load(shared_node("a", dialect))
-    assert lab.get("/inventory").json()[f"S-{dialect}"]["capacity"] == 2
-    assert lab.post("/jobs", job_body(3, **share(10, "1Gi", dialect))).json()["code"] == "size_not_offered"
+@every_plugin
+def test_two_cards_advertised_as_twenty_do_not_give_three(lab, plugin):
+    lab.load(shared_node("a", plugin))
+    assert lab.get("/inventory").json()[f"S-{plugin}"]["capacity"] == 2
+    assert lab.post("/jobs", job_body(3, **share(10, "1Gi", plugin))).json()["code"] == "size_not_offered"
 
 
-@every_dialect
-def test_running_shares_leave_no_card_for_one_that_the_sums_would_allow(lab, dialect):
-    lab.load(shared_node("a", dialect))
+@every_plugin
+def test_running_shares_leave_no_card_for_one_that_the_sums_would_allow(lab, plugin):
+    lab.load(shared_node("a", plugin))
     for _ in range(2):
-        lab.start(1, **share(10, "10Gi", dialect))
+        lab.start(1, **share(10, "10Gi", plugin))
     lab.collect()
-    assert [codes(lab.forecast(1, **share(10, size, dialect))) for size in ("6Gi", "7Gi")] == [[], ["devices_busy"]]
-    notes = [note["code"] for note in lab.forecast(1, **share(10, "6Gi", dialect))["notes"]]
-    assert ("node_totals" in notes) == (dialect not in ("hami", "volcano-vgpu"))
+    assert [codes(lab.forecast(1, **share(10, size, plugin))) for size in ("6Gi", "7Gi")] == [[], ["devices_busy"]]
+    notes = [note["code"] for note in lab.forecast(1, **share(10, "6Gi", plugin))["notes"]]
+    assert ("node_totals" in notes) == (plugin not in ("hami", "volcano-vgpu"))
 
 
 def test_a_memory_figure_is_always_sent(lab):

@@ -8,7 +8,7 @@ import yaml
 from jobs.models import BatchSystem, Framework, ProjectPolicy, Volume
 from sandbox import ApiError
 from sharing.plugins import PLUGIN_NAMES
-from tests.launchers.ascend import load_ascend
+from tests.manifests.ascend import load_ascend
 from tests.support.cluster_objects import node, shared_node
 from tests.support.lab import job_body
 
@@ -44,7 +44,7 @@ def create_pods(lab, *size, **fields):
 
 def test_whatever_a_member_can_ask_for_passes(lab):
     load_ascend(lab)
-    shared = [shared_node(dialect, dialect, pool=f"S{number}") for number, dialect in enumerate(PLUGIN_NAMES)]
+    shared = [shared_node(plugin, plugin, pool=f"S{number}") for number, plugin in enumerate(PLUGIN_NAMES)]
     lab.load(node("a"), node("b"), *shared, rule="flexible")
     grant(lab, "home", claim="home", per_user=True)
     grant(lab, "sets", kind="nfs", server="files.example.com", path="/sets", read_only=True)
@@ -55,8 +55,8 @@ def test_whatever_a_member_can_ask_for_passes(lab):
             create_pods(lab, 8, nodes, framework=framework, deviceType=device_type, **servers, **OPTIONS)
     for system in BatchSystem:
         create_pods(lab, 8, 2, batch={"system": system, "tasksPerNode": 2}, command="#!/bin/sh\nsrun true")
-    for number, dialect in enumerate(PLUGIN_NAMES):
-        create_pods(lab, 1, deviceType=f"S{number}-{dialect}", share={"cores": 20, "memory": "2Gi"})
+    for number, plugin in enumerate(PLUGIN_NAMES):
+        create_pods(lab, 1, deviceType=f"S{number}-{plugin}", share={"cores": 20, "memory": "2Gi"})
 
 
 def test_only_a_grant_takes_a_pod_beyond_it(lab):

@@ -42,11 +42,11 @@ def test_a_sample_tells_held_from_fragmented_and_stranded(lab):
     assert csv_rows(lab.get("/usage/trends.csv"))[0]["heldDevices"] == "6.0"
 
 
-@pytest.mark.parametrize("dialect", ["hami", "totals"])
-def test_a_shared_card_is_held_in_part(lab, dialect):
-    lab.load(shared_node("s", dialect), shared_pod("quarter", "s", dialect, [(0, 10, 4096)]))
+@pytest.mark.parametrize("plugin", ["hami", "totals"])
+def test_a_shared_card_is_held_in_part(lab, plugin):
+    lab.load(shared_node("s", plugin), shared_pod("quarter", "s", plugin, [(0, 10, 4096)]))
     sample_at(lab, 0)
-    [row] = results(lab, "trends", deviceType=f"S-{dialect}")
+    [row] = results(lab, "trends", deviceType=f"S-{plugin}")
     assert (row["devices"], row["heldDevices"], row["fragmentedDevices"]) == (2, 0.25, 1.75)
 
 

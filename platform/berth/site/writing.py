@@ -8,7 +8,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from accounts.models import Identity, Membership, Project, User
-from accounts.services import access_lost, user_prepare, users_sign_out
+from accounts.services import access_lost_announce, user_prepare, users_sign_out
 from accounts.sign_in.identities import identity_prepare
 from berth.site.checks import Checks
 from berth.site.tables import NAMED_BY, Name, Site, StoredSite, Table, Values, find_owners, load_cluster_links
@@ -195,4 +195,4 @@ class SiteWriter:
         deactivated = {user.pk for user in were_active if not user.is_active}
         relinked = (row for name, row in self._saved[Identity].items() if name in stored[Identity])
         users_sign_out(user_ids=deactivated | {each.user_id for each in (*relinked, *self._deleted[Identity].values())})
-        access_lost(user_ids=deactivated | {each.user_id for each in self._deleted[Membership].values()})
+        access_lost_announce(user_ids=deactivated | {each.user_id for each in self._deleted[Membership].values()})

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.launchers.bench import CORE
+from tests.manifests.bench import CORE
 
 pytestmark = pytest.mark.linux
 

@@ -7,7 +7,7 @@ from accounts.models import User
 from jobs.manifests.storage import user_folder
 from jobs.models import Framework, ProjectPolicy
 from resources.models import DeviceType
-from tests.launchers.bench import Bench
+from tests.manifests.bench import Bench
 from tests.support.cluster_objects import GPU
 
 

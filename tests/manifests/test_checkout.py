@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pytest
 
 from jobs.manifests import GIT_CONTAINER
-from tests.launchers.git_server import commit, git, serving
-from tests.launchers.processes import free_port, key_pair
+from tests.manifests.git_server import commit, git, serving
+from tests.manifests.processes import free_port, key_pair
 from tests.support import programs
 
 pytestmark = [pytest.mark.git, pytest.mark.linux]

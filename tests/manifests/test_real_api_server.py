@@ -4,7 +4,7 @@ import pytest
 
 from jobs.models import Framework, ProjectPolicy
 from resources.models import DeviceType
-from tests.launchers.bench import CORE, NAMESPACE, Bench
+from tests.manifests.bench import CORE, NAMESPACE, Bench
 
 pytestmark = pytest.mark.controlplane
 

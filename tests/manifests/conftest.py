@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.launchers.bench import Bench
-from tests.launchers.processes import LocalRuntime
+from tests.manifests.bench import Bench
+from tests.manifests.processes import LocalRuntime
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 
 from jobs.manifests import ascend
 from sandbox.chips import CONFIGURATION, format_chips
-from tests.launchers.ascend import load_ascend, read_table
-from tests.launchers.bench import Run
+from tests.manifests.ascend import load_ascend, read_table
+from tests.manifests.bench import Run
 
 pytestmark = pytest.mark.slow
 
