@@ -73,9 +73,7 @@ def _predict(job: Job, number: int, request: Request, policy: EffectivePolicy, p
     shape = get_shape(request, pool, get_index(inventory.snapshot))
     unplaced = shape.pods([""] * shape.nodes, [""] * shape.servers)
     plan = placement or Placement(unplaced, quota_charge(request, pool))
-    return build_manifest(
-        job=job, number=number, placement=plan, inventory=inventory, grants=policy, binding=placement is not None
-    )
+    return build_manifest(job, number, plan, inventory, policy, binding=placement is not None)
 
 
 def _without_credentials(part: Any, job_name: str) -> Any:

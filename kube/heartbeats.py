@@ -12,10 +12,9 @@ import msgspec
 from kube import kinds
 from kube.client import Connection
 from kube.errors import NotFound
-from kube.kinds import Kind
 
 QUEUE_NAME = "berth-site-heartbeat"
-_WHOLE_QUEUES = Kind(kinds.QUEUES.group, kinds.QUEUES.plural, dict[str, Any])
+_WHOLE_QUEUES = kinds.QUEUES.untyped()
 
 
 class Beat(msgspec.Struct, frozen=True):

@@ -17,8 +17,8 @@ Raw = dict[str, Any]
 
 _REVIEWS = Kind("/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews", Raw)
 _RUNTIME_CLASSES = Kind("/apis/node.k8s.io/v1", "runtimeclasses", Raw)
-_PODS = Kind(kinds.PODS.group, kinds.PODS.plural, Raw)
-_CONFIG_MAPS = Kind(kinds.CONFIG_MAPS.group, kinds.CONFIG_MAPS.plural, Raw)
+_PODS = kinds.PODS.untyped()
+_CONFIG_MAPS = kinds.CONFIG_MAPS.untyped()
 
 
 class Right(NamedTuple):

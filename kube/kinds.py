@@ -1,7 +1,7 @@
 """The kinds of object that Berth reads or writes, and where the API serves them."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from kube import objects
@@ -19,6 +19,10 @@ class Kind(Generic[T]):
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         item = f"/{quote(name, safe='')}" if name else ""
         return f"{self.group}{scope}/{self.plural}{item}"
+
+    def untyped(self) -> "Kind[dict[str, Any]]":
+        """Returns the same kind, read with all its fields, so that writing an object back drops none."""
+        return Kind(self.group, self.plural, dict[str, Any])
 
 
 _CORE = "/api/v1"

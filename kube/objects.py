@@ -141,6 +141,10 @@ class PodStatus(Slim):
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
 
+    @property
+    def all_containers(self) -> list[ContainerStatus]:
+        return self.init_container_statuses + self.container_statuses
+
 
 class PodAnnotations(Slim):
     hami_cards: str = field(default="", name="hami.io/vgpu-devices-allocated")

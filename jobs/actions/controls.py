@@ -17,7 +17,7 @@ from accounts.models import User
 from accounts.selectors import is_manager, managed_projects
 from core.database import update_rows
 from core.errors import Conflict, Forbidden, InvalidField
-from core.tasks import Task, wake
+from core.tasks import Task, wake, wake_clusters
 from jobs.codes import UNFINISHED, EventCode, RunCode, State
 from jobs.credentials import fields_to_store, variables_shown
 from jobs.lifecycle.events import events_record
@@ -104,7 +104,7 @@ def _hold(jobs: list[Job], why: Reason) -> None:
     unsent = [each for each in _load_open_attempts(jobs, lock=True) if not (each.outcome or each.create_sent_at)]
     attempts_stop(attempts=unsent, outcome=State.QUEUED, why=why)
     events_record(sorted({job.pk for job in jobs} - {each.job_id for each in unsent}), why)
-    _wake_admission(queued)
+    wake_clusters(Task.ADMIT, (job.cluster_id for job in queued))
 
 
 @transaction.atomic
@@ -118,7 +118,7 @@ def jobs_release(jobs: QuerySet[Job], *, by: User) -> list[Job]:
     update_rows([(job, {"held": False}) for job in held])
     update_rows([(job, {"reasons": []}) for job in held if job.state == State.QUEUED])
     events_record([job.pk for job in held], reason(EventCode.RELEASED, by=by.username))
-    _wake_admission(held)
+    wake_clusters(Task.ADMIT, (job.cluster_id for job in held))
     return held
 
 
@@ -133,7 +133,7 @@ def jobs_prioritise(jobs: QuerySet[Job], *, by: User, priority: int) -> list[Job
     changed = [job for job in locked if job.priority != priority]
     update_rows([(job, {"priority": priority}) for job in changed])
     events_record([job.pk for job in changed], reason(EventCode.PRIORITY_SET, by=by.username, priority=priority))
-    _wake_admission(changed)
+    wake_clusters(Task.ADMIT, (job.cluster_id for job in changed))
     return locked
 
 
@@ -226,8 +226,3 @@ def _load_open_attempts(jobs: list[Job], *, lock: bool = False) -> list[Attempt]
 
 def _managed_project_ids(user: User) -> set[int]:
     return set(managed_projects(user).values_list("pk", flat=True))
-
-
-def _wake_admission(jobs: list[Job]) -> None:
-    for cluster_id in {job.cluster_id for job in jobs}:
-        wake(Task.ADMIT, cluster_id)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from django.db import transaction
 
-from core.tasks import Task, wake
+from core.tasks import Task, wake_clusters
 from jobs.models import Image, ProjectPolicy, Volume
 from jobs.overflow import misplaced_jobs_return
 from quotas.services import limits_changed
@@ -29,5 +29,4 @@ def image_save(*, image: Image, device_types: Iterable[DeviceType]) -> None:
     image.full_clean()
     image.save()
     image.device_types.set(device_types)
-    for cluster_id in Cluster.objects.values_list("pk", flat=True):
-        wake(Task.ADMIT, cluster_id)
+    wake_clusters(Task.ADMIT, Cluster.objects.values_list("pk", flat=True))

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from accounts.models import Membership, User
 from accounts.selectors import get_membership
-from jobs.lifecycle.run_history import RunHistories
+from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Job
 from jobs.policy import Policies
 from jobs.scheduler.cycle import CycleResult, schedulers
@@ -163,7 +163,7 @@ class PlanCache:
             return NO_HISTORY
         with self._lock:
             if (key := (versions.site, versions.work, work_key)) not in self._histories:
-                self._histories[key] = RunHistories([(project.id, work_key)], project.policies).get(work_key)
+                self._histories[key] = load_run_histories([(project.id, work_key)], project.policies)[work_key]
             return self._histories[key]
 
     def add_submitted(self, job: Job, request: Request) -> None:

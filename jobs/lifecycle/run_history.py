@@ -24,22 +24,17 @@ def run_history_record(*, job: Job, seconds: float) -> None:
         history.save()
 
 
-class RunHistories:
-    """Loads the run histories for some pairs of a project and a work key, in one query."""
-
-    def __init__(self, work: Iterable[tuple[int, str]], policies: Policies) -> None:
-        keys = set(work)
-        projects = {project for project, _ in keys}
-        rows = RunHistory.objects.filter(key__in={key for _, key in keys} | set(map(_project_key, projects)))
-        runs = {key: tuple(PastRun(*run) for run in each) for key, each in rows.values_list("key", "runs")}
-        estimates = {
-            project: project_estimate(runs.get(_project_key(project), ()), policies.policy(project).default_run_seconds)
-            for project in projects
-        }
-        self._histories = {key: History(runs.get(key, ()), estimates[project]) for project, key in keys}
-
-    def get(self, key: str) -> History:
-        return self._histories[key]
+def load_run_histories(work: Iterable[tuple[int, str]], policies: Policies) -> dict[str, History]:
+    """Takes pairs of a project and a work key, and returns the history of each key. It makes one query."""
+    pairs = set(work)
+    projects = {project for project, _ in pairs}
+    rows = RunHistory.objects.filter(key__in={key for _, key in pairs} | set(map(_project_key, projects)))
+    runs = {key: tuple(PastRun(*run) for run in stored) for key, stored in rows.values_list("key", "runs")}
+    estimates = {
+        project: project_estimate(runs.get(_project_key(project), ()), policies.policy(project).default_run_seconds)
+        for project in projects
+    }
+    return {key: History(runs.get(key, ()), estimates[project]) for project, key in pairs}
 
 
 def _project_key(project: int) -> str:

@@ -19,7 +19,7 @@ from more_itertools import chunked
 
 from accounts.models import Membership
 from core.database import insert_with_ids, update_row, update_rows
-from core.tasks import Task, wake
+from core.tasks import Task, wake, wake_clusters
 from jobs.codes import IN_PROGRESS, EventCode, RunCode, State
 from jobs.lifecycle import retries
 from jobs.lifecycle.counters import count_admissions, count_finished, count_placement
@@ -107,8 +107,7 @@ def jobs_admit(*, admissions: Sequence[Admission], inventory: InventorySnapshot)
     logs_open(attempts)
     count_admissions(attempts)
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
-    for cluster_id in linked - {jobs[0].cluster_id}:  # Less quota is left for the jobs in the other clusters.
-        wake(Task.ADMIT, cluster_id)
+    wake_clusters(Task.ADMIT, linked - {jobs[0].cluster_id})  # Less quota is left for the jobs in the other clusters.
 
 
 def _is_cluster_linked(job: Job) -> bool:
@@ -243,8 +242,7 @@ def attempts_stop(
     stopped = Attempt.objects.filter(pk__in=[each.pk for each in attempts])
     unsent = set(stopped.filter(uid="", create_sent_at=None).values_list("pk", flat=True))
     attempts_close(attempts=[each for each in attempts if each.pk in unsent], stuck_workers={})
-    for cluster_id in {each.job.cluster_id for each in attempts if each.pk not in unsent}:
-        wake(Task.TRACK, cluster_id)
+    wake_clusters(Task.TRACK, (each.job.cluster_id for each in attempts if each.pk not in unsent))
 
 
 def attempt_resume(*, attempt: Attempt) -> None:
@@ -284,8 +282,7 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
             count_placement(each)
         if each.outcome == State.SUCCEEDED and each.started_at and each.stopping_since:
             run_history_record(job=each.job, seconds=(each.stopping_since - each.started_at).total_seconds())
-    for cluster_id in {each.job.cluster_id for each in attempts}:
-        wake(Task.COLLECT, cluster_id)
+    wake_clusters(Task.COLLECT, (each.job.cluster_id for each in attempts))
     _requeue([each for each in attempts if each.outcome == State.QUEUED])
     final = [each for each in attempts if each.outcome != State.QUEUED]
     jobs_finish(endings=[Ending(each.job, each.outcome, each.reasons, each.exit_code) for each in final])
@@ -345,8 +342,7 @@ def jobs_finish(*, endings: Sequence[Ending]) -> None:
 def _wake_project_clusters(jobs: Iterable[Job]) -> None:
     """Wakes admission in all of the projects' clusters, as a job in any may wait for these jobs or their quota."""
     links = ProjectCluster.objects.filter(project__in={job.project_id for job in jobs})
-    for cluster_id in set(links.values_list("cluster_id", flat=True)):
-        wake(Task.ADMIT, cluster_id)
+    wake_clusters(Task.ADMIT, links.values_list("cluster_id", flat=True))
 
 
 # queued -> cancelled

@@ -9,7 +9,7 @@ from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from core.tasks import Task, wake
+from core.tasks import Task, wake, wake_clusters
 from jobs.manifests import CONTAINER, GIT_CONTAINER, Manifest
 from jobs.models import Attempt, Log, LogPiece
 from kube.logs import LogCursor, with_notice
@@ -89,8 +89,7 @@ def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:
     for added in {len(endings.get(log, b"")) for log in logs}:
         same_length = Log.objects.filter(pk__in=[log.pk for log in logs if len(endings.get(log, b"")) == added])
         same_length.update(finished_at=timezone.now(), version=F("version") + 1, size=F("size") + added)
-    for cluster_id in {attempt.cluster_id for attempt in workers}:
-        wake(Task.PACK_LOGS, cluster_id)
+    wake_clusters(Task.PACK_LOGS, (attempt.cluster_id for attempt in workers))
 
 
 def logs_reconnect(attempt: Attempt) -> None:

@@ -89,7 +89,7 @@ def _batch_variables(job: Job, needs: Amounts) -> dict[str, str]:
 
 
 def main_environment(
-    job: Job, grants: EffectivePolicy, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
+    job: Job, policy: EffectivePolicy, needs: Amounts, *, gang: Gang, launch: Launch, task: Task, number: int
 ) -> list[Manifest]:
     """Lists each name once. The user's value wins over the launcher's, and a secret over a plain variable."""
     devices = job.devices_per_node if task.role == Role.WORKER else 0
@@ -112,7 +112,7 @@ def main_environment(
         "BERTH_HOSTS": ",".join(hosts),
         "BERTH_SERVER_HOSTS": ",".join(gang.hosts(launch.tasks, Role.SERVER)) or None,
         "BERTH_LEADER_ADDRESS": hosts[0],
-        "BERTH_OUTPUT_DIR": grants.output_folder(job.pk),
+        "BERTH_OUTPUT_DIR": policy.output_folder(job.pk),
         "BERTH_CODE_DIR": CHECKOUT if job.git_repository else None,
         "BERTH_WORKING_DIR": job.working_directory or None,
         "BERTH_RESTORE": " ".join(clashing) or None,

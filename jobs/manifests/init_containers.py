@@ -30,7 +30,7 @@ _KNOWN_HOSTS = (
 
 def preparing_containers(
     job: Job,
-    grants: EffectivePolicy,
+    policy: EffectivePolicy,
     *,
     home: Manifest,
     tools: Manifest | None,
@@ -38,11 +38,11 @@ def preparing_containers(
     resources: Manifest,
 ) -> list[Manifest]:
     """Returns no containers if there is nothing to prepare. `home` and `tools` are the main container's mounts."""
-    folders = _list_folders(job, grants) if with_folders else []
+    folders = _list_folders(job, policy) if with_folders else []
     if not (tools or folders):
         return []
 
-    ids = {"BERTH_UID": grants.run_as_user, "BERTH_GID": grants.run_as_group}
+    ids = {"BERTH_UID": policy.run_as_user, "BERTH_GID": policy.run_as_group}
     variables = {"BERTH_TOOLS": names.TOOLS_MOUNT} if tools else {}
     if folders:
         variables |= {name: str(number) for name, number in ids.items() if number is not None}
@@ -58,7 +58,7 @@ def preparing_containers(
     helper["securityContext"] |= _ROOT
     # These mounts expose every user's folder, so only the helper image may get them, and never the job's image.
     helper["volumeMounts"] += [{"name": name, "mountPath": f"{_VOLUMES}/{name}"} for name in dict(folders)]
-    if grants.run_as_user is not None:
+    if policy.run_as_user is not None:
         return [helper]
     user_id = _init_container(names.USER_ID_CONTAINER, job.image, ["/bin/sh", "-c", f": >{_ID_FILE}"], {}, resources)
     user_id["volumeMounts"].append(home)
@@ -66,20 +66,20 @@ def preparing_containers(
     return [user_id, helper]
 
 
-def _list_folders(job: Job, grants: EffectivePolicy) -> list[tuple[str, str]]:
+def _list_folders(job: Job, policy: EffectivePolicy) -> list[tuple[str, str]]:
     """Lists the user's own folders and the output folder, each as a volume's name and a path in that volume."""
-    if grants.run_as_user == 0:
+    if policy.run_as_user == 0:
         return []
     own = user_folder(job.user)
-    folders = [(volume_name(each), own) for each in grants.volumes if each.per_user and not each.read_only]
-    if volume := grants.output_volume:
+    folders = [(volume_name(each), own) for each in policy.volumes if each.per_user and not each.read_only]
+    if volume := policy.output_volume:
         output = f"{OUTPUT_FOLDERS}/{job.pk}"
         folders.append((volume_name(volume), f"{own}/{output}" if volume.per_user else output))
     return folders
 
 
 def git_container(
-    job: Job, grants: EffectivePolicy, storage: Storage, *, attempt_name: str, resources: Manifest
+    job: Job, policy: EffectivePolicy, storage: Storage, *, attempt_name: str, resources: Manifest
 ) -> tuple[Manifest, Manifest]:
     """Returns the container, and the mount through which the main container sees the checkout."""
     variables = {
@@ -91,9 +91,9 @@ def git_container(
         variables["BERTH_GIT_SECRET"] = from_secret(attempt_name, job.git_secret)
     checkout = storage.disk("code", names.GIT_MOUNT)
     mounts = [dict(checkout)]
-    if uid := grants.run_as_user:
+    if uid := policy.run_as_user:
         # ssh does not run for a user id that the image has no name for.
-        mounts += storage.text("passwd", f"berth:x:{uid}:{grants.run_as_group or 0}::/tmp:/bin/sh\n", ["/etc/passwd"])
+        mounts += storage.text("passwd", f"berth:x:{uid}:{policy.run_as_group or 0}::/tmp:/bin/sh\n", ["/etc/passwd"])
     arguments = [literal(job.git_revision or "HEAD"), literal(job.git_repository)]
     container = _init_container(
         names.GIT_CONTAINER, settings.BERTH_GIT_IMAGE, shell_command("checkout"), variables, resources

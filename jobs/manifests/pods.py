@@ -28,7 +28,7 @@ _PEERS_PROBE = {
 
 def pod_template(
     job: Job,
-    grants: EffectivePolicy,
+    policy: EffectivePolicy,
     needs: Amounts,
     *,
     gang: Gang,
@@ -37,7 +37,7 @@ def pod_template(
     number: int,
     elevated: bool,
 ) -> Manifest:
-    policy, device_type, storage = grants.policy, job.device_type, Storage()
+    project_policy, device_type, storage = policy.policy, job.device_type, Storage()
     opening = ("start", "peers") if gang.pods > 1 else ("start",)
     closing = ("batch", job.batch["system"], "run_script") if job.batch else ("run",)
     main: Manifest = {
@@ -45,12 +45,15 @@ def pod_template(
         "image": job.image,
         "command": shell_command(*opening, *launch.scripts, *closing),
         "args": [literal(word) for word in (job.command, *(job.batch or {}).get("arguments", ()))],
-        "env": main_environment(job, grants, needs, gang=gang, launch=launch, task=task, number=number),
+        "env": main_environment(job, policy, needs, gang=gang, launch=launch, task=task, number=number),
         "resources": _resources({resource: amount for resource, amount in needs.items() if resource != PODS}),
         "securityContext": {"allowPrivilegeEscalation": False},
-        "volumeMounts": _mounts(job, grants, needs, launch, storage),
+        "volumeMounts": _mounts(job, policy, needs, launch, storage),
     }
-    if capabilities := [*policy.capabilities, *(launch.capabilities if elevated and not grants.run_as_user else ())]:
+    if capabilities := [
+        *project_policy.capabilities,
+        *(launch.capabilities if elevated and not policy.run_as_user else ()),
+    ]:
         main["securityContext"]["capabilities"] = {"add": list(dict.fromkeys(capabilities))}
     home, tools = storage.disk("home", HOME_MOUNT), None
     main["volumeMounts"].append(home)
@@ -61,18 +64,18 @@ def pod_template(
     # Init containers ask for as much as the main one. That adds nothing to the pod's request, and keeps it Guaranteed.
     resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
     init_containers = preparing_containers(
-        job, grants, home=home, tools=tools, with_folders=elevated, resources=resources
+        job, policy, home=home, tools=tools, with_folders=elevated, resources=resources
     )
     if job.git_repository:
-        git, checkout = git_container(job, grants, storage, attempt_name=gang.name, resources=resources)
+        git, checkout = git_container(job, policy, storage, attempt_name=gang.name, resources=resources)
         init_containers.append(git)
         main["volumeMounts"].append(checkout)
     # There is no fsGroup, because the kubelet would change the owner of every file on a shared volume.
-    ids = {"runAsUser": grants.run_as_user, "runAsGroup": grants.run_as_group}
+    ids = {"runAsUser": policy.run_as_user, "runAsGroup": policy.run_as_group}
     tolerated = filter(None, [device_type.resource, *device_type.tolerations, *job.tolerations])
     optional = {
         "runtimeClassName": device_type.runtime_class,
-        "imagePullSecrets": [{"name": name} for name in policy.image_pull_secrets],
+        "imagePullSecrets": [{"name": name} for name in project_policy.image_pull_secrets],
         "securityContext": {key: value for key, value in ids.items() if value is not None},
         "initContainers": init_containers,
     }
@@ -80,7 +83,7 @@ def pod_template(
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": policy.grace_seconds,
+        "terminationGracePeriodSeconds": project_policy.grace_seconds,
         "nodeSelector": dict(device_type.node_selector),
         "tolerations": [{"key": key, "operator": "Exists"} for key in dict.fromkeys(tolerated)],
         **{key: value for key, value in optional.items() if value},
@@ -106,15 +109,15 @@ def _resources(needs: Amounts) -> Manifest:
     return {"requests": amounts, "limits": dict(amounts)}
 
 
-def _mounts(job: Job, grants: EffectivePolicy, needs: Amounts, launch: Launch, storage: Storage) -> list[Manifest]:
+def _mounts(job: Job, policy: EffectivePolicy, needs: Amounts, launch: Launch, storage: Storage) -> list[Manifest]:
     asked = parse_amount(MEMORY, job.shared_memory) if job.shared_memory else needs[MEMORY] // 2
     mounts = [storage.memory("shm", "/dev/shm", size=max(1, min(asked, needs[MEMORY])))]
-    mounts += [storage.granted(volume, job.user) for volume in grants.volumes]
+    mounts += [storage.granted(volume, job.user) for volume in policy.volumes]
     if launch.scratch:
         mounts.append(storage.memory("scratch", launch.scratch, size=2**22))
     for file in launch.files:
         # A mount inside a granted volume would leave a file in shared data, or fail where that is read-only.
-        paths = [path for path in file.paths if not any(_is_nested(path, each.mount_path) for each in grants.volumes)]
+        paths = [path for path in file.paths if not any(_is_nested(path, each.mount_path) for each in policy.volumes)]
         mounts += storage.text(file.name, file.text, paths)
     return mounts
 

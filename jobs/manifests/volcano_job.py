@@ -24,7 +24,7 @@ def build_manifest(
     number: int,
     placement: Placement,
     inventory: InventorySnapshot,
-    grants: EffectivePolicy,
+    policy: EffectivePolicy,
     binding: bool,
     installation: str = "",
     elevated: bool = True,
@@ -55,7 +55,7 @@ def build_manifest(
         needs |= cards.resources if cards else {}
         pod_labels = {**job_labels, ROLE_LABEL: task.role.value}
         template = pod_template(
-            job, grants, needs, gang=gang, launch=launch, task=task, number=number, elevated=elevated
+            job, policy, needs, gang=gang, launch=launch, task=task, number=number, elevated=elevated
         )
         template["metadata"]["labels"] = pod_labels
         if cards and cards.annotations:

@@ -163,7 +163,7 @@ def _diagnose_failure(pods: dict[int, Pod]) -> Diagnosis | None:
 
 def find_start_error(pods: dict[int, Pod]) -> Reason | None:
     for index, pod in pods.items():
-        for status in () if is_up(pod) else (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        for status in () if is_up(pod) else pod.status.all_containers:
             if not (waiting := status.state.waiting):
                 continue
             facts = {"worker": index, "cause": waiting.message or waiting.reason}
@@ -226,8 +226,7 @@ def only_sidecars_run(pod: Pod) -> bool:
 
     A pod without a sidecar does not count, because its phase follows in a moment, with the kubelet's reason if any.
     """
-    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    others_run = any(not status.state.terminated for status in statuses)
+    others_run = any(not status.state.terminated for status in pod.status.all_containers)
     return not pod.finished and _main_container(pod).state.terminated is not None and others_run
 
 

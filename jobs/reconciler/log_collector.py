@@ -174,8 +174,7 @@ class _CollectorRun:
 
 
 def _container_state(pod: Pod, container: str) -> ContainerState:
-    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    return next((status.state for status in statuses if status.name == container), ContainerState())
+    return next((status.state for status in pod.status.all_containers if status.name == container), ContainerState())
 
 
 def _is_backing_off(log: Log, now: datetime) -> bool:

@@ -17,7 +17,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from core.tasks import LEASE_DURATION, Lease, Task, wake
+from core.tasks import LEASE_DURATION, Lease, Task, wake, wake_clusters
 from jobs.lifecycle.counters import Topic
 from jobs.models import Job, MetricCounter
 from jobs.reconciler.observation import load_attempts_by_key
@@ -156,8 +156,7 @@ def _pause(cluster: Cluster) -> None:
         credentials_suspend()
     ids_skip(Job, seen=(), count=IDS_TO_SKIP)  # Jobs are still accepted, and must not get the ids of lost ones.
     logger.error("Berth is paused: cluster %s has moved on without this database. Run doctor", cluster)
-    for cluster_id in Cluster.objects.values_list("pk", flat=True):
-        wake(Task.ADMIT, cluster_id)
+    wake_clusters(Task.ADMIT, Cluster.objects.values_list("pk", flat=True))
 
 
 def _promote(own: Heartbeat, **fields: object) -> None:

@@ -5,7 +5,6 @@ It only reads the clusters, and can be repeated. In doubt a job is held, because
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -34,7 +33,6 @@ from jobs.scheduler.snapshot import load_requests
 from kube import kinds, labels
 from kube.client import connect
 from kube.errors import KubeError
-from kube.kinds import Kind
 from planning.cluster_state import Placement
 from planning.index import get_index
 from planning.reasons import reason
@@ -43,8 +41,6 @@ from planning.shape import get_shape
 from resources.models import Cluster
 from resources.pause import pause_begin, pause_end
 from resources.snapshot import load_inventory, load_inventory_snapshot
-
-_UNTYPED_JOBS = Kind(kinds.JOBS.group, kinds.JOBS.plural, dict[str, Any])
 
 
 @dataclass
@@ -68,7 +64,7 @@ class _UnknownJob:
         assert observed.job
         self.cluster, self.observed, self.metadata = cluster, observed, observed.job.metadata
         self.body = connect(cluster.kubeconfig).get(
-            _UNTYPED_JOBS, self.metadata.name, namespace=self.metadata.namespace
+            kinds.JOBS.untyped(), self.metadata.name, namespace=self.metadata.namespace
         )
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ from more_itertools import chunked
 
 from accounts.models import Project
 from jobs.codes import RunCode, State
-from jobs.lifecycle.run_history import RunHistories
+from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Attempt, Job, ProjectPolicy
 from jobs.policy import Policies
 from jobs.scheduler.published import CacheVersions, allowed_lag
@@ -204,7 +204,9 @@ class _AdmittedJobBuilder:
     def __init__(self, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime) -> None:
         self._now, self._type_names = now, inventory.type_names
         self._policies = Policies({attempt.job.owner for attempt in attempts})
-        self._histories = RunHistories(((each.job.project_id, each.job.work_key) for each in attempts), self._policies)
+        self._histories = load_run_histories(
+            ((each.job.project_id, each.job.work_key) for each in attempts), self._policies
+        )
 
     def build(self, attempt: Attempt, pods: tuple[PodAssignment, ...]) -> AdmittedJob:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
@@ -223,7 +225,7 @@ class _AdmittedJobBuilder:
             charge=Charge(*amounts, card_memory=allocation.card_memory_mib) if charged else None,
             started_at=(attempt.started_at or self._now).timestamp(),
             limit=limit,
-            estimate=self._histories.get(job.work_key).estimate(device_type, job.devices, limit),
+            estimate=self._histories[job.work_key].estimate(device_type, job.devices, limit),
             preemptible=allocation.borrowed,
             grace=grace,
             terminates_at=terminates_at.timestamp() if terminates_at else None,
@@ -281,8 +283,8 @@ def load_requests(jobs: Sequence[Job], inventory: InventorySnapshot, policies: P
         return []
     owners = {job.owner for job in jobs}
     limits, policies = QuotaLimits(owners), policies or Policies(owners)
-    histories = RunHistories(((job.project_id, job.work_key) for job in jobs), policies)
-    return [build_queued_request(job, inventory, limits, policies, histories.get(job.work_key)) for job in jobs]
+    histories = load_run_histories(((job.project_id, job.work_key) for job in jobs), policies)
+    return [build_queued_request(job, inventory, limits, policies, histories[job.work_key]) for job in jobs]
 
 
 def build_queued_request(

@@ -4,7 +4,7 @@ The package `runner` declares and runs the tasks. It imports the apps, so they r
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from enum import StrEnum
 from typing import Protocol
@@ -48,3 +48,9 @@ class Lease(Protocol):
 def wake(task: Task, cluster_id: int) -> None:
     """Requests a run soon after this transaction commits. If the request is lost, the task's timer runs it anyway."""
     transaction.on_commit(lambda: wake_requested.send(None, task=task, cluster_id=cluster_id), robust=True)
+
+
+def wake_clusters(task: Task, cluster_ids: Iterable[int]) -> None:
+    """Calls `wake` once for each distinct cluster."""
+    for cluster_id in set(cluster_ids):
+        wake(task, cluster_id)

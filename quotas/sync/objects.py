@@ -13,7 +13,6 @@ from typing import Any
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import NotFound, Rejected
-from kube.kinds import Kind
 from kube.quantities import format_amount, parse_amount
 from resources.models import DeviceType
 
@@ -23,23 +22,16 @@ QUOTA_NAME = "berth"
 # This annotation holds the id of Berth's cluster. Two of those can lead to the same Kubernetes cluster.
 SYNCED_FOR = "berth/mirrored-for"
 
-
 _CONTAINERS = "object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])"
 _SELECTOR = "has(object.spec.nodeSelector) ? object.spec.nodeSelector : {}"
-
-
-def _untyped(kind: Kind[Any]) -> Kind[Raw]:
-    """Reads objects with all their fields, so that a write drops none."""
-    return Kind(kind.group, kind.plural, Raw)
-
 
 QUEUE, QUOTA = "Queue", "ResourceQuota"
 POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
 KINDS = {
-    QUEUE: _untyped(kinds.QUEUES),
-    QUOTA: _untyped(kinds.RESOURCE_QUOTAS),
-    BINDING: _untyped(kinds.VALIDATING_ADMISSION_POLICY_BINDINGS),
-    POLICY: _untyped(kinds.VALIDATING_ADMISSION_POLICIES),
+    QUEUE: kinds.QUEUES.untyped(),
+    QUOTA: kinds.RESOURCE_QUOTAS.untyped(),
+    BINDING: kinds.VALIDATING_ADMISSION_POLICY_BINDINGS.untyped(),
+    POLICY: kinds.VALIDATING_ADMISSION_POLICIES.untyped(),
 }
 
 
