@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -5,11 +7,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from accounts.models import Role, Secret, Token
+from accounts.models import Role, Secret, Token, User
 from accounts.secrets import secret_delete, secret_set
 from accounts.selectors import user_memberships
 from accounts.tokens import token_create, token_revoke
-from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.serializers import RequestSerializer, ResponseSerializer, list_serializer
 from core.api.views import APIView, ConditionalView
 from core.idempotency.decorators import idempotent
 
@@ -31,7 +33,7 @@ class MeView(APIView):
     def get(self, request: Request) -> Response:
         """The signed-in user."""
         user = caller(request)
-        return Response(Me({"user": user, "projects": user_memberships(user)}).data)
+        return self.respond({"user": user, "projects": user_memberships(user)})
 
 
 class TokenBody(RequestSerializer):
@@ -46,17 +48,12 @@ class TokenSummary(ResponseSerializer):
     active = serializers.BooleanField(help_text="Neither revoked nor expired.")
     paused = serializers.BooleanField(help_text="It is refused until its user signs in again.")
     pausesAt = serializers.DateTimeField(
-        source="pauses_at",
         allow_null=True,
         help_text="When it pauses unless its user signs in. Null if it is not active, or they use no OIDC or LDAP.",
     )
-    createdAt = serializers.DateTimeField(source="created_at")
-    expiresAt = serializers.DateTimeField(source="expires_at")
-    revokedAt = serializers.DateTimeField(source="revoked_at", allow_null=True)
-
-
-class TokenList(ResponseSerializer):
-    results = TokenSummary(many=True)
+    createdAt = serializers.DateTimeField()
+    expiresAt = serializers.DateTimeField()
+    revokedAt = serializers.DateTimeField(allow_null=True)
 
 
 class NewToken(TokenSummary):
@@ -64,20 +61,22 @@ class NewToken(TokenSummary):
 
 
 class TokenListView(APIView):
-    @extend_schema(operation_id="tokens_list", responses=TokenList)
+    @extend_schema(operation_id="tokens_list", responses=list_serializer("TokenList", TokenSummary))
     def get(self, request: Request) -> Response:
         """The caller's API tokens."""
-        return Response(TokenList({"results": caller(request).tokens.with_confirmation()}).data)
+        return self.respond({"results": caller(request).tokens.with_confirmation()})
 
     @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request) -> Response:
         """Create an API token. It lasts no longer than the token that asks for it."""
-        body = TokenBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        parent = request.auth if isinstance(request.auth, Token) else None
-        token, secret = token_create(user=caller(request), signed_in_with=parent, **body.validated_data)
-        return Response({**TokenSummary(token).data, "token": secret}, status=201)
+        return issue_token(request, caller(request), self.validated_body())
+
+
+def issue_token(request: Request, user: User, fields: dict[str, Any]) -> Response:
+    parent = request.auth if isinstance(request.auth, Token) else None
+    token, secret = token_create(user=user, signed_in_with=parent, **fields)
+    return Response({**TokenSummary(token).data, "token": secret}, status=201)
 
 
 class TokenDetailView(ConditionalView):
@@ -89,7 +88,7 @@ class TokenDetailView(ConditionalView):
     @extend_schema(responses=TokenSummary)
     def get(self, request: Request, id: int) -> Response:
         """One of the caller's API tokens."""
-        return Response(TokenSummary(self.row).data)
+        return self.respond(self.row)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
@@ -104,18 +103,14 @@ class SecretBody(RequestSerializer):
 
 class SecretSummary(ResponseSerializer):
     name = serializers.CharField()
-    updatedAt = serializers.DateTimeField(source="updated_at")
-
-
-class SecretList(ResponseSerializer):
-    results = SecretSummary(many=True)
+    updatedAt = serializers.DateTimeField()
 
 
 class SecretListView(APIView):
-    @extend_schema(operation_id="secrets_list", responses=SecretList)
+    @extend_schema(operation_id="secrets_list", responses=list_serializer("SecretList", SecretSummary))
     def get(self, request: Request) -> Response:
         """The names of the caller's secrets. No route returns a value."""
-        return Response(SecretList({"results": caller(request).secrets.all()}).data)
+        return self.respond({"results": caller(request).secrets.all()})
 
 
 class SecretDetailView(ConditionalView):
@@ -125,14 +120,12 @@ class SecretDetailView(ConditionalView):
     @extend_schema(responses=SecretSummary)
     def get(self, request: Request, name: str) -> Response:
         """When a secret was last set, but not its value."""
-        return Response(SecretSummary(self.row).data)
+        return self.respond(self.row)
 
     @extend_schema(request=SecretBody, responses=SecretSummary)
     def put(self, request: Request, name: str) -> Response:
         """Create or replace a secret."""
-        body = SecretBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        return Response(SecretSummary(secret_set(user=caller(request), name=name, **body.validated_data)).data)
+        return self.respond(secret_set(user=caller(request), name=name, **self.validated_body()))
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str) -> Response:

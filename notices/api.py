@@ -7,12 +7,10 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import User
 from core.api.pagination import IdCursorPagination
-from core.api.views import APIView, ConditionalView, IsAdministrator
+from core.api.serializers import list_serializer
+from core.api.views import AdministratorsView, ConditionalView
 from core.idempotency.decorators import idempotent
-from notices.models import (
-    Delivery,
-    Webhook,
-)
+from notices.models import Delivery, Webhook
 from notices.selectors import load_preferences
 from notices.sender import delivery_retry
 from notices.serializers import (
@@ -21,7 +19,6 @@ from notices.serializers import (
     NoticeSettings,
     NoticeSettingsBody,
     WebhookBody,
-    WebhookList,
     WebhookSummary,
     WebhookWithSecret,
 )
@@ -38,33 +35,25 @@ class NoticeSettingsView(ConditionalView):
     @extend_schema(responses=NoticeSettings)
     def get(self, request: Request) -> Response:
         """Which emails the caller gets about their jobs."""
-        return Response(NoticeSettings(load_preferences(caller(request))).data)
+        return Response(self.state())
 
     @extend_schema(request=NoticeSettingsBody, responses=NoticeSettings)
     def patch(self, request: Request) -> Response:
         """Change the caller's address, events or language."""
-        body = NoticeSettingsBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        return Response(NoticeSettings(preferences_set(user=caller(request), **body.validated_data)).data)
-
-
-class AdministratorsView(APIView):
-    permission_classes = [IsAdministrator]
+        return self.respond(preferences_set(user=caller(request), **self.validated_body()))
 
 
 class WebhookListView(AdministratorsView):
-    @extend_schema(operation_id="webhooks_list", responses=WebhookList)
+    @extend_schema(operation_id="webhooks_list", responses=list_serializer("WebhookList", WebhookSummary))
     def get(self, request: Request) -> Response:
         """For administrators: every webhook."""
-        return Response(WebhookList({"results": Webhook.objects.select_related("project")}).data)
+        return self.respond({"results": Webhook.objects.select_related("project")})
 
     @idempotent
     @extend_schema(request=WebhookBody, responses={201: WebhookWithSecret})
     def post(self, request: Request) -> Response:
         """For administrators: add a webhook."""
-        body = WebhookBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        webhook = Webhook(**body.validated_data)
+        webhook = Webhook(**self.validated_body())
         secret = webhook_save(webhook=webhook)
         return Response({**WebhookSummary(webhook).data, "secret": secret}, status=201)
 
@@ -76,17 +65,15 @@ class WebhookDetailView(AdministratorsView, ConditionalView):
     @extend_schema(responses=WebhookSummary)
     def get(self, request: Request, id: int) -> Response:
         """For administrators: one webhook."""
-        return Response(WebhookSummary(self.row).data)
+        return self.respond(self.row)
 
     @extend_schema(request=WebhookBody, responses=WebhookSummary)
     def patch(self, request: Request, id: int) -> Response:
         """For administrators: change a webhook. Pending messages go to its new address."""
-        webhook, body = self.row, WebhookBody(data=request.data, partial=True)
-        body.is_valid(raise_exception=True)
-        for name, value in body.validated_data.items():
-            setattr(webhook, name, value)
-        webhook_save(webhook=webhook)
-        return Response(WebhookSummary(webhook).data)
+        for name, value in self.validated_body(partial=True).items():
+            setattr(self.row, name, value)
+        webhook_save(webhook=self.row)
+        return self.respond(self.row)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
@@ -111,7 +98,7 @@ class WebhookTestView(AdministratorsView):
     def post(self, request: Request, id: int) -> Response:
         """For administrators: send a test now. The reply says how it went."""
         [delivery] = webhooks_test(webhooks=[get_object_or_404(Webhook, pk=id)])
-        return Response(NoticeDelivery(delivery).data)
+        return self.respond(delivery)
 
 
 class DeliveryListView(AdministratorsView, GenericAPIView[Delivery]):
@@ -121,9 +108,7 @@ class DeliveryListView(AdministratorsView, GenericAPIView[Delivery]):
     @extend_schema(operation_id="deliveries_list", parameters=[DeliveryFilter], responses=NoticeDelivery(many=True))
     def get(self, request: Request) -> Response:
         """For administrators: emails and webhook messages, newest first."""
-        query = DeliveryFilter(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        page = self.paginate_queryset(self.get_queryset().filter(**query.validated_data))
+        page = self.paginate_queryset(self.get_queryset().filter(**self.validated_query()))
         return self.get_paginated_response(NoticeDelivery(page, many=True).data)
 
 
@@ -134,4 +119,4 @@ class DeliveryRetryView(AdministratorsView):
         """For administrators: send a delivery again within seconds, under the same message id."""
         delivery = get_object_or_404(Delivery, pk=id)
         delivery_retry(delivery=delivery)
-        return Response(NoticeDelivery(delivery).data, status=202)
+        return self.respond(delivery)

@@ -44,9 +44,7 @@ class DeliveryError(ResponseSerializer):
 
 class NoticeDelivery(ResponseSerializer):
     id = serializers.IntegerField()
-    messageId = serializers.CharField(
-        source="message_id", help_text="The webhook-id header. It is the same in every try."
-    )
+    messageId = serializers.CharField(help_text="The webhook-id header. It is the same in every try.")
     webhook = serializers.IntegerField(source="webhook_id", allow_null=True, help_text="Null for an email.")
     user = serializers.CharField(source="user.username", allow_null=True, help_text="The recipient of an email.")
     event = serializers.ChoiceField(Event.choices)
@@ -54,9 +52,9 @@ class NoticeDelivery(ResponseSerializer):
     state = serializers.ChoiceField(DeliveryState.choices)
     tries = serializers.IntegerField()
     lastError = serializers.SerializerMethodField()
-    createdAt = serializers.DateTimeField(source="created_at")
+    createdAt = serializers.DateTimeField()
     nextTryAt = serializers.DateTimeField(source="due_at", allow_null=True)
-    sentAt = serializers.DateTimeField(source="sent_at", allow_null=True)
+    sentAt = serializers.DateTimeField(allow_null=True)
 
     @extend_schema_field(DeliveryError(allow_null=True))
     def get_lastError(self, delivery: Delivery) -> Any:
@@ -96,11 +94,7 @@ class WebhookSummary(ResponseSerializer):
     project = serializers.CharField(source="project.name", allow_null=True, help_text="Null: every project.")
     events = serializers.ListField(child=serializers.ChoiceField(JOB_EVENTS))
     enabled = serializers.BooleanField()
-    secretMadeAt = serializers.DateTimeField(source="secret_made_at")
-
-
-class WebhookList(ResponseSerializer):
-    results = WebhookSummary(many=True)
+    secretMadeAt = serializers.DateTimeField()
 
 
 class WebhookWithSecret(WebhookSummary):

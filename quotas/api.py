@@ -6,6 +6,7 @@ from rest_framework.response import Response
 from accounts.authentication import caller
 from accounts.models import Membership, Project
 from accounts.selectors import require_manager, visible_projects
+from core.api.serializers import list_serializer
 from core.api.views import APIView, ConditionalView
 from core.idempotency.decorators import idempotent
 from quotas.allocations import projects_lock
@@ -13,30 +14,28 @@ from quotas.models import QuotaRaise
 from quotas.selectors import load_member_statuses, load_project_statuses, visible_increases
 from quotas.serializers import (
     Member,
-    MemberList,
     MemberQuotasBody,
-    QuotaList,
+    ProjectQuotas,
     Raise,
     RaiseBody,
-    RaiseList,
     save_increase,
 )
 from quotas.services import increase_delete, member_quotas_set
 
 
 class QuotaListView(APIView):
-    @extend_schema(responses=QuotaList)
+    @extend_schema(responses=list_serializer("QuotaList", ProjectQuotas))
     def get(self, request: Request) -> Response:
         """The caller's limits in each project, beside what is in use."""
-        return Response(QuotaList({"results": load_project_statuses(caller(request))}).data)
+        return self.respond({"results": load_project_statuses(caller(request))})
 
 
 class MemberListView(APIView):
-    @extend_schema(operation_id="members_list", responses=MemberList)
+    @extend_schema(operation_id="members_list", responses=list_serializer("MemberList", Member))
     def get(self, request: Request, project: str) -> Response:
         """For managers: the project's members with their quotas."""
         statuses = load_member_statuses(project=_get_project(request, project), by=caller(request))
-        return Response(MemberList({"results": statuses}).data)
+        return self.respond({"results": statuses})
 
 
 class MemberDetailView(ConditionalView):
@@ -61,31 +60,27 @@ class MemberDetailView(ConditionalView):
     @extend_schema(request=MemberQuotasBody, responses=Member)
     def patch(self, request: Request, project: str, user: str) -> Response:
         """For managers: set a member's quotas, within the project's."""
-        body = MemberQuotasBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        member_quotas_set(membership=self.row, by=caller(request), **body.validated_data)
+        member_quotas_set(membership=self.row, by=caller(request), **self.validated_body())
         return self._reply()
 
     def _reply(self) -> Response:
         [status] = load_member_statuses(project=self.row.project, by=caller(self.request), only=self.row)
-        return Response(Member(status).data)
+        return self.respond(status)
 
 
 class IncreaseListView(APIView):
-    @extend_schema(operation_id="raises_list", responses=RaiseList)
+    @extend_schema(operation_id="raises_list", responses=list_serializer("RaiseList", Raise))
     def get(self, request: Request, project: str) -> Response:
         """The quota increases in force: the project's and the caller's own, and for managers every member's."""
         increases = visible_increases(project=_get_project(request, project), by=caller(request))
-        return Response(RaiseList({"results": increases}).data)
+        return self.respond({"results": increases})
 
     @idempotent
     @extend_schema(operation_id="raises_create", request=RaiseBody, responses={201: Raise})
     def post(self, request: Request, project: str) -> Response:
         """For managers: add to a member's quota until a given time. Administrators can also add to the project's."""
-        found, body = _get_project(request, project), RaiseBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        new = save_increase(project=found, fields=body.validated_data, by=caller(request))
-        return Response(Raise(new).data, status=201)
+        found = _get_project(request, project)
+        return self.respond(save_increase(project=found, fields=self.validated_body(), by=caller(request)))
 
 
 class IncreaseDetailView(ConditionalView):
@@ -95,7 +90,7 @@ class IncreaseDetailView(ConditionalView):
     @extend_schema(operation_id="raises_retrieve", responses=Raise)
     def get(self, request: Request, project: str, id: int) -> Response:
         """One quota increase in force."""
-        return Response(Raise(self.row).data)
+        return self.respond(self.row)
 
     @extend_schema(operation_id="raises_destroy", responses={204: None})
     def delete(self, request: Request, project: str, id: int) -> Response:

@@ -82,7 +82,7 @@ class Raise(ResponseSerializer):
     )
     deviceType = serializers.CharField(source="device_type.name")
     amount = QuotaValueField(source="quota_value")
-    endsAt = serializers.DateTimeField(source="ends_at")
+    endsAt = serializers.DateTimeField()
     reason = serializers.CharField(allow_blank=True)
 
 
@@ -90,17 +90,17 @@ class QuotaPart(ResponseSerializer):
     limit = serializers.IntegerField()
     used = serializers.IntegerField()
     left = serializers.IntegerField()
-    projectLimit = serializers.IntegerField(source="project_limit")
-    projectUsed = serializers.IntegerField(source="project_used")
+    projectLimit = serializers.IntegerField()
+    projectUsed = serializers.IntegerField()
 
 
 class Quota(ResponseSerializer):
-    deviceType = serializers.CharField(source="device_type")
+    deviceType = serializers.CharField()
     limit = DevicesField()
     used = DevicesField()
     left = DevicesField(help_text="What the caller could still start, teammates' jobs counted.")
-    projectLimit = DevicesField(source="project_limit")
-    projectUsed = DevicesField(source="project_used")
+    projectLimit = DevicesField()
+    projectUsed = DevicesField()
     cores = QuotaPart(allow_null=True, help_text="In percent of a card. Null unless the type is shared.")
     memory = QuotaPart(allow_null=True, help_text="Card memory, in MiB. Null unless the type is shared.")
     raises = Raise(source="increases", many=True, help_text="The quota increases in force. The limits include them.")
@@ -108,9 +108,9 @@ class Quota(ResponseSerializer):
 
 class Caps(ResponseSerializer):
     cpuMillis = serializers.IntegerField(source="caps.cpu_millis", allow_null=True)
-    cpuMillisUsed = serializers.IntegerField(source="cpu_millis_used")
+    cpuMillisUsed = serializers.IntegerField()
     memoryBytes = serializers.IntegerField(source="caps.memory_bytes", allow_null=True)
-    memoryBytesUsed = serializers.IntegerField(source="memory_bytes_used")
+    memoryBytesUsed = serializers.IntegerField()
     runningJobs = serializers.IntegerField(source="caps.running_jobs", allow_null=True)
     runningJobsUsed = serializers.IntegerField(source="running_jobs")
 
@@ -121,10 +121,6 @@ class ProjectQuotas(ResponseSerializer):
     caps = Caps(source="*")
 
 
-class QuotaList(ResponseSerializer):
-    results = ProjectQuotas(many=True)
-
-
 class Member(ResponseSerializer):
     user = serializers.CharField(source="membership.user.username")
     role = serializers.ChoiceField(Role.choices, source="membership.role")
@@ -132,19 +128,11 @@ class Member(ResponseSerializer):
     ownQuotas = serializers.DictField(source="own", child=QuotaValueField())
 
 
-class MemberList(ResponseSerializer):
-    results = Member(many=True)
-
-
 class MemberQuotasBody(RequestSerializer):
     quotas = serializers.DictField(
         child=QuotaValueField(allow_null=True),
         help_text="By device type. Null: the project's default. Types that are not named stay as they are.",
     )
-
-
-class RaiseList(ResponseSerializer):
-    results = Raise(many=True)
 
 
 class RaiseBody(RequestSerializer):

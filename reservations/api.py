@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
+from core.api.serializers import list_serializer
 from core.api.views import APIView, ConditionalView, IsAdministrator
 from core.idempotency.decorators import idempotent
 from reservations import serializers
@@ -17,25 +18,36 @@ from reservations.selectors import show_in_full, visible_reservations
 from reservations.services import reservation_delete, reservation_save
 
 
-class WrittenByAdministrators(APIView):
+class ReservationView(APIView):
     def get_permissions(self) -> list[Any]:
         return [*super().get_permissions(), *([] if self.request.method in SAFE_METHODS else [IsAdministrator()])]
 
+    def save(self, reservation: Reservation) -> Response:
+        for column, value in self.validated_body(partial=reservation.pk is not None).items():
+            setattr(reservation, column, value)
+        try:
+            reservation_save(reservation=reservation)
+        except ValidationError as error:
+            raise serializers.ReservationBody().translate_error(error) from None
+        return self.respond(show_in_full(reservation))
 
-class ReservationListView(WrittenByAdministrators):
-    @extend_schema(operation_id="reservations_list", responses=serializers.ReservationList)
+
+class ReservationListView(ReservationView):
+    @extend_schema(
+        operation_id="reservations_list", responses=list_serializer("ReservationList", serializers.Reservation)
+    )
     def get(self, request: Request) -> Response:
         """The reservations of device types open to the caller, the soonest first. Administrators also get past ones."""
-        return Response(serializers.ReservationList({"results": visible_reservations(caller(request))}).data)
+        return self.respond({"results": visible_reservations(caller(request))})
 
     @idempotent
     @extend_schema(request=serializers.ReservationBody, responses={201: serializers.Reservation})
     def post(self, request: Request) -> Response:
         """For administrators: reserve named nodes, or any `count` of a `deviceType`."""
-        return Response(_write(Reservation(), serializers.ReservationBody(data=request.data)), status=201)
+        return self.save(Reservation())
 
 
-class ReservationDetailView(WrittenByAdministrators, ConditionalView):
+class ReservationDetailView(ReservationView, ConditionalView):
     def find(self, request: Request, id: int) -> Reservation:
         """Only administrators write, and `get` itself hides what the caller may not see."""
         return get_object_or_404(Reservation, pk=id)
@@ -45,26 +57,16 @@ class ReservationDetailView(WrittenByAdministrators, ConditionalView):
         """One reservation."""
         for seen in visible_reservations(caller(request)):
             if seen.reservation.pk == id:
-                return Response(serializers.Reservation(seen).data)
+                return self.respond(seen)
         raise Http404
 
     @extend_schema(request=serializers.ReservationBody, responses=serializers.Reservation)
     def patch(self, request: Request, id: int) -> Response:
         """For administrators: change the fields that are given. Null clears one."""
-        return Response(_write(self.row, serializers.ReservationBody(data=request.data, partial=True)))
+        return self.save(self.row)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """For administrators: delete a reservation, which frees its nodes at once."""
         reservation_delete(reservation=self.row)
         return Response(status=204)
-
-
-def _write(reservation: Reservation, body: serializers.ReservationBody) -> Any:
-    for column, value in body.read_columns().items():
-        setattr(reservation, column, value)
-    try:
-        reservation_save(reservation=reservation)
-    except ValidationError as error:
-        raise body.translate_error(error) from None
-    return serializers.Reservation(show_in_full(reservation)).data

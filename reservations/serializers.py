@@ -52,11 +52,10 @@ class ReservationBody(RequestSerializer):
     def validate_nodes(self, names: list[str] | None) -> list[str]:
         return names or []
 
-    def read_columns(self) -> dict[str, Any]:
-        self.is_valid(raise_exception=True)
-        given = dict(self.validated_data)
-        recurrence = given.pop("recurrence", {})
-        return given | (_NO_RECURRENCE if recurrence is None else recurrence)
+    def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Replaces the recurrence by its columns."""
+        recurrence = fields.pop("recurrence", {})
+        return fields | (_NO_RECURRENCE if recurrence is None else recurrence)
 
     def translate_error(self, error: ValidationError) -> serializers.ValidationError:
         """Converts a service's error, which names columns, to one that names the body's fields."""
@@ -66,8 +65,8 @@ class ReservationBody(RequestSerializer):
 
 
 class ReservationWindow(ResponseSerializer):
-    startsAt = serializers.DateTimeField(source="starts_at")
-    endsAt = serializers.DateTimeField(source="ends_at", allow_null=True)
+    startsAt = serializers.DateTimeField()
+    endsAt = serializers.DateTimeField(allow_null=True)
     open = serializers.BooleanField()
 
 
@@ -88,7 +87,3 @@ class Reservation(ResponseSerializer):
     @extend_schema_field(Recurrence(allow_null=True))
     def get_recurrence(self, visible: VisibleReservation) -> Any:
         return Recurrence(visible.reservation).data if visible.reservation.weekdays else None
-
-
-class ReservationList(ResponseSerializer):
-    results = Reservation(many=True)

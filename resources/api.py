@@ -23,11 +23,11 @@ class CardAmounts(ResponseSerializer):
     """Cores are in percent of a card. Nothing is free on an unhealthy card, or on a node that takes no jobs."""
 
     cores = serializers.IntegerField()
-    freeCores = serializers.IntegerField(source="free_cores")
+    freeCores = serializers.IntegerField()
     memoryMib = serializers.IntegerField(source="memory")
     freeMemoryMib = serializers.IntegerField(source="free_memory")
     slots = serializers.IntegerField(help_text="How many shares there can be at once.")
-    freeSlots = serializers.IntegerField(source="free_slots")
+    freeSlots = serializers.IntegerField()
 
 
 class CardInventory(CardAmounts):
@@ -38,12 +38,12 @@ class CardInventory(CardAmounts):
 class RingInventory(ResponseSerializer):
     chips = serializers.IntegerField()
     free = serializers.IntegerField()
-    freeIds = serializers.ListField(source="free_ids", child=serializers.IntegerField(), help_text="As last read.")
+    freeIds = serializers.ListField(child=serializers.IntegerField(), help_text="As last read.")
 
 
 class CardsFree(ResponseSerializer):
     # These fields are 0 unless the cards are shared.
-    freeCores = serializers.IntegerField(source="free_cores", help_text="Percent of a card, summed over the cards.")
+    freeCores = serializers.IntegerField(help_text="Percent of a card, summed over the cards.")
     freeCardMemoryMib = serializers.IntegerField(source="free_card_memory", help_text="Summed over the cards.")
     largestFreeMemoryMib = serializers.IntegerField(source="largest_free_memory", help_text="On one card.")
 
@@ -53,14 +53,14 @@ class NodeInventory(CardsFree):
     cluster = serializers.CharField()
     capacity = serializers.IntegerField()
     allocatable = serializers.IntegerField(source="free", help_text="Devices free right now.")
-    inUse = serializers.IntegerField(source="in_use")
+    inUse = serializers.IntegerField()
     unhealthy = serializers.IntegerField()
-    cpuMillis = serializers.IntegerField(source="cpu_millis")
-    freeCpuMillis = serializers.IntegerField(source="free_cpu_millis")
-    memoryBytes = serializers.IntegerField(source="memory_bytes")
-    freeMemoryBytes = serializers.IntegerField(source="free_memory_bytes")
-    podSlots = serializers.IntegerField(source="pod_slots")
-    freePodSlots = serializers.IntegerField(source="free_pod_slots")
+    cpuMillis = serializers.IntegerField()
+    freeCpuMillis = serializers.IntegerField()
+    memoryBytes = serializers.IntegerField()
+    freeMemoryBytes = serializers.IntegerField()
+    podSlots = serializers.IntegerField()
+    freePodSlots = serializers.IntegerField()
     unavailable = NodeClosure(allow_null=True, help_text="Why the node takes no jobs.")
     cards = CardInventory(many=True, help_text="Empty unless the type's sharing plugin publishes each card's use.")
     rings = RingInventory(many=True, help_text="Empty unless the cluster publishes which Ascend chips are free.")
@@ -77,7 +77,7 @@ class TypeInventory(CardsFree):
     deviceMemoryMib = serializers.IntegerField(source="memory_mib", allow_null=True)
     sliced = serializers.BooleanField(help_text="The counts are slices of cards, not whole ones.")
     sharing = serializers.CharField(allow_blank=True, help_text="The plugin, such as hami. Empty for whole devices.")
-    collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True)
+    collectedAt = serializers.DateTimeField(allow_null=True)
     stale = serializers.BooleanField()
     detail = NodeInventory(source="nodes", many=True)
 

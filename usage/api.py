@@ -11,8 +11,8 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from core.api.downloads import DownloadView, download, to_csv
-from core.api.serializers import RequestSerializer, ResponseSerializer
-from core.api.views import APIView, ConditionalView, IsAdministrator
+from core.api.serializers import RequestSerializer, ResponseSerializer, list_serializer
+from core.api.views import AdministratorsView, APIView, ConditionalView
 from core.errors import Forbidden
 from jobs.models import Job
 from resources.models import Cluster
@@ -29,48 +29,48 @@ from usage.selectors import (
     may_see_use,
     sum_hours,
 )
-from usage.serializers import (
-    HoursQuery,
-    IdleNodesQuery,
-    OwnerQuery,
-    PeriodQuery,
-    PrometheusBody,
-    PrometheusList,
-    PrometheusSummary,
-)
+from usage.serializers import HoursQuery, IdleNodesQuery, OwnerQuery, PeriodQuery, PrometheusBody, PrometheusSummary
 from usage.services import EDITABLE, prometheus_delete, prometheus_save
 
 Query = TypeVar("Query", bound=RequestSerializer)
 
 
-class HoursView(APIView):
+class PeriodView(APIView):
+    def respond_in_zone(self, period: Period, **content: Any) -> Response:
+        with timezone.override(period.zone):
+            return self.respond(vars(period) | content)
+
+
+class HoursView(PeriodView):
     @extend_schema(operation_id="usage_hours", parameters=[HoursQuery], responses=serializers.UsageHours)
     def get(self, request: Request) -> Response:
         """Device-hours in a period: the caller's own, and those of the projects that they manage."""
         query = _validate(HoursQuery, request)
         by, step = query.validated_data["groupBy"], query.validated_data.get("step")
         rows = compute_hours(query.scope(caller(request)), query.period, by=by, step=Step(step) if step else None)
-        return _respond_in_zone(serializers.UsageHours, query.period, total={"held": sum_hours(rows)}, results=rows)
+        return self.respond_in_zone(query.period, total={"held": sum_hours(rows)}, results=rows)
 
 
-class TrendsView(APIView):
+class TrendsView(PeriodView):
     @extend_schema(operation_id="usage_trends", parameters=[PeriodQuery], responses=serializers.UsageTrends)
     def get(self, request: Request) -> Response:
         """Utilisation, fragmentation and waiting over a period, for each device type that is open to the caller."""
         query = _validate(PeriodQuery, request)
         trends = Trends(query.scope(caller(request)), query.period)
-        return _respond_in_zone(serializers.UsageTrends, query.period, step=trends.step.value, results=trends.rows())
+        return self.respond_in_zone(query.period, step=trends.step.value, results=trends.rows())
 
 
-class IdleNodesView(APIView):
-    permission_classes = [IsAdministrator]
-
-    @extend_schema(operation_id="usage_idle_nodes", parameters=[IdleNodesQuery], responses=serializers.IdleNodeList)
+class IdleNodesView(AdministratorsView):
+    @extend_schema(
+        operation_id="usage_idle_nodes",
+        parameters=[IdleNodesQuery],
+        responses=list_serializer("IdleNodeList", serializers.IdleNodeRow),
+    )
     def get(self, request: Request) -> Response:
         """For administrators: nodes whose devices have had no work, longest first."""
         query = _validate(IdleNodesQuery, request)
         nodes = load_idle_nodes(query.scope(caller(request)), hours=query.validated_data["hours"])
-        return Response(serializers.IdleNodeList({"results": nodes}).data)
+        return self.respond({"results": nodes})
 
 
 class IdleJobsView(APIView):
@@ -78,11 +78,7 @@ class IdleJobsView(APIView):
     def get(self, request: Request) -> Response:
         """Running jobs that have idle cards: the caller's own, and those of the projects that they manage."""
         scope = _validate(OwnerQuery, request).scope(caller(request))
-        return Response(
-            serializers.IdleJobList(
-                {"warnings": load_prometheus_problems(scope.viewer), "results": load_idle_jobs(scope)}
-            ).data
-        )
+        return self.respond({"warnings": load_prometheus_problems(scope.viewer), "results": load_idle_jobs(scope)})
 
 
 class JobDeviceUseView(APIView):
@@ -94,7 +90,7 @@ class JobDeviceUseView(APIView):
         if not may_see_use(viewer, job):
             raise Forbidden("not_yours", _("Only the job's owner and the project's managers can see its use."))
         warnings = [each for each in load_prometheus_problems(viewer) if each.cluster == job.cluster.name]
-        return Response(serializers.JobDeviceUse({"warnings": warnings, "results": load_device_uses(job)}).data)
+        return self.respond({"warnings": warnings, "results": load_device_uses(job)})
 
 
 def as_csv(report: Any, name: str, query: type[RequestSerializer], row: type[ResponseSerializer]) -> type[APIView]:
@@ -110,7 +106,8 @@ def as_csv(report: Any, name: str, query: type[RequestSerializer], row: type[Res
             responses={(200, "text/csv"): OpenApiTypes.BINARY},
         )
         def get(self, request: Request) -> HttpResponse:
-            columns, results = list(row().fields), report().get(request).data["results"]
+            columns = list(row().fields)
+            results = report(request=request, kwargs={}).get(request).data["results"]
             rows = ([each[column] for column in columns] for each in results)
             return download(f"usage-{name}.csv", to_csv([columns, *rows]), "text/csv")
 
@@ -123,22 +120,14 @@ def _validate(kind: type[Query], request: Request) -> Query:
     return query
 
 
-def _respond_in_zone(shape: type[ResponseSerializer], period: Period, **content: Any) -> Response:
-    with timezone.override(period.zone):
-        return Response(shape(vars(period) | content).data)
-
-
-class PrometheusListView(APIView):
-    permission_classes = [IsAdministrator]
-
-    @extend_schema(operation_id="usage_prometheus_list", responses=PrometheusList)
+class PrometheusListView(AdministratorsView):
+    @extend_schema(operation_id="usage_prometheus_list", responses=list_serializer("PrometheusList", PrometheusSummary))
     def get(self, request: Request) -> Response:
         """For administrators: each cluster's Prometheus, and how reading it goes."""
-        return Response(PrometheusList({"results": Prometheus.objects.select_related("cluster")}).data)
+        return self.respond({"results": Prometheus.objects.select_related("cluster")})
 
 
-class PrometheusDetailView(ConditionalView):
-    permission_classes = [IsAdministrator]
+class PrometheusDetailView(AdministratorsView, ConditionalView):
     etag_fields = EDITABLE
 
     def find(self, request: Request, cluster: str) -> Prometheus:
@@ -147,19 +136,17 @@ class PrometheusDetailView(ConditionalView):
     @extend_schema(operation_id="usage_prometheus_retrieve", responses=PrometheusSummary)
     def get(self, request: Request, cluster: str) -> Response:
         """For administrators: one cluster's Prometheus."""
-        return Response(PrometheusSummary(self.row).data)
+        return self.respond(self.row)
 
     @extend_schema(operation_id="usage_prometheus_set", request=PrometheusBody, responses=PrometheusSummary)
     def put(self, request: Request, cluster: str) -> Response:
         """For administrators: set a cluster's Prometheus. It is first read in the background, within a minute."""
         found = get_object_or_404(Cluster, name=cluster)
-        body = PrometheusBody(data=request.data)
-        body.is_valid(raise_exception=True)
         server = Prometheus.objects.filter(cluster=found).first() or Prometheus(cluster=found)
-        for name, value in body.validated_data.items():
+        for name, value in self.validated_body().items():
             setattr(server, name, value)
         prometheus_save(server=server)
-        return Response(PrometheusSummary(server).data)
+        return self.respond(server)
 
     @extend_schema(operation_id="usage_prometheus_delete", responses={204: None})
     def delete(self, request: Request, cluster: str) -> Response:

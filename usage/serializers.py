@@ -137,7 +137,7 @@ class UsageSpan(ResponseSerializer):
 class UsageOwner(ResponseSerializer):
     project = serializers.CharField(allow_null=True, help_text="Like the next three, null unless grouped by.")
     user = serializers.CharField(allow_null=True)
-    deviceType = serializers.CharField(source="device_type", allow_null=True)
+    deviceType = serializers.CharField(allow_null=True)
     cluster = serializers.CharField(allow_null=True)
 
 
@@ -153,7 +153,7 @@ class UsageHours(UsageSpan):
 
 class UsageTrendRow(UsageSpan):
     cluster = serializers.CharField()
-    deviceType = serializers.CharField(source="device_type")
+    deviceType = serializers.CharField()
     samples = serializers.IntegerField(help_text="One is taken each minute while the cluster can be read.")
     devices = Figure(source="levels.devices", help_text="Like the next three, a mean over the samples.")
     heldDevices = Figure(source="levels.held_devices")
@@ -183,10 +183,6 @@ class IdleNodeRow(ResponseSerializer):
     idleSince = serializers.DateTimeField(source="since")
 
 
-class IdleNodeList(ResponseSerializer):
-    results = IdleNodeRow(many=True)
-
-
 class PrometheusWarning(ResponseSerializer):
     cluster = serializers.CharField()
     code = serializers.CharField(help_text="unreachable, timeout, refused, unreadable, no_metrics or no_pods.")
@@ -200,9 +196,9 @@ class IdleJobRow(ResponseSerializer):
     user = serializers.CharField(source="attempt.job.user.username")
     deviceType = serializers.CharField(source="attempt.job.device_type.name")
     cards = serializers.IntegerField(help_text="The cards that were measured.")
-    idleCards = serializers.IntegerField(source="idle_cards")
-    idleSince = serializers.DateTimeField(source="idle_since")
-    meanPercent = Figure(source="mean_percent")
+    idleCards = serializers.IntegerField()
+    idleSince = serializers.DateTimeField()
+    meanPercent = Figure()
 
 
 class IdleJobList(ResponseSerializer):
@@ -216,16 +212,14 @@ class DeviceUsePoint(UsageSpan):
 
 class AttemptDeviceUse(ResponseSerializer):
     attempt = serializers.IntegerField(source="attempt.number")
-    readAt = serializers.DateTimeField(source="read_at")
+    readAt = serializers.DateTimeField()
     cards = serializers.IntegerField(help_text="The cards in the last reading.")
     percent = Figure(help_text="The mean over those cards.")
-    meanPercent = Figure(source="mean_percent", help_text="The mean over all readings.")
-    peakMemoryMib = serializers.IntegerField(
-        source="peak_memory_mib", allow_null=True, help_text="The highest of any one card."
-    )
+    meanPercent = Figure(help_text="The mean over all readings.")
+    peakMemoryMib = serializers.IntegerField(allow_null=True, help_text="The highest of any one card.")
     flagged = serializers.BooleanField(help_text="The attempt has idle cards now.")
-    idleCards = serializers.IntegerField(source="idle_cards", help_text="The idle cards in the last reading.")
-    idleSince = serializers.DateTimeField(source="idle_since", allow_null=True)
+    idleCards = serializers.IntegerField(help_text="The idle cards in the last reading.")
+    idleSince = serializers.DateTimeField(allow_null=True)
     curve = serializers.SerializerMethodField()
 
     @extend_schema_field(DeviceUsePoint(many=True))
@@ -259,11 +253,7 @@ class PrometheusBody(RequestSerializer):
 class PrometheusSummary(ResponseSerializer):
     cluster = serializers.CharField(source="cluster.name")
     url = serializers.CharField()
-    idlePercent = serializers.IntegerField(source="idle_percent")
-    idleMinutes = serializers.IntegerField(source="idle_minutes")
-    readAt = serializers.DateTimeField(source="read_at", allow_null=True, help_text="The last reading that worked.")
+    idlePercent = serializers.IntegerField()
+    idleMinutes = serializers.IntegerField()
+    readAt = serializers.DateTimeField(allow_null=True, help_text="The last reading that worked.")
     error = serializers.CharField(source="last_error", help_text="Empty unless the last try failed.")
-
-
-class PrometheusList(ResponseSerializer):
-    results = PrometheusSummary(many=True)

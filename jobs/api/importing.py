@@ -79,11 +79,9 @@ class ScriptParseView(APIView):
     @extend_schema(request=ScriptBody, responses=_RESPONSES)
     def post(self, request: Request) -> Response:
         """The job that a PBS or Slurm script describes. Nothing is stored."""
-        body = ScriptBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        fields = dict(body.validated_data)
+        fields = self.validated_body()
         content = fields.pop("script", None) or fields.pop("file").read(MAX_SCRIPT_BYTES + 1)
-        return Response(ImportedJob(parse_script(content, load_open_types(caller(request)), **fields)).data)
+        return self.respond(parse_script(content, load_open_types(caller(request)), **fields))
 
 
 class JobFileParseView(APIView):
@@ -92,6 +90,4 @@ class JobFileParseView(APIView):
     @extend_schema(request=JobFileBody, responses=_RESPONSES)
     def post(self, request: Request) -> Response:
         """The job that a YAML or JSON file describes. Nothing is stored."""
-        body = JobFileBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        return Response(ImportedJob(parse_job_file(body.validated_data["file"].read(JOB_FILE_LIMITS.bytes + 1))).data)
+        return self.respond(parse_job_file(self.validated_body()["file"].read(JOB_FILE_LIMITS.bytes + 1)))

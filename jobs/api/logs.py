@@ -38,7 +38,7 @@ class LogPage(ResponseSerializer):
     worker = serializers.IntegerField()
     text = serializers.CharField(allow_blank=True)
     offset = serializers.IntegerField()
-    nextOffset = serializers.IntegerField(source="next_offset")
+    nextOffset = serializers.IntegerField()
     size = serializers.IntegerField(help_text="The offset of the log's end so far.")
     complete = serializers.BooleanField(help_text="Nothing will ever follow nextOffset.")
 
@@ -48,9 +48,7 @@ class JobLogView(APIView):
     def get(self, request: Request, id: int) -> Response:
         """A page of one worker's log. To follow it, ask again from `nextOffset` until `complete`. 410 once expired."""
         job = visible_job(request, id)
-        query = LogQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        return Response(LogPage(log_page(job=job, reader=caller(request), **query.validated_data)).data)
+        return self.respond(log_page(job=job, reader=caller(request), **self.validated_query()))
 
 
 class JobLogDownloadView(DownloadView):
@@ -58,9 +56,7 @@ class JobLogDownloadView(DownloadView):
     def get(self, request: Request, id: int) -> StreamingHttpResponse:
         """One worker's log so far as a file, with the bytes as they were written but for secrets. 410 once expired."""
         job = visible_job(request, id)
-        query = LogChoice(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        download = log_download(job=job, reader=caller(request), **query.validated_data)
+        download = log_download(job=job, reader=caller(request), **self.validated_query())
         headers = {
             "Content-Disposition": content_disposition_header(True, download.filename),
             "X-Content-Type-Options": "nosniff",

@@ -17,9 +17,9 @@ from jobs.policy import MemberOptions, load_member_options
 class Volume(ResponseSerializer):
     name = serializers.CharField()
     kind = serializers.ChoiceField(models.VolumeKind.choices)
-    mountPath = serializers.CharField(source="mount_path")
-    readOnly = serializers.BooleanField(source="read_only")
-    perUser = serializers.BooleanField(source="per_user")
+    mountPath = serializers.CharField()
+    readOnly = serializers.BooleanField()
+    perUser = serializers.BooleanField()
     clusters = serializers.SerializerMethodField(help_text="The project's clusters that have this volume.")
 
     def get_clusters(self, volume: models.Volume) -> list[str]:
@@ -30,7 +30,7 @@ class Volume(ResponseSerializer):
 class Image(ResponseSerializer):
     reference = serializers.CharField(help_text="Ending in *, it covers every image that begins so.")
     description = serializers.CharField(allow_blank=True)
-    deviceTypes = serializers.ListField(source="device_types", child=serializers.CharField(), help_text="Empty: all.")
+    deviceTypes = serializers.ListField(child=serializers.CharField(), help_text="Empty: all.")
 
 
 class JobOptions(ResponseSerializer):
@@ -46,8 +46,8 @@ class JobOptions(ResponseSerializer):
     graceSeconds = serializers.IntegerField(source="policy.grace_seconds")
     maxPriority = serializers.IntegerField(source="policy.max_priority", allow_null=True, help_text="For members.")
     allowPreemptible = serializers.BooleanField(source="policy.allow_preemptible")
-    runAsUser = serializers.IntegerField(source="run_as_user", allow_null=True, help_text="Null: a job may choose.")
-    runAsGroup = serializers.IntegerField(source="run_as_group", allow_null=True, help_text="Null: a job may choose.")
+    runAsUser = serializers.IntegerField(allow_null=True, help_text="Null: a job may choose.")
+    runAsGroup = serializers.IntegerField(allow_null=True, help_text="Null: a job may choose.")
 
 
 class JobOptionsView(APIView):
@@ -56,4 +56,4 @@ class JobOptionsView(APIView):
         """The volumes, images, tolerations and time limits open to the caller's jobs in this project."""
         membership = get_object_or_404(user_memberships(caller(request)), project__name=project)
         options = load_member_options(membership)
-        return Response(JobOptions(options, context={"options": options}).data)
+        return self.respond(options, options=options)

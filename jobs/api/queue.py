@@ -23,7 +23,7 @@ class QueuedJob(ResponseSerializer):
     user = serializers.CharField(source="user.username")
     project = serializers.CharField(source="project.name")
     priority = serializers.IntegerField()
-    arrayIndex = serializers.IntegerField(source="array_index", allow_null=True)
+    arrayIndex = serializers.IntegerField(allow_null=True)
 
 
 class QueueEntry(ResponseSerializer):
@@ -31,7 +31,7 @@ class QueueEntry(ResponseSerializer):
     deviceType = serializers.CharField(source="queue_position.device_type")
     position = serializers.IntegerField(source="queue_position.position", help_text=POSITION)
     nodes = serializers.IntegerField()
-    devicesPerNode = serializers.IntegerField(source="devices_per_node")
+    devicesPerNode = serializers.IntegerField()
     share = ShareFields(allow_null=True, help_text="Of each card. Null: whole cards.")
     preemptible = serializers.BooleanField()
     waitingSince = serializers.DateTimeField(source="since")
@@ -47,7 +47,7 @@ class QueueEntry(ResponseSerializer):
 class QueueRules(ResponseSerializer):
     name = serializers.CharField()
     ordering = serializers.ChoiceField(ORDERINGS)
-    maxWaitSeconds = serializers.IntegerField(source="max_wait_seconds", allow_null=True)
+    maxWaitSeconds = serializers.IntegerField(allow_null=True)
 
 
 class Queue(NumberedPage):
@@ -59,7 +59,6 @@ class QueueView(APIView):
     @extend_schema(parameters=[QueueQuery], responses=Queue)
     def get(self, request: Request) -> Response:
         """The jobs that wait for the device types open to the caller, in the order that they are considered."""
-        query = QueueQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        queue = QueueListing(caller(request), device_type=query.validated_data["device_type"])
-        return Response(Queue(numbered_page(request, query.validated_data, queue) | {"clusters": queue.clusters}).data)
+        query = self.validated_query()
+        queue = QueueListing(caller(request), device_type=query["device_type"])
+        return self.respond(numbered_page(request, query, queue) | {"clusters": queue.clusters})

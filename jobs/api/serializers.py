@@ -18,14 +18,7 @@ from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
 from jobs.models.fields import MAX_COUNT, MAX_PRIORITY
 from jobs.scheduler.positions import QueuePositions
-from jobs.spec.serializers import (
-    JobFields,
-    OptionalText,
-    ShareFields,
-    SpecRequest,
-    share_cores,
-    share_memory,
-)
+from jobs.spec.serializers import JobFields, OptionalText, ShareFields, SpecRequest, share_cores, share_memory
 from planning.reasons import Verdict
 from quotas.serializers import Quota
 from resources.models import RULES
@@ -138,10 +131,10 @@ class Regular(ResponseSerializer):
 
 
 class DistributedSize(ResponseSerializer):
-    devicesPerNode = serializers.IntegerField(source="devices_per_node")
-    maxNodes = serializers.IntegerField(source="max_nodes")
-    maxNodesThatFit = serializers.IntegerField(source="max_nodes_that_fit")
-    maxNodesNow = serializers.IntegerField(source="max_nodes_now")
+    devicesPerNode = serializers.IntegerField()
+    maxNodes = serializers.IntegerField()
+    maxNodesThatFit = serializers.IntegerField()
+    maxNodesNow = serializers.IntegerField()
 
 
 class Distributed(ResponseSerializer):
@@ -170,6 +163,9 @@ class Worker(ResponseSerializer):
     phase = serializers.CharField(help_text="The pod's phase, or Deleted.")
     exitCode = serializers.IntegerField(allow_null=True)
 
+    def to_representation(self, worker: dict[str, Any]) -> dict[str, Any]:
+        return {name: worker.get(name) for name in self.fields}  # A worker is stored in the API's spelling.
+
 
 class JobAttempt(ResponseSerializer):
     number = serializers.IntegerField()
@@ -180,17 +176,16 @@ class JobAttempt(ResponseSerializer):
     workers = Worker(many=True)
     outcome = OptionalText(required=True, help_text="The state that this attempt leaves the job in.")
     reasons = ReasonsField()
-    exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
-    timeLimitSeconds = serializers.IntegerField(source="time_limit_seconds", allow_null=True)
-    outputFolder = OptionalText(source="output_folder", required=True)
-    admittedAt = serializers.DateTimeField(source="admitted_at")
-    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
-    endedAt = serializers.DateTimeField(source="ended_at", allow_null=True)
+    exitCode = serializers.IntegerField(allow_null=True)
+    timeLimitSeconds = serializers.IntegerField(allow_null=True)
+    outputFolder = OptionalText(required=True)
+    admittedAt = serializers.DateTimeField()
+    startedAt = serializers.DateTimeField(allow_null=True)
+    endedAt = serializers.DateTimeField(allow_null=True)
 
     def get_cluster(self, attempt: Attempt) -> str:
-        return (
-            attempt.job if attempt.cluster_id == attempt.job.cluster_id else attempt
-        ).cluster.name  # This saves a query.
+        is_jobs_cluster = attempt.cluster_id == attempt.job.cluster_id  # That one is loaded, which saves a query.
+        return (attempt.job.cluster if is_jobs_cluster else attempt.cluster).name
 
     def get_plannedNodes(self, attempt: Attempt) -> list[str]:
         return list(dict.fromkeys(pod["node"] for pod in attempt.assignments))
@@ -211,26 +206,26 @@ class JobArray(ResponseSerializer):
     states = serializers.DictField(child=serializers.IntegerField(), help_text="How many of its jobs are in each.")
 
 
-class JobSummary(JobFields):
+class JobSummary(ResponseSerializer, JobFields):
     """A job with its state and queue position."""
 
     id = serializers.IntegerField()
     state = serializers.ChoiceField(State.choices)
     held = serializers.BooleanField(help_text="It is not admitted, nor tried again, until it is released.")
     reasons = ReasonsField(help_text="Why it waits, or ended as it did.")
-    exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
+    exitCode = serializers.IntegerField(allow_null=True)
     user = serializers.CharField(source="user.username")
     project = serializers.CharField(source="project.name")
     cluster = serializers.CharField(source="cluster.name")
     deviceType = serializers.CharField(source="device_type.name")
-    createdAt = serializers.DateTimeField(source="created_at")
-    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
-    finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+    createdAt = serializers.DateTimeField()
+    startedAt = serializers.DateTimeField(allow_null=True)
+    finishedAt = serializers.DateTimeField(allow_null=True)
     position = serializers.SerializerMethodField(help_text=f"While it is queued. {POSITION}")
     estimatedStart = serializers.SerializerMethodField()
     estimateBasis = serializers.SerializerMethodField(help_text=BASIS)
     array = serializers.SerializerMethodField()
-    arrayIndex = serializers.IntegerField(source="array_index", allow_null=True)
+    arrayIndex = serializers.IntegerField(allow_null=True)
     privateVariables = serializers.SerializerMethodField(help_text="Those of `env` that only the job's owner can read.")
 
     _reader: User
@@ -238,19 +233,17 @@ class JobSummary(JobFields):
     _arrays: dict[int, ArraySummary]
 
     @classmethod
-    def of(cls, job: Any, *, reader: User, positions: QueuePositions | None = None) -> dict[str, Any]:
-        return cls.of_each([job], reader=reader, positions=positions)[0]
+    def serialize(cls, job: Any, *, reader: User, positions: QueuePositions | None = None) -> dict[str, Any]:
+        return cls.serialize_many([job], reader=reader, positions=positions)[0]
 
     @classmethod
-    def of_each(
+    def serialize_many(
         cls, jobs: Sequence[Job], *, reader: User, positions: QueuePositions | None = None
     ) -> list[dict[str, Any]]:
         serializer = cached_serializer(cls)
-        serializer._reader, serializer._positions, serializer._arrays = (
-            reader,
-            positions or QueuePositions(),
-            load_array_summaries(jobs),
-        )
+        serializer._reader = reader
+        serializer._positions = positions or QueuePositions()
+        serializer._arrays = load_array_summaries(jobs)
         return [serializer.to_representation(job) for job in jobs]
 
     def to_representation(self, job: Job) -> dict[str, Any]:
@@ -293,11 +286,10 @@ class JobDetail(JobSummary):
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
 
     @classmethod
-    def as_submitted(cls, job: Job, events: list[Event]) -> dict[str, Any]:
+    def serialize_new(cls, job: Job, events: list[Event]) -> dict[str, Any]:
         """Serializes a job that was stored just now, without querying for its attempts and events."""
-        return cls.of(
-            _Unadmitted(job, events), reader=job.user, positions=QueuePositions(just_submitted_to=job.cluster_id)
-        )
+        positions = QueuePositions(just_submitted_to=job.cluster_id)
+        return cls.serialize(_Unadmitted(job, events), reader=job.user, positions=positions)
 
 
 class _Unadmitted:
@@ -308,10 +300,6 @@ class _Unadmitted:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._job, name)
-
-
-class JobList(ResponseSerializer):
-    results = JobSummary(many=True)
 
 
 class Manifest(ResponseSerializer):

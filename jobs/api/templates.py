@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.authentication import caller
-from core.api.serializers import RequestSerializer, ResponseSerializer
+from core.api.serializers import RequestSerializer, ResponseSerializer, list_serializer
 from core.api.views import APIView, ConditionalView
 from core.idempotency.decorators import idempotent
 from jobs.actions.templates import template_delete, template_save
@@ -37,7 +37,7 @@ class Template(ResponseSerializer):
     name = serializers.CharField()
     shared = serializers.BooleanField()
     user = serializers.CharField(source="user.username", allow_null=True, help_text="Who saved it.")
-    updatedAt = serializers.DateTimeField(source="updated_at")
+    updatedAt = serializers.DateTimeField()
     job = StoredJob(help_text="With a name, an image and a command, a body for `POST /jobs`.")
     leftOut = serializers.ListField(
         source="job", child=serializers.CharField(), help_text="Its author's private variables, which `job` lacks."
@@ -48,28 +48,19 @@ class Template(ResponseSerializer):
         return {**super().to_representation(template), "job": copy.body, "leftOut": copy.left_out}
 
 
-class TemplateList(ResponseSerializer):
-    results = Template(many=True)
-
-
 class TemplateListView(APIView):
-    @extend_schema(operation_id="templates_list", responses=TemplateList)
+    @extend_schema(operation_id="templates_list", responses=list_serializer("TemplateList", Template))
     def get(self, request: Request) -> Response:
         """The caller's own templates, and those shared in their projects."""
-        reader = caller(request)
-        return Response(
-            TemplateList({"results": JobTemplate.objects.visible_to(reader)}, context={"reader": reader}).data
-        )
+        return self.respond({"results": JobTemplate.objects.visible_to(caller(request))}, reader=caller(request))
 
     @idempotent
     @extend_schema(request=TemplateBody, responses={201: Template})
     def post(self, request: Request) -> Response:
         """Save a template."""
-        body = TemplateBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        fields = {**body.validated_data, "job": build_template_body(JobSpec(**body.validated_data["job"]))}
-        template = template_save(user=caller(request), **fields)
-        return Response(Template(template, context={"reader": caller(request)}).data, status=201)
+        fields = self.validated_body()
+        fields["job"] = build_template_body(JobSpec(**fields["job"]))
+        return self.respond(template_save(user=caller(request), **fields), reader=caller(request))
 
 
 class TemplateDetailView(ConditionalView):
@@ -79,7 +70,7 @@ class TemplateDetailView(ConditionalView):
     @extend_schema(responses=Template)
     def get(self, request: Request, id: int) -> Response:
         """One template."""
-        return Response(Template(self.row, context={"reader": caller(request)}).data)
+        return self.respond(self.row, reader=caller(request))
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: int) -> Response:

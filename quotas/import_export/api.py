@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
@@ -11,8 +9,8 @@ from rest_framework.response import Response
 from core.api.downloads import DownloadView
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import MultiPartParser, RequestSerializer, ResponseSerializer
-from core.api.views import APIView, IsAdministrator
+from core.api.serializers import MultiPartParser, RequestSerializer, ResponseSerializer, validate
+from core.api.views import AdministratorsView
 from quotas.import_export.columns import read_quota_table
 from quotas.import_export.exporting import MEDIA_TYPES, export_download
 from quotas.import_export.importing import plan_import, quotas_import
@@ -23,9 +21,7 @@ class QuotaExportQuery(RequestSerializer):
     type = serializers.ChoiceField(list(MEDIA_TYPES), default="csv")
 
 
-class QuotaExportView(DownloadView):
-    permission_classes = [IsAdministrator]
-
+class QuotaExportView(AdministratorsView, DownloadView):
     @extend_schema(
         operation_id="quotas_export",
         parameters=[QuotaExportQuery],
@@ -33,9 +29,7 @@ class QuotaExportView(DownloadView):
     )
     def get(self, request: Request) -> HttpResponse:
         """For administrators: every project's and member's quotas as a file."""
-        query = QuotaExportQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        return export_download(query.validated_data["type"])
+        return export_download(self.validated_query()["type"])
 
 
 class QuotaImportBody(RequestSerializer):
@@ -48,7 +42,7 @@ class QuotaImportBody(RequestSerializer):
 
 @extend_schema_field({"type": ["integer", "string", "null"]})
 class CellField(serializers.ReadOnlyField):
-    """As the export would have it. Null: not set."""
+    """A cell as the export would write it, or null if it is not set."""
 
 
 class QuotaDifference(ResponseSerializer):
@@ -61,7 +55,7 @@ class QuotaChange(ResponseSerializer):
     row = serializers.IntegerField()
     project = serializers.CharField()
     user = serializers.CharField(allow_blank=True, help_text="Empty for the project's own quota.")
-    deviceType = serializers.CharField(source="device_type")
+    deviceType = serializers.CharField()
     differences = QuotaDifference(many=True)
     warning = serializers.CharField(allow_blank=True)
 
@@ -84,8 +78,7 @@ class FileProblem(Problem):
     faults = FileFault(many=True, required=False, help_text="With the code invalid_file.")
 
 
-class QuotaImportView(APIView):
-    permission_classes = [IsAdministrator]
+class QuotaImportView(AdministratorsView):
     parser_classes = [MultiPartParser]
 
     @extend_schema(
@@ -95,19 +88,13 @@ class QuotaImportView(APIView):
     )
     def post(self, request: Request) -> Response:
         """For administrators: set the quotas that a file names, all or none."""
-        fields = _fields_of(request)
+        if int(request.META.get("CONTENT_LENGTH") or 0) > 2 * MAX_FILE_BYTES:  # Django would spool it to disk.
+            raise RequestDataTooBig
+        # From a QueryDict, DRF would treat an empty fingerprint as absent.
+        fields = validate(QuotaImportBody, dict(request.data.items()))
         table = read_quota_table(fields["file"].read(MAX_FILE_BYTES + 1))
         if fields["dryRun"]:
             plan = plan_import(table.rows)
         else:
             plan = quotas_import(rows=table.rows, fingerprint=fields.get("fingerprint"))
-        return Response(QuotaImport({"applied": not fields["dryRun"], "plan": plan, "table": table}).data)
-
-
-def _fields_of(request: Request) -> Any:
-    if int(request.META.get("CONTENT_LENGTH") or 0) > 2 * MAX_FILE_BYTES:  # Before Django spools it to disk.
-        raise RequestDataTooBig
-    # As a plain dict: from a form, DRF would take an empty fingerprint for none.
-    body = QuotaImportBody(data=dict(request.data.items()))
-    body.is_valid(raise_exception=True)
-    return body.validated_data
+        return self.respond({"applied": not fields["dryRun"], "plan": plan, "table": table})

@@ -4,6 +4,7 @@ from rest_framework.response import Response
 
 from accounts.authentication import caller
 from core.api.pagination import numbered_page
+from core.api.serializers import list_serializer
 from core.api.views import APIView
 from usage.cluster_map import serializers
 from usage.cluster_map.sections import Selection
@@ -12,11 +13,15 @@ from usage.cluster_map.serializers import GroupsQuery, MapQuery, PagedQuery
 
 
 class OverviewView(APIView):
-    @extend_schema(operation_id="cluster_map_overview", parameters=[MapQuery], responses=serializers.MapOverview)
+    @extend_schema(
+        operation_id="cluster_map_overview",
+        parameters=[MapQuery],
+        responses=list_serializer("MapOverview", serializers.MapCluster),
+    )
     def get(self, request: Request) -> Response:
         """The caller's clusters, with the devices of each open type summed up by state."""
         maps = load_cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
-        return Response(serializers.MapOverview({"results": maps}).data)
+        return self.respond({"results": maps})
 
 
 class SiteView(APIView):
@@ -24,7 +29,7 @@ class SiteView(APIView):
     def get(self, request: Request) -> Response:
         """Each open device type, summed up over all the caller's clusters."""
         maps = load_cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
-        return Response(serializers.MapSite(sum_site(maps)).data)
+        return self.respond(sum_site(maps))
 
 
 class TypeListView(APIView):
@@ -32,7 +37,7 @@ class TypeListView(APIView):
     def get(self, request: Request, cluster: str) -> Response:
         """One cluster, with the devices of each open type summed up by state."""
         found = load_cluster_map(caller(request), cluster, MapQuery(data=request.query_params).selection())
-        return Response(serializers.MapCluster(found).data)
+        return self.respond(found)
 
 
 class GroupListView(APIView):
@@ -45,7 +50,7 @@ class GroupListView(APIView):
         label = query.validated_data.get("label") or section.default_label
         page = numbered_page(request, query.validated_data, section.groups(label) if label else [])
         about = {"freshness": found.freshness, "label": label, "labels": section.labels}
-        return Response(serializers.MapGroupPage(page | about).data)
+        return self.respond(page | about)
 
 
 class NodeListView(APIView):
@@ -57,13 +62,11 @@ class NodeListView(APIView):
         section = found.section(type)
         page = numbered_page(request, query.validated_data, section.states)
         page["results"] = [section.build_entry(state) for state in page["results"]]
-        return Response(serializers.MapNodePage(page | {"freshness": found.freshness}).data)
+        return self.respond(page | {"freshness": found.freshness})
 
 
 class NodeDetailView(APIView):
     @extend_schema(operation_id="cluster_map_node", responses=serializers.MapNodeDetail)
     def get(self, request: Request, cluster: str, node: str) -> Response:
         """One node, with the jobs of the caller's own projects. Everything else on it is only counted."""
-        return Response(
-            serializers.MapNodeDetail(load_cluster_map(caller(request), cluster, Selection()).node(node)).data
-        )
+        return self.respond(load_cluster_map(caller(request), cluster, Selection()).node(node))

@@ -54,8 +54,8 @@ class GroupsQuery(PagedQuery):
 
 
 class MapFreshness(ResponseSerializer):
-    collectedAt = serializers.DateTimeField(source="collected_at", allow_null=True, help_text="Null: never read.")
-    ageSeconds = serializers.IntegerField(source="age_seconds", allow_null=True)
+    collectedAt = serializers.DateTimeField(allow_null=True, help_text="Null: never read.")
+    ageSeconds = serializers.IntegerField(allow_null=True)
     stale = serializers.BooleanField()
     error = serializers.CharField(allow_null=True, help_text="Why the last collection failed. For administrators only.")
 
@@ -108,22 +108,14 @@ class MapDeviceType(MapTally):
     sharing = serializers.CharField(source="device_type.sharing", allow_blank=True, help_text="Empty: whole devices.")
     defaultShare = MapShare(source="needs", help_text="What an idle device needs on its node to count as free.")
     labels = MapLabel(many=True, help_text="The labels that divide these nodes, locations first.")
-    defaultLabel = serializers.CharField(
-        source="default_label", allow_blank=True, help_text="Empty: no label is a location."
-    )
+    defaultLabel = serializers.CharField(allow_blank=True, help_text="Empty: no label is a location.")
 
 
 class MapCluster(ResponseSerializer):
     name = serializers.CharField()
     freshness = MapFreshness()
-    hasNodes = serializers.BooleanField(
-        source="has_nodes", help_text="Nodes of any type count, open to the caller or not."
-    )
+    hasNodes = serializers.BooleanField(help_text="Nodes of any type count, open to the caller or not.")
     deviceTypes = MapDeviceType(source="sections", many=True)
-
-
-class MapOverview(ResponseSerializer):
-    results = MapCluster(many=True)
 
 
 class MapSiteType(MapTally):
@@ -135,7 +127,7 @@ class MapSiteType(MapTally):
 
 class MapSite(ResponseSerializer):
     clusters = serializers.IntegerField()
-    staleClusters = serializers.IntegerField(source="stale_clusters")
+    staleClusters = serializers.IntegerField()
     deviceTypes = MapSiteType(source="types", many=True)
 
 
@@ -164,7 +156,6 @@ class MapGauge(ResponseSerializer):
 
 class MapShortage(ResponseSerializer):
     shortOf = serializers.ListField(
-        source="short_of",
         child=serializers.CharField(),
         help_text="cpu, memory, pods, card_memory or an extra resource.",
     )
@@ -173,7 +164,7 @@ class MapShortage(ResponseSerializer):
 
 class MapNode(ResponseSerializer):
     name = serializers.CharField()
-    deviceType = serializers.CharField(source="device_type")
+    deviceType = serializers.CharField()
     devices = MapDevices()
     devicesWithRoom = serializers.IntegerField(source="devices.with_room", help_text=_WITH_ROOM)
     heldDevices = serializers.IntegerField(
@@ -185,7 +176,7 @@ class MapNode(ResponseSerializer):
     memoryBytes = MapGauge(source="memory")
     podSlots = MapGauge(source="pods")
     cards = CardInventory(many=True, help_text="Empty unless the type's sharing plugin reports each card's use.")
-    cardSums = CardAmounts(source="card_sums", allow_null=True, help_text="Null unless the cards are shared.")
+    cardSums = CardAmounts(allow_null=True, help_text="Null unless the cards are shared.")
     rings = RingInventory(many=True, help_text="Empty unless the cluster reports which Ascend chips are free.")
 
 
@@ -223,4 +214,4 @@ class MapNodeDetail(ResponseSerializer):
     place = MapPlace(source="location", many=True, help_text="Its topology labels, widest first.")
     deviceTypes = MapNode(source="entries", many=True, help_text="The node under each open type that it belongs to.")
     jobs = MapJob(many=True, help_text="Only the jobs of the caller's own projects.")
-    otherPods = serializers.IntegerField(source="other_pods")
+    otherPods = serializers.IntegerField()

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from typing import IO, Any, TypeVar
 
 import msgspec
+from django.utils.text import camel_case_to_spaces
 from django.utils.translation import gettext as _
 from rest_framework import exceptions, negotiation, parsers, serializers
 
@@ -23,6 +25,20 @@ _thread_serializers = threading.local()
 class ResponseSerializer(serializers.Serializer[Any]):
     """A response body."""
 
+    def get_fields(self) -> dict[str, Any]:
+        """A field without a `source` reads its own name in snake case, so `createdAt` reads `created_at`."""
+        fields = super().get_fields()
+        for name, field in fields.items():
+            if field.source is None and not name.islower():
+                field.source = camel_case_to_spaces(name).replace(" ", "_")
+        return fields
+
+
+@cache
+def list_serializer(name: str, item: type[ResponseSerializer]) -> type[ResponseSerializer]:
+    """Returns the serializer of `{"results": [...]}`. `name` is its component's name in the OpenAPI description."""
+    return type(name, (ResponseSerializer,), {"results": item(many=True)})
+
 
 class RequestSerializer(serializers.Serializer[Any]):
     """A request body. An unknown field is an error, so that a misspelt one is not silently ignored."""
@@ -33,6 +49,13 @@ class RequestSerializer(serializers.Serializer[Any]):
             for key, value in data.items():
                 check_size(self.fields[key], value)
         return super().to_internal_value(data)
+
+
+def validate(serializer_class: type[serializers.Serializer[Any]], data: Any, *, partial: bool = False) -> Any:
+    """Returns the validated data, or raises ValidationError."""
+    serializer = serializer_class(data=data, partial=partial)
+    serializer.is_valid(raise_exception=True)
+    return serializer.validated_data
 
 
 def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:

@@ -11,13 +11,12 @@ from django.utils.crypto import salted_hmac
 from django.utils.http import parse_etags
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
-from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers, views
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api.serializers import refuse_unknown
+from core.api.serializers import cached_serializer, refuse_unknown, validate
 from core.errors import BerthError, InvalidField
 
 _REPEATABLE = (serializers.ListField, serializers.MultipleChoiceField)
@@ -31,56 +30,75 @@ class IsAdministrator(BasePermission):
         return bool(getattr(request.user, "is_superuser", False))
 
 
-class _AcceptedInput(NamedTuple):
+class _Route(NamedTuple):
+    """What `extend_schema` declares for one method of a view. `query`, `body` and `response` are serializers."""
+
     parameters: dict[str, bool]  # The query parameters, each with whether it may be repeated.
-    has_body: bool
-    body_fields: Collection[str]
+    query: Any
+    body: Any
+    status: int
+    response: Any
 
 
-_accepted_inputs: dict[tuple[type, str], _AcceptedInput] = {}
+_routes: dict[tuple[type, str], _Route] = {}
 
 
 class APIView(views.APIView):
-    """Refuses any input that the route's OpenAPI description does not list."""
+    """A handler names its serializers once, in `extend_schema`. Input that is not described there is refused."""
+
+    def validated_query(self) -> Any:
+        return validate(self._route.query, self.request.query_params)
+
+    def validated_body(self, *, partial: bool = False) -> Any:
+        return validate(self._route.body, self.request.data, partial=partial)
+
+    def respond(self, instance: object, **context: object) -> Response:
+        """Replies with the first of the handler's `responses`, which gives the status and the serializer."""
+        route = self._route
+        serializer = route.response(context=context) if context else cached_serializer(route.response)
+        return Response(serializer.to_representation(instance), status=route.status)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)  # 401 and 403 come first.
-        if (accepted := self._accepted_input("GET" if request.method == "HEAD" else str(request.method))) is None:
-            return
+        if request.method == "OPTIONS" or request.method not in self.allowed_methods:
+            return  # DRF answers these itself.
+        route = self._route
+        body_fields = getattr(route.body, "_declared_fields", ())
         # DRF reads `format`.
         query = {name: values for name, values in request.query_params.lists() if name != "format"}
-        if misplaced := [name for name in query if name in accepted.body_fields and name not in accepted.parameters]:
+        if misplaced := [name for name in query if name in body_fields and name not in route.parameters]:
             raise InvalidField(misplaced[0], _("Send this in the body, not in the address."))
-        refuse_unknown(query, accepted.parameters)
+        refuse_unknown(query, route.parameters)
         for name, values in query.items():
-            if len(set(values)) > 1 and not accepted.parameters[name]:
+            if len(set(values)) > 1 and not route.parameters[name]:
                 raise InvalidField(name, _("Give it only once."))
-        if not accepted.has_body and request.data:
-            if isinstance(request.data, Mapping) and (name := next(iter(request.data))) in accepted.parameters:
+        if route.body is None and request.data:
+            if isinstance(request.data, Mapping) and (name := next(iter(request.data))) in route.parameters:
                 raise InvalidField(name, _("Send this in the address, not in the body."))
             raise InvalidField("", _("This route takes no body."))
 
-    def _accepted_input(self, method: str) -> _AcceptedInput | None:
-        """Returns None for a method that the route does not describe."""
-        if (key := (type(self), method)) not in _accepted_inputs:
-            described = getattr(getattr(self, method.lower(), None), "kwargs", {}).get("schema")
-            if described is None:
-                return None
-            schema = described()
-            schema.view, schema.method = self, method
-            parameters = self._paging_parameters(method)
-            for each in schema.get_override_parameters():
-                if not isinstance(each, OpenApiParameter):
-                    parameters |= {name: isinstance(field, _REPEATABLE) for name, field in each().fields.items()}
-                elif each.location == OpenApiParameter.QUERY:
-                    parameters[each.name] = bool(each.many)
-            body = None if method in ("GET", "DELETE") else schema.get_request_serializer()
-            _accepted_inputs[key] = _AcceptedInput(parameters, body is not None, getattr(body, "_declared_fields", ()))
-        return _accepted_inputs[key]
+    @property
+    def _route(self) -> _Route:
+        method = "GET" if self.request.method == "HEAD" else str(self.request.method)
+        if (key := (type(self), method)) not in _routes:
+            _routes[key] = self._describe(getattr(self, method.lower()).kwargs["schema"](), method)
+        return _routes[key]
 
-    def _paging_parameters(self, method: str) -> dict[str, bool]:
+    def _describe(self, schema: Any, method: str) -> _Route:
+        schema.view, schema.method = self, method
         paging = getattr(self, "pagination_class", None) if method == "GET" else None
-        return {each["name"]: False for each in paging().get_schema_operation_parameters(self)} if paging else {}
+        parameters = {each["name"]: False for each in paging().get_schema_operation_parameters(self)} if paging else {}
+        query = next((each for each in schema.get_override_parameters() if isinstance(each, type)), None)
+        if query:
+            parameters |= {name: isinstance(field, _REPEATABLE) for name, field in query().fields.items()}
+        body = None if method in ("GET", "DELETE") else schema.get_request_serializer()
+        responses = schema.get_response_serializers()
+        status, response = next(iter(responses.items())) if isinstance(responses, dict) else (200, responses)
+        return _Route(parameters, query, body, status, response)
+
+
+class AdministratorsView(APIView):
+    permission_classes = [IsAdministrator]
 
 
 class PreconditionFailed(BerthError):

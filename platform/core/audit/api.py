@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from core.api.pagination import IdCursorPagination
 from core.api.serializers import ResponseSerializer
-from core.api.views import APIView, IsAdministrator
+from core.api.views import AdministratorsView
 from core.audit.models import ACTIONS, Entry
 from core.audit.origin import Source
 from core.audit.selectors import entries_matching
@@ -34,7 +34,7 @@ class AuditEntry(ResponseSerializer):
     source = serializers.ChoiceField(Source.choices)  # type: ignore[assignment]
     action = serializers.ChoiceField(ACTIONS, source="action_name")
     kind = serializers.CharField(help_text="Such as quotas.memberquota.")
-    objectId = serializers.IntegerField(source="object_id")
+    objectId = serializers.IntegerField()
     name = serializers.CharField(source="object_repr", help_text="What the object was called then.")
     project = serializers.CharField(source="project_name", allow_blank=True)
     changes = serializers.SerializerMethodField()
@@ -65,15 +65,12 @@ class AuditFilter(serializers.Serializer[Any]):
     until = serializers.DateTimeField(required=False)
 
 
-class AuditListView(APIView, GenericAPIView[Entry]):
-    permission_classes = [IsAdministrator]
+class AuditListView(AdministratorsView, GenericAPIView[Entry]):
     pagination_class = IdCursorPagination
     queryset = Entry.objects.select_related("content_type")
 
     @extend_schema(operation_id="audit_list", parameters=[AuditFilter], responses=AuditEntry(many=True))
     def get(self, request: Request) -> Response:
         """For administrators: who changed what, newest first."""
-        query = AuditFilter(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        page = self.paginate_queryset(entries_matching(self.get_queryset(), **query.validated_data))
+        page = self.paginate_queryset(entries_matching(self.get_queryset(), **self.validated_query()))
         return self.get_paginated_response(AuditEntry(page, many=True).data)

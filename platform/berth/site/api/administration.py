@@ -7,14 +7,14 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.api import NewToken, TokenBody, TokenDetailView, TokenList, TokenSummary
+from accounts.api import NewToken, TokenBody, TokenDetailView, TokenSummary, issue_token
 from accounts.authentication import caller
 from accounts.models import FailedSignIn, Token, User
 from accounts.services import password_link, password_link_days, user_find
 from accounts.sign_in.lockouts import attempted_username, lockout_lift, lockouts
-from accounts.tokens import token_create, token_revoke
-from core.api.serializers import ResponseSerializer
-from core.api.views import APIView, ConditionalView, IsAdministrator
+from accounts.tokens import token_revoke
+from core.api.serializers import ResponseSerializer, list_serializer
+from core.api.views import AdministratorsView, ConditionalView
 from core.idempotency.decorators import idempotent
 from jobs.actions.controls import job_control, jobs_abandon_pods
 from jobs.api.serializers import JobDetail
@@ -26,38 +26,28 @@ class PasswordLink(ResponseSerializer):
     days = serializers.IntegerField(help_text="How many days the link is valid.")
 
 
-class PasswordLinkView(APIView):
-    permission_classes = [IsAdministrator]
-
+class PasswordLinkView(AdministratorsView):
     @idempotent
     @extend_schema(request=None, responses=PasswordLink)
     def post(self, request: Request, user: str) -> Response:
         """For administrators: a one-time link that invites a new user, or resets a password. It ends earlier links."""
-        link = password_link(_get_user(user))
-        return Response(PasswordLink({"link": link, "days": password_link_days()}).data)
+        return self.respond({"link": password_link(_get_user(user)), "days": password_link_days()})
 
 
-class UserTokenListView(APIView):
-    permission_classes = [IsAdministrator]
-
-    @extend_schema(operation_id="users_tokens_list", responses=TokenList)
+class UserTokenListView(AdministratorsView):
+    @extend_schema(operation_id="users_tokens_list", responses=list_serializer("TokenList", TokenSummary))
     def get(self, request: Request, user: str) -> Response:
         """For administrators: a user's API tokens."""
-        return Response(TokenList({"results": _get_user(user).tokens.with_confirmation()}).data)
+        return self.respond({"results": _get_user(user).tokens.with_confirmation()})
 
     @idempotent
     @extend_schema(request=TokenBody, responses={201: NewToken})
     def post(self, request: Request, user: str) -> Response:
         """For administrators: issue a user an API token. It lasts no longer than the token that asks for it."""
-        owner, body = _get_user(user), TokenBody(data=request.data)
-        body.is_valid(raise_exception=True)
-        parent = request.auth if isinstance(request.auth, Token) else None
-        token, secret = token_create(user=owner, signed_in_with=parent, **body.validated_data)
-        return Response({**TokenSummary(token).data, "token": secret}, status=201)
+        return issue_token(request, _get_user(user), self.validated_body())
 
 
-class UserTokenDetailView(ConditionalView):
-    permission_classes = [IsAdministrator]
+class UserTokenDetailView(AdministratorsView, ConditionalView):
     etag_fields = TokenDetailView.etag_fields
 
     def find(self, request: Request, user: str, id: int) -> Token:
@@ -66,7 +56,7 @@ class UserTokenDetailView(ConditionalView):
     @extend_schema(responses=TokenSummary)
     def get(self, request: Request, user: str, id: int) -> Response:
         """For administrators: one of a user's API tokens."""
-        return Response(TokenSummary(self.row).data)
+        return self.respond(self.row)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, user: str, id: int) -> Response:
@@ -87,22 +77,14 @@ class Lockout(ResponseSerializer):
     until = serializers.DateTimeField(help_text="The lock-out ends by this time.")
 
 
-class LockoutList(ResponseSerializer):
-    results = Lockout(many=True)
-
-
-class LockoutListView(APIView):
-    permission_classes = [IsAdministrator]
-
-    @extend_schema(operation_id="lockouts_list", responses=LockoutList)
+class LockoutListView(AdministratorsView):
+    @extend_schema(operation_id="lockouts_list", responses=list_serializer("LockoutList", Lockout))
     def get(self, request: Request) -> Response:
         """For administrators: who cannot sign in from where, after too many wrong passwords."""
-        return Response(LockoutList({"results": lockouts()}).data)
+        return self.respond({"results": lockouts()})
 
 
-class LockoutView(ConditionalView):
-    permission_classes = [IsAdministrator]
-
+class LockoutView(AdministratorsView, ConditionalView):
     def find(self, request: Request, user: str) -> str:
         return attempted_username(request, {"username": user})
 
@@ -110,9 +92,9 @@ class LockoutView(ConditionalView):
         list(FailedSignIn.objects.select_for_update().filter(username=self.row))
 
     def state(self) -> object:
-        return LockoutList({"results": [each for each in lockouts() if each.name == self.row]}).data
+        return {"results": Lockout([each for each in lockouts() if each.name == self.row], many=True).data}
 
-    @extend_schema(operation_id="lockouts_retrieve", responses=LockoutList)
+    @extend_schema(operation_id="lockouts_retrieve", responses=list_serializer("LockoutList", Lockout))
     def get(self, request: Request, user: str) -> Response:
         """For administrators: from where one name cannot sign in."""
         return Response(self.state())
@@ -124,11 +106,9 @@ class LockoutView(ConditionalView):
         return Response(status=204)
 
 
-class AbandonPodsView(APIView):
-    permission_classes = [IsAdministrator]
-
+class AbandonPodsView(AdministratorsView):
     @extend_schema(request=None, responses=JobDetail)
     def post(self, request: Request, id: int) -> Response:
         """For administrators: give back the quota of a job that is stuck stopping. Its pods may still exist."""
         job_control(jobs_abandon_pods, job=visible_job(request, id), by=caller(request), alone=True)
-        return Response(JobDetail.of(visible_job(request, id), reader=caller(request)))
+        return Response(JobDetail.serialize(visible_job(request, id), reader=caller(request)))

@@ -27,8 +27,8 @@ from berth.site.schema import SITE, site_export
 from berth.site.services import SiteConflict, site_apply
 from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
-from core.api.serializers import RequestSerializer, ResponseSerializer
-from core.api.views import ConditionalView, IsAdministrator, PreconditionFailed, require_etag_match, with_etag
+from core.api.serializers import RequestSerializer, ResponseSerializer, validate
+from core.api.views import AdministratorsView, ConditionalView, PreconditionFailed, require_etag_match, with_etag
 from core.audit.bulk import plan_deletion, write_with_retries
 from core.audit.models import ACTIONS
 from core.errors import MAX_ERRORS, Conflict, InvalidField
@@ -104,9 +104,7 @@ class SiteProblem(Problem):
     conflicts = SiteWarning(many=True, required=False, help_text="With the code site_conflict: who changed what.")
 
 
-class _DocumentView(ConditionalView):
-    permission_classes = [IsAdministrator]
-
+class _DocumentView(AdministratorsView, ConditionalView):
     def read(self, handler: Callable[..., Response], request: Request, **kwargs: Any) -> Response:
         response = handler(request, **kwargs)
         return with_etag(response, response.data)
@@ -127,9 +125,7 @@ class SiteView(_DocumentView):
     def put(self, request: Request) -> Response:
         """For administrators: store what the body has changed since it was last sent, all or none."""
         # From a QueryDict, DRF would treat a bare ?dryRun as absent, and the body would be applied.
-        query = SiteQuery(data=request.query_params.dict())
-        query.is_valid(raise_exception=True)
-        options = query.validated_data
+        options = validate(SiteQuery, request.query_params.dict())
         # A caller whose ETag matches has seen every edit, so the body may overwrite the edits.
         has_read = request.headers.get("If-Match", "*").strip() != "*"
         try:
@@ -149,7 +145,7 @@ class SiteView(_DocumentView):
         except DocumentError as error:
             errors = {each.path: each.message for each in error.problems[:MAX_ERRORS]}
             raise serializers.ValidationError(errors) from None
-        return Response(SiteOutcome({"applied": not options["dryRun"], "result": result}).data)
+        return self.respond({"applied": not options["dryRun"], "result": result})
 
 
 def _require_unchanged(request: Request, site: dict[str, Any]) -> None:
@@ -225,15 +221,13 @@ class EntryView(_DocumentView):
     @extend_schema(operation_id="site_entry_rename", request=NewName, responses={204: None})
     def patch(self, request: Request, section: str, name: str) -> Response:
         """For administrators: rename a cluster, device type, user or project. The last two only before any job."""
-        body = NewName(data=request.data)
-        body.is_valid(raise_exception=True)
-        row = self.row
+        row, new_name = self.row, self.validated_body()["name"]
         try:
             if isinstance(row, Project) and row.jobs.exists():  # Its namespace and Queue are named after it.
                 raise Conflict("in_use", _("A project that has had jobs keeps its name."))
             if isinstance(row, User) and row.jobs.exists():  # Their folders on volumes are named after them.
                 raise Conflict("in_use", _("A user who has had jobs keeps their name."))
-            setattr(row, SECTIONS[section].name_field, body.validated_data["name"])
+            setattr(row, SECTIONS[section].name_field, new_name)
             SECTIONS[section].save(row)
         except ValidationError as error:
             raise InvalidField("name", " ".join(dict.fromkeys(error.messages))) from None
