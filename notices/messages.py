@@ -1,4 +1,4 @@
-"""Writes the emails, as plain text in the active language."""
+"""Builds the emails as unsaved deliveries, in plain text and the active language."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,13 +8,8 @@ from django.urls import reverse
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from notices.models import Event
-
-
-@dataclass(frozen=True)
-class Email:
-    subject: str
-    body: str
+from accounts.models import User
+from notices.models import Delivery, Event
 
 
 @dataclass(frozen=True)
@@ -28,26 +23,27 @@ class JobSummary:
 
 
 def build_job_email(
-    job: JobSummary, event: Event, *, facts: Mapping[str, object], sentences: Iterable[str] = ()
-) -> Email:
+    user: User, job: JobSummary, event: Event, *, facts: Mapping[str, object], sentences: Iterable[str]
+) -> Delivery:
     headlines = {
         Event.STARTED: _("Job %(id)s has started: %(name)s"),
         Event.SUCCEEDED: _("Job %(id)s has succeeded: %(name)s"),
         Event.FAILED: _("Job %(id)s has failed: %(name)s"),
         Event.CANCELLED: _("Job %(id)s was cancelled: %(name)s"),
     }
-    return _build_email(job, headlines[event], facts, sentences)
+    return Delivery(user=user, event=event, job_id=job.id, **_compose(job, headlines[event], facts, sentences))
 
 
-def build_array_email(job: JobSummary, event: Event, *, facts: Mapping[str, object]) -> Email:
+def build_array_email(user: User, job: JobSummary, event: Event, *, facts: Mapping[str, object], once: str) -> Delivery:
     headlines = {
         Event.STARTED: _("Array %(id)s has started: %(name)s"),
         Event.FAILED: _("Array %(id)s has ended with failures: %(name)s"),
     }
-    return _build_email(job, headlines.get(event, _("Array %(id)s has ended: %(name)s")), facts, ())
+    headline = headlines.get(event, _("Array %(id)s has ended: %(name)s"))
+    return Delivery(user=user, event=event, job_id=job.id, once=once, **_compose(job, headline, facts, ()))
 
 
-def _build_email(job: JobSummary, headline: str, facts: Mapping[str, object], sentences: Iterable[str]) -> Email:
+def _compose(job: JobSummary, headline: str, facts: Mapping[str, object], sentences: Iterable[str]) -> dict[str, str]:
     name = " ".join("".join(each if each.isprintable() else " " for each in job.name).split())
     # Mail programs would decode text between =? and ?=, and that could put a line break into the subject.
     short_name = Truncator(name.replace("=?", "= ?")).chars(80)[:160]
@@ -61,4 +57,4 @@ def _build_email(job: JobSummary, headline: str, facts: Mapping[str, object], se
         "-- \n" + _("Choose which emails you get: %(link)s") % {"link": settings_page},
     ]
     subject = "[Berth] " + headline % {"id": job.id, "name": short_name}
-    return Email(subject, "\n\n".join(filter(None, paragraphs)) + "\n")
+    return {"subject": subject, "body": "\n\n".join(filter(None, paragraphs)) + "\n"}

@@ -24,7 +24,6 @@ from notices.transports import PAUSE_SECONDS, NotDelivered, send_email, send_web
 BACKOFF_SECONDS = (5, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600, 24 * 3600)
 CLAIM_DURATION = timedelta(minutes=2)  # A delivery whose sender died is due again after this long.
 _BATCH_SIZE = 5000
-
 _MAX_DESTINATIONS = 32
 _RUN_SECONDS = 15
 _POLL_SECONDS = 0.5
@@ -46,11 +45,8 @@ class _Try:
         return self.outcome.done() or time.monotonic() > self._deadline
 
     def record(self) -> None:
-        failure = (
-            self.outcome.result()
-            if self.outcome.done()
-            else NotDelivered(DeliveryErrorCode.TIMEOUT, pause=PAUSE_SECONDS)
-        )
+        timeout = NotDelivered(DeliveryErrorCode.TIMEOUT, pause=PAUSE_SECONDS)
+        failure = self.outcome.result() if self.outcome.done() else timeout
         if failure:
             delivery_fail(delivery=self.delivery, failure=failure)
         else:
@@ -99,11 +95,8 @@ def _transmit(delivery: Delivery) -> NotDelivered | None:
 def delivery_claim(*, delivery: Delivery) -> bool:
     """Returns False if another sender claimed the delivery first."""
     now = timezone.now()
-    if (
-        not _if_unchanged(delivery)
-        .filter(due_at__lte=now)
-        .update(tries=delivery.tries + 1, due_at=now + CLAIM_DURATION)
-    ):
+    due = _if_unchanged(delivery).filter(due_at__lte=now)
+    if not due.update(tries=delivery.tries + 1, due_at=now + CLAIM_DURATION):
         return False
     delivery.tries += 1
     return True

@@ -12,7 +12,6 @@ from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from accounts.models import User
-from notices.messages import Email
 from notices.models import Delivery, Event, Preferences, Webhook, every_event
 from notices.sender import send_due
 from notices.transports import new_secret
@@ -25,10 +24,6 @@ def build_webhook_deliveries(
 ) -> list[Delivery]:
     body = _build_payload(event, at, data)
     return [Delivery(webhook=each, event=event, job_id=data["id"], body=body) for each in webhooks]
-
-
-def build_email_delivery(*, user: User, event: Event, job_id: int, email: Email, once: str | None = None) -> Delivery:
-    return Delivery(user=user, event=event, job_id=job_id, subject=email.subject, body=email.body, once=once)
 
 
 def deliveries_enqueue(deliveries: Collection[Delivery]) -> None:

@@ -23,18 +23,14 @@ from notices.models import Delivery, DeliveryErrorCode, Event, Webhook
 
 PAUSE_SECONDS = 30
 _MAX_PAUSE_SECONDS = 3600
-
-
 _OVERLOADED = (429, 502, 503, 504)
-
-
 _SECRET_OVERLAP = timedelta(hours=24)  # A replaced secret also signs for this long, so that the receiver can switch.
 
 
 class NotDelivered(Exception):
     """A try failed.
 
-    `final` means that another try would fail too. `pause` is the seconds for which the destination gets no message.
+    `final` means that another try would fail too. The destination gets no message for the next `pause` seconds.
     """
 
     def __init__(self, code: DeliveryErrorCode, detail: object = "", *, final: bool = False, pause: float = 0) -> None:
@@ -113,9 +109,8 @@ def send_email(delivery: Delivery, user: User) -> None:
         answer = _describe_reply(error.smtp_code, error.smtp_error)
         raise NotDelivered(DeliveryErrorCode.REFUSED, answer, final=error.smtp_code >= 500) from None
     except smtplib.SMTPResponseException as error:  # Berth's password or sender was refused, which can be fixed.
-        raise NotDelivered(
-            DeliveryErrorCode.REFUSED, _describe_reply(error.smtp_code, error.smtp_error), pause=PAUSE_SECONDS
-        ) from None
+        answer = _describe_reply(error.smtp_code, error.smtp_error)
+        raise NotDelivered(DeliveryErrorCode.REFUSED, answer, pause=PAUSE_SECONDS) from None
     except OSError as error:
         raise NotDelivered(DeliveryErrorCode.UNREACHABLE, error, pause=PAUSE_SECONDS) from None
     finally:

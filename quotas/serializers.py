@@ -30,9 +30,7 @@ QUOTA_VALUE_SCHEMA = {
         },
     ]
 }
-
-
-_INCREASE_FIELDS = {
+_INCREASE_FIELDS = {  # Maps the model's columns to the fields of RaiseBody.
     "membership": "user",
     "device_type": "deviceType",
     "devices": "amount",

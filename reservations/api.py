@@ -55,9 +55,9 @@ class ReservationDetailView(ReservationView, ConditionalView):
     @extend_schema(responses=serializers.Reservation)
     def get(self, request: Request, id: int) -> Response:
         """One reservation."""
-        for seen in visible_reservations(caller(request)):
-            if seen.reservation.pk == id:
-                return self.respond(seen)
+        for visible in visible_reservations(caller(request)):
+            if visible.reservation.pk == id:
+                return self.respond(visible)
         raise Http404
 
     @extend_schema(request=serializers.ReservationBody, responses=serializers.Reservation)

@@ -29,7 +29,7 @@ class Opening:
 class VisibleReservation:
     """A reservation as one user may see it.
 
-    `project` is None if the user is not its member. `nodes` leaves out the nodes of types that are closed to the user.
+    `project` is None unless the user is a member. `nodes` leaves out the nodes of types that are closed to the user.
     """
 
     reservation: Reservation
@@ -80,9 +80,8 @@ def _restrict_to(user: User, reservations: list[VisibleReservation]) -> list[Vis
         row = each.reservation
         nodes = [name for name in each.nodes if name in open_nodes.get(row.cluster_id, ())]
         if each.window and (nodes or (row.device_type and row.device_type.name in types[row.cluster_id])):
-            visible.append(
-                VisibleReservation(row, each.window, each.project if row.project_id in projects else None, nodes)
-            )
+            project = each.project if row.project_id in projects else None
+            visible.append(VisibleReservation(row, each.window, project, nodes))
     return visible
 
 

@@ -106,7 +106,7 @@ def _check_ever_opens(reservation: Reservation) -> FieldErrors:
 
 
 def _check_overlap(reservation: Reservation) -> FieldErrors:
-    """A node that is reserved for two at once is of use to neither. Maintenance may overlap any reservation."""
+    """Neither project could use a node that is reserved for both. Maintenance may overlap any reservation."""
     if reservation.purpose == Purpose.MAINTENANCE:
         return
     ours, now = reservation.schedule, timezone.now().timestamp()

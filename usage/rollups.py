@@ -65,12 +65,8 @@ def rollups_add(*, cluster: Cluster, at: datetime, by_type: Mapping[int, Sums]) 
         for tier in TIERS:
             row = stored.get((device_type_id, tier.seconds))
             if row is None:
-                row = Rollup(
-                    cluster=cluster,
-                    device_type_id=device_type_id,
-                    span_seconds=tier.seconds,
-                    starts_at=tier.start_of(at),
-                )
+                span = {"span_seconds": tier.seconds, "starts_at": tier.start_of(at)}
+                row = Rollup(cluster=cluster, device_type_id=device_type_id, **span)
                 new.append(row)
             add_to(row, sums)
     Rollup.objects.bulk_update(stored.values(), FIGURES, batch_size=50)

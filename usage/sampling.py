@@ -19,9 +19,9 @@ from usage.rollups import Sums, add_to, rollups_add, rollups_prune
 from usage.services import device_use_prune, device_use_record
 
 COMMIT_LAG = timedelta(seconds=30)  # A row's time is set before its transaction commits.
-
-
 _COMMITTED_WITHIN = timedelta(minutes=10)  # By then the transaction that closed an allocation has committed.
+# A cordoned node does count as idle, since it may have been drained in order to power it down.
+_NEVER_IDLE = (UnschedulableReason.UNREADABLE, UnschedulableReason.NOT_READY, UnschedulableReason.RESERVED)
 
 
 def sample(cluster: Cluster) -> None:
@@ -63,9 +63,8 @@ def measure(cluster: Cluster, occupancy: Occupancy, *, admitted: tuple[datetime,
         Q(ended_at=None) | Q(ended_at__gt=after), number=1, admitted_at__gt=after, admitted_at__lte=until
     ).order_by()
     # With a filter on the cluster, SQLite would pick that index and read the cluster's whole history.
-    for where, device_type_id, began, ended in firsts.values_list(
-        "cluster", "job__device_type", "job__waiting_since", "admitted_at"
-    ):
+    waits = firsts.values_list("cluster", "job__device_type", "job__waiting_since", "admitted_at")
+    for where, device_type_id, began, ended in waits:
         if where == cluster.pk:
             seconds = max(0.0, (ended - began).total_seconds())
             wait = Sums(admitted_jobs=1, waited_seconds=seconds, longest_wait_seconds=seconds)
@@ -107,30 +106,24 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
     idle = {}
     for name, pool in occupancy.inventory.snapshot.pools.items():
         for node in pool.nodes if pool.resource else ():
-            # A cordoned node may have been drained in order to power it down, so it stays on the list.
-            closed = occupancy.unschedulable(node, pool) in (
-                UnschedulableReason.UNREADABLE,
-                UnschedulableReason.NOT_READY,
-                UnschedulableReason.RESERVED,
-            )
-            if closed or node.requested.get(pool.resource):
+            if occupancy.unschedulable(node, pool) in _NEVER_IDLE or node.requested.get(pool.resource):
                 busy.add(node.name)
             elif devices := node.capacity.get(pool.resource):
                 device_type = occupancy.inventory.types[name]
                 idle[node.name] = IdleNode(
                     cluster=cluster, name=node.name, device_type=device_type, devices=devices, since=now
                 )
-    known, still = dict(stored.values_list("name", "pk")), idle.keys() - busy
-    stored.filter(pk__in=[known[name] for name in known.keys() - still]).delete()
-    IdleNode.objects.bulk_create([idle[name] for name in still - known.keys()], batch_size=500)
+    known, idle_names = dict(stored.values_list("name", "pk")), idle.keys() - busy
+    stored.filter(pk__in=[known[name] for name in known.keys() - idle_names]).delete()
+    IdleNode.objects.bulk_create([idle[name] for name in idle_names - known.keys()], batch_size=500)
 
 
 def _find_used_nodes(cluster: Cluster, *, since: datetime) -> Iterator[str]:
     """Yields the nodes that Berth's jobs use, or have used since the last sample."""
     recent = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gte=since)).order_by()
-    for where, holds, workers in recent.values_list("cluster", "assignments", "workers"):
+    for where, assignments, workers in recent.values_list("cluster", "assignments", "workers"):
         if where == cluster.pk:
-            yield from (pod["node"] for pod in (*holds, *workers))
+            yield from (pod["node"] for pod in (*assignments, *workers))
 
 
 def _longest_allocation_update(*, cluster: Cluster, now: datetime) -> None:

@@ -21,11 +21,7 @@ from usage.periods import Period, Step, split
 from usage.rollups import FIGURES, TIERS, Sums, add_to
 
 DEFAULT_IDLE_HOURS = 2
-
-
 _MAX_STEPS = 100
-
-
 _HOUR = timedelta(hours=1) // timedelta.resolution
 
 Row = TypeVar("Row", bound=Model)
@@ -207,7 +203,7 @@ class TrendRow:
     cluster: str
     device_type: str
     samples: int
-    levels: TrendMeans
+    means: TrendMeans
 
 
 class Trends:

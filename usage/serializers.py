@@ -155,18 +155,18 @@ class UsageTrendRow(UsageSpan):
     cluster = serializers.CharField()
     deviceType = serializers.CharField()
     samples = serializers.IntegerField(help_text="One is taken each minute while the cluster can be read.")
-    devices = Figure(source="levels.devices", help_text="Like the next three, a mean over the samples.")
-    heldDevices = Figure(source="levels.held_devices")
-    fragmentedDevices = Figure(source="levels.fragmented_devices")
-    strandedDevices = Figure(source="levels.stranded_devices")
-    utilisation = Figure(source="levels.utilisation", allow_null=True, help_text="0 to 1. Null without devices.")
-    fragmentation = Figure(source="levels.fragmentation", allow_null=True, help_text="0 to 1. Null without devices.")
-    queuedJobs = Figure(source="levels.queued_jobs", help_text="A mean over the samples.")
-    admittedJobs = serializers.IntegerField(source="levels.admitted_jobs")
+    devices = Figure(source="means.devices", help_text="Like the next three, a mean over the samples.")
+    heldDevices = Figure(source="means.held_devices")
+    fragmentedDevices = Figure(source="means.fragmented_devices")
+    strandedDevices = Figure(source="means.stranded_devices")
+    utilisation = Figure(source="means.utilisation", allow_null=True, help_text="0 to 1. Null without devices.")
+    fragmentation = Figure(source="means.fragmentation", allow_null=True, help_text="0 to 1. Null without devices.")
+    queuedJobs = Figure(source="means.queued_jobs", help_text="A mean over the samples.")
+    admittedJobs = serializers.IntegerField(source="means.admitted_jobs")
     meanWaitSeconds = Figure(
-        source="levels.mean_wait_seconds", allow_null=True, help_text="The mean over the admitted jobs."
+        source="means.mean_wait_seconds", allow_null=True, help_text="The mean over the admitted jobs."
     )
-    longestWaitSeconds = Figure(source="levels.longest_wait_seconds", allow_null=True)
+    longestWaitSeconds = Figure(source="means.longest_wait_seconds", allow_null=True)
 
 
 class UsageTrends(UsageSpan):

@@ -12,8 +12,6 @@ from usage.models import MAX_GAP, DeviceUse, Prometheus, PrometheusErrorCode
 from usage.prometheus import PrometheusError, Reading, read_cards
 
 EDITABLE = ["cluster", "url", "idle_percent", "idle_minutes"]
-
-
 DEVICE_USE_RETENTION = timedelta(days=100)
 MAX_POINTS = 96
 _SCRAPED_WITHIN = timedelta(minutes=5)

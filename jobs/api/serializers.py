@@ -164,7 +164,7 @@ class Worker(ResponseSerializer):
     exitCode = serializers.IntegerField(allow_null=True)
 
     def to_representation(self, worker: dict[str, Any]) -> dict[str, Any]:
-        return {name: worker.get(name) for name in self.fields}  # A worker is stored in the API's spelling.
+        return {name: worker.get(name) for name in self._declared_fields}  # Workers are stored in camel case.
 
 
 class JobAttempt(ResponseSerializer):

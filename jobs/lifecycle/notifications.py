@@ -22,7 +22,7 @@ from notices.messages import JobSummary, build_array_email, build_job_email
 from notices.models import ArrayEnding, Delivery, Event, Preferences
 from notices.selectors import load_enabled_webhooks, load_recipients
 from notices.sender import deliveries_prune, send_due
-from notices.services import build_email_delivery, build_webhook_deliveries, deliveries_enqueue
+from notices.services import build_webhook_deliveries, deliveries_enqueue
 from planning.reasons import Reason, Verdict
 from resources.models import Cluster
 
@@ -141,17 +141,13 @@ def _build_emails(job: Job, event: Event, preferences: Preferences) -> list[Deli
         elif job.started_at and job.finished_at:
             facts[_("From start to end")] = _format_time(job.finished_at - job.started_at)
         sentences = [reason_message(Reason(**each)) for each in job.reasons]
-        email = build_job_email(_summarise(job), event, facts=facts, sentences=sentences)
-        return [build_email_delivery(user=preferences.user, event=event, job_id=job.pk, email=email)]
+        return [build_job_email(preferences.user, _summarise(job), event, facts=facts, sentences=sentences)]
     return []
 
 
 def _email_array(array_id: int, event: Event, preferences: Preferences, facts: dict[str, Any], *, once: str) -> None:
     first = Job.objects.get(pk=array_id)
-    email = build_array_email(_summarise(first), event, facts=facts)
-    _enqueue(
-        [build_email_delivery(user=preferences.user, event=event, job_id=array_id, email=email, once=once)], [first]
-    )
+    _enqueue([build_array_email(preferences.user, _summarise(first), event, facts=facts, once=once)], [first])
 
 
 def _enqueue(deliveries: Sequence[Delivery], jobs: Sequence[Job]) -> None:

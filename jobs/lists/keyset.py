@@ -61,8 +61,8 @@ class Scope:
     def scan(self, key: str, role: ArrayRole, *conditions: Sql) -> Sql:
         """Returns the part of a query that follows FROM."""
         name = "user" if self.user else "project" if self.project else "all"
-        whose = (("project_id", self.project), ("user_id", self.user))
-        fixed = [Sql(f"{column} = %s", (value,)) for column, value in whose if value]
+        owner = {"project_id": self.project, "user_id": self.user}
+        fixed = [Sql(f"{column} = %s", (value,)) for column, value in owner.items() if value]
         where = _joined(" AND ", [*fixed, Sql("array_role = %s", (role.value,)), *conditions])
         return Sql(f"jobs_job job {_using(f'list_{name}_by_{key}')} WHERE {where.text}", where.values)
 
@@ -117,13 +117,10 @@ class IndexScans:
             yield scope.scan(order.key, ArrayRole.FIRST, has_one, *bounds)
         elif self.folded:
             scans = (scope.scan("state", role, in_state) for role in (ArrayRole.FIRST, ArrayRole.LATER))
-            arrays = _joined(
-                " UNION ", [Sql(f"SELECT array_id AS lead_id FROM {scan.text}", scan.values) for scan in scans]
-            )
-            where = _joined(" AND ", [Sql("job.id = lead_id"), *bounds])
-            yield Sql(
-                f"({arrays.text}) active CROSS JOIN jobs_job job WHERE {where.text}", arrays.values + where.values
-            )
+            selects = [Sql(f"SELECT array_id AS lead_id FROM {scan.text}", scan.values) for scan in scans]
+            arrays, where = _joined(" UNION ", selects), _joined(" AND ", [Sql("job.id = lead_id"), *bounds])
+            source = f"({arrays.text}) active CROSS JOIN jobs_job job WHERE {where.text}"
+            yield Sql(source, arrays.values + where.values)
 
 
 def _split_ranges(order: Order, start: Cursor | None) -> list[tuple[list[Sql], Order]]:

@@ -32,23 +32,16 @@ class QueueItem:
         return self.job.reasons if self.job else []
 
 
-def _load_open_positions(cluster: Cluster, device_types: set[str]) -> list[tuple[int, QueuePosition]]:
-    """Drops the jobs that have left the queue since the last cycle. A long queue is not checked."""
-    positions = [
-        (job, queue_position)
-        for job, queue_position in load_positions(cluster.pk).items()
-        if queue_position.device_type in device_types
-    ]
-    queued = (
-        set(Job.objects.eligible().order_by().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_QUEUE])
-        if positions
-        else set()
-    )
-    return (
-        positions
-        if len(queued) == _LONG_QUEUE
-        else [(job, queue_position) for job, queue_position in positions if job in queued]
-    )
+def _load_open_positions(cluster: Cluster, device_types: set[str]) -> dict[int, QueuePosition]:
+    """Returns the last cycle's positions by job id, without the jobs that have left the queue since.
+
+    That cycle may be old, because none follows once the queue is empty. A long queue is not checked.
+    """
+    positions = {pk: each for pk, each in load_positions(cluster.pk).items() if each.device_type in device_types}
+    if not positions:
+        return {}
+    queued = set(Job.objects.eligible().order_by().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_QUEUE])
+    return positions if len(queued) == _LONG_QUEUE else {pk: each for pk, each in positions.items() if pk in queued}
 
 
 class QueueListing:
@@ -58,16 +51,11 @@ class QueueListing:
         self._viewer = viewer
         open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
         self.clusters = sorted({cluster for cluster, _ in open_types}, key=lambda cluster: cluster.name)
-        visible = [
-            (cluster, job, queue_position)
-            for cluster in self.clusters
-            for job, queue_position in _load_open_positions(
-                cluster, {name for where, name in open_types if where == cluster}
-            )
-        ]
-        self.device_types = sorted(
-            {queue_position.device_type for _, _, queue_position in visible} | {device_type} - {""}
-        )
+        visible: list[tuple[Cluster, int, QueuePosition]] = []
+        for cluster in self.clusters:
+            names = {name for where, name in open_types if where == cluster}
+            visible += [(cluster, pk, position) for pk, position in _load_open_positions(cluster, names).items()]
+        self.device_types = sorted({position.device_type for _, _, position in visible} | {device_type} - {""})
         self._positions = [each for each in visible if device_type in ("", each[2].device_type)]
 
     @cached_property
@@ -81,7 +69,7 @@ class QueueListing:
     def __getitem__(self, part: slice) -> list[QueueItem]:
         positions = self._positions[part]
         queued = Job.objects.eligible().order_by().select_related("user", "project", "device_type")
-        jobs = queued.slim().in_bulk([job for _, job, _ in positions])
+        jobs = queued.slim().in_bulk([pk for _, pk, _ in positions])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
         return [
             QueueItem(

@@ -20,15 +20,14 @@ class OverviewView(APIView):
     )
     def get(self, request: Request) -> Response:
         """The caller's clusters, with the devices of each open type summed up by state."""
-        maps = load_cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
-        return self.respond({"results": maps})
+        return self.respond({"results": load_cluster_maps(caller(request), Selection(**self.validated_query()))})
 
 
 class SiteView(APIView):
     @extend_schema(operation_id="cluster_map_site", parameters=[MapQuery], responses=serializers.MapSite)
     def get(self, request: Request) -> Response:
         """Each open device type, summed up over all the caller's clusters."""
-        maps = load_cluster_maps(caller(request), MapQuery(data=request.query_params).selection())
+        maps = load_cluster_maps(caller(request), Selection(**self.validated_query()))
         return self.respond(sum_site(maps))
 
 
@@ -36,8 +35,7 @@ class TypeListView(APIView):
     @extend_schema(operation_id="cluster_map_types", parameters=[MapQuery], responses=serializers.MapCluster)
     def get(self, request: Request, cluster: str) -> Response:
         """One cluster, with the devices of each open type summed up by state."""
-        found = load_cluster_map(caller(request), cluster, MapQuery(data=request.query_params).selection())
-        return self.respond(found)
+        return self.respond(load_cluster_map(caller(request), cluster, Selection(**self.validated_query())))
 
 
 class GroupListView(APIView):

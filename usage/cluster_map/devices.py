@@ -70,7 +70,7 @@ class NodeState:
     runs_mine: bool
 
     def has(self, state: str) -> bool:
-        """Tells whether the filter `state` keeps this node. Three filters also match nodes without devices."""
+        """Tells whether the filter `state` matches. Free, mine and unavailable also match nodes without devices."""
         match state:
             case DeviceState.FREE:
                 return self.has_room

@@ -57,7 +57,7 @@ class _CachedSnapshot:
 
 
 class _SnapshotCache:
-    """This process's latest snapshot of each cluster. Racing threads may each read one; either is right."""
+    """This process's latest snapshot of each cluster. Racing threads may each read a snapshot, which is harmless."""
 
     def __init__(self) -> None:
         self._by_cluster: dict[int, _CachedSnapshot] = {}

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from core import units
 from kube.ascend import ring_size
-from planning.snapshot import CPU, MEMORY, PODS, Amounts, Node, UnschedulableReason
+from planning.snapshot import CPU, MEMORY, PODS, Node, UnschedulableReason
 from resources.devices.reports import CardReport, RingReport, card_reports, card_sums, nothing_free, ring_reports
 from resources.selectors import unschedulable_message
 from usage.cluster_map.devices import (
@@ -80,17 +80,15 @@ class NodeSums:
     unschedulable_counts: list[tuple[UnschedulableReason, int]]
 
     @classmethod
-    def of(cls, states: Sequence[NodeState]) -> "NodeSums":
-        unschedulable_counts = Counter(state.unschedulable for state in states if state.unschedulable)
-        return cls(len(states), Devices.add_up(state.devices for state in states), unschedulable_counts.most_common())
+    def from_states(cls, states: Sequence[NodeState]) -> "NodeSums":
+        reasons = Counter(state.unschedulable for state in states if state.unschedulable)
+        return cls(len(states), Devices.add_up(state.devices for state in states), reasons.most_common())
 
     @classmethod
     def add_up(cls, parts: Sequence["NodeSums"]) -> "NodeSums":
-        unschedulable_counts = sum(
-            (Counter(dict(part.unschedulable_counts)) for part in parts), Counter[UnschedulableReason]()
-        )
+        reasons = sum((Counter(dict(part.unschedulable_counts)) for part in parts), Counter[UnschedulableReason]())
         devices = Devices.add_up(part.devices for part in parts)
-        return cls(sum(part.nodes for part in parts), devices, unschedulable_counts.most_common())
+        return cls(sum(part.nodes for part in parts), devices, reasons.most_common())
 
 
 class NodeSet:
@@ -98,7 +96,7 @@ class NodeSet:
 
     def __init__(self, states: list[NodeState], sums: NodeSums | None = None) -> None:
         self.states = states
-        self.sums = sums or NodeSums.of(states)
+        self.sums = sums or NodeSums.from_states(states)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -173,23 +171,24 @@ class Section:
         return compute_node_state(node, self.pool, self.needs, self._occupancy, self._mine.get(node.name, ()))
 
     def build_entry(self, state: NodeState) -> NodeEntry:
-        node, unschedulable = state.node, state.unschedulable
+        node, unschedulable, occupancy = state.node, state.unschedulable, self._occupancy
 
         def measure(resource: str) -> ResourceUse:
-            total, left = node.allocatable.get(resource, 0), self._occupancy.left(node, resource)
+            total, left = node.allocatable.get(resource, 0), occupancy.left(node, resource)
             return ResourceUse(total, total - left, 0 if unschedulable else left)
 
         stranded: dict[str, object] | None = None
         if state.short_of:
-            left = {resource: self._occupancy.left(node, resource) for resource in state.short_of}
+            left = {resource: occupancy.left(node, resource) for resource in state.short_of}
             if CARD_MEMORY in left:
                 left[CARD_MEMORY] = min(card.memory for card in node.cards)
             needs = {**self.needs, CARD_MEMORY: self.pool.card_memory}
-            stranded = {"short_of": state.short_of, "message": _describe_stranding(left, needs)}
+            message = " ".join(_describe_shortage(name, amount, needs[name]) for name, amount in left.items())
+            stranded = {"short_of": state.short_of, "message": message}
         unavailable = None
         if unschedulable:
             unavailable = {"code": unschedulable, "message": unschedulable_message(unschedulable, node, self.pool)}
-        free = nothing_free if unschedulable else partial(self._occupancy.left, node)
+        free = nothing_free if unschedulable else partial(occupancy.left, node)
         resource = self.pool.resource
         has_rings = bool(ring_size(node.labels, resource, node.capacity.get(resource, 0)))
         return NodeEntry(
@@ -197,9 +196,7 @@ class Section:
             cluster=self.cluster,
             device_type=self.pool.name,
             devices=state.devices,
-            assumed=count_assumed_cards(node, self._occupancy)
-            if node.cards
-            else self._occupancy.assumed(node, resource),
+            assumed=count_assumed_cards(node, occupancy) if node.cards else occupancy.assumed(node, resource),
             unavailable=unavailable,
             stranded=stranded,
             cpu=measure(CPU),
@@ -261,11 +258,6 @@ def _group_by(label: str, states: Sequence[NodeState]) -> dict[str | None, NodeS
     by_value = _split_by(label, states)
     values = sorted(by_value, key=lambda value: (value is None, natural_sort_key(value or "")))
     return {value: NodeSet(by_value[value]) for value in values}
-
-
-def _describe_stranding(left: Amounts, needs: Amounts) -> str:
-    """`left` has the remaining amount of each resource that the node is short of."""
-    return " ".join(_describe_shortage(resource, amount, needs[resource]) for resource, amount in left.items())
 
 
 def _describe_shortage(resource: str, left: int, needed: int) -> str:

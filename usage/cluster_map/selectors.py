@@ -83,11 +83,10 @@ class ClusterMap:
     @property
     def freshness(self) -> Freshness:
         inventory_row = self._occupancy.inventory_row
-        read = inventory_row.collected_at
-        age = max(0, int((timezone.now() - read).total_seconds())) if read else None
-        return Freshness(
-            read, age, inventory_row.stale, (inventory_row.error or None) if self._user.is_superuser else None
-        )
+        collected_at = inventory_row.collected_at
+        age = max(0, int((timezone.now() - collected_at).total_seconds())) if collected_at else None
+        error = inventory_row.error if self._user.is_superuser else ""
+        return Freshness(collected_at, age, inventory_row.stale, error or None)
 
     @property
     def has_nodes(self) -> bool:

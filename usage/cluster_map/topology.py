@@ -79,11 +79,8 @@ def find_location(node: Node) -> list[LabelSelector]:
     ranks = {key: rank for key in node.labels if not _NOISE.match(key) and (rank := _rank_location(key)) is not None}
     selectors = [LabelSelector(key, node.labels[key]) for key in sorted(ranks, key=lambda key: (ranks[key], key))]
     # Storage drivers repeat the zone, or the node's name, under keys of their own.
-    return list(
-        {
-            (ranks[selector.key], selector.value): selector for selector in selectors if selector.value != node.name
-        }.values()
-    )
+    distinct = {(ranks[each.key], each.value): each for each in selectors if each.value != node.name}
+    return list(distinct.values())
 
 
 def _rank_location(key: str) -> int | None:

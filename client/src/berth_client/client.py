@@ -54,9 +54,7 @@ class Client:
     def choices(self, project: str, device_type: str) -> Choices:
         answer = self._send("GET", "choices", {"project": project, "deviceType": device_type})
         sizes = {"regular": answer["regular"]["choices"], "distributed": answer["distributed"]["sizes"]}
-        choices = Choices.of(sizes)
-        choices.raw = answer
-        return choices
+        return Choices.of(sizes, raw=answer)
 
     def read_script(self, script: str | bytes, overrides: Mapping[str, Any] | None = None) -> Imported:
         """Returns the job that a PBS or Slurm script describes. `overrides` are the fields that you will set."""

@@ -3,14 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qs, urlsplit
 
 from berth_client.errors import WaitTimeout
 from berth_client.language import gettext as _
 from berth_client.records import Attempt, Event, Forecast, JobArray, Reason, Record, State
+
+if TYPE_CHECKING:
+    from berth_client.transport import Transport
+else:
+    Transport = Any  # Importing httpx would slow down `berth --help`.
 
 FINAL = ("succeeded", "failed", "cancelled")
 # An array is in the first of these that any of its jobs is in.
@@ -20,19 +25,6 @@ _OUTAGE_SECONDS = 600  # Waiting and following retry for this long if the server
 _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 2
 
 
-class Sender(Protocol):
-    def send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, Any] | None = None,
-        *,
-        retry_seconds: float = 0,
-        **request: Any,
-    ) -> Any: ...
-
-
-@dataclass(kw_only=True)
 class Job(Record):
     """A job as it was last read. A job from a list has no forecast, attempts or events until it is refreshed.
 
@@ -41,7 +33,7 @@ class Job(Record):
     that does not fold arrays, the first job stands only for itself.
     """
 
-    _transport: Sender = field(repr=False, compare=False)
+    _transport: Transport = field(repr=False, compare=False)
     _answer: Mapping[str, Any] = field(repr=False, compare=False)  # The API's reply about this one job.
     _alone: bool = field(repr=False, compare=False)
     id: int
@@ -109,9 +101,8 @@ class Job(Record):
         """Waits until the job has ended, in any state. Raises WaitTimeout after `timeout` seconds."""
         deadline, pauses = time.monotonic() + (math.inf if timeout is None else timeout), _pauses()
         while True:
-            self._request_and_update(
-                "GET", alone=alone, retry_seconds=min(_OUTAGE_SECONDS, deadline - time.monotonic())
-            )
+            retry_seconds = min(_OUTAGE_SECONDS, deadline - time.monotonic())
+            self._request_and_update("GET", alone=alone, retry_seconds=retry_seconds)
             if on_update:
                 on_update(self)
             if self.finished:
@@ -169,7 +160,7 @@ class Job(Record):
         return self
 
 
-def build_job(transport: Sender, answer: Mapping[str, Any], *, alone: bool = False, brief: bool = False) -> Job:
+def build_job(transport: Transport, answer: Mapping[str, Any], *, alone: bool = False, brief: bool = False) -> Job:
     """With `brief`, no request is sent to learn how and when an array ended."""
     array, fields = answer.get("array"), answer
     if array and array["id"] == answer["id"] and not alone:
@@ -189,16 +180,15 @@ def _summarise_end(jobs: list[Job]) -> dict[str, Any]:
     return {"exitCode": decisive["exitCode"], "reasons": decisive["reasons"], "finishedAt": last["finishedAt"]}
 
 
-def _list_array_jobs(transport: Sender, id: int) -> Iterator[Job]:
+def _list_array_jobs(transport: Transport, id: int) -> Iterator[Job]:
     return list_jobs(transport, {"array": id, "order": "oldest", "limit": 500})
 
 
-def list_jobs(transport: Sender, query: Mapping[str, Any]) -> Iterator[Job]:
+def list_jobs(transport: Transport, query: Mapping[str, Any]) -> Iterator[Job]:
     while True:
         page = transport.send("GET", "jobs", query)
-        yield from (
-            build_job(transport, each, alone=not query.get("foldArrays"), brief=True) for each in page["results"]
-        )
+        for answer in page["results"]:
+            yield build_job(transport, answer, alone=not query.get("foldArrays"), brief=True)
         if not page["next"]:
             return
         # Only the cursor is used. Behind a proxy, the link may name a host that the token is not meant for.

@@ -6,34 +6,34 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, Self, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Self, cast, dataclass_transform, get_args, get_origin, get_type_hints
 
 Verdict = Literal["starts_now", "will_queue", "refused", "unknown"]
 State = Literal["queued", "scheduling", "starting", "running", "stopping", "succeeded", "failed", "cancelled"]
 
+_get_hints = cache(get_type_hints)
 
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 @dataclass(kw_only=True)
 class Record:
+    """Each subclass is made a dataclass."""
+
     raw: Mapping[str, Any] = field(repr=False, compare=False)
+
+    def __init_subclass__(cls) -> None:
+        dataclass(kw_only=True)(cls)
 
     @classmethod
     def of(cls, answer: Mapping[str, Any], **known: Any) -> Self:
         """Builds the record from a reply. `known` gives the fields that the reply does not contain."""
-        hints = {
-            name: hint for name, hint in _hints(cast(Hashable, cls)).items() if name != "raw" and name not in known
-        }
-        return cls(
-            raw=answer, **known, **{name: _read(hint, answer.get(api_name(name))) for name, hint in hints.items()}
-        )
+        known = {"raw": answer, **known}
+        hints = {name: hint for name, hint in _get_hints(cast(Hashable, cls)).items() if name not in known}
+        return cls(**known, **{name: _read(hint, answer.get(api_name(name))) for name, hint in hints.items()})
 
 
 def api_name(name: str) -> str:
     return re.sub("_([a-z])", lambda letter: letter[1].upper(), name)
-
-
-@cache
-def _hints(record: Hashable) -> dict[str, Any]:
-    return get_type_hints(record)
 
 
 def _read(hint: Any, value: Any) -> Any:
@@ -48,20 +48,17 @@ def _read(hint: Any, value: Any) -> Any:
     return hint.of(value) if isinstance(hint, type) and issubclass(hint, Record) else value
 
 
-@dataclass(kw_only=True)
 class Membership(Record):
     name: str
     role: Literal["member", "manager"]
 
 
-@dataclass(kw_only=True)
 class Me(Record):
     username: str
     administrator: bool
     projects: list[Membership]
 
 
-@dataclass(kw_only=True)
 class Quota(Record):
     project: str
     device_type: str
@@ -72,19 +69,16 @@ class Quota(Record):
     project_used: float
 
 
-@dataclass(kw_only=True)
 class Secret(Record):
     name: str
     updated_at: datetime
 
 
-@dataclass(kw_only=True)
 class Reason(Record):
     code: str
     message: str
 
 
-@dataclass(kw_only=True)
 class Node(Record):
     node_name: str
     cluster: str
@@ -93,7 +87,6 @@ class Node(Record):
     unavailable: Reason | None
 
 
-@dataclass(kw_only=True)
 class DeviceType(Record):
     name: str
     kind: Literal["gpu", "npu", "cpu"]
@@ -103,13 +96,11 @@ class DeviceType(Record):
     detail: list[Node]
 
 
-@dataclass(kw_only=True)
 class RegularSize(Record):
     devices: int
     verdict: Verdict
 
 
-@dataclass(kw_only=True)
 class DistributedSize(Record):
     devices_per_node: int
     max_nodes: int
@@ -117,13 +108,11 @@ class DistributedSize(Record):
     max_nodes_now: int
 
 
-@dataclass(kw_only=True)
 class Choices(Record):
     regular: list[RegularSize]
     distributed: list[DistributedSize]
 
 
-@dataclass(kw_only=True)
 class Alternative(Record):
     """Laying `raw` over the job that was forecast gives a job that starts now."""
 
@@ -136,7 +125,6 @@ class Alternative(Record):
     time_limit_seconds: int | None
 
 
-@dataclass(kw_only=True)
 class Forecast(Record):
     verdict: Verdict
     reasons: list[Reason]
@@ -147,18 +135,15 @@ class Forecast(Record):
     estimate_basis: Reason | None
 
 
-@dataclass(kw_only=True)
 class LineWarning(Reason):
     line: int | None
 
 
-@dataclass(kw_only=True)
 class Imported(Record):
     job: dict[str, Any]  # Pass this to `submit` or `forecast`, and add the missing fields.
     warnings: list[LineWarning]
 
 
-@dataclass(kw_only=True)
 class Worker(Record):
     index: int
     role: str
@@ -167,19 +152,16 @@ class Worker(Record):
     exit_code: int | None
 
 
-@dataclass(kw_only=True)
 class Attempt(Record):
     number: int
     workers: list[Worker]
     output_folder: str | None
 
 
-@dataclass(kw_only=True)
 class Event(Reason):
     at: datetime
 
 
-@dataclass(kw_only=True)
 class JobArray(Record):
     id: int
     size: int

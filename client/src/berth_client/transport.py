@@ -41,7 +41,7 @@ class Transport:
         while True:
             pause = _FIRST_PAUSE_SECONDS * 2 ** min(tried, 8)
             try:
-                reply = self._exchange(method, path, params=params, **request)
+                reply = self._request(method, path, params=params, **request)
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                     pause = max(pause, int(asked))
                 return self._read_reply(reply)
@@ -51,7 +51,7 @@ class Transport:
             time.sleep(min(pause, _MAX_PAUSE_SECONDS))
             tried += 1
 
-    def _exchange(self, method: str, path: str, **request: Any) -> httpx.Response:
+    def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
         try:
             return self._http.request(method, path, **request)
         except httpx.RequestError as error:

@@ -58,8 +58,8 @@ def not_found(request: HttpRequest) -> JsonResponse:
 
 
 def too_many_fields() -> TooLarge:
-    most = {"fields": settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES}
-    return TooLarge("too_large", _("A request may have %(fields)s fields and %(files)s files at most.") % most)
+    limits = {"fields": settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES}
+    return TooLarge("too_large", _("A request may have %(fields)s fields and %(files)s files at most.") % limits)
 
 
 def errors_by_field(detail: Any) -> dict[str, str]:

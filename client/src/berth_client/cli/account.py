@@ -15,6 +15,8 @@ from berth_client.credentials import Credentials, credentials_file, save_credent
 from berth_client.errors import Invalid, NotFound
 from berth_client.language import gettext as _
 
+_MAX_BYTES_READ = 2**17  # This is more than the server accepts, so the server still reports its own limit.
+
 
 def login(
     url: Annotated[str | None, typer.Argument(metavar="[URL]", help=_("Berth's address, as in your browser."))] = None,
@@ -34,8 +36,8 @@ def login(
         raise usage(_("Pipe the token in: berth login URL < token-file"))
     me = Client(url, token).me()
     save_credentials(Credentials(url, token))
-    told = {"url": url, "user": me.username, "file": credentials_file()}
-    terminal.say(_("Signed in to %(url)s as %(user)s. The token is kept in %(file)s.") % told)
+    values = {"url": url, "user": me.username, "file": credentials_file()}
+    terminal.say(_("Signed in to %(url)s as %(user)s. The token is kept in %(file)s.") % values)
     if os.environ.get("BERTH_TOKEN"):
         terminal.warn(_("BERTH_TOKEN is set, and is used instead until you unset it."))
 
@@ -44,8 +46,6 @@ def logout() -> None:
     credentials_file().unlink(missing_ok=True)
     terminal.say(_("No token is kept here now. It stays valid until you revoke it on Berth's API tokens page."))
 
-
-_MAX_BYTES_READ = 2**17  # This is more than the server accepts, so the server still reports its own limit.
 
 secret_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(metavar="NAME", help=_("As a job's variable is named, such as HF_TOKEN."))]
@@ -62,8 +62,8 @@ def set_secret(context: typer.Context, name: Name) -> None:
     try:
         client.set_secret(name, value)
     except Invalid as error:  # The field `name` would be reported as the option --name, which this command lacks.
-        told = " ".join(each["message"] for each in error.problem.get("errors", ()))
-        raise Invalid(error.code, told or error.message) from None
+        message = " ".join(each["message"] for each in error.problem.get("errors", ()))
+        raise Invalid(error.code, message or error.message) from None
     terminal.say(_("Saved. Give it to a job with --secret %(name)s.") % {"name": name})
 
 
@@ -73,9 +73,8 @@ def ls(as_json: AsJson = False) -> None:
     if as_json:
         terminal.show_json([secret.raw for secret in secrets])
     elif secrets:
-        terminal.show_table(
-            [_("NAME"), _("CHANGED")], [(each.name, messages.moment(each.updated_at)) for each in secrets]
-        )
+        rows = [(each.name, messages.moment(each.updated_at)) for each in secrets]
+        terminal.show_table([_("NAME"), _("CHANGED")], rows)
     else:
         terminal.say(_("You have no secrets. Save one with `berth secret set NAME`."))
 
@@ -97,4 +96,4 @@ def _read_piped(name: str) -> str:
         raise usage(_("The value is not UTF-8 text. Save the file as UTF-8.")) from None
     if not (line := text.rstrip("\n")):
         raise usage(_("Pipe the value in: berth secret set %(name)s < file") % {"name": name})
-    return text if "\n" in line else line  # A token has no line end, and ssh refuses a key without its last one.
+    return text if "\n" in line else line  # A token must lose its newline, but ssh refuses a key without the last one.

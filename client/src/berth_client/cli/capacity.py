@@ -12,6 +12,8 @@ from berth_client.client import Client
 from berth_client.language import gettext as _
 from berth_client.records import Choices, DeviceType, Quota
 
+_MAX_NODES_SHOWN = 8
+
 
 def quota(project: Project = None, as_json: AsJson = False) -> None:
     quotas = fetch_quotas(Client(), project)
@@ -41,9 +43,6 @@ def fetch_quotas(client: Client, project: str | None, device_type: str | None = 
     return quotas
 
 
-_NODES_SHOWN = 8
-
-
 def free(
     project: parameters.Project = None,
     device_type: parameters.DeviceType = None,
@@ -71,9 +70,8 @@ def free(
     if every_node:
         _show_nodes(with_devices)
     else:
-        terminal.show_table(
-            [_("TYPE"), _("FREE BY NODE")], [(each.name, _freest(each)) for each in with_devices], folded=[1]
-        )
+        by_node = [(each.name, _describe_free_nodes(each)) for each in with_devices]
+        terminal.show_table([_("TYPE"), _("FREE BY NODE")], by_node, folded=[1])
     if any(each.stale for each in types.values()):
         terminal.warn(_("Berth has no recent data from the cluster, so the free counts may be out of date."))
     return None
@@ -99,9 +97,9 @@ def _gap(numbered: tuple[int, int]) -> int:
     return numbered[1] - numbered[0]
 
 
-def _freest(device_type: DeviceType) -> str:
+def _describe_free_nodes(device_type: DeviceType) -> str:
     nodes = sorted((node for node in device_type.detail if node.allocatable), key=lambda node: -node.allocatable)
-    shown = [f"{node.node_name}:{node.allocatable}" for node in nodes[:_NODES_SHOWN]]
+    shown = [f"{node.node_name}:{node.allocatable}" for node in nodes[:_MAX_NODES_SHOWN]]
     if more := len(nodes) - len(shown):
         shown.append(_("and %(count)s more (--all)") % {"count": more})
     return "  ".join(shown) or "-"

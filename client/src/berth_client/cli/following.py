@@ -40,8 +40,8 @@ class StatusLine:
             return
         summary, reasons = messages.summary(job, alone=self._alone), [] if whole_array else job.reasons
         words = [summary, *(reason.message for reason in reasons)]
-        if not whole_array:
-            words += messages.expectation(job) if job.state == "queued" else []
+        if job.state == "queued" and not whole_array:
+            words += messages.expectation(job)
         if terminal.console(errors=True).is_interactive:
             self._draw(" ".join([*words, "" if whole_array else messages.run_time(job)]).rstrip())
         elif (gist := (summary, *(reason.code for reason in reasons))) != self._last:
@@ -75,10 +75,10 @@ def logs(
     tail: Annotated[int | None, typer.Option(metavar="BYTES", min=0, help=_("Begin so far before the end."))] = None,
 ) -> None:
     job = _job_with_the_log(Client().job(id))
-    with _job_goes_on(job):
+    with _hint_if_interrupted(job):
         printed = _print_log(job, follow=follow, worker=worker, attempt=attempt, tail=tail)
     if follow and job.finished:
-        terminal.say(messages.summary(job, alone=False) if job.leads_array else _ending(job))
+        terminal.say(messages.summary(job, alone=False) if job.leads_array else _describe_end(job))
     elif not printed and tail is None:
         terminal.say(" ".join([messages.summary(job, alone=True), _("Its log is empty so far.")]))
 
@@ -104,7 +104,7 @@ def wait(
 def follow_to_end(job: Job) -> int:
     """Returns the job's exit code."""
     first = _job_with_the_log(job)
-    with _job_goes_on(first):
+    with _hint_if_interrupted(first):
         _print_log(first, follow=True)
     return _await_end(job, None, alone=False)
 
@@ -139,18 +139,18 @@ def _print_log(
 
 def _await_end(job: Job, timeout: float | None, *, alone: bool) -> int:
     """Returns the exit code of the first job that did not succeed."""
-    with _job_goes_on(job), StatusLine(alone=alone) as status:
+    with _hint_if_interrupted(job), StatusLine(alone=alone) as status:
         job.wait(timeout, alone=alone, on_update=status.update)
     if job.leads_array and not alone:
         terminal.say((messages.summary(job, alone=False), messages.state(job)[1]))
         if job.state != "succeeded":
-            terminal.say(_ending(next(each for each in job.array_jobs() if each.state != "succeeded")))
+            terminal.say(_describe_end(next(each for each in job.array_jobs() if each.state != "succeeded")))
     else:
-        terminal.say(_ending(job))
+        terminal.say(_describe_end(job))
     return 0 if job.state == "succeeded" else (job.exit_code or 0) % 256 or ExitCode.JOB_DID_NOT_SUCCEED
 
 
-def _ending(job: Job) -> terminal.Cell:
+def _describe_end(job: Job) -> terminal.Cell:
     words = [messages.summary(job, alone=True), *(reason.message for reason in job.reasons)]
     if job.state == "failed" and job.nodes > 1:
         words.append(_("`berth logs %(id)s` shows the worker that failed.") % {"id": job.id})
@@ -158,7 +158,8 @@ def _ending(job: Job) -> terminal.Cell:
 
 
 @contextmanager
-def _job_goes_on(job: Job) -> Iterator[None]:
+def _hint_if_interrupted(job: Job) -> Iterator[None]:
+    """Tells the user that the job goes on, if the command is cut short."""
     try:
         yield
     except (KeyboardInterrupt, BrokenPipeError, Unreachable):

@@ -1,4 +1,4 @@
-"""`berth submit`. Options win over the file, the file over the environment, and that over the defaults."""
+"""`berth submit`. Options override the file, which overrides the environment, which overrides the defaults."""
 
 import json
 import os
@@ -83,7 +83,7 @@ def submit(
         raise usage(_("--follow goes with neither --json nor --dry-run."))
     if key is not None and not (key.strip() == key != "" and key.isascii() and key.isprintable()):
         raise usage(_("--idempotency-key: Use plain letters, digits and punctuation."))
-    indices, _percent, most_running = (array or "").partition("%")
+    indices, _percent, max_running = (array or "").partition("%")
     share = {part: value for part, value in (("cores", share_cores), ("memory", share_memory)) if value is not None}
     options = {
         "project": project,
@@ -111,7 +111,7 @@ def submit(
         "preemptible": preemptible or None,
         "dependencies": _parse_dependencies(after),
         "arrayIndices": indices or None,
-        "arrayMaxRunning": most_running or None,
+        "arrayMaxRunning": max_running or None,
     }
     client = Client()
     imported = _read_file(client, file, options, has_command=bool(context.obj))
@@ -120,9 +120,8 @@ def submit(
     warnings = [each for each in imported.warnings if settled.get(each.code) is None]
     terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings))
     may_guess_type = all(each.code != "unknown_device_type" for each in warnings)
-    body = _fill_in_defaults(
-        client, _merge_job(imported.job, options, context.obj), file=file, may_guess_type=may_guess_type
-    )
+    body = _merge_job(imported.job, options, context.obj)
+    body = _fill_in_defaults(client, body, file=file, may_guess_type=may_guess_type)
     if dry_run:
         raise typer.Exit(_dry_run(client, body, imported, may_queue=not no_queue, as_json=as_json))
     job = _submit_job(client, body, may_queue=not no_queue, key=key or uuid.uuid4().hex)
@@ -167,17 +166,13 @@ def _submit_job(client: Client, body: dict[str, Any], *, may_queue: bool, key: s
         message = _("The job may have been submitted. To be sure of exactly one, repeat with --idempotency-key %(key)s")
         terminal.warn(message % {"key": key})
         raise
-    told = {
-        "id": job.id,
-        "size": messages.size(job.nodes, job.devices_per_node, job.device_type),
-        "project": job.project,
-    }
+    size = messages.size(job.nodes, job.devices_per_node, job.device_type)
+    values = {"id": job.id, "size": size, "project": job.project}
     if job.array:
-        terminal.say(
-            _("Submitted array %(id)s: %(count)s jobs of %(size)s in %(project)s.") % {**told, "count": job.array.size}
-        )
+        message = _("Submitted array %(id)s: %(count)s jobs of %(size)s in %(project)s.")
+        terminal.say(message % {**values, "count": job.array.size})
     else:
-        terminal.say(_("Submitted job %(id)s: %(size)s in %(project)s.") % told)
+        terminal.say(_("Submitted job %(id)s: %(size)s in %(project)s.") % values)
     if private := job.raw.get("privateVariables"):
         terminal.say(_("Encrypted, and hidden from your teammates: %(names)s.") % {"names": ", ".join(private)})
     if job.forecast and job.state == "queued":
