@@ -92,7 +92,7 @@ class _OverflowCycle:
 
     def _start_elsewhere(self, leaving: dict[int, _JobGroup]) -> None:
         """The jobs get what each target's own queue leaves, in their order in this cluster's queue."""
-        get_state = cache(lambda target: schedulers[target.pk].plan(target).plan.after)
+        get_state = cache(lambda target: schedulers[target.pk].plan(target, read_cluster_versions(target)).plan.after)
         placements: defaultdict[Cluster, dict[int, Placement]] = defaultdict(dict)
         in_order = [pk for pk in load_positions(self._origin.pk) if pk in leaving]
         for pk in dict.fromkeys([*in_order, *sorted(leaving)]):

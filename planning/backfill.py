@@ -6,14 +6,14 @@ That order never changes, so no cycle moves the waiting job further from its sta
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from math import inf
 from typing import NamedTuple
 
 from planning.checks import Demand, exceeded_quotas
-from planning.cluster_state import RELEASE_ORDER, AdmittedJob, ClusterState, Placement, all_pods
+from planning.cluster_state import RELEASE_ORDER, AdmittedJob, ClusterState, Placement, all_pods, running_on
 from planning.columns import NodeSet, members
 from planning.free_resources import FreeResources
 from planning.index import NodeIndex
@@ -29,12 +29,14 @@ from planning.snapshot import Amounts
 class BackfillReservation:
     """`usage` and `free` are as they will be just after the job starts, so other jobs may take what they leave."""
 
-    request: Request
+    job: int
+    project: int
     start: float  # The expected start, which is infinite if it is unknown.
     source: EstimateSource
     usage: Usage
     free: FreeResources | None = None  # None if only quota is reserved.
     nodes: NodeSet = 0
+    slot: str = ""  # `CycleState` gives each slot to one job.
 
     def ends_before_start(self, other: Request, now: float) -> bool:
         return self.start < inf and other.ends_by(self.start, starting=now)
@@ -56,33 +58,32 @@ class BackfillReservation:
         if not request.preemptible:
             self.usage.add(request.owner, request.device_type, placement.charge)
 
+    def store(self) -> "StoredReservation":
+        usage, free = self.usage.of_project(self.project), self.free.amounts_on(self.nodes) if self.free else None
+        return StoredReservation(self.slot, self.job, self.project, self.start, self.source, usage, free)
+
 
 class StoredReservation(NamedTuple):
     """A backfill reservation in a form that can be published, and applied to a later snapshot."""
 
     slot: str
+    job: int
+    project: int
     start: float
     source: EstimateSource
     usage: ProjectUsage  # Only the job's own project is checked against it.
     free: dict[str, dict[str, int]] | None  # By node.
 
-    @classmethod
-    def store(cls, slot: str, reservation: BackfillReservation) -> "StoredReservation":
-        usage = reservation.usage.of_project(reservation.request.owner.project)
-        free = reservation.free.amounts_on(reservation.nodes) if reservation.free else None
-        return cls(slot, reservation.start, reservation.source, usage, free)
-
-    def restore(self, request: Request, index: NodeIndex) -> BackfillReservation:
-        reservation = BackfillReservation(request, self.start, self.source, Usage({request.owner.project: self.usage}))
-        if self.free is not None:
-            reservation.free, reservation.nodes = FreeResources.with_amounts(index, self.free), index.named(self.free)
-        return reservation
+    def restore(self, index: NodeIndex) -> BackfillReservation:
+        usage, nodes = Usage({self.project: self.usage}), index.named(self.free or ())
+        free = None if self.free is None else FreeResources.with_amounts(index, self.free)
+        return BackfillReservation(self.job, self.project, self.start, self.source, usage, free, nodes, self.slot)
 
 
 def reserve_quota(request: Request, demand: Demand, state: ClusterState) -> BackfillReservation:
     usage, awaited = _when_quota_is_free(request, demand, state)
     usage.add(request.owner, request.device_type, demand.charge)
-    return BackfillReservation(request, *_last_end(awaited, state.now), usage)
+    return BackfillReservation(request.id, request.owner.project, *_last_end(awaited, state.now), usage)
 
 
 def reserve_nodes(
@@ -100,7 +101,7 @@ def reserve_nodes(
         busy = shape.feasible(free).workers & with_quota or ~shape.feasible(state.free).workers
         pods = pack(shape, shape.fits(free, excluded), free, preferred=busy)
         names = {pod.node for pod in pods}
-        start, source = _last_end([*for_quota, *_running_on(names, ended)], state.now)
+        start, source = _last_end([*for_quota, *running_on(names, ended)], state.now)
         nodes = state.index.named(names)
         # By then the job may overlap an administrator's reservation, which it would not if it started now.
         if start < inf and (reserved := schedule.excluded_nodes(request, start) & ~excluded) & nodes:
@@ -109,7 +110,7 @@ def reserve_nodes(
         for job in set(_ended_by([*for_quota[-1:], *ended[-1:]], state)).difference(for_quota):
             if job.charge and job.owner.project == request.owner.project:
                 usage.remove(job.owner, job.device_type, job.charge)
-        reservation = BackfillReservation(request, start, source, usage, free, nodes)
+        reservation = BackfillReservation(request.id, request.owner.project, start, source, usage, free, nodes)
         reservation.add(request, Placement(pods, demand.charge))
         return reservation
     return None
@@ -135,13 +136,10 @@ def reserve_nearest_nodes(
     usage = _when_quota_is_free(request, demand, state)[0]
     nodes = state.index.named(pod.node for pod in pods) & ~excluded
     # The start is unknown, so other jobs may use only what is spare already.
-    reservation = BackfillReservation(request, inf, EstimateSource.NONE, usage, state.free.copy(), nodes)
+    free = state.free.copy()
+    reservation = BackfillReservation(request.id, request.owner.project, inf, EstimateSource.NONE, usage, free, nodes)
     reservation.add(request, Placement(pods, demand.charge))
     return reservation
-
-
-def _running_on(names: set[str], jobs: Iterable[AdmittedJob]) -> Iterator[AdmittedJob]:
-    return (job for job in jobs if not names.isdisjoint([pod.node for pod in job.pods]))
 
 
 def _ended_by(last: list[AdmittedJob], state: ClusterState) -> list[AdmittedJob]:
@@ -181,14 +179,14 @@ def _when_nodes_are_free(
     index, nodes = state.index, shape.schedulable
     names = index.cached(("names", nodes), lambda: {index.nodes[each].name for each in members(nodes)})
     early = _ended_by(not_before[-1:], state)
-    ended = list(_running_on(names, early))
+    ended = list(running_on(names, early))
     free = state.free.without(all_pods(ended))
     if shape.fits(free, excluded):
         return free, ended
-    later = _running_on(names, islice(state.admitted, len(early), None))
+    later = running_on(names, islice(state.admitted, len(early), None))
     free, needed = _release_until_it_fits(shape, free, excluded, later)
     ended += needed
-    ties = list(_running_on(names, _ended_by(needed[-1:], state)))[len(ended) :]
+    ties = list(running_on(names, _ended_by(needed[-1:], state)))[len(ended) :]
     free.release(all_pods(ties))
     return free, ended + ties
 

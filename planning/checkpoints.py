@@ -1,28 +1,28 @@
 """Checkpoints of the simulated schedule, from which any process can estimate a candidate job's start.
 
-A forecast cannot afford a simulation of its own. Its estimate is the first checkpoint at which the job fits.
+A forecast cannot afford a simulation of its own. Its estimate is the first checkpoint at which the job would start.
 """
 
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
-from planning.checks import Decision, Demand, exceeded_quotas, validate
+from planning.backfill import StoredReservation
+from planning.checks import Decision
 from planning.cluster_state import ClusterState, all_pods
-from planning.columns import NodeSet, as_bytes
-from planning.cycle import CyclePlan, CycleState
+from planning.cycle import CycleContext, CyclePlan, CycleState
 from planning.devices import is_synthetic
 from planning.free_resources import FreeResources, SerializedFree
-from planning.index import NodeIndex
-from planning.ordering import Ordering
+from planning.index import get_index
+from planning.ordering import QueueRules, Rank, without_tie_breaks
 from planning.quota import ProjectUsage, Usage
-from planning.reasons import Basis
+from planning.reasons import Basis, Verdict
 from planning.request import Request
-from planning.reservations import ReservationSchedule
+from planning.reservations import ReservedNodes
 from planning.simulation import MAX_EFFORT, Simulation, Start, effort_per_cycle, waits_for_external_jobs, why_no_start
 from planning.snapshot import CPU, MEMORY, PODS, Snapshot
 
@@ -37,15 +37,14 @@ class Checkpoint(NamedTuple):
     free: SerializedFree
     free_after_preemption: SerializedFree  # Empty if no preemptible job runs.
     grace: int  # The longest of those jobs' grace periods.
-    reserved: list[tuple[bytes, float]]  # The nodes and the expected start of each backfill reservation.
-    projects_reserving_quota: list[int]
     usage_changes: dict[int, ProjectUsage]  # By project, the entries that differ from the previous checkpoint's.
+    reservations: list[StoredReservation]  # Their usage has only the entries that differ from this checkpoint's.
 
 
 class Timeline(NamedTuple):
-    """A simulation of the first `depth` waiting jobs of each device type, for a candidate that comes behind them."""
+    """A simulation of the front of the queue, for a candidate that comes just behind it."""
 
-    depth: int
+    until: Rank | None  # The rank of the first waiting job that is left out, if any is.
     checkpoints: list[Checkpoint]
     cut_short: bool
     simulated: dict[str, int]  # By device type, how many waiting jobs the simulation covered.
@@ -56,22 +55,30 @@ class SimulatedSchedule:
     layout: str
     free: SerializedFree  # As in the snapshot. A checkpoint has only the resources that its simulation touched.
     without_berth_jobs: SerializedFree
-    timelines: list[Timeline]  # By depth. The first has no waiting job, and the last has them all.
+    reservations: list[ReservedNodes]
+    timelines: list[Timeline]  # The first has no waiting job, and the last has them all.
 
 
-def simulate_schedule(plan: CyclePlan, ahead: int | None = None) -> SimulatedSchedule:
-    """With `ahead`, it records only the timeline that a candidate behind so many jobs would read."""
-    waiting = Counter(request.device_type for request, decision in plan.decisions if decision.waits)
-    longest, index = max(waiting.values(), default=0), plan.before.index
-    depths = {0, longest}
-    if plan.context.rules.ordering != Ordering.FIFO:  # A candidate may then enter the queue at any position.
-        affordable = min(longest, MAX_EFFORT // 10 // effort_per_cycle(plan.before))
-        depths |= {2**exponent for exponent in range(affordable.bit_length())}
-    if ahead is not None:
-        depths = {min((depth for depth in depths if depth >= ahead), default=longest)}
-    timelines = [_Recorder(plan, depth).record() for depth in sorted(depths)]
+def simulate_schedule(plan: CyclePlan, only_for: Rank | None = None) -> SimulatedSchedule:
+    """With `only_for`, it records only the timelines that a candidate of that rank would read."""
+    cutoffs, index = _choose_timelines(plan), plan.before.index
+    if only_for:
+        cutoffs = [cutoffs[0], next(until for until in cutoffs if until is None or only_for < until)]
+    timelines = [_Recorder(plan, until).record() for until in dict.fromkeys(cutoffs)]
     free = FreeResources(index).serialize(also=index.cached("requestable", _requestable, plan.before.snapshot))
-    return SimulatedSchedule(index.layout, free, plan.context.without_berth_jobs.serialize(), timelines)
+    emptied = plan.context.without_berth_jobs.serialize()
+    return SimulatedSchedule(index.layout, free, emptied, plan.context.schedule.with_named_nodes(), timelines)
+
+
+def _choose_timelines(plan: CyclePlan) -> list[Rank | None]:
+    """Returns each timeline's `until`. Their lengths double, as far as the effort allows."""
+    waiting = [rank for rank, (_, decision) in zip(plan.ranks, plan.decisions, strict=True) if decision.waits]
+    front = [without_tie_breaks(rank) for rank in waiting[: MAX_EFFORT // 10 // effort_per_cycle(plan.before) + 1]]
+    # A candidate loses every tie, so it can enter the queue only where the score changes.
+    entries = [number for number in range(len(front)) if number == 0 or front[number] != front[number - 1]]
+    lengths = (0, *(2**exponent for exponent in range(len(front).bit_length())))
+    chosen = sorted({bisect_left(entries, length) for length in lengths} - {len(entries)})
+    return [*(waiting[entries[each]] for each in chosen), None]
 
 
 def _requestable(snapshot: Snapshot) -> set[str]:
@@ -80,20 +87,23 @@ def _requestable(snapshot: Snapshot) -> set[str]:
     return {CPU, MEMORY, PODS, *of_pools, *synthetic}
 
 
+def _changes(usage: ProjectUsage, before: ProjectUsage) -> ProjectUsage:
+    return dict.fromkeys(before.keys() - usage.keys(), 0) | dict(usage.items() - before.items())
+
+
 class _Recorder(Simulation):
-    def __init__(self, plan: CyclePlan, depth: int) -> None:
-        ahead: Counter[str] = Counter()
-        decisions = []
-        for request, decision in plan.decisions:
-            if decision.placement or ahead[request.device_type] < depth:
-                decisions.append((request, decision))
-                ahead[request.device_type] += decision.counts_as_ahead
+    def __init__(self, plan: CyclePlan, until: Rank | None) -> None:
+        decisions = [
+            (request, decision)
+            for rank, (request, decision) in zip(plan.ranks, plan.decisions, strict=True)
+            if decision.placement or until is None or rank < until
+        ]
         super().__init__(plan, decisions)
         simulated = {each.id for each in self._queue}
         self._simulated = Counter(
-            job.device_type for job, it in decisions if job.id in simulated and it.counts_as_ahead
+            job.device_type for job, decision in decisions if job.id in simulated and decision.counts_as_ahead
         )
-        self._depth, self._steps, self._next_checkpoint = depth, 0, 0.0
+        self._until, self._steps, self._next_checkpoint = until, 0, 0.0
         self._checkpoints: list[Checkpoint] = []
         self._usage: dict[int, ProjectUsage] = {}  # As of the last checkpoint.
         # The gaps between checkpoints grow by this factor, so that there are a few dozen however many jobs end.
@@ -107,7 +117,7 @@ class _Recorder(Simulation):
             while self._advance():
                 self._step()
             self._add_checkpoint(None)
-        return Timeline(self._depth, self._checkpoints, self._gave_up, dict(self._simulated))
+        return Timeline(self._until, self._checkpoints, self._gave_up, dict(self._simulated))
 
     def _carry_out(self, plan: CyclePlan) -> None:
         super()._carry_out(plan)
@@ -121,13 +131,13 @@ class _Recorder(Simulation):
                 self._add_checkpoint(cycle)
 
     def _add_checkpoint(self, cycle: CycleState | None) -> None:
-        cluster, changes = self._cluster, {}
-        for project in list(cluster.usage.by_project):
-            if (usage := cluster.usage.of_project(project)) is not self._usage.get(project):
-                changes[project] = dict(usage.items() - self._usage.get(project, {}).items())
-                self._usage[project] = usage
+        # The cycle's own state also counts the jobs that start once their victims have ended.
+        cluster, changes = cycle.cluster if cycle else self._cluster, {}
+        for project in cluster.usage.by_project.keys() | self._usage.keys():
+            if (usage := cluster.usage.of_project(project)) is not (before := self._usage.get(project, {})):
+                changes[project], self._usage[project] = _changes(usage, before), usage
+        reservations = [each.store() for each in cycle.reservations] if cycle else []
         preemptible = list(takewhile(attrgetter("preemptible"), cluster.admitted))  # They sort first.
-        reservations = cycle.node_reservations.values() if cycle else ()
         self._checkpoints.append(
             Checkpoint(
                 moment=cluster.now,
@@ -135,72 +145,79 @@ class _Recorder(Simulation):
                 free=cluster.free.serialize(),
                 free_after_preemption=cluster.free.without(all_pods(preemptible)).serialize() if preemptible else {},
                 grace=max((job.grace for job in preemptible), default=0),
-                reserved=[(as_bytes(each.nodes), each.start) for each in reservations],
-                projects_reserving_quota=cycle.projects_reserving_quota if cycle else [],
                 usage_changes=changes,
+                reservations=[
+                    each._replace(usage=_changes(each.usage, self._usage.get(each.project, {})))
+                    for each in reservations
+                ],
             )
         )
 
 
 class StartEstimator:
-    """Reads a simulated schedule. `index` must have its layout."""
+    """Reads a simulated schedule. `snapshot` must have its layout. An estimator is not thread-safe."""
 
-    def __init__(self, schedule: SimulatedSchedule, index: NodeIndex) -> None:
-        free = FreeResources.deserialize(index, schedule.free)
-        self._without_berth_jobs = FreeResources.deserialize(index, schedule.without_berth_jobs, free)
-        self._readers = [_TimelineReader(timeline, free) for timeline in schedule.timelines]
+    def __init__(self, schedule: SimulatedSchedule, snapshot: Snapshot) -> None:
+        index, cluster = get_index(snapshot), ClusterState(snapshot)
+        cluster.free = FreeResources.deserialize(index, schedule.free)
+        self._context = CycleContext(cluster, QueueRules(reservations=schedule.reservations))
+        self._without_berth_jobs = FreeResources.deserialize(index, schedule.without_berth_jobs, cluster.free)
+        self._readers = [_TimelineReader(timeline, cluster, self._context) for timeline in schedule.timelines]
 
     def estimate(
-        self, request: Request, decision: Decision, ahead: int, cluster: ClusterState, schedule: ReservationSchedule
+        self, request: Request, decision: Decision, rank: Rank, ahead: int, cluster: ClusterState
     ) -> Start | None:
-        """`ahead` counts the waiting jobs before this one. Returns None if the simulation does not reach that far."""
-        reader = next((each for each in self._readers if each.timeline.depth >= ahead), self._readers[-1])
-        timeline, demand = reader.timeline, validate(request, cluster)
-        assert isinstance(demand, Demand)
-        why = why_no_start(request, decision, cluster, schedule, self._without_berth_jobs)
+        """`ahead` counts the jobs that wait for the same device type before this one.
+
+        Returns None if the simulation does not reach that far.
+        """
+        why = why_no_start(request, decision, cluster, self._context.schedule, self._without_berth_jobs)
         if why == Basis.NOT_ELIGIBLE or waits_for_external_jobs(decision):
             return Start(None, why)
-        covered = ahead <= timeline.simulated.get(request.device_type, 0) + _MAX_UNSIMULATED_AHEAD
-        if covered and (start := reader.first_start(request, demand, schedule, cluster.now)):
+        reader = next(each for each in self._readers if each.timeline.until is None or rank < each.timeline.until)
+        if reader.timeline.cut_short and not ahead:  # Other device types' queues have used up the effort.
+            reader = self._readers[0]
+        covered = ahead <= reader.timeline.simulated.get(request.device_type, 0) + _MAX_UNSIMULATED_AHEAD
+        if covered and (start := reader.first_start(request, cluster.now)):
             return start
-        return None if why == Basis.RUN_TIMES_UNKNOWN and (timeline.cut_short or not covered) else Start(None, why)
+        too_far_back = why == Basis.RUN_TIMES_UNKNOWN and (reader.timeline.cut_short or not covered)
+        return None if too_far_back else Start(None, why)
 
 
 class _TimelineReader:
-    def __init__(self, timeline: Timeline, free_at_start: FreeResources) -> None:
-        self.timeline, self._free_at_start = timeline, free_at_start
-        self._usage: defaultdict[int, list[Usage]] = defaultdict(list)  # By project, at each checkpoint so far.
+    def __init__(self, timeline: Timeline, at_start: ClusterState, context: CycleContext) -> None:
+        self.timeline, self._at_start, self._context = timeline, at_start, context
 
-    def first_start(self, request: Request, demand: Demand, schedule: ReservationSchedule, now: float) -> Start | None:
-        shape, project = demand.shape, request.owner.project
-        for number, (checkpoint, free, after_preemption, reserved) in enumerate(self._decoded):
-            at_most = free if request.preemptible else after_preemption
-            if project in checkpoint.projects_reserving_quota or not shape.has_enough(shape.feasible(at_most)):
+    def first_start(self, request: Request, now: float) -> Start | None:
+        for checkpoint, state, after_preemption in self._restored:
+            moment = state.cluster.now = after_preemption.cluster.now = max(now, checkpoint.moment)
+            if (state if request.preemptible else after_preemption).verdict(request) != Verdict.STARTS_NOW:
                 continue
-            moment = max(now, checkpoint.moment)
-            excluded = schedule.excluded_nodes(request, moment)
-            for nodes, needed_at in reserved:
-                excluded |= 0 if needed_at < inf and request.ends_by(needed_at, starting=moment) else nodes
-            if shape.fits(at_most, excluded) and not exceeded_quotas(request, demand, self._usage_at(number, project)):
-                basis = checkpoint.bases.get(request.device_type, Basis.ROOM_NOW)
-                if basis == Basis.ROOM_NOW:  # No job has ended yet, so the job waits for something not simulated.
-                    return None
-                return Start(moment if shape.fits(free, excluded) else moment + checkpoint.grace, basis)
+            basis = checkpoint.bases.get(request.device_type, Basis.ROOM_NOW)
+            if basis == Basis.ROOM_NOW:  # No job has ended yet, so the job waits for something not simulated.
+                return None
+            if state.verdict(request) == Verdict.STARTS_NOW:
+                return Start(moment, basis)
+            return Start(moment + checkpoint.grace, Basis.GRACE_PERIOD if basis == Basis.TIME_LIMITS else basis)
         return None
 
     @cached_property
-    def _decoded(self) -> list[tuple[Checkpoint, FreeResources, FreeResources, list[tuple[NodeSet, float]]]]:
-        index, decoded = self._free_at_start.index, []
+    def _restored(self) -> list[tuple[Checkpoint, CycleState, CycleState]]:
+        """Each checkpoint with its state, and with its state once the preemptible jobs have ended."""
+        usage: dict[int, ProjectUsage] = {}
+        restored = []
         for each in self.timeline.checkpoints:
-            free = after_preemption = FreeResources.deserialize(index, each.free, self._free_at_start)
+            usage |= {project: usage.get(project, {}) | changes for project, changes in each.usage_changes.items()}
+            state = after_preemption = self._restore(each, each.free, usage)
             if each.free_after_preemption:
-                after_preemption = FreeResources.deserialize(index, each.free_after_preemption, self._free_at_start)
-            decoded.append((each, free, after_preemption, [(int.from_bytes(nodes), at) for nodes, at in each.reserved]))
-        return decoded
+                after_preemption = self._restore(each, each.free_after_preemption, usage)
+            restored.append((each, state, after_preemption))
+        return restored
 
-    def _usage_at(self, number: int, project: int) -> Usage:
-        known = self._usage[project]
-        for checkpoint in self.timeline.checkpoints[len(known) : number + 1]:
-            before = known[-1].of_project(project) if known else {}
-            known.append(Usage({project: before | checkpoint.usage_changes.get(project, {})}))
-        return known[number]
+    def _restore(self, checkpoint: Checkpoint, free: SerializedFree, usage: dict[int, ProjectUsage]) -> CycleState:
+        state, index = CycleState(self._at_start, self._context), self._at_start.index
+        state.cluster.free = FreeResources.deserialize(index, free, self._at_start.free)
+        state.cluster.usage = Usage(usage)
+        for each in checkpoint.reservations:
+            state.add_reservation(each._replace(usage=usage.get(each.project, {}) | each.usage).restore(index))
+        return state

@@ -66,6 +66,10 @@ def all_pods(jobs: Iterable[AdmittedJob]) -> Iterator[PodAssignment]:
     return (pod for job in jobs for pod in job.pods)
 
 
+def running_on(names: set[str], jobs: Iterable[AdmittedJob]) -> Iterator[AdmittedJob]:
+    return (job for job in jobs if not names.isdisjoint([pod.node for pod in job.pods]))
+
+
 class ClusterState:
     """`assumed` is the pods that the snapshot does not count yet, as in kube-scheduler.
 

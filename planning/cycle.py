@@ -126,19 +126,19 @@ class CycleState:
             if not reservation.ends_before_start(request, self.cluster.now):
                 reservation.add(request, placement)
 
-    def add_reservation(self, slot: str, reservation: BackfillReservation) -> None:
+    def add_reservation(self, reservation: BackfillReservation) -> None:
+        slot = reservation.slot
         if reservation.free:
             self.node_reservations[slot] = reservation
-        project = reservation.request.owner.project
-        self._by_project[project][f"{slot} with nodes" if reservation.free else slot] = reservation
+        self._by_project[reservation.project][f"{slot} with nodes" if reservation.free else slot] = reservation
 
     def reservations_affecting(self, request: Request) -> list[BackfillReservation]:
         of_project = self._by_project[request.owner.project].values()
         return [*self.node_reservations.values(), *(each for each in of_project if each.free is None)]
 
     @property
-    def projects_reserving_quota(self) -> list[int]:
-        return [project for project, slots in self._by_project.items() if any(it.free is None for it in slots.values())]
+    def reservations(self) -> list[BackfillReservation]:
+        return [each for slots in self._by_project.values() for each in slots.values()]
 
     def _domains_to_start_in(self, request: Request, demand: Demand, excluded: NodeSet = 0) -> list[FeasibleNodes]:
         """Returns an empty list unless the job starts now. The cheapest checks come first."""
@@ -214,8 +214,9 @@ class CycleState:
             reservation = reserve_quota(request, demand, cluster)
         if reservation is None:
             return None
-        self.add_reservation(slot, reservation)
-        return StoredReservation.store(slot, reservation)
+        reservation.slot = slot
+        self.add_reservation(reservation)
+        return reservation.store()
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,3 @@ def split_counted_pods(
         moved = missing.pop()
         found.append(PodAssignment(node, moved.needs, moved.role))
     return found, missing
-
-
-def uncounted_pods(planned: Iterable[PodAssignment], counted: Amounts) -> list[PodAssignment]:
-    return split_counted_pods(planned, counted)[1]

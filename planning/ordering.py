@@ -100,6 +100,10 @@ class QueueRules:
         return _PREEMPTIBLE if request.preemptible else _ORDINARY, *score, since, request.id
 
 
+def without_tie_breaks(rank: Rank) -> Rank:
+    return rank[:-2]
+
+
 def _run_seconds(request: Request) -> float:
     seconds = request.estimate.seconds
     return UNKNOWN_RUN_SECONDS if seconds == inf else seconds

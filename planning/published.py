@@ -8,9 +8,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from planning.checkpoints import StartEstimator
-from planning.checks import Decision, Demand, validate
-from planning.cluster_state import AdmittedJob, ClusterState
-from planning.columns import members, union
+from planning.checks import Decision, Demand, PreemptionPlan, validate
+from planning.cluster_state import AdmittedJob, ClusterState, running_on
+from planning.columns import union
 from planning.cycle import CycleContext, CyclePlan, CycleState, Step
 from planning.devices import unreported_card_use
 from planning.free_resources import FreeResources, PodAssignment, SerializedFree, split_counted_pods
@@ -83,10 +83,7 @@ def summarize(
     return PlanSummary(
         ordering=rules.ordering,
         max_wait=rules.max_wait,
-        reservations=[
-            replace(each, count=0, nodes=frozenset(cluster.index.nodes[position].name for position in members(nodes)))
-            for each, nodes in plan.context.schedule.resolved
-        ],
+        reservations=plan.context.schedule.with_named_nodes(),
         usage=cluster.usage.by_project,
         unreported=list(unreported),
         assumed=list(assumed),
@@ -161,10 +158,6 @@ class PlanView:
             return decision._replace(reasons=(jobs_ahead(Ahead.STARTING, starting), *decision.reasons))
         return decision
 
-    def count_ahead(self, candidate: Request) -> int:
-        """Counts the jobs that wait for the same device type and would come before the candidate."""
-        return bisect_right(self._waiting.get(candidate.device_type, ()), self._rank(candidate))
-
     def has_freed_nodes_for(self, request: Request) -> bool:
         """Returns whether nodes that fit the job have come free since the cycle, so that the next may start it."""
         demand = validate(request, self.before)
@@ -176,18 +169,17 @@ class PlanView:
         now = self.before.now
         if candidate.delay:
             return Start(None, Basis.NOT_ELIGIBLE)
-        ahead, simulated = self.count_ahead(candidate), None
+        rank, simulated = self.rank(candidate), None
+        ahead = bisect_right(self._waiting.get(candidate.device_type, ()), rank)
         if decision.preemption:
-            ends = [now + victim.grace for victim in decision.preemption.victims]
-            stopping = [job.terminates_at for job in self.before.admitted if job.terminates_at is not None]
-            simulated = Start(max([now, *(ends or stopping)]), Basis.GRACE_PERIOD)
+            simulated = Start(self._end_of_preemption(candidate, decision.preemption), Basis.GRACE_PERIOD)
         elif decision.waits and (estimator := load_estimator()):
-            simulated = estimator.estimate(candidate, decision, ahead, self.before, self.context.schedule)
+            simulated = estimator.estimate(candidate, decision, rank, ahead, self.before)
         return build_start(decision, simulated, now, ahead + 1)
 
     def add(self, request: Request) -> None:
         """Adds a job that was submitted after the cycle. Only the next cycle can give it a backfill reservation."""
-        rank, ahead = self._rank(request), self._steps_ahead(request)
+        rank, ahead = self.rank(request), self._steps_ahead(request)
         state = self._replay(ahead)
         decision = state.decide(request)
         if decision.counts_as_ahead:
@@ -202,11 +194,20 @@ class PlanView:
         for state in self._states.values():
             state.cluster.now = now
 
-    def _rank(self, request: Request) -> Rank:
+    def rank(self, request: Request) -> Rank:
         return self.context.rules.rank(request, self.before.now, self.summary.scores.get(request.owner))
 
+    def _end_of_preemption(self, candidate: Request, preemption: PreemptionPlan) -> float:
+        """Besides its own victims, a job waits for those of the jobs ahead of it and for jobs that are stopping."""
+        now, nodes = self.before.now, {pod.node for pod in preemption.placement.pods}
+        victims = {victim.id for victim in preemption.victims}
+        victims.update(*(step.victims for step in self._steps[: self._steps_ahead(candidate)]))
+        jobs = list(running_on(nodes, self.before.admitted))
+        stopping = [job.terminates_at for job in jobs if job.terminates_at is not None]
+        return max([now, *stopping, *(now + job.grace for job in jobs if job.id in victims)])
+
     def _steps_ahead(self, request: Request) -> int:
-        return bisect_right(self._steps, self._rank(request), key=_RANK) if self._steps else 0
+        return bisect_right(self._steps, self.rank(request), key=_RANK) if self._steps else 0
 
     def _replay(self, steps: int) -> CycleState:
         if steps in self._states:
@@ -216,7 +217,7 @@ class PlanView:
         state = self._states[steps] = CycleState(self.before, self.context)
         for _, request, placement, victims, reservation in self._steps[:steps]:
             if reservation:
-                state.add_reservation(reservation.slot, reservation.restore(request, self._index))
+                state.add_reservation(reservation.restore(self._index))
             elif placement:
                 # This assumes a first attempt. A retry counts twice from its binding until the cycle that follows it.
                 uncounted = replace(placement, pods=self._uncounted(request.id, 1, placement.pods))

@@ -68,7 +68,7 @@ class Replay:
             view = PlanView(summary, self.snapshot, now=cluster.now)
 
             def simulate() -> StartEstimator:
-                return StartEstimator(simulate_schedule(plan, view.count_ahead(candidate)), cluster.index)
+                return StartEstimator(simulate_schedule(plan, view.rank(candidate)), self.snapshot)
 
             run.forecast = view.estimate_start(candidate, view.decide(candidate), simulate)
         run.request = run.request.replace(waiting_since=run.arrives)

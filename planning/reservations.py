@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from operator import itemgetter
 
@@ -55,6 +55,7 @@ class ReservationSchedule:
     """`resolved` pairs each current or future reservation with its nodes, choosing them where it gives a count."""
 
     def __init__(self, reservations: Iterable[ReservedNodes], state: ClusterState) -> None:
+        self._index = state.index
         current = [each for each in reservations if each.window_after(state.now)]
         self.resolved = [(each, state.index.named(each.nodes)) for each in current if not each.count]
         if by_count := [each for each in current if each.count]:
@@ -62,6 +63,13 @@ class ReservationSchedule:
             for each in by_count:
                 taken = union(nodes for other, nodes in self.resolved if overlap(each.windows, other.windows))
                 self.resolved.append((each, _choose_nodes(each, state, emptied, taken)))
+
+    def with_named_nodes(self) -> list[ReservedNodes]:
+        """Returns the reservations in a form that gives another process the same nodes."""
+        return [
+            replace(each, count=0, nodes=frozenset(self._index.nodes[position].name for position in members(nodes)))
+            for each, nodes in self.resolved
+        ]
 
     def excluded_nodes(self, request: Request, moment: float) -> NodeSet:
         return union(nodes for each, nodes in self.resolved if each.excludes(request, moment)) if self.resolved else 0

@@ -148,7 +148,7 @@ class Simulation:
         starts = {job: Start(None, basis) for job, basis in bases.items()}
         for each in first.after.node_reservations.values() if self._gave_up else ():
             if each.start < inf:
-                starts[each.request.id] = Start(each.start, _BASES[each.source])
+                starts[each.job] = Start(each.start, _BASES[each.source])
         return starts
 
 

@@ -15,7 +15,7 @@ from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Job
 from jobs.policy import Policies
 from jobs.scheduler.cycle import CycleResult, schedulers
-from jobs.scheduler.published import SIMULATION, SUMMARY, CacheVersions, Published, load_published
+from jobs.scheduler.published import MAX_PLAN_AGE, SIMULATION, SUMMARY, CacheVersions, Published, load_published
 from jobs.scheduler.snapshot import build_queued_request, load_new_jobs
 from kube.labels import attempt_key
 from planning.checkpoints import SimulatedSchedule, StartEstimator
@@ -98,15 +98,21 @@ class _Subscription(Generic[T]):
         self,
         cluster: Cluster,
         version: str | None,
+        *,
         is_usable: Callable[[Published[T]], bool],
+        may_lag: Callable[[Published[T]], bool],
         compute: Callable[[], Published[T]],
     ) -> Published[T]:
-        """If the scheduler has published nothing usable, this process computes the same thing itself."""
+        """If the scheduler has published nothing usable, this process computes the same thing itself.
+
+        A publication that `may_lag` is used even if it is out of date, unless its age shows that the scheduler is down.
+        """
         if version != self._version:
             self._version, self._published = load_published(cluster.pk, self._kind, self._shape)
-        if self._published and is_usable(self._published):
+        published = self._published
+        if published and published.origin.age < MAX_PLAN_AGE and (may_lag(published) or is_usable(published)):
             self._own = None
-            return self._published
+            return published
         if self._own is None or not is_usable(self._own):
             self._own = compute()
         return self._own
@@ -127,20 +133,37 @@ class PlanCache:
         self._histories = LRUCache[object, History](_MAX_HISTORIES)
 
     def get(self, cluster: Cluster, versions: CacheVersions, site: SiteCache) -> CurrentPlan:
-        own: list[CycleResult] = []
+        own: CycleResult | None = None
 
         def plan() -> CycleResult:
             """The summary and the simulation share one plan, if both must be computed here."""
-            if not own:
-                own.append(schedulers[cluster.pk].plan(cluster))
-            return own[0]
+            nonlocal own
+            own = own or schedulers[cluster.pk].plan(cluster, versions)
+            return own
 
         def is_usable(summary: Published[PlanSummary]) -> bool:
-            # The view applies a newer inventory, but only a cycle can give the nodes that it frees to waiting jobs.
-            return summary.origin.is_usable(versions, with_inventory=bool(summary.content.awaited_types))
+            # The view applies a newer inventory, but only a cycle can tell what that means for the queued jobs.
+            has_queue = bool(summary.content.waiting or summary.content.steps)
+            return summary.origin.is_usable(versions, with_inventory=has_queue)
+
+        def load_estimator() -> StartEstimator | None:
+            simulation = self._simulations.get(
+                cluster,
+                versions.simulation,
+                is_usable=lambda simulation: simulation.origin.is_usable(versions, with_inventory=True),
+                may_lag=lambda simulation: summary.origin.may_lag,  # The summary knows the queue's present length.
+                compute=lambda: plan().simulate(),
+            )
+            return self._get_estimator(simulation.content, view)
 
         with self._lock:
-            summary = self._summaries.get(cluster, versions.summary, is_usable, lambda: plan().summarize())
+            summary = self._summaries.get(
+                cluster,
+                versions.summary,
+                is_usable=is_usable,
+                may_lag=lambda summary: summary.origin.may_lag,
+                compute=lambda: plan().summarize(),
+            )
             same_summary = self._view and self._view.summary is summary.content
             # A new summary may have been made from a later inventory than the cached one.
             if not (same_summary and self._inventory and self._inventory[0] == (versions.inventory, versions.site)):
@@ -155,7 +178,7 @@ class PlanCache:
                     history = self.get_history(cluster, versions, project, job.work_key)
                     requests.append(build_queued_request(job, inventory, project.limits, project.policies, history))
                 self._add_jobs(view, requests, versions.last_job)
-        return CurrentPlan(view, inventory, lambda: self._get_estimator(cluster, versions, view, plan), self._lock)
+        return CurrentPlan(view, inventory, load_estimator, self._lock)
 
     def get_history(self, cluster: Cluster, versions: CacheVersions, project: CachedProject, work_key: str) -> History:
         """A job's own run time affects its forecast only if the queue is ordered by run time."""
@@ -200,21 +223,13 @@ class PlanCache:
         self._new_jobs += requests
         self._last_job = last_job
 
-    def _get_estimator(
-        self, cluster: Cluster, versions: CacheVersions, view: PlanView, plan: Callable[[], CycleResult]
-    ) -> StartEstimator | None:
+    def _get_estimator(self, schedule: SimulatedSchedule, view: PlanView) -> StartEstimator | None:
         """Returns None if nodes have joined or left since the simulation."""
-        schedule = self._simulations.get(
-            cluster,
-            versions.simulation,
-            lambda simulation: simulation.origin.is_usable(versions, with_inventory=True),
-            lambda: plan().simulate(),
-        ).content
         index = view.before.index.base
         if schedule.layout != index.layout:
             return None
         if self._estimator is None or self._estimator[0] is not schedule or self._estimator[1] is not index:
-            self._estimator = schedule, index, StartEstimator(schedule, index)
+            self._estimator = schedule, index, StartEstimator(schedule, view.before.snapshot)
         return self._estimator[2]
 
 

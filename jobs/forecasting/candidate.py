@@ -95,12 +95,12 @@ class Candidate:
         request, inventory, limits = self.request, self.plan.inventory, self.project.limits
         entry = self.project.policies.catalogue.entry_for(self.spec.image) if self.spec.image else None
         for name in limits.open_types(self.project.id):
-            if _is_compatible(name, request.device_type, inventory, entry) and (
-                its := limits.limits(request.owner, name)
-            ):
-                share = resolve_share(self.share or self.spec.share, name, inventory)
-                if share.share == request.share and not share.refusal:
-                    yield request.replace(device_type=name, limits=its, plugin_limit=share.plugin_limit)
+            if not _is_compatible(name, request.device_type, inventory, entry):
+                continue
+            type_limits = limits.limits(request.owner, name)
+            share = resolve_share(self.share or self.spec.share, name, inventory)
+            if type_limits and share.share == request.share and not share.refusal:
+                yield request.replace(device_type=name, limits=type_limits, plugin_limit=share.plugin_limit)
 
     def _notes(self) -> Iterator[Reason]:
         if self.policy.output_volume is None:

@@ -1,6 +1,5 @@
 """Forecasts a job over all its project's clusters. The form, the API and submission all start at `get_forecaster`."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluste
 from jobs.scheduler.published import CacheVersions, read_versions
 from jobs.spec import JobSpec
 from planning.checks import Decision
-from planning.forecast import Choices, DistributedSize, RegularChoice
+from planning.forecast import Choices, DistributedSize, RegularChoice, largest
 from planning.reasons import Reason, Verdict, reason
 from planning.request import JobKind
 from quotas.selectors import load_primary_link
@@ -95,14 +94,11 @@ class Forecaster:
 
     def _merge(self, sizes: list[DistributedSize]) -> DistributedSize:
         count = sizes[0].devices_per_node
-
-        def waits(nodes: int) -> bool:
-            return self.verdict_for(JobKind.DISTRIBUTED, nodes, count) != Verdict.STARTS_NOW
-
         # An overflow cluster does not know of the quota that jobs queued in the primary cluster are about to take.
-        now = max(size.max_nodes_now for size in sizes)
-        if now and waits(now):
-            now = bisect_left(range(1, now), True, key=waits)
+        now = largest(
+            max(size.max_nodes_now for size in sizes),
+            lambda nodes: self.verdict_for(JobKind.DISTRIBUTED, nodes, count) == Verdict.STARTS_NOW,
+        )
         most, fit = max(size.max_nodes for size in sizes), max(size.max_nodes_that_fit for size in sizes)
         return DistributedSize(count, most, fit, now)
 

@@ -89,7 +89,8 @@ class ClusterScheduler:
 
     def run_cycle(self, cluster: Cluster) -> None:
         # 1. Skip the cycle if the last one is recent and nothing has happened that could start a job.
-        if self._can_skip_cycle(cluster, read_cluster_versions(cluster)):
+        versions = read_cluster_versions(cluster)  # Any change from here on brings another cycle.
+        if self._can_skip_cycle(cluster, versions):
             return
 
         # 2. Cancel the jobs whose owners have lost access, and resolve dependencies.
@@ -98,7 +99,7 @@ class ClusterScheduler:
 
         # 3. Read a snapshot of the cluster and the queue, and plan on it. This takes no locks.
         began = time.thread_time()
-        result = self.plan(cluster)
+        result = self.plan(cluster, versions)
         decisions = result.plan.decisions
 
         # 4. Publish a summary of the plan, from which the web processes answer forecasts.
@@ -125,16 +126,15 @@ class ClusterScheduler:
         if self._can_skip_estimate(versions):
             return
         began, last = time.thread_time(), self._last_cycle
-        result = last.result if last and last.version == versions.summary else self.plan(cluster)
+        result = last.result if last and last.version == versions.summary else self.plan(cluster, versions)
         if pending_reasons_save(cluster=cluster, plan=result.plan):
             _wake_overflow(cluster)  # Overflow goes by the stored reasons.
         positions_save(cluster=cluster, plan=result.plan)
         version = publish(cluster, SIMULATION, result.simulate())
         self._last_estimate = _Run(result, version, time.time(), time.thread_time() - began)
 
-    def plan(self, cluster: Cluster) -> CycleResult:
+    def plan(self, cluster: Cluster, versions: CacheVersions) -> CycleResult:
         """Plans a cycle without writing anything."""
-        versions = read_cluster_versions(cluster)
         cluster = Cluster.objects.get(pk=cluster.pk)  # The caller's copy may be older than the versions.
         snapshot, queue = self.reader.read_with_queue(cluster, versions)
         plan = plan_cycle(snapshot.state, queue, CycleContext(snapshot.state, load_rules(cluster, snapshot.state)))
@@ -169,7 +169,7 @@ class ClusterScheduler:
         origin, plan = last.result.origin, last.result.plan
         if not origin.versions.same_jobs_and_settings(versions):
             return False
-        if plan.after.cluster.unbound_jobs > plan.before.unbound_jobs:  # A job that it would start is still queued.
+        if plan.after.cluster.unbound_jobs > plan.before.unbound_jobs:  # The last cycle admitted jobs, or tried to.
             return False
         lag = min(_MAX_CYCLE_INTERVAL, allowed_lag(origin.jobs))
         if origin.versions.inventory != versions.inventory:

@@ -61,7 +61,7 @@ def pending_reasons_save(*, cluster: Cluster, plan: CyclePlan) -> bool:
 
 def positions_save(*, cluster: Cluster, plan: CyclePlan) -> None:
     starts = estimate_starts(plan)
-    reserved = {each.request.id for each in plan.after.node_reservations.values()}
+    reserved = {each.job for each in plan.after.node_reservations.values()}
     entries = [
         [job.id, job.device_type, start.position, start.at and ceil(start.at), start.basis, job.id in reserved]
         for job, _ in plan.decisions

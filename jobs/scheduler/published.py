@@ -71,7 +71,7 @@ def read_cluster_versions(cluster: Cluster) -> CacheVersions:
 
 
 def allowed_lag(jobs: int) -> int:
-    """Returns for how many whole seconds a result computed from so many jobs may be reused after they change.
+    """Returns for how many whole seconds a process may reuse what it computed from so many jobs after they change.
 
     The time to compute it again grows with their number. For a few dozen, that is milliseconds and the lag is 0.
     """
@@ -91,8 +91,16 @@ class Origin:
     def age(self) -> float:
         return abs(time.time() - self.made_at)  # Another host's clock may be ahead.
 
+    @property
+    def may_lag(self) -> bool:
+        """Whether planning takes so long that a request should not wait for it while the scheduler is at work."""
+        return allowed_lag(self.jobs) > 0
+
     def is_usable(self, versions: CacheVersions, *, with_inventory: bool) -> bool:
-        """`with_inventory` says whether a newer inventory also puts the result out of date."""
+        """Returns whether the result is up to date or within its lag.
+
+        `with_inventory` says whether a newer inventory also puts the result out of date.
+        """
         same_inventory = self.versions.inventory == versions.inventory or not with_inventory
         unchanged = same_inventory and self.versions.same_jobs_and_settings(versions)
         return self.age < (MAX_PLAN_AGE if unchanged else allowed_lag(self.jobs))

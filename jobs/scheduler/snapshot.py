@@ -154,9 +154,8 @@ class SnapshotReader:
         return ClusterSnapshot(inventory, state, frozenset(each.job_id for each in attempts), assumed, unreported)
 
     def _build_requests(self, jobs: list[Job], inventory: InventorySnapshot, versions: CacheVersions) -> list[Request]:
-        increases = QuotaRaise.objects.filter(
-            ends_at__gt=timezone.now()
-        ).count()  # No version changes when one expires.
+        # No version changes when a quota increase expires.
+        increases = QuotaRaise.objects.filter(ends_at__gt=timezone.now()).count()
         card_sizes = [(name, pool.card_memory) for name, pool in inventory.snapshot.pools.items()]
         cached = self._requests.get(key := (versions.site, increases, card_sizes))
         known = {job.id: pair for job in jobs if (pair := cached.get(job.id)) and pair[0] is job}

@@ -8,7 +8,7 @@ from jobs.actions.policy import grant_save
 from jobs.models import Attempt, Job, Publication, Volume
 from jobs.overflow import jobs_move
 from jobs.scheduler.cycle import ClusterScheduler
-from jobs.scheduler.published import SUMMARY
+from jobs.scheduler.published import SUMMARY, read_cluster_versions
 from quotas.models import Allocation, ProjectCluster
 from resources.models import TaskState
 from tests.clusters.helpers import plan, run_until, timeline
@@ -155,7 +155,7 @@ def test_a_plan_is_void_once_its_job_has_moved(lab, east):
     vacate(lab)
     job_id = lab.submit()
     scheduler = ClusterScheduler()
-    ((_, decision),) = scheduler.plan(lab.cluster).plan.decisions
+    ((_, decision),) = scheduler.plan(lab.cluster, read_cluster_versions(lab.cluster)).plan.decisions
     jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_primary=False)
     scheduler.commit(lab.cluster, {job_id: decision.placement})
     assert states_and_clusters(job_id) == [("queued", "east")]

@@ -9,10 +9,10 @@ from django.utils import timezone
 
 from jobs.actions import submit
 from jobs.forecasting.cache import forecast_cache
-from jobs.models import Job, Publication
+from jobs.models import Job, ProjectPolicy, Publication
 from jobs.scheduler import cycle
 from jobs.scheduler.cycle import ClusterScheduler
-from jobs.scheduler.published import SUMMARY
+from jobs.scheduler.published import MAX_PLAN_AGE, SUMMARY, publish, read_cluster_versions
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, later
 
@@ -31,7 +31,12 @@ def busy(lab):
 def plans(monkeypatch):
     """Lists each cluster that is planned from now on, whether by the scheduler or for a request."""
     planned, plan = [], ClusterScheduler.plan
-    monkeypatch.setattr(ClusterScheduler, "plan", lambda self, cluster: planned.append(cluster) or plan(self, cluster))
+
+    def record(self, cluster, versions):
+        planned.append(cluster)
+        return plan(self, cluster, versions)
+
+    monkeypatch.setattr(ClusterScheduler, "plan", record)
     return planned
 
 
@@ -72,6 +77,50 @@ def test_a_small_cluster_never_answers_from_an_outdated_plan(lab):
     assert codes(lab.forecast(1)) == ["jobs_ahead"]
     lab.post(f"/jobs/{large}/cancel")
     assert lab.forecast(1)["verdict"] == "starts_now"
+
+
+def test_a_small_cluster_gives_a_new_node_to_the_queue_before_a_candidate(lab):
+    lab.load(node("a"))
+    ProjectPolicy.objects.create(project=lab.project, allow_preemptible=True)
+    lab.start(8, preemptible=True, user="teammate")
+    lab.submit(8)
+    scheduler = cycle.schedulers[lab.cluster.pk]
+    publish(lab.cluster, SUMMARY, scheduler.plan(lab.cluster, read_cluster_versions(lab.cluster)).summarize())
+    lab.load(node("b"))
+    assert lab.forecast(8, user="manager")["verdict"] == "will_queue"
+
+
+def test_a_request_on_a_busy_cluster_leaves_planning_to_the_scheduler_after_a_quiet_spell(busy, plans):
+    with later(40):
+        busy.collect()
+        busy.submit(8, timeLimitSeconds=600)
+        assert (busy.forecast(8)["estimateBasis"]["code"], plans) == ("time_limits", [])
+
+
+def test_a_request_does_not_simulate_a_queue_that_has_just_become_long(lab, plans):
+    lab.load(node("a"))
+    lab.start(8, timeLimitSeconds=3600)
+    lab.work()
+    lab.submit(8, arrayIndices="1-100")
+    lab.work("admit")
+    plans.clear()
+    assert (lab.forecast(8)["position"], plans) == (101, [])
+
+
+def test_a_dependency_that_ends_during_a_cycle_brings_another(lab, monkeypatch):
+    lab.load(node("a"))
+    first = lab.start(1)
+    second = lab.submit(1, dependencies=[{"job": first}])
+    resolve = cycle.dependencies_resolve
+
+    def resolve_just_too_early(cluster):
+        resolve(cluster)
+        Job.objects.filter(pk=first, state="running").update(state="succeeded")
+
+    monkeypatch.setattr(cycle, "dependencies_resolve", resolve_just_too_early)
+    lab.work("admit")
+    lab.work("admit")
+    assert lab.states(second) == ["scheduling"]
 
 
 def test_a_pod_shows_before_the_next_cycle(busy, plans):
@@ -126,7 +175,7 @@ def test_without_a_usable_publication_a_web_process_plans_once_for_itself(busy, 
         busy.collect()
     if problem == "unreadable":
         Publication.objects.update(version="other", content=b"of another release")
-    with later(30 if problem == "old" else 0):
+    with later(MAX_PLAN_AGE if problem == "old" else 0):
         busy.collect()
         used = [busy.get("/choices", project="vision", deviceType="T4").json()["quota"]["used"] for _ in range(2)]
     assert (used, len(plans)) == ([0, 0], 1)

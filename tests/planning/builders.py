@@ -49,8 +49,8 @@ def publish(plan, **uncounted):
     return PlanView(summary, plan.before.snapshot, now=plan.before.now, stale=plan.before.stale)
 
 
-def make_estimator(plan, index=None):
-    return StartEstimator(stored(simulate_schedule(plan), SimulatedSchedule), index or plan.before.index)
+def make_estimator(plan, snapshot=None):
+    return StartEstimator(stored(simulate_schedule(plan), SimulatedSchedule), snapshot or plan.before.snapshot)
 
 
 def make_forecast(job, plan, **uncounted):

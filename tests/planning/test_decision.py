@@ -4,7 +4,7 @@ import pytest
 
 from jobs.messages import reason_message
 from planning.cluster_state import MAX_UNBOUND_JOBS
-from planning.free_resources import PodAssignment, uncounted_pods
+from planning.free_resources import PodAssignment, split_counted_pods
 from planning.quota import Charge, Limits, Usage
 from planning.request import JobKind
 from planning.snapshot import Taint
@@ -198,9 +198,8 @@ def test_the_alternative_is_the_largest_smaller_size_that_starts(asked, offered)
     [({}, "ab"), ({"a": 1}, "b"), ({"a": 1, "b": 1}, ""), ({"elsewhere": 1}, "a"), ({"b": 1, "elsewhere": 1}, "")],
 )
 def test_a_pod_is_assumed_until_the_snapshot_counts_it(counted, left):
-    assert (
-        "".join(pod.node for pod in uncounted_pods([PodAssignment("a", {}), PodAssignment("b", {})], counted)) == left
-    )
+    _, missing = split_counted_pods([PodAssignment("a", {}), PodAssignment("b", {})], counted)
+    assert "".join(pod.node for pod in missing) == left
 
 
 @pytest.mark.parametrize("asked", [request(3), request(1, 5, kind=JobKind.REGULAR), request(0, 2)])

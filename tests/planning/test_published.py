@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from planning.cluster_state import AdmittedJob, ClusterState
 from planning.forecast import forecast
 from planning.free_resources import PodAssignment
-from planning.index import get_index, patch_snapshot
+from planning.index import patch_snapshot
 from planning.ordering import Ordering, QueueRules
 from planning.published import AssumedPods, PlanView
 from planning.quota import Charge, Usage
@@ -79,6 +79,22 @@ def test_a_candidate_that_waits_for_quota_then_preempts():
     assert forecast_behind(state, request(8, quota=8)).start.at == NOW + 100 + 30
 
 
+def test_a_candidate_waits_for_the_victims_of_the_job_ahead():
+    state = running([node("a")], ("a", preemptible(8), 0))
+    assert forecast_behind(state, request(4), request(4)).start.at == NOW + 30
+
+
+def test_a_candidate_does_not_count_on_the_nodes_that_a_job_ahead_will_preempt():
+    state = running([node("a"), node("b", 4)], ("a", preemptible(8), 0), ("b", request(4, time_limit=100), 0))
+    ahead = request(8, quota=8, time_limit=500)
+    assert forecast_behind(state, request(8, quota=8), ahead).start.at == NOW + 100 + 30 + 500
+
+
+def test_a_candidate_may_start_in_what_a_backfill_reservation_leaves_of_a_node():
+    state = running([node("a")], ("a", request(2, time_limit=100), 0), ("a", request(6, time_limit=900), 0))
+    assert forecast_behind(state, request(2), request(6, time_limit=500)).start.at == NOW + 100
+
+
 def test_no_start_is_invented_behind_external_pod_groups():
     state = cluster_state(pool(node("a", free=6), node("b"), node("c"), node("d", 0)), waiting={DEVICE: 24})
     ends = replace(request(0, owner=OUTSIDER, time_limit=100), id=1)
@@ -104,7 +120,7 @@ def test_a_resource_that_no_job_uses_is_simulated_as_the_cycle_saw_it_and_not_as
     without_devices = AdmittedJob(-1, ME, "T", (PodAssignment("a", {"cpu": 1000}),), Charge(0, 0, 0), 0, 100)
     plan = make_plan(ClusterState(taken_by_external_pods, admitted=[without_devices]))
 
-    start = forecast(request(8), publish(plan), lambda: make_estimator(plan, get_index(first))).start
+    start = forecast(request(8), publish(plan), lambda: make_estimator(plan, first)).start
 
     assert (start.at, start.basis) == (None, "blocked_from_outside")
 
