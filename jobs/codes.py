@@ -1,4 +1,4 @@
-"""A job's states, and the codes of its reasons and events. Each is declared once, with its traits."""
+"""A job's states, and the codes of its reasons and events. Each code is declared once, with its traits."""
 
 from enum import Enum, StrEnum, auto
 from typing import Any, Self
@@ -7,36 +7,22 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 
-class Stage(Enum):
-    WAITING = auto()  # The job has no open attempt.
-    IN_PROGRESS = auto()  # The job has an open attempt that is not stopping.
-    STOPPING = auto()
-    FINAL = auto()
-
-
 class State(models.TextChoices):
     """The states of a job, in the order in which it passes through them."""
 
-    stage: Stage
-
-    def __new__(cls, value: str, *traits: Any) -> Self:
-        member = str.__new__(cls, value)
-        member._value_, [member.stage] = value, traits
-        return member
-
-    QUEUED = "queued", Stage.WAITING, _("Queued")
-    SCHEDULING = "scheduling", Stage.IN_PROGRESS, _("Scheduling")
-    STARTING = "starting", Stage.IN_PROGRESS, _("Starting")
-    RUNNING = "running", Stage.IN_PROGRESS, _("Running")
-    STOPPING = "stopping", Stage.STOPPING, _("Stopping")
-    SUCCEEDED = "succeeded", Stage.FINAL, _("Succeeded")
-    FAILED = "failed", Stage.FINAL, _("Failed")
-    CANCELLED = "cancelled", Stage.FINAL, _("Cancelled")
+    QUEUED = "queued", _("Queued")
+    SCHEDULING = "scheduling", _("Scheduling")
+    STARTING = "starting", _("Starting")
+    RUNNING = "running", _("Running")
+    STOPPING = "stopping", _("Stopping")
+    SUCCEEDED = "succeeded", _("Succeeded")
+    FAILED = "failed", _("Failed")
+    CANCELLED = "cancelled", _("Cancelled")
 
 
-IN_PROGRESS = tuple(state for state in State if state.stage is Stage.IN_PROGRESS)
-FINAL = tuple(state for state in State if state.stage is Stage.FINAL)
-UNFINISHED = tuple(state for state in State if state.stage is not Stage.FINAL)
+IN_PROGRESS = (State.SCHEDULING, State.STARTING, State.RUNNING)  # The job has an open attempt that is not stopping.
+FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+UNFINISHED = tuple(state for state in State if state not in FINAL)
 
 
 class RetryClass(Enum):

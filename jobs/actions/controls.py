@@ -48,7 +48,7 @@ def job_control(control: Callable[..., object], *, job: Job, by: User, alone: bo
 
 
 def jobs_cancel(jobs: QuerySet[Job], *, by: User, states: Collection[str] = UNFINISHED) -> list[Job]:
-    """Cancels the jobs that are in one of `states` once they are locked. Returns those that were told to stop.
+    """Cancels the jobs that are in one of `states` once they are locked. Returns those that it cancelled or stopped.
 
     A job that is already stopping for good keeps its outcome.
     """

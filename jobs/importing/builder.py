@@ -12,7 +12,7 @@ from core.api.serializers import cached_serializer, check_size
 from core.suggestions import closest_name
 from core.units import format_list
 from jobs.importing.device_types import OpenType, OpenTypes, match_types
-from jobs.importing.directives import Option, option_error
+from jobs.importing.directives import Option
 from jobs.importing.results import LineProblem, ParseError, ParseWarning, WarningCode
 from jobs.spec.serializers import JobBody
 
@@ -24,7 +24,7 @@ class JobBuilder:
         self.problems: list[LineProblem] = []
         self.tasks_per_node = 1
         self.shell: Option | None = None
-        self.lines: dict[str, int] = {}  # It has the line that set each field.
+        self.lines: dict[str, int] = {}  # Maps each field to the line that set it.
         self._open_types = open_types
         self._narrowed: list[OpenType] | None = None  # These types fit every hint so far. None means no hint yet.
 
@@ -38,7 +38,7 @@ class JobBuilder:
             check_size(serializer_field, value)
             return serializer_field.run_validation(value)
         except serializers.ValidationError as error:
-            raise option_error(option, next(field_errors(error.detail))["message"]) from None
+            raise option.error(next(field_errors(error.detail))["message"]) from None
 
     def warn(self, option: Option, message: str, code: WarningCode = WarningCode.IGNORED) -> None:
         self.warnings.append(ParseWarning(option.line, f"{option}: {message}", code))
@@ -123,7 +123,7 @@ class JobBuilder:
         if not sizes or devices <= max(sizes):
             return 1
         if len(sizes) > 1 or devices % max(sizes):
-            raise option_error(option, _("That is more than one node has. Give the number of nodes too."))
+            raise option.error(_("That is more than one node has. Give the number of nodes too."))
         nodes = devices // max(sizes)
         message = _("That is more than one node has, so the job gets %(nodes)s nodes of %(devices)s.")
         self.warn(option, message % {"nodes": nodes, "devices": max(sizes)}, WarningCode.ADAPTED)

@@ -8,8 +8,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from jobs.importing.builder import JobBuilder
-from jobs.importing.directives import Option, format_memory, is_placeholder, option_error, parse_count, required_value
-from jobs.importing.results import ParseError, WarningCode
+from jobs.importing.directives import MIB, Option, is_placeholder
+from jobs.importing.results import WarningCode
 from jobs.models import After
 from jobs.spec.serializers import MAX_TASKS_PER_NODE
 
@@ -34,20 +34,20 @@ def read_time(builder: JobBuilder, option: Option, seconds: int) -> None:
 
 def read_priority(builder: JobBuilder, option: Option, *, sign: int = 1) -> None:
     if not re.fullmatch(r"[-+]?[0-9]{1,10}", option.value):
-        raise option_error(option, _("Write a whole number."))
+        raise option.error(_("Write a whole number."))
     builder.set("priority", builder.job.get("priority", 0) + sign * int(option.value), option)
 
 
 def read_array(builder: JobBuilder, option: Option) -> None:
-    indices, capped, most = required_value(option).partition("%")
+    indices, capped, most = option.required_value().partition("%")
     builder.set("arrayIndices", indices.removeprefix("[").removesuffix("]") or "none", option)
-    if capped and parse_count(option, most, least=0):
-        builder.set("arrayMaxRunning", parse_count(option, most), option)
+    if capped and option.parse_count(most, least=0):
+        builder.set("arrayMaxRunning", option.parse_count(most), option)
 
 
 def read_dependencies(builder: JobBuilder, option: Option) -> None:
-    if "?" in required_value(option):
-        raise option_error(option, _("A job can wait for all of several jobs, but not for any one of them."))
+    if "?" in option.required_value():
+        raise option.error(_("A job can wait for all of several jobs, but not for any one of them."))
     found: list[dict[str, object]] = []
     for condition in option.value.split(","):
         kind, *ids = condition.split(":") if not condition[:1].isdecimal() else ("afterany", condition)
@@ -102,17 +102,17 @@ class Amount:
 
 
 def read_count(option: Option | None) -> Amount | None:
-    return Amount(parse_count(option), option) if option else None
+    return Amount(option.parse_count(), option) if option else None
 
 
 def set_size(
     builder: JobBuilder,
     *,
     nodes: Amount | None,
-    devices: Amount | None,
-    cpus: Amount | None,
-    memory: Amount | None,
-    tasks: Amount | None,
+    devices: Amount | None = None,
+    cpus: Amount | None = None,
+    memory: Amount | None = None,
+    tasks: Amount | None = None,
 ) -> None:
     """Sets the job's size. Every amount but `nodes` is for one node, and memory is in bytes."""
     if nodes:
@@ -122,11 +122,12 @@ def set_size(
     if cpus:
         builder.set("cpu", str(cpus.amount), cpus.option)
     if memory and memory.amount:
-        builder.set("memory", format_memory(memory.amount), memory.option)
+        mib = memory.divided_by(MIB).amount
+        builder.set("memory", f"{mib}Mi" if mib % 1024 else f"{mib // 1024}Gi", memory.option)
     elif memory:
         builder.ignore(memory.option, _("The job gets Berth's default memory, not all of a node's. Give an amount."))
     if tasks and tasks.amount > MAX_TASKS_PER_NODE:
-        raise option_error(tasks.option, _("A node takes at most %(most)s tasks.") % {"most": MAX_TASKS_PER_NODE})
+        raise tasks.option.error(_("A node takes at most %(most)s tasks.") % {"most": MAX_TASKS_PER_NODE})
     builder.tasks_per_node = tasks.amount if tasks else 1
 
 
@@ -134,17 +135,12 @@ def require_agreement(candidates: Iterable[Amount | None]) -> Amount | None:
     """Returns the amount that the candidates give. Raises ParseError if they differ."""
     given = [each for each in candidates if each]
     if other := next((each for each in given if each.amount != given[0].amount), None):
-        raise contradiction_error(other.option, given[0].option)
+        raise other.option.contradiction(given[0].option)
     return given[0] if given else None
-
-
-def contradiction_error(option: Option, other: Option) -> ParseError:
-    message = _("It contradicts %(other)s in line %(line)s. Keep one of them.")
-    return option_error(option, message % {"other": other, "line": other.line})
 
 
 def devices_per_node(total: Amount, nodes: int) -> Amount:
     if total.amount % nodes:
         message = _("Every node of a job has as many GPUs, and %(total)s do not divide among %(nodes)s nodes.")
-        raise option_error(total.option, message % {"total": total.amount, "nodes": nodes})
+        raise total.option.error(message % {"total": total.amount, "nodes": nodes})
     return total.divided_by(nodes)

@@ -14,7 +14,7 @@ from resources.snapshot import load_inventory, load_inventory_snapshot
 class OpenType:
     name: str
     model: str = ""
-    max_per_node: int = 0  # It is 0 if no node is known.
+    max_per_node: int = 0  # The value is 0 if no node is known.
 
 
 OpenTypes = dict[str, list[OpenType]]  # The keys are project names.

@@ -15,7 +15,6 @@ from jobs.models import BatchSystem
 
 MAX_WORDS = 2000
 MIB = 2**20
-_MAX_HOSTS = 1000
 
 # sbatch treats an indented directive as a comment.
 _PREFIXES = {
@@ -28,9 +27,6 @@ _OTHER_SCHEDULERS = ("BSUB", "MSUB", "PJM", "DSUB", "COBALT", "OAR", "$")
 _TYPOGRAPHIC_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"
 
 _AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)(?:([kmgtp])i?)?([bw])?", re.IGNORECASE)
-_SLURM_TIME = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
-_PBS_TIME = re.compile(r"([0-9]{1,9}(?::[0-9]{1,9}){0,3})(?:\.[0-9]{1,9})?")
-_HOSTS = re.compile(r"([^,\[\]]*)(?:\[([0-9,-]+)\]([^,\[\]]*))?(?:,|\Z)")
 _PLACEHOLDER = re.compile(r"<.*>|\{\{.*\}\}|\$[{(A-Za-z_]")
 
 
@@ -43,7 +39,9 @@ class Directive:
 
 @dataclass(frozen=True)
 class Option:
-    name: str  # It has the manual's spelling, such as --nodes, -N or walltime.
+    """One option of a directive. The methods that parse its value raise a ParseError at its line."""
+
+    name: str  # The name is spelt as in the manual, such as --nodes, -N or walltime.
     value: str
     line: int
 
@@ -51,14 +49,47 @@ class Option:
         joiner = " " if len(self.name) == 2 else "="
         return f"{self.name[:60]}{joiner}{self.value[:60]}" if self.value else self.name[:60]
 
+    def error(self, advice: str) -> ParseError:
+        """If the value is a placeholder, the error says so instead of giving `advice`."""
+        if is_placeholder(self.value):
+            advice = _(
+                "This looks like a placeholder or a variable, and directives expand none. Write the value itself."
+            )
+        return parse_error(self.line, f"{self}: {advice}")
+
+    def contradiction(self, other: "Option") -> ParseError:
+        message = _("It contradicts %(other)s in line %(line)s. Keep one of them.")
+        return self.error(message % {"other": other, "line": other.line})
+
+    def required_value(self) -> str:
+        if not self.value or is_placeholder(self.value):
+            raise self.error(_("It has no value."))
+        return self.value
+
+    def parse_count(self, text: str | None = None, *, least: int = 1) -> int:
+        """Parses the value, or `text`, which is a part of it."""
+        # Some programs write 8 as 8.0, but 1.000 may mean a thousand.
+        found = re.fullmatch(r"([0-9]{1,9})(\.00?)?", self.value if text is None else text)
+        if found is None or int(found[1]) < least:
+            raise self.error(_("Write a whole number, at least %(least)s.") % {"least": least})
+        return int(found[1])
+
+    def parse_bytes(self, *, bare: int) -> int:
+        """Units are powers of 1024. A number without a unit is multiplied by `bare`."""
+        if (found := _AMOUNT.fullmatch(self.value)) is None:
+            raise self.error(_("Write an amount of memory, such as 64GB or 512MB."))
+        prefix, unit = (found[2] or "").lower(), (found[3] or "").lower()
+        scale = 1024 ** ("kmgtp".index(prefix) + 1) if prefix else 1 if unit else bare
+        amount = math.ceil(Fraction(found[1]) * scale * (8 if unit == "w" else 1))
+        if 0 < amount < MIB:
+            raise self.error(_("That is %(count)s bytes. Add a unit, as in 64GB.") % {"count": amount})
+        return amount
+
 
 @dataclass(frozen=True)
 class Header:
     directives: list[Directive]
     warnings: list[ParseWarning]
-
-
-# The header
 
 
 def parse_header(lines: list[str]) -> Header:
@@ -126,84 +157,5 @@ def _lookalike_warnings(mark: str, line: int) -> Iterator[ParseWarning]:
         yield ParseWarning(line, message % {"mark": meant}, WarningCode.MISPLACED_DIRECTIVE)
 
 
-# Values. Each parser raises a ParseError at the option's line.
-
-
-def option_error(option: Option, advice: str) -> ParseError:
-    """Returns an error at the option's line. If the value is a placeholder, it says so instead of `advice`."""
-    if is_placeholder(option.value):
-        advice = _("This looks like a placeholder or a variable, and directives expand none. Write the value itself.")
-    return parse_error(option.line, f"{option}: {advice}")
-
-
 def is_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text[:200]) is not None
-
-
-def required_value(option: Option) -> str:
-    if not option.value or is_placeholder(option.value):
-        raise option_error(option, _("It has no value."))
-    return option.value
-
-
-def parse_count(option: Option, text: str | None = None, *, least: int = 1) -> int:
-    """Parses the option's value, or `text`, which is a part of it."""
-    # Some programs write 8 as 8.0, but 1.000 may mean a thousand.
-    found = re.fullmatch(r"([0-9]{1,9})(\.00?)?", option.value if text is None else text)
-    if found is None or int(found[1]) < least:
-        raise option_error(option, _("Write a whole number, at least %(least)s.") % {"least": least})
-    return int(found[1])
-
-
-def parse_bytes(option: Option, *, bare: int) -> int:
-    """Units are powers of 1024. A number without a unit is multiplied by `bare`."""
-    if (found := _AMOUNT.fullmatch(option.value)) is None:
-        raise option_error(option, _("Write an amount of memory, such as 64GB or 512MB."))
-    prefix, unit = (found[2] or "").lower(), (found[3] or "").lower()
-    scale = 1024 ** ("kmgtp".index(prefix) + 1) if prefix else 1 if unit else bare
-    amount = math.ceil(Fraction(found[1]) * scale * (8 if unit == "w" else 1))
-    if 0 < amount < MIB:
-        raise option_error(option, _("That is %(count)s bytes. Add a unit, as in 64GB.") % {"count": amount})
-    return amount
-
-
-def format_memory(size: int) -> str:
-    mib = math.ceil(Fraction(size, MIB))
-    return f"{mib}Mi" if mib % 1024 else f"{mib // 1024}Gi"
-
-
-def parse_slurm_time(option: Option) -> int:
-    """Returns seconds, or 0 for no limit."""
-    if option.value.lower() in ("infinite", "unlimited", "-1"):
-        return 0
-    if (found := _SLURM_TIME.fullmatch(option.value)) is None:
-        raise option_error(option, _("Write minutes, or a time such as 12:00:00 or 2-00:00:00."))
-    parts = [int(part) for part in found[2].split(":")]
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
-
-
-def parse_pbs_time(option: Option) -> int:
-    if (found := _PBS_TIME.fullmatch(option.value)) is None:
-        raise option_error(option, _("Write seconds, or a time such as 12:00:00."))
-    parts = reversed(found[1].split(":"))
-    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-
-
-def parse_hosts(option: Option) -> list[str]:
-    """Expands a Slurm host list such as `a,n[01-03,7]`."""
-    hosts: list[str] = []
-    position, advice = 0, _("Write up to %(most)s nodes, as in a,b or n[01-04].") % {"most": _MAX_HOSTS}
-    while position < len(option.value):
-        if (found := _HOSTS.match(option.value, position)) is None:
-            raise option_error(option, advice)
-        position = found.end()
-        for span in found[2].split(",") if found[2] else ():
-            ends = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", span)
-            numbers = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else ()
-            if not ends or not 0 < len(numbers) <= _MAX_HOSTS - len(hosts):
-                raise option_error(option, advice)
-            hosts += [f"{found[1]}{number:0{len(ends[1])}}{found[3]}" for number in numbers]
-        if found[1] and not found[2]:
-            hosts.append(found[1])
-    return hosts

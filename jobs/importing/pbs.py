@@ -1,4 +1,4 @@
-"""Reads #PBS options, in the dialects of PBS Pro and Torque, into a job's fields."""
+"""Reads #PBS options, in the syntax of PBS Pro or Torque, into a job's fields."""
 
 import re
 from collections import deque
@@ -10,19 +10,11 @@ from django.utils.translation import gettext_lazy
 
 from jobs.importing import common
 from jobs.importing.builder import JobBuilder
-from jobs.importing.common import Amount, contradiction_error, devices_per_node, read_count, require_agreement, set_size
-from jobs.importing.directives import (
-    Directive,
-    Option,
-    is_placeholder,
-    option_error,
-    parse_bytes,
-    parse_count,
-    parse_pbs_time,
-    required_value,
-)
+from jobs.importing.common import Amount, devices_per_node, read_count, require_agreement, set_size
+from jobs.importing.directives import Directive, Option, is_placeholder
 from jobs.importing.results import WarningCode, parse_error
 
+_TIME = re.compile(r"([0-9]{1,9}(?::[0-9]{1,9}){0,3})(?:\.[0-9]{1,9})?")
 _FLAGS = "fGhInVXxz"
 _WITH_VALUE = "AabCcDdeFJjKkLlMmNoPpqRrSTtuvWw"
 _MODEL_RESOURCES = ("gpu_model", "gpu_type", "gputype", "gpu_name", "accelerator_model")
@@ -66,7 +58,7 @@ def read_pbs(builder: JobBuilder, directives: Iterable[Directive]) -> None:
         _read_type_and_size(builder, given)
     if walltime := given.get("walltime"):
         with builder.collect_errors():
-            common.read_time(builder, walltime, parse_pbs_time(walltime))
+            common.read_time(builder, walltime, _parse_time(walltime))
     with builder.collect_errors():
         _read_array(builder, given)
     for option in (each for name, each in given.items() if name not in _READ_SEPARATELY):
@@ -81,7 +73,7 @@ def _read_array(builder: JobBuilder, given: dict[str, Option]) -> None:
     if array:
         common.read_array(builder, array)
     if cap and array:
-        builder.set("arrayMaxRunning", parse_count(cap), cap)
+        builder.set("arrayMaxRunning", cap.parse_count(), cap)
     elif cap:
         builder.ignore(cap, _("The job is no array."))
 
@@ -89,17 +81,24 @@ def _read_array(builder: JobBuilder, given: dict[str, Option]) -> None:
 def _read_other_option(builder: JobBuilder, option: Option) -> None:
     match option.name:
         case "-N":
-            builder.set("name", required_value(option), option)
+            builder.set("name", option.required_value(), option)
         case "-d" | "-w":
-            builder.set("workingDirectory", required_value(option), option)
+            builder.set("workingDirectory", option.required_value(), option)
         case "-p":
             common.read_priority(builder, option)
         case "-S":
-            builder.shell = Option(option.name, required_value(option).partition("@")[0], option.line)
+            builder.shell = Option(option.name, option.required_value().partition("@")[0], option.line)
         case "-r" if option.value == "n":
             builder.set("retries", 0, option)
         case _:
             builder.ignore(option, str(_ADVICE.get(option.name, "")))
+
+
+def _parse_time(option: Option) -> int:
+    if (found := _TIME.fullmatch(option.value)) is None:
+        raise option.error(_("Write seconds, or a time such as 12:00:00."))
+    parts = reversed(found[1].split(":"))
+    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
 
 
 # Splitting a directive into options
@@ -159,7 +158,7 @@ def _split_attributes(builder: JobBuilder, option: Option) -> Iterator[Option]:
 
 def _refuse_moab_gpus(option: Option, text: str) -> None:
     if re.search(r"gres[=:]gpu", text, re.IGNORECASE):
-        raise option_error(option, _("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
+        raise option.error(_("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
 
 
 # The job's device type and size
@@ -167,10 +166,10 @@ def _refuse_moab_gpus(option: Option, text: str) -> None:
 
 @dataclass
 class _Chunks:
-    """Identical chunks of PBS Pro's `select`, or nodes of Torque's `nodes`. `each` has the amounts of one."""
+    """Identical chunks of PBS Pro's `select`, or nodes of Torque's `nodes`. `amounts` is for one of them."""
 
     count: Amount | None = None
-    each: dict[str, Amount] = field(default_factory=dict)
+    amounts: dict[str, Amount] = field(default_factory=dict)
     models: list[Option] = field(default_factory=list)
     features: list[Option] = field(default_factory=list)
 
@@ -188,36 +187,36 @@ def _read_type_and_size(builder: JobBuilder, given: dict[str, Option]) -> None:
 
 def _read_chunks(builder: JobBuilder, given: dict[str, Option]) -> _Chunks:
     if "select" in given and "nodes" in given:
-        raise contradiction_error(given["nodes"], given["select"])
+        raise given["nodes"].contradiction(given["select"])
     if (option := given.get("select") or given.get("nodes")) is None:
         return _Chunks(read_count(given.get("nodect")))
     kinds = [_parse_chunk(builder, option, text) for text in option.value.split("+")]
-    amounts = [({resource: quantity.amount for resource, quantity in kind.each.items()}, kind.models) for kind in kinds]
-    if any(each != amounts[0] for each in amounts):
-        raise option_error(option, _("A job's nodes are all alike. Give one kind of chunk."))
+    shapes = [({resource: each.amount for resource, each in kind.amounts.items()}, kind.models) for kind in kinds]
+    if any(shape != shapes[0] for shape in shapes):
+        raise option.error(_("A job's nodes are all alike. Give one kind of chunk."))
     count = Amount(sum(kind.count.amount for kind in kinds if kind.count), option)
     require_agreement([count, read_count(given.get("nodect"))])
-    return _Chunks(count, kinds[0].each, kinds[0].models, [each for kind in kinds for each in kind.features])
+    return _Chunks(count, kinds[0].amounts, kinds[0].models, [each for kind in kinds for each in kind.features])
 
 
 def _parse_chunk(builder: JobBuilder, option: Option, text: str) -> _Chunks:
     parts = text.split(":")
     if is_placeholder(text) or not all(parts):
-        raise option_error(option, _("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
+        raise option.error(_("Write it as select=2:ncpus=8:ngpus=4, or as nodes=2:ppn=8:gpus=4."))
     # Without a count there is one chunk. Torque may then name a host.
     counted = not parts[0][0].isalpha() or (option.name == "select" and "=" not in parts[0])
-    chunks = _Chunks(Amount(parse_count(option, parts.pop(0)) if counted else 1, option))
+    chunks = _Chunks(Amount(option.parse_count(parts.pop(0)) if counted else 1, option))
     for part in parts:
         name, equals, value = part.partition("=")
         inner = Option(name.lower(), value, option.line)
         if not equals:
             chunks.features.append(Option(name, "", option.line))
         elif inner.name in ("walltime", "pmem", "place"):
-            raise option_error(inner, _("It is for the whole job. Put a comma before it, not a colon."))
+            raise inner.error(_("It is for the whole job. Put a comma before it, not a colon."))
         elif inner.name in _COUNTED:
-            _add_amount(chunks.each, _COUNTED[inner.name], _parse_amount(inner))
+            _add_amount(chunks.amounts, _COUNTED[inner.name], _parse_amount(inner))
         elif inner.name == "ppn":
-            _add_cores(chunks.each, inner)
+            _add_cores(chunks.amounts, inner)
         elif inner.name in _MODEL_RESOURCES:
             chunks.models.append(inner)
         else:
@@ -226,9 +225,9 @@ def _parse_chunk(builder: JobBuilder, option: Option, text: str) -> _Chunks:
 
 
 def _read_size(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -> None:
-    nodes, each = chunks.count, dict(chunks.each)
+    nodes, per_node = chunks.count, dict(chunks.amounts)
     if _is_packed(builder, given, chunks) and nodes:
-        each = {resource: quantity.times(nodes.amount) for resource, quantity in each.items()}
+        per_node = {resource: quantity.times(nodes.amount) for resource, quantity in per_node.items()}
         nodes = Amount(1, nodes.option)
     totals: dict[str, Amount] = {}
     for name in (name for name in given if name in _COUNTED):
@@ -238,18 +237,16 @@ def _read_size(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -
     count = nodes.amount if nodes else 1
     for resource, total in totals.items():
         share = devices_per_node(total, count) if resource == "devices" else total.divided_by(count)
-        _add_amount(each, resource, share)
+        _add_amount(per_node, resource, share)
     if option := given.get("ppn"):
-        _add_cores(each, option)
+        _add_cores(per_node, option)
     if option := given.get("pmem"):
-        if "memory" in each:
+        if "memory" in per_node:
             builder.ignore(option, _("The job's memory is taken from mem."))
         else:
-            processes = each.get("tasks") or each.get("cpus")
-            each["memory"] = Amount(parse_bytes(option, bare=1) * (processes.amount if processes else 1), option)
-    set_size(
-        builder, nodes=nodes, **{resource: each.get(resource) for resource in ("devices", "cpus", "memory", "tasks")}
-    )
+            processes = per_node.get("tasks") or per_node.get("cpus")
+            per_node["memory"] = Amount(option.parse_bytes(bare=1) * (processes.amount if processes else 1), option)
+    set_size(builder, nodes=nodes, **per_node)
 
 
 def _is_packed(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -> bool:
@@ -258,7 +255,7 @@ def _is_packed(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -
     for word in words:
         if place and word not in ("pack", "scatter", "vscatter", "free", "shared"):
             if not word.startswith(("excl", "group=")):
-                raise option_error(place, _("Write place=scatter or place=pack."))
+                raise place.error(_("Write place=scatter or place=pack."))
             builder.ignore(Option("place", word, place.line), str(common.ABOUT_WHOLE_NODES) if "excl" in word else "")
     several = chunks.count and chunks.count.amount > 1
     if several and "select" in given and not {"pack", "scatter", "vscatter"} & set(words):
@@ -269,8 +266,8 @@ def _is_packed(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -
 
 def _parse_amount(option: Option) -> Amount:
     if (resource := _COUNTED[option.name]) == "memory":
-        return Amount(parse_bytes(option, bare=1), option)
-    return Amount(parse_count(option, least=0 if resource == "devices" else 1), option)
+        return Amount(option.parse_bytes(bare=1), option)
+    return Amount(option.parse_count(least=0 if resource == "devices" else 1), option)
 
 
 def _add_amount(amounts: dict[str, Amount], resource: str, quantity: Amount) -> None:
@@ -280,4 +277,4 @@ def _add_amount(amounts: dict[str, Amount], resource: str, quantity: Amount) -> 
 def _add_cores(amounts: dict[str, Amount], option: Option) -> None:
     """`ppn` sets both CPUs and tasks, because Torque's node file has a line for each core."""
     for resource in ("cpus", "tasks"):
-        _add_amount(amounts, resource, Amount(parse_count(option), option))
+        _add_amount(amounts, resource, Amount(option.parse_count(), option))

@@ -27,7 +27,7 @@ class WarningCode(StrEnum):
 
 @dataclass(frozen=True)
 class LineProblem:
-    line: int | None  # It is None if the problem concerns the whole file.
+    line: int | None  # None means that the problem concerns the whole file.
     message: str
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class ParseWarning(LineProblem):
 
 @dataclass(frozen=True)
 class ParseResult:
-    job: dict[str, Any]  # It has the API's field names, and only the fields that the file gives.
+    job: dict[str, Any]  # Only the fields that the file gives, under the API's names.
     warnings: list[ParseWarning]
 
 

@@ -10,18 +10,8 @@ from django.utils.translation import gettext_lazy
 
 from jobs.importing import common
 from jobs.importing.builder import JobBuilder
-from jobs.importing.common import Amount, contradiction_error, devices_per_node, read_count, require_agreement, set_size
-from jobs.importing.directives import (
-    MIB,
-    Directive,
-    Option,
-    option_error,
-    parse_bytes,
-    parse_count,
-    parse_hosts,
-    parse_slurm_time,
-    required_value,
-)
+from jobs.importing.common import Amount, devices_per_node, read_count, require_agreement, set_size
+from jobs.importing.directives import MIB, Directive, Option
 from jobs.importing.results import WarningCode, parse_error
 
 
@@ -29,6 +19,9 @@ def _long(names: str) -> tuple[str, ...]:
     return tuple(f"--{name}" for name in names.split())
 
 
+_TIME = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
+_HOSTS = re.compile(r"([^,\[\]]*)(?:\[([0-9,-]+)\]([^,\[\]]*))?(?:,|\Z)")
+_MAX_HOSTS = 1000
 _DEVICE_GRES = ("gpu", "npu", "dcu")
 _DEVICE_LOOKALIKE = re.compile(r"[gpu]{2,4}[s0-9]*|mps|shard")  # These are typos of gpu, or parts of a card.
 _GPU_OPTIONS = ("--gpus-per-node", "--gpus", "--gpus-per-task")
@@ -98,7 +91,7 @@ def read_slurm(builder: JobBuilder, directives: Iterable[Directive]) -> None:
         _read_size(builder, given, gpus)
     if option := given.get("--time"):
         with builder.collect_errors():
-            common.read_time(builder, option, parse_slurm_time(option))
+            common.read_time(builder, option, _parse_time(option))
     if option := given.get("--array"):
         with builder.collect_errors():
             common.read_array(builder, option)
@@ -110,11 +103,11 @@ def read_slurm(builder: JobBuilder, directives: Iterable[Directive]) -> None:
 def _read_other_option(builder: JobBuilder, option: Option) -> None:
     match option.name:
         case "--job-name":
-            builder.set("name", required_value(option), option)
+            builder.set("name", option.required_value(), option)
         case "--chdir" | "--container-workdir":
-            builder.set("workingDirectory", required_value(option), option)
+            builder.set("workingDirectory", option.required_value(), option)
         case "--container-image":
-            builder.set("image", required_value(option).removeprefix("docker://").replace("#", "/", 1), option)
+            builder.set("image", option.required_value().removeprefix("docker://").replace("#", "/", 1), option)
         case "--priority":
             common.read_priority(builder, option)
         case "--nice":
@@ -124,8 +117,8 @@ def _read_other_option(builder: JobBuilder, option: Option) -> None:
         case "--export":
             common.read_variables(builder, option)
         case "--exclude":
-            builder.set("avoidNodes", parse_hosts(option), option)
-        case "--nodelist" if len(hosts := parse_hosts(option)) == 1 and builder.job.get("nodes", 1) == 1:
+            builder.set("avoidNodes", _parse_hosts(option), option)
+        case "--nodelist" if len(hosts := _parse_hosts(option)) == 1 and builder.job.get("nodes", 1) == 1:
             builder.set("nodeSelector", {"kubernetes.io/hostname": hosts[0]}, option)
         case "--nodelist":
             builder.ignore(option, _("Berth chooses the nodes. Narrow them with nodeSelector or avoidNodes."))
@@ -133,6 +126,36 @@ def _read_other_option(builder: JobBuilder, option: Option) -> None:
             builder.set("retries", 0, option)
         case _:
             builder.ignore(option, str(_ADVICE.get(option.name, "")))
+
+
+def _parse_time(option: Option) -> int:
+    """Returns seconds, or 0 for no limit."""
+    if option.value.lower() in ("infinite", "unlimited", "-1"):
+        return 0
+    if (found := _TIME.fullmatch(option.value)) is None:
+        raise option.error(_("Write minutes, or a time such as 12:00:00 or 2-00:00:00."))
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
+def _parse_hosts(option: Option) -> list[str]:
+    """Expands a Slurm host list such as `a,n[01-03,7]`."""
+    hosts: list[str] = []
+    position, advice = 0, _("Write up to %(most)s nodes, as in a,b or n[01-04].") % {"most": _MAX_HOSTS}
+    while position < len(option.value):
+        if (found := _HOSTS.match(option.value, position)) is None:
+            raise option.error(advice)
+        position = found.end()
+        for span in found[2].split(",") if found[2] else ():
+            ends = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", span)
+            numbers = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else ()
+            if not ends or not 0 < len(numbers) <= _MAX_HOSTS - len(hosts):
+                raise option.error(advice)
+            hosts += [f"{found[1]}{number:0{len(ends[1])}}{found[3]}" for number in numbers]
+        if found[1] and not found[2]:
+            hosts.append(found[1])
+    return hosts
 
 
 # Splitting a directive into options
@@ -208,20 +231,20 @@ def _parse_gres(builder: JobBuilder, option: Option) -> Amount | None:
             if name != "none":
                 builder.ignore(Option(option.name, each, option.line))
         else:
-            raise option_error(option, _("Write it as gpu:2 or gpu:MODEL:2."))
+            raise option.error(_("Write it as gpu:2 or gpu:MODEL:2."))
     if len(found) > 1:
-        raise option_error(option, _("A job has devices of one type."))
+        raise option.error(_("A job has devices of one type."))
     return found[0] if found else None
 
 
 def _parse_gpus(builder: JobBuilder, option: Option, text: str | None = None) -> Amount:
     """Parses `2` or `a100:2`. `text` is a part of --gres, which may also be a model alone."""
     if "," in option.value and text is None:
-        raise option_error(option, _("A job has devices of one type."))
+        raise option.error(_("A job has devices of one type."))
     model, _colon, count = (option.value if text is None else text).rpartition(":")
     if text and not model and count[:1].isalpha():
         model, count = count, "1"
-    quantity = Amount(parse_count(option, count, least=0), option)
+    quantity = Amount(option.parse_count(count, least=0), option)
     if model and model != "gpu":
         builder.match_model(option, model.removeprefix("gpu:"))
     return quantity
@@ -229,7 +252,7 @@ def _parse_gpus(builder: JobBuilder, option: Option, text: str | None = None) ->
 
 def _read_size(builder: JobBuilder, given: dict[str, Option], gpus: _Gpus) -> None:
     if unsupported := next((given[name] for name in _NOT_BY_NODE if name in given), None):
-        raise option_error(unsupported, _("Berth sizes a job by node. Use --gpus-per-node and --ntasks-per-node."))
+        raise unsupported.error(_("Berth sizes a job by node. Use --gpus-per-node and --ntasks-per-node."))
     total_tasks, tasks_per_node = read_count(given.get("--ntasks")), read_count(given.get("--ntasks-per-node"))
     if gpus.per_task and gpus.per_task.amount and not total_tasks:  # The number of tasks follows from the GPUs.
         if gpus.total:
@@ -244,7 +267,7 @@ def _read_size(builder: JobBuilder, given: dict[str, Option], gpus: _Gpus) -> No
     devices = require_agreement([gpus.per_node, *(devices_per_node(total, count) for total in totals)])
     if exclusive := given.get("--exclusive"):
         if not devices and not exclusive.value:
-            raise option_error(exclusive, _("Berth gives no whole nodes. Say how many GPUs, as in --gres=gpu:8."))
+            raise exclusive.error(_("Berth gives no whole nodes. Say how many GPUs, as in --gres=gpu:8."))
         builder.ignore(exclusive, str(common.ABOUT_WHOLE_NODES))
     cpus = _cpus_per_node(given, tasks, devices)
     memory = _memory_per_node(given, cpus, devices)
@@ -254,10 +277,10 @@ def _read_size(builder: JobBuilder, given: dict[str, Option], gpus: _Gpus) -> No
 def _given_nodes(given: dict[str, Option]) -> Amount | None:
     if option := given.get("--nodes"):
         least, _dash, most = option.value.partition("-")
-        if parse_count(option, least) != parse_count(option, most or least):
-            raise option_error(option, _("A job has a fixed number of nodes. Write one number."))
-        return Amount(parse_count(option, least), option)
-    if (option := given.get("--nodelist")) and len(hosts := set(parse_hosts(option))) > 1:
+        if option.parse_count(least) != option.parse_count(most or least):
+            raise option.error(_("A job has a fixed number of nodes. Write one number."))
+        return Amount(option.parse_count(least), option)
+    if (option := given.get("--nodelist")) and len(hosts := set(_parse_hosts(option))) > 1:
         return Amount(len(hosts), option)
     return None
 
@@ -267,7 +290,7 @@ def _implied_nodes(
 ) -> Amount | None:
     if gpus.total and gpus.per_node and gpus.per_node.amount:
         if gpus.total.amount % gpus.per_node.amount or not gpus.total.amount:
-            raise contradiction_error(gpus.total.option, gpus.per_node.option)
+            raise gpus.total.option.contradiction(gpus.per_node.option)
         return gpus.total.divided_by(gpus.per_node.amount)
     if total_tasks and tasks_per_node:
         return total_tasks.divided_by(tasks_per_node.amount)
@@ -283,10 +306,10 @@ def _tasks_per_node(
     if not total_tasks:
         return tasks_per_node
     if total_tasks.amount < nodes:
-        raise option_error(total_tasks.option, _("That is fewer tasks than the %(nodes)s nodes.") % {"nodes": nodes})
+        raise total_tasks.option.error(_("That is fewer tasks than the %(nodes)s nodes.") % {"nodes": nodes})
     tasks = total_tasks.divided_by(nodes)
     if tasks_per_node and tasks.amount > tasks_per_node.amount:
-        raise contradiction_error(total_tasks.option, tasks_per_node.option)
+        raise total_tasks.option.contradiction(tasks_per_node.option)
     if total_tasks.amount % nodes:
         message = _("A job's nodes are all alike, so each is sized for %(count)s tasks.") % {"count": tasks.amount}
         builder.warn(total_tasks.option, message, WarningCode.ADAPTED)
@@ -297,7 +320,7 @@ def _cpus_per_node(given: dict[str, Option], tasks: Amount | None, devices: Amou
     """Returns None if the script says nothing. Berth's default then applies, as the site's would in Slurm."""
     per_task, per_gpu = read_count(given.get("--cpus-per-task")), read_count(given.get("--cpus-per-gpu"))
     if per_task and per_gpu:
-        raise contradiction_error(per_gpu.option, per_task.option)
+        raise per_gpu.option.contradiction(per_task.option)
     lower_bounds = [
         tasks if tasks and tasks.amount > 1 else None,
         per_task and per_task.times(tasks.amount if tasks else 1),
@@ -311,10 +334,10 @@ def _cpus_per_node(given: dict[str, Option], tasks: Amount | None, devices: Amou
 def _memory_per_node(given: dict[str, Option], cpus: Amount | None, devices: Amount | None) -> Amount | None:
     options = [given[name] for name in _MEMORY_OPTIONS if name in given]
     if len(options) > 1:
-        raise contradiction_error(options[1], options[0])
+        raise options[1].contradiction(options[0])
     if not options:
         return None
-    quantity = Amount(parse_bytes(options[0], bare=MIB), options[0])
+    quantity = Amount(options[0].parse_bytes(bare=MIB), options[0])
     if quantity.option.name == "--mem-per-cpu":
         return quantity.times(cpus.amount if cpus else 1)
     return _times_gpus(quantity, devices) if quantity.option.name == "--mem-per-gpu" else quantity
@@ -322,5 +345,5 @@ def _memory_per_node(given: dict[str, Option], cpus: Amount | None, devices: Amo
 
 def _times_gpus(quantity: Amount, devices: Amount | None) -> Amount:
     if not (devices and devices.amount):
-        raise option_error(quantity.option, _("The script asks for no GPUs to count this by."))
+        raise quantity.option.error(_("The script asks for no GPUs to count this by."))
     return quantity.times(devices.amount)

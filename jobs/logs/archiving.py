@@ -91,7 +91,7 @@ def _archive_one_file(log: Log) -> bool:
     if unchanged:
         log.archived_size = end
     else:
-        file_delete(name)
+        storages["logs"].delete(name)
     return unchanged
 
 
@@ -127,13 +127,13 @@ def _cut_one_file(log: Log) -> bool:
         if won:
             LogPiece.objects.filter(pk=piece.pk).delete()
     if won:
-        file_delete(piece.file)
+        storages["logs"].delete(piece.file)
     return True
 
 
 def _expire(log: Log) -> bool:
     """Deletes the files before the rows, so that the next run repairs a crash in between."""
-    folder_delete(log)
+    _folder_delete(log)
     with transaction.atomic():
         Log.objects.filter(pk=log.pk).update(expired=True)
         log.pieces.all().delete()
@@ -158,11 +158,7 @@ def file_read(name: str) -> bytes:
         return bytes(file.read())
 
 
-def file_delete(name: str) -> None:
-    storages["logs"].delete(name)
-
-
-def folder_delete(log: Log) -> None:
+def _folder_delete(log: Log) -> None:
     """Deletes whatever the folder lists, which includes a file whose writer was killed before recording it."""
     storage, folder = storages["logs"], _folder(log)
     with suppress(FileNotFoundError):

@@ -4,6 +4,7 @@ import codecs
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from django.utils.translation import gettext as _
 
@@ -87,12 +88,7 @@ def log_download(
         _masked_parts(log, 0, log.size, load_mask(attempt, reader=reader), small=True) if attempt and log else iter(())
     )
     first = next(parts, (b"", 0))[0]  # Reading this now turns a storage that is down into an error, not an empty file.
-
-    def blocks() -> Iterator[bytes]:
-        yield first
-        yield from (part for part, _end in parts)
-
-    return LogDownload(filename, blocks())
+    return LogDownload(filename, chain([first], (part for part, _end in parts)))
 
 
 def _select_log(job: Job, number: int | None, worker: int | None) -> tuple[Attempt | None, int, Log | None]:

@@ -37,7 +37,7 @@ class Transfer:
     def __init__(self, connection: Connection, log: Log, *, pod: str, started_at: datetime | None) -> None:
         self.log = log
         self.error: Exception | None = None
-        self.saw_pod_go = False  # The stream ended by itself while the pod was being deleted.
+        self.drained = False  # The stream ended by itself while the pod was being deleted.
         self.made_progress = False
         self.began = 0.0
         self.seconds_skipping = 0.0  # Time spent on stored bytes, as a line can only be read from its start.
@@ -80,7 +80,7 @@ class Transfer:
         try:
             while not self._cancelled and not self._read():
                 pass
-            self.saw_pod_go = self._follow and not self._cancelled and self._pod_is_going()
+            self.drained = self._follow and not self._cancelled and self._is_pod_deleted()
         except KubeError as error:
             logger.debug("Cannot read the log of %s: %s", self._pod, error)
             self.error = error
@@ -132,7 +132,7 @@ class Transfer:
                 self._condition.wait()
             return not self._cancelled
 
-    def _pod_is_going(self) -> bool:
+    def _is_pod_deleted(self) -> bool:
         try:
             pod = self._connection.get(kinds.PODS, self._pod, namespace=self._namespace)
         except NotFound:
@@ -216,7 +216,7 @@ class Followers:
         try:
             if not transfer.save():
                 return
-            if transfer.saw_pod_go:
+            if transfer.drained:
                 log_mark_drained(transfer.log)
             log_record_try(transfer.log, failed=transfer.error is not None)
         except VersionConflict:

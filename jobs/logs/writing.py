@@ -108,8 +108,8 @@ def _build_ending(log: Log, whole: bool) -> tuple[bytes, LogCursor]:
     return with_notice(cursor, _notice(_("Lines may be missing here: Berth could not read this log to its end.")))
 
 
-def _notice(words: str) -> bytes:
-    return f"[berth] {words}".encode()
+def _notice(text: str) -> bytes:
+    return f"[berth] {text}".encode()
 
 
 def _first_container(task: Manifest) -> str:

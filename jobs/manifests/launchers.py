@@ -190,7 +190,7 @@ def _launch_mpi(gang: Gang) -> Launch:
     )
 
 
-_LAUNCHERS: dict[str, Callable[[Gang], Launch]] = {
+LAUNCHERS: dict[str, Callable[[Gang], Launch]] = {
     Framework.PLAIN: _launch_plain,
     Framework.PYTORCH: _launch_pytorch,
     Framework.MPI: _launch_mpi,
@@ -198,7 +198,3 @@ _LAUNCHERS: dict[str, Callable[[Gang], Launch]] = {
     Framework.TORCH_NPU: _launch_torch_npu,
     Framework.MINDSPORE: _launch_mindspore,
 }
-
-
-def plan_launch(framework: str, gang: Gang) -> Launch:
-    return _LAUNCHERS[framework](gang)

@@ -50,10 +50,8 @@ def pod_template(
         "securityContext": {"allowPrivilegeEscalation": False},
         "volumeMounts": _mounts(job, policy, needs, launch, storage),
     }
-    if capabilities := [
-        *project_policy.capabilities,
-        *(launch.capabilities if elevated and not policy.run_as_user else ()),
-    ]:
+    for_launcher = launch.capabilities if elevated and not policy.run_as_user else ()
+    if capabilities := [*project_policy.capabilities, *for_launcher]:
         main["securityContext"]["capabilities"] = {"add": list(dict.fromkeys(capabilities))}
     home, tools = storage.disk("home", HOME_MOUNT), None
     main["volumeMounts"].append(home)

@@ -2,7 +2,7 @@
 
 from jobs.manifests.affinity import build_affinity, find_nodes
 from jobs.manifests.ascend import add_ascend
-from jobs.manifests.launchers import Gang, Task, plan_launch
+from jobs.manifests.launchers import LAUNCHERS, Gang, Task
 from jobs.manifests.names import ENDS_THE_JOB, ROLE_LABEL, Manifest
 from jobs.manifests.pods import pod_template
 from jobs.models import Job
@@ -46,7 +46,7 @@ def build_manifest(
         labels.USER: str(job.user_id),
     }
     gang = Gang(f"job-{job.pk}-{number}-{installation}", job.nodes, job.devices_per_node, job.parameter_servers)
-    launch = plan_launch(job.framework, gang)
+    launch = LAUNCHERS[job.framework](gang)
 
     def task_spec(task: Task) -> Manifest:
         planned = next(pod.needs for pod in placement.pods if pod.role == task.role)

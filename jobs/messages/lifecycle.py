@@ -41,24 +41,6 @@ def _not_granted(rule: str) -> str:
     return messages[rule]
 
 
-def _node_silent(then: str) -> str:
-    messages = {
-        "retry": _(
-            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
-            "Unless it is back within %(limit)s, the job is tried again elsewhere."
-        ),
-        "wait": _(
-            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
-            "It may only be cut off, so the job is left to run until Kubernetes gives the node up."
-        ),
-        "outage": _(
-            "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
-            "So have more than half of the cluster's nodes, and meanwhile Berth leaves the job as it is."
-        ),
-    }
-    return messages[then]
-
-
 def _template(code: RunCode, details: Mapping[str, Any]) -> str:
     match code:
         case RunCode.NOT_GRANTED:
@@ -170,8 +152,21 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("A worker was evicted or deleted from the cluster.")
         case RunCode.EVICTED:
             return _("Worker %(worker)s was evicted or deleted from the cluster.")
+        case RunCode.NODE_SILENT if details["then"] == "retry":
+            return _(
+                "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+                "Unless it is back within %(limit)s, the job is tried again elsewhere."
+            )
+        case RunCode.NODE_SILENT if details["then"] == "wait":
+            return _(
+                "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+                "It may only be cut off, so the job is left to run until Kubernetes gives the node up."
+            )
         case RunCode.NODE_SILENT:
-            return _node_silent(details["then"])
+            return _(
+                "The node %(node)s, which runs worker %(worker)s, has stopped answering. "
+                "So have more than half of the cluster's nodes, and meanwhile Berth leaves the job as it is."
+            )
         case RunCode.NODE_LOST:
             return _("The node %(node)s, which ran worker %(worker)s, was lost.")
         case RunCode.DELETED_OUTSIDE:

@@ -36,8 +36,14 @@ def planner_message(code: Code, details: Details) -> str:
             return _("The nodes that have room are reserved: %(name)s.") % details
         case Code.NODES_RESERVED:
             return _("The nodes that have room will be reserved before the job is sure to end: %(name)s.") % details
+        case Code.PREEMPTING if not details["jobs"]:
+            return _("Jobs that are stopping are about to make room for it.")
         case Code.PREEMPTING:
-            return _preempting(details["jobs"])
+            return ngettext(
+                "It starts as soon as %(count)s preemptible job has been stopped to make room.",
+                "It starts as soon as %(count)s preemptible jobs have been stopped to make room.",
+                details["jobs"],
+            ) % {"count": details["jobs"]}
         case Code.ARRAY_CAP:
             return _("Its array already runs as many jobs at once as it may: %(most)s.") % details
         case Code.INVENTORY_STALE:
@@ -212,17 +218,6 @@ def _nodes_unavailable(details: Details) -> str:
         details["unavailable"],
     )
     return message % {"count": details["unavailable"], "causes": causes}
-
-
-def _preempting(count: int) -> str:
-    if not count:
-        return _("Jobs that are stopping are about to make room for it.")
-    message = ngettext(
-        "It starts as soon as %(count)s preemptible job has been stopped to make room.",
-        "It starts as soon as %(count)s preemptible jobs have been stopped to make room.",
-        count,
-    )
-    return message % {"count": count}
 
 
 def _jobs_ahead(details: Details) -> str:

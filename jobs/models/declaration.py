@@ -90,7 +90,7 @@ class JobField:
 
     @property
     def api_name(self) -> str:
-        return camel_case(self.name)
+        return re.sub("_([a-z])", lambda letter: letter[1].upper(), self.name)
 
     @property
     def label(self) -> StrOrPromise:
@@ -136,8 +136,3 @@ def declare(
     """
     DECLARED.append(JobField(column, api or Api(), form, notation, affects_placement, reset_by_script, default))
     return column
-
-
-def camel_case(name: str) -> str:
-    """Spells a column's name as the API does. Keys that are data, such as those of `env`, never pass through here."""
-    return re.sub("_([a-z])", lambda letter: letter[1].upper(), name)

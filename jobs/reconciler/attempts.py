@@ -31,13 +31,7 @@ from jobs.reconciler.creation import (
     create_owned_objects,
     created_jobs_record,
 )
-from jobs.reconciler.diagnosis import (
-    Diagnosis,
-    Workers,
-    began_command,
-    diagnose,
-    last_started_at,
-)
+from jobs.reconciler.diagnosis import Diagnosis, Workers, began_command, diagnose, last_started_at
 from jobs.reconciler.observation import (
     JOBS_PER_LISTING,
     UNREACHABLE_NODE_SECONDS,
@@ -94,7 +88,7 @@ def reconcile_attempts(cluster: Cluster) -> None:
     """The periodic task `track`."""
     requests = reconcile_requests_list(cluster_id=cluster.pk)
     if ALL_ATTEMPTS in requests.values():
-        # The garbage collector lists everything, which there delays no create, and requests what has changed.
+        # Listing everything here would delay creates, so the garbage collector does it and requests what has changed.
         wake(Task.SWEEP, cluster.pk)
     watched = is_watched(cluster)
     requested = [each for each in load_attempts_by_key(set(requests.values())) if each.cluster_id == cluster.pk]

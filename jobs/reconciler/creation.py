@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import cache
 from typing import TypeVar
 
 from django.db.models import Case, Value, When
@@ -13,6 +14,7 @@ from django.views.decorators.debug import sensitive_variables
 
 from accounts.models import Project
 from accounts.secrets import secrets_reveal
+from core.database import update_row
 from core.tasks import Task, wake
 from jobs.codes import RunCode
 from jobs.credentials import decrypt_private_variables, private_ciphertexts
@@ -47,7 +49,7 @@ class JobCreator:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._queue_problems: dict[tuple[str, str], Reason | None] = {}
-        self._claim_problems: dict[tuple[str, str], Reason | None] = {}
+        self._check_claim_once = cache(self._check_claim)
 
     def prepare(self, attempt: Attempt) -> Reason | None:
         """Readies the namespace, Queue and quotas, and returns any problem. Raises Unavailable without an answer."""
@@ -92,11 +94,9 @@ class JobCreator:
     def _check_claims(self, attempt: Attempt) -> Reason | None:
         """With a missing PersistentVolumeClaim, Volcano would only leave the pods unplaced, attempt after attempt."""
         for volume in attempt.manifest["spec"]["tasks"][0]["template"]["spec"].get("volumes", ()):
-            if claim := volume.get("persistentVolumeClaim"):
-                if (named := (attempt.namespace, claim["claimName"])) not in self._claim_problems:
-                    self._claim_problems[named] = self._check_claim(*named)
-                if self._claim_problems[named]:
-                    return self._claim_problems[named]
+            claim = volume.get("persistentVolumeClaim")
+            if claim and (problem := self._check_claim_once(attempt.namespace, claim["claimName"])):
+                return problem
         return None
 
     def _check_claim(self, namespace: str, name: str) -> Reason | None:
@@ -118,12 +118,11 @@ def ensure_namespace_and_queue(
     """Creates the namespace and the Queue if they are Berth's own. Returns why a job cannot use them, if it cannot."""
     default_name = ProjectCluster(project=project).default_name
     metadata = {"name": default_name, "labels": {labels.INSTALLATION: installation, labels.PROJECT: str(project.pk)}}
+    new_namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
     new_queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata}
     try:
         if namespace == default_name:
-            _get_or_create(
-                connection, kinds.NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
-            )
+            _get_or_create(connection, kinds.NAMESPACES, new_namespace)
         if queue == default_name:
             state = _get_or_create(connection, kinds.QUEUES, {**new_queue, "spec": {"weight": 1}}).status.state
         else:
@@ -218,8 +217,7 @@ def create_owned_objects(connection: Connection, attempt: Attempt) -> Reason | N
             cause = f"{body['kind']} {body['metadata']['name']}: HTTP {error.status}"
             return reason(RunCode.REJECTED, cause=cause)
     if objects:
-        attempt.owned_objects_created = True
-        Attempt.objects.filter(pk=attempt.pk).update(owned_objects_created=True)
+        update_row(attempt, owned_objects_created=True)
     return None
 
 

@@ -39,12 +39,7 @@ class Diagnosis:
 
 
 def diagnose(
-    job: VolcanoJob | None,
-    workers: Workers,
-    *,
-    decisive: Collection[str],
-    was_bound: bool,
-    may_have_run: bool,
+    job: VolcanoJob | None, workers: Workers, *, decisive: Collection[str], was_bound: bool, may_have_run: bool
 ) -> Diagnosis:
     """`decisive` names the pods that must succeed for the attempt to succeed."""
     pods = {index: pod for index, pod in enumerate(workers) if pod}
@@ -72,7 +67,7 @@ def diagnose(
         return Diagnosis(State.FAILED, reason(RunCode.STOPPED_BY_VOLCANO, phase=phase))
     if not all_there or not all(pod.spec.node_name for pod in pods.values()):
         return Diagnosis(State.SCHEDULING)
-    if any(not is_up(pod) or waits_for_peers(pod) for pod in pods.values()):
+    if any(not is_up(pod) or _waits_for_peers(pod) for pod in pods.values()):
         error = find_start_error(pods)
         # A webhook has demanded runAsNonRoot of the container that prepares folders.
         if error and "runAsUser breaks non-root policy" in error.details["cause"]:
@@ -130,7 +125,7 @@ def _diagnose_disruption(pods: dict[int, Pod], *, may_have_run: bool) -> Diagnos
 
 
 def _diagnose_failure(pods: dict[int, Pod]) -> Diagnosis | None:
-    """Blames the worker that failed first. Workers that Volcano deleted afterwards are not at fault."""
+    """Blames the worker that failed first. Workers that Volcano deleted afterwards are not to blame."""
     failed = [
         (index, termination_state(pod) or StateDetail(exit_code=1)) for index, pod in pods.items() if _failed(pod)
     ]
@@ -144,7 +139,7 @@ def _diagnose_failure(pods: dict[int, Pod]) -> Diagnosis | None:
         if (asked := pod.metadata.deletion_asked_at) and ending.finished_at and asked < ending.finished_at:
             return Diagnosis(State.FAILED, reason(RunCode.EVICTED, worker=other))  # The failure only followed.
     facts = {"worker": index, "node": pods[index].spec.node_name, "exitCode": ending.exit_code}
-    init = failed_init_container(pods[index])
+    init = _failed_init_container(pods[index])
     if init and init.name == GIT_CONTAINER:
         why = reason(RunCode.CODE_UNAVAILABLE, cause=ending.message.strip()[-500:], **facts)
     elif ending.reason == "OOMKilled":
@@ -154,10 +149,10 @@ def _diagnose_failure(pods: dict[int, Pod]) -> Diagnosis | None:
     elif init:
         cause = f"init container {init.name}: {ending.message.strip()[-500:] or ending.reason}"
         why = reason(RunCode.WORKER_FAILED, cause=cause, **facts)
+    elif ending.message:
+        why = reason(RunCode.WORKER_FAILED, **facts, cause=ending.message[:500].strip())
     else:
-        why = reason(
-            RunCode.WORKER_FAILED, **facts, **({"cause": ending.message[:500].strip()} if ending.message else {})
-        )
+        why = reason(RunCode.WORKER_FAILED, **facts)
     return Diagnosis(State.FAILED, why, ending.exit_code)
 
 
@@ -232,10 +227,10 @@ def only_sidecars_run(pod: Pod) -> bool:
 
 def termination_state(pod: Pod) -> StateDetail | None:
     """How the job's container ended, or how the init container ended that kept it from starting."""
-    return (failed_init_container(pod) or _main_container(pod)).state.terminated
+    return (_failed_init_container(pod) or _main_container(pod)).state.terminated
 
 
-def failed_init_container(pod: Pod) -> ContainerStatus | None:
+def _failed_init_container(pod: Pod) -> ContainerStatus | None:
     sidecars = {container.name for container in pod.spec.init_containers if container.restart_policy == "Always"}
     statuses = (status for status in pod.status.init_container_statuses if status.name not in sidecars)
     return next((status for status in statuses if status.state.terminated and status.state.terminated.exit_code), None)
@@ -247,7 +242,7 @@ def is_up(pod: Pod) -> bool:
     return bool(state.running or state.terminated) or pod.status.phase != "Pending"
 
 
-def waits_for_peers(pod: Pod) -> bool:
+def _waits_for_peers(pod: Pod) -> bool:
     """Whether the container runs, but its startup probe says that the command does not yet."""
     main = _main_container(pod)
     return main.state.running is not None and main.started is False
@@ -260,7 +255,7 @@ def began_command(pod: Pod) -> bool:
     """
     state = _main_container(pod).state
     if state.running:
-        return not waits_for_peers(pod)
+        return not _waits_for_peers(pod)
     return container_started_at(pod) is not None and not pod.metadata.deletion_timestamp
 
 

@@ -18,13 +18,7 @@ from jobs.lifecycle.counters import unknown_jobs_record
 from jobs.lifecycle.transitions import cleanups_schedule
 from jobs.models import Attempt, FullScan, Log, PendingCleanup
 from jobs.reconciler.creation import admission_blocks_recheck
-from jobs.reconciler.observation import (
-    JOBS_PER_LISTING,
-    ObservedState,
-    is_watched,
-    load_attempts_by_key,
-    observe,
-)
+from jobs.reconciler.observation import JOBS_PER_LISTING, ObservedState, is_watched, load_attempts_by_key, observe
 from jobs.reconciler.termination import delete_objects
 from kube.client import Connection
 from kube.errors import KubeError
@@ -71,10 +65,9 @@ def _scan_everything(connection: Connection, cluster: Cluster, pending: list[int
     # The cluster is read first: an attempt is stored before its object exists, so none is taken for an orphan.
     seen = observe(connection)
     columns = ("job", "number", "cluster", "job__nodes", "job__parameter_servers")
+    open_attempts = Attempt.objects.filter(ended_at=None).order_by().values_list(*columns)
     still_open, unsteady = set(), []
-    for job, number, cluster_id, nodes, servers in (
-        Attempt.objects.filter(ended_at=None).order_by().values_list(*columns)
-    ):
+    for job, number, cluster_id, nodes, servers in open_attempts:
         still_open.add(key := attempt_key(job, number))
         if cluster_id == cluster.pk and not seen.get(key, ObservedState()).runs_steadily(nodes + servers):
             unsteady.append(key)
@@ -96,17 +89,13 @@ def _report_unknown(cluster: Cluster, unknown: list[ObservedState]) -> None:
 
 
 def _delete_unneeded(connection: Connection, unwanted: Mapping[str, ObservedState], ended: list[Attempt]) -> None:
-    awaited = {key for batch in chunked(ended, 500) for key in _keys_with_unarchived_logs(batch)}
+    unarchived = Log.objects.filter(archived=False, expired=False).values_list("attempt", flat=True)
+    with_logs = {pk for batch in chunked(ended, 500) for pk in unarchived.filter(attempt__in=batch)}
+    awaited = {attempt.key for attempt in ended if attempt.pk in with_logs}
     for key, observed in unwanted.items():
         # A pod that still occupies a node is deleted at once, and its log is followed while it stops.
         if not (observed.terminated and key in awaited):
             delete_objects(connection, observed)
-
-
-def _keys_with_unarchived_logs(attempts: list[Attempt]) -> set[str]:
-    logs = Log.objects.filter(attempt__in=attempts, archived=False, expired=False)
-    awaited = set(logs.values_list("attempt", flat=True))
-    return {attempt.key for attempt in attempts if attempt.pk in awaited}
 
 
 def _cleanups_delete(pending: list[int]) -> None:

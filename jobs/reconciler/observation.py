@@ -68,29 +68,32 @@ class ObservedState:
         return [by_name.get(name) for name in pod_names(attempt.manifest)]
 
     @property
+    def phase(self) -> str:
+        return self.job.status.state.phase if self.job else ""
+
+    @property
+    def _job_stays(self) -> bool:
+        return self.job is not None and not self.job.metadata.deletion_timestamp
+
+    @property
     def live_pods(self) -> list[Pod]:
         return [pod for pod in self.pods if not pod.finished]
 
     @property
     def placed(self) -> bool:
         """Whether the Volcano Job is not being deleted, and each pod that it has is on a node."""
-        exists = self.job is not None and not self.job.metadata.deletion_timestamp
-        return exists and bool(self.pods) and all(pod.spec.node_name for pod in self.pods)
+        return self._job_stays and bool(self.pods) and all(pod.spec.node_name for pod in self.pods)
 
     @property
     def completed(self) -> bool:
         """Whether the Volcano Job completed by itself, without being deleted."""
-        job = self.job
-        return bool(
-            job and not job.metadata.deletion_timestamp and job.status.state.phase in ("Completing", "Completed")
-        )
+        return self._job_stays and self.phase in ("Completing", "Completed")
 
     def runs_steadily(self, workers: int) -> bool:
         """Whether this many workers run, and none is about to stop."""
         staying = [pod for pod in self.pods if not (pod.metadata.deletion_timestamp or only_sidecars_run(pod))]
         phases = [pod.status.phase for pod in staying]
-        running = self.job is not None and self.job.status.state.phase == "Running"
-        return running and self.placed and phases == ["Running"] * workers
+        return self.phase == "Running" and self.placed and phases == ["Running"] * workers
 
     @property
     def deletion_deadline(self) -> datetime | None:
@@ -101,7 +104,7 @@ class ObservedState:
     @property
     def terminated(self) -> bool:
         """Whether no pod occupies a node, and Volcano will create no new one."""
-        over = self.job is None or self.job.status.state.phase in ("Completed", "Failed", "Terminated")
+        over = self.job is None or self.phase in ("Completed", "Failed", "Terminated")
         return over and not self.live_pods
 
 
@@ -181,8 +184,7 @@ def workers_record(attempt: Attempt, pods: Workers) -> None:
             known[index] = {**known[index], "phase": "Deleted"}
     workers = [known[index] for index in sorted(known)]
     if workers != attempt.workers:
-        attempt.workers = workers
-        Attempt.objects.filter(pk=attempt.pk).update(workers=workers)
+        update_row(attempt, workers=workers)
 
 
 # Warning events, which are often the only place where the cluster says why an attempt is stuck
@@ -218,10 +220,9 @@ def permanent_failure(warning: str) -> Reason | None:
     """Recognises a warning that waiting will not resolve: refused pods, or a missing PersistentVolumeClaim."""
     if re.search(r'persistentvolumeclaim "[^"]+" not found', warning):
         return reason(RunCode.VOLUME_UNAVAILABLE, cause=warning)
-    refused = any(text in warning for text in _POD_REFUSALS) and not any(
-        text in warning for text in _TRANSIENT_REFUSALS
-    )
-    return reason(RunCode.REJECTED, cause=warning) if refused else None
+    refused = any(text in warning for text in _POD_REFUSALS)
+    transient = any(text in warning for text in _TRANSIENT_REFUSALS)
+    return reason(RunCode.REJECTED, cause=warning) if refused and not transient else None
 
 
 def read_kubelet_warning(connection: Connection, attempt: Attempt, workers: Workers) -> Reason | None:
@@ -271,9 +272,9 @@ class UnreachableNodes:
 
     def update_timer(self, attempt: Attempt, workers: Workers) -> None:
         """Starts or clears `unreachable_since`. It restarts after an outage, as nodes do not all come back at once."""
-        counts = bool(self.find_workers(workers)) and not self._is_outage and not self._is_stale
-        if counts != (attempt.unreachable_since is not None):
-            update_row(attempt, unreachable_since=timezone.now() if counts else None)
+        should_run = bool(self.find_workers(workers)) and not self._is_outage and not self._is_stale
+        if should_run != (attempt.unreachable_since is not None):
+            update_row(attempt, unreachable_since=timezone.now() if should_run else None)
 
     def explain(self, attempt: Attempt, workers: Workers) -> Reason | None:
         """Names one of the attempt's unreachable nodes, if it has any, and says what will happen next."""

@@ -14,7 +14,8 @@ from kube.errors import KubeError
 from kube.objects import Pod
 from kube.pods import effective_request
 from quotas.models import ProjectCluster
-from quotas.sync import AdmittedPod, cluster_sync, project_sync
+from quotas.sync.hard_limits import AdmittedPod
+from quotas.sync.services import cluster_sync, project_sync
 from resources.models import Cluster
 from resources.pause import connect_for_writes
 

@@ -37,11 +37,7 @@ _SIDECAR_GRACE_SECONDS = 5
 
 
 def terminate(
-    connection: Connection,
-    attempt: Attempt,
-    observed: ObservedState,
-    workers: Workers,
-    unreachable: UnreachableNodes,
+    connection: Connection, attempt: Attempt, observed: ObservedState, workers: Workers, unreachable: UnreachableNodes
 ) -> None:
     """Takes the next step towards closing a stopping attempt. It is safe to repeat."""
     if not attempt.uid and attempt.create_sent_at and not is_older(attempt.create_sent_at, _CREATE_SETTLES_SECONDS):
@@ -64,11 +60,8 @@ def terminate(
 
 def _may_retry_without_waiting(attempt: Attempt, workers: Workers, unreachable: UnreachableNodes) -> bool:
     """A retry does not wait for deleted pods on unreachable nodes. They stop if their node comes back."""
-    if (
-        attempt.outcome != State.QUEUED
-        or attempt.being_withdrawn
-        or not is_older(attempt.unreachable_since, UNREACHABLE_NODE_SECONDS)
-    ):
+    is_retry = attempt.outcome == State.QUEUED and not attempt.being_withdrawn
+    if not (is_retry and is_older(attempt.unreachable_since, UNREACHABLE_NODE_SECONDS)):
         return False
     cut_off = unreachable.find_workers(workers)
     return all(index in cut_off and pod.metadata.deletion_timestamp for index, pod in _live_pods(workers).items())
@@ -103,7 +96,7 @@ def _ended_pods_must_stay(attempt: Attempt, observed: ObservedState, workers: Wo
     if observed.job is None or attempt.exit_code is None:
         return False
     all_deleted = all(pod.metadata.deletion_timestamp for pod in observed.live_pods)
-    if observed.job.status.state.phase in ("Completed", "Failed") and all_deleted:
+    if observed.phase in ("Completed", "Failed") and all_deleted:
         return True
     if is_older(attempt.stopping_since, attempt.cluster.stop_timeout_seconds):
         return False

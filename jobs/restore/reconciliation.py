@@ -4,13 +4,15 @@ It only reads the clusters, and can be repeated. In doubt a job is held, because
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from django.core.files.storage import storages
 from django.db import transaction
 from django.utils import timezone
 from more_itertools import chunked
 
-from accounts.models import User
+from accounts.models import Token, User
 from jobs.codes import UNFINISHED, RunCode, State
 from jobs.lifecycle.counters import unknown_jobs_record
 from jobs.lifecycle.events import events_record
@@ -21,20 +23,14 @@ from jobs.policy import load_effective_policy
 from jobs.reconciler.diagnosis import container_started_at
 from jobs.reconciler.observation import ObservedState, load_attempts_by_key, observe
 from jobs.restore.heartbeat import heartbeat_take_over
-from jobs.restore.safeguards import (
-    IDS_TO_SKIP,
-    credentials_suspend,
-    ids_skip,
-    job_ids_with_logs,
-    tokens_resume,
-    tokens_revoke_all,
-)
+from jobs.restore.safeguards import IDS_TO_SKIP, credentials_suspend, ids_skip
 from jobs.scheduler.snapshot import load_requests
 from kube import kinds, labels
 from kube.client import connect
 from kube.errors import KubeError
 from planning.cluster_state import Placement
 from planning.index import get_index
+from planning.quota import Owner
 from planning.reasons import reason
 from planning.request import quota_charge
 from planning.shape import get_shape
@@ -76,8 +72,8 @@ class _UnknownJob:
         text = self.metadata.labels.get(label, "")
         return int(text) if text.isdecimal() and len(text) < 16 else 0
 
-    def has_owner_of(self, job: Job) -> bool:
-        return (self.number_in(labels.PROJECT), self.number_in(labels.USER)) == job.owner
+    def has_owner(self, owner: Owner) -> bool:
+        return (self.number_in(labels.PROJECT), self.number_in(labels.USER)) == owner
 
 
 def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP, keep_tokens: bool = False) -> Reconciliation:
@@ -86,8 +82,8 @@ def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP, keep_tokens: bool = False)
         pause_begin()
         credentials_suspend()
         if not keep_tokens:
-            tokens_revoke_all()
-    outcome = Reconciliation()
+            Token.objects.filter(revoked_at=None).update(revoked_at=timezone.now())
+    report = Reconciliation()
 
     # 1. Read the clusters.
     seen: dict[int, dict[str, ObservedState]] = {}
@@ -95,39 +91,41 @@ def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP, keep_tokens: bool = False)
     for cluster in Cluster.objects.all():
         try:
             if not heartbeat_take_over(cluster):
-                outcome.in_use.append(cluster.name)
+                report.in_use.append(cluster.name)
             found = dict(observe(connect(cluster.kubeconfig)))
             known = {attempt.key for attempt in load_attempts_by_key(found)}
             unknown += [_UnknownJob(cluster, each) for key, each in found.items() if each.job and key not in known]
             seen[cluster.pk] = found
         except KubeError as error:
-            outcome.unread[cluster.name] = error.message
+            report.unread[cluster.name] = error.message
 
     # 2. Skip the ids that may have been given out since the backup.
     label_sets = [each.job.metadata.labels for found in seen.values() for each in found.values() if each.job]
-    job_ids = [*(each.get(labels.JOB, "") for each in label_sets), *job_ids_with_logs()]
-    outcome.next_id = ids_skip(Job, seen=job_ids, count=ids_to_skip)
+    job_ids = [each.get(labels.JOB, "") for each in label_sets]
+    with suppress(FileNotFoundError):
+        job_ids += storages["logs"].listdir("")[0]  # Each job with archived logs has a folder named after its id.
+    report.next_id = ids_skip(Job, seen=job_ids, count=ids_to_skip)
     ids_skip(User, seen=(each.get(labels.USER, "") for each in label_sets), count=ids_to_skip)
 
     # 3. Bring the attempts up to date, and hold every job that may have run since.
     with transaction.atomic():
-        outcome.adopted = _adopt_latest(unknown)
-        _hold_all_but({*outcome.adopted, *_resolve_open_attempts(seen, outcome)}, outcome)
+        report.adopted = _adopt_latest(unknown)
+        _hold_all_but({*report.adopted, *_resolve_open_attempts(seen, report)}, report)
         FullScan.objects.all().delete()
         adopted = set(Attempt.objects.filter(ended_at=None).values_list("uid", flat=True))
         unknown = [each for each in unknown if each.metadata.uid not in adopted]
         for cluster_id in seen:
             unknown_jobs_record(cluster_id=cluster_id, count=sum(each.cluster.pk == cluster_id for each in unknown))
-        if not (outcome.unread or outcome.in_use):
+        if not (report.unread or report.in_use):
             site_resume()
-    outcome.unknown = sorted(map(str, unknown))
-    return outcome
+    report.unknown = sorted(map(str, unknown))
+    return report
 
 
 @transaction.atomic
 def site_resume() -> None:
     pause_end()
-    tokens_resume()
+    Token.objects.filter(suspended=True).update(suspended=False)
 
 
 def _adopt_latest(unknown: list[_UnknownJob]) -> list[int]:
@@ -142,7 +140,7 @@ def _adopt_latest(unknown: list[_UnknownJob]) -> list[int]:
             later = [each for each in by_job[job.pk] if each.number_in(labels.ATTEMPT) > (last.number if last else 0)]
             # Two of Berth's clusters may lead to the same Kubernetes cluster, so the job's own comes first.
             later.sort(key=lambda each: (-each.number_in(labels.ATTEMPT), each.cluster.pk != job.cluster_id))
-            if (latest := next((each for each in later if each.has_owner_of(job)), None)) is None:
+            if (latest := next((each for each in later if each.has_owner(job.owner)), None)) is None:
                 continue
             if last and not last.ended_at:
                 _end_with_lost_outcome(last, State.QUEUED)
@@ -172,13 +170,13 @@ def _adopt(job: Job, found: _UnknownJob) -> bool:
     return True
 
 
-def _resolve_open_attempts(seen: dict[int, dict[str, ObservedState]], outcome: Reconciliation) -> set[int]:
+def _resolve_open_attempts(seen: dict[int, dict[str, ObservedState]], report: Reconciliation) -> set[int]:
     """Closes the attempts that are gone. Returns the jobs that need no hold, as they cannot have been retried."""
-    safe, adopted = set(), set(outcome.adopted)
+    safe, adopted = set(), set(report.adopted)
     for attempt in Attempt.objects.filter(ended_at=None, cluster__in=seen).select_related("job").order_by("job"):
         if observed := seen[attempt.cluster_id].get(attempt.key):
             if attempt.job_id not in adopted:
-                outcome.followed.append(attempt.job_id)
+                report.followed.append(attempt.job_id)
             may_have_been_retried = attempt.outcome == State.QUEUED or (observed.terminated and attempt.job.retries)
             if not may_have_been_retried:
                 safe.add(attempt.job_id)
@@ -186,7 +184,7 @@ def _resolve_open_attempts(seen: dict[int, dict[str, ObservedState]], outcome: R
             attempt_close(attempt=attempt)
         elif attempt.uid:
             _end_with_lost_outcome(attempt, State.FAILED)
-            outcome.lost.append(attempt.job_id)
+            report.lost.append(attempt.job_id)
         else:  # The Volcano Job may have been created and run since, or never.
             _end_with_lost_outcome(attempt, State.QUEUED)
     return safe
@@ -198,7 +196,7 @@ def _end_with_lost_outcome(attempt: Attempt, then: State) -> None:
     attempt_close(attempt=attempt)
 
 
-def _hold_all_but(safe: set[int], outcome: Reconciliation) -> None:
+def _hold_all_but(safe: set[int], report: Reconciliation) -> None:
     """Holds the other unfinished jobs in their owners' names, so that the owners can release them."""
     by_owner = defaultdict(list)
     for pk, owner in Job.objects.filter(state__in=UNFINISHED, held=False).values_list("pk", "user__username"):
@@ -210,4 +208,4 @@ def _hold_all_but(safe: set[int], outcome: Reconciliation) -> None:
             Job.objects.filter(pk__in=batch).update(held=True)
             Job.objects.filter(pk__in=batch, state=State.QUEUED).update(reasons=[why.as_json()])
         events_record(ids, why)
-    outcome.held = sorted(pk for ids in by_owner.values() for pk in ids)
+    report.held = sorted(pk for ids in by_owner.values() for pk in ids)

@@ -6,34 +6,22 @@ given out again, because objects and folders are named after them.
 
 import secrets
 from collections.abc import Iterable
-from contextlib import suppress
 
 from django.contrib.sessions.models import Session
-from django.core.files.storage import storages
-from django.db import connection, transaction
+from django.db import connection
 from django.db.models import Max, Model
-from django.utils import timezone
 
 from accounts.models import Token, User
 
 IDS_TO_SKIP = 100_000
 
 
-@transaction.atomic
 def credentials_suspend() -> None:
     """Ends sessions and password links. Tokens are harder to replace, so they are only suspended."""
     Token.objects.active().update(suspended=True)
     Session.objects.all().delete()
     # Links are signed with the epoch. Raising it by one could reach a value that was in use after the backup.
     User.objects.update(session_epoch=2**20 + secrets.randbelow(2**30))
-
-
-def tokens_revoke_all() -> None:
-    Token.objects.filter(revoked_at=None).update(revoked_at=timezone.now())
-
-
-def tokens_resume() -> None:
-    Token.objects.filter(suspended=True).update(suspended=False)
 
 
 def ids_skip(model: type[Model], *, seen: Iterable[str], count: int) -> int:
@@ -48,9 +36,3 @@ def ids_skip(model: type[Model], *, seen: Iterable[str], count: int) -> int:
         else:
             cursor.execute(f"ALTER TABLE {connection.ops.quote_name(table)} AUTO_INCREMENT = {last + 1}")
     return int(last) + 1
-
-
-def job_ids_with_logs() -> list[str]:
-    with suppress(FileNotFoundError):
-        return storages["logs"].listdir("")[0]
-    return []

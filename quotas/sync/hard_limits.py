@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kube.objects import Pod
@@ -17,8 +17,6 @@ from resources.snapshot import InventorySnapshot
 from sharing.plugins import QuotaKeys
 
 _CLOSED = Limits(0, 0)
-
-
 _QUEUE_LABEL = "volcano.sh/queue-name"
 
 logger = logging.getLogger(__name__)
@@ -47,14 +45,15 @@ def compute_hard_limits(project: int, inventory: InventorySnapshot, *, may_borro
             parts.append(
                 _compute_type_limits(device_type, pool, limits or _CLOSED, may_borrow=may_borrow and bool(limits))
             )
-    queue = _sum_except([part.queue for part in parts], unlimited)
+    queue = dict(_add_up((part.queue for part in parts), without=unlimited))
     # Only the Queue gets the caps. A ResourceQuota would refuse each container without requests, even a sidecar.
     caps = quota_limits.caps(project)
     if not may_borrow:
         queue |= {name: cap for name, cap in ((CPU, caps.cpu_millis), (MEMORY, caps.memory_bytes)) if cap}
     if queue:
         queue |= _sum_allocatable(inventory, {DISK, *unlimited})
-    return QuotaKeys(queue, _sum_except([part.resource_quota for part in parts], _quota_keys(unlimited)))
+    unlimited_keys = {f"{prefix}.{name}" for name in unlimited for prefix in ("requests", "limits")}
+    return QuotaKeys(queue, dict(_add_up((part.resource_quota for part in parts), without=unlimited_keys)))
 
 
 def _sum_allocatable(inventory: InventorySnapshot, resources: set[str]) -> dict[str, int]:
@@ -78,15 +77,11 @@ def _compute_type_limits(device_type: DeviceType, pool: Pool, limits: Limits, *,
     return QuotaKeys({device_type.resource: devices}, {f"requests.{device_type.resource}": devices})
 
 
-def _sum_except(parts: Sequence[dict[str, int]], left_out: set[str]) -> dict[str, int]:
+def _add_up(parts: Iterable[Mapping[str, int]], *, without: Collection[str] = ()) -> Counter[str]:
     total: Counter[str] = Counter()
     for part in parts:
-        total.update(part)
-    return {key: amount for key, amount in total.items() if key not in left_out}
-
-
-def _quota_keys(resources: Iterable[str]) -> set[str]:
-    return {f"{prefix}.{name}" for name in resources for prefix in ("requests", "limits")}
+        total.update({key: amount for key, amount in part.items() if key not in without})
+    return total
 
 
 def cover_admitted_pods(
@@ -113,9 +108,7 @@ def cover_admitted_pods(
         in_namespace[name] = request
         if name in in_queue or pod.metadata.labels.get(_QUEUE_LABEL) == default_name:
             in_queue[name] = request
-    queued: Counter[str] = Counter()
-    for each in in_queue.values():
-        queued.update(each)
+    queued = _add_up(in_queue.values())
     counted = _count_by_quota_key(in_namespace.values(), {each.resource for each in types if each.sharing})
     return QuotaKeys(
         {key: max(amount, queued[key]) for key, amount in hard_limits.queue.items()},
@@ -146,15 +139,11 @@ def _parse_amounts(quantities: Mapping[str, object]) -> dict[str, int]:
 
 def has_room(hard_limits: QuotaKeys, counted: QuotaKeys, unbound: Sequence[AdmittedPod]) -> bool:
     """Tells whether the unbound pods fit. It errs towards no: an unbound pod that exists is counted twice."""
-    more: Counter[str] = Counter()
-    for pod in unbound:
-        more.update(pod.request)
+    more = _add_up(pod.request for pod in unbound)
+    pairs = (counted.queue, hard_limits.queue), (counted.resource_quota, hard_limits.resource_quota)
     return all(
         amount + more[key.removeprefix("requests.")] <= limits[key]
-        for amounts, limits in (
-            (counted.queue, hard_limits.queue),
-            (counted.resource_quota, hard_limits.resource_quota),
-        )
+        for amounts, limits in pairs
         for key, amount in amounts.items()
     )
 

@@ -88,12 +88,14 @@ class SyncedObjects:
 
     def remove(self, kind: str, stored: Raw) -> None:
         """Deletes a synced object. A Queue stays, and only loses its capability."""
-        about = stored["metadata"]
+        metadata = stored["metadata"]
         if kind == QUEUE:
             spec = {key: value for key, value in stored.get("spec", {}).items() if key != "capability"}
             self._replace(kind, stored, spec, marked=False)
         else:
-            self.connection.delete(KINDS[kind], about["name"], uid=about["uid"], namespace=about.get("namespace", ""))
+            self.connection.delete(
+                KINDS[kind], metadata["name"], uid=metadata["uid"], namespace=metadata.get("namespace", "")
+            )
 
     def _write_amounts(self, kind: str, stored: Raw, rest: Raw, key: str, wanted: Mapping[str, int]) -> bool:
         spec = stored.get("spec") or {}
@@ -120,11 +122,11 @@ class SyncedObjects:
         self.connection.create(KINDS[kind], body, namespace=namespace)
 
     def _replace(self, kind: str, stored: Raw, spec: Raw, *, marked: bool = True) -> None:
-        about = stored["metadata"]
-        notes = {key: value for key, value in (about.get("annotations") or {}).items() if key != SYNCED_FOR}
-        notes |= {SYNCED_FOR: str(self.cluster_id)} if marked else {}
-        body = {**stored, "metadata": {**about, "annotations": notes}, "spec": spec}
-        self.connection.replace(KINDS[kind], about["name"], body, namespace=about.get("namespace", ""))
+        metadata = stored["metadata"]
+        annotations = {key: value for key, value in (metadata.get("annotations") or {}).items() if key != SYNCED_FOR}
+        annotations |= {SYNCED_FOR: str(self.cluster_id)} if marked else {}
+        body = {**stored, "metadata": {**metadata, "annotations": annotations}, "spec": spec}
+        self.connection.replace(KINDS[kind], metadata["name"], body, namespace=metadata.get("namespace", ""))
 
     def _is_marked(self, stored: Raw) -> bool:
         return (stored["metadata"].get("annotations") or {}).get(SYNCED_FOR) == str(self.cluster_id)

@@ -1,4 +1,4 @@
-"""Brings the synced objects in line with the quotas, removes unwanted ones, and records what fails."""
+"""Makes the synced objects match the quotas, removes unwanted ones, and records what fails."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,9 +33,8 @@ from resources.models import Cluster, DeviceType, installation_key
 from resources.snapshot import load_inventory, load_inventory_snapshot
 from sharing.plugins import QuotaKeys
 
-NOT_OURS = ""  # This cause is stored without words, so that it can be shown in the reader's language.
+NOT_OURS = ""  # This cause is stored as empty text, so that it can be shown in the reader's language.
 _MAX_NAMES = 5
-
 _MAX_ROUNDS = 4
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
