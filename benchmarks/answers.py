@@ -154,6 +154,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1500)
     parser.add_argument("--slurm", action="store_true", help="then the same of slurmctld, with as many nodes and jobs")
     options, rng = parser.parse_args(), random.Random(1)
+    if options.nodes < 64:
+        parser.error("--nodes must be at least 64, as the largest jobs need 16 nodes of one of the four models")
     with (
         site(options.database, settings="benchmarks.answers_settings") as folder,
         generated_cluster(folder, nodes=options.nodes) as generated,
