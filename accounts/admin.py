@@ -35,6 +35,7 @@ from core.admin import (
     ReadOnlyMixin,
     ReportingAdmin,
     RowInline,
+    attribute_column,
     checked_form,
     is_administrator,
 )
@@ -77,9 +78,7 @@ class UserAdmin(BulkDeleteAdmin, AdministratorsOnly):
     search_fields = ["username", "email"]
     ordering = ["username"]
     actions = ["make_links"]
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).prefetch_related("memberships__project")
+    prefetched = ["memberships__project"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         # A user's folders on volumes go by their name, so whoever took the name next would get their files.
@@ -105,8 +104,8 @@ class UserAdmin(BulkDeleteAdmin, AdministratorsOnly):
         listed, counts, forbidden, protected = super().get_deleted_objects(objs, request)
         return listed, counts, {gettext("your own account")} if request.user in objs else forbidden, protected
 
-    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
-        user_save(user=obj)
+    def save_row(self, row: User) -> None:
+        user_save(user=row)
 
     def response_add(self, request: HttpRequest, obj: User, post_url_continue: str | None = None) -> HttpResponse:
         if obj.identities.exists():  # Such a user needs no password.
@@ -166,9 +165,8 @@ class TokenForm(forms.ModelForm[Token]):
 class TokenAdmin(AdministratorsOnly):
     form = TokenForm
     add_fieldsets = [(None, {"fields": ["user", "name", "days"]})]
-    fields = ["prefix", "user", "name", "state", "created_at", "expires_at", "pauses_at", "revoked_at"]
     autocomplete_fields = ["user"]
-    list_display = ["prefix", "user", "name", "state", "created_at", "expires_at", "pauses_at", "revoked_at"]
+    fields = list_display = ["prefix", "user", "name", "state", "created_at", "expires_at", "pauses_at", "revoked_at"]
     list_select_related = ["user"]
     search_fields = ["prefix", "name", "user__username"]
     actions = ["revoke"]
@@ -179,8 +177,7 @@ class TokenAdmin(AdministratorsOnly):
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_delete_permission = has_change_permission
 
     def save_form(self, request: HttpRequest, form: TokenForm, change: bool) -> Token:
         """The service makes the row, so the form's own instance is never saved."""
@@ -191,8 +188,10 @@ class TokenAdmin(AdministratorsOnly):
         vars(token)["secret"] = secret
         return token
 
-    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        pass
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        """`save_form` has saved everything."""
+
+    save_related = save_model
 
     def response_add(self, request: HttpRequest, obj: Token, post_url_continue: str | None = None) -> HttpResponse:
         advice = gettext("Copy the token now. It is not shown again.")
@@ -264,11 +263,6 @@ class GroupRuleInline(RowInline):
         group_rule_save(rule=row)
 
 
-def _column(field: str, label: Any) -> Any:
-    """Shows a field of django-axes' model under Berth's own label."""
-    return admin.display(description=label, ordering=field)(lambda self, row: getattr(row, field))
-
-
 @admin.register(FailedSignIn)
 class FailedSignInAdmin(ReadOnlyMixin, AdministratorsOnly, ReportingAdmin):
     list_display = ["name", "address", "failures", "last_try", "locked_until"]
@@ -277,11 +271,13 @@ class FailedSignInAdmin(ReadOnlyMixin, AdministratorsOnly, ReportingAdmin):
     ordering = ["-attempt_time"]
     actions = ["lift"]
 
-    name = _column("username", _("name"))
-    address = _column("ip_address", _("client address"))
-    failures = _column("failures_since_start", _("wrong passwords"))
-    last_try = _column("attempt_time", _("last wrong password"))
-    browser = _column("user_agent", _("browser"))
+    # These give the fields of django-axes' model Berth's own labels.
+    name = attribute_column("username", _("name"), ordering="username")
+    address = attribute_column("ip_address", _("client address"), ordering="ip_address")
+    failures = attribute_column("failures_since_start", _("wrong passwords"), ordering="failures_since_start")
+    last_try = attribute_column("attempt_time", _("last wrong password"), ordering="attempt_time")
+    browser = attribute_column("user_agent", _("browser"), ordering="user_agent")
+    locked_until = attribute_column("report", _("locked out until"))
 
     def load_reports(self, rows: list[FailedSignIn]) -> list[Any]:
         ends = {(each.name, each.address): each.until for each in lockouts()}
@@ -293,7 +289,3 @@ class FailedSignInAdmin(ReadOnlyMixin, AdministratorsOnly, ReportingAdmin):
         for name in names:
             lockout_lift(name=name)
         messages.success(request, gettext("These can try again now: %(names)s.") % {"names": ", ".join(names)})
-
-    @admin.display(description=_("locked out until"))
-    def locked_until(self, row: Any) -> Any:
-        return row.report

@@ -1,4 +1,4 @@
-"""The admin pages for jobs, which are read-only but for the controls, and for what projects are granted."""
+"""The admin pages for projects' policies, volumes and images, and for jobs, which can be controlled but not edited."""
 
 import shlex
 from typing import Any
@@ -44,6 +44,8 @@ _STATE, _PROJECT = "state__exact", "project__id__exact"
 
 
 class _MoreThan(int):
+    """A count that was cut short. It is shown as `550+`."""
+
     def __str__(self) -> str:
         return f"{int(self)}+"
 
@@ -65,28 +67,27 @@ class JobChangeList(ChangeList):  # type: ignore[misc]  # Unfold ships no types.
         self.page_num = min(max(self.page_num, 1), self.paginator.num_pages)
 
     def _first_ids(self, request: HttpRequest, count: int) -> list[int]:
+        """A filter by only state and project uses the job list's own indexed queries."""
         asked = {name: value for name, value in self.params.items() if value}
-        if (
-            not asked
-            or not asked.keys() <= {_STATE, _PROJECT}
-            or any(len(each) > 1 for each in self.filter_params.values())
-        ):
+        has_repeated_filter = any(len(values) > 1 for values in self.filter_params.values())
+        if not asked or asked.keys() - {_STATE, _PROJECT} or has_repeated_filter:
             return list(self.queryset.values_list("pk", flat=True)[:count])
         project = Project.objects.filter(pk=asked[_PROJECT]).first() if _PROJECT in asked else None
         if _PROJECT in asked and project is None:
             return []
-        return JobListing(caller(request), project=project.name if project else "", states=[asked.get(_STATE, "")]).ids(
-            count
-        )
+        listing = JobListing(caller(request), project=project.name if project else "", states=[asked.get(_STATE, "")])
+        return listing.ids(count)
 
 
-def _format_reasons(row: Job | Attempt) -> str:
+@admin.display(description=_("why"))
+def _why(self: Any, row: Job | Attempt) -> str:
     return as_lines(reason["message"] for reason in explain(row.reasons))
 
 
 class AttemptInline(ReadOnlyMixin, RowInline):
     model = Attempt
     fields = readonly_fields = ["number", "volcano_job", "planned_nodes", "admitted_at", "ended_at", "outcome", "why"]
+    why = _why
 
     @admin.display(description=_("Volcano Job"))
     def volcano_job(self, attempt: Attempt) -> str:
@@ -95,10 +96,6 @@ class AttemptInline(ReadOnlyMixin, RowInline):
     @admin.display(description=_("planned nodes"))
     def planned_nodes(self, attempt: Attempt) -> str:
         return ", ".join(each["node"] for each in attempt.assignments)
-
-    @admin.display(description=_("why"))
-    def why(self, attempt: Attempt) -> str:
-        return _format_reasons(attempt)
 
 
 @admin.register(Job)
@@ -137,6 +134,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
     ]
     inlines = [AttemptInline]
     actions = ["cancel", "hold", "release", "abandon_pods"]
+    why = _why
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[JobChangeList]:
         return JobChangeList
@@ -153,9 +151,8 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
     @admin.action(description=_("Hold"), permissions=["control"])
     def hold(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
         count = self._log(request, jobs_hold(jobs, by=caller(request)), "Held.")
-        messages.success(
-            request, ngettext("%(count)s job is held.", "%(count)s jobs are held.", count) % {"count": count}
-        )
+        done = ngettext("%(count)s job is held.", "%(count)s jobs are held.", count)
+        messages.success(request, done % {"count": count})
 
     @admin.action(description=_("Release"), permissions=["control"])
     def release(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
@@ -193,11 +190,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
         size = "\N{NO-BREAK SPACE}×\N{NO-BREAK SPACE}".join(map(str, [*counts, job.device_type]))
         return with_share(size, job.share)
 
-    @admin.display(description=_("why"))
-    def why(self, job: Job) -> str:
-        return _format_reasons(job)
-
-    @admin.display(description=_("place in the queue"))
+    @admin.display(description=_("Queue position"))
     def position(self, job: Job) -> str:
         queued = QueuePositions().get(job)
         if queued is None:
@@ -239,8 +232,8 @@ class GrantAdmin(AdministratorsOnly):
     list_filter = ["project"]
     list_select_related = ["project"]
 
-    def save_model(self, request: HttpRequest, obj: ProjectPolicy | Volume, form: Any, change: bool) -> None:
-        grant_save(grant=obj)
+    def save_row(self, row: ProjectPolicy | Volume) -> None:
+        grant_save(grant=row)
 
 
 @admin.register(ProjectPolicy)
@@ -276,8 +269,8 @@ class VolumeAdmin(GrantAdmin):
     list_display = ["name", "project", "kind", "source", "mount_path", "read_only", "per_user"]
     search_fields = ["name", "project__name", "claim", "server"]
 
-    def delete_model(self, request: HttpRequest, obj: Volume) -> None:
-        grant_delete(grant=obj)
+    def delete_row(self, row: Volume) -> None:
+        grant_delete(grant=row)
 
     @admin.display(description=_("source"))
     def source(self, volume: Volume) -> str:
@@ -290,9 +283,7 @@ class ImageAdmin(AdministratorsOnly):
     list_filter = ["device_types"]
     search_fields = ["reference", "description"]
     autocomplete_fields = ["device_types"]
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).prefetch_related("device_types")
+    prefetched = ["device_types"]
 
     def save_model(self, request: HttpRequest, obj: Image, form: Any, change: bool) -> None:
         image_save(image=obj, device_types=form.cleaned_data["device_types"])

@@ -19,7 +19,7 @@ from notices.models import JOB_EVENTS, Delivery, DeliveryState, Webhook, every_e
 from notices.sender import delivery_retry
 from notices.services import EDITABLE, webhook_delete, webhook_renew_secret, webhook_save, webhooks_test
 
-_TONES = {DeliveryState.PENDING: "warning", DeliveryState.SENT: "success", DeliveryState.FAILED: "danger"}
+_COLOURS = {DeliveryState.PENDING: "warning", DeliveryState.SENT: "success", DeliveryState.FAILED: "danger"}
 
 
 class WebhookForm(forms.ModelForm[Webhook]):
@@ -44,11 +44,11 @@ class WebhookAdmin(AdministratorsOnly):
         latest = Delivery.objects.filter(webhook=OuterRef("pk")).order_by("-pk").values("state")[:1]
         return super().get_queryset(request).annotate(last_state=Subquery(latest))
 
-    def save_model(self, request: HttpRequest, obj: Webhook, form: Any, change: bool) -> None:
-        vars(obj)["secret"] = webhook_save(webhook=obj)
+    def save_row(self, row: Webhook) -> None:
+        vars(row)["secret"] = webhook_save(webhook=row)
 
-    def delete_model(self, request: HttpRequest, obj: Webhook) -> None:
-        webhook_delete(webhook=obj)
+    def delete_row(self, row: Webhook) -> None:
+        webhook_delete(webhook=row)
 
     def response_add(self, request: HttpRequest, obj: Webhook, post_url_continue: str | None = None) -> HttpResponse:
         advice = gettext("Copy the secret to the receiver now. It is not shown again.")
@@ -103,19 +103,17 @@ class DeliveryAdmin(ReadOnlyMixin, AdministratorsOnly):
 
     @admin.action(description=_("Send again"), permissions=["view"])
     def retry(self, request: HttpRequest, deliveries: QuerySet[Delivery]) -> None:
-        chosen = list(deliveries)
-        for delivery in chosen:
+        for delivery in deliveries:
             delivery_retry(delivery=delivery)
-        done = ngettext(
-            "%(count)s delivery will be sent again.", "%(count)s deliveries will be sent again.", len(chosen)
-        )
-        messages.success(request, done % {"count": len(chosen)})
+        count = len(deliveries)
+        done = ngettext("%(count)s delivery will be sent again.", "%(count)s deliveries will be sent again.", count)
+        messages.success(request, done % {"count": count})
 
     @admin.display(description=_("recipient"))
     def recipient(self, delivery: Delivery) -> str:
         return str(delivery.webhook or gettext("Email to %(user)s") % {"user": delivery.user})
 
-    @display(description=_("state"), ordering="state", label=_TONES)  # type: ignore[untyped-decorator]
+    @display(description=_("state"), ordering="state", label=_COLOURS)  # type: ignore[untyped-decorator]
     def status(self, delivery: Delivery) -> tuple[str, str]:
         return delivery.state, delivery.get_state_display()
 

@@ -14,6 +14,8 @@ from planning.quota import Charge, Owner, Usage
 from quotas.models import Allocation, DecayedUse, ProjectCluster
 from resources.models import Cluster
 
+_USE_KEY = ("cluster_id", "project_id", "user_id", "device_type_id")  # These fields identify a DecayedUse.
+
 
 def projects_lock(project_ids: Iterable[int]) -> None:
     """Callers take this after the cluster's lock. It stops two clusters from spending one project's quota twice."""
@@ -45,10 +47,9 @@ def allocations_open(allocations: Sequence[Allocation]) -> None:
 def allocations_close(*, allocation_ids: Iterable[int]) -> None:
     """The caller holds the locks of the allocations' jobs."""
     now, closing = timezone.now(), Allocation.objects.filter(pk__in=allocation_ids, closed_at=None)
-    key_fields = ("cluster_id", "project_id", "user_id", "device_type_id")
-    charged = list(closing.filter(borrowed=False).select_related("cluster").order_by(*key_fields))
+    charged = list(closing.filter(borrowed=False).select_related("cluster").order_by(*_USE_KEY))
     closing.update(closed_at=now)
-    for _, group in groupby(charged, attrgetter(*key_fields)):
+    for _, group in groupby(charged, attrgetter(*_USE_KEY)):
         _past_use_record(allocations=list(group), closed_at=now)
 
 
@@ -74,9 +75,7 @@ def _past_use_record(*, allocations: Sequence[Allocation], closed_at: datetime) 
 
     It is recorded under every ordering, so that it is there when a cluster switches to fair share.
     """
-    key_fields = {
-        name: getattr(allocations[0], name) for name in ("cluster_id", "project_id", "user_id", "device_type_id")
-    }
+    key_fields = {name: getattr(allocations[0], name) for name in _USE_KEY}
     DecayedUse.objects.get_or_create(**key_fields)
     row, half_life = DecayedUse.objects.select_for_update().get(**key_fields), allocations[0].cluster.half_life_seconds
     use = _decay(row, closed_at, half_life)
@@ -89,6 +88,5 @@ def _past_use_record(*, allocations: Sequence[Allocation], closed_at: datetime) 
 
 
 def _decay(row: DecayedUse, moment: datetime, half_life: int) -> Use:
-    return Use(row.milli_devices, row.cpu_millis, row.memory_bytes).aged(
-        (moment - row.as_of).total_seconds(), half_life
-    )
+    use = Use(row.milli_devices, row.cpu_millis, row.memory_bytes)
+    return use.aged((moment - row.as_of).total_seconds(), half_life)

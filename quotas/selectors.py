@@ -36,13 +36,12 @@ class QuotaLimits:
         rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", *_PARTS)
         self._own = {(Owner(project, user), name): QuotaValue(*parts) for project, user, name, *parts in rows}
         self._increases: defaultdict[tuple[Owner | int, str], list[QuotaRaise]] = defaultdict(list)
-        in_force = QuotaRaise.objects.filter(project__in=projects, ends_at__gt=timezone.now())
-        for each in in_force.select_related("membership__user", "device_type"):
+        increases = QuotaRaise.objects.filter(project__in=projects).select_related("membership__user", "device_type")
+        in_force = list(increases.filter(ends_at__gt=timezone.now()))
+        for each in in_force:
             who = Owner(each.project_id, each.membership.user_id) if each.membership else each.project_id
             self._increases[who, each.device_type.name].append(each)
-        self._first_expiry = min(
-            (each.ends_at for increases in self._increases.values() for each in increases), default=None
-        )
+        self._first_expiry = min((each.ends_at for each in in_force), default=None)
         self._card_sizes = cache(_load_card_sizes)
 
     @property
@@ -82,9 +81,8 @@ class QuotaLimits:
             return None
         ours = mine = self._add_increases(quota.quota_value, project, quota)
         if owner:
-            mine = self._add_increases(
-                self._own.get((owner, device_type), quota.member_default).within(ours), owner, quota
-            )
+            own = self._own.get((owner, device_type), quota.member_default)
+            mine = self._add_increases(own.within(ours), owner, quota)
         caps = self.caps(project)
         return Limits(
             member_devices=mine.devices or 0,
@@ -109,12 +107,8 @@ def _load_card_sizes(project: int) -> dict[str, int]:
     """Returns each type's card memory in the first of the project's clusters that has such cards."""
     # The clusters are read last to first, so that an earlier one overwrites a later one.
     clusters = Cluster.objects.filter(project_links__project=project).order_by("-project_links__position")
-    pools = (
-        pool
-        for cluster in clusters
-        for pool in load_inventory_snapshot(load_inventory(cluster)).snapshot.pools.values()
-    )
-    return {pool.name: pool.card_memory for pool in pools if pool.card_memory}
+    snapshots = (load_inventory_snapshot(load_inventory(cluster)).snapshot for cluster in clusters)
+    return {pool.name: pool.card_memory for each in snapshots for pool in each.pools.values() if pool.card_memory}
 
 
 @dataclass(frozen=True)
@@ -225,29 +219,22 @@ def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Us
 def build_member_quota(quota_limits: QuotaLimits, owner: Owner, device_type: str, usage: Usage) -> QuotaStatus | None:
     if (limits := quota_limits.limits(owner, device_type)) is None:
         return None
-    status = build_quota_status(owner, device_type, limits, usage, quota_limits.card_memory(owner.project, device_type))
-    return replace(
-        status,
-        increases=(*quota_limits.increases(owner.project, device_type), *quota_limits.increases(owner, device_type)),
-    )
+    card = quota_limits.card_memory(owner.project, device_type)
+    increases = (*quota_limits.increases(owner.project, device_type), *quota_limits.increases(owner, device_type))
+    return replace(build_quota_status(owner, device_type, limits, usage, card), increases=increases)
 
 
 def build_project_quota(quota_limits: QuotaLimits, project: int, device_type: str, usage: Usage) -> QuotaStatus | None:
     """Returns the status of a member who runs nothing and may use all of the project's quota."""
     if (limits := quota_limits.project_limits(project, device_type)) is None:
         return None
-    status = build_quota_status(
-        Owner(project, 0), device_type, limits, usage, quota_limits.card_memory(project, device_type)
-    )
-    return replace(status, increases=tuple(quota_limits.increases(project, device_type)))
+    card, increases = quota_limits.card_memory(project, device_type), quota_limits.increases(project, device_type)
+    return replace(build_quota_status(Owner(project, 0), device_type, limits, usage, card), increases=tuple(increases))
 
 
 def build_member_quotas(quota_limits: QuotaLimits, owner: Owner, usage: Usage) -> list[QuotaStatus]:
-    return [
-        each
-        for name in quota_limits.open_types(owner.project)
-        if (each := build_member_quota(quota_limits, owner, name, usage))
-    ]
+    statuses = (build_member_quota(quota_limits, owner, name, usage) for name in quota_limits.open_types(owner.project))
+    return [status for status in statuses if status]
 
 
 def load_project_statuses(user: User) -> list[ProjectStatus]:
@@ -282,5 +269,5 @@ def load_member_statuses(*, project: Project, by: User, only: Membership | None 
 
 def visible_increases(*, project: Project, by: User) -> QuerySet[QuotaRaise]:
     """Returns the quota increases in force. A member sees the project's and their own, and a manager sees all."""
-    raises = project.raises.filter(ends_at__gt=timezone.now()).select_related("membership__user", "device_type")
-    return raises if is_manager(by, project) else raises.filter(Q(membership=None) | Q(membership__user=by))
+    increases = project.raises.filter(ends_at__gt=timezone.now()).select_related("membership__user", "device_type")
+    return increases if is_manager(by, project) else increases.filter(Q(membership=None) | Q(membership__user=by))

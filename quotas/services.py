@@ -16,9 +16,7 @@ from core.tasks import Task, wake
 from planning.quota import Limits, Owner
 from quotas.allocations import projects_lock
 from quotas.models import MemberQuota, ProjectCaps, ProjectCluster, ProjectQuota, QuotaRaise
-from quotas.selectors import (
-    QuotaLimits,
-)
+from quotas.selectors import QuotaLimits
 from quotas.values import QuotaValue, describe_card_memory, describe_quota
 from resources.models import Cluster, DeviceType
 
@@ -26,8 +24,6 @@ Limit = ProjectQuota | MemberQuota | ProjectCaps
 
 MAX_DEVICES = 1_000_000
 MAX_CORES = MAX_DEVICES * 100
-
-
 MAX_INCREASE_DURATION = timedelta(days=3650)
 
 
@@ -87,9 +83,7 @@ def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue
     """Sets all the given quotas or none. A value of None restores the project's default. Other types are unchanged."""
     require_manager(by, membership.project)
     projects_lock([membership.project_id])
-    types = {
-        quota.device_type.name: quota.device_type for quota in membership.project.quotas.select_related("device_type")
-    }
+    types = {each.name: each for each in DeviceType.objects.filter(project_quotas__project=membership.project_id)}
     stored = {quota.device_type_id: quota for quota in membership.quotas.all()}
     quota_limits = QuotaLimits(projects=[membership.project_id])
     for name, quota_value in quotas.items():
@@ -106,9 +100,8 @@ def member_quotas_set(*, membership: Membership, quotas: Mapping[str, QuotaValue
             limit_check(quota)
         except ValidationError as error:
             raise InvalidField(f"quotas.{name}", " ".join(error.messages)) from None
-        if exceeded := describe_exceeded_limit(
-            quota_value, project_limits, quota_limits.card_memory(membership.project_id, name)
-        ):
+        card = quota_limits.card_memory(membership.project_id, name)
+        if exceeded := describe_exceeded_limit(quota_value, project_limits, card):
             raise InvalidField(f"quotas.{name}", exceeded)
         limit_save(limit=quota)
 
@@ -196,16 +189,15 @@ def cluster_links_check(project: Project, clusters: Sequence[Cluster]) -> None:
     if project.pk is None:
         return
     stored = [link.cluster for link in ProjectCluster.objects.filter(project=project.pk).select_related("cluster")]
-    if stored and stored[0] != clusters[0]:
-        _check_no_unfinished_jobs(project)
+    if stored and stored[0] != clusters[0] and (unfinished := project.jobs.filter(finished_at=None).count()):
+        message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
+        raise ValidationError({"cluster": message % {"count": unfinished}})
     for cluster in stored[1:]:
         if cluster not in clusters and (unfinished := project.jobs.filter(cluster=cluster, finished_at=None).count()):
             message = _("The project has unfinished jobs in %(name)s (%(count)s). Wait for them or cancel them.")
             raise ValidationError({"further_clusters": message % {"name": cluster, "count": unfinished}})
     removed = [cluster for cluster in stored if cluster not in clusters]
-    if removed and (
-        reservation := project.reservations.filter(cluster__in=removed).exclude(ends_at__lte=timezone.now()).first()
-    ):
+    if reservation := project.reservations.filter(cluster__in=removed).exclude(ends_at__lte=timezone.now()).first():
         message = _("The project has the reservation %(name)s in %(cluster)s. End it first.")
         field = "cluster" if reservation.cluster == stored[0] else "further_clusters"
         raise ValidationError({field: message % {"name": reservation.name, "cluster": reservation.cluster}})
@@ -231,9 +223,3 @@ def cluster_links_save(*, project: Project, wanted: Sequence[ProjectCluster]) ->
         link.full_clean()
         link.save()
     limits_changed(project)
-
-
-def _check_no_unfinished_jobs(project: Project) -> None:
-    if unfinished := project.jobs.filter(finished_at=None).count():
-        message = _("The project cannot move while it has unfinished jobs (%(count)s). Wait for them or cancel them.")
-        raise ValidationError({"cluster": message % {"count": unfinished}})

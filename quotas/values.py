@@ -12,8 +12,6 @@ from resources.validators import parse_memory
 
 # No project has this much. `Limits` caps a member at the project's limit, so this value means that limit.
 PROJECT_LIMIT = 2**62
-
-
 MIB = 2**20
 
 SerializedQuota = int | dict[str, int | str]

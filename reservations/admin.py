@@ -79,11 +79,11 @@ class ReservationAdmin(AdministratorsOnly):
             (_("Every week"), {"fields": ["weekdays", "start_time", "end_time", "time_zone"], "description": _WEEKLY}),
         ]
 
-    def save_model(self, request: HttpRequest, obj: Reservation, form: Any, change: bool) -> None:
-        reservation_save(reservation=obj)
+    def save_row(self, row: Reservation) -> None:
+        reservation_save(reservation=row)
 
-    def delete_model(self, request: HttpRequest, obj: Reservation) -> None:
-        reservation_delete(reservation=obj)
+    def delete_row(self, row: Reservation) -> None:
+        reservation_delete(reservation=row)
 
     @admin.display(description=_("reserved for"), ordering="purpose")
     def reserved_for(self, row: Reservation) -> str:

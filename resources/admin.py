@@ -9,7 +9,16 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextareaWidget
 
 from accounts.services import check_name_is_distinct
-from core.admin import ReadOnlyMixin, ReportingAdmin, age_text, as_lines, checked_form, is_administrator, ratio_text
+from core.admin import (
+    ReadOnlyMixin,
+    ReportingAdmin,
+    age_text,
+    as_lines,
+    attribute_column,
+    checked_form,
+    is_administrator,
+    ratio_text,
+)
 from core.units import format_bytes, format_mebibytes
 from kube.quantities import format_amount
 from resources.models import Cluster, DeviceType, Node
@@ -29,6 +38,7 @@ class ClusterAdmin(ReportingAdmin):
     list_display = ["name", "node_count", "free", "ordering_name", "last_read", "last_error", "simulated"]
     search_fields = ["name"]
     ordering = ["name"]
+    node_count = attribute_column("nodes_total", _("nodes"), ordering="nodes_total")
 
     def load_reports(self, rows: list[Cluster]) -> list[dict[str, TypeReport]]:
         types = list(DeviceType.objects.exclude(resource=""))
@@ -50,12 +60,8 @@ class ClusterAdmin(ReportingAdmin):
     def _visible(self, request: HttpRequest, names: Any) -> list[str]:
         return [name for name in names if name != "last_error" or is_administrator(request)]
 
-    def save_model(self, request: HttpRequest, obj: Cluster, form: Any, change: bool) -> None:
-        cluster_save(cluster=obj)
-
-    @admin.display(description=_("nodes"), ordering="nodes_total")
-    def node_count(self, cluster: Any) -> Any:
-        return cluster.nodes_total
+    def save_row(self, row: Cluster) -> None:
+        cluster_save(cluster=row)
 
     @admin.display(description=_("order of the queue"), ordering="ordering")
     def ordering_name(self, cluster: Cluster) -> str:
@@ -106,8 +112,8 @@ class DeviceTypeAdmin(ReportingAdmin):
         roomy = UnfoldAdminSelectWidget(attrs={"style": "min-width: 9.5rem"})
         return super().get_changelist_formset(request, widgets={"rule": roomy}, **kwargs)
 
-    def save_model(self, request: HttpRequest, obj: DeviceType, form: Any, change: bool) -> None:
-        device_type_edit(device_type=obj)
+    def save_row(self, row: DeviceType) -> None:
+        device_type_edit(device_type=row)
 
     @admin.display(description=_("origin"), ordering="declared")
     def origin(self, device_type: DeviceType) -> str:
@@ -175,9 +181,7 @@ class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
 
     @admin.display(description=_("free on cards and rings"))
     def free_on_cards_and_rings(self, row: Any) -> str:
-        return (
-            as_lines(dict.fromkeys(line for node in row.report.values() for line in _card_and_ring_lines(node))) or "-"
-        )
+        return as_lines(dict.fromkeys(line for node in row.report.values() for line in _card_and_ring_lines(node)))
 
     @admin.display(description=_("labels"))
     def label_lines(self, node: Node) -> str:

@@ -1,9 +1,6 @@
 """Only administrators set a Prometheus, since its address makes Berth call any host that it can reach."""
 
-from typing import Any
-
 from django.contrib import admin
-from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -20,11 +17,11 @@ class PrometheusAdmin(AdministratorsOnly):
     list_display = ["cluster", "url", "read_at", "status"]
     list_select_related = ["cluster"]
 
-    def save_model(self, request: HttpRequest, obj: Prometheus, form: Any, change: bool) -> None:
-        prometheus_save(server=obj)
+    def save_row(self, row: Prometheus) -> None:
+        prometheus_save(server=row)
 
-    def delete_model(self, request: HttpRequest, obj: Prometheus) -> None:
-        prometheus_delete(server=obj)
+    def delete_row(self, row: Prometheus) -> None:
+        prometheus_delete(server=row)
 
     @admin.display(description=_("state"))
     def status(self, server: Prometheus) -> str:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from django import forms
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.contrib.admin.utils import NestedObjects, unquote
 from django.core.exceptions import ValidationError
 from django.db import DEFAULT_DB_ALIAS, transaction
@@ -49,16 +50,41 @@ def checked_form(check: Callable[[Any], None]) -> type[forms.ModelForm[Any]]:
     return CheckedForm
 
 
-class _MergingMixin:
-    """Gives an admin or an inline MergingForms, which undo no change that their author has not seen."""
+def attribute_column(attribute: str, label: Any, ordering: str | None = None) -> Any:
+    """Returns a column that shows one attribute of the row, such as an annotation, under `label`."""
+    get = attrgetter(attribute)
+    return admin.display(description=label, ordering=ordering)(lambda self, row: get(row))
+
+
+class _EditingMixin:
+    """What admins and inlines share. They write through services, and their forms detect edit conflicts."""
 
     model: Any
     form: Any
     editable_keys: Collection[str] = ()  # Foreign keys that identify a row but may still be edited.
+    prefetched: Collection[str] = ()  # Relations that are loaded with the rows.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.form = type(self.form.__name__, (MergingForm, self.form), {"editable_keys": self.editable_keys})
+
+    def save_row(self, row: Any) -> None:
+        """Subclasses call their model's service here."""
+        raise NotImplementedError
+
+    def delete_row(self, row: Any) -> None:
+        row.delete()
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).prefetch_related(*self.prefetched)  # type: ignore[misc]
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        """Removes Django's buttons for the related row: the one beside a quota would delete the device type itself."""
+        field = super().formfield_for_dbfield(db_field, request, **kwargs)  # type: ignore[misc]
+        for action in ("add", "change", "delete", "view"):
+            if field is not None and hasattr(field.widget, f"can_{action}_related"):
+                setattr(field.widget, f"can_{action}_related", False)
+        return field
 
     def lock(self, ids: Collection[int]) -> None:
         """Locks the rows of a submitted form before they are read."""
@@ -68,24 +94,13 @@ class _MergingMixin:
         return type(formset.__name__, (MergingFormSet, formset), {"lock": self.lock, **attributes})
 
 
-class RowInline(_MergingMixin, TabularInline):  # type: ignore[misc]  # Unfold ships no types.
-    """An inline whose rows are written through services."""
-
+class RowInline(_EditingMixin, TabularInline):  # type: ignore[misc]  # Unfold ships no types.
     extra = 0
     hide_title = True
-
-    def save_row(self, row: Any) -> None:
-        raise NotImplementedError
-
-    def delete_row(self, row: Any) -> None:
-        row.delete()
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         formset = super().get_formset(request, obj, validate_min=True, validate_max=True, **kwargs)
         return self._merging_formset(formset, inline=self)
-
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return _remove_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
 
 
 class _DependentsCollector(NestedObjects):
@@ -95,7 +110,7 @@ class _DependentsCollector(NestedObjects):
         return with_related_rows(super().related_objects(*args))
 
 
-class BerthAdmin(_MergingMixin, ModelAdmin):  # type: ignore[misc]
+class BerthAdmin(_EditingMixin, ModelAdmin):  # type: ignore[misc]
     list_per_page = 50
     change_form_before_template = "admin/shown_values.html"
     change_list_template = "admin/editable_list.html"
@@ -144,6 +159,12 @@ class BerthAdmin(_MergingMixin, ModelAdmin):  # type: ignore[misc]
             return HttpResponseRedirect(history_url(row_key(row)))
         return super().history_view(request, object_id, extra_context)
 
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        self.save_row(obj)
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        self.delete_row(obj)
+
     @transaction.atomic
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         for row in queryset:  # Each row goes through its service.
@@ -168,9 +189,6 @@ class BerthAdmin(_MergingMixin, ModelAdmin):  # type: ignore[misc]
     def _describe(self, row: Model) -> str:
         name = link_to(row, str(row)) if self.admin_site.is_registered(type(row)) else row
         return format_html("{}: {}", capfirst(row._meta.verbose_name), name)
-
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return _remove_related_buttons(super().formfield_for_dbfield(db_field, request, **kwargs))
 
     def show_once(
         self, request: HttpRequest, *, title: str, advice: str, secrets: Iterable[tuple[str, str]]
@@ -221,24 +239,17 @@ class ReportingAdmin(BerthAdmin):
 class AdministratorsOnly(BerthAdmin):
     """An admin for superusers. Model permissions give no access to it."""
 
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return is_administrator(request)
-
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return is_administrator(request)
 
-    has_add_permission = has_change_permission = has_delete_permission = has_view_permission
+    has_module_permission = has_add_permission = has_change_permission = has_delete_permission = has_view_permission
 
 
 class ReadOnlyMixin:
-    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = has_change_permission
 
 
 def link_to(row: Model, text: str) -> SafeString:
@@ -263,11 +274,3 @@ def age_text(moment: datetime) -> str:
     if seconds < 120:
         return _("%(seconds)s s ago") % {"seconds": seconds}
     return _("%(time)s ago") % {"time": timesince(moment)}
-
-
-def _remove_related_buttons(field: Any) -> Any:
-    """Django's buttons act on the related row, so the one beside a quota would delete the device type itself."""
-    for action in ("add", "change", "delete", "view"):
-        if field is not None and hasattr(field.widget, f"can_{action}_related"):
-            setattr(field.widget, f"can_{action}_related", False)
-    return field

@@ -116,7 +116,7 @@ class MergingForm(forms.ModelForm[Any]):
         return _inputs(widget, widget.value_from_datadict(self.data, self.files, self.add_prefix(name)))
 
     def _merge(self, untouched: list[str]) -> None:
-        """If the form is shown again, it has the present values, and its author has then seen them."""
+        """Puts the stored values into the unedited fields. A form that is shown again then counts them as seen."""
         data = _mutable(self.data)
         for name in untouched:
             for suffix, values in self._stored[name].items():
@@ -154,7 +154,7 @@ class MergingFormSet(forms.BaseModelFormSet[Any, Any]):
         sent = {int(pk): each for each in old if ROW_ID.fullmatch(pk := self.data.get(f"{each}-id", ""))}
         self.lock(sent)
         rows = list(self.get_queryset())
-        # They moved to another page.
+        # A row that was sent may since have moved to another page of the list.
         if self.queryset is not None and (moved := sent.keys() - {row.pk for row in rows}):
             rows += self.queryset.filter(pk__in=moved)
         self._queryset = rows

@@ -12,12 +12,20 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminTextInputWidget
 
-from accounts.models import User
-from core.admin import AdministratorsOnly, BerthAdmin, ReportingAdmin, RowInline, as_lines, checked_form, ratio_text
+from accounts.authentication import caller
+from core.admin import (
+    AdministratorsOnly,
+    BerthAdmin,
+    ReportingAdmin,
+    RowInline,
+    as_lines,
+    attribute_column,
+    checked_form,
+    ratio_text,
+)
 from core.audit.bulk import with_related_rows
-from planning.quota import Owner
 from quotas.allocations import load_usage, projects_lock
-from quotas.import_export.admin import SheetsAdmin
+from quotas.import_export.admin import ImportExportAdmin
 from quotas.models import MemberQuota, ProjectQuota, QuotaRaise
 from quotas.selectors import QuotaLimits, QuotaStatus, build_member_quota, build_project_quota, get_owner
 from quotas.services import (
@@ -33,8 +41,6 @@ from quotas.services import (
 from quotas.values import describe_card_memory, describe_quota, format_card_memory, parse_card_memory
 
 PARTS = ["devices", "cores", "memory_mib"]
-
-
 _TARGET = ["project", "membership", "device_type"]
 
 
@@ -104,15 +110,15 @@ def describe_member_quotas(quotas: Sequence[MemberQuota]) -> list[str]:
     """Shows each use against the limit that applies, which is the project's if that is lower."""
     usage, quota_limits = load_usage(), QuotaLimits([get_owner(quota.membership) for quota in quotas])
 
-    def use(quota: MemberQuota, owner: Owner, name: str) -> str:
+    def use(quota: MemberQuota) -> str:
+        owner, name = get_owner(quota.membership), quota.device_type.name
         if name not in quota_limits.open_types(owner.project):
             return gettext("This type is closed to the project.")
-        status = build_member_quota(quota_limits, owner, name, usage)
-        return (
-            _warn_if_not_shared(describe_member_use(status), quota) if status else gettext("This user is not active.")
-        )
+        if status := build_member_quota(quota_limits, owner, name, usage):
+            return _warn_if_not_shared(describe_member_use(status), quota)
+        return gettext("This user is not active.")
 
-    return [use(quota, get_owner(quota.membership), quota.device_type.name) for quota in quotas]
+    return list(map(use, quotas))
 
 
 def _note_increase(words: str, status: QuotaStatus) -> str:
@@ -127,9 +133,8 @@ def _warn_if_not_shared(words: str, quota: ProjectQuota | MemberQuota) -> str:
     return words
 
 
-class LimitInline(CardMemoryAsQuantity, RowInline):
+class _WritesLimits(CardMemoryAsQuantity):
     form = checked_form(limit_check)
-    readonly_fields = ["in_use"]
 
     def save_row(self, row: Limit) -> None:
         limit_save(limit=row)
@@ -138,10 +143,14 @@ class LimitInline(CardMemoryAsQuantity, RowInline):
         limit_delete(limit=row)
 
 
-class LimitAdmin(CardMemoryAsQuantity, LocksProjects, SheetsAdmin, ReportingAdmin):
-    form = checked_form(limit_check)
-    holder: str
+class LimitInline(_WritesLimits, RowInline):
+    readonly_fields = ["in_use"]
+
+
+class LimitAdmin(_WritesLimits, LocksProjects, ImportExportAdmin, ReportingAdmin):
+    holder: str  # The field that says whose quota it is.
     amounts: list[str]
+    in_use = attribute_column("report", _("in use"))
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return [self.holder, "device_type", "in_use"] if obj else []
@@ -149,18 +158,8 @@ class LimitAdmin(CardMemoryAsQuantity, LocksProjects, SheetsAdmin, ReportingAdmi
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return [self.holder, "device_type", *self.amounts, *(["in_use"] if obj else [])]
 
-    def save_model(self, request: HttpRequest, obj: Limit, form: Any, change: bool) -> None:
-        limit_save(limit=obj)
-
-    def delete_model(self, request: HttpRequest, obj: Limit) -> None:
-        limit_delete(limit=obj)
-
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         limits_delete(limits=list(with_related_rows(queryset)))
-
-    @admin.display(description=_("in use"))
-    def in_use(self, row: Any) -> Any:
-        return row.report
 
 
 @admin.register(ProjectQuota)
@@ -199,7 +198,7 @@ class QuotaRaiseAdmin(CardMemoryAsQuantity, LocksProjects, AdministratorsOnly):
     """Only the end and the reason can be changed. Another amount needs another increase."""
 
     form = checked_form(increase_check)
-    add_fieldsets = [(None, {"fields": [*_TARGET, "devices", "cores", "memory_mib", "ends_at", "reason"]})]
+    add_fieldsets = [(None, {"fields": [*_TARGET, *PARTS, "ends_at", "reason"]})]
     fields = [*_TARGET, "amount", "ends_at", "reason"]
     autocomplete_fields = ["membership"]
     list_display = [*_TARGET, "amount", "ends_at", "in_force", "reason"]
@@ -212,12 +211,10 @@ class QuotaRaiseAdmin(CardMemoryAsQuantity, LocksProjects, AdministratorsOnly):
         return [*_TARGET, "amount"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: QuotaRaise, form: Any, change: bool) -> None:
-        assert isinstance(request.user, User)
-        increase_save(increase=obj, by=request.user)
+        increase_save(increase=obj, by=caller(request))
 
     def delete_model(self, request: HttpRequest, obj: QuotaRaise) -> None:
-        assert isinstance(request.user, User)
-        increase_delete(increase=obj, by=request.user)
+        increase_delete(increase=obj, by=caller(request))
 
     @admin.display(description=_("adds"))
     def amount(self, increase: QuotaRaise) -> str:

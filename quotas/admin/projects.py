@@ -23,7 +23,7 @@ from accounts.services import (
     project_save,
 )
 from accounts.sign_in.groups import members_follow_rules
-from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, checked_form, link_to
+from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, attribute_column, checked_form, link_to
 from core.units import in_gibibytes
 from kube.quantities import format_amount
 from quotas.admin.limits import (
@@ -60,27 +60,30 @@ def _describe_own_quotas(membership: Membership) -> list[str]:
     return [f"{quota.device_type}: {describe_quota(quota.quota_value)}" for quota in membership.quotas.all()]
 
 
-class MembershipInline(RowInline):
-    model = Membership
-    fields = ["project", "role", "from_groups", "own_quotas"]
-    readonly_fields = ["own_quotas"]
-    verbose_name = _("project")
-    verbose_name_plural = _("projects")
-
+class _WritesMemberships:
     def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
-
-    @admin.display(description=_("own quotas"))
-    def own_quotas(self, membership: Membership) -> str:
-        if membership.pk is None:
-            return gettext("Save first")
-        return link_to(membership, "; ".join(_describe_own_quotas(membership)) or gettext("Set quotas"))
+        memberships = super().get_queryset(request)  # type: ignore[misc]
+        return memberships.select_related("project", "user").prefetch_related("quotas__device_type")
 
     def save_row(self, row: Membership) -> None:
         membership_save(membership=row)
 
     def delete_row(self, row: Membership) -> None:
         membership_delete(membership=row)
+
+
+class MembershipInline(_WritesMemberships, RowInline):
+    model = Membership
+    fields = ["project", "role", "from_groups", "own_quotas"]
+    readonly_fields = ["own_quotas"]
+    verbose_name = _("project")
+    verbose_name_plural = _("projects")
+
+    @admin.display(description=_("own quotas"))
+    def own_quotas(self, membership: Membership) -> str:
+        if membership.pk is None:
+            return gettext("Save first")
+        return link_to(membership, "; ".join(_describe_own_quotas(membership)) or gettext("Set quotas"))
 
 
 class UsersProjectInline(MembershipInline):
@@ -108,7 +111,7 @@ class MemberQuotaInline(LimitInline):
 
 
 @admin.register(Membership)
-class MembershipAdmin(LocksProjects, ReportingAdmin):
+class MembershipAdmin(_WritesMemberships, LocksProjects, ReportingAdmin):
     add_fieldsets = [(None, {"fields": ["project", "user", "role"]})]
     fields = ["project", "user", "role", "from_groups", "status"]
     autocomplete_fields = ["user"]
@@ -118,21 +121,13 @@ class MembershipAdmin(LocksProjects, ReportingAdmin):
     list_filter = ["project", "role"]
     search_fields = ["user__username", "project__name"]
     ordering = ["project__name", "user__username"]
+    status = attribute_column("report", _("in use, of the limit that applies"))
 
     def load_reports(self, rows: list[Membership]) -> list[str]:
         return _describe_memberships(rows)
 
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).select_related("project", "user").prefetch_related("quotas__device_type")
-
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return ["project", "user", "status"] if obj else []
-
-    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
-        membership_save(membership=obj)
-
-    def delete_model(self, request: HttpRequest, obj: Membership) -> None:
-        membership_delete(membership=obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         memberships_delete(memberships=list(queryset))
@@ -140,10 +135,6 @@ class MembershipAdmin(LocksProjects, ReportingAdmin):
     @admin.display(description=_("own quotas"))
     def own_quotas(self, membership: Membership) -> str:
         return as_lines(_describe_own_quotas(membership))
-
-    @admin.display(description=_("in use, of the limit that applies"))
-    def status(self, row: Any) -> Any:
-        return row.report
 
 
 def _build_cap_field(resource: str, parse: Callable[[str], int], label: Any, hint: Any) -> QuantityField:
@@ -220,6 +211,9 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
     list_display = ["name", "description", "cluster", "members", "devices_in_use"]
     search_fields = ["name", "description"]
     ordering = ["name"]
+    prefetched = ["cluster_links__cluster"]
+    members = attribute_column("member_count", _("members"), ordering="member_count")
+    devices_in_use = attribute_column("report", _("devices in use"))
 
     def load_reports(self, rows: list[Project]) -> list[str]:
         usage, quota_limits = load_usage(), QuotaLimits(projects=[project.pk for project in rows])
@@ -233,8 +227,7 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
         ]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        projects = super().get_queryset(request).annotate(member_count=Count("memberships"))
-        return projects.prefetch_related("cluster_links__cluster")
+        return super().get_queryset(request).annotate(member_count=Count("memberships"))
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         # The namespace, the Queue and users' scripts all rely on the name.
@@ -243,9 +236,9 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return ["name", *(name for name in super().get_fields(request, obj) if name != "name")]
 
-    def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
-        project_save(project=obj)
-        limits_changed(obj)  # The project's members may have changed too.
+    def save_row(self, row: Project) -> None:
+        project_save(project=row)
+        limits_changed(row)  # The project's members may have changed too.
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
@@ -261,11 +254,3 @@ class ProjectAdmin(LocksProjects, BulkDeleteAdmin, ReportingAdmin):
     @admin.display(description=_("cluster"))
     def cluster(self, project: Project) -> str:
         return ", ".join(link.cluster.name for link in project.cluster_links.all())
-
-    @admin.display(description=_("members"), ordering="member_count")
-    def members(self, project: Any) -> Any:
-        return project.member_count
-
-    @admin.display(description=_("devices in use"))
-    def devices_in_use(self, row: Any) -> Any:
-        return row.report

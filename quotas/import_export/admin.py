@@ -35,21 +35,21 @@ class UploadForm(forms.Form):
     )
 
 
-class SheetsAdmin(BerthAdmin):
+class ImportExportAdmin(BerthAdmin):
     actions_list = ["import_quotas", "export_csv", "export_xlsx"]
 
-    def has_sheets_permission(self, request: HttpRequest) -> bool:
+    def has_file_permission(self, request: HttpRequest) -> bool:
         return is_administrator(request)
 
-    @action(description=_("Export CSV"), url_path="export-csv", icon="download", permissions=["sheets"])  # type: ignore[untyped-decorator]
+    @action(description=_("Export CSV"), url_path="export-csv", icon="download", permissions=["file"])  # type: ignore[untyped-decorator]
     def export_csv(self, request: HttpRequest) -> HttpResponse:
         return export_download("csv")
 
-    @action(description=_("Export XLSX"), url_path="export-xlsx", icon="download", permissions=["sheets"])  # type: ignore[untyped-decorator]
+    @action(description=_("Export XLSX"), url_path="export-xlsx", icon="download", permissions=["file"])  # type: ignore[untyped-decorator]
     def export_xlsx(self, request: HttpRequest) -> HttpResponse:
         return export_download("xlsx")
 
-    @action(description=_("Import"), url_path="import", icon="upload", permissions=["sheets"])  # type: ignore[untyped-decorator]
+    @action(description=_("Import"), url_path="import", icon="upload", permissions=["file"])  # type: ignore[untyped-decorator]
     def import_quotas(self, request: HttpRequest) -> HttpResponse:
         form = UploadForm(request.POST, request.FILES) if request.method == "POST" else UploadForm()
         try:
@@ -58,7 +58,7 @@ class SheetsAdmin(BerthAdmin):
             if form.is_valid():
                 return self._preview(request, read_quota_table(form.cleaned_data["file"].read(MAX_FILE_BYTES + 1)))
         except TableError as error:
-            return self._page(request, "upload", form=UploadForm(), faults=error.problems)
+            return self._page(request, "upload", form=UploadForm(), problems=error.problems)
         return self._page(request, "upload", form=form)
 
     def _preview(self, request: HttpRequest, table: QuotaTable) -> HttpResponse:

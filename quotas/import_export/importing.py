@@ -220,18 +220,16 @@ class _Planner:
             0, project_quota.devices, project_cores=project_quota.cores, project_card_memory=project_quota.memory_mib
         )
         quota_value = quota.member_default if isinstance(quota, ProjectQuota) else quota.quota_value
-        return describe_exceeded_limit(
-            quota_value, limits, quota_limits.card_memory(project_quota.project_id, change.device_type)
-        )
+        card = quota_limits.card_memory(project_quota.project_id, change.device_type)
+        return describe_exceeded_limit(quota_value, limits, card)
 
     @contextmanager
     def _reporting(self, number: int, column: Column | None = None) -> Iterator[None]:
         try:
             yield
         except ValidationError as error:
-            column = column or next(
-                (each for each in VALUE_COLUMNS if each.field in getattr(error, "error_dict", ())), None
-            )
+            invalid = getattr(error, "error_dict", ())
+            column = column or next((each for each in VALUE_COLUMNS if each.field in invalid), None)
             self._problems.append(RowProblem(" ".join(error.messages), number, column.heading if column else ""))
 
 

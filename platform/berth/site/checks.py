@@ -142,10 +142,9 @@ class Checks:
             for name, row in self._desired.rows[table].items():
                 if name in site.rows[table] and name[-1] in self._types:
                     if name in changed or name[-1:] in changed_types:
+                        quota_value = quota_from_columns(site.rows[table][name], prefix)
                         with _reporting(row):
-                            quota_value_check(
-                                quota_from_columns(site.rows[table][name], prefix), types[name[-1:]], prefix
-                            )
+                            quota_value_check(quota_value, types[name[-1:]], prefix)
                     if table is MemberQuota and (name[0], name[-1]) not in site.rows[ProjectQuota]:
                         message = _("This has no effect: %(name)s is not in the project's quotas, so it is closed.")
                         row.item.warn(message % {"name": name[-1]})

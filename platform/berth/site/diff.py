@@ -65,13 +65,8 @@ def _value_changes(path: tuple[str, ...], old: Any, new: Any, *, is_new: bool) -
     elif new is None:
         yield Change("deleted", path, f"{label}: removed (was {_format_value(old)})", old)
     elif not is_new:
-        yield Change(
-            "created" if old is None else "changed",
-            path,
-            f"{label}: {_format_value(old)} → {_format_value(new)}",
-            old,
-            new,
-        )
+        action = "created" if old is None else "changed"
+        yield Change(action, path, f"{label}: {_format_value(old)} → {_format_value(new)}", old, new)
     elif new is not False and new != "":
         yield Change("created", path, f"{label}: {_format_value(new)}", new=new)
 

@@ -16,7 +16,7 @@ from berth.site.tables import NAMED_BY, Name, StoredSite, Table, Values, column_
 from core.audit.models import Entry
 from core.audit.origin import Source
 from core.audit.selectors import change_lines
-from core.parsing.documents import Item, Problem
+from core.parsing.documents import Item
 from jobs.models import Volume
 from quotas.models import ProjectCluster
 
@@ -166,11 +166,7 @@ class Edit:
     event: Event | None  # It is None if the audit trail missed the change.
     columns: Collection[str] = ()  # It is empty if the edit concerns the whole row.
 
-    @property
-    def problem(self) -> Problem:
-        return Problem(self._describe(), self.item.path, self.item.line)
-
-    def _describe(self) -> str:
+    def describe(self) -> str:
         event, kind = self.event, self.table._meta.verbose_name
         if event is None:
             message = _("The %(kind)s %(name)s was changed, and the audit trail does not say by whom.")

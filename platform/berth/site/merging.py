@@ -170,9 +170,8 @@ class Merge:
     def _may_prune(self, table: Table, name: Name, parts: Sequence[RowId], item: Item) -> bool:
         if table is Identity and (table, name[:-1]) not in self._record.lists:
             # A file that lists a user's identities for the first time means that no other identity may sign in.
-            is_linked_by_hand = (
-                self._history.infer_base(table, name, "subject") != self._stored.rows[table][name]["subject"]
-            )
+            subject = self._stored.rows[table][name]["subject"]
+            is_linked_by_hand = self._history.infer_base(table, name, "subject") != subject
             return not is_linked_by_hand or self._file_wins(table, name, item, is_conflict=True)
         if self._last_applied(table, name) is None:
             return self._file_wins(table, name, item, is_conflict=False)

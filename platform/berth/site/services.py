@@ -103,4 +103,5 @@ def _check_caller_stays_administrator(caller: str, desired: DesiredSite) -> None
 
 
 def _describe_edits(edits: list[Edit]) -> list[Problem]:
-    return sorted(dict.fromkeys(edit.problem for edit in edits), key=lambda problem: problem.line)
+    problems = (Problem(edit.describe(), edit.item.path, edit.item.line) for edit in edits)
+    return sorted(dict.fromkeys(problems), key=lambda problem: problem.line)

@@ -67,8 +67,8 @@ class SiteWriter:
     def stage(self) -> None:
         """Prepares the bulk write. Call it only if the checks found no errors."""
         if members := {row.pk for row in self._deleted[Membership].values()}:
-            raises = QuotaRaise.objects.exclude(membership=None)
-            for each in raises.select_related("project", "device_type", "membership__project", "membership__user"):
+            increases = QuotaRaise.objects.exclude(membership=None)
+            for each in increases.select_related("project", "device_type", "membership__project", "membership__user"):
                 if each.membership_id in members:
                     self._bulk.delete(each)
         for table in reversed(NAMED_BY):

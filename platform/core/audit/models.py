@@ -6,7 +6,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from core.audit.origin import Source, current_actor, current_site_file, current_source
+from core.audit.origin import Source, current_actor, current_origin
 from core.audit.tracked import row_key, with_owners
 
 ACTIONS = [  # The order is that of auditlog's action numbers.
@@ -20,14 +20,15 @@ BLANK: tuple[object, ...] = (None, "", [], {})
 def entry_columns(rows: list[models.Model], changes: dict[str, Any]) -> dict[str, Any]:
     """Returns the columns that Berth adds to django-auditlog's. `rows` are the changed row and its owners."""
     changes = {name: pair for name, pair in changes.items() if any(each not in BLANK for each in pair)}
-    actor, file = current_actor(), current_site_file()
+    actor = current_actor()
+    source, file = current_origin.get()
     return {
         "changes": changes,
         # Searches use this column, because databases differ in how they encode non-ASCII letters inside JSON.
         "changes_text": " ".join(str(each) for pair in changes.values() for each in pair if each not in BLANK),
         "actor_id": actor.pk if actor else None,
         "actor_name": actor.get_username() if actor else "",
-        "source": current_source(),
+        "source": source,
         "additional_data": None if file is None else {"file": file},
         "project_name": next((str(row) for row in rows if row._meta.label_lower == "accounts.project"), ""),
         "histories": join_row_keys(rows),

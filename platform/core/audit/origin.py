@@ -21,27 +21,17 @@ class Source(TextChoices):
 
 
 _request: ContextVar[HttpRequest | None] = ContextVar("audit_request", default=None)
-_source: ContextVar[Source] = ContextVar("audit_source", default=Source.SERVER)
-_site_file: ContextVar[str | None] = ContextVar("audit_site_file", default=None)
+# This holds the source, and the name under which a site file is being applied.
+current_origin: ContextVar[tuple[Source, str | None]] = ContextVar("audit_origin", default=(Source.SERVER, None))
 
 
 @contextmanager
 def changes_from(source: Source, *, site_file: str | None = None) -> Iterator[None]:
-    """`site_file` is the name under which a site file is being applied."""
-    outer_source, outer_file = _source.set(source), _site_file.set(site_file)
+    outer = current_origin.set((source, site_file))
     try:
         yield
     finally:
-        _source.reset(outer_source)
-        _site_file.reset(outer_file)
-
-
-def current_site_file() -> str | None:
-    return _site_file.get()
-
-
-def current_source() -> Source:
-    return _source.get()
+        current_origin.reset(outer)
 
 
 def current_actor() -> Any:

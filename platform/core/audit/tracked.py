@@ -52,9 +52,7 @@ def row_key(row: Model) -> str:
 
 
 def with_owners(row: Model) -> Iterator[Model]:
-    """Yields the row and the rows whose deletion cascades to it: for a member's quota, the membership, project and
-    user.
-    """
+    """Yields the row and the rows whose deletion cascades to it, such as a quota's membership, project and user."""
     yield row
     for field in row._meta.concrete_fields:
         owned = getattr(field.remote_field, "on_delete", None) is CASCADE
