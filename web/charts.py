@@ -18,8 +18,6 @@ from usage.periods import Period, Step
 from usage.selectors import HeldTime, HoursRow, Trends, expand_curve
 
 _MAX_LABELS = 4
-
-
 _MAX_RANKED = 10
 _ROUND_WAITS = [60 * minutes for minutes in (1, 2, 10, 20, 30, 60, 120, 240, 480, 720, 1440, 2880, 5760, 11520)]
 
@@ -28,7 +26,7 @@ _ROUND_WAITS = [60 * minutes for minutes in (1, 2, 10, 20, 30, 60, 120, 240, 480
 class Series:
     name: str
     values: Sequence[float | None]  # None is a gap.
-    look: str = "main"  # A CSS class.
+    css_class: str = "main"
 
 
 @dataclass(frozen=True)
@@ -69,12 +67,14 @@ class Chart:
     def marks(self) -> list[tuple[str, str]]:
         """Returns the CSS classes and the outline of each SVG path."""
         if self.columns:
-            return [(f"{each.look} solid", "".join(self._columns(index))) for index, each in enumerate(self.series)]
+            return [
+                (f"{each.css_class} solid", "".join(self._columns(index))) for index, each in enumerate(self.series)
+            ]
         found = []
         for each in self.series:
             runs = list(self._runs(each))
-            found.append((f"{each.look} wash", "".join(f"M{left:.2f} 100{run}V100Z" for left, run in runs)))
-            found.append((f"{each.look} stroke", "".join(f"M{left:.2f} {run[1:]}" for left, run in runs)))
+            found.append((f"{each.css_class} wash", "".join(f"M{left:.2f} 100{run}V100Z" for left, run in runs)))
+            found.append((f"{each.css_class} stroke", "".join(f"M{left:.2f} {run[1:]}" for left, run in runs)))
         return found
 
     def rows(self) -> list[dict[str, object]]:

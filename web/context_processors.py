@@ -7,10 +7,9 @@ from resources.models import Cluster
 from resources.pause import pause_cause
 
 
-def simulation(request: HttpRequest) -> dict[str, Any]:
-    # The value is lazy, so that polled fragments do not run the query.
-    return {"cluster_is_simulated": SimpleLazyObject(lambda: Cluster.objects.filter(simulated=True).exists())}
-
-
-def pause(request: HttpRequest) -> dict[str, Any]:
-    return {"site_is_paused": SimpleLazyObject(lambda: pause_cause() is not None)}
+def banners(request: HttpRequest) -> dict[str, Any]:
+    """The values are lazy, so that polled fragments do not run the queries."""
+    return {
+        "cluster_is_simulated": SimpleLazyObject(lambda: Cluster.objects.filter(simulated=True).exists()),
+        "site_is_paused": SimpleLazyObject(lambda: pause_cause() is not None),
+    }

@@ -53,12 +53,8 @@ def form_save(*, origin: Origin, form: QueryDict, response: HttpResponse) -> Non
     now = timezone.now()
     content = {"path": origin.path, "ciphertext": encrypt(form.urlencode().encode()), "saved_at": now}
     SavedForm.objects.update_or_create(user_id=origin.user_id, key=origin.key, defaults=content)
-    surplus = (
-        SavedForm.objects.filter(user=origin.user_id)
-        .order_by("-saved_at")
-        .values_list("pk", flat=True)[MAX_SAVED_FORMS:]
-    )
-    SavedForm.objects.filter(pk__in=list(surplus)).delete()
+    newest_first = SavedForm.objects.filter(user=origin.user_id).order_by("-saved_at").values_list("pk", flat=True)
+    SavedForm.objects.filter(pk__in=list(newest_first[MAX_SAVED_FORMS:])).delete()
     SavedForm.objects.filter(saved_at__lt=now - RETENTION).delete()
     response.set_cookie(
         _COOKIE + origin.key, "1", RETENTION, secure=settings.SESSION_COOKIE_SECURE, httponly=True, samesite="Lax"

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from django.db import models
@@ -12,27 +12,17 @@ from django_stubs_ext import StrOrPromise
 from core.durations import compact_duration
 from core.units import parse_duration
 from jobs.models import JOB_FIELDS
-from jobs.models.declaration import JobField, Notation, Section
+from jobs.models.declaration import Form, JobField, Notation, Section
 from web.form import notation
 
 
-@dataclass(frozen=True)
-class Field:
-    """One input. `jobs.models.declaration.Form` explains the attributes that come from there."""
+@dataclass(frozen=True, kw_only=True)
+class Field(Form):
+    """One input: a job field's declared `Form`, with its name and the conversion of its value."""
 
     name: str  # The API's name, with a dot before a part, as in `share.cores`.
-    section: Section
     label: StrOrPromise
-    hint: StrOrPromise = ""
-    placeholder: StrOrPromise = ""
     control: Literal["text", "select", "checkboxes"] = "text"
-    position: int = 0
-    rows: int = 1
-    code: bool = True  # The text is set in a fixed-width font and is not spell-checked.
-    half_width: bool = True
-    shapes_forecast: bool = False
-    needs: str = ""
-    framework: str = ""
     default: Any = None  # The API's value for a job that omitted the field. The form shows it as empty.
     parse: Callable[[str], Any] = str  # Converts typed text to the API's value. It may raise ValidationError.
     show: Callable[[Any], str] = str  # Converts the API's value to text.
@@ -50,30 +40,36 @@ class Field:
 # `share` and `batch` are objects, so each of their parts has an input.
 _PARTS = (
     Field(
-        "share.cores",
-        Section.SHARE,
-        _("Cores (%)"),
-        _("Leave both empty for whole cards."),
+        name="share.cores",
+        section=Section.SHARE,
+        label=_("Cores (%)"),
+        hint=_("Leave both empty for whole cards."),
         shapes_forecast=True,
         parse=notation.parse_percent,
     ),
-    Field("share.memory", Section.SHARE, _("Card memory"), _("Such as 4Gi or 25%."), shapes_forecast=True),
-    Field("batch.system", Section.BATCH, _("Run the command as"), control="select", code=False),
     Field(
-        "batch.tasksPerNode",
-        Section.BATCH,
-        _("Tasks per node"),
-        _("As told in the variables and the node file."),
-        "1",
+        name="share.memory",
+        section=Section.SHARE,
+        label=_("Card memory"),
+        hint=_("Such as 4Gi or 25%."),
+        shapes_forecast=True,
+    ),
+    Field(name="batch.system", section=Section.BATCH, label=_("Run the command as"), control="select", prose=True),
+    Field(
+        name="batch.tasksPerNode",
+        section=Section.BATCH,
+        label=_("Tasks per node"),
+        hint=_("As told in the variables and the node file."),
+        placeholder="1",
         needs="batch.system",
     ),
     Field(
-        "batch.arguments",
-        Section.BATCH,
-        _("Arguments"),
-        _("For the script, quoted as in a shell."),
+        name="batch.arguments",
+        section=Section.BATCH,
+        label=_("Arguments"),
+        hint=_("For the script, quoted as in a shell."),
         rows=2,
-        half_width=False,
+        wide=True,
         needs="batch.system",
         parse=notation.parse_words,
         show=shlex.join,
@@ -99,23 +95,13 @@ def _derive_field(declared: JobField) -> Field:
     if form.menu or has_fixed_choices(declared):
         control = "checkboxes" if declared.notation is Notation.NAMES else "select"
     parse, show = _CONVERTERS[declared.notation]
-    return Field(
-        name=declared.api_name,
-        section=form.section,
+    field = Field(**vars(form), name=declared.api_name, control=control, parse=parse, show=show)
+    return replace(
+        field,
         label=declared.label,
-        hint=form.hint,
-        placeholder=form.placeholder,
-        control=control,
-        position=form.position,
-        rows=form.rows,
-        code=not (form.prose or has_fixed_choices(declared)),
-        half_width=not form.wide,
+        prose=form.prose or has_fixed_choices(declared),
         shapes_forecast=declared.affects_placement or form.shapes_forecast,
-        needs=form.needs,
-        framework=form.framework,
         default=None if default == "" else default,
-        parse=parse,
-        show=show,
     )
 
 

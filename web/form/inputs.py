@@ -162,14 +162,13 @@ def build_input(field: Field, draft: Draft, menu: Menu | None = None, forecast_v
         control, value = "select", value or (field.default if isinstance(field.default, str) else "")
         chosen = [value]
     items = menu.including(chosen) if menu else []
+    has_forecast = forecast_value and forecast_value != field.default
     nothing_to_say = control == "checkboxes" and not items and not field.placeholder
     return Input(
         field=field,
         control=control,
         value=value,
-        placeholder=field.show(forecast_value)
-        if forecast_value and forecast_value != field.default
-        else field.placeholder,
+        placeholder=field.show(forecast_value) if has_forecast else field.placeholder,
         items=items,
         chosen=chosen,
         errors=draft.errors.get(field.name, []),

@@ -49,10 +49,6 @@ class SizePicker:
     node_limits: DistributedSize | None = None  # Set if there are too many node counts to give each a button.
 
 
-def resized(forecaster: Forecaster, size: Size) -> Forecaster:
-    return forecaster.resized(size.kind, size.nodes, size.devices)
-
-
 def nearest_offered(wanted: Size, choices: Choices) -> Size:
     if wanted.kind == JobKind.DISTRIBUTED and choices.distributed_enabled:
         most_nodes = {each.devices_per_node: each.max_nodes for each in choices.distributed}
@@ -75,18 +71,14 @@ def size_picker(forecaster: Forecaster, choices: Choices, size: Size) -> SizePic
 
     offered = {each.devices_per_node: each for each in choices.distributed}
     limits = offered.get(size.devices)
-    return SizePicker(
-        size,
-        [
-            button(count, nearest_offered(replace(size, devices=count), choices), size.devices)
-            for count in sorted({*offered, size.devices})
-        ],
-        [
-            button(count, replace(size, nodes=count), size.nodes)
-            for count in sorted({*_node_counts(limits), size.nodes})
-        ],
-        limits if limits and limits.max_nodes > MAX_NODE_BUTTONS else None,
-    )
+    device_buttons = [
+        button(count, nearest_offered(replace(size, devices=count), choices), size.devices)
+        for count in sorted({*offered, size.devices})
+    ]
+    node_counts = sorted({*_node_counts(limits), size.nodes})
+    node_buttons = [button(count, replace(size, nodes=count), size.nodes) for count in node_counts]
+    has_too_many = limits and limits.max_nodes > MAX_NODE_BUTTONS
+    return SizePicker(size, device_buttons, node_buttons, limits if has_too_many else None)
 
 
 def _node_counts(limits: DistributedSize | None) -> Iterable[int]:
@@ -151,11 +143,12 @@ def _sizes_and_verdict(user: User, draft: Draft, project: str, device_type: str)
     choices = offer.choices
     only_shares = bool(offer.pool.card_memory and offer.quota.limit) and not choices.regular[-1].devices
     size = _choose_size(draft, choices, project, device_type, only_shares=only_shares)
+    resized = forecaster.resized(size.kind, size.nodes, size.devices) if answerable else None
     return {
         "picker": size_picker(forecaster, choices, size),
         "needs_share": only_shares and forecaster.chosen.share is None and bool(offer.pool.nodes),
         "distributed_hidden": reason_message(choices.distributed_hidden) if choices.distributed_hidden else "",
-        "forecast": explain_forecast(resized(forecaster, size).forecast().as_json()) if answerable else None,
+        "forecast": explain_forecast(resized.forecast().as_json()) if resized else None,
         "several_clusters": forecaster.has_several_clusters,
         "shown": size_key(project, device_type, size.kind, size.devices),
         "output_folder": forecaster.primary.policy.output_folder(_("<job id>")),

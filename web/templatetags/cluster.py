@@ -14,6 +14,7 @@ from usage.cluster_map.sections import ResourceUse
 from usage.cluster_map.topology import Label, LabelSelector
 
 register = template.Library()
+register.filter("gibibytes", units.in_gibibytes)
 
 MAX_CELLS = 32  # A node with more devices, such as time slices, gets a bar.
 _MIN_BAR_PART = 0.008  # One bad card among thousands must still show.
@@ -85,7 +86,7 @@ def describe_partly_free(devices: Devices) -> str:
 
 @register.filter
 def describe_count(devices: Devices, state: str) -> str:
-    return _describe_count(DeviceState(state), getattr(devices, state))
+    return gettext(_COUNTS[DeviceState(state)]) % {"count": grouped(getattr(devices, state))}
 
 
 @register.filter
@@ -108,11 +109,6 @@ def grouped(count: int) -> str:
 @register.filter
 def cpus(millis: int) -> str:
     return f"{round(millis / 1000, 1):g}"
-
-
-@register.filter
-def gibibytes(size: int) -> str:
-    return units.in_gibibytes(size)
 
 
 @register.filter
@@ -142,14 +138,10 @@ def _present(devices: Devices) -> list[tuple[DeviceState, int]]:
 
 def _counts(devices: Devices) -> list[tuple[str, str]]:
     """Returns the CSS classes of each kind of cell, with the words beside it."""
-    counts = [(state.value, _describe_count(state, count)) for state, count in _present(devices)]
+    counts = [(state.value, describe_count(devices, state)) for state, _count in _present(devices)]
     if devices.with_room:
         counts.append(("others partly", describe_partly_free(devices)))
     return counts
-
-
-def _describe_count(state: DeviceState, count: int) -> str:
-    return gettext(_COUNTS[state]) % {"count": grouped(count)}
 
 
 def _bar(parts: list[tuple[str, int]]) -> str:

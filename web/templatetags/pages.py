@@ -29,8 +29,7 @@ from quotas.values import describe_card_memory, describe_quota
 from reservations.messages import describe_nodes, describe_purpose, describe_recurrence
 from reservations.selectors import visible_reservations
 from usage.selectors import load_device_uses, load_prometheus_problems, may_see_use
-from web import charts
-from web.charts import device_use_chart
+from web.charts import device_use_chart, format_figure
 from web.device_types import TypeOption
 from web.form.notation import show_pairs
 
@@ -40,7 +39,7 @@ register.filter("duration", units.format_duration)
 register.filter("listing", units.format_list)
 register.filter("share_words", units.format_share)
 register.filter("pair_lines", show_pairs)
-register.filter("amount", charts.format_figure)
+register.filter("amount", format_figure)
 register.filter(describe_quota)
 register.filter(describe_card_memory)
 register.simple_tag(describe_other_fields)
@@ -120,9 +119,8 @@ def moment(when: datetime | str | None) -> str:
     if when is None:
         return "–"
     when = (datetime.fromisoformat(when) if isinstance(when, str) else when).astimezone(UTC)
-    return format_html(
-        '<time datetime="{}">{}</time>', when.isoformat(timespec="seconds"), f"{when:%Y-%m-%d %H:%M} UTC"
-    )
+    text = f"{when:%Y-%m-%d %H:%M} UTC"
+    return format_html('<time datetime="{}">{}</time>', when.isoformat(timespec="seconds"), text)
 
 
 @register.filter

@@ -30,7 +30,6 @@ from web.saved_forms import form_save, read_origin
 
 _LOCAL = "django.contrib.auth.backends.ModelBackend"
 
-
 logger = logging.getLogger(__name__)
 
 
@@ -164,8 +163,8 @@ def _after_provider_sign_in(request: HttpRequest, user: User) -> None:
 
 def _report_revoked_tokens(request: HttpRequest, count: int) -> None:
     if count:
-        told = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", count)
-        messages.success(request, told % {"count": count})
+        message = ngettext("%(count)s token was revoked.", "%(count)s tokens were revoked.", count)
+        messages.success(request, message % {"count": count})
 
 
 def _list_sign_in_methods() -> dict[str, Any]:

@@ -9,7 +9,6 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.http import urlencode
-from django.views.decorators.http import require_safe
 
 from usage.cluster_map.devices import DeviceState, NodeState
 from usage.cluster_map.sections import Group, NodeEntry, Section, Selection
@@ -20,8 +19,6 @@ from web.access import PageRequest, parse_leniently, signed_in
 
 MAX_NODES = 120
 MAX_GROUPS = 60
-
-
 _FILTERS = [state for state in DeviceState if state != DeviceState.OTHERS]
 
 
@@ -49,8 +46,7 @@ class Panel:
         return any(block.nodes for block in self.blocks)
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def overview(request: PageRequest) -> HttpResponse:
     selection = replace(parse_leniently(MapQuery, request.GET).selection(), within=())
     maps = load_cluster_maps(request.user, selection)
@@ -61,8 +57,7 @@ def overview(request: PageRequest) -> HttpResponse:
     return _render(request, "overview", context)
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def device_type(request: PageRequest, cluster: str, name: str) -> HttpResponse:
     selection = parse_leniently(MapQuery, request.GET).selection()
     found = load_cluster_map(request.user, cluster, selection)
@@ -85,8 +80,7 @@ def device_type(request: PageRequest, cluster: str, name: str) -> HttpResponse:
     return _render(request, "type", context)
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def node(request: PageRequest, cluster: str, name: str) -> HttpResponse:
     found = load_cluster_map(request.user, cluster, Selection())
     try:
@@ -145,12 +139,8 @@ def _build_address(section: Section, selection: Selection, *within: LabelSelecto
 
 
 def _build_query(selection: Selection, *within: LabelSelector) -> str:
-    pairs = [
-        *(("within", str(selector)) for selector in within),
-        ("search", selection.search),
-        ("only", selection.only),
-    ]
-    query = urlencode([pair for pair in pairs if pair[1]])
+    parameters = {"within": list(map(str, within)), "search": selection.search, "only": selection.only}
+    query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True)
     return f"?{query}" if query else ""
 
 

@@ -5,19 +5,17 @@ from functools import partial
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
-from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.selectors import user_memberships
 from core.api.problems import field_errors
 from core.edits import SHOWN, compare, conflict_message, digest_values
-from core.errors import BerthError, Conflict, Forbidden, InvalidField
+from core.errors import BerthError, Conflict, InvalidField
 from jobs.actions.controls import check_correction, job_control, jobs_cancel_by_id, jobs_correct, jobs_prioritise
 from jobs.api.serializers import JobIds, PriorityBody
 from jobs.codes import UNFINISHED
@@ -30,21 +28,17 @@ from web.saved_forms import form_restore, sign_origin
 from web.views.jobs import may_correct, shown_states, visible_job
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def control(request: PageRequest, id: int, action: Callable[..., object]) -> HttpResponse:
     whole_array = "array" in request.POST
     try:
         job_control(action, job=visible_job(request, id), by=request.user, alone=not whole_array)
-    except Forbidden as error:
-        raise PermissionDenied(error.message) from None
     except Conflict as error:
         messages.warning(request, error.message)
     return redirect(f"{reverse('jobs')}?array={id}") if whole_array else redirect("job", id=id)
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def prioritise(request: PageRequest, id: int) -> HttpResponse:
     job, body = visible_job(request, id), PriorityBody(data={"priority": request.POST.get("priority")})
     if not body.is_valid():
@@ -52,9 +46,7 @@ def prioritise(request: PageRequest, id: int) -> HttpResponse:
         return redirect("job", id=id)
     try:
         _prioritise(request, job, body.validated_data["priority"])
-    except Forbidden as error:
-        raise PermissionDenied(error.message) from None
-    except BerthError as error:
+    except (Conflict, InvalidField) as error:
         messages.warning(request, error.message)
     return redirect("job", id=id)
 
@@ -69,8 +61,7 @@ def _prioritise(request: PageRequest, job: Job, priority: int) -> None:
     job_control(jobs_prioritise, job=job, by=request.user, priority=priority, alone=True)
 
 
-@signed_in
-@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in("GET", "POST")
 def correct(request: PageRequest, id: int) -> HttpResponse:
     job = visible_job(request, id)
     if request.method != "POST":
@@ -83,8 +74,6 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
     draft, notice = Draft.posted(request.POST), ""
     try:
         _save_correction(request, job, draft)
-    except Forbidden as error:
-        raise PermissionDenied(error.message) from None
     except InvalidField as error:
         draft.add_error(error.field, error.message)
     except Conflict as error:  # The job was admitted meanwhile. The typed values stay, to be copied into a clone.
@@ -133,8 +122,7 @@ def _render_correction(request: PageRequest, job: Job, draft: Draft, **outcome: 
     return render(request, "web/correct.html", context | outcome)
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def cancel_selected(request: PageRequest) -> HttpResponse:
     """Cancels only jobs in the states that the list is filtered by. Under Queued, an array's running jobs go on."""
     body = JobIds(data={"ids": request.POST.getlist("ids"), "alone": "array" in request.GET})

@@ -8,7 +8,6 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
-from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.api import SecretBody, TokenBody
 from accounts.secrets import secret_delete, secret_set
@@ -20,8 +19,7 @@ from web.access import PageRequest, signed_in
 
 
 @sensitive_post_parameters()
-@signed_in
-@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in("GET", "POST")
 def secret_list(request: PageRequest) -> HttpResponse:
     name, errors = request.GET.get("name", ""), {}
     if request.method == "POST":
@@ -33,8 +31,7 @@ def secret_list(request: PageRequest) -> HttpResponse:
     return render(request, "web/secrets.html", context)
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def delete_secret(request: PageRequest, name: str) -> HttpResponse:
     secret_delete(secret=get_object_or_404(request.user.secrets, name=name))
     messages.success(request, _("The secret %(name)s is deleted.") % {"name": name})
@@ -55,8 +52,7 @@ def _save_secret(request: PageRequest, name: str) -> dict[str, str]:
     return {}
 
 
-@signed_in
-@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in("GET", "POST")
 def token_list(request: PageRequest) -> HttpResponse:
     # There is no redirect after creating a token, since the next request could not read its secret.
     outcome = _create_token(request) if request.method == "POST" else {}
@@ -71,8 +67,7 @@ def token_list(request: PageRequest) -> HttpResponse:
     return shown_once(page) if "secret" in outcome else page
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def revoke_token(request: PageRequest, id: int) -> HttpResponse:
     token_revoke(token=get_object_or_404(request.user.tokens, pk=id))
     messages.success(request, _("The token is revoked."))

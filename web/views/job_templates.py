@@ -2,7 +2,6 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
-from django.views.decorators.http import require_POST, require_safe
 
 from accounts.selectors import managed_projects
 from core.api.problems import field_errors
@@ -15,8 +14,7 @@ from web.access import PageRequest, signed_in
 from web.form.draft import Draft
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def template_list(request: PageRequest) -> HttpResponse:
     context = {
         "templates": JobTemplate.objects.visible_to(request.user),
@@ -25,8 +23,7 @@ def template_list(request: PageRequest) -> HttpResponse:
     return render(request, "web/templates.html", context)
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def save(request: PageRequest) -> HttpResponse:
     """Renders only the dialog's outcome, so that the form itself stays as it is."""
     draft = Draft.posted(request.POST)
@@ -39,9 +36,8 @@ def save(request: PageRequest) -> HttpResponse:
         outcome = {"error": next(field_errors(naming.errors))["message"]}
     elif spec := draft.job_spec(ForecastBody):
         try:
-            outcome = {
-                "saved": template_save(user=request.user, job=build_template_body(spec), **naming.validated_data)
-            }
+            saved = template_save(user=request.user, job=build_template_body(spec), **naming.validated_data)
+            outcome = {"saved": saved}
         except BerthError as error:
             outcome = {"error": error.message, "replaceable": target if isinstance(error, Conflict) else ""}
     else:
@@ -49,8 +45,7 @@ def save(request: PageRequest) -> HttpResponse:
     return render(request, "web/form/template_outcome.html", outcome)
 
 
-@signed_in
-@require_POST
+@signed_in("POST")
 def delete(request: PageRequest, id: int) -> HttpResponse:
     template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
     try:

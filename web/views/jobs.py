@@ -7,7 +7,6 @@ from typing import Any
 from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
 from django.utils.functional import SimpleLazyObject
-from django.views.decorators.http import require_safe
 from django_htmx.http import HTMX_STOP_POLLING
 
 from accounts.models import User
@@ -32,8 +31,7 @@ _LAST_NUMBERED_PAGE = 400
 _MAX_TICKED = 500
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def job_list(request: PageRequest) -> HttpResponse:
     everyones = request.GET.get("owner") == "all"
     query = parse_leniently(JobFilter, request.GET)
@@ -100,8 +98,7 @@ def _load_page(listing: JobListing, query: QueryDict) -> JobPage:
     return listing.page(PAGE_SIZE) if asked and (back_at_the_start or not page.jobs) else page
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def job_page(request: PageRequest, id: int) -> HttpResponse:
     job = visible_job(request, id)
     events = list(job.events.all())
@@ -128,8 +125,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     return render(request, "web/job.html", context)
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def job_yaml(request: PageRequest, id: int) -> HttpResponse:
     job, query = visible_job(request, id), AttemptQuery(data=request.GET)
     if not query.is_valid():

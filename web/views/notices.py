@@ -8,7 +8,6 @@ from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
-from django.views.decorators.http import require_http_methods
 
 from accounts.models import User
 from core.api.problems import field_errors
@@ -22,8 +21,7 @@ from web.access import PageRequest, signed_in
 _MAX_RECENT = 10
 
 
-@signed_in
-@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in("GET", "POST")
 def notice_settings(request: PageRequest) -> HttpResponse:
     typed, errors = _save(request) if request.method == "POST" else ({}, {})
     if request.method == "POST" and not errors:

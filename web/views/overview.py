@@ -5,7 +5,6 @@ from dataclasses import replace
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.views.decorators.http import require_safe
 
 from core.errors import BerthError
 from jobs.codes import UNFINISHED, State
@@ -18,13 +17,10 @@ from web.access import PageRequest, signed_in
 from web.device_types import TypeOption, list_type_options
 
 _MAX_JOBS = 8
-
-
 QUEUE_PAGE_SIZE = 50
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def home(request: PageRequest) -> HttpResponse:
     mine = JobListing(request.user, user=request.user.username, fold_arrays=True)
     jobs = replace(mine, states=UNFINISHED).page(_MAX_JOBS).jobs
@@ -50,8 +46,7 @@ def _list_types(status: ProjectStatus) -> list[TypeOption]:
         return []
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def queue(request: PageRequest) -> HttpResponse:
     device_type = request.GET.get("deviceType", "")[:150]
     listing = QueueListing(request.user, device_type=device_type)

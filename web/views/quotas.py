@@ -12,14 +12,13 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.utils.translation import gettext as _
-from django.views.decorators.http import require_http_methods
 from rest_framework import serializers
 
 from accounts.models import Membership, Project
 from accounts.selectors import managed_projects
 from core.api.problems import errors_by_field
 from core.edits import SHOWN, compare, conflict_message, digest_values
-from core.errors import Forbidden, InvalidField
+from core.errors import InvalidField
 from quotas.allocations import projects_lock
 from quotas.selectors import MemberStatus, load_member_statuses, visible_increases
 from quotas.serializers import MemberQuotasBody, RaiseBody, save_increase
@@ -46,8 +45,7 @@ class _IncreaseForm(RaiseBody):
         return {**attrs, "endsAt": timezone.now() + timedelta(days=attrs["days"])}
 
 
-@signed_in
-@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in("GET", "POST")
 def member_quotas(request: PageRequest) -> HttpResponse:
     projects = managed_projects(request.user)
     project = get_object_or_404(projects, name=request.GET["project"]) if "project" in request.GET else projects.first()
@@ -65,8 +63,6 @@ def member_quotas(request: PageRequest) -> HttpResponse:
                 typed, errors = _save(request, edited)
         except InvalidField as error:
             errors = {error.field: error.message}
-        except Forbidden as error:
-            raise PermissionDenied(error.message) from None
         if not errors:
             return redirect(request.get_full_path())
     statuses = _load_statuses(request, project)

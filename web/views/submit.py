@@ -1,5 +1,8 @@
+"""The submit form's views. The form is filled in from the last job, a clone, a template, a script or a job file."""
+
 import hashlib
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 from django.http import HttpResponse, QueryDict
@@ -7,13 +10,16 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from accounts.models import User
 from core.errors import BerthError, InvalidField
 from core.units import format_list
 from jobs.actions.submit import job_submit
 from jobs.credentials import JobCopy
+from jobs.importing.device_types import load_open_types
+from jobs.importing.job_file import parse_job_file
+from jobs.importing.results import ParseError, ParseResult, parse_error
+from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
 from jobs.lists.filters import JobListing
 from jobs.manifest_preview import manifest_preview
 from jobs.messages import reason_message
@@ -22,7 +28,8 @@ from jobs.spec import JobSpec
 from jobs.spec.serializers import copy_job_body
 from planning.reasons import Verdict
 from web.access import PageRequest, signed_in
-from web.form.draft import Draft
+from web.form.draft import Draft, size_key
+from web.form.fields import KEPT_WITH_A_SCRIPT
 from web.form.page import form_page
 from web.saved_forms import form_restore, sign_origin
 from web.views.jobs import visible_job
@@ -30,13 +37,15 @@ from web.views.jobs import visible_job
 # The user would repeat these fields without noticing, or with a size or a command that they were not meant for.
 _NOT_CARRIED_OVER = ("cpu", "memory", "sharedMemory", "dependencies", "arrayIndices", "arrayMaxRunning")
 _OF_A_SCRIPT = ("command", "batch.system", "batch.tasksPerNode", "batch.arguments")
+_JOB_FILES = (".yaml", ".yml", ".json")
+_KEPT = ("project", "deviceType", "image")
+_KEPT_WITH_A_SCRIPT = (*_KEPT, *KEPT_WITH_A_SCRIPT, "volumesNamed")
 
 
-@signed_in
-@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in("GET", "POST")
 def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
-        return form_restore(request, partial(_as_it_was_left, request)) or _after_the_last_job(request)
+        return form_restore(request, partial(_render_saved_form, request)) or _render_from_last_job(request)
 
     draft, refusal = Draft.posted(request.POST), None
     draft.values["attempted"] = "1"
@@ -51,10 +60,10 @@ def new_job(request: PageRequest) -> HttpResponse:
     page = form_page(request.user, draft)  # This finds the same errors, and shows each at its field.
     at_its_field = isinstance(refusal, InvalidField) and refusal.field in draft.errors
     notice = refusal.message if refusal and not at_its_field else ""
-    return whole_page(request, {**page, "not_submitted": True, "notice": notice})
+    return _render_page(request, {**page, "not_submitted": True, "notice": notice})
 
 
-def _after_the_last_job(request: PageRequest) -> HttpResponse:
+def _render_from_last_job(request: PageRequest) -> HttpResponse:
     last = next(iter(JobListing(request.user, user=request.user.username, fold_arrays=True).page(1).jobs), None)
     draft = Draft.following(last)
     names = (*_OF_A_SCRIPT, *_NOT_CARRIED_OVER) if draft.get("batch.system") else _NOT_CARRIED_OVER
@@ -62,11 +71,11 @@ def _after_the_last_job(request: PageRequest) -> HttpResponse:
     if request.GET.get("project", draft.get("project")) != draft.get("project"):
         draft.forget_volumes()
     draft.values |= {name: request.GET[name] for name in ("project", "deviceType") if name in request.GET}
-    return whole_page(request, {**form_page(request.user, draft), "last": last, "not_carried_over": not_carried_over})
+    return _render_form(request, draft, last=last, not_carried_over=not_carried_over)
 
 
-def _as_it_was_left(request: PageRequest, form: QueryDict) -> HttpResponse:
-    return whole_page(request, {**form_page(request.user, _rechecked(form)), "pasted": form.get("script", "")})
+def _render_saved_form(request: PageRequest, form: QueryDict) -> HttpResponse:
+    return _render_form(request, _rechecked(form), pasted=form.get("script", ""))
 
 
 def _rechecked(form: QueryDict) -> Draft:
@@ -78,38 +87,73 @@ def _rechecked(form: QueryDict) -> Draft:
 
 # The view changes nothing, so it can give a fresh CSRF token to a form that was open while its user signed in again.
 @csrf_exempt
-@signed_in
-@require_POST
+@signed_in("POST")
 def preview(request: PageRequest) -> HttpResponse:
     return render(request, "web/form/live.html", form_page(request.user, _rechecked(request.POST)))
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def clone(request: PageRequest, id: int) -> HttpResponse:
     original = visible_job(request, id)
-    return _filled_in(request, copy_job_body(original, by=request.user), original.user, original=original)
+    return _render_copy(request, copy_job_body(original, by=request.user), original.user, original=original)
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def from_template(request: PageRequest, id: int) -> HttpResponse:
     template = get_object_or_404(JobTemplate.objects.visible_to(request.user), pk=id)
-    return _filled_in(request, template.copy_for(request.user), template.user, template=template)
+    return _render_copy(request, template.copy_for(request.user), template.user, template=template)
 
 
-def _filled_in(request: PageRequest, copy: JobCopy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
+def _render_copy(request: PageRequest, copy: JobCopy, author: User | None, **source: Job | JobTemplate) -> HttpResponse:
     draft = Draft.from_body(copy.body)
     notes = [reason_message(note) for note in copy.notes]
     if author != request.user and (asked := draft.drop_secrets(request.user.secrets.values_list("name", flat=True))):
         message = _("It asks for your secrets %(names)s. Someone else wrote it, so read it before you select them.")
         notes.append(message % {"names": format_list(asked)})
     draft.set_notes("leftOut", notes)
-    return whole_page(request, {**form_page(request.user, draft), **source})
+    return _render_form(request, draft, **source)
 
 
-@signed_in
-@require_POST
+@signed_in("GET", "POST")
+def import_file(request: PageRequest) -> HttpResponse:
+    if request.method != "POST":
+        return redirect("new-job")
+    before, pasted = Draft.posted(request.POST), request.POST.get("script", "")
+    try:
+        imported, keeping = _parse_upload(request, pasted)
+    except ParseError as error:
+        return _render_form(request, before, import_problems=error.problems, pasted=pasted)
+    draft = before.with_imported(imported.job, keeping=keeping)
+    draft.values["imported"] = "1"
+    draft.set_notes("importWarnings", imported.warnings)
+    _mark_size_as_shown(request.user, draft)
+    return _render_form(request, draft)
+
+
+def _parse_upload(request: PageRequest, pasted: str) -> tuple[ParseResult, tuple[str, ...]]:
+    """Returns the imported job, and the form's fields that keep their values unless the job sets them."""
+    file = request.FILES.get("scriptFile")
+    if bool(file) == bool(pasted.strip()):
+        raise parse_error(None, _("Give either the script's text or a file."))
+    read = partial(parse_script, open_types=load_open_types(request.user), framework=request.POST.get("framework"))
+    if file is None:
+        return read(pasted), _KEPT_WITH_A_SCRIPT
+    name, content = PurePath(file.name or ""), file.read(MAX_SCRIPT_BYTES + 1)
+    is_job_file = name.suffix.lower() in _JOB_FILES
+    imported = parse_job_file(content) if is_job_file else read(content)
+    imported.job.setdefault("name", name.stem)
+    return imported, _KEPT if is_job_file else _KEPT_WITH_A_SCRIPT
+
+
+def _mark_size_as_shown(user: User, draft: Draft) -> None:
+    """The form would move a size that it has not shown to the nearest on offer, and so run another job."""
+    page = form_page(user, Draft(dict(draft.values)))
+    if "card" in page:
+        devices = draft.count("devicesPerNode", 1)
+        draft.values["shown"] = size_key(page["project"], page["card"].name, draft.get("kind"), devices)
+
+
+@signed_in("POST")
 def preview_yaml(request: PageRequest) -> HttpResponse:
     draft = Draft.posted(request.POST)
     if spec := draft.job_spec():
@@ -120,7 +164,11 @@ def preview_yaml(request: PageRequest) -> HttpResponse:
     return render(request, "web/form/yaml.html", {"problems": draft.problems()})
 
 
-def whole_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
+def _render_form(request: PageRequest, draft: Draft, **context: Any) -> HttpResponse:
+    return _render_page(request, form_page(request.user, draft) | context)
+
+
+def _render_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
     templates = JobTemplate.objects.visible_to(request.user).defer("job")
     origin = sign_origin(user=request.user, path=reverse("new-job"))
     return render(request, "web/new_job.html", {**context, "templates": templates, "origin": origin})

@@ -10,7 +10,6 @@ from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
-from django.views.decorators.http import require_safe
 
 from accounts.models import User
 from accounts.selectors import managed_projects
@@ -34,8 +33,7 @@ _MAX_COLUMNS = 100
 _MAX_LISTED = 20
 
 
-@signed_in
-@require_safe
+@signed_in("GET")
 def usage(request: PageRequest) -> HttpResponse:
     asked = {name: value for name in ReportQuery().get_fields() if (value := request.GET.get(name))}
     asked.setdefault("timeZone", viewer_zone(request).key)

@@ -74,8 +74,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "web.context_processors.simulation",
-                "web.context_processors.pause",
+                "web.context_processors.banners",
             ]
         },
     }

@@ -44,7 +44,7 @@ form.addEventListener("input", ({ target }) => {
 });
 
 form.addEventListener("click", (event) => {
-  const link = event.target.closest("#faults a");
+  const link = event.target.closest("#invalid-fields a");
   if (link) {
     event.preventDefault();
     return reveal(document.getElementById(link.hash.slice(1)));
@@ -98,7 +98,7 @@ const importing = document.getElementById("import");
 importing.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of new FormData(form)) formData.append(name, value);
 });
-if ("faulty" in importing.dataset) importing.showPopover();
+if ("invalid" in importing.dataset) importing.showPopover();
 
 // Going back restores the picks, but not the verdict that belongs to them.
 window.addEventListener("pageshow", ({ persisted }) => {

@@ -39,7 +39,7 @@ function morph(node, wanted) {
   }
   if (node.hasAttribute("data-keep")) return;
   // A section opens when an error appears in it, and may then be closed again.
-  if (wanted.hasAttribute("data-faulty") && !node.hasAttribute("data-faulty")) node.open = true;
+  if (wanted.hasAttribute("data-invalid") && !node.hasAttribute("data-invalid")) node.open = true;
   // Options are matched by position, so the one that the user picked may stand for something else afterwards.
   const selected = node.nodeName === "SELECT" ? wanted.querySelector("[selected]")?.value : undefined;
   for (const name of new Set([...node.getAttributeNames(), ...wanted.getAttributeNames()])) {
