@@ -20,7 +20,7 @@ WAIT_BUCKETS = ("5.0", "30.0", "120.0", "600.0", "1800.0", "7200.0", "21600.0", 
 STARTS_NOW_WITHIN = timedelta(seconds=30)
 
 
-class Topic(StrEnum):
+class CounterTopic(StrEnum):
     ADMISSIONS = "admissions"
     WAITS = "waits"
     FORECASTS = "forecasts"
@@ -39,14 +39,14 @@ class ForecastOutcome(StrEnum):
 def count_admissions(attempts: Sequence[Attempt]) -> None:
     """Counts attempts that were admitted together to one cluster."""
     cluster_id, now = attempts[0].cluster_id, attempts[0].admitted_at
-    _add(cluster_id, Topic.ADMISSIONS, count=len(attempts))
+    _add(cluster_id, CounterTopic.ADMISSIONS, count=len(attempts))
     new_jobs = [attempt.job for attempt in attempts if attempt.number == 1]
     buckets = defaultdict(list)
     for job in new_jobs:
         waited = max(0, (now - job.waiting_since).total_seconds())
         buckets[next(bound for bound in WAIT_BUCKETS if waited <= float(bound))].append(waited)
     for bound, waits in buckets.items():
-        _add(cluster_id, Topic.WAITS, bound, count=len(waits), seconds=sum(waits))
+        _add(cluster_id, CounterTopic.WAITS, bound, count=len(waits), seconds=sum(waits))
     _count_waited([job for job in new_jobs if _was_forecast_to_start(job) and _is_late(job, now)])
 
 
@@ -55,14 +55,14 @@ def count_placement(attempt: Attempt) -> None:
     if attempt.number > 1 or not _was_forecast_to_start(attempt.job) or _is_late(attempt.job, attempt.admitted_at):
         return
     if attempt.bound_at:
-        _add(attempt.cluster_id, Topic.FORECASTS, ForecastOutcome.RIGHT)
+        _add(attempt.cluster_id, CounterTopic.FORECASTS, ForecastOutcome.RIGHT)
     elif attempt.cause and Trait.FAILED_PLACEMENT in attempt.cause.traits:
-        _add(attempt.cluster_id, Topic.FORECASTS, ForecastOutcome.NOT_PLACED)
+        _add(attempt.cluster_id, CounterTopic.FORECASTS, ForecastOutcome.NOT_PLACED)
 
 
 def count_finished(jobs: Sequence[Job]) -> None:
     for (cluster_id, state), count in Counter((job.cluster_id, job.state) for job in jobs).items():
-        _add(cluster_id, Topic.ENDINGS, state, count=count)
+        _add(cluster_id, CounterTopic.ENDINGS, state, count=count)
     unstarted = [job for job in jobs if not job.started_at and _was_forecast_to_start(job)]
     if late := [job for job in unstarted if job.finished_at and _is_late(job, job.finished_at)]:
         admitted = set(Attempt.objects.filter(job__in=late).values_list("job", flat=True))
@@ -71,7 +71,7 @@ def count_finished(jobs: Sequence[Job]) -> None:
 
 def unknown_jobs_record(*, cluster_id: int, count: int) -> bool:
     """Stores the number of Volcano Jobs that the database does not know. Returns whether the number changed."""
-    counter = MetricCounter.objects.get_or_create(cluster_id=cluster_id, topic=Topic.UNKNOWN, label="")[0]
+    counter = MetricCounter.objects.get_or_create(cluster_id=cluster_id, topic=CounterTopic.UNKNOWN, label="")[0]
     return counter.count != count and bool(MetricCounter.objects.filter(pk=counter.pk).update(count=count))
 
 
@@ -89,10 +89,10 @@ def _count_waited(jobs: Iterable[Job]) -> None:
     clusters = {job.pk: job.cluster_id for job in jobs}
     held = set(Event.objects.filter(job__in=clusters, code=RunCode.HELD).values_list("job", flat=True))
     for cluster_id, count in Counter(cluster for pk, cluster in clusters.items() if pk not in held).items():
-        _add(cluster_id, Topic.FORECASTS, ForecastOutcome.WAITED, count=count)
+        _add(cluster_id, CounterTopic.FORECASTS, ForecastOutcome.WAITED, count=count)
 
 
-def _add(cluster_id: int, topic: Topic, label: str = "", *, count: int = 1, seconds: float = 0) -> None:
+def _add(cluster_id: int, topic: CounterTopic, label: str = "", *, count: int = 1, seconds: float = 0) -> None:
     def write() -> None:
         counter = MetricCounter.objects.filter(cluster_id=cluster_id, topic=topic, label=label)
         while not counter.update(count=F("count") + count, seconds=F("seconds") + seconds):

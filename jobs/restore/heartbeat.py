@@ -18,7 +18,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from core.tasks import LEASE_DURATION, Lease, Task, wake, wake_clusters
-from jobs.lifecycle.counters import Topic
+from jobs.lifecycle.counters import CounterTopic
 from jobs.models import Job, MetricCounter
 from jobs.reconciler.observation import load_attempts_by_key
 from jobs.restore.safeguards import IDS_TO_SKIP, credentials_suspend, ids_skip
@@ -144,7 +144,7 @@ def _has_new_unknown_jobs(cluster: Cluster) -> bool:
     except (NotFound, Rejected):  # Volcano or the right to list is missing, which the reconciler reports.
         return False
     unknown = keys - {attempt.key for attempt in load_attempts_by_key(keys)}
-    reported = dict(MetricCounter.objects.filter(topic=Topic.UNKNOWN).values_list("cluster", "count"))
+    reported = dict(MetricCounter.objects.filter(topic=CounterTopic.UNKNOWN).values_list("cluster", "count"))
     # A newly added cluster has had no full scan yet, and may lead to the same Kubernetes cluster as another.
     return len(unknown) > reported.get(cluster.pk, max(reported.values(), default=0))
 

@@ -23,7 +23,7 @@ from prometheus_client.registry import Collector
 
 from accounts.tokens import token_find, token_pause_message
 from jobs.codes import FINAL, UNFINISHED
-from jobs.lifecycle.counters import WAIT_BUCKETS, ForecastOutcome, Topic
+from jobs.lifecycle.counters import WAIT_BUCKETS, CounterTopic, ForecastOutcome
 from jobs.models import Job, MetricCounter
 from jobs.models.jobs import IN_QUEUE
 from resources.models import Cluster, DeviceType, Inventory, TaskState
@@ -91,14 +91,16 @@ class SiteCollector(Collector):
         counters = list(MetricCounter.objects.all())
         counts = Counter({(each.cluster_id, each.topic, each.label): each.count for each in counters})
         for pk, cluster in self._clusters.items():
-            admissions.add_metric([cluster], counts[pk, Topic.ADMISSIONS, ""])
-            unknown.add_metric([cluster], counts[pk, Topic.UNKNOWN, ""])
+            admissions.add_metric([cluster], counts[pk, CounterTopic.ADMISSIONS, ""])
+            unknown.add_metric([cluster], counts[pk, CounterTopic.UNKNOWN, ""])
             for state in FINAL:
-                endings.add_metric([cluster, state.value], counts[pk, Topic.ENDINGS, state])
+                endings.add_metric([cluster, state.value], counts[pk, CounterTopic.ENDINGS, state])
             for outcome in ForecastOutcome:
-                forecasts.add_metric([cluster, outcome.value], counts[pk, Topic.FORECASTS, outcome])
-            within = accumulate(counts[pk, Topic.WAITS, bound] for bound in WAIT_BUCKETS)
-            seconds = sum(each.seconds for each in counters if (each.cluster_id, each.topic) == (pk, Topic.WAITS))
+                forecasts.add_metric([cluster, outcome.value], counts[pk, CounterTopic.FORECASTS, outcome])
+            within = accumulate(counts[pk, CounterTopic.WAITS, bound] for bound in WAIT_BUCKETS)
+            seconds = sum(
+                each.seconds for each in counters if (each.cluster_id, each.topic) == (pk, CounterTopic.WAITS)
+            )
             waits.add_metric([cluster], list(zip(WAIT_BUCKETS, within, strict=True)), seconds)
         yield from (admissions, endings, forecasts, unknown, waits)
 
