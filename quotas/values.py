@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext as _
 
-from core.units import format_mebibytes
+from core.units import MIB, format_mebibytes
 from kube.quantities import format_amount
 from resources.validators import parse_memory
 
 # No project has this much. `Limits` caps a member at the project's limit, so this value means that limit.
 PROJECT_LIMIT = 2**62
-MIB = 2**20
 
 SerializedQuota = int | dict[str, int | str]
 

@@ -22,14 +22,6 @@ class TypeOption:
     def has_devices(self) -> bool:
         return self.report.device_type.kind != DeviceKind.CPU
 
-    @property
-    def memory_bytes(self) -> int:
-        return (self.report.memory_mib or 0) * 2**20
-
-    @property
-    def largest_share_bytes(self) -> int:
-        return self.report.largest_free_memory * 2**20
-
 
 def list_type_options(status: ProjectStatus, *clusters: Cluster) -> list[TypeOption]:
     """Sorts by name, with CPU-only types last. An order by load would make the options move under the pointer."""

@@ -1,1 +1,1 @@
-"""The submit form: what is typed, what can be picked, and what the planner says of it."""
+"""The submit form: its typed values, its menus, and the forecast that it shows for them."""

@@ -32,7 +32,7 @@ class Draft:
         self.key = self.get("key") or secrets.token_urlsafe(16)
 
     @classmethod
-    def following(cls, job: Job | None) -> "Draft":
+    def from_job(cls, job: Job | None) -> "Draft":
         """Starts from one of the user's own jobs, since the next job is often an earlier one with a small change."""
         return cls({}) if job is None else cls.from_body(copy_job_body(job, by=job.user).body)
 
@@ -80,7 +80,7 @@ class Draft:
         self.values.pop("volumesNamed", None)
 
     @classmethod
-    def posted(cls, form: QueryDict) -> "Draft":
+    def from_post(cls, form: QueryDict) -> "Draft":
         values = {name: str(value) for name, value in form.dict().items()}
         ticks = [name for name, field in FIELDS.items() if field.control == "checkboxes"]
         values |= {name: show_names(form.getlist(name)) for name in ticks}

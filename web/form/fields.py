@@ -111,4 +111,5 @@ FIELDS = {
     field.name: field for field in sorted(_ALL, key=lambda field: (list(Section).index(field.section), field.position))
 }
 _KEPT = {declared.api_name for declared in JOB_FIELDS.values() if not declared.reset_by_script}
+# Importing a batch script leaves these inputs as they are.
 KEPT_WITH_A_SCRIPT = tuple(name for name in FIELDS if name.partition(".")[0] in _KEPT)

@@ -113,7 +113,8 @@ def cpus(millis: int) -> str:
 
 @register.filter
 def mebibytes(count: int) -> int:
-    return int(count * 2**20)
+    """Converts MiB to bytes."""
+    return int(count * units.MIB)
 
 
 @register.filter
@@ -128,8 +129,8 @@ def describe_selector(selector: LabelSelector) -> str:
     if selector.value is None:
         return gettext("Without %(label)s") % {"label": short_key(selector.key)}
     # A bare 7 or true says nothing without its key.
-    telling = any(letter.isalpha() for letter in selector.value) and selector.value not in ("true", "false")
-    return selector.value if telling else f"{short_key(selector.key)}={selector.value}"
+    is_descriptive = any(letter.isalpha() for letter in selector.value) and selector.value not in ("true", "false")
+    return selector.value if is_descriptive else f"{short_key(selector.key)}={selector.value}"
 
 
 def _present(devices: Devices) -> list[tuple[DeviceState, int]]:

@@ -40,6 +40,7 @@ register.filter("listing", units.format_list)
 register.filter("share_words", units.format_share)
 register.filter("pair_lines", show_pairs)
 register.filter("amount", format_figure)
+register.filter(units.format_mebibytes)
 register.filter(describe_quota)
 register.filter(describe_card_memory)
 register.simple_tag(describe_other_fields)
@@ -193,10 +194,9 @@ def job_device_use(context: template.RequestContext, job: Job) -> dict[str, Any]
         return {}
     failing = [] if use.attempt.ended_at else load_prometheus_problems(request.user)
     return {
+        "job": job,
         "use": use,
         "chart": device_use_chart(use, viewer_zone(request)),
-        "peak_bytes": (use.peak_memory_mib or 0) * 2**20,
-        "shared": bool(job.device_type.sharing),
         "prometheus_problems": [each for each in failing if each.cluster == job.cluster.name],
     }
 

@@ -69,9 +69,9 @@ def correct(request: PageRequest, id: int) -> HttpResponse:
             messages.warning(request, _("Only its owner can correct a job, and only while it is queued."))
             return redirect("job", id=id)
         restored = form_restore(request, partial(_render_saved_correction, request, job))
-        return restored or _render_correction(request, job, Draft.following(job))
+        return restored or _render_correction(request, job, Draft.from_job(job))
 
-    draft, notice = Draft.posted(request.POST), ""
+    draft, notice = Draft.from_post(request.POST), ""
     try:
         _save_correction(request, job, draft)
     except InvalidField as error:
@@ -89,7 +89,7 @@ def _save_correction(request: PageRequest, job: Job, draft: Draft) -> None:
     check_correction(request.user, job)
     first = job.array if "array" in request.POST else None
     locked = Job.objects.select_for_update().filter(pk__in=[job.pk, (first or job).pk]).order_by("pk")
-    stored = _get_correctable(Draft.following({each.pk: each for each in locked}[job.pk]))
+    stored = _get_correctable(Draft.from_job({each.pk: each for each in locked}[job.pk]))
     found = compare(shown=request.POST.get(SHOWN), sent=_get_correctable(draft), stored=stored)
     draft.values |= {name: text for name, text in stored.items() if name not in found.edited}
     for name in found.conflicts:
@@ -107,7 +107,9 @@ def _get_correctable(draft: Draft) -> dict[str, str]:
 
 
 def _render_saved_correction(request: PageRequest, job: Job, form: QueryDict) -> HttpResponse:
-    return _render_correction(request, job, Draft.posted(form), shown=form.get(SHOWN, ""), whole_array="array" in form)
+    return _render_correction(
+        request, job, Draft.from_post(form), shown=form.get(SHOWN, ""), whole_array="array" in form
+    )
 
 
 def _render_correction(request: PageRequest, job: Job, draft: Draft, **outcome: Any) -> HttpResponse:
@@ -117,7 +119,7 @@ def _render_correction(request: PageRequest, job: Job, draft: Draft, **outcome: 
     first_error = next((each.field.name for each in inputs if each.errors), "")
     whole_array = request.method != "POST" or "array" in request.POST
     context = {"job": job, "inputs": inputs, "first_error": first_error, "whole_array": whole_array}
-    context["shown"] = digest_values(_get_correctable(Draft.following(job)))
+    context["shown"] = digest_values(_get_correctable(Draft.from_job(job)))
     context["origin"] = sign_origin(user=request.user, path=request.path)
     return render(request, "web/correct.html", context | outcome)
 

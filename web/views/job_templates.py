@@ -26,7 +26,7 @@ def template_list(request: PageRequest) -> HttpResponse:
 @signed_in("POST")
 def save(request: PageRequest) -> HttpResponse:
     """Renders only the dialog's outcome, so that the form itself stays as it is."""
-    draft = Draft.posted(request.POST)
+    draft = Draft.from_post(request.POST)
     name, shared = draft.get("templateName"), bool(draft.get("templateShared"))
     # "Replace it" applies only to the template that it was offered for.
     target = f"{draft.get('project')} {shared} {name}"

@@ -34,9 +34,9 @@ from web.form.page import form_page
 from web.saved_forms import form_restore, sign_origin
 from web.views.jobs import visible_job
 
-# The user would repeat these fields without noticing, or with a size or a command that they were not meant for.
+# A new form starts from the last job without these fields, which the user would otherwise repeat unawares.
 _NOT_CARRIED_OVER = ("cpu", "memory", "sharedMemory", "dependencies", "arrayIndices", "arrayMaxRunning")
-_OF_A_SCRIPT = ("command", "batch.system", "batch.tasksPerNode", "batch.arguments")
+_SCRIPT_FIELDS = ("command", "batch.system", "batch.tasksPerNode", "batch.arguments")
 _JOB_FILES = (".yaml", ".yml", ".json")
 _KEPT = ("project", "deviceType", "image")
 _KEPT_WITH_A_SCRIPT = (*_KEPT, *KEPT_WITH_A_SCRIPT, "volumesNamed")
@@ -47,7 +47,7 @@ def new_job(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         return form_restore(request, partial(_render_saved_form, request)) or _render_from_last_job(request)
 
-    draft, refusal = Draft.posted(request.POST), None
+    draft, refusal = Draft.from_post(request.POST), None
     draft.values["attempted"] = "1"
     if draft.lacks_node_count():
         refusal = BerthError("size_not_seen", _("Check the number of nodes, and submit again."))
@@ -65,8 +65,8 @@ def new_job(request: PageRequest) -> HttpResponse:
 
 def _render_from_last_job(request: PageRequest) -> HttpResponse:
     last = next(iter(JobListing(request.user, user=request.user.username, fold_arrays=True).page(1).jobs), None)
-    draft = Draft.following(last)
-    names = (*_OF_A_SCRIPT, *_NOT_CARRIED_OVER) if draft.get("batch.system") else _NOT_CARRIED_OVER
+    draft = Draft.from_job(last)
+    names = (*_SCRIPT_FIELDS, *_NOT_CARRIED_OVER) if draft.get("batch.system") else _NOT_CARRIED_OVER
     not_carried_over = draft.drop(names)
     if request.GET.get("project", draft.get("project")) != draft.get("project"):
         draft.forget_volumes()
@@ -79,7 +79,7 @@ def _render_saved_form(request: PageRequest, form: QueryDict) -> HttpResponse:
 
 
 def _rechecked(form: QueryDict) -> Draft:
-    draft = Draft.posted(form)
+    draft = Draft.from_post(form)
     if draft.get("attempted"):
         draft.job_spec()  # Each error stays at its field until it is corrected.
     return draft
@@ -118,7 +118,7 @@ def _render_copy(request: PageRequest, copy: JobCopy, author: User | None, **sou
 def import_file(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         return redirect("new-job")
-    before, pasted = Draft.posted(request.POST), request.POST.get("script", "")
+    before, pasted = Draft.from_post(request.POST), request.POST.get("script", "")
     try:
         imported, keeping = _parse_upload(request, pasted)
     except ParseError as error:
@@ -146,7 +146,7 @@ def _parse_upload(request: PageRequest, pasted: str) -> tuple[ParseResult, tuple
 
 
 def _mark_size_as_shown(user: User, draft: Draft) -> None:
-    """The form would move a size that it has not shown to the nearest on offer, and so run another job."""
+    """Keeps the imported size. The form would otherwise move it to the nearest on offer, and so run another job."""
     page = form_page(user, Draft(dict(draft.values)))
     if "card" in page:
         devices = draft.count("devicesPerNode", 1)
@@ -155,7 +155,7 @@ def _mark_size_as_shown(user: User, draft: Draft) -> None:
 
 @signed_in("POST")
 def preview_yaml(request: PageRequest) -> HttpResponse:
-    draft = Draft.posted(request.POST)
+    draft = Draft.from_post(request.POST)
     if spec := draft.job_spec():
         try:
             return render(request, "web/form/yaml.html", {"manifest": manifest_preview(user=request.user, spec=spec)})
