@@ -31,7 +31,7 @@ def test_a_double_click_grants_one_raise(transactional_db, quotas):
     data = quotas.form("days") | RAISE
     replies = at_once(*[lambda: quotas.post(data)] * 3)
     assert QuotaRaise.objects.count() == 1
-    assert all("The quota is raised." in reply.text for reply in replies)
+    assert all("The quota is increased." in reply.text for reply in replies)
     assert sum(ALREADY in reply.text for reply in replies) == 2
 
 
@@ -45,7 +45,7 @@ def test_a_refused_form_can_be_sent_again(lab, quotas):
     data = quotas.form("days") | RAISE | {"devices": "70"}
     assert "leaves room for 62 more" in quotas.post(data).text
     lab.set_quota(100)
-    assert "The quota is raised." in quotas.post(data).text
+    assert "The quota is increased." in quotas.post(data).text
 
 
 @pytest.mark.parametrize("path", ["/tokens", "/admin/accounts/token/add/"])
