@@ -48,7 +48,7 @@ class HoursView(PeriodView):
         query = _validate(HoursQuery, request)
         by, step = query.validated_data["groupBy"], query.validated_data.get("step")
         rows = compute_hours(query.scope(caller(request)), query.period, by=by, step=Step(step) if step else None)
-        return self.respond_in_zone(query.period, total={"held": sum_hours(rows)}, results=rows)
+        return self.respond_in_zone(query.period, total={"allocated": sum_hours(rows)}, results=rows)
 
 
 class TrendsView(PeriodView):

@@ -66,7 +66,7 @@ def may_see_use(viewer: User, job: Job) -> bool:
 
 
 @dataclass
-class HeldTime:
+class AllocatedTime:
     """Allocated amounts times microseconds. They are integers, so splitting them between steps loses nothing."""
 
     milli_devices: int = 0
@@ -74,7 +74,7 @@ class HeldTime:
     card_memory_mib: int = 0
     cpu_millis: int = 0
 
-    def add(self, other: "HeldTime", times: int = 1) -> None:
+    def add(self, other: "AllocatedTime", times: int = 1) -> None:
         self.milli_devices += other.milli_devices * times
         self.borrowed_milli_devices += other.borrowed_milli_devices * times
         self.card_memory_mib += other.card_memory_mib * times
@@ -103,7 +103,7 @@ class HoursRow:
 
     start: datetime
     end: datetime
-    held: HeldTime
+    allocated: AllocatedTime
     project: str | None = None
     user: str | None = None
     device_type: str | None = None
@@ -114,17 +114,17 @@ def compute_hours(scope: Scope, period: Period, *, by: Collection[str], step: St
     """Sums the allocations into rows, sorted by time and then by names. A step without any use has no row."""
     edges, now = period.edges(step), timezone.now()
     dimensions = [name for name in DIMENSIONS if name in by]
-    sums: defaultdict[tuple[int, ...], HeldTime] = defaultdict(HeldTime)
+    sums: defaultdict[tuple[int, ...], AllocatedTime] = defaultdict(AllocatedTime)
     allocations = scope.filter(_filter_allocations(period.start, period.end)).values_list(
         "opened_at", "closed_at", "milli_devices", "borrowed", "card_memory_mib", "cpu_millis", *dimensions
     )
     for opened, closed, milli_devices, borrowed, card_memory, cpu, *keys in allocations.iterator():
-        rate = HeldTime(milli_devices, milli_devices if borrowed else 0, card_memory, cpu)
+        rate = AllocatedTime(milli_devices, milli_devices if borrowed else 0, card_memory, cpu)
         for number, length in split(opened, closed or now, edges):
             sums[number, *keys].add(rate, length // timedelta.resolution)
 
     names = [_load_names(dimension, {key[index] for key in sums}) for index, dimension in enumerate(dimensions, 1)]
-    named = {(key[0], tuple(map(dict.get, names, key[1:]))): held for key, held in sums.items()}
+    named = {(key[0], tuple(map(dict.get, names, key[1:]))): time for key, time in sums.items()}
     return [
         HoursRow(edges[number], edges[number + 1], named[number, who], **dict(zip(dimensions, who, strict=True)))
         for number, who in sorted(named)
@@ -140,10 +140,10 @@ def _filter_allocations(start: datetime, end: datetime) -> QuerySet[Allocation]:
     return Allocation.objects.filter(closed | Q(closed_at=None), opened_at__lt=end)
 
 
-def sum_hours(rows: Iterable[HoursRow]) -> HeldTime:
-    total = HeldTime()
+def sum_hours(rows: Iterable[HoursRow]) -> AllocatedTime:
+    total = AllocatedTime()
     for row in rows:
-        total.add(row.held)
+        total.add(row.allocated)
     return total
 
 

@@ -123,10 +123,14 @@ class Figure(serializers.FloatField):
 
 
 class UsageAmounts(ResponseSerializer):
-    deviceHours = Figure(source="held.device_hours", help_text="A share counts as its fraction of a card's cores.")
-    borrowedDeviceHours = Figure(source="held.borrowed_device_hours", help_text="The part that preemptible jobs held.")
-    cardMemoryGibHours = Figure(source="held.card_memory_gib_hours", help_text="Only on types whose cards are shared.")
-    cpuHours = Figure(source="held.cpu_hours")
+    deviceHours = Figure(source="allocated.device_hours", help_text="A share counts as its fraction of a card's cores.")
+    borrowedDeviceHours = Figure(
+        source="allocated.borrowed_device_hours", help_text="The part that preemptible jobs held."
+    )
+    cardMemoryGibHours = Figure(
+        source="allocated.card_memory_gib_hours", help_text="Only on types whose cards are shared."
+    )
+    cpuHours = Figure(source="allocated.cpu_hours")
 
 
 class UsageSpan(ResponseSerializer):

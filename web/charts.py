@@ -15,7 +15,7 @@ from django.utils.translation import pgettext
 from core import units
 from usage.models import DeviceUse
 from usage.periods import Period, Step
-from usage.selectors import HeldTime, HoursRow, Trends, expand_curve
+from usage.selectors import AllocatedTime, HoursRow, Trends, expand_curve
 
 _MAX_LABELS = 4
 _MAX_RANKED = 10
@@ -153,7 +153,7 @@ def format_wait(seconds: float) -> str:
 class Ranking:
     parameter: str  # This query parameter filters the page by one of the names.
     heading: str
-    rows: list[tuple[str, HeldTime, str]]  # A row ends with its bar's length, from 0 to 1.
+    rows: list[tuple[str, AllocatedTime, str]]  # A row ends with its bar's length, from 0 to 1.
     more: int
 
 
@@ -167,9 +167,9 @@ def rankings(rows: Sequence[HoursRow]) -> list[Ranking]:
 
 def hours_chart(rows: Sequence[HoursRow], period: Period, step: Step) -> Chart:
     edges = period.edges(step)
-    by_step = {start: HeldTime() for start in edges[:-1]}
+    by_step = {start: AllocatedTime() for start in edges[:-1]}
     for row in rows:
-        by_step[row.start].add(row.held)
+        by_step[row.start].add(row.allocated)
     own = [each.device_hours - each.borrowed_device_hours for each in by_step.values()]
     series = [Series(_("Within quota"), own)]
     if any(borrowed := [each.borrowed_device_hours for each in by_step.values()]):
@@ -217,9 +217,9 @@ def device_use_chart(use: DeviceUse, zone: ZoneInfo) -> Chart:
 
 
 def _ranking(rows: Sequence[HoursRow], dimension: str, parameter: str, heading: str) -> Ranking:
-    sums: defaultdict[str, HeldTime] = defaultdict(HeldTime)
+    sums: defaultdict[str, AllocatedTime] = defaultdict(AllocatedTime)
     for row in rows:
-        sums[getattr(row, dimension)].add(row.held)
+        sums[getattr(row, dimension)].add(row.allocated)
     ranked = sorted(sums.items(), key=lambda pair: (-pair[1].milli_devices, pair[0]))
     largest = max([1, *(held.milli_devices for held in sums.values())])
     shown = [(name, held, f"{held.milli_devices / largest:.3f}") for name, held in ranked[:_MAX_RANKED]]
