@@ -2,7 +2,7 @@
 
 from sandbox.client import Api
 from sandbox.cluster import Sandbox
-from sandbox.controllers import FakeControllers
+from sandbox.controllers.manager import FakeControllers
 from sandbox.objects import ApiError
 from sandbox.runtime import FakeRuntime, Launch, LogLine, Outcome, Process, Runtime, Scripted
 

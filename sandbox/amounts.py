@@ -1,29 +1,22 @@
 """Parses and adds resource quantities, which it holds as integers in thousandths of a unit."""
 
 import math
-import re
 from collections import Counter
-from fractions import Fraction
 from functools import lru_cache
+
+from kubernetes.utils import parse_quantity
 
 from sandbox.objects import Json, dig
 
 Amounts = Counter[str]
 
-QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE])?)")
-DECIMAL_POWERS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-
 
 @lru_cache(maxsize=4096)
-def parse_quantity(text: str) -> int:
-    if not (match := QUANTITY.fullmatch(text)):
-        raise ValueError(f"{text!r} is not a quantity")
-    number, exponent, suffix = match.groups(default="")
-    if suffix.endswith("i"):
-        scale = Fraction(1024) ** ("KMGTPE".index(suffix[0]) + 1)
-    else:
-        scale = Fraction(10) ** int(exponent or DECIMAL_POWERS.get(suffix, 0))
-    return math.ceil(Fraction(number) * scale * 1000)
+def _parse_thousandths(text: str) -> int:
+    try:
+        return int(math.ceil(parse_quantity(text) * 1000))
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{text!r} is not a quantity") from None
 
 
 def format_quantity(amount: int) -> str:
@@ -36,15 +29,11 @@ def format_quantity(amount: int) -> str:
 
 
 def parse_amounts(quantities: Json | None) -> Amounts:
-    return Counter({name: parse_quantity(str(value)) for name, value in (quantities or {}).items()})
+    return Counter({name: _parse_thousandths(str(value)) for name, value in (quantities or {}).items()})
 
 
 def format_amounts(amounts: Amounts) -> dict[str, str]:
     return {name: format_quantity(amount) for name, amount in sorted(amounts.items())}
-
-
-def is_sidecar(init_container: Json) -> bool:
-    return init_container.get("restartPolicy") == "Always"
 
 
 def pod_demand(spec: Json, side: str = "requests") -> Amounts:
@@ -53,7 +42,7 @@ def pod_demand(spec: Json, side: str = "requests") -> Amounts:
     startup_peak: Amounts = Counter()
     for container in spec.get("initContainers") or []:
         wanted = parse_amounts(dig(container, f"resources.{side}"))
-        if is_sidecar(container):
+        if container.get("restartPolicy") == "Always":
             sidecars += wanted
         else:
             startup_peak |= sidecars + wanted

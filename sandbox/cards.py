@@ -23,7 +23,7 @@ class Card:
 
     def has_room(self, memory: int, cores: int) -> bool:
         if cores == 100 == self.cores and self.used_slots:
-            return False  # A pod that requests for all the cores needs a card to itself.
+            return False  # A pod that asks for all the cores needs a card to itself.
         if not cores and self.used_cores >= self.cores:
             return False
         has_slot = self.used_slots < self.slots
@@ -36,8 +36,7 @@ class Card:
 
 
 class Sharing(ABC):
-    # These name the card count, and each card's memory, percentage of memory and cores.
-    resources: ClassVar[tuple[str, str, str, str]]
+    resources: ClassVar[tuple[str, str, str]]  # These name the number of cards, and the memory and cores of each.
     register: ClassVar[str]
     assigned: ClassVar[str]
 
@@ -74,7 +73,7 @@ class Sharing(ABC):
 
     def _read_request(self, container: Json) -> dict[str, int]:
         limits = parse_amounts(dig(container, "resources.limits"))
-        named = zip(("cards", "memory", "percent", "cores"), self.resources, strict=True)
+        named = zip(("cards", "memory", "cores"), self.resources, strict=True)
         return {part: limits[resource] // 1000 for part, resource in named if resource in limits}
 
     def _containers(self, pod: Json) -> list[Json]:
@@ -98,12 +97,7 @@ class Sharing(ABC):
 class VolcanoVgpu(Sharing):
     """The memory factor plays no part here, since requests and annotations are both in units of it."""
 
-    resources = (
-        "volcano.sh/vgpu-number",
-        "volcano.sh/vgpu-memory",
-        "volcano.sh/vgpu-memory-percentage",
-        "volcano.sh/vgpu-cores",
-    )
+    resources = ("volcano.sh/vgpu-number", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-cores")
     register = "volcano.sh/node-vgpu-register"
     assigned = "volcano.sh/vgpu-ids-new"
 
@@ -112,13 +106,10 @@ class VolcanoVgpu(Sharing):
         return [Card(card_id, model, int(slots), int(memory)) for card_id, slots, memory, model, *_ in _records(text)]
 
     def _candidates(self, cards: list[Card], annotations: dict[str, str]) -> list[Card]:
-        return [card for card in reversed(cards) if _model_suits(card, annotations)]
+        return cards[::-1]
 
     def _amounts(self, request: dict[str, int], card: Card) -> tuple[int, int]:
-        memory = (
-            card.memory * request["percent"] // 100 if "percent" in request else request.get("memory") or card.memory
-        )
-        return memory, request.get("cores", 0)
+        return request.get("memory") or card.memory, request.get("cores", 0)
 
     def _annotations(self, segments: list[str], node: str) -> dict[str, str]:
         return {self.assigned: ";".join(filter(None, segments)), "volcano.sh/vgpu-node": node}
@@ -126,7 +117,7 @@ class VolcanoVgpu(Sharing):
 
 @dataclass
 class Hami(Sharing):
-    resources = ("nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
+    resources = ("nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores")
     register = "hami.io/node-nvidia-register"
     assigned = "hami.io/vgpu-devices-allocated"
 
@@ -154,17 +145,15 @@ class Hami(Sharing):
         ]
 
     def _candidates(self, cards: list[Card], annotations: dict[str, str]) -> list[Card]:
-        only, never = _listed(annotations, "nvidia.com/use-gpuuuid"), _listed(annotations, "nvidia.com/nouse-gpuuuid")
-        allowed = [card for card in cards if (not only or card.id in only) and card.id not in never]
-        usable = [card for card in allowed if card.healthy and _model_suits(card, annotations)]
+        only = annotations.get("nvidia.com/use-gpuuuid")
+        usable = [card for card in cards if card.healthy and (not only or card.id in only.split(","))]
         # By default, HAMi spreads pods over the cards.
         return sorted(usable, key=lambda card: (card.used_slots, card.used_memory))
 
     def _amounts(self, request: dict[str, int], card: Card) -> tuple[int, int]:
         if memory := request.get("memory"):
             return memory * self.memory_factor, request.get("cores", 0)
-        percent = request.get("percent") or 100
-        return card.memory * percent // 100, request.get("cores", 100 if percent == 100 else 0)
+        return card.memory, request.get("cores", 100)
 
     def _annotations(self, segments: list[str], node: str) -> dict[str, str]:
         return {self.assigned: "".join(f"{segment};" for segment in segments), "hami.io/vgpu-node": node}
@@ -175,16 +164,3 @@ VOLCANO_VGPU = VolcanoVgpu()
 
 def _records(text: str) -> list[list[str]]:
     return [record.split(",") for record in text.replace(";", ":").split(":") if record]
-
-
-def _listed(annotations: dict[str, str], key: str) -> list[str]:
-    return [word.strip() for word in annotations.get(key, "").split(",") if word.strip()]
-
-
-def _model_suits(card: Card, annotations: dict[str, str]) -> bool:
-    """Models match by substring, so A10 also matches A100."""
-    only, never = (
-        [word.upper() in card.model.upper() for word in _listed(annotations, f"nvidia.com/{key}-gputype")]
-        for key in ("use", "nouse")
-    )
-    return (not only or any(only)) and not any(never)

@@ -1,8 +1,6 @@
 """A small JSON client for a Kubernetes API server, real or simulated."""
 
-import base64
 import builtins
-import ssl
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,21 +15,17 @@ SERVER_SET_METADATA = ("uid", "resourceVersion", "creationTimestamp", "deletionT
 
 
 class Api:
-    """Threads may share an instance. Network failures raise urllib3's errors."""
+    """Takes a kubeconfig from `write_kubeconfig`. Threads may share it. Network failures raise urllib3's errors."""
 
     def __init__(self, kubeconfig: Path) -> None:
         config = yaml.safe_load(kubeconfig.read_text())
-        context = _entry(config, "context", config["current-context"])
-        cluster, user = _entry(config, "cluster", context["cluster"]), _entry(config, "user", context["user"])
+        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         self.url: str = cluster["server"]
-        self._headers = {"Authorization": f"Bearer {user['token']}"} if "token" in user else {}
-        tls = {"ssl_context": _tls_context(cluster, user, kubeconfig.parent)} if self.uses_tls else {}
+        self._headers = {"Authorization": f"Bearer {user['token']}"}
+        self.uses_tls = self.url.startswith("https:")
+        tls = {"ca_certs": cluster.get("certificate-authority")} if self.uses_tls else {}
         timeout = urllib3.Timeout(connect=2, read=15)
         self._pool = urllib3.connection_from_url(self.url, maxsize=16, timeout=timeout, retries=False, **tls)
-
-    @property
-    def uses_tls(self) -> bool:
-        return self.url.startswith("https:")
 
     def close(self) -> None:
         self._pool.close()
@@ -113,17 +107,3 @@ class Api:
             self.patch(f"{path}/status", {"status": item["status"]})
         if kind is POD and is_terminating(item):
             self.delete(path)
-
-
-def _entry(config: Json, section: str, name: str) -> Json:
-    return dict(next(entry[section] for entry in config[f"{section}s"] if entry["name"] == name))
-
-
-def _tls_context(cluster: Json, user: Json, folder: Path) -> ssl.SSLContext:
-    file, inline = cluster.get("certificate-authority"), cluster.get("certificate-authority-data")
-    context = ssl.create_default_context(
-        cafile=folder / file if file else None, cadata=base64.b64decode(inline).decode() if inline else None
-    )
-    if "client-certificate" in user:
-        context.load_cert_chain(folder / user["client-certificate"], folder / user["client-key"])
-    return context

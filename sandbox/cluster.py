@@ -3,13 +3,14 @@
 import secrets
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Self
 
 from sandbox.apiserver.routes import Routes
 from sandbox.apiserver.store import StateFile, Store
 from sandbox.client import Api
-from sandbox.controllers import FakeControllers
+from sandbox.controllers.manager import FakeControllers
 from sandbox.credentials import write_kubeconfig
 from sandbox.kinds import NAMESPACE, NODE, QUEUE
 from sandbox.loopback import HOST, LoopbackServer
@@ -23,6 +24,7 @@ BUILT_IN: list[Json] = [
 ]
 
 
+@dataclass(eq=False)
 class Sandbox:
     """Runs a whole simulated cluster on 127.0.0.1, for the length of a `with` block.
 
@@ -31,30 +33,18 @@ class Sandbox:
     `box.controllers.step()` is called.
     """
 
-    url: str
-    api: Api
-    controllers: FakeControllers
+    folder: Path
+    _: KW_ONLY
+    items: Iterable[Json] = ()
+    threads: bool = True
+    lively: bool = False
+    persist: bool = False
+    runtime: Runtime | None = None
+    port: int = 0
 
-    def __init__(
-        self,
-        folder: Path,
-        *,
-        items: Iterable[Json] = (),
-        threads: bool = True,
-        lively: bool = False,
-        persist: bool = False,
-        runtime: Runtime | None = None,
-        port: int = 0,
-    ) -> None:
-        self.folder = folder
-        self.kubeconfig = folder / "kubeconfig"
-        self._items = list(items)
-        self._threads = threads
-        self._lively = lively
-        self._persist = persist
-        self._runtime = runtime
-        self._port = port
-        self._cleanup = ExitStack()
+    @property
+    def kubeconfig(self) -> Path:
+        return self.folder / "kubeconfig"
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -69,9 +59,9 @@ class Sandbox:
         self.folder.mkdir(parents=True, exist_ok=True)
         store, token = Store(), secrets.token_urlsafe(32)
         state = StateFile(self.folder / "state.json", store)
-        restored = self._persist and state.restore()
+        restored = self.persist and state.restore()
 
-        server = cleanup.enter_context(LoopbackServer(Routes(store, token).answer, port=self._port))
+        server = cleanup.enter_context(LoopbackServer(Routes(store, token).answer, port=self.port))
         self.url = f"http://{HOST}:{server.port}"
         write_kubeconfig(self.kubeconfig, server=self.url, token=token)
         self.api = Api(self.kubeconfig)
@@ -81,10 +71,10 @@ class Sandbox:
             for node in self.api.list(NODE.path()):  # The last kubelet's port may be another program's by now.
                 self.api.patch(f"{NODE.path_of(node)}/status", {"status": {"daemonEndpoints": None}})
         else:
-            self.api.load([*self._items, *BUILT_IN])
-        if self._persist:  # Saving begins after loading, so that a half-loaded cluster is never saved.
+            self.api.load([*self.items, *BUILT_IN])
+        if self.persist:  # Saving begins after loading, so that a half-loaded cluster is never saved.
             cleanup.enter_context(state)
         self.controllers = FakeControllers(
-            self.kubeconfig, runtime=self._runtime, threads=self._threads, lively=self._lively
+            self.kubeconfig, runtime=self.runtime, threads=self.threads, lively=self.lively
         )
         cleanup.enter_context(self.controllers)

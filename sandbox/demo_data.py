@@ -81,7 +81,7 @@ def make_vgpu_node(
     name: str, cards: int, memory_mib: int, *, factor: int = 1, labels: dict[str, str] | None = None
 ) -> Json:
     """Builds a node of A10s under Volcano's vGPU device plugin."""
-    number, memory, _, cores = VolcanoVgpu.resources
+    number, memory, cores = VolcanoVgpu.resources
     units, node = memory_mib // factor, make_node(name, cards * SLOTS_PER_CARD, resource=number, labels=labels)
     for side in ("capacity", "allocatable"):
         node["status"][side] |= {memory: str(cards * units), cores: str(cards * 100)}
@@ -92,7 +92,7 @@ def make_vgpu_node(
 
 def make_vgpu_pod(namespace: str, name: str, node: str, cards: Sequence[int], *, cores: int, units: int) -> Json:
     """Builds a running external pod that takes `cores` and `units` of memory on each of these cards."""
-    number, memory, _, cores_name = VolcanoVgpu.resources
+    number, memory, cores_name = VolcanoVgpu.resources
     pod = make_pod(namespace, name, node, len(cards), resource=number, cpu_each=2)
     for amounts in pod["spec"]["containers"][0]["resources"].values():
         amounts.update({memory: str(units), cores_name: str(cores)})

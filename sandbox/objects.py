@@ -28,6 +28,10 @@ def get_namespace(item: Json) -> str:
     return str(item["metadata"].get("namespace", ""))
 
 
+def get_key(item: Json) -> tuple[str, str]:
+    return get_namespace(item), get_name(item)
+
+
 def get_uid(item: Json) -> str:
     return str(item["metadata"]["uid"])
 
@@ -129,7 +133,7 @@ def with_defaults(spec: Json) -> Json:
         for position, task in enumerate(spec.get("tasks") or [])
     ]
     plugins = {name: arguments or [] for name, arguments in (spec.get("plugins") or {}).items()}
-    if plugins.keys() & {"pytorch", "tensorflow", "mpi", "ray"}:
+    if plugins.keys() & {"pytorch", "tensorflow", "mpi"}:
         plugins.setdefault("svc", [])
     if "mpi" in plugins:
         plugins.setdefault("ssh", [])

@@ -110,11 +110,11 @@ class FakeRuntime:
     def start(self, launch: Launch) -> Process:
         if not launch.script:  # An image's own entry point is assumed to be a server.
             return Scripted(launch, [(0, NOTICE.encode())], seconds=0 if launch.is_init else math.inf)
-        act = _FakeShell(launch)
+        shell = _FakeShell(launch)
         for statement in STATEMENT.findall(launch.script.replace("\r\n", "\n").replace("\\\n", "")):
-            if act.exit_code is None and act.clock < math.inf and not statement.startswith(("#", "&&")):
-                act.perform(statement)
-        return Scripted(launch, act.lines, seconds=act.clock, exit_code=act.exit_code or 0)
+            if shell.exit_code is None and shell.clock < math.inf and not statement.startswith(("#", "&&")):
+                shell.perform(statement)
+        return Scripted(launch, shell.lines, seconds=shell.clock, exit_code=shell.exit_code or 0)
 
 
 class _FakeShell:

@@ -35,12 +35,7 @@ def parse_field_selector(text: str) -> Callable[[Json], bool]:
         if not (match := VALUE_TERM.fullmatch(term)):
             raise ValueError(f"invalid selector: {term!r}")
         terms.append((match[1], match[2] != "!=", match[3]))
-    return lambda item: all((_field_text(item, path) == value) == equal for path, equal, value in terms)
-
-
-def _field_text(item: Json, path: str) -> str:
-    value = dig(item, path, "")
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return lambda item: all((str(dig(item, path, "")) == value) == equal for path, equal, value in terms)
 
 
 def expressions_match(expressions: Iterable[Json] | None, labels: dict[str, str]) -> bool:
@@ -58,16 +53,4 @@ def _holds(expression: Json, value: str | None) -> bool:
             return value is not None
         case "DoesNotExist":
             return value is None
-        case "Gt" if value and value.isdecimal():
-            return int(value) > int(values[0])
-        case "Lt" if value and value.isdecimal():
-            return int(value) < int(values[0])
     return False
-
-
-def selector_matches(selector: Json | None, labels: dict[str, str]) -> bool:
-    """An absent selector matches nothing; an empty one matches everything."""
-    if selector is None:
-        return False
-    exact = selector.get("matchLabels") or {}
-    return exact.items() <= labels.items() and expressions_match(selector.get("matchExpressions"), labels)

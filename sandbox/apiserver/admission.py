@@ -1,6 +1,5 @@
 """Applies the defaults and checks of kube-apiserver, and of Volcano's webhooks, before an object is stored."""
 
-import base64
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -26,20 +25,7 @@ SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 DNS_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 COMPUTE_QUOTA = re.compile(r"(?:(requests|limits)\.)?(cpu|memory)")
-KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"}
-
-
-def metadata_problems(kind: Kind, metadata: Json) -> list[str]:
-    problems = []
-    name = metadata.get("name", "")
-    if not {NAMESPACE: DNS_LABEL, SERVICE: SERVICE_NAME}.get(kind, DNS_SUBDOMAIN).fullmatch(name):
-        problems.append(f'metadata.name: Invalid value: "{name}": must be a lowercase DNS name')
-    for value in (metadata.get("labels") or {}).values():
-        if not LABEL_VALUE.fullmatch(value):
-            problems.append(f'metadata.labels: Invalid value: "{value}": must be at most 63 of A-Z a-z 0-9 - _ .')
-    if not all(owner.get("uid") and owner.get("name") for owner in metadata.get("ownerReferences") or []):
-        problems.append("metadata.ownerReferences: Required value: name and uid")
-    return problems
+KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi"}
 
 
 def pod_spec_problems(spec: Json) -> list[str]:
@@ -72,7 +58,7 @@ def _container_problems(container: Json, volumes: set[str]) -> list[str]:
 
 
 def admit_new(kind: Kind, item: Json, select: Lister) -> None:
-    admit_change(kind, item)
+    check_metadata(kind, item)
     if kind is POD:
         _refuse_if(kind, item, pod_spec_problems(item.get("spec") or {}))
         _default_pod(item)
@@ -80,22 +66,28 @@ def admit_new(kind: Kind, item: Json, select: Lister) -> None:
     elif kind is JOB:
         admit_job(item, select)
     elif kind is QUEUE:
-        admit_queue(item)
+        item["spec"] = {"weight": 1, "reclaimable": True, **(item.get("spec") or {})}
     elif kind is NODE:
         item.setdefault("spec", {})
     elif kind is NAMESPACE:
         item["status"] = {"phase": "Active"}
+    elif kind is SECRET:
+        item.setdefault("type", "Opaque")
     elif kind is CLAIM:
         item["status"] = {"phase": "Bound"}
 
 
-def admit_change(kind: Kind, item: Json) -> None:
-    _refuse_if(kind, item, metadata_problems(kind, item["metadata"]))
-    if kind is SECRET:
-        plain = item.pop("stringData", None) or {}
-        encoded = {key: base64.b64encode(value.encode()).decode() for key, value in plain.items()}
-        item["data"] = {**(item.get("data") or {}), **encoded}
-        item.setdefault("type", "Opaque")
+def check_metadata(kind: Kind, item: Json) -> None:
+    metadata, problems = item["metadata"], []
+    name = metadata.get("name", "")
+    if not {NAMESPACE: DNS_LABEL, SERVICE: SERVICE_NAME}.get(kind, DNS_SUBDOMAIN).fullmatch(name):
+        problems.append(f'metadata.name: Invalid value: "{name}": must be a lowercase DNS name')
+    for value in (metadata.get("labels") or {}).values():
+        if not LABEL_VALUE.fullmatch(value):
+            problems.append(f'metadata.labels: Invalid value: "{value}": must be at most 63 of A-Z a-z 0-9 - _ .')
+    if not all(owner.get("uid") and owner.get("name") for owner in metadata.get("ownerReferences") or []):
+        problems.append("metadata.ownerReferences: Required value: name and uid")
+    _refuse_if(kind, item, problems)
 
 
 def _refuse_if(kind: Kind, item: Json, problems: list[str]) -> None:
@@ -155,10 +147,6 @@ def _quota_charge(pod: Json) -> Amounts:
 # Volcano's webhooks
 
 
-def admit_queue(queue: Json) -> None:
-    queue["spec"] = {"weight": 1, "reclaimable": True, **(queue.get("spec") or {})}
-
-
 def admit_job(job: Json, select: Lister) -> None:
     spec = job["spec"] = with_defaults(job.get("spec") or {})
     problems = _task_problems(get_name(job), spec) + _queue_problems(spec["queue"], select(QUEUE, ""))
@@ -210,12 +198,8 @@ def _policy_problems(policies: list[Json]) -> list[str]:
     seen: list[str] = []
     for policy in policies:
         events = policy_events(policy)
-        if bool(events) == ("exitCode" in policy):
-            problems.append("a policy must have either events or an exitCode")
-        if policy.get("exitCode") == 0:
-            problems.append("0 is not a valid error code")
+        if not events:
+            problems.append("a policy must have events")
         problems += [f"duplicate event {event} across different policy" for event in events if event in seen]
         seen += events
-    if "*" in seen and len(seen) > 1:
-        problems.append("if there's * here, no other policy should be here")
     return problems

@@ -1,4 +1,4 @@
-"""Answers HTTP requests from the store: reads, writes, watches, pod logs and discovery."""
+"""Answers HTTP requests from the store: reads, writes, watches and pod logs."""
 
 import base64
 import logging
@@ -12,27 +12,17 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from sandbox.apiserver.store import Change, Key, Store, get_key
+from sandbox.apiserver.store import Change, Key, Store
 from sandbox.kinds import KINDS, NODE, POD, Kind
 from sandbox.loopback import HOST, Reply, Request
-from sandbox.objects import ApiError, Json, dig, get_labels, get_name, get_namespace, get_node_name
+from sandbox.objects import ApiError, Json, dig, get_key, get_labels, get_name, get_namespace, get_node_name
 from sandbox.selectors import expressions_match, parse_field_selector, parse_label_selector
 
 logger = logging.getLogger(__name__)
 
 KINDS_BY_PATH = {(kind.api_version, kind.plural): kind for kind in KINDS}
-# The official client sends a strategic patch for built-in kinds. It differs only in how lists are merged.
-PATCH_TYPES = ("application/merge-patch+json", "application/strategic-merge-patch+json")
 MAX_WATCH_SECONDS = 1800
 BOOKMARK_SECONDS = 60
-LOG_OPTIONS = ("timestamps", "sinceSeconds", "sinceTime", "tailLines", "limitBytes", "previous", "follow")
-VERSION = {
-    "major": "1",
-    "minor": "35",
-    "gitVersion": "v1.35.0-sandbox",
-    "platform": "linux/amd64",
-    **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler"), ""),
-}
 
 
 @dataclass(frozen=True)
@@ -51,14 +41,11 @@ class Routes:
     def __init__(self, store: Store, token: str) -> None:
         self._store = store
         self._authorization = f"Bearer {token}".encode()
-        self._documents = discovery_documents()
 
     def answer(self, request: Request) -> Reply:
         try:
             if not secrets.compare_digest(request.headers.get("Authorization", "").encode(), self._authorization):
                 raise ApiError(401, "Unauthorized", "Unauthorized")
-            if request.method == "GET" and (document := self._documents.get("/" + "/".join(request.parts))):
-                return _json(200, document)
             return self._dispatch(request, _target(request.parts))
         except ApiError as error:
             return _failure(error)
@@ -87,8 +74,6 @@ class Routes:
                 return _json(201, {"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201})
             case "PATCH" | "PUT", True, "" | "status":
                 merge, status = request.method == "PATCH", bool(target.subresource)
-                if merge and request.headers.get_content_type() not in PATCH_TYPES:
-                    raise ApiError(415, "UnsupportedMediaType", f"the sandbox accepts only {PATCH_TYPES[0]}")
                 return _json(200, store.update(kind, key, body, merge=merge, status=status, dry_run=dry_run))
             case "DELETE", True, "":
                 return _json(200, store.delete(kind, key, request.query | body))
@@ -197,11 +182,11 @@ def read_log(store: Store, pod: Json, query: dict[str, str]) -> Reply:
     port = dig(node, "status.daemonEndpoints.kubeletEndpoint.Port")
     if not port or all(entry["address"] != HOST for entry in dig(node, "status.addresses", [])):
         raise ApiError(400, "BadRequest", f'container "{container}" in pod "{get_name(pod)}" is not available')
-    options = urlencode({name: query[name] for name in LOG_OPTIONS if name in query})
+    path = f"/containerLogs/{get_namespace(pod)}/{get_name(pod)}/{container}?{urlencode(query)}"
     with ExitStack() as cleanup:
         try:
             kubelet = cleanup.enter_context(closing(HTTPConnection(HOST, port, timeout=10)))
-            kubelet.request("GET", f"/containerLogs/{get_namespace(pod)}/{get_name(pod)}/{container}?{options}")
+            kubelet.request("GET", path)
             reply = kubelet.getresponse()
             if reply.status != 200:
                 raise ApiError(reply.status, reply.reason.replace(" ", ""), reply.read().decode(errors="replace"))
@@ -227,25 +212,3 @@ def _chosen_container(pod: Json, asked: str) -> str:
     if asked and asked not in names + [container["name"] for container in dig(pod, "spec.initContainers", [])]:
         raise ApiError(400, "BadRequest", f"container {asked} is not valid for pod {get_name(pod)}")
     return asked or names[0]
-
-
-def discovery_documents() -> dict[str, Json]:
-    """Builds the documents that tell a client what the server offers, by path."""
-    documents: dict[str, Json] = {"/version": VERSION, "/api": {"kind": "APIVersions", "versions": ["v1"]}}
-    groups = {}
-    for kind in KINDS:
-        listing = {"kind": "APIResourceList", "groupVersion": kind.api_version, "resources": []}
-        documents.setdefault(kind.root, listing)["resources"].append(
-            {
-                "name": kind.plural,
-                "singularName": kind.name.lower(),
-                "kind": kind.name,
-                "namespaced": kind.namespaced,
-                "verbs": ["create", "delete", "get", "list", "patch", "update", "watch"],
-            }
-        )
-        if kind.group:
-            version = {"groupVersion": kind.api_version, "version": kind.api_version.rpartition("/")[2]}
-            groups[kind.group] = {"name": kind.group, "versions": [version], "preferredVersion": version}
-    documents["/apis"] = {"kind": "APIGroupList", "groups": list(groups.values())}
-    return documents

@@ -13,15 +13,15 @@ from typing import NamedTuple
 import msgspec
 from cachetools import FIFOCache
 
-from sandbox.apiserver.admission import admit_change, admit_new
+from sandbox.apiserver.admission import admit_new, check_metadata
 from sandbox.credentials import write_private
 from sandbox.kinds import EVENT, KINDS, NAMESPACE, NODE, POD, Kind
 from sandbox.objects import (
     ApiError,
     Json,
     dig,
+    get_key,
     get_name,
-    get_namespace,
     get_uid,
     holds_resources,
     is_terminating,
@@ -30,13 +30,13 @@ from sandbox.objects import (
 )
 
 Key = tuple[str, str]  # A key is a namespace and a name.
-FOREGROUND = "foregroundDeletion"
 EVENT_LIFETIME_SECONDS = 3600
 MAX_DELETED_UIDS = 4096
 MAX_CHANGES = 1000  # Each kind's history has this many.
 FIXED_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
-logger = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
 
 
 class Change(NamedTuple):
@@ -68,10 +68,6 @@ class History:
         if revision < self._complete_after:
             raise ApiError(410, "Expired", f"too old resource version: {revision} ({self._complete_after})")
         return list(takewhile(lambda change: change.revision > revision, reversed(self._changes)))[::-1]
-
-
-def get_key(item: Json) -> Key:
-    return get_namespace(item), get_name(item)
 
 
 def _owners(item: Json) -> list[Json]:
@@ -121,7 +117,7 @@ class Store:
         """Waits up to `wait` seconds for changes. Returns them, and the revision up to which they are complete."""
         history = self._histories[kind]
         with self.lock:
-            if revision > self.revision:  # The client may be ahead, since a restart loses the last second.
+            if revision > self.revision:  # A restart loses the changes of the last second.
                 raise ApiError(504, "Timeout", f"Too large resource version: {revision}, current: {self.revision}")
             return history.grown.wait_for(lambda: history.after(revision), wait), self.revision
 
@@ -164,12 +160,8 @@ class Store:
             )
             if "status" in status_source:
                 item["status"] = status_source["status"]
-            admit_change(kind, item)
-            if dry_run or item == old:
-                return item
-            item = self._put(kind, item)
-            self._remove_if_released(kind, item)
-            return item
+            check_metadata(kind, item)
+            return item if dry_run or item == old else self._put(kind, item)
 
     def bind(self, key: Key, binding: Json) -> None:
         with self.lock:
@@ -187,25 +179,16 @@ class Store:
         with self.lock:
             item = self.get(kind, key)
             _check_preconditions(kind, item, options.get("preconditions") or {})
-            policy = options.get("propagationPolicy") or "Background"
-            if policy not in ("Background", "Foreground", "Orphan"):
+            if (policy := options.get("propagationPolicy", "Background")) != "Background":
                 raise ApiError(422, "Invalid", f'propagationPolicy: Unsupported value: "{policy}"')
             if options.get("dryRun"):
                 return item
-            if policy == "Orphan":
-                self._orphan_dependents(item)
             grace = _grace_seconds(kind, item, options.get("gracePeriodSeconds"))
             if not is_terminating(item) or grace < item["metadata"]["deletionGracePeriodSeconds"]:
-                deletion: Json = {
-                    "deletionTimestamp": timestamp(time.time() + grace),
-                    "deletionGracePeriodSeconds": grace,
-                }
-                if policy == "Foreground" and self._dependents.get(get_uid(item)):
-                    deletion["finalizers"] = [*item["metadata"].get("finalizers", []), FOREGROUND]
+                deletion = {"deletionTimestamp": timestamp(time.time() + grace), "deletionGracePeriodSeconds": grace}
                 item = self._put(kind, merge_patch(item, {"metadata": deletion}))
-            if policy == "Foreground":
-                self._delete_dependents(item)
-            self._remove_if_released(kind, item)
+            if not grace:
+                self._remove(kind, item)
             return item
 
     def _put(self, kind: Kind, item: Json) -> Json:
@@ -228,11 +211,6 @@ class Store:
             if not self._dependents[owner["uid"]]:
                 del self._dependents[owner["uid"]]
 
-    def _remove_if_released(self, kind: Kind, item: Json) -> None:
-        metadata = item["metadata"]
-        if is_terminating(item) and not metadata["deletionGracePeriodSeconds"] and not metadata.get("finalizers"):
-            self._remove(kind, item)
-
     def _remove(self, kind: Kind, item: Json) -> None:
         if (last := self._objects[kind].pop(get_key(item), None)) is None:
             return
@@ -240,34 +218,13 @@ class Store:
         self._histories[kind].add(Change(self.revision, last, None))
         self._unlink(kind, item)
         self._deleted_uids[get_uid(item)] = None
-        self._delete_dependents(item)
-        for owner in _owners(item):
-            self._finish_foreground_deletion(owner, get_namespace(item))
+        for dependent_kind, key in list(self._dependents.get(get_uid(item), ())):
+            if (dependent := self.find(dependent_kind, key)) and not is_terminating(dependent):
+                self.delete(dependent_kind, key, {})
         if kind is NAMESPACE:
             for inner in KINDS:
                 for content in self.select(inner, get_name(item)):
                     self._remove(inner, content)
-
-    def _delete_dependents(self, owner: Json) -> None:
-        for kind, key in list(self._dependents.get(get_uid(owner), ())):
-            if (dependent := self.find(kind, key)) and not is_terminating(dependent):
-                self.delete(kind, key, {})
-
-    def _orphan_dependents(self, owner: Json) -> None:
-        for kind, key in list(self._dependents.get(get_uid(owner), ())):
-            dependent = self.get(kind, key)
-            others = [reference for reference in _owners(dependent) if reference["uid"] != get_uid(owner)]
-            self._put(kind, merge_patch(dependent, {"metadata": {"ownerReferences": others or None}}))
-
-    def _finish_foreground_deletion(self, reference: Json, namespace: str) -> None:
-        kind = next((kind for kind in KINDS if kind.name == reference.get("kind")), None)
-        if kind is None or reference["uid"] in self._dependents:
-            return
-        owner = self.find(kind, (namespace if kind.namespaced else "", reference["name"]))
-        if owner and FOREGROUND in (finalizers := owner["metadata"].get("finalizers", [])):
-            others = [finalizer for finalizer in finalizers if finalizer != FOREGROUND]
-            released = self._put(kind, merge_patch(owner, {"metadata": {"finalizers": others or None}}))
-            self._remove_if_released(kind, released)
 
     def _expire_events(self) -> None:
         cutoff = timestamp(time.time() - EVENT_LIFETIME_SECONDS)

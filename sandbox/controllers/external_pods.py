@@ -7,10 +7,10 @@ import time
 from sandbox.amounts import pod_demand
 from sandbox.client import Api
 from sandbox.controllers.base import Controller
-from sandbox.controllers.placement import ClusterView, filter_node
+from sandbox.controllers.placement import ClusterView, filter_node, is_unplaced
 from sandbox.demo_data import EXTERNAL_POD_LABEL, EXTERNAL_WORKLOADS, SHARED_NODES, make_transient_pod
 from sandbox.kinds import JOB, NODE, POD
-from sandbox.objects import Json, dig, get_labels, get_node_name, is_finished, is_terminating
+from sandbox.objects import Json, dig, get_labels, is_terminating
 
 PAUSE_SECONDS = (8, 20)
 AVERAGE_COUNT = 9
@@ -44,7 +44,7 @@ class ExternalPods(Controller):
     def _arrive(self, pods: list[Json]) -> None:
         team, suffix = self._rng.randrange(len(EXTERNAL_WORKLOADS)), self._rng.randbytes(3).hex()
         arrival = make_transient_pod(team, suffix, "", self._rng.choice((1, 1, 2, 2, 4, 4, 8)))
-        waiting = [pod["spec"] for pod in pods if not get_node_name(pod) and not is_finished(pod)]
+        waiting = [pod["spec"] for pod in pods if is_unplaced(pod)]
         for job in self.api.list(JOB.path()):
             # The job's pods may not exist yet.
             if dig(job, "status.state.phase", "Pending") in ("Pending", "Restarting"):

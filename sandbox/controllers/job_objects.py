@@ -90,20 +90,11 @@ def build_pod(job: Json, task: Json, index: int) -> Json:
         VERSION_ANNOTATION: str(dig(job, "status.version", 0)),
         "volcano.sh/job-retry-count": str(dig(job, "status.retryCount", 0)),
     }
-    for inherited in ("schedulerName", "priorityClassName"):
-        if job["spec"].get(inherited):
-            pod["spec"].setdefault(inherited, job["spec"][inherited])
-    for position, volume in enumerate(job["spec"].get("volumes") or []):
-        name = f"{get_name(job)}-volume-{position}"
-        source = {"persistentVolumeClaim": {"claimName": claim_name(job, position)}}
-        append(pod["spec"], "volumes", {"name": name, **source})
-        for container in pod["spec"]["containers"]:
-            append(container, "volumeMounts", {"name": name, "mountPath": volume["mountPath"]})
+    pod["spec"].setdefault("schedulerName", job["spec"]["schedulerName"])
+    for name, plugin in POD_PLUGINS.items():
+        if name in job["spec"]["plugins"]:
+            plugin(job, pod, _options(job, name))
     return pod
-
-
-def claim_name(job: Json, position: int) -> str:
-    return str(job["spec"]["volumes"][position].get("volumeClaimName") or f"{get_name(job)}-pvc-{position}")
 
 
 def append(holder: Json, field: str, *entries: Json) -> None:
@@ -129,12 +120,6 @@ def plugin_objects(job: Json) -> list[tuple[Kind, Json]]:
         data = {file: base64.b64encode(text.encode()).decode() for file, text in files.items()}
         objects.append((SECRET, owned_by(job, SECRET, f"{name}-ssh", data=data)))
     return objects
-
-
-def apply_plugins(job: Json, pod: Json) -> None:
-    for name, plugin in POD_PLUGINS.items():
-        if name in job["spec"]["plugins"]:
-            plugin(job, pod, _options(job, name))
 
 
 def _options(job: Json, plugin: str) -> dict[str, str]:
@@ -166,9 +151,8 @@ def _ssh_keys() -> dict[str, str]:
 
 
 def _ssh_config(job: Json) -> str:
-    port = _options(job, "ssh").get("ssh-port", "22")
     hosts = [host for task in job["spec"]["tasks"] for host in _hosts(job, task["name"])]
-    entries = "".join(f"Host {host.partition('.')[0]}\n  HostName {host}\n  Port {port}\n" for host in hosts)
+    entries = "".join(f"Host {host.partition('.')[0]}\n  HostName {host}\n  Port 22\n" for host in hosts)
     return f"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n{entries}"
 
 
@@ -198,11 +182,10 @@ def _svc(job: Json, pod: Json, options: dict[str, str]) -> None:
     pod["spec"].setdefault("hostname", get_name(pod))
     pod["spec"].setdefault("subdomain", get_name(job))
     name = f"{get_name(job)}-svc"
-    if options.get("inject-hosts-env") != "false":
-        keys = [key for key in _host_files(job) if key.startswith("VC_")]
-        variables = [{"name": key, "valueFrom": {"configMapKeyRef": {"name": name, "key": key}}} for key in keys]
-        for container in all_containers(pod):
-            append(container, "env", *variables)
+    keys = [key for key in _host_files(job) if key.startswith("VC_")]
+    variables = [{"name": key, "valueFrom": {"configMapKeyRef": {"name": name, "key": key}}} for key in keys]
+    for container in all_containers(pod):
+        append(container, "env", *variables)
     _mount(pod, {"name": name, "configMap": {"name": name}}, mountPath="/etc/volcano")
 
 
@@ -217,11 +200,8 @@ def _ssh(job: Json, pod: Json, options: dict[str, str]) -> None:
 
 
 def _pytorch(job: Json, pod: Json, options: dict[str, str]) -> None:
-    master, worker, port = (
-        options.get("master", "master"),
-        options.get("worker", "worker"),
-        options.get("port", "23456"),
-    )
+    master, worker = options.get("master", "master"), options.get("worker", "worker")
+    port = options.get("port", "23456")
     if not (masters := _hosts(job, master)):
         return
     containers, labels = pod["spec"]["containers"], get_labels(pod)

@@ -9,16 +9,13 @@ from sandbox.controllers.base import Controller
 from sandbox.controllers.job_objects import (
     JOB_LABEL,
     TASK_LABEL,
-    apply_plugins,
     build_group,
     build_pod,
-    claim_name,
     group_name,
-    owned_by,
     plugin_objects,
     pod_name,
 )
-from sandbox.kinds import CLAIM, JOB, POD, POD_GROUP, QUEUE
+from sandbox.kinds import JOB, POD, POD_GROUP, QUEUE
 from sandbox.objects import (
     ApiError,
     Json,
@@ -30,7 +27,6 @@ from sandbox.objects import (
     get_uid,
     is_finished,
     is_terminating,
-    parse_timestamp,
     patch_between,
     policy_events,
     timestamp,
@@ -39,12 +35,7 @@ from sandbox.objects import (
 
 # Volcano's fifteen retries of a failing job take about this long.
 GIVE_UP_SECONDS = 164.0
-PHASE_AFTER_ACTION = {
-    "RestartJob": "Restarting",
-    "TerminateJob": "Terminating",
-    "CompleteJob": "Completing",
-    "AbortJob": "Aborting",
-}
+PHASE_AFTER_ACTION = {"RestartJob": "Restarting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
 PHASE_AFTER_STOPPING = {"Terminating": "Terminated", "Completing": "Completed", "Aborting": "Aborted"}
 ENDED_PHASES = ("Completed", "Failed", "Terminated", "Aborted")
 COUNTED = ("pending", "running", "succeeded", "failed", "unknown", "terminating")
@@ -96,13 +87,6 @@ class JobController(Controller):
         else:
             phase = self._wind_down(job, phase, group, pods)
         self._write_status(job, phase, pods)
-        ttl = job["spec"].get("ttlSecondsAfterFinished")
-        if ttl is not None and phase in ("Completed", "Failed", "Terminated"):
-            expires_at = parse_timestamp(job["status"]["state"]["lastTransitionTime"]) + ttl
-            if time.time() >= expires_at:
-                self.remove(JOB, job)
-            else:
-                self.requeue_at(expires_at)
 
     def _advance(self, job: Json, phase: str, group: Json | None, pods: list[Json]) -> str:
         cache = self._caches[get_uid(job)]
@@ -131,12 +115,6 @@ class JobController(Controller):
         namespace, queue = get_namespace(job), job["spec"]["queue"]
         if not self.api.find(QUEUE.path(name=queue)):
             raise SyncError("PodGroupError", f'queue.scheduling.volcano.sh "{queue}" not found')
-        for position, volume in enumerate(job["spec"].get("volumes") or []):
-            claim = claim_name(job, position)
-            if "volumeClaim" in volume:
-                self.api.ensure(CLAIM.path(namespace), owned_by(job, CLAIM, claim, spec=volume["volumeClaim"]))
-            elif not self.api.find(CLAIM.path(namespace, claim)):
-                raise SyncError("PVCError", f"Failed to create PVC, err: pvc {claim} is not found")
         try:
             for kind, item in plugin_objects(job):
                 self.api.ensure(kind.path(namespace), item)
@@ -152,7 +130,6 @@ class JobController(Controller):
                 if pod_name(job, task, index) in existing:
                     continue
                 pod = build_pod(job, task, index)
-                apply_plugins(job, pod)
                 try:
                     pods.append(self.api.post(POD.path(get_namespace(job)), pod))
                     cache.tasks_by_pod_uid[get_uid(pods[-1])] = task["name"]
@@ -209,29 +186,20 @@ def count_by_task(pods: list[Json]) -> dict[str, Counter[str]]:
 
 
 def phase_by_policy(spec: Json, pods: list[Json], evicted_tasks: set[str]) -> str | None:
+    """Returns the phase that the first matching policy leads to. A task's own policies come before the job's."""
     by_task = count_by_task(pods)
     for task in spec["tasks"]:
-        happened: list[tuple[str, int | None]] = [
-            ("PodFailed", _first_exit_code(pod))
-            for pod in pods
-            if get_labels(pod)[TASK_LABEL] == task["name"] and get_phase(pod) == "Failed" and not is_terminating(pod)
-        ]
-        if task["name"] in evicted_tasks:
-            happened.append(("PodEvicted", None))
-        if 0 < task["replicas"] <= by_task.get(task["name"], Counter())["Succeeded"]:
-            happened.append(("TaskCompleted", None))
-        for event, exit_code in happened:
+        counts = by_task.get(task["name"], Counter())
+        events = {
+            "PodFailed": counts["Failed"] > 0,
+            "PodEvicted": task["name"] in evicted_tasks,
+            "TaskCompleted": 0 < task["replicas"] <= counts["Succeeded"],
+        }
+        for event, has_happened in events.items():
             for policy in (*(task.get("policies") or []), *(spec.get("policies") or [])):
-                if {event, "*"} & set(policy_events(policy)) or (exit_code and policy.get("exitCode") == exit_code):
-                    if phase := PHASE_AFTER_ACTION.get(policy["action"]):
-                        return phase
-                    break
+                if has_happened and event in policy_events(policy):
+                    return PHASE_AFTER_ACTION[policy["action"]]
     return None
-
-
-def _first_exit_code(pod: Json) -> int | None:
-    statuses = dig(pod, "status.containerStatuses") or [{}]
-    return int(dig(statuses[0], "state.terminated.exitCode", 0)) or None
 
 
 def phase_by_counts(spec: Json, phase: str, pods: list[Json]) -> str:
@@ -240,10 +208,8 @@ def phase_by_counts(spec: Json, phase: str, pods: list[Json]) -> str:
     if phase == "Pending":
         started = counts["running"] + counts["succeeded"] + counts["failed"]
         return "Running" if started >= spec["minAvailable"] else "Pending"
-    if spec.get("minSuccess") and counts["succeeded"] >= spec["minSuccess"]:
-        return "Completed"
     if replicas and counts["succeeded"] + counts["failed"] == replicas:
-        return "Completed" if counts["succeeded"] >= (spec.get("minSuccess") or spec["minAvailable"]) else "Failed"
+        return "Completed" if counts["succeeded"] >= spec["minAvailable"] else "Failed"
     return "Pending" if counts["pending"] > replicas - spec["minAvailable"] else "Running"
 
 

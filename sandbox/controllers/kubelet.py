@@ -20,6 +20,7 @@ from sandbox.objects import (
     dig,
     get_annotations,
     get_condition,
+    get_key,
     get_labels,
     get_name,
     get_namespace,
@@ -60,8 +61,7 @@ class Kubelet(Controller):
         self._log_server: LoopbackServer | None = None
 
     def start(self) -> None:
-        answer = partial(answer_log_request, lambda namespace, name: self._runs.get((namespace, name)))
-        self._log_server = LoopbackServer(answer, tls=self._tls)
+        self._log_server = LoopbackServer(partial(answer_log_request, self._runs), tls=self._tls)
         self._log_server.start()
 
     def stop(self) -> None:
@@ -85,7 +85,7 @@ class Kubelet(Controller):
         for key in [key for key, run in self._runs.items() if get_uid(run.pod) not in present]:
             self._runs.pop(key).stop()
         self._bound, pods = pods, list(filter(_is_managed, pods))
-        self._stop_what_others_have_ended()
+        self._stop_ended_by_tests()
         nodes = {get_name(node): node for node in self.api.list(NODE.path())} if pods else {}
         self._ready_nodes = {
             name for name, node in nodes.items() if get_condition(node, "Ready").get("status") == "True"
@@ -98,10 +98,10 @@ class Kubelet(Controller):
                 with self.isolated(pod):
                     self._sync_pod(pod, nodes[get_node_name(pod)])
 
-    def _stop_what_others_have_ended(self) -> None:
-        """A test may write a pod's status itself. A container that it calls terminated must end its log."""
+    def _stop_ended_by_tests(self) -> None:
+        """A test may take over a pod's status. A container that the status calls terminated must end its log."""
         for pod in self._bound:
-            if not _is_managed(pod) and (run := self._runs.get((get_namespace(pod), get_name(pod)))):
+            if not _is_managed(pod) and (run := self._runs.get(get_key(pod))):
                 ended = {
                     each["name"] for each in dig(pod, "status.containerStatuses", []) if dig(each, "state.terminated")
                 }
@@ -125,7 +125,7 @@ class Kubelet(Controller):
         if LOADED_ANNOTATION in get_annotations(pod):
             self.remove(POD, pod, gracePeriodSeconds=0)
             return
-        key = get_namespace(pod), get_name(pod)
+        key = get_key(pod)
         if key not in self._runs:
             if refusal := self._admission_failure(pod, node):
                 self.api.patch(f"{POD.path_of(pod)}/status", {"status": refusal})
@@ -150,9 +150,7 @@ class Kubelet(Controller):
             return None
         size, demand, used = allocatable(node), pod_demand(pod["spec"]), Counter[str]()
         for other in self._bound:
-            accepted = (get_namespace(other), get_name(other)) in self._runs or LOADED_ANNOTATION in get_annotations(
-                other
-            )
+            accepted = get_key(other) in self._runs or LOADED_ANNOTATION in get_annotations(other)
             if accepted and get_node_name(other) == get_name(node) and not is_finished(other):
                 used.update(pod_demand(other["spec"]))
         # A real kubelet also ignores resources that the node does not advertise.
@@ -170,7 +168,7 @@ class Kubelet(Controller):
         if probing := [container for container in run.main if container.is_running and not container.passed_probe]:
             owners = dig(run.pod, "metadata.ownerReferences")
             peers = [pod for pod in self._bound if owners and dig(pod, "metadata.ownerReferences") == owners]
-            runs = [self._runs.get((get_namespace(pod), get_name(pod))) for pod in peers]
+            runs = [self._runs.get(get_key(pod)) for pod in peers]
             for container in probing:
                 container.passed_probe = all(each and each.phase() != "Pending" for each in runs)
 
@@ -196,11 +194,7 @@ class Kubelet(Controller):
             return
         for container in run.containers:
             container.poll()
-            if run.wants_restart(container):
-                container.back_off()
-        if run.work_is_over():
-            run.stop()  # This stops the sidecars.
-        elif run.announced and self._reached(run.accepted_at + self.pause_seconds) and self._mount(run):
+        if run.announced and self._reached(run.accepted_at + self.pause_seconds) and self._mount(run):
             for container in run.startable():
                 if self._reached(container.retry_at):
                     self._start(run, container)
@@ -244,8 +238,9 @@ class Kubelet(Controller):
         self.record(POD, run.pod, "Started", f"Started container {container.name}")
 
     def _launch(self, run: PodRun, container: Container, env: dict[str, str]) -> None:
-        argv, preparing = arguments(container.spec, env), container.is_init and not container.is_sidecar
-        launch = Launch(run.pod, container.spec, argv, env, container.started_at, is_init=preparing)
+        spec = container.spec
+        argv = [expand(word, env) for word in (*dig(spec, "command", []), *dig(spec, "args", []))]
+        launch = Launch(run.pod, spec, argv, env, container.started_at, is_init=container.is_init)
         try:
             container.process = self.runtime.start(launch)
         except Exception as error:
@@ -277,7 +272,7 @@ def _is_managed(pod: Json) -> bool:
     return loaded is None or (loaded != "terminating" and is_terminating(pod))
 
 
-# The rest of this module gathers a container's volumes, variables and arguments before it starts.
+# The rest of this module gathers a container's volumes and variables before it starts.
 
 
 class ConfigError(Exception):
@@ -287,13 +282,9 @@ class ConfigError(Exception):
 def mount_problem(api: Api, pod: Json) -> str:
     for volume in pod["spec"].get("volumes") or []:
         for field, name_field, kind in VOLUME_SOURCES:
-            source = volume.get(field)
-            if (
-                source
-                and not source.get("optional")
-                and not api.find(kind.path(get_namespace(pod), source[name_field]))
-            ):
-                missing = f'{kind.name.lower()} "{source[name_field]}" not found'
+            name, optional = dig(volume, f"{field}.{name_field}"), dig(volume, f"{field}.optional")
+            if name and not optional and not api.find(kind.path(get_namespace(pod), name)):
+                missing = f'{kind.name.lower()} "{name}" not found'
                 return f'MountVolume.SetUp failed for volume "{volume["name"]}" : {missing}'
     return ""
 
@@ -302,17 +293,9 @@ def expand(text: str, env: dict[str, str]) -> str:
     return REFERENCE.sub(lambda match: "$" if match[1] is None else env.get(match[1], match[0]), text)
 
 
-def arguments(container: Json, env: dict[str, str]) -> list[str]:
-    return [expand(word, env) for word in (*(container.get("command") or []), *(container.get("args") or []))]
-
-
 def environment(api: Api, pod: Json, container: Json, *, lenient: bool = False) -> dict[str, str]:
     """`lenient` skips missing sources, for a container that was started while they still existed."""
     env = {"HOSTNAME": pod["spec"].get("hostname") or get_name(pod)}
-    for entry in container.get("envFrom") or []:
-        kind, source = (SECRET, entry["secretRef"]) if "secretRef" in entry else (CONFIG_MAP, entry["configMapRef"])
-        data = _data(api, kind, pod, source["name"], optional=lenient or source.get("optional", False))
-        env |= {entry.get("prefix", "") + key: value for key, value in data.items()}
     for entry in container.get("env") or []:
         origin = entry.get("valueFrom") or {}
         if source := origin.get("secretKeyRef") or origin.get("configMapKeyRef"):

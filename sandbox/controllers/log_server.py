@@ -1,7 +1,7 @@
 """Serves the kubelet's `/containerLogs` endpoint, which the API server calls."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from sandbox.controllers.pods import Container, PodRun
 from sandbox.loopback import Reply, Request
@@ -12,17 +12,15 @@ _FOLLOW_PAUSE_SECONDS = 0.1
 _MAX_FOLLOW_SECONDS = 600  # Nothing else ends the thread of a reader that has left a quiet log.
 
 
-def answer_log_request(find_run: Callable[[str, str], PodRun | None], request: Request) -> Reply:
+def answer_log_request(runs: Mapping[tuple[str, str], PodRun], request: Request) -> Reply:
     if request.method != "GET" or len(request.parts) != 4 or request.parts[0] != "containerLogs":
         return Reply(404, b"page not found")
     _, namespace, pod, name = request.parts
     subject = f'container "{name}" in pod "{pod}"'
-    run = find_run(namespace, pod)
+    run = runs.get((namespace, pod))
     container = next((c for c in run.containers if c.name == name), None) if run else None
     if run is None or container is None:
         return Reply(400, f"{subject} is not available".encode())
-    if request.flag("previous"):
-        return Reply(400, f"previous terminated {subject} not found".encode())
     if not container.process and not container.outcome:
         return Reply(400, f"{subject} is waiting to start: {container.waiting['reason']}".encode())
     try:
@@ -32,14 +30,9 @@ def answer_log_request(find_run: Callable[[str, str], PodRun | None], request: R
 
 
 def _serve(container: Container, first: int, request: Request) -> Iterator[bytes]:
-    lines = container.output()
-    if (tail := _number(request, "tailLines", least=0)) is not None:
-        first = max(first, len(lines) - tail)
     since = parse_timestamp(request.query["sinceTime"]) if "sinceTime" in request.query else 0.0
-    if seconds := _number(request, "sinceSeconds", least=1):
-        since = time.time() - seconds
-    batches = _follow(container, first) if request.flag("follow") else [lines[first:]]
-    return _limit(_render(batches, since, request.flag("timestamps")), _number(request, "limitBytes", least=1))
+    batches = _follow(container, first) if request.flag("follow") else [container.output()[first:]]
+    return _render(batches, since, request.flag("timestamps"))
 
 
 def _follow(container: Container, first: int) -> Iterator[Iterable[LogLine]]:
@@ -68,21 +61,6 @@ def _render(batches: Iterable[Iterable[LogLine]], since: float, stamped: bool) -
                 yield bytes(block)
                 block.clear()
         yield bytes(block)
-
-
-def _limit(blocks: Iterable[bytes], left: int | None) -> Iterator[bytes]:
-    for block in blocks:
-        yield block[:left]
-        if left is not None and (left := left - len(block)) <= 0:
-            return
-
-
-def _number(request: Request, name: str, *, least: int) -> int | None:
-    if name not in request.query:
-        return None
-    if (number := int(request.query[name])) < least:
-        raise ValueError(f"{name} must be at least {least}")
-    return number
 
 
 def _prefix(moment: float) -> bytes:

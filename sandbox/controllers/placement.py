@@ -21,7 +21,7 @@ from sandbox.objects import (
     merge_patch,
     timestamp,
 )
-from sandbox.selectors import expressions_match, selector_matches
+from sandbox.selectors import expressions_match
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -152,15 +152,12 @@ def _shortage(host: NodeInfo, demand: Amounts) -> str:
 
 
 def _tolerates(spec: Json, taint: Json) -> bool:
-    for toleration in spec.get("tolerations") or []:
-        if (toleration.get("effect") or taint["effect"]) != taint["effect"]:
-            continue
-        if toleration.get("operator") == "Exists":
-            if (toleration.get("key") or taint["key"]) == taint["key"]:
-                return True
-        elif (toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint.get("value", "")):
-            return True
-    return False
+    """A toleration without a key or an effect matches every key or effect."""
+    return any(
+        all(toleration.get(name) in (None, "", taint[name]) for name in ("key", "effect"))
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+        for toleration in spec.get("tolerations") or []
+    )
 
 
 def _node_matches(term: Json, node: Json) -> bool:
@@ -182,10 +179,8 @@ def _terms(pod: Json, kind: str) -> list[Json]:
 
 
 def _selects(term: Json, holder: Json, other: Json) -> bool:
-    in_scope = term.get("namespaceSelector") == {} or get_namespace(other) in (
-        term.get("namespaces") or [get_namespace(holder)]
-    )
-    return in_scope and selector_matches(term.get("labelSelector"), get_labels(other))
+    wanted: dict[str, str] = term["labelSelector"]["matchLabels"]
+    return get_namespace(other) == get_namespace(holder) and wanted.items() <= get_labels(other).items()
 
 
 class Binder(Controller):

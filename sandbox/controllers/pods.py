@@ -1,4 +1,4 @@
-"""Tracks a pod and its containers for the kubelet, and builds their status."""
+"""Tracks a pod and its containers for the kubelet, and builds their status. Containers never restart."""
 
 import hashlib
 import math
@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sandbox.amounts import is_sidecar
 from sandbox.objects import Json, dig, get_condition, parse_timestamp, timestamp
 from sandbox.runtime import LogLine, Outcome, Process
 
@@ -23,8 +22,6 @@ class Container:
     ended_at: float = math.inf
     outcome: Outcome | None = None
     retry_at: float = 0.0
-    restarts: int = 0
-    last_state: Json | None = None
     passed_probe: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -33,10 +30,6 @@ class Container:
     @property
     def name(self) -> str:
         return str(self.spec["name"])
-
-    @property
-    def is_sidecar(self) -> bool:
-        return self.is_init and is_sidecar(self.spec)
 
     @property
     def is_running(self) -> bool:
@@ -60,21 +53,11 @@ class Container:
         if self.process and not self.outcome:
             self.process.stop()
 
-    def back_off(self) -> None:
-        """Delays the restart that the pod's policy asks for."""
-        seconds = min(10 * 2**self.restarts, 300)
-        self.last_state = self._state()
-        self.waiting = {"reason": "CrashLoopBackOff", "message": f"back-off {seconds}s restarting failed container"}
-        self.process, self.outcome, self.ended_at = None, None, math.inf
-        self.retry_at = time.time() + seconds
-        self.restarts += 1
-
     def output(self) -> Sequence[LogLine]:
         return [line for line in self.process.output() if line.at <= self.ended_at] if self.process else []
 
     def restore(self, status: Json) -> bool:
         """Takes over from an earlier kubelet. Returns whether that one had started this container."""
-        self.restarts = status.get("restartCount", 0)
         if not status.get("containerID", "").startswith(ID_PREFIX):
             return False
         self.started_at = float.fromhex(status["containerID"].removeprefix(ID_PREFIX))
@@ -90,11 +73,10 @@ class Container:
             "name": self.name,
             "image": image,
             "imageID": f"{image}@sha256:{hashlib.sha256(image.encode()).hexdigest()}" if started else "",
-            "ready": self.succeeded if self.is_init and not self.is_sidecar else self.is_running,
+            "ready": self.succeeded if self.is_init else self.is_running,
             "started": self.is_running and self.passed_probe,
-            "restartCount": self.restarts,
+            "restartCount": 0,
             "state": self._state(),
-            "lastState": self.last_state or {},
         }
         # The id holds the exact start time, from which a restarted kubelet rebuilds the very same log.
         return status | ({"containerID": ID_PREFIX + self.started_at.hex()} if started else {})
@@ -135,19 +117,12 @@ class PodRun:
     def startable(self) -> list[Container]:
         """Returns the containers that may start. Init containers start one after another, and then the rest at once."""
         for container in self.init:
-            if container.succeeded or (container.is_sidecar and container.process):
-                continue
-            return [] if container.process or container.outcome else [container]
+            if not container.succeeded:
+                return [] if container.process or container.outcome else [container]
         return [container for container in self.main if not container.process and not container.outcome]
 
-    def wants_restart(self, container: Container) -> bool:
-        if container.outcome is None or self.stopping_since or container.is_sidecar:
-            return False
-        policy = self.pod["spec"].get("restartPolicy", "Always")
-        return policy == "Always" and not container.is_init if container.succeeded else policy != "Never"
-
     def work_is_over(self) -> bool:
-        init_failed = any(c.outcome and not c.succeeded and not c.is_sidecar for c in self.init)
+        init_failed = any(c.outcome and not c.succeeded for c in self.init)
         return init_failed or all(container.outcome for container in self.main)
 
     def is_running(self) -> bool:
@@ -160,18 +135,16 @@ class PodRun:
     def phase(self) -> str:
         if (self.work_is_over() or self.stopping_since) and not self.is_running():
             return "Succeeded" if all(c.succeeded for c in self.main) and not self.past_deadline else "Failed"
-        return "Running" if all(c.process or c.outcome or c.restarts for c in self.main) else "Pending"
+        return "Running" if all(c.process or c.outcome for c in self.main) else "Pending"
 
     def status(self) -> Json:
         ready = all(container.is_running for container in self.main)
-        initialized = all(
-            container.succeeded or (container.is_sidecar and container.process) for container in self.init
-        )
+        initialized = all(container.succeeded for container in self.init)
         conditions = {"Initialized": initialized, "Ready": ready, "ContainersReady": ready, "PodScheduled": True}
         status = {
             "phase": self.phase(),
             "startTime": timestamp(self.accepted_at),
-            "conditions": [self._condition(kind, str(bool(holds))) for kind, holds in conditions.items()],
+            "conditions": [self._condition(kind, str(holds)) for kind, holds in conditions.items()],
             "containerStatuses": [container.status() for container in self.main],
         }
         if self.init:

@@ -130,17 +130,14 @@ def test_deletion_honours_a_uid_precondition(box):
     assert box.api.list(JOBS) == []
 
 
-@pytest.mark.parametrize(
-    ("policy", "job_waits", "pod_goes"),
-    [("Background", False, True), ("Foreground", True, True), ("Orphan", False, False)],
-)
-def test_propagation_policies(box, policy, job_waits, pod_goes):
+def test_dependents_are_deleted_in_the_background_and_other_policies_are_refused(box):
     submit(box, "a", task())
-    box.api.delete(f"{JOBS}/a?propagationPolicy={policy}")
-    assert bool(box.api.list(JOBS)) == job_waits
-    assert is_terminating(list_pods(box, "a")[0]) == pod_goes
+    assert refusal(box.api.delete, f"{JOBS}/a?propagationPolicy=Orphan").status == 422
+    box.api.delete(f"{JOBS}/a?propagationPolicy=Background")
+    assert box.api.list(JOBS) == []
+    assert is_terminating(list_pods(box, "a")[0])
     box.controllers.settle()
-    assert (box.api.list(JOBS), not list_pods(box, "a")) == ([], pod_goes)
+    assert list_pods(box, "a") == []
 
 
 def test_loaded_pods_stay_as_they_were_dumped_until_deleted(box):

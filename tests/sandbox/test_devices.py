@@ -20,7 +20,7 @@ from sandbox.kinds import CONFIG_MAP, POLICY, POLICY_BINDING, RESOURCE_QUOTA
 from sandbox.objects import get_annotations
 from tests.sandbox.helpers import JOBS, job_phase, list_nodes, list_pods, stepped, submit, task
 
-NUMBER, MEMORY, PERCENT, CORES = VOLCANO_VGPU.resources
+NUMBER, MEMORY, CORES = VOLCANO_VGPU.resources
 HAMI_REGISTERS = [
     "a,10,8000,100,NVIDIA-A100,0,true:b,10,8000,100,NVIDIA-A100,0,true:c,10,8000,100,NVIDIA-A100,0,false:",
     "a,10,8000,100,NVIDIA-A100,0,true,0,hami-core:b,10,8000,100,NVIDIA-A100,0,true,1,hami-core:",
@@ -77,7 +77,6 @@ def test_a_gang_that_does_not_fit_gives_its_cards_back(tmp_path):
     [
         ([], {NUMBER: 1}, "1000,0"),
         ([], {NUMBER: 2, MEMORY: 1}, None),
-        ([], {NUMBER: 1, MEMORY: 1, PERCENT: 50}, "500,0"),
         ([60], {NUMBER: 1, MEMORY: 1, CORES: 40}, "1,40"),
         ([60], {NUMBER: 1, MEMORY: 1, CORES: 41}, None),
         ([0], {NUMBER: 1, MEMORY: 1, CORES: 100}, None),

@@ -231,7 +231,7 @@ def test_a_job_runs_to_its_end_and_its_log_is_read(tmp_path):
 
         assert wait_until(lambda: job_phase(plane, "pt") == "Completed", 30, pause=0.02)
         assert read_log(plane, "pt-worker-0") == b"rank 1\ndone\n"
-        assert read_log(plane, "pt-worker-0", "tailLines=1&timestamps=true").endswith(b"Z done\n")
+        assert read_log(plane, "pt-worker-0", "timestamps=true").endswith(b"Z done\n")
 
         plane.api.delete(f"{JOBS}/pt")
         assert wait_until(lambda: not list_pods(plane, "pt"), 30, pause=0.02)
