@@ -24,7 +24,7 @@ from accounts.models import Membership, Project, Token, User
 from core.audit.bulk import delete_with_dependents
 from core.errors import Conflict
 
-# These fields have services of their own, whose work `user_save` must not undo with a row that was read earlier.
+# Other services write these fields. `user_save` leaves them out, so that a row that was read earlier undoes nothing.
 _CREDENTIALS = {"password", "session_epoch", "link_nonce", "last_login"}
 
 
@@ -91,18 +91,16 @@ def password_links(users: Sequence[User]) -> list[str]:
         require_active(user)
     nonce = secrets.token_hex(16)
     User.objects.filter(pk__in=[user.pk for user in users]).update(link_nonce=nonce)
+    links = []
     for user in users:
         user.link_nonce = nonce
-    return [_build_link(user) for user in users]
+        parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": link_tokens.make_token(user)}
+        links.append(f"{settings.BERTH_URL}{reverse('set-password', kwargs=parts)}")
+    return links
 
 
 def password_link(user: User) -> str:
     return password_links([user])[0]
-
-
-def _build_link(user: User) -> str:
-    parts = {"uidb64": urlsafe_base64_encode(str(user.pk).encode()), "token": link_tokens.make_token(user)}
-    return f"{settings.BERTH_URL}{reverse('set-password', kwargs=parts)}"
 
 
 def password_link_days() -> int:

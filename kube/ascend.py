@@ -64,7 +64,8 @@ class Chips:
     faulty: set[int] = field(default_factory=set)
 
     @classmethod
-    def on(cls, labels: Mapping[str, str], capacity: Mapping[str, int]) -> "Chips | None":
+    def for_node(cls, labels: Mapping[str, str], capacity: Mapping[str, int]) -> "Chips | None":
+        """Returns None for a node without rings."""
         with_rings = (name for name in RESOURCES if ring_size(labels, name, capacity.get(name, 0)))
         return next((cls(name, capacity[name]) for name in with_rings), None)
 

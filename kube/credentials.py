@@ -39,7 +39,8 @@ def credentials_load(paths: str) -> Credentials:
             config.load_incluster_config(client_configuration=configuration)
     except Exception as error:  # The loader lets YAML, type and file errors through as they are.
         source = f"the kubeconfig {paths}" if paths else "in-cluster credentials (no kubeconfig is named)"
-        raise Unavailable(f"cannot load {source}: {type(error).__name__}: {_without_excerpt(error)}") from None
+        cause = str(error).partition("\n")[0]  # A YAML error goes on to quote the file, which holds credentials.
+        raise Unavailable(f"cannot load {source}: {type(error).__name__}: {cause}") from None
     _choose_proxy(configuration)
     certificates = filter(None, (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file))
     return Credentials(configuration, versions | _versions(map(Path, certificates)))
@@ -92,11 +93,6 @@ def _version(file: Path) -> object:
     return found.st_mtime_ns, found.st_ino, found.st_size
 
 
-def _without_excerpt(error: Exception) -> str:
-    """A YAML error goes on to quote the file, which holds credentials."""
-    return str(error).partition("\n")[0]
-
-
 # Proxies are chosen as kubectl chooses them. The official client differs from it.
 
 
@@ -134,16 +130,11 @@ def _use_proxy(configuration: client.Configuration, address: str) -> None:
         credentials = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=credentials)
     if proxy.scheme == "https" and configuration.verify_ssl:
-        configuration.proxy_ssl_context = _proxy_ssl_context(configuration.ssl_ca_cert)
-
-
-def _proxy_ssl_context(authority: str | None) -> ssl.SSLContext:
-    """A gateway's certificate may come from the system's authorities or from the cluster's."""
-    context = ssl.create_default_context()
-    if authority:
-        with suppress(OSError):  # The first call then fails on the same file, and says why.
-            context.load_verify_locations(authority)
-    return context
+        # A gateway's certificate may come from the system's authorities or from the cluster's.
+        configuration.proxy_ssl_context = context = ssl.create_default_context()
+        if configuration.ssl_ca_cert:
+            with suppress(OSError):  # The first call then fails on the same file, and says why.
+                context.load_verify_locations(configuration.ssl_ca_cert)
 
 
 def _is_loopback(host: str) -> bool:

@@ -197,15 +197,15 @@ class Informer:
 
     def start(self) -> None:
         self._watch(kinds.NODES, self._cache.nodes)
-        self._watch(kinds.PODS, self._cache.pods, of_attempts=True, list_fields=BOUND_PODS)
+        self._watch(kinds.PODS, self._cache.pods, has_attempts=True, list_fields=BOUND_PODS)
         self._watch(kinds.POD_GROUPS, self._cache.pod_groups)
-        self._watch(kinds.JOBS, None, of_attempts=True, labels=f"{labels.INSTALLATION}={self._installation}")
+        self._watch(kinds.JOBS, None, has_attempts=True, labels=f"{labels.INSTALLATION}={self._installation}")
         threading.Thread(target=self._probe_health, name="watch-probe", daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
-        for each in self._watches.values():
-            each.stop()
+        for watch in self._watches.values():
+            watch.stop()
 
     def synced_at(self) -> float:
         """Returns 0 until every kind is watched. It also starts the watch of Ascend's ConfigMaps once needed."""
@@ -225,11 +225,13 @@ class Informer:
         return Changes(min(synced_at, self.synced_at()), nodes, waiting, keys, relisted)
 
     def _watch(
-        self, kind: Kind[T], store: ObjectStore[T, Any] | None, *, of_attempts: bool = False, **scope: Any
+        self, kind: Kind[T], store: ObjectStore[T, Any] | None, *, has_attempts: bool = False, **scope: Any
     ) -> None:
+        """With `has_attempts`, a change to an object of this installation also records its attempt's key."""
+
         def put(item: T, deleted: bool) -> None:
             differs = store and store.put(item, deleted=deleted)
-            if key := of_attempts and own_attempt_key(item.metadata.labels, self._installation):
+            if key := has_attempts and own_attempt_key(item.metadata.labels, self._installation):
                 with self._lock:
                     self._attempt_keys.add(key)
             if differs or key:
@@ -239,7 +241,7 @@ class Informer:
             if store:
                 store.replace(items)
             with self._lock:
-                self._relisted |= of_attempts
+                self._relisted |= has_attempts
             self._changed.set()
 
         source = Source(kind, put, replace, **scope)

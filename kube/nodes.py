@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from kube.ascend import Chips
 from kube.objects import Node, NodeAnnotations, Quantities
@@ -62,7 +62,7 @@ class ParsedNode:
     @classmethod
     def parse(cls, node: Node) -> "ParsedNode":
         state = parse_node(node)
-        if chips := Chips.on(state.labels, state.capacity):
+        if chips := Chips.for_node(state.labels, state.capacity):
             with _unreadable_on_error(state):
                 chips.read_node(node.metadata.annotations or NodeAnnotations())
         return cls(state, chips)
@@ -136,20 +136,8 @@ def _parse_cards(plugin: SharingPlugin, register: str, capacity: Mapping[str, in
         raise ValueError(f"the node's {plugin.name} register: {error}") from None
     if plugin is _HAMI and capacity.get(plugin.resource) == len(cards) < sum(card.slots for card in cards):
         return []  # HAMi has left its annotation behind on a node that offers whole cards again.
-    return [
-        CardState(
-            id=card.id,
-            model=card.model,
-            healthy=card.healthy,
-            slots=card.slots,
-            cores=card.cores,
-            memory=card.memory,
-            used_slots=0,
-            used_cores=0,
-            used_memory=0,
-        )
-        for card in cards
-    ]
+    unused = {"used_slots": 0, "used_cores": 0, "used_memory": 0}
+    return [cast(CardState, card._asdict() | unused) for card in cards]
 
 
 def _add_pod(state: NodeState, chips: Chips | None, pod: PodRecord) -> None:

@@ -204,8 +204,7 @@ class QueueStatus(Slim):
     state: str = ""
 
 
-class Queue(Slim):
-    metadata: Meta
+class Queue(Named):
     status: QueueStatus = field(default_factory=QueueStatus)
 
 

@@ -78,17 +78,13 @@ class PodRecordBuilder:
         granted = [(each.name, each.resources) for each in status.container_statuses + status.init_container_statuses]
         # The key holds all that `effective_request` reads. Encoding it takes a tenth of the time of adding it up.
         key = msgspec.json.encode((spec.containers, spec.init_containers, spec.overhead, spec.resources, granted))
-        try:
-            return self._by_requests[key]
-        except KeyError:
-            return self._by_requests.setdefault(key, _build_plain_record(pod))
-
-
-def _build_plain_record(pod: Pod) -> PodRecord:
-    try:
-        return PodRecord(dict(effective_request(pod)))
-    except ValueError as error:
-        return PodRecord({}, unreadable=str(error))
+        if (record := self._by_requests.get(key)) is None:
+            try:
+                record = PodRecord(dict(effective_request(pod)))
+            except ValueError as error:
+                record = PodRecord({}, unreadable=str(error))
+            self._by_requests[key] = record
+        return record
 
 
 def own_attempt_key(object_labels: dict[str, str], installation: str) -> str:

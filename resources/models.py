@@ -21,7 +21,7 @@ from resources.validators import (
     validate_object_name,
     validate_resource_name,
 )
-from sharing.plugins import PLUGIN_NAMES, Cgpu, SharingPlugin, build_plugin
+from sharing.plugins import PLUGIN_NAMES, PLUGINS, Cgpu, SharingPlugin
 
 STALE_AFTER = timedelta(seconds=60)
 
@@ -260,9 +260,7 @@ class DeviceType(VersionedModel):
 
     @property
     def sharing_plugin(self) -> SharingPlugin | None:
-        if not self.sharing:
-            return None
-        return build_plugin(self.sharing, resource=self.resource, memory_factor=self.memory_factor)
+        return PLUGINS[self.sharing](self.resource, self.memory_factor) if self.sharing else None
 
 
 class TaskState(models.Model):
@@ -289,9 +287,8 @@ class Heartbeat(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     number = models.BigIntegerField(default=0)
     token = models.CharField(max_length=32, blank=True)
-    next_token = models.CharField(
-        max_length=32, blank=True
-    )  # It is stored before it is sent, so a crash loses nothing.
+    # A token is stored here before it is sent, so that a crash loses nothing.
+    next_token = models.CharField(max_length=32, blank=True)
     tried_at = models.DateTimeField(null=True)  # When a comparison last found no difference, or got no answer.
     confirmed_at = models.DateTimeField(null=True)  # When a comparison last found no difference.
     error = models.TextField(blank=True)  # Why the last token could not be written.

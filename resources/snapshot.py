@@ -11,7 +11,7 @@ from kube.ascend import ring_size
 from planning import snapshot as planning
 from planning.devices import with_cards, with_rings
 from planning.index import get_index, patch_snapshot
-from resources.devices.cards import SharedCards, shared_cards
+from resources.devices.cards import shared_cards
 from resources.devices.reports import TypeTotals, compute_totals
 from resources.devices.types import TypeMembers, group_nodes
 from resources.models import Cluster, DeviceType, Inventory, Node
@@ -104,23 +104,23 @@ def _can_update_from(later: Inventory, earlier: Inventory) -> bool:
 def _build(inventory: Inventory, types: list[DeviceType], settings: object, rows: dict[str, Node]) -> _CacheEntry:
     members = group_nodes(list(rows.values()), types)[0]
     node_types = defaultdict(list)
-    for each in types:
-        for position, row in enumerate(members[each.name].nodes):
-            node_types[row.name].append((each, position))
-    nodes = {name: _with_cards_and_rings(row, node_types.get(name, ()), members) for name, row in rows.items()}
+    for device_type in types:
+        for position, row in enumerate(members[device_type.name].nodes):
+            node_types[row.name].append((device_type, position))
+    nodes = {name: _planning_node(row, node_types.get(name, ()), members) for name, row in rows.items()}
     pools = {
-        each.name: planning.Pool(
-            name=each.name,
-            kind=planning.DeviceKind(each.kind),
-            resource=each.resource,
-            rule=planning.Rule(each.rule),
-            nodes=tuple(nodes[row.name] for row in members[each.name].nodes),
-            extra_resources=each.extra_resources,
-            tolerations=frozenset(each.tolerations),
-            card_memory=members[each.name].card_memory,
-            has_rings=any(_ring_size(row, each) for row in members[each.name].nodes),
+        device_type.name: planning.Pool(
+            name=device_type.name,
+            kind=planning.DeviceKind(device_type.kind),
+            resource=device_type.resource,
+            rule=planning.Rule(device_type.rule),
+            nodes=tuple(nodes[row.name] for row in members[device_type.name].nodes),
+            extra_resources=device_type.extra_resources,
+            tolerations=frozenset(device_type.tolerations),
+            card_memory=members[device_type.name].card_memory,
+            has_rings=any(_ring_size(row, device_type) for row in members[device_type.name].nodes),
         )
-        for each in types
+        for device_type in types
     }
     snapshot = planning.Snapshot(
         nodes=tuple(nodes.values()),
@@ -129,28 +129,25 @@ def _build(inventory: Inventory, types: list[DeviceType], settings: object, rows
         waiting_requests=inventory.waiting_requests,
         overcommit_factor=inventory.cluster.overcommit_factor,
     )
-    result = InventorySnapshot(
-        snapshot, {each.name: each for each in types}, members, _count_pods({}, (), rows.values())
-    )
+    counted = _count_pods({}, (), rows.values())
+    result = InventorySnapshot(snapshot, {each.name: each for each in types}, members, counted)
     return _CacheEntry(inventory, settings, rows, result, dict(node_types))
 
 
 def _patch(entry: _CacheEntry, inventory: Inventory, changed: dict[str, Node]) -> _CacheEntry | None:
     """Returns None unless the changed nodes differ only in what their pods take."""
     before, index = entry.result, get_index(entry.result.snapshot)
-    if any(
-        name not in entry.rows or _hardware_key(entry.rows[name]) != _hardware_key(row) for name, row in changed.items()
-    ):
-        return None
     members = dict(before.members)
     for name, row in changed.items():
-        for each, position in entry.node_types.get(name, ()):
-            if members[each.name] is before.members[each.name]:
-                members[each.name] = members[each.name].copy()
-            members[each.name].nodes[position] = row
-            if plugin := each.sharing_plugin:
-                members[each.name].cards[name] = shared_cards(row, plugin, each.card_memory_mib)
-    nodes = [_with_cards_and_rings(row, entry.node_types.get(name, ()), members) for name, row in changed.items()]
+        if name not in entry.rows or _hardware_key(entry.rows[name]) != _hardware_key(row):
+            return None
+        for device_type, position in entry.node_types.get(name, ()):
+            if members[device_type.name] is before.members[device_type.name]:
+                members[device_type.name] = members[device_type.name].copy()
+            members[device_type.name].nodes[position] = row
+            if plugin := device_type.sharing_plugin:
+                members[device_type.name].cards[name] = shared_cards(row, plugin, device_type.card_memory_mib)
+    nodes = [_planning_node(row, entry.node_types.get(name, ()), members) for name, row in changed.items()]
     if any(node.spec != index.nodes[index.position[node.name]].spec for node in nodes):
         return None
     snapshot = patch_snapshot(before.snapshot, nodes, inventory.waiting_groups, inventory.waiting_requests)
@@ -165,6 +162,7 @@ def _hardware_key(row: Node) -> object:
 
 
 def _count_pods(before: _CountedPods, outdated: Iterable[Node], rows: Iterable[Node]) -> _CountedPods:
+    """Returns the counts of `before`, without the pods on the `outdated` rows and with those on `rows`."""
     counted = dict(before)
     for row in outdated:
         for attempt in row.counted_attempts:
@@ -176,38 +174,11 @@ def _count_pods(before: _CountedPods, outdated: Iterable[Node], rows: Iterable[N
     return counted
 
 
-def _with_cards_and_rings(
+def _planning_node(
     row: Node, types: Iterable[tuple[DeviceType, int]], members: Mapping[str, TypeMembers]
 ) -> planning.Node:
-    node = _planning_node(row)
-    for each, _ in types:
-        if each.sharing:
-            node = _with_cards(node, each.resource, members[each.name].cards[row.name])
-        elif size := _ring_size(row, each):
-            node = _with_rings(node, each.resource, size, row.free_chips)
-    return node
-
-
-def _ring_size(row: Node, device_type: DeviceType) -> int:
-    resource = device_type.resource
-    return 0 if device_type.sharing else ring_size(row.labels, resource, row.capacity.get(resource, 0))
-
-
-def _with_cards(node: planning.Node, resource: str, shared: SharedCards) -> planning.Node:
-    if not shared.cards and not node.unreadable:
-        node = replace(node, unreadable="its resources and labels do not say how many cards it has")
-    return with_cards(node, resource, shared.cards, shared.totals)
-
-
-def _with_rings(node: planning.Node, resource: str, size: int, free_chips: list[int] | None) -> planning.Node:
-    if free_chips is None:
-        return node
-    rings = range(-(-node.capacity[resource] // size))
-    return with_rings(node, size, [sum(chip // size == ring for chip in free_chips) for ring in rings])
-
-
-def _planning_node(row: Node) -> planning.Node:
-    return planning.Node(
+    """Converts a stored node, with the cards or rings that its device types give it."""
+    node = planning.Node(
         name=row.name,
         capacity=row.capacity,
         allocatable=row.allocatable,
@@ -218,3 +189,18 @@ def _planning_node(row: Node) -> planning.Node:
         cordoned=row.cordoned,
         unreadable=row.unreadable,
     )
+    for device_type, _ in types:
+        if device_type.sharing:
+            shared = members[device_type.name].cards[row.name]
+            if not shared.cards and not node.unreadable:
+                node = replace(node, unreadable="its resources and labels do not say how many cards it has")
+            node = with_cards(node, device_type.resource, shared.cards, shared.totals)
+        elif (size := _ring_size(row, device_type)) and row.free_chips is not None:
+            rings = range(-(-node.capacity[device_type.resource] // size))
+            node = with_rings(node, size, [sum(chip // size == ring for chip in row.free_chips) for ring in rings])
+    return node
+
+
+def _ring_size(row: Node, device_type: DeviceType) -> int:
+    resource = device_type.resource
+    return 0 if device_type.sharing else ring_size(row.labels, resource, row.capacity.get(resource, 0))

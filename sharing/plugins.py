@@ -211,9 +211,3 @@ class Cgpu(SharingPlugin):
 
 PLUGINS: dict[str, type[SharingPlugin]] = {each.name: each for each in (VolcanoVgpu, Hami, Totals, Mgpu, Cgpu)}
 PLUGIN_NAMES = tuple(PLUGINS)
-
-
-def build_plugin(name: str, *, resource: str, memory_factor: int = 1) -> SharingPlugin:
-    if name not in PLUGINS:
-        raise ValueError(f"{name!r} is none of {', '.join(PLUGIN_NAMES)}")
-    return PLUGINS[name](resource, memory_factor)

@@ -42,7 +42,11 @@ class RateLimitMiddleware:
         with self._lock:  # A read reorders the cache.
             owner = self._owners.get(credential) if credential else None
         if seconds := self._take_token(owner or client_network(request)):
-            return _too_many(request, seconds)
+            message = _("Too many requests. The limit is %(most)s a minute. Try again in %(seconds)s s.")
+            figures = {"most": settings.BERTH_REQUESTS_PER_MINUTE, "seconds": seconds}
+            refusal = _refusal(request, TooManyRequests("too_many_requests", message % figures))
+            refusal["Retry-After"] = str(seconds)
+            return refusal
         response = self.get_response(request)
         if credential and response.status_code < 500:
             self._remember_owner(credential, request)
@@ -71,14 +75,6 @@ def _hash_credential(request: HttpRequest) -> int | None:
     """Returns a hash, so that no secret stays in memory."""
     sent = request.META.get("HTTP_AUTHORIZATION"), request.COOKIES.get(settings.SESSION_COOKIE_NAME)
     return hash(sent) if any(sent) else None
-
-
-def _too_many(request: HttpRequest, seconds: int) -> HttpResponseBase:
-    message = _("Too many requests. The limit is %(most)s a minute. Try again in %(seconds)s s.")
-    figures = {"most": settings.BERTH_REQUESTS_PER_MINUTE, "seconds": seconds}
-    response = _refusal(request, TooManyRequests("too_many_requests", message % figures))
-    response["Retry-After"] = str(seconds)
-    return response
 
 
 class SizeLimitMiddleware:

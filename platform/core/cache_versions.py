@@ -1,7 +1,8 @@
 """Cache versions tell each process when what it has cached from the database may be out of date.
 
 A model whose rows are cached derives from `VersionedModel` and names a `Topic`. Each write through the ORM then changes
-that topic's version. Code that writes such a table with SQL of its own must call `record_write`.
+that topic's version. Code that writes such a table with SQL of its own must call `record_write`. So must code that
+writes a many-to-many field's `through` model directly, for which Django sends no signal.
 
 A version has two parts, and a reader compares both: the token in `CacheVersion`, which is replaced after the commit,
 and `local_write_count`. A process that dies between its commit and the new token leaves the others with old data, so

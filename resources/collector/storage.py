@@ -46,7 +46,8 @@ class NodeWriter:
             inventory.waiting_groups, inventory.waiting_requests = waiting
             if removed or any(state.name not in self._stored for state in changed):
                 inventory.layout = secrets.token_hex(8)
-            _delete(inventory, removed)
+            for names in chunked(removed, _BATCH_SIZE):
+                Node.objects.filter(cluster_id=inventory.cluster_id, name__in=names).delete()
             _upsert(inventory, changed)
             wake(Task.ADMIT, inventory.cluster_id)
             # A node can become unreachable, or come back, without any event for its pods.
@@ -57,11 +58,6 @@ class NodeWriter:
             del self._stored[name]
         self._stored.update((name, nodes[name]) for name in touched if name in nodes)
         self._version = inventory.version
-
-
-def _delete(inventory: Inventory, names: list[str]) -> None:
-    for batch in chunked(names, _BATCH_SIZE):
-        Node.objects.filter(cluster_id=inventory.cluster_id, name__in=batch).delete()
 
 
 def _upsert(inventory: Inventory, states: list[NodeState]) -> None:

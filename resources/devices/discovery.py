@@ -59,9 +59,8 @@ def discover_accelerators(node: Node) -> list[DiscoveredDeviceType]:
 
 
 def discover_cpu_type(node: Node) -> DiscoveredDeviceType:
-    return DiscoveredDeviceType(
-        "-".join(filter(None, ("cpu", node.architecture))), DeviceKind.CPU, "", {}, node.architecture
-    )
+    name = f"cpu-{node.architecture}" if node.architecture else "cpu"
+    return DiscoveredDeviceType(name, DeviceKind.CPU, "", {}, node.architecture)
 
 
 def _find_plugin(node: Node, resource: str) -> SharingPlugin | None:

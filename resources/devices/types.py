@@ -50,11 +50,11 @@ class TypeMembers:
 
     @cached_property
     def model(self) -> str:
-        return _most_common(found_type.model for found_type in self.discovered) or ""
+        return _most_common(found.model for found in self.discovered) or ""
 
     @cached_property
     def memory_mib(self) -> int | None:
-        return self.card_memory or _most_common(found_type.memory_mib for found_type in self.discovered)
+        return self.card_memory or _most_common(found.memory_mib for found in self.discovered)
 
     @cached_property
     def free_chips(self) -> dict[str, list[int] | None]:
@@ -62,16 +62,14 @@ class TypeMembers:
 
     @cached_property
     def sliced(self) -> bool:
-        return any(found_type.sliced for found_type in self.discovered)
+        return any(found.sliced for found in self.discovered)
 
 
 def group_nodes(
     nodes: Sequence[Node], types: Sequence[DeviceType]
 ) -> tuple[dict[str, TypeMembers], list[DiscoveredDeviceType]]:
     """Returns each type's members by its name, and the discovered types that are not stored yet."""
-    discovered = {
-        node.name: {found_type.resource: found_type for found_type in discover_accelerators(node)} for node in nodes
-    }
+    discovered = {node.name: {found.resource: found for found in discover_accelerators(node)} for node in nodes}
     declared = [each for each in types if each.declared]
     declared_resources = {_advertised(each) for each in declared if each.resource}
     for node in nodes:
@@ -80,38 +78,38 @@ def group_nodes(
 
     members = {each.name: _declared_members(each, nodes, discovered) for each in declared}
     taken = {(node.name, _advertised(each)) for each in declared for node in members[each.name].nodes}
-    found: defaultdict[Identity, TypeMembers] = defaultdict(TypeMembers)
+    by_identity: defaultdict[Identity, TypeMembers] = defaultdict(TypeMembers)
     for node in nodes:
-        for found_type in discovered[node.name].values():
-            if (node.name, found_type.resource) not in taken:
-                found[found_type.identity].nodes.append(node)
-                found[found_type.identity].discovered.append(found_type)
-    for each in types:
-        if not each.declared:
-            identity = build_identity(each.resource, each.node_selector, each.architecture, each.sharing)
-            members[each.name] = found.pop(identity, TypeMembers())
-        _read_cards(each, members[each.name])
-    return members, [group.discovered[0] for group in found.values()]
+        for found in discovered[node.name].values():
+            if (node.name, found.resource) not in taken:
+                by_identity[found.identity].nodes.append(node)
+                by_identity[found.identity].discovered.append(found)
+    for stored in types:
+        if not stored.declared:
+            identity = build_identity(stored.resource, stored.node_selector, stored.architecture, stored.sharing)
+            members[stored.name] = by_identity.pop(identity, TypeMembers())
+        _read_cards(stored, members[stored.name])
+    return members, [group.discovered[0] for group in by_identity.values()]
 
 
 def device_types_missing(nodes: Sequence[Node], types: Sequence[DeviceType]) -> list[DeviceType]:
     """Returns unsaved types for the devices that none of `types` covers."""
     names = {each.name.casefold() for each in types}  # MySQL compares names without case.
     missing = []
-    for found_type in group_nodes(nodes, types)[1]:
-        by_architecture = [f"{found_type.name}-{found_type.architecture}"] if found_type.architecture else []
-        candidates = chain([found_type.name], by_architecture, (f"{found_type.name}-{number}" for number in count(2)))
+    for found in group_nodes(nodes, types)[1]:
+        by_architecture = [f"{found.name}-{found.architecture}"] if found.architecture else []
+        candidates = chain([found.name], by_architecture, (f"{found.name}-{number}" for number in count(2)))
         name = next(each for each in candidates if each.casefold() not in names)
         names.add(name.casefold())
         missing.append(
             DeviceType(
                 name=name,
-                kind=found_type.kind,
-                resource=found_type.resource,
-                node_selector=dict(found_type.selector),
-                architecture=found_type.architecture,
-                sharing=found_type.sharing,
-                memory_factor=found_type.memory_factor,
+                kind=found.kind,
+                resource=found.resource,
+                node_selector=dict(found.selector),
+                architecture=found.architecture,
+                sharing=found.sharing,
+                memory_factor=found.memory_factor,
                 declared=False,
             )
         )
@@ -146,10 +144,7 @@ def _has_same_sharing(declared: DeviceType, node: Node, discovered: dict[str, Di
     """Keeps a node's slots from counting as whole cards, and its whole cards from counting as shares."""
     if plugin := declared.sharing_plugin:
         return not plugin.per_card or node.sharing == plugin.name
-    return not any(
-        found_type.sharing and declared.resource in (found_type.resource, NVIDIA_GPU)
-        for found_type in discovered.values()
-    )
+    return not any(found.sharing and declared.resource in (found.resource, NVIDIA_GPU) for found in discovered.values())
 
 
 def _declared_members(
@@ -165,11 +160,9 @@ def _declared_members(
         and _has_same_sharing(declared, node, discovered[node.name])
     ]
     # If the selector matches nodes with slices and nodes with whole cards, the slices must not count as cards.
-    whole = [
-        node for node in matching if not ((found_type := discovered[node.name].get(resource)) and found_type.sliced)
-    ]
+    whole = [node for node in matching if not ((found := discovered[node.name].get(resource)) and found.sliced)]
     chosen = whole or matching
-    return TypeMembers(chosen, [found_type for node in chosen if (found_type := discovered[node.name].get(resource))])
+    return TypeMembers(chosen, [found for node in chosen if (found := discovered[node.name].get(resource))])
 
 
 def _most_common(values: Iterable[T]) -> T | None:

@@ -101,7 +101,7 @@ def test_it_asks_for_the_rights_that_deploy_grants():
     roles = {
         "": rights.JOBS,
         "-heartbeat": rights.HEARTBEAT,
-        "-mirrors": rights.MIRRORS,
+        "-mirrors": rights.QUOTA_SYNC,
         "-chips": rights.CHIPS,
         "-device-policy": rights.DEVICE_POLICY,
     }

@@ -1,17 +1,19 @@
 """Tests the resources that each plugin requests for a share, and the quota keys that limit them."""
 
 import pytest
+from django.core.exceptions import ValidationError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sharing.plugins import PLUGIN_NAMES, ShareUnits, build_plugin
+from resources.models import DeviceType
+from sharing.plugins import PLUGIN_NAMES, PLUGINS, ShareUnits
 from tests.support.cluster_objects import RESOURCES
 
 CGPU = RESOURCES["cgpu"]
 
 
 def plugin(name, factor=1):
-    return build_plugin(name, resource=RESOURCES[name], memory_factor=factor)
+    return PLUGINS[name](RESOURCES[name], factor)
 
 
 @pytest.mark.parametrize(
@@ -84,5 +86,5 @@ def test_quota_keys_let_through_all_that_the_quota_covers(name, factor, pods):
 
 
 def test_an_unknown_plugin_is_refused():
-    with pytest.raises(ValueError, match="none of volcano-vgpu, hami"):
-        build_plugin("mps", resource="nvidia.com/gpu")
+    with pytest.raises(ValidationError, match="'mps' is not a valid choice"):
+        DeviceType(name="shared", resource="nvidia.com/gpu", sharing="mps").clean_fields()

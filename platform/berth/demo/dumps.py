@@ -1,7 +1,6 @@
 """Reads kubectl's dump of a cluster, and drops every field that does not decide where a job fits."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,24 +26,6 @@ class DumpError(Exception):
 class Dump:
     nodes: list[Raw]
     pods: list[Raw]
-
-
-@dataclass(frozen=True)
-class StoredDump:
-    """The dump that a demo's folder was last started with."""
-
-    path: Path
-
-    def exists(self) -> bool:
-        return self.path.exists()
-
-    def read(self) -> Dump | None:
-        return msgspec.json.decode(self.path.read_bytes(), type=Dump) if self.exists() else None
-
-    def write(self, dump: Dump) -> None:
-        draft = self.path.with_suffix(".draft")
-        draft.write_bytes(msgspec.json.encode(dump))
-        draft.replace(self.path)
 
 
 def read_dump(content: bytes) -> Dump:

@@ -74,7 +74,7 @@ def _check_device_types(connection: Connection, requirements: Requirements) -> I
 
 
 def _check_namespace_and_queue(connection: Connection, link: ProjectCluster) -> Iterator[Finding]:
-    """Checks only those that the site file names. Berth creates its own with the project's first job."""
+    """Checks only a namespace or Queue that the site file names. Berth creates its own with a project's first job."""
     namespace, queue = link.namespace_and_queue
     if namespace != link.default_name and (refusal := write_refusal(connection, namespace)):
         fix = "Create it and list it in rbac.namespaces or deploy/rbac.yaml, or leave the project's namespace empty."

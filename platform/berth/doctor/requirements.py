@@ -31,7 +31,7 @@ class Requirements:
 
     @classmethod
     def load(cls, cluster: Cluster, connection: Connection) -> "Requirements":
-        nodes = [Node(cluster=cluster, **vars(reading)) for reading in list_nodes(connection)]
+        nodes = [Node(cluster=cluster, **vars(state)) for state in list_nodes(connection)]
         members = group_nodes(nodes, list(DeviceType.objects.all()))[0]
         quotas = ProjectQuota.objects.filter(project__cluster_links__cluster=cluster)
         opened = DeviceType.objects.filter(pk__in=quotas.values("device_type"))

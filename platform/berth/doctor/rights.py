@@ -49,7 +49,7 @@ HEARTBEAT = Role(
     Level.WARNING,
     "Upgrade the chart, or apply deploy/rbac.yaml.",
 )
-MIRRORS = Role(
+QUOTA_SYNC = Role(
     [*_rights(_WRITE, "resourcequotas"), *_rights("list update", "queues", _SCHEDULING)],
     "sync quotas",
     Level.WARNING,
@@ -73,7 +73,7 @@ def check_usual_rights(connection: Connection) -> Iterator[Finding]:
     yield check_role(connection, JOBS)
     yield check_role(connection, HEARTBEAT)
     if settings.BERTH_MIRRORS:
-        yield check_role(connection, MIRRORS)
+        yield check_role(connection, QUOTA_SYNC)
     if settings.BERTH_DEVICE_POLICY:
         yield check_role(connection, DEVICE_POLICY)
 

@@ -65,7 +65,7 @@ def stop_signal() -> threading.Event:
     return signalled
 
 
-def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[], None]) -> None:
+def serve(listener: socket, *, workers: int, background: bool = True, announce: Callable[[str], None]) -> None:
     """Returns after SIGINT, SIGTERM or SIGHUP. If a part ends by itself, the rest are stopped and it raises."""
     stop, signalled = threading.Event(), stop_signal()
     _set_site_url(listener_url(listener))
@@ -81,7 +81,7 @@ def serve(listener: socket, *, workers: int, background: bool = True, announce: 
             stack.callback(runner.join)
             stack.callback(notify_pipe)
             stack.callback(stop.set)
-        announce()
+        announce(listener_url(listener))
         while not signalled.is_set():
             time.sleep(0.1)
             for name, process in parts.items():

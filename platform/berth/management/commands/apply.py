@@ -16,7 +16,7 @@ from core.database import migrate_if_needed, migrations_pending
 from core.errors import Conflict
 from core.parsing.documents import SITE_FILE_LIMITS, DocumentError, Item, Problem, read_document
 
-_REMARKS_SHOWN = 100
+_MAX_PROBLEMS_SHOWN = 100
 _CONFLICTS = "It conflicts with these edits. Put their values into the file, or undo them with --force."
 _KEPT = "These edits differ from the file, and stay. --overwrite undoes them."
 
@@ -47,9 +47,9 @@ class Command(BaseCommand):
         try:
             outcome = site_apply(root=_read(file), dry_run=dry_run, strategy=strategy, name=name)
         except SiteConflict as error:
-            raise CommandError(_listed(f"{opening} {_CONFLICTS}", error.problems)) from None
+            raise CommandError(_format_problems(f"{opening} {_CONFLICTS}", error.problems)) from None
         except DocumentError as error:
-            raise CommandError(_listed(opening, error.problems)) from None
+            raise CommandError(_format_problems(opening, error.problems)) from None
         except Conflict as error:
             raise CommandError(f"{opening} {error.message}") from None
         self._report(outcome, dry_run)
@@ -63,7 +63,7 @@ class Command(BaseCommand):
         for warning in outcome.warnings:
             self.stderr.write(f"Warning: {warning}", style_func=self.style.WARNING)
         if outcome.kept:
-            self.stderr.write(_listed(_KEPT, outcome.kept), style_func=self.style.WARNING)
+            self.stderr.write(_format_problems(_KEPT, outcome.kept), style_func=self.style.WARNING)
         if dry_run and outcome.changes:
             self.stdout.write("\nThis was a dry run: nothing was stored.")
 
@@ -75,9 +75,9 @@ class Command(BaseCommand):
                 self.stdout.write(f"  {user.username}  {link}")
 
 
-def _listed(opening: str, remarks: list[Problem]) -> str:
-    lines = list(map(str, remarks[:_REMARKS_SHOWN]))
-    if more := len(remarks) - len(lines):
+def _format_problems(opening: str, problems: list[Problem]) -> str:
+    lines = list(map(str, problems[:_MAX_PROBLEMS_SHOWN]))
+    if more := len(problems) - len(lines):
         lines.append(f"... and {more} more.")
     return "\n  ".join([opening, *lines])
 

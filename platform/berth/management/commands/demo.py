@@ -7,14 +7,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 from django.db import connection, transaction
 
 from accounts.models import User
-from berth.demo.dumps import KUBECTL, Dump, DumpError, StoredDump, read_dump
+from berth.demo.dumps import KUBECTL, Dump, DumpError, read_dump
 from berth.demo.seed import CLUSTER, demo_seed, dump_seed, sign_in_table
-from berth.server.supervisor import listen, listener_url, serve, stop_signal
+from berth.server.supervisor import listen, serve, stop_signal
 from core.database import migrate_if_needed
 from resources.collector.poller import collect
 from resources.models import Cluster
@@ -49,7 +50,7 @@ class Command(BaseCommand):
                     time.sleep(0.1)
             return
         with suppress(KeyboardInterrupt), listen(host, port) as listener, _demo_cluster(dump):
-            serve(listener, workers=2, announce=lambda: self._announce(listener_url(listener)))
+            serve(listener, workers=2, announce=self._announce)
 
     def _read(self, file: str) -> Dump:
         try:
@@ -75,11 +76,12 @@ def _demo_cluster(dump: Dump | None) -> Iterator[None]:
     with _demo_lock(home):
         _refuse_real_site()
         migrate_if_needed()
-        stored = StoredDump(home / "cluster-dump.json")
-        if dump and Cluster.objects.exists() and not stored.exists():
+        stored = home / "cluster-dump.json"  # It holds the dump that the demo was last started with.
+        previous = msgspec.json.decode(stored.read_bytes(), type=Dump) if stored.exists() else None
+        if dump and Cluster.objects.exists() and not previous:
             raise CommandError(f"{home} holds the demo of the made-up cluster. Set another BERTH_HOME for the dump.")
-        dump = dump or stored.read()
-        with _dumped_cluster(dump, stored) if dump else _builtin_cluster():
+        dump = dump or previous
+        with _dumped_cluster(dump, stored, has_changed=dump != previous) if dump else _builtin_cluster():
             yield
 
 
@@ -94,8 +96,8 @@ def _builtin_cluster() -> Iterator[None]:
 
 
 @contextmanager
-def _dumped_cluster(dump: Dump, stored: StoredDump) -> Iterator[None]:
-    folder, is_new = settings.BERTH_HOME / "sandbox", dump != stored.read() or not Cluster.objects.exists()
+def _dumped_cluster(dump: Dump, stored: Path, *, has_changed: bool) -> Iterator[None]:
+    folder, is_new = settings.BERTH_HOME / "sandbox", has_changed or not Cluster.objects.exists()
     if is_new:
         (folder / "state.json").unlink(missing_ok=True)
     with ExitStack() as stack:
@@ -106,7 +108,9 @@ def _dumped_cluster(dump: Dump, stored: StoredDump) -> Iterator[None]:
         if is_new:
             with transaction.atomic():
                 dump_seed()
-                stored.write(dump)
+                draft = stored.with_suffix(".draft")
+                draft.write_bytes(msgspec.json.encode(dump))
+                draft.replace(stored)
         else:
             _resume(box.kubeconfig)
         yield

@@ -24,10 +24,10 @@ class Command(BaseCommand):
         if has_database:
             self._show(check_site())
             self._show_clusters()
-        tally = f"Failures: {self._levels[Level.FAILED]}. Warnings: {self._levels[Level.WARNING]}."
+        counts = f"Failures: {self._levels[Level.FAILED]}. Warnings: {self._levels[Level.WARNING]}."
         if self._levels[Level.FAILED]:
-            raise CommandError(tally if has_database else f"{tally} The clusters are checked once the database works.")
-        self.stdout.write(f"\n{tally}")
+            raise CommandError(counts + ("" if has_database else " The clusters are checked once the database works."))
+        self.stdout.write(f"\n{counts}")
 
     def _show_clusters(self) -> None:
         if not (clusters := Cluster.objects.all()):

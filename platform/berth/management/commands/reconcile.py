@@ -15,7 +15,7 @@ _MAX_IDS_TO_SKIP = 10**9
 
 class Command(BaseCommand):
     help = "Reconcile a restored database with the clusters, and end its pause. It changes no cluster."
-    may_be_a_rehearsal = False
+    may_be_a_rehearsal = False  # If so, another Berth that runs on the clusters is reported, but is no error.
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(

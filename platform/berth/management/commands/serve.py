@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from berth.server.supervisor import listen, listener_url, require_shared_state, serve
+from berth.server.supervisor import listen, require_shared_state, serve
 from core.database import migrate_if_needed
 
 
@@ -20,10 +20,8 @@ class Command(BaseCommand):
         with listen(host, port) as listener:
             migrate_if_needed()
             require_shared_state()
-            serve(
-                listener, workers=workers, background=not web_only, announce=lambda: self._say(listener_url(listener))
-            )
+            serve(listener, workers=workers, background=not web_only, announce=self._announce)
 
-    def _say(self, address: str) -> None:
+    def _announce(self, address: str) -> None:
         self.stdout.write(f"Berth is at {address}")
         self.stdout.flush()
