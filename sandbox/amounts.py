@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from decimal import Decimal
 from functools import lru_cache
 
 from kubernetes.utils import parse_quantity
@@ -14,7 +15,8 @@ Amounts = Counter[str]
 @lru_cache(maxsize=4096)
 def _parse_thousandths(text: str) -> int:
     try:
-        return int(math.ceil(parse_quantity(text) * 1000))
+        quantity: Decimal = parse_quantity(text)
+        return math.ceil(quantity * 1000)
     except (ValueError, ArithmeticError):
         raise ValueError(f"{text!r} is not a quantity") from None
 
