@@ -18,7 +18,7 @@ from planning.cycle import CycleContext, CyclePlan, CycleState
 from planning.devices import is_synthetic
 from planning.free_resources import FreeResources, SerializedFree
 from planning.index import get_index
-from planning.ordering import QueueRules, Rank, without_tie_breaks
+from planning.ordering import Ordering, QueueRules, Rank, without_tie_breaks
 from planning.quota import ProjectUsage, Usage
 from planning.reasons import Basis, Verdict
 from planning.request import Request
@@ -27,6 +27,7 @@ from planning.simulation import MAX_EFFORT, Simulation, Start, effort_per_cycle,
 from planning.snapshot import CPU, MEMORY, PODS, Snapshot
 
 _MAX_UNSIMULATED_AHEAD = 10  # A candidate gets no estimate if more jobs than this are ahead of it and not simulated.
+_EXACT_LENGTHS = 8  # A candidate behind fewer jobs than this gets a timeline without any job that it overtakes.
 
 
 class Checkpoint(NamedTuple):
@@ -71,12 +72,14 @@ def simulate_schedule(plan: CyclePlan, only_for: Rank | None = None) -> Simulate
 
 
 def _choose_timelines(plan: CyclePlan) -> list[Rank | None]:
-    """Returns each timeline's `until`. Their lengths double, as far as the effort allows."""
+    """Returns each timeline's `until`. After the first few their lengths double, as far as the effort allows."""
     waiting = [rank for rank, (_, decision) in zip(plan.ranks, plan.decisions, strict=True) if decision.waits]
+    if plan.context.rules.ordering == Ordering.HRN:  # A candidate has not waited yet, so it has the worst score.
+        return [*waiting[:1], None]
     front = [without_tie_breaks(rank) for rank in waiting[: MAX_EFFORT // 10 // effort_per_cycle(plan.before) + 1]]
     # A candidate loses every tie, so it can enter the queue only where the score changes.
     entries = [number for number in range(len(front)) if number == 0 or front[number] != front[number - 1]]
-    lengths = (0, *(2**exponent for exponent in range(len(front).bit_length())))
+    lengths = (*range(_EXACT_LENGTHS), *(2**exponent for exponent in range(len(front).bit_length())))
     chosen = sorted({bisect_left(entries, length) for length in lengths} - {len(entries)})
     return [*(waiting[entries[each]] for each in chosen), None]
 
