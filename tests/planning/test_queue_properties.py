@@ -201,7 +201,7 @@ def test_a_column_answers_as_its_numbers_would(values, data):
         assert list(members(column.at_least(amount))) == [at for at, value in enumerate(counted) if value >= amount]
         among = data.draw(st.integers(1, 2 ** len(values) - 1))
         chosen = [counted[at] for at in members(among)]
-        assert (column.of(column.lowest(among)), column.of(column.highest(among))) == (min(chosen), max(chosen))
+        assert (column.value(column.lowest(among)), column.value(column.highest(among))) == (min(chosen), max(chosen))
         at, change = data.draw(st.integers(0, len(values) - 1)), data.draw(st.integers(-(2**41), 2**41))
         values[at] += change
         column.add([(at, change)])
