@@ -35,7 +35,7 @@ class QueueItem:
 def _load_open_positions(cluster: Cluster, device_types: set[str]) -> dict[int, QueuePosition]:
     """Returns the last cycle's positions by job id, without the jobs that have left the queue since.
 
-    That cycle may be old, because none follows once the queue is empty. A long queue is not checked.
+    A long queue is not checked, because that would be too slow.
     """
     positions = {pk: each for pk, each in load_positions(cluster.pk).items() if each.device_type in device_types}
     if not positions:

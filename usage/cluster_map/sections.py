@@ -210,7 +210,7 @@ class Section:
 
     @property
     def _layout(self) -> Layout:
-        return self._occupancy.memoize((self.pool.name, "layout"), partial(build_layout, self.pool))
+        return build_layout(self.pool)
 
     @cached_property
     def _selected(self) -> NodeSet:

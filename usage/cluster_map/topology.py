@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from weakref import WeakKeyDictionary
+
+from cachetools import cached
 
 from planning.snapshot import Node, Pool
 
@@ -54,6 +57,7 @@ class Layout:
     labels: list[Label]
 
 
+@cached(WeakKeyDictionary(), key=lambda pool: pool)  # A new snapshot reuses the pools whose nodes have not changed.
 def build_layout(pool: Pool) -> Layout:
     keys = set(chain.from_iterable(node.labels for node in pool.nodes))
     labels = find_dividing_labels(pool.nodes, (key for key in keys if not _NOISE.match(key)))

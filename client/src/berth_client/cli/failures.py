@@ -43,7 +43,9 @@ _NEXT_STEPS = {
     ),
 }
 _OPTIONS = {
-    **{name: f"--{name}" for name in ("project", "name", "image", "nodes", "cpu", "memory", "framework", "env")},
+    **{
+        name: f"--{name}" for name in ("project", "name", "image", "nodes", "cpu", "memory", "disk", "framework", "env")
+    },
     **{name: f"--{name}" for name in ("priority", "retries", "preemptible", "kind", "worker", "attempt")},
     "deviceType": "--type",
     "devicesPerNode": "--devices",
