@@ -73,7 +73,7 @@ def job_submit(
             return repeat
         raise
 
-    # 5. Add the job to this process's cached plan, so that the next forecast counts it.
+    # 5. Add the job to this process's cached plan, to spare the next forecast a query.
     forecast_cache.plans[job.cluster_id].add_submitted(job, candidate.request)
     return SubmitResult(job, [event for event in events if event.job_id == job.pk])
 
@@ -86,7 +86,7 @@ def build_job(candidate: Candidate) -> Job:
         user=candidate.membership.user,
         cluster=candidate.cluster,
         device_type=candidate.plan.inventory.types[spec.device_type],
-        awaiting=request.delay is not None,
+        awaiting=request.delay is not None,  # Only unmet dependencies delay a candidate.
         work_key=work_key(request.owner, spec.image, spec.command),
         **spec.replace(share=candidate.share).columns(),
     )
@@ -112,7 +112,8 @@ class QueuedLimit:
 
     def check(self, *, user: User, adding: int, last_job: int) -> None:
         most, (counted_at, counts) = settings.BERTH_QUEUED_JOBS_PER_USER, self._counted
-        if not most or 0 <= last_job - counted_at <= most - adding - counts.get(user.pk, 0):
+        submitted_since, headroom = last_job - counted_at, most - adding - counts.get(user.pk, 0)
+        if not most or 0 <= submitted_since <= headroom:
             return
         counts = dict(Job.objects.filter(state=State.QUEUED).order_by().values_list("user").annotate(Count("pk")))
         self._counted = last_job, counts

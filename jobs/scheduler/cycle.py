@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from more_itertools import chunked
 
 from accounts.models import Membership
-from core.tasks import Task, wake
+from core.tasks import Task, wake, wake_clusters
 from jobs.codes import RunCode, State
 from jobs.lifecycle.dependencies import dependencies_resolve
 from jobs.lifecycle.transitions import Admission, attempt_stop, jobs_admit, ownerless_jobs_cancel
@@ -113,10 +113,11 @@ class ClusterScheduler:
 
         # 6. Stop the preempted jobs. The jobs that need their nodes start in a later cycle.
         victims = {job.id for _, decision in decisions if decision.preemption for job in decision.preemption.victims}
-        for attempt in Attempt.objects.filter(job__in=victims, ended_at=None, allocation__borrowed=True):
+        preemptible = Attempt.objects.filter(ended_at=None, allocation__borrowed=True)  # These are charged no quota.
+        for attempt in preemptible.filter(job__in=victims):
             attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
 
-        # 7. Hand the slower work to other tasks: `run_estimate` below, and overflow to other clusters.
+        # 7. Hand the slower work to other tasks: `foresee`, which is `run_estimate` below, and `overflow`.
         wake(Task.FORESEE, cluster.pk)
         _wake_overflow(cluster)
 
@@ -138,7 +139,7 @@ class ClusterScheduler:
         cluster = Cluster.objects.get(pk=cluster.pk)  # The caller's copy may be older than the versions.
         snapshot, queue = self.reader.read_with_queue(cluster, versions)
         plan = plan_cycle(snapshot.state, queue, CycleContext(snapshot.state, load_rules(cluster, snapshot.state)))
-        last_job = max([versions.last_job, *(request.id for request in queue[-1:]), *snapshot.admitted_jobs])
+        last_job = max([versions.last_job, *(request.id for request in queue), *snapshot.admitted_jobs])
         origin = Origin(versions, time.time(), len(queue) + len(snapshot.admitted_jobs), last_job)
         return CycleResult(cluster, origin, snapshot, plan)
 
@@ -153,7 +154,8 @@ class ClusterScheduler:
         jobs = [locked[pk] for pk in placements if pk in locked]
 
         snapshot, policies = self.reader.read(cluster), Policies({job.owner for job in jobs})
-        state = CycleState(snapshot.state, CycleContext(snapshot.state))  # The plan has already applied the rules.
+        # The queue's order and the reservations are left out, because the plan has applied them in choosing the nodes.
+        state = CycleState(snapshot.state, CycleContext(snapshot.state))
         admissions = []
         for job, request in zip(jobs, load_requests(jobs, snapshot.inventory, policies), strict=True):
             if placement := state.decide(request, planned=placements[job.pk].pods).placement:
@@ -163,6 +165,7 @@ class ClusterScheduler:
         wake(Task.TRACK, cluster.pk)
 
     def _can_skip_cycle(self, cluster: Cluster, versions: CacheVersions) -> bool:
+        """A cycle is needed if jobs or settings have changed, devices have come free, or the last plan is old."""
         last = self._last_cycle
         if last is None or last.version != versions.summary:
             return False
@@ -213,5 +216,4 @@ def multi_cluster_links(cluster: Cluster) -> QuerySet[ProjectCluster]:
 
 
 def _wake_overflow(cluster: Cluster) -> None:
-    for cluster_id in set(multi_cluster_links(cluster).values_list("cluster_id", flat=True)):
-        wake(Task.OVERFLOW, cluster_id)
+    wake_clusters(Task.OVERFLOW, multi_cluster_links(cluster).values_list("cluster_id", flat=True))
