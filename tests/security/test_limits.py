@@ -199,4 +199,4 @@ def test_jobs_are_counted_again_only_when_the_ids_given_out_could_fill_the_limit
     user = lab.user()
     for last_job, queries in [(19_999, 0), (20_000, 1), (39_999, 0), (40_000, 1), (7, 1)]:
         with django_assert_num_queries(queries):
-            submit.queued_limit_check(user=user, adding=1, last_job=last_job)
+            submit.queued_limit.check(user=user, adding=1, last_job=last_job)
