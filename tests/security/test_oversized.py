@@ -90,7 +90,7 @@ def test_a_file_is_checked_up_to_its_hundredth_error(lab):
     reply = lab.client().post("/api/v1/job-files/parse", {"file": SimpleUploadedFile("a", text.encode())}, "multipart")
     faults = reply.json()["faults"]
     assert [fault["line"] for fault in faults] == [None, *range(1, 100)]
-    assert "more faults" in faults[0]["message"]
+    assert "more problems" in faults[0]["message"]
 
 
 def test_a_site_of_a_million_values_is_refused(lab):
