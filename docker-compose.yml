@@ -82,7 +82,7 @@ services:
     command: [celery, --quiet, --app=berth, worker, --queues=collector, --pool=threads, --concurrency=8, --prefetch-multiplier=16, --without-mingle, --without-gossip]
     healthcheck: *heartbeat
 
-  # One process, so that each pass over a queue finds in memory what the last one read.
+  # One process, so that each scheduling cycle finds in memory what the last one read.
   planner:
     <<: *berth
     network_mode: service:loopback

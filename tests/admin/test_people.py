@@ -78,13 +78,13 @@ def test_caps_are_typed_as_quantities(lab, console):
 
 def test_a_member_quota_wakes_admission_and_shows_its_use(lab, console, django_capture_on_commit_callbacks):
     lab.start(2)
-    duty = TaskState.objects.get_or_create(cluster=lab.cluster, name="admit")[0]
+    task = TaskState.objects.get_or_create(cluster=lab.cluster, name="admit")[0]
     member = Membership.objects.get(user__username="owner")
     row = {"quotas-TOTAL_FORMS": 1, "quotas-0-device_type": DeviceType.objects.get().pk, "quotas-0-devices": 5}
     with django_capture_on_commit_callbacks(execute=True):
         console.save(member, row)
-    duty.refresh_from_db()
-    assert duty.run_requested
+    task.refresh_from_db()
+    assert task.run_requested
     assert "T4: 2 of 5" in console.text(member)
     assert "T4: 2 of 64" in console.text(Project, "changelist")
 

@@ -26,17 +26,17 @@ def grant(lab, amount, user="owner", by="manager", hours=1, **fields):
     return lab.post(RAISES, {"user": user, "deviceType": "T4", "amount": amount, "endsAt": end, **fields}, by)
 
 
-def standing(lab, user="owner", name="T4"):
+def quota_status(lab, user="owner", name="T4"):
     return next(each for each in lab.get("/quotas", user).json()["results"][0]["quotas"] if each["deviceType"] == name)
 
 
 def test_an_increase_expires_by_itself_and_stops_no_job(lab):
     made = grant(lab, 2, reason="Deadline").json()
-    assert (standing(lab)["limit"], standing(lab)["raises"]) == (4, [made])
+    assert (quota_status(lab)["limit"], quota_status(lab)["raises"]) == (4, [made])
     job_id = lab.start(4)
     with later(3601):
         lab.step()
-        assert (standing(lab)["limit"], standing(lab)["raises"], lab.states(job_id)) == (2, [], ["running"])
+        assert (quota_status(lab)["limit"], quota_status(lab)["raises"], lab.states(job_id)) == (2, [], ["running"])
         assert codes(lab.forecast(3)) == ["over_quota"]
 
 
@@ -44,16 +44,16 @@ def test_a_projects_increase_reaches_members_without_a_quota_and_caps_a_members_
     assert "room for 2 more" in grant(lab, 3).json()["detail"]
     assert grant(lab, 4, user=None, by="admin").json()["user"] is None
     grant(lab, 5, hours=2)
-    assert [standing(lab, user)["limit"] for user in ("owner", "teammate")] == [7, 8]
+    assert [quota_status(lab, user)["limit"] for user in ("owner", "teammate")] == [7, 8]
     with later(3601):
-        assert standing(lab)["limit"] == 4
+        assert quota_status(lab)["limit"] == 4
 
 
 def test_increases_of_a_shared_type_add_up_part_by_part(lab):
     lab.set_quota(1, user="owner", device_type=S)
     for amount in (1, {"cores": 50}, {"memory": "4Gi"}):
         assert grant(lab, amount, deviceType=S).status_code == 201
-    found = standing(lab, name=S)
+    found = quota_status(lab, name=S)
     assert (found["cores"]["limit"], found["memory"]["limit"]) == (250, 36 * 1024)
     assert "room for 28 GiB" in grant(lab, {"memory": "29Gi"}, deviceType=S).json()["detail"]
 
@@ -90,7 +90,7 @@ def test_the_managers_page_adds_and_ends_an_increase(lab, client):
     page = client.post("/quotas", {**form, "devices": "1"}, follow=True).text
     assert ("Increased by 1 until <time" in page, "&lt;b&gt;Paper" in page) == (True, True)
     client.post("/quotas", {"end": QuotaRaise.objects.get().pk})
-    assert standing(lab)["limit"] == 2
+    assert quota_status(lab)["limit"] == 2
 
 
 def test_the_admin_adds_an_increase(lab):

@@ -34,7 +34,7 @@ def put(lab, project, member=None, default=None, name=S):
     return lab.client("admin").put("/api/v1/site", {"projects": [entry]})
 
 
-def standing(lab, name=S):
+def quota_status(lab, name=S):
     return next(each for each in lab.get("/quotas").json()["results"][0]["quotas"] if each["deviceType"] == name)
 
 
@@ -64,14 +64,14 @@ def test_omitted_parts(lab):
         (LONG, {"cores": 900}, {"memory": "1Gi"}, 150, 20),
     ]:
         assert put(lab, project, member, default).status_code == 200
-        found = standing(lab)
+        found = quota_status(lab)
         assert (found["limit"], found["cores"]["limit"], found["memory"]["limit"]) == (cores / 100, cores, gib * 1024)
 
 
 def test_jobs_count_against_cores_and_memory_and_are_shown_as_fractions(lab):
     put(lab, LONG, {"cores": 50, "memory": "5Gi"})
     lab.start(2, deviceType=S, share={"cores": 20, "memory": "2Gi"})
-    found = standing(lab)
+    found = quota_status(lab)
     assert (found["used"], found["left"], found["cores"]["used"], found["memory"]["used"]) == (0.4, 0.1, 40, 4096)
     asks = [{"cores": 10, "memory": "1Gi"}, {"cores": 11, "memory": "1Gi"}, {"cores": 10, "memory": "2Gi"}]
     assert [codes(lab.forecast(1, deviceType=S, share=ask)) for ask in asks] == [[], *[["quota_in_use"]] * 2]
@@ -96,7 +96,7 @@ def test_an_invalid_long_form_names_its_key(lab):
     ]:
         [error] = put(lab, value, name=name).json()["errors"]
         assert (error["field"], words in error["message"]) == (f"projects[0].quotas.{name}{place}", True)
-    assert (standing(lab, "T4")["cores"], standing(lab, "T4")["memory"]) == (None, None)
+    assert (quota_status(lab, "T4")["cores"], quota_status(lab, "T4")["memory"]) == (None, None)
 
 
 def test_a_manager_sets_parts_within_the_projects(lab):
@@ -136,7 +136,7 @@ def test_a_members_row_in_the_admin_gives_every_part_of_their_quota(lab):
 
 
 def test_no_cards_beside_cores_or_memory_is_refused_everywhere(lab):
-    words, before = "0 cards cannot go with cores or memory", standing(lab)
+    words, before = "0 cards cannot go with cores or memory", quota_status(lab)
     for zero in ({"devices": 0, "cores": 50}, {"devices": 0, "memory": "4Gi"}):
         for reply in (
             put(lab, zero),
@@ -150,12 +150,12 @@ def test_no_cards_beside_cores_or_memory_is_refused_everywhere(lab):
     quota = ProjectQuota.objects.get(device_type__name=S)
     assert words in Console(signed_in(lab, "admin")).save(quota, {"devices": 0, "cores": 50}).text
     assert words in send(lab, f"project,user,deviceType,limit,cores\nvision,owner,{S},0,50")["faults"][0]["message"]
-    assert standing(lab) == before
+    assert quota_status(lab) == before
     assert put(lab, 4, member={"devices": 0, "cores": 0}).status_code == 200
-    assert standing(lab)["cores"]["limit"] == 0
+    assert quota_status(lab)["cores"]["limit"] == 0
     body = {"user": "owner", "deviceType": S, "amount": {"devices": 0, "cores": 50}}
     lab.post("/projects/vision/raises", body | {"endsAt": timezone.now() + timedelta(days=1)}, "admin")
-    assert standing(lab)["cores"]["limit"] == 50
+    assert quota_status(lab)["cores"]["limit"] == 50
 
 
 @pytest.mark.parametrize(
@@ -169,9 +169,9 @@ def test_an_upgrade_keeps_what_such_quotas_allowed(lab, project, default, own):
     if own:
         MemberQuota.objects.create(membership=lab.user().memberships.get(), device_type=quota.device_type)
         MemberQuota.objects.update(devices=own[0], cores=own[1], memory_mib=own[2])
-    before = standing(lab)
+    before = quota_status(lab)
     import_module("quotas.migrations.0003_no_zero_beside_shares").replace_zeros(apps, None)
-    assert standing(lab) == before
+    assert quota_status(lab) == before
     assert lab.client("admin").put("/api/v1/site", lab.get("/site", "admin").json()).json()["changes"] == []
 
 

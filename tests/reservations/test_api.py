@@ -133,13 +133,13 @@ def test_a_node_that_left_does_not_stand_in_the_way_of_a_change(site):
 
 
 def test_each_write_wakes_admission(site, django_capture_on_commit_callbacks):
-    duty = TaskState.objects.get_or_create(cluster=site.cluster, name="admit")[0]
+    task = TaskState.objects.get_or_create(cluster=site.cluster, name="admit")[0]
 
     def wakes(write):
-        duty.save()
+        task.save()
         with django_capture_on_commit_callbacks(execute=True):
             write()
-        return TaskState.objects.get(pk=duty.pk).run_requested
+        return TaskState.objects.get(pk=task.pk).run_requested
 
     assert wakes(lambda: reserve(site))
     made = listed(site, "admin")["deadline"]

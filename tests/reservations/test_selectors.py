@@ -24,8 +24,6 @@ def test_reserved_nodes_are_those_open_now_for_somebody_else(site):
     reserve(site)
     reserve(site, name="spare", purpose="spares", deviceType="T4", count=1)
     reserve(site, name="tomorrow", purpose="maintenance", nodes=["big"], startsAt=in_hours(24))
-    ledger = ClusterState(
-        load_inventory_snapshot(load_inventory(site.cluster)).snapshot, now=timezone.now().timestamp()
-    )
-    assert find_reserved_nodes(site.cluster, ledger, set()) == {"n1": "deadline", "n2": "spare"}
-    assert find_reserved_nodes(site.cluster, ledger, {site.project.pk}) == {"n2": "spare"}
+    state = ClusterState(load_inventory_snapshot(load_inventory(site.cluster)).snapshot, now=timezone.now().timestamp())
+    assert find_reserved_nodes(site.cluster, state, set()) == {"n1": "deadline", "n2": "spare"}
+    assert find_reserved_nodes(site.cluster, state, {site.project.pk}) == {"n2": "spare"}

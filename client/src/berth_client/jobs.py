@@ -72,7 +72,7 @@ class Job(Record):
         return self.array is not None and self.array.id == self.id
 
     def alone(self) -> "Job":
-        """Returns the same job, standing only for itself even if it is an array's first."""
+        """Returns the same job, as a single job even if it is an array's first."""
         return build_job(self._transport, self._answer, alone=True)
 
     def refresh(self) -> Self:
