@@ -8,7 +8,7 @@ from django.utils import timezone
 from jobs.models import Attempt, Log, PendingCleanup
 from jobs.reconciler import attempts, log_collector
 from jobs.reconciler.garbage_collection import FULL_SCAN_INTERVAL
-from jobs.reconciler.observation import due_attempts
+from jobs.reconciler.observation import due_attempts, is_watched
 from kube.client import Connection
 from kube.errors import NotFound, Unavailable
 from resources.models import ReconcileRequest
@@ -40,6 +40,13 @@ def end(lab, program):
 def lose_events(lab):
     lab.collect()
     ReconcileRequest.objects.all().delete()
+
+
+def test_the_lab_watches_its_cluster_unless_told_to_poll(lab):
+    lab.collect()
+    assert is_watched(lab.cluster)
+    lab.stop_watching()
+    assert not is_watched(lab.cluster)
 
 
 def test_a_quiet_cluster_is_not_asked_and_an_event_takes_a_job_to_its_end(lab, running, monkeypatch):

@@ -143,4 +143,4 @@ def test_prometheus_scrapes_with_the_example_configuration(lab, live_server, met
         assert wait_until(lambda: values('up{job="berth"} == 1'), 60)
         assert values('berth_open_jobs{cluster="main", state="running"}') == ["1"]
         assert values("berth_wait_seconds_count") == values("berth_admissions_total") == ["1"]
-        assert values('berth_duty_age_seconds{duty="admit"}') == ["+Inf"]
+        assert 0 < float(*values('berth_duty_age_seconds{duty="admit"}')) < 120

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from runner.registry import DEFAULT_QUEUE, dedicated_queues
 from tests.support import programs
 from tests.support.processes import ROOT
 
@@ -88,10 +89,10 @@ def test_a_real_cluster_gets_no_sandbox_and_none_of_the_demos_data(checkout):
         assert volume["name"] != real["volumes"][name]["name"]
 
 
-def test_every_queue_has_a_service_of_its_own(checkout, settings):
+def test_every_queue_has_a_service_of_its_own(checkout):
     services = stack(checkout)["services"]
     options = [word for name in WORKERS for word in services[name]["command"] if word.startswith("--queues=")]
-    assert sorted(options) == sorted(f"--queues={queue}" for queue in settings.CELERY_TASK_QUEUES)
+    assert sorted(options) == sorted(f"--queues={queue}" for queue in (DEFAULT_QUEUE, *dedicated_queues()))
 
 
 def test_settings_in_the_env_file_reach_the_pages_and_the_workers(checkout):

@@ -111,8 +111,8 @@ def test_unlinking_takes_away_what_the_groups_gave(apply):
 
 
 def test_a_user_without_an_identity_cannot_be_left_to_groups(lab, console, refused):
-    [output] = refused(vision(members=[{"user": "teammate", "fromGroups": True}]))
-    assert "Only someone with an OIDC or LDAP identity" in output
+    [told] = refused(vision(members=[{"user": "teammate", "fromGroups": True}]))
+    assert "Only someone with an OIDC or LDAP identity" in told
     assert "Only someone with" in console.save(lab.project, {"memberships-2-from_groups": "on"}).text
     assert role_of("teammate") == "member"
 
@@ -133,5 +133,5 @@ def test_a_user_who_is_added_with_an_identity_gets_no_password_link(console):
     ],
 )
 def test_a_wrong_link_is_refused(refused, identity, problem):
-    [output] = refused({"users": [{"name": "teammate", "identities": [identity]}]})
-    assert output.endswith(problem)
+    [told] = refused({"users": [{"name": "teammate", "identities": [identity]}]})
+    assert told.endswith(problem)

@@ -77,9 +77,9 @@ def test_every_way_out_ends_access_and_cancels_queued_jobs_at_once(lab, console,
     assert lab.get(f"/jobs/{others}").status_code == (401 if off else 404)
 
 
-@pytest.mark.parametrize(("site", "told"), [(OFF, "was switched off"), (WITHOUT_OWNER, "no longer a member")])
+@pytest.mark.parametrize(("site", "told"), [(OFF, "was deactivated"), (WITHOUT_OWNER, "no longer a member")])
 def test_a_running_job_goes_on_and_the_timeline_tells_why_a_queued_one_ended(
-    lab, console, apply, committed, site, output
+    lab, console, apply, committed, site, told
 ):
     running, queued = lab.start(8), lab.submit(8)
     with committed():
@@ -89,7 +89,7 @@ def test_a_running_job_goes_on_and_the_timeline_tells_why_a_queued_one_ended(
         apply(site, "--overwrite")
     lab.step()
     assert lab.states(running, queued) == ["running", "cancelled"]
-    assert any(output in event["message"] for event in lab.job(queued)["events"])
+    assert any(told in event["message"] for event in lab.job(queued)["events"])
 
 
 def test_jobs_in_other_projects_stay(lab, console, apply, committed):

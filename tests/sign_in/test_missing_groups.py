@@ -91,11 +91,11 @@ def test_a_null_in_the_user_info_does_not_hide_the_tokens_groups(provider, clien
 
 
 @pytest.mark.parametrize(("directory", "told"), [("ldaps://example.org", False), ("", True)])
-def test_a_provider_need_not_send_groups_that_another_gives(lab, provider, apply, settings, client, directory, output):
+def test_a_provider_need_not_send_groups_that_another_gives(lab, provider, apply, settings, client, directory, told):
     identity_sign_in(person=ProviderProfile("ldap", "1", "mei", "", frozenset({"vision"})))
     identities = [{"issuer": "ldap", "subject": "1"}, {"issuer": provider.issuer, "subject": "id-1"}]
     apply({"users": [{"name": "mei", "identities": identities}]})
     settings.BERTH_LDAP_URL = directory
     del provider.person["groups"]
     sign_in(client)
-    assert (roles(client), "mei" in doctor()) == (MEMBER, output)
+    assert (roles(client), "mei" in doctor()) == (MEMBER, told)

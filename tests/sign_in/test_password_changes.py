@@ -44,10 +44,10 @@ def with_the_command(user, monkeypatch, keep=False):
 @pytest.mark.parametrize("change", [on_the_page, through_a_link, with_the_command])
 def test_a_new_password_revokes_the_users_tokens_unless_they_keep_them(lab, owner, monkeypatch, change, keep):
     own, others = token_create(user=owner)[1], token_create(user=lab.user("teammate"))[1]
-    output = change(owner, monkeypatch, keep)
+    told = change(owner, monkeypatch, keep)
     assert lab.user().check_password(NEW)
     assert [with_token(secret).status_code for secret in (own, others)] == [200 if keep else 401, 200]
-    assert bool(re.search("1 token was revoked|tokens revoked: 1", output)) is not keep
+    assert bool(re.search("1 token was revoked|tokens revoked: 1", told)) is not keep
 
 
 def test_only_someone_with_tokens_is_asked_and_a_refused_password_revokes_none(owner, client):

@@ -59,7 +59,7 @@ class SteppedCollector:
 
     def _start(self, connection):
         """Returns False if a collector that the test started holds the lease."""
-        with connection.open("GET", "/version"):  # The informer would retry for ever instead of raising.
+        with connection.open("GET", "/api/v1/nodes", {"limit": 1}):  # The informer would retry instead of raising.
             pass
         if not (lease := DatabaseLease.acquire(Task.WATCH, self._cluster)):
             return False
