@@ -30,6 +30,7 @@ def test_a_cluster_that_never_answers_takes_one_worker_and_delays_no_other(lab, 
         heartbeat_send(cluster)
     with ThreadPoolExecutor(2) as workers, socket.create_server(("127.0.0.1", 0)) as silent:
         write_kubeconfig(tmp_path / "silent", server=f"http://127.0.0.1:{silent.getsockname()[1]}", token="none")
+        east.stop_watching()  # Polling is what takes a worker.
         east.set_cluster(kubeconfig=str(tmp_path / "silent"))
         Inventory.objects.filter(cluster=east.cluster).update(error="timed out")
         stuck = workers.submit(as_a_worker, "collect", east.cluster)
