@@ -62,6 +62,20 @@ class AdmittedJob:
 RELEASE_ORDER = attrgetter("release_order")
 
 
+@dataclass(frozen=True, slots=True)
+class Promise:
+    """The nodes and the quota that are sure to be free for a waiting job from `start` to `end`."""
+
+    job: int
+    owner: Owner
+    device_type: str
+    start: int  # When the job is admitted, at the latest.
+    end: int | None  # When its nodes are free again. None if it has no time limit.
+    latest: int  # What its owner is told: when it is running, at the latest.
+    placement: Placement
+    array: int | None = None
+
+
 def all_pods(jobs: Iterable[AdmittedJob]) -> Iterator[PodAssignment]:
     return (pod for job in jobs for pod in job.pods)
 
@@ -87,6 +101,8 @@ class ClusterState:
         unbound_jobs: int = 0,
         stale: bool = False,
         blocked_projects: Mapping[int, Reason] | None = None,
+        promises: Iterable[Promise] = (),
+        promises_elsewhere: Sequence[Promise] = (),
     ) -> None:
         self.snapshot, self.index, self.now = snapshot, get_index(snapshot), now
         self.usage = usage or Usage()
@@ -96,6 +112,8 @@ class ClusterState:
         self.unbound_jobs = unbound_jobs
         self.stale = stale
         self.blocked_projects = blocked_projects or {}  # Why the cluster takes none of a project's jobs.
+        self.promises = {each.job: each for each in promises}
+        self.promises_elsewhere = promises_elsewhere  # In other clusters. They matter here for their quota.
         self.assumed_total: Counter[str] = Counter()
         self._assume(assumed)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from planning.checks import (
     why_it_is_delayed,
     why_volcano_would_wait,
 )
-from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement, Promise
 from planning.columns import NodeSet
 from planning.fit import why_nodes_are_busy
 from planning.free_resources import FreeResources, PodAssignment
@@ -65,6 +65,7 @@ class Step(NamedTuple):
     placement: Placement | None = None
     victims: tuple[int, ...] = ()
     reservation: StoredReservation | None = None
+    promise: Promise | None = None  # A new promise, or an earlier one than the job had.
 
 
 class CycleState:
@@ -135,6 +136,11 @@ class CycleState:
     def reservations_affecting(self, request: Request) -> list[BackfillReservation]:
         of_project = self._by_project[request.owner.project].values()
         return [*self.node_reservations.values(), *(each for each in of_project if each.free is None)]
+
+    @property
+    def reserved_nodes(self) -> dict[int, NodeSet]:
+        """By waiting job, the nodes that are booked or reserved for it."""
+        return {each.job: each.nodes for each in self.node_reservations.values()}
 
     @property
     def reservations(self) -> list[BackfillReservation]:
@@ -228,6 +234,8 @@ class CyclePlan:
     decisions: list[tuple[Request, Decision]]
     steps: list[Step]
     after: CycleState
+    repairs: dict[int, Promise | None] = field(default_factory=dict)  # By job, for promises that no longer fitted.
+    broken: dict[int, Reason] = field(default_factory=dict)  # By job, for the repairs that cannot keep `latest`.
 
 
 def plan_cycle(cluster: ClusterState, queue: Sequence[Request], context: CycleContext | None = None) -> CyclePlan:

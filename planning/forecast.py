@@ -8,7 +8,7 @@ from math import inf
 
 from planning.checkpoints import StartEstimator
 from planning.checks import Decision
-from planning.cluster_state import ClusterState
+from planning.cluster_state import ClusterState, Promise
 from planning.published import PlanView
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import JobKind, Request, total_needs, worker_needs
@@ -84,6 +84,7 @@ class Forecast:
     notes: tuple[Reason, ...] = ()
     cpu: int | None = None  # What each worker would get, with defaults filled in.
     memory: int | None = None
+    promise: Promise | None = None
 
 
 def forecast(

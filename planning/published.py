@@ -215,7 +215,7 @@ class PlanView:
         if len(self._states) >= _MAX_CACHED_STATES:
             self._states.popitem()
         state = self._states[steps] = CycleState(self.before, self.context)
-        for _, request, placement, victims, reservation in self._steps[:steps]:
+        for _, request, placement, victims, reservation, _promise in self._steps[:steps]:
             if reservation:
                 state.add_reservation(reservation.restore(self._index))
             elif placement:

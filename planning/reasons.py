@@ -54,6 +54,8 @@ class Code(_WithBlocker):
     NODE_TOTALS = "node_totals"
     CHIP_IDS_UNKNOWN = "chip_ids_unknown"
 
+    PROMISE_BROKEN = "promise_broken"  # details["cause"] is a `Cause`.
+
     # Why no distributed job is offered.
     QUOTA_TOO_SMALL = "quota_too_small"
     NO_DEVICES = "no_devices"
@@ -71,6 +73,18 @@ class Ahead(_WithBlocker):
 
 
 _BLOCKERS: dict[str, Blocker] = {member: member.blocker for member in (*Code, *Ahead)}
+
+
+class Cause(StrEnum):
+    """Why a promised start cannot be kept."""
+
+    RESERVATION = "reservation"  # An administrator has reserved its nodes.
+    QUOTA_LOWERED = "quota_lowered"
+    EXTERNAL_PODS = "external_pods"
+    NODES_UNAVAILABLE = "nodes_unavailable"
+    OVERRUN = "overrun"  # Pods took longer than their allowance to stop, be placed or start.
+    HIGHER_PRIORITY = "higher_priority"
+    JOB_BLOCKED = "job_blocked"  # Policy no longer permits the job, or the cluster takes none of its project's jobs.
 
 
 class Basis(StrEnum):

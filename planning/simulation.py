@@ -34,6 +34,7 @@ class Start:
     at: float | None
     basis: Basis
     position: int | None = None  # Among the jobs that wait for the same device type, from 1.
+    waits_for: tuple[int, ...] = ()  # The jobs that must end first.
 
 
 def estimate_starts(plan: CyclePlan) -> dict[int, Start]:
