@@ -29,7 +29,11 @@ class QueuedJob(ResponseSerializer):
 class QueueEntry(ResponseSerializer):
     cluster = serializers.CharField(source="cluster.name")
     deviceType = serializers.CharField(source="queue_position.device_type")
-    position = serializers.IntegerField(source="queue_position.position", help_text=POSITION)
+    position = serializers.IntegerField(
+        source="queue_position.position",
+        allow_null=True,
+        help_text=f"{POSITION} Null for a job of the caller's projects that a change has ruled out. These come last.",
+    )
     nodes = serializers.IntegerField()
     devicesPerNode = serializers.IntegerField()
     share = ShareFields(allow_null=True, help_text="Of each card. Null: whole cards.")

@@ -32,12 +32,24 @@ class QueueItem:
         return self.job.reasons if self.job else []
 
 
+def _load_ruled_out(cluster: Cluster, viewer: User) -> dict[int, QueuePosition]:
+    """Returns the jobs of the viewer's projects that would be refused today, even if their device type is closed."""
+    ruled_out = {pk: each for pk, each in load_positions(cluster.pk).items() if not each.position}
+    if not ruled_out:
+        return {}
+    ours = set(
+        Job.objects.visible_to(viewer).eligible().order_by().filter(cluster=cluster).values_list("pk", flat=True)
+    )
+    return {pk: each for pk, each in ruled_out.items() if pk in ours}
+
+
 def _load_open_positions(cluster: Cluster, device_types: set[str]) -> dict[int, QueuePosition]:
     """Returns the last cycle's positions by job id, without the jobs that have left the queue since.
 
     A long queue is not checked, because that would be too slow.
     """
-    positions = {pk: each for pk, each in load_positions(cluster.pk).items() if each.device_type in device_types}
+    stored = load_positions(cluster.pk)
+    positions = {pk: each for pk, each in stored.items() if each.position and each.device_type in device_types}
     if not positions:
         return {}
     queued = set(Job.objects.eligible().order_by().filter(cluster=cluster).values_list("pk", flat=True)[:_LONG_QUEUE])
@@ -50,11 +62,14 @@ class QueueListing:
     def __init__(self, viewer: User, *, device_type: str = "") -> None:
         self._viewer = viewer
         open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
-        self.clusters = sorted({cluster for cluster, _ in open_types}, key=lambda cluster: cluster.name)
+        everywhere = Cluster.objects.all()
+        ruled_out = [(each, *job) for each in everywhere for job in _load_ruled_out(each, viewer).items()]
+        self.clusters = sorted({cluster for cluster, *_ in (*open_types, *ruled_out)}, key=lambda cluster: cluster.name)
         visible: list[tuple[Cluster, int, QueuePosition]] = []
         for cluster in self.clusters:
             names = {name for where, name in open_types if where == cluster}
             visible += [(cluster, pk, position) for pk, position in _load_open_positions(cluster, names).items()]
+        visible += ruled_out
         self.device_types = sorted({position.device_type for _, _, position in visible} | {device_type} - {""})
         self._positions = [each for each in visible if device_type in ("", each[2].device_type)]
 

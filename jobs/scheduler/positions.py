@@ -16,7 +16,7 @@ from jobs.codes import State
 from jobs.messages import explain
 from jobs.models import Job, QueuePlan
 from planning.cycle import CyclePlan
-from planning.reasons import Basis
+from planning.reasons import Basis, Verdict
 from planning.simulation import estimate_starts
 from resources.models import Cluster
 
@@ -26,7 +26,7 @@ _UNTIL_FIRST_CYCLE = timedelta(seconds=10)
 
 @dataclass(frozen=True, slots=True)
 class QueuePosition:
-    position: int | None
+    position: int | None  # A job that has been ruled out since its submission is stored without one.
     start: datetime | None
     basis: str
     nodes_reserved: bool = False  # The job has a backfill reservation.
@@ -64,8 +64,8 @@ def positions_save(*, cluster: Cluster, plan: CyclePlan) -> None:
     reserved = {each.job for each in plan.after.node_reservations.values()}
     entries = [
         [job.id, job.device_type, start.position, start.at and ceil(start.at), start.basis, job.id in reserved]
-        for job, _ in plan.decisions
-        if (start := starts[job.id]).position
+        for job, decision in plan.decisions
+        if (start := starts[job.id]).position or decision.verdict == Verdict.REFUSED
     ]
     stored = QueuePlan.objects.filter(cluster=cluster)
     if stored.values_list("entries", flat=True).first() != entries:

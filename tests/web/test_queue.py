@@ -1,8 +1,9 @@
 import pytest
+from django.utils.html import escape
 
 from jobs.models import Job, ProjectPolicy
 from tests.support.cluster_objects import node
-from tests.support.lab import later
+from tests.support.lab import codes, later
 from tests.web.test_form import QUEUE, form
 
 
@@ -60,6 +61,42 @@ def test_the_last_job_to_leave_the_queue_is_not_counted(lab, busy):
     lab.post(f"/jobs/{job_id}/cancel")
     lab.work("admit", "foresee")
     assert lab.get("/queue").json()["count"] == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda lab: lab.set_quota(4, user="owner"), "over_quota"),
+        (lambda lab: lab.project.quotas.all().delete(), "device_type_not_allowed"),
+        (lambda lab: (lab.api.delete("/api/v1/nodes/a"), lab.load(node("b", 4))), "size_not_offered"),
+    ],
+)
+def test_a_job_that_a_change_has_ruled_out_stays_listed_for_its_project(lab, busy, visit, change, code):
+    lab.set_quota(8, project="speech")
+    job_id = lab.submit(8, name="too large")
+    change(lab)
+    lab.work("admit", "foresee")
+    for user in ("owner", "teammate", "admin"):
+        (entry,) = lab.get("/queue", user).json()["results"]
+        assert (entry["job"]["id"], entry["position"], codes(entry)) == (job_id, None, [code])
+    page = visit().get("/queue").text
+    assert all(words in page for words in ("too large", "Ruled out", escape(entry["reasons"][0]["message"])))
+    assert lab.get("/queue", "outsider").json()["count"] == 0
+    lab.post(f"/jobs/{job_id}/cancel")
+    assert lab.get("/queue").json()["count"] == 0
+
+
+def test_a_ruled_out_job_comes_last_and_gets_its_position_back(lab, busy):
+    def listed():
+        lab.work("admit", "foresee")
+        return [(each["job"]["id"], each["position"]) for each in lab.get("/queue").json()["results"]]
+
+    lab.set_cluster(ordering="fifo")
+    large, small = lab.submit(8), lab.submit(6, user="teammate")
+    lab.set_quota(4, user="owner")
+    assert listed() == [(small, 1), (large, None)]
+    lab.set_quota(16, user="owner")
+    assert listed() == [(large, 1), (small, 2)]
 
 
 def test_a_stale_cluster_does_not_look_like_an_empty_queue(lab, busy, visit):
