@@ -21,6 +21,7 @@ from core.tasks import Task, wake, wake_clusters
 from jobs.codes import UNFINISHED, EventCode, RunCode, State
 from jobs.credentials import fields_to_store, variables_shown
 from jobs.lifecycle.events import events_record
+from jobs.lifecycle.promises import promises_drop
 from jobs.lifecycle.run_history import work_key
 from jobs.lifecycle.transitions import (
     JOBS_PER_TRANSACTION,
@@ -100,6 +101,7 @@ def _hold(jobs: list[Job], why: Reason) -> None:
     update_rows([(job, {"held": True}) for job in jobs])
     queued = [job for job in jobs if job.state == State.QUEUED]
     update_rows([(job, {"reasons": [why.as_json()]}) for job in queued])
+    promises_drop(job_ids=[job.pk for job in queued])
     # Once a create has been sent, its pods may be running already, and stopping them would run the job twice.
     unsent = [each for each in _load_open_attempts(jobs, lock=True) if not (each.outcome or each.create_sent_at)]
     attempts_stop(attempts=unsent, outcome=State.QUEUED, why=why)
@@ -154,6 +156,7 @@ def jobs_correct(jobs: QuerySet[Job], *, by: User, **changes: Any) -> None:
     for (fields, key), ids in groups.items():
         Job.objects.filter(pk__in=ids).update(**fields_to_store({name: changes[name] for name in fields}), work_key=key)
         _validate_correction(Job.objects.get(pk=ids[0]), fields, first.device_type.name)
+        promises_drop(job_ids=ids)
         events_record(ids, reason(EventCode.CORRECTED, by=by.username, fields=list(fields)))
         wake(Task.ADMIT, first.cluster_id)
 

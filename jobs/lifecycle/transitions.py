@@ -25,6 +25,7 @@ from jobs.lifecycle import retries
 from jobs.lifecycle.counters import count_admissions, count_finished, count_placement
 from jobs.lifecycle.events import attempt_events_record, build_event, events_record, events_save, log_state_change
 from jobs.lifecycle.notifications import notify_finished, notify_started
+from jobs.lifecycle.promises import promise_close, promises_drop
 from jobs.lifecycle.run_history import run_history_record
 from jobs.logs.writing import logs_give_up, logs_open, logs_reconnect
 from jobs.manifests import Manifest, build_manifest
@@ -184,6 +185,7 @@ def attempt_report(
             limit = attempt.time_limit_seconds
             update_row(attempt, started_at=began, reconcile_at=began + timedelta(seconds=limit) if limit else None)
             attempt_events_record([attempt], reason(EventCode.STARTED), at=began)
+            promise_close(job=job)
             wake(Task.KEEP_LOGS, job.cluster_id)
         _record_reachability(attempt, reasons)
         is_first_start = attempt.started_at and not job.started_at
@@ -314,7 +316,8 @@ def load_hold_reasons(jobs: Iterable[Job]) -> dict[int, Reason]:
 
 
 def _return_to_primary(attempt_numbers: Mapping[Job, int | None]) -> None:
-    """Queues each of these jobs in its project's primary cluster."""
+    """Queues each of these jobs in its project's primary cluster, without a promise."""
+    promises_drop(job_ids=[job.pk for job in attempt_numbers])
     links = ProjectCluster.objects.filter(project__in={job.project_id for job in attempt_numbers})
     primaries = {link.project_id: link.cluster for link in links.select_related("cluster").order_by("-position")}
     moved = {job: to for job in attempt_numbers if (to := primaries.get(job.project_id)) and to.pk != job.cluster_id}
@@ -333,6 +336,7 @@ def jobs_finish(*, endings: Sequence[Ending]) -> None:
     jobs = [each.job for each in endings]
     fields: dict[str, Any] = {"held": False, "finished_at": timezone.now()}
     update_rows([_state_change(job, state, why, exit_code=code, **fields) for job, state, why, code in endings])
+    promises_drop(job_ids=[job.pk for job in jobs])
     count_finished(jobs)
     events_save(build_event(job.pk, reason(EventCode.FINISHED, state=job.state)) for job in jobs)
     notify_finished(*jobs)

@@ -4,6 +4,7 @@ from jobs.models.fields import JOB_FIELDS, JOB_KINDS, After, BatchSystem, Framew
 from jobs.models.jobs import ArrayRole, Job, JobQuerySet, JobTemplate
 from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
+from jobs.models.promises import PromiseRevision, StartPromise
 from jobs.models.queue import Publication, QueuePlan, RunHistory
 
 __all__ = [
@@ -27,9 +28,11 @@ __all__ = [
     "MetricCounter",
     "PendingCleanup",
     "ProjectPolicy",
+    "PromiseRevision",
     "Publication",
     "QueuePlan",
     "RunHistory",
+    "StartPromise",
     "Volume",
     "VolumeKind",
 ]

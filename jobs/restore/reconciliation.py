@@ -16,9 +16,10 @@ from accounts.models import Token, User
 from jobs.codes import UNFINISHED, RunCode, State
 from jobs.lifecycle.counters import unknown_jobs_record
 from jobs.lifecycle.events import events_record
+from jobs.lifecycle.promises import promises_drop
 from jobs.lifecycle.transitions import Admission, attempt_adopt, attempt_close, attempt_stop, build_attempt
 from jobs.manifests import pod_names
-from jobs.models import Attempt, FullScan, Job
+from jobs.models import Attempt, FullScan, Job, StartPromise
 from jobs.policy import load_effective_policy
 from jobs.reconciler.diagnosis import container_started_at
 from jobs.reconciler.observation import ObservedState, load_attempts_by_key, observe
@@ -111,6 +112,7 @@ def site_reconcile(*, ids_to_skip: int = IDS_TO_SKIP, keep_tokens: bool = False)
     with transaction.atomic():
         report.adopted = _adopt_latest(unknown)
         _hold_all_but({*report.adopted, *_resolve_open_attempts(seen, report)}, report)
+        promises_drop(job_ids=list(StartPromise.objects.values_list("job", flat=True)))  # They predate the backup.
         FullScan.objects.all().delete()
         adopted = set(Attempt.objects.filter(ended_at=None).values_list("uid", flat=True))
         unknown = [each for each in unknown if each.metadata.uid not in adopted]
