@@ -65,19 +65,26 @@ def validate(request: Request, state: ClusterState) -> Demand | Decision:
 def _validate(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> Demand | Decision:
     assert request.limits is not None
     charge = quota_charge(request, pool)
-    checks = _NO_USAGE.checks(request.owner, pool.name, request.limits, charge, pool.card_memory)
+    checks = _NO_USAGE.checks(request.owner, pool.name, request.limits, charge.without_worth(), pool.card_memory)
     if pool.card_memory and request.share is None:  # One job's whole cards are limited by their number too.
         checks.insert(0, QuotaCheck("member", "devices", request.limits.devices * MILLI, 0, charge.milli_devices))
-    if not request.preemptible and (failed := next((check for check in checks if check.too_large), None)):
-        return _refused(_quota_reason(Code.OVER_QUOTA, failed, pool))
+    if refusal := _over_quota(request, checks, pool):
+        return _refused(refusal)
     # The nodes of a stale inventory may have changed in any way, so any size that some cluster could offer is accepted.
     if stale and could_be_offered(request, pool):
         return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
     if refusal := plugin_refusal(request, pool) or size_refusal(request, pool, device_limit(request, pool)):
         return _refused(refusal)
     shape = get_shape(request, pool, index)
-    refusal = why_it_never_fits(shape)
+    # The surcharge comes last, because more quota would not help a job that fits no node.
+    checks = _NO_USAGE.checks(request.owner, pool.name, request.limits, charge, pool.card_memory)
+    refusal = why_it_never_fits(shape) or _over_quota(request, checks, pool)
     return _refused(refusal) if refusal else Demand(shape, charge)
+
+
+def _over_quota(request: Request, checks: list[QuotaCheck], pool: Pool) -> Reason | None:
+    failed = None if request.preemptible else next((check for check in checks if check.too_large), None)
+    return _quota_reason(Code.OVER_QUOTA, failed, pool) if failed else None
 
 
 def why_it_is_delayed(request: Request, state: ClusterState) -> tuple[Reason, ...]:
@@ -120,6 +127,7 @@ def _refused(why: Reason) -> Decision:
 
 
 def _quota_reason(code: Code, check: QuotaCheck, pool: Pool) -> Reason:
-    scope, resource, *numbers = check
+    scope, resource, *numbers, surcharged = check
     limit, used, asked = map(as_devices, numbers) if resource == "devices" else numbers
-    return reason(code, scope=scope, resource=resource, kind=pool.kind, limit=limit, used=used, asked=asked)
+    details = {"limit": limit, "used": used, "asked": asked} | ({"surcharged": True} if surcharged else {})
+    return reason(code, scope=scope, resource=resource, kind=pool.kind, **details)

@@ -50,7 +50,7 @@ class Use(NamedTuple):
     def of_run(cls, charge: Charge, seconds: float, half_life: float) -> "Use":
         """Returns the usage of a run that ends now."""
         weight = 1 - 0.5 ** (max(0, seconds) / half_life)
-        return cls(charge.milli_devices * weight, charge.cpu * weight, charge.memory * weight)
+        return cls(charge.weight * weight, charge.cpu * weight, charge.memory * weight)
 
 
 class PastUse:
@@ -161,7 +161,7 @@ class FairShare:
         if not isinstance(demand, Demand):
             return 0
         charge = demand.charge
-        devices = {request.device_type: charge.milli_devices}
+        devices = {request.device_type: charge.weight}
         return self._state.index.cached(("size", demand), self._dominant, devices, charge.cpu, charge.memory)
 
     def _dominant(self, milli_devices: Mapping[str, float], cpu: float, memory: float) -> float:

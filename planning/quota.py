@@ -1,11 +1,16 @@
-"""Quota limits, current usage, and the checks of a job against them."""
+"""Quota limits, current usage, and the checks of a job against them.
+
+A member is charged the devices that their jobs hold of a type, or what those jobs' CPU or memory is worth in devices if
+that is more. The difference is the surcharge. It follows from the member's sums, so that small jobs add up too.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 MILLI = 1000  # Devices are charged in thousandths, so that a share of a card is an integer too.
 PERCENT = MILLI // 100
+FREE_WORTH = MILLI // 2  # This much of a member's CPU and memory is free, so a small job needs no quota.
 
 
 class Owner(NamedTuple):
@@ -35,6 +40,7 @@ class Limits(NamedTuple):
     member_card_memory: int | None = None
     project_cores: int | None = None
     project_card_memory: int | None = None
+    other_devices: int = 0  # The project's limits on the other device types, which share its caps with this one.
 
     @property
     def devices(self) -> int:
@@ -60,6 +66,17 @@ class Charge:
     memory: int
     jobs: int = 1
     card_memory: int = 0  # MiB. Only types whose cards can be shared are charged it.
+    # What the CPU and the memory are worth, in thousandths of a device.
+    cpu_worth: int = 0
+    memory_worth: int = 0
+
+    @property
+    def weight(self) -> int:
+        """What the job counts for fair share, in thousandths of a device."""
+        return max(self.milli_devices, self.cpu_worth, self.memory_worth)
+
+    def without_worth(self) -> "Charge":
+        return replace(self, cpu_worth=0, memory_worth=0)
 
 
 class QuotaCheck(NamedTuple):
@@ -70,6 +87,7 @@ class QuotaCheck(NamedTuple):
     limit: int
     used: int
     asked: int
+    surcharged: bool = False  # Whether `used` or `asked` includes a surcharge.
 
     @property
     def too_large(self) -> bool:
@@ -106,25 +124,45 @@ class Usage:
         if owner.project not in self._unshared:
             self.by_project[owner.project] = dict(self.by_project.get(owner.project, _NOTHING))
             self._unshared.add(owner.project)
-        usage = self.by_project[owner.project]
-        for who in (owner.user, _ALL):
-            for key, amount in (
-                (("devices", who, device_type), charge.milli_devices),
-                (("card_memory", who, device_type), charge.card_memory),
-                (("cpu", who, ""), charge.cpu),
-                (("memory", who, ""), charge.memory),
-                (("jobs", who, ""), charge.jobs if who == _ALL else 0),
-            ):
-                if amount:
-                    usage[key] = usage.get(key, 0) + amount * times
+        usage, user = self.by_project[owner.project], owner.user
+        surcharge = self.added_surcharge(owner, device_type, charge, times)
+        for resource, users, name, amount in (
+            ("devices", (user, _ALL), device_type, charge.milli_devices * times + surcharge),
+            ("surcharge", (user, _ALL), device_type, surcharge),
+            ("cpu_worth", (user,), device_type, charge.cpu_worth * times),
+            ("memory_worth", (user,), device_type, charge.memory_worth * times),
+            ("card_memory", (user, _ALL), device_type, charge.card_memory * times),
+            ("cpu", (user, _ALL), "", charge.cpu * times),
+            ("memory", (user, _ALL), "", charge.memory * times),
+            ("jobs", (_ALL,), "", charge.jobs * times),
+        ):
+            for who in users if amount else ():
+                key = resource, who, name
+                usage[key] = usage.get(key, 0) + amount
 
     def remove(self, owner: Owner, device_type: str, charge: Charge) -> None:
         self.add(owner, device_type, charge, -1)
 
+    def added_surcharge(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> int:
+        """The result is negative if the job's devices cover CPU or memory that the member is surcharged for."""
+        get, user = self.by_project.get(owner.project, _NOTHING).get, owner.user
+        before = get(("surcharge", user, device_type), 0)
+        devices = get(("devices", user, device_type), 0) - before + charge.milli_devices * times
+        cpu = get(("cpu_worth", user, device_type), 0) + charge.cpu_worth * times
+        memory = get(("memory_worth", user, device_type), 0) + charge.memory_worth * times
+        excess = max(cpu, memory) - FREE_WORTH - devices
+        return (excess - excess % PERCENT if excess > 0 else 0) - before
+
+    def surcharge(self, who: Owner | int, device_type: str) -> int:
+        """`who` is a member or a project's id. The devices in use include the result."""
+        return self._of_type("surcharge", who, device_type)
+
     def card_memory(self, who: Owner | int, device_type: str) -> int:
-        """`who` is a member or a project's id."""
+        return self._of_type("card_memory", who, device_type)
+
+    def _of_type(self, resource: str, who: Owner | int, device_type: str) -> int:
         project, user = (who, _ALL) if isinstance(who, int) else who
-        return self.by_project.get(project, _NOTHING).get(("card_memory", user, device_type), 0)
+        return self.by_project.get(project, _NOTHING).get((resource, user, device_type), 0)
 
     def member_total(self, owner: Owner, resource: str) -> int:
         return self.by_project.get(owner.project, _NOTHING).get((resource, owner.user, ""), 0)
@@ -141,6 +179,8 @@ class Usage:
     def clearly_fits(self, owner: Owner, device_type: str, limits: Limits, charge: Charge) -> bool:
         """A shortcut around `checks` for the commonest case: whole cards, no caps, and enough of both quotas."""
         asked = charge.milli_devices
+        if charge.cpu_worth > asked or charge.memory_worth > asked:  # No other job can raise the surcharge.
+            asked += self.added_surcharge(owner, device_type, charge)
         return (
             limits.cpu is limits.memory is limits.jobs is None
             and self.member_milli_devices(owner, device_type) + asked <= limits.member_devices * MILLI
@@ -151,12 +191,15 @@ class Usage:
         """`card` is one card's memory if the type's cards can be shared, and otherwise 0."""
         mine = self.member_milli_devices(owner, device_type)
         ours = self.project_milli_devices(owner.project, device_type)
+        added = self.added_surcharge(owner, device_type, charge)
+        devices = charge.milli_devices + added
+        of_member, of_project = (added > 0 or self.surcharge(who, device_type) > 0 for who in (owner, owner.project))
         if card:
             member, project = limits.share_limits(card)
-            cores, memory = charge.milli_devices // PERCENT, charge.card_memory
+            cores, memory = devices // PERCENT, charge.card_memory
             checks = [
-                QuotaCheck("member", "cores", member.cores, mine // PERCENT, cores),
-                QuotaCheck("project", "cores", project.cores, ours // PERCENT, cores),
+                QuotaCheck("member", "cores", member.cores, mine // PERCENT, cores, of_member),
+                QuotaCheck("project", "cores", project.cores, ours // PERCENT, cores, of_project),
                 QuotaCheck("member", "card_memory", member.memory, self.card_memory(owner, device_type), memory),
                 QuotaCheck(
                     "project", "card_memory", project.memory, self.card_memory(owner.project, device_type), memory
@@ -164,8 +207,8 @@ class Usage:
             ]
         else:
             checks = [
-                QuotaCheck("member", "devices", limits.devices * MILLI, mine, charge.milli_devices),
-                QuotaCheck("project", "devices", limits.project_devices * MILLI, ours, charge.milli_devices),
+                QuotaCheck("member", "devices", limits.devices * MILLI, mine, devices, of_member),
+                QuotaCheck("project", "devices", limits.project_devices * MILLI, ours, devices, of_project),
             ]
         caps = (("cpu", limits.cpu, charge.cpu), ("memory", limits.memory, charge.memory), ("jobs", limits.jobs, 1))
         for resource, cap, asked in caps:

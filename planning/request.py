@@ -17,6 +17,7 @@ MEBIBYTE = 2**20
 _DEFAULT_PER_DEVICE = {CPU: 4000, MEMORY: 32 * 2**30}
 _DEFAULT_WITHOUT_DEVICES = {CPU: 1000, MEMORY: 4 * 2**30}
 _DEFAULT_STEP = {CPU: 100, MEMORY: 64 * MEBIBYTE}  # Defaults are rounded down to a multiple of this.
+_SLACK = 1.5  # A member may hold this many times their devices' share of the CPU and memory without a surcharge.
 
 
 class JobKind(StrEnum):
@@ -144,11 +145,26 @@ def total_needs(request: Request, pool: Pool) -> Amounts:
 
 
 def quota_charge(request: Request, pool: Pool) -> Charge:
-    total = total_needs(request, pool)
-    if share := card_share(request, pool):
-        cards = request.devices
-        return Charge(cards * share.cores * PERCENT, total[CPU], total[MEMORY], card_memory=cards * share.memory)
-    return Charge(milli_devices=request.devices * MILLI, cpu=total[CPU], memory=total[MEMORY])
+    total, cards = total_needs(request, pool), request.devices
+    share = card_share(request, pool) or Share(100, 0)
+    devices = cards * share.cores * PERCENT
+
+    def worth(resource: str) -> int:
+        if not (rate := worth_of_a_device(resource, pool)):
+            return 0
+        # The default of a small share of a card can be worth more than the share, and is not charged either.
+        default = min(total[resource], cards * _DEFAULT_WITHOUT_DEVICES[resource]) * MILLI // rate
+        return total[resource] * MILLI // rate - max(0, default - devices)
+
+    return Charge(devices, total[CPU], total[MEMORY], 1, cards * share.memory, worth(CPU), worth(MEMORY))
+
+
+def worth_of_a_device(resource: str, pool: Pool) -> int:
+    """Returns the CPU or memory that counts as one device against quota, or 0 on a type that has no devices."""
+    if resource not in pool.mean_per_device:
+        return 0
+    with_slack = int(pool.mean_per_device[resource] * _SLACK)
+    return max(with_slack, _DEFAULT_PER_DEVICE[resource], pool.default_amounts.get(resource, 0))
 
 
 def default_per_device(pool: Pool) -> Amounts:

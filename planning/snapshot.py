@@ -64,6 +64,7 @@ class Node:
     ready: bool = True
     cordoned: bool = False
     unreadable: str = ""
+    daemons: Amounts = field(default_factory=dict)  # The part of `requested` that DaemonSets and static pods take.
     # `planning.devices` sets the following.
     cards: tuple[Card, ...] = ()
     totals: Card | None = None  # Set if the cluster reports only the node's totals, and not each card's use.
@@ -111,6 +112,7 @@ class Pool:
     tolerations: frozenset[str] = frozenset()
     card_memory: int = 0  # MiB on each card, for a type whose cards can be shared. Otherwise 0.
     has_rings: bool = False  # The chips are linked in rings, even if no node reports which are free.
+    default_amounts: Amounts = field(default_factory=dict)  # The CPU and memory for each device, if the type sets them.
 
     def with_nodes(self, nodes: tuple[Node, ...]) -> "Pool":
         """The nodes may differ only in what pods request, because the copy shares the cached properties."""
@@ -138,6 +140,12 @@ class Pool:
     @cached_property
     def tolerated(self) -> frozenset[str]:
         return self.tolerations | ({self.resource} - {""})
+
+    @cached_property
+    def mean_per_device(self) -> Amounts:
+        """The CPU and memory that the nodes have for each device. Empty if there are no devices."""
+        totals = {name: sum(node.allocatable.get(name, 0) for node in self.nodes) for name in (CPU, MEMORY)}
+        return {name: total // self.devices for name, total in totals.items()} if self.devices else {}
 
     @cached_property
     def least_per_device(self) -> Amounts:

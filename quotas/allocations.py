@@ -36,6 +36,8 @@ def build_allocation(
         cpu_millis=charge.cpu,
         memory_bytes=charge.memory,
         card_memory_mib=charge.card_memory,
+        cpu_worth=charge.cpu_worth,
+        memory_worth=charge.memory_worth,
         borrowed=borrowed,
     )
 
@@ -58,7 +60,9 @@ def load_usage(*, leave_out: Q | None = None) -> Usage:
     allocations = Allocation.objects.filter(closed_at=None, borrowed=False).exclude(leave_out or Q())
     groups = allocations.values_list("project_id", "user_id", "device_type__name")
     totals = groups.annotate(
-        Sum("milli_devices"), Sum("cpu_millis"), Sum("memory_bytes"), Count("pk"), Sum("card_memory_mib")
+        *map(Sum, ("milli_devices", "cpu_millis", "memory_bytes")),
+        Count("pk"),
+        *map(Sum, ("card_memory_mib", "cpu_worth", "memory_worth")),
     )
     for project, user, device_type, *amounts in totals:
         usage.add(Owner(project, user), device_type, Charge(*map(int, amounts)))
@@ -80,8 +84,7 @@ def _past_use_record(*, allocations: Sequence[Allocation], closed_at: datetime) 
     row, half_life = DecayedUse.objects.select_for_update().get(**key_fields), allocations[0].cluster.half_life_seconds
     use = _decay(row, closed_at, half_life)
     for each in allocations:
-        charge = Charge(each.milli_devices, each.cpu_millis, each.memory_bytes)
-        use = use.plus(Use.of_run(charge, (closed_at - each.opened_at).total_seconds(), half_life))
+        use = use.plus(Use.of_run(each.charge, (closed_at - each.opened_at).total_seconds(), half_life))
     row.milli_devices, row.cpu_millis, row.memory_bytes = use
     row.as_of = closed_at
     row.save()

@@ -10,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Membership, Project, User
 from core.cache_versions import Topic, VersionedModel
+from planning.quota import Charge
 from quotas.values import QuotaValue
 from resources.models import Cluster, DeviceType
 from resources.validators import DNS_LABEL, validate_dns_label, validate_object_name
@@ -196,7 +197,7 @@ class SyncProblem(models.Model):
 
 
 class ProjectCaps(VersionedModel):
-    """Limits over all device types, so that jobs without devices are no way round a quota. Null is no cap."""
+    """Limits over all device types, CPU-only ones included. Null is no cap."""
 
     cache_topic = Topic.SITE
 
@@ -228,6 +229,9 @@ class Allocation(VersionedModel):
     cpu_millis = models.PositiveBigIntegerField()
     memory_bytes = models.PositiveBigIntegerField()
     card_memory_mib = models.PositiveBigIntegerField(default=0)
+    # What the CPU and the memory were worth at admission, in thousandths of a device.
+    cpu_worth = models.PositiveBigIntegerField(default=0)
+    memory_worth = models.PositiveBigIntegerField(default=0)
     borrowed = models.BooleanField(default=False)  # A preemptible job's allocation does not count against quota.
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, db_index=True)
@@ -237,6 +241,11 @@ class Allocation(VersionedModel):
 
     def __str__(self) -> str:
         return f"{self.project} / {self.user} / {self.device_type}"
+
+    @property
+    def charge(self) -> Charge:
+        amounts = self.milli_devices, self.cpu_millis, self.memory_bytes
+        return Charge(*amounts, 1, self.card_memory_mib, self.cpu_worth, self.memory_worth)
 
 
 class DecayedUse(models.Model):

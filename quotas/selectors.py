@@ -1,6 +1,6 @@
 """Reads the limits that apply, what is in use against them, and where a project runs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -31,6 +31,9 @@ class QuotaLimits:
         self._members = {Owner(*row) for row in members.values_list("project_id", "user_id")}
         quotas = ProjectQuota.objects.filter(project__in=projects).select_related("device_type")
         self._project_quotas = {(quota.project_id, quota.device_type.name): quota for quota in quotas}
+        self._total_devices: Counter[int] = Counter()
+        for quota in self._project_quotas.values():
+            self._total_devices[quota.project_id] += quota.devices if quota.device_type.resource else 0
         self._caps = {caps.project_id: caps for caps in ProjectCaps.objects.filter(project__in=projects)}
         own = MemberQuota.objects.filter(membership__project__in=projects, membership__user__in=users)
         rows = own.values_list("membership__project_id", "membership__user_id", "device_type__name", *_PARTS)
@@ -94,6 +97,7 @@ class QuotaLimits:
             member_card_memory=mine.memory,
             project_cores=ours.cores,
             project_card_memory=ours.memory,
+            other_devices=self._total_devices[project] - quota.devices if quota.device_type.resource else 0,
         )
 
     def _add_increases(self, quota_value: QuotaValue, who: Owner | int, quota: ProjectQuota) -> QuotaValue:
@@ -135,6 +139,8 @@ class QuotaStatus:
     left: float  # What the member could still start; teammates' jobs can make it less than limit - used.
     project_limit: float
     project_used: float
+    surcharge: float  # The part of `used` that is charged for CPU or memory.
+    project_surcharge: float
     cores: ShareStatus | None = None
     memory: ShareStatus | None = None
     increases: tuple[QuotaRaise, ...] = ()  # The limits include these: the project's, then the member's.
@@ -211,6 +217,8 @@ def build_quota_status(owner: Owner, device_type: str, limits: Limits, usage: Us
         left=as_devices(left),
         project_limit=as_devices(project_limit),
         project_used=as_devices(ours),
+        surcharge=as_devices(usage.surcharge(owner, device_type)),
+        project_surcharge=as_devices(usage.surcharge(owner.project, device_type)),
         cores=cores,
         memory=memory,
     )

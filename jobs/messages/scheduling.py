@@ -22,6 +22,10 @@ def planner_message(code: Code, details: Details) -> str:
             return _size_not_offered(details)
         case Code.NEVER_FITS:
             return _never_fits(details)
+        case Code.QUOTA_IN_USE if details.get("surcharged"):
+            return _("%(reason)s CPU and memory beyond the devices' share count too.") % {
+                "reason": _quota_in_use(details)
+            }
         case Code.QUOTA_IN_USE:
             return _quota_in_use(details)
         case Code.DEVICES_BUSY:
@@ -71,6 +75,8 @@ def _amounts(details: Details, *names: str) -> dict[str, str]:
 
 def _over_quota(details: Details) -> str:
     numbers = _amounts(details, "asked", "limit")
+    if details.get("surcharged"):
+        return _("The job's CPU and memory count as %(asked)s, more than the quota of %(limit)s.") % numbers
     if details["scope"] == "member" and details.get("toAnyone"):
         return _("The job asks for %(asked)s, more than its owner's quota of %(limit)s.") % numbers
     if details["scope"] == "member":

@@ -26,7 +26,6 @@ from planning.free_resources import PodAssignment, split_counted_pods
 from planning.index import get_index
 from planning.ordering import Ordering, PastUse, QueueRules, use_so_far
 from planning.published import AssumedPods
-from planning.quota import Charge
 from planning.reasons import Reason, reason
 from planning.request import Request
 from planning.runtimes import History
@@ -55,7 +54,7 @@ _ATTEMPT_COLUMNS = (
     *("bound_at", "started_at", "stopping_since", "ended_at"),
     *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
     *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
-    *("allocation__device_type", "allocation__card_memory_mib"),
+    *("allocation__device_type", "allocation__card_memory_mib", "allocation__cpu_worth", "allocation__memory_worth"),
 )
 
 
@@ -210,7 +209,6 @@ class _AdmittedJobBuilder:
     def build(self, attempt: Attempt, pods: tuple[PodAssignment, ...]) -> AdmittedJob:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
         device_type = self._type_names[allocation.device_type_id]
-        amounts = allocation.milli_devices, allocation.cpu_millis, allocation.memory_bytes
         charged = not (allocation.borrowed or attempt.ended_at)
         grace = self._policies.policy(job.project_id).grace_seconds
         terminates_at = attempt.ended_at or attempt.stopping_since
@@ -221,7 +219,7 @@ class _AdmittedJobBuilder:
             owner=job.owner,
             device_type=device_type,
             pods=pods,
-            charge=Charge(*amounts, card_memory=allocation.card_memory_mib) if charged else None,
+            charge=allocation.charge if charged else None,
             started_at=(attempt.started_at or self._now).timestamp(),
             limit=limit,
             estimate=self._histories[job.work_key].estimate(device_type, job.devices, limit),
