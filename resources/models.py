@@ -24,6 +24,7 @@ from resources.validators import (
 from sharing.plugins import PLUGIN_NAMES, PLUGINS, Cgpu, SharingPlugin
 
 STALE_AFTER = timedelta(seconds=60)
+DEFAULT_MAX_WAIT_SECONDS = 3 * 24 * 3600
 
 DEVICE_KINDS = [(DeviceKind.GPU.value, "GPU"), (DeviceKind.NPU.value, "NPU"), (DeviceKind.CPU.value, _("CPU only"))]
 RULES = [(Rule.WHOLE_NODE.value, _("Whole nodes")), (Rule.FLEXIBLE.value, _("Flexible"))]
@@ -92,13 +93,16 @@ class Cluster(VersionedModel):
         validators=[MinValueValidator(1)],
         help_text=_("As in the overcommit plugin of Volcano's scheduler."),
     )
-    ordering = models.CharField(_("order of the queue"), max_length=16, choices=ORDERINGS, default=Ordering.FIFO.value)
+    ordering = models.CharField(
+        _("order of the queue"), max_length=16, choices=ORDERINGS, default=Ordering.FAIR_SHARE.value
+    )
     max_wait_seconds = models.PositiveIntegerField(
         _("maximum wait (seconds)"),
+        default=DEFAULT_MAX_WAIT_SECONDS,
         null=True,
         blank=True,
         validators=[MinValueValidator(1)],
-        help_text=_("A job that has waited this long goes to the front, and nodes are reserved for it."),
+        help_text=_("A job that has waited this long goes to the front, and nodes are reserved for it. Empty: never."),
     )
     half_life_seconds = models.PositiveIntegerField(
         _("fair-share half-life (seconds)"),

@@ -14,7 +14,20 @@ def limit(page, text):
     page.get_by_label("Time limit", exact=True).fill(text)
 
 
-def test_a_job_is_told_when_it_starts(page):
+@pytest.fixture
+def by_priority(page, demo):
+    def order_by(ordering):
+        site = page.request.get("/api/v1/site", headers=admin).json()
+        site["clusters"][0]["ordering"] = ordering
+        assert page.request.put("/api/v1/site?overwrite=true", data={"clusters": site["clusters"]}, headers=admin).ok
+
+    admin = {"Authorization": f"Bearer {demo.token('admin')}"}
+    order_by("priority")
+    yield
+    order_by("fair-share")
+
+
+def test_a_job_is_told_when_it_starts(page, by_priority):
     """The Ascend nodes have 6 and 3 chips free."""
     pick_type(page, "huawei_npu_arm64")
     pick(page, "4 Starts now")

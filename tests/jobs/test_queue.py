@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from jobs.models import Attempt, Image, Job, ProjectPolicy
 from reservations.models import Reservation
-from resources.models import DeviceType
+from resources.models import DEFAULT_MAX_WAIT_SECONDS, DeviceType
 from tests.support.cluster_objects import NPU, node, pod
 from tests.support.lab import codes, job_body, later
 
@@ -113,12 +113,31 @@ CAST = ("owner", "teammate", "outsider", "manager")
 def test_fair_share_remembers_who_had_the_cluster(lab):
     lab.load(node("a"))
     lab.set_quota(8, project="speech")
-    lab.set_cluster(ordering="fair-share")
     blocker = lab.start(8)
     mine, teammates = lab.submit(8), lab.submit(8, user="teammate")
     theirs = lab.submit(8, user="outsider", project="speech")
     assert next_to_run(lab, blocker, mine, teammates, theirs) == [theirs]
     assert next_to_run(lab, theirs, mine, teammates) == [teammates]
+
+
+def test_by_default_an_array_of_200_does_not_put_another_groups_job_behind_it(lab):
+    lab.load(node("a"))
+    lab.set_quota(8, project="speech")
+    array = lab.start(2, arrayIndices="0-199")
+    assert lab.forecast(2, user="outsider", project="speech")["position"] == 1
+    theirs = lab.submit(2, user="outsider", project="speech")
+    lab.work("admit", "foresee")
+    assert lab.job(theirs)["position"] == 1
+    lab.post(f"/jobs/{array}/cancel?alone=true")
+    lab.run_until(theirs, "running")
+
+
+def test_by_default_a_job_that_has_waited_for_days_goes_before_those_of_lighter_users(lab):
+    lab.load(node("a"))
+    blocker = lab.start(8)
+    old, lighter = lab.submit(8), lab.submit(8, user="teammate")
+    Job.objects.filter(pk=old).update(waiting_since=timezone.now() - timedelta(seconds=DEFAULT_MAX_WAIT_SECONDS))
+    assert next_to_run(lab, blocker, old, lighter) == [old]
 
 
 def test_a_preemptible_job_runs_beyond_quota_and_is_preempted(lab):

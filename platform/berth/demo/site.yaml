@@ -3,7 +3,6 @@ clusters:
   - name: sandbox
     kubeconfig: sandbox/kubeconfig
     simulated: true
-    ordering: priority
 
 deviceTypes:
   - name: huawei_npu_arm64

@@ -94,6 +94,8 @@ class History:
         stored, last = self._stored.rows[table][name][column], self.last(table, name, column)
         if last is None or last.is_automatic or (last.creates and stored == column_defaults(table)[column]):
             return stored
+        if self.wrote_last(table, name, column):
+            return stored
         if table is ProjectCluster:  # Each audit entry covers one cluster, so they cannot rebuild the whole row.
             return stored if self._is_own(last) else UNKNOWN
         return (self.own_values(table, name) or {}).get(column, UNKNOWN)
@@ -115,6 +117,13 @@ class History:
         if last is None or last.is_automatic or not self._is_own_before_records(last):
             return False
         return bool(self.infer_base(table, name, column) == self._stored.rows[table][name][column])
+
+    def wrote_last(self, table: Table, name: Name, column: str) -> bool:
+        """Tells whether the stored value is the one that this applier wrote. An entry leaves out empty values."""
+        last = self.last(table, name, column)
+        if last is None or not self._is_own(last):
+            return False
+        return bool(last.changes.get(column, (None, None))[1] == self._stored.rows[table][name][column])
 
     def created_before_records(self, table: Table, name: Name) -> bool:
         """Tells whether the applier created the row, with this name, in a version of Berth that stored no record."""

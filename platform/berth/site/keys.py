@@ -70,6 +70,19 @@ def column(
     return Key(name, column_field(attribute, field), get, None if is_name else put, required, retained)
 
 
+def limit_column(name: str, attribute: Any) -> Key:
+    """Returns the key for a limit that has a default. Omitting it asks for that default, so 0 stands for no limit."""
+    table, column_name = attribute.field.model, attribute.field.name
+
+    def put(desired: DesiredSite, row_name: Name, value: int | None, item: Item) -> None:
+        row = desired.row(table, row_name, item)
+        row.set(column_name, value, item)
+        if value == 0:
+            row.given[column_name] = None
+
+    return Key(name, count_field(), lambda ref: ref.values(table).get(column_name) or 0, put)
+
+
 def references(name: str, table: Table, column_name: str) -> Key:
     """Returns the key for an unordered list of other rows' names."""
 

@@ -108,6 +108,9 @@ class Merge:
             return self._history.infer_base(row.table, name, column)
         if recorded is None and self._history.set_before_records(row.table, name, column):
             return self._stored.rows[row.table][name][column]
+        # The file has left this column to its default, and another release of Berth may have had another default.
+        if recorded is not None and self._history.wrote_last(row.table, name, column):
+            return self._stored.rows[row.table][name][column]
         return column_defaults(row.table)[column]
 
     def _create(self, name: Name, row: DesiredRow) -> None:

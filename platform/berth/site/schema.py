@@ -20,6 +20,7 @@ from berth.site.keys import (
     TextField,
     column,
     count_field,
+    limit_column,
     references,
     rows,
     section,
@@ -44,7 +45,7 @@ CLUSTERS = EntriesField(
     column("stopTimeoutSeconds", Cluster.stop_timeout_seconds),
     column("overcommitFactor", Cluster.overcommit_factor),
     column("ordering", Cluster.ordering),
-    column("maxWaitSeconds", Cluster.max_wait_seconds),
+    limit_column("maxWaitSeconds", Cluster.max_wait_seconds),
     column("halfLifeSeconds", Cluster.half_life_seconds),
     column("simulated", Cluster.simulated),
 )
