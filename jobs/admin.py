@@ -5,23 +5,27 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.template.response import TemplateResponse
 from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 from unfold.decorators import display
 from unfold.views import ChangeList
-from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextInputWidget
 
 from accounts.authentication import caller
 from accounts.models import Project
 from core.admin import AdministratorsOnly, BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator
+from core.errors import BerthError
 from core.units import with_share
 from jobs.actions.controls import jobs_abandon_pods, jobs_cancel, jobs_hold, jobs_release
 from jobs.actions.policy import grant_delete, grant_save, image_save
+from jobs.actions.time_limits import jobs_set_time_limit, parse_time_limit
 from jobs.codes import State
 from jobs.credentials import hide_credentials, hide_credentials_in_arguments
 from jobs.lists.filters import JobListing
@@ -40,6 +44,7 @@ _SHOWN_FIELDS = (
 )
 _PAGES_AHEAD = 10
 _LAST_PAGE = 200
+_SELECTION = ("action", "select_across", ACTION_CHECKBOX_NAME)
 _STATE, _PROJECT = "state__exact", "project__id__exact"
 
 
@@ -98,6 +103,25 @@ class AttemptInline(ReadOnlyMixin, RowInline):
         return ", ".join(each["node"] for each in attempt.assignments)
 
 
+class TimeLimitForm(forms.Form):
+    time_limit = forms.CharField(
+        label=_("Time limit"),
+        widget=UnfoldAdminTextInputWidget({"placeholder": "90m, 12h, 2d"}),
+        help_text=_(
+            "The limit counts from the job's start. The job is stopped when it reaches it, "
+            "and the limit cannot be made longer again."
+        ),
+    )
+
+    def clean_time_limit(self) -> int:
+        return parse_time_limit(self.cleaned_data["time_limit"])
+
+
+def _report_time_limits(request: HttpRequest, count: int) -> None:
+    done = ngettext("%(count)s job has the time limit.", "%(count)s jobs have the time limit.", count)
+    messages.success(request, done % {"count": count})
+
+
 @admin.register(Job)
 class JobAdmin(ReadOnlyMixin, BerthAdmin):
     list_display = ["id", "short_name", "state_label", "user", "project", "size", "created_at", "why"]
@@ -133,7 +157,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
         (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
     ]
     inlines = [AttemptInline]
-    actions = ["cancel", "hold", "release", "abandon_pods"]
+    actions = ["cancel", "hold", "release", "set_time_limit", "abandon_pods"]
     why = _why
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[JobChangeList]:
@@ -159,6 +183,23 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
         count = self._log(request, jobs_release(jobs, by=caller(request)), "Released.")
         done = ngettext("%(count)s job was released.", "%(count)s jobs were released.", count)
         messages.success(request, done % {"count": count})
+
+    @admin.action(description=_("Set a time limit"), permissions=["control"])
+    def set_time_limit(self, request: HttpRequest, jobs: QuerySet[Job]) -> TemplateResponse | None:
+        """Shows a form that posts the same selection again, with the limit."""
+        form = TimeLimitForm(request.POST if "time_limit" in request.POST else None)
+        if form.is_valid():
+            try:
+                limited = jobs_set_time_limit(jobs, by=caller(request), seconds=form.cleaned_data["time_limit"])
+            except BerthError as error:
+                form.add_error("time_limit", error.message)
+            else:
+                _report_time_limits(request, self._log(request, limited, "Set a time limit."))
+                return None
+        selection = [(name, value) for name in _SELECTION for value in request.POST.getlist(name)]
+        context = {"title": _("Set a time limit"), "form": form, "selection": selection, "count": jobs.count()}
+        context |= {"opts": self.opts, **self.admin_site.each_context(request)}
+        return TemplateResponse(request, "admin/time_limit.html", context)
 
     @admin.action(description=_("Give quota back now (for jobs stuck stopping)"), permissions=["control"])
     def abandon_pods(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:

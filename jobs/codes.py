@@ -115,6 +115,7 @@ class EventCode(StrEnum):
     CORRECTED = "corrected"
     RELEASED = "released"
     PRIORITY_SET = "priority_set"
+    TIME_LIMIT_SET = "time_limit_set"
     DEPENDENCIES_MET = "dependencies_met"
     OVERFLOWED = "overflowed"
     RETURNED = "returned"

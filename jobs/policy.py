@@ -146,9 +146,8 @@ class Policies:
             yield _violation("secrets", "secrets_size")
         if job.preemptible and not policy.allow_preemptible:
             yield _violation("preemptible", "preemptible")
-        longest = policy.max_time_limit_seconds
-        if longest and job.time_limit_seconds and job.time_limit_seconds > longest:
-            yield _violation("timeLimitSeconds", "time_limit", seconds=longest)
+        if too_long := time_limit_violation(job.time_limit_seconds, policy):
+            yield too_long
         for index, (field, asked) in enumerate((("runAsUser", job.run_as_user), ("runAsGroup", job.run_as_group))):
             if asked is not None and (fixed := self.fixed_ids(owner)[index]) not in (None, asked):
                 yield _violation(field, "fixed_id", id=fixed)
@@ -177,6 +176,13 @@ class Policies:
 
 def load_effective_policy(job: Job) -> EffectivePolicy:
     return Policies([job.owner]).effective(job, job.owner)
+
+
+def time_limit_violation(seconds: int | None, policy: ProjectPolicy) -> Reason | None:
+    longest = policy.max_time_limit_seconds
+    if longest and seconds and seconds > longest:
+        return _violation("timeLimitSeconds", "time_limit", seconds=longest)
+    return None
 
 
 def priority_violation(priority: int, policy: ProjectPolicy, *, as_manager: bool) -> Reason | None:

@@ -34,6 +34,7 @@ urlpatterns = [
     path("jobs/<int:id>/hold", controls.control, {"action": jobs_hold}, name="job-hold"),
     path("jobs/<int:id>/release", controls.control, {"action": jobs_release}, name="job-release"),
     path("jobs/<int:id>/priority", controls.prioritise, name="job-priority"),
+    path("jobs/<int:id>/time-limit", controls.set_time_limit, name="job-time-limit"),
     path("jobs/<int:id>/correct", controls.correct, name="job-correct"),
     path("jobs/<int:id>/clone", submit.clone, name="job-clone"),
     path("jobs/<int:id>/yaml", jobs.job_yaml, name="job-yaml"),

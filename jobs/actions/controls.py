@@ -54,10 +54,10 @@ def jobs_cancel(jobs: QuerySet[Job], *, by: User, states: Collection[str] = UNFI
     A job that is already stopping for good keeps its outcome.
     """
     why, stopped = reason(RunCode.CANCELLED, by=by.username), []
-    for ids in chunked(_controlled_ids(jobs, by), JOBS_PER_TRANSACTION):
+    for ids in chunked(controlled_ids(jobs, by), JOBS_PER_TRANSACTION):
         with transaction.atomic():
             locked = [job for job in jobs_lock(ids) if job.state in states]
-            attempts = [each for each in _load_open_attempts(locked) if not each.outcome or _may_run_again(each)]
+            attempts = [each for each in load_open_attempts(locked) if not each.outcome or _may_run_again(each)]
             queued = [job for job in locked if job.state == State.QUEUED]
             locked_jobs_cancel(reasons=dict.fromkeys(queued, why))
             attempts_stop(attempts=attempts, outcome=State.CANCELLED, why=why)
@@ -88,7 +88,7 @@ def jobs_hold(jobs: QuerySet[Job], *, by: User) -> list[Job]:
     A job that is already in the cluster goes on, but is not tried again. A manager's hold replaces the owner's.
     """
     why, held = reason(RunCode.HELD, by=by.username), []
-    for ids in chunked(_controlled_ids(jobs, by), JOBS_PER_TRANSACTION):
+    for ids in chunked(controlled_ids(jobs, by), JOBS_PER_TRANSACTION):
         with transaction.atomic():
             locked = _lock_unfinished(ids)
             holds = load_hold_reasons(locked)
@@ -103,7 +103,7 @@ def _hold(jobs: list[Job], why: Reason) -> None:
     update_rows([(job, {"reasons": [why.as_json()]}) for job in queued])
     promises_drop(job_ids=[job.pk for job in queued])
     # Once a create has been sent, its pods may be running already, and stopping them would run the job twice.
-    unsent = [each for each in _load_open_attempts(jobs, lock=True) if not (each.outcome or each.create_sent_at)]
+    unsent = [each for each in load_open_attempts(jobs, lock=True) if not (each.outcome or each.create_sent_at)]
     attempts_stop(attempts=unsent, outcome=State.QUEUED, why=why)
     events_record(sorted({job.pk for job in jobs} - {each.job_id for each in unsent}), why)
     wake_clusters(Task.ADMIT, (job.cluster_id for job in queued))
@@ -112,7 +112,7 @@ def _hold(jobs: list[Job], why: Reason) -> None:
 @transaction.atomic
 def jobs_release(jobs: QuerySet[Job], *, by: User) -> list[Job]:
     """Releases held jobs and returns them. One transaction lets an array start in the order of its indices."""
-    held = [job for job in jobs_lock(_controlled_ids(jobs, by)) if job.held]
+    held = [job for job in jobs_lock(controlled_ids(jobs, by)) if job.held]
     holds = load_hold_reasons(held)
     own = [job for job in held if job.user_id == by.pk]  # The others are in projects that `by` manages.
     if {job.project_id for job in own if holds[job.pk].details["by"] != by.username} - _managed_project_ids(by):
@@ -127,7 +127,7 @@ def jobs_release(jobs: QuerySet[Job], *, by: User) -> list[Job]:
 @transaction.atomic
 def jobs_prioritise(jobs: QuerySet[Job], *, by: User, priority: int) -> list[Job]:
     """Sets the priority, and returns the jobs that have it."""
-    locked = _lock_unfinished(_controlled_ids(jobs, by))
+    locked = _lock_unfinished(controlled_ids(jobs, by))
     policies, managed = Policies({job.owner for job in locked}), _managed_project_ids(by)
     for project in {job.project_id for job in locked}:
         if violation := priority_violation(priority, policies.policy(project), as_manager=project in managed):
@@ -175,9 +175,9 @@ def jobs_abandon_pods(jobs: QuerySet[Job], *, by: User) -> list[Job]:
     if not by.is_superuser:
         raise Forbidden("administrators_only", _("Only an administrator can do this."))
     abandoned = []
-    for ids in chunked(_controlled_ids(jobs, by), JOBS_PER_TRANSACTION):
+    for ids in chunked(controlled_ids(jobs, by), JOBS_PER_TRANSACTION):
         with transaction.atomic():
-            stopping = [each for each in _load_open_attempts(jobs_lock(ids)) if each.outcome]
+            stopping = [each for each in load_open_attempts(jobs_lock(ids)) if each.outcome]
             attempts_close(attempts=stopping, stuck_workers={each: _live_workers(each) for each in stopping})
         abandoned += [each.job for each in stopping]
     return abandoned
@@ -202,7 +202,7 @@ def _first_forbidden_id(jobs: QuerySet[Job], by: User) -> int | None:
     return None if by.is_superuser else forbidden.order_by("pk").values_list("pk", flat=True).first()
 
 
-def _controlled_ids(jobs: QuerySet[Job], by: User) -> list[int]:
+def controlled_ids(jobs: QuerySet[Job], by: User) -> list[int]:
     """Checks that the user may control all the jobs, and returns the ids of the unfinished ones.
 
     Queued jobs come first. Otherwise they could be admitted into the room that an earlier batch has freed.
@@ -217,7 +217,7 @@ def _lock_unfinished(ids: Collection[int]) -> list[Job]:
     return [job for job in jobs_lock(ids) if not job.finished]
 
 
-def _load_open_attempts(jobs: list[Job], *, lock: bool = False) -> list[Attempt]:
+def load_open_attempts(jobs: list[Job], *, lock: bool = False) -> list[Attempt]:
     """Loads the open attempts of locked jobs. Each attempt gets the caller's instance of its job."""
     admitted = {job.pk: job for job in jobs if job.state != State.QUEUED}
     rows = Attempt.objects.filter(job__in=admitted, ended_at=None).defer("manifest", "assignments").order_by("pk")

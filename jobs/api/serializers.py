@@ -16,7 +16,7 @@ from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS
 from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
-from jobs.models.fields import MAX_COUNT, MAX_PRIORITY
+from jobs.models.fields import MAX_COUNT, MAX_PRIORITY, MAX_TIME_LIMIT
 from jobs.scheduler.positions import QueuePositions
 from jobs.spec.serializers import JobFields, OptionalText, ShareFields, SpecRequest, share_cores, share_memory
 from planning.reasons import Verdict
@@ -73,6 +73,12 @@ class MayQueueQuery(serializers.Serializer[Any]):
 
 class PriorityBody(RequestSerializer):
     priority = serializers.IntegerField(min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY)
+
+
+class TimeLimitBody(RequestSerializer):
+    timeLimitSeconds = serializers.IntegerField(
+        source="seconds", min_value=1, max_value=MAX_TIME_LIMIT, help_text="Counted from the start of each attempt."
+    )
 
 
 class JobIds(RequestSerializer, ArrayScopeQuery):

@@ -19,6 +19,7 @@ urlpatterns = [
     path("jobs/<int:id>/hold", views.JobHoldView.as_view()),
     path("jobs/<int:id>/release", views.JobReleaseView.as_view()),
     path("jobs/<int:id>/priority", views.JobPriorityView.as_view()),
+    path("jobs/<int:id>/time-limit", views.JobTimeLimitView.as_view()),
     path("jobs/<int:id>/clone", views.JobCloneView.as_view()),
     path("jobs/<int:id>/manifest", views.JobManifestView.as_view()),
     path("jobs/<int:id>/logs", logs.JobLogView.as_view(), name="api-job-logs"),

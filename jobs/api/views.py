@@ -25,6 +25,7 @@ from jobs.actions.controls import (
     jobs_release,
 )
 from jobs.actions.submit import job_submit
+from jobs.actions.time_limits import jobs_set_time_limit
 from jobs.api import serializers
 from jobs.api.serializers import ArrayScopeQuery, JobDetail, JobSummary, MayQueueQuery
 from jobs.forecasting.forecaster import get_forecaster
@@ -107,7 +108,7 @@ class JobsCancelView(APIView):
 
 
 class JobView(ConditionalView):
-    etag_fields = ["image", "command", "env", "priority", "held"]
+    etag_fields = ["image", "command", "env", "priority", "held", "time_limit_seconds"]
 
     def find(self, request: Request, id: int) -> Job:
         return visible_job(request, id)
@@ -157,6 +158,13 @@ class JobPriorityView(JobView):
     def post(self, request: Request, id: int) -> Response:
         """Change a job's priority: its owner up to the project's maximum, a manager beyond it."""
         return self.control(jobs_prioritise, **self.validated_body())
+
+
+class JobTimeLimitView(JobView):
+    @extend_schema(parameters=[ArrayScopeQuery], request=serializers.TimeLimitBody, responses=JobDetail)
+    def post(self, request: Request, id: int) -> Response:
+        """Give a queued or running job a time limit, or a shorter one."""
+        return self.control(jobs_set_time_limit, **self.validated_body())
 
 
 class JobCloneView(APIView):

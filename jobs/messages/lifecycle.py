@@ -195,6 +195,9 @@ def event_message(code: EventCode, details: Mapping[str, Any]) -> str:
             return _("Released by %(by)s.") % details
         case EventCode.PRIORITY_SET:
             return _("Given priority %(priority)s by %(by)s.") % details
+        case EventCode.TIME_LIMIT_SET:
+            limit = format_duration(details["seconds"])
+            return _("Given a time limit of %(limit)s by %(by)s.") % {**details, "limit": limit}
         case EventCode.DEPENDENCIES_MET:
             return _("Its dependencies are met.")
         case EventCode.OVERFLOWED:

@@ -16,6 +16,7 @@ from planning.request import JobKind
 from resources.validators import validate_label_key, validate_object_name
 
 MAX_COUNT = 1_000_000
+MAX_TIME_LIMIT = 366 * 24 * 3600
 MAX_PRIORITY = 1_000_000
 
 JOB_KINDS = [(JobKind.REGULAR.value, _("Regular")), (JobKind.DISTRIBUTED.value, _("Distributed"))]
@@ -247,7 +248,7 @@ class SubmittedJob(models.Model):
 
     time_limit_seconds = declare(
         models.PositiveIntegerField(_("time limit (seconds)"), null=True, blank=True),
-        Api(limits=(1, 366 * 24 * 3600)),
+        Api(limits=(1, MAX_TIME_LIMIT)),
         Form(Section.LIMITS, _("For each attempt, such as 90m, 12h, 2d or 1:30:00."), _("No limit"), _("Time limit")),
         notation=Notation.DURATION,
         reset_by_script=True,

@@ -82,8 +82,10 @@ class SnapshotReader:
     """
 
     def __init__(self) -> None:
-        self._queued_rows = _RowCache[Job]("waiting_since", "priority", "work_key", "not_before")
-        self._attempt_rows = _RowCache[Attempt]("admitted_at", "bound_at", "started_at", "stopping_since", "exit_code")
+        self._queued_rows = _RowCache[Job]("waiting_since", "priority", "work_key", "not_before", "time_limit_seconds")
+        self._attempt_rows = _RowCache[Attempt](
+            "admitted_at", "bound_at", "started_at", "stopping_since", "exit_code", "time_limit_seconds"
+        )
         self._requests = _ExpiringCache[tuple[Job, Request]]()  # By job.
         self._running = _ExpiringCache[_RunningJob]()  # By attempt.
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import auditlog.admin  # noqa: F401  # Registers the page that is replaced below.
+from django.apps import apps
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseRedirect
@@ -15,7 +16,7 @@ from unfold.decorators import display
 from core.admin import AdministratorsOnly, ReadOnlyMixin, as_lines, history_url
 from core.audit.models import ACTIONS, Entry
 from core.audit.selectors import change_lines, entries_matching
-from core.audit.tracked import tracked_models
+from core.audit.tracked import ENTRY_KINDS
 
 admin.site.unregister(Entry)  # django-auditlog's page is unthemed, and fails without MySQL's time zone tables.
 
@@ -38,7 +39,7 @@ class KindFilter(EntryFilter):
     title, parameter_name = _("kind"), "kind"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
-        return sorted(((label, _kind_name(label)) for label in tracked_models()), key=lambda choice: choice[1])
+        return sorted(((label, _kind_name(label)) for label in ENTRY_KINDS), key=lambda choice: choice[1])
 
 
 class ActionFilter(EntryFilter):
@@ -72,8 +73,7 @@ class WhenFilter(admin.DateFieldListFilter):
 def _kind_name(label: str) -> str:
     if label == "quotas.projectcluster":  # The model's name, "cluster", is clear only on a project's page.
         return str(_("Project's cluster"))
-    model = tracked_models().get(label)
-    return str(capfirst(model._meta.verbose_name)) if model else label
+    return str(capfirst(apps.get_model(label)._meta.verbose_name)) if label in ENTRY_KINDS else label
 
 
 @admin.register(Entry)

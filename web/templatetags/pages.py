@@ -128,7 +128,12 @@ def moment(when: datetime | str | None) -> str:
 def run_time(job: Job) -> str:
     if job.started_at is None:
         return "–"
-    return units.format_duration(((job.finished_at or timezone.now()) - job.started_at).total_seconds(), parts=2)
+    return short_duration(((job.finished_at or timezone.now()) - job.started_at).total_seconds())
+
+
+@register.filter
+def short_duration(seconds: float) -> str:
+    return units.format_duration(seconds, parts=2)
 
 
 @register.filter

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
@@ -16,7 +17,9 @@ from accounts.selectors import user_memberships
 from core.api.problems import field_errors
 from core.edits import SHOWN, compare, conflict_message, digest_values
 from core.errors import BerthError, Conflict, InvalidField
+from core.units import format_duration
 from jobs.actions.controls import check_correction, job_control, jobs_cancel_by_id, jobs_correct, jobs_prioritise
+from jobs.actions.time_limits import jobs_set_time_limit, parse_time_limit
 from jobs.api.serializers import JobIds, PriorityBody
 from jobs.codes import UNFINISHED
 from jobs.models import Job
@@ -59,6 +62,22 @@ def _prioritise(request: PageRequest, job: Job, priority: int) -> None:
         message = _("The priority was changed to %(stored)s after you opened the page, so %(sent)s was not saved.")
         raise Conflict("changed_meanwhile", message % {"stored": job.priority, "sent": priority})
     job_control(jobs_prioritise, job=job, by=request.user, priority=priority, alone=True)
+
+
+@signed_in("POST")
+def set_time_limit(request: PageRequest, id: int) -> HttpResponse:
+    job = visible_job(request, id)
+    first = job.array if "array" in request.POST else None
+    try:
+        seconds = parse_time_limit(request.POST.get("timeLimit", ""))
+        job_control(jobs_set_time_limit, job=first or job, by=request.user, alone=not first, seconds=seconds)
+    except ValidationError as error:
+        messages.warning(request, error.messages[0])
+    except (Conflict, InvalidField) as error:
+        messages.warning(request, error.message)
+    else:
+        messages.success(request, _("The time limit is %(limit)s.") % {"limit": format_duration(seconds)})
+    return redirect("job", id=id)
 
 
 @signed_in("GET", "POST")

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
 from django_htmx.http import HTMX_STOP_POLLING
 
@@ -104,6 +105,8 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     events = list(job.events.all())
     explained = explain({"code": event.code, "details": event.details} for event in events)
     in_control = not job.finished and may_control(request.user, job)
+    attempts = list(job.attempts.defer("manifest", "assignments").reverse())
+    started_at = attempts[0].started_at if job.state == State.RUNNING and attempts else None
     context = {
         "job": job,
         # Private values are hidden from the owner too, who may be showing this page to someone.
@@ -111,7 +114,8 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "in_queue": QueuePositions().get(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],
-        "attempts": list(job.attempts.defer("manifest", "assignments").reverse()),
+        "attempts": attempts,
+        "running_seconds": (timezone.now() - started_at).total_seconds() if started_at else None,
         "workers": range(job.nodes + job.parameter_servers),
         "may_cancel": in_control and job.state != State.STOPPING,
         # Once a job has its nodes, a hold only stops its retries.

@@ -13,7 +13,7 @@ from core.api.views import AdministratorsView
 from core.audit.models import ACTIONS, Entry
 from core.audit.origin import Source
 from core.audit.selectors import entries_matching
-from core.audit.tracked import TRACKED
+from core.audit.tracked import ENTRY_KINDS
 
 
 @extend_schema_field({"type": ["string", "number", "boolean", "array", "object", "null"]})
@@ -54,7 +54,7 @@ class AuditFilter(serializers.Serializer[Any]):
     project = serializers.CharField(source="project_name", max_length=63, required=False)
     source = serializers.ChoiceField(Source.choices, required=False)  # type: ignore[assignment]
     action = serializers.ChoiceField(ACTIONS, required=False)
-    kind = serializers.ChoiceField(list(TRACKED), required=False)
+    kind = serializers.ChoiceField(ENTRY_KINDS, required=False)
     history = serializers.RegexField(
         r"^\w+\.\w+:\d+$",
         max_length=100,

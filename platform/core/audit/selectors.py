@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from django.apps import apps
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Q, QuerySet
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from core.audit.models import ACTIONS, BLANK, Entry
-from core.audit.tracked import tracked_models
 from kube.quantities import format_amount
 
 _UNITS = {"cpu_millis": "cpu", "memory_bytes": "memory"}
@@ -36,7 +36,7 @@ def entries_matching(
     if history:
         wanted &= Q(histories__contains=f" {history} ")
     if kind:
-        wanted &= Q(content_type=ContentType.objects.get_for_model(tracked_models()[kind]))
+        wanted &= Q(content_type=ContentType.objects.get_for_model(apps.get_model(kind)))
     if action:
         wanted &= Q(action=list(dict(ACTIONS)).index(action))
     if since:

@@ -37,6 +37,9 @@ TRACKED: dict[str, tuple[str, ...]] = {
     "jobs.image": (),
 }
 
+# The models that have entries. A job's are only the changes of its time limit, which go through `changes_record`.
+ENTRY_KINDS = (*TRACKED, "jobs.job")
+
 
 def tracked_models() -> dict[str, type[Model]]:
     return {label: apps.get_model(label) for label in TRACKED}
