@@ -22,7 +22,7 @@ from berth_client.errors import (
 )
 from berth_client.fields import JobFields
 from berth_client.jobs import Job
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Reason, Secret
+from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, QueueEntry, Quota, Reason, Secret
 
 __all__ = [
     "BerthError",
@@ -39,6 +39,7 @@ __all__ = [
     "Me",
     "NotFound",
     "NotSignedIn",
+    "QueueEntry",
     "Quota",
     "Reason",
     "Secret",

@@ -2,6 +2,7 @@ import os
 import shlex
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 from urllib.parse import quote
@@ -9,7 +10,7 @@ from urllib.parse import quote
 from berth_client.credentials import find_credentials
 from berth_client.fields import JobFields
 from berth_client.jobs import Job, build_job, list_jobs
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, Quota, Secret, State, api_name
+from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, QueueEntry, Quota, Secret, State, api_name
 
 _JOB_FILES = (".yaml", ".yml", ".json")
 _OVERRIDES = ("project", "deviceType", "nodes", "framework")
@@ -107,6 +108,10 @@ class Client:
         filters = {"project": project, "user": user, "state": state, "search": search, "array": array}
         return list_jobs(self._transport, {**filters, "foldArrays": fold_arrays, "order": order, "limit": page_size})
 
+    def queue(self, *, device_type: str | None = None, page_size: int = 100) -> Iterator[QueueEntry]:
+        """Lists the waiting jobs in the order that they are considered. Each page is fetched when it is reached."""
+        return map(QueueEntry.of, self._numbered_pages("queue", {"deviceType": device_type, "limit": page_size}))
+
     def secrets(self) -> list[Secret]:
         """Lists the caller's secrets. Berth never returns a value."""
         return [Secret.of(each) for each in self._send("GET", "secrets")["results"]]
@@ -117,6 +122,13 @@ class Client:
 
     def delete_secret(self, name: str) -> None:
         self._send("DELETE", f"secrets/{quote(name, safe='')}")
+
+    def _numbered_pages(self, path: str, query: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        for number in count(1):
+            page = self._send("GET", path, {**query, "page": number})
+            yield from page["results"]
+            if not page["next"]:
+                return
 
     def _parse(self, path: str, content: bytes, fields: Mapping[str, Any]) -> Imported:
         """Sends the raw bytes, so that the server decodes them as it does for the form."""

@@ -29,8 +29,8 @@ class Job(Record):
     """A job as it was last read. A job from a list has no forecast, attempts or events until it is refreshed.
 
     An array's id stands for the whole array: `state`, `finished`, `exit_code`, `reasons` and `finished_at` are the
-    array's, and `wait`, `cancel`, `hold` and `release` act on all its jobs. From `alone()`, `array_jobs()` or a list
-    that does not fold arrays, the first job stands only for itself.
+    array's, and `wait`, `cancel` and the other actions are for all its jobs. From `alone()`, `array_jobs()` or a
+    list that does not fold arrays, the first job stands only for itself.
     """
 
     _transport: Transport = field(repr=False, compare=False)
@@ -86,6 +86,10 @@ class Job(Record):
 
     def release(self, *, alone: bool | None = None) -> Self:
         return self._request_and_update("POST", "/release", alone=alone)
+
+    def set_time_limit(self, seconds: int, *, alone: bool | None = None) -> Self:
+        """Sets or shortens the limit, which counts from the job's start."""
+        return self._request_and_update("POST", "/time-limit", alone=alone, body={"timeLimitSeconds": seconds})
 
     def array_jobs(self) -> Iterator["Job"]:
         """Lists the jobs of its array in order, or only this job if it is in no array."""
@@ -150,12 +154,12 @@ class Job(Record):
                 time.sleep(next(pauses))
 
     def _request_and_update(
-        self, method: str, action: str = "", *, alone: bool | None = None, retry_seconds: float = 0
+        self, method: str, action: str = "", *, alone: bool | None = None, retry_seconds: float = 0, body: Any = None
     ) -> Self:
         """`alone` applies only to this request and its reply."""
         alone = self._alone if alone is None else alone
         query = {"alone": alone} if action else None
-        answer = self._transport.send(method, f"jobs/{self.id}{action}", query, retry_seconds=retry_seconds)
+        answer = self._transport.send(method, f"jobs/{self.id}{action}", query, json=body, retry_seconds=retry_seconds)
         vars(self).update(vars(build_job(self._transport, answer, alone=alone)), _alone=self._alone)
         return self
 

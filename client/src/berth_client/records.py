@@ -156,6 +156,8 @@ class Attempt(Record):
     number: int
     workers: list[Worker]
     output_folder: str | None
+    started_at: datetime | None
+    time_limit_seconds: int | None
 
 
 class Event(Reason):
@@ -166,3 +168,25 @@ class JobArray(Record):
     id: int
     size: int
     states: dict[State, int]
+
+
+class JobName(Record):
+    id: int
+    name: str
+    user: str
+    project: str
+    array_index: int | None
+
+
+class QueueEntry(Record):
+    job: JobName | None  # None for another project's.
+    cluster: str
+    device_type: str
+    position: int | None  # None for a job that a change has ruled out.
+    nodes: int
+    devices_per_node: int
+    waiting_since: datetime
+    estimated_start: datetime | None
+    latest_start: datetime | None
+    estimate_basis: Reason
+    reasons: list[Reason]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from berth_client.cli import account, capacity, following, jobs, submit
+from berth_client.cli import account, capacity, following, jobs, queue, submit
 from berth_client.cli.failures import ExitCode, report
 from berth_client.cli.parameters import Command
 from berth_client.errors import BerthError
@@ -33,11 +33,13 @@ for command, about in (
     (submit.submit, _("Submit a command, a job file, or a PBS or Slurm script.")),
     (jobs.ls, _("List your jobs, newest first.")),
     (jobs.show, _("Show a job, with why it waits and when it should start.")),
+    (queue.queue, _("List the waiting jobs in order, with when each should start.")),
     (following.logs, _("Print a job's log.")),
     (following.wait, _("Wait for jobs to end, and exit with their exit code.")),
     (jobs.cancel, _("Cancel jobs.")),
     (jobs.hold, _("Keep jobs from starting.")),
     (jobs.release, _("Let held jobs go on.")),
+    (jobs.limit, _("Set or shorten a job's time limit, which counts from its start.")),
 ):
     # As with sbatch, a script may put its defaults first and override them after.
     app.command(cls=None if command is submit.submit else Command, help=about, short_help=about)(command)

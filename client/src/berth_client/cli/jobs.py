@@ -1,6 +1,7 @@
-"""`berth ls`, `show`, `cancel`, `hold` and `release`."""
+"""`berth ls`, `show`, `cancel`, `hold`, `release` and `limit`."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from enum import StrEnum
 from itertools import islice
 from typing import Annotated, cast, get_args
@@ -16,7 +17,6 @@ from berth_client.jobs import Job
 from berth_client.language import gettext as _
 from berth_client.records import State
 
-_MAX_NAME_LENGTH = 40
 _StateName = StrEnum("_StateName", get_args(State))  # type: ignore[misc]  # typer takes no list of literals.
 
 
@@ -31,7 +31,7 @@ def ls(
         str | None, typer.Option(metavar="TEXT", help=_("Words in the name, image or owner; or an id."))
     ] = None,
     array: Annotated[int | None, typer.Option(metavar="ID", min=1, help=_("The jobs of this array."))] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=0, help=_("At most so many. 0: all."))] = 20,
+    limit: parameters.Limit = 20,
     as_json: parameters.AsJson = False,
 ) -> None:
     client, state = Client(), [cast(State, each.value) for each in states or ()]
@@ -61,6 +61,7 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
     attempt, body = job.attempts[-1] if job.attempts and not whole_array else None, job.raw
     events = [] if whole_array else job.events
     indices = body["arrayIndices"] if whole_array else job.array_index
+    seconds = attempt.time_limit_seconds if attempt and job.state != "queued" else job.time_limit_seconds
     facts: dict[str, terminal.Cell | None] = {
         _("Job"): f"{job.id}  {job.name}",
         _("State"): messages.state(job),
@@ -73,7 +74,7 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
         _("Share of each card"): ", ".join(f"{part} {amount}" for part, amount in (body["share"] or {}).items()),
         _("CPU per node"): body["cpu"],
         _("Memory per node"): body["memory"],
-        _("Time limit"): messages.span(job.time_limit_seconds, parts=4) if job.time_limit_seconds else None,
+        _("Time limit"): messages.span(seconds, parts=4) if seconds else None,
         _("Run time"): None if whole_array else messages.run_time(job),
         _("Nodes"): ", ".join(worker.node for worker in attempt.workers if worker.node) if attempt else None,
         _("Output folder"): attempt.output_folder if attempt else None,
@@ -87,8 +88,7 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
 
 
 def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]:
-    name = " ".join(job.name.split())
-    name = name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…"
+    name = messages.short_name(job.name)
     whole_array = job.array if folded and job.leads_array else None
     if job.array:
         name += f" [{job.raw['arrayIndices'] if whole_array else job.array_index}]"
@@ -113,6 +113,26 @@ def hold(ids: JobIds, alone: Alone = False, as_json: AsJson = False) -> None:
 
 def release(ids: JobIds, alone: Alone = False, as_json: AsJson = False) -> None:
     _apply_to_each(Job.release, ids, alone, as_json)
+
+
+def limit(
+    id: parameters.JobId,
+    time: Annotated[
+        int, typer.Argument(metavar="TIME", parser=parameters.parse_duration, help=_("Such as 90m, 12h or 2d."))
+    ],
+    alone: Alone = False,
+    as_json: AsJson = False,
+) -> None:
+    job = Client().job(id).set_time_limit(time, alone=alone)
+    if as_json:
+        return terminal.show_json(job.raw)
+    facts = {"id": job.id, "limit": messages.span(time, parts=4)}
+    if job.leads_array and not alone:
+        return terminal.show(_("Array %(id)s: each job has a time limit of at most %(limit)s.") % facts)
+    if job.state == "running" and (started_at := job.attempts[-1].started_at):
+        facts["time"] = messages.moment(started_at + timedelta(seconds=time))
+        return terminal.show(_("Job %(id)s: a time limit of %(limit)s, which it reaches at %(time)s.") % facts)
+    return terminal.show(_("Job %(id)s: a time limit of %(limit)s.") % facts)
 
 
 def _apply_to_each(action: Callable[..., Job], ids: list[int], alone: bool, as_json: bool) -> None:

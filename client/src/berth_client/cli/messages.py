@@ -9,6 +9,7 @@ from berth_client.jobs import Job
 from berth_client.language import gettext as _
 from berth_client.records import Alternative, Forecast
 
+_MAX_NAME_LENGTH = 40
 _STATES = {
     "queued": (_("queued"), "yellow"),
     "scheduling": (_("scheduling"), "cyan"),
@@ -40,6 +41,11 @@ def summary(job: Job, *, alone: bool) -> str:
     if job.leads_array and not alone:
         return _("Array %(id)s: %(states)s.") % {"id": job.id, "states": array_states(job)}
     return _("Job %(id)s: %(state)s.") % {"id": job.id, "state": state(job)[0]}
+
+
+def short_name(name: str) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…"
 
 
 def size(nodes: int, devices: int, device_type: str) -> str:

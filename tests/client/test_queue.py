@@ -1,0 +1,55 @@
+"""`berth queue` and `berth limit`, against a cluster that moves only when the test says so."""
+
+import json
+
+import pytest
+
+from accounts.tokens import token_create
+from berth_client import Client
+from tests.support.cluster_objects import node
+from tests.support.processes import Shell
+
+pytestmark = pytest.mark.client
+
+
+@pytest.fixture
+def token(lab):
+    lab.load(node("a"))
+    lab.set_quota(8, project="speech")
+    return token_create(user=lab.user())[1]
+
+
+@pytest.fixture
+def shell(live_server, token, tmp_path):
+    return Shell(tmp_path, BERTH_URL=live_server.url, BERTH_TOKEN=token)
+
+
+def test_the_queue_is_listed_in_order_without_other_projects_names(lab, shell, live_server, token):
+    assert "No job is waiting" in shell.run("queue").stderr
+    assert "Give --type with one of: T4" in shell.run("queue", "-t", "T5", code=2).stderr
+    lab.set_cluster(ordering="fifo")
+    lab.start(8, timeLimitSeconds=3600)
+    lab.submit(8, user="outsider", project="speech", name="private", timeLimitSeconds=3600)
+    mine = lab.submit(4, name="my\x1b[2J job")
+    lab.submit(2, user="teammate")
+    lab.step()
+
+    heading, *rows = shell.run("queue").stdout.splitlines()
+    assert heading.split() == ["POS", "ID", "NAME", "USER", "SIZE", "WAITED", "ESTIMATED", "PROMISED", "WHY"]
+    assert rows[0].split()[:7] == ["1", "-", "(another", "project)", "-", "8", "T4"]
+    assert rows[1].split()[:5] == ["2", str(mine), "my\ufffd[2J", "job", "owner"]
+    assert all(":" in row[heading.index("ESTIMATED") : heading.index("PROMISED")] for row in rows)
+    assert rows[2].endswith("devices_busy")
+    assert [each["job"]["id"] for each in json.loads(shell.run("queue", "--mine", "--json").stdout)] == [mine]
+    assert "There are more" in shell.run("queue", "-n", 2).stderr
+    with Client(live_server.url, token) as sdk:
+        assert [each.position for each in sdk.queue(page_size=2)] == [1, 2, 3]
+
+
+def test_a_limit_is_set_and_refusals_are_explained(lab, shell):
+    job_id = lab.start()
+    assert "would stop it at once" in shell.run("limit", job_id, "30s", code=75).stderr
+    assert f"Job {job_id}: a time limit of 2h, which it reaches at 20" in shell.run("limit", job_id, "2h").stdout
+    assert "not made longer" in shell.run("limit", job_id, "3h", code=75).stderr
+    assert "Write a time such as" in shell.run("limit", job_id, "90", code=2).stderr
+    assert lab.job(job_id)["timeLimitSeconds"] == 7200
