@@ -74,6 +74,22 @@ metadata: {name: berth-heartbeat}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-heartbeat}
 subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
 ---
+# Optional: reading the cluster's own limits on pods, so that forecasts count them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-limits}
+rules:
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-limits}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-limits}
+subjects: [{kind: ServiceAccount, name: berth, namespace: berth}]
+---
 # Optional: quota sync, which copies projects' limits to Queues and ResourceQuotas.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -43,6 +43,9 @@ CONFIG_MAP = Kind("ConfigMap", "configmaps", split_status=False)
 SERVICE = Kind("Service", "services")
 CLAIM = Kind("PersistentVolumeClaim", "persistentvolumeclaims")
 RESOURCE_QUOTA = Kind("ResourceQuota", "resourcequotas")
+LIMIT_RANGE = Kind("LimitRange", "limitranges", split_status=False)
+RUNTIME_CLASS = Kind("RuntimeClass", "runtimeclasses", "node.k8s.io/v1", namespaced=False, split_status=False)
+PRIORITY_CLASS = Kind("PriorityClass", "priorityclasses", "scheduling.k8s.io/v1", namespaced=False, split_status=False)
 JOB = Kind("Job", "jobs", "batch.volcano.sh/v1alpha1")
 POD_GROUP = Kind("PodGroup", "podgroups", "scheduling.volcano.sh/v1beta1", split_status=False)
 QUEUE = Kind("Queue", "queues", "scheduling.volcano.sh/v1beta1", namespaced=False)
@@ -66,9 +69,12 @@ KINDS = (
     CONFIG_MAP,
     SERVICE,
     CLAIM,
+    RUNTIME_CLASS,
+    PRIORITY_CLASS,
     POD_GROUP,
     POD,
     RESOURCE_QUOTA,
+    LIMIT_RANGE,
     JOB,
     EVENT,
     POLICY,

@@ -1,30 +1,24 @@
 """Applies the defaults and checks of kube-apiserver, and of Volcano's webhooks, before an object is stored."""
 
 import re
-from collections import Counter
-from collections.abc import Callable
 
-from sandbox.amounts import Amounts, format_quantity, parse_amounts, pod_demand
-from sandbox.kinds import CLAIM, JOB, NAMESPACE, NODE, POD, QUEUE, RESOURCE_QUOTA, SECRET, SERVICE, Kind
+from sandbox.amounts import parse_amounts
+from sandbox.apiserver.pod_limits import Lister, default_limit_range, enforce_limits, mutate_pod
+from sandbox.kinds import CLAIM, JOB, LIMIT_RANGE, NAMESPACE, NODE, POD, QUEUE, SECRET, SERVICE, Kind
 from sandbox.objects import (
     ApiError,
     Json,
     all_containers,
     dig,
     get_name,
-    get_namespace,
-    is_finished,
     policy_events,
     with_defaults,
 )
-
-Lister = Callable[[Kind, str], list[Json]]  # It returns the stored objects of a kind in a namespace.
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 DNS_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
-COMPUTE_QUOTA = re.compile(r"(?:(requests|limits)\.)?(cpu|memory)")
 KNOWN_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi"}
 
 
@@ -62,7 +56,10 @@ def admit_new(kind: Kind, item: Json, select: Lister) -> None:
     if kind is POD:
         _refuse_if(kind, item, pod_spec_problems(item.get("spec") or {}))
         _default_pod(item)
-        _enforce_quotas(item, select)
+        mutate_pod(item, select)
+        enforce_limits(item, select)
+    elif kind is LIMIT_RANGE:
+        default_limit_range(item)
     elif kind is JOB:
         admit_job(item, select)
     elif kind is QUEUE:
@@ -108,40 +105,6 @@ def _default_pod(pod: Json) -> None:
             side: {name: str(value) for name, value in values.items()} for side, values in sides.items() if values
         }
     pod["status"] = {"phase": "Pending"}
-
-
-def _enforce_quotas(pod: Json, select: Lister) -> None:
-    forbidden = f'pods "{get_name(pod)}" is forbidden'
-    for quota in select(RESOURCE_QUOTA, get_namespace(pod)):
-        hard = parse_amounts(dig(quota, "spec.hard"))
-        for name in hard:
-            if match := COMPUTE_QUOTA.fullmatch(name):
-                path = f"resources.{match[1] or 'requests'}.{match[2]}"
-                if any(dig(container, path) is None for container in all_containers(pod)):
-                    raise ApiError(
-                        403, "Forbidden", f"{forbidden}: failed quota: {get_name(quota)}: must specify {name}"
-                    )
-        wanted = _quota_charge(pod)
-        others = [other for other in select(POD, get_namespace(pod)) if not is_finished(other)]
-        if any(get_name(other) == get_name(pod) for other in others):
-            return  # The store then answers AlreadyExists.
-        used: Amounts = sum(map(_quota_charge, others), Counter())
-        if over := [name for name in hard if wanted[name] and used[name] + wanted[name] > hard[name]]:
-            figures = ", ".join(
-                f"{title}: " + ",".join(f"{name}={format_quantity(amounts[name])}" for name in over)
-                for title, amounts in (("requested", wanted), ("used", used), ("limited", hard))
-            )
-            raise ApiError(403, "Forbidden", f"{forbidden}: exceeded quota: {get_name(quota)}, {figures}")
-
-
-def _quota_charge(pod: Json) -> Amounts:
-    """Devices count only under `requests.`; a quota on their bare name or on `limits.` binds nothing."""
-    requests, limits = pod_demand(pod["spec"]), pod_demand(pod["spec"], "limits")
-    charge = Counter({f"requests.{name}": amount for name, amount in requests.items()})
-    for name in ("cpu", "memory"):
-        charge.update({name: requests[name], f"limits.{name}": limits[name]})
-    charge.update({"pods": 1000, "count/pods": 1000})
-    return charge
 
 
 # Volcano's webhooks

@@ -14,8 +14,9 @@ import msgspec
 from cachetools import FIFOCache
 
 from sandbox.apiserver.admission import admit_new, check_metadata
+from sandbox.apiserver.pod_limits import default_limit_range
 from sandbox.credentials import write_private
-from sandbox.kinds import EVENT, KINDS, NAMESPACE, NODE, POD, Kind
+from sandbox.kinds import EVENT, KINDS, LIMIT_RANGE, NAMESPACE, NODE, POD, Kind
 from sandbox.objects import (
     ApiError,
     Json,
@@ -161,6 +162,8 @@ class Store:
             if "status" in status_source:
                 item["status"] = status_source["status"]
             check_metadata(kind, item)
+            if kind is LIMIT_RANGE:
+                default_limit_range(item)
             return item if dry_run or item == old else self._put(kind, item)
 
     def bind(self, key: Key, binding: Json) -> None:

@@ -79,7 +79,7 @@ class Scheduler(Binder):
         any_waiting = any(get_phase(group) == "Pending" or any(map(is_unplaced, gang)) for group, gang in gangs)
         view = ClusterView(self.api.list(NODE.path()), pods) if any_waiting else ClusterView([], [])
         allot = self._allotter([pod for _, gang in gangs for pod in gang if is_unplaced(pod)])
-        gate = EnqueueGate(view, allocated)
+        gate = EnqueueGate(view, allocated, queues)
         for group, _ in gangs:
             if get_phase(group) == "Inqueue":
                 gate.admit(group)
@@ -182,10 +182,15 @@ def min_resources(group: Json) -> Amounts:
     )
 
 
+def _guarantee(queue: Json) -> Amounts:
+    return parse_amounts(dig(queue, "spec.guarantee.resource"))
+
+
 class EnqueueGate:
     """Decides whether a PodGroup is enqueued. Volcano creates its pods only after that."""
 
-    def __init__(self, view: ClusterView, allocated: dict[str, Amounts]) -> None:
+    def __init__(self, view: ClusterView, allocated: dict[str, Amounts], queues: dict[str, Json]) -> None:
+        self._guaranteed: Amounts = sum(map(_guarantee, queues.values()), Counter())
         # Cordoned and broken nodes count too, as they do in Volcano.
         self._total: Amounts = sum((host.size for host in view.hosts.values()), Counter())
         self._taken: Amounts = sum((host.used for host in view.hosts.values()), Counter())
@@ -202,7 +207,7 @@ class EnqueueGate:
         budget = {name: self._total[name] * OVERCOMMIT_PERCENT // 100 for name in wanted}
         if over := [name for name in wanted if self._taken[name] + wanted[name] > budget[name]]:
             return "resource in cluster is overused: " + ", ".join(f"overused {name}" for name in over)
-        ceiling = self._total.copy()
+        ceiling = self._total - self._guaranteed + _guarantee(queue)
         for name, amount in parse_amounts(dig(queue, "spec.capability")).items():
             if amount or name not in ("cpu", "memory"):  # For these two resources, 0 means unlimited.
                 ceiling[name] = min(ceiling[name], amount)

@@ -101,6 +101,7 @@ def test_it_asks_for_the_rights_that_deploy_grants():
     roles = {
         "": rights.JOBS,
         "-heartbeat": rights.HEARTBEAT,
+        "-limits": rights.LIMITS,
         "-mirrors": rights.QUOTA_SYNC,
         "-chips": rights.CHIPS,
         "-device-policy": rights.DEVICE_POLICY,

@@ -60,6 +60,7 @@ def test_its_rights_are_those_of_the_plain_files(objects):
         "berth",
         "berth-doctor",
         "berth-heartbeat",
+        "berth-limits",
     }
 
 

@@ -49,6 +49,17 @@ HEARTBEAT = Role(
     Level.WARNING,
     "Upgrade the chart, or apply deploy/rbac.yaml.",
 )
+LIMITS = Role(
+    [
+        *_rights("list watch", "resourcequotas limitranges"),
+        *_rights("list watch", "queues", _SCHEDULING),
+        *_rights("list watch", "runtimeclasses", "node.k8s.io"),
+        *_rights("list watch", "priorityclasses", "scheduling.k8s.io"),
+    ],
+    "count the cluster's own limits",
+    Level.WARNING,
+    "Upgrade the chart, or apply deploy/rbac.yaml.",
+)
 QUOTA_SYNC = Role(
     [*_rights(_WRITE, "resourcequotas"), *_rights("list update", "queues", _SCHEDULING)],
     "sync quotas",
@@ -72,6 +83,7 @@ CHIPS = Role(
 def check_usual_rights(connection: Connection) -> Iterator[Finding]:
     yield check_role(connection, JOBS)
     yield check_role(connection, HEARTBEAT)
+    yield check_role(connection, LIMITS)
     if settings.BERTH_MIRRORS:
         yield check_role(connection, QUOTA_SYNC)
     if settings.BERTH_DEVICE_POLICY:

@@ -41,6 +41,12 @@ rules:
 {{ include "berth.role" (dict "root" . "suffix" "-heartbeat") }}
 rules:
   - {apiGroups: [scheduling.volcano.sh], resources: [queues], resourceNames: [berth-site-heartbeat], verbs: [update]}
+{{ include "berth.role" (dict "root" . "suffix" "-limits") }}
+rules:
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 {{ include "berth.role" (dict "root" . "suffix" "-doctor") }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.rbac.schedulerConfigMap | quote }}], verbs: [get]}
