@@ -20,10 +20,12 @@ from jobs.scheduler.snapshot import load_requests
 from jobs.spec import JobSpec
 from jobs.validators import parse_indices
 from planning.cluster_state import Placement
+from planning.defaults import full_amounts
 from planning.index import get_index
 from planning.reasons import Verdict
 from planning.request import Request, quota_charge
 from planning.shape import get_shape
+from planning.snapshot import CPU, MEMORY
 from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
@@ -70,6 +72,8 @@ def _sent_or_predicted(job: Job, attempt_number: int | None) -> tuple[Manifest, 
 def _predict(job: Job, number: int, request: Request, policy: EffectivePolicy, placement: Placement | None) -> Manifest:
     inventory = load_inventory_snapshot(load_inventory(job.cluster))
     pool = inventory.snapshot.pools[request.device_type]
+    amounts = full_amounts(request, pool, inventory.snapshot)
+    request = request.replace(cpu=amounts[CPU], memory=amounts[MEMORY])
     shape = get_shape(request, pool, get_index(inventory.snapshot))
     unplaced = shape.pods([""] * shape.nodes, [""] * shape.servers)
     plan = placement or Placement(unplaced, quota_charge(request, pool))

@@ -132,7 +132,7 @@ class _OverflowCycle:
 
     def _decide(self, group: _JobGroup, cluster: Cluster) -> Decision:
         plan, request = self._get_plan(cluster), self._get_requests(cluster)[group]
-        if not fits_shared_memory(group.job.shared_memory, request, plan.inventory):
+        if not fits_shared_memory(request, plan.inventory):
             return Decision(Verdict.REFUSED)
         with plan.lock:
             return plan.view.decide(request)

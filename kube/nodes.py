@@ -41,6 +41,7 @@ class NodeState:
     capacity: dict[str, int] = field(default_factory=dict)
     allocatable: dict[str, int] = field(default_factory=dict)
     requested: dict[str, int] = field(default_factory=dict)
+    daemons: dict[str, int] = field(default_factory=dict)  # The CPU and memory of its DaemonSet and static pods.
     # For each attempt of this installation, how many of its pods `requested` includes.
     counted_attempts: dict[str, int] = field(default_factory=dict)
     sharing: str = ""  # The name of the plugin that publishes `cards`.
@@ -69,7 +70,7 @@ class ParsedNode:
 
     def with_pods(self, pods: Iterable[PodRecord], device_info: str) -> NodeState:
         cards = [card.copy() for card in self.empty.cards]
-        state = replace(self.empty, requested={}, counted_attempts={}, cards=cards, unplaced_shares=[])
+        state = replace(self.empty, requested={}, daemons={}, counted_attempts={}, cards=cards, unplaced_shares=[])
         chips = self.chips and replace(self.chips, in_use=set(), faulty=set())
         if chips and device_info:
             with _unreadable_on_error(state):
@@ -147,6 +148,8 @@ def _add_pod(state: NodeState, chips: Chips | None, pod: PodRecord) -> None:
     requested = state.requested
     for resource, amount in pod.request.items():
         requested[resource] = requested.get(resource, 0) + amount
+    for resource in ("cpu", "memory") if pod.is_daemon else ():
+        state.daemons[resource] = state.daemons.get(resource, 0) + pod.request.get(resource, 0)
     if key := pod.attempt_key:
         state.counted_attempts[key] = state.counted_attempts.get(key, 0) + 1
     if state.cards or chips:

@@ -160,7 +160,12 @@ class PodAnnotations(Slim):
         return self.hami_cards or self.old_hami_cards or self.oldest_hami_cards
 
 
+class OwnerReference(Slim):
+    kind: str = ""
+
+
 class PodMeta(Meta):
+    owner_references: list[OwnerReference] | None = None
     annotations: PodAnnotations | None = None
 
 

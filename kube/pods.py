@@ -13,6 +13,7 @@ from kube.quantities import amounts
 
 _POD_LEVEL = ("cpu", "memory", "hugepages-")
 _NO_ANNOTATIONS, _NO_STATUS = PodAnnotations(), PodStatus()
+_DAEMON_OWNERS = ("DaemonSet", "Node")  # The kubelet makes its Node the owner of a static pod's mirror.
 _UNANNOTATED = Pod(PodMeta())
 
 
@@ -55,6 +56,7 @@ class PodRecord(NamedTuple):
     unreadable: str = ""  # The error, if one of the pod's quantities cannot be read.
     attempt_key: str = ""  # Only a pod of this installation has one.
     outline: Pod = _UNANNOTATED  # The pod with only the fields that say which cards or chips it has.
+    is_daemon: bool = False  # It stays as long as its node does.
 
 
 class PodRecordBuilder:
@@ -68,6 +70,8 @@ class PodRecordBuilder:
         record, annotations = self._get_shared_record(pod), pod.metadata.annotations
         if key := own_attempt_key(pod.metadata.labels, self._installation):
             record = record._replace(attempt_key=key)
+        if any(owner.kind in _DAEMON_OWNERS for owner in pod.metadata.owner_references or ()):
+            record = record._replace(is_daemon=True)
         if annotations and annotations != _NO_ANNOTATIONS:
             spec = _outline_spec(len(pod.spec.init_containers), len(pod.spec.containers))
             record = record._replace(outline=Pod(PodMeta(annotations=annotations), spec, _NO_STATUS))

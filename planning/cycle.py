@@ -25,6 +25,7 @@ from planning.checks import (
 )
 from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement, Promise
 from planning.columns import NodeSet
+from planning.defaults import grow, roomy_nodes
 from planning.fit import why_nodes_are_busy
 from planning.free_resources import FreeResources, PodAssignment
 from planning.ordering import FairShare, Ordering, QueueRules, Rank
@@ -32,7 +33,7 @@ from planning.preemption import Preemptor
 from planning.reasons import Ahead, Blocker, Code, Reason, Verdict, jobs_ahead, reason
 from planning.request import Request
 from planning.reservations import ReservationSchedule
-from planning.shape import FeasibleNodes, JobShape, pack
+from planning.shape import FeasibleNodes, JobShape, least_free, pack
 
 
 class CycleContext:
@@ -90,17 +91,24 @@ class CycleState:
         unplanned = cluster.index.all_nodes & ~cluster.index.named(pod.node for pod in planned) if planned else 0
         if not (domains := self._domains_to_start_in(request, demand, unplanned)):
             return Decision(Verdict.WILL_QUEUE) if planned else self._explain_wait(request, demand)
-        reserved = self.node_reservations.values()
+        reserved, schedule = self.node_reservations.values(), self._context.schedule
+        later = [each.free for each in reserved if each.free and not each.ends_before_start(request, now)]
         pods = pack(
             demand.shape,
             domains,
             cluster.free,
-            preferred=self._context.schedule.reserved_for(request.owner.project, now),
-            later=[each.free for each in reserved if each.free and not each.ends_before_start(request, now)],
+            preferred=schedule.reserved_for(request.owner.project, now),
+            later=later,
             planned=planned,
-            last_resort=cluster.index.named(request.failed_on),
+            last_resort=cluster.index.named(request.failed_on) | schedule.overlapped_nodes(request, now),
+            roomy=roomy_nodes(request, demand.shape, cluster),
         )
-        return Decision(Verdict.STARTS_NOW, placement=Placement(pods, demand.charge))
+
+        def has_quota(grown: Demand) -> bool:
+            return not self._why_quota_is_short(request, grown)
+
+        placement = grow(request, demand, pods, cluster, least_free(cluster.free, *later), has_quota, planned)
+        return Decision(Verdict.STARTS_NOW, placement=placement)
 
     def verdict(self, request: Request) -> Verdict:
         """Returns the verdict of `decide`, without the cost of choosing nodes or finding reasons."""

@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from math import inf
+from typing import NamedTuple
 
 from planning.checkpoints import StartEstimator
 from planning.checks import Decision
-from planning.cluster_state import ClusterState, Promise
+from planning.cluster_state import Promise
+from planning.defaults import full_amounts, round_down
 from planning.published import PlanView
+from planning.quota import Usage
 from planning.reasons import Code, Reason, Verdict, reason
-from planning.request import JobKind, Request, total_needs, worker_needs
+from planning.request import JobKind, Request, least_amounts, quota_charge, total_needs, worker_needs
 from planning.simulation import Start
 from planning.sizes import device_limit, distributed_sizes, regular_counts, why_distributed_is_hidden
-from planning.snapshot import CPU, MEMORY, Pool
+from planning.snapshot import CPU, MEMORY, Amounts, Pool
 
 MAX_ALTERNATIVES = 5
 
-_ROUNDING = {CPU: (1000, 100), MEMORY: (2**30, 64 * 2**20)}  # The steps for large amounts and for small ones.
 _MIN_TIME_LIMIT = 10
 _SECONDS_TO_DECIDE = 120
 
@@ -75,6 +77,13 @@ def largest(most: int, passes: Callable[[int], bool]) -> int:
     return 1 + bisect_left(range(2, most), True, key=lambda nodes: not passes(nodes)) if passes(1) else 0
 
 
+class QuotaCharge(NamedTuple):
+    """What a job adds to its owner's quota in use, in thousandths of a device. `devices` includes `surcharge`."""
+
+    devices: int
+    surcharge: int
+
+
 @dataclass(frozen=True)
 class Forecast:
     verdict: Verdict
@@ -84,6 +93,9 @@ class Forecast:
     notes: tuple[Reason, ...] = ()
     cpu: int | None = None  # What each worker would get, with defaults filled in.
     memory: int | None = None
+    least_cpu: int | None = None  # Set if the job has no nodes yet, and may start with less than `cpu`.
+    least_memory: int | None = None
+    charge: QuotaCharge | None = None  # None if the job counts against no quota of devices.
     promise: Promise | None = None
 
 
@@ -94,7 +106,7 @@ def forecast(
     on_other_types: Iterable[Request] = (),
     is_valid: Callable[[Request], bool] = lambda request: True,
 ) -> Forecast:
-    """`on_other_types` is the same job on each compatible device type.
+    """`on_other_types` is the same job on each compatible device type, the best first.
 
     `is_valid` checks an alternative against the rules that the planner does not know.
     """
@@ -103,22 +115,55 @@ def forecast(
     pool = view.before.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
         return Forecast(decision.verdict, decision.reasons, start)
-    needs = worker_needs(request, pool)
+    least, amounts = least_amounts(request, pool), _amounts(request, decision, pool, view)
+    less = {} if decision.placement else {name: amount for name, amount in least.items() if amount < amounts[name]}
     others = () if decision.placement else _alternatives(request, view, on_other_types, is_valid, decision.reasons)
-    notes = tuple(_notes(request, decision, pool, view.after))
-    return Forecast(decision.verdict, decision.reasons, start, others, notes, needs[CPU], needs[MEMORY])
+    return Forecast(
+        decision.verdict,
+        decision.reasons,
+        start,
+        others,
+        notes=tuple(_notes(request, decision, pool, view)),
+        cpu=amounts[CPU],
+        memory=amounts[MEMORY],
+        least_cpu=less.get(CPU),
+        least_memory=less.get(MEMORY),
+        charge=_charge(request, decision, pool, view),
+    )
 
 
-def _notes(request: Request, decision: Decision, pool: Pool, cluster: ClusterState) -> Iterator[Reason]:
+def _amounts(request: Request, decision: Decision, pool: Pool, view: PlanView) -> Amounts:
+    """Returns what each worker gets if the job starts now, and otherwise the most that it can get."""
+    if decision.placement is None:
+        return full_amounts(request, pool, view.before.snapshot)
+    grown, needs = decision.placement.pods[-1].needs, worker_needs(request, pool)
+    return {name: amount + grown[name] - needs[name] for name, amount in least_amounts(request, pool).items()}
+
+
+def _charge(request: Request, decision: Decision, pool: Pool, view: PlanView) -> QuotaCharge | None:
+    """A refused job is charged as if it ran alone, like in the reason for refusing it."""
+    if request.preemptible or not pool.resource:
+        return None
+    charge = decision.placement.charge if decision.placement else quota_charge(request, pool)
+    usage = Usage() if decision.verdict == Verdict.REFUSED else view.state_for(request).cluster.usage
+    surcharge = max(0, usage.added_surcharge(request.owner, pool.name, charge))
+    return QuotaCharge(charge.milli_devices + surcharge, surcharge)
+
+
+def _notes(request: Request, decision: Decision, pool: Pool, view: PlanView) -> Iterator[Reason]:
     if decision.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
         return
     if pool.by_totals and request.devices_per_node:
         yield reason(Code.NODE_TOTALS)
-    if decision.placement is None:
+    cluster, placement = view.after, decision.placement
+    nodes = cluster.index.named(pod.node for pod in placement.pods) if placement else cluster.index.in_pool(pool)
+    if reservation := view.context.schedule.first_ahead(request, cluster.now, nodes):
+        yield reservation.as_note(cluster.now)
+    if placement is None:
         return
     if cluster.would_exceed(cluster.snapshot.uncontended_headroom, total_needs(request, pool)):
         yield reason(Code.QUEUES_CONTEND)
-    planned = [cluster.index.nodes[cluster.index.position[pod.node]] for pod in decision.placement.pods]
+    planned = [cluster.index.nodes[cluster.index.position[pod.node]] for pod in placement.pods]
     # Rings do not matter to a job of one chip or of a whole node.
     if pool.has_rings and 1 < request.devices_per_node < pool.largest and not all(node.ring_size for node in planned):
         yield reason(Code.CHIP_IDS_UNKNOWN)
@@ -140,8 +185,8 @@ def _alternatives(
     lacks_devices = Code.DEVICES_BUSY in codes and Code.JOBS_AHEAD not in codes  # Less CPU or time cannot help then.
     other_types = [each for other in on_other_types for each in first(chain([other], _reshaped(other, view)))]
     found = [
-        *first(_smaller(request, view)),
         *first(_reshaped(request, view)),
+        *first(_smaller(request, view)),
         *other_types[:1],
         *first(() if lacks_devices else _with_less_cpu_or_memory(request, view)),
         *first(() if lacks_devices else _shorter(request, view)),
@@ -186,13 +231,12 @@ def _reshaped(request: Request, view: PlanView) -> Iterator[Request]:
 
 def _with_less_cpu_or_memory(request: Request, view: PlanView) -> Iterator[Request]:
     """Reduces one resource if that is enough, and otherwise both, down to an eighth."""
-    needs = worker_needs(request, view.before.snapshot.pools[request.device_type])
+    needs = least_amounts(request, view.before.snapshot.pools[request.device_type])
 
     def less(sixteenths: int, resources: tuple[str, ...]) -> Request:
         amounts = {CPU: request.cpu, MEMORY: request.memory}
         for resource in resources:
-            amount, (large, small) = needs[resource] * sixteenths // 16, _ROUNDING[resource]
-            amounts[resource] = amount - amount % (large if amount >= 2 * large else small) or max(1, amount)
+            amounts[resource] = round_down(resource, needs[resource] * sixteenths // 16)
         return request.replace(cpu=amounts[CPU], memory=amounts[MEMORY])
 
     for resources in ((CPU,), (MEMORY,), (CPU, MEMORY)):

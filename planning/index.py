@@ -24,6 +24,7 @@ class NodeIndex:
         self._cache: dict[Hashable, Any] = {}  # A plain dict, because each cycle looks up every queued job in it.
         self._remaining: dict[tuple[_Measure, str], Column] = {}  # The only columns that depend on pods' requests.
         self._base: NodeIndex | None = None
+        self.memo: dict[Hashable, Any] = {}  # For results that depend on pods' requests. A patch starts it anew.
 
     @property
     def base(self) -> "NodeIndex":
@@ -41,7 +42,7 @@ class NodeIndex:
     def patched(self, nodes: tuple[Node, ...], changed: Collection[int]) -> "NodeIndex":
         """Returns the index of `nodes`, which differ only in what pods request of those at the `changed` positions."""
         index = copy(self)
-        index.nodes, index._base = nodes, self.base
+        index.nodes, index._base, index.memo = nodes, self.base, {}
         index._remaining = {
             (measure, resource): column.with_numbers({each: measure(nodes[each], resource) for each in changed})
             for (measure, resource), column in list(self._remaining.items())
@@ -92,6 +93,10 @@ class NodeIndex:
     def free(self, resource: str) -> Column:
         return self._remaining_column(_free, resource)
 
+    def beside_daemons(self, resource: str) -> Column:
+        """What would be free if only DaemonSets and static pods ran."""
+        return self._remaining_column(_beside_daemons, resource)
+
     def _remaining_column(self, measure: _Measure, resource: str) -> Column:
         if (measure, resource) not in self._remaining:
             self._remaining[measure, resource] = Column([measure(node, resource) for node in self.nodes])
@@ -114,6 +119,10 @@ def _idle(node: Node, resource: str) -> int:
 
 def _free(node: Node, resource: str) -> int:
     return node.allocatable.get(resource, 0) - node.requested.get(resource, 0)
+
+
+def _beside_daemons(node: Node, resource: str) -> int:
+    return node.allocatable.get(resource, 0) - node.daemons.get(resource, 0)
 
 
 def get_index(snapshot: Snapshot) -> NodeIndex:

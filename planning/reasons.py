@@ -53,6 +53,7 @@ class Code(_WithBlocker):
     QUEUES_CONTEND = "queues_contend"
     NODE_TOTALS = "node_totals"
     CHIP_IDS_UNKNOWN = "chip_ids_unknown"
+    RESERVATION_AHEAD = "reservation_ahead"
 
     PROMISE_BROKEN = "promise_broken"  # details["cause"] is a `Cause`.
 

@@ -64,6 +64,8 @@ class Request:
     cpu: int | None = None
     memory: int | None = None
     disk: int | None = None
+    shared_memory: int = 0  # Omitted memory is at least this.
+    grows: bool = True  # Whether omitted amounts may be more than the least; see `planning.defaults`.
     share: Share | None = None  # Of each card. None: whole cards.
     plugin_limit: PluginLimit = NO_PLUGIN_LIMIT
     servers: ParameterServers = ParameterServers()
@@ -113,13 +115,18 @@ def card_share(request: Request, pool: Pool) -> Share | None:
     return (request.share or Share(100, pool.card_memory)) if pool.card_memory else None
 
 
+def least_amounts(request: Request, pool: Pool) -> dict[str, int]:
+    """Returns the CPU and memory that a worker asks for, or else the least that it can start with."""
+    return {
+        CPU: request.cpu or _least_default(CPU, request, pool),
+        MEMORY: request.memory or max(request.shared_memory, _least_default(MEMORY, request, pool)),
+    }
+
+
 def worker_needs(request: Request, pool: Pool) -> Amounts:
     """Returns what one worker needs of its node. `planning.devices` adds what it needs of single cards and rings."""
-    needs = {
-        CPU: request.cpu or _default_amount(CPU, request, pool),
-        MEMORY: request.memory or _default_amount(MEMORY, request, pool),
-        PODS: 1,
-    }
+    needs = least_amounts(request, pool)
+    needs[PODS] = 1
     if request.disk:
         needs[DISK] = request.disk
     count, share = request.devices_per_node, card_share(request, pool)
@@ -134,7 +141,8 @@ def worker_needs(request: Request, pool: Pool) -> Amounts:
 
 def server_needs(request: Request, pool: Pool) -> Amounts:
     servers = request.servers
-    return worker_needs(request.replace(devices_per_node=0, cpu=servers.cpu, memory=servers.memory, disk=None), pool)
+    amounts = {"cpu": servers.cpu, "memory": servers.memory, "disk": None, "shared_memory": 0}
+    return worker_needs(request.replace(devices_per_node=0, **amounts), pool)
 
 
 def total_needs(request: Request, pool: Pool) -> Amounts:
@@ -168,14 +176,16 @@ def worth_of_a_device(resource: str, pool: Pool) -> int:
 
 
 def default_per_device(pool: Pool) -> Amounts:
-    """Returns the default CPU and memory for one device. A free device on a node with less than that is stranded."""
+    """Returns the least CPU and memory for one device. A free device on a node with less than that is stranded."""
     needs = worker_needs(Request(Owner(0, 0), None, pool.name, devices_per_node=1), pool)
     return {CPU: needs[CPU], MEMORY: needs[MEMORY]}
 
 
-def _default_amount(resource: str, request: Request, pool: Pool) -> int:
-    """The default fits any empty node, and lets the project use all its devices within its CPU and memory caps."""
+def _least_default(resource: str, request: Request, pool: Pool) -> int:
+    """The result fits any empty node, and lets the project use all its devices within its CPU and memory caps."""
     candidates = [(_DEFAULT_PER_DEVICE if request.devices_per_node else _DEFAULT_WITHOUT_DEVICES)[resource]]
+    if resource in pool.default_amounts:
+        candidates.append(pool.default_amounts[resource])
     if resource in pool.least_per_device:
         candidates.append(pool.least_per_device[resource] // 2)  # The other half is for daemons and external pods.
     if request.limits and (cap := request.limits.cpu if resource == CPU else request.limits.memory):

@@ -31,6 +31,7 @@ class ReservedNodes:
     device_type: str = ""
     count: int = 0
     repeats: bool = False  # After the listed windows, those of their last week repeat.
+    drains_from: float = -inf  # Until then, jobs without a time limit may start on the nodes.
 
     def window_after(self, moment: float) -> Window | None:
         """Returns the window that is open at that moment, or else the next one."""
@@ -45,10 +46,19 @@ class ReservedNodes:
         window = self.window_after(moment)
         return window is not None and window[0] <= moment
 
-    def excludes(self, request: Request, moment: float) -> bool:
-        """No running job is stopped for a reservation, so a job may start before one only if its limit ends in time."""
+    def overlaps(self, request: Request, moment: float) -> bool:
+        """Whether a job that starts at that moment may still be on the nodes when they are reserved for others."""
         window = None if self.project == request.owner.project else self.window_after(moment)
         return window is not None and not request.ends_by(window[0], starting=moment)
+
+    def excludes(self, request: Request, moment: float) -> bool:
+        """No running job is stopped for a reservation, so jobs that may overlap it are kept from starting."""
+        return (moment >= self.drains_from or request.time_limit is not None) and self.overlaps(request, moment)
+
+    def as_note(self, moment: float) -> Reason:
+        """Tells a job of the current or next window, of which there must be one."""
+        start, end = self.window_after(moment) or self.windows[-1]
+        return reason(Code.RESERVATION_AHEAD, name=self.name, startsAt=start, endsAt=end if end < inf else None)
 
 
 class ReservationSchedule:
@@ -73,6 +83,18 @@ class ReservationSchedule:
 
     def excluded_nodes(self, request: Request, moment: float) -> NodeSet:
         return union(nodes for each, nodes in self.resolved if each.excludes(request, moment)) if self.resolved else 0
+
+    def overlapped_nodes(self, request: Request, moment: float) -> NodeSet:
+        return union(nodes for each, nodes in self.resolved if each.overlaps(request, moment)) if self.resolved else 0
+
+    def first_ahead(self, request: Request, moment: float, among: NodeSet) -> ReservedNodes | None:
+        """Returns the first reservation of these nodes that lets the job start, although the job may overlap it."""
+        ahead = [
+            each
+            for each, nodes in self.resolved
+            if nodes & among and each.overlaps(request, moment) and not each.excludes(request, moment)
+        ]
+        return min(ahead, key=lambda each: each.drains_from, default=None)
 
     def reserved_for(self, project: int, moment: float) -> NodeSet:
         return union(nodes for each, nodes in self.resolved if each.project == project and each.is_open(moment))

@@ -145,6 +145,11 @@ def avoiding(names: Set[str], request: Request, pool: Pool, index: NodeIndex) ->
     return narrower if shape.by_domain(shape.if_empty.within(shape.usable)) else request
 
 
+def least_free(*states: FreeResources) -> FreeAmount:
+    """Returns a function that tells what is free in all of these states."""
+    return lambda position, resource: min(each.column(resource).values[position] for each in states)
+
+
 def pack(
     shape: JobShape,
     domains: list[FeasibleNodes],
@@ -154,28 +159,28 @@ def pack(
     later: Sequence[FreeResources] = (),
     planned: Sequence[PodAssignment] = (),
     last_resort: NodeSet = 0,
+    roomy: NodeSet = 0,
 ) -> tuple[PodAssignment, ...]:
     """Assigns the job's pods to nodes of the domain with the least to spare.
 
     The chosen cards or rings are also free in each of the `later` states.
+    Of equally full nodes, the `roomy` ones come first.
     """
-
-    def free_amount(position: int, resource: str) -> int:
-        return min(each.column(resource).values[position] for each in (free, *later))
 
     def pick(among: NodeSet, count: int, needs: Amounts) -> list[int]:
         others = among & ~last_resort
         tiers = (others & preferred, others & ~preferred, among & last_resort)
-        return list(islice((each for nodes in tiers if nodes for each in _best_fit(shape, nodes, needs, free)), count))
+        in_order = (each for nodes in tiers if nodes for each in _best_fit(shape, nodes, needs, free, roomy))
+        return list(islice(in_order, count))
 
     def rank(nodes: FeasibleNodes) -> tuple[int, bool, int]:
         last_resorts_needed = max(0, shape.nodes - (nodes.workers & ~last_resort).bit_count())
         return last_resorts_needed, not nodes.workers & preferred, nodes.workers.bit_count()
 
-    return shape.with_parts(shape.assign(min(domains, key=rank), pick), free_amount, planned)
+    return shape.with_parts(shape.assign(min(domains, key=rank), pick), least_free(free, *later), planned)
 
 
-def _best_fit(shape: JobShape, among: NodeSet, needs: Amounts, free: FreeResources) -> Iterator[int]:
+def _best_fit(shape: JobShape, among: NodeSet, needs: Amounts, free: FreeResources, roomy: NodeSet) -> Iterator[int]:
     """Yields the fullest nodes first, so that whole nodes stay free. Nodes where the pod strands devices come last."""
     devices = free.column(shape.pool.resource)
     per_device = shape.index.cached(("per device", shape.pool.name), default_per_device, shape.pool)
@@ -188,7 +193,7 @@ def _best_fit(shape: JobShape, among: NodeSet, needs: Amounts, free: FreeResourc
         harmless = equally_full & free.fits(with_the_rest) if left else equally_full
         stranding.append(equally_full ^ harmless)
         while harmless:
-            tightest = free.column(CPU).lowest(harmless)
+            tightest = free.column(CPU).lowest(harmless & roomy or harmless)
             harmless ^= tightest
             yield from members(tightest)
     for nodes in stranding:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import inf
 
+from django.conf import settings
 from django.utils import timezone
 
 from accounts.models import User
@@ -16,6 +17,8 @@ from quotas.selectors import open_device_types
 from reservations.models import Reservation
 from resources.models import Cluster
 from resources.snapshot import load_inventory, load_inventory_snapshot
+
+_DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,8 @@ def _for_planner(reservation: Reservation, now: float) -> ReservedNodes | None:
     schedule = reservation.schedule
     if not (windows := schedule.upcoming(now)):
         return None
+    # Only the first window counts, or a job that started between two weekly windows would run through all later ones.
+    first = schedule.window_after(schedule.start) or windows[0]
     return ReservedNodes(
         name=reservation.name,
         windows=windows,
@@ -119,4 +124,5 @@ def _for_planner(reservation: Reservation, now: float) -> ReservedNodes | None:
         device_type=reservation.device_type.name if reservation.device_type else "",
         count=reservation.count or 0,
         repeats=schedule.window_after(windows[-1][1]) is not None,
+        drains_from=first[0] - settings.BERTH_RESERVATION_DRAIN_DAYS * _DAY,
     )

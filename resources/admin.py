@@ -1,15 +1,18 @@
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
+from django.utils.text import capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextareaWidget
 
 from accounts.services import check_name_is_distinct
 from core.admin import (
+    QuantityField,
     ReadOnlyMixin,
     ReportingAdmin,
     age_text,
@@ -25,6 +28,9 @@ from resources.models import Cluster, DeviceType, Node
 from resources.selectors import NodeReport, TypeReport, inventory_report
 from resources.services import cluster_check, cluster_save, device_type_edit
 from resources.snapshot import load_inventory
+from resources.validators import parse_cpu, parse_memory
+
+_QUANTITIES = {"default_cpu_millis": ("cpu", parse_cpu), "default_memory_bytes": ("memory", parse_memory)}
 
 
 def _load_all_reports() -> dict[str, TypeReport]:
@@ -107,6 +113,12 @@ class DeviceTypeAdmin(ReportingAdmin):
         hints = {"node_selector": gettext("Node labels as JSON, such as %(example)s.") % {"example": example}}
         widgets = {"node_selector": UnfoldAdminTextareaWidget(attrs={"rows": 3})}
         return super().get_form(request, obj, change, help_texts=hints, widgets=widgets, **kwargs)
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name not in _QUANTITIES:
+            return super().formfield_for_dbfield(db_field, request, **kwargs)
+        (resource, parse), label = _QUANTITIES[db_field.name], capfirst(db_field.verbose_name)
+        return QuantityField(parse, partial(format_amount, resource), label=label, hint=db_field.help_text)
 
     def get_changelist_formset(self, request: HttpRequest, **kwargs: Any) -> Any:
         roomy = UnfoldAdminSelectWidget(attrs={"style": "min-width: 9.5rem"})

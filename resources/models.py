@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from accounts.models import validate_name
 from core.cache_versions import Topic, VersionedModel
 from planning.ordering import Ordering
-from planning.snapshot import DeviceKind, Rule
+from planning.snapshot import CPU, MEMORY, DeviceKind, Rule
 from resources.validators import (
     ListOf,
     fill_empty_json,
@@ -167,6 +167,7 @@ class Node(models.Model):
     capacity = models.JSONField(_("capacity"), default=dict)
     allocatable = models.JSONField(_("allocatable"), default=dict)
     requested = models.JSONField(_("requested by pods"), default=dict)
+    daemons = models.JSONField(default=dict)
     counted_attempts = models.JSONField(default=dict)
     sharing = models.CharField(max_length=16, blank=True)
     cards = models.JSONField(default=list)
@@ -211,6 +212,24 @@ class DeviceType(VersionedModel):
         blank=True,
         validators=[validate_extra_resources],
         help_text=_("What each worker with devices also gets, such as one rdma/hca."),
+    )
+    default_cpu_millis = models.PositiveBigIntegerField(
+        _("default CPU"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text=_(
+            "For each device, or each job of a CPU-only type, such as 12. Empty: a device's share of its node."
+        ),
+    )
+    default_memory_bytes = models.PositiveBigIntegerField(
+        _("default memory"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text=_(
+            "For each device, or each job of a CPU-only type, such as 96Gi. Empty: a device's share of its node."
+        ),
     )
     runtime_class = models.CharField(_("runtime class"), max_length=253, blank=True, validators=[validate_object_name])
     tolerations = models.JSONField(
@@ -261,6 +280,11 @@ class DeviceType(VersionedModel):
         if self.sharing == Cgpu.name and not re.fullmatch(Cgpu.pattern, self.resource):
             message = _("cGPU names its resources after the card, such as %(example)s.")
             raise ValidationError({"resource": message % {"example": Cgpu.usual_resource}})
+
+    @property
+    def default_amounts(self) -> dict[str, int]:
+        amounts = {CPU: self.default_cpu_millis, MEMORY: self.default_memory_bytes}
+        return {name: amount for name, amount in amounts.items() if amount}
 
     @property
     def sharing_plugin(self) -> SharingPlugin | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -19,17 +20,21 @@ from jobs.scheduler.published import CacheVersions
 from jobs.spec import JobSpec, build_request
 from jobs.spec.shares import ResolvedShare, resolve_share
 from jobs.validators import parse_indices
-from kube.quantities import format_amount, parse_amount
+from kube.quantities import format_amount
 from planning.checks import Decision
+from planning.defaults import full_amounts
 from planning.forecast import Choices, Forecast, forecast, list_choices
 from planning.ordering import Ordering
+from planning.quota import as_devices
 from planning.reasons import Code, Reason, Verdict, reason
-from planning.request import Request, worker_needs
+from planning.request import Request
 from planning.snapshot import CPU, MEMORY, Pool
 from quotas.selectors import QuotaStatus, build_quota_status, get_owner
 from resources.devices.types import vendor_resource
 from resources.models import Cluster
 from resources.snapshot import InventorySnapshot
+
+_LATER_FIELDS = dict.fromkeys(("leastCpu", "leastMemory", "charge"))  # A stored forecast may lack these.
 
 
 class Refused(BerthError):
@@ -82,10 +87,7 @@ class Candidate:
 
     def forecast(self) -> "JobForecast":
         view, inventory, load_estimator, lock = self.plan
-
-        def is_valid(request: Request) -> bool:
-            return fits_shared_memory(self.spec.shared_memory, request, inventory)
-
+        is_valid = partial(fits_shared_memory, inventory=inventory)
         with lock:
             result = forecast(self.request, view, load_estimator, self._on_other_types(), is_valid)
         return JobForecast(**vars(result) | {"notes": (*result.notes, *self._notes())}, candidate=self)
@@ -94,9 +96,9 @@ class Candidate:
         """Yields the same job on each other device type that is open to the user and can run its image."""
         request, inventory, limits = self.request, self.plan.inventory, self.project.limits
         entry = self.project.policies.catalogue.entry_for(self.spec.image) if self.spec.image else None
-        for name in limits.open_types(self.project.id):
-            if not _is_compatible(name, request.device_type, inventory, entry):
-                continue
+        others = limits.open_types(self.project.id)
+        compatible = (name for name in others if _is_compatible(name, request.device_type, inventory, entry))
+        for name in sorted(compatible, key=partial(_rank_by_card_memory, request.device_type, inventory)):
             type_limits = limits.limits(request.owner, name)
             share = resolve_share(self.share or self.spec.share, name, inventory)
             if type_limits and share.share == request.share and not share.refusal:
@@ -138,17 +140,31 @@ def build_candidate(
         grace=policy.policy.grace_seconds,
     )
     pool = plan.inventory.snapshot.pools.get(spec.device_type)
-    if limits and pool and not fits_shared_memory(spec.shared_memory, request, plan.inventory):
+    if limits and pool and not fits_shared_memory(request, plan.inventory):
         message = _("Shared memory is part of the job's memory, %(memory)s, so it cannot be larger.")
-        memory = format_amount(MEMORY, worker_needs(request, pool)[MEMORY])
+        memory = format_amount(MEMORY, _most_memory(request, plan.inventory))
         raise InvalidField("sharedMemory", message % {"memory": memory})
     return Candidate(spec, membership, project, policy, cluster, plan, request)
 
 
-def fits_shared_memory(shared_memory: str, request: Request, inventory: InventorySnapshot) -> bool:
+def fits_shared_memory(request: Request, inventory: InventorySnapshot) -> bool:
+    return not request.shared_memory or request.shared_memory <= _most_memory(request, inventory)
+
+
+def _most_memory(request: Request, inventory: InventorySnapshot) -> int:
     """The default memory depends on the job's size and on the cluster's nodes."""
-    pool = inventory.snapshot.pools[request.device_type]
-    return not shared_memory or parse_amount(MEMORY, shared_memory) <= worker_needs(request, pool)[MEMORY]
+    snapshot = inventory.snapshot
+    return full_amounts(request.replace(shared_memory=0, grows=True), snapshot.pools[request.device_type], snapshot)[
+        MEMORY
+    ]
+
+
+def _rank_by_card_memory(asked: str, inventory: InventorySnapshot, other: str) -> tuple[int, int]:
+    """Cards with as much memory come first, then those of unknown size, then smaller ones. The closest lead each."""
+    wanted, offered = (inventory.members[name].memory_mib for name in (asked, other))
+    if not (wanted and offered):
+        return 1, 0
+    return 0 if offered >= wanted else 2, abs(offered - wanted)
 
 
 def _is_compatible(other: str, asked: str, inventory: InventorySnapshot, entry: CatalogueEntry | None) -> bool:
@@ -186,8 +202,11 @@ class JobForecast(Forecast):
             "position": self.start.position,
             "estimatedStart": start and start.isoformat().replace("+00:00", "Z"),
             "estimateBasis": reason(self.start.basis).as_json(),
-            "cpu": format_amount(CPU, self.cpu) if self.cpu else None,
-            "memory": format_amount(MEMORY, self.memory) if self.memory else None,
+            "cpu": _format_optional(CPU, self.cpu),
+            "memory": _format_optional(MEMORY, self.memory),
+            "leastCpu": _format_optional(CPU, self.least_cpu),
+            "leastMemory": _format_optional(MEMORY, self.least_memory),
+            "charge": self.charge and {name: as_devices(amount) for name, amount in self.charge._asdict().items()},
             "share": self.candidate.share,
             "timeLimitSeconds": self.candidate.policy.time_limit_seconds,
             "cluster": self.candidate.cluster.name,
@@ -210,6 +229,10 @@ class JobForecast(Forecast):
         return fields
 
 
+def _format_optional(resource: str, amount: int | None) -> str | None:
+    return format_amount(resource, amount) if amount else None
+
+
 def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:
     messages = {name: explain(stored[name], to_owner=True) for name in ("reasons", "notes")}
-    return {**stored, **messages, "estimateBasis": explain([stored["estimateBasis"]])[0]}
+    return {**_LATER_FIELDS, **stored, **messages, "estimateBasis": explain([stored["estimateBasis"]])[0]}

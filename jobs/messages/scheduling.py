@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from core.units import format_devices, format_list, format_mebibytes, format_nodes, format_resource
+from core.units import format_devices, format_list, format_mebibytes, format_moment, format_nodes, format_resource
 from planning.reasons import Ahead, Basis, Code
 
 Details = Mapping[str, Any]
@@ -58,6 +58,8 @@ def planner_message(code: Code, details: Details) -> str:
             return _("This type's plugin does not report each card's use, so the forecast is based on node totals.")
         case Code.CHIP_IDS_UNKNOWN:
             return _("The cluster does not report which chips are free, so the forecast counts them and ignores rings.")
+        case Code.RESERVATION_AHEAD:
+            return _reservation_ahead(details)
         case Code.NO_GANGS:
             return _("This type's scheduler places pods one by one, so it cannot start several nodes together.")
         case Code.QUOTA_TOO_SMALL:
@@ -67,6 +69,16 @@ def planner_message(code: Code, details: Details) -> str:
             }
         case Code.NO_DEVICES:
             return _("Distributed jobs need nodes with devices, and this type has none.")
+
+
+def _reservation_ahead(details: Details) -> str:
+    times = {name: format_moment(details[name]) for name in ("startsAt", "endsAt") if details[name]}
+    if details["endsAt"]:
+        window = _("Nodes for this job are reserved from %(startsAt)s to %(endsAt)s: %(name)s.")
+    else:
+        window = _("Nodes for this job are reserved from %(startsAt)s: %(name)s.")
+    message = _("%(window)s Berth does not stop the job then, but an administrator may, so save its work in time.")
+    return message % {"window": window % {**details, **times}}
 
 
 def _amounts(details: Details, *names: str) -> dict[str, str]:

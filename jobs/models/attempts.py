@@ -12,6 +12,16 @@ from quotas.models import Allocation
 from resources.models import Cluster
 
 
+def read_worker_amounts(manifest: object) -> dict[str, str]:
+    """Returns each worker's CPU and memory, as quantities. A Volcano Job's first task is a worker's."""
+    match manifest:
+        case {
+            "spec": {"tasks": [{"template": {"spec": {"containers": [{"resources": {"requests": asked}}, *_]}}}, *_]}
+        }:
+            return {name: asked[name] for name in ("cpu", "memory") if name in asked}
+    return {}
+
+
 class Attempt(VersionedModel):
     """One admission of a job, with one allocation and at most one Volcano Job. It is open until `ended_at`."""
 
@@ -76,6 +86,10 @@ class Attempt(VersionedModel):
     def being_withdrawn(self) -> bool:
         """Whether the job is on its way back to the queue because this attempt never got its nodes."""
         return self.ended_at is None and self.retry_class is RetryClass.WITHDRAWAL
+
+    @property
+    def worker_amounts(self) -> dict[str, str]:
+        return read_worker_amounts(self.manifest)
 
     @property
     def key(self) -> str:

@@ -20,6 +20,7 @@ from jobs.lifecycle.promises import promises_drop
 from jobs.lifecycle.transitions import Admission, attempt_adopt, attempt_close, attempt_stop, build_attempt
 from jobs.manifests import pod_names
 from jobs.models import Attempt, FullScan, Job, StartPromise
+from jobs.models.attempts import read_worker_amounts
 from jobs.policy import load_effective_policy
 from jobs.reconciler.diagnosis import container_started_at
 from jobs.reconciler.observation import ObservedState, load_attempts_by_key, observe
@@ -29,6 +30,7 @@ from jobs.scheduler.snapshot import load_requests
 from kube import kinds, labels
 from kube.client import connect
 from kube.errors import KubeError
+from kube.quantities import parse_amount
 from planning.cluster_state import Placement
 from planning.index import get_index
 from planning.quota import Owner
@@ -160,6 +162,8 @@ def _adopt(job: Job, found: _UnknownJob) -> bool:
         return False
     metadata = {key: found.body["metadata"].get(key, {}) for key in ("name", "namespace", "labels", "annotations")}
     manifest = {"apiVersion": found.body["apiVersion"], "kind": "Job", "metadata": metadata, "spec": found.body["spec"]}
+    amounts = read_worker_amounts(manifest)  # Omitted amounts may have grown at admission.
+    request = request.replace(**{name: parse_amount(name, amount) for name, amount in amounts.items()})
     placed = {pod.metadata.name: pod.spec.node_name for pod in pods}
     nodes = [placed.get(name, "") for name in pod_names(manifest)]
     assignments = get_shape(request, pool, get_index(inventory.snapshot)).pods(nodes[: job.nodes], nodes[job.nodes :])

@@ -91,6 +91,7 @@ def build_request(
         cpu=_parse_optional("cpu", job.cpu),
         memory=_parse_optional("memory", job.memory),
         disk=_parse_optional(DISK, job.disk),
+        shared_memory=_parse_optional("memory", job.shared_memory) or 0,
         servers=ParameterServers(
             job.parameter_servers,
             _parse_optional("cpu", job.parameter_server_cpu),

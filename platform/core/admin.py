@@ -23,6 +23,7 @@ from django.utils.text import capfirst
 from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin, TabularInline
+from unfold.widgets import UnfoldAdminTextInputWidget
 
 from core.audit.bulk import delete_with_dependents, with_related_rows, write_with_retries
 from core.audit.tracked import TRACKED, row_key
@@ -32,6 +33,24 @@ from core.idempotency.decorators import idempotent_form, shown_once
 
 def is_administrator(request: HttpRequest) -> bool:
     return bool(getattr(request.user, "is_superuser", False))
+
+
+class QuantityField(forms.Field):
+    """A quantity that is typed as 64 or 512Gi, and stored as an integer."""
+
+    def __init__(
+        self, parse: Callable[[str], int], show: Callable[[int], str], *, label: Any, hint: Any, empty: Any = ""
+    ) -> None:
+        super().__init__(label=label, required=False, widget=UnfoldAdminTextInputWidget(attrs={"placeholder": empty}))
+        self._parse, self._show = parse, show
+        self.help_text = hint
+
+    def to_python(self, value: Any) -> int | None:
+        text = str(value or "").strip()
+        return self._parse(text) if text else None
+
+    def prepare_value(self, value: Any) -> Any:
+        return self._show(value) if isinstance(value, int) else value
 
 
 def checked_form(check: Callable[[Any], None]) -> type[forms.ModelForm[Any]]:

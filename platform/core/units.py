@@ -1,9 +1,11 @@
 """Writes counts, sizes and durations for people to read, in their language."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext, pgettext
 
@@ -83,6 +85,11 @@ def format_duration(seconds: float, parts: int = 4) -> str:
     """Writes text such as `1 h 30 min`, with at most `parts` units."""
     units = {"d": _("%(count)s d"), "h": _("%(count)s h"), "m": _("%(count)s min"), "s": _("%(count)s s")}
     return " ".join(units[unit] % {"count": count} for count, unit in split_seconds(seconds, parts))
+
+
+def format_moment(timestamp: float) -> str:
+    """Writes a time for use inside a sentence, in the active time zone, which it names."""
+    return f"{timezone.localtime(datetime.fromtimestamp(timestamp, UTC)):%Y-%m-%d %H:%M %Z}"
 
 
 def parse_duration(text: str) -> int:

@@ -1,21 +1,20 @@
 """The admin pages of quotas and quota increases. Each limit is shown beside what is in use against it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.text import capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminTextInputWidget
 
 from accounts.authentication import caller
 from core.admin import (
     AdministratorsOnly,
     BerthAdmin,
+    QuantityField,
     ReportingAdmin,
     RowInline,
     as_lines,
@@ -44,24 +43,6 @@ PARTS = ["devices", "cores", "memory_mib"]
 _TARGET = ["project", "membership", "device_type"]
 
 
-class QuantityField(forms.Field):
-    """A quantity that is typed as 64 or 512Gi, and stored as an integer."""
-
-    def __init__(
-        self, parse: Callable[[str], int], show: Callable[[int], str], *, label: Any, hint: Any, empty: Any = ""
-    ) -> None:
-        super().__init__(label=label, required=False, widget=UnfoldAdminTextInputWidget(attrs={"placeholder": empty}))
-        self._parse, self._show = parse, show
-        self.help_text = hint
-
-    def to_python(self, value: Any) -> int | None:
-        text = str(value or "").strip()
-        return self._parse(text) if text else None
-
-    def prepare_value(self, value: Any) -> Any:
-        return self._show(value) if isinstance(value, int) else value
-
-
 class CardMemoryAsQuantity:
     """Shows a model's card memory, which is stored in MiB, as a quantity."""
 
@@ -82,15 +63,19 @@ class LocksProjects(BerthAdmin):
         super().lock(ids)
 
 
+def _describe_surcharge(devices: float) -> list[str]:
+    return [gettext("%(count)s for CPU or memory") % {"count": devices}] if devices else []
+
+
 def describe_member_use(status: QuotaStatus) -> str:
-    parts = [ratio_text(status.used, status.limit)]
+    parts = [ratio_text(status.used, status.limit), *_describe_surcharge(status.surcharge)]
     if memory := status.memory:
         parts.append(ratio_text(describe_card_memory(memory.used), describe_card_memory(memory.limit)))
     return _note_increase(" · ".join(parts), status)
 
 
 def describe_project_use(status: QuotaStatus) -> str:
-    parts = [ratio_text(status.project_used, status.project_limit)]
+    parts = [ratio_text(status.project_used, status.project_limit), *_describe_surcharge(status.project_surcharge)]
     if memory := status.memory:
         parts.append(ratio_text(describe_card_memory(memory.project_used), describe_card_memory(memory.project_limit)))
     return _note_increase(" · ".join(parts), status)

@@ -23,14 +23,22 @@ from accounts.services import (
     project_save,
 )
 from accounts.sign_in.groups import members_follow_rules
-from core.admin import BulkDeleteAdmin, ReportingAdmin, RowInline, as_lines, attribute_column, checked_form, link_to
+from core.admin import (
+    BulkDeleteAdmin,
+    QuantityField,
+    ReportingAdmin,
+    RowInline,
+    as_lines,
+    attribute_column,
+    checked_form,
+    link_to,
+)
 from core.units import in_gibibytes
 from kube.quantities import format_amount
 from quotas.admin.limits import (
     PARTS,
     LimitInline,
     LocksProjects,
-    QuantityField,
     describe_member_quotas,
     describe_member_use,
     describe_project_quotas,

@@ -96,6 +96,15 @@ def fits_now(node, needs):
     return room and not blocked
 
 
+def is_surcharged_beyond_quota(request, pool):
+    devices = sum(node.capacity[DEVICE] for node in pool.nodes)
+    for name, least in (("cpu", 4000), ("memory", 32 * GIB)):
+        one_device = max(least, 1.5 * sum(node.allocatable[name] for node in pool.nodes) / devices)
+        if request.nodes * needs_of(request)[name] / one_device - 0.5 >= request.limits.devices + 0.01:
+            return True
+    return False
+
+
 def search(request, pool):
     def some_choice(fits):
         return any(
@@ -108,6 +117,8 @@ def search(request, pool):
         return "refused", "size_not_offered"
     if not some_choice(fits_if_empty):
         return "refused", "never_fits"
+    if is_surcharged_beyond_quota(request, pool):
+        return "refused", "over_quota"
     return ("starts_now" if some_choice(fits_now) else "will_queue"), None
 
 

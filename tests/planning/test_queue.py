@@ -241,8 +241,8 @@ def test_the_simulation_ends_but_every_job_has_a_position():
 def test_the_same_total_is_offered_in_another_shape_within_the_jobs_constraints():
     state = running([node("a", free=4), node("b", free=5)])
     assert [(each.nodes, each.devices_per_node) for each in forecast_behind(state, request(8)).alternatives] == [
-        (1, 5),
         (2, 4),
+        (1, 5),
     ]
     picky = request(8, constraints=Constraints(avoided=frozenset("b")))
     assert [(each.nodes, each.devices_per_node) for each in forecast_behind(state, picky).alternatives] == [(1, 4)]

@@ -1,6 +1,6 @@
 """Settings for the background tasks: what they put into clusters, and how Celery runs them."""
 
-from berth.settings.environment import REDIS_URL, env
+from berth.settings.environment import REDIS_URL, env, refuse_to_start
 
 # Benchmarks name the tasks of `runner.registry` that they leave out.
 BERTH_DISABLED_TASKS: tuple[str, ...] = ()
@@ -11,6 +11,11 @@ BERTH_DEVICE_POLICY = env.bool("BERTH_DEVICE_POLICY", False)
 BERTH_HELPER_IMAGE = env.str("BERTH_HELPER_IMAGE", "busybox:1.37.0-musl")
 BERTH_GIT_IMAGE = env.str("BERTH_GIT_IMAGE", "alpine/git:v2.49.1")
 BERTH_GIT_KNOWN_HOSTS = env.str("BERTH_GIT_KNOWN_HOSTS", "", multiline=True)
+
+# For this many days before a reservation first opens, its nodes take no job that lacks a time limit.
+BERTH_RESERVATION_DRAIN_DAYS = env.int("BERTH_RESERVATION_DRAIN_DAYS", 7)
+if BERTH_RESERVATION_DRAIN_DAYS < 0:
+    refuse_to_start("BERTH_RESERVATION_DRAIN_DAYS must be 0 or more.")
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}

@@ -62,6 +62,8 @@ DEVICE_TYPES = EntriesField(
     column("declared", DeviceType.declared),
     column("rule", DeviceType.rule),
     column("extraResources", DeviceType.extra_resources, SortedDictField(child=count_field())),
+    column("defaultCpu", DeviceType.default_cpu_millis, QuantityField("cpu", parse_cpu)),
+    column("defaultMemory", DeviceType.default_memory_bytes, QuantityField("memory", parse_memory)),
     column("runtimeClass", DeviceType.runtime_class),
     column("tolerations", DeviceType.tolerations, NamesField()),
 )

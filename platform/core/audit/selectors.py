@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from core.audit.models import ACTIONS, BLANK, Entry
 from kube.quantities import format_amount
 
-_UNITS = {"cpu_millis": "cpu", "memory_bytes": "memory"}
+_UNITS = {"cpu_millis": "cpu", "memory_bytes": "memory", "default_cpu_millis": "cpu", "default_memory_bytes": "memory"}
 
 
 def entries_matching(
