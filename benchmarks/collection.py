@@ -19,7 +19,7 @@ from benchmarks import harness
 from benchmarks.clusters import PODS_PER_NODE, GeneratedCluster, RealCluster, generated_cluster, real_cluster
 from benchmarks.generated_objects import GPU
 from kube.client import PAGE_SIZE, connect
-from kube.store import BOUND_PODS, list_cluster
+from kube.store import UNFINISHED_PODS, list_cluster
 
 TARGET_RATIO, TARGET_MEGABYTES = 10, 300
 _WINDOW_SECONDS, _CHURN = 10, 50
@@ -164,7 +164,7 @@ def _read_with_stock_models(kubeconfig: Path) -> tuple[int, int, int]:
             query["_continue"] = token
 
     used: dict[str, Counter[str]] = {node.metadata.name: Counter() for node in items(core.list_node)}
-    for pod in items(core.list_pod_for_all_namespaces, field_selector=BOUND_PODS):
+    for pod in items(core.list_pod_for_all_namespaces, field_selector=f"spec.nodeName!=,{UNFINISHED_PODS}"):
         used[pod.spec.node_name]["pods"] += 1
         for container in pod.spec.containers:
             used[pod.spec.node_name].update({k: parse_quantity(v) for k, v in container.resources.requests.items()})

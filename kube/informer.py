@@ -22,10 +22,11 @@ from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import KubeError, NotFound, Rejected, Unavailable, error_for
 from kube.kinds import Kind
+from kube.limits import LimitListing
 from kube.nodes import NodeState
 from kube.objects import Bookmark, Named, Status, WatchEvent
 from kube.pods import own_attempt_key
-from kube.store import BOUND_PODS, DEVICE_INFO_NAMESPACE, InformerCache, ObjectStore, Waiting
+from kube.store import DEVICE_INFO_NAMESPACE, UNFINISHED_PODS, InformerCache, ObjectStore, Waiting
 
 T = TypeVar("T", bound=Named)
 
@@ -33,6 +34,7 @@ WATCH_SECONDS = 5  # The API server sends a bookmark about two seconds before th
 READ_TIMEOUT_SECONDS = 10.0
 MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 15.0
 _MAX_RETRY_AFTER = 300
+_FAILURES_UNTIL_UNREAD = 3
 _BLOCK_BYTES = 256 * 1024
 _CANNOT_RESUME = (410, 504)  # The version is too old for the server, or too new.
 
@@ -58,10 +60,16 @@ class Watch(Generic[T]):
 
     def __init__(self, connection: Connection, source: Source[T], *, cluster: str, on_sync: Callable[[], None]) -> None:
         self.synced_at = 0.0
+        self._refused = False
         self._connection, self._source, self._cluster, self._on_sync = connection, source, cluster, on_sync
         self._version, self._listed_at, self._failures = "", 0.0, 0
         self._reply: urllib3.BaseHTTPResponse | None = None
         self._stopping = threading.Event()
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether the objects cannot be listed, or their watch keeps failing."""
+        return self._refused or self._failures >= (_FAILURES_UNTIL_UNREAD if self.synced_at else 1)
 
     def start(self) -> None:
         threading.Thread(target=self._run, name=f"watch-{self._source.kind.plural}", daemon=True).start()
@@ -78,10 +86,12 @@ class Watch(Generic[T]):
             try:
                 self._list_and_watch()
             except KubeError as error:
-                self._stopping.wait(self._back_off(error))
+                delay = self._back_off(error)
+                self._on_sync()
+                self._stopping.wait(delay)
             except Exception:
                 logger.exception("The watch of %s in cluster %s failed", self._source.kind.plural, self._cluster)
-                self._version = ""
+                self._version, self._failures = "", self._failures + 1
                 self._stopping.wait(MAX_BACKOFF_SECONDS)
 
     def _list_and_watch(self) -> None:
@@ -93,7 +103,9 @@ class Watch(Generic[T]):
         except (Rejected, NotFound):
             if not self._source.optional:
                 raise
+            self._failures = 0
             if not self._version:
+                self._refused = True
                 self._source.replace(())
             self._mark_synced(self._listed_at if self._version else began)
             self._version = ""
@@ -125,6 +137,7 @@ class Watch(Generic[T]):
                 yield from page.items or ()
 
         source.replace(items())
+        self._refused = False
         self._version, self._listed_at = first.metadata.resource_version, began
 
     def _watch(self) -> None:
@@ -182,6 +195,7 @@ class Changes:
     waiting: Waiting
     attempt_keys: set[str]  # The attempts whose Volcano Job or pods were added, changed or deleted.
     relisted: bool  # Jobs or pods were listed again, so `attempt_keys` may be incomplete.
+    limits: LimitListing
 
 
 class Informer:
@@ -197,9 +211,10 @@ class Informer:
 
     def start(self) -> None:
         self._watch(kinds.NODES, self._cache.nodes)
-        self._watch(kinds.PODS, self._cache.pods, has_attempts=True, list_fields=BOUND_PODS)
+        self._watch(kinds.PODS, self._cache.pods, has_attempts=True, list_fields=UNFINISHED_PODS)
         self._watch(kinds.POD_GROUPS, self._cache.pod_groups)
         self._watch(kinds.JOBS, None, has_attempts=True, labels=f"{labels.INSTALLATION}={self._installation}")
+        self._watch_limits()
         threading.Thread(target=self._probe_health, name="watch-probe", daemon=True).start()
 
     def stop(self) -> None:
@@ -208,12 +223,17 @@ class Informer:
             watch.stop()
 
     def synced_at(self) -> float:
-        """Returns 0 until every kind is watched. It also starts the watch of Ascend's ConfigMaps once needed."""
-        moments = [self._probed_at, *(each.synced_at for each in self._watches.values())]
+        """Returns 0 until every kind is watched. It also starts the watches that have become needed.
+
+        The limits are awaited only until their first answer, so that a failure there never makes the inventory stale.
+        """
+        limits = self._cache.limits.stores
+        moments = [self._probed_at, *(each.synced_at for kind, each in self._watches.items() if kind not in limits)]
+        answered = all(each.synced_at or each.is_failing for kind, each in self._watches.items() if kind in limits)
         if self._cache.has_seen_rings and kinds.DEVICE_INFOS not in self._watches:
             self._watch(kinds.DEVICE_INFOS, self._cache.device_infos, namespace=DEVICE_INFO_NAMESPACE, optional=True)
             return 0
-        return min(moments)
+        return 0 if self._watch_limits() or not answered else min(moments)
 
     def take_changes(self) -> Changes:
         synced_at = self.synced_at()  # This is read first, so that all that follows is at least as new.
@@ -221,8 +241,20 @@ class Informer:
             keys, relisted = self._attempt_keys, self._relisted
             self._attempt_keys, self._relisted = set(), False
         nodes, waiting = self._cache.take_changes()
+        failing = [
+            kind for kind in self._cache.limits.stores if kind in self._watches and self._watches[kind].is_failing
+        ]
+        limits = self._cache.get_limits(failing)
         # If the first node with rings has just come, the ConfigMaps are not synced yet.
-        return Changes(min(synced_at, self.synced_at()), nodes, waiting, keys, relisted)
+        return Changes(min(synced_at, self.synced_at()), nodes, waiting, keys, relisted, limits)
+
+    def _watch_limits(self) -> bool:
+        """Returns whether it started a watch."""
+        limits = self._cache.limits
+        missing = [kind for kind in limits.stores if kind not in self._watches and limits.is_needed(kind)]
+        for kind in missing:
+            self._watch(kind, limits.stores[kind], optional=True)
+        return bool(missing)
 
     def _watch(
         self, kind: Kind[T], store: ObjectStore[T, Any] | None, *, has_attempts: bool = False, **scope: Any

@@ -16,7 +16,6 @@ from kube.kinds import Kind
 Raw = dict[str, Any]
 
 _REVIEWS = Kind("/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews", Raw)
-_RUNTIME_CLASSES = Kind("/apis/node.k8s.io/v1", "runtimeclasses", Raw)
 _PODS = kinds.PODS.untyped()
 _CONFIG_MAPS = kinds.CONFIG_MAPS.untyped()
 
@@ -66,7 +65,7 @@ def write_refusal(connection: Connection, namespace: str) -> str:
 
 def has_runtime_class(connection: Connection, name: str) -> bool:
     try:
-        return bool(connection.get(_RUNTIME_CLASSES, name))
+        return bool(connection.get(kinds.RUNTIME_CLASSES, name))
     except NotFound:
         return False
 

@@ -6,6 +6,10 @@ USER = "berth/user-id"
 JOB = "berth/job-id"
 ATTEMPT = "berth/attempt"
 
+# Quota sync puts this annotation on what it writes. It holds the id of Berth's cluster, since two of those can lead to
+# the same Kubernetes cluster.
+SYNCED_FOR = "berth/mirrored-for"
+
 HOSTNAME = "kubernetes.io/hostname"
 
 

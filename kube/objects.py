@@ -5,6 +5,8 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct, field
 
+from kube.labels import SYNCED_FOR
+
 T = TypeVar("T")
 # Values stay untyped so that one unreadable quantity cannot fail the page that holds it.
 Quantities = dict[str, Any]
@@ -110,6 +112,8 @@ class PodSpec(Slim):
     init_containers: list[Container] = []
     overhead: Quantities = {}
     resources: Resources | None = None
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
 
 
 class StateDetail(Slim):
@@ -154,6 +158,7 @@ class PodAnnotations(Slim):
     real_chips: str = field(default="", name="huawei.com/AscendReal")
     chips_910: str = field(default="", name="huawei.com/Ascend910")
     chips_npu: str = field(default="", name="npu.huawei.com/NPU")
+    pod_group: str = field(default="", name="scheduling.k8s.io/group-name")
 
     @property
     def any_hami_cards(self) -> str:
@@ -193,6 +198,7 @@ class VolcanoJob(Named):
 
 class PodGroupSpec(Slim):
     min_resources: Quantities | None = None
+    queue: str = "default"
 
 
 class PodGroupStatus(Slim):
@@ -205,12 +211,101 @@ class PodGroup(Named):
     status: PodGroupStatus = field(default_factory=PodGroupStatus)
 
 
+class SyncAnnotations(Slim):
+    synced_for: str = field(default="", name=SYNCED_FOR)
+
+
+class SyncedMeta(Meta):
+    annotations: SyncAnnotations | None = None
+
+
+class Guarantee(Slim):
+    resource: Quantities | None = None
+
+
+class QueueSpec(Slim):
+    capability: Quantities | None = None
+    guarantee: Guarantee | None = None
+    parent: str = ""
+
+
 class QueueStatus(Slim):
     state: str = ""
+    allocated: Quantities | None = None
 
 
 class Queue(Named):
+    metadata: SyncedMeta
+    spec: QueueSpec = field(default_factory=QueueSpec)
     status: QueueStatus = field(default_factory=QueueStatus)
+
+
+class ScopeRequirement(Slim):
+    scope_name: str = ""
+    operator: str = ""
+    values: list[str] | None = None
+
+
+class ScopeSelector(Slim):
+    match_expressions: list[ScopeRequirement] | None = None
+
+
+class QuotaSpec(Slim):
+    hard: Quantities | None = None
+    scopes: list[str] | None = None
+    scope_selector: ScopeSelector | None = None
+
+
+class QuotaStatus(Slim):
+    used: Quantities | None = None
+
+
+class ResourceQuota(Named):
+    metadata: SyncedMeta
+    spec: QuotaSpec = field(default_factory=QuotaSpec)
+    status: QuotaStatus = field(default_factory=QuotaStatus)
+
+
+class LimitRangeItem(Slim):
+    type: str = ""
+    min: Quantities | None = None
+    max: Quantities | None = None
+    default: Quantities | None = None
+    default_request: Quantities | None = None
+    max_limit_request_ratio: Quantities | None = None
+
+
+class LimitRangeSpec(Slim):
+    limits: list[LimitRangeItem] | None = None
+
+
+class LimitRange(Named):
+    spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)
+
+
+class Overhead(Slim):
+    pod_fixed: Quantities | None = None
+
+
+class Toleration(Slim):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Scheduling(Slim):
+    node_selector: dict[str, str] | None = None
+    tolerations: list[Toleration] | None = None
+
+
+class RuntimeClass(Named):
+    overhead: Overhead | None = None
+    scheduling: Scheduling | None = None
+
+
+class PriorityClass(Named):
+    global_default: bool = False
 
 
 class DeviceInfoData(Slim):

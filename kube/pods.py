@@ -1,6 +1,9 @@
 """Works out what a pod takes of its node, as the scheduler does, and keeps that as a small record."""
 
+import sys
 from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -8,7 +11,7 @@ import msgspec
 from cachetools import FIFOCache
 
 from kube import labels
-from kube.objects import Container, Pod, PodAnnotations, PodMeta, PodSpec, PodStatus
+from kube.objects import Container, Pod, PodAnnotations, PodMeta, PodSpec, PodStatus, Quantities
 from kube.quantities import amounts
 
 _POD_LEVEL = ("cpu", "memory", "hugepages-")
@@ -31,24 +34,57 @@ def effective_request(pod: Pod) -> Counter[str]:
         request = amounts({**asked.limits, **asked.requests} if asked else {})
         return request | amounts(granted[container.name]) if container.name in granted else request
 
-    running: Counter[str] = Counter()
-    init_peak: Counter[str] = Counter()
-    for container in pod.spec.init_containers:
-        if container.restart_policy == "Always":
-            running.update(requested_by(container))
-        else:
-            init_peak |= running + requested_by(container)
-    for container in pod.spec.containers:
-        running.update(requested_by(container))
-
-    total = running | init_peak
-    if pod.spec.resources:
-        for resource, amount in amounts(pod.spec.resources.requests).items():
-            if resource.startswith(_POD_LEVEL):
-                total[resource] = amount
+    total = _add_up(pod.spec, requested_by, pod.spec.resources.requests if pod.spec.resources else {})
     total.update(amounts(pod.spec.overhead))
     total["pods"] = 1
     return total
+
+
+def _effective_limit(spec: PodSpec) -> Counter[str]:
+    def limit_of(container: Container) -> Counter[str]:
+        return amounts(container.resources.limits if container.resources else {})
+
+    total = _add_up(spec, limit_of, spec.resources.limits if spec.resources else {})
+    total.update({name: amount for name, amount in amounts(spec.overhead).items() if total[name]})
+    return total
+
+
+def _add_up(spec: PodSpec, amounts_of: Callable[[Container], Counter[str]], pod_level: Quantities) -> Counter[str]:
+    running: Counter[str] = Counter()
+    init_peak: Counter[str] = Counter()
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            running.update(amounts_of(container))
+        else:
+            init_peak |= running + amounts_of(container)
+    for container in spec.containers:
+        running.update(amounts_of(container))
+
+    total = running | init_peak
+    for resource, amount in amounts(pod_level).items():
+        if resource.startswith(_POD_LEVEL):
+            total[resource] = amount
+    return total
+
+
+@dataclass(frozen=True, slots=True)
+class PodUse:
+    """What a ResourceQuota counts of a pod, and the facts that its scopes select pods by."""
+
+    amounts: Mapping[str, int] = field(hash=False)  # By the quota's names, such as `requests.cpu`.
+    has_deadline: bool = False
+    best_effort: bool = False
+    priority_class: str = ""
+    digest: int = 0  # The hash of `amounts`.
+
+
+def _quota_use(spec: PodSpec, request: Counter[str]) -> PodUse:
+    counted = {f"requests.{name}": amount for name, amount in request.items() if name != "pods"}
+    counted |= {f"limits.{name}": amount for name, amount in _effective_limit(spec).items()}
+    counted |= {"pods": 1, "count/pods": 1}
+    asked = request - amounts(spec.overhead)
+    best_effort, has_deadline = not (asked["cpu"] or asked["memory"]), spec.active_deadline_seconds is not None
+    return PodUse(counted, has_deadline, best_effort, spec.priority_class_name, hash(frozenset(counted.items())))
 
 
 class PodRecord(NamedTuple):
@@ -56,6 +92,8 @@ class PodRecord(NamedTuple):
     unreadable: str = ""  # The error, if one of the pod's quantities cannot be read.
     attempt_key: str = ""  # Only a pod of this installation has one.
     outline: Pod = _UNANNOTATED  # The pod with only the fields that say which cards or chips it has.
+    use: PodUse | None = None
+    pod_group: str = ""
     is_daemon: bool = False  # It stays as long as its node does.
 
 
@@ -72,6 +110,9 @@ class PodRecordBuilder:
             record = record._replace(attempt_key=key)
         if any(owner.kind in _DAEMON_OWNERS for owner in pod.metadata.owner_references or ()):
             record = record._replace(is_daemon=True)
+        if annotations and annotations.pod_group:
+            record = record._replace(pod_group=sys.intern(annotations.pod_group))
+            annotations = msgspec.structs.replace(annotations, pod_group="")
         if annotations and annotations != _NO_ANNOTATIONS:
             spec = _outline_spec(len(pod.spec.init_containers), len(pod.spec.containers))
             record = record._replace(outline=Pod(PodMeta(annotations=annotations), spec, _NO_STATUS))
@@ -80,11 +121,13 @@ class PodRecordBuilder:
     def _get_shared_record(self, pod: Pod) -> PodRecord:
         spec, status = pod.spec, pod.status
         granted = [(each.name, each.resources) for each in status.container_statuses + status.init_container_statuses]
-        # The key holds all that `effective_request` reads. Encoding it takes a tenth of the time of adding it up.
-        key = msgspec.json.encode((spec.containers, spec.init_containers, spec.overhead, spec.resources, granted))
+        # The key holds all that the record is made from. Encoding it takes a tenth of the time of adding it up.
+        sizes = spec.containers, spec.init_containers, spec.overhead, spec.resources, granted
+        key = msgspec.json.encode((sizes, spec.priority_class_name, spec.active_deadline_seconds is None))
         if (record := self._by_requests.get(key)) is None:
             try:
-                record = PodRecord(dict(effective_request(pod)))
+                request = effective_request(pod)
+                record = PodRecord(dict(request), use=_quota_use(spec, request))
             except ValueError as error:
                 record = PodRecord({}, unreadable=str(error))
             self._by_requests[key] = record

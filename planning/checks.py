@@ -1,8 +1,17 @@
 """The checks on one job that do not depend on the rest of the queue. `planning.cycle` combines them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from planning.cluster_limits import (
+    LimitCheck,
+    limit_checks,
+    limit_in_use,
+    requested_limit_charges,
+    why_over_a_limit,
+    why_pods_are_rejected,
+)
 from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement
 from planning.fit import why_it_never_fits
 from planning.index import NodeIndex
@@ -11,17 +20,18 @@ from planning.reasons import Ahead, Code, Reason, Verdict, jobs_ahead, reason
 from planning.request import Request, demand_key, quota_charge
 from planning.shape import JobShape, get_shape
 from planning.sizes import could_be_offered, device_limit, plugin_refusal, size_refusal
-from planning.snapshot import Pool
+from planning.snapshot import Amounts, Pool
 
 _NO_USAGE = Usage()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Demand:
-    """What a valid job asks of the nodes and of its quota."""
+    """What a valid job asks of the nodes, of its quota and of the cluster's own limits."""
 
     shape: JobShape
     charge: Charge
+    limit_charges: Amounts = field(default_factory=dict)
 
 
 class PreemptionPlan(NamedTuple):
@@ -59,7 +69,8 @@ def validate(request: Request, state: ClusterState) -> Demand | Decision:
         return _refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
     if request.violation:
         return _refused(request.violation)
-    return state.index.cached((demand_key(request), state.stale), _validate, request, pool, state.index, state.stale)
+    key = demand_key(request), state.stale, pool.limits.of(request.owner.project).key
+    return state.index.cached(key, _validate, request, pool, state.index, state.stale)
 
 
 def _validate(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> Demand | Decision:
@@ -73,13 +84,21 @@ def _validate(request: Request, pool: Pool, index: NodeIndex, stale: bool) -> De
     # The nodes of a stale inventory may have changed in any way, so any size that some cluster could offer is accepted.
     if stale and could_be_offered(request, pool):
         return Decision(Verdict.UNKNOWN, (reason(Code.INVENTORY_STALE),))
+    charges = requested_limit_charges(request, pool)
+    if refusal := why_over_a_limit(charges, pool):
+        return _refused(refusal)
     if refusal := plugin_refusal(request, pool) or size_refusal(request, pool, device_limit(request, pool)):
         return _refused(refusal)
     shape = get_shape(request, pool, index)
     # The surcharge comes last, because more quota would not help a job that fits no node.
     checks = _NO_USAGE.checks(request.owner, pool.name, request.limits, charge, pool.card_memory)
-    refusal = why_it_never_fits(shape) or _over_quota(request, checks, pool)
-    return _refused(refusal) if refusal else Demand(shape, charge)
+    refusal = (
+        why_it_never_fits(shape)
+        or why_pods_are_rejected(request, pool)
+        or why_over_a_limit(charges, pool, guarantees=True)
+        or _over_quota(request, checks, pool)
+    )
+    return _refused(refusal) if refusal else Demand(shape, charge, charges)
 
 
 def _over_quota(request: Request, checks: list[QuotaCheck], pool: Pool) -> Reason | None:
@@ -106,7 +125,17 @@ def why_volcano_would_wait(shape: JobShape, state: ClusterState) -> tuple[Reason
     return ()
 
 
-def exceeded_quotas(request: Request, demand: Demand, usage: Usage) -> list[QuotaCheck]:
+def exceeded_quotas(request: Request, demand: Demand, usage: Usage) -> Sequence[QuotaCheck | LimitCheck]:
+    """Returns the quotas that the job must wait for, followed by the cluster's own limits."""
+    exceeded = _exceeded_in_project(request, demand, usage)
+    return [*exceeded, *exceeded_limits(demand, usage)] if demand.limit_charges else exceeded
+
+
+def exceeded_limits(demand: Demand, usage: Usage) -> list[LimitCheck]:
+    return [check for check in limit_checks(demand.shape.pool, demand.limit_charges, usage) if check.must_wait]
+
+
+def _exceeded_in_project(request: Request, demand: Demand, usage: Usage) -> list[QuotaCheck]:
     if request.preemptible or request.limits is None:
         return []
     card = demand.shape.pool.card_memory
@@ -116,10 +145,13 @@ def exceeded_quotas(request: Request, demand: Demand, usage: Usage) -> list[Quot
     return [check for check in checks if check.must_wait]
 
 
-def quota_reasons(exceeded: list[QuotaCheck], pool: Pool) -> list[Reason]:
+def quota_reasons(exceeded: Sequence[QuotaCheck | LimitCheck], pool: Pool) -> list[Reason]:
     # If the member's limit equals the project's, only the project's is reported.
-    distinct = {(check.resource, check.limit): check for check in exceeded}
-    return [_quota_reason(Code.QUOTA_IN_USE, check, pool) for check in distinct.values()]
+    distinct = {(check.resource, check.limit): check for check in exceeded if isinstance(check, QuotaCheck)}
+    of_cluster = [limit_in_use(check, pool) for check in exceeded if isinstance(check, LimitCheck)]
+    # A ResourceQuota that limits both the requests and the limits of a resource can give the same reason twice.
+    of_cluster = [each for number, each in enumerate(of_cluster) if each not in of_cluster[:number]]
+    return [*(_quota_reason(Code.QUOTA_IN_USE, check, pool) for check in distinct.values()), *of_cluster]
 
 
 def _refused(why: Reason) -> Decision:

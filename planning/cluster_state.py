@@ -4,10 +4,11 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from operator import attrgetter
 
+from planning.cluster_limits import limit_charges
 from planning.free_resources import FreeResources, PodAssignment
 from planning.index import get_index
 from planning.quota import Charge, Owner, Usage
@@ -41,6 +42,7 @@ class AdmittedJob:
     grace: int = 0
     terminates_at: float | None = None  # Set once the job has been told to stop.
     array: int | None = None
+    limit_charges: Amounts = field(default_factory=dict)  # Of the cluster's own limits.
 
     @property
     def latest_end(self) -> float:
@@ -134,6 +136,10 @@ class ClusterState:
         """`headroom` is for the whole cluster. A resource that it does not name is unlimited."""
         return any(self.assumed_total[name] + needs[name] > left for name, left in headroom.items() if name in needs)
 
+    def limit_charges(self, request: Request, placement: Placement) -> Amounts:
+        pool = self.snapshot.pools.get(request.device_type)
+        return limit_charges(pool, request.owner.project, placement.pods, request.secrets) if pool else {}
+
     def admit(self, request: Request, placement: Placement) -> AdmittedJob:
         job = AdmittedJob(
             id=request.id,
@@ -147,8 +153,10 @@ class ClusterState:
             preemptible=request.preemptible,
             grace=request.grace,
             array=request.array,
+            limit_charges=self.limit_charges(request, placement),
         )
         self._assume(job.pods)
+        self.usage.add_limit_use(job.limit_charges)
         if job.charge:
             self.usage.add(job.owner, job.device_type, job.charge)
         if job.array:
@@ -167,6 +175,7 @@ class ClusterState:
     def release(self, job: AdmittedJob) -> None:
         self._remove(job)
         self.free.release(job.pods)
+        self.usage.add_limit_use(job.limit_charges, -1)
         if job.charge:
             self.usage.remove(job.owner, job.device_type, job.charge)
         if job.array:

@@ -15,7 +15,7 @@ from planning.columns import NodeSet
 from planning.devices import card_resource
 from planning.free_resources import PodAssignment, Role
 from planning.index import NodeIndex, get_index
-from planning.request import MEBIBYTE, Request, default_per_device, least_amounts, worth_of_a_device
+from planning.request import MEBIBYTE, Request, default_per_device, least_amounts, within_limits, worth_of_a_device
 from planning.shape import FreeAmount, JobShape, get_shape
 from planning.snapshot import CPU, MEMORY, Amounts, Pool, Snapshot
 
@@ -110,7 +110,8 @@ def _full_default(resource: str, share: int, request: Request, pool: Pool) -> in
         # The project must be able to use all its devices, of every type, within its cap.
         amount = min(amount, cap // max(1, min(limits.project_devices, pool.devices) + limits.other_devices))
     amount *= max(1, request.devices_per_node)
-    return round_down(resource, amount * request.share.cores // 100 if request.share else amount)
+    amount = round_down(resource, amount * request.share.cores // 100 if request.share else amount)
+    return within_limits(resource, amount, request, pool)
 
 
 def _most_on_nodes(

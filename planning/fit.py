@@ -1,5 +1,6 @@
 """Explains why a job's pods do not fit the nodes, either ever or at present."""
 
+from planning.cluster_limits import runtime_class_refusal
 from planning.columns import NodeSet, members
 from planning.devices import is_synthetic, memory_on_each_card
 from planning.free_resources import FreeResources
@@ -25,6 +26,10 @@ def why_it_never_fits(shape: JobShape) -> Reason | None:
             numbers = {"asked": needs[resource], "largest": sizes.maximum(in_pool), "found": enough}
             named = "devices" if resource == pool.resource else resource
             return reason(Code.NEVER_FITS, resource=named, **numbers, **facts)
+    for key, value in pool.runtime_class.node_selector.items():
+        in_pool &= shape.index.by_label(key).get(value, 0)
+    if in_pool.bit_count() < shape.nodes:
+        return runtime_class_refusal(pool, "node_selector", nodes=shape.nodes, found=in_pool.bit_count())
     constrained = shape.constraints.labels or shape.constraints.avoided or shape.constraints.topology
     return reason(Code.NEVER_FITS, resource="placement" if constrained else "together", found=found, **facts)
 

@@ -102,6 +102,7 @@ class QuotaCheck(NamedTuple):
 ProjectUsage = dict[tuple[str, int, str], int]  # Keyed by resource, user and device type.
 _ALL = -1  # The user of the entries that sum up the whole project.
 _NOTHING: ProjectUsage = {}
+_CLUSTER = -1  # The use of the cluster's own limits is filed as this project's, since projects may share them.
 
 
 class Usage:
@@ -121,10 +122,7 @@ class Usage:
         return self.by_project.get(project, _NOTHING)
 
     def add(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> None:
-        if owner.project not in self._unshared:
-            self.by_project[owner.project] = dict(self.by_project.get(owner.project, _NOTHING))
-            self._unshared.add(owner.project)
-        usage, user = self.by_project[owner.project], owner.user
+        usage, user = self._writable(owner.project), owner.user
         surcharge = self.added_surcharge(owner, device_type, charge, times)
         for resource, users, name, amount in (
             ("devices", (user, _ALL), device_type, charge.milli_devices * times + surcharge),
@@ -142,6 +140,20 @@ class Usage:
 
     def remove(self, owner: Owner, device_type: str, charge: Charge) -> None:
         self.add(owner, device_type, charge, -1)
+
+    def add_limit_use(self, charges: Mapping[str, int], times: int = 1) -> None:
+        """`charges` are by the keys of `planning.cluster_limits`."""
+        for key, amount in charges.items():
+            self._writable(_CLUSTER)["limit", _ALL, key] = self.limit_use(key) + amount * times
+
+    def limit_use(self, key: str) -> int:
+        return self._of_type("limit", _CLUSTER, key)
+
+    def _writable(self, project: int) -> ProjectUsage:
+        if project not in self._unshared:
+            self.by_project[project] = dict(self.by_project.get(project, _NOTHING))
+            self._unshared.add(project)
+        return self.by_project[project]
 
     def added_surcharge(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> int:
         """The result is negative if the job's devices cover CPU or memory that the member is surcharged for."""

@@ -48,11 +48,13 @@ class Code(_WithBlocker):
     PREEMPTING = "preempting", Blocker.JOB
     ARRAY_CAP = "array_cap", Blocker.JOB
     INVENTORY_STALE = "inventory_stale", Blocker.CLUSTER
+    QUEUE_UNAVAILABLE = "queue_unavailable", Blocker.CLUSTER
 
     # Notes, which do not change the verdict.
     QUEUES_CONTEND = "queues_contend"
     NODE_TOTALS = "node_totals"
     CHIP_IDS_UNKNOWN = "chip_ids_unknown"
+    LIMITS_UNKNOWN = "limits_unknown"
     RESERVATION_AHEAD = "reservation_ahead"
 
     PROMISE_BROKEN = "promise_broken"  # details["cause"] is a `Cause`.
@@ -113,6 +115,8 @@ class Reason:
     @property
     def blocker(self) -> Blocker:
         """A code from outside the planner counts as the job's own."""
+        if "limitedBy" in self.details:  # It names an object in this cluster.
+            return Blocker.CLUSTER if self.code == Code.QUOTA_IN_USE else Blocker.SIZE
         return _BLOCKERS.get(self.details.get("where", self.code), Blocker.JOB)
 
     def as_json(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from planning.devices import CARD_MEMORY, CORES, SLOTS
+from planning.limit_rules import NO_SECRETS, Secrets
 from planning.quota import MILLI, PERCENT, Charge, Limits, Owner, Share
 from planning.reasons import Reason
 from planning.runtimes import Estimate, History
@@ -69,6 +70,7 @@ class Request:
     share: Share | None = None  # Of each card. None: whole cards.
     plugin_limit: PluginLimit = NO_PLUGIN_LIMIT
     servers: ParameterServers = ParameterServers()
+    secrets: Secrets = NO_SECRETS
     constraints: Constraints = ANYWHERE
     failed_on: frozenset[str] = frozenset()  # Nodes that the job gets only when no others are free.
     violation: Reason | None = None  # Why policy forbids the job, such as a volume that is no longer granted.
@@ -124,7 +126,7 @@ def least_amounts(request: Request, pool: Pool) -> dict[str, int]:
 
 
 def worker_needs(request: Request, pool: Pool) -> Amounts:
-    """Returns what one worker needs of its node. `planning.devices` adds what it needs of single cards and rings."""
+    """Returns what a worker's container asks for. `planning.devices` adds what it needs of single cards and rings."""
     needs = least_amounts(request, pool)
     needs[PODS] = 1
     if request.disk:
@@ -195,4 +197,12 @@ def _least_default(resource: str, request: Request, pool: Pool) -> int:
     if request.share and request.devices_per_node:
         share = max(share * request.share.cores // 100, min(share, _DEFAULT_WITHOUT_DEVICES[resource]))
     rounded = share - share % _DEFAULT_STEP[resource] or max(1, share)
-    return rounded * max(1, request.devices_per_node)
+    return within_limits(resource, rounded * max(1, request.devices_per_node), request, pool)
+
+
+def within_limits(resource: str, default: int, request: Request, pool: Pool) -> int:
+    """Returns the amount nearest to a default that the project's LimitRanges, ResourceQuotas and Queue permit."""
+    if (limits := pool.limits.by_project.get(request.owner.project)) is None:
+        return default
+    overhead = pool.runtime_class.overhead.get(resource, 0)
+    return limits.bound_default(resource, default, request.nodes + request.servers.count, overhead)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
+from planning.cluster_limits import pod_needs
 from planning.columns import Column, NodeSet, members
 from planning.devices import device_requirement
 from planning.free_resources import FreeResources, PodAssignment, Role
@@ -44,8 +45,8 @@ class JobShape:
     def __init__(self, request: Request, pool: Pool, index: NodeIndex) -> None:
         self.pool, self.index, self.constraints = pool, index, request.constraints
         self.nodes, self.servers = request.nodes, request.servers.count
-        self.worker = worker_needs(request, pool)
-        self.server = server_needs(request, pool) if self.servers else {}
+        self.worker = pod_needs(worker_needs(request, pool), request, pool)
+        self.server = pod_needs(server_needs(request, pool), request, pool) if self.servers else {}
         self.together = dict(Counter(self.worker) + Counter(self.server))
         self.total = total_needs(request, pool)
         self.devices = request.devices_per_node if pool.resource else 0
@@ -54,7 +55,7 @@ class JobShape:
         self.topology = self.constraints.topology if self.nodes + self.servers > 1 else ""
 
         selected = index.in_pool(pool) & ~index.named(self.constraints.avoided)
-        for key, value in self.constraints.labels:
+        for key, value in (*self.constraints.labels, *pool.runtime_class.node_selector.items()):
             selected &= index.by_label(key).get(value, 0)
         self.if_empty = self._feasible(index.large_enough, index.sizes).within(selected)
         # The whole job runs within one topology domain, such as a rack. Without a topology, that is the cluster.
@@ -135,7 +136,8 @@ def get_shape(request: Request, pool: Pool, index: NodeIndex) -> JobShape:
     servers = (request.servers.count, *server_needs(request, pool).items()) if request.servers.count else ()
     cards = (request.devices_per_node, request.share)
     key = (pool.name, request.nodes, cards, request.constraints, tuple(worker_needs(request, pool).items()), servers)
-    return index.cached(key, JobShape, request, pool, index.base)
+    defaults = tuple(pool.limits.of(request.owner.project).default_requests.items())
+    return index.cached((key, defaults), JobShape, request, pool, index.base)
 
 
 def avoiding(names: Set[str], request: Request, pool: Pool, index: NodeIndex) -> Request:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+from planning.limit_rules import ClusterLimits, RuntimeClass
+from sharing.plugins import SharingPlugin
+
 Amounts = Mapping[str, int]
 
 CPU, MEMORY, DISK, PODS = "cpu", "memory", "ephemeral-storage", "pods"
@@ -113,6 +116,10 @@ class Pool:
     card_memory: int = 0  # MiB on each card, for a type whose cards can be shared. Otherwise 0.
     has_rings: bool = False  # The chips are linked in rings, even if no node reports which are free.
     default_amounts: Amounts = field(default_factory=dict)  # The CPU and memory for each device, if the type sets them.
+    plugin: SharingPlugin | None = None
+    has_rank_tables: bool = False  # A job of several workers gets a ConfigMap for Ascend's rank table.
+    runtime_class: RuntimeClass = field(default_factory=RuntimeClass)
+    limits: ClusterLimits = field(default_factory=ClusterLimits)  # All the pools of a snapshot have the same.
 
     def with_nodes(self, nodes: tuple[Node, ...]) -> "Pool":
         """The nodes may differ only in what pods request, because the copy shares the cached properties."""

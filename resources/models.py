@@ -136,6 +136,9 @@ class Inventory(models.Model):
     error = models.TextField(blank=True)
     waiting_groups = models.PositiveIntegerField(default=0)
     waiting_requests = models.JSONField(default=dict)
+    # This changes with the rules, but not the use, of any `ClusterLimit` that applies to a project.
+    limits_version = models.CharField(max_length=16, blank=True)
+    unread_limits = models.JSONField(default=list)  # The kinds of `ClusterLimit` that Berth cannot read.
 
     def __str__(self) -> str:
         return str(self.cluster)
@@ -187,6 +190,26 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class ClusterLimit(models.Model):
+    """A ResourceQuota, LimitRange, Queue or RuntimeClass, as a `kube.limits.LimitState`, which describes the fields."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="limits", verbose_name=_("cluster"))
+    kind = models.CharField(_("kind"), max_length=16)
+    namespace = models.CharField(_("namespace"), max_length=63, blank=True)
+    name = models.CharField(_("name"), max_length=253)
+    spec = models.JSONField(default=dict)
+    external = models.JSONField(default=dict)
+    reported = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "namespace", "kind", "name"], name="one_limit")]
+        verbose_name = _("cluster limit")
+        verbose_name_plural = _("cluster limits")
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
 
 
 class DeviceType(VersionedModel):

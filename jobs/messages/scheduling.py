@@ -7,12 +7,15 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from core.units import format_devices, format_list, format_mebibytes, format_moment, format_nodes, format_resource
+from jobs.messages.limits import limit_message, limits_unknown_message, queue_unavailable_message
 from planning.reasons import Ahead, Basis, Code
 
 Details = Mapping[str, Any]
 
 
 def planner_message(code: Code, details: Details) -> str:
+    if "limitedBy" in details:
+        return limit_message(code, details)
     match code:
         case Code.DEVICE_TYPE_NOT_ALLOWED:
             return _("The device type %(deviceType)s is not open to you in this project.") % details
@@ -52,6 +55,10 @@ def planner_message(code: Code, details: Details) -> str:
             return _("Its array already runs as many jobs at once as it may: %(most)s.") % details
         case Code.INVENTORY_STALE:
             return _("Berth has no recent data from the cluster. Jobs are accepted, and wait until it answers.")
+        case Code.QUEUE_UNAVAILABLE:
+            return queue_unavailable_message(details)
+        case Code.LIMITS_UNKNOWN:
+            return limits_unknown_message(details)
         case Code.QUEUES_CONTEND:
             return _("Jobs from outside Berth also wait in Volcano, which may keep a share of the cluster for them.")
         case Code.NODE_TOTALS:

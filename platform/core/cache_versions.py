@@ -73,6 +73,11 @@ def local_write_count(topic: Topic) -> int:
     return _writes.counts[topic]
 
 
+def record_change(topic: Topic) -> None:
+    """Changes a topic's version, for a table in which only some writes concern the caches."""
+    _writes.add(topic)
+
+
 def get_topic(model: type[models.Model]) -> Topic | None:
     """The table behind a many-to-many field has the topic of the model that declares the field."""
     return getattr(model._meta.auto_created or model, "cache_topic", None)

@@ -13,14 +13,13 @@ from typing import Any
 from kube import kinds, labels
 from kube.client import Connection
 from kube.errors import NotFound, Rejected
+from kube.labels import SYNCED_FOR
 from kube.quantities import format_amount, parse_amount
 from resources.models import DeviceType
 
 Raw = dict[str, Any]
 
 QUOTA_NAME = "berth"
-# This annotation holds the id of Berth's cluster. Two of those can lead to the same Kubernetes cluster.
-SYNCED_FOR = "berth/mirrored-for"
 
 _CONTAINERS = "object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])"
 _SELECTOR = "has(object.spec.nodeSelector) ? object.spec.nodeSelector : {}"

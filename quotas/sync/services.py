@@ -13,6 +13,7 @@ from core.tasks import Task, wake
 from kube import kinds
 from kube.client import Connection
 from kube.errors import Conflict, KubeError, NotFound, Rejected
+from kube.store import UNFINISHED_PODS
 from quotas.models import Allocation, ProjectCluster, SyncProblem
 from quotas.sync.hard_limits import AdmittedPod, compute_hard_limits, cover_admitted_pods, has_room, read_reported_use
 from quotas.sync.objects import (
@@ -36,7 +37,6 @@ from sharing.plugins import QuotaKeys
 NOT_OURS = ""  # This cause is stored as empty text, so that it can be shown in the reader's language.
 _MAX_NAMES = 5
 _MAX_ROUNDS = 4
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 Causes = dict[str, str | None]  # Maps a kind of object to why its sync failed, or to None.
 
@@ -149,7 +149,7 @@ def _compute_limits(
         return hard_limits
     live = []
     with suppress(Rejected):  # Berth's own pods are then counted from their templates.
-        live = list(synced.connection.list(kinds.PODS, namespace=link.default_name, fields=_UNFINISHED))
+        live = list(synced.connection.list(kinds.PODS, namespace=link.default_name, fields=UNFINISHED_PODS))
     return cover_admitted_pods(hard_limits, link.default_name, admitted, live, inventory.types.values())
 
 

@@ -41,6 +41,6 @@ def inventory_store(*, cluster: Cluster, listing: ClusterListing, began: datetim
         if inventory.watched or (inventory.collected_at and began < inventory.collected_at <= timezone.now()):
             return  # The watches, or a collector that began later, have stored something newer.
         nodes = {state.name: state for state in listing.nodes}
-        NodeWriter().store(inventory, nodes, (listing.waiting_groups, listing.waiting_requests))
+        NodeWriter().store(inventory, nodes, (listing.waiting_groups, listing.waiting_requests), listing.limits)
         inventory.collected_at, inventory.error = began, ""
         inventory.save()

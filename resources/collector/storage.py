@@ -8,8 +8,10 @@ from django.db import connection
 from more_itertools import chunked
 
 from core.tasks import Task, wake
+from kube.limits import LimitListing
 from kube.nodes import NodeState
 from kube.store import Waiting
+from resources.collector.limits import limits_store, load_limit_listing
 from resources.models import Inventory, Node
 from resources.reconcile_requests import reconcile_requests_add
 
@@ -18,10 +20,11 @@ _BATCH_SIZE = 200
 
 
 class NodeWriter:
-    """Remembers what it wrote, so that it reads the table only if someone else has written since."""
+    """Remembers what it wrote, so that it reads the tables only if someone else has written since."""
 
     def __init__(self) -> None:
         self._stored: dict[str, NodeState] = {}
+        self._limits = LimitListing()
         self._version: str | None = None
 
     def store(
@@ -29,6 +32,7 @@ class NodeWriter:
         inventory: Inventory,
         nodes: Mapping[str, NodeState],
         waiting: Waiting,
+        limits: LimitListing,
         *,
         touched: Collection[str] = (),
     ) -> None:
@@ -38,10 +42,13 @@ class NodeWriter:
         if known != inventory.version:
             rows = Node.objects.filter(cluster_id=inventory.cluster_id).values_list(*_FIELDS)
             self._stored = {state.name: state for state in (NodeState(*row) for row in rows.iterator())}
-            touched = nodes.keys() | self._stored.keys()
+            touched, self._limits = nodes.keys() | self._stored.keys(), load_limit_listing(inventory)
         removed = [name for name in touched if name in self._stored and name not in nodes]
         changed = [nodes[name] for name in sorted(touched) if name in nodes and nodes[name] != self._stored.get(name)]
-        if removed or changed or waiting != (inventory.waiting_groups, inventory.waiting_requests) or inventory.stale:
+        if new_limits := limits != self._limits or not inventory.limits_version:
+            limits_store(inventory=inventory, stored=self._limits, listing=limits)
+        new_groups = waiting != (inventory.waiting_groups, inventory.waiting_requests)
+        if removed or changed or new_groups or new_limits or inventory.stale:
             inventory.version, inventory.revision = secrets.token_hex(8), inventory.revision + 1
             inventory.waiting_groups, inventory.waiting_requests = waiting
             if removed or any(state.name not in self._stored for state in changed):
@@ -57,7 +64,7 @@ class NodeWriter:
         for name in removed:
             del self._stored[name]
         self._stored.update((name, nodes[name]) for name in touched if name in nodes)
-        self._version = inventory.version
+        self._version, self._limits = inventory.version, limits
 
 
 def _upsert(inventory: Inventory, states: list[NodeState]) -> None:

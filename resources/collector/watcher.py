@@ -15,6 +15,7 @@ from kube.client import connect
 from kube.credentials import credentials_version
 from kube.errors import KubeError
 from kube.informer import Changes, Informer
+from kube.limits import LimitListing
 from kube.nodes import NodeState
 from kube.store import Waiting
 from resources.collector.storage import NodeWriter
@@ -125,6 +126,7 @@ class InventoryWriter:
         self._touched: set[str] = set()
         self._attempt_keys: set[str] = set()
         self._waiting: Waiting | None = None
+        self._limits: LimitListing | None = None
         self._refresh_at = 0.0
         # The device types at the last discovery, or None if discovery is due.
         self._discovered_with: list[object] | None = None
@@ -138,7 +140,8 @@ class InventoryWriter:
         """Returns whether anything was written. Nodes are written only while the informer is synced."""
         self._merge(changes)
         trusted = _is_recent(changes.synced_at)
-        due = self._touched or changes.waiting != self._waiting or time.monotonic() >= self._refresh_at
+        differs = changes.waiting != self._waiting or changes.limits is not self._limits
+        due = self._touched or differs or time.monotonic() >= self._refresh_at
         if not (self._attempt_keys or (trusted and due)):
             return False
         if trusted and self._waiting is None:
@@ -151,7 +154,8 @@ class InventoryWriter:
         self._attempt_keys.clear()
         if trusted:
             self._touched.clear()
-            self._waiting, self._refresh_at = changes.waiting, time.monotonic() + REFRESH_SECONDS
+            self._waiting, self._limits = changes.waiting, changes.limits
+            self._refresh_at = time.monotonic() + REFRESH_SECONDS
         return True
 
     def rediscover(self) -> None:
@@ -192,7 +196,7 @@ class InventoryWriter:
     def _store(self, inventory: Inventory, changes: Changes) -> None:
         if inventory.error:
             logger.info("Cluster %s answers again", self._cluster)
-        self._node_writer.store(inventory, self._nodes, changes.waiting, touched=self._touched)
+        self._node_writer.store(inventory, self._nodes, changes.waiting, changes.limits, touched=self._touched)
         # The time goes back if the poller has read the cluster later, because the rows are now only this recent.
         inventory.collected_at, inventory.error = datetime.fromtimestamp(changes.synced_at, UTC), ""
         trusted_until = inventory.collected_at + timedelta(seconds=TRUSTED_SECONDS)

@@ -24,7 +24,7 @@ def read(server, *pods, info=None, failure=None):
     def listed(kind, **query):
         if failure and kind.plural == "configmaps":
             raise failure
-        return [msgspec.convert(each, kind.struct) for each in served[kind.plural]]
+        return [msgspec.convert(each, kind.struct) for each in served.get(kind.plural, ())]
 
     return list_cluster(SimpleNamespace(list=listed), installation="").nodes[0]
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from kube import kinds, labels
 from kube.pods import PodRecordBuilder, effective_request
 from kube.store import ClusterListing, InformerCache, list_cluster
+from tests.cluster_limits.objects import GPUS, neighbour, queue, quota
 from tests.support.cluster_objects import (
     NPU,
     ascend_node,
@@ -44,6 +45,7 @@ def pods(name, on):
         *(pod(name, on, gpu=1, phase=phase) for phase in ("Running", "Succeeded")),
         *(pod(name, on, gpu=count) for count in (2, 3, f"bad-{name}")),
         pod(name, "", gpu=2),
+        neighbour(name, on, namespace="others", group="g", cpu=3),
         pod(name, on, gpu=2, spec={"initContainers": [container("i", gpu=4)]}),
         pod(name, on, gpu=2, spec={"initContainers": [container("i", gpu=4, restart="Always")]}),
         pod(name, on, gpu=2, spec={"overhead": {"cpu": "1"}}),
@@ -57,7 +59,11 @@ def pods(name, on):
 
 
 def groups(name):
-    group = {"metadata": {"name": name}, "spec": {"minResources": {"cpu": "2"}}, "status": {"phase": "Inqueue"}}
+    group = {
+        "metadata": {"name": name, "namespace": "others"},
+        "spec": {"minResources": {"cpu": "2"}},
+        "status": {"phase": "Inqueue"},
+    }
     return [group, labelled(group, OURS), {**group, "status": {"phase": "Running"}}]
 
 
@@ -71,6 +77,8 @@ OBJECTS = {
     kinds.PODS: [each for name in "pqrs" for on in NODE_NAMES for each in pods(name, on)],
     kinds.POD_GROUPS: [*groups("g"), *groups("h")],
     kinds.DEVICE_INFOS: [device_info(name, free) for name in NODE_NAMES for free in ([0, 1], [4, 5, 6])],
+    kinds.RESOURCE_QUOTAS: [quota({GPUS: 4}, "q", "others", scopes=each) for each in ([], ["Terminating"])],
+    kinds.QUEUES: [queue("default"), queue("default", capability={"cpu": "9"})],
 }
 EVENTS = st.one_of(
     st.tuples(
@@ -86,8 +94,9 @@ EVENTS = st.one_of(
 @given(st.lists(st.lists(EVENTS, min_size=1, max_size=6), min_size=5, max_size=15))
 def test_any_sequence_of_events_gives_the_same_as_a_fresh_listing(bursts):
     cache, states, cluster = InformerCache("us"), {}, {kind: {} for kind in OBJECTS}
-    stores = dict(zip(OBJECTS, (cache.nodes, cache.pods, cache.pod_groups, cache.device_infos), strict=True))
-    connection = SimpleNamespace(list=lambda kind, **_: [item for _, item in sorted(cluster[kind].items())])
+    stores = dict(zip(OBJECTS, (cache.nodes, cache.pods, cache.pod_groups, cache.device_infos), strict=False))
+    stores |= cache.limits.stores
+    connection = SimpleNamespace(list=lambda kind, **_: [item for _, item in sorted(cluster.get(kind, {}).items())])
     for burst in bursts:
         for kind, item, action in burst:
             cluster[kind][item.metadata.name] = item
@@ -99,7 +108,7 @@ def test_any_sequence_of_events_gives_the_same_as_a_fresh_listing(bursts):
                 stores[kind].replace(cluster[kind].values())
         changed, waiting = cache.take_changes()
         states |= changed
-        kept = ClusterListing([state for _, state in sorted(states.items()) if state], *waiting)
+        kept = ClusterListing([state for _, state in sorted(states.items()) if state], *waiting, cache.get_limits())
         assert kept == list_cluster(connection, installation="us")
 
 

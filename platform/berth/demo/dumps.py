@@ -13,7 +13,9 @@ Raw = dict[str, Any]
 KUBECTL = "kubectl get nodes,pods -A -o json"
 _KINDS: dict[str, type[Node | Pod]] = {"Node": Node, "Pod": Pod}
 # Berth reads these fields only of its own pods. In external pods they say nothing about room, and may be private.
-_PRIVATE_IN_PODS = frozenset({"labels", "message", "state", "conditions"})
+_PRIVATE_IN_PODS = frozenset(
+    {"labels", "message", "state", "conditions", "priorityClassName", "scheduling.k8s.io/group-name"}
+)
 # These fields change from one dump of a cluster to the next, and the sandbox sets its own.
 _SERVER_SET = frozenset({"uid", "resourceVersion", "creationTimestamp"})
 
