@@ -1,10 +1,9 @@
 """Reports the inventory for pages and the API: what each device type's nodes have, and what is free."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
-from functools import reduce
 
 from django.utils.translation import gettext as _
 
@@ -12,7 +11,6 @@ from planning.snapshot import CPU, MEMORY, PODS, Node, Pool, UnschedulableReason
 from resources.devices.reports import (
     CardReport,
     RingReport,
-    TypeTotals,
     card_reports,
     card_sums,
     largest_free_memory,
@@ -151,14 +149,3 @@ def unschedulable_message(reason: UnschedulableReason, node: Node, pool: Pool) -
         case UnschedulableReason.TAINTED:
             keys = ", ".join(dict.fromkeys(taint.key for taint in node.blocking_taints(pool.tolerated)))
             return _("The node is tainted: %(keys)s.") % {"keys": keys}
-
-
-def inventory_totals(clusters: Sequence[Cluster], names: Iterable[str]) -> dict[str, TypeTotals]:
-    """Sums each type over the clusters. A cluster after the first counts only if it has nodes of the type."""
-    snapshots = [(load_inventory_snapshot(inventory), inventory.stale) for inventory in map(load_inventory, clusters)]
-    found = {}
-    for name in names:
-        parts = [replace(cached.get_totals(name), stale=stale) for cached, stale in snapshots if name in cached.types]
-        if parts:
-            found[name] = reduce(TypeTotals.__add__, (part for part in parts[1:] if part.nodes), parts[0])
-    return found

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kube.ascend import ring_size
@@ -12,7 +12,6 @@ from planning import snapshot as planning
 from planning.devices import with_cards, with_rings
 from planning.index import get_index, patch_snapshot
 from resources.devices.cards import shared_cards
-from resources.devices.reports import TypeTotals, compute_totals
 from resources.devices.types import TypeMembers, group_nodes
 from resources.models import Cluster, DeviceType, Inventory, Node
 
@@ -27,17 +26,10 @@ class InventorySnapshot:
     types: Mapping[str, DeviceType]
     members: Mapping[str, TypeMembers]
     counted_pods: _CountedPods
-    _totals: dict[str, TypeTotals] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def type_names(self) -> dict[int, str]:
         return {each.pk: name for name, each in self.types.items()}
-
-    def get_totals(self, name: str) -> TypeTotals:
-        if name not in self._totals:
-            pool, index = self.snapshot.pools[name], get_index(self.snapshot)
-            self._totals[name] = compute_totals(self.types[name], self.members[name], pool, index)
-        return self._totals[name]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jobs.models import Attempt, Job
 from planning.snapshot import Card, Node, Pool, UnschedulableReason
 from quotas.models import Allocation
 from resources.models import Cluster
-from usage.cluster_map.devices import compute_default_needs, compute_node_state
+from usage.cluster_map.devices import compute_node_state, find_unschedulable_reason
 from usage.cluster_map.occupancy import Occupancy
 from usage.models import MAX_GAP, IdleNode, Sampler
 from usage.rollups import Sums, add_to, rollups_add, rollups_prune
@@ -35,7 +35,7 @@ def sample(cluster: Cluster) -> None:
 
 
 def _sample_nodes(cluster: Cluster, previous: datetime | None, now: datetime) -> None:
-    occupancy = Occupancy(cluster, ())
+    occupancy = Occupancy(cluster)
     if occupancy.inventory_row.stale:
         return  # An unreachable cluster leaves a gap in the charts, and must not count as idle.
     by_type = measure(cluster, occupancy, admitted=((previous or now) - COMMIT_LAG, now - COMMIT_LAG))
@@ -73,9 +73,9 @@ def measure(cluster: Cluster, occupancy: Occupancy, *, admitted: tuple[datetime,
 
 
 def _measure_devices(pool: Pool, occupancy: Occupancy) -> Sums:
-    sums, needs = Sums(samples=1), compute_default_needs(pool)
+    sums, idle = Sums(samples=1), occupancy.measure_idle_devices(pool)
     for node in pool.nodes if pool.resource else ():
-        state = compute_node_state(node, pool, needs, occupancy, ())
+        state = compute_node_state(node, pool, idle, occupancy, ())
         devices = state.devices
         taken = devices.mine + devices.others
         held = min(taken, _sum_card_fullness(node)) if pool.card_memory and node.cards else taken
@@ -105,8 +105,9 @@ def idle_nodes_update(*, cluster: Cluster, occupancy: Occupancy, previous: datet
     busy = set(_find_used_nodes(cluster, since=previous or now))
     idle = {}
     for name, pool in occupancy.inventory.snapshot.pools.items():
+        measured = occupancy.measure_idle_devices(pool)
         for node in pool.nodes if pool.resource else ():
-            if occupancy.unschedulable(node, pool) in _NEVER_IDLE or node.requested.get(pool.resource):
+            if find_unschedulable_reason(node, pool, measured) in _NEVER_IDLE or node.requested.get(pool.resource):
                 busy.add(node.name)
             elif devices := node.capacity.get(pool.resource):
                 device_type = occupancy.inventory.types[name]

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 
+from jobs.forecasting.availability import Availability, AvailabilityReader
 from planning.snapshot import DeviceKind
 from quotas.selectors import ProjectStatus, QuotaStatus
-from resources.devices.reports import TypeTotals
-from resources.models import Cluster
-from resources.selectors import inventory_totals
 
 
 @dataclass(frozen=True)
 class TypeOption:
-    report: TypeTotals
+    report: Availability
     quota: QuotaStatus
 
     @property
@@ -23,15 +21,16 @@ class TypeOption:
         return self.report.device_type.kind != DeviceKind.CPU
 
 
-def list_type_options(status: ProjectStatus, *clusters: Cluster) -> list[TypeOption]:
+def list_type_options(status: ProjectStatus, reader: AvailabilityReader) -> list[TypeOption]:
     """Sorts by name, with CPU-only types last. An order by load would make the options move under the pointer."""
     quotas = {quota.device_type: quota for quota in status.quotas}
-    options = [TypeOption(totals, quotas[name]) for name, totals in inventory_totals(clusters, quotas).items()]
-    return sorted(options, key=lambda option: (not option.has_devices, option.name.casefold()))
+    reports = reader.list_types(status.membership.project.name)
+    return [TypeOption(each, quotas[each.device_type.name]) for each in reports if each.device_type.name in quotas]
 
 
 def pick_type_option(options: list[TypeOption], name: str) -> TypeOption | None:
-    """Returns the named option. Without a name, it prefers the first on which a job could start."""
+    """Returns the named option. Without a name, it prefers the first on which a job starts now."""
     if name:
         return next((option for option in options if option.name == name), None)
-    return next((option for option in options if option.quota.left and option.report.free), next(iter(options), None))
+    starting = (option for option in options if option.has_devices and option.report.starts.size)
+    return next(starting, next(iter(options), None))

@@ -1,10 +1,11 @@
 from django.urls import path
 
-from jobs.api import importing, logs, options, queue, templates, views
+from jobs.api import free, importing, logs, options, queue, templates, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
     path("forecast", views.ForecastView.as_view()),
+    path("free", free.FreeView.as_view()),
     path("queue", queue.QueueView.as_view()),
     path("manifest", views.ManifestPreviewView.as_view()),
     path("scripts/parse", importing.ScriptParseView.as_view()),

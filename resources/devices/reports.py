@@ -1,16 +1,10 @@
-"""Reports what is free on a node's cards and rings, and in a whole device type."""
+"""Reports what is free on a node's cards and rings."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
 
-from planning.columns import NodeSet, members
 from planning.devices import CARD_MEMORY, CORES, SLOTS, card_resources, ring_resources
-from planning.index import NodeIndex
-from planning.request import default_per_device
-from planning.snapshot import PODS, Node, Pool
-from resources.devices.types import TypeMembers
-from resources.models import DeviceType
+from planning.snapshot import Node
 
 FreeAmount = Callable[[str], int]  # It returns how much of one of the planner's resources is free on the node.
 
@@ -93,75 +87,3 @@ def ring_reports(node: Node, free: FreeAmount, free_ids: Sequence[int] | None) -
         RingReport(size, free(name), [chip for chip in free_ids or () if chip // size == number])
         for number, name in enumerate(ring_resources(node))
     ]
-
-
-@dataclass(frozen=True)
-class TypeTotals:
-    """A device type's sums, for pages that show no single node. As on the map, `free` leaves out stranded devices."""
-
-    device_type: DeviceType
-    nodes: int = 0
-    capacity: int = 0
-    free: int = 0
-    free_cores: int = 0
-    free_card_memory: int = 0
-    largest_free_memory: int = 0
-    architecture: str = ""
-    model: str = ""
-    memory_mib: int | None = None
-    sliced: bool = False
-    stale: bool = False
-
-    @property
-    def sharing(self) -> str:
-        return self.device_type.sharing
-
-    def __add__(self, other: "TypeTotals") -> "TypeTotals":
-        return TypeTotals(
-            device_type=self.device_type,
-            nodes=self.nodes + other.nodes,
-            capacity=self.capacity + other.capacity,
-            free=self.free + other.free,
-            free_cores=self.free_cores + other.free_cores,
-            free_card_memory=self.free_card_memory + other.free_card_memory,
-            largest_free_memory=max(self.largest_free_memory, other.largest_free_memory),
-            architecture=self.architecture or other.architecture,
-            model=self.model or other.model,
-            memory_mib=self.memory_mib or other.memory_mib,
-            sliced=self.sliced or other.sliced,
-            stale=self.stale or other.stale,
-        )
-
-
-def compute_totals(device_type: DeviceType, type_members: TypeMembers, pool: Pool, index: NodeIndex) -> TypeTotals:
-    usable = index.in_pool(pool) & ~sum(index.by_unschedulable_reason(pool.tolerated).values())
-    shared = [index.nodes[position] for position in members(usable)] if device_type.sharing else []
-    sums = [card_sums(node, node.free) for node in shared]
-    return TypeTotals(
-        device_type=device_type,
-        nodes=len(pool.nodes),
-        capacity=pool.devices,
-        free=_free_devices(pool, index, usable) if pool.resource else 0,
-        free_cores=sum(each.free_cores for each in sums),
-        free_card_memory=sum(each.free_memory for each in sums),
-        largest_free_memory=max((largest_free_memory(node, node.free) for node in shared), default=0),
-        architecture=device_type.architecture or type_members.architecture,
-        model=type_members.model,
-        memory_mib=type_members.memory_mib,
-        sliced=type_members.sliced,
-    )
-
-
-def _free_devices(pool: Pool, index: NodeIndex, usable: NodeSet) -> int:
-    """Adds up the nodes that have room for one device, those that have room for two, and so on."""
-    for resource, amount in {PODS: 1, **pool.extra_resources}.items():
-        usable &= index.free(resource).at_least(amount)
-    for_each = {pool.resource: 1, **default_per_device(pool)}
-
-    def nodes_with_room_for(devices: int) -> int:
-        found = usable
-        for resource, amount in for_each.items():
-            found &= index.free(resource).at_least(amount * devices)
-        return found.bit_count()
-
-    return sum(takewhile(bool, map(nodes_with_room_for, count(1))))

@@ -127,10 +127,12 @@ def test_words_after_the_dashes_reach_the_program_as_typed(shell):
 def test_free_shows_nodes_and_the_sizes_that_start_now(shell):
     table = shell.run("free", "--type", "nvidia_gpu_amd64_GTX2080TI").stdout
     assert "8 / 15" in table
-    assert "1-5; up to 2 nodes × 1; up to 2 nodes × 2" in table
+    assert "up to 5" in table
     assert "gtx-01:5  gtx-02:3" in table
-    assert "cordoned" in shell.run("free", "--all", "--type", "A100").stdout
-    assert json.loads(shell.run("free", "--json").stdout)["inventory"]["T4"]["capacity"] == 16
+    by_node = shell.run("free", "--all", "--type", "A100").stdout
+    assert all(words in by_node for words in ("cordoned", "unavailable"))
+    answer = json.loads(shell.run("free", "--json", "--project", "vision", "--type", "T4").stdout)
+    assert [answer["inventory"]["T4"]["capacity"], answer["free"][0]["capacity"], len(answer["choices"])] == [16, 16, 1]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_the_overview_sums_each_type_and_lists_no_node(lab):
     t4, cpu = cluster["deviceTypes"]
     assert t4["devices"] == {
         **{"total": 16, "mine": 0, "others": 3, "free": 5},
-        **{"stranded": 0, "unhealthy": 0, "unavailable": 8},
+        **{"kept": 0, "reserved": 0, "stranded": 0, "unhealthy": 0, "unavailable": 8},
     }
     assert (t4["nodes"], t4["unavailableNodes"]) == (2, [{"code": "cordoned", "nodes": 1}])
     assert t4["defaultShare"] == {"cpuMillis": 4000, "memoryBytes": 16 * 2**30}

@@ -84,8 +84,8 @@ def test_mine_depends_on_the_viewer(lab):
 
 def test_a_job_counts_once_from_admission_until_its_pod_is_gone(lab):
     lab.load(node("a"))
-    job = lab.submit(3)
     assert states(lab) == {"free": 8}
+    job = lab.submit(3)
     lab.work("admit")
     assert (states(lab, user="teammate"), entry(lab)["heldDevices"]) == ({"others": 3, "free": 5}, 3)
     for _ in range(4):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from cachetools import LRUCache, cachedmethod
@@ -14,7 +15,9 @@ from django.utils import timezone
 from jobs.models import Attempt
 from jobs.scheduler.cycle import schedulers
 from kube.labels import attempt_key
-from planning.snapshot import Amounts, Node, Pool, UnschedulableReason
+from planning.availability import IdleDevices, measure_idle_devices
+from planning.columns import NodeSet
+from planning.snapshot import Amounts, Node, Pool
 from reservations.selectors import find_reserved_nodes
 from resources.models import Cluster, Inventory
 from resources.snapshot import load_inventory, load_inventory_snapshot
@@ -74,26 +77,27 @@ _snapshots = _SnapshotCache()
 
 
 class Occupancy:
-    """One cluster as it is now, for a viewer who is a member of `projects`."""
+    """One cluster as it is now."""
 
-    def __init__(self, cluster: Cluster, projects: Collection[int]) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.inventory_row = load_inventory(cluster)  # It is read first, so the nodes are at least as new as it says.
         self._cached = _snapshots.get(cluster, self.inventory_row)
         self.inventory = self._cached.snapshot.inventory
         self._state = copy(self._cached.state)
         self._state.now = timezone.now().timestamp()
-        self._reserved = frozenset(find_reserved_nodes(cluster, self._state, projects))
 
     def memoize(self, key: Hashable, compute: Callable[[], Result]) -> Result:
-        """Caches a result until the cluster changes, for all viewers who are kept off the same reserved nodes."""
-        result: Result = self._cached.memoize((self._reserved, key), compute)
+        """Caches a result until the cluster changes, for all viewers."""
+        result: Result = self._cached.memoize(key, compute)
         return result
 
-    def unschedulable(self, node: Node, pool: Pool) -> UnschedulableReason | None:
-        """Returns why the node takes none of the viewer's jobs, or None if it takes them."""
-        return node.unschedulable_reason(pool.tolerated) or (
-            UnschedulableReason.RESERVED if node.name in self._reserved else None
-        )
+    def measure_idle_devices(self, pool: Pool) -> IdleDevices:
+        """Counts for nobody in particular: every open reservation applies, and nothing is kept for waiting jobs."""
+        return measure_idle_devices(pool, self._state).reserving(self._reserved, now=self._reserved)
+
+    @cached_property
+    def _reserved(self) -> NodeSet:
+        return self._state.index.named(find_reserved_nodes(self.inventory_row.cluster, self._state, ()))
 
     def left(self, node: Node, resource: str) -> int:
         """Returns the amount that pods and admitted jobs leave, whether or not the node takes jobs."""

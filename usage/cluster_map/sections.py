@@ -8,7 +8,9 @@ from functools import cached_property, partial
 from django.utils.translation import gettext as _
 
 from core import units
+from jobs.forecasting.availability import AvailabilityReader, ClusterAvailability, LargestSizes
 from kube.ascend import ring_size
+from planning.availability import IdleDevices
 from planning.snapshot import CPU, MEMORY, PODS, Node, UnschedulableReason
 from resources.devices.reports import CardReport, RingReport, card_reports, card_sums, nothing_free, ring_reports
 from resources.selectors import unschedulable_message
@@ -19,6 +21,7 @@ from usage.cluster_map.devices import (
     compute_default_needs,
     compute_node_state,
     count_assumed_cards,
+    find_shortages,
 )
 from usage.cluster_map.occupancy import JobPod, Occupancy, Result
 from usage.cluster_map.topology import (
@@ -127,14 +130,27 @@ class Section:
     """The part of the map that shows one device type of one cluster."""
 
     def __init__(
-        self, occupancy: Occupancy, device_type: str, mine: Mapping[str, list[JobPod]], selection: Selection
+        self,
+        occupancy: Occupancy,
+        device_type: str,
+        mine: Mapping[str, list[JobPod]],
+        selection: Selection,
+        reader: AvailabilityReader,
+        for_projects: Sequence[ClusterAvailability],
     ) -> None:
+        """`for_projects` has the type's availability for each of the viewer's projects that may use it here."""
         self.cluster = occupancy.inventory_row.cluster.name
         self.device_type = occupancy.inventory.types[device_type]
         self.members = occupancy.inventory.members[device_type]
         self.pool = occupancy.inventory.snapshot.pools[device_type]
         self.needs = compute_default_needs(self.pool)
         self._occupancy, self._mine, self._selection = occupancy, mine, selection
+        self._reader, self.for_projects = reader, for_projects
+
+    @property
+    def starts(self) -> LargestSizes:
+        """These are for the whole type, whatever the selection."""
+        return LargestSizes.among(self.for_projects)
 
     @property
     def states(self) -> list[NodeState]:
@@ -168,7 +184,7 @@ class Section:
         return [Group(LabelSelector(label, value), part.states, part.sums) for value, part in parts.items()]
 
     def compute_state(self, node: Node) -> NodeState:
-        return compute_node_state(node, self.pool, self.needs, self._occupancy, self._mine.get(node.name, ()))
+        return compute_node_state(node, self.pool, self._idle, self._occupancy, self._mine.get(node.name, ()))
 
     def build_entry(self, state: NodeState) -> NodeEntry:
         node, unschedulable, occupancy = state.node, state.unschedulable, self._occupancy
@@ -178,13 +194,10 @@ class Section:
             return ResourceUse(total, total - left, 0 if unschedulable else left)
 
         stranded: dict[str, object] | None = None
-        if state.short_of:
-            left = {resource: occupancy.left(node, resource) for resource in state.short_of}
-            if CARD_MEMORY in left:
-                left[CARD_MEMORY] = min(card.memory for card in node.cards)
+        if left := find_shortages(state, self.pool, self.needs, occupancy):
             needs = {**self.needs, CARD_MEMORY: self.pool.card_memory}
             message = " ".join(_describe_shortage(name, amount, needs[name]) for name, amount in left.items())
-            stranded = {"short_of": state.short_of, "message": message}
+            stranded = {"short_of": tuple(left), "message": message}
         unavailable = None
         if unschedulable:
             unavailable = {"code": unschedulable, "message": unschedulable_message(unschedulable, node, self.pool)}
@@ -207,6 +220,10 @@ class Section:
             rings=ring_reports(node, free, [] if unschedulable else self.members.free_chips[node.name]),
             rings_unknown=has_rings and not node.ring_size,
         )
+
+    @cached_property
+    def _idle(self) -> IdleDevices:
+        return self._reader.find_idle_devices(self._occupancy.inventory_row.cluster, self.pool.name, self.for_projects)
 
     @property
     def _layout(self) -> Layout:
@@ -233,10 +250,10 @@ class Section:
         occupancy, pool, selectors = self._occupancy, self.pool, self._selection.within
 
         def whole_type() -> list[NodeState]:
-            return [compute_node_state(node, pool, self.needs, occupancy, ()) for node in self._layout.nodes]
+            return [compute_node_state(node, pool, self._idle, occupancy, ()) for node in self._layout.nodes]
 
         def narrowed() -> NodeSet:
-            states = occupancy.memoize(pool.name, whole_type)
+            states = occupancy.memoize((pool.name, self._idle), whole_type)
             for selector in selectors:
                 states = [state for state in states if state.node.labels.get(selector.key) == selector.value]
             return NodeSet(states)
@@ -244,7 +261,8 @@ class Section:
         return self._memoize("states", narrowed)
 
     def _memoize(self, key: Hashable, compute: Callable[[], Result]) -> Result:
-        return self._occupancy.memoize((self.pool.name, tuple(self._selection.within), key), compute)
+        """Viewers for whom the same devices are free share the result."""
+        return self._occupancy.memoize((self.pool.name, self._idle, tuple(self._selection.within), key), compute)
 
 
 def _split_by(label: str, states: Sequence[NodeState]) -> defaultdict[str | None, list[NodeState]]:

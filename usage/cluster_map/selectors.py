@@ -4,16 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from math import inf
 
 from django.http import Http404
 from django.utils import timezone
 
 from accounts.models import User
+from jobs.forecasting.availability import AvailabilityReader, LargestSizes
 from jobs.models import Job
+from jobs.scheduler.positions import QueuePosition, QueuePositions
 from planning.devices import cards_in
 from planning.snapshot import CPU, MEMORY, PODS, Node
 from quotas.models import ProjectCluster
 from quotas.selectors import open_device_types
+from reservations.selectors import VisibleReservation, visible_reservations
 from resources.models import Cluster, DeviceType
 from usage.cluster_map.occupancy import JobPod, Occupancy
 from usage.cluster_map.sections import NodeEntry, NodeSums, Section, Selection
@@ -41,6 +45,17 @@ class NodeJob:
 
 
 @dataclass(frozen=True)
+class WaitingJob:
+    """A job for which a node is kept. As in the queue, `job` is None if it is another project's."""
+
+    job: Job | None
+    nodes: int
+    devices_per_node: int
+    device_kind: str
+    in_queue: QueuePosition
+
+
+@dataclass(frozen=True)
 class NodeDetail:
     name: str
     cluster: str
@@ -49,6 +64,8 @@ class NodeDetail:
     entries: list[NodeEntry]  # The node has one for each open device type that it belongs to.
     jobs: list[NodeJob]
     other_pods: int
+    kept_for: list[WaitingJob]
+    reservations: list[VisibleReservation]
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,8 @@ class SiteType:
     sums: NodeSums
     clusters: int
     stale: bool
+    starts: LargestSizes
+    is_open: bool  # One of the viewer's projects may use it. Administrators see the other types too.
 
 
 @dataclass(frozen=True)
@@ -69,15 +88,22 @@ class SiteSums:
 class ClusterMap:
     """One cluster as one user may see it."""
 
-    def __init__(self, user: User, cluster: Cluster, open_types: Iterable[str], selection: Selection) -> None:
+    def __init__(
+        self, user: User, cluster: Cluster, open_types: Iterable[str], selection: Selection, reader: AvailabilityReader
+    ) -> None:
         self.name = cluster.name
-        self._user = user
+        self._user, self._cluster, self._reader = user, cluster, reader
         # Membership decides, for administrators too: the map names no other project's jobs.
+        linked = user.memberships.filter(project__cluster_links__cluster=cluster)
         self._projects = set(user.memberships.values_list("project_id", flat=True))
-        self._occupancy = occupancy = Occupancy(cluster, self._projects)
+        self._occupancy = occupancy = Occupancy(cluster)
+        for_projects = defaultdict(list)
+        for project in linked.values_list("project__name", flat=True):
+            for each in reader.list_types(project, cluster=cluster):
+                for_projects[each.device_type.name] += each.parts
         mine = occupancy.find_pods(self._projects, user=user.pk)
         names = sorted(occupancy.inventory.types.keys() & open_types, key=str.casefold)
-        sections = [Section(occupancy, name, mine, selection) for name in names]
+        sections = [Section(occupancy, name, mine, selection, reader, for_projects[name]) for name in names]
         self._open = sorted(sections, key=lambda section: not section.pool.resource)  # CPU-only types go last.
 
     @property
@@ -119,7 +145,24 @@ class ClusterMap:
             entries=[section.build_entry(section.compute_state(node)) for section, node in found],
             jobs=self._load_jobs(node, pods),
             other_pods=max(0, all_pods - len(pods)),
+            kept_for=self._load_waiting_jobs(name),
+            reservations=self._load_reservations(name),
         )
+
+    def _load_waiting_jobs(self, node: str) -> list[WaitingJob]:
+        """The job that is expected to start first comes first."""
+        ids, positions, found = self._reader.find_waiting_jobs(self._cluster, node), QueuePositions(), []
+        for job in Job.objects.filter(pk__in=ids).select_related("user", "project", "device_type").slim():
+            if in_queue := positions.get(job):
+                shown = job if self._user.is_superuser or job.project_id in self._projects else None
+                found.append(WaitingJob(shown, job.nodes, job.devices_per_node, job.device_type.kind, in_queue))
+        return sorted(found, key=lambda each: each.in_queue.start.timestamp() if each.in_queue.start else inf)
+
+    def _load_reservations(self, node: str) -> list[VisibleReservation]:
+        names = self._reader.find_reservations(self._cluster, node)
+        visible = visible_reservations(self._user) if names else []
+        here = (each for each in visible if each.window and each.reservation.cluster == self._cluster)
+        return [each for each in here if each.reservation.name in names]
 
     def _load_jobs(self, node: Node, pods: list[JobPod]) -> list[NodeJob]:
         jobs = Job.objects.visible_to(self._user).filter(pk__in={pod.job_id for pod in pods})
@@ -140,9 +183,9 @@ def load_cluster_maps(user: User, selection: Selection, *, name: str | None = No
     if not user.is_superuser:
         links = ProjectCluster.objects.filter(project__memberships__user=user)
         clusters = clusters.filter(pk__in=links.values("cluster"))
-    pairs = open_device_types(user)
+    pairs, reader = open_device_types(user), AvailabilityReader(user)
     return [
-        ClusterMap(user, cluster, {each.name for where, each in pairs if where == cluster}, selection)
+        ClusterMap(user, cluster, {each.name for where, each in pairs if where == cluster}, selection, reader)
         for cluster in clusters
     ]
 
@@ -167,6 +210,8 @@ def sum_site(maps: Sequence[ClusterMap]) -> SiteSums:
             sums=NodeSums.add_up([part.sums for part in parts]),
             clusters=len(parts),
             stale=any(part.cluster in stale for part in parts),
+            starts=LargestSizes.among([each for part in parts for each in part.for_projects]),
+            is_open=any(part.for_projects for part in parts),
         )
         for device_type, parts in by_type.items()
     ]

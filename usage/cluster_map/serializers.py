@@ -8,8 +8,12 @@ from rest_framework import serializers
 
 from core.api.pagination import NumberedPage, PageQuery
 from core.api.serializers import ResponseSerializer
+from jobs.api.free import IdleDevices, LargestSizes
+from jobs.api.queue import QueuedJob
+from jobs.api.serializers import POSITION
 from jobs.codes import State
 from planning.snapshot import UnschedulableReason
+from reservations.serializers import Reservation
 from resources.api import CardAmounts, CardInventory, NodeClosure, RingInventory
 from resources.models import DEVICE_KINDS
 from usage.cluster_map.devices import DeviceState
@@ -60,16 +64,13 @@ class MapFreshness(ResponseSerializer):
     error = serializers.CharField(allow_null=True, help_text="Why the last collection failed. For administrators only.")
 
 
-class MapDevices(ResponseSerializer):
+class MapDevices(IdleDevices):
     """Each device is in exactly one state."""
 
     total = serializers.IntegerField()
     mine = serializers.IntegerField(help_text="Used by the caller's jobs, or assigned to them.")
     others = serializers.IntegerField(help_text="Used by anyone else, teammates included, or assigned to them.")
-    free = serializers.IntegerField(help_text="Idle, with the default CPU and memory to go with them.")
-    stranded = serializers.IntegerField(help_text="Idle, but without the default CPU and memory.")
     unhealthy = serializers.IntegerField()
-    unavailable = serializers.IntegerField(help_text="Idle on a node that takes no jobs.")
 
 
 class MapClosureCount(ResponseSerializer):
@@ -99,7 +100,7 @@ class MapShare(ResponseSerializer):
     memoryBytes = serializers.IntegerField(source="memory")
 
 
-class MapDeviceType(MapTally):
+class MapDeviceType(MapTally, LargestSizes):
     name = serializers.CharField(source="pool.name")
     kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
     model = serializers.CharField(source="members.model", allow_blank=True)
@@ -118,7 +119,7 @@ class MapCluster(ResponseSerializer):
     deviceTypes = MapDeviceType(source="sections", many=True)
 
 
-class MapSiteType(MapTally):
+class MapSiteType(MapTally, LargestSizes):
     name = serializers.CharField(source="device_type.name")
     kind = serializers.ChoiceField(DEVICE_KINDS, source="device_type.kind")
     clusters = serializers.IntegerField(help_text="How many clusters have such nodes.")
@@ -207,6 +208,14 @@ class MapJob(ResponseSerializer):
     memoryBytes = serializers.IntegerField(source="memory")
 
 
+class MapWaitingJob(ResponseSerializer):
+    job = QueuedJob(allow_null=True, help_text="Null for another project's.")
+    nodes = serializers.IntegerField()
+    devicesPerNode = serializers.IntegerField()
+    position = serializers.IntegerField(source="in_queue.position", allow_null=True, help_text=POSITION)
+    estimatedStart = serializers.DateTimeField(source="in_queue.start", allow_null=True)
+
+
 class MapNodeDetail(ResponseSerializer):
     name = serializers.CharField()
     cluster = serializers.CharField()
@@ -215,3 +224,5 @@ class MapNodeDetail(ResponseSerializer):
     deviceTypes = MapNode(source="entries", many=True, help_text="The node under each open type that it belongs to.")
     jobs = MapJob(many=True, help_text="Only the jobs of the caller's own projects.")
     otherPods = serializers.IntegerField()
+    keptFor = MapWaitingJob(many=True, help_text="The waiting jobs for which the node is kept, the soonest first.")
+    reservations = Reservation(many=True, help_text="The administrator's reservations that include the node.")

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from accounts.models import User
 from core.errors import BerthError, InvalidField
+from jobs.forecasting.availability import AvailabilityReader
 from jobs.forecasting.candidate import explain_forecast
 from jobs.forecasting.forecaster import Forecaster, get_forecaster
 from jobs.messages import reason_message
@@ -16,7 +17,7 @@ from jobs.spec import JobSpec
 from planning.forecast import Choices, DistributedSize
 from planning.reasons import Verdict
 from planning.request import JobKind
-from quotas.selectors import load_clusters, load_project_statuses
+from quotas.selectors import load_project_statuses
 from web.device_types import list_type_options, pick_type_option
 from web.form.draft import Draft, shapes_forecast, size_key
 from web.form.fields import FIELDS
@@ -109,7 +110,7 @@ def form_page(user: User, draft: Draft) -> dict[str, Any]:
         fixed = _list_fixed_fields(options)
         page["not_offered"] = draft.drop(fixed)
         try:
-            page["cards"] = list_type_options(statuses[project], *load_clusters(options.project))
+            page["cards"] = list_type_options(statuses[project], AvailabilityReader(user))
             if card := pick_type_option(page["cards"], draft.get("deviceType")):
                 page["card"], device_type = card, card.name
                 if not card.report.device_type.sharing:

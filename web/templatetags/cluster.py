@@ -8,6 +8,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, gettext_noop, pgettext_lazy
 
 from core import units
+from planning.availability import IdleCounts
 from planning.snapshot import UnschedulableReason
 from usage.cluster_map.devices import Devices, DeviceState
 from usage.cluster_map.sections import ResourceUse
@@ -23,6 +24,8 @@ _COUNTS = {
     DeviceState.MINE: gettext_noop("%(count)s mine"),
     DeviceState.OTHERS: gettext_noop("%(count)s other people's"),
     DeviceState.FREE: gettext_noop("%(count)s free"),
+    DeviceState.KEPT: gettext_noop("%(count)s kept for waiting jobs"),
+    DeviceState.RESERVED: gettext_noop("%(count)s reserved"),
     DeviceState.STRANDED: gettext_noop("%(count)s stranded"),
     DeviceState.UNHEALTHY: gettext_noop("%(count)s unhealthy"),
     DeviceState.UNAVAILABLE: gettext_noop("%(count)s unavailable"),
@@ -80,12 +83,18 @@ def describe_devices(devices: Devices) -> str:
 
 
 @register.filter
+def describe_not_free(idle: IdleCounts) -> str:
+    states = (state for state in DeviceState if state != DeviceState.FREE and getattr(idle, state, 0))
+    return units.format_list(describe_count(idle, state) for state in states)
+
+
+@register.filter
 def describe_partly_free(devices: Devices) -> str:
     return gettext("%(count)s partly free") % {"count": grouped(devices.with_room)}
 
 
 @register.filter
-def describe_count(devices: Devices, state: str) -> str:
+def describe_count(devices: Devices | IdleCounts, state: str) -> str:
     return gettext(_COUNTS[DeviceState(state)]) % {"count": grouped(getattr(devices, state))}
 
 

@@ -27,7 +27,7 @@ from planning.reasons import Verdict
 from quotas.sync.services import describe_sync_problems
 from quotas.values import describe_card_memory, describe_quota
 from reservations.messages import describe_nodes, describe_purpose, describe_recurrence
-from reservations.selectors import visible_reservations
+from reservations.selectors import VisibleReservation, visible_reservations
 from usage.selectors import load_device_uses, load_prometheus_problems, may_see_use
 from web.charts import device_use_chart, format_figure
 from web.device_types import TypeOption
@@ -207,8 +207,8 @@ def job_device_use(context: template.RequestContext, job: Job) -> dict[str, Any]
 
 
 @register.inclusion_tag("web/reservations.html", takes_context=True)
-def reservation_panel(context: template.Context) -> dict[str, Any]:
-    current = [seen for seen in visible_reservations(context["user"]) if seen.window]
+def reservation_panel(context: template.Context, only: list[VisibleReservation] | None = None) -> dict[str, Any]:
+    current = [seen for seen in (visible_reservations(context["user"]) if only is None else only) if seen.window]
     rows = [
         {
             "reservation": seen.reservation,

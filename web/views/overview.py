@@ -8,11 +8,12 @@ from django.shortcuts import render
 
 from core.errors import BerthError
 from jobs.codes import UNFINISHED, State
+from jobs.forecasting.availability import AvailabilityReader
 from jobs.lifecycle.arrays import load_array_summaries
 from jobs.lists.filters import JobListing
 from jobs.lists.queue import QueueItem, QueueListing
 from jobs.scheduler.positions import QueuePositions
-from quotas.selectors import ProjectStatus, load_clusters, load_project_statuses
+from quotas.selectors import ProjectStatus, load_project_statuses
 from web.access import PageRequest, signed_in
 from web.device_types import TypeOption, list_type_options
 
@@ -27,7 +28,8 @@ def home(request: PageRequest) -> HttpResponse:
     if len(jobs) < _MAX_JOBS:
         jobs += [job for job in mine.page(_MAX_JOBS).jobs if job not in jobs][: _MAX_JOBS - len(jobs)]
     counts = mine.count_by_state()
-    projects = [(status, _list_types(status)) for status in load_project_statuses(request.user)]
+    reader = AvailabilityReader(request.user)
+    projects = [(status, _list_types(status, reader)) for status in load_project_statuses(request.user)]
     context = {
         "jobs": jobs,
         "positions": QueuePositions(),
@@ -39,9 +41,9 @@ def home(request: PageRequest) -> HttpResponse:
     return render(request, "web/home/live.html" if request.htmx else "web/home.html", context)
 
 
-def _list_types(status: ProjectStatus) -> list[TypeOption]:
+def _list_types(status: ProjectStatus, reader: AvailabilityReader) -> list[TypeOption]:
     try:
-        return list_type_options(status, *load_clusters(status.membership.project))
+        return list_type_options(status, reader)
     except BerthError:  # The project has no cluster yet.
         return []
 

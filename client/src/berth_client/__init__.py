@@ -22,7 +22,7 @@ from berth_client.errors import (
 )
 from berth_client.fields import JobFields
 from berth_client.jobs import Job
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, QueueEntry, Quota, Reason, Secret
+from berth_client.records import Choices, DeviceType, Forecast, Free, Imported, Me, QueueEntry, Quota, Reason, Secret
 
 __all__ = [
     "BerthError",
@@ -32,6 +32,7 @@ __all__ = [
     "DeviceType",
     "Forbidden",
     "Forecast",
+    "Free",
     "Imported",
     "Invalid",
     "Job",

@@ -10,7 +10,19 @@ from urllib.parse import quote
 from berth_client.credentials import find_credentials
 from berth_client.fields import JobFields
 from berth_client.jobs import Job, build_job, list_jobs
-from berth_client.records import Choices, DeviceType, Forecast, Imported, Me, QueueEntry, Quota, Secret, State, api_name
+from berth_client.records import (
+    Choices,
+    DeviceType,
+    Forecast,
+    Free,
+    Imported,
+    Me,
+    QueueEntry,
+    Quota,
+    Secret,
+    State,
+    api_name,
+)
 
 _JOB_FILES = (".yaml", ".yml", ".json")
 _OVERRIDES = ("project", "deviceType", "nodes", "framework")
@@ -51,6 +63,11 @@ class Client:
 
     def inventory(self) -> dict[str, DeviceType]:
         return {name: DeviceType.of(each, name=name) for name, each in self._send("GET", "inventory").items()}
+
+    def free(self, project: str | None = None, device_type: str | None = None, *, detail: bool = False) -> list[Free]:
+        """Returns the largest size that starts now, and what is free, for each of the caller's projects and types."""
+        query = {"project": project, "deviceType": device_type, "detail": detail}
+        return [Free.of(each) for each in self._send("GET", "free", query)["results"]]
 
     def choices(self, project: str, device_type: str) -> Choices:
         answer = self._send("GET", "choices", {"project": project, "deviceType": device_type})

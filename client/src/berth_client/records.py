@@ -83,7 +83,7 @@ class Node(Record):
     node_name: str
     cluster: str
     capacity: int
-    allocatable: int  # Free right now.
+    allocatable: int  # No pod uses them. `Client.free` says which of them a job could get.
     unavailable: Reason | None
 
 
@@ -91,9 +91,46 @@ class DeviceType(Record):
     name: str
     kind: Literal["gpu", "npu", "cpu"]
     capacity: int
-    allocatable: int  # Free right now.
+    allocatable: int
     stale: bool
     detail: list[Node]
+
+
+class IdleDevices(Record):
+    free: int  # Your job could get them now, as far as your quota allows.
+    reserved: int  # By an administrator.
+    kept: int  # For a waiting job.
+    stranded: int  # Without the CPU and memory to go with them.
+    unavailable: int
+
+
+class StartingSize(Record):
+    """A job with the fields in `raw` starts now."""
+
+    kind: str
+    nodes: int
+    devices_per_node: int
+    time_limit_seconds: int | None
+
+
+class FreeNode(Record):
+    node_name: str
+    cluster: str
+    capacity: int
+    devices: IdleDevices
+    unavailable: Reason | None
+
+
+class Free(Record):
+    project: str
+    device_type: str
+    starts_now: StartingSize | None  # The largest.
+    starts_now_if_short: StartingSize | None  # A larger one, with a shorter time limit.
+    reasons: list[Reason]  # Why no size starts now.
+    capacity: int
+    devices: IdleDevices
+    stale: bool
+    detail: list[FreeNode]
 
 
 class RegularSize(Record):

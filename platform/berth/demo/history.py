@@ -28,7 +28,7 @@ def usage_seed() -> None:
 
 
 def _seed(cluster: Cluster, now: datetime, random: Random) -> None:
-    occupancy, first = Occupancy(cluster, ()), TIERS[0].start_of(now - _LENGTH)
+    occupancy, first = Occupancy(cluster), TIERS[0].start_of(now - _LENGTH)
     edges = [first + number * _STEP for number in range(_LENGTH // _STEP + 1)]
     today = measure(cluster, occupancy, admitted=(now, now))
     runs = Allocation.objects.bulk_create(_runs(cluster, occupancy, edges, random))

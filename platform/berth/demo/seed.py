@@ -22,8 +22,8 @@ from planning.request import JobKind
 from reservations.models import Reservation
 from reservations.services import reservation_save
 from resources.collector.poller import collect
-from resources.models import Cluster, DeviceType
-from resources.selectors import inventory_totals
+from resources.models import Cluster
+from resources.snapshot import load_inventory, load_inventory_snapshot
 
 CLUSTER = "sandbox"
 ACCOUNTS = {
@@ -92,10 +92,10 @@ def dump_seed() -> None:
     _apply(clusters=[{"name": CLUSTER, "kubeconfig": "sandbox/kubeconfig", "simulated": True}])
     cluster = Cluster.objects.get(name=CLUSTER)
     collect(cluster)
-    totals = inventory_totals([cluster], DeviceType.objects.values_list("name", flat=True))
+    pools = load_inventory_snapshot(load_inventory(cluster)).snapshot.pools
 
     def at_most(devices: float) -> dict[str, float]:
-        return {name: min(devices, each.capacity) for name, each in totals.items() if each.nodes}
+        return {name: min(devices, each.devices) for name, each in pools.items() if each.nodes}
 
     staff: list[dict[str, Any]] = [{"user": "lead", "role": "manager"}, {"user": "admin"}]
     others = [{"user": "researcher"}, {"user": "student", "quotas": at_most(2)}]

@@ -28,7 +28,7 @@ app = typer.Typer(
 for command, about in (
     (account.login, _("Check an API token, and keep it for later commands.")),
     (account.logout, _("Forget the kept token.")),
-    (capacity.free, _("Show the free devices, and the sizes that start now.")),
+    (capacity.free, _("Show the largest size that starts now, and the free devices.")),
     (capacity.quota, _("Show your quotas, and how much of them is in use.")),
     (submit.submit, _("Submit a command, a job file, or a PBS or Slurm script.")),
     (jobs.ls, _("List your jobs, newest first.")),

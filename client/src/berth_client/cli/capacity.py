@@ -1,7 +1,6 @@
 """`berth free` and `berth quota`."""
 
-from itertools import groupby
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,8 +8,9 @@ from berth_client.cli import parameters, terminal
 from berth_client.cli.failures import usage
 from berth_client.cli.parameters import AsJson, Project
 from berth_client.client import Client
+from berth_client.durations import compact_duration
 from berth_client.language import gettext as _
-from berth_client.records import Choices, DeviceType, Quota
+from berth_client.records import Free, IdleDevices, Quota, StartingSize
 
 _MAX_NODES_SHOWN = 8
 
@@ -50,71 +50,92 @@ def free(
     as_json: parameters.AsJson = False,
 ) -> None:
     client = Client()
-    inventory = client.inventory()
-    offers = [
-        (quota, inventory[quota.device_type], client.choices(quota.project, quota.device_type))
-        for quota in fetch_quotas(client, project, device_type)
-        if quota.device_type in inventory
-    ]
-    types = {each.name: each for _quota, each, _choices in offers}
+    quotas = {(each.project, each.device_type): each for each in fetch_quotas(client, project, device_type)}
+    found = [each for each in client.free(project, device_type, detail=True) if _key(each) in quotas]
     if as_json:
-        sizes = [{"project": quota.project, "deviceType": each.name, **choices.raw} for quota, each, choices in offers]
-        return terminal.show_json({"inventory": {name: each.raw for name, each in types.items()}, "choices": sizes})
+        return terminal.show_json(_build_json(client, found))
     rows = [
-        (quota.project, each.name, f"{each.allocatable} / {each.capacity}", f"{quota.left:g}", _starting_now(choices))
-        for quota, each, choices in offers
+        (
+            *_key(each),
+            _starting_now(each),
+            _describe_devices(each.devices, each.capacity),
+            f"{quotas[_key(each)].left:g}",
+        )
+        for each in found
     ]
-    terminal.show_table([_("PROJECT"), _("TYPE"), _("FREE"), _("QUOTA LEFT"), _("STARTS NOW")], rows, folded=[4])
+    terminal.show_table([_("PROJECT"), _("TYPE"), _("STARTS NOW"), _("FREE"), _("QUOTA LEFT")], rows, folded=[2, 3])
     terminal.show("")
-    with_devices = [each for each in types.values() if each.capacity]
+    with_devices = [each for each in found if each.capacity]
     if every_node:
         _show_nodes(with_devices)
     else:
-        by_node = [(each.name, _describe_free_nodes(each)) for each in with_devices]
-        terminal.show_table([_("TYPE"), _("FREE BY NODE")], by_node, folded=[1])
-    if any(each.stale for each in types.values()):
+        by_node = [(*_key(each), _describe_free_nodes(each)) for each in with_devices]
+        terminal.show_table([_("PROJECT"), _("TYPE"), _("FREE BY NODE")], by_node, folded=[2])
+    if any(each.stale for each in found):
         terminal.warn(_("Berth has no recent data from the cluster, so the free counts may be out of date."))
     return None
 
 
-def _starting_now(choices: Choices) -> terminal.Cell:
-    """Returns text such as `1-5; up to 3 nodes × 8`."""
-    counts = [each.devices for each in choices.regular if each.verdict == "starts_now"]
-    runs = [[count for _index, count in run] for _key, run in groupby(enumerate(filter(None, counts)), _gap)]
-    parts = [", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)]
-    parts += [
-        _("up to %(nodes)s nodes × %(devices)s") % {"nodes": each.max_nodes_now, "devices": each.devices_per_node}
-        for each in choices.distributed
-        if each.max_nodes_now > 1
-    ]
-    if any(parts):
-        return "; ".join(filter(None, parts)), "green"
-    return _("only without devices") if counts else _("nothing"), "yellow"
+def _key(found: Free) -> tuple[str, str]:
+    return found.project, found.device_type
 
 
-def _gap(numbered: tuple[int, int]) -> int:
-    """Returns a key that is equal for consecutive counts."""
-    return numbered[1] - numbered[0]
+def _build_json(client: Client, found: list[Free]) -> dict[str, Any]:
+    names = {each.device_type for each in found}
+    return {
+        "free": [each.raw for each in found],
+        "inventory": {name: each.raw for name, each in client.inventory().items() if name in names},
+        "choices": [
+            {"project": each.project, "deviceType": each.device_type, **client.choices(*_key(each)).raw}
+            for each in found
+        ],
+    }
 
 
-def _describe_free_nodes(device_type: DeviceType) -> str:
-    nodes = sorted((node for node in device_type.detail if node.allocatable), key=lambda node: -node.allocatable)
-    shown = [f"{node.node_name}:{node.allocatable}" for node in nodes[:_MAX_NODES_SHOWN]]
+def _starting_now(found: Free) -> terminal.Cell:
+    """Returns text such as `up to 2 nodes × 8`."""
+    parts = [_describe_size(found.starts_now) if found.starts_now else _("not known") if found.stale else _("nothing")]
+    if (short := found.starts_now_if_short) and short.time_limit_seconds:
+        limit = compact_duration(short.time_limit_seconds, separator="")
+        parts.append(_("%(size)s with --time %(limit)s") % {"size": _describe_size(short), "limit": limit})
+    return "; ".join(parts), "green" if found.starts_now else "yellow"
+
+
+def _describe_size(size: StartingSize) -> str:
+    if size.nodes > 1:
+        return _("up to %(nodes)s nodes × %(devices)s") % {"nodes": size.nodes, "devices": size.devices_per_node}
+    return _("up to %(devices)s") % {"devices": size.devices_per_node} if size.devices_per_node else _("a job")
+
+
+def _describe_devices(devices: IdleDevices, capacity: int) -> str:
+    """Returns text such as `3 / 16, 8 reserved`."""
+    rest = (
+        (devices.kept, _("%(count)s kept for waiting jobs")),
+        (devices.reserved, _("%(count)s reserved")),
+        (devices.stranded, _("%(count)s stranded")),
+        (devices.unavailable, _("%(count)s unavailable")),
+    )
+    return ", ".join([f"{devices.free} / {capacity}", *(words % {"count": count} for count, words in rest if count)])
+
+
+def _describe_free_nodes(found: Free) -> str:
+    nodes = sorted((node for node in found.detail if node.devices.free), key=lambda node: -node.devices.free)
+    shown = [f"{node.node_name}:{node.devices.free}" for node in nodes[:_MAX_NODES_SHOWN]]
     if more := len(nodes) - len(shown):
         shown.append(_("and %(count)s more (--all)") % {"count": more})
     return "  ".join(shown) or "-"
 
 
-def _show_nodes(types: list[DeviceType]) -> None:
+def _show_nodes(found: list[Free]) -> None:
     rows = [
         (
-            each.name,
+            *_key(each),
             node.cluster,
             node.node_name,
-            f"{node.allocatable} / {node.capacity}",
+            _describe_devices(node.devices, node.capacity),
             node.unavailable.message if node.unavailable else "",
         )
-        for each in types
+        for each in found
         for node in each.detail
     ]
-    terminal.show_table([_("TYPE"), _("CLUSTER"), _("NODE"), _("FREE"), ""], rows, folded=[4])
+    terminal.show_table([_("PROJECT"), _("TYPE"), _("CLUSTER"), _("NODE"), _("FREE"), ""], rows, folded=[4, 5])
