@@ -55,6 +55,10 @@ class QuotaLimits:
     def open_types(self, project: int) -> list[str]:
         return sorted(name for owner, name in self._project_quotas if owner == project)
 
+    def kind(self, project: int, device_type: str) -> str:
+        """The type must be open to the project."""
+        return self._project_quotas[project, device_type].device_type.kind
+
     def caps(self, project: int) -> ProjectCaps:
         return self._caps.get(project) or ProjectCaps()
 
@@ -141,6 +145,7 @@ class QuotaStatus:
     project_used: float
     surcharge: float  # The part of `used` that is charged for CPU or memory.
     project_surcharge: float
+    kind: str = ""  # The device type's.
     cores: ShareStatus | None = None
     memory: ShareStatus | None = None
     increases: tuple[QuotaRaise, ...] = ()  # The limits include these: the project's, then the member's.
@@ -229,7 +234,8 @@ def build_member_quota(quota_limits: QuotaLimits, owner: Owner, device_type: str
         return None
     card = quota_limits.card_memory(owner.project, device_type)
     increases = (*quota_limits.increases(owner.project, device_type), *quota_limits.increases(owner, device_type))
-    return replace(build_quota_status(owner, device_type, limits, usage, card), increases=increases)
+    status = build_quota_status(owner, device_type, limits, usage, card)
+    return replace(status, kind=quota_limits.kind(owner.project, device_type), increases=increases)
 
 
 def build_project_quota(quota_limits: QuotaLimits, project: int, device_type: str, usage: Usage) -> QuotaStatus | None:
@@ -237,7 +243,8 @@ def build_project_quota(quota_limits: QuotaLimits, project: int, device_type: st
     if (limits := quota_limits.project_limits(project, device_type)) is None:
         return None
     card, increases = quota_limits.card_memory(project, device_type), quota_limits.increases(project, device_type)
-    return replace(build_quota_status(Owner(project, 0), device_type, limits, usage, card), increases=tuple(increases))
+    status = build_quota_status(Owner(project, 0), device_type, limits, usage, card)
+    return replace(status, kind=quota_limits.kind(project, device_type), increases=tuple(increases))
 
 
 def build_member_quotas(quota_limits: QuotaLimits, owner: Owner, usage: Usage) -> list[QuotaStatus]:

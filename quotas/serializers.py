@@ -12,6 +12,7 @@ from core.errors import InvalidField
 from quotas.models import QuotaRaise
 from quotas.services import MAX_CORES, MAX_DEVICES, increase_save
 from quotas.values import QuotaValue, SerializedQuota, parse_card_memory, serialize_quota
+from resources.models import DEVICE_KINDS
 
 _DEVICES = {"type": "integer", "minimum": 0, "maximum": MAX_DEVICES}
 QUOTA_VALUE_SCHEMA = {
@@ -94,11 +95,14 @@ class QuotaPart(ResponseSerializer):
 
 class Quota(ResponseSerializer):
     deviceType = serializers.CharField()
+    kind = serializers.ChoiceField(DEVICE_KINDS)
     limit = DevicesField()
     used = DevicesField()
+    surcharge = DevicesField(help_text="The part of `used` that is charged for CPU or memory.")
     left = DevicesField(help_text="What the caller could still start, teammates' jobs counted.")
     projectLimit = DevicesField()
     projectUsed = DevicesField()
+    projectSurcharge = DevicesField()
     cores = QuotaPart(allow_null=True, help_text="In percent of a card. Null unless the type is shared.")
     memory = QuotaPart(allow_null=True, help_text="Card memory, in MiB. Null unless the type is shared.")
     raises = Raise(source="increases", many=True, help_text="The quota increases in force. The limits include them.")

@@ -73,7 +73,9 @@ class SubmittedJob(models.Model):
     )
     nodes = declare(models.PositiveIntegerField(_("nodes")), Api(limits=(1, MAX_COUNT), optional=True), default=1)
     devices_per_node = declare(
-        models.PositiveIntegerField(_("devices per node")), Api(limits=(0, MAX_COUNT)), default=0
+        models.PositiveIntegerField(_("devices per node")),
+        Api("Required, except on a CPU-only type.", limits=(0, MAX_COUNT), optional=True),
+        default=0,
     )
 
     # The value is {"cores", "memory"}, or null for whole cards.

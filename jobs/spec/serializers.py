@@ -16,6 +16,8 @@ from jobs.models.fields import MAX_COUNT
 from jobs.spec import JobSpec
 from jobs.validators import validate_card_memory, validate_not_hidden, validate_variable_name
 from planning.request import JobKind
+from planning.snapshot import DeviceKind
+from resources.models import DeviceType
 
 MAX_TASKS_PER_NODE = 4096
 # Linux passes no single argument or variable longer than 128 KiB.
@@ -38,6 +40,24 @@ class OptionalText(serializers.CharField):
 
 class Duration(serializers.IntegerField):
     """A number of seconds. A job file may also give it as text, such as 12h."""
+
+
+class DeviceCount(serializers.IntegerField):
+    """Only a job of a CPU-only type may omit it."""
+
+    _MISSING = object()
+
+    def get_value(self, dictionary: Mapping[str, Any]) -> Any:
+        if (value := super().get_value(dictionary)) is not serializers.empty:
+            return value
+        name = dictionary.get("deviceType")
+        cpu_only = DeviceType.objects.filter(kind=DeviceKind.CPU).values_list("name", flat=True)
+        return 0 if isinstance(name, str) and name.strip() in cpu_only else self._MISSING
+
+    def to_internal_value(self, data: Any) -> int:
+        if data is self._MISSING:
+            self.fail("required")
+        return super().to_internal_value(data)
 
 
 class Command(serializers.CharField):
@@ -141,7 +161,13 @@ class Dependencies(serializers.ListField):
 
 
 # These columns have a structure or rules of their own.
-_OVERRIDES: dict[str, type] = {"share": ShareFields, "command": Command, "batch": BatchFields, "env": Variables}
+_OVERRIDES: dict[str, type] = {
+    "share": ShareFields,
+    "command": Command,
+    "batch": BatchFields,
+    "env": Variables,
+    "devices_per_node": DeviceCount,
+}
 _NOTATION_CLASSES: dict[Notation, type] = {
     Notation.NAMES: Names,
     Notation.PAIRS: Pairs,

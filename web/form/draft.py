@@ -47,7 +47,7 @@ class Draft:
     def with_imported(self, job: dict[str, Any], *, keeping: Iterable[str]) -> "Draft":
         """Returns a draft of the imported `job`. A field that it lacks keeps its value if `keeping` names it."""
         values = {name: self.values[name] for name in keeping if name in self.values}
-        size = {"nodes": job.get("nodes", 1), "devicesPerNode": job.get("devicesPerNode", 1)}
+        size = {"nodes": job.get("nodes", 1)}
         size["kind"] = JobKind.DISTRIBUTED if size["nodes"] > 1 else JobKind.REGULAR
         values |= {name: str(value) for name, value in (size | job).items() if name in PICKED}
         draft = Draft(values | _shown_values(job))
