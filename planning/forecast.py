@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from planning.checkpoints import StartEstimator
 from planning.checks import Decision
+from planning.cluster_limits import limit_notes, pod_needs
 from planning.cluster_state import Promise
 from planning.defaults import full_amounts, round_down
 from planning.published import PlanView
 from planning.quota import Usage
 from planning.reasons import Code, Reason, Verdict, reason
-from planning.request import JobKind, Request, least_amounts, quota_charge, total_needs, worker_needs
+from planning.request import JobKind, Request, least_amounts, quota_charge, total_needs, within_limits, worker_needs
 from planning.simulation import Start
 from planning.sizes import device_limit, distributed_sizes, regular_counts, why_distributed_is_hidden
 from planning.snapshot import CPU, MEMORY, Amounts, Pool
@@ -136,7 +137,7 @@ def _amounts(request: Request, decision: Decision, pool: Pool, view: PlanView) -
     """Returns what each worker gets if the job starts now, and otherwise the most that it can get."""
     if decision.placement is None:
         return full_amounts(request, pool, view.before.snapshot)
-    grown, needs = decision.placement.pods[-1].needs, worker_needs(request, pool)
+    grown, needs = decision.placement.pods[-1].needs, pod_needs(worker_needs(request, pool), request, pool)
     return {name: amount + grown[name] - needs[name] for name, amount in least_amounts(request, pool).items()}
 
 
@@ -153,6 +154,7 @@ def _charge(request: Request, decision: Decision, pool: Pool, view: PlanView) ->
 def _notes(request: Request, decision: Decision, pool: Pool, view: PlanView) -> Iterator[Reason]:
     if decision.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
         return
+    yield from limit_notes(pool)
     if pool.by_totals and request.devices_per_node:
         yield reason(Code.NODE_TOTALS)
     cluster, placement = view.after, decision.placement
@@ -230,8 +232,15 @@ def _reshaped(request: Request, view: PlanView) -> Iterator[Request]:
 
 
 def _with_less_cpu_or_memory(request: Request, view: PlanView) -> Iterator[Request]:
-    """Reduces one resource if that is enough, and otherwise both, down to an eighth."""
-    needs = least_amounts(request, view.before.snapshot.pools[request.device_type])
+    """Reduces one resource if that is enough, and otherwise both, down to an eighth.
+
+    Amounts that the cluster's own limits rule out are first brought within them.
+    """
+    pool = view.before.snapshot.pools[request.device_type]
+    needs = least_amounts(request, pool)
+    permitted = {name: within_limits(name, amount, request, pool) for name, amount in needs.items()}
+    if permitted != needs:
+        yield request.replace(cpu=request.cpu and permitted[CPU], memory=request.memory and permitted[MEMORY])
 
     def less(sixteenths: int, resources: tuple[str, ...]) -> Request:
         amounts = {CPU: request.cpu, MEMORY: request.memory}

@@ -42,6 +42,27 @@ def load_use(cluster_id: int, limits: ClusterLimits) -> dict[str, tuple[int, int
     return use
 
 
+def list_limits_in_force() -> dict[int, list[str]]:
+    """Returns, by id, the stored objects that limit Berth's jobs, each with its projects or its device types."""
+    found: dict[int, list[str]] = {}
+    types = list(DeviceType.objects.values_list("name", "runtime_class"))
+    for cluster in Cluster.objects.all():
+        places = {link.project.name: link.namespace_and_queue for link in load_links(cluster)}
+        rows = list(limits_that_apply(cluster.pk, (namespace for namespace, _ in places.values())))
+        parents = {row.name: row.spec["parent"] for row in rows if row.kind == LimitKind.QUEUE}
+        queues = {project: with_ancestors(queue, parents) for project, (_, queue) in places.items()}
+        for row in rows:
+            if row.kind == LimitKind.RUNTIME_CLASS:
+                users = [name for name, runtime_class in types if runtime_class == row.name]
+            elif row.kind == LimitKind.QUEUE:
+                users = [project for project, names in queues.items() if row.name in names]
+            else:
+                users = [project for project, (namespace, _) in places.items() if namespace == row.namespace]
+            if (users and any(row.spec.values())) or row.spec.get("guarantee"):
+                found[row.pk] = users
+    return found
+
+
 class StoredLimits:
     """One cluster's limits, as they apply to its projects and to these nodes."""
 
