@@ -1,6 +1,7 @@
 """The admin pages for projects' policies, volumes and images, and for jobs, which can be controlled but not edited."""
 
 import shlex
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -32,6 +33,7 @@ from jobs.lists.filters import JobListing
 from jobs.messages import explain, reason_message
 from jobs.models import Attempt, Image, Job, ProjectPolicy, Volume
 from jobs.scheduler.positions import QueuePositions
+from jobs.scheduler.promised import PromisedStarts
 from jobs.spec import describe_other_fields
 from planning.reasons import Reason
 from resources.models import Cluster
@@ -122,6 +124,10 @@ def _report_time_limits(request: HttpRequest, count: int) -> None:
     messages.success(request, done % {"count": count})
 
 
+def _describe_start(start: datetime | None, basis: dict[str, Any]) -> str:
+    return as_lines([f"{start:%Y-%m-%d %H:%M:%S %Z}", basis["message"]] if start else [basis["message"]])
+
+
 @admin.register(Job)
 class JobAdmin(ReadOnlyMixin, BerthAdmin):
     list_display = ["id", "short_name", "state_label", "user", "project", "size", "created_at", "why"]
@@ -152,7 +158,18 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
         ),
         (
             _("In the queue"),
-            {"fields": ["position", "priority", "preemptible", "dependencies", "array", "array_index"]},
+            {
+                "fields": [
+                    "position",
+                    "estimated_start",
+                    "promised_start",
+                    "priority",
+                    "preemptible",
+                    "dependencies",
+                    "array",
+                    "array_index",
+                ]
+            },
         ),
         (_("Run"), {"fields": ["held", "created_at", "started_at", "finished_at", "exit_code", "timeline"]}),
     ]
@@ -234,10 +251,17 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
     @admin.display(description=_("Queue position"))
     def position(self, job: Job) -> str:
         queued = QueuePositions().get(job)
-        if queued is None:
-            return "-"
-        start = queued.start and f"{queued.start:%Y-%m-%d %H:%M %Z}"
-        return as_lines(str(each) for each in (queued.position, start, queued.explained["message"]) if each)
+        return str(queued.position) if queued and queued.position else "-"
+
+    @admin.display(description=_("Estimated start"))
+    def estimated_start(self, job: Job) -> str:
+        queued = QueuePositions().get(job)
+        return _describe_start(queued.start, queued.explained) if queued else "-"
+
+    @admin.display(description=_("Promised start"))
+    def promised_start(self, job: Job) -> str:
+        promise = PromisedStarts([job]).get(job, QueuePositions().get(job))
+        return _describe_start(promise.latest, promise.explained) if promise.explained else "-"
 
     @admin.display(description=_("Timeline"))
     def timeline(self, job: Job) -> str:

@@ -80,7 +80,7 @@ class RunCode(StrEnum):
     # The pods are placed, but the command has not started.
     WAITING_FOR_WORKERS = "waiting_for_workers", RetryClass.NONE
     WORKERS_UNREACHABLE = "workers_unreachable", RetryClass.NONE
-    NODE_REFUSED = "node_refused", RetryClass.NODE_REFUSAL
+    NODE_REFUSED = "node_refused", RetryClass.NODE_REFUSAL, Trait.FAILED_PLACEMENT
     IMAGE_UNAVAILABLE = "image_unavailable", RetryClass.NONE
     VOLUME_UNAVAILABLE = "volume_unavailable", RetryClass.NONE
     CODE_UNAVAILABLE = "code_unavailable", RetryClass.FAILURE
@@ -106,6 +106,25 @@ class RunCode(StrEnum):
     OWNER_LEFT_PROJECT = "owner_left_project", RetryClass.NONE
     PODS_STUCK = "pods_stuck", RetryClass.NONE
     OUTCOME_LOST = "outcome_lost", RetryClass.NONE
+
+
+class LateCause(StrEnum):
+    """Why a promised start was missed, if the planner could not foresee it. See also `planning.reasons.Cause`."""
+
+    SCHEDULER_STOPPED = "scheduler_stopped"
+    CLUSTER_UNREACHABLE = "cluster_unreachable"
+    NOT_PLACED = "not_placed"
+    SLOW_START = "slow_start"
+
+
+class PromiseBasis(StrEnum):
+    """What a promised start includes, or why a waiting job has none."""
+
+    PROMISED = "promised"
+    NOT_OLDEST = "not_oldest"
+    PREEMPTIBLE = "preemptible"
+    NO_TIME_LIMITS = "no_time_limits"
+    OUTSIDE_BERTH = "outside_berth"
 
 
 class EventCode(StrEnum):

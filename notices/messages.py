@@ -30,6 +30,7 @@ def build_job_email(
         Event.SUCCEEDED: _("Job %(id)s has succeeded: %(name)s"),
         Event.FAILED: _("Job %(id)s has failed: %(name)s"),
         Event.CANCELLED: _("Job %(id)s was cancelled: %(name)s"),
+        Event.PROMISE_BROKEN: _("Job %(id)s starts later than promised: %(name)s"),
     }
     return Delivery(user=user, event=event, job_id=job.id, **_compose(job, headlines[event], facts, sentences))
 

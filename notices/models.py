@@ -17,6 +17,7 @@ class Event(models.TextChoices):
     SUCCEEDED = "job.succeeded", _("A job succeeds")
     FAILED = "job.failed", _("A job fails")
     CANCELLED = "job.cancelled", _("A job is cancelled")
+    PROMISE_BROKEN = "job.promise_broken", _("A promised start cannot be kept")
     TEST = "webhook.test", _("Test")
 
 

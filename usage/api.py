@@ -20,6 +20,7 @@ from usage import serializers
 from usage.models import Prometheus
 from usage.periods import Period, Step
 from usage.selectors import (
+    Starts,
     Trends,
     compute_hours,
     load_device_uses,
@@ -58,6 +59,16 @@ class TrendsView(PeriodView):
         query = _validate(PeriodQuery, request)
         trends = Trends(query.scope(caller(request)), query.period)
         return self.respond_in_zone(query.period, step=trends.step.value, results=trends.rows())
+
+
+class StartsView(PeriodView):
+    @extend_schema(operation_id="usage_starts", parameters=[PeriodQuery], responses=serializers.UsageStarts)
+    def get(self, request: Request) -> Response:
+        """How often "starts now" verdicts and promised starts held, on the device types that are open to the caller."""
+        query = _validate(PeriodQuery, request)
+        starts = Starts(query.scope(caller(request)), query.period)
+        totals = {"starts_now": starts.starts_now, "promises": starts.promises}
+        return self.respond_in_zone(query.period, results=starts.rows, **totals)
 
 
 class IdleNodesView(AdministratorsView):

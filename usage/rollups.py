@@ -8,6 +8,7 @@ from operator import or_
 
 from django.db.models import Q
 
+from jobs.models import OutcomeCount
 from resources.models import Cluster
 from usage.models import Rollup
 
@@ -77,3 +78,4 @@ def rollups_prune(*, cluster: Cluster, now: datetime) -> None:
     for tier in TIERS:
         oldest = tier.start_of(now - tier.retention)
         Rollup.objects.filter(cluster=cluster, span_seconds=tier.seconds, starts_at__lt=oldest).delete()
+    OutcomeCount.objects.filter(cluster=cluster, hour__lt=now - TIERS[-1].retention).delete()

@@ -1,18 +1,19 @@
-"""The reports: device-hours, trends, idle nodes, and real device use."""
+"""The reports: device-hours, trends, starts, idle nodes, and real device use."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from django.db.models import F, Model, Q, QuerySet
+from django.db.models import F, Model, Q, QuerySet, Sum
 from django.utils import timezone
 
 from accounts.models import Project, User
 from accounts.selectors import managed_projects
-from jobs.models import Job
+from jobs.lifecycle.counters import PROMISE_KEPT, CounterTopic, ForecastOutcome
+from jobs.models import Job, OutcomeCount
 from quotas.models import Allocation
 from quotas.selectors import open_device_types
 from resources.models import Cluster, DeviceType
@@ -59,6 +60,14 @@ class Scope:
                 keys = list(model._default_manager.filter(**{column: name}).values_list("pk", flat=True))
                 rows = rows.filter(**{f"{dimension}_key__in": keys})
         return rows
+
+    def load_open_types(self) -> dict[tuple[int, int], tuple[str, str]]:
+        """Returns the names of the clusters and device types that are asked for and open to the viewer, by id."""
+        return {
+            (cluster.pk, device_type.pk): (cluster.name, device_type.name)
+            for cluster, device_type in open_device_types(self.viewer)
+            if self.cluster in ("", cluster.name) and self.device_type in ("", device_type.name)
+        }
 
 
 def may_see_use(viewer: User, job: Job) -> bool:
@@ -219,11 +228,7 @@ class Trends:
         if self.step in (Step.WEEK, Step.MONTH):
             tier = TIERS[-1]
         self.edges = period.edges(self.step)
-        names = {
-            (cluster.pk, device_type.pk): (cluster.name, device_type.name)
-            for cluster, device_type in open_device_types(scope.viewer)
-            if scope.cluster in ("", cluster.name) and scope.device_type in ("", device_type.name)
-        }
+        names = scope.load_open_types()
         half = tier.span / 2  # A rollup counts towards the step that its middle lies in.
         rollups = Rollup.objects.filter(
             cluster__in={cluster for cluster, _ in names},
@@ -253,6 +258,59 @@ class Trends:
             for name, sums in step.items():
                 add_to(whole[name], sums)
         return TrendMeans.of(list(whole.values())) if whole else None
+
+
+@dataclass(frozen=True, order=True)
+class OutcomeRow:
+    cluster: str
+    device_type: str
+    subject: str
+    outcome: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """How the verdicts or the promises of a period turned out."""
+
+    held: int
+    failed: dict[str, int]  # By outcome, the most frequent first.
+
+    @property
+    def total(self) -> int:
+        return self.held + sum(self.failed.values())
+
+    @property
+    def percent(self) -> float | None:
+        """It is rounded down, so that 100 means every one."""
+        return 1000 * self.held // self.total / 10 if self.total else None
+
+
+class Starts:
+    """How often "starts now" verdicts and promised starts held. Like `Trends`, it names nobody."""
+
+    SUBJECTS = {CounterTopic.FORECASTS.value: "starts_now", CounterTopic.PROMISES.value: "promise"}
+
+    def __init__(self, scope: Scope, period: Period) -> None:
+        names, half = scope.load_open_types(), timedelta(minutes=30)  # An hour counts where its middle lies.
+        hours = OutcomeCount.objects.filter(
+            cluster__in={cluster for cluster, _ in names}, hour__gte=period.start - half, hour__lt=period.end - half
+        )
+        sums = hours.values_list("cluster", "device_type", "topic", "label").annotate(Sum("count"))
+        self.rows = sorted(
+            OutcomeRow(*names[cluster, device_type], self.SUBJECTS[topic], label, count)
+            for cluster, device_type, topic, label, count in sums
+            if (cluster, device_type) in names
+        )
+        self.starts_now = self._add_up("starts_now", held=ForecastOutcome.RIGHT)
+        self.promises = self._add_up("promise", held=PROMISE_KEPT)
+
+    def _add_up(self, subject: str, *, held: str) -> Outcomes:
+        counts: Counter[str] = Counter()
+        for row in self.rows:
+            if row.subject == subject:
+                counts[row.outcome] += row.count
+        return Outcomes(counts.pop(held, 0), dict(counts.most_common()))
 
 
 def load_idle_nodes(scope: Scope, *, hours: float) -> QuerySet[IdleNode]:

@@ -16,7 +16,7 @@ from core.api.serializers import RequestSerializer, ResponseSerializer
 from core.zones import validate_time_zone
 from usage.models import MAX_IDLE_MINUTES, DeviceUse, validate_prometheus_address
 from usage.periods import DAY, Period, Step, midnight
-from usage.selectors import DEFAULT_IDLE_HOURS, Scope, expand_curve
+from usage.selectors import DEFAULT_IDLE_HOURS, Scope, Starts, expand_curve
 
 DEFAULT_DAYS = 14
 _MAX_YEARS = 10
@@ -177,6 +177,29 @@ class UsageTrends(UsageSpan):
     timeZone = serializers.CharField(source="zone")
     step = serializers.CharField(help_text="15m, 1h, 6h, day, week or month, by the period's length and age.")
     results = UsageTrendRow(many=True, help_text="A step without samples has no row.")
+
+
+class StartOutcomeRow(ResponseSerializer):
+    cluster = serializers.CharField()
+    deviceType = serializers.CharField()
+    subject = serializers.ChoiceField(list(Starts.SUBJECTS.values()))
+    outcome = serializers.CharField(
+        help_text="Of a verdict: right, waited or not_placed. Of a promise: kept, or the cause that broke it."
+    )
+    count = serializers.IntegerField()
+
+
+class StartOutcomes(ResponseSerializer):
+    total = serializers.IntegerField()
+    held = serializers.IntegerField()
+    failed = serializers.DictField(child=serializers.IntegerField(), help_text="How many had each other outcome.")
+
+
+class UsageStarts(UsageSpan):
+    timeZone = serializers.CharField(source="zone")
+    startsNow = StartOutcomes()
+    promises = StartOutcomes()
+    results = StartOutcomeRow(many=True)
 
 
 class IdleNodeRow(ResponseSerializer):

@@ -6,6 +6,7 @@ from usage.cluster_map import api as cluster_map
 _REPORTS = (
     ("hours", api.HoursView, serializers.HoursQuery, serializers.UsageHoursRow),
     ("trends", api.TrendsView, serializers.PeriodQuery, serializers.UsageTrendRow),
+    ("starts", api.StartsView, serializers.PeriodQuery, serializers.StartOutcomeRow),
     ("idle-jobs", api.IdleJobsView, serializers.OwnerQuery, serializers.IdleJobRow),
     ("idle-nodes", api.IdleNodesView, serializers.IdleNodesQuery, serializers.IdleNodeRow),
 )

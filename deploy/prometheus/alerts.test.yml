@@ -82,6 +82,21 @@ tests:
             exp_annotations:
               summary: Over a tenth of the jobs that were told they start now in main did not.
 
+  - name: Only faults that keep breaking promises count
+    interval: 1m
+    input_series:
+      - {series: 'berth_promises_total{cluster="main", outcome="kept"}', values: 0+4x70}
+      - {series: 'berth_promises_total{cluster="main", outcome="reservation"}', values: 0+1x70}
+      - {series: 'berth_promises_total{cluster="main", outcome="overrun"}', values: 0x30 2x40}
+      - {series: 'berth_promises_total{cluster="main", outcome="slow_start"}', values: 0x30 5x40}
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: BerthPromisesBroken
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: main, outcome: slow_start}
+            exp_annotations:
+              summary: Promised starts keep breaking in main, with the cause slow_start.
+
   - name: After a restore
     interval: 1m
     input_series:

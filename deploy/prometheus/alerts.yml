@@ -54,6 +54,17 @@ groups:
         annotations:
           summary: Over a tenth of the jobs that were told they start now in {{ $labels.cluster }} did not.
 
+      # Reservations, lowered quotas and priorities are people's decisions, and need no alert.
+      - alert: BerthPromisesBroken
+        expr: |
+          max by (cluster, outcome) (
+            increase(berth_promises_total{outcome!~"kept|reservation|quota_lowered|higher_priority"}[1h])
+          ) > 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Promised starts keep breaking in {{ $labels.cluster }}, with the cause {{ $labels.outcome }}.
+
       - alert: BerthUnknownVolcanoJobs
         expr: max by (cluster) (berth_unknown_volcano_jobs) > 0
         for: 15m

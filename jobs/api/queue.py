@@ -7,7 +7,7 @@ from accounts.authentication import caller
 from core.api.pagination import NumberedPage, PageQuery, numbered_page
 from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
-from jobs.api.serializers import BASIS, POSITION, Reason, ReasonsField
+from jobs.api.serializers import BASIS, ESTIMATED_START, LATEST_START, POSITION, Reason, ReasonsField
 from jobs.lists.queue import QueueListing
 from jobs.spec.serializers import ShareFields
 from resources.models import ORDERINGS
@@ -39,8 +39,11 @@ class QueueEntry(ResponseSerializer):
     share = ShareFields(allow_null=True, help_text="Of each card. Null: whole cards.")
     preemptible = serializers.BooleanField()
     waitingSince = serializers.DateTimeField(source="since")
-    estimatedStart = serializers.DateTimeField(source="queue_position.start", allow_null=True)
+    estimatedStart = serializers.DateTimeField(
+        source="queue_position.start", allow_null=True, help_text=ESTIMATED_START
+    )
     estimateBasis = Reason(source="queue_position.explained", help_text=BASIS)
+    latestStart = serializers.DateTimeField(source="promise.latest", allow_null=True, help_text=LATEST_START)
     nodesKept = serializers.BooleanField(
         source="queue_position.nodes_reserved", help_text="Nodes are reserved for this waiting job."
     )

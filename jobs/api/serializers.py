@@ -18,6 +18,7 @@ from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
 from jobs.models.fields import MAX_COUNT, MAX_PRIORITY, MAX_TIME_LIMIT
 from jobs.scheduler.positions import QueuePositions
+from jobs.scheduler.promised import PromisedStarts
 from jobs.spec.serializers import JobFields, OptionalText, ShareFields, SpecRequest, share_cores, share_memory
 from planning.reasons import Verdict
 from quotas.serializers import Quota
@@ -26,6 +27,9 @@ from resources.models import RULES
 VERDICTS = [verdict.value for verdict in Verdict]
 POSITION = "Among the jobs that wait for the same device type, from 1."
 BASIS = "What the estimate rests on, or why there is none."
+ESTIMATED_START = "The likely start. It can move either way."
+LATEST_START = "The promised start: the job runs by then. It only moves earlier, unless the owner is told why."
+PROMISE_BASIS = "What the promise includes, or why a waiting job has none."
 
 
 class ChoicesQuery(SpecRequest):
@@ -116,8 +120,12 @@ class Forecast(ResponseSerializer):
     notes = Reason(many=True, help_text="Caveats that do not change the verdict.")
     alternatives = Alternative(many=True, help_text="Laid over the body, each is a job that starts now.")
     position = serializers.IntegerField(allow_null=True, help_text=POSITION)
-    estimatedStart = serializers.DateTimeField(allow_null=True)
+    estimatedStart = serializers.DateTimeField(allow_null=True, help_text=ESTIMATED_START)
     estimateBasis = Reason(help_text=BASIS)
+    latestStart = serializers.DateTimeField(
+        allow_null=True, help_text="What the job is promised if it is submitted now."
+    )
+    promiseBasis = Reason(allow_null=True, help_text=PROMISE_BASIS)
     cpu = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     memory = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     share = ShareFields(allow_null=True, help_text="Of each card, as it is charged and sent.")
@@ -228,14 +236,17 @@ class JobSummary(ResponseSerializer, JobFields):
     startedAt = serializers.DateTimeField(allow_null=True)
     finishedAt = serializers.DateTimeField(allow_null=True)
     position = serializers.SerializerMethodField(help_text=f"While it is queued. {POSITION}")
-    estimatedStart = serializers.SerializerMethodField()
+    estimatedStart = serializers.SerializerMethodField(help_text=ESTIMATED_START)
     estimateBasis = serializers.SerializerMethodField(help_text=BASIS)
+    latestStart = serializers.SerializerMethodField(help_text=LATEST_START)
+    promiseBasis = serializers.SerializerMethodField(help_text=PROMISE_BASIS)
     array = serializers.SerializerMethodField()
     arrayIndex = serializers.IntegerField(allow_null=True)
     privateVariables = serializers.SerializerMethodField(help_text="Those of `env` that only the job's owner can read.")
 
     _reader: User
     _positions: QueuePositions
+    _promises: PromisedStarts
     _arrays: dict[int, ArraySummary]
 
     @classmethod
@@ -249,6 +260,7 @@ class JobSummary(ResponseSerializer, JobFields):
         serializer = cached_serializer(cls)
         serializer._reader = reader
         serializer._positions = positions or QueuePositions()
+        serializer._promises = PromisedStarts(jobs, just_submitted=positions is not None)
         serializer._arrays = load_array_summaries(jobs)
         return [serializer.to_representation(job) for job in jobs]
 
@@ -270,6 +282,13 @@ class JobSummary(ResponseSerializer, JobFields):
     def get_estimateBasis(self, job: Job) -> dict[str, Any] | None:
         found = self._positions.get(job)
         return found.explained if found else None
+
+    def get_latestStart(self, job: Job) -> datetime | None:
+        return self._promises.get(job, self._positions.get(job)).latest
+
+    @extend_schema_field(Reason(allow_null=True))
+    def get_promiseBasis(self, job: Job) -> dict[str, Any] | None:
+        return self._promises.get(job, self._positions.get(job)).explained
 
     @extend_schema_field(JobArray(allow_null=True))
     def get_array(self, job: Job) -> Any:

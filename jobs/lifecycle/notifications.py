@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -66,6 +66,31 @@ def notify_finished(*jobs: Job) -> None:
         wake(Task.NOTIFY, jobs[0].cluster_id)
 
 
+def notify_promises_broken(broken: Mapping[Job, Reason]) -> None:
+    """A start can slip again and again, so each receiver hears of a job once a day, and its owner of an array."""
+    today, recipients = timezone.now().date(), load_recipients(owners={job.owner for job in broken})
+    deliveries = _build_webhook_posts(dict.fromkeys(broken, Event.PROMISE_BROKEN), broken)
+    for post in deliveries:
+        post.once = f"promise-{post.job_id}-{today}-{post.webhook_id}"
+    for job, why in broken.items():
+        if (preferences := recipients.get(job.owner)) and Event.PROMISE_BROKEN in preferences.events:
+            with _composing(job, preferences.language):
+                deliveries.append(email := _build_broken_promise_email(job, why, preferences))
+                email.once = f"promise-{job.array_id or job.pk}-{today}"
+    _enqueue(deliveries, list(broken))
+
+
+def _build_broken_promise_email(job: Job, why: Reason, preferences: Preferences) -> Delivery:
+    times = {_("Promised start"): why.details["promisedStart"], _("New promise"): why.details["latestStart"]}
+    facts = {label: _format_promise(datetime.fromisoformat(time)) for label, time in times.items() if time}
+    sentences = [reason_message(why), _("If it slips again today, only the job's page says so.")]
+    return build_job_email(preferences.user, _summarise(job), Event.PROMISE_BROKEN, facts=facts, sentences=sentences)
+
+
+def _format_promise(moment: datetime) -> str:
+    return f"{timezone.localtime(moment, timezone.get_default_timezone()):%Y-%m-%d %H:%M:%S %Z}"
+
+
 def send_notifications(cluster: Cluster) -> None:
     """The periodic task `notify`. The outbox belongs to the whole site, so each cluster's run serves all of it."""
     endings = dict(ArrayEnding.objects.order_by("pk").values_list("pk", "array_id")[:_ARRAY_BATCH_SIZE])
@@ -91,7 +116,7 @@ def _notify_array_finished(array_id: int) -> None:
             _email_array(array_id, events[0], preferences, facts, once=f"array-{array_id}-end")
 
 
-def _build_webhook_posts(events: Mapping[Job, Event]) -> list[Delivery]:
+def _build_webhook_posts(events: Mapping[Job, Event], broken: Mapping[Job, Reason] | None = None) -> list[Delivery]:
     if not (enabled := load_enabled_webhooks(project_ids={job.project_id for job in events})):
         return []
     prefetch_related_objects(list(events), "user", "project", "device_type", "cluster")
@@ -99,8 +124,13 @@ def _build_webhook_posts(events: Mapping[Job, Event]) -> list[Delivery]:
     for job, event in events.items():
         if webhooks := [each for each in enabled if each.project_id in (None, job.project_id) and event in each.events]:
             with _composing(job, settings.LANGUAGE_CODE):
-                at = job.finished_at or job.started_at or timezone.now()
-                posts += build_webhook_deliveries(webhooks=webhooks, event=event, at=at, data=_build_payload(job))
+                at, data = job.finished_at or job.started_at or timezone.now(), _build_payload(job)
+                if broken:
+                    at, data["promise"] = (
+                        timezone.now(),
+                        {**broken[job].details, "message": reason_message(broken[job])},
+                    )
+                posts += build_webhook_deliveries(webhooks=webhooks, event=event, at=at, data=data)
     return posts
 
 

@@ -22,10 +22,10 @@ from core.database import insert_with_ids, update_row, update_rows
 from core.tasks import Task, wake, wake_clusters
 from jobs.codes import IN_PROGRESS, EventCode, RunCode, State
 from jobs.lifecycle import retries
-from jobs.lifecycle.counters import count_admissions, count_finished, count_placement
+from jobs.lifecycle.counters import count_admissions, count_finished, count_start
 from jobs.lifecycle.events import attempt_events_record, build_event, events_record, events_save, log_state_change
 from jobs.lifecycle.notifications import notify_finished, notify_started
-from jobs.lifecycle.promises import promise_close, promises_drop
+from jobs.lifecycle.promises import promise_close, promises_drop, promises_withdraw
 from jobs.lifecycle.run_history import run_history_record
 from jobs.logs.writing import logs_give_up, logs_open, logs_reconnect
 from jobs.manifests import Manifest, build_manifest
@@ -180,12 +180,12 @@ def attempt_report(
         if state != State.SCHEDULING and not attempt.bound_at:
             update_row(attempt, bound_at=now)
             attempt_events_record([attempt], reason(EventCode.PLACED), at=began)
-            count_placement(attempt)
         if state == State.RUNNING and not attempt.started_at:
             limit = attempt.time_limit_seconds
             update_row(attempt, started_at=began, reconcile_at=began + timedelta(seconds=limit) if limit else None)
             attempt_events_record([attempt], reason(EventCode.STARTED), at=began)
-            promise_close(job=job)
+            count_start(attempt)
+            promise_close(attempt=attempt, started_at=began)
             wake(Task.KEEP_LOGS, job.cluster_id)
         _record_reachability(attempt, reasons)
         is_first_start = attempt.started_at and not job.started_at
@@ -280,8 +280,8 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
     cleanups_schedule(attempts)
     allocations_close(allocation_ids=[each.allocation_id for each in attempts])
     for each in attempts:
-        if not each.bound_at:
-            count_placement(each)
+        if not each.started_at:
+            count_start(each)
         if each.outcome == State.SUCCEEDED and each.started_at and each.stopping_since:
             run_history_record(job=each.job, seconds=(each.stopping_since - each.started_at).total_seconds())
     wake_clusters(Task.COLLECT, (each.job.cluster_id for each in attempts))
@@ -317,7 +317,7 @@ def load_hold_reasons(jobs: Iterable[Job]) -> dict[int, Reason]:
 
 def _return_to_primary(attempt_numbers: Mapping[Job, int | None]) -> None:
     """Queues each of these jobs in its project's primary cluster, without a promise."""
-    promises_drop(job_ids=[job.pk for job in attempt_numbers])
+    promises_withdraw(jobs=attempt_numbers)
     links = ProjectCluster.objects.filter(project__in={job.project_id for job in attempt_numbers})
     primaries = {link.project_id: link.cluster for link in links.select_related("cluster").order_by("-position")}
     moved = {job: to for job in attempt_numbers if (to := primaries.get(job.project_id)) and to.pk != job.cluster_id}

@@ -8,6 +8,7 @@ from typing import Any
 from accounts.models import User
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePosition, load_positions
+from jobs.scheduler.promised import PromisedStart, PromisedStarts
 from quotas.selectors import open_device_types
 from resources.models import Cluster
 from resources.snapshot import load_inventory
@@ -19,6 +20,7 @@ _LONG_QUEUE = 200
 class QueueItem:
     cluster: Cluster
     queue_position: QueuePosition
+    promise: PromisedStart
     nodes: int
     devices_per_node: int
     share: dict[str, Any] | None
@@ -86,10 +88,12 @@ class QueueListing:
         queued = Job.objects.eligible().order_by().select_related("user", "project", "device_type")
         jobs = queued.slim().in_bulk([pk for _, pk, _ in positions])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
+        promises = PromisedStarts(jobs.values())
         return [
             QueueItem(
                 cluster=cluster,
                 queue_position=queue_position,
+                promise=promises.get(job, queue_position),
                 nodes=job.nodes,
                 devices_per_node=job.devices_per_node,
                 share=job.share,

@@ -5,12 +5,14 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from jobs.codes import EventCode, RunCode
+from jobs.codes import EventCode, PromiseBasis, RunCode
 from jobs.messages.lifecycle import event_message, run_message
+from jobs.messages.promises import promise_basis_message
 from jobs.messages.scheduling import basis_message, planner_message
 from planning.reasons import Basis, Code, Reason
 
 _RUN_CODES, _EVENT_CODES, _BASIS_CODES = frozenset(RunCode), frozenset(EventCode), frozenset(Basis)
+_PROMISE_CODES = frozenset(PromiseBasis)
 
 
 def reason_message(reason: Reason) -> str:
@@ -26,6 +28,8 @@ def reason_message(reason: Reason) -> str:
         return event_message(EventCode(reason.code), reason.details)
     if reason.code in _BASIS_CODES:
         return basis_message(Basis(reason.code))
+    if reason.code in _PROMISE_CODES:
+        return promise_basis_message(PromiseBasis(reason.code), reason.details)
     return planner_message(Code(reason.code), reason.details)
 
 

@@ -8,6 +8,7 @@ from django.utils.translation import ngettext
 
 from core.units import format_devices, format_list, format_mebibytes, format_moment, format_nodes, format_resource
 from jobs.messages.limits import limit_message, limits_unknown_message, queue_unavailable_message
+from jobs.messages.promises import broken_promise_message
 from planning.reasons import Ahead, Basis, Code
 
 Details = Mapping[str, Any]
@@ -47,8 +48,8 @@ def planner_message(code: Code, details: Details) -> str:
             return _("Jobs that are stopping are about to make room for it.")
         case Code.PREEMPTING:
             return ngettext(
-                "It starts as soon as %(count)s preemptible job has been stopped to make room.",
-                "It starts as soon as %(count)s preemptible jobs have been stopped to make room.",
+                "It waits while %(count)s preemptible job is stopped to make room.",
+                "It waits while %(count)s preemptible jobs are stopped to make room.",
                 details["jobs"],
             ) % {"count": details["jobs"]}
         case Code.ARRAY_CAP:
@@ -67,6 +68,8 @@ def planner_message(code: Code, details: Details) -> str:
             return _("The cluster does not report which chips are free, so the forecast counts them and ignores rings.")
         case Code.RESERVATION_AHEAD:
             return _reservation_ahead(details)
+        case Code.PROMISE_BROKEN:
+            return broken_promise_message(details)
         case Code.NO_GANGS:
             return _("This type's scheduler places pods one by one, so it cannot start several nodes together.")
         case Code.QUOTA_TOO_SMALL:
@@ -269,15 +272,15 @@ def basis_message(basis: Basis) -> str:
         case Basis.ROOM_NOW:
             return _("There is room for it now.")
         case Basis.TIME_LIMITS:
-            return _("Based on the time limits of the jobs before it. It starts sooner if they end early.")
+            return _("Based on the time limits of the jobs before it. It may be sooner, or later if others go first.")
         case Basis.PAST_RUNS:
             return _("Based on how long earlier jobs took, so it may be sooner or later.")
         case Basis.PROJECT_DEFAULTS:
             return _("Based on a project's default run time, so it is only a rough guide.")
         case Basis.RESERVATION_ENDS:
-            return _("That is when a reservation ends.")
+            return _("Based on when a reservation ends.")
         case Basis.GRACE_PERIOD:
-            return _("That is when the preempted jobs have had their time to stop.")
+            return _("Based on the time that the preempted jobs have to stop.")
         case Basis.RUN_TIMES_UNKNOWN:
             return _("Jobs before it have no time limit, and nothing tells how long they will run.")
         case Basis.BLOCKED_FROM_OUTSIDE:

@@ -1,5 +1,5 @@
 from jobs.models.attempts import Attempt, Event
-from jobs.models.background import AdmissionBlock, FullScan, MetricCounter, PendingCleanup
+from jobs.models.background import AdmissionBlock, FullScan, MetricCounter, OutcomeCount, PendingCleanup
 from jobs.models.fields import JOB_FIELDS, JOB_KINDS, After, BatchSystem, Framework
 from jobs.models.jobs import ArrayRole, Job, JobQuerySet, JobTemplate
 from jobs.models.logs import Log, LogPiece, MaskedValue
@@ -26,6 +26,7 @@ __all__ = [
     "LogPiece",
     "MaskedValue",
     "MetricCounter",
+    "OutcomeCount",
     "PendingCleanup",
     "ProjectPolicy",
     "PromiseRevision",

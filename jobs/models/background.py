@@ -5,7 +5,7 @@ from django.db import models
 from accounts.models import Project
 from core.cache_versions import Topic, VersionedModel
 from jobs.models.attempts import Attempt
-from resources.models import Cluster
+from resources.models import Cluster, DeviceType
 
 
 class AdmissionBlock(VersionedModel):
@@ -60,7 +60,7 @@ class MetricCounter(models.Model):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     topic = models.CharField(max_length=16)
-    label = models.CharField(max_length=16, blank=True)
+    label = models.CharField(max_length=32, blank=True)
     count = models.PositiveBigIntegerField(default=0)
     seconds = models.FloatField(default=0)
 
@@ -70,3 +70,24 @@ class MetricCounter(models.Model):
 
     def __str__(self) -> str:
         return f"{self.topic} {self.label}"
+
+
+class OutcomeCount(models.Model):
+    """How many "starts now" verdicts or promised starts had one outcome within one hour, for the usage report."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    device_type = models.ForeignKey(DeviceType, models.CASCADE, related_name="+")
+    hour = models.DateTimeField()
+    topic = models.CharField(max_length=16)
+    label = models.CharField(max_length=32)
+    count = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["cluster", "hour", "device_type", "topic", "label"], name="one_outcome_count"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.hour} {self.topic} {self.label}"

@@ -12,6 +12,7 @@ class StartPromise(models.Model):
     job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="promise")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     latest_start = models.DateTimeField()
+    missed = models.BooleanField(default=False)  # `latest_start` has passed, and the owner has been told why.
     given_at = models.DateTimeField()  # A move of the promise does not change it.
     booking = models.JSONField()  # The other fields of `planning.cluster_state.Promise`.
     revision = models.BigIntegerField()  # The cluster's `PromiseRevision` when this row was last written.

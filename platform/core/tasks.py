@@ -30,6 +30,7 @@ class Task(StrEnum):
     SWEEP = "sweep"
     KEEP_LOGS = "keep_logs"
     PACK_LOGS = "pack_logs"
+    CHECK_PROMISES = "check_promises"
     NOTIFY = "notify"
     MIRROR = "mirror"
     SAMPLE = "sample"

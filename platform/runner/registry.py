@@ -7,6 +7,7 @@ from django.conf import settings
 
 from core.tasks import Task
 from jobs.lifecycle.notifications import send_notifications
+from jobs.lifecycle.promises import check_promises
 from jobs.logs.archiving import archive_logs
 from jobs.overflow import run_overflow
 from jobs.reconciler.attempts import reconcile_attempts
@@ -51,6 +52,7 @@ _DECLARED = {
     Task.SWEEP: TaskSpec(collect_garbage, period=15, calls_cluster=True),
     Task.KEEP_LOGS: TaskSpec(collect_logs, period=2, calls_cluster=True),
     Task.PACK_LOGS: TaskSpec(archive_logs, period=10),
+    Task.CHECK_PROMISES: TaskSpec(check_promises, period=10),
     Task.NOTIFY: TaskSpec(send_notifications, period=5),
     Task.MIRROR: TaskSpec(sync_quotas, period=30, calls_cluster=True),
     Task.SAMPLE: TaskSpec(sample, period=60),

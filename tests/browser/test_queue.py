@@ -38,7 +38,7 @@ def test_a_job_is_told_when_it_starts(page, by_priority):
 
     page.get_by_role("link", name="New job").click()
     describe(page, MARKUP, "sleep infinity")
-    expect(page.locator("#expected")).to_contain_text(re.compile(r"Queue position\s*1.*in 2 h", re.S))
+    expect(page.locator("#expected")).to_contain_text(re.compile(r"Queue position\s*1.*in about 2 h", re.S))
     submit(page, "Submit and wait in the queue")
     expect(page.locator("#in-queue")).to_contain_text("Based on the time limits")
     page.get_by_label("Priority").fill("3")

@@ -136,6 +136,8 @@ def check_rows(before, after):
             # The upgrade encrypts private variables and hashes session keys. Every other value must stay.
             kept = {name: value for name, value in row.items() if PRIVATE_VALUE not in str(value)}
             kept.pop("session_key", None)
+            if table == "notices_preferences":  # These gain an event, which `check_answers` compares.
+                del kept["events"]
             assert any(kept.items() <= each.items() for each in after.get(table, [])), f"{table} has lost {row}"
     assert PRIVATE_VALUE in str(before["jobs_job"])
     assert PRIVATE_VALUE not in str(after)
@@ -147,6 +149,8 @@ def check_answers(site):
     for request, released in site.answers.items():
         user, path = request.split()
         present = site.berth.call(user, "GET", path)
+        if path == "/notices":
+            released = released | {"events": [*released["events"], "job.promise_broken"]}
         if path.endswith("/manifest") and PRIVATE_VALUE in released["yaml"]:
             assert PRIVATE_VALUE not in present["yaml"]
             released, present = (each["yaml"].partition("HF_TOKEN")[0] for each in (released, present))

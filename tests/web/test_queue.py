@@ -16,7 +16,9 @@ def busy(lab):
 def test_the_form_gives_the_position_the_start_and_a_limit_that_would_backfill(lab, busy, visit):
     lab.submit(8, timeLimitSeconds=3600)
     page = visit().post("/new/preview", form(devicesPerNode=1)).text
-    assert all(words in page for words in ("<dd>2</dd>", "in 3 h", "Based on the time limits", "A time limit of 1 h 5"))
+    assert all(
+        words in page for words in ("<dd>2</dd>", "in about 3 h", "Based on the time limits", "A time limit of 1 h 5")
+    )
 
 
 def test_the_queue_page_shows_order_and_reasons_but_no_names_from_other_projects(lab, busy, visit):

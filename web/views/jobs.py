@@ -24,7 +24,9 @@ from jobs.manifest_preview import get_manifest
 from jobs.messages import explain
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePositions
+from jobs.scheduler.promised import PromisedStarts
 from planning.ordering import Ordering
+from planning.reasons import Code
 from web.access import PageRequest, parse_leniently, signed_in
 
 PAGE_SIZE = 25
@@ -54,6 +56,7 @@ def job_list(request: PageRequest) -> HttpResponse:
         "after": page.has_next and page.jobs and page.jobs[-1].pk,
         "managed": SimpleLazyObject(lambda: set(managed_projects(request.user).values_list("pk", flat=True))),
         "positions": QueuePositions(),
+        "promises": PromisedStarts(jobs),
         "arrays": arrays,
         "first_of_array": first,
         "may_control_array": first and may_control(request.user, first),
@@ -104,6 +107,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     job = visible_job(request, id)
     events = list(job.events.all())
     explained = explain({"code": event.code, "details": event.details} for event in events)
+    position, broken = QueuePositions().get(job), [each for each in explained if each["code"] == Code.PROMISE_BROKEN]
     in_control = not job.finished and may_control(request.user, job)
     attempts = list(job.attempts.defer("manifest", "assignments").reverse())
     started_at = attempts[0].started_at if job.state == State.RUNNING and attempts else None
@@ -111,7 +115,9 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "job": job,
         # Private values are hidden from the owner too, who may be showing this page to someone.
         "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
-        "in_queue": QueuePositions().get(job),
+        "in_queue": position,
+        "promise": PromisedStarts([job]).get(job, position),
+        "broken_promise": broken[-1] if broken and not job.finished and job.state != State.RUNNING else None,
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],
         "attempts": attempts,

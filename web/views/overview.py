@@ -13,6 +13,7 @@ from jobs.lifecycle.arrays import load_array_summaries
 from jobs.lists.filters import JobListing
 from jobs.lists.queue import QueueItem, QueueListing
 from jobs.scheduler.positions import QueuePositions
+from jobs.scheduler.promised import PromisedStarts
 from quotas.selectors import ProjectStatus, load_project_statuses
 from web.access import PageRequest, signed_in
 from web.device_types import TypeOption, list_type_options
@@ -33,6 +34,7 @@ def home(request: PageRequest) -> HttpResponse:
     context = {
         "jobs": jobs,
         "positions": QueuePositions(),
+        "promises": PromisedStarts(jobs),
         "arrays": load_array_summaries(jobs),
         "counts": [(state, counts[state]) for state in State if state in counts],
         "projects": projects,

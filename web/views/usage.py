@@ -14,10 +14,13 @@ from django.utils.translation import ngettext
 from accounts.models import User
 from accounts.selectors import managed_projects
 from core.zones import time_zones, viewer_zone
+from jobs.lifecycle.counters import ForecastOutcome
+from jobs.messages.promises import cause_message
 from quotas.selectors import open_device_types
 from usage.periods import DAY, Period, Step
 from usage.selectors import (
     DEFAULT_IDLE_HOURS,
+    Starts,
     Trends,
     compute_hours,
     load_idle_jobs,
@@ -54,12 +57,14 @@ def usage(request: PageRequest) -> HttpResponse:
         "hours": hours_chart(rows, period, step) if rows else None,
         "rankings": rankings(rows),
         "trends": trend_charts(Trends(scope, period), period.zone),
+        "starts": _describe_starts(Starts(scope, period)),
         "prometheus_problems": load_prometheus_problems(request.user),
         "idle_jobs": flagged[:_MAX_LISTED],
         "more_idle_jobs": len(flagged[_MAX_LISTED:]),
         "downloads": {
             "hours": _build_download_link("hours", asked | {"step": Step.DAY if short else step}),
             "trends": _build_download_link("trends", asked, "project", "user"),
+            "starts": _build_download_link("starts", asked, "project", "user"),
             "jobs": _build_download_link("idle-jobs", asked, "since", "until", "timeZone"),
             "nodes": _build_download_link("idle-nodes", asked, "project", "user", "since", "until", "timeZone"),
         },
@@ -72,6 +77,29 @@ def usage(request: PageRequest) -> HttpResponse:
             "idle_hours": DEFAULT_IDLE_HOURS,
         }
     return render(request, "web/usage/page.html", context)
+
+
+def _describe_starts(starts: Starts) -> list[dict[str, Any]]:
+    verdicts: dict[str, str] = {
+        ForecastOutcome.WAITED: _("The job had to wait."),
+        ForecastOutcome.NOT_PLACED: _("The cluster did not place the job."),
+    }
+    return [
+        {
+            "id": "verdicts",
+            "title": _("“Starts now” held"),
+            "about": _("The job's first attempt was placed without waiting, and started."),
+            "outcomes": starts.starts_now,
+            "failed": [(verdicts[outcome], count) for outcome, count in starts.starts_now.failed.items()],
+        },
+        {
+            "id": "promises",
+            "title": _("Promises kept"),
+            "about": _("The job was running by its promised start."),
+            "outcomes": starts.promises,
+            "failed": [(cause_message(cause), count) for cause, count in starts.promises.failed.items()],
+        },
+    ]
 
 
 def _build_filters(viewer: User, asked: dict[str, str]) -> dict[str, Any]:

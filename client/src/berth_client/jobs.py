@@ -57,6 +57,8 @@ class Job(Record):
     position: int | None = field(repr=False)
     estimated_start: datetime | None = field(repr=False)
     estimate_basis: Reason | None = field(repr=False)
+    latest_start: datetime | None = field(repr=False)  # The promised start.
+    promise_basis: Reason | None = field(repr=False)  # What the promise includes, or why there is none.
     array: JobArray | None = field(repr=False)
     array_index: int | None = field(repr=False)
     forecast: Forecast | None = field(repr=False)

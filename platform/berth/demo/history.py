@@ -1,5 +1,6 @@
 """Generates two weeks of history for the demo's usage page: allocations and samples, but no jobs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from math import pi, sin
@@ -8,6 +9,9 @@ from random import Random
 from django.db import transaction
 from django.utils import timezone
 
+from jobs.lifecycle.counters import PROMISE_KEPT, CounterTopic, ForecastOutcome
+from jobs.models import OutcomeCount
+from planning.reasons import Cause
 from quotas.models import Allocation, ProjectQuota
 from resources.models import Cluster
 from usage.cluster_map.occupancy import Occupancy
@@ -37,6 +41,7 @@ def _seed(cluster: Cluster, now: datetime, random: Random) -> None:
         own = [run for run in runs if run.device_type_id == device_type_id]
         rollups += _rollups(cluster, device_type_id, _samples(usual, own, edges, random), now)
     Rollup.objects.bulk_create(rollups)
+    OutcomeCount.objects.bulk_create(_outcomes(cluster, runs, random))
 
     Sampler.objects.update(measured_until=None)  # The sampler has not seen these allocations.
     Sampler.objects.update_or_create(cluster=cluster, defaults={"sampled_at": now - timedelta(minutes=1)})
@@ -74,6 +79,21 @@ def _runs(cluster: Cluster, occupancy: Occupancy, edges: list[datetime], random:
                     closed_at=end,
                 )
                 start = end + timedelta(hours=random.expovariate(1 / (24 if end.weekday() >= 5 else 7)))
+
+
+def _outcomes(cluster: Cluster, runs: list[Allocation], random: Random) -> Iterator[OutcomeCount]:
+    """Each run was either told that it starts now, or promised a start."""
+    weights = {
+        (CounterTopic.FORECASTS, ForecastOutcome.RIGHT): 70,
+        (CounterTopic.PROMISES, PROMISE_KEPT): 29,
+        (CounterTopic.PROMISES, Cause.EXTERNAL_PODS): 1,
+    }
+    drawn = random.choices(list(weights), list(weights.values()), k=len(runs))
+    keys = (
+        (run.device_type_id, TIERS[1].start_of(run.opened_at), *each) for run, each in zip(runs, drawn, strict=True)
+    )
+    for (type_id, hour, topic, label), count in Counter(keys).items():
+        yield OutcomeCount(cluster=cluster, device_type_id=type_id, hour=hour, topic=topic, label=label, count=count)
 
 
 def _samples(

@@ -23,7 +23,8 @@ from prometheus_client.registry import Collector
 
 from accounts.tokens import token_find, token_pause_message
 from jobs.codes import FINAL, UNFINISHED
-from jobs.lifecycle.counters import WAIT_BUCKETS, CounterTopic, ForecastOutcome
+from jobs.lifecycle.counters import PROMISE_KEPT, WAIT_BUCKETS, CounterTopic, ForecastOutcome
+from jobs.messages.promises import CAUSES
 from jobs.models import Job, MetricCounter
 from jobs.models.jobs import IN_QUEUE
 from resources.models import Cluster, DeviceType, Inventory, TaskState
@@ -84,6 +85,9 @@ class SiteCollector(Collector):
         admissions = _counter("admissions", "Attempts that were admitted.")
         endings = _counter("jobs_finished", "Jobs that ended.", "state")
         forecasts = _counter("starts_now_forecasts", "What became of jobs that were told they start now.", "outcome")
+        promises = _counter(
+            "promises", "Promised starts that were kept, and those that were broken, by cause.", "outcome"
+        )
         unknown = _gauge("unknown_volcano_jobs", "Berth's Volcano Jobs that the database lacks, as after a restore.")
         waits = HistogramMetricFamily(
             "berth_wait_seconds", "Time from joining the queue to the first admission.", labels=["cluster"]
@@ -97,12 +101,14 @@ class SiteCollector(Collector):
                 endings.add_metric([cluster, state.value], counts[pk, CounterTopic.ENDINGS, state])
             for outcome in ForecastOutcome:
                 forecasts.add_metric([cluster, outcome.value], counts[pk, CounterTopic.FORECASTS, outcome])
+            for label in (PROMISE_KEPT, *CAUSES):
+                promises.add_metric([cluster, str(label)], counts[pk, CounterTopic.PROMISES, label])
             within = accumulate(counts[pk, CounterTopic.WAITS, bound] for bound in WAIT_BUCKETS)
             seconds = sum(
                 each.seconds for each in counters if (each.cluster_id, each.topic) == (pk, CounterTopic.WAITS)
             )
             waits.add_metric([cluster], list(zip(WAIT_BUCKETS, within, strict=True)), seconds)
-        yield from (admissions, endings, forecasts, unknown, waits)
+        yield from (admissions, endings, forecasts, promises, unknown, waits)
 
     def _pause(self) -> Metric:
         paused = _gauge("paused", "1 while Berth waits for its restored or copied database to be reconciled.")

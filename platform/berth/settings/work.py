@@ -17,6 +17,9 @@ BERTH_RESERVATION_DRAIN_DAYS = env.int("BERTH_RESERVATION_DRAIN_DAYS", 7)
 if BERTH_RESERVATION_DRAIN_DAYS < 0:
     refuse_to_start("BERTH_RESERVATION_DRAIN_DAYS must be 0 or more.")
 
+# A promised start includes this long for the job's pods to be placed and to start.
+BERTH_START_ALLOWANCE_SECONDS = env.int("BERTH_START_ALLOWANCE_SECONDS", 300)
+
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None

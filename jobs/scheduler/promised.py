@@ -1,0 +1,78 @@
+"""Reads the start that each waiting job is promised, or says why it has none."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.db.models import F
+from django.utils import timezone
+
+from jobs.codes import PromiseBasis, State
+from jobs.messages import explain
+from jobs.models import Job, StartPromise
+from jobs.scheduler.positions import QueuePosition
+from planning.reasons import Basis, Reason, reason
+
+_BEFORE_RUNNING = (State.QUEUED, State.SCHEDULING, State.STARTING)
+_OUTSIDE_BERTH = (Basis.BLOCKED_FROM_OUTSIDE, Basis.AWAITS_NODES)
+_NEEDS_NO_PROMISE = (Basis.ROOM_NOW, Basis.GRACE_PERIOD, Basis.NOT_ELIGIBLE)
+
+
+@dataclass(frozen=True, slots=True)
+class PromisedStart:
+    latest: datetime | None = None
+    basis: Reason | None = None
+
+    @property
+    def explained(self) -> dict[str, Any] | None:
+        return explain([self.basis.as_json()])[0] if self.basis else None
+
+
+def promised_start(latest: datetime) -> PromisedStart:
+    return PromisedStart(latest, reason(PromiseBasis.PROMISED, allowanceSeconds=settings.BERTH_START_ALLOWANCE_SECONDS))
+
+
+def no_promise(estimate_basis: str, *, preemptible: bool, owner_has_promise: bool) -> PromisedStart:
+    """Gives no reason for a job that is about to start, or is not eligible."""
+    if estimate_basis in _NEEDS_NO_PROMISE:
+        return PromisedStart()
+    if preemptible:
+        return PromisedStart(basis=reason(PromiseBasis.PREEMPTIBLE))
+    if owner_has_promise:
+        return PromisedStart(basis=reason(PromiseBasis.NOT_OLDEST))
+    is_outside = estimate_basis in _OUTSIDE_BERTH
+    return PromisedStart(basis=reason(PromiseBasis.OUTSIDE_BERTH if is_outside else PromiseBasis.NO_TIME_LIMITS))
+
+
+class PromisedStarts:
+    """Looks up the jobs of one page or reply, in at most one query."""
+
+    def __init__(self, jobs: Iterable[Job], *, just_submitted: bool = False) -> None:
+        """A job that was `just_submitted` has the promise of its forecast, which spares the query."""
+        self._jobs, self._just_submitted = jobs, just_submitted
+
+    def get(self, job: Job, position: QueuePosition | None) -> PromisedStart:
+        if job.state not in _BEFORE_RUNNING:
+            return PromisedStart()
+        if self._just_submitted:
+            latest, basis = job.forecast.get("latestStart"), job.forecast.get("promiseBasis")
+            return PromisedStart(latest and datetime.fromisoformat(latest), basis and Reason(**basis))
+        times, waiting_owners = self._stored
+        if job.pk in times:  # A time that has passed is no longer a promise. The job's timeline says why.
+            return promised_start(times[job.pk]) if times[job.pk] >= timezone.now() else PromisedStart()
+        if position is None:
+            return PromisedStart()
+        has_promise = (job.project_id, job.user_id, job.device_type_id) in waiting_owners
+        return no_promise(position.basis, preemptible=job.preemptible, owner_has_promise=has_promise)
+
+    @cached_property
+    def _stored(self) -> tuple[dict[int, datetime], set[tuple[int, ...]]]:
+        """The promises of the jobs' owners, and the project, user and device type of each that is for a queued job."""
+        users = {job.user_id for job in self._jobs if job.state in _BEFORE_RUNNING}
+        # With a filter on the user, the database might read all of the user's jobs instead of the few promises.
+        rows = StartPromise.objects.alias(user=F("job__user") + 0).filter(user__in=users)
+        found = rows.values_list("job", "latest_start", "job__state", "job__project", "job__user", "job__device_type")
+        return {row[0]: row[1] for row in found}, {row[3:] for row in found if row[2] == State.QUEUED}

@@ -1,0 +1,37 @@
+from typing import Any
+
+from django.db import migrations, models
+
+
+def subscribe(apps: Any, schema_editor: Any) -> None:
+    """Whoever gets emails about starts also gets those about broken promises. Webhooks keep their events."""
+    for each in apps.get_model("notices", "Preferences").objects.all():
+        if "job.started" in each.events and "job.promise_broken" not in each.events:
+            each.events.append("job.promise_broken")
+            each.save(update_fields=["events"])
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("notices", "0001_initial"),
+    ]
+
+    operations = [
+        migrations.AlterField(
+            model_name="delivery",
+            name="event",
+            field=models.CharField(
+                choices=[
+                    ("job.started", "A job starts after waiting"),
+                    ("job.succeeded", "A job succeeds"),
+                    ("job.failed", "A job fails"),
+                    ("job.cancelled", "A job is cancelled"),
+                    ("job.promise_broken", "A promised start cannot be kept"),
+                    ("webhook.test", "Test"),
+                ],
+                max_length=32,
+                verbose_name="event",
+            ),
+        ),
+        migrations.RunPython(subscribe, migrations.RunPython.noop),
+    ]
