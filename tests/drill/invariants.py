@@ -3,9 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from tests.drill.workload import QUOTAS, USER_PROJECTS
+
+_COMMIT_SECONDS = 30  # An event's time is set before its transaction commits, and a fault can delay that.
 
 
 class JobRow(NamedTuple):
@@ -25,16 +28,29 @@ class Charge(NamedTuple):
     ended: float
 
 
+class Event(NamedTuple):
+    """A line of a job's timeline. `promised` is the start that a `promise_broken` says was lost."""
+
+    scenario: str
+    at: float
+    attempt: int | None
+    code: str
+    promised: float | None = None
+
+
 @dataclass
 class Observations:
-    scenarios: dict  # The clients report these three.
+    scenarios: dict  # The clients report these five.
     accepted: dict
     refusals: list
+    told_now: dict
+    sightings: list
     starts: list  # The kubelet reports these.
     pod_peaks: dict  # The API server reports these two.
     leftovers: list
-    jobs: list  # The database holds these two.
+    jobs: list  # The database holds these three.
     charges: list
+    events: list
 
     def find_runs(self, name):
         """Returns the started pods of each attempt that started any."""
@@ -104,7 +120,61 @@ def orphans(observed):
     yield from (f"pod {start.pod} still runs" for start in observed.starts if start.ended == math.inf)
 
 
-CHECKS = {"lost": lost, "run twice": run_twice, "over quota": over_quota, "quota leaked": leaked, "orphans": orphans}
+def false_verdicts(observed):
+    """A cluster that stops answering can still send a job back to the queue. A lack of room or quota must not."""
+    admitted = {charge.scenario: charge.began for charge in observed.charges if charge.attempt == 1}
+    for name, answered in observed.told_now.items():
+        if admitted.get(name, math.inf) > answered:
+            yield f"{name} was told that it starts now, but did not have its room and quota"
+    for event in observed.events:
+        if event.scenario in observed.told_now and event.attempt == 1 and event.code in ("not_placed", "rejected"):
+            yield f"{event.scenario} was told that it starts now, but was {event.code}"
+
+
+def broken_promises(observed):
+    by_job = defaultdict(list)
+    for sighting in sorted(observed.sightings, key=lambda each: each.asked):
+        by_job[sighting.scenario].append(sighting)
+    for name, sightings in by_job.items():
+        yield from dict.fromkeys(_untold_breaks(observed, name, sightings))
+
+
+def _untold_breaks(observed, name, sightings):
+    events = [event for event in observed.events if event.scenario == name]
+    ends = {charge.attempt: charge.ended for charge in observed.charges if charge.scenario == name}
+    starts = [start for start in observed.starts if start.scenario == name]
+    is_cancelled = any(event.code == "cancelled" for event in events)
+
+    def next_run(seen):
+        """A retry has a promise of its own, so the runs that had ended do not count."""
+        return min((each.began for each in starts if ends.get(each.attempt, 0) >= seen.asked), default=math.inf)
+
+    def was_told(seen):
+        lost = [each for each in events if each.code == "promise_broken" and each.at >= seen.asked - _COMMIT_SECONDS]
+        return any(each.promised <= seen.latest for each in lost)
+
+    for seen, then in pairwise(sightings):
+        if not seen.latest or was_told(seen) or next_run(seen) <= then.answered:
+            continue
+        if then.latest and then.latest > seen.latest:
+            yield f"the promise of {name} moved {then.latest - seen.latest:.0f} s later, and its owner was not told why"
+        elif not then.latest and then.answered < seen.latest:
+            yield f"the promise of {name} was taken away, and its owner was not told why"
+    for seen in sightings:
+        gave_up = is_cancelled and next_run(seen) == math.inf
+        if seen.latest and next_run(seen) > seen.latest and not (gave_up or was_told(seen)):
+            yield f"{name} missed its promised start, and its owner was not told why"
+
+
+CHECKS = {
+    "lost": lost,
+    "run twice": run_twice,
+    "over quota": over_quota,
+    "quota leaked": leaked,
+    "orphans": orphans,
+    "false verdicts": false_verdicts,
+    "broken promises": broken_promises,
+}
 
 
 def find_violations(observed):

@@ -1,5 +1,6 @@
 """Submits jobs to the stack, injects faults, waits for the jobs to end, and gathers the observations."""
 
+import json
 import math
 import random
 import threading
@@ -15,7 +16,7 @@ from tests.drill import invariants
 from tests.drill.faults import FAULTS
 from tests.drill.observers import leftovers
 from tests.drill.stack import Stack
-from tests.drill.workload import QUOTAS, draw_scenario
+from tests.drill.workload import QUOTAS, draw_scenario, timestamp
 from tests.support.processes import wait_until
 
 _CONCURRENT_FAULTS = 2  # This many faults are under way at once.
@@ -40,10 +41,14 @@ class Report:
     def __str__(self):
         states = Counter(row.state for row in self.observed.jobs)
         peaks = invariants.peaks(self.observed)
+        promised = {each.scenario for each in self.observed.sightings if each.latest}
+        broken = sum(event.code == "promise_broken" for event in self.observed.events)
         lines = [
             f"{len(self.observed.accepted)} jobs accepted and {self.fired.total()} faults in {self.seconds:.0f} s",
             ", ".join(f"{count} {state}" for state, count in states.most_common()),
             f"{len(self.observed.starts)} containers started; clients repeated {self.repeats} requests",
+            f"{len(self.observed.told_now)} jobs were told that they start now, and {len(promised)} were promised a start",
+            f"{broken} promises were reported as broken",
             "",
             "fired missed",
             *(f"{self.fired[name]:5} {self.missed[name]:6}  {name}" for name in FAULTS),
@@ -140,15 +145,24 @@ def _gather(stack):
         LEFT JOIN jobs_attempt t ON t.allocation_id = a.id LEFT JOIN jobs_job j ON j.id = t.job_id
         """
     )
+    events = stack.database.rows(
+        "SELECT j.name, e.at, e.attempt, e.code, e.details FROM jobs_event e JOIN jobs_job j ON j.id = e.job_id"
+    )
     return invariants.Observations(
         scenarios=stack.scenarios,
         accepted=stack.clients.accepted,
         refusals=stack.clients.refusals,
+        told_now=stack.clients.told_now,
+        sightings=stack.clients.sightings,
         starts=stack.kubelet.starts,
         pod_peaks=stack.pods.peaks,
         leftovers=leftovers(stack.plane.api),
         jobs=[invariants.JobRow(*row) for row in stack.database.rows("SELECT id, name, state FROM jobs_job")],
         charges=[invariants.Charge(*row, _seconds(opened), _seconds(closed)) for *row, opened, closed in charges],
+        events=[
+            invariants.Event(name, _seconds(at), attempt, code, timestamp(json.loads(details).get("promisedStart")))
+            for name, at, attempt, code, details in events
+        ],
     )
 
 
@@ -162,6 +176,7 @@ def _save_history(stack):
         lines = ["\t".join(map(str, row)) for row in stack.database.rows(query)]
         (stack.folder / f"{name}.tsv").write_text("\n".join(lines))
     (stack.folder / "starts.txt").write_text("\n".join(map(str, stack.kubelet.starts)))
+    (stack.folder / "promises.txt").write_text("\n".join(map(str, stack.clients.sightings)))
 
 
 def _seconds(moment):

@@ -67,6 +67,7 @@ class Stack:
         ports = [service.port for service in self.services if service.role == "web"]
         self.clients = cleanup.enter_context(Clients(ports, dict(zip(workload.USER_QUOTAS, tokens, strict=True))))
         self.clients.store_secrets()
+        _repeat(self.clients.read_promises, cleanup)
 
 
 def _repeat(action, cleanup):

@@ -27,6 +27,8 @@ def test_no_job_is_lost_or_doubled_and_nothing_is_left_behind(tmp_path):
     assert not any(report.violations.values()), f"{report}\nThe logs are in {tmp_path}"
     assert report.fired.total() == len(KINDS), str(report)
     assert {row.state for row in report.observed.jobs} == {"succeeded", "failed", "cancelled"}
+    assert report.observed.told_now, str(report)
+    assert any(each.latest for each in report.observed.sightings), str(report)
 
 
 def test_every_point_names_functions_that_exist():

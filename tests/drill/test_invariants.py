@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.drill.invariants import Charge, JobRow, Observations, find_violations
+from tests.drill.invariants import Charge, Event, JobRow, Observations, find_violations
 from tests.drill.observers import Start
-from tests.drill.workload import Scenario
+from tests.drill.workload import Scenario, Sighting
 
 
 @pytest.fixture
@@ -18,6 +18,13 @@ def observed():
         scenarios={scenario.name: scenario for scenario in scenarios},
         accepted={"pair": 1, "retried": 2},
         refusals=[],
+        told_now={"pair": 10.5},
+        sightings=[
+            Sighting("retried", 12, 13, 25),
+            Sighting("retried", 14, 15, 22),
+            Sighting("retried", 30.1, 30.2, 35),  # The retry has a promise of its own.
+        ],
+        events=[],
         starts=[
             Start("pair", 1, "pair-1-0", 1, 11, 19),
             Start("pair", 1, "pair-1-1", 1, 11, 19),
@@ -66,6 +73,13 @@ CORRUPTIONS = [
     ("quota leaked", "still charged 2 devices", lambda e: change(e.charges, 2, ended=math.inf)),
     ("orphans", "secrets/left", lambda e: e.leftovers.append("secrets/left")),
     ("orphans", "still runs", lambda e: change(e.starts, 3, ended=math.inf)),
+    ("false verdicts", "did not have its room", lambda e: e.told_now.update(retried=12)),
+    ("false verdicts", "did not have its room", lambda e: e.charges.pop(0)),
+    ("false verdicts", "but was not_placed", lambda e: e.events.append(Event("pair", 15, 1, "not_placed"))),
+    ("broken promises", "moved 1 s later", lambda e: change(e.sightings, 1, latest=26)),
+    ("broken promises", "taken away", lambda e: change(e.sightings, 1, latest=None)),
+    ("broken promises", "missed its promised start", lambda e: change(e.sightings, 1, latest=20.5)),
+    ("broken promises", "missed its promised start", lambda e: change(e.sightings, 2, latest=30.5)),
 ]
 
 
@@ -77,6 +91,18 @@ def test_sound_observations_pass(observed):
 def test_corrupted_observations_fail(observed, check, message, corrupt):
     corrupt(observed)
     assert message in "\n".join(find_violations(observed)[check])
+
+
+@pytest.mark.parametrize(("latest", "lost"), [(26, 25), (None, 25), (20.5, 20.5)])
+def test_a_broken_promise_passes_only_if_the_owner_was_told_of_that_one(observed, latest, lost):
+    change(observed.sightings, 1, latest=latest)
+    observed.events += [
+        Event("pair", 14, None, "promise_broken", lost),
+        Event("retried", 14, None, "promise_broken", 99),
+    ]
+    assert find_violations(observed)["broken promises"]
+    observed.events.append(Event("retried", 14, None, "promise_broken", lost))
+    assert find_violations(observed)["broken promises"] == []
 
 
 @pytest.mark.parametrize("state", ["cancelled", "succeeded"])

@@ -4,7 +4,10 @@ import itertools
 import math
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
 
 import urllib3
 
@@ -19,6 +22,7 @@ USER_QUOTAS = {user: quota for members in PROJECTS.values() for user, quota in m
 USER_PROJECTS = {user: project for project, members in PROJECTS.items() for user in members}
 QUOTAS = PROJECT_QUOTAS | USER_QUOTAS
 _SIZES = [(1, 1)] * 5 + [(1, 2)] * 3 + [(1, 4), (2, 1), (2, 2), (3, 2), (2, 4)]
+_TIME_LIMIT = 900  # No job reaches it. It lets Berth promise starts.
 _TRIES, _PAUSE_SECONDS = 360, 0.5
 
 
@@ -79,6 +83,7 @@ class Scenario:
             "env": {"DRILL_SCENARIO": self.name},
             "secrets": [SECRET] if self.secret else [],
             "retries": self.retries,
+            "timeLimitSeconds": _TIME_LIMIT,
         }
 
 
@@ -98,11 +103,25 @@ def draw_scenario(number, rng):
     return Scenario(f"job-{number}", user, count, devices, **usual | variant)
 
 
+class Sighting(NamedTuple):
+    """The `latestStart` that a client read for a job that was not running yet, between two moments."""
+
+    scenario: str
+    asked: float
+    answered: float
+    latest: float | None
+
+
+def timestamp(text):
+    return text and datetime.fromisoformat(text).timestamp()
+
+
 class Clients:
     """Acts as the API's users. Like any sound client, they repeat a request until it gets an answer."""
 
     def __init__(self, ports, tokens):
         self.accepted, self.refusals, self.repeats = {}, [], 0
+        self.told_now, self.sightings = {}, []  # The first has the time of each answer that said `starts_now`.
         self._ports, self._tokens = itertools.cycle(ports), tokens
         self._http = urllib3.PoolManager(maxsize=16, retries=False, timeout=30)
         self._threads, self._stopping = [], threading.Event()
@@ -126,10 +145,27 @@ class Clients:
         self._threads.append(threading.Thread(target=self._act, args=(scenario, delay), daemon=True))
         self._threads[-1].start()
 
+    def read_promises(self):
+        """One member of each project lists its waiting jobs. A request that fails is not repeated."""
+        for user in (next(iter(members)) for members in PROJECTS.values()):
+            url = (
+                f"http://{HOST}:{next(self._ports)}/api/v1/jobs?state=queued&state=scheduling&state=starting&limit=500"
+            )
+            asked = time.time()
+            with suppress(urllib3.exceptions.HTTPError):
+                reply = self._http.request("GET", url, headers={"Authorization": f"Bearer {self._tokens[user]}"})
+                for job in reply.json()["results"] if reply.status == 200 else ():
+                    self.sightings.append(Sighting(job["name"], asked, time.time(), timestamp(job["latestStart"])))
+
     def _act(self, scenario, delay):
         time.sleep(delay)
         if job := self._call(scenario.user, "POST", "/jobs", scenario.body(), {"Idempotency-Key": scenario.name}):
             self.accepted[scenario.name] = job["id"]
+            if job["forecast"]["verdict"] == "starts_now":
+                self.told_now[scenario.name] = time.time()
+            if latest := timestamp(job["forecast"]["latestStart"]):
+                submitted = timestamp(job["createdAt"])
+                self.sightings.append(Sighting(scenario.name, submitted, submitted, latest))
             if scenario.cancel_after is not None:
                 time.sleep(scenario.cancel_after)
                 self._call(scenario.user, "POST", f"/jobs/{job['id']}/cancel")
