@@ -21,9 +21,9 @@ from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminT
 
 from accounts.authentication import caller
 from accounts.models import Project
-from core.admin import AdministratorsOnly, BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator
+from core.admin import AdministratorsOnly, BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator, link_to
 from core.errors import BerthError
-from core.units import with_share
+from core.units import format_moment, with_share
 from jobs.actions.controls import jobs_abandon_pods, jobs_cancel, jobs_hold, jobs_release
 from jobs.actions.policy import grant_delete, grant_save, image_save
 from jobs.actions.time_limits import jobs_set_time_limit, parse_time_limit
@@ -32,10 +32,14 @@ from jobs.credentials import hide_credentials, hide_credentials_in_arguments
 from jobs.lists.filters import JobListing
 from jobs.messages import explain, reason_message
 from jobs.models import Attempt, Image, Job, ProjectPolicy, Volume
+from jobs.reserved_nodes import Occupant, find_occupants
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
 from jobs.spec import describe_other_fields
 from planning.reasons import Reason
+from reservations.admin import ReservationAdmin
+from reservations.messages import abbreviate_names
+from reservations.models import Reservation
 from resources.models import Cluster
 
 _COLOURS = {State.QUEUED: "warning", State.RUNNING: "info", State.SUCCEEDED: "success", State.FAILED: "danger"}
@@ -356,3 +360,29 @@ class ImageAdmin(AdministratorsOnly):
     @admin.display(description=_("runs on"))
     def runs_on(self, image: Image) -> str:
         return ", ".join(each.name for each in image.device_types.all()) or gettext("Every type")
+
+
+@admin.register(Reservation)
+class ReservationWithJobsAdmin(ReservationAdmin):
+    list_display = [*ReservationAdmin.list_display, "job_count"]
+    readonly_fields = [*ReservationAdmin.readonly_fields, "jobs_in_the_way"]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        jobs = [(None, {"fields": ["jobs_in_the_way"]})] if obj else []
+        return [*jobs, *super().get_fieldsets(request, obj)]
+
+    @admin.display(description=_("jobs in the way"))
+    def job_count(self, row: Reservation) -> int:
+        return len(find_occupants(row))
+
+    @admin.display(description=_("jobs in the way"))
+    def jobs_in_the_way(self, row: Reservation) -> str:
+        """Reads the row again, because `row` holds what was typed if the form has errors."""
+        return as_lines(map(_describe_occupant, find_occupants(Reservation.objects.get(pk=row.pk))))
+
+
+def _describe_occupant(occupant: Occupant) -> str:
+    job, ends_by = occupant.job, occupant.ends_by
+    end = gettext("until %(time)s") % {"time": format_moment(ends_by.timestamp())} if ends_by else gettext("No limit")
+    facts = (job.user.username, job.project.name, abbreviate_names(occupant.nodes), end)
+    return format_html("{} · {}", link_to(job, f"#{job.pk} {Truncator(job.name).chars(60)}"), " · ".join(facts))

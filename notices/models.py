@@ -18,6 +18,7 @@ class Event(models.TextChoices):
     FAILED = "job.failed", _("A job fails")
     CANCELLED = "job.cancelled", _("A job is cancelled")
     PROMISE_BROKEN = "job.promise_broken", _("A promised start cannot be kept")
+    NODES_RESERVED = "job.nodes_reserved", _("A running job's nodes are about to be reserved")
     TEST = "webhook.test", _("Test")
 
 

@@ -106,10 +106,13 @@ def _growing(request: Request, pool: Pool) -> list[str]:
 def _full_default(resource: str, share: int, request: Request, pool: Pool) -> int:
     """`share` is what a node has for each device."""
     amount = pool.default_amounts.get(resource) or min(share, worth_of_a_device(resource, pool))
-    if (limits := request.limits) and (cap := limits.cpu if resource == CPU else limits.memory):
-        # The project must be able to use all its devices, of every type, within its cap.
-        amount = min(amount, cap // max(1, min(limits.project_devices, pool.devices) + limits.other_devices))
-    amount *= max(1, request.devices_per_node)
+    if limits := request.limits:
+        # The project must be able to use all its devices, of every type, within its cap and the cluster's own limits.
+        ceilings = pool.limits.of(request.owner.project).ceilings_on(resource)
+        if caps := list(filter(None, (limits.cpu if resource == CPU else limits.memory, *ceilings))):
+            devices = max(1, min(limits.project_devices, pool.devices) + limits.other_devices)
+            amount = min(amount, min(caps) // devices - pool.runtime_class.overhead.get(resource, 0))
+    amount = max(0, amount) * max(1, request.devices_per_node)
     amount = round_down(resource, amount * request.share.cores // 100 if request.share else amount)
     return within_limits(resource, amount, request, pool)
 

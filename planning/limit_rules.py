@@ -81,10 +81,14 @@ class ProjectLimits:
         """Equal limits have equal keys. Python caches a text's hash, so this is cheap to look up for each job."""
         return repr(self)
 
+    def ceilings_on(self, resource: str) -> list[int]:
+        """Returns the limits on the project's CPU or memory."""
+        names = (f"requests.{resource}", f"limits.{resource}")
+        return [each.if_healthy for each in self.ceilings if each.resource in names]
+
     def bound_default(self, resource: str, amount: int, pods: int, overhead: int = 0) -> int:
         """Returns the nearest amount of CPU or memory that each of so many pods can get."""
-        names = (f"requests.{resource}", f"limits.{resource}")
-        shares = [each.if_healthy // pods - overhead for each in self.ceilings if each.resource in names]
+        shares = [ceiling // pods - overhead for ceiling in self.ceilings_on(resource)]
         bounds = [each for each in self.bounds if each.resource == resource]
         most = min([amount, *(share for share in shares if share > 0), *(each.most for each in bounds if each.most)])
         return max([most, *(each.least for each in bounds)])

@@ -1,10 +1,8 @@
-from datetime import datetime
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
-from django.utils import timezone
 from django.utils.dates import WEEKDAYS as WEEKDAY_NAMES
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext
@@ -12,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold import widgets
 
 from core.admin import AdministratorsOnly, checked_form
+from core.units import format_moment
 from core.zones import time_zones
 from reservations.messages import describe_nodes, describe_purpose, describe_recurrence
 from reservations.models import WEEKDAYS, Reservation
@@ -61,8 +60,9 @@ class ReservationForm(checked_form(reservation_check)):  # type: ignore[misc]
     )
 
 
-@admin.register(Reservation)
 class ReservationAdmin(AdministratorsOnly):
+    """`jobs.admin` adds the jobs on the reserved nodes, and registers the result."""
+
     form = ReservationForm
     list_display = ["name", "cluster", "reserved_for", "which_nodes", "repeats", "status"]
     list_filter = ["purpose", "cluster", "project"]
@@ -104,16 +104,12 @@ class ReservationAdmin(AdministratorsOnly):
             return gettext("It is over")
         if not window.open:
             words = gettext("Opens in %(wait)s, at %(time)s")
-            return words % {"wait": timeuntil(window.starts_at), "time": _format_local(window.starts_at)}
+            return words % {"wait": timeuntil(window.starts_at), "time": format_moment(window.starts_at.timestamp())}
         if window.ends_at is None:
             return gettext("Open now, with no end")
-        return gettext("Open now, until %(time)s") % {"time": _format_local(window.ends_at)}
+        return gettext("Open now, until %(time)s") % {"time": format_moment(window.ends_at.timestamp())}
 
     @admin.display(description=_("at present"))
     def stored_status(self, row: Reservation) -> str:
         """Reads the row again: if the form has errors, `row` holds what was typed, which may be no valid schedule."""
         return self.status(Reservation.objects.get(pk=row.pk))
-
-
-def _format_local(moment: datetime) -> str:
-    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"

@@ -17,11 +17,12 @@ from jobs.lists.filters import ORDERS
 from jobs.messages import explain
 from jobs.models import JOB_KINDS, Attempt, Event, Job
 from jobs.models.fields import MAX_COUNT, MAX_PRIORITY, MAX_TIME_LIMIT
+from jobs.reserved_nodes import load_job_notes
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
 from jobs.spec.serializers import JobFields, OptionalText, ShareFields, SpecRequest, share_cores, share_memory
 from planning.reasons import Verdict
-from quotas.serializers import Quota
+from quotas.serializers import DevicesField, Quota
 from resources.models import RULES
 
 VERDICTS = [verdict.value for verdict in Verdict]
@@ -113,6 +114,11 @@ class Alternative(ResponseSerializer):
     timeLimitSeconds = serializers.IntegerField(required=False)
 
 
+class ForecastCharge(ResponseSerializer):
+    devices = DevicesField(help_text="What the job adds to its owner's quota in use, the surcharge included.")
+    surcharge = DevicesField(help_text="The part that is charged for CPU or memory.")
+
+
 class Forecast(ResponseSerializer):
     verdict = serializers.ChoiceField(VERDICTS)
     cluster = serializers.CharField(help_text="Where the job goes.")
@@ -128,6 +134,9 @@ class Forecast(ResponseSerializer):
     promiseBasis = Reason(allow_null=True, help_text=PROMISE_BASIS)
     cpu = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
     memory = serializers.CharField(allow_null=True, help_text="On each node, the default filled in.")
+    leastCpu = serializers.CharField(allow_null=True, help_text="Set if a job that waits may get less than `cpu`.")
+    leastMemory = serializers.CharField(allow_null=True, help_text="Likewise for `memory`.")
+    charge = ForecastCharge(allow_null=True, help_text="Null for a preemptible job, and on a CPU-only type.")
     share = ShareFields(allow_null=True, help_text="Of each card, as it is charged and sent.")
     timeLimitSeconds = serializers.IntegerField(allow_null=True, help_text="The project's default filled in.")
 
@@ -188,6 +197,8 @@ class JobAttempt(ResponseSerializer):
     volcanoJob = serializers.CharField(source="name")
     plannedNodes = serializers.SerializerMethodField()
     workers = Worker(many=True)
+    cpu = serializers.CharField(source="worker_amounts.cpu", allow_null=True, help_text="What each worker has.")
+    memory = serializers.CharField(source="worker_amounts.memory", allow_null=True, help_text="What each worker has.")
     outcome = OptionalText(required=True, help_text="The state that this attempt leaves the job in.")
     reasons = ReasonsField()
     exitCode = serializers.IntegerField(allow_null=True)
@@ -309,6 +320,11 @@ class JobDetail(JobSummary):
     forecast = Forecast(help_text="As it was at submission.")
     attempts = JobAttempt(many=True)
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
+    notes = serializers.SerializerMethodField(help_text="Reservations of its nodes that it may run into.")
+
+    @extend_schema_field(Reason(many=True))
+    def get_notes(self, job: Job) -> list[dict[str, Any]]:
+        return load_job_notes(job)
 
     @classmethod
     def serialize_new(cls, job: Job, events: list[Event]) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def notify_finished(*jobs: Job) -> None:
 def notify_promises_broken(broken: Mapping[Job, Reason]) -> None:
     """A start can slip again and again, so each receiver hears of a job once a day, and its owner of an array."""
     today, recipients = timezone.now().date(), load_recipients(owners={job.owner for job in broken})
-    deliveries = _build_webhook_posts(dict.fromkeys(broken, Event.PROMISE_BROKEN), broken)
+    deliveries = _build_webhook_posts(dict.fromkeys(broken, Event.PROMISE_BROKEN), broken, key="promise")
     for post in deliveries:
         post.once = f"promise-{post.job_id}-{today}-{post.webhook_id}"
     for job, why in broken.items():
@@ -89,6 +89,22 @@ def _build_broken_promise_email(job: Job, why: Reason, preferences: Preferences)
 
 def _format_promise(moment: datetime) -> str:
     return f"{timezone.localtime(moment, timezone.get_default_timezone()):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def notify_nodes_reserved(notes: Mapping[Job, Reason]) -> None:
+    """Tells jobs of one reservation of their nodes. The owner of an array gets one email for each window."""
+    recipients = load_recipients(owners={job.owner for job in notes})
+    deliveries = _build_webhook_posts(dict.fromkeys(notes, Event.NODES_RESERVED), notes, key="reservation")
+    for job, note in notes.items():
+        if (preferences := recipients.get(job.owner)) and Event.NODES_RESERVED in preferences.events:
+            with _composing(job, preferences.language):
+                sentences = [reason_message(note)]
+                email = build_job_email(
+                    preferences.user, _summarise(job), Event.NODES_RESERVED, facts={}, sentences=sentences
+                )
+                email.once = f"reserved-{job.array_id or job.pk}-{note.details['startsAt']:.0f}"
+                deliveries.append(email)
+    _enqueue(deliveries, list(notes))
 
 
 def send_notifications(cluster: Cluster) -> None:
@@ -116,7 +132,10 @@ def _notify_array_finished(array_id: int) -> None:
             _email_array(array_id, events[0], preferences, facts, once=f"array-{array_id}-end")
 
 
-def _build_webhook_posts(events: Mapping[Job, Event], broken: Mapping[Job, Reason] | None = None) -> list[Delivery]:
+def _build_webhook_posts(
+    events: Mapping[Job, Event], news: Mapping[Job, Reason] | None = None, *, key: str = ""
+) -> list[Delivery]:
+    """`news` explains an event that is no change of state. The payload has it under `key`."""
     if not (enabled := load_enabled_webhooks(project_ids={job.project_id for job in events})):
         return []
     prefetch_related_objects(list(events), "user", "project", "device_type", "cluster")
@@ -125,11 +144,8 @@ def _build_webhook_posts(events: Mapping[Job, Event], broken: Mapping[Job, Reaso
         if webhooks := [each for each in enabled if each.project_id in (None, job.project_id) and event in each.events]:
             with _composing(job, settings.LANGUAGE_CODE):
                 at, data = job.finished_at or job.started_at or timezone.now(), _build_payload(job)
-                if broken:
-                    at, data["promise"] = (
-                        timezone.now(),
-                        {**broken[job].details, "message": reason_message(broken[job])},
-                    )
+                if news:
+                    at, data[key] = timezone.now(), {**news[job].details, "message": reason_message(news[job])}
                 posts += build_webhook_deliveries(webhooks=webhooks, event=event, at=at, data=data)
     return posts
 

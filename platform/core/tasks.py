@@ -32,6 +32,7 @@ class Task(StrEnum):
     PACK_LOGS = "pack_logs"
     CHECK_PROMISES = "check_promises"
     NOTIFY = "notify"
+    WARN = "warn"
     MIRROR = "mirror"
     SAMPLE = "sample"
 

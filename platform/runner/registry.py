@@ -14,6 +14,7 @@ from jobs.reconciler.attempts import reconcile_attempts
 from jobs.reconciler.garbage_collection import collect_garbage
 from jobs.reconciler.log_collector import collect_logs
 from jobs.reconciler.quota_sync import sync_quotas
+from jobs.reserved_nodes import warn_occupants
 from jobs.restore.heartbeat import run_heartbeat
 from jobs.scheduler.cycle import run_cycle, run_estimate
 from resources.collector.poller import collect
@@ -54,6 +55,7 @@ _DECLARED = {
     Task.PACK_LOGS: TaskSpec(archive_logs, period=10),
     Task.CHECK_PROMISES: TaskSpec(check_promises, period=10),
     Task.NOTIFY: TaskSpec(send_notifications, period=5),
+    Task.WARN: TaskSpec(warn_occupants, period=60, queue="planner"),
     Task.MIRROR: TaskSpec(sync_quotas, period=30, calls_cluster=True),
     Task.SAMPLE: TaskSpec(sample, period=60),
 }

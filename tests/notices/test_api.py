@@ -7,7 +7,14 @@ from tests.contract.test_frontend_contract import check_against, document
 from tests.notices.conftest import deliveries, end, patch
 from tests.support.lab import later
 
-EVERY_EVENT = ["job.started", "job.succeeded", "job.failed", "job.cancelled", "job.promise_broken"]
+EVERY_EVENT = [
+    "job.started",
+    "job.succeeded",
+    "job.failed",
+    "job.cancelled",
+    "job.promise_broken",
+    "job.nodes_reserved",
+]
 
 
 def test_a_user_changes_only_what_they_send_and_only_for_themselves(lab, mail):

@@ -7,6 +7,7 @@ import pytest
 
 from planning.cluster_state import ClusterState
 from planning.cycle import CycleContext, CycleState
+from planning.limit_rules import Ceiling, ClusterLimits, LimitKind, ProjectLimits
 from planning.quota import Charge, Limits, Usage
 from planning.request import ParameterServers
 from planning.snapshot import DeviceKind, Node, Snapshot
@@ -87,6 +88,12 @@ def test_the_default_is_never_surcharged():
 def test_a_cap_is_divided_among_all_the_projects_devices():
     assert gets(request(4, limits=Limits(8, 8, cpu=80_000)), large())[0] == 40
     assert gets(request(4, limits=Limits(8, 8, cpu=80_000, other_devices=8)), large())[0] == 20
+
+
+def test_a_namespaces_quota_is_divided_too():
+    ceiling = Ceiling("key", LimitKind.RESOURCE_QUOTA, "ns", "site", "requests.cpu", 80_000, 80_000)
+    limits = ClusterLimits({ME.project: ProjectLimits((ceiling,))})
+    assert gets(request(4), large(), limits=limits) == (40, 996)
 
 
 def test_a_job_takes_what_is_left_of_a_cap_and_does_not_wait():

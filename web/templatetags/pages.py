@@ -20,6 +20,7 @@ from jobs.codes import State
 from jobs.lifecycle.arrays import ArraySummary
 from jobs.messages import explain
 from jobs.models import Job
+from jobs.reserved_nodes import find_occupants
 from jobs.scheduler.positions import QueuePosition, QueuePositions
 from jobs.spec import describe_other_fields
 from kube.quantities import parse_amount
@@ -112,6 +113,11 @@ def cpu_words(quantity: str | None) -> str:
 @register.filter
 def memory_words(quantity: str | int | None) -> str:
     return units.format_bytes(parse_amount("memory", str(quantity))) if quantity else ""
+
+
+@register.simple_tag
+def amount_range(least: str, most: str) -> str:
+    return gettext("%(least)s to %(most)s") % {"least": least, "most": most} if least else most or "–"
 
 
 @register.filter
@@ -216,6 +222,7 @@ def reservation_panel(context: template.Context, only: list[VisibleReservation] 
             "purpose": describe_purpose(seen.reservation, seen.project),
             "nodes": describe_nodes(seen.reservation, seen.nodes),
             "recurrence": describe_recurrence(seen.reservation),
+            "occupants": find_occupants(seen.reservation) if context["user"].is_superuser else [],
         }
         for seen in current
     ]

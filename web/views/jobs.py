@@ -23,6 +23,7 @@ from jobs.lists.filters import ORDERS, JobListing, JobPage
 from jobs.manifest_preview import get_manifest
 from jobs.messages import explain
 from jobs.models import Job
+from jobs.reserved_nodes import load_job_notes
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
 from planning.ordering import Ordering
@@ -109,13 +110,14 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     explained = explain({"code": event.code, "details": event.details} for event in events)
     position, broken = QueuePositions().get(job), [each for each in explained if each["code"] == Code.PROMISE_BROKEN]
     in_control = not job.finished and may_control(request.user, job)
-    attempts = list(job.attempts.defer("manifest", "assignments").reverse())
+    attempts = list(job.attempts.defer("assignments").reverse())
     started_at = attempts[0].started_at if job.state == State.RUNNING and attempts else None
     context = {
         "job": job,
         # Private values are hidden from the owner too, who may be showing this page to someone.
         "shown": fields_for_reader({"command": job.command, "batch": job.batch, "env": job.env}, to_owner=False),
         "in_queue": position,
+        "notes": load_job_notes(job),
         "promise": PromisedStarts([job]).get(job, position),
         "broken_promise": broken[-1] if broken and not job.finished and job.state != State.RUNNING else None,
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,

@@ -62,11 +62,14 @@ class Me(Record):
 class Quota(Record):
     project: str
     device_type: str
+    kind: Literal["gpu", "npu", "cpu"]
     limit: float
     used: float
+    surcharge: float  # The part of `used` that is charged for CPU or memory.
     left: float
     project_limit: float
     project_used: float
+    project_surcharge: float
 
 
 class Secret(Record):
@@ -162,11 +165,21 @@ class Alternative(Record):
     time_limit_seconds: int | None
 
 
+class Charge(Record):
+    devices: float  # What the job adds to the quota in use, the surcharge included.
+    surcharge: float
+
+
 class Forecast(Record):
     verdict: Verdict
     reasons: list[Reason]
     notes: list[Reason]
     alternatives: list[Alternative]
+    cpu: str | None
+    memory: str | None
+    least_cpu: str | None  # Set if a job that waits may get less than `cpu`.
+    least_memory: str | None
+    charge: Charge | None
     position: int | None
     estimated_start: datetime | None
     estimate_basis: Reason | None
@@ -192,6 +205,8 @@ class Worker(Record):
 class Attempt(Record):
     number: int
     workers: list[Worker]
+    cpu: str | None  # What each worker has.
+    memory: str | None
     output_folder: str | None
     started_at: datetime | None
     time_limit_seconds: int | None

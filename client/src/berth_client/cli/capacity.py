@@ -23,13 +23,18 @@ def quota(project: Project = None, as_json: AsJson = False) -> None:
         (
             each.project,
             each.device_type,
-            f"{each.used:g} / {each.limit:g}",
+            _describe_use(each.used, each.limit, each.surcharge),
             (f"{each.left:g}", "green" if each.left else "yellow"),
-            f"{each.project_used:g} / {each.project_limit:g}",
+            _describe_use(each.project_used, each.project_limit, each.project_surcharge),
         )
         for each in quotas
     ]
     return terminal.show_table([_("PROJECT"), _("TYPE"), _("YOU USE"), _("LEFT"), _("THE PROJECT USES")], rows)
+
+
+def _describe_use(used: float, limit: float, surcharge: float) -> str:
+    use = f"{used:g} / {limit:g}"
+    return _("%(use)s (%(count)s for CPU or memory)") % {"use": use, "count": f"{surcharge:g}"} if surcharge else use
 
 
 def fetch_quotas(client: Client, project: str | None, device_type: str | None = None) -> list[Quota]:
