@@ -18,10 +18,13 @@ from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.candidate import fits_shared_memory
 from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
 from jobs.lifecycle.events import events_record
+from jobs.lifecycle.promises import promises_drop
 from jobs.lifecycle.transitions import attempt_stop
-from jobs.models import Attempt, Event, Job
+from jobs.models import Attempt, Event, Job, StartPromise
 from jobs.policy import Policies
-from jobs.scheduler.cycle import COMMIT_BATCH_SIZE, multi_cluster_links, schedulers
+from jobs.scheduler.commit import ADMISSIONS_PER_TRANSACTION, Committer
+from jobs.scheduler.commitments import admission_lock
+from jobs.scheduler.cycle import multi_cluster_links, schedulers
 from jobs.scheduler.positions import load_positions
 from jobs.scheduler.published import read_cluster_versions
 from jobs.scheduler.snapshot import load_requests
@@ -32,7 +35,7 @@ from planning.reasons import Blocker, Reason, Verdict, reason
 from planning.request import Request
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
-from resources.models import Cluster, Inventory
+from resources.models import Cluster
 from resources.snapshot import load_inventory
 
 # Jobs that agree in these columns get the same answer from every cluster.
@@ -56,17 +59,19 @@ class _JobGroup:
     job: Job
     ids: list[int]
     clusters: list[Cluster]  # Those that the jobs may use, the primary first.
+    promised: bool  # Such a job is a group of its own. It leaves its cluster only in order to start.
     targets: list[Cluster] = field(default_factory=list)  # Those that seem able to start one now.
 
 
 class _OverflowCycle:
     def __init__(self, cluster: Cluster, projects: dict[int, list[Cluster]]) -> None:
         self._origin = cluster
-        ids = _group_waiting_jobs(cluster, projects)
+        promised = _promised_jobs(cluster)
+        ids = _group_waiting_jobs(cluster, projects, alone=promised)
         firsts = Job.objects.select_related("device_type").slim().in_bulk(ids)
         self._policies = policies = Policies({job.owner for job in firsts.values()})
         self._groups = [
-            _JobGroup(job, ids[pk], _usable_clusters(job, projects[job.project_id], policies))
+            _JobGroup(job, ids[pk], _usable_clusters(job, projects[job.project_id], policies), pk in promised)
             for pk, job in firsts.items()
             if job.reasons
         ]
@@ -80,10 +85,10 @@ class _OverflowCycle:
             chosen = choose_cluster(self._decisions(group)) or primary
             if chosen == self._origin or self._may_start_here(group):
                 continue
-            if chosen != primary and self._decide(group, chosen).placement:
+            if (chosen != primary or group.promised) and self._decide(group, chosen).placement:
                 others = (each for each in group.clusters[group.clusters.index(chosen) :] if each != self._origin)
                 group.targets = [each for each in others if self._decide(group, each).placement]
-            else:
+            elif not group.promised:
                 moves[chosen, chosen == primary] += group.ids
         for (to, is_primary), ids in moves.items():
             jobs_move(ids=ids, origin=self._origin, to=to, is_primary=is_primary)
@@ -92,21 +97,23 @@ class _OverflowCycle:
 
     def _start_elsewhere(self, leaving: dict[int, _JobGroup]) -> None:
         """The jobs get what each target's own queue leaves, in their order in this cluster's queue."""
-        get_state = cache(lambda target: schedulers[target.pk].plan(target, read_cluster_versions(target)).plan.after)
+        get_result = cache(lambda target: schedulers[target.pk].plan(target, read_cluster_versions(target)))
         placements: defaultdict[Cluster, dict[int, Placement]] = defaultdict(dict)
         in_order = [pk for pk in load_positions(self._origin.pk) if pk in leaving]
         for pk in dict.fromkeys([*in_order, *sorted(leaving)]):
             group = leaving[pk]
             while group.targets:
-                state, request = get_state(group.targets[0]), self._get_requests(group.targets[0])[group].replace(id=pk)
+                target = group.targets[0]
+                state, request = get_result(target).plan.after, self._get_requests(target)[group].replace(id=pk)
                 if placement := state.decide(request).placement:
                     state.admit(request, placement)
-                    placements[group.targets[0]][pk] = placement
+                    placements[target][pk] = placement
                     break
                 group.targets.pop(0)
         for target, planned in placements.items():
-            for batch in chunked(planned.items(), COMMIT_BATCH_SIZE):
-                jobs_admit_elsewhere(placements=dict(batch), origin=self._origin, to=target)
+            committer = Committer(target, get_result(target).snapshot)
+            for batch in chunked(planned.items(), ADMISSIONS_PER_TRANSACTION):
+                jobs_admit_elsewhere(placements=dict(batch), origin=self._origin, committer=committer)
 
     def _decisions(self, group: _JobGroup) -> Iterator[tuple[Cluster, Decision]]:
         """For the jobs' own cluster it uses the stored reasons, because only they account for the queue position."""
@@ -143,7 +150,14 @@ class _OverflowCycle:
         return dict(zip(self._groups, map(as_overflow, requests), strict=True))
 
 
-def _group_waiting_jobs(cluster: Cluster, projects: Collection[int]) -> dict[int, list[int]]:
+def _promised_jobs(cluster: Cluster) -> set[int]:
+    """A promise whose time has passed is worth nothing. It stays stored while its cluster is unreachable."""
+    return set(
+        StartPromise.objects.filter(cluster=cluster, latest_start__gt=timezone.now()).values_list("job", flat=True)
+    )
+
+
+def _group_waiting_jobs(cluster: Cluster, projects: Collection[int], *, alone: set[int]) -> dict[int, list[int]]:
     """Returns each group's ids by its lowest. JSON is compared as text, since decoding it would be most of the work."""
     columns = [
         Cast(name, TextField()) if isinstance(Job._meta.get_field(name), JSONField) else name for name in _GROUP_COLUMNS
@@ -151,30 +165,42 @@ def _group_waiting_jobs(cluster: Cluster, projects: Collection[int]) -> dict[int
     groups = defaultdict(list)
     for row in Job.objects.filter(cluster=cluster, project__in=projects).eligible().values_list("pk", *columns):
         if row[1] != "[]":  # A job without reasons has not been turned down by any cycle yet.
-            groups[row[1:]].append(row[0])
+            groups[row if row[0] in alone else row[1:]].append(row[0])
     return {min(ids): ids for ids in groups.values()}
 
 
 @transaction.atomic
-def jobs_admit_elsewhere(*, placements: dict[int, Placement], origin: Cluster, to: Cluster) -> None:
+def jobs_admit_elsewhere(*, placements: dict[int, Placement], origin: Cluster, committer: Committer) -> None:
     """A job changes cluster only together with its admission, so it is never in two queues or in none."""
-    now = timezone.now()
-    Inventory.objects.select_for_update().get(cluster=to)  # The cluster's lock comes before the projects', as always.
+    now, to = timezone.now(), committer.cluster
+    admission_lock(cluster_id=to.pk, project_ids=[])  # The cluster's lock comes before the projects', as always.
     ids = set(_lock_movable(placements, origin, to))
     Job.objects.filter(pk__in=ids).update(cluster=to)
-    events_record(ids, reason(EventCode.OVERFLOWED, cluster=to.name), at=now)
-    schedulers[to.pk].commit(to, {pk: placement for pk, placement in placements.items() if pk in ids})
+    projects = dict(Job.objects.filter(pk__in=ids).values_list("pk", "project"))
+    clusters = _clusters_by_project(ProjectCluster.objects.filter(project__in=set(projects.values())))
+    returning = {pk for pk, project in projects.items() if clusters[project][0] == to}
+    events_record(returning, reason(EventCode.RETURNED, cluster=to.name), at=now)
+    events_record(ids - returning, reason(EventCode.OVERFLOWED, cluster=to.name), at=now)
+    committer.commit({pk: placement for pk, placement in placements.items() if pk in ids})
     if unadmitted := list(Job.objects.filter(pk__in=ids, state=State.QUEUED).values_list("pk", flat=True)):
         Job.objects.filter(pk__in=unadmitted).update(cluster=origin)
-        Event.objects.filter(job__in=unadmitted, code=EventCode.OVERFLOWED, at=now).delete()
+        Event.objects.filter(job__in=unadmitted, code__in=[EventCode.OVERFLOWED, EventCode.RETURNED], at=now).delete()
     if len(unadmitted) < len(ids):
         wake(Task.ADMIT, to.pk)  # Its published plan still shows their nodes as free.
 
 
 @transaction.atomic
-def jobs_move(*, ids: Collection[int], origin: Cluster, to: Cluster, is_primary: bool) -> None:
-    """In the primary cluster the jobs get their old queue position. In any other they go to the back of the queue."""
+def jobs_move(
+    *, ids: Collection[int], origin: Cluster, to: Cluster, is_primary: bool, must_leave: bool = False
+) -> None:
+    """In the primary cluster the jobs get their old queue position. In any other they go to the back of the queue.
+
+    A job that has been promised a start stays, unless it `must_leave`.
+    """
     moving = _lock_movable(ids, origin, to)
+    if not must_leave:
+        moving = sorted(set(moving) - _promised_jobs(origin))
+    promises_drop(job_ids=moving)
     jobs = Job.objects.filter(pk__in=moving)
     jobs.update(cluster=to, **({} if is_primary else {"waiting_since": timezone.now()}))
     jobs.filter(held=False).update(reasons=[])
@@ -190,7 +216,7 @@ def misplaced_jobs_return(*, project: Project) -> None:
         jobs = list(project.jobs.filter(state=State.QUEUED, cluster=cluster).slim())
         policies = Policies({job.owner for job in jobs})
         if ids := [job.pk for job in jobs if cluster not in _usable_clusters(job, clusters, policies)]:
-            jobs_move(ids=ids, origin=cluster, to=clusters[0], is_primary=True)
+            jobs_move(ids=ids, origin=cluster, to=clusters[0], is_primary=True, must_leave=True)
 
 
 def _withdraw_unsent_attempts(cluster: Cluster, projects: Collection[int]) -> None:

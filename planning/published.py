@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from planning.checkpoints import StartEstimator
 from planning.checks import Decision, Demand, PreemptionPlan, validate
-from planning.cluster_state import AdmittedJob, ClusterState, running_on
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement, Promise, running_on
 from planning.columns import union
 from planning.cycle import CycleContext, CyclePlan, CycleState, Step
 from planning.devices import unreported_card_use
@@ -18,7 +18,7 @@ from planning.index import get_index
 from planning.ordering import Ordering, QueueRules, Rank, ShareScore
 from planning.quota import Owner, ProjectUsage, Usage
 from planning.reasons import Ahead, Basis, Blocker, Code, Reason, Verdict, jobs_ahead
-from planning.request import Request
+from planning.request import CANDIDATE_ID, Request
 from planning.reservations import ReservedNodes
 from planning.simulation import Start, build_start
 from planning.snapshot import Amounts, Snapshot
@@ -37,6 +37,14 @@ class AssumedPods(NamedTuple):
     pods: tuple[PodAssignment, ...]
 
 
+class CommittedAdmission(NamedTuple):
+    """An attempt that was committed after a snapshot was read. Its request says only whose it is and when it ends."""
+
+    request: Request
+    attempt: int
+    placement: Placement
+
+
 @dataclass(frozen=True)
 class PlanSummary:
     """The part of a plan that decides a new job's verdict. It lists neither all queued nor all running jobs."""
@@ -53,8 +61,10 @@ class PlanSummary:
     admitted_by_array: dict[int, int]
     unbound_jobs: int
     blocked_projects: dict[int, Reason]
+    promises: list[Promise]
+    promises_elsewhere: list[Promise]
 
-    # What the cycle decided.
+    # What the cycle decided. Its commit may still turn down any step.
     steps: list[Step]
     waiting: dict[str, list[Rank]]  # By device type, in queue order.
     scores: dict[Owner, ShareScore]  # Under fair share, the score of each member's next job.
@@ -91,7 +101,10 @@ def summarize(
         admitted_by_array=dict(cluster.admitted_by_array),
         unbound_jobs=cluster.unbound_jobs,
         blocked_projects=dict(cluster.blocked_projects),
-        steps=plan.steps,
+        promises=list(cluster.promises.values()),
+        promises_elsewhere=list(cluster.promises_elsewhere),
+        # A stored promise keeps its room until its move is committed, and a view learns of that from the database.
+        steps=[step for step in plan.steps if not (step.promise and step.request.id in cluster.promises)],
         waiting=dict(waiting),
         scores={owner: plan.fair_share.score_next_job(owner) for owner in owners} if plan.fair_share else {},
         layout=cluster.index.layout,
@@ -101,9 +114,10 @@ def summarize(
 
 
 class PlanView:
-    """A plan summary applied to the newest inventory, followed by the jobs that have been submitted since.
+    """A plan summary applied to the newest inventory, followed by what has been submitted and committed since.
 
-    To decide a candidate, it replays the steps of the jobs ahead of it. A view is not thread-safe.
+    To decide a candidate, it replays the steps of the jobs ahead of it. Those are intentions, which only take room.
+    Committed admissions and promises count whatever their rank. A view is not thread-safe.
     """
 
     def __init__(
@@ -116,7 +130,7 @@ class PlanView:
         stale: bool = False,
         previous: "PlanView | None" = None,
     ) -> None:
-        """`previous` is a view of the same summary on an older snapshot. The jobs that were added to it carry over."""
+        """`previous` is a view of the same summary on an older snapshot. What was added to it carries over."""
         self.summary, self._counted, self._index = summary, counted, get_index(snapshot)
         assumed = [pod for job, attempt, pods in summary.assumed for pod in self._uncounted(job, attempt, pods)]
         self.before = ClusterState(
@@ -128,6 +142,8 @@ class PlanView:
             unbound_jobs=summary.unbound_jobs,
             stale=stale,
             blocked_projects=summary.blocked_projects,
+            promises=previous.before.promises.values() if previous else summary.promises,
+            promises_elsewhere=previous.before.promises_elsewhere if previous else summary.promises_elsewhere,
         )
         self.before.admitted_by_array = Counter(summary.admitted_by_array)
         same_nodes = previous and previous._index.base is self._index.base
@@ -135,11 +151,18 @@ class PlanView:
         self._steps: list[Step] = list(previous._steps if previous else summary.steps)
         waiting = previous._waiting if previous else summary.waiting
         self._waiting: dict[str, list[Rank]] = {name: list(ranks) for name, ranks in waiting.items()}
+        self._admissions: dict[int, CommittedAdmission] = dict(previous._admissions) if previous else {}  # By job.
         self._states: dict[int, CycleState] = {}  # A cache, by the number of steps replayed.
 
     @property
     def after(self) -> ClusterState:
         return self._replay(len(self._steps)).cluster
+
+    @property
+    def queued_jobs(self) -> set[int]:
+        """The ids of the jobs that the view counts as waiting or as about to start."""
+        waiting = (int(rank[-1]) for ranks in self._waiting.values() for rank in ranks)
+        return {*waiting, *(step.request.id for step in self._steps)}
 
     def state_for(self, candidate: Request) -> CycleState:
         """Returns the state of the cycle when the candidate's turn would come."""
@@ -152,11 +175,26 @@ class PlanView:
         """Returns what the next cycle would decide if this job were submitted now."""
         state = self.state_for(candidate)
         decision = state.decide(candidate)
-        starting = state.cluster.unbound_jobs - self.before.unbound_jobs
+        starting = state.cluster.unbound_jobs - self.before.unbound_jobs - len(self._admissions)
         unexplained = decision.waits and all(each.code != Code.JOBS_AHEAD for each in decision.reasons)
         if starting and unexplained and self._replay(0).verdict(candidate) == Verdict.STARTS_NOW:
             return decision._replace(reasons=(jobs_ahead(Ahead.STARTING, starting), *decision.reasons))
         return decision
+
+    def place_array(self, first: Request, size: int) -> list[Placement]:
+        """Returns a placement for each job of an array if all of them start now, and otherwise none."""
+        if size > min(first.array_cap or size, MAX_UNBOUND_JOBS) or self.verdict(first) != Verdict.STARTS_NOW:
+            return []
+        # Under fair share each job lowers the rank of the next, so any queued job may be ahead of the last.
+        takes_turns = size > 1 and self.summary.ordering == Ordering.FAIR_SHARE
+        state, placements = self._build_state(len(self._steps) if takes_turns else self._steps_ahead(first)), []
+        for number in range(size):
+            request = first.replace(id=CANDIDATE_ID + number)
+            if (placement := state.decide(request).placement) is None:
+                return []
+            state.admit(request, placement)
+            placements.append(placement)
+        return placements
 
     def has_freed_nodes_for(self, request: Request) -> bool:
         """Returns whether nodes that fit the job have come free since the cycle, so that the next may start it."""
@@ -185,9 +223,29 @@ class PlanView:
         if decision.counts_as_ahead:
             insort(self._waiting.setdefault(request.device_type, []), rank)
         if decision.placement:
-            state.admit(request, decision.placement)
-            self._steps.insert(ahead, Step(rank, request, decision.placement))
+            self._steps.insert(ahead, step := Step(rank, request, decision.placement))
+            self._apply(step, state)
             self._states = {steps: each for steps, each in self._states.items() if steps < ahead} | {ahead + 1: state}
+
+    def add_admissions(self, admissions: Sequence[CommittedAdmission]) -> None:
+        """Counts attempts that were committed after the cycle's snapshot, in place of their jobs' steps."""
+        counted = {*self._admissions, *(step.request.id for step in self._steps)} if admissions else set()
+        for each in admissions:
+            if each.request.id in counted:
+                self._states.clear()
+            self._admissions[each.request.id] = each
+            for state in self._states.values():
+                self._admit(each, state)
+
+    def add_promise(self, promise: Promise, *, elsewhere: bool = False) -> None:
+        """Counts a promise that was stored after the cycle's snapshot, in place of its job's earlier one."""
+        self._admissions.pop(promise.job, None)  # The job has been requeued since.
+        if elsewhere:
+            others = (each for each in self.before.promises_elsewhere if each.job != promise.job)
+            self.before.promises_elsewhere = [*others, promise]
+        else:
+            self.before.promises[promise.job] = promise
+        self._states.clear()
 
     def set_clock(self, now: float) -> None:
         self.before.now = now
@@ -214,16 +272,32 @@ class PlanView:
             return self._states[steps]
         if len(self._states) >= _MAX_CACHED_STATES:
             self._states.popitem()
-        state = self._states[steps] = CycleState(self.before, self.context)
-        for _, request, placement, victims, reservation, _promise in self._steps[:steps]:
-            if reservation:
-                state.add_reservation(reservation.restore(self._index))
-            elif placement:
-                # This assumes a first attempt. A retry counts twice from its binding until the cycle that follows it.
-                uncounted = replace(placement, pods=self._uncounted(request.id, 1, placement.pods))
-                stopped = [job for job in self.before.admitted if job.id in victims] if victims else ()
-                state.admit(request, uncounted, stopped)
+        state = self._states[steps] = self._build_state(steps)
         return state
+
+    def _build_state(self, steps: int) -> CycleState:
+        state, admissions = CycleState(self.before, self.context), dict(self._admissions)
+        for number, step in enumerate(self._steps):
+            # An admission keeps its step's place, because the backfill reservations after that step count it already.
+            if step.placement and step.request.id in admissions:
+                self._admit(admissions.pop(step.request.id), state)
+            elif number < steps:
+                self._apply(step, state)
+        for each in admissions.values():
+            self._admit(each, state)
+        return state
+
+    def _apply(self, step: Step, state: CycleState) -> None:
+        if step.reservation:
+            state.add_reservation(step.reservation.restore(self._index))
+        elif step.placement:
+            stopped = [job for job in self.before.admitted if job.id in step.victims] if step.victims else ()
+            # Under another id, the job leaves its promise booked. That room is its own until its start is committed.
+            state.admit(step.request.replace(id=-step.request.id), step.placement, stopped)
+
+    def _admit(self, admission: CommittedAdmission, state: CycleState) -> None:
+        request, attempt, placement = admission
+        state.admit(request, replace(placement, pods=self._uncounted(request.id, attempt, placement.pods)))
 
     def _uncounted(self, job: int, attempt: int, planned: Iterable[PodAssignment]) -> tuple[PodAssignment, ...]:
         if not (counted := self._counted(job, attempt)):

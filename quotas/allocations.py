@@ -17,10 +17,13 @@ from resources.models import Cluster
 _USE_KEY = ("cluster_id", "project_id", "user_id", "device_type_id")  # These fields identify a DecayedUse.
 
 
-def projects_lock(project_ids: Iterable[int]) -> None:
-    """Callers take this after the cluster's lock. It stops two clusters from spending one project's quota twice."""
+def projects_lock(project_ids: Iterable[int]) -> set[tuple[int, int]]:
+    """Callers take this after the cluster's lock. It stops two clusters from spending one project's quota twice.
+
+    Returns each of the projects with each cluster that it uses.
+    """
     links = ProjectCluster.objects.select_for_update().filter(project_id__in=project_ids)
-    list(links.order_by("project_id", "position").values_list("pk"))
+    return set(links.order_by("project_id", "position").values_list("project_id", "cluster_id"))
 
 
 def build_allocation(

@@ -26,6 +26,9 @@ READ_WITHOUT_A_TOPIC = {
     "resources_node": "The inventory's version changes with each write.",
     "jobs_publication": "Its own version column is read with the cache versions.",
     "jobs_attempt": "Each cycle asks for the open attempts. One opens or closes only with its job's allocation.",
+    "jobs_startpromise": "Its revision is read with the cache versions. A row is removed together with a job's change.",
+    "jobs_promiserevision": "It holds that revision.",
+    "jobs_event": "Its highest id is read with the cache versions.",
     "jobs_runhistory": "It is written in the transaction that ends a job.",
     "jobs_queueplan": "It is a result of the cycle, not an input.",
     "quotas_decayeduse": "It is written in the transaction that closes an allocation.",
@@ -183,10 +186,10 @@ def test_writes_that_no_cache_depends_on_leave_the_version():
     assert version() == before
 
 
-def test_neither_a_submission_nor_new_reasons_change_the_version_of_work(lab):
+def test_neither_a_queued_job_nor_new_reasons_change_the_version_of_work(lab):
     lab.load(node("a"))
     before = local_write_count(Topic.WORK)
-    job = lab.submit()
+    job = lab.enqueue()
     Job.objects.filter(pk=job).update(reasons=[])
     assert local_write_count(Topic.WORK) == before
 

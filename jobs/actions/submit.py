@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from django.conf import settings
@@ -14,68 +15,128 @@ from core.errors import Conflict, Unprocessable
 from core.tasks import Task, wake
 from jobs.codes import EventCode, State
 from jobs.forecasting.cache import forecast_cache
-from jobs.forecasting.candidate import Candidate, Refused, explain_forecast
-from jobs.forecasting.forecaster import get_forecaster
+from jobs.forecasting.candidate import Candidate, JobForecast, Refused, explain_forecast
+from jobs.forecasting.forecaster import Forecaster, get_forecaster
 from jobs.lifecycle.arrays import array_expand
 from jobs.lifecycle.events import events_record, log_state_change
+from jobs.lifecycle.promises import promises_store
 from jobs.lifecycle.run_history import work_key
+from jobs.lifecycle.transitions import Admission, jobs_admit
 from jobs.models import Event, Job
+from jobs.scheduler.commitments import admission_lock
 from jobs.spec import JobSpec
-from jobs.validators import parse_indices
+from planning.cluster_state import Placement
 from planning.reasons import Reason, Verdict, reason
+
+_TRIES = 3  # A job whose room has gone is routed afresh, since another of its project's clusters may have some.
 
 
 class SubmitResult(NamedTuple):
     job: Job
-    events: list[Event] | None = None  # All the job's events, or None if the request was a repeat.
+    events: list[Event] | None = None  # All the job's events. None if it was admitted, or the request was a repeat.
+
+
+class _Submission(NamedTuple):
+    user: User
+    spec: JobSpec
+    may_queue: bool
+    notes: Sequence[Reason]
+    key: str | None
+    digest: str | None
+
+
+class _WouldQueue(Conflict):
+    def __init__(self) -> None:
+        super().__init__("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
 
 
 def job_submit(
     *, user: User, spec: JobSpec, idempotency_key: str = "", may_queue: bool = True, notes: Sequence[Reason] = ()
 ) -> SubmitResult:
-    """Saves the job as queued, with its forecast. `notes` are added to the forecast's."""
+    """Saves the job with its forecast, and admits it if it starts now. `notes` are added to the forecast's."""
     # 1. A repeated request returns the first one's job, whatever has changed since.
     key = hashlib.sha256(f"{user.pk}:{idempotency_key}".encode()).hexdigest() if idempotency_key else None
     digest = spec.digest(idempotency_key) if idempotency_key else None
     if repeat := _find_repeat(key, digest):
         return repeat
-
-    # 2. Check the job against its project's policy, choose its cluster, and forecast it there.
-    forecaster = get_forecaster(user=user, spec=spec)
-    candidate, forecast = forecaster.chosen, forecaster.forecast()
-
-    # 3. Refuse a job that can never run, that would wait against the user's wish, or that is one too many.
-    if forecast.verdict == Verdict.REFUSED:
-        raise Refused(forecast.reasons[0], forecast=explain_forecast(forecast.as_json()))
-    if forecast.verdict == Verdict.WILL_QUEUE and not may_queue:
-        if repeat := _find_repeat(key, digest):  # A concurrent copy of this request has just taken the nodes.
-            return repeat
-        raise Conflict("would_queue", _("It would have to wait. Join the queue, or pick a size that starts now."))
-    size = len(parse_indices(spec.array_indices)) if spec.array_indices else 1
-    queued_limit.check(user=user, adding=size, last_job=forecaster.last_job)
-
-    # 4. Save the job, the rest of its array and their first events, and wake the scheduler after the commit.
-    job = build_job(candidate)
-    job.forecast = forecast.with_notes(after=notes).as_json()
-    job.reasons, job.idempotency_key, job.body_digest = job.forecast["reasons"], key, digest
-    first_events = [reason(EventCode.SUBMITTED, by=user.username)]
-    if forecaster.overflows:
-        first_events.append(reason(EventCode.OVERFLOWED, cluster=candidate.cluster.name))
+    submission = _Submission(user, spec, may_queue, notes, key, digest)
     try:
-        with transaction.atomic():
-            job.save()
-            ids = array_expand(first=job) if job.array_indices else [job.pk]
-            events = [event for each in first_events for event in events_record(ids, each, at=job.created_at)]
-            log_state_change(ids, State.QUEUED)
-            wake(Task.ADMIT, job.cluster_id)
-    except IntegrityError:
+        for tries_left in reversed(range(_TRIES)):
+            if result := _try_to_submit(submission, may_retry=tries_left > 0):
+                return result
+        raise _WouldQueue
+    except (IntegrityError, _WouldQueue):
         if repeat := _find_repeat(key, digest):  # A concurrent copy of this request was saved first.
             return repeat
         raise
 
-    # 5. Add the job to this process's cached plan, to spare the next forecast a query.
-    forecast_cache.plans[job.cluster_id].add_submitted(job, candidate.request)
-    return SubmitResult(job, [event for event in events if event.job_id == job.pk])
+
+def _try_to_submit(submission: _Submission, *, may_retry: bool) -> SubmitResult | None:
+    """Returns None, and has stored nothing, if the job must be routed afresh."""
+    # 2. Check the job against its project's policy, choose its cluster, and forecast it there.
+    forecaster = get_forecaster(user=submission.user, spec=submission.spec)
+    candidate, forecast = forecaster.chosen, forecaster.forecast()
+    cluster_id, project_id = candidate.cluster.pk, candidate.project.id
+
+    # 3. Refuse a job that can never run, that would wait against the user's wish, or that is one too many.
+    _check(forecast, may_queue=submission.may_queue)
+    queued_limit.check(user=submission.user, adding=candidate.size, last_job=forecaster.last_job)
+
+    with transaction.atomic():
+        # 4. If the job is to start or to be promised a start, take the locks and forecast it again.
+        placements: Sequence[Placement] = ()
+        if (was_starting := forecast.verdict == Verdict.STARTS_NOW) or forecast.promise:
+            if (project_id, cluster_id) not in admission_lock(cluster_id=cluster_id, project_ids=[project_id]):
+                return None  # The project has just left the cluster.
+            forecast, placements = forecaster.confirm()
+            if was_starting and not placements and may_retry:
+                return None
+            _check(forecast, may_queue=submission.may_queue)
+
+        # 5. Save the job, the rest of its array and their first events, and wake the scheduler after the commit.
+        job, events = _save(submission, forecaster, forecast)
+
+        # 6. Admit the jobs that start, or store the promise.
+        if placements:
+            _admit(job, placements, forecast.candidate)
+        elif forecast.promise:
+            promise = replace(forecast.promise, job=job.pk, array=job.array_id)
+            promises_store(cluster_id=cluster_id, changes={job.pk: promise}, broken={})
+
+    # 7. Add the job to this process's cached plan, to spare the next forecast a query.
+    forecast_cache.plans[cluster_id].add_submitted(job, candidate.request)
+    return SubmitResult(job, None if placements else events)
+
+
+def _check(forecast: JobForecast, *, may_queue: bool) -> None:
+    if forecast.verdict == Verdict.REFUSED:
+        raise Refused(forecast.reasons[0], forecast=explain_forecast(forecast.as_json()))
+    if not (may_queue or forecast.all_start_now):
+        raise _WouldQueue
+
+
+def _save(submission: _Submission, forecaster: Forecaster, forecast: JobForecast) -> tuple[Job, list[Event]]:
+    job = build_job(forecaster.chosen)
+    job.forecast = forecast.with_notes(after=submission.notes).as_json()
+    job.reasons, job.idempotency_key, job.body_digest = job.forecast["reasons"], submission.key, submission.digest
+    first_events = [reason(EventCode.SUBMITTED, by=submission.user.username)]
+    if forecaster.overflows:
+        first_events.append(reason(EventCode.OVERFLOWED, cluster=job.cluster.name))
+    job.save()
+    ids = array_expand(first=job) if job.array_indices else [job.pk]
+    events = [event for each in first_events for event in events_record(ids, each, at=job.created_at)]
+    log_state_change(ids, State.QUEUED)
+    wake(Task.ADMIT, job.cluster_id)
+    return job, [event for event in events if event.job_id == job.pk]
+
+
+def _admit(first: Job, placements: Sequence[Placement], candidate: Candidate) -> None:
+    """Admits the job, and with more placements also the rest of its array."""
+    others = first.array_jobs.exclude(pk=first.pk).order_by("pk") if len(placements) > 1 else ()
+    admissions = [Admission(*each, candidate.policy) for each in zip([first, *others], placements, strict=True)]
+    jobs_admit(admissions=admissions, inventory=candidate.plan.inventory)
+    first.state = State.SCHEDULING
+    wake(Task.TRACK, first.cluster_id)
 
 
 def build_job(candidate: Candidate) -> Job:

@@ -14,9 +14,18 @@ from accounts.selectors import get_membership
 from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Job
 from jobs.policy import Policies
+from jobs.scheduler.commitments import load_commitments
 from jobs.scheduler.cycle import CycleResult, schedulers
-from jobs.scheduler.published import MAX_PLAN_AGE, SIMULATION, SUMMARY, CacheVersions, Published, load_published
-from jobs.scheduler.snapshot import build_queued_request, load_new_jobs
+from jobs.scheduler.published import (
+    MAX_PLAN_AGE,
+    SIMULATION,
+    SUMMARY,
+    CacheVersions,
+    Published,
+    Watermarks,
+    load_published,
+)
+from jobs.scheduler.snapshot import build_queued_request, load_new_jobs, load_released_jobs, load_reservations_digest
 from kube.labels import attempt_key
 from planning.checkpoints import SimulatedSchedule, StartEstimator
 from planning.index import NodeIndex
@@ -54,6 +63,7 @@ class SiteCache:
         self.version, self.made_at = version, time.time()
         self._projects: dict[int, CachedProject] = {}
         self._project_ids: dict[str, int] = {}
+        self._reservations: dict[int, str] = {}  # The digest of each cluster's.
 
     @cached_property
     def device_types(self) -> list[DeviceType]:
@@ -64,6 +74,11 @@ class SiteCache:
         if project is None or project.limits.has_expired:
             project = self._projects[project_id] = CachedProject(project_id)
         return project
+
+    def get_reservations_digest(self, cluster: Cluster) -> str:
+        if cluster.pk not in self._reservations:
+            self._reservations[cluster.pk] = load_reservations_digest(cluster)
+        return self._reservations[cluster.pk]
 
     def get_membership(self, user: User, name: str) -> tuple[CachedProject, Membership]:
         """Raises InvalidField if the user is not a member of a project of that name."""
@@ -126,10 +141,13 @@ class PlanCache:
         self._summaries = _Subscription(SUMMARY, Published[PlanSummary])
         self._simulations = _Subscription(SIMULATION, Published[SimulatedSchedule])
         self._inventory: tuple[object, InventorySnapshot] | None = None  # With the versions that it was read at.
+        self._summary: Published[PlanSummary] | None = None  # The view's.
         self._view: PlanView | None = None
         self._estimator: tuple[SimulatedSchedule, NodeIndex, StartEstimator] | None = None
         self._new_jobs: list[Request] = []  # Submitted after the view's summary was made.
         self._last_job = 0  # The view knows no job with a higher id.
+        self._watermarks: Watermarks = {}  # The view counts the commitments up to these.
+        self._releases: tuple[object, int] = None, 0  # The version `work` and the last event when they were looked for.
         self._histories = LRUCache[object, History](_MAX_HISTORIES)
 
     def get(self, cluster: Cluster, versions: CacheVersions, site: SiteCache) -> CurrentPlan:
@@ -141,10 +159,15 @@ class PlanCache:
             own = own or schedulers[cluster.pk].plan(cluster, versions)
             return own
 
+        def has_same_reservations(summary: Published[PlanSummary]) -> bool:
+            # A submission is admitted by this plan, so the plan must not lag behind an administrator's reservation.
+            origin = summary.origin
+            return origin.versions.site == versions.site or origin.reservations == site.get_reservations_digest(cluster)
+
         def is_usable(summary: Published[PlanSummary]) -> bool:
             # The view applies a newer inventory, but only a cycle can tell what that means for the queued jobs.
             has_queue = bool(summary.content.waiting or summary.content.steps)
-            return summary.origin.is_usable(versions, with_inventory=has_queue)
+            return summary.origin.is_usable(versions, with_inventory=has_queue) and has_same_reservations(summary)
 
         def load_estimator() -> StartEstimator | None:
             simulation = self._simulations.get(
@@ -161,24 +184,19 @@ class PlanCache:
                 cluster,
                 versions.summary,
                 is_usable=is_usable,
-                may_lag=lambda summary: summary.origin.may_lag,
+                may_lag=lambda summary: summary.origin.may_lag and has_same_reservations(summary),
                 compute=lambda: plan().summarize(),
             )
-            same_summary = self._view and self._view.summary is summary.content
-            # A new summary may have been made from a later inventory than the cached one.
-            if not (same_summary and self._inventory and self._inventory[0] == (versions.inventory, versions.site)):
-                loaded = load_inventory_snapshot(load_inventory(cluster), site.device_types)
-                self._inventory = (versions.inventory, versions.site), loaded
-            inventory = self._inventory[1]
-            view = self._update_view(summary, inventory, stale=versions.stale)
-            if versions.last_job > self._last_job:
-                requests = []
-                for job in load_new_jobs(cluster, after=self._last_job, until=versions.last_job):
-                    project = site.get_project(job.project_id)
-                    history = self.get_history(cluster, versions, project, job.work_key)
-                    requests.append(build_queued_request(job, inventory, project.limits, project.policies, history))
-                self._add_jobs(view, requests, versions.last_job)
+            view, inventory = self._update(cluster, summary, versions, site)
         return CurrentPlan(view, inventory, load_estimator, self._lock)
+
+    def catch_up(self, cluster: Cluster, versions: CacheVersions, site: SiteCache) -> CurrentPlan:
+        """Follows `get`, for a caller that holds the cluster's lock. It loads only changes, and never plans."""
+        with self._lock:
+            assert self._summary
+            view, inventory = self._update(cluster, self._summary, versions, site)
+            estimator = self._estimator and self._get_estimator(self._estimator[0], view)
+        return CurrentPlan(view, inventory, lambda: estimator, self._lock)
 
     def get_history(self, cluster: Cluster, versions: CacheVersions, project: CachedProject, work_key: str) -> History:
         """A job's own run time affects its forecast only if the queue is ordered by run time."""
@@ -194,11 +212,60 @@ class PlanCache:
         with self._lock:
             if self._view and job.pk == self._last_job + 1 and not (job.array_id or job.awaiting):
                 saved = request.replace(id=job.pk, waiting_since=job.waiting_since.timestamp())
-                self._add_jobs(self._view, [saved], job.pk)
+                self._add_jobs(self._view, [saved] if job.is_eligible else [], job.pk)
+
+    def _update(
+        self, cluster: Cluster, summary: Published[PlanSummary], versions: CacheVersions, site: SiteCache
+    ) -> tuple[PlanView, InventorySnapshot]:
+        """Applies the summary to the newest inventory, and adds what has happened since the summary was made."""
+        # A new summary may have been made from a later inventory than the cached one.
+        same_summary = self._summary is summary
+        if not (same_summary and self._inventory and self._inventory[0] == (versions.inventory, versions.site)):
+            loaded = load_inventory_snapshot(load_inventory(cluster), site.device_types)
+            self._inventory = (versions.inventory, versions.site), loaded
+        inventory = self._inventory[1]
+        view = self._update_view(summary, inventory, stale=versions.stale)
+
+        def build_request(job: Job) -> Request:
+            project = site.get_project(job.project_id)
+            history = self.get_history(cluster, versions, project, job.work_key)
+            return build_queued_request(job, inventory, project.limits, project.policies, history)
+
+        if versions.watermarks != self._watermarks:
+            self._add_commitments(view, cluster, versions, site, inventory)
+        if versions.last_job > self._last_job:
+            jobs = load_new_jobs(cluster, after=self._last_job, until=versions.last_job)
+            self._add_jobs(view, [build_request(job) for job in jobs], versions.last_job)
+        work, last_event = self._releases
+        if versions.work != work and versions.last_event > last_event:
+            released = load_released_jobs(cluster, after=last_event, until=versions.last_event)
+            known = view.queued_jobs if released else set()
+            for job in released:
+                if job.pk not in known and job.pk <= self._last_job:
+                    view.add(build_request(job))
+            self._releases = versions.work, versions.last_event
+        return view, inventory
+
+    def _add_commitments(
+        self, view: PlanView, cluster: Cluster, versions: CacheVersions, site: SiteCache, inventory: InventorySnapshot
+    ) -> None:
+        new = load_commitments(
+            cluster.pk,
+            since=self._watermarks,
+            until=versions.watermarks,
+            type_names=inventory.type_names,
+            get_policy=lambda project: site.get_project(project).policies.policy(project),
+        )
+        view.add_admissions(new.admissions)
+        for promise in new.promises:
+            view.add_promise(promise)
+        for promise in new.promises_elsewhere:
+            view.add_promise(promise, elsewhere=True)
+        self._watermarks = new.watermarks
 
     def _update_view(self, summary: Published[PlanSummary], inventory: InventorySnapshot, *, stale: bool) -> PlanView:
         old, now = self._view, time.time()
-        previous = old if old and old.summary is summary.content else None
+        previous = old if self._summary is summary else None
         if previous and previous.before.snapshot is inventory.snapshot and previous.before.stale == stale:
             previous.set_clock(now)
             return previous
@@ -210,11 +277,14 @@ class PlanCache:
             stale=stale,
             previous=previous,
         )
-        if previous is None:  # The new jobs that this summary does not know either need not be loaded again.
+        if previous is None:
+            origin, self._summary = summary.origin, summary
+            self._watermarks, self._releases = origin.watermarks, (origin.versions.work, origin.versions.last_event)
+            # The new jobs that this summary does not know either need not be loaded again.
             same_nodes = old and old.before.index.base is view.before.index.base
-            unknown = [each for each in self._new_jobs if same_nodes and each.id > summary.origin.last_job]
+            unknown = [each for each in self._new_jobs if same_nodes and each.id > origin.last_job]
             self._new_jobs = []
-            self._add_jobs(view, unknown, unknown[-1].id if unknown else summary.origin.last_job)
+            self._add_jobs(view, unknown, unknown[-1].id if unknown else origin.last_job)
         return view
 
     def _add_jobs(self, view: PlanView, requests: list[Request], last_job: int) -> None:
@@ -247,6 +317,9 @@ class ForecastCache:
 
     def get_plan(self, cluster: Cluster, versions: CacheVersions) -> CurrentPlan:
         return self.plans[cluster.pk].get(cluster, versions, self.get_site(versions))
+
+    def catch_up(self, cluster: Cluster, versions: CacheVersions) -> CurrentPlan:
+        return self.plans[cluster.pk].catch_up(cluster, versions, self.get_site(versions))
 
 
 forecast_cache = ForecastCache()

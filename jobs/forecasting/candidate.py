@@ -22,6 +22,7 @@ from jobs.spec.shares import ResolvedShare, resolve_share
 from jobs.validators import parse_indices
 from kube.quantities import format_amount
 from planning.checks import Decision
+from planning.cluster_state import Placement
 from planning.defaults import full_amounts
 from planning.forecast import Choices, Forecast, forecast, list_choices
 from planning.ordering import Ordering
@@ -69,6 +70,11 @@ class Candidate:
     def share(self) -> dict[str, Any] | None:
         return ResolvedShare(self.request.share).stored
 
+    @property
+    def size(self) -> int:
+        """The number of jobs, which is more than one for an array."""
+        return len(parse_indices(self.spec.array_indices)) if self.spec.array_indices else 1
+
     def decide(self, request: Request | None = None) -> Decision:
         with self.plan.lock:
             return self.plan.view.decide(request or self.request)
@@ -90,7 +96,9 @@ class Candidate:
         is_valid = partial(fits_shared_memory, inventory=inventory)
         with lock:
             result = forecast(self.request, view, load_estimator, self._on_other_types(), is_valid)
-        return JobForecast(**vars(result) | {"notes": (*result.notes, *self._notes())}, candidate=self)
+            placements = view.place_array(self.request, self.size) if self.size > 1 else []
+        notes = (*result.notes, *self._notes(whole_array_starts=bool(placements)))
+        return JobForecast(**vars(result) | {"notes": notes}, candidate=self, array_placements=placements)
 
     def _on_other_types(self) -> Iterator[Request]:
         """Yields the same job on each other device type that is open to the user and can run its image."""
@@ -104,15 +112,15 @@ class Candidate:
             if type_limits and share.share == request.share and not share.refusal:
                 yield request.replace(device_type=name, limits=type_limits, plugin_limit=share.plugin_limit)
 
-    def _notes(self) -> Iterator[Reason]:
+    def _notes(self, *, whole_array_starts: bool) -> Iterator[Reason]:
         if self.policy.output_volume is None:
             yield reason(RunCode.NO_OUTPUT_FOLDER)
         if self.spec.priority and self.cluster.ordering != Ordering.PRIORITY:
             yield reason(RunCode.PRIORITY_UNUSED)
         if self.spec.preemptible:
             yield reason(RunCode.MAY_BE_PREEMPTED, seconds=self.policy.policy.grace_seconds)
-        if self.spec.array_indices:
-            yield reason(RunCode.FIRST_OF_ARRAY, size=len(parse_indices(self.spec.array_indices)))
+        if self.size > 1 and not whole_array_starts:
+            yield reason(RunCode.FIRST_OF_ARRAY, size=self.size)
 
 
 def build_candidate(
@@ -187,6 +195,12 @@ def _is_compatible(other: str, asked: str, inventory: InventorySnapshot, entry: 
 @dataclass(frozen=True, kw_only=True)
 class JobForecast(Forecast):
     candidate: Candidate
+    array_placements: Sequence[Placement]  # One for each job of an array if all of them start now, and otherwise none.
+
+    @property
+    def all_start_now(self) -> bool:
+        """An array's verdict is about its first job."""
+        return self.verdict == Verdict.STARTS_NOW and (self.candidate.size == 1 or bool(self.array_placements))
 
     def with_notes(self, *, before: Sequence[Reason] = (), after: Sequence[Reason] = ()) -> "JobForecast":
         return replace(self, notes=(*before, *self.notes, *after))

@@ -1,6 +1,6 @@
 """Forecasts a job over all its project's clusters. The form, the API and submission all start at `get_forecaster`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,9 +11,11 @@ from jobs.codes import RunCode
 from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.candidate import Candidate, JobForecast, Offer, build_candidate
 from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
-from jobs.scheduler.published import CacheVersions, read_versions
+from jobs.scheduler.published import CacheVersions, read_cluster_versions, read_versions
+from jobs.scheduler.snapshot import load_blocked_projects
 from jobs.spec import JobSpec
 from planning.checks import Decision
+from planning.cluster_state import Placement
 from planning.forecast import Choices, DistributedSize, RegularChoice, largest
 from planning.reasons import Reason, Verdict, reason
 from planning.request import JobKind
@@ -62,9 +64,21 @@ class Forecaster:
         return self.chosen is not self.primary
 
     def forecast(self) -> JobForecast:
-        forecast = self.chosen.forecast()
-        note = self._note_on_clusters(forecast.verdict) if self.has_several_clusters else None
-        return forecast.with_notes(before=[note]) if note else forecast
+        return self._with_note_on_clusters(self.chosen.forecast())
+
+    def confirm(self) -> tuple[JobForecast, Sequence[Placement]]:
+        """Forecasts again in the chosen cluster, with all that is committed. The caller holds `admission_lock`.
+
+        It also returns the placements of the jobs that start: of a whole array, of the first job, or of none.
+        """
+        cluster, request = self.chosen.cluster, self.chosen.request
+        if blocked := load_blocked_projects(cluster).get(request.owner.project):  # The plan may not know it yet.
+            request = request.replace(delay=blocked)
+        plan = forecast_cache.catch_up(cluster, read_cluster_versions(cluster))
+        with plan.lock:
+            forecast = self._with_note_on_clusters(replace(self.chosen, plan=plan, request=request).forecast())
+            first = plan.view.decide(request).placement if forecast.verdict == Verdict.STARTS_NOW else None
+        return forecast, forecast.array_placements or ([first] if first else [])
 
     def resized(self, kind: JobKind, nodes: int, devices_per_node: int) -> "Forecaster":
         def resize(candidate: Candidate) -> Candidate:
@@ -114,6 +128,10 @@ class Forecaster:
         yield self.primary, self._primary_decision
         for each in self._overflow:
             yield each, each.decide(as_overflow(each.request))
+
+    def _with_note_on_clusters(self, forecast: JobForecast) -> JobForecast:
+        note = self._note_on_clusters(forecast.verdict) if self.has_several_clusters else None
+        return forecast.with_notes(before=[note]) if note else forecast
 
     def _note_on_clusters(self, verdict: Verdict) -> Reason | None:
         primary, why = self.primary, self._primary_decision.reasons

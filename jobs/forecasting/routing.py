@@ -7,7 +7,7 @@ from jobs.codes import RunCode, Trait
 from jobs.models import Volume
 from planning.checks import Decision
 from planning.reasons import Blocker, Reason, Verdict
-from planning.request import CANDIDATE_ID, Request
+from planning.request import Request
 from resources.models import Cluster
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def usable_clusters(clusters: Sequence[Cluster], volumes: Sequence[Volume]) -> l
 
 def as_overflow(request: Request) -> Request:
     """In another cluster's queue, neither a job's wait nor its priority counts."""
-    return request.replace(id=CANDIDATE_ID, waiting_since=None, priority=_LOWEST_PRIORITY)
+    return request.replace(waiting_since=None, priority=_LOWEST_PRIORITY)
 
 
 def allows_overflow(reasons: Sequence[Reason]) -> bool:

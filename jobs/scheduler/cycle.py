@@ -5,17 +5,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from django.db import transaction
 from django.db.models import QuerySet
-from more_itertools import chunked
 
 from accounts.models import Membership
 from core.tasks import Task, wake, wake_clusters
 from jobs.codes import RunCode, State
 from jobs.lifecycle.dependencies import dependencies_resolve
-from jobs.lifecycle.transitions import Admission, attempt_stop, jobs_admit, ownerless_jobs_cancel
+from jobs.lifecycle.transitions import attempt_stop, ownerless_jobs_cancel
 from jobs.models import Attempt, Job
-from jobs.policy import Policies
+from jobs.scheduler.commit import Committer, list_changes, repairs_store
 from jobs.scheduler.positions import pending_reasons_save, positions_save
 from jobs.scheduler.published import (
     SIMULATION,
@@ -27,20 +25,18 @@ from jobs.scheduler.published import (
     publish,
     read_cluster_versions,
 )
-from jobs.scheduler.snapshot import ClusterSnapshot, SnapshotReader, load_requests, load_rules
+from jobs.scheduler.snapshot import ClusterSnapshot, SnapshotReader, load_reservations_digest, load_rules
 from planning.checkpoints import SimulatedSchedule, simulate_schedule
-from planning.cluster_state import Placement
-from planning.cycle import CycleContext, CyclePlan, CycleState, plan_cycle
+from planning.cycle import CycleContext, CyclePlan, plan_cycle
 from planning.index import may_have_more_devices
 from planning.published import PlanSummary, summarize
 from planning.quota import Owner
 from planning.reasons import reason
-from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
-from resources.models import Cluster, Inventory
+from resources.models import Cluster
 from resources.snapshot import load_inventory, load_inventory_snapshot
 
-COMMIT_BATCH_SIZE = 50
+_SNAPSHOT_VERSIONS = ("site", "work", "inventory", "stale")
 
 # The least time between two runs, as a multiple of the last run's CPU time. `allowed_lag` caps it.
 _INTERVAL_WHILE_CHANGING, _INTERVAL_WHILE_QUIET = 4, 20
@@ -106,10 +102,8 @@ class ClusterScheduler:
         version = publish(cluster, SUMMARY, result.summarize())
         self._last_cycle = _Run(result, version, time.time(), time.thread_time() - began)
 
-        # 5. Admit the jobs that start. Each is decided again under locks, since the snapshot may be out of date.
-        starting = [(request.id, decision.placement) for request, decision in decisions if decision.placement]
-        for batch in chunked(starting, COMMIT_BATCH_SIZE):
-            self.commit(cluster, dict(batch))
+        # 5. Admit the jobs that start, and store the promises. Each is checked again under locks.
+        self.commit(result)
 
         # 6. Stop the preempted jobs. The jobs that need their nodes start in a later cycle.
         victims = {job.id for _, decision in decisions if decision.preemption for job in decision.preemption.victims}
@@ -137,32 +131,25 @@ class ClusterScheduler:
     def plan(self, cluster: Cluster, versions: CacheVersions) -> CycleResult:
         """Plans a cycle without writing anything."""
         cluster = Cluster.objects.get(pk=cluster.pk)  # The caller's copy may be older than the versions.
+        reservations = load_reservations_digest(cluster)
         snapshot, queue = self.reader.read_with_queue(cluster, versions)
         plan = plan_cycle(snapshot.state, queue, CycleContext(snapshot.state, load_rules(cluster, snapshot.state)))
         last_job = max([versions.last_job, *(request.id for request in queue), *snapshot.admitted_jobs])
-        origin = Origin(versions, time.time(), len(queue) + len(snapshot.admitted_jobs), last_job)
+        jobs = len(queue) + len(snapshot.admitted_jobs)
+        origin = Origin(versions, time.time(), jobs, last_job, snapshot.watermarks, reservations)
         return CycleResult(cluster, origin, snapshot, plan)
 
-    @transaction.atomic
-    def commit(self, cluster: Cluster, placements: dict[int, Placement]) -> None:
-        """Admits each of these jobs that is still queued and still fits its quota and its planned nodes."""
-        # Everything that takes these locks takes them in this order: the cluster, the projects, the jobs.
-        Inventory.objects.select_for_update().get(cluster=cluster)
-        projects_lock(set(Job.objects.filter(pk__in=placements).values_list("project_id", flat=True)))
-        rows = Job.objects.select_for_update().filter(pk__in=placements, cluster=cluster).eligible()
-        locked = {job.pk: job for job in rows.prefetch_related("device_type").order_by("pk")}
-        jobs = [locked[pk] for pk in placements if pk in locked]
-
-        snapshot, policies = self.reader.read(cluster), Policies({job.owner for job in jobs})
-        # The queue's order and the reservations are left out, because the plan has applied them in choosing the nodes.
-        state = CycleState(snapshot.state, CycleContext(snapshot.state))
-        admissions = []
-        for job, request in zip(jobs, load_requests(jobs, snapshot.inventory, policies), strict=True):
-            if placement := state.decide(request, planned=placements[job.pk].pods).placement:
-                admissions.append(Admission(job, placement, policies.effective(job, job.owner)))
-                state.admit(request, placement)
-        jobs_admit(admissions=admissions, inventory=snapshot.inventory)
-        wake(Task.TRACK, cluster.pk)
+    def commit(self, result: CycleResult) -> None:
+        """Stores the repaired promises, and then the plan's starts and promises in queue order."""
+        cluster, snapshot, plan = result.cluster, result.snapshot, result.plan
+        repairs_store(cluster=cluster, plan=plan, revision=snapshot.watermarks[cluster.pk].promises)
+        if not (changes := list_changes(plan)):
+            return
+        # The committer finds new admissions and promises by itself. Any other change takes a new snapshot.
+        planned, now = result.origin.versions, read_cluster_versions(cluster)
+        if plan.repairs or any(getattr(planned, name) != getattr(now, name) for name in _SNAPSHOT_VERSIONS):
+            snapshot = self.reader.read(cluster, now)
+        Committer(cluster, snapshot).commit_all(changes)
 
     def _can_skip_cycle(self, cluster: Cluster, versions: CacheVersions) -> bool:
         """A cycle is needed if jobs or settings have changed, devices have come free, or the last plan is old."""

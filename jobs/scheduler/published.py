@@ -5,6 +5,7 @@ import secrets
 import socket
 import time
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC
 from typing import Generic, NamedTuple, TypeVar
@@ -27,10 +28,23 @@ _VERSIONS_QUERY = f"""SELECT c.id,
     (SELECT token FROM resources_stamp WHERE topic = '{Topic.SITE}'),
     (SELECT token FROM resources_stamp WHERE topic = '{Topic.WORK}'),
     (SELECT MAX(id) FROM jobs_job),
+    (SELECT MAX(id) FROM jobs_event),
     (SELECT version FROM jobs_publication WHERE cluster_id = c.id AND kind = '{SUMMARY}'),
     (SELECT version FROM jobs_publication WHERE cluster_id = c.id AND kind = '{SIMULATION}'),
-    i.version, i.collected_at
+    i.version, i.collected_at,
+    (SELECT id FROM quotas_allocation WHERE cluster_id = c.id ORDER BY id DESC LIMIT 1),
+    (SELECT revision FROM jobs_promiserevision WHERE cluster_id = c.id)
 FROM resources_cluster c LEFT JOIN resources_inventory i ON i.cluster_id = c.id"""
+
+
+class Watermark(NamedTuple):
+    """How far one cluster's commitments go. Both numbers grow only under that cluster's lock."""
+
+    allocation: int = 0  # The id of the newest.
+    promises: int = 0  # Their revision.
+
+
+Watermarks = Mapping[int, Watermark]  # By cluster.
 
 
 class CacheVersions(NamedTuple):
@@ -44,6 +58,8 @@ class CacheVersions(NamedTuple):
     summary: str | None = None
     simulation: str | None = None
     process: tuple[str, int] = ("", 0)  # The host and the id of the process that read these.
+    last_event: int = 0
+    watermarks: Watermarks = {}  # Those of all clusters, which share the projects' quotas.
 
     def same_jobs_and_settings(self, other: "CacheVersions") -> bool:
         parts = 2 if self.process == other.process else 1  # Two processes' counts of writes cannot be compared.
@@ -59,10 +75,13 @@ def read_versions() -> dict[int, CacheVersions]:
         cursor.execute(_VERSIONS_QUERY)
         rows = cursor.fetchall()
     versions = {}
-    for cluster, site, work, last_job, summary, simulation, inventory, collected_at in rows:
+    watermarks = {cluster: Watermark(allocation or 0, promises or 0) for cluster, *_, allocation, promises in rows}
+    for cluster, site, work, last_job, last_event, summary, simulation, inventory, collected_at, *_ in rows:
         stale = Inventory.is_stale(collected_at and collected_at.replace(tzinfo=UTC))
         topics = (site, site_writes), (work, work_writes)
-        versions[cluster] = CacheVersions(*topics, last_job or 0, inventory, stale, summary, simulation, process)
+        versions[cluster] = CacheVersions(
+            *topics, last_job or 0, inventory, stale, summary, simulation, process, last_event or 0, watermarks
+        )
     return versions
 
 
@@ -86,6 +105,8 @@ class Origin:
     made_at: float
     jobs: int  # Queued and admitted.
     last_job: int  # The plan knows no job with a higher id.
+    watermarks: Watermarks  # The plan counts all the commitments up to these, and no later admission.
+    reservations: str  # The digest of the administrators' reservations.
 
     @property
     def age(self) -> float:

@@ -1,5 +1,6 @@
 """Reads what the planner needs from the database: the queue, the admitted jobs, quota in use and the queue's rules."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +14,12 @@ from django.utils import timezone
 from more_itertools import chunked
 
 from accounts.models import Project
-from jobs.codes import RunCode, State
+from jobs.codes import EventCode, RunCode
+from jobs.lifecycle.promises import load_promises
 from jobs.lifecycle.run_history import load_run_histories
-from jobs.models import Attempt, Job, ProjectPolicy
+from jobs.models import Attempt, Event, Job, ProjectPolicy, StartPromise
 from jobs.policy import Policies
-from jobs.scheduler.published import CacheVersions, allowed_lag
+from jobs.scheduler.published import CacheVersions, Watermark, Watermarks, allowed_lag, read_cluster_versions
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
 from planning.cluster_state import AdmittedJob, ClusterState
@@ -34,6 +36,7 @@ from planning.snapshot import Amounts
 from quotas.allocations import load_past_use, load_usage
 from quotas.models import QuotaRaise
 from quotas.selectors import QuotaLimits
+from reservations.models import Reservation
 from reservations.selectors import load_reservations
 from resources.models import Cluster
 from resources.pause import pause_cause
@@ -45,6 +48,7 @@ T = TypeVar("T")
 _BATCH_SIZE = 2000
 _MAX_CACHE_SECONDS = 60  # A finished run can take this long to affect other jobs' estimates.
 _CLOCK_SKEW = timedelta(seconds=5)  # Between the hosts of the reconciler and the collector.
+_BECOMING_ELIGIBLE = (EventCode.RELEASED, EventCode.DEPENDENCIES_MET, EventCode.OVERFLOWED, EventCode.RETURNED)
 _UNPLANNED_COLUMNS = (
     *("name", "command", "env", "forecast", "reasons", "dependencies"),
     *("idempotency_key", "body_digest", "created_at"),
@@ -63,6 +67,7 @@ class ClusterSnapshot:
     inventory: InventorySnapshot
     state: ClusterState
     admitted_jobs: frozenset[int]  # The ids of the jobs with an open attempt.
+    watermarks: Watermarks  # `state` counts all the commitments up to these, and no later admission.
     # Besides the inventory, `state` counts these two.
     assumed: Sequence[AssumedPods]
     unreported: Sequence[PodAssignment]
@@ -92,15 +97,21 @@ class SnapshotReader:
     def read_with_queue(self, cluster: Cluster, versions: CacheVersions) -> tuple[ClusterSnapshot, list[Request]]:
         """The queue is read first. A job that is admitted meanwhile is then in both, and is dropped from the queue."""
         jobs = self._queued_rows.read(Job.objects.filter(cluster=cluster).eligible().defer(*_UNPLANNED_COLUMNS))
-        snapshot = self.read(cluster)
+        snapshot = self.read(cluster, versions)
         jobs = [job for job in jobs if job.id not in snapshot.admitted_jobs]
         return snapshot, self._build_requests(jobs, snapshot.inventory, versions) if jobs else []
 
-    def read(self, cluster: Cluster) -> ClusterSnapshot:
+    def read(self, cluster: Cluster, versions: CacheVersions | None = None) -> ClusterSnapshot:
         """Needs no lock. Each query is at least as new as the one before, so a job that moves on is counted once."""
+        watermarks = dict((versions or read_cluster_versions(cluster)).watermarks)
+        promises = load_promises(StartPromise.objects.all())
         attempts = self._attempt_rows.read(_attempts(cluster).filter(ended_at=None))
-        newest = max((attempt.allocation_id for attempt in attempts), default=0)
-        usage = load_usage(leave_out=Q(cluster=cluster, pk__gt=newest))
+        admitted_jobs = frozenset(each.job_id for each in attempts)
+        promises = [(where, each) for where, each in promises if each.job not in admitted_jobs]
+        newest, revision = watermarks.get(cluster.pk, Watermark())
+        watermarks[cluster.pk] = Watermark(max([newest, *(each.allocation_id for each in attempts)]), revision)
+        later = [Q(cluster=pk, pk__gt=watermark.allocation) for pk, watermark in watermarks.items()]
+        usage = load_usage(leave_out=Q(*later, _connector=Q.OR))
         inventory_row = load_inventory(cluster)
         inventory, collected_at = load_inventory_snapshot(inventory_row), inventory_row.collected_at
         now, index = timezone.now(), get_index(inventory.snapshot)
@@ -149,10 +160,12 @@ class SnapshotReader:
             admitted=admitted,
             unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
             stale=inventory_row.stale,
-            blocked_projects=_load_blocked_projects(cluster),
+            blocked_projects=load_blocked_projects(cluster),
+            promises=[each for where, each in promises if where == cluster.pk],
+            promises_elsewhere=[each for where, each in promises if where != cluster.pk],
         )
         state.admitted_by_array.update(_count_array_jobs_elsewhere(cluster))
-        return ClusterSnapshot(inventory, state, frozenset(each.job_id for each in attempts), assumed, unreported)
+        return ClusterSnapshot(inventory, state, admitted_jobs, watermarks, assumed, unreported)
 
     def _build_requests(self, jobs: list[Job], inventory: InventorySnapshot, versions: CacheVersions) -> list[Request]:
         # No version changes when a quota increase expires.
@@ -243,7 +256,7 @@ def _largest_device_need(attempt: Attempt) -> int:
     return max((int(amount) for name, amount in needs.items() if is_synthetic(name)), default=0)
 
 
-def _load_blocked_projects(cluster: Cluster) -> dict[int, Reason]:
+def load_blocked_projects(cluster: Cluster) -> dict[int, Reason]:
     if pause_cause():
         return dict.fromkeys(Project.objects.values_list("pk", flat=True), reason(RunCode.SITE_PAUSED))
     return {project: Reason(**why) for project, why in cluster.admission_blocks.values_list("project_id", "reason")}
@@ -265,16 +278,32 @@ def load_rules(cluster: Cluster, state: ClusterState) -> QueueRules:
     return QueueRules(ordering, cluster.max_wait_seconds, weights, past, load_reservations(cluster, now))
 
 
+def load_reservations_digest(cluster: Cluster) -> str:
+    """Returns a value that changes with each change to the administrators' reservations in the cluster."""
+    rows = list(Reservation.objects.filter(cluster=cluster).order_by("pk").values_list())
+    return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+
 def load_weights() -> dict[int, int]:
     return dict(ProjectPolicy.objects.values_list("project_id", "weight"))
 
 
 def load_new_jobs(cluster: Cluster, *, after: int, until: int) -> list[Job]:
-    """Returns the jobs between these ids that are eligible or already admitted."""
+    """Returns the eligible jobs between these ids."""
+    return _only_eligible(Job.objects.filter(pk__gt=after, pk__lte=until), cluster)
+
+
+def load_released_jobs(cluster: Cluster, *, after: int, until: int) -> list[Job]:
+    """Returns the older jobs that the events between these ids have made eligible here, such as by ending a hold."""
+    events = Event.objects.filter(pk__gt=after, pk__lte=until, code__in=_BECOMING_ELIGIBLE).order_by()
+    batches = chunked(sorted(set(events.values_list("job", flat=True))), _BATCH_SIZE)
+    return [job for ids in batches for job in _only_eligible(Job.objects.filter(pk__in=ids), cluster)]
+
+
+def _only_eligible(by_id: QuerySet[Job], cluster: Cluster) -> list[Job]:
     # The query filters by id alone. Given a state too, the database might scan the whole queue.
-    jobs = Job.objects.filter(pk__gt=after, pk__lte=until).defer(*_UNPLANNED_COLUMNS).order_by("pk")
-    here = (job for job in jobs if job.cluster_id == cluster.pk and not job.finished)
-    return [job for job in here if job.is_eligible or job.state != State.QUEUED]
+    jobs = by_id.defer(*_UNPLANNED_COLUMNS).order_by("pk")
+    return [job for job in jobs if job.cluster_id == cluster.pk and job.is_eligible]
 
 
 def load_requests(jobs: Sequence[Job], inventory: InventorySnapshot, policies: Policies | None = None) -> list[Request]:

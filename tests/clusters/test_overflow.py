@@ -75,7 +75,8 @@ def test_an_overflow_job_does_not_overtake_the_other_clusters_own_jobs(lab, east
 
 def test_a_job_that_lost_the_room_it_was_sent_for_waits_in_the_primary_cluster(lab, east):
     vacate(east)
-    job_id = lab.submit(8)
+    job_id = lab.enqueue(8)
+    jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_primary=False)
     east.load(pod("q", "b", gpu=1))
     plan(lab, east)
     assert states_and_clusters(job_id) == [("queued", "main")]
@@ -153,11 +154,12 @@ def test_a_job_that_waits_where_its_volume_no_longer_is_returns_to_the_primary_c
 
 def test_a_plan_is_void_once_its_job_has_moved(lab, east):
     vacate(lab)
-    job_id = lab.submit()
+    job_id = lab.enqueue()
     scheduler = ClusterScheduler()
-    ((_, decision),) = scheduler.plan(lab.cluster, read_cluster_versions(lab.cluster)).plan.decisions
+    result = scheduler.plan(lab.cluster, read_cluster_versions(lab.cluster))
+    assert result.plan.decisions[0][1].placement
     jobs_move(ids=[job_id], origin=lab.cluster, to=east.cluster, is_primary=False)
-    scheduler.commit(lab.cluster, {job_id: decision.placement})
+    scheduler.commit(result)
     assert states_and_clusters(job_id) == [("queued", "east")]
 
 
@@ -231,7 +233,8 @@ def test_an_overflow_cluster_publishes_again_so_that_its_node_is_not_offered_twi
 def test_a_job_stored_just_as_its_project_left_the_cluster_returns_and_delays_no_other(lab, east):
     let_speech_use_only(east)
     vacate(east)
-    misplaced, theirs = lab.submit(4), lab.submit(4, user="outsider", project="speech")
+    misplaced, theirs = lab.enqueue(4), lab.enqueue(4, user="outsider", project="speech")
+    jobs_move(ids=[misplaced], origin=lab.cluster, to=east.cluster, is_primary=False)
     lab.project.cluster_links.filter(cluster=east.cluster).delete()
     east.work("admit")
     assert states_and_clusters(misplaced, theirs) == [("queued", "main"), ("scheduling", "east")]

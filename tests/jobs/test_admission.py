@@ -63,7 +63,7 @@ def test_external_waiting_pod_groups_are_jobs_ahead(lab):
 def test_schedulers_that_race_never_exceed_the_quota(lab):
     lab.load(node("a"), node("b"), limit=5)
     for _ in range(12):
-        lab.submit()
+        lab.enqueue()
     at_once(*[lambda: lab.work("admit")] * 6)
     assert (Allocation.objects.count(), Job.objects.filter(state="scheduling").count()) == (5, 5)
 

@@ -4,7 +4,7 @@ from django.core.management import call_command
 from accounts.models import Membership, User
 from jobs.models import Job
 from tests.support.cluster_objects import node, pod
-from tests.support.lab import codes, job_body
+from tests.support.lab import codes, job_body, stale_inventories
 
 
 @pytest.fixture(autouse=True)
@@ -126,7 +126,8 @@ def test_an_idempotency_key_gives_one_job_for_each_user(lab):
 
 def test_an_idempotency_key_with_another_job_is_refused_even_after_a_correction(lab):
     key = {"Idempotency-Key": "once"}
-    first = lab.post("/jobs", job_body(env={"A": "1", "HF_TOKEN": "one"}), **key).json()["id"]
+    with stale_inventories():
+        first = lab.post("/jobs", job_body(env={"A": "1", "HF_TOKEN": "one"}), **key).json()["id"]
     lab.client().patch(f"/api/v1/jobs/{first}", {"command": "true"})
 
     same = job_body(env={"HF_TOKEN": "one", "A": "1"}, retries=0)
@@ -149,8 +150,8 @@ def test_who_may_read_and_cancel(lab, user, read, cancel):
 
 
 def test_the_list_is_paged_newest_first_and_filtered(lab, django_assert_num_queries):
-    ids = [lab.submit(user=user) for user in ("owner", "teammate", "owner")]
-    with django_assert_num_queries(4):  # The token, the caller's projects, the page, and queue positions.
+    ids = [lab.enqueue(user=user) for user in ("owner", "teammate", "owner")]
+    with django_assert_num_queries(5):  # The token, the projects, the page, queue positions and promises.
         first = lab.get("/jobs", limit=2).json()
     rest = lab.client().get(first["next"]).json()
     assert ([job["id"] for job in first["results"] + rest["results"]], rest["next"]) == (ids[::-1], None)

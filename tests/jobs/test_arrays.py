@@ -81,7 +81,7 @@ def test_a_large_one_is_stored_once_and_in_few_queries(lab, one_node, django_ass
     with django_assert_max_num_queries(110):  # SQLite takes some twenty rows in one.
         first = lab.post("/jobs", body, **key).json()
     assert (lab.post("/jobs", body, **key).json()["id"], Job.objects.count()) == (first["id"], 1000)
-    assert first["array"] == {"id": first["id"], "size": 1000, "states": {"queued": 1000}}
+    assert first["array"] == {"id": first["id"], "size": 1000, "states": {"queued": 999, "scheduling": 1}}
 
 
 def test_a_cap_needs_indices(lab, one_node):
@@ -129,7 +129,7 @@ def test_a_correction_reaches_every_queued_job_of_the_array(lab, one_node):
 
 @pytest.mark.parametrize(("box", "expected"), [({"array": "on"}, ["new"] * 3), ({}, ["old", "new", "old"])])
 def test_the_page_corrects_the_array_or_one_job(lab, one_node, client, box, expected):
-    array = lab.submit(arrayIndices="0-2", command="old")
+    array = lab.enqueue(arrayIndices="0-2", command="old")
     client.force_login(lab.user())
     assert 'name="array" checked' in client.get(f"/jobs/{array + 1}/correct").text
     client.post(f"/jobs/{array + 1}/correct", {"image": "busybox", "command": "new", **box})

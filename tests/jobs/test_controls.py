@@ -94,7 +94,7 @@ def test_only_the_owner_corrects_and_only_while_queued(lab):
 def test_a_bad_correction_changes_nothing(lab, change):
     Image.objects.create(reference="busybox")
     ProjectPolicy.objects.create(project=lab.project, catalogue_only=True)
-    job_id = lab.submit()
+    job_id = lab.enqueue()
     before = lab.job(job_id)
     assert [error["field"] for error in correct(lab, job_id, **change).json()["errors"]] == list(change)
     assert lab.job(job_id) == before
@@ -106,7 +106,7 @@ def test_a_clone_has_every_field_of_the_original_and_belongs_to_the_caller(lab):
     original = lab.post("/jobs", body).json()["id"]
     lab.post(f"/jobs/{original}/cancel")
     clone = lab.post(f"/jobs/{original}/clone", user="teammate").json()
-    assert ({key: clone[key] for key in body}, clone["user"], clone["state"]) == (body, "teammate", "queued")
+    assert ({key: clone[key] for key in body}, clone["user"], clone["state"]) == (body, "teammate", "scheduling")
 
 
 def test_a_clone_takes_changes_and_is_checked_like_any_job(lab):

@@ -1,6 +1,7 @@
 """Forecasts on a busy cluster, where the published plan may be older than the inventory and the queue."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
 from django.db import connection
@@ -50,13 +51,14 @@ def test_requests_make_few_queries_however_long_the_queue(busy, settings, monkey
     # Queued jobs are counted once many ids have been given out, and on MariaDB earlier tests' ids stay given out.
     settings.BERTH_QUEUED_JOBS_PER_USER = 10**12
     monkeypatch.setattr(submit, "queued_limit", submit.QueuedLimit())
-    busy.submit()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.
+    waiting = partial(busy.submit, 8, deviceType="V100")
+    waiting()  # MariaDB leaves a gap in the ids after an array, and a gap is looked into once.
     busy.forecast(8, 2)
 
     asking = (lambda: busy.forecast(8, 2), lambda: busy.get("/choices", project="vision", deviceType="T4"))
 
-    # The token and the cache versions, and for a submission also its row and its event.
-    assert [count_queries(request) for request in (*asking, busy.submit, busy.submit)] == [2, 2, 4, 4]
+    # The token and the cache versions, and for a job that waits also its row and its event.
+    assert [count_queries(request) for request in (*asking, waiting, waiting)] == [2, 2, 4, 4]
 
 
 def test_a_small_cluster_answers_from_the_published_plan_too(lab, plans):
@@ -134,7 +136,7 @@ def test_two_people_are_not_offered_one_node(busy, plans, in_another_process):
     busy.submit(8)
     if in_another_process:
         forecast_cache.plans.clear()
-    assert (codes(busy.forecast(8, user="teammate")), plans) == (["jobs_ahead", "devices_busy"], [])
+    assert (codes(busy.forecast(8, user="teammate")), plans) == (["devices_busy"], [])
     busy.work("admit")
     assert busy.forecast(8, user="teammate")["verdict"] == "will_queue"
 
@@ -223,7 +225,7 @@ def test_a_cached_job_is_read_again_when_it_changes(busy):
 
 def test_a_job_that_is_committed_after_one_with_a_higher_id_brings_a_cycle(busy, monkeypatch):
     monkeypatch.setattr(cycle, "_INTERVAL_WHILE_QUIET", 10**6)
-    early = busy.submit(1)
+    early = busy.enqueue(1)
     busy.submit(8, 2, timeLimitSeconds=600)
     late = Job.objects.get(pk=early)
     Job.objects.filter(pk=early).delete()
@@ -237,7 +239,7 @@ def test_the_query_and_the_property_agree_on_which_jobs_are_eligible(lab):
     lab.load(node("a"))
     hour, now = timedelta(hours=1), timezone.now()
     changes = [{}, {"not_before": now - hour}, {"not_before": now + hour}, {"held": True}, {"awaiting": True}]
-    ids = [lab.submit() for _ in range(6)]
+    ids = [lab.enqueue() for _ in range(6)]
     for pk, change in zip(ids, [*changes, {"state": "running"}], strict=True):
         Job.objects.filter(pk=pk).update(priority=0, **change)
     jobs = Job.objects.order_by("pk")

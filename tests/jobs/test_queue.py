@@ -48,7 +48,7 @@ def test_an_estimate_learns_from_similar_jobs_that_succeeded(lab):
     Attempt.objects.filter(job=first).update(started_at=timezone.now() - timedelta(hours=2))
     lab.run_until(first, "succeeded")
     lab.collect()
-    again = lab.submit(8, command="sleep 1")
+    again = lab.enqueue(8, command="sleep 1")
     assert seconds_until(lab.forecast(8)) == pytest.approx(7200, abs=120)
     assert lab.forecast(8)["estimateBasis"]["code"] == "past_runs"
     lab.client().patch(f"/api/v1/jobs/{again}", {"command": "something else"})

@@ -16,7 +16,7 @@ from jobs.manifests.names import HELPER_CONTAINER, USER_ID_CONTAINER
 from jobs.models import Job
 from jobs.restore.heartbeat import heartbeat_send
 from quotas.models import MemberQuota, ProjectCluster, ProjectQuota
-from resources.models import Cluster, DeviceType, Heartbeat, TaskState
+from resources.models import Cluster, DeviceType, Heartbeat, Inventory, TaskState
 from runner.execution import run_task
 from runner.registry import TASKS, periodic_tasks
 from sandbox import ApiError, FakeRuntime, Sandbox, Scripted
@@ -159,6 +159,11 @@ class Lab:
         assert reply.status_code == 201, reply.json()
         return reply.json()["id"]
 
+    def enqueue(self, devices=1, nodes=1, **fields):
+        """Submits a job that stays queued until the next cycle, even if there is room for it."""
+        with stale_inventories():
+            return self.submit(devices, nodes, **fields)
+
     def job(self, job_id):
         return self.get(f"/jobs/{job_id}", "admin").json()
 
@@ -243,6 +248,18 @@ def _empty_cluster(api):
         api.delete(f"{QUEUES}/{item['metadata']['name']}")
     for item in api.list("/api/v1/nodes"):
         api.delete(f"/api/v1/nodes/{item['metadata']['name']}")
+
+
+@contextmanager
+def stale_inventories():
+    """A job that is submitted meanwhile gets the verdict `unknown`, and is not admitted."""
+    collected = dict(Inventory.objects.values_list("pk", "collected_at"))
+    Inventory.objects.update(collected_at=None)
+    try:
+        yield
+    finally:
+        for pk, collected_at in collected.items():
+            Inventory.objects.filter(pk=pk).update(collected_at=collected_at)
 
 
 def later(seconds):

@@ -177,5 +177,6 @@ def _render_page(request: PageRequest, context: dict[str, Any]) -> HttpResponse:
 def _submit(user: User, spec: JobSpec, draft: Draft) -> Job:
     # The key includes the job, so a user who goes back and changes the form gets a new job.
     key = hashlib.sha256(f"{draft.key}:{spec!r}".encode()).hexdigest()
-    was_warned = draft.get("seenVerdict") == Verdict.WILL_QUEUE
+    seen = draft.get("seenVerdict")
+    was_warned = seen in (Verdict.WILL_QUEUE, Verdict.UNKNOWN) or bool(seen and draft.get("seenPartOfArray"))
     return job_submit(user=user, spec=spec, idempotency_key=key, may_queue=was_warned).job

@@ -152,7 +152,8 @@ def _dry_run(client: Client, body: dict[str, Any], imported: Imported, *, may_qu
         terminal.show(f"{body['name']}: {size}, {body['project']}", *messages.verdict(forecast))
     if forecast.verdict == "refused":
         return ExitCode.REFUSED
-    return ExitCode.NOT_NOW if forecast.verdict == "will_queue" and not may_queue else 0
+    waits = forecast.verdict != "starts_now" or any(note.code == "first_of_array" for note in forecast.notes)
+    return ExitCode.NOT_NOW if waits and not may_queue else 0
 
 
 def _submit_job(client: Client, body: dict[str, Any], *, may_queue: bool, key: str) -> Job:
@@ -175,7 +176,7 @@ def _submit_job(client: Client, body: dict[str, Any], *, may_queue: bool, key: s
         terminal.say(_("Submitted job %(id)s: %(size)s in %(project)s.") % values)
     if private := job.raw.get("privateVariables"):
         terminal.say(_("Encrypted, and hidden from your teammates: %(names)s.") % {"names": ", ".join(private)})
-    if job.forecast and job.state == "queued":
+    if job.forecast and job.state == ("scheduling" if job.forecast.verdict == "starts_now" else "queued"):
         terminal.say(*messages.verdict(job.forecast))
     return job
 

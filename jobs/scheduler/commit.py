@@ -1,0 +1,111 @@
+"""Writes a plan's decisions to the database. Each is checked again under locks, since the plan may be out of date."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from django.db import transaction
+from more_itertools import chunked, constrained_batches
+
+from core.tasks import Task, wake
+from jobs.lifecycle.promises import promises_store
+from jobs.lifecycle.transitions import JOBS_PER_TRANSACTION, Admission, jobs_admit
+from jobs.models import Job, StartPromise
+from jobs.policy import Policies
+from jobs.scheduler.commitments import admission_lock, load_commitments
+from jobs.scheduler.published import read_cluster_versions
+from jobs.scheduler.snapshot import ClusterSnapshot, load_requests
+from planning.cluster_state import Placement, Promise
+from planning.cycle import CycleContext, CyclePlan, CycleState
+from resources.models import Cluster
+
+ADMISSIONS_PER_TRANSACTION = 50
+
+Change = Placement | Promise  # The job starts on these nodes, or gets this promise.
+
+
+def list_changes(plan: CyclePlan) -> dict[int, Change]:
+    """Returns what the plan changes, by job. The order matters, because a change may use room that an earlier freed."""
+    starts = {request.id: decision.placement for request, decision in plan.decisions if decision.placement}
+    return {step.request.id: change for step in plan.steps if (change := starts.get(step.request.id) or step.promise)}
+
+
+def repairs_store(*, cluster: Cluster, plan: CyclePlan, revision: int) -> None:
+    """Replaces the promises that no longer fit. `revision` is the one that the plan was made from."""
+    for ids in chunked(plan.repairs, JOBS_PER_TRANSACTION):
+        with transaction.atomic():
+            # A promise that has been moved or removed since then is left to the next cycle.
+            unchanged = StartPromise.objects.filter(job__in=_lock_eligible(cluster, ids), revision__lte=revision)
+            changes = {pk: plan.repairs[pk] for pk in unchanged.values_list("job", flat=True)}
+            broken = {pk: why for pk, why in plan.broken.items() if pk in changes}
+            promises_store(cluster_id=cluster.pk, changes=changes, broken=broken)
+
+
+class Committer:
+    """Admits jobs and stores promises in short transactions. It reads only what others have committed meanwhile."""
+
+    def __init__(self, cluster: Cluster, snapshot: ClusterSnapshot) -> None:
+        self.cluster, self._inventory, self._watermarks = cluster, snapshot.inventory, snapshot.watermarks
+        # The queue's order and the reservations are left out, because the plan has applied them in choosing the nodes.
+        self._state = CycleState(snapshot.state, CycleContext(snapshot.state))
+        self._promised = {job: promise.latest for job, promise in snapshot.state.promises.items()}
+        self._get_policy = cache(lambda project: Policies([], projects=[project]).policy(project))
+
+    def commit_all(self, changes: Mapping[int, Change]) -> None:
+        def effort(change: tuple[int, Change]) -> int:
+            return 1 if isinstance(change[1], Promise) else JOBS_PER_TRANSACTION // ADMISSIONS_PER_TRANSACTION
+
+        for batch in constrained_batches(changes.items(), JOBS_PER_TRANSACTION, get_len=effort):
+            self.commit(dict(batch))
+
+    @transaction.atomic
+    def commit(self, changes: Mapping[int, Change]) -> None:
+        """Makes each change whose job is still eligible, and for which the nodes and the quota are still free."""
+        cluster, state = self.cluster, self._state
+        eligible = set(_lock_eligible(cluster, list(changes)))
+        self._catch_up()
+
+        starting = [pk for pk, change in changes.items() if pk in eligible and isinstance(change, Placement)]
+        jobs = Job.objects.prefetch_related("device_type").in_bulk(starting)
+        policies = Policies({job.owner for job in jobs.values()})
+        requests = {each.id: each for each in load_requests(list(jobs.values()), self._inventory, policies)}
+        admissions, promises = [], {}
+        for pk, change in changes.items():
+            if pk not in eligible:
+                continue
+            if isinstance(change, Promise):
+                # Another process may have promised an earlier start since the plan was made.
+                if change.latest <= self._promised.get(pk, change.latest) and state.confirm(change):
+                    promises[pk], self._promised[pk] = change, change.latest
+            elif placement := state.decide(requests[pk], planned=change.pods).placement:
+                admissions.append(Admission(jobs[pk], placement, policies.effective(jobs[pk], jobs[pk].owner)))
+                state.admit(requests[pk], placement)
+
+        promises_store(cluster_id=cluster.pk, changes=promises, broken={})
+        if admissions:
+            jobs_admit(admissions=admissions, inventory=self._inventory)
+            wake(Task.TRACK, cluster.pk)
+        self._watermarks = {**self._watermarks, cluster.pk: read_cluster_versions(cluster).watermarks[cluster.pk]}
+
+    def _catch_up(self) -> None:
+        new = load_commitments(
+            self.cluster.pk,
+            since=self._watermarks,
+            until=read_cluster_versions(self.cluster).watermarks,
+            type_names=self._inventory.type_names,
+            get_policy=self._get_policy,
+        )
+        self._watermarks = new.watermarks
+        for request, _attempt, placement in new.admissions:
+            self._state.admit(request, placement)
+        for promise in new.promises:
+            self._state.book(promise)
+            self._promised[promise.job] = promise.latest
+        for promise in new.promises_elsewhere:
+            self._state.book(promise, elsewhere=True)
+
+
+def _lock_eligible(cluster: Cluster, ids: list[int]) -> list[int]:
+    """Takes the locks of the cluster, the projects and the jobs. Returns the jobs that are still eligible here."""
+    jobs = Job.objects.filter(pk__in=ids)
+    admission_lock(cluster_id=cluster.pk, project_ids=set(jobs.values_list("project_id", flat=True)))
+    return jobs.filter(cluster=cluster).eligible().locked_ids()

@@ -1,0 +1,86 @@
+"""Reads the admissions and promises that were committed after a snapshot was read, which brings it up to date.
+
+Both are written only under their cluster's lock, with numbers that grow. A reader that holds the locks of a cluster and
+of a project therefore misses nothing that takes that cluster's nodes or that project's quota.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from jobs.lifecycle.promises import load_promises
+from jobs.models import Attempt, ProjectPolicy, StartPromise
+from jobs.scheduler.published import Watermark, Watermarks
+from planning.cluster_state import Placement, Promise
+from planning.free_resources import PodAssignment
+from planning.published import CommittedAdmission
+from planning.request import Request
+from quotas.allocations import projects_lock
+from resources.models import Inventory
+
+_COLUMNS = (
+    *("number", "assignments", "time_limit_seconds", "ended_at", "allocation"),
+    *("job__project", "job__user", "job__array"),
+)
+
+
+@dataclass
+class Commitments:
+    watermarks: dict[int, Watermark]  # With these commitments, the reader knows all up to here.
+    admissions: list[CommittedAdmission] = field(default_factory=list)  # Those in other clusters have no pods.
+    promises: list[Promise] = field(default_factory=list)
+    promises_elsewhere: list[Promise] = field(default_factory=list)
+
+
+def admission_lock(*, cluster_id: int, project_ids: Collection[int]) -> set[tuple[int, int]]:
+    """Everything that admits or promises takes these locks, in this order, and then those of the jobs.
+
+    Returns each of the projects with each cluster that it uses.
+    """
+    list(Inventory.objects.select_for_update().filter(cluster=cluster_id).values_list("pk"))
+    return projects_lock(project_ids)
+
+
+def load_commitments(
+    cluster_id: int,
+    *,
+    since: Watermarks,
+    until: Watermarks,
+    type_names: Mapping[int, str],
+    get_policy: Callable[[int], ProjectPolicy],
+) -> Commitments:
+    """Makes no query if nothing is new. Apply the admissions first, because a promise was read later."""
+    found = Commitments(dict(since))
+    for other, new in until.items():
+        old, here = since.get(other, Watermark()), other == cluster_id
+        if new.allocation > old.allocation:
+            for attempt in _open_attempts(other, after=old.allocation, until=new.allocation):
+                name = type_names.get(attempt.allocation.device_type_id) or attempt.allocation.device_type.name
+                found.admissions.append(_build_admission(attempt, name, get_policy(attempt.job.project_id), here=here))
+        if new.promises > old.promises:
+            rows = StartPromise.objects.filter(cluster=other, revision__gt=old.promises)
+            (found.promises if here else found.promises_elsewhere).extend(each for _, each in load_promises(rows))
+        found.watermarks[other] = Watermark(*map(max, old, new))
+    return found
+
+
+def _open_attempts(cluster_id: int, *, after: int, until: int) -> Iterator[Attempt]:
+    # The query filters by allocation alone. Given `ended_at` too, the database might scan all the open attempts.
+    rows = Attempt.objects.filter(allocation__cluster=cluster_id, allocation__gt=after, allocation__lte=until)
+    rows = rows.select_related("job", "allocation").only(*_COLUMNS).order_by()
+    return (each for each in rows if not each.ended_at)
+
+
+def _build_admission(attempt: Attempt, device_type: str, policy: ProjectPolicy, *, here: bool) -> CommittedAdmission:
+    job, allocation = attempt.job, attempt.allocation
+    request = Request(
+        job.owner,
+        None,
+        device_type,
+        id=job.pk,
+        time_limit=attempt.time_limit_seconds,
+        preemptible=allocation.borrowed,
+        grace=policy.grace_seconds,
+        array=job.array_id,
+    )
+    pods = tuple(PodAssignment(**pod) for pod in attempt.assignments) if here else ()
+    return CommittedAdmission(request, attempt.number, Placement(pods, allocation.charge))
