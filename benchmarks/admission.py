@@ -23,7 +23,7 @@ from kube.client import Connection, connect
 from sandbox import Api
 from tests.support.controlplane import ControlPlane
 
-_BODY: dict[str, Any] = {"name": "bench", "image": "pytorch/pytorch", "command": "python train.py"}
+BODY: dict[str, Any] = {"name": "bench", "image": "pytorch/pytorch", "command": "python train.py"}
 _BARE = "bare"
 _QUIET_TASKS = ("track", "sweep", "keep_logs", "pack_logs", "notify", "mirror")
 
@@ -47,8 +47,8 @@ def main() -> None:
     with harness.site(options.database) as folder, ControlPlane(folder / "plane") as plane:
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda index: plane.api.load([generated_objects.node(index, model="T4")]), range(nodes)))
-        token = _set_site_up(str(plane.kubeconfig), devices=nodes * 8)
-        _open_queue(plane.api, "berth-vision")
+        token = set_site_up(str(plane.kubeconfig), devices=nodes * 8)
+        open_queue(plane.api, "berth-vision")
         with harness.served() as port:
             bench = Bench(plane.api, connect(str(plane.kubeconfig)), harness.Client(port, token))
             _time_one(bench)  # A project's first job also brings its namespace and its ResourceQuota.
@@ -74,7 +74,7 @@ def main() -> None:
         print(f"| `{name}` | {seconds * 1000:.0f} ms | {TASKS[name].period} s |")
 
 
-def _set_site_up(kubeconfig: str, *, devices: int) -> str:
+def set_site_up(kubeconfig: str, *, devices: int) -> str:
     from accounts.models import Membership, Project, User
     from accounts.tokens import token_create
     from quotas.models import ProjectCluster, ProjectQuota
@@ -98,7 +98,7 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     from jobs.models import Attempt, Job
     from jobs.spec import JobSpec
 
-    spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **_BODY)
+    spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **BODY)
     with transaction.atomic():
         first = job_submit(user=User.objects.get(), spec=spec).job
         first.array_jobs.update(not_before=timezone.now() + timedelta(days=1))
@@ -129,7 +129,7 @@ def _time_one(bench: Bench) -> float:
     time.sleep(0.3)
     began = timezone.now()
     reply = bench.client.send(
-        "POST", "/api/v1/jobs", {"project": "vision", "deviceType": "T4", "devicesPerNode": 1, **_BODY}
+        "POST", "/api/v1/jobs", {"project": "vision", "deviceType": "T4", "devicesPerNode": 1, **BODY}
     )
     if reply.status != 201:
         raise RuntimeError(reply.content.decode())
@@ -138,7 +138,7 @@ def _time_one(bench: Bench) -> float:
     return (max(filter(None, created.values_list("created_at", flat=True))) - began).total_seconds()
 
 
-def _open_queue(api: Api, name: str) -> None:
+def open_queue(api: Api, name: str) -> None:
     """Creates the project's Queue already open, as no Volcano runs here to open it."""
     from resources.models import installation_key
 
