@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kube import labels, objects
+from kube import heartbeats, labels, objects
 from kube.objects import Quantities
 from kube.pods import PodUse
 from kube.quantities import parse_amount
@@ -100,7 +100,8 @@ def read_limit_range(limit_range: objects.LimitRange) -> tuple[str, dict[str, An
 
 
 def read_queue(queue: objects.Queue, installation: str) -> QueueRecord | None:
-    if queue.metadata.name == ROOT_QUEUE:  # Volcano itself keeps it at the cluster's size and its children's sums.
+    # Volcano itself keeps the root at the cluster's size and its children's sums. The heartbeat's Queue takes no jobs.
+    if queue.metadata.name in (ROOT_QUEUE, heartbeats.QUEUE_NAME):
         return None
     spec, state = queue.spec, queue.status.state
     capability = {} if _is_synced(queue.metadata, installation) else _readable(spec.capability)

@@ -1,8 +1,8 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.utils.text import capfirst
@@ -22,9 +22,11 @@ from core.admin import (
     is_administrator,
     ratio_text,
 )
-from core.units import format_bytes, format_mebibytes
+from core.units import format_bytes, format_list, format_mebibytes
+from kube.limits import plain_resource
 from kube.quantities import format_amount
-from resources.models import Cluster, DeviceType, Node
+from resources.limits import list_limits_in_force
+from resources.models import Cluster, ClusterLimit, DeviceType, Inventory, Node
 from resources.selectors import NodeReport, TypeReport, inventory_report
 from resources.services import cluster_check, cluster_save, device_type_edit
 from resources.snapshot import load_inventory
@@ -209,6 +211,63 @@ class NodeAdmin(ReadOnlyMixin, ReportingAdmin):
             f"{name}: {ratio_text(format_amount(name, node.requested.get(name, 0)), format_amount(name, amount))}"
             for name, amount in sorted(node.allocatable.items())
         )
+
+
+@admin.register(ClusterLimit)
+class ClusterLimitAdmin(ReadOnlyMixin, ReportingAdmin):
+    list_display = ["name", "kind", "namespace", "cluster", "applies_to", "rules", "used_by_others"]
+    fields = list_display
+    list_filter = ["cluster", "kind"]
+    search_fields = ["name", "namespace"]
+    ordering = ["cluster", "namespace", "kind", "name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[ClusterLimit]:
+        return ClusterLimit.objects.filter(pk__in=list_limits_in_force()).select_related("cluster")
+
+    def load_reports(self, rows: list[ClusterLimit]) -> list[list[str]]:
+        in_force = list_limits_in_force()
+        return [in_force.get(row.pk, []) for row in rows]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        text = gettext("On %(cluster)s, Berth cannot read these objects: %(kinds)s. Run berth-admin doctor.")
+        for name, kinds in Inventory.objects.values_list("cluster__name", "unread_limits"):
+            if kinds and self.has_view_permission(request):
+                messages.warning(request, text % {"cluster": name, "kinds": format_list(kinds)})
+        return super().changelist_view(request, extra_context)
+
+    @admin.display(description=_("applies to"))
+    def applies_to(self, row: Any) -> str:
+        return format_list(row.report) or gettext("All other Queues")
+
+    @admin.display(description=_("limits"))
+    def rules(self, limit: ClusterLimit) -> str:
+        return as_lines(line for part, value in limit.spec.items() for line in _rule_lines(part, value))
+
+    @admin.display(description=_("used by external pods"))
+    def used_by_others(self, limit: ClusterLimit) -> str:
+        return as_lines(_amount_lines(limit.external))
+
+
+def _rule_lines(part: str, value: Any) -> Iterable[str]:
+    """The names are those of the object's own fields, so they are not translated."""
+    match part:
+        case "hard":
+            return _amount_lines(value)
+        case "closed":
+            return ["state: Closed"] if value else []
+        case "parent":
+            return [f"parent: {value}"] if value else []
+        case "ratio":
+            return (f"maxLimitRequestRatio {name}: {ratio / 1000:g}" for name, ratio in value.items())
+        case "nodeSelector":
+            return (f"nodeSelector {key}: {label}" for key, label in value.items())
+        case "tolerations":
+            return (f"toleration: {each['key'] or '*'}" for each in value)
+    return (f"{part} {plain_resource(line)}" for line in _amount_lines(value))
+
+
+def _amount_lines(amounts: dict[str, int]) -> Iterator[str]:
+    return (f"{name}: {format_amount(plain_resource(name), amount)}" for name, amount in sorted(amounts.items()))
 
 
 def _card_and_ring_lines(node: NodeReport) -> Iterator[str]:

@@ -7,12 +7,15 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from kube.ascend import RESOURCES as ASCEND_RESOURCES
 from kube.ascend import ring_size
 from planning import snapshot as planning
 from planning.devices import with_cards, with_rings
 from planning.index import get_index, patch_snapshot
+from planning.limit_rules import ClusterLimits
 from resources.devices.cards import shared_cards
 from resources.devices.types import TypeMembers, group_nodes
+from resources.limits import StoredLimits, load_links_key
 from resources.models import Cluster, DeviceType, Inventory, Node
 
 _CountedPods = Mapping[str, Mapping[str, int]]  # The pods that the snapshot includes, by attempt key and node.
@@ -26,6 +29,7 @@ class InventorySnapshot:
     types: Mapping[str, DeviceType]
     members: Mapping[str, TypeMembers]
     counted_pods: _CountedPods
+    limits: ClusterLimits
 
     @cached_property
     def type_names(self) -> dict[int, str]:
@@ -35,7 +39,7 @@ class InventorySnapshot:
 @dataclass(frozen=True)
 class _CacheEntry:
     inventory: Inventory
-    settings: object  # The overcommit factor and the device types' columns.
+    settings: object  # The overcommit factor, the device types' columns, and what decides the limits.
     rows: dict[str, Node]
     result: InventorySnapshot
     node_types: Mapping[str, list[tuple[DeviceType, int]]]  # Each node's types, with its position in their members.
@@ -50,12 +54,13 @@ class SnapshotCache:
 
     def get(self, inventory: Inventory, types: list[DeviceType]) -> InventorySnapshot:
         columns = [[getattr(each, column.attname) for column in DeviceType._meta.fields] for each in types]
-        settings = (inventory.cluster.overcommit_factor, columns)
+        site = inventory.cluster.overcommit_factor, columns, load_links_key(inventory.cluster)
         with self._locks[inventory.cluster_id]:
             entry = self._entries.get(inventory.cluster_id)
             if entry and inventory.layout == entry.inventory.layout and inventory.revision < entry.inventory.revision:
                 # Either another thread has read a later inventory, or a backup has been restored.
                 inventory = load_inventory(inventory.cluster)
+            settings = site, inventory.limits_version
             if entry is None or (entry.inventory.version, entry.settings) != (inventory.version, settings):
                 entry = self._entries[inventory.cluster_id] = _refresh(entry, copy(inventory), types, settings)
             return entry.result
@@ -100,6 +105,7 @@ def _build(inventory: Inventory, types: list[DeviceType], settings: object, rows
         for position, row in enumerate(members[device_type.name].nodes):
             node_types[row.name].append((device_type, position))
     nodes = {name: _planning_node(row, node_types.get(name, ()), members) for name, row in rows.items()}
+    stored = StoredLimits(inventory, types, rows.values())
     pools = {
         device_type.name: planning.Pool(
             name=device_type.name,
@@ -109,9 +115,16 @@ def _build(inventory: Inventory, types: list[DeviceType], settings: object, rows
             nodes=tuple(nodes[row.name] for row in members[device_type.name].nodes),
             extra_resources=device_type.extra_resources,
             default_amounts=device_type.default_amounts,
-            tolerations=frozenset(device_type.tolerations),
+            tolerations=frozenset(device_type.tolerations)
+            | stored.tolerated_keys(
+                device_type, (taint for row in members[device_type.name].nodes for taint in nodes[row.name].taints)
+            ),
             card_memory=members[device_type.name].card_memory,
             has_rings=any(_ring_size(row, device_type) for row in members[device_type.name].nodes),
+            plugin=device_type.sharing_plugin,
+            has_rank_tables=device_type.resource in ASCEND_RESOURCES,
+            runtime_class=stored.runtime_class(device_type),
+            limits=stored.limits,
         )
         for device_type in types
     }
@@ -123,7 +136,7 @@ def _build(inventory: Inventory, types: list[DeviceType], settings: object, rows
         overcommit_factor=inventory.cluster.overcommit_factor,
     )
     counted = _count_pods({}, (), rows.values())
-    result = InventorySnapshot(snapshot, {each.name: each for each in types}, members, counted)
+    result = InventorySnapshot(snapshot, {each.name: each for each in types}, members, counted, stored.limits)
     return _CacheEntry(inventory, settings, rows, result, dict(node_types))
 
 
@@ -145,7 +158,7 @@ def _patch(entry: _CacheEntry, inventory: Inventory, changed: dict[str, Node]) -
         return None
     snapshot = patch_snapshot(before.snapshot, nodes, inventory.waiting_groups, inventory.waiting_requests)
     counted = _count_pods(before.counted_pods, map(entry.rows.__getitem__, changed), changed.values())
-    result = InventorySnapshot(snapshot, before.types, members, counted)
+    result = InventorySnapshot(snapshot, before.types, members, counted, before.limits)
     return replace(entry, inventory=inventory, rows=entry.rows | changed, result=result)
 
 

@@ -24,6 +24,7 @@ READ_WITHOUT_A_TOPIC = {
     "resources_stamp": "It holds the versions.",
     "resources_inventory": "Its own version column is read with the cache versions.",
     "resources_node": "The inventory's version changes with each write.",
+    "resources_clusterlimit": "The inventory's version changes with each write.",
     "jobs_publication": "Its own version column is read with the cache versions.",
     "jobs_attempt": "Each cycle asks for the open attempts. One opens or closes only with its job's allocation.",
     "jobs_startpromise": "Its revision is read with the cache versions. A row is removed together with a job's change.",

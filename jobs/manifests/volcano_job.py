@@ -9,11 +9,14 @@ from jobs.models import Job
 from jobs.policy import EffectivePolicy
 from jobs.spec.shares import resolve_share
 from kube import labels
+from planning.cluster_limits import container_amounts
 from planning.cluster_state import Placement
 from planning.devices import cards_in, is_synthetic
 from planning.free_resources import Role
 from planning.index import get_index
+from planning.limit_rules import ClusterLimits
 from planning.quota import Share
+from planning.snapshot import DISK
 from resources.models import installation_key
 from resources.snapshot import InventorySnapshot
 from sharing.plugins import PodRequest
@@ -46,17 +49,20 @@ def build_manifest(
         labels.USER: str(job.user_id),
     }
     gang = Gang(f"job-{job.pk}-{number}-{installation}", job.nodes, job.devices_per_node, job.parameter_servers)
-    launch = LAUNCHERS[job.framework](gang)
+    launch, pool = LAUNCHERS[job.framework](gang), inventory.snapshot.pools.get(job.device_type.name)
 
     def task_spec(task: Task) -> Manifest:
         planned = next(pod.needs for pod in placement.pods if pod.role == task.role)
         cards = _shared_card_request(job, placement, inventory, binding=binding) if task.role == Role.WORKER else None
         needs = {name: amount for name, amount in planned.items() if not is_synthetic(name)}
+        if pool:
+            needs = container_amounts(needs, pool, job.project_id, stated=_stated_resources(job, task))
         needs |= cards.resources if cards else {}
         pod_labels = {**job_labels, ROLE_LABEL: task.role.value}
         template = pod_template(
             job, policy, needs, gang=gang, launch=launch, task=task, number=number, elevated=elevated
         )
+        _state_bounded_resources(template["spec"], inventory.limits, job.project_id)
         template["metadata"]["labels"] = pod_labels
         if cards and cards.annotations:
             template["metadata"]["annotations"].update(cards.annotations)
@@ -93,9 +99,32 @@ def build_manifest(
     if binding:
         nodes = find_nodes({pod.node for pod in placement.pods}, inventory.snapshot)
     else:
-        nodes = list(pool.nodes) if (pool := inventory.snapshot.pools.get(job.device_type.name)) else []
+        nodes = list(pool.nodes) if pool else []
     add_ascend(manifest, job, nodes)
     return manifest
+
+
+def _stated_resources(job: Job, task: Task) -> list[str]:
+    """Returns what the task's container asks for besides CPU and memory."""
+    if task.role != Role.WORKER:
+        return []
+    devices = [job.device_type.resource, *job.device_type.extra_resources] if job.devices_per_node else []
+    return [*devices, DISK] if job.disk else devices
+
+
+def _state_bounded_resources(spec: Manifest, limits: ClusterLimits, project: int) -> None:
+    """Keeps a LimitRange from giving a container devices, or an init container more than the main one has.
+
+    A container that does not state a resource gets the default, which is the maximum unless another is set.
+    """
+    main = spec["containers"][0]["resources"]
+    for bound in sorted(limits.of(project).bounds, key=lambda bound: bound.smallest):
+        name, is_device = bound.resource, bound.resource in limits.device_resources
+        for side in ("requests", "limits"):
+            if is_device:
+                main[side].setdefault(name, "0")
+            for container in spec.get("initContainers", ()) if name in main[side] else ():
+                container["resources"][side][name] = str(bound.smallest) if is_device else main[side][name]
 
 
 def _shared_card_request(

@@ -3,13 +3,15 @@
 import dataclasses
 import hmac
 import json
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, Self
 
-from jobs.credentials import fields_to_store
-from jobs.models import JOB_FIELDS, Job
+from jobs.credentials import fields_to_store, is_credential, private_ciphertexts
+from jobs.models import JOB_FIELDS, Framework, Job
 from jobs.models.declaration import JobField
 from jobs.spec.shares import ResolvedShare
 from kube.quantities import parse_amount
+from planning.limit_rules import Secrets
 from planning.quota import Limits, Owner
 from planning.reasons import Reason
 from planning.request import Constraints, JobKind, ParameterServers, Request
@@ -97,6 +99,7 @@ def build_request(
             _parse_optional("cpu", job.parameter_server_cpu),
             _parse_optional("memory", job.parameter_server_memory),
         ),
+        secrets=job_secrets(job),
         constraints=Constraints(
             labels=frozenset(job.node_selector.items()),
             avoided=frozenset(job.avoid_nodes),
@@ -111,6 +114,12 @@ def build_request(
         array_cap=job.array_max_running,
         **rest,
     )
+
+
+def job_secrets(job: Job | JobSpec) -> Secrets:
+    """A stored job's private variables are encrypted already."""
+    private = private_ciphertexts(job.env) if isinstance(job, Job) else any(starmap(is_credential, job.env.items()))
+    return Secrets(own=bool(private or job.secrets or job.git_secret), ssh_keys=job.framework == Framework.MPI)
 
 
 def _parse_optional(resource: str, text: str) -> int | None:

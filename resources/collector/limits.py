@@ -1,7 +1,8 @@
 """Writes the changed rows of a cluster's limits."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Mapping
+from typing import Any
 
 from django.db import connection
 from more_itertools import chunked
@@ -44,19 +45,30 @@ def limits_store(*, inventory: Inventory, stored: LimitListing, listing: LimitLi
     )
 
     # Other teams' namespaces and Queues may change all the time, and that must not put Berth's plan out of date.
-    namespaces, queues = _list_places(inventory, listing)
-    relevant = [key for key in changed if not key.namespace or key.namespace in namespaces]
-    new_rules = any(key not in old or key not in new or old[key].spec != new[key].spec for key in relevant)
+    places = _Places(inventory, listing)
+    rules = [(places.rules(key, old.get(key)), places.rules(key, new.get(key))) for key in changed]
+    new_rules = any(before != after for before, after in rules)
     if new_rules := new_rules or stored.unread != listing.unread or not inventory.limits_version:
         inventory.limits_version, inventory.unread_limits = secrets.token_hex(8), list(listing.unread)
-    if new_rules or any(key.kind != QUEUE or key.name in queues for key in relevant):
+    if new_rules or any(places.counts_use(key) for key in changed):
         record_change(Topic.WORK)
 
 
-def _list_places(inventory: Inventory, listing: LimitListing) -> tuple[Collection[str], Collection[str]]:
-    """Returns the projects' namespaces, and their Queues with all above them."""
-    places = [link.namespace_and_queue for link in load_links(inventory.cluster)]
-    parents = {key.name: state.spec["parent"] for key, state in listing.objects.items() if key.kind == QUEUE}
-    return {namespace for namespace, _ in places}, {
-        name for _, queue in places for name in with_ancestors(queue, parents)
-    }
+class _Places:
+    """The projects' namespaces, and their Queues with all those above them."""
+
+    def __init__(self, inventory: Inventory, listing: LimitListing) -> None:
+        links = load_links(inventory.cluster)
+        parents = {key.name: state.spec["parent"] for key, state in listing.objects.items() if key.kind == QUEUE}
+        self._namespaces = {link.namespace_and_queue[0] for link in links}
+        self._queues = {name for link in links for name in with_ancestors(link.namespace_and_queue[1], parents)}
+        self._named_queues = {link.queue for link in links}
+
+    def rules(self, key: LimitKey, state: LimitState | None) -> Mapping[str, Any] | None:
+        """Returns None if the object makes no difference to any project. Most Queues have no rules at all."""
+        if state is None or (key.namespace and key.namespace not in self._namespaces):
+            return None
+        return state.spec if key.kind != QUEUE or key.name in self._named_queues or any(state.spec.values()) else None
+
+    def counts_use(self, key: LimitKey) -> bool:
+        return key.name in self._queues if key.kind == QUEUE else key.namespace in self._namespaces
