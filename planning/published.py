@@ -15,6 +15,7 @@ from planning.cycle import CycleContext, CyclePlan, CycleState, Step
 from planning.devices import unreported_card_use
 from planning.free_resources import FreeResources, PodAssignment, SerializedFree, split_counted_pods
 from planning.index import get_index
+from planning.next_scores import NextScores
 from planning.ordering import Ordering, QueueRules, Rank, ShareScore
 from planning.quota import Owner, ProjectUsage, Usage
 from planning.reasons import Ahead, Basis, Blocker, Code, Reason, Verdict, jobs_ahead
@@ -68,6 +69,7 @@ class PlanSummary:
     steps: list[Step]
     waiting: dict[str, list[Rank]]  # By device type, in queue order.
     scores: dict[Owner, ShareScore]  # Under fair share, the score of each member's next job.
+    weights: dict[int, float]
 
     layout: str
     awaited_types: list[str]  # The device types for whose nodes some job waits.
@@ -107,6 +109,7 @@ def summarize(
         steps=[step for step in plan.steps if not (step.promise and step.request.id in cluster.promises)],
         waiting=dict(waiting),
         scores={owner: plan.fair_share.score_next_job(owner) for owner in owners} if plan.fair_share else {},
+        weights=dict(rules.weights),
         layout=cluster.index.layout,
         awaited_types=sorted(awaited),
         free=cluster.free.serialize(plan.after.cluster.free.resources) if awaited else {},
@@ -152,6 +155,7 @@ class PlanView:
         waiting = previous._waiting if previous else summary.waiting
         self._waiting: dict[str, list[Rank]] = {name: list(ranks) for name, ranks in waiting.items()}
         self._admissions: dict[int, CommittedAdmission] = dict(previous._admissions) if previous else {}  # By job.
+        self._scores: NextScores = previous._scores.copy() if previous else NextScores(summary.scores, summary.weights)
         self._states: dict[int, CycleState] = {}  # A cache, by the number of steps replayed.
 
     @property
@@ -220,6 +224,7 @@ class PlanView:
         rank, ahead = self.rank(request), self._steps_ahead(request)
         state = self._replay(ahead)
         decision = state.decide(request)
+        self._scores.add(request, self.before)
         if decision.counts_as_ahead:
             insort(self._waiting.setdefault(request.device_type, []), rank)
         if decision.placement:
@@ -253,7 +258,7 @@ class PlanView:
             state.cluster.now = now
 
     def rank(self, request: Request) -> Rank:
-        return self.context.rules.rank(request, self.before.now, self.summary.scores.get(request.owner))
+        return self.context.rules.rank(request, self.before.now, self._scores.get(request.owner))
 
     def _end_of_preemption(self, candidate: Request, preemption: PreemptionPlan) -> float:
         """Besides its own victims, a job waits for those of the jobs ahead of it and for jobs that are stopping."""

@@ -12,10 +12,12 @@ from core.errors import BerthError, InvalidField
 from jobs.codes import RunCode
 from jobs.forecasting.cache import CachedProject, CurrentPlan, forecast_cache
 from jobs.lifecycle.dependencies import dependencies_check
+from jobs.lifecycle.promises import to_iso
 from jobs.lifecycle.run_history import work_key
 from jobs.messages import explain, reason_message
 from jobs.policy import CatalogueEntry, EffectivePolicy, priority_violation
 from jobs.scheduler.positions import to_datetime
+from jobs.scheduler.promised import PromisedStart, no_promise, promised_start
 from jobs.scheduler.published import CacheVersions
 from jobs.spec import JobSpec, build_request
 from jobs.spec.shares import ResolvedShare, resolve_share
@@ -35,7 +37,8 @@ from resources.devices.types import vendor_resource
 from resources.models import Cluster
 from resources.snapshot import InventorySnapshot
 
-_LATER_FIELDS = dict.fromkeys(("leastCpu", "leastMemory", "charge"))  # A stored forecast may lack these.
+# A stored forecast may lack these.
+_LATER_FIELDS = dict.fromkeys(("leastCpu", "leastMemory", "charge", "latestStart"))
 
 
 class Refused(BerthError):
@@ -207,15 +210,17 @@ class JobForecast(Forecast):
 
     def as_json(self) -> dict[str, Any]:
         """Returns the form that is stored with a job. `explain_forecast` adds the messages."""
-        start = to_datetime(self.start.at)
+        promise = self._promised_start()
         return {
             "verdict": str(self.verdict),
             "reasons": [each.as_json() for each in self.reasons],
             "notes": [each.as_json() for each in self.notes],
             "alternatives": [self._changed_fields(each) for each in self.alternatives],
             "position": self.start.position,
-            "estimatedStart": start and start.isoformat().replace("+00:00", "Z"),
+            "estimatedStart": to_iso(to_datetime(self.start.at)),
             "estimateBasis": reason(self.start.basis).as_json(),
+            "latestStart": to_iso(promise.latest),
+            "promiseBasis": promise.basis and promise.basis.as_json(),
             "cpu": _format_optional(CPU, self.cpu),
             "memory": _format_optional(MEMORY, self.memory),
             "leastCpu": _format_optional(CPU, self.least_cpu),
@@ -225,6 +230,17 @@ class JobForecast(Forecast):
             "timeLimitSeconds": self.candidate.policy.time_limit_seconds,
             "cluster": self.candidate.cluster.name,
         }
+
+    def _promised_start(self) -> PromisedStart:
+        if self.verdict != Verdict.WILL_QUEUE:
+            return PromisedStart()
+        if latest := to_datetime(self.promise.latest if self.promise else None):
+            return promised_start(latest)
+        request, plan = self.candidate.request, self.candidate.plan
+        with plan.lock:
+            promises = plan.view.after.promises.values()
+            has_one = any(each.owner == request.owner and each.device_type == request.device_type for each in promises)
+        return no_promise(self.start.basis, preemptible=request.preemptible, owner_has_promise=has_one)
 
     def _changed_fields(self, other: Request) -> dict[str, Any]:
         """Returns the API fields that turn the job into this alternative. The size is always given in full."""
@@ -249,4 +265,7 @@ def _format_optional(resource: str, amount: int | None) -> str | None:
 
 def explain_forecast(stored: dict[str, Any]) -> dict[str, Any]:
     messages = {name: explain(stored[name], to_owner=True) for name in ("reasons", "notes")}
-    return {**_LATER_FIELDS, **stored, **messages, "estimateBasis": explain([stored["estimateBasis"]])[0]}
+    bases = {
+        name: explain([each])[0] if (each := stored.get(name)) else None for name in ("estimateBasis", "promiseBasis")
+    }
+    return {**_LATER_FIELDS, **stored, **messages, **bases}

@@ -67,7 +67,7 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
         case RunCode.GOES_ELSEWHERE:
             return _("It goes to the cluster %(cluster)s, because its primary cluster, %(home)s, cannot start it.")
         case RunCode.MAY_OVERFLOW:
-            return _("It starts sooner if another of the project's clusters has room first.")
+            return _("It may start sooner if another of the project's clusters has room first.")
         case RunCode.VOLUMES_ELSEWHERE:
             return _("It cannot go to the cluster %(cluster)s, which lacks these volumes: %(names)s.")
         case RunCode.VARIABLES_LEFT_OUT:

@@ -58,7 +58,7 @@ class PromisedStarts:
         if job.state not in _BEFORE_RUNNING:
             return PromisedStart()
         if self._just_submitted:
-            latest, basis = job.forecast.get("latestStart"), job.forecast.get("promiseBasis")
+            latest, basis = job.forecast["latestStart"], job.forecast["promiseBasis"]
             return PromisedStart(latest and datetime.fromisoformat(latest), basis and Reason(**basis))
         times, waiting_owners = self._stored
         if job.pk in times:  # A time that has passed is no longer a promise. The job's timeline says why.

@@ -47,7 +47,7 @@ class Report:
             f"{len(self.observed.accepted)} jobs accepted and {self.fired.total()} faults in {self.seconds:.0f} s",
             ", ".join(f"{count} {state}" for state, count in states.most_common()),
             f"{len(self.observed.starts)} containers started; clients repeated {self.repeats} requests",
-            f"{len(self.observed.told_now)} jobs were told that they start now, and {len(promised)} were promised a start",
+            f"{len(self.observed.told_now)} were told that they start now, and {len(promised)} were promised a time",
             f"{broken} promises were reported as broken",
             "",
             "fired missed",

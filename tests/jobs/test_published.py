@@ -47,6 +47,21 @@ def count_queries(request):
     return len([query for query in queries if "SAVEPOINT" not in query["sql"]])
 
 
+def test_jobs_submitted_in_a_row_take_turns_with_others_before_the_next_cycle(busy, plans):
+    busy.set_quota(16, project="speech")
+    busy.start(8, user="outsider", project="speech", timeLimitSeconds=3600)
+    busy.work("admit", "foresee")
+    plans.clear()
+    own = [busy.job(busy.submit(8, user="teammate"))["position"] for _ in range(5)]
+    asked = {
+        user: busy.forecast(8, user=user, project=project)["position"]
+        for user, project in (("teammate", "vision"), ("owner", "vision"), ("outsider", "speech"))
+    }
+    assert (own, plans) == ([1, 2, 3, 4, 5], [])
+    assert asked["outsider"] < asked["teammate"] == 6
+    assert asked["owner"] < asked["teammate"]
+
+
 def test_requests_make_few_queries_however_long_the_queue(busy, settings, monkeypatch):
     # Queued jobs are counted once many ids have been given out, and on MariaDB earlier tests' ids stay given out.
     settings.BERTH_QUEUED_JOBS_PER_USER = 10**12

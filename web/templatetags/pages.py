@@ -1,7 +1,6 @@
 """The template tags and filters that the pages share."""
 
 from datetime import UTC, datetime
-from math import ceil
 from typing import Any
 
 from django import template
@@ -160,16 +159,6 @@ def position_in(job: Job, positions: QueuePositions) -> QueuePosition | None:
 @register.filter
 def array_in(job: Job, arrays: dict[int, ArraySummary]) -> ArraySummary | None:
     return arrays.get(job.array_id or 0)
-
-
-@register.filter
-def from_now(when: datetime | str) -> str:
-    """Rounds the wait up, to a step that is no finer than an estimate deserves."""
-    seconds = ((datetime.fromisoformat(when) if isinstance(when, str) else when) - timezone.now()).total_seconds()
-    if seconds < 60:
-        return gettext("within a minute")
-    step = 60 if seconds < 3600 else 300 if seconds < 6 * 3600 else 3600
-    return gettext("in %(time)s") % {"time": units.format_duration(ceil(seconds / step) * step)}
 
 
 @register.filter

@@ -183,6 +183,8 @@ class Forecast(Record):
     position: int | None
     estimated_start: datetime | None
     estimate_basis: Reason | None
+    latest_start: datetime | None  # What the job is promised if it is submitted now.
+    promise_basis: Reason | None
 
 
 class LineWarning(Reason):

@@ -1,7 +1,7 @@
 """Describes jobs, sizes and times in words."""
 
 import shlex
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from berth_client.cli.terminal import Cell
 from berth_client.durations import compact_duration
@@ -60,18 +60,26 @@ def moment(when: datetime) -> str:
     return when.astimezone().strftime("%Y-%m-%d %H:%M")
 
 
+def deadline(when: datetime) -> datetime:
+    """Rounds up to the minute, so that the command never promises more than the API does."""
+    return when + timedelta(minutes=1) - timedelta.resolution
+
+
 def run_time(job: Job) -> str:
     return span(((job.finished_at or datetime.now(UTC)) - job.started_at).total_seconds()) if job.started_at else ""
 
 
 def expectation(waiting: Job | Forecast) -> list[str]:
-    """Describes a waiting job's queue position, and when it should start."""
+    """Describes a waiting job's queue position, its estimated start and its promised start."""
     lines = [_("It is number %(position)s in the queue.") % {"position": waiting.position}] if waiting.position else []
     basis = waiting.estimate_basis
     if (start := waiting.estimated_start) and not (basis and basis.code == "room_now"):
         left = span((start - datetime.now(UTC)).total_seconds())
-        lines.append(_("It should start at %(time)s, in %(left)s.") % {"time": moment(start), "left": left})
-    return lines + ([basis.message] if basis else [])
+        lines.append(_("Its estimated start is %(time)s, in about %(left)s.") % {"time": moment(start), "left": left})
+    lines += [basis.message] if basis else []
+    if latest := waiting.latest_start:
+        lines.append(_("It starts by %(time)s at the latest.") % {"time": moment(deadline(latest))})
+    return lines + ([waiting.promise_basis.message] if waiting.promise_basis else [])
 
 
 def verdict(forecast: Forecast) -> list[Cell]:

@@ -50,7 +50,7 @@ def _row(entry: QueueEntry, *, with_cluster: bool) -> dict[str, terminal.Cell]:
         _("SIZE"): messages.size(entry.nodes, entry.devices_per_node, entry.device_type),
         _("WAITED"): messages.span((datetime.now(UTC) - entry.waiting_since).total_seconds()),
         _("ESTIMATED"): _start(entry.estimated_start),
-        _("PROMISED"): _start(entry.latest_start),
+        _("PROMISED"): _start(entry.latest_start and messages.deadline(entry.latest_start)),
         _("WHY"): ", ".join(each.code for each in entry.reasons),
     }
 
