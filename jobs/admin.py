@@ -21,8 +21,17 @@ from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminT
 
 from accounts.authentication import caller
 from accounts.models import Project
-from core.admin import AdministratorsOnly, BerthAdmin, ReadOnlyMixin, RowInline, as_lines, is_administrator, link_to
-from core.errors import BerthError
+from core.admin import (
+    AdministratorsOnly,
+    BerthAdmin,
+    ReadOnlyMixin,
+    RowInline,
+    as_lines,
+    attribute_column,
+    is_administrator,
+    link_to,
+)
+from core.errors import BerthError, Conflict
 from core.units import format_moment, with_share
 from jobs.actions.controls import jobs_abandon_pods, jobs_cancel, jobs_hold, jobs_release
 from jobs.actions.policy import grant_delete, grant_save, image_save
@@ -31,7 +40,8 @@ from jobs.codes import State
 from jobs.credentials import hide_credentials, hide_credentials_in_arguments
 from jobs.lists.filters import JobListing
 from jobs.messages import explain, reason_message
-from jobs.models import Attempt, Image, Job, ProjectPolicy, Volume
+from jobs.messages.impact import impact_message, offer_message
+from jobs.models import Attempt, Image, Job, JobImpact, ProjectPolicy, Volume
 from jobs.reserved_nodes import Occupant, find_occupants
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
@@ -123,9 +133,10 @@ class TimeLimitForm(forms.Form):
         return parse_time_limit(self.cleaned_data["time_limit"])
 
 
-def _report_time_limits(request: HttpRequest, count: int) -> None:
-    done = ngettext("%(count)s job has the time limit.", "%(count)s jobs have the time limit.", count)
-    messages.success(request, done % {"count": count})
+def _report_time_limits(request: HttpRequest, jobs: list[Job]) -> None:
+    LogEntry.objects.log_actions(caller(request).pk, jobs, CHANGE, "Set a time limit.")
+    done = ngettext("%(count)s job has the time limit.", "%(count)s jobs have the time limit.", len(jobs))
+    messages.success(request, done % {"count": len(jobs)})
 
 
 def _describe_start(start: datetime | None, basis: dict[str, Any]) -> str:
@@ -215,7 +226,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
             except BerthError as error:
                 form.add_error("time_limit", error.message)
             else:
-                _report_time_limits(request, self._log(request, limited, "Set a time limit."))
+                _report_time_limits(request, limited)
                 return None
         selection = [(name, value) for name in _SELECTION for value in request.POST.getlist(name)]
         context = {"title": _("Set a time limit"), "form": form, "selection": selection, "count": jobs.count()}
@@ -293,6 +304,46 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
     @admin.display(description=_("other settings"))
     def other_fields(self, job: Job) -> str:
         return as_lines(f"{field.label}: {value}" for field, value in describe_other_fields(job, _SHOWN_FIELDS))
+
+
+@admin.register(JobImpact)
+class ImpactAdmin(ReadOnlyMixin, AdministratorsOnly):
+    list_display = ["linked_job", "user", "project", "device_type", "idle_devices", "waiting_jobs", "explanation"]
+    list_display_links = None
+    list_filter = ["device_type"]
+    fields = ["linked_job", "explanation"]
+    actions = ["set_offered_limit"]
+    user = attribute_column("job.user", _("user"))
+    project = attribute_column("job.project", _("project"))
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[JobImpact]:
+        impacts: QuerySet[JobImpact] = JobImpact.objects.ranked()
+        return impacts
+
+    def has_control_permission(self, request: HttpRequest) -> bool:
+        return is_administrator(request)
+
+    @admin.action(description=_("Set the offered time limit"), permissions=["control"])
+    def set_offered_limit(self, request: HttpRequest, impacts: QuerySet[JobImpact]) -> None:
+        limited = []
+        for each in impacts:
+            try:
+                if not (each.has_offer and each.offered_limit):
+                    raise Conflict("no_offer", gettext("No limit is offered for it."))
+                job = Job.objects.filter(pk=each.pk)
+                limited += jobs_set_time_limit(job, by=caller(request), seconds=each.offered_limit)
+            except BerthError as error:
+                messages.error(request, gettext("Job %(id)s: %(cause)s") % {"id": each.pk, "cause": error.message})
+        if limited:
+            _report_time_limits(request, limited)
+
+    @admin.display(description=_("job"))
+    def linked_job(self, impact: JobImpact) -> str:
+        return link_to(impact.job, Truncator(impact.job).chars(60))
+
+    @admin.display(description=_("why"))
+    def explanation(self, impact: JobImpact) -> str:
+        return as_lines([impact_message(impact), offer_message(impact)])
 
 
 class GrantAdmin(AdministratorsOnly):

@@ -19,6 +19,7 @@ class Event(models.TextChoices):
     CANCELLED = "job.cancelled", _("A job is cancelled")
     PROMISE_BROKEN = "job.promise_broken", _("A promised start cannot be kept")
     NODES_RESERVED = "job.nodes_reserved", _("A running job's nodes are about to be reserved")
+    TIME_LIMIT_SET = "job.time_limit_set", _("Someone else sets a job's time limit")
     TEST = "webhook.test", _("Test")
 
 

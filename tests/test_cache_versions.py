@@ -31,6 +31,7 @@ READ_WITHOUT_A_TOPIC = {
     "jobs_promiserevision": "It holds that revision.",
     "jobs_event": "Its highest id is read with the cache versions.",
     "jobs_runhistory": "It is written in the transaction that ends a job.",
+    "jobs_jobimpact": "It is a result of the cycle, not an input.",
     "jobs_queueplan": "It is a result of the cycle, not an input.",
     "quotas_decayeduse": "It is written in the transaction that closes an allocation.",
     "accounts_token": "Each request reads it anew.",

@@ -21,6 +21,7 @@ from core.units import format_duration, parse_duration
 from jobs.actions.controls import controlled_ids, load_open_attempts
 from jobs.codes import EventCode, State
 from jobs.lifecycle.events import events_record
+from jobs.lifecycle.notifications import notify_time_limit_set
 from jobs.lifecycle.transitions import jobs_lock
 from jobs.messages import reason_message
 from jobs.models import Attempt, Job
@@ -29,7 +30,7 @@ from jobs.policy import Policies, time_limit_violation
 from planning.reasons import reason
 from resources.reconcile_requests import reconcile_requests_add
 
-_MIN_TIME_LEFT = timedelta(minutes=1)  # A limit that leaves less is probably meant as the time from now.
+_MIN_SECONDS_LEFT = 60  # A limit that leaves less is probably meant as the time from now.
 
 
 def parse_time_limit(text: str) -> int:
@@ -64,7 +65,9 @@ def jobs_set_time_limit(jobs: QuerySet[Job], *, by: User, seconds: int) -> list[
             _require_time_left(attempts[job], seconds)
         elif violation := time_limit_violation(seconds, policies.policy(job.project_id)):
             raise InvalidField("timeLimitSeconds", reason_message(violation))
-    _save(changed, [attempts[job] for job in changed if job in attempts], policies, seconds, by)
+    their_attempts = [attempts[job] for job in changed if job in attempts]
+    _save(list(changed), their_attempts, policies, seconds)
+    _report(changed, their_attempts, seconds, by)
     return limited
 
 
@@ -73,25 +76,34 @@ def _runs_on(attempt: Attempt | None) -> bool:
 
 
 def _require_time_left(attempt: Attempt, seconds: int) -> None:
-    if attempt.started_at and (ran := timezone.now() - attempt.started_at) + _MIN_TIME_LEFT > timedelta(0, seconds):
+    if attempt.started_at is None:
+        return
+    if seconds - (ran := (timezone.now() - attempt.started_at).total_seconds()) < _MIN_SECONDS_LEFT:
         message = _(
             "Job %(id)s has run for %(time)s, and a limit counts from its start, so %(limit)s would stop it at once. "
             "Give a longer limit, or cancel the job."
         )
-        times = {"time": format_duration(ran.total_seconds(), parts=2), "limit": format_duration(seconds)}
+        times = {"time": format_duration(ran, parts=2), "limit": format_duration(seconds)}
         raise Conflict("time_limit_passed", message % {"id": attempt.job_id, **times})
 
 
-def _save(old: dict[Job, int | None], attempts: list[Attempt], policies: Policies, seconds: int, by: User) -> None:
+def _save(jobs: list[Job], attempts: list[Attempt], policies: Policies, seconds: int) -> None:
     # An attempt may have begun before its project got a maximum. The job's next attempt must still be within it.
-    own = {job: min(seconds, policies.policy(job.project_id).max_time_limit_seconds or seconds) for job in old}
+    own = {job: min(seconds, policies.policy(job.project_id).max_time_limit_seconds or seconds) for job in jobs}
     update_rows([(job, {"time_limit_seconds": limit}) for job, limit in own.items()])
     update_rows([(each, {"time_limit_seconds": seconds}) for each in attempts])
     # The reconciler sets the timers. One that was set here could be overwritten by a run that read the old limit.
     for cluster in {each.cluster_id for each in attempts}:
         keys = [each.key for each in attempts if each.cluster_id == cluster]
         reconcile_requests_add(cluster_id=cluster, attempt_keys=keys)
-    events_record([job.pk for job in old], reason(EventCode.TIME_LIMIT_SET, by=by.username, seconds=seconds))
+    wake_clusters(Task.ADMIT, (job.cluster_id for job in jobs))
+
+
+def _report(old: dict[Job, int | None], attempts: list[Attempt], seconds: int, by: User) -> None:
+    """Writes the timelines and the audit trail, and tells the owners of other people's jobs."""
+    what = reason(EventCode.TIME_LIMIT_SET, by=by.username, seconds=seconds)
+    events_record([job.pk for job in old], what)
     prefetch_related_objects(list(old), "project")
     changes_record(([job, job.project], {"time_limit_seconds": (limit, seconds)}) for job, limit in old.items())
-    wake_clusters(Task.ADMIT, (job.cluster_id for job in old))
+    stops_at = {each.job: each.started_at + timedelta(seconds=seconds) for each in attempts if each.started_at}
+    notify_time_limit_set({job: stops_at.get(job) for job in old if job.user_id != by.pk}, what)

@@ -7,7 +7,7 @@ from accounts.authentication import caller
 from core.api.pagination import NumberedPage, PageQuery, numbered_page
 from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
-from jobs.api.serializers import BASIS, ESTIMATED_START, LATEST_START, POSITION, Reason, ReasonsField
+from jobs.api.serializers import BASIS, ESTIMATED_START, LATEST_START, POSITION, QueuedJob, Reason, ReasonsField
 from jobs.lists.queue import QueueListing
 from jobs.spec.serializers import ShareFields
 from resources.models import ORDERINGS
@@ -15,15 +15,6 @@ from resources.models import ORDERINGS
 
 class QueueQuery(PageQuery):
     deviceType = serializers.CharField(source="device_type", max_length=150, default="")
-
-
-class QueuedJob(ResponseSerializer):
-    id = serializers.IntegerField()
-    name = serializers.CharField()
-    user = serializers.CharField(source="user.username")
-    project = serializers.CharField(source="project.name")
-    priority = serializers.IntegerField()
-    arrayIndex = serializers.IntegerField(allow_null=True)
 
 
 class QueueEntry(ResponseSerializer):

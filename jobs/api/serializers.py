@@ -15,9 +15,11 @@ from jobs.forecasting.candidate import Offer, explain_forecast
 from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
 from jobs.lists.filters import ORDERS
 from jobs.messages import explain
-from jobs.models import JOB_KINDS, Attempt, Event, Job
+from jobs.messages.impact import impact_message, offer_message
+from jobs.models import JOB_KINDS, Attempt, Event, Job, JobImpact
 from jobs.models.fields import MAX_COUNT, MAX_PRIORITY, MAX_TIME_LIMIT
 from jobs.reserved_nodes import load_job_notes
+from jobs.scheduler.impacts import load_impact
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
 from jobs.spec.serializers import JobFields, OptionalText, ShareFields, SpecRequest, share_cores, share_memory
@@ -225,6 +227,46 @@ class JobEvent(Reason):
         return {"at": self.fields["at"].to_representation(event.at), "attempt": event.attempt, **described}
 
 
+class QueuedJob(ResponseSerializer):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    user = serializers.CharField(source="user.username")
+    project = serializers.CharField(source="project.name")
+    priority = serializers.IntegerField()
+    arrayIndex = serializers.IntegerField(allow_null=True)
+
+
+class LimitOffer(ResponseSerializer):
+    timeLimitSeconds = serializers.IntegerField(source="offered_limit", help_text="Counted from the job's start.")
+    stopsAt = serializers.DateTimeField(help_text="When the job would reach that limit.")
+    startsBy = serializers.DateTimeField(
+        allow_null=True, help_text="Null if other jobs without a limit are in the way."
+    )
+    startingJobs = serializers.IntegerField(help_text="How many of the waiting jobs would be promised that start.")
+    message = serializers.SerializerMethodField()
+
+    def get_message(self, impact: JobImpact) -> str:
+        return offer_message(impact)
+
+
+class Impact(ResponseSerializer):
+    """What a running job costs the waiting ones."""
+
+    deviceType = serializers.CharField(help_text="That of the idle devices.")
+    idleDevices = serializers.IntegerField()
+    waitingJobs = serializers.IntegerField()
+    otherJobs = serializers.IntegerField(help_text="The further running jobs that those wait for.")
+    message = serializers.SerializerMethodField()
+    offer = serializers.SerializerMethodField(help_text="A time limit that would help them.")
+
+    def get_message(self, impact: JobImpact) -> str:
+        return impact_message(impact)
+
+    @extend_schema_field(LimitOffer(allow_null=True))
+    def get_offer(self, impact: JobImpact) -> Any:
+        return cached_serializer(LimitOffer).to_representation(impact) if impact.has_offer else None
+
+
 class JobArray(ResponseSerializer):
     id = serializers.IntegerField(help_text="That of its first job.")
     size = serializers.IntegerField()
@@ -321,6 +363,12 @@ class JobDetail(JobSummary):
     attempts = JobAttempt(many=True)
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
     notes = serializers.SerializerMethodField(help_text="Reservations of its nodes that it may run into.")
+    impact = serializers.SerializerMethodField(help_text="While it runs and keeps others waiting.")
+
+    @extend_schema_field(Impact(allow_null=True))
+    def get_impact(self, job: Job) -> Any:
+        impact = load_impact(job)
+        return impact and cached_serializer(Impact).to_representation(impact)
 
     @extend_schema_field(Reason(many=True))
     def get_notes(self, job: Job) -> list[dict[str, Any]]:

@@ -1,12 +1,13 @@
 from django.urls import path
 
-from jobs.api import free, importing, logs, options, queue, reserved_nodes, templates, views
+from jobs.api import free, impacts, importing, logs, options, queue, reserved_nodes, templates, views
 
 urlpatterns = [
     path("choices", views.ChoicesView.as_view()),
     path("forecast", views.ForecastView.as_view()),
     path("free", free.FreeView.as_view()),
     path("queue", queue.QueueView.as_view()),
+    path("queue/impacts", impacts.ImpactListView.as_view()),
     path("reservations/<int:id>/jobs", reserved_nodes.ReservationJobsView.as_view()),
     path("manifest", views.ManifestPreviewView.as_view()),
     path("scripts/parse", importing.ScriptParseView.as_view()),

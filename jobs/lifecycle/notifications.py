@@ -12,6 +12,7 @@ from django.db.models import Count, QuerySet, prefetch_related_objects
 from django.urls import reverse
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
+from more_itertools import map_reduce
 
 from core.tasks import Task, wake
 from core.units import format_duration, with_share
@@ -82,12 +83,12 @@ def notify_promises_broken(broken: Mapping[Job, Reason]) -> None:
 
 def _build_broken_promise_email(job: Job, why: Reason, preferences: Preferences) -> Delivery:
     times = {_("Promised start"): why.details["promisedStart"], _("New promise"): why.details["latestStart"]}
-    facts = {label: _format_promise(datetime.fromisoformat(time)) for label, time in times.items() if time}
+    facts = {label: _format_moment(datetime.fromisoformat(time)) for label, time in times.items() if time}
     sentences = [reason_message(why), _("If it slips again today, only the job's page says so.")]
     return build_job_email(preferences.user, _summarise(job), Event.PROMISE_BROKEN, facts=facts, sentences=sentences)
 
 
-def _format_promise(moment: datetime) -> str:
+def _format_moment(moment: datetime) -> str:
     return f"{timezone.localtime(moment, timezone.get_default_timezone()):%Y-%m-%d %H:%M:%S %Z}"
 
 
@@ -105,6 +106,24 @@ def notify_nodes_reserved(notes: Mapping[Job, Reason]) -> None:
                 email.once = f"reserved-{job.array_id or job.pk}-{note.details['startsAt']:.0f}"
                 deliveries.append(email)
     _enqueue(deliveries, list(notes))
+
+
+def notify_time_limit_set(stops_at: Mapping[Job, datetime | None], what: Reason) -> None:
+    """Reports that someone else has limited these jobs. An array sends one email, about the job that stops first."""
+    news = {job: Reason(what.code, {**what.details, "stopsAt": moment}) for job, moment in stops_at.items()}
+    deliveries = _build_webhook_posts(dict.fromkeys(news, Event.TIME_LIMIT_SET), news, key="timeLimit")
+    recipients = load_recipients(owners={job.owner for job in stops_at})
+    for jobs in map_reduce(stops_at, lambda job: job.array_id or job.pk).values():
+        running = {job: moment for job in jobs if (moment := stops_at[job])}
+        job = min(running, key=running.__getitem__, default=jobs[0])
+        if (preferences := recipients.get(job.owner)) and Event.TIME_LIMIT_SET in preferences.events:
+            with _composing(job, preferences.language):
+                facts: dict[str, object] = {_("Jobs"): len(jobs)} if job.array_id else {}
+                if running:
+                    facts[_("Reaches the limit at")] = _format_moment(running[job])
+                user, event, sentences = preferences.user, Event.TIME_LIMIT_SET, [reason_message(what)]
+                deliveries.append(build_job_email(user, _summarise(job), event, facts=facts, sentences=sentences))
+    _enqueue(deliveries, list(stops_at))
 
 
 def send_notifications(cluster: Cluster) -> None:

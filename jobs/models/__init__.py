@@ -1,6 +1,7 @@
 from jobs.models.attempts import Attempt, Event
 from jobs.models.background import AdmissionBlock, FullScan, MetricCounter, OutcomeCount, PendingCleanup
 from jobs.models.fields import JOB_FIELDS, JOB_KINDS, After, BatchSystem, Framework
+from jobs.models.impacts import JobImpact
 from jobs.models.jobs import ArrayRole, Job, JobQuerySet, JobTemplate
 from jobs.models.logs import Log, LogPiece, MaskedValue
 from jobs.models.policy import Image, ProjectPolicy, Volume, VolumeKind
@@ -20,6 +21,7 @@ __all__ = [
     "FullScan",
     "Image",
     "Job",
+    "JobImpact",
     "JobQuerySet",
     "JobTemplate",
     "Log",

@@ -14,6 +14,7 @@ EVERY_EVENT = [
     "job.cancelled",
     "job.promise_broken",
     "job.nodes_reserved",
+    "job.time_limit_set",
 ]
 
 

@@ -150,7 +150,8 @@ def check_answers(site):
         user, path = request.split()
         present = site.berth.call(user, "GET", path)
         if path == "/notices":
-            released = released | {"events": [*released["events"], "job.promise_broken", "job.nodes_reserved"]}
+            added = ["job.promise_broken", "job.nodes_reserved", "job.time_limit_set"]
+            released = released | {"events": [*released["events"], *added]}
         if path.endswith("/manifest") and PRIVATE_VALUE in released["yaml"]:
             assert PRIVATE_VALUE not in present["yaml"]
             released, present = (each["yaml"].partition("HF_TOKEN")[0] for each in (released, present))

@@ -24,6 +24,7 @@ from jobs.manifest_preview import get_manifest
 from jobs.messages import explain
 from jobs.models import Job
 from jobs.reserved_nodes import load_job_notes
+from jobs.scheduler.impacts import load_impact
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
 from planning.ordering import Ordering
@@ -120,6 +121,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "notes": load_job_notes(job),
         "promise": PromisedStarts([job]).get(job, position),
         "broken_promise": broken[-1] if broken and not job.finished and job.state != State.RUNNING else None,
+        "impact": load_impact(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],
         "attempts": attempts,
