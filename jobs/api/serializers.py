@@ -303,17 +303,15 @@ class JobSummary(ResponseSerializer, JobFields):
     _arrays: dict[int, ArraySummary]
 
     @classmethod
-    def serialize(cls, job: Any, *, reader: User, positions: QueuePositions | None = None) -> dict[str, Any]:
-        return cls.serialize_many([job], reader=reader, positions=positions)[0]
+    def serialize(cls, job: Any, *, reader: User, just_submitted: bool = False) -> dict[str, Any]:
+        return cls.serialize_many([job], reader=reader, just_submitted=just_submitted)[0]
 
     @classmethod
-    def serialize_many(
-        cls, jobs: Sequence[Job], *, reader: User, positions: QueuePositions | None = None
-    ) -> list[dict[str, Any]]:
+    def serialize_many(cls, jobs: Sequence[Job], *, reader: User, just_submitted: bool = False) -> list[dict[str, Any]]:
         serializer = cached_serializer(cls)
         serializer._reader = reader
-        serializer._positions = positions or QueuePositions()
-        serializer._promises = PromisedStarts(jobs, just_submitted=positions is not None)
+        serializer._positions = QueuePositions(just_submitted_to=jobs[0].cluster_id if just_submitted else None)
+        serializer._promises = PromisedStarts(jobs, just_submitted=just_submitted)
         serializer._arrays = load_array_summaries(jobs)
         return [serializer.to_representation(job) for job in jobs]
 
@@ -377,8 +375,7 @@ class JobDetail(JobSummary):
     @classmethod
     def serialize_new(cls, job: Job, events: list[Event]) -> dict[str, Any]:
         """Serializes a job that was stored just now, without querying for its attempts and events."""
-        positions = QueuePositions(just_submitted_to=job.cluster_id)
-        return cls.serialize(_Unadmitted(job, events), reader=job.user, positions=positions)
+        return cls.serialize(_Unadmitted(job, events), reader=job.user, just_submitted=True)
 
 
 class _Unadmitted:
