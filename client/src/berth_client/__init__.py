@@ -22,7 +22,19 @@ from berth_client.errors import (
 )
 from berth_client.fields import JobFields
 from berth_client.jobs import Job
-from berth_client.records import Choices, DeviceType, Forecast, Free, Imported, Me, QueueEntry, Quota, Reason, Secret
+from berth_client.records import (
+    Choices,
+    DeviceType,
+    Forecast,
+    Free,
+    Imported,
+    Me,
+    QueueEntry,
+    Quota,
+    RankedImpact,
+    Reason,
+    Secret,
+)
 
 __all__ = [
     "BerthError",
@@ -42,6 +54,7 @@ __all__ = [
     "NotSignedIn",
     "QueueEntry",
     "Quota",
+    "RankedImpact",
     "Reason",
     "Secret",
     "ServerError",

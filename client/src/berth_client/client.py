@@ -19,6 +19,7 @@ from berth_client.records import (
     Me,
     QueueEntry,
     Quota,
+    RankedImpact,
     Secret,
     State,
     api_name,
@@ -128,6 +129,10 @@ class Client:
     def queue(self, *, device_type: str | None = None, page_size: int = 100) -> Iterator[QueueEntry]:
         """Lists the waiting jobs in the order that they are considered. Each page is fetched when it is reached."""
         return map(QueueEntry.of, self._numbered_pages("queue", {"deviceType": device_type, "limit": page_size}))
+
+    def impacts(self) -> Iterator[RankedImpact]:
+        """Lists the running jobs that keep others waiting, the costliest first, of those that the caller controls."""
+        return map(RankedImpact.of, self._numbered_pages("queue/impacts", {}))
 
     def secrets(self) -> list[Secret]:
         """Lists the caller's secrets. Berth never returns a value."""

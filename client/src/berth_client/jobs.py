@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from berth_client.errors import WaitTimeout
 from berth_client.language import gettext as _
-from berth_client.records import Attempt, Event, Forecast, JobArray, Reason, Record, State
+from berth_client.records import Attempt, AwaitedJobs, Event, Forecast, Impact, JobArray, Reason, Record, State
 
 if TYPE_CHECKING:
     from berth_client.transport import Transport
@@ -64,6 +64,8 @@ class Job(Record):
     forecast: Forecast | None = field(repr=False)
     attempts: list[Attempt] = field(repr=False)
     events: list[Event] = field(repr=False)
+    waits_for: AwaitedJobs | None = field(repr=False)
+    impact: Impact | None = field(repr=False)
 
     @property
     def finished(self) -> bool:

@@ -232,6 +232,43 @@ class JobName(Record):
     array_index: int | None
 
 
+class LimitOffer(Record):
+    time_limit_seconds: int  # Pass this to `Job.set_time_limit`.
+    stops_at: datetime
+    starts_by: datetime | None
+    starting_jobs: int
+    message: str
+
+
+class Impact(Record):
+    """What a running job costs the waiting ones."""
+
+    device_type: str
+    idle_devices: int
+    waiting_jobs: int
+    other_jobs: int
+    message: str
+    offer: LimitOffer | None
+
+
+class RankedImpact(Impact):
+    job: JobName
+
+
+class AwaitedJob(Record):
+    job: JobName | None  # None for another project's.
+    nodes: int
+    devices_per_node: int
+    device_kind: Literal["gpu", "npu", "cpu"]
+    started_at: datetime | None
+    ends_by: datetime | None  # When it reaches its time limit.
+
+
+class AwaitedJobs(Record):
+    jobs: list[AwaitedJob]
+    more: int  # How many further jobs are not listed.
+
+
 class QueueEntry(Record):
     job: JobName | None  # None for another project's.
     cluster: str
@@ -244,3 +281,4 @@ class QueueEntry(Record):
     latest_start: datetime | None
     estimate_basis: Reason
     reasons: list[Reason]
+    waits_for: AwaitedJobs | None

@@ -34,6 +34,7 @@ for command, about in (
     (jobs.ls, _("List your jobs, newest first.")),
     (jobs.show, _("Show a job, with why it waits and when it should start.")),
     (queue.queue, _("List the waiting jobs in order, with when each should start.")),
+    (queue.impact, _("List the running jobs that keep others waiting, the costliest first.")),
     (following.logs, _("Print a job's log.")),
     (following.wait, _("Wait for jobs to end, and exit with their exit code.")),
     (jobs.cancel, _("Cancel jobs.")),

@@ -67,6 +67,8 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
         _("State"): messages.state(job),
         _("Why"): "\n".join(reason.message for reason in job.reasons),
         _("Start"): "\n".join(messages.expectation(job)) if not whole_array else None,
+        _("Waits for"): "\n".join(messages.awaited(job.waits_for)) if job.waits_for and not whole_array else None,
+        _("Impact"): "\n".join(messages.impact(job.impact, job.id, job.array_index)) if job.impact else None,
         _("Exit code"): None if job.exit_code is None else str(job.exit_code),
         _("Array"): f"{job.array.id}[{indices}]  {messages.array_states(job)}" if job.array else None,
         _("Owner"): f"{job.user}, {job.project}",

@@ -7,7 +7,7 @@ from berth_client.cli.terminal import Cell
 from berth_client.durations import compact_duration
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
-from berth_client.records import Alternative, Forecast
+from berth_client.records import Alternative, AwaitedJob, AwaitedJobs, Forecast, Impact
 
 _MAX_NAME_LENGTH = 40
 _STATES = {
@@ -80,6 +80,33 @@ def expectation(waiting: Job | Forecast) -> list[str]:
     if latest := waiting.latest_start:
         lines.append(_("It starts by %(time)s at the latest.") % {"time": moment(deadline(latest))})
     return lines + ([waiting.promise_basis.message] if waiting.promise_basis else [])
+
+
+def awaited(jobs: AwaitedJobs) -> list[str]:
+    return [*map(_awaited_job, jobs.jobs), *([_("and %(count)s more") % {"count": jobs.more}] if jobs.more else [])]
+
+
+def _awaited_job(other: AwaitedJob) -> str:
+    name = f"{other.job.id} {short_name(other.job.name)} ({other.job.user})" if other.job else _("(another project)")
+    devices = size(other.nodes, other.devices_per_node, other.device_kind.upper())
+    if other.ends_by:
+        when = _("ends by %(time)s") % {"time": moment(other.ends_by)}
+    elif other.started_at:
+        when = _("no time limit, running since %(time)s") % {"time": moment(other.started_at)}
+    else:
+        when = _("not started yet")
+    return f"{name}, {devices if other.devices_per_node else _('no devices')}, {when}"
+
+
+def impact(cost: Impact, id: int, array_index: int | None) -> list[str]:
+    """Says what a running job costs others, and gives the command that sets the offered limit."""
+    if not (offer := cost.offer):
+        return [cost.message]
+    gain = offer.message
+    if offer.starts_by:  # The server writes the time in UTC.
+        gain = gain.replace(f"{offer.starts_by.astimezone(UTC):%Y-%m-%d %H:%M} UTC", moment(offer.starts_by))
+    alone = "" if array_index is None else " --alone"
+    return [f"{cost.message} {gain}", f"berth limit {id} {span(offer.time_limit_seconds, parts=4)}{alone}"]
 
 
 def verdict(forecast: Forecast) -> list[Cell]:

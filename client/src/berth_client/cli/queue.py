@@ -1,4 +1,4 @@
-"""`berth queue`."""
+"""`berth queue` and `berth impact`."""
 
 from datetime import UTC, datetime
 from itertools import islice
@@ -34,6 +34,28 @@ def queue(
         terminal.show_table(list(rows[0]), [list(row.values()) for row in rows], folded=[2, len(rows[0]) - 1])
     else:
         terminal.say(_("No job is waiting. Held jobs, and those that await others, are in `berth ls`."))
+    if next(found, None):
+        terminal.say(_("There are more. List all with --limit 0."))
+
+
+def impact(limit: parameters.Limit = 20, as_json: parameters.AsJson = False) -> None:
+    found = Client().impacts()
+    impacts = list(islice(found, limit or None))
+    if as_json:
+        terminal.show_json([each.raw for each in impacts])
+    elif impacts:
+        rows = [
+            (
+                str(each.job.id),
+                messages.short_name(each.job.name),
+                each.job.user,
+                "\n".join(messages.impact(each, each.job.id, each.job.array_index)),
+            )
+            for each in impacts
+        ]
+        terminal.show_table([_("ID"), _("NAME"), _("USER"), _("IMPACT")], rows, folded=[1, 3])
+    else:
+        terminal.say(_("No job that you own or manage keeps others waiting."))
     if next(found, None):
         terminal.say(_("There are more. List all with --limit 0."))
 
