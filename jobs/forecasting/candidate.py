@@ -92,7 +92,7 @@ class Candidate:
             raise Refused(reason(Code.DEVICE_TYPE_NOT_ALLOWED, deviceType=request.device_type))
         with self.plan.lock:
             quota = build_quota_status(request.owner, pool.name, request.limits, view.after.usage, pool.card_memory)
-            return Offer(pool, quota, list_choices(request, view))
+            return Offer(pool, replace(quota, kind=pool.kind), list_choices(request, view))
 
     def forecast(self) -> "JobForecast":
         view, inventory, load_estimator, lock = self.plan

@@ -312,7 +312,11 @@ def load_requests(jobs: Sequence[Job], inventory: InventorySnapshot, policies: P
     owners = {job.owner for job in jobs}
     limits, policies = QuotaLimits(owners), policies or Policies(owners)
     histories = load_run_histories(((job.project_id, job.work_key) for job in jobs), policies)
-    return [build_queued_request(job, inventory, limits, policies, histories[job.work_key]) for job in jobs]
+    requests = [build_queued_request(job, inventory, limits, policies, histories[job.work_key]) for job in jobs]
+    # A larger default may be what kept an attempt off its nodes, as when a webhook adds a large sidecar.
+    requeued = [job.pk for job in jobs if job.not_before]
+    unplaced = set(Attempt.objects.filter(job__in=requeued, bound_at=None).values_list("job", flat=True))
+    return [each.replace(grows=False) if each.id in unplaced else each for each in requests]
 
 
 def build_queued_request(

@@ -117,6 +117,21 @@ def test_a_dry_run_stores_nothing_and_its_alternatives_start_now(shell, sdk):
     assert next(sdk.jobs()).id == newest
 
 
+def test_submit_and_show_print_the_cpu_and_memory_and_their_charge(shell, sdk):
+    submitted = shell.run(*SMALL, "--", "true")
+    (attempt,) = sdk.job(int(submitted.stdout)).wait(120).attempts
+    assert f"CPU per node: {attempt.cpu}. Memory per node: {attempt.memory}." in submitted.stderr
+    assert attempt.memory in shell.run("show", submitted.stdout.strip()).stdout
+    hog = shell.run("submit", "--type", "A100", "--devices", 0, "--cpu", 60, "--dry-run", "--", "true")
+    assert "of them for CPU or memory" in hog.stdout
+
+
+def test_a_cpu_only_type_gets_no_devices_by_default(shell):
+    for project in ((), ("--project", "vision")):
+        told = json.loads(shell.run("submit", "--type", "cpu-amd64", *project, "--dry-run", "--json").stdout)
+        assert (told["verdict"], told["job"]["devicesPerNode"]) == ("starts_now", 0)
+
+
 def test_words_after_the_dashes_reach_the_program_as_typed(shell):
     words = ["a b", "$HOME", "it's", "*", "", "--", "--json", ";id", "line\r\nend", "训练\\"]
     job = json.loads(shell.run(*SMALL, "--json", "--", "printf", "%s|", *words).stdout)

@@ -76,7 +76,9 @@ def test_hundreds_of_nodes_get_few_buttons_and_a_box(lab, visit):
 
 
 def test_default_amounts_are_placeholders_and_a_bad_one_withholds_the_verdict(two_nodes, visit):
-    assert 'name="cpu" placeholder="8"' in visit().post("/new/preview", form(devicesPerNode=2, image="Half typed")).text
+    assert (
+        'name="cpu" placeholder="20"' in visit().post("/new/preview", form(devicesPerNode=2, image="Half typed")).text
+    )
     reply = visit().post("/new/preview", form(cpu="lots"))
     assert list(reply.context["draft"].errors) == ["cpu"]
     assert "Correct the marked fields" in reply.text

@@ -149,7 +149,8 @@ def _mark_size_as_shown(user: User, draft: Draft) -> None:
     """Keeps the imported size. The form would otherwise move it to the nearest on offer, and so run another job."""
     page = form_page(user, Draft(dict(draft.values)))
     if "card" in page:
-        devices = draft.count("devicesPerNode", 1)
+        devices = draft.count("devicesPerNode", 1 if page["card"].has_devices else 0)
+        draft.values["devicesPerNode"] = str(devices)
         draft.values["shown"] = size_key(page["project"], page["card"].name, draft.get("kind"), devices)
 
 

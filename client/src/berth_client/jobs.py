@@ -64,6 +64,7 @@ class Job(Record):
     forecast: Forecast | None = field(repr=False)
     attempts: list[Attempt] = field(repr=False)
     events: list[Event] = field(repr=False)
+    notes: list[Reason] = field(repr=False)  # Reservations of its nodes that it may run into.
     waits_for: AwaitedJobs | None = field(repr=False)
     impact: Impact | None = field(repr=False)
 

@@ -62,6 +62,7 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
     events = [] if whole_array else job.events
     indices = body["arrayIndices"] if whole_array else job.array_index
     seconds = attempt.time_limit_seconds if attempt and job.state != "queued" else job.time_limit_seconds
+    cpu, memory = _describe_amounts(job)
     facts: dict[str, terminal.Cell | None] = {
         _("Job"): f"{job.id}  {job.name}",
         _("State"): messages.state(job),
@@ -69,13 +70,14 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
         _("Start"): "\n".join(messages.expectation(job)) if not whole_array else None,
         _("Waits for"): "\n".join(messages.awaited(job.waits_for)) if job.waits_for and not whole_array else None,
         _("Impact"): "\n".join(messages.impact(job.impact, job.id, job.array_index)) if job.impact else None,
+        _("Note"): "\n".join(note.message for note in job.notes),
         _("Exit code"): None if job.exit_code is None else str(job.exit_code),
         _("Array"): f"{job.array.id}[{indices}]  {messages.array_states(job)}" if job.array else None,
         _("Owner"): f"{job.user}, {job.project}",
         _("Size"): messages.size(job.nodes, job.devices_per_node, job.device_type),
         _("Share of each card"): ", ".join(f"{part} {amount}" for part, amount in (body["share"] or {}).items()),
-        _("CPU per node"): body["cpu"],
-        _("Memory per node"): body["memory"],
+        _("CPU per node"): cpu,
+        _("Memory per node"): memory,
         _("Time limit"): messages.span(seconds, parts=4) if seconds else None,
         _("Run time"): None if whole_array else messages.run_time(job),
         _("Nodes"): ", ".join(worker.node for worker in attempt.workers if worker.node) if attempt else None,
@@ -87,6 +89,15 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
         _("First job"): f"berth show {job.id} --alone" if whole_array else None,
     }
     return terminal.show_table(["", ""], [((name, "bold"), fact) for name, fact in facts.items() if fact], folded=[1])
+
+
+def _describe_amounts(job: Job) -> tuple[str | None, str | None]:
+    """Returns the CPU and memory of the job's latest attempt, or else what it was told at submission."""
+    if job.attempts and job.raw["state"] != "queued":
+        return job.attempts[-1].cpu, job.attempts[-1].memory
+    if (told := job.forecast) and told.cpu:
+        return messages.amount(told.cpu, told.least_cpu), messages.amount(told.memory, told.least_memory)
+    return job.raw["cpu"], job.raw["memory"]
 
 
 def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]:

@@ -109,6 +109,22 @@ def impact(cost: Impact, id: int, array_index: int | None) -> list[str]:
     return [f"{cost.message} {gain}", f"berth limit {id} {span(offer.time_limit_seconds, parts=4)}{alone}"]
 
 
+def amount(most: str | None, least: str | None) -> str | None:
+    return _("%(least)s to %(most)s") % {"least": least, "most": most} if least else most
+
+
+def amounts(forecast: Forecast) -> list[str]:
+    """Describes each worker's CPU and memory, and what they cost in quota."""
+    if forecast.verdict == "refused" or not forecast.cpu:
+        return []
+    cpu, memory = amount(forecast.cpu, forecast.least_cpu), amount(forecast.memory, forecast.least_memory)
+    lines = [_("CPU per node: %(cpu)s. Memory per node: %(memory)s.") % {"cpu": cpu, "memory": memory}]
+    if (charge := forecast.charge) and charge.surcharge:
+        message = _("It counts as %(devices)s devices against your quota, %(surcharge)s of them for CPU or memory.")
+        lines.append(message % {"devices": f"{charge.devices:g}", "surcharge": f"{charge.surcharge:g}"})
+    return lines
+
+
 def verdict(forecast: Forecast) -> list[Cell]:
     lines: list[Cell] = [_VERDICTS[forecast.verdict], *(f"  {reason.message}" for reason in forecast.reasons)]
     if forecast.verdict == "will_queue":

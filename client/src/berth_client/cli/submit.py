@@ -43,7 +43,9 @@ def submit(
     ] = None,
     project: parameters.Project = None,
     device_type: parameters.DeviceType = None,
-    devices: Annotated[Number, _option("N", _("Devices on each node. 1 by default."), "--devices", "-d")] = None,
+    devices: Annotated[
+        Number, _option("N", _("Devices on each node. 1 by default, or 0 if CPU-only."), "--devices", "-d")
+    ] = None,
     nodes: Annotated[Number, _option("N", _("1 by default."), "--nodes", "-N")] = None,
     image: Annotated[
         Text, _option("IMAGE", _("The container image. By default $BERTH_IMAGE."), "--image", "-i")
@@ -149,7 +151,9 @@ def _dry_run(client: Client, body: dict[str, Any], imported: Imported, *, may_qu
         terminal.show_json({**forecast.raw, "job": body, "warnings": [each.raw for each in imported.warnings]})
     else:
         size = messages.size(body.get("nodes", 1), body["devicesPerNode"], body["deviceType"])
-        terminal.show(f"{body['name']}: {size}, {body['project']}", *messages.verdict(forecast))
+        terminal.show(
+            f"{body['name']}: {size}, {body['project']}", *messages.verdict(forecast), *messages.amounts(forecast)
+        )
     if forecast.verdict == "refused":
         return ExitCode.REFUSED
     waits = forecast.verdict != "starts_now" or any(note.code == "first_of_array" for note in forecast.notes)
@@ -174,6 +178,8 @@ def _submit_job(client: Client, body: dict[str, Any], *, may_queue: bool, key: s
         terminal.say(message % {**values, "count": job.array.size})
     else:
         terminal.say(_("Submitted job %(id)s: %(size)s in %(project)s.") % values)
+    if job.forecast:
+        terminal.say(*messages.amounts(job.forecast))
     if private := job.raw.get("privateVariables"):
         terminal.say(_("Encrypted, and hidden from your teammates: %(names)s.") % {"names": ", ".join(private)})
     if job.forecast and job.state == ("scheduling" if job.forecast.verdict == "starts_now" else "queued"):
@@ -199,17 +205,22 @@ def _merge_job(found: dict[str, Any], options: dict[str, Any], words: list[str] 
 def _fill_in_defaults(
     client: Client, body: dict[str, Any], *, file: Path | None, may_guess_type: bool
 ) -> dict[str, Any]:
-    defaults = {"project": os.environ.get("BERTH_PROJECT"), "image": os.environ.get("BERTH_IMAGE"), "devicesPerNode": 1}
+    defaults = {"project": os.environ.get("BERTH_PROJECT"), "image": os.environ.get("BERTH_IMAGE")}
     defaults["name"] = file.stem if file and str(file) != "-" else _name_after_command(body)
     body = {name: value for name, value in defaults.items() if value} | body
-    if "project" in body and "deviceType" in body:
+    if body.keys() >= {"project", "deviceType", "devicesPerNode"}:
         return body
-    quotas = fetch_quotas(client, body.get("project"), body.get("deviceType"))
-    if "deviceType" not in body:
-        # A job with devices rules out CPU-only types, whose limit is 0, and a job without devices prefers them.
-        quotas = [each for each in quotas if bool(each.limit) == bool(body["devicesPerNode"])] or quotas
-        body["deviceType"] = _pick_only("--type", (each.device_type for each in quotas), may_guess=may_guess_type)
-    return {"project": _pick_only("--project", (each.project for each in quotas)), **body}
+    if body.keys() >= {"project", "deviceType"}:
+        quotas = client.quotas()  # If either is not open to the user, the server refuses the job and says why.
+    else:
+        quotas = fetch_quotas(client, body.get("project"), body.get("deviceType"))
+        if "deviceType" not in body:
+            # A job with devices rules out CPU-only types, whose limit is 0, and a job without devices prefers them.
+            quotas = [each for each in quotas if bool(each.limit) == bool(body.get("devicesPerNode", 1))] or quotas
+            body["deviceType"] = _pick_only("--type", (each.device_type for each in quotas), may_guess=may_guess_type)
+        body = {"project": _pick_only("--project", (each.project for each in quotas)), **body}
+    cpu_only = any(each.kind == "cpu" and each.device_type == body["deviceType"] for each in quotas)
+    return {"devicesPerNode": 0 if cpu_only else 1, **body}
 
 
 def _parse_variables(assignments: list[str] | None) -> dict[str, str] | None:
