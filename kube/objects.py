@@ -192,7 +192,12 @@ class JobStatus(Slim):
     state: JobState = field(default_factory=JobState)
 
 
+class JobSpec(Slim):
+    min_available: int = 0  # In Berth's Jobs, this is the number of pods.
+
+
 class VolcanoJob(Named):
+    spec: JobSpec = field(default_factory=JobSpec)
     status: JobStatus = field(default_factory=JobStatus)
 
 

@@ -9,6 +9,7 @@ from core.tasks import Task, wake
 from resources.models import ReconcileRequest
 
 ALL_ATTEMPTS = "*"  # This key says that the watches have restarted, and may have missed changes.
+THEN_SCHEDULE = "+"  # This key asks for a scheduling cycle once the requests before it have been reconciled.
 
 
 def reconcile_requests_add(*, cluster_id: int, attempt_keys: Iterable[str]) -> None:

@@ -284,7 +284,6 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
             count_start(each)
         if each.outcome == State.SUCCEEDED and each.started_at and each.stopping_since:
             run_history_record(job=each.job, seconds=(each.stopping_since - each.started_at).total_seconds())
-    wake_clusters(Task.COLLECT, (each.job.cluster_id for each in attempts))
     _requeue([each for each in attempts if each.outcome == State.QUEUED])
     final = [each for each in attempts if each.outcome != State.QUEUED]
     jobs_finish(endings=[Ending(each.job, each.outcome, each.reasons, each.exit_code) for each in final])

@@ -71,6 +71,8 @@ def log_end_container(log: Log, *, whole: bool) -> None:
 def log_finish(log: Log, *, whole: bool) -> None:
     _write(log, _build_ending(log, whole)[0], finished_at=timezone.now())
     wake(Task.PACK_LOGS, log.attempt.cluster_id)
+    if log.attempt.outcome and not log.attempt.ended_at:  # Its Volcano Job may have been kept for this log.
+        wake(Task.TRACK, log.attempt.cluster_id)
 
 
 def logs_give_up(workers: Mapping[Attempt, Collection[int]]) -> None:

@@ -6,7 +6,7 @@ Otherwise it takes all open attempts.
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -48,13 +48,14 @@ from jobs.reconciler.observation import (
     read_scheduling_warning,
     workers_record,
 )
+from jobs.reconciler.quota_sync import sync_project_quotas
 from jobs.reconciler.termination import terminate
 from kube.client import Connection
 from kube.errors import KubeError, Unavailable
 from planning.reasons import Reason, reason
 from resources.models import Cluster
 from resources.pause import connect_for_writes
-from resources.reconcile_requests import ALL_ATTEMPTS, reconcile_requests_delete, reconcile_requests_list
+from resources.reconcile_requests import ALL_ATTEMPTS, THEN_SCHEDULE, reconcile_requests_delete, reconcile_requests_list
 
 _CREATE_EVERY_SECONDS = 0.2
 _CREATE_BATCH_SIZE = 50
@@ -84,6 +85,14 @@ class Decision:
     stop: Stop | None = None  # The attempt stops after its state has been recorded.
 
 
+class Progress(NamedTuple):
+    """What one run has done."""
+
+    failed_keys: Set[str] = frozenset()  # Of the attempts that met an error.
+    closed: bool = False
+    tried_to_create: bool = False
+
+
 def reconcile_attempts(cluster: Cluster) -> None:
     """The periodic task `track`."""
     requests = reconcile_requests_list(cluster_id=cluster.pk)
@@ -97,14 +106,21 @@ def reconcile_attempts(cluster: Cluster) -> None:
     changed = [each.pk for each in requested if not each.ended_at]
     ids = list(dict.fromkeys([*changed, *sorted(due.values_list("pk", flat=True))]))
     try:
-        failed = AttemptReconciler(cluster, connect_for_writes(cluster)).run(ids, watched=watched) if ids else set()
+        done = AttemptReconciler(cluster, connect_for_writes(cluster)).run(ids, watched=watched) if ids else Progress()
     except KubeError as error:
         unexplained = Job.objects.filter(cluster=cluster, state=State.SCHEDULING, reasons=[])
         unexplained.update(reasons=[reason(RunCode.CLUSTER_UNREACHABLE).as_json()])
         logger.debug("Cannot follow jobs on %s: %s", cluster, error)
         return
+    if THEN_SCHEDULE in requests.values() and not done.closed:  # Closing an attempt wakes the scheduler too.
+        wake(Task.ADMIT, cluster.pk)
+    if done.closed and not watched:
+        wake(Task.COLLECT, cluster.pk)
+    if done.tried_to_create:  # The scheduler has left this wake-up out, so that the estimate delays no create.
+        wake(Task.FORESEE, cluster.pk)
     # A request is deleted only after its attempt was reconciled, so neither a crash nor an error loses it.
-    reconcile_requests_delete(ids=[pk for pk, key in requests.items() if key != ALL_ATTEMPTS and key not in failed])
+    unfinished = {ALL_ATTEMPTS, *done.failed_keys}
+    reconcile_requests_delete(ids=[pk for pk, key in requests.items() if key not in unfinished])
 
 
 class AttemptReconciler:
@@ -118,9 +134,9 @@ class AttemptReconciler:
         self._create_tried: set[int] = set()
         self._next_create_at = 0.0
 
-    def run(self, ids: list[int], *, watched: bool) -> set[str]:
-        """Returns the keys of the attempts that met an error."""
+    def run(self, ids: list[int], *, watched: bool) -> Progress:
         self._create_new()
+        closed = False
         for batch in chunked(ids, JOBS_PER_LISTING if watched else len(ids)):
             # Attempts are read before the cluster, so an object whose UID is known and that is not listed is gone.
             attempts = [each for each in self._load(set(batch) - self._create_tried) if not each.ended_at]
@@ -131,10 +147,11 @@ class AttemptReconciler:
                 self._create_new()
                 with self._isolate_errors(attempt):
                     self._reconcile(attempt, observed[attempt.key])
+                closed |= attempt.ended_at is not None
             self._create([each for each in attempts if not (each.uid or each.outcome or each.pk in self._create_tried)])
             if watched:
                 _postpone_waiting(attempts)
-        return self._failed_keys
+        return Progress(self._failed_keys, closed, bool(self._create_tried))
 
     def _reconcile(self, attempt: Attempt, observed: ObservedState) -> None:
         # 1. Observe: record the Volcano Job, the pods and the reachability of their nodes.
@@ -239,6 +256,9 @@ class AttemptReconciler:
                         _apply_creation(attempt, classify_create_error(errors[attempt]))
                     elif attempt.uid:
                         _apply_creation(attempt, create_owned_objects(self._connection, attempt))
+            while creator.unfinished_syncs:
+                with self._isolate_errors(attempt := creator.unfinished_syncs.pop()):
+                    sync_project_quotas(self._connection, attempt)
 
     def _load(self, ids: Iterable[int]) -> list[Attempt]:
         rows = Attempt.objects.select_related("job").defer("assignments", "job__command", "job__forecast")

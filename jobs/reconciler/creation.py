@@ -49,6 +49,8 @@ class JobCreator:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._queue_problems: dict[tuple[str, str], Reason | None] = {}
+        # After `send`, the caller syncs these attempts' projects in full. Volcano waits or retries until there is room.
+        self.unfinished_syncs: list[Attempt] = []
         self._check_claim_once = cache(self._check_claim)
 
     def prepare(self, attempt: Attempt) -> Reason | None:
@@ -56,7 +58,8 @@ class JobCreator:
         target = namespace_and_queue(attempt)
         if target not in self._queue_problems:
             problem = self._prepare(attempt, *target)
-            sync_project_quotas(self._connection, attempt)
+            if not sync_project_quotas(self._connection, attempt, quick=True):
+                self.unfinished_syncs.append(attempt)
             self._queue_problems[target] = problem
         return self._queue_problems[target] or self._check_claims(attempt)
 

@@ -105,7 +105,13 @@ class ObservedState:
     def terminated(self) -> bool:
         """Whether no pod occupies a node, and Volcano will create no new one."""
         over = self.job is None or self.phase in ("Completed", "Failed", "Terminated")
-        return over and not self.live_pods
+        return (over or self._has_all_pods) and not self.live_pods
+
+    @property
+    def _has_all_pods(self) -> bool:
+        """Volcano replaces no pod that has ended by itself, so Berth need not wait for the Job's phase to follow."""
+        staying = sum(not pod.metadata.deletion_timestamp for pod in self.pods)
+        return self.job is not None and self._job_stays and 0 < self.job.spec.min_available == staying
 
 
 def observe(

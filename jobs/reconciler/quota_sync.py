@@ -30,11 +30,11 @@ def sync_quotas(cluster: Cluster) -> None:
         logger.debug("Cannot sync the quotas to %s: %s", cluster, error)
 
 
-def sync_project_quotas(connection: Connection, attempt: Attempt) -> None:
-    """Makes room for all open attempts of this attempt's project. Raises KubeError if the cluster does not answer."""
+def sync_project_quotas(connection: Connection, attempt: Attempt, *, quick: bool = False) -> bool:
+    """Makes room for all open attempts of this attempt's project. See `project_sync` for `quick` and the result."""
     links = ProjectCluster.objects.filter(cluster_id=attempt.cluster_id, project_id=attempt.job.project_id)
-    if link := links.select_related("project", "cluster").first():
-        project_sync(connection=connection, link=link, work=_AdmittedWork())
+    link = links.select_related("project", "cluster").first()
+    return link is None or project_sync(connection=connection, link=link, work=_AdmittedWork(), quick=quick)
 
 
 class _AdmittedWork:

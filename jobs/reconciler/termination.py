@@ -102,7 +102,10 @@ def _ended_pods_must_stay(attempt: Attempt, observed: ObservedState, workers: Wo
         return False
     ended = [index for index, pod in enumerate(workers) if pod and has_ended(pod)]
     unread = attempt.logs.filter(worker__in=ended, finished_at=None)
-    return (unread.filter(failures=0) if is_older(attempt.stopping_since, _UNREADABLE_LOG_SECONDS) else unread).exists()
+    if unread.filter(failures=0).exists():
+        wake(Task.KEEP_LOGS, attempt.cluster_id)  # It wakes the reconciler in turn, once it has finished a log.
+        return True
+    return not is_older(attempt.stopping_since, _UNREADABLE_LOG_SECONDS) and unread.exists()
 
 
 def _live_pods(workers: Workers) -> dict[int, Pod]:

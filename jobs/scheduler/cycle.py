@@ -112,7 +112,10 @@ class ClusterScheduler:
             attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
 
         # 7. Hand the slower work to other tasks: `foresee`, which is `run_estimate` below, and `overflow`.
-        wake(Task.FORESEE, cluster.pk)
+        if not any(
+            decision.placement for _, decision in decisions
+        ):  # Otherwise the reconciler does, after its creates.
+            wake(Task.FORESEE, cluster.pk)
         _wake_overflow(cluster)
 
     def run_estimate(self, cluster: Cluster) -> None:

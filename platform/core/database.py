@@ -1,6 +1,7 @@
 """Helpers for migrations, and for queries that differ between SQLite, MariaDB and MySQL."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from django.core.management import call_command
@@ -19,6 +20,22 @@ def migrate_if_needed() -> None:
     """Migrates without printing, so that commands whose output is data can call it too."""
     if migrations_pending():
         call_command("migrate", verbosity=0, interactive=False)
+
+
+@contextmanager
+def without_flushing() -> Iterator[None]:
+    """Spares SQLite a wait for the disk, for writes that a power failure may undo. Any other commit flushes them."""
+    if connection.vendor != "sqlite" or connection.in_atomic_block:
+        yield
+        return
+    connection.ensure_connection()
+    sqlite = connection.connection
+    (level,) = sqlite.execute("PRAGMA synchronous").fetchone()
+    sqlite.execute("PRAGMA synchronous=NORMAL")
+    try:
+        yield
+    finally:
+        sqlite.execute(f"PRAGMA synchronous={level}")
 
 
 def comparison_keys(field: "Field[Any, Any]", texts: Collection[str]) -> dict[str, str | bytes]:

@@ -11,7 +11,7 @@ from kombu.exceptions import OperationalError as BrokerError
 
 from core.tasks import Task
 from resources.models import Cluster
-from runner.execution import long_running_tasks, run_serially_if_unreachable
+from runner.execution import long_running_tasks, run_serially_if_unreachable, switch_threads_sooner
 from runner.registry import DEFAULT_QUEUE, TASKS, dedicated_queues
 
 # Messages that wait in Redis during an upgrade carry these names, so they must not change.
@@ -28,6 +28,7 @@ def configure(app: Celery) -> None:
         task.value: {"task": _START, "args": [task.value], "schedule": spec.period, "options": _send_options(task)}
         for task, spec in TASKS.items()
     }
+    signals.worker_init.connect(switch_threads_sooner)
     signals.worker_shutdown.connect(_stop_long_running_tasks)  # A pool of threads sends this signal.
     signals.worker_process_shutdown.connect(_stop_long_running_tasks)  # A pool of processes sends this one.
 

@@ -1,6 +1,7 @@
 """Runs one task on one cluster under its lease. Celery's workers and the embedded server both call this module."""
 
 import logging
+import sys
 import threading
 import time
 
@@ -15,8 +16,17 @@ from runner.registry import TASKS, TaskSpec
 
 STOP_SECONDS = 3  # How long a process that is stopping waits for its tasks to return.
 _MAX_REPEAT_SECONDS = 20
+_SWITCH_SECONDS = 0.0003
 
 logger = logging.getLogger(__name__)
+
+
+def switch_threads_sooner(**signal_details: object) -> None:
+    """Keeps a task that computes from delaying the others, in a process that runs tasks on threads.
+
+    After each query, a thread waits for the interpreter's lock for up to the switch interval, which is 5 ms by default.
+    """
+    sys.setswitchinterval(_SWITCH_SECONDS)
 
 
 def run_task(task: Task, cluster_id: int) -> None:

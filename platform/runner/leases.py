@@ -12,6 +12,7 @@ from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from core.database import without_flushing
 from core.tasks import LEASE_DURATION
 from resources.models import Cluster, TaskState
 
@@ -39,6 +40,7 @@ class DatabaseLease:
         self._held, self._released = held, threading.Event()
 
     @classmethod
+    @without_flushing()
     def acquire(cls, name: str, cluster: Cluster) -> Self | None:
         """Returns None if another worker holds the lease."""
         state = TaskState.objects.get_or_create(cluster=cluster, name=name)[0]
@@ -66,6 +68,7 @@ class DatabaseLease:
             self.end()
         return held
 
+    @without_flushing()
     def release_unless_requested(self) -> bool:
         """Records a completed run. Returns False, and keeps the lease, if another run has been requested.
 

@@ -9,7 +9,7 @@ from django.db import close_old_connections, connection
 
 from core.tasks import Task
 from resources.models import Cluster
-from runner.execution import STOP_SECONDS, long_running_tasks, run_task
+from runner.execution import STOP_SECONDS, long_running_tasks, run_task, switch_threads_sooner
 from runner.leases import unleased_tasks
 from runner.registry import TASKS
 from runner.wakeups import listen_on_pipe
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 def run_tasks(stop: threading.Event) -> None:
     """Returns after `stop` is set. Call `notify_pipe` after setting it, to have it noticed at once."""
+    switch_threads_sooner()
     threads: dict[tuple[Task, int], _TaskThread] = {}
     with listen_on_pipe() as wait_for_wakeup:
         while not stop.is_set():

@@ -9,6 +9,7 @@ from typing import Any
 
 from django.conf import settings
 
+from core.database import without_flushing
 from core.tasks import Task
 from resources.models import TaskState
 from runner.celery_tasks import send_task
@@ -17,6 +18,7 @@ _PIPE_NAME = "doorbell"
 _POLL_SECONDS = 0.1
 
 
+@without_flushing()
 def deliver_wakeup(*, task: Task, cluster_id: int, **signal: Any) -> None:
     """Stores the request first. While an earlier one is pending, no further message is sent."""
     unrequested = TaskState.objects.filter(cluster_id=cluster_id, name=task, run_requested=False)

@@ -133,6 +133,17 @@ def read_reported_use(hard_limits: QuotaKeys, *, queue: Raw | None, quota: Raw |
     return QuotaKeys(_parse_amounts(of_queue), _parse_amounts(of_quota))
 
 
+def allows_at_least(hard_limits: QuotaKeys, *, queue: Raw | None, quota: Raw | None) -> bool:
+    """Tells whether both objects exist, and limit the same resources to no less than this."""
+    if not (queue and quota):
+        return False
+    for stored, key, wanted in ((queue, "capability", hard_limits.queue), (quota, "hard", hard_limits.resource_quota)):
+        amounts = _parse_amounts((stored.get("spec") or {}).get(key) or {})
+        if amounts.keys() != wanted.keys() or any(amounts[name] < amount for name, amount in wanted.items()):
+            return False
+    return True
+
+
 def _parse_amounts(quantities: Mapping[str, object]) -> dict[str, int]:
     return {key: parse_amount(key, str(text)) for key, text in quantities.items()}
 

@@ -15,7 +15,14 @@ from kube.client import Connection
 from kube.errors import Conflict, KubeError, NotFound, Rejected
 from kube.store import UNFINISHED_PODS
 from quotas.models import Allocation, ProjectCluster, SyncProblem
-from quotas.sync.hard_limits import AdmittedPod, compute_hard_limits, cover_admitted_pods, has_room, read_reported_use
+from quotas.sync.hard_limits import (
+    AdmittedPod,
+    allows_at_least,
+    compute_hard_limits,
+    cover_admitted_pods,
+    has_room,
+    read_reported_use,
+)
 from quotas.sync.objects import (
     BINDING,
     KINDS,
@@ -39,6 +46,10 @@ _MAX_NAMES = 5
 _MAX_ROUNDS = 4
 
 Causes = dict[str, str | None]  # Maps a kind of object to why its sync failed, or to None.
+
+
+class _NeedsListing(Exception):
+    """Only the project's pods can tell whether its limits must be wider than its quota."""
 
 
 class AdmittedWork(Protocol):
@@ -79,11 +90,18 @@ def cluster_sync(*, connection: Connection, cluster: Cluster, work: AdmittedWork
         obsolete.delete()
 
 
-def project_sync(*, connection: Connection, link: ProjectCluster, work: AdmittedWork) -> None:
-    """Syncs only a project's Queue and ResourceQuota. Raises KubeError only if the cluster is unreachable."""
+def project_sync(*, connection: Connection, link: ProjectCluster, work: AdmittedWork, quick: bool = False) -> bool:
+    """Syncs only a project's Queue and ResourceQuota. Raises KubeError only if the cluster is unreachable.
+
+    A `quick` sync returns False rather than list the project's pods, if both objects already allow its whole quota.
+    """
     synced = SyncedObjects(connection, installation_key(), link.cluster_id)
-    causes = _sync_limits(synced, link, set(_list_wanted(link, synced)), work)
+    try:
+        causes = _sync_limits(synced, link, set(_list_wanted(link, synced)), work, quick=quick)
+    except _NeedsListing:
+        return False
     _problems_record(cluster_id=link.cluster_id, project_id=link.project_id, causes=causes)
+    return True
 
 
 def _is_enabled(kind: str) -> bool:
@@ -108,7 +126,9 @@ def _list_wanted(link: ProjectCluster, synced: SyncedObjects) -> dict[str, str]:
     return {kind: name for kind, name in wanted.items() if _is_enabled(kind)}
 
 
-def _sync_limits(synced: SyncedObjects, link: ProjectCluster, wanted: set[str], work: AdmittedWork) -> Causes:
+def _sync_limits(
+    synced: SyncedObjects, link: ProjectCluster, wanted: set[str], work: AdmittedWork, *, quick: bool = False
+) -> Causes:
     """Repeats until there is nothing to write, so that a concurrent change of a limit or an admission is not missed."""
     default_name, causes = link.default_name, Causes.fromkeys(wanted & {QUEUE, QUOTA})
     for _round in range(_MAX_ROUNDS):
@@ -120,7 +140,7 @@ def _sync_limits(synced: SyncedObjects, link: ProjectCluster, wanted: set[str], 
                 )
         if not stored:
             return causes
-        hard_limits, again = _compute_limits(synced, link, work, stored), False
+        hard_limits, again = _compute_limits(synced, link, work, stored, quick=quick), False
         for kind, found in stored.items():
             with _record_cause(causes, kind):
                 try:
@@ -137,7 +157,7 @@ def _sync_limits(synced: SyncedObjects, link: ProjectCluster, wanted: set[str], 
 
 
 def _compute_limits(
-    synced: SyncedObjects, link: ProjectCluster, work: AdmittedWork, stored: Mapping[str, Raw | None]
+    synced: SyncedObjects, link: ProjectCluster, work: AdmittedWork, stored: Mapping[str, Raw | None], *, quick: bool
 ) -> QuotaKeys:
     inventory = load_inventory_snapshot(load_inventory(link.cluster))
     hard_limits = compute_hard_limits(link.project_id, inventory, may_borrow=work.may_borrow(link))
@@ -145,6 +165,8 @@ def _compute_limits(
     counted = read_reported_use(hard_limits, queue=stored.get(QUEUE), quota=stored.get(QUOTA))
     if counted and has_room(hard_limits, counted, work.admitted_pods(link, unbound_only=True)):
         return hard_limits
+    if quick and allows_at_least(hard_limits, queue=stored.get(QUEUE), quota=stored.get(QUOTA)):
+        raise _NeedsListing
     if not (admitted := work.admitted_pods(link)):
         return hard_limits
     live = []

@@ -1,7 +1,7 @@
 """Writes the changed rows of a cluster's inventory."""
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import fields
 
 from django.db import connection
@@ -13,7 +13,7 @@ from kube.nodes import NodeState
 from kube.store import Waiting
 from resources.collector.limits import limits_store, load_limit_listing
 from resources.models import Inventory, Node
-from resources.reconcile_requests import reconcile_requests_add
+from resources.reconcile_requests import THEN_SCHEDULE, reconcile_requests_add
 
 _FIELDS = [field.name for field in fields(NodeState)]
 _BATCH_SIZE = 200
@@ -35,8 +35,12 @@ class NodeWriter:
         limits: LimitListing,
         *,
         touched: Collection[str] = (),
+        requested: Set[str] = frozenset(),
     ) -> None:
-        """The caller locks `inventory` first and saves it afterwards. Only `touched` nodes may have changed."""
+        """The caller locks `inventory` first and saves it afterwards. Only `touched` nodes may have changed.
+
+        `requested` are the attempts for which the caller adds reconcile requests in the same transaction.
+        """
         # If this call fails or is rolled back, the remembered version matches no stored one, so the rows are reread.
         known, self._version = self._version, None
         if known != inventory.version:
@@ -56,15 +60,23 @@ class NodeWriter:
             for names in chunked(removed, _BATCH_SIZE):
                 Node.objects.filter(cluster_id=inventory.cluster_id, name__in=names).delete()
             _upsert(inventory, changed)
-            wake(Task.ADMIT, inventory.cluster_id)
             # A node can become unreachable, or come back, without any event for its pods.
             flipped = [each for each in changed if each.unreachable != self._stored.get(each.name, each).unreachable]
             keys = {key for each in flipped for key in each.counted_attempts}
+            # A cycle that came before the reconciler has closed these attempts would only delay the one that counts.
+            if changed and all(self._list_ended(each) & requested for each in changed):
+                keys.add(THEN_SCHEDULE)
+            else:
+                wake(Task.ADMIT, inventory.cluster_id)
             reconcile_requests_add(cluster_id=inventory.cluster_id, attempt_keys=keys)
         for name in removed:
             del self._stored[name]
         self._stored.update((name, nodes[name]) for name in touched if name in nodes)
         self._version, self._limits = inventory.version, limits
+
+    def _list_ended(self, node: NodeState) -> set[str]:
+        """Returns the keys of the attempts whose last pod on the node has ended since it was stored."""
+        return self._stored.get(node.name, node).counted_attempts.keys() - node.counted_attempts.keys()
 
 
 def _upsert(inventory: Inventory, states: list[NodeState]) -> None:

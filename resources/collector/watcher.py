@@ -196,7 +196,9 @@ class InventoryWriter:
     def _store(self, inventory: Inventory, changes: Changes) -> None:
         if inventory.error:
             logger.info("Cluster %s answers again", self._cluster)
-        self._node_writer.store(inventory, self._nodes, changes.waiting, changes.limits, touched=self._touched)
+        self._node_writer.store(
+            inventory, self._nodes, changes.waiting, changes.limits, touched=self._touched, requested=self._attempt_keys
+        )
         # The time goes back if the poller has read the cluster later, because the rows are now only this recent.
         inventory.collected_at, inventory.error = datetime.fromtimestamp(changes.synced_at, UTC), ""
         trusted_until = inventory.collected_at + timedelta(seconds=TRUSTED_SECONDS)
