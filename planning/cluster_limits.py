@@ -51,7 +51,7 @@ def limit_checks(pool: Pool, charges: Amounts, usage: Usage) -> list[LimitCheck]
 def limit_charges(pool: Pool, project: int, pods: Sequence[PodAssignment], secrets: Secrets = NO_SECRETS) -> Amounts:
     """Returns, by key, what a job with these pods adds to its project's counters."""
     limits = pool.limits.of(project)
-    if not limits.ceilings:
+    if not (limits.ceilings and pods):  # A job in another cluster has no pods here.
         return NO_CHARGES
     counted: Counter[str] = Counter()
     for pod in pods:

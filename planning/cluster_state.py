@@ -24,6 +24,7 @@ MAX_UNBOUND_JOBS = 500  # Admission pauses while Volcano has this many admitted 
 class Placement:
     pods: tuple[PodAssignment, ...]
     charge: Charge
+    limit_charges: Amounts | None = None  # Set if `pods` leaves out those that the snapshot counts.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -137,6 +138,8 @@ class ClusterState:
         return any(self.assumed_total[name] + needs[name] > left for name, left in headroom.items() if name in needs)
 
     def limit_charges(self, request: Request, placement: Placement) -> Amounts:
+        if placement.limit_charges is not None:
+            return placement.limit_charges
         pool = self.snapshot.pools.get(request.device_type)
         return limit_charges(pool, request.owner.project, placement.pods, request.secrets) if pool else {}
 

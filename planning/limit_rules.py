@@ -106,6 +106,10 @@ class ClusterLimits:
     def of(self, project: int) -> ProjectLimits:
         return self.by_project.get(project, NO_LIMITS)
 
+    @property
+    def blocked_projects(self) -> dict[int, Reason]:
+        return {project: each.blocked for project, each in self.by_project.items() if each.blocked}
+
     @cached_property
     def ceilings(self) -> dict[str, Ceiling]:
         return {each.key: each for limits in self.by_project.values() for each in limits.ceilings}

@@ -3,7 +3,7 @@
 from bisect import bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -302,7 +302,8 @@ class PlanView:
 
     def _admit(self, admission: CommittedAdmission, state: CycleState) -> None:
         request, attempt, placement = admission
-        state.admit(request, replace(placement, pods=self._uncounted(request.id, attempt, placement.pods)))
+        pods = self._uncounted(request.id, attempt, placement.pods)
+        state.admit(request, Placement(pods, placement.charge, self.before.limit_charges(request, placement)))
 
     def _uncounted(self, job: int, attempt: int, planned: Iterable[PodAssignment]) -> tuple[PodAssignment, ...]:
         if not (counted := self._counted(job, attempt)):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from jobs.lifecycle.promises import load_promises
 from jobs.models import Attempt, ProjectPolicy, StartPromise
 from jobs.scheduler.published import Watermark, Watermarks
+from jobs.spec import job_secrets
 from planning.cluster_state import Placement, Promise
 from planning.free_resources import PodAssignment
 from planning.published import CommittedAdmission
@@ -19,7 +20,7 @@ from resources.models import Inventory
 
 _COLUMNS = (
     *("number", "assignments", "time_limit_seconds", "ended_at", "allocation"),
-    *("job__project", "job__user", "job__array"),
+    *("job__project", "job__user", "job__array", "job__framework", "job__env", "job__secrets", "job__git_secret"),
 )
 
 
@@ -81,6 +82,7 @@ def _build_admission(attempt: Attempt, device_type: str, policy: ProjectPolicy, 
         preemptible=allocation.borrowed,
         grace=policy.grace_seconds,
         array=job.array_id,
+        secrets=job_secrets(job),
     )
     pods = tuple(PodAssignment(**pod) for pod in attempt.assignments) if here else ()
     return CommittedAdmission(request, attempt.number, Placement(pods, allocation.charge))

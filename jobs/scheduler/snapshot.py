@@ -19,6 +19,7 @@ from jobs.lifecycle.promises import load_promises
 from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Attempt, Event, Job, ProjectPolicy, StartPromise
 from jobs.policy import Policies
+from jobs.scheduler.limit_use import attempt_limit_charges, load_limit_use
 from jobs.scheduler.published import CacheVersions, Watermark, Watermarks, allowed_lag, read_cluster_versions
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
@@ -50,13 +51,14 @@ _MAX_CACHE_SECONDS = 60  # A finished run can take this long to affect other job
 _CLOCK_SKEW = timedelta(seconds=5)  # Between the hosts of the reconciler and the collector.
 _BECOMING_ELIGIBLE = (EventCode.RELEASED, EventCode.DEPENDENCIES_MET, EventCode.OVERFLOWED, EventCode.RETURNED)
 _UNPLANNED_COLUMNS = (
-    *("name", "command", "env", "forecast", "reasons", "dependencies"),
+    *("name", "command", "forecast", "reasons", "dependencies"),
     *("idempotency_key", "body_digest", "created_at"),
 )
 _ATTEMPT_COLUMNS = (
     *("number", "assignments", "exit_code", "time_limit_seconds"),
     *("bound_at", "started_at", "stopping_since", "ended_at"),
     *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
+    *("job__framework", "job__env", "job__secrets", "job__git_secret"),
     *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
     *("allocation__device_type", "allocation__card_memory_mib", "allocation__cpu_worth", "allocation__memory_worth"),
 )
@@ -119,9 +121,10 @@ class SnapshotReader:
         # The inventory may still count the pods of a job that has just ended. They must not be taken for external pods.
         ended = _attempts(cluster).filter(ended_at__gte=(collected_at or now) - _CLOCK_SKEW)
         still_open = {attempt.id for attempt in attempts}
-        changed = [each for each in ended if each.pk not in still_open and each.key in inventory.counted_pods]
+        just_ended = [each for each in ended if each.pk not in still_open]
+        changed = [each for each in just_ended if each.key in inventory.counted_pods]
 
-        cached, running = self._running.get(inventory.types), {}
+        cached, running = self._running.get(key := (inventory.types, inventory.limits)), {}
         for attempt in attempts:
             known = cached.get(attempt.id)
             if known and known.attempt is attempt and known.counted_pods == inventory.counted_pods.get(known.key, {}):
@@ -150,8 +153,13 @@ class SnapshotReader:
                 assumed.append(AssumedPods(attempt.job_id, attempt.number, planned))
             elif attempt.started_at and not attempt.ended_at and not _largest_device_need(attempt):
                 running[attempt.pk] = _RunningJob(attempt, attempt.key, counted, job)
-        self._running.replace(inventory.types, cached, running)
+        self._running.replace(key, cached, running)
 
+        unseen, gone = (
+            {each.job for each in assumed},
+            (each for each in just_ended if each.key not in inventory.counted_pods),
+        )
+        usage.add_limit_use(load_limit_use(cluster.pk, inventory, admitted, unseen=unseen, just_ended=gone))
         state = ClusterState(
             inventory.snapshot,
             now=now.timestamp(),
@@ -160,7 +168,7 @@ class SnapshotReader:
             admitted=admitted,
             unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
             stale=inventory_row.stale,
-            blocked_projects=load_blocked_projects(cluster),
+            blocked_projects=load_blocked_projects(cluster) | inventory.limits.blocked_projects,
             promises=[each for where, each in promises if where == cluster.pk],
             promises_elsewhere=[each for where, each in promises if where != cluster.pk],
         )
@@ -215,7 +223,7 @@ class _ExpiringCache(Generic[T]):
 
 class _AdmittedJobBuilder:
     def __init__(self, attempts: list[Attempt], inventory: InventorySnapshot, now: datetime) -> None:
-        self._now, self._type_names = now, inventory.type_names
+        self._now, self._inventory = now, inventory
         self._policies = Policies({attempt.job.owner for attempt in attempts})
         self._histories = load_run_histories(
             ((each.job.project_id, each.job.work_key) for each in attempts), self._policies
@@ -223,7 +231,7 @@ class _AdmittedJobBuilder:
 
     def build(self, attempt: Attempt, pods: tuple[PodAssignment, ...]) -> AdmittedJob:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
-        device_type = self._type_names[allocation.device_type_id]
+        device_type = self._inventory.type_names[allocation.device_type_id]
         charged = not (allocation.borrowed or attempt.ended_at)
         grace = self._policies.policy(job.project_id).grace_seconds
         terminates_at = attempt.ended_at or attempt.stopping_since
@@ -242,6 +250,7 @@ class _AdmittedJobBuilder:
             grace=grace,
             terminates_at=terminates_at.timestamp() if terminates_at else None,
             array=None if attempt.ended_at else job.array_id,
+            limit_charges=attempt_limit_charges(attempt, self._inventory),
         )
 
 
