@@ -135,7 +135,6 @@ def _admit(first: Job, placements: Sequence[Placement], candidate: Candidate) ->
     others = first.array_jobs.exclude(pk=first.pk).order_by("pk") if len(placements) > 1 else ()
     admissions = [Admission(*each, candidate.policy) for each in zip([first, *others], placements, strict=True)]
     jobs_admit(admissions=admissions, inventory=candidate.plan.inventory)
-    first.state = State.SCHEDULING
     wake(Task.TRACK, first.cluster_id)
 
 

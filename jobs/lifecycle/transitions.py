@@ -99,7 +99,7 @@ def jobs_admit(*, admissions: Sequence[Admission], inventory: InventorySnapshot)
         earlier[attempt.job_id].append(attempt)
     attempts = [_build_next_attempt(each, earlier[each.job.pk], inventory, installation) for each in admissions]
     allocations_open([attempt.allocation for attempt in attempts])
-    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state=State.SCHEDULING, reasons=[], not_before=None)
+    update_rows([(job, {"state": State.SCHEDULING, "reasons": [], "not_before": None}) for job in jobs])
     for number in {attempt.number for attempt in attempts}:
         ids = [attempt.job_id for attempt in attempts if attempt.number == number]
         events_record(ids, reason(EventCode.ADMITTED, attempt=number), attempt=number, at=attempts[0].admitted_at)

@@ -40,7 +40,7 @@ def count_queries(django_capture_on_commit_callbacks):
 
 def separate_jobs(lab, count):
     """Submits an array and takes it apart, which is quicker than a request for each."""
-    jobs = Job.objects.filter(array=lab.submit(arrayIndices=f"1-{count}"))
+    jobs = Job.objects.filter(array=lab.enqueue(arrayIndices=f"1-{count}"))
     ids = sorted(jobs.values_list("pk", flat=True))
     jobs.update(array=None, array_index=None, array_role=0, array_indices="")
     return ids
@@ -78,7 +78,7 @@ def test_cancelling_by_ids(lab, count_queries, stage, after):
 
 @pytest.mark.parametrize("stage", ["queued", "scheduling", "running"])
 def test_each_control_of_an_array(lab, count_queries, stage):
-    arrays = [lab.submit(arrayIndices=f"1-{count}") for count in (1, FEW, MANY)]
+    arrays = [lab.enqueue(arrayIndices=f"1-{count}") for count in (1, FEW, MANY)]
     ids = list(Job.objects.order_by("pk").values_list("pk", flat=True))
     bring_to(lab, stage, ids)
     for action, body, event in (
@@ -118,7 +118,7 @@ def test_cancelling_many_arrays_by_their_ids(lab, count_queries):
 
 
 def test_an_array_of_a_thousand_is_cancelled_in_a_few_dozen_queries(lab, count_queries):
-    array = lab.submit(arrayIndices="1-1000")
+    array = lab.enqueue(arrayIndices="1-1000")
     assert count_queries(lambda: lab.post(f"/jobs/{array}/cancel")) < 90
     assert lab.job(array)["array"]["states"] == {"cancelled": 1000}
     assert Delivery.objects.count() == 1000

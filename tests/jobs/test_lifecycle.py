@@ -28,7 +28,7 @@ def by_worker(lab, *scripts):
 
 def test_a_job_runs_to_its_end_and_leaves_its_log(lab):
     job_id = lab.submit(2, command="echo hello; echo 世界")
-    assert lab.states(job_id) == ["queued"]
+    assert lab.states(job_id) == ["scheduling"]
     job = lab.run_until(job_id, "succeeded")
     assert (job["exitCode"], job["reasons"], quota_in_use()) == (0, [], 0)
     times = [datetime.fromisoformat(job[name]) for name in ("createdAt", "startedAt", "finishedAt")]
@@ -63,7 +63,7 @@ def test_a_project_can_name_an_existing_namespace_and_queue(lab):
 
 
 def test_cancelling_a_queued_job_creates_nothing(lab):
-    job_id = lab.submit()
+    job_id = lab.enqueue()
     assert lab.post(f"/jobs/{job_id}/cancel").json()["state"] == "cancelled"
     lab.step(3)
     assert (lab.volcano_jobs(), Allocation.objects.count()) == ({}, 0)

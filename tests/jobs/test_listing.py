@@ -8,7 +8,7 @@ from tests.support.cluster_objects import node
 def ids(lab):
     lab.load(node("a"))
     jobs = [("bert 100%", 2, "owner"), ("resnet", 8, "owner"), ("alexnet 训练", 2, "teammate")]
-    return [lab.submit(devices, name=name, user=user) for name, devices, user in jobs]
+    return [lab.enqueue(devices, name=name, user=user) for name, devices, user in jobs]
 
 
 def walk(lab, query):

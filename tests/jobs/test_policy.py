@@ -14,7 +14,7 @@ from jobs.validators import validate_image_pattern
 from resources.models import DeviceType
 from sandbox import Scripted
 from tests.support.cluster_objects import NPU, node
-from tests.support.lab import codes, job_body
+from tests.support.lab import codes, job_body, stale_inventories
 
 VALUE = "s3cr3t $(HOME) 密\n"
 
@@ -85,7 +85,7 @@ def test_a_job_without_a_writable_volume_is_warned(lab):
 
 def test_a_queued_job_whose_volume_is_withdrawn_says_so_and_does_not_run(lab):
     volume = grant_nfs(lab)
-    job_id = lab.submit(volumes=["home"])
+    job_id = lab.enqueue(volumes=["home"])
     volume.delete()
     lab.step()
     assert lab.job(job_id)["reasons"][0]["message"] == "The project has no volume named home."
@@ -168,7 +168,8 @@ def test_the_yaml_before_submission_is_what_is_then_sent(lab):
     before = lab.post("/manifest", body).json()
     assert (before["exact"], Job.objects.count()) == (False, 0)
     assert '"1e3"' in before["yaml"]
-    job_id = lab.post("/jobs", body).json()["id"]
+    with stale_inventories():
+        job_id = lab.post("/jobs", body).json()["id"]
     assert lab.get(f"/jobs/{job_id}/manifest").json()["exact"] is False
     lab.run_until(job_id, "running")
     after = lab.get(f"/jobs/{job_id}/manifest").json()

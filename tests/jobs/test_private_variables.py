@@ -146,7 +146,7 @@ def test_a_copy_never_runs_with_the_placeholder(lab):
 
 
 def test_a_correction_of_an_array_is_encrypted_and_an_equal_one_changes_nothing(lab, capsys):
-    first = lab.submit(arrayIndices="0-2")
+    first = lab.enqueue(arrayIndices="0-2")
     for _twice in range(2):
         lab.client().patch(f"/api/v1/jobs/{first}", {"env": ENV})
 
