@@ -25,7 +25,7 @@ from jobs.scheduler.published import (
     Watermarks,
     load_published,
 )
-from jobs.scheduler.snapshot import build_queued_request, load_new_jobs, load_released_jobs, load_reservations_digest
+from jobs.scheduler.snapshot import build_queued_request, load_new_jobs, load_released_jobs, load_restrictions_digest
 from kube.labels import attempt_key
 from planning.checkpoints import SimulatedSchedule, StartEstimator
 from planning.index import NodeIndex
@@ -63,7 +63,7 @@ class SiteCache:
         self.version, self.made_at = version, time.time()
         self._projects: dict[int, CachedProject] = {}
         self._project_ids: dict[str, int] = {}
-        self._reservations: dict[int, str] = {}  # The digest of each cluster's.
+        self._restrictions: dict[int, str] = {}  # The digest of each cluster's.
 
     @cached_property
     def device_types(self) -> list[DeviceType]:
@@ -75,10 +75,10 @@ class SiteCache:
             project = self._projects[project_id] = CachedProject(project_id)
         return project
 
-    def get_reservations_digest(self, cluster: Cluster) -> str:
-        if cluster.pk not in self._reservations:
-            self._reservations[cluster.pk] = load_reservations_digest(cluster)
-        return self._reservations[cluster.pk]
+    def get_restrictions_digest(self, cluster: Cluster) -> str:
+        if cluster.pk not in self._restrictions:
+            self._restrictions[cluster.pk] = load_restrictions_digest(cluster)
+        return self._restrictions[cluster.pk]
 
     def get_membership(self, user: User, name: str) -> tuple[CachedProject, Membership]:
         """Raises InvalidField if the user is not a member of a project of that name."""
@@ -159,15 +159,15 @@ class PlanCache:
             own = own or schedulers[cluster.pk].plan(cluster, versions)
             return own
 
-        def has_same_reservations(summary: Published[PlanSummary]) -> bool:
-            # A submission is admitted by this plan, so the plan must not lag behind an administrator's reservation.
+        def has_same_restrictions(summary: Published[PlanSummary]) -> bool:
+            # A submission is admitted by this plan, so the plan must not lag behind a reservation or a cluster limit.
             origin = summary.origin
-            return origin.versions.site == versions.site or origin.reservations == site.get_reservations_digest(cluster)
+            return origin.versions.site == versions.site or origin.restrictions == site.get_restrictions_digest(cluster)
 
         def is_usable(summary: Published[PlanSummary]) -> bool:
             # The view applies a newer inventory, but only a cycle can tell what that means for the queued jobs.
             has_queue = bool(summary.content.waiting or summary.content.steps)
-            return summary.origin.is_usable(versions, with_inventory=has_queue) and has_same_reservations(summary)
+            return summary.origin.is_usable(versions, with_inventory=has_queue) and has_same_restrictions(summary)
 
         def load_estimator() -> StartEstimator | None:
             simulation = self._simulations.get(
@@ -184,7 +184,7 @@ class PlanCache:
                 cluster,
                 versions.summary,
                 is_usable=is_usable,
-                may_lag=lambda summary: summary.origin.may_lag and has_same_reservations(summary),
+                may_lag=lambda summary: summary.origin.may_lag and has_same_restrictions(summary),
                 compute=lambda: plan().summarize(),
             )
             view, inventory = self._update(cluster, summary, versions, site)

@@ -25,7 +25,7 @@ from jobs.scheduler.published import (
     publish,
     read_cluster_versions,
 )
-from jobs.scheduler.snapshot import ClusterSnapshot, SnapshotReader, load_reservations_digest, load_rules
+from jobs.scheduler.snapshot import ClusterSnapshot, SnapshotReader, load_restrictions_digest, load_rules
 from planning.checkpoints import SimulatedSchedule, simulate_schedule
 from planning.cycle import CycleContext, CyclePlan, plan_cycle
 from planning.index import may_have_more_devices
@@ -134,12 +134,12 @@ class ClusterScheduler:
     def plan(self, cluster: Cluster, versions: CacheVersions) -> CycleResult:
         """Plans a cycle without writing anything."""
         cluster = Cluster.objects.get(pk=cluster.pk)  # The caller's copy may be older than the versions.
-        reservations = load_reservations_digest(cluster)
+        restrictions = load_restrictions_digest(cluster)
         snapshot, queue = self.reader.read_with_queue(cluster, versions)
         plan = plan_cycle(snapshot.state, queue, CycleContext(snapshot.state, load_rules(cluster, snapshot.state)))
         last_job = max([versions.last_job, *(request.id for request in queue), *snapshot.admitted_jobs])
         jobs = len(queue) + len(snapshot.admitted_jobs)
-        origin = Origin(versions, time.time(), jobs, last_job, snapshot.watermarks, reservations)
+        origin = Origin(versions, time.time(), jobs, last_job, snapshot.watermarks, restrictions)
         return CycleResult(cluster, origin, snapshot, plan)
 
     def commit(self, result: CycleResult) -> None:

@@ -106,7 +106,7 @@ class Origin:
     jobs: int  # Queued and admitted.
     last_job: int  # The plan knows no job with a higher id.
     watermarks: Watermarks  # The plan counts all the commitments up to these, and no later admission.
-    reservations: str  # The digest of the administrators' reservations.
+    restrictions: str  # The digest of the administrators' reservations and of the cluster's own limits.
 
     @property
     def age(self) -> float:

@@ -39,6 +39,7 @@ from quotas.models import QuotaRaise
 from quotas.selectors import QuotaLimits
 from reservations.models import Reservation
 from reservations.selectors import load_reservations
+from resources.limits import load_links_key
 from resources.models import Cluster
 from resources.pause import pause_cause
 from resources.snapshot import InventorySnapshot, load_inventory, load_inventory_snapshot
@@ -287,10 +288,11 @@ def load_rules(cluster: Cluster, state: ClusterState) -> QueueRules:
     return QueueRules(ordering, cluster.max_wait_seconds, weights, past, load_reservations(cluster, now))
 
 
-def load_reservations_digest(cluster: Cluster) -> str:
-    """Returns a value that changes with each change to the administrators' reservations in the cluster."""
+def load_restrictions_digest(cluster: Cluster) -> str:
+    """Returns a value that changes with the administrators' reservations, and with the cluster's own limits."""
     rows = list(Reservation.objects.filter(cluster=cluster).order_by("pk").values_list())
-    return hashlib.sha256(repr(rows).encode()).hexdigest()
+    limits = load_inventory(cluster).limits_version, load_links_key(cluster)
+    return hashlib.sha256(repr((rows, limits)).encode()).hexdigest()
 
 
 def load_weights() -> dict[int, int]:

@@ -48,9 +48,10 @@ def limits_store(*, inventory: Inventory, stored: LimitListing, listing: LimitLi
     places = _Places(inventory, listing)
     rules = [(places.rules(key, old.get(key)), places.rules(key, new.get(key))) for key in changed]
     new_rules = any(before != after for before, after in rules)
-    if new_rules := new_rules or stored.unread != listing.unread or not inventory.limits_version:
+    if new_rules or stored.unread != listing.unread or not inventory.limits_version:
         inventory.limits_version, inventory.unread_limits = secrets.token_hex(8), list(listing.unread)
-    if new_rules or any(places.counts_use(key) for key in changed):
+        record_change(Topic.SITE)
+    elif any(places.counts_use(key) for key in changed):
         record_change(Topic.WORK)
 
 

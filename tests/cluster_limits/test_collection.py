@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from core.cache_versions import Topic, local_write_count
+from jobs.scheduler import published
 from kube.client import Connection
 from kube.errors import error_for
 from resources.models import ClusterLimit, DeviceType
@@ -69,12 +70,21 @@ def test_limits_that_cannot_be_read_give_a_note_and_stop_no_job(either_lab, monk
 
 def test_changes_in_other_teams_namespaces_leave_the_plan_and_the_index_as_they_are(lab):
     lab.load(node("a"), quota({GPUS: 2}))
-    before = local_write_count(Topic.WORK), load_inventory_snapshot(load_inventory(lab.cluster)).limits
+    before = list(map(local_write_count, Topic)), load_inventory_snapshot(load_inventory(lab.cluster)).limits
     lab.load(quota({GPUS: 4}, namespace="others"), neighbour("p", "a", namespace="others", gpu=1))
-    assert local_write_count(Topic.WORK) == before[0]
+    assert list(map(local_write_count, Topic)) == before[0]
     assert load_inventory_snapshot(load_inventory(lab.cluster)).limits is before[1]
     move(namespace="others")
     assert lab.forecast(4)["reasons"][0]["details"]["used"] == 1
+
+
+def test_a_plan_that_may_lag_does_not_lag_behind_a_new_limit(lab, monkeypatch):
+    monkeypatch.setattr(published, "_JOBS_PER_SECOND_OF_LAG", 0.01)
+    lab.load(node("a"))
+    lab.start(3)
+    lab.work("admit")
+    lab.load(quota({GPUS: 4}))
+    assert lab.job(lab.submit(2))["forecast"]["verdict"] == "will_queue"
 
 
 def test_unreadable_amounts_and_a_loop_of_parents_do_no_harm(lab):
