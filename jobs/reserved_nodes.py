@@ -2,11 +2,13 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from more_itertools import chunked, map_reduce
 
@@ -18,12 +20,14 @@ from jobs.lifecycle.transitions import JOBS_PER_TRANSACTION, jobs_lock
 from jobs.messages import explain
 from jobs.models import Attempt, Event, Job
 from jobs.scheduler.published import read_cluster_versions
+from kube.labels import attempt_key
 from planning.columns import members
 from planning.reasons import Code, Reason
 from planning.reservations import ReservedNodes
 from reservations.models import Reservation
-from reservations.selectors import load_reservations
+from reservations.selectors import find_opening, load_reservations
 from resources.models import Cluster
+from resources.snapshot import InventorySnapshot
 
 _COLUMNS = (
     *("number", "started_at", "time_limit_seconds"),
@@ -43,7 +47,7 @@ class Occupant:
 
 
 def find_occupants(reservation: Reservation) -> list[Occupant]:
-    return [each for each in _find_occupants(reservation.cluster) if each.reservation.name == reservation.name]
+    return _find_occupants(reservation.cluster, name=reservation.name) if find_opening(reservation) else []
 
 
 def load_job_notes(job: Job) -> list[dict[str, Any]]:
@@ -82,8 +86,9 @@ def _untold(occupants: list[Occupant]) -> list[Occupant]:
     return [each for each in occupants if not is_told(each)]
 
 
-def _find_occupants(cluster: Cluster, only: Job | None = None) -> list[Occupant]:
-    if not Reservation.objects.filter(cluster=cluster).exclude(ends_at__lte=timezone.now()).exists():
+def _find_occupants(cluster: Cluster, only: Job | None = None, *, name: str = "") -> list[Occupant]:
+    """`only` narrows the search to one job, and `name` to one reservation."""
+    if not (name or Reservation.objects.filter(cluster=cluster).exclude(ends_at__lte=timezone.now()).exists()):
         return []
     # The plan has chosen the nodes of the reservations that give only a number.
     view, inventory, *_ = forecast_cache.get_plan(cluster, read_cluster_versions(cluster))
@@ -91,11 +96,12 @@ def _find_occupants(cluster: Cluster, only: Job | None = None) -> list[Occupant]
     reserved = [
         (each, window[0], {known[position].name for position in members(nodes)})
         for each, nodes in view.context.schedule.resolved
-        if (window := each.window_after(now))
+        if name in ("", each.name) and (window := each.window_after(now))
     ]
-    attempts = Attempt.objects.filter(cluster=cluster, ended_at=None).select_related("job__user", "job__project")
+    attempts = Attempt.objects.filter(cluster=cluster, ended_at=None)
+    on_any = set[str]().union(*(names for *_, names in reserved))
     found = []
-    for attempt in (attempts.filter(job=only) if only else attempts).only(*_COLUMNS).order_by("job_id"):
+    for attempt in _load_attempts_on(on_any, attempts.filter(job=only) if only else attempts, inventory):
         limit = attempt.time_limit_seconds
         ends_by = (attempt.started_at or timezone.now()) + timedelta(seconds=limit) if limit else None
         for reservation, opens, names in reserved:
@@ -104,3 +110,15 @@ def _find_occupants(cluster: Cluster, only: Job | None = None) -> list[Occupant]
             if nodes and not ends_in_time and reservation.project != attempt.job.project_id:
                 found.append(Occupant(attempt.job, reservation, nodes, ends_by, reservation.as_note(now)))
     return found
+
+
+def _load_attempts_on(nodes: set[str], attempts: QuerySet[Attempt], inventory: InventorySnapshot) -> Iterator[Attempt]:
+    """Reads only the keys of the other attempts, of which there may be thousands."""
+    keys = attempts.order_by("job_id").values_list("pk", "job_id", "number")
+    wanted = [
+        pk for pk, job, number in keys if not nodes.isdisjoint(inventory.counted_pods.get(attempt_key(job, number), ()))
+    ]
+    for batch in chunked(wanted, JOBS_PER_TRANSACTION):
+        yield from (
+            attempts.filter(pk__in=batch).select_related("job__user", "job__project").only(*_COLUMNS).order_by("job_id")
+        )

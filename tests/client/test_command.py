@@ -122,7 +122,7 @@ def test_submit_and_show_print_the_cpu_and_memory_and_their_charge(shell, sdk):
     (attempt,) = sdk.job(int(submitted.stdout)).wait(120).attempts
     assert f"CPU per node: {attempt.cpu}. Memory per node: {attempt.memory}." in submitted.stderr
     assert attempt.memory in shell.run("show", submitted.stdout.strip()).stdout
-    hog = shell.run("submit", "--type", "A100", "--devices", 0, "--cpu", 60, "--dry-run", "--", "true")
+    hog = shell.run("submit", "--type", "Ascend910", "--devices", 0, "--cpu", 100, "--dry-run", "--", "true")
     assert "of them for CPU or memory" in hog.stdout
 
 
