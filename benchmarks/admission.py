@@ -97,10 +97,15 @@ def _round(bench: Bench, jobs: int) -> tuple[float, float]:
     from jobs.actions.submit import job_submit
     from jobs.models import Attempt, Job
     from jobs.spec import JobSpec
+    from resources.models import Inventory
 
     spec = JobSpec(project="vision", device_type="T4", devices_per_node=1, array_indices=f"1-{jobs}", **BODY)
     with transaction.atomic():
+        # On a stale inventory the submission admits nothing, and so leaves all the jobs to the scheduler.
+        collected_at = Inventory.objects.select_for_update().get().collected_at
+        Inventory.objects.update(collected_at=None)
         first = job_submit(user=User.objects.get(), spec=spec).job
+        Inventory.objects.update(collected_at=collected_at)
         first.array_jobs.update(not_before=timezone.now() + timedelta(days=1))
     time.sleep(1)
     began = timezone.now()

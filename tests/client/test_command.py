@@ -112,6 +112,8 @@ def test_a_dry_run_stores_nothing_and_its_alternatives_start_now(shell, sdk):
     alternative = lines[lines.index("These would start now:") + 1].split()
     assert "It starts now." in shell.run("submit", "job.yaml", "--dry-run", *alternative).stdout
     shell.run("submit", "job.yaml", "--no-queue", code=75)
+    for dry_run in ([], ["--dry-run"]):
+        shell.run("submit", "job.yaml", *alternative, "--array", "1-50", "--no-queue", *dry_run, code=75)
     refused = shell.run("submit", "job.yaml", "--dry-run", "--devices", 99, "--json", code=65)
     assert json.loads(refused.stdout)["reasons"][0]["code"] == "over_quota"
     assert next(sdk.jobs()).id == newest

@@ -120,6 +120,24 @@ def test_posted_twice_it_makes_one_job_and_changed_it_makes_another(two_nodes, v
     assert Job.objects.count() == 2
 
 
+def test_an_array_joins_the_queue_only_if_its_user_was_told_that_some_of_it_waits(two_nodes, visit):
+    whole, part = (form(devicesPerNode=2, arrayIndices=indices, seenVerdict=NOW) for indices in ("1-3", "1-4"))
+    assert "seenPartOfArray" not in visit().post("/new/preview", whole).text
+    reply = visit().post("/new", part)
+    assert ("It would have to wait." in reply.text, 'name="seenPartOfArray"' in reply.text) == (True, True)
+    assert not Job.objects.exists()
+    visit().post("/new", part | {"seenPartOfArray": "1"})
+    assert Job.objects.count() == 4
+
+
+def test_a_job_waits_for_a_stale_cluster_only_if_its_user_was_told(two_nodes, visit):
+    Inventory.objects.update(collected_at=None)
+    assert "Submit and wait for the cluster" in visit().post("/new", form(seenVerdict=NOW)).text
+    assert not Job.objects.exists()
+    visit().post("/new", form(seenVerdict="unknown"))
+    assert Job.objects.get().state == "queued"
+
+
 def test_a_job_joins_the_queue_only_if_its_user_was_told(two_nodes, visit):
     reply = visit().post("/new", form(devicesPerNode=6, seenVerdict=NOW))
     assert "It would have to wait." in reply.text
