@@ -50,12 +50,12 @@ def test_berth_creates_the_namespace_and_queue_with_its_label(lab):
 
 def test_a_project_can_name_an_existing_namespace_and_queue(lab):
     ProjectCluster.objects.filter(project=lab.project).update(namespace="ours", queue="shared")
+    lab.load({"kind": "Queue", "metadata": {"name": "shared"}, "spec": {}})
     job_id = lab.submit()
     lab.step(2)
     assert (lab.states(job_id), codes(lab.job(job_id))) == (["scheduling"], ["cluster_not_ready"])
 
     lab.api.post("/api/v1/namespaces", {"metadata": {"name": "ours"}})
-    lab.api.post(QUEUES, {"metadata": {"name": "shared"}, "spec": {}})
     lab.run_until(job_id, "running")
     created = lab.volcano_jobs()[job_id]
     assert (created["metadata"]["namespace"], created["spec"]["queue"]) == ("ours", "shared")
@@ -159,8 +159,8 @@ def test_an_unplaced_job_is_withdrawn_and_its_next_attempt_lets_volcano_choose(l
     assert "nodeAffinity" not in lab.pods(job_id)[0]["spec"]["affinity"]
 
 
-def test_a_project_whose_queue_is_missing_waits_without_holding_nodes(lab):
-    ProjectCluster.objects.filter(project=lab.project).update(queue="typo")
+def test_a_project_whose_namespace_is_missing_waits_without_holding_nodes(lab):
+    ProjectCluster.objects.filter(project=lab.project).update(namespace="typo")
     lab.set_quota(8, project="speech")
     stuck = [lab.submit(8) for _ in range(4)]
     other = lab.submit(user="outsider", project="speech")
@@ -171,7 +171,7 @@ def test_a_project_whose_queue_is_missing_waits_without_holding_nodes(lab):
     with later(60):
         lab.step(2)
         assert (lab.states(*stuck), quota_in_use()) == (["queued"] * 4, 1)
-        lab.api.post(QUEUES, {"metadata": {"name": "typo"}, "spec": {}})
+        lab.api.post("/api/v1/namespaces", {"metadata": {"name": "typo"}})
         lab.run_until(stuck[0], "running")
 
 

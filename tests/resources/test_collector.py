@@ -12,6 +12,7 @@ from django.utils import timezone
 from core.tasks import Task
 from kube import informer, labels
 from kube.client import Connection
+from kube.limits import LimitListing
 from kube.store import ObjectStore
 from resources.collector import poller, watcher
 from resources.collector.storage import NodeWriter
@@ -207,7 +208,7 @@ def test_rows_that_polling_wrote_meanwhile_are_compared_again(lab):
     start(lab)
     with transaction.atomic():
         polled = Inventory.objects.select_for_update().get()
-        NodeWriter().store(polled, {}, (0, {}))
+        NodeWriter().store(polled, {}, (0, {}), LimitListing())
         polled.save()
     soon(lambda: in_use() == {"a": 0})
 
