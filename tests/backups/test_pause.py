@@ -50,7 +50,7 @@ def test_a_database_that_went_back_is_paused_visibly_until_it_is_reconciled(lab,
     lab.load(node("a"))
     lab.set_cluster(simulated=True)
     work(lab)
-    ran = lab.submit()
+    ran = lab.enqueue()
     database_save(tmp_path / "snapshot")
     lab.run_until(ran, "running")
     lab.post(f"/jobs/{ran}/cancel")

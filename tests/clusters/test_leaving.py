@@ -23,7 +23,7 @@ def test_an_unreachable_cluster_makes_only_its_own_types_stale(lab, add_cluster)
 
 def test_a_job_that_never_started_has_no_manifest_once_its_project_has_moved(lab, add_cluster):
     lab.load(node("a"))
-    job_id = lab.submit()
+    job_id = lab.enqueue()
     lab.post(f"/jobs/{job_id}/cancel")
     cluster_links_save(project=lab.project, wanted=[ProjectCluster(cluster=add_cluster("east", node("b")).cluster)])
     reply = lab.get(f"/jobs/{job_id}/manifest")

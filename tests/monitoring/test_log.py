@@ -16,7 +16,7 @@ from jobs.models import Job
 from jobs.restore.heartbeat import heartbeat_send
 from runner.execution import run_task
 from tests.support.cluster_objects import node
-from tests.support.lab import job_body
+from tests.support.lab import job_body, stale_inventories
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,8 @@ def lines(log, name):
 @pytest.mark.django_db(transaction=True)
 def test_each_change_of_state_has_one_line_with_its_request_or_task(lab, log):
     lab.load(node("a"))
-    job_id = lab.post("/jobs", job_body(), **{"X-Request-ID": "from-the-proxy"}).json()["id"]
+    with stale_inventories():
+        job_id = lab.post("/jobs", job_body(), **{"X-Request-ID": "from-the-proxy"}).json()["id"]
     heartbeat_send(lab.cluster)
     run_task(Task.ADMIT, lab.cluster.pk)
     lab.run_until(job_id, "running")
@@ -52,7 +53,7 @@ def test_each_change_of_state_has_one_line_with_its_request_or_task(lab, log):
         transaction.set_rollback(True)
     cancelling = lab.post(f"/jobs/{job_id}/cancel")
     lab.run_until(job_id, "cancelled")
-    array = lab.submit(arrayIndices="1-2")
+    array = lab.enqueue(arrayIndices="1-2")
     lab.post(f"/jobs/{array}/cancel")
 
     told = lines(log, "berth.jobs")
