@@ -14,12 +14,12 @@ from statistics import median
 from typing import Any
 
 from planning.cluster_state import AdmittedJob, ClusterState
-from planning.cycle import CycleContext, CyclePlan, plan_cycle
+from planning.cycle import CyclePlan, plan_cycle
+from planning.cycle_state import CycleContext
 from planning.free_resources import PodAssignment
 from planning.ordering import Ordering, QueueRules
 from planning.quota import MILLI, Charge, Limits, Owner, Usage
 from planning.request import JobKind, Request
-from planning.runtimes import Estimate, EstimateSource
 from planning.simulation import estimate_starts
 from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 
@@ -41,10 +41,8 @@ def busy_cluster(count: int, rng: random.Random) -> Callable[[], ClusterState]:
             owner, limit = rng.choice(OWNERS), rng.randint(2, 72) * HOUR
             charge = Charge(devices * MILLI, needs[CPU], needs[MEMORY])
             usage.add(owner, device_type, charge)
-            pods, estimate = (PodAssignment(name, needs),), Estimate(limit, EstimateSource.TIME_LIMIT)
-            admitted.append(
-                AdmittedJob(-len(admitted), owner, device_type, pods, charge, -rng.random() * limit, limit, estimate)
-            )
+            pods = (PodAssignment(name, needs),)
+            admitted.append(AdmittedJob(-len(admitted), owner, device_type, pods, charge, -rng.random() * limit, limit))
         nodes.append(Node(name, NODE, NODE, requested))
 
     def fresh() -> ClusterState:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from planning.cluster_state import ClusterState
 from planning.columns import NodeSet, members, union
-from planning.cycle import CycleState
+from planning.cycle_state import CycleState
 from planning.devices import CARD_MEMORY, CORES, device_requirement
 from planning.forecast import largest
 from planning.free_resources import FreeResources, PodAssignment
@@ -166,7 +166,7 @@ def _with_idle(count: int, pool: Pool, free: FreeResources) -> NodeSet:
 def _with_cards(count: int, memory: int, pool: Pool, free: FreeResources) -> NodeSet:
     """Returns the nodes with so many unused cards of at least this memory."""
     cards = device_requirement(pool, count, Share(100, memory), free.index)
-    return cards.fit(free.column) if cards else 0
+    return cards.fit(free.fits) if cards else 0
 
 
 def _by_card_size(pool: Pool, index: NodeIndex) -> dict[tuple[float, float], NodeSet]:

@@ -1,21 +1,20 @@
-"""Backfill reservations: nodes and quota set aside for a waiting job, so that later jobs cannot starve it.
+"""Backfill: what is set aside for waiting jobs, so that the jobs behind them cannot starve them.
 
-A later job may still start if it leaves enough, or if its time limit ends before the waiting job's expected start.
-The nodes are chosen by the running jobs' time limits, and jobs without one count in the order that they started.
-That order never changes, so no cycle moves the waiting job further from its start.
+A job whose start follows from time limits gets a booking on the timeline. A job that waits for jobs without a limit
+gets a backfill reservation, which has no time. Later jobs may take only what these leave.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from math import inf
+from math import ceil, inf, sqrt
 from typing import NamedTuple
 
 from planning.checks import Demand, exceeded_quotas
-from planning.cluster_state import RELEASE_ORDER, AdmittedJob, ClusterState, Placement, all_pods, running_on
-from planning.columns import NodeSet, members
-from planning.free_resources import FreeResources
+from planning.cluster_state import AdmittedJob, ClusterState, Placement, all_pods, running_on
+from planning.columns import NodeSet, members, union
+from planning.free_resources import FreeResources, PodAssignment
 from planning.index import NodeIndex
 from planning.quota import ProjectUsage, Usage
 from planning.request import Request
@@ -23,6 +22,11 @@ from planning.reservations import ReservationSchedule
 from planning.runtimes import EstimateSource
 from planning.shape import JobShape, pack
 from planning.snapshot import Amounts
+from planning.timeline import Timeline
+
+_MAX_RESERVATION_WINDOWS = 100  # A search for a start gives up after so many of the administrators' windows.
+
+ExpectedEnd = Callable[[AdmittedJob], tuple[float, ...]]  # Sorts jobs by their ends. The first item is the moment.
 
 
 @dataclass
@@ -31,28 +35,32 @@ class BackfillReservation:
 
     job: int
     project: int
-    start: float  # The expected start, which is infinite if it is unknown.
-    source: EstimateSource
+    awaited: tuple[int, ...]  # The admitted jobs that must end first.
     usage: Usage
     free: FreeResources | None = None  # None if only quota is reserved.
     nodes: NodeSet = 0
     slot: str = ""  # `CycleState` gives each slot to one job.
 
-    def ends_before_start(self, other: Request, now: float) -> bool:
-        return self.start < inf and other.ends_by(self.start, starting=now)
+    def excluded_nodes(self, shape: JobShape, free_now: FreeResources | None = None) -> NodeSet:
+        """Returns the reserved nodes that cannot run a pod of this shape beside the waiting job's.
 
-    def excluded_nodes(self, shape: JobShape, free_now: FreeResources) -> NodeSet:
-        """Returns the reserved nodes that cannot run a pod of this shape beside the waiting job's."""
-        if self.free is None:
+        Single cards or rings are left to others only if they are also free in `free_now`.
+        """
+        if self.free is None or not self.nodes & shape.schedulable:
             return 0
         if (key := ("excluded", shape)) not in self.free.memo:
             spare = shape.feasible(self.free)
             self.free.memo[key] = self.nodes & ~(spare.both if shape.servers else spare.workers)
         excluded: NodeSet = self.free.memo[key]
-        return excluded | self.nodes & ~shape.parts.fit(free_now.column, self.free.column) if shape.parts else excluded
+        if shape.parts:
+            excluded |= self.nodes & ~shape.parts.fit(free_now.fits, self.free.fits) if free_now else self.nodes
+        return excluded
+
+    def leaves_quota(self, request: Request, demand: Demand) -> bool:
+        return request.owner.project != self.project or not exceeded_quotas(request, demand, self.usage)
 
     def add(self, request: Request, placement: Placement) -> None:
-        """Counts a job that will be running at the expected start."""
+        """Counts a job that may be running when the waiting job starts."""
         if self.free:
             self.free.take(placement.pods)
         if not request.preemptible:
@@ -60,7 +68,7 @@ class BackfillReservation:
 
     def store(self) -> "StoredReservation":
         usage, free = self.usage.of_project(self.project), self.free.amounts_on(self.nodes) if self.free else None
-        return StoredReservation(self.slot, self.job, self.project, self.start, self.source, usage, free)
+        return StoredReservation(self.slot, self.job, self.project, self.awaited, usage, free)
 
 
 class StoredReservation(NamedTuple):
@@ -69,48 +77,137 @@ class StoredReservation(NamedTuple):
     slot: str
     job: int
     project: int
-    start: float
-    source: EstimateSource
+    awaited: tuple[int, ...]
     usage: ProjectUsage  # Only the job's own project is checked against it.
     free: dict[str, dict[str, int]] | None  # By node.
 
     def restore(self, index: NodeIndex) -> BackfillReservation:
         usage, nodes = Usage({self.project: self.usage}), index.named(self.free or ())
         free = None if self.free is None else FreeResources.with_amounts(index, self.free)
-        return BackfillReservation(self.job, self.project, self.start, self.source, usage, free, nodes, self.slot)
+        return BackfillReservation(self.job, self.project, self.awaited, usage, free, nodes, self.slot)
+
+
+# Finding a start on the timeline.
+
+
+class Slot(NamedTuple):
+    start: int
+    pods: tuple[PodAssignment, ...]
+
+
+@dataclass(frozen=True)
+class SlotSearch:
+    """Finds when a job can run for `seconds`, around everything that the timeline does not know."""
+
+    request: Request
+    demand: Demand
+    seconds: float
+    timeline: Timeline
+    schedule: ReservationSchedule
+    margin: int = 0  # The administrators' reservations must also permit a start that is so many seconds late.
+
+    def behind(self, reservations: Sequence[BackfillReservation], after: int, own: NodeSet = 0) -> Slot | None:
+        """The job takes only what these backfill reservations leave, except on its `own` nodes."""
+        if not own and not all(each.leaves_quota(self.request, self.demand) for each in reservations):
+            return None
+        return self.first(after, union(each.excluded_nodes(self.demand.shape) for each in reservations) & ~own)
+
+    def first(self, after: int, excluded: NodeSet = 0) -> Slot | None:
+        request, schedule, shape = self.request, self.schedule, self.demand.shape
+        if not schedule.resolved:
+            found = self.timeline.find_start(request, self.demand, after, self.seconds, excluded)
+            return Slot(*found) if found else None
+        for _ in range(_MAX_RESERVATION_WINDOWS):
+            reserved = self._reserved_at(after)
+            found = self.timeline.find_start(request, self.demand, after, self.seconds, excluded | reserved)
+            reopens = schedule.next_end(after) if reserved & shape.schedulable else inf
+            if found is None or reopens <= found[0]:
+                if reopens == inf:
+                    return None
+                after = ceil(reopens)
+            elif self._reserved_at(found[0]) & shape.index.named(pod.node for pod in found[1]):
+                after = found[0]
+            else:
+                return Slot(*found)
+        return None
+
+    def _reserved_at(self, moment: int) -> NodeSet:
+        return union(self.schedule.excluded_nodes(self.request, each) for each in {moment, moment + self.margin})
+
+
+# Choosing what to reserve for a job whose start is unknown.
+
+
+def by_likely_end(state: ClusterState) -> ExpectedEnd:
+    """Orders jobs by a guess at their ends, which changes as they run. It is never shown as an estimate.
+
+    A job about which nothing is known is taken to be half way through. Of several uncertain jobs on one node, some will
+    last longer than guessed, so such a node counts as slower to empty. That also favours a node that is partly drained.
+    """
+    jobs_on_node = Counter(job.pods[0].node for job in state.admitted if job.pods and not job.preemptible)
+
+    def likely_end(job: AdmittedJob) -> tuple[float, ...]:
+        if job.preemptible:
+            return state.now, *job.release_order
+        end, source = job.expected_end(state.now)
+        left = end - state.now if end < inf else state.now - job.started_at
+        if source > EstimateSource.SIMILAR_JOBS and job.pods:
+            left *= sqrt(jobs_on_node[job.pods[0].node])
+        return state.now + left, *job.release_order
+
+    return likely_end
+
+
+def by_latest_end(job: AdmittedJob) -> tuple[float, ...]:
+    """This order never changes, so no cycle moves a reservation that follows it further from its start."""
+    return job.release_order
 
 
 def reserve_quota(request: Request, demand: Demand, state: ClusterState) -> BackfillReservation:
-    usage, awaited = _when_quota_is_free(request, demand, state)
+    usage, awaited = _when_quota_is_free(request, demand, state, by_latest_end)
     usage.add(request.owner, request.device_type, demand.charge)
-    return BackfillReservation(request.id, request.owner.project, *_last_end(awaited, state.now), usage)
+    return BackfillReservation(request.id, request.owner.project, _ids(awaited), usage)
 
 
 def reserve_nodes(
-    request: Request, demand: Demand, state: ClusterState, schedule: ReservationSchedule, emptied: FreeResources
+    request: Request,
+    demand: Demand,
+    state: ClusterState,
+    schedule: ReservationSchedule,
+    emptied: FreeResources,
+    order: ExpectedEnd,
 ) -> BackfillReservation | None:
-    """`emptied` is what is free once all Berth's jobs have ended. Returns None if the job would not fit even then."""
+    """Reserves the nodes that fit the job first if jobs end in this order.
+
+    `emptied` is what is free once all Berth's jobs have ended. Returns None if the job would not fit even then.
+    """
     shape, excluded = demand.shape, schedule.excluded_nodes(request, state.now)
     if not shape.fits(emptied, excluded):
         return None
-    usage, for_quota = _when_quota_is_free(request, demand, state)
+    usage, for_quota = _when_quota_is_free(request, demand, state, order)
+    index, usable = state.index, shape.schedulable
+    names = index.cached(("names", usable), lambda: {index.nodes[each].name for each in members(usable)})
+    others = sorted(set(running_on(names, state.admitted)).difference(for_quota), key=order)
+    after_quota = state.free.without(all_pods(for_quota))
     while shape.fits(emptied, excluded):
-        free, ended = _when_nodes_are_free(shape, state, excluded, for_quota)
+        free, ended = _release_until_it_fits(shape, after_quota, excluded, iter(others))
+        if not (domains := shape.fits(free, excluded)):
+            return None
         # Busy nodes are reserved before idle ones, and first those whose jobs also free the quota.
-        with_quota = state.index.named(pod.node for pod in all_pods(for_quota))
+        with_quota = index.named(pod.node for pod in all_pods(for_quota))
         busy = shape.feasible(free).workers & with_quota or ~shape.feasible(state.free).workers
-        pods = pack(shape, shape.fits(free, excluded), free, preferred=busy)
-        names = {pod.node for pod in pods}
-        start, source = _last_end([*for_quota, *running_on(names, ended)], state.now)
-        nodes = state.index.named(names)
+        pods = pack(shape, domains, free, preferred=busy)
+        chosen = {pod.node for pod in pods}
+        awaited, nodes = [*for_quota, *running_on(chosen, ended)], index.named(chosen)
         # By then the job may overlap an administrator's reservation, which it would not if it started now.
-        if start < inf and (reserved := schedule.excluded_nodes(request, start) & ~excluded) & nodes:
+        start = max((order(job)[0] for job in awaited), default=inf)
+        if state.now < start < inf and (reserved := schedule.excluded_nodes(request, start) & ~excluded) & nodes:
             excluded |= reserved
             continue
-        for job in set(_ended_by([*for_quota[-1:], *ended[-1:]], state)).difference(for_quota):
+        for job in awaited[len(for_quota) :]:
             if job.charge and job.owner.project == request.owner.project:
                 usage.remove(job.owner, job.device_type, job.charge)
-        reservation = BackfillReservation(request.id, request.owner.project, start, source, usage, free, nodes)
+        reservation = BackfillReservation(request.id, request.owner.project, _ids(awaited), usage, free, nodes)
         reservation.add(request, Placement(pods, demand.charge))
         return reservation
     return None
@@ -132,72 +229,44 @@ def reserve_nearest_nodes(
 
     domains = shape.by_domain(shape.if_empty)
     best = max(domains, key=lambda domain: [(domain.workers & nodes).bit_count() for nodes in (fitting, allowed)])
-    pods = shape.with_parts(shape.assign(best, nearest), lambda position, name: emptied.column(name).values[position])
-    usage = _when_quota_is_free(request, demand, state)[0]
+    pods = shape.with_parts(shape.assign(best, nearest), emptied.amount)
+    usage = _when_quota_is_free(request, demand, state, by_latest_end)[0]
     nodes = state.index.named(pod.node for pod in pods) & ~excluded
-    # The start is unknown, so other jobs may use only what is spare already.
-    free = state.free.copy()
-    reservation = BackfillReservation(request.id, request.owner.project, inf, EstimateSource.NONE, usage, free, nodes)
+    # No end of a job is known to help, so other jobs may use only what is spare already.
+    reservation = BackfillReservation(request.id, request.owner.project, (), usage, state.free.copy(), nodes)
     reservation.add(request, Placement(pods, demand.charge))
     return reservation
 
 
-def _ended_by(last: list[AdmittedJob], state: ClusterState) -> list[AdmittedJob]:
-    """Returns the jobs that are sure to have ended once all of these have."""
-    if not last:
-        return []
-    order = max(job.release_order for job in last)
-    with_ties = (order[0], inf, 0) if order[0] < inf else order
-    return state.admitted[: bisect_right(state.admitted, with_ties, key=RELEASE_ORDER)]
+def _ids(jobs: list[AdmittedJob]) -> tuple[int, ...]:
+    return tuple(job.id for job in jobs)
 
 
-def _last_end(jobs: list[AdmittedJob], now: float) -> tuple[float, EstimateSource]:
-    ends = [(now + job.grace, EstimateSource.TIME_LIMIT) if job.preemptible else job.expected_end(now) for job in jobs]
-    if not ends:  # The job waits for something other than this cluster's jobs, so its start is unknown.
-        return inf, EstimateSource.NONE
-    return max(end for end, _ in ends), max(source for _, source in ends)
-
-
-def _when_quota_is_free(request: Request, demand: Demand, state: ClusterState) -> tuple[Usage, list[AdmittedJob]]:
+def _when_quota_is_free(
+    request: Request, demand: Demand, state: ClusterState, order: ExpectedEnd
+) -> tuple[Usage, list[AdmittedJob]]:
     """Returns the usage once the job fits its quota, and the jobs that must end first."""
     usage, ended = state.usage.copy(), []
-    if exceeded_quotas(request, demand, usage):
-        project = request.owner.project
-        for job in state.admitted:
-            if job.owner.project == project and job.charge:
+    if exceeded := exceeded_quotas(request, demand, usage):
+        for job in sorted((job for job in state.admitted if job.owner.project == request.owner.project), key=order):
+            if job.charge:
                 usage.remove(job.owner, job.device_type, job.charge)
+                if (left := exceeded_quotas(request, demand, usage)) == exceeded:
+                    usage.add(job.owner, job.device_type, job.charge)  # Its end does not help.
+                    continue
                 ended.append(job)
-                if not exceeded_quotas(request, demand, usage):
+                if not (exceeded := left):
                     break
     return usage, ended
-
-
-def _when_nodes_are_free(
-    shape: JobShape, state: ClusterState, excluded: NodeSet, not_before: list[AdmittedJob]
-) -> tuple[FreeResources, list[AdmittedJob]]:
-    """Returns what is free when the job first fits, and the jobs on its possible nodes that end by then."""
-    index, nodes = state.index, shape.schedulable
-    names = index.cached(("names", nodes), lambda: {index.nodes[each].name for each in members(nodes)})
-    early = _ended_by(not_before[-1:], state)
-    ended = list(running_on(names, early))
-    free = state.free.without(all_pods(ended))
-    if shape.fits(free, excluded):
-        return free, ended
-    later = running_on(names, islice(state.admitted, len(early), None))
-    free, needed = _release_until_it_fits(shape, free, excluded, later)
-    ended += needed
-    ties = list(running_on(names, _ended_by(needed[-1:], state)))[len(ended) :]
-    free.release(all_pods(ties))
-    return free, ended + ties
 
 
 def _release_until_it_fits(
     shape: JobShape, free: FreeResources, excluded: NodeSet, jobs: Iterator[AdmittedJob]
 ) -> tuple[FreeResources, list[AdmittedJob]]:
-    """Finds by exponential search how many of the jobs, in order, must end."""
+    """Finds by exponential search how many of the jobs, in order, must end. The result is a copy of `free`."""
     ended: list[AdmittedJob] = []
     upcoming: list[AdmittedJob] = []
-    stride, overshot = 1, False
+    stride, overshot = 0 if shape.fits(free, excluded) else 1, False
     while True:
         upcoming += islice(jobs, max(0, stride - len(upcoming)))
         step = upcoming[:stride]

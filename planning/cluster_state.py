@@ -5,19 +5,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from math import inf
+from math import ceil, inf
 from operator import attrgetter
+from typing import NamedTuple
 
 from planning.cluster_limits import limit_charges
 from planning.free_resources import FreeResources, PodAssignment
 from planning.index import get_index
-from planning.quota import Charge, Owner, Usage
+from planning.limit_rules import NO_SECRETS, Secrets
+from planning.quota import Charge, Limits, Owner, Usage
 from planning.reasons import Reason
-from planning.request import Request
-from planning.runtimes import UNKNOWN, Estimate, EstimateSource
+from planning.request import NO_HISTORY, Request
+from planning.runtimes import EstimateSource, History
 from planning.snapshot import Amounts, Snapshot
 
 MAX_UNBOUND_JOBS = 500  # Admission pauses while Volcano has this many admitted jobs left to bind.
+_OVERRUN_STEP = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,24 @@ class Placement:
     pods: tuple[PodAssignment, ...]
     charge: Charge
     limit_charges: Amounts | None = None  # Set if `pods` leaves out those that the snapshot counts.
+
+
+class Timing(NamedTuple):
+    """The site's settings, in seconds."""
+
+    start: int = 0  # The allowance for an admitted job's pods to be placed and to start.
+    stop: int = 0  # The allowance for pods to go once their grace period is over, and for the next cycle.
+    short: int = 0  # A job with a time limit of at most this may pass one whose start is unknown.
+
+    def seconds_booked(self, request: Request) -> float:
+        """Returns for how long after its admission a job may be in another's way."""
+        if request.preemptible:
+            # It can be stopped at any time, but there is no point in starting it just before that.
+            return max(1, self.start + request.grace + 2 * self.stop)
+        return self.start + (request.time_limit or inf) + request.grace + self.stop
+
+
+NO_ALLOWANCES = Timing()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,12 +59,14 @@ class AdmittedJob:
     charge: Charge | None  # None if the job counts against no quota.
     started_at: float  # A job that has not started yet counts as starting now.
     limit: int | None = None
-    estimate: Estimate = UNKNOWN
+    history: History = NO_HISTORY
     preemptible: bool = False
     grace: int = 0
     terminates_at: float | None = None  # Set once the job has been told to stop.
     array: int | None = None
     limit_charges: Amounts = field(default_factory=dict)  # Of the cluster's own limits.
+    devices: int = 0
+    starts_by: float | None = None  # Until the job runs: the end of its allowance to start.
 
     @property
     def latest_end(self) -> float:
@@ -55,28 +78,64 @@ class AdmittedJob:
         return -inf if self.preemptible else self.latest_end, self.started_at, self.id
 
     def expected_end(self, now: float) -> tuple[float, EstimateSource]:
-        """A job that has outrun its estimate is expected to end at its time limit."""
-        if self.terminates_at is None and now <= self.started_at + self.estimate.seconds < self.latest_end:
-            return self.started_at + self.estimate.seconds, self.estimate.source
-        end = max(now, self.latest_end)
-        return end, EstimateSource.TIME_LIMIT if end < inf else EstimateSource.NONE
+        if self.terminates_at is not None:
+            return max(now, self.terminates_at), EstimateSource.TIME_LIMIT
+        seconds, source = self.history.estimate(self.device_type, self.devices, self.limit, now - self.started_at)
+        return max(now, self.started_at + seconds), source
+
+    def gone_by(self, now: float, timing: Timing) -> float:
+        """Returns when the job's nodes and quota are sure to be free, unless it is preempted sooner."""
+        if self.terminates_at is not None:
+            return _postponed(self.terminates_at + timing.stop, now)
+        starts = self.started_at if self.starts_by is None else _postponed(self.starts_by, now)
+        return _postponed(starts + (self.limit or inf) + self.grace + timing.stop, now)
+
+    def preempted_by(self, now: float, timing: Timing) -> float:
+        """Returns when the job's nodes would be free if it were preempted now, or infinity if it cannot be."""
+        return now + self.grace + timing.stop if self.preemptible and self.terminates_at is None else inf
+
+    def overruns(self, now: float, timing: Timing) -> bool:
+        grace = self.grace if self.terminates_at is None else 0
+        return now > min(self.starts_by or inf, self.latest_end + grace + timing.stop)
+
+
+def _postponed(deadline: float, now: float) -> float:
+    """A missed deadline moves in steps, so that the promises behind it do not change in every cycle."""
+    return deadline if deadline >= now else deadline + ceil((now - deadline) / _OVERRUN_STEP) * _OVERRUN_STEP
 
 
 RELEASE_ORDER = attrgetter("release_order")
 
 
 @dataclass(frozen=True, slots=True)
-class Promise:
-    """The nodes and the quota that are sure to be free for a waiting job from `start` to `end`."""
+class Booking:
+    """The nodes and the quota that are set aside for a job from `start` to `end`."""
 
     job: int
     owner: Owner
     device_type: str
     start: int  # When the job is admitted, at the latest.
     end: int | None  # When its nodes are free again. None if it has no time limit.
-    latest: int  # What its owner is told: when it is running, at the latest.
     placement: Placement
     array: int | None = None
+    secrets: Secrets = NO_SECRETS  # A ResourceQuota may limit their number.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Promise(Booking):
+    """A booking that is stored, and that only ever moves earlier."""
+
+    latest: int  # What its owner is told: when the job is running, at the latest.
+    # What the promise was checked against.
+    limits: Limits | None = None
+    array_cap: int | None = None
+
+    @property
+    def request(self) -> Request:
+        """As much of the job as its quota depends on."""
+        return Request(
+            self.owner, self.limits, self.device_type, id=self.job, array=self.array, array_cap=self.array_cap
+        )
 
 
 def all_pods(jobs: Iterable[AdmittedJob]) -> Iterator[PodAssignment]:
@@ -106,6 +165,7 @@ class ClusterState:
         blocked_projects: Mapping[int, Reason] | None = None,
         promises: Iterable[Promise] = (),
         promises_elsewhere: Sequence[Promise] = (),
+        timing: Timing = NO_ALLOWANCES,
     ) -> None:
         self.snapshot, self.index, self.now = snapshot, get_index(snapshot), now
         self.usage = usage or Usage()
@@ -113,7 +173,7 @@ class ClusterState:
         self.admitted = sorted(admitted, key=RELEASE_ORDER)
         self.admitted_by_array = Counter(job.array for job in self.admitted if job.array)
         self.unbound_jobs = unbound_jobs
-        self.stale = stale
+        self.stale, self.timing = stale, timing
         self.blocked_projects = blocked_projects or {}  # Why the cluster takes none of a project's jobs.
         self.promises = {each.job: each for each in promises}
         self.promises_elsewhere = promises_elsewhere  # In other clusters. They matter here for their quota.
@@ -152,11 +212,12 @@ class ClusterState:
             charge=None if request.preemptible else placement.charge,
             started_at=self.now,
             limit=request.time_limit,
-            estimate=request.estimate,
+            history=request.history,
             preemptible=request.preemptible,
             grace=request.grace,
             array=request.array,
             limit_charges=self.limit_charges(request, placement),
+            devices=request.devices,
         )
         self._assume(job.pods)
         self.usage.add_limit_use(job.limit_charges)

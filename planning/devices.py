@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from planning.columns import Column, NodeSet
+from planning.columns import NodeSet
 from planning.free_resources import PodAssignment
 from planning.index import NodeIndex
 from planning.quota import Share
@@ -22,6 +22,11 @@ _CARD, _RING = "#card", "#ring"
 
 def is_synthetic(resource: str) -> bool:
     return resource.startswith("#")
+
+
+def is_exclusive(resource: str) -> bool:
+    """Every pod on a card takes the card's one `unused`, so that resource alone may be overcommitted."""
+    return not resource.endswith("/unused")
 
 
 def card_resource(number: int, name: str) -> str:
@@ -153,20 +158,27 @@ class DeviceRequirement:
     def __init__(self, options: list[_DeviceOption], unconstrained: NodeSet) -> None:
         self._options, self._unconstrained = options, unconstrained
 
-    def fit(self, *states: Callable[[str], Column]) -> NodeSet:
-        """Returns the nodes where the same parts are free in all of these states, such as now and later."""
+    def fit(self, *states: Callable[[Amounts], NodeSet]) -> NodeSet:
+        """Returns the nodes where the same parts are free in all of these states, such as now and later.
+
+        A state is a function that returns the nodes where given amounts are free.
+        """
         found = self._unconstrained
         for option in self._options:
             at_least = [option.nodes] + [0] * option.count  # Item n is the nodes with n or more suitable parts.
             for requires in option.requires:
                 suitable = option.nodes
-                for name, amount in requires.items():
-                    for column in states:
-                        suitable &= column(name).at_least(amount)
+                for fits in states:
+                    suitable &= fits(requires)
                 for count in range(option.count, 0, -1):
                     at_least[count] |= at_least[count - 1] & suitable
             found |= at_least[-1]
         return found
+
+    def wanted(self, nodes: int) -> tuple[int, list[Amounts]]:
+        """Returns how many suitable parts so many workers need at the least, and what makes each part suitable."""
+        fewest = 0 if self._unconstrained else min(option.count for option in self._options)
+        return nodes * fewest, [requires for option in self._options for requires in option.requires]
 
     def choose(self, position: int, free: Callable[[str], int], planned: Collection[str] = ()) -> Amounts | None:
         """Picks the `planned` parts if they fit, and otherwise the fullest that do. Returns None if too few fit."""

@@ -49,7 +49,7 @@ def _explain(shape: JobShape, free: FreeResources) -> list[Reason]:
     device_needs = {name: amount for name, amount in shape.worker.items() if name == resource or is_synthetic(name)}
     with_devices = shape.usable & free.fits(device_needs)
     if shape.parts:
-        with_devices &= shape.parts.fit(free.column)
+        with_devices &= shape.parts.fit(free.fits)
 
     def closeness(domain: NodeSet) -> list[int]:
         return [(each & domain).bit_count() for each in (nodes.workers, with_devices, shape.usable)]

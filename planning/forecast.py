@@ -7,7 +7,6 @@ from itertools import chain
 from math import inf
 from typing import NamedTuple
 
-from planning.checkpoints import StartEstimator
 from planning.checks import Decision
 from planning.cluster_limits import limit_notes, pod_needs
 from planning.cluster_state import Promise
@@ -16,7 +15,7 @@ from planning.published import PlanView
 from planning.quota import Usage
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import JobKind, Request, least_amounts, quota_charge, total_needs, within_limits, worker_needs
-from planning.simulation import Start
+from planning.simulation import Start, StartEstimator
 from planning.sizes import device_limit, distributed_sizes, regular_counts, why_distributed_is_hidden
 from planning.snapshot import CPU, MEMORY, Amounts, Pool
 
@@ -112,7 +111,8 @@ def forecast(
     `is_valid` checks an alternative against the rules that the planner does not know.
     """
     decision = view.decide(request)
-    start = view.estimate_start(request, decision, load_estimator)
+    promise = view.find_promise(request, decision)
+    start = view.estimate_start(request, decision, load_estimator, promise)
     pool = view.before.snapshot.pools.get(request.device_type)
     if pool is None or request.limits is None:
         return Forecast(decision.verdict, decision.reasons, start)
@@ -130,6 +130,7 @@ def forecast(
         least_cpu=less.get(CPU),
         least_memory=less.get(MEMORY),
         charge=_charge(request, decision, pool, view),
+        promise=promise,
     )
 
 
@@ -254,11 +255,11 @@ def _with_less_cpu_or_memory(request: Request, view: PlanView) -> Iterator[Reque
 
 
 def _shorter(request: Request, view: PlanView) -> Iterator[Request]:
-    """Yields time limits that end before reserved nodes are needed, leaving the user some time to decide."""
-    now = view.before.now
-    moments = {each.start for each in view.state_for(request).reservations_affecting(request)}
-    for moment in sorted({*moments, *view.context.schedule.next_starts(now)} - {inf}, reverse=True):
-        seconds = int(moment - now - min(_SECONDS_TO_DECIDE, (moment - now) / 10))
-        seconds -= seconds % (60 if seconds > 300 else 5)
+    """Yields time limits that end before the nodes are needed for others, leaving the user some time to decide."""
+    limits = {view.before.timing.short}
+    for longest in view.state_for(request).time_limits_to_try(request) - {inf}:
+        seconds = int(longest - min(_SECONDS_TO_DECIDE, longest / 10))
+        limits.add(seconds - seconds % (60 if seconds > 300 else 5))
+    for seconds in sorted(limits, reverse=True):
         if _MIN_TIME_LIMIT <= seconds < (request.time_limit or inf):
             yield request.replace(time_limit=seconds)

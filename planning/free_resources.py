@@ -87,6 +87,9 @@ class FreeResources:
             self._columns[resource] = self.index.free(resource).copy()
         return self._columns[resource]
 
+    def amount(self, position: int, resource: str) -> int:
+        return self.column(resource).values[position]
+
     def fits(self, needs: Amounts) -> NodeSet:
         found = self.index.all_nodes
         for resource, amount in needs.items():

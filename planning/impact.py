@@ -64,8 +64,9 @@ def find_impacts(plan: CyclePlan, starts: Mapping[int, Start], longest_limit: fl
 def offered_limit(job: AdmittedJob, now: float) -> int | None:
     """Returns a round limit that leaves the job time to finish, or None if its own limit is no longer than that."""
     least = now - job.started_at + MIN_TIME_LEFT
-    if job.estimate.source not in (EstimateSource.TIME_LIMIT, EstimateSource.NONE):
-        least = max(least, job.estimate.seconds * _SPARE)
+    end, source = job.expected_end(now)
+    if source not in (EstimateSource.TIME_LIMIT, EstimateSource.NONE):
+        least = max(least, (end - job.started_at) * _SPARE)
     limit = next((each for each in _ROUND_LIMITS if each >= least), ceil(least / DAY) * DAY)
     return limit if limit < (job.limit or inf) else None
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from operator import gt
 from typing import Any, TypeVar
 
-from planning.columns import Column, NodeSet
+from planning.columns import Column, NodeSet, members
 from planning.snapshot import Amounts, Node, Pool, Snapshot
 
 _MAX_CACHED = 50_000  # Users can ask about any number of shapes, and a quiet cluster's snapshot lives long.
@@ -60,6 +60,9 @@ class NodeIndex:
 
     def named(self, names: Iterable[str]) -> NodeSet:
         return sum(1 << self.position[name] for name in set(names) if name in self.position)
+
+    def names(self, nodes: NodeSet) -> list[str]:
+        return [self.nodes[position].name for position in members(nodes)]
 
     def in_pool(self, pool: Pool) -> NodeSet:
         return self.cached(("pool", pool.name), lambda: self.named(node.name for node in pool.nodes))

@@ -22,6 +22,7 @@ UNKNOWN_RUN_SECONDS = 24 * 3600  # Used only to order a job without an estimate,
 _OVERDUE, _ORDINARY, _PREEMPTIBLE = range(3)
 
 Rank = tuple[float, ...]  # The job with the lower rank goes first.
+BEFORE_PREEMPTIBLE: Rank = (_PREEMPTIBLE,)  # Ahead of every preemptible job, and behind all the others.
 ShareScore = tuple[float, float]  # A job's fair-share score: its project's share, then its owner's.
 
 
@@ -99,9 +100,13 @@ class QueueRules:
             score = (-max(0, now - since) / _run_seconds(request),)
         return _PREEMPTIBLE if request.preemptible else _ORDINARY, *score, since, request.id
 
+    def last_rank(self, request: Request) -> Rank:
+        """Returns the rank that is assumed for a job that is not eligible yet."""
+        return _PREEMPTIBLE if request.preemptible else _ORDINARY, inf, request.id
 
-def without_tie_breaks(rank: Rank) -> Rank:
-    return rank[:-2]
+    def rank_of_promise(self, rank: Rank) -> Rank:
+        """Returns from where in the queue a job's promise must be respected. The empty rank is the very front."""
+        return rank[:-2] if self.ordering == Ordering.PRIORITY and rank[0] != _OVERDUE else ()
 
 
 def _run_seconds(request: Request) -> float:

@@ -4,30 +4,34 @@ from bisect import bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from math import inf
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from planning.checkpoints import StartEstimator
-from planning.checks import Decision, Demand, PreemptionPlan, validate
-from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement, Promise, running_on
+from planning.checks import Decision, Demand, validate
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement, Promise, Timing
 from planning.columns import union
-from planning.cycle import CycleContext, CyclePlan, CycleState, Step
+from planning.cycle import CyclePlan, Step
+from planning.cycle_state import CycleContext, CycleState
 from planning.devices import unreported_card_use
 from planning.free_resources import FreeResources, PodAssignment, SerializedFree, split_counted_pods
 from planning.index import get_index
 from planning.next_scores import NextScores
 from planning.ordering import Ordering, QueueRules, Rank, ShareScore
+from planning.promises import build_booking, build_promise, build_timeline
+from planning.published_timeline import StoredTimeline, TimelineReader, store_timeline
 from planning.quota import Owner, ProjectUsage, Usage
 from planning.reasons import Ahead, Basis, Blocker, Code, Reason, Verdict, jobs_ahead
 from planning.request import CANDIDATE_ID, Request
 from planning.reservations import ReservedNodes
-from planning.simulation import Start, build_start
+from planning.simulation import DelayedJob, Start, StartEstimator
 from planning.snapshot import Amounts, Snapshot
 
 CountedPods = Callable[[int, int], Amounts]  # Returns, by node, the pods of a job's attempt that the snapshot counts.
 
 _MAX_CACHED_STATES = 32
 _RANK = attrgetter("rank")
+_LAST: Rank = (inf,)
 
 
 class AssumedPods(NamedTuple):
@@ -62,11 +66,14 @@ class PlanSummary:
     admitted_by_array: dict[int, int]
     unbound_jobs: int
     blocked_projects: dict[int, Reason]
-    promises: list[Promise]
-    promises_elsewhere: list[Promise]
+    timing: Timing
 
     # What the cycle decided. Its commit may still turn down any step.
     steps: list[Step]
+    timeline: StoredTimeline  # With all that it decided.
+    new_promises: dict[int, Promise]  # By job, those that it gave, moved or repaired.
+    old_promises: list[Promise]  # Of the jobs that it moved or started. They hold until that is committed.
+    waiting_members: set[tuple[Owner, str]]  # With a device type. A further job of theirs is due no promise.
     waiting: dict[str, list[Rank]]  # By device type, in queue order.
     scores: dict[Owner, ShareScore]  # Under fair share, the score of each member's next job.
     weights: dict[int, float]
@@ -85,8 +92,13 @@ def summarize(
 ) -> PlanSummary:
     """`unreported` and `assumed` are the pods that the plan's cluster state counts besides its snapshot."""
     cluster, rules = plan.before, plan.context.rules
-    waiting, awaited = defaultdict(list), set()
+    bookings, promises = plan.after.timeline.bookings, plan.after.promises
+    waiting, awaited, members, ranked = defaultdict(list), set(), set(), []
     for rank, (request, decision) in zip(plan.ranks, plan.decisions, strict=True):
+        if decision.waits and not request.preemptible:
+            members.add((request.owner, request.device_type))
+        if request.id in bookings and (counts_from := rules.rank_of_promise(rank) if request.id in promises else rank):
+            ranked.append((counts_from, bookings[request.id]))
         if decision.counts_as_ahead:
             waiting[request.device_type].append(rank)
             if decision.reasons[0].blocker is Blocker.NODES:
@@ -103,10 +115,14 @@ def summarize(
         admitted_by_array=dict(cluster.admitted_by_array),
         unbound_jobs=cluster.unbound_jobs,
         blocked_projects=dict(cluster.blocked_projects),
-        promises=list(cluster.promises.values()),
-        promises_elsewhere=list(cluster.promises_elsewhere),
-        # A stored promise keeps its room until its move is committed, and a view learns of that from the database.
-        steps=[step for step in plan.steps if not (step.promise and step.request.id in cluster.promises)],
+        timing=cluster.timing,
+        steps=[step for step in plan.steps if step.placement or step.reservations],
+        timeline=store_timeline(plan.after.timeline, cluster, sorted(ranked, key=itemgetter(0))),
+        new_promises={job: each for job, each in promises.items() if each is not cluster.promises.get(job)},
+        old_promises=[
+            each for job, each in cluster.promises.items() if each is not promises.get(job) and job not in plan.repairs
+        ],
+        waiting_members=members,
         waiting=dict(waiting),
         scores={owner: plan.fair_share.score_next_job(owner) for owner in owners} if plan.fair_share else {},
         weights=dict(rules.weights),
@@ -145,8 +161,7 @@ class PlanView:
             unbound_jobs=summary.unbound_jobs,
             stale=stale,
             blocked_projects=summary.blocked_projects,
-            promises=previous.before.promises.values() if previous else summary.promises,
-            promises_elsewhere=previous.before.promises_elsewhere if previous else summary.promises_elsewhere,
+            timing=summary.timing,
         )
         self.before.admitted_by_array = Counter(summary.admitted_by_array)
         same_nodes = previous and previous._index.base is self._index.base
@@ -156,6 +171,13 @@ class PlanView:
         self._waiting: dict[str, list[Rank]] = {name: list(ranks) for name, ranks in waiting.items()}
         self._admissions: dict[int, CommittedAdmission] = dict(previous._admissions) if previous else {}  # By job.
         self._scores: NextScores = previous._scores.copy() if previous else NextScores(summary.scores, summary.weights)
+        self._members: set[tuple[Owner, str]] = set(previous._members if previous else summary.waiting_members)
+        if previous and same_nodes:
+            self._timelines: TimelineReader = previous._timelines
+        else:
+            self._timelines = TimelineReader(summary.timeline, snapshot, previous._timelines if previous else None)
+            for promise in () if previous else summary.old_promises:
+                self._timelines.book(promise)
         self._states: dict[int, CycleState] = {}  # A cache, by the number of steps replayed.
 
     @property
@@ -170,7 +192,8 @@ class PlanView:
 
     def state_for(self, candidate: Request) -> CycleState:
         """Returns the state of the cycle when the candidate's turn would come."""
-        return self._replay(self._steps_ahead(candidate))
+        rank = self.rank(candidate)
+        return self._replay(bisect_right(self._steps, rank, key=_RANK), rank)
 
     def verdict(self, candidate: Request) -> Verdict:
         return self.state_for(candidate).verdict(candidate)
@@ -181,7 +204,7 @@ class PlanView:
         decision = state.decide(candidate)
         starting = state.cluster.unbound_jobs - self.before.unbound_jobs - len(self._admissions)
         unexplained = decision.waits and all(each.code != Code.JOBS_AHEAD for each in decision.reasons)
-        if starting and unexplained and self._replay(0).verdict(candidate) == Verdict.STARTS_NOW:
+        if starting and unexplained and self._starts_with_no_queue(candidate):
             return decision._replace(reasons=(jobs_ahead(Ahead.STARTING, starting), *decision.reasons))
         return decision
 
@@ -192,6 +215,7 @@ class PlanView:
         # Under fair share each job lowers the rank of the next, so any queued job may be ahead of the last.
         takes_turns = size > 1 and self.summary.ordering == Ordering.FAIR_SHARE
         state, placements = self._build_state(len(self._steps) if takes_turns else self._steps_ahead(first)), []
+        state.timeline = self._timelines.copy_for_rank(_LAST if takes_turns else self.rank(first))
         for number in range(size):
             request = first.replace(id=CANDIDATE_ID + number)
             if (placement := state.decide(request).placement) is None:
@@ -205,52 +229,75 @@ class PlanView:
         demand = validate(request, self.before)
         return isinstance(demand, Demand) and bool(self.context.freed_since_plan(demand.shape, self.before.free))
 
+    def find_promise(self, candidate: Request, decision: Decision) -> Promise | None:
+        """Returns what the job would be promised, if it would be its owner's oldest waiting job of the type."""
+        if not decision.waits or (candidate.owner, candidate.device_type) in self._members:
+            return None
+        booking = self.state_for(candidate).find_booking(candidate, decision)
+        return build_promise(booking, candidate, self.before) if booking else None
+
     def estimate_start(
-        self, candidate: Request, decision: Decision, load_estimator: Callable[[], StartEstimator | None]
+        self,
+        candidate: Request,
+        decision: Decision,
+        load_estimator: Callable[[], StartEstimator | None],
+        promise: Promise | None = None,
     ) -> Start:
-        now = self.before.now
-        if candidate.delay:
+        if decision.placement:
+            return Start(self.before.now, Basis.ROOM_NOW)
+        if not decision.waits:
             return Start(None, Basis.NOT_ELIGIBLE)
-        rank, simulated = self.rank(candidate), None
-        ahead = bisect_right(self._waiting.get(candidate.device_type, ()), rank)
-        if decision.preemption:
-            simulated = Start(self._end_of_preemption(candidate, decision.preemption), Basis.GRACE_PERIOD)
-        elif decision.waits and (estimator := load_estimator()):
-            simulated = estimator.estimate(candidate, decision, rank, ahead, self.before)
-        return build_start(decision, simulated, now, ahead + 1)
+        estimator, rank, position = load_estimator(), self.rank(candidate), None
+        if candidate.delay:  # Only dependencies delay a candidate.
+            job = DelayedJob(candidate.replace(delay=None), candidate.delay.details.get("jobs", ()))
+            start = estimator and estimator.estimate(job, None, self.context.rules.last_rank(candidate), self.before)
+        else:
+            position = 1 + bisect_right(self._waiting.get(candidate.device_type, ()), rank)
+            start = estimator and estimator.estimate(DelayedJob(candidate), decision, rank, self.before, promise)
+        start = start or (Start(promise.start, Basis.TIME_LIMITS) if promise else Start(None, Basis.TOO_FAR_BACK))
+        return Start(start.at, start.basis, position)
 
     def add(self, request: Request) -> None:
-        """Adds a job that was submitted after the cycle. Only the next cycle can give it a backfill reservation."""
+        """Adds a job that was submitted after the cycle. Only the next cycle can book or reserve for it."""
         rank, ahead = self.rank(request), self._steps_ahead(request)
-        state = self._replay(ahead)
+        state = self._replay(ahead, rank)
         decision = state.decide(request)
         self._scores.add(request, self.before)
+        if decision.waits and not request.preemptible:
+            self._members.add((request.owner, request.device_type))
         if decision.counts_as_ahead:
             insort(self._waiting.setdefault(request.device_type, []), rank)
         if decision.placement:
             self._steps.insert(ahead, step := Step(rank, request, decision.placement))
             self._apply(step, state)
+            self._add_to_timelines(request, decision.placement)
             self._states = {steps: each for steps, each in self._states.items() if steps < ahead} | {ahead + 1: state}
 
     def add_admissions(self, admissions: Sequence[CommittedAdmission]) -> None:
         """Counts attempts that were committed after the cycle's snapshot, in place of their jobs' steps."""
-        counted = {*self._admissions, *(step.request.id for step in self._steps)} if admissions else set()
+        planned = {step.request.id: step.placement for step in self._steps} if admissions else {}
         for each in admissions:
-            if each.request.id in counted:
+            if each.request.id in planned or each.request.id in self._admissions:
                 self._states.clear()
+            self._timelines.cancel(each.request.id)
+            if each.placement != planned.get(each.request.id):
+                self._add_to_timelines(each.request, each.placement)
             self._admissions[each.request.id] = each
             for state in self._states.values():
                 self._admit(each, state)
 
     def add_promise(self, promise: Promise, *, elsewhere: bool = False) -> None:
         """Counts a promise that was stored after the cycle's snapshot, in place of its job's earlier one."""
-        self._admissions.pop(promise.job, None)  # The job has been requeued since.
+        if self._admissions.pop(promise.job, None):  # The job has been requeued since.
+            self._states.clear()
         if elsewhere:
-            others = (each for each in self.before.promises_elsewhere if each.job != promise.job)
-            self.before.promises_elsewhere = [*others, promise]
+            self._timelines.add(promise, nodes=False)
+            return
+        self._members.add((promise.owner, promise.device_type))
+        if promise == self.summary.new_promises.get(promise.job):
+            self._timelines.cancel(promise.job)
         else:
-            self.before.promises[promise.job] = promise
-        self._states.clear()
+            self._timelines.book(promise)
 
     def set_clock(self, now: float) -> None:
         self.before.now = now
@@ -260,28 +307,32 @@ class PlanView:
     def rank(self, request: Request) -> Rank:
         return self.context.rules.rank(request, self.before.now, self._scores.get(request.owner))
 
-    def _end_of_preemption(self, candidate: Request, preemption: PreemptionPlan) -> float:
-        """Besides its own victims, a job waits for those of the jobs ahead of it and for jobs that are stopping."""
-        now, nodes = self.before.now, {pod.node for pod in preemption.placement.pods}
-        victims = {victim.id for victim in preemption.victims}
-        victims.update(*(step.victims for step in self._steps[: self._steps_ahead(candidate)]))
-        jobs = list(running_on(nodes, self.before.admitted))
-        stopping = [job.terminates_at for job in jobs if job.terminates_at is not None]
-        return max([now, *stopping, *(now + job.grace for job in jobs if job.id in victims)])
+    def _starts_with_no_queue(self, candidate: Request) -> bool:
+        state = self._replay(0)
+        state.timeline = build_timeline(self.before)
+        return state.verdict(candidate) == Verdict.STARTS_NOW
+
+    def _add_to_timelines(self, request: Request, placement: Placement) -> None:
+        booking = build_booking(request, int(self.before.now), placement, self.before.timing.seconds_booked(request))
+        self._timelines.add(booking, preemptible=request.preemptible)
 
     def _steps_ahead(self, request: Request) -> int:
         return bisect_right(self._steps, self.rank(request), key=_RANK) if self._steps else 0
 
-    def _replay(self, steps: int) -> CycleState:
-        if steps in self._states:
-            return self._states[steps]
-        if len(self._states) >= _MAX_CACHED_STATES:
-            self._states.popitem()
-        state = self._states[steps] = self._build_state(steps)
+    def _replay(self, steps: int, rank: Rank = _LAST) -> CycleState:
+        """The result has the timeline for this rank, until the next call."""
+        if (state := self._states.get(steps)) is None:
+            if len(self._states) >= _MAX_CACHED_STATES:
+                self._states.popitem()
+            state = self._states[steps] = self._build_state(steps)
+        state.timeline = self._timelines.for_rank(rank)
         return state
 
     def _build_state(self, steps: int) -> CycleState:
-        state, admissions = CycleState(self.before, self.context), dict(self._admissions)
+        state, admissions = (
+            CycleState(self.before, self.context, self._timelines.for_rank(_LAST)),
+            dict(self._admissions),
+        )
         for number, step in enumerate(self._steps):
             # An admission keeps its step's place, because the backfill reservations after that step count it already.
             if step.placement and step.request.id in admissions:
@@ -293,17 +344,16 @@ class PlanView:
         return state
 
     def _apply(self, step: Step, state: CycleState) -> None:
-        if step.reservation:
-            state.add_reservation(step.reservation.restore(self._index))
-        elif step.placement:
+        for reservation in step.reservations:
+            state.add_reservation(reservation.restore(self._index))
+        if step.placement:
             stopped = [job for job in self.before.admitted if job.id in step.victims] if step.victims else ()
-            # Under another id, the job leaves its promise booked. That room is its own until its start is committed.
-            state.admit(step.request.replace(id=-step.request.id), step.placement, stopped)
+            state.take(step.request, step.placement, stopped)
 
     def _admit(self, admission: CommittedAdmission, state: CycleState) -> None:
         request, attempt, placement = admission
         pods = self._uncounted(request.id, attempt, placement.pods)
-        state.admit(request, Placement(pods, placement.charge, self.before.limit_charges(request, placement)))
+        state.take(request, Placement(pods, placement.charge, self.before.limit_charges(request, placement)))
 
     def _uncounted(self, job: int, attempt: int, planned: Iterable[PodAssignment]) -> tuple[PodAssignment, ...]:
         if not (counted := self._counted(job, attempt)):

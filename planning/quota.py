@@ -4,9 +4,11 @@ A member is charged the devices that their jobs hold of a type, or what those jo
 that is more. The difference is the surcharge. It follows from the member's sums, so that small jobs add up too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T", int, Any)
 
 MILLI = 1000  # Devices are charged in thousandths, so that a share of a card is an integer too.
 PERCENT = MILLI // 100
@@ -102,7 +104,7 @@ class QuotaCheck(NamedTuple):
 ProjectUsage = dict[tuple[str, int, str], int]  # Keyed by resource, user and device type.
 _ALL = -1  # The user of the entries that sum up the whole project.
 _NOTHING: ProjectUsage = {}
-_CLUSTER = -1  # The use of the cluster's own limits is filed as this project's, since projects may share them.
+CLUSTER = -1  # The use of the cluster's own limits is filed as this project's, since projects may share them.
 
 
 class Usage:
@@ -144,10 +146,10 @@ class Usage:
     def add_limit_use(self, charges: Mapping[str, int], times: int = 1) -> None:
         """`charges` are by the keys of `planning.cluster_limits`."""
         for key, amount in charges.items():
-            self._writable(_CLUSTER)["limit", _ALL, key] = self.limit_use(key) + amount * times
+            self._writable(CLUSTER)["limit", _ALL, key] = self.limit_use(key) + amount * times
 
     def limit_use(self, key: str) -> int:
-        return self._of_type("limit", _CLUSTER, key)
+        return self._of_type("limit", CLUSTER, key)
 
     def _writable(self, project: int) -> ProjectUsage:
         if project not in self._unshared:
@@ -157,13 +159,16 @@ class Usage:
 
     def added_surcharge(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> int:
         """The result is negative if the job's devices cover CPU or memory that the member is surcharged for."""
+        with_job: int = surcharge_on(self.member_sums(owner, device_type, charge, times), max)
+        return with_job - self.surcharge(owner, device_type)
+
+    def member_sums(self, owner: Owner, device_type: str, charge: Charge, times: int = 1) -> tuple[int, int, int]:
+        """Returns the member's devices, and what their CPU and their memory are worth, with this job added."""
         get, user = self.by_project.get(owner.project, _NOTHING).get, owner.user
-        before = get(("surcharge", user, device_type), 0)
-        devices = get(("devices", user, device_type), 0) - before + charge.milli_devices * times
+        devices = get(("devices", user, device_type), 0) - get(("surcharge", user, device_type), 0)
         cpu = get(("cpu_worth", user, device_type), 0) + charge.cpu_worth * times
         memory = get(("memory_worth", user, device_type), 0) + charge.memory_worth * times
-        excess = max(cpu, memory) - FREE_WORTH - devices
-        return (excess - excess % PERCENT if excess > 0 else 0) - before
+        return devices + charge.milli_devices * times, cpu, memory
 
     def surcharge(self, who: Owner | int, device_type: str) -> int:
         """`who` is a member or a project's id. The devices in use include the result."""
@@ -227,6 +232,13 @@ class Usage:
             if cap is not None:
                 checks.append(QuotaCheck("project", resource, cap, self.project_total(owner.project, resource), asked))
         return checks
+
+
+def surcharge_on(sums: Sequence[T], maximum: Callable[[T, Any], T]) -> T:
+    """Takes a member's sums, either as numbers with `max` or as arrays of numbers with NumPy's `maximum`."""
+    devices, cpu_worth, memory_worth = sums
+    excess = maximum(maximum(cpu_worth, memory_worth) - FREE_WORTH - devices, 0)
+    return excess - excess % PERCENT
 
 
 def as_devices(milli_devices: int) -> int | float:

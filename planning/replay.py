@@ -6,23 +6,25 @@ from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
+from operator import attrgetter
 
-from planning.checkpoints import StartEstimator, simulate_schedule
-from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, all_pods
-from planning.cycle import CycleContext, CyclePlan, plan_cycle
+from planning.cluster_state import MAX_UNBOUND_JOBS, NO_ALLOWANCES, AdmittedJob, ClusterState, Timing, all_pods
+from planning.cycle import CyclePlan, plan_cycle
+from planning.cycle_state import CycleContext
 from planning.ordering import Ordering, PastUse, QueueRules, Use, use_so_far
+from planning.promises import oldest_of_each_member
 from planning.published import PlanView, summarize
 from planning.quota import Owner
 from planning.reasons import Verdict
 from planning.request import Request
-from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, project_estimate
-from planning.simulation import Start
+from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, ascending_seconds
+from planning.simulation import Simulation, Start, StartEstimator
 from planning.snapshot import Snapshot
 
 
 @dataclass
 class Run:
-    """One job of a trace. The replay fills in the last three fields."""
+    """One job of a trace. The replay fills in the fields from `refused` on."""
 
     request: Request
     arrives: float
@@ -34,6 +36,9 @@ class Run:
     refused: bool = False
     forecast: Start | None = None
     started: float | None = None
+    was_oldest: bool = False  # It waited as its owner's oldest job of its type, and so was due a promise.
+    promised: int | None = None  # The first `latestStart`.
+    broken: bool = False
 
 
 @dataclass
@@ -41,6 +46,7 @@ class Replay:
     snapshot: Snapshot
     rules: QueueRules
     half_life: float = 7 * 24 * 3600
+    timing: Timing = NO_ALLOWANCES
     on_plan: Callable[[CyclePlan], None] = lambda plan: None  # Called with each plan before it is carried out.
     _waiting: dict[int, Run] = field(default_factory=dict)
     _running: dict[AdmittedJob, Run] = field(default_factory=dict)
@@ -48,10 +54,11 @@ class Replay:
     _ties: Iterator[int] = field(default_factory=count)
     _past_use: dict[tuple[Owner, str], tuple[Use, float]] = field(default_factory=dict)
     _past_runs: defaultdict[Hashable, tuple[PastRun, ...]] = field(default_factory=lambda: defaultdict(tuple))
+    _project_runs: defaultdict[int, tuple[int, ...]] = field(default_factory=lambda: defaultdict(tuple))
 
     def run(self, trace: Sequence[Run]) -> None:
         arrivals = deque(sorted(trace, key=lambda run: (run.arrives, run.request.id)))
-        self._cluster = cluster = ClusterState(self.snapshot)
+        self._cluster = cluster = ClusterState(self.snapshot, timing=self.timing)
         moment = arrivals[0].arrives if arrivals else inf
         while moment < inf:
             cluster.advance(moment)
@@ -68,26 +75,37 @@ class Replay:
             view = PlanView(summary, self.snapshot, now=cluster.now)
 
             def simulate() -> StartEstimator:
-                return StartEstimator(simulate_schedule(plan, view.rank(candidate)), self.snapshot)
+                return StartEstimator(Simulation(plan).store(), self.snapshot)
 
-            run.forecast = view.estimate_start(candidate, view.decide(candidate), simulate)
+            decision = view.decide(candidate)
+            run.forecast = view.estimate_start(candidate, decision, simulate, view.find_promise(candidate, decision))
         run.request = run.request.replace(waiting_since=run.arrives)
         self._waiting[run.request.id] = run
 
     def _run_cycle(self) -> float:
         """Returns when the next cycle is due."""
-        cluster, due = self._cluster, []
+        cluster = self._cluster
+        due: list[float] = []
         if self._waiting:
             plan = self._plan()
             self.on_plan(plan)
             self._carry_out(plan)
-            due.append(plan.context.schedule.next_end(cluster.now))
+            graces = {job.grace + 2 * self.timing.stop for job in cluster.admitted if job.preemptible} | {0}
+            due = [each.start - grace for each in plan.after.timeline.bookings.values() for grace in graces]
+            due = [moment for moment in due if moment > cluster.now] + [plan.context.schedule.next_end(cluster.now)]
         if cluster.unbound_jobs >= MAX_UNBOUND_JOBS:
             return cluster.now
         return min([*due, self._ends[0][0] if self._ends else inf])
 
     def _carry_out(self, plan: CyclePlan) -> None:
         cluster = self._cluster
+        cluster.promises = plan.after.promises
+        for job in oldest_of_each_member(request for request, decision in plan.decisions if decision.waits):
+            self._waiting[job].was_oldest = True
+        for job, promise in cluster.promises.items():
+            self._waiting[job].promised = self._waiting[job].promised or promise.latest
+        for job in plan.broken:
+            self._waiting[job].broken = True
         for request, decision in plan.decisions:
             if decision.verdict == Verdict.REFUSED:
                 self._waiting.pop(request.id).refused = True
@@ -95,8 +113,8 @@ class Replay:
                 run = self._waiting.pop(request.id)
                 run.started = cluster.now
                 self._run_until(cluster.admit(request, decision.placement), run, cluster.now + run.seconds)
-            for victim in decision.preemption.victims if decision.preemption else ():
-                self._run_until(cluster.stop(victim), self._running.pop(victim), cluster.now + victim.grace)
+        for victim in sorted(plan.victims, key=attrgetter("id")):
+            self._run_until(cluster.stop(victim), self._running.pop(victim), cluster.now + victim.grace)
 
     def _run_until(self, job: AdmittedJob, run: Run, end: float) -> None:
         self._running[job] = run
@@ -117,6 +135,7 @@ class Replay:
             past = PastRun(job.device_type, run.request.devices, round(now - job.started_at))
             for key, most in (((job.owner, run.work), SIMILAR_RUNS_KEPT), (job.owner.project, PROJECT_RUNS_KEPT)):
                 self._past_runs[key] = (*self._past_runs[key], past)[-most:]
+            self._project_runs[job.owner.project] = ascending_seconds(self._past_runs[job.owner.project])
 
     def _plan(self) -> CyclePlan:
         cluster, rules, histories = self._cluster, self.rules, {}
@@ -133,4 +152,4 @@ class Replay:
 
     def _history(self, run: Run) -> History:
         owner = run.request.owner
-        return History(self._past_runs[owner, run.work], project_estimate(self._past_runs[owner.project], None))
+        return History(self._past_runs[owner, run.work], self._project_runs[owner.project])

@@ -1,14 +1,14 @@
 """How long a job is expected to run. Times are seconds, and moments are seconds since 1970."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from math import inf
-from statistics import median
 from typing import NamedTuple
 
 SIMILAR_RUNS_KEPT = 10
-PROJECT_RUNS_KEPT = 20
+PROJECT_RUNS_KEPT = 100
 _MIN_PROJECT_RUNS = 3
 
 
@@ -39,16 +39,31 @@ class PastRun(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class History:
     similar: tuple[PastRun, ...] = ()  # The owner's latest successful runs of the same image and command, at any size.
-    of_project: Estimate = UNKNOWN  # Used for a job that has neither similar runs nor a time limit.
+    of_project: tuple[int, ...] = ()  # The seconds of the project's latest successful runs, in ascending order.
+    default: int | None = None  # The project's.
 
-    def estimate(self, device_type: str, devices: int, limit: int | None) -> Estimate:
-        alike = [run.seconds for run in self.similar if run.device_type == device_type and run.devices == devices]
-        if alike and (usual := max(1, median(alike))) < (limit or inf):
+    def estimate(self, device_type: str, devices: int, limit: int | None, elapsed: float = 0) -> Estimate:
+        """For a job that has run for `elapsed` seconds, only the past runs that lasted at least as long count."""
+        if self.similar:
+            alike = (run.seconds for run in self.similar if (run.device_type, run.devices) == (device_type, devices))
+            if (usual := _median_from(sorted(alike), elapsed)) < (limit or inf):
+                return Estimate(usual, EstimateSource.SIMILAR_JOBS)
+        if limit:
+            return Estimate(limit, EstimateSource.TIME_LIMIT)
+        if (usual := _median_from(sorted(run.seconds for run in self.similar), elapsed)) < inf:
             return Estimate(usual, EstimateSource.SIMILAR_JOBS)
-        return Estimate(limit, EstimateSource.TIME_LIMIT) if limit else self.of_project
+        if len(self.of_project) >= _MIN_PROJECT_RUNS and (usual := _median_from(self.of_project, elapsed)) < inf:
+            return Estimate(usual, EstimateSource.PROJECT_HISTORY)
+        if self.default and self.default >= elapsed:
+            return Estimate(self.default, EstimateSource.PROJECT_DEFAULT)
+        return UNKNOWN
 
 
-def project_estimate(runs: Sequence[PastRun], default: int | None) -> Estimate:
-    if len(runs) >= _MIN_PROJECT_RUNS:
-        return Estimate(max(1, median(run.seconds for run in runs)), EstimateSource.PROJECT_HISTORY)
-    return Estimate(default, EstimateSource.PROJECT_DEFAULT) if default else UNKNOWN
+def ascending_seconds(runs: Iterable[PastRun]) -> tuple[int, ...]:
+    return tuple(sorted(run.seconds for run in runs))
+
+
+def _median_from(ascending: Sequence[int], least: float) -> float:
+    """Returns the median of the numbers that are at least `least`, or infinity if there are none."""
+    first, last = bisect_left(ascending, least), len(ascending) - 1
+    return max(1, (ascending[(first + last) // 2] + ascending[(first + last + 1) // 2]) / 2) if first <= last else inf

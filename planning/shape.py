@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from planning.cluster_limits import pod_needs
-from planning.columns import Column, NodeSet, members
+from planning.columns import NodeSet, members
 from planning.devices import device_requirement
 from planning.free_resources import FreeResources, PodAssignment, Role
 from planning.index import NodeIndex
@@ -57,7 +57,7 @@ class JobShape:
         selected = index.in_pool(pool) & ~index.named(self.constraints.avoided)
         for key, value in (*self.constraints.labels, *pool.runtime_class.node_selector.items()):
             selected &= index.by_label(key).get(value, 0)
-        self.if_empty = self._feasible(index.large_enough, index.sizes).within(selected)
+        self.if_empty = self.feasible_by(index.large_enough).within(selected)
         # The whole job runs within one topology domain, such as a rack. Without a topology, that is the cluster.
         self.all_domains = list(index.by_label(self.topology).values()) if self.topology else [index.all_nodes]
         self.domains = [domain for domain in self.all_domains if self.has_enough(self.if_empty.within(domain))]
@@ -75,7 +75,7 @@ class JobShape:
 
     def feasible(self, free: FreeResources) -> FeasibleNodes:
         if self not in free.memo:
-            free.memo[self] = self._feasible(free.fits, free.column).within(self.schedulable)
+            free.memo[self] = self.feasible_by(free.fits).within(self.schedulable)
         nodes: FeasibleNodes = free.memo[self]
         return nodes
 
@@ -125,8 +125,9 @@ class JobShape:
 
         return tuple(complete(pod) if pod.role == Role.WORKER else pod for pod in pods)
 
-    def _feasible(self, fit: Callable[[Amounts], NodeSet], column: Callable[[str], Column]) -> FeasibleNodes:
-        workers = fit(self.worker) & self.parts.fit(column) if self.parts else fit(self.worker)
+    def feasible_by(self, fit: Callable[[Amounts], NodeSet]) -> FeasibleNodes:
+        """`fit` returns the nodes where given amounts are free."""
+        workers = fit(self.worker) & self.parts.fit(fit) if self.parts else fit(self.worker)
         if not self.servers:
             return FeasibleNodes(workers, 0, 0)
         return FeasibleNodes(workers, fit(self.server), workers & fit(self.together))
@@ -147,9 +148,9 @@ def avoiding(names: Set[str], request: Request, pool: Pool, index: NodeIndex) ->
     return narrower if shape.by_domain(shape.if_empty.within(shape.usable)) else request
 
 
-def least_free(*states: FreeResources) -> FreeAmount:
+def least_free(*states: FreeAmount) -> FreeAmount:
     """Returns a function that tells what is free in all of these states."""
-    return lambda position, resource: min(each.column(resource).values[position] for each in states)
+    return lambda position, resource: min(each(position, resource) for each in states)
 
 
 def pack(
@@ -158,7 +159,7 @@ def pack(
     free: FreeResources,
     preferred: NodeSet = 0,
     *,
-    later: Sequence[FreeResources] = (),
+    later: Sequence[FreeAmount] = (),
     planned: Sequence[PodAssignment] = (),
     last_resort: NodeSet = 0,
     roomy: NodeSet = 0,
@@ -179,7 +180,7 @@ def pack(
         last_resorts_needed = max(0, shape.nodes - (nodes.workers & ~last_resort).bit_count())
         return last_resorts_needed, not nodes.workers & preferred, nodes.workers.bit_count()
 
-    return shape.with_parts(shape.assign(min(domains, key=rank), pick), least_free(free, *later), planned)
+    return shape.with_parts(shape.assign(min(domains, key=rank), pick), least_free(free.amount, *later), planned)
 
 
 def _best_fit(shape: JobShape, among: NodeSet, needs: Amounts, free: FreeResources, roomy: NodeSet) -> Iterator[int]:

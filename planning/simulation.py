@@ -1,26 +1,37 @@
-"""Estimates start times by running scheduling cycles on a virtual clock, with no further submissions."""
+"""Estimates start times. Every waiting job is booked in turn on a timeline on which jobs run as long as expected.
 
-from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
-from heapq import heapify, heappop, heappush
-from itertools import count
-from math import inf
-from operator import attrgetter, itemgetter
+The simulation assumes no further submissions, and no time for pods to stop and start.
+"""
 
+from bisect import bisect_right, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import ceil, inf
+from operator import itemgetter
+from typing import NamedTuple
+
+from planning.backfill import BackfillReservation, Slot, SlotSearch, StoredReservation
 from planning.checks import Decision, Demand, validate
-from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState
-from planning.cycle import CyclePlan, plan_cycle
-from planning.free_resources import FreeResources
-from planning.reasons import Ahead, Basis
+from planning.cluster_state import NO_ALLOWANCES, AdmittedJob, Booking, ClusterState, Placement, Promise
+from planning.cycle import CyclePlan
+from planning.free_resources import FreeResources, PodAssignment, SerializedFree
+from planning.index import get_index
+from planning.ordering import BEFORE_PREEMPTIBLE, Rank
+from planning.promises import MAX_SECONDS_AHEAD, build_booking
+from planning.published_timeline import StoredTimeline, TimelineReader, store_timeline
+from planning.quota import Charge
+from planning.reasons import Ahead, Basis, Blocker
 from planning.request import Request
-from planning.reservations import ReservationSchedule
+from planning.reservations import ReservationSchedule, ReservedNodes
 from planning.runtimes import EstimateSource
+from planning.snapshot import Snapshot
+from planning.timeline import Timeline
 
-MAX_SIMULATED_JOBS = 500
-MAX_EFFORT = 12_000  # Counted in decisions and not in seconds, so that the same cluster always gets the same answers.
-_MAX_STEPS = 200  # With more running jobs than this, several end in one step. That can only make an estimate later.
-_MAX_SECONDS_AHEAD = 100 * 365 * 24 * 3600  # Absurd run times could add up to a date that Python cannot represent.
+MAX_SIMULATED_JOBS = 50_000
+MAX_NAMED_JOBS = 16  # Of those that a job waits for.
 
+_NO_CHARGE = Charge(0, 0, 0, jobs=0)
 _BASES = {
     EstimateSource.TIME_LIMIT: Basis.TIME_LIMITS,
     EstimateSource.SIMILAR_JOBS: Basis.PAST_RUNS,
@@ -34,163 +45,352 @@ class Start:
     at: float | None
     basis: Basis
     position: int | None = None  # Among the jobs that wait for the same device type, from 1.
-    waits_for: tuple[int, ...] = ()  # The jobs that must end first.
+    waits_for: tuple[int, ...] = ()  # The jobs that must end first, or the job ahead that must start first.
 
 
-def estimate_starts(plan: CyclePlan) -> dict[int, Start]:
-    """Returns the start of each queued job by its id, in queue order."""
-    simulated = Simulation(plan, plan.decisions).run()
-    ahead: Counter[str | int | None] = Counter()  # By device type, and by array for the jobs at their array's cap.
-    starts = {}
-    for request, decision in plan.decisions:
-        position = 1 + ahead[request.device_type] + ahead[request.array]
-        ahead[request.array if decision.at_array_cap else request.device_type] += decision.waits
-        starts[request.id] = build_start(decision, simulated.get(request.id), plan.before.now, position)
-    return starts
+class DelayedJob(NamedTuple):
+    """A queued job that becomes eligible once its `parents` have ended and `not_before` has passed."""
+
+    request: Request
+    parents: Sequence[int] = ()  # An array's id stands for all its jobs.
+    not_before: float = 0
 
 
-def build_start(decision: Decision, simulated: Start | None, now: float, position: int) -> Start:
-    if decision.placement:
-        return Start(now, Basis.ROOM_NOW)
-    if not decision.waits:
-        return Start(None, Basis.NOT_ELIGIBLE)
-    if simulated is None or (simulated.at or now) > now + _MAX_SECONDS_AHEAD:
-        return Start(None, Basis.TOO_FAR_BACK, position)
-    return Start(simulated.at, simulated.basis, position)
+class ExpectedEnd(NamedTuple):
+    at: float
+    source: EstimateSource  # The least reliable one that the moment depends on.
+
+
+NEVER = ExpectedEnd(inf, EstimateSource.NONE)
+
+
+@dataclass
+class Ends:
+    """When the simulated jobs end."""
+
+    of_job: dict[int, ExpectedEnd] = field(default_factory=dict)  # An array's id has the end of its last job.
+    first: dict[str, dict[EstimateSource, float]] = field(default_factory=dict)  # By device type and source.
+    imported: set[int] = field(default_factory=set)  # The entries of `of_job` that came from other clusters.
+
+    def of_own_jobs(self) -> dict[int, ExpectedEnd]:
+        return {job: end for job, end in self.of_job.items() if job not in self.imported}
+
+    def add(self, job: int, array: int | None, device_type: str, end: ExpectedEnd) -> None:
+        for named in {job, array or job}:
+            known = self.of_job.get(named, end)
+            self.of_job[named] = ExpectedEnd(max(known.at, end.at), max(known.source, end.source))
+        self.add_first(device_type, end)
+
+    def add_first(self, device_type: str, end: ExpectedEnd) -> None:
+        if end.at < (first := self.first.setdefault(device_type, {})).get(end.source, inf):
+            first[end.source] = end.at
+
+    def of_all(self, jobs: Iterable[int]) -> ExpectedEnd:
+        ends = [self.of_job.get(job, NEVER) for job in jobs] or [ExpectedEnd(0, EstimateSource.TIME_LIMIT)]
+        return ExpectedEnd(max(end.at for end in ends), max(end.source for end in ends))
+
+    def next(self) -> float:
+        return min((moment for first in self.first.values() for moment in first.values()), default=inf)
+
+    def weakest_source(self, device_type: str, moment: float) -> EstimateSource | None:
+        """Looks at the jobs of this type that end by then, or else at those of any type."""
+        for firsts in ([self.first.get(device_type, {})], self.first.values()):
+            if sources := [source for first in firsts for source, end in first.items() if ceil(end) <= moment]:
+                return max(sources)
+        return None
+
+
+@dataclass(frozen=True)
+class SimulatedSchedule:
+    """What another process needs in order to estimate a candidate's start."""
+
+    timeline: StoredTimeline
+    ends: Ends
+    without_berth_jobs: SerializedFree
+    reservations: list[ReservedNodes]
+    unknown: list[tuple[Rank, StoredReservation]]  # The backfill reservations of the jobs that got no estimate.
+
+
+class _Estimator:
+    """Finds one job's start. Queued jobs and candidates go through the same steps."""
+
+    def __init__(self, cluster: ClusterState, schedule: ReservationSchedule, ends: Ends) -> None:
+        self._cluster, self._schedule, self._ends = cluster, schedule, ends
+
+    def find(
+        self,
+        job: DelayedJob,
+        decision: Decision | None,
+        timeline: Timeline,
+        reservations: Sequence[BackfillReservation],
+        own: Booking | None = None,
+    ) -> Slot | None:
+        """`decision` is None if the job is not eligible yet. `own` is its booking, than which it is no later."""
+        request, cluster = job.request, self._cluster
+        demand, after = validate(request, cluster), max(job.not_before, self._ends.of_all(job.parents).at, cluster.now)
+        if not isinstance(demand, Demand) or request.owner.project in cluster.blocked_projects or after == inf:
+            return None
+        if decision and (where := decision.reasons[-1].details.get("where")) != Ahead.UNBOUND:
+            if where == Ahead.EXTERNAL:
+                return None
+            # The job does not start now, so some job or reservation has to end first.
+            after = max(after, min(self._ends.next(), self._schedule.next_end(after), own.start if own else inf))
+            if after == inf:
+                return None
+        # Only its time limit lets a job fill a gap. The simulation uses the estimate where there is no limit.
+        seconds = request.time_limit or request.estimate.seconds
+        search = SlotSearch(request, demand, seconds, timeline, self._schedule)
+        passes = request.preemptible or (request.time_limit or inf) <= cluster.timing.short
+        own_nodes = cluster.index.named(pod.node for pod in own.placement.pods) if own else 0
+        after = ceil(min(after, cluster.now + MAX_SECONDS_AHEAD + 1))
+        slot = search.behind(() if passes else reservations, after, own_nodes)
+        return Slot(own.start, own.placement.pods) if own and (slot is None or slot.start > own.start) else slot
+
+    def explain(self, job: DelayedJob, decision: Decision | None, slot: Slot | None, emptied: FreeResources) -> Start:
+        request, now = job.request, self._cluster.now
+        if slot is None:
+            return Start(None, self._why_no_start(request, decision, emptied))
+        if slot.start > now + MAX_SECONDS_AHEAD:
+            return Start(None, Basis.TOO_FAR_BACK)
+        if slot.start > now and self._schedule.next_end(slot.start - 1) <= slot.start:
+            return Start(slot.start, Basis.RESERVATION_ENDS)
+        weakest = self.weakest_source(job, slot.start)
+        if decision and decision.preemption and not weakest:
+            return Start(slot.start, Basis.GRACE_PERIOD)
+        return Start(slot.start, Basis.ROOM_NOW if weakest is None else _BASES[weakest])
+
+    def weakest_source(self, job: DelayedJob, start: int) -> EstimateSource | None:
+        weakest = self._ends.weakest_source(job.request.device_type, start)
+        if job.parents:
+            return max(self._ends.of_all(job.parents).source, weakest or EstimateSource.TIME_LIMIT)
+        return weakest
+
+    def _why_no_start(self, request: Request, decision: Decision | None, emptied: FreeResources) -> Basis:
+        cluster = self._cluster
+        demand = validate(request, cluster)
+        if request.owner.project in cluster.blocked_projects or not isinstance(demand, Demand):
+            return Basis.NOT_ELIGIBLE
+        shape, excluded = demand.shape, self._schedule.excluded_nodes(request, cluster.now)
+        usable = shape.if_empty.within(shape.usable | shape.if_empty.servers & shape.schedulable)
+        if not shape.by_domain(usable, excluded):
+            return Basis.AWAITS_NODES
+        external = decision and decision.reasons[-1].details.get("where") == Ahead.EXTERNAL
+        return Basis.BLOCKED_FROM_OUTSIDE if external or not shape.fits(emptied, excluded) else Basis.RUN_TIMES_UNKNOWN
 
 
 class Simulation:
-    def __init__(self, plan: CyclePlan, decisions: list[tuple[Request, Decision]]) -> None:
-        self._context, self._cluster, self._began = plan.context, plan.before.copy(), plan.before.now
-        waiting, self._behind_cap = _select([request for request, decision in decisions if decision.waits])
-        starting = [request for request, decision in decisions if decision.placement]
-        self._queue = sorted([*waiting, *starting], key=attrgetter("id"))
-        self._starting_now = {each.id for each in starting}
-        self._starts: dict[int, Start] = {}
-        self._ties = count()
-        self._ends = [self._end(job) for job in self._cluster.admitted]  # A heap.
-        heapify(self._ends)
-        self._preempted: set[AdmittedJob] = set()
-        self._preempting: set[int] = set()
-        self._weakest: dict[str, EstimateSource] = {}  # By device type, among the jobs that have ended so far.
-        self._gave_up = False
+    """`starts` has each queued job's start by its id, in queue order and followed by the `delayed` jobs."""
 
-    def run(self) -> dict[int, Start]:
-        effort, first = MAX_EFFORT, None
-        while self._queue:
-            effort -= len(self._queue) + effort_per_cycle(self._cluster)
-            plan = plan_cycle(self._cluster, self._queue, self._context)
-            first = first or plan
-            self._carry_out(plan)
-            if effort <= 0 or not self._advance():
-                self._gave_up = effort <= 0
-                return self._explain_unstarted(first, plan) | self._starts
-        return self._starts
+    def __init__(
+        self, plan: CyclePlan, delayed: Sequence[DelayedJob] = (), others: Mapping[int, ExpectedEnd] = {}
+    ) -> None:
+        """`others` has the ends of jobs that the delayed ones wait for, and that are held or in another cluster."""
+        self.delayed = delayed
+        self._plan, self._ends, cluster = plan, Ends(dict(others), imported=set(others)), plan.before
+        self._estimator = _Estimator(cluster, plan.context.schedule, self._ends)
+        self._leavers = _Leavers(cluster)
+        self._preemptible: list[Booking] = []  # What preemptible jobs use after others could have stopped them.
+        self._booked: list[tuple[Rank, Booking]] = []
+        self._unknown: list[tuple[Rank, BackfillReservation]] = []
+        self._found: dict[int, Start] = {}
 
-    def _carry_out(self, plan: CyclePlan) -> None:
-        cluster = self._cluster
-        for request, decision in plan.decisions:
+        # 1. The admitted jobs end when they are expected to, and so do the jobs that this cycle starts.
+        free_at = {job: self._expect_end(job) for job in cluster.admitted}
+        self._timeline = Timeline.of(cluster, free_at.__getitem__)
+        for promise in cluster.promises_elsewhere:
+            self._timeline.add(promise, nodes=False)
+        waiting = []
+        for rank, (request, decision) in zip(plan.ranks, plan.decisions, strict=True):
             if decision.placement:
-                basis = self._basis(request.device_type, preempting=request.id in self._preempting)
-                self._starts[request.id] = Start(cluster.now, basis)
-                heappush(self._ends, self._end(cluster.admit(request, decision.placement)))
-                if request.id not in self._starting_now and (behind := self._behind_cap.get(request.array or 0)):
-                    self._queue.append(behind.popleft())
-            elif decision.preemption:
-                self._preempting.add(request.id)
-                for victim in decision.preemption.victims:
-                    self._preempted.add(victim)
-                    heappush(self._ends, self._end(cluster.stop(victim)))
-        self._queue = [request for request in self._queue if request.id not in self._starts]
+                self._start_now(request, decision.placement)
+            elif decision.waits:
+                waiting.append((rank, request, decision))
 
-    def _advance(self) -> bool:
-        """Moves the clock to the next end of a job or of a reservation. Returns False if nothing is known to end."""
-        cluster, ends = self._cluster, self._ends
-        if cluster.unbound_jobs >= MAX_UNBOUND_JOBS:
-            cluster.advance(cluster.now)
-            return True
-        horizon = self._context.schedule.next_end(cluster.now)
-        moment, batch = min(horizon, ends[0][0] if ends else inf), len(ends) // _MAX_STEPS
-        while ends and ends[0][0] < inf and (ends[0][0] <= moment or (batch > 0 and ends[0][0] <= horizon)):
-            end, _, job, source = heappop(ends)
-            moment, batch = max(moment, end), batch - 1
-            if job not in self._preempted:
-                cluster.release(job)
-                self._weakest[job.device_type] = max(source, self._weakest.get(job.device_type, source))
-        if moment < inf:
-            cluster.advance(moment)
-        return moment < inf
+        # 2. The jobs that the cycle has booked keep their order. The others follow in queue order.
+        bookings = plan.after.timeline.bookings
+        reservations = defaultdict(list)
+        for reservation in plan.after.reservations:
+            reservations[reservation.job].append(reservation)
+        booked = [(bookings[each[1].id].start, each) for each in waiting if each[1].id in bookings]
+        unbooked = [each for each in waiting if each[1].id not in bookings][:MAX_SIMULATED_JOBS]
+        for _, (rank, request, decision) in sorted(booked, key=itemgetter(0)):
+            ahead = [each for each in plan.after.reservations if each.job not in bookings]
+            self._simulate(rank, DelayedJob(request), decision, ahead, bookings[request.id])
+        for rank, request, decision in (each for each in unbooked if not each[1].preemptible):
+            if not self._simulate(rank, DelayedJob(request), decision, self._ahead(), None, reservations[request.id]):
+                self._unknown += [(rank, each) for each in reservations[request.id]]
 
-    def _end(self, job: AdmittedJob) -> tuple[float, int, AdmittedJob, EstimateSource]:
-        end, source = job.expected_end(self._cluster.now)
-        return end, next(self._ties), job, source
+        # 3. The jobs that are not eligible yet follow, parents first.
+        last: list[tuple[Rank, DelayedJob, Decision | None]] = [
+            (rank, DelayedJob(request), decision) for rank, request, decision in unbooked if request.preemptible
+        ]
+        postponed = {named for _, job, _ in last for named in (job.request.id, job.request.array)}
+        for job in sorted(delayed, key=lambda job: job.request.id)[:MAX_SIMULATED_JOBS]:
+            rank = plan.context.rules.last_rank(job.request)
+            if job.request.preemptible or not postponed.isdisjoint(job.parents):
+                last.append((rank, job, None))
+                postponed |= {job.request.id, job.request.array}
+            else:
+                self._simulate(rank, job, None, self._ahead())
 
-    def _basis(self, device_type: str, *, preempting: bool = False) -> Basis:
-        now = self._cluster.now
-        if now > self._began and self._context.schedule.next_end(now - 1) == now:
-            return Basis.RESERVATION_ENDS
-        weakest = self._weakest.get(device_type, max(self._weakest.values(), default=None))
-        if preempting and weakest in (None, EstimateSource.TIME_LIMIT):
-            return Basis.GRACE_PERIOD
-        return Basis.ROOM_NOW if weakest is None else _BASES[weakest]
+        # 4. Preemptible jobs get what is left, around those that are running.
+        for booking in self._preemptible:
+            self._book(BEFORE_PREEMPTIBLE, booking)
+        for rank, job, decision_so_far in last:
+            self._simulate(rank, job, decision_so_far, self._ahead())
 
-    def _explain_unstarted(self, first: CyclePlan, last: CyclePlan) -> dict[int, Start]:
-        schedule, emptied = self._context.schedule, self._context.without_berth_jobs
-        bases = {
-            request.id: why_no_start(request, decision, self._cluster, schedule, emptied)
-            for request, decision in last.decisions
-            if not decision.placement
-        }
-        if self._gave_up:  # Further jobs might have ended, had the simulation gone on.
-            bases = {job: basis for job, basis in bases.items() if basis != Basis.RUN_TIMES_UNKNOWN}
-        by_array = {each.array: bases[each.id] for each in self._queue if each.id in bases}
-        for array, behind in self._behind_cap.items():
-            bases |= {each.id: by_array[array] for each in behind if array in by_array}
-        starts = {job: Start(None, basis) for job, basis in bases.items()}
-        for each in first.after.node_reservations.values() if self._gave_up else ():
-            if each.start < inf:
-                starts[each.job] = Start(each.start, _BASES[each.source])
+        self.starts = self._with_positions() | {job.request.id: self._start_of(job.request) for job in delayed}
+
+    def store(self) -> SimulatedSchedule:
+        plan = self._plan
+        return SimulatedSchedule(
+            timeline=store_timeline(self._timeline, plan.before, sorted(self._booked, key=itemgetter(0))),
+            ends=self._ends,
+            without_berth_jobs=plan.context.without_berth_jobs.serialize(),
+            reservations=plan.context.schedule.with_named_nodes(),
+            unknown=[(rank, each.store()) for rank, each in self._unknown],
+        )
+
+    def _expect_end(self, job: AdmittedJob) -> tuple[float, float]:
+        """Returns when the job ends, and when it would if it were preempted."""
+        now = self._plan.before.now
+        end = ExpectedEnd(*job.expected_end(now))
+        self._ends.add(job.id, job.array, job.device_type, end)
+        if (preempted := job.preempted_by(now, NO_ALLOWANCES)) < end.at:
+            self._ends.add_first(job.device_type, ExpectedEnd(preempted, EstimateSource.TIME_LIMIT))
+            self._preemptible.append(_after_grace(job, job.pods, now, end.at))
+        self._leavers.add(job.id, job.owner.project, job.pods, min(end.at, preempted))
+        return end.at, preempted
+
+    def _start_now(self, request: Request, placement: Placement) -> None:
+        now, (seconds, source) = int(self._plan.before.now), request.estimate
+        self._ends.add(request.id, request.array, request.device_type, ExpectedEnd(now + seconds, source))
+        if request.preemptible and request.grace < seconds:
+            self._preemptible.append(_after_grace(request, placement.pods, now, now + seconds))
+            seconds = max(1, request.grace)
+        self._timeline.add(build_booking(request, now, placement, seconds), preemptible=request.preemptible)
+        self._leavers.add(request.id, request.owner.project, placement.pods, now + seconds)
+        self._found[request.id] = Start(self._plan.before.now, Basis.ROOM_NOW)
+
+    def _simulate(
+        self,
+        rank: Rank,
+        job: DelayedJob,
+        decision: Decision | None,
+        ahead: Sequence[BackfillReservation],
+        booking: Booking | None = None,
+        reservations: Sequence[BackfillReservation] = (),
+    ) -> bool:
+        """Books the job at its expected start. Returns False if it has none."""
+        request, estimator = job.request, self._estimator
+        slot = estimator.find(job, decision, self._timeline, ahead, booking)
+        start = estimator.explain(job, decision, slot, self._plan.context.without_berth_jobs)
+        if slot is None:
+            self._ends.add(request.id, request.array, request.device_type, NEVER)
+            waits_for = [*job.parents, *(each for it in reservations for each in it.awaited)]
+            waits_for = waits_for or self._in_the_way(request, ahead)
+        else:
+            demand, (seconds, source) = validate(request, self._plan.before), request.estimate
+            assert isinstance(demand, Demand)
+            source = max(source, estimator.weakest_source(job, slot.start) or source) if job.parents else source
+            self._ends.add(request.id, request.array, request.device_type, ExpectedEnd(slot.start + seconds, source))
+            for_nodes = decision is None or decision.reasons[-1].blocker is Blocker.NODES or decision.preemption
+            waits_for = [*job.parents] or self._leavers.before(slot, request, for_nodes=bool(for_nodes))
+            placement = Placement(slot.pods, _NO_CHARGE if request.preemptible else demand.charge)
+            counts_from = self._plan.context.rules.rank_of_promise(rank) if isinstance(booking, Promise) else rank
+            self._book(counts_from, build_booking(request, slot.start, placement, seconds))
+            self._leavers.add(request.id, request.owner.project, slot.pods, slot.start + seconds)
+        self._found[request.id] = Start(start.at, start.basis, None, tuple(dict.fromkeys(waits_for)))
+        return slot is not None
+
+    def _book(self, rank: Rank, booking: Booking) -> None:
+        self._timeline.add(booking)
+        if rank:
+            self._booked.append((rank, booking))
+
+    def _ahead(self) -> list[BackfillReservation]:
+        return [each for _, each in self._unknown]
+
+    def _in_the_way(self, request: Request, ahead: Sequence[BackfillReservation]) -> list[int]:
+        """Returns the jobs ahead whose backfill reservations leave this job too little."""
+        demand = validate(request, self._plan.before)
+        if not isinstance(demand, Demand):
+            return []
+        return [it.job for it in ahead if it.excluded_nodes(demand.shape) or not it.leaves_quota(request, demand)]
+
+    def _start_of(self, request: Request) -> Start:
+        return self._found.get(request.id) or Start(None, Basis.TOO_FAR_BACK)
+
+    def _with_positions(self) -> dict[int, Start]:
+        ahead: Counter[str | int | None] = Counter()  # By device type, and by array for the jobs at their array's cap.
+        starts = {}
+        for request, decision in self._plan.decisions:
+            start = self._start_of(request)
+            if decision.waits:
+                position = 1 + ahead[request.device_type] + ahead[request.array]
+                ahead[request.array if decision.at_array_cap else request.device_type] += 1
+                start = Start(start.at, start.basis, position, start.waits_for)
+            starts[request.id] = start if decision.waits or decision.placement else Start(None, Basis.NOT_ELIGIBLE)
         return starts
 
 
-def effort_per_cycle(cluster: ClusterState) -> int:
-    return 10 + len(cluster.index.nodes) // 5 + len(cluster.admitted) // 10
+def estimate_starts(plan: CyclePlan) -> dict[int, Start]:
+    return Simulation(plan).starts
 
 
-def _select(waiting: list[Request]) -> tuple[list[Request], dict[int, deque[Request]]]:
-    """Returns the jobs to simulate and, by array, those behind its cap. Each start in an array adds one of those.
+class _Leavers:
+    """Which jobs leave each node and each project's quota, and when."""
 
-    Device types take turns, so that neither a long queue for one type nor a large array crowds out other jobs.
-    """
-    in_array: Counter[int] = Counter()
-    of_type: Counter[str] = Counter()
-    behind_cap: defaultdict[int, deque[Request]] = defaultdict(deque)
-    turns = []
-    for request in waiting:
-        if request.array and request.array_cap:
-            in_array[request.array] += 1
-            if in_array[request.array] > request.array_cap:
-                behind_cap[request.array].append(request)
-                continue
-        of_type[request.device_type] += 1
-        turns.append((of_type[request.device_type], request))
-    return [request for _, request in sorted(turns, key=itemgetter(0))[:MAX_SIMULATED_JOBS]], dict(behind_cap)
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
+        self._by_node: defaultdict[str, list[tuple[float, int, Mapping[str, int]]]] = defaultdict(list)
+        self._by_project: defaultdict[tuple[int, int], list[int]] = defaultdict(list)  # And by the second.
 
+    def add(self, job: int, project: int, pods: Sequence[PodAssignment], end: float) -> None:
+        if end < inf:
+            self._by_project[project, ceil(end)].append(job)
+            for pod in pods:
+                insort(self._by_node[pod.node], (end, job, pod.needs), key=_MOMENT)
 
-def why_no_start(
-    request: Request, last: Decision, cluster: ClusterState, schedule: ReservationSchedule, emptied: FreeResources
-) -> Basis:
-    """Explains a job that still waits when nothing more is known to end."""
-    demand = validate(request, cluster)
-    if request.owner.project in cluster.blocked_projects or not isinstance(demand, Demand):
-        return Basis.NOT_ELIGIBLE
-    shape, excluded = demand.shape, schedule.excluded_nodes(request, cluster.now)
-    if not shape.by_domain(shape.if_empty.within(shape.usable | shape.if_empty.servers & shape.schedulable), excluded):
-        return Basis.AWAITS_NODES
-    if waits_for_external_jobs(last) or not shape.fits(emptied, excluded):
-        return Basis.BLOCKED_FROM_OUTSIDE
-    return Basis.RUN_TIMES_UNKNOWN
+    def before(self, slot: Slot, request: Request, *, for_nodes: bool) -> list[int]:
+        """Returns the last jobs to leave the slot's nodes, as many as free its devices, or else the job's quota."""
+        cluster, jobs, decisive = self._cluster, [], False
+        resource = cluster.snapshot.pools[request.device_type].resource
+        for pod in slot.pods if for_nodes else ():
+            leaving = self._by_node[pod.node]
+            lacking = pod.needs.get(resource, 0) - cluster.free.amount(cluster.index.position[pod.node], resource)
+            last = bisect_right(leaving, slot.start, key=_MOMENT)
+            for end, job, needs in reversed(leaving[max(0, last - MAX_NAMED_JOBS) : last]):
+                if lacking > 0 or ceil(end) == slot.start:
+                    jobs.append(job)
+                    lacking, decisive = lacking - needs.get(resource, 0), decisive or ceil(end) == slot.start
+        return jobs if decisive else [*self._by_project.get((request.owner.project, slot.start), ()), *jobs]
 
 
-def waits_for_external_jobs(decision: Decision) -> bool:
-    return any(each.details.get("where") == Ahead.EXTERNAL for each in decision.reasons)
+_MOMENT = itemgetter(0)
+
+
+def _after_grace(job: AdmittedJob | Request, pods: tuple[PodAssignment, ...], now: float, end: float) -> Booking:
+    placement, until = Placement(pods, _NO_CHARGE), ceil(end) if end < now + MAX_SECONDS_AHEAD else None
+    return Booking(job.id, job.owner, job.device_type, ceil(now + job.grace), until, placement)
+
+
+class StartEstimator:
+    """Reads a simulated schedule, on a snapshot that may be newer. An estimator is not thread-safe."""
+
+    def __init__(self, schedule: SimulatedSchedule, snapshot: Snapshot) -> None:
+        index = get_index(snapshot)
+        self._simulated, self._reader = schedule, TimelineReader(schedule.timeline, snapshot)
+        self._unknown = [(rank, each.restore(index)) for rank, each in schedule.unknown]
+        self._emptied = FreeResources.deserialize(index, schedule.without_berth_jobs)
+        self._schedule = ReservationSchedule(schedule.reservations, ClusterState(snapshot))
+
+    def estimate(
+        self, job: DelayedJob, decision: Decision | None, rank: Rank, cluster: ClusterState, own: Booking | None = None
+    ) -> Start | None:
+        """Returns None if nodes have joined or left since the simulation."""
+        if not self._reader.has_profiles:
+            return None
+        estimator, timeline = _Estimator(cluster, self._schedule, self._simulated.ends), self._reader.for_rank(rank)
+        slot = estimator.find(job, decision, timeline, [each for at, each in self._unknown if at < rank], own)
+        return estimator.explain(job, decision, slot, self._emptied)

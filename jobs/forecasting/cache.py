@@ -27,13 +27,13 @@ from jobs.scheduler.published import (
 )
 from jobs.scheduler.snapshot import build_queued_request, load_new_jobs, load_released_jobs, load_restrictions_digest
 from kube.labels import attempt_key
-from planning.checkpoints import SimulatedSchedule, StartEstimator
 from planning.index import NodeIndex
 from planning.ordering import Ordering
 from planning.published import PlanSummary, PlanView
 from planning.quota import Owner
 from planning.request import NO_HISTORY, Request
 from planning.runtimes import History
+from planning.simulation import SimulatedSchedule, StartEstimator
 from quotas.models import ProjectCluster
 from quotas.selectors import QuotaLimits
 from resources.models import Cluster, DeviceType
@@ -175,7 +175,7 @@ class PlanCache:
                 versions.simulation,
                 is_usable=lambda simulation: simulation.origin.is_usable(versions, with_inventory=True),
                 may_lag=lambda simulation: summary.origin.may_lag,  # The summary knows the queue's present length.
-                compute=lambda: plan().simulate(),
+                compute=lambda: Published(plan().origin, plan().simulate().store()),
             )
             return self._get_estimator(simulation.content, view)
 
@@ -293,11 +293,8 @@ class PlanCache:
         self._new_jobs += requests
         self._last_job = last_job
 
-    def _get_estimator(self, schedule: SimulatedSchedule, view: PlanView) -> StartEstimator | None:
-        """Returns None if nodes have joined or left since the simulation."""
+    def _get_estimator(self, schedule: SimulatedSchedule, view: PlanView) -> StartEstimator:
         index = view.before.index.base
-        if schedule.layout != index.layout:
-            return None
         if self._estimator is None or self._estimator[0] is not schedule or self._estimator[1] is not index:
             self._estimator = schedule, index, StartEstimator(schedule, view.before.snapshot)
         return self._estimator[2]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from jobs.models import Job, RunHistory
 from jobs.policy import Policies
 from planning.quota import Owner
-from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, project_estimate
+from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, ascending_seconds
 
 
 def work_key(owner: Owner, image: str, command: str) -> str:
@@ -30,11 +30,11 @@ def load_run_histories(work: Iterable[tuple[int, str]], policies: Policies) -> d
     projects = {project for project, _ in pairs}
     rows = RunHistory.objects.filter(key__in={key for _, key in pairs} | set(map(_project_key, projects)))
     runs = {key: tuple(PastRun(*run) for run in stored) for key, stored in rows.values_list("key", "runs")}
-    estimates = {
-        project: project_estimate(runs.get(_project_key(project), ()), policies.policy(project).default_run_seconds)
+    of_project = {
+        project: (ascending_seconds(runs.get(_project_key(project), ())), policies.policy(project).default_run_seconds)
         for project in projects
     }
-    return {key: History(runs.get(key, ()), estimates[project]) for project, key in pairs}
+    return {key: History(runs.get(key, ()), *of_project[project]) for project, key in pairs}
 
 
 def _project_key(project: int) -> str:

@@ -36,7 +36,7 @@ class QueueItem:
 
 def _load_ruled_out(cluster: Cluster, viewer: User) -> dict[int, QueuePosition]:
     """Returns the jobs of the viewer's projects that would be refused today, even if their device type is closed."""
-    ruled_out = {pk: each for pk, each in load_positions(cluster.pk).items() if not each.position}
+    ruled_out = {pk: each for pk, each in load_positions(cluster.pk).items() if each.ruled_out}
     if not ruled_out:
         return {}
     ours = set(

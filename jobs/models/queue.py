@@ -20,7 +20,7 @@ class QueuePlan(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="queue_plan")
     version = models.CharField(max_length=16)
-    entries = models.JSONField()  # [[job, device type, position, start, basis, nodes are reserved]], in order
+    entries = models.JSONField()  # [[job, device type, position, start, basis, nodes are reserved, *awaited jobs]]
 
     def __str__(self) -> str:
         return str(self.cluster)

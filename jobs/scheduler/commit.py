@@ -15,7 +15,8 @@ from jobs.scheduler.commitments import admission_lock, load_commitments
 from jobs.scheduler.published import read_cluster_versions
 from jobs.scheduler.snapshot import ClusterSnapshot, load_requests
 from planning.cluster_state import Placement, Promise
-from planning.cycle import CycleContext, CyclePlan, CycleState
+from planning.cycle import CyclePlan
+from planning.cycle_state import CycleContext, CycleState
 from resources.models import Cluster
 
 ADMISSIONS_PER_TRANSACTION = 50
@@ -98,10 +99,10 @@ class Committer:
         for request, _attempt, placement in new.admissions:
             self._state.admit(request, placement)
         for promise in new.promises:
-            self._state.book(promise)
+            self._state.timeline.book(promise)
             self._promised[promise.job] = promise.latest
         for promise in new.promises_elsewhere:
-            self._state.book(promise, elsewhere=True)
+            self._state.timeline.add(promise, nodes=False)
 
 
 def _lock_eligible(cluster: Cluster, ids: list[int]) -> list[int]:

@@ -14,7 +14,8 @@ from jobs.lifecycle.dependencies import dependencies_resolve
 from jobs.lifecycle.transitions import attempt_stop, ownerless_jobs_cancel
 from jobs.models import Attempt, Job
 from jobs.scheduler.commit import Committer, list_changes, repairs_store
-from jobs.scheduler.positions import pending_reasons_save, positions_save
+from jobs.scheduler.impacts import impacts_save
+from jobs.scheduler.positions import load_delayed_jobs, pending_reasons_save, positions_save
 from jobs.scheduler.published import (
     SIMULATION,
     SUMMARY,
@@ -26,12 +27,13 @@ from jobs.scheduler.published import (
     read_cluster_versions,
 )
 from jobs.scheduler.snapshot import ClusterSnapshot, SnapshotReader, load_restrictions_digest, load_rules
-from planning.checkpoints import SimulatedSchedule, simulate_schedule
-from planning.cycle import CycleContext, CyclePlan, plan_cycle
+from planning.cycle import CyclePlan, plan_cycle
+from planning.cycle_state import CycleContext
 from planning.index import may_have_more_devices
 from planning.published import PlanSummary, summarize
 from planning.quota import Owner
 from planning.reasons import reason
+from planning.simulation import Simulation
 from quotas.models import ProjectCluster
 from resources.models import Cluster
 from resources.snapshot import load_inventory, load_inventory_snapshot
@@ -59,8 +61,8 @@ class CycleResult:
         unreported, assumed = self.snapshot.unreported, self.snapshot.assumed
         return Published(self.origin, summarize(self.plan, unreported=unreported, assumed=assumed, owners=owners))
 
-    def simulate(self) -> Published[SimulatedSchedule]:
-        return Published(self.origin, simulate_schedule(self.plan))
+    def simulate(self) -> Simulation:
+        return Simulation(self.plan, *load_delayed_jobs(self.cluster, self.snapshot.inventory))
 
 
 class _Run(NamedTuple):
@@ -95,8 +97,7 @@ class ClusterScheduler:
 
         # 3. Read a snapshot of the cluster and the queue, and plan on it. This takes no locks.
         began = time.thread_time()
-        result = self.plan(cluster, versions)
-        decisions = result.plan.decisions
+        result = self.plan(cluster, versions, to_commit=True)
 
         # 4. Publish a summary of the plan, from which the web processes answer forecasts.
         version = publish(cluster, SUMMARY, result.summarize())
@@ -106,7 +107,7 @@ class ClusterScheduler:
         self.commit(result)
 
         # 6. Stop the preempted jobs. The jobs that need their nodes start in a later cycle.
-        victims = {job.id for _, decision in decisions if decision.preemption for job in decision.preemption.victims}
+        victims = {job.id for job in result.plan.victims}
         preemptible = Attempt.objects.filter(ended_at=None, allocation__borrowed=True)  # These are charged no quota.
         for attempt in preemptible.filter(job__in=victims):
             attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
@@ -127,16 +128,19 @@ class ClusterScheduler:
         result = last.result if last and last.version == versions.summary else self.plan(cluster, versions)
         if pending_reasons_save(cluster=cluster, plan=result.plan):
             _wake_overflow(cluster)  # Overflow goes by the stored reasons.
-        positions_save(cluster=cluster, plan=result.plan)
-        version = publish(cluster, SIMULATION, result.simulate())
+        simulation = result.simulate()
+        positions_save(cluster=cluster, plan=result.plan, simulation=simulation)
+        impacts_save(cluster=cluster, plan=result.plan, starts=simulation.starts)
+        version = publish(cluster, SIMULATION, Published(result.origin, simulation.store()))
         self._last_estimate = _Run(result, version, time.time(), time.thread_time() - began)
 
-    def plan(self, cluster: Cluster, versions: CacheVersions) -> CycleResult:
+    def plan(self, cluster: Cluster, versions: CacheVersions, *, to_commit: bool = False) -> CycleResult:
         """Plans a cycle without writing anything."""
         cluster = Cluster.objects.get(pk=cluster.pk)  # The caller's copy may be older than the versions.
         restrictions = load_restrictions_digest(cluster)
         snapshot, queue = self.reader.read_with_queue(cluster, versions)
-        plan = plan_cycle(snapshot.state, queue, CycleContext(snapshot.state, load_rules(cluster, snapshot.state)))
+        context = CycleContext(snapshot.state, load_rules(cluster, snapshot.state), moves_promises=to_commit)
+        plan = plan_cycle(snapshot.state, queue, context)
         last_job = max([versions.last_job, *(request.id for request in queue), *snapshot.admitted_jobs])
         jobs = len(queue) + len(snapshot.admitted_jobs)
         origin = Origin(versions, time.time(), jobs, last_job, snapshot.watermarks, restrictions)

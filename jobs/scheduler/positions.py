@@ -9,16 +9,20 @@ from functools import lru_cache
 from math import ceil
 from typing import Any
 
+from django.db.models import Q
 from django.utils import timezone
 from more_itertools import chunked
 
-from jobs.codes import State
+from jobs.codes import RunCode, State
 from jobs.messages import explain
 from jobs.models import Job, QueuePlan
+from jobs.scheduler.published import SIMULATION, Published, load_published
+from jobs.scheduler.snapshot import load_requests
 from planning.cycle import CyclePlan
 from planning.reasons import Basis, Verdict
-from planning.simulation import estimate_starts
+from planning.simulation import MAX_NAMED_JOBS, NEVER, DelayedJob, ExpectedEnd, SimulatedSchedule, Simulation
 from resources.models import Cluster
+from resources.snapshot import InventorySnapshot
 
 _BATCH_SIZE = 500
 _UNTIL_FIRST_CYCLE = timedelta(seconds=10)
@@ -26,11 +30,17 @@ _UNTIL_FIRST_CYCLE = timedelta(seconds=10)
 
 @dataclass(frozen=True, slots=True)
 class QueuePosition:
-    position: int | None  # A job that has been ruled out since its submission is stored without one.
+    position: int | None  # None for a job that is not eligible yet, or has been ruled out.
     start: datetime | None
     basis: str
-    nodes_reserved: bool = False  # The job has a backfill reservation.
+    nodes_reserved: bool = False  # The job has a promise or a backfill reservation.
     device_type: str = ""
+    waits_for: tuple[int, ...] = ()  # The ids of some jobs that must end, or start, first.
+
+    @property
+    def ruled_out(self) -> bool:
+        """Whether a change since its submission means that the job would be refused."""
+        return not self.position and self.basis == Basis.NOT_ELIGIBLE
 
     @property
     def explained(self) -> dict[str, Any]:
@@ -59,14 +69,40 @@ def pending_reasons_save(*, cluster: Cluster, plan: CyclePlan) -> bool:
     return bool(changed)
 
 
-def positions_save(*, cluster: Cluster, plan: CyclePlan) -> None:
-    starts = estimate_starts(plan)
-    reserved = {each.job for each in plan.after.node_reservations.values()}
-    entries = [
-        [job.id, job.device_type, start.position, start.at and ceil(start.at), start.basis, job.id in reserved]
-        for job, decision in plan.decisions
-        if (start := starts[job.id]).position or decision.verdict == Verdict.REFUSED
+def load_delayed_jobs(
+    cluster: Cluster, inventory: InventorySnapshot
+) -> tuple[list[DelayedJob], dict[int, ExpectedEnd]]:
+    """Returns the jobs that wait for others or for a retry, and the ends of the parents that no cycle here sees."""
+    queued = Job.objects.filter(cluster=cluster, state=State.QUEUED).order_by()
+    jobs = list(queued.filter(Q(awaiting=True) | Q(not_before__gt=timezone.now()), held=False).defer("forecast"))
+    delayed = [
+        DelayedJob(request, _pending_parents(job), job.not_before.timestamp() if job.not_before else 0)
+        for job, request in zip(jobs, load_requests(jobs, inventory), strict=True)
     ]
+    ends: dict[int, ExpectedEnd] = {}
+    if parents := {parent for job in delayed for parent in job.parents}:
+        for other in Cluster.objects.exclude(pk=cluster.pk).values_list("pk", flat=True):
+            if published := load_published(other, SIMULATION, Published[SimulatedSchedule])[1]:
+                ends |= {job: end for job, end in published.content.ends.of_own_jobs().items() if job in parents}
+        held = Job.objects.filter(state=State.QUEUED, held=True).order_by().values_list("pk", "array")
+        ends |= {named: NEVER for row in held for named in row if named in parents}
+    return delayed, ends
+
+
+def _pending_parents(job: Job) -> list[int]:
+    pending = (each["details"]["jobs"] for each in job.reasons if each["code"] == RunCode.DEPENDENCIES_PENDING)
+    return next(pending, [each["job"] for each in job.dependencies] if job.awaiting else [])
+
+
+def positions_save(*, cluster: Cluster, plan: CyclePlan, simulation: Simulation) -> None:
+    # A booking that is not a promise may move in every cycle, so it does not count as reserved.
+    reserved = {*plan.after.promises, *(each.job for each in plan.after.node_reservations.values())}
+    listed = [job for job, decision in plan.decisions if decision.waits or decision.verdict == Verdict.REFUSED]
+    entries = []
+    for job in (*listed, *(each.request for each in simulation.delayed)):
+        start = simulation.starts[job.id]
+        at, waits_for = start.at and ceil(start.at), start.waits_for[:MAX_NAMED_JOBS]
+        entries.append([job.id, job.device_type, start.position, at, start.basis, job.id in reserved, *waits_for])
     stored = QueuePlan.objects.filter(cluster=cluster)
     if stored.values_list("entries", flat=True).first() != entries:
         row = {"version": secrets.token_hex(8), "entries": entries}
@@ -83,9 +119,10 @@ def load_positions(cluster_id: int) -> dict[int, QueuePosition]:
 @lru_cache(maxsize=8)
 def _load_version(cluster_id: int, version: str) -> dict[int, QueuePosition]:
     """`version` is only the cache's key. The entries may be newer."""
+    entries = QueuePlan.objects.get(cluster_id=cluster_id).entries
     return {
-        job: QueuePosition(position, to_datetime(start), basis, reserved, device_type)
-        for job, device_type, position, start, basis, reserved in QueuePlan.objects.get(cluster_id=cluster_id).entries
+        job: QueuePosition(position, to_datetime(start), basis, reserved, device_type, tuple(waits_for))
+        for job, device_type, position, start, basis, reserved, *waits_for in entries
     }
 
 
@@ -98,7 +135,7 @@ class QueuePositions:
 
     def get(self, job: Job) -> QueuePosition | None:
         """Returns None for a job that is not queued."""
-        if not job.is_eligible:
+        if job.state != State.QUEUED or job.held:
             return _NO_POSITION if job.state == State.QUEUED else None
         if job.cluster_id not in self._clusters:
             self._clusters[job.cluster_id] = load_positions(job.cluster_id)

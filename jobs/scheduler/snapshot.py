@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from django.conf import settings
 from django.db.models import CharField, Count, Model, Q, QuerySet
 from django.db.models.functions import Cast
 from django.utils import timezone
@@ -23,7 +24,7 @@ from jobs.scheduler.limit_use import attempt_limit_charges, load_limit_use
 from jobs.scheduler.published import CacheVersions, Watermark, Watermarks, allowed_lag, read_cluster_versions
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
-from planning.cluster_state import AdmittedJob, ClusterState
+from planning.cluster_state import AdmittedJob, ClusterState, Timing
 from planning.devices import DeviceMatcher, is_synthetic, unreported_card_use
 from planning.free_resources import PodAssignment, split_counted_pods
 from planning.index import get_index
@@ -47,6 +48,8 @@ from resources.snapshot import InventorySnapshot, load_inventory, load_inventory
 M = TypeVar("M", bound=Model)
 T = TypeVar("T")
 
+STOP_ALLOWANCE_SECONDS = 30
+
 _BATCH_SIZE = 2000
 _MAX_CACHE_SECONDS = 60  # A finished run can take this long to affect other jobs' estimates.
 _CLOCK_SKEW = timedelta(seconds=5)  # Between the hosts of the reconciler and the collector.
@@ -57,7 +60,7 @@ _UNPLANNED_COLUMNS = (
 )
 _ATTEMPT_COLUMNS = (
     *("number", "assignments", "exit_code", "time_limit_seconds"),
-    *("bound_at", "started_at", "stopping_since", "ended_at"),
+    *("admitted_at", "bound_at", "started_at", "stopping_since", "ended_at"),
     *("job__project", "job__user", "job__nodes", "job__devices_per_node", "job__array", "job__work_key"),
     *("job__framework", "job__env", "job__secrets", "job__git_secret"),
     *("allocation__milli_devices", "allocation__cpu_millis", "allocation__memory_bytes", "allocation__borrowed"),
@@ -172,6 +175,7 @@ class SnapshotReader:
             blocked_projects=load_blocked_projects(cluster) | inventory.limits.blocked_projects,
             promises=[each for where, each in promises if where == cluster.pk],
             promises_elsewhere=[each for where, each in promises if where != cluster.pk],
+            timing=get_timing(),
         )
         state.admitted_by_array.update(_count_array_jobs_elsewhere(cluster))
         return ClusterSnapshot(inventory, state, admitted_jobs, watermarks, assumed, unreported)
@@ -246,13 +250,19 @@ class _AdmittedJobBuilder:
             charge=allocation.charge if charged else None,
             started_at=(attempt.started_at or self._now).timestamp(),
             limit=limit,
-            estimate=self._histories[job.work_key].estimate(device_type, job.devices, limit),
+            history=self._histories[job.work_key],
             preemptible=allocation.borrowed,
             grace=grace,
             terminates_at=terminates_at.timestamp() if terminates_at else None,
             array=None if attempt.ended_at else job.array_id,
             limit_charges=attempt_limit_charges(attempt, self._inventory),
+            devices=job.devices,
+            starts_by=None if attempt.started_at else attempt.admitted_at.timestamp() + get_timing().start,
         )
+
+
+def get_timing() -> Timing:
+    return Timing(settings.BERTH_START_ALLOWANCE_SECONDS, STOP_ALLOWANCE_SECONDS, settings.BERTH_SHORT_JOB_SECONDS)
 
 
 def _attempts(cluster: Cluster) -> QuerySet[Attempt]:

@@ -1,12 +1,13 @@
 import msgspec
 
-from planning.checkpoints import SimulatedSchedule, StartEstimator, simulate_schedule
 from planning.cluster_state import ClusterState, all_pods
-from planning.cycle import CycleContext, plan_cycle
+from planning.cycle import plan_cycle
+from planning.cycle_state import CycleContext
 from planning.forecast import forecast
 from planning.published import PlanSummary, PlanView, summarize
 from planning.quota import Limits, Owner
 from planning.request import JobKind, Request
+from planning.simulation import SimulatedSchedule, Simulation, StartEstimator
 from planning.snapshot import DeviceKind, Node, Pool, Rule, Snapshot
 
 DEVICE = "example.com/device"
@@ -50,7 +51,7 @@ def publish(plan, **uncounted):
 
 
 def make_estimator(plan, snapshot=None):
-    return StartEstimator(stored(simulate_schedule(plan), SimulatedSchedule), snapshot or plan.before.snapshot)
+    return StartEstimator(stored(Simulation(plan).store(), SimulatedSchedule), snapshot or plan.before.snapshot)
 
 
 def make_forecast(job, plan, **uncounted):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from planning.cluster_state import ClusterState
-from planning.cycle import CycleContext, CycleState
+from planning.cycle_state import CycleContext, CycleState
 from planning.limit_rules import Ceiling, ClusterLimits, LimitKind, ProjectLimits
 from planning.quota import Charge, Limits, Usage
 from planning.request import ParameterServers

@@ -74,9 +74,9 @@ def test_a_candidates_start_ignores_the_jobs_that_it_would_overtake(priority, at
     )
 
 
-def test_a_candidate_that_waits_for_quota_then_preempts():
+def test_a_candidate_that_waits_for_quota_has_others_preempted_in_time():
     state = running([node("a"), node("b", 4)], ("a", preemptible(8), 0), ("b", request(4, time_limit=100), 0))
-    assert forecast_behind(state, request(8, quota=8)).start.at == NOW + 100 + 30
+    assert forecast_behind(state, request(8, quota=8)).start.at == NOW + 100
 
 
 def test_a_candidate_waits_for_the_victims_of_the_job_ahead():
@@ -87,7 +87,7 @@ def test_a_candidate_waits_for_the_victims_of_the_job_ahead():
 def test_a_candidate_does_not_count_on_the_nodes_that_a_job_ahead_will_preempt():
     state = running([node("a"), node("b", 4)], ("a", preemptible(8), 0), ("b", request(4, time_limit=100), 0))
     ahead = request(8, quota=8, time_limit=500)
-    assert forecast_behind(state, request(8, quota=8), ahead).start.at == NOW + 100 + 30 + 500
+    assert forecast_behind(state, request(8, quota=8), ahead).start.at == NOW + 100 + 500
 
 
 def test_a_candidate_may_start_in_what_a_backfill_reservation_leaves_of_a_node():

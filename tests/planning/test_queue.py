@@ -8,8 +8,8 @@ from planning.free_resources import PodAssignment
 from planning.ordering import Ordering, PastUse, QueueRules, Use
 from planning.quota import Charge, Limits
 from planning.request import Constraints
-from planning.runtimes import Estimate, EstimateSource, History, PastRun, project_estimate
-from planning.simulation import MAX_SIMULATED_JOBS, estimate_starts
+from planning.runtimes import UNKNOWN, EstimateSource, History, PastRun
+from planning.simulation import estimate_starts
 from tests.planning.builders import (
     GIB,
     ME,
@@ -103,12 +103,26 @@ def test_fair_share_goes_by_the_dominant_resource_and_forgets():
         (600, (90, 100, 500), (100, EstimateSource.SIMILAR_JOBS)),
         (50, (90, 100, 500), (50, EstimateSource.TIME_LIMIT)),
         (None, (100,), (100, EstimateSource.SIMILAR_JOBS)),
-        (None, (), (7, EstimateSource.PROJECT_DEFAULT)),
+        (None, (), (1, EstimateSource.SIMILAR_JOBS)),
     ],
 )
 def test_a_run_time_is_the_limit_improved_by_similar_jobs(limit, similar, expected):
     runs = (*(PastRun("T", 2, seconds) for seconds in similar), PastRun("T", 1, 1), PastRun("other", 2, 1))
-    assert History(runs, project_estimate(runs[:2], 7)).estimate("T", 2, limit) == expected
+    assert History(runs, (1, 1), 7).estimate("T", 2, limit) == expected
+
+
+@pytest.mark.parametrize(
+    ("history", "elapsed", "expected"),
+    [
+        (History(of_project=(10, 20, 100, 300, 900)), 0, (100, EstimateSource.PROJECT_HISTORY)),
+        (History(of_project=(10, 20, 100, 300, 900)), 150, (600, EstimateSource.PROJECT_HISTORY)),
+        (History((PastRun("T", 2, 50),), (10, 20, 900)), 60, (900, EstimateSource.PROJECT_HISTORY)),
+        (History(of_project=(10, 20), default=70), 0, (70, EstimateSource.PROJECT_DEFAULT)),
+        (History(of_project=(10, 20, 30), default=70), 71, UNKNOWN),
+    ],
+)
+def test_a_running_job_is_compared_with_the_past_runs_that_lasted_as_long(history, elapsed, expected):
+    assert history.estimate("T", 2, None, elapsed) == expected
 
 
 HALF_FULL = ([node("a")], ("a", request(4, time_limit=1000), 400))
@@ -123,11 +137,11 @@ def test_a_job_backfills_with_what_the_first_does_not_need():
     assert started(running(*HALF_FULL), request(6), request(2), request(1)) == [False, True, False]
 
 
-def test_an_estimate_never_lets_a_job_backfill_but_does_shorten_the_gap():
+def test_no_estimate_lets_a_job_backfill_or_stops_it():
     quick = History((PastRun("T", 1, 10), PastRun("T", 4, 500)))
     assert started(running(*HALF_FULL), request(8), request(1, history=quick)) == [False, False]
     state = running([node("a")], ("a", request(4, time_limit=1000, history=quick), 400))
-    assert started(state, request(8), request(1, time_limit=200), request(1, time_limit=100)) == [False, False, True]
+    assert started(state, request(8), request(1, time_limit=601), request(1, time_limit=600)) == [False, False, True]
 
 
 def test_the_first_jobs_quota_is_reserved_too():
@@ -215,7 +229,7 @@ def test_a_start_follows_from_the_jobs_before_it():
 
 
 def test_a_start_names_its_weakest_source_and_gives_up_an_estimate_that_was_outrun():
-    history = History(of_project=Estimate(500, EstimateSource.PROJECT_HISTORY))
+    history = History(of_project=(500, 500, 500))
     starts = [
         forecast_behind(running([node("a")], ("a", request(4, history=history), age)), request(8)).start
         for age in (400, 600)
@@ -231,11 +245,11 @@ def test_no_start_is_invented(nodes, basis):
     assert (start.at, start.basis, start.position) == (None, basis, 1)
 
 
-def test_the_simulation_ends_but_every_job_has_a_position():
-    queue = numbered(*[request(8, time_limit=100)] * (MAX_SIMULATED_JOBS + 1))
+def test_every_job_of_a_long_queue_has_a_start_and_a_position():
+    queue = numbered(*[request(8, time_limit=100)] * 1001)
     starts = list(estimate_starts(make_plan(running(*HALF_FULL), queue)).values())
     assert [start.at for start in starts[:3]] == [NOW + 600, NOW + 700, NOW + 800]
-    assert (starts[-1].at, starts[-1].basis, starts[-1].position) == (None, "too_far_back", MAX_SIMULATED_JOBS + 1)
+    assert (starts[-1].at, starts[-1].basis, starts[-1].position) == (NOW + 100_600, "time_limits", 1001)
 
 
 def test_the_same_total_is_offered_in_another_shape_within_the_jobs_constraints():

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from planning.cluster_state import ClusterState
-from planning.runtimes import History, project_estimate
-from planning.simulation import MAX_SIMULATED_JOBS, estimate_starts
+from planning.runtimes import History
+from planning.simulation import estimate_starts
 from planning.snapshot import Snapshot
 from tests.planning.builders import (
     make_plan,
@@ -37,11 +37,11 @@ def test_a_long_queue_for_one_type_hides_no_job_of_another():
     one, other = pool(node("a")), replace(pool(node("b")), name="U")
     state = ClusterState(Snapshot((*one.nodes, *other.nodes), {"T": one, "U": other}), now=NOW)
     job = request(8, time_limit=100)
-    queue = numbered(*[job] * (MAX_SIMULATED_JOBS + 5), *[replace(job, device_type="U")] * 3)
+    queue = numbered(*[job] * 500, *[replace(job, device_type="U")] * 3)
     assert estimate_starts(make_plan(state, queue))[queue[-1].id].at == NOW + 200
 
 
 def test_an_absurd_estimate_gives_no_start():
-    endless = request(8, history=History(of_project=project_estimate((), 10**12)))
+    endless = request(8, history=History(default=10**12))
     start = forecast_behind(running([node("a")], ("a", endless, 0)), request(8)).start
     assert (start.at, start.basis) == (None, "too_far_back")

@@ -19,6 +19,8 @@ if BERTH_RESERVATION_DRAIN_DAYS < 0:
 
 # A promised start includes this long for the job's pods to be placed and to start.
 BERTH_START_ALLOWANCE_SECONDS = env.int("BERTH_START_ALLOWANCE_SECONDS", 300)
+# A job with a time limit of at most this may pass one whose start is unknown.
+BERTH_SHORT_JOB_SECONDS = env.int("BERTH_SHORT_JOB_SECONDS", 4 * 3600)
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}

@@ -1,0 +1,139 @@
+"""Seeded histories with arrivals, holds, retries and early ends, under every ordering."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from planning.ordering import Ordering, QueueRules
+from planning.quota import Limits, Owner
+from planning.request import Constraints, ParameterServers
+from planning.reservations import ReservedNodes
+from planning.simulation import estimate_starts
+from planning.snapshot import Snapshot
+from tests.planning.builders import DEVICE, GIB, make_forecast, node, pool, publish, request
+from tests.planning.virtual_site import TIMING, Job, VirtualSite
+
+OWNERS = [Owner(1, 1), Owner(1, 2), Owner(1, 3), Owner(2, 4), Owner(2, 5)]
+NIGHT = ReservedNodes("night", ((300, 400), (900, 1100)), project=2, nodes=frozenset({"n0"}))
+SEEDS = range(2, 6)
+
+every_ordering = pytest.mark.parametrize("ordering", list(Ordering))
+
+
+def build_site(seed, ordering):
+    dice = random.Random(seed)
+    nodes = [node(f"n{number}", cpu=32, labels={"rack": str(number % 2)}) for number in range(dice.randint(1, 5))]
+    rules = QueueRules(ordering, dice.choice([None, 400]), reservations=dice.choice([(), (), (NIGHT,)]))
+    return VirtualSite(Snapshot(tuple(nodes), {"T": pool(*nodes)}), rules, seed)
+
+
+def random_jobs(seed, count=30, *, unlimited=0.0):
+    dice = random.Random(seed)
+    limits, jobs = dice.choice([Limits(1000, 1000), Limits(16, 20, cpu=90_000, jobs=8)]), []
+    for _ in range(count):
+        seconds, arrives, owner = dice.choice([10, 30, 70, 150, 400]), dice.randint(0, 600), dice.choice(OWNERS)
+        asked = request(
+            dice.choice([0, 1, 1, 2, 4, 8, 8]),
+            dice.choice([1, 1, 1, 2, 3]),
+            owner=owner,
+            limits=limits,
+            cpu=dice.choice([1, 2, 12, 24]) * 1000,
+            memory=GIB,
+            servers=ParameterServers(int(dice.random() < 0.1), 8000, GIB),
+            constraints=Constraints(topology="rack" if dice.random() < 0.2 else ""),
+            priority=dice.randint(0, 2),
+            time_limit=None if dice.random() < unlimited else seconds * dice.choice([1, 1, 3]),
+            preemptible=dice.random() < 0.1,
+            grace=5,
+            **({"array": 1000 + owner.user, "array_cap": 1} if dice.random() < 0.1 else {}),
+        )
+        hold = arrives + dice.randint(1, 100)
+        held = (hold, hold + dice.randint(1, 300)) if dice.random() < 0.15 else (0, 0)
+        jobs.append(Job(asked, arrives, seconds, held, failures=int(dice.random() < 0.15)))
+    return jobs
+
+
+@every_ordering
+@pytest.mark.parametrize("unlimited", [0, 0.25])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_promise_is_broken_nothing_is_overcommitted_and_every_job_runs(seed, ordering, unlimited):
+    site, jobs = build_site(seed, ordering), random_jobs(seed, unlimited=unlimited)
+
+    def check(plan):
+        for each in site.snapshot.nodes:
+            used = Counter()
+            for pod in (pod for job in plan.before.admitted for pod in job.pods if pod.node == each.name):
+                used.update(pod.needs)
+            assert used[DEVICE] <= 8
+            assert used["cpu"] <= 32_000
+
+    site.on_plan = check
+    site.run(jobs)
+
+    assert site.late == []
+    assert {cause for _, cause in site.broken} <= ({"higher_priority"} if ordering == Ordering.PRIORITY else set())
+    assert all(job.request.priority < 2 for job, _ in site.broken)
+    assert all(job.done for job in jobs)
+    assert site.kept or unlimited
+
+
+@every_ordering
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_time_limits_each_members_oldest_job_is_promised_a_start_and_every_job_has_an_estimate(seed, ordering):
+    site, waited = build_site(seed, ordering), []
+
+    def check(plan):
+        waiting = [job for job, decision in plan.decisions if decision.waits and not job.preemptible]
+        starts, promises = estimate_starts(plan), plan.after.promises
+        for owner in {job.owner for job in waiting}:
+            oldest = min((job for job in waiting if job.owner == owner), key=lambda job: job.id)
+            assert site.now <= starts[oldest.id].at <= promises[oldest.id].latest
+        assert all(starts[job.id].at is not None for job, decision in plan.decisions if decision.waits)
+        waited.extend(waiting)
+
+    site.on_plan = check
+    site.run(random_jobs(seed, 16))
+    assert waited
+
+
+@every_ordering
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_job_that_starts_now_and_every_alternative_fit_around_all_promises(seed, ordering):
+    site = build_site(seed, ordering).run(random_jobs(seed, unlimited=0.1), until=350)
+    plan, offered = site.plan(moves_promises=False), []
+    for asked in (job.request for job in random_jobs(seed + 100, 12, unlimited=0.5)):
+        asked = replace(asked, limits=site.jobs[1].request.limits, priority=0)
+        forecast = make_forecast(asked, plan)
+        offered += [asked] if forecast.verdict == "starts_now" else forecast.alternatives
+    for job in offered:
+        state, placement = site.state(), publish(plan).decide(job).placement
+        admitted = state.admit(replace(job, id=999), placement)
+        state.admitted[state.admitted.index(admitted)] = replace(admitted, starts_by=site.now + TIMING.start)
+        after = site.plan(state=state)
+        assert (after.repairs, min(state.free.column(DEVICE).values) >= 0) == (site.plan().repairs, True)
+
+
+@every_ordering
+@pytest.mark.parametrize("limited", [True, False], ids=["limits", "no limits"])
+@pytest.mark.parametrize("own", [True, False], ids=["its owner's", "another's"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_stream_of_small_jobs_starves_no_large_one(seed, own, limited, ordering):
+    dice, nodes = random.Random(seed), (node("a"), node("b"))
+    limits = Limits(8, 8) if seed else Limits(16, 16)
+    large = Job(request(8, limits.devices // 8, limits=limits, cpu=1000, memory=GIB, time_limit=5000), 35, 1000)
+    small = request(1, owner=OWNERS[0 if own else 1], limits=limits, cpu=1000, memory=GIB, priority=1)
+    lengths = [dice.randint(50, 100) for _ in range(60)]
+    stream = [
+        Job(
+            replace(small, time_limit=seconds if limited else None, devices_per_node=2),
+            (14 if seed else 7) * number,
+            seconds,
+        )
+        for number, seconds in enumerate(lengths)
+    ]
+    site = VirtualSite(Snapshot(nodes, {"T": pool(*nodes)}), QueueRules(ordering, max_wait=200), seed)
+    site.run([large, *stream], until=600)
+    # After its maximum wait: for the jobs that run, for one that has been promised a start, and its own allowance.
+    assert large.first_start <= 35 + 200 + 2 * (100 + TIMING.start + TIMING.stop) + TIMING.start
