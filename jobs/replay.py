@@ -153,7 +153,10 @@ def _row_error(line: int, cause: str) -> BerthError:
 # The report, which has one row for each ordering.
 
 
-HEADINGS = ("Ordering", "Mean wait", "95th percentile", "Longest", "Utilisation", "Estimated", "Median error")
+HEADINGS = (
+    *("Ordering", "Mean wait", "95th percentile", "Longest", "Utilisation"),
+    *("Estimated", "Median error", "Promised", "Broken"),
+)
 
 
 def report_row(runs: Sequence[Run], snapshot: Snapshot) -> list[str]:
@@ -166,6 +169,8 @@ def report_row(runs: Sequence[Run], snapshot: Snapshot) -> list[str]:
         _utilisation(started, snapshot),
         f"{len(errors)} of {len(asked)}",
         _time(median(errors)) if errors else "-",
+        f"{sum(run.promised is not None for run in runs if run.was_oldest)} of {sum(run.was_oldest for run in runs)}",
+        str(sum(run.broke_promise for run in runs)),
     ]
 
 

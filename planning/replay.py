@@ -38,7 +38,11 @@ class Run:
     started: float | None = None
     was_oldest: bool = False  # It waited as its owner's oldest job of its type, and so was due a promise.
     promised: int | None = None  # The first `latestStart`.
-    broken: bool = False
+    withdrawn: bool = False  # A cycle found that the promise could not be kept.
+
+    @property
+    def broke_promise(self) -> bool:
+        return self.withdrawn or (self.promised is not None and (self.started or inf) > self.promised)
 
 
 @dataclass
@@ -105,7 +109,7 @@ class Replay:
         for job, promise in cluster.promises.items():
             self._waiting[job].promised = self._waiting[job].promised or promise.latest
         for job in plan.broken:
-            self._waiting[job].broken = True
+            self._waiting[job].withdrawn = True
         for request, decision in plan.decisions:
             if decision.verdict == Verdict.REFUSED:
                 self._waiting.pop(request.id).refused = True

@@ -12,10 +12,10 @@ from django.utils import timezone
 
 from core.errors import BerthError
 from jobs.replay import HEADINGS, build_identical_nodes, load_empty_nodes, load_finished_runs, read_trace, report_row
-from jobs.scheduler.snapshot import load_weights
+from jobs.scheduler.snapshot import get_timing, load_weights
 from planning.ordering import Ordering, QueueRules
 from planning.replay import Replay, Run
-from resources.models import Cluster
+from resources.models import DEFAULT_MAX_WAIT_SECONDS, Cluster
 from resources.validators import parse_cpu, parse_memory
 
 
@@ -38,7 +38,7 @@ class Command(BaseCommand):
             "--ordering", action="append", choices=[each.value for each in Ordering], help="default: all"
         )
         parser.add_argument(
-            "--max-wait", type=_between(1, 10**9), metavar="SECONDS", help="default: the cluster's, if any"
+            "--max-wait", type=_between(0, 10**9), metavar="SECONDS", help="0 for none (default: as the cluster has)"
         )
         parser.add_argument(
             "--limits", type=_between(1, 1000), metavar="N", help="give each job a time limit of N times its run time"
@@ -49,16 +49,18 @@ class Command(BaseCommand):
 
     @no_translations
     def handle(self, *args: Any, **options: Any) -> None:
-        rules, half_life = QueueRules(max_wait=options["max_wait"]), Replay.half_life
+        rules, half_life = QueueRules(max_wait=DEFAULT_MAX_WAIT_SECONDS), Replay.half_life
         if options["trace"]:
             snapshot = build_identical_nodes(**{name: options[name] for name in ("nodes", "devices", "cpu", "memory")})
             trace, never_ran = _read(options["trace"])
         elif cluster := Cluster.objects.filter(name=options["cluster"]).first():
             snapshot, half_life = load_empty_nodes(cluster), cluster.half_life_seconds
-            rules = QueueRules(max_wait=rules.max_wait or cluster.max_wait_seconds, weights=load_weights())
+            rules = QueueRules(max_wait=cluster.max_wait_seconds, weights=load_weights())
             trace, never_ran = load_finished_runs(cluster, timezone.now() - timedelta(days=options["days"]))
         else:
             raise CommandError(f"There is no cluster named {options['cluster']}.")
+        if options["max_wait"] is not None:
+            rules = replace(rules, max_wait=options["max_wait"] or None)
         if not trace:
             raise CommandError("There is no job that ran, so there is nothing to replay.")
 
@@ -69,7 +71,7 @@ class Command(BaseCommand):
         self._row(["-" * len(heading) for heading in HEADINGS])
         for ordering in options["ordering"] or Ordering:
             runs = _prepared(trace, options["limits"], options["forecasts"])
-            Replay(snapshot, replace(rules, ordering=Ordering(ordering)), half_life).run(runs)
+            Replay(snapshot, replace(rules, ordering=Ordering(ordering)), half_life, get_timing()).run(runs)
             self._row([ordering, *report_row(runs, snapshot)])
         if unstarted := sum(run.started is None for run in runs):
             self.stdout.write(f"\nNot counted: {unstarted} that these nodes and quotas can never start.")
