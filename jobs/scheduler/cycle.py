@@ -113,9 +113,8 @@ class ClusterScheduler:
             attempt_stop(attempt=attempt, outcome=State.QUEUED, why=reason(RunCode.PREEMPTED))
 
         # 7. Hand the slower work to other tasks: `foresee`, which is `run_estimate` below, and `overflow`.
-        if not any(
-            decision.placement for _, decision in decisions
-        ):  # Otherwise the reconciler does, after its creates.
+        # If jobs were admitted, the reconciler wakes `foresee` once it has created them.
+        if not any(decision.placement for _, decision in result.plan.decisions):
             wake(Task.FORESEE, cluster.pk)
         _wake_overflow(cluster)
 
