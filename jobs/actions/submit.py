@@ -22,7 +22,7 @@ from jobs.lifecycle.events import events_record, log_state_change
 from jobs.lifecycle.promises import promises_store
 from jobs.lifecycle.run_history import work_key
 from jobs.lifecycle.transitions import Admission, jobs_admit
-from jobs.models import Event, Job
+from jobs.models import Attempt, Event, Job
 from jobs.scheduler.commitments import admission_lock
 from jobs.spec import JobSpec
 from planning.cluster_state import Placement
@@ -33,7 +33,8 @@ _TRIES = 3  # A job whose room has gone is routed afresh, since another of its p
 
 class SubmitResult(NamedTuple):
     job: Job
-    events: list[Event] | None = None  # All the job's events. None if it was admitted, or the request was a repeat.
+    events: list[Event] | None = None  # All the job's events, or None if the request was a repeat.
+    attempts: Sequence[Attempt] = ()
 
 
 class _Submission(NamedTuple):
@@ -93,19 +94,22 @@ def _try_to_submit(submission: _Submission, *, may_retry: bool) -> SubmitResult 
                 return None
             _check(forecast, may_queue=submission.may_queue)
 
-        # 5. Save the job, the rest of its array and their first events, and wake the scheduler after the commit.
+        # 5. Save the job, the rest of its array and their first events.
         job, events = _save(submission, forecaster, forecast)
 
-        # 6. Admit the jobs that start, or store the promise.
+        # 6. Admit the jobs that start, or store the promise. Wake the scheduler after the commit.
+        attempts: list[Attempt] = []
         if placements:
-            _admit(job, placements, forecast.candidate)
+            attempts, admitted = _admit(job, placements, forecast.candidate)
+            events += admitted
         elif forecast.promise:
             promise = replace(forecast.promise, job=job.pk, array=job.array_id)
             promises_store(cluster_id=cluster_id, changes={job.pk: promise}, broken={})
+        wake(Task.ADMIT, cluster_id)
 
     # 7. Add the job to this process's cached plan, to spare the next forecast a query.
     forecast_cache.plans[cluster_id].add_submitted(job, candidate.request)
-    return SubmitResult(job, None if placements else events)
+    return SubmitResult(job, [event for event in events if event.job_id == job.pk], attempts[:1])
 
 
 def _check(forecast: JobForecast, *, may_queue: bool) -> None:
@@ -126,16 +130,15 @@ def _save(submission: _Submission, forecaster: Forecaster, forecast: JobForecast
     ids = array_expand(first=job) if job.array_indices else [job.pk]
     events = [event for each in first_events for event in events_record(ids, each, at=job.created_at)]
     log_state_change(ids, State.QUEUED)
-    wake(Task.ADMIT, job.cluster_id)
-    return job, [event for event in events if event.job_id == job.pk]
+    return job, events
 
 
-def _admit(first: Job, placements: Sequence[Placement], candidate: Candidate) -> None:
+def _admit(first: Job, placements: Sequence[Placement], candidate: Candidate) -> tuple[list[Attempt], list[Event]]:
     """Admits the job, and with more placements also the rest of its array."""
     others = first.array_jobs.exclude(pk=first.pk).order_by("pk") if len(placements) > 1 else ()
     admissions = [Admission(*each, candidate.policy) for each in zip([first, *others], placements, strict=True)]
-    jobs_admit(admissions=admissions, inventory=candidate.plan.inventory)
     wake(Task.TRACK, first.cluster_id)
+    return jobs_admit(admissions=admissions, inventory=candidate.plan.inventory, are_new=True)
 
 
 def build_job(candidate: Candidate) -> Job:

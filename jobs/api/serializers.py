@@ -373,16 +373,16 @@ class JobDetail(JobSummary):
         return load_job_notes(job)
 
     @classmethod
-    def serialize_new(cls, job: Job, events: list[Event]) -> dict[str, Any]:
+    def serialize_new(cls, job: Job, events: list[Event], attempts: Sequence[Attempt]) -> dict[str, Any]:
         """Serializes a job that was stored just now, without querying for its attempts and events."""
-        return cls.serialize(_Unadmitted(job, events), reader=job.user, just_submitted=True)
+        return cls.serialize(_NewJob(job, events, attempts), reader=job.user, just_submitted=True)
 
 
-class _Unadmitted:
-    """Wraps a new job, and supplies its events and its empty list of attempts from memory."""
+class _NewJob:
+    """Wraps a new job, and supplies its events and its attempts from memory."""
 
-    def __init__(self, job: Job, events: list[Event]) -> None:
-        self._job, self.events, self.attempts = job, events, ()
+    def __init__(self, job: Job, events: list[Event], attempts: Sequence[Attempt]) -> None:
+        self._job, self.events, self.attempts = job, events, attempts
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._job, name)

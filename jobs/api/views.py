@@ -205,6 +205,8 @@ def _submit(request: Request, body: object, notes: Sequence[Reason] = ()) -> Res
     spec = JobBody.parse_spec(body)
     query = cached_serializer(MayQueueQuery).run_validation(request.query_params.dict())
     key = request.headers.get("Idempotency-Key", "")
-    job, events = job_submit(user=caller(request), spec=spec, idempotency_key=key, notes=notes, **query)
-    reply = JobDetail.serialize(job, reader=job.user) if events is None else JobDetail.serialize_new(job, events)
+    job, events, attempts = job_submit(user=caller(request), spec=spec, idempotency_key=key, notes=notes, **query)
+    reply = (
+        JobDetail.serialize(job, reader=job.user) if events is None else JobDetail.serialize_new(job, events, attempts)
+    )
     return Response(reply, status=201, headers={"Location": reverse("api-job", args=[job.pk])})

@@ -57,7 +57,9 @@ def _copy(first: Job, indices: list[int]) -> None:
 
 def load_array_summaries(jobs: Iterable[Job]) -> dict[int, ArraySummary]:
     """Summarises each array that any of these jobs belongs to, by the array's id."""
-    rows = Job.objects.filter(array__in={job.array_id for job in jobs if job.array_id}).values_list("array", "state")
+    if not (arrays := {job.array_id for job in jobs if job.array_id}):
+        return {}  # The ORM would take long to build the query, only to find that it need not send it.
+    rows = Job.objects.filter(array__in=arrays).values_list("array", "state")
     counts: defaultdict[int, dict[str, int]] = defaultdict(dict)
     held: defaultdict[int, int] = defaultdict(int)
     for array, state, count, held_count in rows.annotate(all=Count("pk"), on_hold=Count("pk", filter=Q(held=True))):

@@ -14,6 +14,7 @@ from django.db import transaction
 from django.db.models import F, Model
 from django.utils import timezone
 
+from core.database import without_flushing
 from jobs.codes import RunCode, Trait
 from jobs.models import ArrayRole, Attempt, Event, Job, MetricCounter, OutcomeCount
 from planning.reasons import Verdict
@@ -118,6 +119,7 @@ def _add(cluster_id: int, topic: CounterTopic, label: str = "", *, count: int = 
 
 
 def _increase(table: type[Model], key: dict[str, Any], **amounts: float) -> None:
+    @without_flushing()
     def write() -> None:
         rows = table._default_manager
         while not rows.filter(**key).update(**{name: F(name) + amount for name, amount in amounts.items()}):

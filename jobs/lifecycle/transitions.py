@@ -85,30 +85,42 @@ def _set_state(attempt: Attempt, state: State, reasons: list[dict[str, Any]], **
 # queued -> scheduling
 
 
-def jobs_admit(*, admissions: Sequence[Admission], inventory: InventorySnapshot) -> None:
-    """Opens an attempt for each job. The caller holds the locks of the cluster, the projects and the jobs."""
+def jobs_admit(
+    *, admissions: Sequence[Admission], inventory: InventorySnapshot, are_new: bool = False
+) -> tuple[list[Attempt], list[Event]]:
+    """Opens an attempt for each job. The caller holds the locks of the cluster, the projects and the jobs.
+
+    Jobs that `are_new` were saved in this transaction, and so have no earlier attempts.
+    """
     prefetch_related_objects([each.job for each in admissions], "user", "device_type", "project__cluster_links")
     if misplaced := [each.job for each in admissions if not _is_cluster_linked(each.job)]:
         _return_to_primary(dict.fromkeys(misplaced))  # They were submitted just as their project left the cluster.
         admissions = [each for each in admissions if each.job not in misplaced]
     if not admissions:
-        return
+        return [], []
     jobs, installation = [each.job for each in admissions], installation_key()
-    earlier = defaultdict(list)
-    for attempt in Attempt.objects.filter(job__in=jobs).only("job", "number", "reasons").order_by("-number"):
-        earlier[attempt.job_id].append(attempt)
-    attempts = [_build_next_attempt(each, earlier[each.job.pk], inventory, installation) for each in admissions]
+    earlier, events = {} if are_new else _load_earlier_attempts(jobs), []
+    attempts = [_build_next_attempt(each, earlier.get(each.job.pk, []), inventory, installation) for each in admissions]
     allocations_open([attempt.allocation for attempt in attempts])
     update_rows([(job, {"state": State.SCHEDULING, "reasons": [], "not_before": None}) for job in jobs])
     for number in {attempt.number for attempt in attempts}:
         ids = [attempt.job_id for attempt in attempts if attempt.number == number]
-        events_record(ids, reason(EventCode.ADMITTED, attempt=number), attempt=number, at=attempts[0].admitted_at)
+        admitted = reason(EventCode.ADMITTED, attempt=number)
+        events += events_record(ids, admitted, attempt=number, at=attempts[0].admitted_at)
         log_state_change(ids, State.SCHEDULING, attempt=number)
     insert_with_ids(attempts)
     logs_open(attempts)
     count_admissions(attempts)
     linked = {link.cluster_id for job in jobs for link in job.project.cluster_links.all()}
     wake_clusters(Task.ADMIT, linked - {jobs[0].cluster_id})  # Less quota is left for the jobs in the other clusters.
+    return attempts, events
+
+
+def _load_earlier_attempts(jobs: list[Job]) -> dict[int, list[Attempt]]:
+    earlier = defaultdict(list)
+    for attempt in Attempt.objects.filter(job__in=jobs).only("job", "number", "reasons").order_by("-number"):
+        earlier[attempt.job_id].append(attempt)
+    return earlier
 
 
 def _is_cluster_linked(job: Job) -> bool:

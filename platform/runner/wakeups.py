@@ -8,22 +8,25 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.conf import settings
+from django.db import connection
 
 from core.database import without_flushing
 from core.tasks import Task
-from resources.models import TaskState
 from runner.celery_tasks import send_task
 
 _PIPE_NAME = "doorbell"
 _POLL_SECONDS = 0.1
+# This is raw SQL because every submission sends it, and the ORM would take longer to build it than it takes to run.
+_REQUEST_RUN = "UPDATE resources_duty SET wanted = %s WHERE cluster_id = %s AND name = %s AND wanted = %s"
 
 
 @without_flushing()
 def deliver_wakeup(*, task: Task, cluster_id: int, **signal: Any) -> None:
     """Stores the request first. While an earlier one is pending, no further message is sent."""
-    unrequested = TaskState.objects.filter(cluster_id=cluster_id, name=task, run_requested=False)
-    if not unrequested.update(run_requested=True):
-        return
+    with connection.cursor() as cursor:
+        cursor.execute(_REQUEST_RUN, [True, cluster_id, task.value, False])
+        if not cursor.rowcount:
+            return
     if settings.REDIS_URL:
         send_task(task, cluster_id)
     else:
