@@ -2,10 +2,12 @@
 
 import logging
 import os
+import sys
 import threading
 from typing import Any
 
 from celery import Celery, current_app, shared_task, signals
+from django.db import close_old_connections
 from kombu import Connection as Broker
 from kombu.exceptions import OperationalError as BrokerError
 
@@ -28,6 +30,9 @@ def configure(app: Celery) -> None:
         task.value: {"task": _START, "args": [task.value], "schedule": spec.period, "options": _send_options(task)}
         for task, spec in TASKS.items()
     }
+    # Celery would open a database connection for each task, which costs more than most runs do.
+    app.conf.update(CELERY_DB_REUSE_MAX=sys.maxsize)
+    signals.task_prerun.connect(_close_old_connections)
     signals.worker_init.connect(switch_threads_sooner)
     signals.worker_shutdown.connect(_stop_long_running_tasks)  # A pool of threads sends this signal.
     signals.worker_process_shutdown.connect(_stop_long_running_tasks)  # A pool of processes sends this one.
@@ -70,6 +75,10 @@ def send_task(task: Task, cluster_id: int) -> None:
 
 def _send_options(task: Task) -> dict[str, Any]:
     return {"queue": TASKS[task].queue, "expires": TASKS[task].period * 2}
+
+
+def _close_old_connections(**details: Any) -> None:
+    close_old_connections()
 
 
 def _stop_long_running_tasks(**details: Any) -> None:

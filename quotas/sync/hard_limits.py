@@ -126,7 +126,9 @@ def read_reported_use(hard_limits: QuotaKeys, *, queue: Raw | None, quota: Raw |
     of_quota = {key: used.get(key) for key in hard_limits.resource_quota}
     # The ResourceQuota also counts pods that are not bound, so it is preferred. Volcano leaves out amounts of 0.
     of_queue = {
-        key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None) for key in hard_limits.queue
+        key: used.get(f"requests.{key}", allocated.get(key, 0) if allocated else None)
+        for key in hard_limits.queue
+        if key != DISK  # Its limit is the cluster's total, which no pods can exceed.
     }
     if None in (*of_queue.values(), *of_quota.values()):
         return None

@@ -11,7 +11,7 @@ from kube.client import Connection
 from quotas.models import Allocation
 from sandbox import Outcome, Scripted
 from tests.support.cluster_objects import node
-from tests.support.lab import object_path
+from tests.support.lab import QUEUES, object_path
 
 ON_THE_WAY = {Task.TRACK, Task.ADMIT, Task.FORESEE, Task.COLLECT, Task.KEEP_LOGS}
 
@@ -102,17 +102,16 @@ def test_a_job_that_is_kept_for_a_log_has_it_read_at_once(lab, end, woken):
     assert (Log.objects.exclude(finished_at=None).count(), tasks) == (1, {Task.TRACK})
 
 
-def test_at_its_quota_a_projects_pods_are_listed_only_after_the_create(lab, end):
-    lab.load(node("a"), limit=8)
+@pytest.mark.parametrize(("used", "then"), [("0", []), ("8", [("GET", "pods")])])
+def test_a_projects_pods_are_listed_only_if_it_seems_at_its_quota_and_after_the_create(lab, end, used, then):
+    lab.load(node("a", disk="1Ti"), limit=8)
     first, _second = lab.start(8), lab.submit(8)
     end(first)
     (quota,) = lab.api.list("/api/v1/resourcequotas")
-    lab.api.patch(f"{object_path(quota)}/status", {"status": {"used": {"requests.nvidia.com/gpu": "8"}}})
+    lab.api.patch(f"{object_path(quota)}/status", {"status": {"used": {"requests.nvidia.com/gpu": used}}})
+    lab.api.patch(f"{QUEUES}/berth-vision/status", {"status": {"allocated": None}})
     lab.work("track", "admit")
     with patch.object(Connection, "open", autospec=True, side_effect=Connection.open) as opened:
         lab.work("track", collect=False)
     calls = [(call.args[1], call.args[2].rpartition("/")[2]) for call in opened.call_args_list]
-    assert [each for each in calls if each in (("POST", "jobs"), ("GET", "pods"))] == [
-        ("POST", "jobs"),
-        ("GET", "pods"),
-    ]
+    assert [each for each in calls if each in (("POST", "jobs"), ("GET", "pods"))] == [("POST", "jobs"), *then]
