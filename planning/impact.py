@@ -5,16 +5,20 @@ The effort is bounded by counts and not by time, so that the same cluster always
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from heapq import nlargest
 from math import ceil, inf
 
 from planning.availability import IdleDevices, measure_idle_devices
 from planning.checks import Decision, Demand, exceeded_quotas, validate, why_it_is_delayed
-from planning.cluster_state import AdmittedJob
+from planning.cluster_state import RELEASE_ORDER, AdmittedJob
 from planning.columns import NodeSet, members, union
-from planning.cycle import CyclePlan
+from planning.cycle import CyclePlan, plan_cycle
+from planning.cycle_state import CycleContext
+from planning.ordering import QueueRules, Rank, ShareScore
+from planning.promises import oldest_of_each_member
 from planning.quota import MILLI, Usage
 from planning.reasons import Ahead
 from planning.request import Request
@@ -27,10 +31,11 @@ _ROUND_LIMITS = tuple(hours * HOUR for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36))
 _SPARE = 1.25  # An offered limit is at least this many times the job's usual run.
 
 MAX_IMPACTS = 200
-MAX_TRIALS = 5  # So many jobs get a cycle planned with the offered limit.
 _MAX_PAIRS = 50_000  # Of a waiting job and a job that it waits for.
 _MAX_GROUPS = 300  # Of each device type's waiting jobs.
-_TRIAL_QUEUE = 50
+_TRIAL_FRONT = 50  # A trial looks at so many of the waiting jobs.
+_MAX_TRIAL_EFFORT = 30_000  # A trial costs 1 for each node and admitted job, and more for each waiting job.
+_EFFORT_OF_A_JOB = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +58,13 @@ def find_impacts(plan: CyclePlan, starts: Mapping[int, Start], longest_limit: fl
     waits = _Waits(plan, starts)
     found = [(job, *each) for job in waits.costliest() if (each := waits.measure(job))]
     found.sort(key=lambda each: (-each[1].score, each[0].id))
-    impacts, trials = [], MAX_TRIALS
+    impacts, trials = [], _Trials(plan)
     for job, impact, waiting in found:
-        if trials and (limit := offered_limit(job, plan.before.now)) and limit <= longest_limit:
-            impact, trials = _with_offer(impact, plan, replace(job, limit=limit), waiting), trials - 1
-        impacts.append(impact)
+        limit = offered_limit(job, plan.before.now)
+        if limit is None or limit > longest_limit or job.starts_by is not None or trials.exhausted:
+            impacts.append(impact)
+        else:
+            impacts.append(trials.add_offer(impact, job, limit, waiting))
     return impacts
 
 
@@ -69,6 +76,11 @@ def offered_limit(job: AdmittedJob, now: float) -> int | None:
         least = max(least, (end - job.started_at) * _SPARE)
     limit = next((each for each in _ROUND_LIMITS if each >= least), ceil(least / DAY) * DAY)
     return limit if limit < (job.limit or inf) else None
+
+
+def _can_be_limited(job: AdmittedJob) -> bool:
+    """A limit would gain nothing on a job that is stopping, or that can be preempted."""
+    return job.terminates_at is None and not job.preemptible
 
 
 @dataclass
@@ -89,8 +101,7 @@ class _Waits:
 
     def __init__(self, plan: CyclePlan, starts: Mapping[int, Start]) -> None:
         self._plan, self._cluster, self._reserved = plan, plan.after.cluster, plan.after.reserved_nodes
-        # A limit would gain nothing on a job that is stopping, or that can be preempted.
-        self._running = [job for job in plan.before.admitted if job.terminates_at is None and not job.preemptible]
+        self._running = [job for job in plan.before.admitted if _can_be_limited(job)]
         self._position = {job.id: position for position, job in enumerate(self._running)}
         # Sets of running jobs are integers with one bit for each, as sets of nodes are.
         self._lasting = self._bits(job.id for job in self._running if job.latest_end > plan.before.now + MIN_TIME_LEFT)
@@ -105,8 +116,9 @@ class _Waits:
                 pairs += self._add(request, ids)
 
     def _add(self, request: Request, ids: Iterable[int]) -> int:
-        """A job that waits for a queued one also waits for the running jobs that this one does."""
-        awaited = self._awaited[request.id] = self._bits(ids) | union(self._awaited.get(each, 0) for each in ids)
+        if not (awaited := self._bits(ids)):
+            return 0
+        self._awaited[request.id] = awaited
         part = (1 + self._idle_devices(request.device_type, [request])) / max(1, (awaited & self._lasting).bit_count())
         for position in members(awaited):
             job = self._running[position].id
@@ -213,5 +225,84 @@ class _Waits:
         return union(1 << self._position[each] for each in ids if each in self._position)
 
 
-def _with_offer(impact: Impact, plan: CyclePlan, limited: AdmittedJob, waiting: set[int]) -> Impact:
-    return impact
+@dataclass(frozen=True)
+class _SameOrder(QueueRules):
+    """Keeps the order of the whole queue for a part of it. Fair share would order that part differently."""
+
+    ranks: Mapping[int, Rank] = field(default_factory=dict)
+
+    def rank(self, request: Request, now: float, share: ShareScore | None) -> Rank:
+        return self.ranks[request.id]
+
+
+class _Trials:
+    """Plans the next cycle with one job's limit changed, for the front of the queue."""
+
+    def __init__(self, plan: CyclePlan) -> None:
+        self._plan, self._effort = plan, 0
+        self._queues: dict[frozenset[str], tuple[list[Request], set[int]]] = {}
+
+    @property
+    def exhausted(self) -> bool:
+        return self._effort >= _MAX_TRIAL_EFFORT
+
+    def add_offer(self, impact: Impact, job: AdmittedJob, limit: int, waiting: set[int]) -> Impact:
+        """Returns the impact unchanged if the limit would not help."""
+        offered = replace(impact, offered_limit=limit, stops_at=job.started_at + limit)
+        promised = self._plan.after.promises
+        sooner = [
+            latest
+            for each, latest in self._starts(job, limit, impact.device_type).items()
+            if each in waiting and (each not in promised or latest < promised[each].latest)
+        ]
+        if sooner:
+            return replace(offered, starts_by=ceil(max(sooner) / 60) * 60, starting_jobs=len(sooner))
+        return offered if impact.unlimited_jobs and waiting.isdisjoint(promised) else impact
+
+    def _starts(self, job: AdmittedJob, limit: int, device_type: str) -> dict[int, float]:
+        """Returns the latest starts of the jobs that would get a promise, or would start now."""
+        queue, front = self._queue_for(frozenset({job.device_type, device_type}))
+        cluster, queued = self._plan.after.cluster.copy(), {each.id for each in queue}
+        limited = (replace(job, limit=limit) if each is job else each for each in cluster.admitted)
+        cluster.admitted = sorted(limited, key=RELEASE_ORDER)
+        promises = self._plan.after.promises
+        cluster.promises = {each: promise for each, promise in promises.items() if each in queued}
+        # The jobs that are left out run on other nodes, so only their quota matters.
+        others = [promise for each, promise in promises.items() if each not in queued]
+        cluster.promises_elsewhere = [*cluster.promises_elsewhere, *others]
+        self._effort += len(cluster.index.nodes) + len(cluster.admitted) + _EFFORT_OF_A_JOB * len(queue)
+
+        trial = plan_cycle(cluster, queue, self._context)
+        due = front & (self._oldest | promises.keys())  # A part of the queue has other oldest jobs than the whole.
+        starts: dict[int, float] = {each: it.latest for each, it in trial.after.promises.items() if each in due}
+        starting = {request.id for request, decision in trial.decisions if decision.placement}
+        return starts | dict.fromkeys(starting & front, cluster.now + cluster.timing.start)
+
+    def _queue_for(self, device_types: frozenset[str]) -> tuple[list[Request], set[int]]:
+        """Returns the jobs that wait for these types' nodes and are at the front or have a promise, and the front."""
+        if device_types not in self._queues:
+            cluster, promises = self._plan.before, self._plan.after.promises
+            nodes = {name: cluster.index.in_pool(pool) for name, pool in cluster.snapshot.pools.items()}
+            wanted = union(nodes.get(name, 0) for name in device_types)
+            related = {name for name, each in nodes.items() if each & wanted}
+            waiting = [
+                request
+                for request, decision in self._plan.decisions
+                if request.device_type in related and (decision.counts_as_ahead or request.id in promises)
+                if not decision.preemption  # The plan has taken these jobs' nodes already.
+            ]
+            front = {each.id for each in waiting[:_TRIAL_FRONT]}
+            self._queues[device_types] = [each for each in waiting if each.id in front or each.id in promises], front
+        return self._queues[device_types]
+
+    @cached_property
+    def _oldest(self) -> set[int]:
+        return oldest_of_each_member(request for request, decision in self._plan.decisions if decision.waits)
+
+    @cached_property
+    def _context(self) -> CycleContext:
+        plan, context = self._plan, copy(self._plan.context)
+        ranks = {request.id: rank for rank, (request, _) in zip(plan.ranks, plan.decisions, strict=True)}
+        context.rules = _SameOrder(**vars(context.rules), ranks=ranks)
+        context.moves_promises = True  # A trial stands for a cycle that is committed.
+        return context

@@ -7,7 +7,16 @@ from accounts.authentication import caller
 from core.api.pagination import NumberedPage, PageQuery, numbered_page
 from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
-from jobs.api.serializers import BASIS, ESTIMATED_START, LATEST_START, POSITION, QueuedJob, Reason, ReasonsField
+from jobs.api.serializers import (
+    BASIS,
+    ESTIMATED_START,
+    LATEST_START,
+    POSITION,
+    AwaitedJobs,
+    QueuedJob,
+    Reason,
+    ReasonsField,
+)
 from jobs.lists.queue import QueueListing
 from jobs.spec.serializers import ShareFields
 from resources.models import ORDERINGS
@@ -40,6 +49,7 @@ class QueueEntry(ResponseSerializer):
     )
     job = QueuedJob(allow_null=True, help_text="Null for another project's.")
     reasons = ReasonsField(help_text="Empty for another project's.")
+    waitsFor = AwaitedJobs(source="awaited", allow_null=True, help_text="Null for another project's.")
 
 
 class QueueRules(ResponseSerializer):

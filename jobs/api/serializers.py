@@ -13,6 +13,7 @@ from jobs.codes import State
 from jobs.credentials import fields_for_reader, private_ciphertexts
 from jobs.forecasting.candidate import Offer, explain_forecast
 from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
+from jobs.lists.awaited import load_awaited_by
 from jobs.lists.filters import ORDERS
 from jobs.messages import explain
 from jobs.messages.impact import impact_message, offer_message
@@ -236,6 +237,25 @@ class QueuedJob(ResponseSerializer):
     arrayIndex = serializers.IntegerField(allow_null=True)
 
 
+class AwaitedJob(ResponseSerializer):
+    job = QueuedJob(allow_null=True, help_text="Null for another project's.")
+    nodes = serializers.IntegerField()
+    devicesPerNode = serializers.IntegerField()
+    deviceKind = serializers.CharField(help_text="gpu, npu or cpu.")
+    share = ShareFields(allow_null=True, help_text="Of each card. Null: whole cards.")
+    startedAt = serializers.DateTimeField(allow_null=True)
+    endsBy = serializers.DateTimeField(
+        allow_null=True, help_text="When it reaches its time limit, if it runs with one."
+    )
+
+
+class AwaitedJobs(ResponseSerializer):
+    """The jobs that must end before a waiting job starts, or the job ahead that must start first."""
+
+    jobs = AwaitedJob(many=True)
+    more = serializers.BooleanField(help_text="There are further ones.")
+
+
 class LimitOffer(ResponseSerializer):
     timeLimitSeconds = serializers.IntegerField(source="offered_limit", help_text="Counted from the job's start.")
     stopsAt = serializers.DateTimeField(help_text="When the job would reach that limit.")
@@ -362,6 +382,12 @@ class JobDetail(JobSummary):
     events = JobEvent(many=True, help_text="The timeline, oldest first.")
     notes = serializers.SerializerMethodField(help_text="Reservations of its nodes that it may run into.")
     impact = serializers.SerializerMethodField(help_text="While it runs and keeps others waiting.")
+    waitsFor = serializers.SerializerMethodField(help_text="While it is queued.")
+
+    @extend_schema_field(AwaitedJobs(allow_null=True))
+    def get_waitsFor(self, job: Job) -> Any:
+        awaited = load_awaited_by(self._reader, job, self._positions.get(job))
+        return awaited and cached_serializer(AwaitedJobs).to_representation(awaited)
 
     @extend_schema_field(Impact(allow_null=True))
     def get_impact(self, job: Job) -> Any:

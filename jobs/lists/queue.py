@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from accounts.models import User
+from jobs.lists.awaited import AwaitedJobs, load_awaited
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePosition, load_positions
 from jobs.scheduler.promised import PromisedStart, PromisedStarts
@@ -28,6 +29,7 @@ class QueueItem:
     preemptible: bool
     since: datetime
     job: Job | None
+    awaited: AwaitedJobs | None
 
     @property
     def reasons(self) -> list[dict[str, Any]]:
@@ -89,6 +91,8 @@ class QueueListing:
         jobs = queued.slim().in_bulk([pk for _, pk, _ in positions])
         ours = set(self._viewer.memberships.values_list("project_id", flat=True))
         promises = PromisedStarts(jobs.values())
+        visible = {pk: job for pk, job in jobs.items() if self._viewer.is_superuser or job.project_id in ours}
+        awaited = load_awaited(self._viewer, {pk: each.waits_for for _, pk, each in positions if pk in visible})
         return [
             QueueItem(
                 cluster=cluster,
@@ -100,7 +104,8 @@ class QueueListing:
                 device_kind=job.device_type.kind,
                 preemptible=job.preemptible,
                 since=job.waiting_since,
-                job=job if self._viewer.is_superuser or job.project_id in ours else None,
+                job=visible.get(pk),
+                awaited=awaited.get(pk),
             )
             for cluster, pk, queue_position in positions
             if (job := jobs.get(pk))  # The job may have been admitted just now.

@@ -1,6 +1,7 @@
-"""`berth queue` and `berth limit`, against a cluster that moves only when the test says so."""
+"""`berth queue`, `impact` and `limit`, against a cluster that moves only when the test says so."""
 
 import json
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -53,3 +54,17 @@ def test_a_limit_is_set_and_refusals_are_explained(lab, shell):
     assert "not made longer" in shell.run("limit", job_id, "3h", code=75).stderr
     assert "Write a time such as" in shell.run("limit", job_id, "90", code=2).stderr
     assert lab.job(job_id)["timeLimitSeconds"] == 7200
+
+
+def test_the_cost_of_a_job_is_shown_in_local_time_with_the_command_that_helps(lab, shell):
+    small = lab.start(1, name="small")
+    waiting = lab.submit(8, user="teammate")
+    assert "No job that you own or manage" in shell.run("impact").stderr
+    lab.step(2)
+    starts_by = datetime.fromisoformat(lab.job(small)["impact"]["offer"]["startsBy"]) + timedelta(hours=8)
+    for command in (("show", small), ("impact",)):
+        shown = shell.run(*command, TZ="CST-8").stdout
+        assert "This job keeps 7 T4 idle and 1 job waiting." in shown
+        assert f"starts by {starts_by:%Y-%m-%d %H:%M}.\n" in shown
+        assert f"berth limit {small} 2h\n" in shown
+    assert f"{small} small (owner), 1 GPU, no time limit" in shell.run("show", waiting).stdout

@@ -143,3 +143,15 @@ def test_the_admin_asks_for_the_limit_and_sets_it(lab):
     reply = client.post("/admin/jobs/job/", form | {"time_limit": "2h"}, follow=True)
     assert "2 jobs have the time limit." in reply.text
     assert [lab.job(each)["timeLimitSeconds"] for each in ids] == [2 * HOUR, 2 * HOUR]
+
+
+@pytest.mark.parametrize("before", [None, 5 * HOUR])
+def test_a_queued_job_keeps_its_promise_with_a_shorter_limit(lab, before):
+    lab.start(8, timeLimitSeconds=HOUR)
+    first, second = lab.submit(8, timeLimitSeconds=before), lab.submit(8, user="teammate")
+    lab.step(2)
+    promised, behind = lab.job(first)["latestStart"], lab.job(second)["latestStart"]
+    set_limit(lab, first, HOUR)
+    lab.step(2)
+    assert lab.job(first)["latestStart"] == promised
+    assert promised < lab.job(second)["latestStart"] < (behind or "9999")

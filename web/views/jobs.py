@@ -19,6 +19,7 @@ from jobs.api.serializers import AttemptQuery, JobFilter
 from jobs.codes import UNFINISHED, State
 from jobs.credentials import fields_for_reader
 from jobs.lifecycle.arrays import ArraySummary, load_array_summaries
+from jobs.lists.awaited import load_awaited_by
 from jobs.lists.filters import ORDERS, JobListing, JobPage
 from jobs.manifest_preview import get_manifest
 from jobs.messages import explain
@@ -121,6 +122,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "notes": load_job_notes(job),
         "promise": PromisedStarts([job]).get(job, position),
         "broken_promise": broken[-1] if broken and not job.finished and job.state != State.RUNNING else None,
+        "awaited": load_awaited_by(request.user, job, position),
         "impact": load_impact(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,
         "timeline": [{"at": event.at, **each} for event, each in zip(events, explained, strict=True)],

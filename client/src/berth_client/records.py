@@ -266,7 +266,7 @@ class AwaitedJob(Record):
 
 class AwaitedJobs(Record):
     jobs: list[AwaitedJob]
-    more: int  # How many further jobs are not listed.
+    more: bool  # There are further ones.
 
 
 class QueueEntry(Record):

@@ -83,7 +83,7 @@ def expectation(waiting: Job | Forecast) -> list[str]:
 
 
 def awaited(jobs: AwaitedJobs) -> list[str]:
-    return [*map(_awaited_job, jobs.jobs), *([_("and %(count)s more") % {"count": jobs.more}] if jobs.more else [])]
+    return [*map(_awaited_job, jobs.jobs), *([_("and further jobs")] if jobs.more else [])]
 
 
 def _awaited_job(other: AwaitedJob) -> str:
