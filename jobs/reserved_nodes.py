@@ -101,7 +101,7 @@ def _find_occupants(cluster: Cluster, only: Job | None = None, *, name: str = ""
     attempts = Attempt.objects.filter(cluster=cluster, ended_at=None)
     on_any = set[str]().union(*(names for *_, names in reserved))
     found = []
-    for attempt in _load_attempts_on(on_any, attempts.filter(job=only) if only else attempts, inventory):
+    for attempt in _load_attempts_on(on_any, attempts.filter(job=only.pk) if only else attempts, inventory):
         limit = attempt.time_limit_seconds
         ends_by = (attempt.started_at or timezone.now()) + timedelta(seconds=limit) if limit else None
         for reservation, opens, names in reserved:

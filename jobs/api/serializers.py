@@ -396,7 +396,7 @@ class JobDetail(JobSummary):
 
     @extend_schema_field(Reason(many=True))
     def get_notes(self, job: Job) -> list[dict[str, Any]]:
-        return load_job_notes(job)
+        return [] if isinstance(job, _NewJob) else load_job_notes(job)  # A new job is on no node yet.
 
     @classmethod
     def serialize_new(cls, job: Job, events: list[Event], attempts: Sequence[Attempt]) -> dict[str, Any]:

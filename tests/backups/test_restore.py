@@ -10,6 +10,7 @@ from accounts.models import User
 from accounts.secrets import secret_set, secrets_reveal
 from accounts.services import access_end, password_link
 from jobs.models import Job, MetricCounter
+from kube.quantities import format_amount
 from quotas.models import Allocation
 from tests.backups.conftest import admin, lose_the_database
 from tests.logs.helpers import Program, download
@@ -93,6 +94,8 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, use_new_home, settings, t
         assert {job_id: job["metadata"]["uid"] for job_id, job in lab.volcano_jobs().items()} == in_cluster
         assert {job_id: len(programs) for job_id, programs in runs.items()} == starts
         assert sorted(each.milli_devices for each in Allocation.objects.filter(closed_at=None)) == [1000, 1000, 4000]
+        for each in Allocation.objects.filter(closed_at=None):  # Each is charged the default that its pods really have.
+            assert format_amount("cpu", each.cpu_millis) == each.attempt.worker_amounts["cpu"]
         assert MetricCounter.objects.get(topic="unknown").count == 1
 
         assert (Job.objects.get(pk=finished).name, download(lab, finished)) == ("训练 🎉", b"kept \xff\n")
