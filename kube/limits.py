@@ -111,7 +111,7 @@ def read_queue(queue: objects.Queue, installation: str) -> QueueRecord | None:
         "closed": state not in ("", "Open"),  # A new Queue has no state for a moment.
         "parent": "" if spec.parent == ROOT_QUEUE else spec.parent,
         "capability": as_requests(capability),
-        "guarantee": as_requests(+Counter(_readable(spec.guarantee and spec.guarantee.resource))),
+        "guarantee": as_requests(+Counter(_readable(spec.guarantee.resource if spec.guarantee else None))),
     }
     return QueueRecord(queue.metadata.name, stored, as_requests(_readable(queue.status.allocated)))
 
@@ -119,7 +119,7 @@ def read_queue(queue: objects.Queue, installation: str) -> QueueRecord | None:
 def read_runtime_class(runtime_class: objects.RuntimeClass) -> tuple[str, dict[str, Any]]:
     scheduling = runtime_class.scheduling or objects.Scheduling()
     return runtime_class.metadata.name, {
-        "overhead": _readable(runtime_class.overhead and runtime_class.overhead.pod_fixed),
+        "overhead": _readable(runtime_class.overhead.pod_fixed if runtime_class.overhead else None),
         "nodeSelector": scheduling.node_selector or {},
         "tolerations": msgspec.to_builtins(scheduling.tolerations or []),
     }

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -67,15 +67,14 @@ def _add_up(spec: PodSpec, amounts_of: Callable[[Container], Counter[str]], pod_
     return total
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class PodUse:
-    """What a ResourceQuota counts of a pod, and the facts that its scopes select pods by."""
+    """What a ResourceQuota counts of a pod, and the facts that its scopes select pods by. Equal pods share one."""
 
-    amounts: Mapping[str, int] = field(hash=False)  # By the quota's names, such as `requests.cpu`.
+    amounts: Mapping[str, int]  # By the quota's names, such as `requests.cpu`.
     has_deadline: bool = False
     best_effort: bool = False
     priority_class: str = ""
-    digest: int = 0  # The hash of `amounts`.
 
 
 def _quota_use(spec: PodSpec, request: Counter[str]) -> PodUse:
@@ -84,7 +83,7 @@ def _quota_use(spec: PodSpec, request: Counter[str]) -> PodUse:
     counted |= {"pods": 1, "count/pods": 1}
     asked = request - amounts(spec.overhead)
     best_effort, has_deadline = not (asked["cpu"] or asked["memory"]), spec.active_deadline_seconds is not None
-    return PodUse(counted, has_deadline, best_effort, spec.priority_class_name, hash(frozenset(counted.items())))
+    return PodUse(counted, has_deadline, best_effort, spec.priority_class_name)
 
 
 class PodRecord(NamedTuple):

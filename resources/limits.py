@@ -77,7 +77,7 @@ class StoredLimits:
         self._listed = set(LimitKind).difference(unread) if inventory.limits_version else set()
         self._devices = frozenset(name for each in types for name in _device_resources(each))
         self._queues = _QueueTree(self._specs[LimitKind.QUEUE, ""], list(nodes))
-        by_project = {link.project_id: self._of_project(*link.namespace_and_queue, link.default_name) for link in links}
+        by_project = {link.project_id: self._of_project(link.namespace_and_queue, link.default_name) for link in links}
         limited = {project: limits for project, limits in by_project.items() if limits != NO_LIMITS}
         self.limits = ClusterLimits(limited, unread, self._devices)
 
@@ -94,7 +94,8 @@ class StoredLimits:
         left = {each.key for each in blocking if not any(_tolerates(one, each) for one in tolerations or ())}
         return {each.key for each in blocking} - left
 
-    def _of_project(self, namespace: str, queue: str, default_name: str) -> ProjectLimits:
+    def _of_project(self, place: tuple[str, str], default_name: str) -> ProjectLimits:
+        namespace, queue = place
         kind, ranges = LimitKind.RESOURCE_QUOTA, self._specs[LimitKind.LIMIT_RANGE, namespace]
         quotas = [
             Ceiling(_key(kind, namespace, name, resource), kind, namespace, name, resource, limit, limit)
@@ -106,17 +107,14 @@ class StoredLimits:
             for name, spec in ranges.items()
             for resource in sorted({resource for part in spec.values() for resource in part})
         ]
+        knows_queues = LimitKind.QUEUE in self._listed
         return ProjectLimits(
             ceilings=(*quotas, *self._queues.ceilings(queue)),
             bounds=tuple(bounds),
             default_requests=self._defaults(spec["defaultRequest"] for spec in ranges.values()),
             default_limits=self._defaults(spec["default"] for spec in ranges.values()),
-            blocked=self._queues.why_blocked(queue, may_be_absent=queue == default_name or not self._knows_queues),
+            blocked=self._queues.why_blocked(queue, may_be_absent=queue == default_name or not knows_queues),
         )
-
-    @property
-    def _knows_queues(self) -> bool:
-        return LimitKind.QUEUE in self._listed
 
     def _defaults(self, parts: Iterable[Mapping[str, int]]) -> dict[str, int]:
         """Kubernetes may apply any one of several defaults, so the largest counts.

@@ -142,7 +142,9 @@ def test_missing_rights_are_named(site):
     with without_role(site.api, "berth"):
         assert_each(problems(), "get, list, watch, create, delete on jobs.batch.volcano.sh")
     with without_role(site.api, "berth-mirrors"), without_role(site.api, "berth-doctor"):
-        assert_each(problems("warning"), "list, update on queues", "plugins were not checked")
+        assert_each(problems("warning"), "resourcequotas; update on queues", "plugins were not checked")
+    with without_role(site.api, "berth-limits"):
+        assert_each(problems("warning"), "lacks watch on resourcequotas; list, watch on limitranges")
 
 
 @pytest.mark.controlplane
