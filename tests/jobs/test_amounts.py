@@ -167,3 +167,12 @@ def test_the_form_shows_the_charge_and_gives_a_cpu_only_job_file_no_devices(lab,
     for device_type, devices in (("cpu-amd64", 0), ("T4", 1)):
         file = SimpleUploadedFile("job.yaml", f"deviceType: {device_type}\ncommand: ls".encode())
         assert client.post("/new/import", form | {"scriptFile": file}).context["picker"].size.devices == devices
+
+
+def test_a_job_that_waited_for_its_promised_start_gets_the_full_default(lab):
+    lab.load(large())
+    first, second = lab.start(8, timeLimitSeconds=3600), lab.submit(8, timeLimitSeconds=3600)
+    lab.step()
+    assert lab.job(second)["latestStart"]
+    lab.post(f"/jobs/{first}/cancel")
+    assert figures(lab.run_until(second, "running")["attempts"][0]) == ("190", "1992Gi")

@@ -67,6 +67,7 @@ def test_the_owner_and_the_administrator_see_which_jobs_are_in_the_way(site, cli
     elsewhere = site.start(1, deviceType="A100")
     site.step()
     (row,) = in_the_way(site, made)
+    assert site.get(f"/reservations/{made['id']}/jobs", "manager").status_code == 403
     assert (row["id"], row["user"], row["endsBy"], len(row["nodes"])) == (endless, "owner", None, 1)
     assert [len(site.job(each)["notes"]) for each in (endless, brief, elsewhere)] == [1, 0, 0]
     assert (f"#{endless}" in panel(site, "admin"), f"#{endless}" in panel(site, "outsider")) == (True, False)
