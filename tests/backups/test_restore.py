@@ -95,7 +95,7 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, use_new_home, settings, t
         assert {job_id: len(programs) for job_id, programs in runs.items()} == starts
         assert sorted(each.milli_devices for each in Allocation.objects.filter(closed_at=None)) == [1000, 1000, 4000]
         for each in Allocation.objects.filter(closed_at=None):  # Each is charged the default that its pods really have.
-            assert format_amount("cpu", each.cpu_millis) == each.attempt.worker_amounts["cpu"]
+            assert format_amount("cpu", each.cpu_millis // each.attempt.job.nodes) == each.attempt.worker_amounts["cpu"]
         assert MetricCounter.objects.get(topic="unknown").count == 1
 
         assert (Job.objects.get(pk=finished).name, download(lab, finished)) == ("训练 🎉", b"kept \xff\n")
