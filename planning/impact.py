@@ -3,11 +3,11 @@
 The effort is bounded by counts and not by time, so that the same cluster always gets the same answers.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from heapq import nlargest
 from math import ceil, inf
 
@@ -17,12 +17,14 @@ from planning.cluster_state import RELEASE_ORDER, AdmittedJob
 from planning.columns import NodeSet, members, union
 from planning.cycle import CyclePlan, plan_cycle
 from planning.cycle_state import CycleContext
+from planning.free_resources import FreeResources
 from planning.ordering import QueueRules, Rank, ShareScore
 from planning.promises import oldest_of_each_member
 from planning.quota import MILLI, Usage
 from planning.reasons import Ahead
 from planning.request import Request
 from planning.runtimes import EstimateSource
+from planning.shape import JobShape
 from planning.simulation import Start
 
 HOUR, DAY = 3600, 24 * 3600
@@ -31,7 +33,7 @@ _ROUND_LIMITS = tuple(hours * HOUR for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36))
 _SPARE = 1.25  # An offered limit is at least this many times the job's usual run.
 
 MAX_IMPACTS = 200
-_MAX_PAIRS = 50_000  # Of a waiting job and a job that it waits for.
+_MAX_PAIRS = 2000  # For each device type, of a job near the front of the queue and a job that it waits for.
 _MAX_GROUPS = 300  # Of each device type's waiting jobs.
 _TRIAL_FRONT = 50  # A trial looks at so many of the waiting jobs.
 _MAX_TRIAL_EFFORT = 30_000  # A trial costs 1 for each node and admitted job, and more for each waiting job.
@@ -46,7 +48,7 @@ class Impact:
     waiting_jobs: int
     other_jobs: int  # The further running jobs that those wait for.
     unlimited_jobs: int  # How many of the other jobs have no time limit.
-    score: float  # The job's own part of the idle devices and the waiting jobs. It is 0 if the job ends soon.
+    score: float  # The job's own part of the idle devices and others' waiting jobs, or 0 if it ends soon.
     offered_limit: int | None = None
     stops_at: float | None = None  # When the job would reach the offered limit.
     starts_by: int | None = None  # With the offered limit, `starting_jobs` of the waiting jobs are promised this.
@@ -55,6 +57,8 @@ class Impact:
 
 def find_impacts(plan: CyclePlan, starts: Mapping[int, Start], longest_limit: float = inf) -> list[Impact]:
     """Returns the impacts of the costliest running jobs, the costliest first."""
+    if not any(start.waits_for for start in starts.values()):
+        return []
     waits = _Waits(plan, starts)
     found = [(job, *each) for job in waits.costliest() if (each := waits.measure(job))]
     found.sort(key=lambda each: (-each[1].score, each[0].id))
@@ -91,6 +95,7 @@ class _Group:
     decision: Decision
     demand: Demand
     jobs: list[int]
+    spare_nodes: float  # No job on so few nodes can be the one that keeps these from fitting.
 
     def waits_only_behind(self, which: Ahead) -> bool:
         return [each.details.get("where") for each in self.decision.reasons] == [which]
@@ -103,27 +108,29 @@ class _Waits:
         self._plan, self._cluster, self._reserved = plan, plan.after.cluster, plan.after.reserved_nodes
         self._running = [job for job in plan.before.admitted if _can_be_limited(job)]
         self._position = {job.id: position for position, job in enumerate(self._running)}
+        self._lasting_ids = {job.id for job in self._running if job.latest_end > plan.before.now + MIN_TIME_LEFT}
         # Sets of running jobs are integers with one bit for each, as sets of nodes are.
-        self._lasting = self._bits(job.id for job in self._running if job.latest_end > plan.before.now + MIN_TIME_LEFT)
+        self._lasting = self._bits(self._lasting_ids)
         self._unlimited = self._bits(job.id for job in self._running if job.limit is None)
         self._awaited: dict[int, int] = {}  # By waiting job.
         self._waiting_for: defaultdict[int, list[Request]] = defaultdict(list)  # By running job.
         self._scores: defaultdict[int, float] = defaultdict(float)
         self._idle: dict[str, IdleDevices] = {}  # By device type.
-        pairs = 0
+        pairs: Counter[str] = Counter()
         for request, _ in plan.decisions:
-            if pairs < _MAX_PAIRS and (ids := starts[request.id].waits_for):
-                pairs += self._add(request, ids)
+            if pairs[request.device_type] < _MAX_PAIRS and (ids := starts[request.id].waits_for):
+                pairs[request.device_type] += self._add(request, ids)
 
     def _add(self, request: Request, ids: Iterable[int]) -> int:
         if not (awaited := self._bits(ids)):
             return 0
         self._awaited[request.id] = awaited
-        part = (1 + self._idle_devices(request.device_type, [request])) / max(1, (awaited & self._lasting).bit_count())
+        idle = self._idle_devices(request.device_type, [request])
+        part = 1 / max(1, (awaited & self._lasting).bit_count())
         for position in members(awaited):
-            job = self._running[position].id
-            self._waiting_for[job].append(request)
-            self._scores[job] += part if self._lasting >> position & 1 else 0
+            job = self._running[position]
+            self._waiting_for[job.id].append(request)
+            self._scores[job.id] += (idle + (job.owner != request.owner)) * part if job.id in self._lasting_ids else 0
         return 1 + awaited.bit_count()
 
     def costliest(self) -> list[AdmittedJob]:
@@ -143,35 +150,48 @@ class _Waits:
         waiting = {each.id for each in direct}.union(*(group.jobs for group in behind))
         others = union(self._awaited[each.id] for each in direct) & ~own
         score = self._scores[job.id]
-        if score:
-            score += (len(waiting) - len(direct)) / (1 + (others & self._lasting).bit_count())
+        if job.id in self._lasting_ids:
+            further = {each for group in behind if group.request.owner != job.owner for each in group.jobs}
+            score += len(further.difference(each.id for each in direct)) / (1 + (others & self._lasting).bit_count())
         counts = len(waiting), others.bit_count(), (others & self._unlimited).bit_count()
         return Impact(job.id, device_type, idle, *counts, round(score, 3)), waiting
 
     def _groups_behind(self, job: AdmittedJob, device_type: str, direct: list[Request]) -> Iterable[_Group]:
-        """Yields the jobs that cannot start while `job` runs, or lack only what is reserved for `direct`."""
+        """Yields the jobs that cannot start while `job` runs, and some that lack only what is reserved for `direct`.
+
+        Of the latter, only as many count as the idle devices could run.
+        """
         free, emptied, charged = self._cluster.free, self._plan.context.without_berth_jobs, Usage()
         reserved = union(self._reserved.get(each.id, 0) for each in direct)
-        projects = {each.owner.project for each in direct}
-        its_nodes, alone = self._cluster.index.named(pod.node for pod in job.pods), None
+        projects = {each.owner.project for each in direct if each.id in self._with_project_quota}
         if job.charge:
             charged.add(job.owner, job.device_type, job.charge)
-        for group in self._groups[device_type]:
-            shape, project = group.demand.shape, group.request.owner.project
+
+        def is_blocked(group: _Group) -> bool:
+            request, shape = group.request, group.demand.shape
+            if request.owner.project == job.owner.project and exceeded_quotas(request, group.demand, charged):
+                return True
+            return group.spare_nodes < len(job.pods) and not shape.fits(beside_job())
+
+        def is_kept_out(group: _Group) -> bool:
             if group.waits_only_behind(Ahead.RESERVED_NODES):
-                if not shape.fits(free, reserved):
-                    yield group
-            elif group.waits_only_behind(Ahead.RESERVED_QUOTA):
-                if project in projects:
-                    yield group
-            elif project == job.owner.project and exceeded_quotas(group.request, group.demand, charged):
+                return not group.demand.shape.fits(free, reserved)
+            return group.waits_only_behind(Ahead.RESERVED_QUOTA) and group.request.owner.project in projects
+
+        @cache
+        def beside_job() -> FreeResources:
+            left = emptied.copy()
+            left.take(job.pods)
+            return left
+
+        idle = self._idle_devices(device_type, direct)
+        for group in self._groups[device_type]:
+            if is_blocked(group):
                 yield group
-            elif shape.fits(emptied) and not shape.fits(emptied, its_nodes):
-                if alone is None:
-                    alone = emptied.copy()
-                    alone.take(job.pods)
-                if not shape.fits(alone):
-                    yield group
+            elif (devices := max(1, group.request.devices)) <= idle and is_kept_out(group):
+                jobs = group.jobs[: idle // devices]
+                idle -= devices * len(jobs)
+                yield replace(group, jobs=jobs)
 
     @cached_property
     def _groups(self) -> defaultdict[str, list[_Group]]:
@@ -187,9 +207,13 @@ class _Waits:
             if key in groups:
                 groups[key].jobs.append(request.id)
             elif len(by_type[request.device_type]) < _MAX_GROUPS:
-                groups[key] = _Group(request, decision, demand, [request.id])
+                groups[key] = _Group(request, decision, demand, [request.id], self._spare_nodes(demand.shape))
                 by_type[request.device_type].append(groups[key])
         return by_type
+
+    def _spare_nodes(self, shape: JobShape) -> float:
+        domains = shape.fits(self._plan.context.without_berth_jobs)
+        return max((each.workers.bit_count() - shape.nodes - shape.servers for each in domains), default=inf)
 
     def _idle_devices(self, device_type: str, waiting: list[Request]) -> int:
         """Counts the idle devices on the nodes reserved for these jobs, or those that their reserved quota covers."""
@@ -239,7 +263,7 @@ class _Trials:
     """Plans the next cycle with one job's limit changed, for the front of the queue."""
 
     def __init__(self, plan: CyclePlan) -> None:
-        self._plan, self._effort = plan, 0
+        self._plan, self._promises, self._effort = plan, plan.after.promises, 0
         self._queues: dict[frozenset[str], tuple[list[Request], set[int]]] = {}
 
     @property
@@ -247,25 +271,27 @@ class _Trials:
         return self._effort >= _MAX_TRIAL_EFFORT
 
     def add_offer(self, impact: Impact, job: AdmittedJob, limit: int, waiting: set[int]) -> Impact:
-        """Returns the impact unchanged if the limit would not help."""
+        """Returns the impact unchanged if the limit would not help, or if the waiting jobs are too far back."""
+        queue, front = self._queue_for(frozenset({job.device_type, impact.device_type}))
+        if front.isdisjoint(waiting):
+            return impact
         offered = replace(impact, offered_limit=limit, stops_at=job.started_at + limit)
-        promised = self._plan.after.promises
+        promised = self._promises
         sooner = [
             latest
-            for each, latest in self._starts(job, limit, impact.device_type).items()
-            if each in waiting and (each not in promised or latest < promised[each].latest)
+            for each, latest in self._starts(job, limit, queue, front & waiting).items()
+            if each not in promised or latest < promised[each].latest
         ]
         if sooner:
             return replace(offered, starts_by=ceil(max(sooner) / 60) * 60, starting_jobs=len(sooner))
-        return offered if impact.unlimited_jobs and waiting.isdisjoint(promised) else impact
+        return offered if impact.unlimited_jobs and waiting - promised.keys() else impact
 
-    def _starts(self, job: AdmittedJob, limit: int, device_type: str) -> dict[int, float]:
-        """Returns the latest starts of the jobs that would get a promise, or would start now."""
-        queue, front = self._queue_for(frozenset({job.device_type, device_type}))
+    def _starts(self, job: AdmittedJob, limit: int, queue: list[Request], front: set[int]) -> dict[int, float]:
+        """Returns the latest starts of the jobs in `front` that would get a promise, or start now."""
         cluster, queued = self._plan.after.cluster.copy(), {each.id for each in queue}
         limited = (replace(job, limit=limit) if each is job else each for each in cluster.admitted)
         cluster.admitted = sorted(limited, key=RELEASE_ORDER)
-        promises = self._plan.after.promises
+        promises = self._promises
         cluster.promises = {each: promise for each, promise in promises.items() if each in queued}
         # The jobs that are left out run on other nodes, so only their quota matters.
         others = [promise for each, promise in promises.items() if each not in queued]
@@ -281,7 +307,7 @@ class _Trials:
     def _queue_for(self, device_types: frozenset[str]) -> tuple[list[Request], set[int]]:
         """Returns the jobs that wait for these types' nodes and are at the front or have a promise, and the front."""
         if device_types not in self._queues:
-            cluster, promises = self._plan.before, self._plan.after.promises
+            cluster, promises = self._plan.before, self._promises
             nodes = {name: cluster.index.in_pool(pool) for name, pool in cluster.snapshot.pools.items()}
             wanted = union(nodes.get(name, 0) for name in device_types)
             related = {name for name, each in nodes.items() if each & wanted}

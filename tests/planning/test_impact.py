@@ -53,6 +53,11 @@ def test_jobs_count_only_if_this_one_is_in_their_way():
     assert (impact.offered_limit, impact.stops_at, impact.starting_jobs) == (2 * HOUR, 2 * HOUR, 3)
 
 
+def test_only_as_many_jobs_count_as_the_idle_devices_could_run():
+    [impact] = impacts(running(1, request(1)), request(8, owner=OUTSIDER), *[request(2, owner=TEAMMATE)] * 10)
+    assert figures(impact) == (1, 7, 1 + 3, 0)
+
+
 def test_a_long_queue_is_not_blamed_on_the_job_that_its_first_waits_for():
     found = impacts(running(2, request(8), request(8)), *[request(8, owner=OUTSIDER)] * 10)
     assert [figures(each)[1:] for each in found] == [(0, 1, 0)]
@@ -68,7 +73,7 @@ def test_reserved_quota_keeps_devices_idle():
     limits = Limits(16, 16)
     [impact] = impacts(running(8, request(1, limits=limits)), request(8, 2, owner=TEAMMATE, limits=limits))
     assert (impact.waiting_jobs, impact.starting_jobs) == (1, 1)
-    assert impact.idle_devices in (15, 16)
+    assert impact.idle_devices == 15
 
 
 def test_other_jobs_without_a_limit_leave_the_start_unknown():
