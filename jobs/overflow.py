@@ -18,7 +18,7 @@ from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.candidate import fits_shared_memory
 from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
 from jobs.lifecycle.events import events_record
-from jobs.lifecycle.promises import promises_drop
+from jobs.lifecycle.promises import load_promises, promises_drop
 from jobs.lifecycle.transitions import attempt_stop
 from jobs.models import Attempt, Event, Job, StartPromise
 from jobs.policy import Policies
@@ -30,7 +30,7 @@ from jobs.scheduler.published import read_cluster_versions
 from jobs.scheduler.snapshot import load_requests
 from jobs.spec import PLACEMENT_FIELDS
 from planning.checks import Decision
-from planning.cluster_state import Placement
+from planning.cluster_state import Placement, Promise
 from planning.reasons import Blocker, Reason, Verdict, reason
 from planning.request import Request
 from quotas.allocations import projects_lock
@@ -59,19 +59,20 @@ class _JobGroup:
     job: Job
     ids: list[int]
     clusters: list[Cluster]  # Those that the jobs may use, the primary first.
-    promised: bool  # Such a job is a group of its own. It leaves its cluster only in order to start.
+    promise: Promise | None  # A promised job is a group of its own. It leaves its cluster only in order to start.
     targets: list[Cluster] = field(default_factory=list)  # Those that seem able to start one now.
 
 
 class _OverflowCycle:
     def __init__(self, cluster: Cluster, projects: dict[int, list[Cluster]]) -> None:
         self._origin = cluster
-        promised = _promised_jobs(cluster)
-        ids = _group_waiting_jobs(cluster, projects, alone=promised)
+        rows = _current_promises(cluster).filter(job__project__in=projects)
+        promises = {promise.job: promise for _, promise in load_promises(rows)}
+        ids = _group_waiting_jobs(cluster, projects, alone=promises)
         firsts = Job.objects.select_related("device_type").slim().in_bulk(ids)
         self._policies = policies = Policies({job.owner for job in firsts.values()})
         self._groups = [
-            _JobGroup(job, ids[pk], _usable_clusters(job, projects[job.project_id], policies), pk in promised)
+            _JobGroup(job, ids[pk], _usable_clusters(job, projects[job.project_id], policies), promises.get(pk))
             for pk, job in firsts.items()
             if job.reasons
         ]
@@ -85,10 +86,10 @@ class _OverflowCycle:
             chosen = choose_cluster(self._decisions(group)) or primary
             if chosen == self._origin or self._may_start_here(group):
                 continue
-            if (chosen != primary or group.promised) and self._decide(group, chosen).placement:
+            if (chosen != primary or group.promise) and self._decide(group, chosen).placement:
                 others = (each for each in group.clusters[group.clusters.index(chosen) :] if each != self._origin)
                 group.targets = [each for each in others if self._decide(group, each).placement]
-            elif not group.promised:
+            elif not group.promise:
                 moves[chosen, chosen == primary] += group.ids
         for (to, is_primary), ids in moves.items():
             jobs_move(ids=ids, origin=self._origin, to=to, is_primary=is_primary)
@@ -105,7 +106,9 @@ class _OverflowCycle:
             while group.targets:
                 target = group.targets[0]
                 state, request = get_result(target).plan.after, self._get_requests(target)[group].replace(id=pk)
-                if placement := state.decide(request).placement:
+                with state.timeline.without_quota_of(group.promise):
+                    placement = state.decide(request).placement
+                if placement:
                     state.admit(request, placement)
                     placements[target][pk] = placement
                     break
@@ -141,7 +144,8 @@ class _OverflowCycle:
         plan, request = self._get_plan(cluster), self._get_requests(cluster)[group]
         if not fits_shared_memory(request, plan.inventory):
             return Decision(Verdict.REFUSED)
-        with plan.lock:
+        elsewhere = None if cluster == self._origin else group.promise
+        with plan.lock, plan.view.state_for(request).timeline.without_quota_of(elsewhere):
             return plan.view.decide(request)
 
     def _load_requests(self, cluster: Cluster) -> dict[_JobGroup, Request]:
@@ -150,14 +154,12 @@ class _OverflowCycle:
         return dict(zip(self._groups, map(as_overflow, requests), strict=True))
 
 
-def _promised_jobs(cluster: Cluster) -> set[int]:
+def _current_promises(cluster: Cluster) -> QuerySet[StartPromise]:
     """A promise whose time has passed is worth nothing. It stays stored while its cluster is unreachable."""
-    return set(
-        StartPromise.objects.filter(cluster=cluster, latest_start__gt=timezone.now()).values_list("job", flat=True)
-    )
+    return StartPromise.objects.filter(cluster=cluster, latest_start__gt=timezone.now())
 
 
-def _group_waiting_jobs(cluster: Cluster, projects: Collection[int], *, alone: set[int]) -> dict[int, list[int]]:
+def _group_waiting_jobs(cluster: Cluster, projects: Collection[int], *, alone: Collection[int]) -> dict[int, list[int]]:
     """Returns each group's ids by its lowest. JSON is compared as text, since decoding it would be most of the work."""
     columns = [
         Cast(name, TextField()) if isinstance(Job._meta.get_field(name), JSONField) else name for name in _GROUP_COLUMNS
@@ -199,7 +201,7 @@ def jobs_move(
     """
     moving = _lock_movable(ids, origin, to)
     if not must_leave:
-        moving = sorted(set(moving) - _promised_jobs(origin))
+        moving = sorted(set(moving) - set(_current_promises(origin).values_list("job", flat=True)))
     promises_drop(job_ids=moving)
     jobs = Job.objects.filter(pk__in=moving)
     jobs.update(cluster=to, **({} if is_primary else {"waiting_since": timezone.now()}))

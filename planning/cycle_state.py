@@ -56,6 +56,7 @@ class CycleContext:
         self.schedule = ReservationSchedule(self.rules.reservations, cluster)
         # Set if the inventory may be newer than the plan: the nodes that queued jobs wait for, and what was free then.
         self.awaited: tuple[NodeSet, FreeResources] | None = None
+        self.knows_admitted_jobs = True  # A view of a published plan does not.
         self._cluster = cluster
 
     @cached_property
@@ -357,7 +358,8 @@ class CycleState:
         likely_end = by_likely_end(cluster)
         likeliest = reserve_nodes(*case, likely_end)
         if likeliest is None:
-            return [reserve_nearest_nodes(*case)] if overdue and not booking else []
+            is_worth_it = overdue or not context.knows_admitted_jobs
+            return [reserve_nearest_nodes(*case)] if is_worth_it and not booking else []
         if booking:  # Nodes that run jobs without a limit may well be free much sooner than the booked ones.
             awaited = [job for job in cluster.admitted if job.id in likeliest.awaited]
             wait = max((likely_end(job)[0] for job in awaited), default=inf) - cluster.now

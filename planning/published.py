@@ -1,6 +1,6 @@
 """The summary of a cycle that the scheduler publishes, and the view of it from which every forecast is answered."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from planning.checks import Decision, Demand, validate
 from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, ClusterState, Placement, Promise, Timing
 from planning.columns import union
-from planning.cycle import CyclePlan, Step
+from planning.cycle import MAX_BOOKED_JOBS, CyclePlan, Step
 from planning.cycle_state import CycleContext, CycleState
 from planning.devices import unreported_card_use
 from planning.free_resources import FreeResources, PodAssignment, SerializedFree, split_counted_pods
@@ -258,19 +258,24 @@ class PlanView:
         return Start(start.at, start.basis, position)
 
     def add(self, request: Request) -> None:
-        """Adds a job that was submitted after the cycle. Only the next cycle can book or reserve for it."""
+        """Adds a job that was submitted or released after the cycle."""
         rank, ahead = self.rank(request), self._steps_ahead(request)
         state = self._replay(ahead, rank)
         decision = state.decide(request)
         self._scores.add(request, self.before)
         if decision.waits and not request.preemptible:
             self._members.add((request.owner, request.device_type))
-        if decision.counts_as_ahead:
-            insort(self._waiting.setdefault(request.device_type, []), rank)
+        step = None
         if decision.placement:
-            self._steps.insert(ahead, step := Step(rank, request, decision.placement))
-            self._apply(step, state)
+            self._apply(step := Step(rank, request, decision.placement), state)
             self._add_to_timelines(request, decision.placement)
+        elif decision.counts_as_ahead:
+            waiting = self._waiting.setdefault(request.device_type, [])
+            waiting.insert(position := bisect_right(waiting, rank), rank)
+            if position < MAX_BOOKED_JOBS and not self._timelines.has_promise_of(request.id):
+                step = self._set_aside_for(request, rank, decision, state)
+        if step:
+            self._steps.insert(ahead, step)
             self._states = {steps: each for steps, each in self._states.items() if steps < ahead} | {ahead + 1: state}
 
     def add_admissions(self, admissions: Sequence[CommittedAdmission]) -> None:
@@ -306,6 +311,14 @@ class PlanView:
 
     def rank(self, request: Request) -> Rank:
         return self.context.rules.rank(request, self.before.now, self._scores.get(request.owner))
+
+    def _set_aside_for(self, request: Request, rank: Rank, decision: Decision, state: CycleState) -> Step | None:
+        """Books a waiting job as a cycle would. Failing that, it reserves the nodes that come nearest to fitting it."""
+        if booking := state.find_booking(request, decision):
+            self._timelines.book_at(rank, booking)
+        elif reservations := state.reserve(request, decision.reasons, None):
+            return Step(rank, request, reservations=reservations)
+        return None
 
     def _starts_with_no_queue(self, candidate: Request) -> bool:
         state = self._replay(0)
@@ -365,6 +378,7 @@ class PlanView:
         summary, index, pools = self.summary, self._index, self.before.snapshot.pools
         rules = QueueRules(summary.ordering, summary.max_wait, reservations=summary.reservations)
         context = CycleContext(self.before, rules)
+        context.knows_admitted_jobs = False
         if summary.awaited_types and summary.layout == index.layout:
             nodes = union(index.in_pool(pools[name]) for name in pools.keys() & summary.awaited_types)
             context.awaited = nodes, FreeResources.deserialize(index, summary.free)

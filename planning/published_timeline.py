@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 
 import msgspec
 from cachetools import LRUCache
@@ -22,6 +23,7 @@ from planning.timeline import Timeline, get_groups
 _MAX_CACHED_TIMELINES = 48
 _EXACT_BITS = 4  # A number of jobs ahead is rounded up to so many binary digits, so that few timelines are needed.
 
+_Ahead = tuple[int, int]  # How many of the stored ranked bookings a timeline has, and how many of the later ones.
 _ProjectChanges = list[tuple[int, QuotaChange]]  # Each comes after the number of its job's rank.
 
 
@@ -91,11 +93,13 @@ class TimelineReader:
         # If nodes have joined or left, the stored profiles are of no use. Nothing fits on a booked node then.
         self.has_profiles = stored.layout == self._index.layout and groups == [each.nodes for each in stored.groups]
         self._booked_nodes = self._index.named(stored.booked_nodes)
-        self._timelines = LRUCache[int, Timeline](_MAX_CACHED_TIMELINES)  # By the number of ranked bookings.
+        self._timelines = LRUCache[_Ahead, Timeline](_MAX_CACHED_TIMELINES)
         self._quota: dict[int, tuple[list[QuotaChange], _ProjectChanges]] = {}
         # What has happened since the timeline was stored. It counts at every rank.
         self._bookings: dict[int, Booking] = dict(previous._bookings) if previous else {}
         self._added: list[tuple[Booking, bool, bool]] = list(previous._added) if previous else []
+        # The bookings of jobs that have arrived since, in order. Each counts only for the jobs behind it.
+        self._ranked: list[tuple[Rank, Booking]] = list(previous._ranked) if previous else []
 
     def for_rank(self, rank: Rank) -> Timeline:
         """Returns the timeline with the bookings ahead of this rank. Far back in a queue, it has a few more."""
@@ -113,29 +117,50 @@ class TimelineReader:
         for timeline in self._timelines.values():
             timeline.add(booking, nodes=nodes, preemptible=preemptible)
 
+    def has_promise_of(self, job: int) -> bool:
+        """Knows only the promises that were booked since the timeline was stored."""
+        return job in self._bookings
+
+    def book_at(self, rank: Rank, booking: Booking) -> None:
+        stored, later = self._count_ahead(rank)
+        self._ranked.insert(later, (rank, booking))
+        own = self._timelines.pop((stored, later), None)
+        for key in [key for key in self._timelines if key[1] > later]:
+            del self._timelines[key]
+        if own:
+            own.book(booking)
+            self._timelines[stored, later + 1] = own
+
     def book(self, booking: Booking) -> None:
+        self._cancel_ranked(booking.job)
         self._bookings[booking.job] = booking
         for timeline in self._timelines.values():
             timeline.book(booking)
 
     def cancel(self, job: int) -> None:
+        self._cancel_ranked(job)
         for timeline in self._timelines.values() if self._bookings.pop(job, None) else ():
             timeline.cancel(job)
 
-    def _count_ahead(self, rank: Rank) -> int:
+    def _cancel_ranked(self, job: int) -> None:
+        if any(booking.job == job for _, booking in self._ranked):
+            self._ranked = [each for each in self._ranked if each[1].job != job]
+            self._timelines.clear()
+
+    def _count_ahead(self, rank: Rank) -> _Ahead:
         ranks = self._stored.ranks
         ahead = bisect_right(ranks, rank)
         rounding = (1 << max(0, ahead.bit_length() - _EXACT_BITS)) - 1
         most = bisect_left(ranks, BEFORE_PREEMPTIBLE) if rank < BEFORE_PREEMPTIBLE else len(ranks)
-        return min(most, (ahead + rounding) & ~rounding)
+        return min(most, (ahead + rounding) & ~rounding), bisect_right(self._ranked, rank, key=itemgetter(0))
 
-    def _build(self, ahead: int) -> Timeline:
-        stored, (arrays, peak_arrays) = self._stored, self._stored.arrays
+    def _build(self, counts: _Ahead) -> Timeline:
+        stored, (arrays, peak_arrays), (ahead, later) = self._stored, self._stored.arrays, counts
         quota = QuotaTimeline(Usage(stored.usage), Counter(arrays), partial(self._load_quota, ahead))
         quota.peak, quota.peak_arrays = Usage(stored.peak), Counter(peak_arrays)
         timeline = Timeline(self._snapshot, quota, partial(self._load_profile, ahead))
         timeline.booked_nodes = self._booked_nodes
-        for booking in self._bookings.values():
+        for booking in (*self._bookings.values(), *(each for _, each in self._ranked[:later])):
             timeline.book(booking)
         for booking, nodes, preemptible in self._added:
             timeline.add(booking, nodes=nodes, preemptible=preemptible)

@@ -6,6 +6,7 @@ every job runs as long as expected.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import ceil, inf
 
@@ -112,6 +113,17 @@ class Timeline:
         for each in self.quota_changes(booking, sign, here=nodes):
             # Jobs are preempted only for their nodes, so the end of the booking frees no other limit.
             self.quota.add(each._replace(end=FOREVER, charge=None) if preemptible else each)
+
+    @contextmanager
+    def without_quota_of(self, elsewhere: Booking | None) -> Iterator[None]:
+        """Sets aside a job's booking in another cluster, which it would give up if it started here."""
+        if elsewhere:
+            self.add(elsewhere, -1, nodes=False)
+        try:
+            yield
+        finally:
+            if elsewhere:
+                self.add(elsewhere, nodes=False)
 
     def quota_changes(self, booking: Booking, sign: int, *, here: bool = True) -> list[QuotaChange]:
         of_job = (booking.owner, booking.device_type, booking.placement.charge, booking.array)

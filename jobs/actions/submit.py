@@ -108,7 +108,8 @@ def _try_to_submit(submission: _Submission, *, may_retry: bool) -> SubmitResult 
         wake(Task.ADMIT, cluster_id)
 
     # 7. Add the job to this process's cached plan, to spare the next forecast a query.
-    forecast_cache.plans[cluster_id].add_submitted(job, candidate.request)
+    if not forecast.promise:  # A promise must be loaded first.
+        forecast_cache.plans[cluster_id].add_submitted(job, candidate.request)
     return SubmitResult(job, [event for event in events if event.job_id == job.pk], attempts[:1])
 
 

@@ -49,6 +49,7 @@ class Committer:
         # The queue's order and the reservations are left out, because the plan has applied them in choosing the nodes.
         self._state = CycleState(snapshot.state, CycleContext(snapshot.state))
         self._promised = {job: promise.latest for job, promise in snapshot.state.promises.items()}
+        self._elsewhere = {promise.job: promise for promise in snapshot.state.promises_elsewhere}
         self._get_policy = cache(lambda project: Policies([], projects=[project]).policy(project))
 
     def commit_all(self, changes: Mapping[int, Change]) -> None:
@@ -77,7 +78,10 @@ class Committer:
                 # Another process may have promised an earlier start since the plan was made.
                 if change.latest <= self._promised.get(pk, change.latest) and state.confirm(change):
                     promises[pk], self._promised[pk] = change, change.latest
-            elif placement := state.decide(requests[pk], planned=change.pods).placement:
+                continue
+            with state.timeline.without_quota_of(self._elsewhere.get(pk)):
+                placement = state.decide(requests[pk], planned=change.pods).placement
+            if placement:
                 admissions.append(Admission(jobs[pk], placement, policies.effective(jobs[pk], jobs[pk].owner)))
                 state.admit(requests[pk], placement)
 
@@ -102,7 +106,10 @@ class Committer:
             self._state.timeline.book(promise)
             self._promised[promise.job] = promise.latest
         for promise in new.promises_elsewhere:
+            if earlier := self._elsewhere.get(promise.job):
+                self._state.timeline.add(earlier, -1, nodes=False)
             self._state.timeline.add(promise, nodes=False)
+            self._elsewhere[promise.job] = promise
 
 
 def _lock_eligible(cluster: Cluster, ids: list[int]) -> list[int]:
