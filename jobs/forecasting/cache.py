@@ -224,7 +224,8 @@ class PlanCache:
             loaded = load_inventory_snapshot(load_inventory(cluster), site.device_types)
             self._inventory = (versions.inventory, versions.site), loaded
         inventory = self._inventory[1]
-        view = self._update_view(summary, inventory, stale=versions.stale)
+        # A cycle on a stale inventory decided no job, so its plan does not know what the queue will take.
+        view = self._update_view(summary, inventory, stale=versions.stale or summary.origin.versions.stale)
 
         def build_request(job: Job) -> Request:
             project = site.get_project(job.project_id)
@@ -265,8 +266,8 @@ class PlanCache:
 
     def _update_view(self, summary: Published[PlanSummary], inventory: InventorySnapshot, *, stale: bool) -> PlanView:
         old, now = self._view, time.time()
-        previous = old if self._summary is summary else None
-        if previous and previous.before.snapshot is inventory.snapshot and previous.before.stale == stale:
+        previous = old if old and self._summary is summary and old.before.stale == stale else None
+        if previous and previous.before.snapshot is inventory.snapshot:
             previous.set_clock(now)
             return previous
         view = self._view = PlanView(

@@ -189,6 +189,13 @@ def test_a_large_job_that_has_just_arrived_keeps_its_nodes(site, limit, how):
     assert without_queueing(site, 1, timeLimitSeconds=60) == (201, None)
 
 
+def test_the_queue_is_not_passed_just_after_the_cluster_answers_again(site):
+    with stale_inventories():
+        site.submit(8)
+        site.work("admit")
+    assert without_queueing(site, 8) == (409, "would_queue")
+
+
 def test_a_new_reservation_counts_at_once(site):
     assert site.forecast(8)["verdict"] == "starts_now"
     Reservation.objects.create(name="repairs", cluster=site.cluster, nodes=["a"], starts_at=timezone.now())

@@ -76,7 +76,7 @@ def test_lowering_a_limit_stops_nothing_and_a_queued_job_says_it_cannot_run(lab)
 
 
 def test_the_queued_job_of_a_removed_member_is_not_admitted(lab):
-    job_id = lab.submit()
+    job_id = lab.enqueue()
     Membership.objects.filter(user__username="owner").delete()
     lab.step()
     assert (lab.states(job_id), codes(lab.job(job_id))) == (["cancelled"], ["owner_left_project"])
