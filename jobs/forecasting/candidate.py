@@ -238,9 +238,8 @@ class JobForecast(Forecast):
             return promised_start(latest)
         request, plan = self.candidate.request, self.candidate.plan
         with plan.lock:
-            promises = plan.view.after.promises.values()
-            has_one = any(each.owner == request.owner and each.device_type == request.device_type for each in promises)
-        return no_promise(self.start.basis, preemptible=request.preemptible, owner_has_promise=has_one)
+            has_older_job = (request.owner, request.device_type) in plan.view.summary.waiting_members
+        return no_promise(self.start.basis, preemptible=request.preemptible, has_older_job=has_older_job)
 
     def _changed_fields(self, other: Request) -> dict[str, Any]:
         """Returns the API fields that turn the job into this alternative. The size is always given in full."""

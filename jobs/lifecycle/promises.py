@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
@@ -120,9 +121,8 @@ class _Health:
 
 
 def _why_started_late(row: StartPromise, attempt: Attempt) -> str:
-    """Blames the step that was under way when half of the time from the planned admission had passed."""
-    planned = _to_datetime(row.booking["start"])
-    halfway = planned + (row.latest_start - planned) / 2
+    """Blames the step that was under way when half of the allowance had passed."""
+    halfway = row.latest_start - timedelta(seconds=settings.BERTH_START_ALLOWANCE_SECONDS / 2)
     if attempt.admitted_at > row.latest_start:  # A cycle in time would have moved the promise.
         return LateCause.SCHEDULER_STOPPED
     if attempt.admitted_at > halfway:

@@ -35,13 +35,13 @@ def promised_start(latest: datetime) -> PromisedStart:
     return PromisedStart(latest, reason(PromiseBasis.PROMISED, allowanceSeconds=settings.BERTH_START_ALLOWANCE_SECONDS))
 
 
-def no_promise(estimate_basis: str, *, preemptible: bool, owner_has_promise: bool) -> PromisedStart:
+def no_promise(estimate_basis: str, *, preemptible: bool, has_older_job: bool) -> PromisedStart:
     """Gives no reason for a job that is about to start, or is not eligible."""
     if estimate_basis in _NEEDS_NO_PROMISE:
         return PromisedStart()
     if preemptible:
         return PromisedStart(basis=reason(PromiseBasis.PREEMPTIBLE))
-    if owner_has_promise:
+    if has_older_job:
         return PromisedStart(basis=reason(PromiseBasis.NOT_OLDEST))
     is_outside = estimate_basis in _OUTSIDE_BERTH
     return PromisedStart(basis=reason(PromiseBasis.OUTSIDE_BERTH if is_outside else PromiseBasis.NO_TIME_LIMITS))
@@ -66,7 +66,7 @@ class PromisedStarts:
         if position is None:
             return PromisedStart()
         has_promise = (job.project_id, job.user_id, job.device_type_id) in waiting_owners
-        return no_promise(position.basis, preemptible=job.preemptible, owner_has_promise=has_promise)
+        return no_promise(position.basis, preemptible=job.preemptible, has_older_job=has_promise)
 
     @cached_property
     def _stored(self) -> tuple[dict[int, datetime], set[tuple[int, ...]]]:
