@@ -229,9 +229,13 @@ class PlanView:
         demand = validate(request, self.before)
         return isinstance(demand, Demand) and bool(self.context.freed_since_plan(demand.shape, self.before.free))
 
+    def has_older_job(self, candidate: Request) -> bool:
+        """Returns whether another job of the candidate's owner waits for the same device type."""
+        return (candidate.owner, candidate.device_type) in self._members
+
     def find_promise(self, candidate: Request, decision: Decision) -> Promise | None:
         """Returns what the job would be promised, if it would be its owner's oldest waiting job of the type."""
-        if not decision.waits or (candidate.owner, candidate.device_type) in self._members:
+        if not decision.waits or self.has_older_job(candidate):
             return None
         booking = self.state_for(candidate).find_booking(candidate, decision)
         return build_promise(booking, candidate, self.before) if booking else None

@@ -238,7 +238,7 @@ class JobForecast(Forecast):
             return promised_start(latest)
         request, plan = self.candidate.request, self.candidate.plan
         with plan.lock:
-            has_older_job = (request.owner, request.device_type) in plan.view.summary.waiting_members
+            has_older_job = plan.view.has_older_job(request)
         return no_promise(self.start.basis, preemptible=request.preemptible, has_older_job=has_older_job)
 
     def _changed_fields(self, other: Request) -> dict[str, Any]:
