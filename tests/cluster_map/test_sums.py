@@ -52,7 +52,7 @@ def test_an_admitted_job_shows_before_the_inventory_changes(lab):
         return lab.get("/cluster-map/site").json()["deviceTypes"][0]["devices"]["mine"]
 
     lab.load(node("a"))
-    job_id = lab.submit(3)
+    job_id = lab.enqueue(3)
     assert mine() == 0
     lab.work("admit")
     assert mine() == 3

@@ -70,7 +70,7 @@ def test_a_cluster_that_cannot_be_read_leaves_a_gap(lab):
 
 def test_a_wait_is_counted_once_when_it_ends(lab):
     sample_at(lab, 0)
-    lab.submit(1)
+    lab.enqueue(1)
     sample_at(lab, 1)
     with later(120):
         lab.work("collect", "admit")

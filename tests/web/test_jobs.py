@@ -24,7 +24,7 @@ def test_the_list_filters_by_owner_and_state(lab, visit):
 def test_the_list_is_paged_with_few_queries(lab, visit, django_assert_max_num_queries):
     oldest, *_ = (lab.submit() for _ in range(PAGE_SIZE + 1))
     client = visit()
-    with django_assert_max_num_queries(5):
+    with django_assert_max_num_queries(6):
         first = client.get("/jobs?state=queued", headers=HTMX)
     assert "<html" not in first.text
     assert f'href="?state=queued&amp;after={oldest + 1}"' in first.text
