@@ -21,7 +21,7 @@ from planning.free_resources import FreeResources
 from planning.ordering import QueueRules, Rank, ShareScore
 from planning.promises import oldest_of_each_member
 from planning.quota import MILLI, Usage
-from planning.reasons import Ahead
+from planning.reasons import Ahead, Blocker
 from planning.request import Request
 from planning.runtimes import EstimateSource
 from planning.shape import JobShape
@@ -218,7 +218,9 @@ class _Waits:
     def _idle_devices(self, device_type: str, waiting: list[Request]) -> int:
         """Counts the idle devices on the nodes reserved for these jobs, or those that their reserved quota covers."""
         usage = self._cluster.usage
-        on_nodes = self._idle_on(device_type, union(self._reserved.get(each.id, 0) for each in waiting))
+        keeping = [each for each in waiting if each.id in self._with_nodes or each.id in self._with_project_quota]
+        nodes = union(self._reserved.get(each.id, 0) for each in keeping)
+        on_nodes = min(self._idle_on(device_type, nodes), sum(each.devices for each in keeping))
         quota_left = {
             project: each.limits.project_devices - ceil(usage.project_milli_devices(project, device_type) / MILLI)
             for each in waiting
@@ -228,6 +230,15 @@ class _Waits:
         if not quota_left:
             return on_nodes
         return max(on_nodes, min(sum(quota_left.values()), self._idle_on(device_type, self._cluster.index.all_nodes)))
+
+    @cached_property
+    def _with_nodes(self) -> set[int]:
+        """The jobs that wait for nodes and have some reserved, unlike one that waits for its owner's quota or cap."""
+        return {
+            request.id
+            for request, decision in self._plan.decisions
+            if request.id in self._reserved and decision.waits and decision.reasons[-1].blocker is Blocker.NODES
+        }
 
     @cached_property
     def _with_project_quota(self) -> set[int]:

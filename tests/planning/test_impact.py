@@ -91,6 +91,15 @@ def test_no_limit_is_offered_that_would_bring_no_start_forward():
     assert (found[1].offered_limit, found[2].offered_limit, found[2].starts_by) == (None, 2 * HOUR, DAY + 6 * 60)
 
 
+def test_a_job_at_its_owners_quota_keeps_nothing_idle():
+    assert impacts(running(2, request(1, quota=1, time_limit=DAY)), request(1, quota=1)) == []
+
+
+def test_no_more_devices_count_as_idle_than_the_waiting_jobs_need():
+    [impact] = impacts(running(1, request(1, cpu=60_000)), request(2, cpu=8000, owner=OUTSIDER))
+    assert impact.idle_devices == 2
+
+
 def test_a_job_that_delays_only_its_owner_or_can_be_preempted_has_no_impact():
     assert impacts(running(1, request(8)), request(8, owner=ME)) == []
     assert impacts(running(1, request(1, preemptible=True)), request(8, owner=OUTSIDER)) == []

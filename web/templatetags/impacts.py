@@ -23,8 +23,9 @@ def impact_words(impact: JobImpact) -> str:
 
 
 @register.simple_tag
-def costliest_jobs(user: User) -> Page[Any]:
-    return Paginator(JobImpact.objects.controlled_by(user).ranked(), _MAX_ON_QUEUE_PAGE).page(1)
+def costliest_jobs(user: User, device_type: str) -> Page[Any]:
+    impacts = JobImpact.objects.controlled_by(user).ranked()
+    return Paginator(impacts.filter(device_type=device_type) if device_type else impacts, _MAX_ON_QUEUE_PAGE).page(1)
 
 
 @register.simple_tag
