@@ -15,7 +15,7 @@ from planning.forecast import largest
 from planning.free_resources import FreeResources, PodAssignment
 from planning.index import NodeIndex
 from planning.published import PlanView
-from planning.quota import Limits, Share
+from planning.quota import Limits, Owner, Share
 from planning.reasons import Verdict
 from planning.request import JobKind, Request, default_per_device
 from planning.shape import get_shape
@@ -147,6 +147,19 @@ def find_largest_size(request: Request, pool: Pool, starts: Callable[[Request], 
     return best
 
 
+def find_waiting_jobs(node: str, view: PlanView) -> set[int]:
+    """Returns the jobs that have a booking or a backfill reservation of the node. Some may have started since."""
+    index, stored = view.before.index, view.summary.timeline
+    state = view.state_for(Request(Owner(0, 0), None, "", preemptible=True))  # Such a job is last in the queue.
+    by_job = state.reserved_nodes
+    # A view has the cycle's bookings only as sums. Those that were made since replace them.
+    for job, nodes in stored.nodes_by_job.items() if stored.layout == index.layout else ():
+        if job not in state.timeline.bookings:
+            by_job[job] = by_job.get(job, 0) | int.from_bytes(nodes)
+    named = index.named([node])
+    return {job for job, nodes in by_job.items() if nodes & named}
+
+
 def _with_idle(count: int, pool: Pool, free: FreeResources) -> NodeSet:
     """Returns the nodes with so many healthy devices that nothing uses."""
     index = free.index
@@ -184,7 +197,8 @@ def _without_kept(found: IdleDevices, request: Request, pool: Pool, state: Cycle
     index, free = state.cluster.index, state.cluster.free
     share = _SMALLEST_SHARE if pool.card_memory else None
     smallest = request.replace(devices_per_node=1 if pool.resource else 0, share=share)
-    at_stake = union(state.reserved_nodes.values()) & index.in_pool(pool) & ~found.closed
+    set_aside = state.timeline.booked_nodes | union(each.nodes for each in state.node_reservations.values())
+    at_stake = set_aside & index.in_pool(pool) & ~found.closed
     if not at_stake:
         return found
 

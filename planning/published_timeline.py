@@ -39,6 +39,7 @@ class StoredGroup:
 class StoredTimeline:
     layout: str
     booked_nodes: list[str]
+    nodes_by_job: dict[int, bytes]  # Of each booking, in that layout.
     groups: list[StoredGroup]
     ranks: list[Rank]  # In order, of the bookings that count only for the jobs behind them.
     usage: dict[int, ProjectUsage]
@@ -63,6 +64,10 @@ def store_timeline(timeline: Timeline, cluster: ClusterState, ranked: Sequence[t
     return StoredTimeline(
         layout=index.layout,
         booked_nodes=index.names(timeline.booked_nodes),
+        nodes_by_job={
+            job: as_bytes(index.named(pod.node for pod in booking.placement.pods))
+            for job, booking in timeline.bookings.items()
+        },
         groups=[
             StoredGroup(
                 as_bytes(nodes),

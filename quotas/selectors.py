@@ -188,6 +188,12 @@ def load_clusters(project: Project) -> list[Cluster]:
     return [link.cluster for link in load_cluster_links(project)]
 
 
+def visible_clusters(user: User) -> QuerySet[Cluster]:
+    """Returns the clusters where the user's projects run. An administrator gets every cluster."""
+    links = ProjectCluster.objects.filter(project__memberships__user=user)
+    return Cluster.objects.all() if user.is_superuser else Cluster.objects.filter(pk__in=links.values("cluster"))
+
+
 def open_device_types(user: User) -> list[tuple[Cluster, DeviceType]]:
     """Returns each type that is open to one of the user's projects, in each cluster of that project.
 

@@ -1,7 +1,6 @@
 """Reads reservations: as one user may see them, and as the planner takes them."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import inf
@@ -99,13 +98,13 @@ def load_reservations(cluster: Cluster, now: datetime) -> list[ReservedNodes]:
     return [reserved for row in rows if (reserved := _for_planner(row, now.timestamp()))]
 
 
-def find_reserved_nodes(cluster: Cluster, state: ClusterState, projects: Collection[int]) -> dict[str, str]:
-    """Maps each node that is reserved at `state.now`, for none of these projects, to its reservation's name."""
+def find_reserved_nodes(cluster: Cluster, state: ClusterState) -> dict[str, str]:
+    """Maps each node that is reserved at `state.now` to its reservation's name."""
     schedule = ReservationSchedule(load_reservations(cluster, datetime.fromtimestamp(state.now, UTC)), state)
     return {
         state.index.nodes[position].name: reserved.name
         for reserved, nodes in schedule.resolved
-        if reserved.project not in projects and reserved.is_open(state.now)
+        if reserved.is_open(state.now)
         for position in members(nodes)
     }
 

@@ -12,7 +12,14 @@ from jobs.forecasting.candidate import Candidate, build_candidate
 from jobs.forecasting.routing import allows_overflow, as_overflow, usable_clusters
 from jobs.scheduler.published import CacheVersions, read_versions
 from jobs.spec import JobSpec
-from planning.availability import IdleCounts, IdleDevices, find_idle_devices, find_largest_share, find_largest_size
+from planning.availability import (
+    IdleCounts,
+    IdleDevices,
+    find_idle_devices,
+    find_largest_share,
+    find_largest_size,
+    find_waiting_jobs,
+)
 from planning.quota import Owner
 from planning.reasons import Reason, Verdict
 from planning.request import Request
@@ -181,14 +188,11 @@ class AvailabilityReader:
         with plan.lock:
             return find_idle_devices(Request(_NOBODY, None, device_type), plan.view)
 
-    def find_waiting_jobs(self, cluster: Cluster, node: str) -> list[int]:
+    def find_waiting_jobs(self, cluster: Cluster, node: str) -> set[int]:
         """Returns the ids of the jobs for which the node is kept."""
         plan = self._get_plan(cluster)
-        last = as_overflow(Request(_NOBODY, None, "", preemptible=True))  # No job with kept nodes is behind this one.
         with plan.lock:
-            state = plan.view.state_for(last)
-            named = state.cluster.index.named([node])
-            return [job for job, nodes in state.reserved_nodes.items() if nodes & named]
+            return find_waiting_jobs(node, plan.view)
 
     def find_reservations(self, cluster: Cluster, node: str) -> set[str]:
         """Returns the names of the administrator's reservations that include the node."""

@@ -10,7 +10,7 @@ from jobs.lists.awaited import AwaitedJobs, load_awaited
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePosition, load_positions
 from jobs.scheduler.promised import PromisedStart, PromisedStarts
-from quotas.selectors import open_device_types
+from quotas.selectors import open_device_types, visible_clusters
 from resources.models import Cluster
 from resources.snapshot import load_inventory
 
@@ -66,9 +66,9 @@ class QueueListing:
     def __init__(self, viewer: User, *, device_type: str = "") -> None:
         self._viewer = viewer
         open_types = {(cluster, each.name) for cluster, each in open_device_types(viewer)}
-        everywhere = Cluster.objects.all()
-        ruled_out = [(each, *job) for each in everywhere for job in _load_ruled_out(each, viewer).items()]
-        self.clusters = sorted({cluster for cluster, *_ in (*open_types, *ruled_out)}, key=lambda cluster: cluster.name)
+        ruled_out = [(each, *job) for each in visible_clusters(viewer) for job in _load_ruled_out(each, viewer).items()]
+        clusters = {cluster for cluster, _ in open_types} | {cluster for cluster, _, _ in ruled_out}
+        self.clusters = sorted(clusters, key=lambda cluster: cluster.name)
         visible: list[tuple[Cluster, int, QueuePosition]] = []
         for cluster in self.clusters:
             names = {name for where, name in open_types if where == cluster}

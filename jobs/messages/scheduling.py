@@ -253,7 +253,7 @@ def _jobs_ahead(details: Details) -> str:
         case Ahead.STARTING:
             return _("Jobs ahead of it in the queue are about to take what is free.")
         case Ahead.RESERVED_NODES:
-            return _("What is free is reserved for a job ahead of it in the queue.")
+            return _("What is idle is kept for a job ahead of it in the queue.")
         case Ahead.RESERVED_QUOTA:
             return _("The quota that is left is reserved for a job of the project that is ahead of it in the queue.")
         case Ahead.UNBOUND:

@@ -47,7 +47,7 @@ def test_a_job_is_told_when_it_starts(page, by_priority):
     found = serious_findings(page)
 
     page.get_by_role("link", name="Queue", exact=True).click()
-    expect(page.get_by_role("row", name=MARKUP)).to_contain_text("Nodes reserved")
+    expect(page.get_by_role("row", name=MARKUP)).to_contain_text("Nodes kept")
     expect(page.locator("main img, main b")).to_have_count(0)
     assert found + serious_findings(page) == []
 

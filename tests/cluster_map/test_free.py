@@ -140,6 +140,16 @@ def test_devices_are_kept_for_a_waiting_job_as_far_as_it_needs_them(lab, agreed,
     assert agreed() == ({"free": 5}, (1, 5))
 
 
+def test_devices_kept_for_a_job_whose_start_is_unknown_are_offered_to_short_jobs(lab, agreed, visit):
+    lab.load(node("a"))
+    lab.start(1)
+    waiting = lab.submit(8)
+    lab.work("admit", "foresee")
+    assert agreed() == ({"kept": 7}, None)
+    assert "With a time limit of 4 h: up to 7 GPUs" in text(visit("/"))
+    assert [each["job"]["id"] for each in lab.get("/cluster-map/main/nodes/a").json()["keptFor"]] == [waiting]
+
+
 def test_quota_limits_the_size_that_starts_but_not_what_is_free(lab, two, agreed, visit):
     lab.set_quota(4, user="owner")
     assert agreed() == ({"free": 15}, (1, 4))
@@ -196,13 +206,13 @@ def test_a_node_says_for_whom_it_is_kept_and_reserved_within_what_the_viewer_may
     waiting = lab.submit(8, user="outsider", project="speech", name="hush", timeLimitSeconds=60)
     reserve(lab, "a", project="speech", hours=48)
     lab.work("admit", "foresee")
-    start = lab.job(waiting)["estimatedStart"]
+    starts = {name: lab.job(waiting)[name] for name in ("estimatedStart", "latestStart")}
     for user, may_see in (("outsider", True), ("admin", True), ("owner", False)):
         found, page = lab.get("/cluster-map/main/nodes/a", user).json(), text(visit("/cluster/main/nodes/a", user))
         (kept,), (reserved,) = found["keptFor"], found["reservations"]
-        assert (kept["devicesPerNode"], kept["position"], kept["estimatedStart"]) == (8, 1, start)
+        assert (kept["devicesPerNode"], kept["position"], {name: kept[name] for name in starts}) == (8, 1, starts)
         assert (bool(kept["job"]), bool(reserved["project"]), "hush" in page, "speech" in page) == (may_see,) * 4
-        assert all(words in page for words in ("Kept for waiting jobs", "in 2 h", "deadline"))
+        assert all(words in page for words in ("Kept for waiting jobs", "at the latest", "deadline"))
     other = lab.get("/cluster-map/main/nodes/b").json()
     assert (other["keptFor"], other["reservations"]) == ([], [])
 

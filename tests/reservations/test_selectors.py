@@ -20,10 +20,9 @@ def test_loading_reservations_takes_one_query(site, django_assert_num_queries):
     assert (month.repeats, far.project, far.nodes, len(far.windows)) == (False, None, {"n1"}, 1)
 
 
-def test_reserved_nodes_are_those_open_now_for_somebody_else(site):
+def test_reserved_nodes_are_those_whose_window_is_open(site):
     reserve(site)
     reserve(site, name="spare", purpose="spares", deviceType="T4", count=1)
     reserve(site, name="tomorrow", purpose="maintenance", nodes=["big"], startsAt=in_hours(24))
     state = ClusterState(load_inventory_snapshot(load_inventory(site.cluster)).snapshot, now=timezone.now().timestamp())
-    assert find_reserved_nodes(site.cluster, state, set()) == {"n1": "deadline", "n2": "spare"}
-    assert find_reserved_nodes(site.cluster, state, {site.project.pk}) == {"n2": "spare"}
+    assert find_reserved_nodes(site.cluster, state) == {"n1": "deadline", "n2": "spare"}

@@ -97,7 +97,7 @@ class Occupancy:
 
     @cached_property
     def _reserved(self) -> NodeSet:
-        return self._state.index.named(find_reserved_nodes(self.inventory_row.cluster, self._state, ()))
+        return self._state.index.named(find_reserved_nodes(self.inventory_row.cluster, self._state))
 
     def left(self, node: Node, resource: str) -> int:
         """Returns the amount that pods and admitted jobs leave, whether or not the node takes jobs."""

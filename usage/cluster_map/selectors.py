@@ -10,13 +10,13 @@ from django.http import Http404
 from django.utils import timezone
 
 from accounts.models import User
-from jobs.forecasting.availability import AvailabilityReader, LargestSizes
+from jobs.forecasting.availability import AvailabilityReader, ClusterAvailability, LargestSizes
 from jobs.models import Job
 from jobs.scheduler.positions import QueuePosition, QueuePositions
+from jobs.scheduler.promised import PromisedStart, PromisedStarts
 from planning.devices import cards_in
 from planning.snapshot import CPU, MEMORY, PODS, Node
-from quotas.models import ProjectCluster
-from quotas.selectors import open_device_types
+from quotas.selectors import open_device_types, visible_clusters
 from reservations.selectors import VisibleReservation, visible_reservations
 from resources.models import Cluster, DeviceType
 from usage.cluster_map.occupancy import JobPod, Occupancy
@@ -53,6 +53,7 @@ class WaitingJob:
     devices_per_node: int
     device_kind: str
     in_queue: QueuePosition
+    promise: PromisedStart
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class ClusterMap:
         linked = user.memberships.filter(project__cluster_links__cluster=cluster)
         self._projects = set(user.memberships.values_list("project_id", flat=True))
         self._occupancy = occupancy = Occupancy(cluster)
-        for_projects = defaultdict(list)
+        for_projects: defaultdict[str, list[ClusterAvailability]] = defaultdict(list)
         for project in linked.values_list("project__name", flat=True):
             for each in reader.list_types(project, cluster=cluster):
                 for_projects[each.device_type.name] += each.parts
@@ -152,10 +153,13 @@ class ClusterMap:
     def _load_waiting_jobs(self, node: str) -> list[WaitingJob]:
         """The job that is expected to start first comes first."""
         ids, positions, found = self._reader.find_waiting_jobs(self._cluster, node), QueuePositions(), []
-        for job in Job.objects.filter(pk__in=ids).select_related("user", "project", "device_type").slim():
+        jobs = list(Job.objects.filter(pk__in=ids).select_related("user", "project", "device_type").slim())
+        promises = PromisedStarts(jobs)
+        for job in jobs:
             if in_queue := positions.get(job):
                 shown = job if self._user.is_superuser or job.project_id in self._projects else None
-                found.append(WaitingJob(shown, job.nodes, job.devices_per_node, job.device_type.kind, in_queue))
+                size = job.nodes, job.devices_per_node, job.device_type.kind
+                found.append(WaitingJob(shown, *size, in_queue, promises.get(job, in_queue)))
         return sorted(found, key=lambda each: each.in_queue.start.timestamp() if each.in_queue.start else inf)
 
     def _load_reservations(self, node: str) -> list[VisibleReservation]:
@@ -178,11 +182,7 @@ class ClusterMap:
 
 
 def load_cluster_maps(user: User, selection: Selection, *, name: str | None = None) -> list[ClusterMap]:
-    """Returns the clusters where the user's projects run. An administrator gets every cluster."""
-    clusters = Cluster.objects.all() if name is None else Cluster.objects.filter(name=name)
-    if not user.is_superuser:
-        links = ProjectCluster.objects.filter(project__memberships__user=user)
-        clusters = clusters.filter(pk__in=links.values("cluster"))
+    clusters = visible_clusters(user) if name is None else visible_clusters(user).filter(name=name)
     pairs, reader = open_device_types(user), AvailabilityReader(user)
     return [
         ClusterMap(user, cluster, {each.name for where, each in pairs if where == cluster}, selection, reader)

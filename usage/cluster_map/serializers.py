@@ -9,8 +9,7 @@ from rest_framework import serializers
 from core.api.pagination import NumberedPage, PageQuery
 from core.api.serializers import ResponseSerializer
 from jobs.api.free import IdleDevices, LargestSizes
-from jobs.api.queue import QueuedJob
-from jobs.api.serializers import POSITION
+from jobs.api.serializers import ESTIMATED_START, LATEST_START, POSITION, QueuedJob
 from jobs.codes import State
 from planning.snapshot import UnschedulableReason
 from reservations.serializers import Reservation
@@ -213,7 +212,8 @@ class MapWaitingJob(ResponseSerializer):
     nodes = serializers.IntegerField()
     devicesPerNode = serializers.IntegerField()
     position = serializers.IntegerField(source="in_queue.position", allow_null=True, help_text=POSITION)
-    estimatedStart = serializers.DateTimeField(source="in_queue.start", allow_null=True)
+    estimatedStart = serializers.DateTimeField(source="in_queue.start", allow_null=True, help_text=ESTIMATED_START)
+    latestStart = serializers.DateTimeField(source="promise.latest", allow_null=True, help_text=LATEST_START)
 
 
 class MapNodeDetail(ResponseSerializer):

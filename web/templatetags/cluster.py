@@ -84,7 +84,7 @@ def describe_devices(devices: Devices) -> str:
 
 @register.filter
 def describe_not_free(idle: IdleCounts) -> str:
-    states = (state for state in DeviceState if state != DeviceState.FREE and getattr(idle, state, 0))
+    states = (state for state in DeviceState if state != DeviceState.FREE and idle._asdict().get(state))
     return units.format_list(describe_count(idle, state) for state in states)
 
 

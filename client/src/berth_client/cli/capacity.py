@@ -114,6 +114,8 @@ def _describe_size(size: StartingSize) -> str:
 
 def _describe_devices(devices: IdleDevices, capacity: int) -> str:
     """Returns text such as `3 / 16, 8 reserved`."""
+    if not capacity:
+        return "-"
     rest = (
         (devices.kept, _("%(count)s kept for waiting jobs")),
         (devices.reserved, _("%(count)s reserved")),
