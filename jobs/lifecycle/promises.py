@@ -59,18 +59,18 @@ def promise_close(*, attempt: Attempt, started_at: datetime) -> None:
         row.delete()
 
 
-def promises_withdraw(*, jobs: Collection[Job]) -> None:
-    """Removes the promises of jobs that return to the queue, or to their primary cluster, without having run.
+def promises_withdraw(*, jobs: Collection[Job], cause: str | None = None) -> None:
+    """Removes the promises of jobs that return to the queue, or move to another cluster, without having run.
 
-    That breaks them, unless the job is held. The caller holds the jobs' locks, and has saved their reasons.
+    That breaks them, unless the job is held. Without a `cause`, a job's reasons give it. The caller holds the locks.
     """
     promised = set(StartPromise.objects.filter(job__in=jobs).values_list("job", flat=True))
-    _report_broken({job: _why_withdrawn(job) for job in jobs if job.pk in promised and not job.held})
+    _report_broken({job: cause or _why_withdrawn(job) for job in jobs if job.pk in promised and not job.held})
     _delete(promised)
 
 
 def promises_drop(*, job_ids: Collection[int]) -> None:
-    """Removes the promises of jobs that are held, corrected, moved or ended. The caller holds their locks."""
+    """Removes the promises of jobs that are held, corrected or ended. The caller holds their locks."""
     _delete(job_ids)
 
 
