@@ -1,12 +1,15 @@
 import threading
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
 import pytest
 import redis
+from django.db import connection
 from django.utils import timezone
 
 from berth.celery import app
+from core.database import without_flushing
 from core.tasks import Task, wake
 from resources.models import Cluster, TaskState
 from runner import celery_tasks, threads
@@ -118,3 +121,19 @@ def test_wake_ups_go_to_their_queues_also_after_redis_was_flushed_or_down(redis_
     assert "Redis did not take a wake-up" in caplog.text
     redis_server.start()
     assert delivered() == [1, 1, 1]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_only_the_writes_inside_the_block_go_unflushed_even_after_an_error():
+    if connection.vendor != "sqlite":
+        pytest.skip("Only SQLite has this setting for each connection.")
+
+    def level():
+        with connection.cursor() as cursor:
+            return cursor.execute("PRAGMA synchronous").fetchone()[0]
+
+    before = level()
+    with suppress(KeyError), without_flushing():
+        inside = level()
+        raise KeyError
+    assert (before, inside, level()) == (2, 1, 2)
