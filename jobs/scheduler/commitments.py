@@ -16,12 +16,14 @@ from planning.free_resources import PodAssignment
 from planning.published import CommittedAdmission
 from planning.request import Request
 from quotas.allocations import projects_lock
+from quotas.models import Allocation
 from resources.models import Inventory
 
-_COLUMNS = (
-    *("number", "assignments", "time_limit_seconds", "ended_at", "allocation"),
+_ATTEMPT_COLUMNS = (
+    *("number", "assignments", "time_limit_seconds"),
     *("job__project", "job__user", "job__array", "job__framework", "job__env", "job__secrets", "job__git_secret"),
 )
+_COLUMNS = (*(each.name for each in Allocation._meta.fields), *(f"attempt__{name}" for name in _ATTEMPT_COLUMNS))
 
 
 @dataclass
@@ -65,10 +67,9 @@ def load_commitments(
 
 
 def _open_attempts(cluster_id: int, *, after: int, until: int) -> Iterator[Attempt]:
-    # The query filters by allocation alone. Given `ended_at` too, the database might scan all the open attempts.
-    rows = Attempt.objects.filter(allocation__cluster=cluster_id, allocation__gt=after, allocation__lte=until)
-    rows = rows.select_related("job", "allocation").only(*_COLUMNS).order_by()
-    return (each for each in rows if not each.ended_at)
+    # The query filters by id alone. Given `closed_at` too, the database might scan all the open allocations.
+    rows = Allocation.objects.filter(cluster=cluster_id, pk__gt=after, pk__lte=until).select_related("attempt__job")
+    return (each.attempt for each in rows.only(*_COLUMNS) if not each.closed_at)
 
 
 def _build_admission(attempt: Attempt, device_type: str, policy: ProjectPolicy, *, here: bool) -> CommittedAdmission:

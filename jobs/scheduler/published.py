@@ -24,6 +24,7 @@ MAX_PLAN_AGE = 120  # The scheduler republishes sooner than this, so an older pl
 _JOBS_PER_SECOND_OF_LAG = 50
 
 # This is raw SQL because the ORM would take longer to build the query than a whole forecast takes.
+# The allocations are ordered by their cluster too, or else MySQL would scan them all for a cluster that is seldom used.
 _VERSIONS_QUERY = f"""SELECT c.id,
     (SELECT token FROM resources_stamp WHERE topic = '{Topic.SITE}'),
     (SELECT token FROM resources_stamp WHERE topic = '{Topic.WORK}'),
@@ -32,7 +33,7 @@ _VERSIONS_QUERY = f"""SELECT c.id,
     (SELECT version FROM jobs_publication WHERE cluster_id = c.id AND kind = '{SUMMARY}'),
     (SELECT version FROM jobs_publication WHERE cluster_id = c.id AND kind = '{SIMULATION}'),
     i.version, i.collected_at,
-    (SELECT id FROM quotas_allocation WHERE cluster_id = c.id ORDER BY id DESC LIMIT 1),
+    (SELECT id FROM quotas_allocation WHERE cluster_id = c.id ORDER BY cluster_id DESC, id DESC LIMIT 1),
     (SELECT revision FROM jobs_promiserevision WHERE cluster_id = c.id)
 FROM resources_cluster c LEFT JOIN resources_inventory i ON i.cluster_id = c.id"""
 

@@ -17,10 +17,12 @@ from jobs.scheduler.published import read_cluster_versions
 from jobs.scheduler.snapshot import SnapshotReader
 from quotas.models import Allocation
 from reservations.models import Reservation
+from resources.models import Cluster
 from resources.pause import pause_begin
 from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import node, pod
 from tests.support.lab import codes, job_body, stale_inventories
+from tests.support.query_cost import measure_cost
 
 USERS = [f"user{number}" for number in range(12)]
 
@@ -217,6 +219,22 @@ def test_a_forecast_counts_an_admission_and_then_makes_two_queries_again(site):
     with CaptureQueriesContext(connection) as queries:
         site.forecast(3)
     assert len(queries) == 2
+
+
+def test_finding_new_admissions_takes_no_more_work_after_many_allocations(lab):
+    def submit_twice():
+        for _ in range(2):
+            cost = measure_cost(lambda: lab.submit(1))
+        return cost.steps
+
+    lab.load(node("a"), node("full", pool="V100"), pod("external", "full", gpu=8))
+    lab.submit(8, deviceType="V100", arrayIndices="1-100")
+    Cluster.objects.create(name="unused")
+    lab.work("admit")
+    before, old = submit_twice(), Allocation.objects.values().first() | {"id": None, "closed_at": timezone.now()}
+    Allocation.objects.bulk_create(Allocation(**old) for _ in range(2000))
+    lab.work("admit")
+    assert submit_twice() < before + 500
 
 
 def test_a_job_may_not_wait_for_a_stale_cluster_against_its_users_wish(site):

@@ -166,6 +166,7 @@ def queue(lab, monkeypatch):
 
 def test_a_user_may_queue_only_so_many_jobs(lab, queue, settings):
     settings.BERTH_QUEUED_JOBS_PER_USER = 5
+    lab.start(8, user="manager")
     lab.submit(arrayIndices="1-3")
     reply = lab.post("/jobs", job_body(arrayIndices="1-3"))
     assert refused(reply) == (409, "too_many_queued")
@@ -175,7 +176,7 @@ def test_a_user_may_queue_only_so_many_jobs(lab, queue, settings):
     last = lab.post("/jobs", job_body(), **{"Idempotency-Key": "k"}).json()["id"]
     assert refused(lab.post(f"/jobs/{last}/clone")) == (409, "too_many_queued")
     assert lab.post("/jobs", job_body(), **{"Idempotency-Key": "k"}).json()["id"] == last
-    assert Job.objects.count() == 5
+    assert Job.objects.count() == 6
 
     lab.submit(user="teammate")
     lab.post(f"/jobs/{last}/cancel")
@@ -184,10 +185,13 @@ def test_a_user_may_queue_only_so_many_jobs(lab, queue, settings):
 
 def test_jobs_that_have_started_do_not_count_and_the_form_says_why_it_refuses(lab, queue, settings, client):
     settings.BERTH_QUEUED_JOBS_PER_USER = 1
-    lab.start()
+    lab.start(8)
     lab.submit()
     client.force_login(lab.user())
-    assert "would pass the limit of 1." in client.post("/new", job_body(kind="regular", key="k")).text
+    assert (
+        "would pass the limit of 1."
+        in client.post("/new", job_body(kind="regular", key="k", seenVerdict="will_queue")).text
+    )
 
 
 def test_the_largest_array_passes(lab, queue):

@@ -65,7 +65,7 @@ def committed(django_capture_on_commit_callbacks):
 
 @pytest.mark.parametrize("way", [name for name in vars(Ways) if not name.startswith("_")])
 def test_every_way_out_ends_access_and_cancels_queued_jobs_at_once(lab, console, apply, committed, way):
-    queued, held, others = lab.submit(), lab.submit(), lab.submit(user="teammate")
+    queued, held, others = lab.enqueue(), lab.enqueue(), lab.enqueue(user="teammate")
     lab.post(f"/jobs/{held}/hold")
     lab.forecast(1)  # The project is now cached.
     with committed():
@@ -95,14 +95,14 @@ def test_a_running_job_goes_on_and_the_timeline_tells_why_a_queued_one_ended(
 def test_jobs_in_other_projects_stay(lab, console, apply, committed):
     lab.add_project("other", owner="member")
     lab.set_quota(8, project="other")
-    kept = lab.submit(project="other")
+    kept = lab.enqueue(project="other")
     with committed():
         apply(WITHOUT_OWNER)
     assert lab.states(kept) == ["queued"]
 
 
 def test_the_next_cycle_cancels_what_was_missed(lab, console):
-    job = lab.submit()
+    job = lab.enqueue()
     User.objects.filter(username="owner").update(is_active=False)
     lab.work("admit")
     assert codes(lab.job(job)) == ["owner_deactivated"]

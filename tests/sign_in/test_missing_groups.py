@@ -29,7 +29,7 @@ def test_a_sign_in_without_the_claim_destroys_nothing(
     lab, console, provider, member, claims, django_capture_on_commit_callbacks
 ):
     lab.set_quota(2, user="mei")
-    job = lab.submit(user="mei")
+    job = lab.enqueue(user="mei")
     provider.person |= claims
     with django_capture_on_commit_callbacks(execute=True):
         sign_in(browser := Client())

@@ -214,7 +214,7 @@ def test_the_audit_trail_has_what_saving_each_row_would_leave(lab):
 
 def test_those_who_leave_or_are_deactivated_lose_their_queued_jobs_and_tokens(lab, django_capture_on_commit_callbacks):
     store(vision(members=[{"user": "owner"}, {"user": "teammate"}]))
-    jobs = [lab.submit(user=name) for name in ("owner", "teammate")]
+    jobs = [lab.enqueue(user=name) for name in ("owner", "teammate")]
     with django_capture_on_commit_callbacks(execute=True):
         store(vision(members=[{"user": "owner"}]) | {"users": [{"name": "owner", "active": False}]})
     assert [lab.get(f"/jobs/{each}", "manager").json()["state"] for each in jobs] == ["cancelled"] * 2
