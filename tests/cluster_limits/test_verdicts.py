@@ -1,5 +1,7 @@
 """Jobs wait for, or are refused by, the cluster's own quotas, Queues and runtime classes."""
 
+from functools import partial
+
 import pytest
 
 from jobs.models import ProjectPolicy
@@ -16,6 +18,7 @@ from tests.cluster_limits.objects import (
     quota,
     runtime_class,
 )
+from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import GPU, RESOURCES, node, shared_node
 from tests.support.lab import QUEUES, codes, job_body
 
@@ -57,6 +60,19 @@ def test_two_users_share_it_and_each_job_counts_once_until_it_has_ended(lab):
     )
     lab.post(f"/jobs/{first}/cancel")
     lab.run_until(second, "running")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_of_users_in_two_projects_who_submit_at_once_only_one_gets_the_quota(lab):
+    lab.load(node("a"), node("b"), node("c"), quota({GPUS: 4}))
+    lab.set_quota(8, project="speech")
+    move("speech", namespace=NAMESPACE)
+    projects = {"owner": "vision", "teammate": "vision", "manager": "vision", "outsider": "speech"}
+    posts = [
+        partial(lab.client(user).post, "/api/v1/jobs?mayQueue=false", job_body(3, project=project))
+        for user, project in projects.items()
+    ]
+    assert sorted(reply.status_code for reply in at_once(*posts)) == [201, 409, 409, 409]
 
 
 def test_a_quota_that_comes_later_counts_the_running_jobs_and_stops_none(lab):
