@@ -1,6 +1,6 @@
 """Times one scheduling cycle of a long queue on a large cluster: python -m benchmarks.scheduling_cycle [NODES [JOBS]]
 
-Each cycle gets a fresh snapshot, so it also pays for indexing the nodes. Times are of the CPU, the median of five.
+Each cycle gets a fresh snapshot, so it also pays for indexing the nodes. Times are of the CPU, the median of three.
 """
 
 import gc
@@ -10,22 +10,26 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from operator import itemgetter
 from statistics import median
 from typing import Any
 
-from planning.cluster_state import AdmittedJob, ClusterState
+from planning.cluster_state import AdmittedJob, ClusterState, Timing
 from planning.cycle import CyclePlan, plan_cycle
 from planning.cycle_state import CycleContext
 from planning.free_resources import PodAssignment
 from planning.ordering import Ordering, QueueRules
+from planning.promises import oldest_of_each_member
+from planning.published import summarize
 from planning.quota import MILLI, Charge, Limits, Owner, Usage
 from planning.request import JobKind, Request
-from planning.simulation import estimate_starts
+from planning.simulation import Simulation
 from planning.snapshot import CPU, MEMORY, PODS, DeviceKind, Node, Pool, Rule, Snapshot
 
 GPU, GIB, HOUR = "nvidia.com/gpu", 2**30, 3600
 TYPES = ("A", "B", "C", "D")
-OWNERS = [Owner(user % 50, user) for user in range(1000)]
+OWNERS = [Owner(user % 20, user) for user in range(200)]
+TIMING = Timing(start=300, stop=30, short=4 * HOUR)
 NODE = {GPU: 8, CPU: 96_000, MEMORY: 768 * GIB, PODS: 110}
 
 
@@ -50,20 +54,20 @@ def busy_cluster(count: int, rng: random.Random) -> Callable[[], ClusterState]:
             name: Pool(name, DeviceKind.GPU, GPU, Rule.FLEXIBLE, tuple(nodes[first :: len(TYPES)]))
             for first, name in enumerate(TYPES)
         }
-        return ClusterState(Snapshot(tuple(nodes), pools), usage=usage, admitted=admitted)
+        return ClusterState(Snapshot(tuple(nodes), pools), usage=usage, admitted=admitted, timing=TIMING)
 
     return fresh
 
 
 def long_queue(count: int, rng: random.Random) -> list[Request]:
-    """The jobs have about 500 shapes. A tenth are distributed, and a fifth of the owners are at their quota."""
+    """The jobs have about 500 shapes. A tenth are distributed, and a fifth of the owners are near their quota."""
     queue = []
     for number in range(count):
         nodes, devices = (rng.choice((2, 4, 8, 16)), 8) if rng.random() < 0.1 else (1, rng.choice((1, 1, 2, 4, 8)))
         owner = rng.choice(OWNERS)
         request = Request(
             owner,
-            Limits(8 if owner.user % 5 == 0 else 256, 2000),
+            Limits(64 if owner.user % 5 == 0 else 512, 1000),
             rng.choice(TYPES),
             JobKind.DISTRIBUTED if nodes > 1 else JobKind.REGULAR,
             nodes,
@@ -83,6 +87,10 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.process_time() - began, result
 
 
+def typical(run: Callable[..., tuple[float, Any]]) -> tuple[float, Any]:
+    return sorted((run() for _ in range(3)), key=itemgetter(0))[1]
+
+
 def plan(cluster: ClusterState, queue: list[Request], rules: QueueRules) -> CyclePlan:
     return plan_cycle(cluster, queue, CycleContext(cluster, rules))
 
@@ -99,17 +107,26 @@ def main(nodes: int = 5000, jobs: int = 10_000) -> None:
     scan = 100 * median(timed(scan_every_node, fresh(), queue)[0] for _ in range(5))
     print(f"{jobs} queued jobs, {nodes} nodes, {len(fresh().admitted)} running jobs.")
     print(f"Only counting each node's free devices for each job takes {scan:.2f} s.\n")
-    print("| Ordering | Cycle | Of that count | Jobs started | Next cycle | Start times |\n|---|---|---|---|---|---|")
+    print("| Ordering | First cycle | Started | Next cycle | Its summary | Promised | Start times | Estimated |")
+    print("|---|---|---|---|---|---|---|---|")
     for ordering in Ordering:
         rules = QueueRules(ordering)
-        seconds = median(timed(plan, fresh(), queue, rules)[0] for _ in range(5))
-        first = plan(fresh(), queue, rules)
+        seconds, first = typical(lambda rules=rules: timed(plan, fresh(), queue, rules))
         cluster, rest = first.after.cluster, [job for job, decision in first.decisions if not decision.placement]
-        cluster.advance(cluster.now)
-        following = median(timed(plan, cluster, rest, rules)[0] for _ in range(3))
-        estimating = timed(estimate_starts, plan(cluster, rest, rules))[0]
-        times = f"{following:.2f} s | {estimating:.2f} s"
-        print(f"| {ordering} | {seconds:.2f} s | {seconds / scan:.2f} × | {len(queue) - len(rest)} | {times} |")
+        started = len(queue) - len(rest)
+        while cluster.unbound_jobs:  # Admission pauses at 500 jobs, so it takes a few cycles to fill the cluster.
+            cluster.advance(cluster.now)
+            last = plan(cluster, rest, rules)
+            cluster, rest = last.after.cluster, [job for job, decision in last.decisions if not decision.placement]
+            cluster.promises = last.after.promises
+        following, last = typical(lambda case=(cluster, rest, rules): timed(plan, *case))
+        summarizing, estimating, simulation = timed(summarize, last)[0], *timed(Simulation, last)
+        waiting = [job for job, decision in last.decisions if decision.waits]
+        due = oldest_of_each_member(waiting)
+        promised = f"{len(due & last.after.promises.keys())} of {len(due)}"
+        estimated = f"{sum(simulation.starts[job.id].at is not None for job in waiting)} of {len(waiting)}"
+        cycles = f"{seconds:.2f} s | {started} | {following:.2f} s | {summarizing:.2f} s"
+        print(f"| {ordering} | {cycles} | {promised} | {estimating:.2f} s | {estimated} |", flush=True)
 
 
 if __name__ == "__main__":
