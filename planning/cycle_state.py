@@ -45,6 +45,9 @@ from planning.shape import FeasibleNodes, JobShape, least_free, pack
 from planning.timeline import Timeline, end_after
 
 
+_LONG_WAIT = 24 * 3600  # A guess at which nodes will be empty first is not followed further ahead than this.
+
+
 class CycleContext:
     """What stays the same throughout a cycle.
 
@@ -360,15 +363,17 @@ class CycleState:
         if likeliest is None:
             is_worth_it = overdue or not context.knows_admitted_jobs
             return [reserve_nearest_nodes(*case)] if is_worth_it and not booking else []
+        awaited = [job for job in cluster.admitted if job.id in likeliest.awaited]
+        wait = max((likely_end(job)[0] for job in awaited), default=inf) - cluster.now
         if booking:  # Nodes that run jobs without a limit may well be free much sooner than the booked ones.
-            awaited = [job for job in cluster.admitted if job.id in likeliest.awaited]
-            wait = max((likely_end(job)[0] for job in awaited), default=inf) - cluster.now
             unlimited = any(job.latest_end == inf and not job.preemptible for job in awaited)
-            return [likeliest] if unlimited and 2 * wait < booking.start - cluster.now else []
-        # A choice that keeps changing could starve the job, so in the end it also gets one that never changes.
+            return [likeliest] if unlimited and 2 * wait < min(_LONG_WAIT, booking.start - cluster.now) else []
         waited = cluster.now - (cluster.now if request.waiting_since is None else request.waiting_since)
-        steady = waited >= (rules.max_wait or cluster.timing.short) and reserve_nodes(*case, by_latest_end)
-        return [likeliest, steady] if steady and steady.awaited != likeliest.awaited else [likeliest]
+        if wait <= _LONG_WAIT and waited < (rules.max_wait or _LONG_WAIT):
+            return [likeliest]
+        # A choice that keeps changing can drain one node after another for days, and could starve the job.
+        steady = reserve_nodes(*case, by_latest_end) or likeliest
+        return [steady] if wait > _LONG_WAIT or steady.awaited == likeliest.awaited else [likeliest, steady]
 
     def add_reservation(self, reservation: BackfillReservation) -> None:
         slot = reservation.slot
