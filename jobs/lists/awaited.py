@@ -49,7 +49,7 @@ def load_awaited_by(viewer: User, job: Job, position: QueuePosition | None) -> A
 def _load(viewer: User, ids: set[int]) -> dict[int, AwaitedJob]:
     jobs = Job.objects.filter(finished_at=None).order_by().select_related("user", "project", "device_type").slim()
     attempts = Attempt.objects.filter(job__in=ids, ended_at=None).order_by()
-    runs = {job: times for job, *times in attempts.values_list("job", "started_at", "time_limit_seconds")}
+    runs = {job: (at, limit) for job, at, limit in attempts.values_list("job", "started_at", "time_limit_seconds")}
     ours = set(viewer.memberships.values_list("project_id", flat=True))
     found = {}
     for job in jobs.filter(pk__in=ids):

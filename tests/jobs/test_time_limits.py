@@ -1,11 +1,14 @@
 """Setting and shortening the time limit of a job that has been submitted."""
 
+from functools import partial
+
 import pytest
 from django.test import Client
 
 from jobs.models import Attempt, Job, ProjectPolicy
 from jobs.scheduler.cycle import ClusterScheduler
 from jobs.scheduler.published import read_cluster_versions
+from tests.jobs.test_admission import at_once
 from tests.support.cluster_objects import node
 from tests.support.lab import codes, later
 
@@ -46,7 +49,7 @@ def test_a_running_job_stops_at_its_new_limit_and_no_sooner(lab, before):
 
 @pytest.mark.parametrize("tasks", [(), ("admit",)])
 def test_a_job_that_has_not_started_runs_with_its_new_limit(lab, tasks):
-    job_id = lab.submit()
+    job_id = lab.enqueue()
     if tasks:
         lab.work(*tasks)
     assert set_limit(lab, job_id, 30).status_code == 200
@@ -155,3 +158,14 @@ def test_a_queued_job_keeps_its_promise_with_a_shorter_limit(lab, before):
     lab.step(2)
     assert lab.job(first)["latestStart"] == promised
     assert promised < lab.job(second)["latestStart"] < (behind or "9999")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_shorter_of_two_limits_wins_while_the_job_is_admitted(lab):
+    for _ in range(4):
+        job_id = lab.enqueue()
+        owner, manager = partial(set_limit, lab, job_id, 2 * HOUR), partial(set_limit, lab, job_id, HOUR, "manager")
+        longer, shorter, _ = at_once(owner, manager, partial(lab.work, "admit"))
+        assert (longer.status_code in (200, 409), shorter.status_code) == (True, 200)
+        job = lab.run_until(job_id, "running")
+        assert (job["timeLimitSeconds"], job["attempts"][0]["timeLimitSeconds"]) == (HOUR, HOUR)
