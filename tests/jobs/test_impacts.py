@@ -114,8 +114,8 @@ def test_a_waiting_job_names_what_it_waits_for_as_far_as_the_reader_may_see(lab,
     hidden = {"jobs": [named | {"job": None}], "more": False}
     assert lab.get(f"/jobs/{first}", "outsider").json()["waitsFor"] == hidden
     assert [each["waitsFor"] for each in lab.get("/queue", "outsider").json()["results"]] == [hidden, None]
-    for path in (f"/jobs/{first}", "/queue"):
-        assert "no time limit, running since" in page(lab, path, "outsider")
+    for path, told in ((f"/jobs/{first}", "no time limit, running since"), ("/queue", "job (1 GPU · No limit)")):
+        assert told in page(lab, path, "outsider")
         assert f'/jobs/{small}"' not in page(lab, path, "outsider")
         assert f'/jobs/{small}"' in page(lab, path, "admin")
 
