@@ -13,12 +13,12 @@ from more_itertools import chunked
 
 from accounts.models import Project
 from core.tasks import Task, wake
-from jobs.codes import EventCode, RunCode, State
+from jobs.codes import EventCode, LateCause, RunCode, State
 from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.candidate import fits_shared_memory
 from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
 from jobs.lifecycle.events import events_record
-from jobs.lifecycle.promises import load_promises, promises_drop
+from jobs.lifecycle.promises import load_promises, promises_withdraw
 from jobs.lifecycle.transitions import attempt_stop
 from jobs.models import Attempt, Event, Job, StartPromise
 from jobs.policy import Policies
@@ -31,7 +31,7 @@ from jobs.scheduler.snapshot import load_requests
 from jobs.spec import PLACEMENT_FIELDS
 from planning.checks import Decision
 from planning.cluster_state import Placement, Promise
-from planning.reasons import Blocker, Reason, Verdict, reason
+from planning.reasons import Blocker, Cause, Reason, Verdict, reason
 from planning.request import Request
 from quotas.allocations import projects_lock
 from quotas.models import ProjectCluster
@@ -202,8 +202,9 @@ def jobs_move(
     moving = _lock_movable(ids, origin, to)
     if not must_leave:
         moving = sorted(set(moving) - set(_current_promises(origin).values_list("job", flat=True)))
-    promises_drop(job_ids=moving)
     jobs = Job.objects.filter(pk__in=moving)
+    cause = Cause.JOB_BLOCKED if must_leave else LateCause.CLUSTER_UNREACHABLE
+    promises_withdraw(jobs=list(jobs.filter(promise__isnull=False)), cause=cause)
     jobs.update(cluster=to, **({} if is_primary else {"waiting_since": timezone.now()}))
     jobs.filter(held=False).update(reasons=[])
     events_record(moving, reason(EventCode.RETURNED if is_primary else EventCode.OVERFLOWED, cluster=to.name))
