@@ -115,25 +115,28 @@ def test_a_job_that_starts_now_and_every_alternative_fit_around_all_promises(see
         assert (after.repairs, min(state.free.column(DEVICE).values) >= 0) == (site.plan().repairs, True)
 
 
+def start_amid_small_jobs(rules, *, for_quota, own, limited):
+    """Returns when a large job starts that arrives at 35 s, while more small jobs arrive than can run."""
+    dice, nodes = random.Random(1), tuple(node(name) for name in "ab"[: 1 + for_quota])
+    amounts = {"limits": Limits(8, 8), "cpu": 1000, "memory": GIB}
+    large, stream = Job(request(8, time_limit=5000, **amounts), 35, 1000), []
+    for number in range(40):
+        seconds = dice.randint(70, 100)
+        small = request(2, owner=OWNERS[0 if own else 1], priority=1, time_limit=seconds * limited or None, **amounts)
+        stream.append(Job(small, 15 * number, seconds))
+    VirtualSite(Snapshot(nodes, {"T": pool(*nodes)}), rules).run([large, *stream], until=600)
+    return large.first_start
+
+
 @every_ordering
 @pytest.mark.parametrize("limited", [True, False], ids=["limits", "no limits"])
 @pytest.mark.parametrize("own", [True, False], ids=["its owner's", "another's"])
-@pytest.mark.parametrize("seed", range(2))
-def test_a_stream_of_small_jobs_starves_no_large_one(seed, own, limited, ordering):
-    dice, nodes = random.Random(seed), (node("a"), node("b"))
-    limits = Limits(8, 8) if seed else Limits(16, 16)
-    large = Job(request(8, limits.devices // 8, limits=limits, cpu=1000, memory=GIB, time_limit=5000), 35, 1000)
-    small = request(1, owner=OWNERS[0 if own else 1], limits=limits, cpu=1000, memory=GIB, priority=1)
-    lengths = [dice.randint(50, 100) for _ in range(60)]
-    stream = [
-        Job(
-            replace(small, time_limit=seconds if limited else None, devices_per_node=2),
-            (14 if seed else 7) * number,
-            seconds,
-        )
-        for number, seconds in enumerate(lengths)
-    ]
-    site = VirtualSite(Snapshot(nodes, {"T": pool(*nodes)}), QueueRules(ordering, max_wait=200), seed)
-    site.run([large, *stream], until=600)
+@pytest.mark.parametrize("for_quota", [True, False], ids=["quota", "nodes"])
+def test_a_stream_of_small_jobs_starves_no_large_one(for_quota, own, limited, ordering):
+    start = start_amid_small_jobs(QueueRules(ordering, max_wait=200), for_quota=for_quota, own=own, limited=limited)
     # After its maximum wait: for the jobs that run, for one that has been promised a start, and its own allowance.
-    assert large.first_start <= 35 + 200 + 2 * (100 + TIMING.start + TIMING.stop) + TIMING.start
+    assert start <= 35 + 200 + 2 * (100 + TIMING.start + TIMING.stop) + TIMING.start
+
+
+def test_without_a_maximum_wait_and_time_limits_a_stream_of_higher_priority_does_starve_it():
+    assert start_amid_small_jobs(QueueRules(Ordering.PRIORITY), for_quota=False, own=False, limited=False) is None

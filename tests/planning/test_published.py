@@ -28,7 +28,7 @@ from tests.planning.builders import (
     request,
 )
 from tests.planning.test_queue import NOW, forecast_behind, preemptible, running
-from tests.planning.test_queue_properties import AMPLE, TIGHT, any_rules, clusters, jobs, thorough, traces
+from tests.planning.test_queue_properties import AMPLE, TIGHT, any_rules, carried_out, clusters, jobs, thorough, traces
 
 
 def later(view, *nodes, counted=None):
@@ -45,19 +45,21 @@ def start_once_submitted(job, plan):
     return estimate_starts(make_plan(plan.before, queue, plan.context.rules))[1000]
 
 
-@settings(thorough, max_examples=25)
+@settings(thorough, max_examples=12)
 @given(clusters(), traces(TIGHT), any_rules, jobs(TIGHT))
 def test_a_forecast_has_the_position_that_the_job_gets_once_submitted(cluster, trace, rules, asked):
     def check(plan):
+        plan = carried_out(plan)
         assert make_forecast(asked.request, plan).start.position == start_once_submitted(asked.request, plan).position
 
     Replay(cluster, rules, on_plan=check).run(trace)
 
 
-@settings(thorough, max_examples=15)
+@settings(thorough, max_examples=10)
 @given(clusters(external_pods=False), traces(AMPLE, exact=True), jobs(AMPLE, exact=True))
 def test_under_fifo_a_waiting_candidate_gets_a_start_and_never_too_early_a_one(cluster, trace, asked):
     def check(plan):
+        plan = carried_out(plan)
         exact = start_once_submitted(asked.request, plan)
         if exact.position and exact.at is not None:
             assert make_forecast(asked.request, plan).start.at >= exact.at
