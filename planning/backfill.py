@@ -6,12 +6,13 @@ gets a backfill reservation, which has no time. Later jobs may take only what th
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from math import ceil, inf, sqrt
 from typing import NamedTuple
 
-from planning.checks import Demand, exceeded_quotas
+from planning.checks import Demand, exceeded_in_project, exceeded_limits
+from planning.cluster_limits import NO_CHARGES, limit_checks
 from planning.cluster_state import AdmittedJob, ClusterState, Placement, all_pods, running_on
 from planning.columns import NodeSet, members, union
 from planning.free_resources import FreeResources, PodAssignment
@@ -40,6 +41,7 @@ class BackfillReservation:
     free: FreeResources | None = None  # None if only quota is reserved.
     nodes: NodeSet = 0
     slot: str = ""  # `CycleState` gives each slot to one job.
+    limit_room: dict[str, int] = field(default_factory=dict)  # What the job leaves of the cluster's own limits, by key.
 
     def excluded_nodes(self, shape: JobShape, free_now: FreeResources | None = None) -> NodeSet:
         """Returns the reserved nodes that cannot run a pod of this shape beside the waiting job's.
@@ -57,18 +59,26 @@ class BackfillReservation:
         return excluded
 
     def leaves_quota(self, request: Request, demand: Demand) -> bool:
-        return request.owner.project != self.project or not exceeded_quotas(request, demand, self.usage)
+        if self.limit_room and any(it > self.limit_room.get(key, it) for key, it in demand.limit_charges.items()):
+            return False
+        return request.owner.project != self.project or not exceeded_in_project(request, demand, self.usage)
 
-    def add(self, request: Request, placement: Placement) -> None:
+    def reserve_limits(self, demand: Demand) -> None:
+        checks = limit_checks(demand.shape.pool, demand.limit_charges, self.usage)
+        self.limit_room = {key: limit - used - asked for key, limit, used, asked in checks}
+
+    def add(self, request: Request, placement: Placement, limit_charges: Amounts = NO_CHARGES) -> None:
         """Counts a job that may be running when the waiting job starts."""
         if self.free:
             self.free.take(placement.pods)
         if not request.preemptible:
             self.usage.add(request.owner, request.device_type, placement.charge)
+        for key in self.limit_room.keys() & limit_charges:
+            self.limit_room[key] -= limit_charges[key]
 
     def store(self) -> "StoredReservation":
         usage, free = self.usage.of_project(self.project), self.free.amounts_on(self.nodes) if self.free else None
-        return StoredReservation(self.slot, self.job, self.project, self.awaited, usage, free)
+        return StoredReservation(self.slot, self.job, self.project, self.awaited, usage, free, dict(self.limit_room))
 
 
 class StoredReservation(NamedTuple):
@@ -80,11 +90,14 @@ class StoredReservation(NamedTuple):
     awaited: tuple[int, ...]
     usage: ProjectUsage  # Only the job's own project is checked against it.
     free: dict[str, dict[str, int]] | None  # By node.
+    limit_room: dict[str, int]
 
     def restore(self, index: NodeIndex) -> BackfillReservation:
         usage, nodes = Usage({self.project: self.usage}), index.named(self.free or ())
         free = None if self.free is None else FreeResources.with_amounts(index, self.free)
-        return BackfillReservation(self.job, self.project, self.awaited, usage, free, nodes, self.slot)
+        return BackfillReservation(
+            self.job, self.project, self.awaited, usage, free, nodes, self.slot, dict(self.limit_room)
+        )
 
 
 # Finding a start on the timeline.
@@ -205,6 +218,7 @@ def reserve_nodes(
             excluded |= reserved
             continue
         for job in awaited[len(for_quota) :]:
+            usage.add_limit_use(job.limit_charges, -1)
             if job.charge and job.owner.project == request.owner.project:
                 usage.remove(job.owner, job.device_type, job.charge)
         reservation = BackfillReservation(request.id, request.owner.project, _ids(awaited), usage, free, nodes)
@@ -247,16 +261,26 @@ def _when_quota_is_free(
 ) -> tuple[Usage, list[AdmittedJob]]:
     """Returns the usage once the job fits its quota, and the jobs that must end first."""
     usage, ended = state.usage.copy(), []
-    if exceeded := exceeded_quotas(request, demand, usage):
+    if exceeded := exceeded_in_project(request, demand, usage):
         for job in sorted((job for job in state.admitted if job.owner.project == request.owner.project), key=order):
             if job.charge:
                 usage.remove(job.owner, job.device_type, job.charge)
-                if (left := exceeded_quotas(request, demand, usage)) == exceeded:
+                if (left := exceeded_in_project(request, demand, usage)) == exceeded:
                     usage.add(job.owner, job.device_type, job.charge)  # Its end does not help.
                     continue
                 ended.append(job)
+                usage.add_limit_use(job.limit_charges, -1)
                 if not (exceeded := left):
                     break
+    short = {each.key for each in exceeded_limits(demand, usage)}
+    for job in sorted(set(state.admitted).difference(ended), key=order) if short else ():
+        if not short.isdisjoint(job.limit_charges):
+            ended.append(job)
+            usage.add_limit_use(job.limit_charges, -1)
+            if job.charge:
+                usage.remove(job.owner, job.device_type, job.charge)
+            if not (short := {each.key for each in exceeded_limits(demand, usage)}):
+                break
     return usage, ended
 
 

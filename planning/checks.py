@@ -127,7 +127,7 @@ def why_volcano_would_wait(shape: JobShape, state: ClusterState) -> tuple[Reason
 
 def exceeded_quotas(request: Request, demand: Demand, usage: Usage) -> Sequence[QuotaCheck | LimitCheck]:
     """Returns the quotas that the job must wait for, followed by the cluster's own limits."""
-    exceeded = _exceeded_in_project(request, demand, usage)
+    exceeded = exceeded_in_project(request, demand, usage)
     return [*exceeded, *exceeded_limits(demand, usage)] if demand.limit_charges else exceeded
 
 
@@ -135,7 +135,12 @@ def exceeded_limits(demand: Demand, usage: Usage) -> list[LimitCheck]:
     return [check for check in limit_checks(demand.shape.pool, demand.limit_charges, usage) if check.must_wait]
 
 
-def _exceeded_in_project(request: Request, demand: Demand, usage: Usage) -> list[QuotaCheck]:
+def waits_for_external_use(demand: Demand, usage: Usage) -> bool:
+    """Returns whether one of the cluster's own limits would stop the job even with all Berth's jobs gone."""
+    return any(usage.external_limit_use(each.key) + each.asked > each.limit for each in exceeded_limits(demand, usage))
+
+
+def exceeded_in_project(request: Request, demand: Demand, usage: Usage) -> list[QuotaCheck]:
     if request.preemptible or request.limits is None:
         return []
     card = demand.shape.pool.card_memory

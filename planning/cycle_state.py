@@ -20,9 +20,12 @@ from planning.backfill import (
 from planning.checks import (
     Decision,
     Demand,
+    PreemptionPlan,
+    exceeded_in_project,
     exceeded_quotas,
     quota_reasons,
     validate,
+    waits_for_external_use,
     why_it_is_delayed,
     why_volcano_would_wait,
 )
@@ -88,6 +91,7 @@ class CycleState:
         # Each device type has its own slots, so that a wait for one type delays no other.
         self.node_reservations: dict[str, BackfillReservation] = {}  # By slot.
         self._by_project: defaultdict[int, dict[str, BackfillReservation]] = defaultdict(dict)  # All, by slot.
+        self._limit_reservations: list[BackfillReservation] = []  # Those without nodes that reserve a cluster limit.
         self._preemptor = Preemptor(cluster) if cluster.has_preemptible_jobs else None
 
     @property
@@ -182,6 +186,8 @@ class CycleState:
         shape, cluster, schedule = demand.shape, self.cluster, self.context.schedule
         own = (*why_it_is_delayed(request, cluster), *self._why_quota_is_short(request, demand, booking))
         busy = why_nodes_are_busy(shape, cluster.free)
+        if own and self._preemptor and (plan := self._preempt_for_limits(request, demand, booking)):
+            return _preempting(plan)
         if busy and (own or self._preemptor is None):
             return Decision(Verdict.WILL_QUEUE, own + busy)
         volcano = why_volcano_would_wait(shape, cluster)
@@ -193,19 +199,43 @@ class CycleState:
         has_nodes = not busy and (own or volcano)
         if has_nodes and shape.by_domain(self.timeline.narrow(shape, nodes, *self._span(request, booking)), excluded):
             return Decision(Verdict.WILL_QUEUE, own + volcano)
-        if self._preemptor and not (own or volcano or request.preemptible):
-            with self._without(self.timeline.bookings.get(request.id)):
-                start = self._preempted_by
-                end = end_after(start, cluster.timing.seconds_booked(request))
-                excluded |= self.timeline.too_full(shape, start, end)
-            if plan := self._preemptor.plan(demand, excluded):
-                return Decision(Verdict.WILL_QUEUE, (reason(Code.PREEMPTING, jobs=len(plan.victims)),), preemption=plan)
+        if not (own or volcano or request.preemptible) and (plan := self._plan_preemption(request, demand, excluded)):
+            return _preempting(plan)
         if busy:
             return Decision(Verdict.WILL_QUEUE, own + busy)
         if shape.fits(cluster.free, reserved):
             return Decision(Verdict.WILL_QUEUE, (*own, jobs_ahead(Ahead.RESERVED_NODES)))
         why = schedule.why_excluded(request, cluster.now, nodes.workers | nodes.servers)
         return Decision(Verdict.WILL_QUEUE, (*own, why))
+
+    def _plan_preemption(self, request: Request, demand: Demand, excluded: NodeSet) -> PreemptionPlan | None:
+        if self._preemptor is None:
+            return None
+        with self._without(self.timeline.bookings.get(request.id)):
+            excluded |= self.timeline.too_full(demand.shape, *self._span_after_preemption(request))
+        return self._preemptor.plan(demand, excluded, self.cluster.usage)
+
+    def _preempt_for_limits(self, request: Request, demand: Demand, own: Booking | None) -> PreemptionPlan | None:
+        """Plans for a job that lacks nothing but nodes, and what preemptible jobs take of the cluster's own limits."""
+        cluster, shape, timeline = self.cluster, demand.shape, self.timeline
+        if request.preemptible or not demand.limit_charges or exceeded_in_project(request, demand, cluster.usage):
+            return None
+        reserved = not all(each.leaves_quota(request, demand) for each in self._reservations_ahead(request))
+        if reserved or why_it_is_delayed(request, cluster) or why_volcano_would_wait(shape, cluster):
+            return None
+        excluded = self.context.schedule.excluded_nodes(request, cluster.now) | self._left_for_others(
+            request, shape, own
+        )
+        if (plan := self._plan_preemption(request, demand, excluded)) is None:
+            return None
+        # The timeline counts the victims until their own ends, so it is asked as if they were gone.
+        start, end = self._span_after_preemption(request)
+        ends = [(job.limit_charges, end_after(0, job.gone_by(cluster.now, cluster.timing))) for job in plan.victims]
+        with self._without(timeline.bookings.get(request.id)), timeline.quota.without_limit_charges(start, ends):
+            return plan if timeline.quota_fits(request, demand, start, end) else None
+
+    def _span_after_preemption(self, request: Request) -> tuple[int, int]:
+        return self._preempted_by, end_after(self._preempted_by, self.cluster.timing.seconds_booked(request))
 
     def _why_quota_is_short(self, request: Request, demand: Demand, own: Booking | None) -> list[Reason]:
         if exceeded := exceeded_quotas(request, demand, self.cluster.usage):
@@ -233,8 +263,10 @@ class CycleState:
         """Returns the backfill reservations that the job may not pass if it starts then, or else now."""
         if not self._by_project or self._may_pass(request, self.cluster.now if start is None else start):
             return []
-        of_project = self._by_project.get(request.owner.project, {}).values()
-        return [*self.node_reservations.values(), *(each for each in of_project if each.free is None)]
+        project = request.owner.project
+        of_quota = (each for each in self._by_project.get(project, {}).values() if each.free is None)
+        of_limits = (each for each in self._limit_reservations if each.project != project)  # Projects may share them.
+        return [*self.node_reservations.values(), *of_quota, *of_limits]
 
     def _may_pass(self, request: Request, start: float) -> bool:
         """However soon a job with an unknown start could start, those that passed it delay it by a short time only."""
@@ -277,11 +309,11 @@ class CycleState:
     def take(self, request: Request, placement: Placement, victims: Sequence[AdmittedJob] = ()) -> None:
         """Counts a job that starts, or that waits only for its victims, everywhere but on the timeline."""
         # The victims' resources are not released here, because no other job may start on them until they have ended.
-        self.cluster.admit(request, placement)
+        job = self.cluster.admit(request, placement)
         if self._preemptor:
             self._preemptor.record(placement.pods, victims)
         for reservation in self._reservations_ahead(request):
-            reservation.add(request, placement)
+            reservation.add(request, placement, job.limit_charges)
 
     # Setting nodes and quota aside for a waiting job.
 
@@ -314,7 +346,7 @@ class CycleState:
     def book(self, request: Request, booking: Booking) -> None:
         if request.id not in self.timeline.bookings:
             for reservation in self._reservations_ahead(request, booking.start):
-                reservation.add(request, booking.placement)
+                reservation.add(request, booking.placement, self.cluster.limit_charges(request, booking.placement))
         self.timeline.book(booking)
 
     def confirm(self, promise: Promise) -> bool:
@@ -341,9 +373,12 @@ class CycleState:
             return []
         demand = validate(request, cluster)
         assert isinstance(demand, Demand)
+        if waits_for_external_use(demand, cluster.usage):
+            return []
         made = []
         for number, reservation in enumerate(self._reservations_for(request, demand, booking, nodes=needs_nodes)):
             reservation.slot = f"{slot} again" if number else slot
+            reservation.reserve_limits(demand)
             self.add_reservation(reservation)
             made.append(reservation.store())
         return made
@@ -379,4 +414,10 @@ class CycleState:
         slot = reservation.slot
         if reservation.free:
             self.node_reservations[slot] = reservation
+        elif reservation.limit_room:
+            self._limit_reservations.append(reservation)
         self._by_project[reservation.project][f"{slot} with nodes" if reservation.free else slot] = reservation
+
+
+def _preempting(plan: PreemptionPlan) -> Decision:
+    return Decision(Verdict.WILL_QUEUE, (reason(Code.PREEMPTING, jobs=len(plan.victims)),), preemption=plan)

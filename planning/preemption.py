@@ -6,11 +6,12 @@ from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
-from planning.checks import Demand, PreemptionPlan
+from planning.checks import Demand, PreemptionPlan, exceeded_limits
 from planning.cluster_state import AdmittedJob, ClusterState, Placement, all_pods
 from planning.columns import NodeSet, members
 from planning.devices import DeviceRequirement
 from planning.free_resources import PodAssignment, Role
+from planning.quota import Usage
 from planning.shape import FeasibleNodes, JobShape
 from planning.snapshot import Amounts
 
@@ -43,16 +44,38 @@ class Preemptor:
         self._free_at_most = self._free_soon.without(all_pods(preemptible))
         self._by_node: defaultdict[str, list[AdmittedJob]] = defaultdict(list)
         self._cheapest: defaultdict[str, dict[_Needs, tuple[_Cost, _Victims]]] = defaultdict(dict)  # A cache, by node.
+        self._with_limit_charges = [job for job in preemptible if job.limit_charges]
+        self._leaving = [job for job in state.admitted if job.limit_charges and job.terminates_at is not None]
         for job in preemptible:
             for name in {pod.node for pod in job.pods}:
                 self._by_node[name].append(job)
 
-    def plan(self, demand: Demand, excluded: NodeSet) -> PreemptionPlan | None:
+    def plan(self, demand: Demand, excluded: NodeSet, usage: Usage) -> PreemptionPlan | None:
+        if self._free_limits(demand, usage, ()) is None:
+            return None
         plans = [self._plan_in(domain, demand.shape) for domain in demand.shape.fits(self._free_at_most, excluded)]
         if not plans:
             return None
         pods, victims = min(plans, key=lambda plan: self._cost(plan[1]))
+        victims += self._free_limits(demand, usage, victims) or ()
         return PreemptionPlan(Placement(pods, demand.charge), victims)
+
+    def _free_limits(self, demand: Demand, usage: Usage, chosen: _Victims) -> _Victims | None:
+        """Returns the youngest further jobs that must stop for the cluster's own limits, or None if that cannot do."""
+        if not (exceeded := demand.limit_charges and exceeded_limits(demand, usage)):
+            return ()
+        short = Counter({each.key: each.used + each.asked - each.limit for each in exceeded})
+        for job in (*self._leaving, *chosen):
+            short -= Counter(job.limit_charges)
+        victims, left = [], short.copy()
+        for job in sorted(self._with_limit_charges, key=lambda job: (-job.started_at, -job.id)):
+            if job not in chosen and not left.keys().isdisjoint(job.limit_charges):
+                victims.append(job)
+                left -= Counter(job.limit_charges)
+        for job in victims[::-1]:  # An older, larger victim can make younger ones needless.
+            if short <= sum((Counter(each.limit_charges) for each in victims if each is not job), Counter[str]()):
+                victims.remove(job)
+        return None if left else tuple(victims)
 
     def record(self, pods: tuple[PodAssignment, ...], victims: Iterable[AdmittedJob] = ()) -> None:
         self._free_soon.take(pods)
@@ -61,6 +84,9 @@ class Preemptor:
             self._cheapest.pop(pod.node, None)
         for victim in victims:
             self._free_soon.release(victim.pods)
+            if victim.limit_charges:
+                self._with_limit_charges.remove(victim)
+                self._leaving.append(victim)
             for name in {pod.node for pod in victim.pods}:
                 self._by_node[name].remove(victim)
                 self._cheapest.pop(name, None)

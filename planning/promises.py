@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from math import ceil, inf
 from operator import attrgetter
@@ -11,6 +11,7 @@ from planning.backfill import Slot, SlotSearch
 from planning.checks import Decision, Demand, validate, why_volcano_would_wait
 from planning.cluster_state import AdmittedJob, Booking, ClusterState, Placement, Promise, running_on
 from planning.free_resources import PodAssignment
+from planning.limit_rules import LimitKind
 from planning.profile import FOREVER
 from planning.quota import Owner
 from planning.reasons import Blocker, Cause, Code, Reason, Verdict, reason
@@ -19,6 +20,7 @@ from planning.reservations import ReservationSchedule
 from planning.timeline import Timeline, end_after
 
 MAX_SECONDS_AHEAD = 100 * 365 * 24 * 3600  # Absurd run times could add up to a date that Python cannot represent.
+_QUOTA_KINDS = (LimitKind.LIMIT_RANGE, LimitKind.QUEUE)  # Their refusals count as a lowered quota, whatever the code.
 
 
 def build_timeline(cluster: ClusterState) -> Timeline:
@@ -153,6 +155,8 @@ class PromiseRestorer:
             return Cause.JOB_BLOCKED
         otherwise = Cause.HIGHER_PRIORITY if self._by_priority else Cause.OVERRUN
         if not self._timeline.quota_fits(request, demand, start, end):
+            if self._timeline.quota_fits(request, replace(demand, limit_charges={}), start, end):
+                return self._diagnose_limits(demand)
             overrun = any(job.owner.project == request.owner.project for job in self._overrunning)
             return Cause.QUOTA_LOWERED if request.limits != promise.limits else Cause.OVERRUN if overrun else otherwise
         if any(running_on(names, self._overrunning)):
@@ -166,13 +170,22 @@ class PromiseRestorer:
             return Cause.EXTERNAL_PODS if all(taken) else otherwise
         return Cause.EXTERNAL_PODS if why_volcano_would_wait(shape, cluster) else Cause.OVERRUN
 
+    def _diagnose_limits(self, demand: Demand) -> Cause:
+        """Returns why one of the cluster's own limits no longer has room for a promise."""
+        keys = demand.limit_charges.keys()
+        if any(keys & job.limit_charges for job in self._overrunning):
+            return Cause.OVERRUN
+        if any(map(self._cluster.usage.external_limit_use, keys)):
+            return Cause.EXTERNAL_PODS
+        return Cause.HIGHER_PRIORITY if self._by_priority else Cause.QUOTA_LOWERED
+
     @cached_property
     def _overrunning(self) -> list[AdmittedJob]:
         return [job for job in self._cluster.admitted if job.overruns(self._cluster.now, self._cluster.timing)]
 
 
 def _cause_of_refusal(why: Reason) -> Cause:
-    if why.code in (Code.OVER_QUOTA, Code.DEVICE_TYPE_NOT_ALLOWED):
+    if why.code in (Code.OVER_QUOTA, Code.DEVICE_TYPE_NOT_ALLOWED) or why.details.get("limitedBy") in _QUOTA_KINDS:
         return Cause.QUOTA_LOWERED
     return Cause.NODES_UNAVAILABLE if why.blocker is Blocker.SIZE else Cause.JOB_BLOCKED
 

@@ -148,6 +148,15 @@ class Usage:
         for key, amount in charges.items():
             self._writable(CLUSTER)["limit", _ALL, key] = self.limit_use(key) + amount * times
 
+    def add_external_limit_use(self, amounts: Mapping[str, int]) -> None:
+        """No end of one of Berth's jobs frees these amounts."""
+        self.add_limit_use(amounts)
+        for key, amount in amounts.items():
+            self._writable(CLUSTER)["external", _ALL, key] = self.external_limit_use(key) + amount
+
+    def external_limit_use(self, key: str) -> int:
+        return self._of_type("external", CLUSTER, key)
+
     def limit_use(self, key: str) -> int:
         return self._of_type("limit", CLUSTER, key)
 

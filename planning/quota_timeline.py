@@ -1,7 +1,8 @@
 """Quota in use at every moment from now on, as admitted jobs end and booked jobs start."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,18 @@ class QuotaTimeline:
         self._added[change.owner.project].append(change)
         if use := self._projects.get(change.owner.project):
             use.add(change)
+
+    @contextmanager
+    def without_limit_charges(self, start: int, charges: Sequence[tuple[Amounts, int]]) -> Iterator[None]:
+        """Within the block, each of these charges stops counting at `start` instead of at its own end."""
+        changes = [
+            QuotaChange(start, end, -1, Owner(CLUSTER, 0), "", None, None, it) for it, end in charges if start < end
+        ]
+        for change in changes:
+            self.add(change)
+        yield
+        for change in changes:
+            self.add(change._replace(sign=1))
 
     @property
     def projects_changed(self) -> set[int]:

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from planning.backfill import BackfillReservation, Slot, SlotSearch, StoredReservation
-from planning.checks import Decision, Demand, validate
+from planning.checks import Decision, Demand, validate, waits_for_external_use
 from planning.cluster_state import NO_ALLOWANCES, AdmittedJob, Booking, ClusterState, Placement, Promise
 from planning.cycle import CyclePlan
 from planning.free_resources import FreeResources, PodAssignment, SerializedFree
@@ -175,6 +175,7 @@ class _Estimator:
         if not shape.by_domain(usable, excluded):
             return Basis.AWAITS_NODES
         external = decision and decision.reasons[-1].details.get("where") == Ahead.EXTERNAL
+        external = external or waits_for_external_use(demand, cluster.usage)
         return Basis.BLOCKED_FROM_OUTSIDE if external or not shape.fits(emptied, excluded) else Basis.RUN_TIMES_UNKNOWN
 
 

@@ -111,7 +111,7 @@ class Timeline:
         for group, change in self.groups.changes(booking.placement.pods, start, end, -sign) if nodes else ():
             self._pending[group].append(change)
         for each in self.quota_changes(booking, sign, here=nodes):
-            # Jobs are preempted only for their nodes, so the end of the booking frees no other limit.
+            # A booking counts on preemption only for nodes, so the end of this one frees no other limit.
             self.quota.add(each._replace(end=FOREVER, charge=None) if preemptible else each)
 
     @contextmanager

@@ -14,6 +14,7 @@ from kube.limits import is_object_count
 from planning.cluster_limits import NO_CHARGES, limit_charges
 from planning.cluster_state import AdmittedJob
 from planning.free_resources import PodAssignment
+from planning.quota import Usage
 from planning.snapshot import Amounts
 from resources.limits import load_use
 from resources.snapshot import InventorySnapshot
@@ -27,17 +28,18 @@ def attempt_limit_charges(attempt: Attempt, inventory: InventorySnapshot) -> Amo
     return limit_charges(pool, job.project_id, [PodAssignment(**pod) for pod in attempt.assignments], job_secrets(job))
 
 
-def load_limit_use(
+def add_limit_use(
+    usage: Usage,
     cluster_id: int,
     inventory: InventorySnapshot,
     admitted: Iterable[AdmittedJob],
     *,
     unseen: Collection[int],
     just_ended: Iterable[Attempt],
-) -> Amounts:
+) -> None:
     """`unseen` are the ids of the admitted jobs whose pods the inventory lacks. `just_ended` are not in `admitted`."""
     if not inventory.limits.ceilings:
-        return NO_CHARGES
+        return
     own, seen, lingering = Counter[str](), Counter[str](), Counter[str]()
     for job in admitted:
         own.update(job.limit_charges)
@@ -45,9 +47,9 @@ def load_limit_use(
             seen.update(job.limit_charges)
     for attempt in just_ended:
         lingering.update(attempt_limit_charges(attempt, inventory))
-    use = {}
+    usage.add_limit_use(own)
     for key, (external, reported) in load_use(cluster_id, inventory.limits).items():
         # Only the status counts other objects than pods, and it keeps an ended job's until they are deleted.
         explained = seen[key] if is_object_count(inventory.limits.ceilings[key].resource) else own[key] + lingering[key]
-        use[key] = own[key] + max(external, reported - explained)
-    return use
+        if others := max(external, reported - explained):
+            usage.add_external_limit_use({key: others})

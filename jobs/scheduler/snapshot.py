@@ -20,7 +20,7 @@ from jobs.lifecycle.promises import load_promises
 from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Attempt, Event, Job, ProjectPolicy, StartPromise
 from jobs.policy import Policies
-from jobs.scheduler.limit_use import attempt_limit_charges, load_limit_use
+from jobs.scheduler.limit_use import add_limit_use, attempt_limit_charges
 from jobs.scheduler.published import CacheVersions, Watermark, Watermarks, allowed_lag, read_cluster_versions
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
@@ -163,7 +163,7 @@ class SnapshotReader:
             {each.job for each in assumed},
             (each for each in just_ended if each.key not in inventory.counted_pods),
         )
-        usage.add_limit_use(load_limit_use(cluster.pk, inventory, admitted, unseen=unseen, just_ended=gone))
+        add_limit_use(usage, cluster.pk, inventory, admitted, unseen=unseen, just_ended=gone)
         state = ClusterState(
             inventory.snapshot,
             now=now.timestamp(),
