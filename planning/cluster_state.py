@@ -142,6 +142,16 @@ def all_pods(jobs: Iterable[AdmittedJob]) -> Iterator[PodAssignment]:
     return (pod for job in jobs for pod in job.pods)
 
 
+def sum_usage(jobs: Iterable[AdmittedJob]) -> Usage:
+    usage = Usage()
+    for (owner, device_type, charge), times in Counter(
+        (job.owner, job.device_type, job.charge) for job in jobs
+    ).items():
+        if charge:
+            usage.add(owner, device_type, charge, times)
+    return usage
+
+
 def running_on(names: set[str], jobs: Iterable[AdmittedJob]) -> Iterator[AdmittedJob]:
     return (job for job in jobs if not names.isdisjoint([pod.node for pod in job.pods]))
 
@@ -160,6 +170,7 @@ class ClusterState:
         usage: Usage | None = None,
         assumed: Sequence[PodAssignment] = (),
         admitted: Iterable[AdmittedJob] = (),
+        admitted_elsewhere: Sequence[AdmittedJob] = (),
         unbound_jobs: int = 0,
         stale: bool = False,
         blocked_projects: Mapping[int, Reason] | None = None,
@@ -171,7 +182,8 @@ class ClusterState:
         self.usage = usage or Usage()
         self.free = FreeResources(self.index)
         self.admitted = sorted(admitted, key=RELEASE_ORDER)
-        self.admitted_by_array = Counter(job.array for job in self.admitted if job.array)
+        self.admitted_elsewhere = admitted_elsewhere  # In other clusters. They have no pods here, and take only quota.
+        self.admitted_by_array = Counter(job.array for job in self.admitted_anywhere if job.array)
         self.unbound_jobs = unbound_jobs
         self.stale, self.timing = stale, timing
         self.blocked_projects = blocked_projects or {}  # Why the cluster takes none of a project's jobs.
@@ -185,6 +197,10 @@ class ClusterState:
         state.usage, state.free, state.admitted = self.usage.copy(), self.free.copy(), self.admitted.copy()
         state.admitted_by_array, state.assumed_total = self.admitted_by_array.copy(), self.assumed_total.copy()
         return state
+
+    @property
+    def admitted_anywhere(self) -> list[AdmittedJob]:
+        return [*self.admitted, *self.admitted_elsewhere]
 
     @property
     def has_preemptible_jobs(self) -> bool:

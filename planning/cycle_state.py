@@ -47,7 +47,6 @@ from planning.reservations import ReservationSchedule
 from planning.shape import FeasibleNodes, JobShape, least_free, pack
 from planning.timeline import Timeline, end_after
 
-
 _LONG_WAIT = 24 * 3600  # A guess at which nodes will be empty first is not followed further ahead than this.
 
 

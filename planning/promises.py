@@ -181,7 +181,8 @@ class PromiseRestorer:
 
     @cached_property
     def _overrunning(self) -> list[AdmittedJob]:
-        return [job for job in self._cluster.admitted if job.overruns(self._cluster.now, self._cluster.timing)]
+        cluster = self._cluster
+        return [job for job in cluster.admitted_anywhere if job.overruns(cluster.now, cluster.timing)]
 
 
 def _cause_of_refusal(why: Reason) -> Cause:

@@ -196,7 +196,7 @@ class Simulation:
         self._found: dict[int, Start] = {}
 
         # 1. The admitted jobs end when they are expected to, and so do the jobs that this cycle starts.
-        free_at = {job: self._expect_end(job) for job in cluster.admitted}
+        free_at = {job: self._expect_end(job) for job in cluster.admitted_anywhere}
         self._timeline = Timeline.of(cluster, free_at.__getitem__)
         for promise in cluster.promises_elsewhere:
             self._timeline.add(promise, nodes=False)

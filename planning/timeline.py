@@ -315,7 +315,7 @@ class _Ends:
 
     def _work_out(self) -> None:
         groups = get_groups(self._cluster.snapshot)
-        for job in () if self._done else self._cluster.admitted:
+        for job in () if self._done else self._cluster.admitted_anywhere:
             end, preempted = self._get_end(job)
             if (leaves := min(end, preempted)) < inf:
                 for group, change in groups.changes(job.pods, ceil(min(leaves, _LAST_SECOND)), FOREVER, 1):

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
 
-from django.db.models import Count, Q, Sum
+from django.db.models import Count, Sum
 from django.utils import timezone
 
 from core.database import insert_with_ids
@@ -58,9 +58,9 @@ def allocations_close(*, allocation_ids: Iterable[int]) -> None:
         _past_use_record(allocations=list(group), closed_at=now)
 
 
-def load_usage(*, leave_out: Q | None = None) -> Usage:
+def load_usage() -> Usage:
     usage = Usage()
-    allocations = Allocation.objects.filter(closed_at=None, borrowed=False).exclude(leave_out or Q())
+    allocations = Allocation.objects.filter(closed_at=None, borrowed=False)
     groups = allocations.values_list("project_id", "user_id", "device_type__name")
     totals = groups.annotate(
         *map(Sum, ("milli_devices", "cpu_millis", "memory_bytes")),

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from django.conf import settings
-from django.db.models import CharField, Count, Model, Q, QuerySet
+from django.db.models import CharField, Model, Q, QuerySet
 from django.db.models.functions import Cast
 from django.utils import timezone
 from more_itertools import chunked
@@ -24,7 +24,7 @@ from jobs.scheduler.limit_use import add_limit_use, attempt_limit_charges
 from jobs.scheduler.published import CacheVersions, Watermark, Watermarks, allowed_lag, read_cluster_versions
 from jobs.spec import build_request
 from jobs.spec.shares import resolve_share
-from planning.cluster_state import AdmittedJob, ClusterState, Timing
+from planning.cluster_state import AdmittedJob, ClusterState, Timing, sum_usage
 from planning.devices import DeviceMatcher, is_synthetic, unreported_card_use
 from planning.free_resources import PodAssignment, split_counted_pods
 from planning.index import get_index
@@ -35,8 +35,8 @@ from planning.request import Request
 from planning.runtimes import History
 from planning.shape import avoiding
 from planning.snapshot import Amounts
-from quotas.allocations import load_past_use, load_usage
-from quotas.models import QuotaRaise
+from quotas.allocations import load_past_use
+from quotas.models import ProjectCluster, QuotaRaise
 from quotas.selectors import QuotaLimits
 from reservations.models import Reservation
 from reservations.selectors import load_reservations
@@ -94,9 +94,8 @@ class SnapshotReader:
 
     def __init__(self) -> None:
         self._queued_rows = _RowCache[Job]("waiting_since", "priority", "work_key", "not_before", "time_limit_seconds")
-        self._attempt_rows = _RowCache[Attempt](
-            "admitted_at", "bound_at", "started_at", "stopping_since", "exit_code", "time_limit_seconds"
-        )
+        changing = ("admitted_at", "bound_at", "started_at", "stopping_since", "exit_code", "time_limit_seconds")
+        self._attempt_rows, self._rows_elsewhere = _RowCache[Attempt](*changing), _RowCache[Attempt](*changing)
         self._requests = _ExpiringCache[tuple[Job, Request]]()  # By job.
         self._running = _ExpiringCache[_RunningJob]()  # By attempt.
 
@@ -108,22 +107,24 @@ class SnapshotReader:
         return snapshot, self._build_requests(jobs, snapshot.inventory, versions) if jobs else []
 
     def read(self, cluster: Cluster, versions: CacheVersions | None = None) -> ClusterSnapshot:
-        """Needs no lock. Each query is at least as new as the one before, so a job that moves on is counted once."""
+        """Needs no lock. Each query is at least as new as the one before, so a job that moves on is counted once.
+
+        The inventory comes first, so that every pod of Berth's that it counts belongs to an attempt that is read.
+        """
         watermarks = dict((versions or read_cluster_versions(cluster)).watermarks)
+        inventory_row = load_inventory(cluster)
+        inventory, collected_at = load_inventory_snapshot(inventory_row), inventory_row.collected_at
         promises = load_promises(StartPromise.objects.all())
-        attempts = self._attempt_rows.read(_attempts(cluster).filter(ended_at=None))
+        attempts = self._attempt_rows.read(_attempts().filter(cluster=cluster, ended_at=None))
         admitted_jobs = frozenset(each.job_id for each in attempts)
         promises = [(where, each) for where, each in promises if each.job not in admitted_jobs]
         newest, revision = watermarks.get(cluster.pk, Watermark())
         watermarks[cluster.pk] = Watermark(max([newest, *(each.allocation_id for each in attempts)]), revision)
-        later = [Q(cluster=pk, pk__gt=watermark.allocation) for pk, watermark in watermarks.items()]
-        usage = load_usage(leave_out=Q(*later, _connector=Q.OR))
-        inventory_row = load_inventory(cluster)
-        inventory, collected_at = load_inventory_snapshot(inventory_row), inventory_row.collected_at
         now, index = timezone.now(), get_index(inventory.snapshot)
+        elsewhere = self._read_elsewhere(cluster, watermarks, inventory, now)
 
         # The inventory may still count the pods of a job that has just ended. They must not be taken for external pods.
-        ended = _attempts(cluster).filter(ended_at__gte=(collected_at or now) - _CLOCK_SKEW)
+        ended = _attempts().filter(cluster=cluster, ended_at__gte=(collected_at or now) - _CLOCK_SKEW)
         still_open = {attempt.id for attempt in attempts}
         just_ended = [each for each in ended if each.pk not in still_open]
         changed = [each for each in just_ended if each.key in inventory.counted_pods]
@@ -159,17 +160,17 @@ class SnapshotReader:
                 running[attempt.pk] = _RunningJob(attempt, attempt.key, counted, job)
         self._running.replace(key, cached, running)
 
-        unseen, gone = (
-            {each.job for each in assumed},
-            (each for each in just_ended if each.key not in inventory.counted_pods),
-        )
-        add_limit_use(usage, cluster.pk, inventory, admitted, unseen=unseen, just_ended=gone)
+        # The usage comes from the same rows as the jobs. A second query might lack a job whose end is still counted on.
+        usage = sum_usage([*admitted, *elsewhere])
+        gone = (each for each in just_ended if each.key not in inventory.counted_pods)
+        add_limit_use(usage, cluster.pk, inventory, admitted, unseen={each.job for each in assumed}, just_ended=gone)
         state = ClusterState(
             inventory.snapshot,
             now=now.timestamp(),
             usage=usage,
             assumed=[*unreported, *uncounted],
             admitted=admitted,
+            admitted_elsewhere=elsewhere,
             unbound_jobs=sum(attempt.bound_at is None for attempt in attempts),
             stale=inventory_row.stale,
             blocked_projects=load_blocked_projects(cluster) | inventory.limits.blocked_projects,
@@ -177,8 +178,20 @@ class SnapshotReader:
             promises_elsewhere=[each for where, each in promises if where != cluster.pk],
             timing=get_timing(),
         )
-        state.admitted_by_array.update(_count_array_jobs_elsewhere(cluster))
         return ClusterSnapshot(inventory, state, admitted_jobs, watermarks, assumed, unreported)
+
+    def _read_elsewhere(
+        self, cluster: Cluster, watermarks: Watermarks, inventory: InventorySnapshot, now: datetime
+    ) -> list[AdmittedJob]:
+        """Returns the jobs that this cluster's projects have in other clusters, where they use the same quotas."""
+        known = [Q(cluster=pk, allocation__lte=each.allocation) for pk, each in watermarks.items() if pk != cluster.pk]
+        if not known:
+            return []
+        projects = ProjectCluster.objects.filter(cluster=cluster).values("project")
+        rows = _attempts().filter(Q(*known, _connector=Q.OR), ended_at=None, job__project__in=projects)
+        attempts = self._rows_elsewhere.read(rows)
+        builder = _AdmittedJobBuilder(attempts, inventory, now)
+        return [builder.build(attempt, (), here=False) for attempt in attempts]
 
     def _build_requests(self, jobs: list[Job], inventory: InventorySnapshot, versions: CacheVersions) -> list[Request]:
         # No version changes when a quota increase expires.
@@ -234,9 +247,9 @@ class _AdmittedJobBuilder:
             ((each.job.project_id, each.job.work_key) for each in attempts), self._policies
         )
 
-    def build(self, attempt: Attempt, pods: tuple[PodAssignment, ...]) -> AdmittedJob:
+    def build(self, attempt: Attempt, pods: tuple[PodAssignment, ...], *, here: bool = True) -> AdmittedJob:
         job, allocation, limit = attempt.job, attempt.allocation, attempt.time_limit_seconds
-        device_type = self._inventory.type_names[allocation.device_type_id]
+        device_type = self._inventory.type_names.get(allocation.device_type_id) or allocation.device_type.name
         charged = not (allocation.borrowed or attempt.ended_at)
         grace = self._policies.policy(job.project_id).grace_seconds
         terminates_at = attempt.ended_at or attempt.stopping_since
@@ -255,7 +268,7 @@ class _AdmittedJobBuilder:
             grace=grace,
             terminates_at=terminates_at.timestamp() if terminates_at else None,
             array=None if attempt.ended_at else job.array_id,
-            limit_charges=attempt_limit_charges(attempt, self._inventory),
+            limit_charges=attempt_limit_charges(attempt, self._inventory) if here else {},
             devices=job.devices,
             starts_by=None if attempt.started_at else attempt.admitted_at.timestamp() + get_timing().start,
         )
@@ -265,9 +278,8 @@ def get_timing() -> Timing:
     return Timing(settings.BERTH_START_ALLOWANCE_SECONDS, STOP_ALLOWANCE_SECONDS, settings.BERTH_SHORT_JOB_SECONDS)
 
 
-def _attempts(cluster: Cluster) -> QuerySet[Attempt]:
-    attempts = Attempt.objects.filter(cluster=cluster).select_related("job", "allocation")
-    return attempts.only(*_ATTEMPT_COLUMNS).order_by()
+def _attempts() -> QuerySet[Attempt]:
+    return Attempt.objects.select_related("job", "allocation").only(*_ATTEMPT_COLUMNS).order_by()
 
 
 def _largest_device_need(attempt: Attempt) -> int:
@@ -280,13 +292,6 @@ def load_blocked_projects(cluster: Cluster) -> dict[int, Reason]:
     if pause_cause():
         return dict.fromkeys(Project.objects.values_list("pk", flat=True), reason(RunCode.SITE_PAUSED))
     return {project: Reason(**why) for project, why in cluster.admission_blocks.values_list("project_id", "reason")}
-
-
-def _count_array_jobs_elsewhere(cluster: Cluster) -> dict[int, int]:
-    """An array's cap applies to all clusters together."""
-    others = Cluster.objects.exclude(pk=cluster.pk)
-    running = Attempt.objects.filter(ended_at=None, cluster__in=others, job__array_max_running__isnull=False)
-    return dict(running.order_by().values_list("job__array").annotate(Count("pk")))
 
 
 def load_rules(cluster: Cluster, state: ClusterState) -> QueueRules:

@@ -239,3 +239,20 @@ def test_a_job_stored_just_as_its_project_left_the_cluster_returns_and_delays_no
     east.work("admit")
     assert states_and_clusters(misplaced, theirs) == [("queued", "main"), ("scheduling", "east")]
     assert timeline(lab.job(misplaced))[-1] == "returned"
+
+
+def test_a_short_job_in_another_cluster_does_not_break_a_promise_of_the_same_quota(lab, add_cluster):
+    lab.load(node("a"))
+    east = add_cluster("east", node("b", 4))
+    lab.set_quota(8)
+    lab.set_quota(8, project="speech")
+    lab.start(8, timeLimitSeconds=7200, user="outsider", project="speech")
+    waiting = lab.submit(8, timeLimitSeconds=600)
+    promised = lab.job(waiting)["latestStart"]
+
+    short = lab.submit(4, timeLimitSeconds=600, user="teammate")
+    plan(lab, east)
+
+    assert states_and_clusters(short) == [("scheduling", "east")]
+    assert promised is not None
+    assert (lab.job(waiting)["latestStart"], timeline(lab.job(waiting))) == (promised, ["submitted"])

@@ -4,10 +4,9 @@ import random
 from dataclasses import dataclass, replace
 from math import inf
 
-from planning.cluster_state import AdmittedJob, ClusterState, Timing, all_pods
+from planning.cluster_state import AdmittedJob, ClusterState, Timing, all_pods, sum_usage
 from planning.cycle import plan_cycle
 from planning.cycle_state import CycleContext, CycleState
-from planning.quota import Usage
 from planning.request import Request
 from tests.planning.builders import make_forecast
 
@@ -62,15 +61,11 @@ class VirtualSite:
     def state(self):
         admitted = [job.admitted for job in self.jobs.values() if job.admitted]
         admitted = [each if each.starts_by is None else replace(each, started_at=self.now) for each in admitted]
-        usage = Usage()
-        for each in admitted:
-            if each.charge:
-                usage.add(each.owner, each.device_type, each.charge)
         waiting = {each.id for each in self.queue()}
         return ClusterState(
             self.snapshot,
             now=self.now,
-            usage=usage,
+            usage=sum_usage(admitted),
             assumed=list(all_pods(admitted)),
             admitted=admitted,
             promises=[each for job, each in self.promises.items() if job in waiting],
