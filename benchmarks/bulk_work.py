@@ -50,7 +50,7 @@ def _run_cases(lab: Any) -> None:
     lab.work("admit")
     cancel("Cancel 500 admitted jobs", admitted)
 
-    array = lab.submit(arrayIndices="1-1000")
+    array = lab.enqueue(arrayIndices="1-1000")
     for action, body in (("hold", None), ("release", None), ("priority", {"priority": -1}), ("cancel", None)):
         with _measured(f"An array of 1,000: {action}"):
             assert lab.post(f"/jobs/{array}/{action}", body).status_code == 200
@@ -66,7 +66,7 @@ def _run_cases(lab: Any) -> None:
     User.objects.update(email="someone@example.com")
     Webhook.objects.create(name="chat", url="https://chat.example.com")  # Nothing is sent, as no task runs.
     cancel("Cancel 500 queued jobs, with an email and a webhook for each", separate_jobs(lab, 500))
-    lab.submit(arrayIndices="1-1000")
+    lab.enqueue(arrayIndices="1-1000")
     Membership.objects.filter(user=lab.user()).delete()
     with _measured("A member with 1,000 queued jobs leaves, with a webhook"):
         ownerless_jobs_cancel(lab.cluster)

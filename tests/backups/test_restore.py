@@ -46,7 +46,7 @@ def test_a_restore_while_the_cluster_has_moved_on(lab, use_new_home, settings, t
     lab.step()
     unsent = lab.submit()
     lab.work("admit")
-    since_started, since_run = lab.submit(2, 2, secrets=["KEY"]), lab.submit()
+    since_started, since_run = lab.enqueue(2, 2, secrets=["KEY"]), lab.enqueue()
     dependent = lab.submit(dependencies=[{"job": steady, "after": "success"}])
     lab.client("admin")
     admin("backup", tmp_path / "backup")

@@ -26,7 +26,7 @@ def promise(lab):
     lab.start(8)
     job = Job.objects.get(pk=lab.submit(8))
     placement = Placement((PodAssignment("a", {"cpu": 1000}),), Charge(8000, 1000, 2**30))
-    promise = Promise(job.pk, job.owner, job.device_type.name, 2_000_000_000, None, 2_000_000_300, placement)
+    promise = Promise(job.pk, job.owner, job.device_type.name, 2_000_000_000, None, placement, latest=2_000_000_300)
     store(lab, job.pk, promise)
     return promise
 
