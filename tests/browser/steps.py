@@ -16,7 +16,8 @@ def sign_in(page, demo, user):
 
 
 def pick(page, name):
-    page.get_by_role("radio", name=name).check()
+    is_size = isinstance(name, str) and name[0].isdigit()  # A type's card can contain "amd64 Starts now".
+    page.get_by_role("radio", name=name, exact=is_size and name.endswith("Starts now")).check()
     expect(page.locator("#refresh")).not_to_have_class("htmx-request")
 
 

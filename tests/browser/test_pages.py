@@ -22,7 +22,7 @@ def test_from_a_size_that_would_queue_to_a_finished_job(page):
     expect(page.locator("#verdict")).to_contain_text("No suitable node has 8 NPUs free. The most on one is 6.")
     expect(page.locator("#submit-job")).to_have_text("Submit and wait in the queue")
     page.get_by_role("button", name="4 NPUs").click()
-    expect(page.get_by_role("radio", name="4 Starts now")).to_be_checked()
+    expect(page.get_by_role("radio", name="4 Starts now", exact=True)).to_be_checked()
     submit(page)
 
     expect(page.locator("#state")).to_have_text("Running")
@@ -99,7 +99,7 @@ def test_a_slow_reply_overwrites_neither_a_newer_one_nor_what_is_typed(page):
     page.keyboard.type("in.py")
 
     expect(command).to_have_value("python train.py")
-    expect(page.get_by_role("radio", name="2 Starts now")).to_be_checked()
+    expect(page.get_by_role("radio", name="2 Starts now", exact=True)).to_be_checked()
     expect(page.locator("#verdict")).to_contain_text("Starts now")
 
 
