@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import threading
 from typing import Any
 
@@ -30,8 +29,6 @@ def configure(app: Celery) -> None:
         task.value: {"task": _START, "args": [task.value], "schedule": spec.period, "options": _send_options(task)}
         for task, spec in TASKS.items()
     }
-    # Celery would open a database connection for each task, which costs more than most runs do.
-    app.conf.update(CELERY_DB_REUSE_MAX=sys.maxsize)
     signals.task_prerun.connect(_close_old_connections)
     signals.worker_init.connect(switch_threads_sooner)
     signals.worker_shutdown.connect(_stop_long_running_tasks)  # A pool of threads sends this signal.

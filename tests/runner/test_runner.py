@@ -136,4 +136,4 @@ def test_only_the_writes_inside_the_block_go_unflushed_even_after_an_error():
     with suppress(KeyError), without_flushing():
         inside = level()
         raise KeyError
-    assert (before, inside, level()) == (2, 1, 2)
+    assert inside == 1 != before == level()

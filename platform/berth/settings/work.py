@@ -25,6 +25,8 @@ BERTH_SHORT_JOB_SECONDS = env.int("BERTH_SHORT_JOB_SECONDS", 4 * 3600)
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+# Celery would open a database connection for each task, which costs more than most runs do. CONN_MAX_AGE applies.
+CELERY_DB_REUSE_MAX = 10**9
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_TIME_LIMIT = 600
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
