@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models import Count
 from django.utils.translation import gettext as _
 
@@ -23,7 +23,8 @@ from jobs.lifecycle.promises import promises_store
 from jobs.lifecycle.run_history import work_key
 from jobs.lifecycle.transitions import Admission, jobs_admit
 from jobs.models import Attempt, Event, Job
-from jobs.scheduler.commitments import admission_lock
+from jobs.scheduler.commitments import admission_lock, build_own_commitments
+from jobs.scheduler.published import read_cluster_versions
 from jobs.spec import JobSpec
 from planning.cluster_state import Placement
 from planning.reasons import Reason, Verdict, reason
@@ -86,10 +87,12 @@ def _try_to_submit(submission: _Submission, *, may_retry: bool) -> SubmitResult 
     with transaction.atomic():
         # 4. If the job is to start or to be promised a start, take the locks and forecast it again.
         placements: Sequence[Placement] = ()
+        seen = promise = None
         if (was_starting := forecast.verdict == Verdict.STARTS_NOW) or forecast.promise:
             if (project_id, cluster_id) not in admission_lock(cluster_id=cluster_id, project_ids=[project_id]):
                 return None  # The project has just left the cluster.
-            forecast, placements = forecaster.confirm()
+            versions = read_cluster_versions(candidate.cluster)
+            (forecast, placements), seen = forecaster.confirm(versions), versions.watermarks[cluster_id]
             if was_starting and not placements and may_retry:
                 return None
             _check(forecast, may_queue=submission.may_queue)
@@ -107,9 +110,12 @@ def _try_to_submit(submission: _Submission, *, may_retry: bool) -> SubmitResult 
             promises_store(cluster_id=cluster_id, changes={job.pk: promise}, broken={})
         wake(Task.ADMIT, cluster_id)
 
-    # 7. Add the job to this process's cached plan, to spare the next forecast a query.
-    if not forecast.promise:  # A promise must be loaded first.
-        forecast_cache.plans[cluster_id].add_submitted(job, candidate.request)
+    # 7. Add the job to this process's cached plan, to spare the next forecast its queries.
+    cached = forecast_cache.plans[cluster_id]
+    if seen and not connection.in_atomic_block:  # An outer transaction could still be rolled back.
+        own = build_own_commitments(cluster_id, seen, candidate.request, attempts, promise)
+        cached.add_committed(cluster_id, seen, own)
+    cached.add_submitted(job, candidate.request)
     return SubmitResult(job, [event for event in events if event.job_id == job.pk], attempts[:1])
 
 

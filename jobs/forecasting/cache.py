@@ -14,7 +14,7 @@ from accounts.selectors import get_membership
 from jobs.lifecycle.run_history import load_run_histories
 from jobs.models import Job
 from jobs.policy import Policies
-from jobs.scheduler.commitments import load_commitments
+from jobs.scheduler.commitments import Commitments, load_commitments
 from jobs.scheduler.cycle import CycleResult, schedulers
 from jobs.scheduler.published import (
     MAX_PLAN_AGE,
@@ -22,6 +22,7 @@ from jobs.scheduler.published import (
     SUMMARY,
     CacheVersions,
     Published,
+    Watermark,
     Watermarks,
     load_published,
 )
@@ -207,6 +208,12 @@ class PlanCache:
                 self._histories[key] = load_run_histories([(project.id, work_key)], project.policies)[work_key]
             return self._histories[key]
 
+    def add_committed(self, cluster_id: int, seen: Watermark, own: Commitments) -> None:
+        """Adds what this process has just committed, if the view has all that came before it and nothing after."""
+        with self._lock:
+            if self._view and self._watermarks.get(cluster_id) == seen:
+                self._add_commitments(self._view, own)
+
     def add_submitted(self, job: Job, request: Request) -> None:
         """Adds a job that this process has just saved, which spares the next forecast a query."""
         with self._lock:
@@ -233,7 +240,14 @@ class PlanCache:
             return build_queued_request(job, inventory, project.limits, project.policies, history)
 
         if versions.watermarks != self._watermarks:
-            self._add_commitments(view, cluster, versions, site, inventory)
+            new = load_commitments(
+                cluster.pk,
+                since=self._watermarks,
+                until=versions.watermarks,
+                type_names=inventory.type_names,
+                get_policy=lambda project: site.get_project(project).policies.policy(project),
+            )
+            self._add_commitments(view, new)
         if versions.last_job > self._last_job:
             jobs = load_new_jobs(cluster, after=self._last_job, until=versions.last_job)
             self._add_jobs(view, [build_request(job) for job in jobs], versions.last_job)
@@ -247,22 +261,13 @@ class PlanCache:
             self._releases = versions.work, versions.last_event
         return view, inventory
 
-    def _add_commitments(
-        self, view: PlanView, cluster: Cluster, versions: CacheVersions, site: SiteCache, inventory: InventorySnapshot
-    ) -> None:
-        new = load_commitments(
-            cluster.pk,
-            since=self._watermarks,
-            until=versions.watermarks,
-            type_names=inventory.type_names,
-            get_policy=lambda project: site.get_project(project).policies.policy(project),
-        )
+    def _add_commitments(self, view: PlanView, new: Commitments) -> None:
         view.add_admissions(new.admissions)
         for promise in new.promises:
             view.add_promise(promise)
         for promise in new.promises_elsewhere:
             view.add_promise(promise, elsewhere=True)
-        self._watermarks = new.watermarks
+        self._watermarks = {**self._watermarks, **new.watermarks}
 
     def _update_view(self, summary: Published[PlanSummary], inventory: InventorySnapshot, *, stale: bool) -> PlanView:
         old, now = self._view, time.time()

@@ -11,7 +11,7 @@ from jobs.codes import RunCode
 from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.candidate import Candidate, JobForecast, Offer, build_candidate
 from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
-from jobs.scheduler.published import CacheVersions, read_cluster_versions, read_versions
+from jobs.scheduler.published import CacheVersions, read_versions
 from jobs.scheduler.snapshot import load_blocked_projects
 from jobs.spec import JobSpec
 from planning.checks import Decision
@@ -66,7 +66,7 @@ class Forecaster:
     def forecast(self) -> JobForecast:
         return self._with_note_on_clusters(self.chosen.forecast())
 
-    def confirm(self) -> tuple[JobForecast, Sequence[Placement]]:
+    def confirm(self, versions: CacheVersions) -> tuple[JobForecast, Sequence[Placement]]:
         """Forecasts again in the chosen cluster, with all that is committed. The caller holds `admission_lock`.
 
         It also returns the placements of the jobs that start: of a whole array, of the first job, or of none.
@@ -74,7 +74,7 @@ class Forecaster:
         cluster, request = self.chosen.cluster, self.chosen.request
         if blocked := load_blocked_projects(cluster).get(request.owner.project):  # The plan may not know it yet.
             request = request.replace(delay=blocked)
-        plan = forecast_cache.catch_up(cluster, read_cluster_versions(cluster))
+        plan = forecast_cache.catch_up(cluster, versions)
         with plan.lock:
             forecast = self._with_note_on_clusters(replace(self.chosen, plan=plan, request=request).forecast())
             first = plan.view.decide(request).placement if forecast.verdict == Verdict.STARTS_NOW else None

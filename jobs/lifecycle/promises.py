@@ -34,11 +34,12 @@ def promises_store(*, cluster_id: int, changes: Mapping[int, Promise | None], br
     if not changes:
         return
     revision, now = _next_revision(cluster_id), timezone.now()
-    lost = {job.pk: job for job in Job.objects.filter(pk__in=broken).defer("command", "env")}
-    _report_broken(
-        {lost[job]: why.details["cause"] for job, why in broken.items()},
-        instead={job: _to_datetime(promise.latest) for job in broken if (promise := changes.get(job))},
-    )
+    if broken:
+        lost = {job.pk: job for job in Job.objects.filter(pk__in=broken).defer("command", "env")}
+        _report_broken(
+            {lost[job]: why.details["cause"] for job, why in broken.items()},
+            instead={job: _to_datetime(promise.latest) for job in broken if (promise := changes.get(job))},
+        )
     _delete([job for job, promise in changes.items() if promise is None])
     StartPromise.objects.bulk_create(
         [_build_row(promise, cluster_id, revision, now) for promise in changes.values() if promise],

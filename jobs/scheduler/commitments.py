@@ -4,7 +4,7 @@ Both are written only under their cluster's lock, with numbers that grow. A read
 of a project therefore misses nothing that takes that cluster's nodes or that project's quota.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jobs.lifecycle.promises import load_promises
@@ -66,6 +66,20 @@ def load_commitments(
     return found
 
 
+def build_own_commitments(
+    cluster_id: int, seen: Watermark, request: Request, attempts: Sequence[Attempt], promise: Promise | None
+) -> Commitments:
+    """Describes what a submission has committed. `seen` is the cluster's watermark when it took the lock."""
+    admissions = [
+        CommittedAdmission(request.replace(id=each.job_id, array=each.job.array_id), each.number, _placement_of(each))
+        for each in attempts
+    ]
+    newest = max([seen.allocation, *(each.allocation_id for each in attempts)])
+    return Commitments(
+        {cluster_id: Watermark(newest, seen.promises + bool(promise))}, admissions, [promise] if promise else []
+    )
+
+
 def _open_attempts(cluster_id: int, *, after: int, until: int) -> Iterator[Attempt]:
     # The query filters by id alone. Given `closed_at` too, the database might scan all the open allocations.
     rows = Allocation.objects.filter(cluster=cluster_id, pk__gt=after, pk__lte=until).select_related("attempt__job")
@@ -85,5 +99,10 @@ def _build_admission(attempt: Attempt, device_type: str, policy: ProjectPolicy, 
         array=job.array_id,
         secrets=job_secrets(job),
     )
-    pods = tuple(PodAssignment(**pod) for pod in attempt.assignments) if here else ()
-    return CommittedAdmission(request, attempt.number, Placement(pods, allocation.charge))
+    return CommittedAdmission(
+        request, attempt.number, _placement_of(attempt) if here else Placement((), allocation.charge)
+    )
+
+
+def _placement_of(attempt: Attempt) -> Placement:
+    return Placement(tuple(PodAssignment(**pod) for pod in attempt.assignments), attempt.allocation.charge)
