@@ -10,7 +10,8 @@ from operator import attrgetter
 from planning.backfill import Slot, SlotSearch
 from planning.checks import Decision, Demand, validate, why_volcano_would_wait
 from planning.cluster_state import AdmittedJob, Booking, ClusterState, Placement, Promise, running_on
-from planning.free_resources import PodAssignment
+from planning.columns import NodeSet
+from planning.free_resources import FreeResources, PodAssignment
 from planning.limit_rules import LimitKind
 from planning.profile import FOREVER
 from planning.quota import Owner
@@ -64,17 +65,23 @@ def oldest_of_each_member(waiting: Iterable[Request]) -> set[int]:
 
 
 class PromiseRestorer:
-    """Lives for one cycle. A promise that no longer fits is delayed as little as possible, and delays no other."""
+    """Lives for one cycle.
+
+    If pods overrun their allowance, the promises behind them keep their order and all move a little. A promise that has
+    lost its room for any other cause is booked anew after the rest, and so delays none of them.
+    """
 
     def __init__(
         self, cluster: ClusterState, timeline: Timeline, schedule: ReservationSchedule, *, by_priority: bool
     ) -> None:
         self._cluster, self._timeline, self._schedule, self._by_priority = cluster, timeline, schedule, by_priority
         self._causes: dict[int, Cause] = {}  # By job, for each promise that did not fit.
+        self._overrun_nodes: NodeSet = 0  # Those on which a promise has moved because of an overrun.
 
     def restore(self, promised: Sequence[tuple[Request, Promise]], cause: Cause | None = None) -> None:
         """Books these promises. `cause` is why one would not fit, if that is known."""
         cluster, timeline, displaced = self._cluster, self._timeline, []
+        overdue = max(0, cluster.now - min((promise.start for _, promise in promised), default=inf))
         for request, promise in sorted(promised, key=self._seniority):
             demand = validate(request, cluster)
             if isinstance(demand, Decision):
@@ -85,17 +92,19 @@ class PromiseRestorer:
             elif self._still_fits(request, demand, promise):
                 timeline.book(promise)
             else:
-                self._causes.setdefault(request.id, cause or self._diagnose(request, demand, promise))
-                # A short delay on the same nodes only uses up some of the allowance.
-                elsewhere = ~cluster.index.named(pod.node for pod in promise.placement.pods)
-                slot = self._search(request, demand).first(max(promise.start, int(cluster.now)), elsewhere)
-                if slot and slot.start <= promise.latest:
+                why = self._causes.setdefault(request.id, cause or self._diagnose(request, demand, promise))
+                # Until `latest`, a delay only uses up some of the allowance.
+                until = promise.start + overdue + cluster.timing.start if why == Cause.OVERRUN else 0
+                nodes = cluster.index.named(pod.node for pod in promise.placement.pods)
+                slot = self._search(request, demand).first(max(promise.start, int(cluster.now)), ~nodes)
+                if slot and slot.start <= max(promise.latest, until) and not self._is_blocked(request, demand, slot):
                     self._book(request, demand, slot)
+                    self._overrun_nodes |= nodes if why == Cause.OVERRUN else 0
                 else:
                     displaced.append((request, demand))
         for request, demand in displaced:
-            blocked = request.owner.project in cluster.blocked_projects or why_volcano_would_wait(demand.shape, cluster)
-            if not blocked and (slot := self._search(request, demand).first(int(cluster.now))):
+            slot = self._search(request, demand).first(int(cluster.now))
+            if slot and not self._is_blocked(request, demand, slot):
                 self._book(request, demand, slot)
 
     def outcome(self, started: set[int]) -> tuple[dict[int, Promise | None], dict[int, Reason]]:
@@ -112,6 +121,14 @@ class PromiseRestorer:
     def _seniority(self, promised: tuple[Request, Promise]) -> tuple[int, int, int]:
         request, promise = promised
         return -request.priority if self._by_priority else 0, promise.start, request.id
+
+    def _is_blocked(self, request: Request, demand: Demand, slot: Slot) -> bool:
+        """Returns whether something that has no known end stops a job whose nodes and quota are free."""
+        cluster = self._cluster
+        external = slot.start <= cluster.now and cluster.would_exceed(
+            cluster.snapshot.enqueue_headroom, demand.shape.total
+        )
+        return external or request.owner.project in cluster.blocked_projects
 
     def _search(self, request: Request, demand: Demand) -> SlotSearch:
         timing = self._cluster.timing
@@ -159,10 +176,10 @@ class PromiseRestorer:
                 return self._diagnose_limits(demand)
             overrun = any(job.owner.project == request.owner.project for job in self._overrunning)
             return Cause.QUOTA_LOWERED if request.limits != promise.limits else Cause.OVERRUN if overrun else otherwise
-        if any(running_on(names, self._overrunning)):
+        if nodes & self._overrun_nodes or any(running_on(names, self._overrunning)):
             return Cause.OVERRUN
         if shortages := list(self._timeline.shortages(pods, start, end)):
-            emptied, index = cluster.without_berth_jobs(), cluster.index
+            emptied, index = self._without_berth_jobs, cluster.index
             # What is not free even without Berth's jobs is taken by external pods.
             taken = [
                 index.healthy(it).values[at] - emptied.column(it).values[at] >= short for at, it, short in shortages
@@ -178,6 +195,10 @@ class PromiseRestorer:
         if any(map(self._cluster.usage.external_limit_use, keys)):
             return Cause.EXTERNAL_PODS
         return Cause.HIGHER_PRIORITY if self._by_priority else Cause.QUOTA_LOWERED
+
+    @cached_property
+    def _without_berth_jobs(self) -> FreeResources:
+        return self._cluster.without_berth_jobs()
 
     @cached_property
     def _overrunning(self) -> list[AdmittedJob]:

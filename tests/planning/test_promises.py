@@ -117,6 +117,15 @@ def test_a_short_overrun_uses_up_some_allowance_and_breaks_nothing():
     assert plan.after.promises[1].latest == state.promises[1].latest
 
 
+@pytest.mark.parametrize("ordering", [Ordering.FAIR_SHARE, Ordering.PRIORITY])
+def test_a_long_overrun_moves_the_promises_behind_it_and_keeps_their_order(ordering):
+    queue = numbered(*(request(8, owner=owner, time_limit=HOUR) for owner in (TEAMMATE, OUTSIDER, FOURTH)))
+    state = with_promises(cluster([node("a")], BUSY[1]), queue, at=NOW + 1400)
+    plan = make_plan(state, queue, QueueRules(ordering))
+    assert [why.details["cause"] for why in plan.broken.values()] == ["overrun"] * 3
+    assert [each.latest - state.promises[job].latest for job, each in plan.repairs.items()] == [390] * 3
+
+
 def test_a_promise_that_is_lost_delays_no_other():
     queue = numbered(*(request(8, owner=owner, time_limit=9 * HOUR) for owner in (TEAMMATE, OUTSIDER)))
     plan = make_plan(with_promises(cluster(*BUSY), queue, nodes=[node("a", cordoned=True), node("b")]), queue)
