@@ -31,4 +31,8 @@ def costliest_jobs(user: User, device_type: str) -> Page[Any]:
 @register.simple_tag
 def own_impacts(user: User) -> list[JobImpact]:
     """Leaves out the jobs that end soon, since their owner has nothing to decide."""
-    return list(JobImpact.objects.controlled_by(user).filter(job__user=user, score__gt=0).ranked()[:_MAX_ON_OVERVIEW])
+    # The table is short. Given the user in the query, the database would go through all their jobs instead.
+    own = [
+        job for job, owner in JobImpact.objects.filter(score__gt=0).values_list("job", "job__user") if owner == user.pk
+    ]
+    return list(JobImpact.objects.controlled_by(user).filter(pk__in=own).ranked()[:_MAX_ON_OVERVIEW])
