@@ -73,7 +73,7 @@ def test_an_ill_formed_request_id_is_replaced(client, given):
 
 
 def test_a_failure_is_logged_with_the_id_that_its_reply_has(lab, log, monkeypatch):
-    monkeypatch.setattr("accounts.api.MeView.get", lambda *_: 1 / 0)
+    monkeypatch.setattr("accounts.api.user_memberships", lambda *_: 1 / 0)
     request_id = lab.get("/me")["X-Request-ID"]
     (failure,), (answer,) = lines(log, "core.api.problems"), lines(log, "berth.requests")
     assert "ZeroDivisionError" in failure["exception"]
