@@ -27,8 +27,10 @@ from jobs.scheduler.commitments import admission_lock, build_own_commitments
 from jobs.scheduler.published import read_cluster_versions
 from jobs.spec import JobSpec
 from planning.cluster_state import Placement
-from planning.reasons import Reason, Verdict, reason
+from planning.reasons import Code, Reason, Verdict, reason
 
+_LAG_OF_A_LARGE_CLUSTER = 10
+_NO_ROOM = (Code.DEVICES_BUSY, Code.CPU_OR_MEMORY_BUSY, Code.QUOTA_IN_USE)
 _TRIES = 3  # A job whose room has gone is routed afresh, since another of its project's clusters may have some.
 
 
@@ -108,7 +110,8 @@ def _try_to_submit(submission: _Submission, *, may_retry: bool) -> SubmitResult 
         elif forecast.promise:
             promise = replace(forecast.promise, job=job.pk, array=job.array_id)
             promises_store(cluster_id=cluster_id, changes={job.pk: promise}, broken={})
-        wake(Task.ADMIT, cluster_id)
+        if _needs_a_cycle_soon(forecast):
+            wake(Task.ADMIT, cluster_id)
 
     # 7. Add the job to this process's cached plan, to spare the next forecast its queries.
     cached = forecast_cache.plans[cluster_id]
@@ -124,6 +127,14 @@ def _check(forecast: JobForecast, *, may_queue: bool) -> None:
         raise Refused(forecast.reasons[0], forecast=explain_forecast(forecast.as_json()))
     if not (may_queue or forecast.all_start_now):
         raise _WouldQueue
+
+
+def _needs_a_cycle_soon(forecast: JobForecast) -> bool:
+    """A large cluster's cycles are costly, and its timer is soon enough for a job that has started or finds no room."""
+    if forecast_cache.plans[forecast.candidate.cluster.pk].allowed_lag < _LAG_OF_A_LARGE_CLUSTER:
+        return True
+    finds_no_room = any(each.code in _NO_ROOM for each in forecast.reasons)
+    return not (forecast.all_start_now or finds_no_room)
 
 
 def _save(submission: _Submission, forecaster: Forecaster, forecast: JobForecast) -> tuple[Job, list[Event]]:

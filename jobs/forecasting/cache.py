@@ -24,6 +24,7 @@ from jobs.scheduler.published import (
     Published,
     Watermark,
     Watermarks,
+    allowed_lag,
     load_published,
 )
 from jobs.scheduler.snapshot import build_queued_request, load_new_jobs, load_released_jobs, load_restrictions_digest
@@ -207,6 +208,10 @@ class PlanCache:
             if (key := (versions.site, versions.work, work_key)) not in self._histories:
                 self._histories[key] = load_run_histories([(project.id, work_key)], project.policies)[work_key]
             return self._histories[key]
+
+    @property
+    def allowed_lag(self) -> int:
+        return allowed_lag(self._summary.origin.jobs) if self._summary else 0
 
     def add_committed(self, cluster_id: int, seen: Watermark, own: Commitments) -> None:
         """Adds what this process has just committed, if the view has all that came before it and nothing after."""

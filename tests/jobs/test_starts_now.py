@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from accounts.models import Role
+from core.tasks import Task
 from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.forecaster import Forecaster
 from jobs.models import Attempt, Job, ProjectPolicy
@@ -235,6 +236,21 @@ def test_finding_new_admissions_takes_no_more_work_after_many_allocations(lab):
     Allocation.objects.bulk_create(Allocation(**old) for _ in range(2000))
     lab.work("admit")
     assert submit_twice() < before + 500
+
+
+def test_on_a_large_cluster_only_a_submission_that_a_cycle_can_help_brings_one(lab, monkeypatch):
+    def wakes_the_scheduler(devices, **fields):
+        woken.clear()
+        lab.submit(devices, **fields)
+        return Task.ADMIT in woken
+
+    woken = []
+    monkeypatch.setattr("jobs.actions.submit.wake", lambda task, cluster_id: woken.append(task))
+    lab.load(node("a"), node("full", pool="V100"), pod("external", "full", gpu=8))
+    assert wakes_the_scheduler(8, deviceType="V100", arrayIndices="1-500")
+    lab.work("admit")
+    assert [wakes_the_scheduler(2), wakes_the_scheduler(8, deviceType="V100")] == [False, False]
+    assert wakes_the_scheduler(2, arrayIndices="1-4")
 
 
 def test_a_job_may_not_wait_for_a_stale_cluster_against_its_users_wish(site):
