@@ -5,14 +5,15 @@ from math import inf
 
 import pytest
 
-from planning.cluster_state import ClusterState, Timing, all_pods
+from planning.cluster_state import ClusterState, Placement, Timing, all_pods
 from planning.ordering import Ordering, QueueRules
-from planning.quota import Limits, Owner
+from planning.quota import Charge, Limits, Owner
+from planning.request import Constraints
 from planning.reservations import ReservedNodes
 from planning.runtimes import History
 from planning.simulation import DelayedJob, Simulation, estimate_starts
 from planning.snapshot import Snapshot
-from tests.planning.builders import GIB, ME, OUTSIDER, TEAMMATE, by_id, make_forecast, make_plan, node, pool, request
+from tests.planning.builders import GIB, ME, OUTSIDER, TEAMMATE, by_id, make_forecast, make_plan, node, pool, publish, request
 from tests.planning.test_queue import NOW, numbered, preemptible, running
 from tests.planning.virtual_site import Job, VirtualSite
 
@@ -158,6 +159,55 @@ def test_a_preemptible_job_uses_promised_nodes_and_is_stopped_in_time():
     site.run([Job(request(4, time_limit=1000), 0, 10**5), promised, guest], until=2000)
     assert guest.first_start < 400 < promised.first_start <= promised.forecast.promise.latest
     assert (site.broken, site.late) == ([], [])
+
+
+@pytest.mark.parametrize("arrives", [5, 20], ids=["before the promise", "after it"])
+def test_a_preemptible_job_is_not_stopped_for_a_promise_that_an_idle_node_can_keep(arrives):
+    site, guest = small_site(node("a"), node("b"), node("c")), Job(preemptible(8), arrives, 5000)
+    first, second = (Job(request(8, quota=8, time_limit=1000), at, 1000) for at in (0, 10))
+    first.request = replace(first.request, constraints=Constraints(avoided=frozenset("ab")))
+    second.request = replace(second.request, constraints=Constraints(avoided=frozenset("c")))
+    site.run([first, guest, second])
+    assert (guest.attempt, site.kept, site.broken, site.late) == (1, 1, [], [])
+
+
+def test_no_job_is_preempted_for_one_that_would_run_into_a_reservation_after_the_grace_period():
+    state = cluster([node("a")], ("a", replace(preemptible(8), grace=600), 0))
+    rules = QueueRules(reservations=[replace(MAINTENANCE, windows=((NOW + 1000, NOW + 9000),))])
+    plan = make_plan(state, numbered(request(8, time_limit=900)), rules)
+    assert (plan.victims, latest_starts(plan)) == (set(), {0: 9300})
+
+
+def test_no_job_is_preempted_for_one_that_would_run_into_promised_quota_after_the_grace_period():
+    guest, other = replace(preemptible(8), grace=600), request(8, owner=OUTSIDER, time_limit=2000)
+    state = cluster([node("a"), node("b")], ("a", guest, 0), ("b", other, 0))
+    queue = numbered(request(8, 2, quota=16, time_limit=HOUR), request(8, quota=16, time_limit=1500))
+    assert make_plan(state, queue).victims == set()
+
+
+def test_a_promise_from_an_old_plan_allows_for_a_whole_grace_period():
+    view = publish(make_plan(cluster([node("a")], ("a", replace(preemptible(8), grace=60), 0))))
+    for now in (NOW, NOW + 100):
+        view.set_clock(now)
+        assert view.find_promise(request(8), view.decide(request(8))).start == now + 60 + TIMING.stop
+
+
+def test_no_job_is_preempted_for_a_promise_while_the_inventory_is_stale():
+    state = cluster([node("a")], ("a", request(4, time_limit=1000), 0), ("a", preemptible(4), 0))
+    state = with_promises(state, [WAITING], at=NOW + 1000)
+    assert make_plan(state, [WAITING]).victims
+    state.stale = True
+    assert not make_plan(state, [WAITING]).victims
+
+
+def test_a_reservation_by_count_does_not_move_onto_a_promised_node_for_no_gain():
+    state = cluster([node("a"), node("b")], ("a", request(8, time_limit=1000), 0), ("b", request(8, time_limit=900), 0))
+    tonight = [ReservedNodes("tonight", ((NOW + 2000, NOW + 9000),), project=7, device_type="T", count=1)]
+    queue = [replace(WAITING, limits=Limits(8, 8))]
+    state.admit(request(8, owner=TEAMMATE, time_limit=1000, id=5), Placement((), Charge(8000, 0, 0)))
+    state = with_promises(state, queue, reservations=tonight)
+    state.release(next(job for job in state.admitted if job.pods and job.pods[0].node == "a"))
+    assert make_plan(state, queue, QueueRules(reservations=tonight)).repairs == {}
 
 
 ENDLESS = ([node(name) for name in "abcd"], ("a", request(1, owner=OUTSIDER), 0))

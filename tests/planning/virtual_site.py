@@ -1,12 +1,14 @@
 """A site on a virtual clock, which submits, plans and commits as Berth does. Pods take time to start and to stop."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass, replace
 from math import inf
 
 from planning.cluster_state import AdmittedJob, ClusterState, Timing, all_pods, sum_usage
 from planning.cycle import plan_cycle
 from planning.cycle_state import CycleContext, CycleState
+from planning.published import AssumedPods, CommittedAdmission, PlanView, summarize
 from planning.request import Request
 from tests.planning.builders import make_forecast
 
@@ -24,6 +26,7 @@ class Job:
     forecast: object = None
     latest: int | None = None  # What its owner has been promised.
     admitted: AdmittedJob | None = None
+    attempt: int = 0
     runs_at: float = inf
     gone_at: float = inf
     first_start: float | None = None
@@ -51,8 +54,9 @@ class VirtualSite:
             for job in self.jobs.values():
                 due += [] if job.done else [job.runs_at, job.gone_at, *job.held]
             due += [end for each in self.rules.reservations for _, end in each.windows]
-            if any(job.admitted and job.request.preemptible for job in self.jobs.values()):
-                due.append(self.now + 3)  # Preempting ahead of a promised start relies on regular cycles.
+            # Preempting ahead of a promised start relies on a cycle shortly before the grace period must begin.
+            graces = {job.request.grace for job in self.jobs.values() if job.admitted and job.request.preemptible}
+            due += [each.start - grace - self.timing.stop - 2 for each in self.promises.values() for grace in graces]
             if (moment := min((each for each in due if each > self.now), default=inf)) == inf:
                 break
             self.now = min(moment, until)
@@ -62,10 +66,13 @@ class VirtualSite:
         admitted = [job.admitted for job in self.jobs.values() if job.admitted]
         admitted = [each if each.starts_by is None else replace(each, started_at=self.now) for each in admitted]
         waiting = {each.id for each in self.queue()}
+        usage = sum_usage(admitted)
+        for each in admitted:
+            usage.add_limit_use(each.limit_charges)
         return ClusterState(
             self.snapshot,
             now=self.now,
-            usage=sum_usage(admitted),
+            usage=usage,
             assumed=list(all_pods(admitted)),
             admitted=admitted,
             promises=[each for job, each in self.promises.items() if job in waiting],
@@ -102,6 +109,9 @@ class VirtualSite:
             return
         plan = self.plan()
         self.on_plan(plan)
+        self._commit(plan)
+
+    def _commit(self, plan):
         for number, promise in plan.repairs.items():
             del self.promises[number]
             if number in plan.broken:
@@ -138,6 +148,7 @@ class VirtualSite:
     def _admit(self, job, placement):
         self.promises.pop(job.request.id, None)
         admitted = self.state().admit(job.request, placement)
+        job.attempt += 1
         job.admitted = replace(admitted, starts_by=self.now + self.timing.start)
         job.runs_at = self.now + self.dice.choice([1, self.timing.start, self.dice.randint(1, self.timing.start)])
 
@@ -156,3 +167,54 @@ class VirtualSite:
             if job.gone_at <= self.now:
                 job.admitted, job.gone_at, job.done = None, inf, not job.failures
                 job.failures -= 1
+
+
+class LaggingSite(VirtualSite):
+    """Admits and promises each submission from a published plan that may be outdated, while a cycle is under way."""
+
+    LAG = 8
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._view, self._published_at, self._pods = None, -inf, {}
+
+    def submit(self, job):
+        plan, number = self.plan(), len(self.jobs) + 1
+        if self.now > self._published_at + self.LAG:
+            self._publish(plan)
+        view = self._view = self._build_view(self._view.summary, self._view)
+        decision = view.decide(job.request)
+        promise = view.find_promise(job.request, decision)
+        job.request = replace(job.request, id=number, waiting_since=self.now)
+        self.jobs[number] = job
+        job.done = job.refused = decision.verdict == "refused"
+        if decision.placement:
+            self._admit(job, decision.placement)
+        elif not job.refused:
+            if promise:
+                self._store(replace(promise, job=number))
+            view.add(job.request)
+        self._commit(plan)
+        self.cycle()
+
+    def _publish(self, plan):
+        self._pods = {(each.id, self.jobs[each.id].attempt): each.pods for each in plan.before.admitted}
+        assumed = [AssumedPods(*attempt, pods) for attempt, pods in self._pods.items()]
+        self._view, self._published_at = self._build_view(summarize(plan, assumed=assumed)), self.now
+
+    def _build_view(self, summary, previous=None):
+        def counted(number, attempt):
+            """The snapshot has no pods of Berth's, so pods that it is said to count have ended."""
+            is_open = self.jobs[number].admitted and self.jobs[number].attempt == attempt
+            return {} if is_open else Counter(pod.node for pod in self._pods[number, attempt])
+
+        return PlanView(summary, self.snapshot, counted, now=self.now, previous=previous)
+
+    def _store(self, promise):
+        super()._store(promise)
+        self._view.add_promise(promise)
+
+    def _admit(self, job, placement):
+        super()._admit(job, placement)
+        self._pods[job.request.id, job.attempt] = placement.pods
+        self._view.add_admissions([CommittedAdmission(job.request, job.attempt, placement)])
