@@ -197,7 +197,7 @@ def _without_kept(found: IdleDevices, request: Request, pool: Pool, state: Cycle
     index, free = state.cluster.index, state.cluster.free
     share = _SMALLEST_SHARE if pool.card_memory else None
     smallest = request.replace(devices_per_node=1 if pool.resource else 0, share=share)
-    set_aside = state.timeline.booked_nodes | union(each.nodes for each in state.node_reservations.values())
+    set_aside = state.timeline.booked_nodes | union(each.nodes for each in state.reservations.of_nodes.values())
     at_stake = set_aside & index.in_pool(pool) & ~found.closed
     if not at_stake:
         return found

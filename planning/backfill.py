@@ -1,21 +1,17 @@
-"""Backfill: what is set aside for waiting jobs, so that the jobs behind them cannot starve them.
+"""Backfill reservations: nodes and quota that are set aside, without a time, for a job whose start is unknown."""
 
-A job whose start follows from time limits gets a booking on the timeline. A job that waits for jobs without a limit
-gets a backfill reservation, which has no time. Later jobs may take only what these leave.
-"""
-
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from math import ceil, inf, sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 from planning.checks import Demand, exceeded_in_project, exceeded_limits
 from planning.cluster_limits import NO_CHARGES, limit_checks
 from planning.cluster_state import AdmittedJob, ClusterState, Placement, all_pods, running_on
-from planning.columns import NodeSet, members, union
-from planning.free_resources import FreeResources, PodAssignment
+from planning.columns import NodeSet, members
+from planning.free_resources import FreeResources
 from planning.index import NodeIndex
 from planning.quota import ProjectUsage, Usage
 from planning.request import Request
@@ -23,11 +19,8 @@ from planning.reservations import ReservationSchedule
 from planning.runtimes import EstimateSource
 from planning.shape import JobShape, pack
 from planning.snapshot import Amounts
-from planning.timeline import Timeline
 
-_MAX_RESERVATION_WINDOWS = 100  # A search for a start gives up after so many of the administrators' windows.
-
-ExpectedEnd = Callable[[AdmittedJob], tuple[float, ...]]  # Sorts jobs by their ends. The first item is the moment.
+EndOrder = Callable[[AdmittedJob], tuple[float, ...]]  # Sorts jobs by their ends. The first item is the moment.
 
 
 @dataclass
@@ -40,7 +33,7 @@ class BackfillReservation:
     usage: Usage
     free: FreeResources | None = None  # None if only quota is reserved.
     nodes: NodeSet = 0
-    slot: str = ""  # `CycleState` gives each slot to one job.
+    key: str = ""  # It names the device type. Only the first job that asks for a key gets it.
     limit_room: dict[str, int] = field(default_factory=dict)  # What the job leaves of the cluster's own limits, by key.
 
     def excluded_nodes(self, shape: JobShape, free_now: FreeResources | None = None) -> NodeSet:
@@ -78,13 +71,13 @@ class BackfillReservation:
 
     def store(self) -> "StoredReservation":
         usage, free = self.usage.of_project(self.project), self.free.amounts_on(self.nodes) if self.free else None
-        return StoredReservation(self.slot, self.job, self.project, self.awaited, usage, free, dict(self.limit_room))
+        return StoredReservation(self.key, self.job, self.project, self.awaited, usage, free, dict(self.limit_room))
 
 
 class StoredReservation(NamedTuple):
     """A backfill reservation in a form that can be published, and applied to a later snapshot."""
 
-    slot: str
+    key: str
     job: int
     project: int
     awaited: tuple[int, ...]
@@ -96,62 +89,47 @@ class StoredReservation(NamedTuple):
         usage, nodes = Usage({self.project: self.usage}), index.named(self.free or ())
         free = None if self.free is None else FreeResources.with_amounts(index, self.free)
         return BackfillReservation(
-            self.job, self.project, self.awaited, usage, free, nodes, self.slot, dict(self.limit_room)
+            self.job, self.project, self.awaited, usage, free, nodes, self.key, dict(self.limit_room)
         )
 
 
-# Finding a start on the timeline.
+class BackfillReservations:
+    """The reservations of one cycle so far. Each device type has its own, so a wait for one type delays no other."""
 
+    def __init__(self) -> None:
+        self.of_nodes: dict[str, BackfillReservation] = {}  # By key.
+        self._of_quota: defaultdict[int, dict[str, BackfillReservation]] = defaultdict(dict)  # By project and key.
+        self._of_limits: list[BackfillReservation] = []  # Those of quota that also reserve one of the cluster's limits.
 
-class Slot(NamedTuple):
-    start: int
-    pods: tuple[PodAssignment, ...]
+    def __bool__(self) -> bool:
+        return bool(self.of_nodes or self._of_quota)
 
+    def __iter__(self) -> Iterator[BackfillReservation]:
+        yield from self.of_nodes.values()
+        for by_key in self._of_quota.values():
+            yield from by_key.values()
 
-@dataclass(frozen=True)
-class SlotSearch:
-    """Finds when a job can run for `seconds`, around everything that the timeline does not know."""
+    def add(self, reservation: BackfillReservation) -> None:
+        if reservation.free:
+            self.of_nodes[reservation.key] = reservation
+            return
+        self._of_quota[reservation.project][reservation.key] = reservation
+        if reservation.limit_room:
+            self._of_limits.append(reservation)
 
-    request: Request
-    demand: Demand
-    seconds: float
-    timeline: Timeline
-    schedule: ReservationSchedule
-    margin: int = 0  # The administrators' reservations must also permit a start that is so many seconds late.
+    def is_taken(self, key: str, project: int, *, for_nodes: bool) -> bool:
+        return key in (self.of_nodes if for_nodes else self._of_quota.get(project, ()))
 
-    def behind(self, reservations: Sequence[BackfillReservation], after: int, own: NodeSet = 0) -> Slot | None:
-        """The job takes only what these backfill reservations leave, except on its `own` nodes."""
-        if not own and not all(each.leaves_quota(self.request, self.demand) for each in reservations):
-            return None
-        return self.first(after, union(each.excluded_nodes(self.demand.shape) for each in reservations) & ~own)
-
-    def first(self, after: int, excluded: NodeSet = 0) -> Slot | None:
-        request, schedule, shape = self.request, self.schedule, self.demand.shape
-        if not schedule.resolved:
-            found = self.timeline.find_start(request, self.demand, after, self.seconds, excluded)
-            return Slot(*found) if found else None
-        for _ in range(_MAX_RESERVATION_WINDOWS):
-            reserved = self._reserved_at(after)
-            found = self.timeline.find_start(request, self.demand, after, self.seconds, excluded | reserved)
-            reopens = schedule.next_end(after) if reserved & shape.schedulable else inf
-            if found is None or reopens <= found[0]:
-                if reopens == inf:
-                    return None
-                after = ceil(reopens)
-            elif self._reserved_at(found[0]) & shape.index.named(pod.node for pod in found[1]):
-                after = found[0]
-            else:
-                return Slot(*found)
-        return None
-
-    def _reserved_at(self, moment: int) -> NodeSet:
-        return union(self.schedule.excluded_nodes(self.request, each) for each in {moment, moment + self.margin})
+    def affecting(self, project: int) -> list[BackfillReservation]:
+        """Includes other projects' reservations of the cluster's own limits, because projects may share those."""
+        of_limits = (each for each in self._of_limits if each.project != project)
+        return [*self.of_nodes.values(), *self._of_quota.get(project, {}).values(), *of_limits]
 
 
 # Choosing what to reserve for a job whose start is unknown.
 
 
-def by_likely_end(state: ClusterState) -> ExpectedEnd:
+def by_likely_end(state: ClusterState) -> EndOrder:
     """Orders jobs by a guess at their ends, which changes as they run. It is never shown as an estimate.
 
     A job about which nothing is known is taken to be half way through. Of several uncertain jobs on one node, some will
@@ -188,7 +166,7 @@ def reserve_nodes(
     state: ClusterState,
     schedule: ReservationSchedule,
     emptied: FreeResources,
-    order: ExpectedEnd,
+    order: EndOrder,
 ) -> BackfillReservation | None:
     """Reserves the nodes that fit the job first if jobs end in this order.
 
@@ -257,7 +235,7 @@ def _ids(jobs: list[AdmittedJob]) -> tuple[int, ...]:
 
 
 def _when_quota_is_free(
-    request: Request, demand: Demand, state: ClusterState, order: ExpectedEnd
+    request: Request, demand: Demand, state: ClusterState, order: EndOrder
 ) -> tuple[Usage, list[AdmittedJob]]:
     """Returns the usage once the job fits its quota, and the jobs that must end first."""
     usage, ended = state.usage.copy(), []

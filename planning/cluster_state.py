@@ -29,6 +29,10 @@ class Placement:
     charge: Charge
     limit_charges: Amounts | None = None  # Set if `pods` leaves out those that the snapshot counts.
 
+    @property
+    def nodes(self) -> set[str]:
+        return {pod.node for pod in self.pods}
+
 
 class Timing(NamedTuple):
     """The site's settings, in seconds."""
@@ -38,7 +42,7 @@ class Timing(NamedTuple):
     short: int = 0  # A job with a time limit of at most this may pass one whose start is unknown.
 
     def seconds_booked(self, request: Request) -> float:
-        """Returns for how long after its admission a job may be in another's way."""
+        """Returns for how long after its admission the job may hold its nodes."""
         if request.preemptible:
             # It can be stopped at any time, but there is no point in starting it just before that.
             return max(1, self.start + request.grace + 2 * self.stop)
@@ -132,7 +136,7 @@ class Promise(Booking):
 
     @property
     def request(self) -> Request:
-        """As much of the job as its quota depends on."""
+        """The job's request, with only the fields that quota checks read."""
         return Request(
             self.owner, self.limits, self.device_type, id=self.job, array=self.array, array_cap=self.array_cap
         )

@@ -15,6 +15,7 @@ from planning.ordering import FairShare, Ordering, Rank
 from planning.promises import PromiseRestorer, build_promise, build_timeline, oldest_of_each_member, preemptions_due
 from planning.reasons import Cause, Reason
 from planning.request import Request
+from planning.waiting import book, find_booking, reserve
 
 MAX_BOOKED_JOBS = 100  # For each device type. Further back in the queue, only the jobs with a promise are booked.
 
@@ -109,9 +110,9 @@ class _QueueWalk:
         for request, decision in decisions:
             if request.id in oldest and not isinstance(booking := bookings.get(request.id), Promise):
                 if booking is None and request.id not in self._searched:
-                    booking = state.find_booking(request, decision)
+                    booking = find_booking(state, request, decision)
                 if promise := booking and build_promise(booking, request, self._cluster):
-                    state.book(request, promise)
+                    book(state, request, promise)
 
     def list_steps(self, repairs: dict[int, Promise | None]) -> list[Step]:
         stored, promises, steps = self._cluster.promises, self.state.promises, dict(self._steps)
@@ -128,21 +129,21 @@ class _QueueWalk:
         elif found:
             return []
         booking = self.state.timeline.bookings.get(request.id)
-        # Only the first job of a type is worth reserving for beside its booking, and only if some job has no limit.
+        # A booked job gets a reservation too only if it is the first of its type and some running job has no limit.
         if booking and (found or not self._cluster.admitted or self._cluster.admitted[-1].latest_end < inf):
             return []
-        return self.state.reserve(request, decision.reasons, booking)
+        return reserve(self.state, request, decision, booking)
 
     def _book(self, request: Request, decision: Decision) -> None:
-        """A job that has a promise is booked anew only for an earlier start."""
+        """Books the job, or moves its promise if there is a better booking."""
         state, own = self.state, self.state.timeline.bookings.get(request.id)
-        booking = state.find_booking(request, decision) if own is None or self._moves else None
+        booking = find_booking(state, request, decision) if own is None or self._moves else None
         self._searches[request.device_type, bool(own or booking)] += 1
         self._searched.add(request.id)
         if own and booking:
-            booking = build_promise(booking, request, self._cluster) if booking.start < own.start else None
+            booking = build_promise(booking, request, self._cluster)
         if booking:
-            state.book(request, booking)
+            book(state, request, booking)
 
     def _apply_priorities(self, rank: Rank) -> None:
         """A job need not respect the promises of a lower priority, unless it or their job is overdue."""

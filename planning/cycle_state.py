@@ -1,22 +1,10 @@
 """The cluster part way through a scheduling cycle, and the rule for whether the next job starts."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property, partial
-from math import ceil, inf
+from math import ceil
 
-from planning.backfill import (
-    BackfillReservation,
-    Slot,
-    SlotSearch,
-    StoredReservation,
-    by_latest_end,
-    by_likely_end,
-    reserve_nearest_nodes,
-    reserve_nodes,
-    reserve_quota,
-)
+from planning.backfill import BackfillReservation, BackfillReservations
 from planning.checks import (
     Decision,
     Demand,
@@ -25,11 +13,10 @@ from planning.checks import (
     exceeded_quotas,
     quota_reasons,
     validate,
-    waits_for_external_use,
     why_it_is_delayed,
     why_volcano_would_wait,
 )
-from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, Booking, ClusterState, Placement, Promise
+from planning.cluster_state import MAX_UNBOUND_JOBS, AdmittedJob, Booking, ClusterState, Placement, Promise, all_pods
 from planning.columns import NodeSet
 from planning.defaults import grow, roomy_nodes
 from planning.fit import why_nodes_are_busy
@@ -37,23 +24,18 @@ from planning.free_resources import FreeResources, PodAssignment
 from planning.ordering import QueueRules
 from planning.preemption import Preemptor
 from planning.profile import FOREVER
-from planning.promises import (
-    build_booking,
-    build_timeline,
-)
-from planning.reasons import Ahead, Blocker, Code, Reason, Verdict, jobs_ahead, reason
+from planning.promises import build_booking, build_timeline
+from planning.reasons import Ahead, Code, Reason, Verdict, jobs_ahead, reason
 from planning.request import Request
 from planning.reservations import ReservationSchedule
 from planning.shape import FeasibleNodes, JobShape, least_free, pack
 from planning.timeline import Timeline, end_after
 
-_LONG_WAIT = 24 * 3600  # A guess at which nodes will be empty first is not followed further ahead than this.
-
 
 class CycleContext:
     """What stays the same throughout a cycle.
 
-    A plan that will not be committed must not move promises, because nothing may be decided on such a move.
+    Turn `moves_promises` off for a plan that will not be committed, or it would give away room that is still promised.
     """
 
     def __init__(self, cluster: ClusterState, rules: QueueRules | None = None, *, moves_promises: bool = True) -> None:
@@ -67,6 +49,12 @@ class CycleContext:
     @cached_property
     def without_berth_jobs(self) -> FreeResources:
         return self._cluster.without_berth_jobs()
+
+    @cached_property
+    def preemptible_nodes(self) -> NodeSet:
+        """The nodes that run a preemptible job which has not been told to stop."""
+        running = (job for job in self._cluster.admitted if job.preemptible and job.terminates_at is None)
+        return self._cluster.index.named(pod.node for pod in all_pods(running))
 
     def freed_since_plan(self, shape: JobShape, free: FreeResources) -> NodeSet:
         """These nodes are not offered to a new job, because the next cycle may give them to a queued one."""
@@ -87,10 +75,7 @@ class CycleState:
         self.cluster, self.context, self.timeline = cluster.copy(), context, timeline or build_timeline(cluster)
         for promise in () if timeline else cluster.promises.values():
             self.timeline.book(promise)
-        # Each device type has its own slots, so that a wait for one type delays no other.
-        self.node_reservations: dict[str, BackfillReservation] = {}  # By slot.
-        self._by_project: defaultdict[int, dict[str, BackfillReservation]] = defaultdict(dict)  # All, by slot.
-        self._limit_reservations: list[BackfillReservation] = []  # Those without nodes that reserve a cluster limit.
+        self.reservations = BackfillReservations()
         self._preemptor = Preemptor(cluster) if cluster.has_preemptible_jobs else None
 
     @property
@@ -98,16 +83,33 @@ class CycleState:
         return {job: each for job, each in self.timeline.bookings.items() if isinstance(each, Promise)}
 
     @property
-    def reservations(self) -> list[BackfillReservation]:
-        return [each for slots in self._by_project.values() for each in slots.values()]
-
-    @property
     def reserved_nodes(self) -> dict[int, NodeSet]:
         """By waiting job, the nodes that are booked or reserved for it."""
-        nodes = defaultdict(int, {job: self._nodes_of(each) for job, each in self.timeline.bookings.items()})
-        for each in self.node_reservations.values():
-            nodes[each.job] |= each.nodes
-        return dict(nodes)
+        nodes = {job: self.cluster.index.named(each.placement.nodes) for job, each in self.timeline.bookings.items()}
+        for each in self.reservations.of_nodes.values():
+            nodes[each.job] = nodes.get(each.job, 0) | each.nodes
+        return nodes
+
+    @cached_property
+    def preempted_by(self) -> int:
+        """When every job that is preempted now, or is stopping already, is gone."""
+        now, timing = self.cluster.now, self.cluster.timing
+        leaving = (job for job in self.cluster.admitted if job.preemptible or job.terminates_at is not None)
+        return ceil(max((min(job.gone_by(now, timing), job.preempted_by(now, timing)) for job in leaving), default=now))
+
+    def set_clock(self, now: float) -> None:
+        self.cluster.now = now
+        vars(self).pop("preempted_by", None)
+
+    def reservations_ahead(self, request: Request, start: float | None = None) -> list[BackfillReservation]:
+        """Returns the backfill reservations that the job may not pass if it starts then, or else now."""
+        if not self.reservations or self.may_pass(request, self.cluster.now if start is None else start):
+            return []
+        return self.reservations.affecting(request.owner.project)
+
+    def may_pass(self, request: Request, start: float) -> bool:
+        """A job may pass backfill reservations if it can be preempted, or if it ends a short time from now."""
+        return request.preemptible or request.ends_by(self.cluster.now + self.cluster.timing.short, starting=start)
 
     # Whether a job starts now.
 
@@ -120,7 +122,7 @@ class CycleState:
         own = self.timeline.bookings.get(request.id)
         if own is None or not demand.shape.has_enough(demand.shape.feasible(cluster.free)):
             return self._decide(request, demand, planned, own)
-        with self._without(own):
+        with self.timeline.without(request.id):
             return self._decide(request, demand, planned, own)
 
     def verdict(self, request: Request) -> Verdict:
@@ -147,7 +149,7 @@ class CycleState:
         unplanned = cluster.index.all_nodes & ~cluster.index.named(pod.node for pod in planned) if planned else 0
         if not (domains := self._domains_to_start_in(request, demand, unplanned, own)):
             return Decision(Verdict.WILL_QUEUE) if planned else self._explain_wait(request, demand, own)
-        later = [each.free.amount for each in self._reservations_ahead(request) if each.free]
+        later = [each.free.amount for each in self.reservations_ahead(request) if each.free]
         if timeline.booked_nodes & demand.shape.schedulable:
             later.append(partial(timeline.left_by_bookings, *self._span(request, own)))
         pods = pack(
@@ -175,247 +177,127 @@ class CycleState:
         nodes = shape.feasible(cluster.free)
         if not shape.has_enough(nodes) or why_it_is_delayed(request, cluster) or why_volcano_would_wait(shape, cluster):
             return []
-        excluded |= self.context.schedule.excluded_nodes(request, cluster.now) | self._left_for_others(
-            request, shape, own
-        )
-        domains = shape.by_domain(self.timeline.narrow(shape, nodes, *self._span(request, own)), excluded)
+        domains = self._open_domains(request, shape, nodes.within(~excluded) if excluded else nodes, own)
         return [] if not domains or self._why_quota_is_short(request, demand, own) else domains
 
-    def _explain_wait(self, request: Request, demand: Demand, booking: Booking | None) -> Decision:
+    def _open_domains(
+        self, request: Request, shape: JobShape, nodes: FeasibleNodes, own: Booking | None
+    ) -> list[FeasibleNodes]:
+        """Returns the topology domains that have enough of these nodes beside all bookings and reservations."""
+        unbooked = self.timeline.narrow(shape, nodes, *self._span(request, own))
+        return shape.by_domain(unbooked, self._excluded_nodes(request, shape, own))
+
+    def _explain_wait(self, request: Request, demand: Demand, own: Booking | None) -> Decision:
         shape, cluster, schedule = demand.shape, self.cluster, self.context.schedule
-        own = (*why_it_is_delayed(request, cluster), *self._why_quota_is_short(request, demand, booking))
+        held_back = (*why_it_is_delayed(request, cluster), *self._why_quota_is_short(request, demand, own))
         busy = why_nodes_are_busy(shape, cluster.free)
-        if own and self._preemptor and (plan := self._preempt_for_limits(request, demand, booking)):
+        may_preempt = held_back and self._preemptor and self._lacks_only_cluster_limits(request, demand)
+        if may_preempt and (plan := self._plan_preemption(request, demand, own)):
             return _preempting(plan)
-        if busy and (own or self._preemptor is None):
-            return Decision(Verdict.WILL_QUEUE, own + busy)
+        if busy and (held_back or self._preemptor is None):
+            return Decision(Verdict.WILL_QUEUE, held_back + busy)
         volcano = why_volcano_would_wait(shape, cluster)
         if cluster.unbound_jobs >= MAX_UNBOUND_JOBS:  # Nothing more starts in this cycle, whatever is reserved.
-            return Decision(Verdict.WILL_QUEUE, own + (busy or volcano))
+            return Decision(Verdict.WILL_QUEUE, held_back + (busy or volcano))
 
-        nodes, reserved = shape.feasible(cluster.free), schedule.excluded_nodes(request, cluster.now)
-        excluded = reserved | self._left_for_others(request, shape, booking)
-        has_nodes = not busy and (own or volcano)
-        if has_nodes and shape.by_domain(self.timeline.narrow(shape, nodes, *self._span(request, booking)), excluded):
-            return Decision(Verdict.WILL_QUEUE, own + volcano)
-        if not (own or volcano or request.preemptible) and (plan := self._plan_preemption(request, demand, excluded)):
-            return _preempting(plan)
+        nodes = shape.feasible(cluster.free)
+        if not (held_back or volcano):
+            if plan := self._plan_preemption(request, demand, own):
+                return _preempting(plan)
+        elif not busy and self._open_domains(request, shape, nodes, own):
+            return Decision(Verdict.WILL_QUEUE, held_back + volcano)
         if busy:
-            return Decision(Verdict.WILL_QUEUE, own + busy)
-        if shape.fits(cluster.free, reserved):
-            return Decision(Verdict.WILL_QUEUE, (*own, jobs_ahead(Ahead.RESERVED_NODES)))
+            return Decision(Verdict.WILL_QUEUE, held_back + busy)
+        if shape.fits(cluster.free, schedule.excluded_nodes(request, cluster.now)):
+            return Decision(Verdict.WILL_QUEUE, (*held_back, jobs_ahead(Ahead.RESERVED_NODES)))
         why = schedule.why_excluded(request, cluster.now, nodes.workers | nodes.servers)
-        return Decision(Verdict.WILL_QUEUE, (*own, why))
-
-    def _plan_preemption(self, request: Request, demand: Demand, excluded: NodeSet) -> PreemptionPlan | None:
-        if self._preemptor is None:
-            return None
-        with self._without(self.timeline.bookings.get(request.id)):
-            excluded |= self.timeline.too_full(demand.shape, *self._span_after_preemption(request))
-        return self._preemptor.plan(demand, excluded, self.cluster.usage)
-
-    def _preempt_for_limits(self, request: Request, demand: Demand, own: Booking | None) -> PreemptionPlan | None:
-        """Plans for a job that lacks nothing but nodes, and what preemptible jobs take of the cluster's own limits."""
-        cluster, shape, timeline = self.cluster, demand.shape, self.timeline
-        if request.preemptible or not demand.limit_charges or exceeded_in_project(request, demand, cluster.usage):
-            return None
-        reserved = not all(each.leaves_quota(request, demand) for each in self._reservations_ahead(request))
-        if reserved or why_it_is_delayed(request, cluster) or why_volcano_would_wait(shape, cluster):
-            return None
-        excluded = self.context.schedule.excluded_nodes(request, cluster.now) | self._left_for_others(
-            request, shape, own
-        )
-        if (plan := self._plan_preemption(request, demand, excluded)) is None:
-            return None
-        # The timeline counts the victims until their own ends, so it is asked as if they were gone.
-        start, end = self._span_after_preemption(request)
-        ends = [(job.limit_charges, end_after(0, job.gone_by(cluster.now, cluster.timing))) for job in plan.victims]
-        with self._without(timeline.bookings.get(request.id)), timeline.quota.without_limit_charges(start, ends):
-            return plan if timeline.quota_fits(request, demand, start, end) else None
-
-    def _span_after_preemption(self, request: Request) -> tuple[int, int]:
-        return self._preempted_by, end_after(self._preempted_by, self.cluster.timing.seconds_booked(request))
+        return Decision(Verdict.WILL_QUEUE, (*held_back, why))
 
     def _why_quota_is_short(self, request: Request, demand: Demand, own: Booking | None) -> list[Reason]:
         if exceeded := exceeded_quotas(request, demand, self.cluster.usage):
             return quota_reasons(exceeded, demand.shape.pool)
         if request.id in self.timeline.bookings or why_it_is_delayed(request, self.cluster):
             return []  # The job cannot start anyway, and its own booking would seem to be in its way.
-        promised = isinstance(own, Promise)
-        reserved = not promised and not all(
-            each.leaves_quota(request, demand) for each in self._reservations_ahead(request)
-        )
+        reserved = not isinstance(own, Promise) and self._is_quota_reserved(request, demand)
         start, end = self._span(request, own)
         if reserved or not self.timeline.quota_fits(request, demand, start, FOREVER if request.preemptible else end):
             return [jobs_ahead(Ahead.RESERVED_QUOTA)]
         return []
 
-    def _left_for_others(self, request: Request, shape: JobShape, own: Booking | None) -> NodeSet:
-        """Returns the nodes that are reserved for jobs ahead. A job may always use the nodes of its promise."""
+    def _is_quota_reserved(self, request: Request, demand: Demand) -> bool:
+        return not all(each.leaves_quota(request, demand) for each in self.reservations_ahead(request))
+
+    def _excluded_nodes(self, request: Request, shape: JobShape, own: Booking | None) -> NodeSet:
+        """Returns the nodes that are reserved for others. No backfill reservation keeps a job off its promised ones."""
         nodes = self.context.freed_since_plan(shape, self.cluster.free)
-        if self.node_reservations and not self._may_pass(request, self.cluster.now):
-            for each in self.node_reservations.values():
+        if self.reservations.of_nodes and not self.may_pass(request, self.cluster.now):
+            for each in self.reservations.of_nodes.values():
                 nodes |= each.excluded_nodes(shape, self.cluster.free)
-        return nodes & ~self._nodes_of(own) if nodes and isinstance(own, Promise) else nodes
-
-    def _reservations_ahead(self, request: Request, start: float | None = None) -> list[BackfillReservation]:
-        """Returns the backfill reservations that the job may not pass if it starts then, or else now."""
-        if not self._by_project or self._may_pass(request, self.cluster.now if start is None else start):
-            return []
-        project = request.owner.project
-        of_quota = (each for each in self._by_project.get(project, {}).values() if each.free is None)
-        of_limits = (each for each in self._limit_reservations if each.project != project)  # Projects may share them.
-        return [*self.node_reservations.values(), *of_quota, *of_limits]
-
-    def _may_pass(self, request: Request, start: float) -> bool:
-        """However soon a job with an unknown start could start, those that passed it delay it by a short time only."""
-        return request.preemptible or request.ends_by(self.cluster.now + self.cluster.timing.short, starting=start)
+        if nodes and isinstance(own, Promise):
+            nodes &= ~self.cluster.index.named(own.placement.nodes)
+        return nodes | self.context.schedule.excluded_nodes(request, self.cluster.now)
 
     def _span(self, request: Request, own: Booking | None) -> tuple[int, int]:
-        """Returns what a job takes of the timeline if it starts now. One that is late uses up its own allowance."""
+        """Returns the job's start and end if it starts now. A job that starts later than booked keeps its booked end."""
         now = int(self.cluster.now)
         end = end_after(min(now, own.start) if own else now, self.cluster.timing.seconds_booked(request))
         return now, max(now + 1, end)
 
-    @cached_property
-    def _preempted_by(self) -> int:
-        """When every job that is preempted now, or is stopping already, is gone."""
-        now, timing = self.cluster.now, self.cluster.timing
-        leaving = (job for job in self.cluster.admitted if job.preemptible or job.terminates_at is not None)
-        return ceil(max((min(job.gone_by(now, timing), job.preempted_by(now, timing)) for job in leaving), default=now))
+    # Whether a job that does not start may preempt others.
 
-    def _nodes_of(self, booking: Booking) -> NodeSet:
-        return self.cluster.index.named(pod.node for pod in booking.placement.pods)
+    def _lacks_only_cluster_limits(self, request: Request, demand: Demand) -> bool:
+        """Preemptible jobs count against the cluster's own limits, so stopping some may help such a job."""
+        cluster = self.cluster
+        if not demand.limit_charges or exceeded_in_project(request, demand, cluster.usage):
+            return False
+        is_delayed = why_it_is_delayed(request, cluster) or why_volcano_would_wait(demand.shape, cluster)
+        return not (is_delayed or self._is_quota_reserved(request, demand))
 
-    @contextmanager
-    def _without(self, booking: Booking | None) -> Iterator[None]:
-        if booking:
-            self.timeline.cancel(booking.job)
-        yield
-        if booking:
-            self.timeline.book(booking)
+    def _plan_preemption(self, request: Request, demand: Demand, own: Booking | None) -> PreemptionPlan | None:
+        """Returns a plan only if the job could still start once its victims have stopped."""
+        cluster, timeline = self.cluster, self.timeline
+        if self._preemptor is None or request.preemptible:
+            return None
+        start = self.preempted_by
+        end = end_after(start, cluster.timing.seconds_booked(request))
+        excluded = self._excluded_nodes(request, demand.shape, own) | self.context.schedule.excluded_nodes(
+            request, start
+        )
+        with timeline.without(request.id):
+            plan = self._preemptor.plan(demand, excluded | timeline.too_full(demand.shape, start, end), cluster.usage)
+            if plan is None:
+                return None
+            # The timeline counts the victims against the cluster's limits until their own ends.
+            ends = [(job.limit_charges, end_after(0, job.gone_by(cluster.now, cluster.timing))) for job in plan.victims]
+            with timeline.quota.without_limit_charges(start, ends):
+                return plan if timeline.quota_fits(request, demand, start, end) else None
 
-    # Starting a job.
+    # Starting a job, and checking a promise at the commit.
 
-    def admit(self, request: Request, placement: Placement, victims: Sequence[AdmittedJob] = ()) -> None:
+    def admit(self, request: Request, placement: Placement) -> None:
         own = self.timeline.bookings.get(request.id)
         if self.context.moves_promises:
             self.timeline.cancel(request.id)
         start, end = self._span(request, own)
         self.timeline.add(build_booking(request, start, placement, end - start), preemptible=request.preemptible)
-        self.take(request, placement, victims)
+        self.take(request, placement)
 
     def take(self, request: Request, placement: Placement, victims: Sequence[AdmittedJob] = ()) -> None:
-        """Counts a job that starts, or that waits only for its victims, everywhere but on the timeline."""
+        """Counts a job that starts, or that waits only for its victims. The caller updates the timeline."""
         # The victims' resources are not released here, because no other job may start on them until they have ended.
         job = self.cluster.admit(request, placement)
         if self._preemptor:
             self._preemptor.record(placement.pods, victims)
-        for reservation in self._reservations_ahead(request):
+        for reservation in self.reservations_ahead(request):
             reservation.add(request, placement, job.limit_charges)
-
-    # Setting nodes and quota aside for a waiting job.
-
-    def find_booking(self, request: Request, decision: Decision) -> Booking | None:
-        """Returns the earliest start that time limits make sure of, without booking it."""
-        cluster, demand = self.cluster, validate(request, self.cluster)
-        if not (decision.waits and isinstance(demand, Demand)) or request.preemptible or request.delay:
-            return None
-        in_volcano = decision.reasons[-1].details.get("where") in (Ahead.UNBOUND, Ahead.EXTERNAL)
-        if in_volcano or request.owner.project in cluster.blocked_projects:
-            return None
-        seconds, own = cluster.timing.seconds_booked(request), self.timeline.bookings.get(request.id)
-        with self._without(own):
-            if decision.preemption:
-                booking = build_booking(request, self._preempted_by, decision.preemption.placement, seconds)
-                if self.timeline.fits(booking, request, cluster.now):
-                    return booking
-            search = SlotSearch(request, demand, seconds, self.timeline, self.context.schedule, cluster.timing.start)
-            slot = self._find_slot(search, self._nodes_of(own) if isinstance(own, Promise) else 0)
-        return build_booking(request, slot.start, Placement(slot.pods, demand.charge), seconds) if slot else None
-
-    def _find_slot(self, search: SlotSearch, own: NodeSet) -> Slot | None:
-        after, request = int(self.cluster.now) + 1, search.request
-        if not (reservations := self._reservations_ahead(request, inf)):
-            return search.first(after)
-        if self._may_pass(request, after) and (slot := search.first(after)) and self._may_pass(request, slot.start):
-            return slot
-        return search.behind(reservations, after, own)
-
-    def book(self, request: Request, booking: Booking) -> None:
-        if request.id not in self.timeline.bookings:
-            for reservation in self._reservations_ahead(request, booking.start):
-                reservation.add(request, booking.placement, self.cluster.limit_charges(request, booking.placement))
-        self.timeline.book(booking)
 
     def confirm(self, promise: Promise) -> bool:
         """Books a promise in place of the job's earlier one, if its nodes and quota are still free."""
-        with self._without(self.timeline.bookings.get(promise.job)):
+        with self.timeline.without(promise.job):
             free = self.timeline.fits(promise, promise.request, self.cluster.now)
         if free:
             self.timeline.book(promise)
         return free
-
-    def reserve(
-        self, request: Request, reasons: tuple[Reason, ...], booking: Booking | None
-    ) -> list[StoredReservation]:
-        """Gives a waiting job backfill reservations, unless an earlier job has its slot."""
-        cluster, slot = self.cluster, request.device_type
-        needs_nodes, needs_quota = reasons[-1].blocker is Blocker.NODES, reasons[0].code == Code.QUOTA_IN_USE
-        if needs_nodes and needs_quota:
-            # Such a job may wait very long. It has a slot of its own, so that the next job can reserve nodes too.
-            slot = f"{slot} after quota"
-        taken = self.node_reservations if needs_nodes else self._by_project.get(request.owner.project, {})
-        if slot in taken or not (needs_nodes or needs_quota) or request.preemptible:
-            return []
-        if why_it_is_delayed(request, cluster):
-            return []
-        demand = validate(request, cluster)
-        assert isinstance(demand, Demand)
-        if waits_for_external_use(demand, cluster.usage):
-            return []
-        made = []
-        for number, reservation in enumerate(self._reservations_for(request, demand, booking, nodes=needs_nodes)):
-            reservation.slot = f"{slot} again" if number else slot
-            reservation.reserve_limits(demand)
-            self.add_reservation(reservation)
-            made.append(reservation.store())
-        return made
-
-    def _reservations_for(
-        self, request: Request, demand: Demand, booking: Booking | None, *, nodes: bool
-    ) -> list[BackfillReservation]:
-        cluster, context, rules = self.cluster, self.context, self.context.rules
-        overdue = rules.overdue(request, cluster.now)
-        if not nodes:
-            # Only the owner's own jobs can delay a job that waits for the owner's quota, so that needs no reservation.
-            own_quota = any(check.scope == "member" for check in exceeded_quotas(request, demand, cluster.usage))
-            return [] if booking or (own_quota and not overdue) else [reserve_quota(request, demand, cluster)]
-        case = (request, demand, cluster, context.schedule, context.without_berth_jobs)
-        likely_end = by_likely_end(cluster)
-        likeliest = reserve_nodes(*case, likely_end)
-        if likeliest is None:
-            is_worth_it = overdue or not context.knows_admitted_jobs
-            return [reserve_nearest_nodes(*case)] if is_worth_it and not booking else []
-        awaited = [job for job in cluster.admitted if job.id in likeliest.awaited]
-        wait = max((likely_end(job)[0] for job in awaited), default=inf) - cluster.now
-        if booking:  # Nodes that run jobs without a limit may well be free much sooner than the booked ones.
-            unlimited = any(job.latest_end == inf and not job.preemptible for job in awaited)
-            return [likeliest] if unlimited and 2 * wait < min(_LONG_WAIT, booking.start - cluster.now) else []
-        waited = cluster.now - (cluster.now if request.waiting_since is None else request.waiting_since)
-        if wait <= _LONG_WAIT and waited < (rules.max_wait or _LONG_WAIT):
-            return [likeliest]
-        # A choice that keeps changing can drain one node after another for days, and could starve the job.
-        steady = reserve_nodes(*case, by_latest_end) or likeliest
-        return [steady] if wait > _LONG_WAIT or steady.awaited == likeliest.awaited else [likeliest, steady]
-
-    def add_reservation(self, reservation: BackfillReservation) -> None:
-        slot = reservation.slot
-        if reservation.free:
-            self.node_reservations[slot] = reservation
-        elif reservation.limit_room:
-            self._limit_reservations.append(reservation)
-        self._by_project[reservation.project][f"{slot} with nodes" if reservation.free else slot] = reservation
 
 
 def _preempting(plan: PreemptionPlan) -> Decision:

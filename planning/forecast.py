@@ -11,11 +11,11 @@ from planning.checks import Decision
 from planning.cluster_limits import limit_notes, pod_needs
 from planning.cluster_state import Promise
 from planning.defaults import full_amounts, round_down
+from planning.estimator import Start, StartEstimator
 from planning.published import PlanView
 from planning.quota import Usage
 from planning.reasons import Code, Reason, Verdict, reason
 from planning.request import JobKind, Request, least_amounts, quota_charge, total_needs, within_limits, worker_needs
-from planning.simulation import Start, StartEstimator
 from planning.sizes import device_limit, distributed_sizes, regular_counts, why_distributed_is_hidden
 from planning.snapshot import CPU, MEMORY, Amounts, Pool
 
@@ -159,7 +159,7 @@ def _notes(request: Request, decision: Decision, pool: Pool, view: PlanView) -> 
     if pool.by_totals and request.devices_per_node:
         yield reason(Code.NODE_TOTALS)
     cluster, placement = view.after, decision.placement
-    nodes = cluster.index.named(pod.node for pod in placement.pods) if placement else cluster.index.in_pool(pool)
+    nodes = cluster.index.named(placement.nodes) if placement else cluster.index.in_pool(pool)
     if reservation := view.context.schedule.first_ahead(request, cluster.now, nodes):
         yield reservation.as_note(cluster.now)
     if placement is None:

@@ -17,6 +17,7 @@ from planning.cluster_state import RELEASE_ORDER, AdmittedJob
 from planning.columns import NodeSet, members, union
 from planning.cycle import CyclePlan, plan_cycle
 from planning.cycle_state import CycleContext
+from planning.estimator import Start
 from planning.free_resources import FreeResources
 from planning.ordering import QueueRules, Rank, ShareScore
 from planning.promises import oldest_of_each_member
@@ -25,7 +26,6 @@ from planning.reasons import Ahead, Blocker
 from planning.request import Request
 from planning.runtimes import EstimateSource
 from planning.shape import JobShape
-from planning.simulation import Start
 
 HOUR, DAY = 3600, 24 * 3600
 MIN_TIME_LEFT = HOUR  # An offered limit leaves the job at least this long.

@@ -7,7 +7,6 @@ from functools import cached_property
 from math import ceil, inf
 from operator import attrgetter
 
-from planning.backfill import Slot, SlotSearch
 from planning.checks import Decision, Demand, validate, why_volcano_would_wait
 from planning.cluster_state import AdmittedJob, Booking, ClusterState, Placement, Promise, running_on
 from planning.columns import NodeSet
@@ -18,6 +17,7 @@ from planning.quota import Owner
 from planning.reasons import Blocker, Cause, Code, Reason, Verdict, reason
 from planning.request import Request
 from planning.reservations import ReservationSchedule
+from planning.slot_search import Slot, SlotSearch
 from planning.timeline import Timeline, end_after
 
 MAX_SECONDS_AHEAD = 100 * 365 * 24 * 3600  # Absurd run times could add up to a date that Python cannot represent.
@@ -95,7 +95,7 @@ class PromiseRestorer:
                 why = self._causes.setdefault(request.id, cause or self._diagnose(request, demand, promise))
                 # Until `latest`, a delay only uses up some of the allowance.
                 until = promise.start + overdue + cluster.timing.start if why == Cause.OVERRUN else 0
-                nodes = cluster.index.named(pod.node for pod in promise.placement.pods)
+                nodes = cluster.index.named(promise.placement.nodes)
                 slot = self._search(request, demand).first(max(promise.start, int(cluster.now)), ~nodes)
                 if slot and slot.start <= max(promise.latest, until) and not self._is_blocked(request, demand, slot):
                     self._book(request, demand, slot)
@@ -147,18 +147,18 @@ class PromiseRestorer:
         return self._has_its_nodes(demand, promise) and self._timeline.fits(promise, request, now)
 
     def _has_its_nodes(self, demand: Demand, promise: Promise) -> bool:
-        names = {pod.node for pod in promise.placement.pods}
+        names = promise.placement.nodes
         return (self._cluster.index.named(names) & demand.shape.schedulable).bit_count() == len(names)
 
     def _has_changed(self, request: Request, demand: Demand, promise: Promise) -> bool:
-        """A job's defaults follow its project's policy and the cluster's nodes."""
+        """Returns whether the job's time limit or amounts have changed, as they do with its project's defaults."""
         end = end_after(promise.start, self._cluster.timing.seconds_booked(request))
         needs = promise.placement.pods[-1].needs
         return end != (promise.end or FOREVER) or any(needs.get(name) != it for name, it in demand.shape.worker.items())
 
     def _is_reserved(self, request: Request, promise: Promise) -> bool:
         reserved = self._schedule.excluded_nodes(request, max(promise.start, self._cluster.now))
-        return bool(reserved and reserved & self._cluster.index.named(pod.node for pod in promise.placement.pods))
+        return bool(reserved and reserved & self._cluster.index.named(promise.placement.nodes))
 
     def _diagnose(self, request: Request, demand: Demand, promise: Promise) -> Cause:
         cluster, shape, pods = self._cluster, demand.shape, promise.placement.pods
@@ -213,10 +213,13 @@ def _cause_of_refusal(why: Reason) -> Cause:
 
 
 def preemptions_due(cluster: ClusterState, timeline: Timeline, stopping: set[AdmittedJob]) -> Iterator[AdmittedJob]:
-    """Yields the preemptible jobs that must be stopped now to be gone when a booked job is due. The oldest stay."""
+    """Yields the preemptible jobs that must be stopped now to be gone when a booked job is due. The oldest stay.
+
+    None is stopped while the inventory is stale, because no job can start then.
+    """
     staying: defaultdict[str, list[PodAssignment]] = defaultdict(list)  # By node.
     running = (job for job in cluster.admitted if job.preemptible and job.terminates_at is None)
-    for job in sorted(running, key=attrgetter("started_at")) if timeline.bookings else ():
+    for job in sorted(running, key=attrgetter("started_at")) if timeline.bookings and not cluster.stale else ():
         pods = [pod for pod in job.pods if cluster.index.named([pod.node]) & timeline.booked_nodes]
         gone = ceil(job.preempted_by(cluster.now, cluster.timing))
         if pods and job not in stopping and gone < job.gone_by(cluster.now, cluster.timing):

@@ -14,6 +14,7 @@ from planning.columns import union
 from planning.cycle import MAX_BOOKED_JOBS, CyclePlan, Step
 from planning.cycle_state import CycleContext, CycleState
 from planning.devices import unreported_card_use
+from planning.estimator import DelayedJob, Start, StartEstimator
 from planning.free_resources import FreeResources, PodAssignment, SerializedFree, split_counted_pods
 from planning.index import get_index
 from planning.next_scores import NextScores
@@ -24,8 +25,8 @@ from planning.quota import Owner, ProjectUsage, Usage
 from planning.reasons import Ahead, Basis, Blocker, Code, Reason, Verdict, jobs_ahead
 from planning.request import CANDIDATE_ID, Request
 from planning.reservations import ReservedNodes
-from planning.simulation import DelayedJob, Start, StartEstimator
 from planning.snapshot import Amounts, Snapshot
+from planning.waiting import find_booking, reserve
 
 CountedPods = Callable[[int, int], Amounts]  # Returns, by node, the pods of a job's attempt that the snapshot counts.
 
@@ -135,7 +136,7 @@ def summarize(
 class PlanView:
     """A plan summary applied to the newest inventory, followed by what has been submitted and committed since.
 
-    To decide a candidate, it replays the steps of the jobs ahead of it. Those are intentions, which only take room.
+    To decide a candidate, it replays the steps of the jobs ahead of it. Those are not committed, so they free nothing.
     Committed admissions and promises count whatever their rank. A view is not thread-safe.
     """
 
@@ -237,7 +238,7 @@ class PlanView:
         """Returns what the job would be promised, if it would be its owner's oldest waiting job of the type."""
         if not decision.waits or self.has_older_job(candidate):
             return None
-        booking = self.state_for(candidate).find_booking(candidate, decision)
+        booking = find_booking(self.state_for(candidate), candidate, decision)
         return build_promise(booking, candidate, self.before) if booking else None
 
     def estimate_start(
@@ -311,16 +312,16 @@ class PlanView:
     def set_clock(self, now: float) -> None:
         self.before.now = now
         for state in self._states.values():
-            state.cluster.now = now
+            state.set_clock(now)
 
     def rank(self, request: Request) -> Rank:
         return self.context.rules.rank(request, self.before.now, self._scores.get(request.owner))
 
     def _set_aside_for(self, request: Request, rank: Rank, decision: Decision, state: CycleState) -> Step | None:
         """Books a waiting job as a cycle would. Failing that, it reserves the nodes that come nearest to fitting it."""
-        if booking := state.find_booking(request, decision):
+        if booking := find_booking(state, request, decision):
             self._timelines.book_at(rank, booking)
-        elif reservations := state.reserve(request, decision.reasons, None):
+        elif reservations := reserve(state, request, decision, None):
             return Step(rank, request, reservations=reservations)
         return None
 
@@ -346,10 +347,8 @@ class PlanView:
         return state
 
     def _build_state(self, steps: int) -> CycleState:
-        state, admissions = (
-            CycleState(self.before, self.context, self._timelines.for_rank(_LAST)),
-            dict(self._admissions),
-        )
+        state = CycleState(self.before, self.context, self._timelines.for_rank(_LAST))
+        admissions = dict(self._admissions)
         for number, step in enumerate(self._steps):
             # An admission keeps its step's place, because the backfill reservations after that step count it already.
             if step.placement and step.request.id in admissions:
@@ -362,7 +361,7 @@ class PlanView:
 
     def _apply(self, step: Step, state: CycleState) -> None:
         for reservation in step.reservations:
-            state.add_reservation(reservation.restore(self._index))
+            state.reservations.add(reservation.restore(self._index))
         if step.placement:
             stopped = [job for job in self.before.admitted if job.id in step.victims] if step.victims else ()
             state.take(step.request, step.placement, stopped)

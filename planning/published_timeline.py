@@ -65,8 +65,7 @@ def store_timeline(timeline: Timeline, cluster: ClusterState, ranked: Sequence[t
         layout=index.layout,
         booked_nodes=index.names(timeline.booked_nodes),
         nodes_by_job={
-            job: as_bytes(index.named(pod.node for pod in booking.placement.pods))
-            for job, booking in timeline.bookings.items()
+            job: as_bytes(index.named(booking.placement.nodes)) for job, booking in timeline.bookings.items()
         },
         groups=[
             StoredGroup(

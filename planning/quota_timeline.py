@@ -35,7 +35,11 @@ class QuotaChange(NamedTuple):
 
     def with_limits(self, charges: Amounts) -> list["QuotaChange"]:
         """Projects may share the cluster's own limits, so those get a change that belongs to no project."""
-        return [self, QuotaChange(*self[:3], Owner(CLUSTER, 0), "", None, None, charges)] if charges else [self]
+        return [self, _of_limits(self.start, self.end, self.sign, charges)] if charges else [self]
+
+
+def _of_limits(start: int, end: int, sign: int, charges: Amounts) -> QuotaChange:
+    return QuotaChange(start, end, sign, Owner(CLUSTER, 0), "", None, None, charges)
 
 
 class QuotaTimeline:
@@ -62,9 +66,7 @@ class QuotaTimeline:
     @contextmanager
     def without_limit_charges(self, start: int, charges: Sequence[tuple[Amounts, int]]) -> Iterator[None]:
         """Within the block, each of these charges stops counting at `start` instead of at its own end."""
-        changes = [
-            QuotaChange(start, end, -1, Owner(CLUSTER, 0), "", None, None, it) for it, end in charges if start < end
-        ]
+        changes = [_of_limits(start, end, -1, amounts) for amounts, end in charges if amounts and start < end]
         for change in changes:
             self.add(change)
         yield

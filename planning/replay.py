@@ -11,6 +11,7 @@ from operator import attrgetter
 from planning.cluster_state import MAX_UNBOUND_JOBS, NO_ALLOWANCES, AdmittedJob, ClusterState, Timing, all_pods
 from planning.cycle import CyclePlan, plan_cycle
 from planning.cycle_state import CycleContext
+from planning.estimator import Start, StartEstimator
 from planning.ordering import Ordering, PastUse, QueueRules, Use, use_so_far
 from planning.promises import oldest_of_each_member
 from planning.published import PlanView, summarize
@@ -18,7 +19,7 @@ from planning.quota import Owner
 from planning.reasons import Verdict
 from planning.request import Request
 from planning.runtimes import PROJECT_RUNS_KEPT, SIMILAR_RUNS_KEPT, History, PastRun, ascending_seconds
-from planning.simulation import Simulation, Start, StartEstimator
+from planning.simulation import Simulation
 from planning.snapshot import Snapshot
 
 

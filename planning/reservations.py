@@ -129,6 +129,7 @@ def _first_after(windows: Sequence[Window], moment: float) -> Window | None:
 def _choose_nodes(reservation: ReservedNodes, state: ClusterState, emptied: FreeResources, taken: NodeSet) -> NodeSet:
     """Chooses the nodes that other projects' jobs are sure to leave first. `emptied` has none of Berth's jobs.
 
+    Of the nodes that are empty in time, it takes the promised ones last.
     A reservation without a project prefers nodes that are out of service, which releases a spare for each of them.
     """
     pool = state.snapshot.pools.get(reservation.device_type)
@@ -144,6 +145,12 @@ def _choose_nodes(reservation: ReservedNodes, state: ClusterState, emptied: Free
         order = (job.latest_end, job.started_at, job.id) if reservation.project is None else job.release_order
         for pod in job.pods:
             last_to_leave[pod.node] = max(order, last_to_leave.get(pod.node, _IDLE))
+    promised_until: dict[str, float] = {}  # By node, for the promises that the reservation would break.
+    for promise in state.promises.values():
+        end, window = promise.end or inf, reservation.window_after(promise.start)
+        if promise.owner.project != reservation.project and window and window[0] < end:
+            promised_until |= {name: max(end, promised_until.get(name, 0)) for name in promise.placement.nodes}
+    needed_from = max(state.now, (reservation.window_after(state.now) or reservation.windows[-1])[0])
     available = emptied.column(pool.resource).values
 
     def rank(position: int) -> tuple[object, ...]:
@@ -151,7 +158,15 @@ def _choose_nodes(reservation: ReservedNodes, state: ClusterState, emptied: Free
         in_service = node.unschedulable_reason(pool.tolerated) is None
         lost = node.capacity.get(pool.resource, 0) - available[position]  # To external pods and unhealthy devices.
         order = last_to_leave.get(node.name, _IDLE)
-        return in_service == (reservation.project is None), lost, order, node.name not in used_by_project, -position
+        in_time = max(order[0], needed_from), promised_until.get(node.name, 0)
+        return (
+            in_service == (reservation.project is None),
+            lost,
+            in_time,
+            order,
+            node.name not in used_by_project,
+            -position,
+        )
 
     chosen = sorted(members(state.index.in_pool(pool) & ~taken), key=rank)[: reservation.count]
     return sum(1 << position for position in chosen)

@@ -5,178 +5,31 @@ The simulation assumes no further submissions, and no time for pods to stop and 
 
 from bisect import bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from math import ceil, inf
 from operator import itemgetter
-from typing import NamedTuple
 
-from planning.backfill import BackfillReservation, Slot, SlotSearch, StoredReservation
-from planning.checks import Decision, Demand, validate, waits_for_external_use
+from planning.backfill import BackfillReservation
+from planning.checks import Decision, Demand, validate
 from planning.cluster_state import NO_ALLOWANCES, AdmittedJob, Booking, ClusterState, Placement, Promise
 from planning.cycle import CyclePlan
-from planning.free_resources import FreeResources, PodAssignment, SerializedFree
-from planning.index import get_index
+from planning.estimator import NEVER, DelayedJob, Ends, Estimator, ExpectedEnd, SimulatedSchedule, Start
+from planning.free_resources import PodAssignment
 from planning.ordering import BEFORE_PREEMPTIBLE, Rank
 from planning.promises import MAX_SECONDS_AHEAD, build_booking
-from planning.published_timeline import StoredTimeline, TimelineReader, store_timeline
+from planning.published_timeline import store_timeline
 from planning.quota import Charge
-from planning.reasons import Ahead, Basis, Blocker
+from planning.reasons import Basis, Blocker
 from planning.request import Request
-from planning.reservations import ReservationSchedule, ReservedNodes
 from planning.runtimes import EstimateSource
-from planning.snapshot import Snapshot
+from planning.slot_search import Slot
 from planning.timeline import Timeline
 
 MAX_SIMULATED_JOBS = 50_000
 MAX_NAMED_JOBS = 16  # Of those that a job waits for.
 
 _NO_CHARGE = Charge(0, 0, 0, jobs=0)
-_BASES = {
-    EstimateSource.TIME_LIMIT: Basis.TIME_LIMITS,
-    EstimateSource.SIMILAR_JOBS: Basis.PAST_RUNS,
-    EstimateSource.PROJECT_HISTORY: Basis.PAST_RUNS,
-    EstimateSource.PROJECT_DEFAULT: Basis.PROJECT_DEFAULTS,
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Start:
-    at: float | None
-    basis: Basis
-    position: int | None = None  # Among the jobs that wait for the same device type, from 1.
-    waits_for: tuple[int, ...] = ()  # The jobs that must end first, or the job ahead that must start first.
-
-
-class DelayedJob(NamedTuple):
-    """A queued job that becomes eligible once its `parents` have ended and `not_before` has passed."""
-
-    request: Request
-    parents: Sequence[int] = ()  # An array's id stands for all its jobs.
-    not_before: float = 0
-
-
-class ExpectedEnd(NamedTuple):
-    at: float
-    source: EstimateSource  # The least reliable one that the moment depends on.
-
-
-NEVER = ExpectedEnd(inf, EstimateSource.NONE)
-
-
-@dataclass
-class Ends:
-    """When the simulated jobs end."""
-
-    of_job: dict[int, ExpectedEnd] = field(default_factory=dict)  # An array's id has the end of its last job.
-    first: dict[str, dict[EstimateSource, float]] = field(default_factory=dict)  # By device type and source.
-    imported: set[int] = field(default_factory=set)  # The entries of `of_job` that came from other clusters.
-
-    def of_own_jobs(self) -> dict[int, ExpectedEnd]:
-        return {job: end for job, end in self.of_job.items() if job not in self.imported}
-
-    def add(self, job: int, array: int | None, device_type: str, end: ExpectedEnd) -> None:
-        for named in {job, array or job}:
-            known = self.of_job.get(named, end)
-            self.of_job[named] = ExpectedEnd(max(known.at, end.at), max(known.source, end.source))
-        self.add_first(device_type, end)
-
-    def add_first(self, device_type: str, end: ExpectedEnd) -> None:
-        if end.at < (first := self.first.setdefault(device_type, {})).get(end.source, inf):
-            first[end.source] = end.at
-
-    def of_all(self, jobs: Iterable[int]) -> ExpectedEnd:
-        ends = [self.of_job.get(job, NEVER) for job in jobs] or [ExpectedEnd(0, EstimateSource.TIME_LIMIT)]
-        return ExpectedEnd(max(end.at for end in ends), max(end.source for end in ends))
-
-    def next(self) -> float:
-        return min((moment for first in self.first.values() for moment in first.values()), default=inf)
-
-    def weakest_source(self, device_type: str, moment: float) -> EstimateSource | None:
-        """Looks at the jobs of this type that end by then, or else at those of any type."""
-        for firsts in ([self.first.get(device_type, {})], self.first.values()):
-            if sources := [source for first in firsts for source, end in first.items() if ceil(end) <= moment]:
-                return max(sources)
-        return None
-
-
-@dataclass(frozen=True)
-class SimulatedSchedule:
-    """What another process needs in order to estimate a candidate's start."""
-
-    timeline: StoredTimeline
-    ends: Ends
-    without_berth_jobs: SerializedFree
-    reservations: list[ReservedNodes]
-    unknown: list[tuple[Rank, StoredReservation]]  # The backfill reservations of the jobs that got no estimate.
-
-
-class _Estimator:
-    """Finds one job's start. Queued jobs and candidates go through the same steps."""
-
-    def __init__(self, cluster: ClusterState, schedule: ReservationSchedule, ends: Ends) -> None:
-        self._cluster, self._schedule, self._ends = cluster, schedule, ends
-
-    def find(
-        self,
-        job: DelayedJob,
-        decision: Decision | None,
-        timeline: Timeline,
-        reservations: Sequence[BackfillReservation],
-        own: Booking | None = None,
-    ) -> Slot | None:
-        """`decision` is None if the job is not eligible yet. `own` is its booking, than which it is no later."""
-        request, cluster = job.request, self._cluster
-        demand, after = validate(request, cluster), max(job.not_before, self._ends.of_all(job.parents).at, cluster.now)
-        if not isinstance(demand, Demand) or request.owner.project in cluster.blocked_projects or after == inf:
-            return None
-        if decision and (where := decision.reasons[-1].details.get("where")) != Ahead.UNBOUND:
-            if where == Ahead.EXTERNAL:
-                return None
-            # The job does not start now, so some job or reservation has to end first.
-            after = max(after, min(self._ends.next(), self._schedule.next_end(after), own.start if own else inf))
-            if after == inf:
-                return None
-        # Only its time limit lets a job fill a gap. The simulation uses the estimate where there is no limit.
-        seconds = request.time_limit or request.estimate.seconds
-        search = SlotSearch(request, demand, seconds, timeline, self._schedule)
-        passes = request.preemptible or (request.time_limit or inf) <= cluster.timing.short
-        own_nodes = cluster.index.named(pod.node for pod in own.placement.pods) if own else 0
-        after = ceil(min(after, cluster.now + MAX_SECONDS_AHEAD + 1))
-        slot = search.behind(() if passes else reservations, after, own_nodes)
-        return Slot(own.start, own.placement.pods) if own and (slot is None or slot.start > own.start) else slot
-
-    def explain(self, job: DelayedJob, decision: Decision | None, slot: Slot | None, emptied: FreeResources) -> Start:
-        request, now = job.request, self._cluster.now
-        if slot is None:
-            return Start(None, self._why_no_start(request, decision, emptied))
-        if slot.start > now + MAX_SECONDS_AHEAD:
-            return Start(None, Basis.TOO_FAR_BACK)
-        if slot.start > now and self._schedule.next_end(slot.start - 1) <= slot.start:
-            return Start(slot.start, Basis.RESERVATION_ENDS)
-        weakest = self.weakest_source(job, slot.start)
-        if decision and decision.preemption and not weakest:
-            return Start(slot.start, Basis.GRACE_PERIOD)
-        return Start(slot.start, Basis.ROOM_NOW if weakest is None else _BASES[weakest])
-
-    def weakest_source(self, job: DelayedJob, start: int) -> EstimateSource | None:
-        weakest = self._ends.weakest_source(job.request.device_type, start)
-        if job.parents:
-            return max(self._ends.of_all(job.parents).source, weakest or EstimateSource.TIME_LIMIT)
-        return weakest
-
-    def _why_no_start(self, request: Request, decision: Decision | None, emptied: FreeResources) -> Basis:
-        cluster = self._cluster
-        demand = validate(request, cluster)
-        if request.owner.project in cluster.blocked_projects or not isinstance(demand, Demand):
-            return Basis.NOT_ELIGIBLE
-        shape, excluded = demand.shape, self._schedule.excluded_nodes(request, cluster.now)
-        usable = shape.if_empty.within(shape.usable | shape.if_empty.servers & shape.schedulable)
-        if not shape.by_domain(usable, excluded):
-            return Basis.AWAITS_NODES
-        external = decision and decision.reasons[-1].details.get("where") == Ahead.EXTERNAL
-        external = external or waits_for_external_use(demand, cluster.usage)
-        return Basis.BLOCKED_FROM_OUTSIDE if external or not shape.fits(emptied, excluded) else Basis.RUN_TIMES_UNKNOWN
+_MOMENT = itemgetter(0)
 
 
 class Simulation:
@@ -188,9 +41,9 @@ class Simulation:
         """`others` has the ends of jobs that the delayed ones wait for, and that are held or in another cluster."""
         self.delayed = delayed
         self._plan, self._ends, cluster = plan, Ends(dict(others), imported=set(others)), plan.before
-        self._estimator = _Estimator(cluster, plan.context.schedule, self._ends)
-        self._leavers = _Leavers(cluster)
-        self._preemptible: list[Booking] = []  # What preemptible jobs use after others could have stopped them.
+        self._estimator = Estimator(cluster, plan.context.schedule, self._ends)
+        self._releases = _Releases(cluster)
+        self._preemptible: list[Booking] = []  # Running ones, from the end of a grace period that began now.
         self._booked: list[tuple[Rank, Booking]] = []
         self._unknown: list[tuple[Rank, BackfillReservation]] = []
         self._found: dict[int, Start] = {}
@@ -214,8 +67,8 @@ class Simulation:
             reservations[reservation.job].append(reservation)
         booked = [(bookings[each[1].id].start, each) for each in waiting if each[1].id in bookings]
         unbooked = [each for each in waiting if each[1].id not in bookings][:MAX_SIMULATED_JOBS]
+        ahead = [each for each in plan.after.reservations if each.job not in bookings]
         for _, (rank, request, decision) in sorted(booked, key=itemgetter(0)):
-            ahead = [each for each in plan.after.reservations if each.job not in bookings]
             self._simulate(rank, DelayedJob(request), decision, ahead, bookings[request.id])
         for rank, request, decision in (each for each in unbooked if not each[1].preemptible):
             if not self._simulate(rank, DelayedJob(request), decision, self._ahead(), None, reservations[request.id]):
@@ -260,7 +113,7 @@ class Simulation:
         if (preempted := job.preempted_by(now, NO_ALLOWANCES)) < end.at:
             self._ends.add_first(job.device_type, ExpectedEnd(preempted, EstimateSource.TIME_LIMIT))
             self._preemptible.append(_after_grace(job, job.pods, now, end.at))
-        self._leavers.add(job.id, job.owner.project, job.pods, min(end.at, preempted))
+        self._releases.add(job.id, job.owner.project, job.pods, min(end.at, preempted))
         return end.at, preempted
 
     def _start_now(self, request: Request, placement: Placement) -> None:
@@ -270,7 +123,7 @@ class Simulation:
             self._preemptible.append(_after_grace(request, placement.pods, now, now + seconds))
             seconds = max(1, request.grace)
         self._timeline.add(build_booking(request, now, placement, seconds), preemptible=request.preemptible)
-        self._leavers.add(request.id, request.owner.project, placement.pods, now + seconds)
+        self._releases.add(request.id, request.owner.project, placement.pods, now + seconds)
         self._found[request.id] = Start(self._plan.before.now, Basis.ROOM_NOW)
 
     def _simulate(
@@ -296,17 +149,17 @@ class Simulation:
             source = max(source, estimator.weakest_source(job, slot.start) or source) if job.parents else source
             self._ends.add(request.id, request.array, request.device_type, ExpectedEnd(slot.start + seconds, source))
             for_nodes = decision is None or decision.reasons[-1].blocker is Blocker.NODES or decision.preemption
-            waits_for = [*job.parents] or self._leavers.before(slot, request, for_nodes=bool(for_nodes))
+            waits_for = [*job.parents] or self._releases.before(slot, request, for_nodes=bool(for_nodes))
             placement = Placement(slot.pods, _NO_CHARGE if request.preemptible else demand.charge)
             counts_from = self._plan.context.rules.rank_of_promise(rank) if isinstance(booking, Promise) else rank
             self._book(counts_from, build_booking(request, slot.start, placement, seconds))
-            self._leavers.add(request.id, request.owner.project, slot.pods, slot.start + seconds)
+            self._releases.add(request.id, request.owner.project, slot.pods, slot.start + seconds)
         self._found[request.id] = Start(start.at, start.basis, None, tuple(dict.fromkeys(waits_for)))
         return slot is not None
 
     def _book(self, rank: Rank, booking: Booking) -> None:
         self._timeline.add(booking)
-        if rank:
+        if rank:  # A booking with the empty rank counts for every job, so it is never taken out.
             self._booked.append((rank, booking))
 
     def _ahead(self) -> list[BackfillReservation]:
@@ -339,13 +192,13 @@ def estimate_starts(plan: CyclePlan) -> dict[int, Start]:
     return Simulation(plan).starts
 
 
-class _Leavers:
+class _Releases:
     """Which jobs leave each node and each project's quota, and when."""
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
         self._by_node: defaultdict[str, list[tuple[float, int, Mapping[str, int]]]] = defaultdict(list)
-        self._by_project: defaultdict[tuple[int, int], list[int]] = defaultdict(list)  # And by the second.
+        self._by_project: defaultdict[tuple[int, int], list[int]] = defaultdict(list)  # By project and end.
 
     def add(self, job: int, project: int, pods: Sequence[PodAssignment], end: float) -> None:
         if end < inf:
@@ -368,30 +221,6 @@ class _Leavers:
         return jobs if decisive else [*self._by_project.get((request.owner.project, slot.start), ()), *jobs]
 
 
-_MOMENT = itemgetter(0)
-
-
 def _after_grace(job: AdmittedJob | Request, pods: tuple[PodAssignment, ...], now: float, end: float) -> Booking:
     placement, until = Placement(pods, _NO_CHARGE), ceil(end) if end < now + MAX_SECONDS_AHEAD else None
     return Booking(job.id, job.owner, job.device_type, ceil(now + job.grace), until, placement)
-
-
-class StartEstimator:
-    """Reads a simulated schedule, on a snapshot that may be newer. An estimator is not thread-safe."""
-
-    def __init__(self, schedule: SimulatedSchedule, snapshot: Snapshot) -> None:
-        index = get_index(snapshot)
-        self._simulated, self._reader = schedule, TimelineReader(schedule.timeline, snapshot)
-        self._unknown = [(rank, each.restore(index)) for rank, each in schedule.unknown]
-        self._emptied = FreeResources.deserialize(index, schedule.without_berth_jobs)
-        self._schedule = ReservationSchedule(schedule.reservations, ClusterState(snapshot))
-
-    def estimate(
-        self, job: DelayedJob, decision: Decision | None, rank: Rank, cluster: ClusterState, own: Booking | None = None
-    ) -> Start | None:
-        """Returns None if nodes have joined or left since the simulation."""
-        if not self._reader.has_profiles:
-            return None
-        estimator, timeline = _Estimator(cluster, self._schedule, self._simulated.ends), self._reader.for_rank(rank)
-        slot = estimator.find(job, decision, timeline, [each for at, each in self._unknown if at < rank], own)
-        return estimator.explain(job, decision, slot, self._emptied)

@@ -26,7 +26,7 @@ from planning.shape import FeasibleNodes, JobShape
 from planning.snapshot import CPU, MEMORY, PODS, Amounts, Snapshot
 
 _LAST_SECOND = FOREVER // 4  # This is thousands of years ahead. Later moments are rounded to it, or to FOREVER.
-_TRIED_ONE_BY_ONE = 16
+_TRIED_ONE_BY_ONE = 16  # After so many possible starts have failed, the search takes ever larger steps.
 
 # Returns when an admitted job ends, and when it would leave its nodes if it were preempted. Either may be infinite.
 GetEnd = Callable[[AdmittedJob], tuple[float, float]]
@@ -111,7 +111,7 @@ class Timeline:
         for group, change in self.groups.changes(booking.placement.pods, start, end, -sign) if nodes else ():
             self._pending[group].append(change)
         for each in self.quota_changes(booking, sign, here=nodes):
-            # A booking counts on preemption only for nodes, so the end of this one frees no other limit.
+            # Bookings may rely on preemption for nodes only, so the job counts against other limits without end.
             self.quota.add(each._replace(end=FOREVER, charge=None) if preemptible else each)
 
     @contextmanager
@@ -138,13 +138,23 @@ class Timeline:
         """Counts a job that has not started, in place of its earlier booking."""
         self.cancel(booking.job)
         self.bookings[booking.job] = booking
-        self.booked_nodes |= self._index.named(pod.node for pod in booking.placement.pods)
+        self.booked_nodes |= self._index.named(booking.placement.nodes)
         self.add(booking)
 
     def cancel(self, job: int) -> Booking | None:
         if booking := self.bookings.pop(job, None):
             self.add(booking, -1)
         return booking
+
+    @contextmanager
+    def without(self, job: int) -> Iterator[None]:
+        """Takes the job's booking out for the block, so that the job is not in its own way."""
+        booking = self.cancel(job)
+        try:
+            yield
+        finally:
+            if booking:
+                self.book(booking)
 
     # Questions.
 
@@ -222,7 +232,7 @@ class Timeline:
     def _possible_starts(
         self, request: Request, demand: Demand, after: int, seconds: float, excluded: NodeSet
     ) -> Iterator[int]:
-        """Yields the moments at which there is enough of each kind of thing that the job needs, if not together."""
+        """Yields the moments with enough nodes, enough cards and enough quota. The caller checks that they match up."""
         shape, allowed = demand.shape, self._flags(demand.shape.schedulable & ~excluded)
         wanted = [(shape.nodes, [shape.worker])]
         if shape.servers:
@@ -322,8 +332,7 @@ class _Ends:
                     self._by_group[group].append(change)
             if end < inf:
                 of_job = (job.owner, job.device_type, job.charge, job.array)
-                for each in QuotaChange(ceil(min(end, _LAST_SECOND)), FOREVER, -1, *of_job).with_limits(
-                    job.limit_charges
-                ):
+                freed = QuotaChange(ceil(min(end, _LAST_SECOND)), FOREVER, -1, *of_job)
+                for each in freed.with_limits(job.limit_charges):
                     self._by_project[each.owner.project].append(each)
         self._done = True

@@ -29,13 +29,13 @@ from jobs.scheduler.published import (
 )
 from jobs.scheduler.snapshot import build_queued_request, load_new_jobs, load_released_jobs, load_restrictions_digest
 from kube.labels import attempt_key
+from planning.estimator import SimulatedSchedule, StartEstimator
 from planning.index import NodeIndex
 from planning.ordering import Ordering
 from planning.published import PlanSummary, PlanView
 from planning.quota import Owner
 from planning.request import NO_HISTORY, Request
 from planning.runtimes import History
-from planning.simulation import SimulatedSchedule, StartEstimator
 from quotas.models import ProjectCluster
 from quotas.selectors import QuotaLimits
 from resources.models import Cluster, DeviceType

@@ -10,8 +10,8 @@ from jobs.models import Job, JobImpact
 from jobs.models.fields import MAX_TIME_LIMIT
 from jobs.scheduler.positions import to_datetime
 from planning.cycle import CyclePlan
+from planning.estimator import Start
 from planning.impact import find_impacts
-from planning.simulation import Start
 from resources.models import Cluster
 
 

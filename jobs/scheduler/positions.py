@@ -19,8 +19,9 @@ from jobs.models import Job, QueuePlan
 from jobs.scheduler.published import SIMULATION, Published, load_published
 from jobs.scheduler.snapshot import load_requests
 from planning.cycle import CyclePlan
+from planning.estimator import NEVER, DelayedJob, ExpectedEnd, SimulatedSchedule
 from planning.reasons import Basis, Verdict
-from planning.simulation import MAX_NAMED_JOBS, NEVER, DelayedJob, ExpectedEnd, SimulatedSchedule, Simulation
+from planning.simulation import MAX_NAMED_JOBS, Simulation
 from resources.models import Cluster
 from resources.snapshot import InventorySnapshot
 
@@ -96,7 +97,7 @@ def _pending_parents(job: Job) -> list[int]:
 
 def positions_save(*, cluster: Cluster, plan: CyclePlan, simulation: Simulation) -> None:
     # A booking that is not a promise may move in every cycle, so it does not count as reserved.
-    reserved = {*plan.after.promises, *(each.job for each in plan.after.node_reservations.values())}
+    reserved = {*plan.after.promises, *(each.job for each in plan.after.reservations.of_nodes.values())}
     listed = [job for job, decision in plan.decisions if decision.waits or decision.verdict == Verdict.REFUSED]
     entries = []
     for job in (*listed, *(each.request for each in simulation.delayed)):

@@ -3,11 +3,12 @@ import msgspec
 from planning.cluster_state import ClusterState, all_pods
 from planning.cycle import plan_cycle
 from planning.cycle_state import CycleContext
+from planning.estimator import SimulatedSchedule, StartEstimator
 from planning.forecast import forecast
 from planning.published import PlanSummary, PlanView, summarize
 from planning.quota import Limits, Owner
 from planning.request import JobKind, Request
-from planning.simulation import SimulatedSchedule, Simulation, StartEstimator
+from planning.simulation import Simulation
 from planning.snapshot import DeviceKind, Node, Pool, Rule, Snapshot
 
 DEVICE = "example.com/device"

@@ -73,7 +73,10 @@ def check_plan(plan, limits):
         ceilings = cluster.snapshot.pools[job.device_type].limits.ceilings
         assert all(cluster.usage.limit_use(key) <= each.limit for key, each in ceilings.items())
         assert cluster.usage.member_milli_devices(job.owner, job.device_type) <= limits.devices * MILLI + 9
-        assert cluster.usage.project_milli_devices(job.owner.project, job.device_type) <= limits.project_devices * MILLI + 9
+        assert (
+            cluster.usage.project_milli_devices(job.owner.project, job.device_type)
+            <= limits.project_devices * MILLI + 9
+        )
     if cluster.now % 8 == 0:  # A simulation of every plan would take too long.
         starts = estimate_starts(plan)
         assert all(cluster.now <= starts[job].at <= each.latest for job, each in plan.after.promises.items())

@@ -6,14 +6,27 @@ from math import inf
 import pytest
 
 from planning.cluster_state import ClusterState, Placement, Timing, all_pods
+from planning.estimator import DelayedJob
 from planning.ordering import Ordering, QueueRules
 from planning.quota import Charge, Limits, Owner
 from planning.request import Constraints
 from planning.reservations import ReservedNodes
 from planning.runtimes import History
-from planning.simulation import DelayedJob, Simulation, estimate_starts
+from planning.simulation import Simulation, estimate_starts
 from planning.snapshot import Snapshot
-from tests.planning.builders import GIB, ME, OUTSIDER, TEAMMATE, by_id, make_forecast, make_plan, node, pool, publish, request
+from tests.planning.builders import (
+    GIB,
+    ME,
+    OUTSIDER,
+    TEAMMATE,
+    by_id,
+    make_forecast,
+    make_plan,
+    node,
+    pool,
+    publish,
+    request,
+)
 from tests.planning.test_queue import NOW, numbered, preemptible, running
 from tests.planning.virtual_site import Job, VirtualSite
 
@@ -181,7 +194,8 @@ def test_no_job_is_preempted_for_one_that_would_run_into_a_reservation_after_the
 def test_no_job_is_preempted_for_one_that_would_run_into_promised_quota_after_the_grace_period():
     guest, other = replace(preemptible(8), grace=600), request(8, owner=OUTSIDER, time_limit=2000)
     state = cluster([node("a"), node("b")], ("a", guest, 0), ("b", other, 0))
-    queue = numbered(request(8, 2, quota=16, time_limit=HOUR), request(8, quota=16, time_limit=1500))
+    on_b = request(8, quota=8, time_limit=HOUR, constraints=Constraints(avoided=frozenset("a")))
+    queue = numbered(on_b, request(8, quota=8, time_limit=1500))
     assert make_plan(state, queue).victims == set()
 
 
