@@ -13,7 +13,7 @@ from planning.cluster_state import AdmittedJob, ClusterState, Placement, all_pod
 from planning.columns import NodeSet, members
 from planning.free_resources import FreeResources
 from planning.index import NodeIndex
-from planning.quota import ProjectUsage, Usage
+from planning.quota import Owner, ProjectUsage, QuotaCheck, Usage
 from planning.request import Request
 from planning.reservations import ReservationSchedule
 from planning.runtimes import EstimateSource
@@ -28,13 +28,18 @@ class BackfillReservation:
     """`usage` and `free` are as they will be just after the job starts, so other jobs may take what they leave."""
 
     job: int
-    project: int
+    owner: Owner
+    device_type: str
     awaited: tuple[int, ...]  # The admitted jobs that must end first.
     usage: Usage
     free: FreeResources | None = None  # None if only quota is reserved.
     nodes: NodeSet = 0
     key: str = ""  # It names the device type. Only the first job that asks for a key gets it.
     limit_room: dict[str, int] = field(default_factory=dict)  # What the job leaves of the cluster's own limits, by key.
+
+    @property
+    def project(self) -> int:
+        return self.owner.project
 
     def excluded_nodes(self, shape: JobShape, free_now: FreeResources | None = None) -> NodeSet:
         """Returns the reserved nodes that cannot run a pod of this shape beside the waiting job's.
@@ -54,7 +59,15 @@ class BackfillReservation:
     def leaves_quota(self, request: Request, demand: Demand) -> bool:
         if self.limit_room and any(it > self.limit_room.get(key, it) for key, it in demand.limit_charges.items()):
             return False
-        return request.owner.project != self.project or not exceeded_in_project(request, demand, self.usage)
+        exceeded = exceeded_in_project(request, demand, self.usage) if request.owner.project == self.project else ()
+        return not any(self._shares(request, check) for check in exceeded)
+
+    def _shares(self, request: Request, check: QuotaCheck) -> bool:
+        """Returns whether the waiting job counts against this limit of another job of its project."""
+        same_quota = request.device_type == self.device_type and (
+            check.scope != "member" or request.owner == self.owner
+        )
+        return same_quota or check.is_cap
 
     def reserve_limits(self, demand: Demand) -> None:
         checks = limit_checks(demand.shape.pool, demand.limit_charges, self.usage)
@@ -71,7 +84,8 @@ class BackfillReservation:
 
     def store(self) -> "StoredReservation":
         usage, free = self.usage.of_project(self.project), self.free.amounts_on(self.nodes) if self.free else None
-        return StoredReservation(self.key, self.job, self.project, self.awaited, usage, free, dict(self.limit_room))
+        of_job = (self.job, self.owner, self.device_type)
+        return StoredReservation(self.key, *of_job, self.awaited, usage, free, dict(self.limit_room))
 
 
 class StoredReservation(NamedTuple):
@@ -79,17 +93,18 @@ class StoredReservation(NamedTuple):
 
     key: str
     job: int
-    project: int
+    owner: Owner
+    device_type: str
     awaited: tuple[int, ...]
     usage: ProjectUsage  # Only the job's own project is checked against it.
     free: dict[str, dict[str, int]] | None  # By node.
     limit_room: dict[str, int]
 
     def restore(self, index: NodeIndex) -> BackfillReservation:
-        usage, nodes = Usage({self.project: self.usage}), index.named(self.free or ())
+        usage, nodes = Usage({self.owner.project: self.usage}), index.named(self.free or ())
         free = None if self.free is None else FreeResources.with_amounts(index, self.free)
         return BackfillReservation(
-            self.job, self.project, self.awaited, usage, free, nodes, self.key, dict(self.limit_room)
+            self.job, self.owner, self.device_type, self.awaited, usage, free, nodes, self.key, dict(self.limit_room)
         )
 
 
@@ -157,7 +172,7 @@ def by_latest_end(job: AdmittedJob) -> tuple[float, ...]:
 def reserve_quota(request: Request, demand: Demand, state: ClusterState) -> BackfillReservation:
     usage, awaited = _when_quota_is_free(request, demand, state, by_latest_end)
     usage.add(request.owner, request.device_type, demand.charge)
-    return BackfillReservation(request.id, request.owner.project, _ids(awaited), usage)
+    return BackfillReservation(request.id, request.owner, request.device_type, _ids(awaited), usage)
 
 
 def reserve_nodes(
@@ -199,7 +214,9 @@ def reserve_nodes(
             usage.add_limit_use(job.limit_charges, -1)
             if job.charge and job.owner.project == request.owner.project:
                 usage.remove(job.owner, job.device_type, job.charge)
-        reservation = BackfillReservation(request.id, request.owner.project, _ids(awaited), usage, free, nodes)
+        reservation = BackfillReservation(
+            request.id, request.owner, request.device_type, _ids(awaited), usage, free, nodes
+        )
         reservation.add(request, Placement(pods, demand.charge))
         return reservation
     return None
@@ -225,7 +242,9 @@ def reserve_nearest_nodes(
     usage = _when_quota_is_free(request, demand, state, by_latest_end)[0]
     nodes = state.index.named(pod.node for pod in pods) & ~excluded
     # No end of a job is known to help, so other jobs may use only what is spare already.
-    reservation = BackfillReservation(request.id, request.owner.project, (), usage, state.free.copy(), nodes)
+    reservation = BackfillReservation(
+        request.id, request.owner, request.device_type, (), usage, state.free.copy(), nodes
+    )
     reservation.add(request, Placement(pods, demand.charge))
     return reservation
 

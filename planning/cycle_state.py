@@ -238,7 +238,7 @@ class CycleState:
         return nodes | self.context.schedule.excluded_nodes(request, self.cluster.now)
 
     def _span(self, request: Request, own: Booking | None) -> tuple[int, int]:
-        """Returns the job's start and end if it starts now. A job that starts later than booked keeps its booked end."""
+        """Returns the job's start and end if it starts now. One that starts later than booked keeps its booked end."""
         now = int(self.cluster.now)
         end = end_after(min(now, own.start) if own else now, self.cluster.timing.seconds_booked(request))
         return now, max(now + 1, end)

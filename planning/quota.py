@@ -92,6 +92,11 @@ class QuotaCheck(NamedTuple):
     surcharged: bool = False  # Whether `used` or `asked` includes a surcharge.
 
     @property
+    def is_cap(self) -> bool:
+        """A cap is on all the project's jobs, whatever their device type."""
+        return self.resource in ("cpu", "memory", "jobs")
+
+    @property
     def too_large(self) -> bool:
         return self.asked > self.limit
 

@@ -71,8 +71,10 @@ class ReservationSchedule:
         if by_count := [each for each in current if each.count]:
             emptied = state.without_berth_jobs()
             for each in by_count:
-                taken = union(nodes for other, nodes in self.resolved if overlap(each.windows, other.windows))
-                self.resolved.append((each, _choose_nodes(each, state, emptied, taken)))
+                others = [(other, nodes) for other, nodes in self.resolved if overlap(each.windows, other.windows)]
+                taken = union(nodes for other, nodes in others if not _closes_nodes_later(other, each, state.now))
+                closing = union(nodes for _, nodes in others)
+                self.resolved.append((each, _choose_nodes(each, state, emptied, taken, closing)))
 
     def with_named_nodes(self) -> list[ReservedNodes]:
         """Returns the reservations in a form that gives another process the same nodes."""
@@ -126,7 +128,15 @@ def _first_after(windows: Sequence[Window], moment: float) -> Window | None:
     return windows[position] if position < len(windows) else None
 
 
-def _choose_nodes(reservation: ReservedNodes, state: ClusterState, emptied: FreeResources, taken: NodeSet) -> NodeSet:
+def _closes_nodes_later(other: ReservedNodes, reservation: ReservedNodes, now: float) -> bool:
+    """Returns whether `other` is for no project, and is not open when `reservation` next needs its nodes."""
+    start, _ = reservation.window_after(now) or (now, inf)
+    return other.project is None and not other.is_open(max(start, now))
+
+
+def _choose_nodes(
+    reservation: ReservedNodes, state: ClusterState, emptied: FreeResources, taken: NodeSet, last_resort: NodeSet
+) -> NodeSet:
     """Chooses the nodes that other projects' jobs are sure to leave first. `emptied` has none of Berth's jobs.
 
     Of the nodes that are empty in time, it takes the promised ones last.
@@ -159,14 +169,8 @@ def _choose_nodes(reservation: ReservedNodes, state: ClusterState, emptied: Free
         lost = node.capacity.get(pool.resource, 0) - available[position]  # To external pods and unhealthy devices.
         order = last_to_leave.get(node.name, _IDLE)
         in_time = max(order[0], needed_from), promised_until.get(node.name, 0)
-        return (
-            in_service == (reservation.project is None),
-            lost,
-            in_time,
-            order,
-            node.name not in used_by_project,
-            -position,
-        )
+        unsuited = in_service == (reservation.project is None)
+        return last_resort >> position & 1, unsuited, lost, in_time, order, node.name not in used_by_project, -position
 
     chosen = sorted(members(state.index.in_pool(pool) & ~taken), key=rank)[: reservation.count]
     return sum(1 << position for position in chosen)

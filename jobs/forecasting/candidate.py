@@ -232,7 +232,7 @@ class JobForecast(Forecast):
         }
 
     def _promised_start(self) -> PromisedStart:
-        if self.verdict != Verdict.WILL_QUEUE:
+        if self.verdict != Verdict.WILL_QUEUE or self.candidate.request.delay:
             return PromisedStart()
         if latest := to_datetime(self.promise.latest if self.promise else None):
             return promised_start(latest)

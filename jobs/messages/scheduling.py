@@ -255,7 +255,7 @@ def _jobs_ahead(details: Details) -> str:
         case Ahead.RESERVED_NODES:
             return _("What is idle is kept for a job ahead of it in the queue.")
         case Ahead.RESERVED_QUOTA:
-            return _("The quota that is left is reserved for a job of the project that is ahead of it in the queue.")
+            return _("The quota that is left is kept for a job ahead of it in the queue.")
         case Ahead.UNBOUND:
             return _("Volcano has yet to place %(jobs)s admitted jobs. More follow as it catches up.") % details
         case Ahead.EXTERNAL:

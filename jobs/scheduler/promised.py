@@ -63,7 +63,7 @@ class PromisedStarts:
         times, waiting_owners = self._stored
         if job.pk in times:  # A time that has passed is no longer a promise. The job's timeline says why.
             return promised_start(times[job.pk]) if times[job.pk] >= timezone.now() else PromisedStart()
-        if position is None:
+        if position is None or position.position is None:
             return PromisedStart()
         has_promise = (job.project_id, job.user_id, job.device_type_id) in waiting_owners
         return no_promise(position.basis, preemptible=job.preemptible, has_older_job=has_promise)

@@ -101,6 +101,14 @@ def test_a_job_without_a_promise_is_told_why(lab, running, waiting):
     assert basis(lab.job(running)) is None
 
 
+def test_a_job_behind_a_dependency_is_not_told_that_time_limits_are_missing(lab, running):
+    after = {"dependencies": [{"job": running, "after": "any"}]}
+    asked, job_id = lab.forecast(8, **after), lab.submit(8, **after)
+    lab.step()
+    for each in (asked, lab.job(job_id)):
+        assert (bool(each["estimatedStart"]), each["latestStart"], basis(each)) == (True, None, None)
+
+
 def test_a_list_makes_no_query_for_each_promise(lab, waiting):
     def queries():
         lab.step()

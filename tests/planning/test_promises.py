@@ -299,3 +299,22 @@ def test_a_waiting_job_names_the_jobs_that_it_waits_for():
     state = cluster([node("a")], *(("a", request(2, time_limit=limit, owner=ME), 0) for limit in limits))
     queue = numbered(request(6, time_limit=1000), request(8, time_limit=50))
     assert [sorted(each.waits_for) for each in estimate_starts(make_plan(state, queue)).values()] == [[-2, -1], [0]]
+
+
+@pytest.mark.parametrize(
+    ("limits", "device_type", "is_promised"),
+    [(Limits(64, 8), "U", True), (Limits(8, 64), "T", True), (Limits(64, 64, jobs=2), "U", False)],
+)
+def test_a_backfill_reservation_keeps_only_the_quota_that_its_job_needs(limits, device_type, is_promised):
+    first, second = [node("a"), node("b")], [node("c")]
+    pools = {"T": pool(*first), "U": replace(pool(*second), name="U")}
+    state = ClusterState(Snapshot((*first, *second), pools), now=NOW, timing=TIMING)
+    limited = replace(request(8, owner=TEAMMATE, limits=limits, time_limit=9 * HOUR), device_type=device_type)
+    on_a = Constraints(avoided=frozenset("b"))
+    for job in (request(1, id=-1, constraints=on_a), replace(limited, id=-2)):
+        state.admit(job, make_plan(state).after.decide(job).placement)
+
+    plan = make_plan(state, numbered(request(8, constraints=on_a), limited))
+
+    assert 0 in {each.job for each in plan.after.reservations.of_nodes.values()}
+    assert (1 in plan.after.promises) == is_promised

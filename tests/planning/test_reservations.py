@@ -281,3 +281,10 @@ def test_windows_beyond_those_listed_repeat_the_last_week():
 
 def test_windows_that_only_touch_do_not_overlap():
     assert [overlap(FOR_AN_HOUR, other) for other in (SOON, ALWAYS, NIGHTS, ((-5, 0), (10, 20)))] == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(("count", "now", "expected"), [(1, 0, "a"), (2, 0, "ab"), (2, HOUR, "a")])
+def test_any_nodes_include_those_whose_maintenance_has_not_begun_as_a_last_resort(count, now, expected):
+    state = cluster(now=now)
+    schedule = ReservationSchedule([named("b", windows=SOON, project=None), any_of(count)], state)
+    assert schedule.reserved_for(ME.project, now) == state.index.named(expected)
