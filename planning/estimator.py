@@ -114,7 +114,7 @@ class Estimator:
         reservations: Sequence[BackfillReservation],
         own: Booking | None = None,
     ) -> Slot | None:
-        """`decision` is None if the job is not eligible yet. The start is never later than that of its `own` booking."""
+        """`decision` is None if the job is not eligible yet. The start is never later than its `own` booking's."""
         request, cluster = job.request, self._cluster
         demand, after = validate(request, cluster), max(job.not_before, self._ends.of_all(job.parents).at, cluster.now)
         if not isinstance(demand, Demand) or request.owner.project in cluster.blocked_projects or after == inf:
@@ -126,8 +126,9 @@ class Estimator:
             after = max(after, min(self._ends.next(), self._schedule.next_end(after), own.start if own else inf))
             if after == inf:
                 return None
-        # A job fills a gap only if its time limit fits. Its estimate stands in where it has no limit.
-        seconds = request.time_limit or request.estimate.seconds
+        # A job fills a gap only if its time limit fits. Without a limit, a booked job fills none, as in the cycle.
+        # Behind jobs whose start is unknown, the estimate stands in for the limit.
+        seconds = request.time_limit or (inf if own else request.estimate.seconds)
         search = SlotSearch(request, demand, seconds, timeline, self._schedule)
         passes = request.preemptible or (request.time_limit or inf) <= cluster.timing.short
         own_nodes = cluster.index.named(own.placement.nodes) if own else 0

@@ -318,3 +318,10 @@ def test_a_backfill_reservation_keeps_only_the_quota_that_its_job_needs(limits, 
 
     assert 0 in {each.job for each in plan.after.reservations.of_nodes.values()}
     assert (1 in plan.after.promises) == is_promised
+
+
+def test_a_job_without_a_limit_is_not_estimated_into_the_gap_before_a_promised_job():
+    state = cluster([node("a"), node("b")], ("a", request(8, time_limit=HOUR), 0), ("b", request(8, time_limit=600), 0))
+    large, usually_brief = request(8, 2, time_limit=HOUR), request(8, owner=TEAMMATE, history=History(default=60))
+    starts = estimate_starts(make_plan(state, numbered(large, usually_brief), QueueRules(Ordering.FIFO)))
+    assert [start.at - NOW for start in starts.values()] == [HOUR, 2 * HOUR]
