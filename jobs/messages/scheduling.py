@@ -253,9 +253,9 @@ def _jobs_ahead(details: Details) -> str:
         case Ahead.STARTING:
             return _("Jobs ahead of it in the queue are about to take what is free.")
         case Ahead.RESERVED_NODES:
-            return _("What is idle is kept for a job ahead of it in the queue.")
+            return _("What is idle is kept for a job that is due to start before it.")
         case Ahead.RESERVED_QUOTA:
-            return _("The quota that is left is kept for a job ahead of it in the queue.")
+            return _("The quota that is left is kept for a job that is due to start before it.")
         case Ahead.UNBOUND:
             return _("Volcano has yet to place %(jobs)s admitted jobs. More follow as it catches up.") % details
         case Ahead.EXTERNAL:

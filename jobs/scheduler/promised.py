@@ -1,4 +1,4 @@
-"""Reads the start that each waiting job is promised, or says why it has none."""
+"""Reads the start that each waiting job is promised, or says why it has none, and the promises that it has lost."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,11 +10,12 @@ from django.conf import settings
 from django.db.models import F
 from django.utils import timezone
 
-from jobs.codes import PromiseBasis, State
+from jobs.codes import EventCode, PromiseBasis, State
 from jobs.messages import explain
-from jobs.models import Job, StartPromise
+from jobs.messages.promises import broken_promise_message
+from jobs.models import Event, Job, StartPromise
 from jobs.scheduler.positions import QueuePosition
-from planning.reasons import Basis, Reason, reason
+from planning.reasons import Basis, Code, Reason, reason
 
 _BEFORE_RUNNING = (State.QUEUED, State.SCHEDULING, State.STARTING)
 _OUTSIDE_BERTH = (Basis.BLOCKED_FROM_OUTSIDE, Basis.AWAITS_NODES)
@@ -68,11 +69,39 @@ class PromisedStarts:
         has_promise = (job.project_id, job.user_id, job.device_type_id) in waiting_owners
         return no_promise(position.basis, preemptible=job.preemptible, has_older_job=has_promise)
 
+    @property
+    def job_ids(self) -> list[int]:
+        """The owners' jobs that have a promise. An array's first job may stand in the list for one of them."""
+        return list(self._stored[0])
+
     @cached_property
     def _stored(self) -> tuple[dict[int, datetime], set[tuple[int, ...]]]:
         """The promises of the jobs' owners, and the project, user and device type of each that is for a queued job."""
-        users = {job.user_id for job in self._jobs if job.state in _BEFORE_RUNNING}
+        users = {job.user_id for job in self._jobs if job.state in _BEFORE_RUNNING or job.array_id}
         # With a filter on the user, the database might read all of the user's jobs instead of the few promises.
         rows = StartPromise.objects.alias(user=F("job__user") + 0).filter(user__in=users)
         found = rows.values_list("job", "latest_start", "job__state", "job__project", "job__user", "job__device_type")
         return {row[0]: row[1] for row in found}, {row[3:] for row in found if row[2] == State.QUEUED}
+
+
+@dataclass(frozen=True, slots=True)
+class BrokenPromise:
+    job: Job
+    promised: datetime
+    message: str
+
+
+def load_broken_promises(job_ids: Iterable[int]) -> list[BrokenPromise]:
+    """Returns the last promise that each job lost, until the job runs or is promised as early a start again."""
+    events = (
+        Event.objects.filter(job__in=job_ids, code__in=[Code.PROMISE_BROKEN, EventCode.STARTED])
+        .select_related("job")
+        .annotate(latest=F("job__promise__latest_start"))
+    )
+    found = []
+    for event in {each.job_id: each for each in events}.values():
+        if event.code == Code.PROMISE_BROKEN and event.job.state in _BEFORE_RUNNING:
+            promised = datetime.fromisoformat(event.details["promisedStart"])
+            if not (event.latest and timezone.now() <= event.latest <= promised):
+                found.append(BrokenPromise(event.job, promised, broken_promise_message(event.details)))
+    return found

@@ -40,7 +40,7 @@ def test_the_queue_is_listed_in_order_without_other_projects_names(lab, shell, l
     assert rows[0].split()[:7] == ["1", "-", "(another", "project)", "-", "8", "T4"]
     assert rows[1].split()[:5] == ["2", str(mine), "my\ufffd[2J", "job", "owner"]
     assert all(":" in row[heading.index("ESTIMATED") : heading.index("PROMISED")] for row in rows)
-    assert rows[2].endswith("devices_busy")
+    assert rows[2].endswith("devices busy")
     assert [each["job"]["id"] for each in json.loads(shell.run("queue", "--mine", "--json").stdout)] == [mine]
     assert "There are more" in shell.run("queue", "-n", 2).stderr
     with Client(live_server.url, token) as sdk:
@@ -68,3 +68,26 @@ def test_the_cost_of_a_job_is_shown_in_local_time_with_the_command_that_helps(la
         assert f"starts by {starts_by:%Y-%m-%d %H:%M}.\n" in shown
         assert f"berth limit {small} 2h\n" in shown
     assert f"{small} small (owner), 1 GPU, no time limit" in shell.run("show", waiting).stdout
+
+
+def test_a_promise_is_an_offer_in_a_dry_run_and_its_loss_is_shown_while_it_matters(lab, shell):
+    lab.start(8, user="teammate", timeLimitSeconds=5970)
+    asked = ("submit", "-t", "T4", "-d", 8, "-i", "image")
+    tried = shell.run(*asked, "--dry-run", "--", "true").stdout
+    assert "If you submit it now, it starts by" in tried
+    assert "in about 1h40m." in tried
+    submitted = shell.run(*asked, "--", "true")
+    assert "It starts by" in submitted.stderr
+    job_id = int(submitted.stdout)
+    lab.set_quota(4, user="owner")
+    lab.step()
+    assert "A quota was lowered. It was promised for 20" in shell.run("show", job_id).stdout
+    lab.set_quota(8, user="owner")
+    lab.step()
+    assert "It was promised for" not in shell.run("show", job_id).stdout
+
+
+def test_a_type_without_devices_shows_no_quota_left(lab, shell):
+    lab.load(node("c", 0))
+    lab.set_quota(0, device_type="cpu-amd64")
+    assert shell.run("free", "-t", "cpu-amd64").stdout.splitlines()[1].split()[-2:] == ["-", "-"]

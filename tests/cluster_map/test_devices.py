@@ -47,7 +47,7 @@ def test_free_is_the_largest_default_job_that_starts_now(lab, asked):
 
 def test_the_map_says_what_strands_devices(lab):
     lab.load(node("a"), pod("p", "a", cpu=70))
-    message = "The node has 2 CPUs left, and a job gets 4 CPUs for each device by default."
+    message = "The node has 2 CPUs left, and by default a job gets at least 4 CPUs per device."
     assert entry(lab)["stranded"] == {"shortOf": ["cpu"], "message": message}
 
 

@@ -28,7 +28,7 @@ def test_the_queue_page_shows_order_and_reasons_but_no_names_from_other_projects
     lab.submit(1, name="<b>mine")
     lab.work("admit", "foresee")
     page = visit().get("/queue").text
-    parts = ("Another project", "Nodes kept", "&lt;b&gt;mine", "is kept for a job ahead")
+    parts = ("Another project", "Nodes kept", "&lt;b&gt;mine", "is kept for a job that is due")
     assert sorted(parts, key=page.index) == list(parts)
     assert "hush" not in page
 

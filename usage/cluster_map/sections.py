@@ -281,7 +281,7 @@ def _group_by(label: str, states: Sequence[NodeState]) -> dict[str | None, NodeS
 def _describe_shortage(resource: str, left: int, needed: int) -> str:
     amounts = {"left": units.format_resource(resource, left), "needed": units.format_resource(resource, needed)}
     if resource in (CPU, MEMORY):
-        return _("The node has %(left)s left, and a job gets %(needed)s for each device by default.") % amounts
+        return _("The node has %(left)s left, and by default a job gets at least %(needed)s per device.") % amounts
     if resource == CARD_MEMORY:
         return _("A card here has %(left)s and the type's have %(needed)s, so it takes only shares.") % amounts
     if resource == PODS:

@@ -27,7 +27,7 @@ from jobs.models import Job
 from jobs.reserved_nodes import load_job_notes
 from jobs.scheduler.impacts import load_impact
 from jobs.scheduler.positions import QueuePositions
-from jobs.scheduler.promised import PromisedStarts
+from jobs.scheduler.promised import PromisedStarts, load_broken_promises
 from planning.ordering import Ordering
 from planning.reasons import Code
 from web.access import PageRequest, parse_leniently, signed_in
@@ -110,7 +110,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     job = visible_job(request, id)
     events = list(job.events.all())
     explained = explain({"code": event.code, "details": event.details} for event in events)
-    position, broken = QueuePositions().get(job), [each for each in explained if each["code"] == Code.PROMISE_BROKEN]
+    position, ever_broken = QueuePositions().get(job), any(event.code == Code.PROMISE_BROKEN for event in events)
     in_control = not job.finished and may_control(request.user, job)
     attempts = list(job.attempts.defer("assignments").reverse())
     started_at = attempts[0].started_at if job.state == State.RUNNING and attempts else None
@@ -121,7 +121,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
         "in_queue": position,
         "notes": load_job_notes(job),
         "promise": PromisedStarts([job]).get(job, position),
-        "broken_promise": broken[-1] if broken and not job.finished and job.state != State.RUNNING else None,
+        "broken_promises": load_broken_promises([job.pk]) if ever_broken else [],
         "awaited": load_awaited_by(request.user, job, position),
         "impact": load_impact(job),
         "may_prioritise": in_control and job.state == State.QUEUED and job.cluster.ordering == Ordering.PRIORITY,

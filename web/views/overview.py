@@ -13,7 +13,7 @@ from jobs.lifecycle.arrays import load_array_summaries
 from jobs.lists.filters import JobListing
 from jobs.lists.queue import QueueItem, QueueListing
 from jobs.scheduler.positions import QueuePositions
-from jobs.scheduler.promised import PromisedStarts
+from jobs.scheduler.promised import PromisedStarts, load_broken_promises
 from quotas.selectors import ProjectStatus, load_project_statuses
 from web.access import PageRequest, signed_in
 from web.device_types import TypeOption, list_type_options
@@ -29,12 +29,14 @@ def home(request: PageRequest) -> HttpResponse:
     if len(jobs) < _MAX_JOBS:
         jobs += [job for job in mine.page(_MAX_JOBS).jobs if job not in jobs][: _MAX_JOBS - len(jobs)]
     counts = mine.count_by_state()
+    promises = PromisedStarts(jobs)
     reader = AvailabilityReader(request.user)
     projects = [(status, _list_types(status, reader)) for status in load_project_statuses(request.user)]
     context = {
         "jobs": jobs,
         "positions": QueuePositions(),
-        "promises": PromisedStarts(jobs),
+        "promises": promises,
+        "broken_promises": load_broken_promises([*promises.job_ids, *(job.pk for job in jobs if not job.finished)]),
         "arrays": load_array_summaries(jobs),
         "counts": [(state, counts[state]) for state in State if state in counts],
         "projects": projects,

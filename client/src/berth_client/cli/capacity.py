@@ -64,7 +64,7 @@ def free(
             *_key(each),
             _starting_now(each),
             _describe_devices(each.devices, each.capacity),
-            f"{quotas[_key(each)].left:g}",
+            "-" if quotas[_key(each)].kind == "cpu" else f"{quotas[_key(each)].left:g}",
         )
         for each in found
     ]

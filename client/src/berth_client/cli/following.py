@@ -39,8 +39,8 @@ class StatusLine:
         if job.finished and not whole_array:
             return
         summary, reasons = messages.summary(job, alone=self._alone), [] if whole_array else job.reasons
-        broken = [] if whole_array or job.started_at else [each for each in job.events if each.code == "promise_broken"]
-        reasons = [*broken[-1:], *reasons]
+        if not whole_array and (broken := messages.broken_promise(job)):
+            reasons = [broken, *reasons]
         words = [summary, *(reason.message for reason in reasons)]
         if job.state == "queued" and not whole_array:
             words += messages.expectation(job)

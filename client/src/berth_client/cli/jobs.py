@@ -63,11 +63,13 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
     indices = body["arrayIndices"] if whole_array else job.array_index
     seconds = attempt.time_limit_seconds if attempt and job.state != "queued" else job.time_limit_seconds
     cpu, memory = _describe_amounts(job)
+    broken = None if whole_array else messages.broken_promise(job)
     facts: dict[str, terminal.Cell | None] = {
         _("Job"): f"{job.id}  {job.name}",
         _("State"): messages.state(job),
         _("Why"): "\n".join(reason.message for reason in job.reasons),
         _("Start"): "\n".join(messages.expectation(job)) if not whole_array else None,
+        _("Promise"): (broken.message, "yellow") if broken else None,
         _("Waits for"): "\n".join(messages.awaited(job.waits_for)) if job.waits_for and not whole_array else None,
         _("Impact"): "\n".join(messages.impact(job.impact, job.id, job.array_index)) if job.impact else None,
         _("Note"): "\n".join(note.message for note in job.notes),

@@ -2,12 +2,13 @@
 
 import shlex
 from datetime import UTC, datetime, timedelta
+from math import ceil
 
 from berth_client.cli.terminal import Cell
 from berth_client.durations import compact_duration
 from berth_client.jobs import Job
 from berth_client.language import gettext as _
-from berth_client.records import Alternative, AwaitedJob, AwaitedJobs, Forecast, Impact
+from berth_client.records import Alternative, AwaitedJob, AwaitedJobs, Forecast, Impact, Reason
 
 _MAX_NAME_LENGTH = 40
 _STATES = {
@@ -69,17 +70,42 @@ def run_time(job: Job) -> str:
     return span(((job.finished_at or datetime.now(UTC)) - job.started_at).total_seconds()) if job.started_at else ""
 
 
-def expectation(waiting: Job | Forecast) -> list[str]:
+def _estimate(start: datetime) -> str:
+    """Rounds the wait up as the pages do, to a step that is no finer than an estimate deserves."""
+    seconds = (start - datetime.now(UTC)).total_seconds()
+    if seconds < 60:
+        return _("It probably starts within a minute.")
+    step = 60 if seconds < 3600 else 300 if seconds < 6 * 3600 else 3600
+    values = {"time": moment(start), "left": span(ceil(seconds / step) * step)}
+    return _("Its estimated start is %(time)s, in about %(left)s.") % values
+
+
+def expectation(waiting: Job | Forecast, *, submitted: bool = True) -> list[str]:
     """Describes a waiting job's queue position, its estimated start and its promised start."""
     lines = [_("It is number %(position)s in the queue.") % {"position": waiting.position}] if waiting.position else []
     basis = waiting.estimate_basis
     if (start := waiting.estimated_start) and not (basis and basis.code == "room_now"):
-        left = span((start - datetime.now(UTC)).total_seconds())
-        lines.append(_("Its estimated start is %(time)s, in about %(left)s.") % {"time": moment(start), "left": left})
+        lines.append(_estimate(start))
     lines += [basis.message] if basis else []
     if latest := waiting.latest_start:
-        lines.append(_("It starts by %(time)s at the latest.") % {"time": moment(deadline(latest))})
+        if submitted:
+            message = _("It starts by %(time)s at the latest.")
+        else:
+            message = _("If you submit it now, it starts by %(time)s at the latest.")
+        lines.append(message % {"time": moment(deadline(latest))})
     return lines + ([waiting.promise_basis.message] if waiting.promise_basis else [])
+
+
+def broken_promise(job: Job) -> Reason | None:
+    """Returns the last promise that the job lost, until the job runs or is promised as early a start again."""
+    last = next((each for each in reversed(job.events) if each.code in ("promise_broken", "started")), None)
+    if not last or last.code == "started" or job.finished:
+        return None
+    promised = datetime.fromisoformat(last.raw["details"]["promisedStart"])
+    if job.latest_start and job.latest_start <= promised:
+        return None
+    lost = _("It was promised for %(time)s.") % {"time": moment(deadline(promised))}
+    return Reason.of({**last.raw, "message": f"{last.message} {lost}"})
 
 
 def awaited(jobs: AwaitedJobs) -> list[str]:
@@ -125,10 +151,10 @@ def amounts(forecast: Forecast) -> list[str]:
     return lines
 
 
-def verdict(forecast: Forecast) -> list[Cell]:
+def verdict(forecast: Forecast, *, submitted: bool = True) -> list[Cell]:
     lines: list[Cell] = [_VERDICTS[forecast.verdict], *(f"  {reason.message}" for reason in forecast.reasons)]
     if forecast.verdict == "will_queue":
-        lines += [f"  {line}" for line in expectation(forecast)]
+        lines += [f"  {line}" for line in expectation(forecast, submitted=submitted)]
     return [*lines, *alternatives(forecast), *(_("Note: %(note)s") % {"note": each.message} for each in forecast.notes)]
 
 

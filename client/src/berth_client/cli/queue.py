@@ -12,6 +12,23 @@ from berth_client.client import Client
 from berth_client.language import gettext as _
 from berth_client.records import QueueEntry
 
+# A row has no room for a reason's message. `berth show` has that.
+_WHY = {
+    "quota_in_use": _("quota in use"),
+    "devices_busy": _("devices busy"),
+    "cpu_or_memory_busy": _("CPU or memory busy"),
+    "nodes_unavailable": _("nodes unavailable"),
+    "nodes_reserved": _("nodes reserved"),
+    "jobs_ahead": _("others go first"),
+    "preempting": _("jobs are stopping"),
+    "array_cap": _("array at its cap"),
+    "inventory_stale": _("no recent data"),
+    "over_quota": _("over quota"),
+    "never_fits": _("never fits"),
+    "size_not_offered": _("size not offered"),
+    "device_type_not_allowed": _("type not open"),
+}
+
 
 def queue(
     device_type: parameters.DeviceType = None,
@@ -73,7 +90,7 @@ def _row(entry: QueueEntry, *, with_cluster: bool) -> dict[str, terminal.Cell]:
         _("WAITED"): messages.span((datetime.now(UTC) - entry.waiting_since).total_seconds()),
         _("ESTIMATED"): _start(entry.estimated_start),
         _("PROMISED"): _start(entry.latest_start and messages.deadline(entry.latest_start)),
-        _("WHY"): ", ".join(each.code for each in entry.reasons),
+        _("WHY"): ", ".join(dict.fromkeys(_WHY.get(each.code, each.code) for each in entry.reasons)),
     }
 
 

@@ -151,9 +151,8 @@ def _dry_run(client: Client, body: dict[str, Any], imported: Imported, *, may_qu
         terminal.show_json({**forecast.raw, "job": body, "warnings": [each.raw for each in imported.warnings]})
     else:
         size = messages.size(body.get("nodes", 1), body["devicesPerNode"], body["deviceType"])
-        terminal.show(
-            f"{body['name']}: {size}, {body['project']}", *messages.verdict(forecast), *messages.amounts(forecast)
-        )
+        verdict = messages.verdict(forecast, submitted=False)
+        terminal.show(f"{body['name']}: {size}, {body['project']}", *verdict, *messages.amounts(forecast))
     if forecast.verdict == "refused":
         return ExitCode.REFUSED
     waits = forecast.verdict != "starts_now" or any(note.code == "first_of_array" for note in forecast.notes)
