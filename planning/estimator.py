@@ -147,6 +147,8 @@ class Estimator:
         weakest = self.weakest_source(job, slot.start)
         if decision and decision.preemption and not weakest:
             return Start(slot.start, Basis.GRACE_PERIOD)
+        if decision and weakest is None and slot.start > ceil(now):
+            return Start(slot.start, Basis.TIME_LIMITS)  # It is booked behind a job that is newer than the simulation.
         return Start(slot.start, Basis.ROOM_NOW if weakest is None else _BASES[weakest])
 
     def weakest_source(self, job: DelayedJob, start: int) -> EstimateSource | None:

@@ -18,8 +18,9 @@ def test_every_page_opens_and_keeps_text_as_text(lab, console):
     lab.project.save()
     Token.objects.update(name=MARKUP)
     pages = ""
-    for model in admin.site._registry:
-        pages += console.text(model, "changelist") + "".join(map(console.text, model.objects.all()[:2]))
+    for model, model_admin in admin.site._registry.items():
+        rows = model_admin.get_queryset(console.client.get(address(model, "changelist")).wsgi_request)
+        pages += console.text(model, "changelist") + "".join(map(console.text, rows[:2]))
         assert console.client.get(address(model, "changelist"), {"q": "研"}).status_code == 200
         assert console.client.get(address(model, "add")).status_code in (200, 403)
     assert "&lt;img src=x" in pages

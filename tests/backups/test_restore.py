@@ -148,7 +148,7 @@ def test_what_was_ended_after_the_backup_stays_ended(lab, use_new_home, tmp_path
 def test_a_job_is_taken_over_from_a_real_api_server(real_lab, use_new_home, tmp_path):
     lab = real_lab
     lab.load(node("a"), node("b"))
-    runs, job_id = Runs(lab), lab.submit(8, 2)
+    runs, job_id = Runs(lab), lab.enqueue(8, 2)
     lab.client("admin")
     admin("backup", tmp_path / "backup")
     lab.run_until(job_id, "running")

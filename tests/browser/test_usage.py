@@ -15,7 +15,7 @@ def test_a_researcher_narrows_their_usage_reads_its_numbers_and_downloads_them(p
     page.get_by_role("button", name="Show").click()
     page.get_by_role("link", name="7 days").click()
     page.locator("#by-deviceType").get_by_role("link", name="A100").click()
-    expect(page.get_by_text("Everyone's work on A100")).to_be_visible()
+    expect(page.get_by_role("region", name="Load").get_by_text("Everyone's work on A100")).to_be_visible()
     expect(page.get_by_role("img", name="Utilisation")).to_be_visible()
 
     page.locator("#hours").get_by_text("Show the numbers").click()

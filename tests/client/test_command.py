@@ -197,7 +197,7 @@ def losing_answers(address, *, first):
 
 
 def test_lost_answers_never_submit_twice(site, shell, sdk):
-    submit = (*SMALL, "--project", "vision", "--name")
+    submit = (*SMALL, "--devices", "1", "--project", "vision", "--name")
     with losing_answers(site[0].address, first=2) as relay:
         job = int(shell.run(*submit, "retried", "--", "true", BERTH_URL=relay).stdout)
     assert [each.id for each in sdk.jobs(search="retried")] == [job]

@@ -23,13 +23,18 @@ def rows(text):
 def test_each_ordering_gets_its_waits_and_the_error_of_its_estimates(tmp_path):
     (trace := tmp_path / "trace.csv").write_text(HEADING + ROWS)
     text = replay(trace, "--nodes", 1, "--limits", 1)
-    assert rows(text)["fifo"] == ["1 min 17 s", "2 min 20 s", "2 min 20 s", "100.0 %", "2 of 2", "0 s"]
-    assert (
-        rows(text)["sjf"] == rows(text)["priority"] == ["1 min", "1 min 40 s", "1 min 40 s", "100.0 %", "2 of 2", "5 s"]
-    )
+    assert rows(text)["fifo"] == ["1 min 17 s", "2 min 20 s", "2 min 20 s", "100.0 %", "2 of 2", "0 s", "2 of 2", "0"]
+    assert rows(text)["sjf"] == rows(text)["fifo"]  # The shorter job may not pass a promise, but a higher priority may.
+    assert rows(text)["priority"] == ["1 min", "1 min 40 s", "1 min 40 s", "100.0 %", "2 of 2", "5 s", "2 of 2", "1"]
     assert "1 that never ran" in text
     assert "Not counted: 1" in text
-    assert rows(replay(trace, "--nodes", 1, "--ordering", "fifo"))["fifo"][-2:] == ["0 of 2", "-"]
+    assert rows(replay(trace, "--nodes", 1, "--ordering", "fifo"))["fifo"][-4:] == ["0 of 2", "-", "0 of 2", "0"]
+
+
+@pytest.mark.parametrize(("max_wait", "mean_wait"), [(0, "1 min"), (30, "1 min 17 s")])
+def test_a_job_past_the_maximum_wait_goes_first(tmp_path, max_wait, mean_wait):
+    (trace := tmp_path / "trace.csv").write_text(HEADING + ROWS)
+    assert rows(replay(trace, "--nodes", 1, "--max-wait", max_wait))["priority"][0] == mean_wait
 
 
 def test_a_trace_saved_by_a_spreadsheet_reads_the_same(tmp_path):

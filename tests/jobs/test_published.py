@@ -33,9 +33,9 @@ def plans(monkeypatch):
     """Lists each cluster that is planned from now on, whether by the scheduler or for a request."""
     planned, plan = [], ClusterScheduler.plan
 
-    def record(self, cluster, versions):
+    def record(self, cluster, versions, **options):
         planned.append(cluster)
-        return plan(self, cluster, versions)
+        return plan(self, cluster, versions, **options)
 
     monkeypatch.setattr(ClusterScheduler, "plan", record)
     return planned
@@ -240,7 +240,7 @@ def test_a_cached_job_is_read_again_when_it_changes(busy):
 
 def test_a_job_that_is_committed_after_one_with_a_higher_id_brings_a_cycle(busy, monkeypatch):
     monkeypatch.setattr(cycle, "_INTERVAL_WHILE_QUIET", 10**6)
-    early = busy.enqueue(1)
+    early = busy.enqueue(1, timeLimitSeconds=60)
     busy.submit(8, 2, timeLimitSeconds=600)
     late = Job.objects.get(pk=early)
     Job.objects.filter(pk=early).delete()

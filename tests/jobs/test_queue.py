@@ -242,10 +242,10 @@ def test_a_caller_can_decline_to_queue(lab):
     assert (replies[0].status_code, replies[1].json()["code"], Job.objects.count()) == (201, "would_queue", 1)
 
 
-def test_the_map_shows_reserved_nodes_as_unavailable_to_others(lab):
+def test_the_map_shows_nodes_as_reserved_to_other_projects(lab):
     lab.load(node("a"))
     lab.set_quota(8, project="speech")
     Reservation.objects.create(name="ours", cluster=lab.cluster, project=lab.project, nodes=["a"])
     seen = [lab.get("/cluster-map/main/nodes/a", user).json()["deviceTypes"][0] for user in ("owner", "outsider")]
-    assert [(each["devices"]["free"], each["devices"]["unavailable"]) for each in seen] == [(8, 0), (0, 8)]
+    assert [(each["devices"]["free"], each["devices"]["reserved"]) for each in seen] == [(8, 0), (0, 8)]
     assert seen[1]["unavailable"]["code"] == "reserved"

@@ -14,11 +14,12 @@ from django.utils import timezone
 from accounts.models import FailedSignIn
 from accounts.secrets import secret_set
 from accounts.tokens import token_create
-from jobs.models import Image, Job, ProjectPolicy, Volume
+from jobs.models import Image, Job, JobImpact, ProjectPolicy, Volume
 from kube import client as kube_client
 from kube.errors import Unavailable
 from notices.models import Delivery
 from resources.models import Cluster
+from tests.cluster_limits.objects import queue
 from tests.support.cluster_objects import node
 from tests.support.lab import job_body
 from usage.models import Prometheus
@@ -37,10 +38,10 @@ class Site:
 
     def __init__(self, lab):
         self.lab = lab
-        lab.load(node("n1"), node("n2"))
+        lab.load(node("n1"), node("n2"), queue("guaranteed", guarantee={"cpu": "1"}))
         lab.set_quota(8, project="speech")
         lab.set_quota(8, user="owner")
-        self.stopping_job = lab.start(name=PRIVATE)
+        running_job, self.stopping_job = lab.start(name=PRIVATE), lab.start(name=PRIVATE)
         lab.collect()
         lab.post(f"/jobs/{self.stopping_job}/cancel")
         self.queued_job = lab.submit(8, name=PRIVATE)
@@ -49,6 +50,8 @@ class Site:
         ProjectPolicy.objects.create(project=lab.project)
         Volume.objects.create(project=lab.project, name="data", claim="data", mount_path="/data")
         Image.objects.create(reference="busybox")
+        counts = dict.fromkeys(("idle_devices", "waiting_jobs", "other_jobs", "unlimited_jobs", "starting_jobs"), 1)
+        JobImpact.objects.create(job_id=running_job, device_type="T4", score=1, **counts)
         Prometheus.objects.create(cluster=lab.cluster, url=NOWHERE)
         webhook = self._create("/webhooks", WEBHOOK, "admin")
         self._by_collection = {

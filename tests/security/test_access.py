@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from django.apps import apps
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.contrib.contenttypes.models import ContentType
-from django.test import Client
+from django.test import Client, RequestFactory
 from django.urls import include, path
 from django.utils.http import urlsafe_base64_encode
 
@@ -75,7 +75,10 @@ class Walker:
     def address(self, route):
         values, lab = self.site.parameters(route), self.site.lab
         if model := re.match(r"/admin/(\w+)/(\w+)/{object_id}", route):
-            values["object_id"] = apps.get_model(*model.groups()).objects.earliest("pk").pk
+            request = RequestFactory().get("/admin/")
+            request.user = lab.user("admin")
+            rows = admin.site.get_model_admin(apps.get_model(*model.groups())).get_queryset(request)
+            values["object_id"] = rows.earliest("pk").pk
         if "content_type_id" in values:
             values = {"content_type_id": ContentType.objects.get_for_model(lab.project).pk, "object_id": lab.project.pk}
         if route.endswith("/abandon-pods"):

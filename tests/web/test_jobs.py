@@ -22,7 +22,7 @@ def test_the_list_filters_by_owner_and_state(lab, visit):
 
 
 def test_the_list_is_paged_with_few_queries(lab, visit, django_assert_max_num_queries):
-    oldest, *_ = (lab.submit() for _ in range(PAGE_SIZE + 1))
+    oldest, *_ = (lab.enqueue() for _ in range(PAGE_SIZE + 1))
     client = visit()
     with django_assert_max_num_queries(6):
         first = client.get("/jobs?state=queued", headers=HTMX)
