@@ -8,6 +8,7 @@ import pytest
 from accounts.tokens import token_create
 from berth_client import Client
 from tests.support.cluster_objects import node
+from tests.support.lab import stale_inventories
 from tests.support.processes import Shell
 
 pytestmark = pytest.mark.client
@@ -91,3 +92,11 @@ def test_a_type_without_devices_shows_no_quota_left(lab, shell):
     lab.load(node("c", 0))
     lab.set_quota(0, device_type="cpu-amd64")
     assert shell.run("free", "-t", "cpu-amd64").stdout.splitlines()[1].split()[-2:] == ["-", "-"]
+
+
+def test_a_stale_cluster_does_not_look_like_an_empty_queue(lab, shell):
+    with stale_inventories():
+        lab.submit()
+        told = shell.run("queue").stderr
+    assert "no recent data" in told
+    assert "No job is waiting" not in told

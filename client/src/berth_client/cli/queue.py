@@ -49,6 +49,8 @@ def queue(
     elif entries:
         rows = [_row(each, with_cluster=len({each.cluster for each in entries}) > 1) for each in entries]
         terminal.show_table(list(rows[0]), [list(row.values()) for row in rows], folded=[2, len(rows[0]) - 1])
+    elif any(each.stale for each in client.free()):
+        terminal.warn(_("Berth has no recent data from the cluster, so no job has a position. See `berth ls`."))
     else:
         terminal.say(_("No job is waiting. Held jobs, and those that await others, are in `berth ls`."))
     if next(found, None):
