@@ -133,7 +133,7 @@ class BackfillReservations:
             self._of_limits.append(reservation)
 
     def is_taken(self, key: str, project: int, *, for_nodes: bool) -> bool:
-        return key in (self.of_nodes if for_nodes else self._of_quota.get(project, ()))
+        return key in (self.of_nodes if for_nodes else self._of_quota.get(project, {}))
 
     def affecting(self, project: int) -> list[BackfillReservation]:
         """Includes other projects' reservations of the cluster's own limits, because projects may share those."""
