@@ -149,7 +149,9 @@ class Simulation:
             source = max(source, estimator.weakest_source(job, slot.start) or source) if job.parents else source
             self._ends.add(request.id, request.array, request.device_type, ExpectedEnd(slot.start + seconds, source))
             for_nodes = decision is None or decision.reasons[-1].blocker is Blocker.NODES or decision.preemption
-            waits_for = [*job.parents] or self._releases.before(slot, request, for_nodes=bool(for_nodes))
+            waits_for = [*job.parents]
+            if not (waits_for or (start.basis == Basis.RESERVATION_ENDS and self._is_reserved_now(request, demand))):
+                waits_for = self._releases.before(slot, request, for_nodes=bool(for_nodes))
             placement = Placement(slot.pods, _NO_CHARGE if request.preemptible else demand.charge)
             counts_from = self._plan.context.rules.rank_of_promise(rank) if isinstance(booking, Promise) else rank
             self._book(counts_from, build_booking(request, slot.start, placement, seconds))
@@ -164,6 +166,12 @@ class Simulation:
 
     def _ahead(self) -> list[BackfillReservation]:
         return [each for _, each in self._unknown]
+
+    def _is_reserved_now(self, request: Request, demand: Demand) -> bool:
+        """Returns whether an administrator's reservation would keep the job waiting even if no other job ran."""
+        context = self._plan.context
+        excluded = context.schedule.excluded_nodes(request, self._plan.before.now)
+        return not demand.shape.fits(context.without_berth_jobs, excluded)
 
     def _in_the_way(self, request: Request, ahead: Sequence[BackfillReservation]) -> list[int]:
         """Returns the jobs ahead whose backfill reservations leave this job too little."""

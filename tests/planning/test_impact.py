@@ -10,6 +10,7 @@ from planning.impact import DAY, HOUR, find_impacts, offered_limit
 from planning.ordering import Ordering, QueueRules
 from planning.quota import Limits, Owner
 from planning.reasons import reason
+from planning.reservations import ReservedNodes
 from planning.runtimes import History, PastRun
 from planning.simulation import estimate_starts
 from tests.planning.builders import ME, OUTSIDER, TEAMMATE, cluster_state, make_plan, node, pool, request
@@ -39,6 +40,15 @@ def impacts(state, *jobs, rules=None):
 
 def figures(impact):
     return impact.job, impact.idle_devices, impact.waiting_jobs, impact.other_jobs
+
+
+@pytest.mark.parametrize(("limit", "blamed"), [(HOUR, [1]), (9 * HOUR, [])])
+def test_a_job_is_not_blamed_for_one_that_would_wait_for_maintenance_anyway(limit, blamed):
+    rules = QueueRules(reservations=[ReservedNodes("repairs", ((5 * HOUR, DAY),), nodes=frozenset({"n0"}))])
+    found = impacts(
+        running(1, request(1, time_limit=5 * HOUR)), request(8, owner=OUTSIDER, time_limit=limit), rules=rules
+    )
+    assert [each.job for each in found] == blamed
 
 
 def test_jobs_count_only_if_this_one_is_in_their_way():
