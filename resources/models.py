@@ -24,7 +24,7 @@ from resources.validators import (
 from sharing.plugins import PLUGIN_NAMES, PLUGINS, Cgpu, SharingPlugin
 
 STALE_AFTER = timedelta(seconds=60)
-DEFAULT_MAX_WAIT_SECONDS = 7 * 24 * 3600
+DEFAULT_MAX_WAIT_SECONDS = 14 * 24 * 3600
 
 DEVICE_KINDS = [(DeviceKind.GPU.value, "GPU"), (DeviceKind.NPU.value, "NPU"), (DeviceKind.CPU.value, _("CPU only"))]
 RULES = [(Rule.WHOLE_NODE.value, _("Whole nodes")), (Rule.FLEXIBLE.value, _("Flexible"))]

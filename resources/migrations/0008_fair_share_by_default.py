@@ -15,7 +15,7 @@ class Migration(migrations.Migration):
             name="max_wait_seconds",
             field=models.PositiveIntegerField(
                 blank=True,
-                default=604800,
+                default=1209600,
                 help_text="A job that has waited this long goes to the front, and nodes are reserved for it. Empty: never.",
                 null=True,
                 validators=[django.core.validators.MinValueValidator(1)],

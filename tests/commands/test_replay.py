@@ -26,6 +26,7 @@ def test_each_ordering_gets_its_waits_and_the_error_of_its_estimates(tmp_path):
     assert rows(text)["fifo"] == ["1 min 17 s", "2 min 20 s", "2 min 20 s", "100.0 %", "2 of 2", "0 s", "2 of 2", "0"]
     assert rows(text)["sjf"] == rows(text)["fifo"]  # The shorter job may not pass a promise, but a higher priority may.
     assert rows(text)["priority"] == ["1 min", "1 min 40 s", "1 min 40 s", "100.0 %", "2 of 2", "5 s", "2 of 2", "1"]
+    assert "a higher priority may break" in text
     assert "1 that never ran" in text
     assert "Not counted: 1" in text
     assert rows(replay(trace, "--nodes", 1, "--ordering", "fifo"))["fifo"][-4:] == ["0 of 2", "-", "0 of 2", "0"]

@@ -69,15 +69,19 @@ class Command(BaseCommand):
         )
         self._row(HEADINGS)
         self._row(["-" * len(heading) for heading in HEADINGS])
+        outranked = False
         for ordering in options["ordering"] or Ordering:
             runs = _prepared(trace, options["limits"], options["forecasts"])
             Replay(snapshot, replace(rules, ordering=Ordering(ordering)), half_life, get_timing()).run(runs)
             self._row([ordering, *report_row(runs, snapshot)])
+            outranked = outranked or (ordering == Ordering.PRIORITY and any(run.broke_promise for run in runs))
+        if outranked:
+            self.stdout.write("\nUnder the ordering priority, a job with a higher priority may break a promise.")
         if unstarted := sum(run.started is None for run in runs):
             self.stdout.write(f"\nNot counted: {unstarted} that these nodes and quotas can never start.")
 
     def _row(self, cells: Any) -> None:
-        padded = (cell.ljust(max(10, len(heading))) for cell, heading in zip(cells, HEADINGS, strict=True))
+        padded = (cell.ljust(max(11, len(heading))) for cell, heading in zip(cells, HEADINGS, strict=True))
         self.stdout.write(f"| {' | '.join(padded)} |")
         self.stdout.flush()
 
