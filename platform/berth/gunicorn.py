@@ -1,5 +1,6 @@
 """Settings for the web server that `berth-admin serve` starts."""
 
+import gc
 import os
 import signal
 import threading
@@ -20,6 +21,7 @@ _parent = os.getppid()
 
 
 def when_ready(server: Any) -> None:
+    gc.freeze()  # What has been imported stays for good, so the workers' garbage collector need not scan it.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -21,6 +21,8 @@ from django.db import IntegrityError, models, transaction
 from django.db.models.signals import m2m_changed, post_save
 from django.dispatch import receiver
 
+from core.database import without_flushing
+
 M = TypeVar("M", bound=models.Model)
 
 
@@ -60,9 +62,10 @@ class _WriteLog:
         if not getattr(self._unannounced, topic):
             return
         setattr(self._unannounced, topic, False)
-        while not CacheVersion.objects.filter(topic=topic).update(token=secrets.token_hex(8)):
-            with suppress(IntegrityError):  # Another process has created the row.
-                CacheVersion.objects.create(topic=topic)
+        with without_flushing():  # A power failure empties the caches too.
+            while not CacheVersion.objects.filter(topic=topic).update(token=secrets.token_hex(8)):
+                with suppress(IntegrityError):  # Another process has created the row.
+                    CacheVersion.objects.create(topic=topic)
 
 
 _writes = _WriteLog()
