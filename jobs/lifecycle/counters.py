@@ -100,7 +100,8 @@ def _is_late(job: Job, moment: datetime) -> bool:
 
 def _count_waited(jobs: Iterable[Job]) -> None:
     """Counts a wrong forecast for each job, unless the job waited because someone held it."""
-    by_id = {job.pk: job for job in jobs}
+    if not (by_id := {job.pk: job for job in jobs}):
+        return
     held = set(Event.objects.filter(job__in=by_id, code=RunCode.HELD).values_list("job", flat=True))
     _count_outcomes(CounterTopic.FORECASTS, {by_id[pk]: ForecastOutcome.WAITED for pk in by_id.keys() - held})
 
