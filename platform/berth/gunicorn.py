@@ -22,6 +22,7 @@ _parent = os.getppid()
 
 def when_ready(server: Any) -> None:
     gc.freeze()  # What has been imported stays for good, so the workers' garbage collector need not scan it.
+    gc.set_threshold(10_000)  # By default, it would scan everything several times while a worker loads a large plan.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -1,7 +1,5 @@
 """Everything that differs between sites comes from the environment; docs/settings.md lists it."""
 
-import gc
-
 import django_stubs_ext
 
 from berth.settings.backends import *
@@ -12,8 +10,6 @@ from berth.settings.web import *
 from berth.settings.work import *
 
 django_stubs_ext.monkeypatch()  # Lets ModelAdmin and friends take type parameters at run time.
-# A large plan is made of very many objects. By default, Python scans them all several times while it builds one.
-gc.set_threshold(10_000)
 
 INSTALLED_APPS = [
     "web",
