@@ -15,5 +15,5 @@ def waiting(code, seconds):
 def test_a_start_time_is_told_only_to_a_job_that_must_wait():
     assert expectation(waiting("room_now", 0)) == ["Why."]
     when, why = expectation(waiting("time_limits", 7230))
-    assert when.endswith((", in about 2h.", ", in about 2h5m."))  # The start is rounded up, so the clock decides.
+    assert when.endswith(", in about 2h5m.")
     assert why == "Why."
