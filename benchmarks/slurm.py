@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from argparse import SUPPRESS, ArgumentParser
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -52,14 +52,19 @@ def missing_programs() -> list[str]:
 def measure_slurm(*, nodes: int = 5000, jobs: int = 10_000, repeats: int = 21, clients: int = 4) -> SlurmFigures:
     if missing := missing_programs():
         raise RuntimeError(f"Install {', '.join(missing)} first: apt-get install slurmctld slurm-client munge iproute2")
-    # In a PID namespace of their own, Slurm's helpers end with it and can signal nothing else.
-    isolated = ["unshare", "--net", "--pid", "--fork", "--kill-child", *(["--map-root-user"] if os.getuid() else [])]
-    # With 127.0.0.1 as its only address, the C library would resolve no IPv4 name for Slurm.
-    isolated += ["sh", "-c", 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"', "--"]
     sizes = [f"--nodes={nodes}", f"--jobs={jobs}", f"--repeats={repeats}", f"--clients={clients}"]
-    command = [*isolated, sys.executable, "-m", "benchmarks.slurm", "--isolated", *sizes]
-    output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=os.environ | {"PATH": _PATH})
-    return SlurmFigures(**json.loads(output))
+    return SlurmFigures(**json.loads(run_isolated("benchmarks.slurm", "--isolated", *sizes)))
+
+
+def run_isolated(module: str, *arguments: str) -> bytes:
+    """Runs a Python module in namespaces of its own, where Slurm's helpers end with it and can reach nothing else."""
+    namespaces = ["--net", "--pid", "--mount-proc", *(["--map-root-user"] if os.getuid() else [])]
+    # With 127.0.0.1 as its only address, the C library would resolve no IPv4 name for Slurm.
+    prepare = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && mount -t tmpfs none /sys/fs/cgroup"
+    # The shell stays as process 1, which must reap orphans.
+    command = ["unshare", *namespaces, "--fork", "--kill-child", "sh", "-c", f'{prepare} && "$@"; exit', "--"]
+    command += [sys.executable, "-m", module, *arguments]
+    return subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=os.environ | {"PATH": _PATH})
 
 
 def main() -> None:
@@ -84,9 +89,7 @@ def main() -> None:
 
 
 def _measure(*, nodes: int, jobs: int, repeats: int, clients: int) -> SlurmFigures:
-    if {each["ifname"] for each in json.loads(_run("ip", "-json", "link", "show", "up"))} != {"lo"}:
-        raise RuntimeError("This is not a network namespace of its own.")
-    with tempfile.TemporaryDirectory(prefix="berth-slurm-") as folder, _controller(Path(folder), nodes):
+    with tempfile.TemporaryDirectory(prefix="berth-slurm-") as folder, controller(Path(folder), _cloud(nodes)):
         idle = _ping_and_forecast(repeats)
         _run("sbatch", f"--nodes={nodes}", "--exclusive", *_JOB)
         wait_for(lambda: not _pending(), "the job that fills the cluster", seconds=_START_SECONDS)
@@ -102,13 +105,28 @@ def _ping_and_forecast(repeats: int) -> tuple[float, float]:
     return statistics.median(ping for ping, _ in turns), statistics.median(forecast for _, forecast in turns)
 
 
+def _cloud(nodes: int) -> dict[str, object]:
+    """`CLOUD` nodes that never finish powering up need no slurmd, and run no job."""
+    names = f"node[00001-{nodes:05}]"
+    return {
+        "MaxJobCount": 1_000_000,
+        "ResumeProgram": "/bin/true",
+        "SuspendProgram": "/bin/true",
+        "SuspendTime": 3600,
+        "ResumeTimeout": 3600,
+        "NodeName": f"{names} CPUs=128 RealMemory=1000000 Gres=gpu:8 State=CLOUD",
+        "PartitionName": f"gpu Nodes={names} Default=YES",
+    }
+
+
 @contextmanager
-def _controller(folder: Path, nodes: int) -> Iterator[None]:
-    """Runs slurmctld with `CLOUD` nodes that never finish powering up, so no slurmd is needed and no job runs."""
+def controller(folder: Path, more_settings: Mapping[str, object]) -> Iterator[None]:
+    """Runs slurmctld and munged. Call it under `run_isolated`."""
+    if {each["ifname"] for each in json.loads(_run("ip", "-json", "link", "show", "up"))} != {"lo"}:
+        raise RuntimeError("This is not a network namespace of its own.")
     key, munge_socket = folder / "munge.key", folder / "munge.socket"
     key.touch(mode=0o600)
     key.write_bytes(secrets.token_bytes(128))
-    names = f"node[00001-{nodes:05}]"
     settings = {
         "ClusterName": "benchmark",
         "SlurmctldHost": f"{socket.gethostname().partition('.')[0]}(127.0.0.1)",
@@ -120,22 +138,16 @@ def _controller(folder: Path, nodes: int) -> Iterator[None]:
         "MailProg": "/bin/true",
         "SelectType": "select/cons_tres",
         "GresTypes": "gpu",
-        "MaxJobCount": 1_000_000,
-        "ResumeProgram": "/bin/true",
-        "SuspendProgram": "/bin/true",
-        "SuspendTime": 3600,
-        "ResumeTimeout": 3600,
         "MessageTimeout": 60,
-        "NodeName": f"{names} CPUs=128 RealMemory=1000000 Gres=gpu:8 State=CLOUD",
-        "PartitionName": f"gpu Nodes={names} Default=YES",
+        **more_settings,
     }
     (folder / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
     files = [f"--{kind}-file={folder / f'munge.{kind}'}" for kind in ("key", "pid", "seed")]
     folder.chmod(0o711)  # munged wants its socket within everyone's reach.
     with (
-        _daemon(["munged", "--foreground", f"--socket={munge_socket}", *files], folder, munge_socket.exists),
-        _daemon(["slurmctld", "-D"], folder, _is_up),
+        daemon(["munged", "--foreground", f"--socket={munge_socket}", *files], folder, munge_socket.exists),
+        daemon(["slurmctld", "-D"], folder, _is_up),
     ):
         yield
 
@@ -145,7 +157,7 @@ def _is_up() -> bool:
 
 
 @contextmanager
-def _daemon(command: Sequence[str], folder: Path, is_ready: Callable[[], bool]) -> Iterator[None]:
+def daemon(command: Sequence[str], folder: Path, is_ready: Callable[[], bool]) -> Iterator[None]:
     log = folder / f"{command[0]}.log"
     with log.open("wb") as sink, subprocess.Popen(command, stdout=sink, stderr=sink, cwd=folder) as process:
         try:

@@ -14,10 +14,17 @@ _IMPORTS = '''"""A job's fields as keyword arguments. Each is the API's field, s
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
+
+Grid = Mapping[str, str | float | Sequence[str | float]]
 '''
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-# The SDK takes more than the schema says: a command as a list of words, a number of CPUs, a newer server's frameworks.
-_WIDER_TYPES = {"command": "str | Sequence[str]", "cpu": "str | float | None", "framework": "str"}
+# The SDK takes more than the schema says: a command as a list of words, numbers for text, a newer server's frameworks.
+_WIDER_TYPES = {
+    "command": "str | Sequence[str]",
+    "cpu": "str | float | None",
+    "framework": "str",
+    "sweep": "Grid | Sequence[Grid]",
+}
 
 
 class _FieldTypes:

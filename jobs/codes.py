@@ -31,8 +31,9 @@ class RetryClass(Enum):
 
     NONE = auto()  # The code earns no retry and no backoff.
     FAILURE = auto()  # The job itself failed, which uses up one of its `retries`.
-    DISRUPTION = auto()  # The cluster took a worker away. A job with `retries` runs again without using one up.
+    DISRUPTION = auto()  # The cluster took a worker away. A job with `retries` or `requeue` runs again.
     TIME_LIMIT = auto()  # A job with a total time runs again while some of it is left, and uses up no retry.
+    REQUEUE = auto()  # The job has asked for another attempt, which uses up no retry.
     NODE_REFUSAL = auto()  # A kubelet refused a pod before the command ran, so any job may be tried again.
     REJECTION = auto()  # The cluster refused the manifest. One more attempt goes without Berth's added privileges.
     WITHDRAWAL = auto()  # The attempt never got its nodes, and Berth takes it back to the queue.
@@ -69,6 +70,7 @@ class RunCode(StrEnum):
     MAY_OVERFLOW = "may_overflow", RetryClass.NONE
     VOLUMES_ELSEWHERE = "volumes_elsewhere", RetryClass.NONE
     LIMITED_FOR_BUDGET = "limited_for_budget", RetryClass.NONE
+    FRAMEWORK_CHOSEN = "framework_chosen", RetryClass.NONE
     VARIABLES_LEFT_OUT = "variables_left_out", RetryClass.NONE
 
     # The cluster has not taken or placed the job.
@@ -98,6 +100,7 @@ class RunCode(StrEnum):
     WORKER_FAILED = "worker_failed", RetryClass.FAILURE
     OUT_OF_MEMORY = "out_of_memory", RetryClass.FAILURE
     OUT_OF_DISK = "out_of_disk", RetryClass.FAILURE
+    REQUEUED_ITSELF = "requeued_itself", RetryClass.REQUEUE
     EVICTED = "evicted", RetryClass.DISRUPTION
     NODE_SILENT = "node_silent", RetryClass.NONE
     NODE_LOST = "node_lost", RetryClass.DISRUPTION
@@ -123,6 +126,8 @@ class RunCode(StrEnum):
     RESULTS_LOST = "results_lost", RetryClass.NONE
 
 
+# After these, a job that is queued again goes on from its checkpoint, and waits like a new job.
+GOES_ON = (RunCode.TIME_LIMIT, RunCode.REQUEUED_ITSELF)
 # A node may be to blame for these. With the first two, the kubelet or the runtime did not get to the command.
 START_FAILURES = (RunCode.NODE_REFUSED, RunCode.CANNOT_START, RunCode.WORKER_FAILED)
 

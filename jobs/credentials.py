@@ -99,19 +99,21 @@ def is_credential(name: str, value: str) -> bool:
 
 def find_credentials(text: str) -> Iterator[str]:
     """Yields the credentials that are written out in a command, a script or an address."""
-    return (text[start:end] for start, end in _find_spans(text))
+    return (text[start:end] for start, end in find_credential_spans(text))
 
 
 @lru_cache(maxsize=32)  # The jobs of an array have the same command.
 def hide_credentials(text: str) -> str:
-    return _with_placeholders(text, _find_spans(text))
+    return _with_placeholders(text, find_credential_spans(text))
 
 
 def hide_credentials_in_name(name: str, command: str) -> str:
     """A name is often the start of the command, and may end with too little of a credential to be recognised alone."""
-    spans = list(_find_spans(name))
+    spans = list(find_credential_spans(name))
     if (at := command.find(name)) >= 0:
-        spans += [(start - at, end - at) for start, end in _find_spans(command) if at < start < at + len(name)]
+        spans += [
+            (start - at, end - at) for start, end in find_credential_spans(command) if at < start < at + len(name)
+        ]
     return _with_placeholders(name, spans)[:255]
 
 
@@ -124,7 +126,7 @@ def _with_placeholders(text: str, spans: Iterable[tuple[int, int]]) -> str:
     return "".join(parts) + text[shown_from:]
 
 
-def _find_spans(text: str) -> Iterator[tuple[int, int]]:
+def find_credential_spans(text: str) -> Iterator[tuple[int, int]]:
     for match in _KNOWN_FORMS.finditer(text):
         yield match.span(match.lastindex or 0)
     searched_to = 0

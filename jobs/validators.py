@@ -1,7 +1,8 @@
 """Validates the text of a job's fields and of grants. Much of it ends up in a pod spec or on git's command line."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from pathlib import PurePosixPath
 
 from django.core.exceptions import ValidationError
@@ -121,3 +122,20 @@ def parse_indices(text: str) -> list[int]:
         if len(indices) > MAX_ARRAY_JOBS:
             raise ValidationError(_("An array has at most %(most)s jobs.") % {"most": MAX_ARRAY_JOBS})
     return sorted(indices)
+
+
+def count_combinations(grids: Sequence[Mapping[str, Sequence[str]]]) -> int:
+    return sum(prod(map(len, grid.values())) for grid in grids)
+
+
+def sweep_combination(grids: Sequence[Mapping[str, Sequence[str]]], number: int) -> dict[str, str]:
+    """Counts from 0 through each grid in turn. Names are sorted, as MySQL keeps no order. The last runs fastest."""
+    for grid in grids:
+        if number < (size := count_combinations([grid])):
+            combination = {}
+            for name, values in sorted(grid.items()):
+                size //= len(values)
+                combination[name] = values[number // size % len(values)]
+            return combination
+        number -= size
+    return {}

@@ -71,6 +71,9 @@ def size_refusal(request: Request, pool: Pool, limit: int) -> Reason | None:
         hidden = why_distributed_is_hidden(pool, limit)
         return reason(Code.SIZE_NOT_OFFERED, cause=hidden.code, **{**asked, **hidden.details})
     if request.devices_per_node not in sizes:
+        if pool.rule == Rule.WHOLE_NODE and pool.kind == DeviceKind.GPU:
+            needed = -(-request.nodes * request.devices_per_node // pool.largest)
+            asked["wholeNodes"] = max(1, min(needed, sizes[pool.largest]))
         return reason(Code.SIZE_NOT_OFFERED, cause="count_per_node", offered=list(sizes), **asked)
     if request.nodes > sizes[request.devices_per_node]:
         return reason(Code.SIZE_NOT_OFFERED, cause="nodes", maxNodes=sizes[request.devices_per_node], **asked)

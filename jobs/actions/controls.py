@@ -83,7 +83,7 @@ def _audit(jobs: list[Job], by: User, what: str, explanation: str = "") -> None:
 
 def _may_run_again(attempt: Attempt) -> bool:
     """While an attempt stops, a worker's failure can turn out to be a lost node, which earns another attempt."""
-    return attempt.outcome == State.QUEUED or bool(attempt.job.retries and attempt.cause == RunCode.WORKER_FAILED)
+    return attempt.outcome == State.QUEUED or bool(attempt.job.may_run_again and attempt.cause == RunCode.WORKER_FAILED)
 
 
 def select_by_id(*, ids: Collection[int], by: User, alone: bool = False) -> QuerySet[Job]:

@@ -71,6 +71,8 @@ def _copy_with(job: Job, by: User, changes: Mapping[str, Any], *, alone: bool) -
     body, left_out = copy_job_body(job, by=by, alone=alone)
     if "nodes" in changes:
         del body["kind"]  # The kind follows from the new size.
+    if changes.get("sweep"):
+        body["arrayIndices"] = None
     if changes.get("codeSnapshot"):
         body |= dict.fromkeys(_GIT_FIELDS)
     if changes.get("gitRepository"):

@@ -331,7 +331,7 @@ class JobAdmin(ReadOnlyMixin, BerthAdmin):
     @admin.display(description=_("batch script"))
     def script(self, job: Job) -> str:
         system, arguments = job.batch_system, hide_credentials_in_arguments((job.batch or {}).get("arguments", []))
-        return f"{system.label} {shlex.join(arguments)}" if system else "-"
+        return f"{system.label} ({job.script_runs_on.label}) {shlex.join(arguments)}" if system else "-"
 
     @admin.display(description=_("environment variables"))
     def variable_names(self, job: Job) -> str:

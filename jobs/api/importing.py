@@ -11,10 +11,10 @@ from core.api.problems import MEDIA_TYPE
 from core.api.schema import Problem
 from core.api.serializers import JSONParser, MultiPartParser, RequestSerializer, ResponseSerializer
 from core.api.views import APIView
-from jobs.importing.device_types import load_open_types
+from jobs.importing.device_types import find_type_names, load_open_types
 from jobs.importing.job_file import JOB_FILE_LIMITS, JobFile, parse_job_file
 from jobs.importing.script import MAX_SCRIPT_BYTES, parse_script
-from jobs.models import Framework
+from jobs.models import Framework, RunOn
 from jobs.models.fields import MAX_COUNT
 
 _OVERRIDE = "What you will submit it with, whatever the script says. It shapes the reading and the warnings."
@@ -27,6 +27,7 @@ class ScriptBody(RequestSerializer):
     deviceType = serializers.CharField(required=False, max_length=150, help_text=_OVERRIDE)
     nodes = serializers.IntegerField(required=False, min_value=1, max_value=MAX_COUNT, help_text=_OVERRIDE)
     framework = serializers.ChoiceField(Framework.choices, required=False, help_text=_OVERRIDE)
+    runOn = serializers.ChoiceField(RunOn.choices, required=False, help_text=_OVERRIDE)
 
     def validate(self, fields: dict[str, Any]) -> dict[str, Any]:
         if ("script" in fields) == ("file" in fields):
@@ -69,6 +70,15 @@ class UnreadableFile(Problem):
     faults = LineFault(many=True, required=False)
 
 
+class TypeQuery(serializers.Serializer[Any]):
+    name = serializers.CharField(max_length=150, help_text="A device type's name, or a model such as a100.")
+    project = serializers.CharField(max_length=150, default="", help_text="Omitted: all the caller's projects.")
+
+
+class TypeNames(ResponseSerializer):
+    names = serializers.ListField(child=serializers.CharField())
+
+
 _RESPONSES = {200: ImportedJob, (400, MEDIA_TYPE): UnreadableFile}
 
 
@@ -90,3 +100,11 @@ class JobFileParseView(APIView):
     def post(self, request: Request) -> Response:
         """The job that a YAML or JSON file describes. Nothing is stored."""
         return self.respond(parse_job_file(self.validated_body()["file"].read(JOB_FILE_LIMITS.bytes + 1)))
+
+
+class TypeMatchView(APIView):
+    @extend_schema(parameters=[TypeQuery], responses=TypeNames)
+    def get(self, request: Request) -> Response:
+        """The device types that a name means, as in a script's `gpu:a100`."""
+        query = self.validated_query()
+        return self.respond({"names": find_type_names(caller(request), query["name"], project=query["project"])})

@@ -12,7 +12,7 @@ from core.api.serializers import ResponseSerializer
 from core.api.views import APIView
 from jobs import models
 from jobs.policy import MemberOptions, load_member_options
-from jobs.spec.serializers import OptionalText
+from jobs.spec.field_types import OptionalText
 
 
 class Volume(ResponseSerializer):

@@ -18,7 +18,7 @@ from jobs.api.serializers import (
     ReasonsField,
 )
 from jobs.lists.queue import QueueListing
-from jobs.spec.serializers import ShareFields
+from jobs.spec.field_types import ShareFields
 from resources.models import ORDERINGS
 
 

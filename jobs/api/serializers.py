@@ -23,7 +23,8 @@ from jobs.models.fields import MAX_COUNT, MAX_PRIORITY, MAX_TIME_LIMIT
 from jobs.scheduler.impacts import load_impact
 from jobs.scheduler.positions import QueuePositions
 from jobs.scheduler.promised import PromisedStarts
-from jobs.spec.serializers import Duration, JobFields, OptionalText, ShareFields, SpecRequest, share_cores, share_memory
+from jobs.spec.field_types import Duration, OptionalText, ShareFields, share_cores, share_memory
+from jobs.spec.serializers import JobFields, SpecRequest
 from planning.reasons import Verdict
 from quotas.serializers import DevicesField, Quota
 from resources.models import RULES
@@ -354,6 +355,7 @@ class JobSummary(ResponseSerializer, JobFields):
     promiseBasis = serializers.SerializerMethodField(help_text=PROMISE_BASIS)
     array = serializers.SerializerMethodField()
     arrayIndex = serializers.IntegerField(allow_null=True)
+    sweepValues = serializers.DictField(child=serializers.CharField(), help_text="Its own combination of `sweep`.")
     resumedBy = serializers.IntegerField(allow_null=True, help_text="The job that goes on in its output folder.")
     privateVariables = serializers.SerializerMethodField(help_text="Those of `env` that only the job's owner can read.")
 

@@ -27,6 +27,7 @@ urlpatterns = [
     path("nodes/<str:node>/drain", nodes.DrainView.as_view()),
     path("manifest", views.ManifestPreviewView.as_view()),
     path("scripts/parse", importing.ScriptParseView.as_view()),
+    path("device-types/match", importing.TypeMatchView.as_view()),
     path("job-files/parse", importing.JobFileParseView.as_view()),
     path("projects/<str:project>/options", options.JobOptionsView.as_view()),
     path("volumes", volumes.VolumeListView.as_view()),

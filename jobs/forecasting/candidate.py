@@ -71,7 +71,7 @@ class Candidate:
     plan: CurrentPlan
     request: Request
     resume: Resume | None
-    parent_notes: Sequence[Reason]
+    notes: Sequence[Reason]  # These hold at every size.
 
     @property
     def pool(self) -> Pool | None:
@@ -147,7 +147,7 @@ class Candidate:
     def _notes(self, *, whole_array_starts: bool) -> Iterator[Reason]:
         if self.resume:
             yield from self.resume.notes()
-        yield from self.parent_notes
+        yield from self.notes
         if self.request.shortened_limit or (self.request.default_limit and not self.spec.application):
             seconds = {"seconds": self.request.time_limit, "defaultSeconds": self.request.default_limit}
             yield reason(RunCode.LIMITED_FOR_BUDGET, **seconds)
@@ -181,6 +181,7 @@ def build_candidate(
     versions: CacheVersions,
     *,
     gave_limit: bool = False,
+    notes: Sequence[Reason] = (),
 ) -> Candidate:
     """Raises InvalidField if the job breaks its project's policy, or its shared memory exceeds its memory.
 
@@ -225,7 +226,7 @@ def build_candidate(
         raise CannotResume(RunCode.DEPENDENCY_NEVER_MET, message, field="dependencies")
     is_primary = all(link.cluster_id != cluster.pk for link in project.links[1:])
     parent_notes = forecast_parent_notes(spec, owner, policies, overflow_cluster=None if is_primary else cluster.pk)
-    candidate = Candidate(spec, membership, project, policy, cluster, plan, request, resume, parent_notes)
+    candidate = Candidate(spec, membership, project, policy, cluster, plan, request, resume, [*notes, *parent_notes])
     return candidate.with_request(request) if request.default_limit else candidate
 
 

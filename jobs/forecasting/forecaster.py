@@ -13,10 +13,12 @@ from jobs.files.retention import check_snapshot
 from jobs.forecasting.cache import forecast_cache
 from jobs.forecasting.candidate import Candidate, JobForecast, Offer, build_candidate
 from jobs.forecasting.routing import allows_overflow, as_overflow, choose_cluster, usable_clusters
+from jobs.models import Framework
 from jobs.scheduler.budgets import Budgets
 from jobs.scheduler.published import CacheVersions, read_versions
 from jobs.scheduler.snapshot import load_blocked_projects
 from jobs.spec import JobSpec
+from jobs.spec.commands import launcher_that_needs_framework
 from planning.checks import Decision
 from planning.cluster_state import Placement
 from planning.forecast import Choices, DistributedSize, RegularChoice, largest
@@ -35,6 +37,12 @@ def get_forecaster(*, user: User, spec: JobSpec) -> "Forecaster":
     gave_limit = bool(spec.time_limit_seconds)
     if spec.application:
         spec = complete_session(spec, site.applications, project.policies.time_limits(spec, project.id))
+    notes = []
+    if not spec.framework:
+        launcher = None if spec.batch else launcher_that_needs_framework(spec.command, nodes=spec.nodes)
+        spec = spec.replace(framework=(launcher.framework if launcher else Framework.PLAIN).value)
+        if launcher:
+            notes.append(reason(RunCode.FRAMEWORK_CHOSEN, launcher=launcher.name, framework=spec.framework))
     if spec.tensorboard_jobs:
         check_tensorboard_jobs(user, spec.tensorboard_jobs)
     if spec.code_snapshot:
@@ -43,7 +51,7 @@ def get_forecaster(*, user: User, spec: JobSpec) -> "Forecaster":
 
     def build(cluster: Cluster) -> Candidate:
         of_cluster = versions.get(cluster.pk, CacheVersions())
-        return build_candidate(user, spec, membership, project, cluster, of_cluster, gave_limit=gave_limit)
+        return build_candidate(user, spec, membership, project, cluster, of_cluster, gave_limit=gave_limit, notes=notes)
 
     def build_overflow() -> list[Candidate]:
         candidates = []

@@ -9,29 +9,28 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from jobs.importing.results import ParseWarning, WarningCode
-from jobs.manifests.environment import BATCH_VARIABLES
-from jobs.models import Framework
+from jobs.manifests.batch import BATCH_VARIABLES, TASK_VARIABLES
+from jobs.models import BatchSystem, Framework, RunOn
+from jobs.spec.commands import COMMAND_START, without_comment
 
-_COMMAND_START = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}[\"']?(?:\w+=\S{0,200}\s)?"
+_LAUNCHED = r"\b(?:srun|mpirun|mpiexec|pbsdsh)\s(?:[^;&|]{0,300}?\s)?"
 _ADVICE = {
-    r"module|ml|spack\s+load": gettext_lazy(
+    r"module|ml": gettext_lazy("It does nothing here. Choose an image that has the software."),
+    r"spack\s+load": gettext_lazy(
         "There are no modules in a container. Remove the line, and choose an image that has the software."
     ),
     r"(?:conda|mamba|micromamba|source)\s+activate": gettext_lazy(
         "The environment must be in the image or on one of the project's volumes. An image of its own is simplest."
     ),
-    r"singularity|apptainer|enroot|shifter|docker|podman": gettext_lazy(
+    r"singularity|apptainer|enroot|shifter|docker|podman|--container-image\S*": gettext_lazy(
         "The job already runs in a container. Give this image as the job's image, and keep only the inner command."
     ),
-    r"scontrol": gettext_lazy(
-        "There is no scontrol. The first node is $BERTH_LEADER_ADDRESS, and $BERTH_HOSTS lists all, with commas."
+    r"--mpi[= ]pmi\w*": gettext_lazy("srun gives its tasks no PMI. Start a program that calls MPI_Init with mpirun."),
+    r"scontrol(?!\s+(?:-\S+\s+)?(?:show\s+(?:host|job)|requeue\s))": gettext_lazy(
+        "Inside a job, it can only show hostnames, show hostlist, show job and requeue."
     ),
-    r"sbatch|salloc|scancel|squeue|sacct|sstat|sinfo|seff|qsub|qstat|qdel|qalter|pbsnodes": gettext_lazy(
+    r"sbatch|salloc|scancel|squeue|sacct|sstat|seff|qsub|qstat|qdel|qalter|pbsnodes": gettext_lazy(
         "The scheduler's commands do not exist in the job. Use the berth command from outside, or a dependency."
-    ),
-    r"pbsdsh|pbs_tmrsh|sbcast": gettext_lazy("Every node runs the script already. Keep only the command itself."),
-    r"srun(?=\s+(?:-|\"?\$\{?\w*(?:ARG|OPT|FLAG)))": gettext_lazy(
-        "srun takes no options here, and fails if given any. Write srun COMMAND, or just COMMAND."
     ),
 }
 _VARIABLE = re.compile(r"\$\{?((?:SLURMD?|PBS)_\w+)")
@@ -53,29 +52,30 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarnin
             if (found := pattern.search(continued)) and found.start(1) < len(line):
                 yield ParseWarning(number, f"{found[1][:60]}: {words}", WarningCode.UNAVAILABLE_COMMAND)
         for name in _VARIABLE.findall(line):
-            if name not in known:
+            if name not in known and not TASK_VARIABLES.fullmatch(name):
                 known.add(name)
                 message = _("Berth does not set %(name)s. Give it a value in the script.") % {"name": name[:80]}
                 yield ParseWarning(number, message, WarningCode.UNSET_VARIABLE)
 
 
-def without_comment(line: str) -> str:
-    """Strips a shell comment. It sees only one line, so it misses quotes that began on an earlier line."""
-    found = re.match(r"""(?:'[^']*'|"(?:\\.|[^"\\])*+"|\\.|(?<=\S)#|[^#])*+""", line)
-    return found[0].strip() if found else ""
-
-
 def _command_pattern(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"{_COMMAND_START}({pattern})(?=[\s;)]|$)")
+    """Only a container's runtime and srun's own options count after a launcher, where other words may be arguments."""
+    start = f"(?:{COMMAND_START}|{_LAUNCHED})" if "--" in pattern else COMMAND_START
+    return re.compile(rf"{start}({pattern})(?=[\s;)]|$)")
 
 
 def _launcher_advice(job: dict[str, Any]) -> dict[str, str]:
-    advice = {}
-    if (tasks := job["batch"].get("tasksPerNode", 1)) > 1:
+    """These launchers work where the script runs once and starts its own tasks."""
+    batch, advice = job["batch"], {}
+    if job["framework"] == Framework.PLAIN and (batch["runOn"] == RunOn.FIRST_NODE or job["nodes"] == 1):
+        return {}
+    if batch["system"] == BatchSystem.PBS:
+        advice["pbsdsh|pbs_tmrsh"] = _("Every node runs the script already. Keep only the command itself.")
+    if (tasks := batch.get("tasksPerNode", 1)) > 1:
         message = _("It starts one process on each node here, not %(count)s. For one on each GPU, use torchrun.")
         advice["srun"] = message % {"count": tasks}
     if job["nodes"] > 1 and job["framework"] != Framework.MPI:
         advice["mpirun|mpiexec|horovodrun|deepspeed"] = _(
-            "Every node would launch it. Choose the framework mpi: then only the first runs the script, with SSH ready."
+            "Every node would launch it. Have the script run on the first node only, without a framework."
         )
     return advice

@@ -14,6 +14,7 @@ from core.units import format_list
 from jobs.importing.device_types import OpenType, OpenTypes, match_types
 from jobs.importing.directives import Option
 from jobs.importing.results import LineProblem, ParseError, ParseWarning, WarningCode
+from jobs.models import BatchSystem
 from jobs.spec.serializers import JobBody
 
 
@@ -22,7 +23,7 @@ class JobBuilder:
         self.job: dict[str, Any] = {}
         self.warnings: list[ParseWarning] = []
         self.problems: list[LineProblem] = []
-        self.tasks_per_node = 1
+        self.batch: dict[str, Any] = {}  # These are the parts of the field `batch`.
         self.shell: Option | None = None
         self.lines: dict[str, int] = {}  # Maps each field to the line that set it.
         self._open_types = open_types
@@ -30,6 +31,21 @@ class JobBuilder:
 
     def set(self, field: str, value: Any, option: Option) -> None:
         self.job[field], self.lines[field] = self.validate(field, value, option), option.line
+
+    def set_file(self, part: str, pattern: str, option: Option) -> None:
+        """`part` is output or error."""
+        self.batch[part] = self.validate("batch", {"system": BatchSystem.SLURM, part: pattern}, option)[part]
+
+    def set_variable(self, name: str, value: str, option: Option) -> None:
+        self.job.setdefault("env", {}).update(self.validate("env", {name: value}, option))
+
+    def pin_to_node(self, option: Option, node: str) -> None:
+        """The node also tells the device type."""
+        self.set("nodeSelector", {"kubernetes.io/hostname": node}, option)
+        self._narrowed = self._types_of_node(node) or self._narrowed
+
+    def has_node(self, node: str) -> bool:
+        return bool(self._types_of_node(node))
 
     def validate(self, field: str, value: Any, option: Option) -> Any:
         """Raises ParseError if the API would refuse the value."""
@@ -117,6 +133,15 @@ class JobBuilder:
             message %= {"names": format_list(names)}
             self.warnings.append(ParseWarning(None, message, WarningCode.UNKNOWN_DEVICE_TYPE))
 
+    def whole_node_devices(self) -> int | None:
+        """Returns how many devices a node has, if the types that the job may get agree on that."""
+        sizes = {each.max_per_node for each in self._candidates()}
+        return (sizes.pop() or None) if len(sizes) == 1 else None
+
+    def needs_no_devices(self) -> bool:
+        """Whether the job can only get a CPU-only type."""
+        return {each.has_devices for each in self._candidates()} == {False}
+
     def nodes_needed(self, devices: int, option: Option) -> int:
         """Returns the number of nodes for a script that gives only the job's total of GPUs."""
         sizes = {each.max_per_node for each in self._narrowed or self._all_types()} - {0}
@@ -129,6 +154,12 @@ class JobBuilder:
         self.warn(option, message % {"nodes": nodes, "devices": max(sizes)}, WarningCode.ADAPTED)
         return nodes
 
+    def _candidates(self) -> list[OpenType]:
+        return self._all_types() if self._narrowed is None else self._narrowed
+
+    def _types_of_node(self, name: str) -> list[OpenType]:
+        return [each for each in self._candidates() if any(it.name == name for pool in each.pools for it in pool.nodes)]
+
     def _find_project(self, name: str) -> str | None:
         return next((each for each in self._open_types if each.casefold() == name.casefold()), None)
 
@@ -137,6 +168,6 @@ class JobBuilder:
         return list({each.name: each for project in projects for each in self._open_types[project]}.values())
 
     def _narrow(self, word: str) -> bool:
-        if meant := match_types(word, self._all_types() if self._narrowed is None else self._narrowed):
+        if meant := match_types(word, self._candidates()):
             self._narrowed = meant
         return bool(meant)

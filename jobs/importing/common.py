@@ -1,7 +1,7 @@
 """The parts that the PBS and Slurm readers share: options with the same syntax, and the arithmetic of job sizes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
@@ -10,12 +10,11 @@ from django.utils.translation import gettext_lazy
 from jobs.importing.builder import JobBuilder
 from jobs.importing.directives import MIB, Option, is_placeholder
 from jobs.importing.results import WarningCode
-from jobs.models import After
-from jobs.spec.serializers import MAX_TASKS_PER_NODE
+from jobs.models import After, EmailOn
+from jobs.spec.field_types import MAX_TASKS_PER_NODE
 
-ABOUT_LOGS = gettext_lazy("Berth keeps the output and the errors together, as the job's log.")
-ABOUT_MAIL = gettext_lazy("Choose your mail on Berth's Notifications page.")
-ABOUT_RERUNS = gettext_lazy("To have a failed job run again, set retries.")
+ABOUT_ADDRESSES = gettext_lazy("Email goes to the address of your account.")
+ABOUT_NODE_LISTS = gettext_lazy("Berth chooses the nodes. Narrow them with nodeSelector or avoidNodes.")
 ABOUT_HOLDS = gettext_lazy("The job may start at once. You can hold it only after it is submitted.")
 ABOUT_WHOLE_NODES = gettext_lazy("The job gets what it asks for, and others may use the rest of its nodes.")
 ABOUT_SHELL_VARIABLES = gettext_lazy("Your shell's variables are not copied. Give each one as NAME=value.")
@@ -82,8 +81,22 @@ def read_variables(builder: JobBuilder, option: Option) -> None:
         if is_placeholder(value):
             builder.warn(part, _("The value is passed as it stands: directives expand nothing."), WarningCode.ADAPTED)
         with builder.errors_as_warnings():
-            variable = builder.validate("env", {name: value}, part)
-            builder.job.setdefault("env", {}).update(variable)
+            builder.set_variable(name, value, part)
+
+
+def read_email(builder: JobBuilder, option: Option, words: Iterable[str], meanings: Mapping[str, str]) -> None:
+    """`meanings` gives the values of `emailOn` for each word, between spaces."""
+    words = list(words)
+    if unknown := [word for word in words if word not in meanings]:
+        builder.ignore(Option(option.name, ",".join(unknown), option.line))
+    if chosen := {each: None for word in words for each in meanings.get(word, "").split()}:
+        builder.set("emailOn", [each for each in chosen if each != EmailOn.NEVER] or list(chosen), option)
+
+
+def read_requeue(builder: JobBuilder, option: Option, *, is_wanted: bool) -> None:
+    builder.set("requeue", is_wanted, option)
+    if not is_wanted:
+        builder.set("retries", 0, option)
 
 
 @dataclass(frozen=True)
@@ -103,6 +116,18 @@ class Amount:
 
 def read_count(option: Option | None) -> Amount | None:
     return Amount(option.parse_count(), option) if option else None
+
+
+def exclusive_devices(builder: JobBuilder, option: Option, devices: Amount | None) -> Amount | None:
+    """Returns the devices of a job that asks for whole nodes. A count that the script gives is kept."""
+    whole = builder.whole_node_devices()
+    if devices is None and whole:
+        message = _("The job gets all %(count)s devices of each node.") % {"count": whole}
+        builder.warn(option, message, WarningCode.ADAPTED)
+        return Amount(whole, option)
+    if devices is None or devices.amount != whole:
+        builder.ignore(option, str(ABOUT_WHOLE_NODES))
+    return devices
 
 
 def set_size(
@@ -128,7 +153,8 @@ def set_size(
         builder.ignore(memory.option, _("The job gets Berth's default memory, not all of a node's. Give an amount."))
     if tasks and tasks.amount > MAX_TASKS_PER_NODE:
         raise tasks.option.error(_("A node takes at most %(most)s tasks.") % {"most": MAX_TASKS_PER_NODE})
-    builder.tasks_per_node = tasks.amount if tasks else 1
+    if tasks:
+        builder.batch["tasksPerNode"] = tasks.amount
 
 
 def require_agreement(candidates: Iterable[Amount | None]) -> Amount | None:

@@ -1,12 +1,15 @@
 """Matches the GPU models, queues and accounts in a script to the device types that are open to the user."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from accounts.models import User
+from planning.snapshot import DeviceKind, Pool
 from quotas.selectors import load_project_statuses
+from resources.models import DeviceType
 from resources.snapshot import load_inventory, load_inventory_snapshot
 
 
@@ -15,6 +18,8 @@ class OpenType:
     name: str
     model: str = ""
     max_per_node: int = 0  # The value is 0 if no node is known.
+    pools: Sequence[Pool] = ()  # It has one in each of the project's clusters that offers it.
+    has_devices: bool = True
 
 
 OpenTypes = dict[str, list[OpenType]]  # The keys are project names.
@@ -29,14 +34,22 @@ def load_open_types(user: User) -> OpenTypes:
             for link in project.cluster_links.select_related("cluster")
         ]
         found[project.name] = []
-        for name in (quota.device_type for quota in status.quotas):
+        for quota in status.quotas:
+            name = quota.device_type
             offering = [inventory for inventory in inventories if name in inventory.types]
             model = next(filter(None, (inventory.members[name].model for inventory in offering)), "")
-            capacity = max(
-                (count for inventory in offering for count in inventory.snapshot.pools[name].capacities[:1]), default=0
-            )
-            found[project.name].append(OpenType(name, model, capacity))
+            pools = [inventory.snapshot.pools[name] for inventory in offering]
+            capacity = max((pool.largest for pool in pools), default=0)
+            found[project.name].append(OpenType(name, model, capacity, pools, quota.kind != DeviceKind.CPU))
     return found
+
+
+def find_type_names(user: User, word: str, *, project: str = "") -> list[str]:
+    """Returns the open device types that a word such as a100 means. A type's exact name means that type alone."""
+    if word in DeviceType.objects.filter(name=word).values_list("name", flat=True):
+        return [word]
+    open_types = narrow_types(load_open_types(user), {"project": project} if project else {})
+    return list(dict.fromkeys(each.name for each in match_types(word, chain(*open_types.values()))))
 
 
 def narrow_types(open_types: OpenTypes, fields: Mapping[str, Any]) -> OpenTypes:

@@ -10,7 +10,8 @@ from core.parsing.documents import DocumentError, Item, Problem, SizeLimits, rea
 from core.parsing.validation import validate_keys
 from core.units import parse_duration
 from jobs.importing.results import LineProblem, ParseError, ParseResult
-from jobs.spec.serializers import Duration, JobBody
+from jobs.spec.field_types import Duration
+from jobs.spec.serializers import JobBody
 
 JOB_FILE_LIMITS = SizeLimits(bytes=256 * 2**10, items=5000)
 

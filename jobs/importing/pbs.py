@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -26,18 +27,22 @@ _COUNTED = {
     "mpiprocs": "tasks",
 }
 _SIZE_RESOURCES = ("select", "nodes", "nodect", "place", "ppn", "pmem", *_COUNTED)
+_NODE_RESOURCES = ("host", "vnode")
 _SIZING = (*_SIZE_RESOURCES, "walltime")
-_RESOURCES = (*_SIZING, *_MODEL_RESOURCES, "feature", "vmem", "pvmem", "cput", "pcput", "file", "ompthreads")
-_READ_SEPARATELY = frozenset((*_SIZING, *_MODEL_RESOURCES, "feature", "-A", "-P", "-q", "-J", "-t", "max_run_subjobs"))
+_PLACING = (*_MODEL_RESOURCES, *_NODE_RESOURCES, "feature")
+_RESOURCES = (*_SIZING, *_PLACING, "vmem", "pvmem", "cput", "pcput", "file", "ompthreads")
+_READ_SEPARATELY = frozenset(
+    (*_SIZING, *_PLACING, "-A", "-P", "-q", "-J", "-t", "max_run_subjobs", "-n", "-o", "-e", "-j")
+)
+_EMAILS = {"b": "start", "e": "end", "a": "failure", "f": "failure", "n": "never", "p": "never"}
+# These stand for the job's facts in the name of an output file.
+_IN_FILE_NAMES = {"PBS_JOBID": "%j", "PBS_JOBNAME": "%x", "USER": "%u", "PBS_ARRAYID": "%a", "PBS_ARRAY_INDEX": "%a"}
 _ABOUT_VIRTUAL_MEMORY = gettext_lazy("Berth limits only real memory. Give that as mem.")
 # Berth ignores these options, and the warning gives this advice.
 _ADVICE = {
-    **dict.fromkeys(("-o", "-e", "-j", "-k", "-R"), common.ABOUT_LOGS),
-    **dict.fromkeys(("-m", "-M"), common.ABOUT_MAIL),
+    "-M": common.ABOUT_ADDRESSES,
     **dict.fromkeys(("vmem", "pvmem"), _ABOUT_VIRTUAL_MEMORY),
-    "-r": common.ABOUT_RERUNS,
     "-h": common.ABOUT_HOLDS,
-    "-n": common.ABOUT_WHOLE_NODES,
     "-V": common.ABOUT_SHELL_VARIABLES,
 }
 
@@ -61,6 +66,8 @@ def read_pbs(builder: JobBuilder, directives: Iterable[Directive]) -> None:
             common.read_time(builder, walltime, _parse_time(walltime))
     with builder.collect_errors():
         _read_array(builder, given)
+    with builder.errors_as_warnings():
+        _read_files(builder, given)
     for option in (each for name, each in given.items() if name not in _READ_SEPARATELY):
         with builder.errors_as_warnings():
             _read_other_option(builder, option)
@@ -78,6 +85,28 @@ def _read_array(builder: JobBuilder, given: dict[str, Option]) -> None:
         builder.ignore(cap, _("The job is no array."))
 
 
+def _read_files(builder: JobBuilder, given: dict[str, Option]) -> None:
+    """PBS keeps the errors apart, in a file named after the job by default, unless -j joins the two."""
+    if (option := given.get("-o") or given.get("-e")) is None:
+        return
+    output, error = (_file_pattern(given.get(f"-{letter}"), letter) for letter in "oe")
+    joined = given["-j"].value if "-j" in given else ""
+    builder.set_file("output", error if joined == "eo" else output, option)
+    if joined not in ("oe", "eo"):
+        builder.set_file("error", error, option)
+
+
+def _file_pattern(option: Option | None, letter: str) -> str:
+    path = re.sub(r"^[\w.-]+:", "", option.value).replace("%", "%%") if option else ""
+    path = re.sub(r"\$\{?PBS_O_WORKDIR\}?/", "", path).replace("^array_index^", "%a")
+    path = re.sub(rf"\$\{{?({'|'.join(_IN_FILE_NAMES)})\b\}}?", lambda found: _IN_FILE_NAMES[found[1]], path)
+    if option and is_placeholder(path):
+        raise option.error("")
+    if path.rpartition("/")[2] in ("", ".", ".."):
+        return str(PurePosixPath(path, f"%x.{letter}%j"))
+    return path
+
+
 def _read_other_option(builder: JobBuilder, option: Option) -> None:
     match option.name:
         case "-N":
@@ -88,8 +117,12 @@ def _read_other_option(builder: JobBuilder, option: Option) -> None:
             common.read_priority(builder, option)
         case "-S":
             builder.shell = Option(option.name, option.required_value().partition("@")[0], option.line)
-        case "-r" if option.value == "n":
-            builder.set("retries", 0, option)
+        case "-r" if option.value in ("y", "n"):
+            common.read_requeue(builder, option, is_wanted=option.value == "y")
+        case "-m":
+            common.read_email(builder, option, option.required_value().replace(",", ""), _EMAILS)
+        case "ompthreads":
+            builder.set_variable("OMP_NUM_THREADS", str(option.parse_count()), option)
         case _:
             builder.ignore(option, str(_ADVICE.get(option.name, "")))
 
@@ -136,7 +169,7 @@ def _split_options(builder: JobBuilder, directive: Directive) -> Iterator[Option
 def _split_resources(builder: JobBuilder, option: Option) -> Iterator[Option]:
     if not option.value.strip(","):
         builder.ignore(option, _("It has no value."))
-    for text in filter(None, map(str.strip, option.value.split(","))):
+    for text in (each for part in option.value.split(",") if part.strip() for each in _split_at_colons(part.strip())):
         name, _equals, value = text.partition("=")
         resource = Option(name.lower(), value, option.line)
         _refuse_moab_gpus(resource, text)
@@ -144,6 +177,16 @@ def _split_resources(builder: JobBuilder, option: Option) -> Iterator[Option]:
             yield resource
         else:
             builder.report_unknown(resource, _RESOURCES, _SIZING)
+
+
+def _split_at_colons(text: str) -> Iterator[str]:
+    """People join resources with colons outside a chunk too, as in ncpus=6:ngpus=2."""
+    while not re.match("(select|nodes|place)=", text, re.IGNORECASE) and (
+        colon := re.search(r":(?=[A-Za-z]\w*=)", text)
+    ):
+        yield text[: colon.start()]
+        text = text[colon.end() :]
+    yield text
 
 
 def _split_attributes(builder: JobBuilder, option: Option) -> Iterator[Option]:
@@ -172,6 +215,7 @@ class _Chunks:
     amounts: dict[str, Amount] = field(default_factory=dict)
     models: list[Option] = field(default_factory=list)
     features: list[Option] = field(default_factory=list)
+    hosts: list[Option] = field(default_factory=list)
 
 
 def _read_type_and_size(builder: JobBuilder, given: dict[str, Option]) -> None:
@@ -182,7 +226,14 @@ def _read_type_and_size(builder: JobBuilder, given: dict[str, Option]) -> None:
         builder.match_feature(option, option.value or option.name)
     if queue := given.get("-q"):
         builder.match_queue(queue, queue.value.partition("@")[0])
+    hosts = [*chunks.hosts, *(given[name] for name in _NODE_RESOURCES if name in given)]
+    if is_one_host := len({host.value for host in hosts}) == 1:
+        with builder.errors_as_warnings():
+            builder.pin_to_node(hosts[0], hosts[0].required_value())
     _read_size(builder, given, chunks)
+    if hosts and (not is_one_host or builder.job.get("nodes", 1) > 1):
+        builder.job.pop("nodeSelector", None)
+        builder.ignore(hosts[0], str(common.ABOUT_NODE_LISTS))
 
 
 def _read_chunks(builder: JobBuilder, given: dict[str, Option]) -> _Chunks:
@@ -196,7 +247,8 @@ def _read_chunks(builder: JobBuilder, given: dict[str, Option]) -> _Chunks:
         raise option.error(_("A job's nodes are all alike. Give one kind of chunk."))
     count = Amount(sum(kind.count.amount for kind in kinds if kind.count), option)
     require_agreement([count, read_count(given.get("nodect"))])
-    return _Chunks(count, kinds[0].amounts, kinds[0].models, [each for kind in kinds for each in kind.features])
+    features = [each for kind in kinds for each in kind.features]
+    return _Chunks(count, kinds[0].amounts, kinds[0].models, features, [each for kind in kinds for each in kind.hosts])
 
 
 def _parse_chunk(builder: JobBuilder, option: Option, text: str) -> _Chunks:
@@ -209,7 +261,13 @@ def _parse_chunk(builder: JobBuilder, option: Option, text: str) -> _Chunks:
     for part in parts:
         name, equals, value = part.partition("=")
         inner = Option(name.lower(), value, option.line)
-        if not equals:
+        if not equals and builder.has_node(name):
+            chunks.hosts.append(Option("host", name, option.line))
+        elif inner.name in _NODE_RESOURCES:
+            chunks.hosts.append(inner)
+        elif inner.name == "ompthreads":
+            _read_other_option(builder, inner)
+        elif not equals:
             chunks.features.append(Option(name, "", option.line))
         elif inner.name in ("walltime", "pmem", "place"):
             raise inner.error(_("It is for the whole job. Put a comma before it, not a colon."))
@@ -246,6 +304,10 @@ def _read_size(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -
         else:
             processes = per_node.get("tasks") or per_node.get("cpus")
             per_node["memory"] = Amount(option.parse_bytes(bare=1) * (processes.amount if processes else 1), option)
+    place = given.get("place")
+    exclusive = place if place and "excl" in place.value.lower() else given.get("-n")
+    if exclusive and (devices := common.exclusive_devices(builder, exclusive, per_node.get("devices"))):
+        per_node["devices"] = devices
     set_size(builder, nodes=nodes, **per_node)
 
 
@@ -253,10 +315,10 @@ def _is_packed(builder: JobBuilder, given: dict[str, Option], chunks: _Chunks) -
     place = given.get("place")
     words = place.value.lower().split(":") if place else []
     for word in words:
-        if place and word not in ("pack", "scatter", "vscatter", "free", "shared"):
-            if not word.startswith(("excl", "group=")):
+        if place and word not in ("pack", "scatter", "vscatter", "free", "shared", "excl", "exclhost"):
+            if not word.startswith("group="):
                 raise place.error(_("Write place=scatter or place=pack."))
-            builder.ignore(Option("place", word, place.line), str(common.ABOUT_WHOLE_NODES) if "excl" in word else "")
+            builder.ignore(Option("place", word, place.line))
     several = chunks.count and chunks.count.amount > 1
     if several and "select" in given and not {"pack", "scatter", "vscatter"} & set(words):
         message = _("Each chunk gets a node of its own. To put them all on one, add -l place=pack.")

@@ -7,15 +7,19 @@ from django.utils.translation import gettext as _
 
 from core.errors import MAX_ERRORS
 from core.parsing.text import UNDECODABLE, decode_text, normalize_text
-from jobs.importing.body import body_warnings, without_comment
+from jobs.codes import RunCode
+from jobs.importing.body import body_warnings
 from jobs.importing.builder import JobBuilder
 from jobs.importing.device_types import OpenTypes, narrow_types
 from jobs.importing.directives import Header, comment_start, parse_header
 from jobs.importing.pbs import read_pbs
 from jobs.importing.results import LineProblem, ParseError, ParseResult, ParseWarning, WarningCode, parse_error
 from jobs.importing.slurm import read_slurm
-from jobs.models import BatchSystem, Framework
-from jobs.spec.serializers import MAX_COMMAND_BYTES
+from jobs.messages import reason_message
+from jobs.models import BatchSystem, Framework, RunOn
+from jobs.spec.commands import find_task_starter, launcher_that_needs_framework, without_comment
+from jobs.spec.field_types import MAX_COMMAND_BYTES
+from planning.reasons import reason
 from planning.request import JobKind
 
 MAX_SCRIPT_BYTES = 4 * MAX_COMMAND_BYTES + 4  # This fits the longest command in UTF-32.
@@ -36,13 +40,18 @@ def parse_script(content: bytes | str, open_types: OpenTypes, **overrides: Any) 
     system, builder = _read_directives(header, text, narrow_types(open_types, overrides))
     if not any(map(without_comment, lines)):
         builder.warnings.append(ParseWarning(None, _("The script has no commands."), WarningCode.IGNORED))
-    job = _DEFAULT_SIZE | builder.job
+    job = {"nodes": 1, **({"devicesPerNode": 0} if builder.needs_no_devices() else {}), **builder.job}
     job["kind"] = (JobKind.DISTRIBUTED if job["nodes"] > 1 else JobKind.REGULAR).value
     job["command"] = _with_shebang(builder, text)
-    tasks = {"tasksPerNode": builder.tasks_per_node} if builder.tasks_per_node > 1 else {}
-    job["batch"] = {"system": system.value, **tasks}
+    job["batch"] = {"system": system.value, **builder.batch}
+    if re.search(r"\$\{?SLURM_(NTASKS|NPROCS)", text):  # Unlike Slurm, Berth sets them for a script that reads them.
+        job["batch"].setdefault("tasksPerNode", 1)
+    if "devicesPerNode" not in job:
+        message = _("The script names no number of GPUs. Choose one, which may be 0.")
+        warnings.append(ParseWarning(None, message, WarningCode.NO_DEVICES))
+    warnings += _choose_where_it_runs(job, overrides, line=builder.lines.get("nodes"))
     to_run = {"framework": Framework.PLAIN} | job | overrides
-    warnings += [*header.warnings, *builder.warnings, *_size_warnings(to_run, builder), *body_warnings(lines, to_run)]
+    warnings += [*header.warnings, *builder.warnings, *body_warnings(lines, to_run)]
     return ParseResult(job, _sort_and_limit(warnings))
 
 
@@ -100,17 +109,27 @@ def _with_shebang(builder: JobBuilder, text: str) -> str:
     return text
 
 
-def _size_warnings(job: dict[str, Any], builder: JobBuilder) -> list[ParseWarning]:
+def _choose_where_it_runs(job: dict[str, Any], overrides: dict[str, Any], *, line: int | None) -> list[ParseWarning]:
+    """Sets `batch.runOn`, and perhaps the framework. On several nodes, it returns the warning that shows the choice."""
+    nodes, framework = overrides.get("nodes", job["nodes"]), overrides.get("framework")
+    starter = find_task_starter(job["command"])
+    run_on = job["batch"]["runOn"] = overrides.get("runOn", (RunOn.FIRST_NODE if starter else RunOn.EACH_NODE).value)
+    if nodes == 1 or framework == Framework.MPI:
+        return []
+    if run_on == RunOn.FIRST_NODE and framework in (None, Framework.PLAIN):
+        message = _("The script runs once, on the first of its %(nodes)s nodes, and starts its tasks from there.")
+        return [ParseWarning(line, message % {"nodes": nodes}, WarningCode.RUNS_ON_FIRST_NODE)]
     warnings = []
-    if "devicesPerNode" not in builder.job:
-        warnings.append(ParseWarning(None, _("The script asks for no GPUs."), WarningCode.NO_DEVICES))
-    if job["nodes"] > 1 and job["framework"] != Framework.MPI:
+    if not (framework or starter) and (launcher := launcher_that_needs_framework(job["command"], nodes=nodes)):
+        framework = job["framework"] = launcher.framework.value
+        why = reason(RunCode.FRAMEWORK_CHOSEN, launcher=launcher.name, framework=framework)
+        warnings.append(ParseWarning(line, reason_message(why), WarningCode.FRAMEWORK_CHOSEN))
+    if framework != Framework.MPI:
         message = _(
             "The whole script runs on each of the %(nodes)s nodes, not only on the first. "
             "Do what must happen once only where $BERTH_NODE_RANK is 0."
         )
-        line = builder.lines.get("nodes")
-        warnings.append(ParseWarning(line, message % {"nodes": job["nodes"]}, WarningCode.RUNS_ON_EACH_NODE))
+        warnings.append(ParseWarning(line, message % {"nodes": nodes}, WarningCode.RUNS_ON_EACH_NODE))
     return warnings
 
 

@@ -14,7 +14,7 @@ from jobs.importing.builder import JobBuilder
 from jobs.importing.common import Amount, devices_per_node, read_count, require_agreement, set_size
 from jobs.importing.directives import MIB, Directive, Option
 from jobs.importing.results import WarningCode, parse_error
-from jobs.models.fields import SIGNAL_NUMBERS, Signal
+from jobs.models.choices import SIGNAL_NUMBERS, Signal
 
 
 def _long(names: str) -> tuple[str, ...]:
@@ -28,12 +28,13 @@ _DEVICE_GRES = ("gpu", "npu", "dcu")
 _DEVICE_LOOKALIKE = re.compile(r"[gpu]{2,4}[s0-9]*|mps|shard")  # These are typos of gpu, or parts of a card.
 _GPU_OPTIONS = ("--gpus-per-node", "--gpus", "--gpus-per-task")
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
-_NOT_BY_NODE = ("--gpus-per-socket", "--ntasks-per-gpu", "--ntasks-per-socket", "--tres-per-task")
+_PER_SOCKET_OPTIONS = ("--gpus-per-socket", "--ntasks-per-socket")
 _SIZE_OPTIONS = (
     *("--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task", "--cpus-per-gpu", "--mincpus", "--gres"),
     *_GPU_OPTIONS,
     *_MEMORY_OPTIONS,
-    *_NOT_BY_NODE,
+    *_PER_SOCKET_OPTIONS,
+    *("--ntasks-per-gpu", "--tres-per-task"),
 )
 _SHORT = dict(
     zip(
@@ -64,14 +65,25 @@ _SIZING_OPTIONS = frozenset((*_SIZE_OPTIONS, "--array", "--time"))
 _READ_SEPARATELY = frozenset((*_SIZING_OPTIONS, "--account", "--constraint", "--partition", "--exclusive"))
 # Berth ignores these options, and the warning gives this advice.
 _ADVICE = {
-    **dict.fromkeys(("--output", "--error", "--open-mode"), common.ABOUT_LOGS),
-    **dict.fromkeys(("--mail-type", "--mail-user"), common.ABOUT_MAIL),
-    "--requeue": gettext_lazy("To run again after a failure, set retries. At the time limit, set totalTimeSeconds."),
+    "--mail-user": common.ABOUT_ADDRESSES,
     "--hold": common.ABOUT_HOLDS,
     "--get-user-env": common.ABOUT_SHELL_VARIABLES,
     "--qos": gettext_lazy("Set priority or preemptible instead."),
     "--container-mounts": gettext_lazy("A job has its project's volumes."),
     "--switches": gettext_lazy("To keep the nodes in one rack, set topologyKey."),
+}
+_EMAILS = {
+    **dict.fromkeys(("FAIL", "TIME_LIMIT", "INVALID_DEPEND"), "failure"),
+    "BEGIN": "start",
+    "END": "end",
+    "ALL": "start end failure",
+    "NONE": "never",
+}
+# As under Slurm, srun finds these options of the job in variables.
+_FOR_SRUN = {
+    "--gpu-bind": "SLURM_GPU_BIND",
+    "--distribution": "SLURM_DISTRIBUTION",
+    "--gpus-per-task": "SLURM_GPUS_PER_TASK",
 }
 
 
@@ -84,11 +96,14 @@ def read_slurm(builder: JobBuilder, directives: Iterable[Directive]) -> None:
     if option := given.get("--account"):
         builder.match_project(option)
     with builder.collect_errors():
+        _restate_by_node_and_task(builder, given)
         gpus = _read_gpus(builder, given)
         if option := given.get("--constraint"):
             builder.match_feature(option, option.value)
         if option := given.get("--partition"):
             builder.match_queue(option, option.value)
+        if (option := given.get("--nodelist")) and len(hosts := _parse_hosts(option)) == 1:
+            _read_node(builder, given, hosts[0])
         _read_size(builder, given, gpus)
     if option := given.get("--time"):
         with builder.collect_errors():
@@ -99,10 +114,23 @@ def read_slurm(builder: JobBuilder, directives: Iterable[Directive]) -> None:
     for option in (each for name, each in given.items() if name not in _READ_SEPARATELY):
         with builder.errors_as_warnings():
             _read_other_option(builder, option)
+    for name in given.keys() & _FOR_SRUN.keys():
+        with builder.errors_as_warnings():
+            builder.set_variable(_FOR_SRUN[name], given[name].required_value(), given[name])
+
+
+def _read_node(builder: JobBuilder, given: dict[str, Option], node: str) -> None:
+    if (nodes := _given_nodes(given)) is None or nodes.amount == 1:
+        with builder.errors_as_warnings():
+            builder.pin_to_node(given["--nodelist"], node)
 
 
 def _read_other_option(builder: JobBuilder, option: Option) -> None:
     match option.name:
+        case "--output" | "--error":
+            builder.set_file(option.name.removeprefix("--"), option.required_value(), option)
+        case "--mail-type":
+            common.read_email(builder, option, option.required_value().upper().split(","), _EMAILS)
         case "--job-name":
             builder.set("name", option.required_value(), option)
         case "--chdir" | "--container-workdir":
@@ -119,26 +147,28 @@ def _read_other_option(builder: JobBuilder, option: Option) -> None:
             common.read_variables(builder, option)
         case "--exclude":
             builder.set("avoidNodes", _parse_hosts(option), option)
-        case "--nodelist" if len(hosts := _parse_hosts(option)) == 1 and builder.job.get("nodes", 1) == 1:
-            builder.set("nodeSelector", {"kubernetes.io/hostname": hosts[0]}, option)
-        case "--nodelist":
-            builder.ignore(option, _("Berth chooses the nodes. Narrow them with nodeSelector or avoidNodes."))
+        case "--nodelist" if "nodeSelector" not in builder.job or builder.job.get("nodes", 1) > 1:
+            builder.job.pop("nodeSelector", None)
+            builder.ignore(option, str(common.ABOUT_NODE_LISTS))
         case "--signal":
             _read_signal(builder, option)
-        case "--no-requeue":
-            builder.set("retries", 0, option)
+        case "--requeue" | "--no-requeue":
+            common.read_requeue(builder, option, is_wanted=option.name == "--requeue")
+        case "--nodelist" | "--open-mode" | "--wait-all-nodes" | "--gpu-bind" | "--distribution":
+            pass  # These are read elsewhere, or ask for what Berth always does.
         case _:
             builder.ignore(option, str(_ADVICE.get(option.name, "")))
 
 
 def _read_signal(builder: JobBuilder, option: Option) -> None:
-    """The prefix B: makes no difference, since the signal goes to every process that handles it."""
     found = re.fullmatch(r"(?:[BR]{1,2}:)?(?:SIG)?(\w+)(?:@([0-9]{1,5}))?", option.value.upper())
     named = (each for each, number in SIGNAL_NUMBERS.items() if found and found[1] in (each, str(number)))
     if not (found and (signal := next(named, None))):
         raise option.error(_("Write one of %(names)s, as in USR1@300.") % {"names": format_list(Signal.values)})
     builder.set("signal", signal.value, option)
     builder.set("signalBeforeSeconds", max(1, int(found[2] or 60)), option)
+    if "B" in option.value.upper().rpartition(":")[0]:
+        builder.batch["signalScriptOnly"] = True
 
 
 def _parse_time(option: Option) -> int:
@@ -227,6 +257,33 @@ class _Gpus:
     per_task: Amount | None
 
 
+def _restate_by_node_and_task(builder: JobBuilder, given: dict[str, Option]) -> None:
+    """Adds to `given` the options that say the same as those that count by socket, and as --tres-per-task."""
+    sockets = given.get("--sockets-per-node")
+    for option in (given[name] for name in _PER_SOCKET_OPTIONS if name in given):
+        by_node = option.name.replace("socket", "node")
+        others = {by_node, "--ntasks"} if "ntasks" in option.name else {*_GPU_OPTIONS, "--gres"}
+        if others & given.keys():
+            builder.ignore(option, _("Berth does not place tasks or GPUs by socket."))
+        elif sockets:
+            model, colon, count = option.value.rpartition(":")
+            total = option.parse_count(count) * sockets.parse_count()
+            given[by_node] = replace(option, value=f"{model}{colon}{total}")
+        else:
+            raise option.error(_("Add --sockets-per-node, or give the count for each node."))
+    if sockets and any(given.get(name.replace("socket", "node"), sockets).name == name for name in _PER_SOCKET_OPTIONS):
+        del given["--sockets-per-node"]
+    if per_task := given.get("--tres-per-task"):
+        _restate_tres(given, per_task)
+
+
+def _restate_tres(given: dict[str, Option], option: Option) -> None:
+    for each in option.value.split(","):
+        if not (found := re.fullmatch(r"(?:gres[/:])?(cpu|gpu)[:=](.+)", each)):
+            raise option.error(_("Write it as cpu=8,gres/gpu=1."))
+        given.setdefault(f"--{found[1]}s-per-task", replace(option, value=found[2].replace("=", ":")))
+
+
 def _read_gpus(builder: JobBuilder, given: dict[str, Option]) -> _Gpus:
     """Reads the GPU counts, and passes any GPU model to the builder."""
     per_node, total, per_task = (_parse_gpus(builder, given[name]) if name in given else None for name in _GPU_OPTIONS)
@@ -264,9 +321,14 @@ def _parse_gpus(builder: JobBuilder, option: Option, text: str | None = None) ->
 
 
 def _read_size(builder: JobBuilder, given: dict[str, Option], gpus: _Gpus) -> None:
-    if unsupported := next((given[name] for name in _NOT_BY_NODE if name in given), None):
-        raise unsupported.error(_("Berth sizes a job by node. Use --gpus-per-node and --ntasks-per-node."))
     total_tasks, tasks_per_node = read_count(given.get("--ntasks")), read_count(given.get("--ntasks-per-node"))
+    if per_gpu := read_count(given.get("--ntasks-per-gpu")):
+        builder.set_variable("SLURM_GPU_BIND", f"single:{per_gpu.amount}", per_gpu.option)
+        if total_tasks and not (gpus.total or gpus.per_node):
+            gpus = replace(gpus, total=total_tasks.divided_by(per_gpu.amount))
+        elif not (total_tasks or tasks_per_node):
+            implied = _times_gpus(per_gpu, gpus.total or gpus.per_node)
+            total_tasks, tasks_per_node = (implied, None) if gpus.total else (None, implied)
     if gpus.per_task and gpus.per_task.amount and not total_tasks:  # The number of tasks follows from the GPUs.
         if gpus.total:
             total_tasks = Amount(max(1, gpus.total.amount // gpus.per_task.amount), gpus.total.option)
@@ -278,11 +340,15 @@ def _read_size(builder: JobBuilder, given: dict[str, Option], gpus: _Gpus) -> No
     task_count = total_tasks.amount if total_tasks else count * (tasks.amount if tasks else 1)
     totals = filter(None, (gpus.total, gpus.per_task and gpus.per_task.times(task_count)))
     devices = require_agreement([gpus.per_node, *(devices_per_node(total, count) for total in totals)])
-    if exclusive := given.get("--exclusive"):
-        if not devices and not exclusive.value:
-            raise exclusive.error(_("Berth gives no whole nodes. Say how many GPUs, as in --gres=gpu:8."))
+    if (exclusive := given.get("--exclusive")) and exclusive.value:
         builder.ignore(exclusive, str(common.ABOUT_WHOLE_NODES))
+    elif exclusive:
+        devices = common.exclusive_devices(builder, exclusive, devices)
     cpus = _cpus_per_node(given, tasks, devices)
+    if exclusive and cpus is tasks and "--mem-per-cpu" not in given:
+        cpus = None  # The default is the devices' share of the node, which is more than a CPU for each task.
+    if total_tasks and total_tasks.amount % count:
+        builder.batch["tasks"] = total_tasks.amount
     memory = _memory_per_node(given, cpus, devices)
     set_size(builder, nodes=nodes, devices=devices, cpus=cpus, memory=memory, tasks=tasks)
 

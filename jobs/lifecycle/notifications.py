@@ -18,7 +18,7 @@ from core.tasks import Task, wake
 from core.units import format_duration, with_share
 from jobs.codes import FINAL, RunCode, State
 from jobs.messages import reason_message
-from jobs.models import Job
+from jobs.models import EmailOn, Job
 from notices.messages import JobSummary, build_array_email, build_job_email
 from notices.models import ArrayEnding, Delivery, Event, Preferences
 from notices.selectors import load_enabled_webhooks, load_recipients
@@ -30,18 +30,24 @@ from resources.models import Cluster
 LONG_WAIT = timedelta(minutes=5)
 # The first of these states that occurs in an array decides the event of its email.
 _FINAL_EVENTS = {State.FAILED: Event.FAILED, State.CANCELLED: Event.CANCELLED, State.SUCCEEDED: Event.SUCCEEDED}
+_EMAILED_ON = {
+    Event.STARTED: {EmailOn.START},
+    Event.SUCCEEDED: {EmailOn.END},
+    **{event: {EmailOn.END, EmailOn.FAILURE} for event in (Event.FAILED, Event.CANCELLED)},
+}
 _ARRAY_BATCH_SIZE = 5000
 
 logger = logging.getLogger(__name__)
 
 
 def notify_started(job: Job) -> None:
-    """Reports a job's first start if it had to wait. The caller holds the job's lock, and has saved the start."""
-    if job.forecast.get("verdict") == Verdict.STARTS_NOW and _waited(job) <= LONG_WAIT:
+    """Reports a job's first start if it had to wait, or asks for that. The caller holds its lock, and has saved it."""
+    if job.forecast.get("verdict") != Verdict.STARTS_NOW or _waited(job) > LONG_WAIT:
+        _enqueue(_build_webhook_posts({job: Event.STARTED}), [job])
+    elif EmailOn.START not in job.email_on:
         return
-    _enqueue(_build_webhook_posts({job: Event.STARTED}), [job])
     preferences = _load_recipient(job)
-    if not preferences or Event.STARTED not in preferences.events:
+    if not preferences or not _is_emailed(job, Event.STARTED, preferences):
         return
     if job.array_id is None:
         _enqueue(_build_emails(job, Event.STARTED, preferences), [job])
@@ -58,7 +64,7 @@ def notify_finished(*jobs: Job) -> None:
     with_recipient = [job for job in jobs if job.owner in recipients]
     prefetch_related_objects(with_recipient, "user")
     notable = [job for job in with_recipient if not _cancelled_by_owner(job)]
-    emailed = [job for job in notable if job.array_id is None and events[job] in recipients[job.owner].events]
+    emailed = [job for job in notable if job.array_id is None and _is_emailed(job, events[job], recipients[job.owner])]
     prefetch_related_objects(emailed, "project", "device_type")
     deliveries += [email for job in emailed for email in _build_emails(job, events[job], recipients[job.owner])]
     _enqueue(deliveries, jobs)
@@ -148,7 +154,7 @@ def _notify_array_finished(array_id: int) -> None:
         return
     counts = dict(members.values_list("state").annotate(Count("pk")).order_by())
     events = [event for state, event in _FINAL_EVENTS.items() if state in counts]
-    if any(event in preferences.events for event in events):
+    if any(_is_emailed(last, event, preferences) for event in events):
         with _composing(last, preferences.language):
             facts = {str(state.label): counts.get(state, 0) for state in FINAL}
             _email_array(array_id, events[0], preferences, facts, once=f"array-{array_id}-end")
@@ -236,6 +242,11 @@ def _composing(job: Job, language: str) -> Iterator[None]:
         raise
     except Exception:
         logger.exception("A notification about job %s could not be written", job.pk, extra={"job_id": job.pk})
+
+
+def _is_emailed(job: Job, event: Event, preferences: Preferences) -> bool:
+    """For a job's start and end, its own choice replaces its owner's."""
+    return not _EMAILED_ON[event].isdisjoint(job.email_on) if job.email_on else event in preferences.events
 
 
 def _load_recipient(job: Job) -> Preferences | None:

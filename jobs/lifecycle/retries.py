@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from math import inf
 
 from django.utils import timezone
 
@@ -30,10 +31,13 @@ def should_retry(attempt: Attempt, retry_class: RetryClass) -> bool:
         case RetryClass.FAILURE:
             return bool(job.retries) and _count_attempts(job, retry_class) < job.retries
         case RetryClass.DISRUPTION:
-            return bool(job.retries) and _count_attempts(job, retry_class) < MAX_DISRUPTIONS
+            return job.may_run_again and _count_attempts(job, retry_class) < MAX_DISRUPTIONS
         case RetryClass.TIME_LIMIT:
             left = (job.total_time_seconds or 0) - job.used_seconds - seconds_used(attempt, at_limit=True)
             return left > 0 and _count_attempts(job, retry_class) < MAX_REQUEUES_AT_LIMIT
+        case RetryClass.REQUEUE:
+            has_time = job.used_seconds + seconds_used(attempt, at_limit=False) < (job.total_time_seconds or inf)
+            return has_time and _count_attempts(job, retry_class) < MAX_REQUEUES_AT_LIMIT
         case RetryClass.NODE_REFUSAL:
             return _count_attempts(job, retry_class) < MAX_NODE_REFUSALS
         case RetryClass.REJECTION:  # A cluster policy may forbid the privileges that Berth added to the pod.
@@ -57,7 +61,7 @@ def seconds_used(attempt: Attempt, *, at_limit: bool) -> int:
 
 def has_retries_left(attempt: Attempt) -> bool:
     """Whether the job would run again at once if this attempt were given up."""
-    classes = (RetryClass.FAILURE, RetryClass.DISRUPTION)
+    classes = [RetryClass.DISRUPTION] + [RetryClass.FAILURE] * (not attempt.job.requeue)
     return not attempt.job.held and all(should_retry(attempt, each) for each in classes)
 
 
@@ -67,7 +71,7 @@ def compute_backoff(attempt: Attempt) -> timedelta:
         doublings = min(_count_attempts(attempt.job, attempt.retry_class) - 1, 10)
         return min(_FIRST_BACKOFF * (1 << doublings), _MAX_BACKOFF)
     # An eviction often begins a node drain, which the inventory should show before the job is placed again.
-    return _FIRST_BACKOFF if attempt.cause == RunCode.EVICTED else timedelta(0)
+    return _FIRST_BACKOFF if attempt.cause in (RunCode.EVICTED, RunCode.REQUEUED_ITSELF) else timedelta(0)
 
 
 def compute_failed_nodes(attempt: Attempt) -> dict[str, float]:

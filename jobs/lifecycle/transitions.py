@@ -20,7 +20,7 @@ from more_itertools import chunked
 from accounts.models import Membership
 from core.database import insert_with_ids, update_row, update_rows
 from core.tasks import Task, wake, wake_clusters
-from jobs.codes import IN_PROGRESS, START_FAILURES, EventCode, RetryClass, RunCode, State
+from jobs.codes import GOES_ON, IN_PROGRESS, START_FAILURES, EventCode, RetryClass, RunCode, State
 from jobs.lifecycle import retries
 from jobs.lifecycle.counters import count_admissions, count_finished, count_start
 from jobs.lifecycle.deadlines import deadlines_send
@@ -339,7 +339,7 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
     logs_give_up(stuck_workers)
     attempt_events_record(stuck_workers, stuck)
     problems = results_conclude(attempts=attempts, stuck_workers=stuck_workers)
-    _cancel_requeues([each for each in problems if (each.outcome, each.cause) == (State.QUEUED, RunCode.TIME_LIMIT)])
+    _cancel_requeues([each for each in problems if each.outcome == State.QUEUED and each.cause in GOES_ON])
     further = {each: [stuck] * (each in stuck_workers) + problems.get(each, []) for each in attempts}
     reasons = {each: [*each.reasons, *(why.as_json() for why in further[each])] for each in attempts}
     update_rows([(each, {"ended_at": now, "reasons": reasons[each]}) for each in attempts])
@@ -363,7 +363,7 @@ def attempts_close(*, attempts: Sequence[Attempt], stuck_workers: Mapping[Attemp
 def _cancel_requeues(attempts: Sequence[Attempt]) -> None:
     """Without its checkpoint, a job would only repeat the same work until its total time is used up."""
     for each in attempts:
-        why = Reason(RunCode.TIME_LIMIT, {**each.reasons[0]["details"], "requeued": False})
+        why = Reason(each.reasons[0]["code"], {**each.reasons[0]["details"], "requeued": False})
         update_row(each, outcome=State.FAILED, reasons=[why.as_json()])
 
 
@@ -386,10 +386,11 @@ def _requeue(attempts: Sequence[Attempt]) -> None:
     used = {each.job: retries.seconds_used(each, at_limit=each in at_limit) for each in attempts}
     update_rows([(job, {"used_seconds": job.used_seconds + it}) for job, it in used.items() if job.total_time_seconds])
     # At its old place such a job would take its nodes straight back, and a time limit would give others no turn.
-    update_rows([(each.job, {"waiting_since": now}) for each in at_limit])
+    going_on = [each for each in attempts if each.cause in GOES_ON]
+    update_rows([(each.job, {"waiting_since": now}) for each in going_on])
     _return_to_primary({each.job: each.number for each in attempts})
-    attempt_events_record(at_limit, reason(EventCode.REQUEUED, atLimit=True))
-    attempt_events_record([each for each in attempts if each not in at_limit], reason(EventCode.REQUEUED))
+    attempt_events_record(going_on, reason(EventCode.REQUEUED, atLimit=True))
+    attempt_events_record([each for each in attempts if each not in going_on], reason(EventCode.REQUEUED))
 
 
 def load_hold_reasons(jobs: Iterable[Job]) -> dict[int, Reason]:

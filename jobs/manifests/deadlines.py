@@ -2,7 +2,7 @@
 
 from jobs.manifests.names import TERMINATION_LOG, TOOLS_MOUNT, Manifest
 from jobs.models import Job
-from jobs.models.fields import SIGNAL_NUMBERS, Signal
+from jobs.models.choices import SIGNAL_NUMBERS, Signal
 
 DEFAULT_SIGNAL_SECONDS = 300
 # scripts/signal.sh leaves one of these as the termination message. The command's exit code follows the first.

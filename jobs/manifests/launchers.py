@@ -151,18 +151,21 @@ _DEEPSPEED_HOSTFILE = "/job/hostfile"
 _SSH_KEYS = "/berth/keys"
 _SSH_FOLDER = "/berth/ssh"
 _SSH_WAIT_SECONDS = 300
+_STEP_PORT = 6818  # This is slurmd's port, which no script that ran under Slurm uses.
 
+_MPI_IN_A_POD = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",  # Jobs that share a node would all bind to its first cores.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
 _MPI_VARIABLES = {
     "BERTH_HOSTFILE": _HOSTFILE,
     "OMPI_MCA_orte_default_hostfile": _HOSTFILE,
     "PRTE_MCA_prte_default_hostfile": _HOSTFILE,  # Open MPI 5
-    # Open MPI would cut a pod's name at its first dot, and the short name does not resolve.
+    # Open MPI would cut a pod's name at its first dot, and ssh is configured for the whole name.
     "OMPI_MCA_orte_keep_fqdn_hostnames": "1",
     "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
-    # Jobs that share a node would all bind to its first cores.
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    **_MPI_IN_A_POD,
 }
 
 
@@ -188,6 +191,13 @@ def _launch_mpi(gang: Gang) -> Launch:
     return Launch(
         tasks, plugins, _MPI_VARIABLES | for_ssh, ("mpi",), (hostfile,), scratch=_SSH_FOLDER, capabilities=needs
     )
+
+
+def launch_steps(gang: Gang) -> Launch:
+    """Node 0 runs a batch script, which starts tasks on all nodes. Volcano's ssh plugin makes their shared secret."""
+    tasks, plugins = gang.led_by("master", ends_the_job=True), gang.plugins(ssh=[f"--ssh-key-file-path={_SSH_KEYS}"])
+    for_agents = {"BERTH_STEP_PORT": str(_STEP_PORT), "BERTH_SSH_KEYS": _SSH_KEYS} if gang.nodes > 1 else {}
+    return Launch(tasks, plugins, _MPI_IN_A_POD | for_agents)
 
 
 LAUNCHERS: dict[str, Callable[[Gang], Launch]] = {

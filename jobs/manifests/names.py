@@ -20,6 +20,7 @@ PARENT_VOLUMES_MOUNT = "/berth/parent-volumes"
 TERMINATION_LOG = "/dev/termination-log"
 EVENTS_FOLDER = f"{HOME_MOUNT}/events"  # A TensorBoard session gets other jobs' event files here.
 NO_PROGRAM_MARK = "berth-no-program"  # This is the termination message of a session whose program is missing.
+REQUEUE_MARK = "berth-requeue"  # This is the termination message after scontrol requeue.
 SETUP_FAILED_MARK = "berth-setup-failed"  # scripts/setup.sh begins the termination message with this word.
 GIT_MOUNT = "/berth/git"
 # The checkout is below the mount, which belongs to root: git refuses to work in another user's folder.

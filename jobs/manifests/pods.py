@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jobs.manifests.batch import list_batch_scripts, script_arguments
 from jobs.manifests.containers import git_container, inputs_container, preparing_containers, results_container
 from jobs.manifests.deadlines import wants_signal
 from jobs.manifests.environment import main_environment
@@ -58,7 +59,7 @@ def pod_template(
         "name": CONTAINER,
         "image": job.image,
         "command": shell_command(*_list_scripts(job, policy, gang, launch)),
-        "args": [literal(word) for word in (job.command, *(job.batch or {}).get("arguments", ()))],
+        "args": [literal(word) for word in (job.command, *script_arguments(job))],
         "env": main_environment(
             job, policy, needs, gang=gang, launch=launch, task=task, number=number, parents=parents
         ),
@@ -80,7 +81,7 @@ def pod_template(
     # Init containers ask for as much as the main one. That adds nothing to the pod's request, and keeps it Guaranteed.
     resources = _resources({resource: needs[resource] for resource in (CPU, MEMORY)})
     # The results container can copy the tools too. The job then starts sooner, and even without the helper image.
-    uses_tools = gang.pods > 1 or bool(inputs or job.application) or wants_signal(job)
+    uses_tools = gang.pods > 1 or bool(inputs or job.application or job.batch) or wants_signal(job)
     needs_tools = uses_tools or (elevated and not policy.collects_results)
     init_containers = preparing_containers(
         job, policy, home=home, tools=tools, needs_tools=needs_tools, with_folders=elevated, resources=resources
@@ -132,7 +133,7 @@ def _list_scripts(job: Job, policy: EffectivePolicy, gang: Gang, launch: Launch)
         "ready": has_setup and gang.pods > 1,
         "signal": wants_signal(job),
     }
-    closing = ("batch", job.batch["system"], "run_script") if job.batch else ("run",)
+    closing = list_batch_scripts(job) if job.batch else ["run"]
     return [*(name for name, is_needed in opening.items() if is_needed), *launch.scripts, *closing]
 
 

@@ -65,6 +65,14 @@ def env_entries(variables: Mapping[str, str | Manifest]) -> list[Manifest]:
 
 @cache
 def _script(name: str) -> str:
+    """A name such as `add_tool step` is a call to scripts/batch/prepare.sh, with a file of tools/ as its input."""
+    if " " not in name:
+        return _read(f"{name}.sh")
+    tool = name.split()[1]
+    return f"{name} <<'END_OF_TOOL'\n{_read(f'batch/tools/{tool}' + ('' if '.' in tool else '.sh'))}END_OF_TOOL\n"
+
+
+def _read(path: str) -> str:
     """Strips comments and empty lines, since every pod carries a copy of the script."""
-    text = (files("jobs.manifests") / "scripts" / f"{name}.sh").read_text(encoding="utf-8")
+    text = (files("jobs.manifests") / "scripts" / path).read_text(encoding="utf-8")
     return re.sub(r"(?m)^ *(# .*)?\n", "", text)

@@ -7,11 +7,12 @@ from django.conf import settings
 from jobs.manifests.affinity import build_affinity, find_nodes
 from jobs.manifests.ascend import add_ascend
 from jobs.manifests.inputs import NO_PARENTS, Input, Parents, inputs_annotation
-from jobs.manifests.launchers import LAUNCHERS, Gang, Task
+from jobs.manifests.launchers import LAUNCHERS, Gang, Task, launch_steps
 from jobs.manifests.names import ENDS_THE_JOB, NO_SIDECAR_LABEL, ROLE_LABEL, Manifest
 from jobs.manifests.pods import pod_template
 from jobs.models import Job
 from jobs.policy import EffectivePolicy
+from jobs.spec import runs_steps
 from jobs.spec.shares import resolve_share
 from kube import labels
 from kube.quantities import format_amount, parse_amount
@@ -59,7 +60,8 @@ def build_manifest(
         labels.USER: str(job.user_id),
     }
     gang = Gang(f"job-{job.pk}-{number}-{installation}", job.nodes, job.devices_per_node, job.parameter_servers)
-    launch, pool = LAUNCHERS[job.framework](gang), inventory.snapshot.pools.get(job.device_type.name)
+    launch = launch_steps(gang) if runs_steps(job) else LAUNCHERS[job.framework](gang)
+    pool = inventory.snapshot.pools.get(job.device_type.name)
 
     def task_spec(task: Task) -> Manifest:
         planned = next(pod.needs for pod in placement.pods if pod.role == task.role)

@@ -125,6 +125,15 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("It may start sooner if another of the project's clusters has room first.")
         case RunCode.VOLUMES_ELSEWHERE:
             return _("It cannot go to the cluster %(cluster)s, which lacks these volumes: %(names)s.")
+        case RunCode.FRAMEWORK_CHOSEN:
+            return _(
+                "The command calls %(launcher)s, so the job gets the framework %(framework)s and its nodes work "
+                "together. To have each node run the command by itself, choose the framework plain."
+            )
+        case RunCode.REQUEUED_ITSELF if details.get("requeued") is False:
+            return _("The script asked to be queued again, but without its results it would repeat the same work.")
+        case RunCode.REQUEUED_ITSELF:
+            return _("The script asked to be queued again, with scontrol requeue.")
         case RunCode.VARIABLES_LEFT_OUT:
             return _("These variables are private to their owner, and are left out: %(variables)s. Set your own.")
         case RunCode.CLUSTER_SILENT:

@@ -150,6 +150,13 @@ def _size_not_offered(details: Details) -> str:
             return _("The cluster has no nodes of this type.")
         case "count":
             return _("A regular job cannot take %(asked)s. On offer: %(counts)s.") % {"asked": asked, "counts": counts}
+        case "count_per_node" if "wholeNodes" in details:
+            message = _(
+                "On this device type, a job on several nodes takes whole nodes, and so cannot take %(asked)s on each. "
+                "Ask for %(nodes)s × %(whole)s instead. To allow parts of nodes, an administrator can choose the rule "
+                "flexible."
+            )
+            return message % {"asked": asked, "nodes": details["wholeNodes"], "whole": offered[0]}
         case "count_per_node":
             message = _("A distributed job cannot take %(asked)s on each node. On offer: %(counts)s.")
             return message % {"asked": asked, "counts": counts}

@@ -1,6 +1,7 @@
 from jobs.models.attempts import Attempt, Event
 from jobs.models.background import AdmissionBlock, FullScan, MetricCounter, OutcomeCount, PendingCleanup
-from jobs.models.fields import JOB_FIELDS, JOB_KINDS, After, BatchSystem, BuiltIn, Framework
+from jobs.models.choices import After, BatchSystem, BuiltIn, EmailOn, Framework, RunOn
+from jobs.models.fields import JOB_FIELDS, JOB_KINDS
 from jobs.models.impacts import JobImpact
 from jobs.models.interactive import Application, LinkTicket, OpenProcess, Session
 from jobs.models.jobs import ArrayRole, Job, JobQuerySet, JobTemplate
@@ -20,6 +21,7 @@ __all__ = [
     "Attempt",
     "BatchSystem",
     "BuiltIn",
+    "EmailOn",
     "Event",
     "ExtensionRecord",
     "Framework",
@@ -43,6 +45,7 @@ __all__ = [
     "QueuePlan",
     "Results",
     "RunHistory",
+    "RunOn",
     "Session",
     "StartPromise",
     "Transfer",

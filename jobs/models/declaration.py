@@ -32,7 +32,8 @@ class Section(models.TextChoices):
     PLACEMENT = "placement", _("Placement")
     LIMITS = "limits", _("Time limit and retries")
     QUEUE = "queue", _("In the queue")
-    ARRAY = "array", _("Array")
+    ARRAY = "array", _("Array or sweep")
+    EMAIL = "email", _("Email")
     IDENTITY = "identity", _("User and group")
 
 
@@ -45,6 +46,7 @@ class Notation(Enum):
     PAIRS = auto()  # A JSON object whose values are text.
     DURATION = auto()  # A number of seconds, which people type as 90m.
     DEPENDENCIES = auto()  # A JSON list of {"job", "after"}.
+    GRIDS = auto()  # A JSON list of objects, each of which maps names to lists of text.
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ class JobField:
                 return "\n".join(f"{name}={text}" for name, text in value.items())
             case Notation.DURATION:
                 return format_duration(value)
+            case Notation.GRIDS:
+                return "\n".join(" ".join(f"{name}={','.join(each)}" for name, each in it.items()) for it in value)
         if isinstance(value, bool):
             return str(_("Yes") if value else _("No"))
         return str(dict(self.column.flatchoices).get(value, value))

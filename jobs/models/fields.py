@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from accounts.models import MAX_UNIX_ID
 from core.units import format_duration
 from jobs import validators
+from jobs.models.choices import Framework, Signal
 from jobs.models.declaration import DECLARED, Api, Form, Notation, Section, declare
 from planning.request import JobKind
 from resources.validators import validate_label_key, validate_object_name
@@ -27,46 +28,6 @@ JOB_KINDS = [(JobKind.REGULAR.value, _("Regular")), (JobKind.DISTRIBUTED.value, 
 
 def time_range_message() -> str:
     return _("Write a time between 1 s and %(most)s.") % {"most": format_duration(MAX_TIME_LIMIT)}
-
-
-class Framework(models.TextChoices):
-    PLAIN = "plain", _("Plain")
-    PYTORCH = "pytorch", "PyTorch"
-    MPI = "mpi", "MPI"
-    TENSORFLOW = "tensorflow", "TensorFlow"
-    TORCH_NPU = "torch-npu", _("PyTorch on Ascend")
-    MINDSPORE = "mindspore", "MindSpore"
-
-
-class BatchSystem(models.TextChoices):
-    SLURM = "slurm", "Slurm"
-    PBS = "pbs", "PBS"
-
-
-class BuiltIn(models.TextChoices):
-    """The applications that every site has."""
-
-    JUPYTER = "jupyter"
-    SHELL = "shell"
-    TENSORBOARD = "tensorboard"
-
-
-class Signal(models.TextChoices):
-    USR1 = "USR1", "SIGUSR1"
-    USR2 = "USR2", "SIGUSR2"
-    TERM = "TERM", "SIGTERM"
-    INT = "INT", "SIGINT"
-    HUP = "HUP", "SIGHUP"
-
-
-# These are Linux's numbers, whatever system Berth itself runs on.
-SIGNAL_NUMBERS = {Signal.USR1: 10, Signal.USR2: 12, Signal.TERM: 15, Signal.INT: 2, Signal.HUP: 1}
-
-
-class After(models.TextChoices):
-    SUCCESS = "success", _("After success")
-    FAILURE = "failure", _("After failure")
-    ANY = "any", _("After any end")
 
 
 class SubmittedJob(models.Model):
@@ -203,8 +164,11 @@ class SubmittedJob(models.Model):
 
     framework = declare(
         models.CharField(_("framework"), max_length=16, choices=Framework, default=Framework.PLAIN),
-        form=Form(Section.FRAMEWORK, wide=True),
+        Api("Omitted: plain, or on several nodes that of a launcher in the command, such as torchrun or mpirun."),
+        Form(Section.FRAMEWORK, wide=True),
         affects_placement=False,
+        reset_by_script=True,
+        default="",
     )
     parameter_servers = declare(
         models.PositiveIntegerField(_("parameter servers"), default=0),
@@ -401,6 +365,21 @@ class SubmittedJob(models.Model):
         affects_placement=False,
         reset_by_script=True,
     )
+    requeue = declare(
+        models.BooleanField(_("requeue"), default=False),
+        Api("Run again if the cluster takes a worker away, as a job with `retries` does."),
+        Form(Section.LIMITS, _("Run again if a node is lost or drained. A job with retries always does.")),
+        affects_placement=False,
+        reset_by_script=True,
+    )
+    email_on = declare(
+        models.JSONField[Any, list[str]](_("email on"), default=list, blank=True),
+        Api("Any of start, end and failure, or never. Omitted: as the owner has chosen for all jobs."),
+        Form(Section.EMAIL, _("If none is ticked, your Notifications page decides."), menu=True),
+        notation=Notation.NAMES,
+        affects_placement=False,
+        reset_by_script=True,
+    )
 
     priority = declare(
         models.IntegerField(_("priority"), default=0),
@@ -443,10 +422,27 @@ class SubmittedJob(models.Model):
         affects_placement=False,
         reset_by_script=True,
     )
+    sweep = declare(
+        models.JSONField[Any, list[dict[str, list[str]]]](_("sweep"), default=list, blank=True),
+        Api(
+            "Makes an array with a job for each combination of values, which it gets as variables. One grid or a list."
+        ),
+        Form(
+            Section.ARRAY,
+            _("LR=0.1,0.01 BATCH=32,64 makes four jobs, each with its $LR and $BATCH. Each further line adds its own."),
+            position=-1,
+            rows=2,
+            wide=True,
+            shapes_forecast=True,
+        ),
+        notation=Notation.GRIDS,
+        affects_placement=False,
+        reset_by_script=True,
+    )
     array_max_running = declare(
         models.PositiveIntegerField(_("most running at once"), null=True, blank=True),
         Api(limits=(1, MAX_COUNT)),
-        Form(Section.ARRAY, placeholder=_("No limit"), needs="arrayIndices"),
+        Form(Section.ARRAY, placeholder=_("No limit")),
         affects_placement=False,
         reset_by_script=True,
     )

@@ -10,7 +10,8 @@ from django.utils.translation import gettext_lazy as _
 
 from core.cache_versions import Topic, VersionedModel
 from jobs.models.attempts import Attempt
-from jobs.models.fields import MAX_PORT, BuiltIn
+from jobs.models.choices import BuiltIn
+from jobs.models.fields import MAX_PORT
 from jobs.models.jobs import Job
 from jobs.validators import validate_image
 from resources.validators import validate_dns_label

@@ -8,7 +8,9 @@ from accounts.models import Project, User
 from core.cache_versions import Topic, VersionedModel, VersionedQuerySet
 from jobs.codes import FINAL, State
 from jobs.credentials import JobCopy, fields_for_copy
-from jobs.models.fields import BatchSystem, BuiltIn, SubmittedJob
+from jobs.models.choices import BatchSystem, BuiltIn, Framework, RunOn
+from jobs.models.fields import SubmittedJob
+from jobs.validators import sweep_combination
 from planning.quota import Owner
 from resources.models import Cluster, DeviceType
 
@@ -163,6 +165,21 @@ class Job(VersionedModel, SubmittedJob):
     @property
     def batch_system(self) -> BatchSystem | None:
         return BatchSystem(self.batch["system"]) if self.batch else None
+
+    @property
+    def script_runs_on(self) -> RunOn:
+        is_once = self.framework == Framework.PLAIN and (self.batch or {}).get("runOn") == RunOn.FIRST_NODE
+        return RunOn.FIRST_NODE if is_once or self.framework == Framework.MPI else RunOn.EACH_NODE
+
+    @property
+    def sweep_values(self) -> dict[str, str]:
+        """The job's own combination. An array's index is the number of that."""
+        return sweep_combination(self.sweep, self.array_index or 0)
+
+    @property
+    def may_run_again(self) -> bool:
+        """Whether the job gets another attempt if the cluster takes a worker away."""
+        return bool(self.retries or self.requeue)
 
     @property
     def application_port(self) -> int | None:

@@ -48,7 +48,7 @@ class NodeStatus:
 
 def may_requeue(job: Job) -> bool:
     """Each of these says that the command may run again."""
-    return bool(job.retries or job.preemptible or job.total_time_seconds) and not job.application
+    return bool(job.may_run_again or job.preemptible or job.total_time_seconds) and not job.application
 
 
 def load_node_status(cluster: Cluster, name: str) -> NodeStatus:

@@ -12,7 +12,14 @@ from typing import Any
 from jobs.codes import RunCode, State
 from jobs.manifests import CONTAINER
 from jobs.manifests.deadlines import DONE_MARK, SIGNALLED_MARK
-from jobs.manifests.names import GIT_CONTAINER, HELPER_CONTAINER, NO_PROGRAM_MARK, RESULTS_CONTAINER, SETUP_FAILED_MARK
+from jobs.manifests.names import (
+    GIT_CONTAINER,
+    HELPER_CONTAINER,
+    NO_PROGRAM_MARK,
+    REQUEUE_MARK,
+    RESULTS_CONTAINER,
+    SETUP_FAILED_MARK,
+)
 from jobs.validators import COMMIT
 from kube.objects import ContainerState, ContainerStatus, Pod, StateDetail, VolcanoJob
 from kube.quantities import format_amount, parse_amount
@@ -50,6 +57,8 @@ def diagnose(
     all_there = len(pods) == len(workers)
     succeeded = {pod.metadata.name for pod in pods.values() if _succeeded(pod)}
     completed = phase in ("Completing", "Completed") or succeeded.issuperset(decisive)
+    if any((ending := termination_state(pod)) and ending.message == REQUEUE_MARK for pod in pods.values()):
+        return Diagnosis(State.FAILED, reason(RunCode.REQUEUED_ITSELF))
     if completed and not any(map(was_killed_for_memory, pods.values())):
         if (code := exit_code_after_signal(pods.values())) is not None:
             return Diagnosis(State.FAILED, reason(RunCode.TIME_LIMIT), code)

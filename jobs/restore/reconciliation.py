@@ -187,7 +187,8 @@ def _resolve_open_attempts(seen: dict[int, dict[str, ObservedState]], report: Re
         if observed := seen[attempt.cluster_id].get(attempt.key):
             if attempt.job_id not in adopted:
                 report.followed.append(attempt.job_id)
-            may_have_been_retried = attempt.outcome == State.QUEUED or (observed.terminated and attempt.job.retries)
+            may_run_again = attempt.job.may_run_again or attempt.job.batch  # A script can requeue itself.
+            may_have_been_retried = attempt.outcome == State.QUEUED or (observed.terminated and may_run_again)
             if not may_have_been_retried:
                 safe.add(attempt.job_id)
         elif attempt.outcome:

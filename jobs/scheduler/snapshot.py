@@ -57,7 +57,7 @@ _MAX_CACHE_SECONDS = 60  # A finished run can take this long to affect other job
 _CLOCK_SKEW = timedelta(seconds=5)  # Between the hosts of the reconciler and the collector.
 _BECOMING_ELIGIBLE = (EventCode.RELEASED, EventCode.DEPENDENCIES_MET, EventCode.OVERFLOWED, EventCode.RETURNED)
 _UNPLANNED_COLUMNS = (
-    *("name", "command", "setup", "requirements", "forecast", "reasons", "dependencies"),
+    *("name", "command", "setup", "requirements", "sweep", "forecast", "reasons", "dependencies"),
     *("idempotency_key", "body_digest", "created_at"),
 )
 _ATTEMPT_COLUMNS = (

@@ -7,7 +7,7 @@ from itertools import starmap
 from typing import TYPE_CHECKING, Any, Self
 
 from jobs.credentials import fields_to_store, hide_credentials, is_credential, private_ciphertexts
-from jobs.models import JOB_FIELDS, Framework, Job
+from jobs.models import JOB_FIELDS, Framework, Job, RunOn
 from jobs.models.declaration import JobField
 from jobs.spec.shares import ResolvedShare
 from kube.quantities import parse_amount
@@ -120,7 +120,14 @@ def job_secrets(job: Job | JobSpec) -> Secrets:
     """A stored job's private variables are encrypted already."""
     private = private_ciphertexts(job.env) if isinstance(job, Job) else any(starmap(is_credential, job.env.items()))
     named = job.secret_names if isinstance(job, Job) else job.secrets or job.git_secret
-    return Secrets(own=bool(private or named), ssh_keys=job.framework == Framework.MPI)
+    has_keys = job.framework == Framework.MPI or (job.nodes > 1 and runs_steps(job))
+    return Secrets(own=bool(private or named), ssh_keys=has_keys)
+
+
+def runs_steps(job: Job | JobSpec) -> bool:
+    """Whether the job is a batch script that runs once and starts its own tasks. A framework decides otherwise."""
+    run_on = job.batch and job.framework == Framework.PLAIN and job.batch.get("runOn")
+    return run_on == RunOn.FIRST_NODE or (run_on == RunOn.EACH_NODE and job.nodes == 1)
 
 
 def _parse_optional(resource: str, text: str) -> int | None:

@@ -1,6 +1,7 @@
-"""Stands in for BusyBox's httpd and wget, as far as the workers of a job use them to find each other."""
+"""Stands in for BusyBox's httpd, wget and nc, as far as the workers of a job use them to reach each other."""
 
 import os
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -30,8 +31,25 @@ def wget(words: list[str]) -> None:
     sys.stdout.buffer.write(body)
 
 
+def nc(words: list[str]) -> None:
+    """Runs the program after -e with a connection as its input and output."""
+    at = words.index("-e")
+    if "-ll" in words:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        server = socket.create_server((os.environ["BERTH_POD_IP"], int(words[at - 1])))
+        while (connection := server.accept()[0]) and os.fork():
+            connection.close()
+    else:
+        connection = socket.create_connection((words[at - 2], int(words[at - 1])))
+    for number in (signal.SIGCHLD, signal.SIGPIPE):
+        signal.signal(number, signal.SIG_DFL)
+    for descriptor in (0, 1):
+        os.dup2(connection.fileno(), descriptor)
+    os.execv(words[at + 1], words[at + 1 :])
+
+
 if __name__ == "__main__":
     try:
-        {"httpd": httpd, "wget": wget}[sys.argv[1]](sys.argv[2:])
+        {"httpd": httpd, "nc": nc, "wget": wget}[sys.argv[1]](sys.argv[2:])
     except OSError as error:
         sys.exit(f"{sys.argv[1]}: {error}")

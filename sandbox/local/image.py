@@ -14,16 +14,22 @@ from typing import Self
 _SYSTEM_PATH = "/usr/bin:/bin"
 # Berth's scripts use options that BusyBox shares with GNU's programs, but not with BSD's.
 _NEEDS = {
+    "awk": "awk 'BEGIN {}'",
+    "bash": "bash -c true",
     "coreutils": "stat -c %s / && dd if=/dev/null iflag=count_bytes,fullblock && timeout 5 sleep 1e-6",
     "findutils": "find / -maxdepth 0 -print0 | xargs -0 true",
     "tar": "tar -c -f /dev/null --no-recursion .",
+    "util-linux": "getopt -l long -o '' && setsid true",
     "which": "which sh",
 }
-_BUSYBOX = """#!/bin/sh
+# Unlike dash, bash passes on the functions that a job's script has exported. With -p it does not import them.
+_BUSYBOX = """#!{bash} -p
 applet=$1
 shift
 case $applet in
-  httpd | wget) exec {python} -I -S {applets} "$applet" "$@" ;;
+  ash) applet=bash && set -- -p "$@" ;;
+  awk) set -- {awk_options} "$@" ;;
+  httpd | nc | wget) exec {python} -I -S {applets} "$applet" "$@" ;;
   usleep) applet=sleep && set -- "$1e-6" ;;
 esac
 for folder in {folders}; do
@@ -76,7 +82,14 @@ def write_busybox(folder: Path) -> None:
     """The script names its folders, so that it works whatever PATH a job sets."""
     folders = shlex.join(dict.fromkeys(f"{_SYSTEM_PATH}:{search_path()}".split(":")))
     applets = shlex.quote(str(Path(__file__).with_name("applets.py")))
-    script = _BUSYBOX.format(python=shlex.quote(sys.executable), applets=applets, folders=folders)
+    awk_options = "-W interactive" if _succeeds("awk -W version | grep mawk") else ""  # mawk would hold lines back.
+    script = _BUSYBOX.format(
+        bash=shutil.which("bash", path=search_path()),
+        python=shlex.quote(sys.executable),
+        applets=applets,
+        folders=folders,
+        awk_options=awk_options,
+    )
     _write_program(folder / "busybox", script)
 
 

@@ -20,7 +20,10 @@ from web.form.notation import parse_names, show_names
 
 PICKED = ("project", "deviceType", "kind", "devicesPerNode", "nodes")
 _MAX_TEXT_LENGTH = 500_000  # No field holds that much, so longer text is refused before it is parsed.
-_OF_A_COMMAND = ("name", "command", "batch.", "array", "retries", "totalTime", "signal", "dependencies", "resumeFrom")
+_OF_A_COMMAND = (
+    *("name", "command", "batch.", "array", "sweep", "retries", "requeue", "totalTime", "signal"),
+    *("dependencies", "resumeFrom"),
+)
 CORRECTABLE = tuple(field for name, field in FIELDS.items() if name in CorrectionBody.Meta.fields)
 
 

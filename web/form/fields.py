@@ -37,6 +37,10 @@ class Field(Form):
         body[outer] = {**body.get(outer, {}), inner: value} if inner else value
 
 
+def _batch_part(name: str, label: StrOrPromise, **options: Any) -> Field:
+    return Field(name=f"batch.{name}", section=Section.BATCH, label=label, needs="batch.system", **options)
+
+
 # `share` and `batch` are objects, so each of their parts has an input.
 _PARTS = (
     Field(
@@ -55,22 +59,24 @@ _PARTS = (
         shapes_forecast=True,
     ),
     Field(name="batch.system", section=Section.BATCH, label=_("Run the command as"), control="select", prose=True),
-    Field(
-        name="batch.tasksPerNode",
-        section=Section.BATCH,
-        label=_("Tasks per node"),
-        hint=_("As told in the variables and the node file."),
-        placeholder="1",
-        needs="batch.system",
+    _batch_part("runOn", _("The script runs on"), control="select", prose=True),
+    _batch_part("tasksPerNode", _("Tasks per node"), hint=_("For srun and the node file."), placeholder="1"),
+    _batch_part("tasks", _("Tasks in all"), hint=_("Only if the last nodes have one task fewer.")),
+    _batch_part("output", _("Output file"), hint=_("A copy of the log in the output folder."), placeholder="%x-%j.out"),
+    _batch_part("error", _("Error file"), hint=_("By default the output file.")),
+    _batch_part(
+        "signalScriptOnly",
+        _("The signal before the limit goes to"),
+        control="select",
+        prose=True,
+        show=notation.show_flag,
     ),
-    Field(
-        name="batch.arguments",
-        section=Section.BATCH,
-        label=_("Arguments"),
+    _batch_part(
+        "arguments",
+        _("Arguments"),
         hint=_("For the script, quoted as in a shell."),
         rows=2,
         wide=True,
-        needs="batch.system",
         parse=notation.parse_words,
         show=shlex.join,
     ),
@@ -81,6 +87,7 @@ _CONVERTERS: dict[Notation, tuple[Callable[[str], Any], Callable[[Any], str]]] =
     Notation.NUMBERS: (notation.parse_names, notation.show_names),
     Notation.PAIRS: (notation.parse_pairs, notation.show_pairs),
     Notation.DURATION: (parse_duration, compact_duration),
+    Notation.GRIDS: (notation.parse_grids, notation.show_grids),
     Notation.DEPENDENCIES: (notation.parse_dependencies, notation.show_dependencies),
 }
 

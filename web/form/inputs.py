@@ -11,7 +11,7 @@ from django_stubs_ext import StrOrPromise
 
 from accounts.models import User
 from core.units import format_list
-from jobs.models import JOB_FIELDS, BatchSystem, Framework, Volume
+from jobs.models import JOB_FIELDS, BatchSystem, EmailOn, Framework, RunOn, Volume
 from jobs.models.declaration import JobField, Section
 from jobs.policy import MemberOptions
 from web.form.draft import Draft
@@ -37,6 +37,17 @@ class Item:
     detail: StrOrPromise = ""
 
 
+_FROM_COMMAND = Item(
+    "", _("From the command"), _("Plain, unless the command calls a launcher such as torchrun or mpirun.")
+)
+_RUN_ON = (
+    Item(
+        RunOn.FIRST_NODE,
+        RunOn.FIRST_NODE.label,
+        _("It starts its tasks with srun, pbsdsh or mpirun. Choose no framework."),
+    ),
+    Item(RunOn.EACH_NODE, RunOn.EACH_NODE.label, _("Every node runs the whole script.")),
+)
 _BATCH_SYSTEMS = (
     Item(BatchSystem.SLURM, _("A Slurm script"), _("It runs under its own #! line, with the SLURM_ variables.")),
     Item(BatchSystem.PBS, _("A PBS script"), _("It runs under its own #! line, with the PBS_ variables.")),
@@ -61,7 +72,12 @@ def build_menus(user: User, options: MemberOptions | None, device_type: str) -> 
     applications = options.applications if options else []
     return {
         **{each.api_name: _fixed_menu(each) for each in JOB_FIELDS.values() if has_fixed_choices(each)},
-        "framework": Menu([Item(each.value, each.label, _FRAMEWORK_HINTS.get(each, "")) for each in Framework]),
+        "framework": Menu(
+            [_FROM_COMMAND, *(Item(each.value, each.label, _FRAMEWORK_HINTS[each]) for each in Framework)]
+        ),
+        "batch.runOn": Menu([Item("", gettext("Default")), *_RUN_ON]),
+        "batch.signalScriptOnly": Menu([Item("", gettext("Every process")), Item("True", gettext("The script only"))]),
+        "emailOn": Menu([Item(*each) for each in EmailOn.choices]),
         "batch.system": Menu([Item("", gettext("Shell text")), *_BATCH_SYSTEMS]),
         "preemptible": Menu([Item("", gettext("Within quota")), Item("True", gettext("Preemptible"), _BORROWING)]),
         "application": Menu([Item("", gettext("None")), *(Item(each.name, each.title) for each in applications)]),

@@ -121,7 +121,7 @@ def job_page(request: PageRequest, id: int) -> HttpResponse:
     in_control = not job.finished and may_control(request.user, job)
     attempts = list(job.attempts.defer("assignments").reverse())
     started_at = attempts[0].started_at if job.state == State.RUNNING and attempts else None
-    may_run_again = job.retries or job.total_time_seconds
+    may_run_again = job.may_run_again or job.total_time_seconds
     context = {
         "job": job,
         # Private values are hidden from the owner too, who may be showing this page to someone.

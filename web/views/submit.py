@@ -29,18 +29,28 @@ from jobs.manifest_preview import manifest_preview
 from jobs.messages import reason_message
 from jobs.models import Job, JobTemplate
 from jobs.spec import JobSpec
+from jobs.spec.commands import find_relative_file
 from planning.reasons import Reason, Verdict
 from web.access import PageRequest, signed_in
 from web.form.draft import Draft, size_key
-from web.form.fields import KEPT_WITH_A_SCRIPT
+from web.form.fields import FIELDS, KEPT_WITH_A_SCRIPT
 from web.form.page import form_page
 from web.saved_forms import form_restore, sign_origin
 from web.views.interactive import redirect_to_session
 from web.views.jobs import visible_job
 
 # A new form starts from the last job without these fields, which the user would otherwise repeat unawares.
-_NOT_CARRIED_OVER = ("cpu", "memory", "sharedMemory", "codeSnapshot", "dependencies", "arrayIndices", "arrayMaxRunning")
-_SCRIPT_FIELDS = ("command", "batch.system", "batch.tasksPerNode", "batch.arguments")
+_NOT_CARRIED_OVER = (
+    "cpu",
+    "memory",
+    "sharedMemory",
+    "codeSnapshot",
+    "dependencies",
+    "sweep",
+    "arrayIndices",
+    "arrayMaxRunning",
+)
+_SCRIPT_FIELDS = ("command", *(name for name in FIELDS if name.startswith("batch.")))
 _SESSION_FIELDS = ("name", "application", "idleTimeoutSeconds", "tensorboardJobs", "timeLimitSeconds")
 _RECENT_JOBS = 10  # The last job that was no session is looked for among these.
 _JOB_FILES = (".yaml", ".yml", ".json")
@@ -162,6 +172,11 @@ def import_file(request: PageRequest) -> HttpResponse:
     notes: list[object] = [*imported.warnings]
     if folder := imported.job.get("code"):
         notes.append(_("A browser cannot fetch the folder %(path)s. Drop it on this page.") % {"path": folder})
+    has_code = draft.get("codeSnapshot") or draft.get("gitRepository")
+    if imported.job.get("batch") and not has_code and (path := find_relative_file(imported.job["command"])):
+        notes.append(
+            _("The script names %(path)s. Unless the image has it, drop its folder on this page.") % {"path": path}
+        )
     draft.set_notes("importWarnings", notes)
     _mark_size_as_shown(request.user, draft)
     return _render_form(request, draft)
@@ -172,7 +187,7 @@ def _parse_upload(request: PageRequest, pasted: str) -> tuple[ParseResult, tuple
     file = request.FILES.get("scriptFile")
     if bool(file) == bool(pasted.strip()):
         raise parse_error(None, _("Give either the script's text or a file."))
-    read = partial(parse_script, open_types=load_open_types(request.user), framework=request.POST.get("framework"))
+    read = partial(parse_script, open_types=load_open_types(request.user))
     if file is None:
         return read(pasted), _KEPT_WITH_A_SCRIPT
     name, content = PurePath(file.name or ""), file.read(MAX_SCRIPT_BYTES + 1)

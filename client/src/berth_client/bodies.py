@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import uuid
 from collections.abc import Mapping, Sequence
@@ -26,7 +27,7 @@ def job_body(base: Mapping[str, Any] | None, fields: Mapping[str, Any]) -> dict[
         body = {name: value for name, value in body.items() if name not in replaced}
     body |= given
     if isinstance(body.get("command"), list | tuple):
-        body["command"] = shell_text(body["command"])
+        body["command"] = shell_text(body["command"], body.get("sweep"))
     if body.get("batch"):
         body["batch"] = {api_name(name): value for name, value in body["batch"].items()}
     return body
@@ -64,6 +65,20 @@ def without_code(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if name != "code"}
 
 
-def shell_text(words: Sequence[str]) -> str:
+def shell_text(words: Sequence[str], sweep: Any = None) -> str:
+    """Quotes the words. Only a variable of the sweep is expanded: {NAME} anywhere, or $NAME as an option's value."""
+    grids = [sweep] if isinstance(sweep, Mapping) else sweep or ()
+    if names := "|".join({re.escape(name) for grid in grids for name in grid}):
+        placeholder = re.compile(rf"(?<!\$)\{{({names})\}}|(?:^|(?<==))\$\{{?({names})\}}?\Z")
+        text = " ".join(_with_variables(word, placeholder) for word in words)
+    else:
+        text = shlex.join(words)
     # The server converts Windows line ends, unless quotes separate the two characters.
-    return shlex.join(words).replace("\r\n", "\r''\n")
+    return text.replace("\r\n", "\r''\n")
+
+
+def _with_variables(word: str, placeholder: re.Pattern[str]) -> str:
+    if not (found := placeholder.search(word)):
+        return shlex.quote(word)
+    before, after = word[: found.start()], word[found.end() :]
+    return f'{before and shlex.quote(before)}"${found[1] or found[2]}"{after and _with_variables(after, placeholder)}'

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from berth_client.uploading import CodeUpload
 
 _JOB_FILES = (".yaml", ".yml", ".json")
-_OVERRIDES = ("project", "deviceType", "nodes", "framework")
+_OVERRIDES = ("project", "deviceType", "nodes", "framework", "runOn")
 _MAX_BYTES_SENT = 2**19  # This is more than the server accepts, so the server still reports its own limit.
 
 
@@ -73,6 +73,10 @@ class Client(Managing):
         projects = self._send("GET", "quotas")["results"]
         return [Quota.of({"project": each["project"], **quota}) for each in projects for quota in each["quotas"]]
 
+    def match_types(self, name: str, project: str | None = None) -> list[str]:
+        """Returns the device types that a name means. It may be a model, such as a100."""
+        return list(self._send("GET", "device-types/match", {"name": name, "project": project})["names"])
+
     def budgets(self) -> list[Budget]:
         """Returns the caller's own budgets, and those of their projects."""
         projects = self._send("GET", "quotas")["results"]
@@ -94,7 +98,9 @@ class Client(Managing):
     def read_script(self, script: str | bytes, overrides: Mapping[str, Any] | None = None) -> Imported:
         """Returns the job that a PBS or Slurm script describes. `overrides` are the fields that you will set."""
         content = script.encode() if isinstance(script, str) else script
-        known = {name: value for name, value in job_body(overrides, {}).items() if name in _OVERRIDES and value}
+        given = job_body(overrides, {})
+        given |= given.get("batch") or {}
+        known = {name: value for name, value in given.items() if name in _OVERRIDES and value}
         return self._parse("scripts/parse", content, known)
 
     def read_file(self, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Imported:

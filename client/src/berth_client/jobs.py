@@ -93,6 +93,7 @@ class Job(Record):
     promise_basis: Reason | None = field(repr=False)  # What the promise includes, or why there is none.
     array: JobArray | None = field(repr=False)
     array_index: int | None = field(repr=False)
+    sweep_values: dict[str, str] = field(repr=False)  # Its own combination of the sweep's values.
     forecast: Forecast | None = field(repr=False)
     attempts: list[Attempt] = field(repr=False)
     events: list[Event] = field(repr=False)

@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # Waits until all pods of the job are up. It prints nothing, since the job's reasons say which pods are missing.
 # Each pod serves its IP address over HTTP. Node 0 collects them by name, and the others fetch that list from node 0.
-# Every pod adds the list to its /etc/hosts, so that no DNS server's cached "no such name" can fail the command.
+# Every pod adds the list to its /etc/hosts, so that no DNS server's cached "no such name" can fail the command, and so
+# that what `hostname` prints in one pod resolves in the others.
 # The list also has the time at which the last pod started, so that all pods have the same deadline.
 _busybox=$BERTH_TOOLS/busybox
 _served=$BERTH_TOOLS/served
@@ -49,7 +50,7 @@ if [ "$BERTH_ROLE $BERTH_NODE_RANK" = "worker 0" ]; then
   _peers=$(printf %s "$BERTH_HOSTS,${BERTH_SERVER_HOSTS-}" | "$_busybox" tr , ' ')
   for _peer in $_peers; do
     await "$_peer" address
-    printf '%s %s\n' "${_reply% *}" "$_peer"
+    printf '%s %s %s\n' "${_reply% *}" "$_peer" "${_peer%%.*}"
     [ "${_reply#* }" -le "$_started" ] || _started=${_reply#* }
   done >"$_served/draft"
   printf '# started %s\n' "$_started" >>"$_served/draft"

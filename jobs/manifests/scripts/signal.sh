@@ -15,13 +15,15 @@ is_due() {
 find_handlers() {
   _handlers='' _catching_all=''
   find_descendants
+  [ -z "${BERTH_SIGNALS_SCRIPT-}" ] || { read -r _tree <"$BERTH_TOOLS/launched"; } 2>/dev/null || _tree=''
   for _pid in $_tree; do
     _caught=0 _program=
     while read -r _key _value; do
       case $_key in Name:) _program=$_value ;; SigCgt:) _caught=$((0x${_value#????????})) ;; esac
     done 2>/dev/null <"/proc/$_pid/status"
-    case $_pid:$_program in "$_watcher":* | *:sshd*) continue ;; esac
+    case $_pid:$_program in "$_watcher":* | *:sshd* | *:busybox) continue ;; esac
     [ $((_caught >> (BERTH_SIGNAL_NUMBER - 1) & 1)) -eq 1 ] || continue
+    ! is_tool "$_pid" || continue
     # With a trap on EXIT, bash catches every fatal signal, even SIGVTALRM, only to run that trap and die.
     if [ $((_caught >> 25 & 1)) -eq 1 ]; then _catching_all="$_catching_all $_pid"; else _handlers="$_handlers $_pid"; fi
   done
@@ -46,7 +48,8 @@ watch_deadline() {
     fi
   done
 }
-watch_deadline &
+# A signal for the script alone is not sent on the nodes that only run its tasks.
+if [ -z "${BERTH_SIGNALS_SCRIPT-}" ] || [ -z "${BERTH_RUNS_STEPS-}" ] || [ "$BERTH_NODE_RANK" -eq 0 ]; then watch_deadline & fi
 
 # A failed pod would make Volcano stop the other workers while they save. So the message has the exit code instead.
 conclude() {

@@ -23,6 +23,9 @@ announce_end() {
 } 2>/dev/null
 trap announce_end EXIT
 
+# The tools of a batch script carry its tasks' output, so they get no signal, and end when the tasks have.
+is_tool() { [ -n "${BERTH_TASK_COUNT-}" ] && "$BERTH_TOOLS/busybox" grep -qs BERTH_IS_TOOL= "/proc/$1/environ"; }
+
 # The kubelet signals process 1 only, and kills the rest as soon as that has ended.
 stop() {
   trap '' TERM INT
@@ -32,7 +35,7 @@ stop() {
     trap 'exit 137' ALRM
     { pause "$BERTH_GRACE_SECONDS" && kill -ALRM $$; } >/dev/null 2>&1 &
   fi
-  for _pid in $_tree; do kill -TERM "$_pid" 2>/dev/null; done
+  for _pid in $_tree; do is_tool "$_pid" || kill -TERM "$_pid" 2>/dev/null; done
   _code=0
   [ -z "$_main" ] || wait "$_main" 2>/dev/null || _code=$?
   for _pid in $_tree; do
@@ -58,7 +61,7 @@ launch() {
   if env --default-signal=INT,QUIT true 2>/dev/null; then set -- "$(command -v env)" --default-signal=INT,QUIT "$@"; fi
   PATH=$_job_path "$@" &
   _main=$!
-  [ -z "$_is_final" ] || true 2>/dev/null >"$BERTH_TOOLS/launched"
+  [ -z "$_is_final" ] || echo "$_main" 2>/dev/null >"$BERTH_TOOLS/launched"
   wait "$_main"
 }
 

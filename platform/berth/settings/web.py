@@ -37,6 +37,7 @@ SPECTACULAR_SETTINGS = {
         "DeviceKind": "resources.models.DEVICE_KINDS",
         "EntryKind": "jobs.api.files.serializers.ENTRY_KINDS",
         "Framework": "jobs.models.Framework",
+        "RunOn": "jobs.models.RunOn",
         "VolumeKind": "jobs.models.VolumeKind",
         "JobKind": "jobs.models.JOB_KINDS",
         "ReservationPurpose": "reservations.models.Purpose",

@@ -125,3 +125,10 @@ class ContentNegotiation(negotiation.DefaultContentNegotiation):
 
 def malformed_header_message() -> str:
     return _("A header of the request has a malformed parameter, or names an unusable charset.")
+
+
+class OneOrMany(serializers.ListField):
+    """A list, for which its only entry may stand."""
+
+    def to_internal_value(self, data: Any) -> list[Any]:
+        return super().to_internal_value(data if isinstance(data, list) else [data])

@@ -15,7 +15,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 
 from core.api.problems import field_errors
-from core.api.serializers import unknown_key_message
+from core.api.serializers import OneOrMany, unknown_key_message
 from core.parsing.documents import Item
 from core.parsing.text import UNDECODABLE
 
@@ -85,6 +85,8 @@ def _convert(field: AnyField, item: Item) -> Any:
             return item
         case serializers.Serializer():
             return validate_keys(field.fields, item)
+        case OneOrMany() if not isinstance(item.value, list):
+            return [value for value in [validate(field.child, item)] if value is not None]
         case serializers.ListField():
             return validate_list(field.child, item)
         case serializers.DictField():

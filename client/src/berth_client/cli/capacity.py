@@ -80,6 +80,14 @@ def fetch_quotas(client: Client, project: str | None, device_type: str | None = 
     return quotas
 
 
+def resolve_type(client: Client, word: str | None, project: str | None = None) -> str | None:
+    """Returns the device type that --type means. A word that means none is left for the server to refuse."""
+    names = client.match_types(word, project) if word else []
+    if len(names) > 1:
+        raise usage(_("Give %(option)s with one of: %(names)s.") % {"option": "--type", "names": ", ".join(names)})
+    return names[0] if names else word
+
+
 def free(
     project: parameters.Project = None,
     device_type: parameters.DeviceType = None,
@@ -87,6 +95,7 @@ def free(
     as_json: parameters.AsJson = False,
 ) -> None:
     client = Client()
+    device_type = resolve_type(client, device_type, project)
     quotas = {(each.project, each.device_type): each for each in fetch_quotas(client, project, device_type)}
     found = [each for each in client.free(project, device_type, detail=True) if _key(each) in quotas]
     if as_json:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import islice
-from os.path import isfile
+from os.path import isdir, isfile
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -68,7 +68,15 @@ def check_code_source(body: dict[str, Any]) -> None:
     """Refuses two sources of code. With none, it warns if the job seems to expect the current folder."""
     if body.get("code") and (body.get("gitRepository") or body.get("codeSnapshot")):
         raise usage(_("Give either a folder with --code or a repository with --git."))
-    folder = body.get("workingDirectory") or ""
+    folder, arguments = body.get("workingDirectory") or "", (body.get("batch") or {}).get("arguments", ())
+    texts = [*(body.get(field) or "" for field in ("requirements", "setup", "command")), *arguments]
+    text = re.sub(r"(?m)(^|\s)#.*|>>?\s*\S+", " ", "\n".join(texts))  # Comments and output files do not count.
+    if body.get("batch") and (path := _find_path_of_this_folder(f"{folder}\n{text}")):
+        message = _(
+            "The script names this folder as %(path)s, where the job has it only if a volume is mounted there. "
+            "Otherwise use relative paths, and: --code ."
+        )
+        terminal.warn(message % {"path": path})
     if any(map(body.get, ("code", "codeSnapshot", "gitRepository"))) or folder.startswith("/"):
         return
     if folder:
@@ -76,23 +84,30 @@ def check_code_source(body: dict[str, Any]) -> None:
             "The working directory %(path)s is in the image, not on this machine. To send this folder, add: --code ."
         )
         terminal.warn(message % {"path": folder})
-    elif name := _find_local_file(
-        " ".join(body.get(field) or "" for field in ("requirements", "setup")), body.get("command", "")
-    ):
+    elif name := _find_local_file(text):
         message = _("%(file)s is in this folder, but the job does not get it. To send this folder, add: --code .")
         terminal.warn(message % {"file": name})
 
 
-def _find_local_file(*texts: str) -> str | None:
-    """Returns the first file of the current folder that the shell texts name, as a path or as a Python module."""
-    text = re.sub(r"(?m)(^|\s)#.*|>>?\s*\S+", " ", "\n".join(texts))  # Comments and output files do not count.
+def _find_path_of_this_folder(text: str) -> str | None:
+    here = Path.cwd()
+    spellings = [str(here)] if here != here.parent else []
+    if here.parent.is_relative_to(Path.home()):
+        spellings += [f"{home}/{here.relative_to(Path.home()).as_posix()}" for home in ("~", "$HOME", "${HOME}")]
+    return next((each for each in spellings if re.search(rf"(?<![\w/.]){re.escape(each)}(?![\w.-])", text)), None)
+
+
+def _find_local_file(text: str) -> str | None:
+    """Returns the first file of the current folder that the shell text names, as a path or as a Python module."""
+    text = re.sub(r"\$\{?(SLURM_SUBMIT_DIR|PBS_O_WORKDIR|PWD)\}?\"?/", " ", text)
     modules = [name.replace(".", "/") for name in re.findall(r"\s-m\s+([\w.]+)", text)]
     words = [
         *re.findall(r"""[^\s'"=;&|<()`]+""", text),
         *(f"{m}{end}" for m in modules for end in (".py", "/__main__.py")),
     ]
+    entered = re.findall(r"""\bcd\s+["']?(\.?/?\w[\w./-]*)""", text)
     inside = (word for word in words[:_MAX_WORDS] if not word.startswith("/") and ".." not in PurePosixPath(word).parts)
-    return next(filter(isfile, inside), None)
+    return next((word for word in inside if (isdir if word in entered else isfile)(word)), None)
 
 
 def _describe_left_out(left_out: Iterable[LeftOut], most: int | None = _NAMED) -> list[str]:

@@ -8,7 +8,7 @@ import typer
 from berth_client.bodies import without_code
 from berth_client.cli import code, parameters
 from berth_client.cli.job_options import JobOptions, with_job_options
-from berth_client.cli.submit import merge_job, name_after_command, send_job, show_dry_run
+from berth_client.cli.submit import merge_job, name_after_command, send_job, show_dry_run, with_exact_type
 from berth_client.client import Client
 from berth_client.jobs import CopyKind, Job
 
@@ -33,7 +33,8 @@ def clone(
 def _copy(kind: CopyKind, id: int, options: JobOptions, words: list[str] | None, *, alone: bool) -> None:
     client = Client()
     original = client.job(id)
-    changes = merge_job(_parts_to_extend(original, options.fields, words), options.fields, words)
+    options = with_exact_type(client, options, original.project)
+    changes = merge_job(_parts_to_extend(original, options.fields, words), options.fields, words, original.raw["sweep"])
     if "command" in changes and original.name == name_after_command(original.raw):
         changes.setdefault("name", name_after_command(changes))
     if "code" in changes:

@@ -47,6 +47,8 @@ _OPTIONS = {
         name: f"--{name}" for name in ("project", "name", "image", "nodes", "cpu", "memory", "disk", "framework", "env")
     },
     **{name: f"--{name}" for name in ("priority", "retries", "preemptible", "kind", "worker", "attempt")},
+    "sweep": "--sweep",
+    "emailOn": "--email-on",
     "deviceType": "--type",
     "devicesPerNode": "--devices",
     "timeLimitSeconds": "--time",

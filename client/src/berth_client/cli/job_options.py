@@ -77,13 +77,20 @@ def _read_options(
     ] = None,
     signal: Annotated[Text, _option("NAME", _("That signal. USR1 by default."), "--signal")] = None,
     framework: Annotated[Text, _option("NAME", _("How the nodes meet, such as pytorch or mpi."), "--framework")] = None,
+    run_on: Annotated[
+        Literal["first-node", "each-node"] | None,
+        typer.Option(help=_("Where a script runs. By default on the first node if it calls srun or the like.")),
+    ] = None,
     kind: Annotated[Literal["regular", "distributed"] | None, typer.Option(help=_("By default by --nodes."))] = None,
     share_cores: Annotated[Number, _option("PERCENT", _("Of each shared card."), "--share-cores")] = None,
     share_memory: Annotated[Text, _option("SIZE", _("Of each shared card."), "--share-memory")] = None,
     env: Annotated[Texts, _option("NAME[=VALUE]", _("A variable; by default as in this shell."), "--env", "-e")] = None,
     secret: Annotated[Texts, _option("NAME", _("One of your secrets, as a variable."), "--secret")] = None,
     volume: Annotated[Texts, _option("NAME", _("A volume. By default all of the project's."), "--volume")] = None,
-    code: Annotated[Text, _option("DIR", _("A folder or an archive to upload, and run the job in."), "--code")] = None,
+    code: Annotated[
+        Text,
+        _option("DIR", _("A folder or an archive to upload, and run the job in. By default $BERTH_CODE."), "--code"),
+    ] = None,
     git: Annotated[Text, _option("URL", _("A repository to check out on each node."), "--git")] = None,
     revision: Annotated[Text, _option("NAME", _("Its branch, tag or commit."), "--revision")] = None,
     git_secret: Annotated[Text, _option("NAME", _("The secret with its token or key."), "--git-secret")] = None,
@@ -101,10 +108,15 @@ def _read_options(
     ] = None,
     port: Annotated[list[int] | None, _option("N", _("A port to link to from the job's page."), "--port")] = None,
     retries: Annotated[Number, _option("N", _("Further attempts after a failure."), "--retries")] = None,
+    requeue: Annotated[bool, typer.Option("--requeue", help=_("Run it again if a node is lost or drained."))] = False,
+    email_on: Annotated[Texts, _option("EVENT", _("start, end, failure or never."), "--email-on")] = None,
     priority: Annotated[Number, _option("N", _("Higher goes first."), "--priority")] = None,
     preemptible: Annotated[bool, typer.Option("--preemptible", help=_("Borrow idle devices beyond quota."))] = False,
     after: Annotated[Texts, _option("ID", _("Wait for this job's success; or failure:ID, any:ID."), "--after")] = None,
     array: Annotated[Text, _option("INDICES", _("Such as 0-9. With :2 a step; with %3 a cap."), "--array")] = None,
+    sweep: Annotated[
+        Texts, _option("NAME=A,B", _("A job for each value, which replaces {NAME}. Repeat it for a grid."), "--sweep")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help=_("Only say whether it would start now."))] = False,
     no_queue: Annotated[bool, typer.Option("--no-queue", help=_("Submit it only if it need not wait."))] = False,
     follow: Annotated[
@@ -135,6 +147,7 @@ def _read_options(
         "signalBeforeSeconds": signal_before,
         "signal": signal and signal.upper().removeprefix("SIG"),
         "framework": framework,
+        "batch": run_on and {"runOn": run_on},
         "share": share or None,
         "env": _parse_variables(env),
         "secrets": secret or None,
@@ -150,6 +163,9 @@ def _read_options(
         "idleTimeoutSeconds": idle_timeout,
         "ports": port or None,
         "retries": retries,
+        "requeue": requeue or None,
+        "emailOn": ",".join(email_on).split(",") if email_on else None,
+        "sweep": _parse_sweep(sweep),
         "priority": priority,
         "preemptible": preemptible or None,
         "dependencies": _parse_dependencies(after),
@@ -168,6 +184,14 @@ def _parse_variables(assignments: list[str] | None) -> dict[str, str] | None:
             raise usage(_("--env %(name)s: This shell has no such variable. Write %(name)s=value.") % {"name": name})
         found[name] = value if equals else os.environ[name]
     return found or None
+
+
+def _parse_sweep(axes: list[str] | None) -> list[dict[str, list[str]]] | None:
+    found = [each.partition("=") for each in axes or ()]
+    grid = {name: re.split(r"\s*,\s*", values) for name, _equals, values in found if values}
+    if len(grid) < len(found):
+        raise usage(_("--sweep: Write NAME=A,B,C, once for each name."))
+    return [grid] if grid else None
 
 
 def _parse_dependencies(conditions: list[str] | None) -> list[dict[str, Any]] | None:

@@ -1,5 +1,6 @@
 """`berth ls`, `show`, `cancel`, `hold`, `release`, `limit` and `extend`."""
 
+import shlex
 import sys
 from datetime import timedelta
 from itertools import islice
@@ -8,6 +9,7 @@ from typing import Annotated, cast
 import typer
 
 from berth_client.cli import messages, parameters, terminal
+from berth_client.cli.capacity import resolve_type
 from berth_client.cli.failures import report
 from berth_client.cli.parameters import Alone, AsJson
 from berth_client.client import Client
@@ -43,7 +45,7 @@ def ls(
         user=user,
         state=state,
         search=search,
-        device_type=device_type,
+        device_type=resolve_type(client, device_type, project),
         node=node,
         array=array,
         fold_arrays=folded,
@@ -84,6 +86,7 @@ def show(id: parameters.JobId, alone: parameters.Alone = False, as_json: paramet
         _("Note"): "\n".join(note.message for note in job.notes),
         _("Exit code"): None if job.exit_code is None else str(job.exit_code),
         _("Array"): f"{job.array.id}[{indices}]  {messages.array_states(job)}" if job.array else None,
+        _("Sweep"): None if whole_array else _describe_values(job),
         _("Owner"): f"{job.user}, {job.project}",
         _("Size"): messages.size(job.nodes, job.devices_per_node, job.device_type),
         _("Share of each card"): ", ".join(f"{part} {amount}" for part, amount in (body["share"] or {}).items()),
@@ -123,11 +126,17 @@ def _describe_amounts(job: Job) -> tuple[str | None, str | None]:
     return job.raw["cpu"], job.raw["memory"]
 
 
+def _describe_values(job: Job) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in job.sweep_values.items())
+
+
 def _row(job: Job, *, folded: bool, with_user: bool) -> dict[str, terminal.Cell]:
     name = messages.short_name(job.name)
     whole_array = job.array if folded and job.leads_array else None
     if job.array:
         name += f" [{job.raw['arrayIndices'] if whole_array else job.array_index}]"
+    if job.sweep_values and not whole_array:
+        name += f" {_describe_values(job)}"
     return {
         _("ID"): str(job.id),
         _("NAME"): name,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from berth_client.cli import messages, parameters, terminal
-from berth_client.cli.capacity import fetch_quotas
+from berth_client.cli.capacity import fetch_quotas, resolve_type
 from berth_client.client import Client
 from berth_client.language import gettext as _
 from berth_client.records import QueueEntry
@@ -37,6 +37,7 @@ def queue(
     as_json: parameters.AsJson = False,
 ) -> None:
     client = Client()
+    device_type = resolve_type(client, device_type)
     found = client.queue(device_type=device_type, page_size=min(limit + 1, 500) if limit and not mine else 500)
     if mine:
         me = client.me().username

@@ -13,7 +13,7 @@ import typer
 
 from berth_client.bodies import job_body, shell_text, without_code
 from berth_client.cli import code, messages, terminal
-from berth_client.cli.capacity import fetch_quotas
+from berth_client.cli.capacity import fetch_quotas, resolve_type
 from berth_client.cli.failures import ExitCode, usage
 from berth_client.cli.following import follow_to_end
 from berth_client.cli.job_options import JobOptions, with_job_options
@@ -27,6 +27,7 @@ _MAX_NAME_LENGTH = 60
 _RUN_IN_THE_USERS_IMAGE = ("shell", "jupyter")  # For any other application, BERTH_IMAGE does not replace the site's.
 # A file's warning does not apply if an option gives this field.
 _SETTLED_BY = {"unknown_device_type": "deviceType", "unknown_project": "project", "no_devices": "devicesPerNode"}
+_CHOICES = ("runs_on_first_node", "framework_chosen")  # These warnings only show what the import has chosen.
 
 
 @with_job_options
@@ -50,9 +51,11 @@ def prepare_submission(
     client: Client, options: JobOptions, file: Path | None = None, words: list[str] | None = None
 ) -> dict[str, Any]:
     """Returns the job's body, after uploading its code. A dry run ends here."""
+    options = with_exact_type(client, options, os.environ.get("BERTH_PROJECT"))
     imported = _read_file(client, file, options.fields, has_command=bool(words))
     warnings = [each for each in imported.warnings if _SETTLED_BY.get(each.code) not in options.fields]
-    terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings))
+    terminal.say(*(each.message for each in warnings if each.code in _CHOICES))
+    terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings if each.code not in _CHOICES))
     may_guess_type = all(each.code != "unknown_device_type" for each in warnings)
     body = merge_job(imported.job, options.fields, words)
     body = _fill_in_defaults(client, body, file=file, may_guess_type=may_guess_type)
@@ -65,6 +68,13 @@ def prepare_submission(
     if "image" not in body and "application" not in body:
         raise usage(_("Give a container image with --image, or set BERTH_IMAGE."))
     return code.upload_code(client, body, body["project"])
+
+
+def with_exact_type(client: Client, options: JobOptions, default_project: str | None) -> JobOptions:
+    fields = options.fields
+    if name := resolve_type(client, fields.get("deviceType"), fields.get("project", default_project)):
+        return options._replace(fields=fields | {"deviceType": name})
+    return options
 
 
 def _read_file(client: Client, file: Path | None, options: dict[str, Any], *, has_command: bool) -> Imported:
@@ -137,16 +147,20 @@ def _announce(job: Job) -> None:
         terminal.say(*messages.verdict(job.forecast))
 
 
-def merge_job(found: dict[str, Any], options: dict[str, Any], words: list[str] | None) -> dict[str, Any]:
-    """`found` holds the file's fields, and `words` the arguments after `--`."""
+def merge_job(
+    found: dict[str, Any], options: dict[str, Any], words: list[str] | None, sweep: Any = None
+) -> dict[str, Any]:
+    """`found` holds the file's fields, and `words` the arguments after `--`. `sweep` applies unless those give one."""
     given = dict(options)
-    for name in given.keys() & found.keys() & {"env", "share"}:
+    if "batch" in given and not found.get("batch"):
+        raise usage(_("--run-on is for a PBS or Slurm script."))
+    for name in given.keys() & found.keys() & {"env", "share", "batch"}:
         given[name] = {**(found[name] or {}), **given[name]}
     body = job_body(found, given)
     if words and body.get("batch"):
         body["batch"]["arguments"] = words
     elif words:
-        body["command"] = shell_text(words)
+        body["command"] = shell_text(words, body.get("sweep", sweep))
     if re.search("[\ud800-\udfff]", json.dumps(without_code(body), ensure_ascii=False)):
         raise usage(_("An argument is not valid UTF-8, and so cannot be sent unchanged."))
     return body
@@ -157,13 +171,17 @@ def _fill_in_defaults(
 ) -> dict[str, Any]:
     defaults = {"project": os.environ.get("BERTH_PROJECT"), "image": os.environ.get("BERTH_IMAGE")}
     defaults["name"] = file.stem if file and str(file) != "-" else name_after_command(body)
+    if not body.keys() & {"codeSnapshot", "gitRepository"}:
+        defaults["code"] = os.environ.get("BERTH_CODE")
     if application := body.get("application"):
         defaults["name"] = application
         if application not in _RUN_IN_THE_USERS_IMAGE:
-            del defaults["image"]
+            defaults |= {"image": None, "code": None}
     body = {name: value for name, value in defaults.items() if value} | body
     if body.keys() >= {"project", "deviceType", "devicesPerNode"}:
         return body
+    if body.get("batch") and not body.keys() & {"deviceType", "devicesPerNode"}:
+        raise _no_device_count()
     if body.keys() >= {"project", "deviceType"}:
         quotas = client.quotas()  # If either is not open to the user, the server refuses the job and says why.
     else:
@@ -174,7 +192,13 @@ def _fill_in_defaults(
             body["deviceType"] = _pick_only("--type", (each.device_type for each in quotas), may_guess=may_guess_type)
         body = {"project": _pick_only("--project", (each.project for each in quotas)), **body}
     cpu_only = any(each.kind == "cpu" and each.device_type == body["deviceType"] for each in quotas)
+    if body.get("batch") and not cpu_only and "devicesPerNode" not in body:
+        raise _no_device_count()
     return {"devicesPerNode": 0 if cpu_only else 1, **body}
+
+
+def _no_device_count() -> Exception:
+    return usage(_("Give the number of GPUs on each node with --devices, which may be 0."))
 
 
 def _pick_only(option: str, names: Iterable[str], *, may_guess: bool = True) -> str:

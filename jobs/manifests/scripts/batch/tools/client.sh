@@ -1,0 +1,8 @@
+# shellcheck shell=busybox disable=SC2154,SC2086
+# nc runs this with a connection to an agent as its input and output. `send` gives it its own as descriptors 3 and 4.
+# It fails only if it has sent nothing, so that `send` can try again.
+printf '%s\n' "$token"
+read -r -t 30 reply && [ "$reply" = accepted ] || exit 1
+$busybox cat <&3
+[ "$1" = no-reply ] || $busybox cat >&4 2>/dev/null
+exit 0
