@@ -37,7 +37,8 @@ class JobBuilder:
         self.batch[part] = self.validate("batch", {"system": BatchSystem.SLURM, part: pattern}, option)[part]
 
     def set_variable(self, name: str, value: str, option: Option) -> None:
-        self.job.setdefault("env", {}).update(self.validate("env", {name: value}, option))
+        variable = self.validate("env", {name: value}, option)
+        self.job.setdefault("env", {}).update(variable)
 
     def pin_to_node(self, option: Option, node: str) -> None:
         """The node also tells the device type."""

@@ -13,7 +13,7 @@ from jobs.importing.results import WarningCode
 from jobs.models import After, EmailOn
 from jobs.spec.field_types import MAX_TASKS_PER_NODE
 
-ABOUT_ADDRESSES = gettext_lazy("Email goes to the address of your account.")
+ABOUT_ADDRESSES = gettext_lazy("Email goes to the address on Berth's Notifications page.")
 ABOUT_NODE_LISTS = gettext_lazy("Berth chooses the nodes. Narrow them with nodeSelector or avoidNodes.")
 ABOUT_HOLDS = gettext_lazy("The job may start at once. You can hold it only after it is submitted.")
 ABOUT_WHOLE_NODES = gettext_lazy("The job gets what it asks for, and others may use the rest of its nodes.")

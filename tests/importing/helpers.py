@@ -25,7 +25,7 @@ def read(content, **overrides):
 
 
 def job_size(job):
-    return job["nodes"], job["devicesPerNode"], job.get("cpu"), job.get("memory")
+    return job["nodes"], job.get("devicesPerNode", 0), job.get("cpu"), job.get("memory")
 
 
 def warning_codes(imported):

@@ -5,6 +5,7 @@ import pytest
 from tests.importing.helpers import job_size, problems_in, read, script, warning_codes
 
 pbs = partial(script, "PBS")
+BATCH = {"system": "pbs", "runOn": "each-node"}
 
 
 @pytest.mark.parametrize(
@@ -58,8 +59,18 @@ def test_job_totals_beyond_one_node_are_spread_where_the_type_is_known():
         ("-W depend=afterok:123.pbs", "dependencies", [{"job": 123, "after": "success"}]),
         ("-W depend=afteranyarray:7[].pbs", "dependencies", [{"job": 7, "after": "any"}]),
         ("""-v A=b ;; -v "C='d,e', F=" """, "env", {"A": "b", "C": "d,e", "F": ""}),
-        ("-l nodes=2:ppn=8", "batch", {"system": "pbs", "tasksPerNode": 8}),
-        ("-l select=1:ncpus=8:mpiprocs=2", "batch", {"system": "pbs", "tasksPerNode": 2}),
+        ("-l nodes=2:ppn=8", "batch", {**BATCH, "tasksPerNode": 8}),
+        ("-l ncpus=6:ngpus=2", "devicesPerNode", 2),
+        ("-l walltime=1:00:00:ncpus=6", "cpu", "6"),
+        ("-l mem=4gb:nodes=1:ppn=3", "cpu", "3"),
+        ("-l select=1:ncpus=8:mpiprocs=2:ompthreads=4", "env", {"OMP_NUM_THREADS": "4"}),
+        ("-l select=1:ngpus=1:host=n7", "nodeSelector", {"kubernetes.io/hostname": "n7"}),
+        ("-l vnode=n7", "nodeSelector", {"kubernetes.io/hostname": "n7"}),
+        ("-m bae", "emailOn", ["start", "failure", "end"]),
+        ("-r y", "requeue", True),
+        ("-o host:logs/ -j oe", "batch", {**BATCH, "output": "logs/%x.o%j"}),
+        ("-o $PBS_JOBID.100%", "batch", {**BATCH, "output": "%j.100%%", "error": "%x.e%j"}),
+        ("-l select=1:ncpus=8:mpiprocs=2", "batch", {**BATCH, "tasksPerNode": 2}),
     ],
 )
 def test_other_directives_become_fields(directives, field, value):
@@ -70,12 +81,12 @@ def test_other_directives_become_fields(directives, field, value):
 @pytest.mark.parametrize(
     ("directive", "words"),
     [
-        ("-j oe", "job's log"),
+        ("-o $HOME/log", "placeholder"),
         ("-M", "Notifications"),
         ("-V", "not copied"),
         ("-v HOME", "not copied"),
         ("-l jobfs=5GB", "does not know it"),
-        ("-l select=1:vnode=n1", "does not know it"),
+        ("-l select=1:host=a+1:host=b", "Berth chooses the nodes"),
         ("-l select=1:gpumem=32gb", "does not know it"),
         ("-l nodes=1:ppn=4:gpu", "names none"),
         ("-l wd", "does not know it"),

@@ -32,6 +32,7 @@ DIRECTIVES = {
         st.tuples(st.sampled_from("ANqJtpvWSjVrdL"), VALUES).map(lambda pair: "-{} {}".format(*pair)),
     ),
 }
+ALWAYS_HOLD = {"--open-mode", "--wait-all-nodes"}
 
 
 @seeded
@@ -72,12 +73,12 @@ def test_any_directives_give_a_job_that_the_api_takes_or_name_a_line(data, mark)
         job, problems = None, error.problems
     assert all(problem.line for problem in problems)
     if job:
-        body = JobBody(data={"project": "p", "deviceType": "t", "name": "n", "image": "i"} | job)
+        body = JobBody(data={"project": "p", "deviceType": "t", "name": "n", "image": "i", "devicesPerNode": 0} | job)
         assert body.is_valid(), body.errors
 
 
 @seeded
-@given(st.sampled_from(sorted(KNOWN_OPTIONS)), st.sampled_from(["3", "x", "gpu:3", "A=b"]))
+@given(st.sampled_from(sorted(KNOWN_OPTIONS - ALWAYS_HOLD)), st.sampled_from(["3", "x", "gpu:3", "A=b"]))
 def test_no_option_is_dropped_silently(name, value):
     before = read(script("SBATCH", "--verbose"))
     with suppress(ParseError):

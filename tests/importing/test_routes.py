@@ -34,7 +34,7 @@ def test_a_parsed_script_can_be_submitted_and_cloned_as_it_is(lab):
     first = lab.post("/jobs", answer["job"] | {"image": "busybox"}).json()
     clone = lab.post(f"/jobs/{first['id']}/clone").json()
     expected = {"project": "vision", "deviceType": "T4", "devicesPerNode": 3, "timeLimitSeconds": 5400}
-    assert clone.items() >= {**expected, "command": SCRIPT, "batch": {"system": "slurm"}}.items()
+    assert clone.items() >= {**expected, "command": SCRIPT, "batch": answer["job"]["batch"]}.items()
 
 
 def test_an_upload_is_read_as_its_text_is(lab):
@@ -88,3 +88,9 @@ def test_a_refused_script_loses_neither_itself_nor_the_form(lab):
     assert "Line 1: --nodes=2-4" in page.text
     assert "ls &lt;/textarea&gt;" in page.text
     assert page.context["draft"].get("name") == "typed"
+
+
+@pytest.mark.parametrize("directive", ["#PBS -l select=1:ngpus=1:host=a", "#PBS -l nodes=a:gpus=1", "#SBATCH -w a"])
+def test_a_named_node_pins_the_job_and_tells_its_type(lab, directive):
+    job = lab.post("/scripts/parse", {"script": f"{directive}\nls"}).json()["job"]
+    assert (job["nodeSelector"], job["deviceType"]) == ({"kubernetes.io/hostname": "a"}, "T4")

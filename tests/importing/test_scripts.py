@@ -2,6 +2,9 @@
 
 import pytest
 
+from jobs.importing.device_types import OpenType
+from jobs.importing.script import parse_script
+from tests.batch.slurm_answers import SCRIPTS, load_answers
 from tests.importing.helpers import problems_in, read, script, warning_codes
 
 CLEAN = script("SBATCH", "--gres=gpu:2 ;; -J 训练")
@@ -27,7 +30,7 @@ def test_every_way_of_saving_the_file_gives_the_same_result(content):
 def test_the_script_is_the_command():
     assert read(CLEAN).job == {
         **{"name": "训练", "kind": "regular", "nodes": 1, "devicesPerNode": 2},
-        **{"command": CLEAN, "batch": {"system": "slurm"}},
+        **{"command": CLEAN, "batch": {"system": "slurm", "runOn": "each-node"}},
     }
 
 
@@ -58,7 +61,7 @@ def test_what_only_looks_like_a_directive_is_pointed_out(line):
 
 def test_a_script_for_both_systems_must_agree_with_itself():
     imported = read("#PBS -l ngpus=2\n#SBATCH --gres=gpu:2\nls")
-    assert (imported.job["batch"], warning_codes(imported)) == ({"system": "pbs"}, [(2, "ignored")])
+    assert (imported.job["batch"]["system"], warning_codes(imported)) == ("pbs", [(2, "ignored")])
     assert "Line 2: The #PBS and #SBATCH" in problems_in("#PBS -l ngpus=2\n#SBATCH --gres=gpu:4\nls")[0]
 
 
@@ -89,17 +92,17 @@ def test_all_problems_are_reported_at_once():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("module load cuda/12.1", "choose an image"),
-        ("cd x && ml purge", "choose an image"),
+        ("module load cuda/12.1", "It does nothing here"),
+        ("cd x && ml purge", "It does nothing here"),
         ("conda activate torch", "must be in the image"),
         ("singularity exec x.sif python a.py", "already runs in a container"),
-        ("A=$(scontrol show hostnames | head -1)", "$BERTH_LEADER_ADDRESS"),
-        ("srun -n 4 python a.py", "no options"),
-        ("srun \\\n  --label python a.py", "no options"),
-        ("srun python a.py", "one process on each node here, not 4"),
-        ("mpirun python a.py", "framework mpi"),
+        ("srun singularity exec x.sif python a.py", "already runs in a container"),
+        ("srun -n 2 --label apptainer run x.sif", "already runs in a container"),
+        ("srun -l --container-image=x python a.py", "already runs in a container"),
+        ("srun --mpi=pmix ./solver", "with mpirun"),
+        ("scontrol update JobId=1 TimeLimit=5", "can only show"),
         ("sbatch next.sh", "berth command"),
-        ("cp a ${SLURM_TMPDIR}/", "does not set SLURM_TMPDIR"),
+        ("cp a ${SLURM_SCRATCH}/", "does not set SLURM_SCRATCH"),
     ],
 )
 def test_lines_that_count_on_the_old_cluster_are_told_what_to_write(line, words):
@@ -109,6 +112,7 @@ def test_lines_that_count_on_the_old_cluster_are_told_what_to_write(line, words)
 
 def test_ordinary_lines_get_no_warning():
     body = '# module load x\nsrun python -m module --ml "$SLURM_JOB_ID"  # sbatch\nSLURM_X=1; echo $SLURM_X\nmpirun a'
+    body += "\nscontrol show hostnames $SLURM_STEP_NODELIST; scontrol requeue $SLURM_JOB_ID"
     assert read(script("SBATCH", "--gres=gpu:1", body)).warnings == []
 
 
@@ -120,7 +124,9 @@ def test_what_the_user_gives_beside_the_script_shapes_its_reading():
     def codes(directives, **overrides):
         return [each.code for each in read(script("SBATCH", directives, "mpirun a"), **overrides).warnings]
 
-    assert codes("--gpus=1", nodes=2) == ["runs_on_each_node", "unavailable_command"]
+    assert codes("--gpus=1", nodes=2) == ["runs_on_first_node"]
+    assert codes("--gpus=1", nodes=2, runOn="each-node") == ["runs_on_each_node", "unavailable_command"]
+    assert codes("--gpus=1", nodes=2, framework="pytorch") == ["runs_on_each_node", "unavailable_command"]
     assert codes("-N 2 --gpus=2", nodes=1) == codes("-N 2 --gpus=2", framework="mpi") == []
     assert read(script("SBATCH", "--gpus=8"), deviceType="A10").job["nodes"] == 2
 
@@ -128,6 +134,51 @@ def test_what_the_user_gives_beside_the_script_shapes_its_reading():
 def test_several_nodes_each_run_the_body_and_the_import_says_so():
     (warning,) = read(script("PBS", "-N x ;; -l nodes=2:gpus=8")).warnings
     assert (warning.line, warning.code) == (3, "runs_on_each_node")
+
+
+@pytest.mark.parametrize(
+    ("body", "run_on", "framework"),
+    [
+        ("python a.py  # not srun", "each-node", None),
+        ("srun python a.py", "first-node", None),
+        ('LAUNCH="srun -l"; $LAUNCH torchrun a.py', "first-node", None),
+        ("time /usr/bin/mpirun -np 16 a", "first-node", None),
+        ("for n in a b; do ssh -n $n run; done", "first-node", None),
+        ("deepspeed \\\n  --hostfile hosts a.py", "first-node", None),
+        ("ssh me@files ls $HOME", "each-node", None),
+        ("torchrun a.py", "each-node", "pytorch"),
+        ("torchrun --node-rank $BERTH_NODE_RANK a.py", "each-node", None),
+        ("deepspeed a.py", "each-node", "mpi"),
+    ],
+)
+def test_a_script_runs_once_if_it_starts_tasks_and_otherwise_gets_its_launchers_framework(body, run_on, framework):
+    imported = read(script("SBATCH", "-N 2 --gres=gpu:8", body))
+    assert (imported.job["batch"]["runOn"], imported.job.get("framework")) == (run_on, framework)
+    shown = "runs_on_first_node" if run_on == "first-node" else "framework_chosen" if framework else "runs_on_each_node"
+    assert imported.warnings[0].code == shown
+
+
+def test_a_script_without_a_gpu_count_gets_none_unless_its_type_has_no_gpus():
+    imported = read(script("PBS", "-l select=1:system=alpha ;; -q gpu"))
+    assert ("devicesPerNode" in imported.job, imported.warnings[0].code) == (False, "no_devices")
+    assert read(script("SBATCH", "--gres=gpu:0")).job["devicesPerNode"] == 0
+    types = {"vision": [OpenType("cpu", has_devices=False), OpenType("A100", max_per_node=8)]}
+    assert parse_script(script("SBATCH", "-p cpu"), types).job["devicesPerNode"] == 0
+
+
+@pytest.mark.parametrize(("body", "tasks"), [("python a.py", None), ("mpirun -np ${SLURM_NTASKS} a", 1)])
+def test_a_script_that_reads_its_task_count_has_one(body, tasks):
+    assert read(script("SBATCH", "--gres=gpu:4", body)).job["batch"].get("tasksPerNode") == tasks
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_scripts_size_is_the_one_that_slurm_gave_it(name):
+    job = parse_script(SCRIPTS[name].read_text(), {"lab": [OpenType("T4", max_per_node=4)]}).job
+    answer = load_answers()[name]
+    assert (job["nodes"], job["devicesPerNode"]) == (answer["nodes"], answer["gpus"])
+    assert job.get("cpu", str(answer["cpus"])) == str(answer["cpus"])  # Without a count, each has its own default.
+    if name.startswith("size_"):
+        assert job["batch"].get("tasksPerNode", 1) == int(answer["output"][0].split()[0])
 
 
 def test_warnings_beyond_a_hundred_are_counted():

@@ -5,6 +5,7 @@ import pytest
 from tests.importing.helpers import job_size, problems_in, read, script, warning_codes
 
 slurm = partial(script, "SBATCH")
+BATCH = {"system": "slurm", "runOn": "each-node"}
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,17 @@ def test_sizes_are_worked_out_for_one_node(directives, size):
         ("--container-image='nvcr.io#nvidia/pytorch:24.01'", "image", "nvcr.io/nvidia/pytorch:24.01"),
         ("--container-image=nvcr.io#nvidia/pytorch # x", "image", "nvcr.io/nvidia/pytorch"),
         ("--dependency=123", "dependencies", [{"job": 123, "after": "any"}]),
-        ("--ntasks-per-node=4", "batch", {"system": "slurm", "tasksPerNode": 4}),
+        ("--ntasks-per-node=4", "batch", {**BATCH, "tasksPerNode": 4}),
+        ("-o logs/%x_%j.out -e %j.err", "batch", {**BATCH, "output": "logs/%x_%j.out", "error": "%j.err"}),
+        ("--signal=B:USR1", "batch", {**BATCH, "signalScriptOnly": True}),
+        ("--sockets-per-node=2 --ntasks-per-socket=3", "batch", {**BATCH, "tasksPerNode": 6}),
+        ("--mail-type=begin,FAIL", "emailOn", ["start", "failure"]),
+        ("--mail-type=NONE", "emailOn", ["never"]),
+        ("--requeue", "requeue", True),
+        ("--gpus-per-task=2 -m cyclic", "env", {"SLURM_GPUS_PER_TASK": "2", "SLURM_DISTRIBUTION": "cyclic"}),
+        ("-n 2 --tres-per-task=cpu=4,gres/gpu=3", "devicesPerNode", 6),
+        ("-n 2 --tres-per-task=cpu=4,gres/gpu=3", "cpu", "8"),
+        ("--exclusive --gres=gpu:a100:8", "devicesPerNode", 8),
         (
             "-d afterok:1:2,afternotok:3",
             "dependencies",
@@ -85,12 +96,16 @@ def test_other_directives_become_fields(directives, field, value):
 @pytest.mark.parametrize(
     ("directive", "words", "left_out"),
     [
-        ("-o %x_%j.out", "job's log", None),
+        ("-n 2 --ntasks-per-socket=1", "by socket", None),
+        ("-N 2 --exclusive -C a100", "all 8 devices", "cpu"),
+        ("--exclusive", "others may use", "devicesPerNode"),
+        ("-N 2 -w n1", "Berth chooses the nodes", "nodeSelector"),
         ("--mem=16G#note", "begins a comment", None),
         ("--gres=gpu:tesla", "called tesla", "deviceType"),
         ("--gres=gpu:1,gpumem:20g", "gpumem", None),
         ("-p amd64", "fits neither", "deviceType"),
-        ("--mail-type=END", "Notifications", None),
+        ("--mail-user=a@example.com", "Notifications", None),
+        ("--mail-type=TIME_LIMIT_80", "nothing like it", "emailOn"),
         ("--dependency=singleton", "afterok", "dependencies"),
         ("--dependency=afterok:1?afterok:2", "any one of them", "dependencies"),
         ("--dependency=afterok:12_3", "ids of Berth's jobs", "dependencies"),
@@ -106,7 +121,6 @@ def test_other_directives_become_fields(directives, field, value):
         ("--exclusive --gres=gpu:4", "others may use", None),
         ("--job-name=<name>", "placeholder", "name"),
         ("--signal=KILL@60", "Write one of USR1", "signal"),
-        ("--requeue", "totalTimeSeconds", None),
         ("--job-name=my run", "in quotes", None),
         ("--partiton=a100", "Did you mean --partition?", "deviceType"),
         ("--mem=8G --mem=16G", "sets it again", None),
@@ -156,9 +170,8 @@ def test_a_model_that_fits_several_types_is_left_to_the_user():
         ("-J x ;; --mem=lots", "amount of memory"),
         ("-J x ;; --time=12h", "Write minutes"),
         ("-J x ;; --array=0-99999", "at most 2000"),
-        ("-J x ;; --exclusive", "how many GPUs"),
         ("-J x ;; hetjob", "all alike"),
-        ("-J x ;; --gpus-per-socket=2", "by node"),
+        ("-J x ;; --gpus-per-socket=2", "Add --sockets-per-node"),
         ("-J x ;; --comment='open", "quote is not closed"),
         ("-J x ;; --mem-per-gpu=8G", "no GPUs"),
         ("--gres=gpu:2 ;; --gpus-per-node=4", "contradicts --gres=gpu:2 in line 2"),

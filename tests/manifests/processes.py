@@ -17,7 +17,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from jobs.manifests.names import TOOLS_MOUNT
 from jobs.manifests.shell import shell_command
+from sandbox.local.image import write_busybox
 from sandbox.runtime import LogLine, Outcome
 
 IMAGE_PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
@@ -76,6 +78,8 @@ class LocalRuntime:
         home = _open_folder(self.folder / name)
         paths = {mount["mountPath"]: self._mount(pod, mount) for mount in launch.container["volumeMounts"]}
         paths |= self.image
+        if "BERTH_TASK_COUNT" in launch.env:  # A batch script's tools need a BusyBox.
+            write_busybox(paths[TOOLS_MOUNT])
         env = {"PATH": IMAGE_PATH, "HOME": str(home), "TMPDIR": str(_open_folder(home / "tmp")), **self.image_env}
         env |= {key: self._localise(value, paths) for key, value in launch.env.items()}
         if "BERTH_POD_IP" in env:

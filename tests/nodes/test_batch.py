@@ -111,7 +111,11 @@ def test_a_task_requeues_its_job_after_the_signal_and_every_nodes_files_come_bac
     task = """
 cd $BERTH_OUTPUT_DIR
 [ $SLURM_RESTART_COUNT = 0 ] || exec cat checkpoint-$((1 - SLURM_PROCID))
-save() { echo saved by $SLURM_PROCID >>checkpoint-$SLURM_PROCID; sleep 2; [ $SLURM_PROCID = 0 ] || scontrol requeue $SLURM_JOB_ID; }
+save() {
+  echo saved by $SLURM_PROCID >>checkpoint-$SLURM_PROCID
+  sleep 2
+  [ $SLURM_PROCID = 0 ] || scontrol requeue $SLURM_JOB_ID
+}
 trap save USR1
 while :; do sleep 0.2; done"""
     job = submit(site, f"#!/bin/sh\n{TWO_NODES} --signal=USR1@600\nsrun sh -c '{task}' | sort", time_limit_seconds=20)

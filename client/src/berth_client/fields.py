@@ -4,6 +4,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
 
+Grid = Mapping[str, str | float | Sequence[str | float]]
+
 
 class Share(TypedDict, total=False):
     cores: int
@@ -12,7 +14,12 @@ class Share(TypedDict, total=False):
 
 class Batch(TypedDict):
     system: Literal["slurm", "pbs"]
+    run_on: NotRequired[Literal["first-node", "each-node"]]
     tasks_per_node: NotRequired[int]
+    tasks: NotRequired[int]
+    output: NotRequired[str]
+    error: NotRequired[str]
+    signal_script_only: NotRequired[bool]
     arguments: NotRequired[Sequence[str]]
 
 
@@ -66,8 +73,11 @@ class JobFields(TypedDict, total=False):
     signal_before_seconds: int | None
     signal: Literal["USR1", "USR2", "TERM", "INT", "HUP"] | Literal[""]
     retries: int
+    requeue: bool
+    email_on: Sequence[Literal["start", "end", "failure", "never"]]
     priority: int
     preemptible: bool
     dependencies: Sequence[Dependency]
     array_indices: str | None
+    sweep: Grid | Sequence[Grid]
     array_max_running: int | None

@@ -3,6 +3,6 @@
 # It fails only if it has sent nothing, so that `send` can try again.
 printf '%s\n' "$token"
 read -r -t 30 reply && [ "$reply" = accepted ] || exit 1
-$busybox cat <&3
-[ "$1" = no-reply ] || $busybox cat >&4 2>/dev/null
+$pass_on <&3
+[ "$1" = no-reply ] || $pass_on >&4 2>/dev/null
 exit 0

@@ -5,6 +5,9 @@ set -f
 _nl=$'\n'
 caller_changes=${caller_changes//"$_nl"/ }
 
+# This takes the place of cat for streams. BusyBox's cat uses sendfile, which holds back what comes from a socket.
+pass_on="$busybox dd bs=65536 status=none"
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
 refuse() {
@@ -67,7 +70,7 @@ keep_copy() {
   copy=$output_folder/$copy
   $busybox mkdir -p "${copy%/*}"
   if [ "${1:-/dev/null}" = /dev/null ] || ! true >>"$copy"; then
-    $busybox cat
+    $pass_on
   elif [ -s "$folder/secrets" ]; then
     LC_ALL=C $busybox awk -f "$folder/mask.awk" -- - "$folder/secrets" "$copy"
   else

@@ -2,8 +2,8 @@
 # Runs the first line of its input, which calls one of these functions. They are a node's part of a step.
 
 # `step` reads the tasks' output and errors with `take`, and passes on its own input with `give`.
-take() { exec $busybox cat "$(make_pipe "$folder/steps/$1.tasks/$2")"; }
-give() { exec $busybox cat >"$(make_pipe "$folder/steps/$1.tasks/input")" 2>/dev/null; }
+take() { exec $pass_on <"$(make_pipe "$folder/steps/$1.tasks/$2")"; }
+give() { exec $pass_on >"$(make_pipe "$folder/steps/$1.tasks/input")" 2>/dev/null; }
 
 # Each argument is a line of the step's plan, without the node. It prints `exit TASK CODE` as each task ends.
 run_tasks() {

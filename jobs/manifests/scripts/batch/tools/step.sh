@@ -78,7 +78,7 @@ for node in $nodes; do
   } >&6 3<&- &
   [ -n "$has_input" ] || continue
   inputs="$inputs $(make_pipe "$step/input.$node")"
-  { echo "give $id" && $busybox cat "$step/input.$node"; } 2>/dev/null 3<&- | send "$node" no-reply >/dev/null 2>&1 3<&- &
+  { echo "give $id" && $pass_on <"$step/input.$node"; } 2>/dev/null 3<&- | send "$node" no-reply >/dev/null 2>&1 3<&- &
 done >/dev/null
 [ -z "$inputs" ] || (trap '' PIPE && exec $busybox tee $inputs <&3 >/dev/null 2>&1) &
 exec 3<&-
