@@ -64,7 +64,7 @@ TASK_VARIABLES = re.compile(r"SLURM_(STEP_\w+|STEPID|TASK_PID)|PBS_(VNODENUM|TAS
 # These are files of scripts/batch/tools. Each system's commands go on the job's PATH, some under a second name.
 _TOOLS = ("common", "task", "describe", "serve", "quote.awk", "words.awk", "variables.awk")
 _FOR_OUTPUT_FILES = ("copy_log", "file_name.awk", "mask.awk")
-_FOR_SEVERAL_NODES = ("agent", "client", "await_nodes")
+_FOR_SEVERAL_NODES = ("listen", "agent", "client", "await_nodes")
 _SYSTEM_TOOLS: dict[str, tuple[str, ...]] = {BatchSystem.SLURM: ("layout.awk", "exports.awk", "hosts.awk")}
 _COMMANDS: dict[str, tuple[str, ...]] = {
     BatchSystem.SLURM: ("module ml", "srun", "scontrol", "sbcast", "sinfo"),

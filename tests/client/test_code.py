@@ -150,6 +150,7 @@ def test_the_cache_is_trusted_only_for_files_that_were_old_when_they_were_read(p
         ({"command": "python /app/train.py > a.log # train.py"}, None),
         ({"command": "python train.py", "workingDirectory": "/app"}, None),
         ({"command": "python train.py", "gitRepository": "r"}, None),
+        ({"command": 'python "${PBS_O_WORKDIR}"/train.py'}, "train.py"),
     ],
 )
 def test_a_job_that_seems_to_expect_the_folder_is_shown_the_option(project, monkeypatch, body, words):

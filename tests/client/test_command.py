@@ -245,3 +245,20 @@ def test_the_shell_completes_commands_and_device_types(shell):
 
     assert offered("berth log") == ["login", "logout", "logs"]
     assert offered("berth submit --type A1") == ["A10-shared", "A100"]
+
+
+def test_a_model_names_a_type_and_a_sweep_fills_the_command(shell):
+    options = ("submit", "-t", "a100", "--sweep", "LR=1,2", "--dry-run", "--json")
+    job = json.loads(shell.run(*options, "--", "train", "--lr={LR}", "a {B} $LR", "$LR").stdout)["job"]
+    assert (job["deviceType"], job["sweep"]) == ("A100", [{"LR": ["1", "2"]}])
+    assert job["command"] == """train --lr="$LR" 'a {B} $LR' "$LR\""""
+
+
+def test_a_script_is_asked_for_its_gpus_and_may_take_its_folder_along_by_default(shell):
+    (shell.home / "job.sh").write_text("#SBATCH -C t4\nsrun python $SLURM_SUBMIT_DIR/train.py\n")
+    (shell.home / "train.py").touch()
+    assert "--devices, which may be 0" in shell.run("submit", "job.sh", code=2).stderr
+    dry_run = ("submit", "job.sh", "-d", 0, "--dry-run")
+    assert "train.py is in this folder" in shell.run(*dry_run).stderr
+    job = json.loads(shell.run(*dry_run, "--json", "--run-on=each-node", BERTH_CODE=".").stdout)["job"]
+    assert (job["code"], job["batch"]) == (".", {"system": "slurm", "runOn": "each-node"})

@@ -87,3 +87,9 @@ def test_a_bad_file_is_refused_with_the_line_and_the_cause(text, expected):
     with pytest.raises(ParseError) as caught:
         parse_job_file(text.encode())
     assert expected in caught.value.message
+
+
+def test_a_sweeps_values_stay_as_they_were_written():
+    one = parse_job_file(b"sweep: {LR: [1e-3, 0.10], SEED: 007}").job["sweep"]
+    assert one == [{"LR": ["1e-3", "0.10"], "SEED": ["007"]}]
+    assert parse_job_file(b"sweep:\n- {A: no}\n- {A: [x]}").job["sweep"] == [{"A": ["no"]}, {"A": ["x"]}]

@@ -94,3 +94,20 @@ def test_a_refused_script_loses_neither_itself_nor_the_form(lab):
 def test_a_named_node_pins_the_job_and_tells_its_type(lab, directive):
     job = lab.post("/scripts/parse", {"script": f"{directive}\nls"}).json()["job"]
     assert (job["nodeSelector"], job["deviceType"]) == ({"kubernetes.io/hostname": "a"}, "T4")
+
+
+def test_the_form_submits_all_that_a_script_says_and_points_to_its_folder(lab):
+    directives = "-N 2 -n 3 --gres=gpu:8 -o %j.out -e %j.err --signal=B:USR2 --requeue --mail-type=BEGIN,END"
+    script = f"#!/bin/bash\n#SBATCH -J x {directives}\nsrun python train.py\n"
+    page = import_in_form(lab, script=script, framework="pytorch")
+    assert "The script names train.py" in page.text
+    parsed, spec = lab.post("/scripts/parse", {"script": script}).json()["job"], page.context["draft"].job_spec()
+    assert (spec.batch, spec.framework, spec.requeue, spec.email_on) == (parsed["batch"], "", True, ["start", "end"])
+
+
+def test_a_model_matches_only_open_types_and_an_exact_name_only_itself(lab):
+    def names(word, user="owner"):
+        return lab.get("/device-types/match", user, name=word).json()["names"]
+
+    assert [names("t4"), names("gpu-t4"), names("T4"), names("a100")] == [["T4"], ["T4"], ["T4"], []]
+    assert names("t4", "admin") == []

@@ -321,3 +321,23 @@ def test_a_secret_whose_create_went_wrong_is_sent_until_it_exists(lab, monkeypat
     monkeypatch.undo()
     lab.run_until(job_id, "running")
     assert Attempt.objects.get().owned_objects_created
+
+
+def test_with_requeue_a_disruption_is_followed_by_another_attempt_and_a_failure_is_not(lab):
+    job_id = lab.start(requeue=True)
+    disrupt(lab, job_id, "DeletionByTaintManager")
+    lab.run_until(job_id, "queued", "scheduling")
+    lab.run_until(job_id, "running")
+    end_container(lab, lab.pods(job_id)[0])
+    assert (codes(job := lab.run_until(job_id, "failed")), len(job["attempts"])) == (["worker_failed"], 2)
+
+
+def test_a_script_that_requeues_itself_needs_no_retry_but_keeps_to_its_total_time(lab):
+    job_id = lab.start(timeLimitSeconds=3600, totalTimeSeconds=3600)
+    end_container(lab, lab.pods(job_id)[0], message="berth-requeue")
+    assert codes(lab.run_until(job_id, "queued"))[0] == "requeued_itself"
+    with later(60):
+        lab.run_until(job_id, "running")
+        end_container(lab, lab.pods(job_id)[0], message="berth-requeue")
+        with later(3600):
+            assert len(lab.run_until(job_id, "failed")["attempts"]) == 2

@@ -29,6 +29,15 @@ PACKAGES = (
 )
 UNUSED = r"^(test|include|config-3[^/]*|idlelib|site-packages)(/|$)|^bin/(?!torch_shm_manager)"
 KILL_TRAINING = "kill -KILL $(ps -o pid,args | awk '/[-]u train.py/ {print $1}')"
+SLURM_SCRIPT = """#!/bin/sh
+#SBATCH --nodes=2 --ntasks-per-node=1 --gres=gpu:1 --output=%x-%j.out
+module load cuda
+export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1) MASTER_PORT=12355
+srun python train.py
+"""
+RANKS_FROM_SLURM = """import os
+os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +99,14 @@ dist.barrier()"""
         {"2/4", "3/4"},
     ]
     assert ["0/2" in output(plain, 0), "1/2" in output(plain, 1)] == [True, True]
+
+
+def test_an_unchanged_slurm_script_trains_with_ddp_on_two_nodes(site, image, tmp_path):
+    (tmp_path / "train.sbatch").write_text(SLURM_SCRIPT)
+    (tmp_path / "train.py").write_text(RANKS_FROM_SLURM + Path(__file__).with_name("train.py").read_text())
+    options = ["--type=t4", f"--image={image}", "--cpu=500m", "--memory=1Gi", "--follow"]
+    said = site.shell(tmp_path).run("submit", "train.sbatch", *options, BERTH_CODE=".").stdout.splitlines()
+    assert sorted(line for line in said if line.startswith(("rank", "y ="))) == [
+        *("rank 0 of 2 begins after step 0 as root", "rank 1 of 2 begins after step 0 as root"),
+        *["y = 2.0 x + 1.0"] * 2,
+    ]

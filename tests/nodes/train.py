@@ -27,7 +27,7 @@ for step in range(done + 1, 7):
         torch.save((model.state_dict(), step), checkpoint)
     dist.barrier()
     print(f"step {step}")
-    if step == 3 and os.environ["BERTH_ATTEMPT"] == "1":
+    if step == 3 and os.environ["BERTH_ATTEMPT"] == "1" and "SLURM_JOB_ID" not in os.environ:
         time.sleep(600)
 print(f"y = {model.weight.item():.1f} x + {model.bias.item():.1f}")
 dist.destroy_process_group()

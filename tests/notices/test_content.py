@@ -149,3 +149,15 @@ def test_a_notification_that_cannot_be_built_does_not_stop_the_job_from_ending(l
     job = end(lab.submit(), "failed", reason(RunCode.WORKER_FAILED))
     assert lab.states(job) == ["failed"]
     assert "could not be written" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [(["start"], ["started"] * 2), (["failure"], ["failed"]), (["end"], ["succeeded", "failed"]), (["never"], [])],
+)
+def test_a_jobs_own_choice_of_email_replaces_its_owners(lab, mail, chosen, expected):
+    for state in ("succeeded", "failed"):
+        begin(job_id := lab.submit(emailOn=chosen))
+        end(job_id, state)
+    lab.work("notify")
+    assert sorted(subject.partition(":")[0].split()[-1] for subject in mail.subjects) == sorted(expected)

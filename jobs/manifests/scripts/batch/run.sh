@@ -28,13 +28,13 @@ PATH=$_job_path "$_busybox" cat /proc/self/environ | "$_busybox" tr '\n\0' '\037
 shift
 
 if [ -n "${BERTH_STEP_PORT-}" ]; then
-  _listener="$_busybox nc -ll -p $BERTH_STEP_PORT -e $_batch/agent"
   if [ "$BERTH_NODE_RANK" -ne 0 ]; then
     say "This node runs the tasks that the script starts. Their output is in the log of node 0."
-    supervise $_listener
+    supervise "$_batch/listen"
   fi
-  $_listener &
-  "$_batch/await_nodes" || fail "A node of the job did not answer on port $BERTH_STEP_PORT, where it takes tasks."
+  "$_batch/listen" &
+  "$_batch/await_nodes" &
+  wait $! || fail "A node of the job did not answer on port $BERTH_STEP_PORT, where it takes tasks."
 fi
 
 # The #! line is followed here, as Linux would.

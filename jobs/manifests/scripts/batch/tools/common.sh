@@ -35,7 +35,7 @@ send() {
   [ "$1" != "$this_node" ] || { "$folder/serve"; return; }
   local try
   for try in 1 2 3; do
-    $busybox nc -w 20 "$1" "$port" -e "$folder/client" "${2-}" 3<&0 4>&1 && return
+    $busybox nc -w 20 "$1" "$port" -e "$folder/client" "${2-}" 7<&0 8>&1 && return
     $busybox usleep "${try}00000"
   done
   return 1
