@@ -18,7 +18,7 @@ from jobs.scheduler.budgets import Budgets
 from jobs.scheduler.published import CacheVersions, read_versions
 from jobs.scheduler.snapshot import load_blocked_projects
 from jobs.spec import JobSpec
-from jobs.spec.commands import launcher_that_needs_framework
+from jobs.spec.commands import choose_framework
 from planning.checks import Decision
 from planning.cluster_state import Placement
 from planning.forecast import Choices, DistributedSize, RegularChoice, largest
@@ -39,7 +39,7 @@ def get_forecaster(*, user: User, spec: JobSpec) -> "Forecaster":
         spec = complete_session(spec, site.applications, project.policies.time_limits(spec, project.id))
     notes = []
     if not spec.framework:
-        launcher = None if spec.batch else launcher_that_needs_framework(spec.command, nodes=spec.nodes)
+        launcher = choose_framework(spec.command, nodes=spec.nodes, batch=spec.batch)
         spec = spec.replace(framework=(launcher.framework if launcher else Framework.PLAIN).value)
         if launcher:
             notes.append(reason(RunCode.FRAMEWORK_CHOSEN, launcher=launcher.name, framework=spec.framework))

@@ -8,11 +8,13 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from core.parsing.shell import without_comment
 from jobs.importing.results import ParseWarning, WarningCode
 from jobs.manifests.batch import BATCH_VARIABLES, TASK_VARIABLES
 from jobs.models import BatchSystem, Framework, RunOn
-from jobs.spec.commands import COMMAND_START, without_comment
+from jobs.spec.commands import is_shell_script
 
+_COMMAND_START = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}+[\"']?(?:\w++=[^\s;&|(]{0,200}+\s)?"
 _LAUNCHED = r"\b(?:srun|mpirun|mpiexec|pbsdsh)\s(?:[^;&|]{0,300}?\s)?"
 _ADVICE = {
     r"module|ml": gettext_lazy("It does nothing here. Choose an image that has the software."),
@@ -38,11 +40,8 @@ _ASSIGNED = re.compile(r"\b((?:SLURMD?|PBS)_\w+)=")
 
 
 def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarning]:
-    if re.match(r"#!\s*/\S+\s+(-\w*l|--login)", lines[0]):
-        message = _("A login shell may replace the image's PATH. Remove the option if a command is not found.")
-        yield ParseWarning(1, message, WarningCode.ADAPTED)
-    if lines[0].startswith("#!/") and not re.search(r"[/ ](ba|da|k|z|t?c)?sh\b", lines[0]):
-        return  # The script is not a shell script.
+    if not is_shell_script(lines[0]):
+        return
     code = [(number, without_comment(line)) for number, line in enumerate(lines, start=1)]
     advice = [(_command_pattern(pattern), words) for pattern, words in {**_ADVICE, **_launcher_advice(job)}.items()]
     known = {*BATCH_VARIABLES[job["batch"]["system"]], *job.get("env", ()), *_ASSIGNED.findall("\n".join(lines))}
@@ -60,7 +59,7 @@ def body_warnings(lines: list[str], job: dict[str, Any]) -> Iterator[ParseWarnin
 
 def _command_pattern(pattern: str) -> re.Pattern[str]:
     """Only a container's runtime and srun's own options count after a launcher, where other words may be arguments."""
-    start = f"(?:{COMMAND_START}|{_LAUNCHED})" if "--" in pattern else COMMAND_START
+    start = f"(?:{_COMMAND_START}|{_LAUNCHED})" if "--" in pattern else _COMMAND_START
     return re.compile(rf"{start}({pattern})(?=[\s;)]|$)")
 
 

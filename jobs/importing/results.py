@@ -20,7 +20,6 @@ class WarningCode(StrEnum):
     NO_DEVICES = auto()
     RUNS_ON_EACH_NODE = auto()
     RUNS_ON_FIRST_NODE = auto()
-    FRAMEWORK_CHOSEN = auto()
     UNAVAILABLE_COMMAND = auto()
     UNSET_VARIABLE = auto()
     UNREADABLE_COMMENT = auto()

@@ -6,8 +6,8 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from core.errors import MAX_ERRORS
+from core.parsing.shell import without_comment
 from core.parsing.text import UNDECODABLE, decode_text, normalize_text
-from jobs.codes import RunCode
 from jobs.importing.body import body_warnings
 from jobs.importing.builder import JobBuilder
 from jobs.importing.device_types import OpenTypes, narrow_types
@@ -15,11 +15,9 @@ from jobs.importing.directives import Header, comment_start, parse_header
 from jobs.importing.pbs import read_pbs
 from jobs.importing.results import LineProblem, ParseError, ParseResult, ParseWarning, WarningCode, parse_error
 from jobs.importing.slurm import read_slurm
-from jobs.messages import reason_message
 from jobs.models import BatchSystem, Framework, RunOn
-from jobs.spec.commands import find_task_starter, launcher_that_needs_framework, without_comment
+from jobs.spec.commands import choose_framework, starts_tasks
 from jobs.spec.field_types import MAX_COMMAND_BYTES
-from planning.reasons import reason
 from planning.request import JobKind
 
 MAX_SCRIPT_BYTES = 4 * MAX_COMMAND_BYTES + 4  # This fits the longest command in UTF-32.
@@ -49,8 +47,13 @@ def parse_script(content: bytes | str, open_types: OpenTypes, **overrides: Any) 
     if "devicesPerNode" not in job:
         message = _("The script names no number of GPUs. Choose one, which may be 0.")
         warnings.append(ParseWarning(None, message, WarningCode.NO_DEVICES))
-    warnings += _choose_where_it_runs(job, overrides, line=builder.lines.get("nodes"))
-    to_run = {"framework": Framework.PLAIN} | job | overrides
+    usual = RunOn.FIRST_NODE if starts_tasks(job["command"]) else RunOn.EACH_NODE
+    job["batch"]["runOn"] = overrides.get("runOn", usual.value)
+    to_run = job | overrides
+    if not to_run.get("framework"):  # The forecast makes this choice too, and says so.
+        launcher = choose_framework(job["command"], nodes=to_run["nodes"], batch=job["batch"])
+        to_run["framework"] = launcher.framework if launcher else Framework.PLAIN
+    warnings += _say_where_it_runs(to_run, line=builder.lines.get("nodes"))
     warnings += [*header.warnings, *builder.warnings, *body_warnings(lines, to_run)]
     return ParseResult(job, _sort_and_limit(warnings))
 
@@ -109,28 +112,17 @@ def _with_shebang(builder: JobBuilder, text: str) -> str:
     return text
 
 
-def _choose_where_it_runs(job: dict[str, Any], overrides: dict[str, Any], *, line: int | None) -> list[ParseWarning]:
-    """Sets `batch.runOn`, and perhaps the framework. On several nodes, it returns the warning that shows the choice."""
-    nodes, framework = overrides.get("nodes", job["nodes"]), overrides.get("framework")
-    starter = find_task_starter(job["command"])
-    run_on = job["batch"]["runOn"] = overrides.get("runOn", (RunOn.FIRST_NODE if starter else RunOn.EACH_NODE).value)
-    if nodes == 1 or framework == Framework.MPI:
+def _say_where_it_runs(job: dict[str, Any], *, line: int | None) -> list[ParseWarning]:
+    if job["nodes"] == 1 or job["framework"] == Framework.MPI:
         return []
-    if run_on == RunOn.FIRST_NODE and framework in (None, Framework.PLAIN):
+    if job["batch"]["runOn"] == RunOn.FIRST_NODE and job["framework"] == Framework.PLAIN:
         message = _("The script runs once, on the first of its %(nodes)s nodes, and starts its tasks from there.")
-        return [ParseWarning(line, message % {"nodes": nodes}, WarningCode.RUNS_ON_FIRST_NODE)]
-    warnings = []
-    if not (framework or starter) and (launcher := launcher_that_needs_framework(job["command"], nodes=nodes)):
-        framework = job["framework"] = launcher.framework.value
-        why = reason(RunCode.FRAMEWORK_CHOSEN, launcher=launcher.name, framework=framework)
-        warnings.append(ParseWarning(line, reason_message(why), WarningCode.FRAMEWORK_CHOSEN))
-    if framework != Framework.MPI:
-        message = _(
-            "The whole script runs on each of the %(nodes)s nodes, not only on the first. "
-            "Do what must happen once only where $BERTH_NODE_RANK is 0."
-        )
-        warnings.append(ParseWarning(line, message % {"nodes": nodes}, WarningCode.RUNS_ON_EACH_NODE))
-    return warnings
+        return [ParseWarning(line, message % {"nodes": job["nodes"]}, WarningCode.RUNS_ON_FIRST_NODE)]
+    message = _(
+        "The whole script runs on each of the %(nodes)s nodes, not only on the first. "
+        "Do what must happen once only where $BERTH_NODE_RANK is 0."
+    )
+    return [ParseWarning(line, message % {"nodes": job["nodes"]}, WarningCode.RUNS_ON_EACH_NODE)]
 
 
 def _sort_and_limit(warnings: list[ParseWarning]) -> list[ParseWarning]:

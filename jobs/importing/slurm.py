@@ -92,7 +92,10 @@ def read_slurm(builder: JobBuilder, directives: Iterable[Directive]) -> None:
     for directive in directives:
         with builder.collect_errors():
             for found in _split_options(builder, directive):
-                builder.add_option(given, found)
+                if found.name == "--mail-type" and (earlier := given.pop(found.name, None)):  # These add up.
+                    builder.add_option(given, replace(found, value=f"{earlier.value},{found.value}"))
+                else:
+                    builder.add_option(given, found)
     if option := given.get("--account"):
         builder.match_project(option)
     with builder.collect_errors():
@@ -263,7 +266,7 @@ def _restate_by_node_and_task(builder: JobBuilder, given: dict[str, Option]) -> 
     for option in (given[name] for name in _PER_SOCKET_OPTIONS if name in given):
         by_node = option.name.replace("socket", "node")
         others = {by_node, "--ntasks"} if "ntasks" in option.name else {*_GPU_OPTIONS, "--gres"}
-        if others & given.keys():
+        if others & given.keys() or (not sockets and "ntasks" in option.name):
             builder.ignore(option, _("Berth does not place tasks or GPUs by socket."))
         elif sockets:
             model, colon, count = option.value.rpartition(":")

@@ -99,6 +99,9 @@ def load_resume(user: User, spec: JobSpec, policy: EffectivePolicy) -> Resume:
     if named.project.name != spec.project:
         message = _("A resume stays in the project %(name)s, which has its output folder. Clone the job instead.")
         raise InvalidField("resumeFrom", message % {"name": named.project.name})
+    if spec.sweep != named.sweep:
+        message = _("A resume keeps its sweep, since each output folder belongs to its values. Clone the job instead.")
+        raise InvalidField("sweep", message)
 
     latest = load_latest_resumes(_list_asked_jobs(named, spec))
     jobs = _choose_jobs(named, sorted(latest.values(), key=lambda job: job.array_index or 0))

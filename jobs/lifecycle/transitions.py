@@ -270,6 +270,8 @@ def attempt_stop(
             return
         if outcome == State.FAILED and why and retries.should_retry(attempt, RunCode(why.code).retry_class):
             outcome = State.QUEUED
+        elif why and why.code == RunCode.REQUEUED_ITSELF:
+            why = reason(why.code, usedUp=True)
         attempts_stop(attempts=[attempt], outcome=outcome, why=why, exit_code=exit_code)
 
 

@@ -59,7 +59,9 @@ BATCH_VARIABLES: dict[str, dict[str, str | None]] = {
     },
 }
 # srun and pbsdsh give these to their tasks.
-TASK_VARIABLES = re.compile(r"SLURM_(STEP_\w+|STEPID|TASK_PID)|PBS_(VNODENUM|TASKNUM)")
+TASK_VARIABLES = re.compile(
+    r"SLURM_(STEP_\w+|STEPID|TASK_PID|LAUNCH_NODE_IPADDR|SRUN_COMM_HOST)|PBS_(VNODENUM|TASKNUM)"
+)
 
 # These are files of scripts/batch/tools. Each system's commands go on the job's PATH, some under a second name.
 _TOOLS = ("common", "task", "describe", "serve", "quote.awk", "words.awk", "variables.awk")

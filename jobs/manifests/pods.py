@@ -19,7 +19,7 @@ from jobs.manifests.names import (
     Manifest,
     secret_name,
 )
-from jobs.manifests.shell import literal, shell_command
+from jobs.manifests.shell import batch_command, literal, shell_command
 from jobs.manifests.storage import Storage
 from jobs.models import Job
 from jobs.policy import EffectivePolicy
@@ -58,7 +58,7 @@ def pod_template(
     main: Manifest = {
         "name": CONTAINER,
         "image": job.image,
-        "command": shell_command(*_list_scripts(job, policy, gang, launch)),
+        "command": (batch_command if job.batch else shell_command)(*_list_scripts(job, policy, gang, launch)),
         "args": [literal(word) for word in (job.command, *script_arguments(job))],
         "env": main_environment(
             job, policy, needs, gang=gang, launch=launch, task=task, number=number, parents=parents

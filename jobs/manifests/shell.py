@@ -14,6 +14,17 @@ def shell_command(*scripts: str) -> list[str]:
     return [literal(word) for word in exec_command(*scripts)]
 
 
+def batch_command(*scripts: str) -> list[str]:
+    """Returns the same for a batch script, which is the first of `args`. The others become $1, $2 and so on."""
+    shell, option, text, name = exec_command(*scripts)
+    return [
+        shell,
+        option,
+        literal(f"{_script('batch/restart')}restart \"$@\" <<'END_OF_MAIN'\n{text}END_OF_MAIN\n"),
+        name,
+    ]
+
+
 def exec_command(*scripts: str) -> list[str]:
     """Returns the same for a command that runs in a started container, where Kubernetes expands nothing."""
     return ["/bin/sh", "-c", "".join(map(_script, scripts)), "berth"]

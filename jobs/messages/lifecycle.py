@@ -125,6 +125,8 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             return _("It may start sooner if another of the project's clusters has room first.")
         case RunCode.VOLUMES_ELSEWHERE:
             return _("It cannot go to the cluster %(cluster)s, which lacks these volumes: %(names)s.")
+        case RunCode.FRAMEWORK_CHOSEN if details["framework"] == "plain":
+            return _("The options of %(launcher)s say one node, so each of the job's nodes runs it by itself.")
         case RunCode.FRAMEWORK_CHOSEN:
             return _(
                 "The command calls %(launcher)s, so the job gets the framework %(framework)s and its nodes work "
@@ -132,6 +134,8 @@ def _template(code: RunCode, details: Mapping[str, Any]) -> str:
             )
         case RunCode.REQUEUED_ITSELF if details.get("requeued") is False:
             return _("The script asked to be queued again, but without its results it would repeat the same work.")
+        case RunCode.REQUEUED_ITSELF if details.get("usedUp"):
+            return _("The script asked to be queued again, but has used up its total time or its 1,000 requeues.")
         case RunCode.REQUEUED_ITSELF:
             return _("The script asked to be queued again, with scontrol requeue.")
         case RunCode.VARIABLES_LEFT_OUT:

@@ -11,6 +11,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
+from core.grids import format_grid
 from core.units import format_duration, format_list
 
 Column = TypeVar("Column", bound="models.Field[Any, Any]")
@@ -116,7 +117,7 @@ class JobField:
             case Notation.DURATION:
                 return format_duration(value)
             case Notation.GRIDS:
-                return "\n".join(" ".join(f"{name}={','.join(each)}" for name, each in it.items()) for it in value)
+                return "\n".join(map(format_grid, value))
         if isinstance(value, bool):
             return str(_("Yes") if value else _("No"))
         return str(dict(self.column.flatchoices).get(value, value))

@@ -167,7 +167,6 @@ class SubmittedJob(models.Model):
         Api("Omitted: plain, or on several nodes that of a launcher in the command, such as torchrun or mpirun."),
         Form(Section.FRAMEWORK, wide=True),
         affects_placement=False,
-        reset_by_script=True,
         default="",
     )
     parameter_servers = declare(

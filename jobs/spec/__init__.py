@@ -59,6 +59,8 @@ class JobSpec(_Columns):
         """
         blank = vars(JobSpec(project="", device_type=""))
         given = {name: value for name, value in vars(self).items() if value != blank[name]}
+        if self.framework == Framework.PLAIN:  # This is the column's default.
+            del given["framework"]
         return hmac.new(key.encode(), json.dumps(given, sort_keys=True).encode(), "sha256").hexdigest()
 
 

@@ -1,5 +1,6 @@
 """The serializer fields for the parts of a job that have a structure or rules of their own."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ MAX_TASKS_PER_NODE = 4096
 # Linux passes no single argument or variable longer than 128 KiB.
 MAX_COMMAND_BYTES = 100_000
 MAX_ENV_BYTES = 100_000
+MAX_SWEEP_BYTES = 20_000  # Each job of the array has a copy.
 
 
 class OptionalText(serializers.CharField):
@@ -144,8 +146,8 @@ class Sweep(OneOrMany):
     def to_internal_value(self, data: Any) -> list[dict[str, list[str]]]:
         grids = super().to_internal_value(data)
         pairs = [(name, value) for grid in grids for name, values in grid.items() for value in values]
-        if sum(len(f"{name}={value}".encode()) for name, value in pairs) > MAX_ENV_BYTES:
-            raise serializers.ValidationError(_("The variables are too large. Put the data in a file."))
+        if len(json.dumps(grids)) > MAX_SWEEP_BYTES:
+            raise serializers.ValidationError(_("The sweep is too large. Keep the values in a file, and use an array."))
         if count_combinations(grids) > MAX_ARRAY_JOBS:
             raise serializers.ValidationError(_("An array has at most %(most)s jobs.") % {"most": MAX_ARRAY_JOBS})
         for name, value in pairs:
@@ -154,7 +156,7 @@ class Sweep(OneOrMany):
                 if is_credential(name, value):
                     raise DjangoValidationError(_("Teammates can read a sweep. Give a credential as a secret."))
             except DjangoValidationError as error:
-                raise serializers.ValidationError({name[:80]: error.messages}) from None
+                raise serializers.ValidationError(f"{ascii(name[:80])[1:-1]}: {error.messages[0]}") from None
         return grids
 
 

@@ -8,12 +8,13 @@ from rest_framework import serializers
 
 from accounts.models import User
 from core.api.serializers import RequestSerializer, cached_serializer
+from jobs.codes import RunCode
 from jobs.credentials import JobCopy, fields_for_copy
 from jobs.models import JOB_FIELDS, Framework, Job
 from jobs.models.declaration import JobField, Notation
 from jobs.models.fields import MIN_IDLE_SECONDS
 from jobs.spec import JobSpec
-from jobs.spec.commands import launcher_that_needs_framework
+from jobs.spec.commands import choose_framework
 from jobs.spec.field_types import (
     BatchFields,
     Command,
@@ -148,10 +149,8 @@ def copy_job_body(job: Job, *, by: User, alone: bool = False) -> JobCopy:
     body = _to_body(job, job.project.name, job.device_type.name) | {"resumeFrom": None}
     if job.application:  # The application gives these again.
         body |= {"command": "", "ports": [port for port in job.ports if port != job.application_port]}
-    if job.sweep and job.array_indices == _whole_sweep(job.sweep):  # The indices then follow a change of the sweep.
-        body["arrayIndices"] = None
-    if job.framework == Framework.PLAIN and not launcher_that_needs_framework(job.command, nodes=job.nodes):
-        del body["framework"]  # Nothing shows that the user chose it, so it follows a change of the command or size.
+    if not _names_its_framework(job):  # It then follows a change of the command or the size.
+        del body["framework"]
     if job.array_id and (alone or not job.leads_array):
         body |= {"arrayIndices": str(job.array_index), "arrayMaxRunning": None}
     return fields_for_copy(body, by_owner=by.pk == job.user_id)
@@ -164,12 +163,21 @@ def build_template_body(spec: JobSpec) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value or name != "framework"}
 
 
+def _names_its_framework(job: Job) -> bool:
+    if any(note["code"] == RunCode.FRAMEWORK_CHOSEN for note in job.forecast.get("notes", ())):
+        return False
+    return job.framework != Framework.PLAIN or bool(choose_framework(job.command, nodes=job.nodes, batch=job.batch))
+
+
 def _whole_sweep(grids: list[dict[str, list[str]]]) -> str:
     return f"0-{count_combinations(grids) - 1}"
 
 
 def _to_body(job: Any, project: str, device_type: str) -> dict[str, Any]:
-    return {"project": project, "deviceType": device_type, **cached_serializer(JobFields).to_representation(job)}
+    body = {"project": project, "deviceType": device_type, **cached_serializer(JobFields).to_representation(job)}
+    if job.sweep and job.array_indices == _whole_sweep(job.sweep):  # The indices then follow a change of the sweep.
+        body["arrayIndices"] = None
+    return body
 
 
 def _find_contradictions(spec: JobSpec) -> dict[str, str]:

@@ -25,7 +25,10 @@ def _call(name):
 
 
 def with_slurms_names(log, nodes):
-    """Returns the log's lines with the nodes named as they were under Slurm. `nodes` has a pattern for each."""
+    """Returns the log's lines with the nodes named as they were under Slurm. `nodes` has a pattern for each.
+
+    Lines that begin with # are left out.
+    """
     for number, node in enumerate(nodes):
         log = re.sub(node, f"node{number}", log)
-    return log.splitlines()
+    return [line for line in log.splitlines() if not line.startswith("# ")]

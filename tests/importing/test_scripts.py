@@ -137,25 +137,23 @@ def test_several_nodes_each_run_the_body_and_the_import_says_so():
 
 
 @pytest.mark.parametrize(
-    ("body", "run_on", "framework"),
+    ("body", "run_on"),
     [
-        ("python a.py  # not srun", "each-node", None),
-        ("srun python a.py", "first-node", None),
-        ('LAUNCH="srun -l"; $LAUNCH torchrun a.py', "first-node", None),
-        ("time /usr/bin/mpirun -np 16 a", "first-node", None),
-        ("for n in a b; do ssh -n $n run; done", "first-node", None),
-        ("deepspeed \\\n  --hostfile hosts a.py", "first-node", None),
-        ("ssh me@files ls $HOME", "each-node", None),
-        ("torchrun a.py", "each-node", "pytorch"),
-        ("torchrun --node-rank $BERTH_NODE_RANK a.py", "each-node", None),
-        ("deepspeed a.py", "each-node", "mpi"),
+        ("python a.py  # not srun", "each-node"),
+        ("srun python a.py", "first-node"),
+        ('LAUNCH="srun -l"; $LAUNCH torchrun a.py', "first-node"),
+        ('address="$(srun -N1 -n1 hostname)"', "first-node"),
+        ("time /usr/bin/mpirun.openmpi -np 16 a", "first-node"),
+        ("for n in a b; do ssh -n -o A=b $n run; done", "first-node"),
+        ("deepspeed \\\n  --hostfile hosts a.py", "first-node"),
+        ("ssh me@files ls $HOME; ssh -N -R 80:a:80 $login", "each-node"),
+        ('echo "launch with srun"; which mpirun; echo ssh -L 1:a:1 $USER@login; torchrun a.py', "each-node"),
     ],
 )
-def test_a_script_runs_once_if_it_starts_tasks_and_otherwise_gets_its_launchers_framework(body, run_on, framework):
+def test_a_script_runs_once_if_it_starts_tasks_and_the_import_says_so(body, run_on):
     imported = read(script("SBATCH", "-N 2 --gres=gpu:8", body))
-    assert (imported.job["batch"]["runOn"], imported.job.get("framework")) == (run_on, framework)
-    shown = "runs_on_first_node" if run_on == "first-node" else "framework_chosen" if framework else "runs_on_each_node"
-    assert imported.warnings[0].code == shown
+    assert imported.job["batch"]["runOn"] == run_on
+    assert imported.warnings[0].code == f"runs_on_{run_on.replace('-', '_')}"
 
 
 def test_a_script_without_a_gpu_count_gets_none_unless_its_type_has_no_gpus():

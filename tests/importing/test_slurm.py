@@ -75,6 +75,7 @@ def test_sizes_are_worked_out_for_one_node(directives, size):
         ("--signal=B:USR1", "batch", {**BATCH, "signalScriptOnly": True}),
         ("--sockets-per-node=2 --ntasks-per-socket=3", "batch", {**BATCH, "tasksPerNode": 6}),
         ("--mail-type=begin,FAIL", "emailOn", ["start", "failure"]),
+        ("--mail-type=BEGIN ;; --mail-type=END", "emailOn", ["start", "end"]),
         ("--mail-type=NONE", "emailOn", ["never"]),
         ("--requeue", "requeue", True),
         ("--gpus-per-task=2 -m cyclic", "env", {"SLURM_GPUS_PER_TASK": "2", "SLURM_DISTRIBUTION": "cyclic"}),

@@ -1,4 +1,5 @@
 import pytest
+from django.core.exceptions import ValidationError
 
 from jobs.models import Job
 from tests.support.cluster_objects import node
@@ -37,12 +38,15 @@ def test_copies_keep_their_values_and_a_new_sweep_replaces_the_indices(lab):
     assert [each["LR"] for each in values(lab, larger["id"])] == ["3", "4", "5"]
     lab.post(f"/jobs/{first + 1}/cancel")
     lab.run_until(first + 1, "cancelled")
+    assert "keeps its sweep" in lab.post(f"/jobs/{first}/resume", {"sweep": {"LR": ["2", "1"]}}).text
     assert values(lab, lab.post(f"/jobs/{first}/resume").json()["id"]) == [{"LR": "2"}]
 
 
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
+        ({"sweep": {"LR": "1,2"}}, "Write a list"),
+        ({"sweep": [{"LR": [1]}] * 1999}, "too large"),
         ({"sweep": {"LR": []}}, "may not be empty"),
         ({"sweep": {"learning-rate": [1]}}, "letters, digits and underscores"),
         ({"sweep": {"BERTH_X": [1]}}, "set by Berth"),
@@ -60,3 +64,16 @@ def test_the_forms_text_reads_back_what_it_shows():
     assert parse_grids("LR=0.1, 0.01 B=32\n\nM='a b'") == [{"LR": ["0.1", "0.01"], "B": ["32"]}, {"M": ["a b"]}]
     grids = [{"LR": ["1e-3", "2"]}, {"LAYERS": ["64,64", ""], "TEXT": ["a\u2028b"]}]
     assert parse_grids(show_grids(grids)) == grids
+    assert parse_grids('L=[1,2],(3, 4) A="x, y",z') == [{"L": ["[1,2]", "(3, 4)"], "A": ["x, y", "z"]}]
+
+
+@pytest.mark.parametrize("text", ["A=1,2,", "A=1,2,B=3", "A=[1,2", "A=1 A=2", "A=a b", 'A="x', "A="])
+def test_unclear_text_is_refused(text):
+    with pytest.raises(ValidationError):
+        parse_grids(text)
+
+
+def test_a_template_keeps_no_indices_that_would_cut_a_longer_sweep_short(lab):
+    job = {"project": "vision", "deviceType": "T4", "devicesPerNode": 1, "name": "n", "image": "i", "command": "c"}
+    saved = lab.post("/templates", {"name": "sweep", "job": job | {"sweep": {"LR": [1, 2]}}}).json()
+    assert saved["job"]["arrayIndices"] is None

@@ -94,7 +94,7 @@ def test_the_output_files_have_a_copy_of_the_log_without_its_secrets(bench):
     run = bench.run(script, batch=batch, **given)
     folder = bench.runtime.shared("data") / "berth-jobs/1"
     assert {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.*")} == {
-        "test-9_004.out": f"é {'*' * 12} {'*' * 33} {'*' * 9}\n{'*' * 12}\n",
+        "test-9_004.out": f"é {'*' * 12} {'*' * 33} {'*' * 9}\n",
         "logs/1.err": "warning\n",
         "step/0.txt": f"{'*' * 12}\n",
     }

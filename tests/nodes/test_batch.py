@@ -100,11 +100,14 @@ srun -N1 -n1 -w $last ls /tmp/entered 2>/dev/null || echo kept out
     assert output(submit(site, script)) == "kept out\n"
 
 
-def test_a_cancel_reaches_each_task_once_and_their_last_words_are_kept(site):
-    task = 'trap "echo saving; sleep 1; echo saved; exit" TERM; echo up; while :; do sleep 0.2; done'
-    job = submit(site, f"#!/bin/sh\n{TWO_NODES} -o log\nsrun -l sh -c '{task}' 2>/dev/null")
+def test_a_cancel_lets_the_tasks_save_and_keeps_their_last_words(site):
+    task = (
+        'trap "echo saving; sleep 1; echo saving; sleep 1; echo saved; exit" TERM; echo up; while :; do sleep 0.2; done'
+    )
+    job = submit(site, f"#!/bin/sh\n{TWO_NODES} -o log\nsrun -l sh -c '{task}' 2>/dev/null | cat", run_as_user=4321)
     until(job, lambda job: log(job).count("up") == 2).cancel()
-    assert sorted(lines(job)) == [f"{task}: {word}" for task in "01" for word in ("saved", "saving", "up")]
+    # The stop ends the cat too, which loses what was on its way there.
+    assert sorted(line for line in lines(job) if "saved" in line) == ["0: saved", "1: saved"]
 
 
 def test_a_task_requeues_its_job_after_the_signal_and_every_nodes_files_come_back(site, tmp_path):

@@ -9,7 +9,8 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
-from more_itertools import duplicates_everseen
+
+from core.grids import format_grid, parse_grid
 
 _DEPENDENCY = re.compile(r"(?:(success|failure|any):)?#?([0-9]{1,18})")
 
@@ -81,27 +82,15 @@ def show_flag(is_set: bool) -> str:
     return "True" if is_set else ""
 
 
-def parse_grids(text: str) -> list[Any]:
-    """Each line is a grid, such as `LR=0.1,0.01 BATCH=32`. A line in JSON can have values with commas."""
+def parse_grids(text: str) -> list[dict[str, list[str]]]:
+    """Each line is a grid."""
     grids = []
-    for number, line in enumerate(text.splitlines(), start=1):
-        if line.lstrip().startswith("{"):
-            with suppress(ValueError, RecursionError):
-                grids.append(json.loads(line))
-                continue
-        axes = [word.partition("=") for word in parse_words(re.sub(r"\s*[,，]\s*", ",", line))]
-        if not all(name and equals for name, equals, _values in axes):
+    for number, line in enumerate(text.split("\n"), start=1):
+        if (grid := parse_grid(line)) is None:
             raise ValidationError(_("Write line %(number)s as NAME=value,value.") % {"number": number})
-        if twice := next(duplicates_everseen(name for name, _equals, _values in axes), None):
-            raise ValidationError(_("%(name)s is set twice.") % {"name": twice})
-        grids += [{name: values.split(",") for name, _equals, values in axes}] if axes else []
+        grids += [grid] if grid else []
     return grids
 
 
 def show_grids(grids: list[dict[str, list[str]]]) -> str:
-    return "\n".join(
-        " ".join(f"{name}={','.join(values)}" for name, values in grid.items())
-        if all(re.fullmatch(r"[\w./:+=-]+", value) for values in grid.values() for value in values)
-        else json.dumps(grid)
-        for grid in grids
-    )
+    return "\n".join(map(format_grid, grids))

@@ -27,7 +27,7 @@ from jobs.lifecycle.resumes import CannotResume
 from jobs.lists.filters import JobListing
 from jobs.manifest_preview import manifest_preview
 from jobs.messages import reason_message
-from jobs.models import Job, JobTemplate
+from jobs.models import Job, JobTemplate, RunOn
 from jobs.spec import JobSpec
 from jobs.spec.commands import find_relative_file
 from planning.reasons import Reason, Verdict
@@ -50,7 +50,7 @@ _NOT_CARRIED_OVER = (
     "arrayIndices",
     "arrayMaxRunning",
 )
-_SCRIPT_FIELDS = ("command", *(name for name in FIELDS if name.startswith("batch.")))
+_SCRIPT_FIELDS = ("command", "requeue", "emailOn", *(name for name in FIELDS if name.startswith("batch.")))
 _SESSION_FIELDS = ("name", "application", "idleTimeoutSeconds", "tensorboardJobs", "timeLimitSeconds")
 _RECENT_JOBS = 10  # The last job that was no session is looked for among these.
 _JOB_FILES = (".yaml", ".yml", ".json")
@@ -172,6 +172,8 @@ def import_file(request: PageRequest) -> HttpResponse:
     notes: list[object] = [*imported.warnings]
     if folder := imported.job.get("code"):
         notes.append(_("A browser cannot fetch the folder %(path)s. Drop it on this page.") % {"path": folder})
+    if imported.job.get("batch", {}).get("runOn") == RunOn.FIRST_NODE and draft.drop(["framework"]):
+        notes.append(_("The script starts its own tasks, so the framework that was selected is left out."))
     has_code = draft.get("codeSnapshot") or draft.get("gitRepository")
     if imported.job.get("batch") and not has_code and (path := find_relative_file(imported.job["command"])):
         notes.append(

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _CODE_SOURCES = (("code",), ("codeSnapshot",), ("gitRepository", "gitRevision", "gitSecret"))
 
 
-def job_body(base: Mapping[str, Any] | None, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Lays `fields` over `base`, and spells the result as the API does."""
+def job_body(base: Mapping[str, Any] | None, fields: Mapping[str, Any], sweep: Any = None) -> dict[str, Any]:
+    """Lays `fields` over `base`, and spells the result as the API does. `sweep` is that of a job to copy."""
     body = {api_name(name): value for name, value in (base or {}).items()}
     if "nodes" in fields:
         body.pop("kind", None)  # The server derives the kind from the new size.
@@ -27,7 +27,7 @@ def job_body(base: Mapping[str, Any] | None, fields: Mapping[str, Any]) -> dict[
         body = {name: value for name, value in body.items() if name not in replaced}
     body |= given
     if isinstance(body.get("command"), list | tuple):
-        body["command"] = shell_text(body["command"], body.get("sweep"))
+        body["command"] = shell_text(body["command"], body.get("sweep", sweep))
     if body.get("batch"):
         body["batch"] = {api_name(name): value for name, value in body["batch"].items()}
     return body

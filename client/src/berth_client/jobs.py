@@ -176,13 +176,15 @@ class Job(Record):
     ) -> CopyForecast:
         """Tells what a resume or a clone would be, and whether it would start now. Nothing is stored."""
         route, query = f"jobs/{self.id}/{action}/forecast", {"alone": self._alone if alone is None else alone}
-        return CopyForecast.of(self._transport.send("POST", route, query, json=job_body(None, fields)))
+        return CopyForecast.of(
+            self._transport.send("POST", route, query, json=job_body(None, fields, self.raw["sweep"]))
+        )
 
     def _copy(
         self, kind: CopyKind, fields: dict[str, Any], alone: bool | None, may_queue: bool, key: str | None
     ) -> "Job":
         query = {"alone": self._alone if alone is None else alone, "mayQueue": may_queue}
-        route, body = f"jobs/{self.id}/{kind}", job_body(None, fields)
+        route, body = f"jobs/{self.id}/{kind}", job_body(None, fields, self.raw["sweep"])
         answer = post_job(self._transport, route, query, body, idempotency_key=key, project=self.project)
         return build_job(self._transport, answer)
 
@@ -331,7 +333,11 @@ class Job(Record):
 
     def tensorboard(self, *, compare: Sequence[int] = (), **fields: Unpack[JobFields]) -> "Job":
         """Returns the session that shows this job's curves and those of `compare`. It starts one if need be."""
-        route, query, body = f"jobs/{self.id}/tensorboard", {"compare": list(compare)}, job_body(None, fields)
+        route, query, body = (
+            f"jobs/{self.id}/tensorboard",
+            {"compare": list(compare)},
+            job_body(None, fields, self.raw["sweep"]),
+        )
         return build_job(self._transport, post_job(self._transport, route, query, body, idempotency_key=None))
 
     def _worker(self, index: int) -> "Worker":

@@ -29,6 +29,7 @@ is_tool() { [ -n "${BERTH_TASK_COUNT-}" ] && "$BERTH_TOOLS/busybox" grep -qs BER
 # The kubelet signals process 1 only, and kills the rest as soon as that has ended.
 stop() {
   trap '' TERM INT
+  true 2>/dev/null >"$BERTH_TOOLS/stopping"
   find_descendants
   # The pod's grace period also covers the collection of its results, so the command's own is enforced here.
   if [ -n "${BERTH_GRACE_SECONDS-}" ]; then

@@ -131,4 +131,6 @@ class OneOrMany(serializers.ListField):
     """A list, for which its only entry may stand."""
 
     def to_internal_value(self, data: Any) -> list[Any]:
+        if isinstance(data, str) and "," in data:
+            raise serializers.ValidationError(_("Write a list, such as [a, b]. One value with a comma needs one too."))
         return super().to_internal_value(data if isinstance(data, list) else [data])

@@ -86,7 +86,7 @@ def _convert(field: AnyField, item: Item) -> Any:
         case serializers.Serializer():
             return validate_keys(field.fields, item)
         case OneOrMany() if not isinstance(item.value, list):
-            return [value for value in [validate(field.child, item)] if value is not None]
+            return validate(field.child, item)
         case serializers.ListField():
             return validate_list(field.child, item)
         case serializers.DictField():

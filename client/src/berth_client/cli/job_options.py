@@ -11,6 +11,7 @@ import typer
 
 from berth_client.cli import parameters
 from berth_client.cli.failures import usage
+from berth_client.grids import parse_grid
 from berth_client.language import gettext as _
 
 Text = str | None
@@ -187,10 +188,8 @@ def _parse_variables(assignments: list[str] | None) -> dict[str, str] | None:
 
 
 def _parse_sweep(axes: list[str] | None) -> list[dict[str, list[str]]] | None:
-    found = [each.partition("=") for each in axes or ()]
-    grid = {name: re.split(r"\s*,\s*", values) for name, _equals, values in found if values}
-    if len(grid) < len(found):
-        raise usage(_("--sweep: Write NAME=A,B,C, once for each name."))
+    if (grid := parse_grid(" ".join(axes or ()))) is None:
+        raise usage(_("--sweep: Write NAME=A,B,C, once for each name. Put a value with a space or a comma in quotes."))
     return [grid] if grid else None
 
 

@@ -27,7 +27,7 @@ _MAX_NAME_LENGTH = 60
 _RUN_IN_THE_USERS_IMAGE = ("shell", "jupyter")  # For any other application, BERTH_IMAGE does not replace the site's.
 # A file's warning does not apply if an option gives this field.
 _SETTLED_BY = {"unknown_device_type": "deviceType", "unknown_project": "project", "no_devices": "devicesPerNode"}
-_CHOICES = ("runs_on_first_node", "framework_chosen")  # These warnings only show what the import has chosen.
+_CHOICE = "runs_on_first_node"  # This warning only shows what the import has chosen.
 
 
 @with_job_options
@@ -54,10 +54,12 @@ def prepare_submission(
     options = with_exact_type(client, options, os.environ.get("BERTH_PROJECT"))
     imported = _read_file(client, file, options.fields, has_command=bool(words))
     warnings = [each for each in imported.warnings if _SETTLED_BY.get(each.code) not in options.fields]
-    terminal.say(*(each.message for each in warnings if each.code in _CHOICES))
-    terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings if each.code not in _CHOICES))
+    terminal.say(*(each.message for each in warnings if each.code == _CHOICE))
+    terminal.warn(*(messages.at_line(each.line, each.message) for each in warnings if each.code != _CHOICE))
     may_guess_type = all(each.code != "unknown_device_type" for each in warnings)
     body = merge_job(imported.job, options.fields, words)
+    if "deviceType" in body.keys() - options.fields.keys() and not body.get("batch"):  # It is from a job file.
+        body["deviceType"] = resolve_type(client, body["deviceType"], body.get("project"))
     body = _fill_in_defaults(client, body, file=file, may_guess_type=may_guess_type)
     code.check_code_source(body)
     if options.dry_run:
@@ -150,12 +152,14 @@ def _announce(job: Job) -> None:
 def merge_job(
     found: dict[str, Any], options: dict[str, Any], words: list[str] | None, sweep: Any = None
 ) -> dict[str, Any]:
-    """`found` holds the file's fields, and `words` the arguments after `--`. `sweep` applies unless those give one."""
+    """`found` holds the file's fields, and `words` the arguments after `--`. `sweep` is that of a job to copy."""
     given = dict(options)
     if "batch" in given and not found.get("batch"):
         raise usage(_("--run-on is for a PBS or Slurm script."))
     for name in given.keys() & found.keys() & {"env", "share", "batch"}:
         given[name] = {**(found[name] or {}), **given[name]}
+    if "sweep" in given and (grids := found.get("sweep") or sweep):
+        given["sweep"] = [grid | given["sweep"][0] for grid in grids]
     body = job_body(found, given)
     if words and body.get("batch"):
         body["batch"]["arguments"] = words

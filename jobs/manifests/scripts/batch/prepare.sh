@@ -2,8 +2,7 @@
 # Prepares a node for a PBS or Slurm script. slurm.sh or pbs.sh follows, then the programs in tools/, and then run.sh.
 # With BERTH_RUNS_STEPS, only the first node runs the script, and the script starts tasks on the others.
 _busybox=$BERTH_TOOLS/busybox _batch=$BERTH_TOOLS/batch
-"$_busybox" mkdir -m 700 "$_batch" "$_batch/bin" "$_batch/held" "$_batch/steps" ||
-  fail "The BusyBox of Berth's helper image does not run in this image. An administrator must name a static one."
+"$_busybox" mkdir -m 700 "$_batch" "$_batch/bin" "$_batch/held" "$_batch/steps"
 _job_path=$_batch/bin:$_job_path
 
 # A task inherits ignored signals from the shells above it, which GNU env can undo.
@@ -14,7 +13,7 @@ _env="$_busybox env"
 add_tool() {
   case $1 in
     common | *.awk) "$_busybox" cat ;;
-    task) printf '#!%s ash\n_berth_env="%s"\n' "$_busybox" "$_env" && "$_busybox" cat ;;
+    task) printf '#!%s ash\n_berth_env="%s" _berth_busybox=%s\n' "$_busybox" "$_env" "$_busybox" && "$_busybox" cat ;;
     *) printf '#!%s ash\n. %s/common\n' "$_busybox" "$_batch" && "$_busybox" cat ;;
   esac >"$_batch/$1"
 }

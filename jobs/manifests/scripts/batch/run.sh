@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2016,SC2086
-# This replaces ../run.sh for a batch script. $1 is the script, and its arguments follow.
-printf '%s\n' "$1" >"$_batch/script"
+# This replaces ../run.sh for a batch script. It has the script's arguments.
+"$_busybox" mv "$BERTH_TOOLS/script" "$_batch/script"
 
 # The image's own programs of these names win.
 for _name in module ml; do
@@ -24,8 +24,8 @@ job_nodes='$_nodes' this_node=$_node runs_steps=${BERTH_RUNS_STEPS-} port=${BERT
 END
 "$_busybox" mv "$_batch/draft" "$_batch/common"
 PATH=$_job_path "$_busybox" cat /proc/self/environ | "$_busybox" tr '\n\0' '\037\n' | $_list_variables >"$_batch/variables"
-"$_batch/describe" "${BERTH_SETUP-}" "$@" || fail "The helper image's BusyBox cannot run batch scripts."
-shift
+"$_batch/describe" "${BERTH_SETUP-}" "$("$_busybox" cat "$_batch/script")" "$@" ||
+  fail "The helper image's BusyBox cannot run batch scripts."
 
 if [ -n "${BERTH_STEP_PORT-}" ]; then
   if [ "$BERTH_NODE_RANK" -ne 0 ]; then

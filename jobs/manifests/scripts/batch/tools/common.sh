@@ -21,13 +21,15 @@ quote() { $busybox awk -f "$folder/quote.awk" -f "$folder/words.awk" -- - "$@"; 
 # Prints the host names of a list such as a,n[01-03], one on each line.
 expand_hosts() { $busybox awk -f "$folder/hosts.awk" -- - "$1"; }
 
-# Replaces this process with a command. It gets the variables that the node began with, and then the words in $1.
-# $session may be a command that starts it in a session of its own.
-exec_with() {
-  local variables="$($busybox tr '\n' ' ' <"$folder/variables") $1"
-  shift
-  eval "exec $session $busybox env -i $variables $folder/task \"\$@\""
-}
+# Replaces this process with a task. The arguments are its variables beside those that the node began with, then
+# $folder/task and the command. $session may be a command that starts it in a session of its own.
+exec_with() { eval "exec $session $busybox env -i $($busybox tr '\n' ' ' <"$folder/variables") \"\$@\""; }
+
+# Runs the command in its arguments with the caller's variables, some of which a tool's own may have replaced.
+exec_for_caller() { eval "exec_with $caller_changes $folder/task \"\$@\""; }
+
+# Copies its input to the container's log, or if that cannot be opened to its output.
+to_log() { if true 2>/dev/null >>"/proc/$main_pid/fd/1"; then $pass_on >>"/proc/$main_pid/fd/1"; else $pass_on; fi; }
 
 # Sends its input to the agent of the node $1, which runs the first line as a command and gives it the rest.
 # It prints the command's output, unless $2 is `no-reply`. Only then does the command see the end of its input.
@@ -61,15 +63,13 @@ expand_name() {
     "x=$job_name" "u=$job_user" "N=$this_node" "s=$2" "t=$3" "n=$4"
 }
 
-# Copies its input to its output, and adds it to a file in the output folder, which the path $1 names.
+# Copies its input to its output, and adds it to the file $1 in the output folder, unless that is the file $2.
 # The project's members can read that folder, so secrets are masked there as they are in the log.
 keep_copy() {
   . "$folder/job"
-  local copy=${1#"$output_folder"/}
-  case /$copy in //* | */../*) copy=${copy##*/} ;; esac
-  copy=$output_folder/$copy
+  local copy=$output_folder/$1
   $busybox mkdir -p "${copy%/*}"
-  if [ "${1:-/dev/null}" = /dev/null ] || ! true >>"$copy"; then
+  if [ -z "$1" ] || [ "$copy" -ef "${2-}" ] || ! true >>"$copy"; then
     $pass_on
   elif [ -s "$folder/secrets" ]; then
     LC_ALL=C $busybox awk -f "$folder/mask.awk" -- - "$folder/secrets" "$copy"
@@ -78,16 +78,15 @@ keep_copy() {
   fi
 }
 
-# Does the same for a step's file $1, and writes that file too, where the script expects it.
+# Adds its input to a step's file $1, where the script expects it. The log and the output folder get a copy.
 write_file() {
   . "$folder/job"
-  local path=$1
+  local path=$1 copy=${1#"$output_folder"/}
   case $path in /*) ;; *) path=$PWD/$path ;; esac
+  case $path in "$output_folder"/*) copy=${path#"$output_folder"/} ;; esac
   $busybox mkdir -p "${path%/*}/" 2>/dev/null
-  case $path in
-    "$output_folder"/*) keep_copy "$path" ;;
-    *) $busybox tee -a "$path" | keep_copy "$1" ;;
-  esac
+  true 2>/dev/null >>"$path"
+  $busybox tee -a "$path" | keep_copy "${copy//..\//}" "$path"
 }
 
 empty_file() { [ "$open_mode" = append ] || [ ! -f "$1" ] || true 2>/dev/null >"$1"; }
@@ -110,14 +109,14 @@ run_step() {
   [ ! /proc/self/fd/0 -ef /dev/null ] || has_input=''
   {
     printf 'id=%s name=%s limits=%s; umask %s;' "${step##*/}" "${0##*/}" "'$limits'" "$(umask)"
-    for resource in step_number task_count has_input has_labels open_mode kills_on_bad_exit wait_seconds limit_seconds \
+    for resource in step_number task_count has_input input_task has_labels open_mode kills_on_bad_exit wait_seconds limit_seconds \
       keeps_daemons; do
       eval "printf ' %s=%s' $resource \"\$$resource\""
     done
-    printf '; set -- %s; directory=$1 output=$2 errors=$3 variables=$4 command=$5\n' \
-      "$(quote "$directory" "$output" "$errors" "$variables" "$(quote "$@")")"
+    printf '; set -- %s; directory=$1 output=$2 errors=$3; ' "$(quote "$directory" "$output" "$errors")"
+    printf 'start_task() { exec_with %s "$@" %s %s; }\n' "$variables" "$folder/task" "$(quote "$@")"
   } >"$step/settings"
   exec $busybox env -i BERTH_IS_TOOL=1 "$folder/step" "$step"
 }
-session='' plan='' step_number=0 task_count=1 has_input=1 has_labels='' open_mode='' kills_on_bad_exit='' wait_seconds=0
+session='' plan='' step_number=0 task_count=1 has_input=1 input_task='' has_labels='' open_mode='' kills_on_bad_exit='' wait_seconds=0
 limit_seconds=0 keeps_daemons='' directory=$PWD output='' errors='' variables=$caller_changes

@@ -4,6 +4,7 @@
 {
   printf 'job_id=%s array_id=%s array_index=%s\n' "$BERTH_JOB_ID" "${BERTH_ARRAY_ID-}" "${BERTH_ARRAY_INDEX-}"
   printf 'node_cpus=%s node_cards=%s has_gpus=%s\n' "$BERTH_CPUS_PER_NODE" "$BERTH_DEVICES_PER_NODE" "${BERTH_HAS_GPUS-}"
+  printf 'node_address=%s\n' "$BERTH_POD_IP"
   printf 'job_name=%s\n' "$(quote "${SLURM_JOB_NAME-${PBS_JOBNAME-}}")"
   printf 'job_user=%s\n' "$(quote "$BERTH_USER")"
   printf 'output_folder=%s\n' "$(quote "$BERTH_OUTPUT_DIR")"

@@ -68,11 +68,12 @@ function choose_nodes(    all, total, names, i, is_known, is_excluded, is_requir
   for (i = relative + 1; i <= total; i++) if (!(all[i] in is_excluded)) open[++open_count] = all[i]
 
   if (least_nodes > open_count || !open_count) fail("Only " open_count + 0 " of the job's " total " nodes are open to this step.")
-  node_count = most_nodes ? most_nodes : required ? required : open_count
+  node_count = most_nodes ? most_nodes : required ? required : usual_nodes ? usual_nodes : open_count
   if (node_count > open_count) node_count = open_count
   if (!task_count && tasks_per_node) task_count = tasks_per_node * node_count
-  if (!task_count) task_count = !job_tasks ? node_count : node_count == total ? job_tasks : node_count * share(job_tasks, total, 1)
+  if (!task_count) task_count = !job_tasks ? node_count : node_count == (usual_nodes ? usual_nodes : total) ? job_tasks : node_count * share(job_tasks, total, 1)
   if (node_count > task_count) node_count = task_count
+  if (card_count > 0 && card_count < node_count) fail("The step has fewer GPUs than nodes.")
   if (cards_for(1) > node_cards) fail("The step asks for " cards_for(1) " GPUs on a node, and the job has " node_cards ".")
 
   # With more nodes named than it needs, the step takes some of them.

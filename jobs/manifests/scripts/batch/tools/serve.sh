@@ -16,13 +16,17 @@ run_tasks() {
   directory=${directory:-$start_folder}
   $busybox mkdir -p "$directory" 2>/dev/null
   cd "$directory" 2>/dev/null || { echo "$name: error: $this_node has no folder $directory." >&5 && exit 1; }
+  is_input_shared=$has_input
+  [ $# -gt 1 ] || [ -n "$input_task" ] || is_input_shared=''
   for line; do truncate_files $line; done
   for line; do
-    [ -z "$has_input" ] || [ $# -eq 1 ] || inputs="$inputs $(make_pipe "$here/${line%% *}.input")"
+    if [ -n "$is_input_shared" ] && [ "${input_task:-${line%% *}}" = "${line%% *}" ]; then
+      inputs="$inputs $(make_pipe "$here/${line%% *}.input")"
+    fi
     run_task $line 2>/dev/null &
     pids="$pids $!"
   done
-  [ -z "$inputs" ] || (trap '' PIPE && exec $busybox tee $inputs <&3 >/dev/null 2>&1 4>&- 5>&- 6>&-) &
+  [ -z "$is_input_shared" ] || (trap '' PIPE && exec $busybox tee $inputs <&3 >/dev/null 2>&1 4>&- 5>&- 6>&-) &
   exec 3<&- 4>&- 5>&-
   for pid in $pids; do wait "$pid"; done
   [ -n "$keeps_daemons" ] || signal_tasks "$id" KILL
@@ -41,6 +45,7 @@ truncate_files() {
 run_task() {
   local task=$1 node_number=$2 label=''
   shift 2
+  [ -z "$is_input_shared" ] || exec 3</dev/null
   [ ! -p "$here/$task.input" ] || exec 3<"$here/$task.input"
   [ -z "$has_labels" ] || { label=$((task_count - 1)) && label=$(printf "%${#label}s: " "$task"); }
   # The output of a step's only task is passed on byte for byte.
@@ -54,7 +59,7 @@ run_task() {
   (
     exec <&3 >&4 2>&5 3<&- 4>&- 5>&- 6>&-
     session="$busybox setsid"
-    eval "exec_with \"\$variables $* BERTH_STEP=$here\" $command"
+    start_task "$@" "BERTH_STEP=$here"
   )
   echo "exit $task $?" >&6
 }
@@ -66,7 +71,8 @@ filter() {
 }
 
 # Sends the signal $2 to every process of the step $1: the tasks, those below them, and those that have lost their
-# parent, which still have the step's variable. Parents come first, so that none goes on to its next command.
+# parent, which still have a task's session or the step's variable.
+# Parents come first, so that none goes on to its next command.
 # A task that is about to start finds the file `ended`.
 signal_tasks() {
   local here=$folder/steps/$1.tasks roots pids
@@ -74,13 +80,13 @@ signal_tasks() {
   set +f
   roots="$($busybox cat "$here/pids" 2>/dev/null) $($busybox grep -las "BERTH_STEP=$here" /proc/[0-9]*/environ)"
   pids=$($busybox cat /proc/[0-9]*/stat 2>/dev/null | ROOTS=$roots $busybox awk '
-    { pid = $1; sub(/.*\) /, ""); parent[pid] = $2 }
+    { pid = $1; sub(/.*\) /, ""); parent[pid] = $2; session[pid] = $4 }
     END {
       count = split(ENVIRON["ROOTS"], roots, /[^0-9]+/)
       for (i = 1; i <= count; i++) is_root[roots[i]] = 1
       for (pid in parent) {
         depth = is_below = 0
-        for (up = pid; up in parent && depth++ < 999; up = parent[up]) if (up in is_root) is_below = 1
+        for (up = pid; up in parent && depth++ < 999; up = parent[up]) if (up in is_root || session[up] in is_root) is_below = 1
         if (is_below) at_depth[depth] = at_depth[depth] " " pid
       }
       for (depth = 1; depth < 999; depth++) if (depth in at_depth) printf "%s", at_depth[depth]

@@ -2,7 +2,7 @@
 # Reads srun's options, waits until the job's running steps leave room, and runs the step.
 flags=contiguous,disable-status,exact,immediate::,exclusive::,interactive,kill-on-bad-exit::,label,no-kill::,overcommit
 flags=$flags,overlap,oversubscribe,preserve-env,propagate::,pty,quiet,quit-on-interrupt,resv-ports::,unbuffered,verbose
-flags=$flags,whole,spread-job,use-min-nodes,multi-prog,compress::,nice::,x11::,version,help
+flags=$flags,whole,spread-job,use-min-nodes,multi-prog,compress::,nice::,x11::,bcast::,version,help
 flags=$flags,container-entrypoint,container-mount-home,container-readonly,container-remap-root,container-writable
 flags=$flags,no-container-entrypoint,no-container-mount-home,no-container-remap-root
 for name in account accel-bind acctg-freq chdir comment constraint container container-env container-image \
@@ -11,10 +11,11 @@ for name in account accel-bind acctg-freq chdir comment constraint container con
   gpus-per-task gres gres-flags hint input job-name jobid mail-type mail-user mem mem-bind mem_bind mem-per-cpu \
   mem-per-gpu mpi network nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket \
   open-mode output partition profile qos relative reservation signal slurmd-debug sockets-per-node switches tasks \
-  tasks-per-node threads-per-core time tmp wait; do
+  tasks-per-node threads-per-core time tmp wait core-spec extra-node-info mincpus tres-bind tres-per-task \
+  prolog epilog task-prolog task-epilog; do
   flags=$flags,$name:
 done
-options=$($busybox getopt -n srun -o +A:c:C:D:e:EG:hi:I::J:k::K::lm:n:N:o:Op:q:Qr:st:uvVw:W:x:X -l "$flags" -- "$@") || exit 255
+options=$($busybox getopt -n srun -o +A:B:S:c:C:D:e:EG:hi:I::J:k::K::lm:n:N:o:Op:q:Qr:st:uvVw:W:x:X -l "$flags" -- "$@") || exit 255
 eval "set -- $options"
 
 # Sets the variable $1 to the option's value, which must be a number of at least $2.
@@ -30,7 +31,16 @@ count_cards() {
   count "$1" 0
 }
 
+read_tres() {
+  local each
+  for each in ${value//,/ }; do
+    value=${each##*[:=]}
+    case $each in cpu*) count cpus_per_task 1 ;; *gpu*) count own_cards_per_task 0 ;; esac
+  done
+}
+
 read_time() {
+  case $value in UNLIMITED | INFINITE) value=0 ;; '' | *[!0-9:-]*) refuse "$option takes a time such as 90 or 1:30:00." ;; esac
   limit_seconds=$($busybox awk -v text="$value" 'BEGIN {
     has_days = text ~ /-/; parts = split(text, n, /[-:]/)
     print has_days ? n[1] * 86400 + n[2] * 3600 + n[3] * 60 + n[4] : parts == 3 ? n[1] * 3600 + n[2] * 60 + n[3] : n[1] * 60 + n[2]
@@ -69,7 +79,9 @@ while option=$1 value=${2-} && shift && [ "$option" != -- ]; do
     --gpus-per-node) count_cards cards_per_node ;;
     -G | --gpus) count_cards card_count ;;
     --gpus-per-task) value=${value##*:} && count own_cards_per_task 0 ;;
-    --gpu-bind) binding=${value#verbose,} ;;
+    --tres-per-task) read_tres ;;
+    --gpu-bind | --tres-bind) binding=${value#gres/gpu:} && binding=${binding#verbose,} ;;
+    --*prolog | --*epilog) say "$option is ignored." ;;
     --overlap) overlaps=1 ;;
     -l | --label) has_labels=1 ;;
     -o | --output) output=$value ;;
@@ -89,6 +101,7 @@ while option=$1 value=${2-} && shift && [ "$option" != -- ]; do
   esac
 done
 [ $# -gt 0 ] || refuse "No command given to execute."
+for word; do [ "$word" != : ] || refuse "A step runs one program. Start each part with an srun of its own."; done
 [ -z "$own_cards_per_task" ] || cards_per_task=$own_cards_per_task
 case $kills_on_bad_exit in '' | 0) kills_on_bad_exit='' ;; *) kills_on_bad_exit=1 ;; esac
 case $errors in "$output") errors='' ;; esac
@@ -100,7 +113,7 @@ if [ -z "$runs_steps" ]; then
     say "This script runs on each node, where srun starts one task. For other counts, have it run on the first node only."
     exit 2
   fi
-  cd "$directory" && exec_with "$caller_changes" "$@"
+  cd "$directory" && exec_for_caller "$@"
   exit
 fi
 
@@ -110,8 +123,9 @@ if [ "$exports" != ALL ]; then
   variables=$(eval "set -- $caller_changes" && EXPORTS=$exports $busybox awk -f "$folder/quote.awk" -f "$folder/exports.awk" -- - "$@")
 fi
 case $input in
-  all | [0-9] | [0-9][0-9]) ;;
+  all) ;;
   none) has_input='' ;;
+  [0-9] | [1-9][0-9] | [1-9][0-9][0-9]) input_task=$input ;;
   *) [ -r "$input" ] || refuse "Cannot read $input." && exec <"$input" ;;
 esac
 if [ -n "$tasks_per_card" ]; then
@@ -120,7 +134,7 @@ if [ -n "$tasks_per_card" ]; then
   [ -n "$task_count" ] || tasks_per_node=$((${cards_per_node:-$node_cards} * tasks_per_card))
 fi
 [ "${cards_per_task:-0}" = 0 ] || binding=${binding:-per_task:$cards_per_task}
-case $distribution in cyclic*) is_cyclic=1 ;; *) is_cyclic=0 ;; esac
+case $distribution in cyclic*) is_cyclic=1 ;; arbitrary* | plane*) refuse "The distribution is block or cyclic." ;; *) is_cyclic=0 ;; esac
 
 lock() {
   until (set -C && echo $$ >"$folder/lock") 2>/dev/null; do
@@ -146,6 +160,7 @@ try_layout() {
   list_held
   plan=$($busybox awk $settings -v overlaps="${overlaps#0}" -v binding="$binding" -v job_nodes="$job_nodes" \
     -v wanted="${wanted//"$_nl"/ }" -v excluded="${excluded//"$_nl"/ }" -v job_tasks="${SLURM_NTASKS-}" \
+    -v usual_nodes="${SLURM_JOB_NUM_NODES-}" \
     -v job_cpus_per_task="${SLURM_CPUS_PER_TASK:-1}" -f "$folder/layout.awk" $held)
   status=$?
   if [ $status -eq 0 ]; then
@@ -171,4 +186,5 @@ plan=${plan#*"$_nl"}
 summary=${plan%%"$_nl"*} plan=${plan#*"$_nl"}
 task_count=${summary%% *}
 variables="$variables ${summary#* } SLURM_STEP_ID=$step_number SLURM_STEPID=$step_number"
+variables="$variables SLURM_LAUNCH_NODE_IPADDR=$node_address SLURM_SRUN_COMM_HOST=$node_address"
 run_step "$@"

@@ -23,7 +23,7 @@ case $host in localhost | 127.0.0.1) node=$this_node ;; esac
 if [ -z "$node" ]; then
   IFS=:
   for each in $PATH; do
-    [ "$each" = "$folder/bin" ] || [ ! -x "$each/${0##*/}" ] || { unset IFS && eval "exec_with \"\$caller_changes\" \"\$each/\${0##*/}\" $original"; }
+    [ "$each" = "$folder/bin" ] || [ ! -x "$each/${0##*/}" ] || { unset IFS && eval "exec_for_caller \"\$each/\${0##*/}\" $original"; }
   done
   say "$host is not one of the job's nodes, and the image has no ssh for other hosts."
   exit 255

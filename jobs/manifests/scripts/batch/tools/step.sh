@@ -1,6 +1,6 @@
 # shellcheck shell=busybox disable=SC2154,SC2086,SC2016
 # Runs the step whose plan and settings are in the folder $1, and exits with its code. srun, pbsdsh and ssh end as this.
-step=$1 mode=${2-}
+step=$1 mode=${2-} caller=${3-}
 . "$step/settings"
 kill_wait=30 # This is Slurm's time between SIGTERM and SIGKILL.
 
@@ -10,7 +10,7 @@ if [ "$mode" != supervise ]; then
   exec 6<>"$(make_pipe "$step/events")" 3<&0
   for signal in USR1 USR2 INT; do trap "echo signal $signal >&6" $signal; done
   trap 'echo terminate >&6' TERM HUP QUIT
-  $busybox setsid "$0" "$step" supervise <&3 3<&- &
+  $busybox setsid "$0" "$step" supervise $$ <&3 3<&- &
   supervisor=$!
   while kill -0 $supervisor 2>/dev/null; do wait $supervisor; done
   read -r status <"$step/status"
@@ -32,6 +32,21 @@ gather() {
   else
     for node in $nodes; do ask "$node" "take $id $1" | by_lines & done
     wait
+  fi
+}
+
+# Passes on the stream $1, whose file has the pattern $2. The tasks' output is read to its end even if the caller's reader
+# has gone, as the tee of `srun ... | tee` does when the job is stopped. The tasks would otherwise die while they save.
+deliver() {
+  if [ -n "$2" ]; then
+    gather "$1" "$2" | to_log
+  else
+    gather "$1" '' | {
+      $pass_on 2>/dev/null && return
+      [ ! -e "$folder/../stopping" ] || to_log 2>/dev/null
+      [ -e "$folder/../stopping" ] || echo terminate >&6
+      $pass_on >/dev/null
+    }
   fi
 }
 
@@ -65,10 +80,10 @@ for pattern in "$output" "$errors"; do
     (cd "$directory" 2>/dev/null; empty_file "$(expand_name "$pattern" "$step_number" 0 0)")
 done
 exec 3<&0 </dev/null
-gather output "$output" 3<&- &
-streams=$!
-gather errors "$errors" >&2 3<&- &
-streams="$streams $!" inputs='' nodes_left=0
+{ deliver output "$output"; echo stream_ended >&6; } 3<&- &
+{ deliver errors "$errors" >&2; echo stream_ended >&6; } 3<&- &
+{ while kill -0 "$caller"; do $busybox sleep 1; done; echo terminate >&6; } >/dev/null 2>&1 3<&- &
+inputs='' nodes_left=0 streams_left=2
 for node in $nodes; do
   nodes_left=$((nodes_left + 1))
   tasks=$($busybox awk -v node="$node" '$1 == node "" { $1 = ""; printf " \"%s\"", substr($0, 2) }' "$step/plan")
@@ -85,21 +100,20 @@ exec 3<&-
 [ "$limit_seconds" -eq 0 ] || after "$limit_seconds" time_limit
 
 worst=0 ended=0 is_ending='' was_terminated=''
-while [ "$nodes_left" -gt 0 ] && read -r event details <&6; do
+while [ $((nodes_left || (streams_left && ended == task_count))) -eq 1 ] && read -r event details <&6; do
   case $event in
     exit) record_exit $details ;;
     node_ended) nodes_left=$((nodes_left - 1)) ;;
+    stream_ended) streams_left=$((streams_left - 1)) ;;
     signal) signal_nodes "$details" ;;
     terminate) was_terminated=1 && end_tasks ;;
     time_limit) echo "$name: error: The step has reached its time limit." >&2 && end_tasks ;;
-    kill) signal_nodes KILL ;;
+    kill) if [ "$nodes_left" -gt 0 ]; then signal_nodes KILL; elif [ -n "$was_terminated" ]; then break; fi ;;
   esac
 done
 if [ "$ended" -lt "$task_count" ]; then
   echo "$name: error: $((task_count - ended)) of the step's tasks did not start, or lost their node." >&2
   [ "$worst" -ne 0 ] || worst=1
-else
-  wait $streams
 fi
 # Slurm kills the tasks of a terminated srun outright. Here they have time to end, but the code is the same.
 [ "$was_terminated/$worst" != 1/399 ] || worst=137

@@ -6,6 +6,7 @@ if [ -n "${BERTH_STEP-}" ] && [ -d "$BERTH_STEP" ]; then
   [ ! -e "$BERTH_STEP/ended" ] || exit 143
 fi
 unset ${BERTH_UNSET-} BERTH_UNSET
+[ -d "${TMPDIR:-/}" ] || $_berth_busybox mkdir -p "$TMPDIR"
 [ -z "${SLURM_STEP_ID-}" ] || export SLURM_TASK_PID=$$
 
 # Slurm looks in the current folder too. The shell's own search would find its built-in commands.
