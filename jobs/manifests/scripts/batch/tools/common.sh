@@ -2,6 +2,7 @@
 # Every tool begins with this. The tools run under the helper image's BusyBox, so they need nothing of the job's image.
 # ../run.sh puts the job's facts before it, and caller_changes: the variables that the caller has changed.
 set -f
+[ -e /proc/$$/fd/0 ] || exec </dev/null # MPICH calls srun with its input closed.
 _nl=$'\n'
 caller_changes=${caller_changes//"$_nl"/ }
 
