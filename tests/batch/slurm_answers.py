@@ -26,7 +26,12 @@ def load_answers():
     return json.loads(ANSWERS_FILE.read_text())
 
 
-def _record(names):
+def run_under_slurm(*scripts):
+    """Returns the answer for each script's file, by its name."""
+    return json.loads(run_isolated("tests.batch.slurm_answers", "--isolated", *map(str, scripts)))
+
+
+def _record(scripts):
     with tempfile.TemporaryDirectory(prefix="berth-slurm-") as name, ExitStack() as stack:
         folder = Path(name)
         (folder / "gres.conf").write_text("Name=gpu File=/dev/tty[0-3]\n")
@@ -50,7 +55,7 @@ def _record(names):
             (folder / node).mkdir()
             command = ["unshare", "--uts", "sh", "-c", f"hostname {node} && exec slurmd -D -N {node}"]
             stack.enter_context(daemon(command, folder, lambda node=node: "State=IDLE " in _show("node", node)))
-        return {name: _run_script(SCRIPTS[name], folder / name) for name in names}
+        return {script.stem: _run_script(script, folder / script.stem) for script in scripts}
 
 
 def _run_script(script, folder):
@@ -75,8 +80,8 @@ def _show(kind, name):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--isolated"]:
-        print(json.dumps(_record(sys.argv[2:])))
+        print(json.dumps(_record(map(Path, sys.argv[2:]))))
     else:
         answers = load_answers() if sys.argv[1:] else {}
-        answers |= json.loads(run_isolated("tests.batch.slurm_answers", "--isolated", *sys.argv[1:] or SCRIPTS))
+        answers |= run_under_slurm(*(SCRIPTS[name] for name in sys.argv[1:] or SCRIPTS))
         ANSWERS_FILE.write_text(json.dumps({name: answers[name] for name in SCRIPTS}, indent=1) + "\n")

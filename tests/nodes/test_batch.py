@@ -59,7 +59,7 @@ echo 'hostname; exit 3' | ssh $USER@$node
 echo $?
 ssh elsewhere true 2>/dev/null
 """
-    job = submit(site, script, image=image, run_as_user=4321)
+    job = submit(site, script, image=image, run_as_user=1000)
     assert lines(job) == [
         "node0 node0 node1 node1 node0-gpu0 node0-gpu1 node1-gpu0 node1-gpu1",
         *("0 0 node0 yes", "1 0 node0 yes", "2 1 node1 yes", "3 1 node1 yes"),
@@ -69,6 +69,7 @@ ssh elsewhere true 2>/dev/null
     assert job.exit_code == 255
 
 
+@pytest.mark.long
 def test_steps_need_only_a_shell_and_go_on_while_berth_is_down(site):
     bare = site.registry.add("only-a-shell", applets=["sh"])
     script = f"""#!/bin/sh
@@ -110,6 +111,7 @@ def test_a_cancel_lets_the_tasks_save_and_keeps_their_last_words(site):
     assert sorted(line for line in lines(job) if "saved" in line) == ["0: saved", "1: saved"]
 
 
+@pytest.mark.long
 def test_a_task_requeues_its_job_after_the_signal_and_every_nodes_files_come_back(site, tmp_path):
     task = """
 cd $BERTH_OUTPUT_DIR
@@ -123,4 +125,4 @@ trap save USR1
 while :; do sleep 0.2; done"""
     job = submit(site, f"#!/bin/sh\n{TWO_NODES} --signal=USR1@600\nsrun sh -c '{task}' | sort", time_limit_seconds=20)
     assert output(job) == "saved by 0\nsaved by 1\n"
-    assert [[reason.code for reason in attempt.reasons] for attempt in job.attempts] == [["requeued_itself"], []]
+    assert [[why["code"] for why in attempt.raw["reasons"]] for attempt in job.attempts] == [["requeued_itself"], []]

@@ -136,11 +136,14 @@ fi
 [ "${cards_per_task:-0}" = 0 ] || binding=${binding:-per_task:$cards_per_task}
 case $distribution in cyclic*) is_cyclic=1 ;; arbitrary* | plane*) refuse "The distribution is block or cyclic." ;; *) is_cyclic=0 ;; esac
 
-lock() {
-  until (set -C && echo $$ >"$folder/lock") 2>/dev/null; do
-    { read -r holder <"$folder/lock"; } 2>/dev/null && [ ! -e "/proc/$holder" ] && $busybox rm -f "$folder/lock"
-    $busybox usleep 10000
-  done
+try_lock() {
+  local status holder
+  set -C
+  echo $$ 2>/dev/null >"$folder/lock"
+  status=$?
+  set +C
+  [ $status -eq 0 ] || ! { read -r holder <"$folder/lock"; } 2>/dev/null || [ -e "/proc/$holder" ] || $busybox rm -f "$folder/lock"
+  return $status
 }
 
 list_held() {
@@ -150,13 +153,13 @@ list_held() {
 }
 
 # Sets plan and the step's number, and holds its CPUs and cards. It fails while other steps hold them.
+# The caller has taken the lock, which this gives back.
 try_layout() {
   local status settings='' name
   for name in least_nodes most_nodes task_count tasks_per_node relative cpus_per_task cards_per_node card_count \
     cards_per_task is_cyclic node_cpus node_cards has_gpus; do
     eval "settings=\"\$settings -v $name=\$$name\""
   done
-  lock
   list_held
   plan=$($busybox awk $settings -v overlaps="${overlaps#0}" -v binding="$binding" -v job_nodes="$job_nodes" \
     -v wanted="${wanted//"$_nl"/ }" -v excluded="${excluded//"$_nl"/ }" -v job_tasks="${SLURM_NTASKS-}" \
@@ -175,12 +178,15 @@ try_layout() {
 
 # A waiting step tries again when another has ended, and now and then in case one was killed.
 waits=0
+until try_lock; do $busybox usleep 20000; done
 until try_layout; do
   [ $waits -gt 0 ] || say "The step waits until other steps of the job leave room. --overlap would run it beside them."
   seen=$held
-  while $busybox usleep $(((waits += 1) < 50 ? 100000 : 1000000)) && list_held && [ "$held" = "$seen" ]; do
-    [ $((waits % 20)) -ne 0 ] || break
-  done
+  until
+    $busybox usleep $(((waits += 1) < 50 ? 100000 : 1000000))
+    list_held
+    { [ "$held" != "$seen" ] || [ $((waits % 20)) -eq 0 ]; } && try_lock
+  do :; done
 done
 plan=${plan#*"$_nl"}
 summary=${plan%%"$_nl"*} plan=${plan#*"$_nl"}
