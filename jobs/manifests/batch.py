@@ -113,6 +113,7 @@ def batch_variables(job: Job, policy: EffectivePolicy, needs: Amounts) -> dict[s
         "BERTH_TASK_COUNT": tasks,
         "BERTH_CPUS_PER_NODE": max(cpus, per_node),
         "BERTH_RUNS_STEPS": int(runs_steps(job)),
+        "BERTH_SHORT_NAMES": int("runOn" in batch and job.framework == Framework.PLAIN),  # Frameworks use the domain.
         "BERTH_HAS_GPUS": int(job.device_type.kind == DeviceKind.GPU and job.devices_per_node > 0),
         "BERTH_OUTPUT_FILE": batch.get("output"),
         "BERTH_ERROR_FILE": batch.get("error"),

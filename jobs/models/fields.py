@@ -374,7 +374,7 @@ class SubmittedJob(models.Model):
     email_on = declare(
         models.JSONField[Any, list[str]](_("email on"), default=list, blank=True),
         Api("Any of start, end and failure, or never. Omitted: as the owner has chosen for all jobs."),
-        Form(Section.EMAIL, _("If none is ticked, your Notifications page decides."), menu=True),
+        Form(Section.EMAIL, _("If none is ticked, your Notifications page decides."), menu=True, prose=True),
         notation=Notation.NAMES,
         affects_placement=False,
         reset_by_script=True,

@@ -49,7 +49,7 @@ def test_a_pbs_script_reaches_its_nodes_with_pbsdsh_mpirun_and_ssh(site, image):
 export SHOWN=yes
 cat $PBS_NODEFILE $PBS_GPUFILE | xargs
 pbsdsh -- sh -c 'echo $PBS_VNODENUM $PBS_NODENUM $(hostname) $SHOWN' | sort
-pbsdsh -u hostname | sort | xargs
+pbsdsh -u sh -c 'hostname | tee $BERTH_OUTPUT_DIR/$PBS_NODENUM' | sort | xargs
 pbsdsh -n 3 hostname
 pbsdsh -s -c 3 hostname | xargs
 mpirun -np 4 -hostfile $PBS_NODEFILE sh -c 'echo $OMPI_COMM_WORLD_RANK $(hostname)' | sort | xargs
@@ -58,15 +58,16 @@ for node in $(uniq $PBS_NODEFILE); do ssh -o StrictHostKeyChecking=no -n $node '
 echo 'hostname; exit 3' | ssh $USER@$node
 echo $?
 ssh elsewhere true 2>/dev/null
+echo $?
 """
     job = submit(site, script, image=image, run_as_user=1000)
     assert lines(job) == [
         "node0 node0 node1 node1 node0-gpu0 node0-gpu1 node1-gpu0 node1-gpu1",
         *("0 0 node0 yes", "1 0 node0 yes", "2 1 node1 yes", "3 1 node1 yes"),
         *("node0 node1", "node1", "node0 node0 node1", "0 node0 1 node0 2 node1 3 node1", "node0 node0 node1 node1"),
-        *("0", "1", "node1", "3"),
+        *("0", "1", "node1", "3", "255"),
     ]
-    assert job.exit_code == 255
+    assert (job.state, job.raw["results"]["files"], job.raw["results"]["problems"]) == ("succeeded", 2, [])
 
 
 @pytest.mark.long
@@ -99,6 +100,12 @@ for token in '' wrong; do printf '%s\\ntouch /tmp/entered\\n' "$token" | nc $las
 srun -N1 -n1 -w $last ls /tmp/entered 2>/dev/null || echo kept out
 """
     assert output(submit(site, script)) == "kept out\n"
+
+
+def test_a_script_on_each_node_can_tell_whether_it_is_the_first(site):
+    script = f'#!/bin/sh\n{TWO_NODES}\n[ "$(scontrol show hostnames | head -n 1)" = "$(hostname)" ]\necho $?'
+    job = submit(site, script)
+    assert [output(job, worker) for worker in (0, 1)] == ["0\n", "1\n"]
 
 
 def test_a_cancel_lets_the_tasks_save_and_keeps_their_last_words(site):

@@ -29,13 +29,12 @@ add_command() {
 export TMPDIR="${TMPDIR:-$BERTH_SCRATCH_DIR/tmp}"
 export SLURM_TMPDIR="${SLURM_TMPDIR:-$TMPDIR}" PBS_JOBFS="${PBS_JOBFS:-$TMPDIR}"
 
-# A node's name is what `hostname` prints there, since scripts compare the two. The names of a job that is not made of
-# steps have their domain, as the frameworks' own do.
+# With BERTH_SHORT_NAMES, a node's name is what `hostname` prints there, since scripts compare the two.
 _nodes=''
 for _host in $(printf %s "$BERTH_HOSTS" | "$_busybox" tr , ' '); do
-  case ${BERTH_RUNS_STEPS:+steps}/$_host in
-    steps/127.0.0.1) read -r _host </proc/sys/kernel/hostname ;;
-    steps/*[!0-9.]*) _host=${_host%%.*} ;;
+  case ${BERTH_SHORT_NAMES:+short}/$_host in
+    short/127.0.0.1) read -r _host </proc/sys/kernel/hostname ;;
+    short/*[!0-9.]*) _host=${_host%%.*} ;;
   esac
   _nodes="$_nodes${_nodes:+ }$_host"
 done
