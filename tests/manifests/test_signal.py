@@ -60,3 +60,17 @@ def test_the_deadline_is_the_limits_end_also_without_date(bench, tmp_path):
         assert before - 5 < variable - HOUR < time.time()
         assert variable == in_file
     assert bench.run('echo "${BERTH_DEADLINE-unset}"; [ ! -e "$BERTH_DEADLINE_FILE" ]').log() == "unset\n"
+
+
+@pytest.mark.parametrize(("script_only", "expected"), [(True, "script"), (False, "task")])
+def test_in_a_batch_script_the_signal_reaches_each_process_once_and_spares_srun(bench, script_only, expected):
+    bench.runtime.image["/dev/termination-log"] = "termination-log"
+    task = "trap 'echo task; sleep 0.3; exit' USR1; echo ready; while :; do sleep 0.1; done"
+    trap = "trap 'echo script; kill $!; wait; exit' USR1\n" * script_only
+    batch = {"system": "slurm", "runOn": "first-node", "signalScriptOnly": script_only}
+    run = bench.start(
+        f"#!/bin/sh\n{trap}srun sh -c {shlex.quote(task)} 2>/dev/null &\nwait", signal="USR1", batch=batch
+    )
+    run.until(lambda: run.log() == "ready\n")
+    (tools(run) / "deadline").write_text(f"{int(time.time())}\n")
+    assert [line for line in run.finish().log().splitlines() if not line.startswith("berth:")] == ["ready", expected]

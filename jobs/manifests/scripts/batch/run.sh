@@ -23,7 +23,8 @@ busybox=$_busybox folder=$_batch shell=$_shell main_pid=$$
 job_nodes='$_nodes' this_node=$_node runs_steps=${BERTH_RUNS_STEPS-} port=${BERTH_STEP_PORT-} token=${_token%% *}
 END
 "$_busybox" mv "$_batch/draft" "$_batch/common"
-PATH=$_job_path "$_busybox" cat /proc/self/environ | "$_busybox" tr '\n\0' '\037\n' | $_list_variables >"$_batch/variables"
+PATH=$_job_path "$_busybox" cat /proc/self/environ | "$_busybox" tr '\n\0' '\037\n' |
+  $_list_variables >"$_batch/variables"
 "$_batch/describe" "${BERTH_SETUP-}" "$("$_busybox" cat "$_batch/script")" "$@" ||
   fail "The helper image's BusyBox cannot run batch scripts."
 

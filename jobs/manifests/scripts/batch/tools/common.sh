@@ -110,8 +110,8 @@ run_step() {
   [ ! /proc/self/fd/0 -ef /dev/null ] || has_input=''
   {
     printf 'id=%s name=%s limits=%s; umask %s;' "${step##*/}" "${0##*/}" "'$limits'" "$(umask)"
-    for resource in step_number task_count has_input input_task has_labels open_mode kills_on_bad_exit wait_seconds limit_seconds \
-      keeps_daemons; do
+    for resource in step_number task_count has_input input_task has_labels open_mode kills_on_bad_exit wait_seconds \
+      limit_seconds keeps_daemons; do
       eval "printf ' %s=%s' $resource \"\$$resource\""
     done
     printf '; set -- %s; directory=$1 output=$2 errors=$3; ' "$(quote "$directory" "$output" "$errors")"
@@ -119,5 +119,6 @@ run_step() {
   } >"$step/settings"
   exec $busybox env -i BERTH_IS_TOOL=1 "$folder/step" "$step"
 }
-session='' plan='' step_number=0 task_count=1 has_input=1 input_task='' has_labels='' open_mode='' kills_on_bad_exit='' wait_seconds=0
-limit_seconds=0 keeps_daemons='' directory=$PWD output='' errors='' variables=$caller_changes
+session='' plan='' step_number=0 task_count=1 has_input=1 input_task='' has_labels='' open_mode=''
+kills_on_bad_exit='' wait_seconds=0 limit_seconds=0 keeps_daemons=''
+directory=$PWD output='' errors='' variables=$caller_changes

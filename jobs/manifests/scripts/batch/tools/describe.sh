@@ -16,6 +16,7 @@ LC_ALL=C $busybox awk 'BEGIN {
   count = split(ENVIRON["BERTH_MASKED"], names, " ")
   for (i = 1; i <= count; i++) {
     secret = split(names[i], span, ":") == 3 ? substr(ARGV[span[1] + 2], span[2] + 1, span[3]) : ENVIRON[names[i]]
-    for (line = split(secret, lines, /[ \t\r]*\n[ \t]*/); line > 0; line--) if (length(lines[line]) >= 8) print lines[line]
+    for (line = split(secret, lines, /[ \t\r]*\n[ \t]*/); line > 0; line--)
+      if (length(lines[line]) >= 8) print lines[line]
   }
 }' - "$@" >"$folder/secrets"

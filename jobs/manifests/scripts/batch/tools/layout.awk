@@ -31,7 +31,8 @@ function bind(cards, count, local,    kind, values, value, list, i, first, size)
   if (kind == "map_gpu") { first = value + 0; size = 1 }
   if (kind == "single" && value > 0) { first = int(local / value); size = 1 }
   if (kind == "per_task") { first = local * value; size = value + 0 }
-  for (i = 0; count && i < size; i++) if (kind != "mask_gpu" || has_bit(value, i)) list = list "," cards[(first + i) % count]
+  for (i = 0; count && i < size; i++)
+    if (kind != "mask_gpu" || has_bit(value, i)) list = list "," cards[(first + i) % count]
   return substr(list, 2)
 }
 
@@ -56,7 +57,8 @@ function read_held(    i, line, count, items, item, parts, stat) {
   }
 }
 
-function choose_nodes(    all, total, names, i, is_known, is_excluded, is_required, required, open, open_count, is_chosen, k, spare) {
+# Sets is_required and `required`, its size, and lists the `open_count` nodes that the step may use in `open`.
+function list_nodes(    all, names, i, is_known, is_excluded) {
   total = split(job_nodes, all, " ")
   for (i = 1; i <= total; i++) is_known[all[i]] = 1
   for (i = split(excluded, names, " "); i > 0; i--) is_excluded[names[i]] = 1
@@ -66,17 +68,25 @@ function choose_nodes(    all, total, names, i, is_known, is_excluded, is_requir
     is_required[names[i]] = 1
   }
   for (i = relative + 1; i <= total; i++) if (!(all[i] in is_excluded)) open[++open_count] = all[i]
+}
 
-  if (least_nodes > open_count || !open_count) fail("Only " open_count + 0 " of the job's " total " nodes are open to this step.")
+# Sets node_count and task_count, where the options leave them open.
+function count_tasks() {
+  if (least_nodes > open_count || !open_count)
+    fail("Only " open_count + 0 " of the job's " total " nodes are open to this step.")
   node_count = most_nodes ? most_nodes : required ? required : usual_nodes ? usual_nodes : open_count
   if (node_count > open_count) node_count = open_count
   if (!task_count && tasks_per_node) task_count = tasks_per_node * node_count
-  if (!task_count) task_count = !job_tasks ? node_count : node_count == (usual_nodes ? usual_nodes : total) ? job_tasks : node_count * share(job_tasks, total, 1)
+  if (!task_count && node_count == (usual_nodes ? usual_nodes : total)) task_count = job_tasks
+  if (!task_count) task_count = node_count * (job_tasks ? share(job_tasks, total, 1) : 1)
   if (node_count > task_count) node_count = task_count
   if (card_count > 0 && card_count < node_count) fail("The step has fewer GPUs than nodes.")
-  if (cards_for(1) > node_cards) fail("The step asks for " cards_for(1) " GPUs on a node, and the job has " node_cards ".")
+  if (cards_for(1) > node_cards)
+    fail("The step asks for " cards_for(1) " GPUs on a node, and the job has " node_cards ".")
+}
 
-  # With more nodes named than it needs, the step takes some of them.
+# Fills `chosen`. With more nodes named than it needs, the step takes some of them.
+function choose_nodes(    i, k, spare) {
   spare = required > node_count ? node_count : node_count - required
   for (i = 1; i <= open_count && k < node_count; i++) {
     if (open[i] in is_required && required <= node_count) {
@@ -90,16 +100,17 @@ function choose_nodes(    all, total, names, i, is_known, is_excluded, is_requir
 }
 
 # Returns the counts in Slurm's notation, such as 3(x2),2.
-function tasks_by_node(    k, same, text) {
-  for (k = 1; k <= node_count; k += same) {
-    for (same = 1; k + same <= node_count && share(task_count, node_count, k + same) == share(task_count, node_count, k);) same++
-    text = text "," share(task_count, node_count, k) (same > 1 ? "(x" same ")" : "")
-  }
-  return substr(text, 2)
+function tasks_by_node(    fuller, least) {
+  fuller = task_count % node_count; least = int(task_count / node_count)
+  return (fuller ? repeated(least + 1, fuller) "," : "") repeated(least, node_count - fuller)
 }
+
+function repeated(count, times) { return count (times > 1 ? "(x" times ")" : "") }
 
 BEGIN {
   read_held()
+  list_nodes()
+  count_tasks()
   choose_nodes()
   for (k = 1; k <= node_count; k++) node_list = node_list (k > 1 ? "," : "") chosen[k]
   common = "SLURM_NTASKS=" task_count " SLURM_NPROCS=" task_count " SLURM_STEP_NUM_TASKS=" task_count

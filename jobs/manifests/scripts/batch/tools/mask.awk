@@ -8,7 +8,10 @@ BEGIN {
   line = $0
   for (secret in masks) {
     done = ""
-    while ((at = index(line, secret)) > 0) { done = done substr(line, 1, at - 1) masks[secret]; line = substr(line, at + length(secret)) }
+    while ((at = index(line, secret)) > 0) {
+      done = done substr(line, 1, at - 1) masks[secret]
+      line = substr(line, at + length(secret))
+    }
     line = done line
   }
   print line >>copy; fflush(copy)

@@ -23,7 +23,8 @@ tasks=$($busybox awk -v copies="$copies" -v only="$index" -v host="$host" -v is_
   END {
     for (task = 0; count && task < (copies == "" ? count : copies + 0); task++) {
       name = node[task % count]
-      print name, task, number[name], "PBS_NODENUM=" number[name], "PBS_VNODENUM=" line[task % count], "PBS_TASKNUM=" (task + 2)
+      variables = "PBS_NODENUM=" number[name] " PBS_VNODENUM=" line[task % count] " PBS_TASKNUM=" (task + 2)
+      print name, task, number[name], variables
     }
   }' "$folder/nodes")
 [ -n "$tasks" ] || refuse "The job has no such node."

@@ -86,7 +86,8 @@ signal_tasks() {
       for (i = 1; i <= count; i++) is_root[roots[i]] = 1
       for (pid in parent) {
         depth = is_below = 0
-        for (up = pid; up in parent && depth++ < 999; up = parent[up]) if (up in is_root || session[up] in is_root) is_below = 1
+        for (up = pid; up in parent && depth++ < 999; up = parent[up])
+          if (up in is_root || session[up] in is_root) is_below = 1
         if (is_below) at_depth[depth] = at_depth[depth] " " pid
       }
       for (depth = 1; depth < 999; depth++) if (depth in at_depth) printf "%s", at_depth[depth]

@@ -15,12 +15,16 @@ for name in account accel-bind acctg-freq chdir comment constraint container con
   prolog epilog task-prolog task-epilog; do
   flags=$flags,$name:
 done
-options=$($busybox getopt -n srun -o +A:B:S:c:C:D:e:EG:hi:I::J:k::K::lm:n:N:o:Op:q:Qr:st:uvVw:W:x:X -l "$flags" -- "$@") || exit 255
+letters=A:B:S:c:C:D:e:EG:hi:I::J:k::K::lm:n:N:o:Op:q:Qr:st:uvVw:W:x:X
+options=$($busybox getopt -n srun -o +$letters -l "$flags" -- "$@") || exit 255
 eval "set -- $options"
 
 # Sets the variable $1 to the option's value, which must be a number of at least $2.
 count() {
-  case $value in '' | *[!0-9]* | ??????????*) ;; *) [ "$value" -lt "$2" ] || { eval "$1=$($busybox expr "$value" + 0)" && return; } ;; esac
+  case $value in
+    '' | *[!0-9]* | ??????????*) ;;
+    *) [ "$value" -lt "$2" ] || { eval "$1=$($busybox expr "$value" + 0)" && return; } ;;
+  esac
   refuse "$option takes a whole number of at least $2, not \"$value\"."
 }
 
@@ -40,10 +44,14 @@ read_tres() {
 }
 
 read_time() {
-  case $value in UNLIMITED | INFINITE) value=0 ;; '' | *[!0-9:-]*) refuse "$option takes a time such as 90 or 1:30:00." ;; esac
+  case $value in
+    UNLIMITED | INFINITE) value=0 ;;
+    '' | *[!0-9:-]*) refuse "$option takes a time such as 90 or 1:30:00." ;;
+  esac
   limit_seconds=$($busybox awk -v text="$value" 'BEGIN {
     has_days = text ~ /-/; parts = split(text, n, /[-:]/)
-    print has_days ? n[1] * 86400 + n[2] * 3600 + n[3] * 60 + n[4] : parts == 3 ? n[1] * 3600 + n[2] * 60 + n[3] : n[1] * 60 + n[2]
+    if (has_days) print n[1] * 86400 + n[2] * 3600 + n[3] * 60 + n[4]
+    else print parts == 3 ? n[1] * 3600 + n[2] * 60 + n[3] : n[1] * 60 + n[2]
   }')
 }
 
@@ -109,7 +117,8 @@ case $errors in "$output") errors='' ;; esac
 
 if [ -z "$runs_steps" ]; then
   all=$(set -- $job_nodes && echo $#)
-  if [ "${most_nodes:-$all} ${task_count:-$all} ${tasks_per_node:-1} $relative $wanted$excluded" != "$all $all 1 0 " ]; then
+  asked="${most_nodes:-$all} ${task_count:-$all} ${tasks_per_node:-1} $relative $wanted$excluded"
+  if [ "$asked" != "$all $all 1 0 " ]; then
     say "This script runs on each node, where srun starts one task. For other counts, have it run on the first node only."
     exit 2
   fi
@@ -120,7 +129,8 @@ fi
 # Where ALL is given, the caller's own value of a variable wins, as in Slurm. Otherwise the task gets only Slurm's
 # variables and those that are named, beside the image's and the job's.
 if [ "$exports" != ALL ]; then
-  variables=$(eval "set -- $caller_changes" && EXPORTS=$exports $busybox awk -f "$folder/quote.awk" -f "$folder/exports.awk" -- - "$@")
+  variables=$(eval "set -- $caller_changes" &&
+    EXPORTS=$exports $busybox awk -f "$folder/quote.awk" -f "$folder/exports.awk" -- - "$@")
 fi
 case $input in
   all) ;;
@@ -134,7 +144,11 @@ if [ -n "$tasks_per_card" ]; then
   [ -n "$task_count" ] || tasks_per_node=$((${cards_per_node:-$node_cards} * tasks_per_card))
 fi
 [ "${cards_per_task:-0}" = 0 ] || binding=${binding:-per_task:$cards_per_task}
-case $distribution in cyclic*) is_cyclic=1 ;; arbitrary* | plane*) refuse "The distribution is block or cyclic." ;; *) is_cyclic=0 ;; esac
+case $distribution in
+  cyclic*) is_cyclic=1 ;;
+  arbitrary* | plane*) refuse "The distribution is block or cyclic." ;;
+  *) is_cyclic=0 ;;
+esac
 
 try_lock() {
   local status holder
@@ -142,7 +156,9 @@ try_lock() {
   echo $$ 2>/dev/null >"$folder/lock"
   status=$?
   set +C
-  [ $status -eq 0 ] || ! { read -r holder <"$folder/lock"; } 2>/dev/null || [ -e "/proc/$holder" ] || $busybox rm -f "$folder/lock"
+  if [ $status -ne 0 ] && { read -r holder <"$folder/lock"; } 2>/dev/null && [ ! -e "/proc/$holder" ]; then
+    $busybox rm -f "$folder/lock"
+  fi
   return $status
 }
 

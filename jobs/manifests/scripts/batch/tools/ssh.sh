@@ -15,7 +15,8 @@ done
 
 # /etc/hosts has a line with the address and the names of each node.
 node=$($busybox awk -v host="$host" -v nodes=" $job_nodes " '{
-  for (i = 1; i <= NF; i++) if ($i == host "" || index(host, $i ".") == 1) for (j = 1; j <= NF; j++) if (index(nodes, " " $j " ")) { print $j; exit }
+  for (i = 1; i <= NF; i++) if ($i == host "" || index(host, $i ".") == 1)
+    for (j = 1; j <= NF; j++) if (index(nodes, " " $j " ")) { print $j; exit }
 }' /etc/hosts)
 case " $job_nodes " in *" $host "*) node=$host ;; esac
 case $host in localhost | 127.0.0.1) node=$this_node ;; esac
@@ -23,7 +24,9 @@ case $host in localhost | 127.0.0.1) node=$this_node ;; esac
 if [ -z "$node" ]; then
   IFS=:
   for each in $PATH; do
-    [ "$each" = "$folder/bin" ] || [ ! -x "$each/${0##*/}" ] || { unset IFS && eval "exec_for_caller \"\$each/\${0##*/}\" $original"; }
+    [ "$each" != "$folder/bin" ] && [ -x "$each/ssh" ] || continue
+    unset IFS
+    eval "exec_for_caller \"\$each/ssh\" $original"
   done
   say "$host is not one of the job's nodes, and the image has no ssh for other hosts."
   exit 255

@@ -37,6 +37,7 @@ gather() {
 
 # Passes on the stream $1, whose file has the pattern $2. The tasks' output is read to its end even if the caller's reader
 # has gone, as the tee of `srun ... | tee` does when the job is stopped. The tasks would otherwise die while they save.
+# During a stop, the rest goes to the log.
 deliver() {
   if [ -n "$2" ]; then
     gather "$1" "$2" | to_log
@@ -44,7 +45,6 @@ deliver() {
     gather "$1" '' | {
       $pass_on 2>/dev/null && return
       [ ! -e "$folder/../stopping" ] || to_log 2>/dev/null
-      [ -e "$folder/../stopping" ] || echo terminate >&6
       $pass_on >/dev/null
     }
   fi

@@ -26,7 +26,8 @@ elif [ -d "$_berth_program" ] || [ ! -x "$_berth_program" ]; then
 fi
 shift
 # env would take a path with = for a variable.
-case $_berth_program in *=*) set -- /bin/sh -c 'exec "$0" "$@"' "$_berth_program" "$@" ;; *) set -- "$_berth_program" "$@" ;; esac
+set -- "$_berth_program" "$@"
+case $1 in *=*) set -- /bin/sh -c 'exec "$0" "$@"' "$@" ;; esac
 eval "_nl=\$'\\n' && set -- ${BERTH_OTHER_VARIABLES-} \"\$@\""
 unset BERTH_OTHER_VARIABLES
 exec $_berth_env "$@"
