@@ -106,13 +106,13 @@ def test_an_ended_session_keeps_the_form_for_its_author_alone(page, demo, notice
 
 def test_import_warnings_outlast_a_failed_submit(page):
     page.get_by_role("button", name="Import a script").click()
-    page.get_by_label("Paste the script").fill("#SBATCH --gres=gpu:t4:1\n#SBATCH -o x\nls")
+    page.get_by_label("Paste the script").fill("#SBATCH --gres=gpu:t4:1\n#SBATCH -q x\nls")
     page.get_by_role("button", name="Fill in the form").click()
-    expect(page.locator("#imported")).to_contain_text("Line 2: --output=x")
+    expect(page.locator("#imported")).to_contain_text("Line 2: --qos=x")
     page.get_by_label("Name", exact=True).clear()
     page.locator("#submit-job").click()
     expect(page.get_by_role("alert")).to_contain_text("The job was not submitted.")
-    expect(page.locator("#imported")).to_contain_text("Line 2: --output=x", timeout=1000)
+    expect(page.locator("#imported")).to_contain_text("Line 2: --qos=x", timeout=1000)
 
 
 def test_an_error_in_a_folded_section_is_brought_into_view(page):

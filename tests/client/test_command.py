@@ -58,12 +58,12 @@ def test_a_jobs_whole_life(shell):
 
 def test_a_script_is_followed_to_its_exit_code(shell):
     script = (
-        "#!/bin/bash\r\n#PBS -q t4\r\n#PBS -l ngpus=2,walltime=600\r\n#PBS -m abe\r\necho $PBS_JOBNAME\r\nexit 3\r\n"
+        "#!/bin/bash\r\n#PBS -q t4\r\n#PBS -l ngpus=2,walltime=600\r\n#PBS -k oe\r\necho $PBS_JOBNAME\r\nexit 3\r\n"
     )
     (shell.home / "train.pbs").write_bytes(script.encode("utf-16"))
     done = shell.run("submit", "train.pbs", "--follow", "--", "--fast", code=3)
     assert done.stdout == "train\n"
-    assert "Warning: line 4: -m abe" in done.stderr
+    assert "Warning: line 4: -k oe" in done.stderr
     job = json.loads(shell.run("ls", "--json", "-n", 1).stdout)[0]
     assert (job["devicesPerNode"], job["timeLimitSeconds"], job["batch"]["arguments"]) == (2, 600, ["--fast"])
 
@@ -175,7 +175,7 @@ def test_it_speaks_chinese(shell):
 
 @contextmanager
 def losing_answers(address, *, first):
-    """A relay that passes on each request, and hangs up instead of passing on the first few answers."""
+    """A relay that passes on each request, and hangs up instead of passing on the first few answers to a POST."""
     host, port = address.removeprefix("http://").split(":")
 
     def copy(source, sink):
@@ -184,11 +184,14 @@ def losing_answers(address, *, first):
                 sink.sendall(data)
 
     def serve(listener):
+        posts = 0
         with suppress(OSError):
-            for number in range(100):
-                near, far = listener.accept()[0], socket.create_connection((host, int(port)))
+            while near := listener.accept()[0]:
+                far, head = socket.create_connection((host, int(port))), near.recv(65536)
+                far.sendall(head.replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
                 threading.Thread(target=copy, args=(near, far), daemon=True).start()
-                far.recv(1) if number < first else copy(far, near)
+                posts += head.startswith(b"POST")
+                far.recv(1) if head.startswith(b"POST") and posts <= first else copy(far, near)
                 near.shutdown(socket.SHUT_RDWR)
 
     with socket.create_server((host, 0)) as listener:

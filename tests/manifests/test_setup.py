@@ -85,7 +85,11 @@ def test_the_command_gets_what_the_setup_exports_and_nothing_else(bench):
     early = bench.start("echo $EARLY", setup="export EARLY=1; exit 0; false")
     printed = "a 'b'\nexport KEPT=$(c)|new|x\nexport _shell=y|unset|unset|/first|/tmp|"
     assert plain.finish().log() == f"berth: Running the set-up command.\narguments: 0\nleft\n{printed}"
-    assert script.finish().log().endswith(f"{printed}z|")
+    commands = script.finish().log().split("|")[-4]  # A script's own commands, such as module, come first on its PATH.
+    assert (commands.endswith("/batch/bin"), script.log().endswith(f"{printed}z|".replace("/first", commands))) == (
+        True,
+        True,
+    )
     assert early.finish().log().endswith("\n1\n")
 
 

@@ -108,6 +108,7 @@ class Site:
             "POST /ask": {"hours": 1},
             "POST /cluster/{cluster}/nodes/{name}/drain": {"reason": "Cables"},
             "POST /api/v1/projects/{project}/raises": RAISE,
+            "GET /api/v1/device-types/match": {"name": "unknown"},
             "GET /api/v1/choices": {"project": "vision", "deviceType": "T4"},
             "GET /api/v1/cluster-map/{cluster}/types/{type}/groups": {"label": "kubernetes.io/hostname"},
             "POST /api/v1/forecast": JOB,

@@ -21,7 +21,10 @@ pytestmark = pytest.mark.usefixtures("two_nodes")
 EVERYTHING = {
     "name": "<b>all</b>",
     "command": "\necho a\n  echo b\n",
-    "batch": {"system": "pbs", "tasksPerNode": 2, "arguments": ["a b", "", "it's"]},
+    "batch": {
+        **{"system": "pbs", "runOn": "first-node", "tasksPerNode": 2, "tasks": 3, "arguments": ["a b", "", "it's"]},
+        **{"output": "%x.out", "error": "my %j.err", "signalScriptOnly": True},
+    },
     "cpu": "2",
     "memory": "4Gi",
     "sharedMemory": "1Gi",
@@ -50,11 +53,13 @@ EVERYTHING = {
     "signalBeforeSeconds": 300,
     "signal": "USR2",
     "retries": 3,
+    "requeue": True,
+    "emailOn": ["start", "failure"],
     "ports": [7860, 80],
     "priority": -2,
     "preemptible": True,
 }
-NOT_REMEMBERED = ("dependencies", "arrayIndices", "arrayMaxRunning", "codeSnapshot", "resumeFrom")
+NOT_REMEMBERED = ("dependencies", "sweep", "arrayIndices", "arrayMaxRunning", "codeSnapshot", "resumeFrom")
 OF_A_SESSION = ("application", "idleTimeoutSeconds", "tensorboardJobs")
 
 
