@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
+from math import inf
+from typing import Any
 
 from django.utils import timezone
 
@@ -65,14 +67,17 @@ def _find_problems(attempt: Attempt, transfers: Mapping[int, Transfer], stuck: C
     by_kind: dict[tuple[str, str], Reason] = {}
     for worker in attempt.workers:
         index = worker["index"]
-        if problem := _find_problem(attempt, worker.get("results"), transfers.get(index), is_stuck=index in stuck):
+        if problem := _find_problem(attempt, worker, transfers.get(index), is_stuck=index in stuck):
             kind = problem.code, problem.details.get("why", "")
             first = by_kind.setdefault(kind, Reason(problem.code, {**problem.details, "indices": []}))
             first.details["indices"].append(index)
     return list(by_kind.values())
 
 
-def _find_problem(attempt: Attempt, sidecar: str | None, transfer: Transfer | None, *, is_stuck: bool) -> Reason | None:
+def _find_problem(
+    attempt: Attempt, worker: Mapping[str, Any], transfer: Transfer | None, *, is_stuck: bool
+) -> Reason | None:
+    sidecar = worker.get("results")
     if transfer and transfer.succeeded:
         return Reason(**transfer.problem) if transfer.problem else None
     if sidecar is None:
@@ -84,7 +89,11 @@ def _find_problem(attempt: Attempt, sidecar: str | None, transfer: Transfer | No
         why = "partly" if transfer and transfer.tree_id else "failed" if error else "late"
         return reason(RunCode.RESULTS_LOST, why=why, **error)
     # Files would have kept the pod for the whole wait. So if it went sooner, its folder was empty.
-    stopped_for = (timezone.now() - (attempt.stopping_since or timezone.now())).total_seconds()
+    # The wait begins when the command ends, which may be well before Berth notices that.
+    now = timezone.now()
+    stopped_for = now.timestamp() - min(
+        (attempt.stopping_since or now).timestamp(), worker.get("resultsWaitSince", inf)
+    )
     is_abrupt = sidecar == Sidecar.KILLED or is_stuck or attempt.cause in _ABRUPT
     if is_abrupt or stopped_for >= results_seconds(attempt.manifest):
         return reason(RunCode.RESULTS_LOST, why="gone", **error)

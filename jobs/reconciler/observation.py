@@ -14,6 +14,7 @@ from more_itertools import chunked
 
 from core.database import update_row
 from jobs.codes import RunCode
+from jobs.lifecycle.results import Sidecar
 from jobs.lifecycle.retries import has_retries_left
 from jobs.manifests import pod_names
 from jobs.models import Attempt
@@ -188,6 +189,8 @@ def workers_record(attempt: Attempt, pods: Workers) -> None:
     for index, pod in enumerate(pods):
         if pod:
             ending = termination_state(pod)
+            sidecar = read_sidecar(pod)
+            waits_since = ending.finished_at if ending and sidecar == Sidecar.RUNNING else None
             known[index] = {
                 "index": index,
                 "role": "ps" if pod.metadata.labels.get("volcano.sh/task-spec") == "ps" else "worker",
@@ -195,7 +198,8 @@ def workers_record(attempt: Attempt, pods: Workers) -> None:
                 "node": pod.spec.node_name,
                 "phase": effective_phase(pod),
                 "exitCode": command_exit_code(ending) if ending else None,
-                **({"results": sidecar} if (sidecar := read_sidecar(pod)) else {}),
+                **({"results": sidecar} if sidecar else {}),
+                **({"resultsWaitSince": waits_since.timestamp()} if waits_since else {}),
                 **({"commit": commit} if (commit := checked_out_commit(pod)) else {}),
             }
         elif index in known and known[index]["phase"] not in ("Succeeded", "Failed"):

@@ -100,7 +100,12 @@ def test_a_pod_waits_only_so_long_and_the_job_says_what_was_lost(lab, settings, 
         raise Rejected("pods/exec is forbidden")
 
     monkeypatch.setattr("jobs.files.containers.run_command", refuse)
-    (why,) = lab.run_until(submit(lab, "touch f"), "succeeded")["results"]["problems"]
+    settings.BERTH_RESULTS_SECONDS = 3
+    refused = submit(lab, "touch f")
+    step_until(lab, lambda: lab.pods(refused), "track")
+    step_until(lab, lambda: "terminated" in str(lab.pods(refused)[0]["status"].get("containerStatuses")), "notify")
+    time.sleep(1)  # Part of the pod's wait is over when Berth notices the end.
+    (why,) = lab.run_until(refused, "succeeded")["results"]["problems"]
     assert why["message"].endswith("The cluster says: pods/exec is forbidden")
 
 
