@@ -53,5 +53,5 @@ def test_what_keeps_sshd_from_working_is_named_at_once(site, image):
 
 def test_a_slurm_script_that_names_the_framework_runs_mpirun_over_ssh(site, image):
     given = {"image": image, "framework": "mpi", "batch": {"system": "slurm", "runOn": "first-node"}}
-    job = site.submit("mpirun printenv BERTH_NODE_RANK | sort", nodes=2, **given)
+    job = site.submit("mpirun sh -c 'echo $BERTH_NODE_RANK' | sort", nodes=2, **given)
     assert output(job) == "0\n1\n"
