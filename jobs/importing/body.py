@@ -11,7 +11,8 @@ from django.utils.translation import gettext_lazy
 from core.parsing.shell import without_comment
 from jobs.importing.results import ParseWarning, WarningCode
 from jobs.manifests.batch import BATCH_VARIABLES, TASK_VARIABLES
-from jobs.models import BatchSystem, Framework, RunOn
+from jobs.models import BatchSystem, Framework
+from jobs.models.choices import script_runs_steps
 from jobs.spec.commands import is_shell_script
 
 _COMMAND_START = r"(?:^|[;&|(`{]|\b(?:then|do|else|time|exec|eval|nohup)\s)\s{0,80}+[\"']?(?:\w++=[^\s;&|(]{0,200}+\s)?"
@@ -66,7 +67,7 @@ def _command_pattern(pattern: str) -> re.Pattern[str]:
 def _launcher_advice(job: dict[str, Any]) -> dict[str, str]:
     """These launchers work where the script runs once and starts its own tasks."""
     batch, advice = job["batch"], {}
-    if job["framework"] == Framework.PLAIN and (batch["runOn"] == RunOn.FIRST_NODE or job["nodes"] == 1):
+    if script_runs_steps(job["batch"], job["framework"], job["nodes"]):
         return {}
     if batch["system"] == BatchSystem.PBS:
         advice["pbsdsh|pbs_tmrsh"] = _("Every node runs the script already. Keep only the command itself.")

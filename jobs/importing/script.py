@@ -16,6 +16,7 @@ from jobs.importing.pbs import read_pbs
 from jobs.importing.results import LineProblem, ParseError, ParseResult, ParseWarning, WarningCode, parse_error
 from jobs.importing.slurm import read_slurm
 from jobs.models import BatchSystem, Framework, RunOn
+from jobs.models.choices import script_runs_steps
 from jobs.spec.commands import choose_framework, starts_tasks
 from jobs.spec.field_types import MAX_COMMAND_BYTES
 from planning.request import JobKind
@@ -115,7 +116,7 @@ def _with_shebang(builder: JobBuilder, text: str) -> str:
 def _say_where_it_runs(job: dict[str, Any], *, line: int | None) -> list[ParseWarning]:
     if job["nodes"] == 1 or job["framework"] == Framework.MPI:
         return []
-    if job["batch"]["runOn"] == RunOn.FIRST_NODE and job["framework"] == Framework.PLAIN:
+    if script_runs_steps(job["batch"], job["framework"], job["nodes"]):
         message = _("The script runs once, on the first of its %(nodes)s nodes, and starts its tasks from there.")
         return [ParseWarning(line, message % {"nodes": job["nodes"]}, WarningCode.RUNS_ON_FIRST_NODE)]
     message = _(

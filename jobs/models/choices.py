@@ -1,5 +1,8 @@
 """The fixed values of a job's fields."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -21,6 +24,12 @@ class BatchSystem(models.TextChoices):
 class RunOn(models.TextChoices):
     FIRST_NODE = "first-node", _("The first node")
     EACH_NODE = "each-node", _("Each node")
+
+
+def script_runs_steps(batch: Mapping[str, Any] | None, framework: str, nodes: int) -> bool:
+    """Whether a batch script runs once and starts its own tasks. A framework decides otherwise."""
+    run_on = batch and framework == Framework.PLAIN and batch.get("runOn")
+    return run_on == RunOn.FIRST_NODE or (run_on == RunOn.EACH_NODE and nodes == 1)
 
 
 class EmailOn(models.TextChoices):

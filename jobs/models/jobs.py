@@ -8,7 +8,7 @@ from accounts.models import Project, User
 from core.cache_versions import Topic, VersionedModel, VersionedQuerySet
 from jobs.codes import FINAL, State
 from jobs.credentials import JobCopy, fields_for_copy
-from jobs.models.choices import BatchSystem, BuiltIn, Framework, RunOn
+from jobs.models.choices import BatchSystem, BuiltIn, Framework, RunOn, script_runs_steps
 from jobs.models.fields import SubmittedJob
 from jobs.validators import sweep_combination
 from planning.quota import Owner
@@ -168,7 +168,7 @@ class Job(VersionedModel, SubmittedJob):
 
     @property
     def script_runs_on(self) -> RunOn:
-        is_once = self.framework == Framework.PLAIN and (self.batch or {}).get("runOn") == RunOn.FIRST_NODE
+        is_once = script_runs_steps(self.batch, self.framework, self.nodes)
         return RunOn.FIRST_NODE if is_once or self.framework == Framework.MPI else RunOn.EACH_NODE
 
     @property

@@ -7,7 +7,8 @@ from itertools import starmap
 from typing import TYPE_CHECKING, Any, Self
 
 from jobs.credentials import fields_to_store, hide_credentials, is_credential, private_ciphertexts
-from jobs.models import JOB_FIELDS, Framework, Job, RunOn
+from jobs.models import JOB_FIELDS, Framework, Job
+from jobs.models.choices import script_runs_steps
 from jobs.models.declaration import JobField
 from jobs.spec.shares import ResolvedShare
 from kube.quantities import parse_amount
@@ -127,9 +128,7 @@ def job_secrets(job: Job | JobSpec) -> Secrets:
 
 
 def runs_steps(job: Job | JobSpec) -> bool:
-    """Whether the job is a batch script that runs once and starts its own tasks. A framework decides otherwise."""
-    run_on = job.batch and job.framework == Framework.PLAIN and job.batch.get("runOn")
-    return run_on == RunOn.FIRST_NODE or (run_on == RunOn.EACH_NODE and job.nodes == 1)
+    return script_runs_steps(job.batch, job.framework, job.nodes)
 
 
 def _parse_optional(resource: str, text: str) -> int | None:
